@@ -1,0 +1,1 @@
+"""Segmentation that knows when to ask for a second opinion."""

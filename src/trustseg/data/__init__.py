@@ -1,0 +1,1 @@
+"""Private. Studies, their checks and splits, the plan, the cache and augmentation."""

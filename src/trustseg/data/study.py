@@ -1,0 +1,58 @@
+"""A study: its cases, raters and structures. Holds paths, never pixels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from trustseg.io.image import Image, ImageRef
+from trustseg.io.masks.mask import MaskRef
+
+IGNORE = 255  # the class index of a pixel that takes no part in losses or metrics
+
+
+@dataclass(frozen=True, slots=True)
+class Structure:
+    """One segmentation task of K ≥ 2 exclusive classes. Class 0 is the background."""
+
+    name: str
+    classes: tuple[str, ...]  # a name for each class
+    values: tuple[int, ...]  # the value that stands for each class in the masks we write
+
+
+@dataclass(frozen=True, slots=True)
+class Rating:
+    rater: str
+    structure: str
+    mask: MaskRef
+    origin: str = ""  # such as "row 87 of study.csv", for messages
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    name: str
+    image: ImageRef
+    ratings: tuple[Rating, ...]
+    group: str
+    split: str | None = None  # "train", "val", "calibration" or "test"
+
+
+@dataclass(frozen=True)
+class Study:
+    source: str  # what the user pointed at, for messages
+    cases: tuple[Case, ...]
+    raters: tuple[str, ...]  # R names; for anonymous raters, as many slots as the largest panel needs
+    structures: tuple[Structure, ...]
+    anonymous: bool = False
+
+    def split(self, name: str) -> list[Case]:
+        return [case for case in self.cases if case.split == name]
+
+
+@dataclass(frozen=True)
+class LoadedCase:
+    """A case's pixels. `masks` and `rated` have one entry per structure, by name."""
+
+    case: Case
+    image: Image
+    masks: dict[str, np.ndarray]  # (R, *spatial) uint8 class indices; IGNORE where ignored or not rated
+    rated: dict[str, np.ndarray]  # (R,) bool

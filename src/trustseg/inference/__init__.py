@@ -1,0 +1,1 @@
+"""Private, except for Model and Prediction, which the top-level package exports."""

@@ -1,0 +1,1 @@
+"""Private. Mask files and annotation exports, read onto their image's grid."""

@@ -1,0 +1,1 @@
+"""Private. Backbones that turn images into logits."""

@@ -1,0 +1,1 @@
+"""Private. Agreement between raters, and fusion of their masks."""

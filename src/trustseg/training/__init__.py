@@ -1,0 +1,1 @@
+"""Private. The training loop, its checkpoints and what is fitted after it."""

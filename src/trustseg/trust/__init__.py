@@ -1,0 +1,1 @@
+"""Private. Calibration, case scores, novelty and guarantees, as functions of arrays."""
