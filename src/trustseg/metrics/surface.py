@@ -1,0 +1,69 @@
+"""Distances between outlines, measured by MONAI, which is imported on first use."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from trustseg.errors import InputError
+from trustseg.metrics.arrays import IGNORE, as_pair, bounding_box, top_class
+
+TOLERANCE = 2  # the default for surface Dice, in pixels of the finest axis
+
+
+def hd95(mask: ArrayLike, reference: ArrayLike, spacing: Sequence[float] | None = None) -> float:
+    """The 95th-percentile Hausdorff distance between two (*spatial) masks, in the unit of `spacing`, else in pixels.
+
+    The larger of the two directions, averaged over the foreground classes that either mask holds. A class that only
+    one holds scores the image's diagonal; two empty masks score 0. Pixels that are 255 in `reference` are background
+    in both; if all are, the result is NaN.
+    """
+    return surface_scores(mask, reference, spacing)[0]
+
+
+def surface_dice(
+    mask: ArrayLike, reference: ArrayLike, spacing: Sequence[float] | None = None, tolerance: float | None = None
+) -> float:
+    """The share of both outlines that lies within `tolerance` of the other, for two (*spatial) masks.
+
+    `tolerance` is in the unit of `spacing`, and is two pixels of the finest axis by default. A class that only one mask
+    holds scores 0; two empty masks score 1. Classes and ignored pixels are treated as in `hd95`.
+    """
+    return surface_scores(mask, reference, spacing, tolerance)[1]
+
+
+def surface_scores(
+    mask: ArrayLike, reference: ArrayLike, spacing: Sequence[float] | None = None, tolerance: float | None = None
+) -> tuple[float, float]:
+    """HD95 and surface Dice from one measurement."""
+    predicted, drawn = as_pair(mask, reference)
+    steps = np.ones(drawn.ndim) if spacing is None else np.asarray(spacing, float)
+    if steps.shape != (drawn.ndim,) or not (np.isfinite(steps) & (steps > 0)).all():
+        raise InputError(f"`spacing` is {spacing}.", f"Pass {drawn.ndim} positive numbers, one per axis of the mask.")
+    if tolerance is not None and not tolerance >= 0:
+        raise InputError(f"`tolerance` is {tolerance}.", "Pass a distance of 0 or more.")
+    if drawn.min() == IGNORE:
+        return math.nan, math.nan
+    if drawn.size > 1:  # in a volume of one slice, every voxel would lie on the surface
+        steps, predicted, drawn = steps[np.array(drawn.shape) > 1], predicted.squeeze(), drawn.squeeze()
+    reach = (TOLERANCE * steps.min() if tolerance is None else tolerance) * (1 + 1e-6)  # MONAI rounds to float32
+    rated, scores = drawn != IGNORE, []
+    for index in range(1, max(top_class(predicted), top_class(drawn)) + 1):
+        ours, theirs = (predicted == index) & rated, drawn == index
+        if ours.any() and theirs.any():
+            both = _distances(ours, theirs, steps)
+            scores.append((max(np.percentile(way, 95) for way in both), np.mean(np.concatenate(both) <= reach)))
+        elif ours.any() or theirs.any():
+            scores.append((np.linalg.norm(steps * drawn.shape), 0.0))
+    distance, share = np.mean(scores or [(0.0, 1.0)], axis=0)
+    return float(distance), float(share)
+
+
+def _distances(first: np.ndarray, second: np.ndarray, spacing: np.ndarray) -> list[np.ndarray]:
+    """From each edge pixel to the nearest one of the other mask, in both directions."""
+    from monai.metrics.utils import get_mask_edges, get_surface_distance
+
+    box = bounding_box(first | second)
+    edges = [np.asarray(edge) for edge in get_mask_edges(first[box], second[box], crop=False)]
+    return [np.asarray(get_surface_distance(a, b, spacing=spacing.tolist())) for a, b in (edges, edges[::-1])]
