@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from trustseg.errors import InputError
+
 
 @dataclass(frozen=True, slots=True)
 class MaskRef:
@@ -26,3 +28,19 @@ class RawMask:
     lossy: bool = False  # stored with lossy compression, so edges may be blurred
     ignored: np.ndarray | None = None  # (*spatial) bool, where the file itself marks pixels to ignore
     notes: tuple[str, ...] = ()
+    # Set where values are palette indices: the colour, as 0xRRGGBB, of each index in use.
+    # Files that give one colour different indices number their classes differently.
+    palette: dict[int, int] | None = None
+
+
+class OverlapError(InputError):
+    """A file's named segments overlap, so they can only be read one at a time. `names` lists all of them."""
+
+    def __init__(self, cause: str, fix: str = "", names: tuple[str, ...] = ()) -> None:
+        super().__init__(cause, fix)
+        self.names = names
+
+
+def name_key(name: str) -> str:
+    """What two spellings of one segment's name share: letter case and stray spaces don't count."""
+    return " ".join(name.split()).casefold()

@@ -1,0 +1,86 @@
+"""What all annotation exports come down to: labelled shapes, drawn by one person on one image."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from trustseg.errors import InputError
+from trustseg.io.masks.mask import RawMask, name_key
+from trustseg.io.masks.regions import Size
+from trustseg.io.masks.segments import distinct, label_type, missing_note
+
+_BACKGROUND = {"background", "_background_", "__background__"}
+_IGNORE = "__ignore__"
+
+
+@dataclass(frozen=True, slots=True)
+class Shape:
+    label: str
+    kind: str  # as the tool calls it, for messages
+    region: Callable[[Size], np.ndarray] | None  # its pixels on an image of a given size; None if it has no area
+    note: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Drawing:
+    image: str
+    size: Size | None  # of the image, as the export has it
+    shapes: tuple[Shape, ...]  # later ones paint over earlier ones
+    annotator: str | None = None
+    notes: tuple[str, ...] = ()
+
+
+def stated_size(height: object, width: object) -> Size | None:
+    """The size that an export gives for an image. Some tools leave it out, or write zeros."""
+    rows, columns = (round(float(str(side or 0))) for side in (height, width))
+    return (rows, columns) if rows > 0 and columns > 0 else None
+
+
+def labels_in(drawings: Iterable[Drawing]) -> tuple[str, ...]:
+    """The labels that outline something, in the order of their first use."""
+    labels = distinct(shape.label for drawing in drawings for shape in drawing.shapes if shape.region)
+    return tuple(label for label in labels if name_key(label) not in {*_BACKGROUND, _IGNORE})
+
+
+def paint(drawing: Drawing, size: Size, labels: tuple[str, ...], segment: str | None, name: str) -> RawMask:
+    """Paint shapes in order. With `segment`, paint that label alone, so that other labels don't hide it."""
+    names = dict(enumerate(labels if segment is None else (segment,), start=1))
+    values = {name_key(label): value for value, label in names.items()}
+    array, ignored = np.zeros(size, dtype=label_type(len(names))), np.zeros(size, dtype=bool)
+    notes = [*drawing.notes]
+    left_out: Counter[str] = Counter()
+    for shape in drawing.shapes:
+        key = name_key(shape.label)
+        if segment is not None and key not in {*values, *_BACKGROUND, _IGNORE}:
+            continue
+        region = _pixels(shape, size, name)
+        if region is None or not region.any():
+            left_out[f"{shape.kind} '{shape.label}'"] += 1
+            continue
+        value = values.get(key, 0)
+        if value:
+            notes += [f"'{shape.label}' paints over '{names[v]}'." for v in np.unique(array[region]) if v and v != value]
+        notes.append(shape.note)
+        array[region], ignored[region] = value, key == _IGNORE
+    if left_out:
+        listed = ", ".join(f"{count} × {shape}" for shape, count in left_out.items())
+        notes.append(f"Shapes with no area on the image were left out: {listed}.")
+    if segment is not None and name_key(segment) not in map(name_key, labels):
+        notes.append(missing_note(segment, labels))
+    said = tuple(note for note in dict.fromkeys(notes) if note)
+    return RawMask(array, names, ignored=ignored if ignored.any() else None, notes=said)
+
+
+def _pixels(shape: Shape, size: Size, name: str) -> np.ndarray | None:
+    try:
+        return shape.region(size) if shape.region else None
+    except InputError:
+        raise
+    except (ValueError, TypeError, LookupError, OverflowError, OSError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise InputError(
+            f"{name}: the {shape.kind} '{shape.label}' can't be drawn: {cause}.",
+            "Draw that shape again in the annotation tool and export once more.",
+        ) from error

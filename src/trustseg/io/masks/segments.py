@@ -1,0 +1,66 @@
+"""Named segments, which may overlap, to one label array."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from trustseg.io.masks.mask import MaskRef, OverlapError, RawMask, name_key
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    name: str
+    # Makes its voxels on the image's grid: booleans, or fractions from 0 to 1. Adds notes to the list it is given.
+    region: Callable[[list[str]], np.ndarray]
+
+
+def distinct(names: Iterable[str]) -> tuple[str, ...]:
+    """Each name once, as it was first spelt."""
+    first: dict[str, str] = {}
+    for name in dict.fromkeys(names):
+        first.setdefault(name_key(name), " ".join(name.split()))
+    return tuple(first.values())
+
+
+def label_type(count: int) -> np.dtype:
+    return np.min_scalar_type(count)
+
+
+def quoted(names: Sequence[str], most: int = 12) -> str:
+    shown = ", ".join(f"'{name}'" for name in names[:most]) or "none"
+    return shown + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def missing_note(segment: str, names: Sequence[str]) -> str:
+    return f"No segment is called '{segment}', so the mask is empty. The file has {quoted(names)}."
+
+
+def combine(segments: Sequence[Segment], ref: MaskRef, shape: tuple[int, ...]) -> RawMask:
+    """The segment that `ref` asks for, or else all of them, numbered from 1. Segments of one name count as one."""
+    names = distinct(segment.name for segment in segments)
+    chosen = dict(enumerate(names if ref.segment is None else (ref.segment,), start=1))
+    array = np.zeros(shape, dtype=label_type(len(chosen)))
+    notes: list[str] = []
+    for value, name in chosen.items():
+        parts = [segment for segment in segments if name_key(segment.name) == name_key(name)]
+        if not parts:
+            notes.append(missing_note(name, names))
+        if len(parts) > 1:
+            notes.append(f"{len(parts)} segments are called '{name}' and were joined.")
+        for part in parts:
+            region = _at_least_half(part, notes)
+            _refuse_overlap(array[region], value, chosen, ref)
+            array[region] = value
+    return RawMask(array, chosen, notes=tuple(dict.fromkeys(notes)))
+
+
+def _refuse_overlap(covered: np.ndarray, value: int, names: dict[int, str], ref: MaskRef) -> None:
+    others = covered[(covered != 0) & (covered != value)]
+    if others.size:
+        raise OverlapError(
+            f"In {ref.path}, the segment '{names[value]}' overlaps {quoted([names[v] for v in np.unique(others)])} "
+            f"in {others.size:,} voxels, so the segments can't be classes of one structure.",
+            "Read each segment as a structure of its own, or remove the overlap in the tool that drew them.",
+            tuple(names.values()),
+        )
