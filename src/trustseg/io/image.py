@@ -1,7 +1,8 @@
 """An image in memory, and where it came from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,9 @@ class ImageRef:
 
     paths: tuple[Path, ...]
     series: str | None = None  # which DICOM series, where a folder holds several
+    fill_gaps: bool = False  # resample a DICOM series with uneven slice gaps, instead of refusing it
+    # The series' files where they are known already, so that a folder of many series is searched only once.
+    slices: tuple[Path, ...] = field(default=(), compare=False, repr=False)
 
     def __str__(self) -> str:
         return ", ".join(map(str, self.paths))
@@ -27,3 +31,4 @@ class Image:
     modality: str | None = None  # "CT", "MR", ... where the file says so
     source: ImageRef | None = None
     notes: tuple[str, ...] = ()  # what the reader did that the user should hear of
+    header: Any = field(default=None, repr=False)  # what the format's writer needs to reproduce the file's grid

@@ -1,0 +1,87 @@
+"""NumPy files, and arrays that users pass in. Their axes stay in the order given."""
+
+import zipfile
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from trustseg.errors import InputError
+from trustseg.io.formats.voxels import check_axes, make_image
+from trustseg.io.geometry import Geometry
+from trustseg.io.image import Image
+from trustseg.io.limits import DEFLATE_RATIO, check_size
+
+_MOST_CHANNELS = 4  # in a file, a first or last axis this short is taken for the channels
+_PICTURE_CHANNELS = (1, 3, 4)
+
+
+def read(path: Path) -> Image:
+    array = read_array(path)
+    shape, notes = array.shape, ()
+    if array.ndim == 4 or (array.ndim == 3 and min(shape[0], shape[-1]) <= _MOST_CHANNELS):
+        array = array if shape[0] < shape[-1] else np.moveaxis(array, -1, 0)
+        notes = (f"Its axis of length {len(array)} was taken for the channels.",) * (len(array) > 1)
+    else:
+        check_axes(path, array.ndim)
+        array = array[None]
+    return make_image(path, array, Geometry(array.shape[1:], columns_first=None), "numpy", notes)
+
+
+def read_array(path: Path, keys: tuple[str, ...] = ("image", "img", "data")) -> np.ndarray:
+    """The array of a .npy file; or from a .npz its only array, or the first of `keys`. Never unpickles."""
+    with path.open("rb") as file:
+        if file.read(2) != b"PK":
+            return _load(path, file, path.stat().st_size)
+    with zipfile.ZipFile(path) as archive:
+        names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+        name = names[0] if len(names) == 1 else next((key for key in keys if key in names), None)
+        if name is None:
+            raise InputError(
+                f"{path} holds several arrays: {', '.join(names[:8])}.", f'Name the one to read "{keys[0]}".'
+            )
+        member = archive.getinfo(f"{name}.npy")
+        with archive.open(member) as packed:
+            return _load(path, packed, min(member.file_size, path.stat().st_size * DEFLATE_RATIO))
+
+
+def from_array(array: Any, ndim: int, channels: int) -> Image:
+    """An image for a model of `ndim` spatial axes and `channels` channels. They may come first, last or not at all.
+
+    Grey and colour pictures are both accepted by models of either kind; the caller converts between them.
+    """
+    try:
+        array = np.asarray(array)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"The input is not an array: {error}", "Pass a path or a NumPy array.") from error
+    check_size("The array", array.shape)
+    layouts = [array[None]] if array.ndim == ndim else []
+    if array.ndim == ndim + 1:
+        layouts = sorted([array, np.moveaxis(array, -1, 0)], key=lambda layout: len(layout) != channels)
+    for layout in layouts:
+        if len(layout) == channels or {len(layout), channels} <= set(_PICTURE_CHANNELS):
+            geometry = Geometry(layout.shape[1:], columns_first=None)
+            return Image(make_image("The array", layout, geometry, "array").array.reshape(layout.shape), geometry)
+    axes = "height, width" if ndim == 2 else "x, y, z"
+    shapes = [f"({axes})"] * (channels == 1) + [f"({channels}, {axes})", f"({axes}, {channels})"]
+    raise InputError(
+        f"The array has the shape {array.shape}, but the model takes {ndim}D images of {channels} channel(s).",
+        f"Pass one image at a time, shaped {' or '.join(shapes)}.",
+    )
+
+
+def write(path: Path, array: np.ndarray) -> None:
+    with path.open("wb") as file:
+        np.save(file, array, allow_pickle=False)
+
+
+def _load(path: Path, file: IO[bytes], capacity: int) -> np.ndarray:
+    file.seek(0)
+    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read_header(file)
+    if dtype.hasobject:
+        raise InputError(f"{path} holds pickled Python objects, which are never loaded.", "Save a numeric array.")
+    check_size(path, shape, dtype.itemsize, capacity=capacity - file.tell())
+    file.seek(0)
+    return npy.read_array(file, allow_pickle=False)

@@ -1,0 +1,150 @@
+"""NIfTI-1, NIfTI-2 and Analyze, in nibabel's axis order (i, j, k). Further axes are channels."""
+
+import gzip
+import logging
+import math
+from io import BufferedIOBase
+from pathlib import Path
+from typing import Any
+
+import nibabel
+import numpy as np
+
+from trustseg.errors import InputError
+from trustseg.io.formats.voxels import SLAB_BYTES, check_axes, make_image, write_deflated
+from trustseg.io.geometry import Geometry, known_spacing
+from trustseg.io.image import Image
+from trustseg.io.limits import DEFLATE_RATIO, check_size
+from trustseg.io.sniff import GZIP, nifti_partner
+
+_NIFTI1_MAX_SIDE = 32767
+_MILLIMETRES = {1: 1e3, 3: 1e-3}  # by unit code; any other is taken as millimetres
+_POSITION_FIELDS = (
+    *("qform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
+    *("sform_code", "srow_x", "srow_y", "srow_z"),
+)
+_UNHEARD = logging.Logger("nifti", logging.CRITICAL + 1)  # nibabel would print each field that it mends
+
+
+def read(path: Path) -> Image:
+    header, data_path, offset = _read_header(path)
+    shape = header.get_data_shape()
+    check_axes(path, min(len(shape), 3))
+    array = _read_voxels(data_path, offset, shape, header.get_data_dtype())
+    array = array.reshape((*shape[:3], -1), order="F")
+    if array.dtype.names:  # RGB or RGBA
+        array = np.concatenate([array[colour] for colour in "RGB"], axis=-1)
+    elif array.dtype.kind != "c":
+        array = _scaled(array, *header.get_slope_inter())
+    return make_image(path, np.moveaxis(array, -1, 0), _geometry(header), "nifti", header=header)
+
+
+def write(path: Path, array: np.ndarray, like: Image, top: float) -> None:
+    """Write (*spatial), or (K, *spatial) with K as the fourth axis."""
+    geometry = like.geometry
+    if like.format == "nifti" and like.header is not None:
+        shape = like.header.get_data_shape()
+        shape = shape if math.prod(shape[3:]) == 1 else shape[:3]
+        voxels = array.T if array.ndim == len(geometry.shape) else np.moveaxis(array, 0, -1).T
+        header = _copy_position(like.header, _new_header(shape))
+    else:
+        shape, voxels = geometry.shape[::-1], array
+        header = _set_position(geometry, _new_header(shape))
+        shape = shape if geometry.affine is None else (*shape, 1)[:3]
+    if array.ndim > len(geometry.shape):
+        shape = (*(*shape, 1)[:3], len(array))
+    header["dim"] = (len(shape), *shape, *(1,) * (7 - len(shape)))
+    header.set_data_dtype(array.dtype)
+    header["cal_max"] = top
+    header["vox_offset"] = header.single_vox_offset
+    with path.open("wb") as file:
+        write_deflated(file, voxels, gzip=True, prefix=header.binaryblock.ljust(header.single_vox_offset, b"\0"))
+
+
+def _open(path: Path) -> BufferedIOBase:
+    with path.open("rb") as file:
+        packed = file.read(3) == GZIP + b"\x08"
+    return gzip.open(path) if packed else path.open("rb")
+
+
+def _read_header(path: Path) -> tuple[Any, Path, int]:
+    """The header, the file that holds the voxels, and where in it they start."""
+    partner = nifti_partner(path)
+    is_data = ".img" in path.name.lower()[-7:]
+    with _open(partner if partner and is_data else path) as file:
+        block = file.read(540)
+    kind: Any = nibabel.Nifti2Header if block[4:7] in (b"n+2", b"ni2") else nibabel.Nifti1Header
+    header = kind(block[: kind.sizeof_hdr], check=False)
+    magic, offset = header["magic"].item(), int(header["vox_offset"])
+    if not magic:  # Analyze keeps other things in these fields
+        header["qform_code"] = header["sform_code"] = header["xyzt_units"] = 0
+    header["magic"], header["vox_offset"] = kind.single_magic, kind.single_vox_offset
+    header.check_fix(logger=_UNHEARD)
+    if b"+" in magic:
+        return header, path, max(offset, kind.single_vox_offset)
+    if partner is None:
+        raise InputError(f"{path} is only a header, and its .img file is missing.", "Keep both in one folder.")
+    return header, path if is_data else partner, offset
+
+
+def _read_voxels(path: Path, offset: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """The voxels as one flat array. Read in slabs, because unpacking in one go would hold them twice."""
+    with _open(path) as file:
+        ratio = DEFLATE_RATIO if isinstance(file, gzip.GzipFile) else 1
+        check_size(path, shape, dtype.itemsize, capacity=path.stat().st_size * ratio - offset)
+        file.seek(offset)
+        raw = np.empty(math.prod(shape) * dtype.itemsize, np.uint8)
+        for start in range(0, len(raw), SLAB_BYTES):
+            slab = raw[start : start + SLAB_BYTES]
+            if file.readinto(slab.data) < len(slab):
+                raise EOFError("it ends before its last voxel")
+        file.read(1)  # gzip checks its sum on reaching the end
+    return raw.view(dtype)
+
+
+def _scaled(array: np.ndarray, slope: float | None, intercept: float | None) -> np.ndarray:
+    if slope is None or (slope == 1 and not intercept):
+        return array
+    array = array.astype(np.float32)
+    array *= slope
+    array += intercept or 0
+    return array
+
+
+def _geometry(header: Any) -> Geometry:
+    shape = header.get_data_shape()[:3]
+    scale = _MILLIMETRES.get(int(header["xyzt_units"]) & 7, 1.0)
+    for code, form in (("sform_code", header.get_sform), ("qform_code", header.get_qform)):
+        if header[code]:
+            geometry = Geometry.placed(shape, np.diag([scale, scale, scale, 1]) @ form(), columns_first=True)
+            if geometry.affine is not None:
+                return geometry
+    return Geometry(shape, known_spacing(header["pixdim"][1 : 1 + len(shape)] * scale), columns_first=True)
+
+
+def _new_header(shape: tuple[int, ...]) -> Any:
+    """NIfTI-1 wherever it will do, because 3D Slicer and other ITK programs may not read NIfTI-2."""
+    return (nibabel.Nifti2Header if max(shape) > _NIFTI1_MAX_SIDE else nibabel.Nifti1Header)(endianness="<")
+
+
+def _copy_position(source: Any, header: Any) -> Any:
+    for name in _POSITION_FIELDS:
+        header[name] = source[name]
+    header["pixdim"][:4] = source["pixdim"][:4]
+    header["xyzt_units"] = source["xyzt_units"] & 7
+    return header
+
+
+def _set_position(geometry: Geometry, header: Any) -> Any:
+    """Place a (slice, row, column) grid, which NIfTI stores as (column, row, slice)."""
+    ndim = len(geometry.shape)
+    if geometry.spacing:
+        header.set_xyzt_units("mm")
+        header["pixdim"][1 : 1 + ndim] = geometry.spacing[::-1]
+    if geometry.affine is not None:
+        affine = geometry.affine[:, [2, 1, 0, 3] if ndim == 3 else [1, 0, 2, 3]]
+        header.set_sform(affine, "scanner")
+        header.set_qform(affine, "scanner")
+        if not np.allclose(header.get_qform(), affine, atol=1e-3):  # a qform can't hold the shear of a tilted gantry
+            header["qform_code"] = 0
+    return header

@@ -1,0 +1,130 @@
+"""PNG, JPEG, GIF, BMP and WebP, as upright (row, column) arrays."""
+
+import colorsys
+import importlib
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+
+from trustseg.errors import InputError, require
+from trustseg.io.formats.voxels import make_image
+from trustseg.io.geometry import Geometry
+from trustseg.io.image import Image
+from trustseg.io.limits import DEFLATE_RATIO, check_size
+
+_PLUGINS = {"png": "Png", "jpeg": "Jpeg", "gif": "Gif", "bmp": "Bmp", "webp": "WebP"}
+_PIXELS_PER_BYTE = {"png": 8 * DEFLATE_RATIO, "jpeg": 1024, "gif": 4096}  # the most that the format can reach
+_EXIF_ORIENTATION = 0x0112
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A picture's values as stored, but upright."""
+
+    array: np.ndarray  # (1 or 3, rows, columns); indices if there is a palette, bool for one bit
+    palette: np.ndarray | None = None  # (N, 3)
+    alpha: np.ndarray | None = None  # (rows, columns); None if the picture is opaque
+    lossy: bool = False
+    turned: bool = False  # by its EXIF orientation
+
+
+def read(path: Path, kind: str) -> Image:
+    picture = read_picture(path, kind)
+    array, notes = picture.array, []
+    if picture.palette is not None:
+        array = apply_palette(array[0], picture.palette)
+    elif array.dtype == bool:
+        array = array * np.uint8(255)
+    if picture.turned:
+        notes.append("It was turned upright, as its EXIF orientation asks.")
+    if picture.alpha is not None:
+        notes.append("Its transparency was ignored.")
+    return make_image(path, array, Geometry(array.shape[1:]), kind, tuple(notes))
+
+
+def read_picture(path: Path, kind: str) -> Picture:
+    # Pillow's own `open` would apply its process-wide pixel limit, which is lower than ours.
+    plugin = importlib.import_module(f"PIL.{_PLUGINS[kind]}ImagePlugin")
+    with path.open("rb") as file:
+        head = file.read(64)
+        size = file.seek(0, 2)
+        file.seek(0)
+        opened = getattr(plugin, f"{_PLUGINS[kind]}ImageFile")(file)
+        _check_header(path, opened, size * _PIXELS_PER_BYTE.get(kind, np.inf))
+        if kind == "png" and head[24] == 16 and head[25] != 0:  # Pillow keeps only 8 bits of these
+            array = require("imagecodecs", "codecs", f"Reading the 16-bit colours of {path}").png_decode(
+                path.read_bytes()
+            )
+        else:
+            array = np.array(opened.convert("RGB") if opened.mode in ("CMYK", "YCbCr") else opened)
+        orientation = _orientation(opened)
+        palette = np.array(opened.getpalette(), np.uint8).reshape(-1, 3) if opened.mode == "P" else None
+    array = upright(array[None] if array.ndim == 2 else array.transpose(2, 0, 1), orientation)
+    alpha = None
+    if len(array) in (2, 4):
+        array, alpha = array[:-1], None if is_opaque(array[-1]) else array[-1]
+    lossy = kind == "jpeg" or (kind == "webp" and b"VP8L" not in head)
+    return Picture(array, palette, alpha, lossy, orientation in range(2, 9))
+
+
+def upright(array: np.ndarray, orientation: int) -> np.ndarray:
+    """Apply an EXIF or TIFF orientation to the last two axes."""
+    if orientation in (5, 6, 7, 8):
+        array = array.swapaxes(-1, -2)
+    if orientation in (2, 3, 6, 7):
+        array = array[..., ::-1]
+    if orientation in (3, 4, 7, 8):
+        array = array[..., ::-1, :]
+    return array
+
+
+def is_opaque(alpha: np.ndarray) -> bool:
+    return bool(alpha.min() == (np.iinfo(alpha.dtype).max if alpha.dtype.kind in "iu" else 1))
+
+
+def apply_palette(indices: np.ndarray, palette: np.ndarray) -> np.ndarray:
+    """(*spatial) -> (3, *spatial), or (1, *spatial) if every colour in use is a grey."""
+    table = np.pad(palette, ((0, max(0, int(indices.max()) + 1 - len(palette))), (0, 0)))
+    colours = table.T[:, indices]
+    return colours[:1] if (colours[1:] == colours[0]).all() else colours
+
+
+def class_colour(index: int) -> tuple[int, ...]:
+    """Black for the background, white for the first class, then hues far apart."""
+    if index < 2:
+        return (255 * index,) * 3
+    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb((index - 2) * 0.618034 % 1, 0.8, 1))
+
+
+def write_png(path: Path, mask: np.ndarray, values: Sequence[int]) -> None:
+    """Write label values. In 8 bits they get a palette, so that viewers show them and programs read the values."""
+    picture = PIL.Image.fromarray(mask)
+    if mask.dtype == np.uint8:
+        palette = np.zeros((256, 3), np.uint8)
+        palette[list(values)] = [class_colour(index) for index in range(len(values))]
+        picture.putpalette(palette.tobytes())
+    picture.save(path, "PNG", compress_level=3)
+
+
+def _check_header(path: Path, opened: PIL.Image.Image, most_pixels: float) -> None:
+    bands = len(opened.getbands())
+    check_size(path, opened.size, capacity=most_pixels)
+    check_size(path, (*opened.size, min(bands, 3)))
+    if getattr(opened, "is_animated", False):
+        raise InputError(
+            f"{path} is an animation of several frames.", "Save one frame a file, or a volume as a multi-page TIFF."
+        )
+
+
+def _orientation(opened: PIL.Image.Image) -> int:
+    if "exif" not in opened.info:
+        return 1
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            return opened.getexif().get(_EXIF_ORIENTATION, 1)
+        except (SyntaxError, ValueError, OSError):  # viewers show a picture with damaged EXIF data as it is stored
+            return 1

@@ -1,0 +1,147 @@
+"""TIFF, with ImageJ's and OME's axes and spacing. Pages are slices unless the file calls them channels."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+from defusedxml import ElementTree
+
+from trustseg.errors import InputError, require
+from trustseg.io.formats.picture import apply_palette, is_opaque, upright
+from trustseg.io.formats.voxels import MILLIMETRES, make_image
+from trustseg.io.geometry import Geometry, known_spacing
+from trustseg.io.image import Image
+from trustseg.io.limits import DEFLATE_RATIO, check_size
+
+_RATIOS = {"NONE": 1, "PACKBITS": 128, "ADOBE_DEFLATE": DEFLATE_RATIO, "DEFLATE": DEFLATE_RATIO, "LZW": 4096}
+_CLASSIC_BYTES = 2**32 - 2**25  # above this it takes a BigTIFF
+
+
+def read(path: Path, *, indices: bool = False) -> Image:
+    """With `indices`, a palette's indices and one-bit values are given as stored, which is what masks need."""
+    with tifffile.TiffFile(path) as file:
+        series = _main_series(path, file)
+        page = series[0].keyframe
+        _check_header(path, series, page)
+        if page.compression not in tifffile.TIFF.DECOMPRESSORS or page.predictor not in tifffile.TIFF.UNPREDICTORS:
+            require("imagecodecs", "codecs", f"Reading the compressed TIFF {path}")
+        if len(series) == 1:
+            array, axes = series[0].asarray(), series[0].axes
+        else:
+            array, axes = np.stack([each.asarray() for each in series]), "I" + series[0].axes
+        array = _colours(_channels_first(path, array, axes), page, indices)
+        spacing = _spacing(file, page)
+        orientation = int(page.tags.valueof("Orientation", 1))
+    if orientation in (5, 6, 7, 8):
+        spacing = (spacing[0], spacing[2], spacing[1])
+    array = upright(array, orientation)
+    array = array[:, 0] if array.shape[1] == 1 else array
+    return make_image(path, array, Geometry(array.shape[1:], known_spacing(spacing[1 - array.ndim :])), "tiff")
+
+
+def write(path: Path, array: np.ndarray, like: Image, top: float) -> None:
+    """Write (*spatial), or (K, *spatial) with a page for each class of each slice, as ImageJ orders them."""
+    geometry = like.geometry
+    listed, volume = array.ndim > len(geometry.shape), len(geometry.shape) == 3
+    array = array.swapaxes(0, 1) if listed and volume else array
+    metadata: dict[str, Any] = {"axes": "Z" * volume + "C" * listed + "YX", "min": 0, "max": top}
+    resolution = None
+    if geometry.spacing:
+        unit = "mm" if min(geometry.spacing) >= 0.01 else "um"
+        steps = [step / MILLIMETRES[unit] for step in geometry.spacing]
+        metadata |= {"unit": unit, "spacing": steps[0]} if volume else {"unit": unit}
+        resolution = (1 / steps[-1], 1 / steps[-2])
+    big = array.nbytes > _CLASSIC_BYTES
+    tifffile.imwrite(
+        path,
+        (array[index] for index in np.ndindex(array.shape[:-2])),
+        shape=array.shape,
+        dtype=array.dtype,
+        bigtiff=big,
+        imagej=not big and array.dtype != np.int32,
+        photometric="minisblack",
+        resolution=resolution,
+        metadata=metadata,
+        compression="zlib",
+        compressionargs={"level": 1},
+    )
+
+
+def _main_series(path: Path, file: tifffile.TiffFile) -> list[Any]:
+    """The image without its thumbnails. Pages that were appended one by one come as a series each."""
+    if not file.series:
+        raise ValueError("it has no pages")
+    _check_chain(file)
+    largest = max(file.series, key=lambda series: series.size)
+    alike = [series for series in file.series if (series.shape, series.dtype) == (largest.shape, largest.dtype)]
+    rest = [series for series in file.series if series.shape != largest.shape and not series.keyframe.is_reduced]
+    if (len(alike) > 1 and file.is_ome) or any(4 * series.size > largest.size for series in rest):
+        raise InputError(f"{path} holds {len(file.series)} separate images.", "Save each in a file of its own.")
+    return alike
+
+
+def _check_chain(file: tifffile.TiffFile) -> None:
+    """tifffile only logs that a stack breaks off, and returns the pages before the break."""
+    file.filehandle.seek(file.pages.next_page_offset)
+    claimed = (file.imagej_metadata or {}).get("images", 1)
+    present = sum(series.size // series.keyframe.size for series in file.series)
+    if any(file.filehandle.read(file.tiff.offsetsize)) or (present < claimed and file.series[0].keyframe.ndim == 2):
+        raise ValueError("its last pages are missing")
+
+
+def _check_header(path: Path, series: list[Any], page: Any) -> None:
+    shape = series[0].shape if len(series) == 1 else (len(series), *series[0].shape)
+    ratio = math.inf if series[0].is_multifile else _RATIOS.get(getattr(page.compression, "name", ""), math.inf)
+    check_size(path, shape, np.min(page.bitspersample) / 8, capacity=path.stat().st_size * ratio)
+    if len(page.dataoffsets) < math.prod(page.chunked):
+        raise ValueError("it has fewer strips than its size needs")
+
+
+def _channels_first(path: Path, array: np.ndarray, axes: str) -> np.ndarray:
+    """Any of tifffile's axes -> (C, slices, rows, columns)."""
+    stacks = [index for index, axis in enumerate(axes) if axis not in "YXCS" and array.shape[index] > 1]
+    if axes.replace("Q", "") == "YX" and len(stacks) == 2:  # a bare 4D array: the shorter axis is the channels
+        stacks = [max(stacks[::-1], key=array.shape.__getitem__)]
+    elif len(stacks) > 1:
+        if "Z" not in axes:
+            raise InputError(f"{path} has the axes {axes}, none of them Z.", "Save one 2D or 3D image a file.")
+        stacks = [axes.index("Z")]
+    spatial = [*stacks, axes.index("Y"), axes.index("X")]
+    array = array.transpose(*(index for index in range(array.ndim) if index not in spatial), *spatial)
+    return array.reshape(-1, array.shape[-3] if stacks else 1, *array.shape[-2:])
+
+
+def _colours(array: np.ndarray, page: Any, indices: bool) -> np.ndarray:
+    photometric = getattr(page.photometric, "name", "")
+    if len(array) == page.samplesperpixel and page.extrasamples[-1:] in ((1,), (2,)) and is_opaque(array[-1]):
+        array = array[:-1]
+    if photometric == "SEPARATED" and len(array) == 4 and array.dtype.kind == "u":  # CMYK
+        white = np.iinfo(array.dtype).max
+        return np.rint((white - array[:3]) * (1 - array[3] / np.float32(white))).astype(array.dtype)
+    if indices:
+        return array
+    if photometric == "PALETTE" and len(array) == 1 and not page.parent.is_imagej:  # ImageJ's is only for display
+        colours = page.colormap.T
+        return apply_palette(array[0].view(f"u{array.itemsize}"), (colours >> 8 * (colours.max() > 255)).astype("u1"))
+    if photometric == "MINISWHITE" and array.dtype.kind in "ub":
+        array = ~array if array.dtype == bool else 2**page.bitspersample - 1 - array
+    return array * np.uint8(255) if array.dtype == bool else array
+
+
+def _spacing(file: tifffile.TiffFile, page: Any) -> tuple[float, float, float]:
+    """(slice, row, column) in millimetres, NaN where unknown. A bare resolution tag is a print size, and ignored."""
+    if file.is_ome:
+        pixels = ElementTree.fromstring(file.ome_metadata).find(".//{*}Pixels")
+        z, y, x = (
+            float(pixels.get(f"PhysicalSize{axis}", "nan"))
+            * MILLIMETRES.get(pixels.get(f"PhysicalSize{axis}Unit", "um"), math.nan)
+            for axis in "ZYX"
+        )
+        return z, y, x
+    metadata = file.imagej_metadata or {}
+    unit = str(metadata.get("unit", ""))
+    z, y, x = (MILLIMETRES.get(str(metadata.get(key, unit)).lower(), math.nan) for key in ("zunit", "yunit", "unit"))
+    across, down = (value or math.nan for value in page.resolution)
+    return z * float(metadata.get("spacing", 1)), y / down, x / across

@@ -1,0 +1,59 @@
+"""What the formats share: plain arrays in, and streams of compressed voxels out."""
+
+import zlib
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from trustseg.errors import InputError
+from trustseg.io.geometry import Geometry
+from trustseg.io.image import Image
+from trustseg.io.limits import MAX_CHANNELS
+
+SLAB_BYTES = 2**24
+MILLIMETRES = {
+    **{"m": 1e3, "meter": 1e3, "cm": 10.0, "mm": 1.0, "millimeter": 1.0, "nm": 1e-6, "nanometer": 1e-6},
+    **dict.fromkeys(("um", "µm", "μm", "\\u00b5m", "micron", "microns", "micrometer"), 1e-3),
+}
+
+
+def make_image(
+    name: Path | str, array: np.ndarray, grid: Geometry, kind: str, notes: tuple[str, ...] = (), header: Any = None
+) -> Image:
+    """An image from (C, *grid.shape): real numbers in this machine's byte order, and 2D if it has one slice."""
+    if array.dtype.kind not in "biuf":
+        raise InputError(
+            f"{name} holds {array.dtype.name} values, not real numbers.", "Save it as integers or floating point."
+        )
+    if len(array) > MAX_CHANNELS:
+        raise InputError(
+            f"{name} has {len(array)} channels or time points, which is above the limit of {MAX_CHANNELS}.",
+            "Save only the ones that the model should see.",
+        )
+    array = array.astype(np.uint8 if array.dtype == bool else array.dtype.newbyteorder("="), copy=False)
+    geometry = grid.squeezed()
+    return Image(array.reshape(len(array), *geometry.shape), geometry, kind, notes=notes, header=header)
+
+
+def check_axes(name: Path | str, count: int) -> None:
+    if count not in (2, 3):
+        raise InputError(
+            f"{name} has {count} spatial axes, but an image has 2 or 3.", "Save one 2D or 3D image a file."
+        )
+
+
+def write_deflated(file: BinaryIO, array: np.ndarray, *, gzip: bool, prefix: bytes = b"") -> None:
+    """Compress `prefix`, then the array in C order, little-endian. Only a slab is ever copied."""
+    compressor = zlib.compressobj(1, wbits=31 if gzip else 15)
+    file.write(compressor.compress(prefix))
+    pending = [array]
+    while pending:
+        part = pending.pop()
+        if part.nbytes <= SLAB_BYTES:
+            file.write(compressor.compress(np.ascontiguousarray(part, part.dtype.newbyteorder("<")).data))
+        elif len(part) == 1:
+            pending.append(part[0])
+        else:
+            pending += [part[len(part) // 2 :], part[: len(part) // 2]]
+    file.write(compressor.flush())

@@ -1,0 +1,50 @@
+"""Reading any image, by its content and not by its name."""
+
+import importlib
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from trustseg.errors import InputError
+from trustseg.io.formats import picture
+from trustseg.io.formats.arrays import from_array
+from trustseg.io.geometry import align
+from trustseg.io.image import Image, ImageRef
+from trustseg.io.limits import check_size
+from trustseg.io.names import stem
+from trustseg.io.sniff import PICTURES, TITLES, identify, reading, sniff
+
+__all__ = ["from_array", "read_image", "sniff", "stem"]
+
+
+def read_image(source: ImageRef | str | Path) -> Image:
+    """Read a file, a DICOM folder, or one of either per channel. Raises InputError, and nothing else, on bad input."""
+    ref = source if isinstance(source, ImageRef) else ImageRef((Path(source),))
+    first = _read_one(ref.paths[0], ref)
+    return replace(_with_channels(first, ref) if len(ref.paths) > 1 else first, source=ref)
+
+
+def _read_one(path: Path, ref: ImageRef) -> Image:
+    with reading(path, "an image"):
+        kind = "dicom" if path.is_dir() else identify(path)
+    with reading(path, TITLES[kind]):
+        if kind in PICTURES:
+            return picture.read(path, kind)
+        # Imported on demand, since each brings a library that most studies never need.
+        module = importlib.import_module(f"trustseg.io.formats.{'arrays' if kind == 'numpy' else kind}")
+        return module.read(path, ref) if kind == "dicom" else module.read(path)
+
+
+def _with_channels(first: Image, ref: ImageRef) -> Image:
+    """Add the other files' channels, each brought onto the first file's grid."""
+    arrays, notes = [first.array], first.notes
+    for path in ref.paths[1:]:
+        image = _read_one(path, ref)
+        try:
+            arrays.append(align(image.array, image.geometry, first.geometry, str(path), str(ref.paths[0])))
+        except InputError as error:
+            raise InputError(error.cause, "Resample every channel onto the grid of the first.") from error
+        check_size(str(ref), (sum(map(len, arrays)), *first.geometry.shape))
+        notes += image.notes
+    return replace(first, array=np.concatenate(arrays), notes=tuple(dict.fromkeys(notes)))

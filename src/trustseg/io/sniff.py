@@ -1,0 +1,114 @@
+"""Telling a file's format from its first bytes, and naming the cause when a file can't be read."""
+
+import re
+import stat
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from trustseg.errors import InputError
+from trustseg.io.limits import check_file_size
+
+GZIP = b"\x1f\x8b"
+PICTURES = ("png", "jpeg", "gif", "bmp", "webp")
+TITLES = {
+    **{"png": "PNG", "jpeg": "JPEG", "gif": "GIF", "bmp": "BMP", "webp": "WebP", "tiff": "TIFF"},
+    **{"nifti": "NIfTI", "nrrd": "NRRD", "metaimage": "MetaImage", "dicom": "DICOM", "numpy": "NumPy"},
+}
+
+_HEAD_BYTES = 2048
+_SIGNATURES = {
+    kind: re.compile(pattern, re.DOTALL)
+    for kind, pattern in {
+        "dicom": rb".{128}DICM",  # first, because its preamble may hold a TIFF header
+        "png": rb"\x89PNG\r\n\x1a\n",
+        "jpeg": rb"\xff\xd8\xff",
+        "nifti": rb"(\x5c\x01\0\0|\0\0\x01\x5c).{340}(n[+i]1|\0\0\0)\0|(\x1c\x02\0\0|\0\0\x02\x1c)n[+i]2\0",
+        "tiff": rb"II[*+]\0|MM\0[*+]",
+        "gif": rb"GIF8[79]a",
+        "bmp": rb"BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\0\0\0",
+        "webp": rb"RIFF....WEBP",
+        "nrrd": rb"NRRD000\d",
+        "numpy": rb"\x93NUMPY|PK\x03\x04.{26}[^\0]{1,200}\.npy",
+        "metaimage": rb"(\w+ *=[^\n]*\n)*?NDims *=",
+    }.items()
+}
+_BARE_DICOM = re.compile(rb"[\x02\x08]\0[\0-\x18]\0([A-Z]{2}|.\0\0\0).*?1\.2\.840\.10008\.", re.DOTALL)
+
+
+def sniff(path: Path | str) -> str | None:
+    """The format of a file by its content, as a key of TITLES. None for anything else, or if it can't be opened."""
+    try:
+        return _kind(Path(path), _head(Path(path))) if Path(path).is_file() else None
+    except OSError:
+        return None
+
+
+def identify(path: Path) -> str:
+    """Like `sniff`, but says what is wrong with a file that is no image."""
+    with reading(path, "an image"):
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise InputError(f"{path} is not a file.", "Give the path of an image file.")
+        check_file_size(path, status.st_size)
+        head = _head(path)
+    if kind := _kind(path, head):
+        return kind
+    if not head:
+        raise InputError(f"{path} is empty (0 bytes).", "Copy or export it again.")
+    if head.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path} is a Git LFS pointer, not the image itself.", "Fetch it with: git lfs pull")
+    raise InputError(
+        f"{path} is damaged, or is not an image in a format that can be read.",
+        f"Export it again as one of: {', '.join(TITLES.values())}.",
+    )
+
+
+@contextmanager
+def reading(path: Path | str, title: str) -> Iterator[None]:
+    """Turn whatever a decoder raises on a bad file into an InputError that names the file."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (FileNotFoundError, NotADirectoryError) as error:
+        missing = error.filename or path
+        needed = "" if Path(missing) == Path(path) else f", and {path} needs it"
+        raise InputError(f"{missing} does not exist{needed}.", "Check the path.") from error
+    except PermissionError as error:
+        raise InputError(f"{error.filename or path} may not be read.", "Check its permissions.") from error
+    except MemoryError as error:
+        raise InputError(f"{path} does not fit in memory.", "Crop it, or use a machine with more memory.") from error
+    except Exception as error:
+        detail = " ".join(str(error).split())[:200].rstrip(".") or type(error).__name__
+        raise InputError(
+            f"{path} can't be read as {title}: it is damaged or cut off ({detail}).", "Copy or export it again."
+        ) from error
+
+
+def nifti_partner(path: Path) -> Path | None:
+    """The other half of a .hdr and .img pair, if `path` is named like one half and the other is there."""
+    name = path.name.removesuffix(".gz")
+    ending = {".hdr": ".img", ".img": ".hdr", ".HDR": ".IMG", ".IMG": ".HDR"}.get(name[-4:])
+    candidates = (path.with_name(name[:-4] + ending + packed) for packed in ("", ".gz")) if ending else ()
+    return next((candidate for candidate in candidates if candidate.is_file()), None)
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb", buffering=0) as file:
+        return file.read(_HEAD_BYTES)
+
+
+def _kind(path: Path, head: bytes) -> str | None:
+    if ".img" in path.name.lower()[-7:] and nifti_partner(path):
+        return "nifti"
+    if head.startswith(GZIP):
+        try:
+            return "nifti" if _SIGNATURES["nifti"].match(zlib.decompressobj(31).decompress(head, 544)) else None
+        except zlib.error:
+            return None
+    for kind, signature in _SIGNATURES.items():
+        if signature.match(head):
+            return kind
+    return "dicom" if _BARE_DICOM.match(head) else None
