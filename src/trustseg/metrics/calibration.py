@@ -78,7 +78,7 @@ def calibration_bins(probability: ArrayLike, masks: ArrayLike, near: bool = Fals
 
 
 def near_structure(probability: np.ndarray, masks: np.ndarray) -> np.ndarray:
-    """(*spatial) bool: the rated pixels within BAND of anything that a rater marked or the model finds likelier than not."""
+    """(*spatial) bool: the rated pixels within BAND of anything that a rater marked or the model predicts."""
     rated = masks.min(axis=0) < len(probability)
     return _band(marked_by_any(masks) | ((probability[0] <= 0.5) & rated)) & rated
 

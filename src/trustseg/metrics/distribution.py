@@ -82,7 +82,7 @@ def ncc(uncertainty: ArrayLike, masks: ArrayLike) -> float:
 
 
 def _samples_and_panel(samples: ArrayLike, masks: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    """Both as (count, pixels), keeping the raters who took part and the pixels that are rated and not all background."""
+    """Both as (count, pixels), without raters who took no part, and pixels that are unrated or all background."""
     drawn = as_outlines(samples, "samples")
     panel = flat(as_panel(masks, drawn.shape[1:], "samples"))
     drawn = flat(drawn)

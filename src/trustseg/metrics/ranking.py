@@ -10,7 +10,7 @@ def aurc(risks: ArrayLike, scores: ArrayLike) -> float:
     """The area under the risk-coverage curve, from (cases,) risks such as 1 − Dice. Lower is better.
 
     Cases are removed one at a time, highest score first, and the mean risk of the rest is integrated from coverage 1/n
-    to 1. A constant risk r gives r (n − 1) / n. Cases with equal scores share their risks, so input order is irrelevant.
+    to 1. A constant risk r gives r (n − 1) / n. Tied cases share their risks, so input order is irrelevant.
     """
     return _area(*risk_coverage_curve(risks, scores))
 

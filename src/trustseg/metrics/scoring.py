@@ -1,0 +1,169 @@
+"""Every score of one structure in one case. Private."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from trustseg.metrics.arrays import IGNORE, Box, bounding_box, foreground, marked_by_any
+from trustseg.metrics.calibration import CalibrationBins, calibration_bins
+from trustseg.metrics.distribution import ged, hm_iou, ncc
+from trustseg.metrics.overlap import dice, overlaps, pairwise_dice, soft_dice
+from trustseg.metrics.plain import mean_of_defined
+from trustseg.metrics.surface import surface_scores
+from trustseg.metrics.votes import majority_without, took_part, vote_counts, winner
+
+GED_SAMPLES = 50
+HM_IOU_SAMPLES = 16  # raised to the next multiple of the number of raters
+
+# n -> (n, *spatial). A generator of n outlines works too, so that a volume's samples are never all in memory.
+Sampler = Callable[[int], Iterable[np.ndarray]]
+
+
+@dataclass(frozen=True, slots=True)
+class RaterScore:
+    """The model beside one named rater, in one case. Areas count pixels."""
+
+    dice: float  # the model's mask against this rater's
+    predicted_dice: float  # the outline predicted for this rater against the one drawn
+    left_out_dice: float  # this rater against the majority of the others
+    model_left_out_dice: float  # the model against that same majority
+    drawn_area: float
+    predicted_area: float
+
+
+@dataclass(frozen=True, slots=True)
+class CaseScore:
+    """NaN means "undefined here", and is left out of means. The majority's ties go to the foreground."""
+
+    dice: float = math.nan  # against the majority, like hd95 and surface_dice
+    soft_dice: float = math.nan
+    ged: float = math.nan
+    hm_iou: float = math.nan
+    ncc: float = math.nan
+    hd95: float = math.nan
+    surface_dice: float = math.nan
+    left_out_rater_dice: float = math.nan  # each rater against the majority of the others, averaged
+    left_out_model_dice: float = math.nan  # the model against those same majorities
+    calibration: CalibrationBins = field(default_factory=CalibrationBins)
+    calibration_near: CalibrationBins = field(default_factory=CalibrationBins)
+    class_dice: dict[str, float] = field(default_factory=dict)  # foreground classes; NaN where neither side has one
+    raters: dict[str, RaterScore] = field(default_factory=dict)  # empty for anonymous raters
+
+    def columns(self) -> dict[str, float | None]:
+        """This case's cells in cases.csv; None where undefined."""
+        cells = {name: getattr(self, name) for name in CASE_MEANS}
+        cells |= {"ece": self.calibration.ece, "ece_near": self.calibration_near.ece}
+        if len(self.class_dice) > 1:
+            cells |= {f"dice_{name}": value for name, value in self.class_dice.items()}
+        return {name: None if math.isnan(value) else value for name, value in cells.items()}
+
+
+CASE_MEANS = (
+    *("dice", "soft_dice", "ged", "hm_iou", "ncc", "hd95", "surface_dice"),
+    *("left_out_rater_dice", "left_out_model_dice"),
+)
+
+
+def score_case(
+    *,
+    probability: np.ndarray,
+    mask: np.ndarray,
+    aleatoric: np.ndarray,
+    samples: Sampler,
+    masks: np.ndarray,
+    raters: Sequence[str],
+    predicted_raters: Mapping[str, np.ndarray],
+    classes: Sequence[str],
+    spacing: Sequence[float] | None = None,
+) -> CaseScore:
+    """Score a prediction against the (R, *spatial) `masks` of `raters`. `classes` names all K, background first.
+
+    Only raters found in `predicted_raters` get scores of their own. If no pixel was rated, every score is NaN.
+    """
+    present = took_part(masks)
+    if not present.any():
+        return CaseScore(class_dice=dict.fromkeys(classes[1:], math.nan))
+    if not present.all():
+        masks, raters = masks[present], [name for name, kept in zip(raters, present, strict=True) if kept]
+    counts = vote_counts(masks, len(classes))
+    consensus = winner(counts)
+    distance, surface = surface_scores(mask, consensus, spacing)
+    anchor = _anchor(masks)
+    left_out = _leave_one_out(mask, masks, counts, _around(anchor, bounding_box(mask)))
+    return CaseScore(
+        dice=dice(mask, consensus),
+        soft_dice=soft_dice(probability, masks),
+        ged=ged(*_cropped(samples(GED_SAMPLES), masks, anchor)),
+        hm_iou=hm_iou(*_cropped(samples(math.ceil(HM_IOU_SAMPLES / len(masks)) * len(masks)), masks, anchor)),
+        ncc=ncc(aleatoric, masks),
+        hd95=distance,
+        surface_dice=surface,
+        left_out_rater_dice=mean_of_defined(left_out[:, 0]),
+        left_out_model_dice=mean_of_defined(left_out[:, 1]),
+        calibration=calibration_bins(probability, masks),
+        calibration_near=calibration_bins(probability, masks, near=True),
+        class_dice=_class_dice(mask, consensus, classes),
+        raters={
+            name: _rater_score(mask, predicted_raters[name], drawn, pair)
+            for name, drawn, pair in zip(raters, masks, left_out, strict=True)
+            if name in predicted_raters
+        },
+    )
+
+
+def _leave_one_out(mask: np.ndarray, masks: np.ndarray, counts: np.ndarray, box: Box) -> np.ndarray:
+    """(R, 2): each rater's Dice against the majority of the others, and the model's, on the same pixels."""
+    scores = np.full((len(masks), 2), np.nan)
+    if len(masks) > 1:
+        for row, drawn in zip(scores, masks[:, *box], strict=True):
+            others = majority_without(drawn, counts[:, *box])
+            others[drawn == IGNORE] = IGNORE
+            row[:] = pairwise_dice(np.stack([drawn, mask[box].astype(np.uint8)]), others[None])[:, 0]
+    return scores
+
+
+def _class_dice(mask: np.ndarray, consensus: np.ndarray, classes: Sequence[str]) -> dict[str, float]:
+    shared, total = overlaps(mask[None], consensus[None], len(classes))
+    return dict(zip(classes[1:], (2 * shared / np.where(total > 0, total, np.nan)).ravel().tolist(), strict=True))
+
+
+def _rater_score(mask: np.ndarray, predicted: np.ndarray, drawn: np.ndarray, left_out: np.ndarray) -> RaterScore:
+    return RaterScore(
+        dice=dice(mask, drawn),
+        predicted_dice=dice(predicted, drawn),
+        left_out_dice=float(left_out[0]),
+        model_left_out_dice=float(left_out[1]),
+        drawn_area=float(np.count_nonzero(foreground(drawn))),
+        predicted_area=float(np.count_nonzero((predicted != 0) & (drawn != IGNORE))),
+    )
+
+
+def _cropped(outlines: Iterable[np.ndarray], masks: np.ndarray, anchor: Box) -> tuple[np.ndarray, np.ndarray]:
+    """The outlines, stacked, and the masks. Outlines that come one by one are cropped, keeping `anchor`."""
+    if isinstance(outlines, np.ndarray):
+        return outlines, masks
+    pieces = []
+    for outline in outlines:
+        own = _around(anchor, bounding_box(outline))
+        pieces.append((own, outline[own].astype(np.uint8)))
+    box = _around(*(own for own, _ in pieces))
+    stack = np.zeros((len(pieces), *masks[0][box].shape), np.uint8)
+    for target, (own, piece) in zip(stack, pieces, strict=True):
+        target[tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(own, box, strict=True))] = piece
+    return stack, masks[:, *box]
+
+
+def _anchor(masks: np.ndarray) -> Box:
+    """A box that holds all that the raters marked, and at least one rated pixel of each."""
+    marked = marked_by_any(masks)
+    for mask in masks:
+        if not (marked & (mask != IGNORE)).any():
+            marked.flat[mask.argmin()] = True
+    return _around(bounding_box(marked))
+
+
+def _around(*boxes: Box | None) -> Box:
+    axes = zip(*filter(None, boxes), strict=True)
+    return tuple(slice(min(side.start for side in axis), max(side.stop for side in axis)) for axis in axes)

@@ -1,0 +1,225 @@
+"""From the scores of single cases to the figures of a data set. Private."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from trustseg.errors import InputError
+from trustseg.metrics.bootstrap import bootstrap_intervals
+from trustseg.metrics.calibration import CalibrationBins
+from trustseg.metrics.plain import mean_of_defined, plain, ratio
+from trustseg.metrics.ranking import aucref, aurc, referral_curve, risk_coverage_curve, share_caught
+from trustseg.metrics.scoring import CASE_MEANS, CaseScore
+
+BAD_SHARE = 0.2  # the "bad cases" are the worst fifth by soft Dice
+REVIEWED = (10, 20)  # per cent
+CALIBRATIONS = ("ece", "ece_near", "ece_before", "ece_near_before")
+
+Curve = tuple[np.ndarray, np.ndarray]  # x, y
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """One evaluated case. The dicts are keyed by structure, and lack those that nobody rated."""
+
+    case: str
+    group: str
+    scores: Mapping[str, CaseScore]
+    ranking: float  # higher = review first
+    patch_score: float = math.nan
+    expected_dice: float = math.nan
+    expected_dice_range: tuple[float, float] = (math.nan, math.nan)
+    calibration_before: Mapping[str, CalibrationBins] = field(default_factory=dict)  # of the uncalibrated probability
+    calibration_near_before: Mapping[str, CalibrationBins] = field(default_factory=dict)
+
+    @property
+    def soft_dice(self) -> float:
+        return mean_of_defined([score.soft_dice for score in self.scores.values()])
+
+
+@dataclass(frozen=True, slots=True)
+class ClassSummary:
+    dice: float
+    cases: int  # in which the majority or the model has the class
+
+
+@dataclass(frozen=True, slots=True)
+class RaterSummary:
+    """Means of `RaterScore`. A size is the area over the mean area of the case's raters, drawn or predicted."""
+
+    cases: int
+    dice: float
+    predicted_dice: float
+    left_out_dice: float
+    model_left_out_dice: float
+    drawn_size: float
+    predicted_size: float
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The figures of a data set, or of one structure in it. docs/metrics.md lists the keys of `scores`."""
+
+    cases: int
+    groups: int
+    scores: dict[str, float]  # NaN where undefined
+    intervals: dict[str, tuple[float, float]]  # 95%, by group; a score that has none is absent
+    skipped: dict[str, int]  # per score, how many cases left it undefined
+    referral: dict[str, Curve]  # by order: "model", "random", "perfect" and, if given, "patch_score"
+    risk_coverage: dict[str, Curve]
+    reliability: dict[str, CalibrationBins]  # by the names in CALIBRATIONS; those without pixels are absent
+    structures: dict[str, "Summary"] = field(default_factory=dict)  # only at the top
+    classes: dict[str, ClassSummary] = field(default_factory=dict)  # only in a structure
+    raters: dict[str, RaterSummary] = field(default_factory=dict)  # only in a structure, and for named raters
+
+    def to_json(self) -> dict[str, Any]:
+        """The content of metrics.json. What is undefined is None."""
+        counts = {"cases": self.cases, "groups": self.groups, "skipped": self.skipped, "intervals": self.intervals}
+        if self.structures:
+            parts: dict[str, Any] = {"structures": {name: part.to_json() for name, part in self.structures.items()}}
+        else:
+            parts = {"classes": self.classes, "raters": self.raters}
+        return plain(self.scores | counts | parts)
+
+
+def summarise(records: Iterable[Record], repeats: int = 1000) -> Summary:
+    """Means over cases, then over structures. The review order is judged by each case's mean soft Dice."""
+    records = list(records)
+    names = list(dict.fromkeys(name for record in records for name in record.scores))
+    rated = {n: [r for r in records if n in r.scores and not math.isnan(r.scores[n].soft_dice)] for n in names}
+    rated = {name: own for name, own in rated.items() if own}
+    if not rated:
+        raise InputError("No case has a rated pixel, so there is nothing to score.", "Check the masks and --ignore.")
+    structures = {name: _structure(name, own, len(records), repeats) for name, own in rated.items()}
+    table = _Table([record for record in records if not math.isnan(record.soft_dice)], list(rated))
+    scores = table.headline(table.everything) | table.comparisons() | table.estimates(table.everything)
+    scores["size_correlation"] = mean_of_defined([part.scores["size_correlation"] for part in structures.values()])
+    intervals = bootstrap_intervals(lambda cases: table.headline(cases) | table.estimates(cases), table.groups, repeats)
+    return table.summary(scores, intervals, len(records), structures=structures)
+
+
+def _structure(name: str, records: Sequence[Record], total: int, repeats: int) -> Summary:
+    table, own = _Table(records, [name]), [record.scores[name] for record in records]
+    raters = _raters(own)
+    scores = table.headline(table.everything) | table.comparisons() | {"size_correlation": _size_correlation(raters)}
+    intervals = bootstrap_intervals(table.headline, table.groups, repeats)
+    return table.summary(scores, intervals, total, classes=_classes(own), raters=raters)
+
+
+class _Table:
+    """Records as arrays, so that the bootstrap can redraw them quickly."""
+
+    def __init__(self, records: Sequence[Record], structures: Sequence[str]) -> None:
+        scores = [[record.scores.get(name, CaseScore()) for record in records] for name in structures]
+        self.values = {key: np.array([[getattr(s, key) for s in row] for row in scores]) for key in CASE_MEANS}
+        self.bins = np.array([[_bins(record, name) for record in records] for name in structures])
+        self.quality = np.nanmean(self.values["soft_dice"], axis=0)
+        self.groups = [record.group for record in records]
+        self.everything = np.arange(len(records))
+        self.expected = np.array([(record.expected_dice, *record.expected_dice_range) for record in records])
+        self.orders = {
+            "model": np.array([record.ranking for record in records]),
+            "random": np.zeros(len(records)),  # one big tie: the mean over all orders
+            "perfect": -self.quality,
+        }
+        patch_scores = np.array([record.patch_score for record in records])
+        if not np.isnan(patch_scores).any():
+            self.orders["patch_score"] = patch_scores
+
+    def headline(self, cases: np.ndarray) -> dict[str, float]:
+        scores = {
+            key: mean_of_defined([mean_of_defined(row[cases]) for row in rows]) for key, rows in self.values.items()
+        }
+        scores["left_out_ratio"] = ratio(scores["left_out_model_dice"], scores["left_out_rater_dice"])
+        pooled = np.tensordot(np.bincount(cases, minlength=len(self.groups)), self.bins, axes=(0, 1))
+        for column, key in enumerate(CALIBRATIONS):
+            scores[key] = mean_of_defined([CalibrationBins(sums).ece for sums in pooled[:, column]])
+        quality, order = self.quality[cases], self.orders["model"][cases]
+        scores["aurc"] = aurc(1 - quality, order)
+        scores["aucref"] = aucref(quality, order)
+        scores["aucref_normalised"] = aucref(quality, order, normalised=True)
+        return scores
+
+    def comparisons(self) -> dict[str, float]:
+        """What the review order is worth beside other orders."""
+        scores = {
+            f"aurc_{name}": aurc(1 - self.quality, self.orders[name]) if name in self.orders else math.nan
+            for name in ("patch_score", "random", "perfect")
+        }
+        bad = _bad_cases(self.quality)
+        for percent in REVIEWED:
+            for suffix, order in (("", "model"), ("_random", "random"), ("_perfect", "perfect")):
+                scores[f"bad_caught_{percent}{suffix}"] = share_caught(bad, self.orders[order], percent / 100)
+        return scores | {"bad_soft_dice": float(self.quality[bad > 0].max())}
+
+    def estimates(self, cases: np.ndarray) -> dict[str, float]:
+        """How well `expected_dice` foretold the soft Dice. A positive error is too hopeful."""
+        (expected, low, high), quality = self.expected[cases].T, self.quality[cases]
+        inside = np.where(np.isnan(low + high), np.nan, (low <= quality) & (quality <= high))
+        return {
+            "expected_dice_error": mean_of_defined(expected - quality),
+            "expected_dice_absolute_error": mean_of_defined(np.abs(expected - quality)),
+            "expected_dice_coverage": mean_of_defined(inside),
+        }
+
+    def summary(
+        self, scores: dict[str, float], intervals: dict[str, tuple[float, float]], total: int, **parts: Any
+    ) -> Summary:
+        pooled = zip(CALIBRATIONS, self.bins.sum(axis=(0, 1)), strict=True)
+        return Summary(
+            cases=len(self.groups),
+            groups=len(set(self.groups)),
+            scores=scores,
+            intervals=intervals,
+            skipped={key: total - int((~np.isnan(rows)).any(axis=0).sum()) for key, rows in self.values.items()},
+            referral={name: referral_curve(self.quality, order) for name, order in self.orders.items()},
+            risk_coverage={name: risk_coverage_curve(1 - self.quality, order) for name, order in self.orders.items()},
+            reliability={key: CalibrationBins(sums) for key, sums in pooled if sums.any()},
+            **parts,
+        )
+
+
+def _bins(record: Record, structure: str) -> list[np.ndarray]:
+    """In the order of CALIBRATIONS."""
+    score = record.scores.get(structure, CaseScore())
+    before = [
+        bins.get(structure, CalibrationBins()) for bins in (record.calibration_before, record.calibration_near_before)
+    ]
+    return [bins.sums for bins in (score.calibration, score.calibration_near, *before)]
+
+
+def _bad_cases(quality: np.ndarray) -> np.ndarray:
+    """1 for the worst fifth, rounded up, else 0. Cases tied at the limit share the places that are left."""
+    _, tie, sizes = np.unique(quality, return_inverse=True, return_counts=True)
+    places = math.ceil(round(BAD_SHARE * len(quality), 6)) - (np.cumsum(sizes) - sizes)
+    return np.clip(places / sizes, 0, 1)[tie]
+
+
+def _classes(scores: Sequence[CaseScore]) -> dict[str, ClassSummary]:
+    values = {name: np.array([score.class_dice[name] for score in scores]) for name in scores[0].class_dice}
+    return {name: ClassSummary(mean_of_defined(own), int((~np.isnan(own)).sum())) for name, own in values.items()}
+
+
+def _raters(scores: Sequence[CaseScore]) -> dict[str, RaterSummary]:
+    rows = defaultdict(list)
+    for score in scores:
+        panel = score.raters.values()
+        drawn = mean_of_defined([own.drawn_area for own in panel]) if len(panel) > 1 else 0
+        predicted = mean_of_defined([own.predicted_area for own in panel]) if len(panel) > 1 else 0
+        for name, own in score.raters.items():
+            sizes = ratio(own.drawn_area, drawn), ratio(own.predicted_area, predicted)
+            rows[name].append((own.dice, own.predicted_dice, own.left_out_dice, own.model_left_out_dice, *sizes))
+    return {name: RaterSummary(len(own), *map(mean_of_defined, np.array(own).T)) for name, own in sorted(rows.items())}
+
+
+def _size_correlation(raters: Mapping[str, RaterSummary]) -> float:
+    """Pearson's correlation over raters between drawn and predicted size. Needs three raters who differ in size."""
+    sizes = np.array([(own.drawn_size, own.predicted_size) for own in raters.values()]).reshape(-1, 2)
+    drawn, predicted = sizes[~np.isnan(sizes).any(axis=1)].T
+    if len(drawn) < 3 or np.ptp(drawn) < 1e-9:
+        return math.nan
+    return float(np.corrcoef(drawn, predicted)[0, 1]) if np.ptp(predicted) > 1e-9 else 0.0

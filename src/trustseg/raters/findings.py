@@ -1,0 +1,70 @@
+"""What an audit of the raters finds. NaN means that the data don't define a figure."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trustseg.metrics.plain import plain
+
+
+@dataclass(frozen=True, slots=True)
+class RaterTraits:
+    name: str
+    cases: int
+    dice: float  # with the other raters: the median in each case, averaged
+    peer_dice: float  # among the other raters, in the same cases
+    size: float  # area over the mean area of the case's raters, averaged; above 1 draws large
+    sensitivity: float  # by STAPLE; NaN in a quick audit
+    specificity: float  # by STAPLE, near the structure
+    outlier: bool
+    explanation: str  # why this rater stands out; empty otherwise
+
+
+@dataclass(frozen=True, slots=True)
+class DisputedCase:
+    case: str
+    dice: float  # the mean over pairs of raters
+    raters: int
+    empty: int  # how many of them found nothing
+
+
+@dataclass(frozen=True, slots=True)
+class Slip:
+    """A mask that looks like a mistake in handling, not a difference of opinion."""
+
+    case: str
+    rater: str
+    kind: str  # "flipped", "rotated", "inverted", "shifted", "other case" or "stray"
+    explanation: str
+    dice: float  # against the majority of the other raters
+    mended_dice: float  # once the slip is undone; NaN for "stray"
+    other_case: str | None = None  # where the mask seems to belong
+
+
+@dataclass(frozen=True)
+class StructureAudit:
+    name: str
+    cases: int
+    compared: int  # cases with at least two raters
+    dice: float  # the mean over pairs of raters, then over cases
+    alpha: float  # Krippendorff's, over all pixels
+    alpha_near: float  # within 5 pixels of anything marked, so that empty background doesn't flatter
+    raters: tuple[RaterTraits, ...]  # empty for anonymous raters
+    pairwise_dice: np.ndarray  # (R, R), in the order of `raters`; NaN on the diagonal and where two share no case
+    disputed: tuple[DisputedCase, ...]  # the most disputed first
+    slips: tuple[Slip, ...]  # the clearest first; empty in a quick audit
+
+    @property
+    def outliers(self) -> tuple[RaterTraits, ...]:
+        return tuple(rater for rater in self.raters if rater.outlier)
+
+
+@dataclass(frozen=True)
+class Audit:
+    structures: tuple[StructureAudit, ...]
+    anonymous: bool
+    quick: bool  # without STAPLE and the search for slips
+
+    def to_json(self) -> dict[str, Any]:
+        return plain(self)

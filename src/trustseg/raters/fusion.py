@@ -1,0 +1,96 @@
+"""One mask from several raters' masks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from trustseg.errors import InputError
+from trustseg.metrics.arrays import IGNORE, as_labels, chunks, flat, foreground, top_class
+from trustseg.metrics.votes import vote_counts, voters, winner
+from trustseg.raters.patterns import count_patterns, distinct
+from trustseg.raters.staple import StapleFit, fit_staple, sensitivity_and_specificity
+
+METHODS = ("staple", "majority", "mean", "union", "intersection")
+DECIMALS = 6  # STAPLE's probabilities tie when they agree to this many
+
+# (R, pixels) votes -> (K, pixels) support for each class
+Rule = Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Fusion:
+    mask: np.ndarray  # (*spatial) uint8 class indices; IGNORE where every rater ignored the pixel
+    ties: np.ndarray  # (*spatial) bool: where the tie rule decided
+    probability: np.ndarray | None  # (K, *spatial) float32, for "mean" and "staple"; all 0 where nobody voted
+    vanished: bool  # the mask is empty although a rater marked something
+    converged: bool = True
+    iterations: int = 0
+    sensitivity: np.ndarray = field(default_factory=lambda: np.empty(0))  # (R,), for "staple"; NaN where undefined
+    specificity: np.ndarray = field(default_factory=lambda: np.empty(0))
+
+
+def fuse(masks: np.ndarray, classes: int, method: str = "majority") -> Fusion:
+    """Fuse the (R, *spatial) masks of those who rated. A rater who ignores a pixel (255) has no vote on it.
+
+    majority       the class with most votes
+    mean           the same mask, and each class's share of the votes as `probability`
+    union          foreground wherever anyone marked it; between classes, the one with most votes
+    intersection   a class only where all who voted chose it
+    staple         the likeliest class, weighing each rater by their estimated errors
+
+    A tie goes to the foreground, and among foreground classes to the lowest index. Unanimous votes always stand.
+    """
+    if method not in METHODS:
+        raise InputError(f"There is no fusion method '{method}'.", f"Choose one of: {', '.join(METHODS)}.")
+    masks = as_labels(masks, "masks")
+    if top_class(masks) >= classes:
+        raise InputError(
+            f"The masks hold class {top_class(masks)}, but only classes 0 to {classes - 1} are declared.",
+            "Map the labels to class indices first.",
+        )
+    if method != "staple":
+        return _apply(lambda votes: _support(vote_counts(votes, classes), method), masks, classes, method == "mean")
+    fit = fit_staple(*count_patterns(masks), classes)
+    sensitivity, specificity = sensitivity_and_specificity(fit.tallies)
+    fused = _apply(lambda votes: _staple_support(votes, fit), masks, classes, soft=True)
+    return replace(
+        fused, converged=fit.converged, iterations=fit.iterations, sensitivity=sensitivity, specificity=specificity
+    )
+
+
+def _support(counts: np.ndarray, method: str) -> np.ndarray:
+    cast = voters(counts)
+    if method == "union":
+        counts[0] *= counts[0] == cast
+    elif method == "intersection":
+        counts[1:] *= counts[1:] == cast
+        counts[0] = cast - voters(counts[1:])
+    return np.divide(counts, np.maximum(cast, 1), dtype=np.float32)
+
+
+def _staple_support(votes: np.ndarray, fit: StapleFit) -> np.ndarray:
+    """The posterior, worked out once per pattern. Where all who voted agree, their class stands."""
+    support = _support(vote_counts(votes, len(fit.prior)), "mean")
+    split = np.count_nonzero(support, axis=0) > 1
+    patterns, column = distinct(votes[:, split])
+    support[:, split] = fit.posterior(patterns).round(DECIMALS)[:, column]
+    return support
+
+
+def _apply(rule: Rule, masks: np.ndarray, classes: int, soft: bool) -> Fusion:
+    votes, shape = flat(masks), masks.shape[1:]
+    mask, ties = np.empty(votes.shape[1], np.uint8), np.empty(votes.shape[1], bool)
+    probability = np.empty((classes, votes.shape[1]), np.float32) if soft else None
+    for part in chunks(votes.shape[1]):
+        support = rule(votes[:, part])
+        mask[part] = winner(support)
+        ties[part] = (np.count_nonzero(support == support.max(axis=0), axis=0) > 1) & (mask[part] != IGNORE)
+        if probability is not None:
+            probability[:, part] = support
+    return Fusion(
+        mask=mask.reshape(shape),
+        ties=ties.reshape(shape),
+        probability=None if probability is None else probability.reshape(classes, *shape),
+        vanished=top_class(masks) > 0 and not foreground(mask).any(),
+    )
