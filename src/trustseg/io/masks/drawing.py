@@ -61,7 +61,9 @@ def paint(drawing: Drawing, size: Size, labels: tuple[str, ...], segment: str | 
             continue
         value = values.get(key, 0)
         if value:
-            notes += [f"'{shape.label}' paints over '{names[v]}'." for v in np.unique(array[region]) if v and v != value]
+            notes += [
+                f"'{shape.label}' paints over '{names[v]}'." for v in np.unique(array[region]) if v and v != value
+            ]
         notes.append(shape.note)
         array[region], ignored[region] = value, key == _IGNORE
     if left_out:

@@ -17,6 +17,7 @@ from trustseg.io.masks import coco, cvat, label_studio, labelme
 from trustseg.io.masks.drawing import Drawing, labels_in
 from trustseg.io.masks.mask import MaskRef
 from trustseg.io.masks.segments import quoted
+from trustseg.io.sniff import reading
 
 _TOOLS = {"LabelMe": labelme, "Label Studio": label_studio, "COCO": coco, "CVAT": cvat}
 
@@ -51,17 +52,15 @@ def list_export(path: Path) -> list[ExportEntry] | None:
 
 def open_export(path: Path) -> Export | None:
     """Parse an export, or reuse the last parse if the file has not changed."""
-    if not path.is_file():
-        return None
-    try:
+    with reading(path, "an annotation export"):
+        if not path.is_file():
+            return None
         with path.open("rb") as file:
             opening = _text(file.read(256), "ignore").lstrip()[:1]
         if opening not in ("{", "[", "<"):
             return None
         status = path.stat()
         return _parse(path.absolute(), opening == "<", status.st_mtime_ns, status.st_size)
-    except OSError as error:
-        raise InputError(f"{path} can't be read: {error.strerror}.", "Check the file and its permissions.") from error
 
 
 def find_drawing(export: Export, ref: MaskRef, image: Image) -> Drawing:
@@ -102,8 +101,7 @@ def _shared_ending(item: str, path: PurePosixPath) -> int:
 
 @lru_cache(maxsize=limits.MAX_RATERS)  # a study may have an export per rater, and reads them in turn
 def _parse(path: Path, is_xml: bool, modified: int, size: int) -> Export | None:
-    if size > limits.MAX_FILE_BYTES:
-        raise InputError(f"{path} is larger than {limits.MAX_FILE_BYTES:,} bytes.", "Export it in several parts.")
+    limits.check_file_size(path, size)
     content = _content(path, is_xml)
     for tool, reader in _TOOLS.items():
         if reader.recognises(content):

@@ -49,10 +49,22 @@ def combine(segments: Sequence[Segment], ref: MaskRef, shape: tuple[int, ...]) -
         if len(parts) > 1:
             notes.append(f"{len(parts)} segments are called '{name}' and were joined.")
         for part in parts:
-            region = _at_least_half(part, notes)
+            region = part.region(notes)
+            if region.dtype != bool:
+                return _fractions(region, len(chosen) * len(parts), chosen, ref, notes)
             _refuse_overlap(array[region], value, chosen, ref)
             array[region] = value
     return RawMask(array, chosen, notes=tuple(dict.fromkeys(notes)))
+
+
+def _fractions(region: np.ndarray, count: int, names: dict[int, str], ref: MaskRef, notes: list[str]) -> RawMask:
+    if count > 1:
+        raise OverlapError(
+            f"{ref.path} holds several segments as fractions of a voxel, so they can't be classes of one structure.",
+            "Read each segment as a structure of its own, or export them as binary segments.",
+            tuple(names.values()),
+        )
+    return RawMask(region, names, notes=tuple(notes))
 
 
 def _refuse_overlap(covered: np.ndarray, value: int, names: dict[int, str], ref: MaskRef) -> None:

@@ -1,0 +1,77 @@
+"""Masks that are just an array of values: pictures, TIFF, NumPy and volumes."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import GifImagePlugin, PngImagePlugin
+
+from trustseg.io.formats import arrays, picture
+from trustseg.io.geometry import Geometry
+from trustseg.io.image import Image
+from trustseg.io.masks.mask import RawMask
+from trustseg.io.masks.values import channels_error, from_channels, from_palette
+from trustseg.io.read import read_image
+from trustseg.io.sniff import PICTURES
+
+_ARRAY_NAMES = ("mask", "label", "labels", "seg", "segmentation")
+
+
+def read_plain(path: Path, kind: str, image: Image) -> tuple[RawMask, Geometry]:
+    """The mask on its own grid, and that grid."""
+    if kind in PICTURES:
+        mask = _read_picture(path, kind)
+        return mask, Geometry(mask.array.shape)
+    if kind == "numpy":
+        channels, grid = _read_array(path, image)
+    elif kind == "tiff":
+        from trustseg.io.formats import tiff
+
+        stored = tiff.read(path, indices=True)
+        channels, grid = stored.array, stored.geometry
+    else:
+        stored = read_image(path)
+        channels, grid = stored.array, stored.geometry
+    return _from_stack(channels, path), grid
+
+
+def _read_picture(path: Path, kind: str) -> RawMask:
+    stored = picture.read_picture(path, kind)
+    if stored.palette is None:
+        return from_channels(stored.array, stored.alpha, path, stored.lossy)
+    palette = np.pad(stored.palette[:256], ((0, max(0, 256 - len(stored.palette))), (0, 0)))
+    return from_palette(stored.array[0], palette, _palette_opacity(path, kind), path)
+
+
+def _palette_opacity(path: Path, kind: str) -> np.ndarray:
+    opacity = np.full(256, 255, np.uint8)
+    if kind in ("png", "gif"):
+        with (PngImagePlugin.PngImageFile if kind == "png" else GifImagePlugin.GifImageFile)(path) as opened:
+            transparency = opened.info.get("transparency", b"")
+        if isinstance(transparency, int):
+            opacity[transparency] = 0
+        else:
+            opacity[: len(transparency)] = list(transparency)
+    return opacity
+
+
+def _read_array(path: Path, image: Image) -> tuple[np.ndarray, Geometry]:
+    """A bare array doesn't say which axis holds channels, but its image says how many axes are spatial."""
+    array = arrays.read_array(path, _ARRAY_NAMES)
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"it holds {array.dtype.name} values, not numbers")
+    spatial = len(image.geometry.shape)
+    array = array.squeeze() if array.ndim > spatial else array
+    if array.ndim == spatial + 1:
+        array = array if sorted(array.shape[1:]) == sorted(image.geometry.shape) else np.moveaxis(array, -1, 0)
+    else:
+        array = array[None]
+    return array.astype(array.dtype.newbyteorder("="), copy=False), Geometry(array.shape[1:], columns_first=None)
+
+
+def _from_stack(channels: np.ndarray, path: Path) -> RawMask:
+    """Channels that may be colours with opacity, or may be a 0/1 mask each, which is refused."""
+    if len(channels) > 1 and (channels[1:] != channels[0]).any() and channels.max() == 1:
+        raise channels_error(path, len(channels))
+    if len(channels) == 4 and channels.dtype == np.uint8:
+        return from_channels(channels[:3], channels[3], path)
+    return from_channels(channels, None, path)

@@ -1,0 +1,86 @@
+"""Reading any mask onto its image's grid, by its content and not by its name."""
+
+import importlib
+from pathlib import Path
+from types import ModuleType
+
+from trustseg.errors import InputError
+from trustseg.io.geometry import Geometry, describe_size
+from trustseg.io.image import Image
+from trustseg.io.masks.drawing import paint
+from trustseg.io.masks.exports import Export, find_drawing, open_export
+from trustseg.io.masks.mask import MaskRef, RawMask
+from trustseg.io.masks.placement import image_name, onto_image
+from trustseg.io.masks.plain import read_plain
+from trustseg.io.masks.segments import combine, distinct
+from trustseg.io.sniff import TITLES, identify, reading, sniff
+
+# The modules that know a format's named segments. Each has `names(path)` and `segments(path, image)`.
+_SEGMENTED = {"nrrd": "slicer", "dicom": "dicom"}
+
+
+def read_mask(ref: MaskRef, image: Image) -> RawMask:
+    """Read one rater's outline of `image`. Raises InputError, and nothing else, on bad input."""
+    kind = _kind(ref.path)
+    if isinstance(kind, Export):
+        return _read_export(kind, ref, image)
+    with reading(ref.path, TITLES[kind]):
+        if _names(ref.path, kind) is not None:
+            return combine(_reader(kind).segments(ref.path, image), ref, image.geometry.shape)
+        if ref.segment is not None:
+            raise InputError(
+                f"{ref.path} does not name its segments, so '{ref.segment}' can't be picked from it.",
+                "Pick the structure by its value with a label map, or save the mask in a format that keeps names.",
+            )
+        return onto_image(*read_plain(ref.path, kind, image), image, ref.path)
+
+
+def segment_names(ref: MaskRef) -> tuple[str, ...] | None:
+    """The names of a file's segments, or the labels used anywhere in an export. None if it only holds values."""
+    kind = _kind(ref.path)
+    if isinstance(kind, Export):
+        return kind.labels
+    with reading(ref.path, TITLES[kind]):
+        names = _names(ref.path, kind)
+    return None if names is None else distinct(names)
+
+
+def _kind(path: Path) -> str | Export:
+    with reading(path, "a mask"):
+        if kind := sniff(path) or open_export(path):
+            return kind
+        if path.is_dir():
+            return "dicom"
+        if path.suffix.lower() in (".json", ".xml") and path.stat().st_size:
+            raise InputError(
+                f"{path} is not an export of LabelMe, COCO, CVAT or Label Studio.",
+                "Export the annotations in one of those formats, or as mask images.",
+            )
+        return identify(path)
+
+
+def _names(path: Path, kind: str) -> list[str] | None:
+    return _reader(kind).names(path) if kind in _SEGMENTED else None
+
+
+def _reader(kind: str) -> ModuleType:
+    return importlib.import_module(f"trustseg.io.masks.{_SEGMENTED[kind]}")
+
+
+def _read_export(export: Export, ref: MaskRef, image: Image) -> RawMask:
+    drawing = find_drawing(export, ref, image)
+    shape = image.geometry.shape
+    if len(shape) != 2:
+        raise InputError(
+            f"{ref.path} outlines 2D pictures, but {image_name(image)} is a volume.",
+            "Give the pictures that were annotated as the images.",
+        )
+    size = drawing.size or (shape[::-1] if image.geometry.columns_first else shape)
+    if sorted(size) != sorted(shape):  # before a canvas of the claimed size is made
+        raise InputError(
+            f"In {ref.path}, {drawing.image} is {size[1]}×{size[0]}, "
+            f"but the image {image_name(image)} is {describe_size(image.geometry)}.",
+            "Give the image at the size at which it was annotated.",
+        )
+    mask = paint(drawing, (size[0], size[1]), export.labels, ref.segment, f"{ref.path}, {drawing.image}")
+    return onto_image(mask, Geometry(size), image, ref.path)

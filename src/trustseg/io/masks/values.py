@@ -1,0 +1,104 @@
+"""Stored pixels to label values: palettes, colours, transparency and floating point."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from trustseg.errors import InputError
+from trustseg.io.limits import MAX_CLASSES
+from trustseg.io.masks.mask import RawMask
+
+_WHITE = 0xFFFFFF
+_CHROMA_NOISE = 8  # levels by which lossy compression pulls a grey's channels apart
+_WHOLE = 0.01  # NIfTI's scaling brings whole numbers back this far off
+
+
+def from_numbers(array: np.ndarray, path: Path) -> RawMask:
+    """(*spatial) numbers. Floats that are all whole become integers."""
+    if array.dtype.kind != "f":
+        return RawMask(array.astype(np.uint8) if array.dtype == bool else array)
+    missing = np.isnan(array)
+    array = np.where(missing, 0, array) if missing.any() else array
+    low, high = float(array.min()), float(array.max())
+    if max(-low, high) >= 2**31:
+        raise InputError(f"{path} holds infinite or huge values, so it is no mask.", "Save it with whole labels.")
+    whole = np.rint(array)
+    if np.abs(array - whole).max() <= _WHOLE:
+        array = whole.astype(np.uint8 if low > -0.5 and high < 255.5 else np.int32)
+    if not (count := np.count_nonzero(missing)):
+        return RawMask(array)
+    if np.count_nonzero(array) + count == array.size:
+        return RawMask(array, notes=("It holds NaN but no 0, so NaN was read as the background.",))
+    return RawMask(array, ignored=missing, notes=(f"It holds NaN in {count:,} pixels, which are ignored.",))
+
+
+def from_channels(channels: np.ndarray, alpha: np.ndarray | None, path: Path, lossy: bool = False) -> RawMask:
+    """(C, *spatial) channels, which must be equal, or else red, green and blue."""
+    if len(channels) == 1 or _are_equal(channels):
+        mask = from_numbers(channels[0], path)
+    elif len(channels) != 3 or channels.dtype not in (np.uint8, np.uint16):
+        raise channels_error(path, len(channels))
+    elif lossy and np.ptp(channels, axis=0).max() <= _CHROMA_NOISE:
+        mask = RawMask(channels[1])
+    else:
+        mask = RawMask(_packed(channels >> 8 if channels.max() > 255 else channels), colour=True)
+    if alpha is not None:
+        mask = _on_transparency(mask, alpha)
+    return replace(mask, lossy=True) if lossy else mask
+
+
+def channels_error(path: Path, count: int) -> InputError:
+    return InputError(
+        f"{path} has {count} channels that differ, but a mask has one label for each pixel.",
+        "Save it as one label map, or save each structure or rater in a file of its own.",
+    )
+
+
+def from_palette(indices: np.ndarray, palette: np.ndarray, opacity: np.ndarray, path: Path) -> RawMask:
+    """Indices are labels, unless the palette is only a way to store a picture: optimisers order those at will.
+
+    `palette` is (256, 3), and `opacity` (256,).
+    """
+    used = np.flatnonzero(np.bincount(indices.ravel(), minlength=256))
+    colours = np.where(opacity > 0, _packed(palette.T), 0)
+    if _are_equal(palette.T):
+        if opacity[used].min() < 255:
+            return from_channels(palette[indices, 0][None], opacity[indices], path)
+        if len(set(colours[used])) == len(used):
+            return RawMask(palette[indices, 0])
+    elif colours[0] and 0 in colours[used]:  # the background is not where a palette of labels has it
+        spare = set(colours) - set(colours[used])
+        if set(colours[used]) <= {0, _WHITE}:
+            return RawMask((colours & 255).astype(np.uint8)[indices])
+        if not spare and len(used) == 2:
+            colour = int(colours[used].max())
+            return RawMask((colours > 0).astype(np.uint8)[indices], palette={0: 0, 1: colour})
+        if not spare:
+            note = "Its palette is in no order of labels, so its colours were read instead of its indices."
+            return RawMask(colours[indices], colour=True, notes=(note,))
+    return RawMask(indices, palette={int(index): int(colours[index]) for index in used})
+
+
+def _on_transparency(mask: RawMask, alpha: np.ndarray) -> RawMask:
+    """What is transparent is background, whatever colour hides there."""
+    top = alpha.max()
+    if alpha.min() == top:
+        blank = top == 0 and np.ptp(mask.array) == 0
+        return RawMask(np.zeros(alpha.shape, np.uint8)) if blank else mask
+    solid = alpha > top / 2
+    inks = np.unique(mask.array[solid])
+    if len(inks) > MAX_CLASSES or inks.tolist() in ([0], [_WHITE if mask.colour else 255]):
+        levels = np.rint(alpha * (255 / float(top))).astype(np.uint8)
+        return RawMask(levels, notes=("It is drawn on a transparent background, so its opacity was read.",))
+    note = f"Its {'black and its ' if inks[0] == 0 else ''}transparent pixels were read as the background."
+    return replace(mask, array=np.where(solid, mask.array, 0), notes=(*mask.notes, note))
+
+
+def _are_equal(channels: np.ndarray) -> bool:
+    return all(np.array_equal(channels[0], channel, equal_nan=channels.dtype.kind == "f") for channel in channels[1:])
+
+
+def _packed(channels: np.ndarray) -> np.ndarray:
+    red, green, blue = channels.astype(np.int32)
+    return red << 16 | green << 8 | blue
