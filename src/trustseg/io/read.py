@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from trustseg.errors import InputError
+from trustseg.io.find import find_images
 from trustseg.io.formats import picture
 from trustseg.io.formats.arrays import from_array
 from trustseg.io.geometry import align
@@ -15,7 +16,7 @@ from trustseg.io.limits import check_size
 from trustseg.io.names import stem
 from trustseg.io.sniff import PICTURES, TITLES, identify, reading, sniff
 
-__all__ = ["from_array", "read_image", "sniff", "stem"]
+__all__ = ["find_images", "from_array", "read_image", "sniff", "stem"]
 
 
 def read_image(source: ImageRef | str | Path) -> Image:

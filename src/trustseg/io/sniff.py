@@ -1,5 +1,6 @@
-"""Telling a file's format from its first bytes, and naming the cause when a file can't be read."""
+"""Listing files, telling their format from their first bytes, and naming the cause when a file can't be read."""
 
+import os
 import re
 import stat
 import zlib
@@ -18,6 +19,7 @@ TITLES = {
 }
 
 _HEAD_BYTES = 2048
+_CLUTTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 _SIGNATURES = {
     kind: re.compile(pattern, re.DOTALL)
     for kind, pattern in {
@@ -85,6 +87,20 @@ def reading(path: Path | str, title: str) -> Iterator[None]:
         raise InputError(
             f"{path} can't be read as {title}: it is damaged or cut off ({detail}).", "Copy or export it again."
         ) from error
+
+
+def walk(root: Path) -> Iterator[tuple[Path, list[Path]]]:
+    """Each visible folder under `root` with its visible files, in order. Links are followed, but never in a circle."""
+    pending, seen = [root], set()
+    while pending:
+        folder = pending.pop()
+        if (real := folder.resolve()) in seen:
+            continue
+        seen.add(real)
+        with reading(folder, "a folder"), os.scandir(folder) as listing:
+            entries = sorted((e.name, e.is_dir()) for e in listing if e.name[0] != "." and e.name not in _CLUTTER)
+        yield folder, [folder / name for name, is_folder in entries if not is_folder]
+        pending += [folder / name for name, is_folder in reversed(entries) if is_folder]
 
 
 def nifti_partner(path: Path) -> Path | None:

@@ -1,0 +1,130 @@
+"""Finding the images among files and folders, and giving each a name of its own."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from trustseg.errors import InputError
+from trustseg.io.formats.dicom_series import Frame, group_stacks, read_frames
+from trustseg.io.image import ImageRef
+from trustseg.io.names import folded, safe_name, stem, unique_names
+from trustseg.io.sniff import nifti_partner, sniff, walk
+
+IMAGE_ENDINGS = (
+    *(".png", ".jpg", ".jpeg", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".npy", ".npz"),
+    *(".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd", ".dcm", ".dicom", ".ima"),
+    *(".heic", ".avif", ".jp2", ".svs", ".czi", ".nd2", ".mgz", ".mnc"),  # not read, but not passed over in silence
+)
+_NOT_CASES = (".raw", ".zraw", ".raw.gz", ".seg.nrrd", ".seg.nhdr")
+_CHANNEL = re.compile(r"(.+)_(\d{4})")
+
+
+@dataclass(frozen=True)
+class _Found:
+    name: str
+    ref: ImageRef
+
+
+def find_images(inputs: Sequence[Path], *, channels: int = 1, fill_gaps: bool = False) -> list[tuple[str, ImageRef]]:
+    """Every image in `inputs`, once, with a name that is unique and safe as a folder's.
+
+    A file that is named, or that has an image's ending, is returned even if it is missing or damaged, so that
+    reading it gives the cause. With `channels` above 1, nnU-Net's files x_0000, x_0001 ... become the one case x.
+    """
+    found: dict[tuple[Path, str | None], _Found] = {}
+    for path in map(Path, inputs):
+        for each in _in_folder(path) if os.path.isdir(path) else [_file(path)]:  # noqa: PTH112 (never raises)
+            found.setdefault((_absolute(each.ref.paths[0]), each.ref.series), each)
+    cases = _join_channels(list(found.values()), channels)
+    return [(name, replace(case.ref, fill_gaps=fill_gaps)) for name, case in zip(_names(cases), cases, strict=True)]
+
+
+def _file(path: Path) -> _Found:
+    return _Found(stem(path), ImageRef((path,)))
+
+
+def _absolute(path: Path) -> Path:
+    return Path(os.path.normpath(path.absolute()))
+
+
+def _in_folder(root: Path) -> Iterator[_Found]:
+    for folder, files in walk(root):
+        scans = []
+        for path in files:
+            name = path.name.lower()
+            if name.endswith(_NOT_CASES) or (name.endswith((".img", ".img.gz")) and nifti_partner(path)):
+                continue
+            kind = sniff(path)
+            if kind == "dicom":
+                try:
+                    scans.append(read_frames(path))
+                except InputError:
+                    yield _file(path)
+            elif kind or name.endswith(IMAGE_ENDINGS):
+                yield _file(path)
+        yield from _series(folder, [frames for frames in scans if frames])
+
+
+def _series(folder: Path, scans: list[list[Frame]]) -> Iterator[_Found]:
+    """A series is named after its folder, and where that holds several, its number. Never after the patient."""
+    stacks = [(key, stack, tuple(dict.fromkeys(f.path for f in stack))) for key, stack in group_stacks(scans)]
+    several = sum(len(files) > 1 for _, _, files in stacks) > 1
+    for count, (key, stack, files) in enumerate(stacks, 1):
+        if len(files) == 1:
+            yield _file(files[0])
+        else:
+            number = stack[0].series_number if stack[0].series_number.isdigit() else count
+            name = _absolute(folder).name + (f"-series{number}" if several else "")
+            yield _Found(name, ImageRef((folder,), key, slices=files))
+
+
+def _join_channels(found: list[_Found], channels: int) -> list[_Found]:
+    """Join x_0000, x_0001 ... A lone x_0000 loses its suffix only where it can't be a frame's number."""
+    groups: dict[object, list[tuple[int, _Found]]] = {}
+    for index, each in enumerate(found):
+        match = _CHANNEL.fullmatch(each.name) if each.ref.series is None else None
+        key = (each.ref.paths[0].parent, match[1]) if match else index
+        groups.setdefault(key, []).append((int(match[2]) if match else -1, each))
+    numbered = [sorted(number for number, _ in group) for key, group in groups.items() if isinstance(key, tuple)]
+    if list(range(channels)) not in numbered or any(numbers[-1] >= channels for numbers in numbered):
+        return found
+    cases = []
+    for group in groups.values():
+        members = [each for _, each in sorted(group, key=lambda pair: pair[0])]
+        if group[0][0] < 0:
+            cases += members
+        else:
+            cases.append(_Found(members[0].name[:-5], ImageRef(tuple(each.ref.paths[0] for each in members))))
+    return cases
+
+
+def _names(cases: list[_Found]) -> list[str]:
+    """Names that clash get, in front, the folders in which their paths differ; then their endings; then a number."""
+    names = [case.name for case in cases]
+    clashes: dict[str, list[int]] = {}
+    for index, name in enumerate(names):
+        clashes.setdefault(folded(safe_name(name)), []).append(index)
+    for indices in (indices for indices in clashes.values() if len(indices) > 1):
+        paths = [_absolute(cases[index].ref.paths[0]) for index in indices]
+        prefixes = _differing([path.parent.parts[1:] for path in paths])
+        counts = Counter(prefixes)
+        endings = Counter(zip(prefixes, (path.suffix.lower() for path in paths), strict=True))
+        for index, path, prefix in zip(indices, paths, prefixes, strict=True):
+            by_ending = counts[prefix] > endings[prefix, path.suffix.lower()]
+            ending = path.name.removeprefix(stem(path)).replace(".", "-") if by_ending else ""
+            names[index] = "-".join((*prefix, names[index])) + ending
+    return unique_names(names)
+
+
+def _differing(folders: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
+    """Each path's parts, without those at the start and at the end that all of them share."""
+    for _ in ("start", "end"):
+        shared = next(
+            (depth for depth, parts in enumerate(zip(*folders, strict=False)) if len(set(parts)) > 1),
+            min(map(len, folders)),
+        )
+        folders = [parts[shared:][::-1] for parts in folders]
+    return folders

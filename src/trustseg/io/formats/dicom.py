@@ -1,0 +1,137 @@
+"""DICOM files, multi-frame files and series, as (slice, row, column) with slices sorted by position."""
+
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trustseg.errors import InputError, require
+from trustseg.io.formats.dicom_series import Frame, Layout, group_stacks, lay_out, read_dataset, read_frames
+from trustseg.io.formats.voxels import make_image
+from trustseg.io.image import Image, ImageRef
+from trustseg.io.limits import check_size
+from trustseg.io.sniff import identify, reading, sniff, walk
+
+
+def read(path: Path, ref: ImageRef) -> Image:
+    """The image's `header` is its `Layout`, which says which file each slice came from."""
+    with warnings.catch_warnings(action="ignore"):  # pydicom remarks on every field that bends the standard
+        layout = lay_out(path, _choose_frames(path, ref), ref.fill_gaps)
+        check_size(path, (len(layout.frames[0]), *layout.geometry.shape)[len(layout.frames[0]) == 1 :])
+        array, notes = _read_slices(layout)
+    if layout.filled:
+        array = _resampled(array, layout.places)
+        notes.append(f"Its {len(layout.frames)} unevenly spaced slices were resampled to {array.shape[1]} even ones.")
+    if len(layout.frames[0]) > 1:
+        notes.append(f"Its {len(layout.frames[0])} images at each position (times or echoes) were read as channels.")
+    image = make_image(path, array, layout.geometry, "dicom", tuple(notes), header=layout)
+    return replace(image, modality=layout.frames[0][0].modality or None)
+
+
+def _choose_frames(path: Path, ref: ImageRef) -> list[Frame]:
+    if not path.is_dir():
+        if frames := read_frames(path):
+            return frames
+        kind = read_dataset(path).get("Modality") or "non-image"
+        raise InputError(f"{path} is a DICOM {kind} file, not a scan.", "Give the images that it refers to.")
+    stacks = group_stacks(frames for file in ref.slices or _dicom_files(path) if (frames := read_frames(file)))
+    if not stacks:
+        raise InputError(f"{path} is a folder without DICOM images.", "Give an image file, or a DICOM series' folder.")
+    chosen = [stack for key, stack in stacks if ref.slices or ref.series in (None, key, stack[0].series_number)]
+    volumes = [stack for stack in chosen if len(stack) > 1]
+    if len(volumes) == 1 and len({stack[0].series for stack in chosen}) == 1:
+        return volumes[0]  # the others are its localisers
+    if len(chosen) == 1:
+        return chosen[0]
+    listing = "; ".join(f"{key} ({stack[0].modality}, {len(stack)} slices)" for key, stack in stacks[:5])
+    cause = f"holds {len(chosen)} separate DICOM images" if chosen else f"has no series {ref.series}. It holds"
+    raise InputError(
+        f"{path} {cause}: {listing}{' and more' * (len(stacks) > 5)}.",
+        "Put each series in a folder of its own, or give a single file.",
+    )
+
+
+def _dicom_files(folder: Path) -> list[Path]:
+    """A slice that is damaged stops the series, which would otherwise come out short without a word."""
+    return [
+        file
+        for _, files in walk(folder)
+        for file in files
+        if (identify(file) if file.suffix.lower() == ".dcm" else sniff(file)) == "dicom"
+    ]
+
+
+def _read_slices(layout: Layout) -> tuple[np.ndarray, list[str]]:
+    """(channels, positions, rows, columns). Each file is decoded once, straight into its place."""
+    by_file: dict[Path, list[tuple[int, int, Frame]]] = {}
+    for place, group in enumerate(layout.frames):
+        for repeat, frame in enumerate(group):
+            by_file.setdefault(frame.path, []).append((repeat, place, frame))
+    rescaled = any(frame.rescale != (1, 0) for group in layout.frames for frame in group)
+    volume, inverted = np.empty(0), False
+    for path, entries in by_file.items():
+        with reading(path, "DICOM"):
+            dataset = read_dataset(path, pixels=True)
+            pixels = _values(path, dataset)
+            inverted |= dataset.PhotometricInterpretation == "MONOCHROME1"
+            dtype = np.dtype(np.float32) if rescaled else np.promote_types(pixels.dtype, np.uint8)
+            if not volume.size:
+                volume = np.empty(
+                    (len(layout.frames[0]), pixels.shape[1], len(layout.frames), *pixels.shape[2:]), dtype
+                )
+            volume = volume.astype(np.promote_types(volume.dtype, dtype), copy=False)
+            for repeat, place, frame in entries:
+                slope, intercept = frame.rescale
+                volume[repeat, :, place] = pixels[frame.index] * slope + intercept if rescaled else pixels[frame.index]
+    notes = ["It is MONOCHROME1, and was inverted so that higher values are brighter."] * inverted
+    return volume.reshape(-1, *volume.shape[2:]), notes
+
+
+def _values(path: Path, dataset: Any) -> np.ndarray:
+    """(frames, samples, rows, columns), where higher is brighter and colours are RGB. Not yet rescaled."""
+    tools = require("pydicom.pixels", "dicom", f"Reading {path}")
+    if not any(keyword in dataset for keyword in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
+        raise ValueError("it has no pixel data")
+    pixels = _decode(path, dataset, tools)
+    if dataset.PhotometricInterpretation == "PALETTE COLOR":
+        pixels = tools.apply_color_lut(pixels, dataset)[..., :3]
+    elif dataset.get("ModalityLUTSequence"):
+        pixels = tools.apply_modality_lut(pixels, dataset)
+    if dataset.PhotometricInterpretation == "MONOCHROME1":
+        table = dataset.get("ModalityLUTSequence")
+        bits = table[0].LUTDescriptor[2] if table else dataset.BitsStored
+        pixels = (2**bits - 1 if pixels.dtype.kind == "u" else -1) - pixels
+    count = int(dataset.get("NumberOfFrames") or 1)
+    return np.moveaxis(pixels.reshape(count, dataset.Rows, dataset.Columns, -1), -1, 1)
+
+
+def _decode(path: Path, dataset: Any, tools: Any) -> np.ndarray:
+    syntax = dataset.file_meta.TransferSyntaxUID
+    try:
+        return tools.pixel_array(dataset, allow_excess_frames=False)
+    except NotImplementedError as error:
+        raise InputError(
+            f"{path} is compressed as {syntax.name}, which can't be decoded.", "Export it uncompressed."
+        ) from error
+    except RuntimeError:
+        if not syntax.name.startswith("JPEG") or dataset.SamplesPerPixel != 1:
+            raise
+    # pydicom has no decoder of its own for lossless and 12-bit JPEG, which many archives use.
+    codecs = require("imagecodecs", "codecs", f"Reading {path} ({syntax.name})")
+    encaps = require("pydicom.encaps", "dicom", f"Reading {path}")
+    frames = encaps.generate_frames(dataset.PixelData, number_of_frames=int(dataset.get("NumberOfFrames") or 1))
+    pixels = np.stack([codecs.jpeg_decode(frame) for frame in frames])
+    pixels = pixels.astype(f"{'i' if dataset.PixelRepresentation else 'u'}{dataset.BitsAllocated // 8}")
+    unused = dataset.BitsAllocated - dataset.BitsStored
+    return pixels << unused >> unused  # carries the sign into the unused bits
+
+
+def _resampled(array: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Interpolate linearly between the slices at `places`, at every whole index."""
+    even = np.empty((len(array), round(places[-1]) + 1, *array.shape[2:]), np.float32)
+    for index, source in enumerate(np.interp(np.arange(even.shape[1]), places, np.arange(len(places)))):
+        below = min(int(source), len(places) - 2)
+        even[:, index] = array[:, below] * (below + 1 - source) + array[:, below + 1] * (source - below)
+    return even
