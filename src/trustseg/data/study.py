@@ -1,13 +1,15 @@
 """A study: its cases, raters and structures. Holds paths, never pixels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from trustseg.data.options import DataOptions
 from trustseg.io.image import Image, ImageRef
 from trustseg.io.masks.mask import MaskRef
 
 IGNORE = 255  # the class index of a pixel that takes no part in losses or metrics
+DEFAULT_STRUCTURE = "foreground"
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +19,16 @@ class Structure:
     name: str
     classes: tuple[str, ...]  # a name for each class
     values: tuple[int, ...]  # the value that stands for each class in the masks we write
+
+
+@dataclass(frozen=True, slots=True)
+class Codebook:
+    """Which class each value, colour or segment name in a structure's masks stands for."""
+
+    classes: dict[str, int]  # from `label_key` to a class index or IGNORE
+    others: int | None = None  # the class of everything else; None if nothing else may occur
+    by_colour: bool = False  # read palette images by their colours, not their indices
+    snap: bool = False  # in a blurred mask, a value counts as the nearest one listed
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +55,8 @@ class Study:
     raters: tuple[str, ...]  # R names; for anonymous raters, as many slots as the largest panel needs
     structures: tuple[Structure, ...]
     anonymous: bool = False
+    options: DataOptions = field(default_factory=DataOptions)
+    codebooks: dict[str, Codebook] = field(default_factory=dict)  # by structure
 
     def split(self, name: str) -> list[Case]:
         return [case for case in self.cases if case.split == name]

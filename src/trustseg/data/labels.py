@@ -1,0 +1,215 @@
+"""From the values found in a study's masks to its structures and classes, without guessing."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from trustseg.data.listing import natural
+from trustseg.data.options import (
+    IGNORE_CLASS,
+    OTHERS,
+    DataOptions,
+    LabelMap,
+    class_name,
+    is_colour,
+    is_number,
+    label_key,
+)
+from trustseg.data.problems import Problem, count, some
+from trustseg.data.study import DEFAULT_STRUCTURE, IGNORE, Codebook, Structure
+from trustseg.data.survey import Found
+from trustseg.data.tally import BACKGROUND, Tally
+from trustseg.io.limits import MAX_CLASSES
+
+_WHITE = "255"
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How the masks listed under one name give one structure."""
+
+    listed: str
+    structure: Structure
+    codebook: Codebook
+
+
+def resolve(
+    masks: Mapping[str, Found], options: DataOptions, wanted: Sequence[Structure] | None, problems: list[Problem]
+) -> list[Reading]:
+    """Work out the structures, or map the masks to those that a model `wanted`."""
+    labels = options.labels or {}
+    colours = any(is_colour(label_key(value)) for classes in labels.values() for v in classes.values() for value in v)
+    colours |= any(is_colour(name) for structure in wanted or () for name in structure.classes)
+    readings: list[Reading] = []
+    for listed, found in masks.items():
+        tally = Tally(listed, found, options, colours, problems)
+        alone = len(masks) == 1
+        declared = _declared(listed, labels, alone, options)
+        if wanted is None:
+            own = declared or _inferred(tally, alone)
+        else:
+            own = _matched(tally, declared, wanted, alone)
+        own = [replace(reading, codebook=_completed(reading.codebook, tally)) for reading in own]
+        if own:
+            tally.check([reading.codebook for reading in own], bool(declared), wanted is not None)
+        readings += own
+    made = {label_key(reading.structure.name) for reading in readings}
+    if wanted is None and (unused := [name for name in labels if name and label_key(name) not in made]):
+        cause = f"The label map has the structure {some(unused)}, but the masks are listed under {some(masks)}."
+        problems.append(Problem("error", "label map", cause, "Use the same names in both."))
+    for structure in (reading.structure for reading in readings if len(reading.structure.classes) > MAX_CLASSES):
+        cause = f"{structure.name} has {len(structure.classes):,} classes; the limit is {MAX_CLASSES}."
+        fix = "If the values number single objects, join them: --labels 'background=0, object=*'."
+        problems.append(Problem("error", "too many classes", cause, fix, structure=structure.name))
+    return readings
+
+
+def _completed(codebook: Codebook, tally: Tally) -> Codebook:
+    """Ignore what the user said to, unless the codebook lists it as a class of its own."""
+    classes = codebook.classes | dict.fromkeys(tally.ignored, IGNORE)
+    return replace(codebook, classes=classes, by_colour=tally.by_colour)
+
+
+def _declared(listed: str, labels: LabelMap, alone: bool, options: DataOptions) -> list[Reading]:
+    """The label map's structures for these masks: the one of their name, the unnamed one, or all of them."""
+    chosen = {listed: classes for name, classes in labels.items() if label_key(name) == label_key(listed)}
+    if alone and (listed == DEFAULT_STRUCTURE or not chosen):
+        chosen = {name or listed: classes for name, classes in labels.items()}
+    elif not chosen and "" in labels:
+        chosen = {listed: labels[""]}
+    readings = [_from_map(listed, name, classes, options) for name, classes in chosen.items()]
+    # A value that only another structure of the same file uses is background in this one.
+    shared = {key: 0 for reading in readings for key in reading.codebook.classes}
+    return [
+        replace(reading, codebook=replace(reading.codebook, classes=shared | reading.codebook.classes))
+        if reading.codebook.others is None
+        else reading
+        for reading in readings
+    ]
+
+
+def _from_map(listed: str, name: str, declared: Mapping[str, Sequence[str]], options: DataOptions) -> Reading:
+    keys = {title: [label_key(value) for value in values] for title, values in declared.items()}
+    if options.threshold is not None:  # thresholded masks hold 0 and 1
+        keys = {title: [*own, "1"] if _WHITE in own else own for title, own in keys.items()}
+    ignored = [key for title in list(keys) if label_key(title) == IGNORE_CLASS for key in keys.pop(title)]
+    taken = {key for own in [*keys.values(), ignored] for key in own}
+    first = next((title for title in keys if label_key(title) in BACKGROUND), None)
+    first = first or next((title for title, own in keys.items() if "0" in own and len(keys) > 1), "background")
+    ground = keys.pop(first, [_WHITE] if "0" in taken else ["0"])
+    ordered = {first: ground} | keys
+    classes = {key: index for index, own in enumerate(ordered.values()) for key in own} | dict.fromkeys(ignored, IGNORE)
+    others = classes.pop(OTHERS, None)
+    if others is None or others == IGNORE:
+        classes.setdefault("0", 0)
+    values = [int(own[0]) if len(own) == 1 and own[0].isdecimal() else -1 for own in ordered.values()]
+    if min(values) < 0 or values[0] != 0:
+        values = list(range(len(ordered)))
+    return Reading(
+        listed, Structure(name, tuple(ordered), tuple(values)), Codebook(classes, others, snap=others is None)
+    )
+
+
+def _inferred(tally: Tally, alone: bool) -> list[Reading]:
+    listed, keys = tally.listed, sorted(tally.usual_keys(), key=natural)
+    if label_key(listed) in tally.names and not alone:
+        return [_segment(listed, Structure(listed, ("background", listed), (0, 1)), label_key(listed), tally)]
+    segments = [key for key in keys if key in tally.names and not is_number(key)]
+    if tally.overlaps:
+        cause = f"Segments overlap in {tally.example(lambda contents: contents.overlaps)}, so each is a structure."
+        tally.report("note", "labels", cause, "To make some of them classes of one structure, use --labels.")
+        titles = {
+            key: tally.names[key] if alone else f"{listed} {tally.names[key]}" for key in keys if key in tally.names
+        }
+        return [
+            _segment(listed, Structure(title, ("background", tally.names[key]), (0, 1)), key, tally)
+            for key, title in titles.items()
+        ]
+    plain = [key for key in keys if key not in segments]
+    if len(segments) <= 1 and tally.is_binary(plain):
+        title = tally.names[segments[0]] if segments else listed
+        value = 1 if segments or not plain or not plain[0].isdecimal() else int(plain[0])
+        tally.note_binary(plain)
+        classes = dict.fromkeys(BACKGROUND, 0) | dict.fromkeys(keys, 1)
+        return [Reading(listed, Structure(listed, ("background", title), (0, value)), Codebook(classes))]
+    keys = segments or [key for key in keys if not _looks_like_ignore(key, keys)]
+    titles_in_order = ["background", *(tally.names.get(key) or class_name(key) for key in keys)]
+    values = [0, *map(int, keys)] if all(key.isdecimal() for key in keys) else range(len(keys) + 1)
+    cause = f"{listed} has {count(len(titles_in_order), 'label')}: {some(titles_in_order, 8)}."
+    tally.report("note", "labels", cause, "" if segments else "Name or join them with --labels.")
+    classes = dict.fromkeys(BACKGROUND, 0) | {key: index for index, key in enumerate(keys, 1)}
+    return [Reading(listed, Structure(listed, tuple(titles_in_order), tuple(values)), Codebook(classes))]
+
+
+def _looks_like_ignore(key: str, keys: Sequence[str]) -> bool:
+    """A negative value, or 255 or 65535 far above the class numbers: usually "no label", so it must be declared."""
+    others = [int(other) for other in keys if is_number(other) and other != key]
+    if key in (_WHITE, "65535"):
+        return len(others) == len(keys) - 1 and max(others, default=0) <= max(50, 2 * len(others))
+    return is_number(key) and int(key) < 0
+
+
+def _segment(listed: str, structure: Structure, key: str, tally: Tally) -> Reading:
+    """One named segment against everything else."""
+    return Reading(listed, structure, Codebook(dict.fromkeys([*BACKGROUND, *tally.names], 0) | {key: 1}))
+
+
+def _matched(tally: Tally, declared: list[Reading], wanted: Sequence[Structure], alone: bool) -> list[Reading]:
+    """Read the masks as a model's structures, whichever of their classes occur here."""
+    listed = tally.listed
+    by_name = {label_key(reading.structure.name): reading for reading in declared}
+    readings = []
+    for structure in wanted:
+        name = label_key(structure.name)
+        segment = label_key(structure.classes[1])
+        sole = alone and len(wanted) == 1 and DEFAULT_STRUCTURE in (listed, structure.name)
+        source = by_name.get(name) or (declared[0] if sole and len(declared) == 1 else None)
+        if source:
+            readings.append(Reading(listed, structure, _renumbered(source, structure, tally)))
+        elif name == label_key(listed) and not alone and name in tally.names:
+            readings.append(_segment(listed, structure, name, tally))
+        elif sole or name == label_key(listed):
+            readings.append(Reading(listed, structure, _own_values(structure, tally)))
+        elif tally.names and (name == f"{label_key(listed)} {segment}" or (alone and name == segment)):
+            readings.append(_segment(listed, structure, segment, tally))
+    if not readings:
+        cause = f"The masks of {listed} match none of the model's structures: {some(s.name for s in wanted)}."
+        fix = "Name the structure of each mask as the model does, in a structure column or with --labels."
+        tally.report("error" if alone else "warning", "unknown structure", cause, fix)
+    return readings
+
+
+def _renumbered(source: Reading, structure: Structure, tally: Tally) -> Codebook:
+    """Number a label map's classes as the model does: by name, or else by the value that stands for them."""
+    names = {label_key(name): index for index, name in enumerate(structure.classes)}
+    values = {value: index for index, value in enumerate(structure.values)}
+    own = source.structure
+    indices = {0: 0, IGNORE: IGNORE}
+    for index, (name, value) in enumerate(zip(own.classes[1:], own.values[1:], strict=True), 1):
+        if label_key(name) in names:
+            indices[index] = names[label_key(name)]
+        elif len(own.classes) == len(structure.classes) == 2:
+            indices[index] = 1
+        elif class_name(str(value)) in names and source.codebook.classes.get(str(value)) == index:
+            indices[index] = values[value]
+        else:
+            indices[index] = IGNORE
+            cause = f"The model has no class '{name}'; its classes are {some(structure.classes, 20)}."
+            tally.report("error", "label map", cause, "Use the model's names, or list the value under ignore.")
+    book = source.codebook
+    classes = {key: indices[index] for key, index in book.classes.items()}
+    return replace(book, classes=classes, others=None if book.others is None else indices[book.others])
+
+
+def _own_values(structure: Structure, tally: Tally) -> Codebook:
+    """The values that the model writes, and its class names. For two classes, 1 and 255 both serve."""
+    classes = dict.fromkeys(BACKGROUND, 0)
+    classes |= {str(value): index for index, value in enumerate(structure.values)}
+    classes |= {label_key(name): index for index, name in enumerate(structure.classes)}
+    classes |= {name.removeprefix("class "): index for index, name in enumerate(structure.classes)}
+    keys = sorted(tally.usual_keys())
+    if len(structure.classes) == 2 and tally.is_binary(
+        [key for key in keys if key not in classes or key in ("1", _WHITE)]
+    ):
+        generic = structure.classes[1] == structure.name and len(keys) == 1
+        classes |= {key: 1 for key in keys if key in ("1", _WHITE) or (generic and not is_number(key))}
+    return Codebook(classes)

@@ -1,0 +1,143 @@
+"""How to read a study: everything the user can say about their data besides where it is."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
+
+from trustseg.errors import InputError
+
+# structure -> class -> the mask values, colours or segment names that stand for it. The structure "" is "any".
+LabelMap = dict[str, dict[str, tuple[str, ...]]]
+
+IGNORE_CLASS = "ignore"
+OTHERS = "*"
+_EXAMPLE = "Write it like 'background=0, liver=1, tumour=2+3', or 'disc: 128+255; cup: 255' for several structures."
+
+
+class DataOptions(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    images: str | None = None  # a pattern such as scans/{group}/{case}.png
+    masks: str | None = None  # a pattern such as outlines/{rater}/{case}.png
+    raters: Literal["named", "anonymous"] | None = None  # None: as the data suggests
+    ignore: tuple[int | str, ...] = ()  # mask values, colours or segment names that take no part
+    labels: LabelMap | None = None  # also accepts the compact string, and a flat mapping of classes
+    threshold: float | None = None  # below 1, a share of the mask's full scale; otherwise a mask value
+    fill_gaps: bool = False  # resample DICOM series whose slices are unevenly spaced
+
+    def __init__(self, **options: Any) -> None:
+        try:
+            super().__init__(**options)
+        except ValidationError as error:
+            first = error.errors()[0]
+            cause = first.get("ctx", {}).get("error")
+            if isinstance(cause, InputError):
+                raise cause from None
+            raise InputError(
+                f"The data option '{first['loc'][0]}' can't be {first['input']!r}: {first['msg']}.",
+                f"The data options are {', '.join(type(self).model_fields)}.",
+            ) from None
+
+    @field_validator("images", "masks", mode="before")
+    @classmethod
+    def _pattern(cls, value: Any) -> str | None:
+        return None if value is None else str(value)
+
+    @field_validator("ignore", mode="before")
+    @classmethod
+    def _ignore(cls, value: Any) -> tuple[int | str, ...]:
+        listed = [] if value is None else value if isinstance(value, list | tuple) else [value]
+        values = _values([part for item in listed for part in str(item).split(",")])
+        return tuple(int(value) if is_number(value) else value for value in values)
+
+    @field_validator("labels", mode="before")
+    @classmethod
+    def _labels(cls, value: Any) -> LabelMap | None:
+        return parse_labels(value) if value else None
+
+    @field_validator("threshold")
+    @classmethod
+    def _threshold(cls, value: float | None) -> float | None:
+        if value is not None and not 0 < value < float("inf"):
+            raise InputError(f"The threshold {value} is not a number above 0.", "Use --threshold 0.5 for half-way.")
+        return value
+
+
+def is_number(key: str) -> bool:
+    return re.fullmatch(r"-?[0-9]+", key) is not None
+
+
+def is_colour(key: str) -> bool:
+    return re.fullmatch(r"#[0-9a-f]{6}", key) is not None
+
+
+def label_key(value: int | str) -> str:
+    """One spelling for a mask value, colour or segment name. A grey is its level, so #ffffff is 255."""
+    key = " ".join(str(value).split()).casefold()
+    if is_colour(key) and key[1:3] == key[3:5] == key[5:]:
+        return str(int(key[1:3], 16))
+    return str(int(key)) if is_number(key) else key
+
+
+def parse_labels(labels: Any) -> LabelMap:
+    """Read a label map from its compact string, a mapping of classes, or a mapping of structures to classes."""
+    if isinstance(labels, str):
+        labels = _from_text(labels)
+    if not isinstance(labels, Mapping):
+        raise InputError(f"The label map {labels!r} is neither text nor a mapping.", _EXAMPLE)
+    nested = [isinstance(value, Mapping) for value in labels.values()]
+    if any(nested) and not all(nested):
+        raise InputError("The label map mixes structures and classes at its top level.", _EXAMPLE)
+    return {str(name): _classes(classes) for name, classes in (labels if any(nested) else {"": labels}).items()}
+
+
+def _from_text(text: str) -> dict[str, dict[str, list[str]]]:
+    structures: dict[str, dict[str, list[str]]] = {}
+    for part in filter(str.strip, text.split(";")):
+        structure, _, body = (piece.strip() for piece in part.rpartition(":"))
+        if structure in structures:
+            raise InputError(f"The label map '{text}' has two structures with the same name, or none.", _EXAMPLE)
+        items = [item.rpartition("=") for item in body.split(",") if item.strip()]
+        classes = structures[structure] = {}
+        for name, _, values in items:
+            values = values.strip()
+            default = "background" if values == "0" else class_name(values)
+            if values != "0" and structure and len(items) == 1:
+                default = structure
+            classes.setdefault(name.strip() or default, []).append(values)
+    return structures
+
+
+def class_name(key: str) -> str:
+    """The name of a class that nobody has named."""
+    return f"class {key}" if is_number(key) else key
+
+
+def _classes(classes: Mapping[Any, Any]) -> dict[str, tuple[str, ...]]:
+    parsed = {str(name): _values(values) for name, values in classes.items()}
+    owners: dict[str, str] = {}
+    for name, values in parsed.items():
+        if not values:
+            raise InputError(f"The label map gives no value for '{name}'.", f"{_EXAMPLE} In YAML, quote colours.")
+        for value in values:
+            if owners.setdefault(label_key(value), name) != name:
+                raise InputError(
+                    f"The label map gives {value} to both '{owners[label_key(value)]}' and '{name}'.",
+                    "Classes of one structure exclude each other. Make them structures: 'disc: 128+255; cup: 255'.",
+                )
+    if not parsed:
+        raise InputError("The label map has a structure without classes.", _EXAMPLE)
+    return parsed
+
+
+def _values(values: Any) -> tuple[str, ...]:
+    listed = [] if values is None else values if isinstance(values, list | tuple) else [values]
+    found: list[str] = []
+    for part in filter(None, (part.strip() for value in listed for part in str(value).split("+"))):
+        if span := re.fullmatch(r"([0-9]{1,5})-([0-9]{1,5})", part):
+            found += map(str, range(int(span[1]), int(span[2]) + 1))
+        else:
+            found.append(part)
+    return tuple(found)

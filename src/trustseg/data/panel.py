@@ -1,0 +1,89 @@
+"""Who rated what: named raters, one rater, or anonymous slots."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from trustseg.data.listing import natural
+from trustseg.data.problems import Problem, some
+from trustseg.data.study import Case, Rating
+from trustseg.io.limits import MAX_RATERS
+
+SOLE_RATER = "rater"
+
+
+def is_anonymous(cases: Sequence[Case], choice: str | None, suggested: bool, problems: list[Problem]) -> bool:
+    """Follow the user's choice; without one, raters are anonymous where a case has several masks and no names."""
+    named = any(rating.rater for case in cases for rating in case.ratings)
+    several = not named and any(
+        len({(rating.structure, rating.mask) for rating in case.ratings}) > len({r.structure for r in case.ratings})
+        for case in cases
+    )
+    if several and choice == "named":
+        fix = "Add a rater column (or {rater} to the pattern), or use --raters anonymous."
+        problems.append(Problem("error", "no rater names", "Cases have several masks, but no rater is named.", fix))
+    elif several and choice is None:
+        cause = "Cases have several masks and no rater is named, so raters are anonymous."
+        problems.append(Problem("note", "anonymous raters", cause, "Name them to get figures for each rater."))
+    return several or choice == "anonymous" or (choice is None and suggested)
+
+
+def tidy_ratings(cases: Sequence[Case], anonymous: bool, problems: list[Problem]) -> list[Case]:
+    """Drop repeated rows and cases that nobody rated, and report ratings that contradict each other."""
+    needs_name = not anonymous and any(rating.rater for case in cases for rating in case.ratings)
+    kept = []
+    for case in cases:
+        if ratings := _distinct(case, anonymous, needs_name, problems):
+            kept.append(replace(case, ratings=ratings))
+        elif not case.ratings:
+            cause = f"{case.image} has no mask, so it is left out."
+            fix = "If a rater looked and found nothing, give an empty mask."
+            problems.append(Problem("warning", "image without a mask", cause, fix, case.name))
+    return kept
+
+
+def _distinct(case: Case, anonymous: bool, needs_name: bool, problems: list[Problem]) -> tuple[Rating, ...]:
+    seen: dict[tuple[object, ...], Rating] = {}
+    for rating in case.ratings:
+        where = (case.name, rating.rater, rating.structure)
+        key = (rating.rater, rating.structure, rating.mask if anonymous else None)
+        if needs_name and not rating.rater:
+            cause = f"{rating.origin} names no rater, though others do."
+            problems.append(Problem("error", "missing rater", cause, "Name one, or use --raters anonymous.", *where))
+        elif (first := seen.setdefault(key, rating)) is rating:
+            continue
+        elif first.mask == rating.mask:
+            cause = f"{rating.origin} repeats {first.origin}; it counts once."
+            problems.append(Problem("warning", "duplicate row", cause, "Remove the repeated row.", *where))
+        else:
+            cause = f"There are two masks: {first.mask.path} ({first.origin}) and {rating.mask.path} ({rating.origin})."
+            fix = "Keep one, or tell them apart by rater or structure."
+            problems.append(Problem("error", "two masks from one rater", cause, fix, *where))
+    return tuple(seen.values())
+
+
+def seat(cases: Sequence[Case], anonymous: bool, problems: list[Problem]) -> tuple[list[Case], tuple[str, ...]]:
+    """Give every rating one of the study's raters: its own name, or a slot that means nothing across cases."""
+    seated = [replace(case, ratings=_slots(case) if anonymous else _named(case)) for case in cases]
+    raters = tuple(sorted({rating.rater for case in seated for rating in case.ratings}, key=natural))
+    if len(raters) > MAX_RATERS:
+        cause = f"There are {len(raters)} raters ({some(raters)}); the limit is {MAX_RATERS}."
+        fix = "Keep fewer masks for each case." if anonymous else "If each rated few cases, use --raters anonymous."
+        problems.append(Problem("error", "too many raters", cause, fix))
+    return seated, raters
+
+
+def _named(case: Case) -> tuple[Rating, ...]:
+    return tuple(rating if rating.rater else replace(rating, rater=SOLE_RATER) for rating in case.ratings)
+
+
+def _slots(case: Case) -> tuple[Rating, ...]:
+    """Within a case, a rater keeps one slot across structures."""
+    repeats: Counter[tuple[str, str]] = Counter()
+    slots: dict[tuple[str, int], str] = {}
+    ratings = []
+    for rating in case.ratings:
+        repeats[rating.rater, rating.structure] += 1
+        slot = slots.setdefault((rating.rater, repeats[rating.rater, rating.structure]), f"rater-{len(slots) + 1}")
+        ratings.append(Rating(slot, rating.structure, rating.mask, rating.origin))
+    return tuple(ratings)

@@ -1,0 +1,55 @@
+"""What is wrong with a study, and how to tell the user without flooding them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+Severity = Literal["error", "warning", "note"]  # only an error stops training
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    severity: Severity
+    kind: str  # shared by like problems, such as "blank image"
+    cause: str
+    fix: str = ""
+    case: str = ""
+    rater: str = ""
+    structure: str = ""
+
+    def __str__(self) -> str:
+        where = ", ".join(f"{label} {name}" for label, name in (("case", self.case), ("rater", self.rater)) if name)
+        return f"{where}: {self.cause}" if where else self.cause
+
+
+def summarise(problems: Iterable[Problem], examples: int = 3) -> list[tuple[Severity, str]]:
+    """One paragraph for each kind of problem, gravest first: a few examples with their fixes, and a count."""
+    kinds: dict[tuple[Severity, str], list[Problem]] = {}
+    for problem in problems:
+        kinds.setdefault((problem.severity, problem.kind), []).append(problem)
+    ordered = sorted(kinds.items(), key=lambda item: SEVERITIES.index(item[0][0]))
+    return [(severity, _paragraph(alike, examples)) for (severity, _), alike in ordered]
+
+
+def _paragraph(alike: Sequence[Problem], examples: int) -> str:
+    shown, rest = alike[:examples], alike[examples:]
+    lines = [f"{alike[0].kind}, {len(alike):,} times:"] if rest else []
+    for problem, following in zip(shown, [*shown[1:], None], strict=True):
+        lines.append(str(problem))
+        if following is None and rest:
+            cases = list(dict.fromkeys(other.case for other in rest if other.case))
+            lines.append(f"... and {len(rest):,} more" + (f", in {some(cases)}." if cases else "."))
+        if problem.fix and (following is None or following.fix != problem.fix):
+            lines.append(problem.fix)
+    return "\n".join(lines)
+
+
+def some(names: Iterable[object], limit: int = 5) -> str:
+    """The first few names, for a message."""
+    listed = [str(name) for name in names]
+    return ", ".join(listed[:limit]) + (f" and {len(listed) - limit:,} others" if len(listed) > limit else "")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,94 @@
+"""Train, val and test, by group: given by the user, or made from a seed."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from trustseg.data.problems import Problem, count, some
+from trustseg.data.study import Case
+
+_HELD_OUT = 0.15  # the share of cases for val, and again for test
+
+
+def check_groups(cases: Sequence[Case], problems: list[Problem]) -> None:
+    splits: dict[str, dict[str, str]] = {}
+    for case in cases:
+        if case.split:
+            splits.setdefault(case.group, {}).setdefault(case.split, case.name)
+    for group, examples in splits.items():
+        if len(examples) > 1:
+            places = some(f"{split} (case {name})" for split, name in examples.items())
+            fix = "Put all its cases in one split, or remove the split column: figures would flatter the model."
+            problems.append(Problem("error", "group in two splits", f"The group {group} is in {places}.", fix))
+
+
+def is_settled(cases: Sequence[Case], split: str) -> bool:
+    """Whether the user has said exactly which cases are in `split`."""
+    given = {case.split for case in cases}
+    if split in ("train", "val"):
+        return "val" in given and None not in given
+    return None not in given
+
+
+def assign(cases: Sequence[Case], digests: Mapping[str, bytes], seed: int, problems: list[Problem]) -> list[Case]:
+    """Give every case a split. Cases of one group, or with the same pixels (`digests`, by case), stay together.
+
+    The result does not depend on the order of the cases, and adding cases moves few of the others.
+    """
+    units = _units(cases, digests)
+    given = {case.split for case in cases} - {None}
+    by_unit = {units[case.group]: case.split for case in cases if case.split}
+    by_group = {case.group: case.split for case in cases if case.split}
+    splits = [case.split or by_group.get(case.group) or by_unit.get(units[case.group], "train") for case in cases]
+    if given and (blank := [case.name for case in cases if not case.split]):
+        cause = f"No split is given for {some(blank)}. They follow their group, or else go to training."
+        problems.append(Problem("note", "splits", cause))
+    if "val" not in given:
+        sizes = Counter(units[case.group] for case, split in zip(cases, splits, strict=True) if split == "train")
+        held = _hold_out(sizes, seed, with_test=not given)
+        splits = [held.get(units[c.group], s) if s == "train" else s for c, s in zip(cases, splits, strict=True)]
+        if held:
+            made = ", ".join(f"{name} {splits.count(name):,}" for name in ("train", "val", "test") if name in splits)
+            what = "No val split is given, so one is taken from train" if given else "No split is given, so one is made"
+            problems.append(Problem("note", "splits", f"{what} by group, with seed {seed}: {made} cases."))
+        elif sizes:
+            cause = f"Training has one group ({count(sizes.total(), 'case')}), so none can be held out for val."
+            problems.append(Problem("warning", "splits", cause, "Add cases from other groups."))
+    return [replace(case, split=split) for case, split in zip(cases, splits, strict=True)]
+
+
+def _units(cases: Sequence[Case], digests: Mapping[str, bytes]) -> dict[str, str]:
+    """Map each group to the first of the groups that duplicate images tie it to."""
+    parent = {case.group: case.group for case in cases}
+
+    def root(group: str) -> str:
+        while parent[group] != group:
+            parent[group] = group = parent[parent[group]]
+        return group
+
+    owners: dict[bytes, str] = {}
+    for case in cases:
+        if case.name in digests:
+            low, high = sorted((root(case.group), root(owners.setdefault(digests[case.name], case.group))))
+            parent[high] = low
+    return {group: root(group) for group in parent}
+
+
+def _hold_out(sizes: Counter[str], seed: int, with_test: bool) -> dict[str, str]:
+    """Take val from one end of a seeded order and test from the other, always leaving something to train on."""
+    order = sorted(sizes, key=lambda unit: hashlib.sha256(f"{seed}:{unit}".encode(errors="replace")).digest())
+    target = _HELD_OUT * sizes.total()
+    if sizes and (largest := max(order, key=sizes.__getitem__)) and sizes[largest] > 2 * target:
+        order.remove(largest)
+    else:
+        del order[len(order) // 2 : len(order) // 2 + 1]
+    held: dict[str, str] = {}
+    for split, units in (("val", order), ("test", order[::-1] if with_test else [])):
+        taken = 0
+        for unit in [unit for unit in units if unit not in held][: max(1, len(order) // 2)]:
+            if taken and taken + sizes[unit] / 2 > target:
+                break
+            held[unit] = split
+            taken += sizes[unit]
+    return held

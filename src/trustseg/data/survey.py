@@ -1,0 +1,153 @@
+"""One pass over a study's files, keeping a few facts about each and none of its pixels."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from trustseg.data.options import DataOptions, label_key
+from trustseg.data.problems import Problem, Severity, count, some
+from trustseg.data.study import Case, Rating
+from trustseg.data.values import read_layers
+from trustseg.errors import InputError
+from trustseg.io.image import Image
+from trustseg.io.read import read_image
+
+
+@dataclass(frozen=True, slots=True)
+class Contents:
+    """What one mask file holds. Most files of a study share a few of these."""
+
+    keys: frozenset[str] = frozenset()  # none for a blurred mask
+    palette: frozenset[tuple[str, str]] = frozenset()  # (index, colour)
+    names: frozenset[str] = frozenset()  # every segment it declares, as spelt, drawn or not
+    overlaps: bool = False
+    blurred: bool = False
+    fractional: bool = False
+    inverted: bool = False
+
+
+Found = dict[Contents, list[tuple[str, Rating]]]  # the cases and ratings that hold each kind of contents
+
+
+@dataclass
+class Survey:
+    options: DataOptions
+    problems: list[Problem]
+    masks: dict[str, Found] = field(default_factory=dict)  # by the structure they were listed under
+    digests: dict[str, bytes] = field(default_factory=dict)  # by case; blank and unreadable images have none
+    _forms: dict[str, tuple[int, int]] = field(default_factory=dict)  # by case: dimensions and channels
+
+    def add(self, case: Case) -> None:
+        image = self._image(case)
+        for rating in case.ratings:
+            found = self.masks.setdefault(rating.structure, {})
+            if not rating.mask.path.exists():
+                fix = "Correct the path, or remove the row if this rater did not rate the case."
+                self._report("error", "missing file", f"{rating.mask.path} does not exist.", fix, case, rating)
+            elif image is not None:
+                try:
+                    found.setdefault(self._contents(case, rating, image), []).append((case.name, rating))
+                except InputError as error:
+                    self._report("error", "unusable mask", error.cause, error.fix, case, rating)
+
+    def compare(self, cases: Sequence[Case]) -> None:
+        """Report what only shows across cases. The cases have their final splits."""
+        self._check_forms()
+        alike: dict[bytes, list[Case]] = {}
+        for case in cases:
+            if case.name in self.digests:
+                alike.setdefault(self.digests[case.name], []).append(case)
+        for first, *others in alike.values():
+            for case in others:
+                cause = f"{case.image} has the same pixels as case {first.name}"
+                if case.split == first.split:
+                    fix = "If they are one image with several raters, give their rows one case name."
+                    self._report("warning", "duplicate image", f"{cause}.", fix, case)
+                else:
+                    cause += f", and they are in different splits ({case.split} and {first.split})."
+                    fix = "Remove one, or move it: figures on an image seen in training flatter the model."
+                    self._report("warning", "DUPLICATE IMAGE ACROSS SPLITS", cause, fix, case)
+
+    def _image(self, case: Case) -> Image | None:
+        missing = [path for path in case.image.paths if not path.exists()]
+        if missing:
+            fix = "Correct the path; in a manifest, paths are relative to the manifest's folder."
+            self._report("error", "missing file", f"{some(missing)} does not exist.", fix, case)
+            return None
+        try:
+            image = read_image(case.image)
+        except InputError as error:
+            self._report("error", "unusable image", error.cause, error.fix, case)
+            return None
+        array = image.array
+        self._forms[case.name] = (array.ndim - 1, len(array))
+        for note in image.notes:
+            self._report("note", "image read with a change", note, "", case)
+        if array.dtype.kind == "f" and (bad := array.size - np.count_nonzero(np.isfinite(array))):
+            cause = f"{case.image} holds NaN or infinity in {count(int(bad), 'pixel')}."
+            self._report("error", "NaN in image", cause, "Replace them with the background's value.", case)
+        elif digest := fingerprint(image):
+            self.digests[case.name] = digest
+        else:
+            cause = f"{case.image} is blank: every pixel is {array.flat[0]:g}."
+            self._report("warning", "blank image", cause, "Export it again, or remove the case.", case)
+        return image
+
+    def _contents(self, case: Case, rating: Rating, image: Image) -> Contents:
+        keys: set[str] = set()
+        names: set[str] = set()
+        notes: dict[str, None] = {}
+        for layer in read_layers(rating.mask, image, self.options):
+            blurred = layer.is_blurred()
+            keys.update(() if blurred else layer.keys())
+            names.update((layer.mask.names or {}).values())
+            notes.update(dict.fromkeys(layer.mask.notes))
+        for note in notes:
+            cause = note if rating.mask.path.name in note else f"{rating.mask.path}: {note}"
+            self._report("note", "mask read with a change", cause, "", case, rating)
+        palette = zip(layer.keys(), layer.keys(True), strict=True) if layer.mask.palette and not blurred else ()
+        return Contents(
+            frozenset(keys),
+            frozenset(palette),
+            frozenset(name for name in names if label_key(name)),
+            overlaps=layer.overlaps,
+            blurred=blurred,
+            fractional=not layer.values,
+            inverted=layer.is_inverted(),
+        )
+
+    def _check_forms(self) -> None:
+        if not self._forms:
+            return
+        dimensions = Counter(form[0] for form in self._forms.values()).most_common(1)[0][0]
+        channels = Counter(form[1] for form in self._forms.values()).most_common(1)[0][0]
+        for name, (own_dimensions, own_channels) in self._forms.items():
+            if own_dimensions != dimensions:
+                cause = f"Its image is {own_dimensions}D, but most are {dimensions}D."
+                self.problems.append(Problem("error", "2D mixed with 3D", cause, "Make two studies of them.", name))
+            elif own_channels != channels and not (dimensions == 2 and {own_channels, channels} == {1, 3}):
+                cause = f"Its image has {count(own_channels, 'channel')}, but most have {channels}."
+                fix = "Give every case the same channels, in the same order."
+                self.problems.append(Problem("error", "channel counts differ", cause, fix, name))
+
+    def _report(
+        self, severity: Severity, kind: str, cause: str, fix: str, case: Case, rating: Rating | None = None
+    ) -> None:
+        if rating and severity == "error" and rating.origin:
+            cause = f"{cause.removesuffix('.')} ({rating.origin})."
+        who = (rating.rater, rating.structure) if rating else ()
+        self.problems.append(Problem(severity, kind, cause, fix, case.name, *who))
+
+
+def fingerprint(image: Image) -> bytes | None:
+    """Equal for images with equal pixels. None for a blank image, which duplicates nothing."""
+    array = image.array
+    if all(channel.min() == channel.max() for channel in array):
+        return None
+    digest = hashlib.sha256(repr((array.shape, array.dtype.str)).encode())
+    for part in array[0] if array.ndim == 4 and len(array) == 1 else array:
+        digest.update(np.ascontiguousarray(part).data)
+    return digest.digest()[:16]
