@@ -72,7 +72,7 @@ def calibration_bins(probability: ArrayLike, masks: ArrayLike, near: bool = Fals
     for index in present or classes:
         counted = cast > 0
         if near:
-            counted &= _band((counts[index] > 0) | ((predicted[index] >= 0.5) & counted))
+            counted &= band_around((counts[index] > 0) | ((predicted[index] >= 0.5) & counted))
         bins += _binned(predicted[index].ravel(), counts[index].ravel(), cast.ravel(), counted.ravel())
     return bins
 
@@ -80,10 +80,10 @@ def calibration_bins(probability: ArrayLike, masks: ArrayLike, near: bool = Fals
 def near_structure(probability: np.ndarray, masks: np.ndarray) -> np.ndarray:
     """(*spatial) bool: the rated pixels within BAND of anything that a rater marked or the model predicts."""
     rated = masks.min(axis=0) < len(probability)
-    return _band(marked_by_any(masks) | ((probability[0] <= 0.5) & rated)) & rated
+    return band_around(marked_by_any(masks) | ((probability[0] <= 0.5) & rated)) & rated
 
 
-def _band(marked: np.ndarray) -> np.ndarray:
+def band_around(marked: np.ndarray) -> np.ndarray:
     from scipy import ndimage
 
     band = np.zeros(marked.shape, bool)

@@ -53,7 +53,7 @@ class StructureAudit:
     raters: tuple[RaterTraits, ...]  # empty for anonymous raters
     pairwise_dice: np.ndarray  # (R, R), in the order of `raters`; NaN on the diagonal and where two share no case
     disputed: tuple[DisputedCase, ...]  # the most disputed first
-    slips: tuple[Slip, ...]  # the clearest first; empty in a quick audit
+    slips: tuple[Slip, ...]  # the worst match first; empty in a quick audit
 
     @property
     def outliers(self) -> tuple[RaterTraits, ...]:

@@ -7,9 +7,10 @@ import numpy as np
 
 from trustseg.errors import InputError
 from trustseg.metrics.arrays import IGNORE, as_labels, chunks, flat, foreground, top_class
+from trustseg.metrics.plain import ratio
 from trustseg.metrics.votes import vote_counts, voters, winner
 from trustseg.raters.patterns import count_patterns, distinct
-from trustseg.raters.staple import StapleFit, fit_staple, sensitivity_and_specificity
+from trustseg.raters.staple import StapleFit, fit_staple
 
 METHODS = ("staple", "majority", "mean", "union", "intersection")
 DECIMALS = 6  # STAPLE's probabilities tie when they agree to this many
@@ -52,7 +53,7 @@ def fuse(masks: np.ndarray, classes: int, method: str = "majority") -> Fusion:
     if method != "staple":
         return _apply(lambda votes: _support(vote_counts(votes, classes), method), masks, classes, method == "mean")
     fit = fit_staple(*count_patterns(masks), classes)
-    sensitivity, specificity = sensitivity_and_specificity(fit.tallies)
+    sensitivity, specificity = np.array([(ratio(*marked), ratio(*unmarked)) for marked, unmarked in fit.hits]).T
     fused = _apply(lambda votes: _staple_support(votes, fit), masks, classes, soft=True)
     return replace(
         fused, converged=fit.converged, iterations=fit.iterations, sensitivity=sensitivity, specificity=specificity

@@ -19,6 +19,12 @@ class StapleFit:
     iterations: int
     converged: bool
 
+    @property
+    def hits(self) -> np.ndarray:
+        """(R, 2, 2): for true foreground, then true background, the pixels a rater got right and all of them."""
+        both = np.stack([np.diagonal(self.tallies, axis1=1, axis2=2), self.tallies.sum(axis=1)], axis=-1)
+        return np.stack([both[:, 1:].sum(axis=1), both[:, 0]], axis=1)
+
     def posterior(self, votes: np.ndarray) -> np.ndarray:
         """(R, pixels) votes -> (K, pixels) probabilities of the true class; all 0 where nobody voted."""
         return _posterior(votes, self.prior, _confusion(self.tallies))
@@ -41,13 +47,6 @@ def fit_staple(patterns: np.ndarray, weights: np.ndarray, classes: int) -> Stapl
             return StapleFit(prior, tallies, iteration, converged=True)
         truth, previous = _posterior(patterns, prior, confusion), confusion
     return StapleFit(prior, tallies, MAX_ITERATIONS, converged=False)
-
-
-def sensitivity_and_specificity(tallies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """(R, K, K) -> two of (R,): the shares of true foreground and true background that each rater got right."""
-    right, total = np.diagonal(tallies, axis1=1, axis2=2), tallies.sum(axis=1)
-    with np.errstate(invalid="ignore"):
-        return right[:, 1:].sum(axis=1) / total[:, 1:].sum(axis=1), right[:, 0] / total[:, 0]
 
 
 def _tallies(patterns: np.ndarray, mass: np.ndarray) -> np.ndarray:

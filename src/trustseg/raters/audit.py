@@ -1,0 +1,94 @@
+"""The audit of the raters, fed one case at a time. Keeps sums, not pixels."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from trustseg.metrics.arrays import IGNORE, foreground, marked_by_any, top_class
+from trustseg.metrics.calibration import band_around
+from trustseg.metrics.plain import mean_of_defined, ratio
+from trustseg.metrics.votes import took_part
+from trustseg.raters.agreement import Alpha, dice_between, standing
+from trustseg.raters.findings import Audit, DisputedCase, StructureAudit
+from trustseg.raters.slips import SlipFinder
+from trustseg.raters.traits import Traits
+
+DISPUTED = 20  # how many of the most disputed cases are kept
+
+
+class Auditor:
+    """Call `add` for each structure of each case, then `result`.
+
+    A quick audit leaves out STAPLE and the search for slips. Anonymous raters get no figures of their own.
+    """
+
+    def __init__(self, *, anonymous: bool = False, quick: bool = False) -> None:
+        self._anonymous, self._quick = anonymous, quick
+        self._structures: dict[str, _Structure] = defaultdict(lambda: _Structure(anonymous, quick))
+
+    def add(self, case: str, structure: str, masks: np.ndarray, raters: Sequence[str]) -> None:
+        """`masks` is (R, *spatial) uint8 class indices, from the `raters` who rated this structure in this case."""
+        present = took_part(masks)
+        if present.any():
+            names = [name for name, kept in zip(raters, present, strict=True) if kept]
+            self._structures[structure].add(case, masks if present.all() else masks[present], names)
+
+    def result(self) -> Audit:
+        structures = tuple(part.result(name) for name, part in self._structures.items())
+        return Audit(structures, self._anonymous, self._quick)
+
+
+class _Structure:
+    def __init__(self, anonymous: bool, quick: bool) -> None:
+        self._cases = self._compared = 0
+        self._dice = 0.0
+        self._alpha, self._alpha_near = Alpha(), Alpha()
+        self._disputed: list[DisputedCase] = []
+        self._traits = None if anonymous else Traits()
+        self._slips = None if quick else SlipFinder()
+
+    def add(self, case: str, masks: np.ndarray, raters: Sequence[str]) -> None:
+        self._cases += 1
+        classes = max(top_class(masks) + 1, 2)
+        dice = dice_between(masks)
+        standings, mean = standing(dice), mean_of_defined(dice)
+        if self._traits:
+            self._traits.add(raters, dice, standings, _sizes(masks))
+        if self._slips:
+            self._slips.add(case, masks, raters, classes, standings)
+        if math.isnan(mean):
+            return
+        self._compared += 1
+        self._dice += mean
+        near = masks.reshape(len(masks), -1).compress(band_around(marked_by_any(masks)).ravel(), axis=1)
+        self._alpha.add(masks, classes)
+        self._alpha_near.add(near, classes)
+        if self._traits and self._slips:
+            self._traits.add_votes(raters, near)
+        if mean < 1 and (len(self._disputed) < DISPUTED or mean <= self._disputed[-1].dice):
+            entry = DisputedCase(case, mean, len(masks), sum(top_class(mask) == 0 for mask in masks))
+            self._disputed = sorted([*self._disputed, entry], key=lambda each: (each.dice, each.case))[:DISPUTED]
+
+    def result(self, name: str) -> StructureAudit:
+        raters, pairwise = self._traits.result() if self._traits else ((), np.empty((0, 0)))
+        return StructureAudit(
+            name=name,
+            cases=self._cases,
+            compared=self._compared,
+            dice=ratio(self._dice, self._compared),
+            alpha=self._alpha.value,
+            alpha_near=self._alpha_near.value,
+            raters=raters,
+            pairwise_dice=pairwise,
+            disputed=tuple(self._disputed),
+            slips=self._slips.slips() if self._slips else (),
+        )
+
+
+def _sizes(masks: np.ndarray) -> np.ndarray:
+    """(R,): each rater's area over the mean area, on the pixels that all of them rated."""
+    common = masks.max(axis=0) != IGNORE
+    areas = np.array([np.count_nonzero(foreground(mask) & common) for mask in masks])
+    return areas / areas.mean() if len(masks) > 1 and areas.any() else np.full(len(masks), np.nan)

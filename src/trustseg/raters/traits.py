@@ -1,0 +1,123 @@
+"""What each named rater is like, over all cases of one structure."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from trustseg.metrics.arrays import IGNORE, top_class
+from trustseg.metrics.plain import ratio
+from trustseg.raters.findings import RaterTraits
+from trustseg.raters.patterns import count_patterns, merge
+from trustseg.raters.staple import fit_staple
+
+# An outlier's mismatch with the others is at least twice theirs, by a margin that is neither small nor chance.
+MISMATCH_RATIO = 2.0
+MIN_SHORTFALL = 0.05
+MIN_STANDARD_ERRORS = 3.0
+MIN_CASES = 5
+
+POOL_VOTES = 1 << 18  # STAPLE is fitted to the pooled cases whenever their distinct patterns hold this many votes
+
+
+@dataclass(slots=True)
+class _Mean:
+    count: int = 0
+    total: float = 0.0
+    squares: float = 0.0
+
+    def add(self, value: float) -> None:
+        if not math.isnan(value):
+            self.count, self.total, self.squares = self.count + 1, self.total + value, self.squares + value**2
+
+    @property
+    def value(self) -> float:
+        return ratio(self.total, self.count)
+
+    @property
+    def standard_error(self) -> float:
+        return math.sqrt(ratio(max(self.squares - self.total * self.value, 0), self.count * (self.count - 1)))
+
+
+class Traits:
+    def __init__(self) -> None:
+        self._cases: dict[str, int] = defaultdict(int)
+        self._means: dict[tuple[str, str], _Mean] = defaultdict(_Mean)  # by rater and quantity
+        self._pairs: dict[frozenset[str], _Mean] = defaultdict(_Mean)
+        self._staple = _PooledStaple()
+
+    def add(self, raters: Sequence[str], dice: np.ndarray, standing: np.ndarray, sizes: np.ndarray) -> None:
+        for name, (own, peers), size in zip(raters, standing.tolist(), sizes.tolist(), strict=True):
+            self._cases[name] += 1
+            for quantity, value in {"dice": own, "peers": peers, "shortfall": peers - own, "size": size}.items():
+                self._means[name, quantity].add(value)
+        for first, second in combinations(range(len(raters)), 2):
+            self._pairs[frozenset((raters[first], raters[second]))].add(float(dice[first, second]))
+
+    def add_votes(self, raters: Sequence[str], votes: np.ndarray) -> None:
+        """(R, pixels) votes for STAPLE, which needs three raters to tell whose error a disagreement is."""
+        if len(raters) > 2 and votes.size:
+            self._staple.add(raters, votes)
+
+    def result(self) -> tuple[tuple[RaterTraits, ...], np.ndarray]:
+        """Each rater's traits, in order of name, and the (R, R) mean Dice between them."""
+        names, rates = sorted(self._cases), self._staple.rates()
+        pairwise = [[self._pairs.get(frozenset((a, b)), _Mean()).value for b in names] for a in names]
+        return tuple(self._rater(name, *rates.get(name, (math.nan, math.nan))) for name in names), np.array(pairwise)
+
+    def _rater(self, name: str, sensitivity: float, specificity: float) -> RaterTraits:
+        dice, peers, size = (self._means[name, quantity].value for quantity in ("dice", "peers", "size"))
+        shortfall = self._means[name, "shortfall"]
+        outlier = (
+            shortfall.count >= MIN_CASES
+            and shortfall.value >= max(MIN_SHORTFALL, (MISMATCH_RATIO - 1) * (1 - peers))
+            and shortfall.value >= MIN_STANDARD_ERRORS * shortfall.standard_error
+        )
+        text = f"Agrees with the other raters at Dice {dice:.2f}, where they agree with each other at {peers:.2f}."
+        if abs(size - 1) >= 0.1:
+            text += f" Draws {size:.2f} times the mean area."
+        return RaterTraits(
+            name, self._cases[name], dice, peers, size, sensitivity, specificity, outlier, text if outlier else ""
+        )
+
+
+class _PooledStaple:
+    """One STAPLE for many cases at once, in which a rater who skipped a case is a missing vote."""
+
+    def __init__(self) -> None:
+        self._done: dict[str, np.ndarray] = {}  # each rater's `StapleFit.hits` from earlier pools
+        self._clear()
+
+    def _clear(self) -> None:
+        self._rows: dict[str, int] = {}
+        self._patterns, self._weights = np.empty((0, 0), np.uint8), np.empty(0)
+        self._merged = 0
+
+    def add(self, raters: Sequence[str], votes: np.ndarray) -> None:
+        rows = [self._rows.setdefault(name, len(self._rows)) for name in raters]
+        patterns, weights = count_patterns(votes)
+        height, width = self._patterns.shape
+        grown = np.full((len(self._rows), width + len(weights)), IGNORE, np.uint8)
+        grown[:height, :width], grown[rows, width:] = self._patterns, patterns
+        self._patterns, self._weights = grown, np.concatenate([self._weights, weights])
+        if len(self._weights) > 2 * self._merged:
+            self._patterns, self._weights = merge(self._patterns, self._weights)
+            self._merged = len(self._weights)
+            if self._patterns.size >= POOL_VOTES:
+                self._done = self._hits()
+                self._clear()
+
+    def rates(self) -> dict[str, tuple[float, float]]:
+        """Sensitivity and specificity by rater."""
+        return {name: (ratio(*hits[0]), ratio(*hits[1])) for name, hits in self._hits().items()}
+
+    def _hits(self) -> dict[str, np.ndarray]:
+        if not self._rows:
+            return self._done
+        fit = fit_staple(*merge(self._patterns, self._weights), max(top_class(self._patterns) + 1, 2))
+        return self._done | {
+            name: own + self._done.get(name, 0) for name, own in zip(self._rows, fit.hits, strict=True)
+        }
