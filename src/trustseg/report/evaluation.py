@@ -1,13 +1,123 @@
 """The evaluation page: a verdict, then the evidence for it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from trustseg.report.views import CaseView
+import numpy as np
+
+from trustseg.data.study import IGNORE
+from trustseg.metrics.summary import Curve, Record, Summary
+from trustseg.report.charts import Axis, Chart, Line
+from trustseg.report.display import Display, fullest_slice
+from trustseg.report.page import known, write_page
+from trustseg.report.palette import class_colour, rater_colour
+from trustseg.report.pictures import PICTURE_SIDE, Scene, Stroke
+from trustseg.report.verdict import FEW_CASES, FEW_GROUPS, judge
+from trustseg.report.views import CaseView, StructureView
+
+RANKED_SHOWN = 500
+
+_ORDERS = (
+    ("model", "The model's order", "main"),
+    ("patch_score", "By patch score", "second"),
+    ("random", "Random order", "baseline"),
+    ("perfect", "Best possible", "ideal"),
+)
+_SCORES = (
+    ("dice", "Dice", "Overlap with the raters' majority. 1 is best."),
+    ("soft_dice", "Soft Dice", "Overlap of the probability with the raters' votes. 1 is best."),
+    ("surface_dice", "Surface Dice", "Share of the boundary that lies close to the majority's. 1 is best."),
+    ("hd95", "HD95", "Distance between the boundaries, in mm where known, else pixels. 0 is best."),
+    ("ged", "GED", "How far the plausible outlines are from the raters' outlines. 0 is best."),
+    ("hm_iou", "HM-IoU", "Overlap of plausible outlines, each paired with a rater's. 1 is best."),
+    ("ncc", "NCC", "Whether the disagreement map lights up where raters differ. 1 is best."),
+    ("ece_near", "Calibration error, near", "Probability against vote share, near the structure. 0 is best."),
+    ("ece", "Calibration error, whole image", "The same, flattered by empty background. 0 is best."),
+    ("aurc", "AURC", "Area under the risk-coverage curve. 0 is best."),
+    ("aucref_normalised", "AUCRef, normalised", "Mean height of the referral curve. 1 is best."),
+)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One structure of one case: the model's outline, and the raters' on the same picture."""
+
+    case: str
+    structure: str
+    scene: Scene
+    model: list[Stroke]
+    raters: list[Stroke]
+    key: list[tuple[str, str]]  # (label, colour)
 
 
 def write_evaluation(
-    out: Path, summary: Any, worst: Sequence[CaseView], card: Mapping[str, Mapping[str, str]], limits: Sequence[str]
+    out: Path,
+    summary: Summary,
+    worst: Sequence[CaseView],
+    card: Mapping[str, Mapping[str, str]],
+    limits: Sequence[str],
+    records: Sequence[Record] = (),
 ) -> Path:
-    raise NotImplementedError
+    """Write out/report.html. `worst` need their references; `records`, those summarised, give the ranked cases."""
+    colours: dict[str, str] = {}
+    return write_page(
+        out,
+        "evaluation.html",
+        summary=summary,
+        verdict=judge(summary),
+        few=summary.cases < FEW_CASES or summary.groups < FEW_GROUPS,
+        referral=_by_order(summary.referral, "Share of cases reviewed", "Soft Dice of the rest"),
+        risk=_by_order(summary.risk_coverage, "Share of cases accepted unseen", "Their error (1 − soft Dice)"),
+        reliability=_reliability(summary),
+        scores=[row for row in _SCORES if known(summary.scores[row[0]])],
+        worst=[_compare(view, structure, colours) for view in worst for structure in view.structures],
+        records={record.case: record for record in records},
+        ranked=sorted(records, key=lambda record: -record.ranking)[:RANKED_SHOWN],
+        card=card,
+        limits=limits,
+    )
+
+
+def _by_order(curves: Mapping[str, Curve], x: str, y: str) -> Chart:
+    lines = [Line(label, *curves[key], style) for key, label, style in _ORDERS if key in curves]
+    return Chart(lines, Axis(x, (0, 1), percent=True), Axis(y))
+
+
+def _reliability(summary: Summary) -> Chart:
+    kinds = (("ece_near", "The model", "main"), ("ece_near_before", "Before calibration", "second"))
+    lines = [
+        Line(label, summary.reliability[key].predicted, summary.reliability[key].observed, style, dots=True)
+        for key, label, style in kinds
+        if key in summary.reliability
+    ]
+    return Chart(
+        [*lines, Line("Perfect", (0, 1), (0, 1), "ideal")],
+        Axis("The model's probability", (0, 1), percent=True),
+        Axis("How often raters marked the point", (0, 1), percent=True),
+    )
+
+
+def _compare(view: CaseView, structure: StructureView, colours: dict[str, str]) -> Comparison:
+    """A volume shows the slice with the most error. `colours` gives a rater one colour throughout the page."""
+    display = Display(view.image, PICTURE_SIDE)
+    mask = display(structure.mask)
+    drawn = {name: display(indices) for name, indices in structure.references}
+    wrong = np.zeros(mask.shape, dtype=bool)
+    for own in drawn.values():
+        wrong |= (own != mask) & (own != IGNORE)
+    index = fullest_slice(wrong if wrong.any() else mask)
+    planes = {name: own[index] for name, own in drawn.items()}
+    scene = Scene(display, index, [mask[index], *planes.values()])
+    model = scene.paths(mask[index])
+    if len(structure.classes) == 2:
+        for name in planes:
+            colours.setdefault(name, rater_colour(len(colours)))
+        raters = [stroke for name, plane in planes.items() for stroke in scene.strokes(plane, colours[name])]
+        key = [(name if (plane == 1).any() else f"{name}: nothing", colours[name]) for name, plane in planes.items()]
+    else:
+        paths = [item for plane in planes.values() for item in scene.paths(plane).items()]
+        raters = [Stroke(path, class_colour(value - 1), len(planes) == 1) for value, path in paths]
+        key = [(structure.classes[value], class_colour(value - 1)) for value in sorted({*model, *dict(paths)})]
+    strokes = [Stroke(path, class_colour(value - 1), bold=True) for value, path in model.items()]
+    return Comparison(view.name, structure.name, scene, strokes, raters, key)

@@ -1,13 +1,70 @@
 """Matplotlib figures of one prediction, for notebooks."""
 
+import io
+import math
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from trustseg.report.views import CaseView
+from trustseg.report.display import Display, Tones, find_doubt
+from trustseg.report.palette import LAYERS, class_colour
+from trustseg.report.pictures import contours
+from trustseg.report.views import CaseView, StructureView
 
 
 def plot_case(view: CaseView) -> Figure:
-    raise NotImplementedError
+    """A row per structure: the image with its outline, then the three maps. A volume shows its most doubtful slice."""
+    display = Display(view.image, max_side=1024)
+    shape = np.clip(display.shape[1] * display.pixel[0] / (display.shape[2] * display.pixel[1]), 0.4, 1.6)
+    figure = Figure(figsize=(12, (2.8 * shape + 0.9) * len(view.structures) + 0.3), layout="constrained")
+    figure.suptitle(view.name, parse_math=False, usetex=False, fontweight="bold")
+    rows = figure.subplots(len(view.structures), 4, squeeze=False)
+    for axes, structure in zip(rows, view.structures, strict=True):
+        index = find_doubt(structure, display).slice
+        _plot_outline(axes[0], structure, display, index)
+        _plot_maps(axes[1:], structure, display, index)
+        for panel in axes:
+            panel.set_aspect(display.pixel[0] / display.pixel[1])
+            panel.set_axis_off()
+    return figure
 
 
 def figure_png(figure: Figure) -> bytes:
-    raise NotImplementedError
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=100)
+    return buffer.getvalue()
+
+
+def _plot_outline(panel: Axes, structure: StructureView, display: Display, index: int) -> None:
+    channel = display.channels()[0]
+    pixels = Tones.measure(channel, display).windowed(channel[index])
+    panel.imshow(pixels, cmap="gray", vmin=0, vmax=255, origin="upper")
+    for value, loops in contours(display(structure.mask)[index]).items():
+        lines = LineCollection(loops, colors=class_colour(value - 1), linewidths=1.4, label=structure.classes[value])
+        panel.add_collection(lines, autolim=False)
+    if len(structure.classes) > 2 and panel.collections:
+        drawn = list(panel.collections)
+        legend = panel.legend(
+            drawn, [""] * len(drawn), loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2, fontsize=8, frameon=False
+        )
+        for text, lines_drawn in zip(legend.get_texts(), drawn, strict=True):
+            text.set(text=lines_drawn.get_label(), parse_math=False, usetex=False)
+    where = f", slice {index * display.steps[0] + 1} of {display.full_shape[0]}" if display.is_volume else ""
+    panel.set_title(structure.name + where, parse_math=False, usetex=False, fontsize=10)
+
+
+def _plot_maps(panels: np.ndarray, structure: StructureView, display: Display, index: int) -> None:
+    count = len(structure.classes)
+    probability = display(structure.probability)[:, index]
+    maps = (
+        ("Probability", probability[1], 1.0) if count == 2 else ("Probability of the class", probability.max(0), 1.0),
+        ("Disagreement (aleatoric)", display(structure.aleatoric)[index], math.log(count)),
+        ("Model doubt (epistemic)", display(structure.epistemic)[index], 1.0),
+    )
+    for panel, layer, (title, values, top) in zip(panels, LAYERS, maps, strict=True):
+        drawn = panel.imshow(values.astype(np.float32), cmap=layer.colormap, vmin=0, vmax=top, origin="upper")
+        panel.set_title(title, fontsize=10)
+        bar = panel.figure.colorbar(drawn, cax=panel.inset_axes((0.1, -0.07, 0.8, 0.04)), orientation="horizontal")
+        bar.ax.tick_params(labelsize=8)

@@ -1,0 +1,114 @@
+"""A case as the viewer reads it (static/pictures.js is the other half).
+
+A page opened from disk may load scripts but may not fetch files or read the pixels of image files, so the pictures
+travel inside scripts: one for the case, and one more for each further slab of a volume's slices.
+"""
+
+import base64
+import io
+import math
+import zlib
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import PIL.Image
+
+from trustseg.report.display import Display, Tones, find_doubt, quantise
+from trustseg.report.views import CaseView, Outlines, StructureView
+
+SLAB = 8  # slices in one file
+STEPS = 100  # maps are stored in hundredths of their scale
+LOSSLESS_VALUES = 1_000_000  # a grey image with more values than this is stored as JPEG
+
+
+def data_uri(pixels: np.ndarray, lossless: bool) -> str:
+    """uint8 (rows, columns) or (rows, columns, 3) as an image that needs no file."""
+    buffer = io.BytesIO()
+    picture = PIL.Image.fromarray(np.ascontiguousarray(pixels))
+    if lossless:
+        picture.save(buffer, "PNG", compress_level=3)
+    else:
+        picture.save(buffer, "JPEG", quality=92, subsampling=0)
+    return f"data:image/{'png' if lossless else 'jpeg'};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+
+def pack_plane(plane: np.ndarray) -> str | None:
+    """Whole numbers below 256 as base64 of their deflated differences, row by row. None stands for all zeros."""
+    values = np.ascontiguousarray(plane, dtype=np.uint8).ravel()
+    if not values.any():
+        return None
+    differences = values.copy()
+    differences[1:] -= values[:-1]
+    deflater = zlib.compressobj(strategy=zlib.Z_RLE)
+    return base64.b64encode(deflater.compress(differences.data) + deflater.flush()).decode()
+
+
+def pack_case(view: CaseView) -> Iterator[dict[str, Any]]:
+    """Yield the content of each of the case's files. The first also describes the case."""
+    display = Display(view.image)
+    channels = [(channel, Tones.measure(channel, display)) for channel in display.channels()]
+    lossless = not display.is_colour and display.image.size <= LOSSLESS_VALUES
+    structures = [_Structure(structure, display) for structure in view.structures]
+    description = {
+        "shape": display.shape,
+        "fullShape": display.full_shape,
+        "steps": display.steps,
+        "pixel": display.pixel,
+        "millimetres": display.has_spacing,
+        "colour": display.is_colour,
+        "ct": display.is_ct,
+        "slab": SLAB,
+        "channels": [{"levels": _short(tones.levels), "window": tones.window} for _, tones in channels],
+        "structures": [structure.description for structure in structures],
+    }
+    for start in range(0, display.shape[0], SLAB):
+        slab = slice(start, start + SLAB)
+        images = [[data_uri(tones.codes(plane), lossless) for plane in channel[slab]] for channel, tones in channels]
+        content = {"images": images, "planes": [structure.pack(slab) for structure in structures]}
+        yield content if start else description | content
+
+
+def _short(levels: np.ndarray) -> list[float]:
+    return [int(level) if level.is_integer() else float(f"{level:.7g}") for level in levels.tolist()]
+
+
+class _Structure:
+    """Packs one structure, slab by slab. Its outlines are packed at once, as they can be read only once."""
+
+    def __init__(self, view: StructureView, display: Display) -> None:
+        self._view = view
+        self._display = display
+        self._outlines = {"mask": self._pack_labels(view.mask)}
+        if view.outer is not None:
+            self._outlines["outer"] = self._pack_labels(view.outer)
+        self.description = {
+            "name": view.name,
+            "classes": view.classes,
+            "outer": view.outer is not None,
+            "doubt": asdict(find_doubt(view, display)),
+            "samples": self._pack_outlines("samples", view.samples),
+            "raters": self._pack_outlines("raters", view.raters),
+            "references": self._pack_outlines("references", view.references),
+        }
+
+    def _pack_outlines(self, kind: str, outlines: Outlines) -> list[str]:
+        labels: list[str] = []
+        for label, indices in outlines:
+            self._outlines[f"{kind}/{len(labels)}"] = self._pack_labels(indices)
+            labels.append(label)
+        return labels
+
+    def _pack_labels(self, indices: np.ndarray) -> list[str | None]:
+        planes = self._display(indices)
+        return [pack_plane(plane) if any_ else None for plane, any_ in zip(planes, planes.any((1, 2)), strict=True)]
+
+    def pack(self, slab: slice) -> dict[str, list[str | None]]:
+        view, count = self._view, len(self._view.classes)
+        maps = {"aleatoric": (view.aleatoric, math.log(count)), "epistemic": (view.epistemic, 1.0)}
+        maps |= {f"probability/{index}": (view.probability[index], 1.0) for index in range(count == 2, count)}
+        packed = {name: planes[slab] for name, planes in self._outlines.items()}
+        for name, (values, top) in maps.items():
+            packed[name] = [pack_plane(plane) for plane in quantise(self._display(values)[slab], top, STEPS)]
+        return packed

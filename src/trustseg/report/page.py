@@ -1,0 +1,70 @@
+"""Filling a template and writing it as one file, with its styles and scripts inside."""
+
+import math
+import re
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from trustseg.io.atomic import write_text
+
+# A folder's name may hold spaces, but a word that ends like a file name or a clause ends the path.
+_WORD = r"[^\s/\\]+"
+_FOLDER = rf"(?:(?!{_WORD}\.\w+ |{_WORD}[,:;.'\")] ){_WORD} (?:- )?){{0,4}}{_WORD}"
+_ABSOLUTE = re.compile(rf"(?<![^\s'\"(\[=])(?:/|[A-Za-z]:[\\/]|\\\\)(?:{_FOLDER}[\\/])+{_WORD}")
+
+
+def write_page(out: Path, template: str, **content: Any) -> Path:
+    target = out / "report.html"
+    page = _environment().get_template(template).render(**content)
+    write_text(target, page.encode(errors="replace").decode())  # file names need not be valid Unicode
+    return target
+
+
+def hide_paths(text: object) -> str:
+    """Shorten absolute paths, which say who and where the author is, to their last two parts."""
+    shortened = str(text)
+    for folder, stand_in in ((Path.cwd(), ""), (Path.home(), "~/")):
+        if folder.name:
+            shortened = re.sub(rf"(?<![^\s'\"(\[=]){re.escape(str(folder))}[\\/]", stand_in, shortened)
+    return _ABSOLUTE.sub(lambda path: "…/" + "/".join(re.split(r"[\\/]", path.group())[-2:]), shortened)
+
+
+def known(value: float | None) -> bool:
+    return value is not None and math.isfinite(value)
+
+
+def number(value: float | None, digits: int = 2) -> str:
+    return f"{value:z,.{digits}f}" if known(value) else "–"
+
+
+def percent(value: float | None, digits: int = 0) -> str:
+    return f"{value:z.{digits}%}" if known(value) else "–"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _asset(name: str) -> Markup:
+    return Markup((files(__package__) / "static" / name).read_text(encoding="utf-8"))
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals["asset"] = _asset
+    environment.filters |= {"number": number, "percent": percent, "counted": counted, "hide_paths": hide_paths}
+    environment.tests["known"] = known
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    return environment

@@ -1,0 +1,72 @@
+"""The colours and names that every page and figure shares."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+# Light enough to read on a dark image. The first few of each stay apart under the common colour-vision deficiencies.
+CLASS_COLOURS = (
+    "#3fd8ff", "#ffd83d", "#ff7ac8", "#5cf2a6", "#ff8f40", "#a99bff",
+    "#ffffff", "#bbcc33", "#5a8dff", "#ff6161", "#d9b38c", "#2fb5a0",
+)  # fmt: skip
+RATER_COLOURS = (
+    "#ffb000", "#ff7ac8", "#5cf2a6", "#8fa8ff", "#f5f56b", "#ff6148",
+    "#d9a6ff", "#2fb5a0", "#ffd0b5", "#a3c23a", "#c98a5b", "#c9d3dc",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A map on a fixed scale, from 0 to its greatest possible value."""
+
+    key: str
+    title: str
+    meaning: str
+    low: str
+    high: str
+    colormap: str
+
+    def colours(self, steps: int) -> np.ndarray:
+        """(steps + 1, 4) uint8 RGBA. The lowest values fade out, so that the image shows through."""
+        from matplotlib import colormaps
+
+        values = np.linspace(0, 1, steps + 1)
+        colours = colormaps[self.colormap](values)
+        colours[:, 3] = np.minimum(1, values / 0.25)
+        return np.rint(colours * 255).astype(np.uint8)
+
+
+LAYERS = (
+    Layer(
+        "probability",
+        "Probability",
+        "The share of raters expected to mark each point.",
+        "no rater",
+        "every rater",
+        "viridis",
+    ),
+    Layer(
+        "aleatoric",
+        "Disagreement",
+        "Aleatoric uncertainty: where raters would differ.",
+        "raters agree",
+        "even split",
+        "inferno",
+    ),
+    Layer(
+        "epistemic",
+        "Model doubt",
+        "Epistemic uncertainty: where the model has little to go on.",
+        "sure",
+        "no evidence",
+        "plasma",
+    ),
+)
+
+
+def class_colour(index: int) -> str:
+    return CLASS_COLOURS[index % len(CLASS_COLOURS)]
+
+
+def rater_colour(index: int) -> str:
+    return RATER_COLOURS[index % len(RATER_COLOURS)]
