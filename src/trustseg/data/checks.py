@@ -2,20 +2,17 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trustseg.data import panel, splits
 from trustseg.data.labels import Reading, resolve
-from trustseg.data.listing import gather, split_name
+from trustseg.data.listing import gather
 from trustseg.data.options import DataOptions
-from trustseg.data.problems import SEVERITIES, Problem, Severity, count, some, summarise
+from trustseg.data.problems import SEVERITIES, Problem, Severity, count, raise_errors, some, summarise
 from trustseg.data.sources import list_data
 from trustseg.data.study import Case, Structure, Study
-from trustseg.data.survey import Survey, fingerprint
-from trustseg.errors import InputError
-from trustseg.io.read import read_image
+from trustseg.data.survey import Survey
 
 Progress = Callable[[int, int], None]  # (cases done, cases in all)
 
@@ -47,15 +44,7 @@ class Inspection:
         ]
 
     def raise_errors(self) -> None:
-        errors = self.errors
-        if len(errors) == 1:
-            raise InputError(str(errors[0]), errors[0].fix)
-        if errors:
-            paragraphs = "\n\n".join(text for _, text in summarise(errors))
-            raise InputError(
-                f"{self.study.source} has {len(errors):,} errors.\n\n{paragraphs}\n",
-                "trustseg check with --out DIR lists every one in problems.csv.",
-            )
+        raise_errors(self.problems, self.study.source)
 
 
 def inspect(
@@ -83,7 +72,7 @@ def inspect(
         problems.append(Problem("error", "no cases", f"{source} gives no image with a mask.", "See docs/data.md."))
     splits.check_groups(cases, problems)
     if split is not None and cases:
-        cases = only_split(cases, split, seed, source, problems)
+        cases = splits.only_split(cases, split, seed, source, problems)
 
     survey = Survey(options, problems)
     for done, case in enumerate(cases, 1):
@@ -105,23 +94,6 @@ def inspect(
         problems.append(Problem("warning" if readings else "error", "missing structure", cause))
     study = Study(source, tuple(cases), raters, tuple(structures), anonymous, options, codebooks)
     return Inspection(study, tuple(sorted(problems, key=lambda problem: SEVERITIES.index(problem.severity))))
-
-
-def only_split(cases: Sequence[Case], split: str, seed: int, source: str, problems: list[Problem]) -> list[Case]:
-    """The cases of one split, exactly as `inspect` would assign them with this seed."""
-    name = split_name(split)
-    if name and not splits.is_settled(cases, name):
-        digests = {}
-        for case in cases:
-            with suppress(InputError):
-                if digest := fingerprint(read_image(case.image)):
-                    digests[case.name] = digest
-        cases = splits.assign(cases, digests, seed, problems)
-    chosen = [case for case in cases if name and case.split == name]
-    if not chosen:
-        existing = some(sorted({case.split for case in cases if case.split})) or "train, val, test"
-        raise InputError(f"{source} has no cases in the split '{split}'.", f"Choose one of: {existing}.")
-    return chosen
 
 
 def _by_structure(cases: Sequence[Case], readings: Sequence[Reading]) -> list[Case]:

@@ -14,7 +14,7 @@ from trustseg.data.options import (
     is_number,
     label_key,
 )
-from trustseg.data.problems import Problem, count, some
+from trustseg.data.problems import Problem, some
 from trustseg.data.study import DEFAULT_STRUCTURE, IGNORE, Codebook, Structure
 from trustseg.data.survey import Found
 from trustseg.data.tally import BACKGROUND, Tally
@@ -44,10 +44,7 @@ def resolve(
         tally = Tally(listed, found, options, colours, problems)
         alone = len(masks) == 1
         declared = _declared(listed, labels, alone, options)
-        if wanted is None:
-            own = declared or _inferred(tally, alone)
-        else:
-            own = _matched(tally, declared, wanted, alone)
+        own = (declared or _inferred(tally, alone)) if wanted is None else _matched(tally, declared, wanted, alone)
         own = [replace(reading, codebook=_completed(reading.codebook, tally)) for reading in own]
         if own:
             tally.check([reading.codebook for reading in own], bool(declared), wanted is not None)
@@ -64,14 +61,15 @@ def resolve(
 
 
 def _completed(codebook: Codebook, tally: Tally) -> Codebook:
-    """Ignore what the user said to, unless the codebook lists it as a class of its own."""
+    """Add what holds for all structures of these masks: the values to ignore, and how to read palettes."""
     classes = codebook.classes | dict.fromkeys(tally.ignored, IGNORE)
     return replace(codebook, classes=classes, by_colour=tally.by_colour)
 
 
 def _declared(listed: str, labels: LabelMap, alone: bool, options: DataOptions) -> list[Reading]:
     """The label map's structures for these masks: the one of their name, the unnamed one, or all of them."""
-    chosen = {listed: classes for name, classes in labels.items() if label_key(name) == label_key(listed)}
+    own = next((name for name in labels if label_key(name) == label_key(listed)), None)
+    chosen = {} if own is None else {listed: labels[own]}
     if alone and (listed == DEFAULT_STRUCTURE or not chosen):
         chosen = {name or listed: classes for name, classes in labels.items()}
     elif not chosen and "" in labels:
@@ -93,8 +91,7 @@ def _from_map(listed: str, name: str, declared: Mapping[str, Sequence[str]], opt
         keys = {title: [*own, "1"] if _WHITE in own else own for title, own in keys.items()}
     ignored = [key for title in list(keys) if label_key(title) == IGNORE_CLASS for key in keys.pop(title)]
     taken = {key for own in [*keys.values(), ignored] for key in own}
-    first = next((title for title in keys if label_key(title) in BACKGROUND), None)
-    first = first or next((title for title, own in keys.items() if "0" in own and len(keys) > 1), "background")
+    first = _first_class(keys, ignored)
     ground = keys.pop(first, [_WHITE] if "0" in taken else ["0"])
     ordered = {first: ground} | keys
     classes = {key: index for index, own in enumerate(ordered.values()) for key in own} | dict.fromkeys(ignored, IGNORE)
@@ -107,6 +104,13 @@ def _from_map(listed: str, name: str, declared: Mapping[str, Sequence[str]], opt
     return Reading(
         listed, Structure(name, tuple(ordered), tuple(values)), Codebook(classes, others, snap=others is None)
     )
+
+
+def _first_class(keys: Mapping[str, Sequence[str]], ignored: Sequence[str]) -> str:
+    """Class 0: the one called background, else the one that holds 0, else the first if 0 is ignored, else a new one."""
+    named = [title for title in keys if label_key(title) in BACKGROUND]
+    with_zero = [title for title, own in keys.items() if len(keys) > 1 and "0" in (*own, *ignored)]
+    return [*named, *with_zero, "background"][0]
 
 
 def _inferred(tally: Tally, alone: bool) -> list[Reading]:
@@ -134,7 +138,7 @@ def _inferred(tally: Tally, alone: bool) -> list[Reading]:
     keys = segments or [key for key in keys if not _looks_like_ignore(key, keys)]
     titles_in_order = ["background", *(tally.names.get(key) or class_name(key) for key in keys)]
     values = [0, *map(int, keys)] if all(key.isdecimal() for key in keys) else range(len(keys) + 1)
-    cause = f"{listed} has {count(len(titles_in_order), 'label')}: {some(titles_in_order, 8)}."
+    cause = f"{listed} has {len(titles_in_order)} classes: {some(titles_in_order, 8)}."
     tally.report("note", "labels", cause, "" if segments else "Name or join them with --labels.")
     classes = dict.fromkeys(BACKGROUND, 0) | {key: index for index, key in enumerate(keys, 1)}
     return [Reading(listed, Structure(listed, tuple(titles_in_order), tuple(values)), Codebook(classes))]

@@ -11,9 +11,10 @@ from pathlib import Path
 from trustseg.data.options import LabelMap
 from trustseg.data.problems import Problem, some
 from trustseg.data.study import DEFAULT_STRUCTURE, Case, Rating
+from trustseg.io.find import IMAGE_ENDINGS
 from trustseg.io.image import ImageRef
 from trustseg.io.masks.mask import MaskRef
-from trustseg.io.read import stem
+from trustseg.io.read import sniff, stem
 
 _SPLITS = {
     "train": ("train", "training", "tr", "trn"),
@@ -46,6 +47,19 @@ class Listing:
     problems: list[Problem] = field(default_factory=list)
     anonymous: bool = False  # the layout is known to number its raters afresh in each case
     labels: LabelMap | None = None  # the layout's own label map
+
+
+def is_image_file(path: Path) -> bool:
+    return path.name.lower().endswith(IMAGE_ENDINGS) or sniff(path) is not None
+
+
+def is_mask_file(path: Path) -> bool:
+    return path.suffix.lower() in (".json", ".xml") or is_image_file(path)
+
+
+def unpaired(mask: Path) -> Problem:
+    fix = "Name it like its image, or say how names pair up with --images and --masks."
+    return Problem("warning", "mask without an image", f"{mask} matches no image, so it is left out.", fix)
 
 
 def natural(text: str) -> list[tuple[int, str]]:

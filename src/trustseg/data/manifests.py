@@ -162,10 +162,10 @@ def _rows(cells: list[str], columns: _Columns, files: "Files", origin: str, prob
     masks = [
         (cells[column], name) for column, name in columns.masks.items() if cells[column].casefold() not in _NOTHING
     ]
-    if not masks and (sum(map(bool, cells)) == 1 or cells[0].startswith("#")) and not any(map(_FILE.search, named)):
-        if not any(map(files.exists, named)):
-            problems.append(Problem("note", "skipped row", f"{origin} names no file and is skipped."))
-            return []
+    remark = not masks and (sum(map(bool, cells)) == 1 or cells[0].startswith("#"))
+    if remark and not any(_FILE.search(cell) or files.exists(cell) for cell in named):
+        problems.append(Problem("note", "skipped row", f"{origin} names no file and is skipped."))
+        return []
     if 0 < len(named) < len(columns.images):
         cause = f"{origin} names {len(named)} of the {len(columns.images)} channels."
         problems.append(Problem("error", "missing channel", cause, "Give every channel, or remove the row."))

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from trustseg.errors import InputError
+
 Severity = Literal["error", "warning", "note"]  # only an error stops training
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 
@@ -30,6 +32,19 @@ def summarise(problems: Iterable[Problem], examples: int = 3) -> list[tuple[Seve
         kinds.setdefault((problem.severity, problem.kind), []).append(problem)
     ordered = sorted(kinds.items(), key=lambda item: SEVERITIES.index(item[0][0]))
     return [(severity, _paragraph(alike, examples)) for (severity, _), alike in ordered]
+
+
+def raise_errors(problems: Iterable[Problem], source: str) -> None:
+    """Raise one InputError for all the errors, if there are any."""
+    errors = [problem for problem in problems if problem.severity == "error"]
+    if len(errors) == 1:
+        raise InputError(str(errors[0]), errors[0].fix)
+    if errors:
+        paragraphs = "\n\n".join(text for _, text in summarise(errors))
+        raise InputError(
+            f"{source} has {len(errors):,} errors.\n\n{paragraphs}\n",
+            "trustseg check with --out DIR lists every one in problems.csv.",
+        )
 
 
 def _paragraph(alike: Sequence[Problem], examples: int) -> str:

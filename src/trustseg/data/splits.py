@@ -3,10 +3,15 @@
 import hashlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
+from trustseg.data.listing import split_name
 from trustseg.data.problems import Problem, count, some
 from trustseg.data.study import Case
+from trustseg.data.survey import fingerprint
+from trustseg.errors import InputError
+from trustseg.io.read import read_image
 
 _HELD_OUT = 0.15  # the share of cases for val, and again for test
 
@@ -23,7 +28,24 @@ def check_groups(cases: Sequence[Case], problems: list[Problem]) -> None:
             problems.append(Problem("error", "group in two splits", f"The group {group} is in {places}.", fix))
 
 
-def is_settled(cases: Sequence[Case], split: str) -> bool:
+def only_split(cases: Sequence[Case], split: str, seed: int, source: str, problems: list[Problem]) -> list[Case]:
+    """The cases of one split, exactly as `inspect` would assign them with this seed."""
+    name = split_name(split)
+    if name and not _is_settled(cases, name):
+        digests = {}
+        for case in cases:
+            with suppress(InputError):
+                if digest := fingerprint(read_image(case.image)):
+                    digests[case.name] = digest
+        cases = assign(cases, digests, seed, problems)
+    chosen = [case for case in cases if name and case.split == name]
+    if not chosen:
+        existing = some(sorted({case.split for case in cases if case.split})) or "train, val, test"
+        raise InputError(f"{source} has no cases in the split '{split}'.", f"Choose one of: {existing}.")
+    return chosen
+
+
+def _is_settled(cases: Sequence[Case], split: str) -> bool:
     """Whether the user has said exactly which cases are in `split`."""
     given = {case.split for case in cases}
     if split in ("train", "val"):
@@ -79,7 +101,8 @@ def _hold_out(sizes: Counter[str], seed: int, with_test: bool) -> dict[str, str]
     """Take val from one end of a seeded order and test from the other, always leaving something to train on."""
     order = sorted(sizes, key=lambda unit: hashlib.sha256(f"{seed}:{unit}".encode(errors="replace")).digest())
     target = _HELD_OUT * sizes.total()
-    if sizes and (largest := max(order, key=sizes.__getitem__)) and sizes[largest] > 2 * target:
+    largest = max(order, key=sizes.__getitem__, default="")
+    if sizes[largest] > 2 * target:
         order.remove(largest)
     else:
         del order[len(order) // 2 : len(order) // 2 + 1]

@@ -1,0 +1,131 @@
+"""Annotation exports as a study: one file, a folder of them, or one for each rater."""
+
+import filecmp
+import re
+from collections import Counter
+from collections.abc import Sequence
+from os.path import normpath
+from pathlib import Path, PurePosixPath
+
+from trustseg.data.listing import Listing, Row, is_image_file, split_name
+from trustseg.data.problems import Problem, some
+from trustseg.errors import InputError
+from trustseg.io.image import ImageRef
+from trustseg.io.masks.exports import ExportEntry, list_export
+from trustseg.io.names import folded, stem
+from trustseg.io.sniff import walk
+
+
+def read_exports(source: Path, images: Path | None = None) -> Listing | None:
+    """List the exports in a file or folder, or return None if there are none. Images are looked for near them."""
+    listing = Listing([])
+    folder = source if source.is_dir() else source.parent
+    entries = _in_folder(source, listing.problems) if source.is_dir() else list_export(source)
+    if entries is None or (source.is_dir() and not entries and not listing.problems):
+        return None
+    if images is None and folded(folder.absolute().name) in ("annotations", "annotation", "labels", "masks"):
+        images = Path(normpath(folder / ".."))
+    finder = _Finder(images or folder)
+    located = [(entry, path) for entry in entries if (path := finder.find(entry, listing.problems))]
+    copies = _first_copies([path for _, path in located])
+    located = [(entry, copies[path]) for entry, path in located]
+    for (entry, path), rater in zip(located, _raters(located, folder), strict=True):
+        split = _split_of(entry, folder) if source.is_dir() else ""
+        listing.rows.append(Row(ImageRef((path,)), entry.mask, rater=rater, split=split))
+    return listing
+
+
+def _raters(located: Sequence[tuple[ExportEntry, Path]], folder: Path) -> list[str]:
+    """The annotators, unless several files outline one image under the same one, or none: then each file has its own."""
+    outlines = {(image, entry.mask.annotator, entry.mask.path) for entry, image in located}
+    if len({outline[:2] for outline in outlines}) == len(outlines):
+        return [entry.mask.annotator or "" for entry, _ in located]
+    owners = _owners([entry for entry, _ in located], folder)
+    people = [(owners[entry.mask.path], entry.mask.annotator) for entry, _ in located]
+    team = Counter(owner for owner, _ in set(people))
+    return [f"{owner} {annotator}" if annotator and team[owner] > 1 else owner for owner, annotator in people]
+
+
+def _in_folder(root: Path, problems: list[Problem]) -> list[ExportEntry]:
+    entries: list[ExportEntry] = []
+    for path in (path for _, files in walk(root) for path in files if path.suffix.lower() in (".json", ".xml")):
+        try:
+            entries += list_export(path) or []
+        except InputError as error:
+            problems.append(Problem("error", "unusable export", error.cause, error.fix))
+    return entries
+
+
+def _own_parts(entry: ExportEntry, folder: Path) -> tuple[str, ...]:
+    """An export's path, without a file name that only repeats its image's."""
+    parts = (*entry.mask.path.relative_to(folder).parts[:-1], stem(entry.mask.path))
+    return parts[:-1] if folded(parts[-1]) == folded(stem(entry.image)) else parts
+
+
+def _split_of(entry: ExportEntry, folder: Path) -> str:
+    words = (word for part in _own_parts(entry, folder) for word in re.findall(r"[^\W\d_]{3,}", part))
+    return next((word for word in words if split_name(word) and folded(word) not in ("cal", "dev")), "")
+
+
+def _owners(entries: Sequence[ExportEntry], folder: Path) -> dict[Path, str]:
+    """Name each export's rater by the parts of its path that not all exports share."""
+    paths = {entry.mask.path: _own_parts(entry, folder) for entry in entries}
+    common = set.intersection(*map(set, paths.values()))
+    return {
+        path: "/".join(part for part in parts if part not in common and not split_name(part))
+        for path, parts in paths.items()
+    }
+
+
+def _first_copies(paths: Sequence[Path]) -> dict[Path, Path]:
+    """Raters often work on their own copy of an image: map each copy to the first."""
+    originals: dict[tuple[str, int], list[Path]] = {}
+    first = {}
+    for path in dict.fromkeys(paths):
+        alike = originals.setdefault((path.name, path.stat().st_size), []) if path.is_file() else []
+        first[path] = next((other for other in alike if filecmp.cmp(other, path, shallow=False)), path)
+        if first[path] == path:
+            alike.append(path)
+    return first
+
+
+class _Finder:
+    """Finds the image that an export names, often by a path on another computer."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._by_stem: dict[str, list[Path]] | None = None
+
+    def find(self, entry: ExportEntry, problems: list[Problem]) -> Path | None:
+        beside = Path(normpath(entry.mask.path.parent / entry.image))
+        if is_image_file(beside) and beside.is_file():
+            return beside
+        wanted = PurePosixPath(entry.image)
+        candidates = self._named(stem(wanted.name)) or self._named(stem(entry.mask.path))
+        scores = {path: _closeness(path, wanted, entry.mask.path) for path in candidates}
+        best = [path for path, score in scores.items() if score == max(scores.values())]
+        if len(set(_first_copies(best).values())) == 1:
+            return best[0]
+        found = f"which could be any of {some(best)}" if best else f"which is not under {self._root}"
+        cause = f"{entry.mask.path} outlines {entry.image}, {found}."
+        fix = "Put the images beside the export, or give their folder with --images."
+        problems.append(Problem("error", "missing file", cause, fix, stem(wanted.name), entry.mask.annotator or ""))
+        return None
+
+    def _named(self, name: str) -> list[Path]:
+        if self._by_stem is None:
+            self._by_stem = {}
+            for path in (path for _, files in walk(self._root) for path in files if is_image_file(path)):
+                self._by_stem.setdefault(folded(stem(path)), []).append(path)
+        return self._by_stem.get(folded(name), [])
+
+
+def _closeness(path: Path, wanted: PurePosixPath, export: Path) -> tuple[int, int, bool]:
+    """How much of the named path a candidate ends with, how near the export it lies, and if it is in images/."""
+    ending = _shared(path.parts[::-1], wanted.parts[::-1])
+    return ending, _shared(path.parts, export.parts), any("image" in folded(part) for part in path.parts[-3:-1])
+
+
+def _shared(one: Sequence[str], other: Sequence[str]) -> int:
+    pairs = list(zip(one, other, strict=False))
+    return next((size for size, (a, b) in enumerate(pairs) if a != b), len(pairs))
