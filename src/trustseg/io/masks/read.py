@@ -1,6 +1,9 @@
 """Reading any mask onto its image's grid, by its content and not by its name."""
 
 import importlib
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from types import ModuleType
 
@@ -24,7 +27,7 @@ def read_mask(ref: MaskRef, image: Image) -> RawMask:
     kind = _kind(ref.path)
     if isinstance(kind, Export):
         return _read_export(kind, ref, image)
-    with reading(ref.path, TITLES[kind]):
+    with _quietly_reading(ref.path, kind):
         if _names(ref.path, kind) is not None:
             return combine(_reader(kind).segments(ref.path, image), ref, image.geometry.shape)
         if ref.segment is not None:
@@ -40,9 +43,16 @@ def segment_names(ref: MaskRef) -> tuple[str, ...] | None:
     kind = _kind(ref.path)
     if isinstance(kind, Export):
         return kind.labels
-    with reading(ref.path, TITLES[kind]):
+    with _quietly_reading(ref.path, kind):
         names = _names(ref.path, kind)
     return None if names is None else distinct(names)
+
+
+@contextmanager
+def _quietly_reading(path: Path, kind: str) -> Iterator[None]:
+    """pydicom remarks on every field that bends the standard."""
+    with reading(path, TITLES[kind]), warnings.catch_warnings(action="ignore") if kind == "dicom" else nullcontext():
+        yield
 
 
 def _kind(path: Path) -> str | Export:
