@@ -62,11 +62,13 @@ def _runs(encoded: dict[str, Any], size: Size) -> np.ndarray:
         raise ValueError(f"it is {columns}×{rows}, but the image is {size[1]}×{size[0]}")
     if isinstance(encoded["counts"], list):
         return expand_runs(encoded["counts"], (columns, rows)).T
-    region = _decode(encoded)
-    # pycocotools leaves the pixels after the last run unset; a valid string is one it would write itself.
-    if _codec().encode(np.asfortranarray(region, dtype=np.uint8))["counts"].decode() != encoded["counts"]:
-        raise ValueError("its runs don't cover the image")
-    return region
+    # pycocotools refuses runs that are too long, but leaves the pixels after short ones unset.
+    # Runs of the right length are too long for one pixel fewer.
+    try:
+        _decode({"size": [rows * columns - 1, 1], "counts": encoded["counts"]})
+    except ValueError:
+        return _decode(encoded)
+    raise ValueError("its runs don't cover the image")
 
 
 def _box(box: list[float], size: Size) -> np.ndarray:

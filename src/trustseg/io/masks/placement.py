@@ -66,7 +66,7 @@ def as_block(array: np.ndarray, affine: np.ndarray, image: Image, path: Path) ->
             f"{path} is not on the grid of its image {image_name(image)}: its voxels are up to {error:.3g} voxels off.",
             "Check that it belongs to this image, and export it with that image as the reference volume.",
         )
-    flipped = np.flatnonzero(exact[range(3), order] < 0).tolist()
+    flipped = tuple(axis for axis in range(3) if exact[axis, order[axis]] < 0)
     return Block(np.flip(array.transpose(order), flipped), (exact @ corners).min(axis=1).astype(int))
 
 

@@ -50,7 +50,7 @@ def segments(structures: Any, path: Path, image: Image) -> list[Segment]:
 
 
 def _contours(structures: Any) -> dict[int, list[Any]]:
-    contours = defaultdict(list)
+    contours: dict[int, list[Any]] = defaultdict(list)
     for roi in structures.ROIContourSequence if names(structures) else ():
         contours[int(roi.ReferencedROINumber)] += roi.get("ContourSequence") or ()
     return contours
