@@ -1,6 +1,6 @@
 """Does the rater audit find planted faults, and how often does it cry wolf?
 
-    python benchmarks/audit.py DATA/cells/manifest.csv [--seeds 5]
+    python benchmarks/audit.py DATA/cells/manifest.csv
     python benchmarks/audit.py DATA/lidc/manifest.csv --anonymous --seeds 0
 
 The manifest has the columns case, rater and mask, and the masks are two-class pictures. The untouched set is audited
@@ -21,6 +21,7 @@ from trustseg.metrics import dice
 from trustseg.raters.audit import Auditor
 
 SPOILED_BY = 0.3  # the spoiled rater's outlines grow or shrink by this share of the structure's radius
+FIRST_SEED = 100  # the audit's thresholds were chosen on lower seeds
 SHIFT = 0.08  # of the image's side
 
 
@@ -83,7 +84,7 @@ def main():
         print(f"  {slip.case}, {slip.rater}: {slip.explanation}")
 
     tally, known = Counter(), {(slip.case, slip.rater) for slip in clean.slips}
-    for seed in range(arguments.seeds):
+    for seed in range(FIRST_SEED, FIRST_SEED + arguments.seeds):
         cases, spoiled, planted = plant(original, seed)
         result, _ = audit(cases)
         outliers, found = {r.name for r in result.outliers}, {(s.case, s.rater): s.kind for s in result.slips}

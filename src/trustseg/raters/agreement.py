@@ -22,17 +22,19 @@ def dice_between(masks: np.ndarray) -> np.ndarray:
 
 
 def standing(dice: np.ndarray) -> np.ndarray:
-    """(R, R) -> (R, 2): each rater's median Dice with the others, and the median among the others."""
-    first, second = np.nonzero(np.triu(~np.isnan(dice)))
-    order = np.argsort(dice[first, second])
-    first, second = first[order], second[order]
-    ranked = dice[first, second]
-    involved = [(first == rater) | (second == rater) for rater in range(len(dice))]
-    return np.array([(_middle(ranked[own]), _middle(ranked[~own])) for own in involved])
+    """(R, R) -> (R, 2): each rater's median Dice with the others, and the median of that in a panel without them.
+
+    Medians, so that one rater's slip doesn't lower the standing of the rest.
+    """
+    without = np.array([_medians(np.where(np.arange(len(dice)) == rater, np.nan, dice)) for rater in range(len(dice))])
+    np.fill_diagonal(without, np.nan)
+    return np.stack([_medians(dice), _medians(without)], axis=1)
 
 
-def _middle(ranked: np.ndarray) -> float:
-    return float(ranked[(len(ranked) - 1) // 2] + ranked[len(ranked) // 2]) / 2 if ranked.size else math.nan
+def _medians(rows: np.ndarray) -> np.ndarray:
+    """Of the defined values in each row. Unlike np.nanmedian, quick on small tables and silent on rows of NaN."""
+    ranked, count, row = np.sort(rows, axis=1), (~np.isnan(rows)).sum(axis=1), np.arange(len(rows))
+    return (ranked[row, (count - 1) // 2] + ranked[row, count // 2]) / 2
 
 
 @dataclass

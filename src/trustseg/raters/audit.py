@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -26,7 +27,7 @@ class Auditor:
 
     def __init__(self, *, anonymous: bool = False, quick: bool = False) -> None:
         self._anonymous, self._quick = anonymous, quick
-        self._structures: dict[str, _Structure] = defaultdict(lambda: _Structure(anonymous, quick))
+        self._structures: dict[str, _Structure] = defaultdict(partial(_Structure, anonymous, quick))
 
     def add(self, case: str, structure: str, masks: np.ndarray, raters: Sequence[str]) -> None:
         """`masks` is (R, *spatial) uint8 class indices, from the `raters` who rated this structure in this case."""
@@ -73,6 +74,9 @@ class _Structure:
 
     def result(self, name: str) -> StructureAudit:
         raters, pairwise = self._traits.result() if self._traits else ((), np.empty((0, 0)))
+        # An outlier's masks are stray by habit, and would bury the true slips.
+        habits = {(rater.name, "stray") for rater in raters if rater.outlier}
+        slips = self._slips.slips() if self._slips else ()
         return StructureAudit(
             name=name,
             cases=self._cases,
@@ -83,7 +87,7 @@ class _Structure:
             raters=raters,
             pairwise_dice=pairwise,
             disputed=tuple(self._disputed),
-            slips=self._slips.slips() if self._slips else (),
+            slips=tuple(slip for slip in slips if (slip.rater, slip.kind) not in habits),
         )
 
 

@@ -1,6 +1,6 @@
 """A mask in about 150 bytes, so that it can be compared with masks of other cases after its pixels are gone."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,14 +31,15 @@ def sign(marked: np.ndarray) -> Signature | None:
 class Gallery:
     """Signatures from images of one shape."""
 
-    def __init__(self, signatures: Sequence[Signature]) -> None:
+    def __init__(self, cases: Mapping[str, Signature]) -> None:
+        self._names, signatures = list(cases), cases.values()
         self._start = np.array([signature.start for signature in signatures])
         self._size = np.array([signature.size for signature in signatures])
         self._area = np.array([signature.area for signature in signatures])
         self._bits = np.stack([np.frombuffer(signature.bits, np.uint8) for signature in signatures])
 
-    def dice(self, query: Signature) -> np.ndarray:
-        """An estimate of the query's Dice with each member; 0 for those whose box or area keeps it under a half."""
+    def dice(self, query: Signature) -> dict[str, float]:
+        """An estimate of the query's Dice with each case, except those whose box or area keeps it under a half."""
         start, size, side = np.array(query.start), np.array(query.size), _side(len(query.size))
         common = np.minimum(self._start + self._size, start + size) - np.maximum(self._start, start)
         most = np.minimum(np.maximum(common, 0).prod(axis=1), np.minimum(self._area, query.area))
@@ -50,7 +51,7 @@ class Gallery:
             for members in np.array_split(possible, len(possible) // 256 + 1):
                 covered = self._covers(members, start, size, cells, side).mean(axis=1) * query.area
                 dice[members] = 2 * np.minimum(covered, most[members]) / (self._area[members] + query.area)
-        return dice
+        return {self._names[member]: float(dice[member]) for member in possible}
 
     def _covers(
         self, members: np.ndarray, start: np.ndarray, size: np.ndarray, cells: np.ndarray, side: int

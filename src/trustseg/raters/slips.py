@@ -1,23 +1,27 @@
 """Masks that look like mistakes in handling: flipped, rotated, inverted, shifted, or saved under another case."""
 
+import heapq
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trustseg.metrics.arrays import IGNORE, foreground
+from trustseg.metrics.arrays import foreground
 from trustseg.metrics.overlap import pairwise_dice
 from trustseg.metrics.votes import majority_without, vote_counts, winner
 from trustseg.raters.findings import Slip
+from trustseg.raters.mendings import mendings
 from trustseg.raters.signature import Gallery, Signature, sign
 
 MIN_AREA = 50  # pixels; smaller blobs resemble each other by chance
 MIN_GAIN = 0.08  # of Dice
-MIN_MENDED = 0.8  # the Dice that a mended mask must reach
-MIN_SHIFT = 3  # pixels
-STRAY = 0.3  # a mask with less Dice than this is stray, if the others agree above MIN_MENDED
+MIN_CASE_GAIN = 0.2  # more, for the best of many other cases
+ESTIMATE_ERROR = 0.02  # of a Dice worked out from signatures
+MIN_MENDED = 0.7  # the least Dice that a mended mask must reach
+AGREED = 0.8  # the Dice from which masks count as agreeing
+STRAY = 0.4  # a mask with less Dice than this is stray, if the others agree
 MAX_SUSPECTS = 200  # the masks kept for comparison with every other case, which keeps that search linear
 RIVALS = 3  # a match with another case must stand clear of the case that comes this many places behind it
 
@@ -48,7 +52,7 @@ class SlipFinder:
             self._cases[masks.shape[1:]][case] = signature
         for mask, rater, (own, peers) in zip(masks, raters, standing, strict=True):
             # Two raters have no peers to go by, so there any weak match is looked into.
-            if not (own < MIN_MENDED if math.isnan(peers) else own <= peers - MIN_GAIN / 2):
+            if not (own < AGREED if math.isnan(peers) else own <= peers - MIN_GAIN / 2):
                 continue
             others, signature = majority_without(mask, counts), sign(foreground(mask))
             if signature and signature.area >= MIN_AREA and _area(others) >= MIN_AREA:
@@ -62,13 +66,19 @@ class SlipFinder:
 
     def slips(self) -> tuple[Slip, ...]:
         """Everything found so far, the worst match first."""
-        found = list(self._settled)
-        for shape, cases in self._cases.items():
-            gallery, names = Gallery(list(cases.values())), list(cases)
-            for suspect in self._suspects:
-                if suspect.shape == shape and (slip := _explain(suspect, names, gallery.dice(suspect.signature))):
-                    found.append(slip)
-        return tuple(sorted(found, key=lambda slip: (slip.dice, slip.case, slip.rater)))
+        galleries = {shape: Gallery(cases) for shape, cases in self._cases.items()}
+        suspects = {(suspect.case, suspect.rater): suspect for suspect in self._suspects}
+
+        def search(suspect: _Suspect, swapped_with: str | None = None) -> Slip | None:
+            gallery = galleries.get(suspect.shape)
+            return _other_case(suspect, gallery.dice(suspect.signature), swapped_with) if gallery else None
+
+        found = {key: search(suspect) or suspect.slip for key, suspect in suspects.items()}
+        for slip in list(found.values()):
+            if slip and slip.other_case and (key := (slip.other_case, slip.rater)) in suspects:
+                found[key] = search(suspects[key], swapped_with=slip.case) or found[key]
+        slips = [*self._settled, *filter(None, found.values())]
+        return tuple(sorted(slips, key=lambda slip: (slip.dice, slip.case, slip.rater)))
 
 
 def _area(mask: np.ndarray) -> int:
@@ -79,20 +89,22 @@ def _dice(mask: np.ndarray, others: np.ndarray) -> float:
     return float(pairwise_dice(mask[None], others[None])[0, 0])
 
 
-def _mends(before: float, after: float) -> bool:
-    """Is the change from one Dice to the other too large for chance? It must at least halve the mismatch."""
-    return after >= max(MIN_MENDED, before + MIN_GAIN, (1 + before) / 2)
+def _mends(before: float, after: float, peers: float) -> bool:
+    """Does a change remove a good part of the mismatch, and bring the mask about as close as the other raters are?"""
+    if math.isnan(peers):
+        return after >= max(AGREED, (1 + before) / 2)
+    return after >= max(MIN_MENDED, peers - 0.1, before + MIN_GAIN, before + (1 - before) / 3)
 
 
 def _within_case(blank: Slip, mask: np.ndarray, others: np.ndarray, peers: float) -> Slip | None:
-    tried = [(_dice(mended, others), kind, how) for kind, how, mended in _mendings(mask, others)]
+    tried = [(_dice(mended, others), kind, how) for kind, how, mended in mendings(mask, others)]
     after, kind, how = max(tried, key=lambda attempt: attempt[0])
-    if _mends(blank.dice, after):
+    if _mends(blank.dice, after, peers):
         text = f"It matches the other raters once {how}: Dice rises from {blank.dice:.2f} to {after:.2f}."
         if math.isnan(peers):
             text += " With two raters, either mask may be the wrong one."
         return replace(blank, kind=kind, explanation=text, mended_dice=after)
-    if blank.dice < STRAY and peers >= MIN_MENDED:
+    if blank.dice < STRAY and peers >= AGREED:
         text = (
             f"It is unlike the other raters' masks (Dice {blank.dice:.2f}), which agree with each other ({peers:.2f})."
         )
@@ -100,57 +112,17 @@ def _within_case(blank: Slip, mask: np.ndarray, others: np.ndarray, peers: float
     return None
 
 
-def _mendings(mask: np.ndarray, others: np.ndarray) -> Iterator[tuple[str, str, np.ndarray]]:
-    """Each slip that we know: its kind, how to undo it, and the mask with it undone."""
-    for axis in range(mask.ndim):
-        how = ("top to bottom", "left to right")[axis] if mask.ndim == 2 else f"along axis {axis}"
-        yield "flipped", f"flipped {how}", np.flip(mask, axis)
-        for other in range(axis + 1, mask.ndim):
-            plane = "" if mask.ndim == 2 else f" in the plane of axes {axis} and {other}"
-            yield "rotated", f"turned by 180°{plane}", np.flip(mask, (axis, other))
-            if mask.shape[axis] == mask.shape[other]:
-                yield "flipped", f"transposed{plane}", mask.swapaxes(axis, other)
-                yield "rotated", f"turned by 90° anticlockwise{plane}", np.rot90(mask, 1, (axis, other))
-                yield "rotated", f"turned by 90° clockwise{plane}", np.rot90(mask, -1, (axis, other))
-    yield "inverted", "foreground and background are exchanged", np.where(mask == IGNORE, mask, mask == 0)
-    offset = np.rint(_centre(others) - _centre(mask)).astype(int)
-    if np.abs(offset).max() >= MIN_SHIFT:
-        yield "shifted", f"moved {_in_words(offset)}", _moved(mask, offset)
-
-
-def _centre(mask: np.ndarray) -> np.ndarray:
-    marked, axes = foreground(mask), range(mask.ndim)
-    profiles = [marked.sum(axis=tuple(other for other in axes if other != axis)) for axis in axes]
-    return np.array([np.average(np.arange(len(profile)), weights=profile) for profile in profiles])
-
-
-def _moved(mask: np.ndarray, offset: np.ndarray) -> np.ndarray:
-    def window(steps: np.ndarray) -> tuple[slice, ...]:
-        return tuple(slice(max(step, 0), size + min(step, 0)) for step, size in zip(steps, mask.shape, strict=True))
-
-    moved = np.zeros_like(mask)
-    moved[window(offset)] = mask[window(-offset)]
-    return moved
-
-
-def _in_words(offset: np.ndarray) -> str:
-    if len(offset) != 2:
-        return f"by {tuple(offset.tolist())} voxels"
-    ways = zip(offset.tolist(), (("up", "down"), ("left", "right")), strict=True)
-    return " and ".join(f"{abs(step)} px {words[step > 0]}" for step, words in ways if step)
-
-
-def _explain(suspect: _Suspect, names: Sequence[str], dice: np.ndarray) -> Slip | None:
-    """Another case, if the mask fits it clearly and better than any mending; else what was found within the case."""
-    order = [index for index in np.argsort(-dice)[: RIVALS + 2] if names[index] != suspect.case]
-    if not order:
-        return suspect.slip
-    best, rival = float(dice[order[0]]), dice[order[RIVALS]] if len(order) > RIVALS else 0
-    beaten = suspect.slip is not None and suspect.slip.mended_dice >= best
-    if beaten or not _mends(suspect.dice, best) or best < (1 + rival) / 2:
-        return suspect.slip
-    other = names[order[0]]
-    text = (
-        f"It fits the masks of case {other} (Dice about {best:.2f}) better than those of its own ({suspect.dice:.2f})."
-    )
-    return Slip(suspect.case, suspect.rater, "other case", text, suspect.dice, best, other)
+def _other_case(suspect: _Suspect, fits: dict[str, float], swapped_with: str | None = None) -> Slip | None:
+    """The other case that the mask fits clearly, and better than any mending. Half of a known swap needs less proof."""
+    ranked = heapq.nlargest(RIVALS + 1, (case for case in fits if case != suspect.case), key=fits.__getitem__)
+    if swapped_with in fits and fits[swapped_with] >= suspect.dice + MIN_GAIN:
+        other = swapped_with
+    elif ranked and fits[ranked[0]] >= suspect.dice + MIN_CASE_GAIN:
+        other, rival = ranked[0], fits[ranked[RIVALS]] if len(ranked) > RIVALS else 0.0
+        beaten = suspect.slip is not None and suspect.slip.mended_dice >= fits[other] - ESTIMATE_ERROR
+        if beaten or fits[other] < rival + (1 - rival) / 3 or not _mends(suspect.dice, fits[other], suspect.peer_dice):
+            return None
+    else:
+        return None
+    text = f"It fits case {other} (Dice about {fits[other]:.2f}) better than its own ({suspect.dice:.2f})."
+    return Slip(suspect.case, suspect.rater, "other case", text, suspect.dice, fits[other], other)
