@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trustseg.errors import InputError
+from trustseg.io.formats import picture
 from trustseg.io.formats.dicom_series import Frame, group_stacks, read_frames
 from trustseg.io.image import ImageRef
 from trustseg.io.names import folded, safe_name, stem, unique_names
-from trustseg.io.sniff import nifti_partner, sniff, walk
+from trustseg.io.sniff import PICTURES, nifti_partner, reading, sniff, walk
 
 IMAGE_ENDINGS = (
     *(".png", ".jpg", ".jpeg", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".npy", ".npz"),
@@ -19,6 +20,7 @@ IMAGE_ENDINGS = (
     *(".heic", ".avif", ".jp2", ".svs", ".czi", ".nd2", ".mgz", ".mnc"),  # not read, but not passed over in silence
 )
 _NOT_CASES = (".raw", ".zraw", ".raw.gz", ".seg.nrrd", ".seg.nhdr")
+_NNUNET_FOLDERS = ("imagesTr", "imagesTs")
 _CHANNEL = re.compile(r"(.+)_(\d{4})")
 
 
@@ -82,23 +84,36 @@ def _series(folder: Path, scans: list[list[Frame]]) -> Iterator[_Found]:
 
 
 def _join_channels(found: list[_Found], channels: int) -> list[_Found]:
-    """Join x_0000, x_0001 ... A lone x_0000 loses its suffix only where it can't be a frame's number."""
-    groups: dict[object, list[tuple[int, _Found]]] = {}
+    """Join x_0000, x_0001 ... into the case x, unless the numbers look like those of a video's frames."""
+    groups: dict[tuple[Path, str, str] | int, dict[int, _Found]] = {}
     for index, each in enumerate(found):
-        match = _CHANNEL.fullmatch(each.name) if each.ref.series is None else None
-        key = (each.ref.paths[0].parent, match[1]) if match else index
-        groups.setdefault(key, []).append((int(match[2]) if match else -1, each))
-    numbered = [sorted(number for number, _ in group) for key, group in groups.items() if isinstance(key, tuple)]
-    if list(range(channels)) not in numbered or any(numbers[-1] >= channels for numbers in numbered):
-        return found
-    cases = []
-    for group in groups.values():
-        members = [each for _, each in sorted(group, key=lambda pair: pair[0])]
-        if group[0][0] < 0:
-            cases += members
+        path = each.ref.paths[0]
+        if each.ref.series is None and (match := _CHANNEL.fullmatch(each.name)):
+            groups.setdefault((path.parent, match[1], path.name[len(each.name) :]), {})[int(match[2])] = each
         else:
-            cases.append(_Found(members[0].name[:-5], ImageRef(tuple(each.ref.paths[0] for each in members))))
+            groups[index] = {0: each}
+    whole = [group for group in groups.values() if len(group) == channels and max(group) == channels - 1]
+    joining = channels > 1 and bool(whole) and not _is_colour(whole[0][0].ref.paths[0])
+    cases = []
+    for key, group in groups.items():
+        if isinstance(key, tuple) and joining and max(group) < channels:
+            folder, name, ending = key  # a channel that is missing is named when the case is read
+            cases.append(_Found(name, ImageRef(tuple(folder / f"{name}_{c:04}{ending}" for c in range(channels)))))
+        elif isinstance(key, tuple) and set(group) == {0} and _absolute(key[0]).name in _NNUNET_FOLDERS:
+            cases.append(replace(group[0], name=key[1]))
+        else:
+            cases += group.values()
     return cases
+
+
+def _is_colour(path: Path) -> bool:
+    if (kind := sniff(path)) not in PICTURES:
+        return False
+    try:
+        with reading(path, "a picture"):
+            return len(picture.read(path, kind).array) > 1
+    except InputError:
+        return False
 
 
 def _names(cases: list[_Found]) -> list[str]:

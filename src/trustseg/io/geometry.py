@@ -195,7 +195,7 @@ def _nearest_turn(matrix: np.ndarray) -> Turn:
 def _turned(array: np.ndarray, turn: Turn) -> np.ndarray:
     lead = array.ndim - len(turn)
     array = array.transpose(*range(lead), *(lead + old for old, _ in turn))
-    return np.flip(array, [lead + new for new, (_, flipped) in enumerate(turn) if flipped])
+    return np.flip(array, tuple(lead + new for new, (_, flipped) in enumerate(turn) if flipped))
 
 
 def _index_map(turn: Turn, shape: tuple[int, ...]) -> np.ndarray:

@@ -19,7 +19,8 @@ _PICTURE_CHANNELS = (1, 3, 4)
 
 def read(path: Path) -> Image:
     array = read_array(path)
-    shape, notes = array.shape, ()
+    shape = array.shape
+    notes: tuple[str, ...] = ()
     if array.ndim == 4 or (array.ndim == 3 and min(shape[0], shape[-1]) <= _MOST_CHANNELS):
         array = array if shape[0] < shape[-1] else np.moveaxis(array, -1, 0)
         notes = (f"Its axis of length {len(array)} was taken for the channels.",) * (len(array) > 1)

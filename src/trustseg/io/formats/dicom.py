@@ -116,13 +116,14 @@ def _decode(path: Path, dataset: Any, tools: Any) -> np.ndarray:
             f"{path} is compressed as {syntax.name}, which can't be decoded.", "Export it uncompressed."
         ) from error
     except RuntimeError:
-        if not syntax.name.startswith("JPEG") or dataset.SamplesPerPixel != 1:
+        if "JPEG" not in syntax.name or "LS" in syntax.name or "YBR" in dataset.PhotometricInterpretation:
             raise
     # pydicom has no decoder of its own for lossless and 12-bit JPEG, which many archives use.
     codecs = require("imagecodecs", "codecs", f"Reading {path} ({syntax.name})")
     encaps = require("pydicom.encaps", "dicom", f"Reading {path}")
     frames = encaps.generate_frames(dataset.PixelData, number_of_frames=int(dataset.get("NumberOfFrames") or 1))
-    pixels = np.stack([codecs.jpeg_decode(frame) for frame in frames])
+    decode = codecs.jpeg2k_decode if "2000" in syntax.name else codecs.jpeg_decode
+    pixels = np.stack([decode(frame) for frame in frames])
     pixels = pixels.astype(f"{'i' if dataset.PixelRepresentation else 'u'}{dataset.BitsAllocated // 8}")
     unused = dataset.BitsAllocated - dataset.BitsStored
     return pixels << unused >> unused  # carries the sign into the unused bits

@@ -2,7 +2,7 @@
 
 import importlib.metadata
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +11,20 @@ import numpy as np
 from trustseg.errors import require
 from trustseg.io.formats.dicom_series import Frame, Layout, read_dataset
 
+highdicom = require("highdicom", "dicom", "Writing a DICOM SEG")
+pydicom = require("pydicom", "dicom", "Writing a DICOM SEG")
+
 _MAY_BE_EMPTY = (
     *("PatientID", "PatientName", "PatientBirthDate", "PatientSex"),
     *("AccessionNumber", "StudyID", "StudyDate", "StudyTime", "ReferringPhysicianName"),
 )
+_PARSED: dict[str, Callable[[Any], Any]] = {
+    "PatientBirthDate": pydicom.valuerep.DA,
+    "StudyDate": pydicom.valuerep.DA,
+    "StudyTime": pydicom.valuerep.TM,
+    "PatientSex": highdicom.PatientSexValues,
+}
+_ALWAYS_PLACED = ("CT", "MR", "PT")
 _SECONDARY_CAPTURE = "1.2.840.10008.5.1.4.1.1.7"
 _LABEL_BYTES = 64
 _SERIES_NUMBER = 9001  # sorts after the scanner's own
@@ -22,21 +32,22 @@ _SERIES_NUMBER = 9001  # sorts after the scanner's own
 
 def write(path: Path, labels: np.ndarray, layout: Layout, classes: Sequence[str]) -> None:
     """Write class indices as a BINARY SEG, a segment for each class but the background. Empty slices are left out."""
-    highdicom = require("highdicom", "dicom", "Writing a DICOM SEG")
     frames = [group[0] for group in layout.frames]
     labels = labels.reshape(layout.geometry.shape)[np.rint(layout.places).astype(int)].astype(np.uint8, copy=False)
     version = importlib.metadata.version("trustseg")
     with warnings.catch_warnings(action="ignore"):
         sources = [_source(frame) for frame in {frame.path: frame for frame in frames}.values()]
-        _share_identity(sources, frames[0], highdicom)
-        labels, positions = _in_source_order(labels, frames, sources, highdicom)
+        _share_identity(sources)
+        if not frames[0].placed:
+            _without_position(sources[0], frames)
+        labels, positions = _in_source_order(labels, frames, sources)
         found = bool(labels.any())
         segmentation = highdicom.seg.Segmentation(
             source_images=sources,
             pixel_array=labels,
             plane_positions=positions,
             segmentation_type="BINARY",
-            segment_descriptions=_descriptions(classes, version, highdicom),
+            segment_descriptions=_descriptions(classes, version),
             series_instance_uid=highdicom.UID(),
             series_number=_SERIES_NUMBER,
             sop_instance_uid=highdicom.UID(),
@@ -48,18 +59,22 @@ def write(path: Path, labels: np.ndarray, layout: Layout, classes: Sequence[str]
             series_description="trustseg segmentation",
             omit_empty_frames=found,  # a SEG needs at least one frame
         )
-        segmentation.SpecificCharacterSet = "ISO_IR 192"
         segmentation.save_as(path)
 
 
 def _source(frame: Frame) -> Any:
-    """A slice's header, with what anonymisers tend to strip put back as blanks."""
+    """A slice's header, with blanks for what anonymisers tend to strip or garble."""
     dataset = read_dataset(frame.path)
     dataset.decode()
+    dataset.SpecificCharacterSet = "ISO_IR 192"  # UTF-8, which the SEG inherits, so that any class name fits
     for keyword in _MAY_BE_EMPTY:
         dataset.setdefault(keyword, "")
-    if dataset.PatientSex not in ("M", "F", "O"):
-        dataset.PatientSex = ""
+    for keyword, parse in _PARSED.items():
+        try:
+            parse(dataset.get(keyword))
+        except (ValueError, TypeError):
+            setattr(dataset, keyword, "")
+    dataset.Modality = dataset.get("Modality") or "OT"
     dataset.SOPClassUID = dataset.get("SOPClassUID") or _SECONDARY_CAPTURE
     if frame.placed and "SharedFunctionalGroupsSequence" not in dataset:
         dataset.PixelSpacing = dataset.get("PixelSpacing") or dataset.ImagerPixelSpacing
@@ -67,7 +82,7 @@ def _source(frame: Frame) -> Any:
     return dataset
 
 
-def _share_identity(sources: list[Any], frame: Frame, highdicom: Any) -> None:
+def _share_identity(sources: list[Any]) -> None:
     """Give the slices one study, series and frame of reference: the first slice's, or new ones where it has none."""
     for keyword in ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID"):
         uid = sources[0].get(keyword) or highdicom.UID()
@@ -76,12 +91,29 @@ def _share_identity(sources: list[Any], frame: Frame, highdicom: Any) -> None:
     for source in sources:
         source.SOPInstanceUID = source.get("SOPInstanceUID") or highdicom.UID()
         source.file_meta = sources[0].file_meta
-        if not frame.placed:
-            del source.FrameOfReferenceUID
+
+
+def _without_position(source: Any, frames: list[Frame]) -> None:
+    """A radiograph's SEG needs no position. Any other gets a nominal one, in a frame of reference of its own."""
+    if len(frames) == 1 and source.Modality not in _ALWAYS_PLACED:
+        del source.FrameOfReferenceUID
+        return
+    source.FrameOfReferenceUID = highdicom.UID()
+    spacing, step, axial = list(frames[0].spacing or (1, 1)), frames[0].thickness or 1, [1, 0, 0, 0, 1, 0]
+    source.update({"PixelSpacing": spacing, "SliceThickness": step})
+    if len(frames) == 1:
+        source.update({"ImagePositionPatient": [0, 0, 0], "ImageOrientationPatient": axial})
+        return
+    shared, *each = (pydicom.Dataset() for _ in range(len(frames) + 1))
+    shared.PixelMeasuresSequence = highdicom.PixelMeasuresSequence(spacing, step)
+    shared.PlaneOrientationSequence = highdicom.PlaneOrientationSequence("PATIENT", axial)
+    for index, group in enumerate(each):
+        group.PlanePositionSequence = highdicom.PlanePositionSequence("PATIENT", (0, 0, index * step))
+    source.SharedFunctionalGroupsSequence, source.PerFrameFunctionalGroupsSequence = [shared], each
 
 
 def _in_source_order(
-    labels: np.ndarray, frames: list[Frame], sources: list[Any], highdicom: Any
+    labels: np.ndarray, frames: list[Frame], sources: list[Any]
 ) -> tuple[np.ndarray, list[Any] | None]:
     """The planes in the order of a multi-frame file; with their positions, if they are only some of its frames."""
     if len(sources) > 1:
@@ -91,7 +123,7 @@ def _in_source_order(
     return labels, [highdicom.PlanePositionSequence("PATIENT", frame.position) for frame in frames]
 
 
-def _descriptions(classes: Sequence[str], version: str, highdicom: Any) -> list[Any]:
+def _descriptions(classes: Sequence[str], version: str) -> list[Any]:
     tissue = highdicom.sr.CodedConcept("85756007", "SCT", "Tissue")
     family = highdicom.sr.CodedConcept("123110", "DCM", "Artificial Intelligence")
     return [

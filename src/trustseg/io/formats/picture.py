@@ -56,9 +56,8 @@ def read_picture(path: Path, kind: str) -> Picture:
         opened = getattr(plugin, f"{_PLUGINS[kind]}ImageFile")(file)
         _check_header(path, opened, size * _PIXELS_PER_BYTE.get(kind, np.inf))
         if kind == "png" and head[24] == 16 and head[25] != 0:  # Pillow keeps only 8 bits of these
-            array = require("imagecodecs", "codecs", f"Reading the 16-bit colours of {path}").png_decode(
-                path.read_bytes()
-            )
+            codecs = require("imagecodecs", "codecs", f"Reading the 16-bit colours of {path}")
+            array = codecs.png_decode(path.read_bytes())
         else:
             array = np.array(opened.convert("RGB") if opened.mode in ("CMYK", "YCbCr") else opened)
         orientation = _orientation(opened)

@@ -1,5 +1,6 @@
 """TIFF, with ImageJ's and OME's axes and spacing. Pages are slices unless the file calls them channels."""
 
+import logging
 import math
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ from trustseg.io.limits import DEFLATE_RATIO, check_size
 
 _RATIOS = {"NONE": 1, "PACKBITS": 128, "ADOBE_DEFLATE": DEFLATE_RATIO, "DEFLATE": DEFLATE_RATIO, "LZW": 4096}
 _CLASSIC_BYTES = 2**32 - 2**25  # above this it takes a BigTIFF
+
+logging.getLogger("tifffile").addHandler(logging.NullHandler())  # what it would print, the checks below raise
 
 
 def read(path: Path, *, indices: bool = False) -> Image:
@@ -84,7 +87,7 @@ def _main_series(path: Path, file: tifffile.TiffFile) -> list[Any]:
 
 def _check_chain(file: tifffile.TiffFile) -> None:
     """tifffile only logs that a stack breaks off, and returns the pages before the break."""
-    file.filehandle.seek(file.pages.next_page_offset)
+    file.filehandle.seek(file.pages.next_page_offset or 0)
     claimed = (file.imagej_metadata or {}).get("images", 1)
     present = sum(series.size // series.keyframe.size for series in file.series)
     if any(file.filehandle.read(file.tiff.offsetsize)) or (present < claimed and file.series[0].keyframe.ndim == 2):
