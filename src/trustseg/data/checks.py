@@ -11,7 +11,7 @@ from trustseg.data.listing import gather
 from trustseg.data.options import DataOptions
 from trustseg.data.problems import SEVERITIES, Problem, Severity, count, raise_errors, some, summarise
 from trustseg.data.sources import list_data
-from trustseg.data.study import Case, Structure, Study
+from trustseg.data.study import IGNORE, Case, Structure, Study
 from trustseg.data.survey import Survey
 
 Progress = Callable[[int, int], None]  # (cases done, cases in all)
@@ -68,7 +68,7 @@ def inspect(
     cases = panel.tidy_ratings(cases, anonymous, problems)
     if options.fill_gaps:
         cases = [replace(case, image=replace(case.image, fill_gaps=True)) for case in cases]
-    if not cases:
+    if not cases and not any(problem.severity == "error" for problem in problems):
         problems.append(Problem("error", "no cases", f"{source} gives no image with a mask.", "See docs/data.md."))
     splits.check_groups(cases, problems)
     if split is not None and cases:
@@ -92,8 +92,16 @@ def inspect(
     elif cases and (absent := [structure.name for structure in structures if structure.name not in codebooks]):
         cause = f"{source} has no masks of {some(absent)}."
         problems.append(Problem("warning" if readings else "error", "missing structure", cause))
-    study = Study(source, tuple(cases), raters, tuple(structures), anonymous, options, codebooks)
+    options = _with_strays(labelled, readings)
+    study = Study(source, tuple(cases), raters, tuple(structures), anonymous, options, codebooks, listing.tables)
     return Inspection(study, tuple(sorted(problems, key=lambda problem: SEVERITIES.index(problem.severity))))
+
+
+def _with_strays(options: DataOptions, readings: Sequence[Reading]) -> DataOptions:
+    """Ignore stray values from now on: a model may meet them again in a split too small to show them as rare."""
+    in_use = {key for reading in readings for key, index in reading.codebook.classes.items() if index != IGNORE}
+    strays = sorted({key for reading in readings for key in reading.strays} - in_use)
+    return DataOptions(**options.model_dump() | {"ignore": [*options.ignore, *strays]})
 
 
 def _by_structure(cases: Sequence[Case], readings: Sequence[Reading]) -> list[Case]:

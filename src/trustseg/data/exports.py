@@ -36,7 +36,7 @@ def read_exports(source: Path, images: Path | None = None) -> Listing | None:
 
 
 def _raters(located: Sequence[tuple[ExportEntry, Path]], folder: Path) -> list[str]:
-    """The annotators, unless several files outline one image under the same one, or none: then each file has its own."""
+    """The annotators. Where they don't tell apart two files that outline one image, each file is a rater's."""
     outlines = {(image, entry.mask.annotator, entry.mask.path) for entry, image in located}
     if len({outline[:2] for outline in outlines}) == len(outlines):
         return [entry.mask.annotator or "" for entry, _ in located]

@@ -30,6 +30,7 @@ class Reading:
     listed: str
     structure: Structure
     codebook: Codebook
+    strays: tuple[str, ...] = ()  # undeclared values too rare to be a class, which the codebook ignores
 
 
 def resolve(
@@ -47,8 +48,8 @@ def resolve(
         own = (declared or _inferred(tally, alone)) if wanted is None else _matched(tally, declared, wanted, alone)
         own = [replace(reading, codebook=_completed(reading.codebook, tally)) for reading in own]
         if own:
-            tally.check([reading.codebook for reading in own], bool(declared), wanted is not None)
-        readings += own
+            strays = tally.check([reading.codebook for reading in own], bool(declared), wanted is not None)
+            readings += [replace(reading, strays=strays) for reading in own]
     made = {label_key(reading.structure.name) for reading in readings}
     if wanted is None and (unused := [name for name in labels if name and label_key(name) not in made]):
         cause = f"The label map has the structure {some(unused)}, but the masks are listed under {some(masks)}."
@@ -118,7 +119,7 @@ def _inferred(tally: Tally, alone: bool) -> list[Reading]:
     if label_key(listed) in tally.names and not alone:
         return [_segment(listed, Structure(listed, ("background", listed), (0, 1)), label_key(listed), tally)]
     segments = [key for key in keys if key in tally.names and not is_number(key)]
-    if tally.overlaps:
+    if tally.overlaps and keys:
         cause = f"Segments overlap in {tally.example(lambda contents: contents.overlaps)}, so each is a structure."
         tally.report("note", "labels", cause, "To make some of them classes of one structure, use --labels.")
         titles = {

@@ -81,7 +81,15 @@ def _images_and_masks(root: Path) -> Listing | None:
         masks = next((inside[name] for name in _MASK_FOLDERS if name in inside), None)
         if images and masks and any(is_image_file(path) for _, files in walk(masks) for path in files):
             pairs.append((images, masks, "" if folder == root else folder.name))
-    return pair_folders(pairs) if pairs else None
+    if not pairs:
+        return None
+    listing = pair_folders(pairs)
+    used = {folder for images, masks, _ in pairs for folder in (images, masks, images.parent)}
+    others = [path for path in _children(pairs[0][0].parent) if path.is_dir() and path not in used]
+    if unused := [path.name for path in others if any(map(is_image_file, _children(path)[:20]))]:
+        cause = f"The masks are taken from {pairs[0][1]}; the pictures in {some(unused)} are not used."
+        listing.problems.append(Problem("warning", "unused folder", cause, "To choose, use --images and --masks."))
+    return listing
 
 
 def _lidc_slices(root: Path) -> Listing | None:

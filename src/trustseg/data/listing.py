@@ -47,6 +47,7 @@ class Listing:
     problems: list[Problem] = field(default_factory=list)
     anonymous: bool = False  # the layout is known to number its raters afresh in each case
     labels: LabelMap | None = None  # the layout's own label map
+    tables: tuple[Path, ...] = ()
 
 
 def is_image_file(path: Path) -> bool:
@@ -87,8 +88,9 @@ def gather(rows: Sequence[Row], problems: list[Problem]) -> list[Case]:
             cause = f"{row.origin} names neither a case nor an image."
             problems.append(Problem("error", "missing image", cause, "Fill in the image on every row."))
     cases = []
+    channels = {row.channel for row in rows if row.image}
     for name, own in by_case.items():
-        if image := _image(name, own, problems):
+        if image := _image(name, own, channels, problems):
             ratings = tuple(
                 Rating(raters[row.rater], structures[row.structure] or DEFAULT_STRUCTURE, row.mask, row.origin)
                 for row in own
@@ -128,7 +130,7 @@ def _case_names(rows: Sequence[Row]) -> dict[ImageRef, str]:
     return names | typed
 
 
-def _image(name: str, rows: Sequence[Row], problems: list[Problem]) -> ImageRef | None:
+def _image(name: str, rows: Sequence[Row], expected: set[str], problems: list[Problem]) -> ImageRef | None:
     channels: dict[str, tuple[ImageRef, Row]] = {}
     for row in rows:
         if row.image and (first := channels.setdefault(row.channel, (row.image, row)))[0] != row.image:
@@ -138,6 +140,10 @@ def _image(name: str, rows: Sequence[Row], problems: list[Problem]) -> ImageRef 
             return None
     if not channels:
         problems.append(Problem("error", "missing image", f"{rows[0].origin} names no image.", "Fill it in.", name))
+        return None
+    if lacking := sorted(expected - channels.keys()):
+        cause = f"It lacks the channel {some(map(repr, lacking))}, which other cases have."
+        problems.append(Problem("error", "missing channel", cause, "Give every channel, or remove the case.", name))
         return None
     images = [channels[channel][0] for channel in sorted(channels, key=natural)]
     return replace(images[0], paths=tuple(path for image in images for path in image.paths))

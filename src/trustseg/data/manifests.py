@@ -45,7 +45,7 @@ def read_manifest(path: Path, needs_masks: bool = True) -> Listing:
     """List a manifest's rows. Paths are relative to it."""
     header, records = _find_table(path)
     files = Files(path.parent)
-    listing = Listing([])
+    listing = Listing([], tables=(path,))
     columns = _columns(path, header, records, files, listing.problems)
     if needs_masks and not columns.masks:
         raise InputError(f"{path} has no column of masks among: {some(filter(None, header), 12)}.", _COLUMNS)

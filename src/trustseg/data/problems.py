@@ -63,7 +63,7 @@ def _paragraph(alike: Sequence[Problem], examples: int) -> str:
 def some(names: Iterable[object], limit: int = 5) -> str:
     """The first few names, for a message."""
     listed = [str(name) for name in names]
-    return ", ".join(listed[:limit]) + (f" and {len(listed) - limit:,} others" if len(listed) > limit else "")
+    return ", ".join(listed[:limit]) + (f" and {len(listed) - limit:,} more" if len(listed) > limit else "")
 
 
 def count(number: int, noun: str) -> str:

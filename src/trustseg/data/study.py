@@ -1,6 +1,7 @@
 """A study: its cases, raters and structures. Holds paths, never pixels."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
@@ -55,8 +56,9 @@ class Study:
     raters: tuple[str, ...]  # R names; for anonymous raters, as many slots as the largest panel needs
     structures: tuple[Structure, ...]
     anonymous: bool = False
-    options: DataOptions = field(default_factory=DataOptions)
+    options: DataOptions = field(default_factory=DataOptions)  # the user's, plus a layout's labels and stray values
     codebooks: dict[str, Codebook] = field(default_factory=dict)  # by structure
+    tables: tuple[Path, ...] = ()  # the manifest, if there is one
 
     def split(self, name: str) -> list[Case]:
         return [case for case in self.cases if case.split == name]

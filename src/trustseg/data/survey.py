@@ -69,7 +69,7 @@ class Survey:
                 else:
                     cause += f", and they are in different splits ({case.split} and {first.split})."
                     fix = "Remove one, or move it: figures on an image seen in training flatter the model."
-                    self._report("warning", "DUPLICATE IMAGE ACROSS SPLITS", cause, fix, case)
+                    self._report("warning", "duplicate image across splits", cause, fix, case)
 
     def _image(self, case: Case) -> Image | None:
         missing = [path for path in case.image.paths if not path.exists()]

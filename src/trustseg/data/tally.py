@@ -63,12 +63,14 @@ class Tally:
     def report(self, severity: Severity, kind: str, cause: str, fix: str = "", case: str = "", rater: str = "") -> None:
         self._problems.append(Problem(severity, kind, cause, fix, case, rater, self.listed))
 
-    def check(self, codebooks: Sequence[Codebook], declared: bool, for_model: bool) -> None:
-        """Report whatever the codebooks can't read rightly, and make them ignore stray values."""
+    def check(self, codebooks: Sequence[Codebook], declared: bool, for_model: bool) -> tuple[str, ...]:
+        """Report whatever the codebooks can't read rightly. Make them ignore stray values, and return those."""
+        undeclared = []
         self._check_blur(all(codebook.snap for codebook in codebooks))
         for key in sorted(self._files, key=natural):
             lacking = [book for book in codebooks if key not in book.classes and book.others is None]
             if lacking:
+                undeclared.append(key)
                 self._report_undeclared(key, for_model)
             for codebook in lacking:
                 codebook.classes[key] = IGNORE
@@ -77,6 +79,7 @@ class Tally:
             self._check_raters(codebooks[0])
         if not for_model:
             self._check_foreground(codebooks)
+        return tuple(filter(self._is_rare, undeclared))
 
     def _is_rare(self, key: str) -> bool:
         return self._drawn >= _STRAY_FROM and self._files[key] <= max(1, _STRAY_SHARE * self._drawn)
@@ -104,10 +107,12 @@ class Tally:
         share = f"{self._files[key]:,} of {count(self._drawn, 'mask')}"
         for case, rating in self._where(lambda contents: key in contents.keys):
             if self._is_rare(key):
-                cause = f"{rating.mask.path} holds the undeclared value {shown}. Only {share} do, so it is ignored."
+                cause = (
+                    f"{rating.mask.path} holds the undeclared value {shown}. It is in only {share}, so it is ignored."
+                )
                 self.report("warning", "undeclared label", cause, f"Correct the mask; {keep}.", case, rating.rater)
             else:
-                cause = f"{rating.mask.path} holds the undeclared value {shown} (as {share} do)."
+                cause = f"{rating.mask.path} holds the undeclared value {shown} (it is in {share})."
                 fix = f"If it means 'no label', add --ignore {shown if shown.isdecimal() else repr(shown)}; {keep}."
                 self.report("error", "undeclared label", cause, fix, case, rating.rater)
 

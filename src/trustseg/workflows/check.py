@@ -1,0 +1,77 @@
+"""`check`: every problem in a study, and how well its raters agree."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from trustseg.data.checks import Inspection, Progress, inspect
+from trustseg.data.guard import protect_inputs
+from trustseg.data.loading import load_case
+from trustseg.data.options import DataOptions
+from trustseg.data.study import Case, Study
+from trustseg.io.atomic import write_json
+from trustseg.io.tables import write_csv
+from trustseg.raters.audit import Auditor
+from trustseg.raters.findings import Audit
+
+QUICK_CASES = 1000  # without a folder for the full audit, agreement is measured on at most this many
+_COLUMNS = ("severity", "kind", "case", "rater", "structure", "cause", "fix")
+_FILES = ("problems.csv", "audit.json", "report.html")
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    inspection: Inspection
+    audit: Audit | None  # None with a single rater, or where errors leave nothing to compare
+    audited: int  # how many cases the audit covers
+    report: Path | None
+
+
+def check(
+    data: str | Path | None, options: DataOptions, out: Path | None = None, progress: Progress | None = None
+) -> CheckResult:
+    """Inspect a study and compare its raters on the cases without errors. Errors are returned, not raised.
+
+    With `out`, the audit adds STAPLE and the search for slips, and is written there with the problems and a page.
+    `progress` counts the cases once while they are inspected, and again while they are audited.
+    """
+    inspection = inspect(data, options, progress=progress)
+    study = inspection.study
+    if out is not None:
+        protect_inputs(study, out, [out / name for name in _FILES])
+    cases = _comparable(inspection)
+    if out is None and len(cases) > QUICK_CASES:
+        cases = [cases[index * len(cases) // QUICK_CASES] for index in range(QUICK_CASES)]
+    audit = _audit(study, cases, out is None, progress) if cases else None
+    return CheckResult(inspection, audit, len(cases), None if out is None else _write(out, inspection, audit))
+
+
+def _comparable(inspection: Inspection) -> list[Case]:
+    faulty = {problem.case for problem in inspection.errors}
+    too_large = any(problem.kind in ("too many classes", "too many raters") for problem in inspection.errors)
+    if too_large or len(inspection.study.raters) < 2 or not inspection.study.structures:
+        return []
+    return [case for case in inspection.study.cases if case.name not in faulty]
+
+
+def _audit(study: Study, cases: Sequence[Case], quick: bool, progress: Progress | None) -> Audit:
+    auditor = Auditor(anonymous=study.anonymous, quick=quick)
+    for done, case in enumerate(cases, 1):
+        loaded = load_case(study, case)
+        for name, rated in loaded.rated.items():
+            if rated.any():
+                raters = [rater for rater, present in zip(study.raters, rated, strict=True) if present]
+                auditor.add(case.name, name, loaded.masks[name][rated], raters)
+        if progress:
+            progress(done, len(cases))
+    return auditor.result()
+
+
+def _write(out: Path, inspection: Inspection, audit: Audit | None) -> Path:
+    from trustseg.report.audit import write_audit
+
+    study, problems = inspection.study, inspection.problems
+    write_csv(out / "problems.csv", _COLUMNS, ([getattr(problem, name) for name in _COLUMNS] for problem in problems))
+    write_json(out / "audit.json", (audit or Audit((), study.anonymous, quick=False)).to_json())
+    by_name = {case.name: case for case in study.cases}
+    return write_audit(out, audit, problems, lambda name: load_case(study, by_name[name]), study.raters)

@@ -1,0 +1,139 @@
+"""`fuse`: one mask for each case and structure, from all its raters' masks."""
+
+from collections.abc import Iterator
+from dataclasses import astuple, dataclass, fields, replace
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from trustseg.data.checks import Inspection, Progress, inspect
+from trustseg.data.guard import protect_inputs
+from trustseg.data.loading import load_case
+from trustseg.data.options import DataOptions
+from trustseg.data.study import IGNORE, LoadedCase, Structure
+from trustseg.errors import InputError
+from trustseg.io.names import stem, unique_names
+from trustseg.io.tables import write_csv
+from trustseg.io.write import write_map, write_mask
+from trustseg.raters import fusion
+
+TABLE = "fusion.csv"
+_STEMS = ("mask", "ties", "probability")
+# Problems that only matter for training.
+_HARMLESS = {
+    *("splits", "unknown split", "group in two splits", "case in two splits", "case in two groups"),
+    *("no foreground", "2D mixed with 3D", "channel counts differ", "NaN in image", "duplicate image across splits"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class FusedMask:
+    """One row of fusion.csv."""
+
+    case: str
+    structure: str
+    raters: int
+    empty_raters: int  # how many of them found nothing
+    foreground: int  # pixels
+    ties: int  # pixels that the tie rule decided
+    converged: bool
+    iterations: int
+    flags: str  # what to look at, in words; empty if nothing
+    mask: str  # relative to the output folder
+
+
+@dataclass(frozen=True)
+class FuseResult:
+    inspection: Inspection
+    masks: tuple[FusedMask, ...]
+    table: Path
+
+    @property
+    def flagged(self) -> list[FusedMask]:
+        return [mask for mask in self.masks if mask.flags]
+
+
+def fuse(
+    data: str | Path | None, options: DataOptions, method: str, out: Path, progress: Progress | None = None
+) -> FuseResult:
+    """Write out/<case>/mask on the image's grid, in a sub-folder for each structure if there are several.
+
+    Beside it go `ties` where there are any, and `probability` for "mean" and "staple".
+    `progress` counts the cases once while they are inspected, and again while they are fused.
+    """
+    if method not in fusion.METHODS:
+        raise InputError(f"There is no fusion method '{method}'.", f"Choose one of: {', '.join(fusion.METHODS)}.")
+    inspection = inspect(data, options, progress=progress)
+    inspection = replace(inspection, problems=tuple(p for p in inspection.problems if p.kind not in _HARMLESS))
+    inspection.raise_errors()
+    study = inspection.study
+    case_folders = [out / name for name in unique_names([TABLE, *(case.name for case in study.cases)])[1:]]
+    inner = unique_names(structure.name for structure in study.structures) if len(study.structures) > 1 else [""]
+    earlier = [path for folder in case_folders for name in inner for path in _results_in(folder / name)]
+    protect_inputs(study, out, chain([out / TABLE], earlier, case_folders))
+    if earlier and not (out / TABLE).exists():
+        raise InputError(f"{earlier[0]} exists, and is not from an earlier fusion.", "Give --out another folder.")
+
+    columns = [field.name for field in fields(FusedMask)]
+    write_csv(out / TABLE, columns, ())  # marks the folder as ours, should the run be interrupted
+    for path in earlier:
+        path.unlink()
+    masks = []
+    for done, (case, folder) in enumerate(zip(study.cases, case_folders, strict=True), 1):
+        loaded = load_case(study, case)
+        for structure, name in zip(study.structures, inner, strict=True):
+            if loaded.rated[structure.name].any():
+                masks.append(_fuse_one(loaded, structure, method, study.options, folder / name, out))
+        if progress:
+            progress(done, len(study.cases))
+    write_csv(out / TABLE, columns, map(astuple, masks))
+    return FuseResult(inspection, tuple(masks), out / TABLE)
+
+
+def _results_in(folder: Path) -> Iterator[Path]:
+    return (path for path in (folder.iterdir() if folder.is_dir() else ()) if stem(path) in _STEMS and path.is_file())
+
+
+def _fuse_one(
+    case: LoadedCase, structure: Structure, method: str, options: DataOptions, folder: Path, out: Path
+) -> FusedMask:
+    votes = case.masks[structure.name][case.rated[structure.name]]
+    fused = fusion.fuse(votes, len(structure.classes), method)
+    labels, classes, values = fused.mask, structure.classes, structure.values
+    if (ignored := labels == IGNORE).any():
+        labels = np.where(ignored, np.uint8(len(classes)), labels)
+        classes, values = (*classes, "ignored"), (*values, _ignore_value(structure, options))
+    path = write_mask(folder, "mask", labels, case.image, classes, values)
+    ties = int(np.count_nonzero(fused.ties))
+    if ties:
+        write_mask(folder, "ties", fused.ties, case.image, ("background", "tie"), (0, 255))
+    if fused.probability is not None:
+        write_map(folder, "probability", fused.probability, case.image)
+    flags = {
+        "empty, though a rater marked something": fused.vanished,
+        "did not converge": not fused.converged,
+        "one rater only": len(votes) == 1,
+    }
+    return FusedMask(
+        case=case.case.name,
+        structure=structure.name,
+        raters=len(votes),
+        empty_raters=sum(not _marked(mask) for mask in votes),
+        foreground=_marked(fused.mask),
+        ties=ties,
+        converged=fused.converged,
+        iterations=fused.iterations,
+        flags="; ".join(text for text, raised in flags.items() if raised),
+        mask=path.relative_to(out).as_posix(),
+    )
+
+
+def _marked(mask: np.ndarray) -> int:
+    return int(np.count_nonzero((mask != 0) & (mask != IGNORE)))
+
+
+def _ignore_value(structure: Structure, options: DataOptions) -> int:
+    """The user's own value for "no label", or else 255, or the next below that is free."""
+    own = [value for value in options.ignore if isinstance(value, int)]
+    return next(value for value in chain(own, range(255, 0, -1)) if value not in structure.values)
