@@ -30,9 +30,9 @@ def write_audit(
     audit: Audit | None,
     problems: Sequence[Problem],
     load: Callable[[str], LoadedCase],
-    raters: Sequence[str] = (),
+    raters: Sequence[str],
 ) -> Path:
-    """Write out/report.html. `audit` is None where errors kept the raters from being compared.
+    """Write out/report.html. `audit` is None with a single rater, or where errors leave nothing to compare.
 
     `load` reads a case by name; only the few that are pictured are read. `raters` names the rows of its masks.
     """
@@ -45,7 +45,7 @@ def write_audit(
     outliers = list(dict.fromkeys(rater.name for structure in structures for rater in structure.outliers))
 
     def picture(case: str, structure: str, suspect: str | None = None) -> Picture:
-        return _picture(load(case), structure, raters.index(suspect) if suspect in raters else None)
+        return _picture(load(case), structure, None if suspect is None else raters.index(suspect))
 
     return write_page(
         out,

@@ -1,4 +1,4 @@
-"""Line charts, laid out here and drawn as SVG by templates/parts.html, so that they share the page's type and colours."""
+"""Line charts, laid out here and drawn as SVG by templates/parts.html, in the page's own type and colours."""
 
 import math
 from collections.abc import Sequence

@@ -19,9 +19,9 @@ from trustseg.report.views import CaseView, StructureView
 RANKED_SHOWN = 500
 
 _ORDERS = (
-    ("model", "The model's order", "main"),
-    ("patch_score", "By patch score", "second"),
-    ("random", "Random order", "baseline"),
+    ("model", "The model", "main"),
+    ("patch_score", "Patch score", "second"),
+    ("random", "Random", "baseline"),
     ("perfect", "Best possible", "ideal"),
 )
 _SCORES = (
@@ -114,10 +114,14 @@ def _compare(view: CaseView, structure: StructureView, colours: dict[str, str]) 
         for name in planes:
             colours.setdefault(name, rater_colour(len(colours)))
         raters = [stroke for name, plane in planes.items() for stroke in scene.strokes(plane, colours[name])]
-        key = [(name if (plane == 1).any() else f"{name}: nothing", colours[name]) for name, plane in planes.items()]
+        key = [(_rater_label(name, plane), colours[name]) for name, plane in planes.items()]
     else:
         paths = [item for plane in planes.values() for item in scene.paths(plane).items()]
         raters = [Stroke(path, class_colour(value - 1), len(planes) == 1) for value, path in paths]
         key = [(structure.classes[value], class_colour(value - 1)) for value in sorted({*model, *dict(paths)})]
     strokes = [Stroke(path, class_colour(value - 1), bold=True) for value, path in model.items()]
     return Comparison(view.name, structure.name, scene, strokes, raters, key)
+
+
+def _rater_label(name: str, plane: np.ndarray) -> str:
+    return ("rater " if name.isdigit() else "") + name + ("" if (plane == 1).any() else ": nothing")

@@ -59,7 +59,7 @@ def _plot_maps(panels: np.ndarray, structure: StructureView, display: Display, i
     count = len(structure.classes)
     probability = display(structure.probability)[:, index]
     maps = (
-        ("Probability", probability[1], 1.0) if count == 2 else ("Probability of the class", probability.max(0), 1.0),
+        ("Probability", probability[1], 1.0) if count == 2 else ("Highest probability", probability.max(0), 1.0),
         ("Disagreement (aleatoric)", display(structure.aleatoric)[index], math.log(count)),
         ("Model doubt (epistemic)", display(structure.epistemic)[index], 1.0),
     )

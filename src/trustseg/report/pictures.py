@@ -67,7 +67,7 @@ def _crop(marked: np.ndarray, pixel: tuple[float, float]) -> tuple[slice, ...]:
     side = 1.6 * max((stop - start) * size for (start, stop), size in zip(spans, pixel, strict=True))
     crop = []
     for (start, stop), size, limit in zip(spans, pixel, marked.shape, strict=True):
-        length = min(limit, round(max(side, 48 * min(pixel)) / size) or 1)
+        length = min(limit, round(max(side, 36 * min(pixel)) / size) or 1)
         first = int(np.clip((start + stop - length) // 2, 0, limit - length))
         crop.append(slice(first, first + length))
     return tuple(crop)

@@ -50,7 +50,7 @@ def _spread(summary: Summary) -> tuple[str, Answer]:
         + f" the majority of the other raters, the model scores a Dice of {number(scores['left_out_model_dice'])}"
         + f" and a left-out rater {number(scores['left_out_rater_dice'])}. That is {percent(scores['left_out_ratio'])}"
         + (f" (likely {percent(low)} to {percent(high)})" if known(low) else "")
-        + f" of a rater's score; we ask for {percent(ON_A_PAR)}."
+        + f" of a rater's score; the bar is {percent(ON_A_PAR)}."
         + (f" Only {counted(compared, 'case')} had several raters." if compared < part.cases else "")
     )
     if min(part.groups, compared) < FEW_GROUPS or not known(low):
@@ -83,7 +83,7 @@ def _review(summary: Summary) -> Answer:
         return Answer(question, "No better than chance", detail, "bad")
     if caught <= chance + 2 * luck:
         return Answer(question, "Perhaps: it could be luck", detail, "warn")
-    times = f"{caught / chance:.1f} times as many as chance"
+    times = f"{caught / chance:.1f} times better than chance"
     return Answer(question, times, detail, "good" if caught >= 2 * chance - 1e-9 else "warn")
 
 

@@ -22,7 +22,7 @@ function showFacts(item) {
   const fact = (term, value, range) => {
     return element("div", "", element("dt", "", term), element("dd", "", value, " ", element("small", "", range)));
   };
-  const between = (low, high, format) => (low === null || high === null ? "" : `${format(low)}–${format(high)}`);
+  const between = (low, high, format) => (low === null || high === null || low === high ? "" : `${format(low)}–${format(high)}`);
   const sized = ([label, value, low, high, unit]) => {
     const range = between(low, high, amount);
     return fact(`Size of ${label}`, `${amount(value)} ${unit}`, range && `raters ${range}`);

@@ -6,7 +6,7 @@ class Viewer {
     this.stage = new Stage(byId("canvas"), (point) => this.describe(point));
     this.choices = {
       layer: "aleatoric",
-      opacity: 0.55,
+      opacity: 0.4,
       structure: 0,
       class: 1,
       channel: 0,

@@ -1,0 +1,160 @@
+import html
+import io
+import math
+import re
+from dataclasses import replace
+
+import numpy as np
+import PIL.Image
+import pytest
+from report_samples import AWKWARD, audited, box, evaluated, structure, view
+
+from trustseg.data.problems import Problem
+from trustseg.metrics.summary import summarise
+from trustseg.report.audit import SUSPECT, write_audit
+from trustseg.report.charts import Axis, Chart, Line
+from trustseg.report.evaluation import write_evaluation
+from trustseg.report.figures import figure_png, plot_case
+from trustseg.report.training import write_training
+from trustseg.report.verdict import judge
+
+RATERS = ("rater-a", "rater-b", "rater-c", "rater-d")
+
+
+def words(path):
+    body = path.read_text(encoding="utf-8").partition("</head>")[2]
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", body)).split())
+
+
+@pytest.fixture(scope="module")
+def summary():
+    return summarise(evaluated(list("abcde"), RATERS)[0], 20)
+
+
+def posed(summary, ratios, cases=101, **scores):
+    """The summary with chosen figures. `ratios` gives each structure's (low, value, high) of left_out_ratio."""
+    parts = {
+        name: replace(
+            summary.structures["lesion"],
+            cases=cases,
+            groups=cases,
+            scores=summary.scores | {"left_out_ratio": value},
+            intervals={"left_out_ratio": (low, high)},
+        )
+        for name, (low, value, high) in ratios.items()
+    }
+    return replace(summary, cases=cases, groups=cases, structures=parts, scores=summary.scores | scores)
+
+
+@pytest.mark.parametrize(
+    ("ratio", "answer"),
+    [
+        ((0.95, 1.0, 1.05), "Yes"),
+        ((0.9, 0.97, 1.05), "Probably"),
+        ((0.9, 0.94, 0.98), "Probably not"),
+        ((0.8, 0.9, 0.94), "No"),
+    ],
+)
+def test_the_verdict_follows_the_interval(summary, ratio, answer):
+    assert judge(posed(summary, {"lesion": ratio})).answers[0].answer == answer
+
+
+def test_a_good_structure_does_not_hide_a_poor_one(summary):
+    verdict = judge(posed(summary, {"disc": (1.1, 1.2, 1.3), "cup": (0.8, 0.85, 0.9)}))
+    assert verdict.headline.startswith("For cup, the model agrees with the raters less well")
+
+
+def test_few_cases_get_no_verdict(summary):
+    verdict = judge(posed(summary, {"lesion": (1.0, 1.1, 1.2)}, cases=9, ece_near=0.0, bad_caught_20=1.0))
+    assert {answer.answer for answer in verdict.answers} == {"Too few cases to tell"}
+
+
+@pytest.mark.parametrize(
+    ("caught", "error", "answers"),
+    [
+        (0.2, 0.2, ["No better than chance", "No"]),
+        (0.35, 0.08, ["Perhaps: it could be luck", "Roughly"]),  # among 101 cases, chance gives 0.20 ± 0.08
+        (0.6, 0.05, ["3.0 times better than chance", "Yes"]),
+    ],
+)
+def test_review_order_and_calibration_are_judged(summary, caught, error, answers):
+    verdict = judge(posed(summary, {"lesion": (1, 1, 1)}, bad_caught_20=caught, ece_near=error))
+    assert [answer.answer for answer in verdict.answers[1:]] == answers
+
+
+def test_one_case_with_one_rater_claims_nothing(tmp_path):
+    records, views = evaluated(["only"], RATERS[:1])
+    text = words(write_evaluation(tmp_path, summarise(records, 20), views, {}, []))
+    assert "The model scores a Dice of 1.00 on 1 case" in text
+    assert "Each case has one rater" in text
+    assert not re.search(r"\b(nan|None|Yes)\b", text)
+
+
+def test_a_volume_is_compared_on_the_slice_with_the_most_error(tmp_path, summary):
+    mask, classes = 2 * box((6, 16, 16), (0, 3), (2, 9), (2, 9)), ("background", "vein", "artery")
+    drawn = mask + box(mask.shape, (4, 5), (10, 14), (10, 14))
+    drawn[5] = 255
+    shown = view("scan", structure(mask, classes=classes, references=iter([("rater-a", drawn)])))
+    assert "slice 5 of 6 Model: nothing Raters vein" in words(write_evaluation(tmp_path, summary, [shown], {}, []))
+
+
+def test_the_audit_marks_the_suspect_mask(tmp_path):
+    audit, load = audited(list("abcde"), RATERS)
+    path = write_audit(tmp_path, audit, [], load, RATERS)
+    assert "first look at 1 suspect mask" in words(path)
+    outline = re.search(rf'<path d="M([^"]*)Z" stroke="{SUSPECT}" class="bold"', path.read_text(encoding="utf-8"))
+    corners = np.array([point.split(",") for point in outline[1].split()], float)
+    assert [corners.min(0).tolist(), corners.max(0).tolist()] == [[4, 43], [16, 60]]  # rows 4 to 21, upside down
+
+
+def test_anonymous_raters_get_no_traits(tmp_path):
+    audit, load = audited(list("abcde"), RATERS, anonymous=True)
+    text = words(write_audit(tmp_path, audit, [], load, RATERS))
+    assert "rater-a" not in text
+    assert "Sensitivity" not in text
+
+
+def test_errors_come_first_even_without_an_audit(tmp_path):
+    problems = [Problem("note", "minor", "A note."), Problem("error", "grave", "/srv/x/masks/1.png is lost.", "Mend.")]
+    text = words(write_audit(tmp_path, None, problems, {}.__getitem__, ()))
+    assert "1 error must be mended before training" in text
+    assert text.index("…/masks/1.png is lost. Mend.") < text.index("A note.")
+
+
+@pytest.mark.parametrize(
+    ("scores", "advice"),
+    [
+        ([], "not scored"),
+        ([math.nan], "not scored"),
+        ([0.5], "too few"),
+        ([0.2, 0.4, 0.5, 0.6], "longer may help"),
+        ([0.2, 0.6, 0.6, 0.6], "levelled off"),
+        ([0.2, 0.6, 0.5, 0.4], "fell after its peak"),
+    ],
+)
+def test_the_training_page_reads_its_curve(tmp_path, scores, advice):
+    history = [{"step": step, "loss": math.inf, "val_soft_dice": score} for step, score in enumerate(scores)]
+    text = words(write_training(tmp_path, history, 0))
+    assert advice in text
+    assert not re.search(r"\b(nan|inf)\b", text)
+
+
+def test_a_chart_puts_points_on_their_ticks():
+    chart = Chart([Line("", [0, 0.4, 0.5, 1], [0.62, 0.7, math.nan, 0.98])], Axis("", (0, 1), True), Axis(""))
+    across, down = ({label: place for place, label in ticks} for ticks in (chart.x_ticks, chart.y_ticks))
+    assert list(down) == ["0.6", "0.7", "0.8", "0.9", "1.0"]
+    assert chart.lines[0][1][1] == (across["40%"], down["0.7"])
+    assert len(chart.lines[0][1]) == 3
+
+
+def test_the_figure_has_a_row_per_structure_on_fixed_scales():
+    shape = (5, 24, 24)
+    mask = box(shape, (1, 4), (4, 12), (6, 20))
+    vessels = structure(2 * mask, box(shape, (3, 4)), AWKWARD[4], ("background", "vein", "_$\\oops$"))
+    figure = plot_case(view(AWKWARD[4], vessels, structure(mask)))
+    assert [figure.axes[n].get_title() for n in (0, 4)] == ["$\\oops$, slice 4 of 5", "lesion, slice 2 of 5"]
+    assert [panel.images[0].get_clim() for panel in figure.axes[1:4]] == [(0, 1), (0, math.log(3)), (0, 1)]
+    outline = figure.axes[4].collections[0].get_segments()[0]
+    assert [outline.min(0).tolist(), outline.max(0).tolist()] == [[5.5, 3.5], [19.5, 11.5]]
+    assert figure.canvas.manager is None  # pyplot doesn't hold on to it
+    assert PIL.Image.open(io.BytesIO(figure_png(figure))).width == 1200

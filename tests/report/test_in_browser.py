@@ -1,0 +1,237 @@
+"""The pages in headless Chromium. Every test also fails on a console error or a request that leaves the disk."""
+
+import csv
+import math
+import os
+import runpy
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+from report_samples import AWKWARD, audited, box, evaluated, row, structure, view
+
+from trustseg.data.problems import Problem
+from trustseg.io.geometry import Geometry
+from trustseg.metrics.summary import summarise
+from trustseg.report.audit import write_audit
+from trustseg.report.evaluation import write_evaluation
+from trustseg.report.review import ReviewPages
+from trustseg.report.training import write_training
+
+LAUNCHER = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "browser.py"))
+SQUARE = box((64, 64), (16, 32), (32, 48))
+CYAN, AMBER = [63, 216, 255], [255, 176, 0]
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def context():
+    if LAUNCHER["find_browser"]() is None:
+        (pytest.fail if os.environ.get("TRUSTSEG_NO_SKIPS") else pytest.skip)(LAUNCHER["MISSING"])
+    with LAUNCHER["chromium"]() as browser:
+        yield browser.new_context(viewport={"width": 1280, "height": 800}, has_touch=True, offline=True)
+
+
+@pytest.fixture
+def page(context):
+    page, faults = context.new_page(), []
+    page.on("pageerror", lambda error: faults.append(str(error)))
+    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+    page.on("request", lambda sent: sent.url.startswith(("file:", "data:", "blob:")) or faults.append(sent.url))
+    page.faults = faults
+    yield page
+    page.close()
+    assert not faults
+
+
+def review(folder, rows, views=None, failures=()):
+    pages = ReviewPages(folder)
+    for shown in [view(each.case, structure(SQUARE)) for each in rows] if views is None else views:
+        pages.add(shown)
+    return pages.finish(rows, ["A <b>promise"], failures, model=f"<b>{folder.name}")
+
+
+def visit(page, path):
+    page.goto(path.as_uri())
+    press(page)
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+    expect(page.locator("#canvas")).to_have_attribute("aria-busy", "false")
+
+
+def on_screen(page, down, across, aspect=1.0):
+    """Where a point of the fitted image, given in fractions of its sides, is on the page."""
+    frame = page.locator("#canvas").bounding_box()
+    height = min(frame["height"], frame["width"] / aspect)
+    x, y = frame["width"] / 2 + (across - 0.5) * height * aspect, frame["height"] / 2 + (down - 0.5) * height
+    return frame["x"] + x, frame["y"] + y
+
+
+def colours(page, point):
+    """The canvas's colours in a short column through the point, from the top."""
+    script = """([x, y]) => {
+        const canvas = document.getElementById("canvas"), frame = canvas.getBoundingClientRect();
+        return [...canvas.getContext("2d").getImageData(x - frame.x, y - frame.y - 2, 1, 5).data]; }"""
+    return np.reshape(page.evaluate(script, list(point)), (5, 4))[:, :3].tolist()
+
+
+def listed(page):
+    return page.locator(".row .name").all_text_contents()
+
+
+def test_decisions_survive_a_reload_and_export_as_text(page, tmp_path):
+    rows = [row(name, reason="<b>why") for name in AWKWARD]
+    visit(page, review(tmp_path, rows, failures=[("<b>lost", "<b>cut short")]))
+    assert listed(page) == list(AWKWARD)
+    press(page, "a", "n")
+    page.keyboard.type('@check, "a" c')
+    press(page, "Enter", "c", "a", "ArrowLeft", "u", "j", "j", "j", "c")
+    page.reload()
+    expect(page.locator("#decided")).to_have_text("3 decided")
+    expect(page.locator("#name")).to_have_text("__proto__")
+    with page.expect_download() as download:
+        page.click("#export")
+    with download.value.path().open(encoding="utf-8-sig", newline="") as file:
+        exported = [(line["case"], line["reviewer_decision"], line["note"]) for line in csv.DictReader(file)]
+    assert exported == [
+        ("<b>x", "accepted", ""),
+        ("</script><b>y", "needs correction", '\'@check, "a" c'),
+        ("'=1+1", "", ""),
+        ('a "quoted", name', "", ""),
+        ("$\\oops$", "", ""),
+        ("__proto__", "needs correction", ""),
+    ]
+    page.click("text=1 input failed")
+    expect(page.locator(".failures")).to_have_text("<b>lost <b>cut short")
+    assert page.locator("b:not(:empty)").count() == 0
+    visit(page, review(tmp_path / "another model", rows))
+    expect(page.locator("#decided")).to_have_text("0 decided")
+
+
+def test_a_held_key_decides_one_case(page, tmp_path):
+    visit(page, review(tmp_path, [row(name) for name in "xyz"]))
+    for _ in range(3):
+        page.keyboard.down("a")
+    expect(page.locator("#decided")).to_have_text("1 decided")
+
+
+def test_the_worklist_sorts_filters_and_searches(page, tmp_path):
+    rows = [row("c10", 0.6, 5, unfamiliar=True), row("c9", 0.3, 50, "Nearly empty."), row("c2", 0.9, 20)]
+    visit(page, review(tmp_path, rows))
+    for order, names in (("lowDice", "c9 c10 c2"), ("large", "c9 c2 c10"), ("name", "c2 c9 c10")):
+        page.select_option("#sort", order)
+        assert listed(page) == names.split()
+    page.tap("#accept")
+    for shown, names in (("review", "c9 c10"), ("unfamiliar", "c10"), ("accepted", "c2"), ("undecided", "c9 c10")):
+        page.select_option("#filter", shown)
+        assert listed(page) == names.split()
+    page.fill("#search", "EMPTY")
+    assert listed(page) == ["c9"]
+    expect(page.locator("#facts")).to_contain_text("0.30 likely 0.20–0.35Size of lesion50 px raters 40–60")
+    page.fill("#search", "no such case")
+    expect(page.locator("#accept")).to_be_disabled()
+
+
+def test_a_long_list_reaches_its_last_case(page, tmp_path):
+    visit(page, review(tmp_path, [row(f"case {n}", math.nan) for n in range(2000)], views=[]))
+    page.locator("#list").evaluate("list => list.scrollTo(0, list.scrollHeight)")
+    page.locator(".row", has_text="case 1999").click()
+    expect(page.locator("#name")).to_have_text("case 1999")
+    assert page.locator(".row").count() < 50
+
+
+def test_outlines_and_layers_lie_where_they_belong(page, tmp_path):
+    drawn = iter([("<b>rater", box((64, 64), (8, 32), (32, 48))), ("other", SQUARE)])
+    shown = view("case", structure(SQUARE, box((64, 64), (48, 56), (8, 16)), raters=drawn))
+    written = review(tmp_path / "here", [row("case")], [shown])
+    visit(page, Path(shutil.move(written.parent, tmp_path / "sent #1 é")) / "report.html")
+    press(page, "1", "r")
+    page.get_by_role("button", name="<b>rater").click()
+    press(page)
+    assert CYAN in colours(page, on_screen(page, 16 / 64, 40 / 64))
+    assert AMBER in colours(page, on_screen(page, 8 / 64, 40 / 64))
+    inside = on_screen(page, 24 / 64, 40 / 64)
+    page.locator("#opacity").evaluate("slider => { slider.value = 100; slider.dispatchEvent(new Event('input')); }")
+    press(page, "2")
+    assert colours(page, inside)[2] == [122, 209, 81]  # viridis at 0.8
+    page.mouse.move(*inside)
+    expect(page.locator("#readout")).to_have_text("Probability 0.80 · Disagreement 0.00 · Model doubt 0.02")
+    press(page, "d")
+    page.mouse.move(*on_screen(page, 0.5, 0.5))
+    expect(page.locator("#readout")).to_have_text("Probability 0.20 · Disagreement 0.50 · Model doubt 0.02")
+
+
+def test_fingers_pinch_to_zoom(page, tmp_path):
+    visit(page, review(tmp_path, [row("case")]))
+    press(page, "1")
+    x, y = on_screen(page, 0.5, 0.5)
+    touches = page.context.new_cdp_session(page)
+    for kind, gap in (("touchStart", 60), ("touchMove", 90)):
+        points = [{"x": x - gap, "y": y, "id": 0}, {"x": x + gap, "y": y, "id": 1}]
+        touches.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+    touches.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+    assert CYAN in colours(page, on_screen(page, 0.5 - 1.5 * 0.25, 0.7))
+
+
+def test_a_volume_opens_on_its_doubt_in_true_proportions(page, tmp_path):
+    shape = (40, 40, 20)  # right, anterior, superior
+    geometry = Geometry.placed(shape, np.diag([2.0, 1.0, 2.0, 1.0]), columns_first=True)
+    mask, classes = 2 * box(shape, (30, 38), (30, 38), (13, 15)), ("background", "vein", "<b>artery")
+    array = np.where(box(shape, (0, 20)), 140, -3024).astype(np.int16)[None]
+    parts = structure(mask, box(shape, (2, 12), (2, 12), (13, 14)), "vessels", classes), structure(0 * mask)
+    visit(page, review(tmp_path, [row("scan")], [view("scan", *parts, geometry=geometry, array=array, modality="CT")]))
+    expect(page.locator("#slice-label")).to_have_text("Slice 14 of 20")
+    page.mouse.move(*on_screen(page, 6 / 40, 6 / 40, aspect=2))  # the patient's right front is at the top left
+    expect(page.locator("#readout")).to_contain_text("<b>artery · Probability of vein 0.10")
+    press(page, "1", *["ArrowUp"] * 3)
+    expect(page.locator("#slice-label")).to_have_text("Slice 17 of 20")
+    expect(page.locator("#readout")).to_contain_text("background")
+    page.select_option("#preset", label="Soft tissue")
+    press(page)
+    assert colours(page, on_screen(page, 0.5, 0.75, aspect=2))[2] == [191] * 3  # 255 × (140 + 160) / 400
+    press(page, "s")
+    expect(page.locator("#structure option:checked")).to_have_text("lesion")
+    expect(page.locator("#to-doubt")).to_be_disabled()
+
+
+def test_a_page_without_its_pictures_says_what_to_do(page, tmp_path):
+    path = review(tmp_path, [row("case")])
+    shutil.rmtree(tmp_path / "report")
+    visit(page, path)
+    expect(page.locator("#message")).to_contain_text("unpack it first")
+    assert "ERR_FILE_NOT_FOUND" in page.faults.pop()
+
+
+def test_a_browser_that_will_not_save_is_admitted(page, tmp_path):
+    page.add_init_script("Storage.prototype.setItem = () => { throw new Error('full'); }")
+    visit(page, review(tmp_path, [row("case")]))
+    press(page, "a")
+    expect(page.locator("#unsaved")).to_be_visible()
+    expect(page.locator("#decided")).to_have_text("1 decided")
+
+
+def test_every_page_keeps_names_as_text_and_fits_a_tablet(page, tmp_path):
+    records, views = evaluated(AWKWARD, AWKWARD[:3], name="<b>part")
+    card = {"<b>section": {"<b>field": "<b>text"}}
+    audit, load = audited(AWKWARD, AWKWARD[:4])
+    problems = [Problem("warning", "<b>kind", "<b>cause", "<b>fix", name) for name in AWKWARD]
+    history = [{"step": step, "loss": 1 / step, "val_soft_dice": step / 10} for step in (1, 2, 3)]
+    pages = {
+        write_evaluation(tmp_path / "e", summarise(records, 20), views, card, ["<b>limit"], records): AWKWARD,
+        write_audit(tmp_path / "a", audit, problems, load, AWKWARD[:4]): AWKWARD,
+        write_training(tmp_path / "t", history, 2): ["soft Dice of 0.20"],
+        review(tmp_path / "r", []): ["No cases to show"],
+    }
+    page.set_viewport_size({"width": 768, "height": 1024})
+    for path, texts in pages.items():
+        page.goto(path.as_uri())
+        shown = page.locator("main").text_content()
+        assert [text for text in texts if text not in shown] == []
+        assert page.locator("b").count() == 0
+        assert page.evaluate("document.documentElement.scrollWidth") == 768
+        expect(page.get_by_text("not a medical device")).to_be_visible()
