@@ -149,7 +149,8 @@ def _looks_like_ignore(key: str, keys: Sequence[str]) -> bool:
     """A negative value, or 255 or 65535 far above the class numbers: usually "no label", so it must be declared."""
     others = [int(other) for other in keys if is_number(other) and other != key]
     if key in (_WHITE, "65535"):
-        return len(others) == len(keys) - 1 and max(others, default=0) <= max(50, 2 * len(others))
+        highest = min(max(50, 2 * len(others)), int(key) - 2)
+        return len(others) == len(keys) - 1 and max(others, default=0) <= highest
     return is_number(key) and int(key) < 0
 
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -36,7 +36,7 @@ _CHOLECSEG_LABELS = (
 
 
 def read_folder(root: Path) -> Listing:
-    layouts = {
+    layouts: dict[str, Callable[[Path], Listing | None]] = {
         "a manifest": _manifest,
         "nnU-Net raw data": _nnunet,
         "Cityscapes": _cityscapes,

@@ -1,7 +1,6 @@
 """From rows that each name an image and a mask, whatever listed them, to cases."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,6 +13,7 @@ from trustseg.data.study import DEFAULT_STRUCTURE, Case, Rating
 from trustseg.io.find import IMAGE_ENDINGS
 from trustseg.io.image import ImageRef
 from trustseg.io.masks.mask import MaskRef
+from trustseg.io.names import folded
 from trustseg.io.read import sniff, stem
 
 _SPLITS = {
@@ -78,6 +78,7 @@ def gather(rows: Sequence[Row], problems: list[Problem]) -> list[Case]:
     """Join the rows of each case. Cases may have no ratings, and ratings no rater."""
     raters = _spellings((row.rater for row in rows), "rater", problems)
     structures = _spellings((row.structure for row in rows), "structure", problems)
+    groups = _spellings((row.group for row in rows), "group", problems)
     names = _case_names(rows)
     by_case: dict[str, list[Row]] = {}
     for row in rows:
@@ -96,7 +97,7 @@ def gather(rows: Sequence[Row], problems: list[Problem]) -> list[Case]:
                 for row in own
                 if row.mask
             )
-            group = _agreed(name, "group", {row.group: row for row in own}, problems)
+            group = _agreed(name, "group", {groups[row.group]: row for row in own}, problems)
             cases.append(Case(name, image, ratings, group or name, _split(name, own, problems)))
     return cases
 
@@ -106,7 +107,7 @@ def _spellings(names: Iterable[str], noun: str, problems: list[Problem]) -> dict
     usual: dict[str, str] = {}
     spellings = {}
     for name, _ in Counter(names).most_common():
-        key = unicodedata.normalize("NFC", " ".join(name.split()).casefold())
+        key = folded(" ".join(name.split()))
         spellings[name] = usual.setdefault(key, name)
         if spellings[name] != name:
             cause = f"The {noun}s '{name}' and '{usual[key]}' are taken to be the same."
@@ -116,17 +117,21 @@ def _spellings(names: Iterable[str], noun: str, problems: list[Problem]) -> dict
 
 def _case_names(rows: Sequence[Row]) -> dict[ImageRef, str]:
     """Name each image as another row does, or by its file, with as many folders as it takes to tell them apart."""
-    wanted = {row.image for row in rows if row.image and not row.case}
+    wanted = dict.fromkeys(row.image for row in rows if row.image and not row.case)
     if not wanted:
         return {}
     typed = {row.image: row.case for row in rows if row.image and row.case}
-    paths = {image: image.paths[0].absolute() for image in wanted - typed.keys()}
+    paths = {image: image.paths[0].absolute() for image in wanted if image not in typed}
     root = Path(commonpath([path.parent for path in paths.values()])) if paths else Path()
     names = {image: stem(path) for image, path in paths.items()}
     for longer in (lambda path: path.with_name(stem(path)), lambda path: path):
         taken = Counter([*names.values(), *set(typed.values())])
         for image in [image for image, name in names.items() if taken[name] > 1]:
             names[image] = longer(paths[image]).relative_to(root).as_posix()
+    repeats: Counter[str] = Counter()
+    for image, name in names.items():  # series of one folder, or sets of channels that share their first file
+        repeats[name] += 1
+        names[image] = name if repeats[name] == 1 else f"{name} ({repeats[name]})"
     return names | typed
 
 

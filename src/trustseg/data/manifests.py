@@ -2,16 +2,16 @@
 
 import os
 import re
-import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from trustseg.data.listing import Listing, Row
+from trustseg.data.listing import Listing, Row, split_name
 from trustseg.data.problems import Problem, some
 from trustseg.errors import InputError
 from trustseg.io.image import ImageRef
 from trustseg.io.masks.mask import MaskRef
+from trustseg.io.names import folded
 from trustseg.io.tables import read_tables
 
 # For each column, the headings that mean it, best first. They may end in "id", "name", "path" or "file".
@@ -27,6 +27,7 @@ _HEADINGS = {
     "series": ("series", "seriesuid", "seriesinstanceuid"),
 }
 _FILE = re.compile(r"\.(png|jpe?g|tiff?|gif|bmp|webp|nii|gz|nrrd|nhdr|mh[ad]|dcm|seg|np[yz]|json|xml)$", re.IGNORECASE)
+_HOLDS_FILE = re.compile(_FILE.pattern.removesuffix("$") + r"\b", re.IGNORECASE)
 _NOTHING = {"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "none", "null", "\\n"}
 _HEADER_WITHIN = 50
 _COLUMNS = "It needs the columns image and mask (or image and one column per rater); see docs/data.md."
@@ -54,8 +55,8 @@ def read_manifest(path: Path, needs_masks: bool = True) -> Listing:
         if any(cells[len(header) :]):
             cause = f"{origin} has more cells than the header has columns."
             listing.problems.append(Problem("error", "ragged row", cause, "Quote cells that hold the separator."))
-        elif any("\n" in cells[column] for column in [*columns.images, *columns.known.values(), *columns.masks]):
-            cause = f"{origin} has a cell that runs over several lines."
+        elif any(("\n" in cell or "\r" in cell) and _HOLDS_FILE.search(cell) for cell in cells):
+            cause = f"{origin} has a cell that runs over several lines and seems to swallow other rows."
             listing.problems.append(Problem("error", "ragged row", cause, "Look for a quotation mark left open."))
         else:
             listing.rows += _rows(cells, columns, files, origin, listing.problems)
@@ -104,9 +105,8 @@ def _find_table(path: Path) -> tuple[list[str], list[Record]]:
     return header, records
 
 
-def _columns(path: Path, header: list[str], records: list[Record], files: "Files", problems: list[Problem]) -> _Columns:
+def _known_columns(path: Path, header: list[str], records: list[Record], with_files: list[int]) -> dict[str, int]:
     headings = [_heading(text) for text in header]
-    with_files = [column for column in range(len(header)) if _holds_files(records, column, files)]
     known: dict[str, int] = {}
     for name, words in _HEADINGS.items():
         for word in words:
@@ -118,9 +118,25 @@ def _columns(path: Path, header: list[str], records: list[Record], files: "Files
             if matches := [c for c in matches if header[c].casefold() == word] or matches:
                 _refuse_twins(path, header, matches, records)
                 known[name] = matches[0]
-                if word != name and name in ("case", "group"):
-                    problems.append(Problem("note", "column", f"The column '{header[matches[0]]}' gives the {name}."))
                 break
+    if "case" in known and "image" in known and headings[known["case"]] == "id":  # it may only number the rows
+        pairs = {(cells[known["case"]], cells[known["image"]]) for _, cells in records}
+        if len(pairs) > len({image for _, image in pairs}):
+            del known["case"]
+    for column in range(len(header)) if "split" not in known else ():
+        values = {cells[column] for _, cells in records} - {""}
+        if len(values) > 1 and column not in known.values() and all(map(split_name, values)):
+            known.setdefault("split", column)
+    return known
+
+
+def _columns(path: Path, header: list[str], records: list[Record], files: "Files", problems: list[Problem]) -> _Columns:
+    headings = [_heading(text) for text in header]
+    with_files = [column for column in range(len(header)) if _holds_files(records, column, files)]
+    known = _known_columns(path, header, records, with_files)
+    for name in ("case", "group", "split"):
+        if name in known and headings[known[name]] != name:
+            problems.append(Problem("note", "column", f"The column '{header[known[name]]}' gives the {name}."))
     spare = [column for column in with_files if column not in known.values()]
     channels = [c for c in spare if _is_image_heading(header[c]) and not re.search("mask|seg|label", headings[c])]
     images = [known["image"]] if known.get("image") in with_files or ("image" in known and not channels) else []
@@ -170,9 +186,13 @@ def _rows(cells: list[str], columns: _Columns, files: "Files", origin: str, prob
         cause = f"{origin} names {len(named)} of the {len(columns.images)} channels."
         problems.append(Problem("error", "missing channel", cause, "Give every channel, or remove the row."))
         return []
+    if not masks and list(columns.masks.values()) == [""] and "channel" not in said:
+        fix = "If the rater looked and found nothing, give an empty mask."
+        cause = f"{origin} names no mask, so it counts as not rated."
+        problems.append(Problem("warning", "row without a mask", cause, fix, said.get("case", ""), rater))
     image = files.image(named, series or None) if named else None
     rows = [Row(image, MaskRef(files.find(cell)), rater=rater or name, origin=origin, **said) for cell, name in masks]
-    return rows or [Row(image, origin=origin, **said)]
+    return rows or [Row(image, None, origin=origin, **said)]
 
 
 class Files:
@@ -208,10 +228,6 @@ class Files:
         if folder not in self._listed:
             self._listed[folder] = {}
             for entry in folder.iterdir() if folder.is_dir() and os.access(folder, os.R_OK) else ():
-                self._listed[folder].setdefault(_folded(entry.name), []).append(entry.name)
-        names = self._listed[folder].get(_folded(path.name), [])
+                self._listed[folder].setdefault(folded(entry.name), []).append(entry.name)
+        names = self._listed[folder].get(folded(path.name), [])
         return folder / names[0] if len(names) == 1 else None
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()

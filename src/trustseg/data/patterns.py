@@ -69,8 +69,8 @@ def read_patterns(images: str, masks: str, folder: Path) -> Listing:
         if fits:
             key, fields = max(fits, key=lambda fit: sum(map(len, fit[0])))
             found.pop(mask, None)  # {case}.png also matches 1_mask.png
-            for image in by_key[key]:
-                pairs.setdefault(image, []).append((mask, fields))
+            for path in by_key[key]:
+                pairs.setdefault(path, []).append((mask, fields))
         elif mask not in found:
             listing.problems.append(unpaired(mask))
 

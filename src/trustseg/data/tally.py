@@ -20,7 +20,7 @@ class Tally:
     def __init__(self, listed: str, found: Found, options: DataOptions, colours: bool, problems: list[Problem]) -> None:
         self.listed = listed
         self.ignored = [label_key(value) for value in options.ignore]
-        self.names = {label_key(name): name for contents in found for name in sorted(contents.names)}
+        self.names = {label_key(name): name for contents in reversed(found) for name in sorted(contents.names)}
         self.overlaps = any(contents.overlaps for contents in found)
         self.by_colour = colours or _palettes_disagree(found)
         self._options = options

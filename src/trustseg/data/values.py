@@ -42,11 +42,12 @@ class Layer:
         array = self.mask.array
         if self.mask.names or len(self.values) < 5 or (self.values[-1] < 64 and not self.mask.palette):
             return False
-        array = array[..., max(array.shape[-1] // 2 - 1024, 0) :][..., :2048] if array.size > 16 * _SLAB else array
+        if array.ndim == 3:  # the fullest slice tells as much as the volume
+            short = int(np.argmin(array.shape))
+            array = max(np.moveaxis(array, short, 0), key=np.count_nonzero)
         values, counts = np.unique(array, return_counts=True)
         rare = ~np.isin(array, values[np.argsort(counts)[-2:]])
-        axes = np.argsort(array.shape)[-2:]
-        flat = (array == np.roll(array, 1, axes[0])) & (array == np.roll(array, 1, axes[1]))
+        flat = (array == np.roll(array, 1, 0)) & (array == np.roll(array, 1, 1))
         return bool(np.count_nonzero(flat & rare) < 0.2 * np.count_nonzero(rare))
 
     def is_inverted(self) -> bool:
@@ -56,7 +57,7 @@ class Layer:
             return False
         long_axes = [axis for axis in range(array.ndim) if array.shape[axis] > 2]
         faces = [np.take(array, [0, -1], axis).ravel() for axis in long_axes]
-        return bool(faces) and np.count_nonzero(border := np.concatenate(faces)) > 0.95 * border.size
+        return bool(faces and np.count_nonzero(border := np.concatenate(faces)) > 0.95 * border.size)
 
 
 def read_layers(ref: MaskRef, image: Image, options: DataOptions) -> Iterator[Layer]:

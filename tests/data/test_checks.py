@@ -1,0 +1,106 @@
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from study_samples import clean, files, found, look, manifest, noise, outline, save, square, study_of
+
+from trustseg.data.loading import load_case
+from trustseg.data.study import IGNORE
+from trustseg.errors import InputError
+
+
+def test_an_empty_mask_is_a_rating_and_a_missing_one_is_not(tmp_path):
+    study = clean(study_of(tmp_path, {"x": {"a": square(), "b": square(0)}, "y": {"c": square()}}))
+    loaded = load_case(study, study.cases[0])
+    assert loaded.rated["foreground"].tolist() == [True, True, False]
+    assert loaded.masks["foreground"][:, 5, 5].tolist() == [1, 0, IGNORE]
+    assert outline(clean(tmp_path, raters="anonymous")) == {"x": ["rater-1", "rater-2"], "y": ["rater-1"]}
+
+
+def test_every_problem_is_reported_in_one_run(tmp_path):
+    files(tmp_path, [f"{name}.png" for name in ("ok", "gone", "cut", "size", "twice", "leak")], ["m.png", "m2.png"])
+    (tmp_path / "cut-mask.png").write_bytes((tmp_path / "m.png").read_bytes()[:50])
+    save(tmp_path / "small.png", square()[:8])
+    save(tmp_path / "blank.png", square(0))
+    save(tmp_path / "nan.npy", np.where(square(), np.nan, 1.0))
+    save(tmp_path / "rgb.png", noise("rgb", (16, 16, 3)))
+    save(tmp_path / "volume.nii.gz", noise("volume", (16, 16, 4)))
+    save(tmp_path / "volume-mask.nii.gz", square()[..., None].repeat(4, -1))
+    shutil.copy(tmp_path / "ok.png", tmp_path / "copy.png")
+    table = manifest(
+        tmp_path,
+        "image,rater,mask,group,split",
+        *["ok.png,a,m.png,p1,train"] * 2,
+        "gone.png,b,nowhere.png,,train",
+        "cut.png,a,cut-mask.png,,train",
+        "size.png,b,small.png,,train",
+        "twice.png,a,m.png,,train",
+        "twice.png,a,m2.png,,train",
+        "leak.png,a,m.png,p1,test",
+        "blank.png,a,m.png,,val",
+        "nan.npy,a,m.png,,val",
+        "rgb.png,a,m.png,,val",
+        "volume.nii.gz,a,volume-mask.nii.gz,,val",
+        "copy.png,a,m.png,,test",
+        "unrated.png,a,,,test",
+    )
+    inspection = look(table)
+    assert found(inspection, "error") == [
+        ("2D mixed with 3D", "volume", ""),
+        ("NaN in image", "nan", ""),
+        ("group in two splits", "", ""),
+        ("missing file", "gone", "b"),
+        ("two masks from one rater", "twice", "a"),
+        ("unusable mask", "cut", "a"),
+        ("unusable mask", "size", "b"),
+    ]
+    warned = [kind for kind, _, _ in found(inspection, "warning")]
+    assert warned == [
+        "blank image",
+        "duplicate image across splits",
+        "duplicate row",
+        "image without a mask",
+        "row without a mask",
+    ]
+    assert all(problem.fix for problem in inspection.errors)
+    with pytest.raises(InputError, match=r"(?s)7 errors.*nowhere\.png does not exist \(row 4 of study\.csv\)"):
+        inspection.raise_errors()
+
+
+def test_thousands_of_like_problems_take_a_few_lines(tmp_path):
+    inspection = look(manifest(tmp_path, "image,mask", *(f"{n}.png,m{n}.png" for n in range(1000))))
+    (text,) = [text for severity, text in inspection.summary() if severity == "error"]
+    assert len(inspection.errors) == 2000
+    assert "2,000 times" in text
+    assert len(text.splitlines()) < 10
+
+
+def test_channel_counts_must_agree(tmp_path):
+    files(tmp_path, ["a.png", "b.png", "c.png"], ["m.png"])
+    table = manifest(tmp_path, "case,image,mask", "x,a.png,m.png", "y,b.png,m.png", "z,c.png|a.png,m.png")
+    assert found(look(table), "error") == [("channel counts differ", "z", "")]
+
+
+def test_no_foreground_points_at_the_option_that_removed_it(tmp_path):
+    with pytest.raises(InputError, match=r"(?s)No mask .* has any foreground.*--ignore"):
+        clean(study_of(tmp_path, {"x": {"a": square(255)}}), ignore=[255])
+
+
+def test_raters_who_share_no_label_are_pointed_out(tmp_path):
+    inspection = look(study_of(tmp_path, {"x": {"a": square(1), "b": square(1), "c": square(2)}}))
+    assert ("raters use different labels", "", "c") in found(inspection, "warning")
+
+
+def test_too_many_raters(tmp_path, monkeypatch):
+    monkeypatch.setattr("trustseg.data.panel.MAX_RATERS", 2)
+    study_of(tmp_path, {"x": {"a": square(), "b": square()}, "y": {"c": square()}})
+    assert found(look(tmp_path), "error") == [("too many raters", "", "")]
+    assert not look(tmp_path, raters="anonymous").errors
+
+
+def test_checking_and_fusing_need_no_torch():
+    code = "import sys, trustseg.workflows.check, trustseg.workflows.fuse, trustseg.report.audit; print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert "torch" not in modules

@@ -1,0 +1,29 @@
+import csv
+
+import numpy as np
+import pytest
+
+from trustseg.errors import InputError
+from trustseg.io.tables import read_tables, write_csv
+
+
+def test_text_never_becomes_a_formula_and_numbers_stay_numbers(tmp_path):
+    rows = [["=1+1", -2], {"b": np.float32(0.25), "a": "@x"}, [" -3+4", float("nan")], ["<b>é,", None]]
+    write_csv(tmp_path / "t.csv", ["a", "b"], rows)
+    with (tmp_path / "t.csv").open(encoding="utf-8", newline="") as file:
+        assert list(csv.reader(file)) == [["a", "b"], ["'=1+1", "-2"], ["'@x", "0.25"], ["' -3+4", ""], ["<b>é,", ""]]
+
+
+def test_guarded_text_reads_back_as_it_was(tmp_path):
+    write_csv(tmp_path / "t.csv", ["a"], [["=1+1"], ["007"]])
+    assert list(next(read_tables(tmp_path / "t.csv"))) == [(1, ["a"]), (2, ["=1+1"]), (3, ["007"])]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(b"\xd0\xcf\x11\xe0...", "old"), (b"PK\x03\x04cut", "not an Excel"), (b"some\0binary content", "not a table")],
+)
+def test_other_files_are_named_for_what_they_are(tmp_path, content, cause):
+    (tmp_path / "t").write_bytes(content)
+    with pytest.raises(InputError, match=cause):
+        list(read_tables(tmp_path / "t"))

@@ -1,0 +1,44 @@
+import csv
+import json
+
+import pytest
+from study_samples import files, manifest, square, study_of
+
+from trustseg.data.options import DataOptions
+from trustseg.errors import InputError
+from trustseg.workflows.check import check
+
+
+@pytest.fixture
+def root(tmp_path):
+    """The raters' squares have 16 and 36 pixels, one inside the other."""
+    return study_of(tmp_path / "data", {name: {"a": square(), "b": square(side=6)} for name in ("x", "y", "=1+1")})
+
+
+def test_without_a_folder_agreement_is_measured_on_a_sample(root, monkeypatch):
+    monkeypatch.setattr("trustseg.workflows.check.QUICK_CASES", 2)
+    result = check(root, DataOptions())
+    assert (result.audited, result.audit.quick, result.report) == (2, True, None)
+    assert result.audit.structures[0].dice == pytest.approx(2 * 16 / (16 + 36))
+
+
+def test_problems_and_the_audit_of_the_sound_cases_are_written(root, tmp_path):
+    (root / "masks/b/=1+1.png").write_text("damaged")
+    result = check(root, DataOptions(), tmp_path / "out")
+    with (tmp_path / "out/problems.csv").open(encoding="utf-8") as file:
+        first = next(csv.DictReader(file))
+    assert (first["severity"], first["case"], first["rater"]) == ("error", "'=1+1", "b")
+    assert json.loads((tmp_path / "out/audit.json").read_text())["structures"][0]["compared"] == 2
+    assert "=1+1" in result.report.read_text(encoding="utf-8")
+
+
+def test_a_single_rater_has_a_page_but_no_audit(tmp_path):
+    result = check(study_of(tmp_path, {"x": {"a": square()}}), DataOptions(), tmp_path / "out")
+    assert result.audit is None
+    assert result.report.is_file()
+
+
+def test_a_manifest_is_never_replaced(tmp_path):
+    manifest(files(tmp_path, ["x.png"], ["m.png"]), "image,mask", "x.png,m.png", name="problems.csv")
+    with pytest.raises(InputError, match="would replace one of the inputs"):
+        check(tmp_path, DataOptions(), tmp_path)
