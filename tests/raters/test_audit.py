@@ -81,7 +81,8 @@ def test_a_spoiled_rater_and_slipped_masks_are_found():
     panels[6, 1] = np.pad(np.ones((4, 40)), ((0, 60), (0, 24)))
     result = audit(panels)
     assert [rater.name for rater in result.outliers] == ["rater-e"]
-    assert result.outliers[0].size > 1.2 and result.outliers[0].specificity < 0.7
+    assert result.outliers[0] is min(result.raters, key=lambda rater: rater.specificity)
+    assert result.outliers[0] is max(result.raters, key=lambda rater: rater.size)
     assert found(result) == {
         ("case0", "rater-a"): "flipped",
         ("case1", "rater-b"): "shifted",

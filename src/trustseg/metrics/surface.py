@@ -48,14 +48,15 @@ def surface_scores(
     if drawn.size > 1:  # in a volume of one slice, every voxel would lie on the surface
         steps, predicted, drawn = steps[np.array(drawn.shape) > 1], predicted.squeeze(), drawn.squeeze()
     reach = (TOLERANCE * steps.min() if tolerance is None else tolerance) * (1 + 1e-6)  # MONAI rounds to float32
-    rated, scores = drawn != IGNORE, []
+    rated = drawn != IGNORE
+    scores: list[tuple[float, float]] = []
     for index in range(1, max(top_class(predicted), top_class(drawn)) + 1):
         ours, theirs = (predicted == index) & rated, drawn == index
         if ours.any() and theirs.any():
             both = _distances(ours, theirs, steps)
-            scores.append((max(np.percentile(way, 95) for way in both), np.mean(np.concatenate(both) <= reach)))
+            scores.append((max(np.percentile(way, 95) for way in both), float(np.mean(np.concatenate(both) <= reach))))
         elif ours.any() or theirs.any():
-            scores.append((np.linalg.norm(steps * drawn.shape), 0.0))
+            scores.append((math.hypot(*steps * drawn.shape), 0.0))
     distance, share = np.mean(scores or [(0.0, 1.0)], axis=0)
     return float(distance), float(share)
 

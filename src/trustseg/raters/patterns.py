@@ -9,7 +9,7 @@ def distinct(votes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """(R, pixels) -> the distinct columns, (R, P), and each pixel's column among them, (pixels,)."""
     padded = np.zeros((votes.shape[1], -(-len(votes) // 8) * 8), np.uint8)
     padded[:, : len(votes)] = votes.T
-    words = padded.view(np.uint64)
+    words = padded.view(np.int64)
     keys = words[:, 0]
     for word in words.T[1:]:
         ranks = [np.unique(part, return_inverse=True)[1].astype(np.int64) for part in (keys, word)]

@@ -25,7 +25,7 @@ def sign(marked: np.ndarray) -> Signature | None:
         return None
     inside, side = marked[box], _side(marked.ndim)
     grid = inside[np.ix_(*((2 * np.arange(side) + 1) * size // (2 * side) for size in inside.shape))]
-    return Signature(tuple(s.start for s in box), inside.shape, np.count_nonzero(inside), np.packbits(grid).tobytes())
+    return Signature(tuple(s.start for s in box), inside.shape, int(inside.sum()), np.packbits(grid).tobytes())
 
 
 class Gallery:

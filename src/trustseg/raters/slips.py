@@ -82,7 +82,7 @@ class SlipFinder:
 
 
 def _area(mask: np.ndarray) -> int:
-    return np.count_nonzero(foreground(mask))
+    return int(np.count_nonzero(foreground(mask)))
 
 
 def _dice(mask: np.ndarray, others: np.ndarray) -> float:
