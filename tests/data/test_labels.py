@@ -61,6 +61,10 @@ def test_255_amid_class_numbers_must_be_declared(tmp_path):
     assert (masks_of(clean(tmp_path, labels="1, 2, 255"))[0] == TWO + square(3, 13, 2)).all()
 
 
+def test_a_value_cannot_be_both_a_class_and_ignored(tmp_path):
+    assert found(look(one(tmp_path, TWO), labels="a=1, b=2", ignore=[2]), "error") == [("label map", "", "")]
+
+
 def test_class_values_need_not_be_consecutive(tmp_path):
     study = clean(one(tmp_path, square(5, 2) + square(15, 8)))
     assert study.structures[0].values == (0, 5, 15)
@@ -130,17 +134,17 @@ def slicer_study(root, tumour):
 def test_segments_are_matched_by_name(tmp_path):
     study = clean(slicer_study(tmp_path, square(1, 10)))
     assert study.structures[0].classes == ("background", "liver", "tumour")
-    assert (masks_of(study)[..., 1] == square(1, 2, 6) + square(2, 10)).all()
+    assert (masks_of(study)[:, 1] == square(1, 2, 6) + square(2, 10)).all()
 
 
 def test_overlapping_segments_become_structures(tmp_path):
     table = slicer_study(tmp_path, square(1, 6))
     trained = clean(table)
     for study in (trained, clean(table, structures=trained.structures)):
-        assert (masks_of(study, structure="liver")[..., 1] == square(1, 2, 6)).all()
-        assert (masks_of(study, structure="tumour")[..., 1] == square(1, 6)).all()
+        assert (masks_of(study, structure="liver")[:, 1] == square(1, 2, 6)).all()
+        assert (masks_of(study, structure="tumour")[:, 1] == square(1, 6)).all()
     nested = masks_of(clean(table, labels="liver, tumour"))
-    assert (nested[..., 1] == np.maximum(square(1, 2, 6), square(2, 6))).all()
+    assert (nested[:, 1] == np.maximum(square(1, 2, 6), square(2, 6))).all()
 
 
 def test_too_many_classes_can_be_joined(tmp_path):

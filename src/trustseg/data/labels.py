@@ -45,6 +45,9 @@ def resolve(
         tally = Tally(listed, found, options, colours, problems)
         alone = len(masks) == 1
         declared = _declared(listed, labels, alone, options)
+        if both := [key for key in tally.ignored if any(0 < r.codebook.classes.get(key, 0) < IGNORE for r in declared)]:
+            cause = f"The value {some(both)} is a class in the label map, but is also to be ignored."
+            tally.report("error", "label map", cause, "Remove it from --labels or from --ignore.")
         own = (declared or _inferred(tally, alone)) if wanted is None else _matched(tally, declared, wanted, alone)
         own = [replace(reading, codebook=_completed(reading.codebook, tally)) for reading in own]
         if own:

@@ -206,7 +206,7 @@ class Files:
     def image(self, cells: Sequence[str], series: str | None) -> ImageRef:
         key = (series, *cells)
         if key not in self._images:
-            parts = [part for cell in cells for part in ([cell] if self.exists(cell) else re.split(r"[|;]", cell))]
+            parts = [part for cell in cells for part in self._channels(cell)]
             self._images[key] = ImageRef(tuple(self.find(part.strip()) for part in parts), series)
         return self._images[key]
 
@@ -218,6 +218,10 @@ class Files:
         text = text.strip('"').replace("\\", "/")
         path = Path.home() / text[2:] if text.startswith("~/") else self._folder / text
         return path if os.access(path, os.F_OK) else self._in_any_case(path) or path
+
+    def _channels(self, cell: str) -> list[str]:
+        parts = re.split(r"[|;]", cell)
+        return [cell] if len(parts) > 1 and self.exists(cell) else parts
 
     def _in_any_case(self, path: Path) -> Path | None:
         if path.parent == path or os.access(path, os.F_OK):
