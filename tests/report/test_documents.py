@@ -10,6 +10,7 @@ import pytest
 from report_samples import AWKWARD, audited, box, evaluated, structure, view
 
 from trustseg.data.problems import Problem
+from trustseg.metrics.calibration import CalibrationBins
 from trustseg.metrics.summary import summarise
 from trustseg.report.audit import SUSPECT, write_audit
 from trustseg.report.charts import Axis, Chart, Line
@@ -31,8 +32,14 @@ def summary():
     return summarise(evaluated(list("abcde"), RATERS)[0], 20)
 
 
-def posed(summary, ratios, cases=101, **scores):
-    """The summary with chosen figures. `ratios` gives each structure's (low, value, high) of left_out_ratio."""
+def posed(summary, ratios, cases=101, middle=0.5, **scores):
+    """The summary with chosen figures. `ratios` gives each structure's (low, value, high) of left_out_ratio.
+
+    `middle` is how often raters marked the pixels, one in twenty, where the model said 0.5.
+    """
+    sums = np.zeros((3, 10))
+    sums[:, 0], sums[:, 4] = (95, 0, 0), (5, 2.5, 5 * middle)
+    summary = replace(summary, reliability={"ece_near": CalibrationBins(sums)})
     parts = {
         name: replace(
             summary.structures["lesion"],
@@ -80,6 +87,12 @@ def test_few_cases_get_no_verdict(summary):
 def test_review_order_and_calibration_are_judged(summary, caught, error, answers):
     verdict = judge(posed(summary, {"lesion": (1, 1, 1)}, bad_caught_20=caught, ece_near=error))
     assert [answer.answer for answer in verdict.answers[1:]] == answers
+
+
+def test_easy_pixels_do_not_hide_miscalibrated_ones(summary):
+    answer = judge(posed(summary, {"lesion": (1, 1, 1)}, middle=0.9, ece_near=0.02)).answers[2]
+    assert answer.answer == "Roughly"
+    assert "by 40 at" in answer.detail
 
 
 def test_one_case_with_one_rater_claims_nothing(tmp_path):

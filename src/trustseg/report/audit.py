@@ -40,7 +40,7 @@ def write_audit(
     kinds: dict[tuple[str, str], list[Problem]] = {}
     for problem in sorted(problems, key=lambda problem: SEVERITIES.index(problem.severity)):
         kinds.setdefault((problem.severity, problem.kind), []).append(problem)
-    counts = {severity: sum(problem.severity == severity for problem in problems) for severity in SEVERITIES}
+    counts: dict[str, int] = {level: sum(problem.severity == level for problem in problems) for level in SEVERITIES}
     counts["slip"] = sum(len(structure.slips) for structure in structures)
     outliers = list(dict.fromkeys(rater.name for structure in structures for rater in structure.outliers))
 

@@ -102,7 +102,8 @@ class _Structure:
 
     def _pack_labels(self, indices: np.ndarray) -> list[str | None]:
         planes = self._display(indices)
-        return [pack_plane(plane) if any_ else None for plane, any_ in zip(planes, planes.any((1, 2)), strict=True)]
+        marked = np.asarray(planes.any(axis=(1, 2)))  # far quicker than slice by slice, where the axes were turned
+        return [pack_plane(plane) if some else None for plane, some in zip(planes, marked, strict=True)]
 
     def pack(self, slab: slice) -> dict[str, list[str | None]]:
         view, count = self._view, len(self._view.classes)

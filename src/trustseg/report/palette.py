@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-# Light enough to read on a dark image. The first few of each stay apart under the common colour-vision deficiencies.
+# Light enough to read on a dark image.
 CLASS_COLOURS = (
     "#3fd8ff", "#ffd83d", "#ff7ac8", "#5cf2a6", "#ff8f40", "#a99bff",
     "#ffffff", "#bbcc33", "#5a8dff", "#ff6161", "#d9b38c", "#2fb5a0",

@@ -11,6 +11,7 @@ FEW_GROUPS = 10  # with fewer patients or other independent groups, no question 
 FEW_CASES = 25  # with fewer, the worst fifth is under five cases
 WELL_CALIBRATED = 0.05
 ROUGHLY_CALIBRATED = 0.10
+WIDEST_GAP = 0.15  # the mean is dominated by easy pixels, so "yes" also needs every well-filled bin to be this close
 TOO_FEW = "Too few cases to tell"
 
 
@@ -92,14 +93,17 @@ def _calibration(summary: Summary) -> Answer:
     if not known(error):
         return Answer(question, "These data can't tell", "Neither the raters nor the model marked anything.")
     before = summary.scores["ece_near_before"]
+    bins = summary.reliability["ece_near"]
+    gap = abs(bins.predicted - bins.observed)[bins.pixels >= bins.pixels.sum() / 100].max()
     detail = (
         "Near the structure, its probability differs from how often raters mark a point by"
         f" {number(100 * error, 1)} percentage points on average"
-        + (f" ({number(100 * before, 1)} before calibration)." if known(before) else ".")
+        + (f" ({number(100 * before, 1)} before calibration)" if known(before) else "")
+        + f", and by {number(100 * gap, 0)} at the probability where it is furthest off."
     )
     if summary.groups < FEW_GROUPS:
         return Answer(question, TOO_FEW, detail)
-    if error <= WELL_CALIBRATED:
+    if error <= WELL_CALIBRATED and gap <= WIDEST_GAP:
         return Answer(question, "Yes", detail, "good")
     if error <= ROUGHLY_CALIBRATED:
         return Answer(question, "Roughly", detail, "warn")
