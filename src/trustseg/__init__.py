@@ -1,1 +1,37 @@
-"""Segmentation that knows when to ask for a second opinion."""
+"""Segmentation that knows when to ask for a second opinion.
+
+The public names are those here, in `trustseg.evidence` and in `trustseg.metrics`. Everything else is private.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from trustseg.errors import InputError
+
+if TYPE_CHECKING:
+    from trustseg.inference.model import Model, load
+    from trustseg.inference.prediction import Prediction
+    from trustseg.workflows.train import train
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "Model", "Prediction", "load", "train"]
+
+# Imported on first use, so that the command line starts without torch.
+_HOMES = {
+    "Model": "inference.model",
+    "load": "inference.model",
+    "Prediction": "inference.prediction",
+    "train": "workflows.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"trustseg.{_HOMES[name]}"), name)
+    if name in ("evidence", "metrics"):
+        return importlib.import_module(f"trustseg.{name}")
+    raise AttributeError(f"module 'trustseg' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "evidence", "metrics"]

@@ -26,6 +26,14 @@ def write_text(target: Path, text: str) -> None:
         temporary.write_text(text, encoding="utf-8")
 
 
+def write_bytes(target: Path, content: bytes) -> None:
+    """For what took hours to make: it reaches the disk before it takes the old file's place."""
+    with replacing(target) as temporary, temporary.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
 def write_json(target: Path, content: Any) -> None:
     """Write strict JSON: NumPy values become plain ones, and NaN and infinity become null."""
     write_text(target, json.dumps(_plain(content), indent=2, ensure_ascii=False, allow_nan=False) + "\n")

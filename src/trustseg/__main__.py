@@ -1,0 +1,3 @@
+from trustseg.cli import main
+
+main()

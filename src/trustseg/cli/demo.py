@@ -1,0 +1,51 @@
+"""`trustseg demo`: the commands one after another, each shown as a user would type it."""
+
+import itertools
+import shlex
+from pathlib import Path
+
+from trustseg.cli.results import show_check, show_evaluation, show_predictions
+from trustseg.cli.terminal import say
+from trustseg.data.config import read_config
+from trustseg.data.options import DataOptions
+from trustseg.errors import InputError
+from trustseg.inference.predictor import Request
+from trustseg.io.atomic import write_text
+from trustseg.progress import Progress
+from trustseg.workflows.check import check
+from trustseg.workflows.evaluate import evaluate
+from trustseg.workflows.predict import predict
+from trustseg.workflows.simulate import simulate
+from trustseg.workflows.train import train_with
+
+_SETTINGS = """\
+# A small network trained from scratch, so that nothing is downloaded.
+network: {encoder: null, widths: [12, 24, 32, 48]}
+training: {minutes: 1, learning_rate: 0.005}
+"""
+
+
+def _announce(*words: object) -> None:
+    say("", f"$ trustseg {shlex.join(map(str, words))}")
+
+
+def run_demo(out: Path | None, progress: Progress) -> None:
+    if out is None:
+        names = (Path("trustseg-demo" + (f"-{number}" if number > 1 else "")) for number in itertools.count(1))
+        out = next(name for name in names if not name.exists())
+    data, audit, model, evaluation, review, config = parts = [
+        out / name for name in ("data", "audit", "model", "evaluation", "review", "settings.yaml")
+    ]
+    if taken := [part for part in parts if part.exists()]:
+        raise InputError(f"{taken[0]} exists already.", "Give --out a new or empty folder.")
+    say("This demo uses generated images, outlined by four simulated raters. No real patient or expert is involved.")
+    study, new = simulate(data)
+    write_text(config, _SETTINGS)
+    _announce("check", study, "--out", audit)
+    show_check(check(study, DataOptions(), audit))
+    _announce("train", study, "--out", model, "--config", config)
+    train_with(study, model, read_config(config), progress=progress)
+    _announce("evaluate", model, study, "--out", evaluation)
+    show_evaluation(evaluate(model, study, {}, evaluation, Request(), progress=progress))
+    _announce("predict", model, new, "--out", review)
+    show_predictions(predict(model, [new], review, Request(), progress=progress))

@@ -1,0 +1,76 @@
+"""Arguments that several commands share."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+_READING, _PREDICTING = "Reading the data", "Predicting"
+
+
+def _option(text: str, metavar: str, panel: str | None = None) -> Any:
+    return typer.Option(help=text, metavar=metavar, rich_help_panel=panel, show_default=False)
+
+
+Data = Annotated[
+    Path | None,
+    typer.Argument(metavar="DATA", help="A manifest, a folder in a known layout, or an annotation export."),
+]
+ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL", help="A folder that train wrote.")]
+Out = Annotated[Path, _option("The folder to write to.", "DIR")]
+Config = Annotated[Path | None, _option("Any part of a plan, as YAML, JSON or TOML.", "FILE")]
+Device = Annotated[str | None, _option("cpu, cuda, cuda:1 or mps. By default the best one present.", "NAME")]
+
+Images = Annotated[str | None, _option("In place of DATA, such as 'scans/{group}/{case}.png'.", "PATTERN", _READING)]
+Masks = Annotated[str | None, _option("With --images, such as 'outlines/{rater}/{case}.png'.", "PATTERN", _READING)]
+Raters = Annotated[
+    str | None,
+    _option("anonymous if a rater's name is not the same person in every case.", "named|anonymous", _READING),
+]
+Ignore = Annotated[list[str] | None, _option("Mask values that take no part.", "VALUE ...", _READING)]
+Labels = Annotated[str | None, _option("Such as 'liver=1, tumour=2+3' or 'disc: 128+255; cup: 255'.", "MAP", _READING)]
+Threshold = Annotated[float | None, _option("Where to cut blurred masks; 0.5 is half-way.", "LEVEL", _READING)]
+FillGaps = Annotated[
+    bool, typer.Option("--fill-gaps", help="Resample DICOM series with uneven slices.", rich_help_panel=_READING)
+]
+
+Fusion = Annotated[
+    str | None, _option("pooled, weighted, averaging, constraint, cumulative or discounted.", "NAME", _PREDICTING)
+]
+Flips = Annotated[bool, typer.Option("--flips", help="Average over mirrored passes.", rich_help_panel=_PREDICTING)]
+MaxMiss = Annotated[
+    float | None, _option("The share of raters' marks that the outer outline may miss (0.1).", "SHARE", _PREDICTING)
+]
+MinDice = Annotated[
+    float | None, _option("The mean soft Dice that accepted cases must have (0.8).", "DICE", _PREDICTING)
+]
+
+
+def reading(
+    images: str | None,
+    masks: str | None,
+    raters: str | None,
+    ignore: Sequence[str] | None,
+    labels: str | None,
+    threshold: float | None,
+    fill_gaps: bool,
+) -> dict[str, Any]:
+    """The data options that were given."""
+    given = {"images": images, "masks": masks, "raters": raters, "ignore": ignore or None, "labels": labels}
+    given_too = {"threshold": threshold, "fill_gaps": fill_gaps or None}
+    return {name: value for name, value in (given | given_too).items() if value is not None}
+
+
+class ListsIgnoredValues(TyperCommand):
+    """Lets `--ignore 11 255` mean `--ignore 11 --ignore 255`."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        spread: list[str] = []
+        for argument in args:
+            if spread[-2:-1] == ["--ignore"] and re.fullmatch(r"-?\d+|#[0-9a-fA-F]{6}", argument):
+                spread.append("--ignore")
+            spread.append(argument)
+        return super().parse_args(ctx, spread)

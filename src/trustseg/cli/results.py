@@ -1,0 +1,91 @@
+"""What each command prints when it is done."""
+
+import math
+from typing import TYPE_CHECKING
+
+from trustseg.cli.terminal import complain, labelled, say
+from trustseg.data.problems import count, some
+
+if TYPE_CHECKING:
+    from trustseg.raters.findings import StructureAudit
+    from trustseg.workflows.check import CheckResult
+    from trustseg.workflows.evaluate import EvaluateResult
+    from trustseg.workflows.fuse import FuseResult
+    from trustseg.workflows.predict import PredictResult
+
+_LISTED = 5
+_SCORES = {
+    "dice": "Dice",
+    "soft_dice": "Soft Dice",
+    "ged": "GED",
+    "hm_iou": "HM-IoU",
+    "ncc": "NCC",
+    "aurc": "AURC",
+    "ece_near": "ECE, near",
+    "hd95": "HD95",
+}
+
+
+def _show_problems(problems: list) -> None:
+    for severity, text in problems:
+        if severity == "note":
+            say(labelled(severity, text))
+        else:
+            complain(severity, text)
+
+
+def show_check(result: "CheckResult") -> None:
+    inspection = result.inspection
+    say(*inspection.overview())
+    for structure in result.audit.structures if result.audit else ():
+        _show_agreement(structure)
+    _show_problems(inspection.summary())
+    if result.report:
+        say(f"The problems and the audit of the raters are in {result.report}.")
+    errors = len(inspection.errors)
+    say(f"{count(errors, 'error')} to mend before training." if errors else "No errors. Next: trustseg train.")
+
+
+def _show_agreement(structure: "StructureAudit") -> None:
+    if structure.compared:
+        say(
+            f"Agreement on {structure.name}, over {count(structure.compared, 'case')}: Dice {structure.dice:.3f} "
+            f"between raters, Krippendorff's alpha {structure.alpha_near:.3f} near the structure."
+        )
+    say(*(f"  {rater.name} stands out: {rater.explanation}" for rater in structure.outliers))
+    if structure.slips:
+        say(f"  Masks that look like slips: {some([f'{slip.case} ({slip.rater})' for slip in structure.slips])}")
+
+
+def show_evaluation(result: "EvaluateResult") -> None:
+    from trustseg.report.verdict import judge
+
+    summary = result.summary
+    say(judge(summary).headline, f"{count(summary.cases, 'case')} ({result.split}), with 95% intervals by group:")
+    for name, part in summary.structures.items():
+        say(name)
+        for key, label in _SCORES.items():
+            if not math.isnan(part.scores[key]):
+                interval = " ({:.3f} to {:.3f})".format(*part.intervals[key]) if key in part.intervals else ""
+                say(f"  {label:<10} {part.scores[key]:.3f}{interval}")
+    say(f"Open {result.report}. The figures are beside it, in metrics.json and cases.csv.")
+
+
+def show_predictions(result: "PredictResult") -> None:
+    rows, failures = result.rows, result.failures
+    review = sum(row.decision == "review" for row in rows)
+    say(f"{count(len(rows), 'case')}: {review:,} to review, {len(rows) - review:,} accepted.")
+    say(*(f"  {rank}. {row.case}: {row.reason}" for rank, row in enumerate(rows[: min(review, _LISTED)], start=1)))
+    say(*result.promises, f"Open {result.report}. The list is beside it, in review.csv.")
+    for failure in failures[: 4 * _LISTED]:
+        complain("error", f"{failure.cause}\n{failure.fix}")
+    if failures:
+        complain(
+            "error", f"{count(len(failures), 'input')} could not be predicted. failed.csv lists each with its cause."
+        )
+
+
+def show_fusion(result: "FuseResult") -> None:
+    _show_problems(result.inspection.summary())
+    say(*(f"  {mask.case}, {mask.structure}: {mask.flags}" for mask in result.flagged[:_LISTED]))
+    say(f"Wrote {count(len(result.masks), 'mask')}, {len(result.flagged):,} of them flagged. See {result.table}.")

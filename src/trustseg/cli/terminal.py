@@ -1,0 +1,101 @@
+"""Messages, progress bars and errors on the terminal. Users' text is never read as markup."""
+
+import logging
+import textwrap
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import typer
+from rich import progress as bars
+from rich.console import Console
+
+from trustseg.errors import InputError
+from trustseg.progress import Progress
+
+BAD_INPUT = 2
+INTERRUPTED = 130
+_SECONDS_BETWEEN_LINES = 30
+
+_out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+_err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+
+def say(*lines: str) -> None:
+    for line in lines:
+        _out.print(line)
+
+
+def labelled(label: str, text: str) -> str:
+    return f"{label}: " + textwrap.indent(text.rstrip(), " " * (len(label) + 2)).lstrip()
+
+
+def complain(label: str, text: str) -> None:
+    _err.print(labelled(label, text), style="red" if label == "error" else "yellow")
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING:
+            complain("warning", record.getMessage())
+        else:
+            say(record.getMessage())
+
+
+class _Bar:
+    """One stage at a time: a bar on a terminal, and a line now and then in a log file."""
+
+    def __init__(self, display: bars.Progress) -> None:
+        self._display, self._task = display, display.add_task("", total=1, detail="", visible=False)
+        self._stage, self._printed = "", time.monotonic()
+
+    def __call__(self, stage: str, share: float, detail: str) -> None:
+        if stage != self._stage:
+            self._stage = stage
+            self._display.reset(self._task, description=stage, visible=True, detail=detail)
+        self._display.update(self._task, completed=share, detail=detail, visible=share < 1)
+        if self._display.disable and time.monotonic() - self._printed > _SECONDS_BETWEEN_LINES:
+            self._printed, left = time.monotonic(), self._display.tasks[0].time_remaining
+            parts = [f"{stage} {share:.0%}", detail, f"{left / 60:.1f} min left" if left else ""]
+            _err.print(", ".join(filter(None, parts)))
+
+
+@contextmanager
+def session(interrupted: str = "Stopped.") -> Iterator[Progress]:
+    """Show a command's log and progress, and end bad input with a message in place of a traceback."""
+    logger, handler = logging.getLogger("trustseg"), _Messages(logging.INFO)
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    display = bars.Progress(
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.TaskProgressColumn(),
+        bars.TimeRemainingColumn(),
+        bars.TextColumn("left  {task.fields[detail]}", markup=False),
+        console=_err,
+        transient=True,
+        refresh_per_second=2,
+        redirect_stdout=_out.is_terminal,
+        disable=not _err.is_terminal,
+    )
+    try:
+        with display:
+            yield _Bar(display)
+    except InputError as error:
+        complain("error", str(error))
+        raise typer.Exit(BAD_INPUT) from None
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        complain(
+            "error", f"{where}{error.strerror or error}.\nCheck the path, its permissions and the free disk space."
+        )
+        raise typer.Exit(BAD_INPUT) from None
+    except KeyboardInterrupt:
+        _err.print(interrupted)
+        raise typer.Exit(INTERRUPTED) from None
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)

@@ -1,0 +1,91 @@
+"""Training batches. Each is a function of the seed and the step alone, so a resumed run sees the same ones."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from trustseg.data import augment
+from trustseg.data.cache import Cache, Cached
+from trustseg.data.plan import Plan
+from trustseg.data.preprocess import network_input, window
+from trustseg.data.study import IGNORE
+
+_WARP_MARGIN = 1.35
+
+
+@dataclass(frozen=True)
+class Batch:
+    images: Tensor  # (B, C, *spatial)
+    masks: Tensor  # (B, heads, *spatial) uint8; IGNORE where a head has nothing to learn
+    names: tuple[str, ...]
+
+
+@lru_cache(maxsize=2)
+def _order(seed: int, epoch: int, cases: int) -> np.ndarray:
+    return np.random.default_rng([seed, 0, epoch]).permutation(cases)
+
+
+def steps_per_epoch(cases: int, plan: Plan) -> int:
+    return math.ceil(cases / plan.training.batch)
+
+
+def training_batch(cache: Cache, plan: Plan, step: int, device: torch.device) -> Batch:
+    """Batches are always full: an epoch's last one wraps round, since batch normalisation fails on one sample."""
+    training, augmentation = plan.training, plan.augmentation
+    rng = np.random.default_rng([training.seed, 1, step])
+    epoch, within = divmod(step, steps_per_epoch(len(cache), plan))
+    size, count = _layout(plan, rng)
+    places = np.arange(within * training.batch, within * training.batch + count)
+    cases = [cache[index] for index in _order(training.seed, epoch, len(cache)).take(places, mode="wrap")]
+    source = _source_size(size, cases, plan)
+    pairs = [
+        augment.mirror(cut(case, _start(case, source, plan, rng), source, plan), augmentation, rng) for case in cases
+    ]
+    images, masks = (torch.from_numpy(np.stack(arrays)).to(device) for arrays in zip(*pairs, strict=True))
+    if augment.warps(augmentation):
+        images, masks = augment.warp(images, masks, size, augmentation, rng)
+    if augmentation.intensity:
+        augment.vary_intensity(images, plan.input.channels, augmentation.intensity, rng)
+    return Batch(images, masks, tuple(case.name for case in cases))
+
+
+def cut(case: Cached, start: Sequence[int], size: Sequence[int], plan: Plan) -> tuple[np.ndarray, np.ndarray]:
+    """A window of the network's input, and of each head's mask."""
+    masks = np.concatenate([window(case.masks, start, size, IGNORE), np.full((1, *size), IGNORE, np.uint8)])
+    return network_input(case.image, start, size, plan.input), masks[case.heads]
+
+
+def _layout(plan: Plan, rng: np.random.Generator) -> tuple[tuple[int, ...], int]:
+    """Mostly small patches, which are cheap. `tile_share` of the pixels come in windows as large as prediction's."""
+    training = plan.training
+    growth = math.prod(training.tile) / math.prod(training.patch)
+    count = min(training.batch, max(2, round(training.batch / growth)))
+    odds = training.tile_share * training.batch / (count * growth)
+    if rng.random() * (odds + 1 - training.tile_share) < odds:
+        return training.tile, count
+    return training.patch, training.batch
+
+
+def _source_size(size: Sequence[int], cases: Sequence[Cached], plan: Plan) -> tuple[int, ...]:
+    """The window to cut out, with room for a rotation to draw on."""
+    source = list(size)
+    for axis in plan.augmentation.plane if augment.warps(plan.augmentation) else ():
+        room = min(size[axis] * _WARP_MARGIN, max(case.image.shape[axis + 1] for case in cases))
+        source[axis] += 2 * max(0, int(room - size[axis]) // 2)
+    return tuple(source)
+
+
+def _start(case: Cached, size: Sequence[int], plan: Plan, rng: np.random.Generator) -> list[int]:
+    shape, sides = np.array(case.image.shape[1:]), np.array(size)
+    if case.spots and rng.random() < plan.training.foreground_share:
+        spots = case.spots[rng.integers(len(case.spots))]
+        centre = spots[rng.integers(len(spots))] + rng.uniform(-0.2, 0.2, len(sides)) * sides
+    else:
+        centre = rng.uniform(0, shape)
+    start = np.clip(centre - sides / 2, np.minimum(shape - sides, 0), np.maximum(shape - sides, 0))
+    return np.rint(start + rng.uniform(-1, 1, len(sides)) * plan.augmentation.shift * sides).astype(int).tolist()

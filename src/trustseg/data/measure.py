@@ -1,0 +1,91 @@
+"""Facts about the training cases, from which the plan is made. All in canonical orientation."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from trustseg.data.loading import load_case
+from trustseg.data.preprocess import matched_channels
+from trustseg.data.study import IGNORE, Case, LoadedCase, Study
+from trustseg.io.geometry import Geometry
+
+_MOST_CASES = 200
+_MOST_PIXELS = 3e8
+_VALUES_PER_CASE = 5000
+
+
+@dataclass(frozen=True)
+class Outline:
+    """One class, as one rater drew it on one image. Lengths are in that image's pixels."""
+
+    label: tuple[str, int]  # structure and class
+    size: int
+    extent: np.ndarray  # of its box, per axis
+    centre: np.ndarray  # per axis, as a share of the image's side, with 0 in the middle
+    spread: np.ndarray  # the standard deviation of its pixels' positions, in the same unit
+    thickness: float  # the radius of a disc or ball with the same ratio of size to surface
+
+
+@dataclass(frozen=True)
+class Measured:
+    geometry: Geometry
+    modality: str | None
+    photo: bool  # stored in 8 bits
+    values: np.ndarray  # (C, n) sampled from the whole image
+    near_values: np.ndarray  # (n,) sampled from the first channel in and around what raters marked
+    outlines: tuple[Outline, ...]
+
+
+def spread_over_groups(cases: list[Case], seed: int = 0) -> list[Case]:
+    """The cases in a seeded order that takes one from every group before a second from any."""
+    turns: dict[str, int] = defaultdict(int)
+    keyed = []
+    for index in np.random.default_rng(seed).permutation(len(cases)):
+        turns[cases[index].group] += 1
+        keyed.append((turns[cases[index].group], cases[index]))
+    return [case for _, case in sorted(keyed, key=lambda pair: pair[0])]
+
+
+def measure(study: Study) -> list[Measured]:
+    """Measure a sample of the training cases."""
+    rng, measured, pixels = np.random.default_rng(0), [], 0.0
+    for case in spread_over_groups(study.split("train"))[:_MOST_CASES]:
+        measured.append(_measure_case(load_case(study, case), rng))
+        pixels += float(np.prod(measured[-1].geometry.shape))
+        if pixels > _MOST_PIXELS and len(measured) >= 10:
+            break
+    return measured
+
+
+def _measure_case(loaded: LoadedCase, rng: np.random.Generator) -> Measured:
+    image, geometry = loaded.image, loaded.image.geometry
+    array = matched_channels(image, len(image.array))
+    outlines: list[Outline] = []
+    near = [np.empty(0, np.float32)]
+    for name, masks in loaded.masks.items():
+        raters = np.flatnonzero(loaded.rated[name])
+        for rater in rng.permutation(raters)[:3]:
+            mask = geometry.to_canonical(masks[rater])
+            for index, box in enumerate(ndimage.find_objects(np.where(mask == IGNORE, 0, mask)), start=1):
+                if box is not None:
+                    outlines.append(_outline((name, index), mask[box] == index, box, mask.shape))
+                    around = array[0][tuple(slice(max(side.start - 4, 0), side.stop + 4) for side in box)]
+                    near.append(around.flat[rng.integers(around.size, size=500)])
+    values = array.reshape(len(array), -1)[:, rng.integers(array[0].size, size=_VALUES_PER_CASE)]
+    photo = image.array.dtype == np.uint8
+    return Measured(geometry.canonical(), image.modality, photo, values, np.concatenate(near), tuple(outlines))
+
+
+def _outline(label: tuple[str, int], inside: np.ndarray, box: tuple[slice, ...], shape: tuple[int, ...]) -> Outline:
+    size, centre, spread, surface = int(inside.sum()), [], [], 0
+    for axis, (side, span) in enumerate(zip(shape, box, strict=True)):
+        counts = inside.sum(tuple(other for other in range(inside.ndim) if other != axis))
+        places = (np.arange(span.start, span.stop) + 0.5) / side - 0.5
+        centre.append(np.average(places, weights=counts))
+        spread.append(np.sqrt(np.average((places - centre[-1]) ** 2, weights=counts)))
+        surface += np.count_nonzero(np.diff(inside, axis=axis, prepend=False, append=False))
+    faces_per_surface = 4 / np.pi if inside.ndim == 2 else 1.5  # a staircase is longer than the curve it follows
+    thickness = inside.ndim * size * faces_per_surface / surface
+    return Outline(label, size, np.array(inside.shape), np.array(centre), np.array(spread), thickness)

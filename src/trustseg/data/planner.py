@@ -1,0 +1,221 @@
+"""From measured facts to a plan. The user's settings win, and what is decided later follows from them."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from trustseg.data.config import validated
+from trustseg.data.measure import Measured, Outline
+from trustseg.data.plan import InputPlan, NetworkPlan, Plan
+from trustseg.data.preprocess import working_shape
+from trustseg.data.presets import Settings
+from trustseg.errors import InputError
+
+_ENCODER = "resnet18.a1_in1k"
+_FEW_CASES = 2000  # below this, each image is seen so often that it has to be varied
+
+
+@dataclass(frozen=True)
+class Hardware:
+    accelerated: bool = False
+    precision: Literal["fp32", "bf16", "fp16"] = "fp32"
+
+
+@dataclass(frozen=True)
+class _Budget:
+    """What one kind of hardware can afford, for 2D or for 3D."""
+
+    thickness: float  # images are shrunk while the thinnest class stays this many pixels in radius
+    smallest_side: int
+    patch_pixels: int
+    batch_pixels: int
+    tile_pixels: int
+    steps: int
+
+
+_BUDGETS = {
+    (False, 2): _Budget(12, 128, 192**2, 48**2 * 16, 512**2, 5000),
+    (False, 3): _Budget(12, 96, 64**3, 32**3 * 4, 96**3, 3000),
+    (True, 2): _Budget(48, 512, 512**2, 256**2 * 16, 1024**2, 20000),
+    (True, 3): _Budget(48, 256, 128**3, 128**3 * 2, 128**3, 50000),
+}
+
+
+def make_plan(measured: list[Measured], cases: int, hardware: Hardware, settings: Settings) -> Plan:
+    """The plan for `cases` training cases, of which `measured` is a sample."""
+    ndim = len(measured[0].geometry.shape)
+    budget = _BUDGETS[hardware.accelerated, ndim]
+    inputs = validated(InputPlan, _input(measured, budget, settings.get("input", {})))
+    _check_axes(inputs, ndim)
+    shapes = np.array([working_shape(case.geometry, inputs) for case in measured])
+    patch = tuple(settings.get("training", {}).get("patch") or _patch(measured, shapes, budget))
+    spacing = inputs.spacing or (1.0,) * ndim
+    network = validated(NetworkPlan, _network(patch, spacing, hardware, settings.get("network", {})))
+    decided = {
+        "input": inputs.model_dump(),
+        "network": network.model_dump(),
+        "training": _training(patch, shapes, cases, budget, settings.get("training", {})),
+        "augmentation": _augmentation(measured, cases, np.median(shapes, 0), spacing),
+    }
+    decided["training"]["precision"] = hardware.precision
+    sections = {name: {**decided.get(name, {}), **settings.get(name, {})} for name in {*decided, *settings}}
+    if not (sections["training"].get("epochs") or sections["training"].get("minutes")):
+        sections["training"]["epochs"] = max(10, math.ceil(budget.steps * sections["training"]["batch"] / cases))
+    return validated(Plan, sections)
+
+
+def _check_axes(inputs: InputPlan, ndim: int) -> None:
+    if {inputs.ndim, len(inputs.size or range(ndim)), len(inputs.spacing or range(ndim))} != {ndim}:
+        raise InputError(
+            f"The images are {ndim}D, but input.ndim, input.size or input.spacing in the settings is not.",
+            "Leave out the preset, or those lines of the --config file.",
+        )
+
+
+def _by_class(measured: list[Measured]) -> list[list[tuple[Measured, Outline]]]:
+    classes = defaultdict(list)
+    for case in measured:
+        for outline in case.outlines:
+            classes[outline.label].append((case, outline))
+    return list(classes.values())
+
+
+def _input(measured: list[Measured], budget: _Budget, given: dict[str, Any]) -> dict[str, Any]:
+    decided = {
+        "ndim": len(measured[0].geometry.shape),
+        "channels": max(len(case.values) for case in measured),
+        "position": _centred(measured),
+    }
+    if not any(given.get(key) for key in ("size", "spacing", "longest", "scale")):
+        decided |= _resolution(measured, budget)
+    return decided | _normalisation(measured, given.get("channels", decided["channels"])) | given
+
+
+def _centred(measured: list[Measured]) -> bool:
+    """Whether the images were cut out around a small structure, so that position tells it from its look-alikes."""
+    outlines = [outline for case in measured for outline in case.outlines]
+    if len(outlines) < 20:
+        return False
+    off_centre = np.quantile([np.abs(outline.centre).max() for outline in outlines], 0.8)
+    return bool(off_centre < 0.05 and np.median([outline.spread.min() for outline in outlines]) < 0.06)
+
+
+def _resolution(measured: list[Measured], budget: _Budget) -> dict[str, Any]:
+    longest = float(np.median([max(case.geometry.shape) for case in measured]))
+    thinnest = min((np.median([outline.thickness for _, outline in drawn]) for drawn in _by_class(measured)), default=1)
+    scale = max(budget.thickness / float(thinnest), budget.smallest_side / longest)
+    scale = 1.0 if scale > 0.8 else round(scale, 3)
+    spacings = [case.geometry.spacing for case in measured if case.geometry.spacing]
+    if len(spacings) == len(measured):
+        median = np.median(spacings, 0)
+        return {"scale": scale, "spacing": [float(f"{max(step, median.min() / scale):.6g}") for step in median]}
+    return {"longest": round(longest * scale)} if _grows_with_image(measured) else {"scale": scale}
+
+
+def _grows_with_image(measured: list[Measured]) -> bool:
+    """Whether images of mixed sizes show one field of view, as opposed to being cut from images of one resolution."""
+    absolute = relative = 0.0
+    for drawn in _by_class(measured):
+        widths = np.log([outline.extent.max() for _, outline in drawn])
+        absolute += widths.var()
+        relative += (widths - np.log([max(case.geometry.shape) for case, _ in drawn])).var()
+    return relative < 0.9 * absolute
+
+
+def _normalisation(measured: list[Measured], channels: int) -> dict[str, Any]:
+    """Pictures and CT have a scale that means the same in every image. MR and raw sensor counts don't."""
+    values = np.concatenate([np.resize(case.values, (channels, case.values.shape[1])) for case in measured], 1)
+    hounsfield = [np.mean((case.values > -1100) & (case.values < -800)) > 0.02 for case in measured]
+    ct = all(case.modality == "CT" for case in measured) or np.mean(hounsfield) > 0.8
+    near = np.concatenate([case.near_values for case in measured])
+    if ct and channels == 1 and near.size and np.ptp(near) > 0:
+        low, high = np.quantile(near, [0.005, 0.995])
+        clip = [round(float(low)) - 50, round(float(high)) + 50]
+        near = near.clip(*clip)
+        return {"clip": clip, "mean": _rounded([near.mean()]), "std": _rounded([near.std()])}
+    if all(case.photo for case in measured):
+        return {"mean": _rounded(values.mean(1)), "std": _rounded(np.maximum(values.std(1), 1))}
+    return {"normalisation": "per-image"}
+
+
+def _rounded(values: Any) -> list[float]:
+    return [float(f"{value:.5g}") for value in values]
+
+
+def _within(shape: np.ndarray, pixels: int) -> np.ndarray:
+    """Shorten the longest sides until the box holds at most `pixels`."""
+    shape = shape.copy()
+    while shape.prod(dtype=float) > pixels:
+        shape = np.minimum(shape, shape.max() - 16)
+    return shape
+
+
+def _round_up(shape: np.ndarray) -> np.ndarray:
+    unit = np.where(shape > 16, 16, 4)
+    return (np.ceil(shape / unit) * unit).astype(int)
+
+
+def _patch(measured: list[Measured], shapes: np.ndarray, budget: _Budget) -> list[int]:
+    """Room for most outlines and their surroundings; the whole image where that is nearly as small."""
+    image = np.quantile(shapes, 0.75, axis=0)
+    extents = [
+        outline.extent * shape / case.geometry.shape
+        for case, shape in zip(measured, shapes, strict=True)
+        for outline in case.outlines
+    ]
+    wanted = np.full(len(image), max(2 * np.quantile(np.max(extents, 1), 0.8), 48)) if extents else image
+    return _within(_round_up(np.where(wanted > 0.7 * image, image, wanted)), budget.patch_pixels).tolist()
+
+
+def _network(patch: tuple[int, ...], spacing: tuple[float, ...], hardware: Hardware, given: Settings) -> Settings:
+    if given.get("encoder", _ENCODER) and len(patch) == 2:
+        widths = (32, 48, 64, 128, 192, 256) if hardware.accelerated else (16, 32, 64, 96, 128)
+        return {"encoder": _ENCODER, "widths": widths} | given
+    widths = given.get("widths") or ((32, 64, 128, 256, 320, 320) if hardware.accelerated else (16, 32, 64, 96, 128))
+    sides, steps, strides = np.array(patch), np.resize(spacing, len(patch)), []
+    for _ in widths[1:]:
+        # Thick slices wait until the other axes are as coarse, and no axis is halved below three pixels.
+        halved = (sides >= 6) & (steps < 2 * steps.min(initial=np.inf, where=sides >= 6))
+        strides.append((1 + halved).tolist())
+        sides, steps = sides // (1 + halved), steps * (1 + halved)
+    return {"widths": widths, "strides": strides} | given
+
+
+def _training(patch: tuple[int, ...], shapes: np.ndarray, cases: int, budget: _Budget, given: Settings) -> Settings:
+    if len(patch) != shapes.shape[1]:
+        raise InputError(f"training.patch has {len(patch)} numbers.", f"Give {shapes.shape[1]}, one for each axis.")
+    tile = np.maximum(_within(_round_up(shapes.max(0)), budget.tile_pixels), patch)
+    fewest = 4 if len(patch) == 2 else 2
+    batch = int(np.clip(budget.batch_pixels // math.prod(patch), fewest, 64))
+    cropped = math.prod(patch) < 0.5 * math.prod(given.get("tile") or np.minimum(tile, np.median(shapes, 0)))
+    return {
+        "patch": patch,
+        "tile": tile.tolist(),
+        "batch": min(batch, max(fewest, cases // 4)),
+        "tile_share": 0.1 if cropped else 0.0,
+        "foreground_share": 0.9,
+    }
+
+
+def _symmetric(measured: list[Measured], axis: int) -> bool:
+    """Whether every class lies about the middle of this axis. Sky is at the top, and a left kidney on the left."""
+    for drawn in _by_class(measured):
+        centres = np.array([outline.centre[axis] for _, outline in drawn])
+        spread = math.sqrt(centres.var() + np.mean([outline.spread[axis] ** 2 for _, outline in drawn]))
+        if abs(centres.mean()) > 0.5 * spread + 2 * centres.std() / math.sqrt(len(centres)) + 0.01:
+            return False
+    return True
+
+
+def _augmentation(measured: list[Measured], cases: int, shape: np.ndarray, spacing: tuple[float, ...]) -> Settings:
+    flips = [axis for axis in range(len(shape)) if _symmetric(measured, axis)]
+    pairs = [(0, 1)] if len(shape) == 2 else [(0, 1), (1, 2), (0, 2)]
+    plane = min(pairs, key=lambda pair: (max(spacing[axis] for axis in pair), np.ptp(np.log(shape[list(pair)]))))
+    upright = not set(plane) <= set(flips) or not math.isclose(spacing[plane[0]], spacing[plane[1]], rel_tol=0.05)
+    decided: Settings = {"flips": flips, "plane": plane, "transpose": not upright}
+    if cases < _FEW_CASES:
+        decided |= {"rotation": 10.0 if upright else 45.0, "zoom": 0.2, "shift": 0.06, "intensity": 0.25}
+    return decided

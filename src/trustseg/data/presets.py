@@ -1,0 +1,60 @@
+"""Named sets of plan settings. The paper's follow its Appendices C and D."""
+
+from typing import Any
+
+from trustseg.errors import InputError
+
+Settings = dict[str, Any]
+
+
+def _paper(side: int, epochs: int, learning_rate: float, patch_side: int) -> Settings:
+    return {
+        "input": {
+            "channels": 3,
+            "size": [side, side],
+            "normalisation": "fixed",
+            "clip": None,
+            "mean": [255 * value for value in (0.485, 0.456, 0.406)],
+            "std": [255 * value for value in (0.229, 0.224, 0.225)],
+            "position": False,
+        },
+        "network": {"name": "deeplabv3-resnet101", "encoder": None, "pretrained": True},
+        "method": {
+            "evidence": "softplus",
+            "loss": "paper",
+            "kl_weight": 0.1,
+            "kl_ramp": 1.0,
+            "dice_weight": 0.1,
+            "fusion": "weighted",
+            "sampling": "dirichlet",
+        },
+        "training": {
+            "epochs": epochs,
+            "batch": 16,
+            "patch": [side, side],
+            "tile": [side, side],
+            "tile_share": 0.0,
+            "slots": "as-listed",
+            "optimiser": "adam",
+            "learning_rate": learning_rate,
+            "weight_decay": 0.0,
+            "clip_gradient": None,
+            "schedule": "plateau",
+            "select": "loss",
+            "precision": "fp32",
+        },
+        "augmentation": {"flips": [], "transpose": False, "rotation": 0.0, "zoom": 0.0, "shift": 0.0, "intensity": 0.0},
+        "trust": {"calibrate": False, "order": "patch_score", "patch_side": patch_side},
+    }
+
+
+PRESETS = {
+    "paper-riga": _paper(side=256, epochs=200, learning_rate=1e-4, patch_side=65),
+    "paper-lidc": _paper(side=128, epochs=100, learning_rate=5e-5, patch_side=5),
+}
+
+
+def preset_settings(name: str) -> Settings:
+    if name not in PRESETS:
+        raise InputError(f"There is no preset '{name}'.", f"Choose one of: {', '.join(PRESETS)}.")
+    return PRESETS[name]

@@ -1,0 +1,49 @@
+"""From one structure's uncalibrated maps to its calibrated maps, its signs of quality and its sizes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from trustseg.methods.protocol import Maps, Method, by_head, with_background
+from trustseg.methods.sampling import LOWEST_LEVEL
+from trustseg.trust.calibration import Calibration, slabs
+from trustseg.trust.expected import Signs, read_signs
+
+_MOST_PIXELS = 50_000
+_OUTLINES = 64
+
+
+@dataclass(frozen=True)
+class Assessment:
+    signs: Signs
+    size_ranges: np.ndarray  # (K − 1, 2) pixel counts, between which nine raters in ten would stay
+
+
+def calibrate(maps: Maps[np.ndarray], calibration: Calibration, fused: bool = True) -> None:
+    """Calibrate the heads in place, and with `fused` the probability too."""
+    if calibration == Calibration():
+        return
+    probability = maps["probability"]
+    heads = np.split(maps["heads"], len(maps["heads"]) // (len(probability) - 1))
+    for slab in slabs(probability.shape[1:]):
+        if fused:
+            probability[:, slab] = calibration.apply(probability[:, slab])
+        for head in heads:
+            head[:, slab] = calibration.apply(with_background(head[:, slab].astype(np.float32)))[1:]
+
+
+def assess(maps: Maps[np.ndarray], method: Method) -> Assessment:
+    """Draw panels of outlines, on a sample of the pixels where anything may be marked."""
+    rng = np.random.default_rng(0)
+    heads, probability = by_head(maps), maps["probability"]
+    possible = probability[0] <= 1 - LOWEST_LEVEL / len(heads)
+    possible.flat[0] = True
+    places = np.flatnonzero(possible)
+    chosen = rng.choice(places, _MOST_PIXELS, replace=False) if places.size > _MOST_PIXELS else places
+    index = (slice(None), *np.unravel_index(chosen[:, None], possible.shape))
+    few = {name: np.ascontiguousarray(values[index], np.float32) for name, values in maps.items()}
+    count, weight = int(np.clip(_OUTLINES // len(heads), 4, 10)), places.size / chosen.size
+    outlines = np.stack(list(method.sample(few, count * len(heads), rng)))
+    sizes = weight * np.array([np.bincount(outline.ravel(), minlength=len(probability)) for outline in outlines])
+    signs = read_signs(few["probability"], outlines.reshape(count, len(heads), -1, 1), weight)
+    return Assessment(signs, np.quantile(sizes[:, 1:], [0.05, 0.95], axis=0).T)

@@ -1,0 +1,33 @@
+"""The network that a plan describes."""
+
+import numpy as np
+
+from trustseg.data.plan import Plan
+from trustseg.data.preprocess import POSITION_CHANNELS
+from trustseg.networks.deeplab import DeepLab
+from trustseg.networks.unet import PlainEncoder, TimmEncoder, UNet
+
+
+def _strides(plan: Plan) -> list[tuple[int, ...]]:
+    network = plan.network
+    given = None if network.encoder else network.strides
+    return list(given or [(2,) * plan.input.ndim] * (len(network.widths) - 1))
+
+
+def build_network(plan: Plan, outputs: int, pretrained: bool) -> UNet | DeepLab:
+    """Only `pretrained` reaches for the internet; without it the weights are random."""
+    network, inputs = plan.network, plan.input
+    if network.name != "unet":
+        return DeepLab(outputs, pretrained)
+    encoder = (
+        TimmEncoder(network.encoder, inputs.channels, len(network.widths) - 1, pretrained)
+        if network.encoder
+        else PlainEncoder(network.widths, _strides(plan))
+    )
+    return UNet(inputs.ndim, inputs.channels, POSITION_CHANNELS * inputs.position, network.widths, encoder, outputs)
+
+
+def padded_shape(shape: tuple[int, ...], plan: Plan) -> tuple[int, ...]:
+    """The next shape that the network's strides divide."""
+    multiple = np.prod(_strides(plan), 0) if plan.network.name == "unet" else 1
+    return tuple((-(-np.array(shape) // multiple) * multiple).tolist())

@@ -1,0 +1,98 @@
+"""A U-Net for 2D and 3D that is cheap at full resolution, on its own encoder or one from timm."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from trustseg.errors import InputError
+
+_CONVOLUTION: dict[int, Any] = {2: nn.Conv2d, 3: nn.Conv3d}
+_NORM: dict[int, Any] = {2: nn.BatchNorm2d, 3: nn.BatchNorm3d}
+
+
+def _block(ndim: int, inputs: int, outputs: int, kernel: int = 3, stride: Sequence[int] | int = 1) -> nn.Sequential:
+    convolution = _CONVOLUTION[ndim](inputs, outputs, kernel, stride, kernel // 2, bias=False)
+    return nn.Sequential(convolution, _NORM[ndim](outputs), nn.ReLU(inplace=True))
+
+
+class PlainEncoder(nn.Module):
+    """Goes on from the U-Net's first features, halving the axes that `strides` names at each level."""
+
+    def __init__(self, widths: Sequence[int], strides: Sequence[Sequence[int]]) -> None:
+        super().__init__()
+        ndim, self.channels = len(strides[0]), list(widths[1:])
+        self.levels = nn.ModuleList(
+            nn.Sequential(_block(ndim, inputs, outputs, stride=tuple(stride)), _block(ndim, outputs, outputs))
+            for inputs, outputs, stride in zip(widths[:-1], widths[1:], strides, strict=True)
+        )
+
+    def forward(self, image: Tensor, first: Tensor) -> list[Tensor]:
+        features = [first]
+        for level in self.levels:
+            features.append(level(features[-1]))
+        return features[1:]
+
+
+class TimmEncoder(nn.Module):
+    """The first `levels` stages of a timm network, which sees the image itself."""
+
+    def __init__(self, name: str, channels: int, levels: int, pretrained: bool) -> None:
+        import timm
+
+        super().__init__()
+        try:
+            self.body: Any = timm.create_model(
+                name, pretrained=pretrained, features_only=True, in_chans=channels, out_indices=tuple(range(levels))
+            )
+        except (RuntimeError, IndexError, AssertionError) as error:
+            if pretrained:
+                raise
+            raise InputError(
+                f"network.encoder '{name}' can't be built with {levels} levels: {error}",
+                "Name a convolutional timm model, such as resnet18.a1_in1k, or give fewer network.widths.",
+            ) from error
+        self.channels = self.body.feature_info.channels()
+
+    def forward(self, image: Tensor, first: Tensor) -> list[Tensor]:
+        return self.body(image)
+
+
+class UNet(nn.Module):
+    """Skip connections are added, not concatenated, which halves the decoder's work.
+
+    The input's last `position` channels say where a pixel lies. They bypass a pretrained encoder.
+    """
+
+    def __init__(
+        self, ndim: int, channels: int, position: int, widths: Sequence[int], encoder: Any, outputs: int
+    ) -> None:
+        super().__init__()
+        convolution, skips = _CONVOLUTION[ndim], [widths[0], *encoder.channels]
+        self.channels = channels
+        self.stem = _block(ndim, channels + position, widths[0])
+        self.encoder = encoder
+        self.place = convolution(position, widths[-2], 1) if position else None
+        coarser = [*widths[1:-1], skips[-1]]
+        self.reduce = nn.ModuleList(convolution(wide, width, 1) for wide, width in zip(coarser, widths, strict=False))
+        self.skip = nn.ModuleList(
+            nn.Identity() if wide == width else convolution(wide, width, 1, bias=False)
+            for wide, width in zip(skips, widths[:-1], strict=False)
+        )
+        self.decode = nn.ModuleList(_block(ndim, width, width) for width in widths[:-1])
+        self.head = convolution(widths[0], outputs, 1)
+
+    def forward(self, inputs: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """Logits (B, outputs, *spatial), and the encoder's features from fine to coarse."""
+        first = self.stem(inputs)
+        features = [first, *self.encoder(inputs[:, : self.channels], first)]
+        decoded = features[-1]
+        for level in reversed(range(len(self.decode))):
+            skip = self.skip[level](features[level])
+            decoded = functional.interpolate(self.reduce[level](decoded), skip.shape[2:]) + skip
+            if self.place is not None and level == len(self.decode) - 1:
+                place = functional.interpolate(inputs[:, self.channels :], skip.shape[2:], mode="area")
+                decoded = decoded + self.place(place)
+            decoded = self.decode[level](decoded)
+        return self.head(decoded), features

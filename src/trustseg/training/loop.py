@@ -1,0 +1,185 @@
+"""The training loop."""
+
+import logging
+import math
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from trustseg.data.batches import steps_per_epoch, training_batch
+from trustseg.data.cache import Cache
+from trustseg.errors import InputError
+from trustseg.inference.device import autocast, place_images
+from trustseg.progress import Progress, silent
+from trustseg.training.clock import Clock, deferred_stop
+from trustseg.training.state import State
+from trustseg.training.validation import Validation, validate
+
+log = logging.getLogger(__name__)
+
+_WARM_UP = 0.03
+_CHECKS = (0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9)  # when to validate, besides at the end
+_VALIDATION_SHARE = 0.05  # of the images that training sees
+_SAVE_EVERY = 300.0  # seconds
+_MOST_BAD_STEPS = 10
+_STEPS_TO_LEARN = 500
+
+
+@dataclass
+class Loop:
+    """Trains until the plan's epochs are done, or until only `reserve` seconds are left on the clock."""
+
+    state: State
+    train: Cache
+    val: Cache
+    folder: Path
+    clock: Clock
+    reserve: float = 0.0
+    progress: Progress = silent
+    _losses: list[float] = field(default_factory=list)
+    _bad_steps: int = 0
+    _saved_at: float = 0.0
+
+    def __post_init__(self) -> None:
+        self._plan = self.state.engine.plan.training
+        self._per_epoch = steps_per_epoch(len(self.train), self.state.engine.plan)
+
+    def run(self) -> None:
+        """Leaves the best weights in the network."""
+        tally = self.state.tally
+        with deferred_stop() as stop:
+            while tally.progress < 1:
+                before, started = tally.progress, time.monotonic()
+                self._step()
+                self._advance(time.monotonic() - started)
+                if self._validation_due(before):
+                    self._validate()
+                    self._save()
+                elif stop.is_set() or self.clock.spent - self._saved_at > _SAVE_EVERY:
+                    self._save()
+                if stop.is_set():
+                    raise KeyboardInterrupt
+                self.progress("Training", tally.progress, self._detail())
+        self.state.load_best()
+
+    def _step(self) -> None:
+        state, plan, engine = self.state, self._plan, self.state.engine
+        step, progress = state.tally.step, state.tally.progress
+        torch.manual_seed(plan.seed * 2**32 + step)  # dropout, like the batches, then survives a resume
+        if plan.schedule == "linear":
+            rise = max(progress / _WARM_UP, 0.02)
+            state.optimiser.param_groups[0]["lr"] = plan.learning_rate * min(rise, 1 - progress)
+        batch = training_batch(self.train, engine.plan, step, engine.device)
+        engine.network.train()
+        with autocast(engine.device, plan.precision):
+            output, _ = engine.network(place_images(batch.images, engine.device))
+        loss = engine.method.loss(output, batch.masks, progress)
+        state.optimiser.zero_grad()
+        state.scaler.scale(loss).backward()
+        state.scaler.unscale_(state.optimiser)
+        norm = torch.nn.utils.clip_grad_norm_(engine.network.parameters(), plan.clip_gradient or math.inf)
+        if loss.isfinite() and (norm.isfinite() or state.scaler.is_enabled()):  # the scaler skips its own overflows
+            state.scaler.step(state.optimiser)
+            self._losses.append(loss.item())
+            self._bad_steps = 0
+        else:
+            self._bad_step(batch.names)
+        state.scaler.update()
+        state.tally.step += 1
+
+    def _bad_step(self, names: tuple[str, ...]) -> None:
+        self._bad_steps += 1
+        if self._bad_steps >= _MOST_BAD_STEPS:
+            raise self._diverged(f"for {_MOST_BAD_STEPS} steps, last on the cases {', '.join(dict.fromkeys(names))}")
+
+    def _diverged(self, where: str) -> InputError:
+        return InputError(
+            f"Training diverged: the loss was not finite {where}. Earlier checkpoints are untouched.",
+            "Train into a new folder with a lower training.learning_rate, or training.precision: fp32, in --config.",
+        )
+
+    def _advance(self, seconds: float) -> None:
+        """Under a time limit, each step takes its share of what is left, so the schedule ends just in time."""
+        tally = self.state.tally
+        if self._plan.minutes:
+            left = max(self.clock.left - self.reserve, 0)
+            tally.progress += (1 - tally.progress) * seconds / (seconds + left) if left else 1
+        if self._plan.epochs:
+            tally.progress = max(tally.progress, tally.step / (self._plan.epochs * self._per_epoch))
+        tally.progress = min(tally.progress, 1.0)
+
+    def _validation_due(self, before: float) -> bool:
+        tally = self.state.tally
+        if tally.progress >= 1:
+            return True
+        if self._plan.schedule == "plateau":
+            return tally.step % self._per_epoch == 0
+        return any(before < check <= tally.progress for check in _CHECKS)
+
+    def _validate(self) -> None:
+        state, tally = self.state, self.state.tally
+        result = validate(state.engine, self.val, self._validation_cases())
+        if not math.isfinite(result.loss):
+            raise self._diverged("on the validation cases")
+        self._record(result)
+        if self._plan.schedule == "plateau":
+            state.plateau.step(result.loss)
+        score = -result.loss if self._plan.select == "loss" or math.isnan(result.soft_dice) else result.soft_dice
+        if score >= tally.best_score - self._handicap(result):
+            state.keep_as_best(score)
+        if result.found_nothing and tally.progress >= 0.5:
+            self._collapsed()
+
+    def _handicap(self, result: Validation) -> float:
+        """As the learning rate falls, later weights are better as a rule. Earlier ones must win by more than noise."""
+        return result.standard_error if self._plan.schedule == "linear" and self._plan.select == "soft_dice" else 0
+
+    def _validation_cases(self) -> int:
+        """Settled at the first validation, so that all of them compare, and small beside the training."""
+        tally = self.state.tally
+        if tally.history:
+            return int(tally.history[0]["val_cases"])
+        if self._plan.schedule == "plateau" and not self._plan.minutes:
+            return len(self.val)
+        pixels = tally.step / tally.progress * self._plan.batch * math.prod(self._plan.patch)
+        each = min(self.val[0].image[0].size, math.prod(self._plan.tile)) / 3  # a forward pass is a third of a step
+        return min(len(self.val), max(4, int(_VALIDATION_SHARE * pixels / each / (len(_CHECKS) + 1))))
+
+    def _record(self, result: Validation) -> None:
+        tally = self.state.tally
+        row = {
+            "step": tally.step,
+            "epoch": tally.step / self._per_epoch,
+            "minutes": self.clock.spent / 60,
+            "lr": self.state.optimiser.param_groups[0]["lr"],
+            "loss": float(np.mean(self._losses or [math.nan])),
+            "val_loss": result.loss,
+            "val_soft_dice": result.soft_dice,
+            "val_cases": self._validation_cases(),
+        }
+        tally.history.append(row)
+        self._losses.clear()
+        log.debug(", ".join(f"{name} {value:.6g}" for name, value in row.items()))
+
+    def _collapsed(self) -> None:
+        cause = "The model finds nothing in any validation case, though raters marked something."
+        if self.state.tally.step >= _STEPS_TO_LEARN:
+            raise InputError(
+                cause,
+                "Run trustseg check to see that masks match their images. Then train into a new folder with a lower "
+                "training.learning_rate or method.kl_weight in --config.",
+            )
+        if self.state.tally.progress >= 1:
+            log.warning("%s Train for longer.", cause)
+
+    def _save(self) -> None:
+        self.state.tally.seconds = self._saved_at = self.clock.spent
+        self.state.save(self.folder)
+
+    def _detail(self) -> str:
+        tally = self.state.tally
+        scored = f", val soft Dice {tally.history[-1]['val_soft_dice']:.3f}" if tally.history else ""
+        return f"epoch {tally.step / self._per_epoch:.1f}{scored}"

@@ -1,0 +1,118 @@
+"""From a checked study and a plan to a model folder."""
+
+import hashlib
+import logging
+import math
+import platform
+from dataclasses import replace
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from trustseg.data.cache import Cache
+from trustseg.data.config import write_plan
+from trustseg.data.heads import Task, assign_heads
+from trustseg.data.plan import Plan
+from trustseg.data.study import Study
+from trustseg.errors import InputError
+from trustseg.inference.device import place_network
+from trustseg.inference.engine import Engine
+from trustseg.inference.folder import save_predictor
+from trustseg.inference.predictor import Predictor
+from trustseg.io.tables import write_csv
+from trustseg.methods import method_for
+from trustseg.progress import Progress, counting, silent
+from trustseg.report.training import write_training
+from trustseg.training.clock import Clock
+from trustseg.training.finishing import Finisher
+from trustseg.training.loop import Loop
+from trustseg.training.roles import Roles, assign_roles
+from trustseg.training.state import Checkpoint, State, checkpoints
+
+log = logging.getLogger(__name__)
+
+_MOST_VALIDATION_CASES = 2000
+_MOST_FOR_FINISHING = 0.2  # of a time limit
+_SECONDS_TO_WRITE = 4.0
+
+
+def build_engine(plan: Plan, tasks: tuple[Task, ...], device: torch.device, fresh: bool = True) -> Engine:
+    """A new network. If its pretrained weights can't be had, the plan that it carries says so."""
+    torch.manual_seed(plan.training.seed)
+    wanted = plan.network.pretrained and (plan.network.encoder or plan.network.name != "unet")
+    method = method_for(plan, tasks)
+    network = method.build(pretrained=False)
+    if fresh and wanted:
+        try:
+            network = method.build(pretrained=True)
+        except Exception as error:  # hubs, proxies and caches each fail in ways of their own
+            name, cause = plan.network.encoder or plan.network.name, str(error).strip().split("\n")[0][:200]
+            log.warning("The pretrained weights of %s can't be downloaded (%s). Going on without them.", name, cause)
+            plan = plan.model_copy(update={"network": plan.network.model_copy(update={"pretrained": False})})
+    return Engine(plan, tasks, method, place_network(network, plan.input.ndim, device), device)
+
+
+def run_training(
+    study: Study,
+    plan: Plan,
+    folder: Path,
+    device: torch.device,
+    clock: Clock,
+    checkpoint: Checkpoint | None = None,
+    progress: Progress = silent,
+) -> Predictor:
+    roles, tasks = assign_roles(study), assign_heads(study)
+    train = Cache(study, roles.train, tasks, plan, folder, counting(progress, "Decoding"))
+    val = Cache(study, roles.choose[:_MOST_VALIDATION_CASES], tasks, plan, folder)
+    seen = train.identities | val.identities
+    digest = hashlib.sha256(repr((tasks, [case.name for case in roles.train], sorted(seen))).encode()).hexdigest()
+    if checkpoint and checkpoint.study != digest:
+        raise InputError(
+            f"{study.source} doesn't hold the cases, raters and classes that the run in {folder} began with.",
+            "Resume with the same data, or train into another folder.",
+        )
+    engine = build_engine(plan, tasks, device, fresh=checkpoint is None)
+    write_plan(folder / "plan.yaml", engine.plan)
+    state = State(engine, digest)
+    if checkpoint:
+        state.restore(checkpoint)
+    finisher = Finisher(engine, study, roles, replace(clock, budget=clock.budget - _SECONDS_TO_WRITE), progress)
+    reserve = 0.0
+    if math.isfinite(clock.budget):
+        reserve = min(1.2 * finisher.estimate_seconds(), _MOST_FOR_FINISHING * clock.budget) + _SECONDS_TO_WRITE
+        reserve += 0.01 * clock.budget  # for the last validation
+        if clock.left < reserve and not checkpoint:
+            log.warning("Reading the data used up the time limit, so the model is barely trained. Give more --minutes.")
+    Loop(state, train, val, folder, clock, reserve, progress).run()
+    del train, val
+    trust, references = finisher.fit()
+    provenance = _provenance(roles, state, clock) | {
+        "ece_near_before": finisher.near_before.ece,
+        "ece_near_after": finisher.near_after.ece,
+    }
+    predictor = Predictor(engine, trust, references, frozenset(seen | finisher.identities), provenance)
+    history = state.tally.history
+    write_csv(folder / "history.csv", list(history[0]), history)
+    write_training(folder, history, state.tally.best_step)
+    save_predictor(predictor, folder)
+    for path in checkpoints(folder):
+        path.unlink()
+    return predictor
+
+
+def _provenance(roles: Roles, state: State, clock: Clock) -> dict[str, Any]:
+    kept = next(row for row in state.tally.history if row["step"] == state.tally.best_step)
+    return {
+        "date": datetime.now(UTC).date().isoformat(),
+        "cases": {role: len(cases) for role, cases in vars(roles).items()},
+        "groups": {role: len({case.group for case in cases}) for role, cases in vars(roles).items()},
+        "steps": state.tally.step,
+        "kept_step": state.tally.best_step,
+        "val_soft_dice": kept["val_soft_dice"],
+        "minutes": clock.spent / 60,
+        "device": state.engine.device.type,
+        "versions": {"python": platform.python_version()} | {p: version(p) for p in ("trustseg", "torch", "timm")},
+    }

@@ -1,0 +1,120 @@
+"""All that changes during training, and its checkpoints."""
+
+import json
+import logging
+import math
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors import torch as safetensors
+
+from trustseg.data.plan import Plan
+from trustseg.errors import InputError
+from trustseg.inference.engine import Engine
+from trustseg.inference.folder import CHECKPOINT, plain_tensors, tensors_under
+from trustseg.io.atomic import write_bytes
+
+log = logging.getLogger(__name__)
+
+CHECKPOINT_FORMAT = 1
+_PREVIOUS = "checkpoint-previous.safetensors"
+_NEXT = "checkpoint-next.safetensors"
+
+
+@dataclass
+class Tally:
+    step: int = 0
+    progress: float = 0.0  # through the schedule, from 0 to 1
+    seconds: float = 0.0  # of the whole command, over all its runs
+    best_step: int = 0
+    best_score: float = -math.inf
+    history: list[dict[str, float]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    plan: Plan
+    study: str  # a digest of the cases, to refuse resuming on others
+    notes: dict[str, Any]
+    tensors: dict[str, torch.Tensor]
+
+
+class State:
+    def __init__(self, engine: Engine, study: str) -> None:
+        plan, on_mps = engine.plan.training, engine.device.type == "mps"
+        kind = torch.optim.AdamW if plan.optimiser == "adamw" else torch.optim.Adam
+        self.engine, self.study, self.tally = engine, study, Tally()
+        self.best: dict[str, torch.Tensor] = {}
+        self.optimiser = kind(
+            engine.network.parameters(), plan.learning_rate, weight_decay=plan.weight_decay, fused=not on_mps
+        )
+        self.plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(self.optimiser, factor=0.5, patience=4, min_lr=1e-6)
+        self.scaler = torch.amp.GradScaler(engine.device.type, enabled=plan.precision == "fp16")
+
+    def keep_as_best(self, score: float) -> None:
+        self.best = plain_tensors(self.engine.network.state_dict(), "best")
+        self.tally.best_step, self.tally.best_score = self.tally.step, score
+
+    def load_best(self) -> None:
+        self.engine.network.load_state_dict(tensors_under(self.best, "best"))
+
+    def save(self, folder: Path) -> None:
+        """The checkpoint before this one stays, in case this one turns out unreadable."""
+        tensors = plain_tensors(self.engine.network.state_dict(), "network") | self.best
+        for index, moments in self.optimiser.state_dict()["state"].items():
+            tensors |= plain_tensors(moments, f"optimiser.{index}")
+        notes = {
+            "format": CHECKPOINT_FORMAT,
+            "plan": self.engine.plan.model_dump(mode="json"),
+            "study": self.study,
+            "tally": asdict(self.tally),
+            "learning_rate": self.optimiser.param_groups[0]["lr"],
+            "plateau": [self.plateau.best, self.plateau.num_bad_epochs],
+            "scaler": self.scaler.state_dict(),
+        }
+        write_bytes(folder / _NEXT, safetensors.save(tensors, {"trustseg": json.dumps(notes)}))
+        if (folder / CHECKPOINT).exists():
+            (folder / CHECKPOINT).replace(folder / _PREVIOUS)
+        (folder / _NEXT).replace(folder / CHECKPOINT)
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        tensors, notes = checkpoint.tensors, checkpoint.notes
+        self.engine.network.load_state_dict(tensors_under(tensors, "network"))
+        self.best = plain_tensors(tensors_under(tensors, "best"), "best")
+        state = self.optimiser.state_dict()
+        for index, parameter in enumerate(self.engine.network.parameters()):
+            if moments := tensors_under(tensors, f"optimiser.{index}"):
+                # The fused optimiser takes for granted that moments lie in memory as their parameter does.
+                state["state"][index] = {
+                    name: value if name == "step" else torch.empty_like(parameter).copy_(value)
+                    for name, value in moments.items()
+                }
+        self.optimiser.load_state_dict(state)
+        self.optimiser.param_groups[0]["lr"] = notes["learning_rate"]
+        self.plateau.best, self.plateau.num_bad_epochs = notes["plateau"]
+        if notes["scaler"]:
+            self.scaler.load_state_dict(notes["scaler"])
+        self.tally = Tally(**notes["tally"])
+
+
+def checkpoints(folder: Path) -> list[Path]:
+    """Those that exist, newest first."""
+    return [folder / name for name in (_NEXT, CHECKPOINT, _PREVIOUS) if (folder / name).exists()]
+
+
+def read_checkpoint(folder: Path) -> Checkpoint:
+    for path in checkpoints(folder):
+        try:
+            with safe_open(path, "pt") as file:
+                notes = json.loads(file.metadata()["trustseg"])
+            tensors = safetensors.load(path.read_bytes())
+        except (SafetensorError, ValueError, KeyError, TypeError):
+            log.warning("%s is damaged. Trying the checkpoint before it.", path.name)
+            continue
+        if notes["format"] > CHECKPOINT_FORMAT:
+            raise InputError(f"{path} was written by a newer trustseg.", "Upgrade trustseg.")
+        return Checkpoint(Plan.model_validate(notes["plan"]), notes["study"], notes, tensors)
+    raise InputError(f"{folder} has no readable checkpoint.", "Train again into an empty folder, without --resume.")

@@ -1,0 +1,58 @@
+"""Scoring the network during training, on the network's own grid."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from trustseg.data.batches import cut
+from trustseg.data.cache import Cache, Cached
+from trustseg.inference.device import place_images
+from trustseg.inference.engine import Engine
+from trustseg.methods.protocol import Maps
+from trustseg.metrics.overlap import soft_dice
+from trustseg.metrics.plain import mean_of_defined
+from trustseg.metrics.votes import took_part
+from trustseg.networks.build import padded_shape
+
+
+@dataclass(frozen=True)
+class Validation:
+    loss: float
+    soft_dice: float
+    standard_error: float  # of the soft Dice
+    found_nothing: bool  # every prediction is empty or without evidence, though raters marked something
+
+
+@torch.inference_mode()
+def validate(engine: Engine, cache: Cache, count: int) -> Validation:
+    """Score the first `count` cases. A case larger than a tile is judged on the tile around its structure."""
+    engine.network.eval()
+    losses, scores, marked, found = [], [], False, False
+    for index in range(count):
+        case = cache[index]
+        start, size = _window(case, engine.plan.training.tile)
+        inputs, targets = cut(case, start, padded_shape(size, engine.plan), engine.plan)
+        output, _ = engine.network(place_images(torch.from_numpy(inputs)[None], engine.device))
+        losses.append(float(engine.method.loss(output, torch.from_numpy(targets)[None].to(engine.device), 1.0)))
+        box = tuple(slice(first, first + side) for first, side in zip(start, size, strict=True))
+        all_maps = engine.method.maps(output[..., *map(slice, size)])
+        for maps, panel in zip(all_maps, case.panels, strict=True):
+            masks = case.masks[panel, *box]
+            if len(masks) and took_part(masks).any():
+                scores.append(soft_dice(maps["probability"][0].cpu().numpy(), masks))
+            found = found or _finds_something(maps)
+        marked = marked or bool(case.spots)
+    error = float(np.std(scores) / np.sqrt(len(scores))) if scores else 0.0
+    return Validation(float(np.mean(losses)), mean_of_defined(scores), error, marked and not found)
+
+
+def _window(case: Cached, tile: tuple[int, ...]) -> tuple[list[int], tuple[int, ...]]:
+    shape = np.array(case.image.shape[1:])
+    size = np.minimum(shape, tile)
+    centre = case.spots[0][0] if case.spots else shape // 2
+    return np.clip(centre - size // 2, 0, shape - size).tolist(), tuple(size.tolist())
+
+
+def _finds_something(maps: Maps[torch.Tensor]) -> bool:
+    return bool(((maps["probability"][:, :1] < 0.8) & (maps["epistemic"] < 0.95)).any())

@@ -1,0 +1,45 @@
+"""Whether a person should look at a case, how urgently, and why."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from trustseg.trust.expected import Signs
+
+
+@dataclass(frozen=True)
+class Verdict:
+    decision: str
+    reason: str
+    urgency: float  # higher comes first in the review list
+
+
+def decide(
+    signs: Mapping[str, Signs],
+    estimates: Mapping[str, float],
+    excess_novelty: float,
+    accept_from: float | None,
+    typical_dice: float,
+) -> Verdict:
+    """Unfamiliar images come first, then the rest by expected Dice. Finding nothing always goes to a person."""
+    expected = sum(estimates.values()) / len(estimates)
+    several = len(signs) > 1
+    if excess_novelty > 0:
+        reason = "The image is unlike those the model learned from, so its maps and scores may be wrong."
+        return Verdict("review", reason, 1 + excess_novelty)
+    if empty := [name for name, own in signs.items() if own.empty]:
+        reason = (
+            f"The model found {'no ' + ' or '.join(empty) if several else 'nothing'}. Check that nothing was missed."
+        )
+        return Verdict("review", reason, 1 - min(expected, typical_dice, accept_from or 1))
+    if accept_from is not None and expected >= accept_from:
+        return Verdict("accept", "Expected to agree well with the raters.", 1 - expected - 1e-9)
+    weakest = min(estimates, key=estimates.__getitem__)
+    if signs[weakest].peak < 0.75:
+        reason = (
+            f"Raters would likely disagree on whether there is {'any ' + weakest if several else 'anything'} to mark."
+        )
+    elif accept_from is None and expected >= max(typical_dice, 0.7):
+        reason = "No warning signs, but the model has no threshold for accepting a case unseen."
+    else:
+        reason = f"The outline{' of ' + weakest if several else ''} is less certain than the model needs to accept it."
+    return Verdict("review", reason, 1 - expected)

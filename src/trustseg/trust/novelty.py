@@ -1,0 +1,107 @@
+"""How unlike the training images an image is.
+
+The image and each level of the network's features are summed up in a vector. Each vector's Mahalanobis distance from
+the training images' is put on a common scale, and the largest is the novelty: about 1 for an ordinary image.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+from trustseg.data.plan import InputPlan
+from trustseg.data.preprocess import intensity_moments
+
+MOST_CHANNELS = 128
+_CROP = 2**16  # pixels
+_LEAST_SPREAD = 0.02  # a summary that never varied in training must not make the slightest change look infinite
+_FOLDS = 5
+
+
+def feature_summary(mean: np.ndarray, mean_square: np.ndarray) -> np.ndarray:
+    return np.concatenate([mean, np.log(np.sqrt(np.maximum(mean_square - mean**2, 0)) + 0.01)])
+
+
+def image_summary(array: np.ndarray, plan: InputPlan) -> np.ndarray:
+    """Brightness, contrast and fine texture of (C, *spatial), taken before resampling could hide them."""
+    side = round(_CROP ** (1 / (array.ndim - 1)))
+    coarse = array[:, *(slice(None, None, math.ceil(length / side)) for length in array.shape[1:])].mean(0, np.float32)
+    middle = array[:, *(slice(max(length - side, 0) // 2, (length + side) // 2) for length in array.shape[1:])]
+    fine = middle.mean(0, np.float32)
+    if plan.clip:
+        coarse, fine = coarse.clip(*plan.clip), fine.clip(*plan.clip)
+    mean, spread = intensity_moments(coarse)
+    if plan.normalisation == "fixed":
+        mean, spread = float(np.mean(plan.mean)), float(np.mean(plan.std))
+    levels = (np.quantile(coarse, [0, 0.01, 0.1, 0.5, 0.9, 0.99, 1]) - mean) / spread
+    slopes, bends = (_differences(fine, order) / spread for order in (1, 2))
+    texture = [coarse.std() / spread, slopes.mean(), bends.mean(), *np.quantile(slopes, [0.25, 0.5, 0.9])]
+    return np.concatenate([levels, np.log(np.array(texture) + 0.01)])
+
+
+def _differences(image: np.ndarray, order: int) -> np.ndarray:
+    return np.abs(np.concatenate([[0], *(np.diff(image, order, axis).ravel() for axis in range(image.ndim))]))
+
+
+@dataclass(frozen=True)
+class Reference:
+    """One summary's spread over the training images."""
+
+    mean: np.ndarray
+    whitening: np.ndarray
+    typical: np.ndarray  # mean and standard deviation of the log distance of training images that were left out
+
+    def score(self, summary: np.ndarray) -> float:
+        return float((_log_distance(summary, self.mean, self.whitening) - self.typical[0]) / self.typical[1])
+
+
+def _log_distance(summaries: np.ndarray, mean: np.ndarray, whitening: np.ndarray) -> np.ndarray:
+    return 0.5 * np.log(np.square((summaries - mean) @ whitening).mean(-1) + 1e-6)
+
+
+def _gaussian(summaries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    from sklearn.covariance import ledoit_wolf_shrinkage
+
+    mean, spread = summaries.mean(0), np.hypot(summaries.std(0), _LEAST_SPREAD)
+    scaled = (summaries - mean) / spread
+    shrinkage = max(ledoit_wolf_shrinkage(scaled), 0.02) if len(scaled) > 2 else 1.0
+    covariance = (1 - shrinkage) * scaled.T @ scaled / len(scaled) + shrinkage * np.eye(len(mean))
+    return mean, np.linalg.inv(np.linalg.cholesky(covariance)).T / spread[:, None]
+
+
+def fit_references(summaries: Sequence[Sequence[np.ndarray]], groups: Sequence[str]) -> tuple[Reference, ...]:
+    """From each training case's summaries."""
+    folds = np.unique(groups, return_inverse=True)[1] % _FOLDS
+    references = []
+    for level in zip(*summaries, strict=True):
+        values = np.array(level, float)
+        left_out = [np.zeros(1)]
+        if folds.any():
+            left_out = [_log_distance(values[folds == f], *_gaussian(values[folds != f])) for f in np.unique(folds)]
+        distances = np.concatenate(left_out)
+        typical = np.array([distances.mean(), max(distances.std(), 0.1)])
+        references.append(Reference(*(part.astype(np.float32) for part in (*_gaussian(values), typical))))
+    return tuple(references)
+
+
+def novelty(references: Sequence[Reference], summaries: Sequence[np.ndarray]) -> float:
+    return max(reference.score(summary) for reference, summary in zip(references, summaries, strict=True))
+
+
+def alarm_level(scores: Sequence[float], groups: Sequence[str], false_alarms: float) -> float:
+    """The novelty that held-out cases pass at the given rate, with every group counting once.
+
+    With too few groups to see so rare an event, it is the bound that a normal distribution would give.
+    """
+    _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    values, weights = np.asarray(scores), 1 / sizes[group]
+    if len(sizes) * false_alarms < 1:
+        mean = np.average(values, weights=weights)
+        spread = max(math.sqrt(np.average((values - mean) ** 2, weights=weights)), 1.0)
+        return float(mean + stats.norm.isf(false_alarms) * spread * math.sqrt(1 + 1 / len(sizes)))
+    order = np.argsort(-values)
+    # A new case is one more among those seen, and may be the highest.
+    above = np.cumsum(weights[order]) <= false_alarms * (len(sizes) + weights.mean()) + 1e-9
+    return float(values[order][max(above.sum() - 1, 0)])

@@ -1,0 +1,205 @@
+"""`trustseg evaluate`: score a model against raters."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trustseg.data.cache import identity
+from trustseg.data.checks import inspect
+from trustseg.data.config import validated
+from trustseg.data.listing import split_name
+from trustseg.data.loading import load_case
+from trustseg.data.options import DataOptions
+from trustseg.data.sources import list_data
+from trustseg.data.study import Case, LoadedCase, Study
+from trustseg.errors import InputError
+from trustseg.inference.device import choose_device, reuse_freed_memory
+from trustseg.inference.folder import DESCRIPTION, load_predictor
+from trustseg.inference.outcome import CaseOutcome
+from trustseg.inference.predictor import Predictor, Request
+from trustseg.io.atomic import write_json
+from trustseg.io.read import read_image
+from trustseg.io.tables import write_csv
+from trustseg.metrics.arrays import foreground
+from trustseg.metrics.calibration import calibration_bins
+from trustseg.metrics.plain import mean_of_defined
+from trustseg.metrics.scoring import score_case
+from trustseg.metrics.summary import Record, Summary, summarise
+from trustseg.progress import Progress, counting, silent
+from trustseg.report.evaluation import write_evaluation
+from trustseg.report.views import CaseView
+from trustseg.workflows.card import limits, model_card
+from trustseg.workflows.output import claimed, log_problems, refuse_other_results
+
+log = logging.getLogger(__name__)
+
+_WORST_SHOWN = 8
+_PIXELS_SHOWN = 1e8
+
+
+@dataclass(frozen=True)
+class EvaluateResult:
+    summary: Summary
+    split: str
+    report: Path
+
+
+@dataclass(frozen=True)
+class _Scored:
+    record: Record
+    decision: str
+    novelty: float
+    unfamiliar: bool
+    missed: dict[str, float]  # the share of raters' marks outside the outer outline
+    seen: bool
+
+
+def evaluate(
+    model: Path,
+    data: Path | None,
+    reading: Mapping[str, Any],
+    out: Path,
+    request: Request,
+    *,
+    split: str | None = None,
+    device: str | None = None,
+    progress: Progress = silent,
+) -> EvaluateResult:
+    """Masks are read as they were for training, except where `reading` gives other data options."""
+    predictor = load_predictor(model, choose_device(device))
+    promises = predictor.terms(request).promises
+    refuse_other_results(out, DESCRIPTION, "review.csv", "problems.csv")
+    stored = predictor.engine.plan.data.model_dump() | {"images": None, "masks": None}
+    options = validated(DataOptions, stored | {key: value for key, value in reading.items() if value is not None})
+    reuse_freed_memory()
+    with claimed(out):
+        study, split = _held_out(predictor, data, options, split, progress)
+        scored, count = [], counting(progress, "Evaluating")
+        for done, case in enumerate(study.cases, start=1):
+            scored.append(_score(predictor, request, study, load_case(study, case)))
+            count(done, len(study.cases))
+        records, seen = [case.record for case in scored], sum(case.seen for case in scored)
+        if seen:
+            log.warning("%d of these %d images were used to make the model, which flatters it.", seen, len(scored))
+        summary = summarise(records)
+        write_json(out / "metrics.json", summary.to_json() | {"split": split, "seen_cases": seen} | _decisions(scored))
+        _write_cases(out / "cases.csv", scored)
+        card = model_card(predictor, request, model.resolve().name, Path(study.source).name, split)
+        worst = _worst(predictor, request, study, records)
+        report = write_evaluation(out, summary, worst, card, [*limits(predictor, seen), *promises], records)
+    return EvaluateResult(summary, split, report)
+
+
+def _held_out(
+    predictor: Predictor, data: Path | None, options: DataOptions, split: str | None, progress: Progress
+) -> tuple[Study, str]:
+    """By default the test split, where the data name one; else every group that the model has seen nothing of."""
+    if split is None and any(split_name(row.split) == "test" for row in list_data(data, options).rows):
+        split = "test"
+    structures = [task.structure for task in predictor.engine.tasks]
+    only = None if split == "all" else split
+    inspection = inspect(data, options, structures=structures, split=only, progress=counting(progress, "Checking"))
+    if only is None:  # the splits that were made up play no part
+        problems = tuple(problem for problem in inspection.problems if problem.kind != "splits")
+        inspection = replace(inspection, problems=problems)
+    inspection.raise_errors()
+    log_problems(inspection)
+    study = inspection.study
+    if split is not None:
+        return study, split
+    known = {case.group for case in study.cases if identity(read_image(case.image)) & predictor.seen}
+    if not (cases := tuple(case for case in study.cases if case.group not in known)):
+        raise InputError(
+            f"Every group in {study.source} was used to make the model.",
+            "Evaluate on other cases, or add --split all to score these all the same.",
+        )
+    return replace(study, cases=cases), "unseen" if known else "all"
+
+
+def _panels(study: Study, loaded: LoadedCase) -> dict[str, tuple[list[str], np.ndarray]]:
+    """For each structure that was rated, who rated it and their masks."""
+    return {
+        name: ([rater for rater, did in zip(study.raters, rated, strict=True) if did], loaded.masks[name][rated])
+        for name, rated in loaded.rated.items()
+        if rated.any()
+    }
+
+
+def _score(predictor: Predictor, request: Request, study: Study, loaded: LoadedCase) -> _Scored:
+    outcome, case = predictor.predict(loaded.image, request), loaded.case
+    scores, before, near_before, missed = {}, {}, {}, {}
+    for name, (raters, masks) in _panels(study, loaded).items():
+        part, calibration = outcome.parts[name], predictor.trust.structures[name].calibration
+        probability = part.maps["probability"]
+        scores[name] = score_case(
+            probability=probability,
+            mask=part.mask,
+            aleatoric=part.maps["aleatoric"][0],
+            samples=part.samples,
+            masks=masks,
+            raters=raters,
+            predicted_raters={} if study.anonymous else part.raters,
+            classes=part.task.structure.classes,
+            spacing=loaded.image.geometry.spacing,
+        )
+        raw = calibration.inverse().apply(probability) if predictor.own_fusion(request) else probability
+        before[name], near_before[name] = calibration_bins(raw, masks), calibration_bins(raw, masks, near=True)
+        if part.outer is not None and (marks := foreground(masks)).any():
+            missed[name] = np.count_nonzero(marks & ~part.outer) / np.count_nonzero(marks)
+    estimates = outcome.patch_score, outcome.expected_dice, outcome.expected_dice_range
+    record = Record(case.name, case.group, scores, outcome.urgency, *estimates, before, near_before)
+    seen = bool(identity(loaded.image) & predictor.seen)
+    return _Scored(record, outcome.verdict.decision, outcome.novelty, outcome.unfamiliar, missed, seen)
+
+
+def _decisions(scored: list[_Scored]) -> dict[str, float]:
+    """How the promises held, counted by group as they are made."""
+
+    def by_group(pairs: list[tuple[str, float]]) -> float:
+        groups: dict[str, list[float]] = {}
+        for group, value in pairs:
+            groups.setdefault(group, []).append(value)
+        return mean_of_defined([mean_of_defined(values) for values in groups.values()])
+
+    accepted = [case.record for case in scored if case.decision == "accept"]
+    return {
+        "accepted_share": len(accepted) / len(scored),
+        "accepted_soft_dice": by_group([(record.group, record.soft_dice) for record in accepted]),
+        "outer_missed": by_group([(case.record.group, share) for case in scored for share in case.missed.values()]),
+        "unfamiliar_share": by_group([(case.record.group, float(case.unfamiliar)) for case in scored]),
+    }
+
+
+def _write_cases(path: Path, scored: list[_Scored]) -> None:
+    rows: list[dict[str, Any]] = []
+    for rank, case in enumerate(sorted(scored, key=lambda case: -case.record.ranking), start=1):
+        record = case.record
+        for name, score in record.scores.items():
+            cells = {"rank": rank, "case": record.case, "group": record.group, "structure": name} | score.columns()
+            cells |= {"expected_dice": record.expected_dice, "novelty": case.novelty, "decision": case.decision}
+            rows.append(cells | {"patch_score": record.patch_score, "outer_missed": case.missed.get(name)})
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    write_csv(path, columns, ([row.get(column) for column in columns] for row in rows))
+
+
+def _worst(predictor: Predictor, request: Request, study: Study, records: list[Record]) -> list[CaseView]:
+    """Predicted again, since keeping every case's maps would take too much memory."""
+    cases: dict[str, Case] = {case.name: case for case in study.cases}
+    views, pixels = [], 0
+    for record in sorted((r for r in records if not np.isnan(r.soft_dice)), key=lambda r: r.soft_dice)[:_WORST_SHOWN]:
+        loaded = load_case(study, cases[record.case])
+        pixels += loaded.image.array[0].size
+        if views and pixels > _PIXELS_SHOWN:
+            break
+        views.append(_view(predictor.predict(loaded.image, request), study, loaded))
+    return views
+
+
+def _view(outcome: CaseOutcome, study: Study, loaded: LoadedCase) -> CaseView:
+    panels = _panels(study, loaded).items()
+    structures = tuple(outcome.parts[name].view(list(zip(*panel, strict=True))) for name, panel in panels)
+    return CaseView(loaded.case.name, loaded.image, structures)

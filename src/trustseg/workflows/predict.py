@@ -1,0 +1,155 @@
+"""`trustseg predict`: maps for every input, a review list and a page to work through it."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trustseg.data.sources import find_inputs
+from trustseg.errors import InputError
+from trustseg.inference.device import choose_device, reuse_freed_memory
+from trustseg.inference.folder import DESCRIPTION, load_predictor
+from trustseg.inference.predictor import Predictor, Request
+from trustseg.io.image import ImageRef
+from trustseg.io.names import stem
+from trustseg.io.read import read_image
+from trustseg.io.tables import write_csv
+from trustseg.progress import Progress, counting, silent
+from trustseg.report.review import ReviewPages
+from trustseg.report.views import ReviewRow
+from trustseg.workflows.output import claimed, refuse_other_results
+
+log = logging.getLogger(__name__)
+
+REVIEW = "review.csv"
+FAILED = "failed.csv"
+_MAPS = ("mask", "probability", "aleatoric", "epistemic", "outer")
+_COLUMNS = (
+    *("rank", "case", "decision", "reason", "expected_dice", "expected_dice_low", "expected_dice_high"),
+    *("novelty", "unfamiliar", "patch_score"),
+)
+
+
+@dataclass(frozen=True)
+class Failure:
+    case: str
+    image: str
+    cause: str
+    fix: str
+
+
+@dataclass(frozen=True)
+class PredictResult:
+    rows: list[ReviewRow]  # most in need of review first
+    failures: list[Failure]
+    promises: tuple[str, ...]
+    report: Path
+
+
+@dataclass(frozen=True)
+class _Entry:
+    row: ReviewRow
+    urgency: float
+    patch_score: float
+    image: ImageRef
+
+
+def predict(
+    model: Path,
+    inputs: Sequence[Path],
+    out: Path,
+    request: Request,
+    *,
+    split: str | None = None,
+    fill_gaps: bool = False,
+    device: str | None = None,
+    progress: Progress = silent,
+) -> PredictResult:
+    """A bad file doesn't stop the rest: it is returned, and listed in failed.csv."""
+    predictor = load_predictor(model, choose_device(device))
+    promises, plan = predictor.terms(request).promises, predictor.engine.plan
+    found = find_inputs(inputs, split, channels=plan.input.channels, fill_gaps=fill_gaps or plan.data.fill_gaps)
+    cases = _without_own_maps(found, out)
+    if not cases:
+        raise InputError(f"There are no images in {', '.join(map(str, inputs))}.", "Give files, folders or a manifest.")
+    _protect(out, [name for name, _ in cases])
+    reuse_freed_memory()
+    with claimed(out):
+        if not (out / REVIEW).exists():
+            write_csv(out / REVIEW, _COLUMNS, ())  # marks the folder as ours, should the run be interrupted
+        pages, entries, failures, count = ReviewPages(out), [], [], counting(progress, "Predicting")
+        for done, (name, image) in enumerate(cases, start=1):
+            try:
+                entries.append(_predict_case(predictor, request, name, image, out, pages))
+            except InputError as error:
+                failures.append(Failure(name, str(image), error.cause, error.fix))
+            count(done, len(cases))
+        entries.sort(key=lambda entry: (-entry.urgency, entry.row.case))
+        _write_tables(out, entries, failures)
+        rows = [entry.row for entry in entries]
+        listed = [(failure.case, _without_folders(failure)) for failure in failures]
+        return PredictResult(rows, failures, promises, pages.finish(rows, promises, listed, model.resolve().name))
+
+
+def _without_own_maps(cases: list[tuple[str, ImageRef]], out: Path) -> list[tuple[str, ImageRef]]:
+    """Where the output folder lies inside an input folder, an earlier run's maps are not images to predict."""
+    if not (out / REVIEW).exists():
+        return cases
+    root = out.resolve()
+    return [
+        (name, image)
+        for name, image in cases
+        if not (stem(image.paths[0]) in _MAPS and image.paths[0].resolve().is_relative_to(root))
+    ]
+
+
+def _protect(out: Path, names: list[str]) -> None:
+    refuse_other_results(out, DESCRIPTION, "metrics.json", "problems.csv", "fusion.csv")
+    for name in names:
+        folder = out / name
+        if folder.is_file():
+            raise InputError(f"{folder} is a file, where that case's maps would go.", "Choose another --out.")
+        if not (out / REVIEW).exists() and (own := [path for path in folder.rglob("*") if stem(path) in _MAPS]):
+            raise InputError(f"{own[0]} exists, and is not from an earlier prediction.", "Choose another --out.")
+
+
+def _predict_case(
+    predictor: Predictor, request: Request, name: str, source: ImageRef, out: Path, pages: ReviewPages
+) -> _Entry:
+    image = read_image(source)
+    for note in image.notes:
+        log.info("%s: %s", name, note)
+    outcome = predictor.predict(image, request)
+    outcome.save(out / name)
+    pages.add(outcome.view(name))
+    return _Entry(outcome.row(name), outcome.urgency, outcome.patch_score, source)
+
+
+def _without_folders(failure: Failure) -> str:
+    """The page may be sent on, and folders are often named after patients."""
+    text = f"{failure.cause} {failure.fix}"
+    for path in map(Path, failure.image.split(", ")):
+        text = text.replace(str(path), path.name)
+    return text
+
+
+def _write_tables(out: Path, entries: list[_Entry], failures: list[Failure]) -> None:
+    rows = [_cells(rank, entry) for rank, entry in enumerate(entries, start=1)]
+    write_csv(out / REVIEW, list(rows[0]) if rows else _COLUMNS, rows)
+    if failures:
+        write_csv(out / FAILED, ("case", "image", "cause", "fix"), map(vars, failures))
+    else:
+        (out / FAILED).unlink(missing_ok=True)
+
+
+def _cells(rank: int, entry: _Entry) -> dict[str, Any]:
+    row = entry.row
+    scores = [round(score, 4) for score in (row.expected_dice, *row.expected_dice_range, row.novelty)]
+    values = (rank, row.case, row.decision, row.reason, *scores, row.unfamiliar, round(entry.patch_score, 4))
+    cells: dict[str, Any] = dict(zip(_COLUMNS, values, strict=True))
+    for size in row.sizes:
+        prefix = f"{size.label}_size" if len(row.sizes) > 1 else "size"
+        for suffix, value in (("", size.value), ("_low", size.low), ("_high", size.high)):
+            cells[prefix + suffix] = round(value, 4)
+    return cells | {"size_unit": row.sizes[0].unit, "image": str(entry.image)}

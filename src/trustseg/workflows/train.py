@@ -1,0 +1,171 @@
+"""`trustseg train` and `trustseg.train`."""
+
+import logging
+import math
+import os
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from trustseg.data.checks import Inspection, inspect
+from trustseg.data.config import check_settings, combine, read_config, validated
+from trustseg.data.measure import measure
+from trustseg.data.options import DataOptions
+from trustseg.data.plan import Plan
+from trustseg.data.planner import make_plan
+from trustseg.data.presets import Settings, preset_settings
+from trustseg.errors import InputError
+from trustseg.inference.device import choose_device, describe, reuse_freed_memory
+from trustseg.inference.folder import DESCRIPTION
+from trustseg.inference.model import Model, Source
+from trustseg.inference.predictor import Predictor, Request
+from trustseg.progress import Progress, counting, silent
+from trustseg.training.clock import Clock
+from trustseg.training.session import run_training
+from trustseg.training.state import Checkpoint, checkpoints, read_checkpoint
+from trustseg.workflows.output import claimed, log_problems, logged_to, refuse_other_results
+
+log = logging.getLogger(__name__)
+
+
+def train(
+    data: Source | None = None,
+    out: Source = "model",
+    *,
+    minutes: float | None = None,
+    epochs: int | None = None,
+    method: str | None = None,
+    preset: str | None = None,
+    config: Source | Mapping[str, Any] | None = None,
+    images: str | None = None,
+    masks: str | None = None,
+    raters: str | None = None,
+    ignore: int | str | Sequence[int | str] | None = None,
+    seed: int | None = None,
+    resume: bool = False,
+    device: str | None = None,
+) -> Model:
+    """Check a study, plan and train a model on it, and write the model folder `out`.
+
+    The arguments are those of `trustseg train`. `config` is a file or a mapping with any part of a plan.
+    Progress goes to the `trustseg` logger.
+    """
+    reading = {"images": images, "masks": masks, "raters": raters, "ignore": ignore}
+    settings = gather_settings(preset, config, reading, method, minutes, epochs, seed)
+    return Model(train_with(data, Path(out).expanduser(), settings, resume=resume, device=device))
+
+
+def gather_settings(
+    preset: str | None,
+    config: Source | Mapping[str, Any] | None,
+    reading: Mapping[str, Any],
+    method: str | None = None,
+    minutes: float | None = None,
+    epochs: int | None = None,
+    seed: int | None = None,
+) -> Settings:
+    """Options win over the config, and that over the preset."""
+    if minutes is not None and epochs is not None:
+        raise InputError("Both --minutes and --epochs are given.", "Give one of them.")
+    sections = {
+        "data": reading,
+        "method": {"name": method},
+        "training": {"minutes": minutes, "epochs": epochs, "seed": seed},
+    }
+    options = {name: {k: v for k, v in values.items() if v is not None} for name, values in sections.items()}
+    if isinstance(config, str | os.PathLike):
+        configured = read_config(Path(config).expanduser())
+    else:
+        configured = check_settings(config or {}, "config")
+    return combine(preset_settings(preset) if preset else {}, configured, check_settings(options, "The options"))
+
+
+def train_with(
+    data: Source | None,
+    out: Path,
+    settings: Settings,
+    *,
+    resume: bool = False,
+    device: str | None = None,
+    started: float | None = None,
+    progress: Progress = silent,
+) -> Predictor:
+    """`started` is when the command began, on time.monotonic, if that was before this call."""
+    started, place = started or time.monotonic(), choose_device(device)
+    options = validated(DataOptions, settings.get("data", {}))
+    reuse_freed_memory()
+    with claimed(out):
+        checkpoint = _starting_point(out, resume, settings)
+        inspection = _checked(data, checkpoint.plan.data if checkpoint else options, progress)
+        with logged_to(out / "train.log"):
+            plan = checkpoint.plan if checkpoint else _plan(inspection, place, settings)
+            earlier = checkpoint.notes["tally"]["seconds"] if checkpoint else 0.0
+            clock = Clock(started - earlier, 60 * (plan.training.minutes or math.inf))
+            _log_plan(plan, place)
+            predictor = run_training(inspection.study, plan, out, place, clock, checkpoint, progress)
+            _log_result(predictor)
+    return predictor
+
+
+def _starting_point(out: Path, resume: bool, settings: Settings) -> Checkpoint | None:
+    if (out / DESCRIPTION).exists():
+        raise InputError(f"{out} already holds a trained model.", "Choose another --out, or remove that folder first.")
+    refuse_other_results(out, "review.csv", "metrics.json", "problems.csv")
+    if not checkpoints(out):
+        if resume:
+            log.warning("%s has no checkpoint, so training starts from the beginning.", out)
+        return None
+    if not resume:
+        raise InputError(f"{out} holds an unfinished training.", "Add --resume to go on, or choose another --out.")
+    checkpoint = read_checkpoint(out)
+    stored = checkpoint.plan.model_dump()
+    asked = validated(Plan, combine({name: stored[name] for name in stored if name != "format"}, settings)).model_dump()
+    asked["network"]["pretrained"] = stored["network"]["pretrained"]  # which a failed download changes
+    sections = [name for name in settings if name != "data"]  # the data themselves are compared later
+    if changed := [
+        f"{name}.{key}" for name in sections for key in stored[name] if asked[name][key] != stored[name][key]
+    ]:
+        raise InputError(
+            f"The run in {out} began with another {', '.join(changed)}.",
+            "Resume with the same settings or with none, or train into another folder.",
+        )
+    return checkpoint
+
+
+def _checked(data: Source | None, options: DataOptions, progress: Progress) -> Inspection:
+    inspection = inspect(None if data is None else Path(data), options, progress=counting(progress, "Checking"))
+    inspection.raise_errors()
+    for line in inspection.overview():
+        log.info("%s", line)
+    log_problems(inspection)
+    return inspection
+
+
+def _plan(inspection: Inspection, device: torch.device, settings: Settings) -> Plan:
+    study = inspection.study
+    if not (cases := len(study.split("train"))):
+        raise InputError(f"{study.source} has no cases in the train split.", "Mark some, or remove the split column.")
+    return make_plan(measure(study), cases, describe(device), settings | {"data": study.options.model_dump()})
+
+
+def _log_plan(plan: Plan, device: torch.device) -> None:
+    training, network = plan.training, plan.network
+    length = f"{training.minutes:g} minutes in all" if training.minutes else f"{training.epochs} epochs"
+    name = f"{network.name} on {network.encoder}" if network.encoder else network.name
+    patch = "×".join(map(str, training.patch))
+    log.info(
+        "Plan: %s, batches of %d at %s, %s on %s, %s.", name, training.batch, patch, training.precision, device, length
+    )
+
+
+def _log_result(predictor: Predictor) -> None:
+    facts = predictor.provenance
+    log.info("Kept step %d of %d, with val soft Dice %.3f.", facts["kept_step"], facts["steps"], facts["val_soft_dice"])
+    if predictor.engine.plan.trust.calibrate:
+        before, after = facts["ece_near_before"], facts["ece_near_after"]
+        log.info("Calibration error near the structure: %.3f before calibrating, %.3f after.", before, after)
+    for promise in predictor.terms(Request()).promises:
+        log.info("%s", promise)
