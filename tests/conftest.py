@@ -8,6 +8,8 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("seeded")
 
+os.environ["HF_HUB_OFFLINE"] = "1"  # no test downloads anything
+
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
@@ -29,3 +31,39 @@ def shared_data(tmp_path_factory):
         return root / name
 
     return unpack
+
+
+@pytest.fixture(scope="session")
+def study(tmp_path_factory):
+    """The manifest of a study with three simulated raters, and enough val cases for the guarantees."""
+    from studies import write_study
+
+    return write_study(tmp_path_factory.mktemp("study"), splits=(32, 30, 12))
+
+
+@pytest.fixture(scope="session")
+def model_folder(study, tmp_path_factory):
+    from studies import TINY
+
+    import trustseg
+
+    folder = tmp_path_factory.mktemp("trained") / "model"
+    trustseg.train(study, out=folder, epochs=40, config=TINY)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def model(model_folder):
+    import trustseg
+
+    return trustseg.load(model_folder)
+
+
+@pytest.fixture
+def run():
+    """Run a command line in this process. Anything but a clean exit would be a traceback for the user."""
+    from typer.testing import CliRunner
+
+    from trustseg.cli.commands import app
+
+    return lambda *words: CliRunner().invoke(app, [str(word) for word in words], catch_exceptions=False)

@@ -18,7 +18,7 @@ def warps(plan: AugmentationPlan) -> bool:
 
 def mirror(arrays: Sequence[np.ndarray], plan: AugmentationPlan, rng: np.random.Generator) -> list[np.ndarray]:
     """Flip and transpose one case's (C, *spatial) arrays alike. No pixel is interpolated."""
-    axes = [axis + 1 for axis in plan.flips if rng.random() < 0.5]
+    axes = tuple(axis + 1 for axis in plan.flips if rng.random() < 0.5)
     first, second = (axis + 1 for axis in plan.plane)
     if plan.transpose and arrays[0].shape[first] == arrays[0].shape[second] and rng.random() < 0.5:
         arrays = [array.swapaxes(first, second) for array in arrays]

@@ -93,8 +93,11 @@ def _checked(section: str, key: str, value: Any, source: str) -> Any:
     _require_known(key, model, f"{section}.", source)
     if section == "data":  # its settings have several spellings, which only the whole section can read
         return value
+    field = model.model_fields[key]
+    if isinstance(value, bool) and field.annotation is not bool:
+        raise InputError(f"{source}: {section}.{key} can't be {value}.", "That setting is not a yes or no.")
     try:
-        return TypeAdapter(model.model_fields[key].rebuild_annotation()).validate_python(value)
+        return TypeAdapter(field.rebuild_annotation(), config={"allow_inf_nan": False}).validate_python(value)
     except ValidationError as error:
         raise InputError(f"{source}: {section}.{key} can't be {value!r}.", f"{error.errors()[0]['msg']}.") from error
 
@@ -102,7 +105,10 @@ def _checked(section: str, key: str, value: Any, source: str) -> Any:
 def _require_known(key: Any, model: type[BaseModel], prefix: str, source: str) -> None:
     known = list(model.model_fields)
     if key not in known:
-        close = difflib.get_close_matches(str(key).lower(), known, n=1)
+        inner = [
+            f"{name}.{key}" for name in known if key in getattr(model.model_fields[name].annotation, "model_fields", ())
+        ]
+        close = inner or difflib.get_close_matches(str(key).lower(), known, n=1)
         fix = f"Did you mean {prefix}{close[0]}?" if close else f"The settings there are: {', '.join(known)}."
         raise InputError(f"{source}: there is no setting {prefix}{key}.", fix)
 

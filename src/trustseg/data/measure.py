@@ -21,7 +21,6 @@ class Outline:
     """One class, as one rater drew it on one image. Lengths are in that image's pixels."""
 
     label: tuple[str, int]  # structure and class
-    size: int
     extent: np.ndarray  # of its box, per axis
     centre: np.ndarray  # per axis, as a share of the image's side, with 0 in the middle
     spread: np.ndarray  # the standard deviation of its pixels' positions, in the same unit
@@ -52,14 +51,14 @@ def measure(study: Study) -> list[Measured]:
     """Measure a sample of the training cases."""
     rng, measured, pixels = np.random.default_rng(0), [], 0.0
     for case in spread_over_groups(study.split("train"))[:_MOST_CASES]:
-        measured.append(_measure_case(load_case(study, case), rng))
+        measured.append(measure_case(load_case(study, case), rng))
         pixels += float(np.prod(measured[-1].geometry.shape))
         if pixels > _MOST_PIXELS and len(measured) >= 10:
             break
     return measured
 
 
-def _measure_case(loaded: LoadedCase, rng: np.random.Generator) -> Measured:
+def measure_case(loaded: LoadedCase, rng: np.random.Generator) -> Measured:
     image, geometry = loaded.image, loaded.image.geometry
     array = matched_channels(image, len(image.array))
     outlines: list[Outline] = []
@@ -85,7 +84,7 @@ def _outline(label: tuple[str, int], inside: np.ndarray, box: tuple[slice, ...],
         places = (np.arange(span.start, span.stop) + 0.5) / side - 0.5
         centre.append(np.average(places, weights=counts))
         spread.append(np.sqrt(np.average((places - centre[-1]) ** 2, weights=counts)))
-        surface += np.count_nonzero(np.diff(inside, axis=axis, prepend=False, append=False))
+        surface += int(np.count_nonzero(np.diff(inside, axis=axis, prepend=False, append=False)))
     faces_per_surface = 4 / np.pi if inside.ndim == 2 else 1.5  # a staircase is longer than the curve it follows
     thickness = inside.ndim * size * faces_per_surface / surface
-    return Outline(label, size, np.array(inside.shape), np.array(centre), np.array(spread), thickness)
+    return Outline(label, np.array(inside.shape), np.array(centre), np.array(spread), thickness)

@@ -39,7 +39,9 @@ class NetworkPlan(Section):
     name: Literal["unet", "deeplabv3-resnet101"] = "unet"
     encoder: Annotated[str, Field(pattern=r"^[\w.]+$")] | None = None
     pretrained: bool = True
-    widths: tuple[Annotated[int, Field(gt=0, le=2048)], ...] = Field((16, 32, 64, 96, 128), min_length=2, max_length=8)
+    widths: tuple[Annotated[int, Field(gt=0, le=2048)], ...] = Field(
+        default=(16, 32, 64, 96, 128), min_length=2, max_length=8
+    )
     strides: tuple[tuple[Literal[1, 2], ...], ...] | None = None
 
 

@@ -15,7 +15,7 @@ from trustseg.data.presets import Settings
 from trustseg.errors import InputError
 
 _ENCODER = "resnet18.a1_in1k"
-_FEW_CASES = 2000  # below this, each image is seen so often that it has to be varied
+_FEW_CASES = 2000  # below this, each image is seen so often that it has to be varied more
 
 
 @dataclass(frozen=True)
@@ -99,8 +99,10 @@ def _centred(measured: list[Measured]) -> bool:
     outlines = [outline for case in measured for outline in case.outlines]
     if len(outlines) < 20:
         return False
-    off_centre = np.quantile([np.abs(outline.centre).max() for outline in outlines], 0.8)
-    return bool(off_centre < 0.05 and np.median([outline.spread.min() for outline in outlines]) < 0.06)
+    shape = np.median([case.geometry.shape for case in measured], 0)
+    reach = shape / shape.max()  # along the short axis of a slab, any position is near the centre
+    off_centre = np.quantile([np.abs(outline.centre * reach).max() for outline in outlines], 0.8)
+    return bool(off_centre < 0.05 and np.median([(outline.spread * reach).max() for outline in outlines]) < 0.06)
 
 
 def _resolution(measured: list[Measured], budget: _Budget) -> dict[str, Any]:
@@ -134,7 +136,7 @@ def _normalisation(measured: list[Measured], channels: int) -> dict[str, Any]:
     if ct and channels == 1 and near.size and np.ptp(near) > 0:
         low, high = np.quantile(near, [0.005, 0.995])
         clip = [round(float(low)) - 50, round(float(high)) + 50]
-        near = near.clip(*clip)
+        near = near.clip(clip[0], clip[1])
         return {"clip": clip, "mean": _rounded([near.mean()]), "std": _rounded([near.std()])}
     if all(case.photo for case in measured):
         return {"mean": _rounded(values.mean(1)), "std": _rounded(np.maximum(values.std(1), 1))}
@@ -187,7 +189,7 @@ def _network(patch: tuple[int, ...], spacing: tuple[float, ...], hardware: Hardw
 def _training(patch: tuple[int, ...], shapes: np.ndarray, cases: int, budget: _Budget, given: Settings) -> Settings:
     if len(patch) != shapes.shape[1]:
         raise InputError(f"training.patch has {len(patch)} numbers.", f"Give {shapes.shape[1]}, one for each axis.")
-    tile = np.maximum(_within(_round_up(shapes.max(0)), budget.tile_pixels), patch)
+    tile = np.maximum(_within(_round_up(np.quantile(shapes, 0.9, axis=0)), budget.tile_pixels), patch)
     fewest = 4 if len(patch) == 2 else 2
     batch = int(np.clip(budget.batch_pixels // math.prod(patch), fewest, 64))
     cropped = math.prod(patch) < 0.5 * math.prod(given.get("tile") or np.minimum(tile, np.median(shapes, 0)))
@@ -215,7 +217,5 @@ def _augmentation(measured: list[Measured], cases: int, shape: np.ndarray, spaci
     pairs = [(0, 1)] if len(shape) == 2 else [(0, 1), (1, 2), (0, 2)]
     plane = min(pairs, key=lambda pair: (max(spacing[axis] for axis in pair), np.ptp(np.log(shape[list(pair)]))))
     upright = not set(plane) <= set(flips) or not math.isclose(spacing[plane[0]], spacing[plane[1]], rel_tol=0.05)
-    decided: Settings = {"flips": flips, "plane": plane, "transpose": not upright}
-    if cases < _FEW_CASES:
-        decided |= {"rotation": 10.0 if upright else 45.0, "zoom": 0.2, "shift": 0.06, "intensity": 0.25}
-    return decided
+    decided = {"flips": flips, "plane": plane, "transpose": not upright, "rotation": 10.0 if upright else 45.0}
+    return decided | ({"zoom": 0.2, "shift": 0.06, "intensity": 0.25} if cases < _FEW_CASES else {"zoom": 0.15})

@@ -53,7 +53,7 @@ def resize_labels(labels: np.ndarray, shape: Sequence[int]) -> np.ndarray:
         return labels
     resized = np.zeros((len(labels), *shape), labels.dtype)
     # Halving makes ties along every edge. Deciding them by a checkerboard keeps structures at their size.
-    tie = (sum(np.indices(shape, np.int16, sparse=True)) % 2 - 0.5).astype(np.float32) * 1e-3
+    tie = (np.asarray(sum(np.indices(shape, np.int16, sparse=True)), np.float32) % 2 - 0.5) * 1e-3
     for source, target in zip(labels, resized, strict=True):
         best = np.zeros(shape, np.float32)
         for value in np.flatnonzero(np.bincount(source.ravel())):

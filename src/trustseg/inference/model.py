@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -58,7 +59,7 @@ class Model:
 
     def _read(self, image: Source | Sequence[Source] | np.ndarray) -> Image:
         plan = self._predictor.engine.plan
-        paths = list(image) if isinstance(image, list | tuple) else [image]
+        paths: list[Any] = list(image) if isinstance(image, list | tuple) else [image]
         if paths and all(isinstance(path, str | os.PathLike) for path in paths):
             return read_image(ImageRef(tuple(Path(path).expanduser() for path in paths), fill_gaps=plan.data.fill_gaps))
         return from_array(np.asarray(image), plan.input.ndim, plan.input.channels)

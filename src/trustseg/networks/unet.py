@@ -43,7 +43,7 @@ class TimmEncoder(nn.Module):
 
         super().__init__()
         try:
-            self.body: Any = timm.create_model(
+            body: Any = timm.create_model(
                 name, pretrained=pretrained, features_only=True, in_chans=channels, out_indices=tuple(range(levels))
             )
         except (RuntimeError, IndexError, AssertionError) as error:
@@ -53,7 +53,7 @@ class TimmEncoder(nn.Module):
                 f"network.encoder '{name}' can't be built with {levels} levels: {error}",
                 "Name a convolutional timm model, such as resnet18.a1_in1k, or give fewer network.widths.",
             ) from error
-        self.channels = self.body.feature_info.channels()
+        self.body, self.channels = body, body.feature_info.channels()
 
     def forward(self, image: Tensor, first: Tensor) -> list[Tensor]:
         return self.body(image)

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -23,7 +22,7 @@ log = logging.getLogger(__name__)
 _WARM_UP = 0.03
 _CHECKS = (0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9)  # when to validate, besides at the end
 _VALIDATION_SHARE = 0.05  # of the images that training sees
-_SAVE_EVERY = 300.0  # seconds
+_SAVE_EVERY = 60.0  # seconds
 _MOST_BAD_STEPS = 10
 _STEPS_TO_LEARN = 500
 
@@ -41,7 +40,7 @@ class Loop:
     progress: Progress = silent
     _losses: list[float] = field(default_factory=list)
     _bad_steps: int = 0
-    _saved_at: float = 0.0
+    _saved_at: float = -math.inf
 
     def __post_init__(self) -> None:
         self._plan = self.state.engine.plan.training
@@ -49,16 +48,16 @@ class Loop:
 
     def run(self) -> None:
         """Leaves the best weights in the network."""
-        tally = self.state.tally
+        tally, spent = self.state.tally, self.clock.spent
         with deferred_stop() as stop:
             while tally.progress < 1:
-                before, started = tally.progress, time.monotonic()
+                before = tally.progress
                 self._step()
-                self._advance(time.monotonic() - started)
+                earlier, spent = spent, self.clock.spent
+                self._advance(spent - earlier)
                 if self._validation_due(before):
                     self._validate()
-                    self._save()
-                elif stop.is_set() or self.clock.spent - self._saved_at > _SAVE_EVERY:
+                if stop.is_set() or tally.progress >= 1 or spent - self._saved_at > _SAVE_EVERY:
                     self._save()
                 if stop.is_set():
                     raise KeyboardInterrupt

@@ -49,7 +49,7 @@ class EvaluateResult:
 
 
 @dataclass(frozen=True)
-class _Scored:
+class Scored:
     record: Record
     decision: str
     novelty: float
@@ -80,7 +80,7 @@ def evaluate(
         study, split = _held_out(predictor, data, options, split, progress)
         scored, count = [], counting(progress, "Evaluating")
         for done, case in enumerate(study.cases, start=1):
-            scored.append(_score(predictor, request, study, load_case(study, case)))
+            scored.append(score(predictor, request, study, load_case(study, case)))
             count(done, len(study.cases))
         records, seen = [case.record for case in scored], sum(case.seen for case in scored)
         if seen:
@@ -129,7 +129,7 @@ def _panels(study: Study, loaded: LoadedCase) -> dict[str, tuple[list[str], np.n
     }
 
 
-def _score(predictor: Predictor, request: Request, study: Study, loaded: LoadedCase) -> _Scored:
+def score(predictor: Predictor, request: Request, study: Study, loaded: LoadedCase) -> Scored:
     outcome, case = predictor.predict(loaded.image, request), loaded.case
     scores, before, near_before, missed = {}, {}, {}, {}
     for name, (raters, masks) in _panels(study, loaded).items():
@@ -149,14 +149,14 @@ def _score(predictor: Predictor, request: Request, study: Study, loaded: LoadedC
         raw = calibration.inverse().apply(probability) if predictor.own_fusion(request) else probability
         before[name], near_before[name] = calibration_bins(raw, masks), calibration_bins(raw, masks, near=True)
         if part.outer is not None and (marks := foreground(masks)).any():
-            missed[name] = np.count_nonzero(marks & ~part.outer) / np.count_nonzero(marks)
+            missed[name] = float(np.count_nonzero(marks & ~part.outer) / np.count_nonzero(marks))
     estimates = outcome.patch_score, outcome.expected_dice, outcome.expected_dice_range
     record = Record(case.name, case.group, scores, outcome.urgency, *estimates, before, near_before)
     seen = bool(identity(loaded.image) & predictor.seen)
-    return _Scored(record, outcome.verdict.decision, outcome.novelty, outcome.unfamiliar, missed, seen)
+    return Scored(record, outcome.verdict.decision, outcome.novelty, outcome.unfamiliar, missed, seen)
 
 
-def _decisions(scored: list[_Scored]) -> dict[str, float]:
+def _decisions(scored: list[Scored]) -> dict[str, float]:
     """How the promises held, counted by group as they are made."""
 
     def by_group(pairs: list[tuple[str, float]]) -> float:
@@ -174,7 +174,7 @@ def _decisions(scored: list[_Scored]) -> dict[str, float]:
     }
 
 
-def _write_cases(path: Path, scored: list[_Scored]) -> None:
+def _write_cases(path: Path, scored: list[Scored]) -> None:
     rows: list[dict[str, Any]] = []
     for rank, case in enumerate(sorted(scored, key=lambda case: -case.record.ranking), start=1):
         record = case.record
@@ -189,7 +189,8 @@ def _write_cases(path: Path, scored: list[_Scored]) -> None:
 def _worst(predictor: Predictor, request: Request, study: Study, records: list[Record]) -> list[CaseView]:
     """Predicted again, since keeping every case's maps would take too much memory."""
     cases: dict[str, Case] = {case.name: case for case in study.cases}
-    views, pixels = [], 0
+    views: list[CaseView] = []
+    pixels = 0
     for record in sorted((r for r in records if not np.isnan(r.soft_dice)), key=lambda r: r.soft_dice)[:_WORST_SHOWN]:
         loaded = load_case(study, cases[record.case])
         pixels += loaded.image.array[0].size

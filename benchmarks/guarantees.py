@@ -1,0 +1,110 @@
+"""Whether the promises hold: thresholds are set on a random half of the test groups, and measured on the other.
+
+    python benchmarks/guarantees.py MODEL MANIFEST [--repeats 500]
+
+Also compares the spread of sampled outlines and sizes with the raters'. For a model of one structure.
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import torch
+from sets import table
+
+from trustseg.data.checks import inspect
+from trustseg.data.loading import load_case
+from trustseg.inference.folder import load_predictor
+from trustseg.inference.predictor import Request
+from trustseg.metrics.overlap import pairwise_iou, soft_dice
+from trustseg.trust.guarantees import LEVELS, Misses, Results, miss_curve
+from trustseg.trust.novelty import alarm_level
+
+
+def spread(outlines):
+    """The mean of 1 − IoU over all pairs, and the share of outlines that are empty."""
+    return 1 - pairwise_iou(outlines, outlines).mean(), np.mean([not outline.any() for outline in outlines])
+
+
+def measure(predictor, study):
+    cases = []
+    for case in study.cases:
+        loaded = load_case(study, case)
+        outcome = predictor.predict(loaded.image, Request())
+        ((name, part),) = outcome.parts.items()
+        masks, probability, (size,) = loaded.masks[name][loaded.rated[name]], part.maps["probability"], outcome.sizes
+        areas, curve = np.count_nonzero(masks.reshape(len(masks), -1) == 1, axis=1), miss_curve(probability, masks)
+        cases.append(
+            {
+                "group": case.group,
+                "curve": np.full(len(LEVELS), np.nan) if curve is None else curve,
+                "dice": soft_dice(probability, masks),
+                "expected": outcome.expected_dice,
+                "novelty": outcome.novelty,
+                "open": not outcome.unfamiliar and not part.assessment.signs.empty,
+                "drawn": spread(masks),
+                "sampled": spread(np.stack(list(part.samples(len(masks), len(cases))))),
+                "sizes": np.mean((size.low <= areas) & (areas <= size.high)),
+            }
+        )
+    return {key: np.array([case[key] for case in cases]) for key in cases[0]}
+
+
+def by_group(values, groups):
+    return [values[groups == group].mean() for group in np.unique(groups)]
+
+
+def outline(cases, setting, max_miss):
+    marked = ~np.isnan(cases["curve"][:, 0])
+    own, others = setting & marked, ~setting & marked
+    level = Misses.of(cases["curve"][own], cases["group"][own]).level(max_miss)
+    if level is None:
+        return []
+    return by_group(cases["curve"][others, np.searchsorted(LEVELS, level)], cases["group"][others])
+
+
+def accepted(cases, setting, min_dice):
+    own = setting & cases["open"]
+    group = np.unique(cases["group"][own], return_inverse=True)[1]
+    results = Results(
+        len(set(cases["group"][setting])), tuple(group), tuple(cases["expected"][own]), tuple(cases["dice"][own])
+    )
+    taken = ~setting & cases["open"] & (cases["expected"] >= (results.threshold(min_dice) or np.inf))
+    return by_group(cases["dice"][taken], cases["group"][taken])
+
+
+def alarms(cases, setting, rate):
+    level = alarm_level(cases["novelty"][setting], cases["group"][setting], rate)
+    return by_group(cases["novelty"][~setting] > level, cases["group"][~setting])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", type=Path)
+    parser.add_argument("manifest", type=Path)
+    parser.add_argument("--repeats", type=int, default=500)
+    arguments = parser.parse_args()
+    predictor = load_predictor(arguments.model, torch.device("cpu"))
+    structures = [task.structure for task in predictor.engine.tasks]
+    study = inspect(arguments.manifest, predictor.engine.plan.data, structures=structures, split="test").study
+    cases, rng = measure(predictor, study), np.random.default_rng(0)
+    groups = np.unique(cases["group"])
+    halves = [np.isin(cases["group"], rng.permutation(groups)[: len(groups) // 2]) for _ in range(arguments.repeats)]
+    promises = [("share of marks missed, at most", outline, share) for share in (0.05, 0.1, 0.2)]
+    promises += [("soft Dice of accepted cases, at least", accepted, dice) for dice in (0.7, 0.75, 0.8, 0.85)]
+    promises += [("false alarms, about", alarms, rate) for rate in (0.05, 0.1)]
+    rows = []
+    for label, rule, promised in promises:
+        splits = [rule(cases, half, promised) for half in halves]
+        pooled = [value for split in splits for value in split]
+        measured = float(np.mean(pooled)) if pooled else "–"
+        rows.append([label, str(promised), measured, f"{np.mean([bool(split) for split in splits]):.0%}"])
+    print(f"{len(groups)} groups, {arguments.repeats} splits\n")
+    print(table(["promise", "asked", "measured", "splits with a threshold"], rows), "\n")
+    pairs = [[name, *cases[key].mean(0).tolist()] for name, key in (("raters", "drawn"), ("samples", "sampled"))]
+    print(table(["", "mean 1 − IoU between outlines", "empty outlines"], pairs))
+    print(f"\nRaters' areas within the size range: {cases['sizes'].mean():.3f}")
+
+
+if __name__ == "__main__":
+    main()

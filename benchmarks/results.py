@@ -1,0 +1,57 @@
+"""The headline figures: the plain train and evaluate commands on the test splits.
+
+    python benchmarks/results.py DATA WORK [--sets lidc cells fundus]
+
+Steps whose results are already in WORK are not run again.
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+from sets import command, flags, hardware, manifest, table
+
+MINUTES = {"lidc": 45, "cells": 10, "fundus": 10}
+BY_STRUCTURE = ["dice", "soft_dice", "ncc", "ged", "hm_iou", "hd95", "ece_near_before", "ece_near", "ece"]
+BY_STRUCTURE += ["left_out_model_dice", "left_out_rater_dice", "left_out_ratio", "size_correlation"]
+BY_CASE = ["aurc", "aurc_patch_score", "aurc_random", "aurc_perfect", "aucref", "bad_caught_20"]
+BY_CASE += ["expected_dice_error", "expected_dice_absolute_error", "expected_dice_coverage"]
+BY_CASE += ["outer_missed", "accepted_share", "accepted_soft_dice", "unfamiliar_share"]
+
+
+def with_interval(scores, key):
+    if scores[key] is None:
+        return "–"
+    interval = scores["intervals"].get(key)
+    return f"{scores[key]:.3f}" + (" ({:.3f} to {:.3f})".format(*interval) if interval else "")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("--sets", nargs="+", default=list(MINUTES))
+    arguments = parser.parse_args()
+    for name in arguments.sets:
+        study, work = manifest(arguments.data, name), arguments.work / name
+        if not (work / "cost.json").exists():
+            seconds, memory = command("train", study, "--out", work / "model", "--minutes", MINUTES[name], *flags(name))
+            (work / "cost.json").write_text(json.dumps({"minutes": seconds / 60, "GB": memory, "on": hardware()}))
+        if not (work / "test" / "metrics.json").exists():
+            command("evaluate", work / "model", study, "--out", work / "test")
+        metrics = json.loads((work / "test" / "metrics.json").read_text())
+        parts = metrics["structures"]
+        print(f"\n{name}: {(work / 'cost.json').read_text()}\n")
+        print(table(["", *parts], [[key, *(with_interval(p, key) for p in parts.values())] for key in BY_STRUCTURE]))
+        print(table(["", name], [[key, with_interval(metrics, key)] for key in BY_CASE]))
+        sizes = [
+            [rater, own["drawn_size"], own["predicted_size"]]
+            for p in parts.values()
+            for rater, own in p["raters"].items()
+        ]
+        if sizes:
+            print(table(["rater", "drawn size", "predicted size"], sizes), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,39 @@
+"""The real data sets that the benchmarks use. docs/results.md says where to get them and how they are laid out."""
+
+import os
+import platform
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+READING = {"lidc": {"raters": "anonymous"}, "cells": {}, "fundus": {"raters": "anonymous"}}
+
+
+def manifest(data: Path, name: str) -> Path:
+    return data / name / "manifest.csv"
+
+
+def flags(name: str) -> list[str]:
+    return [word for key, value in READING[name].items() for word in (f"--{key}", value)]
+
+
+def hardware() -> str:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return f"{platform.machine()}, {cores} core(s)"
+
+
+def table(header: list[str], rows: list[list[object]]) -> str:
+    """Markdown."""
+    cells = [[f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row] for row in rows]
+    return "\n".join("| " + " | ".join(row) + " |" for row in [header, ["---"] * len(header), *cells])
+
+
+def command(*words: object) -> tuple[float, float]:
+    """Run trustseg as a user would. Returns its seconds and its peak memory in GB."""
+    started = time.monotonic()
+    process = subprocess.Popen([sys.executable, "-m", "trustseg", *map(str, words)])
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"trustseg {words[0]} failed.")
+    return time.monotonic() - started, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9

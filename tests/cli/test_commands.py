@@ -1,0 +1,146 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tifffile
+import yaml
+from PIL import Image
+from studies import TINY, blob, read_rows, save, write_rows, write_study
+
+from trustseg.metrics import soft_dice
+
+
+def test_help_and_check_do_not_import_torch(study):
+    code = (
+        "import sys; from typer.testing import CliRunner; from trustseg.cli.commands import app\n"
+        f"for words in (['--help'], ['train', '--help'], ['check', {str(study)!r}]):\n"
+        "    assert CliRunner().invoke(app, words).exit_code == 0\n"
+        "sys.exit('torch' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_predict_writes_maps_and_a_ranked_list(run, model_folder, model, study, tmp_path):
+    odd = save(tmp_path / "in" / "=1+1.png", 255 - blob(np.random.default_rng(1))[0])
+    result = run("predict", model_folder, study.parent / "images", odd, "--out", tmp_path / "out")
+    assert result.exit_code == 0
+    rows = read_rows(tmp_path / "out" / "review.csv")
+    assert list(rows[0])[:2] == ["rank", "case"] and len(rows) == 75
+    assert (rows[0]["case"], rows[0]["decision"]) == ("'=1+1", "review")
+    assert [row["decision"] for row in rows] == sorted((row["decision"] for row in rows), reverse=True)
+    familiar = [float(row["expected_dice"]) for row in rows if "unlike" not in row["reason"]]
+    assert familiar == sorted(familiar)
+    expected = model.predict(study.parent / "images" / "c00.png")
+    np.testing.assert_allclose(
+        tifffile.imread(tmp_path / "out/c00/probability.tif"), expected.probability[1], atol=1e-5
+    )
+    assert np.array_equal(Image.open(tmp_path / "out/c00/mask.png"), expected.mask)
+    assert float(next(row for row in rows if row["case"] == "c00")["size"]) == expected.mask.sum()
+
+
+def test_a_bad_file_does_not_stop_the_rest_and_equal_names_stay_apart(run, model_folder, tmp_path):
+    rng = np.random.default_rng(0)
+    for folder in "ab":
+        save(tmp_path / "in" / folder / "scan.png", blob(rng)[0])
+    (tmp_path / "in" / "broken.png").write_bytes(b"not a picture")
+    save(tmp_path / "in" / "volume.nii.gz", blob(rng, (8, 8, 8))[0])
+    out = tmp_path / "in" / "out"
+    result = run("predict", model_folder, tmp_path / "in", "--out", out)
+    assert result.exit_code == 2 and "broken.png" in result.output
+    causes = {row["case"]: row["cause"] for row in read_rows(out / "failed.csv")}
+    assert set(causes) == {"broken", "volume"} and "3D, but the model is 2D" in causes["volume"]
+    first, second = (np.asarray(Image.open(out / row["case"] / "mask.png")) for row in read_rows(out / "review.csv"))
+    assert not np.array_equal(first, second)
+
+    (tmp_path / "in" / "broken.png").unlink()
+    (tmp_path / "in" / "volume.nii.gz").unlink()
+    assert run("predict", model_folder, tmp_path / "in", "--out", out).exit_code == 0
+    assert len(read_rows(out / "review.csv")) == 2 and not (out / "failed.csv").exists()
+
+
+def test_predict_leaves_the_users_own_masks_alone(run, model_folder, tmp_path):
+    image = save(tmp_path / "scan.png", blob(np.random.default_rng(0))[0])
+    own = save(tmp_path / "scan" / "mask.png", np.ones((4, 4), np.uint8))
+    result = run("predict", model_folder, image, "--out", tmp_path)
+    assert result.exit_code == 2 and "not from an earlier prediction" in result.output
+    assert Image.open(own).size == (4, 4)
+
+
+def test_evaluate_scores_the_test_split(run, model_folder, model, study, tmp_path):
+    assert run("evaluate", model_folder, study, "--out", tmp_path).exit_code == 0
+    metrics = json.loads((tmp_path / "metrics.json").read_text())
+    scores = []
+    for case in (f"c{number}" for number in range(62, 74)):
+        masks = np.array([Image.open(path) for path in (study.parent / "masks" / "ball").glob(f"*/{case}.png")])
+        scores.append(soft_dice(model.predict(study.parent / "images" / f"{case}.png").probability, masks))
+    assert (metrics["split"], metrics["cases"], metrics["seen_cases"]) == ("test", 12, 0)
+    assert metrics["soft_dice"] == pytest.approx(np.mean(scores), abs=1e-4)
+    assert metrics["size_correlation"] > 0.95 and metrics["outer_missed"] <= 0.1
+    assert len(read_rows(tmp_path / "cases.csv")) == 12
+
+
+def test_evaluate_knows_the_images_that_made_the_model(run, model_folder, study, tmp_path):
+    folder = shutil.copytree(study.parent, tmp_path / "copy")
+    rows = [[f"new-{row['case']}", row["image"], row["rater"], "ball", row["mask"]] for row in read_rows(study)]
+    unsplit = write_rows(folder / "unsplit.csv", [["case", "image", "rater", "structure", "mask"], *rows])
+    assert run("evaluate", model_folder, unsplit, "--out", tmp_path / "a").exit_code == 0
+    assert json.loads((tmp_path / "a" / "metrics.json").read_text())["cases"] == 12
+    result = run("evaluate", model_folder, unsplit, "--out", tmp_path / "b", "--split", "all")
+    assert "62 of these 74 images were used to make the model" in result.output
+
+
+def test_train_takes_several_ignored_values(run, tmp_path):
+    def draw(inside, number):
+        mask = (inside > 0).astype(np.uint8)
+        mask[:2], mask[-2:] = 11, 255
+        return {("a", "ball"): mask}
+
+    study = write_study(tmp_path, draw, splits=(4, 2, 0))
+    (tmp_path / "tiny.yaml").write_text(yaml.safe_dump(TINY))
+    words = ("--ignore", 11, 255, "--epochs", 1, "--config", tmp_path / "tiny.yaml", "--out", tmp_path / "model")
+    assert run("train", study, *words).exit_code == 0
+    assert json.loads((tmp_path / "model" / "model.json").read_text())["tasks"][0]["structure"]["values"] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--minutes", "1", "--epochs", "1"], "Give one of them"),
+        (["--minutes", "0"], "greater than 0"),
+        (["--method", "magic"], "'tms'"),
+        (["--preset", "paper"], "paper-riga"),
+        (["--raters", "some"], "anonymous"),
+        (["--device", "tpu"], "cpu"),
+        (["--config", "absent.yaml"], "absent.yaml"),
+    ],
+)
+def test_bad_options_exit_with_2_and_a_fix(run, study, tmp_path, words, message):
+    result = run("train", study, "--out", tmp_path / "model", *words)
+    assert result.exit_code == 2 and message in result.output
+
+
+def test_check_and_train_report_the_same_problems(run, tmp_path):
+    study = write_study(tmp_path, splits=(4, 2, 0))
+    save(tmp_path / "masks/ball/small/c01.png", np.zeros((32, 30), np.uint8))
+    (tmp_path / "images/c02.png").unlink()
+    for words in (["check"], ["train", "--out", tmp_path / "model"]):
+        result = run(*words, study)
+        assert result.exit_code == 2 and "c01.png" in result.output and "c02.png" in result.output
+
+
+def test_fuse_writes_the_majority(run, tmp_path):
+    study = write_study(tmp_path, splits=(2, 0, 0))
+    assert run("fuse", study, "--method", "majority", "--out", tmp_path / "out").exit_code == 0
+    assert np.array_equal(Image.open(tmp_path / "out/c00/mask.png"), Image.open(tmp_path / "masks/ball/middle/c00.png"))
+
+
+def test_the_demo_runs_the_whole_job(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("trustseg.cli.demo._SETTINGS", yaml.safe_dump(TINY | {"training": {"epochs": 1}}))
+    result = run("demo", "--out", tmp_path)
+    assert result.exit_code == 0 and "simulated raters" in result.output
+    assert {row["case"] for row in read_rows(tmp_path / "review/review.csv")[:2]} == {"new-noisy", "new-inverted"}
+    assert all((tmp_path / name / "report.html").exists() for name in ("audit", "model", "evaluation", "review"))
+    assert run("demo", "--out", tmp_path).exit_code == 2

@@ -1,0 +1,113 @@
+import itertools
+import json
+import os
+import signal
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from studies import TINY, read_rows, tiny, write_study
+
+import trustseg
+from trustseg.data.config import check_settings
+from trustseg.methods.tms import Tms
+from trustseg.workflows.output import claimed
+from trustseg.workflows.train import train_with
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    return write_study(tmp_path_factory.mktemp("small"), splits=(9, 3, 0))
+
+
+def interrupt(study, out, config, after):
+    def progress(stage, share, detail):
+        if stage == "Training" and share >= after:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    with pytest.raises(KeyboardInterrupt):
+        train_with(study, out, check_settings(config, "test"), progress=progress)
+
+
+@pytest.mark.parametrize("damaged", [False, True])
+def test_a_stopped_and_resumed_run_ends_with_an_unbroken_runs_weights(small, tmp_path, caplog, damaged):
+    config = tiny(training={"epochs": 10}, augmentation={"rotation": 30, "intensity": 0.2})
+    trustseg.train(small, out=tmp_path / "whole", config=config)
+    out = tmp_path / "broken"
+    interrupt(small, out, config, after=0.4)
+    with pytest.raises(trustseg.InputError, match="--resume"):
+        trustseg.train(small, out=out, config=config)
+    with pytest.raises(trustseg.InputError, match=r"another training\.seed"):
+        trustseg.train(small, out=out, seed=5, resume=True)
+    if damaged:
+        (out / "checkpoint.safetensors").write_bytes((out / "checkpoint.safetensors").read_bytes()[:9000])
+    trustseg.train(small, out=out, resume=True)
+    assert ("is damaged" in caplog.text) == damaged
+    torch.testing.assert_close(*(load_file(folder / "weights.safetensors") for folder in (tmp_path / "whole", out)))
+
+
+def test_resuming_on_other_data_is_refused(small, study, tmp_path):
+    interrupt(small, tmp_path, tiny(training={"epochs": 10}), after=0.1)
+    with pytest.raises(trustseg.InputError, match="Resume with the same data"):
+        trustseg.train(study, out=tmp_path, resume=True)
+
+
+def test_a_model_is_never_replaced(study, model_folder):
+    before = (model_folder / "weights.safetensors").read_bytes()
+    with pytest.raises(trustseg.InputError, match="already holds a trained model"):
+        trustseg.train(study, out=model_folder, epochs=1)
+    assert (model_folder / "weights.safetensors").read_bytes() == before
+
+
+def test_a_second_run_on_one_folder_is_refused(small, tmp_path):
+    with claimed(tmp_path), pytest.raises(trustseg.InputError, match="Another run"):
+        trustseg.train(small, out=tmp_path, epochs=1)
+
+
+def test_the_schedule_fits_itself_to_the_time_limit(small, tmp_path, monkeypatch):
+    """On a clock that moves a second whenever it is read, so that the machine's speed plays no part."""
+    ticks = itertools.count(1000)
+    monkeypatch.setattr("time.monotonic", lambda: next(ticks))
+    trustseg.train(small, out=tmp_path, minutes=5, config=TINY)
+    history = read_rows(tmp_path / "history.csv")
+    assert 4 < json.loads((tmp_path / "model.json").read_text())["provenance"]["minutes"] <= 5
+    assert float(history[-1]["lr"]) < float(history[0]["lr"]) / 10
+
+
+def test_a_loss_that_stays_nan_stops_and_names_the_cases(small, tmp_path, monkeypatch):
+    loss = Tms.loss
+    monkeypatch.setattr(Tms, "loss", lambda *a: loss(*a) * (torch.nan if 0.3 < a[-1] < 1 else 1))
+    with pytest.raises(trustseg.InputError, match=r"(?s)diverged.*c0\d.*learning_rate"):
+        trustseg.train(small, out=tmp_path, epochs=40, config=TINY)
+    assert all(tensor.isfinite().all() for tensor in load_file(tmp_path / "checkpoint.safetensors").values())
+
+
+def test_vanished_evidence_stops_with_advice(small, tmp_path, monkeypatch):
+    evidence = Tms._evidence
+    monkeypatch.setattr(Tms, "_evidence", lambda self, output: evidence(self, output - 200))
+    monkeypatch.setattr("trustseg.training.loop._STEPS_TO_LEARN", 5)
+    with pytest.raises(trustseg.InputError, match="finds nothing"):
+        trustseg.train(small, out=tmp_path, epochs=10, config=TINY)
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_mixed_precision_trains(small, tmp_path, precision):
+    trustseg.train(small, out=tmp_path, epochs=8, config=tiny(training={"precision": precision}))
+    history = read_rows(tmp_path / "history.csv")
+    assert float(history[-1]["loss"]) < float(history[0]["loss"])
+
+
+def test_a_failed_download_is_reported_and_training_goes_on(small, tmp_path, monkeypatch, caplog):
+    def unreachable(*_, **__):
+        raise OSError("no route to the hub")
+
+    monkeypatch.setattr("timm.models._builder.load_pretrained", unreachable)
+    trustseg.train(small, out=tmp_path, epochs=1)
+    assert "can't be downloaded (no route to the hub)" in caplog.text
+    assert json.loads((tmp_path / "model.json").read_text())["plan"]["network"]["pretrained"] is False
+
+
+def test_a_written_plan_trains_the_same_model(small, tmp_path):
+    trustseg.train(small, out=tmp_path / "a", epochs=3, config=TINY)
+    trustseg.train(small, out=tmp_path / "b", config=tmp_path / "a" / "plan.yaml")
+    torch.testing.assert_close(*(load_file(tmp_path / name / "weights.safetensors") for name in "ab"))
