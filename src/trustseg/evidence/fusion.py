@@ -44,6 +44,14 @@ def constraint_fusion(evidence: Tensor) -> Tensor:
     return classes * torch.expm1((logs - excess).clamp(min=0))
 
 
+def _log_unopposed(conflict: Tensor, agreement: Tensor, leniency: float) -> Tensor:
+    """ln(1 − conflict^λ), from whichever of `conflict` and `agreement` = 1 − conflict is the smaller, so exact."""
+    tiny = torch.finfo(conflict.dtype).tiny
+    mild = torch.log1p(-(conflict.clamp(tiny, 0.5) ** leniency))
+    strong = torch.expm1(leniency * torch.log1p(-agreement.clamp(tiny, 0.5))).neg().log()
+    return torch.where(conflict > 0.5, strong, torch.where(conflict > tiny, mild, 0))
+
+
 def discounted_fusion(evidence: Tensor, leniency: float = 1.0) -> Tensor:
     """Discount each rater by its conflict with the others, then average: disagreement raises vacuity.
 
@@ -53,15 +61,16 @@ def discounted_fusion(evidence: Tensor, leniency: float = 1.0) -> Tensor:
         raise ValueError(f"leniency must be above 0, not {leniency}.")
     evidence = full_precision(evidence)
     classes, total, confidence = evidence.shape[2], strength(evidence, 2), _confidence(evidence)
-    mean = (evidence + 1) / total
+    mean, vacuity = (evidence + 1) / total, classes / total
     log_kept = torch.zeros_like(total)
     for other in range(evidence.shape[1]):
         distance = (mean - mean[:, other, None]).abs().sum(2, keepdim=True) / 2
-        conflict = (distance * confidence * confidence[:, other, None]).clamp(min=torch.finfo(mean.dtype).tiny)
-        log_kept = log_kept + torch.log1p(-(conflict**leniency).clamp(max=1 - 1e-7)) / leniency
+        overlap = torch.minimum(mean, mean[:, other, None]).sum(2, keepdim=True)
+        conflict = distance * confidence * confidence[:, other, None]
+        agreement = overlap + distance * (vacuity + confidence * vacuity[:, other, None])
+        log_kept = log_kept + _log_unopposed(conflict, agreement, leniency) / leniency
     # e' = K η b / (1 − η c), rearranged so that nothing cancels when evidence is huge.
     kept, lost = log_kept.exp(), -torch.expm1(log_kept)
-    lost = torch.where(lost < 1e-30, 0, lost)
     return (evidence * (kept / (kept + lost * total / classes))).mean(1)
 
 

@@ -99,7 +99,8 @@ def likelihood_loss(evidence: Tensor, masks: Tensor, *, kl_weight: float, dice_w
 
     Dice within each case, and not over the batch, makes a small structure count as much as a large one.
     """
-    evidence, truth = full_precision(evidence), one_hot(masks, evidence.shape[2]).to(evidence.dtype)
+    evidence = full_precision(evidence)
+    truth = one_hot(masks, evidence.shape[2]).to(evidence.dtype)
     classes, counted = evidence.shape[2], truth.sum(2)
     right, wrong = (evidence * truth).sum(2), (evidence * (1 - truth)).sum(2)
     total = right + wrong + classes

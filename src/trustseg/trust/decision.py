@@ -40,6 +40,8 @@ def decide(
         )
     elif accept_from is None and expected >= max(typical_dice, 0.7):
         reason = "No warning signs, but the model has no threshold for accepting a case unseen."
+    elif accept_from is None:
+        reason = f"The outline{' of ' + weakest if several else ''} is uncertain."
     else:
         reason = f"The outline{' of ' + weakest if several else ''} is less certain than the model needs to accept it."
     return Verdict("review", reason, 1 - expected)

@@ -108,15 +108,17 @@ def fit_estimator(fitting: Sequence[Outcome], others: Sequence[Outcome] = ()) ->
         without = _regression([outcome for outcome, own in zip(fitting, folds, strict=True) if own != fold])
         pairs += [(without.estimate(o.signs), o.dice) for o, own in zip(fitting, folds, strict=True) if own == fold]
     errors = np.array([(dice - estimate) / _spread(estimate) for estimate, dice in pairs])
-    return Estimator(fitted.centre, fitted.weights, fitted.when_empty, _error_range(errors))
+    groups = len({outcome.group for outcome in (*others, *(fitting if folds.any() else ()))})
+    return Estimator(fitted.centre, fitted.weights, fitted.when_empty, _error_range(errors, groups))
 
 
-def _error_range(errors: np.ndarray) -> tuple[float, float]:
-    tail, count = (1 - COVERAGE) / 2, len(errors)
-    if count < 2:
+def _error_range(errors: np.ndarray, groups: int) -> tuple[float, float]:
+    """A group's cases err together, so few groups can't show the tails however many cases they hold."""
+    if groups < 2:
         return Estimator().errors
-    if (count + 1) * tail < 1:
-        reach = float(stats.t.isf(tail, count - 1) * np.sqrt(np.mean(errors**2) * (1 + 1 / count)))
+    tail = (1 - COVERAGE) / 2
+    if (groups + 1) * tail < 1:
+        reach = float(stats.t.isf(tail, groups - 1) * np.sqrt(np.mean(errors**2) * (1 + 1 / groups)))
         return -reach, reach
     low, high = np.quantile(errors, [tail, 1 - tail], method="weibull")
     return float(low), float(high)

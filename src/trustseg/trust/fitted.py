@@ -10,6 +10,10 @@ _ASSUMPTION = (
     "These promises hold on average over patients and over calibration sets, not for each case, and only for "
     "patients, scanners and raters like those of the {groups} calibration groups."
 )
+_RANKING = (
+    "The promise for accepted cases also assumes that a higher expected Dice means a better outline, and that the "
+    "model's best cases are well above {min_dice:g}. Where they are not, a lucky calibration set can let worse through."
+)
 _MORE = "Train with more patients in the val split, or give some the split 'calibration'."
 
 
@@ -43,6 +47,8 @@ class Trust:
         promises.append(self._accept_promise(threshold, min_dice))
         if threshold is not None or any(level is not None for level in levels.values()):
             promises.append(_ASSUMPTION.format(groups=self.results.groups))
+        if threshold is not None:
+            promises.append(_RANKING.format(min_dice=min_dice))
         return Terms(levels, threshold, tuple(promises))
 
     def no_terms(self, why: str) -> Terms:
@@ -57,12 +63,12 @@ class Trust:
                 f"{self.structures[name].misses.groups}. {_MORE}"
             )
         whole = " To keep that promise it has to cover the whole image." if level == 0 else ""
-        return f"The {outline} misses at most {100 * max_miss:g}% of what raters mark.{whole}"
+        return f"The {outline} misses at most {100 * max_miss:g}% of what raters mark in a case, on average.{whole}"
 
     def _accept_promise(self, threshold: float | None, min_dice: float) -> str:
         if threshold is not None:
             return (
-                f"A patient's accepted cases have a mean soft Dice of at least {min_dice:g}. "
+                f"Accepted cases have a mean soft Dice of at least {min_dice:g}, with each patient counting once. "
                 f"Cases are accepted from an expected Dice of {threshold:.3f}."
             )
         groups, needed = self.results.groups, groups_for_accepting(min_dice)

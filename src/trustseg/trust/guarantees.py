@@ -1,6 +1,8 @@
 """Conformal risk control (Angelopoulos et al., 2024) over groups of cases that did not choose the model.
 
-Both rules count a future group as one more calibration group, and assume the worst of it.
+Both rules count a future group as one more calibration group, and assume the worst of it. For the outer outline, whose
+misses only grow with the level, exchangeable groups make that a proof. For accepting cases they don't, as a stricter
+threshold need not give a better mean: that rule also needs the expected Dice to single out cases well above the target.
 """
 
 import math
@@ -73,7 +75,7 @@ class Results:
             sums[self.group[index]] += self.dice[index] - min_dice
             counts[self.group[index]] += 1
             tied = place + 1 < len(order) and self.expected[order[place + 1]] == self.expected[index]
-            if not tied and (sums / np.maximum(counts, 1)).sum() >= min_dice:
+            if not tied and (sums / np.maximum(counts, 1)).sum() >= min_dice - 1e-9:
                 lowest = self.expected[index]
         return lowest
 

@@ -91,7 +91,7 @@ def novelty(references: Sequence[Reference], summaries: Sequence[np.ndarray]) ->
 
 
 def alarm_level(scores: Sequence[float], groups: Sequence[str], false_alarms: float) -> float:
-    """The novelty that held-out cases pass at the given rate, with every group counting once.
+    """The novelty that held-out cases pass at about the given rate, with every group counting once.
 
     With too few groups to see so rare an event, it is the bound that a normal distribution would give.
     """

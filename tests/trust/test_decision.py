@@ -1,0 +1,33 @@
+from trustseg.trust.decision import decide
+from trustseg.trust.expected import Signs
+
+FOUND, FAINT, NOTHING = (Signs(0.9, 0.02, 50, peak) for peak in (0.99, 0.5, 0.01))
+
+
+def verdict(expected, signs=FOUND, excess=-1.0, accept_from=0.8):
+    return decide({"lesion": signs}, {"lesion": expected}, excess, accept_from, 0.7)
+
+
+def test_the_order_of_the_review_list():
+    reviewed = [verdict(0.99, excess=2), verdict(0.99, excess=0.01), verdict(0.0), verdict(0.2, NOTHING)]
+    reviewed += [verdict(0.5), verdict(0.99, NOTHING), verdict(0.79)]
+    accepted = [verdict(0.8, excess=0), verdict(0.95)]
+    urgencies = [case.urgency for case in reviewed + accepted]
+    assert urgencies == sorted(set(urgencies), reverse=True)
+    assert {case.decision for case in reviewed} == {"review"}
+    assert {case.decision for case in accepted} == {"accept"}
+
+
+def test_an_empty_prediction_stays_above_all_that_are_accepted():
+    assert verdict(0.99, NOTHING, accept_from=0.4).urgency > verdict(0.4, accept_from=0.4).urgency
+
+
+def test_without_a_threshold_nothing_is_accepted():
+    good, poor = verdict(1.0, accept_from=None), verdict(0.3, accept_from=None)
+    assert good.decision == poor.decision == "review"
+    assert "no threshold" in good.reason and poor.reason == "The outline is uncertain."
+
+
+def test_reasons_name_the_structure_at_fault():
+    for signs, words in ((NOTHING, "found no cup"), (FAINT, "any cup"), (FOUND, "outline of cup")):
+        assert words in decide({"disc": FOUND, "cup": signs}, {"disc": 0.9, "cup": 0.4}, -1, 0.8, 0.7).reason
