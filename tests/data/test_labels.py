@@ -54,6 +54,25 @@ def test_an_inverted_mask_is_not_guessed(tmp_path):
     assert (masks_of(clean(tmp_path, labels="background=0, foreground=255"))[0] == 1 - square(1)).all()
 
 
+@pytest.mark.parametrize(
+    ("mask", "labels", "wanted"),
+    [
+        (255 - square(127, side=8) - square(128), "background=255, disc=128, cup=0", square(1, side=8) + square(1)),
+        (255 - np.dstack([square(0), square(), square()]), "background=255, spot=#ff0000", square(1)),
+    ],
+    ids=["greys", "colours"],
+)
+def test_a_white_ground_is_not_taken_for_a_class(tmp_path, mask, labels, wanted):
+    with pytest.raises(InputError, match="background=255"):
+        clean(one(tmp_path, mask))
+    assert (masks_of(clean(tmp_path, labels=labels))[0] == wanted).all()
+
+
+def test_an_ignored_white_frame_is_no_inversion(tmp_path):
+    mask = np.pad(square(1)[1:-1, 1:-1], 1, constant_values=255)
+    assert (masks_of(clean(one(tmp_path, mask), ignore=[255]))[0] == mask).all()
+
+
 def test_255_amid_class_numbers_must_be_declared(tmp_path):
     with pytest.raises(InputError, match="--ignore 255"):
         clean(one(tmp_path, TWO + square(255, 13, 2)))

@@ -3,6 +3,7 @@ import json
 import pytest
 from study_samples import clean, files, found, look, manifest, masks_of, noise, outline, save, square
 
+from trustseg.data.sources import find_inputs
 from trustseg.errors import InputError
 
 
@@ -131,3 +132,9 @@ def test_an_exports_annotators_become_raters(tmp_path):
         clean(export)
     study = clean(export, images=tmp_path / "photos")
     assert masks_of(study)[:, 5, 5].tolist() == [1, 0]
+
+
+def test_a_studys_masks_are_not_inputs_to_predict(tmp_path):
+    files(tmp_path, ["images/x.png", "images/unrated.png"], ["masks/a/x.png"])
+    assert sorted(image.paths[0].name for _, image in find_inputs([tmp_path])) == ["unrated.png", "x.png"]
+    assert len(find_inputs([tmp_path / "masks"])) == 1

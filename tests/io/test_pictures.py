@@ -167,3 +167,19 @@ def test_a_stack_that_is_cut_off_is_not_read_as_a_shorter_one(tmp_path, imagej, 
     (tmp_path / "a.tif").write_bytes(data[: len(data) // 2])
     with pytest.raises(InputError, match="cut off"):
         read_image(tmp_path / "a.tif")
+
+
+def test_an_8_bit_bmp_with_a_palette_of_black_and_white(tmp_path):
+    picture = PIL.Image.fromarray((GREY > 100).view(np.uint8))
+    picture.putpalette([0, 0, 0, 255, 255, 255])
+    np.testing.assert_array_equal(through_pillow(tmp_path, picture, "BMP").array[0], (GREY > 100) * 255)
+
+
+@pytest.mark.parametrize("kind", ["PNG", "TIFF"])
+@pytest.mark.parametrize(("tag", "applied"), [(1, 1), (6, 6), (0, 1), (9, 1)])
+def test_an_image_records_how_it_was_turned(tmp_path, kind, tag, applied):
+    exif = PIL.Image.Exif()
+    exif[0x0112] = tag
+    image = through_pillow(tmp_path, GREY, kind, exif=exif)
+    assert image.orientation == applied
+    np.testing.assert_array_equal(image.array[0], np.rot90(GREY, -1) if applied == 6 else GREY)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from trustseg.metrics import ece
-from trustseg.metrics.calibration import calibration_bins, near_structure
+from trustseg.metrics.calibration import calibration_bins
 
 
 def two_classes(foreground):
@@ -36,7 +36,8 @@ def test_background_flatters_the_whole_image_but_not_the_band():
 def test_the_band_follows_raters_and_model_but_not_ignored_pixels():
     masks, foreground = np.zeros((1, 40), np.uint8), np.zeros(40)
     masks[0, 0], masks[0, 3], foreground[30] = 1, 255, 0.6
-    assert np.flatnonzero(near_structure(two_classes(foreground), masks)).tolist() == [0, 1, 2, 4, 5, *range(25, 36)]
+    # Pixels 0 to 5 without 3, and 25 to 35, count: 16, of which one is missed outright and one is 0.6 too high.
+    assert ece(two_classes(foreground), masks, near=True) == pytest.approx(1.6 / 16)
 
 
 def test_absent_classes_do_not_dilute():

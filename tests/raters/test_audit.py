@@ -99,6 +99,15 @@ def test_a_spoiled_rater_and_slipped_masks_are_found():
     assert "90° clockwise" in by_case["case4"].explanation
 
 
+def test_a_small_outline_is_another_cases_only_in_a_swap():
+    def discs(*radii):
+        return [np.hypot(*(np.indices((64, 64)) - 32)) < radius for radius in radii]
+
+    assert found(audit([discs(20, 20, 20, 14), discs(14, 14, 14, 14)])) == {}
+    swapped = found(audit([discs(20, 20, 20, 14), discs(14, 14, 14, 20)]))
+    assert swapped == {("case0", "rater-d"): "other case", ("case1", "rater-d"): "other case"}
+
+
 def test_slips_in_volumes():
     panels = simulated(6, (24, 32, 28), 3)
     panels[0, 0] = panels[0, 0, ::-1]

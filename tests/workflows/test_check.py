@@ -42,3 +42,18 @@ def test_a_manifest_is_never_replaced(tmp_path):
     manifest(files(tmp_path, ["x.png"], ["m.png"]), "image,mask", "x.png,m.png", name="problems.csv")
     with pytest.raises(InputError, match="would replace one of the inputs"):
         check(tmp_path, DataOptions(), tmp_path)
+
+
+def test_an_anonymous_raters_slip_names_its_file(tmp_path):
+    drawn = square(start=0, side=8)
+    study_of(tmp_path, {"x": {"a": drawn, "b": drawn[:, ::-1], "c": drawn, "d": drawn}})
+    result = check(tmp_path, DataOptions(raters="anonymous"), tmp_path / "out")
+    (slip,) = result.audit.structures[0].slips
+    assert slip.file == str(tmp_path / "masks/b/x.png")
+    assert slip.file in result.report.read_text(encoding="utf-8")
+
+
+def test_an_image_that_is_only_inside_a_labelme_file_is_explained(tmp_path):
+    (tmp_path / "x.json").write_text(json.dumps({"shapes": [], "imagePath": "x.png", "imageData": "iVBORw0K"}))
+    (error,) = check(tmp_path, DataOptions()).inspection.errors
+    assert "x.png" in error.cause and "imageData" in error.cause

@@ -109,6 +109,9 @@ class _Finder:
         found = f"which could be any of {some(best)}" if best else f"which is not under {self._root}"
         cause = f"{entry.mask.path} outlines {entry.image}, {found}."
         fix = "Put the images beside the export, or give their folder with --images."
+        if entry.embedded and not best:
+            cause += " The copy inside the export (imageData) is not read."
+            fix += " If the image is lost, LabelMe's own export to PNG gets it back."
         problems.append(Problem("error", "missing file", cause, fix, stem(wanted.name), entry.mask.annotator or ""))
         return None
 

@@ -56,7 +56,8 @@ def _distinct(case: Case, anonymous: bool, needs_name: bool, problems: list[Prob
             cause = f"{rating.origin} repeats {first.origin}; it counts once."
             problems.append(Problem("warning", "duplicate row", cause, "Remove the repeated row.", *where))
         else:
-            cause = f"There are two masks: {first.mask.path} ({first.origin}) and {rating.mask.path} ({rating.origin})."
+            both = (f"{each.mask.path} ({each.origin})" if each.origin else each.mask.path for each in (first, rating))
+            cause = f"There are two masks: {' and '.join(map(str, both))}."
             fix = "Keep one, or tell them apart by rater or structure."
             problems.append(Problem("error", "two masks from one rater", cause, fix, *where))
     return tuple(seen.values())

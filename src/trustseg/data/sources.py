@@ -1,6 +1,8 @@
 """Telling what the user pointed at: a manifest, an export, a folder or two patterns."""
 
+import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +13,7 @@ from trustseg.data.listing import Listing, gather, is_image_file
 from trustseg.data.manifests import read_manifest
 from trustseg.data.options import DataOptions
 from trustseg.data.patterns import is_pattern, read_patterns
-from trustseg.data.problems import Problem, raise_errors
+from trustseg.data.problems import Problem, count, raise_errors
 from trustseg.data.splits import only_split
 from trustseg.errors import InputError
 from trustseg.io.find import find_images
@@ -19,6 +21,8 @@ from trustseg.io.image import ImageRef
 from trustseg.io.names import unique_names
 from trustseg.io.sniff import sniff
 from trustseg.io.tables import TABLE_SUFFIXES
+
+log = logging.getLogger(__name__)
 
 _DATA = "Give a manifest, a folder, an annotation export, or both --images and --masks."
 
@@ -82,9 +86,22 @@ def find_inputs(
             raise InputError(f"{path} is not a manifest, so it has no split '{split}'.", "Leave out the split.")
         else:
             loose.append(path)
-    found = list(dict.fromkeys([*found, *find_images(loose, channels=channels)]))
+    found = list(dict.fromkeys([*found, *_without_masks(find_images(loose, channels=channels), loose)]))
     names = unique_names(name for name, _ in found)
     return [(name, replace(image, fill_gaps=fill_gaps)) for name, (_, image) in zip(names, found, strict=True)]
+
+
+def _without_masks(found: list[tuple[str, ImageRef]], inputs: Sequence[Path]) -> list[tuple[str, ImageRef]]:
+    """Where a folder is a study, its masks are not images to predict."""
+    masks: set[Path] = set()
+    for folder in filter(Path.is_dir, inputs):
+        with suppress(InputError):
+            masks.update(row.mask.path.absolute() for row in read_folder(folder).rows if row.mask)
+    masks -= {path.absolute() for path in inputs}
+    kept = [(name, image) for name, image in found if image.paths[0].absolute() not in masks]
+    if len(kept) < len(found):
+        log.warning("Passed over the study's %s.", count(len(found) - len(kept), "mask"))
+    return kept
 
 
 def _listed(listing: Listing, source: Path, split: str | None, seed: int) -> list[tuple[str, ImageRef]]:

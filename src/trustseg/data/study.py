@@ -8,8 +8,8 @@ import numpy as np
 from trustseg.data.options import DataOptions
 from trustseg.io.image import Image, ImageRef
 from trustseg.io.masks.mask import MaskRef
+from trustseg.metrics.arrays import IGNORE as IGNORE
 
-IGNORE = 255  # the class index of a pixel that takes no part in losses or metrics
 DEFAULT_STRUCTURE = "foreground"
 
 

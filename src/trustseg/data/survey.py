@@ -27,6 +27,7 @@ class Contents:
     blurred: bool = False
     fractional: bool = False
     inverted: bool = False
+    on_white: bool = False  # inverted, and not simply black on a bright ground
 
 
 Found = dict[Contents, list[tuple[str, Rating]]]  # the cases and ratings that hold each kind of contents
@@ -109,6 +110,7 @@ class Survey:
             cause = note if rating.mask.path.name in note else f"{rating.mask.path}: {note}"
             self._report("note", "mask read with a change", cause, "", case, rating)
         palette = zip(layer.keys(), layer.keys(True), strict=True) if layer.mask.palette and not blurred else ()
+        inverted = not blurred and layer.is_inverted()
         return Contents(
             frozenset(keys),
             frozenset(palette),
@@ -116,7 +118,8 @@ class Survey:
             overlaps=layer.overlaps,
             blurred=blurred,
             fractional=not layer.values,
-            inverted=layer.is_inverted(),
+            inverted=inverted,
+            on_white=inverted and (len(layer.values) > 2 or layer.values[0] != 0),
         )
 
     def _check_forms(self) -> None:

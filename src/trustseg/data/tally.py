@@ -75,7 +75,7 @@ class Tally:
             for codebook in lacking:
                 codebook.classes[key] = IGNORE
         if not declared:
-            self._check_inversion()
+            self._check_inversion(codebooks[0])
             self._check_raters(codebooks[0])
         if not for_model:
             self._check_foreground(codebooks)
@@ -116,16 +116,24 @@ class Tally:
                 fix = f"If it means 'no label', add --ignore {shown if shown.isdecimal() else repr(shown)}; {keep}."
                 self.report("error", "undeclared label", cause, fix, case, rating.rater)
 
-    def _check_inversion(self) -> None:
-        inverted = list(self._where(lambda contents: contents.inverted and bool(contents.keys)))
+    def _check_inversion(self, codebook: Codebook) -> None:
+        white_is_a_class = codebook.classes.get("255", IGNORE) != IGNORE
+        kinds = [contents for contents in self._found if contents.inverted and contents.keys]
+        kinds = [contents for contents in kinds if white_is_a_class or not contents.on_white]
+        inverted = list(self._where(kinds.__contains__))
         own = Counter(rating.rater for _, rating in inverted)
         drawn = Counter(rating.rater for _, rating in self._where(lambda contents: bool(contents.keys)))
-        value = next((min(contents.keys) for contents in self._found if contents.inverted and contents.keys), "255")
+        value = next((min(contents.keys) for contents in kinds), "255")
         confirm = f"If it is right as it is, say so with --labels 'background=0, {self.listed}={value}'."
         habitual = {rater for rater in own if own[rater] > drawn[rater] / 2}
         fix = f"Save the mask with 0 for the background. {confirm}"
         if habitual == set(drawn):
             fix = f"If 0 is the structure, add --labels 'background={value}, {self.listed}=0'. {confirm}"
+        if any(contents.on_white for contents in kinds):
+            fix = (
+                "Say which value is the background and name the others, as in --labels 'background=255, disc=128, "
+                f"cup=0'. Besides black, these masks hold {some(sorted(self._files, key=natural))}."
+            )
         for case, rating in inverted:
             cause = f"{rating.mask.path} looks inverted: the foreground surrounds the background."
             severity: Severity = "error" if rating.rater in habitual else "warning"

@@ -51,13 +51,15 @@ class Layer:
         return bool(np.count_nonzero(flat & rare) < 0.2 * np.count_nonzero(rare))
 
     def is_inverted(self) -> bool:
-        """Whether this looks like a dark shape on a bright ground: 0 occurs, but hardly on the border."""
+        """Whether this looks like a black shape on a bright ground, or like any shapes on a white one."""
         array = self.mask.array
-        if len(self.values) != 2 or self.mask.names or self.values[0] != 0 or not array.flat[0]:
+        if len(self.values) < 2 or self.mask.names or not (ground := array.flat[0]):
+            return False
+        if self.values != (0, ground) and ground != (0xFFFFFF if self.mask.colour else 255):
             return False
         long_axes = [axis for axis in range(array.ndim) if array.shape[axis] > 2]
         faces = [np.take(array, [0, -1], axis).ravel() for axis in long_axes]
-        return bool(faces and np.count_nonzero(border := np.concatenate(faces)) > 0.95 * border.size)
+        return bool(faces and np.mean(np.concatenate(faces) == ground) > 0.95)
 
 
 def read_layers(ref: MaskRef, image: Image, options: DataOptions) -> Iterator[Layer]:
@@ -94,8 +96,9 @@ def _layer(mask: RawMask, ref: MaskRef, options: DataOptions) -> Layer:
         raise InputError(f"{ref.path} holds NaN or infinity.", "Export it with whole numbers, and 0 for background.")
     if mask.array.dtype.kind == "b":
         mask = replace(mask, array=mask.array.view(np.uint8))
-    if options.threshold is not None and not mask.names:
-        mask = _cut(mask, options.threshold, [value for value in options.ignore if isinstance(value, int)])
+    if options.threshold is not None and (not mask.names or mask.array.dtype.kind == "f"):
+        ignore = [] if mask.names else [value for value in options.ignore if isinstance(value, int)]
+        mask = replace(_cut(mask, options.threshold, ignore), names=mask.names)
     return Layer(mask, () if mask.array.dtype.kind == "f" else _distinct(mask.array))
 
 

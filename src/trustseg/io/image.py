@@ -32,3 +32,4 @@ class Image:
     source: ImageRef | None = None
     notes: tuple[str, ...] = ()  # what the reader did that the user should hear of
     header: Any = field(default=None, repr=False)  # what the format's writer needs to reproduce the file's grid
+    orientation: int = 1  # the EXIF or TIFF orientation by which it was turned upright; 1 if it is as stored

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from trustseg.errors import InputError
 
-IGNORE = 255
+IGNORE = 255  # the class index of a pixel that takes no part in losses or metrics
 CHUNK = 1 << 18  # pixels handled at once: bounds memory, and keeps float32 sums of ones exact
 
 Box = tuple[slice, ...]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from trustseg.errors import InputError
-from trustseg.metrics.arrays import as_probability_and_panel, bounding_box, chunks, marked_by_any
+from trustseg.metrics.arrays import as_probability_and_panel, bounding_box, chunks
 from trustseg.metrics.votes import vote_counts, voters
 
 BINS = 10
@@ -75,12 +75,6 @@ def calibration_bins(probability: ArrayLike, masks: ArrayLike, near: bool = Fals
             counted &= band_around((counts[index] > 0) | ((predicted[index] >= 0.5) & counted))
         bins += _binned(predicted[index].ravel(), counts[index].ravel(), cast.ravel(), counted.ravel())
     return bins
-
-
-def near_structure(probability: np.ndarray, masks: np.ndarray) -> np.ndarray:
-    """(*spatial) bool: the rated pixels within BAND of anything that a rater marked or the model predicts."""
-    rated = masks.min(axis=0) < len(probability)
-    return band_around(marked_by_any(masks) | ((probability[0] <= 0.5) & rated)) & rated
 
 
 def band_around(marked: np.ndarray) -> np.ndarray:

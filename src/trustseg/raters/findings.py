@@ -40,6 +40,7 @@ class Slip:
     dice: float  # against the majority of the other raters
     mended_dice: float  # once the slip is undone; NaN for "stray"
     other_case: str | None = None  # where the mask seems to belong
+    file: str = ""  # where the mask is stored; the audit itself sees only pixels, so `check` fills it in
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ MIN_MENDED = 0.7  # the least Dice that a mended mask must reach
 AGREED = 0.8  # the Dice from which masks count as agreeing
 STRAY = 0.4  # a mask with less Dice than this is stray, if the others agree
 MAX_SUSPECTS = 200  # the masks kept for comparison with every other case, which keeps that search linear
+NESTED = 0.95  # the share of the smaller outline that lies in the larger, from which they differ only in size
 RIVALS = 3  # a match with another case must stand clear of the case that comes this many places behind it
 
 
@@ -34,6 +35,7 @@ class _Suspect:
     peer_dice: float  # NaN where there are only two raters
     shape: tuple[int, ...]
     signature: Signature
+    nested: bool  # it lies inside the others' outline, or around it
     slip: Slip | None  # the best explanation found within the case
 
 
@@ -58,7 +60,8 @@ class SlipFinder:
             if signature and signature.area >= MIN_AREA and _area(others) >= MIN_AREA:
                 dice = _dice(mask, others)
                 slip = _within_case(Slip(case, rater, "", "", dice, math.nan), mask, others, peers)
-                self._suspects.append(_Suspect(case, rater, dice, float(peers), mask.shape, signature, slip))
+                nested = _nested(mask, others)
+                self._suspects.append(_Suspect(case, rater, dice, float(peers), mask.shape, signature, nested, slip))
         if len(self._suspects) >= 2 * MAX_SUSPECTS:
             self._suspects.sort(key=lambda suspect: suspect.dice)
             self._settled += [suspect.slip for suspect in self._suspects[MAX_SUSPECTS:] if suspect.slip]
@@ -77,6 +80,11 @@ class SlipFinder:
         for slip in list(found.values()):
             if slip and slip.other_case and (key := (slip.other_case, slip.rater)) in suspects:
                 found[key] = search(suspects[key], swapped_with=slip.case) or found[key]
+        # An outline that is merely small or large fits some other case by chance, so it takes both halves of a swap.
+        sources = {key: slip.other_case for key, slip in found.items() if slip and slip.other_case}
+        for (case, rater), source in sources.items():
+            if suspects[case, rater].nested and sources.get((source, rater)) != case:
+                found[case, rater] = suspects[case, rater].slip
         slips = [*self._settled, *filter(None, found.values())]
         return tuple(sorted(slips, key=lambda slip: (slip.dice, slip.case, slip.rater)))
 
@@ -87,6 +95,11 @@ def _area(mask: np.ndarray) -> int:
 
 def _dice(mask: np.ndarray, others: np.ndarray) -> float:
     return float(pairwise_dice(mask[None], others[None])[0, 0])
+
+
+def _nested(mask: np.ndarray, others: np.ndarray) -> bool:
+    common = np.count_nonzero(foreground(mask) & (mask == others))
+    return bool(common >= NESTED * min(_area(mask), _area(others)))
 
 
 def _mends(before: float, after: float, peers: float) -> bool:

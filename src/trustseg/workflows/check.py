@@ -1,7 +1,7 @@
 """`check`: every problem in a study, and how well its raters agree."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trustseg.data.checks import Inspection, Progress, inspect
@@ -12,7 +12,7 @@ from trustseg.data.study import Case, Study
 from trustseg.io.atomic import write_json
 from trustseg.io.tables import write_csv
 from trustseg.raters.audit import Auditor
-from trustseg.raters.findings import Audit
+from trustseg.raters.findings import Audit, Slip
 
 QUICK_CASES = 1000  # without a folder for the full audit, agreement is measured on at most this many
 _COLUMNS = ("severity", "kind", "case", "rater", "structure", "cause", "fix")
@@ -64,7 +64,19 @@ def _audit(study: Study, cases: Sequence[Case], quick: bool, progress: Progress 
                 auditor.add(case.name, name, loaded.masks[name][rated], raters)
         if progress:
             progress(done, len(cases))
-    return auditor.result()
+    audit, by_name = auditor.result(), {case.name: case for case in cases}
+    structures = (
+        replace(part, slips=tuple(_with_file(slip, by_name[slip.case], part.name) for slip in part.slips))
+        for part in audit.structures
+    )
+    return replace(audit, structures=tuple(structures))
+
+
+def _with_file(slip: Slip, case: Case, structure: str) -> Slip:
+    """Say which file to open, which an anonymous rater's slot doesn't."""
+    masks = [rating.mask for rating in case.ratings if (rating.rater, rating.structure) == (slip.rater, structure)]
+    file = ", ".join(f"{mask.path} ({mask.annotator})" if mask.annotator else str(mask.path) for mask in masks)
+    return replace(slip, file=file, explanation=f"{slip.explanation} It is in {file}.")
 
 
 def _write(out: Path, inspection: Inspection, audit: Audit | None) -> Path:

@@ -8,10 +8,11 @@ from numpy.testing import assert_array_equal
 from pydicom.data import get_testdata_file
 from pydicom.uid import generate_uid
 
+from trustseg.data.options import DataOptions
+from trustseg.data.values import read_layers
 from trustseg.errors import InputError
 from trustseg.io.image import ImageRef
 from trustseg.io.masks.mask import MaskRef, OverlapError
-from trustseg.io.masks.read import segment_names
 from trustseg.io.read import read_image
 
 SIZE = (5, 9, 13)  # slices, rows, columns; a frame of 117 bits ends inside a byte
@@ -111,7 +112,6 @@ def seg(tmp_path, slices):
 def test_seg_frames_go_to_their_positions(tmp_path, slices, scan, nifti, kind, syntax):
     labels = (FIRST + 2 * SECOND).astype(np.uint8)
     path = save_seg(tmp_path / "seg.dcm", slices, labels, kind, transfer_syntax_uid=syntax)
-    assert segment_names(MaskRef(path)) == ("first", "second")
     assert read(path, scan).names == {1: "first", 2: "second"}
     assert_array_equal(read(path, scan).array, labels)
     assert_array_equal(read(path, nifti).array, labels.T)
@@ -124,6 +124,15 @@ def test_fractions_are_kept(tmp_path, slices, scan):
     np.testing.assert_allclose(read(path, scan, segment="second").array, SECOND * 0.6, atol=1e-6)
     with pytest.raises(OverlapError, match="fractions"):
         read(path, scan)
+
+
+def test_a_threshold_cuts_named_fractions(tmp_path, slices, scan):
+    fractions = np.stack([FIRST * 0.8 + SECOND * 0.2, SECOND * 0.6], axis=-1)
+    path = save_seg(tmp_path / "seg.dcm", slices, fractions, "FRACTIONAL", max_fractional_value=100)
+    first, second = read_layers(MaskRef(path), scan, DataOptions(threshold=0.5))
+    assert (first.keys(), second.keys()) == (["0", "first"], ["0", "second"])
+    assert_array_equal(first.mask.array, FIRST)
+    assert_array_equal(second.mask.array, SECOND)
 
 
 def test_an_empty_seg_means_nothing_found(tmp_path, slices, scan):

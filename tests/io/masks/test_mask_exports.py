@@ -17,8 +17,7 @@ from pycocotools import mask as coco_mask
 from trustseg.errors import InputError
 from trustseg.io.image import ImageRef
 from trustseg.io.masks.exports import list_export, open_export
-from trustseg.io.masks.mask import MaskRef
-from trustseg.io.masks.read import read_mask, segment_names
+from trustseg.io.masks.read import read_mask
 from trustseg.io.masks.regions import fill_polygon
 
 SIZE = (40, 50)
@@ -78,7 +77,7 @@ def test_labelme_paints_in_order_but_a_chosen_label_is_whole(tmp_path):
         ("__ignore__", "rectangle", [[18, 18], [21, 21]]),
     )
     assert list_export(path)[0].image == "../scans/a.png"
-    assert segment_names(MaskRef(path)) == ("disc", "cup")
+    assert open_export(path).labels == ("disc", "cup")
     mask = read(path, IMAGE)
     assert areas(mask) == {"disc": 400 - 25 - 4 - 4, "cup": 25}
     assert "'cup' paints over 'disc'" in said(mask)
@@ -112,7 +111,7 @@ def test_labelme_bitmaps(tmp_path):
 def test_exports_are_found_by_content_in_any_unicode(tmp_path, encoding):
     content = json.loads(labelme(tmp_path / "a.json", ("Läsion", "point", [[5, 5]])).read_text())
     (tmp_path / "export").write_text("\n " + json.dumps(content, ensure_ascii=False), encoding)
-    assert segment_names(MaskRef(tmp_path / "export")) == ("Läsion",)
+    assert open_export(tmp_path / "export").labels == ("Läsion",)
 
 
 def test_coco_outlines_of_every_kind(tmp_path):

@@ -7,8 +7,6 @@ from mask_samples import areas, blank, block, read, said
 from numpy.testing import assert_array_equal
 
 from trustseg.errors import InputError
-from trustseg.io.masks.mask import MaskRef
-from trustseg.io.masks.read import segment_names
 from trustseg.io.read import read_image
 
 SHAPE = block((12, 16), (2, 6), (3, 10))
@@ -44,7 +42,6 @@ def test_grey_values_are_kept(tmp_path, stored, value, ending):
     assert_array_equal(mask.array, SHAPE * value)
     assert mask.array.dtype.kind == "u"
     assert (mask.colour, mask.lossy, mask.names, mask.notes) == (False, False, None, ())
-    assert segment_names(MaskRef(path)) is None
 
 
 @pytest.mark.parametrize("ending", ["png", "tif", "bmp"])

@@ -10,8 +10,8 @@ from numpy.testing import assert_array_equal
 from trustseg.errors import InputError
 from trustseg.io.image import ImageRef
 from trustseg.io.masks.exports import list_export
-from trustseg.io.masks.mask import MaskRef, OverlapError
-from trustseg.io.masks.read import read_mask, segment_names
+from trustseg.io.masks.mask import OverlapError
+from trustseg.io.masks.read import read_mask
 from trustseg.io.read import read_image
 
 CT3, PATIENT, VOC = "dcmqi/ct-3slice", "pydicom/dicomdirtests/77654033", "labelme/semantic_segmentation"
@@ -27,7 +27,14 @@ def root(shared_data):
 
 
 def each_segment(path, image):
-    return {name: np.count_nonzero(read(path, image, segment=name).array) for name in segment_names(MaskRef(path))}
+    return {name: np.count_nonzero(read(path, image, segment=name).array) for name in names_in(path, image)}
+
+
+def names_in(path, image):
+    try:
+        return tuple(read(path, image).names.values())
+    except OverlapError as overlap:
+        return overlap.names
 
 
 @pytest.mark.parametrize(
@@ -119,7 +126,7 @@ def test_rtstruct_with_a_hole(root):
 
 def test_rtstruct_with_one_of_its_slices(root):
     path, image = root / "dicompyler/rtss.dcm", read_image(root / "dicompyler/ct.0.dcm")
-    assert len(segment_names(MaskRef(path))) == 10
+    assert len(names_in(path, image)) == 10
     body = read(path, image, segment="body")
     assert body.array.sum() == pytest.approx(enclosed(path, 1, 168.56, 1.074219), rel=0.01)
     assert image.array[0][body.array > 0].mean() > -200  # tissue, where the slice as a whole is mostly air

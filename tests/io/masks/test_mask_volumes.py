@@ -8,8 +8,7 @@ from mask_samples import areas, blank, block, read, said
 from numpy.testing import assert_array_equal
 
 from trustseg.errors import InputError
-from trustseg.io.masks.mask import MaskRef, OverlapError
-from trustseg.io.masks.read import segment_names
+from trustseg.io.masks.mask import OverlapError
 from trustseg.io.read import read_image
 
 SIZE = (9, 11, 7)  # x, y, z
@@ -89,7 +88,7 @@ def test_overlapping_layers_are_explained_and_matched_by_name(tmp_path, scan):
     older = save_slicer(tmp_path / "c.seg.nrrd", [TUMOUR, LIVER], [("tumour", 0, None), ("liver", 1, None)])
     with pytest.raises(OverlapError, match="'tumour' overlaps 'liver' in 4 voxels") as caught:
         read(one, scan)
-    assert caught.value.names == segment_names(MaskRef(one)) == ("liver", "tumour")
+    assert caught.value.names == ("liver", "tumour")
     for path in (one, other, older):
         assert_array_equal(read(path, scan, segment="liver").array, LIVER)
         assert_array_equal(read(path, scan, segment="tumour").array, TUMOUR)

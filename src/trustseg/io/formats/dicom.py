@@ -119,10 +119,11 @@ def _decode(path: Path, dataset: Any, tools: Any) -> np.ndarray:
         if "JPEG" not in syntax.name or "LS" in syntax.name or "YBR" in dataset.PhotometricInterpretation:
             raise
     # pydicom has no decoder of its own for lossless and 12-bit JPEG, which many archives use.
-    codecs = require("imagecodecs", "codecs", f"Reading {path} ({syntax.name})")
+    import imagecodecs
+
     encaps = require("pydicom.encaps", "dicom", f"Reading {path}")
     frames = encaps.generate_frames(dataset.PixelData, number_of_frames=int(dataset.get("NumberOfFrames") or 1))
-    decode = codecs.jpeg2k_decode if "2000" in syntax.name else codecs.jpeg_decode
+    decode = imagecodecs.jpeg2k_decode if "2000" in syntax.name else imagecodecs.jpeg_decode
     pixels = np.stack([decode(frame) for frame in frames])
     pixels = pixels.astype(f"{'i' if dataset.PixelRepresentation else 'u'}{dataset.BitsAllocated // 8}")
     unused = dataset.BitsAllocated - dataset.BitsStored

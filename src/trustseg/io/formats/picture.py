@@ -2,15 +2,16 @@
 
 import colorsys
 import importlib
+import io
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import PIL.Image
 
-from trustseg.errors import InputError, require
+from trustseg.errors import InputError
 from trustseg.io.formats.voxels import make_image
 from trustseg.io.geometry import Geometry
 from trustseg.io.image import Image
@@ -29,7 +30,7 @@ class Picture:
     palette: np.ndarray | None = None  # (N, 3)
     alpha: np.ndarray | None = None  # (rows, columns); None if the picture is opaque
     lossy: bool = False
-    turned: bool = False  # by its EXIF orientation
+    orientation: int = 1  # the EXIF orientation that was applied
 
 
 def read(path: Path, kind: str) -> Image:
@@ -39,11 +40,12 @@ def read(path: Path, kind: str) -> Image:
         array = apply_palette(array[0], picture.palette)
     elif array.dtype == bool:
         array = array * np.uint8(255)
-    if picture.turned:
+    if picture.orientation > 1:
         notes.append("It was turned upright, as its EXIF orientation asks.")
     if picture.alpha is not None:
         notes.append("Its transparency was ignored.")
-    return make_image(path, array, Geometry(array.shape[1:]), kind, tuple(notes))
+    image = make_image(path, array, Geometry(array.shape[1:]), kind, tuple(notes))
+    return replace(image, orientation=picture.orientation)
 
 
 def read_picture(path: Path, kind: str) -> Picture:
@@ -56,8 +58,11 @@ def read_picture(path: Path, kind: str) -> Picture:
         opened = getattr(plugin, f"{_PLUGINS[kind]}ImageFile")(file)
         _check_header(path, opened, size * _PIXELS_PER_BYTE.get(kind, np.inf))
         if kind == "png" and head[24] == 16 and head[25] != 0:  # Pillow keeps only 8 bits of these
-            codecs = require("imagecodecs", "codecs", f"Reading the 16-bit colours of {path}")
-            array = codecs.png_decode(path.read_bytes())
+            import imagecodecs
+
+            array = imagecodecs.png_decode(path.read_bytes())
+        elif kind == "bmp" and opened.mode == "1":
+            array = _black_and_white_bmp(path)
         else:
             array = np.array(opened.convert("RGB") if opened.mode in ("CMYK", "YCbCr") else opened)
         orientation = _orientation(opened)
@@ -67,7 +72,12 @@ def read_picture(path: Path, kind: str) -> Picture:
     if len(array) in (2, 4):
         array, alpha = array[:-1], None if is_opaque(array[-1]) else array[-1]
     lossy = kind == "jpeg" or (kind == "webp" and b"VP8L" not in head)
-    return Picture(array, palette, alpha, lossy, orientation in range(2, 9))
+    return Picture(array, palette, alpha, lossy, orientation)
+
+
+def known_orientation(tag: object) -> int:
+    """An orientation tag as 1 to 8. Cameras also write 0 and other values, which viewers leave unturned."""
+    return int(tag) if isinstance(tag, int) and 1 <= tag <= 8 else 1
 
 
 def upright(array: np.ndarray, orientation: int) -> np.ndarray:
@@ -119,11 +129,20 @@ def _check_header(path: Path, opened: PIL.Image.Image, most_pixels: float) -> No
         )
 
 
+def _black_and_white_bmp(path: Path) -> np.ndarray:
+    """Pillow unpacks any BMP with this palette as one bit a pixel. With a tinted palette, it heeds the true depth."""
+    from PIL.BmpImagePlugin import BmpImageFile
+
+    data = bytearray(path.read_bytes())
+    data[14 + int.from_bytes(data[14:18], "little")] = 1
+    return (np.asarray(BmpImageFile(io.BytesIO(data))) > 0) * np.uint8(255)
+
+
 def _orientation(opened: PIL.Image.Image) -> int:
     if "exif" not in opened.info:
         return 1
     with warnings.catch_warnings(action="ignore"):
         try:
-            return opened.getexif().get(_EXIF_ORIENTATION, 1)
+            return known_orientation(opened.getexif().get(_EXIF_ORIENTATION))
         except (SyntaxError, ValueError, OSError):  # viewers show a picture with damaged EXIF data as it is stored
             return 1

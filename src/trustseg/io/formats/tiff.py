@@ -2,6 +2,7 @@
 
 import logging
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,8 @@ import numpy as np
 import tifffile
 from defusedxml import ElementTree
 
-from trustseg.errors import InputError, require
-from trustseg.io.formats.picture import apply_palette, is_opaque, upright
+from trustseg.errors import InputError
+from trustseg.io.formats.picture import apply_palette, is_opaque, known_orientation, upright
 from trustseg.io.formats.voxels import MILLIMETRES, make_image
 from trustseg.io.geometry import Geometry, known_spacing
 from trustseg.io.image import Image
@@ -28,20 +29,19 @@ def read(path: Path, *, indices: bool = False) -> Image:
         series = _main_series(path, file)
         page = series[0].keyframe
         _check_header(path, series, page)
-        if page.compression not in tifffile.TIFF.DECOMPRESSORS or page.predictor not in tifffile.TIFF.UNPREDICTORS:
-            require("imagecodecs", "codecs", f"Reading the compressed TIFF {path}")
         if len(series) == 1:
             array, axes = series[0].asarray(), series[0].axes
         else:
             array, axes = np.stack([each.asarray() for each in series]), "I" + series[0].axes
         array = _colours(_channels_first(path, array, axes), page, indices)
         spacing = _spacing(file, page)
-        orientation = int(page.tags.valueof("Orientation", 1))
+        orientation = known_orientation(page.tags.valueof("Orientation"))
     if orientation in (5, 6, 7, 8):
         spacing = (spacing[0], spacing[2], spacing[1])
     array = upright(array, orientation)
     array = array[:, 0] if array.shape[1] == 1 else array
-    return make_image(path, array, Geometry(array.shape[1:], known_spacing(spacing[1 - array.ndim :])), "tiff")
+    grid = Geometry(array.shape[1:], known_spacing(spacing[1 - array.ndim :]))
+    return replace(make_image(path, array, grid, "tiff"), orientation=orientation)
 
 
 def write(path: Path, array: np.ndarray, like: Image, top: float) -> None:

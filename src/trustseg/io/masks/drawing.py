@@ -30,6 +30,7 @@ class Drawing:
     shapes: tuple[Shape, ...]  # later ones paint over earlier ones
     annotator: str | None = None
     notes: tuple[str, ...] = ()
+    embedded: bool = False  # the export holds a copy of the image
 
 
 def stated_size(height: object, width: object) -> Size | None:

@@ -28,6 +28,7 @@ class ExportEntry:
 
     image: str  # as the export names it, with forward slashes and without upload prefixes
     mask: MaskRef
+    embedded: bool = False  # the export holds a copy of the image
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def list_export(path: Path) -> list[ExportEntry] | None:
     if export is None:
         return None
     return [
-        ExportEntry(drawing.image, MaskRef(path, item, annotator))
+        ExportEntry(drawing.image, MaskRef(path, item, annotator), drawing.embedded)
         for item, drawings in export.drawings.items()
         for annotator, drawing in drawings.items()
     ]

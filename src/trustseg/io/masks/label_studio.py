@@ -106,7 +106,7 @@ def _region(kind: str, value: dict[str, Any], size: Size) -> np.ndarray:
     if kind == "region":
         raise ValueError("only polygons, rectangles, ellipses and brushes are supported")
     anchor, rotation = pixels([value["x"], value["y"]])[0], value.get("rotation") or 0
-    if kind == "ellipse":
+    if kind == "ellipse":  # x and y are its centre, though Label Studio's manual calls them a corner
         return fill_polygon(ellipse_outline(anchor, pixels([value["radiusX"], value["radiusY"]]), rotation), size)
     far = anchor + pixels([value["width"], value["height"]])[0]
     return fill_polygon(turn(box_outline(*anchor, *far), rotation, anchor), size)

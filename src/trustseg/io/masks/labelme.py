@@ -25,7 +25,8 @@ def recognises(content: Any) -> bool:
 
 def drawings(content: dict[str, Any]) -> list[Drawing]:
     size = stated_size(content.get("imageHeight"), content.get("imageWidth"))
-    return [Drawing(str(content["imagePath"]), size, tuple(map(_shape, content["shapes"])))]
+    shapes = tuple(map(_shape, content["shapes"]))
+    return [Drawing(str(content["imagePath"]), size, shapes, embedded=bool(content.get("imageData")))]
 
 
 def _shape(shape: dict[str, Any]) -> Shape:

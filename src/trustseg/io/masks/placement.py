@@ -11,7 +11,7 @@ import PIL.ExifTags
 import PIL.Image
 
 from trustseg.errors import InputError
-from trustseg.io.formats.picture import upright
+from trustseg.io.formats.picture import known_orientation, upright
 from trustseg.io.geometry import TOLERANCE, Geometry, align, alignment_note
 from trustseg.io.image import Image
 from trustseg.io.masks.mask import RawMask
@@ -36,18 +36,12 @@ def grid_shape(image: Image) -> tuple[int, ...]:
 
 def onto_image(mask: RawMask, grid: Geometry, image: Image, path: Path) -> RawMask:
     """Accept, reorient or refuse a mask that covers the whole image."""
-    if grid.affine is None and len(grid.shape) == 2 and (orientation := _photo_orientation(image)) > 1:
-        mask = _like_photo(mask, orientation, image.geometry.shape, path)
+    if grid.affine is None and len(grid.shape) == 2 and image.orientation > 1:
+        mask = _like_photo(mask, image.orientation, image.geometry.shape, path)
         grid = replace(grid, shape=mask.array.shape)
     mask = _mapped(mask, lambda array: align(array, grid, image.geometry, str(path), image_name(image)))
     note = alignment_note(grid, image.geometry)
     return replace(mask, notes=(*mask.notes, note)) if note else mask
-
-
-def _photo_orientation(image: Image) -> int:
-    """The EXIF or TIFF orientation by which the image was turned upright; 1 if it was not turned."""
-    may_be_turned = image.format == "tiff" or any("EXIF" in note for note in image.notes)
-    return _orientation(image.source.paths[0]) if image.source and may_be_turned else 1
 
 
 def as_block(array: np.ndarray, affine: np.ndarray, image: Image, path: Path) -> Block:
@@ -118,7 +112,7 @@ def _orientation(path: Path) -> int:
     with warnings.catch_warnings(action="ignore"):
         try:
             with PIL.Image.open(path) as opened:
-                return opened.getexif().get(PIL.ExifTags.Base.Orientation, 1)
+                return known_orientation(opened.getexif().get(PIL.ExifTags.Base.Orientation))
         except (OSError, ValueError, SyntaxError, PIL.Image.DecompressionBombError):  # not a photo
             return 1
 

@@ -1,10 +1,9 @@
 """Masks that are just an array of values: pictures, TIFF, NumPy and volumes."""
 
-import io
 from pathlib import Path
 
 import numpy as np
-from PIL import BmpImagePlugin, GifImagePlugin, PngImagePlugin
+from PIL import GifImagePlugin, PngImagePlugin
 
 from trustseg.io.formats import arrays, picture
 from trustseg.io.geometry import Geometry
@@ -37,19 +36,10 @@ def read_plain(path: Path, kind: str, image: Image) -> tuple[RawMask, Geometry]:
 
 def _read_picture(path: Path, kind: str) -> RawMask:
     stored = picture.read_picture(path, kind)
-    if kind == "bmp" and stored.array.dtype == bool:
-        return RawMask(_black_and_white_bmp(path) * np.uint8(255))
     if stored.palette is None:
         return from_channels(stored.array, stored.alpha, path, stored.lossy)
     palette = np.pad(stored.palette[:256], ((0, max(0, 256 - len(stored.palette))), (0, 0)))
     return from_palette(stored.array[0], palette, _palette_opacity(path, kind), path)
-
-
-def _black_and_white_bmp(path: Path) -> np.ndarray:
-    """Pillow unpacks any BMP with this palette as one bit a pixel. With a tinted palette, it heeds the true depth."""
-    data = bytearray(path.read_bytes())
-    data[14 + int.from_bytes(data[14:18], "little")] = 1
-    return np.asarray(BmpImagePlugin.BmpImageFile(io.BytesIO(data))) > 0
 
 
 def _palette_opacity(path: Path, kind: str) -> np.ndarray:

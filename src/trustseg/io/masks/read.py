@@ -15,7 +15,7 @@ from trustseg.io.masks.exports import Export, find_drawing, open_export
 from trustseg.io.masks.mask import MaskRef, RawMask
 from trustseg.io.masks.placement import image_name, onto_image
 from trustseg.io.masks.plain import read_plain
-from trustseg.io.masks.segments import combine, distinct
+from trustseg.io.masks.segments import combine
 from trustseg.io.sniff import TITLES, identify, reading, sniff
 
 # The modules that know a format's named segments. Each has `names(path)` and `segments(path, image)`.
@@ -36,16 +36,6 @@ def read_mask(ref: MaskRef, image: Image) -> RawMask:
                 "Pick the structure by its value with a label map, or save the mask in a format that keeps names.",
             )
         return onto_image(*read_plain(ref.path, kind, image), image, ref.path)
-
-
-def segment_names(ref: MaskRef) -> tuple[str, ...] | None:
-    """The names of a file's segments, or the labels used anywhere in an export. None if it only holds values."""
-    kind = _kind(ref.path)
-    if isinstance(kind, Export):
-        return kind.labels
-    with _quietly_reading(ref.path, kind):
-        names = _names(ref.path, kind)
-    return None if names is None else distinct(names)
 
 
 @contextmanager
