@@ -55,8 +55,8 @@ def sample_pixels(probability: np.ndarray, masks: np.ndarray, rng: np.random.Gen
         places = np.flatnonzero(stratum)
         chosen.append(rng.choice(places, min(most, places.size), replace=False))
         weights.append(np.full(chosen[-1].size, places.size / max(chosen[-1].size, 1)))
-    index = np.unravel_index(np.concatenate(chosen), rated.shape)
-    return Pixels(probability[:, *index], votes[:, *index], np.concatenate(weights))
+    index: tuple[slice | np.ndarray, ...] = (slice(None), *np.unravel_index(np.concatenate(chosen), rated.shape))
+    return Pixels(probability[index], votes[index], np.concatenate(weights))
 
 
 def fit_calibration(cases: Sequence[Pixels]) -> Calibration:
