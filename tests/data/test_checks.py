@@ -62,6 +62,7 @@ def test_every_problem_is_reported_in_one_run(tmp_path):
         "duplicate image across splits",
         "duplicate row",
         "image without a mask",
+        *["mask used twice"] * 6,  # m.png serves seven cases
         "row without a mask",
     ]
     assert all(problem.fix for problem in inspection.errors)

@@ -68,6 +68,13 @@ def test_a_white_ground_is_not_taken_for_a_class(tmp_path, mask, labels, wanted)
     assert (masks_of(clean(tmp_path, labels=labels))[0] == wanted).all()
 
 
+@pytest.mark.parametrize("labels", ["disc: 128+0; cup: 0", "disc: 128+0, background=255; cup: 0, background=255+128"])
+def test_black_may_be_a_structure_of_its_own(tmp_path, labels):
+    study = clean(one(tmp_path, 255 - square(127, side=8) - square(128)), labels=labels)
+    assert (masks_of(study, structure="disc")[0] == square(1, side=8)).all()
+    assert (masks_of(study, structure="cup")[0] == square(1)).all()
+
+
 def test_an_ignored_white_frame_is_no_inversion(tmp_path):
     mask = np.pad(square(1)[1:-1, 1:-1], 1, constant_values=255)
     assert (masks_of(clean(one(tmp_path, mask), ignore=[255]))[0] == mask).all()

@@ -3,6 +3,7 @@ import pytest
 from study_samples import clean, files, found, look, manifest, noise, outline
 
 from trustseg.data.loading import load_case
+from trustseg.data.manifests import Files
 from trustseg.data.sources import find_inputs
 from trustseg.errors import InputError
 
@@ -131,3 +132,22 @@ def test_inputs_come_from_manifests_and_files_under_unique_safe_names(root):
     assert [name for name, _ in find_inputs([table], "test")] == ["a_b"]
     with pytest.raises(InputError, match="Choose one of: test, train"):
         find_inputs([table], "calibration")
+
+
+def test_a_raters_column_without_endings_is_not_dropped_in_silence(tmp_path):
+    files(tmp_path, ["x.png"], ["a/x.png", "b/x.png"])
+    inspection = look(manifest(tmp_path, "image,a,b,seen", "x.png,a/x.png,b/x,1/2/2024"))
+    (lost,) = (problem for problem in inspection.problems if problem.kind == "unused column")
+    assert "'b'" in lost.cause
+
+
+def test_one_mask_for_two_raters_or_cases_is_reported(tmp_path):
+    files(tmp_path, ["x.png", "y.png"], ["m.png", "n.png"])
+    inspection = look(manifest(tmp_path, "image,a,b", "x.png,m.png,m.png", "y.png,m.png,n.png"))
+    assert found(inspection, "warning") == [("mask used twice", "x", "b"), ("mask used twice", "y", "a")]
+
+
+@pytest.mark.parametrize(("typed", "shown"), [("C:\\scans\\m.png", "C:"), ("\ud800.png", "")])
+def test_paths_that_this_system_cannot_have_are_missing(tmp_path, typed, shown):
+    assert not Files(tmp_path).exists(typed)
+    assert str(Files(tmp_path).find(typed)).startswith(shown or str(tmp_path))

@@ -150,8 +150,21 @@ def _columns(path: Path, header: list[str], records: list[Record], files: "Files
             cause = f"{path.name} has files in columns that are not used: {some(header[column] for column in spare)}."
             problems.append(Problem("warning", "unused column", cause, "Give each mask its own row."))
         return _Columns(known, images, {known["mask"]: ""})
+    _warn_of_lost_paths(path, header, records, {*with_files, *known.values()}, problems)
     masks = sorted([*spare, known["mask"]] if "mask" in known else spare)
     return _Columns(known, images, {column: header[column] or f"column {column + 1}" for column in masks})
+
+
+def _warn_of_lost_paths(
+    path: Path, header: list[str], records: list[Record], used: set[int], problems: list[Problem]
+) -> None:
+    """Where each rater is a column, one whose paths lack their endings would be passed over like any remark."""
+    for column in sorted(set(range(len(header))) - used):
+        cells = [cells[column] for _, cells in records if cells[column].casefold() not in _NOTHING]
+        if cells and all(re.search(r"[^\W\d][^ ]*[/\\]\w", cell) for cell in cells):
+            cause = f"The column '{header[column]}' of {path.name} is passed over: {cells[0]} is no file."
+            fix = "If it holds a rater's masks, give their whole paths, with their endings."
+            problems.append(Problem("warning", "unused column", cause, fix))
 
 
 def _refuse_twins(path: Path, header: list[str], matches: list[int], records: list[Record]) -> None:
@@ -211,20 +224,22 @@ class Files:
         return self._images[key]
 
     def exists(self, text: str) -> bool:
-        return os.access(self.find(text), os.F_OK)
+        return _exists(self.find(text))
 
     def find(self, text: str) -> Path:
         """The file meant, allowing for backslashes and letter case; where there is none, the path as typed."""
         text = text.strip('"').replace("\\", "/")
         path = Path.home() / text[2:] if text.startswith("~/") else self._folder / text
-        return path if os.access(path, os.F_OK) else self._in_any_case(path) or path
+        if os.name != "nt" and re.match(r"[A-Za-z]:/", text):  # a Windows drive is not below the table's folder
+            return Path(text)
+        return path if _exists(path) else self._in_any_case(path) or path
 
     def _channels(self, cell: str) -> list[str]:
         parts = re.split(r"[|;]", cell)
         return [cell] if len(parts) > 1 and self.exists(cell) else parts
 
     def _in_any_case(self, path: Path) -> Path | None:
-        if path.parent == path or os.access(path, os.F_OK):
+        if path.parent == path or _exists(path):
             return path
         folder = self._in_any_case(path.parent)
         if folder is None:
@@ -235,3 +250,11 @@ class Files:
                 self._listed[folder].setdefault(folded(entry.name), []).append(entry.name)
         names = self._listed[folder].get(folded(path.name), [])
         return folder / names[0] if len(names) == 1 else None
+
+
+def _exists(path: Path) -> bool:
+    """Any cell may be tried as a path, however long it is and whatever it holds."""
+    try:
+        return os.access(path, os.F_OK)
+    except ValueError:
+        return False

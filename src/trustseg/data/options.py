@@ -101,11 +101,13 @@ def _from_text(text: str) -> dict[str, dict[str, list[str]]]:
             raise InputError(f"The label map '{text}' has two structures with the same name, or none.", _EXAMPLE)
         items = [item.rpartition("=") for item in body.split(",") if item.strip()]
         classes = structures[structure] = {}
+        others = [item for item in items if label_key(item[0]) != "background"]
         for name, _, values in items:
             values = values.strip()
-            default = "background" if values == "0" else class_name(values)
-            if values != "0" and structure and len(items) == 1:
+            if structure and len(others) == 1:
                 default = structure
+            else:  # a bare 0 is the background, unless another value is
+                default = "background" if values == "0" and others == items else class_name(values)
             classes.setdefault(name.strip() or default, []).append(values)
     return structures
 

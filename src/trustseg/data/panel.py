@@ -8,6 +8,7 @@ from trustseg.data.listing import natural
 from trustseg.data.problems import Problem, some
 from trustseg.data.study import Case, Rating
 from trustseg.io.limits import MAX_RATERS
+from trustseg.io.masks.mask import MaskRef
 
 SOLE_RATER = "rater"
 
@@ -39,7 +40,20 @@ def tidy_ratings(cases: Sequence[Case], anonymous: bool, problems: list[Problem]
             cause = f"{case.image} has no mask, so it is left out."
             fix = "If a rater looked and found nothing, give an empty mask."
             problems.append(Problem("warning", "image without a mask", cause, fix, case.name))
+    _check_reuse(kept, problems)
     return kept
+
+
+def _check_reuse(cases: Sequence[Case], problems: list[Problem]) -> None:
+    """A path copied down a spreadsheet gives a case the wrong outline, or makes two raters agree perfectly."""
+    owners: dict[MaskRef, tuple[str, str]] = {}
+    for case in cases:
+        for rating in case.ratings:
+            name, rater = owners.setdefault(rating.mask, (case.name, rating.rater))
+            if (name, rater) != (case.name, rating.rater):
+                cause = f"{rating.mask.path} is also the mask of case {name}{f', rater {rater}' if rater else ''}."
+                fix = "Correct the path, unless the file is meant for both, as an empty mask may be."
+                problems.append(Problem("warning", "mask used twice", cause, fix, case.name, rating.rater))
 
 
 def _distinct(case: Case, anonymous: bool, needs_name: bool, problems: list[Problem]) -> tuple[Rating, ...]:
