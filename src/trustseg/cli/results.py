@@ -1,6 +1,7 @@
 """What each command prints when it is done."""
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from trustseg.cli.terminal import complain, labelled, say
@@ -26,7 +27,7 @@ _SCORES = {
 }
 
 
-def _show_problems(problems: list) -> None:
+def _show_problems(problems: Sequence[tuple[str, str]]) -> None:
     for severity, text in problems:
         if severity == "note":
             say(labelled(severity, text))
@@ -47,26 +48,31 @@ def show_check(result: "CheckResult") -> None:
 
 
 def _show_agreement(structure: "StructureAudit") -> None:
-    if structure.compared:
+    if not math.isnan(structure.dice + structure.alpha_near):
         say(
             f"Agreement on {structure.name}, over {count(structure.compared, 'case')}: Dice {structure.dice:.3f} "
             f"between raters, Krippendorff's alpha {structure.alpha_near:.3f} near the structure."
         )
     say(*(f"  {rater.name} stands out: {rater.explanation}" for rater in structure.outliers))
     if structure.slips:
-        say(f"  Masks that look like slips: {some([f'{slip.case} ({slip.rater})' for slip in structure.slips])}")
+        say(
+            f"  Masks that look like slips: {some([slip.file or f'{slip.case} ({slip.rater})' for slip in structure.slips])}"
+        )
 
 
 def show_evaluation(result: "EvaluateResult") -> None:
-    from trustseg.report.verdict import judge
+    from trustseg.report.verdict import FEW_GROUPS, judge
 
     summary = result.summary
-    say(judge(summary).headline, f"{count(summary.cases, 'case')} ({result.split}), with 95% intervals by group:")
+    intervals = ", with 95% intervals by group" if summary.groups >= FEW_GROUPS else ""
+    say(judge(summary).headline, f"{count(summary.cases, 'case')} ({result.split}){intervals}:")
     for name, part in summary.structures.items():
         say(name)
         for key, label in _SCORES.items():
             if not math.isnan(part.scores[key]):
-                interval = " ({:.3f} to {:.3f})".format(*part.intervals[key]) if key in part.intervals else ""
+                interval = (
+                    " ({:.3f} to {:.3f})".format(*part.intervals[key]) if intervals and key in part.intervals else ""
+                )
                 say(f"  {label:<10} {part.scores[key]:.3f}{interval}")
     say(f"Open {result.report}. The figures are beside it, in metrics.json and cases.csv.")
 

@@ -128,6 +128,8 @@ def validated(model: type[Model], values: Mapping[str, Any]) -> Model:
     try:
         return model.model_validate(values)
     except ValidationError as error:
+        if isinstance(cause := error.errors()[0].get("ctx", {}).get("error"), InputError):
+            raise cause from None
         faults = [
             ": ".join(filter(None, [".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")]))
             for fault in error.errors()

@@ -73,7 +73,7 @@ def assign(cases: Sequence[Case], digests: Mapping[str, bytes], seed: int, probl
         if held:
             made = ", ".join(f"{name} {splits.count(name):,}" for name in ("train", "val", "test") if name in splits)
             what = "No val split is given, so one is taken from train" if given else "No split is given, so one is made"
-            problems.append(Problem("note", "splits", f"{what} by group, with seed {seed}: {made} cases."))
+            problems.append(Problem("note", "splits", f"{what} by group: {made} cases."))
         elif sizes:
             cause = f"Training has one group ({count(sizes.total(), 'case')}), so none can be held out for val."
             problems.append(Problem("warning", "splits", cause, "Add cases from other groups."))

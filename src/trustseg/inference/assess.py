@@ -29,7 +29,9 @@ def calibrate(maps: Maps[np.ndarray], calibration: Calibration, fused: bool = Tr
         if fused:
             probability[:, slab] = calibration.apply(probability[:, slab])
         for head in heads:
-            head[:, slab] = calibration.apply(with_background(head[:, slab].astype(np.float32)))[1:]
+            whole = with_background(head[:, slab].astype(np.float32))
+            np.maximum(whole[0], np.finfo(head.dtype).epsneg / 2, out=whole[0])  # less was lost in rounding
+            head[:, slab] = calibration.apply(whole)[1:]
 
 
 def assess(maps: Maps[np.ndarray], method: Method) -> Assessment:

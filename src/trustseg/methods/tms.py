@@ -27,15 +27,17 @@ class Tms:
     def build(self, pretrained: bool) -> nn.Module:
         network = build_network(self._plan, sum(raters * classes for raters, classes in self._sizes), pretrained)
         if self._settings.evidence == "exp":  # start from "probably background", as most pixels are
-            start = [2.0 if index == 0 else -1.0 for r, k in self._sizes for index in list(range(k)) * r]
+            start = [3.5 if index == 0 else -1.0 for r, k in self._sizes for index in list(range(k)) * r]
             network.head.bias = nn.Parameter(torch.tensor(start))
         return network
 
     def _evidence(self, output: Tensor) -> list[Tensor]:
         """For each task, (B, R, K, *spatial)."""
         logits = opinion.full_precision(output).contiguous()
-        exponential = self._settings.evidence == "exp"
-        evidence = logits.clamp(max=_LARGEST_LOGIT).exp() if exponential else opinion.to_evidence(logits)
+        if self._settings.evidence == "exp":  # bounded in a way that leaves a gradient to bring an overshoot back
+            evidence = (logits - (logits.detach() - _LARGEST_LOGIT).clamp(min=0)).exp()
+        else:
+            evidence = opinion.to_evidence(logits)
         parts = evidence.split([raters * classes for raters, classes in self._sizes], 1)
         return [part.unflatten(1, size) for part, size in zip(parts, self._sizes, strict=True)]
 

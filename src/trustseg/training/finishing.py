@@ -147,7 +147,7 @@ def _expected(case: _HeldOut, structures: dict[str, StructureTrust]) -> float:
 
 
 def _results(kept: list[_HeldOut], structures: dict[str, StructureTrust], level: float) -> Results:
-    rated = [case for case in kept if case.outcomes]
+    rated = [case for case in kept if len(case.outcomes) == len(structures)]
     groups = {group: index for index, group in enumerate(dict.fromkeys(case.group for case in rated))}
     open_ = [case for case in rated if case.novelty <= level and not any(s.empty for s in case.signs.values())]
     return Results(

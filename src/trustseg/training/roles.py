@@ -32,5 +32,5 @@ def assign_roles(study: Study) -> Roles:
         kept = {groups[index] for index in shuffled[: max(_LEAST_TO_CALIBRATE, len(groups) // 2)]}
         calibrate, val = [case for case in val if case.group in kept], [case for case in val if case.group not in kept]
     if not val:
-        log.warning("There are no validation cases, so training cases stand in. Expected Dice will be too hopeful.")
+        log.warning("There are no validation cases, so training cases stand in: expected Dice and novelty will be off.")
     return Roles(*(spread_over_groups(cases) for cases in (train, val or train, calibrate)))

@@ -1,6 +1,7 @@
 """Taking hold of an output folder."""
 
 import logging
+import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +10,8 @@ from filelock import FileLock, Timeout
 
 from trustseg.data.checks import Inspection
 from trustseg.errors import InputError
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -52,4 +55,7 @@ def logged_to(path: Path) -> Iterator[None]:
 
 def log_problems(inspection: Inspection) -> None:
     for severity, text in inspection.summary():
-        logging.getLogger(__name__).log(logging.WARNING if severity == "warning" else logging.INFO, "%s", text)
+        if severity == "note":
+            log.info("note: %s", textwrap.indent(text, " " * len("note: ")).lstrip())
+        else:
+            log.warning("%s", text)

@@ -153,7 +153,7 @@ def _plan(inspection: Inspection, device: torch.device, settings: Settings) -> P
 
 def _log_plan(plan: Plan, device: torch.device) -> None:
     training, network = plan.training, plan.network
-    length = f"{training.minutes:g} minutes in all" if training.minutes else f"{training.epochs} epochs"
+    length = f"{training.minutes:g} min in all" if training.minutes else f"{training.epochs} epochs"
     name = f"{network.name} on {network.encoder}" if network.encoder else network.name
     patch = "×".join(map(str, training.patch))
     log.info(

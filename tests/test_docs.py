@@ -1,0 +1,66 @@
+"""The manual's commands and code run as written, and its reference matches the code."""
+
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from studies import TINY, blob, read_rows, save, write_study
+
+import trustseg
+from trustseg.data.plan import Plan
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def text(page):
+    return (ROOT / "docs" / page).read_text(encoding="utf-8")
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", text(page), re.DOTALL)
+
+
+def test_the_tutorial_leads_to_a_review_list(run, tmp_path, monkeypatch):
+    write_study(tmp_path / "made", splits=(20, 0, 0))
+    (tmp_path / "study").mkdir()
+    (tmp_path / "made/images").rename(tmp_path / "study/images")
+    (tmp_path / "made/masks/ball").rename(tmp_path / "study/masks")
+    for number in (101, 102):
+        save(tmp_path / f"new-scans/{number}.png", blob(np.random.default_rng(number))[0])
+    (tmp_path / "tiny.yaml").write_text(yaml.safe_dump(TINY))
+    monkeypatch.chdir(tmp_path)
+    for command in blocks("tutorial.md", "sh"):
+        words = shlex.split(command.replace("--minutes 10", "--epochs 20 --config tiny.yaml"))
+        assert run(*words[1:]).exit_code == 0, command
+    assert {row["case"] for row in read_rows(tmp_path / "review/review.csv")} == {"101", "102"}
+    names = {}
+    exec(*blocks("tutorial.md", "python"), names)
+    assert names["outlines"].shape == (16, 32, 32) and (tmp_path / "101-maps.png").exists()
+
+
+def test_the_example_of_a_custom_loop_gives_gradients():
+    names = {}
+    exec(*blocks("method.md", "python"), names)
+    assert names["logits"].grad.abs().sum() > 0 and names["probability"].shape == (2, 2, 64, 64)
+
+
+def test_the_reference_lists_every_public_name():
+    members = [name for kind in (trustseg.Model, trustseg.Prediction) for name in vars(kind) if name[0] != "_"]
+    names = [*trustseg.__all__, *trustseg.evidence.__all__, *trustseg.metrics.__all__, *members]
+    assert [name for name in names if not re.search(rf"`(trustseg\.)?{name}\b", text("reference.md"))] == []
+
+
+def test_every_setting_is_explained():
+    sections = {name: field.annotation for name, field in Plan.model_fields.items() if name != "format"}
+    keys = [key for section in sections.values() for key in section.model_fields]
+    assert [key for key in keys if f"`{key}`" not in text("training.md")] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
