@@ -25,18 +25,13 @@ _VALIDATION_SHARE = 0.05  # of the images that training sees
 _SAVE_EVERY = 60.0  # seconds
 _MOST_BAD_STEPS = 10
 _STEPS_TO_LEARN = 500
-_STEPS_TO_SETTLE = 20
 
 
-def _set_mode(network: torch.nn.Module, step: int, as_in_prediction: bool) -> None:
-    """Batch statistics are learned from patches alone, and over more steps as training settles.
-
-    A few whole tiles, mostly background, would drag them elsewhere. Those are normalised as prediction will do it.
-    """
+def _training_mode(network: torch.nn.Module, step: int) -> None:
+    """Batch statistics are averaged over more steps as training settles, or the last whole tile would skew them."""
     network.train()
     for module in network.modules():
         if isinstance(module, torch.nn.BatchNorm2d | torch.nn.BatchNorm3d):
-            module.train(not as_in_prediction or step < _STEPS_TO_SETTLE)
             module.momentum = min(0.1, max(20 / (step + 1), 0.02))
 
 
@@ -85,7 +80,7 @@ class Loop:
             rise = max(progress / _WARM_UP, 0.02)
             state.optimiser.param_groups[0]["lr"] = plan.learning_rate * min(rise, 1 - progress)
         batch = training_batch(self.train, engine.plan, step, engine.device)
-        _set_mode(engine.network, step, as_in_prediction=batch.images.shape[2:] != plan.patch)
+        _training_mode(engine.network, step)
         with autocast(engine.device, plan.precision):
             output, _ = engine.network(place_images(batch.images, engine.device))
         loss = engine.method.loss(output, batch.masks, progress)
