@@ -15,6 +15,7 @@ from pathlib import Path
 
 import torch
 from sets import READING, hardware, manifest, table
+from torch.optim.swa_utils import AveragedModel
 
 from trustseg.data.cache import Cache
 from trustseg.data.checks import inspect
@@ -39,32 +40,31 @@ from trustseg.trust.calibration import Calibration
 from trustseg.workflows.evaluate import score
 
 SCORES = ["soft_dice", "ncc", "ged", "hm_iou", "ece_near", "aurc", "aurc_patch_score"]
-MOST_SCORED = 400
-SECONDS_TO_FINISH = 12
+MOST_SCORED = 250
+SECONDS_TO_FINISH = 6
 
 
-def variants(plan, anonymous):
+def variants(name, plan):
     """The settings of each row that applies to this plan."""
-    paper = PRESETS["paper-lidc" if plan.input.position else "paper-riga"]
+    paper = PRESETS["paper-lidc" if name == "lidc" else "paper-riga"]
     rows = {
         "default": {},
         "paper's loss, fusion and sampling": {"method": paper["method"]},
         "no Dice term": {"method": {"dice_weight": 0}},
         "no pre-training": {"network": {"pretrained": False}},
         "one level fewer": {"network": {"widths": plan.network.widths[:-1]}},
-        "only flips as augmentation": {"augmentation": {"rotation": 0, "zoom": 0, "shift": 0, "intensity": 0}},
     }
-    if anonymous:
+    if name == "lidc":  # cells has named raters, and fundus lists its vote levels in order of size
         rows["anonymous masks as listed"] = {"training": {"slots": "as-listed"}}
     if plan.input.position:
         rows["no position channels"] = {"input": {"position": False}}
-    if plan.input.scale < 1:
-        rows["full resolution"] = {"input": {"scale": 1}}
+    if plan.augmentation.intensity:
+        rows["only flips as augmentation"] = {"augmentation": {"rotation": 0, "zoom": 0, "shift": 0, "intensity": 0}}
     return rows | {"paper's recipe, random start": combine(paper, {"network": {"pretrained": False}})}
 
 
-def read_outs(predictor):
-    """Other ways to use the same weights."""
+def read_outs(predictor, averaged):
+    """Other ways to use the same training run."""
     engine, trust = predictor.engine, predictor.trust
     raw = {name: replace(part, calibration=Calibration()) for name, part in trust.structures.items()}
     plan = engine.plan.model_copy(update={"method": engine.plan.method.model_copy(update={"sampling": "dirichlet"})})
@@ -73,20 +73,30 @@ def read_outs(predictor):
         "no calibration": (replace(predictor, trust=replace(trust, structures=raw)), Request()),
         "weighted fusion, no calibration": (predictor, Request(fusion="weighted")),
         "Dirichlet sampling": (replace(predictor, engine=drawing), Request()),
+        "with weight averaging": (averaged, Request()),
         "with flips": (predictor, Request(flips=True)),
     }
 
 
-def train(study, plan, caches, folder):
+def train(study, plan, caches, folder, average):
+    """The trained model and, with `average`, one made of the mean weights over the last third of the run."""
     roles, tasks = assign_roles(study), assign_heads(study)
     key = (plan.input.model_copy(update={"position": False}), plan.training.slots)
     if key not in caches:
         caches[key] = [Cache(study, cases, tasks, plan, folder) for cases in (roles.train, roles.choose)]
     engine = build_engine(plan, tasks, torch.device("cpu"))
-    state = State(engine, "")
-    Loop(state, *caches[key], folder, Clock(time.monotonic(), 60 * plan.training.minutes)).run()
-    trust, references = Finisher(engine, study, roles, Clock(time.monotonic(), SECONDS_TO_FINISH)).fit()
-    return Predictor(engine, trust, references, frozenset(), {"steps": state.tally.step})
+    state, mean = State(engine, ""), AveragedModel(engine.network, use_buffers=True) if average else None
+
+    def watch(stage, share, detail):
+        if mean and share > 2 / 3 and state.tally.step % 5 == 0:
+            mean.update_parameters(engine.network)
+
+    def finished(engine):
+        finisher = Finisher(engine, study, roles, Clock(time.monotonic(), SECONDS_TO_FINISH))
+        return Predictor(engine, *finisher.fit(), frozenset(), {"steps": state.tally.step})
+
+    Loop(state, *caches[key], folder, Clock(time.monotonic(), 60 * plan.training.minutes), progress=watch).run()
+    return finished(engine), mean and finished(replace(engine, network=mean.module))
 
 
 def scores(predictor, request, study):
@@ -109,13 +119,14 @@ def main():
     for name in arguments.sets:
         study = inspect(manifest(arguments.data, name), DataOptions(**READING[name])).study
         measured, cases, caches, rows = measure(study), len(study.split("train")), {}, results.setdefault(name, {})
-        for label, settings in variants(make_plan(measured, cases, Hardware(), {}), study.anonymous).items():
+        for label, settings in variants(name, make_plan(measured, cases, Hardware(), {})).items():
             if label in rows:
                 continue
             timed = combine(settings, {"training": {"minutes": arguments.seconds / 60}})
             with tempfile.TemporaryDirectory(dir=arguments.work) as folder:
-                predictor = train(study, make_plan(measured, cases, Hardware(), timed), caches, Path(folder))
-            uses = {label: (predictor, Request())} | (read_outs(predictor) if not settings else {})
+                plan = make_plan(measured, cases, Hardware(), timed)
+                predictor, averaged = train(study, plan, caches, Path(folder), average=not settings)
+            uses = {label: (predictor, Request())} | (read_outs(predictor, averaged) if averaged else {})
             rows |= {use: scores(*arguments_, study) for use, arguments_ in uses.items()}
             saved.write_text(json.dumps(results, indent=1))
         print(f"\n{name}, {arguments.seconds:g} s a row, {hardware()}\n")

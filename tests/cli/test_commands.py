@@ -64,9 +64,19 @@ def test_a_bad_file_does_not_stop_the_rest_and_equal_names_stay_apart(run, model
 def test_predict_leaves_the_users_own_masks_alone(run, model_folder, tmp_path):
     image = save(tmp_path / "scan.png", blob(np.random.default_rng(0))[0])
     own = save(tmp_path / "scan" / "mask.png", np.ones((4, 4), np.uint8))
+    assert run("predict", model_folder, shutil.copy(image, tmp_path / "other.png"), "--out", tmp_path).exit_code == 0
     result = run("predict", model_folder, image, "--out", tmp_path)
     assert result.exit_code == 2 and "not from an earlier prediction" in result.output
     assert Image.open(own).size == (4, 4)
+
+
+@pytest.mark.parametrize(
+    ("command", "name"), [("train", "plan.yaml"), ("evaluate", "cases.csv"), ("predict", "review.csv")]
+)
+def test_no_command_replaces_a_file_that_it_did_not_write(run, model_folder, study, tmp_path, command, name):
+    (tmp_path / name).write_text("mine")
+    result = run(command, *([] if command == "train" else [model_folder]), study, "--out", tmp_path)
+    assert result.exit_code == 2 and name in result.output and (tmp_path / name).read_text() == "mine"
 
 
 def test_evaluate_scores_the_test_split(run, model_folder, model, study, tmp_path):

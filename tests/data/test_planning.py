@@ -9,6 +9,7 @@ from trustseg.data.plan import AugmentationPlan, InputPlan
 from trustseg.data.planner import Hardware, make_plan
 from trustseg.data.preprocess import prepare, resize_labels, window
 from trustseg.data.study import IGNORE, LoadedCase, Structure
+from trustseg.errors import InputError
 from trustseg.io.geometry import Geometry
 from trustseg.io.image import Image
 
@@ -17,7 +18,7 @@ def ball(shape, centre, radius):
     return sum((axis - at) ** 2 for axis, at in zip(np.indices(shape), centre, strict=True)) < radius**2
 
 
-def plan_for(make, count=24, **settings):
+def plan_for(make, count=24, outputs=2, **settings):
     """`make(rng)` gives an image, its mask, and optionally its spacing and modality."""
     rng, measured = np.random.default_rng(0), []
     for _ in range(count):
@@ -25,7 +26,7 @@ def plan_for(make, count=24, **settings):
         image = Image(array[None], Geometry(mask.shape, spacing), modality=modality)
         loaded = LoadedCase(None, image, {"s": mask[None].astype(np.uint8)}, {"s": np.array([True])})
         measured.append(measure_case(loaded, rng))
-    return make_plan(measured, count, Hardware(), settings)
+    return make_plan(measured, count, Hardware(), settings, outputs)
 
 
 def picture(shape, centre, radius):
@@ -74,6 +75,38 @@ def test_ct_is_windowed_and_thick_slices_are_halved_late(modality):
     assert (plan.input.clip, plan.input.spacing) == ((-30, 130), (5, 1, 1))
     assert plan.network.strides[:3] == ((1, 2, 2), (1, 2, 2), (2, 2, 2))
     assert plan.augmentation.plane == (1, 2)
+
+
+def thick_slices(rng):
+    mask = np.zeros((20, 300, 300), bool)
+    mask[3:17, 50:250, 100:104] = True
+    return mask.astype(np.int16), mask, (5.0, 0.7, 0.7)
+
+
+def test_a_patch_is_about_a_cube_in_millimetres():
+    plan = plan_for(thick_slices, 2)
+    assert plan.training.patch == (16, 128, 128) and plan.training.foreground_share == 0.5
+    assert plan_for(thick_slices, 2, input={"scale": 0.5}).input.spacing == (5, 1.4, 1.4)
+
+
+def test_many_heads_and_classes_get_smaller_steps():
+    training = plan_for(thick_slices, 2, outputs=1000).training
+    assert max(training.batch * np.prod(training.patch), 2 * np.prod(training.tile)) * 1000 <= 5e7
+
+
+def test_a_pair_that_keeps_its_order_is_not_mirrored():
+    def make(rng):
+        row, column = rng.uniform(15, 81, 2)
+        mask = ball((96, 96), (row, column - 5), 4) + 2 * ball((96, 96), (row, column + 5), 4)
+        return mask.astype(np.uint8), mask
+
+    assert plan_for(make).augmentation.flips == (0,)
+
+
+def test_one_sequence_does_not_pass_for_three():
+    plan = InputPlan(ndim=2, channels=3, normalisation="per-image")
+    with pytest.raises(InputError, match="the model takes 3"):
+        prepare(Image(np.ones((1, 4, 4), np.int16), Geometry((4, 4))), plan)
 
 
 def test_images_without_a_fixed_scale_are_normalised_one_by_one():

@@ -29,7 +29,7 @@ def test_there_is_a_stored_model_for_the_current_format(model_folder):
 
 
 def test_the_folder_holds_no_pickle_images_or_leftovers(model_folder):
-    names = {path.name for path in model_folder.iterdir() if not path.name.endswith(".lock")}
+    names = {path.name for path in model_folder.iterdir() if not path.name.startswith(".trustseg")}
     assert names == {"model.json", "weights.safetensors", "plan.yaml", "history.csv", "train.log", "report.html"}
 
 

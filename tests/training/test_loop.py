@@ -2,6 +2,7 @@ import itertools
 import json
 import os
 import signal
+from dataclasses import replace
 
 import pytest
 import torch
@@ -9,7 +10,9 @@ from safetensors.torch import load_file
 from studies import TINY, read_rows, tiny, write_study
 
 import trustseg
+from trustseg.data.batches import training_batch
 from trustseg.data.config import check_settings
+from trustseg.inference.engine import Engine
 from trustseg.methods.tms import Tms
 from trustseg.workflows.output import claimed
 from trustseg.workflows.train import train_with
@@ -50,6 +53,8 @@ def test_resuming_on_other_data_is_refused(small, study, tmp_path):
     interrupt(small, tmp_path, tiny(training={"epochs": 10}), after=0.1)
     with pytest.raises(trustseg.InputError, match="Resume with the same data"):
         trustseg.train(study, out=tmp_path, resume=True)
+    with pytest.raises(trustseg.InputError, match="Resume with the same data"):
+        trustseg.train(small, out=tmp_path, resume=True, raters="anonymous")
 
 
 def test_a_model_is_never_replaced(study, model_folder):
@@ -60,7 +65,7 @@ def test_a_model_is_never_replaced(study, model_folder):
 
 
 def test_a_second_run_on_one_folder_is_refused(small, tmp_path):
-    with claimed(tmp_path), pytest.raises(trustseg.InputError, match="Another run"):
+    with claimed(tmp_path, "train"), pytest.raises(trustseg.InputError, match="Another run"):
         trustseg.train(small, out=tmp_path, epochs=1)
 
 
@@ -74,9 +79,46 @@ def test_the_schedule_fits_itself_to_the_time_limit(small, tmp_path, monkeypatch
     assert float(history[-1]["lr"]) < float(history[0]["lr"]) / 10
 
 
+def poison(monkeypatch, steps):
+    def batch(cache, plan, step, device):
+        sound = training_batch(cache, plan, step, device)
+        return replace(sound, images=sound.images * torch.nan) if step in steps else sound
+
+    monkeypatch.setattr("trustseg.training.loop.training_batch", batch)
+
+
+def test_one_nan_step_leaves_no_trace(small, tmp_path, monkeypatch):
+    poison(monkeypatch, [5])
+    trustseg.train(small, out=tmp_path, epochs=5, config=TINY)
+    assert all(tensor.isfinite().all() for tensor in load_file(tmp_path / "weights.safetensors").values())
+
+
+def test_running_out_of_memory_gives_advice(small, tmp_path, monkeypatch):
+    monkeypatch.setattr(Tms, "loss", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    with pytest.raises(trustseg.InputError, match=r"(?s)not enough memory.*training\.batch"):
+        trustseg.train(small, out=tmp_path, epochs=1, config=TINY)
+
+
+def test_a_short_time_limit_keeps_enough_groups_for_the_guarantees(study, tmp_path, monkeypatch):
+    """On a clock where only predicting and training take time: 10 s a case, and 30 s a step."""
+    now = [1000.0]
+
+    def slowed(function, seconds):
+        def call(*arguments, **options):
+            now[0] += seconds
+            return function(*arguments, **options)
+
+        return call
+
+    monkeypatch.setattr("time.monotonic", lambda: now[0])
+    monkeypatch.setattr(Engine, "run", slowed(Engine.run, 10))
+    monkeypatch.setattr("trustseg.training.loop.training_batch", slowed(training_batch, 30))
+    model = trustseg.train(study, out=tmp_path, minutes=20, config=TINY)
+    assert now[0] <= 1000 + 20 * 60 and "misses at most 10%" in model.promises()[0] and "No " not in model.promises()[0]
+
+
 def test_a_loss_that_stays_nan_stops_and_names_the_cases(small, tmp_path, monkeypatch):
-    loss = Tms.loss
-    monkeypatch.setattr(Tms, "loss", lambda *a: loss(*a) * (torch.nan if 0.3 < a[-1] < 1 else 1))
+    poison(monkeypatch, range(30, 80))
     with pytest.raises(trustseg.InputError, match=r"(?s)diverged.*c0\d.*learning_rate"):
         trustseg.train(small, out=tmp_path, epochs=40, config=TINY)
     assert all(tensor.isfinite().all() for tensor in load_file(tmp_path / "checkpoint.safetensors").values())

@@ -82,8 +82,10 @@ def train(
 
         reading = o.reading(images, masks, raters, ignore, labels, threshold, fill_gaps)
         settings = gather_settings(preset, config, reading, method, minutes, epochs, seed)
-        train_with(data, out, settings, resume=resume, device=device, started=cli.STARTED, progress=progress)
-        study = [str(data)] if data else ["--images", str(images), "--masks", str(masks)]
+        trained = train_with(data, out, settings, resume=resume, device=device, started=cli.STARTED, progress=progress)
+        used = trained.engine.plan.data
+        places = (("--images", used.images), ("--masks", used.masks))
+        study = [*([str(data)] if data else []), *(word for flag, value in places if value for word in (flag, value))]
         say(
             f"The model is in {out}, and its training curves in {out / 'report.html'}. Next:",
             f"  trustseg evaluate {shlex.join([str(out), *study])} --out evaluation",

@@ -55,9 +55,8 @@ def _show_agreement(structure: "StructureAudit") -> None:
         )
     say(*(f"  {rater.name} stands out: {rater.explanation}" for rater in structure.outliers))
     if structure.slips:
-        say(
-            f"  Masks that look like slips: {some([slip.file or f'{slip.case} ({slip.rater})' for slip in structure.slips])}"
-        )
+        slips = [slip.file or f"{slip.case} ({slip.rater})" for slip in structure.slips]
+        say(f"  Masks that look like slips: {some(slips)}")
 
 
 def show_evaluation(result: "EvaluateResult") -> None:

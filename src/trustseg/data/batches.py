@@ -42,16 +42,17 @@ def training_batch(cache: Cache, plan: Plan, step: int, device: torch.device) ->
     size, count = _layout(plan, rng)
     places = np.arange(within * training.batch, within * training.batch + count)
     cases = [cache[index] for index in _order(training.seed, epoch, len(cache)).take(places, mode="wrap")]
+    workplace = device if device.type == "cuda" else torch.device("cpu")
     source = _source_size(size, cases, plan)
     pairs = [
         augment.mirror(cut(case, _start(case, source, plan, rng), source, plan), augmentation, rng) for case in cases
     ]
-    images, masks = (torch.from_numpy(np.stack(arrays)).to(device) for arrays in zip(*pairs, strict=True))
+    images, masks = (torch.from_numpy(np.stack(arrays)).to(workplace) for arrays in zip(*pairs, strict=True))
     if augment.warps(augmentation):
         images, masks = augment.warp(images, masks, size, augmentation, rng)
     if augmentation.intensity:
         augment.vary_intensity(images, plan.input.channels, augmentation.intensity, rng)
-    return Batch(images, masks, tuple(case.name for case in cases))
+    return Batch(images.to(device), masks.to(device), tuple(case.name for case in cases))
 
 
 def cut(case: Cached, start: Sequence[int], size: Sequence[int], plan: Plan) -> tuple[np.ndarray, np.ndarray]:

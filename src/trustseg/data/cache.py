@@ -2,6 +2,7 @@
 
 import mmap
 import tempfile
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,11 +44,13 @@ class Cache:
     ) -> None:
         self._entries = []
         self.identities: set[int] = set()
+        self.checksum = 0  # of all the masks
         with tempfile.TemporaryFile(dir=folder) as file:
             for done, case in enumerate(cases, start=1):
                 loaded = load_case(study, case)
                 self.identities |= identity(loaded.image)
                 item = _decode(study, loaded, tasks, plan)
+                self.checksum = zlib.crc32(item.masks.tobytes(), self.checksum)
                 places = []
                 for array in (item.image, item.masks):
                     places.append((array.shape, array.dtype, file.tell()))

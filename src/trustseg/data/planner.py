@@ -1,8 +1,9 @@
 """From measured facts to a plan. The user's settings win, and what is decided later follows from them."""
 
+import itertools
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -15,6 +16,7 @@ from trustseg.data.presets import Settings
 from trustseg.errors import InputError
 
 _ENCODER = "resnet18.a1_in1k"
+_MOST_OUTPUTS = {False: 50_000_000, True: 100_000_000}  # in one step; the loss takes about 40 bytes for each
 _FEW_CASES = 2000  # below this, each image is seen so often that it has to be varied more
 
 
@@ -35,6 +37,11 @@ class _Budget:
     tile_pixels: int
     steps: int
 
+    def within(self, pixels: int) -> "_Budget":
+        """Cut down so that no step holds more than about `pixels`."""
+        patch, tile = min(self.patch_pixels, pixels // 4), min(self.tile_pixels, pixels // 2)
+        return replace(self, patch_pixels=patch, batch_pixels=min(self.batch_pixels, pixels), tile_pixels=tile)
+
 
 _BUDGETS = {
     (False, 2): _Budget(12, 128, 192**2, 48**2 * 16, 512**2, 5000),
@@ -44,23 +51,28 @@ _BUDGETS = {
 }
 
 
-def make_plan(measured: list[Measured], cases: int, hardware: Hardware, settings: Settings) -> Plan:
-    """The plan for `cases` training cases, of which `measured` is a sample."""
+def make_plan(measured: list[Measured], cases: int, hardware: Hardware, settings: Settings, outputs: int = 2) -> Plan:
+    """The plan for `cases` training cases, of which `measured` is a sample, and `outputs` heads times classes."""
     ndim = len(measured[0].geometry.shape)
-    budget = _BUDGETS[hardware.accelerated, ndim]
+    budget = _BUDGETS[hardware.accelerated, ndim].within(_MOST_OUTPUTS[hardware.accelerated] // outputs)
     inputs = validated(InputPlan, _input(measured, budget, settings.get("input", {})))
     _check_axes(inputs, ndim)
     shapes = np.array([working_shape(case.geometry, inputs) for case in measured])
-    patch = tuple(settings.get("training", {}).get("patch") or _patch(measured, shapes, budget))
-    spacing = inputs.spacing or (1.0,) * ndim
+    spacing = np.array(inputs.spacing or (1.0,) * ndim)
+    patch = tuple(settings.get("training", {}).get("patch") or _patch(measured, shapes, spacing, budget))
+    if len(patch) != ndim:
+        raise InputError(f"training.patch has {len(patch)} numbers.", f"Give {ndim}, one for each axis.")
     network = validated(NetworkPlan, _network(patch, spacing, hardware, settings.get("network", {})))
+    tile = np.maximum(_box(np.quantile(shapes, 0.9, axis=0), spacing, budget.tile_pixels), patch)
+    seen_at_once = settings.get("training", {}).get("tile") or np.minimum(tile, np.median(shapes, 0))
     decided = {
         "input": inputs.model_dump(),
         "network": network.model_dump(),
-        "training": _training(patch, shapes, cases, budget, settings.get("training", {})),
+        "training": _training(patch, tile, cases, budget, math.prod(patch) < 0.5 * math.prod(seen_at_once)),
         "augmentation": _augmentation(measured, cases, np.median(shapes, 0), spacing),
     }
-    decided["training"]["precision"] = hardware.precision
+    # Where position doesn't rule out look-alikes, the network has to meet them in the background.
+    decided["training"] |= {"precision": hardware.precision, "foreground_share": 0.9 if inputs.position else 0.5}
     sections = {name: {**decided.get(name, {}), **settings.get(name, {})} for name in {*decided, *settings}}
     if not (sections["training"].get("epochs") or sections["training"].get("minutes")):
         sections["training"]["epochs"] = max(10, math.ceil(budget.steps * sections["training"]["batch"] / cases))
@@ -89,8 +101,8 @@ def _input(measured: list[Measured], budget: _Budget, given: dict[str, Any]) -> 
         "channels": max(len(case.values) for case in measured),
         "position": _centred(measured),
     }
-    if not any(given.get(key) for key in ("size", "spacing", "longest", "scale")):
-        decided |= _resolution(measured, budget)
+    if not any(given.get(key) for key in ("size", "spacing", "longest")):
+        decided |= _resolution(measured, budget, given.get("scale"))
     return decided | _normalisation(measured, given.get("channels", decided["channels"])) | given
 
 
@@ -105,11 +117,11 @@ def _centred(measured: list[Measured]) -> bool:
     return bool(off_centre < 0.05 and np.median([(outline.spread * reach).max() for outline in outlines]) < 0.06)
 
 
-def _resolution(measured: list[Measured], budget: _Budget) -> dict[str, Any]:
+def _resolution(measured: list[Measured], budget: _Budget, given: float | None) -> dict[str, Any]:
     longest = float(np.median([max(case.geometry.shape) for case in measured]))
     thinnest = min((np.median([outline.thickness for _, outline in drawn]) for drawn in _by_class(measured)), default=1)
     scale = max(budget.thickness / float(thinnest), budget.smallest_side / longest)
-    scale = 1.0 if scale > 0.8 else round(scale, 3)
+    scale = given or (1.0 if scale > 0.8 else round(scale, 3))
     spacings = [case.geometry.spacing for case in measured if case.geometry.spacing]
     if len(spacings) == len(measured):
         median = np.median(spacings, 0)
@@ -147,72 +159,76 @@ def _rounded(values: Any) -> list[float]:
     return [float(f"{value:.5g}") for value in values]
 
 
-def _within(shape: np.ndarray, pixels: int) -> np.ndarray:
-    """Shorten the longest sides until the box holds at most `pixels`."""
-    shape = shape.copy()
-    while shape.prod(dtype=float) > pixels:
-        shape = np.minimum(shape, shape.max() - 16)
-    return shape
+def _box(shape: np.ndarray, spacing: np.ndarray, pixels: int) -> np.ndarray:
+    """Sides that the network's halvings divide, shortened where longest in space until they hold at most `pixels`."""
+    unit = np.maximum(16 // 2 ** np.floor(np.log2(spacing / spacing.min())), 2)
+    unit = np.where(shape > 16, unit, np.minimum(unit, 4))
+    shape = np.ceil(shape / unit) * unit
+    while shape.prod() > pixels and (shape > unit).any():
+        longest = np.where(shape > unit, shape * spacing, 0)
+        shape -= unit * (longest > 0.99 * longest.max())
+    return shape.astype(int)
 
 
-def _round_up(shape: np.ndarray) -> np.ndarray:
-    unit = np.where(shape > 16, 16, 4)
-    return (np.ceil(shape / unit) * unit).astype(int)
-
-
-def _patch(measured: list[Measured], shapes: np.ndarray, budget: _Budget) -> list[int]:
+def _patch(measured: list[Measured], shapes: np.ndarray, spacing: np.ndarray, budget: _Budget) -> list[int]:
     """Room for most outlines and their surroundings; the whole image where that is nearly as small."""
     image = np.quantile(shapes, 0.75, axis=0)
-    extents = [
-        outline.extent * shape / case.geometry.shape
+    lengths = [
+        np.max(outline.extent * shape / case.geometry.shape * spacing)
         for case, shape in zip(measured, shapes, strict=True)
         for outline in case.outlines
     ]
-    wanted = np.full(len(image), max(2 * np.quantile(np.max(extents, 1), 0.8), 48)) if extents else image
-    return _within(_round_up(np.where(wanted > 0.7 * image, image, wanted)), budget.patch_pixels).tolist()
+    wanted = max(2 * np.quantile(lengths, 0.8), 48 * spacing.min()) / spacing if lengths else image
+    return _box(np.where(wanted > 0.7 * image, image, wanted.round(3)), spacing, budget.patch_pixels).tolist()
 
 
-def _network(patch: tuple[int, ...], spacing: tuple[float, ...], hardware: Hardware, given: Settings) -> Settings:
+def _network(patch: tuple[int, ...], spacing: np.ndarray, hardware: Hardware, given: Settings) -> Settings:
     if given.get("encoder", _ENCODER) and len(patch) == 2:
         widths = (32, 48, 64, 128, 192, 256) if hardware.accelerated else (16, 32, 64, 96, 128)
         return {"encoder": _ENCODER, "widths": widths} | given
     widths = given.get("widths") or ((32, 64, 128, 256, 320, 320) if hardware.accelerated else (16, 32, 64, 96, 128))
-    sides, steps, strides = np.array(patch), np.resize(spacing, len(patch)), []
+    sides, steps, strides = np.array(patch), spacing, []
     for _ in widths[1:]:
         # Thick slices wait until the other axes are as coarse, and no axis is halved below three pixels.
-        halved = (sides >= 6) & (steps < 2 * steps.min(initial=np.inf, where=sides >= 6))
+        divisible = (sides >= 6) & (sides % 2 == 0)
+        halved = divisible & (steps < 2 * steps.min(initial=np.inf, where=divisible))
         strides.append((1 + halved).tolist())
         sides, steps = sides // (1 + halved), steps * (1 + halved)
     return {"widths": widths, "strides": strides} | given
 
 
-def _training(patch: tuple[int, ...], shapes: np.ndarray, cases: int, budget: _Budget, given: Settings) -> Settings:
-    if len(patch) != shapes.shape[1]:
-        raise InputError(f"training.patch has {len(patch)} numbers.", f"Give {shapes.shape[1]}, one for each axis.")
-    tile = np.maximum(_within(_round_up(np.quantile(shapes, 0.9, axis=0)), budget.tile_pixels), patch)
+def _training(patch: tuple[int, ...], tile: np.ndarray, cases: int, budget: _Budget, cropped: bool) -> Settings:
     fewest = 4 if len(patch) == 2 else 2
     batch = int(np.clip(budget.batch_pixels // math.prod(patch), fewest, 64))
-    cropped = math.prod(patch) < 0.5 * math.prod(given.get("tile") or np.minimum(tile, np.median(shapes, 0)))
     return {
         "patch": patch,
         "tile": tile.tolist(),
         "batch": min(batch, max(fewest, cases // 4)),
         "tile_share": 0.1 if cropped else 0.0,
-        "foreground_share": 0.9,
     }
 
 
+def _one_sided(offsets: np.ndarray, spread: float) -> bool:
+    return bool(abs(offsets.mean()) > 0.5 * spread + 2 * offsets.std() / math.sqrt(len(offsets)) + 0.01)
+
+
 def _symmetric(measured: list[Measured], axis: int) -> bool:
-    """Whether every class lies about the middle of this axis. Sky is at the top, and a left kidney on the left."""
+    """Whether no class keeps to one side of the image, as sky does, or of another class, as a left vocal fold does."""
     for drawn in _by_class(measured):
         centres = np.array([outline.centre[axis] for _, outline in drawn])
-        spread = math.sqrt(centres.var() + np.mean([outline.spread[axis] ** 2 for _, outline in drawn]))
-        if abs(centres.mean()) > 0.5 * spread + 2 * centres.std() / math.sqrt(len(centres)) + 0.01:
+        if _one_sided(centres, math.sqrt(centres.var() + np.mean([o.spread[axis] ** 2 for _, o in drawn]))):
             return False
-    return True
+    pairs = defaultdict(list)
+    for case in measured:
+        by_label = {outline.label: outline for outline in case.outlines}
+        for first, second in itertools.combinations((by_label[label] for label in sorted(by_label)), 2):
+            apart, width = first.centre[axis] - second.centre[axis], first.spread[axis] + second.spread[axis]
+            pairs[first.label, second.label].append((apart, width))
+    seen_together = (np.array(pair).T for pair in pairs.values() if len(pair) >= 5)
+    return not any(_one_sided(apart, math.hypot(2 * apart.std(), width.mean())) for apart, width in seen_together)
 
 
-def _augmentation(measured: list[Measured], cases: int, shape: np.ndarray, spacing: tuple[float, ...]) -> Settings:
+def _augmentation(measured: list[Measured], cases: int, shape: np.ndarray, spacing: np.ndarray) -> Settings:
     flips = [axis for axis in range(len(shape)) if _symmetric(measured, axis)]
     pairs = [(0, 1)] if len(shape) == 2 else [(0, 1), (1, 2), (0, 2)]
     plane = min(pairs, key=lambda pair: (max(spacing[axis] for axis in pair), np.ptp(np.log(shape[list(pair)]))))

@@ -11,6 +11,7 @@ from trustseg.errors import InputError
 from trustseg.io.geometry import Geometry
 from trustseg.io.image import Image
 from trustseg.io.limits import MAX_VOXELS
+from trustseg.metrics.arrays import bounding_box
 
 POSITION_CHANNELS = 2
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
@@ -58,19 +59,21 @@ def resize_labels(labels: np.ndarray, shape: Sequence[int]) -> np.ndarray:
         best = np.zeros(shape, np.float32)
         for value in np.flatnonzero(np.bincount(source.ravel())):
             cover = resize((source == value)[None].astype(np.float32), shape)[0]
-            target[cover > best + tie * (best > 0)] = value
-            np.maximum(best, cover, out=best)
+            box = bounding_box(cover)
+            if box is not None:
+                target[box][cover[box] > best[box] + tie[box] * (best[box] > 0)] = value
+                np.maximum(best[box], cover[box], out=best[box])
     return resized
 
 
-def matched_channels(image: Image, channels: int) -> np.ndarray:
-    """The image as float32 in canonical orientation. Grey and RGB stand in for each other."""
+def matched_channels(image: Image, channels: int, picture: bool = False) -> np.ndarray:
+    """The image as float32 in canonical orientation. In a `picture`, grey and RGB stand in for each other."""
     array = np.array(image.geometry.to_canonical(image.array), np.float32, order="C")
     if len(array) == channels:
         return array
-    if len(array) == 1 and channels == 3 and array.ndim == 3:
+    if picture and (len(array), channels, array.ndim) == (1, 3, 3):
         return np.repeat(array, 3, 0)
-    if len(array) == 3 and channels == 1 and array.ndim == 3:
+    if picture and (len(array), channels, array.ndim) == (3, 1, 3):
         return np.tensordot(_LUMA, array, 1)[None]
     raise InputError(
         f"{image.source or 'The array'} has {len(array)} channel(s), but the model takes {channels}.",
@@ -92,7 +95,7 @@ def prepare(image: Image, plan: InputPlan) -> np.ndarray:
             f"{name} would be {'×'.join(map(str, shape))} at the model's resolution, which is past the limit.",
             "Check the spacing in its header and its units, or crop it.",
         )
-    array = matched_channels(image, plan.channels)
+    array = matched_channels(image, plan.channels, plan.normalisation == "fixed" or image.array.dtype == np.uint8)
     if not np.isfinite(array).all():
         raise InputError(f"{name} holds NaN or infinite values.", "Replace them, for instance by the background value.")
     if plan.clip:

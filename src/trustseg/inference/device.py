@@ -2,6 +2,9 @@
 
 import ctypes
 import platform
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import psutil
 import torch
@@ -30,7 +33,22 @@ def describe(device: torch.device) -> Hardware:
     if device.type == "cpu":
         checks = (getattr(torch.cpu, name, bool) for name in ("_is_avx512_bf16_supported", "_is_amx_tile_supported"))
         return Hardware(False, "bf16" if any(check() for check in checks) else "fp32")
-    return Hardware(True, "fp32")
+    return Hardware(False, "fp32")  # a laptop's GPU gets a laptop's plan
+
+
+def able_to_run(device: torch.device, ndim: int) -> torch.device:
+    """MPS lacks several 3D operators, so there volumes go to the CPU."""
+    return torch.device("cpu") if device.type == "mps" and ndim == 3 else device
+
+
+@contextmanager
+def memory_explained(what: str, fix: str) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, MemoryError) or re.search("out of memory|can't allocate memory", str(error)):
+            raise InputError(f"There is not enough memory for {what}.", fix) from error
+        raise
 
 
 def autocast(device: torch.device, precision: str) -> torch.autocast:

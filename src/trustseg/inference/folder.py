@@ -14,7 +14,7 @@ from safetensors import torch as safetensors
 from trustseg.data.heads import Task
 from trustseg.data.plan import Plan
 from trustseg.errors import InputError
-from trustseg.inference.device import place_network
+from trustseg.inference.device import able_to_run, place_network
 from trustseg.inference.engine import Engine
 from trustseg.inference.predictor import Predictor
 from trustseg.io.atomic import write_bytes, write_json
@@ -68,6 +68,7 @@ def load_predictor(folder: Path, device: torch.device) -> Predictor:
     description = _read_description(folder)
     tensors = _read_weights(folder / WEIGHTS, description.weights_sha256)
     plan, method = description.plan, method_for(description.plan, description.tasks)
+    device = able_to_run(device, plan.input.ndim)
     with torch.random.fork_rng(devices=[]):  # loading a model leaves the caller's random numbers alone
         network = method.build(pretrained=False)
     try:

@@ -1,14 +1,14 @@
 """Fitting calibration, scores and guarantees to finished weights. Whatever changes the weights must run this again."""
 
 import itertools
+import logging
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from trustseg.data.cache import identity
 from trustseg.data.loading import load_case
 from trustseg.data.study import Case, Study
 from trustseg.inference.assess import assess, calibrate
@@ -26,7 +26,10 @@ from trustseg.trust.fitted import StructureTrust, Trust
 from trustseg.trust.guarantees import Misses, Results, miss_curve
 from trustseg.trust.novelty import Reference, alarm_level, fit_references, novelty
 
+log = logging.getLogger(__name__)
+
 _MOST_CASES = {"familiar": 1000, "pixels": 400, "choose": 1000, "calibrate": 2000}
+_NEEDED_CASES = {"familiar": 20, "pixels": 5, "choose": 10, "calibrate": 40}
 _COST = {"familiar": 0.6, "pixels": 0.8, "choose": 1.0, "calibrate": 1.0}  # of one case, relative
 _LEAST_CASES = 3
 
@@ -49,11 +52,11 @@ class Finisher:
         self._cases = {stage: cases[: _MOST_CASES[stage]] for stage, cases in pools.items()}
         self._names = [task.structure.name for task in engine.tasks]
         self._done = 0
-        self.identities: set[int] = set()
+        self._seconds_per_case = 0.0
         self.near_before, self.near_after = CalibrationBins(), CalibrationBins()
 
-    def estimate_seconds(self) -> float:
-        """From timing the work on one or two cases, whatever the weights are."""
+    def estimate_seconds(self) -> list[float]:
+        """For the fewest cases, for those needed, and for all. From timing one or two, whatever the weights are."""
         seconds = math.inf
         for case in (self._cases["choose"] * 2)[:2]:
             started = time.monotonic()
@@ -62,7 +65,9 @@ class Finisher:
             if seconds > 1:
                 break
         self.near_before, self.near_after = CalibrationBins(), CalibrationBins()
-        return seconds * sum(_COST[stage] * len(cases) for stage, cases in self._cases.items())
+        self._seconds_per_case = 1.2 * seconds
+        limits = (dict.fromkeys(_COST, _LEAST_CASES), _NEEDED_CASES, _MOST_CASES)
+        return [self._seconds_per_case * sum(self._work(most).values()) for most in limits]
 
     def fit(self) -> tuple[Trust, tuple[Reference, ...]]:
         familiar = [
@@ -75,6 +80,11 @@ class Finisher:
             for stage in ("choose", "calibrate")
         )
         structures = {name: _structure_trust(name, calibrations[name], choose, kept) for name in self._names}
+        reached, groups = (len({case.group for case in cases}) for cases in (kept, self._cases["calibrate"]))
+        if reached < groups:
+            log.warning(
+                "Time ran out after %d of %d calibration groups. More --minutes would promise more.", reached, groups
+            )
         everyone = choose + kept
         level = alarm_level(
             [case.novelty for case in everyone], [case.group for case in everyone], self._engine.plan.trust.false_alarms
@@ -82,11 +92,21 @@ class Finisher:
         typical = float(np.median([_expected(case, structures) for case in everyone]))
         return Trust(structures, level, typical, _results(kept, structures, level)), references
 
+    def _work(self, most: Mapping[str, int]) -> dict[str, float]:
+        return {stage: _COST[stage] * min(len(cases), most[stage]) for stage, cases in self._cases.items()}
+
+    def _deadline(self, stage: str) -> float:
+        """This stage's share of the time left. What the later stages need comes before any stage's extra cases."""
+        later = list(itertools.dropwhile(lambda name: name != stage, _COST))
+        needed, whole = (np.array([self._work(most)[name] for name in later]) for most in (_NEEDED_CASES, _MOST_CASES))
+        if math.isinf(self._clock.budget) or not whole.any():
+            return math.inf
+        affordable = self._clock.left / max(self._seconds_per_case, 1e-6)
+        work = needed + (whole - needed) * np.interp(affordable, [needed.sum(), whole.sum()], [0, 1])
+        return time.monotonic() + self._clock.left * work[0] / work.sum()
+
     def _in_time(self, stage: str) -> Iterator[Case]:
-        """A stage's cases, for as long as its share of the time that is left lasts."""
-        work = {name: _COST[name] * len(cases) for name, cases in self._cases.items()}
-        remaining = sum(work[name] for name in itertools.dropwhile(lambda name: name != stage, work))
-        deadline = time.monotonic() + self._clock.left * work[stage] / remaining if remaining else 0
+        deadline = self._deadline(stage)
         total = sum(map(len, self._cases.values()))
         for count, case in enumerate(self._cases[stage]):
             if count >= _LEAST_CASES and time.monotonic() > deadline:
@@ -98,7 +118,6 @@ class Finisher:
     def _run(self, case: Case) -> tuple[Pass, dict[str, np.ndarray]]:
         """The pass, and the masks of each structure that somebody rated."""
         loaded = load_case(self._study, case)
-        self.identities |= identity(loaded.image)
         panels = {name: loaded.masks[name][took_part(loaded.masks[name])] for name in self._names}
         return self._engine.run(loaded.image), {name: masks for name, masks in panels.items() if len(masks)}
 
@@ -147,7 +166,7 @@ def _expected(case: _HeldOut, structures: dict[str, StructureTrust]) -> float:
 
 
 def _results(kept: list[_HeldOut], structures: dict[str, StructureTrust], level: float) -> Results:
-    rated = [case for case in kept if len(case.outcomes) == len(structures)]
+    rated = [case for case in kept if case.outcomes]
     groups = {group: index for index, group in enumerate(dict.fromkeys(case.group for case in rated))}
     open_ = [case for case in rated if case.novelty <= level and not any(s.empty for s in case.signs.values())]
     return Results(

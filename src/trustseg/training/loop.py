@@ -25,6 +25,7 @@ _VALIDATION_SHARE = 0.05  # of the images that training sees
 _SAVE_EVERY = 60.0  # seconds
 _MOST_BAD_STEPS = 10
 _STEPS_TO_LEARN = 500
+_CASES_TO_CONFIRM = 20
 
 
 def _training_mode(network: torch.nn.Module, step: int) -> None:
@@ -53,6 +54,10 @@ class Loop:
     def __post_init__(self) -> None:
         self._plan = self.state.engine.plan.training
         self._per_epoch = steps_per_epoch(len(self.train), self.state.engine.plan)
+        self._note_buffers()
+
+    def _note_buffers(self) -> None:
+        self._sound_buffers = [buffer.clone() for buffer in self.state.engine.network.buffers()]
 
     def run(self) -> None:
         """Leaves the best weights in the network."""
@@ -99,6 +104,8 @@ class Loop:
 
     def _bad_step(self, names: tuple[str, ...]) -> None:
         self._bad_steps += 1
+        for buffer, sound in zip(self.state.engine.network.buffers(), self._sound_buffers, strict=True):
+            buffer.copy_(sound)  # the forward pass may have left NaN in the batch statistics
         if self._bad_steps >= _MOST_BAD_STEPS:
             raise self._diverged(f"for {_MOST_BAD_STEPS} steps, last on the cases {', '.join(dict.fromkeys(names))}")
 
@@ -173,7 +180,8 @@ class Loop:
 
     def _collapsed(self) -> None:
         cause = "The model finds nothing in any validation case, though raters marked something."
-        if self.state.tally.step >= _STEPS_TO_LEARN:
+        on_train = validate(self.state.engine, self.train, min(len(self.train), _CASES_TO_CONFIRM))
+        if on_train.found_nothing and self.state.tally.step >= _STEPS_TO_LEARN:
             raise InputError(
                 cause,
                 "Run trustseg check to see that masks match their images. Then train into a new folder with a lower "
@@ -185,6 +193,7 @@ class Loop:
     def _save(self) -> None:
         self.state.tally.seconds = self._saved_at = self.clock.spent
         self.state.save(self.folder)
+        self._note_buffers()
 
     def _detail(self) -> str:
         tally = self.state.tally

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import math
 import platform
+from collections import Counter
 from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -12,7 +13,7 @@ from typing import Any
 
 import torch
 
-from trustseg.data.cache import Cache
+from trustseg.data.cache import Cache, identity
 from trustseg.data.config import write_plan
 from trustseg.data.heads import Task, assign_heads
 from trustseg.data.plan import Plan
@@ -22,6 +23,7 @@ from trustseg.inference.device import place_network
 from trustseg.inference.engine import Engine
 from trustseg.inference.folder import save_predictor
 from trustseg.inference.predictor import Predictor
+from trustseg.io.read import read_image
 from trustseg.io.tables import write_csv
 from trustseg.methods import method_for
 from trustseg.progress import Progress, counting, silent
@@ -35,7 +37,7 @@ from trustseg.training.state import Checkpoint, State, checkpoints
 log = logging.getLogger(__name__)
 
 _MOST_VALIDATION_CASES = 2000
-_MOST_FOR_FINISHING = 0.2  # of a time limit
+_FEW_RATINGS = 5
 _SECONDS_TO_WRITE = 4.0
 
 
@@ -66,26 +68,25 @@ def run_training(
 ) -> Predictor:
     roles, tasks = assign_roles(study), assign_heads(study)
     train = Cache(study, roles.train, tasks, plan, folder, counting(progress, "Decoding"))
-    val = Cache(study, roles.choose[:_MOST_VALIDATION_CASES], tasks, plan, folder)
+    val = Cache(study, roles.choose[:_MOST_VALIDATION_CASES], tasks, plan, folder, counting(progress, "Decoding val"))
     seen = train.identities | val.identities
-    digest = hashlib.sha256(repr((tasks, [case.name for case in roles.train], sorted(seen))).encode()).hexdigest()
+    digest = hashlib.sha256(
+        repr((tasks, [case.name for case in roles.train], sorted(seen), train.checksum)).encode()
+    ).hexdigest()
     if checkpoint and checkpoint.study != digest:
         raise InputError(
-            f"{study.source} doesn't hold the cases, raters and classes that the run in {folder} began with.",
+            f"{study.source} doesn't hold the cases, masks and classes that the run in {folder} began with.",
             "Resume with the same data, or train into another folder.",
         )
+    seen = seen.union(*(identity(read_image(case.image)) for case in roles.calibrate))
+    _warn_of_idle_raters(roles, tasks)
     engine = build_engine(plan, tasks, device, fresh=checkpoint is None)
     write_plan(folder / "plan.yaml", engine.plan)
     state = State(engine, digest)
     if checkpoint:
         state.restore(checkpoint)
     finisher = Finisher(engine, study, roles, replace(clock, budget=clock.budget - _SECONDS_TO_WRITE), progress)
-    reserve = 0.0
-    if math.isfinite(clock.budget):
-        reserve = min(1.2 * finisher.estimate_seconds(), _MOST_FOR_FINISHING * clock.budget) + _SECONDS_TO_WRITE
-        reserve += 0.01 * clock.budget  # for the last validation
-        if clock.left < reserve and not checkpoint:
-            log.warning("Reading the data used up the time limit, so the model is barely trained. Give more --minutes.")
+    reserve = _reserve(finisher, clock)
     Loop(state, train, val, folder, clock, reserve, progress).run()
     del train, val
     trust, references = finisher.fit()
@@ -93,7 +94,7 @@ def run_training(
         "ece_near_before": finisher.near_before.ece,
         "ece_near_after": finisher.near_after.ece,
     }
-    predictor = Predictor(engine, trust, references, frozenset(seen | finisher.identities), provenance)
+    predictor = Predictor(engine, trust, references, frozenset(seen), provenance)
     history = state.tally.history
     write_csv(folder / "history.csv", list(history[0]), history)
     write_training(folder, history, state.tally.best_step)
@@ -101,6 +102,30 @@ def run_training(
     for path in checkpoints(folder):
         path.unlink()
     return predictor
+
+
+def _warn_of_idle_raters(roles: Roles, tasks: tuple[Task, ...]) -> None:
+    counts = Counter((rating.structure, rating.rater) for case in roles.train for rating in case.ratings)
+    for task in tasks:
+        ratings = {} if task.anonymous else {rater: counts[task.structure.name, rater] for rater in task.raters}
+        if idle := [rater for rater, count in ratings.items() if count < min(_FEW_RATINGS, max(ratings.values()) / 4)]:
+            log.warning(
+                "%s rated fewer than %d training cases of %s, yet will count as much as the others in every map. "
+                "Consider --raters anonymous.",
+                *(", ".join(idle), _FEW_RATINGS, task.structure.name),
+            )
+
+
+def _reserve(finisher: Finisher, clock: Clock) -> float:
+    """The seconds to keep for after training: a fifth of the limit, or up to half if the guarantees need it."""
+    if math.isinf(clock.budget):
+        return 0.0
+    least, needed, whole = finisher.estimate_seconds()
+    reserve = max(least, min(needed, 0.5 * clock.budget), min(whole, 0.2 * clock.budget))
+    reserve += _SECONDS_TO_WRITE + 0.01 * clock.budget  # the last validation takes about that share
+    if clock.left < reserve:
+        log.warning("The time limit is used up by reading the data and calibrating, so training is cut to one step.")
+    return reserve
 
 
 def _provenance(roles: Roles, state: State, clock: Clock) -> dict[str, Any]:

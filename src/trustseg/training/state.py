@@ -56,7 +56,7 @@ class State:
 
     def keep_as_best(self, score: float) -> None:
         self.best = plain_tensors(self.engine.network.state_dict(), "best")
-        self.tally.best_step, self.tally.best_score = self.tally.step, score
+        self.tally.best_step, self.tally.best_score = self.tally.step, max(score, self.tally.best_score)
 
     def load_best(self) -> None:
         self.engine.network.load_state_dict(tensors_under(self.best, "best"))

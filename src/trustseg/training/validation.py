@@ -1,5 +1,6 @@
 """Scoring the network during training, on the network's own grid."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,12 +27,11 @@ class Validation:
 
 @torch.inference_mode()
 def validate(engine: Engine, cache: Cache, count: int) -> Validation:
-    """Score the first `count` cases. A case larger than a tile is judged on the tile around its structure."""
+    """Score the first `count` cases. A large one is judged on a tile around its structure, and a tile anywhere."""
     engine.network.eval()
     losses, scores, marked, found = [], [], False, False
-    for index in range(count):
-        case = cache[index]
-        start, size = _window(case, engine.plan.training.tile)
+    windows = ((cache[i], *window) for i in range(count) for window in _windows(cache[i], engine.plan.training.tile, i))
+    for case, start, size in windows:
         inputs, targets = cut(case, start, padded_shape(size, engine.plan), engine.plan)
         output, _ = engine.network(place_images(torch.from_numpy(inputs)[None], engine.device))
         losses.append(float(engine.method.loss(output, torch.from_numpy(targets)[None].to(engine.device), 1.0)))
@@ -47,11 +47,14 @@ def validate(engine: Engine, cache: Cache, count: int) -> Validation:
     return Validation(float(np.mean(losses)), mean_of_defined(scores), error, marked and not found)
 
 
-def _window(case: Cached, tile: tuple[int, ...]) -> tuple[list[int], tuple[int, ...]]:
+def _windows(case: Cached, tile: tuple[int, ...], seed: int) -> Iterator[tuple[list[int], tuple[int, ...]]]:
     shape = np.array(case.image.shape[1:])
     size = np.minimum(shape, tile)
-    centre = case.spots[0][0] if case.spots else shape // 2
-    return np.clip(centre - size // 2, 0, shape - size).tolist(), tuple(size.tolist())
+    centres = [case.spots[0][0] if case.spots else shape // 2]
+    if shape.prod() > 2 * size.prod():
+        centres.append(np.random.default_rng(seed).integers(shape))
+    for centre in centres:
+        yield np.clip(centre - size // 2, 0, shape - size).tolist(), tuple(size.tolist())
 
 
 def _finds_something(maps: Maps[torch.Tensor]) -> bool:

@@ -11,14 +11,15 @@ import numpy as np
 from trustseg.data.cache import identity
 from trustseg.data.checks import inspect
 from trustseg.data.config import validated
+from trustseg.data.guard import protect_inputs
 from trustseg.data.listing import split_name
 from trustseg.data.loading import load_case
 from trustseg.data.options import DataOptions
 from trustseg.data.sources import list_data
 from trustseg.data.study import Case, LoadedCase, Study
 from trustseg.errors import InputError
-from trustseg.inference.device import choose_device, reuse_freed_memory
-from trustseg.inference.folder import DESCRIPTION, load_predictor
+from trustseg.inference.device import choose_device, memory_explained, reuse_freed_memory
+from trustseg.inference.folder import load_predictor
 from trustseg.inference.outcome import CaseOutcome
 from trustseg.inference.predictor import Predictor, Request
 from trustseg.io.atomic import write_json
@@ -33,12 +34,13 @@ from trustseg.progress import Progress, counting, silent
 from trustseg.report.evaluation import write_evaluation
 from trustseg.report.views import CaseView
 from trustseg.workflows.card import limits, model_card
-from trustseg.workflows.output import claimed, log_problems, refuse_other_results
+from trustseg.workflows.output import claimed, log_problems
 
 log = logging.getLogger(__name__)
 
 _WORST_SHOWN = 8
-_PIXELS_SHOWN = 1e8
+_VALUES_SHOWN = 3e8  # in the maps of the worst cases, which are all in memory together
+_FILES = ("metrics.json", "cases.csv", "report.html")
 
 
 @dataclass(frozen=True)
@@ -72,12 +74,12 @@ def evaluate(
     """Masks are read as they were for training, except where `reading` gives other data options."""
     predictor = load_predictor(model, choose_device(device))
     promises = predictor.terms(request).promises
-    refuse_other_results(out, DESCRIPTION, "review.csv", "problems.csv")
     stored = predictor.engine.plan.data.model_dump() | {"images": None, "masks": None}
     options = validated(DataOptions, stored | {key: value for key, value in reading.items() if value is not None})
     reuse_freed_memory()
-    with claimed(out):
+    with claimed(out, "evaluate", _FILES), memory_explained("evaluating", "Use a machine with more memory."):
         study, split = _held_out(predictor, data, options, split, progress)
+        protect_inputs(study, out, [out / name for name in _FILES])
         scored, count = [], counting(progress, "Evaluating")
         for done, case in enumerate(study.cases, start=1):
             scored.append(score(predictor, request, study, load_case(study, case)))
@@ -190,11 +192,11 @@ def _worst(predictor: Predictor, request: Request, study: Study, records: list[R
     """Predicted again, since keeping every case's maps would take too much memory."""
     cases: dict[str, Case] = {case.name: case for case in study.cases}
     views: list[CaseView] = []
-    pixels = 0
+    values, each = 0, sum((len(task.raters) + 2) * task.classes for task in predictor.engine.tasks)
     for record in sorted((r for r in records if not np.isnan(r.soft_dice)), key=lambda r: r.soft_dice)[:_WORST_SHOWN]:
         loaded = load_case(study, cases[record.case])
-        pixels += loaded.image.array[0].size
-        if views and pixels > _PIXELS_SHOWN:
+        values += each * loaded.image.array[0].size
+        if views and values > _VALUES_SHOWN:
             break
         views.append(_view(predictor.predict(loaded.image, request), study, loaded))
     return views

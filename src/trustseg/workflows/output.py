@@ -2,7 +2,7 @@
 
 import logging
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,14 +10,26 @@ from filelock import FileLock, Timeout
 
 from trustseg.data.checks import Inspection
 from trustseg.errors import InputError
+from trustseg.io.atomic import write_text
 
 log = logging.getLogger(__name__)
 
+_RECORD = ".trustseg"  # the command that owns the folder, then the sub-folders that it made, one a line
+
+
+def recorded(folder: Path) -> list[str]:
+    record = folder / _RECORD
+    return record.read_text(encoding="utf-8").split("\n") if record.is_file() else []
+
+
+def record(folder: Path, names: Iterable[str]) -> None:
+    write_text(folder / _RECORD, "\n".join(dict.fromkeys([*recorded(folder), *names])))
+
 
 @contextmanager
-def claimed(folder: Path) -> Iterator[None]:
-    """Make the folder, and refuse it if another run is writing there."""
-    lock = FileLock(folder / ".trustseg.lock", timeout=0)
+def claimed(folder: Path, command: str, files: Iterable[str] = ()) -> Iterator[None]:
+    """Make and lock the folder. Of `files`, only those that the same command wrote earlier may be replaced."""
+    lock = FileLock(folder / f"{_RECORD}.lock", timeout=0)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()
@@ -26,16 +38,13 @@ def claimed(folder: Path) -> Iterator[None]:
     except OSError as error:
         raise InputError(f"{folder} can't be written to: {error.strerror}.", "Choose another --out.") from error
     try:
+        if recorded(folder)[:1] != [command]:
+            if taken := [name for name in files if (folder / name).exists()]:
+                raise InputError(f"{folder / taken[0]} exists, and {command} didn't write it.", "Choose another --out.")
+            write_text(folder / _RECORD, command)
         yield
     finally:
         lock.release()
-
-
-def refuse_other_results(folder: Path, *markers: str) -> None:
-    """Every command writes a report.html, so one must not write into the folder of another."""
-    for marker in markers:
-        if (folder / marker).exists():
-            raise InputError(f"{folder} holds another command's results ({marker}).", "Choose another --out.")
 
 
 @contextmanager

@@ -8,8 +8,8 @@ from typing import Any
 
 from trustseg.data.sources import find_inputs
 from trustseg.errors import InputError
-from trustseg.inference.device import choose_device, reuse_freed_memory
-from trustseg.inference.folder import DESCRIPTION, load_predictor
+from trustseg.inference.device import choose_device, memory_explained, reuse_freed_memory
+from trustseg.inference.folder import load_predictor
 from trustseg.inference.predictor import Predictor, Request
 from trustseg.io.image import ImageRef
 from trustseg.io.names import stem
@@ -18,7 +18,7 @@ from trustseg.io.tables import write_csv
 from trustseg.progress import Progress, counting, silent
 from trustseg.report.review import ReviewPages
 from trustseg.report.views import ReviewRow
-from trustseg.workflows.output import claimed, refuse_other_results
+from trustseg.workflows.output import claimed, record, recorded
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ _COLUMNS = (
 @dataclass(frozen=True)
 class Failure:
     case: str
-    image: str
+    image: ImageRef
     cause: str
     fix: str
 
@@ -73,17 +73,16 @@ def predict(
     cases = _without_own_maps(found, out)
     if not cases:
         raise InputError(f"There are no images in {', '.join(map(str, inputs))}.", "Give files, folders or a manifest.")
-    _protect(out, [name for name, _ in cases])
     reuse_freed_memory()
-    with claimed(out):
-        if not (out / REVIEW).exists():
-            write_csv(out / REVIEW, _COLUMNS, ())  # marks the folder as ours, should the run be interrupted
+    with claimed(out, "predict", (REVIEW, FAILED, "report.html")):
+        _claim_cases(out, [name for name, _ in cases])
         pages, entries, failures, count = ReviewPages(out), [], [], counting(progress, "Predicting")
         for done, (name, image) in enumerate(cases, start=1):
             try:
-                entries.append(_predict_case(predictor, request, name, image, out, pages))
+                with memory_explained(str(image), "Crop it, or use a machine with more memory."):
+                    entries.append(_predict_case(predictor, request, name, image, out, pages))
             except InputError as error:
-                failures.append(Failure(name, str(image), error.cause, error.fix))
+                failures.append(Failure(name, image, error.cause, error.fix))
             count(done, len(cases))
         entries.sort(key=lambda entry: (-entry.urgency, entry.row.case))
         _write_tables(out, entries, failures)
@@ -94,24 +93,25 @@ def predict(
 
 def _without_own_maps(cases: list[tuple[str, ImageRef]], out: Path) -> list[tuple[str, ImageRef]]:
     """Where the output folder lies inside an input folder, an earlier run's maps are not images to predict."""
-    if not (out / REVIEW).exists():
+    if not (own := set(recorded(out)[1:])):
         return cases
     root = out.resolve()
-    return [
-        (name, image)
-        for name, image in cases
-        if not (stem(image.paths[0]) in _MAPS and image.paths[0].resolve().is_relative_to(root))
-    ]
+
+    def is_map(path: Path) -> bool:
+        return stem(path) in _MAPS and path.is_relative_to(root) and path.relative_to(root).parts[0] in own
+
+    return [(name, image) for name, image in cases if not is_map(image.paths[0].resolve())]
 
 
-def _protect(out: Path, names: list[str]) -> None:
-    refuse_other_results(out, DESCRIPTION, "metrics.json", "problems.csv", "fusion.csv")
+def _claim_cases(out: Path, names: list[str]) -> None:
+    own = set(recorded(out)[1:])
     for name in names:
         folder = out / name
         if folder.is_file():
             raise InputError(f"{folder} is a file, where that case's maps would go.", "Choose another --out.")
-        if not (out / REVIEW).exists() and (own := [path for path in folder.rglob("*") if stem(path) in _MAPS]):
-            raise InputError(f"{own[0]} exists, and is not from an earlier prediction.", "Choose another --out.")
+        if name not in own and (others := [path for path in folder.rglob("*") if stem(path) in _MAPS]):
+            raise InputError(f"{others[0]} exists, and is not from an earlier prediction.", "Choose another --out.")
+    record(out, names)
 
 
 def _predict_case(
@@ -129,7 +129,7 @@ def _predict_case(
 def _without_folders(failure: Failure) -> str:
     """The page may be sent on, and folders are often named after patients."""
     text = f"{failure.cause} {failure.fix}"
-    for path in map(Path, failure.image.split(", ")):
+    for path in failure.image.paths:
         text = text.replace(str(path), path.name)
     return text
 
@@ -138,7 +138,9 @@ def _write_tables(out: Path, entries: list[_Entry], failures: list[Failure]) -> 
     rows = [_cells(rank, entry) for rank, entry in enumerate(entries, start=1)]
     write_csv(out / REVIEW, list(rows[0]) if rows else _COLUMNS, rows)
     if failures:
-        write_csv(out / FAILED, ("case", "image", "cause", "fix"), map(vars, failures))
+        write_csv(
+            out / FAILED, ("case", "image", "cause", "fix"), (vars(f) | {"image": str(f.image)} for f in failures)
+        )
     else:
         (out / FAILED).unlink(missing_ok=True)
 

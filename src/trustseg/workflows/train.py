@@ -12,23 +12,27 @@ import torch
 
 from trustseg.data.checks import Inspection, inspect
 from trustseg.data.config import check_settings, combine, read_config, validated
+from trustseg.data.heads import assign_heads
 from trustseg.data.measure import measure
 from trustseg.data.options import DataOptions
 from trustseg.data.plan import Plan
 from trustseg.data.planner import make_plan
 from trustseg.data.presets import Settings, preset_settings
 from trustseg.errors import InputError
-from trustseg.inference.device import choose_device, describe, reuse_freed_memory
-from trustseg.inference.folder import DESCRIPTION
+from trustseg.inference.device import able_to_run, choose_device, describe, memory_explained, reuse_freed_memory
+from trustseg.inference.folder import DESCRIPTION, WEIGHTS
 from trustseg.inference.model import Model, Source
 from trustseg.inference.predictor import Predictor, Request
 from trustseg.progress import Progress, counting, silent
 from trustseg.training.clock import Clock
 from trustseg.training.session import run_training
 from trustseg.training.state import Checkpoint, checkpoints, read_checkpoint
-from trustseg.workflows.output import claimed, log_problems, logged_to, refuse_other_results
+from trustseg.workflows.output import claimed, log_problems, logged_to
 
 log = logging.getLogger(__name__)
+
+_FILES = (WEIGHTS, "plan.yaml", "history.csv", "report.html", "train.log")
+_LESS_MEMORY = "Set a smaller training.batch, training.patch or training.tile in --config."
 
 
 def train(
@@ -95,15 +99,18 @@ def train_with(
 ) -> Predictor:
     """`started` is when the command began, on time.monotonic, if that was before this call."""
     started, place = started or time.monotonic(), choose_device(device)
-    options = validated(DataOptions, settings.get("data", {}))
+    if (out / DESCRIPTION).exists():
+        raise InputError(f"{out} already holds a trained model.", "Choose another --out, or remove that folder first.")
     reuse_freed_memory()
-    with claimed(out):
+    with claimed(out, "train", () if checkpoints(out) else _FILES), memory_explained("training", _LESS_MEMORY):
         checkpoint = _starting_point(out, resume, settings)
-        inspection = _checked(data, checkpoint.plan.data if checkpoint else options, progress)
+        stored = checkpoint.plan.data.model_dump() if checkpoint else {}
+        inspection = _checked(data, validated(DataOptions, stored | settings.get("data", {})), progress)
         with logged_to(out / "train.log"):
             plan = checkpoint.plan if checkpoint else _plan(inspection, place, settings)
             earlier = checkpoint.notes["tally"]["seconds"] if checkpoint else 0.0
             clock = Clock(started - earlier, 60 * (plan.training.minutes or math.inf))
+            place = able_to_run(place, plan.input.ndim)
             _log_plan(plan, place)
             predictor = run_training(inspection.study, plan, out, place, clock, checkpoint, progress)
             _log_result(predictor)
@@ -111,9 +118,6 @@ def train_with(
 
 
 def _starting_point(out: Path, resume: bool, settings: Settings) -> Checkpoint | None:
-    if (out / DESCRIPTION).exists():
-        raise InputError(f"{out} already holds a trained model.", "Choose another --out, or remove that folder first.")
-    refuse_other_results(out, "review.csv", "metrics.json", "problems.csv")
     if not checkpoints(out):
         if resume:
             log.warning("%s has no checkpoint, so training starts from the beginning.", out)
@@ -148,7 +152,8 @@ def _plan(inspection: Inspection, device: torch.device, settings: Settings) -> P
     study = inspection.study
     if not (cases := len(study.split("train"))):
         raise InputError(f"{study.source} has no cases in the train split.", "Mark some, or remove the split column.")
-    return make_plan(measure(study), cases, describe(device), settings | {"data": study.options.model_dump()})
+    outputs = sum(len(task.raters) * task.classes for task in assign_heads(study))
+    return make_plan(measure(study), cases, describe(device), settings | {"data": study.options.model_dump()}, outputs)
 
 
 def _log_plan(plan: Plan, device: torch.device) -> None:
