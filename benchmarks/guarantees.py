@@ -69,7 +69,7 @@ def accepted(cases, setting, min_dice):
     results = Results(
         len(set(cases["group"][setting])), tuple(group), tuple(cases["expected"][own]), tuple(cases["dice"][own])
     )
-    taken = ~setting & cases["open"] & (cases["expected"] >= (results.threshold(min_dice) or np.inf))
+    taken = ~setting & cases["open"] & (cases["expected"] >= (results.accept_from(min_dice) or np.inf))
     return by_group(cases["dice"][taken], cases["group"][taken])
 
 

@@ -82,7 +82,7 @@ def test_unfamiliar_images_are_flagged(model, case):
     noisy = (image + np.random.default_rng(0).normal(0, 40, image.shape)).clip(0, 255)
     for strange in (noisy, 255 - image, image // 3 + 100, np.zeros_like(image)):
         result = model.predict(strange)
-        assert result.unfamiliar and result.decision == "review"
+        assert result.unfamiliar and result.decision == "review" and result.expected_dice_range == (0, 1)
         assert result.novelty > model.predict(image).novelty
 
 

@@ -93,3 +93,8 @@ def test_promises_name_their_assumptions():
     assert "not for each case" in found.promises[2] and "well above 0.8" in found.promises[3]
     assert "whole image" in terms(9).promises[0]
     assert "well above" not in " ".join(terms(29, dice=0.5).promises)
+
+
+def test_good_cases_do_not_carry_a_poor_one_past_review():
+    scores = (0.99,) * 30 + (0.85, 0.6)
+    assert Results(32, tuple(range(32)), scores, scores).accept_from(0.8) == 0.8

@@ -55,15 +55,15 @@ class Predictor:
     def predict(self, image: Image, request: Request) -> CaseOutcome:
         engine, trust, terms = self.engine, self.trust, self.terms(request)
         result = engine.run(image, request.fusion, request.flips)
-        parts = {}
+        score = novelty(self.references, result.summaries)
+        unfamiliar, parts = score > trust.alarm_level, {}
         for task, maps in zip(engine.tasks, result.maps, strict=True):
             name, fitted = task.structure.name, trust.structures[task.structure.name]
             calibrate(maps, fitted.calibration, fused=self.own_fusion(request))
             assessment = assess(maps, engine.method)
             dice = fitted.estimator.estimate(assessment.signs)
-            interval = fitted.estimator.interval(dice)
+            interval = (0.0, 1.0) if unfamiliar else fitted.estimator.interval(dice)
             parts[name] = Part(task, engine.method, maps, assessment, dice, interval, terms.outer_levels[name])
-        score = novelty(self.references, result.summaries)
         verdict = decide(
             {name: part.assessment.signs for name, part in parts.items()},
             {name: part.expected_dice for name, part in parts.items()},
@@ -72,5 +72,4 @@ class Predictor:
             trust.typical_dice,
         )
         plan = engine.plan.trust
-        unfamiliar = score > trust.alarm_level
         return CaseOutcome(image, parts, score, unfamiliar, verdict, plan.patch_side, plan.order == "patch_score")

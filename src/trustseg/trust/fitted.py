@@ -42,7 +42,7 @@ class Trust:
 
     def terms(self, max_miss: float, min_dice: float) -> Terms:
         levels = {name: part.misses.level(max_miss) for name, part in self.structures.items()}
-        threshold = self.results.threshold(min_dice)
+        threshold = self.results.accept_from(min_dice)
         promises = [self._outline_promise(name, level, max_miss) for name, level in levels.items()]
         promises.append(self._accept_promise(threshold, min_dice))
         if threshold is not None or any(level is not None for level in levels.values()):

@@ -62,7 +62,7 @@ class Results:
     dice: tuple[float, ...] = ()
 
     def threshold(self, min_dice: float) -> float | None:
-        """The lowest expected Dice to accept; None if there is none.
+        """The lowest expected Dice that keeps the promise; None if there is none.
 
         Each group adds the surplus of its accepted cases' mean Dice over `min_dice`. Together they must make up for
         one more group that scores 0.
@@ -78,6 +78,11 @@ class Results:
             if not tied and (sums / np.maximum(counts, 1)).sum() >= min_dice - 1e-9:
                 lowest = self.expected[index]
         return lowest
+
+    def accept_from(self, min_dice: float) -> float | None:
+        """The threshold, but never below `min_dice`: good cases could carry a poor one, and nobody wants that."""
+        threshold = self.threshold(min_dice)
+        return None if threshold is None else max(threshold, min_dice)
 
 
 def groups_for_accepting(min_dice: float) -> int:
