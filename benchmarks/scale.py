@@ -1,9 +1,10 @@
 """Memory for a large volume, and how time and memory grow with the number of cases. All on generated data.
 
-python benchmarks/scale.py WORK [--only volume|cases]
+python benchmarks/scale.py WORK
 """
 
 import argparse
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import nibabel
@@ -44,20 +45,24 @@ def write_study(folder, cases, shape):
     return folder
 
 
-def volume(work):
-    study = write_study(work / "study", 8, (96, 96, 96))
-    command("train", study, "--out", work / "model", "--minutes", 1.5)
+def write_large(work):
     save(work / "large", ball(np.random.default_rng(1), LARGE)[0])
-    cost = command("predict", work / "model", work / "large.nii", "--out", work / "out")
+
+
+def volume(work):
+    with ProcessPoolExecutor(1) as pool:  # a command's peak memory starts from this process's, so keep that low
+        pool.submit(write_large, work).result()
+    cost = command("predict", work / "model-3d", work / "large.nii", "--out", work / "out")
     print(table(["predict", "seconds", "peak GB"], [[f"{'×'.join(map(str, LARGE))}, {RATERS} raters", *cost]]))
 
 
 def cases(work):
     studies = {count: write_study(work / str(count), count, (64, 64)) for count in (200, 2000)}
-    command("train", studies[200], "--out", work / "model", "--minutes", 0.6)
     rows = []
     for name in ("check", "predict"):
-        inputs = {n: [study] if name == "check" else [work / "model", study / "images"] for n, study in studies.items()}
+        inputs = {
+            n: [study] if name == "check" else [work / "model-2d", study / "images"] for n, study in studies.items()
+        }
         few, many = (command(name, *words, "--out", work / f"{name}-{count}") for count, words in inputs.items())
         rows.append([name, few[0], many[0], many[0] / few[0], few[1], many[1]])
     print(table(["", "seconds, 200", "seconds, 2,000", "ratio", "peak GB, 200", "peak GB, 2,000"], rows))
@@ -66,12 +71,15 @@ def cases(work):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path)
-    parser.add_argument("--only", choices=["volume", "cases"])
-    arguments = parser.parse_args()
+    work = parser.parse_args().work
+    for name, count, shape, minutes in (("2d", 50, (64, 64), 0.5), ("3d", 8, (96, 96, 96), 1.5)):
+        if not (work / f"model-{name}" / "model.json").exists():
+            command(
+                "train", write_study(work / name, count, shape), "--out", work / f"model-{name}", "--minutes", minutes
+            )
+    cases(work)
+    volume(work)
     print(hardware())
-    for part in (volume, cases):
-        if arguments.only in (None, part.__name__):
-            part(arguments.work / part.__name__)
 
 
 if __name__ == "__main__":

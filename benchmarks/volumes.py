@@ -1,8 +1,9 @@
 """3D beside 2D: lidc's nodules are stacked into volumes, and both models are scored on the same test slices.
 
-    python benchmarks/volumes.py DATA WORK [--minutes 5]
+    python benchmarks/volumes.py DATA WORK [--minutes 5] [--flat MODEL]
 
-Both models train for the same time. The export has no spacing, so the volumes are given a nominal 1 × 1 × 2 mm.
+Both models train for the same time, unless --flat gives a 2D one. The export has no spacing, so the volumes are given
+a nominal 1 × 1 × 2 mm.
 """
 
 import argparse
@@ -71,15 +72,17 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("--minutes", type=float, default=5)
+    parser.add_argument("--flat", type=Path)
     arguments = parser.parse_args()
     source, work = manifest(arguments.data, "lidc"), arguments.work
     nodules, rows = stack(source, work / "volumes"), []
     for name, study in (("3D", work / "volumes" / "manifest.csv"), ("2D", source)):
-        if not (work / name / "model.json").exists():
-            command("train", study, "--out", work / name, "--minutes", arguments.minutes, *flags("lidc"))
-        rows.append([name, *score(trustseg.load(work / name), nodules, by_slice=name == "2D")])
+        model = arguments.flat if name == "2D" and arguments.flat else work / name
+        if not (model / "model.json").exists():
+            command("train", study, "--out", model, "--minutes", arguments.minutes, *flags("lidc"))
+        rows.append([name, *score(trustseg.load(model), nodules, by_slice=name == "2D")])
         print(rows[-1], flush=True)
-    print(f"{len(nodules)} test nodules, {arguments.minutes:g} minutes each, {hardware()}\n")
+    print(f"{len(nodules)} test nodules, {hardware()}\n")
     print(table(["", "slices", "soft Dice by slice", "NCC by slice", "soft Dice by volume"], rows))
 
 
