@@ -51,7 +51,8 @@ class Engine:
     def run_prepared(self, image: np.ndarray, fusion: str | None = None, flips: bool = False) -> Pass:
         """Maps on the network's grid. Opinions are fused tile by tile, so evidence is never held for a whole image."""
         self.network.eval()
-        shape, moments = image.shape[1:], []
+        shape, count = image.shape[1:], 0
+        moments: dict[int, np.ndarray] = {}
         blended: list[Maps[np.ndarray]] = [{} for _ in self.tasks]
         for box, weights in tiles(shape, self.plan.training.tile):
             window = network_input(
@@ -65,8 +66,9 @@ class Engine:
                 maps = self.method.maps(output.flip(axes)[inside], fusion)
                 _blend(blended, maps, shape, box, weights / len(mirrors))
                 if not axes:
-                    moments.append([_moments(level) for level in features])
-        return Pass(blended, [feature_summary(*np.mean(level, 0)) for level in zip(*moments, strict=True)])
+                    count += 1
+                    _add_moments(moments, features)
+        return Pass(blended, [feature_summary(*total / count) for total in moments.values()])
 
     def _mirrors(self) -> list[tuple[int, ...]]:
         """Only the flips that training used: any other could swap a left structure with a right one."""
@@ -87,9 +89,12 @@ class Engine:
             )
 
 
-def _moments(features: Tensor) -> np.ndarray:
-    values = features[0, :MOST_CHANNELS].flatten(1).float()
-    return torch.stack([values.mean(1), values.square().mean(1)]).cpu().numpy()
+def _add_moments(totals: dict[int, np.ndarray], features: list[Tensor]) -> None:
+    """Summed in place: a small array kept for every tile would stop the allocator from reusing the large ones."""
+    for level, maps in enumerate(features):
+        values = maps[0, :MOST_CHANNELS].flatten(1).float()
+        total = totals.setdefault(level, np.zeros((2, len(values)), np.float32))
+        total += torch.stack([values.mean(1), values.square().mean(1)]).cpu().numpy()
 
 
 def _blend(
