@@ -29,6 +29,7 @@ def stack(source, folder):
             name, number = re.fullmatch(r"(.*)_slice-(\d+)", row["case"]).groups()
             files = nodules[name, row["group"], row["split"]]
             files["image"][int(number)], files[f"mask-{row['rater']}"][int(number)] = row["image"], row["mask"]
+    nodules = {key: files for key, files in nodules.items() if len(files["image"]) > 1}  # one slice is no volume
     rows = [["case", "group", "split", "image", "rater", "mask"]]
     for (name, group, split), files in nodules.items():
         (folder / name).mkdir(parents=True, exist_ok=True)
