@@ -1,4 +1,4 @@
-"""Other ways to read a trained model's heads, on val: how much of a score is the read-out's, and how much the network's.
+"""Other ways to read a trained model's heads, on val: how much of a score is due to the read-out.
 
     python benchmarks/read_outs.py MODEL MANIFEST
 
