@@ -1,6 +1,7 @@
 """From one structure's uncalibrated maps to its calibrated maps, its signs of quality and its sizes."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -42,8 +43,8 @@ def assess(maps: Maps[np.ndarray], method: Method) -> Assessment:
     possible.flat[0] = True
     places = np.flatnonzero(possible)
     chosen = rng.choice(places, _MOST_PIXELS, replace=False) if places.size > _MOST_PIXELS else places
-    index = np.unravel_index(chosen[:, None], possible.shape)
-    few = {name: np.ascontiguousarray(values[:, *index], np.float32) for name, values in maps.items()}
+    index: Any = (slice(None), *np.unravel_index(chosen[:, None], possible.shape))
+    few = {name: np.ascontiguousarray(values[index], np.float32) for name, values in maps.items()}
     count, weight = int(np.clip(_OUTLINES // len(heads), 4, 10)), places.size / chosen.size
     outlines = np.stack(list(method.sample(few, count * len(heads), rng)))
     sizes = weight * np.array([np.bincount(outline.ravel(), minlength=len(probability)) for outline in outlines])
