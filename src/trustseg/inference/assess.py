@@ -43,7 +43,8 @@ def assess(maps: Maps[np.ndarray], method: Method) -> Assessment:
     possible.flat[0] = True
     places = np.flatnonzero(possible)
     chosen = rng.choice(places, _MOST_PIXELS, replace=False) if places.size > _MOST_PIXELS else places
-    index: Any = (slice(None), *np.unravel_index(chosen[:, None], possible.shape))
+    # The second axis is added afterwards: NumPy 2.4 unravels a long column of indices wrongly.
+    index: Any = (slice(None), *(axis[:, None] for axis in np.unravel_index(chosen, possible.shape)))
     few = {name: np.ascontiguousarray(values[index], np.float32) for name, values in maps.items()}
     count, weight = int(np.clip(_OUTLINES // len(heads), 4, 10)), places.size / chosen.size
     outlines = np.stack(list(method.sample(few, count * len(heads), rng)))
