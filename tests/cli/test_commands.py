@@ -120,7 +120,7 @@ def test_train_takes_several_ignored_values(run, tmp_path):
     [
         (["--minutes", "1", "--epochs", "1"], "Give one of them"),
         (["--minutes", "0"], "greater than 0"),
-        (["--method", "magic"], "'tms'"),
+        (["--method", "magic"], "tms, softmax"),
         (["--preset", "paper"], "paper-riga"),
         (["--raters", "some"], "anonymous"),
         (["--device", "tpu"], "cpu"),

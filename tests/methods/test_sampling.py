@@ -2,17 +2,22 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from trustseg.methods.maps import with_background
 from trustseg.methods.sampling import dirichlet_draws, level_sets
 
 
+def maps_of(heads):
+    heads = np.array(heads, np.float32)
+    return {"heads": np.concatenate(heads), "probability": with_background(heads.mean(0))}
+
+
 def levels(heads, count, seed=0):
-    return np.stack(list(level_sets(np.array(heads, np.float32), count, np.random.default_rng(seed))))
+    return np.stack(list(level_sets(maps_of(heads), count, np.random.default_rng(seed))))
 
 
 def draws(heads, count, seed=0, strength=1e6):
-    heads = np.array(heads, np.float32)
-    log_strength = np.full(heads[:, 0].shape, np.log(strength))
-    return np.stack(list(dirichlet_draws(heads, log_strength, count, np.random.default_rng(seed))))
+    maps = maps_of(heads) | {"log_strength": np.full(np.array(heads)[:, 0].shape, np.log(strength))}
+    return np.stack(list(dirichlet_draws(maps, count, np.random.default_rng(seed))))
 
 
 both_ways = pytest.mark.parametrize("sample", [levels, draws])

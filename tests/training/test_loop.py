@@ -125,8 +125,8 @@ def test_a_loss_that_stays_nan_stops_and_names_the_cases(small, tmp_path, monkey
 
 
 def test_vanished_evidence_stops_with_advice(small, tmp_path, monkeypatch):
-    evidence = Tms._evidence
-    monkeypatch.setattr(Tms, "_evidence", lambda self, output: evidence(self, output - 200))
+    evidence = Tms.evidence
+    monkeypatch.setattr(Tms, "evidence", lambda self, output: evidence(self, output - 200))
     monkeypatch.setattr("trustseg.training.loop._STEPS_TO_LEARN", 5)
     with pytest.raises(trustseg.InputError, match="finds nothing"):
         trustseg.train(small, out=tmp_path, epochs=10, config=TINY)

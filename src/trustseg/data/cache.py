@@ -19,13 +19,16 @@ from trustseg.io.image import Image
 
 _SPOTS = 32
 
+# From a case's masks (R, *spatial) and K to the one mask that all heads learn; None if each learns a rater's.
+Merge = Callable[[np.ndarray, int], np.ndarray | None]
+
 
 @dataclass(frozen=True)
 class Cached:
     name: str
     image: np.ndarray  # (C, *spatial) float16
-    masks: np.ndarray  # (N, *spatial): every mask that was drawn, task after task
-    panels: tuple[slice, ...]  # each task's part of `masks`
+    masks: np.ndarray  # (N, *spatial): every mask that was drawn or merged, task after task
+    panels: tuple[slice, ...]  # each task's drawn masks in `masks`
     heads: np.ndarray  # for each head, task after task, its index into `masks`, or -1
     spots: tuple[np.ndarray, ...]  # for each class present, some of its pixels, (n, ndim)
 
@@ -41,6 +44,7 @@ class Cache:
         plan: Plan,
         folder: Path,
         progress: Callable[[int, int], None] = lambda done, total: None,
+        merge: Merge = lambda masks, classes: None,
     ) -> None:
         self._entries = []
         self.identities: set[int] = set()
@@ -49,7 +53,7 @@ class Cache:
             for done, case in enumerate(cases, start=1):
                 loaded = load_case(study, case)
                 self.identities |= identity(loaded.image)
-                item = _decode(study, loaded, tasks, plan)
+                item = _decode(study, loaded, tasks, plan, merge)
                 self.checksum = zlib.crc32(item.masks.tobytes(), self.checksum)
                 places = []
                 for array in (item.image, item.masks):
@@ -77,7 +81,7 @@ def identity(image: Image) -> set[int]:
     return {int.from_bytes(digest[:8], "big", signed=True)} if digest else set()
 
 
-def _decode(study: Study, loaded: LoadedCase, tasks: Sequence[Task], plan: Plan) -> Cached:
+def _decode(study: Study, loaded: LoadedCase, tasks: Sequence[Task], plan: Plan, merge: Merge) -> Cached:
     image = prepare(loaded.image, plan.input).astype(np.float16)
     rng = np.random.default_rng(0)
     drawn, panels, heads, spots, first = [], [], [], [], 0
@@ -88,6 +92,10 @@ def _decode(study: Study, loaded: LoadedCase, tasks: Sequence[Task], plan: Plan)
         drawn.append(resize_labels(loaded.image.geometry.to_canonical(masks[rated]), image.shape[1:]))
         panels.append(slice(first, first := first + len(drawn[-1])))
         spots += _spots(drawn[-1], rng)
+        if rated.any() and (merged := merge(drawn[-1], task.classes)) is not None:
+            heads[-1][:] = first
+            drawn.append(merged[None])
+            first += 1
     return Cached(loaded.case.name, image, np.concatenate(drawn), tuple(panels), np.concatenate(heads), tuple(spots))
 
 

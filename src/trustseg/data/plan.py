@@ -46,7 +46,9 @@ class NetworkPlan(Section):
 
 
 class MethodPlan(Section):
-    name: Literal["tms"] = "tms"
+    """A setting whose default is None belongs to a few methods, which fill it in."""
+
+    name: str = "tms"
     evidence: Literal["exp", "softplus"] = "exp"
     loss: Literal["likelihood", "paper"] = "likelihood"
     kl_weight: Amount = 0.02
@@ -54,6 +56,12 @@ class MethodPlan(Section):
     dice_weight: Amount = 0.5
     fusion: Fusion = "pooled"
     sampling: Literal["levels", "dirichlet"] = "levels"
+    members: Annotated[int, Field(ge=2, le=32)] | None = None
+    draws: Annotated[int, Field(ge=2, le=256)] | None = None
+    dropout: Rate | None = None
+    latent: Annotated[int, Field(ge=1, le=256)] | None = None
+    extra_weight: Amount | None = None
+    targets: Literal["majority", "staple"] | None = None
 
 
 class TrainingPlan(Section):

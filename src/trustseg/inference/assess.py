@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from trustseg.methods.protocol import Maps, Method, by_head, with_background
-from trustseg.methods.sampling import LOWEST_LEVEL
+from trustseg.methods.maps import Maps, by_head, with_background
+from trustseg.methods.sampling import LOWEST_LEVEL, Sampler
 from trustseg.trust.calibration import Calibration, slabs
 from trustseg.trust.expected import Signs, read_signs
 
@@ -35,8 +35,8 @@ def calibrate(maps: Maps[np.ndarray], calibration: Calibration, fused: bool = Tr
             head[:, slab] = calibration.apply(whole)[1:]
 
 
-def assess(maps: Maps[np.ndarray], method: Method) -> Assessment:
-    """Draw panels of outlines, on a sample of the pixels where anything may be marked."""
+def assess(maps: Maps[np.ndarray], sample: Sampler, raters: int) -> Assessment:
+    """Draw panels of that many raters' outlines, on a sample of the pixels where anything may be marked."""
     rng = np.random.default_rng(0)
     heads, probability = by_head(maps), maps["probability"]
     possible = probability[0] <= 1 - LOWEST_LEVEL / len(heads)
@@ -46,8 +46,8 @@ def assess(maps: Maps[np.ndarray], method: Method) -> Assessment:
     # The second axis is added afterwards: NumPy 2.4 unravels a long column of indices wrongly.
     index: Any = (slice(None), *(axis[:, None] for axis in np.unravel_index(chosen, possible.shape)))
     few = {name: np.ascontiguousarray(values[index], np.float32) for name, values in maps.items()}
-    count, weight = int(np.clip(_OUTLINES // len(heads), 4, 10)), places.size / chosen.size
-    outlines = np.stack(list(method.sample(few, count * len(heads), rng)))
+    count, weight = int(np.clip(_OUTLINES // raters, 4, 10)), places.size / chosen.size
+    outlines = np.stack(list(sample(few, count * raters, rng)))
     sizes = weight * np.array([np.bincount(outline.ravel(), minlength=len(probability)) for outline in outlines])
-    signs = read_signs(few["probability"], outlines.reshape(count, len(heads), -1, 1), weight)
+    signs = read_signs(few["probability"], outlines.reshape(count, raters, -1, 1), weight)
     return Assessment(signs, np.quantile(sizes[:, 1:], [0.05, 0.95], axis=0).T)

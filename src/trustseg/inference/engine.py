@@ -16,7 +16,8 @@ from trustseg.errors import InputError
 from trustseg.inference.device import available_memory, place_images
 from trustseg.inference.tiling import tiles
 from trustseg.io.image import Image
-from trustseg.methods.protocol import Maps, Method
+from trustseg.methods.maps import Maps
+from trustseg.methods.protocol import Method
 from trustseg.networks.build import padded_shape
 from trustseg.trust.novelty import MOST_CHANNELS, feature_summary, image_summary
 

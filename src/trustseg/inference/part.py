@@ -10,7 +10,8 @@ import numpy as np
 from trustseg.data.heads import Task
 from trustseg.inference.assess import Assessment
 from trustseg.io.geometry import Geometry
-from trustseg.methods.protocol import Maps, Method, with_background
+from trustseg.methods.maps import Maps, by_head, with_background
+from trustseg.methods.protocol import Method
 from trustseg.metrics.votes import winner
 from trustseg.report.views import Outlines, SizeView, StructureView
 from trustseg.trust.guarantees import outer_outline
@@ -21,9 +22,8 @@ _SAMPLES_SHOWN = 8
 class RaterOutlines(Mapping[str, np.ndarray]):
     """Each named rater's predicted outline, worked out when it is asked for."""
 
-    def __init__(self, task: Task, maps: Maps[np.ndarray]) -> None:
-        heads = np.split(maps["heads"], len(task.raters))
-        self._heads = {} if task.anonymous else dict(zip(task.raters, heads, strict=True))
+    def __init__(self, raters: tuple[str, ...], maps: Maps[np.ndarray]) -> None:
+        self._heads = dict(zip(raters, by_head(maps), strict=True)) if raters else {}
 
     def __getitem__(self, rater: str) -> np.ndarray:
         return winner(with_background(self._heads[rater]))
@@ -60,7 +60,8 @@ class Part:
 
     @property
     def raters(self) -> RaterOutlines:
-        return RaterOutlines(self.task, self.maps)
+        named = self.method.predicts_raters and not self.task.anonymous
+        return RaterOutlines(self.task.raters if named else (), self.maps)
 
     def samples(self, count: int, seed: int | None = 0) -> Iterator[np.ndarray]:
         return self.method.sample(self.maps, count, np.random.default_rng(seed))

@@ -60,7 +60,7 @@ class Predictor:
         for task, maps in zip(engine.tasks, result.maps, strict=True):
             name, fitted = task.structure.name, trust.structures[task.structure.name]
             calibrate(maps, fitted.calibration, fused=self.own_fusion(request))
-            assessment = assess(maps, engine.method)
+            assessment = assess(maps, engine.method.sample, len(task.raters))
             dice = fitted.estimator.estimate(assessment.signs)
             interval = (0.0, 1.0) if unfamiliar else fitted.estimator.interval(dice)
             parts[name] = Part(task, engine.method, maps, assessment, dice, interval, terms.outer_levels[name])

@@ -1,14 +1,42 @@
-"""Private. One file per method, behind the protocol in `protocol`."""
+"""Private. One file per method, behind the protocol in `protocol`. A method and torch are imported on first use."""
 
-from collections.abc import Callable, Sequence
+import importlib
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
+from trustseg.data.config import combine
 from trustseg.data.heads import Task
-from trustseg.data.plan import Plan
-from trustseg.methods.protocol import Method
-from trustseg.methods.tms import Tms
+from trustseg.data.plan import MethodPlan, Plan
+from trustseg.data.presets import Settings
+from trustseg.errors import InputError
 
-_METHODS: dict[str, Callable[[Plan, Sequence[Task]], Method]] = {"tms": Tms}
+if TYPE_CHECKING:
+    from trustseg.methods.protocol import Method
+
+# Each name is also its module's, and its class's: layer-ensemble is LayerEnsemble in layer_ensemble.py.
+NAMES = (
+    *("tms", "softmax", "ensemble", "mc-dropout", "layer-ensemble", "ldu", "natpn"),
+    *("edl-mv", "edl-ls", "mrnet", "tab", "mose", "prob-unet", "hu2019"),
+)
 
 
-def method_for(plan: Plan, tasks: Sequence[Task]) -> Method:
-    return _METHODS[plan.method.name](plan, tasks)
+def method_class(name: str) -> "type[Method]":
+    if name not in NAMES:
+        raise InputError(f"There is no method '{name}'.", f"Choose one of: {', '.join(NAMES)}.")
+    module = importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
+    return getattr(module, name.title().replace("-", ""))
+
+
+def method_for(plan: Plan, tasks: Sequence[Task]) -> "Method":
+    return method_class(plan.method.name)(plan, tasks)
+
+
+def with_defaults(settings: Settings) -> Settings:
+    """Put the method's own defaults under the user's settings, and refuse a setting that it would pass over."""
+    given = {key: value for key, value in settings.get("method", {}).items() if value is not None}
+    name = given.get("name", "tms")
+    defaults = method_class(name).defaults
+    optional = [key for key, field in MethodPlan.model_fields.items() if field.default is None]
+    if unused := [key for key in optional if key in given and key not in defaults.get("method", {})]:
+        raise InputError(f"The method {name} has no setting method.{unused[0]}.", "Remove it, or set it to null.")
+    return combine(defaults, settings | {"method": given})

@@ -1,45 +1,83 @@
 """What every method provides."""
 
-from collections.abc import Iterator
-from typing import Protocol, TypeVar
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import ClassVar
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
-Array = TypeVar("Array", Tensor, np.ndarray)
-
-# One structure's maps, each (C, *spatial), after a batch axis while they are tensors:
-#   probability  K channels
-#   aleatoric    one
-#   epistemic    one
-#   heads        R × (K − 1): each head's probability of each foreground class
-# A method may add maps that its `sample` needs. All are blended between tiles and resampled alike.
-Maps = dict[str, Array]
+from trustseg.data.heads import Task
+from trustseg.data.plan import Plan
+from trustseg.data.presets import Settings
+from trustseg.errors import InputError
+from trustseg.methods.maps import Maps
+from trustseg.methods.parts import cross_entropy
+from trustseg.methods.sampling import SAMPLERS
 
 
-class Method(Protocol):
+class Method(ABC):
+    """A method that can't take the plan or the tasks raises InputError when it is made, which is before training."""
+
+    defaults: ClassVar[Settings] = {}  # any part of a plan. It is written into the plan, under the user's settings
+    predicts_raters: ClassVar[bool] = False  # whether the "heads" map is one head for each rater, in their order
+    sampling = "levels"  # a name in SAMPLERS
+    members = 1  # networks that take turns at the training steps
+
+    def __init__(self, plan: Plan, tasks: Sequence[Task]) -> None:
+        self.plan, self.settings, self.tasks = plan, plan.method, tuple(tasks)
+
+    @abstractmethod
     def build(self, pretrained: bool) -> nn.Module:
-        """A network from (B, C, *spatial) to its output and a list of feature maps."""
+        """A network from (B, C, *spatial) to its output (B, channels, *spatial) and a list of feature maps.
+
+        In evaluation mode it draws no random numbers, so that tiles agree, predictions repeat and it can be exported.
+        """
+
+    def merge(self, masks: np.ndarray, classes: int) -> np.ndarray | None:
+        """One mask for all heads to learn in place of a case's own (R, *spatial), if the method wants that."""
+        return None
+
+    def step(self, network: nn.Module, images: Tensor, masks: Tensor, progress: float) -> Tensor:
+        """The loss of a training batch. A method whose network must see the masks, or run twice, overrides this."""
+        return self.loss(network(images)[0], masks, progress)
 
     def loss(self, output: Tensor, masks: Tensor, progress: float) -> Tensor:
-        """`masks` is (B, heads, *spatial), task after task. `progress` runs from 0 to 1 during training."""
+        """The loss of an output; by default its probability's cross-entropy with the raters.
+
+        `masks` is (B, heads, *spatial), task after task. `progress` runs from 0 to 1 during training.
+        """
+        pairs = zip(self.maps(output), self.panels(masks), strict=True)
+        logs = [(maps["probability"].clamp(min=1e-12).log(), panel) for maps, panel in pairs]
+        return torch.stack([cross_entropy(*pair) for pair in logs]).sum()
+
+    @abstractmethod
+    def maps(self, output: Tensor, fusion: str | None = None) -> list[Maps[Tensor]]:
+        """The maps of each task. Each pixel's depend on that pixel's output alone."""
+
+    def evidence(self, output: Tensor) -> list[Tensor] | None:
+        """For each task, the evidence (B, H, K, *spatial) of its heads' Dirichlet opinions, if it has such."""
+        return None
 
     def check_fusion(self, fusion: str | None) -> None:
         """Raise InputError unless `maps` can fuse this way."""
-
-    def maps(self, output: Tensor, fusion: str | None = None) -> list[Maps[Tensor]]:
-        """The maps of each task."""
+        if fusion is not None:
+            raise InputError(f"A model of the method {self.settings.name} has no opinions to fuse.", "Drop --fusion.")
 
     def sample(self, maps: Maps[np.ndarray], count: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
         """Outlines, (*spatial) uint8. Each run of R in a row is one plausible panel."""
+        return SAMPLERS[self.sampling](maps, count, rng)
 
+    def panels(self, masks: Tensor) -> tuple[Tensor, ...]:
+        """Each task's part of a batch's masks, (B, R, *spatial). IGNORE fills those of raters who skipped a case."""
+        return masks.split([len(task.raters) for task in self.tasks], 1)
 
-def by_head(maps: Maps[np.ndarray]) -> np.ndarray:
-    """The heads' foreground probabilities as (R, K − 1, *spatial)."""
-    classes, *shape = maps["probability"].shape
-    return maps["heads"].reshape(len(maps["heads"]) // (classes - 1), classes - 1, *shape)
+    def by_task(self, output: Tensor, copies: int = 1) -> list[Tensor]:
+        """Logits (B, copies × ΣK, *spatial), copy after copy, as (B, copies, K, *spatial) float32 for each task."""
+        return list(output.float().unflatten(1, (copies, -1)).split([task.classes for task in self.tasks], 2))
 
-
-def with_background(foreground: np.ndarray) -> np.ndarray:
-    """(K − 1, *spatial) -> (K, *spatial) probabilities."""
-    return np.concatenate([(1 - foreground.sum(0, keepdims=True)).clip(0), foreground])
+    @property
+    def classes(self) -> int:
+        """ΣK: the outputs of a network that has one head for each task."""
+        return sum(task.classes for task in self.tasks)

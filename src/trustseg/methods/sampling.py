@@ -1,20 +1,23 @@
-"""Drawing outlines from the heads' probabilities, (R, K − 1, *spatial). Heads take turns, so all get equal shares."""
+"""Drawing outlines from a structure's maps. Heads take turns, so all get equal shares."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from trustseg.methods.protocol import with_background
+from trustseg.methods.maps import Maps, by_head, with_background
 
 LOWEST_LEVEL = 0.05  # a level nearer to 0 or 1 would flood the background, or erase a plain structure
 
+Sampler = Callable[[Maps[np.ndarray], int, np.random.Generator], Iterator[np.ndarray]]
 
-def level_sets(heads: np.ndarray, count: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+
+def level_sets(maps: Maps[np.ndarray], count: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
     """Cut a head's map at one level for the whole image, so that outlines are whole and may be empty.
 
     Levels are stratified: round by round, each head covers the range evenly.
     """
+    heads = by_head(maps)
     order, rounds = rng.permutation(len(heads)), rng.permutation(math.ceil(count / len(heads)))
     for index in range(count):
         turn, place = divmod(index, len(heads))
@@ -27,12 +30,14 @@ def level_sets(heads: np.ndarray, count: int, rng: np.random.Generator) -> Itera
         yield outline
 
 
-def dirichlet_draws(
-    heads: np.ndarray, log_strength: np.ndarray, count: int, rng: np.random.Generator
-) -> Iterator[np.ndarray]:
+def dirichlet_draws(maps: Maps[np.ndarray], count: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
     """The TMS paper's way: draw from a head's Dirichlet at each pixel on its own, and take the largest class."""
+    heads, log_strength = by_head(maps), maps["log_strength"]
     order = rng.permutation(len(heads))
     for index in range(count):
         head = order[index % len(heads)]
         alpha = with_background(heads[head].astype(np.float32)) * np.exp(log_strength[head], dtype=np.float32)
         yield rng.standard_gamma(alpha, dtype=np.float32).argmax(0).astype(np.uint8)
+
+
+SAMPLERS: dict[str, Sampler] = {"levels": level_sets, "dirichlet": dirichlet_draws}

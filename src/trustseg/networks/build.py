@@ -4,6 +4,7 @@ import numpy as np
 
 from trustseg.data.plan import Plan
 from trustseg.data.preprocess import POSITION_CHANNELS
+from trustseg.errors import InputError
 from trustseg.networks.deeplab import DeepLab
 from trustseg.networks.unet import PlainEncoder, TimmEncoder, UNet
 
@@ -16,9 +17,17 @@ def _strides(plan: Plan) -> list[tuple[int, ...]]:
 
 def build_network(plan: Plan, outputs: int, pretrained: bool) -> UNet | DeepLab:
     """Only `pretrained` reaches for the internet; without it the weights are random."""
+    return build_unet(plan, outputs, pretrained) if plan.network.name == "unet" else DeepLab(outputs, pretrained)
+
+
+def build_unet(plan: Plan, outputs: int, pretrained: bool) -> UNet:
+    """For methods that reach into the network."""
     network, inputs = plan.network, plan.input
     if network.name != "unet":
-        return DeepLab(outputs, pretrained)
+        raise InputError(
+            f"The method {plan.method.name} can't be built on {network.name}.",
+            "Leave out the preset, or set network.name: unet.",
+        )
     encoder = (
         TimmEncoder(network.encoder, inputs.channels, len(network.widths) - 1, pretrained)
         if network.encoder

@@ -70,7 +70,7 @@ class UNet(nn.Module):
     ) -> None:
         super().__init__()
         convolution, skips = _CONVOLUTION[ndim], [widths[0], *encoder.channels]
-        self.channels = channels
+        self.channels, self.encoder_widths = channels, skips
         self.stem = _block(ndim, channels + position, widths[0])
         self.encoder = encoder
         self.place = convolution(position, widths[-2], 1) if position else None
@@ -85,9 +85,17 @@ class UNet(nn.Module):
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, list[Tensor]]:
         """Logits (B, outputs, *spatial), and the encoder's features from fine to coarse."""
+        features = self.down(inputs)
+        return self.head(self.up(features, inputs)[-1]), features
+
+    def down(self, inputs: Tensor) -> list[Tensor]:
+        """The encoder's features, from fine to coarse."""
         first = self.stem(inputs)
-        features = [first, *self.encoder(inputs[:, : self.channels], first)]
-        decoded = features[-1]
+        return [first, *self.encoder(inputs[:, : self.channels], first)]
+
+    def up(self, features: list[Tensor], inputs: Tensor) -> list[Tensor]:
+        """The decoder's features, from coarse to fine. The last are what `head` reads."""
+        decoded, levels = features[-1], []
         for level in reversed(range(len(self.decode))):
             skip = self.skip[level](features[level])
             decoded = functional.interpolate(self.reduce[level](decoded), skip.shape[2:]) + skip
@@ -95,4 +103,5 @@ class UNet(nn.Module):
                 place = functional.interpolate(inputs[:, self.channels :], skip.shape[2:], mode="area")
                 decoded = decoded + self.place(place)
             decoded = self.decode[level](decoded)
-        return self.head(decoded), features
+            levels.append(decoded)
+        return levels

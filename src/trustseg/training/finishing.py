@@ -134,12 +134,12 @@ class Finisher:
     def _hold_out(self, case: Case, calibrations: dict[str, Calibration], references: Sequence[Reference]) -> _HeldOut:
         result, panels = self._run(case)
         held = _HeldOut(case.group, novelty(references, result.summaries) if references else 0.0)
-        for name, maps in zip(self._names, result.maps, strict=True):
+        for name, task, maps in zip(self._names, self._engine.tasks, result.maps, strict=True):
             masks, probability = panels.get(name), maps["probability"]
             if masks is not None:
                 self.near_before += calibration_bins(probability, masks, near=True)
             calibrate(maps, calibrations[name])
-            held.signs[name] = assess(maps, self._engine.method).signs
+            held.signs[name] = assess(maps, self._engine.method.sample, len(task.raters)).signs
             if masks is not None:
                 self.near_after += calibration_bins(probability, masks, near=True)
                 nothing = np.broadcast_to(

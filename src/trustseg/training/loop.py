@@ -53,7 +53,7 @@ class Loop:
 
     def __post_init__(self) -> None:
         self._plan = self.state.engine.plan.training
-        self._per_epoch = steps_per_epoch(len(self.train), self.state.engine.plan)
+        self._per_epoch = steps_per_epoch(len(self.train), self.state.engine.plan) * self.state.engine.method.members
         self._note_buffers()
 
     def _note_buffers(self) -> None:
@@ -87,8 +87,7 @@ class Loop:
         batch = training_batch(self.train, engine.plan, step, engine.device)
         _training_mode(engine.network, step)
         with autocast(engine.device, plan.precision):
-            output, _ = engine.network(place_images(batch.images, engine.device))
-        loss = engine.method.loss(output, batch.masks, progress)
+            loss = engine.method.step(engine.network, place_images(batch.images, engine.device), batch.masks, progress)
         state.optimiser.zero_grad()
         state.scaler.scale(loss).backward()
         state.scaler.unscale_(state.optimiser)

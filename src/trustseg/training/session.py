@@ -67,8 +67,9 @@ def run_training(
     progress: Progress = silent,
 ) -> Predictor:
     roles, tasks = assign_roles(study), assign_heads(study)
-    train = Cache(study, roles.train, tasks, plan, folder, counting(progress, "Decoding"))
-    val = Cache(study, roles.choose[:_MOST_VALIDATION_CASES], tasks, plan, folder, counting(progress, "Decoding val"))
+    merge, chosen = method_for(plan, tasks).merge, roles.choose[:_MOST_VALIDATION_CASES]
+    train = Cache(study, roles.train, tasks, plan, folder, counting(progress, "Decoding"), merge)
+    val = Cache(study, chosen, tasks, plan, folder, counting(progress, "Decoding val"), merge)
     seen = train.identities | val.identities
     digest = hashlib.sha256(
         repr((tasks, [case.name for case in roles.train], sorted(seen), train.checksum)).encode()

@@ -10,7 +10,7 @@ from trustseg.data.batches import cut
 from trustseg.data.cache import Cache, Cached
 from trustseg.inference.device import place_images
 from trustseg.inference.engine import Engine
-from trustseg.methods.protocol import Maps
+from trustseg.methods.maps import Maps
 from trustseg.metrics.overlap import soft_dice
 from trustseg.metrics.plain import mean_of_defined
 from trustseg.metrics.votes import took_part

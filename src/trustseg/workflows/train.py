@@ -23,6 +23,7 @@ from trustseg.inference.device import able_to_run, choose_device, describe, memo
 from trustseg.inference.folder import DESCRIPTION, WEIGHTS
 from trustseg.inference.model import Model, Source
 from trustseg.inference.predictor import Predictor, Request
+from trustseg.methods import method_class, with_defaults
 from trustseg.progress import Progress, counting, silent
 from trustseg.training.clock import Clock
 from trustseg.training.session import run_training
@@ -84,7 +85,9 @@ def gather_settings(
         configured = read_config(Path(config).expanduser())
     else:
         configured = check_settings(config or {}, "config")
-    return combine(preset_settings(preset) if preset else {}, configured, check_settings(options, "The options"))
+    settings = combine(preset_settings(preset) if preset else {}, configured, check_settings(options, "The options"))
+    method_class(settings.get("method", {}).get("name", "tms"))
+    return settings
 
 
 def train_with(
@@ -153,7 +156,8 @@ def _plan(inspection: Inspection, device: torch.device, settings: Settings) -> P
     if not (cases := len(study.split("train"))):
         raise InputError(f"{study.source} has no cases in the train split.", "Mark some, or remove the split column.")
     outputs = sum(len(task.raters) * task.classes for task in assign_heads(study))
-    return make_plan(measure(study), cases, describe(device), settings | {"data": study.options.model_dump()}, outputs)
+    settings = with_defaults(settings) | {"data": study.options.model_dump()}
+    return make_plan(measure(study), cases, describe(device), settings, outputs)
 
 
 def _log_plan(plan: Plan, device: torch.device) -> None:
