@@ -43,6 +43,12 @@ def _entropy_term(alpha: Tensor, offset: int) -> Tensor:
     return torch.where(alpha < _SERIES_FROM, direct, series)
 
 
+def dirichlet_entropy(evidence: Tensor) -> Tensor:
+    """The differential entropy of Dir(α): (B, K, *spatial) -> (B, *spatial)."""
+    total = _entropy_term(strength(evidence), evidence.shape[1]).squeeze(1)
+    return total - _entropy_term(full_precision(evidence) + 1, 1).sum(1)
+
+
 def two_class_kl(wrong: Tensor) -> Tensor:
     """KL(Dir(1, w) ‖ Dir(1, 1)) = ln w − 1 + 1/w, for w = wrong + 1."""
     return torch.log1p(wrong) - 1 + 1 / (wrong + 1)

@@ -1,10 +1,12 @@
 """Losses and read-outs that several methods share. Masks hold IGNORE where there is nothing to learn."""
 
 import math
+from collections.abc import Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from trustseg.data.heads import Task
 from trustseg.data.study import IGNORE
 from trustseg.evidence.losses import one_hot
 from trustseg.methods.maps import Maps
@@ -49,3 +51,19 @@ def maps_of_weight_draws(probabilities: Tensor) -> Maps[Tensor]:
     between = (entropy(mean) - within).clamp(min=0) / math.log(mean.shape[1])
     heads = probabilities[:, :, 1:].flatten(1, 2)
     return {"probability": mean, "aleatoric": within, "epistemic": between, "heads": heads}
+
+
+def supervised_loss(log_probability: Tensor, panel: Tensor, dice_weight: float) -> Tensor:
+    """Cross-entropy and Dice of (B, K, *spatial) against (B, R, *spatial) masks."""
+    return cross_entropy(log_probability, panel) + dice_weight * soft_dice_loss(log_probability.exp(), panel)
+
+
+def maps_of_one_head(probability: Tensor, epistemic: Tensor) -> Maps[Tensor]:
+    """From (B, K, *spatial) probabilities, whose entropy is the aleatoric map, and a (B, 1, *spatial) map."""
+    aleatoric = entropy(probability)
+    return {"probability": probability, "aleatoric": aleatoric, "epistemic": epistemic, "heads": probability[:, 1:]}
+
+
+def background_first(tasks: Sequence[Task]) -> nn.Parameter:
+    """The bias of a head with ΣK logits that starts from "probably background", as most pixels are."""
+    return nn.Parameter(torch.tensor([3.0 * (label == 0) for task in tasks for label in range(task.classes)]))

@@ -93,9 +93,10 @@ class UNet(nn.Module):
         first = self.stem(inputs)
         return [first, *self.encoder(inputs[:, : self.channels], first)]
 
-    def up(self, features: list[Tensor], inputs: Tensor) -> list[Tensor]:
-        """The decoder's features, from coarse to fine. The last are what `head` reads."""
-        decoded, levels = features[-1], []
+    def up(self, features: list[Tensor], inputs: Tensor, gates: Sequence[Tensor] = ()) -> list[Tensor]:
+        """The decoder's features, from coarse to fine. `gates` multiply the first few, and `head` reads the last."""
+        decoded = features[-1]
+        levels: list[Tensor] = []
         for level in reversed(range(len(self.decode))):
             skip = self.skip[level](features[level])
             decoded = functional.interpolate(self.reduce[level](decoded), skip.shape[2:]) + skip
@@ -103,5 +104,7 @@ class UNet(nn.Module):
                 place = functional.interpolate(inputs[:, self.channels :], skip.shape[2:], mode="area")
                 decoded = decoded + self.place(place)
             decoded = self.decode[level](decoded)
+            if len(levels) < len(gates):
+                decoded = decoded * gates[len(levels)]
             levels.append(decoded)
         return levels

@@ -1,0 +1,56 @@
+"""Layer Ensembles: heads at several depths of one network, and one pass (Kushibar et al. 2022)."""
+
+from collections.abc import Sequence
+from typing import ClassVar, cast
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from trustseg.data.heads import Task
+from trustseg.data.plan import Plan
+from trustseg.data.presets import Settings
+from trustseg.errors import InputError
+from trustseg.methods.parts import background_first
+from trustseg.methods.softmax import Averaged
+from trustseg.networks.build import build_unet
+from trustseg.networks.unet import UNet
+
+
+class LayerHeads(nn.Module):
+    """`early` are the heads of the stages just before the last one, which keeps the U-Net's own head."""
+
+    def __init__(self, unet: UNet, early: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.unet, self.early = unet, nn.ModuleList(early)
+
+    def forward(self, inputs: Tensor) -> tuple[Tensor, list[Tensor]]:
+        features = self.unet.down(inputs)
+        *stages, last = *features, *self.unet.up(features, inputs)
+        mode = "bilinear" if inputs.ndim == 4 else "trilinear"
+        logits = [
+            functional.interpolate(head(stage), inputs.shape[2:], mode=mode)
+            for head, stage in zip(self.early, stages[-len(self.early) :], strict=True)
+        ]
+        return torch.cat([*logits, self.unet.head(last)], 1), features
+
+
+class LayerEnsemble(Averaged):
+    defaults: ClassVar[Settings] = {"method": {"members": 3}}
+
+    def __init__(self, plan: Plan, tasks: Sequence[Task]) -> None:
+        super().__init__(plan, tasks)
+        self._heads, stages = cast(int, plan.method.members), 2 * len(plan.network.widths) - 1
+        if self._heads > stages:
+            raise InputError(
+                f"The method layer-ensemble can't put {self._heads} heads on a network of {stages} stages.",
+                f"Set method.members to at most {stages}, or give more network.widths.",
+            )
+
+    def build(self, pretrained: bool) -> nn.Module:
+        unet = build_unet(self.plan, self.classes, pretrained)
+        widths = [*unet.encoder_widths, *reversed(self.plan.network.widths[:-1])]
+        early = [type(unet.head)(width, self.classes, 3, padding=1) for width in widths[-self._heads : -1]]
+        for head in (*early, unet.head):
+            head.bias = background_first(self.tasks)
+        return LayerHeads(unet, early)

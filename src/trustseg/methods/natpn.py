@@ -1,0 +1,112 @@
+"""The Natural Posterior Network: evidence is the density of a pixel's latent code (Charpentier et al. 2022)."""
+
+import math
+from typing import ClassVar, cast
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from trustseg.data.presets import Settings
+from trustseg.data.study import IGNORE
+from trustseg.evidence import opinion
+from trustseg.evidence.losses import dirichlet_entropy
+from trustseg.methods.maps import Maps
+from trustseg.methods.parts import background_first, cross_entropy, maps_of_one_head, soft_dice_loss
+from trustseg.methods.protocol import Method
+from trustseg.networks.build import build_network
+
+_LAYERS = 8
+_LARGEST_LOG_EVIDENCE = 30.0
+_JOINT = (0.03, 0.9)  # the part of training in which everything learns. Before and after it, only the flow does
+# Codes start well inside the flow's base. In its tails a pixel has no evidence, and then no gradient either.
+_CODE_SCALE = 0.25
+
+
+class RadialFlow(nn.Module):
+    """A density over codes (..., D): radial layers onto a standard normal. They start as the identity."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.centres = nn.Parameter(_CODE_SCALE * torch.randn(_LAYERS, size) / math.sqrt(size))
+        self.reach, self.push = nn.Parameter(torch.zeros(_LAYERS)), nn.Parameter(torch.zeros(_LAYERS))
+
+    def transform(self, codes: Tensor) -> tuple[Tensor, Tensor]:
+        """The codes in the base's space, and the log-determinant of that map's Jacobian, (..., 1)."""
+        reaches, size = functional.softplus(self.reach), self.centres.shape[1]
+        pushes, log_determinant = functional.softplus(self.push) - reaches, torch.zeros_like(codes[..., :1])
+        for centre, reach, push in zip(self.centres.unbind(), reaches.unbind(), pushes.unbind(), strict=True):
+            offset = codes - centre
+            nearness = 1 / (reach + torch.linalg.vector_norm(offset, dim=-1, keepdim=True))
+            stretch = push * nearness
+            codes = codes + stretch * offset
+            log_determinant = log_determinant + (size - 1) * stretch.log1p() + (stretch * reach * nearness).log1p()
+        return codes, log_determinant
+
+    def forward(self, codes: Tensor) -> Tensor:
+        """The log-density, (..., 1)."""
+        base, log_determinant = self.transform(codes)
+        return log_determinant - (base.square() + math.log(2 * math.pi)).sum(-1, keepdim=True) / 2
+
+
+class Posterior(nn.Module):
+    """Its output is the ΣK logits of the class proportions, then the log-density, which all tasks share."""
+
+    def __init__(self, backbone: nn.Module, size: int, classes: int) -> None:
+        super().__init__()
+        self.backbone, self.flow, self.head = backbone, RadialFlow(size), nn.Linear(size, classes)
+        nn.init.normal_(self.head.weight, std=2 / math.sqrt(size))  # so that classes part without leaving the base
+
+    def forward(self, inputs: Tensor) -> tuple[Tensor, list[Tensor]]:
+        latent, features = self.backbone(inputs)
+        return self.read(latent), features
+
+    def read(self, latent: Tensor) -> Tensor:
+        pixels = latent.float().movedim(1, -1)
+        return torch.cat([self.head(pixels), self.flow(_CODE_SCALE * pixels)], -1).movedim(-1, 1)
+
+
+class Natpn(Method):
+    defaults: ClassVar[Settings] = {"method": {"latent": 16, "extra_weight": 1e-5}}
+
+    def build(self, pretrained: bool) -> nn.Module:
+        size = cast(int, self.settings.latent)
+        network = Posterior(build_network(self.plan, size, pretrained), size, self.classes)
+        network.head.bias = background_first(self.tasks)
+        return network
+
+    def evidence(self, output: Tensor) -> list[Tensor]:
+        log_count = output[:, -1:].float() + cast(int, self.settings.latent) / 2 * math.log(4 * math.pi)
+        plain = log_count.detach()  # the gradient passes the bound
+        count = (plain.clamp(-_LARGEST_LOG_EVIDENCE, _LARGEST_LOG_EVIDENCE) + (log_count - plain)).exp()
+        return [count[:, None] * logits.softmax(2) for logits in self.by_task(output[:, :-1].contiguous())]
+
+    def step(self, network: nn.Module, images: Tensor, masks: Tensor, progress: float) -> Tensor:
+        network, joint = cast(Posterior, network), _JOINT[0] <= progress < _JOINT[1]
+        with torch.set_grad_enabled(joint):
+            latent, _ = network.backbone(images)
+        with torch.autocast(images.device.type, enabled=False):
+            if joint:
+                return self.loss(network.read(latent), masks, progress)
+            return _mean_where_rated(-network.flow(_CODE_SCALE * latent.float().movedim(1, -1))[..., 0], masks)
+
+    def loss(self, output: Tensor, masks: Tensor, progress: float) -> Tensor:
+        pairs = zip(self.evidence(output), self.panels(masks), strict=True)
+        return torch.stack([self._task_loss(evidence[:, 0], panel) for evidence, panel in pairs]).sum()
+
+    def _task_loss(self, evidence: Tensor, panel: Tensor) -> Tensor:
+        expected_log = torch.digamma(evidence + 1) - torch.digamma(opinion.strength(evidence))
+        return (
+            cross_entropy(expected_log, panel)
+            - cast(float, self.settings.extra_weight) * _mean_where_rated(dirichlet_entropy(evidence), panel)
+            + self.settings.dice_weight * soft_dice_loss(opinion.probability(evidence), panel)
+        )
+
+    def maps(self, output: Tensor, fusion: str | None = None) -> list[Maps[Tensor]]:
+        opinions = [evidence[:, 0] for evidence in self.evidence(output)]
+        return [maps_of_one_head(opinion.probability(one), opinion.epistemic(one)[:, None]) for one in opinions]
+
+
+def _mean_where_rated(values: Tensor, masks: Tensor) -> Tensor:
+    rated = (masks != IGNORE).any(1)
+    return (values * rated).sum() / rated.sum().clamp(min=1)

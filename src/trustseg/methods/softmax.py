@@ -1,0 +1,45 @@
+"""The plain network, and the base of the methods that average several sets of its logits."""
+
+import torch
+from torch import Tensor, nn
+
+from trustseg.methods.maps import Maps
+from trustseg.methods.parts import background_first, maps_of_one_head, maps_of_weight_draws, supervised_loss
+from trustseg.methods.protocol import Method
+from trustseg.networks.build import build_network
+
+
+class Softmax(Method):
+    def build(self, pretrained: bool) -> nn.Module:
+        network = build_network(self.plan, self.classes, pretrained)
+        network.head.bias = background_first(self.tasks)
+        return network
+
+    def loss(self, output: Tensor, masks: Tensor, progress: float) -> Tensor:
+        """Each set of logits answers for itself: training their mean would let them drift apart."""
+        losses = [
+            torch.stack(
+                [supervised_loss(one.log_softmax(1), panel, self.settings.dice_weight) for one in sets.unbind(1)]
+            )
+            for sets, panel in zip(self._logits(output), self.panels(masks), strict=True)
+        ]
+        return torch.stack(losses).mean(1).sum()
+
+    def maps(self, output: Tensor, fusion: str | None = None) -> list[Maps[Tensor]]:
+        return [self._task_maps(sets.softmax(2)) for sets in self._logits(output)]
+
+    def _logits(self, output: Tensor) -> list[Tensor]:
+        return self.by_task(output, output.shape[1] // self.classes)
+
+    def _task_maps(self, probabilities: Tensor) -> Maps[Tensor]:
+        """One set of weights can't disagree with itself, so 1 − the top probability stands in as epistemic."""
+        probability, classes = probabilities[:, 0], probabilities.shape[2]
+        doubt = (1 - probability.amax(1, keepdim=True)) * classes / (classes - 1)
+        return maps_of_one_head(probability, doubt.clamp(max=1))
+
+
+class Averaged(Softmax):
+    """For a network whose output is several sets of logits, one after another."""
+
+    def _task_maps(self, probabilities: Tensor) -> Maps[Tensor]:
+        return maps_of_weight_draws(probabilities)

@@ -1,0 +1,32 @@
+"""Methods and batches for tests that don't train."""
+
+import torch
+
+from trustseg.data.heads import Task
+from trustseg.data.plan import Plan
+from trustseg.data.study import Structure
+from trustseg.methods import method_for, with_defaults
+
+
+def task(name="ball", classes=2, raters=3, anonymous=False):
+    labels = tuple(range(classes))
+    return Task(Structure(name, tuple(map(str, labels)), labels), tuple(f"r{r}" for r in range(raters)), anonymous)
+
+
+def made(name, tasks=None, ndim=2, **settings):
+    """The method with its defaults under `settings`, and its new network."""
+    sections = {
+        "input": {"ndim": ndim, "channels": 1},
+        "network": {"widths": [8, 12, 16]},
+        "training": {"batch": 2, "patch": (16,) * ndim, "tile": (16,) * ndim},
+        "method": {"name": name, **settings},
+    }
+    method = method_for(Plan.model_validate(with_defaults(sections)), tasks or [task()])
+    torch.manual_seed(0)
+    return method, method.build(pretrained=False)
+
+
+def batch(method, shape=(16, 16)):
+    """Two images of noise, and masks of noise."""
+    masks = [torch.randint(task.classes, (2, len(task.raters), *shape), dtype=torch.uint8) for task in method.tasks]
+    return torch.randn(2, 1, *shape), torch.cat(masks, 1)
