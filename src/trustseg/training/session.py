@@ -57,6 +57,15 @@ def build_engine(plan: Plan, tasks: tuple[Task, ...], device: torch.device, fres
     return Engine(plan, tasks, method, place_network(network, plan.input.ndim, device), device)
 
 
+def decode(study: Study, roles: Roles, plan: Plan, folder: Path, progress: Progress) -> tuple[Cache, Cache]:
+    """The training and the validation cases."""
+    tasks = assign_heads(study)
+    merge, chosen = method_for(plan, tasks).merge, roles.choose[:_MOST_VALIDATION_CASES]
+    train = Cache(study, roles.train, tasks, plan, folder, counting(progress, "Decoding"), merge)
+    val = Cache(study, chosen, tasks, plan, folder, counting(progress, "Decoding val"), merge)
+    return train, val
+
+
 def run_training(
     study: Study,
     plan: Plan,
@@ -65,11 +74,10 @@ def run_training(
     clock: Clock,
     checkpoint: Checkpoint | None = None,
     progress: Progress = silent,
+    decoded: tuple[Cache, Cache] | None = None,
 ) -> Predictor:
     roles, tasks = assign_roles(study), assign_heads(study)
-    merge, chosen = method_for(plan, tasks).merge, roles.choose[:_MOST_VALIDATION_CASES]
-    train = Cache(study, roles.train, tasks, plan, folder, counting(progress, "Decoding"), merge)
-    val = Cache(study, chosen, tasks, plan, folder, counting(progress, "Decoding val"), merge)
+    train, val = decoded or decode(study, roles, plan, folder, progress)
     seen = train.identities | val.identities
     digest = hashlib.sha256(
         repr((tasks, [case.name for case in roles.train], sorted(seen), train.checksum)).encode()
@@ -87,7 +95,7 @@ def run_training(
     if checkpoint:
         state.restore(checkpoint)
     finisher = Finisher(engine, study, roles, replace(clock, budget=clock.budget - _SECONDS_TO_WRITE), progress)
-    reserve = _reserve(finisher, clock)
+    reserve = seconds_to_keep(finisher, clock)
     Loop(state, train, val, folder, clock, reserve, progress).run()
     del train, val
     trust, references = finisher.fit()
@@ -117,7 +125,7 @@ def _warn_of_idle_raters(roles: Roles, tasks: tuple[Task, ...]) -> None:
             )
 
 
-def _reserve(finisher: Finisher, clock: Clock) -> float:
+def seconds_to_keep(finisher: Finisher, clock: Clock) -> float:
     """The seconds to keep for after training: a fifth of the limit, or up to half if the guarantees need it."""
     if math.isinf(clock.budget):
         return 0.0
