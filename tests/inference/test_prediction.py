@@ -114,7 +114,7 @@ def test_bad_input_is_named(model, case, options, message):
 
 
 def test_memory_is_estimated_before_it_is_taken(model, monkeypatch):
-    monkeypatch.setattr("trustseg.inference.engine.available_memory", lambda: 10**8)
+    monkeypatch.setattr("trustseg.inference.runner.available_memory", lambda: 10**8)
     with pytest.raises(trustseg.InputError, match=r"need about 0\.4 GB"):
         model.predict(np.zeros((3000, 3000), np.uint8))
 

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
-from torch.nn import functional
 
 from trustseg.data.plan import InputPlan
+from trustseg.data.resample import resize
 from trustseg.errors import InputError
 from trustseg.io.geometry import Geometry
 from trustseg.io.image import Image
@@ -27,25 +26,6 @@ def working_shape(geometry: Geometry, plan: InputPlan) -> tuple[int, ...]:
     else:
         factors = np.full(plan.ndim, plan.longest / max(canonical.shape) if plan.longest else plan.scale)
     return tuple(max(1, round(side * factor)) for side, factor in zip(canonical.shape, factors, strict=True))
-
-
-def resize(array: np.ndarray, shape: Sequence[int]) -> np.ndarray:
-    """Linear resampling of (C, *spatial) floats, one channel at a time, averaging where an axis shrinks."""
-    if array.shape[1:] == tuple(shape):
-        return array
-    resized = np.empty((len(array), *shape), array.dtype)
-    for source, target in zip(array, resized, strict=True):
-        channel = torch.from_numpy(np.ascontiguousarray(source, np.float32))[None, None]
-        if len(shape) == 2:
-            channel = functional.interpolate(channel, tuple(shape), mode="bilinear", antialias=True)
-        else:
-            sides = zip(source.shape, shape, strict=True)
-            coarse = tuple(new if old >= 2 * new else old for old, new in sides)
-            if coarse != source.shape:
-                channel = functional.interpolate(channel, coarse, mode="area")
-            channel = functional.interpolate(channel, tuple(shape), mode="trilinear")
-        target[...] = channel[0, 0].numpy()
-    return resized
 
 
 def resize_labels(labels: np.ndarray, shape: Sequence[int]) -> np.ndarray:

@@ -1,28 +1,24 @@
 """Choosing where to compute, and how precisely."""
 
-import ctypes
-import platform
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-import psutil
 import torch
 from torch import Tensor, nn
 
 from trustseg.data.planner import Hardware
 from trustseg.errors import InputError
+from trustseg.inference.memory import available_memory, memory_explained, reuse_freed_memory  # noqa: F401
+from trustseg.launch import current_launch
 
 
 def choose_device(name: str | None = None) -> torch.device:
-    """CUDA, else MPS, else the CPU, unless one is named."""
+    """CUDA, else MPS, else the CPU, unless one is named. Under torchrun, a machine's processes take a GPU each."""
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     available = [kind for kind, found in present.items() if found]
-    if name is None:
-        return torch.device(available[0])
+    name, launch = available[0] if name is None else name, current_launch()
     kind, _, index = name.partition(":")
     if kind not in available or (index and not (index.isdigit() and int(index) < torch.cuda.device_count())):
         raise InputError(f"The device '{name}' is not available.", f"Choose one of: {', '.join(available)}.")
+    if name == "cuda" and launch.size > 1:
+        return torch.device(name, launch.local_rank % torch.cuda.device_count())
     return torch.device(name)
 
 
@@ -39,16 +35,6 @@ def describe(device: torch.device) -> Hardware:
 def able_to_run(device: torch.device, ndim: int) -> torch.device:
     """MPS lacks several 3D operators, so there volumes go to the CPU."""
     return torch.device("cpu") if device.type == "mps" and ndim == 3 else device
-
-
-@contextmanager
-def memory_explained(what: str, fix: str) -> Iterator[None]:
-    try:
-        yield
-    except (MemoryError, RuntimeError) as error:
-        if isinstance(error, MemoryError) or re.search("out of memory|can't allocate memory", str(error)):
-            raise InputError(f"There is not enough memory for {what}.", fix) from error
-        raise
 
 
 def autocast(device: torch.device, precision: str) -> torch.autocast:
@@ -68,15 +54,3 @@ def place_network(network: nn.Module, ndim: int, device: torch.device) -> nn.Mod
 
 def place_images(images: Tensor, device: torch.device) -> Tensor:
     return images.to(device, memory_format=_layout(images.ndim - 2, device))
-
-
-def available_memory() -> int:
-    return int(psutil.virtual_memory().available)
-
-
-def reuse_freed_memory() -> None:
-    """Stop glibc from handing every freed tensor back to the system, only to fault its pages in again next step."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
-        ctypes.CDLL(None).mallopt(trim_threshold, 512 << 20)

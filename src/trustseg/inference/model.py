@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from trustseg.errors import InputError
-from trustseg.inference.device import choose_device
-from trustseg.inference.folder import load_predictor
+from trustseg.inference.opening import open_predictor
 from trustseg.inference.prediction import Prediction
 from trustseg.inference.predictor import Predictor, Request
 from trustseg.io.image import Image, ImageRef
@@ -69,5 +68,8 @@ class Model:
 
 
 def load(folder: Source, *, device: str | None = None) -> Model:
-    """Open a model folder, offline. `device` is "cpu", "cuda", "cuda:1" or "mps"; by default the best one present."""
-    return Model(load_predictor(Path(folder).expanduser(), choose_device(device)))
+    """Open a model folder or an export, offline. An export runs on ONNX Runtime, without torch.
+
+    `device` is "cpu", "cuda", "cuda:1" or "mps"; by default the best one present.
+    """
+    return Model(open_predictor(Path(folder).expanduser(), device))

@@ -9,9 +9,9 @@ import numpy as np
 
 from trustseg.data.heads import Task
 from trustseg.inference.assess import Assessment
+from trustseg.inference.runner import ReadOut
 from trustseg.io.geometry import Geometry
 from trustseg.methods.maps import Maps, by_head, with_background
-from trustseg.methods.protocol import Method
 from trustseg.metrics.votes import winner
 from trustseg.report.views import Outlines, SizeView, StructureView
 from trustseg.trust.guarantees import outer_outline
@@ -41,7 +41,7 @@ class RaterOutlines(Mapping[str, np.ndarray]):
 @dataclass(frozen=True)
 class Part:
     task: Task
-    method: Method
+    method: ReadOut
     maps: Maps[np.ndarray]
     assessment: Assessment
     expected_dice: float

@@ -1,17 +1,19 @@
 """A trained network with all that was fitted to it: what a model folder holds."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from trustseg.errors import InputError
 from trustseg.inference.assess import assess, calibrate
-from trustseg.inference.engine import Engine
 from trustseg.inference.outcome import CaseOutcome
 from trustseg.inference.part import Part
+from trustseg.inference.runner import Runner
 from trustseg.io.image import Image
 from trustseg.trust.decision import decide
 from trustseg.trust.fitted import Terms, Trust
 from trustseg.trust.novelty import Reference, novelty
+
+E = TypeVar("E", bound=Runner, covariant=True)
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,8 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Predictor:
-    engine: Engine
+class Predictor(Generic[E]):
+    engine: E
     trust: Trust
     references: tuple[Reference, ...]
     seen: frozenset[int]  # fingerprints of the images that trained, chose or calibrated it

@@ -12,7 +12,8 @@ import numpy as np
 from trustseg.data.loading import load_case
 from trustseg.data.study import Case, Study
 from trustseg.inference.assess import assess, calibrate
-from trustseg.inference.engine import Engine, Pass
+from trustseg.inference.engine import Engine
+from trustseg.inference.runner import Pass
 from trustseg.io.read import read_image
 from trustseg.metrics.calibration import CalibrationBins, calibration_bins
 from trustseg.metrics.overlap import soft_dice

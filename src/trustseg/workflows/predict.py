@@ -6,37 +6,31 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from trustseg.data.problems import count
 from trustseg.data.sources import find_inputs
 from trustseg.errors import InputError
-from trustseg.inference.device import choose_device, memory_explained, reuse_freed_memory
-from trustseg.inference.folder import load_predictor
-from trustseg.inference.predictor import Predictor, Request
+from trustseg.inference.memory import reuse_freed_memory
+from trustseg.inference.opening import open_predictor
+from trustseg.inference.predictor import Request
 from trustseg.io.image import ImageRef
 from trustseg.io.names import stem
-from trustseg.io.read import read_image
 from trustseg.io.tables import write_csv
+from trustseg.launch import current_launch
 from trustseg.progress import Progress, counting, silent
 from trustseg.report.review import ReviewPages
 from trustseg.report.views import ReviewRow
-from trustseg.workflows.output import claimed, record, recorded
+from trustseg.workflows.cases import MAPS, RECORDS, CaseWork, Done, Failure
+from trustseg.workflows.output import claimed, record, recorded, remove_leftovers
+from trustseg.workflows.shards import follow, lead
 
 log = logging.getLogger(__name__)
 
 REVIEW = "review.csv"
 FAILED = "failed.csv"
-_MAPS = ("mask", "probability", "aleatoric", "epistemic", "outer")
 _COLUMNS = (
     *("rank", "case", "decision", "reason", "expected_dice", "expected_dice_low", "expected_dice_high"),
     *("novelty", "unfamiliar", "patch_score"),
 )
-
-
-@dataclass(frozen=True)
-class Failure:
-    case: str
-    image: ImageRef
-    cause: str
-    fix: str
 
 
 @dataclass(frozen=True)
@@ -45,14 +39,6 @@ class PredictResult:
     failures: list[Failure]
     promises: tuple[str, ...]
     report: Path
-
-
-@dataclass(frozen=True)
-class _Entry:
-    row: ReviewRow
-    urgency: float
-    patch_score: float
-    image: ImageRef
 
 
 def predict(
@@ -66,29 +52,36 @@ def predict(
     device: str | None = None,
     progress: Progress = silent,
 ) -> PredictResult:
-    """A bad file doesn't stop the rest: it is returned, and listed in failed.csv."""
-    predictor = load_predictor(model, choose_device(device))
+    """A bad file doesn't stop the rest: it is returned, and listed in failed.csv.
+
+    Cases that an earlier run finished are kept. Under torchrun, only the first process returns rows and failures.
+    """
+    predictor = open_predictor(model, device)
     promises, plan = predictor.terms(request).promises, predictor.engine.plan
+    launch, work = current_launch(), CaseWork(model, predictor, request, out)
+    reuse_freed_memory()
+    if not launch.leads:
+        follow(launch, out, work)
+        return PredictResult([], [], promises, out / "report.html")
     found = find_inputs(inputs, split, channels=plan.input.channels, fill_gaps=fill_gaps or plan.data.fill_gaps)
     cases = _without_own_maps(found, out)
     if not cases:
         raise InputError(f"There are no images in {', '.join(map(str, inputs))}.", "Give files, folders or a manifest.")
-    reuse_freed_memory()
     with claimed(out, "predict", (REVIEW, FAILED, "report.html")):
         _claim_cases(out, [name for name, _ in cases])
-        pages, entries, failures, count = ReviewPages(out), [], [], counting(progress, "Predicting")
-        for done, (name, image) in enumerate(cases, start=1):
-            try:
-                with memory_explained(str(image), "Crop it, or use a machine with more memory."):
-                    entries.append(_predict_case(predictor, request, name, image, out, pages))
-            except InputError as error:
-                failures.append(Failure(name, image, error.cause, error.fix))
-            count(done, len(cases))
-        entries.sort(key=lambda entry: (-entry.urgency, entry.row.case))
+        for folder in (RECORDS, "report"):
+            remove_leftovers(out / folder)
+        results = lead(launch, out, cases, work, counting(progress, "Predicting"))
+        order = {name: index for index, (name, _) in enumerate(cases)}
+        failures = sorted((one for one in results if isinstance(one, Failure)), key=lambda one: order[one.case])
+        entries = [one for one in results if isinstance(one, Done)]
+        entries.sort(key=lambda entry: (-entry.record.urgency, entry.record.row.case))
+        _log_notes(entries)
         _write_tables(out, entries, failures)
-        rows = [entry.row for entry in entries]
+        rows = [entry.record.row for entry in entries]
         listed = [(failure.case, _without_folders(failure)) for failure in failures]
-        return PredictResult(rows, failures, promises, pages.finish(rows, promises, listed, model.resolve().name))
+        report = ReviewPages(out).finish(rows, promises, listed, model.resolve().name)
+        return PredictResult(rows, failures, promises, report)
 
 
 def _without_own_maps(cases: list[tuple[str, ImageRef]], out: Path) -> list[tuple[str, ImageRef]]:
@@ -98,7 +91,7 @@ def _without_own_maps(cases: list[tuple[str, ImageRef]], out: Path) -> list[tupl
     root = out.resolve()
 
     def is_map(path: Path) -> bool:
-        return stem(path) in _MAPS and path.is_relative_to(root) and path.relative_to(root).parts[0] in own
+        return stem(path) in MAPS and path.is_relative_to(root) and path.relative_to(root).parts[0] in own
 
     return [(name, image) for name, image in cases if not is_map(image.paths[0].resolve())]
 
@@ -109,21 +102,17 @@ def _claim_cases(out: Path, names: list[str]) -> None:
         folder = out / name
         if folder.is_file():
             raise InputError(f"{folder} is a file, where that case's maps would go.", "Choose another --out.")
-        if name not in own and (others := [path for path in folder.rglob("*") if stem(path) in _MAPS]):
+        if name not in own and (others := [path for path in folder.rglob("*") if stem(path) in MAPS]):
             raise InputError(f"{others[0]} exists, and is not from an earlier prediction.", "Choose another --out.")
     record(out, names)
 
 
-def _predict_case(
-    predictor: Predictor, request: Request, name: str, source: ImageRef, out: Path, pages: ReviewPages
-) -> _Entry:
-    image = read_image(source)
-    for note in image.notes:
-        log.info("%s: %s", name, note)
-    outcome = predictor.predict(image, request)
-    outcome.save(out / name)
-    pages.add(outcome.view(name))
-    return _Entry(outcome.row(name), outcome.urgency, outcome.patch_score, source)
+def _log_notes(entries: list[Done]) -> None:
+    for entry in entries:
+        for note in entry.notes:
+            log.info("%s: %s", entry.record.row.case, note)
+    if kept := sum(entry.earlier for entry in entries):
+        log.info("Kept %s from an earlier run.", count(kept, "case"))
 
 
 def _without_folders(failure: Failure) -> str:
@@ -134,7 +123,7 @@ def _without_folders(failure: Failure) -> str:
     return text
 
 
-def _write_tables(out: Path, entries: list[_Entry], failures: list[Failure]) -> None:
+def _write_tables(out: Path, entries: list[Done], failures: list[Failure]) -> None:
     rows = [_cells(rank, entry) for rank, entry in enumerate(entries, start=1)]
     write_csv(out / REVIEW, list(rows[0]) if rows else _COLUMNS, rows)
     if failures:
@@ -145,10 +134,10 @@ def _write_tables(out: Path, entries: list[_Entry], failures: list[Failure]) -> 
         (out / FAILED).unlink(missing_ok=True)
 
 
-def _cells(rank: int, entry: _Entry) -> dict[str, Any]:
-    row = entry.row
+def _cells(rank: int, entry: Done) -> dict[str, Any]:
+    row = entry.record.row
     scores = [round(score, 4) for score in (row.expected_dice, *row.expected_dice_range, row.novelty)]
-    values = (rank, row.case, row.decision, row.reason, *scores, row.unfamiliar, round(entry.patch_score, 4))
+    values = (rank, row.case, row.decision, row.reason, *scores, row.unfamiliar, round(entry.record.patch_score, 4))
     cells: dict[str, Any] = dict(zip(_COLUMNS, values, strict=True))
     for size in row.sizes:
         prefix = f"{size.label}_size" if len(row.sizes) > 1 else "size"

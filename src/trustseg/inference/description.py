@@ -1,0 +1,110 @@
+"""What model folders and export folders share: a versioned JSON description, and files tied to it by their hashes."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from pydantic import TypeAdapter, ValidationError
+
+from trustseg.data.heads import Task
+from trustseg.data.plan import Plan
+from trustseg.errors import InputError
+from trustseg.inference.predictor import E, Predictor
+from trustseg.io.atomic import write_bytes, write_json
+from trustseg.trust.fitted import Trust
+from trustseg.trust.novelty import Reference
+
+DESCRIPTION = "model.json"
+EXPORT_DESCRIPTION = "export.json"
+CHECKPOINT = "checkpoint.safetensors"
+COPY_AGAIN = "Copy the whole folder again."
+
+
+@dataclass(frozen=True)
+class Description:
+    plan: Plan
+    tasks: tuple[Task, ...]
+    trust: Trust
+    provenance: dict[str, Any]
+
+    def predictor(self, engine: E, arrays: Mapping[str, np.ndarray]) -> Predictor[E]:
+        """`arrays` are those of `fitted_arrays`."""
+        references: list[Reference] = []
+        while f"novelty.{len(references)}.mean" in arrays:
+            references.append(Reference(*(arrays[f"novelty.{len(references)}.{f.name}"] for f in fields(Reference))))
+        return Predictor(engine, self.trust, tuple(references), frozenset(arrays["seen"].tolist()), self.provenance)
+
+
+D = TypeVar("D", bound=Description)
+
+
+def fitted_arrays(predictor: Predictor) -> dict[str, np.ndarray]:
+    """The novelty references, and the hashes of the images that the model has seen."""
+    arrays = {
+        f"novelty.{level}.{name}": np.ascontiguousarray(values)
+        for level, reference in enumerate(predictor.references)
+        for name, values in asdict(reference).items()
+    }
+    return arrays | {"seen": np.array(sorted(predictor.seen), np.int64)}
+
+
+def is_export(folder: Path) -> bool:
+    return (folder / EXPORT_DESCRIPTION).is_file() and not (folder / DESCRIPTION).exists()
+
+
+def refuse_export(folder: Path, fix: str) -> None:
+    if is_export(folder):
+        raise InputError(f"{folder} holds an export, which can only predict and be evaluated.", fix)
+
+
+def check_whole(folder: Path) -> None:
+    """Raise InputError unless a finished model is there."""
+    if (folder / DESCRIPTION).is_file():
+        return
+    if (folder / CHECKPOINT).exists():
+        raise InputError(f"The training in {folder} has not finished.", "Run the same train command with --resume.")
+    raise InputError(
+        f"{folder} is not a model folder: it has no {DESCRIPTION} or {EXPORT_DESCRIPTION}.",
+        "Give the --out folder of a train or export command that finished.",
+    )
+
+
+def write_description(path: Path, description: Description, version: int) -> None:
+    write_json(path, {"format": version, **TypeAdapter(type(description)).dump_python(description, mode="json")})
+
+
+def read_description(path: Path, kind: type[D], newest: int) -> D:
+    try:
+        content = json.loads(path.read_bytes())
+        newer = content["format"] > newest
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged, or not a trustseg model.", COPY_AGAIN) from error
+    if newer:
+        raise InputError(
+            f"{path} has format {content['format']}, and this trustseg reads formats up to {newest}.",
+            "Upgrade trustseg.",
+        )
+    try:
+        return TypeAdapter(kind).validate_python(content)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = ".".join(map(str, fault["loc"]))
+        raise InputError(f"{path} is damaged at {place}: {fault['msg']}.", COPY_AGAIN) from error
+
+
+def write_hashed(path: Path, content: bytes) -> str:
+    write_bytes(path, content)
+    return hashlib.sha256(content).hexdigest()
+
+
+def read_hashed(path: Path, digest: str, description: str) -> bytes:
+    if not path.is_file():
+        raise InputError(f"{path} is missing.", COPY_AGAIN)
+    content = path.read_bytes()
+    if hashlib.sha256(content).hexdigest() != digest:
+        raise InputError(f"{path} is cut off, or belongs to another model than {description}.", COPY_AGAIN)
+    return content
