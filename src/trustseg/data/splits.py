@@ -58,7 +58,7 @@ def assign(cases: Sequence[Case], digests: Mapping[str, bytes], seed: int, probl
 
     The result does not depend on the order of the cases, and adding cases moves few of the others.
     """
-    units = _units(cases, digests)
+    units = tied_groups(cases, digests)
     given = {case.split for case in cases} - {None}
     by_unit = {units[case.group]: case.split for case in cases if case.split}
     by_group = {case.group: case.split for case in cases if case.split}
@@ -80,7 +80,7 @@ def assign(cases: Sequence[Case], digests: Mapping[str, bytes], seed: int, probl
     return [replace(case, split=split) for case, split in zip(cases, splits, strict=True)]
 
 
-def _units(cases: Sequence[Case], digests: Mapping[str, bytes]) -> dict[str, str]:
+def tied_groups(cases: Sequence[Case], digests: Mapping[str, bytes]) -> dict[str, str]:
     """Map each group to the first of the groups that duplicate images tie it to."""
     parent = {case.group: case.group for case in cases}
 

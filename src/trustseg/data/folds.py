@@ -1,0 +1,36 @@
+"""Cross-validation by group."""
+
+import hashlib
+from collections import Counter
+from dataclasses import replace
+
+from trustseg.data.problems import count
+from trustseg.data.splits import assign, tied_groups
+from trustseg.data.study import Study
+from trustseg.data.survey import fingerprint
+from trustseg.errors import InputError
+from trustseg.io.read import read_image
+
+
+def make_folds(study: Study, folds: int) -> list[Study]:
+    """The study, split anew for each fold. Every case is in test once, and val is cut from the rest.
+
+    Cases of one group, or with the same pixels, stay together. The order of the cases plays no part.
+    """
+    digests = {case.name: digest for case in study.cases if (digest := fingerprint(read_image(case.image)))}
+    units = tied_groups(study.cases, digests)
+    sizes = Counter(units[case.group] for case in study.cases)
+    if len(sizes) < folds:
+        raise InputError(
+            f"{study.source} has {count(len(sizes), 'separate group')}, too few for {folds} folds.",
+            "Give fewer --folds, or add cases from other groups.",
+        )
+    fold_of, filled = {}, [0] * folds
+    for unit in sorted(sizes, key=lambda unit: (-sizes[unit], hashlib.sha256(unit.encode(errors="replace")).digest())):
+        fold_of[unit] = filled.index(min(filled))
+        filled[fold_of[unit]] += sizes[unit]
+    studies = []
+    for fold in range(folds):
+        cases = [replace(case, split="test" if fold_of[units[case.group]] == fold else "train") for case in study.cases]
+        studies.append(replace(study, cases=tuple(assign(cases, digests, fold, []))))
+    return studies

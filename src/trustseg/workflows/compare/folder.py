@@ -1,0 +1,178 @@
+"""What a comparison keeps in its folder, so that it can go on later and remake its tables without any model."""
+
+import dataclasses
+import gzip
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trustseg.data.presets import Settings
+from trustseg.data.study import Study
+from trustseg.errors import InputError
+from trustseg.io.atomic import write_bytes, write_json
+from trustseg.io.names import folded, safe_name
+from trustseg.metrics import calibration, scoring, summary
+from trustseg.metrics.plain import plain
+from trustseg.workflows.compare.rows import Row
+
+FORMAT = 1
+SETUP = "comparison.json"
+RUNS = "runs"
+
+_ELSEWHERE = "Use what it began with, or choose another --out."
+_KIND = ""  # the key of a stored object's class; no structure, class or rater has that name
+
+
+@dataclass(frozen=True)
+class Scores:
+    """What came of one run on one split: its cases' records, or why there are none."""
+
+    records: list[summary.Record] = field(default_factory=list)
+    steps: float = 0  # like minutes, of all members together
+    minutes: float = 0
+    members: int = 1
+    failure: str = ""
+
+
+@dataclass(frozen=True)
+class Run:
+    """One row with one seed, on one fold."""
+
+    folder: Path
+    split: str
+
+    @property
+    def model(self) -> Path:
+        return self.folder / "model"
+
+    @property
+    def examples(self) -> Path:
+        return self.folder / f"{self.split}-examples.npz"
+
+    @property
+    def _scores(self) -> Path:
+        return self.folder / f"{self.split}-scores.json.gz"
+
+    def write(self, scores: Scores) -> None:
+        write_bytes(self._scores, gzip.compress(json.dumps(scores, default=_packed).encode(), compresslevel=3))
+
+    def read(self) -> Scores | None:
+        if not self._scores.exists():
+            return None
+        try:
+            return json.loads(gzip.decompress(self._scores.read_bytes()), object_hook=_unpacked)
+        except (gzip.BadGzipFile, EOFError, ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{self._scores} is damaged.", "Remove it, and the run will be scored again.") from error
+
+
+def _packed(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return {_KIND: "array", "object": value.tolist()}
+    if isinstance(value, np.generic):
+        return value.item()
+    return {_KIND: type(value).__name__} | {part.name: getattr(value, part.name) for part in dataclasses.fields(value)}
+
+
+_KINDS: dict[str, Any] = {"array": np.array, "Scores": Scores} | {
+    name: kind
+    for module in (calibration, scoring, summary)
+    for name, kind in vars(module).items()
+    if dataclasses.is_dataclass(kind)
+}
+
+
+def _unpacked(content: dict[str, Any]) -> Any:
+    return _KINDS[content.pop(_KIND)](**content) if _KIND in content else content
+
+
+class Folder:
+    """Holds a comparison to the data, budget and settings that it began with."""
+
+    def __init__(self, path: Path, shared: Settings, folds: int | None, device: str, rows: Sequence[Row]) -> None:
+        self.path, self.folds = path, folds
+        asked = _flat(shared) | {"--folds": folds, "--device": device}
+        self._setup = self._read() or {"format": FORMAT, "settings": asked, "data": None, "seeds": [], "rows": {}}
+        self._require_same(f"The comparison in {path}", self._setup["settings"], asked, _ELSEWHERE)
+        for row in rows:
+            own = _flat(row.settings)
+            stored = self._setup["rows"].setdefault(row.label, {"folder": self._free_name(row.label), "settings": own})
+            self._require_same(f"The row '{row.label}' in {path}", stored["settings"], own, "Rename its file.")
+
+    @property
+    def labels(self) -> list[str]:
+        return list(self._setup["rows"])
+
+    @property
+    def seeds(self) -> list[int]:
+        return self._setup["seeds"]
+
+    def begin(self, study: Study, seeds: Sequence[int]) -> None:
+        digest = _digest(study)
+        if self._setup["data"] not in (None, digest):
+            raise InputError(
+                f"{study.source} doesn't hold the cases, splits, masks and classes that {self.path} began with.",
+                _ELSEWHERE,
+            )
+        self._setup |= {"data": digest, "seeds": sorted({*self.seeds, *seeds})}
+        write_json(self.path / SETUP, self._setup)
+
+    def run(self, label: str, seed: int, fold: int, split: str) -> Run:
+        name = f"seed-{seed}-fold-{fold + 1}" if self.folds else f"seed-{seed}"
+        return Run(self.path / RUNS / self._setup["rows"][label]["folder"] / name, split)
+
+    def _read(self) -> dict[str, Any] | None:
+        path = self.path / SETUP
+        if not path.exists():
+            return None
+        try:
+            stored = json.loads(path.read_bytes())
+            if stored["format"] <= FORMAT:
+                return {key: stored[key] for key in ("format", "settings", "data", "seeds", "rows")}
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{path} is damaged.", "Put back a copy of it, or choose another --out.") from error
+        raise InputError(f"{path} was written by a newer trustseg.", "Upgrade trustseg.")
+
+    def _free_name(self, label: str) -> str:
+        name, taken = safe_name(label), {folded(row["folder"]) for row in self._setup["rows"].values()}
+        while folded(name) in taken:
+            name += "_"
+        return name
+
+    @staticmethod
+    def _require_same(what: str, stored: dict[str, Any], asked: dict[str, Any], fix: str) -> None:
+        def shown(settings: dict[str, Any], key: str) -> str:
+            return json.dumps(settings[key]) if key in settings else "not set"
+
+        if changes := [
+            f"{key} was {shown(stored, key)} and is now {shown(asked, key)}"
+            for key in stored | asked
+            if shown(stored, key) != shown(asked, key)
+        ]:
+            raise InputError(f"{what} began with other settings: {'; '.join(changes)}.", fix)
+
+
+def _flat(settings: Settings) -> dict[str, Any]:
+    """Seeds may be added, and how the data are read is judged by what comes of it."""
+    flat = {f"{name}.{key}": value for name in settings if name != "data" for key, value in settings[name].items()}
+    return plain({key: value for key, value in flat.items() if key != "training.seed"})
+
+
+def _digest(study: Study) -> str:
+    """Of the files' content and not their place, so that a study may be moved."""
+    options = study.options.model_dump(mode="json", exclude={"images", "masks"}, exclude_defaults=True)
+    digest = hashlib.sha256(repr((study.raters, study.structures, study.anonymous, options)).encode())
+    files: dict[Path, bytes] = {}
+    for case in sorted(study.cases, key=lambda case: case.name):
+        ratings = sorted(case.ratings, key=lambda rating: (rating.rater, rating.structure))
+        digest.update(repr((case.name, case.group, case.split, [(r.rater, r.structure) for r in ratings])).encode())
+        for path in (*case.image.paths, *(rating.mask.path for rating in ratings)):
+            if path not in files and path.is_file():
+                with path.open("rb") as file:
+                    files[path] = hashlib.file_digest(file, "sha256").digest()
+            digest.update(files.get(path, b""))
+    return digest.hexdigest()

@@ -1,0 +1,109 @@
+"""The rows of a comparison, from what the user typed to a plan for each."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+import yaml
+
+from trustseg.data.config import check_settings, combine, read_config
+from trustseg.data.heads import assign_heads
+from trustseg.data.measure import measure
+from trustseg.data.plan import MethodPlan, Plan
+from trustseg.data.planner import make_plan
+from trustseg.data.presets import Settings
+from trustseg.data.study import Study
+from trustseg.errors import InputError
+from trustseg.inference.device import able_to_run, describe
+from trustseg.methods import with_defaults
+from trustseg.training.session import build_engine
+
+_CONFIG_ENDINGS = (".yaml", ".yml", ".json", ".toml")
+_THE_SAME_FOR_ALL = ("minutes", "epochs", "seed")
+
+
+@dataclass(frozen=True)
+class Row:
+    label: str
+    settings: Settings  # its own, which go over those that all rows share
+
+
+def read_rows(methods: str | Sequence[str], shared: Settings) -> list[Row]:
+    """Find whatever is wrong with a row that can be found without the data."""
+    typed = re.split(r",(?![^\[]*\])", methods) if isinstance(methods, str) else map(str, methods)
+    rows = [_row(text.strip()) for text in typed if text.strip()]
+    if not rows:
+        raise InputError("--methods names no method.", "Give some, such as --methods tms,softmax.")
+    for row in rows:
+        if sum(other.label == row.label for other in rows) > 1:
+            raise InputError(f"Two rows are called '{row.label}'.", "Remove one, or rename its file.")
+        fixed = [f"data.{key}" for key in row.settings.get("data", {})]
+        if fixed := fixed + [f"training.{key}" for key in _THE_SAME_FOR_ALL if key in row.settings.get("training", {})]:
+            raise InputError(
+                f"The row '{row.label}' sets {fixed[0]}, but all rows have the same data, budget and seeds.",
+                "Remove it from the row, and give it as an option or in --config.",
+            )
+        with _blamed(row):
+            with_defaults(combine(shared, row.settings))
+    return rows
+
+
+def _row(text: str) -> Row:
+    if text.lower().endswith(_CONFIG_ENDINGS):
+        path = Path(text).expanduser()
+        if not path.is_file():
+            raise InputError(f"There is no file {path}.", "Check that path in --methods.")
+        return Row(path.stem, read_config(path))
+    name, *pairs = (part.strip() for part in text.split(":"))
+    settings: Settings = {"method": {"name": name}}
+    for pair in pairs:
+        place, equals, value = (part.strip() for part in pair.partition("="))
+        if not (place and equals and value):
+            raise InputError(f"The row '{text}' has '{pair}' in place of key=value.", "Write tms:fusion=weighted.")
+        section, _, key = place.rpartition(".")
+        values = settings.setdefault(section or "method", {})
+        if key in values:
+            raise InputError(f"The row '{text}' sets {place} twice.", "Remove one.")
+        try:
+            values[key] = yaml.safe_load(value)
+        except yaml.YAMLError as error:
+            raise InputError(
+                f"The row '{text}' has no readable value for {place}.", "Write a list as [8,16]."
+            ) from error
+    return Row(text, check_settings(settings, f"The row '{text}'"))
+
+
+@contextmanager
+def _blamed(row: Row) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"The row '{row.label}' can't be run. {error.cause}", error.fix) from error
+
+
+def plan_rows(rows: Sequence[Row], shared: Settings, study: Study, device: torch.device) -> dict[str, Plan]:
+    """Each network is built once here, so that no run fails to start, or pays for imports and downloads."""
+    if not (cases := len(study.split("train"))):
+        raise InputError(f"{study.source} has no cases in the train split.", "Mark some, or remove the split column.")
+    tasks, measured, hardware = assign_heads(study), measure(study), describe(device)
+    outputs = sum(len(task.raters) * task.classes for task in tasks)
+    shared = shared | {"data": study.options.model_dump()}
+    common = make_plan(measured, cases, hardware, shared, outputs).training
+    budget = {"training": {"epochs": common.epochs, "minutes": common.minutes}}
+    plans = {}
+    for row in rows:
+        with _blamed(row):
+            settings = with_defaults(combine(shared, row.settings, budget))
+            plan = make_plan(measured, cases, hardware, settings, outputs)
+            method = build_engine(plan, tasks, able_to_run(device, plan.input.ndim)).method
+            if (fusion := row.settings.get("method", {}).get("fusion")) not in (None, MethodPlan().fusion):
+                method.check_fusion(fusion)
+        plans[row.label] = with_training(plan, minutes=common.minutes and common.minutes * method.members)
+    return plans
+
+
+def with_training(plan: Plan, **changes: float | None) -> Plan:
+    return plan.model_copy(update={"training": plan.training.model_copy(update=changes)})
