@@ -8,6 +8,7 @@ import typer
 
 from trustseg import __version__, cli
 from trustseg.cli import options as o
+from trustseg.cli.compare import compare
 from trustseg.cli.terminal import BAD_INPUT, say, session
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -175,3 +176,6 @@ def fuse(
 
         options = data_options(config, o.reading(images, masks, raters, ignore, labels, threshold, fill_gaps))
         show_fusion(run(data, options, method, out, counting(progress, "Fusing")))
+
+
+app.command(cls=o.ListsIgnoredValues)(compare)
