@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 READING = {"lidc": {"raters": "anonymous"}, "cells": {}, "fundus": {"raters": "anonymous"}}
+READING |= {"surgery": {"ignore": "255,7"}, "streets": {"ignore": "11"}}
 
 
 def manifest(data: Path, name: str) -> Path:

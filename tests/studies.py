@@ -8,7 +8,7 @@ from PIL import Image
 
 TINY = {
     "network": {"encoder": None, "widths": [8, 12, 16]},
-    "training": {"batch": 8, "learning_rate": 0.02, "precision": "fp32"},
+    "training": {"batch": 8, "learning_rate": 0.02, "head_rate": 2, "precision": "fp32"},
     "augmentation": {"rotation": 0, "zoom": 0, "shift": 0, "intensity": 0},
 }
 REACH = {"small": -1.5, "middle": 0.0, "large": 1.5}  # simulated raters

@@ -75,6 +75,7 @@ class TrainingPlan(Section):
     slots: Literal["by-size", "as-listed"] = "by-size"
     optimiser: Literal["adamw", "adam"] = "adamw"
     learning_rate: PositiveFloat = 2e-3
+    head_rate: PositiveFloat = 1.0
     weight_decay: Amount = 0.05
     clip_gradient: PositiveFloat | None = 1.0
     schedule: Literal["linear", "plateau"] = "linear"

@@ -17,6 +17,7 @@ from trustseg.errors import InputError
 
 _ENCODER = "resnet18.a1_in1k"
 _MOST_OUTPUTS = {False: 50_000_000, True: 100_000_000}  # in one step; the loss takes about 40 bytes for each
+_HEAD_RATE = 20.0  # a head reads few channels: at the common rate, its logits take thousands of steps to grow
 _FEW_CASES = 2000  # below this, each image is seen so often that it has to be varied more
 
 
@@ -205,6 +206,7 @@ def _training(patch: tuple[int, ...], tile: np.ndarray, cases: int, budget: _Bud
         "tile": tile.tolist(),
         "batch": min(batch, max(fewest, cases // 4)),
         "tile_share": 0.1 if cropped else 0.0,
+        "head_rate": _HEAD_RATE,
     }
 
 

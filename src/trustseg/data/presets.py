@@ -37,6 +37,7 @@ def _paper(side: int, epochs: int, learning_rate: float, patch_side: int) -> Set
             "slots": "as-listed",
             "optimiser": "adam",
             "learning_rate": learning_rate,
+            "head_rate": 1.0,
             "weight_decay": 0.0,
             "clip_gradient": None,
             "schedule": "plateau",

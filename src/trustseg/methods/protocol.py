@@ -33,6 +33,7 @@ class Method(ABC):
         """A network from (B, C, *spatial) to its output (B, channels, *spatial) and a list of feature maps.
 
         In evaluation mode it draws no random numbers, so that tiles agree, predictions repeat and it can be exported.
+        The layers that give logits have "head" in their name, and no others: they learn at `training.head_rate`.
         """
 
     def merge(self, masks: np.ndarray, classes: int) -> np.ndarray | None:

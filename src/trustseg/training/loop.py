@@ -83,7 +83,7 @@ class Loop:
         torch.manual_seed(plan.seed * 2**32 + step)  # dropout, like the batches, then survives a resume
         if plan.schedule == "linear":
             rise = max(progress / _WARM_UP, 0.02)
-            state.optimiser.param_groups[0]["lr"] = plan.learning_rate * min(rise, 1 - progress)
+            state.set_learning_rate(plan.learning_rate * min(rise, 1 - progress))
         batch = training_batch(self.train, engine.plan, step, engine.device)
         _training_mode(engine.network, step)
         with autocast(engine.device, plan.precision):

@@ -11,7 +11,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors import torch as safetensors
 
-from trustseg.data.plan import Plan
+from trustseg.data.plan import Plan, TrainingPlan
 from trustseg.errors import InputError
 from trustseg.inference.engine import Engine
 from trustseg.inference.folder import CHECKPOINT, plain_tensors, tensors_under
@@ -42,17 +42,31 @@ class Checkpoint:
     tensors: dict[str, torch.Tensor]
 
 
+def _parameter_groups(network: torch.nn.Module, plan: TrainingPlan) -> list[dict[str, Any]]:
+    """Layers with "head" in their name learn faster than the rest, and decay at the same pace."""
+    by_factor: dict[float, list[torch.nn.Parameter]] = {1.0: []}
+    for name, parameter in network.named_parameters():
+        by_factor.setdefault(plan.head_rate if "head" in name else 1.0, []).append(parameter)
+    return [
+        {"params": parameters, "factor": factor, "weight_decay": plan.weight_decay / factor}
+        for factor, parameters in by_factor.items()
+    ]
+
+
 class State:
     def __init__(self, engine: Engine, study: str) -> None:
         plan, on_mps = engine.plan.training, engine.device.type == "mps"
         kind = torch.optim.AdamW if plan.optimiser == "adamw" else torch.optim.Adam
         self.engine, self.study, self.tally = engine, study, Tally()
         self.best: dict[str, torch.Tensor] = {}
-        self.optimiser = kind(
-            engine.network.parameters(), plan.learning_rate, weight_decay=plan.weight_decay, fused=not on_mps
-        )
+        self.optimiser = kind(_parameter_groups(engine.network, plan), fused=not on_mps)
+        self.set_learning_rate(plan.learning_rate)
         self.plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(self.optimiser, factor=0.5, patience=4, min_lr=1e-6)
         self.scaler = torch.amp.GradScaler(engine.device.type, enabled=plan.precision == "fp16")
+
+    def set_learning_rate(self, rate: float) -> None:
+        for group in self.optimiser.param_groups:
+            group["lr"] = rate * group["factor"]
 
     def keep_as_best(self, score: float) -> None:
         self.best = plain_tensors(self.engine.network.state_dict(), "best")
@@ -85,7 +99,7 @@ class State:
         self.engine.network.load_state_dict(tensors_under(tensors, "network"))
         self.best = plain_tensors(tensors_under(tensors, "best"), "best")
         state = self.optimiser.state_dict()
-        for index, parameter in enumerate(self.engine.network.parameters()):
+        for index, parameter in enumerate(p for group in self.optimiser.param_groups for p in group["params"]):
             if moments := tensors_under(tensors, f"optimiser.{index}"):
                 # The fused optimiser takes for granted that moments lie in memory as their parameter does.
                 state["state"][index] = {
@@ -93,7 +107,7 @@ class State:
                     for name, value in moments.items()
                 }
         self.optimiser.load_state_dict(state)
-        self.optimiser.param_groups[0]["lr"] = notes["learning_rate"]
+        self.set_learning_rate(notes["learning_rate"])
         self.plateau.best, self.plateau.num_bad_epochs = notes["plateau"]
         if notes["scaler"]:
             self.scaler.load_state_dict(notes["scaler"])

@@ -1,0 +1,54 @@
+"""Training for an exact time, on data that are read once, so that reading and calibrating cost no row anything."""
+
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+from sets import READING, manifest
+
+from trustseg.data.cache import Cache
+from trustseg.data.checks import inspect
+from trustseg.data.config import combine
+from trustseg.data.heads import assign_heads
+from trustseg.data.measure import measure
+from trustseg.data.options import DataOptions
+from trustseg.data.planner import Hardware, make_plan
+from trustseg.inference.device import reuse_freed_memory
+from trustseg.inference.predictor import Predictor
+from trustseg.methods import with_defaults
+from trustseg.training.clock import Clock
+from trustseg.training.finishing import Finisher
+from trustseg.training.loop import Loop
+from trustseg.training.roles import assign_roles
+from trustseg.training.session import build_engine
+from trustseg.training.state import State
+
+
+class Bench:
+    def __init__(self, data, name):
+        reuse_freed_memory()
+        self.study = inspect(manifest(data, name), DataOptions(**READING[name])).study
+        self.roles, self.tasks = assign_roles(self.study), assign_heads(self.study)
+        self._measured, self._caches = measure(self.study), {}
+
+    def plan(self, settings):
+        settings = with_defaults(settings) | {"data": self.study.options.model_dump()}
+        return make_plan(self._measured, len(self.roles.train), Hardware(), settings)
+
+    def train(self, settings, seconds, watch=lambda state: None):
+        """The state after training each of the method's members for that long."""
+        plan = self.plan(combine(settings, {"training": {"minutes": seconds / 60}}))
+        key = (plan.input.model_copy(update={"position": False}), plan.training.slots)
+        with tempfile.TemporaryDirectory() as folder:
+            if key not in self._caches:
+                parts = self.roles.train, self.roles.choose
+                self._caches[key] = [Cache(self.study, cases, self.tasks, plan, Path(folder)) for cases in parts]
+            state = State(build_engine(plan, self.tasks, torch.device("cpu")), "")
+            clock = Clock(time.monotonic(), seconds * state.engine.method.members)
+            Loop(state, *self._caches[key], Path(folder), clock, progress=lambda *_: watch(state)).run()
+        return state
+
+    def finish(self, engine, seconds, steps):
+        finisher = Finisher(engine, self.study, self.roles, Clock(time.monotonic(), seconds))
+        return Predictor(engine, *finisher.fit(), frozenset(), {"steps": steps})
