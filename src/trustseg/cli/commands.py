@@ -127,6 +127,7 @@ def evaluate(
     split: Annotated[
         str | None, typer.Option(metavar="NAME", help="train, val, test or all. By default test, or what is unseen.")
     ] = None,
+    corruptions: o.Corruptions = False,
     device: o.Device = None,
     fusion: o.Fusion = None,
     flips: o.Flips = False,
@@ -148,7 +149,10 @@ def evaluate(
 
         reading = o.reading(images, masks, raters, ignore, labels, threshold, fill_gaps)
         request = Request(fusion, flips, max_miss, min_dice)
-        show_evaluation(run(model, data, reading, out, request, split=split, device=device, progress=progress))
+        result = run(
+            model, data, reading, out, request, split=split, corruptions=corruptions, device=device, progress=progress
+        )
+        show_evaluation(result)
 
 
 @app.command(cls=o.ListsIgnoredValues)

@@ -73,6 +73,8 @@ def show_evaluation(result: "EvaluateResult") -> None:
                     " ({:.3f} to {:.3f})".format(*part.intervals[key]) if intervals and key in part.intervals else ""
                 )
                 say(f"  {label:<10} {part.scores[key]:.3f}{interval}")
+    if "pr" in summary.scores:
+        say("On spoiled images: PR {pr:.2f}, BR {br:.2f} (a flat map: {br_flat:.2f}).".format(**summary.scores))
     say(f"Open {result.report}. The figures are beside it, in metrics.json and cases.csv.")
 
 

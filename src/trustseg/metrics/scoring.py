@@ -8,6 +8,7 @@ import numpy as np
 
 from trustseg.metrics.arrays import IGNORE, Box, bounding_box, foreground, marked_by_any
 from trustseg.metrics.calibration import CalibrationBins, calibration_bins
+from trustseg.metrics.confidence import confidence_mi, top_label_ece
 from trustseg.metrics.distribution import ged, hm_iou, ncc
 from trustseg.metrics.overlap import dice, overlaps, pairwise_dice, soft_dice
 from trustseg.metrics.plain import mean_of_defined
@@ -44,6 +45,8 @@ class CaseScore:
     ncc: float = math.nan
     hd95: float = math.nan
     surface_dice: float = math.nan
+    ece_top: float = math.nan
+    mi: float = math.nan
     left_out_rater_dice: float = math.nan  # each rater against the majority of the others, averaged
     left_out_model_dice: float = math.nan  # the model against those same majorities
     calibration: CalibrationBins = field(default_factory=CalibrationBins)
@@ -61,7 +64,7 @@ class CaseScore:
 
 
 CASE_MEANS = (
-    *("dice", "soft_dice", "ged", "hm_iou", "ncc", "hd95", "surface_dice"),
+    *("dice", "soft_dice", "ged", "hm_iou", "ncc", "hd95", "surface_dice", "ece_top", "mi"),
     *("left_out_rater_dice", "left_out_model_dice"),
 )
 
@@ -100,6 +103,8 @@ def score_case(
         ncc=ncc(aleatoric, masks),
         hd95=distance,
         surface_dice=surface,
+        ece_top=top_label_ece(probability, masks),
+        mi=confidence_mi(probability, masks),
         left_out_rater_dice=mean_of_defined(left_out[:, 0]),
         left_out_model_dice=mean_of_defined(left_out[:, 1]),
         calibration=calibration_bins(probability, masks),

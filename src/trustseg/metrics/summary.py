@@ -35,6 +35,7 @@ class Record:
     expected_dice_range: tuple[float, float] = (math.nan, math.nan)
     calibration_before: Mapping[str, CalibrationBins] = field(default_factory=dict)  # of the uncalibrated probability
     calibration_near_before: Mapping[str, CalibrationBins] = field(default_factory=dict)
+    measures: Mapping[str, float] = field(default_factory=dict)  # of the case as a whole; their means become scores
 
     @property
     def soft_dice(self) -> float:
@@ -98,6 +99,8 @@ def summarise(records: Iterable[Record], repeats: int = 1000) -> Summary:
     table = _Table([record for record in records if not math.isnan(record.soft_dice)], list(rated))
     scores = table.headline(table.everything) | table.comparisons() | table.estimates(table.everything)
     scores["size_correlation"] = mean_of_defined([part.scores["size_correlation"] for part in structures.values()])
+    for key in dict.fromkeys(key for record in records for key in record.measures):
+        scores[key] = mean_of_defined([record.measures.get(key, math.nan) for record in records])
     intervals = bootstrap_intervals(lambda cases: table.headline(cases) | table.estimates(cases), table.groups, repeats)
     return table.summary(scores, intervals, len(records), structures=structures)
 

@@ -30,8 +30,8 @@ def validate(engine: Engine, cache: Cache, count: int) -> Validation:
     """Score the first `count` cases. A large one is judged on a tile around its structure, and a tile anywhere."""
     engine.network.eval()
     losses, scores, marked, found = [], [], False, False
-    windows = ((cache[i], *window) for i in range(count) for window in _windows(cache[i], engine.plan.training.tile, i))
-    for case, start, size in windows:
+    views = ((cache[i], *window) for i in range(count) for window in windows(cache[i], engine.plan.training.tile, i))
+    for case, start, size in views:
         inputs, targets = cut(case, start, padded_shape(size, engine.plan), engine.plan)
         output, _ = engine.network(place_images(torch.from_numpy(inputs)[None], engine.device))
         losses.append(float(engine.method.loss(output, torch.from_numpy(targets)[None].to(engine.device), 1.0)))
@@ -47,7 +47,7 @@ def validate(engine: Engine, cache: Cache, count: int) -> Validation:
     return Validation(float(np.mean(losses)), mean_of_defined(scores), error, marked and not found)
 
 
-def _windows(case: Cached, tile: tuple[int, ...], seed: int) -> Iterator[tuple[list[int], tuple[int, ...]]]:
+def windows(case: Cached, tile: tuple[int, ...], seed: int) -> Iterator[tuple[list[int], tuple[int, ...]]]:
     shape = np.array(case.image.shape[1:])
     size = np.minimum(shape, tile)
     centres = [case.spots[0][0] if case.spots else shape // 2]

@@ -1,8 +1,10 @@
 """`trustseg evaluate`: score a model against raters."""
 
 import logging
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +20,13 @@ from trustseg.data.options import DataOptions
 from trustseg.data.sources import list_data
 from trustseg.data.study import Case, LoadedCase, Study
 from trustseg.errors import InputError
-from trustseg.inference.device import choose_device, memory_explained, reuse_freed_memory
-from trustseg.inference.folder import load_predictor
+from trustseg.inference.memory import memory_explained, reuse_freed_memory
+from trustseg.inference.opening import open_predictor
 from trustseg.inference.outcome import CaseOutcome
 from trustseg.inference.predictor import Predictor, Request
+from trustseg.inference.stress import stress
 from trustseg.io.atomic import write_json
+from trustseg.io.image import Image
 from trustseg.io.read import read_image
 from trustseg.io.tables import write_csv
 from trustseg.metrics.arrays import foreground
@@ -68,11 +72,12 @@ def evaluate(
     request: Request,
     *,
     split: str | None = None,
+    corruptions: bool = False,
     device: str | None = None,
     progress: Progress = silent,
 ) -> EvaluateResult:
     """Masks are read as they were for training, except where `reading` gives other data options."""
-    predictor = load_predictor(model, choose_device(device))
+    predictor = open_predictor(model, device)
     promises = predictor.terms(request).promises
     stored = predictor.engine.plan.data.model_dump() | {"images": None, "masks": None}
     options = validated(DataOptions, stored | {key: value for key, value in reading.items() if value is not None})
@@ -82,7 +87,7 @@ def evaluate(
         protect_inputs(study, out, [out / name for name in _FILES])
         scored, count = [], counting(progress, "Evaluating")
         for done, case in enumerate(study.cases, start=1):
-            scored.append(score(predictor, request, study, load_case(study, case)))
+            scored.append(score(predictor, request, study, load_case(study, case), done - 1 if corruptions else None))
             count(done, len(study.cases))
         records, seen = [case.record for case in scored], sum(case.seen for case in scored)
         if seen:
@@ -131,8 +136,13 @@ def _panels(study: Study, loaded: LoadedCase) -> dict[str, tuple[list[str], np.n
     }
 
 
-def score(predictor: Predictor, request: Request, study: Study, loaded: LoadedCase) -> Scored:
+def score(predictor: Predictor, request: Request, study: Study, loaded: LoadedCase, spoil: int | None = None) -> Scored:
+    """With `spoil`, a count of the cases before this one, PR and BR are measured too."""
+    started = time.perf_counter()
     outcome, case = predictor.predict(loaded.image, request), loaded.case
+    measures = {"seconds_per_image": time.perf_counter() - started}
+    if spoil is not None:
+        measures |= stress(partial(epistemic_map, predictor, request, loaded.image), loaded.image.array, spoil)
     scores, before, near_before, missed = {}, {}, {}, {}
     for name, (raters, masks) in _panels(study, loaded).items():
         part, calibration = outcome.parts[name], predictor.trust.structures[name].calibration
@@ -153,9 +163,15 @@ def score(predictor: Predictor, request: Request, study: Study, loaded: LoadedCa
         if part.outer is not None and (marks := foreground(masks)).any():
             missed[name] = float(np.count_nonzero(marks & ~part.outer) / np.count_nonzero(marks))
     estimates = outcome.patch_score, outcome.expected_dice, outcome.expected_dice_range
-    record = Record(case.name, case.group, scores, outcome.urgency, *estimates, before, near_before)
+    record = Record(case.name, case.group, scores, outcome.urgency, *estimates, before, near_before, measures)
     seen = bool(identity(loaded.image) & predictor.seen)
     return Scored(record, outcome.verdict.decision, outcome.novelty, outcome.unfamiliar, missed, seen)
+
+
+def epistemic_map(predictor: Predictor, request: Request, image: Image, array: np.ndarray) -> np.ndarray:
+    """Of the image with other values in it, as a mean over the structures."""
+    result = predictor.engine.run(replace(image, array=array), request.fusion, request.flips)
+    return np.mean([maps["epistemic"][0] for maps in result.maps], 0)
 
 
 def _decisions(scored: list[Scored]) -> dict[str, float]:
