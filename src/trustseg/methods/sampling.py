@@ -1,4 +1,4 @@
-"""Drawing outlines from a structure's maps. Heads take turns, so all get equal shares."""
+"""Drawing outlines from a structure's maps. Heads take turns, so all get their shares."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from trustseg.methods.maps import Maps, by_head, with_background
+from trustseg.metrics.votes import winner
 
 LOWEST_LEVEL = 0.05  # a level nearer to 0 or 1 would flood the background, or erase a plain structure
 
@@ -40,4 +41,29 @@ def dirichlet_draws(maps: Maps[np.ndarray], count: int, rng: np.random.Generator
         yield rng.standard_gamma(alpha, dtype=np.float32).argmax(0).astype(np.uint8)
 
 
-SAMPLERS: dict[str, Sampler] = {"levels": level_sets, "dirichlet": dirichlet_draws}
+def whole_draws(maps: Maps[np.ndarray], count: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """A generative method's draws as they are. They are its heads, unless those are raters and it has a map "draws"."""
+    draws = by_head(maps | {"heads": maps.get("draws", maps["heads"])})
+    for index in np.resize(rng.permutation(len(draws)), count):
+        yield winner(with_background(draws[index]))
+
+
+def gated_draws(maps: Maps[np.ndarray], count: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """Whole draws from a mixture. The heads are its experts' draws, expert after expert, and "gate" their shares.
+
+    One stratified level for the whole image picks the expert, so each is drawn as often as its share says.
+    """
+    draws, bounds = by_head(maps), maps["gate"][:-1].cumsum(0, np.float32)
+    turns = rng.permutation(len(draws) // len(maps["gate"]))
+    for stratum in rng.permutation(count):
+        expert = (bounds <= (stratum + rng.random()) / count).sum(0)
+        chosen = expert * len(turns) + turns[stratum % len(turns)]
+        yield winner(with_background(np.take_along_axis(draws, chosen[None, None], 0)[0]))
+
+
+SAMPLERS: dict[str, Sampler] = {
+    "levels": level_sets,
+    "dirichlet": dirichlet_draws,
+    "whole": whole_draws,
+    "gated": gated_draws,
+}

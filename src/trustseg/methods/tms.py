@@ -24,7 +24,10 @@ class Tms(Method):
     def __init__(self, plan: Plan, tasks: Sequence[Task]) -> None:
         super().__init__(plan, tasks)
         self.sampling = plan.method.sampling
-        self._sizes = [(len(task.raters), task.classes) for task in tasks]
+        self._sizes = [(self._heads(task), task.classes) for task in tasks]
+
+    def _heads(self, task: Task) -> int:
+        return len(task.raters)
 
     def build(self, pretrained: bool) -> nn.Module:
         network = build_network(self.plan, sum(raters * classes for raters, classes in self._sizes), pretrained)
@@ -43,13 +46,20 @@ class Tms(Method):
         return [part.unflatten(1, size) for part, size in zip(parts, self._sizes, strict=True)]
 
     def loss(self, output: Tensor, masks: Tensor, progress: float) -> Tensor:
+        return self._loss(output, self.panels(masks), progress)
+
+    def _loss(self, output: Tensor, panels: Sequence[Tensor], progress: float) -> Tensor:
         settings = self.settings
         loss = tms_loss if settings.loss == "paper" else likelihood_loss
         kl_weight = settings.kl_weight * (min(1.0, progress / settings.kl_ramp) if settings.kl_ramp else 1.0)
-        panels = zip(self.evidence(output), self.panels(masks), strict=True)
+        pairs = zip(self.evidence(output), panels, strict=True)
         return torch.stack(
-            [loss(*panel, kl_weight=kl_weight, dice_weight=settings.dice_weight) for panel in panels]
+            [loss(*self._paired(*pair), kl_weight=kl_weight, dice_weight=settings.dice_weight) for pair in pairs]
         ).sum()
+
+    def _paired(self, evidence: Tensor, panel: Tensor) -> tuple[Tensor, Tensor]:
+        """A task's evidence and masks, so that each opinion faces the mask that it learns."""
+        return evidence, panel
 
     def check_fusion(self, fusion: str | None) -> None:
         if fusion is not None and fusion not in FUSIONS:
@@ -69,3 +79,13 @@ class Tms(Method):
         if self.settings.sampling == "dirichlet":
             maps["log_strength"] = strength[:, :, 0].log()
         return maps
+
+
+class OneHead(Tms):
+    """TMS with a single opinion for each structure, which the paper's two ablations teach in different ways."""
+
+    predicts_raters = False
+    check_fusion = Method.check_fusion
+
+    def _heads(self, task: Task) -> int:
+        return 1

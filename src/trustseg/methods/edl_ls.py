@@ -1,0 +1,15 @@
+"""EDL-LS: one Dirichlet head that learns a random rater's mask at each step."""
+
+from torch import Tensor, nn
+
+from trustseg.methods.parts import one_rater
+from trustseg.methods.tms import OneHead
+
+
+class EdlLs(OneHead):
+    def step(self, network: nn.Module, images: Tensor, masks: Tensor, progress: float) -> Tensor:
+        return self._loss(network(images)[0], [one_rater(panel) for panel in self.panels(masks)], progress)
+
+    def _paired(self, evidence: Tensor, panel: Tensor) -> tuple[Tensor, Tensor]:
+        """Validation draws no rater: there the head faces them all."""
+        return evidence.expand(-1, panel.shape[1], *evidence.shape[2:]), panel
