@@ -10,7 +10,7 @@ import typer
 from trustseg.cli import options as o
 from trustseg.cli.terminal import BAD_INPUT, complain, say, session
 
-_SHOWN = {"soft_dice": "Soft Dice", "dice": "Dice", "ged": "GED", "aurc": "AURC", "ece_near": "ECE, near"}
+_SHOWN = ("soft_dice", "dice", "ged", "aurc", "ece_near")
 
 
 def compare(
@@ -63,8 +63,10 @@ def compare(
 
 
 def _show(rows: Sequence[Mapping[str, Any]], out: Path) -> None:
+    from trustseg.report.comparison_tables import TITLES
+
     width = max(len(row["method"]) for row in rows)
-    say("", " " * width + "".join(f"{title:>11}" for title in _SHOWN.values()) + f"  on {rows[0]['split']}")
+    say("", " " * width + "".join(f"{TITLES[key]:>11}" for key in _SHOWN) + f"  on {rows[0]['split']}")
     for row in rows:
         cells = "".join(f"{'–' if math.isnan(row[key]) else format(row[key], '.3f'):>11}" for key in _SHOWN)
         failed = f", {row['failed']} of {row['failed'] + row['seeds']} failed" if row["failed"] else ""

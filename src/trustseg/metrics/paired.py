@@ -1,13 +1,17 @@
 """Methods side by side: means over seeds, and paired intervals against the best. Private."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from trustseg.metrics.bootstrap import bootstrap_intervals
 from trustseg.metrics.plain import mean_of_defined
-from trustseg.metrics.summary import Record, summarise
+from trustseg.metrics.ranking import referral_curve
+from trustseg.metrics.summary import Curve, Record, headline_of, summarise
+
+REPEATS = 1000
 
 # The main metrics, and whether more is better.
 HIGHER_IS_BETTER = {
@@ -68,4 +72,80 @@ def standing(
 
 
 def _over_seeds(scores: Sequence[Mapping[str, float]]) -> dict[str, Spread]:
-    return {key: Spread(tuple(own[key] for own in scores)) for key in (scores[0] if scores else ())}
+    return {key: Spread(tuple(own.get(key, math.nan) for own in scores)) for key in (scores[0] if scores else ())}
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A row's mean minus the best row's, and its 95% interval: NaN with only one group."""
+
+    label: str
+    metric: str
+    best: str
+    value: float
+    low: float
+    high: float
+
+    @property
+    def may_be_none(self) -> bool:
+        return self.low <= 0 <= self.high
+
+
+def best_row(standings: Sequence[Standing], metric: str, structure: str | None = None) -> Standing | None:
+    defined = [row for row in standings if not math.isnan(row.score(metric, structure).mean)]
+    sign = 1 if HIGHER_IS_BETTER[metric] else -1
+    return max(defined, key=lambda row: sign * row.score(metric, structure).mean, default=None)
+
+
+def differences(standings: Sequence[Standing]) -> list[Difference]:
+    """Each row against the best, for each main metric.
+
+    Groups are redrawn, the same ones for all rows and seeds, and every metric is worked out anew on each draw. That
+    serves those that are no mean over cases too. Seeds are averaged, not redrawn.
+    """
+    rows = [row for row in standings if row.records]
+    pairs = {
+        f"{metric} {row.label}": (row, metric, best)
+        for metric in HIGHER_IS_BETTER
+        if (best := best_row(rows, metric))
+        for row in rows
+        if row is not best and not math.isnan(row.score(metric).mean)
+    }
+    if not pairs:
+        return []
+    runs = {row.label: [_by_case(records) for records in row.records.values()] for row in rows}
+    shared = sorted(set.intersection(*(set(run) for own in runs.values() for run in own)))
+    scorers = {label: [_scorer([run[case] for case in shared]) for run in own] for label, own in runs.items()}
+
+    def gaps(cases: np.ndarray) -> dict[str, float]:
+        scores = {label: _over_seeds([scorer(cases) for scorer in own]) for label, own in scorers.items()}
+        return {
+            name: scores[row.label][metric].mean - scores[best.label][metric].mean
+            for name, (row, metric, best) in pairs.items()
+        }
+
+    groups = [runs[rows[0].label][0][case].group for case in shared]
+    values, intervals = gaps(np.arange(len(shared))), bootstrap_intervals(gaps, groups, REPEATS)
+    return [
+        Difference(row.label, metric, best.label, values[name], *intervals.get(name, (math.nan, math.nan)))
+        for name, (row, metric, best) in pairs.items()
+    ]
+
+
+def mean_referral(row: Standing) -> Curve:
+    """The referral curve, averaged over the seeds."""
+    runs = [list(_by_case(records).values()) for records in row.records.values()]
+    curves = [referral_curve([case.soft_dice for case in run], [case.ranking for case in run]) for run in runs]
+    referred = curves[0][0]
+    return referred, np.mean([np.interp(referred, *curve) for curve in curves], 0)
+
+
+def _by_case(records: Sequence[Record]) -> dict[str, Record]:
+    return {record.case: record for record in records if not math.isnan(record.soft_dice)}
+
+
+def _scorer(records: Sequence[Record]) -> Callable[[np.ndarray], dict[str, float]]:
+    headline = headline_of(records)
+    names = {name for record in records for name in record.measures}
+    measures = {name: np.array([record.measures.get(name, math.nan) for record in records]) for name in names}
+    return lambda cases: headline(cases) | {name: mean_of_defined(own[cases]) for name, own in measures.items()}

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -103,6 +103,11 @@ def summarise(records: Iterable[Record], repeats: int = 1000) -> Summary:
         scores[key] = mean_of_defined([record.measures.get(key, math.nan) for record in records])
     intervals = bootstrap_intervals(lambda cases: table.headline(cases) | table.estimates(cases), table.groups, repeats)
     return table.summary(scores, intervals, len(records), structures=structures)
+
+
+def headline_of(records: Sequence[Record]) -> Callable[[np.ndarray], dict[str, float]]:
+    """The main scores as a function of case indices, for redrawing. Every record must have a soft Dice."""
+    return _Table(records, list(dict.fromkeys(name for record in records for name in record.scores))).headline
 
 
 def _structure(name: str, records: Sequence[Record], total: int, repeats: int) -> Summary:

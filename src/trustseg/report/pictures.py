@@ -27,7 +27,7 @@ class Scene:
         marked = np.zeros(display.shape[1:], dtype=bool)
         for plane in planes:
             marked |= (plane != 0) & (plane != IGNORE)
-        self._crop = _crop(marked, display.pixel)
+        self._crop = crop_around(marked, display.pixel)
         channel = display.channels()[0]
         pixels = Tones.measure(channel, display).windowed(channel[index][self._crop])
         self.rows, self.columns = pixels.shape[:2]
@@ -59,7 +59,7 @@ def _path(loop: np.ndarray) -> str:
     return "M" + " ".join(f"{x:g},{y:g}" for x, y in (loop[turns] + 0.5).tolist()) + "Z"
 
 
-def _crop(marked: np.ndarray, pixel: tuple[float, float]) -> tuple[slice, ...]:
+def crop_around(marked: np.ndarray, pixel: tuple[float, float]) -> tuple[slice, ...]:
     """A square around the marks, with room to see their surroundings, kept inside the slice."""
     if not marked.any():
         return slice(None), slice(None)

@@ -19,12 +19,11 @@ from trustseg.errors import InputError
 from trustseg.inference.device import choose_device
 from trustseg.inference.memory import reuse_freed_memory
 from trustseg.inference.model import Source
-from trustseg.io.tables import write_csv
 from trustseg.metrics.plain import mean_of_defined
 from trustseg.progress import Progress, counting, silent
-from trustseg.report.comparison_tables import result_rows
+from trustseg.report.comparison import FILES
 from trustseg.workflows.compare.folder import RUNS, SETUP, Folder, Scores
-from trustseg.workflows.compare.results import collect
+from trustseg.workflows.compare.results import write_results
 from trustseg.workflows.compare.rows import plan_rows, read_rows, with_training
 from trustseg.workflows.compare.runs import Runner
 from trustseg.workflows.output import claimed, log_problems
@@ -32,7 +31,7 @@ from trustseg.workflows.train import gather_settings
 
 log = logging.getLogger(__name__)
 
-_FILES = (SETUP, RUNS, "results.csv", "results.md", "results.tex", "paired.csv", "figures", "report.html")
+_FILES = (SETUP, RUNS, "results.csv", *FILES)
 
 
 def compare(
@@ -80,9 +79,8 @@ def compare(
         asked = shared.get("training", {})
         length = asked.get("epochs") or plans[0][rows[0].label].training.epochs
         budget = f"{asked['minutes']:g} min" if asked.get("minutes") else count(length, "epoch")
-        results = result_rows(collect(folder, split), budget, split)
-        write_csv(out / "results.csv", list(results[0]), results)
-    return results
+        log.info("Writing the tables and figures.")
+        return write_results(folder, studies[0], split, budget, place)
 
 
 def _seeds(shared: Settings, seeds: int) -> range:

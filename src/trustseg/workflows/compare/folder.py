@@ -101,6 +101,8 @@ class Folder:
         for row in rows:
             own = _flat(row.settings)
             stored = self._setup["rows"].setdefault(row.label, {"folder": self._free_name(row.label), "settings": own})
+            if not (path / RUNS / stored["folder"]).exists():
+                stored["settings"] = own
             self._require_same(f"The row '{row.label}' in {path}", stored["settings"], own, "Rename its file.")
 
     @property

@@ -1,10 +1,44 @@
-"""From the stored runs of a comparison to the figures of its rows."""
+"""From the stored runs of a comparison to its tables and figures."""
 
-from trustseg.metrics.paired import Standing, standing
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from trustseg.data.problems import count
+from trustseg.data.study import Study
+from trustseg.io.tables import write_csv
+from trustseg.metrics.paired import Standing, differences, standing
+from trustseg.report.comparison import write_comparison
+from trustseg.report.comparison_plots import caption
+from trustseg.report.comparison_tables import result_rows
+from trustseg.report.verdict import FEW_GROUPS
+from trustseg.workflows.compare.examples import galleries
 from trustseg.workflows.compare.folder import Folder
 
 
-def collect(folder: Folder, split: str) -> list[Standing]:
+def write_results(folder: Folder, study: Study, split: str, budget: str, device: torch.device) -> list[dict[str, Any]]:
+    """With folds, `study` is the first of them. Returns the rows of results.csv."""
+    standings = _collect(folder, split)
+    rows = result_rows(standings, budget, split)
+    write_csv(folder.path / "results.csv", list(rows[0]), rows)
+    cases = study.cases if folder.folds else study.split(split)
+    groups = len({case.group for case in cases})
+    where = f"each held out once in {folder.folds} folds" if folder.folds else f"the {split} split"
+    setting = [
+        f"Scored on {count(len(cases), 'case')} in {count(groups, 'group')} of {Path(study.source).name}: {where}.",
+        f"Each run had {budget}, and an ensemble that much for each member.",
+    ]
+    cautions = [f"The {split} cases helped to make these models, which flatters them."] if split != "test" else []
+    if groups < FEW_GROUPS:
+        cautions.append(f"With fewer than {FEW_GROUPS} groups, the intervals come out too narrow.")
+    shown = [(caption(row, 28), folder.run(row.label, min(row.records), 0, split)) for row in standings if row.records]
+    pictures = galleries(study, split, shown, device)
+    write_comparison(folder.path, standings, differences(standings), pictures, setting, cautions)
+    return rows
+
+
+def _collect(folder: Folder, split: str) -> list[Standing]:
     """Every row that has a finished or failed seed, asked for now or earlier. A seed's folds are pooled."""
     standings = []
     for label in folder.labels:

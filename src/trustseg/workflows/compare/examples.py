@@ -1,0 +1,70 @@
+"""The cases that a comparison's pictures show, and what each row makes of them."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+
+from trustseg.data.loading import load_case
+from trustseg.data.measure import spread_over_groups
+from trustseg.data.study import Study
+from trustseg.inference.folder import DESCRIPTION, load_predictor
+from trustseg.inference.predictor import Request
+from trustseg.io.atomic import replacing
+from trustseg.io.read import read_image
+from trustseg.report.comparison_maps import PLANES, Example, Gallery, Planes
+from trustseg.workflows.compare.folder import Run
+
+_CANDIDATES = 16
+_SHOWN = 4
+
+_Chosen = dict[str, list[Example]]  # by structure
+
+
+def galleries(study: Study, split: str, runs: Sequence[tuple[str, Run]], device: torch.device) -> list[Gallery]:
+    """`runs` has a caption and a run for each row. A model is needed only the first time."""
+    chosen = _choose(study, split) if runs else {}
+    rows = []
+    for caption, run in runs:
+        if not run.examples.exists() and (run.model / DESCRIPTION).exists():
+            _predict(study, chosen, run, device)
+        if run.examples.exists():
+            with np.load(run.examples) as stored:
+                rows.append((caption, dict(stored)))
+    return [
+        Gallery(name, own, [(caption, [_planes(stored, task, n) for n in range(len(own))]) for caption, stored in rows])
+        for task, (name, own) in enumerate(chosen.items())
+        if own and rows
+    ]
+
+
+def _planes(stored: Mapping[str, np.ndarray], task: int, place: int) -> Planes:
+    return {plane: stored[f"{task}.{place}.{plane}"] for plane in PLANES}
+
+
+def _choose(study: Study, split: str) -> _Chosen:
+    """From the most agreed on to the least. No model has a say, so none is flattered."""
+    found: _Chosen = {structure.name: [] for structure in study.structures}
+    for case in spread_over_groups(sorted(study.split(split), key=lambda case: case.name))[:_CANDIDATES]:
+        loaded = load_case(study, case)
+        for structure in study.structures:
+            if len(masks := loaded.masks[structure.name][loaded.rated[structure.name]]):
+                found[structure.name].append(Example(case.name, loaded.image, masks, len(structure.classes)))
+    for name, examples in found.items():
+        ranked = sorted([example for example in examples if example.marks] or examples, key=lambda e: e.disagreement)
+        found[name] = [ranked[round(place)] for place in np.linspace(0, len(ranked) - 1, min(_SHOWN, len(ranked)))]
+    return found
+
+
+def _predict(study: Study, chosen: _Chosen, run: Run, device: torch.device) -> None:
+    predictor, shown = load_predictor(run.model, device), {example.case for own in chosen.values() for example in own}
+    stored: dict[str, np.ndarray] = {}
+    for case in (case for case in study.cases if case.name in shown):
+        outcome = predictor.predict(read_image(case.image), Request())
+        for task, (name, own) in enumerate(chosen.items()):
+            for place, example in enumerate(own):
+                if example.case == case.name:
+                    planes = example.planes(outcome.image, outcome.parts[name].view())
+                    stored |= {f"{task}.{place}.{plane}": values for plane, values in planes.items()}
+    with replacing(run.examples) as temporary:
+        np.savez_compressed(temporary, allow_pickle=False, **stored)
