@@ -19,8 +19,7 @@ from trustseg.networks.build import build_network
 _LAYERS = 8
 _LARGEST_LOG_EVIDENCE = 30.0
 _JOINT = (0.03, 0.9)  # the part of training in which everything learns. Before and after it, only the flow does
-# Codes start well inside the flow's base. In its tails a pixel has no evidence, and then no gradient either.
-_CODE_SCALE = 0.25
+_CODE_SCALE = 0.25  # codes start well inside the flow's base: in its tails a pixel has no evidence
 
 
 class RadialFlow(nn.Module):
@@ -95,12 +94,16 @@ class Natpn(Method):
         return torch.stack([self._task_loss(evidence[:, 0], panel) for evidence, panel in pairs]).sum()
 
     def _task_loss(self, evidence: Tensor, panel: Tensor) -> Tensor:
+        """The Bayesian loss, Dice of the class proportions, and ln(1 + 1/n) for a total evidence n.
+
+        Without the last, a rare class that starts out wrong loses all its evidence, and with it all its gradient.
+        """
+        count = evidence.sum(1, keepdim=True)
         expected_log = torch.digamma(evidence + 1) - torch.digamma(opinion.strength(evidence))
-        return (
-            cross_entropy(expected_log, panel)
-            - cast(float, self.settings.extra_weight) * _mean_where_rated(dirichlet_entropy(evidence), panel)
-            + self.settings.dice_weight * soft_dice_loss(opinion.probability(evidence), panel)
-        )
+        scarcity = functional.softplus(-count[:, 0].log())
+        spread = cast(float, self.settings.extra_weight) * dirichlet_entropy(evidence)
+        dice = self.settings.dice_weight * soft_dice_loss(evidence / count, panel)
+        return cross_entropy(expected_log, panel) + _mean_where_rated(scarcity - spread, panel) + dice
 
     def maps(self, output: Tensor, fusion: str | None = None) -> list[Maps[Tensor]]:
         opinions = [evidence[:, 0] for evidence in self.evidence(output)]
