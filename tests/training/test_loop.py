@@ -80,8 +80,8 @@ def test_the_schedule_fits_itself_to_the_time_limit(small, tmp_path, monkeypatch
 
 
 def poison(monkeypatch, steps):
-    def batch(cache, plan, step, device):
-        sound = training_batch(cache, plan, step, device)
+    def batch(cache, plan, step, *place):
+        sound = training_batch(cache, plan, step, *place)
         return replace(sound, images=sound.images * torch.nan) if step in steps else sound
 
     monkeypatch.setattr("trustseg.training.loop.training_batch", batch)

@@ -1,4 +1,7 @@
-"""Messages, progress bars and errors on the terminal. Users' text is never read as markup."""
+"""Messages, progress bars and errors on the terminal. Users' text is never read as markup.
+
+Under torchrun the first process speaks for all, and the others only of an error that is theirs alone.
+"""
 
 import logging
 import textwrap
@@ -11,18 +14,20 @@ from rich import progress as bars
 from rich.console import Console
 
 from trustseg.errors import InputError
-from trustseg.progress import Progress
+from trustseg.launch import current_launch
+from trustseg.progress import Progress, silent
 
 BAD_INPUT = 2
 INTERRUPTED = 130
 _SECONDS_BETWEEN_LINES = 30
+_SECONDS_TO_YIELD = 5
 
 _out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 _err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
 
 def say(*lines: str) -> None:
-    for line in lines:
+    for line in lines if current_launch().leads else ():
         _out.print(line)
 
 
@@ -31,7 +36,16 @@ def labelled(label: str, text: str) -> str:
 
 
 def complain(label: str, text: str) -> None:
-    _err.print(labelled(label, text), style="red" if label == "error" else "yellow")
+    if current_launch().leads:
+        _err.print(labelled(label, text), style="red" if label == "error" else "yellow")
+
+
+def _failed(text: str) -> typer.Exit:
+    launch = current_launch()
+    if not launch.leads:
+        time.sleep(_SECONDS_TO_YIELD)  # if the first process fails too, it says why, and torchrun ends this one
+    _err.print(labelled("error" if launch.leads else f"error in process {launch.rank}", text), style="red")
+    return typer.Exit(BAD_INPUT)
 
 
 class _Messages(logging.Handler):
@@ -64,7 +78,7 @@ class _Bar:
 def session(interrupted: str = "Stopped.") -> Iterator[Progress]:
     """Show a command's log and progress, and end bad input with a message in place of a traceback."""
     logger, handler = logging.getLogger("trustseg"), _Messages(logging.INFO)
-    level = logger.level
+    level, leads = logger.level, current_launch().leads
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     display = bars.Progress(
@@ -77,24 +91,22 @@ def session(interrupted: str = "Stopped.") -> Iterator[Progress]:
         transient=True,
         refresh_per_second=2,
         redirect_stdout=_out.is_terminal,
-        disable=not _err.is_terminal,
+        disable=not (leads and _err.is_terminal),
     )
     try:
         with display:
-            yield _Bar(display)
+            yield _Bar(display) if leads else silent
     except InputError as error:
-        complain("error", str(error))
-        raise typer.Exit(BAD_INPUT) from None
+        raise _failed(str(error)) from None
     except BrokenPipeError:
         raise
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
-        complain(
-            "error", f"{where}{error.strerror or error}.\nCheck the path, its permissions and the free disk space."
-        )
-        raise typer.Exit(BAD_INPUT) from None
+        fix = "Check the path, its permissions and the free disk space."
+        raise _failed(f"{where}{error.strerror or error}.\n{fix}") from None
     except KeyboardInterrupt:
-        _err.print(interrupted)
+        if leads:
+            _err.print(interrupted)
         raise typer.Exit(INTERRUPTED) from None
     finally:
         logger.removeHandler(handler)

@@ -1,4 +1,7 @@
-"""Random changes to a batch: images (B, C, *spatial) and masks (B, R, *spatial)."""
+"""Random changes to a batch: images (B, C, *spatial) and masks (B, R, *spatial).
+
+Where they are only part of a batch, `own` marks them in it. Numbers are drawn for all of it, so the parts add up.
+"""
 
 import math
 from collections.abc import Sequence
@@ -26,11 +29,16 @@ def mirror(arrays: Sequence[np.ndarray], plan: AugmentationPlan, rng: np.random.
 
 
 def warp(
-    images: Tensor, masks: Tensor, size: Sequence[int], plan: AugmentationPlan, rng: np.random.Generator
+    images: Tensor,
+    masks: Tensor,
+    size: Sequence[int],
+    plan: AugmentationPlan,
+    rng: np.random.Generator,
+    own: np.ndarray | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Rotate and zoom in the plan's plane, about the centre, and cut out `size`. What comes from outside is ignored."""
-    ndim = len(size)
-    matrices = np.tile(np.eye(ndim, ndim + 1), (len(images), 1, 1))
+    ndim, own = len(size), np.ones(len(images), bool) if own is None else own
+    matrices = np.tile(np.eye(ndim, ndim + 1), (len(own), 1, 1))
     for matrix in matrices:
         if rng.random() < 0.2:  # some stay as sharp as the images that will be predicted
             continue
@@ -39,16 +47,16 @@ def warp(
         matrix[np.ix_(plan.plane, plan.plane)] = turn * (1 + plan.zoom) ** rng.uniform(-1, 1)
     matrices[:, :, :ndim] *= np.asarray(size) / np.asarray(images.shape[2:])[:, None]
     matrices[:, :, :ndim] = matrices[:, ::-1, ndim - 1 :: -1].copy()  # grids count axes from the last
-    theta = torch.from_numpy(matrices).float().to(images.device)
+    theta = torch.from_numpy(matrices[own]).float().to(images.device)
     grid = functional.affine_grid(theta, [len(images), 1, *size], align_corners=False)
     images = functional.grid_sample(images, grid, align_corners=False)
     masks = functional.grid_sample((IGNORE - masks).float(), grid, mode="nearest", align_corners=False)
     return images, IGNORE - masks.to(torch.uint8)
 
 
-def vary_intensity(images: Tensor, channels: int, amount: float, rng: np.random.Generator) -> None:
+def vary_intensity(images: Tensor, channels: int, amount: float, rng: np.random.Generator, own: np.ndarray) -> None:
     """Change the contrast and brightness of the first `channels` in place, mostly together and a little apart."""
-    shape = (2, len(images), channels, *[1] * (images.ndim - 2))
+    shape = (2, len(own), channels, *[1] * (images.ndim - 2))
     change = amount * (rng.uniform(-1, 1, (*shape[:2], 1, *shape[3:])) + rng.uniform(-0.3, 0.3, shape))
-    gain, offset = torch.from_numpy(change).float().to(images.device)
+    gain, offset = torch.from_numpy(change[:, own]).float().to(images.device)
     images[:, :channels] = images[:, :channels] * gain.exp() + offset

@@ -16,6 +16,7 @@ from trustseg.data.preprocess import network_input, window
 from trustseg.data.study import IGNORE
 
 _WARP_MARGIN = 1.35
+_LARGEST_WIDENED = 2048
 
 
 @dataclass(frozen=True)
@@ -34,24 +35,40 @@ def steps_per_epoch(cases: int, plan: Plan) -> int:
     return math.ceil(cases / plan.training.batch)
 
 
-def training_batch(cache: Cache, plan: Plan, step: int, device: torch.device) -> Batch:
-    """Batches are always full: an epoch's last one wraps round, since batch normalisation fails on one sample."""
+def widened(plan: Plan, cases: int, processes: int) -> Plan:
+    """Give each process the batch that was planned for one, as far as an epoch keeps four steps."""
+    batch = plan.training.batch
+    each = math.ceil(min(batch * processes, max(batch, cases // 4), _LARGEST_WIDENED) / processes)
+    return plan.model_copy(update={"training": plan.training.model_copy(update={"batch": each * processes})})
+
+
+def training_batch(
+    cache: Cache, plan: Plan, step: int, device: torch.device, rank: int = 0, processes: int = 1
+) -> Batch:
+    """Batches are always full: an epoch's last one wraps round, since batch normalisation fails on one sample.
+
+    Of several processes, each gets the pixels of its own part of the same batch, and the names of all of it.
+    """
     training, augmentation = plan.training, plan.augmentation
     rng = np.random.default_rng([training.seed, 1, step])
     epoch, within = divmod(step, steps_per_epoch(len(cache), plan))
-    size, count = _layout(plan, rng)
+    size, count = _layout(plan, rng, processes)
     places = np.arange(within * training.batch, within * training.batch + count)
     cases = [cache[index] for index in _order(training.seed, epoch, len(cache)).take(places, mode="wrap")]
     workplace = device if device.type == "cuda" else torch.device("cpu")
     source = _source_size(size, cases, plan)
-    pairs = [
-        augment.mirror(cut(case, _start(case, source, plan, rng), source, plan), augmentation, rng) for case in cases
-    ]
+    own, pairs = np.arange(count) % processes == rank, []
+    for case, wanted in zip(cases, own, strict=True):
+        start = _start(case, source, plan, rng)
+        if wanted:
+            pairs.append(augment.mirror(cut(case, start, source, plan), augmentation, rng))
+        else:  # the same numbers are drawn, and no pixel is read
+            augment.mirror([np.empty((0, *source))], augmentation, rng)
     images, masks = (torch.from_numpy(np.stack(arrays)).to(workplace) for arrays in zip(*pairs, strict=True))
     if augment.warps(augmentation):
-        images, masks = augment.warp(images, masks, size, augmentation, rng)
+        images, masks = augment.warp(images, masks, size, augmentation, rng, own)
     if augmentation.intensity:
-        augment.vary_intensity(images, plan.input.channels, augmentation.intensity, rng)
+        augment.vary_intensity(images, plan.input.channels, augmentation.intensity, rng, own)
     return Batch(images.to(device), masks.to(device), tuple(case.name for case in cases))
 
 
@@ -61,11 +78,11 @@ def cut(case: Cached, start: Sequence[int], size: Sequence[int], plan: Plan) -> 
     return network_input(case.image, start, size, plan.input), masks[case.heads]
 
 
-def _layout(plan: Plan, rng: np.random.Generator) -> tuple[tuple[int, ...], int]:
+def _layout(plan: Plan, rng: np.random.Generator, processes: int) -> tuple[tuple[int, ...], int]:
     """Mostly small patches, which are cheap. `tile_share` of the pixels come in windows as large as prediction's."""
     training = plan.training
     growth = math.prod(training.tile) / math.prod(training.patch)
-    count = min(training.batch, max(2, round(training.batch / growth)))
+    count = min(training.batch, max(2, processes, round(training.batch / growth)))
     odds = training.tile_share * training.batch / (count * growth)
     if rng.random() * (odds + 1 - training.tile_share) < odds:
         return training.tile, count

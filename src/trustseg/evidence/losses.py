@@ -8,6 +8,7 @@ import math
 import torch
 from torch import Tensor
 
+from trustseg.evidence.batch import batch_mean, batch_sums
 from trustseg.evidence.opinion import full_precision, strength
 
 _SERIES_FROM = 30.0
@@ -70,7 +71,7 @@ def dice_loss(evidence: Tensor, masks: Tensor, smoothing: float = 1e-5) -> Tenso
     truth = one_hot(masks, evidence.shape[2])
     mean = (full_precision(evidence) + 1) / strength(evidence, 2) * truth.any(2, keepdim=True)
     pixels = (0, *range(3, evidence.ndim))
-    overlap, sizes = (mean * truth).sum(pixels), mean.sum(pixels) + truth.sum(pixels)
+    overlap, sizes = batch_sums((mean * truth).sum(pixels), mean.sum(pixels) + truth.sum(pixels))
     return (1 - (2 * overlap + smoothing) / (sizes + smoothing)).mean(1)
 
 
@@ -95,9 +96,9 @@ def tms_loss(
     if rated is not None:
         masks = masks.masked_fill(~rated.bool().view(*rated.shape, *[1] * (masks.ndim - 2)), -1)
     pixels = (0, *range(2, masks.ndim))
-    counted = ((masks >= 0) & (masks < classes)).sum(pixels).clamp(min=1)
+    counted = ((masks >= 0) & (masks < classes)).sum(pixels)
     per_pixel = expected_cross_entropy(evidence, masks) + kl_weight * misleading_evidence_kl(evidence, masks)
-    return (per_pixel.sum(pixels) / counted + dice_weight * dice_loss(evidence, masks)).sum()
+    return (batch_mean(per_pixel.sum(pixels), counted) + dice_weight * dice_loss(evidence, masks)).sum()
 
 
 def likelihood_loss(evidence: Tensor, masks: Tensor, *, kl_weight: float, dice_weight: float) -> Tensor:
@@ -116,5 +117,5 @@ def likelihood_loss(evidence: Tensor, masks: Tensor, *, kl_weight: float, dice_w
     overlap, drawn = (mean * truth[:, :, 1:]).sum(pixels), truth[:, :, 1:].sum(pixels)
     dice = 1 - (2 * overlap + 1) / (mean.sum(pixels) + drawn + 1)
     present = drawn > 0  # elsewhere Dice would only punish doubt, which the likelihood already weighs
-    pixel_loss = (per_pixel * counted).sum() / counted.sum().clamp(min=1)
-    return pixel_loss + dice_weight * (dice * present).sum() / present.sum().clamp(min=1)
+    pixel_loss = batch_mean((per_pixel * counted).sum(), counted.sum())
+    return pixel_loss + dice_weight * batch_mean((dice * present).sum(), present.sum())

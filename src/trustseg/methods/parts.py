@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from trustseg.data.heads import Task
 from trustseg.data.study import IGNORE
+from trustseg.evidence.batch import batch_mean
 from trustseg.evidence.losses import one_hot
 from trustseg.methods.maps import Maps
 
@@ -28,7 +29,7 @@ def votes(panel: Tensor, classes: int) -> Tensor:
 def cross_entropy(log_probability: Tensor, panel: Tensor) -> Tensor:
     """Of (B, K, *spatial) against the votes of (B, R, *spatial) masks, as a mean over the rated pixels."""
     share = votes(panel, log_probability.shape[1])
-    return -(share * log_probability).sum() / share.sum().clamp(min=1)
+    return batch_mean(-(share * log_probability).sum(), share.sum())
 
 
 def soft_dice_loss(probability: Tensor, panel: Tensor) -> Tensor:
@@ -37,7 +38,7 @@ def soft_dice_loss(probability: Tensor, panel: Tensor) -> Tensor:
     probability, pixels = probability * share.sum(1, keepdim=True), tuple(range(2, probability.ndim))
     overlap, drawn = (probability * share)[:, 1:].sum(pixels), share[:, 1:].sum(pixels)
     dice = 1 - (2 * overlap + 1) / (probability[:, 1:].sum(pixels) + drawn + 1)
-    return (dice * (drawn > 0)).sum() / (drawn > 0).sum().clamp(min=1)
+    return batch_mean((dice * (drawn > 0)).sum(), (drawn > 0).sum())
 
 
 def entropy(probability: Tensor, dim: int = 1) -> Tensor:

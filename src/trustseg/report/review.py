@@ -27,12 +27,15 @@ class ReviewPages:
         self._out = out
         self._pictures = out / "report"
 
-    def add(self, view: CaseView) -> None:
-        """Write one case's pictures. Nothing of the case is kept in memory."""
+    def add(self, view: CaseView) -> list[Path]:
+        """Write one case's pictures, and return their files. Nothing of the case is kept in memory."""
+        files = []
         for index, content in enumerate(pack_case(view)):
             name = f"{_digest(view.name)}-{index}"
             text = json.dumps(content, separators=(",", ":"), allow_nan=False)
-            write_text(self._pictures / f"{name}.js", f'receivePictures("{name}",{text});\n')
+            files.append(self._pictures / f"{name}.js")
+            write_text(files[-1], f'receivePictures("{name}",{text});\n')
+        return files
 
     def finish(
         self, rows: Sequence[ReviewRow], promises: Sequence[str], failures: Sequence[tuple[str, str]], model: str

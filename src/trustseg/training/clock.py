@@ -25,11 +25,14 @@ class Clock:
 
 @contextmanager
 def deferred_stop() -> Iterator[threading.Event]:
-    """Turn Ctrl-C and SIGTERM into an event, so that the caller can save first. A second one stops at once."""
+    """Turn Ctrl-C and SIGTERM into an event, so that the caller can save first. A second Ctrl-C stops at once.
+
+    A second SIGTERM doesn't: one often comes from the scheduler, and another from torchrun.
+    """
     asked = threading.Event()
 
-    def note(*_: object) -> None:
-        if asked.is_set():
+    def note(kind: int, _: object) -> None:
+        if asked.is_set() and kind == signal.SIGINT:
             raise KeyboardInterrupt
         asked.set()
 

@@ -15,6 +15,7 @@ from trustseg.inference.device import autocast, place_images
 from trustseg.progress import Progress, silent
 from trustseg.training.clock import Clock, deferred_stop
 from trustseg.training.state import State
+from trustseg.training.team import ALONE, Team
 from trustseg.training.validation import Validation, validate
 
 log = logging.getLogger(__name__)
@@ -26,6 +27,7 @@ _SAVE_EVERY = 60.0  # seconds
 _MOST_BAD_STEPS = 10
 _STEPS_TO_LEARN = 500
 _CASES_TO_CONFIRM = 20
+_SEEDS_APART = 0x9E3779B1  # of two processes
 
 
 def _training_mode(network: torch.nn.Module, step: int) -> None:
@@ -38,7 +40,10 @@ def _training_mode(network: torch.nn.Module, step: int) -> None:
 
 @dataclass
 class Loop:
-    """Trains until the plan's epochs are done, or until only `reserve` seconds are left on the clock."""
+    """Trains until the plan's epochs are done, or until only `reserve` seconds are left on the clock.
+
+    In a team all take the steps. The first process alone keeps the time, validates and saves.
+    """
 
     state: State
     train: Cache
@@ -47,6 +52,7 @@ class Loop:
     clock: Clock
     reserve: float = 0.0
     progress: Progress = silent
+    team: Team = ALONE
     _losses: list[float] = field(default_factory=list)
     _bad_steps: int = 0
     _saved_at: float = -math.inf
@@ -61,37 +67,56 @@ class Loop:
 
     def run(self) -> None:
         """Leaves the best weights in the network."""
-        tally, spent = self.state.tally, self.clock.spent
+        tally, leads = self.state.tally, self.team.launch.leads
         with deferred_stop() as stop:
+            self._loss_of = self.team.stepper(self.state.engine)
+            self._stepped_at = self.clock.spent
             while tally.progress < 1:
-                before = tally.progress
                 self._step()
-                earlier, spent = spent, self.clock.spent
-                self._advance(spent - earlier)
-                if self._validation_due(before):
-                    self._validate()
-                if stop.is_set() or tally.progress >= 1 or spent - self._saved_at > _SAVE_EVERY:
-                    self._save()
-                if stop.is_set():
+                if leads:
+                    self._keep_books()
+                if self._agree(stop.is_set()):
+                    if leads:
+                        self._save()
+                    self.team.share()  # torchrun ends all processes as soon as one leaves
                     raise KeyboardInterrupt
                 self.progress("Training", tally.progress, self._detail())
-        self.state.load_best()
+        if leads:
+            self.state.load_best()
+
+    def _keep_books(self) -> None:
+        before, earlier, self._stepped_at = self.state.tally.progress, self._stepped_at, self.clock.spent
+        self._advance(self._stepped_at - earlier)
+        if self._validation_due(before):
+            self._validate()
+        if self.state.tally.progress >= 1 or self._stepped_at - self._saved_at > _SAVE_EVERY:
+            self._save()
+
+    def _agree(self, stop: bool) -> bool:
+        """Take over the first process's progress and learning rates. Returns whether anyone was asked to stop."""
+        tally, groups = self.state.tally, self.state.optimiser.param_groups
+        settled = [value * self.team.launch.leads for value in (tally.progress, *(group["lr"] for group in groups))]
+        asked, tally.progress, *rates = self.team.largest(stop, *settled)
+        for group, rate in zip(groups, rates, strict=True):
+            group["lr"] = rate
+        return bool(asked)
 
     def _step(self) -> None:
         state, plan, engine = self.state, self._plan, self.state.engine
-        step, progress = state.tally.step, state.tally.progress
-        torch.manual_seed(plan.seed * 2**32 + step)  # dropout, like the batches, then survives a resume
+        step, progress, launch = state.tally.step, state.tally.progress, self.team.launch
+        torch.manual_seed(plan.seed * 2**32 + step + launch.rank * _SEEDS_APART)  # so that dropout survives a resume
         if plan.schedule == "linear":
             rise = max(progress / _WARM_UP, 0.02)
             state.set_learning_rate(plan.learning_rate * min(rise, 1 - progress))
-        batch = training_batch(self.train, engine.plan, step, engine.device)
+        batch = training_batch(self.train, engine.plan, step, engine.device, launch.rank, launch.size)
         _training_mode(engine.network, step)
         with autocast(engine.device, plan.precision):
-            loss = engine.method.step(engine.network, place_images(batch.images, engine.device), batch.masks, progress)
+            loss = self._loss_of(place_images(batch.images, engine.device), batch.masks, progress)
         state.optimiser.zero_grad()
         state.scaler.scale(loss).backward()
         state.scaler.unscale_(state.optimiser)
         norm = torch.nn.utils.clip_grad_norm_(engine.network.parameters(), plan.clip_gradient or math.inf)
+        loss = self.team.mean(loss)  # all must skip the same steps
         if loss.isfinite() and (norm.isfinite() or state.scaler.is_enabled()):  # the scaler skips its own overflows
             state.scaler.step(state.optimiser)
             self._losses.append(loss.item())
@@ -157,7 +182,7 @@ class Loop:
             return int(tally.history[0]["val_cases"])
         if self._plan.schedule == "plateau" and not self._plan.minutes:
             return len(self.val)
-        pixels = tally.step / tally.progress * self._plan.batch * math.prod(self._plan.patch)
+        pixels = tally.step / tally.progress * self._plan.batch * math.prod(self._plan.patch) / self.team.launch.size
         each = min(self.val[0].image[0].size, math.prod(self._plan.tile)) / 3  # a forward pass is a third of a step
         return min(len(self.val), max(4, int(_VALIDATION_SHARE * pixels / each / (len(_CHECKS) + 1))))
 

@@ -32,7 +32,8 @@ from trustseg.training.clock import Clock
 from trustseg.training.finishing import Finisher
 from trustseg.training.loop import Loop
 from trustseg.training.roles import Roles, assign_roles
-from trustseg.training.state import Checkpoint, State, checkpoints
+from trustseg.training.state import Checkpoint, State, remove_checkpoints
+from trustseg.training.team import ALONE, Team
 
 log = logging.getLogger(__name__)
 
@@ -75,8 +76,11 @@ def run_training(
     checkpoint: Checkpoint | None = None,
     progress: Progress = silent,
     decoded: tuple[Cache, Cache] | None = None,
+    team: Team = ALONE,
 ) -> Predictor:
+    """The other processes of a `team` call `help_training` meanwhile."""
     roles, tasks = assign_roles(study), assign_heads(study)
+    team.share((study, plan))
     train, val = decoded or decode(study, roles, plan, folder, progress)
     seen = train.identities | val.identities
     digest = hashlib.sha256(
@@ -94,9 +98,10 @@ def run_training(
     state = State(engine, digest)
     if checkpoint:
         state.restore(checkpoint)
+    team.share((engine.plan, checkpoint))
     finisher = Finisher(engine, study, roles, replace(clock, budget=clock.budget - _SECONDS_TO_WRITE), progress)
     reserve = seconds_to_keep(finisher, clock)
-    Loop(state, train, val, folder, clock, reserve, progress).run()
+    Loop(state, train, val, folder, clock, reserve, progress, team).run()
     del train, val
     trust, references = finisher.fit()
     provenance = _provenance(roles, state, clock) | {
@@ -108,9 +113,24 @@ def run_training(
     write_csv(folder / "history.csv", list(history[0]), history)
     write_training(folder, history, state.tally.best_step)
     save_predictor(predictor, folder)
-    for path in checkpoints(folder):
-        path.unlink()
+    remove_checkpoints(folder)
     return predictor
+
+
+def help_training(team: Team, folder: Path, device: torch.device) -> None:
+    """Take the steps of the first process's `run_training` with it, if it has any to take."""
+    if (job := team.share()) is None:
+        return
+    study, plan = job
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not on this machine.", "Choose an --out on a disk that all machines share.")
+    tasks = assign_heads(study)
+    train = Cache(study, assign_roles(study).train, tasks, plan, folder, merge=method_for(plan, tasks).merge)
+    plan, checkpoint = team.share()
+    state = State(build_engine(plan, tasks, device, fresh=False), "")
+    if checkpoint:
+        state.restore(checkpoint)
+    Loop(state, train, train, folder, Clock(0), team=team).run()
 
 
 def _warn_of_idle_raters(roles: Roles, tasks: tuple[Task, ...]) -> None:

@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import os
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from safetensors import torch as safetensors
 
 from trustseg.data.plan import Plan, TrainingPlan
 from trustseg.errors import InputError
+from trustseg.inference.description import DESCRIPTION
 from trustseg.inference.engine import Engine
 from trustseg.inference.folder import CHECKPOINT, plain_tensors, tensors_under
 from trustseg.io.atomic import write_bytes
@@ -117,6 +119,14 @@ class State:
 def checkpoints(folder: Path) -> list[Path]:
     """Those that exist, newest first."""
     return [folder / name for name in (_NEXT, CHECKPOINT, _PREVIOUS) if (folder / name).exists()]
+
+
+def remove_checkpoints(folder: Path) -> None:
+    """Only once the finished model has reached the disk, lest a power cut take both."""
+    with (folder / DESCRIPTION).open("rb+") as file:
+        os.fsync(file.fileno())
+    for path in reversed(checkpoints(folder)):
+        path.unlink()
 
 
 def read_checkpoint(folder: Path) -> Checkpoint:

@@ -1,9 +1,12 @@
 """Taking hold of an output folder."""
 
+import errno
 import logging
+import re
+import sys
 import textwrap
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -15,6 +18,7 @@ from trustseg.io.atomic import write_text
 log = logging.getLogger(__name__)
 
 _RECORD = ".trustseg"  # the command that owns the folder, then the sub-folders that it made, one a line
+_LEFTOVER = re.compile(r"\.\d+\.partial\.")  # how io/atomic.py names a file until it is whole
 
 
 def recorded(folder: Path) -> list[str]:
@@ -24,6 +28,13 @@ def recorded(folder: Path) -> list[str]:
 
 def record(folder: Path, names: Iterable[str]) -> None:
     write_text(folder / _RECORD, "\n".join(dict.fromkeys([*recorded(folder), *names])))
+
+
+def remove_leftovers(folder: Path) -> None:
+    """Half-written files of a run that was killed. A checkpoint's are large enough to fill a disk."""
+    for path in folder.glob(".*.partial.*"):
+        if _LEFTOVER.match(path.name) and path.is_file():
+            path.unlink()
 
 
 @contextmanager
@@ -42,14 +53,32 @@ def claimed(folder: Path, command: str, files: Iterable[str] = ()) -> Iterator[N
             if taken := [name for name in files if (folder / name).exists()]:
                 raise InputError(f"{folder / taken[0]} exists, and {command} didn't write it.", "Choose another --out.")
             write_text(folder / _RECORD, command)
+        remove_leftovers(folder)
         yield
     finally:
         lock.release()
 
 
 @contextmanager
+def full_disk_explained(folder: Path, fix: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise InputError(f"The disk that holds {folder} is full, or your quota on it is.", fix) from error
+        raise
+
+
+class _LogFile(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """A line that finds no room is no reason for a traceback. The next file that is written reports it."""
+        if not isinstance(sys.exception(), OSError):
+            super().handleError(record)
+
+
+@contextmanager
 def logged_to(path: Path) -> Iterator[None]:
-    logger, handler = logging.getLogger("trustseg"), logging.FileHandler(path, encoding="utf-8")
+    logger, handler = logging.getLogger("trustseg"), _LogFile(path, encoding="utf-8")
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     level = logger.level
     logger.setLevel(logging.DEBUG)
@@ -59,7 +88,8 @@ def logged_to(path: Path) -> Iterator[None]:
     finally:
         logger.removeHandler(handler)
         logger.setLevel(level)
-        handler.close()
+        with suppress(OSError):
+            handler.close()
 
 
 def log_problems(inspection: Inspection) -> None:

@@ -20,13 +20,14 @@ from trustseg.progress import Progress, counting, silent
 from trustseg.report.review import ReviewPages
 from trustseg.report.views import ReviewRow
 from trustseg.workflows.cases import MAPS, RECORDS, CaseWork, Done, Failure
-from trustseg.workflows.output import claimed, record, recorded, remove_leftovers
+from trustseg.workflows.output import claimed, full_disk_explained, record, recorded, remove_leftovers
 from trustseg.workflows.shards import follow, lead
 
 log = logging.getLogger(__name__)
 
 REVIEW = "review.csv"
 FAILED = "failed.csv"
+_MORE_ROOM = "Free some space, and run the same command again. Finished cases are kept."
 _COLUMNS = (
     *("rank", "case", "decision", "reason", "expected_dice", "expected_dice_low", "expected_dice_high"),
     *("novelty", "unfamiliar", "patch_score"),
@@ -67,7 +68,7 @@ def predict(
     cases = _without_own_maps(found, out)
     if not cases:
         raise InputError(f"There are no images in {', '.join(map(str, inputs))}.", "Give files, folders or a manifest.")
-    with claimed(out, "predict", (REVIEW, FAILED, "report.html")):
+    with full_disk_explained(out, _MORE_ROOM), claimed(out, "predict", (REVIEW, FAILED, "report.html")):
         _claim_cases(out, [name for name, _ in cases])
         for folder in (RECORDS, "report"):
             remove_leftovers(out / folder)

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from trustseg.data.batches import widened
 from trustseg.data.checks import Inspection, inspect
 from trustseg.data.config import check_settings, combine, read_config, validated
 from trustseg.data.heads import assign_heads
@@ -19,20 +20,25 @@ from trustseg.data.plan import Plan
 from trustseg.data.planner import make_plan
 from trustseg.data.presets import Settings, preset_settings
 from trustseg.errors import InputError
-from trustseg.inference.device import able_to_run, choose_device, describe, memory_explained, reuse_freed_memory
-from trustseg.inference.folder import DESCRIPTION, WEIGHTS
+from trustseg.inference.description import refuse_export
+from trustseg.inference.device import able_to_run, choose_device, describe
+from trustseg.inference.folder import DESCRIPTION, WEIGHTS, load_predictor
+from trustseg.inference.memory import memory_explained, reuse_freed_memory
 from trustseg.inference.model import Model, Source
 from trustseg.inference.predictor import Predictor, Request
+from trustseg.launch import current_launch
 from trustseg.methods import method_class, with_defaults
 from trustseg.progress import Progress, counting, silent
 from trustseg.training.clock import Clock
-from trustseg.training.session import run_training
-from trustseg.training.state import Checkpoint, checkpoints, read_checkpoint
-from trustseg.workflows.output import claimed, log_problems, logged_to
+from trustseg.training.session import help_training, run_training
+from trustseg.training.state import Checkpoint, checkpoints, read_checkpoint, remove_checkpoints
+from trustseg.training.team import Team, joined
+from trustseg.workflows.output import claimed, full_disk_explained, log_problems, logged_to
 
 log = logging.getLogger(__name__)
 
 _FILES = (WEIGHTS, "plan.yaml", "history.csv", "report.html", "train.log")
+_ROOM = "Free some space, then add --resume to go on from the last checkpoint, which is untouched."
 _LESS_MEMORY = "Set a smaller training.batch, training.patch or training.tile in --config."
 
 
@@ -100,24 +106,68 @@ def train_with(
     started: float | None = None,
     progress: Progress = silent,
 ) -> Predictor:
-    """`started` is when the command began, on time.monotonic, if that was before this call."""
-    started, place = started or time.monotonic(), choose_device(device)
-    if (out / DESCRIPTION).exists():
-        raise InputError(f"{out} already holds a trained model.", "Choose another --out, or remove that folder first.")
+    """`started` is when the command began, on time.monotonic, if that was before this call.
+
+    Under torchrun, every process calls this, and every process gets the model.
+    """
+    started, place, launch = started or time.monotonic(), choose_device(device), current_launch()
+    if place.type == "mps" and launch.size > 1:  # which has no way to add up gradients
+        place = torch.device("cpu")
     reuse_freed_memory()
-    with claimed(out, "train", () if checkpoints(out) else _FILES), memory_explained("training", _LESS_MEMORY):
+    trained = None
+    with joined(launch, place) as team, memory_explained("training", _LESS_MEMORY), full_disk_explained(out, _ROOM):
+        if launch.leads:
+            trained = _lead(data, out, settings, resume, place, started, progress, team)
+        else:
+            help_training(team, out, place)
+    return trained or load_predictor(out, place)
+
+
+def _lead(
+    data: Source | None,
+    out: Path,
+    settings: Settings,
+    resume: bool,
+    place: torch.device,
+    started: float,
+    progress: Progress,
+    team: Team,
+) -> Predictor | None:
+    """None if the model had been written already, by a run that was killed as it tidied up."""
+    _refuse_to_replace(out, resume)  # before the folder is touched
+    with claimed(out, "train", () if checkpoints(out) else _FILES):
+        _refuse_to_replace(out, resume)  # another run may have ended just now
+        if _is_whole(out):
+            remove_checkpoints(out)
+            return team.share(None)
         checkpoint = _starting_point(out, resume, settings)
         stored = checkpoint.plan.data.model_dump() if checkpoint else {}
         inspection = _checked(data, validated(DataOptions, stored | settings.get("data", {})), progress)
         with logged_to(out / "train.log"):
-            plan = checkpoint.plan if checkpoint else _plan(inspection, place, settings)
+            plan = checkpoint.plan if checkpoint else _plan(inspection, place, settings, team.launch.size)
+            _check_batch(plan, team.launch.size)
             earlier = checkpoint.notes["tally"]["seconds"] if checkpoint else 0.0
             clock = Clock(started - earlier, 60 * (plan.training.minutes or math.inf))
             place = able_to_run(place, plan.input.ndim)
-            _log_plan(plan, place)
-            predictor = run_training(inspection.study, plan, out, place, clock, checkpoint, progress)
+            _log_plan(plan, place, team.launch.size)
+            predictor = run_training(inspection.study, plan, out, place, clock, checkpoint, progress, team=team)
             _log_result(predictor)
     return predictor
+
+
+def _refuse_to_replace(out: Path, resume: bool) -> None:
+    """Checkpoints beside a model mean that its training was cut short at the very end."""
+    refuse_export(out, "Choose another --out.")
+    if (out / DESCRIPTION).exists() and not (resume and checkpoints(out)):
+        raise InputError(f"{out} already holds a trained model.", "Choose another --out, or remove that folder first.")
+
+
+def _is_whole(out: Path) -> bool:
+    try:
+        load_predictor(out, torch.device("cpu"))
+    except InputError:
+        return False
+    return True
 
 
 def _starting_point(out: Path, resume: bool, settings: Settings) -> Checkpoint | None:
@@ -151,22 +201,32 @@ def _checked(data: Source | None, options: DataOptions, progress: Progress) -> I
     return inspection
 
 
-def _plan(inspection: Inspection, device: torch.device, settings: Settings) -> Plan:
+def _plan(inspection: Inspection, device: torch.device, settings: Settings, processes: int = 1) -> Plan:
     study = inspection.study
     if not (cases := len(study.split("train"))):
         raise InputError(f"{study.source} has no cases in the train split.", "Mark some, or remove the split column.")
     outputs = sum(len(task.raters) * task.classes for task in assign_heads(study))
     settings = with_defaults(settings) | {"data": study.options.model_dump()}
-    return make_plan(measure(study), cases, describe(device), settings, outputs)
+    plan = make_plan(measure(study), cases, describe(device), settings, outputs)
+    return plan if settings.get("training", {}).get("batch") else widened(plan, cases, processes)
 
 
-def _log_plan(plan: Plan, device: torch.device) -> None:
+def _check_batch(plan: Plan, processes: int) -> None:
+    if plan.training.batch < processes:
+        raise InputError(
+            f"A training.batch of {plan.training.batch} can't be split among {processes} processes.",
+            "Start fewer processes, or a new run with a larger training.batch in --config.",
+        )
+
+
+def _log_plan(plan: Plan, device: torch.device, processes: int) -> None:
     training, network = plan.training, plan.network
     length = f"{training.minutes:g} min in all" if training.minutes else f"{training.epochs} epochs"
     name = f"{network.name} on {network.encoder}" if network.encoder else network.name
     patch = "×".join(map(str, training.patch))
+    where = f"{device.type} in {processes} processes" if processes > 1 else device
     log.info(
-        "Plan: %s, batches of %d at %s, %s on %s, %s.", name, training.batch, patch, training.precision, device, length
+        "Plan: %s, batches of %d at %s, %s on %s, %s.", name, training.batch, patch, training.precision, where, length
     )
 
 

@@ -1,0 +1,88 @@
+"""What `launches.launch` runs in each process."""
+
+import errno
+import itertools
+import os
+import pkgutil
+import signal
+from dataclasses import replace
+from unittest import mock
+
+import torch
+from launches import loopback_store
+from safetensors.torch import save_file
+from torch.distributed import run as torchrun
+
+from trustseg.cli import terminal
+from trustseg.cli.commands import app
+from trustseg.data.batches import training_batch
+from trustseg.data.heads import assign_heads
+from trustseg.launch import current_launch
+from trustseg.training.roles import assign_roles
+from trustseg.training.session import build_engine, decode
+from trustseg.training.team import joined
+
+CPU = torch.device("cpu")
+
+
+def command(words, mishap=None):
+    """`mishap` is (rank, function, call, what): a signal or a full disk meets that process at that call."""
+    terminal._SECONDS_TO_YIELD = 0
+    if mishap and mishap[0] == current_launch().rank:
+        _, name, when, what = mishap
+        function, calls = pkgutil.resolve_name(name), itertools.count(1)
+
+        def unlucky(*arguments, **options):
+            if next(calls) == when:
+                if what == "full disk":
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+                for kind in what:
+                    signal.raise_signal(kind)
+            return function(*arguments, **options)
+
+        mock.patch(name, unlucky).start()
+    app([str(word) for word in words])
+
+
+def under_torchrun(size, words):
+    store = loopback_store()  # torchrun finds this server on its port, and uses it
+    for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE"):
+        del os.environ[name]
+    place = ["--master-addr", "127.0.0.1", "--local-addr", "127.0.0.1", "--master-port", store.port]
+    torchrun.main([str(word) for word in ("--nproc-per-node", size, *place, "-m", "trustseg", *words)])
+
+
+def one_step(study, plan, folder, team):
+    """The loss, the gradients and the batch statistics of a step."""
+    engine = build_engine(plan, assign_heads(study), CPU)
+    train, _ = decode(study, assign_roles(study), plan, folder, lambda *_: None)
+    batch = training_batch(train, plan, 0, CPU, team.launch.rank, team.launch.size)
+    step = team.stepper(replace(engine, network=engine.network.train()))
+    with torch.autocast("cpu", enabled=plan.training.precision == "bf16"):
+        loss = step(batch.images, batch.masks, 0.5)
+    loss.backward()
+    gradients = {name: value.grad for name, value in engine.network.named_parameters() if value.grad is not None}
+    found = {"loss": team.mean(loss).detach(), **gradients, **dict(engine.network.named_buffers())}
+    return {name: value.contiguous() for name, value in found.items()}
+
+
+def steps(runs, folder):
+    with joined(current_launch(), CPU) as team:
+        for name, run in runs.items():
+            save_file(one_step(*run, folder, team), folder / f"{name}-{team.launch.rank}.safetensors")
+
+
+def hurried(words):
+    """Only steps take time: two seconds on the first process's clock, and an hour on the others'."""
+    now = [1000.0]
+
+    def slow(*arguments):
+        now[0] += 3600 if current_launch().rank else 2
+        return training_batch(*arguments)
+
+    with (
+        mock.patch("time.monotonic", lambda: now[0]),
+        mock.patch("trustseg.cli.STARTED", now[0]),
+        mock.patch("trustseg.training.loop.training_batch", slow),
+    ):
+        command(words)

@@ -1,0 +1,166 @@
+import os
+import shutil
+import signal
+import threading
+import weakref
+
+import numpy as np
+import pytest
+from launches import launch
+from studies import blob, read_rows, save
+
+from trustseg.errors import InputError
+from trustseg.inference.outcome import CaseOutcome
+from trustseg.inference.predictor import Predictor, Request
+from trustseg.workflows.output import claimed
+from trustseg.workflows.predict import predict
+
+COMMAND = "launched_jobs:command"
+WRITE = "trustseg.inference.outcome.write_map"  # three times for a case
+CASES = 6
+
+
+@pytest.fixture
+def scans(tmp_path):
+    for number in range(CASES):
+        save(tmp_path / "scans" / f"{number}.png", blob(np.random.default_rng(number))[0])
+    return tmp_path / "scans"
+
+
+@pytest.fixture
+def predicted(monkeypatch):
+    """The names of the files that reach the network."""
+    names, function = [], Predictor.predict
+
+    def noted(self, image, request):
+        names.append(image.source.paths[0].stem)
+        return function(self, image, request)
+
+    monkeypatch.setattr(Predictor, "predict", noted)
+    return names
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize(("kind", "code", "left"), [(signal.SIGKILL, -9, "2345"), (signal.SIGINT, 130, "345")])
+def test_an_interrupted_run_goes_on_to_an_unbroken_runs_files(
+    model_folder, scans, tmp_path, predicted, kind, code, left
+):
+    out = tmp_path / "broken"
+    (ended,) = launch(tmp_path, 1, COMMAND, ["predict", model_folder, scans, "--out", out], (0, WRITE, 8, [kind]))
+    assert ended.code == code and not (out / "review.csv").exists()
+    for folder in (out, out / "report", out / "5"):
+        folder.mkdir(exist_ok=True)
+        (folder / ".77.partial.mask.png").write_bytes(b"half")
+    predict(model_folder, [scans], out, Request())
+    assert predicted == list(left)
+    predict(model_folder, [scans], tmp_path / "whole", Request())
+    assert contents(out) == contents(tmp_path / "whole")
+
+
+def test_only_what_changed_is_done_again(model_folder, scans, tmp_path, predicted):
+    out, model = tmp_path / "out", shutil.copytree(model_folder, tmp_path / "model")
+
+    def redone(**options):
+        predicted.clear()
+        assert len(predict(model, [scans], out, Request(**options)).rows) == CASES
+        return "".join(predicted)
+
+    assert (redone(), redone()) == ("012345", "")
+    os.utime(scans / "0.png", (0, 0))
+    shutil.copy(scans / "0.png", scans / "1.png")
+    (out / "2" / "epistemic.tif").unlink()
+    (out / "3" / "mask.png").write_bytes(b"")
+    (out / ".trustseg-cases" / "4.json").write_text("{")
+    assert redone() == "1234"
+    next((out / "report").glob("*.js")).unlink()
+    assert len(redone()) == 1
+    assert redone(max_miss=0.3) == "012345"
+    with (model / "model.json").open("a") as file:
+        file.write("\n")
+    assert redone(max_miss=0.3) == "012345"
+
+
+def test_a_change_in_a_headers_data_file_is_noticed(model_folder, tmp_path, predicted):
+    fields = "NDims = 2\nDimSize = 32 32\nElementType = MET_UCHAR\nElementDataFile = pixels.raw\n"
+    (tmp_path / "scan.mhd").write_text(f"ObjectType = Image\n{fields}")
+    for seed in (0, 0, 1):
+        (tmp_path / "pixels.raw").write_bytes(blob(np.random.default_rng(seed))[0].tobytes())
+        assert predict(model_folder, [tmp_path / "scan.mhd"], tmp_path / "out", Request()).rows
+    assert len(predicted) == 2
+
+
+def test_three_processes_write_what_one_does(model_folder, scans, tmp_path):
+    (scans / "1-broken.png").write_bytes(b"not a picture")
+    out = scans / "out"  # so that a process that looked for images itself could find the others' maps
+    predict(model_folder, [scans], tmp_path / "alone", Request())
+    first, *others = launch(tmp_path, 3, COMMAND, ["predict", model_folder, scans, "--out", out])
+    assert first.code == 2 and f"{CASES} cases" in first.output and "1-broken.png" in first.output
+    assert [(one.code, one.output) for one in others] == [(0, "")] * 2
+    assert contents(out) == contents(tmp_path / "alone")
+
+
+def test_an_error_in_one_process_reaches_the_first(model_folder, scans, tmp_path, predicted):
+    words = ["predict", model_folder, scans, "--out", tmp_path / "out"]
+    ended = launch(tmp_path, 2, COMMAND, words, (1, WRITE, 4, "full disk"))
+    assert [one.code for one in ended] == [2, 2] and "Process 1 stopped" in ended[0].output
+    assert "No space left" in ended[0].output and not (tmp_path / "out" / "review.csv").exists()
+    assert len(predict(model_folder, [scans], tmp_path / "out", Request()).rows) == CASES
+    assert "1" not in predicted and "3" in predicted
+
+
+@pytest.mark.parametrize("rank", "01")
+def test_processes_that_share_no_folder_say_so(model_folder, scans, tmp_path, monkeypatch, rank):
+    monkeypatch.setenv("RANK", rank)
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setattr("trustseg.workflows.shards._PATIENCE", 0.05)
+    with pytest.raises(InputError, match="must be one folder for all"):
+        predict(model_folder, [scans], tmp_path / "out", Request())
+
+
+def test_a_second_run_on_one_folder_is_refused(model_folder, scans, tmp_path):
+    with claimed(tmp_path / "out", "predict"), pytest.raises(InputError, match="Another run"):
+        predict(model_folder, [scans], tmp_path / "out", Request())
+
+
+def test_a_case_is_written_while_the_next_is_predicted_and_no_more_are_held(model_folder, scans, tmp_path, monkeypatch):
+    outcomes, held, turns = [], [], [threading.Event() for _ in range(CASES + 1)]
+    predict_case, save_case = Predictor.predict, CaseOutcome.save
+    turns[-1].set()
+
+    def noted(self, image, request):
+        outcome = predict_case(self, image, request)
+        turns[len(outcomes)].set()
+        outcomes.append(weakref.ref(outcome))
+        held.append(sum(one() is not None for one in outcomes))
+        return outcome
+
+    def late(self, folder):
+        assert turns[int(folder.name) + 1].wait(600)
+        save_case(self, folder)
+
+    monkeypatch.setattr(Predictor, "predict", noted)
+    monkeypatch.setattr(CaseOutcome, "save", late)
+    predict(model_folder, [scans], tmp_path / "out", Request())
+    assert max(held) == 2
+
+
+@pytest.mark.parametrize("unlucky", ["0", str(CASES - 1)])
+def test_errors_in_the_background_are_not_lost(model_folder, scans, tmp_path, monkeypatch, unlucky):
+    save_case = CaseOutcome.save
+
+    def fail_with(error):
+        def failing(self, folder):
+            if folder.name == unlucky:
+                raise error
+            save_case(self, folder)
+
+        monkeypatch.setattr(CaseOutcome, "save", failing)
+        return predict(model_folder, [scans], tmp_path / "out", Request())
+
+    with pytest.raises(PermissionError):
+        fail_with(PermissionError())
+    assert len(fail_with(InputError("No SEG can be made.")).rows) == CASES - 1
+    assert [row["case"] for row in read_rows(tmp_path / "out" / "failed.csv")] == [unlucky]
