@@ -85,7 +85,7 @@ def plot_predictions(gallery: Gallery) -> Figure:
     for line, (name, own) in enumerate(gallery.rows, start=1):
         for (left, right), example, planes in zip(sheet.line(line, name), gallery.examples, own, strict=True):
             _show(left, example, example.pixels)
-            _outline(left, example.majority, "#ff7ac8", dashed=True)
+            _outline(left, example.majority, "#ff2d2d", dashed=True)
             _outline(left, planes["mask"])
             _show(right, example, planes["colours"])
     return sheet.figure

@@ -71,7 +71,7 @@ def heading(metric: str) -> str:
 
 def remark(row: Standing) -> str:
     """What has to stand beside a row's name wherever it is shown."""
-    parts = [f"budget per member, {row.members} members"] if row.members > 1 else []
+    parts = [f"budget per member, of {row.members}"] if row.members > 1 else []
     if row.failures:
         seeds = len(row.failures) + len(row.records)
         parts.append(f"{len(row.failures)} of {seeds} seeds failed" if row.records else "failed")

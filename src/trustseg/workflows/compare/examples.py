@@ -1,6 +1,9 @@
 """The cases that a comparison's pictures show, and what each row makes of them."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 import torch
@@ -8,6 +11,7 @@ import torch
 from trustseg.data.loading import load_case
 from trustseg.data.measure import spread_over_groups
 from trustseg.data.study import Study
+from trustseg.errors import InputError
 from trustseg.inference.folder import DESCRIPTION, load_predictor
 from trustseg.inference.predictor import Request
 from trustseg.io.atomic import replacing
@@ -29,13 +33,20 @@ def galleries(study: Study, split: str, runs: Sequence[tuple[str, Run]], device:
         if not run.examples.exists() and (run.model / DESCRIPTION).exists():
             _predict(study, chosen, run, device)
         if run.examples.exists():
-            with np.load(run.examples) as stored:
-                rows.append((caption, dict(stored)))
+            rows.append((caption, _read(run.examples)))
     return [
         Gallery(name, own, [(caption, [_planes(stored, task, n) for n in range(len(own))]) for caption, stored in rows])
         for task, (name, own) in enumerate(chosen.items())
         if own and rows
     ]
+
+
+def _read(path: Path) -> dict[str, np.ndarray]:
+    try:
+        with path.open("rb") as file:
+            return dict(np.load(file))
+    except (BadZipFile, EOFError, ValueError) as error:
+        raise InputError(f"{path} is damaged.", "Remove it, and it will be made again.") from error
 
 
 def _planes(stored: Mapping[str, np.ndarray], task: int, place: int) -> Planes:
@@ -58,7 +69,7 @@ def _choose(study: Study, split: str) -> _Chosen:
 
 def _predict(study: Study, chosen: _Chosen, run: Run, device: torch.device) -> None:
     predictor, shown = load_predictor(run.model, device), {example.case for own in chosen.values() for example in own}
-    stored: dict[str, np.ndarray] = {}
+    stored: dict[str, Any] = {}
     for case in (case for case in study.cases if case.name in shown):
         outcome = predictor.predict(read_image(case.image), Request())
         for task, (name, own) in enumerate(chosen.items()):
@@ -67,4 +78,4 @@ def _predict(study: Study, chosen: _Chosen, run: Run, device: torch.device) -> N
                     planes = example.planes(outcome.image, outcome.parts[name].view())
                     stored |= {f"{task}.{place}.{plane}": values for plane, values in planes.items()}
     with replacing(run.examples) as temporary:
-        np.savez_compressed(temporary, allow_pickle=False, **stored)
+        np.savez_compressed(temporary, **stored)

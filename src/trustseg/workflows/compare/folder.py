@@ -59,6 +59,7 @@ class Run:
         return self.folder / f"{self.split}-scores.json.gz"
 
     def write(self, scores: Scores) -> None:
+        self.examples.unlink(missing_ok=True)  # they may be an earlier model's
         write_bytes(self._scores, gzip.compress(json.dumps(scores, default=_packed).encode(), compresslevel=3))
 
     def read(self) -> Scores | None:

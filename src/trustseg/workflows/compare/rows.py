@@ -19,7 +19,9 @@ from trustseg.data.study import Study
 from trustseg.errors import InputError
 from trustseg.inference.device import able_to_run, describe
 from trustseg.methods import with_defaults
+from trustseg.methods.protocol import Method
 from trustseg.training.session import build_engine
+from trustseg.training.state import State
 
 _CONFIG_ENDINGS = (".yaml", ".yml", ".json", ".toml")
 _THE_SAME_FOR_ALL = ("minutes", "epochs", "seed")
@@ -85,7 +87,7 @@ def _blamed(row: Row) -> Iterator[None]:
 
 
 def plan_rows(rows: Sequence[Row], shared: Settings, study: Study, device: torch.device) -> dict[str, Plan]:
-    """Each network is built once here, so that no run fails to start, or pays for imports and downloads."""
+    """Networks and optimisers are built once here, so that no run fails to start or pays for imports and downloads."""
     if not (cases := len(study.split("train"))):
         raise InputError(f"{study.source} has no cases in the train split.", "Mark some, or remove the split column.")
     tasks, measured, hardware = assign_heads(study), measure(study), describe(device)
@@ -98,11 +100,18 @@ def plan_rows(rows: Sequence[Row], shared: Settings, study: Study, device: torch
         with _blamed(row):
             settings = with_defaults(combine(shared, row.settings, budget))
             plan = make_plan(measured, cases, hardware, settings, outputs)
-            method = build_engine(plan, tasks, able_to_run(device, plan.input.ndim)).method
+            method = State(build_engine(plan, tasks, able_to_run(device, plan.input.ndim)), "").engine.method
             if (fusion := row.settings.get("method", {}).get("fusion")) not in (None, MethodPlan().fusion):
-                method.check_fusion(fusion)
+                _check_fusion(method, fusion)
         plans[row.label] = with_training(plan, minutes=common.minutes and common.minutes * method.members)
     return plans
+
+
+def _check_fusion(method: Method, fusion: str) -> None:
+    try:
+        method.check_fusion(fusion)
+    except InputError as error:
+        raise InputError(error.cause, "Remove fusion from the row.") from error
 
 
 def with_training(plan: Plan, **changes: float | None) -> Plan:

@@ -29,7 +29,7 @@ from trustseg.training.clock import Clock
 from trustseg.training.finishing import Finisher
 from trustseg.training.roles import assign_roles
 from trustseg.training.session import decode, run_training
-from trustseg.training.state import checkpoints, read_checkpoint
+from trustseg.training.state import checkpoints, read_checkpoint, remove_checkpoints
 from trustseg.workflows.compare.folder import Run, Scores
 from trustseg.workflows.evaluate import score
 from trustseg.workflows.output import logged_to
@@ -120,8 +120,7 @@ class Runner:
         for name in ("history.csv", "report.html"):
             write_bytes(folder / name, (trained / name).read_bytes())
         save_predictor(predictor, folder)
-        for path in checkpoints(folder):
-            path.unlink()
+        remove_checkpoints(folder)
         return predictor
 
 

@@ -1,0 +1,43 @@
+import re
+
+import numpy as np
+from studies import read_rows
+
+from trustseg.io.geometry import Geometry
+from trustseg.io.image import Image
+from trustseg.metrics.paired import Difference, standing
+from trustseg.metrics.scoring import CaseScore
+from trustseg.metrics.summary import Record
+from trustseg.report.comparison import write_comparison
+from trustseg.report.comparison_maps import Example
+
+ODD = r"=<b>a|b</b> $\oops{$ 50%_&"
+
+
+def row(label, dice, ged, **others):
+    records = [Record(f"c{n}", f"g{n}", {"ball": CaseScore(soft_dice=dice, ged=ged)}, n) for n in range(3)]
+    return standing(label, {0: records}, others.get("failures", {}), [(10, 1.0)], others.get("members", 1))
+
+
+def test_the_best_is_bold_and_names_stay_text(tmp_path):
+    rows = [row(ODD, 0.7, 0.1), row("[many]", 0.8, 0.3, members=5, failures={1: "It diverged."})]
+    gaps = [Difference(ODD, "soft_dice", "[many]", -0.1, -0.25, 0.05)]
+    page = write_comparison(tmp_path, rows, gaps, [], ["On three cases."], []).read_text(encoding="utf-8")
+    markdown, latex = ((tmp_path / f"results.{ending}").read_text(encoding="utf-8") for ending in ("md", "tex"))
+    assert r"| =\<b\>a\|b\</b\> \$\\oops{\$ 50%\_\& | 0.700† | **0.100** |" in markdown
+    assert r"| \[many\] (budget per member, of 5; 1 of 2 seeds failed) | **0.800** | 0.300 |" in markdown
+    assert "−0.100 (−0.250, +0.050)" in markdown and "seed 1, failed: It diverged." in markdown
+    assert r"\$\textbackslash{}oops\{\$ 50\%\_\& & 0.700$\dagger$ & \textbf{0.100}" in latex
+    assert "\n{[}many{]} (budget" in latex and latex.isascii()
+    assert "<b>" not in page and "&lt;b&gt;a|b" in page and "though 1 other row may be as good" in page
+    assert len(re.findall('<img src="data:image/png', page)) == 2
+    assert read_rows(tmp_path / "paired.csv")[0]["method"] == f"'{ODD}"
+
+
+def test_a_volume_is_shown_where_its_raters_marked_most_and_ignored_pixels_count_for_nothing():
+    masks = np.zeros((2, 9, 9, 9), np.uint8)
+    masks[0, 2, 2, 2] = masks[0, 5:8, 5:8, 5:8] = 1
+    masks[1, 5:8, 5:8, 5:8] = 2
+    masks[1, 0] = 255
+    example = Example("a", Image(np.zeros((1, 9, 9, 9), np.float32), Geometry((9, 9, 9))), masks, 3)
+    assert example.marks == 9 and np.isclose(example.disagreement, np.log(2) / np.log(3))
