@@ -31,7 +31,7 @@ class Example:
 
     def __init__(self, case: str, image: Image, masks: np.ndarray, classes: int) -> None:
         display = Display(image, PICTURE_SIDE)
-        marked = foreground(display(masks)).any(0)
+        marked = np.logical_or.reduce(foreground(display(masks)))
         self.case, self._index = case, fullest_slice(marked)
         self._crop = crop_around(marked[self._index], display.pixel)
         self.aspect = display.pixel[0] / display.pixel[1]
@@ -59,7 +59,8 @@ class Example:
         return dict(zip(PLANES, planes, strict=True))
 
     def _cut(self, display: Display, values: np.ndarray) -> np.ndarray:
-        return display(values)[..., self._index, *self._crop].copy()
+        rows, columns = self._crop
+        return display(values)[..., self._index, rows, columns].copy()
 
 
 def _colours(probability: np.ndarray) -> np.ndarray:
