@@ -6,6 +6,7 @@ import os
 import pkgutil
 import signal
 from dataclasses import replace
+from importlib.util import find_spec
 from unittest import mock
 
 import torch
@@ -49,7 +50,8 @@ def under_torchrun(size, words):
     for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE"):
         del os.environ[name]
     place = ["--master-addr", "127.0.0.1", "--local-addr", "127.0.0.1", "--master-port", store.port]
-    torchrun.main([str(word) for word in ("--nproc-per-node", size, *place, "-m", "trustseg", *words)])
+    program = ["--start-method", "fork", "--run-path", find_spec("trustseg.__main__").origin]  # as -m, less the imports
+    torchrun.main([str(word) for word in ("--nproc-per-node", size, *place, *program, *words)])
 
 
 def one_step(study, plan, folder, team):

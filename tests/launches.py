@@ -1,5 +1,6 @@
 """Several processes with torchrun's environment, on loopback alone, forked from one that has imported torch."""
 
+import gc
 import multiprocessing
 import os
 import pkgutil
@@ -11,7 +12,10 @@ from torch.distributed import TCPStore
 
 _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload(
-    ["torch._dynamo", "trustseg.cli.commands", "trustseg.workflows.predict", "trustseg.workflows.train"]
+    [
+        *("torch._dynamo", "torch.distributed.run", "timm", "matplotlib", "tifffile"),
+        *("trustseg.cli.commands", "trustseg.cli.results", "trustseg.workflows.predict", "trustseg.workflows.train"),
+    ]
 )
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "MASTER_ADDR": "127.0.0.1"}
 
@@ -52,6 +56,7 @@ def launch(folder, size, job, *arguments):
 
 
 def _run(environment, log, job, arguments):
+    gc.freeze()  # or the collector would copy every page that came with the fork
     os.environ.update({name: str(value) for name, value in environment.items()})
     with log.open("w") as file:
         os.dup2(file.fileno(), 1)

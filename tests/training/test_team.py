@@ -28,7 +28,7 @@ CHANGES = {"rotation": 30, "zoom": 0.2, "shift": 0.1, "intensity": 0.2}
 EXACT = {
     "default": {},
     "paper-loss": {"method": {"loss": "paper"}},
-    "timm": {"network": {"encoder": "resnet10t", "pretrained": False}},
+    "timm": {"network": {"encoder": "test_efficientnet", "pretrained": False}},
     **{name: {"method": {"name": name}} for name in ("softmax", "ensemble", "layer-ensemble", "edl-mv")},
 }
 OTHERS = {name: {"method": {"name": name}} for name in NAMES if name not in {"tms", *EXACT}}

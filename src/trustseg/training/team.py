@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, distributed
@@ -75,7 +75,7 @@ def joined(launch: Launch, device: torch.device) -> Iterator[Team]:
     try:
         waits = distributed.new_group(backend="gloo", timeout=_TO_WAIT)
         steps = distributed.new_group(backend="nccl" if device.type == "cuda" else "gloo", timeout=_TO_MEET)
-        team = Team(launch, waits, steps)
+        team = Team(launch, cast(ProcessGroup, waits), cast(ProcessGroup, steps))
         yield team
         team.largest(0)
     except RuntimeError as error:
