@@ -14,7 +14,7 @@ def test_each_head_reads_a_later_stage_and_all_are_taught():
         gradients = torch.autograd.grad(logits.square().sum(), stages, retain_graph=True, materialize_grads=True)
         assert [bool(gradient.any()) for gradient in gradients] == [stage < depth for stage in range(5)]
     method.loss(output, masks, 0.5).backward()
-    assert all(head.weight.grad.any() for head in (*network.early, unet.head))
+    assert all(head.weight.grad.any() for head in (*network.early_heads, unet.head))
 
 
 def test_more_heads_than_stages_are_refused():

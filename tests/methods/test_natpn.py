@@ -42,14 +42,15 @@ def output_of(proportions, log_count):
     return torch.tensor([*np.log(proportions), log_count - BUDGET], dtype=torch.float32).view(1, -1, 1, 1)
 
 
-def test_evidence_is_the_density_shared_out_and_the_loss_is_the_bayesian_one():
+def test_evidence_is_the_density_shared_out_and_the_loss_is_bayesian_with_two_guards():
     method, _ = made("natpn", [task(classes=3, raters=1)], dice_weight=0, extra_weight=0.1)
     output, alpha = output_of([0.1, 0.6, 0.3], math.log(20)), np.array([3, 13, 7])
     (evidence,), (maps,) = method.evidence(output), method.maps(output)
     torch.testing.assert_close(evidence, torch.tensor([2.0, 12, 6]).view(1, 1, 3, 1, 1))
     assert maps["epistemic"].item() == pytest.approx(3 / 23, rel=1e-5)
     assert maps["aleatoric"].item() == pytest.approx(stats.entropy(alpha), rel=1e-5)
-    expected = special.digamma(23) - special.digamma(13) + math.log(21 / 20) - 0.1 * stats.dirichlet(alpha).entropy()
+    expected = special.digamma(23) - special.digamma(13) - 0.1 * stats.dirichlet(alpha).entropy()
+    expected += math.log(21 / 20) - math.log(0.6)
     assert method.loss(output, torch.ones(1, 1, 1, 1), 1.0).item() == pytest.approx(expected, rel=1e-5)
 
 
@@ -65,10 +66,10 @@ def test_the_gradient_passes_the_bound_on_evidence(log_count):
 
 def test_a_pixel_that_lost_all_evidence_is_pulled_back_and_still_learns_its_class():
     method, _ = made("natpn", [task(raters=1)])
-    output = output_of([0.9, 0.1], -200).requires_grad_()
+    output = output_of([1, 1e-9], -200).requires_grad_()
     method.loss(output, torch.ones(1, 1, 1, 1), 0.5).backward()
     _, to_class, to_density = output.grad.flatten().tolist()
-    assert to_class < -0.01 and to_density == pytest.approx(-1, abs=1e-4)
+    assert (to_class, to_density) == pytest.approx((-1, -1), abs=1e-4)
 
 
 def test_a_code_far_from_all_others_has_no_evidence():

@@ -22,7 +22,7 @@ class LayerHeads(nn.Module):
 
     def __init__(self, unet: UNet, early: Sequence[nn.Module]) -> None:
         super().__init__()
-        self.unet, self.early = unet, nn.ModuleList(early)
+        self.unet, self.early_heads = unet, nn.ModuleList(early)
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, list[Tensor]]:
         features = self.unet.down(inputs)
@@ -30,7 +30,7 @@ class LayerHeads(nn.Module):
         mode = "bilinear" if inputs.ndim == 4 else "trilinear"
         logits = [
             functional.interpolate(head(stage), inputs.shape[2:], mode=mode)
-            for head, stage in zip(self.early, stages[-len(self.early) :], strict=True)
+            for head, stage in zip(self.early_heads, stages[-len(self.early_heads) :], strict=True)
         ]
         return torch.cat([*logits, self.unet.head(last)], 1), features
 

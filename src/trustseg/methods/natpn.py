@@ -12,7 +12,7 @@ from trustseg.data.study import IGNORE
 from trustseg.evidence import opinion
 from trustseg.evidence.losses import dirichlet_entropy
 from trustseg.methods.maps import Maps
-from trustseg.methods.parts import background_first, cross_entropy, maps_of_one_head, soft_dice_loss
+from trustseg.methods.parts import background_first, cross_entropy, maps_of_one_head, supervised_loss
 from trustseg.methods.protocol import Method
 from trustseg.networks.build import build_network
 
@@ -78,7 +78,7 @@ class Natpn(Method):
         log_count = output[:, -1:].float() + cast(int, self.settings.latent) / 2 * math.log(4 * math.pi)
         plain = log_count.detach()  # the gradient passes the bound
         count = (plain.clamp(-_LARGEST_LOG_EVIDENCE, _LARGEST_LOG_EVIDENCE) + (log_count - plain)).exp()
-        return [count[:, None] * logits.softmax(2) for logits in self.by_task(output[:, :-1].contiguous())]
+        return [count[:, None] * logits.softmax(2) for logits in self._logits(output)]
 
     def step(self, network: nn.Module, images: Tensor, masks: Tensor, progress: float) -> Tensor:
         network, joint = cast(Posterior, network), _JOINT[0] <= progress < _JOINT[1]
@@ -90,20 +90,23 @@ class Natpn(Method):
             return _mean_where_rated(-network.flow(_CODE_SCALE * latent.float().movedim(1, -1))[..., 0], masks)
 
     def loss(self, output: Tensor, masks: Tensor, progress: float) -> Tensor:
-        pairs = zip(self.evidence(output), self.panels(masks), strict=True)
-        return torch.stack([self._task_loss(evidence[:, 0], panel) for evidence, panel in pairs]).sum()
+        tasks = zip(self.evidence(output), self._logits(output), self.panels(masks), strict=True)
+        losses = [self._task_loss(evidence[:, 0], logits[:, 0], panel) for evidence, logits, panel in tasks]
+        return torch.stack(losses).sum()
 
-    def _task_loss(self, evidence: Tensor, panel: Tensor) -> Tensor:
-        """The Bayesian loss, Dice of the class proportions, and ln(1 + 1/n) for a total evidence n.
+    def _logits(self, output: Tensor) -> list[Tensor]:
+        return self.by_task(output[:, :-1].contiguous())
 
-        Without the last, a rare class that starts out wrong loses all its evidence, and with it all its gradient.
+    def _task_loss(self, evidence: Tensor, logits: Tensor, panel: Tensor) -> Tensor:
+        """The Bayesian loss has no gradient where the right class has no evidence, as a rare class soon hasn't.
+
+        So the class proportions also get the usual loss, and ln(1 + 1/n) holds up the total evidence n.
         """
-        count = evidence.sum(1, keepdim=True)
         expected_log = torch.digamma(evidence + 1) - torch.digamma(opinion.strength(evidence))
-        scarcity = functional.softplus(-count[:, 0].log())
+        scarcity = functional.softplus(-evidence.sum(1).log())
         spread = cast(float, self.settings.extra_weight) * dirichlet_entropy(evidence)
-        dice = self.settings.dice_weight * soft_dice_loss(evidence / count, panel)
-        return cross_entropy(expected_log, panel) + _mean_where_rated(scarcity - spread, panel) + dice
+        usual = supervised_loss(logits.log_softmax(1), panel, self.settings.dice_weight)
+        return cross_entropy(expected_log, panel) + _mean_where_rated(scarcity - spread, panel) + usual
 
     def maps(self, output: Tensor, fusion: str | None = None) -> list[Maps[Tensor]]:
         opinions = [evidence[:, 0] for evidence in self.evidence(output)]
