@@ -12,9 +12,10 @@ if TYPE_CHECKING:
     from trustseg.inference.model import Model, load
     from trustseg.inference.prediction import Prediction
     from trustseg.workflows.train import train
+    from trustseg.workflows.tune import tune
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Model", "Prediction", "load", "train"]
+__all__ = ["InputError", "Model", "Prediction", "load", "train", "tune"]
 
 # Imported on first use, so that the command line starts without torch.
 _HOMES = {
@@ -22,6 +23,7 @@ _HOMES = {
     "load": "inference.model",
     "Prediction": "inference.prediction",
     "train": "workflows.train",
+    "tune": "workflows.tune",
 }
 
 

@@ -9,7 +9,9 @@ import typer
 from trustseg import __version__, cli
 from trustseg.cli import options as o
 from trustseg.cli.compare import compare
+from trustseg.cli.export import export
 from trustseg.cli.terminal import BAD_INPUT, say, session
+from trustseg.cli.tune import tune
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -61,7 +63,7 @@ def check(
 def train(
     out: Annotated[Path, typer.Option(metavar="MODEL", help="The model folder to make.")],
     data: o.Data = None,
-    minutes: Annotated[float | None, typer.Option(metavar="N", help="Finish the whole command in this time.")] = None,
+    minutes: o.Minutes = None,
     epochs: Annotated[int | None, typer.Option(metavar="N", help="Train for this many passes over the data.")] = None,
     method: Annotated[str | None, typer.Option(metavar="NAME", help="tms.")] = None,
     preset: Annotated[str | None, typer.Option(metavar="NAME", help="paper-riga or paper-lidc.")] = None,
@@ -182,4 +184,6 @@ def fuse(
         show_fusion(run(data, options, method, out, counting(progress, "Fusing")))
 
 
+app.command(cls=o.ListsIgnoredValues)(tune)
 app.command(cls=o.ListsIgnoredValues)(compare)
+app.command()(export)

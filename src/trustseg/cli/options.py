@@ -22,6 +22,7 @@ Data = Annotated[
 ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL", help="A folder that train wrote.")]
 Out = Annotated[Path, _option("The folder to write to.", "DIR")]
 Config = Annotated[Path | None, _option("Any part of a plan, as YAML, JSON or TOML.", "FILE")]
+Minutes = Annotated[float | None, _option("Finish the whole command in this time.", "N")]
 Device = Annotated[str | None, _option("cpu, cuda, cuda:1 or mps. By default the best one present.", "NAME")]
 
 Images = Annotated[str | None, _option("In place of DATA, such as 'scans/{group}/{case}.png'.", "PATTERN", _READING)]

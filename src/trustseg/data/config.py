@@ -144,6 +144,12 @@ def write_plan(path: Path, plan: Plan) -> None:
     write_text(path, _HEADER + yaml.safe_dump(content, sort_keys=False, default_flow_style=None, allow_unicode=True))
 
 
+def options_as_trained(plan: Plan, given: Mapping[str, Any]) -> DataOptions:
+    """Read masks as they were read for training, except where an option is given."""
+    stored = plan.data.model_dump() | {"images": None, "masks": None}
+    return validated(DataOptions, stored | {key: value for key, value in given.items() if value is not None})
+
+
 def data_options(config: Path | None, given: Mapping[str, Any]) -> DataOptions:
     """How to read a study, for the commands that need no other part of a plan."""
     return validated(DataOptions, {**(read_config(config).get("data", {}) if config else {}), **given})

@@ -57,9 +57,13 @@ class Method(ABC):
     def maps(self, output: Tensor, fusion: str | None = None) -> list[Maps[Tensor]]:
         """The maps of each task. Each pixel's depend on that pixel's output alone."""
 
-    def evidence(self, output: Tensor) -> list[Tensor] | None:
-        """For each task, the evidence (B, H, K, *spatial) of its heads' Dirichlet opinions, if it has such."""
-        return None
+    def evidence(self, output: Tensor) -> list[Tensor]:
+        """For each task, the evidence (B, H, K, *spatial) of its heads' Dirichlet opinions, if it is `evidential`."""
+        raise NotImplementedError
+
+    @property
+    def evidential(self) -> bool:
+        return type(self).evidence is not Method.evidence
 
     def check_fusion(self, fusion: str | None) -> None:
         """Raise InputError unless `maps` can fuse this way."""

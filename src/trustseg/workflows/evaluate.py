@@ -12,7 +12,7 @@ import numpy as np
 
 from trustseg.data.cache import identity
 from trustseg.data.checks import inspect
-from trustseg.data.config import validated
+from trustseg.data.config import options_as_trained
 from trustseg.data.guard import protect_inputs
 from trustseg.data.listing import split_name
 from trustseg.data.loading import load_case
@@ -79,8 +79,7 @@ def evaluate(
     """Masks are read as they were for training, except where `reading` gives other data options."""
     predictor = open_predictor(model, device)
     promises = predictor.terms(request).promises
-    stored = predictor.engine.plan.data.model_dump() | {"images": None, "masks": None}
-    options = validated(DataOptions, stored | {key: value for key, value in reading.items() if value is not None})
+    options = options_as_trained(predictor.engine.plan, reading)
     reuse_freed_memory()
     with claimed(out, "evaluate", _FILES), memory_explained("evaluating", "Use a machine with more memory."):
         study, split = _held_out(predictor, data, options, split, progress)

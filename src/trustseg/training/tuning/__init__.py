@@ -1,0 +1,1 @@
+"""Fine-Grained Reward Maximization (FGRM): tuning a trained evidential network by a reward for its uncertainty."""

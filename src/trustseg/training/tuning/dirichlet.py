@@ -1,0 +1,25 @@
+"""The policy is a Dirichlet at each pixel. α is (..., K, N), in float64, since these formulas cancel large terms."""
+
+import torch
+from torch import Tensor
+
+
+def log_beta(alpha: Tensor) -> Tensor:
+    return alpha.lgamma().sum(-2) - alpha.sum(-2).lgamma()
+
+
+def log_density(points: Tensor, alpha: Tensor) -> Tensor:
+    """ln Dir(q; α) at each pixel, (..., N)."""
+    return ((alpha - 1) * points.clamp(min=1e-30).log()).sum(-2) - log_beta(alpha)
+
+
+def divergence(alpha: Tensor, reference: Tensor) -> Tensor:
+    """KL(Dir(α) ‖ Dir(reference)) at each pixel, (..., N)."""
+    expected_log = alpha.digamma() - alpha.sum(-2, keepdim=True).digamma()
+    return log_beta(reference) - log_beta(alpha) + ((alpha - reference) * expected_log).sum(-2)
+
+
+def draw(alpha: Tensor, count: int) -> Tensor:
+    """`count` probability maps, (count, ..., K, N). No gradient flows through them."""
+    gammas = torch.distributions.Gamma(alpha.detach(), 1.0, validate_args=False).sample((count,))
+    return gammas / gammas.sum(-2, keepdim=True)

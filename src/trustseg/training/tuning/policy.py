@@ -1,0 +1,96 @@
+"""A network as a policy, beside a frozen copy of itself, and the objective of each tuning step."""
+
+import copy
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from trustseg.data.batches import Batch
+from trustseg.data.corruptions import CORRUPTIONS, SEVERITIES, pasted, random_box, spoil
+from trustseg.evidence.fusion import FUSIONS
+from trustseg.inference.device import place_images
+from trustseg.inference.engine import Engine
+from trustseg.methods.parts import votes
+from trustseg.training.tuning.coded import coded_objective
+from trustseg.training.tuning.dirichlet import divergence, draw, log_density
+from trustseg.training.tuning.rewards import ood_reward, policy_gradient, reward_of_mean
+from trustseg.training.tuning.settings import Tuning
+
+_PIXELS = 2048  # of each image, drawn anew at each step
+_MOST_EVIDENCE = 1e9  # beyond, even float64 loses the KL divergence
+
+
+class Policy:
+    """Batch normalisation stays frozen throughout. `slots` is how many of a batch's masks belong to each task."""
+
+    def __init__(self, engine: Engine, tuning: Tuning, slots: Sequence[int]) -> None:
+        self._engine, self._tuning, self._slots = engine, tuning, list(slots)
+        self._frozen = copy.deepcopy(engine.network.eval()).requires_grad_(False)
+
+    def parameters(self) -> list[nn.Parameter]:
+        network = self._engine.network
+        if self._tuning.recipe == "coded":
+            network = [module for module in network.modules() if isinstance(module, nn.Conv2d | nn.Conv3d)][-1]
+        return list(network.parameters())
+
+    def objective(self, batch: Batch, rng: np.random.Generator) -> Tensor:
+        """The reward, less the KL penalty: a number whose gradient is the step to take."""
+        pixels = self._some_pixels(batch, rng)
+        if self._tuning.reward == "ood":
+            return self._ood_objective(batch, pixels, rng)
+        alphas, terms = self._alphas(self._engine.network, batch.images, pixels), []
+        reward = {"direct": reward_of_mean, "coded": coded_objective}.get(self._tuning.recipe, policy_gradient)
+        for alpha, panel in zip(alphas, batch.masks.flatten(2)[..., pixels].cpu().split(self._slots, 1), strict=True):
+            for own, share in zip(alpha, votes(panel, alpha.shape[1]).double(), strict=True):
+                if (rated := share.sum(0) > 0).any():
+                    terms.append(reward(own[:, rated], share[:, rated]))
+        objective = torch.stack(terms).mean() if terms else 0 * alphas[0].sum()
+        if self._tuning.kl_weight:
+            pairs = zip(alphas, self._alphas(self._frozen, batch.images, pixels), strict=True)
+            objective = objective - self._tuning.kl_weight * torch.stack([divergence(*pair) for pair in pairs]).mean()
+        return objective
+
+    def log_likelihood(self, batch: Batch, rng: np.random.Generator) -> Tensor:
+        """Of maps that the policy draws, for its Fisher information. The authors' code takes its objective instead."""
+        if self._tuning.recipe == "coded":
+            return self.objective(batch, rng)
+        alphas = self._alphas(self._engine.network, batch.images, self._some_pixels(batch, rng))
+        return torch.stack([log_density(draw(alpha, 1), alpha) for alpha in alphas]).sum()
+
+    def _ood_objective(self, batch: Batch, pixels: Tensor, rng: np.random.Generator) -> Tensor:
+        """The penalty holds clean pixels to what the frozen network says of the clean image."""
+        images, spoiled = _spoil_some(batch.images, self._engine.plan.input.channels, rng)
+        spoiled, terms = spoiled.flatten(1)[:, pixels], []
+        tuned, frozen = (
+            self._alphas(self._engine.network, images, pixels),
+            self._alphas(self._frozen, batch.images, pixels),
+        )
+        for alpha, reference in zip(tuned, frozen, strict=True):
+            penalty = divergence(alpha, reference)[~spoiled].mean()
+            terms.append(ood_reward(alpha.shape[1] / alpha.sum(1), spoiled) - self._tuning.kl_weight * penalty)
+        return torch.stack(terms).mean()
+
+    def _some_pixels(self, batch: Batch, rng: np.random.Generator) -> Tensor:
+        count = batch.images[0, 0].numel()
+        return torch.from_numpy(rng.choice(count, min(count, _PIXELS), replace=False))
+
+    def _alphas(self, network: nn.Module, images: Tensor, pixels: Tensor) -> list[Tensor]:
+        """For each task the fused opinion, (B, K, pixels), on the CPU, since not every device has float64."""
+        engine = self._engine
+        output, _ = network(place_images(images, engine.device))
+        heads = engine.method.evidence(output.flatten(2)[..., pixels])
+        fused = [FUSIONS[engine.plan.method.fusion](evidence.cpu().double()) for evidence in heads]
+        return [1 + part / (part.sum(1, keepdim=True) / _MOST_EVIDENCE).clamp(min=1) for part in fused]
+
+
+def _spoil_some(images: Tensor, channels: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+    """Spoil the first image as a whole, and a box in each of the others. Also returns where, (B, *spatial)."""
+    arrays, places = images.cpu().numpy().copy(), []
+    for index, array in enumerate(arrays[:, :channels]):
+        spoiled = spoil(array, CORRUPTIONS[rng.integers(len(CORRUPTIONS))], int(rng.integers(SEVERITIES)), rng)
+        box = random_box(array.shape[1:], rng.uniform(0.15, 0.6) if index else 1, rng)
+        array[:], inside = pasted(array, spoiled, box)
+        places.append(inside)
+    return torch.from_numpy(arrays), torch.from_numpy(np.stack(places))

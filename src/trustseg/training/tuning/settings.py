@@ -1,0 +1,40 @@
+"""Every setting of a tuning run."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+
+from trustseg.data.plan import Amount, Section
+
+# The steps, learning rate and KL weight where the user sets none. They were chosen on held-out street scenes.
+_DEFAULTS = {"calibration": (100, 1e-4, 0.1), "ood": (200, 1e-3, 0.01)}
+_FISHER_RATE = 0.2  # of the others' learning rate, since its weights lengthen the steps that matter most
+
+
+class Tuning(Section):
+    reward: Literal["calibration", "ood"]
+    recipe: Literal["direct", "fisher", "uniform", "coded"] = "direct"
+    steps: PositiveInt | None = None
+    minutes: PositiveFloat | None = None
+    learning_rate: PositiveFloat
+    kl_weight: Amount
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in(cls, values: dict[str, object]) -> dict[str, object]:
+        given = {key: value for key, value in values.items() if value is not None}
+        steps, rate, kl_weight = _DEFAULTS.get(str(given.get("reward")), _DEFAULTS["calibration"])
+        return {
+            "steps": None if "minutes" in given else steps,
+            "learning_rate": rate * (_FISHER_RATE if given.get("recipe") == "fisher" else 1),
+            "kl_weight": 0 if given.get("recipe") == "coded" else kl_weight,
+        } | given
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        if self.steps and self.minutes:
+            raise ValueError("give steps or minutes, not both")
+        if self.recipe == "coded" and (self.reward == "ood" or self.kl_weight):
+            raise ValueError("the coded recipe has neither the ood reward nor a KL penalty")
+        return self

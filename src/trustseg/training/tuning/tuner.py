@@ -1,0 +1,127 @@
+"""The tuning loop."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from trustseg.data.batches import Batch, training_batch
+from trustseg.data.cache import Cache
+from trustseg.data.heads import Task
+from trustseg.data.measure import spread_over_groups
+from trustseg.data.plan import AugmentationPlan, Plan
+from trustseg.data.study import Case, Study
+from trustseg.errors import InputError
+from trustseg.inference.engine import Engine
+from trustseg.progress import Progress, counting, silent
+from trustseg.training.clock import Clock
+from trustseg.training.roles import Roles
+from trustseg.training.tuning.judge import judge
+from trustseg.training.tuning.policy import Policy
+from trustseg.training.tuning.settings import Tuning
+from trustseg.training.tuning.update import WeightedAdam, fisher_information, gradient_weights, step_weights
+
+DICE_TOLERANCE = 0.005
+_CHECKS = 5
+_FISHER_BATCHES = 6
+_MOST_TUNED = 1000
+_MOST_JUDGED = {"calibration": 200, "ood": 20}  # ood takes four passes for each
+
+
+@dataclass(frozen=True)
+class Tuned:
+    history: list[dict[str, float]]  # on the held-out cases, from step 0 on
+    kept: dict[str, float]  # the row of the weights that the network is left with
+
+
+def split_for_tuning(roles: Roles, reward: str) -> tuple[list[Case], list[Case]]:
+    """The cases to tune on, and those that judge the result. The guarantees' cases are in neither.
+
+    A model is too sure of its training cases' labels, so the calibration reward takes half of the validation groups.
+    """
+    if reward == "ood":
+        return roles.train[:_MOST_TUNED], roles.choose[: _MOST_JUDGED[reward]]
+    groups = list(dict.fromkeys(case.group for case in roles.choose))
+    if len(groups) < 2 or roles.choose == roles.train:
+        raise InputError(
+            "The calibration reward needs two or more groups in the val split: to tune on, and to judge the result.",
+            "Add cases that the model was not trained on, and mark them val.",
+        )
+    judging = set(groups[1::2])
+    tuned, judged = (spread_over_groups([c for c in roles.choose if (c.group in judging) == side]) for side in (0, 1))
+    return tuned[:_MOST_TUNED], judged[: _MOST_JUDGED[reward]]
+
+
+class Tuner:
+    """Changes the engine's network in place."""
+
+    def __init__(
+        self, engine: Engine, study: Study, roles: Roles, tuning: Tuning, folder: Path, progress: Progress = silent
+    ) -> None:
+        self._engine, self._tuning, self._progress = engine, tuning, progress
+        parts = split_for_tuning(roles, tuning.reward)
+        tasks = [_with_a_slot_for_each_mask(task, [case for cases in parts for case in cases]) for task in engine.tasks]
+        self._plan = _plan_of_batches(engine.plan, tuning.seed)
+        self._tuned, self._judged = (
+            Cache(study, cases, tasks, self._plan, folder, counting(progress, "Decoding")) for cases in parts
+        )
+        self._policy = Policy(engine, tuning, [len(task.raters) for task in tasks])
+
+    def run(self, clock: Clock) -> Tuned:
+        """For the settings' steps, or else until the clock runs out. Leaves the best weights that kept their Dice."""
+        tuning, network, started = self._tuning, self._engine.network, clock.spent
+        history = [self._judge(0)]
+        kept, weights, seconds_to_judge = history[0], copy.deepcopy(network.state_dict()), clock.spent - started
+        optimiser, step, progress = self._optimiser(), 0, 0.0
+        started, seconds = clock.spent, clock.left - seconds_to_judge
+        while progress < 1:
+            batch, rng = self._batch(step)
+            optimiser.ascend(self._policy.objective(batch, rng), tuning.learning_rate * _rate(progress))
+            step, before = step + 1, progress
+            progress = step / tuning.steps if tuning.steps else min((clock.spent - started) / max(seconds, 1e-9), 1)
+            if int(progress * _CHECKS) > int(before * _CHECKS):
+                history.append(row := self._judge(step))
+                if row["reward"] > kept["reward"] and not row["dice"] < history[0]["dice"] - DICE_TOLERANCE:
+                    kept, weights = row, copy.deepcopy(network.state_dict())
+            self._progress("Tuning", progress, f"held-out reward {history[-1]['reward']:.3f}")
+        network.load_state_dict(weights)
+        return Tuned(history, kept)
+
+    def _judge(self, step: int) -> dict[str, float]:
+        return {"step": step} | judge(self._engine, self._judged, self._tuning.reward)
+
+    def _batch(self, step: int) -> tuple[Batch, np.random.Generator]:
+        torch.manual_seed(self._tuning.seed * 2**32 + step)
+        rng = np.random.default_rng([self._tuning.seed, 2, step])
+        return training_batch(self._tuned, self._plan, step, self._engine.device), rng
+
+    def _optimiser(self) -> WeightedAdam:
+        parameters = self._policy.parameters()
+        if self._tuning.recipe in ("direct", "uniform"):
+            return WeightedAdam(parameters)
+        likelihoods = (self._policy.log_likelihood(*self._batch(step)) for step in range(_FISHER_BATCHES))
+        fisher = fisher_information(parameters, likelihoods)
+        if self._tuning.recipe == "coded":
+            return WeightedAdam(parameters, on_gradient=gradient_weights(fisher))
+        return WeightedAdam(parameters, on_step=step_weights(fisher))
+
+
+def _rate(progress: float) -> float:
+    return min(0.1 + 10 * progress, 1 - progress)
+
+
+def _with_a_slot_for_each_mask(task: Task, cases: Sequence[Case]) -> Task:
+    """Rewards count votes, so it doesn't matter whose they are, or whether the model has a head for them."""
+    most = max(sum(rating.structure == task.structure.name for rating in case.ratings) for case in cases)
+    return replace(task, raters=("",) * max(most, 1), anonymous=True)
+
+
+def _plan_of_batches(plan: Plan, seed: int) -> Plan:
+    """Windows like those of prediction: whole tiles, changed by nothing but the flips."""
+    own = {"patch": plan.training.tile, "batch": 4 if plan.input.ndim == 2 else 2, "tile_share": 0.0}
+    training = plan.training.model_copy(update=own | {"slots": "as-listed", "seed": seed})
+    augmentation = AugmentationPlan(flips=plan.augmentation.flips)
+    return plan.model_copy(update={"training": training, "augmentation": augmentation})

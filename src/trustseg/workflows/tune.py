@@ -1,0 +1,177 @@
+"""`trustseg tune` and `trustseg.tune`."""
+
+import copy
+import logging
+import math
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from trustseg.data.cache import identity
+from trustseg.data.checks import inspect
+from trustseg.data.config import options_as_trained, validated, write_plan
+from trustseg.data.study import Study
+from trustseg.errors import InputError
+from trustseg.inference.description import refuse_export
+from trustseg.inference.device import able_to_run, choose_device, place_network
+from trustseg.inference.engine import Engine
+from trustseg.inference.folder import DESCRIPTION, WEIGHTS, load_predictor, save_predictor
+from trustseg.inference.memory import memory_explained, reuse_freed_memory
+from trustseg.inference.model import Model, Source
+from trustseg.inference.predictor import Predictor, Request
+from trustseg.io.read import read_image
+from trustseg.io.tables import write_csv
+from trustseg.launch import current_launch
+from trustseg.metrics.plain import plain
+from trustseg.progress import Progress, counting, silent
+from trustseg.report.tuning import changes, write_tuning
+from trustseg.training.clock import Clock
+from trustseg.training.finishing import Finisher
+from trustseg.training.roles import Roles, assign_roles
+from trustseg.training.session import seconds_to_keep
+from trustseg.training.state import checkpoints
+from trustseg.training.tuning.settings import Tuning
+from trustseg.training.tuning.tuner import DICE_TOLERANCE, Tuned, Tuner
+from trustseg.workflows.output import claimed, full_disk_explained, log_problems, logged_to
+
+log = logging.getLogger(__name__)
+
+_FILES = (WEIGHTS, "plan.yaml", "tuning.csv", "report.html", "tune.log")
+_SECONDS_TO_WRITE = 3.0
+
+
+def tune(
+    model: Source | Model,
+    data: Source | None = None,
+    out: Source = "tuned",
+    *,
+    reward: str = "calibration",
+    recipe: str | None = None,
+    minutes: float | None = None,
+    steps: int | None = None,
+    kl_weight: float | None = None,
+    learning_rate: float | None = None,
+    seed: int | None = None,
+    images: str | None = None,
+    masks: str | None = None,
+    raters: str | None = None,
+    ignore: int | str | Sequence[int | str] | None = None,
+    device: str | None = None,
+) -> Model:
+    """Tune a model's uncertainty by reward, and write the new model folder `out`. The old model doesn't change.
+
+    The arguments are those of `trustseg tune`. Progress goes to the `trustseg` logger.
+    """
+    length = {"minutes": minutes, "steps": steps, "seed": seed}
+    settings = {"reward": reward, "recipe": recipe, "kl_weight": kl_weight, "learning_rate": learning_rate} | length
+    reading = {"images": images, "masks": masks, "raters": raters, "ignore": ignore}
+    source = model._predictor if isinstance(model, Model) else Path(model).expanduser()
+    return Model(tune_with(source, data, reading, Path(out).expanduser(), settings, device=device))
+
+
+def tune_with(
+    model: Path | Predictor,
+    data: Source | None,
+    reading: Mapping[str, Any],
+    out: Path,
+    settings: Mapping[str, Any],
+    *,
+    device: str | None = None,
+    started: float | None = None,
+    progress: Progress = silent,
+) -> Predictor[Engine]:
+    """Masks are read as they were for training, except where `reading` gives other data options."""
+    tuning = validated(Tuning, settings)
+    clock = Clock(started or time.monotonic(), 60 * (tuning.minutes or math.inf) - _SECONDS_TO_WRITE)
+    predictor = load_predictor(model, choose_device(device)) if isinstance(model, Path) else _copied(model, device)
+    engine = predictor.engine
+    _check(engine, out)
+    reuse_freed_memory()
+    with (
+        claimed(out, "tune", _FILES),
+        memory_explained("tuning", "Use a machine with more memory."),
+        full_disk_explained(out, "Free some space, and tune again."),
+    ):
+        study = _study(engine, data, reading, progress)
+        roles = assign_roles(study)
+        with logged_to(out / "tune.log"):
+            finisher = Finisher(engine, study, roles, clock, progress)
+            tuner = Tuner(engine, study, roles, tuning, out, progress)
+            tuned = tuner.run(replace(clock, budget=clock.budget - seconds_to_keep(finisher, clock)))
+            _log_result(tuned)
+            seen = predictor.seen.union(*_identities(roles))
+            predictor = Predictor(engine, *finisher.fit(), seen, _provenance(predictor, tuning, tuned, finisher))
+            for promise in predictor.terms(Request()).promises:
+                log.info("%s", promise)
+        write_plan(out / "plan.yaml", engine.plan)
+        columns = list(tuned.history[0])
+        write_csv(out / "tuning.csv", columns, ([row.get(column) for column in columns] for row in tuned.history))
+        write_tuning(out, tuned.history, tuned.kept, tuning.reward, DICE_TOLERANCE)
+        save_predictor(predictor, out)
+    return predictor
+
+
+def _copied(predictor: Predictor, device: str | None) -> Predictor[Engine]:
+    engine = predictor.engine
+    if not isinstance(engine, Engine):
+        raise InputError("An export can't be tuned.", "Tune the model that it was exported from.")
+    ndim = engine.plan.input.ndim
+    place = able_to_run(choose_device(device), ndim) if device else engine.device
+    network = place_network(copy.deepcopy(engine.network), ndim, place)
+    return replace(predictor, engine=replace(engine, network=network, device=place))
+
+
+def _check(engine: Engine, out: Path) -> None:
+    if not engine.method.evidential:
+        raise InputError(
+            f"The model is of the method {engine.plan.method.name}, which gives no evidence to tune.",
+            "Tune a model of an evidential method, such as the default.",
+        )
+    refuse_export(out, "Choose another --out.")
+    if (out / DESCRIPTION).exists() or checkpoints(out):
+        raise InputError(f"{out} already holds a model.", "Tuning writes a new one: choose another --out.")
+    if current_launch().size > 1:
+        raise InputError("Tuning takes one process.", "Run it without torchrun.")
+
+
+def _study(engine: Engine, data: Source | None, reading: Mapping[str, Any], progress: Progress) -> Study:
+    options, structures = options_as_trained(engine.plan, reading), [task.structure for task in engine.tasks]
+    path = None if data is None else Path(data).expanduser()
+    inspection = inspect(path, options, structures=structures, progress=counting(progress, "Checking"))
+    inspection.raise_errors()
+    log_problems(inspection)
+    if not inspection.study.split("train"):
+        raise InputError(
+            f"{inspection.study.source} has no cases in the train split, which novelty is measured from.",
+            "Give the study that the model was trained on, or remove the split column.",
+        )
+    return inspection.study
+
+
+def _identities(roles: Roles) -> list[set[int]]:
+    return [identity(read_image(case.image)) for cases in vars(roles).values() for case in cases]
+
+
+def _log_result(tuned: Tuned) -> None:
+    before, last = tuned.history[0], tuned.history[-1]
+    if tuned.kept is before:
+        log.warning(
+            "Tuning didn't make the held-out cases better at the same Dice (%s), so the weights are kept as they were.",
+            changes(before, last),
+        )
+        return
+    log.info(
+        "Kept step %d of %d. On held-out cases: %s.", tuned.kept["step"], last["step"], changes(before, tuned.kept)
+    )
+    if tuned.kept is not last:
+        log.info("Later steps were worse: %s.", changes(tuned.kept, last))
+
+
+def _provenance(predictor: Predictor[Engine], tuning: Tuning, tuned: Tuned, finisher: Finisher) -> dict[str, Any]:
+    record = tuning.model_dump() | plain({"before": tuned.history[0], "after": tuned.kept})
+    record["date"] = datetime.now(UTC).date().isoformat()
+    refitted = {"ece_near_before": finisher.near_before.ece, "ece_near_after": finisher.near_after.ece}
+    return predictor.provenance | refitted | {"tunings": [*predictor.provenance.get("tunings", ()), record]}

@@ -1,0 +1,134 @@
+import json
+import logging
+import shutil
+
+import numpy as np
+import pytest
+from studies import TINY, by_reach, read_rows, save, tiny, write_study
+
+import trustseg
+from trustseg.data.checks import inspect
+from trustseg.data.options import DataOptions
+from trustseg.training.roles import assign_roles
+from trustseg.training.tuning.tuner import split_for_tuning
+
+
+def record(folder):
+    return json.loads((folder / "model.json").read_text())["provenance"]["tunings"][-1]
+
+
+def weights(model):
+    return np.concatenate([p.detach().numpy().ravel() for p in model._predictor.engine.network.parameters()])
+
+
+@pytest.fixture(scope="module")
+def doubters(tmp_path_factory):
+    """Other simulated raters than the model's, who differ far more, so that it is too sure of itself."""
+
+    def draw(inside, number):
+        return {(f"other {reach}", "ball"): inside + reach > 0 for reach in (-4, -3, 0, 3, 4)}
+
+    return write_study(tmp_path_factory.mktemp("doubters"), draw, splits=(4, 8, 2))
+
+
+def test_the_ood_reward_raises_pr_and_br_on_test_cases(run, model_folder, study, tmp_path):
+    before = (model_folder / "weights.safetensors").read_bytes()
+    options = ("--reward", "ood", "--steps", 40, "--learning-rate", 0.003, "--recipe", "uniform")
+    result = run("tune", model_folder, study, *options, "--out", tmp_path / "tuned")
+    assert result.exit_code == 0 and "Kept step" in result.output and "PR" in result.output
+    scores = []
+    for folder in (model_folder, tmp_path / "tuned"):
+        assert run("evaluate", folder, study, "--corruptions", "--out", tmp_path / "test").exit_code == 0
+        scores.append(json.loads((tmp_path / "test/metrics.json").read_text()))
+    old, new = scores
+    assert new["pr"] > 1.2 * old["pr"] and new["br"] > old["br"] and new["dice"] > old["dice"] - 0.01
+    assert new["br_flat"] == 1 / 16 and new["seconds_per_image"] > 0
+    assert (model_folder / "weights.safetensors").read_bytes() == before
+    trusts = [json.loads((folder / "model.json").read_text())["trust"] for folder in (model_folder, tmp_path / "tuned")]
+    assert trusts[0]["structures"]["ball"]["calibration"] != trusts[1]["structures"]["ball"]["calibration"]
+    assert [row["step"] for row in read_rows(tmp_path / "tuned/tuning.csv")] == ["0", "8", "16", "24", "32", "40"]
+    assert (tmp_path / "tuned/report.html").read_text().count("Tuning step") == 2
+
+
+def test_each_recipe_calibrates_towards_the_votes_in_its_own_way(model, doubters, tmp_path):
+    before, found = weights(model), {}
+    for recipe, rate in (("direct", 1e-3), ("fisher", 3e-4), ("uniform", 1e-3), ("coded", 1e-2)):
+        tuned = trustseg.tune(model, doubters, tmp_path / recipe, recipe=recipe, steps=15, learning_rate=rate)
+        assert record(tmp_path / recipe)["after"]["ece_top"] < record(tmp_path / recipe)["before"]["ece_top"]
+        found[recipe] = np.abs(weights(tuned) - before)
+    assert np.array_equal(weights(model), before)
+    assert np.count_nonzero(found["coded"]) <= 6 * (8 + 1)  # the last convolution
+    shares = {recipe: np.sort(moves)[-len(moves) // 20 :].sum() / moves.sum() for recipe, moves in found.items()}
+    assert shares["fisher"] > 2 * shares["uniform"]
+
+
+def test_the_kl_penalty_holds_the_model_back(model, study, tmp_path):
+    options = {"reward": "ood", "recipe": "uniform", "steps": 10, "learning_rate": 0.002}
+    for name, weight in (("loose", 0), ("firm", 100)):
+        trustseg.tune(model, study, tmp_path / name, kl_weight=weight, **options)
+    loose, firm = ([float(row["reward"]) for row in read_rows(tmp_path / n / "tuning.csv")] for n in ("loose", "firm"))
+    assert loose[-1] - loose[0] > 2 * abs(firm[-1] - firm[0])
+
+
+def test_test_cases_play_no_part(model, doubters, tmp_path):
+    shutil.copytree(doubters.parent, tmp_path / "changed")
+    for number, case in enumerate(("c12", "c13")):
+        save(tmp_path / f"changed/images/{case}.png", np.eye(32, k=number, dtype=np.uint8))
+        save(tmp_path / f"changed/masks/ball/other 4/{case}.png", np.eye(32, dtype=np.uint8))
+    for name, data in (("a", doubters), ("b", tmp_path / "changed/study.csv")):
+        trustseg.tune(model, data, tmp_path / name, steps=5)
+    assert record(tmp_path / "a")["after"]["step"] > 0
+    assert (tmp_path / "a/weights.safetensors").read_bytes() == (tmp_path / "b/weights.safetensors").read_bytes()
+
+
+@pytest.mark.parametrize("reward", ["calibration", "ood"])
+def test_no_group_both_tunes_and_judges_or_backs_a_guarantee(study, reward):
+    roles = assign_roles(inspect(study, DataOptions()).study)
+    parts = [{case.group for case in cases} for cases in (*split_for_tuning(roles, reward), roles.calibrate)]
+    assert all(parts) and len(set().union(*parts)) == sum(map(len, parts))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_the_old_weights_stay_if_held_out_cases_get_worse(model, doubters, tmp_path, caplog):
+    with caplog.at_level(logging.WARNING, "trustseg"):
+        tuned = trustseg.tune(model, doubters, tmp_path / "out", recipe="uniform", steps=5, learning_rate=50)
+    assert "kept as they were" in caplog.text and np.array_equal(weights(tuned), weights(model))
+    assert "didn't help" in (tmp_path / "out/report.html").read_text()
+
+
+def test_volumes_with_three_classes_one_rater_and_two_structures(tmp_path):
+    def draw(inside, number):
+        layers = {("one", "layers"): np.where(inside > -6, (inside > 0) * 1 + (inside > 2), 255)}
+        return layers | ({("one", "ball"): by_reach(inside, number)["large", "ball"]} if number % 3 else {})
+
+    study = write_study(tmp_path, draw, splits=(4, 4, 0), shapes=((16, 16, 12),), ending=".nii.gz")
+    model = trustseg.train(study, tmp_path / "model", epochs=4, config=tiny(training={"batch": 2}), ignore=255)
+    for reward in ("calibration", "ood"):
+        model = trustseg.tune(model, study, tmp_path / reward, reward=reward, steps=2)
+        assert len({row["reward"] for row in read_rows(tmp_path / reward / "tuning.csv")}) == 3
+    assert trustseg.load(tmp_path / "ood").predict(tmp_path / "images/c00.nii.gz")["layers"].mask.shape == (16, 16, 12)
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        (["--reward", "magic"], "'calibration' or 'ood'"),
+        (["--reward", "ood", "--recipe", "coded"], "neither the ood reward"),
+        (["--steps", 1, "--minutes", 1], "not both"),
+        (["--kl-weight", -1], "kl_weight"),
+    ],
+)
+def test_bad_options(run, model_folder, study, tmp_path, options, said):
+    result = run("tune", model_folder, study, "--out", tmp_path / "out", *options)
+    assert result.exit_code == 2 and said in result.output and not (tmp_path / "out").exists()
+
+
+def test_what_cannot_be_tuned(model_folder, study, tmp_path):
+    with pytest.raises(trustseg.InputError, match="already holds a model"):
+        trustseg.tune(model_folder, study, model_folder)
+    small = write_study(tmp_path, splits=(4, 1, 0))
+    with pytest.raises(trustseg.InputError, match="two or more groups"):
+        trustseg.tune(model_folder, small, tmp_path / "out")
+    softmax = trustseg.train(small, tmp_path / "softmax", method="softmax", epochs=1, config=TINY)
+    with pytest.raises(trustseg.InputError, match="no evidence"):
+        trustseg.tune(softmax, small, tmp_path / "out")
