@@ -74,7 +74,7 @@ def train(bench, settings, seconds):
             means[:] = means or [AveragedModel(state.engine.network, use_buffers=True)]
             means[0].update_parameters(state.engine.network)
 
-    state = bench.train(settings, seconds, watch)
+    state = bench.train(combine(settings, {"training": {"minutes": seconds / 60}}), watch)
     engines = [state.engine, *(replace(state.engine, network=mean.module) for mean in means)]
     return [bench.finish(engine, SECONDS_TO_FINISH, state.tally.step) for engine in engines]
 

@@ -1,5 +1,6 @@
-"""Training for an exact time, on data that are read once, so that reading and calibrating cost no row anything."""
+"""Training alone, on data that are read once, so that reading and calibrating cost no row anything."""
 
+import math
 import tempfile
 import time
 from pathlib import Path
@@ -9,12 +10,11 @@ from sets import READING, manifest
 
 from trustseg.data.cache import Cache
 from trustseg.data.checks import inspect
-from trustseg.data.config import combine
 from trustseg.data.heads import assign_heads
 from trustseg.data.measure import measure
 from trustseg.data.options import DataOptions
 from trustseg.data.planner import Hardware, make_plan
-from trustseg.inference.device import reuse_freed_memory
+from trustseg.inference.memory import reuse_freed_memory
 from trustseg.inference.predictor import Predictor
 from trustseg.methods import with_defaults
 from trustseg.training.clock import Clock
@@ -36,17 +36,19 @@ class Bench:
         settings = with_defaults(settings) | {"data": self.study.options.model_dump()}
         return make_plan(self._measured, len(self.roles.train), Hardware(), settings)
 
-    def train(self, settings, seconds, watch=lambda state: None):
-        """The state after training each of the method's members for that long."""
-        plan = self.plan(combine(settings, {"training": {"minutes": seconds / 60}}))
+    def caches(self, plan):
         key = (plan.input.model_copy(update={"position": False}), plan.training.slots)
+        if key not in self._caches:
+            parts, folder = (self.roles.train, self.roles.choose), Path(tempfile.gettempdir())
+            self._caches[key] = [Cache(self.study, cases, self.tasks, plan, folder) for cases in parts]
+        return self._caches[key]
+
+    def train(self, settings, watch=lambda state: None):
+        plan = self.plan(settings)
+        caches, state = self.caches(plan), State(build_engine(plan, self.tasks, torch.device("cpu")), "")
         with tempfile.TemporaryDirectory() as folder:
-            if key not in self._caches:
-                parts = self.roles.train, self.roles.choose
-                self._caches[key] = [Cache(self.study, cases, self.tasks, plan, Path(folder)) for cases in parts]
-            state = State(build_engine(plan, self.tasks, torch.device("cpu")), "")
-            clock = Clock(time.monotonic(), seconds * state.engine.method.members)
-            Loop(state, *self._caches[key], Path(folder), clock, progress=lambda *_: watch(state)).run()
+            clock = Clock(time.monotonic(), 60 * (plan.training.minutes or math.inf))
+            Loop(state, *caches, Path(folder), clock, progress=lambda *_: watch(state)).run()
         return state
 
     def finish(self, engine, seconds, steps):

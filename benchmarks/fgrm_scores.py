@@ -1,0 +1,94 @@
+"""The scores of the FGRM paper's table, and those that it leaves out."""
+
+import io
+import time
+from collections import defaultdict
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage, optimize, special
+
+from trustseg import metrics
+from trustseg.data.loading import load_case
+from trustseg.data.preprocess import resize, working_shape
+from trustseg.inference.stress import stress
+from trustseg.io.read import read_image
+from trustseg.metrics.plain import mean_of_defined
+from trustseg.metrics.votes import majority, winner
+from trustseg.trust.calibration import Calibration, fit_calibration, sample_pixels
+
+SPOILED = 40  # each kind at each severity, twice
+SPOILED_ANEW = 15  # each new kind at each severity
+
+
+def blur(values, severity, rng):
+    return ndimage.gaussian_filter(values, (1, 2, 3, 4, 6)[severity], axes=range(1, values.ndim))
+
+
+def impulses(values, severity, rng):
+    hit = rng.random(values.shape) < (0.03, 0.06, 0.09, 0.17, 0.27)[severity]
+    return np.where(hit, rng.integers(2, size=values.shape), values)
+
+
+def jpeg(values, severity, rng):
+    file, picture = io.BytesIO(), Image.fromarray((255 * values).round().astype(np.uint8).transpose(1, 2, 0).squeeze())
+    picture.save(file, "JPEG", quality=(25, 18, 15, 10, 7)[severity])
+    return np.atleast_3d(Image.open(file)).transpose(2, 0, 1) / 255
+
+
+def rated_cases(study, cases):
+    """The image and the masks of each case, for studies of one structure."""
+    for case in cases:
+        loaded = load_case(study, case)
+        (masks,), (rated,) = loaded.masks.values(), loaded.rated.values()
+        yield loaded.image, masks[rated]
+
+
+def post_hoc(engine, study, cases):
+    """Temperature scaling by likelihood, and trustseg's own calibration, both fitted on those cases."""
+    rng = np.random.default_rng(0)
+    pairs = rated_cases(study, cases)
+    pixels = [sample_pixels(engine.run(image).maps[0]["probability"], masks, rng) for image, masks in pairs]
+    logs = np.log(np.concatenate([case.probability for case in pixels], 1).clip(1e-30))
+    votes = np.concatenate([case.votes * case.weights for case in pixels], 1)
+    fit = optimize.minimize_scalar(lambda scale: -(votes * special.log_softmax(scale * logs, 0)).sum(), bounds=(0.1, 9))
+    return {"temperature": Calibration(float(fit.x)), "calibrated": fit_calibration(pixels)}
+
+
+def score(engine, study, cases, calibrations):
+    scores = defaultdict(list)
+    mean, deviation = (np.float32(values)[:, None, None] for values in (engine.plan.input.mean, engine.plan.input.std))
+
+    def epistemic(picture):
+        return engine.run_prepared((picture - mean) / deviation).maps[0]["epistemic"][0]
+
+    for number, (image, masks) in enumerate(rated_cases(study, cases)):
+        started = time.process_time()
+        probability = engine.run(image).maps[0]["probability"]
+        scores["ms"].append(1000 * (time.process_time() - started))
+        reference = majority(masks, len(probability))
+        for suffix, values in {"": probability} | {
+            f" {k}": c.apply(probability) for k, c in calibrations.items()
+        }.items():
+            scores["ECE" + suffix].append(metrics.top_label_ece(values, masks))
+            scores["MI" + suffix].append(metrics.confidence_mi(values, masks))
+            scores["Dice" + suffix].append(metrics.dice(winner(values), reference))
+
+        small = resize(image.array.astype(np.float32), working_shape(image.geometry, engine.plan.input))
+        small = small.round().astype(np.uint8)  # spoiled before shrinking, noise and pixelation would be averaged away
+        if number < SPOILED:
+            for key, value in stress(epistemic, small, number).items():
+                scores[key].append(value)
+        if number < SPOILED_ANEW:
+            for key, value in stress(epistemic, small, number, (blur, impulses, jpeg)).items():
+                scores[f"{key} new"].append(value)
+    return {key: mean_of_defined(values) for key, values in scores.items()}
+
+
+def score_anomalies(engine, folder):
+    """RoadAnomaly marks its objects with the value 2."""
+    paths = sorted((folder / "images").iterdir())
+    maps = [engine.run(read_image(path)).maps[0]["epistemic"][0] for path in paths]
+    masks = [np.asarray(Image.open(folder / "masks" / f"{path.stem}.png")) == 2 for path in paths]
+    auroc, precision = metrics.anomaly_scores(maps, masks)
+    return {"AUROC": auroc, "AP": precision, "AP by chance": float(np.mean(masks))}
