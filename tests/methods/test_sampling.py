@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from trustseg.methods.maps import with_background
-from trustseg.methods.sampling import dirichlet_draws, level_sets
+from trustseg.methods.sampling import dirichlet_draws, gated_draws, level_sets, whole_draws
 
 
 def maps_of(heads):
@@ -68,3 +68,29 @@ def test_the_seed_decides(sample):
     heads = np.random.default_rng(0).random((3, 1, 50))
     assert np.array_equal(sample(heads, 6, 1), sample(heads, 6, 1))
     assert not np.array_equal(sample(heads, 6, 1), sample(heads, 6, 2))
+
+
+def test_whole_draws_are_each_taken_once_before_any_is_taken_again():
+    heads = [[[0.4, 0.1], [0.3, 0.2]], [[0.3, 0.2], [0.4, 0.7]], [[0.2, 0.5], [0.2, 0.1]]]
+    outlines = [outline.tolist() for outline in whole_draws(maps_of(heads), 6, np.random.default_rng(0))]
+    assert sorted(outlines[:3]) == sorted(outlines[3:]) == [[0, 1], [1, 0], [2, 2]]
+
+
+def test_whole_draws_prefer_a_map_of_draws_to_the_heads():
+    maps = maps_of([[[0.9, 0.1]]]) | {"draws": np.array([[0.1, 0.9]])}
+    assert next(whole_draws(maps, 1, np.random.default_rng(0))).tolist() == [0, 1]
+
+
+def test_gated_draws_follow_the_gate_and_use_all_of_an_experts_draws():
+    maps = maps_of(np.eye(6)[:, None]) | {"gate": np.repeat([[0.2], [0], [0.8]], 6, 1)}
+    outlines = np.stack(list(gated_draws(maps, 20, np.random.default_rng(0))))
+    assert (outlines.sum(1) == 1).all() and outlines.sum(0).tolist() == [2, 2, 0, 0, 8, 8]
+
+
+@pytest.mark.parametrize("sample", [whole_draws, gated_draws])
+def test_a_subset_of_the_pixels_gives_that_part_of_the_same_outlines(sample):
+    rng = np.random.default_rng(0)
+    maps = maps_of(rng.random((4, 1, 30))) | {"gate": rng.dirichlet([1, 1], 30).T}
+    few = {name: values[:, ::3] for name, values in maps.items()}
+    whole, part = (np.stack(list(sample(each, 9, np.random.default_rng(1)))) for each in (maps, few))
+    assert np.array_equal(whole[:, ::3], part)

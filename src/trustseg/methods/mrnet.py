@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from typing import ClassVar, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from trustseg.data.heads import Task
+from trustseg.data.presets import Settings
 from trustseg.data.study import IGNORE
 from trustseg.methods.generative import class_probabilities
 from trustseg.methods.maps import Maps
@@ -94,8 +96,8 @@ class MrNetwork(nn.Module):
         self.conditioning = Conditioning(convolution, backbone.encoder_widths[-1], raters)
         self.reconstruction = Reconstruction(convolution, backbone.channels + classes, raters, outputs)
         self.attention = SoftAttention()
-        self.refine = convolution(width, 2 * len(tasks) * classes, 3, padding=1)
-        for parameter in self.refine.parameters():  # the refined logits start as the coarse ones
+        self.refining_head = convolution(width, 2 * len(tasks) * classes, 3, padding=1)
+        for parameter in self.refining_head.parameters():  # the refined logits start as the coarse ones
             nn.init.zeros_(parameter)
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, list[Tensor]]:
@@ -127,7 +129,7 @@ class MrNetwork(nn.Module):
         spread = torch.cat([disagreement(logs.detach().exp()) for logs in raters], 1)
         marked = [1 - probability[:, :1] for probability in class_probabilities(fixed, self.tasks)]
         attention = 1 + self.attention(torch.cat([*marked, spread], 1))
-        views = self.refine(features.detach()).unflatten(1, (attention.shape[1], -1))
+        views = self.refining_head(features.detach()).unflatten(1, (attention.shape[1], -1))
         return coarse, raters, spread, fixed + (views * attention[:, :, None]).sum(1)
 
     def _decode(self, levels: list[Tensor], inputs: Tensor, weights: Tensor) -> Tensor:
@@ -148,19 +150,21 @@ def weighted_panel(panel: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class Mrnet(OfNamedRaters):
+    defaults: ClassVar[Settings] = {"method": {"dice_weight": 0.1}}
+
     def build(self, pretrained: bool) -> nn.Module:
         backbone = build_unet(self.plan, self.classes, pretrained)
         backbone.head.bias = background_first(self.tasks)
         return MrNetwork(backbone, self.tasks)
 
     def step(self, network: nn.Module, images: Tensor, masks: Tensor, progress: float) -> Tensor:
-        assert isinstance(network, MrNetwork)
-        panels = self.panels(masks)
+        network, panels = cast(MrNetwork, network), self.panels(masks)
         weights, targets = zip(*map(weighted_panel, panels), strict=True)
         coarse, raters, _, refined = network.segment(network.backbone.down(images), images, torch.cat(weights, 1))
+        # Dice speeds up learning but hardens a soft target, so the last word is cross-entropy's alone.
         losses = [
-            supervised_loss(logits[:, 0].contiguous().log_softmax(1), target, self.settings.dice_weight)
-            for stage in (coarse, refined)
+            supervised_loss(logits[:, 0].contiguous().log_softmax(1), target, dice_weight)
+            for stage, dice_weight in ((coarse, self.settings.dice_weight), (refined, 0.0))
             for logits, target in zip(self.by_task(stage), targets, strict=True)
         ]
         for logs, panel in zip(raters, panels, strict=True):

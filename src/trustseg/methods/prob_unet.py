@@ -83,7 +83,9 @@ def _gaussian(output: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class ProbUnet(Generative):
-    defaults: ClassVar[Settings] = {"method": {"draws": 50, "latent": 6, "extra_weight": 1.0}}
+    """β is 10: at the publication's 1, a short training leaves the prior far from the posteriors."""
+
+    defaults: ClassVar[Settings] = {"method": {"draws": 50, "latent": 6, "extra_weight": 10.0}}
 
     def build(self, pretrained: bool) -> nn.Module:
         return LatentUNet(self.backbone(pretrained), self.tasks, cast(int, self.settings.latent), self.draws)

@@ -12,7 +12,7 @@ from trustseg.evidence.losses import one_hot
 from trustseg.methods.generative import Generative, as_rows, even_noise
 from trustseg.methods.maps import Maps
 from trustseg.methods.named import OfNamedRaters
-from trustseg.methods.parts import soft_dice_loss, supervised_loss
+from trustseg.methods.parts import cross_entropy, soft_dice_loss, supervised_loss
 from trustseg.networks.unet import UNet
 
 _WIDTH = 48
@@ -80,18 +80,24 @@ class QueriedUNet(nn.Module):
         return mean[:, None] + spread.unflatten(2, mean.shape[1:])
 
 
-def sample_likelihood_loss(logs: Tensor, panel: Tensor) -> Tensor:
-    """−ln of a rater's whole mask's mean likelihood under (B, draws, K, pixels) log-probabilities, per rated pixel.
+def consensus_loss(logs: Tensor, panel: Tensor, dice_weight: float) -> Tensor:
+    """Of (B, draws, K, pixels) log-probabilities. Each draw's own cross-entropy would be least with no spread at all.
 
-    The mean cross-entropy of the draws would be least without any noise, so it can't teach their spread.
+    So their mean's is taken. A rater's whole mask adds its mean likelihood, and its Dice with the likeliest draw.
     """
     truth = one_hot(panel, logs.shape[2]).float()
     whole = logs.flatten(2) @ truth.flatten(2).transpose(1, 2)
-    return (math.log(logs.shape[1]) - whole.logsumexp(1)).sum() / truth.sum().clamp(min=1)
+    likeliest = logs[torch.arange(len(logs))[:, None], whole.argmax(1)].flatten(0, 1)
+    dice = soft_dice_loss(likeliest.exp(), panel.flatten(0, 1)[:, None])
+    log_draws = math.log(logs.shape[1])
+    unlikely = (log_draws - whole.logsumexp(1)).sum() / truth.sum().clamp(min=1)
+    return cross_entropy(logs.logsumexp(1) - log_draws, panel) + unlikely + dice_weight * dice
 
 
 class Tab(OfNamedRaters, Generative):
-    defaults: ClassVar[Settings] = {"method": {"draws": 50, "latent": 7, "dropout": 0.1, "extra_weight": 1.0}}
+    defaults: ClassVar[Settings] = {
+        "method": {"draws": 50, "latent": 7, "dropout": 0.1, "extra_weight": 1.0, "dice_weight": 0.1}
+    }
 
     @property
     def _roster(self) -> list[str]:
@@ -130,8 +136,8 @@ class Tab(OfNamedRaters, Generative):
         return chosen, list(by_name[:, torch.arange(len(masks)), chosen, None])
 
     def _task_loss(self, draws: Tensor, panel: Tensor, own: Tensor, own_mask: Tensor) -> Tensor:
-        logs, dice_weight = draws.log_softmax(2), self.settings.dice_weight
-        consensus = sample_likelihood_loss(logs, panel) + dice_weight * soft_dice_loss(logs.exp().mean(1), panel)
+        dice_weight = self.settings.dice_weight
+        consensus = consensus_loss(draws.log_softmax(2), panel, dice_weight)
         rater = supervised_loss(own[:, 0].log_softmax(1), own_mask, dice_weight)
         return consensus + cast(float, self.settings.extra_weight) * rater
 
