@@ -29,6 +29,7 @@ def test_the_density_and_the_divergence_agree_with_scipy_and_torch():
     assert dirichlet.log_density(point, alpha).item() == pytest.approx(stats.dirichlet([4, 2, 1.5]).logpdf(point[:, 0]))
     pair = (torch.distributions.Dirichlet(values[:, 0]) for values in (alpha, other))
     assert dirichlet.divergence(alpha, other).item() == pytest.approx(torch.distributions.kl_divergence(*pair).item())
+    assert dirichlet.divergence_of_means(alpha, other).item() == pytest.approx(stats.entropy([1, 7, 300], [4, 2, 1.5]))
     assert dirichlet.draw(alpha, 20_000).var(0)[:, 0] == pytest.approx(stats.dirichlet([4, 2, 1.5]).var(), rel=0.05)
 
 

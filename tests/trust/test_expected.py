@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy import special
 
+from trustseg.metrics import soft_dice
 from trustseg.trust.expected import Outcome, Signs, fit_estimator, read_signs
 
 NOTHING = Signs(1.0, 0.0, 0.0, 0.01)
@@ -53,3 +54,12 @@ def test_a_model_that_never_finds_anything():
 def test_signs_by_hand():
     probability, panels = np.array([[0.0, 0, 1], [1, 1, 0]]), np.array([[[1, 1, 0]], [[0, 0, 0]]], np.uint8)
     assert read_signs(probability, panels, 3) == Signs(0.5, 0.5, 6, 1)
+
+
+@pytest.mark.parametrize(("classes", "raters"), [(2, 1), (2, 10), (5, 3), (3, 300)])
+def test_own_dice_is_the_soft_dice_with_each_panel(classes, raters):
+    rng = np.random.default_rng(raters)
+    probability = rng.dirichlet([0.3] * classes, 40).T.astype(np.float32)
+    panels = (rng.random((4, raters, 1, 40)) > probability.cumsum(0)[:-1]).sum(2, dtype=np.uint8)
+    scores, signs = [soft_dice(probability, panel) for panel in panels], read_signs(probability, panels, 1)
+    assert (signs.own_dice, signs.own_spread) == pytest.approx((np.mean(scores), np.std(scores)))

@@ -64,7 +64,7 @@ def test_each_recipe_calibrates_towards_the_votes_in_its_own_way(model, doubters
 
 def test_the_kl_penalty_holds_the_model_back(model, study, tmp_path):
     options = {"reward": "ood", "recipe": "uniform", "steps": 10, "learning_rate": 0.002}
-    for name, weight in (("loose", 0), ("firm", 100)):
+    for name, weight in (("loose", 0), ("firm", 10)):
         trustseg.tune(model, study, tmp_path / name, kl_weight=weight, **options)
     loose, firm = ([float(row["reward"]) for row in read_rows(tmp_path / n / "tuning.csv")] for n in ("loose", "firm"))
     assert loose[-1] - loose[0] > 2 * abs(firm[-1] - firm[0])
@@ -86,6 +86,23 @@ def test_no_group_both_tunes_and_judges_or_backs_a_guarantee(study, reward):
     roles = assign_roles(inspect(study, DataOptions()).study)
     parts = [{case.group for case in cases} for cases in (*split_for_tuning(roles, reward), roles.calibrate)]
     assert all(parts) and len(set().union(*parts)) == sum(map(len, parts))
+
+
+def test_part_of_a_change_is_kept_if_all_of_it_costs_dice(model, doubters, tmp_path, monkeypatch):
+    before, moves = weights(model), []
+
+    def judge(engine, cache, reward):
+        """The reward grows with the change, and Dice holds up to 60% of the first one."""
+        moves.append(np.abs(np.concatenate([p.detach().numpy().ravel() for p in engine.network.parameters()]) - before))
+        return {
+            "reward": moves[-1].sum(),
+            "dice": 0.9 - 0.1 * (len(moves) > 1 and moves[-1].sum() > 0.6 * moves[1].sum()),
+        }
+
+    monkeypatch.setattr("trustseg.training.tuning.tuner.judge", judge)
+    tuned = trustseg.tune(model, doubters, tmp_path / "out", steps=1, learning_rate=0.01)
+    assert np.abs(weights(tuned) - before) == pytest.approx(moves[1] / 2, abs=1e-6)
+    assert record(tmp_path / "out")["after"]["share"] == 0.5 and "50%" in (tmp_path / "out/report.html").read_text()
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -37,7 +37,21 @@ def epistemic(evidence: Tensor) -> Tensor:
     return evidence.shape[1] / strength(evidence).squeeze(1)
 
 
+def digamma_after(x: Tensor) -> Tensor:
+    """ψ(x + 1) for x ≥ 1, from plain operations: ONNX has no digamma, and torch's is slow on a CPU.
+
+    ψ(y + ½) = ln y + 1/(24y²) − 7/(960y⁴) + ... holds for large y, and ψ(x) = ψ(x + 1) − 1/x leads there.
+    """
+    steps = 20 if x.dtype == torch.float64 else 2
+    y = x + (steps + 0.5)
+    t = y.pow(-2)
+    result = (t * (-127 / 30720)).add_(31 / 8064).mul_(t).add_(-7 / 960).mul_(t).add_(1 / 24).mul_(t).add_(y.log())
+    for step in range(1, steps + 1):
+        result = result.sub_((x + step).reciprocal_())
+    return result
+
+
 def aleatoric(evidence: Tensor) -> Tensor:
     """Expected entropy in nats, from 0 to ln K: (B, K, *spatial) -> (B, *spatial)."""
     alpha, total = full_precision(evidence) + 1, strength(evidence)
-    return (alpha / total * (torch.digamma(total + 1) - torch.digamma(alpha + 1))).sum(1).clamp(min=0)
+    return (alpha / total * (digamma_after(total) - digamma_after(alpha))).sum(1).clamp(min=0)

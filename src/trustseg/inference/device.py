@@ -5,7 +5,6 @@ from torch import Tensor, nn
 
 from trustseg.data.planner import Hardware
 from trustseg.errors import InputError
-from trustseg.inference.memory import available_memory, memory_explained, reuse_freed_memory  # noqa: F401
 from trustseg.launch import current_launch
 
 

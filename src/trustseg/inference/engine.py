@@ -1,15 +1,17 @@
 """Running a network with torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trustseg.inference.device import place_images
+from trustseg.inference.device import place_images, place_network
+from trustseg.inference.folding import folded
 from trustseg.inference.runner import MOMENTS, Outputs, Runner
 from trustseg.methods.protocol import Method
 from trustseg.networks.build import padded_shape
+from trustseg.trust.calibration import slabs
 from trustseg.trust.novelty import MOST_CHANNELS
 
 
@@ -18,34 +20,44 @@ class Engine(Runner):
     method: Method
     network: nn.Module
     device: torch.device
+    _frozen: list[nn.Module] = field(default_factory=list, init=False, repr=False)  # `replace` leaves it behind
 
     @property
     def multiple(self) -> tuple[int, ...]:
         return padded_shape((1,) * self.plan.input.ndim, self.plan)
 
+    def freeze(self) -> None:
+        if not self._frozen:
+            probe = place_images(torch.from_numpy(self.noise()), self.device)
+            faster = folded(self.network.eval(), probe)
+            self._frozen.append(place_network(faster, self.plan.input.ndim, self.device))
+
     @torch.inference_mode()
     def forward(self, window: np.ndarray, fusion: str | None = None) -> Outputs:
         if self.network.training:
             self.network.eval()
-        outputs = self.outputs(place_images(torch.from_numpy(window), self.device), fusion)
-        return _unshared({name: values.contiguous().cpu().numpy() for name, values in outputs.items()})
+        network = self._frozen[0] if self._frozen else self.network
+        output, features = network(place_images(torch.from_numpy(window), self.device))
+        _, channels, *shape = output.shape
+        maps: dict[str, Tensor] = {}
+        # Maps take many small steps, which a CPU runs far sooner on what fits in its cache.
+        for slab in slabs(shape, channels) if self.device.type == "cpu" else [slice(None)]:
+            for name, values in self._maps(output[:, :, slab], fusion).items():
+                if name not in maps:
+                    maps[name] = torch.empty(*values.shape[:2], *shape, dtype=torch.float32)
+                maps[name][:, :, slab] = values
+        return {name: values.cpu().numpy() for name, values in (maps | _moments(features)).items()}
 
-    def outputs(self, inputs: Tensor, fusion: str | None = None) -> dict[str, Tensor]:
-        """All that is computed on tensors, and so all that an export holds."""
+    def outputs(self, inputs: Tensor) -> dict[str, Tensor]:
+        """`forward` in one piece, to be exported."""
         output, features = self.network(inputs)
+        return self._maps(output, None) | _moments(features)
+
+    def _maps(self, output: Tensor, fusion: str | None) -> dict[str, Tensor]:
         tasks = enumerate(self.method.maps(output, fusion))
-        maps = {f"{task}.{name}": values for task, own in tasks for name, values in own.items()}
-        return maps | {f"{MOMENTS}.{level}": _moments(values) for level, values in enumerate(features)}
+        return {f"{task}.{name}": values for task, maps in tasks for name, values in maps.items()}
 
 
-def _moments(features: Tensor) -> Tensor:
-    values = features[0, :MOST_CHANNELS].flatten(1).float()
-    return torch.stack([values.mean(1), values.square().mean(1)])
-
-
-def _unshared(outputs: Outputs) -> Outputs:
-    """Maps are calibrated in place, and a method may give one as a view of another."""
-    own: Outputs = {}
-    for name, values in outputs.items():
-        own[name] = values.copy() if any(np.may_share_memory(values, other) for other in own.values()) else values
-    return own
+def _moments(features: list[Tensor]) -> dict[str, Tensor]:
+    levels = enumerate(level[0, :MOST_CHANNELS].flatten(1).float() for level in features)
+    return {f"{MOMENTS}.{level}": torch.stack([values.mean(1), values.square().mean(1)]) for level, values in levels}

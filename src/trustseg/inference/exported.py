@@ -78,6 +78,7 @@ class _Export(Description):
 def open_session(graph: bytes, name: str, device: str | None) -> Any:
     runtime = require("onnxruntime", "onnx", "Running an export")
     options = runtime.SessionOptions()
+    options.log_severity_level = 4  # it would print the errors that it also raises
     options.intra_op_num_threads = _threads()
     providers = _providers(device, _CUDA in runtime.get_available_providers())
     try:

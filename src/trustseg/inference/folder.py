@@ -7,7 +7,6 @@ import torch
 from safetensors import torch as safetensors
 
 from trustseg.errors import InputError
-from trustseg.inference.description import CHECKPOINT as CHECKPOINT
 from trustseg.inference.description import (
     DESCRIPTION,
     Description,

@@ -23,6 +23,7 @@ class Model:
 
     def __init__(self, predictor: Predictor) -> None:
         self._predictor = predictor
+        predictor.engine.freeze()
 
     @property
     def structures(self) -> tuple[str, ...]:

@@ -1,6 +1,5 @@
 """Opening a model folder or an export to predict with it."""
 
-from importlib.util import find_spec
 from pathlib import Path
 
 from trustseg.errors import InputError
@@ -15,12 +14,14 @@ def open_predictor(folder: Path, device: str | None = None) -> Predictor[Runner]
     if is_export(folder):
         return load_export(folder, device)
     check_whole(folder)
-    if find_spec("torch") is None:
+    try:
+        from trustseg.inference.device import choose_device
+        from trustseg.inference.folder import load_predictor
+    except ModuleNotFoundError as error:
         raise InputError(
-            f"{folder} is a model folder, which needs torch, and that is not installed.",
-            "Where torch is installed, run trustseg export on it, and use the export here.",
-        )
-    from trustseg.inference.device import choose_device
-    from trustseg.inference.folder import load_predictor
-
-    return load_predictor(folder, choose_device(device))
+            f"{folder} is a model folder, which needs {error.name}, and that is not installed.",
+            "Run trustseg export on it in a full installation, and use the export here.",
+        ) from error
+    predictor = load_predictor(folder, choose_device(device))
+    predictor.engine.freeze()
+    return predictor

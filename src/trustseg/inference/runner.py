@@ -60,6 +60,24 @@ class Runner(ABC):
     def forward(self, window: np.ndarray, fusion: str | None = None) -> Outputs:
         """`window` is (1, C, *spatial) float32. The caller may write to what is returned."""
 
+    @property
+    def fusion(self) -> str | None:
+        """The model's own; None if its method has no opinions to fuse."""
+        try:
+            self.method.check_fusion(self.plan.method.fusion)
+        except InputError:
+            return None
+        return self.plan.method.fusion
+
+    def freeze(self) -> None:  # noqa: B027
+        """Say that the weights will not change any more, which may make passes quicker."""
+
+    def noise(self, extra: Sequence[int] = (0, 0, 0)) -> np.ndarray:
+        """A small window to try the network on, with sides that are `extra` multiples longer."""
+        shape = [step * (math.ceil(16 / step) + more) for step, more in zip(self.multiple, extra, strict=False)]
+        image = np.random.default_rng(0).standard_normal((self.plan.input.channels, *shape), np.float32)
+        return network_input(image, [0] * len(shape), shape, self.plan.input)[None]
+
     def run(self, image: Image, fusion: str | None = None, flips: bool = False) -> Pass:
         """Maps on the image's own grid."""
         self._check_memory(image)

@@ -23,12 +23,13 @@ def level_sets(maps: Maps[np.ndarray], count: int, rng: np.random.Generator) -> 
     for index in range(count):
         turn, place = divmod(index, len(heads))
         level = LOWEST_LEVEL + (1 - 2 * LOWEST_LEVEL) * (rounds[turn] + rng.random()) / len(rounds)
-        outline, below = np.zeros(heads.shape[2:], np.uint8), np.float32(0)
-        for label, probability in enumerate(heads[order[place]], start=1):
-            above = below + probability
-            outline[(below <= level) & (above > level)] = label
-            below = above
-        yield outline
+        # The label is the first whose running sum passes the level, and 0 if none does.
+        first, *others = heads[order[place]]
+        total, outline = first.astype(np.float32, copy=False), np.ones(first.shape, np.uint8)
+        for probability in others:
+            outline += (total <= float(level)).view(np.uint8)
+            total = total + probability
+        yield outline * (total > float(level)).view(np.uint8)
 
 
 def dirichlet_draws(maps: Maps[np.ndarray], count: int, rng: np.random.Generator) -> Iterator[np.ndarray]:

@@ -1,10 +1,11 @@
-"""Distances between outlines, measured by MONAI, which is imported on first use."""
+"""Distances between outlines, between edge pixels as MONAI defines them."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import ndimage
 
 from trustseg.errors import InputError
 from trustseg.metrics.arrays import IGNORE, as_pair, bounding_box, top_class
@@ -47,7 +48,7 @@ def surface_scores(
         return math.nan, math.nan
     if drawn.size > 1:  # in a volume of one slice, every voxel would lie on the surface
         steps, predicted, drawn = steps[np.array(drawn.shape) > 1], predicted.squeeze(), drawn.squeeze()
-    reach = (TOLERANCE * steps.min() if tolerance is None else tolerance) * (1 + 1e-6)  # MONAI rounds to float32
+    reach = (TOLERANCE * steps.min() if tolerance is None else tolerance) * (1 + 1e-6)  # a pixel at the limit counts
     rated = drawn != IGNORE
     scores: list[tuple[float, float]] = []
     for index in range(1, max(top_class(predicted), top_class(drawn)) + 1):
@@ -63,8 +64,6 @@ def surface_scores(
 
 def _distances(first: np.ndarray, second: np.ndarray, spacing: np.ndarray) -> list[np.ndarray]:
     """From each edge pixel to the nearest one of the other mask, in both directions."""
-    from monai.metrics.utils import get_mask_edges, get_surface_distance
-
     box = bounding_box(first | second)
-    edges = [np.asarray(edge) for edge in get_mask_edges(first[box], second[box], crop=False)]
-    return [np.asarray(get_surface_distance(a, b, spacing=spacing.tolist())) for a, b in (edges, edges[::-1])]
+    edges = [mask[box] ^ ndimage.binary_erosion(mask[box]) for mask in (first, second)]
+    return [ndimage.distance_transform_edt(~other, spacing)[own] for own, other in (edges, edges[::-1])]

@@ -40,6 +40,7 @@ def write_tuning(out: Path, history: Sequence[Row], kept: Row, reward: str, tole
         "tuning.html",
         goal="calibration" if reward == "calibration" else "spoiled images",
         kept_step=kept["step"],
+        share=kept.get("share"),
         last_step=steps[-1],
         scores=[(*texts, before[key], kept[key]) for key, texts in _SCORES.items() if key in before],
         flat=before.get("br_flat"),

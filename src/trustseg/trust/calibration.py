@@ -10,7 +10,7 @@ from trustseg.metrics.votes import vote_share
 
 _FLOOR = 1e-30
 _PIXELS_PER_CASE = 1500
-_SLAB = 2**21
+_SLAB = 2**18  # values
 
 
 @dataclass(frozen=True)
@@ -20,18 +20,22 @@ class Calibration:
 
     def apply(self, probability: np.ndarray) -> np.ndarray:
         """(K, *spatial) -> (K, *spatial) float32."""
-        logits = np.log(np.maximum(probability, _FLOOR, dtype=np.float32))
+        logits = np.maximum(probability, _FLOOR, dtype=np.float32)
+        np.log(logits, out=logits)
         logits *= self.scale
         logits += np.array(self.bias or [0], np.float32).reshape(-1, *[1] * (logits.ndim - 1))
-        return special.softmax(logits, axis=0)
+        logits -= logits.max(0)
+        odds = np.exp(logits, out=logits)
+        odds /= odds.sum(0)
+        return odds
 
     def inverse(self) -> "Calibration":
         return Calibration(1 / self.scale, tuple(-bias / self.scale for bias in self.bias))
 
 
-def slabs(shape: Sequence[int]) -> Iterator[slice]:
-    """Cuts along the first axis, so that work on a volume needs little memory beside it."""
-    step = max(1, _SLAB // int(np.prod(shape[1:])))
+def slabs(shape: Sequence[int], channels: int = 1) -> Iterator[slice]:
+    """Cuts along the first axis, so that work on a large image needs little memory beside it, and stays in cache."""
+    step = max(1, _SLAB // (channels * int(np.prod(shape[1:]))))
     return (slice(start, start + step) for start in range(0, shape[0], step))
 
 

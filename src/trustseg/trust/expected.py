@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize, special, stats
 
-from trustseg.metrics.overlap import soft_dice
+from trustseg.metrics.arrays import flat
+from trustseg.metrics.overlap import TENTHS, mean_over_classes
 
 COVERAGE = 0.9
 EMPTY_PEAK = 0.15  # a prediction whose foreground probability stays below this is confidently empty
@@ -39,11 +40,32 @@ class Signs:
 
 def read_signs(probability: np.ndarray, panels: np.ndarray, weight: float) -> Signs:
     """From (K, *pixels) and (panels, R, *pixels) outlines, on pixels that each stand for `weight` of the image's."""
-    scores = [soft_dice(probability, panel) for panel in panels]
+    scores = _soft_dices(flat(probability), panels.reshape(*panels.shape[:2], -1))
     foreground = 1 - probability[0]
     return Signs(
         float(np.mean(scores)), float(np.std(scores)), float(foreground.sum() * weight), float(foreground.max())
     )
+
+
+def row_counts(marked: np.ndarray) -> np.ndarray:
+    """(n, *pixels) bool -> (n,). Many times quicker than NumPy's count along an axis."""
+    return np.array([np.count_nonzero(row) for row in marked])
+
+
+def _soft_dices(probability: np.ndarray, panels: np.ndarray) -> np.ndarray:
+    """`soft_dice` with every panel at once. As no pixel is ignored, each threshold is a number of votes."""
+    raters = panels.shape[1]
+    shared, total = np.zeros((2, len(probability) - 1, len(TENTHS), len(panels)))
+    needed = -(-np.array(TENTHS) * raters // 10)
+    for index, predicted in enumerate(probability[1:]):
+        votes = (panels == index + 1).view(np.uint8).sum(1, dtype=np.min_scalar_type(raters))
+        for least in np.unique(needed).tolist():
+            theirs = votes >= least
+            areas = row_counts(theirs)
+            for column in np.flatnonzero(needed == least):
+                ours = predicted >= TENTHS[column] / 10
+                shared[index, column], total[index, column] = row_counts(theirs & ours), areas + np.count_nonzero(ours)
+    return mean_over_classes(2 * shared, total).mean(0)
 
 
 @dataclass(frozen=True)

@@ -35,14 +35,23 @@ def image_summary(array: np.ndarray, plan: InputPlan) -> np.ndarray:
     mean, spread = intensity_moments(coarse)
     if plan.normalisation == "fixed":
         mean, spread = float(np.mean(plan.mean)), float(np.mean(plan.std))
-    levels = (np.quantile(coarse, [0, 0.01, 0.1, 0.5, 0.9, 0.99, 1]) - mean) / spread
+    levels = (_quantiles(coarse, [0, 0.01, 0.1, 0.5, 0.9, 0.99, 1]) - mean) / spread
     slopes, bends = (_differences(fine, order) / spread for order in (1, 2))
-    texture = [coarse.std() / spread, slopes.mean(), bends.mean(), *np.quantile(slopes, [0.25, 0.5, 0.9])]
+    texture = [coarse.std() / spread, slopes.mean(), bends.mean(), *_quantiles(slopes, [0.25, 0.5, 0.9])]
     return np.concatenate([levels, np.log(np.array(texture) + 0.01)])
 
 
+def _quantiles(values: np.ndarray, shares: Sequence[float]) -> np.ndarray:
+    """As np.quantile, which selects more slowly than NumPy sorts."""
+    ordered = np.sort(values, axis=None)
+    places = np.multiply(shares, ordered.size - 1)
+    below, above = ordered[np.floor(places).astype(int)], ordered[np.ceil(places).astype(int)]
+    return below + (above - below) * (places % 1)
+
+
 def _differences(image: np.ndarray, order: int) -> np.ndarray:
-    return np.abs(np.concatenate([[0], *(np.diff(image, order, axis).ravel() for axis in range(image.ndim))]))
+    steps = [np.diff(image, order, axis).ravel() for axis in range(image.ndim)]
+    return np.abs(np.concatenate([np.zeros(1, image.dtype), *steps]))
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ _ROLES = {"train": "Trained on", "choose": "Chosen and fitted on", "calibrate": 
 
 def model_card(predictor: Predictor, request: Request, name: str, data: str, split: str) -> dict[str, dict[str, str]]:
     facts, plan = predictor.provenance, predictor.engine.plan
-    network, training = plan.network, plan.training
+    network, training, fusion = plan.network, plan.training, request.fusion or predictor.engine.fusion
     used = {
         label: f"{facts['cases'][role]:,} cases in {facts['groups'][role]:,} groups" for role, label in _ROLES.items()
     }
@@ -19,7 +19,7 @@ def model_card(predictor: Predictor, request: Request, name: str, data: str, spl
         "Data": used | {"Evaluated on": f"{data} ({split})"},
         "Settings": {
             "Model": name,
-            "Method": f"{plan.method.name}, {request.fusion or plan.method.fusion} fusion",
+            "Method": f"{plan.method.name}, {fusion} fusion" if fusion else plan.method.name,
             "Network": ", ".join(filter(None, [network.name, network.encoder, start])),
             "Input": f"{plan.input.ndim}D, {plan.input.channels} channel(s), {plan.input.normalisation} normalisation",
             "Training": f"{facts['steps']:,} steps of {training.batch}, {facts['minutes']:.1f} min, {facts['device']}",

@@ -166,7 +166,9 @@ def _log_result(tuned: Tuned) -> None:
     log.info(
         "Kept step %d of %d. On held-out cases: %s.", tuned.kept["step"], last["step"], changes(before, tuned.kept)
     )
-    if tuned.kept is not last:
+    if "share" in tuned.kept:
+        log.info("Only %.0f%% of the change is kept, as all of it cost too much Dice.", 100 * tuned.kept["share"])
+    elif tuned.kept is not last:
         log.info("Later steps were worse: %s.", changes(tuned.kept, last))
 
 

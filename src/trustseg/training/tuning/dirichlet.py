@@ -19,6 +19,12 @@ def divergence(alpha: Tensor, reference: Tensor) -> Tensor:
     return log_beta(reference) - log_beta(alpha) + ((alpha - reference) * expected_log).sum(-2)
 
 
+def divergence_of_means(alpha: Tensor, reference: Tensor) -> Tensor:
+    """KL from the reference's probabilities to those of α at each pixel, (..., N). Their strengths play no part."""
+    new, old = (values / values.sum(-2, keepdim=True) for values in (alpha, reference))
+    return (old * (old / new).log()).sum(-2)
+
+
 def draw(alpha: Tensor, count: int) -> Tensor:
     """`count` probability maps, (count, ..., K, N). No gradient flows through them."""
     gammas = torch.distributions.Gamma(alpha.detach(), 1.0, validate_args=False).sample((count,))

@@ -16,6 +16,8 @@ from trustseg.metrics.votes import majority, took_part, winner
 from trustseg.training.tuning.rewards import LEAST_ECE
 from trustseg.training.validation import windows
 
+_MOST_SPOILED = 20  # each kind at each severity
+
 
 def judge(engine: Engine, cache: Cache, reward: str) -> dict[str, float]:
     """Means over the cases of `reward`, `dice`, `ece_top` and `mi`, and under the ood reward of PR and BR too."""
@@ -33,7 +35,11 @@ def judge(engine: Engine, cache: Cache, reward: str) -> dict[str, float]:
                 scores["dice"].append(dice(winner(probability), majority(masks, len(probability))))
                 scores["ece_top"].append(top_label_ece(probability, masks))
                 scores["mi"].append(confidence_mi(probability, masks))
-        for name, value in stress(partial(_epistemic, engine), image, number).items() if reward == "ood" else ():
+        for name, value in (
+            stress(partial(_epistemic, engine), image, number).items()
+            if reward == "ood" and number < _MOST_SPOILED
+            else ()
+        ):
             scores[name].append(value)
     means = {name: mean_of_defined(values) for name, values in scores.items()}
     return {"reward": _reward(means, reward), **means}

@@ -14,11 +14,12 @@ from trustseg.inference.device import place_images
 from trustseg.inference.engine import Engine
 from trustseg.methods.parts import votes
 from trustseg.training.tuning.coded import coded_objective
-from trustseg.training.tuning.dirichlet import divergence, draw, log_density
+from trustseg.training.tuning.dirichlet import divergence, divergence_of_means, draw, log_density
 from trustseg.training.tuning.rewards import ood_reward, policy_gradient, reward_of_mean
 from trustseg.training.tuning.settings import Tuning
 
 _PIXELS = 2048  # of each image, drawn anew at each step
+_MEANS = 2000  # under the ood reward the evidence must be free to grow, while its proportions stay
 _MOST_EVIDENCE = 1e9  # beyond, even float64 loses the KL divergence
 
 
@@ -68,7 +69,7 @@ class Policy:
             self._alphas(self._frozen, batch.images, pixels),
         )
         for alpha, reference in zip(tuned, frozen, strict=True):
-            penalty = divergence(alpha, reference)[~spoiled].mean()
+            penalty = (divergence(alpha, reference) + _MEANS * divergence_of_means(alpha, reference))[~spoiled].mean()
             terms.append(ood_reward(alpha.shape[1] / alpha.sum(1), spoiled) - self._tuning.kl_weight * penalty)
         return torch.stack(terms).mean()
 

@@ -1,7 +1,7 @@
 """The tuning loop."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -26,15 +26,16 @@ from trustseg.training.tuning.update import WeightedAdam, fisher_information, gr
 
 DICE_TOLERANCE = 0.005
 _CHECKS = 5
+_SHARES = (0.75, 0.5, 0.25)
 _FISHER_BATCHES = 6
 _MOST_TUNED = 1000
-_MOST_JUDGED = {"calibration": 200, "ood": 20}  # ood takes four passes for each
+_MOST_JUDGED = 200
 
 
 @dataclass(frozen=True)
 class Tuned:
     history: list[dict[str, float]]  # on the held-out cases, from step 0 on
-    kept: dict[str, float]  # the row of the weights that the network is left with
+    kept: dict[str, float]  # of the weights that stay; with a `share` if they hold only part of a step's change
 
 
 def split_for_tuning(roles: Roles, reward: str) -> tuple[list[Case], list[Case]]:
@@ -43,7 +44,7 @@ def split_for_tuning(roles: Roles, reward: str) -> tuple[list[Case], list[Case]]
     A model is too sure of its training cases' labels, so the calibration reward takes half of the validation groups.
     """
     if reward == "ood":
-        return roles.train[:_MOST_TUNED], roles.choose[: _MOST_JUDGED[reward]]
+        return roles.train[:_MOST_TUNED], roles.choose[:_MOST_JUDGED]
     groups = list(dict.fromkeys(case.group for case in roles.choose))
     if len(groups) < 2 or roles.choose == roles.train:
         raise InputError(
@@ -52,7 +53,7 @@ def split_for_tuning(roles: Roles, reward: str) -> tuple[list[Case], list[Case]]
         )
     judging = set(groups[1::2])
     tuned, judged = (spread_over_groups([c for c in roles.choose if (c.group in judging) == side]) for side in (0, 1))
-    return tuned[:_MOST_TUNED], judged[: _MOST_JUDGED[reward]]
+    return tuned[:_MOST_TUNED], judged[:_MOST_JUDGED]
 
 
 class Tuner:
@@ -72,23 +73,40 @@ class Tuner:
 
     def run(self, clock: Clock) -> Tuned:
         """For the settings' steps, or else until the clock runs out. Leaves the best weights that kept their Dice."""
-        tuning, network, started = self._tuning, self._engine.network, clock.spent
-        history = [self._judge(0)]
-        kept, weights, seconds_to_judge = history[0], copy.deepcopy(network.state_dict()), clock.spent - started
-        optimiser, step, progress = self._optimiser(), 0, 0.0
-        started, seconds = clock.spent, clock.left - seconds_to_judge
-        while progress < 1:
-            batch, rng = self._batch(step)
-            optimiser.ascend(self._policy.objective(batch, rng), tuning.learning_rate * _rate(progress))
-            step, before = step + 1, progress
-            progress = step / tuning.steps if tuning.steps else min((clock.spent - started) / max(seconds, 1e-9), 1)
-            if int(progress * _CHECKS) > int(before * _CHECKS):
-                history.append(row := self._judge(step))
-                if row["reward"] > kept["reward"] and not row["dice"] < history[0]["dice"] - DICE_TOLERANCE:
-                    kept, weights = row, copy.deepcopy(network.state_dict())
-            self._progress("Tuning", progress, f"held-out reward {history[-1]['reward']:.3f}")
+        network, started = self._engine.network, clock.spent
+        old, history = copy.deepcopy(network.state_dict()), [self._judge(0)]
+        kept, weights = history[0], old
+
+        def consider(row: dict[str, float]) -> bool:
+            nonlocal kept, weights
+            if better := row["reward"] > kept["reward"] and not row["dice"] < history[0]["dice"] - DICE_TOLERANCE:
+                kept, weights = row, copy.deepcopy(network.state_dict())
+            return better
+
+        seconds_to_judge = (1 + len(_SHARES)) * (clock.spent - started)
+        for step in self._steps_to_judge(replace(clock, budget=clock.budget - seconds_to_judge)):
+            history.append(self._judge(step))
+            consider(history[-1])
+        if history[-1]["reward"] > kept["reward"]:  # it cost too much Dice, which a part of the change may not
+            new = {name: parameter.detach().clone() for name, parameter in network.named_parameters()}
+            for share in _SHARES:
+                network.load_state_dict(old | {name: old[name].lerp(new[name], share) for name in new})
+                if consider(self._judge(step) | {"share": share}):
+                    break
         network.load_state_dict(weights)
         return Tuned(history, kept)
+
+    def _steps_to_judge(self, clock: Clock) -> Iterator[int]:
+        """Take all steps, pausing after a few of them and after the last."""
+        tuning, optimiser, step, progress = self._tuning, self._optimiser(), 0, 0.0
+        started, seconds = clock.spent, max(clock.left, 1e-9)
+        while progress < 1:
+            optimiser.ascend(self._policy.objective(*self._batch(step)), tuning.learning_rate * _rate(progress))
+            step, before = step + 1, progress
+            progress = step / tuning.steps if tuning.steps else min((clock.spent - started) / seconds, 1)
+            if int(progress * _CHECKS) > int(before * _CHECKS):
+                yield step
+            self._progress("Tuning", progress, f"step {step}")
 
     def _judge(self, step: int) -> dict[str, float]:
         return {"step": step} | judge(self._engine, self._judged, self._tuning.reward)

@@ -1,0 +1,173 @@
+"""Speed, each figure beside its yardstick in one run. Keep the machine idle meanwhile.
+
+    python benchmarks/speed.py DATA [--sets cells lidc] [--profile]
+
+Weights play little part in the time, so the models are trained for a few seconds, and the paper's not at all.
+"""
+
+import argparse
+import cProfile
+import pstats
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from fitting import Bench
+from sets import hardware, table
+
+from trustseg import Model, evidence
+from trustseg.data.batches import training_batch
+from trustseg.data.config import combine
+from trustseg.data.preprocess import network_input, prepare
+from trustseg.data.presets import PRESETS
+from trustseg.evidence.losses import likelihood_loss
+from trustseg.inference.device import place_images
+from trustseg.io.read import read_image
+from trustseg.networks.build import padded_shape
+from trustseg.training.session import build_engine
+
+CPU = torch.device("cpu")
+STEPS = 60
+PAPER_BATCH = 2  # its 16 would take half a minute a step
+
+
+def seconds(work, repeats=15):
+    """The median, after a run to warm up."""
+    times = []
+    for _ in range(repeats + 1):
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return float(np.median(times[1:]))
+
+
+def printed_loss(opinions, masks):
+    """Equations 4, 5, 9 and 11 of the TMS paper, rater by rater, with nothing simplified."""
+    total = 0
+    for own, mask in zip(opinions.unbind(1), masks.unbind(1), strict=True):
+        alpha, truth = own + 1, torch.nn.functional.one_hot(mask, own.shape[1]).movedim(-1, 1)
+        strength, misleading = alpha.sum(1, keepdim=True), truth + (1 - truth) * alpha
+        left = misleading.sum(1, keepdim=True)
+        entropy = (truth * (strength.digamma() - alpha.digamma())).sum(1)
+        divergence = left.lgamma()[:, 0] - torch.tensor(float(own.shape[1])).lgamma() - misleading.lgamma().sum(1)
+        divergence = divergence + ((misleading - 1) * (misleading.digamma() - left.digamma())).sum(1)
+        mean, axes = alpha / strength, (0, 2, 3)
+        dice = 1 - (2 * (mean * truth).sum(axes) + 1e-5) / (mean.sum(axes) + truth.sum(axes) + 1e-5)
+        total = total + (entropy + 0.1 * divergence).mean() + 0.1 * dice.mean()
+    return total
+
+
+def loss_rows():
+    opinions = (3 * torch.randn(4, 6, 2, 256, 256)).exp().requires_grad_()
+    masks = torch.randint(2, (4, 6, 256, 256))
+    torch.testing.assert_close(printed_loss(opinions, masks), evidence.tms_loss(opinions, masks), rtol=1e-3, atol=0)
+    default = partial(likelihood_loss, masks=masks.byte(), kl_weight=0.02, dice_weight=0.5)
+    losses = (partial(printed_loss, masks=masks), default, partial(evidence.tms_loss, masks=masks))
+    printed, ours, same = (seconds(lambda loss=loss: loss(opinions).backward(), 7) for loss in losses)
+    return [
+        ["formulas as printed / the default loss, 6 raters", printed, ours],
+        ["formulas as printed / tms_loss", printed, same],
+    ]
+
+
+def forward(engine, image):
+    """The network alone, on the image as it takes it."""
+    prepared = prepare(image, engine.plan.input)
+    window = network_input(prepared, (0, 0), padded_shape(prepared.shape[1:], engine.plan), engine.plan.input)
+    inputs = place_images(torch.from_numpy(window)[None], CPU)
+    return partial(torch.inference_mode()(engine.network.eval()), inputs)
+
+
+def paper_step(engine):
+    optimiser, shape = torch.optim.Adam(engine.network.train().parameters()), engine.plan.training.patch
+    images, heads = torch.randn(PAPER_BATCH, 3, *shape), sum(len(task.raters) for task in engine.tasks)
+    masks = torch.randint(2, (PAPER_BATCH, heads, *shape))
+
+    def step():
+        optimiser.zero_grad()
+        printed_loss(engine.method.evidence(engine.network(images)[0])[0], masks).backward()
+        optimiser.step()
+
+    return step
+
+
+def loop_seconds(bench):
+    """Of a step in the whole loop, and of the bare network's passes over the same batches."""
+    stamps, plan = [], bench.plan({})
+    length = {"training": {"minutes": STEPS * 0.4 / 60}}
+    state = bench.train(length, lambda state: stamps.append(time.perf_counter()))
+    network, (train, _) = state.engine.network.train(), bench.caches(plan)
+    batches = [place_images(training_batch(train, plan, step, CPU).images, CPU) for step in range(len(stamps))]
+    buffers = [buffer.clone() for buffer in network.buffers()]
+    started = time.perf_counter()
+    for images in batches[1:-1]:
+        network.zero_grad()
+        output = network(images)[0]
+        output.backward(output.detach())
+    bare = time.perf_counter() - started
+    for buffer, kept in zip(network.buffers(), buffers, strict=True):
+        buffer.copy_(kept)
+    return state, (stamps[-2] - stamps[0]) / (len(stamps) - 2), bare / (len(stamps) - 2)
+
+
+def set_rows(bench, name, profile):
+    random_start = {"network": {"pretrained": False}}
+    settings = combine(PRESETS["paper-lidc" if name == "lidc" else "paper-riga"], random_start)
+    paper = build_engine(bench.plan(settings), bench.tasks, CPU)
+    ensemble = build_engine(bench.plan(random_start | {"method": {"name": "ensemble"}}), bench.tasks, CPU)
+    state, step, bare = loop_seconds(bench)
+    predictor, image = bench.finish(state.engine, 4, 0), read_image(bench.roles.choose[0].image)
+
+    def everything(predictor):
+        result = Model(predictor).predict(image.array)
+        return result.mask, result.probability, result.aleatoric, result.epistemic, result.expected_dice, result.sizes
+
+    ours = seconds(partial(everything, predictor))
+    if profile:
+        with cProfile.Profile() as profiler:
+            seconds(partial(everything, predictor), 30)
+            bench.train({"training": {"minutes": 0.2}})
+        pstats.Stats(profiler).sort_stats("cumulative").print_stats("trustseg|backward|optim", 40)
+    rows = {
+        "training an image: the paper's recipe / ours": (
+            seconds(paper_step(paper), 2) / PAPER_BATCH,
+            step / state.engine.plan.training.batch,
+        ),
+        "the whole loop / bare forward and backward": (step, bare),
+        "all maps and scores / bare forward": (ours, seconds(forward(state.engine, image))),
+        "the paper's forward / all our maps and scores": (seconds(forward(paper, image), 3), ours),
+        "an ensemble's maps and scores / ours": (
+            seconds(partial(everything, replace(predictor, engine=ensemble))),
+            ours,
+        ),
+    }
+    return [[f"{name}, {label}", *pair] for label, pair in rows.items()]
+
+
+def start_row():
+    commands = (["-m", "trustseg", "--help"], ["-c", "import torch"])
+    runs = (partial(subprocess.run, [sys.executable, *words], check=True, capture_output=True) for words in commands)
+    return ["trustseg --help / import torch", *(seconds(run, 3) for run in runs)]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--sets", nargs="*", default=["cells", "lidc"])
+    parser.add_argument("--profile", action="store_true", help="Also show where the time goes.")
+    arguments = parser.parse_args()
+    rows = [row for name in arguments.sets for row in set_rows(Bench(arguments.data, name), name, arguments.profile)]
+    rows += [*loss_rows(), start_row()]
+    cells = [
+        [label, f"{1000 * first:.1f}", f"{1000 * second:.1f}", f"{first / second:.2f}"] for label, first, second in rows
+    ]
+    print(table([hardware(), "ms", "ms", "ratio"], cells))
+
+
+if __name__ == "__main__":
+    main()
