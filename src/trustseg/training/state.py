@@ -14,8 +14,7 @@ from safetensors import torch as safetensors
 
 from trustseg.data.plan import Plan, TrainingPlan
 from trustseg.errors import InputError
-from trustseg.inference.description import DESCRIPTION
-from trustseg.inference.description import CHECKPOINT
+from trustseg.inference.description import CHECKPOINT, DESCRIPTION
 from trustseg.inference.engine import Engine
 from trustseg.inference.folder import plain_tensors, tensors_under
 from trustseg.io.atomic import write_bytes

@@ -35,6 +35,8 @@ def validate(engine: Engine, cache: Cache, count: int) -> Validation:
         inputs, targets = cut(case, start, padded_shape(size, engine.plan), engine.plan)
         output, _ = engine.network(place_images(torch.from_numpy(inputs)[None], engine.device))
         losses.append(float(engine.method.loss(output, torch.from_numpy(targets)[None].to(engine.device), 1.0)))
+        if not output.isfinite().all():
+            return Validation(np.nan, np.nan, 0.0, False)
         box = tuple(slice(first, first + side) for first, side in zip(start, size, strict=True))
         all_maps = engine.method.maps(output[..., *map(slice, size)])
         for maps, panel in zip(all_maps, case.panels, strict=True):

@@ -6,7 +6,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from trustseg.data.plan import Amount, Section
 
-# The steps, learning rate and KL weight where the user sets none. They were chosen on held-out street and surgical scenes.
+# The steps, learning rate and KL weight where the user sets none. Chosen on held-out street and surgical scenes.
 _DEFAULTS = {"calibration": (100, 1e-4, 0.1), "ood": (200, 1e-3, 0.003)}
 _FISHER_RATE = 0.2  # of the others' learning rate, since its weights lengthen the steps that matter most
 
