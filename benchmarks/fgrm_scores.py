@@ -67,9 +67,8 @@ def score(engine, study, cases, calibrations):
         probability = engine.run(image).maps[0]["probability"]
         scores["ms"].append(1000 * (time.process_time() - started))
         reference = majority(masks, len(probability))
-        for suffix, values in {"": probability} | {
-            f" {k}": c.apply(probability) for k, c in calibrations.items()
-        }.items():
+        maps = {"": probability} | {f" {name}": fitted.apply(probability) for name, fitted in calibrations.items()}
+        for suffix, values in maps.items():
             scores["ECE" + suffix].append(metrics.top_label_ece(values, masks))
             scores["MI" + suffix].append(metrics.confidence_mi(values, masks))
             scores["Dice" + suffix].append(metrics.dice(winner(values), reference))

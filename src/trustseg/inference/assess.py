@@ -56,5 +56,5 @@ def _pixels(values: np.ndarray, places: np.ndarray) -> np.ndarray:
     if values.flags.c_contiguous:
         picked = flat(values).take(places, axis=1)
     else:  # a turned volume, which flattening would copy
-        picked = values[:, *np.unravel_index(places, values.shape[1:])]
+        picked = np.moveaxis(values, 0, -1)[np.unravel_index(places, values.shape[1:])].T
     return np.ascontiguousarray(picked, np.float32)[..., None]

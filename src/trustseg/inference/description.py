@@ -13,7 +13,8 @@ from pydantic import TypeAdapter, ValidationError
 from trustseg.data.heads import Task
 from trustseg.data.plan import Plan
 from trustseg.errors import InputError
-from trustseg.inference.predictor import E, Predictor
+from trustseg.inference.predictor import Predictor
+from trustseg.inference.runner import Runner
 from trustseg.io.atomic import write_bytes, write_json
 from trustseg.trust.fitted import Trust
 from trustseg.trust.novelty import Reference
@@ -23,6 +24,8 @@ EXPORT_DESCRIPTION = "export.json"
 CHECKPOINT = "checkpoint.safetensors"
 COPY_AGAIN = "Copy the whole folder again."
 
+R = TypeVar("R", bound=Runner)
+
 
 @dataclass(frozen=True)
 class Description:
@@ -31,7 +34,7 @@ class Description:
     trust: Trust
     provenance: dict[str, Any]
 
-    def predictor(self, engine: E, arrays: Mapping[str, np.ndarray]) -> Predictor[E]:
+    def predictor(self, engine: R, arrays: Mapping[str, np.ndarray]) -> Predictor[R]:
         """`arrays` are those of `fitted_arrays`."""
         references: list[Reference] = []
         while f"novelty.{len(references)}.mean" in arrays:

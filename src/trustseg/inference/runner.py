@@ -101,7 +101,7 @@ class Runner(ABC):
                 for key, values in self.forward(_mirrored(window, axes), fusion).items():
                     owner, _, name = key.partition(".")
                     if owner != MOMENTS:
-                        inside = np.flip(values, axes)[0, :, *map(slice, weights.shape)]
+                        inside = np.flip(values, axes)[0][tuple(map(slice, (None, *weights.shape)))]
                         _blend(blended[int(owner)], name, inside, shape, box, share)
                     elif not axes:
                         # In place: a small array kept for every tile would stop the allocator reusing the large ones.

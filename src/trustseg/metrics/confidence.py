@@ -31,7 +31,7 @@ def top_label_ece(probability: ArrayLike, masks: ArrayLike) -> float:
     """
     confidence, right = _tops(probability, masks)
     index = np.searchsorted(np.arange(1, BINS, dtype=np.float32) / BINS, confidence)
-    return float(np.abs(np.bincount(index, confidence - right, BINS)).sum() / (len(index) or math.nan))
+    return float(np.abs(np.bincount(index, confidence - right, BINS)).sum() / (len(confidence) or math.nan))
 
 
 def confidence_mi(probability: ArrayLike, masks: ArrayLike) -> float:

@@ -78,7 +78,7 @@ def compare(
                     _log_run(name, scores)
         asked = shared.get("training", {})
         length = asked.get("epochs") or plans[0][rows[0].label].training.epochs
-        budget = f"{asked['minutes']:g} min" if asked.get("minutes") else count(length, "epoch")
+        budget = f"{asked['minutes']:g} min" if asked.get("minutes") else count(length or 0, "epoch")
         log.info("Writing the tables and figures.")
         return write_results(folder, studies[0], split, budget, place)
 
