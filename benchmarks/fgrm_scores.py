@@ -7,9 +7,9 @@ from collections import defaultdict
 import numpy as np
 from PIL import Image
 from scipy import ndimage, optimize, special
+from sets import rated_cases
 
 from trustseg import metrics
-from trustseg.data.loading import load_case
 from trustseg.data.preprocess import resize, working_shape
 from trustseg.inference.stress import stress
 from trustseg.io.read import read_image
@@ -34,14 +34,6 @@ def jpeg(values, severity, rng):
     file, picture = io.BytesIO(), Image.fromarray((255 * values).round().astype(np.uint8).transpose(1, 2, 0).squeeze())
     picture.save(file, "JPEG", quality=(25, 18, 15, 10, 7)[severity])
     return np.atleast_3d(Image.open(file)).transpose(2, 0, 1) / 255
-
-
-def rated_cases(study, cases):
-    """The image and the masks of each case, for studies of one structure."""
-    for case in cases:
-        loaded = load_case(study, case)
-        (masks,), (rated,) = loaded.masks.values(), loaded.rated.values()
-        yield loaded.image, masks[rated]
 
 
 def post_hoc(engine, study, cases):

@@ -1,6 +1,6 @@
 """The headline figures: the plain train and evaluate commands on the test splits.
 
-    python benchmarks/results.py DATA WORK [--sets lidc cells fundus]
+    python benchmarks/results.py DATA WORK [--sets lidc cells fundus] [--only train]
 
 Steps whose results are already in WORK are not run again.
 """
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from sets import command, flags, hardware, manifest, table
 
-MINUTES = {"lidc": 45, "cells": 10, "fundus": 10}
+MINUTES = {"lidc": 15, "cells": 15, "fundus": 4}
 BY_STRUCTURE = ["dice", "soft_dice", "ncc", "ged", "hm_iou", "hd95", "ece_near_before", "ece_near", "ece"]
 BY_STRUCTURE += ["left_out_model_dice", "left_out_rater_dice", "left_out_ratio", "size_correlation"]
 BY_CASE = ["aurc", "aurc_patch_score", "aurc_random", "aurc_perfect", "aucref", "bad_caught_20"]
@@ -26,22 +26,34 @@ def with_interval(scores, key):
     return f"{scores[key]:.3f}" + (" ({:.3f} to {:.3f})".format(*interval) if interval else "")
 
 
+def train(data, work, name):
+    if not (cost := work / name / "cost.json").exists():
+        options = "--out", work / name / "model", "--minutes", MINUTES[name], *flags(name)
+        seconds, memory = command("train", manifest(data, name), *options)
+        cost.write_text(json.dumps({"minutes": seconds / 60, "GB": memory, "on": hardware()}))
+
+
+def headline(data, work, name):
+    train(data, work, name)
+    if not (measured := work / name / "test" / "metrics.json").exists():
+        command("evaluate", work / name / "model", manifest(data, name), "--out", measured.parent)
+    return json.loads(measured.read_text())
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("--sets", nargs="+", default=list(MINUTES))
+    parser.add_argument("--only", choices=["train"])
     arguments = parser.parse_args()
     for name in arguments.sets:
-        study, work = manifest(arguments.data, name), arguments.work / name
-        if not (work / "cost.json").exists():
-            seconds, memory = command("train", study, "--out", work / "model", "--minutes", MINUTES[name], *flags(name))
-            (work / "cost.json").write_text(json.dumps({"minutes": seconds / 60, "GB": memory, "on": hardware()}))
-        if not (work / "test" / "metrics.json").exists():
-            command("evaluate", work / "model", study, "--out", work / "test")
-        metrics = json.loads((work / "test" / "metrics.json").read_text())
+        if arguments.only:
+            train(arguments.data, arguments.work, name)
+            continue
+        metrics = headline(arguments.data, arguments.work, name)
         parts = metrics["structures"]
-        print(f"\n{name}: {(work / 'cost.json').read_text()}\n")
+        print(f"\n{name}: {(arguments.work / name / 'cost.json').read_text()}\n")
         print(table(["", *parts], [[key, *(with_interval(p, key) for p in parts.values())] for key in BY_STRUCTURE]))
         print(table(["", name], [[key, with_interval(metrics, key)] for key in BY_CASE]))
         sizes = [

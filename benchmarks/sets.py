@@ -7,6 +7,8 @@ import sys
 import time
 from pathlib import Path
 
+from trustseg.data.loading import load_case
+
 READING = {"lidc": {"raters": "anonymous"}, "cells": {}, "fundus": {"raters": "anonymous"}}
 READING |= {"surgery": {"ignore": "255,7"}, "streets": {"ignore": "11"}}
 
@@ -17,6 +19,14 @@ def manifest(data: Path, name: str) -> Path:
 
 def flags(name: str) -> list[str]:
     return [word for key, value in READING[name].items() for word in (f"--{key}", value)]
+
+
+def rated_cases(study, cases):
+    """The image and the masks of each case, for studies of one structure."""
+    for case in cases:
+        loaded = load_case(study, case)
+        (masks,), (rated,) = loaded.masks.values(), loaded.rated.values()
+        yield loaded.image, masks[rated]
 
 
 def hardware() -> str:

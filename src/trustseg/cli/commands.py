@@ -65,9 +65,7 @@ def train(
     data: o.Data = None,
     minutes: o.Minutes = None,
     epochs: Annotated[int | None, typer.Option(metavar="N", help="Train for this many passes over the data.")] = None,
-    method: Annotated[
-        str | None, typer.Option(metavar="NAME", help="tms, or a rival such as ensemble.")
-    ] = None,
+    method: Annotated[str | None, typer.Option(metavar="NAME", help="tms, or a rival such as ensemble.")] = None,
     preset: Annotated[str | None, typer.Option(metavar="NAME", help="paper-riga or paper-lidc.")] = None,
     config: o.Config = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="For weights and batches. Splits don't change.")] = None,
