@@ -1,6 +1,6 @@
 """The FGRM paper's table and ablations, on test.
 
-    python benchmarks/fgrm.py DATA WORK [--sets surgery streets lidc] [--epochs 3] [--only fit|score]
+    python benchmarks/fgrm.py DATA WORK [--sets surgery streets lidc] [--epochs 4] [--only fit|score]
 
 Every network takes the same steps, also each of an ensemble's members. Weights and scores are kept in WORK,
 and a second run does only what is missing. Rows are of the networks' own probabilities, unless they say otherwise.
@@ -19,11 +19,11 @@ from safetensors.torch import load_file, save_file
 from sets import hardware, table
 
 from trustseg.data.measure import spread_over_groups
-from trustseg.inference.folder import plain_tensors, tensors_under
+from trustseg.inference.folder import weights_of, with_weights
 from trustseg.training.clock import Clock
 from trustseg.training.session import build_engine
 from trustseg.training.tuning.settings import Tuning
-from trustseg.training.tuning.tuner import Tuner
+from trustseg.training.tuning.tuner import Tuner, ready_for
 
 RIVALS = ("softmax", "ensemble", "layer-ensemble", "ldu", "mc-dropout", "natpn")
 SCENES = {"input": {"scale": 0.4}, "network": {"widths": (16, 32, 64, 96)}}  # small enough for one core
@@ -33,15 +33,16 @@ COLUMNS = ("ECE", "MI", "Dice", "pr", "pr_box", "br", "br_flat", "pr new", "br n
 
 
 def tunings(name):
-    """The settings of each tuned row, with its seeds. Under the ood reward, the default is the uniform update."""
+    """The settings of each tuned row, with its seeds."""
     rows = {}
-    for reward, recipes in (("calibration", ("fisher", "uniform", "coded")), ("ood", ("fisher",))):
+    for reward, recipes in (("calibration", ("fisher", "uniform", "coded")), ("ood", ("fisher", "uniform"))):
         own = {"reward": reward}
         rows[reward] = own, SEEDS
         for recipe in recipes if name != "lidc" else ():
             rows[f"{reward}, {recipe}"] = own | {"recipe": recipe}, SEEDS if recipe == "fisher" else SEEDS[:1]
+        own = own | {"recipe": "direct"}
         for weight in (0, 10 * Tuning(**own).kl_weight) if name != "lidc" else ():
-            rows[f"{reward}, KL weight {weight:g}"] = own | {"kl_weight": weight}, SEEDS[:1]
+            rows[f"{reward}, direct, KL weight {weight:g}"] = own | {"kl_weight": weight}, SEEDS[:1]
     return rows
 
 
@@ -62,21 +63,21 @@ class Runs:
 
     def save(self, run, engine, facts):
         self.path(run, "facts.json").write_text(json.dumps(facts))
-        save_file(plain_tensors(engine.network.state_dict(), "network"), self.path(run, "part"))
+        save_file(weights_of(engine), self.path(run, "part"))
         self.path(run, "part").replace(self.path(run, "safetensors"))
 
     def load(self, run):
         engine = build_engine(self.bench.plan(self.settings(run)), self.bench.tasks, torch.device("cpu"), fresh=False)
-        engine.network.load_state_dict(tensors_under(load_file(self.path(run, "safetensors")), "network"))
-        return engine
+        return with_weights(engine, load_file(self.path(run, "safetensors")))
 
     def fit(self, run, epochs):
         if run in self.methods:
             state = self.bench.train(self.settings(run) | {"training": {"epochs": epochs}})
             self.save(run, state.engine, {"steps": state.tally.step, "seconds": state.tally.seconds})
             return
-        engine, clock = self.load("tms"), Clock(time.monotonic())
-        tuned = Tuner(engine, self.bench.study, self.bench.roles, Tuning(**self.tuned[run]), self.folder).run(clock)
+        tuning = Tuning(**self.tuned[run])
+        engine, clock = ready_for(tuning, self.load("tms")), Clock(time.monotonic())
+        tuned = Tuner(engine, self.bench.study, self.bench.roles, tuning, self.folder).run(clock)
         facts = {"steps": tuned.kept["step"], "val reward": tuned.kept["reward"], "seconds": clock.spent}
         self.save(run, engine, facts | {"val reward before": tuned.history[0]["reward"]})
 
@@ -117,7 +118,7 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("--sets", nargs="+", default=["surgery", "streets", "lidc"])
-    parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--epochs", type=int, default=4)
     parser.add_argument("--only", choices=["fit", "score"])
     parser.add_argument("--rows", nargs="+", help="Only the rows whose names begin so.")
     arguments = parser.parse_args()

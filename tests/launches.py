@@ -4,6 +4,7 @@ import gc
 import multiprocessing
 import os
 import pkgutil
+import signal
 import socket
 import sys
 from dataclasses import dataclass
@@ -57,6 +58,7 @@ def launch(folder, size, job, *arguments):
 
 def _run(environment, log, job, arguments):
     gc.freeze()  # or the collector would copy every page that came with the fork
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
     os.environ.update({name: str(value) for name, value in environment.items()})
     with log.open("w") as file:
         os.dup2(file.fileno(), 1)

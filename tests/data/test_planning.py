@@ -18,7 +18,7 @@ def ball(shape, centre, radius):
     return sum((axis - at) ** 2 for axis, at in zip(np.indices(shape), centre, strict=True)) < radius**2
 
 
-def plan_for(make, count=24, outputs=2, **settings):
+def plan_for(make, count=24, outputs=2, hardware=None, **settings):
     """`make(rng)` gives an image, its mask, and optionally its spacing and modality."""
     rng, measured = np.random.default_rng(0), []
     for _ in range(count):
@@ -26,12 +26,20 @@ def plan_for(make, count=24, outputs=2, **settings):
         image = Image(array[None], Geometry(mask.shape, spacing), modality=modality)
         loaded = LoadedCase(None, image, {"s": mask[None].astype(np.uint8)}, {"s": np.array([True])})
         measured.append(measure_case(loaded, rng))
-    return make_plan(measured, count, Hardware(), settings, outputs)
+    return make_plan(measured, count, hardware or Hardware(), settings, outputs)
 
 
 def picture(shape, centre, radius):
     mask = ball(shape, centre, radius)
     return (50 + 100 * mask).astype(np.uint8), mask
+
+
+def test_volumes_on_a_cpu_are_not_trained_in_bf16():
+    def precision(ndim, accelerated):
+        plan = plan_for(lambda _: picture((24,) * ndim, (12,) * ndim, 5), 2, hardware=Hardware(accelerated, "bf16"))
+        return plan.training.precision
+
+    assert [precision(2, False), precision(3, False), precision(3, True)] == ["bf16", "fp32", "bf16"]
 
 
 def test_small_centred_structures_get_patches_and_their_position():

@@ -78,7 +78,8 @@ def test_it_takes_awkward_data_or_refuses_it_before_training(name, shape, anonym
     images = place_images(images, CPU)
     masks[0, 1] = masks[1, 3] = masks[..., :3] = IGNORE
 
-    for labels, progress, precision in [(masks, 0, "fp32"), (masks, 0.5, "bf16"), (masks | IGNORE, 0.5, "fp32")]:
+    half = "bf16" if len(shape) == 2 else "fp32"  # as planned for a CPU
+    for labels, progress, precision in [(masks, 0, "fp32"), (masks, 0.5, half), (masks | IGNORE, 0.5, "fp32")]:
         network.zero_grad()
         with autocast(CPU, precision):
             loss = method.step(network, images, labels, progress)

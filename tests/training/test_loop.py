@@ -132,6 +132,12 @@ def test_vanished_evidence_stops_with_advice(small, tmp_path, monkeypatch):
         trustseg.train(small, out=tmp_path, epochs=10, config=TINY)
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_weights_that_blow_up_before_a_validation_stop_with_advice(small, tmp_path):
+    with pytest.raises(trustseg.InputError, match="diverged"):
+        trustseg.train(small, out=tmp_path, epochs=2, config=tiny(training={"learning_rate": 1e30}))
+
+
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_mixed_precision_trains(small, tmp_path, precision):
     trustseg.train(small, out=tmp_path, epochs=8, config=tiny(training={"precision": precision}))

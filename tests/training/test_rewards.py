@@ -9,9 +9,16 @@ from scipy import stats
 from sklearn.linear_model import LogisticRegression
 
 from trustseg import metrics
+from trustseg.networks.doubt import shifted
 from trustseg.training.tuning import dirichlet
 from trustseg.training.tuning.coded import binned, platt_scaled
-from trustseg.training.tuning.rewards import calibration_reward, ood_reward, policy_gradient, reward_of_mean
+from trustseg.training.tuning.rewards import (
+    calibration_reward,
+    ood_reward,
+    ood_reward_by_pixel,
+    policy_gradient,
+    reward_of_mean,
+)
 from trustseg.training.tuning.update import WeightedAdam, fisher_information, gradient_weights, step_weights
 
 
@@ -63,6 +70,15 @@ def test_the_reward_of_the_mean_has_the_gradient_of_its_formula():
     alpha = column(18, 2).requires_grad_()
     reward_of_mean(alpha, column(0.7, 0.3)).backward()
     assert alpha.grad[:, 0] == pytest.approx([-0.025, 0.225])
+
+
+def test_by_pixel_the_ood_reward_takes_the_geometric_mean_of_the_spoiled_ones():
+    vacuity = torch.tensor([[0.2, 0.8, 0.05, 0.15]])
+    assert ood_reward_by_pixel(vacuity, vacuity > 0.17).item() == pytest.approx(math.log(4))
+
+
+def test_a_shift_multiplies_the_evidence():
+    assert shifted(torch.tensor(2 / (2 + 6)), torch.tensor(math.log(3))).item() == pytest.approx(2 / (2 + 18))
 
 
 def test_the_ood_reward_is_a_ratio_of_means_whatever_the_size_of_the_region():

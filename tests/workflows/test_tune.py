@@ -11,6 +11,7 @@ from trustseg.data.checks import inspect
 from trustseg.data.options import DataOptions
 from trustseg.training.roles import assign_roles
 from trustseg.training.tuning.tuner import split_for_tuning
+from trustseg.workflows.export import export
 
 
 def record(folder):
@@ -48,6 +49,22 @@ def test_the_ood_reward_raises_pr_and_br_on_test_cases(run, model_folder, study,
     assert trusts[0]["structures"]["ball"]["calibration"] != trusts[1]["structures"]["ball"]["calibration"]
     assert [row["step"] for row in read_rows(tmp_path / "tuned/tuning.csv")] == ["0", "8", "16", "24", "32", "40"]
     assert (tmp_path / "tuned/report.html").read_text().count("Tuning step") == 2
+
+
+def test_by_default_the_ood_reward_changes_the_epistemic_map_alone(model, study, tmp_path):
+    tuned = trustseg.tune(model, study, tmp_path / "tuned", reward="ood", steps=60, learning_rate=0.01)
+    before, after = (record(tmp_path / "tuned")[when] for when in ("before", "after"))
+    assert after["pr"] > 2 * before["pr"] and after["br"] > 1.5 * before["br"]
+    export(tmp_path / "tuned", tmp_path / "exported")
+    again = trustseg.tune(tuned, study, tmp_path / "again", reward="ood", steps=1)
+    assert record(tmp_path / "again")["before"]["br"] == pytest.approx(after["br"], rel=1e-3)
+    assert np.array_equal(weights(again), weights(model))
+    image = study.parent / "images/c00.png"
+    old, new = model.predict(image), tuned.predict(image)
+    assert new.aleatoric == pytest.approx(old.aleatoric, abs=1e-5)
+    assert 0 < new.epistemic.min() <= new.epistemic.max() <= 1 and new.epistemic.mean() < old.epistemic.mean()
+    for folder in ("tuned", "exported"):
+        assert trustseg.load(tmp_path / folder).predict(image).epistemic == pytest.approx(new.epistemic, abs=1e-4)
 
 
 def test_each_recipe_calibrates_towards_the_votes_in_its_own_way(model, doubters, tmp_path):
@@ -131,6 +148,7 @@ def test_volumes_with_three_classes_one_rater_and_two_structures(tmp_path):
     [
         (["--reward", "magic"], "'calibration' or 'ood'"),
         (["--reward", "ood", "--recipe", "coded"], "neither the ood reward"),
+        (["--recipe", "branch"], "only the ood reward"),
         (["--steps", 1, "--minutes", 1], "not both"),
         (["--kl-weight", -1], "kl_weight"),
     ],

@@ -20,7 +20,7 @@ def tune(
         typer.Option(metavar="calibration|ood", help="For honest confidence, or for doubt where images are spoiled."),
     ] = "calibration",
     recipe: Annotated[
-        str | None, typer.Option(metavar="NAME", help="direct (the default), fisher, uniform or coded.")
+        str | None, typer.Option(metavar="NAME", help="direct, branch (the default for ood), fisher, uniform or coded.")
     ] = None,
     minutes: o.Minutes = None,
     steps: Annotated[int | None, typer.Option(metavar="N", help="Tune for this many steps.")] = None,

@@ -73,7 +73,9 @@ def make_plan(measured: list[Measured], cases: int, hardware: Hardware, settings
         "augmentation": _augmentation(measured, cases, np.median(shapes, 0), spacing),
     }
     # Where position doesn't rule out look-alikes, the network has to meet them in the background.
-    decided["training"] |= {"precision": hardware.precision, "foreground_share": 0.9 if inputs.position else 0.5}
+    decided["training"]["foreground_share"] = 0.9 if inputs.position else 0.5
+    # On a CPU, torch's 3D convolutions in bf16 can give gradients from stray memory where a level is thin.
+    decided["training"]["precision"] = hardware.precision if hardware.accelerated or inputs.ndim == 2 else "fp32"
     sections = {name: {**decided.get(name, {}), **settings.get(name, {})} for name in {*decided, *settings}}
     if not (sections["training"].get("epochs") or sections["training"].get("minutes")):
         sections["training"]["epochs"] = max(10, math.ceil(budget.steps * sections["training"]["batch"] / cases))

@@ -1,11 +1,15 @@
 """Choosing where to compute, and how precisely."""
 
+from typing import TypeVar
+
 import torch
 from torch import Tensor, nn
 
 from trustseg.data.planner import Hardware
 from trustseg.errors import InputError
 from trustseg.launch import current_launch
+
+Network = TypeVar("Network", bound=nn.Module)
 
 
 def choose_device(name: str | None = None) -> torch.device:
@@ -47,7 +51,7 @@ def _layout(ndim: int, device: torch.device) -> torch.memory_format:
     return torch.channels_last if ndim == 2 else torch.channels_last_3d
 
 
-def place_network(network: nn.Module, ndim: int, device: torch.device) -> nn.Module:
+def place_network(network: Network, ndim: int, device: torch.device) -> Network:
     return network.to(device, memory_format=_layout(ndim, device))  # type: ignore[call-overload]
 
 

@@ -24,7 +24,7 @@ _USE_MODEL = "Predict with the model folder itself."
 class _Whole(nn.Module):
     def __init__(self, engine: Engine) -> None:
         super().__init__()
-        self.network, self._outputs = engine.network, engine.outputs
+        self.network, self.doubt, self._outputs = engine.network, engine.doubt, engine.outputs
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         with exportable():

@@ -34,7 +34,7 @@ from trustseg.training.roles import Roles, assign_roles
 from trustseg.training.session import seconds_to_keep
 from trustseg.training.state import checkpoints
 from trustseg.training.tuning.settings import Tuning
-from trustseg.training.tuning.tuner import DICE_TOLERANCE, Tuned, Tuner
+from trustseg.training.tuning.tuner import DICE_TOLERANCE, Tuned, Tuner, ready_for
 from trustseg.workflows.output import claimed, full_disk_explained, log_problems, logged_to
 
 log = logging.getLogger(__name__)
@@ -87,8 +87,8 @@ def tune_with(
     tuning = validated(Tuning, settings)
     clock = Clock(started or time.monotonic(), 60 * (tuning.minutes or math.inf) - _SECONDS_TO_WRITE)
     predictor = load_predictor(model, choose_device(device)) if isinstance(model, Path) else _copied(model, device)
-    engine = predictor.engine
-    _check(engine, out)
+    _check(predictor.engine, out)
+    engine = ready_for(tuning, predictor.engine)
     reuse_freed_memory()
     with (
         claimed(out, "tune", _FILES),
@@ -121,7 +121,8 @@ def _copied(predictor: Predictor, device: str | None) -> Predictor[Engine]:
     ndim = engine.plan.input.ndim
     place = able_to_run(choose_device(device), ndim) if device else engine.device
     network = place_network(copy.deepcopy(engine.network), ndim, place)
-    return replace(predictor, engine=replace(engine, network=network, device=place))
+    doubt = engine.doubt and place_network(copy.deepcopy(engine.doubt), ndim, place)
+    return replace(predictor, engine=replace(engine, network=network, doubt=doubt, device=place))
 
 
 def _check(engine: Engine, out: Path) -> None:

@@ -28,7 +28,8 @@ class Policy:
 
     def __init__(self, engine: Engine, tuning: Tuning, slots: Sequence[int]) -> None:
         self._engine, self._tuning, self._slots = engine, tuning, list(slots)
-        self._frozen = copy.deepcopy(engine.network.eval()).requires_grad_(False)
+        self.module = engine.network.eval()
+        self._frozen = copy.deepcopy(self.module).requires_grad_(False)
 
     def parameters(self) -> list[nn.Parameter]:
         network = self._engine.network
@@ -38,7 +39,7 @@ class Policy:
 
     def objective(self, batch: Batch, rng: np.random.Generator) -> Tensor:
         """The reward, less the KL penalty: a number whose gradient is the step to take."""
-        pixels = self._some_pixels(batch, rng)
+        pixels = some_pixels(batch, rng)
         if self._tuning.reward == "ood":
             return self._ood_objective(batch, pixels, rng)
         alphas, terms = self._alphas(self._engine.network, batch.images, pixels), []
@@ -57,12 +58,12 @@ class Policy:
         """Of maps that the policy draws, for its Fisher information. The authors' code takes its objective instead."""
         if self._tuning.recipe == "coded":
             return self.objective(batch, rng)
-        alphas = self._alphas(self._engine.network, batch.images, self._some_pixels(batch, rng))
+        alphas = self._alphas(self._engine.network, batch.images, some_pixels(batch, rng))
         return torch.stack([log_density(draw(alpha, 1), alpha) for alpha in alphas]).sum()
 
     def _ood_objective(self, batch: Batch, pixels: Tensor, rng: np.random.Generator) -> Tensor:
         """The penalty holds clean pixels to what the frozen network says of the clean image."""
-        images, spoiled = _spoil_some(batch.images, self._engine.plan.input.channels, rng)
+        images, spoiled = spoil_some(batch.images, self._engine.plan.input.channels, rng)
         spoiled, terms = spoiled.flatten(1)[:, pixels], []
         tuned, frozen = (
             self._alphas(self._engine.network, images, pixels),
@@ -73,10 +74,6 @@ class Policy:
             terms.append(ood_reward(alpha.shape[1] / alpha.sum(1), spoiled) - self._tuning.kl_weight * penalty)
         return torch.stack(terms).mean()
 
-    def _some_pixels(self, batch: Batch, rng: np.random.Generator) -> Tensor:
-        count = batch.images[0, 0].numel()
-        return torch.from_numpy(rng.choice(count, min(count, _PIXELS), replace=False))
-
     def _alphas(self, network: nn.Module, images: Tensor, pixels: Tensor) -> list[Tensor]:
         """For each task the fused opinion, (B, K, pixels), on the CPU, since not every device has float64."""
         engine = self._engine
@@ -86,7 +83,12 @@ class Policy:
         return [1 + part / (part.sum(1, keepdim=True) / _MOST_EVIDENCE).clamp(min=1) for part in fused]
 
 
-def _spoil_some(images: Tensor, channels: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+def some_pixels(batch: Batch, rng: np.random.Generator) -> Tensor:
+    count = batch.images[0, 0].numel()
+    return torch.from_numpy(rng.choice(count, min(count, _PIXELS), replace=False))
+
+
+def spoil_some(images: Tensor, channels: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
     """Spoil the first image as a whole, and a box in each of the others. Also returns where, (B, *spatial)."""
     arrays, places = images.cpu().numpy().copy(), []
     for index, array in enumerate(arrays[:, :channels]):

@@ -43,3 +43,10 @@ def ood_reward(vacuity: Tensor, spoiled: Tensor) -> Tensor:
     counts = spoiled.sum(1)
     inside = (vacuity * spoiled).sum(1)[counts > 0] / counts[counts > 0]
     return (inside.log() - vacuity[~spoiled].mean().log()).mean()
+
+
+def ood_reward_by_pixel(vacuity: Tensor, spoiled: Tensor) -> Tensor:
+    """`ood_reward` with the logarithm taken at each spoiled pixel, so that a few of them can't earn it for all."""
+    counts = spoiled.sum(1)
+    inside = (vacuity.log() * spoiled).sum(1)[counts > 0] / counts[counts > 0]
+    return inside.mean() - vacuity[~spoiled].mean().log()

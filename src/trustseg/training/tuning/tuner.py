@@ -19,6 +19,7 @@ from trustseg.inference.engine import Engine
 from trustseg.progress import Progress, counting, silent
 from trustseg.training.clock import Clock
 from trustseg.training.roles import Roles
+from trustseg.training.tuning.branch import BranchPolicy
 from trustseg.training.tuning.judge import judge
 from trustseg.training.tuning.policy import Policy
 from trustseg.training.tuning.settings import Tuning
@@ -56,8 +57,12 @@ def split_for_tuning(roles: Roles, reward: str) -> tuple[list[Case], list[Case]]
     return tuned[:_MOST_TUNED], judged[:_MOST_JUDGED]
 
 
+def ready_for(tuning: Tuning, engine: Engine) -> Engine:
+    return engine.with_doubt(tuning.seed) if tuning.recipe == "branch" and not engine.doubt else engine
+
+
 class Tuner:
-    """Changes the engine's network in place."""
+    """Changes the engine's network in place, or its branch. The engine is one from `ready_for`."""
 
     def __init__(
         self, engine: Engine, study: Study, roles: Roles, tuning: Tuning, folder: Path, progress: Progress = silent
@@ -69,11 +74,14 @@ class Tuner:
         self._tuned, self._judged = (
             Cache(study, cases, tasks, self._plan, folder, counting(progress, "Decoding")) for cases in parts
         )
-        self._policy = Policy(engine, tuning, [len(task.raters) for task in tasks])
+        slots = [len(task.raters) for task in tasks]
+        self._policy = (
+            BranchPolicy(engine, tuning.kl_weight) if tuning.recipe == "branch" else Policy(engine, tuning, slots)
+        )
 
     def run(self, clock: Clock) -> Tuned:
         """For the settings' steps, or else until the clock runs out. Leaves the best weights that kept their Dice."""
-        network, started = self._engine.network, clock.spent
+        network, started = self._policy.module, clock.spent
         old, history = copy.deepcopy(network.state_dict()), [self._judge(0)]
         kept, weights = history[0], old
 
@@ -117,10 +125,10 @@ class Tuner:
         return training_batch(self._tuned, self._plan, step, self._engine.device), rng
 
     def _optimiser(self) -> WeightedAdam:
-        parameters = self._policy.parameters()
-        if self._tuning.recipe in ("direct", "uniform"):
+        policy, parameters = self._policy, self._policy.parameters()
+        if isinstance(policy, BranchPolicy) or self._tuning.recipe in ("direct", "uniform"):
             return WeightedAdam(parameters)
-        likelihoods = (self._policy.log_likelihood(*self._batch(step)) for step in range(_FISHER_BATCHES))
+        likelihoods = (policy.log_likelihood(*self._batch(step)) for step in range(_FISHER_BATCHES))
         fisher = fisher_information(parameters, likelihoods)
         if self._tuning.recipe == "coded":
             return WeightedAdam(parameters, on_gradient=gradient_weights(fisher))
