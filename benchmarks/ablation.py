@@ -26,8 +26,8 @@ from trustseg.trust.calibration import Calibration
 from trustseg.workflows.evaluate import score
 
 SCORES = ["soft_dice", "ncc", "ged", "hm_iou", "ece_near", "aurc", "aurc_patch_score"]
-MOST_SCORED = 250
-SECONDS_TO_FINISH = 6
+MOST_SCORED = 150
+SECONDS_TO_FINISH = 4
 
 
 def variants(name, plan):

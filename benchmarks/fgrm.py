@@ -33,16 +33,15 @@ COLUMNS = ("ECE", "MI", "Dice", "pr", "pr_box", "br", "br_flat", "pr new", "br n
 
 
 def tunings(name):
-    """The settings of each tuned row, with its seeds."""
-    rows = {}
-    for reward, recipes in (("calibration", ("fisher", "uniform", "coded")), ("ood", ("fisher", "uniform"))):
-        own = {"reward": reward}
-        rows[reward] = own, SEEDS
-        for recipe in recipes if name != "lidc" else ():
-            rows[f"{reward}, {recipe}"] = own | {"recipe": recipe}, SEEDS if recipe == "fisher" else SEEDS[:1]
-        own = own | {"recipe": "direct"}
-        for weight in (0, 10 * Tuning(**own).kl_weight) if name != "lidc" else ():
-            rows[f"{reward}, direct, KL weight {weight:g}"] = own | {"kl_weight": weight}, SEEDS[:1]
+    """The settings of each tuned row, with its seeds. The ablations take one seed, as does lidc."""
+    rows = {reward: ({"reward": reward}, SEEDS) for reward in ("calibration", "ood")}
+    if name == "lidc":
+        return {label: (settings, SEEDS[:1]) for label, (settings, _) in rows.items()}
+    rows["calibration, fisher"] = {"reward": "calibration", "recipe": "fisher"}, SEEDS
+    for reward, recipe in (("calibration", "uniform"), ("calibration", "coded"), ("ood", "fisher"), ("ood", "uniform")):
+        rows[f"{reward}, {recipe}"] = {"reward": reward, "recipe": recipe}, SEEDS[:1]
+    for weight in (0, 0.03):
+        rows[f"ood, uniform, KL weight {weight}"] = rows["ood, uniform"][0] | {"kl_weight": weight}, SEEDS[:1]
     return rows
 
 
