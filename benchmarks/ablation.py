@@ -19,6 +19,7 @@ from trustseg.data.config import combine
 from trustseg.data.loading import load_case
 from trustseg.data.measure import spread_over_groups
 from trustseg.data.presets import PRESETS
+from trustseg.errors import InputError
 from trustseg.inference.predictor import Request
 from trustseg.methods import method_for
 from trustseg.metrics.summary import summarise
@@ -46,7 +47,9 @@ def variants(name, plan):
     if plan.input.position:
         rows["no position channels"] = {"input": {"position": False}}
     if plan.augmentation.intensity:
-        rows["only flips as augmentation"] = {"augmentation": {"rotation": 0, "zoom": 0, "shift": 0, "intensity": 0}}
+        rows["only flips as augmentation"] = {
+            "augmentation": paper["augmentation"] | {"flips": plan.augmentation.flips}
+        }
     return rows | {"paper's recipe, random start": combine(paper, {"network": {"pretrained": False}})}
 
 
@@ -100,7 +103,11 @@ def main():
         for label, settings in variants(name, bench.plan({})).items():
             if label in rows:
                 continue
-            predictor, *averaged = train(bench, settings, arguments.seconds)
+            try:
+                predictor, *averaged = train(bench, settings, arguments.seconds)
+            except InputError as error:
+                print(f"{name}, {label}: {error.cause}")
+                continue
             uses = {label: (predictor, Request())} | (read_outs(predictor, *averaged) if averaged else {})
             rows |= {use: scores(*how, bench.study) for use, how in uses.items()}
             saved.write_text(json.dumps(results, indent=1))

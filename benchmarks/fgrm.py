@@ -18,6 +18,7 @@ from fitting import Bench
 from safetensors.torch import load_file, save_file
 from sets import hardware, table
 
+from trustseg.data.config import combine
 from trustseg.data.measure import spread_over_groups
 from trustseg.inference.folder import weights_of, with_weights
 from trustseg.training.clock import Clock
@@ -55,7 +56,8 @@ class Runs:
         self.folder.mkdir(parents=True, exist_ok=True)
 
     def settings(self, run):
-        return ({} if self.name == "lidc" else SCENES) | {"method": {"name": run if run in self.methods else "tms"}}
+        own = {"method": {"name": run if run in self.methods else "tms"}, "training": {"precision": "fp32"}}
+        return ({} if self.name == "lidc" else SCENES) | own
 
     def path(self, run, ending):
         return self.folder / f"{run}.{ending}"
@@ -71,7 +73,7 @@ class Runs:
 
     def fit(self, run, epochs):
         if run in self.methods:
-            state = self.bench.train(self.settings(run) | {"training": {"epochs": epochs}})
+            state = self.bench.train(combine(self.settings(run), {"training": {"epochs": epochs}}))
             self.save(run, state.engine, {"steps": state.tally.step, "seconds": state.tally.seconds})
             return
         tuning = Tuning(**self.tuned[run])

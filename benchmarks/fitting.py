@@ -13,7 +13,8 @@ from trustseg.data.checks import inspect
 from trustseg.data.heads import assign_heads
 from trustseg.data.measure import measure
 from trustseg.data.options import DataOptions
-from trustseg.data.planner import Hardware, make_plan
+from trustseg.data.planner import make_plan
+from trustseg.inference.device import describe
 from trustseg.inference.memory import reuse_freed_memory
 from trustseg.inference.predictor import Predictor
 from trustseg.methods import with_defaults
@@ -34,7 +35,7 @@ class Bench:
 
     def plan(self, settings):
         settings = with_defaults(settings) | {"data": self.study.options.model_dump()}
-        return make_plan(self._measured, len(self.roles.train), Hardware(), settings)
+        return make_plan(self._measured, len(self.roles.train), describe(torch.device("cpu")), settings)
 
     def caches(self, plan):
         key = (plan.input.model_copy(update={"position": False}), plan.training.slots)

@@ -30,7 +30,9 @@ def train():
         [
             transforms.RandFlipd(BOTH, 0.5, 0),
             transforms.RandRotate90d(BOTH, 0.75),
-            transforms.RandAffined(BOTH, 0.3, 0.5, scale_range=(0.2, 0.2), mode=("bilinear", "nearest")),
+            transforms.RandAffined(
+                BOTH, prob=0.3, rotate_range=0.5, scale_range=(0.2, 0.2), mode=("bilinear", "nearest")
+            ),
             transforms.RandScaleIntensityd("image", 0.1, 0.5),
             transforms.RandShiftIntensityd("image", 0.1, prob=0.5),
         ]

@@ -16,7 +16,6 @@ from PIL import Image
 NAME = "Dataset001_Peer"
 RAW, PREPROCESSED = FOLDER / "raw" / NAME, FOLDER / "preprocessed" / NAME
 os.environ |= {f"nnUNet_{part}": str(FOLDER / part) for part in ("raw", "preprocessed", "results")}
-os.environ["nnUNet_n_proc_DA"] = "0"  # noqa: SIM112
 
 
 def prepare():
@@ -43,7 +42,8 @@ def prepare():
 
 
 def build():
-    from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer  # after its folders are set
+    os.environ["nnUNet_n_proc_DA"] = "0"  # noqa: SIM112
+    from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer  # after its settings
 
     plans, dataset = (json.loads((PREPROCESSED / name).read_text()) for name in ("nnUNetPlans.json", "dataset.json"))
     plans["configurations"]["2d"]["batch_size"] = BATCH

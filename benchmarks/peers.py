@@ -3,7 +3,8 @@
     python benchmarks/peers.py DATA WORK [--sets lidc cells] [--peers nnunet monai] [--only prepare|train|predict]
 
 The peers are installed from PyPI into WORK/peers, and learn the majority masks. Their minutes cover the training loop
-alone, while ours, those of results.py, cover the whole command. Steps whose results are in WORK are not run again.
+alone, while ours, those of results.py, cover the whole command. Only ours starts from a pretrained encoder and may
+pick its checkpoint on val. Steps whose results are in WORK are not run again.
 """
 
 import argparse

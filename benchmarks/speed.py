@@ -1,6 +1,6 @@
 """Speed, each figure beside its yardstick in one run. Keep the machine idle meanwhile.
 
-    python benchmarks/speed.py DATA [--sets cells lidc] [--profile]
+    python benchmarks/speed.py DATA [--sets cells lidc] [--profile] [--compile]
 
 Weights play little part in the time, so the models are trained for a few seconds, and the paper's not at all.
 """
@@ -26,13 +26,14 @@ from trustseg.data.config import combine
 from trustseg.data.preprocess import network_input, prepare
 from trustseg.data.presets import PRESETS
 from trustseg.evidence.losses import likelihood_loss
-from trustseg.inference.device import place_images
+from trustseg.inference.device import autocast, place_images
+from trustseg.inference.folding import folded
 from trustseg.io.read import read_image
 from trustseg.networks.build import padded_shape
 from trustseg.training.session import build_engine
 
 CPU = torch.device("cpu")
-STEPS = 60
+SECONDS_TO_TRAIN = 15
 PAPER_BATCH = 2  # its 16 would take half a minute a step
 
 
@@ -76,11 +77,11 @@ def loss_rows():
 
 
 def forward(engine, image):
-    """The network alone, on the image as it takes it."""
+    """The network alone, on the image as it takes it, with batch normalisation folded in as for prediction."""
     prepared = prepare(image, engine.plan.input)
     window = network_input(prepared, (0, 0), padded_shape(prepared.shape[1:], engine.plan), engine.plan.input)
     inputs = place_images(torch.from_numpy(window)[None], CPU)
-    return partial(torch.inference_mode()(engine.network.eval()), inputs)
+    return partial(torch.inference_mode()(folded(engine.network.eval(), inputs)), inputs)
 
 
 def paper_step(engine):
@@ -96,19 +97,35 @@ def paper_step(engine):
     return step
 
 
+def bare_step(network, images, plan):
+    network.zero_grad()
+    with autocast(CPU, plan.training.precision):
+        output = network(images)[0]
+    output.backward(output.detach())
+
+
+def compile_row(bench, name):
+    plan = bench.plan({})
+    network = build_engine(plan, bench.tasks, CPU).network.train()
+    images = place_images(training_batch(bench.caches(plan)[0], plan, 1, CPU).images, CPU)
+    plain, compiled = (partial(bare_step, own, images, plan) for own in (network, torch.compile(network)))
+    started = time.perf_counter()
+    compiled()
+    label = f"{name}, bare forward and backward / after {time.perf_counter() - started:.0f} s of torch.compile"
+    return [label, seconds(plain), seconds(compiled)]
+
+
 def loop_seconds(bench):
     """Of a step in the whole loop, and of the bare network's passes over the same batches."""
     stamps, plan = [], bench.plan({})
-    length = {"training": {"minutes": STEPS * 0.4 / 60}}
+    length = {"training": {"minutes": SECONDS_TO_TRAIN / 60}}
     state = bench.train(length, lambda state: stamps.append(time.perf_counter()))
     network, (train, _) = state.engine.network.train(), bench.caches(plan)
     batches = [place_images(training_batch(train, plan, step, CPU).images, CPU) for step in range(len(stamps))]
     buffers = [buffer.clone() for buffer in network.buffers()]
     started = time.perf_counter()
     for images in batches[1:-1]:
-        network.zero_grad()
-        output = network(images)[0]
-        output.backward(output.detach())
+        bare_step(network, images, plan)
     bare = time.perf_counter() - started
     for buffer, kept in zip(network.buffers(), buffers, strict=True):
         buffer.copy_(kept)
@@ -119,7 +136,7 @@ def set_rows(bench, name, profile):
     random_start = {"network": {"pretrained": False}}
     settings = combine(PRESETS["paper-lidc" if name == "lidc" else "paper-riga"], random_start)
     paper = build_engine(bench.plan(settings), bench.tasks, CPU)
-    ensemble = build_engine(bench.plan(random_start | {"method": {"name": "ensemble"}}), bench.tasks, CPU)
+    ensemble = bench.train({"method": {"name": "ensemble"}, "training": {"minutes": SECONDS_TO_TRAIN / 60}}).engine
     state, step, bare = loop_seconds(bench)
     predictor, image = bench.finish(state.engine, 4, 0), read_image(bench.roles.choose[0].image)
 
@@ -133,11 +150,11 @@ def set_rows(bench, name, profile):
             seconds(partial(everything, predictor), 30)
             bench.train({"training": {"minutes": 0.2}})
         pstats.Stats(profiler).sort_stats("cumulative").print_stats("trustseg|backward|optim", 40)
+    plan, papers = state.engine.plan, seconds(paper_step(paper), 2) / PAPER_BATCH
+    patches = max(np.prod(prepare(image, plan.input).shape[1:]) / np.prod(plan.training.patch), 1)
     rows = {
-        "training an image: the paper's recipe / ours": (
-            seconds(paper_step(paper), 2) / PAPER_BATCH,
-            step / state.engine.plan.training.batch,
-        ),
+        "training on an example: the paper's image / our patch": (papers, step / plan.training.batch),
+        "the same, for as many patches as fill an image": (papers, patches * step / plan.training.batch),
         "the whole loop / bare forward and backward": (step, bare),
         "all maps and scores / bare forward": (ours, seconds(forward(state.engine, image))),
         "the paper's forward / all our maps and scores": (seconds(forward(paper, image), 3), ours),
@@ -160,9 +177,13 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("--sets", nargs="*", default=["cells", "lidc"])
     parser.add_argument("--profile", action="store_true", help="Also show where the time goes.")
+    parser.add_argument("--compile", action="store_true", help="Measure only what torch.compile would gain.")
     arguments = parser.parse_args()
-    rows = [row for name in arguments.sets for row in set_rows(Bench(arguments.data, name), name, arguments.profile)]
-    rows += [*loss_rows(), start_row()]
+    benches = ((Bench(arguments.data, name), name) for name in arguments.sets)
+    if arguments.compile:
+        rows = [compile_row(*bench) for bench in benches]
+    else:
+        rows = [*(row for bench in benches for row in set_rows(*bench, arguments.profile)), *loss_rows(), start_row()]
     cells = [
         [label, f"{1000 * first:.1f}", f"{1000 * second:.1f}", f"{first / second:.2f}"] for label, first, second in rows
     ]

@@ -4,7 +4,8 @@
         [--minutes N] [--seeds N]
 
 The search gives every training the same three learning rates on val, for a third of the time. Without it, all take the
-default's. Every run is a `trustseg compare` in WORK, so a second call does only what is missing.
+default's. Every run is a `trustseg compare` in WORK, so a second call does only what is missing. All of it takes
+about eleven hours.
 """
 
 import argparse
@@ -17,7 +18,7 @@ import numpy as np
 import yaml
 from PIL import Image
 from scipy import ndimage
-from sets import hardware, manifest, table
+from sets import READING, hardware, manifest, table
 
 from trustseg.data.config import combine
 from trustseg.data.presets import PRESETS
@@ -46,13 +47,20 @@ def under_fusions(label, settings, fusions):
 
 
 def run(study, rows, out, **options):
-    """MRNet and TAB need named raters, so on lidc and fundus each slot is taken for one."""
     files = out.with_name(f"{out.name}-rows")
     files.mkdir(parents=True, exist_ok=True)
     for label, settings in rows.items():
         (files / f"{label}.yaml").write_text(yaml.safe_dump(settings))
     results = compare(study, [files / f"{label}.yaml" for label in rows], out, **options)
     return {row["method"]: row for row in results}
+
+
+def run_set(name, study, rows, out, **options):
+    """MRNet and TAB need named raters, so where those are anonymous, they run apart and take each slot for a rater."""
+    named = {label: row for label, row in rows.items() if READING[name] and label.startswith(("mrnet", "tab"))}
+    others = {label: row for label, row in rows.items() if label not in named}
+    found = run(study, others, out, reading=READING[name], **options)
+    return found | (run(study, named, out.with_name(f"{out.name}-named"), **options) if named else {})
 
 
 def with_rate(settings, rate):
@@ -64,7 +72,7 @@ def search(study, name, work, minutes):
     own = trainings(name)
     own["ensemble"] = combine(own["ensemble"], {"method": {"name": "softmax"}})
     rows = {f"{label} at {rate}": with_rate(settings, rate) for label, settings in own.items() for rate in RATES}
-    found = run(study, rows, work / "search", minutes=minutes / 3, split="val")
+    found = run_set(name, study, rows, work / "search", minutes=minutes / 3, split="val")
     scores = {label: [np.nan_to_num(found[f"{label} at {rate}"]["soft_dice"]) for rate in RATES] for label in own}
     (work / "rates.json").write_text(json.dumps({label: RATES[np.argmax(row)] for label, row in scores.items()}))
     print(table(["val soft Dice", *map(str, RATES)], [[label, *row] for label, row in scores.items()]))
@@ -74,7 +82,7 @@ def whole_table(study, name, work, **budget):
     rates = json.loads((work / "rates.json").read_text()) if (work / "rates.json").exists() else {}
     rows = {label: with_rate(settings, rates.get(label, RATES[0])) for label, settings in trainings(name).items()}
     fusions = under_fusions("tms", rows.pop("tms"), ("weighted", "averaging", "constraint"))
-    show(run(study, fusions | rows, work / "table", **budget))
+    show(run_set(name, study, fusions | rows, work / "table", **budget))
 
 
 def careless(mask, rng):

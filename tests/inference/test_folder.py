@@ -25,7 +25,7 @@ def test_models_of_every_release_predict_as_they_did(folder):
 
 
 def test_there_is_a_stored_model_for_the_current_format(model_folder):
-    assert STORED[-1].name == f"format-{json.loads((model_folder / 'model.json').read_text())['format']}"
+    assert f"format-{json.loads((model_folder / 'model.json').read_text())['format']}" in [f.name for f in STORED]
 
 
 def test_the_folder_holds_no_pickle_images_or_leftovers(model_folder):

@@ -33,6 +33,7 @@ export, model, study = sys.argv[1:]
 print(trustseg.load(export).predict("images/c00.png").expected_dice)
 for words in (["predict", export, "images"], ["evaluate", export, study], ["predict", model, "images"]):
     print("exit", app([*words, "--out", words[0]], standalone_mode=False) or 0)
+print("exit", app(["export", model, "--out", "again"], standalone_mode=False))
 assert "torch" not in sys.modules
 """
 
@@ -73,8 +74,8 @@ def test_predict_and_evaluate_need_no_torch(export, run, tmp_path):
     command = [sys.executable, "-c", WITHOUT_TRAINING_PACKAGES, export, MODEL, study]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert [line for line in done.stdout.splitlines() if line.startswith("exit")] == ["exit 0", "exit 0", "exit 2"]
-    assert "needs torch" in done.stderr
+    assert re.findall(r"^exit (\d)", done.stdout, re.M) == ["0", "0", "2", "2"]
+    assert "needs torch" in done.stderr and "needs the package torch" in done.stderr
     assert run("evaluate", MODEL, study, "--out", tmp_path / "torch").exit_code == 0
     found, wanted = (read_rows(tmp_path / name / "cases.csv") for name in ("evaluate", "torch"))
     for column in ("soft_dice", "expected_dice", "novelty"):

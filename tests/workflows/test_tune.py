@@ -67,6 +67,16 @@ def test_by_default_the_ood_reward_changes_the_epistemic_map_alone(model, study,
         assert trustseg.load(tmp_path / folder).predict(image).epistemic == pytest.approx(new.epistemic, abs=1e-4)
 
 
+def test_another_split_and_a_branch_that_would_go_stale_are_warned_of(model, study, tmp_path, caplog):
+    tuned = trustseg.tune(model, study, tmp_path / "first", reward="ood", steps=1)
+    assert "other training cases" not in caplog.text and "undoes" not in caplog.text
+    moved = shutil.copytree(study.parent, tmp_path / "study") / study.name
+    lines = moved.read_text().splitlines()
+    moved.write_text("\n".join(line.replace("train", "val") if "c00" in line else line for line in lines))
+    assert trustseg.tune(tuned, moved, tmp_path / "second", steps=1)._predictor.engine.doubt is None
+    assert "other training cases" in caplog.text and "undoes" in caplog.text
+
+
 def test_each_recipe_calibrates_towards_the_votes_in_its_own_way(model, doubters, tmp_path):
     before, found = weights(model), {}
     for recipe, rate in (("direct", 1e-3), ("fisher", 3e-4), ("uniform", 1e-3), ("coded", 1e-2)):

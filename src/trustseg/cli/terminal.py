@@ -98,6 +98,9 @@ def session(interrupted: str = "Stopped.") -> Iterator[Progress]:
             yield _Bar(display) if leads else silent
     except InputError as error:
         raise _failed(str(error)) from None
+    except ModuleNotFoundError as error:  # of an installation for exports alone
+        fix = "In your copy of trustseg, run: pip install ."
+        raise _failed(f"This needs the package {error.name}, which is not installed.\n{fix}") from None
     except BrokenPipeError:
         raise
     except OSError as error:

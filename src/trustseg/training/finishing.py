@@ -93,6 +93,9 @@ class Finisher:
         typical = float(np.median([_expected(case, structures) for case in everyone]))
         return Trust(structures, level, typical, _results(kept, structures, level)), references
 
+    def provenance(self) -> dict[str, float]:
+        return {"ece_near_before": self.near_before.ece, "ece_near_after": self.near_after.ece}
+
     def _work(self, most: Mapping[str, int]) -> dict[str, float]:
         return {stage: _COST[stage] * min(len(cases), most[stage]) for stage, cases in self._cases.items()}
 

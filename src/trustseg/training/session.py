@@ -99,15 +99,13 @@ def run_training(
     if checkpoint:
         state.restore(checkpoint)
     team.share((engine.plan, checkpoint))
-    finisher = Finisher(engine, study, roles, replace(clock, budget=clock.budget - _SECONDS_TO_WRITE), progress)
+    finisher = Finisher(engine, study, roles, before_writing(clock), progress)
     reserve = seconds_to_keep(finisher, clock)
     Loop(state, train, val, folder, clock, reserve, progress, team).run()
+    trained = digest_of(train.identities)
     del train, val
     trust, references = finisher.fit()
-    provenance = _provenance(roles, state, clock) | {
-        "ece_near_before": finisher.near_before.ece,
-        "ece_near_after": finisher.near_after.ece,
-    }
+    provenance = _provenance(roles, state, clock) | finisher.provenance() | {"train_digest": trained}
     predictor = Predictor(engine, trust, references, frozenset(seen), provenance)
     history = state.tally.history
     write_csv(folder / "history.csv", list(history[0]), history)
@@ -133,6 +131,10 @@ def help_training(team: Team, folder: Path, device: torch.device) -> None:
     Loop(state, train, train, folder, Clock(0), team=team).run()
 
 
+def digest_of(identities: set[int]) -> str:
+    return hashlib.sha256(repr(sorted(identities)).encode()).hexdigest()
+
+
 def _warn_of_idle_raters(roles: Roles, tasks: tuple[Task, ...]) -> None:
     counts = Counter((rating.structure, rating.rater) for case in roles.train for rating in case.ratings)
     for task in tasks:
@@ -143,6 +145,10 @@ def _warn_of_idle_raters(roles: Roles, tasks: tuple[Task, ...]) -> None:
                 "Consider --raters anonymous.",
                 *(", ".join(idle), _FEW_RATINGS, task.structure.name),
             )
+
+
+def before_writing(clock: Clock) -> Clock:
+    return replace(clock, budget=clock.budget - _SECONDS_TO_WRITE)
 
 
 def seconds_to_keep(finisher: Finisher, clock: Clock) -> float:

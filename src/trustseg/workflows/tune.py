@@ -31,7 +31,7 @@ from trustseg.report.tuning import changes, write_tuning
 from trustseg.training.clock import Clock
 from trustseg.training.finishing import Finisher
 from trustseg.training.roles import Roles, assign_roles
-from trustseg.training.session import seconds_to_keep
+from trustseg.training.session import before_writing, digest_of, seconds_to_keep
 from trustseg.training.state import checkpoints
 from trustseg.training.tuning.settings import Tuning
 from trustseg.training.tuning.tuner import DICE_TOLERANCE, Tuned, Tuner, ready_for
@@ -40,7 +40,6 @@ from trustseg.workflows.output import claimed, full_disk_explained, log_problems
 log = logging.getLogger(__name__)
 
 _FILES = (WEIGHTS, "plan.yaml", "tuning.csv", "report.html", "tune.log")
-_SECONDS_TO_WRITE = 3.0
 
 
 def tune(
@@ -85,7 +84,7 @@ def tune_with(
 ) -> Predictor[Engine]:
     """Masks are read as they were for training, except where `reading` gives other data options."""
     tuning = validated(Tuning, settings)
-    clock = Clock(started or time.monotonic(), 60 * (tuning.minutes or math.inf) - _SECONDS_TO_WRITE)
+    clock = Clock(started or time.monotonic(), 60 * (tuning.minutes or math.inf))
     predictor = load_predictor(model, choose_device(device)) if isinstance(model, Path) else _copied(model, device)
     _check(predictor.engine, out)
     engine = ready_for(tuning, predictor.engine)
@@ -98,11 +97,11 @@ def tune_with(
         study = _study(engine, data, reading, progress)
         roles = assign_roles(study)
         with logged_to(out / "tune.log"):
-            finisher = Finisher(engine, study, roles, clock, progress)
+            seen = _seen(predictor, study, roles)
+            finisher = Finisher(engine, study, roles, before_writing(clock), progress)
             tuner = Tuner(engine, study, roles, tuning, out, progress)
             tuned = tuner.run(replace(clock, budget=clock.budget - seconds_to_keep(finisher, clock)))
             _log_result(tuned)
-            seen = predictor.seen.union(*_identities(roles))
             predictor = Predictor(engine, *finisher.fit(), seen, _provenance(predictor, tuning, tuned, finisher))
             for promise in predictor.terms(Request()).promises:
                 log.info("%s", promise)
@@ -147,13 +146,24 @@ def _study(engine: Engine, data: Source | None, reading: Mapping[str, Any], prog
     if not inspection.study.split("train"):
         raise InputError(
             f"{inspection.study.source} has no cases in the train split, which novelty is measured from.",
-            "Give the study that the model was trained on, or remove the split column.",
+            "Give the study that the model was trained on.",
         )
     return inspection.study
 
 
-def _identities(roles: Roles) -> list[set[int]]:
-    return [identity(read_image(case.image)) for cases in vars(roles).values() for case in cases]
+def _seen(predictor: Predictor, study: Study, roles: Roles) -> frozenset[int]:
+    """The images that will have made the new model. Warns if those held out here may have trained the old one."""
+    train, held_out = (
+        {number for case in cases for number in identity(read_image(case.image))}
+        for cases in (roles.train, roles.choose + roles.calibrate)
+    )
+    if held_out & predictor.seen and predictor.provenance.get("train_digest") not in (None, digest_of(train)):
+        log.warning(
+            "%s has other training cases than the model had, and validation cases that it has met. If it was trained "
+            "on those, the new scores and guarantees will promise too much. Keep the split that it was trained with.",
+            study.source,
+        )
+    return predictor.seen | train | held_out
 
 
 def _log_result(tuned: Tuned) -> None:
@@ -176,5 +186,6 @@ def _log_result(tuned: Tuned) -> None:
 def _provenance(predictor: Predictor[Engine], tuning: Tuning, tuned: Tuned, finisher: Finisher) -> dict[str, Any]:
     record = tuning.model_dump() | plain({"before": tuned.history[0], "after": tuned.kept})
     record["date"] = datetime.now(UTC).date().isoformat()
-    refitted = {"ece_near_before": finisher.near_before.ece, "ece_near_after": finisher.near_after.ece}
-    return predictor.provenance | refitted | {"tunings": [*predictor.provenance.get("tunings", ()), record]}
+    return (
+        predictor.provenance | finisher.provenance() | {"tunings": [*predictor.provenance.get("tunings", ()), record]}
+    )

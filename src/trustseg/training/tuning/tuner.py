@@ -1,6 +1,7 @@
 """The tuning loop."""
 
 import copy
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -24,6 +25,8 @@ from trustseg.training.tuning.judge import judge
 from trustseg.training.tuning.policy import Policy
 from trustseg.training.tuning.settings import Tuning
 from trustseg.training.tuning.update import WeightedAdam, fisher_information, gradient_weights, step_weights
+
+log = logging.getLogger(__name__)
 
 DICE_TOLERANCE = 0.005
 _CHECKS = 5
@@ -58,7 +61,12 @@ def split_for_tuning(roles: Roles, reward: str) -> tuple[list[Case], list[Case]]
 
 
 def ready_for(tuning: Tuning, engine: Engine) -> Engine:
-    return engine.with_doubt(tuning.seed) if tuning.recipe == "branch" and not engine.doubt else engine
+    """With a branch if the recipe tunes one. Any other changes the features that a branch has learned to read."""
+    if tuning.recipe == "branch":
+        return engine if engine.doubt else engine.with_doubt(tuning.seed)
+    if engine.doubt:
+        log.warning("This undoes the model's tuning for spoiled images. Tune the new model with --reward ood again.")
+    return replace(engine, doubt=None)
 
 
 class Tuner:

@@ -114,8 +114,7 @@ class Runner:
         finisher = Finisher(engine, self.study, assign_roles(self.study), clock, self.progress)
         finisher.estimate_seconds()
         trust, references = finisher.fit()
-        errors = {"ece_near_before": finisher.near_before.ece, "ece_near_after": finisher.near_after.ece}
-        predictor = Predictor(engine, trust, references, source.seen, source.provenance | errors)
+        predictor = Predictor(engine, trust, references, source.seen, source.provenance | finisher.provenance())
         write_plan(folder / "plan.yaml", plan)
         for name in ("history.csv", "report.html"):
             write_bytes(folder / name, (trained / name).read_bytes())
