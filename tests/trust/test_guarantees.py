@@ -68,7 +68,9 @@ def results(expected, dice, group=None):
 def test_thresholds_by_hand():
     assert results([0.9] * 9, [1] * 9).threshold(0.9) == 0.9
     assert results([0.9] * 8, [1] * 8).threshold(0.5) is None
-    assert results([0.9] * 9 + [0.7, 0.6], [1] * 9 + [0.1, 0.1]).threshold(0.8) == 0.7
+    assert results([0.9] * 9 + [0.7, 0.6], [1] * 9 + [0.4, 0.1]).threshold(0.8) == 0.7
+    # Enough surplus for a group that scores 0, but t = 1.22 where 1.83 is needed.
+    assert results([0.9] * 9 + [0.7, 0.6], [1] * 9 + [0.1, 0.1]).threshold(0.8) == 0.9
     assert results([0.9] * 9 + [0.7, 0.7], [1] * 9 + [0.1, 0.1]).threshold(0.8) == 0.9
     assert results([0.9] * 58, [0.8] * 8 + [1] * 50, [*range(8), *[8] * 50]).threshold(0.8) is None
     assert Results(20).threshold(0.8) is None

@@ -10,10 +10,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from trustseg.metrics.arrays import foreground
 
 LEVELS = np.concatenate([[0], np.geomspace(1e-5, 0.02, 34)[:-1], np.arange(1, 26) / 50])
+_CONFIDENCE = 0.95
 
 
 def miss_curve(probability: np.ndarray, masks: np.ndarray) -> np.ndarray | None:
@@ -65,7 +67,7 @@ class Results:
         """The lowest expected Dice that keeps the promise; None if there is none.
 
         Each group adds the surplus of its accepted cases' mean Dice over `min_dice`. Together they must make up for
-        one more group that scores 0.
+        one more group that scores 0, and stand out from their own scatter.
         """
         if self.groups < groups_for_accepting(min_dice):
             return None
@@ -75,7 +77,7 @@ class Results:
             sums[self.group[index]] += self.dice[index] - min_dice
             counts[self.group[index]] += 1
             tied = place + 1 < len(order) and self.expected[order[place + 1]] == self.expected[index]
-            if not tied and (sums / np.maximum(counts, 1)).sum() >= min_dice - 1e-9:
+            if not tied and _is_safe(sums[counts > 0] / counts[counts > 0], min_dice):
                 lowest = self.expected[index]
         return lowest
 
@@ -83,6 +85,14 @@ class Results:
         """The threshold, but never below `min_dice`: good cases could carry a poor one, and nobody wants that."""
         threshold = self.threshold(min_dice)
         return None if threshold is None else max(threshold, min_dice)
+
+
+def _is_safe(surpluses: np.ndarray, min_dice: float) -> bool:
+    """The second test is Student's, one-sided. It makes a threshold rarer where no cases are really that good."""
+    count = len(surpluses)
+    if count < 2 or surpluses.sum() < min_dice - 1e-9:
+        return False
+    return bool(surpluses.mean() >= special.stdtrit(count - 1, _CONFIDENCE) * surpluses.std(ddof=1) / math.sqrt(count))
 
 
 def groups_for_accepting(min_dice: float) -> int:
