@@ -11,7 +11,7 @@ from pathlib import Path
 
 from sets import command, flags, hardware, manifest, table
 
-MINUTES = {"lidc": 15, "cells": 15, "fundus": 4}
+MINUTES = {"lidc": 15, "cells": 15, "fundus": 2}
 BY_STRUCTURE = ["dice", "soft_dice", "ncc", "ged", "hm_iou", "hd95", "ece_near_before", "ece_near", "ece"]
 BY_STRUCTURE += ["left_out_model_dice", "left_out_rater_dice", "left_out_ratio", "size_correlation"]
 BY_CASE = ["aurc", "aurc_patch_score", "aurc_random", "aurc_perfect", "aucref", "bad_caught_20"]

@@ -2,7 +2,7 @@
 
     python benchmarks/speed.py DATA [--sets cells lidc] [--profile] [--compile]
 
-Weights play little part in the time, so the models are trained for a few seconds, and the paper's not at all.
+Weights play little part in the time, so the models are trained for a minute or less, and the paper's not at all.
 """
 
 import argparse
@@ -33,7 +33,8 @@ from trustseg.networks.build import padded_shape
 from trustseg.training.session import build_engine
 
 CPU = torch.device("cpu")
-SECONDS_TO_TRAIN = 15
+MINUTES = 1  # in a shorter run, the eight validations would weigh far more than they do for a user
+BARE_STEPS = 100
 PAPER_BATCH = 2  # its 16 would take half a minute a step
 
 
@@ -116,27 +117,26 @@ def compile_row(bench, name):
 
 
 def loop_seconds(bench):
-    """Of a step in the whole loop, and of the bare network's passes over the same batches."""
+    """Of a step in the whole loop, and of the bare network's passes over such batches."""
     stamps, plan = [], bench.plan({})
-    length = {"training": {"minutes": SECONDS_TO_TRAIN / 60}}
-    state = bench.train(length, lambda state: stamps.append(time.perf_counter()))
+    state = bench.train({"training": {"minutes": MINUTES}}, lambda state: stamps.append(time.perf_counter()))
     network, (train, _) = state.engine.network.train(), bench.caches(plan)
-    batches = [place_images(training_batch(train, plan, step, CPU).images, CPU) for step in range(len(stamps))]
+    batches = [place_images(training_batch(train, plan, step, CPU).images, CPU) for step in range(BARE_STEPS)]
     buffers = [buffer.clone() for buffer in network.buffers()]
     started = time.perf_counter()
-    for images in batches[1:-1]:
+    for images in batches:
         bare_step(network, images, plan)
     bare = time.perf_counter() - started
     for buffer, kept in zip(network.buffers(), buffers, strict=True):
         buffer.copy_(kept)
-    return state, (stamps[-2] - stamps[0]) / (len(stamps) - 2), bare / (len(stamps) - 2)
+    return state, (stamps[-2] - stamps[0]) / (len(stamps) - 2), bare / BARE_STEPS
 
 
 def set_rows(bench, name, profile):
     random_start = {"network": {"pretrained": False}}
     settings = combine(PRESETS["paper-lidc" if name == "lidc" else "paper-riga"], random_start)
     paper = build_engine(bench.plan(settings), bench.tasks, CPU)
-    ensemble = bench.train({"method": {"name": "ensemble"}, "training": {"minutes": SECONDS_TO_TRAIN / 60}}).engine
+    ensemble = bench.train({"method": {"name": "ensemble"}, "training": {"minutes": MINUTES / 4}}).engine
     state, step, bare = loop_seconds(bench)
     predictor, image = bench.finish(state.engine, 4, 0), read_image(bench.roles.choose[0].image)
 
