@@ -117,7 +117,10 @@ class Runner(ABC):
         if len(image.geometry.shape) != self.plan.input.ndim:
             return  # `prepare` says so
         pixels = max(math.prod(image.geometry.shape), math.prod(working_shape(image.geometry, self.plan.input)))
-        maps = sum(4 * (task.classes + 2) + 2 * len(task.raters) * (task.classes - 1) for task in self.tasks)
+        draws = self.plan.method.draws or self.plan.method.members or 0
+        maps = sum(
+            4 * (task.classes + 2) + 2 * max(len(task.raters), draws) * (task.classes - 1) for task in self.tasks
+        )
         needed = pixels * (maps + 4 * self.plan.input.channels + 16)
         if pixels > _LARGE and needed > (free := available_memory()):
             raise InputError(

@@ -5,6 +5,7 @@ import logging
 import math
 import platform
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -16,10 +17,13 @@ import torch
 from trustseg.data.cache import Cache, identity
 from trustseg.data.config import write_plan
 from trustseg.data.heads import Task, assign_heads
+from trustseg.data.measure import measure
 from trustseg.data.plan import Plan
+from trustseg.data.planner import make_plan
+from trustseg.data.presets import Settings
 from trustseg.data.study import Study
 from trustseg.errors import InputError
-from trustseg.inference.device import place_network
+from trustseg.inference.device import describe, place_network
 from trustseg.inference.engine import Engine
 from trustseg.inference.folder import save_predictor
 from trustseg.inference.predictor import Predictor
@@ -40,6 +44,15 @@ log = logging.getLogger(__name__)
 _MOST_VALIDATION_CASES = 2000
 _FEW_RATINGS = 5
 _SECONDS_TO_WRITE = 4.0
+
+
+def planner_for(study: Study, device: torch.device) -> Callable[[Settings], Plan]:
+    """Measures the study once, however many plans it then makes."""
+    if not (cases := len(study.split("train"))):
+        raise InputError(f"{study.source} has no cases in the train split.", "Mark some, or remove the split column.")
+    measured, data = measure(study), {"data": study.options.model_dump()}
+    outputs = sum(len(task.raters) * task.classes for task in assign_heads(study))
+    return lambda settings: make_plan(measured, cases, describe(device), settings | data, outputs)
 
 
 def build_engine(plan: Plan, tasks: tuple[Task, ...], device: torch.device, fresh: bool = True) -> Engine:

@@ -13,15 +13,12 @@ import torch
 from trustseg.data.batches import widened
 from trustseg.data.checks import Inspection, inspect
 from trustseg.data.config import check_settings, combine, read_config, validated
-from trustseg.data.heads import assign_heads
-from trustseg.data.measure import measure
 from trustseg.data.options import DataOptions
 from trustseg.data.plan import Plan
-from trustseg.data.planner import make_plan
 from trustseg.data.presets import Settings, preset_settings
 from trustseg.errors import InputError
 from trustseg.inference.description import refuse_export
-from trustseg.inference.device import able_to_run, choose_device, describe
+from trustseg.inference.device import able_to_run, choose_device
 from trustseg.inference.folder import DESCRIPTION, WEIGHTS, load_predictor
 from trustseg.inference.memory import memory_explained, reuse_freed_memory
 from trustseg.inference.model import Model, Source
@@ -30,7 +27,7 @@ from trustseg.launch import current_launch
 from trustseg.methods import method_class, with_defaults
 from trustseg.progress import Progress, counting, silent
 from trustseg.training.clock import Clock
-from trustseg.training.session import help_training, run_training
+from trustseg.training.session import help_training, planner_for, run_training
 from trustseg.training.state import Checkpoint, checkpoints, read_checkpoint, remove_checkpoints
 from trustseg.training.team import Team, joined
 from trustseg.workflows.output import claimed, full_disk_explained, log_problems, logged_to
@@ -202,12 +199,8 @@ def _checked(data: Source | None, options: DataOptions, progress: Progress) -> I
 
 
 def _plan(inspection: Inspection, device: torch.device, settings: Settings, processes: int = 1) -> Plan:
-    study = inspection.study
-    if not (cases := len(study.split("train"))):
-        raise InputError(f"{study.source} has no cases in the train split.", "Mark some, or remove the split column.")
-    outputs = sum(len(task.raters) * task.classes for task in assign_heads(study))
-    settings = with_defaults(settings) | {"data": study.options.model_dump()}
-    plan = make_plan(measure(study), cases, describe(device), settings, outputs)
+    settings, cases = with_defaults(settings), len(inspection.study.split("train"))
+    plan = planner_for(inspection.study, device)(settings)
     return plan if settings.get("training", {}).get("batch") else widened(plan, cases, processes)
 
 

@@ -11,16 +11,14 @@ import yaml
 
 from trustseg.data.config import check_settings, combine, read_config
 from trustseg.data.heads import assign_heads
-from trustseg.data.measure import measure
 from trustseg.data.plan import MethodPlan, Plan
-from trustseg.data.planner import make_plan
 from trustseg.data.presets import Settings
 from trustseg.data.study import Study
 from trustseg.errors import InputError
-from trustseg.inference.device import able_to_run, describe
+from trustseg.inference.device import able_to_run
 from trustseg.methods import with_defaults
 from trustseg.methods.protocol import Method
-from trustseg.training.session import build_engine
+from trustseg.training.session import build_engine, planner_for
 from trustseg.training.state import State
 
 _CONFIG_ENDINGS = (".yaml", ".yml", ".json", ".toml")
@@ -88,18 +86,13 @@ def _blamed(row: Row) -> Iterator[None]:
 
 def plan_rows(rows: Sequence[Row], shared: Settings, study: Study, device: torch.device) -> dict[str, Plan]:
     """Networks and optimisers are built once here, so that no run fails to start or pays for imports and downloads."""
-    if not (cases := len(study.split("train"))):
-        raise InputError(f"{study.source} has no cases in the train split.", "Mark some, or remove the split column.")
-    tasks, measured, hardware = assign_heads(study), measure(study), describe(device)
-    outputs = sum(len(task.raters) * task.classes for task in tasks)
-    shared = shared | {"data": study.options.model_dump()}
-    common = make_plan(measured, cases, hardware, shared, outputs).training
+    planned, tasks = planner_for(study, device), assign_heads(study)
+    common = planned(shared).training
     budget = {"training": {"epochs": common.epochs, "minutes": common.minutes}}
     plans = {}
     for row in rows:
         with _blamed(row):
-            settings = with_defaults(combine(shared, row.settings, budget))
-            plan = make_plan(measured, cases, hardware, settings, outputs)
+            plan = planned(with_defaults(combine(shared, row.settings, budget)))
             method = State(build_engine(plan, tasks, able_to_run(device, plan.input.ndim)), "").engine.method
             if (fusion := row.settings.get("method", {}).get("fusion")) not in (None, MethodPlan().fusion):
                 _check_fusion(method, fusion)
