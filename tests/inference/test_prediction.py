@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from studies import REACH, blob, read_rows, save
@@ -5,6 +7,7 @@ from studies import REACH, blob, read_rows, save
 import trustseg
 from trustseg import metrics
 from trustseg.evidence.fusion import FUSIONS
+from trustseg.io.read import from_array
 
 
 @pytest.fixture
@@ -117,6 +120,10 @@ def test_memory_is_estimated_before_it_is_taken(model, monkeypatch):
     monkeypatch.setattr("trustseg.inference.runner.available_memory", lambda: 10**8)
     with pytest.raises(trustseg.InputError, match=r"need about 0\.4 GB"):
         model.predict(np.zeros((3000, 3000), np.uint8))
+    engine = model._predictor.engine
+    drawing = engine.plan.model_copy(update={"method": engine.plan.method.model_copy(update={"draws": 50})})
+    with pytest.raises(trustseg.InputError, match=r"need about 1\.2 GB"):
+        replace(engine, plan=drawing).run(from_array(np.zeros((3000, 3000), np.uint8), 2, 1))
 
 
 def test_a_prediction_shows_itself(model, case):

@@ -118,9 +118,8 @@ class Runner(ABC):
             return  # `prepare` says so
         pixels = max(math.prod(image.geometry.shape), math.prod(working_shape(image.geometry, self.plan.input)))
         draws = self.plan.method.draws or self.plan.method.members or 0
-        maps = sum(
-            4 * (task.classes + 2) + 2 * max(len(task.raters), draws) * (task.classes - 1) for task in self.tasks
-        )
+        heads = sum(max(len(task.raters), draws) * (task.classes - 1) for task in self.tasks)
+        maps = 2 * heads + sum(4 * (task.classes + 2) for task in self.tasks)
         needed = pixels * (maps + 4 * self.plan.input.channels + 16)
         if pixels > _LARGE and needed > (free := available_memory()):
             raise InputError(
