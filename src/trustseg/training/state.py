@@ -4,6 +4,7 @@ import json
 import logging
 import math
 import os
+import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 CHECKPOINT_FORMAT = 1
 _PREVIOUS = "checkpoint-previous.safetensors"
 _NEXT = "checkpoint-next.safetensors"
+_HEAD = re.compile(r"(?<![a-z])head")  # not attention's "multihead"
 
 
 @dataclass
@@ -45,10 +47,10 @@ class Checkpoint:
 
 
 def _parameter_groups(network: torch.nn.Module, plan: TrainingPlan) -> list[dict[str, Any]]:
-    """Layers with "head" in their name learn faster than the rest, and decay at the same pace."""
+    """Layers with the word "head" in their name learn faster than the rest, and decay at the same pace."""
     by_factor: dict[float, list[torch.nn.Parameter]] = {1.0: []}
     for name, parameter in network.named_parameters():
-        by_factor.setdefault(plan.head_rate if "head" in name else 1.0, []).append(parameter)
+        by_factor.setdefault(plan.head_rate if _HEAD.search(name) else 1.0, []).append(parameter)
     return [
         {"params": parameters, "factor": factor, "weight_decay": plan.weight_decay / factor}
         for factor, parameters in by_factor.items()
@@ -77,11 +79,17 @@ class State:
     def load_best(self) -> None:
         self.engine.network.load_state_dict(tensors_under(self.best, "best"))
 
+    def _stored_parameters(self) -> list[torch.nn.Parameter]:
+        """In the order by which the format numbers their moments, whatever the optimiser's groups are."""
+        apart = self.engine.plan.training.head_rate != 1
+        named = sorted(self.engine.network.named_parameters(), key=lambda pair: apart and "head" in pair[0])
+        return [parameter for _, parameter in named]
+
     def save(self, folder: Path) -> None:
         """The checkpoint before this one stays, in case this one turns out unreadable."""
         tensors = plain_tensors(self.engine.network.state_dict(), "network") | self.best
-        for index, moments in self.optimiser.state_dict()["state"].items():
-            tensors |= plain_tensors(moments, f"optimiser.{index}")
+        for index, parameter in enumerate(self._stored_parameters()):
+            tensors |= plain_tensors(self.optimiser.state.get(parameter, {}), f"optimiser.{index}")
         notes = {
             "format": CHECKPOINT_FORMAT,
             "plan": self.engine.plan.model_dump(mode="json"),
@@ -101,8 +109,9 @@ class State:
         self.engine.network.load_state_dict(tensors_under(tensors, "network"))
         self.best = plain_tensors(tensors_under(tensors, "best"), "best")
         state = self.optimiser.state_dict()
+        stored = {parameter: index for index, parameter in enumerate(self._stored_parameters())}
         for index, parameter in enumerate(p for group in self.optimiser.param_groups for p in group["params"]):
-            if moments := tensors_under(tensors, f"optimiser.{index}"):
+            if moments := tensors_under(tensors, f"optimiser.{stored[parameter]}"):
                 # The fused optimiser takes for granted that moments lie in memory as their parameter does.
                 state["state"][index] = {
                     name: value if name == "step" else torch.empty_like(parameter).copy_(value)
