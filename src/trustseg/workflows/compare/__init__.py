@@ -102,7 +102,8 @@ def _check_splitting(folds: int | None, split: str | None) -> None:
 def _checked(data: Source | None, options: DataOptions, folds: int | None, progress: Progress) -> Study:
     inspection = inspect(None if data is None else Path(data), options, progress=counting(progress, "Checking"))
     if folds:  # the study's own splits play no part
-        inspection = replace(inspection, problems=tuple(p for p in inspection.problems if p.kind != "splits"))
+        moot = ("splits", "group in two splits", "duplicate image across splits")
+        inspection = replace(inspection, problems=tuple(p for p in inspection.problems if p.kind not in moot))
     inspection.raise_errors()
     sizes, *rest = inspection.overview()
     for line in (f"{sizes.partition(':')[0]}, in {folds} folds" if folds else sizes, *rest):
