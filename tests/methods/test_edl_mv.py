@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 import torch
 from method_samples import batch, made, task
+from studies import tiny, write_study
 
 import trustseg
+from trustseg.methods.edl_mv import EdlMv
 
 # Two raters agree on a long stretch, and two of the other three mark its end, each with faults of their own.
 VOTES = np.array(
@@ -34,3 +36,20 @@ def test_it_is_tms_with_one_rater_who_draws_the_merged_mask(settings):
 def test_one_opinion_cannot_be_fused():
     with pytest.raises(trustseg.InputError, match="no opinions to fuse"):
         made("edl-mv")[0].check_fusion("weighted")
+
+
+@pytest.mark.parametrize(("targets", "area"), [("majority", 5), ("staple", 8)])
+def test_training_is_given_the_merged_mask(targets, area, tmp_path, monkeypatch):
+    def draw(inside, number):
+        return {(f"r{rater}", "ball"): np.tile(votes, (12, 1)) for rater, votes in enumerate(VOTES)}
+
+    areas, real = set(), EdlMv.step
+
+    def step(self, network, images, masks, progress):
+        areas.update((masks == 1).sum((2, 3)).flatten().tolist())
+        return real(self, network, images, masks, progress)
+
+    monkeypatch.setattr(EdlMv, "step", step)
+    study = write_study(tmp_path / "study", draw, splits=(4, 2, 0), shapes=((12, 12),))
+    trustseg.train(study, out=tmp_path / "model", epochs=1, config=tiny(method={"name": "edl-mv", "targets": targets}))
+    assert areas == {12 * area}

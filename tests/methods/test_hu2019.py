@@ -40,3 +40,12 @@ def test_the_mean_of_the_draws_follows_the_votes():
     assert_as_varied_as_the_raters(sampled(method, maps), masks)
     for share in (1 / 3, 2 / 3):
         assert maps["probability"][1][np.isclose(masks.mean(0), share)].mean() == pytest.approx(share, abs=0.12)
+
+
+def test_gamma_weighs_a_term_of_its_own():
+    losses = []
+    for gamma in (0, 1, 3):
+        method, network = made("hu2019", extra_weight=gamma)
+        losses.append(method.step(network, *batch(method), 0.5).item())
+    without, once, thrice = losses
+    assert once > without + 0.1 and thrice - without == pytest.approx(3 * (once - without), rel=1e-4)

@@ -47,3 +47,11 @@ def test_a_style_is_drawn_as_often_as_raters_hold_it():
     sizes = sampled(method, maps).sum((1, 2))
     small, large = (np.mean(abs(sizes / masks[rater].sum() - 1) < 0.2) for rater in (0, 2))
     assert (small, large) == pytest.approx((1 / 3, 2 / 3), abs=0.12)
+
+
+def test_the_expert_that_the_gate_reads_never_starts_outermost():
+    method, _ = made("mose")
+    for seed in range(8):
+        torch.manual_seed(seed)
+        means = method.build(pretrained=False).means[:, 0]
+        assert means.min() < means[len(means) // 2] < means.max()

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from studies import REACH, TINY, read_rows, save, tiny, write_study
+from studies import REACH, TINY, read_rows, save, tiny, write_rows, write_study
 
 import trustseg
 from trustseg import InputError
@@ -192,6 +192,31 @@ def test_folds_score_every_case_once_with_a_model_that_never_saw_it(data, tmp_pa
     assert sorted(case.record.case for case in scored) == [f"c{number:02}" for number in range(14)]
     assert not any(case.seen for case in scored)
     assert row["soft_dice"] == pytest.approx(np.mean([case.record.soft_dice for case in scored]))
+
+
+def test_folds_overrule_a_group_that_the_study_has_in_two_splits(tmp_path):
+    study = write_study(tmp_path / "study", splits=(6, 2, 2))
+    rows = [row | {"group": int(row["case"][1:]) % 5} for row in read_rows(study)]
+    write_rows(study, [list(rows[0]), *(row.values() for row in rows)])
+    with pytest.raises(InputError, match="The group"):
+        compare(study, "softmax", tmp_path / "as split", epochs=1, config=TINY)
+    (row,) = compare(study, "softmax", tmp_path / "in folds", epochs=1, folds=2, config=TINY)
+    assert 0 <= row["soft_dice"] <= 1
+
+
+@pytest.mark.parametrize(
+    ("row", "unread"),
+    [
+        ("prob-unet:kl_weight=1", "method.kl_weight"),
+        ("mose:dice_weight=0:loss=paper", "method.loss, method.dice_weight"),
+        ("tab:dice_weight=0:loss=likelihood", None),
+        ("edl-mv:kl_weight=1", None),
+    ],
+)
+def test_a_setting_that_the_method_does_not_read_gets_a_warning(row, unread, caplog):
+    typed_rows(row, {})
+    expected = f"The method {row.partition(':')[0]} doesn't use {unread}, and runs the same without."
+    assert caplog.messages == ([expected] if unread else [])
 
 
 def test_the_command_takes_volumes_and_a_config_file_and_says_when_there_is_no_test_split(run, tmp_path):

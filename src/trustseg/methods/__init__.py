@@ -1,6 +1,7 @@
 """Private. One file per method, behind the protocol in `protocol`. A method and torch are imported on first use."""
 
 import importlib
+import logging
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,8 @@ from trustseg.errors import InputError
 
 if TYPE_CHECKING:
     from trustseg.methods.protocol import Method
+
+log = logging.getLogger(__name__)
 
 # Each name is also its module's, and its class's: layer-ensemble is LayerEnsemble in layer_ensemble.py.
 NAMES = (
@@ -40,3 +43,13 @@ def with_defaults(settings: Settings) -> Settings:
     if unused := [key for key in optional if key in given and key not in defaults.get("method", {})]:
         raise InputError(f"The method {name} has no setting method.{unused[0]}.", "Remove it, or set it to null.")
     return combine(defaults, settings | {"method": given})
+
+
+def warn_of_unread(settings: Settings) -> None:
+    """Settings that every plan has are no error, so that one config or preset serves all methods."""
+    given, fields = settings.get("method", {}), MethodPlan.model_fields
+    name = given.get("name") or "tms"
+    usual = {key: field.default for key, field in fields.items() if key != "name" and field.default is not None}
+    changed = [key for key in usual if given.get(key) not in (None, usual[key])]
+    if unread := [f"method.{key}" for key in changed if key not in method_class(name).reads]:
+        log.warning("The method %s doesn't use %s, and runs the same without.", name, ", ".join(unread))

@@ -31,7 +31,8 @@ class Mixture(nn.Module):
         width = backbone.head.in_channels
         self.backbone, self.tasks = backbone, tasks
         # Evenly apart: experts that start alike stay alike, or one takes every rater.
-        order = torch.stack([torch.randperm(EXPERTS) for _ in range(latent)], 1)
+        # The gate pools under the middle expert's mask, so it starts inside: an outer one learns the empty mask.
+        order = torch.stack([torch.arange(EXPERTS), *(torch.randperm(EXPERTS) for _ in range(latent - 1))], 1)
         self.means = nn.Parameter(2 * order / (EXPERTS - 1) - 1)
         self.log_deviations = nn.Parameter(torch.full((EXPERTS, latent), math.log(1 / 4)))
         self.modulation = nn.Linear(latent, 2 * width, bias=False)
@@ -97,6 +98,7 @@ def matching_cost(logits: Tensor, panel: Tensor) -> Tensor:
 
 class Mose(Generative):
     defaults: ClassVar[Settings] = {"method": {"draws": 48, "latent": 1, "extra_weight": 1.0}}
+    reads = ()
     sampling = "gated"
 
     @property

@@ -21,6 +21,7 @@ class Method(ABC):
     """A method that can't take the plan or the tasks raises InputError when it is made, which is before training."""
 
     defaults: ClassVar[Settings] = {}  # any part of a plan. It is written into the plan, under the user's settings
+    reads: ClassVar[tuple[str, ...]] = ("dice_weight",)  # of the method settings that every plan has
     predicts_raters: ClassVar[bool] = False  # whether the "heads" map is one head for each rater, in their order
     sampling = "levels"  # a name in SAMPLERS
     members = 1  # networks that take turns at the training steps
@@ -33,7 +34,8 @@ class Method(ABC):
         """A network from (B, C, *spatial) to its output (B, channels, *spatial) and a list of feature maps.
 
         In evaluation mode it draws no random numbers, so that tiles agree, predictions repeat and it can be exported.
-        The layers that give logits have "head" in their name, and no others: they learn at `training.head_rate`.
+        The layers that give logits have the word "head" in their name, and no others. They learn faster, by
+        `training.head_rate`.
         """
 
     def merge(self, masks: np.ndarray, classes: int) -> np.ndarray | None:

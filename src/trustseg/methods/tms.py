@@ -19,6 +19,7 @@ _LARGEST_LOGIT = 40.0
 
 
 class Tms(Method):
+    reads = ("evidence", "loss", "kl_weight", "kl_ramp", "dice_weight", "fusion", "sampling")
     predicts_raters = True
 
     def __init__(self, plan: Plan, tasks: Sequence[Task]) -> None:

@@ -24,7 +24,7 @@ from trustseg.inference.memory import memory_explained, reuse_freed_memory
 from trustseg.inference.model import Model, Source
 from trustseg.inference.predictor import Predictor, Request
 from trustseg.launch import current_launch
-from trustseg.methods import method_class, with_defaults
+from trustseg.methods import method_class, warn_of_unread, with_defaults
 from trustseg.progress import Progress, counting, silent
 from trustseg.training.clock import Clock
 from trustseg.training.session import help_training, planner_for, run_training
@@ -201,6 +201,7 @@ def _checked(data: Source | None, options: DataOptions, progress: Progress) -> I
 def _plan(inspection: Inspection, device: torch.device, settings: Settings, processes: int = 1) -> Plan:
     settings, cases = with_defaults(settings), len(inspection.study.split("train"))
     plan = planner_for(inspection.study, device)(settings)
+    warn_of_unread(settings)
     return plan if settings.get("training", {}).get("batch") else widened(plan, cases, processes)
 
 

@@ -16,7 +16,7 @@ from trustseg.data.presets import Settings
 from trustseg.data.study import Study
 from trustseg.errors import InputError
 from trustseg.inference.device import able_to_run
-from trustseg.methods import with_defaults
+from trustseg.methods import warn_of_unread, with_defaults
 from trustseg.methods.protocol import Method
 from trustseg.training.session import build_engine, planner_for
 from trustseg.training.state import State
@@ -47,7 +47,7 @@ def read_rows(methods: str | Sequence[str], shared: Settings) -> list[Row]:
                 "Remove it from the row, and give it as an option or in --config.",
             )
         with _blamed(row):
-            with_defaults(combine(shared, row.settings))
+            warn_of_unread(with_defaults(combine(shared, row.settings)))
     return rows
 
 
