@@ -10,22 +10,16 @@ a `trustseg compare` in WORK, so a second call does only what is missing.
 import argparse
 import json
 import logging
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import torch
 import yaml
-from sets import READING, hardware, manifest, rated_cases, table
+from sets import READING, hardware, manifest, table
 from tms_studies import spoiled_study, thinned_study
-from tms_tables import gain, scores_table, stored_rows, stored_run
+from tms_tables import gain, scores_table, stored_rows
 
-from trustseg.data.checks import inspect
 from trustseg.data.config import combine
-from trustseg.data.options import DataOptions
 from trustseg.data.presets import PRESETS
-from trustseg.inference.folder import load_predictor
-from trustseg.methods import method_for
 from trustseg.workflows.compare import compare
 
 BUDGETS = {"cells": (3, 3), "fundus": (3, 3), "lidc": (10, 1)}  # minutes and seeds
@@ -72,7 +66,7 @@ def run_set(name, study, rows, out, minutes, **options):
     named = {label: rows[label] for label, method in methods.items() if READING[name] and method in ("mrnet", "tab")}
     shared = {label: rows[label] for label, method in methods.items() if method == "ensemble"}
     others = {label: row for label, row in rows.items() if label not in named | shared}
-    found = run(study, others, out, reading=READING[name], minutes=minutes, **options)
+    found = run(study, others, out, reading=READING[name], minutes=minutes, **options) if others else {}
     if named:
         found |= run(study, named, out.with_name(f"{out.name}-named"), minutes=minutes, **options)
     if shared:
@@ -108,32 +102,21 @@ def search(study, name, work, without):
 def searched(name, work):
     """Each training's settings, with the rate that its search chose."""
     rates = stored_rates(work.with_name(SEARCHED_ON[name]))
+    if unsearched := [label for label in trainings(name) if label not in rates]:
+        print(f"No search on {SEARCHED_ON[name]} chose a rate for {', '.join(unsearched)}. They take {RATES[0]}.")
     return {label: with_rate(settings, rates.get(label, RATES[0])) for label, settings in trainings(name).items()}
 
 
 def whole_table(study, name, work, minutes, seeds, without):
     """The default runs as it is shipped, whatever its search found, and again with the other rows' read-out."""
     own = searched(name, work)
-    rows = under_fusions("tms", own["tms"], ("weighted", "averaging", "constraint"))
+    rows = under_fusions("tms", own["tms"], () if "tms" in without else ("weighted", "averaging", "constraint"))
     rows |= {label: settings for label, settings in own.items() if label not in ("default", "tms", *without)}
     rows |= {"default": {}, "default, uncalibrated": {"trust": own["tms"]["trust"]}}
     if name == "lidc":
         study = thinned_study(study, work / "table-study", "test", 3)
     found = run_set(name, study, rows, work / "table", minutes, seeds=seeds)
     print(f"{minutes:g} min a run\n\n{scores_table(list(found.values()))}", flush=True)
-
-
-def weight_of(raters, model, study):
-    """Their share of weighted fusion's weights, on the test pixels where the other raters disagree."""
-    engine, shares = load_predictor(model, torch.device("cpu")).engine, []
-    settings = engine.plan.method.model_copy(update={"sampling": "dirichlet"})  # which keeps each head's strength
-    engine = replace(engine, method=method_for(engine.plan.model_copy(update={"method": settings}), engine.tasks))
-    (task,), study = engine.tasks, inspect(study, DataOptions(), split="test").study
-    for image, masks in rated_cases(study, study.cases):
-        confidence = 1 - task.classes / np.exp(engine.run(image).maps[0]["log_strength"])
-        share = confidence[np.isin(task.raters, raters)].sum(0) / confidence.sum(0)
-        shares.append(share[np.ptp(masks, axis=0) > 0].mean())
-    return float(np.mean(shares))
 
 
 def careless_raters(study, work, seeds):
@@ -143,15 +126,14 @@ def careless_raters(study, work, seeds):
     panels = {"as drawn": (0, 0), "one careless": (1, 0), "two careless": (2, 0), "half the ratings": (0, 0.5)}
     lines = []
     for label, faults in panels.items():
-        (spoiled, careless), out = spoiled_study(study, work / label, *faults), work / label / "comparison"
-        found = run(spoiled, rows, out, minutes=CARELESS_MINUTES, seeds=seeds)
+        spoiled = spoiled_study(study, work / label, *faults)
+        found = run(spoiled, rows, work / label / "comparison", minutes=CARELESS_MINUTES, seeds=seeds)
         print(f"\n{label}\n\n{scores_table(list(found.values()))}\n", flush=True)
         for loss in ("published loss", "our loss"):
             weighted, averaging = found[f"{loss}, weighted"], found[f"{loss}, averaging"]
             gains = [gain(weighted, averaging, metric) for metric in ("soft_dice", "ncc")]
-            share = weight_of(careless, stored_run(out, weighted.label, 0).model, spoiled) if careless else ""
-            lines.append([label, loss, *gains, share])
-    print(table(["weighted minus averaging", "", "soft_dice", "ncc", "the careless raters' weight"], lines))
+            lines.append([label, loss, *gains])
+    print(table(["weighted minus averaging", "", "soft_dice", "ncc"], lines))
 
 
 def main():

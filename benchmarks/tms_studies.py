@@ -38,7 +38,7 @@ def careless(mask, rng):
 
 
 def spoiled_study(study, folder, spoiled, dropped):
-    """The manifest, and who is careless in it. Test is always the same eight raters, who are never spoiled."""
+    """Test is always the same eight raters, who are never spoiled."""
     rows, rng, kept = read_rows(study), np.random.default_rng(0), []
     suspects = rng.choice(sorted({row["rater"] for row in rows}), 2, replace=False).tolist()
     (folder / "masks").mkdir(parents=True, exist_ok=True)
@@ -54,4 +54,4 @@ def spoiled_study(study, folder, spoiled, dropped):
                 values, mask = np.asarray(Image.open(mask)), folder.resolve() / "masks" / f"{len(kept)}.png"
                 Image.fromarray(careless(values > 0, rng) * values.max()).save(mask)
             kept.append(row | {"mask": mask})
-    return write_rows(folder, kept), suspects[:spoiled]
+    return write_rows(folder, kept)
