@@ -115,3 +115,14 @@ def test_one_slice_must_be_the_right_slice_but_may_have_any_thickness():
 def test_a_plain_2d_file_fits_a_slice_at_any_height():
     high = Geometry.placed((5, 7), nibabel.affines.from_matvec(np.eye(3), [0, 0, -75]))
     np.testing.assert_array_equal(align(ramp(5, 7), Geometry.placed((5, 7), np.eye(4)), high, "m", "i"), ramp(5, 7))
+
+
+def test_voxel_size_and_steps_are_true_under_shear():
+    affine = np.diag([5.0, 0.5, 0.5, 1])
+    affine[1, 0] = 2  # each slice lies 2 mm further to one side
+    tilted = Geometry.placed((4, 8, 8), affine)
+    assert tilted.voxel_size == pytest.approx(5 * 0.5 * 0.5)
+    assert np.linalg.norm(np.array([1, -4, 0]) @ tilted.steps) == pytest.approx(5)
+    assert Geometry.placed((1, 8, 8), affine).squeezed().voxel_size == pytest.approx(0.25)
+    assert Geometry((8, 8), (0.2, 0.3)).voxel_size == pytest.approx(0.06)
+    assert Geometry((8, 8)).voxel_size is None

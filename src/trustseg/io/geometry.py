@@ -1,6 +1,7 @@
 """Where an array's voxels lie in space, and how to bring one grid onto another."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -40,6 +41,20 @@ class Geometry:
         if not np.isfinite(affine).all() or abs(np.linalg.det(affine[:3, :3])) <= 1e-6 * lengths.prod():
             return cls(shape, columns_first=columns_first)
         return cls(shape, tuple(lengths[: len(shape)].tolist()), affine, columns_first)
+
+    @property
+    def voxel_size(self) -> float | None:
+        """A pixel's area in mm², or a voxel's volume in mm³. Shear makes it less than the spacings' product."""
+        steps = self.steps
+        return None if steps is None else math.sqrt(np.linalg.det(steps @ steps.T))
+
+    @property
+    def steps(self) -> np.ndarray | None:
+        """(ndim, 3): the millimetres that one index along each axis moves. `indices @ steps` keeps true distances."""
+        if self.spacing is None:
+            return None
+        axes = np.eye(3) if self.affine is None else self.affine[:3, :3].T
+        return (axes / np.linalg.norm(axes, axis=1, keepdims=True))[: len(self.shape)] * np.c_[list(self.spacing)]
 
     def squeezed(self) -> "Geometry":
         """A volume of one slice as the 2D grid it is; any other grid unchanged."""
