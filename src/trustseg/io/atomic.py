@@ -3,10 +3,31 @@
 import json
 import math
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+_LEFTOVER = re.compile(r"\.\d+\.partial\.")
+_placers: dict[Path, Callable[[Path, Path], object]] = {}
+
+
+@contextmanager
+def placed_by(folder: Path, place: Callable[[Path, Path], object]) -> Iterator[None]:
+    """Leave it to `place(temporary, target)` to put each finished file under `folder` in its place."""
+    _placers[key := folder.absolute()] = place
+    try:
+        yield
+    finally:
+        _placers.pop(key, None)
+
+
+def remove_leftovers(folder: Path) -> None:
+    """Half-written files of a run that was killed. A checkpoint's are large enough to fill a disk."""
+    for path in folder.glob(".*.partial.*"):
+        if _LEFTOVER.match(path.name) and path.is_file():
+            path.unlink()
 
 
 @contextmanager
@@ -16,7 +37,8 @@ def replacing(target: Path) -> Iterator[Path]:
     temporary = target.with_name(f".{os.getpid()}.partial.{target.name}")
     try:
         yield temporary
-        temporary.replace(target)
+        place = next(filter(None, map(_placers.get, target.absolute().parents)), Path.replace)
+        place(temporary, target)
     finally:
         temporary.unlink(missing_ok=True)
 

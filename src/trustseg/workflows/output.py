@@ -12,6 +12,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from trustseg.data.checks import Inspection
+from trustseg.data.study import Study
 from trustseg.errors import InputError
 from trustseg.io.atomic import write_text
 
@@ -78,6 +79,9 @@ class _LogFile(logging.FileHandler):
 
 @contextmanager
 def logged_to(path: Path) -> Iterator[None]:
+    """Add the run's messages to a log, which is only ever appended to."""
+    if not path.exists():
+        write_text(path, "")  # so that the folder's owner knows it
     logger, handler = logging.getLogger("trustseg"), _LogFile(path, encoding="utf-8")
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     level = logger.level
@@ -90,6 +94,14 @@ def logged_to(path: Path) -> Iterator[None]:
         logger.setLevel(level)
         with suppress(OSError):
             handler.close()
+
+
+def files_of(study: Study) -> Iterator[Path]:
+    """What a run on this study reads, for `Owner.protect`."""
+    yield from study.tables
+    for case in study.cases:
+        yield from case.image.paths
+        yield from (rating.mask.path for rating in case.ratings)
 
 
 def log_problems(inspection: Inspection) -> None:

@@ -1,0 +1,1 @@
+"""The one owner of output folders: it locks a folder, records what is written there, and keeps what people made."""
