@@ -1,0 +1,57 @@
+"""What users stored with a release goes on working. Never remake tests/stored: it stands for their files."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from studies import read_rows
+
+import trustseg
+
+STORED = Path(__file__).parent / "stored"
+STUDY = "study-1/study.csv"
+
+
+@pytest.fixture(autouse=True)
+def stored(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
+
+
+def numbers(path, *columns):
+    return np.array([[float(row[column]) for column in columns] for row in read_rows(Path(path))])
+
+
+def test_a_checkpoint_resumes_and_ends_where_its_release_did(run):
+    result = run("train", STUDY, "--out", "checkpoint-1", "--resume")
+    assert result.exit_code == 0, result.output
+    columns = "step", "lr", "val_loss", "val_soft_dice"
+    found, expected = numbers("checkpoint-1/history.csv", *columns), numbers("checkpoint-1-resumed.csv", *columns)
+    np.testing.assert_allclose(found, expected, atol=0.02)
+    assert trustseg.load("checkpoint-1").predict("study-1/images/c10.png").mask.any()
+    assert not list(Path("checkpoint-1").glob("checkpoint*"))
+
+
+def test_a_comparison_keeps_its_runs_and_takes_another_method(run):
+    before = numbers("comparison-1/results.csv", "soft_dice", "ged", "aurc")
+    weights = {path: path.read_bytes() for path in Path("comparison-1/runs").rglob("weights.safetensors")}
+    words = "--out", "comparison-1", "--epochs", 12, "--config", "study-1/tiny.yaml"
+    result = run("compare", STUDY, "--methods", "tms,softmax,edl-mv", *words)
+    assert result.exit_code == 0, result.output
+    assert [row["method"] for row in read_rows(Path("comparison-1/results.csv"))] == ["tms", "softmax", "edl-mv"]
+    np.testing.assert_allclose(numbers("comparison-1/results.csv", "soft_dice", "ged", "aurc")[:2], before, atol=1e-6)
+    assert len(weights) == 2 and all(path.read_bytes() == content for path, content in weights.items())
+
+
+def test_a_predict_folder_keeps_its_cases_and_takes_another(run):
+    columns = "expected_dice", "expected_dice_low", "expected_dice_high", "novelty", "size"
+    before, mask = numbers("predict-1/review.csv", *columns), np.array(Image.open("predict-1/c08/mask.png"))
+    images = [f"study-1/images/{name}.png" for name in ("c08", "c09", "c10")]
+    result = run("predict", "format-1/model", *images, "--out", "predict-1")
+    assert result.exit_code == 0, result.output
+    names = [row["case"] for row in read_rows(Path("predict-1/review.csv"))]
+    assert sorted(names) == ["c08", "c09", "c10"]
+    after = numbers("predict-1/review.csv", *columns)[[names.index("c08"), names.index("c09")]]
+    np.testing.assert_allclose(after, before, atol=2e-3)
+    np.testing.assert_array_equal(Image.open("predict-1/c08/mask.png"), mask)
