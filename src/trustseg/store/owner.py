@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 _LOCK = ".trustseg.lock"
 _OLD_RECORD = ".trustseg"  # of folders without a ledger: the command, then the sub-folders that it made, one a line
-_WORKING = (".", "checkpoint.")  # how the names begin of files that only trustseg reads, and that it renames
+_WORKING = (".", "checkpoint-next.")  # how the names begin of what only trustseg reads, and renames as it goes
 _NAMED = 10  # kept files that get a warning of their own
 _ELSEWHERE = "Choose another --out."
 
@@ -65,7 +65,7 @@ class Owner:
     def place(self, temporary: Path, target: Path) -> None:
         """Put a finished file at `target`, or beside it."""
         target = self.folder / os.path.relpath(target, self.folder)
-        if target.name.startswith(_WORKING):
+        if any(part.startswith(_WORKING) for part in target.relative_to(self.folder).parts):
             temporary.replace(target)
             return
         digest = digest_of(temporary) or UNKNOWN
