@@ -1,0 +1,38 @@
+"""Bytes to text. Every reader of a user's text file comes here."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import chardet
+
+from trustseg.errors import InputError
+
+# What editors and spreadsheets save. Rarer code pages would only win short files from these.
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "latin-1", "cp850", "mac-roman"),
+    *("cp932", "cp949", "gb18030", "big5"),
+)
+_FIX = "save it as UTF-8."
+
+
+class Decoded(NamedTuple):
+    text: str
+    note: str  # for the user, where the encoding could only be guessed; otherwise empty
+
+
+def decode(content: bytes, source: Path | str) -> Decoded:
+    """The text of a file, or of a part of one, without a byte-order mark. `source` names it in messages."""
+    encoding = chardet.detect(
+        content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS, no_match_encoding=None, compat_names=False
+    )["encoding"]
+    if encoding is None:
+        raise InputError(f"{source} is not text.", f"If it should be, {_FIX}")
+    try:
+        text = content.decode(encoding)
+    except UnicodeDecodeError as error:
+        raise InputError(f"{source} is damaged or cut off at byte {error.start:,}.", f"Open it and {_FIX}") from error
+    word = None if encoding.startswith("utf") else re.search(r"\w{0,20}[^\0-\x7f]\w{0,20}", text)
+    note = f"{source} is not UTF-8. It was read as {encoding}, which gives '{word[0]}'. " if word else ""
+    return Decoded(text, note and f"{note}If that is misspelt, {_FIX}")
