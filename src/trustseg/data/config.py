@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import logging
 import re
 import tomllib
 from collections.abc import Mapping
@@ -16,9 +17,15 @@ from trustseg.data.plan import PLAN_FORMAT, Plan
 from trustseg.data.presets import Settings
 from trustseg.errors import InputError
 from trustseg.io.atomic import write_text
+from trustseg.io.text import decode
 
 Model = TypeVar("Model", bound=BaseModel)
 
+log = logging.getLogger(__name__)
+
+# Text pasted from a web page or a word processor brings these. Between two words, a space may be part of a file's name.
+_PASTED_SPACES = re.compile(r"(?<!\w){0}+|{0}+(?!\w)".format("[\u00a0\u2000-\u200a\u202f\u205f\u3000]"))
+_INVISIBLE = re.compile("[\ufeff\u200b\u200e\u200f\u202a\u202c\u2060]")
 _HEADER = """\
 # The settings of this training run. Editing this file doesn't change the trained model.
 # To train with changes, copy it, keep the lines you want fixed, and pass it as --config.
@@ -47,11 +54,10 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _parse(path: Path) -> Any:
-    raw = path.read_bytes()
-    try:
-        text = raw.decode(json.detect_encoding(raw))
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252")
+    text, note = decode(path.read_bytes(), path)
+    if note:
+        log.warning("%s", note)
+    text = _PASTED_SPACES.sub(lambda spaces: " " * len(spaces[0]), _INVISIBLE.sub("", text))
     if path.suffix.lower() == ".toml":
         return tomllib.loads(text)
     try:
@@ -66,6 +72,8 @@ def read_config(path: Path) -> Settings:
         settings = _parse(path)
     except OSError as error:
         raise InputError(f"{path} can't be read: {error.strerror}.", "Check the path given as --config.") from error
+    except InputError:
+        raise
     except (ValueError, yaml.YAMLError) as error:
         raise InputError(f"{path} is not valid YAML, JSON or TOML: {error}", "Correct the file.") from error
     return check_settings({} if settings is None else settings, str(path))

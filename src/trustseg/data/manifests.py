@@ -26,7 +26,7 @@ _HEADINGS = {
     "channel": ("channel",),
     "series": ("series", "seriesuid", "seriesinstanceuid"),
 }
-_FILE = re.compile(r"\.(png|jpe?g|tiff?|gif|bmp|webp|nii|gz|nrrd|nhdr|mh[ad]|dcm|seg|np[yz]|json|xml)$", re.IGNORECASE)
+_FILE = re.compile(r"\.(png|jpe?g|tiff?|gif|bmp|webp|nii|gz|nrrd|nhdr|mh[ad]|dcm|seg|np[yz]|mg[hz]|(geo)?json|xml)$", re.IGNORECASE)
 _HOLDS_FILE = re.compile(_FILE.pattern.removesuffix("$") + r"\b", re.IGNORECASE)
 _NOTHING = {"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "none", "null", "\\n"}
 _HEADER_WITHIN = 50
@@ -44,9 +44,10 @@ class _Columns:
 
 def read_manifest(path: Path, needs_masks: bool = True) -> Listing:
     """List a manifest's rows. Paths are relative to it."""
-    header, records = _find_table(path)
+    notes: list[str] = []
+    header, records = _find_table(path, notes)
     files = Files(path.parent)
-    listing = Listing([], tables=(path,))
+    listing = Listing([], [Problem("warning", "guessed encoding", note) for note in notes], tables=(path,))
     columns = _columns(path, header, records, files, listing.problems)
     if needs_masks and not columns.masks:
         raise InputError(f"{path} has no column of masks among: {some(filter(None, header), 12)}.", _COLUMNS)
@@ -65,7 +66,7 @@ def read_manifest(path: Path, needs_masks: bool = True) -> Listing:
 
 def is_manifest(path: Path) -> bool:
     try:
-        header, records = _find_table(path)
+        header, records = _find_table(path, [])
         return bool(_columns(path, header, records, Files(path.parent), []).masks)
     except InputError:
         return False
@@ -80,12 +81,12 @@ def _is_image_heading(text: str) -> bool:
     return _heading(text).startswith((*_HEADINGS["image"], "channel")) and not _FILE.search(text) and "/" not in text
 
 
-def _find_table(path: Path) -> tuple[list[str], list[Record]]:
+def _find_table(path: Path, notes: list[str]) -> tuple[list[str], list[Record]]:
     """Find the header under any title rows, with whichever separator or sheet shows most known columns."""
     words = {word + ending for words in _HEADINGS.values() for word in words for ending in ("", "s")}
     best: tuple[tuple[int, int], list[str], Iterator[Record]] | None = None
     first: list[str] = []
-    for table in read_tables(path):
+    for table in read_tables(path, notes):
         rows = (row for row in table if any(row[1]))
         top = [row for _, row in zip(range(_HEADER_WITHIN), rows, strict=False)]
         first = max(first, top[0][1] if top else [], key=len)

@@ -1,10 +1,8 @@
 """Spreadsheets: read as people save them, and written so that text stays text."""
 
-import codecs
 import csv
 import io
 import math
-import re
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,6 +11,7 @@ from typing import Any
 
 from trustseg.errors import InputError
 from trustseg.io.atomic import replacing
+from trustseg.io.text import decode
 
 Table = Iterable[tuple[int, list[str]]]  # (row number as a spreadsheet shows it, cells)
 
@@ -20,12 +19,6 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm", ".xls", ".od
 _SAVE_AGAIN = "Save it as CSV (UTF-8) or as .xlsx."
 _MAX_TABLE_BYTES = 2**30
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u202a\u202c\u2060\x1a"))
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[Any] | Mapping[str, Any]]) -> None:
@@ -47,10 +40,11 @@ def _written(value: Any) -> Any:
     return f"'{text}" if text.startswith(("\t", "\r")) or text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def read_tables(path: Path) -> Iterator[Table]:
+def read_tables(path: Path, notes: list[str] | None = None) -> Iterator[Table]:
     """Yield each way to read the file, for the caller to pick the one with the header it wants.
 
     That is each sheet of a workbook, or a text file under each separator. Cells are stripped text, never numbers.
+    What had to be guessed is added to `notes`.
     """
     try:
         if path.stat().st_size > _MAX_TABLE_BYTES:
@@ -63,43 +57,10 @@ def read_tables(path: Path) -> Iterator[Table]:
     elif content.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{path} is an old (.xls) or password-protected Excel file.", _SAVE_AGAIN)
     else:
-        text = _decode(path, content)
+        text, note = decode(content, path)
+        if note and notes is not None:
+            notes.append(note)
         yield from (_rows(path, text, separator) for separator in ",;\t| ")
-
-
-def _decode(path: Path, content: bytes) -> str:
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if content.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and content[:200].count(0) > len(content[:200]) / 4:
-        encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
-    try:
-        text = content.decode(encoding)
-    except UnicodeDecodeError:
-        text = _decode_legacy(path, content)
-    text = text.rstrip("\0")
-    if "\0" in text:
-        raise InputError(f"{path} is not a table.", "Give a manifest (CSV, TSV or xlsx), a folder, or an export.")
-    return text.lstrip("\ufeff")
-
-
-def _decode_legacy(path: Path, content: bytes) -> str:
-    """Old encodings can't be told apart by their bytes alone: prefer the one under which the named files exist."""
-    from charset_normalizer import from_bytes
-
-    guesses = [match.encoding for match in from_bytes(content)]
-    western = max(map(len, re.findall(rb"[\x80-\xff]+", content)), default=0) <= 2
-    order = ["cp1252", *guesses] if western else [*guesses, "cp1252"]
-    texts = []
-    for encoding in dict.fromkeys([*order, "mac_roman", "cp850", "cp1250", "cp1251", "cp932", "gbk", "latin-1"]):
-        try:
-            texts.append(content.decode(encoding))
-        except UnicodeDecodeError:
-            continue
-    return max(texts, key=lambda text: _files_named(path.parent, text))
-
-
-def _files_named(folder: Path, text: str) -> int:
-    cells = [cell.strip(' "') for cell in re.split(r"[,;\t|\r\n]", text[:200_000]) if not cell.isascii()]
-    return sum((folder / cell.replace("\\", "/")).exists() for cell in cells[:50] if len(cell) < 80)
 
 
 def _rows(path: Path, text: str, separator: str) -> Table:
@@ -131,11 +92,21 @@ def _sheets(path: Path, content: bytes) -> Iterator[Table]:
     except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise
         raise InputError(f"{path} is not an Excel workbook that can be read ({error}).", _SAVE_AGAIN) from error
     for sheet in sorted(book.worksheets, key=lambda sheet: sheet.sheet_state != "visible"):
-        rows = [[_shown(cell) for cell in row] for row in sheet.iter_rows(min_row=1, min_col=1)]
-        for merged in sheet.merged_cells.ranges:
-            for row in rows[merged.min_row : merged.max_row]:
-                row[merged.min_col - 1] = rows[merged.min_row - 1][merged.min_col - 1]
-        yield enumerate(rows, 1)
+        yield _filled_rows(sheet)
+
+
+def _filled_rows(sheet: Any) -> Table:
+    """The rows that hold something. `iter_rows` would make every cell up to the last formatted one."""
+    rows: dict[int, dict[int, str]] = {}
+    for (row, column), cell in sorted(sheet._cells.items()):
+        if text := _shown(cell):
+            rows.setdefault(row, {})[column] = text
+    for merged in sheet.merged_cells.ranges:
+        if text := rows.get(merged.min_row, {}).get(merged.min_col, ""):
+            for row in rows.keys() & range(merged.min_row, merged.max_row + 1):
+                rows[row][merged.min_col] = text
+    columns = range(1, max(map(max, rows.values()), default=0) + 1)
+    return ((row, [cells.get(column, "") for column in columns]) for row, cells in rows.items())
 
 
 def _shown(cell: Any) -> str:
