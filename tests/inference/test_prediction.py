@@ -86,6 +86,7 @@ def test_unfamiliar_images_are_flagged(model, case):
     for strange in (noisy, 255 - image, image // 3 + 100, np.zeros_like(image)):
         result = model.predict(strange)
         assert result.unfamiliar and result.decision == "review" and result.expected_dice_range == (0, 1)
+        assert np.isnan(result.expected_dice)
         assert result.novelty > model.predict(image).novelty
 
 
@@ -105,6 +106,8 @@ def test_any_size_comes_back_whole(model, shape):
     ("options", "message"),
     [
         ({"image": np.full((32, 32), np.nan)}, "NaN"),
+        ({"image": np.where(np.eye(32), np.finfo("f4").min, 60)}, "impossible value -3.4e"),
+        ({"image": np.full((32, 32), 1e300)}, "impossible value"),
         ({"image": "nowhere.png"}, "nowhere.png"),
         ({"fusion": "best"}, "weighted"),
         ({"max_miss": 10}, "between 0 and 1"),
@@ -137,3 +140,15 @@ def test_the_kept_step_is_in_the_history(model_folder, model):
     history = read_rows(model_folder / "history.csv")
     assert float(history[-1]["loss"]) < float(history[0]["loss"]) / 2
     assert str(model._predictor.provenance["kept_step"]) in [row["step"] for row in history]
+
+
+def test_a_network_that_gives_nan_fails_the_case(model_folder, case):
+    import torch
+
+    from trustseg.inference.folder import load_predictor
+    from trustseg.inference.model import Model
+
+    predictor = load_predictor(model_folder, torch.device("cpu"))
+    predictor.engine.network.head.bias.data[0] = np.nan
+    with pytest.raises(trustseg.InputError, match="map of the array holds NaN"):
+        Model(predictor).predict(case[0])

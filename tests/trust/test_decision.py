@@ -1,3 +1,7 @@
+import math
+
+import pytest
+
 from trustseg.trust.decision import decide
 from trustseg.trust.expected import Signs
 
@@ -31,3 +35,12 @@ def test_without_a_threshold_nothing_is_accepted():
 def test_reasons_name_the_structure_at_fault():
     for signs, words in ((NOTHING, "found no cup"), (FAINT, "any cup"), (FOUND, "outline of cup")):
         assert words in decide({"disc": FOUND, "cup": signs}, {"disc": 0.9, "cup": 0.4}, -1, 0.8, 0.7).reason
+
+
+@pytest.mark.parametrize(
+    ("expected", "excess"), [(0.9, math.nan), (0.9, math.inf), (0.9, -math.inf), (math.nan, -1), (1.5, -1)]
+)
+def test_a_score_that_is_no_possible_number_goes_to_review_first(expected, excess):
+    found = verdict(expected, excess=excess)
+    assert found.decision == "review" and "could not be computed" in found.reason
+    assert found.urgency > verdict(0.0, excess=1000).urgency

@@ -61,3 +61,11 @@ def test_brightness_shows_only_where_the_network_would_see_it():
 def test_feature_summary_survives_rounding_below_zero_variance():
     found = feature_summary(np.array([3.0, 1.0]), np.array([13.0, 0.999]))
     assert found == pytest.approx([3, 1, np.log(2.01), np.log(0.01)])
+
+
+def test_a_summary_that_is_not_a_number_is_infinitely_novel_and_sets_no_level():
+    rng = np.random.default_rng(0)
+    references = fit_references([[rng.normal(size=3), rng.normal(size=3)] for _ in range(20)], list("abcd") * 5)
+    assert novelty(references, [np.zeros(3), np.array([0, np.nan, 0])]) == np.inf
+    scores, groups = rng.normal(size=40).tolist(), list(map(str, range(41)))
+    assert alarm_level([*scores, np.inf], groups, 0.05) == alarm_level(scores, groups[:-1], 0.05)

@@ -26,7 +26,9 @@ _HEADINGS = {
     "channel": ("channel",),
     "series": ("series", "seriesuid", "seriesinstanceuid"),
 }
-_FILE = re.compile(r"\.(png|jpe?g|tiff?|gif|bmp|webp|nii|gz|nrrd|nhdr|mh[ad]|dcm|seg|np[yz]|mg[hz]|(geo)?json|xml)$", re.IGNORECASE)
+_FILE = re.compile(
+    r"\.(png|jpe?g|tiff?|gif|bmp|webp|nii|gz|nrrd|nhdr|mh[ad]|dcm|seg|np[yz]|mg[hz]|(geo)?json|xml)$", re.IGNORECASE
+)
 _HOLDS_FILE = re.compile(_FILE.pattern.removesuffix("$") + r"\b", re.IGNORECASE)
 _NOTHING = {"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "none", "null", "\\n"}
 _HEADER_WITHIN = 50

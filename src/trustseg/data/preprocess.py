@@ -14,6 +14,8 @@ from trustseg.metrics.arrays import bounding_box
 
 POSITION_CHANNELS = 2
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+_MOST_ENLARGED = 6  # a wrong unit gives 10 or more, less what scans differ by
+_LARGEST_VALUE = 1e15  # no instrument gives more, and sums of squares would overflow
 _FARTHEST = 1000.0  # standard deviations; keeps a hot pixel within half precision
 
 
@@ -61,6 +63,18 @@ def matched_channels(image: Image, channels: int, picture: bool = False) -> np.n
     )
 
 
+def check_values(image: Image) -> None:
+    """Refuse values that no image can hold, such as the -3.4e38 that marks missing data."""
+    lowest, highest = float(image.array.min()), float(image.array.max())
+    if not -_LARGEST_VALUE <= lowest <= highest <= _LARGEST_VALUE:
+        worst = max(lowest, highest, key=abs)
+        what = f"the impossible value {worst:.3g}" if np.isfinite(worst) else "NaN or infinite values"
+        raise InputError(
+            f"{image.source or 'The array'} holds {what}.",
+            "Replace such values, for instance by the background value.",
+        )
+
+
 def prepare(image: Image, plan: InputPlan) -> np.ndarray:
     """The normalised image on the network's grid, (C, *spatial) float32."""
     name = image.source or "The array"
@@ -75,9 +89,19 @@ def prepare(image: Image, plan: InputPlan) -> np.ndarray:
             f"{name} would be {'×'.join(map(str, shape))} at the model's resolution, which is past the limit.",
             "Check the spacing in its header and its units, or crop it.",
         )
+    spacing = image.geometry.canonical().spacing
+    if (
+        plan.spacing
+        and spacing
+        and not plan.size
+        and (times := np.divide(spacing, plan.spacing).min()) > _MOST_ENLARGED
+    ):
+        raise InputError(
+            f"{name} has a spacing {times:.0f} times the model's or more, along every axis.",
+            "Its header probably gives the wrong unit. Set the spacing there in millimetres.",
+        )
+    check_values(image)
     array = matched_channels(image, plan.channels, plan.normalisation == "fixed" or image.array.dtype == np.uint8)
-    if not np.isfinite(array).all():
-        raise InputError(f"{name} holds NaN or infinite values.", "Replace them, for instance by the background value.")
     if plan.clip:
         np.clip(array, *plan.clip, out=array)
     array = resize(array, shape)

@@ -1,6 +1,5 @@
 """One structure of one prediction."""
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -70,7 +69,7 @@ class Part:
         """One size per foreground class. With `qualify`, the labels of several classes name their structure too."""
         structure, flat = self.task.structure, len(geometry.shape) == 2
         unit = ("mm²" if flat else "mm³") if geometry.spacing else ("px" if flat else "voxels")
-        each = math.prod(geometry.spacing or ())
+        each = geometry.voxel_size or 1
         labels = [f"{structure.name} {name}" if qualify else name for name in structure.classes[1:]]
         labels = labels if len(labels) > 1 else [structure.name]
         sizes = []

@@ -1,5 +1,6 @@
 """A trained network with all that was fitted to it: what a model folder holds."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -58,17 +59,17 @@ class Predictor(Generic[E]):
         engine, trust, terms = self.engine, self.trust, self.terms(request)
         result = engine.run(image, request.fusion, request.flips)
         score = novelty(self.references, result.summaries)
-        unfamiliar, parts = score > trust.alarm_level, {}
+        unfamiliar, parts, estimates = not score <= trust.alarm_level, {}, {}
         for task, maps in zip(engine.tasks, result.maps, strict=True):
             name, fitted = task.structure.name, trust.structures[task.structure.name]
             calibrate(maps, fitted.calibration, fused=self.own_fusion(request))
             assessment = assess(maps, engine.method.sample, len(task.raters))
-            dice = fitted.estimator.estimate(assessment.signs)
-            interval = (0.0, 1.0) if unfamiliar else fitted.estimator.interval(dice)
+            estimates[name] = dice = fitted.estimator.estimate(assessment.signs)
+            dice, interval = (math.nan, (0.0, 1.0)) if unfamiliar else (dice, fitted.estimator.interval(dice))
             parts[name] = Part(task, engine.method, maps, assessment, dice, interval, terms.outer_levels[name])
         verdict = decide(
             {name: part.assessment.signs for name, part in parts.items()},
-            {name: part.expected_dice for name, part in parts.items()},
+            estimates,
             score - trust.alarm_level,
             terms.accept_from,
             trust.typical_dice,

@@ -84,6 +84,11 @@ class Runner(ABC):
         result = self.run_prepared(prepare(image, self.plan.input), fusion, flips)
         for maps in result.maps:
             for name in maps:
+                if not np.isfinite(maps[name]).all():
+                    raise InputError(
+                        f"The model's {name} map of {image.source or 'the array'} holds NaN or infinite values.",
+                        "Check the image's values. If other images fail too, the model is damaged: train it again.",
+                    )
                 maps[name] = restore(maps[name], image.geometry)
         return Pass(result.maps, [image_summary(image.array, self.plan.input), *result.summaries])
 

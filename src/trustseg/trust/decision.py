@@ -1,9 +1,12 @@
 """Whether a person should look at a case, how urgently, and why."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from trustseg.trust.expected import Signs
+
+_FIRST = 1e6  # an urgency above any novelty
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,8 @@ def decide(
     """Unfamiliar images come first, then the rest by expected Dice. Finding nothing always goes to a person."""
     expected = sum(estimates.values()) / len(estimates)
     several = len(signs) > 1
+    if not (math.isfinite(excess_novelty) and all(0 <= value <= 1 for value in estimates.values())):
+        return Verdict("review", "A score of this image could not be computed, so nothing is known of it.", _FIRST)
     if excess_novelty > 0:
         reason = "The image is unlike those the model learned from, so its maps and scores may be wrong."
         return Verdict("review", reason, 1 + excess_novelty)

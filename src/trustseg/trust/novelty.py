@@ -96,7 +96,9 @@ def fit_references(summaries: Sequence[Sequence[np.ndarray]], groups: Sequence[s
 
 
 def novelty(references: Sequence[Reference], summaries: Sequence[np.ndarray]) -> float:
-    return max(reference.score(summary) for reference, summary in zip(references, summaries, strict=True))
+    """Infinite if any summary is not a number, so that no comparison can let the image pass."""
+    scores = [reference.score(summary) for reference, summary in zip(references, summaries, strict=True)]
+    return max(scores) if np.isfinite(scores).all() else math.inf
 
 
 def alarm_level(scores: Sequence[float], groups: Sequence[str], false_alarms: float) -> float:
@@ -104,8 +106,11 @@ def alarm_level(scores: Sequence[float], groups: Sequence[str], false_alarms: fl
 
     With too few groups to see so rare an event, it is the bound that a normal distribution would give.
     """
-    _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    values, weights = np.asarray(scores), 1 / sizes[group]
+    finite = np.isfinite(scores)  # one infinite score must not raise the level so far that nothing is flagged
+    if not finite.any():
+        return 0.0
+    _, group, sizes = np.unique(np.asarray(groups)[finite], return_inverse=True, return_counts=True)
+    values, weights = np.asarray(scores)[finite], 1 / sizes[group]
     if len(sizes) * false_alarms < 1:
         mean = np.average(values, weights=weights)
         spread = max(math.sqrt(np.average((values - mean) ** 2, weights=weights)), 1.0)
