@@ -12,7 +12,7 @@ from studies import blob, read_rows, save
 from trustseg.errors import InputError
 from trustseg.inference.outcome import CaseOutcome
 from trustseg.inference.predictor import Predictor, Request
-from trustseg.workflows.output import claimed
+from trustseg.store.owner import owned
 from trustseg.workflows.predict import predict
 
 COMMAND = "launched_jobs:command"
@@ -121,7 +121,7 @@ def test_processes_that_share_no_folder_say_so(model_folder, scans, tmp_path, mo
 
 
 def test_a_second_run_on_one_folder_is_refused(model_folder, scans, tmp_path):
-    with claimed(tmp_path / "out", "predict"), pytest.raises(InputError, match="Another run"):
+    with owned(tmp_path / "out", "predict"), pytest.raises(InputError, match="Another run"):
         predict(model_folder, [scans], tmp_path / "out", Request())
 
 

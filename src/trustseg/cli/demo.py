@@ -12,6 +12,7 @@ from trustseg.errors import InputError
 from trustseg.inference.predictor import Request
 from trustseg.io.atomic import write_text
 from trustseg.progress import Progress
+from trustseg.store.owner import owned
 from trustseg.workflows.check import check
 from trustseg.workflows.evaluate import evaluate
 from trustseg.workflows.predict import predict
@@ -39,8 +40,9 @@ def run_demo(out: Path | None, progress: Progress) -> None:
     if taken := [part for part in parts if part.exists()]:
         raise InputError(f"{taken[0]} exists already.", "Give --out a new or empty folder.")
     say("This demo uses generated images, outlined by four simulated raters. No real patient or expert is involved.")
-    study, new = simulate(data)
-    write_text(config, _SETTINGS)
+    with owned(out, "demo"):
+        study, new = simulate(data)
+        write_text(config, _SETTINGS)
     _announce("check", study, "--out", audit)
     show_check(check(study, DataOptions(), audit))
     _announce("train", study, "--out", model, "--config", config)

@@ -1,6 +1,7 @@
 """Telling what the user pointed at: a manifest, an export, a folder or two patterns."""
 
 import logging
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -9,18 +10,18 @@ from pathlib import Path
 from trustseg.data.exports import read_exports
 from trustseg.data.folders import pair_folders
 from trustseg.data.layouts import read_folder
-from trustseg.data.listing import Listing, gather, is_image_file
+from trustseg.data.listing import Listing, Row, gather, is_image_file
 from trustseg.data.manifests import read_manifest
 from trustseg.data.options import DataOptions
 from trustseg.data.patterns import is_pattern, read_patterns
 from trustseg.data.problems import Problem, count, raise_errors
 from trustseg.data.splits import only_split
 from trustseg.errors import InputError
-from trustseg.io.find import find_images
 from trustseg.io.image import ImageRef
 from trustseg.io.names import unique_names
 from trustseg.io.sniff import sniff
 from trustseg.io.tables import TABLE_SUFFIXES
+from trustseg.store.results import find_scans
 
 log = logging.getLogger(__name__)
 
@@ -78,24 +79,33 @@ def find_inputs(
     found: list[tuple[str, ImageRef]] = []
     loose = []
     for path in map(Path, inputs):
-        if path.is_dir() and split:
+        if split and path.is_dir():
             found += _listed(read_folder(path), path, split, seed)
-        elif path.suffix.lower() in TABLE_SUFFIXES and not path.is_dir() and not is_image_file(path):
+        elif _is_manifest(path):
             found += _listed(read_manifest(path, needs_masks=False), path, split, seed)
         elif split:
             raise InputError(f"{path} is not a manifest, so it has no split '{split}'.", "Leave out the split.")
         else:
             loose.append(path)
-    found = list(dict.fromkeys([*found, *_without_masks(find_images(loose, channels=channels), loose)]))
+    found = list(dict.fromkeys([*found, *_without_masks(find_scans(loose, channels=channels, lenient=True), loose)]))
     names = unique_names(name for name, _ in found)
     return [(name, replace(image, fill_gaps=fill_gaps)) for name, (_, image) in zip(names, found, strict=True)]
+
+
+def manifest_rows(inputs: Sequence[Path]) -> list[Row]:
+    """The rows of the manifests among the inputs of `find_inputs`."""
+    return [row for path in filter(_is_manifest, inputs) for row in read_manifest(path, needs_masks=False).rows]
+
+
+def _is_manifest(path: Path) -> bool:
+    return path.suffix.lower() in TABLE_SUFFIXES and not path.is_dir() and not is_image_file(path)
 
 
 def _without_masks(found: list[tuple[str, ImageRef]], inputs: Sequence[Path]) -> list[tuple[str, ImageRef]]:
     """Where a folder is a study, its masks are not images to predict."""
     masks: set[Path] = set()
-    for folder in filter(Path.is_dir, inputs):
-        with suppress(InputError):
+    for folder in filter(os.path.isdir, inputs):
+        with suppress(InputError, OSError):
             masks.update(row.mask.path.absolute() for row in read_folder(folder).rows if row.mask)
     masks -= {path.absolute() for path in inputs}
     kept = [(name, image) for name, image in found if image.paths[0].absolute() not in masks]

@@ -22,6 +22,7 @@ from trustseg.inference.description import (
 )
 from trustseg.inference.predictor import Predictor
 from trustseg.inference.runner import Outputs, Runner
+from trustseg.io.atomic import discard
 from trustseg.methods.maps import Maps
 from trustseg.methods.sampling import SAMPLERS
 
@@ -113,7 +114,7 @@ def _providers(device: str | None, has_cuda: bool) -> list[Any]:
 def save_export(predictor: Predictor[OnnxEngine], graph: bytes, folder: Path) -> None:
     """export.json comes last: a folder that has one is whole."""
     engine = predictor.engine
-    (folder / EXPORT_DESCRIPTION).unlink(missing_ok=True)
+    discard(folder / EXPORT_DESCRIPTION)
     hashes = (
         write_hashed(folder / GRAPH, graph),
         write_hashed(folder / FITTED, safetensors.save(fitted_arrays(predictor))),

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from trustseg.inference.part import Part
+from trustseg.io.atomic import discard
 from trustseg.io.image import Image
 from trustseg.io.names import unique_names
 from trustseg.io.write import write_map, write_mask
@@ -70,4 +71,4 @@ class CaseOutcome:
                 write_mask(target, "outer", part.outer.view(np.uint8), self.image, ("background", "outer"), (0, 1))
             else:  # an earlier run's would pass for this one's
                 for ending in ("png", "tif", "npy", "nii.gz", "nrrd", "mha", "dcm"):
-                    (target / f"outer.{ending}").unlink(missing_ok=True)
+                    discard(target / f"outer.{ending}")

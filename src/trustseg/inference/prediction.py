@@ -125,8 +125,13 @@ class Prediction:
         return self._outcome.verdict.reason
 
     def save(self, folder: str | Path) -> None:
-        """Write the mask and maps as `trustseg predict` does for one case."""
-        self._outcome.save(Path(folder))
+        """Write the mask and maps as `trustseg predict` does for one case. No edited file is replaced."""
+        from trustseg.store.owner import owned
+
+        with owned(out := Path(folder).expanduser(), "save") as owner:
+            source = self._outcome.image.source
+            owner.protect(source.paths if source else ())
+            self._outcome.save(out)
 
     def plot(self) -> "Figure":
         """A Matplotlib figure of the outline and the three maps."""

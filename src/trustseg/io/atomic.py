@@ -4,23 +4,45 @@ import json
 import math
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 _LEFTOVER = re.compile(r"\.\d+\.partial\.")
-_placers: dict[Path, Callable[[Path, Path], object]] = {}
+
+
+class Keeper(Protocol):
+    """Decides which files of a folder may be replaced or removed."""
+
+    def place(self, temporary: Path, target: Path) -> None: ...
+
+    def remove(self, path: Path) -> None: ...
+
+
+_keepers: dict[Path, Keeper] = {}
 
 
 @contextmanager
-def placed_by(folder: Path, place: Callable[[Path, Path], object]) -> Iterator[None]:
-    """Leave it to `place(temporary, target)` to put each finished file under `folder` in its place."""
-    _placers[key := folder.absolute()] = place
+def kept_by(folder: Path, keeper: Keeper) -> Iterator[None]:
+    """Pass every write and removal under `folder`, from any thread, through `keeper`."""
+    _keepers[key := folder.absolute()] = keeper
     try:
         yield
     finally:
-        _placers.pop(key, None)
+        _keepers.pop(key, None)
+
+
+def _keeper_of(path: Path) -> Keeper | None:
+    return next(filter(None, map(_keepers.get, path.absolute().parents)), None)
+
+
+def discard(path: Path) -> None:
+    """Remove a result that is out of date, if it is there."""
+    if keeper := _keeper_of(path):
+        keeper.remove(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def remove_leftovers(folder: Path) -> None:
@@ -37,8 +59,10 @@ def replacing(target: Path) -> Iterator[Path]:
     temporary = target.with_name(f".{os.getpid()}.partial.{target.name}")
     try:
         yield temporary
-        place = next(filter(None, map(_placers.get, target.absolute().parents)), Path.replace)
-        place(temporary, target)
+        if keeper := _keeper_of(target):
+            keeper.place(temporary, target)
+        else:
+            temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)
 

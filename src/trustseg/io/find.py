@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -23,6 +23,8 @@ _NOT_CASES = (".raw", ".zraw", ".raw.gz", ".seg.nrrd", ".seg.nhdr")
 _NNUNET_FOLDERS = ("imagesTr", "imagesTs")
 _CHANNEL = re.compile(r"(.+)_(\d{4})")
 
+Choice = Callable[[Path, list[Path]], list[Path]]
+
 
 @dataclass(frozen=True)
 class _Found:
@@ -30,15 +32,23 @@ class _Found:
     ref: ImageRef
 
 
-def find_images(inputs: Sequence[Path], *, channels: int = 1, fill_gaps: bool = False) -> list[tuple[str, ImageRef]]:
+def find_images(
+    inputs: Sequence[Path],
+    *,
+    channels: int = 1,
+    fill_gaps: bool = False,
+    choose: Choice | None = None,
+    lenient: bool = False,
+) -> list[tuple[str, ImageRef]]:
     """Every image in `inputs`, once, with a name that is unique and safe as a folder's.
 
     A file that is named, or that has an image's ending, is returned even if it is missing or damaged, so that
     reading it gives the cause. With `channels` above 1, nnU-Net's files x_0000, x_0001 ... become the one case x.
+    `choose` picks among each folder's files. With `lenient`, a folder that can't be listed is returned likewise.
     """
     found: dict[tuple[Path, str | None], _Found] = {}
     for path in map(Path, inputs):
-        for each in _in_folder(path) if os.path.isdir(path) else [_file(path)]:  # noqa: PTH112 (never raises)
+        for each in _in_folder(path, choose, lenient) if os.path.isdir(path) else [_file(path)]:  # noqa: PTH112 (never raises)
             found.setdefault((_absolute(each.ref.paths[0]), each.ref.series), each)
     cases = _join_channels(list(found.values()), channels)
     return [(name, replace(case.ref, fill_gaps=fill_gaps)) for name, case in zip(_names(cases), cases, strict=True)]
@@ -52,10 +62,11 @@ def _absolute(path: Path) -> Path:
     return Path(os.path.normpath(path.absolute()))
 
 
-def _in_folder(root: Path) -> Iterator[_Found]:
-    for folder, files in walk(root):
+def _in_folder(root: Path, choose: Choice | None, lenient: bool) -> Iterator[_Found]:
+    unreadable: list[Path] = []
+    for folder, files in walk(root, unreadable if lenient else None):
         scans = []
-        for path in files:
+        for path in choose(folder, files) if choose else files:
             name = path.name.lower()
             if name.endswith(_NOT_CASES) or (name.endswith((".img", ".img.gz")) and nifti_partner(path)):
                 continue
@@ -68,6 +79,7 @@ def _in_folder(root: Path) -> Iterator[_Found]:
             elif kind or name.endswith(IMAGE_ENDINGS):
                 yield _file(path)
         yield from _series(folder, [frames for frames in scans if frames])
+    yield from map(_file, unreadable)
 
 
 def _series(folder: Path, scans: list[list[Frame]]) -> Iterator[_Found]:

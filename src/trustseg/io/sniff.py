@@ -89,16 +89,25 @@ def reading(path: Path | str, title: str) -> Iterator[None]:
         ) from error
 
 
-def walk(root: Path) -> Iterator[tuple[Path, list[Path]]]:
-    """Each visible folder under `root` with its visible files, in order. Links are followed, but never in a circle."""
+def walk(root: Path, unreadable: list[Path] | None = None) -> Iterator[tuple[Path, list[Path]]]:
+    """Each visible folder under `root` with its visible files, in order. Links are followed, but never in a circle.
+
+    A folder that can't be listed is an error, unless there is a list `unreadable` to add it to.
+    """
     pending, seen = [root], set()
     while pending:
         folder = pending.pop()
         if (real := folder.resolve()) in seen:
             continue
         seen.add(real)
-        with reading(folder, "a folder"), os.scandir(folder) as listing:
-            entries = sorted((e.name, e.is_dir()) for e in listing if e.name[0] != "." and e.name not in _CLUTTER)
+        try:
+            with reading(folder, "a folder"), os.scandir(folder) as listing:
+                entries = sorted((e.name, e.is_dir()) for e in listing if e.name[0] != "." and e.name not in _CLUTTER)
+        except InputError:
+            if unreadable is None:
+                raise
+            unreadable.append(folder)
+            continue
         yield folder, [folder / name for name, is_folder in entries if not is_folder]
         pending += [folder / name for name, is_folder in reversed(entries) if is_folder]
 

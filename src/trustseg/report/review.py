@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from trustseg.io.atomic import write_text
+from trustseg.io.atomic import discard, write_text
 from trustseg.report.charts import Axis, Chart, Line
 from trustseg.report.packing import STEPS, pack_case
 from trustseg.report.page import known, write_page
 from trustseg.report.palette import CLASS_COLOURS, LAYERS, RATER_COLOURS
 from trustseg.report.views import CaseView, ReviewRow
 
+PICTURES = "report"
 _PICTURE_FILE = re.compile(r"([0-9a-f]{16})-\d+\.js")
 
 
@@ -25,7 +26,7 @@ class ReviewPages:
 
     def __init__(self, out: Path) -> None:
         self._out = out
-        self._pictures = out / "report"
+        self._pictures = out / PICTURES
 
     def add(self, view: CaseView) -> list[Path]:
         """Write one case's pictures, and return their files. Nothing of the case is kept in memory."""
@@ -72,7 +73,7 @@ class ReviewPages:
                 if match[1] in wanted:
                     left.add(match[1])
                 else:
-                    path.unlink()
+                    discard(path)
         return left
 
 

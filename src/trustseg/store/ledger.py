@@ -11,6 +11,7 @@ from pathlib import Path
 from trustseg.io.atomic import write_text
 
 LEDGER = ".trustseg-files"  # a JSON list on each line: the path in the folder, the command, the SHA-256
+LOCK = ".trustseg.lock"
 UNKNOWN = ""  # in place of a digest, for a file from before folders had a ledger
 
 
@@ -84,7 +85,10 @@ class Ledger:
                 path.unlink(missing_ok=True)
 
     def _journals(self) -> list[Path]:
-        return sorted(self.folder.glob(f"{LEDGER}*"))
+        with suppress(OSError):
+            if (self.folder / LOCK).exists() or (self.folder / LEDGER).exists():  # to spare listing other folders
+                return sorted(self.folder.glob(f"{LEDGER}*"))
+        return []
 
     def _read(self, journal: Path) -> None:
         """A line that can't be read is passed over. Its file then counts as someone else's, which is safe."""

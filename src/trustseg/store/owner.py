@@ -3,6 +3,7 @@
 import itertools
 import logging
 import os
+import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,13 +12,12 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from trustseg.errors import InputError
-from trustseg.io.atomic import placed_by, remove_leftovers
+from trustseg.io.atomic import kept_by, remove_leftovers
 from trustseg.io.names import stem
-from trustseg.store.ledger import UNKNOWN, Ledger, Status, digest_of
+from trustseg.store.ledger import LOCK, UNKNOWN, Ledger, Status, digest_of
 
 log = logging.getLogger(__name__)
 
-_LOCK = ".trustseg.lock"
 _OLD_RECORD = ".trustseg"  # of folders without a ledger: the command, then the sub-folders that it made, one a line
 _WORKING = (".", "checkpoint-next.")  # how the names begin of what only trustseg reads, and renames as it goes
 _NAMED = 10  # kept files that get a warning of their own
@@ -41,37 +41,53 @@ class Owner:
     def protect(self, inputs: Iterable[Path]) -> None:
         """Keep these files, under whatever name they lie in the folder. Refuses if one is a main result's place."""
         self._inputs |= {_identity(path) for path in inputs} - {None}
-        if clash := next(filter(self._is_input, self._files), None):
-            raise InputError(f"Writing {clash} would replace one of the inputs.", "Give --out another folder.")
+        for path in self._files:
+            self._refuse_input(path)
 
     def inherit(self, paths: Iterable[Path]) -> None:
-        """Take over what the command wrote before folders had a ledger. It is renamed, where it would be replaced."""
+        """Take over what the command wrote before folders had a ledger. A copy is kept of any that has to go."""
         if found := [(path, UNKNOWN) for path in paths if path.is_file() and not self.ledger.entry(path)]:
             self.ledger.note(self.command, found)
 
-    def refuse_others(self, paths: Iterable[Path]) -> None:
-        """Stop before any work if one of these holds something that the command never wrote."""
+    def refuse_others(self, paths: Iterable[Path], result: str = "") -> None:
+        """Stop before any work if one of these holds nothing that the command wrote. `result` is like "fusion"."""
         for path in paths:
-            if path.exists() and not self._is_own(path) and not any(map(self._is_own, path.rglob("*"))):
-                raise InputError(f"{path} exists, and {self.command} didn't write it.", _ELSEWHERE)
+            if path.exists() and not self.wrote(path) and not any(map(self.wrote, path.rglob("*"))):
+                self._refuse_input(path)
+                why = f"is not from an earlier {result}" if result else f"{self.command} didn't write it"
+                raise InputError(f"{path} exists, and {why}.", _ELSEWHERE)
+
+    def refuse_files(self, folders: Iterable[Path]) -> None:
+        """Stop before any work if a file lies where one of these folders would go."""
+        if blocking := next(filter(Path.is_file, folders), None):
+            self._refuse_input(blocking)
+            raise InputError(f"{blocking} is a file, where a folder of results would go.", _ELSEWHERE)
+
+    def wrote(self, path: Path) -> bool:
+        """Whether the command wrote this file. `ledger.status` says whether it has been edited since."""
+        return (entry := self.ledger.entry(path)) is not None and entry.command == self.command
+
+    def written_in(self, folder: Path) -> list[Path]:
+        """The files there that this run has written."""
+        return [path for path in sorted(folder.rglob("*")) if path in self._written]
 
     def latest(self, path: Path) -> Path:
         """Where the newest result of this name is: `path`, unless that had to be kept."""
         if path in self._placed:
             return self._placed[path]
-        beside = list(itertools.takewhile(self._is_own, filter(Path.exists, _marked(path, "new", _NAMED))))
+        beside = list(itertools.takewhile(self.wrote, filter(Path.exists, _marked(path, "new", _NAMED))))
         return beside[-1] if beside else path
 
     def place(self, temporary: Path, target: Path) -> None:
         """Put a finished file at `target`, or beside it."""
-        target = self.folder / os.path.relpath(target, self.folder)
+        target = self._spelled(target)
         if any(part.startswith(_WORKING) for part in target.relative_to(self.folder).parts):
             temporary.replace(target)
             return
         digest = digest_of(temporary) or UNKNOWN
         for path in itertools.chain([target], _marked(target, "new")):
             if digest_of(path) == digest:
-                if self._is_own(path):
+                if self.wrote(path):
                     self.ledger.note(self.command, [(path, digest)])
                 break
             if not (why := self._make_room(path)):
@@ -90,13 +106,14 @@ class Owner:
 
     def remove(self, path: Path) -> None:
         """Delete a result that is out of date, with any that was written beside it."""
+        path = self._spelled(path)
         for each in (path, *itertools.takewhile(Path.exists, _marked(path, "new"))):
             self._delete(each)
 
     def sweep(self, folder: Path) -> None:
         """Delete the command's earlier results in `folder` that this run has not written again."""
         for path in sorted(folder.rglob("[!.]*"), reverse=True):
-            if path not in self._written and self._is_own(path):
+            if path not in self._written and self.wrote(path):
                 self._delete(path)
                 with suppress(OSError):  # unless it holds more
                     path.parent.rmdir()
@@ -112,7 +129,7 @@ class Owner:
             log.warning("Kept %d more files in %s in the same way.", len(self._told) - _NAMED, self.folder)
 
     def _delete(self, path: Path) -> None:
-        if self._is_own(path):
+        if self.wrote(path):
             if why := self._make_room(path):
                 self.tell(path, f"Kept {path}, which {why}. It belongs to an earlier run.")
             else:
@@ -122,7 +139,7 @@ class Owner:
         """Why the file at `path` has to stay, or nothing if it may go."""
         if (status := self.ledger.status(path)) is Status.MISSING:
             return ""
-        if status is Status.FOREIGN or not self._is_own(path):
+        if status is Status.FOREIGN or not self.wrote(path):
             return f"{self.command} didn't write"
         if status is Status.EDITED:
             return "was edited"
@@ -130,19 +147,28 @@ class Owner:
             return "is an input"
         if status is Status.UNVERIFIED:
             aside = next(name for name in _marked(path, "earlier") if not os.path.lexists(name))
-            path.rename(aside)
-            self.tell(path, f"Kept {path} as {aside.name}: an older trustseg wrote it, and it may have been edited.")
+            shutil.copy2(path, aside)
+            self.tell(
+                path, f"Kept a copy of {path} as {aside.name}: an older trustseg wrote it, and it may have been edited."
+            )
         return ""
 
-    def _is_own(self, path: Path) -> bool:
-        return (entry := self.ledger.entry(path)) is not None and entry.command == self.command
+    def _refuse_input(self, path: Path) -> None:
+        if self._is_input(path):
+            raise InputError(f"Writing {path} would replace one of the inputs.", "Give --out another folder.")
+
+    def _spelled(self, path: Path) -> Path:
+        """As a path that begins with the folder's, be that relative or absolute."""
+        return self.folder / path.absolute().relative_to(self.folder.absolute())
 
     def _is_input(self, path: Path) -> bool:
         return _identity(path) in self._inputs
 
 
 @contextmanager
-def owned(folder: Path, command: str, files: Iterable[str] = (), *, recognised: bool = False) -> Iterator[Owner]:
+def owned(
+    folder: Path, command: str, files: Iterable[str] = (), *, inputs: Iterable[Path] = (), recognised: bool = False
+) -> Iterator[Owner]:
     """Make and lock a folder. `files` are the command's main results: it stops if others have taken their names.
 
     `recognised` says that the command wrote those files, though the folder has no record of it.
@@ -150,12 +176,14 @@ def owned(folder: Path, command: str, files: Iterable[str] = (), *, recognised: 
     files = tuple(files)
     with _locked(folder):
         owner = Owner(folder, command, files)
-        if recognised or old_record(folder)[:1] == [command]:
+        owner.protect(inputs)
+        is_new = all(entry.command != command for entry in owner.ledger.entries.values())
+        if is_new and (recognised or old_record(folder)[:1] == [command]):
             owner.inherit(path for name in files for path in (folder / name, *(folder / name).rglob("[!.]*")))
         owner.refuse_others(folder / name for name in files)
         remove_leftovers(folder)
         try:
-            with placed_by(folder, owner.place):
+            with kept_by(folder, owner):
                 yield owner
         finally:
             owner.tell_rest()
@@ -167,7 +195,7 @@ def owned(folder: Path, command: str, files: Iterable[str] = (), *, recognised: 
 def shared(folder: Path, command: str) -> Iterator[Owner]:
     """For another process of the launch whose first process holds the folder."""
     owner = Owner(folder, command, journal=f".{uuid.uuid4().hex}")
-    with placed_by(folder, owner.place):
+    with kept_by(folder, owner):
         yield owner
     owner.tell_rest()
 
@@ -182,7 +210,7 @@ def old_record(folder: Path) -> list[str]:
 def _locked(folder: Path) -> Iterator[None]:
     if blocking := next(filter(os.path.isfile, (folder, *folder.parents)), None):
         raise InputError(f"{blocking} is a file, so {folder} can't be written to.", "Give --out a folder.")
-    lock = FileLock(folder / _LOCK, timeout=0)
+    lock = FileLock(folder / LOCK, timeout=0)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()

@@ -1,17 +1,14 @@
 """Predicting case after case into a folder. Each leaves a record, by which a later run knows that it is done."""
 
 import hashlib
-import json
 import warnings
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
-from pydantic import TypeAdapter
 
 from trustseg import __version__
 from trustseg.errors import InputError
@@ -20,19 +17,23 @@ from trustseg.inference.memory import memory_explained
 from trustseg.inference.outcome import CaseOutcome
 from trustseg.inference.predictor import Predictor, Request
 from trustseg.inference.runner import Runner
-from trustseg.io.atomic import write_text
+from trustseg.io.atomic import remove_leftovers
 from trustseg.io.image import Image, ImageRef
-from trustseg.io.names import stem
 from trustseg.io.read import read_image
 from trustseg.report.review import ReviewPages
-from trustseg.report.views import ReviewRow
-from trustseg.workflows.output import remove_leftovers
+from trustseg.store.ledger import Status
+from trustseg.store.owner import Owner
+from trustseg.workflows.records import (
+    FORMAT,
+    Record,
+    load_case_record,
+    located,
+    masks_among,
+    save_case_record,
+    void_case_record,
+)
 
-MAPS = ("mask", "probability", "aleatoric", "epistemic", "outer")
-RECORDS = ".trustseg-cases"
 _MORE_MEMORY = "Crop it, or use a machine with more memory."
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -44,44 +45,60 @@ class Failure:
 
 
 @dataclass(frozen=True)
-class Record:
-    key: str  # a digest of the image, the model and the options
-    files: dict[str, int]  # their sizes, by their paths in the output folder
-    row: ReviewRow
-    urgency: float
-    patch_score: float
-
-
-@dataclass(frozen=True)
 class Done:
     record: Record
-    image: ImageRef
     notes: tuple[str, ...]  # the reader's
     earlier: bool = False  # whether an earlier run made it
 
 
 Result = Done | Failure
 
-_RECORD = TypeAdapter(Record)
+
+class Setting:
+    """The model and the options. A case is finished if they and its image are what they were."""
+
+    def __init__(self, model: Path, request: Request) -> None:
+        description = model / (EXPORT_DESCRIPTION if is_export(model) else DESCRIPTION)  # with the weights' digest
+        self._text = repr((__version__, request)).encode() + description.read_bytes()
+        self.request, self.digest = request, hashlib.sha256(self._text).hexdigest()
+
+    def digests(self, source: ImageRef, image: Image) -> tuple[str, str]:
+        """A record's `key` and `content`. Pixels count too, since a header may keep those in a file of any name."""
+        key, content = hashlib.sha256(self._text), hashlib.sha256()
+        for piece in _pieces(source, image):
+            key.update(piece)
+            content.update(piece)
+        return key.hexdigest(), content.hexdigest()
+
+    def is_of(self, record: Record, source: ImageRef) -> bool:
+        """Whether the record was made from an image with this content."""
+        with suppress(InputError, OSError), warnings.catch_warnings(action="ignore"):
+            key, content = self.digests(source, read_image(source))
+            return key == record.key or content == record.content
+        return False
+
+    def made(self, record: Record) -> bool:
+        """An upgraded record has only its key to tell, and that takes its image."""
+        if record.setting or record.image is None:
+            return record.setting == self.digest
+        return self.is_of(record, record.image)
 
 
-def write_record(path: Path, kind: TypeAdapter[T], content: T) -> None:
-    """JSON that gives back every float and file name exactly."""
-    plain = kind.dump_python(content, warnings=False)
-    write_text(path, json.dumps(plain, default=lambda value: str(value) if isinstance(value, Path) else value.item()))
-
-
-def read_record(path: Path, kind: TypeAdapter[T]) -> T:
-    return kind.validate_python(json.loads(path.read_bytes()))
+def _pieces(source: ImageRef, image: Image) -> Iterator[bytes | memoryview]:
+    yield repr((source.series, image.array.shape)).encode()
+    for plane in image.array:
+        yield np.ascontiguousarray(plane).data
+    for given in source.slices or source.paths:
+        for path in filter(Path.is_file, sorted(given.glob("[!.]*")) if given.is_dir() else [given]):
+            with path.open("rb") as file:
+                yield hashlib.file_digest(file, "sha256").digest()
 
 
 class CaseWork:
     """One case is written in the background while the next is read and predicted, so at most two are in memory."""
 
-    def __init__(self, model: Path, predictor: Predictor[Runner], request: Request, out: Path) -> None:
-        self._predictor, self._request, self._out = predictor, request, out
-        description = model / (EXPORT_DESCRIPTION if is_export(model) else DESCRIPTION)  # with the weights' digest
-        self._setting = repr((__version__, request)).encode() + description.read_bytes()
+    def __init__(self, predictor: Predictor[Runner], setting: Setting, owner: Owner) -> None:
+        self._predictor, self._setting, self._owner, self._out = predictor, setting, owner, owner.folder
 
     def __call__(self, cases: Iterable[tuple[str, ImageRef]]) -> Iterator[Result]:
         # Readers and writers each silence their library, and in two threads they would undo each other's filters.
@@ -102,54 +119,47 @@ class CaseWork:
             if writing:
                 yield writing.pop().result()
 
-    def _begin(self, name: str, source: ImageRef) -> Result | tuple[str, CaseOutcome]:
+    def _begin(self, name: str, source: ImageRef) -> Result | tuple[str, str, CaseOutcome]:
+        record = load_case_record(self._out, name)
         try:
             with memory_explained(str(source), _MORE_MEMORY):
                 image = read_image(source)
-                key = self._key(source, image)
-                if record := self._finished(name, key):
-                    return Done(record, source, image.notes, earlier=True)
-                return key, self._predictor.predict(image, self._request)
+                key, content = self._setting.digests(source, image)
+                if record and record.key == key and all(map(self._is_intact, record.files)):
+                    if (current := self._described(record, source, content)) != record:
+                        save_case_record(self._out, current)
+                    return Done(current, image.notes, earlier=True)
+                if record and record.content not in ("", content):
+                    self._owner.tell(
+                        self._out / name,
+                        f"{source} has changed since case {name} was predicted: its maps are replaced.",
+                    )
+                return key, content, self._predictor.predict(image, self._setting.request)
         except InputError as error:
             return Failure(name, source, error.cause, error.fix)
 
-    def _key(self, source: ImageRef, image: Image) -> str:
-        """Of the files and of the pixels too, since a header may keep those in a file of any name."""
-        digest = hashlib.sha256(self._setting + repr((source.series, image.array.shape)).encode())
-        for plane in image.array:
-            digest.update(np.ascontiguousarray(plane).data)
-        for given in source.slices or source.paths:
-            for path in filter(Path.is_file, sorted(given.glob("[!.]*")) if given.is_dir() else [given]):
-                with path.open("rb") as file:
-                    digest.update(hashlib.file_digest(file, "sha256").digest())
-        return digest.hexdigest()
+    def _is_intact(self, name: str) -> bool:
+        return self._owner.ledger.status(self._out / name) in (Status.WRITTEN, Status.UNVERIFIED)
 
-    def _record_of(self, name: str) -> Path:
-        return self._out / RECORDS / f"{name}.json"
+    def _described(self, record: Record, source: ImageRef, content: str) -> Record:
+        image, setting = located(source), self._setting.digest
+        return replace(record, format=FORMAT, image=image, given=str(source), content=content, setting=setting)
 
-    def _finished(self, name: str, key: str) -> Record | None:
-        with suppress(OSError, ValueError):
-            record = read_record(self._record_of(name), _RECORD)
-            if record.key == key and record.files == self._sizes(self._out / path for path in record.files):
-                return record
-        return None
-
-    def _sizes(self, paths: Iterable[Path]) -> dict[str, int]:
-        return {path.relative_to(self._out).as_posix(): path.stat().st_size for path in paths}
-
-    def _write(self, name: str, source: ImageRef, key: str, outcome: CaseOutcome) -> Result:
-        """The old record goes first and the new one comes last, so that none vouches for a mix of two runs."""
-        folder, path = self._out / name, self._record_of(name)
-        path.unlink(missing_ok=True)
+    def _write(self, name: str, source: ImageRef, key: str, content: str, outcome: CaseOutcome) -> Result:
+        """The old record is voided first and the new one comes last, so that none vouches for a mix of two runs."""
+        folder = self._out / name
+        void_case_record(self._out, name)
         for part in (folder, *folder.glob("*/")):
             remove_leftovers(part)
         try:
             with memory_explained(str(source), _MORE_MEMORY):
                 outcome.save(folder)
-                pictures = ReviewPages(self._out).add(outcome.view(name))
-                files = self._sizes([*(file for file in folder.rglob("*.*") if stem(file) in MAPS), *pictures])
-                record = Record(key, files, outcome.row(name), outcome.urgency, outcome.patch_score)
+                self._owner.sweep(folder)
+                pictures = map(self._owner.latest, ReviewPages(self._out).add(outcome.view(name)))
+                paths = (*self._owner.written_in(folder), *pictures)
+                files = {self._owner.ledger.name(path): path.stat().st_size for path in paths}
+                scores = outcome.row(name), outcome.urgency, outcome.patch_score
+                record = Record(key, files, *scores, masks=masks_among(files))
         except InputError as error:
             return Failure(name, source, error.cause, error.fix)
-        write_record(path, _RECORD, record)
-        return Done(read_record(path, _RECORD), source, outcome.image.notes)  # rounded as a later run will round it
+        return Done(save_case_record(self._out, self._described(record, source, content)), outcome.image.notes)

@@ -1,18 +1,21 @@
 """`check`: every problem in a study, and how well its raters agree."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trustseg.data.checks import Inspection, Progress, inspect
-from trustseg.data.guard import protect_inputs
 from trustseg.data.loading import load_case
 from trustseg.data.options import DataOptions
 from trustseg.data.study import Case, Study
+from trustseg.errors import InputError
 from trustseg.io.atomic import write_json
 from trustseg.io.tables import write_csv
 from trustseg.raters.audit import Auditor
 from trustseg.raters.findings import Audit, Slip
+from trustseg.store.owner import Owner, owned
+from trustseg.workflows.output import files_of, has_columns
 
 QUICK_CASES = 1000  # without a folder for the full audit, agreement is measured on at most this many
 _COLUMNS = ("severity", "kind", "case", "rater", "structure", "cause", "fix")
@@ -35,15 +38,27 @@ def check(
     With `out`, the audit adds STAPLE and the search for slips, and is written there with the problems and a page.
     `progress` counts the cases once while they are inspected, and again while they are audited.
     """
-    inspection = inspect(data, options, progress=progress)
-    study = inspection.study
-    if out is not None:
-        protect_inputs(study, out, [out / name for name in _FILES])
-    cases = _comparable(inspection)
-    if out is None and len(cases) > QUICK_CASES:
-        cases = [cases[index * len(cases) // QUICK_CASES] for index in range(QUICK_CASES)]
-    audit = _audit(study, cases, out is None, progress) if cases else None
-    return CheckResult(inspection, audit, len(cases), None if out is None else _write(out, inspection, audit))
+    try:
+        inspection = inspect(data, options, progress=progress)
+    except InputError:
+        if out is not None and (out / "report.html").is_file():  # which would go on saying what it found last time
+            with suppress(InputError), _owned(out, [Path(data)] if data else []) as owner:
+                for name in _FILES:
+                    owner.remove(out / name)
+        raise
+    study, cases = inspection.study, _comparable(inspection)
+    if out is None:
+        if len(cases) > QUICK_CASES:
+            cases = [cases[index * len(cases) // QUICK_CASES] for index in range(QUICK_CASES)]
+        return CheckResult(inspection, _audit(study, cases, True, progress) if cases else None, len(cases), None)
+    with _owned(out, files_of(study)) as owner:
+        audit = _audit(study, cases, False, progress) if cases else None
+        return CheckResult(inspection, audit, len(cases), owner.latest(_write(out, inspection, audit)))
+
+
+def _owned(out: Path, inputs: Iterable[Path]) -> AbstractContextManager[Owner]:
+    recognised = has_columns(out / "problems.csv", _COLUMNS) and (out / "audit.json").is_file()
+    return owned(out, "check", _FILES, inputs=inputs, recognised=recognised)
 
 
 def _comparable(inspection: Inspection) -> list[Case]:

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from trustseg.data.checks import Inspection, Progress, inspect
-from trustseg.data.guard import protect_inputs
 from trustseg.data.loading import load_case
 from trustseg.data.options import DataOptions
 from trustseg.data.study import IGNORE, LoadedCase, Structure
@@ -17,9 +16,11 @@ from trustseg.io.names import stem, unique_names
 from trustseg.io.tables import write_csv
 from trustseg.io.write import write_map, write_mask
 from trustseg.raters import fusion
+from trustseg.store.ledger import Status
+from trustseg.store.owner import Owner, owned
+from trustseg.store.results import FUSED, FUSION_TABLE
+from trustseg.workflows.output import files_of, has_columns
 
-TABLE = "fusion.csv"
-_STEMS = ("mask", "ties", "probability")
 # Problems that only matter for training.
 _HARMLESS = {
     *("splits", "unknown split", "group in two splits", "case in two splits", "case in two groups"),
@@ -68,35 +69,35 @@ def fuse(
     inspection = replace(inspection, problems=tuple(p for p in inspection.problems if p.kind not in _HARMLESS))
     inspection.raise_errors()
     study = inspection.study
-    case_folders = [out / name for name in unique_names([TABLE, *(case.name for case in study.cases)])[1:]]
+    case_folders = [out / name for name in unique_names([FUSION_TABLE, *(case.name for case in study.cases)])[1:]]
     inner = unique_names(structure.name for structure in study.structures) if len(study.structures) > 1 else [""]
     earlier = [path for folder in case_folders for name in inner for path in _results_in(folder / name)]
-    protect_inputs(study, out, chain([out / TABLE], earlier, case_folders))
-    if earlier and not (out / TABLE).exists():
-        raise InputError(f"{earlier[0]} exists, and is not from an earlier fusion.", "Give --out another folder.")
-
-    columns = [field.name for field in fields(FusedMask)]
-    write_csv(out / TABLE, columns, ())  # marks the folder as ours, should the run be interrupted
-    for path in earlier:
-        path.unlink()
-    masks = []
-    for done, (case, folder) in enumerate(zip(study.cases, case_folders, strict=True), 1):
-        loaded = load_case(study, case)
-        for structure, name in zip(study.structures, inner, strict=True):
-            if loaded.rated[structure.name].any():
-                masks.append(_fuse_one(loaded, structure, method, study.options, folder / name, out))
-        if progress:
-            progress(done, len(study.cases))
-    write_csv(out / TABLE, columns, map(astuple, masks))
-    return FuseResult(inspection, tuple(masks), out / TABLE)
+    columns, table, masks = [field.name for field in fields(FusedMask)], out / FUSION_TABLE, []
+    with owned(out, "fuse", [FUSION_TABLE], inputs=files_of(study), recognised=has_columns(table, columns)) as owner:
+        owner.refuse_files(folder / name for folder in case_folders for name in ("", *inner))
+        if not owner.wrote(table):
+            owner.refuse_others(earlier, "fusion")
+        elif owner.ledger.status(table) is Status.UNVERIFIED:
+            owner.inherit(earlier)
+        write_csv(table, columns, ())  # so that an interrupted run leaves no list of masks from two runs
+        for done, (case, folder) in enumerate(zip(study.cases, case_folders, strict=True), 1):
+            loaded = load_case(study, case)
+            for structure, name in zip(study.structures, inner, strict=True):
+                if loaded.rated[structure.name].any():
+                    masks.append(_fuse_one(loaded, structure, method, study.options, folder / name, owner))
+            owner.sweep(folder)
+            if progress:
+                progress(done, len(study.cases))
+        write_csv(table, columns, map(astuple, masks))
+        return FuseResult(inspection, tuple(masks), owner.latest(table))
 
 
 def _results_in(folder: Path) -> Iterator[Path]:
-    return (path for path in (folder.iterdir() if folder.is_dir() else ()) if stem(path) in _STEMS and path.is_file())
+    return (path for path in (folder.iterdir() if folder.is_dir() else ()) if stem(path) in FUSED and path.is_file())
 
 
 def _fuse_one(
-    case: LoadedCase, structure: Structure, method: str, options: DataOptions, folder: Path, out: Path
+    case: LoadedCase, structure: Structure, method: str, options: DataOptions, folder: Path, owner: Owner
 ) -> FusedMask:
     votes = case.masks[structure.name][case.rated[structure.name]]
     fused = fusion.fuse(votes, len(structure.classes), method)
@@ -125,7 +126,7 @@ def _fuse_one(
         converged=fused.converged,
         iterations=fused.iterations,
         flags="; ".join(text for text, raised in flags.items() if raised),
-        mask=path.relative_to(out).as_posix(),
+        mask=owner.ledger.name(owner.latest(path)),
     )
 
 

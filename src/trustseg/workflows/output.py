@@ -1,5 +1,6 @@
 """Taking hold of an output folder."""
 
+import codecs
 import errno
 import logging
 import re
@@ -102,6 +103,13 @@ def files_of(study: Study) -> Iterator[Path]:
     for case in study.cases:
         yield from case.image.paths
         yield from (rating.mask.path for rating in case.ratings)
+
+
+def has_columns(table: Path, columns: Iterable[str]) -> bool:
+    """Whether a table begins as a command's does. That is all there is to know `check`'s and `fuse`'s oldest by."""
+    with suppress(OSError), table.open("rb") as file:
+        return file.read(4096).removeprefix(codecs.BOM_UTF8).startswith(",".join(columns).encode())
+    return False
 
 
 def log_problems(inspection: Inspection) -> None:

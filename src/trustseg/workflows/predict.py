@@ -1,32 +1,37 @@
 """`trustseg predict`: maps for every input, a review list and a page to work through it."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from trustseg.data.problems import count
-from trustseg.data.sources import find_inputs
+from trustseg.data.problems import count, some
+from trustseg.data.sources import find_inputs, manifest_rows
 from trustseg.errors import InputError
 from trustseg.inference.memory import reuse_freed_memory
 from trustseg.inference.opening import open_predictor
 from trustseg.inference.predictor import Request
-from trustseg.io.image import ImageRef
-from trustseg.io.names import stem
+from trustseg.io.atomic import discard, remove_leftovers
+from trustseg.io.names import safe_name, stem
 from trustseg.io.tables import write_csv
 from trustseg.launch import current_launch
 from trustseg.progress import Progress, counting, silent
-from trustseg.report.review import ReviewPages
+from trustseg.report.review import PICTURES, ReviewPages
 from trustseg.report.views import ReviewRow
-from trustseg.workflows.cases import MAPS, RECORDS, CaseWork, Done, Failure
-from trustseg.workflows.output import claimed, full_disk_explained, record, recorded, remove_leftovers
-from trustseg.workflows.shards import follow, lead
+from trustseg.store.owner import Owner, owned, shared
+from trustseg.store.results import MAPS
+from trustseg.workflows.cases import CaseWork, Done, Failure, Result, Setting
+from trustseg.workflows.naming import stable_names
+from trustseg.workflows.output import full_disk_explained
+from trustseg.workflows.records import RECORDS, REVIEW, Record, save_case_record, upgraded_records, void_case_record
+from trustseg.workflows.shards import Cases, follow, lead
 
 log = logging.getLogger(__name__)
 
-REVIEW = "review.csv"
 FAILED = "failed.csv"
+_PAGE = "report.html"
+_OUTDATED = "It was predicted with another model or other options, so the promises of this list don't cover it."
 _MORE_ROOM = "Free some space, and run the same command again. Finished cases are kept."
 _COLUMNS = (
     *("rank", "case", "decision", "reason", "expected_dice", "expected_dice_low", "expected_dice_high"),
@@ -40,6 +45,7 @@ class PredictResult:
     failures: list[Failure]
     promises: tuple[str, ...]
     report: Path
+    table: Path
 
 
 def predict(
@@ -55,57 +61,85 @@ def predict(
 ) -> PredictResult:
     """A bad file doesn't stop the rest: it is returned, and listed in failed.csv.
 
-    Cases that an earlier run finished are kept. Under torchrun, only the first process returns rows and failures.
+    Cases of earlier runs stay on the list. Under torchrun, only the first process returns rows and failures.
     """
     predictor = open_predictor(model, device)
     promises, plan = predictor.terms(request).promises, predictor.engine.plan
-    launch, work = current_launch(), CaseWork(model, predictor, request, out)
+    launch, setting, listed = current_launch(), Setting(model, request), manifest_rows(inputs)
+    read = [*inputs, *(row.mask.path for row in listed if row.mask)]
+    read += [path for row in listed if row.image for path in row.image.paths]
+
+    def share(cases: Cases) -> Iterator[Result]:
+        with shared(out, "predict") as helper:
+            helper.protect(read)
+            yield from CaseWork(predictor, setting, helper)(cases)
+
     reuse_freed_memory()
     if not launch.leads:
-        follow(launch, out, work)
-        return PredictResult([], [], promises, out / "report.html")
+        follow(launch, out, share)
+        return PredictResult([], [], promises, out / _PAGE, out / REVIEW)
     found = find_inputs(inputs, split, channels=plan.input.channels, fill_gaps=fill_gaps or plan.data.fill_gaps)
-    cases = _without_own_maps(found, out)
-    if not cases:
+    if not found:
         raise InputError(f"There are no images in {', '.join(map(str, inputs))}.", "Give files, folders or a manifest.")
-    with full_disk_explained(out, _MORE_ROOM), claimed(out, "predict", (REVIEW, FAILED, "report.html")):
-        _claim_cases(out, [name for name, _ in cases])
-        for folder in (RECORDS, "report"):
-            remove_leftovers(out / folder)
-        results = lead(launch, out, cases, work, counting(progress, "Predicting"))
+    with full_disk_explained(out, _MORE_ROOM), owned(out, "predict", (REVIEW, FAILED, _PAGE), inputs=read) as owner:
+        earlier = upgraded_records(owner)
+        cases = stable_names(found, earlier, {safe_name(row.case) for row in listed}, setting.is_of)
+        _prepare(owner, [name for name, _ in cases], earlier, setting)
+        results = lead(launch, out, cases, CaseWork(predictor, setting, owner), counting(progress, "Predicting"))
         order = {name: index for index, (name, _) in enumerate(cases)}
         failures = sorted((one for one in results if isinstance(one, Failure)), key=lambda one: order[one.case])
+        for failure in failures:
+            void_case_record(out, failure.case)
         entries = [one for one in results if isinstance(one, Done)]
-        entries.sort(key=lambda entry: (-entry.record.urgency, entry.record.row.case))
         _log_notes(entries)
-        _write_tables(out, entries, failures)
-        rows = [entry.record.row for entry in entries]
-        listed = [(failure.case, _without_folders(failure)) for failure in failures]
-        report = ReviewPages(out).finish(rows, promises, listed, model.resolve().name)
-        return PredictResult(rows, failures, promises, report)
+        others = [record for name, record in earlier.items() if name not in order]
+        records = _ranked([entry.record for entry in entries], others, setting, out)
+        _write_tables(out, records, failures)
+        rows = [record.row for record in records]
+        failed = [(failure.case, _without_folders(failure)) for failure in failures]
+        report = ReviewPages(out).finish(rows, promises, failed, model.resolve().name)
+        return PredictResult(rows, failures, promises, owner.latest(report), owner.latest(out / REVIEW))
 
 
-def _without_own_maps(cases: list[tuple[str, ImageRef]], out: Path) -> list[tuple[str, ImageRef]]:
-    """Where the output folder lies inside an input folder, an earlier run's maps are not images to predict."""
-    if not (own := set(recorded(out)[1:])):
-        return cases
-    root = out.resolve()
-
-    def is_map(path: Path) -> bool:
-        return stem(path) in MAPS and path.is_relative_to(root) and path.relative_to(root).parts[0] in own
-
-    return [(name, image) for name, image in cases if not is_map(image.paths[0].resolve())]
-
-
-def _claim_cases(out: Path, names: list[str]) -> None:
-    own = set(recorded(out)[1:])
+def _prepare(owner: Owner, names: list[str], earlier: Mapping[str, Record], setting: Setting) -> None:
+    out = owner.folder
+    owner.refuse_files(out / name for name in (PICTURES, *names))
     for name in names:
-        folder = out / name
-        if folder.is_file():
-            raise InputError(f"{folder} is a file, where that case's maps would go.", "Choose another --out.")
-        if name not in own and (others := [path for path in folder.rglob("*") if stem(path) in MAPS]):
-            raise InputError(f"{others[0]} exists, and is not from an earlier prediction.", "Choose another --out.")
-    record(out, names)
+        maps = [path for path in (out / name).rglob("*") if stem(path) in MAPS] if name not in earlier else []
+        if not any(map(owner.wrote, maps)):
+            owner.refuse_others(maps, "prediction")
+    for folder in (RECORDS, PICTURES):
+        remove_leftovers(out / folder)
+    if any(earlier[name].setting != setting.digest for name in names if name in earlier):
+        for name in (REVIEW, _PAGE):  # an interrupted run would leave them describing maps that it has replaced
+            owner.remove(out / name)
+
+
+def _ranked(records: list[Record], others: list[Record], setting: Setting, out: Path) -> list[Record]:
+    """This run's cases with the folder's `others`, most in need of review first.
+
+    The promises are those of this model and these options, so a case that was predicted otherwise is never accepted.
+    """
+    others = [record for record in others if any((out / name).exists() for name in record.masks)]
+    if unfinished := [record.row.case for record in others if not record.key]:
+        log.warning("Not listed, because their last prediction did not finish: %s.", some(unfinished))
+    records, outdated = list(records), []
+    for record in (record for record in others if record.key):
+        if not setting.made(record):
+            outdated.append(replace(record, row=replace(record.row, decision="review", reason=_OUTDATED)))
+        else:
+            records.append(record if record.setting else save_case_record(out, replace(record, setting=setting.digest)))
+    if len(others) > len(unfinished):
+        log.info("The list also holds %s from earlier runs.", count(len(others) - len(unfinished), "case"))
+    if outdated:
+        log.warning(
+            "Listed for review, as predicted with another model or other options: %s. Give their images again to "
+            "bring them up to date.",
+            some(record.row.case for record in outdated),
+        )
+    records.sort(key=lambda record: (-record.urgency, record.row.case))
+    flagged = sum(record.row.decision == "review" for record in records)
+    return [*records[:flagged], *outdated, *records[flagged:]]
 
 
 def _log_notes(entries: list[Done]) -> None:
@@ -124,24 +158,24 @@ def _without_folders(failure: Failure) -> str:
     return text
 
 
-def _write_tables(out: Path, entries: list[Done], failures: list[Failure]) -> None:
-    rows = [_cells(rank, entry) for rank, entry in enumerate(entries, start=1)]
-    write_csv(out / REVIEW, list(rows[0]) if rows else _COLUMNS, rows)
+def _write_tables(out: Path, records: list[Record], failures: list[Failure]) -> None:
+    rows = [_cells(rank, record) for rank, record in enumerate(records, start=1)]
+    write_csv(out / REVIEW, list(dict.fromkeys(column for row in rows for column in row)) or _COLUMNS, rows)
     if failures:
         write_csv(
             out / FAILED, ("case", "image", "cause", "fix"), (vars(f) | {"image": str(f.image)} for f in failures)
         )
     else:
-        (out / FAILED).unlink(missing_ok=True)
+        discard(out / FAILED)
 
 
-def _cells(rank: int, entry: Done) -> dict[str, Any]:
-    row = entry.record.row
+def _cells(rank: int, record: Record) -> dict[str, Any]:
+    row = record.row
     scores = [round(score, 4) for score in (row.expected_dice, *row.expected_dice_range, row.novelty)]
-    values = (rank, row.case, row.decision, row.reason, *scores, row.unfamiliar, round(entry.record.patch_score, 4))
+    values = (rank, row.case, row.decision, row.reason, *scores, row.unfamiliar, round(record.patch_score, 4))
     cells: dict[str, Any] = dict(zip(_COLUMNS, values, strict=True))
     for size in row.sizes:
         prefix = f"{size.label}_size" if len(row.sizes) > 1 else "size"
         for suffix, value in (("", size.value), ("_low", size.low), ("_high", size.high)):
             cells[prefix + suffix] = round(value, 4)
-    return cells | {"size_unit": row.sizes[0].unit, "image": str(entry.image)}
+    return cells | {"size_unit": row.sizes[0].unit, "image": record.given, "mask": "; ".join(record.masks)}

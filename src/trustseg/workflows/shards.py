@@ -16,7 +16,8 @@ from pydantic import TypeAdapter
 from trustseg.errors import InputError
 from trustseg.io.image import ImageRef
 from trustseg.launch import Launch, absent_processes
-from trustseg.workflows.cases import Result, read_record, write_record
+from trustseg.workflows.cases import Result
+from trustseg.workflows.records import read_record, write_record
 
 Cases = list[tuple[str, ImageRef]]
 Work = Callable[[Cases], Iterator[Result]]

@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
+from trustseg.io.atomic import replacing
 from trustseg.io.tables import write_csv
 
 SIDE = 64
@@ -39,8 +40,8 @@ def _case(rng: np.random.Generator) -> tuple[np.ndarray, dict[str, np.ndarray]]:
 
 
 def _save(path: Path, values: np.ndarray) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray((values.clip(0, 1) * 255).astype(np.uint8)).save(path)
+    with replacing(path) as temporary:
+        Image.fromarray((values.clip(0, 1) * 255).astype(np.uint8)).save(temporary)
 
 
 def simulate(folder: Path) -> tuple[Path, Path]:

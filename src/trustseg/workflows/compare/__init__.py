@@ -22,11 +22,12 @@ from trustseg.inference.model import Source
 from trustseg.metrics.plain import mean_of_defined
 from trustseg.progress import Progress, counting, silent
 from trustseg.report.comparison import FILES
+from trustseg.store.owner import owned
 from trustseg.workflows.compare.folder import RUNS, SETUP, Folder, Scores
 from trustseg.workflows.compare.results import write_results
 from trustseg.workflows.compare.rows import plan_rows, read_rows, with_training
 from trustseg.workflows.compare.runs import Runner
-from trustseg.workflows.output import claimed, log_problems
+from trustseg.workflows.output import files_of, log_problems
 from trustseg.workflows.train import gather_settings
 
 log = logging.getLogger(__name__)
@@ -60,9 +61,10 @@ def compare(
     rows, numbers = read_rows(methods, shared), _seeds(shared, seeds)
     _check_splitting(folds, split)
     reuse_freed_memory()
-    with claimed(out, "compare", _FILES):
-        folder = Folder(out, shared, folds, place.type, rows)
+    with owned(out, "compare", _FILES) as owner:
+        folder = Folder(owner, shared, folds, place.type, rows)
         study = _checked(data, validated(DataOptions, shared.get("data", {})), folds, progress)
+        owner.protect(files_of(study))
         studies = make_folds(study, folds) if folds else [study]
         split = _scored_split(studies[0], split)
         plans = [plan_rows(rows, shared, part, place) for part in studies]

@@ -14,10 +14,11 @@ import numpy as np
 from trustseg.data.presets import Settings
 from trustseg.data.study import Study
 from trustseg.errors import InputError
-from trustseg.io.atomic import write_bytes, write_json
+from trustseg.io.atomic import discard, write_bytes, write_json
 from trustseg.io.names import folded, safe_name
 from trustseg.metrics import calibration, scoring, summary
 from trustseg.metrics.plain import plain
+from trustseg.store.owner import Owner
 from trustseg.workflows.compare.rows import Row
 
 FORMAT = 1
@@ -59,7 +60,7 @@ class Run:
         return self.folder / f"{self.split}-scores.json.gz"
 
     def write(self, scores: Scores) -> None:
-        self.examples.unlink(missing_ok=True)  # they may be an earlier model's
+        discard(self.examples)  # they may be an earlier model's
         write_bytes(self._scores, gzip.compress(json.dumps(scores, default=_packed).encode(), compresslevel=3))
 
     def read(self) -> Scores | None:
@@ -94,10 +95,12 @@ def _unpacked(content: dict[str, Any]) -> Any:
 class Folder:
     """Holds a comparison to the data, budget and settings that it began with."""
 
-    def __init__(self, path: Path, shared: Settings, folds: int | None, device: str, rows: Sequence[Row]) -> None:
-        self.path, self.folds = path, folds
+    def __init__(self, owner: Owner, shared: Settings, folds: int | None, device: str, rows: Sequence[Row]) -> None:
+        self.path = path = owner.folder
+        self.folds = folds
         asked = _flat(shared) | {"--folds": folds, "--device": device}
-        self._setup = self._read() or {"format": FORMAT, "settings": asked, "data": None, "seeds": [], "rows": {}}
+        stored_setup = self._read(owner.latest(path / SETUP))
+        self._setup = stored_setup or {"format": FORMAT, "settings": asked, "data": None, "seeds": [], "rows": {}}
         self._require_same(f"The comparison in {path}", self._setup["settings"], asked, _ELSEWHERE)
         for row in rows:
             own = _flat(row.settings)
@@ -128,8 +131,8 @@ class Folder:
         name = f"seed-{seed}-fold-{fold + 1}" if self.folds else f"seed-{seed}"
         return Run(self.path / RUNS / self._setup["rows"][label]["folder"] / name, split)
 
-    def _read(self) -> dict[str, Any] | None:
-        path = self.path / SETUP
+    @staticmethod
+    def _read(path: Path) -> dict[str, Any] | None:
         if not path.exists():
             return None
         try:
