@@ -13,7 +13,6 @@ import numpy as np
 from trustseg.data.cache import identity
 from trustseg.data.checks import inspect
 from trustseg.data.config import options_as_trained
-from trustseg.data.guard import protect_inputs
 from trustseg.data.listing import split_name
 from trustseg.data.loading import load_case
 from trustseg.data.options import DataOptions
@@ -37,8 +36,9 @@ from trustseg.metrics.summary import Record, Summary, summarise
 from trustseg.progress import Progress, counting, silent
 from trustseg.report.evaluation import write_evaluation
 from trustseg.report.views import CaseView
+from trustseg.store.owner import owned
 from trustseg.workflows.card import limits, model_card
-from trustseg.workflows.output import claimed, log_problems
+from trustseg.workflows.output import files_of, log_problems
 
 log = logging.getLogger(__name__)
 
@@ -81,9 +81,9 @@ def evaluate(
     promises = predictor.terms(request).promises
     options = options_as_trained(predictor.engine.plan, reading)
     reuse_freed_memory()
-    with claimed(out, "evaluate", _FILES), memory_explained("evaluating", "Use a machine with more memory."):
+    with owned(out, "evaluate", _FILES) as owner, memory_explained("evaluating", "Use a machine with more memory."):
         study, split = _held_out(predictor, data, options, split, progress)
-        protect_inputs(study, out, [out / name for name in _FILES])
+        owner.protect(files_of(study))
         scored, count = [], counting(progress, "Evaluating")
         for done, case in enumerate(study.cases, start=1):
             scored.append(score(predictor, request, study, load_case(study, case), done - 1 if corruptions else None))
@@ -97,7 +97,7 @@ def evaluate(
         card = model_card(predictor, request, model.resolve().name, Path(study.source).name, split)
         worst = _worst(predictor, request, study, records)
         report = write_evaluation(out, summary, worst, card, [*limits(predictor, seen), *promises], records)
-    return EvaluateResult(summary, split, report)
+        return EvaluateResult(summary, split, owner.latest(report))
 
 
 def _held_out(
