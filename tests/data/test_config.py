@@ -1,6 +1,6 @@
 import pytest
 
-from trustseg.data.config import combine, read_config
+from trustseg.data.config import combine, data_options, read_config
 from trustseg.errors import InputError
 
 EXPECTED = {"training": {"learning_rate": 1e-4, "epochs": 10}}
@@ -45,6 +45,26 @@ def test_slips_are_named(tmp_path, text, message):
     (tmp_path / "a.yaml").write_text(text)
     with pytest.raises(InputError, match=f"(?s)a.yaml.*{message}"):
         read_config(tmp_path / "a.yaml")
+
+
+def test_a_code_page_is_read_and_named(tmp_path, caplog):
+    (tmp_path / "a.yaml").write_bytes("data:\n  labels:\n    background: 0\n    опухоль: 255\n".encode("cp1251"))
+    assert read_config(tmp_path / "a.yaml") == {"data": {"labels": {"background": 0, "опухоль": 255}}}
+    assert "cp1251, which gives 'опухоль'" in caplog.text
+
+
+@pytest.mark.parametrize("space", ["\u00a0", "\u202f", "\u3000"])
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.yaml", "data:_\n__images: my_scans\n__labels_:\n____background_: 0_\n____disc\u200b:_255\n"),
+        ("a.toml", '[data]\nimages_=_"my_scans"\nlabels = {background_= 0,_disc = 255}\n'),
+    ],
+)
+def test_pasted_spaces_are_spaces_except_inside_a_name(tmp_path, space, name, text):
+    (tmp_path / name).write_bytes(text.replace("_", space).encode())
+    options = data_options(tmp_path / name, {})
+    assert (options.images, options.labels) == (f"my{space}scans", {"": {"background": ("0",), "disc": ("255",)}})
 
 
 def test_minutes_replace_a_presets_epochs():

@@ -3,7 +3,7 @@ import pytest
 from study_samples import clean, files, found, look, manifest, noise, outline
 
 from trustseg.data.loading import load_case
-from trustseg.data.manifests import Files
+from trustseg.data.manifests import Files, read_manifest
 from trustseg.data.sources import find_inputs
 from trustseg.errors import InputError
 
@@ -51,6 +51,13 @@ def assert_as_tidy(path):
 def test_however_it_was_saved_a_manifest_reads_the_same(root, form):
     (root / "study.csv").write_bytes(SAVED[form])
     assert_as_tidy(root / "study.csv")
+
+
+def test_a_guessed_encoding_is_said(root):
+    (root / "study.csv").write_bytes(TIDY.replace(",b,", ",Иванов,").replace("é", "e").encode("cp1251"))
+    listing = read_manifest(root / "study.csv")
+    assert [row.rater for row in listing.rows] == ["a", "Иванов", "a"]
+    assert [problem.kind for problem in listing.problems] == ["guessed encoding"]
 
 
 def test_workbook_with_a_cover_sheet_merged_cells_and_a_number_shown_as_007(root):

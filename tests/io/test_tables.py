@@ -1,6 +1,7 @@
 import csv
 
 import numpy as np
+import openpyxl
 import pytest
 
 from trustseg.errors import InputError
@@ -21,9 +22,23 @@ def test_guarded_text_reads_back_as_it_was(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [(b"\xd0\xcf\x11\xe0...", "old"), (b"PK\x03\x04cut", "not an Excel"), (b"some\0binary content", "not a table")],
+    [
+        (b"\xd0\xcf\x11\xe0...", "old"),
+        (b"PK\x03\x04cut", "not an Excel"),
+        (b"some\0binary content", "not text"),
+        (b"a,b\n" * 99 + b"\0,b\n", "zero bytes"),
+    ],
 )
 def test_other_files_are_named_for_what_they_are(tmp_path, content, cause):
     (tmp_path / "t").write_bytes(content)
     with pytest.raises(InputError, match=cause):
         list(read_tables(tmp_path / "t"))
+
+
+def test_a_workbook_costs_only_its_filled_cells(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["image", None, "mask"])
+    book.active["C900000"] = "far.png"
+    book.active["XFD1048576"].number_format = "0"
+    book.save(tmp_path / "t.xlsx")
+    assert list(next(read_tables(tmp_path / "t.xlsx"))) == [(1, ["image", "", "mask"]), (900000, ["", "", "far.png"])]

@@ -58,6 +58,9 @@ def read_tables(path: Path, notes: list[str] | None = None) -> Iterator[Table]:
         raise InputError(f"{path} is an old (.xls) or password-protected Excel file.", _SAVE_AGAIN)
     else:
         text, note = decode(content, path)
+        text = text.rstrip("\0")
+        if "\0" in text:
+            raise InputError(f"{path} is not a table, or is damaged: it holds zero bytes.", _SAVE_AGAIN)
         if note and notes is not None:
             notes.append(note)
         yield from (_rows(path, text, separator) for separator in ",;\t| ")

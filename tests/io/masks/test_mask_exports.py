@@ -195,10 +195,43 @@ def test_cvat_assignees_are_annotators(tmp_path):
     assert [entry.mask.annotator for entry in list_export(job)] == ["rater-a"]
     tasks = f"<task><id>1</id>{assignee}</task><task><id>2</id><name>second look</name><assignee/></task>"
     project = cvat(tmp_path / "all.xml", "", f"<project><tasks>{tasks}</tasks></project>", tasks=(1, 2))
-    assert [(e.image, e.mask.annotator) for e in list_export(project)] == [
-        ("a.png", "rater-a"),
-        ("a.png", "second look"),
-    ]
+    assert [(e.mask.annotator, e.task) for e in list_export(project)] == [("rater-a", "task"), (None, "second look")]
+
+
+def test_coco_annotators_keep_their_own_shapes(tmp_path):
+    path = coco(
+        tmp_path / "a.json",
+        {"bbox": [0, 0, 2, 3], "annotator": "ann"},
+        {"bbox": [9, 9, 1, 1], "attributes": {"Annotator name": "ann"}},
+        {"bbox": [0, 0, 4, 4], "rater_id": 0},
+        {"bbox": [0, 0, 5, 5]},
+        files=("a.png", "empty.png"),
+    )
+    found = {(e.image, e.mask.annotator): areas(read_mask(e.mask, IMAGE)).get("cell", 0) for e in list_export(path)}
+    drawn = {"ann": 7, "rater-0": 16, "unnamed": 25}
+    assert found == {("a.png", who): n for who, n in drawn.items()} | {("empty.png", who): 0 for who in drawn}
+    assert "found empty by 'ann'" in " ".join(open_export(path).notes)
+
+
+def test_what_is_joined_is_said(tmp_path):
+    path = coco(tmp_path / "a.json", {"bbox": [0, 0, 2, 3], "creator": "ann"}, {"bbox": [9, 9, 1, 1], "creator": "bo"})
+    mask = read(path, replace(IMAGE, source=ImageRef((tmp_path / "a.png",))))
+    assert areas(mask) == {"cell": 7} and "'ann', 'bo' made on one image count as one" in said(mask)
+    path = labelme(tmp_path / "b.json", ("T1", "point", [[5, 5]]), ("t1", "point", [[25, 25]]))
+    assert "'T1', 't1' count as one" in said(read(path, IMAGE))
+
+
+def test_a_cvat_attribute_names_the_annotator(tmp_path):
+    box = '<box label="x" xtl="0" ytl="0" xbr="{0}" ybr="2"><attribute name="rater">r{0}</attribute></box>'
+    entries = list_export(cvat(tmp_path / "a.xml", box.format(3) + box.format(5)))
+    assert {e.mask.annotator: areas(read_mask(e.mask, IMAGE)) for e in entries} == {"r3": {"x": 6}, "r5": {"x": 10}}
+
+
+def bitmask(region):
+    rgba = np.zeros((*region.shape, 4), np.uint8)
+    rgba[region, 3] = 255
+    PIL.Image.fromarray(rgba).save(png := io.BytesIO(), "PNG")
+    return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
 
 
 def brush(region):
@@ -216,8 +249,13 @@ def brush(region):
         ({"x": 40, "y": 25, "width": 20, "height": 10, "rotation": 90}, block(SIZE, (10, 20), (16, 20))),
         ({"x": 50, "y": 50, "radiusX": 20, "radiusY": 10}, (X - 25) ** 2 / 100 + (Y - 20) ** 2 / 16 < 1),
         ({"format": "rle", "rle": brush(ELL)}, ELL),
+        ({"imageDataURL": bitmask(ELL)}, ELL),
+        (
+            {"closed": True, "vertices": [{"x": x, "y": y} for x, y in ((0, 0), (10, 0), (10, 5), (0, 5))]},
+            block(SIZE, (0, 2), (0, 5)),
+        ),
     ],
-    ids=["polygon", "rectangle", "ellipse", "brush"],
+    ids=["polygon", "rectangle", "ellipse", "brush", "bitmask", "vector"],
 )
 def test_label_studio_shapes(tmp_path, value, wanted):
     results = [{"id": "r", **result(**value)}, {"id": "r", **result(**value, labels=["cell"])}]
@@ -227,6 +265,28 @@ def test_label_studio_shapes(tmp_path, value, wanted):
     for path in (full, save_json(tmp_path / "min.json", [row | {"label": [shape]}])):
         assert_array_equal(read_only(path).array, wanted)
         assert read_only(path).names == {1: "cell"}
+
+
+def test_json_min_repeats_one_region_under_each_of_its_tags(tmp_path):
+    one, other = ({"x": x, "y": 0, "width": 10, "height": 10, "original_width": 50} for x in (0, 50))
+    tags = {
+        "box": [one, other],
+        "certainty": [other | {"rating": 4}],
+        "label": [other | {"labels": ["cup"]}, one | {"labels": ["disc"]}],
+    }
+    mask = read_only(save_json(tmp_path / "a.json", [{"image": "a.png", "annotation_id": 1, **tags}]))
+    assert (areas(mask), mask.notes) == ({"disc": 20, "cup": 20}, ())
+
+
+def test_label_studio_regions_need_no_stated_size_nor_annotator(tmp_path):
+    bare = {"from_name": "tag", "value": {"x": 0, "y": 0, "width": 10, "height": 10, "rectanglelabels": ["cell"]}}
+    path = studio(tmp_path / "a.json", {"result": [bare, {"value": {"choices": ["sharp"]}}]}, {"result": []})
+    assert [areas(read_mask(entry.mask, IMAGE)) for entry in list_export(path)] == [{"cell": 20}, {}]
+
+
+def test_a_bitmask_of_another_size_is_refused(tmp_path):
+    with pytest.raises(InputError, match="of the image's size"):
+        read_only(studio(tmp_path / "a.json", {"result": [result(imageDataURL=bitmask(ELL[:20]))]}))
 
 
 def test_label_studio_tells_found_nothing_from_did_not_rate(tmp_path):
@@ -248,6 +308,7 @@ def test_label_studio_tells_found_nothing_from_did_not_rate(tmp_path):
     ("address", "name"),
     [
         ("/data/upload/3/0a1b2c3d-my%20eye.png", "my eye.png"),
+        ("/storage-data/uploaded/?filepath=upload/3/0a1b2c3d-a.png", "a.png"),
         ("/data/local-files/?d=scans/20240101-a.png", "scans/20240101-a.png"),
         ("https://example.org/scans/a.png?signature=1", "scans/a.png"),
         (f"/tasks/1/presign/?fileuri={base64.urlsafe_b64encode(b's3://bucket/scans/a.png').decode()}", "scans/a.png"),

@@ -1,15 +1,18 @@
 """COCO instance annotations."""
 
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from functools import partial
+from pathlib import PureWindowsPath
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from trustseg.errors import require
-from trustseg.io.masks.drawing import Drawing, Shape, stated_size
+from trustseg.io.masks.annotators import rater_in, split_by_annotator
+from trustseg.io.masks.drawing import Shape, stated_size
+from trustseg.io.masks.entry import Entry, before_upload
 from trustseg.io.masks.regions import Size, as_points, box_outline, expand_runs, fill_polygon
 
 
@@ -17,26 +20,39 @@ def recognises(content: Any) -> bool:
     return isinstance(content, dict) and all(isinstance(content.get(key), list) for key in ("images", "annotations"))
 
 
-def drawings(content: dict[str, Any]) -> list[Drawing]:
+def drawings(content: dict[str, Any], notes: list[str]) -> list[Entry]:
     categories = {str(category["id"]): str(category["name"]) for category in content.get("categories", ())}
-    shapes: dict[str, list[Shape]] = defaultdict(list)
+    for name, count in Counter(categories.values()).items():
+        if count > 1:
+            notes.append(f"{count} categories are called '{name}' and count as one.")
+    annotations: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for annotation in content["annotations"]:
         if "segments_info" in annotation:
             raise ValueError("it is a panoptic export, whose outlines are in PNG files; export instances instead")
-        category = str(annotation["category_id"])
-        shapes[str(annotation["image_id"])].append(_shape(annotation, categories.get(category, category)))
+        annotations[str(annotation["image_id"])].append(annotation)
     listed = {str(image["id"]): image for image in content["images"]}
     if len(listed) < len(content["images"]):
         raise ValueError("two of its images have the same id")
-    if strays := shapes.keys() - listed.keys():
+    if strays := annotations.keys() - listed.keys():
         raise ValueError(f"it has annotations for the image id {min(strays)}, which is not among its images")
-    return [
-        Drawing(str(image["file_name"]), stated_size(image.get("height"), image.get("width")), tuple(shapes[key]))
-        for key, image in listed.items()
-    ]
+    names = [str(image["file_name"]) for image in listed.values()]
+    images = []
+    for (key, image), name, original in zip(listed.items(), names, _before_upload(names), strict=True):
+        shapes = tuple(_shape(annotation, categories) for annotation in annotations[key])
+        size = stated_size(image.get("height"), image.get("width"))
+        images.append((Entry(original, size, shapes, rater_in(image), stored=name), annotations[key]))
+    return split_by_annotator(images, notes)
 
 
-def _shape(annotation: dict[str, Any], label: str) -> Shape:
+def _before_upload(names: list[str]) -> list[str]:
+    """Label Studio's COCO export keeps its prefix on every name. One that is all digits may be the user's date."""
+    files = [PureWindowsPath(name).name for name in names]
+    prefixed = all(before_upload(file) != file for file in files) and not all(file[:8].isdigit() for file in files)
+    return list(map(before_upload, files)) if prefixed else names
+
+
+def _shape(annotation: dict[str, Any], categories: dict[str, str]) -> Shape:
+    label = categories.get(category := str(annotation["category_id"]), category)
     outline = annotation.get("segmentation")
     if outline and isinstance(outline, dict):
         return Shape(label, "mask", partial(_runs, outline))

@@ -1,7 +1,7 @@
 """Annotation exports: recognising one, listing what it covers, and finding one person's drawing of one image."""
 
-import codecs
 import json
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -13,30 +13,46 @@ from defusedxml import ElementTree
 from trustseg.errors import InputError
 from trustseg.io import limits
 from trustseg.io.image import Image
-from trustseg.io.masks import coco, cvat, label_studio, labelme
-from trustseg.io.masks.drawing import Drawing, labels_in
-from trustseg.io.masks.mask import MaskRef
+from trustseg.io.masks import coco, cvat, geojson, label_studio, labelme
+from trustseg.io.masks.drawing import labels_in
+from trustseg.io.masks.entry import Entry
+from trustseg.io.masks.mask import MaskRef, name_key
 from trustseg.io.masks.segments import quoted
+from trustseg.io.names import folded, stem
 from trustseg.io.sniff import reading
+from trustseg.io.text import decode
 
-_TOOLS = {"LabelMe": labelme, "Label Studio": label_studio, "COCO": coco, "CVAT": cvat}
+EXPORT_SUFFIXES = (".json", ".geojson", ".xml")
+NOT_AN_EXPORT = "is not an export of LabelMe, COCO, CVAT, Label Studio or QuPath."
+
+_TOOLS = {"LabelMe": labelme, "Label Studio": label_studio, "COCO": coco, "CVAT": cvat, "QuPath": geojson}
+_ONE_IMAGE_A_FILE = ("LabelMe", "QuPath")
+_OPENING = re.compile(rb"[\s\0\x80-\xff]*([{\[<])")  # the first ASCII character that is no space
 
 
 @dataclass(frozen=True, slots=True)
 class ExportEntry:
     """One person's outline of one image."""
 
-    image: str  # as the export names it, with forward slashes and without upload prefixes
+    image: str  # as it was named before the tool renamed it, with forward slashes
     mask: MaskRef
     embedded: bool = False  # the export holds a copy of the image
+    stored: str = ""  # as the tool names its own copy
+    task: str = ""
 
 
 @dataclass(frozen=True)
 class Export:
     tool: str
     labels: tuple[str, ...]
-    drawings: dict[str, dict[str | None, Drawing]]  # by item, then by annotator
-    items: dict[str, list[str]]  # by the stem of the image's name
+    drawings: dict[str, dict[str | None, Entry]]  # by item, then by annotator
+    items: dict[str, dict[str, list[str]]]  # by `name_stem` of the image's names: each item's names
+    notes: tuple[str, ...]  # about the whole file
+
+
+def name_stem(name: str | Path) -> str:
+    """What a file's stem keeps when it is uploaded: spaces become underscores, and most punctuation is dropped."""
+    return re.sub(r"[^-\w.]", "", folded(stem(name)).strip().replace(" ", "_"))
 
 
 def list_export(path: Path) -> list[ExportEntry] | None:
@@ -45,9 +61,9 @@ def list_export(path: Path) -> list[ExportEntry] | None:
     if export is None:
         return None
     return [
-        ExportEntry(drawing.image, MaskRef(path, item, annotator), drawing.embedded)
+        ExportEntry(entry.image, MaskRef(path, item, annotator), entry.embedded, entry.stored, entry.task)
         for item, drawings in export.drawings.items()
-        for annotator, drawing in drawings.items()
+        for annotator, entry in drawings.items()
     ]
 
 
@@ -57,14 +73,14 @@ def open_export(path: Path) -> Export | None:
         if not path.is_file():
             return None
         with path.open("rb") as file:
-            opening = _text(file.read(256), "ignore").lstrip()[:1]
-        if opening not in ("{", "[", "<"):
+            opening = _OPENING.match(file.read(1024))
+        if not opening:
             return None
         status = path.stat()
-        return _parse(path.absolute(), opening == "<", status.st_mtime_ns, status.st_size)
+        return _parse(path.absolute(), opening[1] == b"<", status.st_mtime_ns, status.st_size)
 
 
-def find_drawing(export: Export, ref: MaskRef, image: Image) -> Drawing:
+def find_drawing(export: Export, ref: MaskRef, image: Image) -> Entry:
     """The drawing that `ref` names. Without an item, the image's own name finds it."""
     item = ref.item if ref.item in export.drawings else _find_item(export, ref, image)
     drawings = export.drawings[item]
@@ -81,16 +97,22 @@ def find_drawing(export: Export, ref: MaskRef, image: Image) -> Drawing:
 
 
 def _find_item(export: Export, ref: MaskRef, image: Image) -> str:
-    if export.tool == "LabelMe":  # one image a file, which people often rename
+    if export.tool in _ONE_IMAGE_A_FILE:  # which people often rename
         return next(iter(export.drawings))
     wanted = PurePosixPath(ref.item or (image.source.paths[0].as_posix() if image.source else ""))
-    shared = {item: _shared_ending(item, wanted) for item in export.items.get(wanted.stem.casefold(), ())}
+    alike = export.items.get(name_stem(wanted.name), {})
+    shared = {item: max(_shared_ending(name, wanted) for name in names) for item, names in alike.items()}
     best = [item for item, count in shared.items() if count == max(shared.values())]
     if len(best) == 1:
         return best[0]
-    found = f"several images like {wanted}: {quoted(best)}" if best else f"no outline of {wanted}"
+    if best:
+        raise InputError(
+            f"{ref.path} has several images like {wanted}: {quoted(best)}.",
+            "Give the export itself as the data, or keep the image in the folders that the export names.",
+        )
     raise InputError(
-        f"{ref.path} has {found}.", f"Name the image as the export does, such as {quoted(list(export.drawings), 3)}."
+        f"{ref.path} has no outline of {wanted}.",
+        f"Name the image as the export does, such as {quoted(list(export.drawings), 3)}.",
     )
 
 
@@ -103,11 +125,14 @@ def _shared_ending(item: str, path: PurePosixPath) -> int:
 @lru_cache(maxsize=limits.MAX_RATERS)  # a study may have an export per rater, and reads them in turn
 def _parse(path: Path, is_xml: bool, modified: int, size: int) -> Export | None:
     limits.check_file_size(path, size)
-    content = _content(path, is_xml)
+    notes: list[str] = []
+    content = _content(path, is_xml, notes)
+    if content == [] and path.suffix.lower() == ".geojson":  # an image without objects
+        content = {"type": "FeatureCollection", "features": []}
     for tool, reader in _TOOLS.items():
         if reader.recognises(content):
             try:
-                return _index(tool, reader.drawings(content))
+                return _index(path, tool, reader.drawings(content, notes), notes)
             except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
                 cause = f"an entry lacks {error}" if isinstance(error, KeyError) else error
                 raise InputError(
@@ -116,39 +141,43 @@ def _parse(path: Path, is_xml: bool, modified: int, size: int) -> Export | None:
     return None
 
 
-def _content(path: Path, is_xml: bool) -> Any:
+def _content(path: Path, is_xml: bool, notes: list[str]) -> Any:
     data = path.read_bytes()
     try:
-        return ElementTree.fromstring(data) if is_xml else json.loads(_text(data, "strict"))
+        if is_xml:  # it states its own encoding
+            return ElementTree.fromstring(data)
+        text, note = decode(data, path.name)
+        notes.append(note)
+        return json.loads(text)
     except (ValueError, LookupError, SyntaxError, RecursionError) as error:
-        if path.suffix.lower() not in (".json", ".xml"):
+        if path.suffix.lower() not in EXPORT_SUFFIXES:
             return None
+        cause = error.cause.rstrip(".") if isinstance(error, InputError) else error
         raise InputError(
-            f"{path} is not plain, whole {'XML' if is_xml else 'JSON'}: {error}.", "Export or copy it again."
+            f"{path} is not plain, whole {'XML' if is_xml else 'JSON'}: {cause}.", "Export or copy it again."
         ) from error
 
 
-def _text(data: bytes, errors: str) -> str:
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return data.decode("utf-16" if wide else "utf-8-sig", errors)
-    except UnicodeDecodeError:  # LabelMe on Windows writes the system's code page
-        from charset_normalizer import from_bytes
-
-        return str(from_bytes(data).best() or "")
-
-
-def _index(tool: str, drawings: list[Drawing]) -> Export:
-    """File drawings by item: the image's name, numbered where one person drew that name more than once."""
-    by_item: dict[str, dict[str | None, Drawing]] = defaultdict(dict)
-    items = defaultdict(list)
+def _index(path: Path, tool: str, entries: list[Entry], notes: list[str]) -> Export:
+    """File drawings by item: the image's stored name, numbered where one person drew that name more than once."""
+    by_item: dict[str, dict[str | None, Entry]] = defaultdict(dict)
+    items: dict[str, dict[str, list[str]]] = defaultdict(dict)
     seen: Counter[tuple[str, str | None]] = Counter()
-    for drawing in drawings:
-        name = drawing.image.replace("\\", "/")
-        seen[name, drawing.annotator] += 1
-        count = seen[name, drawing.annotator]
-        item = name if count == 1 else f"{name} ({count})"
-        if item not in by_item:
-            items[PurePosixPath(name).stem.casefold()].append(item)
-        by_item[item][drawing.annotator] = replace(drawing, image=name)
-    return Export(tool, labels_in(drawings), dict(by_item), dict(items))
+    for entry in entries:
+        names = (entry.image, entry.stored or entry.image) if entry.image else (path.stem, path.name)
+        image, stored = (name.replace("\\", "/") for name in names)
+        seen[stored, entry.annotator] += 1
+        count = seen[stored, entry.annotator]
+        item = stored if count == 1 else f"{stored} ({count})"
+        for name in (image, stored):
+            items[name_stem(name)].setdefault(item, []).append(name)
+        by_item[item][entry.annotator] = replace(entry, image=image, stored=stored)
+    said = tuple(filter(None, [*notes, *_spelling_notes(entries)]))
+    return Export(tool, labels_in(entries), dict(by_item), dict(items), said)
+
+
+def _spelling_notes(entries: list[Entry]) -> list[str]:
+    spellings = defaultdict(list)
+    for label in dict.fromkeys(shape.label for entry in entries for shape in entry.shapes):
+        spellings[name_key(label)].append(label)
+    return [f"The labels {quoted(alike)} count as one." for alike in spellings.values() if len(alike) > 1]

@@ -1,15 +1,15 @@
 """LabelMe files. Shapes are drawn with Pillow, so they match the masks that LabelMe itself exports."""
 
-import base64
-import io
 from functools import partial
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
 
-from trustseg.io.masks.drawing import Drawing, Shape, stated_size
-from trustseg.io.masks.regions import Size, as_points, paste
+from trustseg.io.masks.annotators import split_by_annotator
+from trustseg.io.masks.drawing import Shape, stated_size
+from trustseg.io.masks.entry import Entry
+from trustseg.io.masks.regions import Size, as_points, open_bitmap, paste
 
 _LINE_WIDTH = 10
 _POINT_RADIUS = 5
@@ -23,10 +23,11 @@ def recognises(content: Any) -> bool:
     return isinstance(content, dict) and "shapes" in content and "imagePath" in content
 
 
-def drawings(content: dict[str, Any]) -> list[Drawing]:
+def drawings(content: dict[str, Any], notes: list[str]) -> list[Entry]:
     size = stated_size(content.get("imageHeight"), content.get("imageWidth"))
     shapes = tuple(map(_shape, content["shapes"]))
-    return [Drawing(str(content["imagePath"]), size, shapes, embedded=bool(content.get("imageData")))]
+    entry = Entry(str(content["imagePath"]), size, shapes, embedded=bool(content.get("imageData")))
+    return split_by_annotator([(entry, content["shapes"])], notes)
 
 
 def _shape(shape: dict[str, Any]) -> Shape:
@@ -60,10 +61,4 @@ def _outline(kind: str, shape: dict[str, Any], size: Size) -> np.ndarray:
 def _bitmap(shape: dict[str, Any], size: Size) -> np.ndarray:
     """A PNG of the shape's bounding box."""
     left, top = as_points(shape["points"]).min(axis=0).astype(int)
-    try:
-        patch = Image.open(io.BytesIO(base64.b64decode(shape["mask"])))
-    except Image.DecompressionBombError as error:
-        raise ValueError("its bitmap is larger than the image") from error
-    if patch.height > 2 * size[0] or patch.width > 2 * size[1]:
-        raise ValueError("its bitmap is larger than the image")
-    return paste(np.asarray(patch.convert("L")) > 0, (top, left), size)
+    return paste(np.asarray(open_bitmap(shape["mask"], size).convert("L")) > 0, (top, left), size)

@@ -4,6 +4,7 @@ import importlib
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
@@ -11,7 +12,7 @@ from trustseg.errors import InputError
 from trustseg.io.geometry import Geometry, describe_size
 from trustseg.io.image import Image
 from trustseg.io.masks.drawing import paint
-from trustseg.io.masks.exports import Export, find_drawing, open_export
+from trustseg.io.masks.exports import EXPORT_SUFFIXES, NOT_AN_EXPORT, Export, find_drawing, open_export
 from trustseg.io.masks.mask import MaskRef, RawMask
 from trustseg.io.masks.placement import image_name, onto_image
 from trustseg.io.masks.plain import read_plain
@@ -20,6 +21,7 @@ from trustseg.io.sniff import TITLES, identify, reading, sniff
 
 # The modules that know a format's named segments. Each has `names(path)` and `segments(path, image)`.
 _SEGMENTED = {"nrrd": "slicer", "dicom": "dicom"}
+_MOST_BEYOND = 1.5  # times the image's side; shapes that reach farther were drawn on a larger image
 
 
 def read_mask(ref: MaskRef, image: Image) -> RawMask:
@@ -51,9 +53,9 @@ def _kind(path: Path) -> str | Export:
             return kind
         if path.is_dir():
             return "dicom"
-        if path.suffix.lower() in (".json", ".xml") and path.stat().st_size:
+        if path.suffix.lower() in EXPORT_SUFFIXES and path.stat().st_size:
             raise InputError(
-                f"{path} is not an export of LabelMe, COCO, CVAT or Label Studio.",
+                f"{path} {NOT_AN_EXPORT}",
                 "Export the annotations in one of those formats, or as mask images.",
             )
         return identify(path)
@@ -82,5 +84,16 @@ def _read_export(export: Export, ref: MaskRef, image: Image) -> RawMask:
             f"but the image {image_name(image)} is {describe_size(image.geometry)}.",
             "Give the image at the size at which it was annotated.",
         )
+    notes = export.notes if ref.item is None else ()  # a listing of the export has said them already
+    if drawing.reach and (beyond := max(drawing.reach[0] / size[0], drawing.reach[1] / size[1])) > 1:
+        cause = (
+            f"The shapes of {ref.path.name} reach to x={drawing.reach[1]}, y={drawing.reach[0]}, "
+            f"beyond the image {image_name(image)}, which is {describe_size(image.geometry)}."
+        )
+        fix = "Give the whole image, at the resolution at which it was annotated."
+        if beyond > _MOST_BEYOND:
+            raise InputError(cause, fix)
+        notes += (f"{cause} They were cut at its edge. If it is a smaller copy, they are misplaced.",)
+    drawing = replace(drawing, notes=drawing.notes + notes)
     mask = paint(drawing, (size[0], size[1]), export.labels, ref.segment, f"{ref.path}, {drawing.image}")
     return onto_image(mask, Geometry(size), image, ref.path)

@@ -1,9 +1,13 @@
 """Outlines and run lengths to pixels. Pixel (row, column) covers x from column to column + 1, and y likewise."""
 
+import base64
+import io
+import re
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
+from PIL import Image
 
 Size = tuple[int, int]  # rows, columns
 
@@ -58,6 +62,17 @@ def expand_runs(runs: Sequence[int], size: Size) -> np.ndarray:
     if sum(runs) != size[0] * size[1] or min(runs) < 0:
         raise ValueError(f"its runs cover {sum(runs):,} pixels, not {size[0] * size[1]:,}")
     return np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(size)
+
+
+def open_bitmap(encoded: str, size: Size) -> Image.Image:
+    """A picture in base64, which may be a data URL. Its size is held to the image's before it is decoded."""
+    try:
+        picture = Image.open(io.BytesIO(base64.b64decode(re.split("[,;]", encoded)[-1])))
+    except Image.DecompressionBombError as error:
+        raise ValueError("its bitmap is larger than the image") from error
+    if picture.height > 2 * size[0] or picture.width > 2 * size[1]:
+        raise ValueError("its bitmap is larger than the image")
+    return picture
 
 
 def paste(patch: np.ndarray, corner: Sequence[int], shape: Sequence[int]) -> np.ndarray:
