@@ -15,7 +15,7 @@ def grouped(tmp_path_factory):
     """Ten groups of two cases. The first and the last group hold the same image."""
     study = inspect(write_study(tmp_path_factory.mktemp("folds"), splits=(12, 4, 4)), DataOptions()).study
     cases = [replace(case, group=f"patient {number // 2}") for number, case in enumerate(study.cases)]
-    return replace(study, cases=(*cases[:-1], replace(cases[-1], image=cases[0].image)))
+    return replace(study, cases=(*cases[:-1], replace(cases[-1], fingerprint=cases[0].fingerprint)))
 
 
 def test_every_case_is_held_out_once_with_its_group_and_its_copies(grouped):

@@ -1,8 +1,13 @@
-import pytest
+from dataclasses import replace
 
+import pytest
+from study_samples import clean, files, manifest, noise, save
+
+from trustseg.data.cache import identity
 from trustseg.data.study import Case, Study
 from trustseg.io.image import ImageRef
-from trustseg.training.roles import assign_roles
+from trustseg.io.read import read_image
+from trustseg.training.roles import assign_roles, checkpoint_identities
 
 
 def roles(**groups):
@@ -26,3 +31,35 @@ def test_no_group_both_chooses_and_calibrates_and_test_does_neither(val, choose,
 def test_a_calibration_split_is_used_as_given():
     _, choosing, calibrating = roles(train=4, val=40, calibration=2)
     assert (len(choosing), calibrating) == (40, {"calibration0", "calibration1"})
+
+
+def copies(root, splits):
+    """A study in which image n is listed once for each of `splits[n]`, under a name of its own."""
+    rows = []
+    for number, own in enumerate(splits):
+        for copy, split in enumerate(own):
+            save(root / f"{number}-{copy}.png", noise(number))
+            rows.append(f"{number}-{copy}.png,m.png,{split}")
+    return clean(manifest(files(root, masks=["m.png"]), "image,mask,split", *rows))
+
+
+def test_copies_of_an_image_are_one_group_with_one_role(tmp_path):
+    study = copies(tmp_path, [["train"], ["train", "val"], *[["val"] * 3] * 20])
+    assigned = assign_roles(study)
+    choose, calibrate = ({case.name.split("-")[0] for case in cases} for cases in (assigned.choose, assigned.calibrate))
+    assert len({case.group for case in assigned.calibrate}) == len(calibrate) == len(choose) == 10
+    assert choose | calibrate == {str(number) for number in range(2, 22)}
+
+
+def test_a_copy_in_val_does_not_calibrate(tmp_path):
+    assigned = assign_roles(copies(tmp_path, [["train"], ["val", "calibration"], ["calibration"]]))
+    assert [case.name for case in assigned.calibrate] == ["2-0"]
+
+
+def test_joining_groups_leaves_the_digest_of_a_checkpoint_alone(tmp_path):
+    study = copies(tmp_path, [*[["train"] * 2] * 3, *[["val"] * 2] * 16])
+    listed = replace(study, cases=tuple(replace(case, group=case.name, joined_from=None) for case in study.cases))
+    before = assign_roles(listed)
+    assert [case.name for case in assign_roles(study).train] == [case.name for case in before.train]
+    images = [read_image(case.image) for case in before.train + before.choose]
+    assert checkpoint_identities(study) == set().union(*map(identity, images))

@@ -5,6 +5,7 @@ import tempfile
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from trustseg.data.heads import Task, head_targets
 from trustseg.data.loading import load_case
 from trustseg.data.plan import Plan
 from trustseg.data.preprocess import prepare, resize_labels
-from trustseg.data.study import IGNORE, Case, LoadedCase, Study
+from trustseg.data.study import IGNORE, Case, LoadedCase, Study, as_identity, identities
 from trustseg.data.survey import fingerprint
 from trustseg.io.image import Image
 
@@ -47,13 +48,11 @@ class Cache:
         merge: Merge = lambda masks, classes: None,
     ) -> None:
         self._entries = []
-        self.identities: set[int] = set()
+        self.identities = identities(cases)
         self.checksum = 0  # of all the masks
         with tempfile.TemporaryFile(dir=folder) as file:
             for done, case in enumerate(cases, start=1):
-                loaded = load_case(study, case)
-                self.identities |= identity(loaded.image)
-                item = _decode(study, loaded, tasks, plan, merge)
+                item = _decode(study, load_case(study, case), tasks, plan, merge)
                 self.checksum = zlib.crc32(item.masks.tobytes(), self.checksum)
                 places = []
                 for array in (item.image, item.masks):
@@ -78,7 +77,7 @@ class Cache:
 def identity(image: Image) -> set[int]:
     """A number by which a model knows an image again without holding it. A blank image has none."""
     digest = fingerprint(image)
-    return {int.from_bytes(digest[:8], "big", signed=True)} if digest else set()
+    return {as_identity(digest)} if digest else set()
 
 
 def _decode(study: Study, loaded: LoadedCase, tasks: Sequence[Task], plan: Plan, merge: Merge) -> Cached:
@@ -86,10 +85,10 @@ def _decode(study: Study, loaded: LoadedCase, tasks: Sequence[Task], plan: Plan,
     rng = np.random.default_rng(0)
     drawn, panels, heads, spots, first = [], [], [], [], 0
     for task in tasks:
-        masks, rated = loaded.masks[task.structure.name], loaded.rated[task.structure.name]
-        targets = head_targets(masks, rated, task, study.raters, plan.training.slots)
-        heads.append(np.where(targets >= 0, first + np.cumsum(rated)[targets] - 1, -1))
-        drawn.append(resize_labels(loaded.image.geometry.to_canonical(masks[rated]), image.shape[1:]))
+        masks, rated = loaded.drawn[task.structure.name], loaded.rated[task.structure.name]
+        targets = head_targets(masks, rated[rated], task, tuple(compress(study.raters, rated)), plan.training.slots)
+        heads.append(np.where(targets >= 0, first + targets, -1))
+        drawn.append(resize_labels(loaded.image.geometry.to_canonical(masks), image.shape[1:]))
         panels.append(slice(first, first := first + len(drawn[-1])))
         spots += _spots(drawn[-1], rng)
         if rated.any() and (merged := merge(drawn[-1], task.classes)) is not None:

@@ -81,6 +81,7 @@ def inspect(
             progress(done, len(cases))
     if split is None:
         cases = splits.assign(cases, survey.digests, seed, problems)
+    cases = splits.join_groups(cases, survey.digests)
     survey.compare(cases)
 
     labelled = options.model_copy(update={"labels": options.labels or listing.labels})

@@ -7,9 +7,7 @@ from dataclasses import replace
 from trustseg.data.problems import count
 from trustseg.data.splits import assign, tied_groups
 from trustseg.data.study import Study
-from trustseg.data.survey import fingerprint
 from trustseg.errors import InputError
-from trustseg.io.read import read_image
 
 
 def make_folds(study: Study, folds: int) -> list[Study]:
@@ -17,7 +15,7 @@ def make_folds(study: Study, folds: int) -> list[Study]:
 
     Cases of one group, or with the same pixels, stay together. The order of the cases plays no part.
     """
-    digests = {case.name: digest for case in study.cases if (digest := fingerprint(read_image(case.image)))}
+    digests = {case.name: case.fingerprint for case in study.cases if case.fingerprint}
     units = tied_groups(study.cases, digests)
     sizes = Counter(units[case.group] for case in study.cases)
     if len(sizes) < folds:

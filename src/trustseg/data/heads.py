@@ -48,8 +48,8 @@ def head_targets(masks: np.ndarray, rated: np.ndarray, task: Task, raters: tuple
     """
     heads, present = len(task.raters), np.flatnonzero(rated)
     if not task.anonymous:
-        indices = np.array([raters.index(rater) for rater in task.raters])
-        return np.where(rated[indices], indices, -1)
+        rows = {raters[index]: index for index in present}
+        return np.array([rows.get(rater, -1) for rater in task.raters])
     if slots == "as-listed" or not present.size:
         return np.pad(present[:heads], (0, max(heads - present.size, 0)), constant_values=-1)
     sizes = [np.count_nonzero((masks[index] != 0) & (masks[index] != IGNORE)) for index in present]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trustseg.data.study import IGNORE, Case, Codebook, LoadedCase, Rating, Study
+from trustseg.data.study import Case, Codebook, LoadedCase, Rating, Study
 from trustseg.data.values import read_layers, to_classes
 from trustseg.io.masks.mask import MaskRef
 from trustseg.io.read import read_image
@@ -11,9 +11,10 @@ from trustseg.io.read import read_image
 def load_case(study: Study, case: Case) -> LoadedCase:
     """Read the image, and each mask file once, however many structures it holds."""
     image = read_image(case.image)
-    shape = (len(study.raters), *image.geometry.shape)
-    masks = {structure.name: np.full(shape, IGNORE, dtype=np.uint8) for structure in study.structures}
     rated = {structure.name: np.zeros(len(study.raters), dtype=bool) for structure in study.structures}
+    for rating in case.ratings:
+        rated[rating.structure][study.raters.index(rating.rater)] = True
+    drawn = {name: np.zeros((present.sum(), *image.geometry.shape), np.uint8) for name, present in rated.items()}
     codebooks = {
         structure.name: study.codebooks.get(structure.name)
         or Codebook({str(value): index for index, value in enumerate(structure.values)})
@@ -25,9 +26,8 @@ def load_case(study: Study, case: Case) -> LoadedCase:
     for ref, ratings in by_file.items():
         for layer in read_layers(ref, image, study.options):
             for rating in ratings:
-                name, slot = rating.structure, study.raters.index(rating.rater)
-                classes = to_classes(layer, codebooks[name], ref)
+                name = rating.structure
+                mask = drawn[name][rated[name][: study.raters.index(rating.rater)].sum()]
                 # Where segments of one structure overlap, the class listed later wins.
-                masks[name][slot] = np.maximum(masks[name][slot], classes) if rated[name][slot] else classes
-                rated[name][slot] = True
-    return LoadedCase(case, image, masks, rated)
+                np.maximum(mask, to_classes(layer, codebooks[name], ref), out=mask)
+    return LoadedCase(case, image, drawn, rated)

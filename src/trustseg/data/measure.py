@@ -38,12 +38,15 @@ class Measured:
 
 
 def spread_over_groups(cases: list[Case], seed: int = 0) -> list[Case]:
-    """The cases in a seeded order that takes one from every group before a second from any."""
+    """The cases in a seeded order that takes one from every group before a second from any.
+
+    It goes by the groups as listed, since a checkpoint's digest holds this order.
+    """
     turns: dict[str, int] = defaultdict(int)
     keyed = []
     for index in np.random.default_rng(seed).permutation(len(cases)):
-        turns[cases[index].group] += 1
-        keyed.append((turns[cases[index].group], cases[index]))
+        turns[cases[index].listed_group] += 1
+        keyed.append((turns[cases[index].listed_group], cases[index]))
     return [case for _, case in sorted(keyed, key=lambda pair: pair[0])]
 
 
@@ -63,9 +66,8 @@ def measure_case(loaded: LoadedCase, rng: np.random.Generator) -> Measured:
     array = matched_channels(image, len(image.array))
     outlines: list[Outline] = []
     near = [np.empty(0, np.float32)]
-    for name, masks in loaded.masks.items():
-        raters = np.flatnonzero(loaded.rated[name])
-        for rater in rng.permutation(raters)[:3]:
+    for name, masks in loaded.drawn.items():
+        for rater in rng.permutation(len(masks))[:3]:
             mask = geometry.to_canonical(masks[rater])
             for index, box in enumerate(ndimage.find_objects(np.where(mask == IGNORE, 0, mask)), start=1):
                 if box is not None:

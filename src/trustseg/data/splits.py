@@ -80,6 +80,20 @@ def assign(cases: Sequence[Case], digests: Mapping[str, bytes], seed: int, probl
     return [replace(case, split=split) for case, split in zip(cases, splits, strict=True)]
 
 
+def join_groups(cases: Sequence[Case], digests: Mapping[str, bytes]) -> list[Case]:
+    """Give each case its fingerprint, and make one group of the groups that share an image."""
+    units = tied_groups(cases, digests)
+    return [
+        replace(
+            case,
+            group=units[case.group],
+            fingerprint=digests.get(case.name),
+            joined_from=None if units[case.group] == case.group else case.group,
+        )
+        for case in cases
+    ]
+
+
 def tied_groups(cases: Sequence[Case], digests: Mapping[str, bytes]) -> dict[str, str]:
     """Map each group to the first of the groups that duplicate images tie it to."""
     parent = {case.group: case.group for case in cases}

@@ -1,6 +1,8 @@
 """A study: its cases, raters and structures. Holds paths, never pixels."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -45,8 +47,24 @@ class Case:
     name: str
     image: ImageRef
     ratings: tuple[Rating, ...]
-    group: str
+    group: str  # once the study is inspected, groups that share an image are one
     split: str | None = None  # "train", "val", "calibration" or "test"
+    fingerprint: bytes | None = None  # of its pixels, once the study is inspected; a blank image has none
+    joined_from: str | None = None  # its group in the data, where a shared image joined that to another
+
+    @property
+    def listed_group(self) -> str:
+        """The group as the data give it, which is what the digests of checkpoints and comparisons hold."""
+        return self.joined_from or self.group
+
+
+def identities(cases: Iterable[Case]) -> set[int]:
+    """The numbers by which a model knows these cases' images again, without reading them."""
+    return {as_identity(case.fingerprint) for case in cases if case.fingerprint}
+
+
+def as_identity(fingerprint: bytes) -> int:
+    return int.from_bytes(fingerprint[:8], "big", signed=True)
 
 
 @dataclass(frozen=True)
@@ -66,9 +84,19 @@ class Study:
 
 @dataclass(frozen=True)
 class LoadedCase:
-    """A case's pixels. `masks` and `rated` have one entry per structure, by name."""
+    """A case's pixels. `drawn` and `rated` have one entry per structure, by name."""
 
     case: Case
     image: Image
-    masks: dict[str, np.ndarray]  # (R, *spatial) uint8 class indices; IGNORE where ignored or not rated
-    rated: dict[str, np.ndarray]  # (R,) bool
+    drawn: dict[str, np.ndarray]  # (N, *spatial) uint8 class indices or IGNORE, from the N raters who rated it
+    rated: dict[str, np.ndarray]  # (R,) bool: which of the study's raters those are
+
+    @cached_property
+    def masks(self) -> dict[str, np.ndarray]:
+        """(R, *spatial), all IGNORE for whoever did not rate. Unlike `drawn`, it costs memory for absent raters."""
+        masks = dict(self.drawn)
+        for name, rated in self.rated.items():
+            if not rated.all():
+                masks[name] = np.full((len(rated), *self.image.geometry.shape), IGNORE, np.uint8)
+                masks[name][rated] = self.drawn[name]
+        return masks
