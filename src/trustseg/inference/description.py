@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,13 +16,16 @@ from trustseg.errors import InputError
 from trustseg.inference.predictor import Predictor
 from trustseg.inference.runner import Runner
 from trustseg.io.atomic import write_bytes, write_json
+from trustseg.trust.expected import Estimator
 from trustseg.trust.fitted import Trust
+from trustseg.trust.guarantees import LEVELS
 from trustseg.trust.novelty import Reference
 
 DESCRIPTION = "model.json"
 EXPORT_DESCRIPTION = "export.json"
 CHECKPOINT = "checkpoint.safetensors"
 COPY_AGAIN = "Copy the whole folder again."
+UNDO_EDITS = "Undo any edits to it, or copy the whole folder again."
 
 R = TypeVar("R", bound=Runner)
 
@@ -33,6 +36,29 @@ class Description:
     tasks: tuple[Task, ...]
     trust: Trust
     provenance: dict[str, Any]
+
+    def faults(self) -> Iterator[str]:
+        """Where its parts contradict each other, as after an edit to one of them."""
+        names, results = [task.structure.name for task in self.tasks], self.trust.results
+        if not names or sorted(names) != sorted(self.trust.structures):
+            yield f"tasks names the structures {names}, and trust.structures names {list(self.trust.structures)}"
+            return
+        if not len(results.group) == len(results.expected) == len(results.dice):
+            yield "the lists in trust.results differ in length"
+        for name, task in zip(names, self.tasks, strict=True):
+            values, fitted, usual = task.structure.values, self.trust.structures[name], Estimator()
+            calibration, estimator = fitted.calibration, fitted.estimator
+            if not 2 <= task.classes == len(values) == len(set(values)):
+                yield f"{name} needs two or more classes, each with a mask value of its own"
+            if not task.raters:
+                yield f"{name} has no raters"
+            finite = np.isfinite([calibration.scale, *calibration.bias]).all()
+            if len(calibration.bias) not in (0, task.classes) or not (finite and calibration.scale > 0):
+                yield f"the calibration of {name} needs a positive scale, and a finite bias for each class"
+            if (len(estimator.centre), len(estimator.weights)) != (len(usual.centre), len(usual.weights)):
+                yield f"the estimator of {name} has too few or too many numbers"
+            if fitted.misses.groups and len(fitted.misses.curve) != len(LEVELS):
+                yield f"the miss curve of {name} has too few or too many numbers"
 
     def predictor(self, engine: R, arrays: Mapping[str, np.ndarray]) -> Predictor[R]:
         """`arrays` are those of `fitted_arrays`."""
@@ -92,11 +118,14 @@ def read_description(path: Path, kind: type[D], newest: int) -> D:
             "Upgrade trustseg.",
         )
     try:
-        return TypeAdapter(kind).validate_python(content)
+        description = TypeAdapter(kind).validate_python(content)
     except ValidationError as error:
         fault = error.errors()[0]
         place = ".".join(map(str, fault["loc"]))
-        raise InputError(f"{path} is damaged at {place}: {fault['msg']}.", COPY_AGAIN) from error
+        raise InputError(f"{path} is damaged at {place}: {fault['msg']}.", UNDO_EDITS) from error
+    if contradiction := next(description.faults(), None):
+        raise InputError(f"{path} contradicts itself: {contradiction}.", UNDO_EDITS)
+    return description
 
 
 def write_hashed(path: Path, content: bytes) -> str:

@@ -13,6 +13,7 @@ from safetensors import numpy as safetensors
 from trustseg.errors import InputError, require
 from trustseg.inference.description import (
     EXPORT_DESCRIPTION,
+    UNDO_EDITS,
     Description,
     fitted_arrays,
     read_description,
@@ -134,4 +135,22 @@ def load_export(folder: Path, device: str | None) -> Predictor[OnnxEngine]:
     arrays = safetensors.load(read_hashed(folder / FITTED, export.fitted_sha256, EXPORT_DESCRIPTION))
     graph = read_hashed(folder / GRAPH, export.graph_sha256, EXPORT_DESCRIPTION)
     session = open_session(graph, str(folder / GRAPH), device)
-    return export.predictor(OnnxEngine(export.plan, export.tasks, export.method, export.multiple, session), arrays)
+    engine = OnnxEngine(export.plan, export.tasks, export.method, export.multiple, session)
+    if not _fits(engine):
+        raise InputError(f"{folder / EXPORT_DESCRIPTION} doesn't describe the network in {GRAPH}.", UNDO_EDITS)
+    return export.predictor(engine, arrays)
+
+
+def _fits(engine: OnnxEngine) -> bool:
+    """Whether the graph takes and gives what the description says, tried on one small window."""
+    shape = engine.session.get_inputs()[0].shape
+    if not len(shape) - 2 == len(engine.multiple) == engine.plan.input.ndim:
+        return False
+    if (window := engine.noise()).shape[1] != shape[1]:
+        return False
+    channels = {name: values.shape[1] for name, values in engine.forward(window).items()}
+    classes = [count for name, count in channels.items() if name.endswith(".probability")]
+    return classes == [task.classes for task in engine.tasks] and not any(
+        engine.method.predicts_raters and channels.get(f"{index}.heads") != len(task.raters) * (task.classes - 1)
+        for index, task in enumerate(engine.tasks)
+    )

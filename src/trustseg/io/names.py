@@ -13,7 +13,8 @@ RESERVED = frozenset({"report", "report.html", "review.csv", "failed.csv", "case
 _FORBIDDEN = re.compile(r'[\x00-\x1f\x7f<>:"/\\|?*\ud800-\udfff]')
 _DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d) *(\.|$)", re.IGNORECASE)
 _ENDING = re.compile(
-    r"(?<=.)\.(nii\.gz|img\.gz|seg\.nrrd|seg\.nhdr|ome\.tiff?|(?=\d*[a-z])[a-z\d]{1,5})$", re.IGNORECASE
+    r"(?<=.)\.(((ome\.)?tiff?|png|jpe?g|bmp|svs|ndpi)\.geojson|geojson|nii\.gz|img\.gz|seg\.nrrd|seg\.nhdr|ome\.tiff?|(?=\d*[a-z])[a-z\d]{1,5})$",
+    re.IGNORECASE,
 )
 
 
