@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from trustseg.errors import InputError
@@ -64,6 +66,16 @@ def test_a_kill_on_either_side_of_the_rename_is_not_taken_for_an_edit(tmp_path, 
         journal.write('\n["half a li')
     write(tmp_path, "next")
     assert visible(tmp_path) == {"mask.nii.gz": "next"}
+
+
+def test_a_file_without_a_digest_stays_in_place_if_it_was_saved_over_later(tmp_path):
+    (tmp_path / "case").mkdir()
+    (mask := tmp_path / "case/mask.npy").write_text("own")
+    os.utime(mask.parent, (0, mask.stat().st_mtime - 3600))
+    with owned(tmp_path, "predict") as owner:
+        owner.inherit([mask])
+        write_text(mask, "new")
+    assert visible(mask.parent) == {"mask.npy": "own", "mask.new.npy": "new"}
 
 
 def test_a_file_without_a_digest_is_copied_before_it_is_replaced(tmp_path):

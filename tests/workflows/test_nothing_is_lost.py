@@ -59,12 +59,11 @@ def test_every_command_leaves_foreign_files_edits_and_other_results_intact(run, 
     for command in COMMANDS:
         for path in (path for path in (tmp_path / command).glob("[!.]*.*") if not (crowded / path.name).exists()):
             shutil.copy(path, crowded)
-    (crowded / "settings.yaml").write_text("mine")
+    for name in ("settings.yaml", "fusion.csv"):
+        (crowded / name).write_text("mine")
     before = contents(crowded)
     for command, words in (COMMANDS | {"demo": ()}).items():
-        assert (
-            run(command, *words, "--out", crowded).exit_code == (0 if command == "predict" else 2) or command == "fuse"
-        )
+        assert run(command, *words, "--out", crowded).exit_code == (0 if command == "predict" else 2)
     trustseg.load(MODEL).predict(SCAN, flips=True).save(crowded / "c08")
     assert before.items() < contents(crowded).items()
 
@@ -92,7 +91,7 @@ def test_folders_from_before_the_ledger_go_on(run, tmp_path, command, name):
     (tmp_path / name).write_text("edited")
     assert run(command, *COMMANDS[command], "--out", tmp_path).exit_code == 0
     assert (tmp_path / name).read_bytes() == made
-    assert [path.read_text() for path in tmp_path.rglob("*.earlier.*")] == ["edited"]
+    assert (tmp_path / name.replace(".", ".earlier.")).read_text() == "edited"
 
 
 def test_fusing_again_lists_the_new_mask_and_removes_only_its_own_maps(run, tmp_path):

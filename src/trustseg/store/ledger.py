@@ -13,6 +13,7 @@ from trustseg.io.atomic import write_text
 LEDGER = ".trustseg-files"  # a JSON list on each line: the path in the folder, the command, the SHA-256
 LOCK = ".trustseg.lock"
 UNKNOWN = ""  # in place of a digest, for a file from before folders had a ledger
+CHANGED = "edited"  # for such a file that is known to have been edited
 
 
 class Status(Enum):

@@ -14,12 +14,13 @@ from filelock import FileLock, Timeout
 from trustseg.errors import InputError
 from trustseg.io.atomic import kept_by, remove_leftovers
 from trustseg.io.names import stem
-from trustseg.store.ledger import LOCK, UNKNOWN, Ledger, Status, digest_of
+from trustseg.store.ledger import CHANGED, LOCK, UNKNOWN, Ledger, Status, digest_of
 
 log = logging.getLogger(__name__)
 
 _OLD_RECORD = ".trustseg"  # of folders without a ledger: the command, then the sub-folders that it made, one a line
 _WORKING = (".", "checkpoint-next.")  # how the names begin of what only trustseg reads, and renames as it goes
+_COPYING = 5.0  # seconds
 _NAMED = 10  # kept files that get a warning of their own
 _ELSEWHERE = "Choose another --out."
 
@@ -46,8 +47,8 @@ class Owner:
 
     def inherit(self, paths: Iterable[Path]) -> None:
         """Take over what the command wrote before folders had a ledger. A copy is kept of any that has to go."""
-        if found := [(path, UNKNOWN) for path in paths if path.is_file() and not self.ledger.entry(path)]:
-            self.ledger.note(self.command, found)
+        if found := [path for path in paths if path.is_file() and not self.ledger.entry(path)]:
+            self.ledger.note(self.command, [(path, CHANGED if _saved_over(path) else UNKNOWN) for path in found])
 
     def refuse_others(self, paths: Iterable[Path], result: str = "") -> None:
         """Stop before any work if one of these holds nothing that the command wrote. `result` is like "fusion"."""
@@ -229,6 +230,11 @@ def _marked(path: Path, mark: str, most: int | None = None) -> Iterator[Path]:
     base = stem(path) if stem(path) != path.name else path.stem
     for number in itertools.islice(itertools.count(1), most):
         yield path.with_name(f"{base}.{mark}{f'-{number}' if number > 1 else ''}{path.name[len(base) :]}")
+
+
+def _saved_over(path: Path) -> bool:
+    """Files are renamed or copied into place, which dates their folder too. One that is clearly newer was edited."""
+    return path.stat().st_mtime > path.parent.stat().st_mtime + _COPYING
 
 
 def _identity(path: Path) -> tuple[int, int] | None:

@@ -35,7 +35,7 @@ def find_scans(inputs: Sequence[Path], *, channels: int = 1, lenient: bool = Fal
             names |= {*MAPS}
         if any(os.path.isfile(part / FUSION_TABLE) for part in above[1:3]):  # noqa: PTH113 (never raises)
             names |= {*FUSED}
-        if real.name == "figures" and command_of(real.parent) == ["compare"]:
+        if any(part.name in ("figures", "runs") and command_of(part.parent) == ["compare"] for part in above):
             names |= kinds
 
         def is_result(path: Path) -> bool:

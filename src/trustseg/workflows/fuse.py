@@ -16,7 +16,7 @@ from trustseg.io.names import stem, unique_names
 from trustseg.io.tables import write_csv
 from trustseg.io.write import write_map, write_mask
 from trustseg.raters import fusion
-from trustseg.store.ledger import Status
+from trustseg.store.ledger import Ledger
 from trustseg.store.owner import Owner, owned
 from trustseg.store.results import FUSED, FUSION_TABLE
 from trustseg.workflows.output import files_of, has_columns
@@ -73,11 +73,12 @@ def fuse(
     inner = unique_names(structure.name for structure in study.structures) if len(study.structures) > 1 else [""]
     earlier = [path for folder in case_folders for name in inner for path in _results_in(folder / name)]
     columns, table, masks = [field.name for field in fields(FusedMask)], out / FUSION_TABLE, []
-    with owned(out, "fuse", [FUSION_TABLE], inputs=files_of(study), recognised=has_columns(table, columns)) as owner:
+    is_old = has_columns(table, columns) and not Ledger(out).entry(table)
+    with owned(out, "fuse", [FUSION_TABLE], inputs=files_of(study), recognised=is_old) as owner:
         owner.refuse_files(folder / name for folder in case_folders for name in ("", *inner))
         if not owner.wrote(table):
             owner.refuse_others(earlier, "fusion")
-        elif owner.ledger.status(table) is Status.UNVERIFIED:
+        elif is_old:
             owner.inherit(earlier)
         write_csv(table, columns, ())  # so that an interrupted run leaves no list of masks from two runs
         for done, (case, folder) in enumerate(zip(study.cases, case_folders, strict=True), 1):

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping
 
 from trustseg.io.image import ImageRef
-from trustseg.io.names import folded, safe_name
+from trustseg.io.names import folded, safe_name, stem
 from trustseg.workflows.records import Record, located
 
 
@@ -37,7 +37,7 @@ def stable_names(
         return iter(by_place.get(place, []) if name not in listed or folded(name) in known else [])
 
     def moved(name: str, image: ImageRef, place: ImageRef) -> Iterator[str]:
-        keys = map(folded, (name, *_with_folders(name, place)))
+        keys = map(folded, (name, safe_name(stem(place.paths[0])), *_with_folders(name, place)))
         return (key for key in keys if key in free and is_of(free[key], image))
 
     known = set(free)

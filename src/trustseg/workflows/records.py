@@ -14,7 +14,7 @@ from trustseg.io.image import ImageRef
 from trustseg.io.names import stem
 from trustseg.report.review import PICTURES
 from trustseg.report.views import ReviewRow
-from trustseg.store.ledger import digest_of
+from trustseg.store.ledger import CHANGED, digest_of
 from trustseg.store.owner import Owner, old_record
 from trustseg.store.results import MAPS
 
@@ -107,7 +107,7 @@ def _inherit_files(owner: Owner, record: Record) -> None:
     for name, size in record.files.items():
         if (path := owner.folder / name).is_file() and not owner.ledger.entry(path):
             if path.stat().st_size != size:
-                owner.ledger.note(owner.command, [(path, f"{size} bytes")])  # no digest equals that, so it is edited
+                owner.ledger.note(owner.command, [(path, CHANGED)])
             elif path.parent == owner.folder / PICTURES:  # packed for the page, and of no use in an editor
                 owner.ledger.note(owner.command, [(path, digest_of(path) or "")])
             else:
