@@ -94,7 +94,7 @@ def test_a_picture_or_stack_fits_a_nifti_either_way_round(shape):
     array, nifti = ramp(*shape), Geometry.placed(shape, OBLIQUE, True)
     np.testing.assert_array_equal(align(array.T, Geometry(shape[::-1]), nifti, "m", "i"), array)
     np.testing.assert_array_equal(align(array, Geometry(shape), nifti, "m", "i"), array)
-    assert alignment_note(Geometry(shape), nifti) is None
+    assert ("order of its slices" in (alignment_note(Geometry(shape), nifti) or "")) == (len(shape) == 3)
 
 
 def test_a_square_picture_follows_the_viewers_rule_and_says_so_but_a_bare_array_stays():

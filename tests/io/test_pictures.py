@@ -183,3 +183,20 @@ def test_an_image_records_how_it_was_turned(tmp_path, kind, tag, applied):
     image = through_pillow(tmp_path, GREY, kind, exif=exif)
     assert image.orientation == applied
     np.testing.assert_array_equal(image.array[0], np.rot90(GREY, -1) if applied == 6 else GREY)
+
+
+@pytest.mark.parametrize("thumbnail", [RGB, GREY // 2, np.tile(RGB, (2, 2, 1))])
+@pytest.mark.parametrize("pages", [1, 3])
+def test_a_flagged_thumbnail_is_left_out_whatever_its_size(tmp_path, thumbnail, pages):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+        for page in range(pages):
+            file.write(GREY + page, metadata=None)
+        file.write(thumbnail, subfiletype=1, metadata=None)
+    expected = np.stack([GREY + page for page in range(pages)])
+    np.testing.assert_array_equal(read_image(tmp_path / "a.tif").array[0], expected.squeeze())
+
+
+def test_a_short_last_axis_of_a_bare_tiff_is_the_channels(tmp_path):
+    image = through_tifffile(tmp_path, ramp(6, 8, 2), photometric="minisblack")
+    np.testing.assert_array_equal(image.array, np.moveaxis(ramp(6, 8, 2), -1, 0))
+    assert "length 2 was taken for channels" in image.notes[0]

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,12 +11,22 @@ from trustseg.errors import InputError
 
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])  # its own inverse
 TOLERANCE = 1 / 3  # voxels by which a corner may be off: above headers' rounding, below a half-voxel shift
+_SQUARE = 1e-4  # the cosine up to which two axes count as square to each other; ITK allows no more
 THICK = 1.5  # slices this many times thicker than every other spacing set the plane of view
 
 # A turn lists, for each new axis, the old axis it comes from and whether that is flipped.
 Turn = tuple[tuple[int, bool], ...]
 # For the plane across each RAS axis: the RAS axes that run down and to the right. Both are viewed from + to -.
 _VIEWS = {0: (2, 1), 1: (2, 0), 2: (1, 0)}
+
+
+@dataclass(frozen=True, eq=False)
+class Alternative:
+    """Where other programs take the same voxels to lie. Masks drawn in those programs carry that position."""
+
+    affine: np.ndarray
+    how: str  # completes "It was matched with its image ..."
+    itk: bool = False  # ITK, and so 3D Slicer and ITK-SNAP, read the file this way
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +38,7 @@ class Geometry:
     affine: np.ndarray | None = None  # 4×4, from array index (padded with 0 in 2D) to RAS millimetres, where known
     # False for (slice, row, column), True for NIfTI's (column, row, slice), None for a bare array, which may be either.
     columns_first: bool | None = False
+    alternatives: tuple[Alternative, ...] = ()
 
     @classmethod
     def placed(cls, shape: Sequence[int], affine: np.ndarray, columns_first: bool = False) -> "Geometry":
@@ -56,6 +67,23 @@ class Geometry:
         axes = np.eye(3) if self.affine is None else self.affine[:3, :3].T
         return (axes / np.linalg.norm(axes, axis=1, keepdims=True))[: len(self.shape)] * np.c_[list(self.spacing)]
 
+    @property
+    def is_sheared(self) -> bool:
+        """Whether the slices are stacked at a slant, as those of a tilted gantry are."""
+        if self.affine is None:
+            return False
+        axes = self.affine[:3, :3] / np.linalg.norm(self.affine[:3, :3], axis=0)
+        return not np.allclose(axes.T @ axes, np.eye(3), atol=_SQUARE)
+
+    def or_at(self, other: "Geometry", how: str, itk: bool = False) -> "Geometry":
+        """With the position of `other` as an alternative, if it is a different one."""
+        if self.affine is None or other.affine is None:
+            return self
+        corners = corners_of(self.shape)
+        if np.abs(np.linalg.solve(self.affine, other.affine) @ corners - corners).max() <= TOLERANCE:
+            return self
+        return replace(self, alternatives=(*self.alternatives, Alternative(other.affine, how, itk)))
+
     def squeezed(self) -> "Geometry":
         """A volume of one slice as the 2D grid it is; any other grid unchanged."""
         if len(self.shape) != 3 or 1 not in self.shape:
@@ -67,6 +95,7 @@ class Geometry:
             self.spacing and tuple(self.spacing[axis] for axis in kept),
             None if self.affine is None else self.affine[:, [*kept, flat, 3]],
             self.columns_first,
+            tuple(replace(each, affine=each.affine[:, [*kept, flat, 3]]) for each in self.alternatives),
         )
 
     def to_canonical(self, array: np.ndarray) -> np.ndarray:
@@ -124,6 +153,39 @@ def known_spacing(values: Sequence[float]) -> tuple[float, ...] | None:
     return spacing if all(0 < value < np.inf for value in spacing) else None
 
 
+def corners_of(shape: Sequence[int]) -> np.ndarray:
+    """(4, 8): the indices of a grid's corner voxels, as columns for an affine."""
+    return np.array([(*c, 1) for c in itertools.product(*((0, size - 1) for size in (*shape, 1)[:3]))]).T
+
+
+def lacks_height(affine: np.ndarray) -> bool:
+    """Whether a slice comes from a plain 2D file, which can't say at which height it lies."""
+    return np.allclose(np.abs(affine[2]), [0, 0, 1, 0])
+
+
+def without_shear(affine: np.ndarray, across: int) -> np.ndarray:
+    """The slices stacked square to their plane, as ITK reads a series. The first slice and the spacings stay."""
+    normal = np.cross(affine[:3, (across + 1) % 3], affine[:3, (across + 2) % 3])
+    step, square = affine[:3, across], affine.copy()
+    square[:3, across] = normal * np.sign(normal @ step) * np.linalg.norm(step) / np.linalg.norm(normal)
+    return square
+
+
+def positions(geometry: Geometry, onto: Geometry) -> list[Alternative]:
+    """Where a grid lies in the space of `onto` by each pair of their positions. The main pair is first."""
+    if geometry.affine is None or onto.affine is None:
+        return []
+    return [
+        Alternative(onto.affine @ np.linalg.solve(theirs.affine, own.affine), theirs.how or own.how, theirs.itk)
+        for theirs in (Alternative(onto.affine, ""), *onto.alternatives)
+        for own in (Alternative(geometry.affine, ""), *geometry.alternatives)
+    ]
+
+
+def position_note(position: Alternative) -> str:
+    return position.how and f"It was matched with its image {position.how}. Check an overlay."
+
+
 def align(array: np.ndarray, geometry: Geometry, onto: Geometry, name: str, image_name: str) -> np.ndarray:
     """Bring (..., *geometry.shape) onto another grid by flips and transposes, or raise InputError. Never resamples.
 
@@ -132,27 +194,57 @@ def align(array: np.ndarray, geometry: Geometry, onto: Geometry, name: str, imag
     leading = array.shape[: array.ndim - len(geometry.shape)]
     geometry, target = geometry.squeezed(), onto.squeezed()
     array = array.reshape(leading + geometry.shape)
-    if sorted(geometry.shape) != sorted(target.shape):
-        raise _size_error(geometry, target, name, image_name)
-    if geometry.affine is None or target.affine is None:
-        turn = _turn_by_shape(geometry, target, name, image_name)
-    else:
-        turn = _turn_by_position(geometry, geometry.affine, target, target.affine, name, image_name)
-    return _turned(array, turn).reshape(leading + onto.shape)
+    return _turned(array, _match(geometry, target, name, image_name)[0]).reshape(leading + onto.shape)
 
 
 def alignment_note(geometry: Geometry, onto: Geometry) -> str | None:
-    """What the user should hear when `align` could have laid the axes either way round."""
-    geometry, onto = geometry.squeezed(), onto.squeezed()
-    placed = geometry.affine is not None and onto.affine is not None
-    if placed or {geometry.columns_first, onto.columns_first} != {True, False} or onto.shape != onto.shape[::-1]:
-        return None
-    return "NIfTI's first axis was matched with the other file's columns, as 3D Slicer does. Check an overlay."
+    """What `align` assumed of two grids that it accepts."""
+    return _match(geometry.squeezed(), onto.squeezed(), "It", "")[1] or None
 
 
 def describe_size(geometry: Geometry) -> str:
     """Width × height (× slices), as viewers give it."""
     return "×".join(map(str, geometry.shape if geometry.columns_first else geometry.shape[::-1]))
+
+
+def size_error(geometry: Geometry, onto: Geometry, name: str, image_name: str, more: str = "") -> InputError:
+    fix = "Export the mask at the image's size."
+    if len(onto.shape) == 3 and len(geometry.shape) == 2 and onto.affine is None:
+        fix = (
+            "The image was read as slices. If they are channels, save it with its axes named, such as a TIFF with "
+            "the axes CYX. Otherwise give a mask with every slice."
+        )
+    return InputError(
+        f"{name} is {describe_size(geometry)}, but its image {image_name} is {describe_size(onto)}{more}.", fix
+    )
+
+
+def _match(geometry: Geometry, onto: Geometry, name: str, image_name: str) -> tuple[Turn, str]:
+    """The turn that brings a grid onto another, and what was assumed."""
+    if sorted(geometry.shape) != sorted(onto.shape):
+        raise size_error(geometry, onto, name, image_name)
+    if onto.affine is None or geometry.affine is None:
+        return _turn_by_shape(geometry, onto, name, image_name), _shape_note(geometry, onto)
+    fitting, errors = [], []
+    for each in positions(geometry, onto):
+        try:
+            turn = _turn_by_position(geometry, each.affine, onto, onto.affine, name, image_name)
+            fitting.append((turn, position_note(each)))
+        except InputError as error:
+            errors.append(error)
+    if not fitting:
+        raise errors[0]
+    # Two positions that mirror each other both fit. Programs save a mask in the voxel order of its image.
+    unturned = _plain_turn(len(onto.shape), reverse=geometry.columns_first != onto.columns_first)
+    return next((each for each in fitting if each[0] == unturned), fitting[0])
+
+
+def _shape_note(geometry: Geometry, onto: Geometry) -> str:
+    either_way = {geometry.columns_first, onto.columns_first} == {True, False} and onto.shape == onto.shape[::-1]
+    axes = ["NIfTI's first axis was matched with the other file's columns, as 3D Slicer does."] * either_way
+    unplaced = len(onto.shape) == 3 and onto.affine is not None
+    order = ["It has no position, so the order of its slices, rows and columns was assumed."] * unplaced
+    return " ".join([*order, *axes, "Check an overlay."]) if order or axes else ""
 
 
 def _turn_by_shape(geometry: Geometry, onto: Geometry, name: str, image_name: str) -> Turn:
@@ -163,7 +255,7 @@ def _turn_by_shape(geometry: Geometry, onto: Geometry, name: str, image_name: st
     for reverse in (usual, not usual) if either else (usual,):
         if (geometry.shape[::-1] if reverse else geometry.shape) == onto.shape:
             return _plain_turn(len(onto.shape), reverse)
-    raise _size_error(geometry, onto, name, image_name)
+    raise size_error(geometry, onto, name, image_name)
 
 
 def _turn_by_position(
@@ -174,26 +266,19 @@ def _turn_by_position(
     turn = _nearest_turn(to_image[:ndim, :ndim])
     fits = tuple(geometry.shape[old] for old, _ in turn) == onto.shape
     if not fits and describe_size(geometry) != describe_size(onto):
-        raise _size_error(geometry, onto, name, image_name)
-    corners = np.array([(*c, 1) for c in itertools.product(*((0, size - 1) for size in (*onto.shape, 1)[:3]))]).T
+        raise size_error(geometry, onto, name, image_name)
+    corners = corners_of(onto.shape)
     shift = to_image @ _index_map(turn, geometry.shape) @ corners - corners
-    if ndim == 2 and any(np.array_equal(np.abs(each[2]), [0, 0, 1, 0]) for each in (affine, onto_affine)):
-        shift[2] = 0  # a plain 2D file can't say at which height its slice lies
+    if ndim == 2 and (lacks_height(affine) or lacks_height(onto_affine)):
+        shift[2] = 0
     if fits and np.abs(shift).max() <= TOLERANCE:
         return turn
     distance = np.linalg.norm(onto_affine @ shift, axis=0).max()
     cause = f"its corners are up to {distance:.4g} mm ({np.linalg.norm(shift, axis=0).max():.4g} voxels) away"
     fix = "Check that it belongs to this image, and export it on the image's grid."
-    if np.array_equal(np.abs(affine), np.eye(4)):
+    if np.allclose(np.abs(affine), np.eye(4)):
         fix = "It seems to have been saved without a position. Save it with the image's affine."
     raise InputError(f"{name} does not lie on its image {image_name}: {cause if fits else 'it is turned'}.", fix)
-
-
-def _size_error(geometry: Geometry, onto: Geometry, name: str, image_name: str) -> InputError:
-    return InputError(
-        f"{name} is {describe_size(geometry)}, but its image {image_name} is {describe_size(onto)}.",
-        "Export the mask at the image's size.",
-    )
 
 
 def _plain_turn(ndim: int, reverse: bool) -> Turn:

@@ -10,7 +10,7 @@ from trustseg.errors import InputError
 from trustseg.io.find import find_images
 from trustseg.io.formats import picture
 from trustseg.io.formats.arrays import from_array
-from trustseg.io.geometry import align
+from trustseg.io.geometry import align, alignment_note
 from trustseg.io.image import Image, ImageRef
 from trustseg.io.limits import check_size
 from trustseg.io.names import stem
@@ -34,6 +34,8 @@ def _read_one(path: Path, ref: ImageRef) -> Image:
             return picture.read(path, kind)
         # Imported on demand, since each brings a library that most studies never need.
         module = importlib.import_module(f"trustseg.io.formats.{'arrays' if kind == 'numpy' else kind}")
+        if kind == "tiff":
+            return module.read(path, form=ref.form if len(ref.paths) == 1 else None)
         return module.read(path, ref) if kind == "dicom" else module.read(path)
 
 
@@ -48,4 +50,6 @@ def _with_channels(first: Image, ref: ImageRef) -> Image:
             raise InputError(error.cause, "Resample every channel onto the grid of the first.") from error
         check_size(str(ref), (sum(map(len, arrays)), *first.geometry.shape))
         notes += image.notes
+        if assumed := alignment_note(image.geometry, first.geometry):
+            notes += (f"{path.name}: {assumed}",)
     return replace(first, array=np.concatenate(arrays), notes=tuple(dict.fromkeys(notes)))

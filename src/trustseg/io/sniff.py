@@ -16,6 +16,7 @@ PICTURES = ("png", "jpeg", "gif", "bmp", "webp")
 TITLES = {
     **{"png": "PNG", "jpeg": "JPEG", "gif": "GIF", "bmp": "BMP", "webp": "WebP", "tiff": "TIFF"},
     **{"nifti": "NIfTI", "nrrd": "NRRD", "metaimage": "MetaImage", "dicom": "DICOM", "numpy": "NumPy"},
+    "mgh": "MGZ",
 }
 
 _HEAD_BYTES = 2048
@@ -27,6 +28,7 @@ _SIGNATURES = {
         "png": rb"\x89PNG\r\n\x1a\n",
         "jpeg": rb"\xff\xd8\xff",
         "nifti": rb"(\x5c\x01\0\0|\0\0\x01\x5c).{340}(n[+i]1|\0\0\0)\0|(\x1c\x02\0\0|\0\0\x02\x1c)n[+i]2\0",
+        "mgh": rb"\0\0\0\x01(\0\0..){4}\0\0\0[\0\x01\x03\x04\x0a]",
         "tiff": rb"II[*+]\0|MM\0[*+]",
         "gif": rb"GIF8[79]a",
         "bmp": rb"BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\0\0\0",
@@ -36,6 +38,34 @@ _SIGNATURES = {
         "metaimage": rb"(\w+ *=[^\n]*\n)*?NDims *=",
     }.items()
 }
+_PACKED = ("nifti", "mgh")  # read with or without gzip
+_AS_VOLUME = "Convert it to NIfTI or NRRD, for instance with 3D Slicer."
+_AS_TIFF = "Export it as TIFF, for instance with Fiji or QuPath."
+_AS_MASK = "In Fiji, select the outlines on their image, choose Edit > Selection > Create Mask, and save that as TIFF."
+_AS_ARRAY = "Save the array with numpy.save, or as NIfTI or TIFF."
+# Formats that are known but not read: how each starts, what it is, and what to do.
+_UNREAD = (
+    (rb".{252}(\xef\xff\xe9\xb0|\x2a\xe3\x89\xb8)", "a GIPL volume", _AS_VOLUME),
+    (rb"CDF[\x01\x02]", "a MINC 1 or netCDF file", "Convert MINC to NIfTI with mnc2nii."),
+    (rb"\x89HDF\r\n", "a MINC 2 or other HDF5 file", f"Convert MINC to NIfTI with mnc2nii. {_AS_ARRAY}"),
+    (rb"# vtk DataFile|.{0,80}<VTKFile", "a VTK file", _AS_VOLUME),
+    (rb".{208}MAP ", "an MRC volume", _AS_TIFF),
+    (rb"# (AmiraMesh|Avizo)", "an Amira file", _AS_TIFF),
+    (rb"Iout", "an ImageJ ROI", _AS_MASK),
+    (rb"PK\x03\x04.{26}[^\0]{1,200}\.roi", "a set of ImageJ ROIs", _AS_MASK),
+    (rb"ZISRAWFILE", "a Zeiss CZI file", _AS_TIFF),
+    (rb"\xda\xce\xbe\x0a", "a Nikon ND2 file", _AS_TIFF),
+    (rb"\x70\0\0\0....\x2a", "a Leica LIF file", _AS_TIFF),
+    (rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51", "a JPEG 2000 picture", _AS_TIFF),
+    (rb"....ftyp(hei|hev|mif1|avi)", "a HEIC or AVIF picture", "Export it as PNG or JPEG."),
+    (rb"....ftyp|RIFF....AVI |\x1a\x45\xdf\xa3", "a video", "Export its frames as PNG."),
+    (rb"8BPS|gimp xcf", "a Photoshop or GIMP document", "Export the layer as PNG."),
+    (rb"%PDF-", "a PDF document", "Export the picture as PNG."),
+    (rb"P[1-6]\s+(#|\d+\s+\d)", "a Netpbm picture", "Export it as PNG."),
+    (rb"MATLAB \d", "a MATLAB file", _AS_ARRAY),
+    (rb'[\s\xef\xbb\xbf]*[\[{].*"(Feature|FeatureCollection)"', "a GeoJSON file of outlines", "Give it as a mask."),
+    (rb"PK\x03\x04", "a ZIP archive", "Unpack it, and give the files inside."),
+)
 _BARE_DICOM = re.compile(rb"[\x02\x08]\0[\0-\x18]\0([A-Z]{2}|.\0\0\0).*?1\.2\.840\.10008\.", re.DOTALL)
 
 
@@ -61,6 +91,12 @@ def identify(path: Path) -> str:
         raise InputError(f"{path} is empty (0 bytes).", "Copy or export it again.")
     if head.startswith(b"version https://git-lfs"):
         raise InputError(f"{path} is a Git LFS pointer, not the image itself.", "Fetch it with: git lfs pull")
+    content = _unpacked(head)
+    if content is not head and (kind := _signature(content)):
+        raise InputError(f"{path} is a {TITLES[kind]} file packed with gzip.", "Unpack it with gunzip.")
+    for start, what, fix in _UNREAD:
+        if re.match(start, content, re.DOTALL):
+            raise InputError(f"{path} is {what}, which can't be read as an image.", fix)
     raise InputError(
         f"{path} is damaged, or is not an image in a format that can be read.",
         f"Export it again as one of: {', '.join(TITLES.values())}.",
@@ -128,11 +164,18 @@ def _head(path: Path) -> bytes:
 def _kind(path: Path, head: bytes) -> str | None:
     if ".img" in path.name.lower()[-7:] and nifti_partner(path):
         return "nifti"
-    if head.startswith(GZIP):
-        try:
-            return "nifti" if _SIGNATURES["nifti"].match(zlib.decompressobj(31).decompress(head, 544)) else None
-        except zlib.error:
-            return None
+    kind = _signature(_unpacked(head))
+    return kind if kind in _PACKED or not head.startswith(GZIP) else None
+
+
+def _unpacked(head: bytes) -> bytes:
+    try:
+        return zlib.decompressobj(31).decompress(head, _HEAD_BYTES) if head.startswith(GZIP) else head
+    except zlib.error:
+        return head
+
+
+def _signature(head: bytes) -> str | None:
     for kind, signature in _SIGNATURES.items():
         if signature.match(head):
             return kind

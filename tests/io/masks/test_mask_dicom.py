@@ -1,4 +1,5 @@
 import highdicom
+import nibabel
 import numpy as np
 import pydicom
 import pytest
@@ -216,3 +217,48 @@ def test_contours_that_lie_elsewhere_are_refused(tmp_path, scan, rectangle):
         read(path, scan)
     with pytest.raises(InputError, match="has no position"):
         read(path, blank(*SIZE))
+
+
+def with_contours(path, outlines):
+    """Replace the first ROI's contours by closed ones through (row, column) voxel centres of slice 2."""
+
+    def change(structures):
+        contours = structures.ROIContourSequence[0].ContourSequence = [pydicom.Dataset() for _ in outlines]
+        for contour, outline in zip(contours, outlines, strict=True):
+            contour.ContourGeometricType = "CLOSED_PLANAR"
+            contour.ContourData = np.ravel([position(2, *point) for point in outline]).round(2).tolist()
+
+    return edited(path, change)
+
+
+def test_contours_through_voxel_centres_keep_their_edge_voxels(tmp_path, scan, nifti):
+    ring = [(1, 1), (1, 7), (7, 7), (7, 1)], [(3, 4), (4, 5), (5, 4), (4, 3)]
+    path = with_contours(save_structures(tmp_path / "rt", {"node": []}), [*ring, [(0, 10)], [(3, 10), (6, 10)]])
+    expected = block(SIZE, (2, 3), (1, 8), (1, 8)) | block(SIZE, (2, 3), (3, 7), (10, 11))
+    expected[2, 4, 4], expected[2, 0, 10] = False, True
+    assert_array_equal(read(path, scan).array, expected)
+    assert_array_equal(read(path, nifti).array, expected.T)
+    assert "voxel centres" in said(read(path, scan))
+
+
+def test_dicom_outlines_lie_by_the_qform_of_a_registered_nifti(tmp_path, seg, nifti):
+    stored = nibabel.load(tmp_path / "scan.nii.gz")
+    stored.set_sform(stored.affine @ nibabel.affines.from_matvec(np.eye(3), [1, 0, 0]), "aligned")
+    nibabel.save(stored, tmp_path / "registered.nii")
+    assert_array_equal(read(seg, read_image(tmp_path / "registered.nii")).array, read(seg, nifti).array)
+
+
+def test_segments_that_a_file_draws_but_does_not_list_are_kept(tmp_path, slices, scan):
+    seg = save_seg(tmp_path / "seg", slices, (FIRST + 2 * SECOND).astype(np.uint8), "LABELMAP")
+    mask = read(edited(seg, lambda dataset: dataset.SegmentSequence.pop()), scan)
+    assert areas(mask) == {"first": FIRST.sum(), "segment 2": SECOND.sum()}
+    rois = save_structures(tmp_path / "rt", {" ": [(0, 1, 3, 1, 3)], "b": [(1, 1, 4, 1, 3)]})
+    mask = read(edited(rois, lambda dataset: dataset.StructureSetROISequence.pop()), scan)
+    assert areas(mask) == {"ROI 3": 4, "ROI 4": 6}
+    assert "called 'ROI 4' here" in said(mask)
+
+
+def test_two_names_with_one_number_are_refused(tmp_path, scan):
+    rois = save_structures(tmp_path / "rt", {"a": [(0, 1, 3, 1, 3)], "b": [(1, 1, 4, 1, 3)]})
+    with pytest.raises(InputError, match="'a' and 'b' both have the number 3"):
+        read(edited(rois, lambda dataset: dataset.StructureSetROISequence[1].update({"ROINumber": 3})), scan)

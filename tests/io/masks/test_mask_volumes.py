@@ -137,3 +137,16 @@ def test_a_cropped_segmentation_that_lies_elsewhere_is_refused(tmp_path, scan, p
 def test_an_empty_segmentation_of_one_voxel_means_nothing_found(tmp_path, scan, segments):
     path = save_slicer(tmp_path / "m.seg.nrrd", np.zeros((1, 1, 1, 1)), segments, corner=(0.3, 99, 0))
     assert_array_equal(read(path, scan).array, np.zeros(SIZE))
+
+
+def test_voxels_that_no_segment_lists_are_kept_and_named(tmp_path, scan):
+    mask = read(save_slicer(tmp_path / "m.seg.nrrd", [np.where(TUMOUR, 5, LIVER)], [("liver", 0, 1)]), scan)
+    assert areas(mask) == {"liver": 71, "value 5": 32}
+    assert "'value 5'" in said(mask)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "latin-1"])
+def test_segment_names_keep_their_accents(tmp_path, scan, encoding):
+    path = save_slicer(tmp_path / "m.seg.nrrd", [LIVER], [("NAME", 0, 1)])
+    path.write_bytes(path.read_bytes().replace(b"NAME", "Läsion".encode(encoding)))
+    assert areas(read(path, scan)) == {"Läsion": 75}

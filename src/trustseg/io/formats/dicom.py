@@ -26,7 +26,15 @@ def read(path: Path, ref: ImageRef) -> Image:
         notes.append(f"Its {len(layout.frames)} unevenly spaced slices were resampled to {array.shape[1]} even ones.")
     if len(layout.frames[0]) > 1:
         notes.append(f"Its {len(layout.frames[0])} images at each position (times or echoes) were read as channels.")
-    image = make_image(path, array, layout.geometry, "dicom", tuple(notes), header=layout)
+    grid, pixel = layout.geometry, layout.frames[0][0].pixel
+    if grid.alternatives:
+        notes.append(
+            "Its gantry is tilted. Sizes, the SEG and the sform of NIfTI results allow for that. "
+            "ITK programs show the scan and the NIfTI results without the tilt."
+        )
+    if grid.spacing:
+        grid = replace(grid, spacing=(grid.spacing[0], *(step / pixel.magnification for step in grid.spacing[1:])))
+    image = make_image(path, array, grid, "dicom", tuple(filter(None, [*notes, pixel.note])), header=layout)
     return replace(image, modality=layout.frames[0][0].modality or None)
 
 

@@ -59,6 +59,8 @@ def write(path: Path, labels: np.ndarray, layout: Layout, classes: Sequence[str]
             series_description="trustseg segmentation",
             omit_empty_frames=found,  # a SEG needs at least one frame
         )
+        if "FrameOfReferenceUID" not in sources[0]:  # required of an image without a position, though it may be empty
+            segmentation.PatientOrientation = sources[0].get("PatientOrientation")
         segmentation.save_as(path)
 
 
@@ -77,7 +79,7 @@ def _source(frame: Frame) -> Any:
     dataset.Modality = dataset.get("Modality") or "OT"
     dataset.SOPClassUID = dataset.get("SOPClassUID") or _SECONDARY_CAPTURE
     if frame.placed and "SharedFunctionalGroupsSequence" not in dataset:
-        dataset.PixelSpacing = dataset.get("PixelSpacing") or dataset.ImagerPixelSpacing
+        dataset.PixelSpacing = dataset.get("PixelSpacing") or list(frame.spacing or ())
         dataset.SliceThickness = dataset.get("SliceThickness") or frame.thickness or 1
     return dataset
 

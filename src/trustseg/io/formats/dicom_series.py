@@ -1,5 +1,6 @@
 """DICOM headers: which files form a volume, and where its slices lie."""
 
+import itertools
 import math
 import os
 import warnings
@@ -11,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from trustseg.errors import InputError, require
-from trustseg.io.geometry import LPS_TO_RAS, Geometry, known_spacing
+from trustseg.io.formats.dicom_spacing import PixelSize, number, numbers, pixel_size
+from trustseg.io.geometry import LPS_TO_RAS, Geometry, known_spacing, without_shear
 from trustseg.io.limits import DEFLATE_RATIO, check_size
 from trustseg.io.sniff import reading
 
@@ -32,12 +34,16 @@ class Frame:
     series_number: str
     modality: str
     size: tuple[int, int]  # rows, columns
-    spacing: tuple[float, ...] | None  # between rows, between columns
+    pixel: PixelSize
     thickness: float | None
     position: tuple[float, ...] | None
     orientation: tuple[float, ...] | None  # along a row, then down a column
     rescale: tuple[float, float]  # slope, intercept
     order: tuple[float, ...]  # among frames at one position
+
+    @property
+    def spacing(self) -> tuple[float, ...] | None:
+        return self.pixel.spacing
 
     @property
     def placed(self) -> bool:
@@ -52,6 +58,12 @@ class Layout:
     frames: list[list[Frame]]  # by position, then by repeat
     places: np.ndarray  # each position's slice index; fractional where gaps are filled
     filled: bool = False
+
+    @property
+    def descends(self) -> bool:
+        """Whether the files' instance numbers run against the order of the slices."""
+        instances = [group[0].order[-2:] for group in self.frames]
+        return len(instances) > 1 and all(a > b for a, b in itertools.pairwise(instances))
 
 
 def read_dataset(path: Path, *, pixels: bool = False) -> Any:
@@ -124,11 +136,13 @@ def lay_out(name: Path, frames: Sequence[Frame], fill_gaps: bool) -> Layout:
     shape = (round(places[-1]) + 1, *first.size)
     geometry = Geometry.placed(shape, LPS_TO_RAS @ affine)
     _check_in_line(name, groups, positions, affine)
+    untilted = Geometry.placed(shape, LPS_TO_RAS @ without_shear(affine, 0))
+    geometry = geometry.or_at(untilted, "by leaving out the tilt of the gantry, as ITK does", itk=True)
     return Layout(geometry, groups, places, filled)
 
 
 def _frame_count(path: Path, dataset: Any) -> int:
-    count = int(_number(dataset.get("NumberOfFrames")) or 1)
+    count = int(number(dataset.get("NumberOfFrames")) or 1)
     syntax, size = dataset.file_meta.TransferSyntaxUID, path.stat().st_size
     shape = (count, dataset.Rows, dataset.Columns)[count == 1 :]
     if syntax.is_transfer_syntax and not syntax.is_encapsulated:
@@ -149,12 +163,12 @@ def _frame(path: Path, dataset: Any, index: int) -> Frame:
         holders = [*(item for group in groups for item in group.get(sequence) or []), dataset]
         return next((holder.get(keyword) for holder in holders if holder.get(keyword) not in (None, "")), None)
 
-    spacing = _numbers(value("PixelMeasuresSequence", "PixelSpacing") or dataset.get("ImagerPixelSpacing"), 2)
-    thickness = _number(
+    at_detector = value("FramePixelDataPropertiesSequence", "ImagerPixelSpacing")
+    thickness = number(
         value("PixelMeasuresSequence", "SpacingBetweenSlices") or value("PixelMeasuresSequence", "SliceThickness")
     )
-    orientation = _numbers(value("PlaneOrientationSequence", "ImageOrientationPatient"), 6)
-    position = _numbers(value("PlanePositionSequence", "ImagePositionPatient"), 3)
+    orientation = numbers(value("PlaneOrientationSequence", "ImageOrientationPatient"), 6)
+    position = numbers(value("PlanePositionSequence", "ImagePositionPatient"), 3)
     return Frame(
         path,
         index,
@@ -163,29 +177,16 @@ def _frame(path: Path, dataset: Any, index: int) -> Frame:
         series_number=str(dataset.get("SeriesNumber") or ""),
         modality=str(dataset.get("Modality") or ""),
         size=(dataset.Rows, dataset.Columns),
-        spacing=spacing and known_spacing(spacing),
+        pixel=pixel_size(dataset, value("PixelMeasuresSequence", "PixelSpacing"), at_detector),
         thickness=abs(thickness) if thickness else None,
         position=position if groups or index == 0 else None,  # a plain multi-frame header places only its first
         orientation=orientation if orientation and np.cross(orientation[:3], orientation[3:]).any() else None,
         rescale=(
-            _number(value("PixelValueTransformationSequence", "RescaleSlope")) or 1.0,
-            _number(value("PixelValueTransformationSequence", "RescaleIntercept")) or 0.0,
+            number(value("PixelValueTransformationSequence", "RescaleSlope")) or 1.0,
+            number(value("PixelValueTransformationSequence", "RescaleIntercept")) or 0.0,
         ),
-        order=(*(_number(dataset.get(keyword)) or 0.0 for keyword in _REPEAT_ORDER), index),
+        order=(*(number(dataset.get(keyword)) or 0.0 for keyword in _REPEAT_ORDER), index),
     )
-
-
-def _number(value: Any) -> float | None:
-    numbers = _numbers([value], 1)
-    return numbers[0] if numbers else None
-
-
-def _numbers(values: Any, count: int) -> tuple[float, ...] | None:
-    try:
-        numbers = tuple(float(value) for value in values)
-    except (TypeError, ValueError):
-        return None
-    return numbers if len(numbers) == count and all(map(math.isfinite, numbers)) else None
 
 
 def _parallel(first: Frame, second: Frame) -> bool:

@@ -3,6 +3,8 @@
 import gzip
 import logging
 import math
+from contextlib import suppress
+from dataclasses import replace
 from io import BufferedIOBase
 from pathlib import Path
 from typing import Any
@@ -11,8 +13,8 @@ import nibabel
 import numpy as np
 
 from trustseg.errors import InputError
-from trustseg.io.formats.voxels import SLAB_BYTES, check_axes, make_image, write_deflated
-from trustseg.io.geometry import Geometry, known_spacing
+from trustseg.io.formats.voxels import SLAB_BYTES, UNITLESS, check_axes, make_image, write_deflated
+from trustseg.io.geometry import Geometry, known_spacing, without_shear
 from trustseg.io.image import Image
 from trustseg.io.limits import DEFLATE_RATIO, check_size
 from trustseg.io.sniff import GZIP, nifti_partner
@@ -23,11 +25,18 @@ _POSITION_FIELDS = (
     *("qform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
     *("sform_code", "srow_x", "srow_y", "srow_z"),
 )
+_SCANNER = 1  # the code of a form that holds the scanner's own coordinates
+_BY_QFORM = "by the qform, which differs from the sform"
+_DISAGREEING = "Its qform and sform disagree, so programs differ on where it lies. The sform was used."
 _UNHEARD = logging.Logger("nifti", logging.CRITICAL + 1)  # nibabel would print each field that it mends
 
 
 def read(path: Path) -> Image:
-    header, data_path, offset = _read_header(path)
+    return read_with(path, *_read_header(path))
+
+
+def read_with(path: Path, header: Any, data_path: Path, offset: int) -> Image:
+    """The image that a NIfTI header describes, whose voxels start at `offset` of `data_path`."""
     shape = header.get_data_shape()
     check_axes(path, min(len(shape), 3))
     array = _read_voxels(data_path, offset, shape, header.get_data_dtype())
@@ -36,7 +45,19 @@ def read(path: Path) -> Image:
         array = np.concatenate([array[colour] for colour in "RGB"], axis=-1)
     elif array.dtype.kind != "c":
         array = _scaled(array, *header.get_slope_inter())
-    return make_image(path, np.moveaxis(array, -1, 0), _geometry(header), "nifti", header=header)
+    grid = _geometry(header)
+    notes = [_DISAGREEING] * any(each.how == _BY_QFORM for each in grid.alternatives)
+    return make_image(path, np.moveaxis(array, -1, 0), grid, "nifti", tuple(notes), header)
+
+
+def in_scanner_space(image: Image) -> Image:
+    """The image at its qform, if only that holds the scanner's coordinates, which are those of DICOM outlines."""
+    qform = next((each for each in image.geometry.alternatives if each.how == _BY_QFORM), None)
+    if qform is None or image.header["qform_code"] != _SCANNER or image.header["sform_code"] == _SCANNER:
+        return image
+    if image.geometry.is_sheared and np.allclose(qform.affine[:, 3], np.asarray(image.geometry.affine)[:, 3]):
+        return image  # the qform only lacks the tilt of the gantry
+    return replace(image, geometry=Geometry.placed(image.geometry.shape, qform.affine, columns_first=True))
 
 
 def write(path: Path, array: np.ndarray, like: Image, top: float) -> None:
@@ -48,9 +69,13 @@ def write(path: Path, array: np.ndarray, like: Image, top: float) -> None:
         voxels = array.T if array.ndim == len(geometry.shape) else np.moveaxis(array, 0, -1).T
         header = _copy_position(like.header, _new_header(shape))
     else:
+        if like.format == "dicom" and like.header is not None:  # as stored: viewers don't undo a magnification
+            geometry = like.header.geometry.squeezed()
         shape, voxels = geometry.shape[::-1], array
         header = _set_position(geometry, _new_header(shape))
         shape = shape if geometry.affine is None else (*shape, 1)[:3]
+    if geometry.is_sheared and not header["qform_code"]:  # ITK refuses a sheared sform without a qform
+        header.set_qform(without_shear(header.get_sform(), 2), "scanner")
     if array.ndim > len(geometry.shape):
         shape = (*(*shape, 1)[:3], len(array))
     header["dim"] = (len(shape), *shape, *(1,) * (7 - len(shape)))
@@ -61,7 +86,7 @@ def write(path: Path, array: np.ndarray, like: Image, top: float) -> None:
         write_deflated(file, voxels, gzip=True, prefix=header.binaryblock.ljust(header.single_vox_offset, b"\0"))
 
 
-def _open(path: Path) -> BufferedIOBase:
+def open_file(path: Path) -> BufferedIOBase:
     with path.open("rb") as file:
         packed = file.read(3) == GZIP + b"\x08"
     return gzip.open(path) if packed else path.open("rb")
@@ -71,7 +96,7 @@ def _read_header(path: Path) -> tuple[Any, Path, int]:
     """The header, the file that holds the voxels, and where in it they start."""
     partner = nifti_partner(path)
     is_data = ".img" in path.name.lower()[-7:]
-    with _open(partner if partner and is_data else path) as file:
+    with open_file(partner if partner and is_data else path) as file:
         block = file.read(540)
     kind: Any = nibabel.Nifti2Header if block[4:7] in (b"n+2", b"ni2") else nibabel.Nifti1Header
     header = kind(block[: kind.sizeof_hdr], check=False)
@@ -89,7 +114,7 @@ def _read_header(path: Path) -> tuple[Any, Path, int]:
 
 def _read_voxels(path: Path, offset: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """The voxels as one flat array. Read in slabs, because unpacking in one go would hold them twice."""
-    with _open(path) as file:
+    with open_file(path) as file:
         ratio = DEFLATE_RATIO if isinstance(file, gzip.GzipFile) else 1
         check_size(path, shape, dtype.itemsize, capacity=path.stat().st_size * ratio - offset)
         file.seek(offset)
@@ -114,12 +139,18 @@ def _scaled(array: np.ndarray, slope: float | None, intercept: float | None) -> 
 def _geometry(header: Any) -> Geometry:
     shape = header.get_data_shape()[:3]
     scale = _MILLIMETRES.get(int(header["xyzt_units"]) & 7, 1.0)
-    for code, form in (("sform_code", header.get_sform), ("qform_code", header.get_qform)):
-        if header[code]:
-            geometry = Geometry.placed(shape, np.diag([scale, scale, scale, 1]) @ form(), columns_first=True)
-            if geometry.affine is not None:
-                return geometry
-    return Geometry(shape, known_spacing(header["pixdim"][1 : 1 + len(shape)] * scale), columns_first=True)
+    stored = []
+    for form in ("sform", "qform"):
+        with suppress(ValueError, nibabel.spatialimages.HeaderDataError):  # a quaternion that is no rotation
+            affine, code = getattr(header, f"get_{form}")(coded=True)
+            stored += [Geometry.placed(shape, affine)] if code else []
+    affines = [each.affine for each in stored if each.affine is not None]
+    if not affines:
+        return Geometry(shape, known_spacing(header["pixdim"][1 : 1 + len(shape)] * scale), columns_first=True)
+    grid, *others = (Geometry.placed(shape, np.diag([scale, scale, scale, 1]) @ each, True) for each in affines)
+    for qform in others:
+        grid = grid.or_at(qform, _BY_QFORM, itk=header["sform_code"] != _SCANNER or grid.is_sheared)
+    return grid.or_at(Geometry.placed(shape, affines[0]), UNITLESS)
 
 
 def _new_header(shape: tuple[int, ...]) -> Any:
@@ -144,7 +175,6 @@ def _set_position(geometry: Geometry, header: Any) -> Any:
     if geometry.affine is not None:
         affine = geometry.affine[:, [2, 1, 0, 3] if ndim == 3 else [1, 0, 2, 3]]
         header.set_sform(affine, "scanner")
-        header.set_qform(affine, "scanner")
-        if not np.allclose(header.get_qform(), affine, atol=1e-3):  # a qform can't hold the shear of a tilted gantry
-            header["qform_code"] = 0
+        if not geometry.is_sheared:
+            header.set_qform(affine, "scanner")
     return header

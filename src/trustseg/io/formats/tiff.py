@@ -1,4 +1,4 @@
-"""TIFF, with ImageJ's and OME's axes and spacing. Pages are slices unless the file calls them channels."""
+"""TIFF, with ImageJ's and OME's axes and spacing. Where a file names no axes, its masks or the model may tell them."""
 
 import logging
 import math
@@ -12,27 +12,37 @@ from defusedxml import ElementTree
 
 from trustseg.errors import InputError
 from trustseg.io.formats.picture import apply_palette, is_opaque, known_orientation, upright
-from trustseg.io.formats.voxels import MILLIMETRES, make_image
+from trustseg.io.formats.voxels import MILLIMETRES, make_image, millimetres
 from trustseg.io.geometry import Geometry, known_spacing
 from trustseg.io.image import Image
 from trustseg.io.limits import DEFLATE_RATIO, check_size
 
 _RATIOS = {"NONE": 1, "PACKBITS": 128, "ADOBE_DEFLATE": DEFLATE_RATIO, "DEFLATE": DEFLATE_RATIO, "LZW": 4096}
+_MOST_CHANNELS = 64  # an unnamed axis that is longer is one of space
+_FEW = 4  # an unnamed last axis this short is no image's width
 _CLASSIC_BYTES = 2**32 - 2**25  # above this it takes a BigTIFF
 
 logging.getLogger("tifffile").addHandler(logging.NullHandler())  # what it would print, the checks below raise
 
 
-def read(path: Path, *, indices: bool = False) -> Image:
-    """With `indices`, a palette's indices and one-bit values are given as stored, which is what masks need."""
+def read(path: Path, *, indices: bool = False, form: tuple[int, int] | None = None) -> Image:
+    """With `indices`, a palette's indices and one-bit values are given as stored, which is what masks need.
+
+    `form` is the number of spatial axes and of channels to look for, where the file leaves that open.
+    """
     with tifffile.TiffFile(path) as file:
         series = _main_series(path, file)
         page = series[0].keyframe
         _check_header(path, series, page)
-        if len(series) == 1:
-            array, axes = series[0].asarray(), series[0].axes
-        else:
-            array, axes = np.stack([each.asarray() for each in series]), "I" + series[0].axes
+        array = series[0].asarray() if len(series) == 1 else np.stack([each.asarray() for each in series])
+        axes, notes = _axes(series), []
+        if readings := _readings(file, series):
+            usual = next(iter(readings.values()))
+            axes = readings.get(form or (0, 0), usual)
+            if axes != "ZYX" or usual != "ZYX":
+                notes.append(_axes_note(axes, array.shape))
+        if others := sum(4 * each.size <= series[0].size and not _is_preview(each.keyframe) for each in file.series):
+            notes.append(f"It also holds {others} much smaller image(s), which were left out.")
         array = _colours(_channels_first(path, array, axes), page, indices)
         spacing = _spacing(file, page)
         orientation = known_orientation(page.tags.valueof("Orientation"))
@@ -41,7 +51,13 @@ def read(path: Path, *, indices: bool = False) -> Image:
     array = upright(array, orientation)
     array = array[:, 0] if array.shape[1] == 1 else array
     grid = Geometry(array.shape[1:], known_spacing(spacing[1 - array.ndim :]))
-    return replace(make_image(path, array, grid, "tiff"), orientation=orientation)
+    return replace(make_image(path, array, grid, "tiff", tuple(notes)), orientation=orientation)
+
+
+def open_forms(path: Path) -> list[tuple[int, int]]:
+    """The numbers of spatial axes and of channels that a file may have, if it doesn't say. From its header alone."""
+    with tifffile.TiffFile(path) as file:
+        return list(_readings(file, _main_series(path, file)))
 
 
 def write(path: Path, array: np.ndarray, like: Image, top: float) -> None:
@@ -77,12 +93,51 @@ def _main_series(path: Path, file: tifffile.TiffFile) -> list[Any]:
     if not file.series:
         raise ValueError("it has no pages")
     _check_chain(file)
-    largest = max(file.series, key=lambda series: series.size)
-    alike = [series for series in file.series if (series.shape, series.dtype) == (largest.shape, largest.dtype)]
-    rest = [series for series in file.series if series.shape != largest.shape and not series.keyframe.is_reduced]
+    images = [series for series in file.series if not _is_preview(series.keyframe)] or file.series
+    largest = max(images, key=lambda series: series.size)
+    alike = [series for series in images if (series.shape, series.dtype) == (largest.shape, largest.dtype)]
+    rest = [series for series in images if (series.shape, series.dtype) != (largest.shape, largest.dtype)]
     if (len(alike) > 1 and file.is_ome) or any(4 * series.size > largest.size for series in rest):
         raise InputError(f"{path} holds {len(file.series)} separate images.", "Save each in a file of its own.")
+    if largest.kind in ("generic", "uniform") and len(alike) == 1 < len(largest):
+        # tifffile stacks a thumbnail with the pages that have its size.
+        pages = [page.aspage() for page in largest]
+        if 0 < len(kept := [page for page in pages if not _is_preview(page)]) < len(pages):
+            return [tifffile.TiffPageSeries([page], page.shape, page.dtype, page.axes) for page in kept]
     return alike
+
+
+def _is_preview(page: Any) -> bool:
+    """Whether a page is flagged as a thumbnail, or as the transparency of another."""
+    return page.is_reduced or page.is_mask
+
+
+def _axes(series: list[Any]) -> str:
+    return "I" * (len(series) > 1) + series[0].axes
+
+
+def _shape(series: list[Any]) -> tuple[int, ...]:
+    return (len(series),) * (len(series) > 1) + series[0].shape
+
+
+def _readings(file: tifffile.TiffFile, series: list[Any]) -> dict[tuple[int, int], str]:
+    """The axes that a bare array of three may have, by spatial axes and channels, the likeliest first."""
+    axes, shape, described = _axes(series), _shape(series), (file.shaped_metadata or [{"axes": ""}])[0]
+    bare = "axes" not in described  # tifffile saved an array as it came, and took 3 or 4 planes for colours
+    if axes == "SYX" and bare:
+        return {(2, shape[0]): "CYX", (3, 1): "ZYX"}
+    if axes not in ("QYX", "IYX") or min(shape) == 1:
+        return {}
+    if bare and shape[2] < min(shape[:2]) and shape[2] <= _MOST_CHANNELS:
+        readings = [((3, 1), "ZYX"), ((2, shape[2]), "YXC")]
+        return dict(readings[::-1] if shape[2] <= _FEW else readings)
+    return {(3, 1): "ZYX", (2, shape[0]): "CYX"} if shape[0] <= _MOST_CHANNELS else {}
+
+
+def _axes_note(axes: str, shape: tuple[int, ...]) -> str:
+    taken, other = ("slices", "channels") if axes == "ZYX" else ("channels", "slices")
+    length = shape[-1 if axes == "YXC" else 0]
+    return f"It doesn't name its axes. The one of length {length} was taken for {taken}, not for {other}."
 
 
 def _check_chain(file: tifffile.TiffFile) -> None:
@@ -95,9 +150,8 @@ def _check_chain(file: tifffile.TiffFile) -> None:
 
 
 def _check_header(path: Path, series: list[Any], page: Any) -> None:
-    shape = series[0].shape if len(series) == 1 else (len(series), *series[0].shape)
     ratio = math.inf if series[0].is_multifile else _RATIOS.get(getattr(page.compression, "name", ""), math.inf)
-    check_size(path, shape, np.min(page.bitspersample) / 8, capacity=path.stat().st_size * ratio)
+    check_size(path, _shape(series), np.min(page.bitspersample) / 8, capacity=path.stat().st_size * ratio)
     if len(page.dataoffsets) < math.prod(page.chunked):
         raise ValueError("it has fewer strips than its size needs")
 
@@ -138,13 +192,12 @@ def _spacing(file: tifffile.TiffFile, page: Any) -> tuple[float, float, float]:
     if file.is_ome:
         pixels = ElementTree.fromstring(file.ome_metadata).find(".//{*}Pixels")
         z, y, x = (
-            float(pixels.get(f"PhysicalSize{axis}", "nan"))
-            * MILLIMETRES.get(pixels.get(f"PhysicalSize{axis}Unit", "um"), math.nan)
+            float(pixels.get(f"PhysicalSize{axis}", "nan")) * millimetres(pixels.get(f"PhysicalSize{axis}Unit", "um"))
             for axis in "ZYX"
         )
         return z, y, x
     metadata = file.imagej_metadata or {}
     unit = str(metadata.get("unit", ""))
-    z, y, x = (MILLIMETRES.get(str(metadata.get(key, unit)).lower(), math.nan) for key in ("zunit", "yunit", "unit"))
+    z, y, x = (millimetres(str(metadata.get(key, unit))) for key in ("zunit", "yunit", "unit"))
     across, down = (value or math.nan for value in page.resolution)
     return z * float(metadata.get("spacing", 1)), y / down, x / across

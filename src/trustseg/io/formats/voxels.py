@@ -1,5 +1,6 @@
 """What the formats share: plain arrays in, and streams of compressed voxels out."""
 
+import math
 import zlib
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -13,9 +14,17 @@ from trustseg.io.limits import MAX_CHANNELS
 
 SLAB_BYTES = 2**24
 MILLIMETRES = {
-    **{"m": 1e3, "meter": 1e3, "cm": 10.0, "mm": 1.0, "millimeter": 1.0, "nm": 1e-6, "nanometer": 1e-6},
-    **dict.fromkeys(("um", "µm", "μm", "\\u00b5m", "micron", "microns", "micrometer"), 1e-3),
+    **{"m": 1e3, "meter": 1e3, "cm": 10.0, "centimeter": 10.0, "mm": 1.0, "millimeter": 1.0},
+    **dict.fromkeys(("um", "µm", "μm", "\\u00b5m", "\\u03bcm", "micron", "micrometer"), 1e-3),
+    **{"nm": 1e-6, "nanometer": 1e-6, "å": 1e-7, "angstrom": 1e-7},
 }
+UNITLESS = "by leaving out the unit of length, which only one of the two states"
+
+
+def millimetres(unit: str, unknown: float = math.nan) -> float:
+    """The length of a unit, however it is spelt."""
+    name = unit.strip().lower().replace("metre", "meter")
+    return MILLIMETRES.get(name.removesuffix("s") if len(name) > 3 else name, unknown)
 
 
 def make_image(

@@ -26,6 +26,10 @@ def names(path: Path) -> list[str] | None:
 def segments(path: Path, image: Image) -> list[Segment]:
     dataset = read_dataset(_only_file(path) or path, pixels=True)
     reader, layout = _reader(dataset) or dicom_seg, image.header
+    if image.format == "nifti":
+        from trustseg.io.formats.nifti import in_scanner_space
+
+        image = in_scanner_space(image)
     if not isinstance(layout, Layout):
         return reader.segments(dataset, path, image)
     _check_same_scan(dataset, reader, image, path)

@@ -14,19 +14,17 @@ from trustseg.io.formats.dicom_series import Layout
 from trustseg.io.geometry import LPS_TO_RAS, Geometry, align
 from trustseg.io.image import Image
 from trustseg.io.limits import check_size
+from trustseg.io.masks.mask import name_key
 from trustseg.io.masks.placement import as_block, elsewhere, grid_shape, image_name, to_voxels, window
-from trustseg.io.masks.segments import Segment
+from trustseg.io.masks.segments import Segment, described, unlisted
 
 _Place = tuple[tuple[slice, ...], np.ndarray]  # where in the image, and the pixels there
 
 
 def names(seg: Any) -> dict[int, str]:
     """By segment number. In a label map, number 0 describes the background."""
-    return {
-        int(item.SegmentNumber): str(item.get("SegmentLabel") or f"segment {item.SegmentNumber}")
-        for item in seg.SegmentSequence
-        if item.SegmentNumber != 0
-    }
+    items = [item for item in seg.SegmentSequence if item.SegmentNumber != 0 or seg.SegmentationType != "LABELMAP"]
+    return described(((int(item.SegmentNumber), item.get("SegmentLabel")) for item in items), "segment")
 
 
 def referenced_uids(seg: Any) -> set[str]:
@@ -45,7 +43,11 @@ def segments(seg: Any, path: Path, image: Image) -> list[Segment]:
     if seg.SegmentationType == "LABELMAP":
         notes: list[str] = []
         labels = frames.assemble(range(count), notes)
-        regions = {number: partial(_label_region, labels, number, notes) for number in names(seg)}
+        zero = next((item.get("SegmentLabel") for item in seg.SegmentSequence if item.SegmentNumber == 0), None)
+        if zero and name_key(zero) != "background":
+            notes.append(f"Its segment '{zero}' has the value 0, and was read as the background.")
+        drawn = {*names(seg), *np.unique(labels[labels != 0]).tolist()}
+        regions = {number: partial(_label_region, labels, number, notes) for number in drawn}
     else:
         own = defaultdict(list)
         for index in range(count):
@@ -54,7 +56,8 @@ def segments(seg: Any, path: Path, image: Image) -> list[Segment]:
             raise ValueError(f"a frame belongs to the segment {strays.pop()}, which it does not describe")
         regions = {number: partial(_own_region, frames, own[number]) for number in names(seg)}
     frames.check_some_lie_on_image(count)
-    return [Segment(name, regions[number]) for number, name in names(seg).items()]
+    found = [Segment(name, regions.pop(number)) for number, name in names(seg).items()]
+    return found + [unlisted(f"segment {number}", regions[number]) for number in sorted(regions)]
 
 
 @dataclass(frozen=True)

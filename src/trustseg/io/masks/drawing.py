@@ -61,7 +61,7 @@ def paint(drawing: Drawing, size: Size, labels: tuple[str, ...], segment: str | 
             left_out[f"{shape.kind} '{shape.label}'"] += 1
             continue
         value = values.get(key, 0)
-        if value:
+        if key != _IGNORE:
             notes += [
                 f"'{shape.label}' paints over '{names[v]}'." for v in np.unique(array[region]) if v and v != value
             ]

@@ -11,10 +11,22 @@ import PIL.ExifTags
 import PIL.Image
 
 from trustseg.errors import InputError
+from trustseg.io.formats.dicom_series import Layout
 from trustseg.io.formats.picture import known_orientation, upright
-from trustseg.io.geometry import TOLERANCE, Geometry, align, alignment_note
+from trustseg.io.geometry import (
+    TOLERANCE,
+    Geometry,
+    align,
+    alignment_note,
+    corners_of,
+    lacks_height,
+    position_note,
+    positions,
+    size_error,
+)
 from trustseg.io.image import Image
 from trustseg.io.masks.mask import RawMask
+from trustseg.io.sniff import sniff
 
 
 @dataclass(frozen=True)
@@ -35,13 +47,49 @@ def grid_shape(image: Image) -> tuple[int, ...]:
 
 
 def onto_image(mask: RawMask, grid: Geometry, image: Image, path: Path) -> RawMask:
-    """Accept, reorient or refuse a mask that covers the whole image."""
+    """Accept, reorient or refuse a mask. One that was cropped is put in its place."""
+    if is_cropped(grid, image):
+        _check_own_position(grid, image, path)
+        at, assumed = crop_position(mask.array, grid, image, path)
+        note = "It is not of its image's size, so it was put at its position, with background around it."
+        return _noted(_mapped(mask, lambda array: in_place(array, at, image, path)), note, assumed)
     if grid.affine is None and len(grid.shape) == 2 and image.orientation > 1:
         mask = _like_photo(mask, image.orientation, image.geometry.shape, path)
         grid = replace(grid, shape=mask.array.shape)
     mask = _mapped(mask, lambda array: align(array, grid, image.geometry, str(path), image_name(image)))
-    note = alignment_note(grid, image.geometry)
-    return replace(mask, notes=(*mask.notes, note)) if note else mask
+    mask = _noted(mask, alignment_note(grid, image.geometry))
+    if grid.affine is None and isinstance(image.header, Layout) and image.geometry.affine is not None:
+        return _in_slice_order(mask, image.header, path)
+    return mask
+
+
+def is_cropped(grid: Geometry, image: Image) -> bool:
+    """Whether only its position can bring a mask onto its image, since their sizes differ."""
+    onto = image.geometry
+    return bool(positions(grid, onto)) and sorted(grid.squeezed().shape) != sorted(onto.squeezed().shape)
+
+
+def crop_position(array: np.ndarray, grid: Geometry, image: Image, path: Path) -> tuple[np.ndarray, str]:
+    """The affine that lays a cropped mask on its image's voxels, and what was assumed.
+
+    Where the image has two positions, ITK's is tried first, since it is ITK programs that crop masks.
+    """
+    errors = []
+    for each in sorted(positions(grid, image.geometry), key=lambda each: bool(grid.alternatives) or not each.itk):
+        try:
+            window(as_block(array, each.affine, image, path), image, path)
+            return each.affine, position_note(each)
+        except InputError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def in_place(array: np.ndarray, affine: np.ndarray, image: Image, path: Path) -> np.ndarray:
+    """A cropped mask on the image's whole grid."""
+    where, voxels = window(as_block(array, affine, image, path), image, path)
+    whole = np.zeros(grid_shape(image), array.dtype)
+    whole[where] = voxels
+    return whole.reshape(image.geometry.shape)
 
 
 def as_block(array: np.ndarray, affine: np.ndarray, image: Image, path: Path) -> Block:
@@ -53,7 +101,7 @@ def as_block(array: np.ndarray, affine: np.ndarray, image: Image, path: Path) ->
     exact = np.zeros((3, 4))
     exact[range(3), order] = np.where(steps[range(3), order] < 0, -1, 1)
     exact[:, 3] = np.rint(to_image[:3, 3])
-    corners = np.array([(*c, 1) for c in itertools.product(*((0, size - 1) for size in array.shape))]).T
+    corners = corners_of(array.shape)
     error = np.abs((to_image[:3] - exact) @ corners).max()
     if not error <= TOLERANCE:
         raise InputError(
@@ -92,6 +140,36 @@ def elsewhere(path: Path, image: Image, cause: str) -> InputError:
     )
 
 
+def _check_own_position(grid: Geometry, image: Image, path: Path) -> None:
+    """A crop has an origin of its own. A mask with the image's, or with none, is more likely one of another scan."""
+    onto, affine = image.geometry, np.asarray(grid.affine)
+    names = (str(path), image_name(image))
+    if len(grid.shape) < len(onto.shape) and lacks_height(affine):
+        raise size_error(grid, onto, *names)
+    starts = [to_voxels(image, path) @ each.affine[:, 3] for each in positions(grid, onto)]
+    if not affine[:3, 3].any() or any(np.abs(start[:3]).max() <= TOLERANCE for start in starts):
+        raise size_error(grid, onto, *names, ", and it has no origin of its own to show that it is a part of it")
+
+
+def _in_slice_order(mask: RawMask, layout: Layout, path: Path) -> RawMask:
+    """Slices are sorted by position, but ImageJ stacks a DICOM series by instance number."""
+    if not layout.descends:
+        return mask
+    against = "The instance numbers of its image run against the slices' positions."
+    if sniff(path) == "tiff":
+        import tifffile
+
+        with tifffile.TiffFile(path) as file:
+            if file.is_imagej:
+                note = f"{against} It is an ImageJ stack, so its slices were taken in the order of the instances."
+                return _noted(_mapped(mask, lambda array: array[::-1]), note)
+    return _noted(mask, f"{against} Its slices were taken in order of position: reverse them if they follow the files.")
+
+
+def _noted(mask: RawMask, *notes: str | None) -> RawMask:
+    return replace(mask, notes=(*mask.notes, *filter(None, notes)))
+
+
 def _like_photo(mask: RawMask, orientation: int, shape: tuple[int, ...], path: Path) -> RawMask:
     """A mask without an orientation of its own was drawn on the photo as shown, or as stored. Its size may tell."""
     sideways = orientation >= 5 and shape[0] != shape[1]
@@ -105,7 +183,7 @@ def _like_photo(mask: RawMask, orientation: int, shape: tuple[int, ...], path: P
             "Its photo is turned by an EXIF orientation, and its size can't tell whether it was drawn before or after "
             "that. It was taken as drawn on the upright photo. Check an overlay."
         )
-    return replace(mask, notes=(*mask.notes, note))
+    return _noted(mask, note)
 
 
 def _orientation(path: Path) -> int:

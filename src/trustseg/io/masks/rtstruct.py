@@ -1,9 +1,13 @@
-"""DICOM RTSTRUCT. A voxel is inside if its centre is inside an odd number of its slice's contours."""
+"""DICOM RTSTRUCT. A voxel is inside if its centre is inside an odd number of its slice's contours.
+
+Contours that were traced from a mask run through the centres of its edge voxels, and those voxels are inside too.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from statistics import mode
 from typing import Any
 
 import numpy as np
@@ -12,10 +16,11 @@ from trustseg.io.geometry import LPS_TO_RAS, TOLERANCE
 from trustseg.io.image import Image
 from trustseg.io.masks.placement import elsewhere, grid_shape, to_voxels
 from trustseg.io.masks.regions import fill_polygon
-from trustseg.io.masks.segments import Segment
+from trustseg.io.masks.segments import Segment, described, unlisted
 
 _CLOSED = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR")
 _SAME_PLANE = 0.02  # slices
+_ON_CENTRE = 0.05  # voxels; coordinates are often rounded to a hundredth of a millimetre
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,10 +31,8 @@ class _Contour:
 
 
 def names(structures: Any) -> dict[int, str]:
-    return {
-        int(roi.ROINumber): str(roi.get("ROIName") or f"ROI {roi.ROINumber}")
-        for roi in structures.get("StructureSetROISequence", ())
-    }
+    rois = structures.get("StructureSetROISequence", ())
+    return described(((int(roi.ROINumber), roi.get("ROIName")) for roi in rois), "ROI")
 
 
 def referenced_uids(structures: Any) -> set[str]:
@@ -43,15 +46,17 @@ def segments(structures: Any, path: Path, image: Image) -> list[Segment]:
     closed = [contour for own in contours.values() for contour in own if _has_area(contour)]
     if closed and not any(_is_on_image(_locate(contour, matrix), grid_shape(image)) for contour in closed):
         raise elsewhere(path, image, "none of its contours is on one of the image's slices")
+    listed = names(structures)
+    strays = {number: f"ROI {number}" for number, own in contours.items() if own and number not in listed}
     return [
-        Segment(name, partial(_region, name, contours[number], matrix, image))
-        for number, name in names(structures).items()
+        (Segment if number in listed else unlisted)(name, partial(_region, name, contours[number], matrix, image))
+        for number, name in (listed | strays).items()
     ]
 
 
 def _contours(structures: Any) -> dict[int, list[Any]]:
     contours: dict[int, list[Any]] = defaultdict(list)
-    for roi in structures.ROIContourSequence if names(structures) else ():
+    for roi in structures.ROIContourSequence if names(structures) else structures.get("ROIContourSequence", ()):
         contours[int(roi.ReferencedROINumber)] += roi.get("ContourSequence") or ()
     return contours
 
@@ -69,10 +74,10 @@ def _points(contour: Any) -> np.ndarray:
     return np.array(values, dtype=np.float64).reshape(-1, 3)
 
 
-def _locate(contour: Any, matrix: np.ndarray) -> _Contour | None:
-    """None if the contour is slanted against the image's slices."""
+def _locate(contour: Any, matrix: np.ndarray, axis: int | None = None) -> _Contour | None:
+    """None if the contour is slanted against the image's slices. A dot or a line needs to be told their `axis`."""
     points = _points(contour) @ matrix[:3, :3].T + matrix[:3, 3]
-    axis = int(np.ptp(points, axis=0).argmin())
+    axis = int(np.ptp(points, axis=0).argmin()) if axis is None else axis
     if not np.ptp(points[:, axis]) <= TOLERANCE:
         return None
     return _Contour(axis, float(points[:, axis].mean()), np.delete(points, axis, axis=1)[:, ::-1] + 0.5)
@@ -86,9 +91,36 @@ def _is_on_image(contour: _Contour | None, shape: tuple[int, ...]) -> bool:
     return bool(in_view) and abs(contour.height - round(contour.height)) <= TOLERANCE
 
 
+def _is_on_centres(contour: _Contour | None) -> bool:
+    return contour is not None and bool(np.abs(contour.outline % 1 - 0.5).max() <= _ON_CENTRE)
+
+
+def _fill(outlines: list[np.ndarray], plane: np.ndarray, traced: bool) -> None:
+    """Mark what the outlines enclose, and if they were traced, the voxels whose centres they pass through."""
+    outlines = [np.floor(outline) + 0.5 for outline in outlines] if traced else outlines
+    plane |= np.logical_xor.reduce([fill_polygon(outline, (len(plane), plane.shape[1])) for outline in outlines])
+    for outline in outlines if traced else ():
+        starts = np.floor(outline[:, ::-1]).astype(int)
+        sides = np.roll(starts, -1, axis=0) - starts
+        counts = np.maximum(np.gcd(*sides.T), 1)  # the centres on each side, less its end
+        side = np.repeat(np.arange(len(sides)), counts)
+        steps = np.arange(len(side)) - (np.cumsum(counts) - counts)[side]
+        voxels = starts[side] + steps[:, None] * (sides // counts[:, None])[side]
+        plane[tuple(voxels[((voxels >= 0) & (voxels < plane.shape)).all(axis=1)].T)] = True
+
+
 def _region(name: str, contours: list[Any], matrix: np.ndarray, image: Image, notes: list[str]) -> np.ndarray:
     volume = np.zeros(grid_shape(image), dtype=bool)
     located = [_locate(contour, matrix) for contour in contours if _has_area(contour)]
+    closed = [contour for contour in contours if contour.get("ContourGeometricType") in _CLOSED]
+    # A mask's lone voxels and thin lines are traced as closed contours of one or two points.
+    usual = 2 if image.geometry.columns_first or len(image.geometry.shape) == 2 else 0
+    across = mode([each.axis for each in located if each] or [usual])
+    everything = [_locate(contour, matrix, across) for contour in closed if len(_points(contour))]
+    traced = bool(everything) and all(map(_is_on_centres, everything))
+    if traced:
+        located = everything
+        notes.append(f"The contours of '{name}' run through voxel centres, so the voxels on them count as inside.")
     by_slice = defaultdict(list)
     for contour in located:
         if contour and _is_on_image(contour, volume.shape):
@@ -98,8 +130,7 @@ def _region(name: str, contours: list[Any], matrix: np.ndarray, image: Image, no
         # Contours drawn on thinner slices are not holes in each other: only the nearest plane counts.
         nearest = min((contour.height - index for contour in near), key=abs)
         own = [contour.outline for contour in near if abs(contour.height - index - nearest) <= _SAME_PLANE]
-        plane = np.moveaxis(volume, axis, 0)[index]
-        plane |= np.logical_xor.reduce([fill_polygon(outline, (len(plane), plane.shape[1])) for outline in own])
+        _fill(own, np.moveaxis(volume, axis, 0)[index], traced)
         used += len(own)
     if not contours:
         notes.append(f"'{name}' has no contours, so it is empty.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,31 @@ class Segment:
     name: str
     # Makes its voxels on the image's grid: booleans, or fractions from 0 to 1. Adds notes to the list it is given.
     region: Callable[[list[str]], np.ndarray]
+
+
+def described(pairs: Iterable[tuple[int, Any]], word: str) -> dict[int, str]:
+    """Names by number. A blank name becomes `word` and the number."""
+    names: dict[int, str] = {}
+    for number, stated in pairs:
+        name = str(stated or "").strip() or f"{word} {number}"
+        if names.setdefault(number, name) != name:
+            raise ValueError(f"'{names[number]}' and '{name}' both have the number {number}")
+    return names
+
+
+def noted(segment: Segment, *said: str | None) -> Segment:
+    """The segment, with notes that are given whenever it is read."""
+
+    def region(notes: list[str]) -> np.ndarray:
+        notes.extend(filter(None, said))
+        return segment.region(notes)
+
+    return Segment(segment.name, region)
+
+
+def unlisted(name: str, region: Callable[[list[str]], np.ndarray]) -> Segment:
+    """A segment that a file draws, but leaves out of its list of segments."""
+    return noted(Segment(name, region), f"It draws a segment that it doesn't name, which is called '{name}' here.")
 
 
 def distinct(names: Iterable[str]) -> tuple[str, ...]:

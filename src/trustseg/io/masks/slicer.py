@@ -1,6 +1,7 @@
 """3D Slicer's .seg.nrrd: named segments in one or more layers, often cropped to what was drawn."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -8,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from trustseg.io.formats import nrrd
-from trustseg.io.geometry import align
+from trustseg.io.geometry import align, alignment_note
 from trustseg.io.image import Image
-from trustseg.io.masks.placement import as_block, grid_shape, image_name, window
-from trustseg.io.masks.segments import Segment
+from trustseg.io.masks.placement import crop_position, image_name, in_place, is_cropped
+from trustseg.io.masks.segments import Segment, noted, unlisted
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,12 +30,14 @@ def names(path: Path) -> list[str] | None:
 
 def segments(path: Path, image: Image) -> list[Segment]:
     entries = _entries(path) or []
-    layers = _layers(nrrd.read(path), image, path)
+    stored = nrrd.read(path)
+    layers, assumed = _layers(stored, image, path)
     if any(entry.layer >= len(layers) for entry in entries) and any(layer.any() for layer in layers):
         raise ValueError(f"its header names more layers than the {len(layers)} it holds")
-    return [
-        Segment(entry.name, partial(_region, layers[min(entry.layer, len(layers) - 1)], entry)) for entry in entries
-    ]
+    found = [Segment(each.name, partial(_region, layers[min(each.layer, len(layers) - 1)], each)) for each in entries]
+    for each in _unlisted(stored.array, entries):
+        found.append(unlisted(each.name, partial(_region, layers[each.layer], each)))
+    return [noted(segment, assumed, *stored.notes) for segment in found]
 
 
 def _entries(path: Path) -> list[_Entry] | None:
@@ -54,18 +57,24 @@ def _entries(path: Path) -> list[_Entry] | None:
     ]
 
 
-def _layers(stored: Image, image: Image, path: Path) -> np.ndarray:
-    """(layers, *image's shape)."""
+def _layers(stored: Image, image: Image, path: Path) -> tuple[np.ndarray, str | None]:
+    """(layers, *image's shape), and what was assumed to put them there."""
     grid, onto = stored.geometry, image.geometry
-    layers = np.zeros((len(stored.array), *grid_shape(image)), stored.array.dtype)
-    whole = sorted(grid.shape) == sorted(onto.shape)
-    if whole or stored.array.any():  # Slicer saves an empty segmentation as a single voxel anywhere
-        if whole or grid.affine is None or onto.affine is None:
-            return align(stored.array, grid, onto, str(path), image_name(image))
-        for layer, cropped in zip(layers, stored.array, strict=True):
-            where, voxels = window(as_block(cropped, grid.affine, image, path), image, path)
-            layer[where] = voxels
-    return layers.reshape(-1, *onto.shape)
+    if sorted(grid.shape) != sorted(onto.shape) and not stored.array.any():
+        # Slicer saves an empty segmentation as a single voxel anywhere.
+        return np.zeros((len(stored.array), *onto.shape), stored.array.dtype), None
+    if is_cropped(grid, image):
+        at, assumed = crop_position(stored.array.any(axis=0), grid, image, path)
+        return np.stack([in_place(layer, at, image, path) for layer in stored.array]), assumed
+    return align(stored.array, grid, onto, str(path), image_name(image)), alignment_note(grid, onto)
+
+
+def _unlisted(layers: np.ndarray, entries: list[_Entry]) -> Iterator[_Entry]:
+    for index, layer in enumerate(layers):
+        listed = {entry.value for entry in entries if entry.layer == index}
+        if None not in listed:
+            for value in sorted(set(np.unique(layer[layer != 0]).tolist()) - listed):
+                yield _Entry(f"value {value}" + f" of layer {index}" * (len(layers) > 1), index, value)
 
 
 def _region(layer: np.ndarray, entry: _Entry, notes: list[str]) -> np.ndarray:
