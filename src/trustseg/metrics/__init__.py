@@ -5,16 +5,25 @@
     samples       (n, *spatial) class indices
 
 Scores are means over the foreground classes. A class that neither side marks is left out of the mean; where neither
-side marks anything, the match is perfect. Only the names listed here are public.
+side marks anything, the match is perfect. Masks of only 0 and 255 are refused unless `ignore=255` is passed.
+Only the names listed here are public.
 """
 
+from trustseg.metrics import calibration, confidence, distribution, overlap, surface
 from trustseg.metrics.anomaly import anomaly_scores, box_ratio, pixel_ratio
-from trustseg.metrics.calibration import ece
-from trustseg.metrics.confidence import confidence_mi, top_label_ece
-from trustseg.metrics.distribution import ged, hm_iou, ncc
-from trustseg.metrics.overlap import dice, soft_dice
+from trustseg.metrics.public import unambiguous
 from trustseg.metrics.ranking import aucref, aurc
-from trustseg.metrics.surface import hd95, surface_dice
+
+dice = unambiguous(overlap.dice)
+soft_dice = unambiguous(overlap.soft_dice)
+hd95 = unambiguous(surface.hd95)
+surface_dice = unambiguous(surface.surface_dice)
+ged = unambiguous(distribution.ged)
+hm_iou = unambiguous(distribution.hm_iou)
+ncc = unambiguous(distribution.ncc)
+ece = unambiguous(calibration.ece)
+top_label_ece = unambiguous(confidence.top_label_ece)
+confidence_mi = unambiguous(confidence.confidence_mi)
 
 __all__ = [
     "anomaly_scores",

@@ -1,29 +1,60 @@
 """Confidence intervals that respect groups, such as the slices of one patient. Private."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
+from scipy import special
+
+_TAIL = 0.025
+_DRAWS_PER_GROUP = 10  # with fewer, the groups are so many that studentising adds only time
 
 
 def bootstrap_intervals(
     statistics: Callable[[np.ndarray], Mapping[str, float]], groups: Sequence[str], repeats: int = 1000, seed: int = 0
 ) -> dict[str, tuple[float, float]]:
-    """95% percentile intervals of whatever `statistics(case indices)` returns, redrawing whole groups.
+    """95% intervals of whatever `statistics(case indices)` returns, redrawing whole groups.
+
+    Plain percentiles cover about 90% with ten groups, and less of skewed scores such as Dice. So each interval spans
+    two: the percentile interval, expanded as Student's t expands a normal one, and the studentised one.
 
     One group says nothing about the next, so it gives no intervals. Nor does a statistic that is always NaN.
     """
     names, group = np.unique(np.asarray(groups), return_inverse=True)
-    if len(names) < 2:
+    if (count := len(names)) < 2:
         return {}
     random, cases = np.random.default_rng(seed), np.arange(len(group))
-    draws = []
-    for _ in range(repeats):
-        times = np.bincount(random.integers(len(names), size=len(names)), minlength=len(names))
-        draws.append(statistics(np.repeat(cases, times[group])))
+    keys = list(whole := statistics(cases))
+
+    def table(weights: np.ndarray) -> np.ndarray:
+        """(rows, groups) of how often each group is taken -> (statistics, rows)."""
+        rows = (statistics(np.repeat(cases, times[group])) for times in weights)
+        return np.array([[row[key] for key in keys] for row in rows], float).T
+
+    weights = np.array([np.bincount(random.integers(count, size=count), minlength=count) for _ in range(repeats)])
+    tail = special.ndtr(math.sqrt(count / (count - 1)) * special.stdtrit(count - 1, _TAIL))
+    draws, few = table(weights), count * _DRAWS_PER_GROUP <= repeats
+    if few:
+        left_out, alone = table(1 - np.eye(count, dtype=int)), table(np.eye(count, dtype=int))
     intervals = {}
-    for name in draws[0]:
-        values = np.array([draw[name] for draw in draws])
-        if np.isfinite(values).any():
-            low, high = np.percentile(values[np.isfinite(values)], [2.5, 97.5])
-            intervals[name] = (float(low), float(high))
+    for index, key in enumerate(keys):
+        if not (defined := np.isfinite(draws[index])).any():
+            continue
+        values = draws[index, defined]
+        ends = np.quantile(values, [tail, 1 - tail]).tolist()
+        if few:  # kept within values that the statistic has taken, so that a Dice stays between 0 and 1
+            seen = [*values, *alone[index, np.isfinite(alone[index])]]
+            ends += (
+                _studentised(whole[key], values, weights[defined], left_out[index]).clip(min(seen), max(seen)).tolist()
+            )
+        intervals[key] = (min(ends), max(ends))
     return intervals
+
+
+def _studentised(estimate: float, draws: np.ndarray, weights: np.ndarray, left_out: np.ndarray) -> np.ndarray:
+    """The ends of the bootstrap-t interval, if it has any. A draw's error comes from its groups' jackknife values."""
+    if not np.isfinite(left_out).all() or (spread := left_out.std()) < 1e-12:
+        return np.empty(0)
+    influence, shares = (left_out - left_out.mean()) / spread, weights / len(left_out)
+    relative_error = np.sqrt(np.maximum(shares @ influence**2 - (shares @ influence) ** 2, 1e-12))
+    return estimate - np.quantile((draws - estimate) / relative_error, [_TAIL, 1 - _TAIL])

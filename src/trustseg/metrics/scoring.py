@@ -53,6 +53,7 @@ class CaseScore:
     calibration_near: CalibrationBins = field(default_factory=CalibrationBins)
     class_dice: dict[str, float] = field(default_factory=dict)  # foreground classes; NaN where neither side has one
     raters: dict[str, RaterScore] = field(default_factory=dict)  # empty for anonymous raters
+    hd95_unit: str = ""  # "mm", "px" or "voxels"; empty in older comparisons
 
     def columns(self) -> dict[str, float | None]:
         """This case's cells in cases.csv; None where undefined."""
@@ -102,6 +103,7 @@ def score_case(
         hm_iou=hm_iou(*_cropped(samples(math.ceil(HM_IOU_SAMPLES / len(masks)) * len(masks)), masks, anchor)),
         ncc=ncc(aleatoric, masks),
         hd95=distance,
+        hd95_unit="mm" if spacing is not None else "px" if mask.ndim == 2 else "voxels",
         surface_dice=surface,
         ece_top=top_label_ece(probability, masks),
         mi=confidence_mi(probability, masks),
