@@ -6,6 +6,9 @@ STARTED = time.monotonic()  # --minutes counts from here
 
 
 def main() -> None:
+    from trustseg.cli.process import set_up_process
+
+    set_up_process()
     from trustseg.cli.commands import app
 
     app(prog_name="trustseg")

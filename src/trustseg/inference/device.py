@@ -1,5 +1,7 @@
 """Choosing where to compute, and how precisely."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TypeVar
 
 import torch
@@ -43,6 +45,30 @@ def able_to_run(device: torch.device, ndim: int) -> torch.device:
 def autocast(device: torch.device, precision: str) -> torch.autocast:
     dtype = torch.float16 if precision == "fp16" else torch.bfloat16
     return torch.autocast(device.type, dtype, enabled=precision != "fp32")
+
+
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """Compute in fp32, though cuDNN rounds to TF32 by default and the caller may have allowed the like.
+
+    Newer torch has two sets of switches, and refuses to read the older set once the two disagree.
+    """
+    cudnn, backends = torch.backends.cudnn, torch.backends
+    owners = {cudnn: ("conv", "rnn"), backends.cuda: ("matmul",), backends.mkldnn: ("conv", "matmul")}
+    parts = [getattr(owner, name, None) for owner, names in owners.items() for name in names]
+    newer = [(part, part.fp32_precision) for part in parts if part is not None and hasattr(part, "fp32_precision")]
+    with ExitStack() as undo, torch.autocast(device.type, enabled=False):
+        for part, precision in newer:
+            undo.callback(setattr, part, "fp32_precision", precision)
+        with suppress(RuntimeError):
+            undo.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+            cudnn.allow_tf32 = False
+        with suppress(RuntimeError):
+            undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("highest")
+        for part, _ in newer:
+            part.fp32_precision = "ieee"
+        yield
 
 
 def _layout(ndim: int, device: torch.device) -> torch.memory_format:

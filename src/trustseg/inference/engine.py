@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trustseg.inference.device import place_images, place_network
+from trustseg.inference.device import full_precision, place_images, place_network
 from trustseg.inference.folding import folded
 from trustseg.inference.runner import MOMENTS, Outputs, Runner
 from trustseg.methods.protocol import Method
@@ -31,7 +31,7 @@ class Engine(Runner):
 
     def with_doubt(self, seed: int = 0) -> "Engine":
         """With a new branch, which changes nothing yet."""
-        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        with torch.no_grad(), full_precision(self.device), torch.random.fork_rng(devices=[]):
             _, features = self.network.eval()(place_images(torch.from_numpy(self.noise()), self.device))
             torch.default_generator.manual_seed(seed)
             doubt = Doubt(self.plan.input.ndim, [level.shape[1] for level in features])
@@ -40,11 +40,15 @@ class Engine(Runner):
     def freeze(self) -> None:
         if not self._frozen:
             probe = place_images(torch.from_numpy(self.noise()), self.device)
-            faster = folded(self.network.eval(), probe)
+            with full_precision(self.device):
+                faster = folded(self.network.eval(), probe)
             self._frozen.append(place_network(faster, self.plan.input.ndim, self.device))
 
-    @torch.inference_mode()
     def forward(self, window: np.ndarray, fusion: str | None = None) -> Outputs:
+        with torch.inference_mode(), full_precision(self.device):
+            return self._forward(window, fusion)
+
+    def _forward(self, window: np.ndarray, fusion: str | None) -> Outputs:
         if self.network.training:
             self.network.eval()
         network = self._frozen[0] if self._frozen else self.network

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import psutil
 
 from trustseg.errors import InputError
+from trustseg.inference.quotas import memory_left
 
 _OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|Failed to allocate memory|bad_alloc")
 
@@ -26,7 +27,7 @@ def memory_explained(what: str, fix: str) -> Iterator[None]:
 
 
 def available_memory() -> int:
-    return int(psutil.virtual_memory().available)
+    return int(min(psutil.virtual_memory().available, memory_left()))
 
 
 def reuse_freed_memory() -> None:
