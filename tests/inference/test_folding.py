@@ -6,7 +6,8 @@ from torch import nn
 
 from trustseg.inference.engine import Engine
 from trustseg.inference.folding import folded
-from trustseg.networks.unet import TimmEncoder, UNet
+from trustseg.networks.encoders import timm_encoder
+from trustseg.networks.unet import UNet
 
 
 def used(network):
@@ -21,7 +22,7 @@ def norms(network):
 
 
 def test_a_resnet_loses_every_normalisation_and_keeps_its_output():
-    network = used(UNet(2, 1, 0, (4, 4, 4, 4), TimmEncoder("resnet18", 1, 3, pretrained=False), 2))
+    network = used(UNet(2, 1, 0, (4, 4, 4, 4), timm_encoder("resnet18", 1, (4, 4, 4, 4)), 2))
     faster, image = folded(network, torch.randn(1, 1, 16, 16)), torch.randn(1, 1, 24, 40)
     assert norms(faster) == 0 < norms(network)
     torch.testing.assert_close(faster(image), network(image), atol=1e-4, rtol=1e-4)

@@ -15,7 +15,7 @@ from trustseg.data.batches import cut, training_batch
 from trustseg.data.config import check_settings
 from trustseg.inference.engine import Engine
 from trustseg.methods.tms import Tms
-from trustseg.workflows.output import claimed
+from trustseg.store.owner import owned
 from trustseg.workflows.train import train_with
 
 
@@ -66,7 +66,7 @@ def test_a_model_is_never_replaced(study, model_folder):
 
 
 def test_a_second_run_on_one_folder_is_refused(small, tmp_path):
-    with claimed(tmp_path, "train"), pytest.raises(trustseg.InputError, match="Another run"):
+    with owned(tmp_path, "train"), pytest.raises(trustseg.InputError, match="Another run"):
         trustseg.train(small, out=tmp_path, epochs=1)
 
 
@@ -142,7 +142,7 @@ def test_a_loss_that_stays_nan_stops_and_names_the_cases(small, tmp_path, monkey
 def test_vanished_evidence_stops_with_advice(small, tmp_path, monkeypatch):
     evidence = Tms.evidence
     monkeypatch.setattr(Tms, "evidence", lambda self, output: evidence(self, output - 200))
-    monkeypatch.setattr("trustseg.training.loop._STEPS_TO_LEARN", 5)
+    monkeypatch.setattr("trustseg.training.loop.STEPS_TO_LEARN", 5)
     with pytest.raises(trustseg.InputError, match="finds nothing"):
         trustseg.train(small, out=tmp_path, epochs=10, config=TINY)
 
@@ -158,16 +158,6 @@ def test_mixed_precision_trains(small, tmp_path, precision):
     trustseg.train(small, out=tmp_path, epochs=8, config=tiny(training={"precision": precision}))
     history = read_rows(tmp_path / "history.csv")
     assert float(history[-1]["loss"]) < float(history[0]["loss"])
-
-
-def test_a_failed_download_is_reported_and_training_goes_on(small, tmp_path, monkeypatch, caplog):
-    def unreachable(*_, **__):
-        raise OSError("no route to the hub")
-
-    monkeypatch.setattr("timm.models._builder.load_pretrained", unreachable)
-    trustseg.train(small, out=tmp_path, epochs=1)
-    assert "can't be downloaded (no route to the hub)" in caplog.text
-    assert json.loads((tmp_path / "model.json").read_text())["plan"]["network"]["pretrained"] is False
 
 
 def test_a_written_plan_trains_the_same_model(small, tmp_path):

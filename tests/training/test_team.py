@@ -145,10 +145,10 @@ def test_a_run_stopped_on_one_process_goes_on_with_any_number(words, patchy, tmp
 
 
 def test_all_stop_together_under_a_time_limit(words, tmp_path):
-    ended = launch(tmp_path, 2, "launched_jobs:hurried", words(minutes=0.3))
+    ended = launch(tmp_path, 2, "launched_jobs:hurried", words(minutes=1))
     assert [one.code for one in ended] == [0, 0], ended
     facts = json.loads((tmp_path / "model/model.json").read_text())["provenance"]
-    assert facts["steps"] > 5 and facts["minutes"] <= 0.3
+    assert facts["steps"] > 20 and facts["minutes"] <= 1
 
 
 @pytest.mark.parametrize(("rank", "what"), [(0, "full disk"), (1, "full disk"), (1, [signal.SIGKILL])])

@@ -1,6 +1,5 @@
 """The commands."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +9,7 @@ from trustseg import __version__, cli
 from trustseg.cli import options as o
 from trustseg.cli.compare import compare
 from trustseg.cli.export import export
+from trustseg.cli.next_steps import suggest_training, suggest_using
 from trustseg.cli.terminal import BAD_INPUT, say, session
 from trustseg.cli.tune import tune
 
@@ -53,9 +53,11 @@ def check(
         from trustseg.progress import counting
         from trustseg.workflows.check import check as run
 
-        options = data_options(config, o.reading(images, masks, raters, ignore, labels, threshold, fill_gaps))
-        result = run(data, options, out, counting(progress, "Checking"))
+        reading = o.reading(images, masks, raters, ignore, labels, threshold, fill_gaps)
+        result = run(data, data_options(config, reading), out, counting(progress, "Checking"))
         show_check(result)
+        if not result.inspection.errors and result.inspection.study.split("train"):
+            suggest_training(data, config, reading)
     raise typer.Exit(BAD_INPUT if result.inspection.errors else 0)
 
 
@@ -86,14 +88,9 @@ def train(
         reading = o.reading(images, masks, raters, ignore, labels, threshold, fill_gaps)
         settings = gather_settings(preset, config, reading, method, minutes, epochs, seed)
         trained = train_with(data, out, settings, resume=resume, device=device, started=cli.STARTED, progress=progress)
-        used = trained.engine.plan.data
-        places = (("--images", used.images), ("--masks", used.masks))
-        study = [*([str(data)] if data else []), *(word for flag, value in places if value for word in (flag, value))]
-        say(
-            f"The model is in {out}, and its training curves in {out / 'report.html'}. Next:",
-            f"  trustseg evaluate {shlex.join([str(out), *study])} --out evaluation",
-            f"  trustseg predict {shlex.quote(str(out))} NEW_IMAGES --out review",
-        )
+        say(f"The model is in {out}, and its training curves in {trained.report}.")
+        if trained.study:
+            suggest_using(out, data, trained.study, {})
 
 
 @app.command()

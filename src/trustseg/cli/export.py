@@ -1,7 +1,5 @@
 """The export command."""
 
-import shlex
-
 from trustseg.cli import options as o
 from trustseg.cli.terminal import say, session
 
@@ -13,6 +11,6 @@ def export(model: o.ModelFolder, out: o.Out) -> None:
 
         result = run(model, out)
         say(
-            f"Wrote {result.graph}. At two sizes, its maps were within {result.difference:.0e} of the model's. Next:",
-            f"  trustseg predict {shlex.quote(str(out))} NEW_IMAGES --out review",
+            f"Wrote {result.graph}. At two sizes, its maps were within {result.difference:.0e} of the model's.",
+            f"The commands predict and evaluate take {out} in place of the model.",
         )

@@ -44,7 +44,7 @@ def show_check(result: "CheckResult") -> None:
     if result.report:
         say(f"The problems and the audit of the raters are in {result.report}.")
     errors = len(inspection.errors)
-    say(f"{count(errors, 'error')} to mend before training." if errors else "No errors. Next: trustseg train.")
+    say(f"{count(errors, 'error')} to mend before training." if errors else "No errors.")
 
 
 def _show_agreement(structure: "StructureAudit") -> None:
@@ -72,7 +72,8 @@ def show_evaluation(result: "EvaluateResult") -> None:
                 interval = (
                     " ({:.3f} to {:.3f})".format(*part.intervals[key]) if intervals and key in part.intervals else ""
                 )
-                say(f"  {label:<10} {part.scores[key]:.3f}{interval}")
+                unit = ""
+                say(f"  {label:<10} {part.scores[key]:.3f}{unit}{interval}")
     if "pr" in summary.scores:
         say("On spoiled images: PR {pr:.2f}, BR {br:.2f} (a flat map: {br_flat:.2f}).".format(**summary.scores))
     say(f"Open {result.report}. The figures are beside it, in metrics.json and cases.csv.")

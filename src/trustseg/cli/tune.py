@@ -1,6 +1,5 @@
 """The tune command."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +7,7 @@ import typer
 
 from trustseg import cli
 from trustseg.cli import options as o
+from trustseg.cli.next_steps import suggest_using
 from trustseg.cli.terminal import say, session
 
 
@@ -43,8 +43,7 @@ def tune(
         reading = o.reading(images, masks, raters, ignore, labels, threshold, fill_gaps)
         settings = {"reward": reward, "recipe": recipe, "minutes": minutes, "steps": steps, "seed": seed}
         settings |= {"kl_weight": kl_weight, "learning_rate": learning_rate}
-        tune_with(model, data, reading, out, settings, device=device, started=cli.STARTED, progress=progress)
-        say(
-            f"The new model is in {out}, and its curves in {out / 'report.html'}. Next:",
-            f"  trustseg evaluate {shlex.quote(str(out))} DATA --corruptions --out evaluation",
-        )
+        tuned = tune_with(model, data, reading, out, settings, device=device, started=cli.STARTED, progress=progress)
+        say(f"The new model is in {out}, and its curves in {tuned.report}.")
+        if tuned.study:
+            suggest_using(out, data, tuned.study, reading, "--corruptions")

@@ -39,6 +39,7 @@ class NetworkPlan(Section):
     name: Literal["unet", "deeplabv3-resnet101"] = "unet"
     encoder: Annotated[str, Field(pattern=r"^[\w.]+$")] | None = None
     pretrained: bool = True
+    weights: str | None = None  # a file that takes the place of the encoder's download
     widths: tuple[Annotated[int, Field(gt=0, le=2048)], ...] = Field(
         default=(16, 32, 64, 96, 128), min_length=2, max_length=8
     )
@@ -136,6 +137,8 @@ class Plan(Section):
             raise ValueError(f"network.strides needs {len(network.widths) - 1} entries, one fewer than network.widths")
         if ndim == 3 and (network.encoder or network.name != "unet"):
             raise ValueError("volumes need network.name: unet and network.encoder: null")
+        if network.weights and not (network.name == "unet" and network.encoder and network.pretrained):
+            raise ValueError("network.weights needs a network.encoder, network.name: unet and network.pretrained: true")
         if network.name != "unet" and (self.input.channels != 3 or self.input.position):
             raise ValueError(f"{network.name} needs input.channels: 3 and input.position: false")
         return self

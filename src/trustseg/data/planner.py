@@ -12,7 +12,7 @@ from trustseg.data.config import validated
 from trustseg.data.measure import Measured, Outline
 from trustseg.data.plan import InputPlan, NetworkPlan, Plan
 from trustseg.data.preprocess import working_shape
-from trustseg.data.presets import Settings
+from trustseg.data.presets import IMAGENET, Pretraining, Settings, without_imagenet_scale
 from trustseg.errors import InputError
 
 _ENCODER = "resnet18.a1_in1k"
@@ -52,18 +52,31 @@ _BUDGETS = {
 }
 
 
-def make_plan(measured: list[Measured], cases: int, hardware: Hardware, settings: Settings, outputs: int = 2) -> Plan:
-    """The plan for `cases` training cases, of which `measured` is a sample, and `outputs` heads times classes."""
+def make_plan(
+    measured: list[Measured],
+    cases: int,
+    hardware: Hardware,
+    settings: Settings,
+    outputs: int = 2,
+    encoder: Pretraining | None = None,
+) -> Plan:
+    """The plan for `cases` training cases, of which `measured` is a sample, and `outputs` heads times classes.
+
+    `encoder` describes the one that the settings name.
+    """
+    given = without_imagenet_scale(asked := settings.get("input", {}))
+    expected, settings = encoder if given == asked else IMAGENET, settings | {"input": given}
     ndim = len(measured[0].geometry.shape)
     budget = _BUDGETS[hardware.accelerated, ndim].within(_MOST_OUTPUTS[hardware.accelerated] // outputs)
-    inputs = validated(InputPlan, _input(measured, budget, settings.get("input", {})))
+    inputs = validated(InputPlan, _input(measured, budget, given, expected))
     _check_axes(inputs, ndim)
+    _check_contrast(measured, inputs)
     shapes = np.array([working_shape(case.geometry, inputs) for case in measured])
     spacing = np.array(inputs.spacing or (1.0,) * ndim)
     patch = tuple(settings.get("training", {}).get("patch") or _patch(measured, shapes, spacing, budget))
     if len(patch) != ndim:
         raise InputError(f"training.patch has {len(patch)} numbers.", f"Give {ndim}, one for each axis.")
-    network = validated(NetworkPlan, _network(patch, spacing, hardware, settings.get("network", {})))
+    network = validated(NetworkPlan, _network(patch, spacing, hardware, settings.get("network", {}), encoder))
     tile = np.maximum(_box(np.quantile(shapes, 0.9, axis=0), spacing, budget.tile_pixels), patch)
     seen_at_once = settings.get("training", {}).get("tile") or np.minimum(tile, np.median(shapes, 0))
     decided = {
@@ -90,6 +103,15 @@ def _check_axes(inputs: InputPlan, ndim: int) -> None:
         )
 
 
+def _check_contrast(measured: list[Measured], inputs: InputPlan) -> None:
+    span = float(max(np.ptp(case.values) for case in measured))
+    if inputs.normalisation == "fixed" and 0 < span < 0.05 * min(inputs.std) and not all(c.photo for c in measured):
+        raise InputError(
+            f"input.std is {min(inputs.std):g}, but the images' values span only {span:g}, so they would look blank.",
+            "Leave input.mean and input.std out of the --config file, and they will be measured.",
+        )
+
+
 def _by_class(measured: list[Measured]) -> list[list[tuple[Measured, Outline]]]:
     classes = defaultdict(list)
     for case in measured:
@@ -98,7 +120,7 @@ def _by_class(measured: list[Measured]) -> list[list[tuple[Measured, Outline]]]:
     return list(classes.values())
 
 
-def _input(measured: list[Measured], budget: _Budget, given: dict[str, Any]) -> dict[str, Any]:
+def _input(measured: list[Measured], budget: _Budget, given: Settings, expected: Pretraining | None) -> Settings:
     decided = {
         "ndim": len(measured[0].geometry.shape),
         "channels": max(len(case.values) for case in measured),
@@ -106,7 +128,9 @@ def _input(measured: list[Measured], budget: _Budget, given: dict[str, Any]) -> 
     }
     if not any(given.get(key) for key in ("size", "spacing", "longest")):
         decided |= _resolution(measured, budget, given.get("scale"))
-    return decided | _normalisation(measured, given.get("channels", decided["channels"])) | given
+    channels, fixed = given.get("channels", decided["channels"]), given.get("normalisation") == "fixed"
+    as_pretrained = _as_pretrained(measured, channels, expected) if expected else None
+    return decided | (as_pretrained or _normalisation(measured, channels, fixed)) | given
 
 
 def _centred(measured: list[Measured]) -> bool:
@@ -142,19 +166,31 @@ def _grows_with_image(measured: list[Measured]) -> bool:
     return relative < 0.9 * absolute
 
 
-def _normalisation(measured: list[Measured], channels: int) -> dict[str, Any]:
+def _as_pretrained(measured: list[Measured], channels: int, expected: Pretraining) -> Settings | None:
+    """The encoder's own normalisation, for pictures of 8 bits and for those that run from 0 to 1."""
+    photos = all(case.photo for case in measured)
+    unit = all(case.values.min() >= 0 and case.values.max() <= 1 for case in measured)
+    if channels not in (1, len(expected.mean)) or not (photos or unit):
+        return None
+    white, moments = 255 if photos else 1, {"mean": expected.mean, "std": expected.std}
+    return {key: [white * float(x) for x in (own if channels > 1 else [np.mean(own)])] for key, own in moments.items()}
+
+
+def _normalisation(measured: list[Measured], channels: int, fixed: bool) -> dict[str, Any]:
     """Pictures and CT have a scale that means the same in every image. MR and raw sensor counts don't."""
     values = np.concatenate([np.resize(case.values, (channels, case.values.shape[1])) for case in measured], 1)
     hounsfield = [np.mean((case.values > -1100) & (case.values < -800)) > 0.02 for case in measured]
     ct = all(case.modality == "CT" for case in measured) or np.mean(hounsfield) > 0.8
     near = np.concatenate([case.near_values for case in measured])
-    if ct and channels == 1 and near.size and np.ptp(near) > 0:
+    if ct and all(len(case.values) == 1 for case in measured) and near.size and np.ptp(near) > 0:
         low, high = np.quantile(near, [0.005, 0.995])
         clip = [round(float(low)) - 50, round(float(high)) + 50]
         near = near.clip(clip[0], clip[1])
         return {"clip": clip, "mean": _rounded([near.mean()]), "std": _rounded([near.std()])}
     if all(case.photo for case in measured):
         return {"mean": _rounded(values.mean(1)), "std": _rounded(np.maximum(values.std(1), 1))}
+    if fixed:
+        return {"mean": _rounded(values.mean(1)), "std": _rounded([spread or 1 for spread in values.std(1)])}
     return {"normalisation": "per-image"}
 
 
@@ -185,10 +221,12 @@ def _patch(measured: list[Measured], shapes: np.ndarray, spacing: np.ndarray, bu
     return _box(np.where(wanted > 0.7 * image, image, wanted.round(3)), spacing, budget.patch_pixels).tolist()
 
 
-def _network(patch: tuple[int, ...], spacing: np.ndarray, hardware: Hardware, given: Settings) -> Settings:
+def _network(
+    patch: tuple[int, ...], spacing: np.ndarray, hardware: Hardware, given: Settings, encoder: Pretraining | None
+) -> Settings:
     if given.get("encoder", _ENCODER) and len(patch) == 2:
         widths = (32, 48, 64, 128, 192, 256) if hardware.accelerated else (16, 32, 64, 96, 128)
-        return {"encoder": _ENCODER, "widths": widths} | given
+        return {"encoder": _ENCODER, "widths": widths[: encoder.stages + 1] if encoder else widths} | given
     widths = given.get("widths") or ((32, 64, 128, 256, 320, 320) if hardware.accelerated else (16, 32, 64, 96, 128))
     sides, steps, strides = np.array(patch), spacing, []
     for _ in widths[1:]:

@@ -1,10 +1,31 @@
 """Named sets of plan settings. The paper's follow its Appendices C and D."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from trustseg.errors import InputError
 
 Settings = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Pretraining:
+    """What an encoder expects: the mean and deviation of RGB values from 0 to 1. `stages` is how many it has."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    stages: int = 4
+
+
+IMAGENET = Pretraining((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+_IMAGENET_8_BIT = {"mean": [255 * value for value in IMAGENET.mean], "std": [255 * value for value in IMAGENET.std]}
+
+
+def without_imagenet_scale(given: Settings) -> Settings:
+    """The presets state ImageNet's normalisation for 8 bits. The planner restates it for the images at hand."""
+    if any(list(given.get(key, ())) != values for key, values in _IMAGENET_8_BIT.items()):
+        return given
+    return {key: value for key, value in given.items() if key not in _IMAGENET_8_BIT and (key, value) != ("clip", None)}
 
 
 def _paper(side: int, epochs: int, learning_rate: float, patch_side: int) -> Settings:
@@ -14,8 +35,7 @@ def _paper(side: int, epochs: int, learning_rate: float, patch_side: int) -> Set
             "size": [side, side],
             "normalisation": "fixed",
             "clip": None,
-            "mean": [255 * value for value in (0.485, 0.456, 0.406)],
-            "std": [255 * value for value in (0.229, 0.224, 0.225)],
+            **_IMAGENET_8_BIT,
             "position": False,
         },
         "network": {"name": "deeplabv3-resnet101", "encoder": None, "pretrained": True},

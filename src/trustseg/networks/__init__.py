@@ -1,1 +1,1 @@
-"""Private. Backbones that turn images into logits."""
+"""Backbones that turn images into logits."""

@@ -1,12 +1,16 @@
 """The network that a plan describes."""
 
+from pathlib import Path
+
 import numpy as np
 
-from trustseg.data.plan import Plan
+from trustseg.data.plan import NetworkPlan, Plan
 from trustseg.data.preprocess import POSITION_CHANNELS
 from trustseg.errors import InputError
 from trustseg.networks.deeplab import DeepLab
-from trustseg.networks.unet import PlainEncoder, TimmEncoder, UNet
+from trustseg.networks.encoders import timm_encoder
+from trustseg.networks.pretrained import cached
+from trustseg.networks.unet import PlainEncoder, UNet
 
 
 def _strides(plan: Plan) -> list[tuple[int, ...]]:
@@ -16,7 +20,7 @@ def _strides(plan: Plan) -> list[tuple[int, ...]]:
 
 
 def build_network(plan: Plan, outputs: int, pretrained: bool) -> UNet | DeepLab:
-    """Only `pretrained` reaches for the internet; without it the weights are random."""
+    """`pretrained` reads the plan's weights file, or what `fetch` has cached. Else the weights are random."""
     return build_unet(plan, outputs, pretrained) if plan.network.name == "unet" else DeepLab(outputs, pretrained)
 
 
@@ -29,11 +33,17 @@ def build_unet(plan: Plan, outputs: int, pretrained: bool) -> UNet:
             "Leave out the preset, or set network.name: unet.",
         )
     encoder = (
-        TimmEncoder(network.encoder, inputs.channels, len(network.widths) - 1, pretrained)
+        timm_encoder(network.encoder, inputs.channels, network.widths, weights_file(network) if pretrained else None)
         if network.encoder
         else PlainEncoder(network.widths, _strides(plan))
     )
     return UNet(inputs.ndim, inputs.channels, POSITION_CHANNELS * inputs.position, network.widths, encoder, outputs)
+
+
+def weights_file(network: NetworkPlan) -> Path:
+    if (path := Path(network.weights).expanduser() if network.weights else cached(network)) is None:
+        raise FileNotFoundError(f"The weights of {network.encoder} have not been fetched.")
+    return path
 
 
 def padded_shape(shape: tuple[int, ...], plan: Plan) -> tuple[int, ...]:

@@ -6,8 +6,6 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trustseg.errors import InputError
-
 CONVOLUTION: dict[int, Any] = {2: nn.Conv2d, 3: nn.Conv3d}
 _NORM: dict[int, Any] = {2: nn.BatchNorm2d, 3: nn.BatchNorm3d}
 
@@ -33,30 +31,6 @@ class PlainEncoder(nn.Module):
         for level in self.levels:
             features.append(level(features[-1]))
         return features[1:]
-
-
-class TimmEncoder(nn.Module):
-    """The first `levels` stages of a timm network, which sees the image itself."""
-
-    def __init__(self, name: str, channels: int, levels: int, pretrained: bool) -> None:
-        import timm
-
-        super().__init__()
-        try:
-            body: Any = timm.create_model(
-                name, pretrained=pretrained, features_only=True, in_chans=channels, out_indices=tuple(range(levels))
-            )
-        except (RuntimeError, IndexError, AssertionError) as error:
-            if pretrained:
-                raise
-            raise InputError(
-                f"network.encoder '{name}' can't be built with {levels} levels: {error}",
-                "Name a convolutional timm model, such as resnet18.a1_in1k, or give fewer network.widths.",
-            ) from error
-        self.body, self.channels = body, body.feature_info.channels()
-
-    def forward(self, image: Tensor, first: Tensor) -> list[Tensor]:
-        return self.body(image)
 
 
 class UNet(nn.Module):

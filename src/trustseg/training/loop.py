@@ -13,7 +13,9 @@ from trustseg.data.cache import Cache
 from trustseg.errors import InputError
 from trustseg.inference.device import autocast, place_images
 from trustseg.progress import Progress, silent
+from trustseg.training.budget import LEAST_STEPS, STEPS_TO_LEARN, OutOfTimeError
 from trustseg.training.clock import Clock, deferred_stop
+from trustseg.training.seeds import seed_step
 from trustseg.training.state import State
 from trustseg.training.team import ALONE, Team
 from trustseg.training.validation import LEAST_CASES, Validation, validate
@@ -25,9 +27,9 @@ _CHECKS = (0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9)  # when to validate, besides at 
 _VALIDATION_SHARE = 0.05  # of the images that training sees, and of its time limit
 _SAVE_EVERY = 60.0  # seconds
 _MOST_BAD_STEPS = 10
-_STEPS_TO_LEARN = 500
+_TIMED_STEPS = 3  # before a time limit is judged; the first also pays for setting up
+_NEXT_TO_NOTHING = 0.01  # as a soft Dice
 _CASES_TO_CONFIRM = 20
-_SEEDS_APART = 0x9E3779B1  # of two processes
 
 
 def _training_mode(network: torch.nn.Module, step: int) -> None:
@@ -42,6 +44,7 @@ def _training_mode(network: torch.nn.Module, step: int) -> None:
 class Loop:
     """Trains until the plan's epochs are done, or until only `reserve` seconds are left on the clock.
 
+    A new run raises OutOfTimeError as soon as it is clear that its time limit yields no model.
     In a team all take the steps. The first process alone keeps the time, validates and saves.
     """
 
@@ -54,12 +57,14 @@ class Loop:
     progress: Progress = silent
     team: Team = ALONE
     _losses: list[float] = field(default_factory=list)
+    _seconds: list[float] = field(default_factory=list)  # of each step of a new run under a time limit
     _bad_steps: int = 0
     _saved_at: float = -math.inf
 
     def __post_init__(self) -> None:
         self._plan = self.state.engine.plan.training
         self._per_epoch = steps_per_epoch(len(self.train), self.state.engine.plan) * self.state.engine.method.members
+        self._timed = bool(self._plan.minutes) and not self._plan.epochs and self.state.tally.step == 0
         self._note_buffers()
 
     def _note_buffers(self) -> None:
@@ -70,7 +75,7 @@ class Loop:
         tally, leads = self.state.tally, self.team.launch.leads
         with deferred_stop() as stop:
             self._loss_of = self.team.stepper(self.state.engine)
-            self._stepped_at = self.clock.spent
+            self._began = self._stepped_at = self.clock.spent
             while tally.progress < 1:
                 self._step()
                 if leads:
@@ -86,11 +91,28 @@ class Loop:
 
     def _keep_books(self) -> None:
         before, earlier, self._stepped_at = self.state.tally.progress, self._stepped_at, self.clock.spent
+        if self._timed and not self._in_time(self._stepped_at - earlier):
+            return
         self._advance(self._stepped_at - earlier)
         if self._validation_due(before):
             self._validate()
         if self.state.tally.progress >= 1 or self._stepped_at - self._saved_at > _SAVE_EVERY:
             self._save()
+
+    def _in_time(self, seconds: float) -> bool:
+        """False while it is too soon to tell. Until then nothing is saved, so a longer run can follow."""
+        self._seconds.append(seconds)
+        steps, left = len(self._seconds), self.clock.left - self.reserve
+        if steps > _TIMED_STEPS and left > 0:
+            return True
+        if (LEAST_STEPS * self.state.engine.method.members - steps) * min(self._seconds) <= max(left, 0):
+            return True
+        if steps < _TIMED_STEPS:
+            return False
+        raise self._out_of_time()
+
+    def _out_of_time(self) -> OutOfTimeError:
+        return OutOfTimeError(self._began, float(np.mean(self._seconds[1:] or self._seconds)), len(self._seconds))
 
     def _agree(self, stop: bool) -> bool:
         """Take over the first process's progress and learning rates. Returns whether anyone was asked to stop."""
@@ -104,7 +126,7 @@ class Loop:
     def _step(self) -> None:
         state, plan, engine = self.state, self._plan, self.state.engine
         step, progress, launch = state.tally.step, state.tally.progress, self.team.launch
-        torch.manual_seed(plan.seed * 2**32 + step + launch.rank * _SEEDS_APART)  # so that dropout survives a resume
+        seed_step(plan.seed, step, launch.rank)
         if plan.schedule == "linear":
             rise = max(progress / _WARM_UP, 0.02)
             state.set_learning_rate(plan.learning_rate * min(rise, 1 - progress))
@@ -169,6 +191,9 @@ class Loop:
         score = -result.loss if self._plan.select == "loss" or math.isnan(result.soft_dice) else result.soft_dice
         if score >= tally.best_score - self._handicap(result):
             state.keep_as_best(score)
+        failed = (result.found_nothing and tally.best_step == tally.step) or 0 <= tally.best_score < _NEXT_TO_NOTHING
+        if failed and self._timed and tally.progress >= 1 and tally.step < STEPS_TO_LEARN:
+            raise self._out_of_time()
         if result.found_nothing and tally.progress >= 0.5:
             self._collapsed()
 
@@ -206,7 +231,7 @@ class Loop:
     def _collapsed(self) -> None:
         cause = "The model finds nothing in any validation case, though raters marked something."
         on_train = validate(self.state.engine, self.train, min(len(self.train), _CASES_TO_CONFIRM))
-        if on_train.found_nothing and self.state.tally.step >= _STEPS_TO_LEARN:
+        if on_train.found_nothing and self.state.tally.step >= STEPS_TO_LEARN:
             raise InputError(
                 cause,
                 "Run trustseg check to see that masks match their images. Then train into a new folder with a lower "

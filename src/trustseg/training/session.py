@@ -6,7 +6,6 @@ import math
 import platform
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -30,20 +29,25 @@ from trustseg.inference.predictor import Predictor
 from trustseg.io.read import read_image
 from trustseg.io.tables import write_csv
 from trustseg.methods import method_for
+from trustseg.networks.build import weights_file
+from trustseg.networks.encoders import check_weights, pretraining
+from trustseg.networks.pretrained import fetch
 from trustseg.progress import Progress, counting, silent
 from trustseg.report.training import write_training
+from trustseg.training.budget import OutOfTimeError, Reserve, before_writing, too_short
 from trustseg.training.clock import Clock
 from trustseg.training.finishing import Finisher
 from trustseg.training.loop import Loop
 from trustseg.training.roles import Roles, assign_roles
-from trustseg.training.state import Checkpoint, State, remove_checkpoints
+from trustseg.training.state import Checkpoint, State, checkpoints, remove_checkpoints
 from trustseg.training.team import ALONE, Team
 
 log = logging.getLogger(__name__)
 
 _MOST_VALIDATION_CASES = 2000
 _FEW_RATINGS = 5
-_SECONDS_TO_WRITE = 4.0
+_DOWNLOAD_SHARE = 0.25  # of a time limit
+_MOST_DOWNLOAD_SECONDS = 900.0
 
 
 def planner_for(study: Study, device: torch.device) -> Callable[[Settings], Plan]:
@@ -52,7 +56,14 @@ def planner_for(study: Study, device: torch.device) -> Callable[[Settings], Plan
         raise InputError(f"{study.source} has no cases in the train split.", "Mark some, or remove the split column.")
     measured, data = measure(study), {"data": study.options.model_dump()}
     outputs = sum(len(task.raters) * task.classes for task in assign_heads(study))
-    return lambda settings: make_plan(measured, cases, describe(device), settings | data, outputs)
+
+    def plan(settings: Settings) -> Plan:
+        name = settings.get("network", {}).get("encoder")
+        return make_plan(
+            measured, cases, describe(device), settings | data, outputs, pretraining(name) if name else None
+        )
+
+    return plan
 
 
 def build_engine(plan: Plan, tasks: tuple[Task, ...], device: torch.device, fresh: bool = True) -> Engine:
@@ -61,8 +72,12 @@ def build_engine(plan: Plan, tasks: tuple[Task, ...], device: torch.device, fres
     wanted = plan.network.pretrained and (plan.network.encoder or plan.network.name != "unet")
     method = method_for(plan, tasks)
     network = method.build(pretrained=False)
-    if fresh and wanted:
+    if fresh and plan.network.weights and plan.network.encoder:
+        check_weights(plan.network.encoder, plan.input.channels, plan.network.widths, weights_file(plan.network))
+        network = method.build(pretrained=True)
+    elif fresh and wanted:
         try:
+            fetch(plan.network, min(_DOWNLOAD_SHARE * 60 * (plan.training.minutes or math.inf), _MOST_DOWNLOAD_SECONDS))
             network = method.build(pretrained=True)
         except Exception as error:  # hubs, proxies and caches each fail in ways of their own
             name, cause = plan.network.encoder or plan.network.name, str(error).strip().split("\n")[0][:200]
@@ -117,11 +132,15 @@ def run_training(
         state.restore(checkpoint)
     team.share((engine.plan, checkpoint))
     finisher = Finisher(engine, study, roles, before_writing(clock) if reserve is None else clock, progress)
-    if reserve is None:
-        reserve = seconds_to_keep(finisher, clock)
-    else:
-        finisher.estimate_seconds()
-    Loop(state, train, val, folder, clock, reserve, progress, team).run()
+    kept = reserve_for(finisher, clock, reserve)
+    try:
+        Loop(
+            state, train, val, folder, clock, kept.within(clock.budget) if reserve is None else reserve, progress, team
+        ).run()
+    except OutOfTimeError as error:
+        for path in checkpoints(folder):  # this run's own, which would stand in the way of a longer one
+            path.unlink()
+        raise too_short(error, kept, clock.budget / 60, engine.method.members) from None
     trained = digest_of(train.identities)
     del train, val
     trust, references = finisher.fit()
@@ -167,20 +186,11 @@ def _warn_of_idle_raters(roles: Roles, tasks: tuple[Task, ...]) -> None:
             )
 
 
-def before_writing(clock: Clock) -> Clock:
-    return replace(clock, budget=clock.budget - _SECONDS_TO_WRITE)
-
-
-def seconds_to_keep(finisher: Finisher, clock: Clock) -> float:
-    """The seconds to keep for after training: a fifth of the limit, or up to half if the guarantees need it."""
+def reserve_for(finisher: Finisher, clock: Clock, fixed: float | None = None) -> Reserve:
     if math.isinf(clock.budget):
-        return 0.0
+        return Reserve()
     least, needed, whole = finisher.estimate_seconds()
-    reserve = max(least, min(needed, 0.5 * clock.budget), min(whole, 0.2 * clock.budget))
-    reserve += _SECONDS_TO_WRITE + 0.01 * clock.budget  # the last validation takes about that share
-    if clock.left < reserve:
-        log.warning("The time limit is used up by reading the data and calibrating, so training is cut to one step.")
-    return reserve
+    return Reserve(least, needed, whole, None if fixed is None else fixed / clock.budget)
 
 
 def _provenance(roles: Roles, state: State, clock: Clock) -> dict[str, Any]:

@@ -5,38 +5,52 @@ import math
 import os
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from trustseg.data.batches import widened
 from trustseg.data.checks import Inspection, inspect
 from trustseg.data.config import check_settings, combine, read_config, validated
+from trustseg.data.measure import spread_over_groups
 from trustseg.data.options import DataOptions
 from trustseg.data.plan import Plan
-from trustseg.data.presets import Settings, preset_settings
+from trustseg.data.preprocess import working_shape
+from trustseg.data.presets import Settings, preset_settings, without_imagenet_scale
+from trustseg.data.study import Study
 from trustseg.errors import InputError
 from trustseg.inference.description import refuse_export
 from trustseg.inference.device import able_to_run, choose_device
 from trustseg.inference.folder import DESCRIPTION, WEIGHTS, load_predictor
-from trustseg.inference.memory import memory_explained, reuse_freed_memory
+from trustseg.inference.memory import memory_explained
 from trustseg.inference.model import Model, Source
 from trustseg.inference.predictor import Predictor, Request
+from trustseg.io.read import read_image
 from trustseg.launch import current_launch
 from trustseg.methods import method_class, warn_of_unread, with_defaults
 from trustseg.progress import Progress, counting, silent
+from trustseg.store.owner import owned
 from trustseg.training.clock import Clock
 from trustseg.training.session import help_training, planner_for, run_training
 from trustseg.training.state import Checkpoint, checkpoints, read_checkpoint, remove_checkpoints
 from trustseg.training.team import Team, joined
-from trustseg.workflows.output import claimed, full_disk_explained, log_problems, logged_to
+from trustseg.workflows.output import files_of, full_disk_explained, log_problems, logged_to
 
 log = logging.getLogger(__name__)
 
 _FILES = (WEIGHTS, "plan.yaml", "history.csv", "report.html", "train.log")
 _ROOM = "Free some space, then add --resume to go on from the last checkpoint, which is untouched."
 _LESS_MEMORY = "Set a smaller training.batch, training.patch or training.tile in --config."
+
+
+@dataclass(frozen=True)
+class Trained:
+    predictor: Predictor
+    study: Study | None  # None where another process or an earlier run did the work
+    report: Path
 
 
 def train(
@@ -63,7 +77,7 @@ def train(
     """
     reading = {"images": images, "masks": masks, "raters": raters, "ignore": ignore}
     settings = gather_settings(preset, config, reading, method, minutes, epochs, seed)
-    return Model(train_with(data, Path(out).expanduser(), settings, resume=resume, device=device))
+    return Model(train_with(data, Path(out).expanduser(), settings, resume=resume, device=device).predictor)
 
 
 def gather_settings(
@@ -102,7 +116,7 @@ def train_with(
     device: str | None = None,
     started: float | None = None,
     progress: Progress = silent,
-) -> Predictor:
+) -> Trained:
     """`started` is when the command began, on time.monotonic, if that was before this call.
 
     Under torchrun, every process calls this, and every process gets the model.
@@ -110,14 +124,13 @@ def train_with(
     started, place, launch = started or time.monotonic(), choose_device(device), current_launch()
     if place.type == "mps" and launch.size > 1:  # which has no way to add up gradients
         place = torch.device("cpu")
-    reuse_freed_memory()
     trained = None
     with joined(launch, place) as team, memory_explained("training", _LESS_MEMORY), full_disk_explained(out, _ROOM):
         if launch.leads:
             trained = _lead(data, out, settings, resume, place, started, progress, team)
         else:
             help_training(team, out, place)
-    return trained or load_predictor(out, place)
+    return trained or Trained(load_predictor(out, place), None, out / "report.html")
 
 
 def _lead(
@@ -129,10 +142,10 @@ def _lead(
     started: float,
     progress: Progress,
     team: Team,
-) -> Predictor | None:
+) -> Trained | None:
     """None if the model had been written already, by a run that was killed as it tidied up."""
     _refuse_to_replace(out, resume)  # before the folder is touched
-    with claimed(out, "train", () if checkpoints(out) else _FILES):
+    with owned(out, "train", _FILES, recognised=bool(checkpoints(out))) as owner:
         _refuse_to_replace(out, resume)  # another run may have ended just now
         if _is_whole(out):
             remove_checkpoints(out)
@@ -140,16 +153,17 @@ def _lead(
         checkpoint = _starting_point(out, resume, settings)
         stored = checkpoint.plan.data.model_dump() if checkpoint else {}
         inspection = _checked(data, validated(DataOptions, stored | settings.get("data", {})), progress)
+        owner.protect(files_of(inspection.study))
         with logged_to(out / "train.log"):
             plan = checkpoint.plan if checkpoint else _plan(inspection, place, settings, team.launch.size)
             _check_batch(plan, team.launch.size)
             earlier = checkpoint.notes["tally"]["seconds"] if checkpoint else 0.0
             clock = Clock(started - earlier, 60 * (plan.training.minutes or math.inf))
             place = able_to_run(place, plan.input.ndim)
-            _log_plan(plan, place, team.launch.size)
+            _log_plan(plan, inspection.study, place, team.launch.size)
             predictor = run_training(inspection.study, plan, out, place, clock, checkpoint, progress, team=team)
             _log_result(predictor)
-    return predictor
+        return Trained(predictor, inspection.study, owner.latest(out / "report.html"))
 
 
 def _refuse_to_replace(out: Path, resume: bool) -> None:
@@ -176,6 +190,7 @@ def _starting_point(out: Path, resume: bool, settings: Settings) -> Checkpoint |
         raise InputError(f"{out} holds an unfinished training.", "Add --resume to go on, or choose another --out.")
     checkpoint = read_checkpoint(out)
     stored = checkpoint.plan.model_dump()
+    settings = settings | {"input": without_imagenet_scale(settings.get("input", {}))}
     asked = validated(Plan, combine({name: stored[name] for name in stored if name != "format"}, settings)).model_dump()
     asked["network"]["pretrained"] = stored["network"]["pretrained"]  # which a failed download changes
     sections = [name for name in settings if name != "data"]  # the data themselves are compared later
@@ -213,15 +228,26 @@ def _check_batch(plan: Plan, processes: int) -> None:
         )
 
 
-def _log_plan(plan: Plan, device: torch.device, processes: int) -> None:
+def _log_plan(plan: Plan, study: Study, device: torch.device, processes: int) -> None:
     training, network = plan.training, plan.network
     length = f"{training.minutes:g} min in all" if training.minutes else f"{training.epochs} epochs"
     name = f"{network.name} on {network.encoder}" if network.encoder else network.name
     patch = "×".join(map(str, training.patch))
     where = f"{device.type} in {processes} processes" if processes > 1 else device
-    log.info(
-        "Plan: %s, batches of %d at %s, %s on %s, %s.", name, training.batch, patch, training.precision, where, length
-    )
+    parts = [name, *_resizing(plan, study), f"batches of {training.batch} at {patch}"]
+    log.info("Plan: %s, %s on %s, %s.", ", ".join(parts), training.precision, where, length)
+
+
+def _resizing(plan: Plan, study: Study) -> list[str]:
+    """How the network's grid differs from the images' own, shown on the middle one of a few."""
+    geometries = [read_image(case.image).geometry for case in spread_over_groups(study.split("train"))[:3]]
+    pairs = [(geometry.canonical().shape, working_shape(geometry, plan.input)) for geometry in geometries]
+    own, working = sorted(pairs, key=lambda pair: math.prod(pair[1]) / math.prod(pair[0]))[(len(pairs) - 1) // 2]
+    factor = (math.prod(working) / math.prod(own)) ** (1 / len(own))
+    if np.allclose(working, own, rtol=0.02):
+        return []
+    change = f"shrunk to {factor:.0%}" if factor < 0.98 else "resampled"
+    return [f"images {change} (such as {'×'.join(map(str, own))} to {'×'.join(map(str, working))})"]
 
 
 def _log_result(predictor: Predictor) -> None:

@@ -19,7 +19,7 @@ from trustseg.inference.description import refuse_export
 from trustseg.inference.device import able_to_run, choose_device, place_network
 from trustseg.inference.engine import Engine
 from trustseg.inference.folder import DESCRIPTION, WEIGHTS, load_predictor, save_predictor
-from trustseg.inference.memory import memory_explained, reuse_freed_memory
+from trustseg.inference.memory import memory_explained
 from trustseg.inference.model import Model, Source
 from trustseg.inference.predictor import Predictor, Request
 from trustseg.io.read import read_image
@@ -28,14 +28,17 @@ from trustseg.launch import current_launch
 from trustseg.metrics.plain import plain
 from trustseg.progress import Progress, counting, silent
 from trustseg.report.tuning import changes, write_tuning
+from trustseg.store.owner import owned
+from trustseg.training.budget import Reserve, before_writing
 from trustseg.training.clock import Clock
 from trustseg.training.finishing import Finisher
 from trustseg.training.roles import Roles, assign_roles
-from trustseg.training.session import before_writing, digest_of, seconds_to_keep
+from trustseg.training.session import digest_of, reserve_for
 from trustseg.training.state import checkpoints
 from trustseg.training.tuning.settings import Tuning
 from trustseg.training.tuning.tuner import DICE_TOLERANCE, Tuned, Tuner, ready_for
-from trustseg.workflows.output import claimed, full_disk_explained, log_problems, logged_to
+from trustseg.workflows.output import files_of, full_disk_explained, log_problems, logged_to
+from trustseg.workflows.train import Trained
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +71,7 @@ def tune(
     settings = {"reward": reward, "recipe": recipe, "kl_weight": kl_weight, "learning_rate": learning_rate} | length
     reading = {"images": images, "masks": masks, "raters": raters, "ignore": ignore}
     source = model._predictor if isinstance(model, Model) else Path(model).expanduser()
-    return Model(tune_with(source, data, reading, Path(out).expanduser(), settings, device=device))
+    return Model(tune_with(source, data, reading, Path(out).expanduser(), settings, device=device).predictor)
 
 
 def tune_with(
@@ -81,26 +84,29 @@ def tune_with(
     device: str | None = None,
     started: float | None = None,
     progress: Progress = silent,
-) -> Predictor[Engine]:
+) -> Trained:
     """Masks are read as they were for training, except where `reading` gives other data options."""
     tuning = validated(Tuning, settings)
     clock = Clock(started or time.monotonic(), 60 * (tuning.minutes or math.inf))
     predictor = load_predictor(model, choose_device(device)) if isinstance(model, Path) else _copied(model, device)
     _check(predictor.engine, out)
     engine = ready_for(tuning, predictor.engine)
-    reuse_freed_memory()
     with (
-        claimed(out, "tune", _FILES),
+        owned(out, "tune", _FILES) as owner,
         memory_explained("tuning", "Use a machine with more memory."),
         full_disk_explained(out, "Free some space, and tune again."),
     ):
         study = _study(engine, data, reading, progress)
+        owner.protect(files_of(study))
         roles = assign_roles(study)
         with logged_to(out / "tune.log"):
             seen = _seen(predictor, study, roles)
             finisher = Finisher(engine, study, roles, before_writing(clock), progress)
             tuner = Tuner(engine, study, roles, tuning, out, progress)
-            tuned = tuner.run(replace(clock, budget=clock.budget - seconds_to_keep(finisher, clock)))
+            reserve = reserve_for(finisher, clock)
+            tuned = tuner.run(replace(clock, budget=clock.budget - reserve.within(clock.budget)))
+            if shortfall := _shortfall(tuned, tuning, reserve):
+                log.warning("%s", shortfall)
             _log_result(tuned)
             predictor = Predictor(engine, *finisher.fit(), seen, _provenance(predictor, tuning, tuned, finisher))
             for promise in predictor.terms(Request()).promises:
@@ -110,7 +116,7 @@ def tune_with(
         write_csv(out / "tuning.csv", columns, ([row.get(column) for column in columns] for row in tuned.history))
         write_tuning(out, tuned.history, tuned.kept, tuning.reward, DICE_TOLERANCE)
         save_predictor(predictor, out)
-    return predictor
+        return Trained(predictor, study, owner.latest(out / "report.html"))
 
 
 def _copied(predictor: Predictor, device: str | None) -> Predictor[Engine]:
@@ -166,6 +172,15 @@ def _seen(predictor: Predictor, study: Study, roles: Roles) -> frozenset[int]:
     return predictor.seen | train | held_out
 
 
+def _shortfall(tuned: Tuned, tuning: Tuning, reserve: Reserve) -> str:
+    if tuned.seconds_needed is None:
+        return ""
+    return (
+        f"Time ran out after {tuned.history[-1]['step']} of the usual {tuning.usual_steps} steps. "
+        f"About --minutes {reserve.minutes_for(tuned.seconds_needed)} would allow them all."
+    )
+
+
 def _log_result(tuned: Tuned) -> None:
     before, last = tuned.history[0], tuned.history[-1]
     if tuned.kept is before:
@@ -177,6 +192,8 @@ def _log_result(tuned: Tuned) -> None:
     log.info(
         "Kept step %d of %d. On held-out cases: %s.", tuned.kept["step"], last["step"], changes(before, tuned.kept)
     )
+    if tuned.negligible:
+        log.warning("The reward rose by only %.2g, which is negligible: the old model will do as well.", tuned.gain)
     if "share" in tuned.kept:
         log.info("Only %.0f%% of the change is kept, as all of it cost too much Dice.", 100 * tuned.kept["share"])
     elif tuned.kept is not last:
@@ -185,6 +202,8 @@ def _log_result(tuned: Tuned) -> None:
 
 def _provenance(predictor: Predictor[Engine], tuning: Tuning, tuned: Tuned, finisher: Finisher) -> dict[str, Any]:
     record = tuning.model_dump() | plain({"before": tuned.history[0], "after": tuned.kept})
+    record |= plain({"steps_taken": tuned.history[-1]["step"], "gain": tuned.gain})
+    record |= {"out_of_time": tuned.seconds_needed is not None, "negligible": tuned.negligible}
     record["date"] = datetime.now(UTC).date().isoformat()
     return (
         predictor.provenance | finisher.provenance() | {"tunings": [*predictor.provenance.get("tunings", ()), record]}

@@ -34,6 +34,10 @@ class Tuning(Section):
             "kl_weight": 0 if recipe == "coded" else kl_weight,
         } | given
 
+    @property
+    def usual_steps(self) -> int:
+        return (_OF_BRANCH if self.recipe == "branch" else _DEFAULTS[self.reward])[0]
+
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
         if self.steps and self.minutes:

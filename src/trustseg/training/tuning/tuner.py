@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from trustseg.data.batches import Batch, training_batch
 from trustseg.data.cache import Cache
@@ -20,6 +19,7 @@ from trustseg.inference.engine import Engine
 from trustseg.progress import Progress, counting, silent
 from trustseg.training.clock import Clock
 from trustseg.training.roles import Roles
+from trustseg.training.seeds import seed_step
 from trustseg.training.tuning.branch import BranchPolicy
 from trustseg.training.tuning.judge import judge
 from trustseg.training.tuning.policy import Policy
@@ -29,6 +29,7 @@ from trustseg.training.tuning.update import WeightedAdam, fisher_information, gr
 log = logging.getLogger(__name__)
 
 DICE_TOLERANCE = 0.005
+_LEAST_GAIN = 0.01  # rewards are logarithms, so this is 1% of the calibration error or of the ratios
 _CHECKS = 5
 _SHARES = (0.75, 0.5, 0.25)
 _FISHER_BATCHES = 6
@@ -40,6 +41,15 @@ _MOST_JUDGED = 200
 class Tuned:
     history: list[dict[str, float]]  # on the held-out cases, from step 0 on
     kept: dict[str, float]  # of the weights that stay; with a `share` if they hold only part of a step's change
+    seconds_needed: float | None = None  # for the usual number of steps, if the time limit allowed fewer
+
+    @property
+    def gain(self) -> float:
+        return self.kept["reward"] - self.history[0]["reward"]
+
+    @property
+    def negligible(self) -> bool:
+        return not self.gain >= _LEAST_GAIN
 
 
 def split_for_tuning(roles: Roles, reward: str) -> tuple[list[Case], list[Case]]:
@@ -99,10 +109,13 @@ class Tuner:
                 kept, weights = row, copy.deepcopy(network.state_dict())
             return better
 
-        seconds_to_judge = (1 + len(_SHARES)) * (clock.spent - started)
-        for step in self._steps_to_judge(replace(clock, budget=clock.budget - seconds_to_judge)):
+        judging, stepping = clock.spent - started, 0.0
+        resumed = clock.spent
+        for step in self._steps_to_judge(replace(clock, budget=clock.budget - (1 + len(_SHARES)) * judging)):
+            stepping += clock.spent - resumed
             history.append(self._judge(step))
             consider(history[-1])
+            resumed = clock.spent
         if history[-1]["reward"] > kept["reward"]:  # it cost too much Dice, which a part of the change may not
             new = {name: parameter.detach().clone() for name, parameter in network.named_parameters()}
             for share in _SHARES:
@@ -110,7 +123,9 @@ class Tuner:
                 if consider(self._judge(step) | {"share": share}):
                     break
         network.load_state_dict(weights)
-        return Tuned(history, kept)
+        if self._tuning.steps or step >= (usual := self._tuning.usual_steps):
+            return Tuned(history, kept)
+        return Tuned(history, kept, started + (1 + _CHECKS + len(_SHARES)) * judging + usual * stepping / step)
 
     def _steps_to_judge(self, clock: Clock) -> Iterator[int]:
         """Take all steps, pausing after a few of them and after the last."""
@@ -128,7 +143,7 @@ class Tuner:
         return {"step": step} | judge(self._engine, self._judged, self._tuning.reward)
 
     def _batch(self, step: int) -> tuple[Batch, np.random.Generator]:
-        torch.manual_seed(self._tuning.seed * 2**32 + step)
+        seed_step(self._tuning.seed, step)
         rng = np.random.default_rng([self._tuning.seed, 2, step])
         return training_batch(self._tuned, self._plan, step, self._engine.device), rng
 

@@ -1,0 +1,59 @@
+"""The commands that are suggested after "Next:". Each runs as printed."""
+
+import itertools
+import os
+import shlex
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from trustseg.cli.terminal import say
+
+if TYPE_CHECKING:
+    from trustseg.data.study import Study
+
+
+def suggest_training(data: Path | None, config: Path | None, reading: Mapping[str, Any]) -> None:
+    settings = _flags({"config": config} if config else {})
+    say("Next:", _command("train", data, *_flags(reading), *settings, "--out", _unused("model")))
+
+
+def suggest_using(model: Path, data: Path | None, study: "Study", reading: Mapping[str, Any], *options: str) -> None:
+    """`reading` has the data options that the model doesn't remember, and `options` are further ones of evaluate."""
+    split = next((name for name in ("test", "val") if study.split(name)), "all")
+    patterns = {name: value for name in ("images", "masks") if (value := getattr(study.options, name))}
+    flags = [*_flags({**reading, **patterns}), *options, *(() if split == "test" else ("--split", split))]
+    say("Next:", _command("evaluate", model, data, *flags, "--out", _unused("evaluation")))
+    if split != "test":
+        say("The study has no test split, so that scores cases which helped to make the model.")
+    image = (study.split(split) or study.cases)[0].image.paths
+    gaps = ["--fill-gaps"] if study.options.fill_gaps else []
+    say(
+        "To predict, give new files or folders in place of this example:",
+        _command("predict", model, image[0] if len(image) == 1 else image[0].parent, *gaps, "--out", _unused("review")),
+    )
+
+
+def _flags(options: Mapping[str, Any]) -> list[str]:
+    words = []
+    for name, given in options.items():
+        flag = f"--{name.replace('_', '-')}"
+        for value in given if isinstance(given, list) else [given]:
+            words += [flag] if value is True else [flag, str(value)]
+    return words
+
+
+def _unused(name: str) -> str:
+    names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+    return next(name for name in names if not os.path.lexists(name))
+
+
+def _command(*words: str | Path | None) -> str:
+    """Quoted for this system's shell. A path that begins with a dash would be taken for an option."""
+    texts = [
+        f".{os.sep}{word}" if isinstance(word, Path) and str(word).startswith("-") else str(word)
+        for word in words
+        if word is not None
+    ]
+    return "  trustseg " + (subprocess.list2cmdline(texts) if os.name == "nt" else shlex.join(texts))
