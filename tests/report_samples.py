@@ -5,7 +5,9 @@ import numpy as np
 from trustseg.data.study import Case, LoadedCase
 from trustseg.io.geometry import Geometry
 from trustseg.io.image import Image, ImageRef
-from trustseg.metrics.scoring import score_case
+from trustseg.metrics.calibration import CalibrationBins
+from trustseg.metrics.paired import HIGHER_IS_BETTER, Difference, standing
+from trustseg.metrics.scoring import CASE_MEANS, CaseScore, score_case
 from trustseg.metrics.summary import Record
 from trustseg.raters.audit import Auditor
 from trustseg.report.views import CaseView, ReviewRow, SizeView, StructureView
@@ -58,6 +60,24 @@ def evaluated(names, raters, name="lesion"):
         records.append(Record(case, case, {name: score}, ranking=index, expected_dice=0.5))
         views.append(view(case, shown))
     return records, views
+
+
+def compared(labels, gap=0.001):
+    """Rows with every metric and two seeds, each row `gap` behind the one before, and their differences."""
+    sums = np.zeros((3, 10))
+    sums[:, 4] = 10, 4.5, 4
+
+    def records(value):
+        bins, means = CalibrationBins(sums), dict.fromkeys(CASE_MEANS, value) | {"hd95": 143.2 - value}
+        score = CaseScore(**means, calibration=bins, calibration_near=bins, hd95_unit="mm")
+        return [Record(f"c{n}", f"g{n}", {"ball": score}, n, measures={"seconds_per_image": 12.5}) for n in range(3)]
+
+    rows = [
+        standing(label, {seed: records(0.8 - gap * (n + seed / 2)) for seed in (0, 1)}, {}, [(10, 1.0)])
+        for n, label in enumerate(labels)
+    ]
+    gaps = [Difference(label, key, labels[0], -gap, -0.01, 0.01) for label in labels[1:] for key in HIGHER_IS_BETTER]
+    return rows, gaps
 
 
 def audited(names, raters, anonymous=False):

@@ -1,6 +1,7 @@
 import re
 
 import numpy as np
+from report_samples import compared
 from studies import read_rows
 
 from trustseg.io.geometry import Geometry
@@ -10,6 +11,8 @@ from trustseg.metrics.scoring import CaseScore
 from trustseg.metrics.summary import Record
 from trustseg.report.comparison import write_comparison
 from trustseg.report.comparison_maps import Example
+from trustseg.report.comparison_plots import plot_metrics, plot_referral
+from trustseg.report.comparison_tables import glossary
 
 ODD = r"=<b>a|b</b> $\oops{$ 50%_&"
 
@@ -32,6 +35,14 @@ def test_the_best_is_bold_and_names_stay_text(tmp_path):
     assert "<b>" not in page and "&lt;b&gt;a|b" in page and "though 1 other row may be as good" in page
     assert len(re.findall('<img src="data:image/png', page)) == 2
     assert read_rows(tmp_path / "paired.csv")[0]["method"] == f"'{ODD}"
+
+
+def test_a_tiny_gap_looks_tiny_and_every_metric_is_explained():
+    rows, _ = compared(["first", "second"], gap=0.001)
+    limits = {panel.get_title(): panel.get_xlim() for panel in plot_metrics(rows).axes if panel.get_title()}
+    assert np.ptp(limits["Soft Dice ↑"]) >= 0.1 and np.ptp(plot_referral(rows).axes[0].get_ylim()) > 0.099
+    assert limits["HD95 (mm) ↓"][0] <= 0 and limits["HD95 (mm) ↓"][1] > 143
+    assert [re.sub(r"( \(mm\))? .$", "", title) for title in limits] == list(glossary(rows))
 
 
 def test_a_volume_is_shown_where_its_raters_marked_most_and_ignored_pixels_count_for_nothing():

@@ -11,12 +11,15 @@ from report_samples import AWKWARD, audited, box, evaluated, structure, view
 
 from trustseg.data.problems import Problem
 from trustseg.metrics.calibration import CalibrationBins
-from trustseg.metrics.summary import summarise
+from trustseg.metrics.scoring import CaseScore
+from trustseg.metrics.summary import Record, summarise
 from trustseg.report.audit import SUSPECT, write_audit
 from trustseg.report.charts import Axis, Chart, Line
 from trustseg.report.evaluation import write_evaluation
 from trustseg.report.figures import figure_png, plot_case
+from trustseg.report.promises import check_promise
 from trustseg.report.training import write_training
+from trustseg.report.tuning import write_tuning
 from trustseg.report.verdict import judge
 
 RATERS = ("rater-a", "rater-b", "rater-c", "rater-d")
@@ -95,6 +98,58 @@ def test_easy_pixels_do_not_hide_miscalibrated_ones(summary):
     assert "by 40 at" in answer.detail
 
 
+def test_images_that_made_the_model_answer_nothing_and_the_page_says_so_first(tmp_path, summary):
+    good = posed(summary, {"lesion": (1, 1, 1)}, bad_caught_20=0.6, ece_near=0.01)
+    assert {answer.tone for answer in judge(good, seen=1).answers} == {"good"}
+    assert judge(good, seen=1).cautions[0].startswith("1 of the 101 images helped to make the model")
+    verdict = judge(good, seen=101)
+    assert {answer.tone for answer in verdict.answers} == {""}
+    text = words(write_evaluation(tmp_path, summary, [], {}, [], verdict=verdict))
+    assert "but it was made with them 101 of the 101 images helped to make the model" in text
+
+
+def test_blank_cases_that_raise_the_dice_are_counted():
+    blank = CaseScore(dice=1.0, soft_dice=1.0, class_dice={"tool": math.nan})
+    missed = CaseScore(dice=0.3, soft_dice=0.3, class_dice={"tool": 0.3})
+    records = [Record(f"c{n}", f"g{n}", {"tool": score}, n) for n, score in enumerate([blank] * 3 + [missed] * 2)]
+    verdict = judge(summarise(records, 2), records)
+    assert "Dice of 0.72" in verdict.headline
+    assert verdict.cautions[0].startswith("In 3 of 5 cases") and "other 2, the Dice is 0.30" in verdict.cautions[0]
+    assert len(judge(summarise(records[3:], 2), records[3:]).cautions) == len(verdict.cautions) - 1
+
+
+@pytest.mark.parametrize(
+    ("values", "outcome"),
+    [
+        ([], "No such case"),
+        ([0.7, 0.95] * 6, "Held"),
+        ([0.6, 0.95] * 6, "Missed, perhaps by chance"),
+        ([0.6, 0.65] * 6, "Did not hold"),
+    ],
+)
+def test_a_promise_is_held_to_account(summary, values, outcome):
+    check = check_promise("Dice", [(f"g{n}", value) for n, value in enumerate(values)], 0.8, at_most=False)
+    assert check.outcome[0] == outcome
+    warned = any("promise did not hold" in caution for caution in judge(summary, checks=[check]).cautions)
+    assert warned == (outcome not in ("Held", "No such case"))
+
+
+def test_a_promise_counts_each_group_once():
+    check = check_promise("Missed", [("a", 0.0)] * 9 + [("b", 0.4)], 0.1, at_most=True)
+    assert (check.found, check.groups, check.broken) == (0.2, 2, True)
+
+
+def test_the_evaluation_gives_units_corruptions_and_no_estimate_where_there_is_none(tmp_path):
+    records = evaluated(["odd", "usual"], RATERS[:1])[0]
+    records = [replace(record, measures={"pr": 3.25, "br": 0.5, "br_flat": 0.0625}) for record in records]
+    records[0] = replace(records[0], expected_dice=math.nan)
+    text = words(write_evaluation(tmp_path, summarise(records, 20), [], {}, [], records))
+    assert re.search(r"HD95 \(px\).* PR .* 3\.25 BR .* scores 0\.062\. 0\.500", text)
+    assert re.search(r"odd (worst fifth )?2 not estimated", text) and "leave out 1 case" in text
+    records[1] = replace(records[1], scores={"lesion": replace(records[1].scores["lesion"], hd95_unit="mm")})
+    assert "HD95 mixes mm with px" in " ".join(judge(summarise(records, 2), records).cautions)
+
+
 def test_one_case_with_one_rater_claims_nothing(tmp_path):
     records, views = evaluated(["only"], RATERS[:1])
     text = words(write_evaluation(tmp_path, summarise(records, 20), views, {}, []))
@@ -120,6 +175,14 @@ def test_the_audit_marks_the_suspect_mask(tmp_path):
     assert [corners.min(0).tolist(), corners.max(0).tolist()] == [[4, 43], [16, 60]]  # rows 4 to 21, upside down
 
 
+def test_the_audit_shows_no_absolute_path_under_any_slip(tmp_path):
+    audit, load = audited(list("abcde"), RATERS)
+    slip = replace(audit.structures[0].slips[0], explanation="It is in /srv/Jane Doe/masks/a.png.")
+    audit = replace(audit, structures=(replace(audit.structures[0], slips=(slip,) * 13),))
+    text = words(write_audit(tmp_path, audit, [], load, RATERS))
+    assert text.count("It is in …/masks/a.png.") == 13 and "Jane" not in text
+
+
 def test_anonymous_raters_get_no_traits(tmp_path):
     audit, load = audited(list("abcde"), RATERS, anonymous=True)
     text = words(write_audit(tmp_path, audit, [], load, RATERS))
@@ -143,6 +206,8 @@ def test_errors_come_first_even_without_an_audit(tmp_path):
         ([0.2, 0.4, 0.5, 0.6], "longer may help"),
         ([0.2, 0.6, 0.6, 0.6], "levelled off"),
         ([0.2, 0.6, 0.5, 0.4], "fell after its peak"),
+        ([0.5] * 8, "never rose after"),
+        ([0.0] * 8, "did not learn to outline anything Don't use this model"),
     ],
 )
 def test_the_training_page_reads_its_curve(tmp_path, scores, advice):
@@ -150,6 +215,30 @@ def test_the_training_page_reads_its_curve(tmp_path, scores, advice):
     text = words(write_training(tmp_path, history, 0))
     assert advice in text
     assert not re.search(r"\b(nan|inf)\b", text)
+
+
+def test_training_cases_are_not_called_validation_cases(tmp_path):
+    text = words(write_training(tmp_path, [{"step": 1, "val_soft_dice": 0.9}], 1, held_out=False))
+    assert "0.90 on training cases The study has no validation cases" in text
+    assert text.lower().count("validation") == 1
+
+
+@pytest.mark.parametrize(
+    ("gain", "steps", "said"),
+    [
+        (0.00001, 1, "changed next to nothing on held-out cases Time ran out after 1 step,"),
+        (0.3, 200, "raised the reward on held-out cases The weights of step 200"),
+    ],
+)
+def test_the_tuning_page_weighs_its_gain_and_its_time(tmp_path, gain, steps, said):
+    history = [{"step": 0, "reward": 3, "dice": 0.8}, {"step": steps, "reward": 3 + gain, "dice": 0.8}]
+    assert said in words(write_tuning(tmp_path, history, history[1], "calibration", 0.005, minutes=1))
+
+
+@pytest.mark.parametrize(("values", "ends"), [((0.8, 0.801), ["0.74", "0.86"]), ((0, 0), ["0.00", "0.10"])])
+def test_a_chart_does_not_magnify_a_tiny_gap(values, ends):
+    ticks = Chart([Line("", [0, 1], values)], Axis(""), Axis("")).y_ticks
+    assert [ticks[0][1], ticks[-1][1]] == ends
 
 
 def test_a_chart_puts_points_on_their_ticks():

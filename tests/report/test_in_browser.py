@@ -1,28 +1,36 @@
 """The pages in headless Chromium. Every test also fails on a console error or a request that leaves the disk."""
 
 import csv
+import io
 import math
 import os
+import re
 import runpy
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect
-from report_samples import AWKWARD, audited, box, evaluated, row, structure, view
+from pypdf import PdfReader
+from report_samples import AWKWARD, audited, box, compared, evaluated, row, structure, view
 
 from trustseg.data.problems import Problem
 from trustseg.io.geometry import Geometry
 from trustseg.metrics.summary import summarise
 from trustseg.report.audit import write_audit
+from trustseg.report.comparison import write_comparison
 from trustseg.report.evaluation import write_evaluation
+from trustseg.report.promises import check_promise
 from trustseg.report.review import ReviewPages
 from trustseg.report.training import write_training
+from trustseg.report.tuning import write_tuning
 
 LAUNCHER = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "browser.py"))
 SQUARE = box((64, 64), (16, 32), (32, 48))
 CYAN, AMBER = [63, 216, 255], [255, 176, 0]
+PRINTED_WIDTH = 703  # A4 less its margins, in CSS pixels
 expect.set_options(timeout=30_000)
 
 
@@ -123,7 +131,7 @@ def test_a_held_key_decides_one_case(page, tmp_path):
 def test_the_worklist_sorts_filters_and_searches(page, tmp_path):
     rows = [row("c10", 0.6, 5, unfamiliar=True), row("c9", 0.3, 50, "Nearly empty."), row("c2", 0.9, 20)]
     visit(page, review(tmp_path, rows))
-    for order, names in (("lowDice", "c9 c10 c2"), ("large", "c9 c2 c10"), ("name", "c2 c9 c10")):
+    for order, names in (("lowDice", "c10 c9 c2"), ("large", "c9 c2 c10"), ("name", "c2 c9 c10")):
         page.select_option("#sort", order)
         assert listed(page) == names.split()
     page.tap("#accept")
@@ -135,6 +143,18 @@ def test_the_worklist_sorts_filters_and_searches(page, tmp_path):
     expect(page.locator("#facts")).to_contain_text("0.30 likely 0.20–0.35Size of lesion50 px raters 40–60")
     page.fill("#search", "no such case")
     expect(page.locator("#accept")).to_be_disabled()
+
+
+def test_an_unfamiliar_image_has_no_expected_dice_anywhere(page, tmp_path):
+    broken = replace(row("broken", math.nan, unfamiliar=True), novelty=math.inf)
+    visit(page, review(tmp_path, [row("odd", 0.61, unfamiliar=True), broken, row("usual", 0.3)]))
+    assert page.locator(".row .dice").all_text_contents() == ["not estimated", "not estimated", "0.30"]
+    assert page.locator("#facts dd").first.text_content().strip() == "not estimated"
+    expect(page.locator(".bar")).to_contain_text("2 unfamiliar images")
+    exported = csv.DictReader(io.StringIO(page.evaluate("decisions.csv()")))
+    assert [line["expected_dice"] for line in exported] == ["", "", "0.3"]
+    page.select_option("#sort", "novelty")
+    assert listed(page)[0] == "broken"
 
 
 def test_a_long_list_reaches_its_last_case(page, tmp_path):
@@ -235,3 +255,68 @@ def test_every_page_keeps_names_as_text_and_fits_a_tablet(page, tmp_path):
         assert page.locator("b").count() == 0
         assert page.evaluate("document.documentElement.scrollWidth") == 768
         expect(page.get_by_text("not a medical device")).to_be_visible()
+
+
+def long_check(folder):
+    raters = [f"rater-{n:02}-of-the-second-reading" for n in range(26)]
+    audit, load = audited(list("abc"), raters)
+    problems = [Problem("error", "unreadable", f"File {n:02} is cut short.", "Copy it again.") for n in range(60)]
+    return write_audit(folder, audit, problems, load, raters), [problem.cause for problem in problems]
+
+
+def long_training(folder):
+    history = [{"step": 1000 + n, "epoch": n, "lr": 1e-3, "loss": 1 / n, "val_soft_dice": n / 70} for n in range(1, 60)]
+    return write_training(folder, history, 1059), [f"{row['step']:,}" for row in history]
+
+
+def long_evaluation(folder):
+    names = [f"case_{n:02}_{'of_a_long_name_' * 8}" for n in range(40)]
+    records, views = evaluated(names, ["anna", "ben", "chen"])
+    parts = [f"structure_{n}_of_the_left_anterior_descending" for n in range(9)]
+    records = [replace(record, scores=dict.fromkeys(parts, record.scores["lesion"])) for record in records]
+    checks = [check_promise("Share missed", [("a", 0.2), ("b", 0.1)], 0.1, at_most=True)]
+    card = {"Data": {"Trained on": "32 cases"}}
+    written = write_evaluation(
+        folder, summarise(records, 5), views[-2:], card, ["A limit."], records, promises=["A promise."], checks=checks
+    )
+    return written, [*names, *parts, "Missed, perhaps by chance", "A limit."]
+
+
+def long_tuning(folder):
+    history = [{"step": n, "reward": 2 + n, "dice": 0.8, "ece_top": 0.1, "mi": 0.2, "pr": 3, "br": 0.5} for n in (0, 1)]
+    return write_tuning(folder, history, history[1], "ood", 0.005, 1), ["Reward", "Dice", "ECE", "MI", "PR", "BR"]
+
+
+def long_comparison(folder):
+    labels = ["tms", "softmax", "ldu:training.learning_rate=0.004:network.widths=[16,32,64]"]
+    written = write_comparison(folder, *compared(labels), [], ["On three cases."], [])
+    return written, [*labels, "HD95 (mm)", "s per image", "12.5000"]
+
+
+def long_review(folder):
+    rows = [row(f"case_{n:03}_{'of_a_long_name_' * (n % 9)}", unfamiliar=n == 0) for n in range(70)]
+    failures = [(f"lost {n:02}", "It is cut short.") for n in range(20)]
+    texts = [*(each.case for each in rows), *dict(failures), "A <b>promise", "not estimated"]
+    return review(folder, rows, [], failures), texts
+
+
+def unspaced(text):
+    return re.sub(r"\s", "", text).replace("ﬁ", "fi").replace("ﬂ", "fl").replace("ﬀ", "ff")
+
+
+@pytest.mark.parametrize(
+    "write", [long_check, long_training, long_evaluation, long_tuning, long_comparison, long_review]
+)
+def test_every_row_and_column_is_printed_on_a4(page, tmp_path, write):
+    path, texts = write(tmp_path)
+    page.goto(path.as_uri())
+    sheets = PdfReader(io.BytesIO(page.pdf(format="A4", path=path.with_suffix(".pdf")))).pages
+    printed = unspaced("".join(sheet.extract_text() for sheet in sheets))
+    rows = page.locator("tr").all_text_contents()
+    assert len(rows) > 6
+    assert [text for text in (*texts, *rows) if unspaced(text) not in printed] == []
+    # A PDF may also hold text that lies beyond the paper's edge.
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": PRINTED_WIDTH, "height": 1000})
+    edges = page.locator("table").evaluate_all("all => all.map((table) => table.getBoundingClientRect().right)")
+    assert max(edges) <= PRINTED_WIDTH

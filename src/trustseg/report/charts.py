@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 MAX_POINTS = 400
+LEAST_RANGE = 0.1  # of a score from 0 to 1. On a shorter axis, a gap of 0.001 would look like a real one
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Axis:
     title: str
     span: tuple[float, float] | None = None  # None fits the data
     percent: bool = False
+    least: float = LEAST_RANGE  # that an axis fitted to the data covers
 
 
 class Chart:
@@ -61,6 +63,16 @@ class Chart:
         return round(float(np.interp(value, self._y_ticks[[0, -1]], (self.bottom, self.top))), 1)
 
 
+def widened(low: float, high: float, least: float) -> tuple[float, float]:
+    """A range of at least that length around the given one. One that lies within 0 to 1 stays there."""
+    if high - low >= least:
+        return low, high
+    start = (low + high - least) / 2
+    if low >= 0 and high <= 1:
+        start = max(0, min(start, 1 - least))
+    return start, start + least
+
+
 def _finite(line: Line) -> np.ndarray:
     points = np.column_stack([np.asarray(line.x, dtype=float), np.asarray(line.y, dtype=float)])
     points = points[np.isfinite(points).all(axis=1)]
@@ -69,7 +81,7 @@ def _finite(line: Line) -> np.ndarray:
 
 def _ticks(axis: Axis, values: np.ndarray, count: int) -> np.ndarray:
     """About `count` round steps that cover the axis."""
-    low, high = axis.span or ((values.min(), values.max()) if len(values) else (0, 1))
+    low, high = axis.span or (widened(values.min(), values.max(), axis.least) if len(values) else (0, 1))
     if math.isclose(low, high, rel_tol=1e-3, abs_tol=1e-6):
         margin = abs(high) / 20 or 0.05
         low, high = low - margin, high + margin

@@ -14,9 +14,10 @@ from trustseg.io.atomic import write_bytes, write_text
 from trustseg.io.names import unique_names
 from trustseg.io.tables import write_csv
 from trustseg.metrics.paired import Difference, Standing, best_row
+from trustseg.report.cautions import blank_cases, mixed_units
 from trustseg.report.comparison_maps import Gallery, plot_predictions, plot_uncertainty
 from trustseg.report.comparison_plots import plot_metrics, plot_referral
-from trustseg.report.comparison_tables import latex, make_tables, markdown
+from trustseg.report.comparison_tables import all_records, glossary, latex, make_tables, markdown
 from trustseg.report.figures import figure_png
 from trustseg.report.page import counted, hide_paths, write_page
 
@@ -44,8 +45,9 @@ def write_comparison(
         for row in standings
         for seed, why in row.failures.items()
     ]
-    tables, notes = make_tables(standings, differences), [*setting, *cautions, *failures]
-    write_text(out / "results.md", markdown(tables, notes))
+    cautions = [*cautions, *_blanks(standings), *mixed_units(list(all_records(standings))), *failures]
+    tables, notes, meanings = make_tables(standings, differences), [*setting, *cautions], glossary(standings)
+    write_text(out / "results.md", markdown(tables, notes, meanings))
     write_text(out / "results.tex", latex(tables, notes))
     members = {row.label: row.members for row in standings}
     write_csv(
@@ -58,10 +60,19 @@ def write_comparison(
         "comparison.html",
         headline=_headline(standings, differences),
         setting=setting,
-        cautions=[*cautions, *failures],
+        cautions=cautions,
+        meanings=meanings,
         tables=tables,
         pictures=_write_figures(out / "figures", [row for row in standings if row.records], galleries),
     )
+
+
+def _blanks(standings: Sequence[Standing]) -> list[str]:
+    """Of the run that the headline is about."""
+    if (best := best_row(standings, "soft_dice")) is None:
+        return []
+    seed = min(best.records)
+    return [f"{best.label}, seed {seed}: {caution}" for caution in blank_cases(best.records[seed])]
 
 
 def _headline(standings: Sequence[Standing], differences: Sequence[Difference]) -> str:
@@ -86,7 +97,7 @@ def _write_figures(folder: Path, rows: Sequence[Standing], galleries: Sequence[G
 
 
 def _figures(rows: Sequence[Standing], galleries: Sequence[Gallery]) -> Iterator[tuple[str, str, str, Figure]]:
-    caption = "A dot is a mean and a tick is one seed. The best row is orange."
+    caption = "A dot is a mean and a tick is one seed. The best row is orange. No axis is stretched to fit a tiny gap."
     yield "metrics", "Metrics", caption, plot_metrics(rows)
     caption = "A person checks cases from the top of each method's list. The sooner a line climbs, the better the list."
     yield "referral", "Referral curves", caption, plot_referral(rows)

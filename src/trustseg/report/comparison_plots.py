@@ -9,9 +9,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from trustseg.metrics.paired import HIGHER_IS_BETTER, Standing, best_row, mean_referral
+from trustseg.report.charts import LEAST_RANGE, widened
 from trustseg.report.comparison_tables import heading, remark
 
-_COLUMNS = 4
+_COLUMNS = 5
+_FROM_ZERO = ("hd95", "seconds_per_image")  # which have no scale of their own
+_LEAST_RANGES = dict.fromkeys(("ece", "ece_near", "ece_top"), 0.02)
 _DASHES = ("-", "--", ":", "-.")
 
 
@@ -25,14 +28,18 @@ def plot_metrics(rows: Sequence[Standing]) -> Figure:
     """A panel for each metric, with a dot for each row's mean and a tick for each of its seeds."""
     best = {metric: row for metric in HIGHER_IS_BETTER if (row := best_row(rows, metric))}
     lines = math.ceil(len(best) / _COLUMNS)
-    figure = Figure(figsize=(11, lines * (0.32 * len(rows) + 0.8)), layout="constrained")
-    panels = figure.subplots(lines, _COLUMNS, sharey=True, squeeze=False).ravel()
+    figure = Figure(figsize=(11, lines * (0.32 * len(rows) + 0.9)), layout="constrained")
+    panels = figure.subplots(lines, _COLUMNS, sharey=True, squeeze=False, gridspec_kw={"hspace": 0.1}).ravel()
     for panel, metric in zip(panels, best, strict=False):
         for place, row in enumerate(rows):
             score, colour = row.score(metric), "#d9822b" if row is best[metric] else "#14688f"
             panel.plot(score.values, [place] * len(score.values), "|-", color=colour, alpha=0.55, linewidth=1)
             panel.plot(score.mean, place, "o", color=colour, markersize=5)
-        panel.set_title(heading(metric), fontsize=10)
+        panel.set_title(heading(metric, rows), fontsize=10)
+        low, high = panel.dataLim.intervalx
+        least = _LEAST_RANGES.get(metric, LEAST_RANGE)
+        low, high = (0, high or 1) if metric in _FROM_ZERO else widened(low, high, least)
+        panel.set_xlim(low - (high - low) / 20, high + (high - low) / 20)
         panel.xaxis.set_major_locator(MaxNLocator(3))
         panel.ticklabel_format(axis="x", useOffset=False)
         panel.tick_params(labelsize=8, left=False)
@@ -54,6 +61,7 @@ def plot_referral(rows: Sequence[Standing]) -> Figure:
         dashes = _DASHES[index // colours.N % len(_DASHES)]
         lines += panel.plot(referred[shown], kept[shown], dashes, color=colours(index % colours.N), linewidth=1.6)
     panel.set(xlabel="Cases referred to a person", ylabel="Soft Dice of the cases left", xlim=(0, 0.95))
+    panel.set_ylim(widened(*panel.get_ylim(), LEAST_RANGE))
     panel.xaxis.set_major_formatter(PercentFormatter(1))
     panel.grid(color="#eef1f4")
     panel.spines[["top", "right"]].set_visible(False)

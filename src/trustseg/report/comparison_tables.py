@@ -1,28 +1,16 @@
 """A comparison's tables, and their forms as CSV, Markdown and LaTeX."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from trustseg.metrics.paired import HIGHER_IS_BETTER, Difference, Standing, best_row
+from trustseg.metrics.summary import Record
+from trustseg.report.glossary import TERMS, title
 from trustseg.report.page import known, number
 
-TITLES = {
-    "soft_dice": "Soft Dice",
-    "dice": "Dice",
-    "hm_iou": "HM-IoU",
-    "ged": "GED",
-    "ncc": "NCC",
-    "aucref": "AUCref",
-    "aurc": "AURC",
-    "ece": "ECE",
-    "ece_near": "ECE, near",
-    "ece_top": "ECE, top",
-    "mi": "MI",
-    "seconds_per_image": "s per image",
-}
-_FINE = ("ece", "ece_top", "seconds_per_image")  # often below 0.01
+TITLES = {key: TERMS[key].title for key in HIGHER_IS_BETTER}
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
     **{sign: f"{{{sign}}}" for sign in "[]*-!?"},  # or they would join the line break or the sign beside them
@@ -65,8 +53,17 @@ def result_rows(standings: Sequence[Standing], budget: str, split: str) -> list[
     return rows
 
 
-def heading(metric: str) -> str:
-    return f"{TITLES[metric]} {'↑' if HIGHER_IS_BETTER[metric] else '↓'}"
+def all_records(standings: Sequence[Standing]) -> Iterator[Record]:
+    return (record for row in standings for run in row.records.values() for record in run)
+
+
+def heading(metric: str, standings: Sequence[Standing]) -> str:
+    return f"{title(metric, all_records(standings))} {'↑' if HIGHER_IS_BETTER[metric] else '↓'}"
+
+
+def glossary(standings: Sequence[Standing]) -> dict[str, str]:
+    """What each metric in the tables means."""
+    return {name: TERMS[key].meaning for key, name in TITLES.items() if best_row(standings, key)}
 
 
 def remark(row: Standing) -> str:
@@ -92,15 +89,11 @@ def _name(row: Standing) -> Cell:
     return Cell(row.label, remark(row))
 
 
-def _digits(metric: str) -> int:
-    return 4 if metric in _FINE else 3
-
-
 def _scores(standings: Sequence[Standing], structure: str | None, gaps: dict[tuple[str, str], Difference]) -> Table:
     best = {metric: row for metric in HIGHER_IS_BETTER if (row := best_row(standings, metric, structure))}
 
     def cell(row: Standing, metric: str) -> Cell:
-        own, top, digits = row.score(metric, structure), best[metric].score(metric, structure), _digits(metric)
+        own, top, digits = row.score(metric, structure), best[metric].score(metric, structure), TERMS[metric].digits
         close = "†" if (gap := gaps.get((row.label, metric))) and gap.may_be_none else ""
         spread = f"± {number(own.sd, digits)}" if known(own.sd) else ""
         return Cell(number(own.mean, digits) + close, spread, own.mean == top.mean)
@@ -109,7 +102,7 @@ def _scores(standings: Sequence[Standing], structure: str | None, gaps: dict[tup
     return Table(
         "Results" if structure is None else f"Results for {structure}",
         caption + (" † The 95% interval of the difference from the best includes zero." if gaps else ""),
-        ["Method", *map(heading, best)],
+        ["Method", *(heading(metric, standings) for metric in best)],
         [[_name(row), *(cell(row, metric) for metric in best)] for row in standings],
     )
 
@@ -120,14 +113,15 @@ def _differences(standings: Sequence[Standing], gaps: dict[tuple[str, str], Diff
     def cell(row: Standing, metric: str) -> Cell:
         if (gap := gaps.get((row.label, metric))) is None:
             return Cell("best", bold=True) if row.label == best[metric] else Cell("–")
-        value, low, high = (f"{x:+.{_digits(metric)}f}".replace("-", "−") for x in (gap.value, gap.low, gap.high))
+        digits = TERMS[metric].digits
+        value, low, high = (f"{x:+.{digits}f}".replace("-", "−") for x in (gap.value, gap.low, gap.high))
         return Cell(value, f"({low}, {high})" if known(gap.low) else "")
 
     return Table(
         "Differences from the best",
         "Each row minus the best row, with a paired 95% interval from redrawing whole groups. The intervals allow for "
         "other cases, but not for other seeds, nor for the best having been picked on these same cases.",
-        ["Method", *map(heading, best)],
+        ["Method", *(heading(metric, standings) for metric in best)],
         [[_name(row), *(cell(row, metric) for metric in best)] for row in standings],
     )
 
@@ -157,13 +151,14 @@ def _as_latex(text: str) -> str:
     return "".join(_LATEX.get(sign, sign) for sign in " ".join(text.split()))
 
 
-def markdown(tables: Sequence[Table], notes: Sequence[str]) -> str:
+def markdown(tables: Sequence[Table], notes: Sequence[str], meanings: Mapping[str, str]) -> str:
     lines = ["# Comparison", "", *(f"- {_as_markdown(note)}" for note in notes)]
     for table in tables:
         lines += ["", f"## {_as_markdown(table.title)}", "", _as_markdown(table.caption), ""]
         rule = [":--", *["--:"] * (len(table.headings) - 1)]
         body = [_cells(row, _as_markdown, "**%s**") for row in table.rows]
         lines += [f"| {' | '.join(cells)} |" for cells in (table.headings, rule, *body)]
+    lines += ["", "## What the metrics mean", "", *(f"- {name}: {meaning}" for name, meaning in meanings.items())]
     return "\n".join(lines) + "\n"
 
 

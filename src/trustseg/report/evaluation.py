@@ -10,10 +10,12 @@ from trustseg.data.study import IGNORE
 from trustseg.metrics.summary import Curve, Record, Summary
 from trustseg.report.charts import Axis, Chart, Line
 from trustseg.report.display import Display, fullest_slice
+from trustseg.report.glossary import TERMS, title
 from trustseg.report.page import known, write_page
 from trustseg.report.palette import class_colour, rater_colour
 from trustseg.report.pictures import PICTURE_SIDE, Scene, Stroke
-from trustseg.report.verdict import FEW_CASES, FEW_GROUPS, judge
+from trustseg.report.promises import PromiseCheck
+from trustseg.report.verdict import FEW_GROUPS, Verdict, judge
 from trustseg.report.views import CaseView, StructureView
 
 RANKED_SHOWN = 500
@@ -25,17 +27,8 @@ _ORDERS = (
     ("perfect", "Best possible", "ideal"),
 )
 _SCORES = (
-    ("dice", "Dice", "Overlap with the raters' majority. 1 is best."),
-    ("soft_dice", "Soft Dice", "Overlap of the probability with the raters' votes. 1 is best."),
-    ("surface_dice", "Surface Dice", "Share of the boundary that lies close to the majority's. 1 is best."),
-    ("hd95", "HD95", "Distance between the boundaries, in mm where known, else pixels. 0 is best."),
-    ("ged", "GED", "How far the plausible outlines are from the raters' outlines. 0 is best."),
-    ("hm_iou", "HM-IoU", "Overlap of plausible outlines, each paired with a rater's. 1 is best."),
-    ("ncc", "NCC", "Whether the disagreement map lights up where raters differ. 1 is best."),
-    ("ece_near", "Calibration error, near", "Probability against vote share, near the structure. 0 is best."),
-    ("ece", "Calibration error, whole image", "The same, flattered by empty background. 0 is best."),
-    ("aurc", "AURC", "Area under the risk-coverage curve. 0 is best."),
-    ("aucref_normalised", "AUCRef, normalised", "Mean height of the referral curve. 1 is best."),
+    *("dice", "soft_dice", "surface_dice", "hd95", "ged", "hm_iou", "ncc"),
+    *("ece_near", "ece", "aurc", "aucref_normalised", "pr", "br"),
 )
 
 
@@ -58,6 +51,10 @@ def write_evaluation(
     card: Mapping[str, Mapping[str, str]],
     limits: Sequence[str],
     records: Sequence[Record] = (),
+    *,
+    verdict: Verdict | None = None,
+    promises: Sequence[str] = (),
+    checks: Sequence[PromiseCheck] = (),
 ) -> Path:
     """Write out/report.html. `worst` need their references; `records`, those summarised, give the ranked cases."""
     colours: dict[str, str] = {}
@@ -65,12 +62,15 @@ def write_evaluation(
         out,
         "evaluation.html",
         summary=summary,
-        verdict=judge(summary),
-        few=summary.cases < FEW_CASES or summary.groups < FEW_GROUPS,
+        verdict=verdict or judge(summary, records, checks),
+        few_groups=FEW_GROUPS,
+        promises=promises,
+        checks=checks,
         referral=_by_order(summary.referral, "Share of cases reviewed", "Soft Dice of the rest"),
         risk=_by_order(summary.risk_coverage, "Share of cases accepted unseen", "Their error (1 − soft Dice)"),
         reliability=_reliability(summary),
-        scores=[row for row in _SCORES if known(summary.scores[row[0]])],
+        scores=[(key, title(key, records), TERMS[key]) for key in _SCORES if known(summary.scores.get(key))],
+        unestimated=sum(not known(record.expected_dice) for record in records),
         worst=[_compare(view, structure, colours) for view in worst for structure in view.structures],
         records={record.case: record for record in records},
         ranked=sorted(records, key=lambda record: -record.ranking)[:RANKED_SHOWN],

@@ -1,10 +1,13 @@
 """An evaluation's three questions, answered in plain words."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from trustseg.metrics.summary import Summary
+from trustseg.metrics.summary import Record, Summary
+from trustseg.report.cautions import blank_cases, mixed_units
 from trustseg.report.page import counted, known, number, percent
+from trustseg.report.promises import PromiseCheck
 
 ON_A_PAR = 0.95  # the share of a left-out rater's Dice that counts as being within the raters' spread
 FEW_GROUPS = 10  # with fewer patients or other independent groups, no question is answered
@@ -12,6 +15,7 @@ FEW_CASES = 25  # with fewer, the worst fifth is under five cases
 WELL_CALIBRATED = 0.05
 ROUGHLY_CALIBRATED = 0.10
 WIDEST_GAP = 0.15  # the mean is dominated by easy pixels, so "yes" also needs every well-filled bin to be this close
+MOST_SEEN = 0.05  # with a larger share of images that made the model, no question is answered
 TOO_FEW = "Too few cases to tell"
 
 
@@ -26,18 +30,44 @@ class Answer:
 @dataclass(frozen=True)
 class Verdict:
     headline: str
-    answers: tuple[Answer, Answer, Answer]
+    answers: tuple[Answer, ...]
+    cautions: tuple[str, ...]
 
 
-def judge(summary: Summary) -> Verdict:
+def judge(
+    summary: Summary,
+    records: Sequence[Record] = (),
+    checks: Sequence[PromiseCheck] = (),
+    seen: int = 0,
+    unfamiliar: int = 0,
+) -> Verdict:
+    """`seen` counts the evaluated images that helped to make the model, and `unfamiliar` those that it flagged."""
     headline, spread = _spread(summary)
-    return Verdict(headline, (spread, _review(summary), _calibration(summary)))
+    answers, cautions = [spread, _review(summary), _calibration(summary)], []
+    images = counted(len(records) or summary.cases, "image")
+    if seen:
+        cautions.append(
+            f"{seen:,} of the {images} helped to make the model, so the figures flatter it. Evaluate on other cases."
+        )
+    if seen > MOST_SEEN * summary.cases:
+        headline = f"{_plain(summary)}, but it was made with {'them' if seen >= summary.cases else f'{seen:,} of them'}"
+        answers = [replace(answer, answer="Images it has seen can't tell", tone="") for answer in answers]
+    cautions += [check.caution for check in checks if check.broken]
+    cautions += blank_cases(records) + mixed_units(records)
+    if unfamiliar:
+        cautions.append(f"The model found {unfamiliar:,} of the {images} unfamiliar, and estimated no Dice for those.")
+    if summary.cases < FEW_CASES or summary.groups < FEW_GROUPS:
+        cautions.append("There are few cases or groups, so every figure could change a good deal with other cases.")
+    return Verdict(headline, tuple(answers), tuple(cautions))
+
+
+def _plain(summary: Summary) -> str:
+    return f"The model scores a Dice of {number(summary.scores['dice'])} on {counted(summary.cases, 'case')}"
 
 
 def _spread(summary: Summary) -> tuple[str, Answer]:
     """Judged on the weakest structure, so that a good one can't hide it."""
-    question = "Is it within the raters' own spread?"
-    plain = f"The model scores a Dice of {number(summary.scores['dice'])} on {counted(summary.cases, 'case')}"
+    question, plain = "Is it within the raters' own spread?", _plain(summary)
     parts = {name: part for name, part in summary.structures.items() if known(part.scores["left_out_ratio"])}
     if not parts:
         single = not known(summary.scores["left_out_rater_dice"])

@@ -1,5 +1,6 @@
 """What the pages and figures are given to show. Every array is on the image's own grid."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -43,7 +44,7 @@ class SizeView:
 
 @dataclass(frozen=True)
 class ReviewRow:
-    """One line of the worklist."""
+    """One line of the worklist. An unfamiliar image has no expected Dice, even if one was stored for it."""
 
     case: str
     decision: str  # "review" or "accept"
@@ -53,3 +54,7 @@ class ReviewRow:
     novelty: float
     unfamiliar: bool
     sizes: tuple[SizeView, ...]
+
+    def __post_init__(self) -> None:
+        if self.unfamiliar:
+            object.__setattr__(self, "expected_dice", math.nan)

@@ -1,16 +1,23 @@
 """The model card: what a model was made from, and what it shouldn't be trusted with."""
 
-from trustseg.inference.predictor import Predictor, Request
+from collections.abc import Mapping
+from typing import Any
 
-_ROLES = {"train": "Trained on", "choose": "Chosen and fitted on", "calibrate": "Guarantees set on"}
+from trustseg.inference.predictor import Predictor, Request
+from trustseg.report.page import counted
 
 
 def model_card(predictor: Predictor, request: Request, name: str, data: str, split: str) -> dict[str, dict[str, str]]:
     facts, plan = predictor.provenance, predictor.engine.plan
     network, training, fusion = plan.network, plan.training, request.fusion or predictor.engine.fusion
     used = {
-        label: f"{facts['cases'][role]:,} cases in {facts['groups'][role]:,} groups" for role, label in _ROLES.items()
+        "Trained on": _cases(facts, "train"),
+        "Chosen and fitted on": _cases(facts, "choose") if facts.get("held_out", True) else "the training cases",
+        "Guarantees set on": _calibration_groups(predictor),
     }
+    if tunings := facts.get("tunings"):  # which refit the trust, perhaps on another study
+        used["Chosen on"] = used.pop("Chosen and fitted on")
+        used["Guarantees set on"] = used.pop("Guarantees set on") + ", after tuning"
     for task in predictor.engine.tasks:
         raters = f"{len(task.raters)} anonymous raters" if task.anonymous else ", ".join(task.raters)
         used[f"Structure: {task.structure.name}"] = f"{', '.join(task.structure.classes)}; drawn by {raters}"
@@ -23,6 +30,7 @@ def model_card(predictor: Predictor, request: Request, name: str, data: str, spl
             "Network": ", ".join(filter(None, [network.name, network.encoder, start])),
             "Input": f"{plan.input.ndim}D, {plan.input.channels} channel(s), {plan.input.normalisation} normalisation",
             "Training": f"{facts['steps']:,} steps of {training.batch}, {facts['minutes']:.1f} min, {facts['device']}",
+            "Tuning": "\n".join(map(_tuning, tunings)) if tunings else "none",
             "Passes": "averaged over flips" if request.flips else "one",
             "Seed": str(training.seed),
             "Date": facts["date"],
@@ -31,10 +39,36 @@ def model_card(predictor: Predictor, request: Request, name: str, data: str, spl
     }
 
 
-def limits(predictor: Predictor, seen: int) -> list[str]:
+def limits(predictor: Predictor) -> list[str]:
     found = ["The figures hold for images, patients and raters like those evaluated. Measure again at a new site."]
-    if seen:
-        found.insert(0, f"{seen} of the evaluated images were used to make the model, so the figures flatter it.")
+    facts = predictor.provenance
+    if not facts.get("held_out", True):
+        found.append("The model had no validation cases, so its calibration, expected Dice and novelty may be off.")
+    if predictor.trust.results.groups < _planned_groups(facts):
+        last = facts["tunings"][-1]["minutes"] if facts.get("tunings") else predictor.engine.plan.training.minutes
+        if facts.get("calibration_cut_short"):
+            found.append("Time ran out before all calibration groups were used. More --minutes would promise more.")
+        elif last and "calibration_cut_short" not in facts:
+            found.append("Some calibration groups went unused, probably for lack of time. Try more --minutes.")
     if all(len(task.raters) == 1 for task in predictor.engine.tasks):
         found.append("The model learned from one rater, so its maps can't show where raters would disagree.")
     return found
+
+
+def _cases(facts: Mapping[str, Any], role: str) -> str:
+    return f"{counted(facts['cases'][role], 'case')} in {counted(facts['groups'][role], 'group')}"
+
+
+def _planned_groups(facts: Mapping[str, Any]) -> int:
+    return int(facts.get("calibration_groups", facts["groups"]["calibrate"]))
+
+
+def _calibration_groups(predictor: Predictor) -> str:
+    used, planned = predictor.trust.results.groups, _planned_groups(predictor.provenance)
+    return counted(used, "group") + (f" of the {planned:,} planned" if used < planned else "")
+
+
+def _tuning(record: Mapping[str, Any]) -> str:
+    step = int(record["after"]["step"])
+    kept = f"step {step:,} kept" if step else "the weights were kept as they were"
+    return f"{record['reward']} reward, {record['recipe']} recipe, {record['date']}: {kept}"

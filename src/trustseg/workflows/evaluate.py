@@ -35,6 +35,9 @@ from trustseg.metrics.scoring import score_case
 from trustseg.metrics.summary import Record, Summary, summarise
 from trustseg.progress import Progress, counting, silent
 from trustseg.report.evaluation import write_evaluation
+from trustseg.report.glossary import hd95_units
+from trustseg.report.promises import PromiseCheck, check_promise, group_means
+from trustseg.report.verdict import Verdict, judge
 from trustseg.report.views import CaseView
 from trustseg.store.owner import owned
 from trustseg.workflows.card import limits, model_card
@@ -52,6 +55,8 @@ class EvaluateResult:
     summary: Summary
     split: str
     report: Path
+    verdict: Verdict
+    hd95_unit: str
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,7 @@ class Scored:
     unfamiliar: bool
     missed: dict[str, float]  # the share of raters' marks outside the outer outline
     seen: bool
+    expected_dice: dict[str, float]  # by structure
 
 
 def evaluate(
@@ -91,13 +97,18 @@ def evaluate(
         records, seen = [case.record for case in scored], sum(case.seen for case in scored)
         if seen:
             log.warning("%d of these %d images were used to make the model, which flatters it.", seen, len(scored))
-        summary = summarise(records)
-        write_json(out / "metrics.json", summary.to_json() | {"split": split, "seen_cases": seen} | _decisions(scored))
+        summary, checks = summarise(records), _check_promises(predictor, request, scored)
+        verdict = judge(summary, records, checks, seen, sum(case.unfamiliar for case in scored))
+        unit = " or ".join(hd95_units(records))
+        facts = {"hd95_unit": unit, "split": split, "seen_cases": seen}
+        write_json(out / "metrics.json", summary.to_json() | facts | _decisions(scored))
         _write_cases(out / "cases.csv", scored)
         card = model_card(predictor, request, model.resolve().name, Path(study.source).name, split)
         worst = _worst(predictor, request, study, records)
-        report = write_evaluation(out, summary, worst, card, [*limits(predictor, seen), *promises], records)
-        return EvaluateResult(summary, split, owner.latest(report))
+        report = write_evaluation(
+            out, summary, worst, card, limits(predictor), records, verdict=verdict, promises=promises, checks=checks
+        )
+        return EvaluateResult(summary, split, owner.latest(report), verdict, unit)
 
 
 def _held_out(
@@ -117,13 +128,13 @@ def _held_out(
     study = inspection.study
     if split is not None:
         return study, split
-    known = {case.group for case in study.cases if identity(read_image(case.image)) & predictor.seen}
-    if not (cases := tuple(case for case in study.cases if case.group not in known)):
+    met = {case.group for case in study.cases if identity(read_image(case.image)) & predictor.seen}
+    if not (cases := tuple(case for case in study.cases if case.group not in met)):
         raise InputError(
             f"Every group in {study.source} was used to make the model.",
             "Evaluate on other cases, or add --split all to score these all the same.",
         )
-    return replace(study, cases=cases), "unseen" if known else "all"
+    return replace(study, cases=cases), "unseen" if met else "all"
 
 
 def _panels(study: Study, loaded: LoadedCase) -> dict[str, tuple[list[str], np.ndarray]]:
@@ -161,10 +172,13 @@ def score(predictor: Predictor, request: Request, study: Study, loaded: LoadedCa
         before[name], near_before[name] = calibration_bins(raw, masks), calibration_bins(raw, masks, near=True)
         if part.outer is not None and (marks := foreground(masks)).any():
             missed[name] = float(np.count_nonzero(marks & ~part.outer) / np.count_nonzero(marks))
-    estimates = outcome.patch_score, outcome.expected_dice, outcome.expected_dice_range
+    # Without an estimate the range is 0 to 1, which would count as covering the case.
+    likely = (np.nan, np.nan) if np.isnan(outcome.expected_dice) else outcome.expected_dice_range
+    estimates = outcome.patch_score, outcome.expected_dice, likely
     record = Record(case.name, case.group, scores, outcome.urgency, *estimates, before, near_before, measures)
     seen = bool(identity(loaded.image) & predictor.seen)
-    return Scored(record, outcome.verdict.decision, outcome.novelty, outcome.unfamiliar, missed, seen)
+    expected = {name: part.expected_dice for name, part in outcome.parts.items()}
+    return Scored(record, outcome.verdict.decision, outcome.novelty, outcome.unfamiliar, missed, seen, expected)
 
 
 def epistemic_map(predictor: Predictor, request: Request, image: Image, array: np.ndarray) -> np.ndarray:
@@ -173,22 +187,33 @@ def epistemic_map(predictor: Predictor, request: Request, image: Image, array: n
     return np.mean([maps["epistemic"][0] for maps in result.maps], 0)
 
 
+def _accepted(scored: list[Scored]) -> list[tuple[str, float]]:
+    return [(case.record.group, case.record.soft_dice) for case in scored if case.decision == "accept"]
+
+
 def _decisions(scored: list[Scored]) -> dict[str, float]:
     """How the promises held, counted by group as they are made."""
-
-    def by_group(pairs: list[tuple[str, float]]) -> float:
-        groups: dict[str, list[float]] = {}
-        for group, value in pairs:
-            groups.setdefault(group, []).append(value)
-        return mean_of_defined([mean_of_defined(values) for values in groups.values()])
-
-    accepted = [case.record for case in scored if case.decision == "accept"]
-    return {
-        "accepted_share": len(accepted) / len(scored),
-        "accepted_soft_dice": by_group([(record.group, record.soft_dice) for record in accepted]),
-        "outer_missed": by_group([(case.record.group, share) for case in scored for share in case.missed.values()]),
-        "unfamiliar_share": by_group([(case.record.group, float(case.unfamiliar)) for case in scored]),
+    pairs = {
+        "accepted_soft_dice": _accepted(scored),
+        "outer_missed": [(case.record.group, share) for case in scored for share in case.missed.values()],
+        "unfamiliar_share": [(case.record.group, float(case.unfamiliar)) for case in scored],
     }
+    means = {key: mean_of_defined(group_means(values)) for key, values in pairs.items()}
+    return {"accepted_share": len(_accepted(scored)) / len(scored)} | means
+
+
+def _check_promises(predictor: Predictor, request: Request, scored: list[Scored]) -> list[PromiseCheck]:
+    terms, plan, checks = predictor.terms(request), predictor.engine.plan.trust, []
+    for name, level in terms.outer_levels.items():
+        if level is not None:
+            missed = [(case.record.group, case.missed[name]) for case in scored if name in case.missed]
+            subject = f"Share of the raters' marks outside the outer outline of {name}"
+            checks.append(check_promise(subject, missed, request.max_miss or plan.max_miss, at_most=True))
+    if terms.accept_from is not None:
+        accepted = _accepted(scored)
+        subject = f"Mean soft Dice of the accepted cases ({len(accepted):,} of {len(scored):,})"
+        checks.append(check_promise(subject, accepted, request.min_dice or plan.min_dice, at_most=False))
+    return checks
 
 
 def _write_cases(path: Path, scored: list[Scored]) -> None:
@@ -197,8 +222,10 @@ def _write_cases(path: Path, scored: list[Scored]) -> None:
         record = case.record
         for name, score in record.scores.items():
             cells = {"rank": rank, "case": record.case, "group": record.group, "structure": name} | score.columns()
-            cells |= {"expected_dice": record.expected_dice, "novelty": case.novelty, "decision": case.decision}
-            rows.append(cells | {"patch_score": record.patch_score, "outer_missed": case.missed.get(name)})
+            cells |= {"expected_dice": case.expected_dice[name], "novelty": case.novelty}
+            cells |= {"decision": case.decision, "patch_score": record.patch_score}
+            cells |= {"outer_missed": case.missed.get(name), "case_expected_dice": record.expected_dice}
+            rows.append(cells | {"hd95_unit": score.hd95_unit})
     columns = list(dict.fromkeys(column for row in rows for column in row))
     write_csv(path, columns, ([row.get(column) for column in columns] for row in rows))
 

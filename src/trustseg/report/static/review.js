@@ -22,17 +22,15 @@ function showFacts(item) {
   const fact = (term, value, range) => {
     return element("div", "", element("dt", "", term), element("dd", "", value, " ", element("small", "", range)));
   };
-  const between = (low, high, format) => (low === null || high === null || low === high ? "" : `${format(low)}–${format(high)}`);
   const sized = ([label, value, low, high, unit]) => {
     const range = between(low, high, amount);
     return fact(`Size of ${label}`, `${amount(value)} ${unit}`, range && `raters ${range}`);
   };
   if (!item) return byId("facts").replaceChildren();
-  const likely = between(...item.range, twoPlaces);
-  const present = item.sizes.filter(([, value, , high]) => value || high || item.sizes.length <= 2);
+  const likely = likelyDice(item);
   byId("facts").replaceChildren(
-    fact("Expected Dice", twoPlaces(item.dice), likely && `likely ${likely}`),
-    ...present.map(sized),
+    fact("Expected Dice", expectedDice(item), likely && `likely ${likely}`),
+    ...sizesFound(item).map(sized),
   );
 }
 
@@ -47,8 +45,7 @@ function showDecision() {
   byId("correct").setAttribute("aria-pressed", decision === "correct");
   const pills = [];
   if (decision) pills.push(element("span", `pill ${DECISIONS[decision].tone}`, DECISIONS[decision].label));
-  else if (item?.advice === "review") pills.push(element("span", "pill warn", "Review advised"));
-  else if (item) pills.push(element("span", "pill", "No review advised"));
+  else if (item) pills.push(element("span", item.advice === "review" ? "pill warn" : "pill", adviceFor(item)));
   if (item?.unfamiliar) pills.push(element("span", "pill bad", "Unfamiliar image"));
   byId("pills").replaceChildren(...pills);
 }
@@ -111,6 +108,8 @@ addEventListener("keydown", (event) => {
   event.preventDefault();
   if (!event.repeat || key in REPEATING_KEYS) action();
 });
+
+addEventListener("beforeprint", () => worklist.fillForPrint());
 
 // A slider that was dragged gives the arrow keys back to the worklist.
 addEventListener("pointerup", ({ target }) => target.matches?.("[type=range]") && target.blur());

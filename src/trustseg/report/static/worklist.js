@@ -17,7 +17,8 @@ const ORDERS = {
   rank: (a, b) => a.rank - b.rank,
   lowDice: (a, b) => (a.dice ?? -1) - (b.dice ?? -1),
   highDice: (a, b) => (b.dice ?? -1) - (a.dice ?? -1),
-  novelty: (a, b) => (b.novelty ?? -Number.MAX_VALUE) - (a.novelty ?? -Number.MAX_VALUE),
+  // A novelty that is no number comes first: nothing says that the image is familiar.
+  novelty: (a, b) => (b.novelty ?? Number.MAX_VALUE) - (a.novelty ?? Number.MAX_VALUE),
   large: (a, b) => totalSize(b) - totalSize(a),
   small: (a, b) => totalSize(a) - totalSize(b),
   name: (a, b) => NAMES.compare(a.name, b.name),
@@ -78,17 +79,32 @@ class Worklist {
     byId("rows").replaceChildren(...visible.map((item, offset) => this.row(item, first + offset)));
   }
 
+  // Paper gets every row of the list as it is filtered and sorted.
+  fillForPrint() {
+    const table = byId("printed");
+    table.caption.textContent = byId("shown").textContent;
+    table.tBodies[0].replaceChildren();
+    for (const item of this.items) {
+      const { decision, note } = this.decisions.of(item);
+      const dice = `${expectedDice(item)}\n${likelyDice(item)}`;
+      const sizes = sizesFound(item).map(([label, value, , , unit]) => `${label}: ${amount(value)} ${unit}`);
+      const said = [DECISIONS[decision]?.label, note].filter(Boolean).join(". ");
+      const cells = [item.rank, item.name, adviceFor(item), dice, sizes.join(", "), item.reason, said];
+      table.tBodies[0].append(element("tr", "", ...cells.map((text) => element("td", "", text))));
+    }
+  }
+
   row(item, index) {
     const { decision, note } = this.decisions.of(item);
     const advised = item.advice === "review";
     const state = element("span", `state ${decision ?? item.advice}`, DECISIONS[decision]?.sign ?? (advised ? "!" : ""));
-    state.title = DECISIONS[decision]?.label ?? (advised ? "Review advised" : "No review advised");
+    state.title = DECISIONS[decision]?.label ?? adviceFor(item);
     // Long names tend to differ at the end, so they are shortened in the middle.
     const letters = [...item.name];
     const parts = [letters.slice(0, -8), letters.slice(-8)].map((part) => element("span", "", part.join("")));
     const name = element("span", "name", ...parts);
     const why = element("span", "why", note ? `Note: ${note}` : item.reason);
-    const row = element("div", "row", state, name, element("span", "dice", twoPlaces(item.dice)), why, interval(item));
+    const row = element("div", "row", state, name, element("span", "dice", expectedDice(item)), why, interval(item));
     row.title = `${item.name}\n${item.reason}`;
     row.dataset.rank = item.rank;
     row.style.cssText = `top: ${index * ROW_HEIGHT}px; height: ${ROW_HEIGHT}px`;

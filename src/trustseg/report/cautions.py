@@ -1,0 +1,38 @@
+"""What limits the scores of a set of cases, for saying beside a page's headline."""
+
+import math
+from collections.abc import Sequence
+
+from trustseg.metrics.plain import mean_of_defined
+from trustseg.metrics.scoring import CaseScore
+from trustseg.metrics.summary import Record
+from trustseg.report.glossary import hd95_units
+from trustseg.report.page import counted, known, number
+
+NOTABLE = 0.01  # of Dice
+
+
+def blank_cases(records: Sequence[Record]) -> list[str]:
+    """For each structure whose Dice is notably raised by cases in which there was nothing to find."""
+    names, found = dict.fromkeys(name for record in records for name in record.scores), []
+    for name in names:
+        scores = [own for record in records if (own := record.scores.get(name)) and known(own.dice)]
+        marked = [score.dice for score in scores if not _is_blank(score)]
+        rest = mean_of_defined(marked)
+        if len(marked) == len(scores) or mean_of_defined([score.dice for score in scores]) - rest < NOTABLE:
+            continue
+        found.append(
+            f"In {len(scores) - len(marked):,} of {counted(len(scores), 'case')}, neither the raters' majority nor the "
+            f"model marked {f'any {name}' if len(names) > 1 else 'anything'}, which scores a Dice of 1."
+            + (f" On the other {len(marked):,}, the Dice is {number(rest)}." if marked else "")
+        )
+    return found
+
+
+def mixed_units(records: Sequence[Record]) -> list[str]:
+    units = hd95_units(records)
+    return [f"Only some images have a spacing, so the mean HD95 mixes {' with '.join(units)}."] * (len(units) > 1)
+
+
+def _is_blank(score: CaseScore) -> bool:
+    return bool(score.class_dice) and all(map(math.isnan, score.class_dice.values()))

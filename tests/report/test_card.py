@@ -1,0 +1,42 @@
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from trustseg.inference.opening import open_predictor
+from trustseg.inference.predictor import Request
+from trustseg.trust.guarantees import Results
+from trustseg.workflows.card import limits, model_card
+
+STORED = Path(__file__).parents[1] / "stored"
+
+
+@pytest.fixture(scope="module")
+def stored():
+    return open_predictor(STORED / "format-1" / "model", "cpu")
+
+
+def card(predictor):
+    sections = model_card(predictor, Request(), "model", "study.csv", "test").values()
+    return {field: text for section in sections for field, text in section.items()}
+
+
+def test_the_card_counts_the_groups_used_and_blames_time_only_where_it_ran_out(stored):
+    facts = stored.provenance | {"groups": stored.provenance["groups"] | {"calibrate": 40}}
+    cut = replace(stored, trust=replace(stored.trust, results=Results(27)), provenance=facts)
+    assert card(cut)["Guarantees set on"] == "27 groups of the 40 planned"
+    for short in (True, False):
+        said = limits(replace(cut, provenance=facts | {"calibration_cut_short": short}))
+        assert any("--minutes" in limit for limit in said) == short
+
+
+def test_the_card_says_whether_a_model_was_tuned(stored):
+    tuned = open_predictor(STORED / "format-1-tuned" / "model", "cpu")
+    assert card(stored)["Tuning"] == "none"
+    assert f"{tuned.provenance['tunings'][0]['reward']} reward" in card(tuned)["Tuning"]
+
+
+def test_the_card_admits_that_there_were_no_validation_cases(stored):
+    alone = replace(stored, provenance=stored.provenance | {"held_out": False})
+    assert card(alone)["Chosen and fitted on"] == "the training cases"
+    assert any("no validation cases" in limit for limit in limits(alone))
