@@ -95,6 +95,7 @@ def test_a_folder_of_the_first_release_goes_on_without_losing_an_edit(model_fold
     mask, table = Path("out/c09/mask.png"), Path("out/review.csv")
     same_size = mask.read_bytes()[::-1]
     mask.write_bytes(same_size)
+    os.utime(mask.parent)  # as after a copy, which leaves no sign of the edit
     Path("out/c08/mask.png").write_bytes(b"corrected")
     table.write_text(notes := table.read_text() + "my notes\n")
     save(Path("p1/c08.png"), blob(np.random.default_rng(0))[0])

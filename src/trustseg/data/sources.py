@@ -18,6 +18,7 @@ from trustseg.data.problems import Problem, count, raise_errors
 from trustseg.data.splits import only_split
 from trustseg.errors import InputError
 from trustseg.io.image import ImageRef
+from trustseg.io.masks.exports import EXPORT_SUFFIXES, NOT_AN_EXPORT
 from trustseg.io.names import unique_names
 from trustseg.io.sniff import sniff
 from trustseg.io.tables import TABLE_SUFFIXES
@@ -51,8 +52,8 @@ def list_data(data: str | Path | None, options: DataOptions) -> Listing:
     if sniff(path):
         raise InputError(f"{path} is one image, not a study.", _DATA)
     listing = read_exports(path, images)
-    if listing is None and path.suffix.lower() in (".json", ".xml"):
-        raise InputError(f"{path} is not an export of LabelMe, COCO, CVAT or Label Studio.", _DATA)
+    if listing is None and path.suffix.lower() in EXPORT_SUFFIXES:
+        raise InputError(f"{path} {NOT_AN_EXPORT}", _DATA)
     return listing or read_manifest(path)
 
 

@@ -22,6 +22,7 @@ from trustseg.inference.description import (
     write_hashed,
 )
 from trustseg.inference.predictor import Predictor
+from trustseg.inference.quotas import cpu_limit
 from trustseg.inference.runner import Outputs, Runner
 from trustseg.io.atomic import discard
 from trustseg.methods.maps import Maps
@@ -96,8 +97,7 @@ def _threads() -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "")
     if asked.isdecimal() and int(asked):
         return int(asked)
-    given = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
-    return given if given and given != os.cpu_count() else 0
+    return cpu_limit() or 0
 
 
 def _providers(device: str | None, has_cuda: bool) -> list[Any]:

@@ -16,8 +16,9 @@ from trustseg.io.sniff import PICTURES, nifti_partner, reading, sniff, walk
 
 IMAGE_ENDINGS = (
     *(".png", ".jpg", ".jpeg", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".npy", ".npz"),
-    *(".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd", ".dcm", ".dicom", ".ima"),
-    *(".heic", ".avif", ".jp2", ".svs", ".czi", ".nd2", ".mgz", ".mnc"),  # not read, but not passed over in silence
+    *(".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd", ".dcm", ".dicom", ".ima", ".mgz", ".mgh"),
+    *(".heic", ".avif", ".jp2", ".svs", ".czi", ".nd2", ".mnc"),  # not read, but not passed over in silence
+    *(".mnc.gz", ".gipl", ".gipl.gz", ".lif", ".mrc"),
 )
 _NOT_CASES = (".raw", ".zraw", ".raw.gz", ".seg.nrrd", ".seg.nhdr")
 _NNUNET_FOLDERS = ("imagesTr", "imagesTs")

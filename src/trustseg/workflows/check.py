@@ -76,7 +76,7 @@ def _audit(study: Study, cases: Sequence[Case], quick: bool, progress: Progress 
         for name, rated in loaded.rated.items():
             if rated.any():
                 raters = [rater for rater, present in zip(study.raters, rated, strict=True) if present]
-                auditor.add(case.name, name, loaded.masks[name][rated], raters)
+                auditor.add(case.name, name, loaded.drawn[name], raters)
         if progress:
             progress(done, len(cases))
     audit, by_name = auditor.result(), {case.name: case for case in cases}

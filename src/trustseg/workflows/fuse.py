@@ -25,6 +25,7 @@ from trustseg.workflows.output import files_of, has_columns
 _HARMLESS = {
     *("splits", "unknown split", "group in two splits", "case in two splits", "case in two groups"),
     *("no foreground", "2D mixed with 3D", "channel counts differ", "NaN in image", "duplicate image across splits"),
+    *("near-identical images across splits", "near-identical images in val", "sparse raters", "bit depths differ"),
 }
 
 
@@ -100,7 +101,7 @@ def _results_in(folder: Path) -> Iterator[Path]:
 def _fuse_one(
     case: LoadedCase, structure: Structure, method: str, options: DataOptions, folder: Path, owner: Owner
 ) -> FusedMask:
-    votes = case.masks[structure.name][case.rated[structure.name]]
+    votes = case.drawn[structure.name]
     fused = fusion.fuse(votes, len(structure.classes), method)
     labels, classes, values = fused.mask, structure.classes, structure.values
     if (ignored := labels == IGNORE).any():

@@ -37,7 +37,8 @@ def stable_names(
         return iter(by_place.get(place, []) if name not in listed or folded(name) in known else [])
 
     def moved(name: str, image: ImageRef, place: ImageRef) -> Iterator[str]:
-        keys = map(folded, (name, safe_name(stem(place.paths[0])), *_with_folders(name, place)))
+        plain = name if name in listed else safe_name(stem(place.paths[0]))
+        keys = map(folded, (name, plain, *_with_folders(name, place)))
         return (key for key in keys if key in free and is_of(free[key], image))
 
     known = set(free)

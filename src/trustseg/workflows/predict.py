@@ -9,7 +9,6 @@ from typing import Any
 from trustseg.data.problems import count, some
 from trustseg.data.sources import find_inputs, manifest_rows
 from trustseg.errors import InputError
-from trustseg.inference.memory import reuse_freed_memory
 from trustseg.inference.opening import open_predictor
 from trustseg.inference.predictor import Request
 from trustseg.io.atomic import discard, remove_leftovers
@@ -74,11 +73,11 @@ def predict(
             helper.protect(read)
             yield from CaseWork(predictor, setting, helper)(cases)
 
-    reuse_freed_memory()
     if not launch.leads:
         follow(launch, out, share)
         return PredictResult([], [], promises, out / _PAGE, out / REVIEW)
     found = find_inputs(inputs, split, channels=plan.input.channels, fill_gaps=fill_gaps or plan.data.fill_gaps)
+    found = [(name, replace(image, form=(plan.input.ndim, plan.input.channels))) for name, image in found]
     if not found:
         raise InputError(f"There are no images in {', '.join(map(str, inputs))}.", "Give files, folders or a manifest.")
     with full_disk_explained(out, _MORE_ROOM), owned(out, "predict", (REVIEW, FAILED, _PAGE), inputs=read) as owner:

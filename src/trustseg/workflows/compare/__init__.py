@@ -17,7 +17,6 @@ from trustseg.data.problems import count
 from trustseg.data.study import Study
 from trustseg.errors import InputError
 from trustseg.inference.device import choose_device
-from trustseg.inference.memory import reuse_freed_memory
 from trustseg.inference.model import Source
 from trustseg.metrics.plain import mean_of_defined
 from trustseg.progress import Progress, counting, silent
@@ -60,7 +59,6 @@ def compare(
     shared = gather_settings(preset, config, reading or {}, None, minutes, epochs, seed)
     rows, numbers = read_rows(methods, shared), _seeds(shared, seeds)
     _check_splitting(folds, split)
-    reuse_freed_memory()
     with owned(out, "compare", _FILES) as owner:
         folder = Folder(owner, shared, folds, place.type, rows)
         study = _checked(data, validated(DataOptions, shared.get("data", {})), folds, progress)

@@ -59,7 +59,7 @@ def _choose(study: Study, split: str) -> _Chosen:
     for case in spread_over_groups(sorted(study.split(split), key=lambda case: case.name))[:_CANDIDATES]:
         loaded = load_case(study, case)
         for structure in study.structures:
-            if len(masks := loaded.masks[structure.name][loaded.rated[structure.name]]):
+            if len(masks := loaded.drawn[structure.name]):
                 found[structure.name].append(Example(case.name, loaded.image, masks, len(structure.classes)))
     for name, examples in found.items():
         ranked = sorted([example for example in examples if example.marks] or examples, key=lambda e: e.disagreement)

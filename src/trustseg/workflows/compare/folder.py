@@ -175,7 +175,8 @@ def _digest(study: Study) -> str:
     files: dict[Path, bytes] = {}
     for case in sorted(study.cases, key=lambda case: case.name):
         ratings = sorted(case.ratings, key=lambda rating: (rating.rater, rating.structure))
-        digest.update(repr((case.name, case.group, case.split, [(r.rater, r.structure) for r in ratings])).encode())
+        rated = [(rating.rater, rating.structure) for rating in ratings]
+        digest.update(repr((case.name, case.listed_group, case.split, rated)).encode())
         for path in (*case.image.paths, *(rating.mask.path for rating in ratings)):
             if path not in files and path.is_file():
                 with path.open("rb") as file:
