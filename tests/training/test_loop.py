@@ -1,6 +1,7 @@
 import itertools
 import json
 import os
+import re
 import signal
 import time
 from dataclasses import replace
@@ -130,6 +131,47 @@ def test_a_slow_predictor_is_validated_on_fewer_cases(study, tmp_path, monkeypat
     monkeypatch.setattr("trustseg.training.loop.training_batch", slowed(training_batch, 3))
     trustseg.train(study, out=tmp_path, minutes=20, config=TINY)
     assert {int(row["val_cases"]) for row in read_rows(tmp_path / "history.csv")} == {cases}
+
+
+@pytest.mark.parametrize(("step", "case"), [(30, 0), (1, 30)], ids=["slow steps", "slow calibration"])
+def test_too_few_minutes_stop_early_and_name_a_time_that_works(small, tmp_path, monkeypatch, slowed, step, case):
+    monkeypatch.setattr(Engine, "run", slowed(Engine.run, case))
+    monkeypatch.setattr("trustseg.training.loop.training_batch", slowed(training_batch, step))
+    with pytest.raises(trustseg.InputError, match=f"--minutes 3 can't yield a model.*a step takes {step} s") as stopped:
+        trustseg.train(small, out=tmp_path, minutes=3, config=TINY)
+    assert time.monotonic() <= 3 * step + 2 * case
+    least = int(re.search(r"at least (\d+) minutes", stopped.value.cause)[1])
+    trustseg.train(small, out=tmp_path, minutes=least, config=TINY)
+    assert json.loads((tmp_path / "model.json").read_text())["provenance"]["steps"] >= 20
+
+
+def test_a_timed_run_that_has_learned_nothing_is_not_calibrated(small, tmp_path, monkeypatch, slowed):
+    evidence = Tms.evidence
+    monkeypatch.setattr(Tms, "evidence", lambda self, output: evidence(self, output - 200))
+    monkeypatch.setattr("trustseg.training.loop.training_batch", slowed(training_batch, 2))
+    with pytest.raises(trustseg.InputError, match="Run again with --minutes"):
+        trustseg.train(small, out=tmp_path, minutes=1, config=TINY)
+    assert not list(tmp_path.glob("*.safetensors"))
+
+
+def test_each_seed_and_step_has_draws_of_its_own(small, tmp_path, monkeypatch):
+    draws = []
+
+    def batch(*arguments):
+        draws.append(torch.rand(()).item())
+        return training_batch(*arguments)
+
+    monkeypatch.setattr("trustseg.training.loop.training_batch", batch)
+    for run, seed in enumerate((0, 1, 1)):
+        trustseg.train(small, out=tmp_path / str(run), epochs=1, seed=seed, config=TINY)
+    assert len(set(draws)) == 4 and draws[2:4] == draws[4:]
+
+
+@pytest.mark.parametrize(("scale", "said"), [(0.5, True), (1, False)])
+def test_the_plan_line_says_when_images_are_shrunk(small, tmp_path, scale, said):
+    trustseg.train(small, out=tmp_path, epochs=1, config=tiny(input={"scale": scale}))
+    line = re.search("Plan: .*", (tmp_path / "train.log").read_text(encoding="utf-8"))[0]
+    assert ("images shrunk to 50% (such as 32×32 to 16×16)" in line) == ("images" in line) == said
 
 
 def test_a_loss_that_stays_nan_stops_and_names_the_cases(small, tmp_path, monkeypatch):

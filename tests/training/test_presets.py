@@ -6,8 +6,13 @@ from studies import blob, write_study
 from torchvision.models import segmentation
 
 import trustseg
+from trustseg.data.measure import Measured
 from trustseg.data.plan import Plan
+from trustseg.data.planner import Hardware, make_plan
+from trustseg.data.preprocess import prepare
 from trustseg.data.presets import PRESETS
+from trustseg.io.geometry import Geometry
+from trustseg.io.image import Image
 from trustseg.networks.deeplab import DeepLab
 
 
@@ -22,6 +27,27 @@ def test_presets_are_the_papers_appendix(name, side, epochs, rate, window):
     assert (training.epochs, training.learning_rate, training.batch) == (epochs, rate, 16)
     assert (training.optimiser, training.schedule, training.select) == ("adam", "plateau", "loss")
     assert (plan.method.fusion, plan.method.kl_weight, plan.method.dice_weight) == ("weighted", 0.1, 0.1)
+
+
+def prepared(array, settings):
+    image = Image(array[None], Geometry(array.shape))
+    facts = Measured(image.geometry, None, array.dtype == np.uint8, array.reshape(1, -1), array.ravel(), ())
+    return prepare(image, make_plan([facts], 8, Hardware(), settings).input)
+
+
+def test_presets_normalise_images_on_any_scale():
+    picture, preset = blob(np.random.default_rng(0), (128, 128))[0], PRESETS["paper-lidc"]
+    for same in (picture, picture / np.float32(255)):
+        np.testing.assert_allclose(prepared(same, preset)[0], (picture / 255 - 0.485) / 0.229, atol=1e-4)
+    for other in (picture.astype(np.uint16) * 200, picture * np.float32(8) - 1400):
+        values = prepared(other, preset)
+        assert values.shape == (3, 128, 128) and (values.mean(), values.std()) == pytest.approx((0, 1), abs=0.01)
+
+
+def test_a_given_deviation_that_would_flatten_the_images_is_refused():
+    picture = blob(np.random.default_rng(0))[0] / np.float32(255)
+    with pytest.raises(trustseg.InputError, match="look blank"):
+        prepared(picture, {"input": {"normalisation": "fixed", "mean": [120], "std": [60]}})
 
 
 def test_deeplab_asks_for_the_coco_weights(monkeypatch):

@@ -81,7 +81,7 @@ def _within(seconds: float, job: Callable[[], object]) -> None:
         except Exception as error:
             outcome.set_exception(error)
 
-    thread = threading.Thread(target=work, daemon=True)
+    thread = threading.Thread(target=work, name="download", daemon=True)
     thread.start()
     thread.join(seconds)
     if not outcome.done():
