@@ -199,4 +199,4 @@ def test_a_flagged_thumbnail_is_left_out_whatever_its_size(tmp_path, thumbnail, 
 def test_a_short_last_axis_of_a_bare_tiff_is_the_channels(tmp_path):
     image = through_tifffile(tmp_path, ramp(6, 8, 2), photometric="minisblack")
     np.testing.assert_array_equal(image.array, np.moveaxis(ramp(6, 8, 2), -1, 0))
-    assert "length 2 was taken for channels" in image.notes[0]
+    assert "length 2 was taken for the channels" in image.notes[0]

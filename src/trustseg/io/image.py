@@ -18,7 +18,7 @@ class ImageRef:
     fill_gaps: bool = False  # resample a DICOM series with uneven slice gaps, instead of refusing it
     # The series' files where they are known already, so that a folder of many series is searched only once.
     slices: tuple[Path, ...] = field(default=(), compare=False, repr=False)
-    # The spatial axes and channels that its masks or the model have. It settles a TIFF that doesn't name its axes.
+    # The spatial axes and channels that its masks or the model have. It settles a file that doesn't name its axes.
     form: tuple[int, int] | None = field(default=None, compare=False, repr=False)
 
     def __str__(self) -> str:

@@ -1,8 +1,10 @@
 """Reading any image, by its content and not by its name."""
 
 import importlib
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 
@@ -10,13 +12,16 @@ from trustseg.errors import InputError
 from trustseg.io.find import find_images
 from trustseg.io.formats import picture
 from trustseg.io.formats.arrays import from_array
+from trustseg.io.formats.bare_axes import Form
 from trustseg.io.geometry import align, alignment_note
 from trustseg.io.image import Image, ImageRef
 from trustseg.io.limits import check_size
 from trustseg.io.names import stem
 from trustseg.io.sniff import PICTURES, TITLES, identify, reading, sniff
 
-__all__ = ["find_images", "from_array", "read_image", "sniff", "stem"]
+__all__ = ["find_images", "from_array", "open_forms", "read_image", "sniff", "stem"]
+
+_MAY_BE_BARE = ("tiff", "numpy")
 
 
 def read_image(source: ImageRef | str | Path) -> Image:
@@ -26,15 +31,27 @@ def read_image(source: ImageRef | str | Path) -> Image:
     return replace(_with_channels(first, ref) if len(ref.paths) > 1 else first, source=ref)
 
 
+def open_forms(ref: ImageRef) -> list[Form]:
+    """The values of `ref.form` that would change how it is read. Empty if there is no doubt, or it can't be read."""
+    if len(ref.paths) == 1 and (kind := sniff(ref.paths[0])) in _MAY_BE_BARE:
+        with suppress(InputError), reading(ref.paths[0], "an image"):
+            return _reader(str(kind)).open_forms(ref.paths[0])
+    return []
+
+
+def _reader(kind: str) -> ModuleType:
+    """Imported on demand, since each brings a library that most studies never need."""
+    return importlib.import_module(f"trustseg.io.formats.{'arrays' if kind == 'numpy' else kind}")
+
+
 def _read_one(path: Path, ref: ImageRef) -> Image:
     with reading(path, "an image"):
         kind = "dicom" if path.is_dir() else identify(path)
     with reading(path, TITLES[kind]):
         if kind in PICTURES:
             return picture.read(path, kind)
-        # Imported on demand, since each brings a library that most studies never need.
-        module = importlib.import_module(f"trustseg.io.formats.{'arrays' if kind == 'numpy' else kind}")
-        if kind == "tiff":
+        module = _reader(kind)
+        if kind in _MAY_BE_BARE:
             return module.read(path, form=ref.form if len(ref.paths) == 1 else None)
         return module.read(path, ref) if kind == "dicom" else module.read(path)
 

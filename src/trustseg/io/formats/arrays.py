@@ -8,26 +8,30 @@ import numpy as np
 from numpy.lib import format as npy
 
 from trustseg.errors import InputError
+from trustseg.io.formats.bare_axes import FEW_CHANNELS, Form, channels_last, choose, forms_of
 from trustseg.io.formats.voxels import check_axes, make_image
 from trustseg.io.geometry import Geometry
 from trustseg.io.image import Image
 from trustseg.io.limits import DEFLATE_RATIO, check_size
 
-_MOST_CHANNELS = 4  # in a file, a first or last axis this short is taken for the channels
 _PICTURE_CHANNELS = (1, 3, 4)
 
 
-def read(path: Path) -> Image:
+def read(path: Path, *, form: Form | None = None) -> Image:
     array = read_array(path)
     shape = array.shape
-    notes: tuple[str, ...] = ()
-    if array.ndim == 4 or (array.ndim == 3 and min(shape[0], shape[-1]) <= _MOST_CHANNELS):
-        array = array if shape[0] < shape[-1] else np.moveaxis(array, -1, 0)
-        notes = (f"Its axis of length {len(array)} was taken for the channels.",) * (len(array) > 1)
+    usually = array.ndim == 4 or (array.ndim == 3 and min(shape[0], shape[-1]) <= FEW_CHANNELS)
+    channels, notes = choose(shape, form, usually)
+    if channels:
+        array = np.moveaxis(array, -1, 0) if channels_last(shape) else array
     else:
         check_axes(path, array.ndim)
         array = array[None]
     return make_image(path, array, Geometry(array.shape[1:], columns_first=None), "numpy", notes)
+
+
+def open_forms(path: Path) -> list[Form]:
+    return forms_of(read_array(path).shape)
 
 
 def read_array(path: Path, keys: tuple[str, ...] = ("image", "img", "data")) -> np.ndarray:

@@ -70,7 +70,7 @@ def write(path: Path, array: np.ndarray, like: Image) -> None:
 
 def _parse_header(file: Any) -> tuple[dict[str, Any], str]:
     """The fields, and a note if their encoding was guessed. pynrrd alone would drop whatever is not ASCII."""
-    text, guess = decode(b"".join(takewhile(bytes.strip, file)), f"The header of {file.name}")
+    text, guess = decode(b"".join(takewhile(lambda line: line.strip(), file)), f"The header of {file.name}")
     return dict(nrrd.read_header(iter(text.split("\n")))), guess
 
 

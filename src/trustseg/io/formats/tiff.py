@@ -11,6 +11,7 @@ import tifffile
 from defusedxml import ElementTree
 
 from trustseg.errors import InputError
+from trustseg.io.formats.bare_axes import FEW_CHANNELS, VOLUME, Form, channels_last, choose, forms_of
 from trustseg.io.formats.picture import apply_palette, is_opaque, known_orientation, upright
 from trustseg.io.formats.voxels import MILLIMETRES, make_image, millimetres
 from trustseg.io.geometry import Geometry, known_spacing
@@ -18,14 +19,12 @@ from trustseg.io.image import Image
 from trustseg.io.limits import DEFLATE_RATIO, check_size
 
 _RATIOS = {"NONE": 1, "PACKBITS": 128, "ADOBE_DEFLATE": DEFLATE_RATIO, "DEFLATE": DEFLATE_RATIO, "LZW": 4096}
-_MOST_CHANNELS = 64  # an unnamed axis that is longer is one of space
-_FEW = 4  # an unnamed last axis this short is no image's width
 _CLASSIC_BYTES = 2**32 - 2**25  # above this it takes a BigTIFF
 
 logging.getLogger("tifffile").addHandler(logging.NullHandler())  # what it would print, the checks below raise
 
 
-def read(path: Path, *, indices: bool = False, form: tuple[int, int] | None = None) -> Image:
+def read(path: Path, *, indices: bool = False, form: Form | None = None) -> Image:
     """With `indices`, a palette's indices and one-bit values are given as stored, which is what masks need.
 
     `form` is the number of spatial axes and of channels to look for, where the file leaves that open.
@@ -35,14 +34,15 @@ def read(path: Path, *, indices: bool = False, form: tuple[int, int] | None = No
         page = series[0].keyframe
         _check_header(path, series, page)
         array = series[0].asarray() if len(series) == 1 else np.stack([each.asarray() for each in series])
-        axes, notes = _axes(series), []
-        if readings := _readings(file, series):
-            usual = next(iter(readings.values()))
-            axes = readings.get(form or (0, 0), usual)
-            if axes != "ZYX" or usual != "ZYX":
-                notes.append(_axes_note(axes, array.shape))
+        axes, last = _axes(series), channels_last(array.shape)
+        notes: tuple[str, ...] = ()
+        if _is_open(file, series):
+            channels, notes = choose(array.shape, form, axes == "SYX" or (last and array.shape[-1] <= FEW_CHANNELS))
+            axes = "ZYX" if not channels else "YXC" if last else "CYX"
+        elif indices and form == VOLUME and axes in ("SYX", "YXS"):  # the mask of a volume, stored as colours
+            axes = "ZYX"
         if others := sum(4 * each.size <= series[0].size and not _is_preview(each.keyframe) for each in file.series):
-            notes.append(f"It also holds {others} much smaller image(s), which were left out.")
+            notes += (f"It also holds {others} much smaller image(s), which were left out.",)
         array = _colours(_channels_first(path, array, axes), page, indices)
         spacing = _spacing(file, page)
         orientation = known_orientation(page.tags.valueof("Orientation"))
@@ -51,13 +51,14 @@ def read(path: Path, *, indices: bool = False, form: tuple[int, int] | None = No
     array = upright(array, orientation)
     array = array[:, 0] if array.shape[1] == 1 else array
     grid = Geometry(array.shape[1:], known_spacing(spacing[1 - array.ndim :]))
-    return replace(make_image(path, array, grid, "tiff", tuple(notes)), orientation=orientation)
+    return replace(make_image(path, array, grid, "tiff", notes), orientation=orientation)
 
 
-def open_forms(path: Path) -> list[tuple[int, int]]:
+def open_forms(path: Path) -> list[Form]:
     """The numbers of spatial axes and of channels that a file may have, if it doesn't say. From its header alone."""
     with tifffile.TiffFile(path) as file:
-        return list(_readings(file, _main_series(path, file)))
+        series = _main_series(path, file)
+        return forms_of(_shape(series)) if _is_open(file, series) else []
 
 
 def write(path: Path, array: np.ndarray, like: Image, top: float) -> None:
@@ -101,7 +102,7 @@ def _main_series(path: Path, file: tifffile.TiffFile) -> list[Any]:
         raise InputError(f"{path} holds {len(file.series)} separate images.", "Save each in a file of its own.")
     if largest.kind in ("generic", "uniform") and len(alike) == 1 < len(largest):
         # tifffile stacks a thumbnail with the pages that have its size.
-        pages = [page.aspage() for page in largest]
+        pages = [page.aspage() for page in largest if page is not None]
         if 0 < len(kept := [page for page in pages if not _is_preview(page)]) < len(pages):
             return [tifffile.TiffPageSeries([page], page.shape, page.dtype, page.axes) for page in kept]
     return alike
@@ -120,24 +121,15 @@ def _shape(series: list[Any]) -> tuple[int, ...]:
     return (len(series),) * (len(series) > 1) + series[0].shape
 
 
-def _readings(file: tifffile.TiffFile, series: list[Any]) -> dict[tuple[int, int], str]:
-    """The axes that a bare array of three may have, by spatial axes and channels, the likeliest first."""
-    axes, shape, described = _axes(series), _shape(series), (file.shaped_metadata or [{"axes": ""}])[0]
-    bare = "axes" not in described  # tifffile saved an array as it came, and took 3 or 4 planes for colours
-    if axes == "SYX" and bare:
-        return {(2, shape[0]): "CYX", (3, 1): "ZYX"}
-    if axes not in ("QYX", "IYX") or min(shape) == 1:
-        return {}
-    if bare and shape[2] < min(shape[:2]) and shape[2] <= _MOST_CHANNELS:
-        readings = [((3, 1), "ZYX"), ((2, shape[2]), "YXC")]
-        return dict(readings[::-1] if shape[2] <= _FEW else readings)
-    return {(3, 1): "ZYX", (2, shape[0]): "CYX"} if shape[0] <= _MOST_CHANNELS else {}
-
-
-def _axes_note(axes: str, shape: tuple[int, ...]) -> str:
-    taken, other = ("slices", "channels") if axes == "ZYX" else ("channels", "slices")
-    length = shape[-1 if axes == "YXC" else 0]
-    return f"It doesn't name its axes. The one of length {length} was taken for {taken}, not for {other}."
+def _is_open(file: tifffile.TiffFile, series: list[Any]) -> bool:
+    """Whether it may hold slices as well as channels. tifffile stores any array as it comes, 3 or 4 planes as RGB."""
+    axes, shape = _axes(series), _shape(series)
+    described = (file.shaped_metadata or [{}])[0]
+    if not forms_of(shape) or "axes" in described or file.is_ome:
+        return False
+    if axes == "SYX":
+        return bool(described) or (series[0].dtype != np.uint8 and not file.is_geotiff and not file.is_imagej)
+    return axes in ("QYX", "IYX") and (bool(described) or not channels_last(shape))
 
 
 def _check_chain(file: tifffile.TiffFile) -> None:

@@ -64,7 +64,7 @@ def _layers(stored: Image, image: Image, path: Path) -> tuple[np.ndarray, str | 
         # Slicer saves an empty segmentation as a single voxel anywhere.
         return np.zeros((len(stored.array), *onto.shape), stored.array.dtype), None
     if is_cropped(grid, image):
-        at, assumed = crop_position(stored.array.any(axis=0), grid, image, path)
+        at, assumed = crop_position(stored.array.max(axis=0), grid, image, path)
         return np.stack([in_place(layer, at, image, path) for layer in stored.array]), assumed
     return align(stored.array, grid, onto, str(path), image_name(image)), alignment_note(grid, onto)
 
