@@ -34,6 +34,9 @@ def test_the_card_says_whether_a_model_was_tuned(stored):
     tuned = open_predictor(STORED / "format-1-tuned" / "model", "cpu")
     assert card(stored)["Tuning"] == "none"
     assert f"{tuned.provenance['tunings'][0]['reward']} reward" in card(tuned)["Tuning"]
+    hurried = tuned.provenance["tunings"][0] | {"negligible": True, "out_of_time": True}
+    said = card(replace(tuned, provenance=tuned.provenance | {"tunings": [hurried]}))["Tuning"]
+    assert said.endswith("kept, with next to no gain, time ran out")
 
 
 def test_the_card_admits_that_there_were_no_validation_cases(stored):

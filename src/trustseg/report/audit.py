@@ -77,7 +77,8 @@ def _headline(counts: dict[str, int], outliers: int) -> str:
 def _picture(case: LoadedCase, structure: str, suspect: int | None) -> Picture:
     """Every rater's outline, on the slice where they differ most; or else one rater's against the others'."""
     display = Display(case.image, PICTURE_SIDE)
-    masks = {int(row): display(case.masks[structure][row]) for row in np.flatnonzero(case.rated[structure])}
+    rows = np.flatnonzero(case.rated[structure]).tolist()
+    masks = {row: display(mask) for row, mask in zip(rows, case.drawn[structure], strict=True)}
     first = masks[next(iter(masks)) if suspect is None else suspect]
     differing = np.zeros(display.shape, dtype=bool)
     for mask in masks.values():

@@ -70,5 +70,9 @@ def _calibration_groups(predictor: Predictor) -> str:
 
 def _tuning(record: Mapping[str, Any]) -> str:
     step = int(record["after"]["step"])
-    kept = f"step {step:,} kept" if step else "the weights were kept as they were"
-    return f"{record['reward']} reward, {record['recipe']} recipe, {record['date']}: {kept}"
+    said = [f"step {step:,} kept" if step else "the weights were kept as they were"]
+    if step and record.get("negligible"):
+        said.append("with next to no gain")
+    if record.get("out_of_time"):
+        said.append("time ran out")
+    return f"{record['reward']} reward, {record['recipe']} recipe, {record['date']}: {', '.join(said)}"

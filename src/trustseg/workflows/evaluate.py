@@ -10,23 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from trustseg.data.cache import identity
 from trustseg.data.checks import inspect
 from trustseg.data.config import options_as_trained
 from trustseg.data.listing import split_name
 from trustseg.data.loading import load_case
 from trustseg.data.options import DataOptions
 from trustseg.data.sources import list_data
-from trustseg.data.study import Case, LoadedCase, Study
+from trustseg.data.study import Case, LoadedCase, Study, identities
 from trustseg.errors import InputError
-from trustseg.inference.memory import memory_explained, reuse_freed_memory
+from trustseg.inference.memory import memory_explained
 from trustseg.inference.opening import open_predictor
 from trustseg.inference.outcome import CaseOutcome
 from trustseg.inference.predictor import Predictor, Request
 from trustseg.inference.stress import stress
 from trustseg.io.atomic import write_json
 from trustseg.io.image import Image
-from trustseg.io.read import read_image
 from trustseg.io.tables import write_csv
 from trustseg.metrics.arrays import foreground
 from trustseg.metrics.calibration import calibration_bins
@@ -86,7 +84,6 @@ def evaluate(
     predictor = open_predictor(model, device)
     promises = predictor.terms(request).promises
     options = options_as_trained(predictor.engine.plan, reading)
-    reuse_freed_memory()
     with owned(out, "evaluate", _FILES) as owner, memory_explained("evaluating", "Use a machine with more memory."):
         study, split = _held_out(predictor, data, options, split, progress)
         owner.protect(files_of(study))
@@ -128,7 +125,7 @@ def _held_out(
     study = inspection.study
     if split is not None:
         return study, split
-    met = {case.group for case in study.cases if identity(read_image(case.image)) & predictor.seen}
+    met = {case.group for case in study.cases if identities([case]) & predictor.seen}
     if not (cases := tuple(case for case in study.cases if case.group not in met)):
         raise InputError(
             f"Every group in {study.source} was used to make the model.",
@@ -140,7 +137,7 @@ def _held_out(
 def _panels(study: Study, loaded: LoadedCase) -> dict[str, tuple[list[str], np.ndarray]]:
     """For each structure that was rated, who rated it and their masks."""
     return {
-        name: ([rater for rater, did in zip(study.raters, rated, strict=True) if did], loaded.masks[name][rated])
+        name: ([rater for rater, did in zip(study.raters, rated, strict=True) if did], loaded.drawn[name])
         for name, rated in loaded.rated.items()
         if rated.any()
     }
@@ -176,7 +173,7 @@ def score(predictor: Predictor, request: Request, study: Study, loaded: LoadedCa
     likely = (np.nan, np.nan) if np.isnan(outcome.expected_dice) else outcome.expected_dice_range
     estimates = outcome.patch_score, outcome.expected_dice, likely
     record = Record(case.name, case.group, scores, outcome.urgency, *estimates, before, near_before, measures)
-    seen = bool(identity(loaded.image) & predictor.seen)
+    seen = bool(identities([case]) & predictor.seen)
     expected = {name: part.expected_dice for name, part in outcome.parts.items()}
     return Scored(record, outcome.verdict.decision, outcome.novelty, outcome.unfamiliar, missed, seen, expected)
 
