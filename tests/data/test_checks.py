@@ -116,3 +116,65 @@ def test_checking_and_fusing_need_no_torch():
     code = "import sys, trustseg.workflows.check, trustseg.workflows.fuse, trustseg.report.audit; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "torch" not in modules
+
+
+def test_many_depths_are_one_note_where_each_image_is_normalised_by_itself(tmp_path):
+    for n in range(6):
+        save(tmp_path / f"{n}.png", noise(n) * np.uint16(200) if n % 2 else noise(n))
+    files(tmp_path, masks=[f"m{n}.png" for n in range(6)])
+
+    def severities(*splits):
+        rows = (f"{n}.png,m{n}.png,{splits[n % 2]}" for n in range(6))
+        problems = look(manifest(tmp_path, "image,mask,split", *rows)).problems
+        return [problem.severity for problem in problems if problem.kind == "bit depths differ"]
+
+    assert severities("train", "train") == ["note"]
+    assert severities("train", "val") == ["warning"] * 3
+
+
+def test_many_sparse_raters_are_advised_to_be_anonymous_and_cost_no_memory(tmp_path):
+    inspection = look(study_of(tmp_path, {f"{n}": {f"w{n}": square(), f"w{n + 1}": square()} for n in range(10)}))
+    (warning,) = (problem for problem in inspection.problems if problem.severity == "warning")
+    assert "--raters anonymous" in warning.fix
+    assert load_case(inspection.study, inspection.study.cases[0]).drawn["foreground"].shape == (2, 16, 16)
+    assert (
+        found(look(tmp_path, raters="anonymous"), "warning") == found(look(tmp_path, raters="named"), "warning") == []
+    )
+
+
+def test_raters_with_identical_masks_are_named(tmp_path):
+    drawn = {f"{n}": {"a": square(1, n, 9), "b": square(1, n, 9), "c": square(1, n, 10)} for n in range(3)}
+    (warning,) = (problem for problem in look(study_of(tmp_path, drawn)).problems if problem.severity == "warning")
+    assert "a and b have identical masks of foreground in 3 cases" in warning.cause
+
+
+@pytest.mark.parametrize("other", ["anna.", "\uff41\uff4e\uff4e\uff41", "an\u200bna"])
+def test_other_spellings_of_a_rater_are_joined_with_a_note(tmp_path, other):
+    inspection = look(study_of(tmp_path, {"x": {"anna": square()}, "y": {"anna": square()}, "z": {other: square()}}))
+    assert inspection.study.raters == ("anna",) and ("spelling", "", "") in found(inspection, "note")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow only Unicode in file names")
+def test_a_folder_named_in_another_encoding_gives_text_that_can_be_stored(tmp_path):
+    inspection = look(study_of(tmp_path, {"x": {"M\udcfcller": square()[:8], "a": square()}}))
+    assert "M\\xfcller" in inspection.study.raters
+    assert b"M\\xfcller" in " ".join(str(problem) for problem in inspection.problems).encode()
+
+
+@pytest.mark.parametrize(
+    ("second", "kinds"),
+    [
+        ("p1,test", ["near-identical images across splits"]),
+        ("p1,val", ["near-identical images in val"]),
+        ("p0,val", []),
+    ],
+)
+def test_frames_of_one_video_must_share_a_group_and_a_split(tmp_path, second, kinds):
+    body = 150 * (np.hypot(*np.ogrid[-32:32, -32:32]) < 60)
+    scenes = [body + np.kron(noise(n), np.ones((4, 4))) / 4 for n in range(3)]
+    for n, scene in enumerate([scenes[0], 0.9 * scenes[0] + noise("grain", (64, 64)) / 40, *scenes[1:]]):
+        save(tmp_path / f"{n}.png", scene.astype(np.uint8))
+        save(tmp_path / f"m{n}.png", np.pad(square(), 24))
+    rows = (f"{n}.png,m{n}.png,{place}" for n, place in enumerate(["p0,val", second, "p2,train", "p3,val"]))
+    warnings = found(look(manifest(tmp_path, "image,mask,group,split", *rows)), "warning")
+    assert [kind for kind, _, _ in warnings] == kinds

@@ -49,3 +49,22 @@ def test_short_forms(tmp_path, images, masks):
 def test_bad_patterns(tmp_path, images, masks, cause):
     with pytest.raises(InputError, match=cause):
         look(files(tmp_path, ["a/1.png"], ["b/1.png"]), images=images, masks=masks)
+
+
+def test_adjacent_fields_part_where_digits_meet_letters(tmp_path):
+    names = [f"Image_{patient}{eye}" for patient in ("01", "02", "113") for eye in "LR"]
+    files(tmp_path, [f"{name}.png" for name in names], [f"{name}_1st.png" for name in names])
+    study = clean(tmp_path, images="Image_{group}{eye}.png", masks="Image_{group}{eye}_{rater}.png")
+    assert [case.group for case in study.cases] == ["01", "01", "02", "02", "113", "113"]
+
+
+@pytest.mark.parametrize("name", ["0112", "p01L"])
+def test_adjacent_fields_that_could_part_in_several_places_are_refused(tmp_path, name):
+    with pytest.raises(InputError, match=r"where \{group\} ends"):
+        look(files(tmp_path, [f"a/{name}.png"], [f"b/{name}.png"]), images="a/{group}*.png", masks="b/{group}*.png")
+
+
+def test_a_separator_that_occurs_twice_gets_a_warning(tmp_path):
+    files(tmp_path, ["a/p_1_x.png"], ["b/p_1_x.png"])
+    inspection = look(tmp_path, images="a/{group}_{case}.png", masks="b/{group}_{case}.png")
+    assert ("ambiguous pattern", "", "") in found(inspection, "warning")

@@ -162,3 +162,9 @@ def test_no_pixels_are_kept():
         auditor.add(f"case{number}", "blob", masks, NAMES)
         sizes.append(len(pickle.dumps(auditor)))
     assert (sizes[-1] - sizes[29]) / 30 < 300  # bytes a case, whose masks take 20,480
+
+
+def test_an_empty_mask_among_outlines_is_a_slip_unless_the_rater_often_finds_nothing():
+    panels = simulated()
+    panels[3, 1] = panels[4:10, 2] = 0
+    assert found(audit(panels)) == {("case3", "rater-b"): "empty"}

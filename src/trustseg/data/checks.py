@@ -13,6 +13,7 @@ from trustseg.data.problems import SEVERITIES, Problem, Severity, count, raise_e
 from trustseg.data.sources import list_data
 from trustseg.data.study import IGNORE, Case, Structure, Study
 from trustseg.data.survey import Survey
+from trustseg.io.masks.axes import fitted_to
 
 Progress = Callable[[int, int], None]  # (cases done, cases in all)
 
@@ -68,6 +69,7 @@ def inspect(
     cases = panel.tidy_ratings(cases, anonymous, problems)
     if options.fill_gaps:
         cases = [replace(case, image=replace(case.image, fill_gaps=True)) for case in cases]
+    cases = [replace(case, image=fitted_to(case.image, case.ratings[0].mask)) for case in cases]
     if not cases and not any(problem.severity == "error" for problem in problems):
         problems.append(Problem("error", "no cases", f"{source} gives no image with a mask.", "See docs/data.md."))
     splits.check_groups(cases, problems)
@@ -87,6 +89,8 @@ def inspect(
     labelled = options.model_copy(update={"labels": options.labels or listing.labels})
     readings = resolve(survey.masks, labelled, structures, problems)
     cases, raters = panel.seat(_by_structure(cases, readings) if readings else cases, anonymous, problems)
+    if not anonymous and options.raters is None and structures is None:
+        panel.check_sparse(cases, problems)
     codebooks = {reading.structure.name: reading.codebook for reading in readings}
     if structures is None:
         structures = [reading.structure for reading in readings]

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from trustseg.data.listing import Listing, Row, is_mask_file, split_name, unpaired
 from trustseg.data.problems import Problem, some
-from trustseg.io.find import find_images
 from trustseg.io.image import ImageRef
 from trustseg.io.masks.mask import MaskRef
 from trustseg.io.names import folded, stem
 from trustseg.io.sniff import walk
+from trustseg.store.results import find_scans
 
 _MASK_SUFFIX = re.compile(r"[_.\- ](mask|seg|segmentation|gt|label|labels)$", re.IGNORECASE)
 
@@ -22,7 +22,7 @@ def pair_folders(pairs: Sequence[tuple[Path, Path, str]]) -> Listing:
     listing = Listing([])
     for images, masks, split in pairs:
         by_key: dict[Key, list[ImageRef]] = {}
-        for _, image in find_images([images]):
+        for _, image in find_scans([images]):
             if not image.paths[0].is_relative_to(masks):
                 by_key.setdefault(_folded(_key(image.paths[0], images)), []).append(image)
         listing.rows += [Row(ref, split=split or _split_in(key)) for key, refs in by_key.items() for ref in refs]

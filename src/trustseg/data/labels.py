@@ -3,7 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from trustseg.data.contents import BACKGROUND, Found
 from trustseg.data.listing import natural
+from trustseg.data.objects import JOIN_OBJECTS
 from trustseg.data.options import (
     IGNORE_CLASS,
     OTHERS,
@@ -15,9 +17,9 @@ from trustseg.data.options import (
     label_key,
 )
 from trustseg.data.problems import Problem, some
+from trustseg.data.segments import report_segments
 from trustseg.data.study import DEFAULT_STRUCTURE, IGNORE, Codebook, Structure
-from trustseg.data.survey import Found
-from trustseg.data.tally import BACKGROUND, Tally
+from trustseg.data.tally import Tally
 from trustseg.io.limits import MAX_CLASSES
 
 _WHITE = "255"
@@ -41,6 +43,7 @@ def resolve(
     colours = any(is_colour(label_key(value)) for classes in labels.values() for v in classes.values() for value in v)
     colours |= any(is_colour(name) for structure in wanted or () for name in structure.classes)
     readings: list[Reading] = []
+    read: list[tuple[Tally, list[Codebook]]] = []
     for listed, found in masks.items():
         tally = Tally(listed, found, options, colours, problems)
         alone = len(masks) == 1
@@ -51,16 +54,18 @@ def resolve(
         own = (declared or _inferred(tally, alone)) if wanted is None else _matched(tally, declared, wanted, alone)
         own = [replace(reading, codebook=_completed(reading.codebook, tally)) for reading in own]
         if own:
-            strays = tally.check([reading.codebook for reading in own], bool(declared), wanted is not None)
+            codebooks = [reading.codebook for reading in own]
+            strays = tally.check(codebooks, bool(declared), wanted is not None)
+            read.append((tally, codebooks))
             readings += [replace(reading, strays=strays) for reading in own]
+    report_segments(read)
     made = {label_key(reading.structure.name) for reading in readings}
     if wanted is None and (unused := [name for name in labels if name and label_key(name) not in made]):
         cause = f"The label map has the structure {some(unused)}, but the masks are listed under {some(masks)}."
         problems.append(Problem("error", "label map", cause, "Use the same names in both."))
     for structure in (reading.structure for reading in readings if len(reading.structure.classes) > MAX_CLASSES):
         cause = f"{structure.name} has {len(structure.classes):,} classes; the limit is {MAX_CLASSES}."
-        fix = "If the values number single objects, join them: --labels 'background=0, object=*'."
-        problems.append(Problem("error", "too many classes", cause, fix, structure=structure.name))
+        problems.append(Problem("error", "too many classes", cause, JOIN_OBJECTS, structure=structure.name))
     return readings
 
 
@@ -121,7 +126,9 @@ def _inferred(tally: Tally, alone: bool) -> list[Reading]:
     listed, keys = tally.listed, sorted(tally.usual_keys(), key=natural)
     if label_key(listed) in tally.names and not alone:
         return [_segment(listed, Structure(listed, ("background", listed), (0, 1)), label_key(listed), tally)]
-    segments = [key for key in keys if key in tally.names and not is_number(key)]
+    segments = [key for key in keys if key in tally.names]
+    if all(map(is_number, segments)):  # such names stand for the values of plain masks
+        segments = []
     if tally.overlaps and keys:
         cause = f"Segments overlap in {tally.example(lambda contents: contents.overlaps)}, so each is a structure."
         tally.report("note", "labels", cause, "To make some of them classes of one structure, use --labels.")
@@ -132,29 +139,25 @@ def _inferred(tally: Tally, alone: bool) -> list[Reading]:
             _segment(listed, Structure(title, ("background", tally.names[key]), (0, 1)), key, tally)
             for key, title in titles.items()
         ]
+    if not segments and not tally.is_binary(keys):
+        keys = tally.class_keys(keys)
     plain = [key for key in keys if key not in segments]
     if len(segments) <= 1 and tally.is_binary(plain):
         title = tally.names[segments[0]] if segments else listed
         value = 1 if segments or not plain or not plain[0].isdecimal() else int(plain[0])
         tally.note_binary(plain)
+        if segments and plain:
+            cause = f"The segment '{title}' and the value {some(plain)} of unnamed masks are taken to be the same."
+            tally.report("note", "labels", cause, "If they are not, list both in --labels.")
         classes = dict.fromkeys(BACKGROUND, 0) | dict.fromkeys(keys, 1)
         return [Reading(listed, Structure(listed, ("background", title), (0, value)), Codebook(classes))]
-    keys = segments or [key for key in keys if not _looks_like_ignore(key, keys)]
+    keys = segments or keys
     titles_in_order = ["background", *(tally.names.get(key) or class_name(key) for key in keys)]
     values = [0, *map(int, keys)] if all(key.isdecimal() for key in keys) else range(len(keys) + 1)
     cause = f"{listed} has {len(titles_in_order)} classes: {some(titles_in_order, 8)}."
     tally.report("note", "labels", cause, "" if segments else "Name or join them with --labels.")
     classes = dict.fromkeys(BACKGROUND, 0) | {key: index for index, key in enumerate(keys, 1)}
     return [Reading(listed, Structure(listed, tuple(titles_in_order), tuple(values)), Codebook(classes))]
-
-
-def _looks_like_ignore(key: str, keys: Sequence[str]) -> bool:
-    """A negative value, or 255 or 65535 far above the class numbers: usually "no label", so it must be declared."""
-    others = [int(other) for other in keys if is_number(other) and other != key]
-    if key in (_WHITE, "65535"):
-        highest = min(max(50, 2 * len(others)), int(key) - 2)
-        return len(others) == len(keys) - 1 and max(others, default=0) <= highest
-    return is_number(key) and int(key) < 0
 
 
 def _segment(listed: str, structure: Structure, key: str, tally: Tally) -> Reading:

@@ -20,6 +20,7 @@ from trustseg.io.masks.mask import MaskRef
 from trustseg.io.names import stem
 from trustseg.io.sniff import reading, walk
 from trustseg.io.tables import TABLE_SUFFIXES
+from trustseg.io.text import decode
 
 _IMAGE_FOLDERS = ("images", "image", "imgs", "img", "scans")
 _MASK_FOLDERS = ("masks", "mask", "labels", "label", "segmentations", "annotations", "outlines", "gt")
@@ -172,7 +173,7 @@ def _nnunet_labels(path: Path) -> LabelMap | None:
     if not path.exists():
         return None
     with reading(path, "nnU-Net's dataset.json"):
-        labels: dict[str, Any] = json.loads(path.read_bytes()).get("labels") or {}
+        labels: dict[str, Any] = json.loads(decode(path.read_bytes(), path).text).get("labels") or {}
         if all(name.isdecimal() for name in labels):
             labels = {name: value for value, name in labels.items()}
     if not any(isinstance(values, list) and len(values) > 1 for values in labels.values()):

@@ -1,6 +1,7 @@
 """From rows that each name an image and a mask, whatever listed them, to cases."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,7 +9,7 @@ from os.path import commonpath
 from pathlib import Path
 
 from trustseg.data.options import LabelMap
-from trustseg.data.problems import Problem, some
+from trustseg.data.problems import Problem, printable, some
 from trustseg.data.study import DEFAULT_STRUCTURE, Case, Rating
 from trustseg.io.find import IMAGE_ENDINGS
 from trustseg.io.image import ImageRef
@@ -55,7 +56,7 @@ def is_image_file(path: Path) -> bool:
 
 
 def is_mask_file(path: Path) -> bool:
-    return path.suffix.lower() in (".json", ".xml") or is_image_file(path)
+    return path.suffix.lower() in (".json", ".geojson", ".xml") or is_image_file(path)
 
 
 def unpaired(mask: Path) -> Problem:
@@ -103,15 +104,26 @@ def gather(rows: Sequence[Row], problems: list[Problem]) -> list[Case]:
 
 
 def _spellings(names: Iterable[str], noun: str, problems: list[Problem]) -> dict[str, str]:
-    """Map names that differ only in letter case or spacing to their commonest spelling."""
+    """Map names that differ only in letter case, spacing, width or a closing full stop to their commonest spelling."""
     usual: dict[str, str] = {}
+    similar: dict[str, str] = {}
     spellings = {}
     for name, _ in Counter(names).most_common():
-        key = folded(" ".join(name.split()))
-        spellings[name] = usual.setdefault(key, name)
-        if spellings[name] != name:
+        shown = name if noun == "group" else printable(name)  # a model stores its raters' and structures' names
+        visible = "".join(sign for sign in unicodedata.normalize("NFKC", name) if unicodedata.category(sign) != "Cf")
+        key = folded(" ".join(visible.split()))
+        key = key.rstrip(".,; ") or key
+        spellings[name] = usual.setdefault(key, shown)
+        letters = re.sub(r"[\W_]", "", unicodedata.normalize("NFD", key))
+        if shown != name:
+            cause = f"The {noun} '{shown}' is named in another encoding than the system's, so it is spelt like that."
+            problems.append(Problem("note", "spelling", cause, "Rename its folder or files to spell it properly."))
+        elif spellings[name] != name:
             cause = f"The {noun}s '{name}' and '{usual[key]}' are taken to be the same."
             problems.append(Problem("note", "spelling", cause, "If they are not, give them different names."))
+        elif noun == "rater" and letters and similar.setdefault(letters, name) != name:
+            cause = f"The raters '{name}' and '{similar[letters]}' have similar names, but are taken to be two."
+            problems.append(Problem("note", "spelling", cause, "If they are one person, spell the name one way."))
     return spellings
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import median_low
 
 from trustseg.data.listing import natural
 from trustseg.data.problems import Problem, some
@@ -11,6 +12,8 @@ from trustseg.io.limits import MAX_RATERS
 from trustseg.io.masks.mask import MaskRef
 
 SOLE_RATER = "rater"
+_MANY_RATERS = 8
+_SPARSE = 0.25  # the share of the cases that the median rater rated
 
 
 def is_anonymous(cases: Sequence[Case], choice: str | None, suggested: bool, problems: list[Problem]) -> bool:
@@ -86,6 +89,18 @@ def seat(cases: Sequence[Case], anonymous: bool, problems: list[Problem]) -> tup
         fix = "Keep fewer masks for each case." if anonymous else "If each rated few cases, use --raters anonymous."
         problems.append(Problem("error", "too many raters", cause, fix))
     return seated, raters
+
+
+def check_sparse(cases: Sequence[Case], problems: list[Problem]) -> None:
+    """Each named rater gets a head, which learns from that rater's cases alone."""
+    rated = Counter(rater for case in cases for rater in {rating.rater for rating in case.ratings})
+    if _MANY_RATERS <= len(rated) <= MAX_RATERS and (typical := median_low(rated.values())) <= _SPARSE * len(cases):
+        cause = (
+            f"There are {len(rated)} raters, and half of them rated at most {typical:,} of {len(cases):,} cases. "
+            "Each gets a head of the network, which costs time and learns little from so few."
+        )
+        fix = "Add --raters anonymous, or --raters named to keep a head for each."
+        problems.append(Problem("warning", "sparse raters", cause, fix))
 
 
 def _named(case: Case) -> tuple[Rating, ...]:

@@ -3,9 +3,11 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from trustseg.data.listing import Listing, Row, is_mask_file, natural, unpaired
+from trustseg.data.problems import Problem, count, some
 from trustseg.errors import InputError
 from trustseg.io.image import ImageRef
 from trustseg.io.masks.mask import MaskRef
@@ -39,12 +41,33 @@ class Pattern:
         self.root = folder.joinpath(*parts[:fixed])
         self._parts = [None if part == "**" else _tokens(part) for part in parts[fixed:]]
         self._any_ending = text.endswith(("}", "*"))
+        self._adjacent = re.findall(r"\{(\w+)\}(?=\{(\w+)\}|\*)", text)  # the second is empty for a *
 
     def find(self) -> Iterator[tuple[Path, list[Fields]]]:
         """Each matching path, with every way to read its fields: a_b_c fits {case}_{rater} in two."""
         for path, readings in _descend(self.root, self._parts, [{}]):
             if not self._any_ending or path.is_dir() or is_mask_file(path):
                 yield path, readings
+
+    def choose(self, path: Path, readings: Sequence[Fields], unsure: list[tuple[Path, Fields]]) -> Fields:
+        """One way to read a name. Adjacent fields part where digits meet letters; other doubts go to `unsure`."""
+        for first, second in self._adjacent:
+            if len({fields[first] for fields in readings}) > 1:
+                parted = [fields for fields in readings if second and _is_seam(fields[first][-1], fields[second][0])]
+                if len({fields[first] for fields in parted}) != 1:
+                    raise InputError(
+                        f"In the pattern {self.text}, nothing says where {{{first}}} ends: in {path.name} it could be "
+                        f"{some(dict.fromkeys(fields[first] for fields in parted or readings))}.",
+                        "Put the text that separates the fields between them, or list the files in a manifest.",
+                    )
+                readings = parted
+        if any(fields.get(name) != readings[0].get(name) for fields in readings for name in ("group", *_WITHIN_CASE)):
+            unsure.append((path, readings[0]))
+        return readings[0]
+
+
+def _is_seam(before: str, after: str) -> bool:
+    return (before.isdigit() and after.isalpha()) or (before.isalpha() and after.isdigit())
 
 
 def read_patterns(images: str, masks: str, folder: Path) -> Listing:
@@ -53,7 +76,12 @@ def read_patterns(images: str, masks: str, folder: Path) -> Listing:
     shared = [name for name in image_pattern.fields if name in mask_pattern.fields and name != "channel"]
     if not shared:
         raise InputError(f"The patterns {images} and {masks} share no field that could pair their files.", _EXAMPLE)
-    found = {path: readings[0] for path, readings in _matches(image_pattern, "--images")}
+    unsure: list[tuple[Path, Fields]] = []
+    matches = dict(_matches(image_pattern, "--images"))
+    found = {path: readings[0] for path, readings in matches.items()}
+    for path, readings in matches.items():
+        with suppress(InputError):  # it may yet turn out to be a mask
+            found[path] = image_pattern.choose(path, readings, [])
     by_key: dict[tuple[str, ...], list[Path]] = {}
     for path, fields in found.items():
         by_key.setdefault(tuple(fields[name] for name in shared), []).append(path)
@@ -67,13 +95,23 @@ def read_patterns(images: str, masks: str, folder: Path) -> Listing:
             if by_key.get(key := tuple(fields[name] for name in shared), [mask]) != [mask]
         ]
         if fits:
-            key, fields = max(fits, key=lambda fit: sum(map(len, fit[0])))
+            key = max((key for key, _ in fits), key=lambda key: sum(map(len, key)))
+            fields = mask_pattern.choose(mask, [fields for own, fields in fits if own == key], unsure)
             found.pop(mask, None)  # {case}.png also matches 1_mask.png
             for path in by_key[key]:
                 pairs.setdefault(path, []).append((mask, fields))
         elif mask not in found:
             listing.problems.append(unpaired(mask))
 
+    found = {path: image_pattern.choose(path, matches[path], unsure) for path in found}
+    if unsure:
+        path, fields = unsure[0]
+        cause = (
+            f"{count(len(unsure), 'file name')} can be divided into the pattern's fields in several ways. "
+            f"{path.name} is read as {', '.join(f'{name} {value}' for name, value in fields.items())}."
+        )
+        fix = "If that is wrong, spell out more of the name in the pattern, or list the files in a manifest."
+        listing.problems.append(Problem("warning", "ambiguous pattern", cause, fix))
     names = _case_names(image_pattern.fields, found)
     for path, fields in found.items():
         image, channel = ImageRef((path,)), fields.get("channel", "")

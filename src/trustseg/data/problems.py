@@ -1,5 +1,6 @@
 """What is wrong with a study, and how to tell the user without flooding them."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -8,6 +9,7 @@ from trustseg.errors import InputError
 
 Severity = Literal["error", "warning", "note"]  # only an error stops training
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
+_UNDECODED = re.compile(r"[\udc80-\udcff]")  # how Python keeps such bytes
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +21,10 @@ class Problem:
     case: str = ""
     rater: str = ""
     structure: str = ""
+
+    def __post_init__(self) -> None:
+        for name in ("cause", "fix"):
+            object.__setattr__(self, name, printable(getattr(self, name)))
 
     def __str__(self) -> str:
         where = ", ".join(f"{label} {name}" for label, name in (("case", self.case), ("rater", self.rater)) if name)
@@ -58,6 +64,11 @@ def _paragraph(alike: Sequence[Problem], examples: int) -> str:
         if problem.fix and (following is None or following.fix != problem.fix):
             lines.append(problem.fix)
     return "\n".join(lines)
+
+
+def printable(text: str) -> str:
+    """Spell out, as in M\\xfcller, the bytes of a file name that are not in the system's encoding."""
+    return _UNDECODED.sub(lambda byte: f"\\x{ord(byte[0]) - 0xDC00:02x}", text)
 
 
 def some(names: Iterable[object], limit: int = 5) -> str:

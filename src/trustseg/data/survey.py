@@ -3,11 +3,16 @@
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from trustseg.data.options import DataOptions, label_key
+from trustseg.data.contents import Contents, Found, describe, numbered_otherwise
+from trustseg.data.copies import Copies, checksum
+from trustseg.data.likeness import near_identical, thumbnail
+from trustseg.data.objects import MANY_OBJECTS
+from trustseg.data.options import DataOptions
+from trustseg.data.preprocess import check_values
 from trustseg.data.problems import Problem, Severity, count, some
 from trustseg.data.study import Case, Rating
 from trustseg.data.values import read_layers
@@ -15,22 +20,7 @@ from trustseg.errors import InputError
 from trustseg.io.image import Image
 from trustseg.io.read import read_image
 
-
-@dataclass(frozen=True, slots=True)
-class Contents:
-    """What one mask file holds. Most files of a study share a few of these."""
-
-    keys: frozenset[str] = frozenset()  # none for a blurred mask
-    palette: frozenset[tuple[str, str]] = frozenset()  # (index, colour)
-    names: frozenset[str] = frozenset()  # every segment it declares, as spelt, drawn or not
-    overlaps: bool = False
-    blurred: bool = False
-    fractional: bool = False
-    inverted: bool = False
-    on_white: bool = False  # inverted, and not simply black on a bright ground
-
-
-Found = dict[Contents, list[tuple[str, Rating]]]  # the cases and ratings that hold each kind of contents
+_FEW = 0.02  # of the images; the planner's sample may hold none of so few
 
 
 @dataclass
@@ -41,9 +31,14 @@ class Survey:
     digests: dict[str, bytes] = field(default_factory=dict)  # by case; blank and unreadable images have none
     _forms: dict[str, tuple[int, int]] = field(default_factory=dict)  # by case: dimensions and channels
     _eight_bit: set[str] = field(default_factory=set)  # cases
+    _any_ct: bool = False
+    _thumbnails: dict[str, np.ndarray] = field(default_factory=dict)  # by case
+    _copies: Copies = field(default_factory=Copies)
 
     def add(self, case: Case) -> None:
         image = self._image(case)
+        checksums: dict[Rating, int] = {}
+        numbered: dict[str, np.ndarray] = {}  # by structure, the first mask whose values may number objects
         for rating in case.ratings:
             found = self.masks.setdefault(rating.structure, {})
             if not rating.mask.path.exists():
@@ -51,14 +46,23 @@ class Survey:
                 self._report("error", "missing file", f"{rating.mask.path} does not exist.", fix, case, rating)
             elif image is not None:
                 try:
-                    found.setdefault(self._contents(case, rating, image), []).append((case.name, rating))
+                    contents, mask = self._contents(case, rating, image)
                 except InputError as error:
                     self._report("error", "unusable mask", error.cause, error.fix, case, rating)
+                    continue
+                many = contents.pieces and len(contents.solid) > MANY_OBJECTS and not contents.palette
+                if many and (first := numbered.setdefault(rating.structure, mask)) is not mask:
+                    contents = replace(contents, renumbered=numbered_otherwise(first, mask))
+                found.setdefault(contents, []).append((case.name, rating))
+                if len(case.ratings) > 1 and not contents.overlaps and (number := checksum(mask)) is not None:
+                    checksums[rating] = number
+        self._copies.add(case.name, checksums)
 
     def compare(self, cases: Sequence[Case]) -> None:
         """Report what only shows across cases. The cases have their final splits."""
         self._check_forms()
-        self._check_depths()
+        self._check_depths(cases)
+        self.problems += self._copies.problems() + near_identical(cases, self._thumbnails)
         alike: dict[bytes, list[Case]] = {}
         for case in cases:
             if case.name in self.digests:
@@ -67,7 +71,7 @@ class Survey:
             for case in others:
                 cause = f"{case.image} has the same pixels as case {first.name}"
                 if case.split == first.split:
-                    fix = "If they are one image with several raters, give their rows one case name."
+                    fix = "They count as one group. If they are one image with several raters, give them one case name."
                     self._report("warning", "duplicate image", f"{cause}.", fix, case)
                 else:
                     cause += f", and they are in different splits ({case.split} and {first.split})."
@@ -89,27 +93,24 @@ class Survey:
         self._forms[case.name] = (array.ndim - 1, len(array))
         if array.dtype == np.uint8:
             self._eight_bit.add(case.name)
+        self._any_ct |= image.modality == "CT"
         for note in image.notes:
             self._report("note", "image read with a change", note, "", case)
-        if array.dtype.kind == "f" and (bad := array.size - np.count_nonzero(np.isfinite(array))):
-            cause = f"{case.image} holds NaN or infinity in {count(int(bad), 'pixel')}."
-            self._report("error", "NaN in image", cause, "Replace them with the background's value.", case)
-        elif digest := fingerprint(image):
+        try:
+            check_values(image)
+        except InputError as error:
+            self._report("error", "NaN in image", error.cause, error.fix, case)
+            return image
+        if digest := fingerprint(image):
             self.digests[case.name] = digest
+            self._thumbnails[case.name] = thumbnail(array)
         else:
             cause = f"{case.image} is blank: every pixel is {array.flat[0]:g}."
             self._report("warning", "blank image", cause, "Export it again, or remove the case.", case)
         return image
 
-    def _contents(self, case: Case, rating: Rating, image: Image) -> Contents:
-        keys: set[str] = set()
-        names: set[str] = set()
-        notes: dict[str, None] = {}
-        for layer in read_layers(rating.mask, image, self.options):
-            blurred = layer.is_blurred()
-            keys.update(() if blurred else layer.keys())
-            names.update((layer.mask.names or {}).values())
-            notes.update(dict.fromkeys(layer.mask.notes))
+    def _contents(self, case: Case, rating: Rating, image: Image) -> tuple[Contents, np.ndarray]:
+        contents, layer, notes = describe(read_layers(rating.mask, image, self.options))
         if layer.mask.emptied:
             cause = f"{rating.mask.path} has only values below --threshold, so it counts as empty."
             fix = "If they are class numbers, use --threshold 1 to take them all, or leave --threshold out."
@@ -117,18 +118,7 @@ class Survey:
         for note in notes:
             cause = note if rating.mask.path.name in note else f"{rating.mask.path}: {note}"
             self._report("note", "mask read with a change", cause, "", case, rating)
-        palette = zip(layer.keys(), layer.keys(True), strict=True) if layer.mask.palette and not blurred else ()
-        inverted = not blurred and layer.is_inverted()
-        return Contents(
-            frozenset(keys),
-            frozenset(palette),
-            frozenset(name for name in names if label_key(name)),
-            overlaps=layer.overlaps,
-            blurred=blurred,
-            fractional=not layer.values,
-            inverted=inverted,
-            on_white=inverted and (len(layer.values) > 2 or layer.values[0] != 0),
-        )
+        return contents, layer.mask.array
 
     def _check_forms(self) -> None:
         if not self._forms:
@@ -144,11 +134,19 @@ class Survey:
                 fix = "Give every case the same channels, in the same order."
                 self.problems.append(Problem("error", "channel counts differ", cause, fix, name))
 
-    def _check_depths(self) -> None:
+    def _check_depths(self, cases: Sequence[Case]) -> None:
+        """Name the odd images where they are few, or where the plan puts all on one scale: for CT and for 8 bits."""
         most_are = 2 * len(self._eight_bit) >= len(self._forms)
+        odd = [name for name in self._forms if (name in self._eight_bit) != most_are]
+        training = [case for case in cases if case.split == "train"] or cases
+        deep = [case.name not in self._eight_bit for case in training if case.name in self._forms]
+        if len(odd) > max(1, _FEW * len(self._forms)) and sum(deep) >= _FEW * len(deep) and not self._any_ct:
+            cause = f"{len(self._eight_bit):,} of {len(self._forms):,} images are 8-bit, and the rest are not."
+            fix = "That does no harm where each image is normalised by itself, as the plan for such a study does."
+            self.problems.append(Problem("note", "bit depths differ", cause, fix))
+            return
         cause = "Its image is not 8-bit, but most are." if most_are else "Its image is 8-bit, but most are not."
         fix = "Export all images alike, or their values may be on different scales."
-        odd = (name for name in self._forms if (name in self._eight_bit) != most_are)
         self.problems.extend(Problem("warning", "bit depths differ", cause, fix, name) for name in odd)
 
     def _report(

@@ -1,5 +1,6 @@
 """The values in one mask file: what they are, whether they look right, and turning them into classes."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -26,6 +27,7 @@ class Layer:
 
     mask: RawMask
     values: tuple[int, ...]  # those that occur; none if the mask holds fractions
+    sizes: tuple[int, ...]  # how many pixels hold each
     overlaps: bool = False
 
     def keys(self, by_colour: bool = False) -> list[str]:
@@ -99,7 +101,11 @@ def _layer(mask: RawMask, ref: MaskRef, options: DataOptions) -> Layer:
     if options.threshold is not None and (not mask.names or mask.array.dtype.kind == "f"):
         ignore = [] if mask.names else [value for value in options.ignore if isinstance(value, int)]
         mask = replace(_cut(mask, options.threshold, ignore), names=mask.names)
-    return Layer(mask, () if mask.array.dtype.kind == "f" else _distinct(mask.array))
+    if mask.names:  # a segment called "0" was drawn like any other, and must not pass for the background's value
+        names = {value: "label 0" if value and label_key(name) == "0" else name for value, name in mask.names.items()}
+        mask = replace(mask, names=names)
+    sizes = {} if mask.array.dtype.kind == "f" else _sizes(mask.array)
+    return Layer(mask, tuple(sizes), tuple(sizes.values()))
 
 
 def _cut(mask: RawMask, threshold: float, ignore: list[int]) -> RawMask:
@@ -115,7 +121,7 @@ def _cut(mask: RawMask, threshold: float, ignore: list[int]) -> RawMask:
         ignored |= mask.ignored
     top = float(array.max(where=~ignored, initial=0))
     level = threshold
-    if threshold < 1 and array.dtype.kind != "f" and not mask.lossy and len(_distinct(array[~ignored])) <= 2:
+    if threshold < 1 and array.dtype.kind != "f" and not mask.lossy and len(_sizes(array[~ignored])) <= 2:
         level = max(top, 1)  # already clean, whichever value it uses
     elif threshold < 1:
         level *= 65535 if top > 300 else 255 if top > 1.5 or mask.lossy else 1
@@ -123,14 +129,16 @@ def _cut(mask: RawMask, threshold: float, ignore: list[int]) -> RawMask:
     return RawMask(binary, ignored=ignored if ignored.any() else None, notes=mask.notes, emptied=emptied)
 
 
-def _distinct(array: np.ndarray) -> tuple[int, ...]:
+def _sizes(array: np.ndarray) -> dict[int, int]:
+    """How many pixels hold each value, in order of value."""
     flat = array.ravel(order="K")
-    found: set[int] = set()
+    found: Counter[int] = Counter()
     for start in range(0, flat.size, _SLAB):
         slab = flat[start : start + _SLAB]
-        found.add(int(slab[0]))
-        found.update(np.unique(slab[1:][slab[1:] != slab[:-1]]).tolist())  # masks are mostly long runs
-    return tuple(sorted(found))
+        edges = np.concatenate([[0], np.flatnonzero(slab[1:] != slab[:-1]) + 1, [slab.size]])  # masks are long runs
+        values, runs = np.unique(slab[edges[:-1]], return_inverse=True)
+        found.update(dict(zip(values.tolist(), np.bincount(runs, np.diff(edges)).astype(int).tolist(), strict=True)))
+    return dict(sorted(found.items()))
 
 
 def _look_up(array: np.ndarray, values: tuple[int, ...], results: np.ndarray) -> np.ndarray:

@@ -35,10 +35,10 @@ class Slip:
 
     case: str
     rater: str
-    kind: str  # "flipped", "rotated", "inverted", "shifted", "other case" or "stray"
+    kind: str  # "flipped", "rotated", "inverted", "shifted", "other case", "stray" or "empty"
     explanation: str
     dice: float  # against the majority of the other raters
-    mended_dice: float  # once the slip is undone; NaN for "stray"
+    mended_dice: float  # once the slip is undone; NaN for "stray" and "empty"
     other_case: str | None = None  # where the mask seems to belong
     file: str = ""  # where the mask is stored; the audit itself sees only pixels, so `check` fills it in
 

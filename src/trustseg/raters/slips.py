@@ -1,8 +1,8 @@
-"""Masks that look like mistakes in handling: flipped, rotated, inverted, shifted, or saved under another case."""
+"""Masks that look like mistakes in handling: flipped, rotated, inverted, shifted, empty, or of another case."""
 
 import heapq
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -24,6 +24,7 @@ AGREED = 0.8  # the Dice from which masks count as agreeing
 STRAY = 0.4  # a mask with less Dice than this is stray, if the others agree
 MAX_SUSPECTS = 200  # the masks kept for comparison with every other case, which keeps that search linear
 NESTED = 0.95  # the share of the smaller outline that lies in the larger, from which they differ only in size
+EMPTY_HABIT = 0.05  # a rater who finds nothing in more of the cases that others outline, and in over two, means it
 RIVALS = 3  # a match with another case must stand clear of the case that comes this many places behind it
 
 
@@ -46,12 +47,16 @@ class SlipFinder:
         self._cases: dict[tuple[int, ...], dict[str, Signature]] = defaultdict(dict)  # by image shape
         self._suspects: list[_Suspect] = []
         self._settled: list[Slip] = []
+        self._empty: list[Slip] = []
+        self._marked: Counter[str] = Counter()  # by rater, their cases in which anyone drew
+        self._missed: Counter[str] = Counter()  # and those of them in which they did not
 
     def add(self, case: str, masks: np.ndarray, raters: Sequence[str], classes: int, standing: np.ndarray) -> None:
         """`standing` is (R, 2): each rater's Dice with the others, and the others' Dice among themselves."""
         counts = vote_counts(masks, classes)
         if signature := sign(foreground(winner(counts))):
             self._cases[masks.shape[1:]][case] = signature
+        self._look_for_empty(case, masks, raters)
         for mask, rater, (own, peers) in zip(masks, raters, standing, strict=True):
             # Two raters have no peers to go by, so there any weak match is looked into.
             if not (own < AGREED if math.isnan(peers) else own <= peers - MIN_GAIN / 2):
@@ -66,6 +71,17 @@ class SlipFinder:
             self._suspects.sort(key=lambda suspect: suspect.dice)
             self._settled += [suspect.slip for suspect in self._suspects[MAX_SUSPECTS:] if suspect.slip]
             del self._suspects[MAX_SUSPECTS:]
+
+    def _look_for_empty(self, case: str, masks: np.ndarray, raters: Sequence[str]) -> None:
+        areas = np.array([_area(mask) for mask in masks])
+        if not areas.any():
+            return
+        empty, drawn = [rater for rater, area in zip(raters, areas, strict=True) if not area], areas[areas > 0]
+        self._marked.update(raters)
+        self._missed.update(empty)
+        if len(drawn) >= max(2, 4 * len(empty) - 2) and drawn.min() >= MIN_AREA:
+            text = f"It is empty, where {len(drawn)} other raters each marked {drawn.min():,} pixels or more."
+            self._empty += [Slip(case, rater, "empty", text, 0.0, math.nan) for rater in empty]
 
     def slips(self) -> tuple[Slip, ...]:
         """Everything found so far, the worst match first."""
@@ -85,7 +101,11 @@ class SlipFinder:
         for (case, rater), source in sources.items():
             if suspects[case, rater].nested and sources.get((source, rater)) != case:
                 found[case, rater] = suspects[case, rater].slip
-        slips = [*self._settled, *filter(None, found.values())]
+        habitual = {
+            rater for rater, missed in self._missed.items() if missed > max(2, EMPTY_HABIT * self._marked[rater])
+        }
+        empty = [slip for slip in self._empty if slip.rater not in habitual]
+        slips = [*self._settled, *empty, *filter(None, found.values())]
         return tuple(sorted(slips, key=lambda slip: (slip.dice, slip.case, slip.rater)))
 
 

@@ -26,7 +26,7 @@ def read_plain(path: Path, kind: str, image: Image) -> tuple[RawMask, Geometry]:
     elif kind == "tiff":
         from trustseg.io.formats import tiff
 
-        stored = tiff.read(path, indices=True)
+        stored = tiff.read(path, indices=True, form=(len(image.geometry.shape), 1))
         channels, grid = stored.array, stored.geometry
     else:
         stored = read_image(path)
