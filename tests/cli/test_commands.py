@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -80,7 +81,8 @@ def test_no_command_replaces_a_file_that_it_did_not_write(run, model_folder, stu
 
 
 def test_evaluate_scores_the_test_split(run, model_folder, model, study, tmp_path):
-    assert run("evaluate", model_folder, study, "--out", tmp_path).exit_code == 0
+    result = run("evaluate", model_folder, study, "--out", tmp_path)
+    assert result.exit_code == 0 and re.search(r"HD95 +[\d.]+ px", result.output)
     metrics = json.loads((tmp_path / "metrics.json").read_text())
     scores = []
     for case in (f"c{number}" for number in range(62, 74)):

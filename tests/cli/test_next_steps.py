@@ -1,10 +1,11 @@
 """Every suggested command runs as printed."""
 
 import shlex
+import shutil
 
 import pytest
 import yaml
-from studies import tiny, write_study
+from studies import read_rows, tiny, write_rows, write_study
 
 
 def suggested(result):
@@ -33,6 +34,18 @@ def test_without_a_test_split(run, here, splits, scored):
     assert (train[0], predict[0]) == ("train", "predict")
     assert evaluate[evaluate.index("--split") + 1] == scored
     assert (here / "evaluation-2/metrics.json").exists() and (here / "review/review.csv").exists()
+
+
+def test_with_a_file_for_each_channel(run, here):
+    rows = read_rows(write_study(here, splits=(3, 1, 1)))
+    shutil.copytree(here / "images", here / "second")
+    cells = [
+        [row["split"], row["image"], row["image"].replace("images", "second"), row["rater"], row["mask"]]
+        for row in rows
+    ]
+    write_rows(here / "two.csv", [["split", "image_0", "image_1", "rater", "mask"], *cells])
+    assert len(follow(run, "train", "two.csv", "--config", "my plan.yaml", "--out", "my model")) == 2
+    assert yaml.safe_load((here / "my model/plan.yaml").read_text())["input"]["channels"] == 2
 
 
 def test_with_patterns_and_reading_options_and_after_tuning(run, here):

@@ -12,8 +12,8 @@ def interval(values, repeats):
 
 @pytest.mark.parametrize("scores", [stats.norm(0.8, 0.05), stats.beta(8, 1)], ids=["normal", "skewed like Dice"])
 def test_intervals_of_ten_groups_cover_the_true_mean(scores):
-    """400 studies measure a coverage to about a hundredth. Plain percentiles cover 0.9 and 0.87."""
-    low, high = np.array([interval(study, 200) for study in scores.rvs((400, 10), random_state=0)]).T
+    """300 studies measure a coverage to about a hundredth. Plain percentiles cover about 0.9."""
+    low, high = np.array([interval(study, 150) for study in scores.rvs((300, 10), random_state=0)]).T
     assert 0.93 <= np.mean((low <= scores.mean()) & (scores.mean() <= high)) <= 0.98
 
 

@@ -1,3 +1,4 @@
+import itertools
 import json
 import logging
 import shutil
@@ -166,6 +167,15 @@ def test_volumes_with_three_classes_one_rater_and_two_structures(tmp_path):
 def test_bad_options(run, model_folder, study, tmp_path, options, said):
     result = run("tune", model_folder, study, "--out", tmp_path / "out", *options)
     assert result.exit_code == 2 and said in result.output and not (tmp_path / "out").exists()
+
+
+def test_a_time_limit_that_allows_one_step_is_said_and_recorded(model, doubters, tmp_path, monkeypatch, caplog):
+    ticks = itertools.count(1000)
+    monkeypatch.setattr("time.monotonic", lambda: next(ticks))
+    trustseg.tune(model, doubters, tmp_path, minutes=0.1, learning_rate=1e-7)
+    kept = record(tmp_path)
+    assert (kept["steps_taken"], kept["out_of_time"], kept["negligible"]) == (1, True, True)
+    assert "Time ran out after 1 step" in caplog.text and "100 steps need about --minutes" in caplog.text
 
 
 def test_what_cannot_be_tuned(model_folder, study, tmp_path):

@@ -1,11 +1,13 @@
-"""Private. The command line: arguments and printing. Commands import their work late, so that --help is quick."""
+"""The command line: arguments and printing. Commands import their work late, so that --help is quick."""
 
 import time
 
-STARTED = time.monotonic()  # --minutes counts from here
+STARTED: float | None = None  # --minutes counts from here, so that it covers importing torch
 
 
 def main() -> None:
+    global STARTED
+    STARTED = time.monotonic()
     from trustseg.cli.process import set_up_process
 
     set_up_process()

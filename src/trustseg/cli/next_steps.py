@@ -4,7 +4,7 @@ import itertools
 import os
 import shlex
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,11 +27,13 @@ def suggest_using(model: Path, data: Path | None, study: "Study", reading: Mappi
     say("Next:", _command("evaluate", model, data, *flags, "--out", _unused("evaluation")))
     if split != "test":
         say("The study has no test split, so that scores cases which helped to make the model.")
-    image = (study.split(split) or study.cases)[0].image.paths
+    inputs: Sequence[str | Path] = (study.split(split) or study.cases)[0].image.paths
+    if len(inputs) > 1 and study.tables:  # only the manifest says which files are channels of one image
+        inputs = [study.tables[0], *(() if split == "all" else ("--split", split))]
     gaps = ["--fill-gaps"] if study.options.fill_gaps else []
     say(
         "To predict, give new files or folders in place of this example:",
-        _command("predict", model, image[0] if len(image) == 1 else image[0].parent, *gaps, "--out", _unused("review")),
+        _command("predict", model, *inputs, *gaps, "--out", _unused("review")),
     )
 
 

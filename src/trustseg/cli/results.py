@@ -60,11 +60,12 @@ def _show_agreement(structure: "StructureAudit") -> None:
 
 
 def show_evaluation(result: "EvaluateResult") -> None:
-    from trustseg.report.verdict import FEW_GROUPS, judge
+    from trustseg.report.verdict import FEW_GROUPS
 
     summary = result.summary
     intervals = ", with 95% intervals by group" if summary.groups >= FEW_GROUPS else ""
-    say(judge(summary).headline, f"{count(summary.cases, 'case')} ({result.split}){intervals}:")
+    say(result.verdict.headline, *result.verdict.cautions)
+    say(f"{count(summary.cases, 'case')} ({result.split}){intervals}:")
     for name, part in summary.structures.items():
         say(name)
         for key, label in _SCORES.items():
@@ -72,7 +73,7 @@ def show_evaluation(result: "EvaluateResult") -> None:
                 interval = (
                     " ({:.3f} to {:.3f})".format(*part.intervals[key]) if intervals and key in part.intervals else ""
                 )
-                unit = ""
+                unit = f" {result.hd95_unit}" if key == "hd95" else ""
                 say(f"  {label:<10} {part.scores[key]:.3f}{unit}{interval}")
     if "pr" in summary.scores:
         say("On spoiled images: PR {pr:.2f}, BR {br:.2f} (a flat map: {br_flat:.2f}).".format(**summary.scores))
@@ -84,7 +85,7 @@ def show_predictions(result: "PredictResult") -> None:
     review = sum(row.decision == "review" for row in rows)
     say(f"{count(len(rows), 'case')}: {review:,} to review, {len(rows) - review:,} accepted.")
     say(*(f"  {rank}. {row.case}: {row.reason}" for rank, row in enumerate(rows[: min(review, _LISTED)], start=1)))
-    say(*result.promises, f"Open {result.report}. The list is beside it, in review.csv.")
+    say(*result.promises, f"Open {result.report}. The list is beside it, in {result.table.name}.")
     for failure in failures[: 4 * _LISTED]:
         complain("error", f"{failure.cause}\n{failure.fix}")
     if failures:

@@ -16,7 +16,7 @@ REPEATS = 1000
 # The main metrics, and whether more is better.
 HIGHER_IS_BETTER = {
     **dict.fromkeys(("soft_dice", "dice", "hm_iou"), True),
-    **{"ged": False, "ncc": True, "aucref": True},
+    **{"hd95": False, "ged": False, "ncc": True, "aucref": True},
     **dict.fromkeys(("aurc", "ece", "ece_near", "ece_top"), False),
     **{"mi": True, "seconds_per_image": False},
 }

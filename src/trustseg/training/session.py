@@ -13,20 +13,19 @@ from typing import Any
 
 import torch
 
-from trustseg.data.cache import Cache, identity
+from trustseg.data.cache import Cache
 from trustseg.data.config import write_plan
 from trustseg.data.heads import Task, assign_heads
 from trustseg.data.measure import measure
 from trustseg.data.plan import Plan
 from trustseg.data.planner import make_plan
 from trustseg.data.presets import Settings
-from trustseg.data.study import Study
+from trustseg.data.study import Study, identities
 from trustseg.errors import InputError
 from trustseg.inference.device import describe, place_network
 from trustseg.inference.engine import Engine
 from trustseg.inference.folder import save_predictor
 from trustseg.inference.predictor import Predictor
-from trustseg.io.read import read_image
 from trustseg.io.tables import write_csv
 from trustseg.methods import method_for
 from trustseg.networks.build import weights_file
@@ -38,7 +37,7 @@ from trustseg.training.budget import OutOfTimeError, Reserve, before_writing, to
 from trustseg.training.clock import Clock
 from trustseg.training.finishing import Finisher
 from trustseg.training.loop import Loop
-from trustseg.training.roles import Roles, assign_roles
+from trustseg.training.roles import Roles, assign_roles, checkpoint_identities
 from trustseg.training.state import Checkpoint, State, checkpoints, remove_checkpoints
 from trustseg.training.team import ALONE, Team
 
@@ -114,16 +113,17 @@ def run_training(
     roles, tasks = assign_roles(study), assign_heads(study)
     team.share((study, plan))
     train, val = decoded or decode(study, roles, plan, folder, progress)
-    seen = train.identities | val.identities
     digest = hashlib.sha256(
-        repr((tasks, [case.name for case in roles.train], sorted(seen), train.checksum)).encode()
+        repr(
+            (tasks, [case.name for case in roles.train], sorted(checkpoint_identities(study)), train.checksum)
+        ).encode()
     ).hexdigest()
     if checkpoint and checkpoint.study != digest:
         raise InputError(
             f"{study.source} doesn't hold the cases, masks and classes that the run in {folder} began with.",
             "Resume with the same data, or train into another folder.",
         )
-    seen = seen.union(*(identity(read_image(case.image)) for case in roles.calibrate))
+    seen = train.identities | val.identities | identities(roles.calibrate)
     _warn_of_idle_raters(roles, tasks)
     engine = build_engine(plan, tasks, device, fresh=checkpoint is None)
     write_plan(folder / "plan.yaml", engine.plan)
@@ -148,7 +148,7 @@ def run_training(
     predictor = Predictor(engine, trust, references, frozenset(seen), provenance)
     history = state.tally.history
     write_csv(folder / "history.csv", list(history[0]), history)
-    write_training(folder, history, state.tally.best_step)
+    write_training(folder, history, state.tally.best_step, held_out=provenance["held_out"])
     save_predictor(predictor, folder)
     remove_checkpoints(folder)
     return predictor
@@ -170,8 +170,8 @@ def help_training(team: Team, folder: Path, device: torch.device) -> None:
     Loop(state, train, train, folder, Clock(0), team=team).run()
 
 
-def digest_of(identities: set[int]) -> str:
-    return hashlib.sha256(repr(sorted(identities)).encode()).hexdigest()
+def digest_of(images: set[int]) -> str:
+    return hashlib.sha256(repr(sorted(images)).encode()).hexdigest()
 
 
 def _warn_of_idle_raters(roles: Roles, tasks: tuple[Task, ...]) -> None:
@@ -199,6 +199,7 @@ def _provenance(roles: Roles, state: State, clock: Clock) -> dict[str, Any]:
         "date": datetime.now(UTC).date().isoformat(),
         "cases": {role: len(cases) for role, cases in vars(roles).items()},
         "groups": {role: len({case.group for case in cases}) for role, cases in vars(roles).items()},
+        "held_out": roles.choose != roles.train,
         "steps": state.tally.step,
         "kept_step": state.tally.best_step,
         "val_soft_dice": kept["val_soft_dice"],

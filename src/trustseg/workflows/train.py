@@ -252,7 +252,8 @@ def _resizing(plan: Plan, study: Study) -> list[str]:
 
 def _log_result(predictor: Predictor) -> None:
     facts = predictor.provenance
-    log.info("Kept step %d of %d, with val soft Dice %.3f.", facts["kept_step"], facts["steps"], facts["val_soft_dice"])
+    score = "val soft Dice" if facts["held_out"] else "soft Dice on training cases"
+    log.info("Kept step %d of %d, with %s %.3f.", facts["kept_step"], facts["steps"], score, facts["val_soft_dice"])
     if predictor.engine.plan.trust.calibrate:
         before, after = facts["ece_near_before"], facts["ece_near_after"]
         log.info("Calibration error near the structure: %.3f before calibrating, %.3f after.", before, after)

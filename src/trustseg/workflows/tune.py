@@ -10,10 +10,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from trustseg.data.cache import identity
 from trustseg.data.checks import inspect
 from trustseg.data.config import options_as_trained, validated, write_plan
-from trustseg.data.study import Study
+from trustseg.data.study import Study, identities
 from trustseg.errors import InputError
 from trustseg.inference.description import refuse_export
 from trustseg.inference.device import able_to_run, choose_device, place_network
@@ -22,12 +21,11 @@ from trustseg.inference.folder import DESCRIPTION, WEIGHTS, load_predictor, save
 from trustseg.inference.memory import memory_explained
 from trustseg.inference.model import Model, Source
 from trustseg.inference.predictor import Predictor, Request
-from trustseg.io.read import read_image
 from trustseg.io.tables import write_csv
 from trustseg.launch import current_launch
 from trustseg.metrics.plain import plain
 from trustseg.progress import Progress, counting, silent
-from trustseg.report.tuning import changes, write_tuning
+from trustseg.report.tuning import FEW_STEPS, LEAST_GAIN, cautions, changes, write_tuning
 from trustseg.store.owner import owned
 from trustseg.training.budget import Reserve, before_writing
 from trustseg.training.clock import Clock
@@ -105,16 +103,16 @@ def tune_with(
             tuner = Tuner(engine, study, roles, tuning, out, progress)
             reserve = reserve_for(finisher, clock)
             tuned = tuner.run(replace(clock, budget=clock.budget - reserve.within(clock.budget)))
-            if shortfall := _shortfall(tuned, tuning, reserve):
-                log.warning("%s", shortfall)
             _log_result(tuned)
+            _log_limits(tuned, tuning, reserve)
             predictor = Predictor(engine, *finisher.fit(), seen, _provenance(predictor, tuning, tuned, finisher))
             for promise in predictor.terms(Request()).promises:
                 log.info("%s", promise)
         write_plan(out / "plan.yaml", engine.plan)
         columns = list(tuned.history[0])
         write_csv(out / "tuning.csv", columns, ([row.get(column) for column in columns] for row in tuned.history))
-        write_tuning(out, tuned.history, tuned.kept, tuning.reward, DICE_TOLERANCE)
+        held_out = roles.choose != roles.train
+        write_tuning(out, tuned.history, tuned.kept, tuning.reward, DICE_TOLERANCE, tuning.minutes, held_out)
         save_predictor(predictor, out)
         return Trained(predictor, study, owner.latest(out / "report.html"))
 
@@ -159,10 +157,7 @@ def _study(engine: Engine, data: Source | None, reading: Mapping[str, Any], prog
 
 def _seen(predictor: Predictor, study: Study, roles: Roles) -> frozenset[int]:
     """The images that will have made the new model. Warns if those held out here may have trained the old one."""
-    train, held_out = (
-        {number for case in cases for number in identity(read_image(case.image))}
-        for cases in (roles.train, roles.choose + roles.calibrate)
-    )
+    train, held_out = identities(roles.train), identities(roles.choose + roles.calibrate)
     if held_out & predictor.seen and predictor.provenance.get("train_digest") not in (None, digest_of(train)):
         log.warning(
             "%s has other training cases than the model had, and validation cases that it has met. If it was trained "
@@ -172,13 +167,12 @@ def _seen(predictor: Predictor, study: Study, roles: Roles) -> frozenset[int]:
     return predictor.seen | train | held_out
 
 
-def _shortfall(tuned: Tuned, tuning: Tuning, reserve: Reserve) -> str:
-    if tuned.seconds_needed is None:
-        return ""
-    return (
-        f"Time ran out after {tuned.history[-1]['step']} of the usual {tuning.usual_steps} steps. "
-        f"About --minutes {reserve.minutes_for(tuned.seconds_needed)} would allow them all."
-    )
+def _log_limits(tuned: Tuned, tuning: Tuning, reserve: Reserve) -> None:
+    for caution in cautions(tuned.history, tuned.kept, tuning.minutes):
+        log.warning("%s", caution)
+    if tuned.seconds_needed is not None:
+        minutes = reserve.minutes_for(tuned.seconds_needed)
+        log.info("The usual %d steps need about --minutes %d here.", tuning.usual_steps, minutes)
 
 
 def _log_result(tuned: Tuned) -> None:
@@ -192,8 +186,6 @@ def _log_result(tuned: Tuned) -> None:
     log.info(
         "Kept step %d of %d. On held-out cases: %s.", tuned.kept["step"], last["step"], changes(before, tuned.kept)
     )
-    if tuned.negligible:
-        log.warning("The reward rose by only %.2g, which is negligible: the old model will do as well.", tuned.gain)
     if "share" in tuned.kept:
         log.info("Only %.0f%% of the change is kept, as all of it cost too much Dice.", 100 * tuned.kept["share"])
     elif tuned.kept is not last:
@@ -202,8 +194,9 @@ def _log_result(tuned: Tuned) -> None:
 
 def _provenance(predictor: Predictor[Engine], tuning: Tuning, tuned: Tuned, finisher: Finisher) -> dict[str, Any]:
     record = tuning.model_dump() | plain({"before": tuned.history[0], "after": tuned.kept})
-    record |= plain({"steps_taken": tuned.history[-1]["step"], "gain": tuned.gain})
-    record |= {"out_of_time": tuned.seconds_needed is not None, "negligible": tuned.negligible}
+    steps = tuned.history[-1]["step"]
+    record |= plain({"steps_taken": steps, "gain": tuned.gain, "negligible": not tuned.gain >= LEAST_GAIN})
+    record["out_of_time"] = bool(tuning.minutes) and steps < FEW_STEPS
     record["date"] = datetime.now(UTC).date().isoformat()
     return (
         predictor.provenance | finisher.provenance() | {"tunings": [*predictor.provenance.get("tunings", ()), record]}

@@ -29,7 +29,6 @@ from trustseg.training.tuning.update import WeightedAdam, fisher_information, gr
 log = logging.getLogger(__name__)
 
 DICE_TOLERANCE = 0.005
-_LEAST_GAIN = 0.01  # rewards are logarithms, so this is 1% of the calibration error or of the ratios
 _CHECKS = 5
 _SHARES = (0.75, 0.5, 0.25)
 _FISHER_BATCHES = 6
@@ -46,10 +45,6 @@ class Tuned:
     @property
     def gain(self) -> float:
         return self.kept["reward"] - self.history[0]["reward"]
-
-    @property
-    def negligible(self) -> bool:
-        return not self.gain >= _LEAST_GAIN
 
 
 def split_for_tuning(roles: Roles, reward: str) -> tuple[list[Case], list[Case]]:
