@@ -70,7 +70,8 @@ def write(path: Path, array: np.ndarray, like: Image) -> None:
 
 def _parse_header(file: Any) -> tuple[dict[str, Any], str]:
     """The fields, and a note if their encoding was guessed. pynrrd alone would drop whatever is not ASCII."""
-    text, guess = decode(b"".join(takewhile(lambda line: line.strip(), file)), f"The header of {file.name}")
+    lines: list[bytes] = list(takewhile(bytes.strip, file))
+    text, guess = decode(b"".join(lines), f"The header of {file.name}")
     return dict(nrrd.read_header(iter(text.split("\n")))), guess
 
 
