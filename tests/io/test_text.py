@@ -15,7 +15,7 @@ def test_unicode_is_read_without_a_note(encoding, name):
 @pytest.mark.parametrize(
     ("encoding", "name"),
     [
-        *(("cp1252", name) for name in ("é", "Müller", "François", "Søren", "µm")),
+        *(("cp1252", name) for name in ("é", "Müller", "François", "Søren", "µm", "O’Neil")),
         ("cp1251", "Иванов"),
         ("cp1250", "Łukasz"),
         ("cp1253", "Γιώργος"),

@@ -11,8 +11,8 @@ from trustseg.errors import InputError
 # What editors and spreadsheets save. Rarer code pages would only win short files from these.
 _ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
-    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "latin-1", "cp850", "mac-roman"),
-    *("cp932", "cp949", "gb18030", "big5"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp850", "mac-roman"),
+    *("cp932", "cp949", "gb18030"),
 )
 _FIX = "save it as UTF-8."
 
