@@ -50,7 +50,7 @@ def test_an_anonymous_raters_slip_names_its_file(tmp_path):
     result = check(tmp_path, DataOptions(raters="anonymous"), tmp_path / "out")
     (slip,) = result.audit.structures[0].slips
     assert slip.file == str(tmp_path / "masks/b/x.png")
-    assert slip.file in result.report.read_text(encoding="utf-8")
+    assert "b/x.png" in result.report.read_text(encoding="utf-8")
 
 
 def test_an_image_that_is_only_inside_a_labelme_file_is_explained(tmp_path):

@@ -98,6 +98,7 @@ def test_a_folder_of_the_first_release_goes_on_without_losing_an_edit(model_fold
     os.utime(mask.parent)  # as after a copy, which leaves no sign of the edit
     Path("out/c08/mask.png").write_bytes(b"corrected")
     table.write_text(notes := table.read_text() + "my notes\n")
+    os.utime("out", (0, 0))  # the edit came long after the run
     save(Path("p1/c08.png"), blob(np.random.default_rng(0))[0])
     reasons = listed("p1/c08.png", column="reason")
     assert set(reasons) == {"c08", "c09", "p1-c08"} and "another model" not in reasons["c09"]
@@ -105,7 +106,7 @@ def test_a_folder_of_the_first_release_goes_on_without_losing_an_edit(model_fold
     assert (masks["c08"], masks["c09"]) == ("c08/mask.new.png", "c09/mask.png")
     assert Path("out/c08/mask.png").read_bytes() == b"corrected"
     assert Path("out/c09/mask.earlier.png").read_bytes() == same_size
-    assert Path("out/review.earlier.csv").read_text() == notes
+    assert table.read_text() == notes
 
 
 def test_no_earlier_result_is_taken_for_a_scan():

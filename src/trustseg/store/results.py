@@ -23,7 +23,8 @@ _MARK = re.compile(r"\.(new|earlier)(-\d+)?$")
 
 def find_scans(inputs: Sequence[Path], *, channels: int = 1, lenient: bool = False) -> list[tuple[str, ImageRef]]:
     """Like `find_images`, without the results of any earlier run that lie in the folders."""
-    ledger_of, command_of, passed = cache(Ledger), cache(lambda folder: old_record(folder)[:1]), []
+    ledger_of, command_of = cache(Ledger), cache(lambda folder: old_record(folder)[:1])
+    passed: list[Path] = []
 
     def scans_among(folder: Path, files: list[Path]) -> list[Path]:
         real = folder.resolve()

@@ -8,6 +8,7 @@ from pathlib import Path
 from trustseg.data.checks import Inspection, Progress, inspect
 from trustseg.data.loading import load_case
 from trustseg.data.options import DataOptions
+from trustseg.data.problems import printable
 from trustseg.data.study import Case, Study
 from trustseg.errors import InputError
 from trustseg.io.atomic import write_json
@@ -91,6 +92,7 @@ def _with_file(slip: Slip, case: Case, structure: str) -> Slip:
     """Say which file to open, which an anonymous rater's slot doesn't."""
     masks = [rating.mask for rating in case.ratings if (rating.rater, rating.structure) == (slip.rater, structure)]
     file = ", ".join(f"{mask.path} ({mask.annotator})" if mask.annotator else str(mask.path) for mask in masks)
+    file = printable(file)
     return replace(slip, file=file, explanation=f"{slip.explanation} It is in {file}.")
 
 

@@ -1,16 +1,13 @@
-"""Taking hold of an output folder."""
+"""What the commands share round an output folder: its log, its inputs, and a full disk."""
 
 import codecs
 import errno
 import logging
-import re
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from trustseg.data.checks import Inspection
 from trustseg.data.study import Study
@@ -18,47 +15,6 @@ from trustseg.errors import InputError
 from trustseg.io.atomic import write_text
 
 log = logging.getLogger(__name__)
-
-_RECORD = ".trustseg"  # the command that owns the folder, then the sub-folders that it made, one a line
-_LEFTOVER = re.compile(r"\.\d+\.partial\.")  # how io/atomic.py names a file until it is whole
-
-
-def recorded(folder: Path) -> list[str]:
-    record = folder / _RECORD
-    return record.read_text(encoding="utf-8").split("\n") if record.is_file() else []
-
-
-def record(folder: Path, names: Iterable[str]) -> None:
-    write_text(folder / _RECORD, "\n".join(dict.fromkeys([*recorded(folder), *names])))
-
-
-def remove_leftovers(folder: Path) -> None:
-    """Half-written files of a run that was killed. A checkpoint's are large enough to fill a disk."""
-    for path in folder.glob(".*.partial.*"):
-        if _LEFTOVER.match(path.name) and path.is_file():
-            path.unlink()
-
-
-@contextmanager
-def claimed(folder: Path, command: str, files: Iterable[str] = ()) -> Iterator[None]:
-    """Make and lock the folder. Of `files`, only those that the same command wrote earlier may be replaced."""
-    lock = FileLock(folder / f"{_RECORD}.lock", timeout=0)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout as error:
-        raise InputError(f"Another run is writing to {folder}.", "Wait for it, or choose another --out.") from error
-    except OSError as error:
-        raise InputError(f"{folder} can't be written to: {error.strerror}.", "Choose another --out.") from error
-    try:
-        if recorded(folder)[:1] != [command]:
-            if taken := [name for name in files if (folder / name).exists()]:
-                raise InputError(f"{folder / taken[0]} exists, and {command} didn't write it.", "Choose another --out.")
-            write_text(folder / _RECORD, command)
-        remove_leftovers(folder)
-        yield
-    finally:
-        lock.release()
 
 
 @contextmanager
