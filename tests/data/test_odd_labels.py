@@ -72,6 +72,11 @@ def test_one_mask_with_both_1_and_255_is_blamed_where_raters_use_either(tmp_path
     assert masks_of(clean(tmp_path, labels=advised_labels(inspection, "mixed labels"))).sum() == 32
 
 
+def test_a_value_that_is_the_whole_outline_of_some_masks_is_not_to_be_ignored(tmp_path):
+    inspection = look(many(tmp_path, square(255) + square(1, 10), square(255), square(255), cases=6))
+    assert inspection.errors and "--ignore" not in advice(inspection)
+
+
 def test_no_threshold_is_advised_that_would_empty_the_other_masks(tmp_path):
     inspection = look(many(tmp_path, square(1) + square(2, 10), noise("shades"), cases=3))
     assert found(inspection, "error") == [("blurred mask", "00", "a")] and "--threshold" not in advice(inspection)

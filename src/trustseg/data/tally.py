@@ -155,7 +155,9 @@ class Tally:
             keep = "or map it to one of the model's classes with --labels"
         share = f"{self.files[key]:,} of {count(self._drawn, 'mask')}"
         fix = f"Correct the mask; {keep}."
-        if (declared or for_model or _looks_like_ignore(key, [key])) and self._can_ignore(key):
+        if not self._can_ignore(key):
+            fix = f"It is the only mark in {count(self._sole[key], 'mask')}, so it may be an outline. {fix}"
+        elif declared or for_model or _looks_like_ignore(key, [key]):
             fix = f"If it means 'no label', add --ignore {shown if shown.isdecimal() else repr(shown)}; {keep}."
         for case, rating in self._where(lambda contents: key in contents.keys):
             held = f"{rating.mask.path} holds the undeclared value {shown}"
@@ -167,10 +169,10 @@ class Tally:
                 self.report("error", "undeclared label", f"{held} (it is in {share}).", fix, case, rating.rater)
 
     def _can_ignore(self, key: str) -> bool:
-        """Not where that would erase outlines: where the value is often all that a mask marks, or all a rater does."""
+        """Not where that would erase outlines: where the value is all that more than a few of a rater's masks mark."""
         alone = Counter(rating.rater for _, rating in self._where(lambda contents: contents.outlines == {key}))
         holds = Counter(rating.rater for _, rating in self._where(lambda contents: key in contents.keys))
-        return key.startswith("-") or not any(2 * alone[rater] >= holds[rater] for rater in alone)
+        return key.startswith("-") or not any(alone[rater] > _FEW_SHARE * holds[rater] for rater in alone)
 
     def _check_objects(self) -> None:
         if self._objects:

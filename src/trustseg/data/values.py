@@ -136,8 +136,10 @@ def _sizes(array: np.ndarray) -> dict[int, int]:
     for start in range(0, flat.size, _SLAB):
         slab = flat[start : start + _SLAB]
         edges = np.concatenate([[0], np.flatnonzero(slab[1:] != slab[:-1]) + 1, [slab.size]])  # masks are long runs
-        values, runs = np.unique(slab[edges[:-1]], return_inverse=True)
-        found.update(dict(zip(values.tolist(), np.bincount(runs, np.diff(edges)).astype(int).tolist(), strict=True)))
+        runs = slab[edges[:-1]]
+        values = np.unique(runs)
+        sizes = np.bincount(values.searchsorted(runs), edges[1:] - edges[:-1]).astype(int)
+        found.update(dict(zip(values.tolist(), sizes.tolist(), strict=True)))
     return dict(sorted(found.items()))
 
 
