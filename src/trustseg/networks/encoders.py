@@ -13,7 +13,8 @@ from torch.nn import functional
 from trustseg.data.presets import Pretraining
 from trustseg.errors import InputError
 
-_ANY_SIZE = ({}, {"dynamic_img_size": True}, {"strict_img_size": False})  # timm's ways to lift a fixed input size
+# timm's ways to lift a fixed input size
+_ANY_SIZE: tuple[dict[str, bool], ...] = ({}, {"dynamic_img_size": True}, {"strict_img_size": False})
 _ANOTHER = "Name a timm model such as resnet18.a1_in1k, convnext_tiny or vit_small_patch14_dinov2.lvd142m"
 
 

@@ -148,7 +148,7 @@ def run_training(
     predictor = Predictor(engine, trust, references, frozenset(seen), provenance)
     history = state.tally.history
     write_csv(folder / "history.csv", list(history[0]), history)
-    write_training(folder, history, state.tally.best_step, held_out=provenance["held_out"])
+    write_training(folder, history, state.tally.best_step, held_out=roles.choose != roles.train)
     save_predictor(predictor, folder)
     remove_checkpoints(folder)
     return predictor
