@@ -1,6 +1,7 @@
 """Every command, over folders that hold people's files and other commands' results."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -124,3 +125,15 @@ def test_an_edited_description_is_explained(tmp_path, folder, name, place, value
     path.write_text(json.dumps(content))
     with pytest.raises(trustseg.InputError, match="Undo any edits"):
         trustseg.load(path.parent)
+
+
+def test_a_file_name_that_is_not_utf8_stops_no_command(run, tmp_path):
+    for folder in ("images", "masks/a", "masks/b"):
+        source = SCAN if folder == "images" else next((STORED / "study-1/masks").rglob("c08.png"))
+        (tmp_path / "study" / folder).mkdir(parents=True)
+        shutil.copy(source, tmp_path / "study" / folder / os.fsdecode(b"\xe91.png"))
+    run("check", tmp_path / "study", "--out", tmp_path / "check")
+    assert json.loads((tmp_path / "check/audit.json").read_bytes())
+    for _ in range(2):
+        assert run("predict", MODEL, tmp_path / "study/images", "--out", tmp_path / "review").exit_code == 0
+    assert len(read_rows(tmp_path / "review/review.csv")) == 1
