@@ -52,6 +52,9 @@ def weights(folder):
 
 def test_a_kill_between_any_two_file_operations_costs_nothing(small, unbroken):
     expected, moments = unbroken
+    finished = [folder for folder in moments if (folder / "model.json").exists() and not checkpoints(folder)]
+    assert all(weights(folder) == expected for folder in finished)
+    moments = [folder for folder in moments if folder not in finished]
     steps = [read_checkpoint(folder).notes["tally"]["step"] if checkpoints(folder) else 0 for folder in moments]
     assert steps == sorted(steps) and set(steps) == {0, 1, 2, 3}
     assert any((folder / "model.json").exists() for folder in moments)
@@ -88,6 +91,7 @@ def test_a_full_disk_is_named_and_costs_nothing(small, unbroken, tmp_path, monke
     trustseg.train(small, out=tmp_path, resume=True)
     assert weights(tmp_path) == unbroken[0]
     trustseg.load(tmp_path)
+    assert (tmp_path / "model.earlier-1.json").exists() == (full_from == 4)
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")

@@ -1,5 +1,6 @@
 """`trustseg train` and `trustseg.train`."""
 
+import itertools
 import logging
 import math
 import os
@@ -32,7 +33,8 @@ from trustseg.io.read import read_image
 from trustseg.launch import current_launch
 from trustseg.methods import method_class, warn_of_unread, with_defaults
 from trustseg.progress import Progress, counting, silent
-from trustseg.store.owner import owned
+from trustseg.store.ledger import Status
+from trustseg.store.owner import Owner, owned
 from trustseg.training.clock import Clock
 from trustseg.training.session import help_training, planner_for, run_training
 from trustseg.training.state import Checkpoint, checkpoints, read_checkpoint, remove_checkpoints
@@ -154,6 +156,7 @@ def _lead(
         stored = checkpoint.plan.data.model_dump() if checkpoint else {}
         inspection = _checked(data, validated(DataOptions, stored | settings.get("data", {})), progress)
         owner.protect(files_of(inspection.study))
+        make_room_for_model(owner)
         with logged_to(out / "train.log"):
             plan = checkpoint.plan if checkpoint else _plan(inspection, place, settings, team.launch.size)
             _check_batch(plan, team.launch.size)
@@ -164,6 +167,15 @@ def _lead(
             predictor = run_training(inspection.study, plan, out, place, clock, checkpoint, progress, team=team)
             _log_result(predictor)
         return Trained(predictor, inspection.study, owner.latest(out / "report.html"))
+
+
+def make_room_for_model(owner: Owner) -> None:
+    """A model loads only from these two names, so a changed file of either is renamed, not written around."""
+    for path in (owner.folder / DESCRIPTION, owner.folder / WEIGHTS):
+        if owner.ledger.status(path) in (Status.EDITED, Status.FOREIGN):
+            names = (path.with_stem(f"{path.stem}.earlier-{number}") for number in itertools.count(1))
+            aside = path.rename(next(name for name in names if not os.path.lexists(name)))
+            log.warning("Kept %s as %s: it was changed, and is not part of a whole model.", path, aside.name)
 
 
 def _refuse_to_replace(out: Path, resume: bool) -> None:

@@ -36,7 +36,7 @@ from trustseg.training.state import checkpoints
 from trustseg.training.tuning.settings import Tuning
 from trustseg.training.tuning.tuner import DICE_TOLERANCE, Tuned, Tuner, ready_for
 from trustseg.workflows.output import files_of, full_disk_explained, log_problems, logged_to
-from trustseg.workflows.train import Trained
+from trustseg.workflows.train import Trained, make_room_for_model
 
 log = logging.getLogger(__name__)
 
@@ -96,6 +96,7 @@ def tune_with(
     ):
         study = _study(engine, data, reading, progress)
         owner.protect(files_of(study))
+        make_room_for_model(owner)
         roles = assign_roles(study)
         with logged_to(out / "tune.log"):
             seen = _seen(predictor, study, roles)
