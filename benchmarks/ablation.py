@@ -15,16 +15,16 @@ from fitting import Bench
 from sets import hardware, table
 from torch.optim.swa_utils import AveragedModel
 
-from trustseg.data.config import combine
-from trustseg.data.loading import load_case
-from trustseg.data.measure import spread_over_groups
-from trustseg.data.presets import PRESETS
 from trustseg.errors import InputError
-from trustseg.inference.predictor import Request
 from trustseg.methods import method_for
 from trustseg.metrics.summary import summarise
+from trustseg.plan.config import combine
+from trustseg.plan.presets import PRESETS
+from trustseg.study.loading import load_case
+from trustseg.study.splits import spread_over_groups
 from trustseg.trust.calibration import Calibration
-from trustseg.workflows.evaluate import score
+from trustseg.trust.settings import Request
+from trustseg.workflows.evaluate.scoring import score_cases as score
 
 SCORES = ["soft_dice", "ncc", "ged", "hm_iou", "ece_near", "aurc", "aurc_patch_score"]
 MOST_SCORED = 150
@@ -53,18 +53,18 @@ def variants(name, plan):
     return rows | {"paper's recipe, random start": combine(paper, {"network": {"pretrained": False}})}
 
 
-def read_outs(predictor, averaged):
+def read_outs(model, averaged):
     """Other ways to use the same training run."""
-    engine, trust = predictor.engine, predictor.trust
+    source, trust = model.source, model.trust
     raw = {name: replace(part, calibration=Calibration()) for name, part in trust.structures.items()}
-    plan = engine.plan.model_copy(update={"method": engine.plan.method.model_copy(update={"sampling": "dirichlet"})})
-    drawing = replace(engine, plan=plan, method=method_for(plan, engine.tasks))
+    plan = source.plan.model_copy(update={"method": source.plan.method.model_copy(update={"sampling": "dirichlet"})})
+    drawing = replace(source, plan=plan, method=method_for(plan, source.tasks))
     return {
-        "no calibration": (replace(predictor, trust=replace(trust, structures=raw)), Request()),
-        "weighted fusion, no calibration": (predictor, Request(fusion="weighted")),
-        "Dirichlet sampling": (replace(predictor, engine=drawing), Request()),
+        "no calibration": (replace(model, trust=replace(trust, structures=raw)), Request()),
+        "weighted fusion, no calibration": (model, Request(fusion="weighted")),
+        "Dirichlet sampling": (replace(model, source=drawing), Request()),
         "with weight averaging": (averaged, Request()),
-        "with flips": (predictor, Request(flips=True)),
+        "with flips": (model, Request(flips=True)),
     }
 
 
@@ -73,19 +73,19 @@ def train(bench, settings, seconds):
     means = []
 
     def watch(state):
-        if not settings and state.tally.progress > 2 / 3 and state.tally.step % 5 == 0:
-            means[:] = means or [AveragedModel(state.engine.network, use_buffers=True)]
-            means[0].update_parameters(state.engine.network)
+        if not settings and state.position.progress > 2 / 3 and state.position.step % 5 == 0:
+            means[:] = means or [AveragedModel(state.source.network, use_buffers=True)]
+            means[0].update_parameters(state.source.network)
 
     state = bench.train(combine(settings, {"training": {"minutes": seconds / 60}}), watch)
-    engines = [state.engine, *(replace(state.engine, network=mean.module) for mean in means)]
-    return [bench.finish(engine, SECONDS_TO_FINISH, state.tally.step) for engine in engines]
+    engines = [state.source, *(replace(state.source, network=mean.module) for mean in means)]
+    return [bench.finish(source, SECONDS_TO_FINISH, state.position.step) for source in engines]
 
 
-def scores(predictor, request, study):
+def scores(model, request, study):
     cases = spread_over_groups(study.split("val"))[:MOST_SCORED]
-    summary = summarise([score(predictor, request, study, load_case(study, case)).record for case in cases], 10)
-    return {key: summary.scores[key] for key in SCORES} | {"steps": predictor.provenance["steps"]}
+    summary = summarise([score(model, request, study, load_case(study, case)).record for case in cases], 10)
+    return {key: summary.scores[key] for key in SCORES} | {"steps": model.provenance["steps"]}
 
 
 def main():
@@ -104,11 +104,11 @@ def main():
             if label in rows:
                 continue
             try:
-                predictor, *averaged = train(bench, settings, arguments.seconds)
+                model, *averaged = train(bench, settings, arguments.seconds)
             except InputError as error:
                 print(f"{name}, {label}: {error.cause}")
                 continue
-            uses = {label: (predictor, Request())} | (read_outs(predictor, *averaged) if averaged else {})
+            uses = {label: (model, Request())} | (read_outs(model, *averaged) if averaged else {})
             rows |= {use: scores(*how, bench.study) for use, how in uses.items()}
             saved.write_text(json.dumps(results, indent=1))
         print(f"\n{name}, {arguments.seconds:g} s a row, {hardware()}\n")

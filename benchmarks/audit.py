@@ -4,7 +4,7 @@
     python benchmarks/audit.py DATA/lidc/manifest.csv --anonymous --seeds 0
 
 The manifest has the columns case, rater and mask, and the masks are two-class pictures. The untouched set is audited
-first. Then, for each seed, one rater is spoiled in every case, and two masks each are flipped, shifted and swapped.
+first. Then, for each seed, one rater is corrupted in every case, and two masks each are flipped, shifted and swapped.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from scipy import ndimage
 from trustseg.metrics import dice
 from trustseg.raters.audit import Auditor
 
-SPOILED_BY = 0.3  # the spoiled rater's outlines grow or shrink by this share of the structure's radius
+SPOILED_BY = 0.3  # the corrupted rater's outlines grow or shrink by this share of the structure's radius
 FIRST_SEED = 100  # the audit's thresholds were chosen on lower seeds
 SHIFT = 0.08  # of the image's side
 
@@ -41,22 +41,22 @@ def audit(cases, **options):
     return auditor.result().structures[0], 1000 * (time.process_time() - start) / len(cases)
 
 
-def spoil(mask, grow):
+def corrupt(mask, grow):
     margin = SPOILED_BY * np.sqrt(mask.sum() / np.pi)
-    spoiled = (
+    corrupted = (
         ndimage.distance_transform_edt(1 - mask) <= margin if grow else ndimage.distance_transform_edt(mask) > margin
     )
-    return spoiled.view(np.uint8)
+    return corrupted.view(np.uint8)
 
 
 def plant(original, seed):
-    """A copy of the cases with faults in it, the spoiled rater, and the kind of each (case, rater) that slipped."""
+    """A copy of the cases with faults in it, the corrupted rater, and the kind of each (case, rater) that slipped."""
     random = np.random.default_rng(seed)
     cases = {case: dict(masks) for case, masks in original.items()}
     everywhere = sorted(set.intersection(*map(set, cases.values())))
-    spoiled, flipper, shifter, swapper = random.choice(everywhere, 4, replace=False).tolist()
+    corrupted, flipper, shifter, swapper = random.choice(everywhere, 4, replace=False).tolist()
     for masks in cases.values():
-        masks[spoiled] = spoil(masks[spoiled], grow=seed % 2 == 0)
+        masks[corrupted] = corrupt(masks[corrupted], grow=seed % 2 == 0)
     chosen, planted = random.choice(sorted(cases), 6, replace=False).tolist(), {}
     for axis in (0, 1):
         flipped, shifted, swapped, source = chosen[axis], chosen[2 + axis], chosen[4 + axis], chosen[5 - axis]
@@ -65,7 +65,7 @@ def plant(original, seed):
         cases[shifted][shifter] = ndimage.shift(mask, np.eye(2)[axis] * round(SHIFT * mask.shape[axis]), order=0)
         cases[swapped][swapper] = original[source][swapper]
         planted |= {(flipped, flipper): "flipped", (shifted, shifter): "shifted", (swapped, swapper): "other case"}
-    return cases, spoiled, planted
+    return cases, corrupted, planted
 
 
 def main():
@@ -83,23 +83,23 @@ def main():
     for slip in clean.slips[:10]:
         print(f"  {slip.case}, {slip.rater}: {slip.explanation}")
 
-    tally, known = Counter(), {(slip.case, slip.rater) for slip in clean.slips}
+    position, known = Counter(), {(slip.case, slip.rater) for slip in clean.slips}
     for seed in range(FIRST_SEED, FIRST_SEED + arguments.seeds):
-        cases, spoiled, planted = plant(original, seed)
+        cases, corrupted, planted = plant(original, seed)
         result, _ = audit(cases)
         outliers, found = {r.name for r in result.outliers}, {(s.case, s.rater): s.kind for s in result.slips}
-        tally["spoiled raters found"] += spoiled in outliers
-        tally["other raters newly flagged"] += len(outliers - {spoiled} - {r.name for r in clean.outliers})
+        position["corrupted raters found"] += corrupted in outliers
+        position["other raters newly flagged"] += len(outliers - {corrupted} - {r.name for r in clean.outliers})
         for _, rater in found.keys() - planted.keys() - known:
-            tally["the spoiled rater's masks flagged" if rater == spoiled else "other masks newly flagged"] += 1
+            position["the corrupted rater's masks flagged" if rater == corrupted else "other masks newly flagged"] += 1
         for (case, rater), kind in planted.items():
-            tally[f"{kind}: planted"] += 1
-            tally[f"{kind}: found"] += (case, rater) in found
-            tally[f"{kind}: named rightly"] += found.get((case, rater)) == kind
+            position[f"{kind}: planted"] += 1
+            position[f"{kind}: found"] += (case, rater) in found
+            position[f"{kind}: named rightly"] += found.get((case, rater)) == kind
             if (case, rater) not in found:
                 same = dice(cases[case][rater], original[case][rater])
                 print(f"Seed {seed}: missed '{kind}' in {case}, whose Dice with the true mask is {same:.2f}")
-    for name, count in sorted(tally.items()):
+    for name, count in sorted(position.items()):
         print(f"{name}: {count}")
 
 

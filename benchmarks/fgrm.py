@@ -18,13 +18,13 @@ from fitting import Bench
 from safetensors.torch import load_file, save_file
 from sets import hardware, table
 
-from trustseg.data.config import combine
-from trustseg.data.measure import spread_over_groups
-from trustseg.inference.folder import weights_of, with_weights
-from trustseg.training.clock import Clock
-from trustseg.training.session import build_engine
-from trustseg.training.tuning.settings import Tuning
-from trustseg.training.tuning.tuner import Tuner, ready_for
+from trustseg.plan.config import combine
+from trustseg.runtime.clock import Clock
+from trustseg.store.model_folder import weights_of, with_weights
+from trustseg.study.splits import spread_over_groups
+from trustseg.training.run import new_source
+from trustseg.tuning.settings import Tuning
+from trustseg.tuning.tuner import Tuner, ready_for
 
 RIVALS = ("softmax", "ensemble", "layer-ensemble", "ldu", "mc-dropout", "natpn")
 SCENES = {"input": {"scale": 0.4}, "network": {"widths": (16, 32, 64, 96)}}  # small enough for one core
@@ -62,35 +62,35 @@ class Runs:
     def path(self, run, ending):
         return self.folder / f"{run}.{ending}"
 
-    def save(self, run, engine, facts):
+    def save(self, run, source, facts):
         self.path(run, "facts.json").write_text(json.dumps(facts))
-        save_file(weights_of(engine), self.path(run, "part"))
+        save_file(weights_of(source), self.path(run, "part"))
         self.path(run, "part").replace(self.path(run, "safetensors"))
 
     def load(self, run):
-        engine = build_engine(self.bench.plan(self.settings(run)), self.bench.tasks, torch.device("cpu"), fresh=False)
-        return with_weights(engine, load_file(self.path(run, "safetensors")))
+        source = new_source(self.bench.plan(self.settings(run)), self.bench.tasks, torch.device("cpu"), fresh=False)
+        return with_weights(source, load_file(self.path(run, "safetensors")))
 
     def fit(self, run, epochs):
         if run in self.methods:
             state = self.bench.train(combine(self.settings(run), {"training": {"epochs": epochs}}))
-            self.save(run, state.engine, {"steps": state.tally.step, "seconds": state.tally.seconds})
+            self.save(run, state.source, {"steps": state.position.step, "seconds": state.position.seconds})
             return
         tuning = Tuning(**self.tuned[run])
-        engine, clock = ready_for(tuning, self.load("tms")), Clock(time.monotonic())
-        tuned = Tuner(engine, self.bench.study, self.bench.roles, tuning, self.folder).run(clock)
+        source, clock = ready_for(tuning, self.load("tms")), Clock(time.monotonic())
+        tuned = Tuner(source, self.bench.study, self.bench.roles, tuning, self.folder).run(clock)
         facts = {"steps": tuned.kept["step"], "val reward": tuned.kept["reward"], "seconds": clock.spent}
-        self.save(run, engine, facts | {"val reward before": tuned.history[0]["reward"]})
+        self.save(run, source, facts | {"val reward before": tuned.history[0]["reward"]})
 
     def score(self, run):
-        engine, study = self.load(run), self.bench.study
+        source, study = self.load(run), self.bench.study
         controls = (
-            post_hoc(engine, study, self.bench.roles.choose[:100])
+            post_hoc(source, study, self.bench.roles.choose[:100])
             if run == "tms" or run.startswith("calibration #")
             else {}
         )
-        scores = score(engine, study, spread_over_groups(study.split("test"))[:MOST_SCORED], controls)
-        scores |= score_anomalies(engine, self.data / "anomalies") if self.name == "streets" else {}
+        scores = score(source, study, spread_over_groups(study.split("test"))[:MOST_SCORED], controls)
+        scores |= score_anomalies(source, self.data / "anomalies") if self.name == "streets" else {}
         self.path(run, "json").write_text(json.dumps(json.loads(self.path(run, "facts.json").read_text()) | scores))
 
     def table(self):

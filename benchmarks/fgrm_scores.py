@@ -10,12 +10,12 @@ from scipy import ndimage, optimize, special
 from sets import rated_cases
 
 from trustseg import metrics
-from trustseg.data.preprocess import resize, working_shape
-from trustseg.inference.stress import stress
+from trustseg.inference.corruption_response import stress
 from trustseg.io.read import read_image
-from trustseg.metrics.plain import mean_of_defined
-from trustseg.metrics.votes import majority, winner
+from trustseg.metrics.undefined import mean_of_defined
+from trustseg.transforms.preprocess import resize
 from trustseg.trust.calibration import Calibration, fit_calibration, sample_pixels
+from trustseg.votes import majority, winner
 
 SPOILED = 40  # each kind at each severity, twice
 SPOILED_ANEW = 15  # each new kind at each severity
@@ -36,27 +36,27 @@ def jpeg(values, severity, rng):
     return np.atleast_3d(Image.open(file)).transpose(2, 0, 1) / 255
 
 
-def post_hoc(engine, study, cases):
+def post_hoc(source, study, cases):
     """Temperature scaling by likelihood, and trustseg's own calibration, both fitted on those cases."""
     rng = np.random.default_rng(0)
     pairs = rated_cases(study, cases)
-    pixels = [sample_pixels(engine.run(image).maps[0]["probability"], masks, rng) for image, masks in pairs]
+    pixels = [sample_pixels(source.run(image).maps[0]["probability"], masks, rng) for image, masks in pairs]
     logs = np.log(np.concatenate([case.probability for case in pixels], 1).clip(1e-30))
     votes = np.concatenate([case.votes * case.weights for case in pixels], 1)
     fit = optimize.minimize_scalar(lambda scale: -(votes * special.log_softmax(scale * logs, 0)).sum(), bounds=(0.1, 9))
     return {"temperature": Calibration(float(fit.x)), "calibrated": fit_calibration(pixels)}
 
 
-def score(engine, study, cases, calibrations):
+def score(source, study, cases, calibrations):
     scores = defaultdict(list)
-    mean, deviation = (np.float32(values)[:, None, None] for values in (engine.plan.input.mean, engine.plan.input.std))
+    mean, deviation = (np.float32(values)[:, None, None] for values in (source.plan.input.mean, source.plan.input.std))
 
     def epistemic(picture):
-        return engine.run_prepared((picture - mean) / deviation).maps[0]["epistemic"][0]
+        return source.run_prepared((picture - mean) / deviation).maps[0]["epistemic"][0]
 
     for number, (image, masks) in enumerate(rated_cases(study, cases)):
         started = time.process_time()
-        probability = engine.run(image).maps[0]["probability"]
+        probability = source.run(image).maps[0]["probability"]
         scores["ms"].append(1000 * (time.process_time() - started))
         reference = majority(masks, len(probability))
         maps = {"": probability} | {f" {name}": fitted.apply(probability) for name, fitted in calibrations.items()}
@@ -65,8 +65,10 @@ def score(engine, study, cases, calibrations):
             scores["MI" + suffix].append(metrics.confidence_mi(values, masks))
             scores["Dice" + suffix].append(metrics.dice(winner(values), reference))
 
-        small = resize(image.array.astype(np.float32), working_shape(image.geometry, engine.plan.input))
-        small = small.round().astype(np.uint8)  # spoiled before shrinking, noise and pixelation would be averaged away
+        small = resize(image.array.astype(np.float32), source.plan.input.working_shape(image.geometry))
+        small = small.round().astype(
+            np.uint8
+        )  # corrupted before shrinking, noise and pixelation would be averaged away
         if number < SPOILED:
             for key, value in stress(epistemic, small, number).items():
                 scores[key].append(value)
@@ -76,10 +78,10 @@ def score(engine, study, cases, calibrations):
     return {key: mean_of_defined(values) for key, values in scores.items()}
 
 
-def score_anomalies(engine, folder):
+def score_anomalies(source, folder):
     """RoadAnomaly marks its objects with the value 2."""
     paths = sorted((folder / "images").iterdir())
-    maps = [engine.run(read_image(path)).maps[0]["epistemic"][0] for path in paths]
+    maps = [source.run(read_image(path)).maps[0]["epistemic"][0] for path in paths]
     masks = [np.asarray(Image.open(folder / "masks" / f"{path.stem}.png")) == 2 for path in paths]
     auroc, precision = metrics.anomaly_scores(maps, masks)
     return {"AUROC": auroc, "AP": precision, "AP by chance": float(np.mean(masks))}

@@ -8,22 +8,22 @@ from pathlib import Path
 import torch
 from sets import READING, manifest
 
-from trustseg.data.cache import Cache
-from trustseg.data.checks import inspect
-from trustseg.data.heads import assign_heads
-from trustseg.data.measure import measure
-from trustseg.data.options import DataOptions
-from trustseg.data.planner import make_plan
-from trustseg.inference.device import describe
-from trustseg.inference.memory import reuse_freed_memory
-from trustseg.inference.predictor import Predictor
+from trustseg.inference.fitting import TrustFitter
+from trustseg.inference.model import Model
 from trustseg.methods import with_defaults
-from trustseg.training.clock import Clock
-from trustseg.training.finishing import Finisher
+from trustseg.plan.heads import assign_heads
+from trustseg.plan.measure import measure
+from trustseg.plan.planner import make_plan
+from trustseg.runtime.clock import Clock
+from trustseg.runtime.device import describe
+from trustseg.runtime.memory import reuse_freed_memory
+from trustseg.study.checks.inspection import inspect
+from trustseg.study.options import DataOptions
+from trustseg.study.roles import assign_roles
+from trustseg.training.cache import Cache
+from trustseg.training.checkpoint import State
 from trustseg.training.loop import Loop
-from trustseg.training.roles import assign_roles
-from trustseg.training.session import build_engine
-from trustseg.training.state import State
+from trustseg.training.run import new_source
 
 
 class Bench:
@@ -46,12 +46,12 @@ class Bench:
 
     def train(self, settings, watch=lambda state: None):
         plan = self.plan(settings)
-        caches, state = self.caches(plan), State(build_engine(plan, self.tasks, torch.device("cpu")), "")
+        caches, state = self.caches(plan), State(new_source(plan, self.tasks, torch.device("cpu")), "")
         with tempfile.TemporaryDirectory() as folder:
             clock = Clock(time.monotonic(), 60 * (plan.training.minutes or math.inf))
             Loop(state, *caches, Path(folder), clock, progress=lambda *_: watch(state)).run()
         return state
 
-    def finish(self, engine, seconds, steps):
-        finisher = Finisher(engine, self.study, self.roles, Clock(time.monotonic(), seconds))
-        return Predictor(engine, *finisher.fit(), frozenset(), {"steps": steps})
+    def finish(self, source, seconds, steps):
+        fitter = TrustFitter(source, self.study, self.roles, Clock(time.monotonic(), seconds))
+        return Model(source, *fitter.fit(), frozenset(), {"steps": steps})

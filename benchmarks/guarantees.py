@@ -15,13 +15,13 @@ import numpy as np
 import torch
 from sets import table
 
-from trustseg.data.checks import inspect
-from trustseg.data.loading import load_case
-from trustseg.inference.folder import load_predictor
-from trustseg.inference.predictor import Request
 from trustseg.metrics.overlap import pairwise_iou, soft_dice
+from trustseg.store.model_folder import load_torch_model
+from trustseg.study.checks.inspection import inspect
+from trustseg.study.loading import load_case
 from trustseg.trust.guarantees import LEVELS, Misses, Results, miss_curve
 from trustseg.trust.novelty import alarm_level
+from trustseg.trust.settings import Request
 
 TARGETS = (0.6, 0.65, 0.7, 0.75, 0.8, 0.85)
 SIZES = (30, 60, 200)
@@ -32,11 +32,11 @@ def spread(outlines):
     return 1 - pairwise_iou(outlines, outlines).mean(), np.mean([not outline.any() for outline in outlines])
 
 
-def measure(predictor, study):
+def measure(model, study):
     cases = []
     for case in study.cases:
         loaded = load_case(study, case)
-        outcome = predictor.predict(loaded.image, Request())
+        outcome = model.predict(loaded.image, Request())
         ((name, part),) = outcome.parts.items()
         masks, probability, (size,) = loaded.masks[name][loaded.rated[name]], part.maps["probability"], outcome.sizes
         areas, curve = np.count_nonzero(masks.reshape(len(masks), -1) == 1, axis=1), miss_curve(probability, masks)
@@ -106,10 +106,10 @@ def main():
     parser.add_argument("--repeats", type=int, default=500)
     parser.add_argument("--split", default="test")
     arguments = parser.parse_args()
-    predictor = load_predictor(arguments.model, torch.device("cpu"))
-    structures = [task.structure for task in predictor.engine.tasks]
-    study = inspect(arguments.manifest, predictor.engine.plan.data, structures=structures, split=arguments.split).study
-    cases, rng = measure(predictor, study), np.random.default_rng(0)
+    model = load_torch_model(arguments.model, torch.device("cpu"))
+    structures = [task.structure for task in model.source.tasks]
+    study = inspect(arguments.manifest, model.source.plan.data, structures=structures, split=arguments.split).study
+    cases, rng = measure(model, study), np.random.default_rng(0)
     groups = np.unique(cases["group"])
     halves = [np.isin(cases["group"], rng.permutation(groups)[: len(groups) // 2]) for _ in range(arguments.repeats)]
     promises = [("share of marks missed, at most", outline, share) for share in (0.05, 0.1, 0.2)]

@@ -1,8 +1,8 @@
-"""How well novelty tells spoiled and foreign images from clean ones, beside the mean epistemic map.
+"""How well novelty tells corrupted and foreign images from clean ones, beside the mean epistemic map.
 
     python benchmarks/novelty.py MODEL MANIFEST FOREIGN_IMAGES [--split test]
 
-Each image is spoiled at one of the five severities of Hendrycks and Dietterich (2019), in turn.
+Each image is corrupted at one of the five severities of Hendrycks and Dietterich (2019), in turn.
 """
 
 import argparse
@@ -14,7 +14,7 @@ from sets import table
 from sklearn.metrics import roc_auc_score
 
 import trustseg
-from trustseg.data.sources import find_inputs
+from trustseg.study.listing.inputs import find_inputs
 
 SEVERITIES = {
     "noise": (0.08, 0.12, 0.18, 0.26, 0.38),
@@ -25,7 +25,7 @@ SEVERITIES = {
 MOST_IMAGES = 250
 
 
-def spoil(picture, kind, amount, rng):
+def corrupt(picture, kind, amount, rng):
     if kind == "pixelation":
         small = picture.resize([round(side * amount) for side in picture.size], Image.Resampling.BOX)
         return np.asarray(small.resize(picture.size, Image.Resampling.BOX))
@@ -58,7 +58,7 @@ def main():
     model, rng = trustseg.load(arguments.model), np.random.default_rng(0)
     own = pictures(arguments.manifest, arguments.split, rng)
     strange = {
-        kind: [spoil(picture, kind, amounts[index % 5], rng) for index, picture in enumerate(own)]
+        kind: [corrupt(picture, kind, amounts[index % 5], rng) for index, picture in enumerate(own)]
         for kind, amounts in SEVERITIES.items()
     }
     foreign = pictures(arguments.foreign, None, rng)

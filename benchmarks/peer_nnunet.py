@@ -72,14 +72,12 @@ def predict():
     trainer, weights = build(), torch.load(WEIGHTS)
     trainer.set_deep_supervision_enabled(False)
     trainer.network.load_state_dict(weights)
-    predictor = nnUNetPredictor(device=torch.device("cpu"), perform_everything_on_device=False, allow_tqdm=False)
+    model = nnUNetPredictor(device=torch.device("cpu"), perform_everything_on_device=False, allow_tqdm=False)
     managers = trainer.plans_manager, trainer.configuration_manager
-    predictor.manual_initialization(
-        trainer.network, *managers, [weights], trainer.dataset_json, "nnUNetTrainer", (0, 1)
-    )
+    model.manual_initialization(trainer.network, *managers, [weights], trainer.dataset_json, "nnUNetTrainer", (0, 1))
 
     def foreground_of(image):
-        return predictor.predict_single_npy_array(image[:, None], {"spacing": (999, 1, 1)}, None, None, True)[1][1, 0]
+        return model.predict_single_npy_array(image[:, None], {"spacing": (999, 1, 1)}, None, None, True)[1][1, 0]
 
     predict_splits(foreground_of)
 

@@ -19,12 +19,12 @@ from scipy import special
 from sets import READING, hardware, manifest, rated_cases, table
 
 from trustseg import metrics
-from trustseg.data.checks import inspect
-from trustseg.data.measure import spread_over_groups
-from trustseg.data.options import DataOptions
-from trustseg.metrics.plain import mean_of_defined
-from trustseg.metrics.votes import majority
-from trustseg.trust.patch import patch_score
+from trustseg.metrics.undefined import mean_of_defined
+from trustseg.study.checks.inspection import inspect
+from trustseg.study.options import DataOptions
+from trustseg.study.splits import spread_over_groups
+from trustseg.trust.patch_score import patch_score
+from trustseg.votes import majority
 
 PACKAGES = ("nnunetv2==2.8.1", "monai==1.6.2")
 STEPS = {"prepare": "prepared", "train": "trained.json", "predict": "test.npy"}  # and what each leaves behind

@@ -16,11 +16,11 @@ from scipy.special import expit, logit
 from sets import table
 
 from trustseg import metrics
-from trustseg.data.checks import inspect
-from trustseg.data.loading import load_case
-from trustseg.inference.folder import load_predictor
-from trustseg.inference.predictor import Request
-from trustseg.metrics.arrays import bounding_box
+from trustseg.arrays import bounding_box
+from trustseg.store.model_folder import load_torch_model
+from trustseg.study.checks.inspection import inspect
+from trustseg.study.loading import load_case
+from trustseg.trust.settings import Request
 
 
 def probabilities(part, box):
@@ -69,12 +69,12 @@ def main():
     parser.add_argument("model", type=Path)
     parser.add_argument("manifest", type=Path)
     arguments = parser.parse_args()
-    predictor = load_predictor(arguments.model, torch.device("cpu"))
-    study = inspect(arguments.manifest, predictor.engine.plan.data, split="val").study
+    model = load_torch_model(arguments.model, torch.device("cpu"))
+    study = inspect(arguments.manifest, model.source.plan.data, split="val").study
     scores, orders, rng = defaultdict(list), defaultdict(list), np.random.default_rng(0)
     for case in study.cases:
         loaded = load_case(study, case)
-        outcome = predictor.predict(loaded.image, Request())
+        outcome = model.predict(loaded.image, Request())
         ((name, part),) = outcome.parts.items()
         masks = loaded.masks[name][loaded.rated[name]]
         box = bounding_box(masks.any(0) | (part.maps["heads"].max(0) > 0.02)) or (slice(1), slice(1))

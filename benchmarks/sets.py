@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-from trustseg.data.loading import load_case
+from trustseg.study.loading import load_case
 
 READING = {"lidc": {"raters": "anonymous"}, "cells": {}, "fundus": {"raters": "anonymous"}}
 READING |= {"surgery": {"ignore": "255,7"}, "streets": {"ignore": "11"}}

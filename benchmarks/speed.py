@@ -21,16 +21,16 @@ from fitting import Bench
 from sets import hardware, table
 
 from trustseg import Model, evidence
-from trustseg.data.batches import training_batch
-from trustseg.data.config import combine
-from trustseg.data.preprocess import network_input, prepare
-from trustseg.data.presets import PRESETS
 from trustseg.evidence.losses import likelihood_loss
-from trustseg.inference.device import autocast, place_images
-from trustseg.inference.folding import folded
 from trustseg.io.read import read_image
+from trustseg.networks.batch_norm_folding import folded
 from trustseg.networks.build import padded_shape
-from trustseg.training.session import build_engine
+from trustseg.plan.config import combine
+from trustseg.plan.presets import PRESETS
+from trustseg.runtime.device import autocast, place_images
+from trustseg.training.batches import training_batch
+from trustseg.training.run import new_source
+from trustseg.transforms.preprocess import network_input, prepare
 
 CPU = torch.device("cpu")
 MINUTES = 1  # in a shorter run, the eight validations would weigh far more than they do for a user
@@ -77,22 +77,22 @@ def loss_rows():
     ]
 
 
-def forward(engine, image):
+def forward(source, image):
     """The network alone, on the image as it takes it, with batch normalisation folded in as for prediction."""
-    prepared = prepare(image, engine.plan.input)
-    window = network_input(prepared, (0, 0), padded_shape(prepared.shape[1:], engine.plan), engine.plan.input)
+    prepared = prepare(image, source.plan.input)
+    window = network_input(prepared, (0, 0), padded_shape(prepared.shape[1:], source.plan), source.plan.input)
     inputs = place_images(torch.from_numpy(window)[None], CPU)
-    return partial(torch.inference_mode()(folded(engine.network.eval(), inputs)), inputs)
+    return partial(torch.inference_mode()(folded(source.network.eval(), inputs)), inputs)
 
 
-def paper_step(engine):
-    optimiser, shape = torch.optim.Adam(engine.network.train().parameters()), engine.plan.training.patch
-    images, heads = torch.randn(PAPER_BATCH, 3, *shape), sum(len(task.raters) for task in engine.tasks)
+def paper_step(source):
+    optimiser, shape = torch.optim.Adam(source.network.train().parameters()), source.plan.training.patch
+    images, heads = torch.randn(PAPER_BATCH, 3, *shape), sum(len(task.raters) for task in source.tasks)
     masks = torch.randint(2, (PAPER_BATCH, heads, *shape))
 
     def step():
         optimiser.zero_grad()
-        printed_loss(engine.method.evidence(engine.network(images)[0])[0], masks).backward()
+        printed_loss(source.method.evidence(source.network(images)[0])[0], masks).backward()
         optimiser.step()
 
     return step
@@ -107,7 +107,7 @@ def bare_step(network, images, plan):
 
 def compile_row(bench, name):
     plan = bench.plan({})
-    network = build_engine(plan, bench.tasks, CPU).network.train()
+    network = new_source(plan, bench.tasks, CPU).network.train()
     images = place_images(training_batch(bench.caches(plan)[0], plan, 1, CPU).images, CPU)
     plain, compiled = (partial(bare_step, own, images, plan) for own in (network, torch.compile(network)))
     started = time.perf_counter()
@@ -120,7 +120,7 @@ def loop_seconds(bench):
     """Of a step in the whole loop, and of the bare network's passes over such batches."""
     stamps, plan = [], bench.plan({})
     state = bench.train({"training": {"minutes": MINUTES}}, lambda state: stamps.append(time.perf_counter()))
-    network, (train, _) = state.engine.network.train(), bench.caches(plan)
+    network, (train, _) = state.source.network.train(), bench.caches(plan)
     batches = [place_images(training_batch(train, plan, step, CPU).images, CPU) for step in range(BARE_STEPS)]
     buffers = [buffer.clone() for buffer in network.buffers()]
     started = time.perf_counter()
@@ -135,31 +135,31 @@ def loop_seconds(bench):
 def set_rows(bench, name, profile):
     random_start = {"network": {"pretrained": False}}
     settings = combine(PRESETS["paper-lidc" if name == "lidc" else "paper-riga"], random_start)
-    paper = build_engine(bench.plan(settings), bench.tasks, CPU)
-    ensemble = bench.train({"method": {"name": "ensemble"}, "training": {"minutes": MINUTES / 4}}).engine
+    paper = new_source(bench.plan(settings), bench.tasks, CPU)
+    ensemble = bench.train({"method": {"name": "ensemble"}, "training": {"minutes": MINUTES / 4}}).source
     state, step, bare = loop_seconds(bench)
-    predictor, image = bench.finish(state.engine, 4, 0), read_image(bench.roles.choose[0].image)
+    model, image = bench.finish(state.source, 4, 0), read_image(bench.roles.choose[0].image)
 
-    def everything(predictor):
-        result = Model(predictor).predict(image.array)
+    def everything(model):
+        result = Model(model).predict(image.array)
         return result.mask, result.probability, result.aleatoric, result.epistemic, result.expected_dice, result.sizes
 
-    ours = seconds(partial(everything, predictor))
+    ours = seconds(partial(everything, model))
     if profile:
         with cProfile.Profile() as profiler:
-            seconds(partial(everything, predictor), 30)
+            seconds(partial(everything, model), 30)
             bench.train({"training": {"minutes": 0.2}})
         pstats.Stats(profiler).sort_stats("cumulative").print_stats("trustseg|backward|optim", 40)
-    plan, papers = state.engine.plan, seconds(paper_step(paper), 2) / PAPER_BATCH
+    plan, papers = state.source.plan, seconds(paper_step(paper), 2) / PAPER_BATCH
     patches = max(np.prod(prepare(image, plan.input).shape[1:]) / np.prod(plan.training.patch), 1)
     rows = {
         "training on an example: the paper's image / our patch": (papers, step / plan.training.batch),
         "the same, for as many patches as fill an image": (papers, patches * step / plan.training.batch),
         "the whole loop / bare forward and backward": (step, bare),
-        "all maps and scores / bare forward": (ours, seconds(forward(state.engine, image))),
+        "all maps and scores / bare forward": (ours, seconds(forward(state.source, image))),
         "the paper's forward / all our maps and scores": (seconds(forward(paper, image), 3), ours),
         "an ensemble's maps and scores / ours": (
-            seconds(partial(everything, replace(predictor, engine=ensemble))),
+            seconds(partial(everything, replace(model, source=ensemble))),
             ours,
         ),
     }

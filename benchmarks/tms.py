@@ -18,9 +18,9 @@ from sets import READING, hardware, manifest, table
 from tms_studies import spoiled_study, thinned_study
 from tms_tables import gain, scores_table, stored_rows
 
-from trustseg.data.config import combine
-from trustseg.data.presets import PRESETS
-from trustseg.workflows.compare import compare
+from trustseg.plan.config import combine
+from trustseg.plan.presets import PRESETS
+from trustseg.workflows.compare.run import compare
 
 BUDGETS = {"cells": (3, 3), "fundus": (3, 3), "lidc": (10, 1)}  # minutes and seeds
 RIVALS = {"cells": ("mrnet", "tab"), "fundus": ("mrnet", "tab"), "lidc": ("prob-unet", "hu2019", "mose")}
@@ -126,8 +126,8 @@ def careless_raters(study, work, seeds):
     panels = {"as drawn": (0, 0), "one careless": (1, 0), "two careless": (2, 0), "half the ratings": (0, 0.5)}
     lines = []
     for label, faults in panels.items():
-        spoiled = spoiled_study(study, work / label, *faults)
-        found = run(spoiled, rows, work / label / "comparison", minutes=CARELESS_MINUTES, seeds=seeds)
+        corrupted = spoiled_study(study, work / label, *faults)
+        found = run(corrupted, rows, work / label / "comparison", minutes=CARELESS_MINUTES, seeds=seeds)
         print(f"\n{label}\n\n{scores_table(list(found.values()))}\n", flush=True)
         for loss in ("published loss", "our loss"):
             weighted, averaging = found[f"{loss}, weighted"], found[f"{loss}, averaging"]

@@ -37,8 +37,8 @@ def careless(mask, rng):
     return moved > radius / 3 * rng.uniform(-1, 1)
 
 
-def spoiled_study(study, folder, spoiled, dropped):
-    """Test is always the same eight raters, who are never spoiled."""
+def spoiled_study(study, folder, corrupted, dropped):
+    """Test is always the same eight raters, who are never corrupted."""
     rows, rng, kept = read_rows(study), np.random.default_rng(0), []
     suspects = rng.choice(sorted({row["rater"] for row in rows}), 2, replace=False).tolist()
     (folder / "masks").mkdir(parents=True, exist_ok=True)
@@ -50,7 +50,7 @@ def spoiled_study(study, folder, spoiled, dropped):
             own = [own[index] for index in sorted(rng.permutation(len(own))[round(dropped * len(own)) :])]
         for row in own:
             mask = row["mask"]
-            if row["rater"] in suspects[:spoiled]:
+            if row["rater"] in suspects[:corrupted]:
                 values, mask = np.asarray(Image.open(mask)), folder.resolve() / "masks" / f"{len(kept)}.png"
                 Image.fromarray(careless(values > 0, rng) * values.max()).save(mask)
             kept.append(row | {"mask": mask})

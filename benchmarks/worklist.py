@@ -16,9 +16,9 @@ import numpy as np
 from browser import chromium
 from playwright.sync_api import Page
 
-from trustseg.io.geometry import Geometry
-from trustseg.io.image import Image
-from trustseg.report.review import ReviewPages
+from trustseg.geometry import Geometry
+from trustseg.image import Image
+from trustseg.report.review.page import ReviewPages
 from trustseg.report.views import CaseView, ReviewRow, SizeView, StructureView
 
 LIMIT = 2.0  # seconds

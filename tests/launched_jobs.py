@@ -16,12 +16,12 @@ from torch.distributed import run as torchrun
 
 from trustseg.cli import terminal
 from trustseg.cli.commands import app
-from trustseg.data.batches import training_batch
-from trustseg.data.heads import assign_heads
-from trustseg.launch import current_launch
-from trustseg.training.roles import assign_roles
-from trustseg.training.session import build_engine, decode
-from trustseg.training.team import joined
+from trustseg.plan.heads import assign_heads
+from trustseg.runtime.launch import current_launch
+from trustseg.study.roles import assign_roles
+from trustseg.training.batches import training_batch
+from trustseg.training.distributed import joined
+from trustseg.training.run import decode, new_source
 
 CPU = torch.device("cpu")
 
@@ -56,15 +56,15 @@ def under_torchrun(size, words):
 
 def one_step(study, plan, folder, team):
     """The loss, the gradients and the batch statistics of a step."""
-    engine = build_engine(plan, assign_heads(study), CPU)
+    source = new_source(plan, assign_heads(study), CPU)
     train, _ = decode(study, assign_roles(study), plan, folder, lambda *_: None)
     batch = training_batch(train, plan, 0, CPU, team.launch.rank, team.launch.size)
-    step = team.stepper(replace(engine, network=engine.network.train()))
+    step = team.stepper(replace(source, network=source.network.train()))
     with torch.autocast("cpu", enabled=plan.training.precision == "bf16"):
         loss = step(batch.images, batch.masks, 0.5)
     loss.backward()
-    gradients = {name: value.grad for name, value in engine.network.named_parameters() if value.grad is not None}
-    found = {"loss": team.mean(loss).detach(), **gradients, **dict(engine.network.named_buffers())}
+    gradients = {name: value.grad for name, value in source.network.named_parameters() if value.grad is not None}
+    found = {"loss": team.mean(loss).detach(), **gradients, **dict(source.network.named_buffers())}
     return {name: value.contiguous() for name, value in found.items()}
 
 

@@ -15,7 +15,12 @@ _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload(
     [
         *("torch._dynamo", "torch.distributed.run", "timm", "matplotlib", "tifffile"),
-        *("trustseg.cli.commands", "trustseg.cli.results", "trustseg.workflows.predict", "trustseg.workflows.train"),
+        *(
+            "trustseg.cli.commands",
+            "trustseg.cli.results",
+            "trustseg.workflows.predict.run",
+            "trustseg.workflows.train",
+        ),
     ]
 )
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "MASTER_ADDR": "127.0.0.1"}

@@ -4,8 +4,8 @@ import json
 
 import numpy as np
 
-from trustseg.io.geometry import Geometry
-from trustseg.io.image import Image
+from trustseg.geometry import Geometry
+from trustseg.image import Image
 from trustseg.io.masks.mask import MaskRef
 from trustseg.io.masks.read import read_mask
 

@@ -2,10 +2,10 @@
 
 import torch
 
-from trustseg.data.heads import Task
-from trustseg.data.plan import Plan
-from trustseg.data.study import Structure
 from trustseg.methods import method_for, with_defaults
+from trustseg.plan.heads import Task
+from trustseg.plan.schema import Plan
+from trustseg.study.cases import Structure
 
 
 def task(name="ball", classes=2, raters=3, anonymous=False):

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from trustseg.data.study import Case, LoadedCase
-from trustseg.io.geometry import Geometry
-from trustseg.io.image import Image, ImageRef
+from trustseg.geometry import Geometry
+from trustseg.image import Image, ImageRef
 from trustseg.metrics.calibration import CalibrationBins
 from trustseg.metrics.paired import HIGHER_IS_BETTER, Difference, standing
 from trustseg.metrics.scoring import CASE_MEANS, CaseScore, score_case
 from trustseg.metrics.summary import Record
 from trustseg.raters.audit import Auditor
 from trustseg.report.views import CaseView, ReviewRow, SizeView, StructureView
+from trustseg.study.cases import Case, LoadedCase
 
 AWKWARD = ("<b>x", "</script><b>y", "=1+1", 'a "quoted", name', "$\\oops$", "__proto__")
 

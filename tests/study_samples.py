@@ -6,9 +6,9 @@ import nibabel
 import numpy as np
 from PIL import Image
 
-from trustseg.data.checks import inspect
-from trustseg.data.loading import load_case
-from trustseg.data.options import DataOptions
+from trustseg.study.checks.inspection import inspect
+from trustseg.study.loading import load_case
+from trustseg.study.options import DataOptions
 
 SIDE = 16
 

@@ -10,7 +10,7 @@ import yaml
 from studies import TINY, blob, read_rows, save, write_study
 
 import trustseg
-from trustseg.data.plan import Plan
+from trustseg.plan.schema import Plan
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]

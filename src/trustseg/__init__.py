@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 from trustseg.errors import InputError
 
 if TYPE_CHECKING:
-    from trustseg.inference.model import Model, load
+    from trustseg.inference.model import Model
     from trustseg.inference.prediction import Prediction
+    from trustseg.store.loading import load
     from trustseg.workflows.train import train
     from trustseg.workflows.tune import tune
 
@@ -20,7 +21,7 @@ __all__ = ["InputError", "Model", "Prediction", "load", "train", "tune"]
 # Imported on first use, so that the command line starts without torch.
 _HOMES = {
     "Model": "inference.model",
-    "load": "inference.model",
+    "load": "store.loading",
     "Prediction": "inference.prediction",
     "train": "workflows.train",
     "tune": "workflows.tune",

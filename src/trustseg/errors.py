@@ -1,4 +1,4 @@
-"""The error that bad input raises. Private, except for `trustseg.InputError`."""
+"""The error that bad input raises."""
 
 import importlib
 from types import ModuleType

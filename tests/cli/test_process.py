@@ -41,6 +41,6 @@ def test_threads_keep_to_a_quota_unless_the_user_chose(piped, monkeypatch, given
 
 def test_training_from_python_leaves_the_allocator_alone(tmp_path, monkeypatch):
     opened = []
-    monkeypatch.setattr("trustseg.inference.memory.ctypes", type("Spy", (), {"CDLL": opened.append}))
+    monkeypatch.setattr("trustseg.runtime.memory.ctypes", type("Spy", (), {"CDLL": opened.append}))
     trustseg.train(write_study(tmp_path, splits=(4, 2, 0)), out=tmp_path / "model", epochs=1, config=TINY)
     assert opened == []

@@ -120,13 +120,13 @@ def test_bad_input_is_named(model, case, options, message):
 
 
 def test_memory_is_estimated_before_it_is_taken(model, monkeypatch):
-    monkeypatch.setattr("trustseg.inference.runner.available_memory", lambda: 10**8)
+    monkeypatch.setattr("trustseg.inference.network_source.available_memory", lambda: 10**8)
     with pytest.raises(trustseg.InputError, match=r"need about 0\.4 GB"):
         model.predict(np.zeros((3000, 3000), np.uint8))
-    engine = model._predictor.engine
-    drawing = engine.plan.model_copy(update={"method": engine.plan.method.model_copy(update={"draws": 50})})
+    source = model.source
+    drawing = source.plan.model_copy(update={"method": source.plan.method.model_copy(update={"draws": 50})})
     with pytest.raises(trustseg.InputError, match=r"need about 1\.2 GB"):
-        replace(engine, plan=drawing).run(from_array(np.zeros((3000, 3000), np.uint8), 2, 1))
+        replace(source, plan=drawing).run(from_array(np.zeros((3000, 3000), np.uint8), 2, 1))
 
 
 def test_a_prediction_shows_itself(model, case):
@@ -139,16 +139,16 @@ def test_a_prediction_shows_itself(model, case):
 def test_the_kept_step_is_in_the_history(model_folder, model):
     history = read_rows(model_folder / "history.csv")
     assert float(history[-1]["loss"]) < float(history[0]["loss"]) / 2
-    assert str(model._predictor.provenance["kept_step"]) in [row["step"] for row in history]
+    assert str(model.provenance["kept_step"]) in [row["step"] for row in history]
 
 
 def test_a_network_that_gives_nan_fails_the_case(model_folder, case):
     import torch
 
-    from trustseg.inference.folder import load_predictor
     from trustseg.inference.model import Model
+    from trustseg.store.model_folder import load_torch_model
 
-    predictor = load_predictor(model_folder, torch.device("cpu"))
-    predictor.engine.network.head.bias.data[0] = np.nan
+    model = load_torch_model(model_folder, torch.device("cpu"))
+    model.source.network.head.bias.data[0] = np.nan
     with pytest.raises(trustseg.InputError, match="map of the array holds NaN"):
-        Model(predictor).predict(case[0])
+        Model(model).predict(case[0])

@@ -7,8 +7,8 @@ from image_samples import dicom_dataset, ramp, save_dicom, save_enhanced, save_s
 from pydicom import uid
 
 from trustseg.errors import InputError
-from trustseg.io.geometry import align
-from trustseg.io.image import ImageRef
+from trustseg.geometry import align
+from trustseg.image import ImageRef
 from trustseg.io.read import read_image
 
 VOLUME = ramp(5, 6, 8)

@@ -10,7 +10,7 @@ import SimpleITK as sitk
 from image_samples import OBLIQUE, ramp, save_dicom, save_itk, save_nifti
 
 from trustseg.errors import InputError
-from trustseg.io.image import ImageRef
+from trustseg.image import ImageRef
 from trustseg.io.limits import check_size
 from trustseg.io.read import from_array, read_image
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from trustseg.errors import InputError
-from trustseg.io.geometry import align
-from trustseg.io.image import ImageRef
+from trustseg.geometry import align
+from trustseg.image import ImageRef
 from trustseg.io.read import find_images, read_image
 from trustseg.io.write import write_mask
 

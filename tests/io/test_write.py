@@ -10,9 +10,9 @@ import SimpleITK as sitk
 import tifffile
 from image_samples import OBLIQUE, ramp, save_dicom, save_enhanced, save_itk, save_nifti, save_series
 
+from trustseg.geometry import Geometry, align
+from trustseg.image import Image, ImageRef
 from trustseg.io.formats import voxels
-from trustseg.io.geometry import Geometry, align
-from trustseg.io.image import Image, ImageRef
 from trustseg.io.read import read_image
 from trustseg.io.write import write_map, write_mask
 

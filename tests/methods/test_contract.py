@@ -10,9 +10,9 @@ from method_samples import batch, made, task
 from studies import TINY, blob, write_study
 
 import trustseg
-from trustseg.data.study import IGNORE
-from trustseg.inference.device import autocast, place_images, place_network
+from trustseg.arrays import IGNORE
 from trustseg.methods import NAMES
+from trustseg.runtime.device import autocast, place_images, place_network
 
 CPU = torch.device("cpu")
 ROUNDING = 1e-5
@@ -97,7 +97,7 @@ def test_it_takes_awkward_data_or_refuses_it_before_training(name, shape, anonym
     assert features and all(level.ndim == images.ndim for level in features)
     for each, batched in zip(tasks, all_maps, strict=True):
         maps = {kind: values[0].numpy() for kind, values in batched.items()}
-        assert_valid(maps["probability"], *maps["aleatoric"], *maps["epistemic"], each.classes, shape)
-        assert_within(maps["heads"].reshape(-1, each.classes - 1, *shape).sum(1).max(0), 1, shape)
+        assert_valid(maps.probability, *maps.aleatoric, *maps.epistemic, each.classes, shape)
+        assert_within(maps.heads.reshape(-1, each.classes - 1, *shape).sum(1).max(0), 1, shape)
         samples = np.stack(list(method.sample(maps, 5, np.random.default_rng(0))))
         assert_within(samples, each.classes - 1, (5, *shape))

@@ -5,7 +5,7 @@ import pytest
 import torch
 from method_samples import made, task
 
-from trustseg.data.study import IGNORE
+from trustseg.arrays import IGNORE
 
 # At both pixels α = (2, 8). The raters mark both, neither, and skip the case.
 OUTPUT = torch.tensor([1.0, 7.0]).log().view(1, 2, 1, 1).expand(1, 2, 1, 2)

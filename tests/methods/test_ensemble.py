@@ -25,6 +25,6 @@ def test_probabilities_are_averaged_and_disagreement_is_epistemic():
     method, _ = made("ensemble", members=2)
     (maps,) = method.maps(torch.tensor([0.99, 0.01, 0.41, 0.59]).log().view(1, 4, 1, 1))
     within = (stats.entropy([0.99, 0.01]) + stats.entropy([0.41, 0.59])) / 2
-    assert maps["probability"].flatten().tolist() == pytest.approx([0.7, 0.3])
-    assert maps["aleatoric"].item() == pytest.approx(within)
-    assert maps["epistemic"].item() == pytest.approx((stats.entropy([0.7, 0.3]) - within) / math.log(2), abs=1e-6)
+    assert maps.probability.flatten().tolist() == pytest.approx([0.7, 0.3])
+    assert maps.aleatoric.item() == pytest.approx(within)
+    assert maps.epistemic.item() == pytest.approx((stats.entropy([0.7, 0.3]) - within) / math.log(2), abs=1e-6)

@@ -22,16 +22,16 @@ def test_variance_is_split_between_the_weights_and_the_rest():
     method, _ = made("hu2019", draws=2)
     foreground = torch.tensor([0.1, 0.7, *[0.3, 0.5] * 4])
     (maps,) = method.maps(torch.stack([1 - foreground, foreground], 1).log().view(1, -1, 1, 1))
-    assert maps["probability"].flatten().tolist() == pytest.approx([0.6, 0.4])
-    assert maps["epistemic"].item() == pytest.approx(4 * 0.01)
-    assert maps["aleatoric"].item() == pytest.approx(4 * (0.4 * 0.6 - 0.01) * math.log(2))
+    assert maps.probability.flatten().tolist() == pytest.approx([0.6, 0.4])
+    assert maps.epistemic.item() == pytest.approx(4 * 0.01)
+    assert maps.aleatoric.item() == pytest.approx(4 * (0.4 * 0.6 - 0.01) * math.log(2))
 
 
 def test_only_the_weights_noise_is_epistemic():
     largest = []
     for rate in (1e-9, 0.5):
         method, network = made("hu2019", dropout=rate, draws=2)
-        largest.append(method.maps(network.eval()(batch(method)[0])[0])[0]["epistemic"].max())
+        largest.append(method.maps(network.eval()(batch(method)[0])[0])[0].epistemic.max())
     assert largest[0] < 1e-9 and largest[1] > 1e-6
 
 
@@ -39,7 +39,7 @@ def test_the_mean_of_the_draws_follows_the_votes():
     method, maps, masks = taught("hu2019")
     assert_as_varied_as_the_raters(sampled(method, maps), masks)
     for share in (1 / 3, 2 / 3):
-        assert maps["probability"][1][np.isclose(masks.mean(0), share)].mean() == pytest.approx(share, abs=0.12)
+        assert maps.probability[1][np.isclose(masks.mean(0), share)].mean() == pytest.approx(share, abs=0.12)
 
 
 def test_gamma_weighs_a_term_of_its_own():

@@ -6,7 +6,7 @@ import torch
 from method_samples import batch, made
 from scipy import spatial, special, stats
 
-from trustseg.data.study import IGNORE
+from trustseg.arrays import IGNORE
 from trustseg.methods.ldu import doubt_loss, prototype_loss
 
 

@@ -6,7 +6,7 @@ import torch
 from method_samples import made
 from rival_samples import sampled, taught
 
-from trustseg.data.study import IGNORE
+from trustseg.arrays import IGNORE
 from trustseg.methods.mose import matching_cost, transport
 
 COST = torch.tensor([[[0.2, 0.1], [0.3, 0.9], [0.8, 0.4]]])  # three masks, two raters
@@ -39,7 +39,7 @@ def test_the_gate_weighs_the_experts():
     (maps,) = method.maps(
         torch.cat([torch.stack([1 - foreground, foreground], 1).flatten(), gate]).log().view(1, -1, 1, 1)
     )
-    assert maps["probability"][0, 1].item() == pytest.approx(0.02 + 0.08 + 0.18 + 0.36)
+    assert maps.probability[0, 1].item() == pytest.approx(0.02 + 0.08 + 0.18 + 0.36)
 
 
 def test_a_style_is_drawn_as_often_as_raters_hold_it():

@@ -6,9 +6,9 @@ from rival_samples import taught
 from scipy import ndimage
 
 import trustseg
-from trustseg.data.study import IGNORE
+from trustseg.arrays import IGNORE
 from trustseg.methods.mrnet import SoftAttention, disagreement, weighted_panel
-from trustseg.methods.parts import votes
+from trustseg.methods.shared import votes
 from trustseg.metrics import ncc
 
 
@@ -38,9 +38,9 @@ def test_soft_attention_starts_as_a_gaussian_that_only_adds(shape):
 
 def test_weights_select_a_rater_and_the_reconstruction_finds_their_disagreement():
     _, maps, masks = taught("mrnet")
-    assert (maps["heads"] > 0.5).sum((1, 2)) == pytest.approx(masks.sum((1, 2)), rel=0.2)
-    assert ncc(maps["aleatoric"][0], masks) > 0.8
-    assert abs(maps["probability"][1] - masks.mean(0))[masks[2] > 0].mean() < 0.12
+    assert (maps.heads > 0.5).sum((1, 2)) == pytest.approx(masks.sum((1, 2)), rel=0.2)
+    assert ncc(maps.aleatoric[0], masks) > 0.8
+    assert abs(maps.probability[1] - masks.mean(0))[masks[2] > 0].mean() < 0.12
 
 
 def test_anonymous_raters_are_refused():

@@ -47,8 +47,8 @@ def test_evidence_is_the_density_shared_out_and_the_loss_is_bayesian_with_two_gu
     output, alpha = output_of([0.1, 0.6, 0.3], math.log(20)), np.array([3, 13, 7])
     (evidence,), (maps,) = method.evidence(output), method.maps(output)
     torch.testing.assert_close(evidence, torch.tensor([2.0, 12, 6]).view(1, 1, 3, 1, 1))
-    assert maps["epistemic"].item() == pytest.approx(3 / 23, rel=1e-5)
-    assert maps["aleatoric"].item() == pytest.approx(stats.entropy(alpha), rel=1e-5)
+    assert maps.epistemic.item() == pytest.approx(3 / 23, rel=1e-5)
+    assert maps.aleatoric.item() == pytest.approx(stats.entropy(alpha), rel=1e-5)
     expected = special.digamma(23) - special.digamma(13) - 0.1 * stats.dirichlet(alpha).entropy()
     expected += math.log(21 / 20) - math.log(0.6)
     assert method.loss(output, torch.ones(1, 1, 1, 1), 1.0).item() == pytest.approx(expected, rel=1e-5)
@@ -75,7 +75,7 @@ def test_a_pixel_that_lost_all_evidence_is_pulled_back_and_still_learns_its_clas
 def test_a_code_far_from_all_others_has_no_evidence():
     method, network = made("natpn")
     near, far = (method.maps(network.read(torch.full((1, 16, 1, 1), value)))[0] for value in (0.1, 50.0))
-    assert near["epistemic"].item() < 0.05 and far["epistemic"].item() == pytest.approx(1)
+    assert near.epistemic.item() < 0.05 and far.epistemic.item() == pytest.approx(1)
 
 
 @pytest.mark.parametrize(

@@ -31,4 +31,4 @@ def test_the_stored_noise_is_standard_normal_along_every_axis():
 def test_draws_from_the_prior_vary_as_the_raters_do():
     method, maps, masks = taught("prob-unet")
     assert_as_varied_as_the_raters(sampled(method, maps), masks)
-    assert len(maps["heads"]) == 50 and not maps["epistemic"].any()
+    assert len(maps.heads) == 50 and not maps.epistemic.any()

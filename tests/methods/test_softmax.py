@@ -5,7 +5,7 @@ import torch
 from method_samples import batch, made, task
 from torch.nn import functional
 
-from trustseg.data.study import IGNORE
+from trustseg.arrays import IGNORE
 
 
 def test_without_dice_the_loss_is_the_cross_entropy_with_every_rater():
@@ -26,4 +26,4 @@ def test_epistemic_runs_from_a_sure_class_to_an_even_split():
     method, _ = made("softmax", [task(classes=4)])
     probability = torch.tensor([[1, 0, 0, 0], [0.1, 0.7, 0.1, 0.1], [0.25] * 4])
     (maps,) = method.maps(probability.log()[..., None, None])
-    assert maps["epistemic"].flatten().tolist() == pytest.approx([0, 0.4, 1])
+    assert maps.epistemic.flatten().tolist() == pytest.approx([0, 0.4, 1])

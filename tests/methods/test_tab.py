@@ -6,9 +6,9 @@ from method_samples import made, task
 from rival_samples import assert_as_varied_as_the_raters, sampled, taught
 
 import trustseg
-from trustseg.data.heads import Task
-from trustseg.data.study import IGNORE
+from trustseg.arrays import IGNORE
 from trustseg.methods.tab import consensus_loss
+from trustseg.plan.heads import Task
 
 
 def test_raters_are_scored_by_whole_masks():
@@ -26,13 +26,13 @@ def test_a_rater_keeps_one_query_across_structures():
     method, _ = made("tab", [Task(task("a").structure, ("x", "y")), Task(task("b").structure, ("z", "x"))], draws=2)
     foreground = torch.tensor([0.5] * 4 + [0.1, 0.2, 0.3, 0.4, 0.6, 0.7])  # two draws, then x, y and z; each of a and b
     first, second = method.maps(torch.stack([1 - foreground, foreground], 1).log().view(1, -1, 1, 1))
-    assert first["heads"].flatten().tolist() == pytest.approx([0.1, 0.3])
-    assert second["heads"].flatten().tolist() == pytest.approx([0.7, 0.2])
+    assert first.heads.flatten().tolist() == pytest.approx([0.1, 0.3])
+    assert second.heads.flatten().tolist() == pytest.approx([0.7, 0.2])
 
 
 def test_queries_imitate_their_raters_and_the_consensus_varies_among_them():
     method, maps, masks = taught("tab")
-    assert (maps["heads"] > 0.5).sum((1, 2)) == pytest.approx(masks.sum((1, 2)), rel=0.2)
+    assert (maps.heads > 0.5).sum((1, 2)) == pytest.approx(masks.sum((1, 2)), rel=0.2)
     assert_as_varied_as_the_raters(sampled(method, maps), masks)
 
 

@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import f1_score
 
+from trustseg import arrays
 from trustseg.errors import InputError
-from trustseg.metrics import arrays, dice, ece, ged, hd95, hm_iou, ncc, soft_dice, surface_dice
-from trustseg.metrics.votes import majority, vote_share
+from trustseg.metrics import dice, ece, ged, hd95, hm_iou, ncc, soft_dice, surface_dice
+from trustseg.votes import majority, vote_share
 
 
 def two_classes(foreground):

@@ -9,7 +9,7 @@ from trustseg.errors import InputError
 from trustseg.metrics.calibration import calibration_bins
 from trustseg.metrics.scoring import CaseScore, score_case
 from trustseg.metrics.summary import Record, summarise
-from trustseg.metrics.votes import vote_share
+from trustseg.votes import vote_share
 
 NAMES = ["rater-a", "rater-b", "rater-c"]
 BARS = np.stack([np.pad(np.ones((1, n), np.uint8), ((3, 3), (2, 12 - n))) for n in (2, 4, 6)])

@@ -86,7 +86,7 @@ def test_weights_come_from_a_local_file_which_the_model_then_does_without(small,
     model = trained(small, tmp_path / "model", encoder="test_convnext", pretrained=True, weights=str(path))
     path.unlink()
     key = "stages.0.blocks.0.mlp.fc1.weight"
-    kept = model._predictor.engine.network.encoder.body.state_dict()[key.replace(".", "_", 1)]
+    kept = model.source.network.encoder.body.state_dict()[key.replace(".", "_", 1)]
     torch.testing.assert_close(kept, own[key], atol=2e-3, rtol=0)
     assert trustseg.load(tmp_path / "model").predict(blob(np.random.default_rng(0))[0]).mask.shape == (32, 32)
 

@@ -14,9 +14,9 @@ from safetensors.torch import save
 from studies import tiny, write_study
 
 import trustseg
-from trustseg.data.plan import NetworkPlan
 from trustseg.networks import pretrained
 from trustseg.networks.encoders import timm_encoder
+from trustseg.plan.schema import NetworkPlan
 
 WEIGHTS = save(timm.create_model("test_resnet").state_dict())
 NETWORKS = {"hub": NetworkPlan(encoder="test_resnet"), "address": NetworkPlan(name="deeplabv3-resnet101")}

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from trustseg.raters import slips, traits
+from trustseg.raters import annotation_errors as slips
+from trustseg.raters import traits
 from trustseg.raters.agreement import Alpha
 from trustseg.raters.audit import Auditor
 

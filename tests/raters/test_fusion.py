@@ -3,11 +3,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from trustseg import arrays
 from trustseg.errors import InputError
-from trustseg.metrics import arrays
 from trustseg.raters import staple
 from trustseg.raters.fusion import METHODS, fuse
-from trustseg.raters.patterns import count_patterns
+from trustseg.raters.vote_patterns import count_patterns
 
 
 def votes(*rows):

@@ -4,15 +4,15 @@ import numpy as np
 from report_samples import compared
 from studies import read_rows
 
-from trustseg.io.geometry import Geometry
-from trustseg.io.image import Image
+from trustseg.geometry import Geometry
+from trustseg.image import Image
 from trustseg.metrics.paired import Difference, standing
 from trustseg.metrics.scoring import CaseScore
 from trustseg.metrics.summary import Record
-from trustseg.report.comparison import write_comparison
-from trustseg.report.comparison_maps import Example
-from trustseg.report.comparison_plots import plot_metrics, plot_referral
-from trustseg.report.comparison_tables import glossary
+from trustseg.report.comparison.maps import Example
+from trustseg.report.comparison.page import write_comparison
+from trustseg.report.comparison.plots import plot_metrics, plot_referral
+from trustseg.report.comparison.tables import glossary
 
 ODD = r"=<b>a|b</b> $\oops{$ 50%_&"
 

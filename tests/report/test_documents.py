@@ -9,18 +9,18 @@ import PIL.Image
 import pytest
 from report_samples import AWKWARD, audited, box, evaluated, structure, view
 
-from trustseg.data.problems import Problem
 from trustseg.metrics.calibration import CalibrationBins
 from trustseg.metrics.scoring import CaseScore
 from trustseg.metrics.summary import Record, summarise
-from trustseg.report.audit import SUSPECT, write_audit
 from trustseg.report.charts import Axis, Chart, Line
-from trustseg.report.evaluation import write_evaluation
+from trustseg.report.check.page import SUSPECT, write_audit
+from trustseg.report.evaluation.page import write_evaluation
+from trustseg.report.evaluation.promises import check_promise
+from trustseg.report.evaluation.verdict import judge
 from trustseg.report.figures import figure_png, plot_case
-from trustseg.report.promises import check_promise
-from trustseg.report.training import write_training
-from trustseg.report.tuning import write_tuning
-from trustseg.report.verdict import judge
+from trustseg.report.training.page import write_training
+from trustseg.report.tuning.page import write_tuning
+from trustseg.study.problems import Problem
 
 RATERS = ("rater-a", "rater-b", "rater-c", "rater-d")
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from studies import read_rows
 
-from trustseg.inference.predictor import Request
 from trustseg.metrics.scoring import CaseScore
 from trustseg.metrics.summary import Record
-from trustseg.workflows.evaluate import Scored, _write_cases, evaluate
+from trustseg.trust.settings import Request
+from trustseg.workflows.evaluate.run import Scored, _write_cases, evaluate
 
 STORED = Path(__file__).parents[1] / "stored"
 

@@ -16,16 +16,16 @@ from playwright.sync_api import expect
 from pypdf import PdfReader
 from report_samples import AWKWARD, audited, box, compared, evaluated, row, structure, view
 
-from trustseg.data.problems import Problem
-from trustseg.io.geometry import Geometry
+from trustseg.geometry import Geometry
 from trustseg.metrics.summary import summarise
-from trustseg.report.audit import write_audit
-from trustseg.report.comparison import write_comparison
-from trustseg.report.evaluation import write_evaluation
-from trustseg.report.promises import check_promise
-from trustseg.report.review import ReviewPages
-from trustseg.report.training import write_training
-from trustseg.report.tuning import write_tuning
+from trustseg.report.check.page import write_audit
+from trustseg.report.comparison.page import write_comparison
+from trustseg.report.evaluation.page import write_evaluation
+from trustseg.report.evaluation.promises import check_promise
+from trustseg.report.review.page import ReviewPages
+from trustseg.report.training.page import write_training
+from trustseg.report.tuning.page import write_tuning
+from trustseg.study.problems import Problem
 
 LAUNCHER = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "browser.py"))
 SQUARE = box((64, 64), (16, 32), (32, 48))

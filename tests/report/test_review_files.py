@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 from report_samples import box, row, structure, view
 
-from trustseg.io.geometry import Geometry
-from trustseg.io.image import ImageRef
+from trustseg.geometry import Geometry
+from trustseg.image import ImageRef
 from trustseg.report.display import Display, Tones, find_doubt
-from trustseg.report.packing import pack_case, pack_plane
-from trustseg.report.page import hide_paths
-from trustseg.report.review import ReviewPages, remaining_dice
+from trustseg.report.rendering import hide_paths
+from trustseg.report.review.packing import pack_case, pack_plane
+from trustseg.report.review.page import ReviewPages, remaining_dice
 from trustseg.report.views import StructureView
 
 MASK = box((32, 32), (4, 12), (4, 12))

@@ -14,8 +14,8 @@ from launches import launch
 from studies import tiny, write_study
 
 import trustseg
-from trustseg.training.state import checkpoints, read_checkpoint
-from trustseg.workflows.output import logged_to
+from trustseg.training.checkpoint import checkpoints, read_checkpoint
+from trustseg.workflows.messages import logged_to
 
 CONFIG = tiny(training={"epochs": 1, "batch": 3}, augmentation={"rotation": 30, "intensity": 0.2})
 

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy import special
 
-from trustseg.trust.calibration import Calibration, Pixels, fit_calibration, sample_pixels, slabs
+from trustseg.arrays import slabs
+from trustseg.trust.calibration import Calibration, Pixels, fit_calibration, sample_pixels
 
 
 @pytest.mark.parametrize("doubtful", [0.3, 1, 2, -1])

@@ -3,7 +3,7 @@ import math
 import pytest
 
 from trustseg.trust.decision import decide
-from trustseg.trust.expected import Signs
+from trustseg.trust.signs import Signs
 
 FOUND, FAINT, NOTHING = (Signs(0.9, 0.02, 50, peak) for peak in (0.99, 0.5, 0.01))
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from trustseg.data.plan import InputPlan
+from trustseg.plan.schema import InputPlan
 from trustseg.trust.novelty import alarm_level, feature_summary, fit_references, image_summary, novelty
 
 

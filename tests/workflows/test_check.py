@@ -4,8 +4,8 @@ import json
 import pytest
 from study_samples import files, manifest, square, study_of
 
-from trustseg.data.options import DataOptions
 from trustseg.errors import InputError
+from trustseg.study.options import DataOptions
 from trustseg.workflows.check import check
 
 

@@ -8,15 +8,16 @@ from studies import REACH, TINY, read_rows, save, tiny, write_rows, write_study
 
 import trustseg
 from trustseg import InputError
-from trustseg.data.cache import Cache
+from trustseg.inference.fitting import TrustFitter
 from trustseg.metrics import paired
 from trustseg.metrics.summary import summarise
-from trustseg.report import comparison
-from trustseg.training.finishing import Finisher
+from trustseg.report.comparison import page as comparison
+from trustseg.training.cache import Cache
 from trustseg.training.loop import Loop
-from trustseg.workflows import compare as workflow
-from trustseg.workflows.compare import compare, runs
+from trustseg.workflows.compare import run as workflow
+from trustseg.workflows.compare import training as runs
 from trustseg.workflows.compare.rows import read_rows as typed_rows
+from trustseg.workflows.compare.run import compare
 
 DIVERGES = "softmax:training.learning_rate=1e30"
 ROWS = ["tms", "tms:fusion=weighted:trust.order=patch_score", DIVERGES, "ensemble:members=2"]
@@ -67,7 +68,7 @@ def model_of(out, label, run="seed-0"):
 
 
 def test_the_table_holds_what_evaluate_finds_for_each_model(done, data, run, tmp_path, monkeypatch):
-    monkeypatch.setattr("trustseg.workflows.evaluate.summarise", partial(summarise, repeats=2))
+    monkeypatch.setattr("trustseg.workflows.evaluate.run.summarise", partial(summarise, repeats=2))
     table = read_rows(done[0] / "results.csv")
     assert [row["method"] for row in table] == ROWS and list(table[0])[:3] == ["method", "soft_dice", "soft_dice_sd"]
     assert run("evaluate", model_of(done[0], ROWS[1]), data, "--out", tmp_path).exit_code == 0
@@ -119,7 +120,7 @@ def test_a_method_that_is_slow_to_calibrate_loses_no_training_time(data, tmp_pat
         raise InputError("Stopped here.")
 
     seconds = iter([0.01, 500.0])
-    monkeypatch.setattr(Finisher, "estimate_seconds", lambda _: [next(seconds)] * 3)
+    monkeypatch.setattr(TrustFitter, "estimate_seconds", lambda *_: [next(seconds)] * 3)
     monkeypatch.setattr(Loop, "run", run)
     compare(data, "softmax,tms", tmp_path, minutes=2, config=TINY)
     assert reserves == [18, 18]

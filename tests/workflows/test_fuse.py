@@ -7,8 +7,8 @@ import tifffile
 from PIL import Image
 from study_samples import files, manifest, noise, square, study_of
 
-from trustseg.data.options import DataOptions
 from trustseg.errors import InputError
+from trustseg.study.options import DataOptions
 from trustseg.workflows.fuse import fuse
 
 

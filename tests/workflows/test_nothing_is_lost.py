@@ -10,7 +10,7 @@ from studies import read_rows
 
 import trustseg
 from trustseg.io.atomic import write_text
-from trustseg.store.owner import owned
+from trustseg.outputs.owner import owned
 
 STORED = Path(__file__).parents[1] / "stored"
 STUDY, MODEL, SCAN = (STORED / name for name in ("study-1/study.csv", "format-1/model", "study-1/images/c08.png"))

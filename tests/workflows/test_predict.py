@@ -10,10 +10,11 @@ from launches import launch
 from studies import blob, read_rows, save
 
 from trustseg.errors import InputError
-from trustseg.inference.outcome import CaseOutcome
-from trustseg.inference.predictor import Predictor, Request
-from trustseg.store.owner import owned
-from trustseg.workflows.predict import predict
+from trustseg.inference.model import Model
+from trustseg.inference.prediction import Prediction
+from trustseg.outputs.owner import owned
+from trustseg.trust.settings import Request
+from trustseg.workflows.predict.run import predict
 
 COMMAND = "launched_jobs:command"
 WRITE = "trustseg.inference.outcome.write_map"  # three times for a case
@@ -30,13 +31,13 @@ def scans(tmp_path):
 @pytest.fixture
 def predicted(monkeypatch):
     """The names of the files that reach the network."""
-    names, function = [], Predictor.predict
+    names, function = [], Model.predict
 
     def noted(self, image, request):
         names.append(image.source.paths[0].stem)
         return function(self, image, request)
 
-    monkeypatch.setattr(Predictor, "predict", noted)
+    monkeypatch.setattr(Model, "predict", noted)
     return names
 
 
@@ -115,7 +116,7 @@ def test_an_error_in_one_process_reaches_the_first(model_folder, scans, tmp_path
 def test_processes_that_share_no_folder_say_so(model_folder, scans, tmp_path, monkeypatch, rank):
     monkeypatch.setenv("RANK", rank)
     monkeypatch.setenv("WORLD_SIZE", "2")
-    monkeypatch.setattr("trustseg.workflows.shards._PATIENCE", 0.05)
+    monkeypatch.setattr("trustseg.workflows.predict.distributed._PATIENCE", 0.05)
     with pytest.raises(InputError, match="must be one folder for all"):
         predict(model_folder, [scans], tmp_path / "out", Request())
 
@@ -127,7 +128,7 @@ def test_a_second_run_on_one_folder_is_refused(model_folder, scans, tmp_path):
 
 def test_a_case_is_written_while_the_next_is_predicted_and_no_more_are_held(model_folder, scans, tmp_path, monkeypatch):
     outcomes, held, turns = [], [], [threading.Event() for _ in range(CASES + 1)]
-    predict_case, save_case = Predictor.predict, CaseOutcome.save
+    predict_case, save_case = Model.predict, Prediction.save
     turns[-1].set()
 
     def noted(self, image, request):
@@ -141,15 +142,15 @@ def test_a_case_is_written_while_the_next_is_predicted_and_no_more_are_held(mode
         assert turns[int(folder.name) + 1].wait(600)
         save_case(self, folder)
 
-    monkeypatch.setattr(Predictor, "predict", noted)
-    monkeypatch.setattr(CaseOutcome, "save", late)
+    monkeypatch.setattr(Model, "predict", noted)
+    monkeypatch.setattr(Prediction, "save", late)
     predict(model_folder, [scans], tmp_path / "out", Request())
     assert max(held) == 2
 
 
 @pytest.mark.parametrize("unlucky", ["0", str(CASES - 1)])
 def test_errors_in_the_background_are_not_lost(model_folder, scans, tmp_path, monkeypatch, unlucky):
-    save_case = CaseOutcome.save
+    save_case = Prediction.save
 
     def fail_with(error):
         def failing(self, folder):
@@ -157,7 +158,7 @@ def test_errors_in_the_background_are_not_lost(model_folder, scans, tmp_path, mo
                 raise error
             save_case(self, folder)
 
-        monkeypatch.setattr(CaseOutcome, "save", failing)
+        monkeypatch.setattr(Prediction, "save", failing)
         return predict(model_folder, [scans], tmp_path / "out", Request())
 
     with pytest.raises(PermissionError):

@@ -9,13 +9,13 @@ import pytest
 from studies import blob, read_rows, save
 
 import trustseg
-from trustseg.data.options import DataOptions
-from trustseg.data.sources import find_inputs
-from trustseg.inference.predictor import Request
-from trustseg.store.ledger import Ledger, Status
+from trustseg.outputs.ledger import Ledger, Status
+from trustseg.study.listing.inputs import find_inputs
+from trustseg.study.options import DataOptions
+from trustseg.trust.settings import Request
 from trustseg.workflows.fuse import fuse
-from trustseg.workflows.predict import predict
-from trustseg.workflows.records import case_records
+from trustseg.workflows.predict.records import case_records
+from trustseg.workflows.predict.run import predict
 
 STORED = Path(__file__).parents[1] / "stored"
 MODEL = STORED / "format-1/model"

@@ -8,10 +8,10 @@ import pytest
 from studies import TINY, by_reach, read_rows, save, tiny, write_study
 
 import trustseg
-from trustseg.data.checks import inspect
-from trustseg.data.options import DataOptions
-from trustseg.training.roles import assign_roles
-from trustseg.training.tuning.tuner import split_for_tuning
+from trustseg.study.checks.inspection import inspect
+from trustseg.study.options import DataOptions
+from trustseg.study.roles import assign_roles
+from trustseg.tuning.tuner import split_for_tuning
 from trustseg.workflows.export import export
 
 
@@ -20,7 +20,7 @@ def record(folder):
 
 
 def weights(model):
-    return np.concatenate([p.detach().numpy().ravel() for p in model._predictor.engine.network.parameters()])
+    return np.concatenate([p.detach().numpy().ravel() for p in model.source.network.parameters()])
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +74,7 @@ def test_another_split_and_a_branch_that_would_go_stale_are_warned_of(model, stu
     moved = shutil.copytree(study.parent, tmp_path / "study") / study.name
     lines = moved.read_text().splitlines()
     moved.write_text("\n".join(line.replace("train", "val") if "c00" in line else line for line in lines))
-    assert trustseg.tune(tuned, moved, tmp_path / "second", steps=1)._predictor.engine.doubt is None
+    assert trustseg.tune(tuned, moved, tmp_path / "second", steps=1).source.ood_branch is None
     assert "other training cases" in caplog.text and "undoes" in caplog.text
 
 
@@ -119,15 +119,15 @@ def test_no_group_both_tunes_and_judges_or_backs_a_guarantee(study, reward):
 def test_part_of_a_change_is_kept_if_all_of_it_costs_dice(model, doubters, tmp_path, monkeypatch):
     before, moves = weights(model), []
 
-    def judge(engine, cache, reward):
+    def judge(source, cache, reward):
         """The reward grows with the change, and Dice holds up to 60% of the first one."""
-        moves.append(np.abs(np.concatenate([p.detach().numpy().ravel() for p in engine.network.parameters()]) - before))
+        moves.append(np.abs(np.concatenate([p.detach().numpy().ravel() for p in source.network.parameters()]) - before))
         return {
             "reward": moves[-1].sum(),
             "dice": 0.9 - 0.1 * (len(moves) > 1 and moves[-1].sum() > 0.6 * moves[1].sum()),
         }
 
-    monkeypatch.setattr("trustseg.training.tuning.tuner.judge", judge)
+    monkeypatch.setattr("trustseg.tuning.tuner.judge", judge)
     tuned = trustseg.tune(model, doubters, tmp_path / "out", steps=1, learning_rate=0.01)
     assert np.abs(weights(tuned) - before) == pytest.approx(moves[1] / 2, abs=1e-6)
     assert record(tmp_path / "out")["after"]["share"] == 0.5 and "50%" in (tmp_path / "out/report.html").read_text()

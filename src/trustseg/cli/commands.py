@@ -49,8 +49,8 @@ def check(
     """Find every problem in a study, and measure how well its raters agree."""
     with session() as progress:
         from trustseg.cli.results import show_check
-        from trustseg.data.config import data_options
-        from trustseg.progress import counting
+        from trustseg.plan.config import data_options
+        from trustseg.runtime.progress import counting
         from trustseg.workflows.check import check as run
 
         reading = o.reading(images, masks, raters, ignore, labels, threshold, fill_gaps)
@@ -109,8 +109,8 @@ def predict(
     """Write a mask and maps for each image, and a list of the cases to review."""
     with session() as progress:
         from trustseg.cli.results import show_predictions
-        from trustseg.inference.predictor import Request
-        from trustseg.workflows.predict import predict as run
+        from trustseg.trust.settings import Request
+        from trustseg.workflows.predict.run import predict as run
 
         request = Request(fusion, flips, max_miss, min_dice)
         result = run(model, inputs, out, request, split=split, fill_gaps=fill_gaps, device=device, progress=progress)
@@ -143,8 +143,8 @@ def evaluate(
     """Score a model against raters. Masks are read as they were for training."""
     with session() as progress:
         from trustseg.cli.results import show_evaluation
-        from trustseg.inference.predictor import Request
-        from trustseg.workflows.evaluate import evaluate as run
+        from trustseg.trust.settings import Request
+        from trustseg.workflows.evaluate.run import evaluate as run
 
         reading = o.reading(images, masks, raters, ignore, labels, threshold, fill_gaps)
         request = Request(fusion, flips, max_miss, min_dice)
@@ -173,8 +173,8 @@ def fuse(
     """Combine each case's masks into one, without a model."""
     with session() as progress:
         from trustseg.cli.results import show_fusion
-        from trustseg.data.config import data_options
-        from trustseg.progress import counting
+        from trustseg.plan.config import data_options
+        from trustseg.runtime.progress import counting
         from trustseg.workflows.fuse import fuse as run
 
         options = data_options(config, o.reading(images, masks, raters, ignore, labels, threshold, fill_gaps))

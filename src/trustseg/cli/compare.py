@@ -38,7 +38,7 @@ def compare(
 ) -> None:
     """Train and score several methods on one split with equal budgets. Run it again to go on, or to add more."""
     with session("Stopped. Run the same command to go on.") as progress:
-        from trustseg.workflows.compare import compare as run
+        from trustseg.workflows.compare.run import compare as run
 
         rows = run(
             data,
@@ -63,7 +63,7 @@ def compare(
 
 
 def _show(rows: Sequence[Mapping[str, Any]], out: Path) -> None:
-    from trustseg.report.comparison_tables import TITLES
+    from trustseg.report.comparison.tables import TITLES
 
     width = max(len(row["method"]) for row in rows)
     say("", " " * width + "".join(f"{TITLES[key]:>11}" for key in _SHOWN) + f"  on {rows[0]['split']}")

@@ -6,16 +6,16 @@ from pathlib import Path
 
 from trustseg.cli.results import show_check, show_evaluation, show_predictions
 from trustseg.cli.terminal import say
-from trustseg.data.config import read_config
-from trustseg.data.options import DataOptions
 from trustseg.errors import InputError
-from trustseg.inference.predictor import Request
 from trustseg.io.atomic import write_text
-from trustseg.progress import Progress
-from trustseg.store.owner import owned
+from trustseg.outputs.owner import owned
+from trustseg.plan.config import read_config
+from trustseg.runtime.progress import Progress
+from trustseg.study.options import DataOptions
+from trustseg.trust.settings import Request
 from trustseg.workflows.check import check
-from trustseg.workflows.evaluate import evaluate
-from trustseg.workflows.predict import predict
+from trustseg.workflows.evaluate.run import evaluate
+from trustseg.workflows.predict.run import predict
 from trustseg.workflows.simulate import simulate
 from trustseg.workflows.train import train_with
 

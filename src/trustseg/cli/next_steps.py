@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from trustseg.cli.terminal import say
 
 if TYPE_CHECKING:
-    from trustseg.data.study import Study
+    from trustseg.study.cases import Study
 
 
 def suggest_training(data: Path | None, config: Path | None, reading: Mapping[str, Any]) -> None:

@@ -42,7 +42,7 @@ Fusion = Annotated[
     str | None, _option("pooled, weighted, averaging, constraint, cumulative or discounted.", "NAME", _PREDICTING)
 ]
 Flips = Annotated[bool, typer.Option("--flips", help="Average over mirrored passes.", rich_help_panel=_PREDICTING)]
-Corruptions = Annotated[bool, typer.Option("--corruptions", help="Also spoil each image, to measure PR and BR.")]
+Corruptions = Annotated[bool, typer.Option("--corruptions", help="Also corrupt each image, to measure PR and BR.")]
 MaxMiss = Annotated[
     float | None, _option("The share of raters' marks that the outer outline may miss (0.1).", "SHARE", _PREDICTING)
 ]

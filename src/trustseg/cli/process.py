@@ -6,8 +6,8 @@ import sys
 
 import psutil
 
-from trustseg.inference.memory import reuse_freed_memory
-from trustseg.inference.quotas import cpu_limit
+from trustseg.runtime.memory import reuse_freed_memory
+from trustseg.runtime.quotas import cpu_limit
 
 
 def set_up_process() -> None:

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from trustseg.cli.terminal import complain, labelled, say
-from trustseg.data.problems import count, some
+from trustseg.study.problems import count, some
 
 if TYPE_CHECKING:
     from trustseg.raters.findings import StructureAudit
     from trustseg.workflows.check import CheckResult
-    from trustseg.workflows.evaluate import EvaluateResult
+    from trustseg.workflows.evaluate.run import EvaluateResult
     from trustseg.workflows.fuse import FuseResult
-    from trustseg.workflows.predict import PredictResult
+    from trustseg.workflows.predict.run import PredictResult
 
 _LISTED = 5
 _SCORES = {
@@ -60,7 +60,7 @@ def _show_agreement(structure: "StructureAudit") -> None:
 
 
 def show_evaluation(result: "EvaluateResult") -> None:
-    from trustseg.report.verdict import FEW_GROUPS
+    from trustseg.report.evaluation.verdict import FEW_GROUPS
 
     summary = result.summary
     intervals = ", with 95% intervals by group" if summary.groups >= FEW_GROUPS else ""
@@ -76,7 +76,7 @@ def show_evaluation(result: "EvaluateResult") -> None:
                 unit = f" {result.hd95_unit}" if key == "hd95" else ""
                 say(f"  {label:<10} {part.scores[key]:.3f}{unit}{interval}")
     if "pr" in summary.scores:
-        say("On spoiled images: PR {pr:.2f}, BR {br:.2f} (a flat map: {br_flat:.2f}).".format(**summary.scores))
+        say("On corrupted images: PR {pr:.2f}, BR {br:.2f} (a flat map: {br_flat:.2f}).".format(**summary.scores))
     say(f"Open {result.report}. The figures are beside it, in metrics.json and cases.csv.")
 
 

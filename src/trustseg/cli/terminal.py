@@ -14,8 +14,8 @@ from rich import progress as bars
 from rich.console import Console
 
 from trustseg.errors import InputError
-from trustseg.launch import current_launch
-from trustseg.progress import Progress, silent
+from trustseg.runtime.launch import current_launch
+from trustseg.runtime.progress import Progress, silent
 
 BAD_INPUT = 2
 INTERRUPTED = 130

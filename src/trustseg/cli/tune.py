@@ -17,7 +17,7 @@ def tune(
     data: o.Data = None,
     reward: Annotated[
         str,
-        typer.Option(metavar="calibration|ood", help="For honest confidence, or for doubt where images are spoiled."),
+        typer.Option(metavar="calibration|ood", help="For honest confidence, or for doubt where images are corrupted."),
     ] = "calibration",
     recipe: Annotated[
         str | None, typer.Option(metavar="NAME", help="direct, branch (the default for ood), fisher, uniform or coded.")

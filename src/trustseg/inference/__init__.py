@@ -1,1 +1,1 @@
-"""Private, except for Model and Prediction, which the top-level package exports."""
+"""From an image to a prediction: the sources of maps, the model, and running a source to fit its trust."""

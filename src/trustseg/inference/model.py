@@ -1,41 +1,61 @@
-"""A trained model."""
+"""A model: a source of maps, and the trust that was fitted to it."""
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from trustseg.errors import InputError
-from trustseg.inference.opening import open_predictor
+from trustseg.image import Image, ImageRef
+from trustseg.inference.network_source import NetworkSource
 from trustseg.inference.prediction import Prediction
-from trustseg.inference.predictor import Predictor, Request
-from trustseg.io.image import Image, ImageRef
+from trustseg.inference.source import MapSource, maps_of
+from trustseg.io.names import PathLike
 from trustseg.io.read import from_array, read_image
+from trustseg.plan.schema import Plan
+from trustseg.study.options import DataOptions
+from trustseg.trust.fitted import Terms, Trust
+from trustseg.trust.maps import CaseMaps
+from trustseg.trust.settings import Request, TrustSettings
 
-Source = str | os.PathLike[str]
+S = TypeVar("S", bound=MapSource, covariant=True)
+N = TypeVar("N", bound=NetworkSource)
 
 
-class Model:
-    """Get one from `trustseg.train` or `trustseg.load`."""
+@dataclass(frozen=True, eq=False, repr=False)
+class Model(Generic[S]):
+    """Get one from `trustseg.train` or `trustseg.load`. Only `predict`, `promises` and `structures` are public."""
 
-    def __init__(self, predictor: Predictor) -> None:
-        self._predictor = predictor
-        predictor.engine.freeze()
+    source: S
+    trust: Trust
+    settings: TrustSettings = field(default_factory=TrustSettings)
+    reading: DataOptions = field(default_factory=DataOptions)  # how the masks of its study were read
+    seen: frozenset[int] = frozenset()  # fingerprints of the images that trained, chose or calibrated it
+    provenance: dict[str, Any] = field(default_factory=dict)
+    _terms: dict[Request, Terms] = field(default_factory=dict, init=False)
+
+    @staticmethod
+    def of_network(source: N, trust: Trust, seen: frozenset[int], provenance: dict[str, Any]) -> "Model[N]":
+        return Model(source, trust, source.plan.trust, source.plan.data, seen, provenance)
 
     @property
     def structures(self) -> tuple[str, ...]:
-        return tuple(task.structure.name for task in self._predictor.engine.tasks)
+        return tuple(structure.name for structure in self.source.structures)
+
+    @property
+    def plan(self) -> Plan | None:
+        return self.source.plan if isinstance(self.source, NetworkSource) else None
 
     def promises(self, *, max_miss: float | None = None, min_dice: float | None = None) -> tuple[str, ...]:
         """What `outer` and `decision` guarantee with these settings, and on what assumption, in plain words."""
-        return self._predictor.terms(Request(max_miss=max_miss, min_dice=min_dice)).promises
+        return self.terms(Request(max_miss=max_miss, min_dice=min_dice)).promises
 
     def predict(
         self,
-        image: Source | Sequence[Source] | np.ndarray,
+        image: PathLike | Sequence[PathLike] | np.ndarray,
         *,
         spacing: Sequence[float] | None = None,
         fusion: str | None = None,
@@ -55,22 +75,55 @@ class Model:
             if len(spacing) != len(read.geometry.shape) or not all(0 < step < np.inf for step in spacing):
                 raise InputError(f"The spacing can't be {spacing}.", "Give one length above 0 for each spatial axis.")
             read = replace(read, geometry=replace(read.geometry, spacing=tuple(map(float, spacing))))
-        return Prediction(self._predictor.predict(read, request))
+        return self.assess(read, maps_of(self.source_for(request), read), request)
 
-    def _read(self, image: Source | Sequence[Source] | np.ndarray) -> Image:
-        plan = self._predictor.engine.plan
+    def source_for(self, request: Request) -> MapSource:
+        if not (request.fusion or request.flips):
+            return self.source
+        if not isinstance(self.source, NetworkSource):
+            raise InputError("Only a trustseg network can change its fusion or flip.", "Drop --fusion and --flips.")
+        return self.source.varied(request.fusion, request.flips)
+
+    def terms(self, request: Request) -> Terms:
+        if request not in self._terms:
+            self.source_for(request)
+            if request.flips or not self._own_fusion(request):
+                terms = self.trust.no_terms("the guarantees were calibrated for one pass with the model's own fusion")
+            else:
+                settings = self.settings
+                terms = self.trust.terms(request.max_miss or settings.max_miss, request.min_dice or settings.min_dice)
+            self._terms[request] = terms
+        return self._terms[request]
+
+    def assess(self, image: Image, raw: CaseMaps, request: Request) -> Prediction:
+        """From the source's maps of an image to the calibrated ones, their scores and a decision."""
+        case = self.trust.calibrated(raw, fused=self._own_fusion(request))
+        return Prediction(
+            image,
+            {structure.name: structure for structure in self.source.structures},
+            case.structures,
+            self.trust.assess(case, self.terms(request)),
+            self._patch(image),
+            self.settings.order == "patch_score",
+        )
+
+    def _own_fusion(self, request: Request) -> bool:
+        return request.fusion in (None, self.plan and self.plan.method.fusion)
+
+    def _patch(self, image: Image) -> tuple[int, ...]:
+        """The patch score's window. Where the network has a grid of fixed size, its side is in pixels of that grid."""
+        shape = image.geometry.canonical().shape
+        sides = self.settings.patch_side * np.divide(shape, (self.plan and self.plan.input.size) or shape)
+        return image.geometry.from_canonical(np.broadcast_to(0, sides.round().clip(1, shape).astype(int))).shape
+
+    def _read(self, image: PathLike | Sequence[PathLike] | np.ndarray) -> Image:
+        form = (self.plan.input.ndim, self.plan.input.channels) if self.plan else None
         paths: list[Any] = list(image) if isinstance(image, list | tuple) else [image]
         if paths and all(isinstance(path, str | os.PathLike) for path in paths):
-            return read_image(ImageRef(tuple(Path(path).expanduser() for path in paths), fill_gaps=plan.data.fill_gaps))
-        return from_array(np.asarray(image), plan.input.ndim, plan.input.channels)
+            files = tuple(Path(path).expanduser() for path in paths)
+            return read_image(ImageRef(files, fill_gaps=self.reading.fill_gaps, form=form))
+        array = np.asarray(image)
+        return from_array(array, *(form or (array.ndim, 1)))
 
     def __repr__(self) -> str:
-        return f"<Model of {', '.join(self.structures)}, {self._predictor.engine.plan.input.ndim}D>"
-
-
-def load(folder: Source, *, device: str | None = None) -> Model:
-    """Open a model folder or an export, offline. An export runs on ONNX Runtime, without torch.
-
-    `device` is "cpu", "cuda", "cuda:1" or "mps"; by default the best one present.
-    """
-    return Model(open_predictor(Path(folder).expanduser(), device))
+        return f"<Model of {', '.join(self.structures)}{f', {self.plan.input.ndim}D' if self.plan else ''}>"

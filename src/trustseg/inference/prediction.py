@@ -1,144 +1,207 @@
 """What a model says of one image."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from trustseg.errors import InputError
-from trustseg.inference.outcome import CaseOutcome
-from trustseg.inference.part import Part
+from trustseg.image import Image
+from trustseg.inference.saving import save_maps
 from trustseg.io.names import stem
-from trustseg.report.views import SizeView
+from trustseg.outputs.owner import owned
+from trustseg.report.views import CaseView, Outlines, SizeView, StructureView
+from trustseg.study.cases import Structure
+from trustseg.trust.fitted import Assessment
+from trustseg.trust.guarantees import outer_outline
+from trustseg.trust.maps import Maps
+from trustseg.trust.patch_score import patch_score
+from trustseg.trust.sampling import draw_outlines
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_SAMPLES_SHOWN = 8
 
+
+class RaterOutlines(Mapping[str, np.ndarray]):
+    """Each named rater's predicted outline, worked out when it is asked for."""
+
+    def __init__(self, maps: Maps) -> None:
+        self._maps, self._heads = maps, {rater: head for head, rater in enumerate(maps.raters)}
+
+    def __getitem__(self, rater: str) -> np.ndarray:
+        return self._maps.head_outline(self._heads[rater])
+
+    def __contains__(self, rater: object) -> bool:
+        return rater in self._heads
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._heads)
+
+    def __len__(self) -> int:
+        return len(self._heads)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Prediction:
     """Maps and scores for one image, from `Model.predict`. Arrays are on the image's own grid.
 
-    With several structures, pick one for its maps: `result["cup"].probability`.
+    With several structures, pick one for its maps: `result["cup"].probability`. The reference lists what is public.
     """
 
-    def __init__(self, outcome: CaseOutcome) -> None:
-        self._outcome = outcome
+    image: Image
+    labels: dict[str, Structure]
+    maps: dict[str, Maps]
+    assessment: Assessment
+    patch: tuple[int, ...]  # the window of the patch score
+    by_patch_score: bool  # whether that score orders the review list
 
     def __getitem__(self, structure: str) -> "Prediction":
-        if structure not in self._outcome.parts:
+        if structure not in self.maps:
             raise KeyError(f"There is no structure {structure!r}. The model has: {', '.join(self.structures)}.")
-        return Prediction(replace(self._outcome, parts={structure: self._outcome.parts[structure]}))
+        return replace(self, maps={structure: self.maps[structure]})
 
     @property
-    def _part(self) -> Part:
-        first, *others = self._outcome.parts.values()
+    def _name(self) -> str:
+        first, *others = self.maps
         if others:
             raise InputError(
                 f"The model predicts several structures: {', '.join(self.structures)}.",
-                f'Pick one first, as in result["{self.structures[0]}"].',
+                f'Pick one first, as in result["{first}"].',
             )
         return first
 
     @property
     def structures(self) -> tuple[str, ...]:
-        return tuple(self._outcome.parts)
+        return tuple(self.maps)
 
     @property
     def classes(self) -> tuple[str, ...]:
         """The K class names, background first."""
-        return self._part.task.structure.classes
+        return self.labels[self._name].classes
 
     @property
     def probability(self) -> np.ndarray:
         """(K, *spatial): the share of raters expected to choose each class."""
-        return self._part.maps["probability"]
+        return self.maps[self._name].probability
 
     @property
     def mask(self) -> np.ndarray:
         """(*spatial) indices into `classes`."""
-        return self._part.mask
+        return self.maps[self._name].mask
 
     @property
     def aleatoric(self) -> np.ndarray:
         """(*spatial), from 0 to ln K: where raters would disagree."""
-        return self._part.maps["aleatoric"][0]
+        return self.maps[self._name].aleatoric
 
     @property
     def epistemic(self) -> np.ndarray:
         """(*spatial), from 0 to 1: where the model lacks evidence."""
-        return self._part.maps["epistemic"][0]
+        return self.maps[self._name].epistemic
 
-    @property
+    @cached_property
     def outer(self) -> np.ndarray | None:
         """(*spatial) bool: the outline that misses at most `max_miss` of what raters mark. None if not promised."""
-        return self._part.outer
+        level = self.assessment.estimates[self._name].outer_level
+        return None if level is None else outer_outline(self.probability, level) | (self.mask > 0)
 
     @property
     def raters(self) -> Mapping[str, np.ndarray]:
         """The outline that each named rater is predicted to draw. Empty for anonymous raters."""
-        return self._part.raters
+        return RaterOutlines(self.maps[self._name])
 
     def sample(self, n: int, seed: int | None = None) -> np.ndarray:
         """(n, *spatial) plausible outlines, which vary as raters do and may be empty."""
         if n < 1:
             raise InputError(f"{n} outlines can't be drawn.", "Ask for at least one.")
-        return np.stack(list(self._part.samples(n, seed)))
+        return np.stack(list(draw_outlines(self.maps[self._name], n, seed)))
 
     @property
     def expected_dice(self) -> float:
-        """The soft Dice expected against a panel of raters; the mean, if there are several structures."""
-        return self._outcome.expected_dice
+        """The soft Dice expected against a panel of raters, as a mean over the structures. NaN if unfamiliar."""
+        return float(np.mean([self.assessment.estimates[name].dice for name in self.maps]))
 
     @property
     def expected_dice_range(self) -> tuple[float, float]:
         """A 90% interval for that soft Dice."""
-        return self._outcome.expected_dice_range
+        low, high = np.mean([self.assessment.estimates[name].interval for name in self.maps], 0)
+        return float(low), float(high)
 
     @property
     def novelty(self) -> float:
         """Higher for images less like the training images. Ordinary ones score about 1."""
-        return self._outcome.novelty
+        return self.assessment.novelty
 
     @property
     def unfamiliar(self) -> bool:
-        return self._outcome.unfamiliar
+        return self.assessment.unfamiliar
 
-    @property
+    @cached_property
     def patch_score(self) -> float:
         """The TMS paper's case score: the highest mean of aleatoric + epistemic in any window."""
-        return self._outcome.patch_score
+        return max(patch_score(maps.aleatoric + maps.epistemic, self.patch) for maps in self.maps.values())
+
+    @property
+    def urgency(self) -> float:
+        return self.patch_score if self.by_patch_score else self.assessment.decision.urgency
 
     @property
     def sizes(self) -> dict[str, SizeView]:
         """Area or volume by structure or class, each with `value`, `low`, `high` and `unit`."""
-        return {size.label: size for size in self._outcome.sizes}
+        grid, sizes = self.image.geometry, {}
+        unit = (("px", "voxels"), ("mm²", "mm³"))[bool(grid.spacing)][len(grid.shape) - 2]
+        for name, maps in self.maps.items():
+            classes, each = self.labels[name].classes[1:], grid.voxel_size or 1
+            for index, (low, high) in enumerate(self.assessment.estimates[name].size_ranges):
+                label = name if len(classes) == 1 else f"{name} " * (len(self.maps) > 1) + classes[index]
+                count = int(np.count_nonzero(maps.mask == index + 1))
+                low, high = min(round(low), count), max(round(high), count)
+                sizes[label] = SizeView(label, count * each, low * each, high * each, unit)
+        return sizes
 
     @property
     def decision(self) -> str:
         """Either "review" or "accept", for the case as a whole."""
-        return self._outcome.verdict.decision
+        return self.assessment.decision.action
 
     @property
     def reason(self) -> str:
-        return self._outcome.verdict.reason
+        return self.assessment.decision.reason
 
     def save(self, folder: str | Path) -> None:
         """Write the mask and maps as `trustseg predict` does for one case. No edited file is replaced."""
-        from trustseg.store.owner import owned
-
         with owned(out := Path(folder).expanduser(), "save") as owner:
-            source = self._outcome.image.source
-            owner.protect(source.paths if source else ())
-            self._outcome.save(out)
+            owner.protect(self.image.source.paths if self.image.source else ())
+            self.write(out)
+
+    def write(self, folder: Path) -> None:
+        save_maps(folder, self.image, [(self.labels[name], self.maps[name], self[name].outer) for name in self.maps])
+
+    def view(self, name: str, references: Mapping[str, Outlines] | None = None) -> CaseView:
+        """For the pages. With `references`, the raters' own outlines, only the structures that have some."""
+        views = []
+        for key in self.maps if references is None else references:
+            one, samples = self[key], enumerate(draw_outlines(self.maps[key], _SAMPLES_SHOWN, 0), 1)
+            views.append(
+                StructureView(
+                    *(key, one.classes, one.mask, one.probability, one.aleatoric, one.epistemic, one.outer),
+                    samples=((f"Outline {number}", outline) for number, outline in samples),
+                    raters=one.raters.items() if len(one.raters) > 1 else (),
+                    references=references[key] if references else (),
+                )
+            )
+        return CaseView(name, self.image, tuple(views))
 
     def plot(self) -> "Figure":
         """A Matplotlib figure of the outline and the three maps."""
         from trustseg.report.figures import plot_case
 
-        source = self._outcome.image.source
-        return plot_case(self._outcome.view(stem(source.paths[0]) if source else ""))
+        return plot_case(self.view(stem(self.image.source.paths[0]) if self.image.source else ""))
 
     def _repr_png_(self) -> bytes:
         from trustseg.report.figures import figure_png

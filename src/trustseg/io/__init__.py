@@ -1,1 +1,1 @@
-"""Private. File formats to and from arrays with geometry; the only place that knows axis orders."""
+"""Reading and writing file formats. The only place that knows their axis orders."""

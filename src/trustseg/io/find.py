@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trustseg.errors import InputError
+from trustseg.image import ImageRef
 from trustseg.io.formats import picture
 from trustseg.io.formats.dicom_series import Frame, group_stacks, read_frames
-from trustseg.io.image import ImageRef
 from trustseg.io.names import folded, safe_name, stem, unique_names
 from trustseg.io.sniff import PICTURES, nifti_partner, reading, sniff, walk
 

@@ -1,10 +1,13 @@
 """Names that are safe as one file or folder name on every system."""
 
+import os
 import re
 import unicodedata
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
+
+PathLike = str | os.PathLike[str]
 
 MAX_NAME_BYTES = 150
 # What the commands write beside the cases' folders.

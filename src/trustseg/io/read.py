@@ -9,12 +9,12 @@ from types import ModuleType
 import numpy as np
 
 from trustseg.errors import InputError
+from trustseg.geometry import align, alignment_note
+from trustseg.image import Image, ImageRef
 from trustseg.io.find import find_images
 from trustseg.io.formats import picture
 from trustseg.io.formats.arrays import from_array
 from trustseg.io.formats.bare_axes import Form
-from trustseg.io.geometry import align, alignment_note
-from trustseg.io.image import Image, ImageRef
 from trustseg.io.limits import check_size
 from trustseg.io.names import stem
 from trustseg.io.sniff import PICTURES, TITLES, identify, reading, sniff

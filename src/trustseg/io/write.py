@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from trustseg.errors import InputError
+from trustseg.image import Image
 from trustseg.io.atomic import replacing
 from trustseg.io.formats import arrays, picture
-from trustseg.io.image import Image
 from trustseg.io.sniff import PICTURES
 
 _WRITERS = {"dicom": "nifti", "array": "numpy", **dict.fromkeys(PICTURES, "tiff")}  # any other format writes itself

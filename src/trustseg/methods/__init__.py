@@ -1,15 +1,15 @@
-"""Private. One file per method, behind the protocol in `protocol`. A method and torch are imported on first use."""
+"""One file per method, behind the protocol in `protocol`. A method and torch are imported on first use."""
 
 import importlib
 import logging
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from trustseg.data.config import combine
-from trustseg.data.heads import Task
-from trustseg.data.plan import MethodPlan, Plan
-from trustseg.data.presets import Settings
 from trustseg.errors import InputError
+from trustseg.plan.config import combine
+from trustseg.plan.heads import Task
+from trustseg.plan.presets import Settings
+from trustseg.plan.schema import MethodPlan, Plan
 
 if TYPE_CHECKING:
     from trustseg.methods.protocol import Method

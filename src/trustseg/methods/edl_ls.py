@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from trustseg.methods.parts import one_rater
+from trustseg.methods.shared import one_rater
 from trustseg.methods.tms import OneHead
 
 

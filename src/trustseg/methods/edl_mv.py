@@ -5,8 +5,8 @@ from typing import ClassVar
 import numpy as np
 from torch import Tensor
 
-from trustseg.data.presets import Settings
 from trustseg.methods.tms import OneHead
+from trustseg.plan.presets import Settings
 from trustseg.raters.fusion import fuse
 
 

@@ -6,10 +6,10 @@ from typing import ClassVar, cast
 import torch
 from torch import Tensor, nn
 
-from trustseg.data.heads import Task
-from trustseg.data.plan import Plan
-from trustseg.data.presets import Settings
 from trustseg.methods.softmax import Averaged
+from trustseg.plan.heads import Task
+from trustseg.plan.presets import Settings
+from trustseg.plan.schema import Plan
 
 
 class Members(nn.Module):

@@ -4,17 +4,18 @@ Their networks predict a bank of draws from noise that is stored with the weight
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import cast
 
 import torch
 from torch import Tensor
 
-from trustseg.data.heads import Task
-from trustseg.methods.maps import Maps
-from trustseg.methods.parts import background_first, maps_of_one_head
+from trustseg.methods.maps import MapBatch
 from trustseg.methods.protocol import Method
+from trustseg.methods.shared import background_first, maps_of_one_head
 from trustseg.networks.build import build_unet
 from trustseg.networks.unet import UNet
+from trustseg.plan.heads import Task
 
 
 class Generative(Method):
@@ -31,14 +32,14 @@ class Generative(Method):
         unet.head.bias = background_first(self.tasks)
         return unet
 
-    def maps(self, output: Tensor, fusion: str | None = None) -> list[Maps[Tensor]]:
+    def maps(self, output: Tensor, fusion: str | None = None) -> list[MapBatch[Tensor]]:
         draws = [logits.softmax(2) for logits in self.by_task(output, self.draws)]
         return [maps_of_draws(probabilities, probabilities.mean(1)) for probabilities in draws]
 
 
-def maps_of_draws(probabilities: Tensor, mean: Tensor) -> Maps[Tensor]:
+def maps_of_draws(probabilities: Tensor, mean: Tensor) -> MapBatch[Tensor]:
     """From (B, H, K, *spatial) and their mean. All their doubt is about the raters, so none of it is epistemic."""
-    return maps_of_one_head(mean, torch.zeros_like(mean[:, :1])) | {"heads": probabilities[:, :, 1:].flatten(1, 2)}
+    return replace(maps_of_one_head(mean, torch.zeros_like(mean[:, :1])), heads=probabilities[:, :, 1:].flatten(1, 2))
 
 
 def even_noise(draws: int, size: int) -> Tensor:

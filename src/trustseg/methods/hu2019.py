@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import ClassVar, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trustseg.data.heads import Task
-from trustseg.data.presets import Settings
 from trustseg.methods.generative import doubt, even_noise
-from trustseg.methods.maps import Maps
-from trustseg.methods.parts import cross_entropy
+from trustseg.methods.maps import MapBatch
 from trustseg.methods.prob_unet import LatentUNet, ProbUnet
+from trustseg.methods.shared import cross_entropy
 from trustseg.networks.unet import UNet
+from trustseg.plan.heads import Task
+from trustseg.plan.presets import Settings
 
 _WEIGHT_DRAWS = 8  # of the prior's mean, for the epistemic map
 _CODES = 4  # from the prior at each step, in mirrored pairs
@@ -69,13 +70,14 @@ class Hu2019(ProbUnet):
         weights_kl = dropout_kl(network.log_alpha).sum() / (_CASES * masks.shape[2])
         return bound + weights_kl + cast(float, self.settings.extra_weight) * spread
 
-    def maps(self, output: Tensor, fusion: str | None = None) -> list[Maps[Tensor]]:
+    def maps(self, output: Tensor, fusion: str | None = None) -> list[MapBatch[Tensor]]:
         """A label's variance is split into the part that the weights cause and the rest, each scaled to its range."""
         draws, central = output.split([self.draws * self.classes, _WEIGHT_DRAWS * self.classes], 1)
-        all_maps = super().maps(draws)
-        for maps, logits in zip(all_maps, self.by_task(central, _WEIGHT_DRAWS), strict=True):
+        all_maps = []
+        for maps, logits in zip(super().maps(draws), self.by_task(central, _WEIGHT_DRAWS), strict=True):
             classes = logits.shape[2]
             of_weights = logits.softmax(2).var(1, correction=0).sum(1, keepdim=True) / (1 - 1 / classes)
-            total = doubt(maps["probability"])[:, None] / (1 - 1 / classes)
-            maps |= {"epistemic": of_weights, "aleatoric": (total - of_weights).clamp(min=0) * math.log(classes)}
+            total = doubt(maps.probability)[:, None] / (1 - 1 / classes)
+            rest = (total - of_weights).clamp(min=0) * math.log(classes)
+            all_maps.append(replace(maps, epistemic=of_weights, aleatoric=rest))
         return all_maps

@@ -7,14 +7,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trustseg.data.heads import Task
-from trustseg.data.plan import Plan
-from trustseg.data.presets import Settings
 from trustseg.errors import InputError
-from trustseg.methods.parts import background_first
+from trustseg.methods.shared import background_first
 from trustseg.methods.softmax import Averaged
 from trustseg.networks.build import build_unet
 from trustseg.networks.unet import UNet
+from trustseg.plan.heads import Task
+from trustseg.plan.presets import Settings
+from trustseg.plan.schema import Plan
 
 
 class LayerHeads(nn.Module):

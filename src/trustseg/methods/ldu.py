@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trustseg.data.presets import Settings
-from trustseg.methods.maps import Maps
-from trustseg.methods.parts import background_first, maps_of_one_head, supervised_loss, votes
+from trustseg.methods.maps import MapBatch
 from trustseg.methods.protocol import Method
+from trustseg.methods.shared import background_first, maps_of_one_head, supervised_loss, votes
 from trustseg.networks.build import build_network
+from trustseg.plan.presets import Settings
 
 _FEATURES = 16
 
@@ -27,7 +27,7 @@ class Prototypes(nn.Module):
         self.norm, self.head = norm(count), convolution(count, classes, 1)
         last = convolution(count, tasks, 1)
         last.bias = nn.Parameter(torch.full((tasks,), -3.0))  # most pixels are easy
-        self.doubt = nn.Sequential(convolution(count, count, 1), nn.ReLU(), last)
+        self.ood_branch = nn.Sequential(convolution(count, count, 1), nn.ReLU(), last)
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, list[Tensor]]:
         latent, features = self.backbone(inputs)
@@ -40,7 +40,7 @@ class Prototypes(nn.Module):
 
     def read(self, similarity: Tensor) -> Tensor:
         embedding = self.norm((-similarity).exp())
-        return torch.cat([self.head(embedding), self.doubt(embedding)], 1)
+        return torch.cat([self.head(embedding), self.ood_branch(embedding)], 1)
 
 
 def prototype_loss(prototypes: Tensor, similarity: Tensor) -> Tensor:
@@ -87,7 +87,7 @@ class Ldu(Method):
         ]
         return torch.stack(losses).sum()
 
-    def maps(self, output: Tensor, fusion: str | None = None) -> list[Maps[Tensor]]:
+    def maps(self, output: Tensor, fusion: str | None = None) -> list[MapBatch[Tensor]]:
         return [maps_of_one_head(logs.exp(), doubt.sigmoid()) for logs, doubt in self._split(output)]
 
     def _split(self, output: Tensor) -> list[tuple[Tensor, Tensor]]:

@@ -1,26 +1,22 @@
-"""The maps that every method gives. Nothing here needs torch."""
+"""The maps that a method reads out of its network. Nothing here needs torch."""
 
-from typing import TypeVar
-
-import numpy as np
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 Array = TypeVar("Array")
 
-# One structure's maps, each (C, *spatial), after a batch axis while they are tensors:
-#   probability  K channels
-#   aleatoric    one, from 0 to ln K
-#   epistemic    one, from 0 to 1
-#   heads        H × (K − 1): the foreground probabilities of each rater's head, member or draw
-# A method may add maps that its sampler needs. All are blended between tiles and resampled alike.
-Maps = dict[str, Array]
 
+@dataclass(frozen=True)
+class MapBatch(Generic[Array]):
+    """One structure's `Maps` for a batch of windows, each as (B, C, *spatial). All are blended between tiles alike."""
 
-def by_head(maps: Maps[np.ndarray]) -> np.ndarray:
-    """The heads' foreground probabilities as (H, K − 1, *spatial)."""
-    classes, *shape = maps["probability"].shape
-    return maps["heads"].reshape(len(maps["heads"]) // (classes - 1), classes - 1, *shape)
+    probability: Array
+    aleatoric: Array
+    epistemic: Array
+    heads: Array  # H × (K − 1) channels
+    log_strength: Array | None = None
+    draws: Array | None = None
+    gate: Array | None = None
 
-
-def with_background(foreground: np.ndarray) -> np.ndarray:
-    """(K − 1, *spatial) -> (K, *spatial) probabilities."""
-    return np.concatenate([(1 - foreground.sum(0, keepdims=True)).clip(0), foreground])
+    def named(self) -> dict[str, Array]:
+        return {name: values for name, values in vars(self).items() if values is not None}

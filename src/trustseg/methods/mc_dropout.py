@@ -6,11 +6,11 @@ from typing import ClassVar, cast
 import torch
 from torch import Tensor, nn
 
-from trustseg.data.presets import Settings
-from trustseg.methods.parts import background_first
+from trustseg.methods.shared import background_first
 from trustseg.methods.softmax import Averaged
 from trustseg.networks.build import build_unet
 from trustseg.networks.unet import UNet
+from trustseg.plan.presets import Settings
 
 
 class DroppingUNet(nn.Module):

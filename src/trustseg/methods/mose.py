@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import ClassVar, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trustseg.data.heads import Task
-from trustseg.data.presets import Settings
 from trustseg.evidence.losses import one_hot
 from trustseg.methods.generative import Generative, as_rows, class_probabilities, even_noise, maps_of_draws, pooled
-from trustseg.methods.maps import Maps
+from trustseg.methods.maps import MapBatch
 from trustseg.networks.unet import UNet
+from trustseg.plan.heads import Task
+from trustseg.plan.presets import Settings
 
 EXPERTS = 4
 _CODES = 2  # for each expert at each step
@@ -127,11 +128,11 @@ class Mose(Generative):
             min=1
         )
 
-    def maps(self, output: Tensor, fusion: str | None = None) -> list[Maps[Tensor]]:
+    def maps(self, output: Tensor, fusion: str | None = None) -> list[MapBatch[Tensor]]:
         draws, gates = output.split([self.draws * self.classes, EXPERTS * len(self.tasks)], 1)
         all_maps = []
         for logits, gate in zip(self.by_task(draws, self.draws), gates.float().split(EXPERTS, 1), strict=True):
             probabilities, shares = logits.softmax(2), gate.softmax(1)
             mean = (probabilities.unflatten(1, (EXPERTS, -1)).mean(2) * shares[:, :, None]).sum(1)
-            all_maps.append(maps_of_draws(probabilities, mean) | {"gate": shares})
+            all_maps.append(replace(maps_of_draws(probabilities, mean), gate=shares))
         return all_maps

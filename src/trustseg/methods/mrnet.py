@@ -8,15 +8,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trustseg.data.heads import Task
-from trustseg.data.presets import Settings
-from trustseg.data.study import IGNORE
+from trustseg.arrays import IGNORE
 from trustseg.methods.generative import class_probabilities
-from trustseg.methods.maps import Maps
+from trustseg.methods.maps import MapBatch
 from trustseg.methods.named import OfNamedRaters
-from trustseg.methods.parts import background_first, cross_entropy, supervised_loss
+from trustseg.methods.shared import background_first, cross_entropy, supervised_loss
 from trustseg.networks.build import build_unet
 from trustseg.networks.unet import UNet
+from trustseg.plan.heads import Task
+from trustseg.plan.presets import Settings
 
 _STATE = 32
 _WIDTH = 16
@@ -171,16 +171,16 @@ class Mrnet(OfNamedRaters):
             losses.append(cross_entropy(logs.flatten(0, 1), panel.flatten(0, 1)[:, None]))
         return torch.stack(losses).sum()
 
-    def maps(self, output: Tensor, fusion: str | None = None) -> list[Maps[Tensor]]:
+    def maps(self, output: Tensor, fusion: str | None = None) -> list[MapBatch[Tensor]]:
         turns = max(len(task.raters) for task in self.tasks)
         refined, spreads, own = output.float().split([self.classes, len(self.tasks), turns * self.classes], 1)
         parts = self.tasks, class_probabilities(refined, self.tasks), spreads.split(1, 1), self.by_task(own, turns)
         return [
-            {
-                "probability": probability,
-                "aleatoric": spread * math.log(task.classes),
-                "epistemic": torch.zeros_like(spread),
-                "heads": logits[:, : len(task.raters)].softmax(2)[:, :, 1:].flatten(1, 2),
-            }
+            MapBatch(
+                probability=probability,
+                aleatoric=spread * math.log(task.classes),
+                epistemic=torch.zeros_like(spread),
+                heads=logits[:, : len(task.raters)].softmax(2)[:, :, 1:].flatten(1, 2),
+            )
             for task, probability, spread, logits in zip(*parts, strict=True)
         ]

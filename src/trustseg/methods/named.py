@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from trustseg.data.heads import Task
-from trustseg.data.plan import Plan
 from trustseg.errors import InputError
 from trustseg.methods.protocol import Method
+from trustseg.plan.heads import Task
+from trustseg.plan.schema import Plan
 
 
 class OfNamedRaters(Method):

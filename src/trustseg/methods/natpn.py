@@ -7,14 +7,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trustseg.data.presets import Settings
-from trustseg.data.study import IGNORE
+from trustseg.arrays import IGNORE
 from trustseg.evidence import opinion
 from trustseg.evidence.losses import dirichlet_entropy
-from trustseg.methods.maps import Maps
-from trustseg.methods.parts import background_first, cross_entropy, maps_of_one_head, supervised_loss
+from trustseg.methods.maps import MapBatch
 from trustseg.methods.protocol import Method
+from trustseg.methods.shared import background_first, cross_entropy, maps_of_one_head, supervised_loss
 from trustseg.networks.build import build_network
+from trustseg.plan.presets import Settings
 
 _LAYERS = 8
 _LARGEST_LOG_EVIDENCE = 30.0
@@ -108,7 +108,7 @@ class Natpn(Method):
         usual = supervised_loss(logits.log_softmax(1), panel, self.settings.dice_weight)
         return cross_entropy(expected_log, panel) + _mean_where_rated(scarcity - spread, panel) + usual
 
-    def maps(self, output: Tensor, fusion: str | None = None) -> list[Maps[Tensor]]:
+    def maps(self, output: Tensor, fusion: str | None = None) -> list[MapBatch[Tensor]]:
         opinions = [evidence[:, 0] for evidence in self.evidence(output)]
         return [maps_of_one_head(opinion.probability(one), opinion.epistemic(one)[:, None]) for one in opinions]
 

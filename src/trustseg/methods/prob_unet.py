@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from torch.distributions import Normal, kl_divergence
 from torch.nn import functional
 
-from trustseg.data.heads import Task
-from trustseg.data.presets import Settings
 from trustseg.methods.generative import Generative, as_rows, class_probabilities, doubt, even_noise, pooled
-from trustseg.methods.parts import one_rater, supervised_loss, votes
+from trustseg.methods.shared import one_rater, supervised_loss, votes
 from trustseg.networks.unet import UNet
+from trustseg.plan.heads import Task
+from trustseg.plan.presets import Settings
 
 _HIDDEN = 64
 

@@ -1,20 +1,19 @@
 """What every method provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trustseg.data.heads import Task
-from trustseg.data.plan import Plan
-from trustseg.data.presets import Settings
 from trustseg.errors import InputError
-from trustseg.methods.maps import Maps
-from trustseg.methods.parts import cross_entropy
-from trustseg.methods.sampling import SAMPLERS
+from trustseg.methods.maps import MapBatch
+from trustseg.methods.shared import cross_entropy
+from trustseg.plan.heads import Task
+from trustseg.plan.presets import Settings
+from trustseg.plan.schema import Plan
 
 
 class Method(ABC):
@@ -52,11 +51,11 @@ class Method(ABC):
         `masks` is (B, heads, *spatial), task after task. `progress` runs from 0 to 1 during training.
         """
         pairs = zip(self.maps(output), self.panels(masks), strict=True)
-        logs = [(maps["probability"].clamp(min=1e-12).log(), panel) for maps, panel in pairs]
+        logs = [(maps.probability.clamp(min=1e-12).log(), panel) for maps, panel in pairs]
         return torch.stack([cross_entropy(*pair) for pair in logs]).sum()
 
     @abstractmethod
-    def maps(self, output: Tensor, fusion: str | None = None) -> list[Maps[Tensor]]:
+    def maps(self, output: Tensor, fusion: str | None = None) -> list[MapBatch[Tensor]]:
         """The maps of each task. Each pixel's depend on that pixel's output alone."""
 
     def evidence(self, output: Tensor) -> list[Tensor]:
@@ -71,10 +70,6 @@ class Method(ABC):
         """Raise InputError unless `maps` can fuse this way."""
         if fusion is not None:
             raise InputError(f"A model of the method {self.settings.name} has no opinions to fuse.", "Drop --fusion.")
-
-    def sample(self, maps: Maps[np.ndarray], count: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
-        """Outlines, (*spatial) uint8. Each run of R in a row is one plausible panel."""
-        return SAMPLERS[self.sampling](maps, count, rng)
 
     def panels(self, masks: Tensor) -> tuple[Tensor, ...]:
         """Each task's part of a batch's masks, (B, R, *spatial). IGNORE fills those of raters who skipped a case."""

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from trustseg.methods.maps import Maps
-from trustseg.methods.parts import background_first, maps_of_one_head, maps_of_weight_draws, supervised_loss
+from trustseg.methods.maps import MapBatch
 from trustseg.methods.protocol import Method
+from trustseg.methods.shared import background_first, maps_of_one_head, maps_of_weight_draws, supervised_loss
 from trustseg.networks.build import build_network
 
 
@@ -25,13 +25,13 @@ class Softmax(Method):
         ]
         return torch.stack(losses).mean(1).sum()
 
-    def maps(self, output: Tensor, fusion: str | None = None) -> list[Maps[Tensor]]:
+    def maps(self, output: Tensor, fusion: str | None = None) -> list[MapBatch[Tensor]]:
         return [self._task_maps(sets.softmax(2)) for sets in self._logits(output)]
 
     def _logits(self, output: Tensor) -> list[Tensor]:
         return self.by_task(output, output.shape[1] // self.classes)
 
-    def _task_maps(self, probabilities: Tensor) -> Maps[Tensor]:
+    def _task_maps(self, probabilities: Tensor) -> MapBatch[Tensor]:
         """One set of weights can't disagree with itself, so 1 − the top probability stands in as epistemic."""
         probability, classes = probabilities[:, 0], probabilities.shape[2]
         doubt = (1 - probability.amax(1, keepdim=True)) * classes / (classes - 1)
@@ -41,5 +41,5 @@ class Softmax(Method):
 class Averaged(Softmax):
     """For a network whose output is several sets of logits, one after another."""
 
-    def _task_maps(self, probabilities: Tensor) -> Maps[Tensor]:
+    def _task_maps(self, probabilities: Tensor) -> MapBatch[Tensor]:
         return maps_of_weight_draws(probabilities)

@@ -1,19 +1,20 @@
 """TAB (Liao et al., 2023): a transformer's queries steer one decoder towards the consensus or towards a rater."""
 
 import math
+from dataclasses import replace
 from typing import ClassVar, cast
 
 import torch
 from torch import Tensor, nn
 
-from trustseg.data.presets import Settings
-from trustseg.data.study import IGNORE
+from trustseg.arrays import IGNORE
 from trustseg.evidence.losses import one_hot
 from trustseg.methods.generative import Generative, as_rows, even_noise
-from trustseg.methods.maps import Maps
+from trustseg.methods.maps import MapBatch
 from trustseg.methods.named import OfNamedRaters
-from trustseg.methods.parts import cross_entropy, soft_dice_loss, supervised_loss
+from trustseg.methods.shared import cross_entropy, soft_dice_loss, supervised_loss
 from trustseg.networks.unet import UNet
+from trustseg.plan.presets import Settings
 
 _WIDTH = 48
 _HEADS = 8
@@ -141,11 +142,11 @@ class Tab(OfNamedRaters, Generative):
         rater = supervised_loss(own[:, 0].log_softmax(1), own_mask, dice_weight)
         return consensus + cast(float, self.settings.extra_weight) * rater
 
-    def maps(self, output: Tensor, fusion: str | None = None) -> list[Maps[Tensor]]:
+    def maps(self, output: Tensor, fusion: str | None = None) -> list[MapBatch[Tensor]]:
         roster = self._roster
         draws, raters = output.split([self.draws * self.classes, len(roster) * self.classes], 1)
-        all_maps = super().maps(draws)
-        for maps, task, logits in zip(all_maps, self.tasks, self.by_task(raters, len(roster)), strict=True):
+        all_maps = []
+        for maps, task, logits in zip(super().maps(draws), self.tasks, self.by_task(raters, len(roster)), strict=True):
             own = logits[:, [roster.index(rater) for rater in task.raters]].softmax(2)
-            maps |= {"draws": maps["heads"], "heads": own[:, :, 1:].flatten(1, 2)}
+            all_maps.append(replace(maps, draws=maps.heads, heads=own[:, :, 1:].flatten(1, 2)))
         return all_maps

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from trustseg.data.heads import Task
-from trustseg.data.plan import Plan
 from trustseg.errors import InputError
 from trustseg.evidence import opinion
 from trustseg.evidence.fusion import FUSIONS
 from trustseg.evidence.losses import likelihood_loss, tms_loss
-from trustseg.methods.maps import Maps
+from trustseg.methods.maps import MapBatch
 from trustseg.methods.protocol import Method
 from trustseg.networks.build import build_network
+from trustseg.plan.heads import Task
+from trustseg.plan.schema import Plan
 
 _LARGEST_LOGIT = 40.0
 
@@ -66,20 +66,18 @@ class Tms(Method):
         if fusion is not None and fusion not in FUSIONS:
             raise InputError(f"There is no fusion '{fusion}'.", f"Choose one of: {', '.join(FUSIONS)}.")
 
-    def maps(self, output: Tensor, fusion: str | None = None) -> list[Maps[Tensor]]:
+    def maps(self, output: Tensor, fusion: str | None = None) -> list[MapBatch[Tensor]]:
         return [self._task_maps(evidence, fusion or self.settings.fusion) for evidence in self.evidence(output)]
 
-    def _task_maps(self, evidence: Tensor, fusion: str) -> Maps[Tensor]:
+    def _task_maps(self, evidence: Tensor, fusion: str) -> MapBatch[Tensor]:
         fused, strength = FUSIONS[fusion](evidence), opinion.strength(evidence, 2)
-        maps = {
-            "probability": opinion.probability(fused),
-            "aleatoric": opinion.aleatoric(fused)[:, None],
-            "epistemic": opinion.epistemic(fused)[:, None],
-            "heads": ((evidence[:, :, 1:] + 1) / strength).flatten(1, 2),
-        }
-        if self.settings.sampling == "dirichlet":
-            maps["log_strength"] = strength[:, :, 0].log()
-        return maps
+        return MapBatch(
+            probability=opinion.probability(fused),
+            aleatoric=opinion.aleatoric(fused)[:, None],
+            epistemic=opinion.epistemic(fused)[:, None],
+            heads=((evidence[:, :, 1:] + 1) / strength).flatten(1, 2),
+            log_strength=strength[:, :, 0].log() if self.settings.sampling == "dirichlet" else None,
+        )
 
 
 class OneHead(Tms):

@@ -1,4 +1,4 @@
-"""Does an uncertainty map rise where an image is spoiled, or shows something never seen?"""
+"""Does an uncertainty map rise where an image is corrupted, or shows something never seen?"""
 
 import math
 from collections.abc import Sequence
@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from trustseg.arrays import IGNORE
 from trustseg.errors import InputError
-from trustseg.metrics.arrays import IGNORE, as_labels
-from trustseg.metrics.plain import ratio
+from trustseg.metrics.arguments import as_labels
+from trustseg.metrics.undefined import ratio
 
 
 def _map(values: ArrayLike, name: str, shape: tuple[int, ...]) -> np.ndarray:
@@ -21,7 +22,7 @@ def _map(values: ArrayLike, name: str, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def pixel_ratio(spoiled: ArrayLike, clean: ArrayLike) -> float:
-    """PR: the sum of a spoiled image's uncertainty map over that of the clean image's. NaN if the latter is 0."""
+    """PR: the sum of a corrupted image's uncertainty map over that of the clean image's. NaN if the latter is 0."""
     after, before = _map(spoiled, "spoiled", np.shape(clean)), _map(clean, "clean", np.shape(clean))
     return ratio(float(after.sum(dtype=float)), float(before.sum(dtype=float)))
 

@@ -1,4 +1,4 @@
-"""Confidence intervals that respect groups, such as the slices of one patient. Private."""
+"""Confidence intervals that respect groups, such as the slices of one patient."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
+from trustseg.arrays import bounding_box, chunks
 from trustseg.errors import InputError
-from trustseg.metrics.arrays import as_probability_and_panel, bounding_box, chunks
-from trustseg.metrics.votes import vote_counts, voters
+from trustseg.metrics.arguments import as_probability_and_panel
+from trustseg.votes import vote_counts, voters
 
 BINS = 10
 BAND = 5  # pixels, along each axis

@@ -5,7 +5,8 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from trustseg.metrics.arrays import IGNORE, as_probability_and_panel, chunks, flat
+from trustseg.arrays import IGNORE, chunks, flat
+from trustseg.metrics.arguments import as_probability_and_panel
 
 BINS = 5
 _LEVELS = 256

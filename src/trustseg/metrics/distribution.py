@@ -5,10 +5,11 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
+from trustseg.arrays import IGNORE, chunks, flat, top_class
 from trustseg.errors import InputError
-from trustseg.metrics.arrays import IGNORE, as_outlines, as_panel, chunks, flat, top_class
+from trustseg.metrics.arguments import as_outlines, as_panel
 from trustseg.metrics.overlap import pairwise_iou
-from trustseg.metrics.votes import took_part, vote_counts, voters
+from trustseg.votes import took_part, vote_counts, voters
 
 
 def ged(samples: ArrayLike, masks: ArrayLike) -> float:

@@ -5,8 +5,9 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from trustseg.metrics.arrays import IGNORE, as_pair, as_probability_and_panel, chunks, flat, marked_by_any, top_class
-from trustseg.metrics.votes import vote_counts, voters
+from trustseg.arrays import IGNORE, chunks, flat, marked_by_any, top_class
+from trustseg.metrics.arguments import as_pair, as_probability_and_panel
+from trustseg.votes import vote_counts, voters
 
 TENTHS = (1, 3, 5, 7, 9)  # the thresholds of soft Dice
 
@@ -30,21 +31,7 @@ def soft_dice(probability: ArrayLike, masks: ArrayLike) -> float:
     empty-mask rules are those of `dice`. NaN if every pixel is ignored.
     """
     predicted, panel = as_probability_and_panel(probability, masks)
-    predicted, panel = flat(predicted), flat(panel)
-    shared, total = np.zeros((2, len(predicted) - 1, len(TENTHS)))
-    rated = False
-    for part in chunks(panel.shape[1]):
-        counts = vote_counts(panel[:, part], len(predicted))
-        cast = voters(counts).astype(np.int32)
-        valid = cast > 0
-        rated |= bool(valid.any())
-        tenfold = counts[1:].astype(np.int32) * 10
-        for column, tenth in enumerate(TENTHS):
-            ours = (predicted[1:, part] >= tenth / 10) & valid
-            theirs = (tenfold >= tenth * cast) & valid
-            shared[:, column] += [np.count_nonzero(row) for row in ours & theirs]
-            total[:, column] += [np.count_nonzero(a) + np.count_nonzero(b) for a, b in zip(ours, theirs, strict=True)]
-    return float(mean_over_classes(2 * shared, total).mean()) if rated else math.nan
+    return float(soft_dices(flat(predicted), flat(panel)[None])[0])
 
 
 def mean_over_classes(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
@@ -87,3 +74,27 @@ def pairwise_dice(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 def pairwise_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     shared, total = overlaps(first, second)
     return mean_over_classes(shared, total - shared)
+
+
+def soft_dices(probability: np.ndarray, panels: np.ndarray) -> np.ndarray:
+    """`soft_dice` of a (K, n) probability with each of (P, R, n) panels. NaN for one that ignores every pixel."""
+    panels = panels.swapaxes(0, 1)
+    shared, total = np.zeros((2, len(probability) - 1, len(TENTHS), panels.shape[1]))
+    rated = np.zeros(panels.shape[1], bool)
+    for part in chunks(panels.shape[2]):
+        counts = vote_counts(panels[..., part], len(probability))
+        cast: np.ndarray = voters(counts).astype(np.int16 if len(panels) < 3000 else np.int32)
+        valid = cast > 0
+        rated |= valid.any(1)
+        tenfold = counts[1:].astype(cast.dtype) * 10
+        for column, tenth in enumerate(TENTHS):
+            ours = (probability[1:, None, part] >= tenth / 10) & valid
+            theirs = (tenfold >= tenth * cast) & valid
+            shared[:, column] += _counts(ours & theirs)
+            total[:, column] += _counts(ours) + _counts(theirs)
+    return np.where(rated, mean_over_classes(2 * shared, total).mean(0), np.nan)
+
+
+def _counts(marked: np.ndarray) -> np.ndarray:
+    """Along the last axis. Many times quicker than NumPy's own count along an axis."""
+    return np.reshape([np.count_nonzero(row) for row in marked.reshape(-1, marked.shape[-1])], marked.shape[:-1])

@@ -1,4 +1,4 @@
-"""Methods side by side: means over seeds, and paired intervals against the best. Private."""
+"""Methods side by side: means over seeds, and paired intervals against the best."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from trustseg.metrics.bootstrap import bootstrap_intervals
-from trustseg.metrics.plain import mean_of_defined
 from trustseg.metrics.ranking import referral_curve
 from trustseg.metrics.summary import Curve, Record, headline_of, summarise
+from trustseg.metrics.undefined import mean_of_defined
 
 REPEATS = 1000
 

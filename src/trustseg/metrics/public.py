@@ -1,4 +1,4 @@
-"""The public face of the metrics that take raters' masks, where 255 may be meant as foreground. Private."""
+"""The public face of the metrics that take raters' masks, where 255 may be meant as foreground."""
 
 import functools
 import inspect
@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from trustseg.arrays import IGNORE, foreground
 from trustseg.errors import InputError
-from trustseg.metrics.arrays import IGNORE, as_labels, foreground
+from trustseg.metrics.arguments import as_labels
 
 
 def unambiguous(metric: Callable[..., float]) -> Callable[..., float]:

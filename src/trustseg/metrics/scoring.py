@@ -1,4 +1,4 @@
-"""Every score of one structure in one case. Private."""
+"""Every score of one structure in one case."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -6,20 +6,20 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from trustseg.metrics.arrays import IGNORE, Box, bounding_box, foreground, marked_by_any
+from trustseg.arrays import IGNORE, Box, bounding_box, foreground, marked_by_any
 from trustseg.metrics.calibration import CalibrationBins, calibration_bins
 from trustseg.metrics.confidence import confidence_mi, top_label_ece
 from trustseg.metrics.distribution import ged, hm_iou, ncc
 from trustseg.metrics.overlap import dice, overlaps, pairwise_dice, soft_dice
-from trustseg.metrics.plain import mean_of_defined
 from trustseg.metrics.surface import surface_scores
-from trustseg.metrics.votes import majority_without, took_part, vote_counts, winner
+from trustseg.metrics.undefined import mean_of_defined
+from trustseg.votes import majority_without, took_part, vote_counts, winner
 
 GED_SAMPLES = 50
 HM_IOU_SAMPLES = 16  # raised to the next multiple of the number of raters
 
 # n -> (n, *spatial). A generator of n outlines works too, so that a volume's samples are never all in memory.
-Sampler = Callable[[int], Iterable[np.ndarray]]
+DrawOutlines = Callable[[int], Iterable[np.ndarray]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +75,7 @@ def score_case(
     probability: np.ndarray,
     mask: np.ndarray,
     aleatoric: np.ndarray,
-    samples: Sampler,
+    samples: DrawOutlines,
     masks: np.ndarray,
     raters: Sequence[str],
     predicted_raters: Mapping[str, np.ndarray],

@@ -1,4 +1,4 @@
-"""From the scores of single cases to the figures of a data set. Private."""
+"""From the scores of single cases to the figures of a data set."""
 
 import math
 from collections import defaultdict
@@ -11,9 +11,9 @@ import numpy as np
 from trustseg.errors import InputError
 from trustseg.metrics.bootstrap import bootstrap_intervals
 from trustseg.metrics.calibration import CalibrationBins
-from trustseg.metrics.plain import mean_of_defined, plain, ratio
 from trustseg.metrics.ranking import aucref, aurc, referral_curve, risk_coverage_curve, share_caught
 from trustseg.metrics.scoring import CASE_MEANS, CaseScore
+from trustseg.metrics.undefined import mean_of_defined, plain, ratio
 
 BAD_SHARE = 0.2  # the "bad cases" are the worst fifth by soft Dice
 REVIEWED = (10, 20)  # per cent

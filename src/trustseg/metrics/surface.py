@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import ndimage
 
+from trustseg.arrays import IGNORE, bounding_box, top_class
 from trustseg.errors import InputError
-from trustseg.metrics.arrays import IGNORE, as_pair, bounding_box, top_class
+from trustseg.metrics.arguments import as_pair
 
 TOLERANCE = 2  # the default for surface Dice, in pixels of the finest axis
 

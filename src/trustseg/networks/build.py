@@ -4,13 +4,13 @@ from pathlib import Path
 
 import numpy as np
 
-from trustseg.data.plan import NetworkPlan, Plan
-from trustseg.data.preprocess import POSITION_CHANNELS
 from trustseg.errors import InputError
 from trustseg.networks.deeplab import DeepLab
 from trustseg.networks.encoders import timm_encoder
 from trustseg.networks.pretrained import cached
 from trustseg.networks.unet import PlainEncoder, UNet
+from trustseg.plan.schema import NetworkPlan, Plan
+from trustseg.transforms.preprocess import POSITION_CHANNELS
 
 
 def _strides(plan: Plan) -> list[tuple[int, ...]]:

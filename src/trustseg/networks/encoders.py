@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trustseg.data.presets import Pretraining
 from trustseg.errors import InputError
+from trustseg.plan.presets import Pretraining
 
 # timm's ways to lift a fixed input size
 _ANY_SIZE: tuple[dict[str, bool], ...] = ({}, {"dynamic_img_size": True}, {"strict_img_size": False})

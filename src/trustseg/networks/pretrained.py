@@ -13,9 +13,9 @@ import huggingface_hub as hub
 import torch
 from huggingface_hub.errors import EntryNotFoundError
 
-from trustseg.data.plan import NetworkPlan
 from trustseg.io.atomic import write_bytes
 from trustseg.networks.deeplab import coco_weights
+from trustseg.plan.schema import NetworkPlan
 
 _SECONDS_TO_ANSWER = 6.0
 

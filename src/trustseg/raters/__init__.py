@@ -1,1 +1,1 @@
-"""Private. Agreement between raters, and fusion of their masks."""
+"""Comparing raters' masks: agreement, annotation errors and fusion."""

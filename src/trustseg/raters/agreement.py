@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from trustseg.metrics.arrays import IGNORE, chunks, flat
+from trustseg.arrays import IGNORE, chunks, flat
 from trustseg.metrics.overlap import pairwise_dice
-from trustseg.metrics.votes import vote_counts, voters
+from trustseg.votes import vote_counts, voters
 
 
 def dice_between(masks: np.ndarray) -> np.ndarray:

@@ -7,14 +7,14 @@ from functools import partial
 
 import numpy as np
 
-from trustseg.metrics.arrays import IGNORE, foreground, marked_by_any, top_class
+from trustseg.arrays import IGNORE, foreground, marked_by_any, top_class
 from trustseg.metrics.calibration import band_around
-from trustseg.metrics.plain import mean_of_defined, ratio
-from trustseg.metrics.votes import took_part
+from trustseg.metrics.undefined import mean_of_defined, ratio
 from trustseg.raters.agreement import Alpha, dice_between, standing
+from trustseg.raters.annotation_errors import SlipFinder
 from trustseg.raters.findings import Audit, DisputedCase, StructureAudit
-from trustseg.raters.slips import SlipFinder
 from trustseg.raters.traits import Traits
+from trustseg.votes import took_part
 
 DISPUTED = 20  # how many of the most disputed cases are kept
 

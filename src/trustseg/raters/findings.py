@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from trustseg.metrics.plain import plain
+from trustseg.metrics.undefined import plain
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +30,7 @@ class DisputedCase:
 
 
 @dataclass(frozen=True, slots=True)
-class Slip:
+class AnnotationError:
     """A mask that looks like a mistake in handling, not a difference of opinion."""
 
     case: str
@@ -54,7 +54,7 @@ class StructureAudit:
     raters: tuple[RaterTraits, ...]  # empty for anonymous raters
     pairwise_dice: np.ndarray  # (R, R), in the order of `raters`; NaN on the diagonal and where two share no case
     disputed: tuple[DisputedCase, ...]  # the most disputed first
-    slips: tuple[Slip, ...]  # the worst match first; empty in a quick audit
+    slips: tuple[AnnotationError, ...]  # the worst match first; empty in a quick audit
 
     @property
     def outliers(self) -> tuple[RaterTraits, ...]:

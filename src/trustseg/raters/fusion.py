@@ -5,12 +5,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from trustseg.arrays import IGNORE, chunks, flat, foreground, top_class
 from trustseg.errors import InputError
-from trustseg.metrics.arrays import IGNORE, as_labels, chunks, flat, foreground, top_class
-from trustseg.metrics.plain import ratio
-from trustseg.metrics.votes import vote_counts, voters, winner
-from trustseg.raters.patterns import count_patterns, distinct
+from trustseg.metrics.arguments import as_labels
+from trustseg.metrics.undefined import ratio
 from trustseg.raters.staple import StapleFit, fit_staple
+from trustseg.raters.vote_patterns import count_patterns, distinct
+from trustseg.votes import vote_counts, voters, winner
 
 METHODS = ("staple", "majority", "mean", "union", "intersection")
 DECIMALS = 6  # STAPLE's probabilities tie when they agree to this many

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trustseg.metrics.arrays import bounding_box
+from trustseg.arrays import bounding_box
 
 CELLS = 1024
 
@@ -28,7 +28,7 @@ def sign(marked: np.ndarray) -> Signature | None:
     return Signature(tuple(s.start for s in box), inside.shape, int(inside.sum()), np.packbits(grid).tobytes())
 
 
-class Gallery:
+class SignatureIndex:
     """Signatures from images of one shape."""
 
     def __init__(self, cases: Mapping[str, Signature]) -> None:

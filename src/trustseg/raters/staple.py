@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trustseg.metrics.arrays import IGNORE
-from trustseg.metrics.votes import vote_counts
+from trustseg.arrays import IGNORE
+from trustseg.votes import vote_counts
 
 TOLERANCE = 1e-7
 MAX_ITERATIONS = 1000

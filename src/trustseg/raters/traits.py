@@ -8,11 +8,11 @@ from itertools import combinations
 
 import numpy as np
 
-from trustseg.metrics.arrays import IGNORE, top_class
-from trustseg.metrics.plain import ratio
+from trustseg.arrays import IGNORE, top_class
+from trustseg.metrics.undefined import ratio
 from trustseg.raters.findings import RaterTraits
-from trustseg.raters.patterns import count_patterns, merge
 from trustseg.raters.staple import fit_staple
+from trustseg.raters.vote_patterns import count_patterns, merge
 
 # An outlier's mismatch with the others is at least twice theirs, by a margin that is neither small nor chance.
 MISMATCH_RATIO = 2.0

@@ -1,1 +1,1 @@
-"""Private. Pages and figures."""
+"""The HTML pages, one package each, and what they share."""

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 
-from trustseg.metrics.plain import mean_of_defined
 from trustseg.metrics.scoring import CaseScore
 from trustseg.metrics.summary import Record
+from trustseg.metrics.undefined import mean_of_defined
 from trustseg.report.glossary import hd95_units
-from trustseg.report.page import counted, known, number
+from trustseg.report.rendering import counted, known, number
 
 NOTABLE = 0.01  # of Dice
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trustseg.io.image import Image
+from trustseg.image import Image
 from trustseg.report.views import StructureView
 
 MAX_SIDE = 2048  # pixels, for a picture

@@ -16,7 +16,7 @@ RATER_COLOURS = (
 
 
 @dataclass(frozen=True)
-class Layer:
+class MapLayer:
     """A map on a fixed scale, from 0 to its greatest possible value."""
 
     key: str
@@ -37,7 +37,7 @@ class Layer:
 
 
 LAYERS = (
-    Layer(
+    MapLayer(
         "probability",
         "Probability",
         "The share of raters expected to mark each point.",
@@ -45,7 +45,7 @@ LAYERS = (
         "every rater",
         "viridis",
     ),
-    Layer(
+    MapLayer(
         "aleatoric",
         "Disagreement",
         "Aleatoric uncertainty: where raters would differ.",
@@ -53,7 +53,7 @@ LAYERS = (
         "even split",
         "inferno",
     ),
-    Layer(
+    MapLayer(
         "epistemic",
         "Model doubt",
         "Epistemic uncertainty: where the model has little to go on.",

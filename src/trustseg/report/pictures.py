@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from contourpy import contour_generator
 
-from trustseg.data.study import IGNORE
+from trustseg.arrays import IGNORE
 from trustseg.report.display import Display, Tones
-from trustseg.report.packing import data_uri
+from trustseg.report.review.packing import data_uri
 
 PICTURE_SIDE = 1024  # the `max_side` of a Display for still pictures
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trustseg.io.image import Image
+from trustseg.image import Image
 
 # (label, class indices). May be a generator that can be read once, so that a volume's outlines are never all in memory.
 Outlines = Iterable[tuple[str, np.ndarray]]

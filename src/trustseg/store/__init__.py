@@ -1,1 +1,1 @@
-"""The one owner of output folders: it locks a folder, records what is written there, and keeps what people made."""
+"""Saving and loading models: the model folder and the export folder."""

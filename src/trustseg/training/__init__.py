@@ -1,1 +1,1 @@
-"""Private. The training loop, its checkpoints and what is fitted after it."""
+"""Training a network: the cache, batches, the loop, checkpoints and several processes."""

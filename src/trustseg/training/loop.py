@@ -8,16 +8,16 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from trustseg.data.batches import steps_per_epoch, training_batch
-from trustseg.data.cache import Cache
 from trustseg.errors import InputError
-from trustseg.inference.device import autocast, place_images
-from trustseg.progress import Progress, silent
-from trustseg.training.budget import LEAST_STEPS, STEPS_TO_LEARN, OutOfTimeError
-from trustseg.training.clock import Clock, deferred_stop
+from trustseg.runtime.clock import Clock, deferred_stop
+from trustseg.runtime.device import autocast, place_images
+from trustseg.runtime.progress import Progress, silent
+from trustseg.training.batches import steps_per_epoch, training_batch
+from trustseg.training.cache import Cache
+from trustseg.training.checkpoint import State
+from trustseg.training.distributed import ALONE, Processes
 from trustseg.training.seeds import seed_step
-from trustseg.training.state import State
-from trustseg.training.team import ALONE, Team
+from trustseg.training.time_limit import LEAST_STEPS, STEPS_TO_LEARN, OutOfTimeError
 from trustseg.training.validation import LEAST_CASES, Validation, validate
 
 log = logging.getLogger(__name__)
@@ -55,28 +55,28 @@ class Loop:
     clock: Clock
     reserve: float = 0.0
     progress: Progress = silent
-    team: Team = ALONE
+    team: Processes = ALONE
     _losses: list[float] = field(default_factory=list)
     _seconds: list[float] = field(default_factory=list)  # of each step of a new run under a time limit
     _bad_steps: int = 0
     _saved_at: float = -math.inf
 
     def __post_init__(self) -> None:
-        self._plan = self.state.engine.plan.training
-        self._per_epoch = steps_per_epoch(len(self.train), self.state.engine.plan) * self.state.engine.method.members
-        self._timed = bool(self._plan.minutes) and not self._plan.epochs and self.state.tally.step == 0
+        self._plan = self.state.source.plan.training
+        self._per_epoch = steps_per_epoch(len(self.train), self.state.source.plan) * self.state.source.method.members
+        self._timed = bool(self._plan.minutes) and not self._plan.epochs and self.state.position.step == 0
         self._note_buffers()
 
     def _note_buffers(self) -> None:
-        self._sound_buffers = [buffer.clone() for buffer in self.state.engine.network.buffers()]
+        self._sound_buffers = [buffer.clone() for buffer in self.state.source.network.buffers()]
 
     def run(self) -> None:
         """Leaves the best weights in the network."""
-        tally, leads = self.state.tally, self.team.launch.leads
+        position, leads = self.state.position, self.team.launch.leads
         with deferred_stop() as stop:
-            self._loss_of = self.team.stepper(self.state.engine)
+            self._loss_of = self.team.stepper(self.state.source)
             self._began = self._stepped_at = self.clock.spent
-            while tally.progress < 1:
+            while position.progress < 1:
                 self._step()
                 if leads:
                     self._keep_books()
@@ -85,18 +85,18 @@ class Loop:
                         self._save()
                     self.team.share()  # torchrun ends all processes as soon as one leaves
                     raise KeyboardInterrupt
-                self.progress("Training", tally.progress, self._detail())
+                self.progress("Training", position.progress, self._detail())
         if leads:
             self.state.load_best()
 
     def _keep_books(self) -> None:
-        before, earlier, self._stepped_at = self.state.tally.progress, self._stepped_at, self.clock.spent
+        before, earlier, self._stepped_at = self.state.position.progress, self._stepped_at, self.clock.spent
         if self._timed and not self._in_time(self._stepped_at - earlier):
             return
         self._advance(self._stepped_at - earlier)
         if self._validation_due(before):
             self._validate()
-        if self.state.tally.progress >= 1 or self._stepped_at - self._saved_at > _SAVE_EVERY:
+        if self.state.position.progress >= 1 or self._stepped_at - self._saved_at > _SAVE_EVERY:
             self._save()
 
     def _in_time(self, seconds: float) -> bool:
@@ -105,7 +105,7 @@ class Loop:
         steps, left = len(self._seconds), self.clock.left - self.reserve
         if steps > _TIMED_STEPS and left > 0:
             return True
-        if (LEAST_STEPS * self.state.engine.method.members - steps) * min(self._seconds) <= max(left, 0):
+        if (LEAST_STEPS * self.state.source.method.members - steps) * min(self._seconds) <= max(left, 0):
             return True
         if steps < _TIMED_STEPS:
             return False
@@ -116,28 +116,28 @@ class Loop:
 
     def _agree(self, stop: bool) -> bool:
         """Take over the first process's progress and learning rates. Returns whether anyone was asked to stop."""
-        tally, groups = self.state.tally, self.state.optimiser.param_groups
-        settled = [value * self.team.launch.leads for value in (tally.progress, *(group["lr"] for group in groups))]
-        asked, tally.progress, *rates = self.team.largest(stop, *settled)
+        position, groups = self.state.position, self.state.optimiser.param_groups
+        settled = [value * self.team.launch.leads for value in (position.progress, *(group["lr"] for group in groups))]
+        asked, position.progress, *rates = self.team.largest(stop, *settled)
         for group, rate in zip(groups, rates, strict=True):
             group["lr"] = rate
         return bool(asked)
 
     def _step(self) -> None:
-        state, plan, engine = self.state, self._plan, self.state.engine
-        step, progress, launch = state.tally.step, state.tally.progress, self.team.launch
+        state, plan, source = self.state, self._plan, self.state.source
+        step, progress, launch = state.position.step, state.position.progress, self.team.launch
         seed_step(plan.seed, step, launch.rank)
         if plan.schedule == "linear":
             rise = max(progress / _WARM_UP, 0.02)
             state.set_learning_rate(plan.learning_rate * min(rise, 1 - progress))
-        batch = training_batch(self.train, engine.plan, step, engine.device, launch.rank, launch.size)
-        _training_mode(engine.network, step)
-        with autocast(engine.device, plan.precision):
-            loss = self._loss_of(place_images(batch.images, engine.device), batch.masks, progress)
+        batch = training_batch(self.train, source.plan, step, source.device, launch.rank, launch.size)
+        _training_mode(source.network, step)
+        with autocast(source.device, plan.precision):
+            loss = self._loss_of(place_images(batch.images, source.device), batch.masks, progress)
         state.optimiser.zero_grad()
         state.scaler.scale(loss).backward()
         state.scaler.unscale_(state.optimiser)
-        norm = torch.nn.utils.clip_grad_norm_(engine.network.parameters(), plan.clip_gradient or math.inf)
+        norm = torch.nn.utils.clip_grad_norm_(source.network.parameters(), plan.clip_gradient or math.inf)
         loss = self.team.mean(loss)  # all must skip the same steps
         if loss.isfinite() and (norm.isfinite() or state.scaler.is_enabled()):  # the scaler skips its own overflows
             state.scaler.step(state.optimiser)
@@ -146,11 +146,11 @@ class Loop:
         else:
             self._bad_step(batch.names)
         state.scaler.update()
-        state.tally.step += 1
+        state.position.step += 1
 
     def _bad_step(self, names: tuple[str, ...]) -> None:
         self._bad_steps += 1
-        for buffer, sound in zip(self.state.engine.network.buffers(), self._sound_buffers, strict=True):
+        for buffer, sound in zip(self.state.source.network.buffers(), self._sound_buffers, strict=True):
             buffer.copy_(sound)  # the forward pass may have left NaN in the batch statistics
         if self._bad_steps >= _MOST_BAD_STEPS:
             raise self._diverged(f"for {_MOST_BAD_STEPS} steps, last on the cases {', '.join(dict.fromkeys(names))}")
@@ -163,38 +163,40 @@ class Loop:
 
     def _advance(self, seconds: float) -> None:
         """Under a time limit, each step takes its share of what is left, so the schedule ends just in time."""
-        tally = self.state.tally
+        position = self.state.position
         if self._plan.minutes:
             left = max(self.clock.left - self.reserve, 0)
-            tally.progress += (1 - tally.progress) * seconds / (seconds + left) if left else 1
+            position.progress += (1 - position.progress) * seconds / (seconds + left) if left else 1
         if self._plan.epochs:
-            tally.progress = max(tally.progress, tally.step / (self._plan.epochs * self._per_epoch))
-        tally.progress = min(tally.progress, 1.0)
+            position.progress = max(position.progress, position.step / (self._plan.epochs * self._per_epoch))
+        position.progress = min(position.progress, 1.0)
 
     def _validation_due(self, before: float) -> bool:
-        tally = self.state.tally
-        if tally.progress >= 1:
+        position = self.state.position
+        if position.progress >= 1:
             return True
         if self._plan.schedule == "plateau":
-            return tally.step % self._per_epoch == 0
-        return any(before < check <= tally.progress for check in _CHECKS)
+            return position.step % self._per_epoch == 0
+        return any(before < check <= position.progress for check in _CHECKS)
 
     def _validate(self) -> None:
-        state, tally = self.state, self.state.tally
-        seconds = math.inf if tally.history else _VALIDATION_SHARE * self.clock.budget / (len(_CHECKS) + 1)
-        result = validate(state.engine, self.val, self._validation_cases(), seconds)
+        state, position = self.state, self.state.position
+        seconds = math.inf if position.history else _VALIDATION_SHARE * self.clock.budget / (len(_CHECKS) + 1)
+        result = validate(state.source, self.val, self._validation_cases(), seconds)
         if not math.isfinite(result.loss):
             raise self._diverged("on the validation cases")
         self._record(result)
         if self._plan.schedule == "plateau":
             state.plateau.step(result.loss)
         score = -result.loss if self._plan.select == "loss" or math.isnan(result.soft_dice) else result.soft_dice
-        if score >= tally.best_score - self._handicap(result):
+        if score >= position.best_score - self._handicap(result):
             state.keep_as_best(score)
-        failed = (result.found_nothing and tally.best_step == tally.step) or 0 <= tally.best_score < _NEXT_TO_NOTHING
-        if failed and self._timed and tally.progress >= 1 and tally.step < STEPS_TO_LEARN:
+        failed = (
+            result.found_nothing and position.best_step == position.step
+        ) or 0 <= position.best_score < _NEXT_TO_NOTHING
+        if failed and self._timed and position.progress >= 1 and position.step < STEPS_TO_LEARN:
             raise self._out_of_time()
-        if result.found_nothing and tally.progress >= 0.5:
+        if result.found_nothing and position.progress >= 0.5:
             self._collapsed()
 
     def _handicap(self, result: Validation) -> float:
@@ -203,20 +205,22 @@ class Loop:
 
     def _validation_cases(self) -> int:
         """Settled at the first validation, so that all of them compare, and small beside the training."""
-        tally = self.state.tally
-        if tally.history:
-            return int(tally.history[0]["val_cases"])
+        position = self.state.position
+        if position.history:
+            return int(position.history[0]["val_cases"])
         if self._plan.schedule == "plateau" and not self._plan.minutes:
             return len(self.val)
-        pixels = tally.step / tally.progress * self._plan.batch * math.prod(self._plan.patch) / self.team.launch.size
+        pixels = (
+            position.step / position.progress * self._plan.batch * math.prod(self._plan.patch) / self.team.launch.size
+        )
         each = min(self.val[0].image[0].size, math.prod(self._plan.tile)) / 3  # a forward pass is a third of a step
         return min(len(self.val), max(LEAST_CASES, int(_VALIDATION_SHARE * pixels / each / (len(_CHECKS) + 1))))
 
     def _record(self, result: Validation) -> None:
-        tally = self.state.tally
+        position = self.state.position
         row = {
-            "step": tally.step,
-            "epoch": tally.step / self._per_epoch,
+            "step": position.step,
+            "epoch": position.step / self._per_epoch,
             "minutes": self.clock.spent / 60,
             "lr": self.state.optimiser.param_groups[0]["lr"],
             "loss": float(np.mean(self._losses or [math.nan])),
@@ -224,28 +228,28 @@ class Loop:
             "val_soft_dice": result.soft_dice,
             "val_cases": result.cases,
         }
-        tally.history.append(row)
+        position.history.append(row)
         self._losses.clear()
         log.debug(", ".join(f"{name} {value:.6g}" for name, value in row.items()))
 
     def _collapsed(self) -> None:
         cause = "The model finds nothing in any validation case, though raters marked something."
-        on_train = validate(self.state.engine, self.train, min(len(self.train), _CASES_TO_CONFIRM))
-        if on_train.found_nothing and self.state.tally.step >= STEPS_TO_LEARN:
+        on_train = validate(self.state.source, self.train, min(len(self.train), _CASES_TO_CONFIRM))
+        if on_train.found_nothing and self.state.position.step >= STEPS_TO_LEARN:
             raise InputError(
                 cause,
                 "Run trustseg check to see that masks match their images. Then train into a new folder with a lower "
                 "training.learning_rate or method.kl_weight in --config.",
             )
-        if self.state.tally.progress >= 1:
+        if self.state.position.progress >= 1:
             log.warning("%s Train for longer.", cause)
 
     def _save(self) -> None:
-        self.state.tally.seconds = self._saved_at = self.clock.spent
+        self.state.position.seconds = self._saved_at = self.clock.spent
         self.state.save(self.folder)
         self._note_buffers()
 
     def _detail(self) -> str:
-        tally = self.state.tally
-        scored = f", val soft Dice {tally.history[-1]['val_soft_dice']:.3f}" if tally.history else ""
-        return f"epoch {tally.step / self._per_epoch:.1f}{scored}"
+        position = self.state.position
+        scored = f", val soft Dice {position.history[-1]['val_soft_dice']:.3f}" if position.history else ""
+        return f"epoch {position.step / self._per_epoch:.1f}{scored}"

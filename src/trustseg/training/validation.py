@@ -9,15 +9,15 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from trustseg.data.batches import cut
-from trustseg.data.cache import Cache, Cached
-from trustseg.inference.device import place_images
-from trustseg.inference.engine import Engine
-from trustseg.methods.maps import Maps
+from trustseg.inference.torch_source import TorchSource
+from trustseg.methods.maps import MapBatch
 from trustseg.metrics.overlap import soft_dice
-from trustseg.metrics.plain import mean_of_defined
-from trustseg.metrics.votes import took_part
+from trustseg.metrics.undefined import mean_of_defined
 from trustseg.networks.build import padded_shape
+from trustseg.runtime.device import place_images
+from trustseg.training.batches import cut
+from trustseg.training.cache import Cache, Cached
+from trustseg.votes import took_part
 
 LEAST_CASES = 4
 
@@ -32,27 +32,27 @@ class Validation:
 
 
 @torch.inference_mode()
-def validate(engine: Engine, cache: Cache, count: int, seconds: float = math.inf) -> Validation:
+def validate(source: TorchSource, cache: Cache, count: int, seconds: float = math.inf) -> Validation:
     """Score the first `count` cases, or as many as `seconds` allow.
 
     A large one is judged on a tile around its structure, and a tile anywhere.
     """
-    engine.network.eval()
+    source.network.eval()
     losses, scores, marked, found, cases = [], [], False, False, 0
-    views = ((i, *view) for i in _in_time(count, seconds) for view in windows(cache[i], engine.plan.training.tile, i))
+    views = ((i, *view) for i in _in_time(count, seconds) for view in windows(cache[i], source.plan.training.tile, i))
     for index, start, size in views:
         case, cases = cache[index], index + 1
-        inputs, targets = cut(case, start, padded_shape(size, engine.plan), engine.plan)
-        output, _ = engine.network(place_images(torch.from_numpy(inputs)[None], engine.device))
-        losses.append(float(engine.method.loss(output, torch.from_numpy(targets)[None].to(engine.device), 1.0)))
+        inputs, targets = cut(case, start, padded_shape(size, source.plan), source.plan)
+        output, _ = source.network(place_images(torch.from_numpy(inputs)[None], source.device))
+        losses.append(float(source.method.loss(output, torch.from_numpy(targets)[None].to(source.device), 1.0)))
         if not output.isfinite().all():
             return Validation(np.nan, np.nan, 0.0, False, cases)
         box = tuple(slice(first, first + side) for first, side in zip(start, size, strict=True))
-        all_maps = engine.method.maps(output[..., *map(slice, size)])
+        all_maps = source.method.maps(output[..., *map(slice, size)])
         for maps, panel in zip(all_maps, case.panels, strict=True):
             masks = case.masks[panel, *box]
             if len(masks) and took_part(masks).any():
-                scores.append(soft_dice(maps["probability"][0].cpu().numpy(), masks))
+                scores.append(soft_dice(maps.probability[0].cpu().numpy(), masks))
             found = found or _finds_something(maps)
         marked = marked or bool(case.spots)
     error = float(np.std(scores) / np.sqrt(len(scores))) if scores else 0.0
@@ -76,5 +76,5 @@ def windows(case: Cached, tile: tuple[int, ...], seed: int) -> Iterator[tuple[li
         yield np.clip(centre - size // 2, 0, shape - size).tolist(), tuple(size.tolist())
 
 
-def _finds_something(maps: Maps[torch.Tensor]) -> bool:
-    return bool(((maps["probability"][:, :1] < 0.8) & (maps["epistemic"] < 0.95)).any())
+def _finds_something(maps: MapBatch[torch.Tensor]) -> bool:
+    return bool(((maps.probability[:, :1] < 0.8) & (maps.epistemic < 0.95)).any())

@@ -1,1 +1,1 @@
-"""Private. Calibration, case scores, novelty and guarantees, as functions of arrays."""
+"""How far to trust any source's maps: calibration, expected Dice, novelty, guarantees and the decision."""

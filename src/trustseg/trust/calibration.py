@@ -1,16 +1,17 @@
 """Making probabilities match the share of raters who mark a pixel: p' ∝ exp(scale · ln p + bias)."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import optimize, special
 
-from trustseg.metrics.votes import vote_share
+from trustseg.arrays import slabs, with_background
+from trustseg.trust.maps import Maps
+from trustseg.votes import vote_share
 
 _FLOOR = 1e-30
 _PIXELS_PER_CASE = 1500
-_SLAB = 2**18  # values
 
 
 @dataclass(frozen=True)
@@ -29,14 +30,19 @@ class Calibration:
         odds /= odds.sum(0)
         return odds
 
-    def inverse(self) -> "Calibration":
-        return Calibration(1 / self.scale, tuple(-bias / self.scale for bias in self.bias))
-
-
-def slabs(shape: Sequence[int], channels: int = 1) -> Iterator[slice]:
-    """Cuts along the first axis, so that work on a large image needs little memory beside it, and stays in cache."""
-    step = max(1, _SLAB // (channels * int(np.prod(shape[1:]))))
-    return (slice(start, start + step) for start in range(0, shape[0], step))
+    def calibrated(self, maps: Maps, fused: bool = True) -> Maps:
+        """New maps, with calibrated heads, and with `fused` a calibrated probability too."""
+        if self == Calibration():
+            return maps
+        probability, heads = np.empty_like(maps.probability) if fused else maps.probability, np.empty_like(maps.heads)
+        for slab in slabs(maps.grid.shape, len(probability)):
+            if fused:
+                probability[:, slab] = self.apply(maps.probability[:, slab])
+            for old, new in zip(maps.heads, heads, strict=True):
+                whole = with_background(old[:, slab].astype(np.float32, copy=False))
+                np.maximum(whole[0], np.finfo(old.dtype).epsneg / 2, out=whole[0])  # less was lost in rounding
+                new[:, slab] = self.apply(whole)[1:]
+        return replace(maps, probability=probability, heads=heads)
 
 
 @dataclass(frozen=True)

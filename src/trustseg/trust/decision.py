@@ -4,14 +4,14 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from trustseg.trust.expected import Signs
+from trustseg.trust.signs import Signs
 
 _FIRST = 1e6  # an urgency above any novelty
 
 
 @dataclass(frozen=True)
-class Verdict:
-    decision: str
+class Decision:
+    action: str  # "review" or "accept"
     reason: str
     urgency: float  # higher comes first in the review list
 
@@ -22,22 +22,22 @@ def decide(
     excess_novelty: float,
     accept_from: float | None,
     typical_dice: float,
-) -> Verdict:
+) -> Decision:
     """Unfamiliar images come first, then the rest by expected Dice. Finding nothing always goes to a person."""
     expected = sum(estimates.values()) / len(estimates)
     several = len(signs) > 1
     if not (math.isfinite(excess_novelty) and all(0 <= value <= 1 for value in estimates.values())):
-        return Verdict("review", "A score of this image could not be computed, so nothing is known of it.", _FIRST)
+        return Decision("review", "A score of this image could not be computed, so nothing is known of it.", _FIRST)
     if excess_novelty > 0:
         reason = "The image is unlike those the model learned from, so its maps and scores may be wrong."
-        return Verdict("review", reason, 1 + excess_novelty)
+        return Decision("review", reason, 1 + excess_novelty)
     if empty := [name for name, own in signs.items() if own.empty]:
         reason = (
             f"The model found {'no ' + ' or '.join(empty) if several else 'nothing'}. Check that nothing was missed."
         )
-        return Verdict("review", reason, 1 - min(expected, typical_dice, accept_from or 1))
+        return Decision("review", reason, 1 - min(expected, typical_dice, accept_from or 1))
     if accept_from is not None and expected >= accept_from:
-        return Verdict("accept", "Expected to agree well with the raters.", 1 - expected - 1e-9)
+        return Decision("accept", "Expected to agree well with the raters.", 1 - expected - 1e-9)
     weakest = min(estimates, key=estimates.__getitem__)
     if signs[weakest].peak < 0.75:
         reason = (
@@ -49,4 +49,4 @@ def decide(
         reason = f"The outline{' of ' + weakest if several else ''} is uncertain."
     else:
         reason = f"The outline{' of ' + weakest if several else ''} is less certain than the model needs to accept it."
-    return Verdict("review", reason, 1 - expected)
+    return Decision("review", reason, 1 - expected)

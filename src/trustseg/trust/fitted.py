@@ -1,16 +1,25 @@
-"""Everything that is fitted to a model's weights after training, and the promises that follow from it."""
+"""Everything that is fitted to a source of maps, and the promises that follow from it."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field, InstanceOf
 
 from trustseg.trust.calibration import Calibration
-from trustseg.trust.expected import Estimator
+from trustseg.trust.decision import Decision, decide
+from trustseg.trust.expected_dice import Estimator
 from trustseg.trust.guarantees import CONFIDENCE, Misses, Results, groups_for_accepting, groups_for_outline
+from trustseg.trust.maps import CaseMaps
+from trustseg.trust.novelty import Reference, novelty
+from trustseg.trust.signs import self_check
 
 _ASSUMPTION = (
     "These promises are about averages, not about each case, and hold only for patients, scanners and raters like "
     "those of the {groups} calibration groups."
 )
-_MORE = "Train with more patients in the val split, or give some the split 'calibration'."
+_MORE = "That takes more patients in the val or calibration split, and the time to go through them."
 
 
 @dataclass(frozen=True)
@@ -30,11 +39,45 @@ class Terms:
 
 
 @dataclass(frozen=True)
+class Estimate:
+    """Of one structure in one case."""
+
+    dice: float
+    interval: tuple[float, float]
+    size_ranges: np.ndarray  # (K − 1, 2) pixel counts
+    outer_level: float | None
+
+
+@dataclass(frozen=True)
+class Assessment:
+    estimates: dict[str, Estimate]
+    novelty: float
+    unfamiliar: bool
+    decision: Decision
+
+
+@dataclass(frozen=True)
 class Trust:
     structures: dict[str, StructureTrust]
     alarm_level: float
     typical_dice: float = 0.5  # the median expected Dice of held-out cases
     results: Results = field(default_factory=Results)
+    references: Annotated[tuple[InstanceOf[Reference], ...], Field(exclude=True)] = ()  # stored as arrays
+
+    def calibrated(self, case: CaseMaps, fused: bool = True) -> CaseMaps:
+        maps = {name: self.structures[name].calibration.calibrated(own, fused) for name, own in case.structures.items()}
+        return replace(case, structures=maps)
+
+    def assess(self, case: CaseMaps, terms: Terms) -> Assessment:
+        """From calibrated maps. An unfamiliar image gets no expected Dice."""
+        score, checks = novelty(self.references, case.summaries), {n: self_check(m) for n, m in case.structures.items()}
+        unfamiliar, signs = not score <= self.alarm_level, {name: check.signs for name, check in checks.items()}
+        expected, estimates = {name: self.structures[name].estimator.estimate(signs[name]) for name in signs}, {}
+        for name, dice in expected.items():
+            known = (math.nan, (0.0, 1.0)) if unfamiliar else (dice, self.structures[name].estimator.interval(dice))
+            estimates[name] = Estimate(*known, checks[name].size_ranges, terms.outer_levels[name])
+        decision = decide(signs, expected, score - self.alarm_level, terms.accept_from, self.typical_dice)
+        return Assessment(estimates, score, unfamiliar, decision)
 
     def terms(self, max_miss: float, min_dice: float) -> Terms:
         levels = {name: part.misses.level(max_miss) for name, part in self.structures.items()}

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trustseg.metrics.arrays import foreground
-from trustseg.trust.luck import chance_of_luck
+from trustseg.arrays import foreground
+from trustseg.trust.gaffke import gaffke_p_value
 
 LEVELS = np.concatenate([[0], np.geomspace(1e-5, 0.02, 34)[:-1], np.arange(1, 26) / 50])
 CONFIDENCE = 0.9
@@ -75,7 +75,7 @@ class Results:
         for step in _STEPS:
             threshold = min_dice + step * (1 - min_dice)
             means = self._group_means(threshold)
-            if means.size and means.mean() > min_dice and chance_of_luck(means, min_dice) <= _RISK:
+            if means.size and means.mean() > min_dice and gaffke_p_value(means, min_dice) <= _RISK:
                 return threshold
         return None
 
@@ -83,7 +83,7 @@ class Results:
         """The highest mean Dice that can be offered instead. The offers share the risk, as the best is picked."""
         for dice in _OFFERS:
             threshold = self.accept_from(dice) if dice < below else None
-            if threshold is not None and chance_of_luck(self._group_means(threshold), dice) <= _RISK / len(_OFFERS):
+            if threshold is not None and gaffke_p_value(self._group_means(threshold), dice) <= _RISK / len(_OFFERS):
                 return dice
         return None
 

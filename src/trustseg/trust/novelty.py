@@ -11,8 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-from trustseg.data.plan import InputPlan
-from trustseg.data.preprocess import intensity_moments
+from trustseg.arrays import intensity_moments
 
 MOST_CHANNELS = 128
 _CROP = 2**16  # pixels
@@ -24,17 +23,20 @@ def feature_summary(mean: np.ndarray, mean_square: np.ndarray) -> np.ndarray:
     return np.concatenate([mean, np.log(np.sqrt(np.maximum(mean_square - mean**2, 0)) + 0.01)])
 
 
-def image_summary(array: np.ndarray, plan: InputPlan) -> np.ndarray:
-    """Brightness, contrast and fine texture of (C, *spatial), taken before resampling could hide them."""
+def image_summary(
+    array: np.ndarray, clip: tuple[float, float] | None = None, scale: tuple[float, float] | None = None
+) -> np.ndarray:
+    """Brightness, contrast and fine texture of (C, *spatial), taken before resampling could hide them.
+
+    `scale` is the mean and spread of values that mean the same in every image. Without it, the image's own are taken.
+    """
     side = round(_CROP ** (1 / (array.ndim - 1)))
     coarse = array[:, *(slice(None, None, math.ceil(length / side)) for length in array.shape[1:])].mean(0, np.float32)
     middle = array[:, *(slice(max(length - side, 0) // 2, (length + side) // 2) for length in array.shape[1:])]
     fine = middle.mean(0, np.float32)
-    if plan.clip:
-        coarse, fine = coarse.clip(*plan.clip), fine.clip(*plan.clip)
-    mean, spread = intensity_moments(coarse)
-    if plan.normalisation == "fixed":
-        mean, spread = float(np.mean(plan.mean)), float(np.mean(plan.std))
+    if clip:
+        coarse, fine = coarse.clip(*clip), fine.clip(*clip)
+    mean, spread = scale or intensity_moments(coarse)
     levels = (_quantiles(coarse, [0, 0.01, 0.1, 0.5, 0.9, 0.99, 1]) - mean) / spread
     slopes, bends = (_differences(fine, order) / spread for order in (1, 2))
     texture = [coarse.std() / spread, slopes.mean(), bends.mean(), *_quantiles(slopes, [0.25, 0.5, 0.9])]
@@ -97,8 +99,8 @@ def fit_references(summaries: Sequence[Sequence[np.ndarray]], groups: Sequence[s
 
 def novelty(references: Sequence[Reference], summaries: Sequence[np.ndarray]) -> float:
     """Infinite if any summary is not a number, so that no comparison can let the image pass."""
-    scores = [reference.score(summary) for reference, summary in zip(references, summaries, strict=True)]
-    return max(scores) if np.isfinite(scores).all() else math.inf
+    scores = [reference.score(summary) for reference, summary in zip(references, summaries, strict=False)]
+    return max(scores, default=0.0) if np.isfinite(scores).all() else math.inf
 
 
 def alarm_level(scores: Sequence[float], groups: Sequence[str], false_alarms: float) -> float:

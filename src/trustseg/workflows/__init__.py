@@ -1,1 +1,1 @@
-"""Private. One module per command: each joins the layers below into a job that reads and writes files."""
+"""One module or package for each command. Each joins the layers below into a job that reads and writes files."""

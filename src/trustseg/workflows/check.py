@@ -5,18 +5,18 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from trustseg.data.checks import Inspection, Progress, inspect
-from trustseg.data.loading import load_case
-from trustseg.data.options import DataOptions
-from trustseg.data.problems import printable
-from trustseg.data.study import Case, Study
 from trustseg.errors import InputError
 from trustseg.io.atomic import write_json
 from trustseg.io.tables import write_csv
+from trustseg.outputs.owner import Owner, owned
 from trustseg.raters.audit import Auditor
-from trustseg.raters.findings import Audit, Slip
-from trustseg.store.owner import Owner, owned
-from trustseg.workflows.output import files_of, has_columns
+from trustseg.raters.findings import AnnotationError, Audit
+from trustseg.study.cases import Case, Study
+from trustseg.study.checks.inspection import Inspection, Progress, inspect
+from trustseg.study.loading import load_case
+from trustseg.study.options import DataOptions
+from trustseg.study.problems import printable
+from trustseg.workflows.messages import files_of, has_columns
 
 QUICK_CASES = 1000  # without a folder for the full audit, agreement is measured on at most this many
 _COLUMNS = ("severity", "kind", "case", "rater", "structure", "cause", "fix")
@@ -88,7 +88,7 @@ def _audit(study: Study, cases: Sequence[Case], quick: bool, progress: Progress 
     return replace(audit, structures=tuple(structures))
 
 
-def _with_file(slip: Slip, case: Case, structure: str) -> Slip:
+def _with_file(slip: AnnotationError, case: Case, structure: str) -> AnnotationError:
     """Say which file to open, which an anonymous rater's slot doesn't."""
     masks = [rating.mask for rating in case.ratings if (rating.rater, rating.structure) == (slip.rater, structure)]
     file = ", ".join(f"{mask.path} ({mask.annotator})" if mask.annotator else str(mask.path) for mask in masks)
@@ -97,7 +97,7 @@ def _with_file(slip: Slip, case: Case, structure: str) -> Slip:
 
 
 def _write(out: Path, inspection: Inspection, audit: Audit | None) -> Path:
-    from trustseg.report.audit import write_audit
+    from trustseg.report.check.page import write_audit
 
     study, problems = inspection.study, inspection.problems
     write_csv(out / "problems.csv", _COLUMNS, ([getattr(problem, name) for name in _COLUMNS] for problem in problems))

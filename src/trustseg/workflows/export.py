@@ -6,14 +6,14 @@ from pathlib import Path
 import torch
 
 from trustseg.errors import InputError
-from trustseg.inference.description import CHECKPOINT, DESCRIPTION, EXPORT_DESCRIPTION
-from trustseg.inference.exported import FITTED, GRAPH, save_export
-from trustseg.inference.folder import load_predictor
-from trustseg.inference.graph import convert
-from trustseg.inference.memory import memory_explained
-from trustseg.inference.predictor import Predictor
-from trustseg.store.ledger import Status
-from trustseg.store.owner import owned
+from trustseg.inference.model import Model
+from trustseg.inference.onnx.graph import convert
+from trustseg.inference.onnx.trained import FITTED, GRAPH, save_export
+from trustseg.outputs.ledger import Status
+from trustseg.outputs.owner import owned
+from trustseg.runtime.memory import memory_explained
+from trustseg.store.description import CHECKPOINT, DESCRIPTION, EXPORT_DESCRIPTION
+from trustseg.store.model_folder import load_torch_model
 
 _FILES = (EXPORT_DESCRIPTION, GRAPH, FITTED)
 
@@ -25,7 +25,7 @@ class ExportResult:
 
 
 def export(model: Path, out: Path) -> ExportResult:
-    source = load_predictor(model, torch.device("cpu"))
+    trained = load_torch_model(model, torch.device("cpu"))
     if (out / DESCRIPTION).exists() or (out / CHECKPOINT).exists():
         raise InputError(f"{out} is a model folder, and an export needs a folder of its own.", "Choose another --out.")
     with owned(out, "export", _FILES) as owner:
@@ -33,6 +33,6 @@ def export(model: Path, out: Path) -> ExportResult:
             if owner.ledger.status(path) is Status.EDITED:
                 raise InputError(f"{path} was edited since it was exported.", "Move it away, or choose another --out.")
         with memory_explained("exporting", "Use a machine with more memory."):
-            graph, engine, difference = convert(source.engine, str(model))
-        save_export(Predictor(engine, source.trust, source.references, source.seen, source.provenance), graph, out)
+            graph, source, difference = convert(trained.source, str(model))
+        save_export(Model.of_network(source, trained.trust, trained.seen, trained.provenance), graph, out)
     return ExportResult(out / GRAPH, difference)

@@ -7,19 +7,20 @@ from pathlib import Path
 
 import numpy as np
 
-from trustseg.data.checks import Inspection, Progress, inspect
-from trustseg.data.loading import load_case
-from trustseg.data.options import DataOptions
-from trustseg.data.study import IGNORE, LoadedCase, Structure
+from trustseg.arrays import IGNORE
 from trustseg.errors import InputError
 from trustseg.io.names import stem, unique_names
 from trustseg.io.tables import write_csv
 from trustseg.io.write import write_map, write_mask
+from trustseg.outputs.earlier_results import FUSED, FUSION_TABLE
+from trustseg.outputs.ledger import Ledger
+from trustseg.outputs.owner import Owner, owned
 from trustseg.raters import fusion
-from trustseg.store.ledger import Ledger
-from trustseg.store.owner import Owner, owned
-from trustseg.store.results import FUSED, FUSION_TABLE
-from trustseg.workflows.output import files_of, has_columns
+from trustseg.study.cases import LoadedCase, Structure
+from trustseg.study.checks.inspection import Inspection, Progress, inspect
+from trustseg.study.loading import load_case
+from trustseg.study.options import DataOptions
+from trustseg.workflows.messages import files_of, has_columns
 
 # Problems that only matter for training.
 _HARMLESS = {

@@ -45,7 +45,7 @@ def _save(path: Path, values: np.ndarray) -> None:
 
 
 def simulate(folder: Path) -> tuple[Path, Path]:
-    """Write a study, and a folder of new images of which two are spoiled. Returns the manifest and that folder."""
+    """Write a study, and a folder of new images of which two are corrupted. Returns the manifest and that folder."""
     rng, rows = np.random.default_rng(0), []
     for number, split in enumerate((name for name, count in _SPLITS.items() for _ in range(count)), start=1):
         case, (image, masks) = f"case-{number:03}", _case(rng)

@@ -13,33 +13,33 @@ from typing import Any
 import numpy as np
 import torch
 
-from trustseg.data.batches import widened
-from trustseg.data.checks import Inspection, inspect
-from trustseg.data.config import check_settings, combine, read_config, validated
-from trustseg.data.measure import spread_over_groups
-from trustseg.data.options import DataOptions
-from trustseg.data.plan import Plan
-from trustseg.data.preprocess import working_shape
-from trustseg.data.presets import Settings, preset_settings, without_imagenet_scale
-from trustseg.data.study import Study
 from trustseg.errors import InputError
-from trustseg.inference.description import refuse_export
-from trustseg.inference.device import able_to_run, choose_device
-from trustseg.inference.folder import DESCRIPTION, WEIGHTS, load_predictor
-from trustseg.inference.memory import memory_explained
-from trustseg.inference.model import Model, Source
-from trustseg.inference.predictor import Predictor, Request
+from trustseg.inference.model import Model
+from trustseg.io.names import PathLike
 from trustseg.io.read import read_image
-from trustseg.launch import current_launch
 from trustseg.methods import method_class, warn_of_unread, with_defaults
-from trustseg.progress import Progress, counting, silent
-from trustseg.store.ledger import Status
-from trustseg.store.owner import Owner, owned
-from trustseg.training.clock import Clock
-from trustseg.training.session import help_training, planner_for, run_training
-from trustseg.training.state import Checkpoint, checkpoints, read_checkpoint, remove_checkpoints
-from trustseg.training.team import Team, joined
-from trustseg.workflows.output import files_of, full_disk_explained, log_problems, logged_to
+from trustseg.outputs.ledger import Status
+from trustseg.outputs.owner import Owner, owned
+from trustseg.plan.config import check_settings, combine, read_config, validated
+from trustseg.plan.presets import Settings, preset_settings, without_imagenet_scale
+from trustseg.plan.schema import Plan
+from trustseg.runtime.clock import Clock
+from trustseg.runtime.device import able_to_run, choose_device
+from trustseg.runtime.launch import current_launch
+from trustseg.runtime.memory import memory_explained
+from trustseg.runtime.progress import Progress, counting, silent
+from trustseg.store.description import refuse_export
+from trustseg.store.model_folder import DESCRIPTION, WEIGHTS, load_torch_model
+from trustseg.study.cases import Study
+from trustseg.study.checks.inspection import Inspection, inspect
+from trustseg.study.options import DataOptions
+from trustseg.study.splits import spread_over_groups
+from trustseg.training.batches import widened
+from trustseg.training.checkpoint import Checkpoint, checkpoints, read_checkpoint, remove_checkpoints
+from trustseg.training.distributed import Processes, joined
+from trustseg.training.run import help_training, planner_for, run_training
+from trustseg.trust.settings import Request
+from trustseg.workflows.messages import files_of, full_disk_explained, log_problems, logged_to
 
 log = logging.getLogger(__name__)
 
@@ -50,20 +50,20 @@ _LESS_MEMORY = "Set a smaller training.batch, training.patch or training.tile in
 
 @dataclass(frozen=True)
 class Trained:
-    predictor: Predictor
+    model: Model
     study: Study | None  # None where another process or an earlier run did the work
     report: Path
 
 
 def train(
-    data: Source | None = None,
-    out: Source = "model",
+    data: PathLike | None = None,
+    out: PathLike = "model",
     *,
     minutes: float | None = None,
     epochs: int | None = None,
     method: str | None = None,
     preset: str | None = None,
-    config: Source | Mapping[str, Any] | None = None,
+    config: PathLike | Mapping[str, Any] | None = None,
     images: str | None = None,
     masks: str | None = None,
     raters: str | None = None,
@@ -79,12 +79,12 @@ def train(
     """
     reading = {"images": images, "masks": masks, "raters": raters, "ignore": ignore}
     settings = gather_settings(preset, config, reading, method, minutes, epochs, seed)
-    return Model(train_with(data, Path(out).expanduser(), settings, resume=resume, device=device).predictor)
+    return train_with(data, Path(out).expanduser(), settings, resume=resume, device=device).model
 
 
 def gather_settings(
     preset: str | None,
-    config: Source | Mapping[str, Any] | None,
+    config: PathLike | Mapping[str, Any] | None,
     reading: Mapping[str, Any],
     method: str | None = None,
     minutes: float | None = None,
@@ -110,7 +110,7 @@ def gather_settings(
 
 
 def train_with(
-    data: Source | None,
+    data: PathLike | None,
     out: Path,
     settings: Settings,
     *,
@@ -132,18 +132,18 @@ def train_with(
             trained = _lead(data, out, settings, resume, place, started, progress, team)
         else:
             help_training(team, out, place)
-    return trained or Trained(load_predictor(out, place), None, out / "report.html")
+    return trained or Trained(load_torch_model(out, place), None, out / "report.html")
 
 
 def _lead(
-    data: Source | None,
+    data: PathLike | None,
     out: Path,
     settings: Settings,
     resume: bool,
     place: torch.device,
     started: float,
     progress: Progress,
-    team: Team,
+    team: Processes,
 ) -> Trained | None:
     """None if the model had been written already, by a run that was killed as it tidied up."""
     _refuse_to_replace(out, resume)  # before the folder is touched
@@ -164,9 +164,9 @@ def _lead(
             clock = Clock(started - earlier, 60 * (plan.training.minutes or math.inf))
             place = able_to_run(place, plan.input.ndim)
             _log_plan(plan, inspection.study, place, team.launch.size)
-            predictor = run_training(inspection.study, plan, out, place, clock, checkpoint, progress, team=team)
-            _log_result(predictor)
-        return Trained(predictor, inspection.study, owner.latest(out / "report.html"))
+            model = run_training(inspection.study, plan, out, place, clock, checkpoint, progress, team=team)
+            _log_result(model)
+        return Trained(model, inspection.study, owner.latest(out / "report.html"))
 
 
 def make_room_for_model(owner: Owner) -> None:
@@ -187,7 +187,7 @@ def _refuse_to_replace(out: Path, resume: bool) -> None:
 
 def _is_whole(out: Path) -> bool:
     try:
-        load_predictor(out, torch.device("cpu"))
+        load_torch_model(out, torch.device("cpu"))
     except InputError:
         return False
     return True
@@ -216,7 +216,7 @@ def _starting_point(out: Path, resume: bool, settings: Settings) -> Checkpoint |
     return checkpoint
 
 
-def _checked(data: Source | None, options: DataOptions, progress: Progress) -> Inspection:
+def _checked(data: PathLike | None, options: DataOptions, progress: Progress) -> Inspection:
     inspection = inspect(None if data is None else Path(data), options, progress=counting(progress, "Checking"))
     inspection.raise_errors()
     for line in inspection.overview():
@@ -253,7 +253,7 @@ def _log_plan(plan: Plan, study: Study, device: torch.device, processes: int) ->
 def _resizing(plan: Plan, study: Study) -> list[str]:
     """How the network's grid differs from the images' own, shown on the middle one of a few."""
     geometries = [read_image(case.image).geometry for case in spread_over_groups(study.split("train"))[:3]]
-    pairs = [(geometry.canonical().shape, working_shape(geometry, plan.input)) for geometry in geometries]
+    pairs = [(geometry.canonical().shape, plan.input.working_shape(geometry)) for geometry in geometries]
     own, working = sorted(pairs, key=lambda pair: math.prod(pair[1]) / math.prod(pair[0]))[(len(pairs) - 1) // 2]
     factor = (math.prod(working) / math.prod(own)) ** (1 / len(own))
     if np.allclose(working, own, rtol=0.02):
@@ -262,12 +262,12 @@ def _resizing(plan: Plan, study: Study) -> list[str]:
     return [f"images {change} (such as {'×'.join(map(str, own))} to {'×'.join(map(str, working))})"]
 
 
-def _log_result(predictor: Predictor) -> None:
-    facts = predictor.provenance
+def _log_result(model: Model) -> None:
+    facts = model.provenance
     score = "val soft Dice" if facts["held_out"] else "soft Dice on training cases"
     log.info("Kept step %d of %d, with %s %.3f.", facts["kept_step"], facts["steps"], score, facts["val_soft_dice"])
-    if predictor.engine.plan.trust.calibrate:
+    if model.settings.calibrate:
         before, after = facts["ece_near_before"], facts["ece_near_after"]
         log.info("Calibration error near the structure: %.3f before calibrating, %.3f after.", before, after)
-    for promise in predictor.terms(Request()).promises:
+    for promise in model.terms(Request()).promises:
         log.info("%s", promise)

@@ -6,7 +6,7 @@ from mask_samples import block, read
 from numpy.testing import assert_array_equal
 
 from trustseg.errors import InputError
-from trustseg.io.image import ImageRef
+from trustseg.image import ImageRef
 from trustseg.io.masks.axes import fitted_to
 from trustseg.io.masks.mask import MaskRef
 from trustseg.io.read import read_image

@@ -9,12 +9,12 @@ from numpy.testing import assert_array_equal
 from pydicom.data import get_testdata_file
 from pydicom.uid import generate_uid
 
-from trustseg.data.options import DataOptions
-from trustseg.data.values import read_layers
 from trustseg.errors import InputError
-from trustseg.io.image import ImageRef
+from trustseg.image import ImageRef
 from trustseg.io.masks.mask import MaskRef, OverlapError
 from trustseg.io.read import read_image
+from trustseg.study.labels.values import read_layers
+from trustseg.study.options import DataOptions
 
 SIZE = (5, 9, 13)  # slices, rows, columns; a frame of 117 bits ends inside a byte
 FIRST = block(SIZE, (1, 3), (1, 6), (2, 4)) | block(SIZE, (1, 2), (5, 6), (2, 9))

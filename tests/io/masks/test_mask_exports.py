@@ -15,7 +15,7 @@ from numpy.testing import assert_array_equal
 from pycocotools import mask as coco_mask
 
 from trustseg.errors import InputError
-from trustseg.io.image import ImageRef
+from trustseg.image import ImageRef
 from trustseg.io.masks.exports import list_export, open_export
 from trustseg.io.masks.read import read_mask
 from trustseg.io.masks.regions import fill_polygon

@@ -8,7 +8,7 @@ from mask_samples import areas, blank, block, read, said
 from numpy.testing import assert_array_equal
 
 from trustseg.errors import InputError
-from trustseg.io.image import ImageRef
+from trustseg.image import ImageRef
 from trustseg.io.masks.exports import list_export
 from trustseg.io.masks.mask import OverlapError
 from trustseg.io.masks.read import read_mask

@@ -1,1 +1,1 @@
-"""Private. One module per file format, each with its reader and its writer."""
+"""One module for each image format."""

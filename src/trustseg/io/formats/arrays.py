@@ -8,10 +8,10 @@ import numpy as np
 from numpy.lib import format as npy
 
 from trustseg.errors import InputError
+from trustseg.geometry import Geometry
+from trustseg.image import Image
 from trustseg.io.formats.bare_axes import FEW_CHANNELS, Form, channels_last, choose, forms_of
 from trustseg.io.formats.voxels import check_axes, make_image
-from trustseg.io.geometry import Geometry
-from trustseg.io.image import Image
 from trustseg.io.limits import DEFLATE_RATIO, check_size
 
 _PICTURE_CHANNELS = (1, 3, 4)

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from trustseg.errors import InputError, require
+from trustseg.image import Image, ImageRef
 from trustseg.io.formats.dicom_series import Frame, Layout, group_stacks, lay_out, read_dataset, read_frames
 from trustseg.io.formats.voxels import make_image
-from trustseg.io.image import Image, ImageRef
 from trustseg.io.limits import check_size
 from trustseg.io.sniff import identify, reading, sniff, walk
 

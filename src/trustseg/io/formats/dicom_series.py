@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from trustseg.errors import InputError, require
+from trustseg.geometry import LPS_TO_RAS, Geometry, known_spacing, without_shear
 from trustseg.io.formats.dicom_spacing import PixelSize, number, numbers, pixel_size
-from trustseg.io.geometry import LPS_TO_RAS, Geometry, known_spacing, without_shear
 from trustseg.io.limits import DEFLATE_RATIO, check_size
 from trustseg.io.sniff import reading
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from trustseg.io.geometry import known_spacing
+from trustseg.geometry import known_spacing
 
 _PLANE, _CENTIMETRES = 1, 3  # the codes of an ultrasound region that shows space, and of its unit
 

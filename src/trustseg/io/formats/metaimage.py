@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from trustseg.errors import InputError, require
+from trustseg.geometry import LPS_TO_RAS, Geometry
+from trustseg.image import Image
 from trustseg.io.formats.voxels import check_axes, make_image, write_deflated
-from trustseg.io.geometry import LPS_TO_RAS, Geometry
-from trustseg.io.image import Image
 from trustseg.io.limits import DEFLATE_RATIO, check_size
 
 _TYPES = {"uint8": "MET_UCHAR", "uint16": "MET_USHORT", "int32": "MET_INT", "float32": "MET_FLOAT"}

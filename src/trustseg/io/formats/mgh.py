@@ -5,8 +5,8 @@ from pathlib import Path
 import nibabel
 from nibabel.freesurfer.mghformat import MGHHeader, header_dtype
 
+from trustseg.image import Image
 from trustseg.io.formats import nifti
-from trustseg.io.image import Image
 
 
 def read(path: Path) -> Image:

@@ -13,9 +13,9 @@ import nibabel
 import numpy as np
 
 from trustseg.errors import InputError
+from trustseg.geometry import Geometry, known_spacing, without_shear
+from trustseg.image import Image
 from trustseg.io.formats.voxels import SLAB_BYTES, UNITLESS, check_axes, make_image, write_deflated
-from trustseg.io.geometry import Geometry, known_spacing, without_shear
-from trustseg.io.image import Image
 from trustseg.io.limits import DEFLATE_RATIO, check_size
 from trustseg.io.sniff import GZIP, nifti_partner
 

@@ -8,9 +8,9 @@ from typing import Any
 import nrrd
 import numpy as np
 
+from trustseg.geometry import LPS_TO_RAS, Geometry, known_spacing
+from trustseg.image import Image
 from trustseg.io.formats.voxels import MILLIMETRES, UNITLESS, check_axes, make_image, millimetres, write_deflated
-from trustseg.io.geometry import LPS_TO_RAS, Geometry, known_spacing
-from trustseg.io.image import Image
 from trustseg.io.limits import DEFLATE_RATIO, check_size
 from trustseg.io.text import decode
 

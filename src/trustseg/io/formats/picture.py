@@ -12,9 +12,9 @@ import numpy as np
 import PIL.Image
 
 from trustseg.errors import InputError
+from trustseg.geometry import Geometry
+from trustseg.image import Image
 from trustseg.io.formats.voxels import make_image
-from trustseg.io.geometry import Geometry
-from trustseg.io.image import Image
 from trustseg.io.limits import DEFLATE_RATIO, check_size
 
 _PLUGINS = {"png": "Png", "jpeg": "Jpeg", "gif": "Gif", "bmp": "Bmp", "webp": "WebP"}

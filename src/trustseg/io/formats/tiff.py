@@ -11,11 +11,11 @@ import tifffile
 from defusedxml import ElementTree
 
 from trustseg.errors import InputError
+from trustseg.geometry import Geometry, known_spacing
+from trustseg.image import Image
 from trustseg.io.formats.bare_axes import FEW_CHANNELS, VOLUME, Form, channels_last, choose, forms_of
 from trustseg.io.formats.picture import apply_palette, is_opaque, known_orientation, upright
 from trustseg.io.formats.voxels import MILLIMETRES, make_image, millimetres
-from trustseg.io.geometry import Geometry, known_spacing
-from trustseg.io.image import Image
 from trustseg.io.limits import DEFLATE_RATIO, check_size
 
 _RATIOS = {"NONE": 1, "PACKBITS": 128, "ADOBE_DEFLATE": DEFLATE_RATIO, "DEFLATE": DEFLATE_RATIO, "LZW": 4096}

@@ -8,8 +8,8 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from trustseg.errors import InputError
-from trustseg.io.geometry import Geometry
-from trustseg.io.image import Image
+from trustseg.geometry import Geometry
+from trustseg.image import Image
 from trustseg.io.limits import MAX_CHANNELS
 
 SLAB_BYTES = 2**24

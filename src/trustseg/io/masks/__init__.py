@@ -1,1 +1,1 @@
-"""Private. Mask files and annotation exports, read onto their image's grid."""
+"""Reading mask files and annotation exports onto their image's grid."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from trustseg.errors import InputError
-from trustseg.io.image import ImageRef
+from trustseg.image import ImageRef
 from trustseg.io.masks.mask import MaskRef, OverlapError
 from trustseg.io.masks.read import read_mask
 from trustseg.io.read import open_forms, read_image

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from trustseg.errors import InputError
+from trustseg.image import Image
 from trustseg.io.formats.dicom_series import Layout, read_dataset
-from trustseg.io.image import Image
 from trustseg.io.masks import dicom_seg, rtstruct
 from trustseg.io.masks.placement import elsewhere
 from trustseg.io.masks.segments import Segment

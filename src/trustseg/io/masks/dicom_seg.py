@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from trustseg.errors import InputError, require
+from trustseg.geometry import LPS_TO_RAS, Geometry, align
+from trustseg.image import Image
 from trustseg.io.formats.dicom_series import Layout
-from trustseg.io.geometry import LPS_TO_RAS, Geometry, align
-from trustseg.io.image import Image
 from trustseg.io.limits import check_size
 from trustseg.io.masks.mask import name_key
 from trustseg.io.masks.placement import as_block, elsewhere, grid_shape, image_name, to_voxels, window

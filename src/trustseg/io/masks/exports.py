@@ -11,8 +11,8 @@ from typing import Any
 from defusedxml import ElementTree
 
 from trustseg.errors import InputError
+from trustseg.image import Image
 from trustseg.io import limits
-from trustseg.io.image import Image
 from trustseg.io.masks import coco, cvat, geojson, label_studio, labelme
 from trustseg.io.masks.drawing import labels_in
 from trustseg.io.masks.entry import Entry

@@ -11,9 +11,7 @@ import PIL.ExifTags
 import PIL.Image
 
 from trustseg.errors import InputError
-from trustseg.io.formats.dicom_series import Layout
-from trustseg.io.formats.picture import known_orientation, upright
-from trustseg.io.geometry import (
+from trustseg.geometry import (
     TOLERANCE,
     Geometry,
     align,
@@ -24,7 +22,9 @@ from trustseg.io.geometry import (
     positions,
     size_error,
 )
-from trustseg.io.image import Image
+from trustseg.image import Image
+from trustseg.io.formats.dicom_series import Layout
+from trustseg.io.formats.picture import known_orientation, upright
 from trustseg.io.masks.mask import RawMask
 from trustseg.io.sniff import sniff
 

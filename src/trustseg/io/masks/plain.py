@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 from PIL import GifImagePlugin, PngImagePlugin
 
+from trustseg.geometry import Geometry
+from trustseg.image import Image
 from trustseg.io.formats import arrays, picture
-from trustseg.io.geometry import Geometry
-from trustseg.io.image import Image
 from trustseg.io.masks.mask import RawMask
 from trustseg.io.masks.values import channels_error, from_channels, from_palette
 from trustseg.io.read import read_image

@@ -9,8 +9,8 @@ from pathlib import Path
 from types import ModuleType
 
 from trustseg.errors import InputError
-from trustseg.io.geometry import Geometry, describe_size
-from trustseg.io.image import Image
+from trustseg.geometry import Geometry, describe_size
+from trustseg.image import Image
 from trustseg.io.masks.drawing import paint
 from trustseg.io.masks.exports import EXPORT_SUFFIXES, NOT_AN_EXPORT, Export, find_drawing, open_export
 from trustseg.io.masks.mask import MaskRef, RawMask

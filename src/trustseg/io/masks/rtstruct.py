@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from trustseg.io.geometry import LPS_TO_RAS, TOLERANCE
-from trustseg.io.image import Image
+from trustseg.geometry import LPS_TO_RAS, TOLERANCE
+from trustseg.image import Image
 from trustseg.io.masks.placement import elsewhere, grid_shape, to_voxels
 from trustseg.io.masks.regions import fill_polygon
 from trustseg.io.masks.segments import Segment, described, unlisted

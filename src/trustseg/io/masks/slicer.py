@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from trustseg.geometry import align, alignment_note
+from trustseg.image import Image
 from trustseg.io.formats import nrrd
-from trustseg.io.geometry import align, alignment_note
-from trustseg.io.image import Image
 from trustseg.io.masks.placement import crop_position, image_name, in_place, is_cropped
 from trustseg.io.masks.segments import Segment, noted, unlisted
 

@@ -8,15 +8,16 @@ from zipfile import BadZipFile
 import numpy as np
 import torch
 
-from trustseg.data.loading import load_case
-from trustseg.data.measure import spread_over_groups
-from trustseg.data.study import Study
 from trustseg.errors import InputError
-from trustseg.inference.folder import DESCRIPTION, load_predictor
-from trustseg.inference.predictor import Request
+from trustseg.inference.source import maps_of
 from trustseg.io.atomic import replacing
 from trustseg.io.read import read_image
-from trustseg.report.comparison_maps import PLANES, Example, Gallery, Planes
+from trustseg.report.comparison.maps import PLANES, Example, Gallery, Planes
+from trustseg.store.model_folder import DESCRIPTION, load_torch_model
+from trustseg.study.cases import Study
+from trustseg.study.loading import load_case
+from trustseg.study.splits import spread_over_groups
+from trustseg.trust.settings import Request
 from trustseg.workflows.compare.folder import Run
 
 _CANDIDATES = 16
@@ -68,14 +69,15 @@ def _choose(study: Study, split: str) -> _Chosen:
 
 
 def _predict(study: Study, chosen: _Chosen, run: Run, device: torch.device) -> None:
-    predictor, shown = load_predictor(run.model, device), {example.case for own in chosen.values() for example in own}
+    model, shown = load_torch_model(run.model, device), {example.case for own in chosen.values() for example in own}
     stored: dict[str, Any] = {}
     for case in (case for case in study.cases if case.name in shown):
-        outcome = predictor.predict(read_image(case.image), Request())
+        image = read_image(case.image)
+        prediction = model.assess(image, maps_of(model.source, image), Request())
         for task, (name, own) in enumerate(chosen.items()):
             for place, example in enumerate(own):
                 if example.case == case.name:
-                    planes = example.planes(outcome.image, outcome.parts[name].view())
+                    planes = example.planes(image, prediction[name].view("").structures[0])
                     stored |= {f"{task}.{place}.{plane}": values for plane, values in planes.items()}
     with replacing(run.examples) as temporary:
         np.savez_compressed(temporary, **stored)

@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from trustseg.data.presets import Settings
-from trustseg.data.study import Study
 from trustseg.errors import InputError
 from trustseg.io.atomic import discard, write_bytes, write_json
 from trustseg.io.names import folded, safe_name
 from trustseg.metrics import calibration, scoring, summary
-from trustseg.metrics.plain import plain
-from trustseg.store.owner import Owner
-from trustseg.workflows.compare.rows import Row
+from trustseg.metrics.undefined import plain
+from trustseg.outputs.owner import Owner
+from trustseg.plan.presets import Settings
+from trustseg.study.cases import Study
+from trustseg.workflows.compare.rows import Entrant
 
 FORMAT = 1
 SETUP = "comparison.json"
@@ -95,7 +95,7 @@ def _unpacked(content: dict[str, Any]) -> Any:
 class Folder:
     """Holds a comparison to the data, budget and settings that it began with."""
 
-    def __init__(self, owner: Owner, shared: Settings, folds: int | None, device: str, rows: Sequence[Row]) -> None:
+    def __init__(self, owner: Owner, shared: Settings, folds: int | None, device: str, rows: Sequence[Entrant]) -> None:
         self.path = path = owner.folder
         self.folds = folds
         asked = _flat(shared) | {"--folds": folds, "--device": device}

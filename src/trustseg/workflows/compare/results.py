@@ -5,14 +5,14 @@ from typing import Any
 
 import torch
 
-from trustseg.data.problems import count
-from trustseg.data.study import Study
 from trustseg.io.tables import write_csv
 from trustseg.metrics.paired import Standing, differences, standing
-from trustseg.report.comparison import write_comparison
-from trustseg.report.comparison_plots import caption
-from trustseg.report.comparison_tables import result_rows
-from trustseg.report.verdict import FEW_GROUPS
+from trustseg.report.comparison.page import write_comparison
+from trustseg.report.comparison.plots import caption
+from trustseg.report.comparison.tables import result_rows
+from trustseg.report.evaluation.verdict import FEW_GROUPS
+from trustseg.study.cases import Study
+from trustseg.study.problems import count
 from trustseg.workflows.compare.examples import galleries
 from trustseg.workflows.compare.folder import Folder
 

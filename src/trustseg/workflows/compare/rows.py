@@ -9,29 +9,29 @@ from pathlib import Path
 import torch
 import yaml
 
-from trustseg.data.config import check_settings, combine, read_config
-from trustseg.data.heads import assign_heads
-from trustseg.data.plan import MethodPlan, Plan
-from trustseg.data.presets import Settings
-from trustseg.data.study import Study
 from trustseg.errors import InputError
-from trustseg.inference.device import able_to_run
 from trustseg.methods import warn_of_unread, with_defaults
 from trustseg.methods.protocol import Method
-from trustseg.training.session import build_engine, planner_for
-from trustseg.training.state import State
+from trustseg.plan.config import check_settings, combine, read_config
+from trustseg.plan.heads import assign_heads
+from trustseg.plan.presets import Settings
+from trustseg.plan.schema import MethodPlan, Plan
+from trustseg.runtime.device import able_to_run
+from trustseg.study.cases import Study
+from trustseg.training.checkpoint import State
+from trustseg.training.run import new_source, planner_for
 
 _CONFIG_ENDINGS = (".yaml", ".yml", ".json", ".toml")
 _THE_SAME_FOR_ALL = ("minutes", "epochs", "seed")
 
 
 @dataclass(frozen=True)
-class Row:
+class Entrant:
     label: str
     settings: Settings  # its own, which go over those that all rows share
 
 
-def read_rows(methods: str | Sequence[str], shared: Settings) -> list[Row]:
+def read_rows(methods: str | Sequence[str], shared: Settings) -> list[Entrant]:
     """Find whatever is wrong with a row that can be found without the data."""
     typed = re.split(r",(?![^\[]*\])", methods) if isinstance(methods, str) else map(str, methods)
     rows = [_row(text.strip()) for text in typed if text.strip()]
@@ -51,12 +51,12 @@ def read_rows(methods: str | Sequence[str], shared: Settings) -> list[Row]:
     return rows
 
 
-def _row(text: str) -> Row:
+def _row(text: str) -> Entrant:
     if text.lower().endswith(_CONFIG_ENDINGS):
         path = Path(text).expanduser()
         if not path.is_file():
             raise InputError(f"There is no file {path}.", "Check that path in --methods.")
-        return Row(path.stem, read_config(path))
+        return Entrant(path.stem, read_config(path))
     name, *pairs = (part.strip() for part in text.split(":"))
     settings: Settings = {"method": {"name": name}}
     for pair in pairs:
@@ -73,18 +73,18 @@ def _row(text: str) -> Row:
             raise InputError(
                 f"The row '{text}' has no readable value for {place}.", "Write a list as [8,16]."
             ) from error
-    return Row(text, check_settings(settings, f"The row '{text}'"))
+    return Entrant(text, check_settings(settings, f"The row '{text}'"))
 
 
 @contextmanager
-def _blamed(row: Row) -> Iterator[None]:
+def _blamed(row: Entrant) -> Iterator[None]:
     try:
         yield
     except InputError as error:
         raise InputError(f"The row '{row.label}' can't be run. {error.cause}", error.fix) from error
 
 
-def plan_rows(rows: Sequence[Row], shared: Settings, study: Study, device: torch.device) -> dict[str, Plan]:
+def plan_rows(rows: Sequence[Entrant], shared: Settings, study: Study, device: torch.device) -> dict[str, Plan]:
     """Networks and optimisers are built once here, so that no run fails to start or pays for imports and downloads."""
     planned, tasks = planner_for(study, device), assign_heads(study)
     common = planned(shared).training
@@ -93,7 +93,7 @@ def plan_rows(rows: Sequence[Row], shared: Settings, study: Study, device: torch
     for row in rows:
         with _blamed(row):
             plan = planned(with_defaults(combine(shared, row.settings, budget)))
-            method = State(build_engine(plan, tasks, able_to_run(device, plan.input.ndim)), "").engine.method
+            method = State(new_source(plan, tasks, able_to_run(device, plan.input.ndim)), "").source.method
             if (fusion := row.settings.get("method", {}).get("fusion")) not in (None, MethodPlan().fusion):
                 _check_fusion(method, fusion)
         plans[row.label] = with_training(plan, minutes=common.minutes and common.minutes * method.members)

@@ -1,0 +1,68 @@
+"""Small operations on masks and maps that every layer uses."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+IGNORE = 255  # the class index of a pixel that takes no part in losses or metrics
+CHUNK = 1 << 18  # pixels handled at once: bounds memory, and keeps float32 sums of ones exact
+
+Box = tuple[slice, ...]
+
+
+def chunks(size: int) -> Iterator[slice]:
+    return (slice(start, start + CHUNK) for start in range(0, size, CHUNK))
+
+
+def flat(stack: np.ndarray) -> np.ndarray:
+    """(n, *spatial) -> (n, pixels)."""
+    return stack.reshape(len(stack), -1)
+
+
+def foreground(labels: np.ndarray) -> np.ndarray:
+    return (labels != 0) & (labels != IGNORE)
+
+
+def marked_by_any(masks: np.ndarray) -> np.ndarray:
+    """(R, *spatial) -> (*spatial) bool: where at least one mask holds a foreground class."""
+    marked = foreground(masks[0])
+    for mask in masks[1:]:
+        marked |= foreground(mask)
+    return marked
+
+
+def top_class(labels: np.ndarray) -> int:
+    """The highest class index in use."""
+    top = int(labels.max(initial=0))
+    return top if top != IGNORE else int(labels.max(initial=0, where=labels != IGNORE))
+
+
+def bounding_box(marked: np.ndarray, margin: int = 0) -> Box | None:
+    """The smallest box around the non-zero pixels, grown by `margin` within the image. None if there are none."""
+    box = []
+    for axis, size in enumerate(marked.shape):
+        others = tuple(other for other in range(marked.ndim) if other != axis)
+        hits = np.flatnonzero(marked.any(axis=others))
+        if not hits.size:
+            return None
+        box.append(slice(max(int(hits[0]) - margin, 0), min(int(hits[-1]) + 1 + margin, size)))
+    return tuple(box)
+
+
+def slabs(shape: Sequence[int], channels: int = 1) -> Iterator[slice]:
+    """Cuts along the first axis, so that work on a large image needs little memory beside it, and stays in cache."""
+    step = max(1, CHUNK // (channels * int(np.prod(shape[1:]))))
+    return (slice(start, start + step) for start in range(0, shape[0], step))
+
+
+def with_background(foreground: np.ndarray) -> np.ndarray:
+    """(K − 1, *spatial) -> (K, *spatial) probabilities."""
+    return np.concatenate([(1 - foreground.sum(0, keepdims=True)).clip(0), foreground])
+
+
+def intensity_moments(channel: np.ndarray) -> tuple[float, float]:
+    """Mean and standard deviation, leaving out the exact zeros that surround a masked scan."""
+    values = channel[channel != 0]
+    if values.size < 2 or values.min() == values.max():
+        values = channel
+    return float(values.mean()), float(values.std()) or 1.0

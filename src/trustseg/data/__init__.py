@@ -1,1 +1,0 @@
-"""Private. Studies, their checks and splits, the plan, the cache and augmentation."""

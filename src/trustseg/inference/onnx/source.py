@@ -1,0 +1,93 @@
+"""A network that ONNX Runtime runs, as a source of maps. Nothing here needs torch."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trustseg.errors import InputError, require
+from trustseg.inference.network_source import NetworkSource, Outputs
+from trustseg.methods.maps import Array, MapBatch
+from trustseg.runtime.quotas import cpu_limit
+
+INPUT = "image"
+MOMENTS = "moments"
+
+_CUDA = "CUDAExecutionProvider"
+
+
+@dataclass(frozen=True)
+class ExportedMethod:
+    """What is left of a method when its maps are in the graph."""
+
+    fusion: str | None  # None if it has no opinions to fuse
+    sampling: str
+    predicts_raters: bool
+
+    def check_fusion(self, fusion: str | None) -> None:
+        if fusion not in (None, self.fusion):
+            raise InputError(
+                f"An export has its read-out built in, and can't change to the fusion '{fusion}'.",
+                "Drop --fusion" + (", or use the model folder that was exported." if self.fusion else "."),
+            )
+
+
+@dataclass(frozen=True)
+class OnnxSource(NetworkSource):
+    method: ExportedMethod
+    sides: tuple[int, ...]
+    session: Any
+
+    @property
+    def multiple(self) -> tuple[int, ...]:
+        return self.sides
+
+    def forward(self, window: np.ndarray) -> Outputs:
+        names = [output.name for output in self.session.get_outputs()]
+        parts: dict[str, dict[str, np.ndarray]] = {}
+        for key, values in zip(names, self.session.run(names, {INPUT: window}), strict=True):
+            owner, _, name = key.partition(".")
+            parts.setdefault(owner, {})[name] = values
+        moments = list(parts.pop(MOMENTS, {}).values())
+        return [MapBatch(**maps) for maps in parts.values()], moments
+
+
+def named_outputs(batches: list[MapBatch[Array]], moments: list[Array]) -> dict[str, Array]:
+    """As the graph names them: "<task>.<map>" and "moments.<level>"."""
+    maps = {f"{task}.{name}": values for task, batch in enumerate(batches) for name, values in batch.named().items()}
+    return maps | {f"{MOMENTS}.{level}": values for level, values in enumerate(moments)}
+
+
+def open_session(graph: bytes, name: str, device: str | None) -> Any:
+    runtime = require("onnxruntime", "onnx", "Running an export")
+    options = runtime.SessionOptions()
+    options.log_severity_level = 4  # it would print the errors that it also raises
+    options.intra_op_num_threads = _threads()
+    providers = _providers(device, _CUDA in runtime.get_available_providers())
+    try:
+        return runtime.InferenceSession(graph, options, providers)
+    except Exception as error:  # its errors share no narrower class
+        raise InputError(
+            f"ONNX Runtime {runtime.__version__} can't open {name}: {error}", "Upgrade onnxruntime."
+        ) from error
+
+
+def _threads() -> int:
+    """Left to itself, ONNX Runtime takes every core of the machine, also those that the process was not given."""
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    if asked.isdecimal() and int(asked):
+        return int(asked)
+    return cpu_limit() or 0
+
+
+def _providers(device: str | None, has_cuda: bool) -> list[Any]:
+    if device == "cpu" or (device is None and not has_cuda):
+        return ["CPUExecutionProvider"]
+    kind, _, index = (device or "cuda").partition(":")
+    if kind != "cuda" or not has_cuda or not (index or "0").isdecimal():
+        raise InputError(
+            f"An export can't run on the device '{device}' here.",
+            "Choose cpu or cuda." if has_cuda else "Choose cpu. For cuda, install onnxruntime-gpu.",
+        )
+    return [(_CUDA, {"device_id": int(index or 0), "use_tf32": 0}), "CPUExecutionProvider"]

@@ -1,0 +1,81 @@
+"""A network that torch runs, as a source of maps."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from trustseg.arrays import slabs
+from trustseg.inference.network_source import NetworkSource, Outputs
+from trustseg.methods.maps import MapBatch
+from trustseg.methods.protocol import Method
+from trustseg.networks.batch_norm_folding import folded
+from trustseg.networks.build import padded_shape
+from trustseg.networks.ood_branch import OodBranch, shifted
+from trustseg.runtime.device import full_precision, place_images, place_network
+from trustseg.trust.novelty import MOST_CHANNELS
+
+
+@dataclass(frozen=True)
+class TorchSource(NetworkSource):
+    method: Method
+    network: nn.Module
+    device: torch.device
+    ood_branch: OodBranch | None = None  # of a model tuned for corrupted images
+    faster: tuple[nn.Module, nn.Module] | None = None  # a network, and a quicker copy that stands in for it
+
+    @property
+    def multiple(self) -> tuple[int, ...]:
+        return padded_shape((1,) * self.plan.input.ndim, self.plan)
+
+    def with_ood_branch(self, seed: int = 0) -> "TorchSource":
+        """With a new branch, which changes nothing yet."""
+        with torch.no_grad(), full_precision(self.device), torch.random.fork_rng(devices=[]):
+            _, features = self.network.eval()(place_images(torch.from_numpy(self.noise()), self.device))
+            torch.default_generator.manual_seed(seed)
+            branch = OodBranch(self.plan.input.ndim, [level.shape[1] for level in features])
+        return replace(self, ood_branch=place_network(branch, self.plan.input.ndim, self.device))
+
+    def frozen(self) -> "TorchSource":
+        """Quicker, for weights that will not change any more."""
+        with full_precision(self.device):
+            copy = folded(self.network.eval(), place_images(torch.from_numpy(self.noise()), self.device))
+        return replace(self, faster=(self.network, place_network(copy, self.plan.input.ndim, self.device)))
+
+    def forward(self, window: np.ndarray) -> Outputs:
+        if self.network.training:
+            self.network.eval()
+        network = self.faster[1] if self.faster and self.faster[0] is self.network else self.network
+        with torch.inference_mode(), full_precision(self.device):
+            output, features = network(place_images(torch.from_numpy(window), self.device))
+            batches, moments = self._completed(self._in_slabs(output), features, output.shape[2:])
+        arrays = [MapBatch(**{name: own.cpu().numpy() for name, own in batch.named().items()}) for batch in batches]
+        return arrays, [level.cpu().numpy() for level in moments]
+
+    def outputs(self, inputs: Tensor) -> tuple[list[MapBatch[Tensor]], list[Tensor]]:
+        """`forward` in one piece, to be exported."""
+        output, features = self.network(inputs)
+        return self._completed(self.method.maps(output), features, output.shape[2:])
+
+    def _in_slabs(self, output: Tensor) -> list[MapBatch[Tensor]]:
+        """Maps take many small steps, which a CPU runs far sooner on what fits in its cache."""
+        _, channels, *shape = output.shape
+        whole: list[dict[str, Tensor]] = [{} for _ in self.tasks]
+        for slab in slabs(shape, channels) if self.device.type == "cpu" else [slice(None)]:
+            for maps, batch in zip(whole, self.method.maps(output[:, :, slab], self.fusion), strict=True):
+                for name, values in batch.named().items():
+                    if name not in maps:
+                        maps[name] = torch.empty(*values.shape[:2], *shape, dtype=torch.float32, device=output.device)
+                    maps[name][:, :, slab] = values
+        return [MapBatch(**maps) for maps in whole]
+
+    def _completed(
+        self, batches: list[MapBatch[Tensor]], features: list[Tensor], shape: Sequence[int]
+    ) -> tuple[list[MapBatch[Tensor]], list[Tensor]]:
+        if self.ood_branch:
+            shift = self.ood_branch(features, shape)
+            batches = [replace(batch, epistemic=shifted(batch.epistemic, shift)) for batch in batches]
+        levels = (level[0, :MOST_CHANNELS].flatten(1).float() for level in features)
+        return batches, [torch.stack([values.mean(1), values.square().mean(1)]) for values in levels]

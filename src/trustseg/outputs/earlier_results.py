@@ -1,0 +1,61 @@
+"""Telling scans from the maps and figures that trustseg has written."""
+
+import logging
+import os
+import re
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from trustseg.image import ImageRef
+from trustseg.io.find import find_images
+from trustseg.io.names import stem
+from trustseg.outputs.ledger import Ledger
+from trustseg.outputs.owner import old_record
+
+log = logging.getLogger(__name__)
+
+MAPS = ("mask", "probability", "aleatoric", "epistemic", "outer")  # of a predicted case
+FUSED = ("mask", "ties", "probability")
+FUSION_TABLE = "fusion.csv"
+_MARK = re.compile(r"\.(new|earlier)(-\d+)?$")
+
+
+def find_scans(inputs: Sequence[Path], *, channels: int = 1, lenient: bool = False) -> list[tuple[str, ImageRef]]:
+    """Like `find_images`, without the results of any earlier run that lie in the folders."""
+    ledger_of, command_of = cache(Ledger), cache(lambda folder: old_record(folder)[:1])
+    passed: list[Path] = []
+
+    def scans_among(folder: Path, files: list[Path]) -> list[Path]:
+        real = folder.resolve()
+        above, kinds = (real, *real.parents), {_kind(path) for path in files}
+        ledgers = [ledger for ledger in map(ledger_of, above) if ledger.entries]
+        # Without a ledger, as after an older release or a copy of one case, maps are known by their company.
+        names: set[str] = set()
+        if {"aleatoric", "epistemic"} <= kinds or any(_predicted_in(part) for part in above[:2] if kinds & {*MAPS}):
+            names |= {*MAPS}
+        if any(os.path.isfile(part / FUSION_TABLE) for part in above[1:3]):  # noqa: PTH113 (never raises)
+            names |= {*FUSED}
+        if any(part.name in ("figures", "runs") and command_of(part.parent) == ["compare"] for part in above):
+            names |= kinds
+
+        def is_result(path: Path) -> bool:
+            entries = filter(None, (ledger.entry(real / path.name) for ledger in ledgers))
+            return _kind(path) in names or any(entry.command != "demo" for entry in entries)  # which makes scans
+
+        results = set(filter(is_result, files))
+        passed.extend(path for path in results if _kind(path) in (*MAPS, *FUSED))
+        return [path for path in files if path not in results]
+
+    found = find_images(inputs, channels=channels, choose=scans_among, lenient=lenient)
+    if passed:
+        log.info("Passed over the maps of earlier runs, such as %s.", min(passed))
+    return found
+
+
+def _predicted_in(case: Path) -> bool:
+    return case.name in old_record(case.parent)[1:]
+
+
+def _kind(path: Path) -> str:
+    return _MARK.sub("", stem(path))

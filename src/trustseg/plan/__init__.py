@@ -1,0 +1,1 @@
+"""The settings of a training run: measuring a study, deciding them, and reading the user's own."""

@@ -1,0 +1,58 @@
+"""Which raters get a head of the network, and which mask teaches each head."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from trustseg.arrays import IGNORE
+from trustseg.errors import InputError
+from trustseg.study.cases import Structure, Study
+
+
+@dataclass(frozen=True)
+class Task:
+    """A structure, and the raters whose heads predict it."""
+
+    structure: Structure
+    raters: tuple[str, ...]
+    anonymous: bool = False
+
+    @property
+    def classes(self) -> int:
+        return len(self.structure.classes)
+
+
+def assign_heads(study: Study) -> tuple[Task, ...]:
+    """A head for everyone who rated the structure in a training case. Any other head would never learn."""
+    tasks, cases = [], study.split("train")
+    for structure in study.structures:
+        panels = [{rating.rater for rating in case.ratings if rating.structure == structure.name} for case in cases]
+        if study.anonymous:
+            raters = tuple(f"slot {slot + 1}" for slot in range(max(map(len, panels), default=0)))
+        else:
+            active = set().union(*panels)
+            raters = tuple(rater for rater in study.raters if rater in active)
+        if not raters:
+            raise InputError(
+                f"No training case of {study.source} has a mask for '{structure.name}'.",
+                "Move some of its cases to the train split, or remove its rows.",
+            )
+        tasks.append(Task(structure, raters, study.anonymous))
+    return tuple(tasks)
+
+
+def head_targets(masks: np.ndarray, rated: np.ndarray, task: Task, raters: tuple[str, ...], slots: str) -> np.ndarray:
+    """For each head, the index into `masks` (R, *spatial) of the mask it learns from, or -1 for none.
+
+    Anonymous masks sorted by size give heads that run from cautious to generous; in any other order all heads learn
+    the same thing. A smaller panel is spread over the heads by rank, so that no head takes up another's bias.
+    """
+    heads, present = len(task.raters), np.flatnonzero(rated)
+    if not task.anonymous:
+        rows = {raters[index]: index for index in present}
+        return np.array([rows.get(rater, -1) for rater in task.raters])
+    if slots == "as-listed" or not present.size:
+        return np.pad(present[:heads], (0, max(heads - present.size, 0)), constant_values=-1)
+    sizes = [np.count_nonzero((masks[index] != 0) & (masks[index] != IGNORE)) for index in present]
+    ranked = present[np.argsort(sizes, kind="stable")]
+    return ranked[((np.arange(heads) + 0.5) / heads * len(ranked)).astype(int)]

@@ -1,0 +1,80 @@
+"""Facts about the training cases, from which the plan is made. All in canonical orientation."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from trustseg.arrays import IGNORE
+from trustseg.geometry import Geometry
+from trustseg.image import matched_channels
+from trustseg.study.cases import LoadedCase, Study
+from trustseg.study.loading import load_case
+from trustseg.study.splits import spread_over_groups
+
+_MOST_CASES = 200
+_MOST_PIXELS = 3e8
+_VALUES_PER_CASE = 5000
+
+
+@dataclass(frozen=True)
+class Outline:
+    """One class, as one rater drew it on one image. Lengths are in that image's pixels."""
+
+    label: tuple[str, int]  # structure and class
+    extent: np.ndarray  # of its box, per axis
+    centre: np.ndarray  # per axis, as a share of the image's side, with 0 in the middle
+    spread: np.ndarray  # the standard deviation of its pixels' positions, in the same unit
+    thickness: float  # the radius of a disc or ball with the same ratio of size to surface
+
+
+@dataclass(frozen=True)
+class Measured:
+    geometry: Geometry
+    modality: str | None
+    photo: bool  # stored in 8 bits
+    values: np.ndarray  # (C, n) sampled from the whole image
+    near_values: np.ndarray  # (n,) sampled from the first channel in and around what raters marked
+    outlines: tuple[Outline, ...]
+
+
+def measure(study: Study) -> list[Measured]:
+    """Measure a sample of the training cases."""
+    rng, measured, pixels = np.random.default_rng(0), [], 0.0
+    for case in spread_over_groups(study.split("train"))[:_MOST_CASES]:
+        measured.append(measure_case(load_case(study, case), rng))
+        pixels += float(np.prod(measured[-1].geometry.shape))
+        if pixels > _MOST_PIXELS and len(measured) >= 10:
+            break
+    return measured
+
+
+def measure_case(loaded: LoadedCase, rng: np.random.Generator) -> Measured:
+    image, geometry = loaded.image, loaded.image.geometry
+    array = matched_channels(image, len(image.array))
+    outlines: list[Outline] = []
+    near = [np.empty(0, np.float32)]
+    for name, masks in loaded.drawn.items():
+        for rater in rng.permutation(len(masks))[:3]:
+            mask = geometry.to_canonical(masks[rater])
+            for index, box in enumerate(ndimage.find_objects(np.where(mask == IGNORE, 0, mask)), start=1):
+                if box is not None:
+                    outlines.append(_outline((name, index), mask[box] == index, box, mask.shape))
+                    around = array[0][tuple(slice(max(side.start - 4, 0), side.stop + 4) for side in box)]
+                    near.append(around.flat[rng.integers(around.size, size=500)])
+    values = array.reshape(len(array), -1)[:, rng.integers(array[0].size, size=_VALUES_PER_CASE)]
+    photo = image.array.dtype == np.uint8
+    return Measured(geometry.canonical(), image.modality, photo, values, np.concatenate(near), tuple(outlines))
+
+
+def _outline(label: tuple[str, int], inside: np.ndarray, box: tuple[slice, ...], shape: tuple[int, ...]) -> Outline:
+    size, centre, spread, surface = int(inside.sum()), [], [], 0
+    for axis, (side, span) in enumerate(zip(shape, box, strict=True)):
+        counts = inside.sum(tuple(other for other in range(inside.ndim) if other != axis))
+        places = (np.arange(span.start, span.stop) + 0.5) / side - 0.5
+        centre.append(np.average(places, weights=counts))
+        spread.append(np.sqrt(np.average((places - centre[-1]) ** 2, weights=counts)))
+        surface += int(np.count_nonzero(np.diff(inside, axis=axis, prepend=False, append=False)))
+    faces_per_surface = 4 / np.pi if inside.ndim == 2 else 1.5  # a staircase is longer than the curve it follows
+    thickness = inside.ndim * size * faces_per_surface / surface
+    return Outline(label, np.array(inside.shape), np.array(centre), np.array(spread), thickness)

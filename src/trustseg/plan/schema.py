@@ -1,0 +1,148 @@
+"""The plan: every setting of a training run. Stored with the model, and editable by the user."""
+
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
+
+from trustseg.geometry import Geometry
+from trustseg.study.options import DataOptions
+from trustseg.trust.settings import Rate, TrustSettings
+
+PLAN_FORMAT = 1
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Amount = Annotated[float, Field(ge=0)]
+Shape = tuple[Annotated[int, Field(gt=0, le=16384)], ...]
+Fusion = Literal["pooled", "weighted", "averaging", "constraint", "cumulative", "discounted"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class InputPlan(Section):
+    """How an image becomes the network's input. The first of size, spacing, longest and scale that applies is used."""
+
+    ndim: Literal[2, 3]
+    channels: PositiveInt
+    size: Shape | None = None
+    spacing: tuple[PositiveFloat, ...] | None = None
+    longest: PositiveInt | None = None
+    scale: Annotated[float, Field(gt=0, le=8)] = 1.0
+    normalisation: Literal["fixed", "per-image"] = "fixed"
+    clip: tuple[float, float] | None = None
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[PositiveFloat, ...] = (1.0,)
+    position: bool = False
+
+    def working_shape(self, geometry: Geometry) -> tuple[int, ...]:
+        """The shape of an image on the network's grid, which is canonical in orientation."""
+        canonical = geometry.canonical()
+        if self.size:
+            return self.size
+        if self.spacing and canonical.spacing:
+            factors = np.divide(canonical.spacing, self.spacing)
+        else:
+            factors = np.full(self.ndim, self.longest / max(canonical.shape) if self.longest else self.scale)
+        return tuple(max(1, round(side * factor)) for side, factor in zip(canonical.shape, factors, strict=True))
+
+
+class NetworkPlan(Section):
+    name: Literal["unet", "deeplabv3-resnet101"] = "unet"
+    encoder: Annotated[str, Field(pattern=r"^[\w.]+$")] | None = None
+    pretrained: bool = True
+    weights: str | None = None  # a file that takes the place of the encoder's download
+    widths: tuple[Annotated[int, Field(gt=0, le=2048)], ...] = Field(
+        default=(16, 32, 64, 96, 128), min_length=2, max_length=8
+    )
+    strides: tuple[tuple[Literal[1, 2], ...], ...] | None = None
+
+
+class MethodPlan(Section):
+    """A setting whose default is None belongs to a few methods, which fill it in."""
+
+    name: str = "tms"
+    evidence: Literal["exp", "softplus"] = "exp"
+    loss: Literal["likelihood", "paper"] = "likelihood"
+    kl_weight: Amount = 0.02
+    kl_ramp: Share = 0.5
+    dice_weight: Amount = 0.5
+    fusion: Fusion = "pooled"
+    sampling: Literal["levels", "dirichlet"] = "levels"
+    members: Annotated[int, Field(ge=2, le=32)] | None = None
+    draws: Annotated[int, Field(ge=2, le=256)] | None = None
+    dropout: Rate | None = None
+    latent: Annotated[int, Field(ge=1, le=256)] | None = None
+    extra_weight: Amount | None = None
+    targets: Literal["majority", "staple"] | None = None
+
+
+class TrainingPlan(Section):
+    epochs: PositiveInt | None = None
+    minutes: PositiveFloat | None = None
+    batch: Annotated[int, Field(ge=2, le=4096)]
+    patch: Shape
+    tile: Shape
+    tile_share: Share = 0.0
+    foreground_share: Share = 0.5
+    slots: Literal["by-size", "as-listed"] = "by-size"
+    optimiser: Literal["adamw", "adam"] = "adamw"
+    learning_rate: PositiveFloat = 2e-3
+    head_rate: PositiveFloat = 1.0
+    weight_decay: Amount = 0.05
+    clip_gradient: PositiveFloat | None = 1.0
+    schedule: Literal["linear", "plateau"] = "linear"
+    select: Literal["soft_dice", "loss"] = "soft_dice"
+    precision: Literal["fp32", "bf16", "fp16"] = "fp32"
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+
+
+class AugmentationPlan(Section):
+    flips: tuple[Literal[0, 1, 2], ...] = ()
+    plane: tuple[Literal[0, 1, 2], Literal[0, 1, 2]] = (0, 1)
+    transpose: bool = False
+    rotation: Annotated[float, Field(ge=0, le=180)] = 0.0
+    zoom: Share = 0.0
+    shift: Annotated[float, Field(ge=0, le=0.5)] = 0.0
+    intensity: Share = 0.0
+
+
+class Plan(Section):
+    format: Literal[1] = 1
+    data: DataOptions = DataOptions()
+    input: InputPlan
+    network: NetworkPlan = NetworkPlan()
+    method: MethodPlan = MethodPlan()
+    training: TrainingPlan
+    augmentation: AugmentationPlan = AugmentationPlan()
+    trust: TrustSettings = TrustSettings()
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        ndim, network, augmentation = self.input.ndim, self.network, self.augmentation
+        per_axis = {
+            "input.size": self.input.size,
+            "input.spacing": self.input.spacing,
+            "training.patch": self.training.patch,
+            "training.tile": self.training.tile,
+            **{f"network.strides.{level}": stride for level, stride in enumerate(network.strides or ())},
+        }
+        for name, value in per_axis.items():
+            if value is not None and len(value) != ndim:
+                raise ValueError(f"{name} needs {ndim} numbers, one for each axis, but has {len(value)}")
+        if not {len(self.input.mean), len(self.input.std)} <= {1, self.input.channels}:
+            raise ValueError(f"input.mean and input.std need one number, or {self.input.channels}: one a channel")
+        if self.input.clip and self.input.clip[0] >= self.input.clip[1]:
+            raise ValueError("input.clip needs the lower bound first")
+        if max((*augmentation.flips, *augmentation.plane)) >= ndim or len(set(augmentation.plane)) < 2:
+            raise ValueError(f"augmentation.flips and .plane need different axes from 0 to {ndim - 1}")
+        if network.strides is not None and len(network.strides) != len(network.widths) - 1:
+            raise ValueError(f"network.strides needs {len(network.widths) - 1} entries, one fewer than network.widths")
+        if ndim == 3 and (network.encoder or network.name != "unet"):
+            raise ValueError("volumes need network.name: unet and network.encoder: null")
+        if network.weights and not (network.name == "unet" and network.encoder and network.pretrained):
+            raise ValueError("network.weights needs a network.encoder, network.name: unet and network.pretrained: true")
+        if network.name != "unet" and (self.input.channels != 3 or self.input.position):
+            raise ValueError(f"{network.name} needs input.channels: 3 and input.position: false")
+        return self

@@ -1,0 +1,161 @@
+"""Masks that look like mistakes in handling: flipped, rotated, inverted, shifted, empty, or of another case."""
+
+import heapq
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from trustseg.arrays import foreground
+from trustseg.metrics.overlap import pairwise_dice
+from trustseg.raters.findings import AnnotationError
+from trustseg.raters.fixes import fixes
+from trustseg.raters.signature import Signature, SignatureIndex, sign
+from trustseg.votes import majority_without, vote_counts, winner
+
+MIN_AREA = 50  # pixels; smaller blobs resemble each other by chance
+MIN_GAIN = 0.08  # of Dice
+MIN_CASE_GAIN = 0.2  # more, for the best of many other cases
+ESTIMATE_ERROR = 0.02  # of a Dice worked out from signatures
+MIN_MENDED = 0.7  # the least Dice that a mended mask must reach
+AGREED = 0.8  # the Dice from which masks count as agreeing
+STRAY = 0.4  # a mask with less Dice than this is stray, if the others agree
+MAX_SUSPECTS = 200  # the masks kept for comparison with every other case, which keeps that search linear
+NESTED = 0.95  # the share of the smaller outline that lies in the larger, from which they differ only in size
+EMPTY_HABIT = 0.05  # a rater who finds nothing in more of the cases that others outline, and in over two, means it
+RIVALS = 3  # a match with another case must stand clear of the case that comes this many places behind it
+
+
+@dataclass(frozen=True, slots=True)
+class _Suspect:
+    case: str
+    rater: str
+    dice: float
+    peer_dice: float  # NaN where there are only two raters
+    shape: tuple[int, ...]
+    signature: Signature
+    nested: bool  # it lies inside the others' outline, or around it
+    slip: AnnotationError | None  # the best explanation found within the case
+
+
+class SlipFinder:
+    """Looks at the cases of one structure in turn, and keeps a signature of each."""
+
+    def __init__(self) -> None:
+        self._cases: dict[tuple[int, ...], dict[str, Signature]] = defaultdict(dict)  # by image shape
+        self._suspects: list[_Suspect] = []
+        self._settled: list[AnnotationError] = []
+        self._empty: list[AnnotationError] = []
+        self._marked: Counter[str] = Counter()  # by rater, their cases in which anyone drew
+        self._missed: Counter[str] = Counter()  # and those of them in which they did not
+
+    def add(self, case: str, masks: np.ndarray, raters: Sequence[str], classes: int, standing: np.ndarray) -> None:
+        """`standing` is (R, 2): each rater's Dice with the others, and the others' Dice among themselves."""
+        counts = vote_counts(masks, classes)
+        if signature := sign(foreground(winner(counts))):
+            self._cases[masks.shape[1:]][case] = signature
+        self._look_for_empty(case, masks, raters)
+        for mask, rater, (own, peers) in zip(masks, raters, standing, strict=True):
+            # Two raters have no peers to go by, so there any weak match is looked into.
+            if not (own < AGREED if math.isnan(peers) else own <= peers - MIN_GAIN / 2):
+                continue
+            others, signature = majority_without(mask, counts), sign(foreground(mask))
+            if signature and signature.area >= MIN_AREA and _area(others) >= MIN_AREA:
+                dice = _dice(mask, others)
+                slip = _within_case(AnnotationError(case, rater, "", "", dice, math.nan), mask, others, peers)
+                nested = _nested(mask, others)
+                self._suspects.append(_Suspect(case, rater, dice, float(peers), mask.shape, signature, nested, slip))
+        if len(self._suspects) >= 2 * MAX_SUSPECTS:
+            self._suspects.sort(key=lambda suspect: suspect.dice)
+            self._settled += [suspect.slip for suspect in self._suspects[MAX_SUSPECTS:] if suspect.slip]
+            del self._suspects[MAX_SUSPECTS:]
+
+    def _look_for_empty(self, case: str, masks: np.ndarray, raters: Sequence[str]) -> None:
+        areas = np.array([_area(mask) for mask in masks])
+        if not areas.any():
+            return
+        empty, drawn = [rater for rater, area in zip(raters, areas, strict=True) if not area], areas[areas > 0]
+        self._marked.update(raters)
+        self._missed.update(empty)
+        if len(drawn) >= max(2, 4 * len(empty) - 2) and drawn.min() >= MIN_AREA:
+            text = f"It is empty, where {len(drawn)} other raters each marked {drawn.min():,} pixels or more."
+            self._empty += [AnnotationError(case, rater, "empty", text, 0.0, math.nan) for rater in empty]
+
+    def slips(self) -> tuple[AnnotationError, ...]:
+        """Everything found so far, the worst match first."""
+        galleries = {shape: SignatureIndex(cases) for shape, cases in self._cases.items()}
+        suspects = {(suspect.case, suspect.rater): suspect for suspect in self._suspects}
+
+        def search(suspect: _Suspect, swapped_with: str | None = None) -> AnnotationError | None:
+            gallery = galleries.get(suspect.shape)
+            return _other_case(suspect, gallery.dice(suspect.signature), swapped_with) if gallery else None
+
+        found = {key: search(suspect) or suspect.slip for key, suspect in suspects.items()}
+        for slip in list(found.values()):
+            if slip and slip.other_case and (key := (slip.other_case, slip.rater)) in suspects:
+                found[key] = search(suspects[key], swapped_with=slip.case) or found[key]
+        # An outline that is merely small or large fits some other case by chance, so it takes both halves of a swap.
+        sources = {key: slip.other_case for key, slip in found.items() if slip and slip.other_case}
+        for (case, rater), source in sources.items():
+            if suspects[case, rater].nested and sources.get((source, rater)) != case:
+                found[case, rater] = suspects[case, rater].slip
+        habitual = {
+            rater for rater, missed in self._missed.items() if missed > max(2, EMPTY_HABIT * self._marked[rater])
+        }
+        empty = [slip for slip in self._empty if slip.rater not in habitual]
+        slips = [*self._settled, *empty, *filter(None, found.values())]
+        return tuple(sorted(slips, key=lambda slip: (slip.dice, slip.case, slip.rater)))
+
+
+def _area(mask: np.ndarray) -> int:
+    return int(np.count_nonzero(foreground(mask)))
+
+
+def _dice(mask: np.ndarray, others: np.ndarray) -> float:
+    return float(pairwise_dice(mask[None], others[None])[0, 0])
+
+
+def _nested(mask: np.ndarray, others: np.ndarray) -> bool:
+    common = np.count_nonzero(foreground(mask) & (mask == others))
+    return bool(common >= NESTED * min(_area(mask), _area(others)))
+
+
+def _mends(before: float, after: float, peers: float) -> bool:
+    """Does a change remove a good part of the mismatch, and bring the mask about as close as the other raters are?"""
+    if math.isnan(peers):
+        return after >= max(AGREED, (1 + before) / 2)
+    return after >= max(MIN_MENDED, peers - 0.1, before + MIN_GAIN, before + (1 - before) / 3)
+
+
+def _within_case(blank: AnnotationError, mask: np.ndarray, others: np.ndarray, peers: float) -> AnnotationError | None:
+    tried = [(_dice(mended, others), kind, how) for kind, how, mended in fixes(mask, others)]
+    after, kind, how = max(tried, key=lambda attempt: attempt[0])
+    if _mends(blank.dice, after, peers):
+        text = f"It matches the other raters once {how}: Dice rises from {blank.dice:.2f} to {after:.2f}."
+        if math.isnan(peers):
+            text += " With two raters, either mask may be the wrong one."
+        return replace(blank, kind=kind, explanation=text, mended_dice=after)
+    if blank.dice < STRAY and peers >= AGREED:
+        text = (
+            f"It is unlike the other raters' masks (Dice {blank.dice:.2f}), which agree with each other ({peers:.2f})."
+        )
+        return replace(blank, kind="stray", explanation=text)
+    return None
+
+
+def _other_case(suspect: _Suspect, fits: dict[str, float], swapped_with: str | None = None) -> AnnotationError | None:
+    """The other case that the mask fits clearly, and better than any fix. Half of a known swap needs less proof."""
+    ranked = heapq.nlargest(RIVALS + 1, (case for case in fits if case != suspect.case), key=fits.__getitem__)
+    if swapped_with in fits and fits[swapped_with] >= suspect.dice + MIN_GAIN:
+        other = swapped_with
+    elif ranked and fits[ranked[0]] >= suspect.dice + MIN_CASE_GAIN:
+        other, rival = ranked[0], fits[ranked[RIVALS]] if len(ranked) > RIVALS else 0.0
+        beaten = suspect.slip is not None and suspect.slip.mended_dice >= fits[other] - ESTIMATE_ERROR
+        if beaten or fits[other] < rival + (1 - rival) / 3 or not _mends(suspect.dice, fits[other], suspect.peer_dice):
+            return None
+    else:
+        return None
+    text = f"It fits case {other} (Dice about {fits[other]:.2f}) better than its own ({suspect.dice:.2f})."
+    return AnnotationError(suspect.case, suspect.rater, "other case", text, suspect.dice, fits[other], other)

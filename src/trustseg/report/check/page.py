@@ -1,0 +1,93 @@
+"""The page of `check`: problems in the data, and an audit of the raters."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from trustseg.arrays import IGNORE
+from trustseg.raters.findings import Audit
+from trustseg.report.display import Display, fullest_slice
+from trustseg.report.palette import class_colour, rater_colour
+from trustseg.report.pictures import PICTURE_SIDE, Scene, Stroke
+from trustseg.report.rendering import counted, write_page
+from trustseg.study.cases import LoadedCase
+from trustseg.study.problems import SEVERITIES, Problem
+
+DISPUTED_PICTURED = 8  # for each structure
+SLIPS_PICTURED = 12
+SUSPECT, OTHERS = "#ffb000", class_colour(0)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    scene: Scene
+    strokes: list[Stroke]
+
+
+def write_audit(
+    out: Path,
+    audit: Audit | None,
+    problems: Sequence[Problem],
+    load: Callable[[str], LoadedCase],
+    raters: Sequence[str],
+) -> Path:
+    """Write out/report.html. `audit` is None with a single rater, or where errors leave nothing to compare.
+
+    `load` reads a case by name; only the few that are pictured are read. `raters` names the rows of its masks.
+    """
+    structures = audit.structures if audit else ()
+    kinds: dict[tuple[str, str], list[Problem]] = {}
+    for problem in sorted(problems, key=lambda problem: SEVERITIES.index(problem.severity)):
+        kinds.setdefault((problem.severity, problem.kind), []).append(problem)
+    counts: dict[str, int] = {level: sum(problem.severity == level for problem in problems) for level in SEVERITIES}
+    counts["slip"] = sum(len(structure.slips) for structure in structures)
+    outliers = list(dict.fromkeys(rater.name for structure in structures for rater in structure.outliers))
+
+    def picture(case: str, structure: str, suspect: str | None = None) -> Snapshot:
+        return _picture(load(case), structure, None if suspect is None else raters.index(suspect))
+
+    return write_page(
+        out,
+        "audit.html",
+        audit=audit,
+        structures=structures,
+        headline=_headline(counts, len(outliers)),
+        counts=counts,
+        outliers=outliers,
+        kinds=kinds,
+        picture=picture,
+        disputed_pictured=DISPUTED_PICTURED,
+        slips_pictured=SLIPS_PICTURED,
+        rater_key=[(name, rater_colour(index)) for index, name in enumerate(raters)],
+        slip_key=[("The suspect mask", SUSPECT), ("The other raters", OTHERS)],
+    )
+
+
+def _headline(counts: dict[str, int], outliers: int) -> str:
+    if counts["error"]:
+        return f"{counted(counts['error'], 'error')} must be mended before training"
+    found = ((counts["warning"], "warning"), (outliers, "unusual rater"), (counts["slip"], "suspect mask"))
+    doubts = [counted(count, noun) for count, noun in found if count]
+    if not doubts:
+        return "The data are ready for training"
+    return f"You can train, but first look at {' and '.join(filter(None, (', '.join(doubts[:-1]), doubts[-1])))}"
+
+
+def _picture(case: LoadedCase, structure: str, suspect: int | None) -> Snapshot:
+    """Every rater's outline, on the slice where they differ most; or else one rater's against the others'."""
+    display = Display(case.image, PICTURE_SIDE)
+    rows = np.flatnonzero(case.rated[structure]).tolist()
+    masks = {row: display(mask) for row, mask in zip(rows, case.drawn[structure], strict=True)}
+    first = masks[next(iter(masks)) if suspect is None else suspect]
+    differing = np.zeros(display.shape, dtype=bool)
+    for mask in masks.values():
+        differing |= (mask != first) & (mask != IGNORE) & (first != IGNORE)
+    index = fullest_slice(differing)
+    scene = Scene(display, index, [mask[index] for mask in masks.values()])
+    strokes = []
+    for row in sorted(masks, key=lambda row: row == suspect):
+        colour = rater_colour(row) if suspect is None else SUSPECT if row == suspect else OTHERS
+        strokes += scene.strokes(masks[row][index], colour, bold=row == suspect)
+    return Snapshot(scene, strokes)

@@ -1,0 +1,109 @@
+"""A comparison's tables, figures and page."""
+
+import base64
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from trustseg.io.atomic import write_bytes, write_text
+from trustseg.io.names import unique_names
+from trustseg.io.tables import write_csv
+from trustseg.metrics.paired import Difference, Standing, best_row
+from trustseg.report.cautions import blank_cases, mixed_units
+from trustseg.report.comparison.maps import Gallery, plot_predictions, plot_uncertainty
+from trustseg.report.comparison.plots import plot_metrics, plot_referral
+from trustseg.report.comparison.tables import all_records, glossary, latex, make_tables, markdown
+from trustseg.report.figures import figure_png
+from trustseg.report.rendering import counted, hide_paths, write_page
+
+FILES = ("results.md", "results.tex", "paired.csv", "figures", "report.html")
+
+
+@dataclass(frozen=True)
+class _Picture:
+    title: str
+    caption: str
+    png: str  # base64
+
+
+def write_comparison(
+    out: Path,
+    standings: Sequence[Standing],
+    differences: Sequence[Difference],
+    galleries: Sequence[Gallery],
+    setting: Sequence[str],
+    cautions: Sequence[str],
+) -> Path:
+    """`setting` says what was compared on what, and `cautions` what limits the figures."""
+    failures = [
+        f"{row.label}, seed {seed}, failed: {hide_paths(why)}"
+        for row in standings
+        for seed, why in row.failures.items()
+    ]
+    cautions = [*cautions, *_blanks(standings), *mixed_units(list(all_records(standings))), *failures]
+    tables, notes, meanings = make_tables(standings, differences), [*setting, *cautions], glossary(standings)
+    write_text(out / "results.md", markdown(tables, notes, meanings))
+    write_text(out / "results.tex", latex(tables, notes))
+    members = {row.label: row.members for row in standings}
+    write_csv(
+        out / "paired.csv",
+        ("method", "metric", "best", "difference", "low", "high", "members"),
+        ((gap.label, gap.metric, gap.best, gap.value, gap.low, gap.high, members[gap.label]) for gap in differences),
+    )
+    return write_page(
+        out,
+        "comparison.html",
+        headline=_headline(standings, differences),
+        setting=setting,
+        cautions=cautions,
+        meanings=meanings,
+        tables=tables,
+        pictures=_write_figures(out / "figures", [row for row in standings if row.records], galleries),
+    )
+
+
+def _blanks(standings: Sequence[Standing]) -> list[str]:
+    """Of the run that the headline is about."""
+    if (best := best_row(standings, "soft_dice")) is None:
+        return []
+    seed = min(best.records)
+    return [f"{best.label}, seed {seed}: {caution}" for caution in blank_cases(best.records[seed])]
+
+
+def _headline(standings: Sequence[Standing], differences: Sequence[Difference]) -> str:
+    if (best := best_row(standings, "soft_dice")) is None:
+        return "Every run failed"
+    score = f"{best.score('soft_dice').mean:.3f}"
+    if not (gaps := [gap for gap in differences if gap.metric == "soft_dice"]):
+        return f"{best.label} reached a soft Dice of {score}"
+    close = sum(gap.may_be_none or math.isnan(gap.low) for gap in gaps)
+    doubt = f", though {counted(close, 'other row')} may be as good" if close else ""
+    return f"{best.label} has the highest soft Dice, {score}{doubt}"
+
+
+def _write_figures(folder: Path, rows: Sequence[Standing], galleries: Sequence[Gallery]) -> list[_Picture]:
+    pictures = []
+    with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        for name, title, caption, figure in _figures(rows, galleries) if rows else ():
+            write_bytes(folder / f"{name}.png", png := figure_png(figure, dpi=150))
+            pictures.append(_Picture(title, caption, base64.b64encode(png).decode()))
+    return pictures
+
+
+def _figures(rows: Sequence[Standing], galleries: Sequence[Gallery]) -> Iterator[tuple[str, str, str, Figure]]:
+    caption = "A dot is a mean and a tick is one seed. The best row is orange. No axis is stretched to fit a tiny gap."
+    yield "metrics", "Metrics", caption, plot_metrics(rows)
+    caption = "A person checks cases from the top of each method's list. The sooner a line climbs, the better the list."
+    yield "referral", "Referral curves", caption, plot_referral(rows)
+    for gallery, name in zip(galleries, unique_names(gallery.structure for gallery in galleries), strict=True):
+        ending, of = (f"-{name}", f" of {gallery.structure}") if len(galleries) > 1 else ("", "")
+        caption = "Each row's first seed, on cases chosen by the raters' masks alone, from most to least agreed on."
+        yield f"predictions{ending}", f"Predictions{of}", caption, plot_predictions(gallery)
+        caption = "The same cases. Brighter is more. Each row's model doubt has its own scale, given at the right."
+        yield f"uncertainty{ending}", f"Uncertainty{of}", caption, plot_uncertainty(gallery)

@@ -1,0 +1,174 @@
+"""A comparison's tables, and their forms as CSV, Markdown and LaTeX."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from trustseg.metrics.paired import HIGHER_IS_BETTER, Difference, Standing, best_row
+from trustseg.metrics.summary import Record
+from trustseg.report.glossary import TERMS, title
+from trustseg.report.rendering import known, number
+
+TITLES = {key: TERMS[key].title for key in HIGHER_IS_BETTER}
+_LATEX = {
+    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
+    **{sign: f"{{{sign}}}" for sign in "[]*-!?"},  # or they would join the line break or the sign beside them
+    **{"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}", "|": r"\textbar{}"},
+    **{"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "†": r"$\dagger$", "–": "--", "−": "$-$"},
+    **{"↑": r"$\uparrow$", "↓": r"$\downarrow$"},
+}
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    detail: str = ""
+    bold: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    caption: str
+    headings: list[str]
+    rows: list[list[Cell]]
+
+
+def result_rows(standings: Sequence[Standing], budget: str, split: str) -> list[dict[str, Any]]:
+    """The content of results.csv: the main metrics first. Every row has every column, with NaN where undefined."""
+    metrics = list(dict.fromkeys([*HIGHER_IS_BETTER, *(key for row in standings for key in row.scores)]))
+    structures = {name: scores for row in standings for name, scores in row.structures.items()}
+    columns: list[tuple[str, str, str | None]] = [(key, key, None) for key in metrics]
+    if len(structures) > 1:
+        columns += [(f"{name}/{key}", key, name) for name, own in structures.items() for key in metrics if key in own]
+    rows = []
+    for row in standings:
+        cells: dict[str, Any] = {"method": row.label}
+        for column, key, structure in columns:
+            cells |= {column: row.score(key, structure).mean, f"{column}_sd": row.score(key, structure).sd}
+        cells |= {"seeds": len(row.records), "failed": len(row.failures), "steps": row.steps, "minutes": row.minutes}
+        cells |= {"members": row.members, "budget": budget + (" per member" if row.members > 1 else ""), "split": split}
+        rows.append(cells | {"failure": next(iter(row.failures.values()), "")})
+    return rows
+
+
+def all_records(standings: Sequence[Standing]) -> Iterator[Record]:
+    return (record for row in standings for run in row.records.values() for record in run)
+
+
+def heading(metric: str, standings: Sequence[Standing]) -> str:
+    return f"{title(metric, all_records(standings))} {'↑' if HIGHER_IS_BETTER[metric] else '↓'}"
+
+
+def glossary(standings: Sequence[Standing]) -> dict[str, str]:
+    """What each metric in the tables means."""
+    return {name: TERMS[key].meaning for key, name in TITLES.items() if best_row(standings, key)}
+
+
+def remark(row: Standing) -> str:
+    """What has to stand beside a row's name wherever it is shown."""
+    parts = [f"budget per member, of {row.members}"] if row.members > 1 else []
+    if row.failures:
+        seeds = len(row.failures) + len(row.records)
+        parts.append(f"{len(row.failures)} of {seeds} seeds failed" if row.records else "failed")
+    return f"({'; '.join(parts)})" if parts else ""
+
+
+def make_tables(standings: Sequence[Standing], differences: Sequence[Difference]) -> list[Table]:
+    gaps = {(gap.label, gap.metric): gap for gap in differences}
+    tables = [_scores(standings, None, gaps)]
+    if len(structures := dict.fromkeys(name for row in standings for name in row.structures)) > 1:
+        tables += [_scores(standings, name, {}) for name in structures]
+    if gaps:
+        tables.append(_differences(standings, gaps))
+    return [*tables, _training(standings)]
+
+
+def _name(row: Standing) -> Cell:
+    return Cell(row.label, remark(row))
+
+
+def _scores(standings: Sequence[Standing], structure: str | None, gaps: dict[tuple[str, str], Difference]) -> Table:
+    best = {metric: row for metric in HIGHER_IS_BETTER if (row := best_row(standings, metric, structure))}
+
+    def cell(row: Standing, metric: str) -> Cell:
+        own, top, digits = row.score(metric, structure), best[metric].score(metric, structure), TERMS[metric].digits
+        close = "†" if (gap := gaps.get((row.label, metric))) and gap.may_be_none else ""
+        spread = f"± {number(own.sd, digits)}" if known(own.sd) else ""
+        return Cell(number(own.mean, digits) + close, spread, own.mean == top.mean)
+
+    caption = "Means over seeds, ± their standard deviation where there are several. The best is in bold."
+    return Table(
+        "Results" if structure is None else f"Results for {structure}",
+        caption + (" † The 95% interval of the difference from the best includes zero." if gaps else ""),
+        ["Method", *(heading(metric, standings) for metric in best)],
+        [[_name(row), *(cell(row, metric) for metric in best)] for row in standings],
+    )
+
+
+def _differences(standings: Sequence[Standing], gaps: dict[tuple[str, str], Difference]) -> Table:
+    best = {metric: gap.best for (_, metric), gap in gaps.items()}
+
+    def cell(row: Standing, metric: str) -> Cell:
+        if (gap := gaps.get((row.label, metric))) is None:
+            return Cell("best", bold=True) if row.label == best[metric] else Cell("–")
+        digits = TERMS[metric].digits
+        value, low, high = (f"{x:+.{digits}f}".replace("-", "−") for x in (gap.value, gap.low, gap.high))
+        return Cell(value, f"({low}, {high})" if known(gap.low) else "")
+
+    return Table(
+        "Differences from the best",
+        "Each row minus the best row, with a paired 95% interval from redrawing whole groups. The intervals allow for "
+        "other cases, but not for other seeds, nor for the best having been picked on these same cases.",
+        ["Method", *(heading(metric, standings) for metric in best)],
+        [[_name(row), *(cell(row, metric) for metric in best)] for row in standings],
+    )
+
+
+def _training(standings: Sequence[Standing]) -> Table:
+    return Table(
+        "Training",
+        "What a run trained for on average, without reading the data or calibrating. An ensemble's is per member.",
+        ["Method", "Seeds", "Steps", "Minutes"],
+        [
+            [_name(row), *map(Cell, (str(len(row.records)), number(row.steps, 0), number(row.minutes)))]
+            for row in standings
+        ],
+    )
+
+
+def _cells(row: Sequence[Cell], escape: Callable[[str], str], bold: str) -> list[str]:
+    texts = [bold % escape(cell.text) if cell.bold else escape(cell.text) for cell in row]
+    return [f"{text} {escape(cell.detail)}".strip() for text, cell in zip(texts, row, strict=True)]
+
+
+def _as_markdown(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", " ".join(text.split()))
+
+
+def _as_latex(text: str) -> str:
+    return "".join(_LATEX.get(sign, sign) for sign in " ".join(text.split()))
+
+
+def markdown(tables: Sequence[Table], notes: Sequence[str], meanings: Mapping[str, str]) -> str:
+    lines = ["# Comparison", "", *(f"- {_as_markdown(note)}" for note in notes)]
+    for table in tables:
+        lines += ["", f"## {_as_markdown(table.title)}", "", _as_markdown(table.caption), ""]
+        rule = [":--", *["--:"] * (len(table.headings) - 1)]
+        body = [_cells(row, _as_markdown, "**%s**") for row in table.rows]
+        lines += [f"| {' | '.join(cells)} |" for cells in (table.headings, rule, *body)]
+    lines += ["", "## What the metrics mean", "", *(f"- {name}: {meaning}" for name, meaning in meanings.items())]
+    return "\n".join(lines) + "\n"
+
+
+def latex(tables: Sequence[Table], notes: Sequence[str]) -> str:
+    lines = [r"% For \input. Needs \usepackage{graphicx}.", *(f"% {' '.join(note.split())}" for note in notes)]
+    for table in tables:
+        rows = [list(map(_as_latex, table.headings)), *(_cells(row, _as_latex, r"\textbf{%s}") for row in table.rows)]
+        top, *body = (" & ".join(cells) + r" \\" for cells in rows)
+        lines += ["", r"\begin{table*}", r"\centering", rf"\caption{{{_as_latex(f'{table.title}. {table.caption}')}}}"]
+        lines += [r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"]
+        lines += [rf"\begin{{tabular}}{{l{'r' * (len(table.headings) - 1)}}}", r"\hline", top, r"\hline", *body]
+        lines += [r"\hline", r"\end{tabular}}", r"\end{table*}"]
+    return "\n".join(lines) + "\n"

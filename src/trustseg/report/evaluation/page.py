@@ -1,0 +1,127 @@
+"""The evaluation page: a verdict, then the evidence for it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from trustseg.arrays import IGNORE
+from trustseg.metrics.summary import Curve, Record, Summary
+from trustseg.report.charts import Axis, Chart, Line
+from trustseg.report.display import Display, fullest_slice
+from trustseg.report.evaluation.promises import PromiseCheck
+from trustseg.report.evaluation.verdict import FEW_GROUPS, Verdict, judge
+from trustseg.report.glossary import TERMS, title
+from trustseg.report.palette import class_colour, rater_colour
+from trustseg.report.pictures import PICTURE_SIDE, Scene, Stroke
+from trustseg.report.rendering import known, write_page
+from trustseg.report.views import CaseView, StructureView
+
+RANKED_SHOWN = 500
+
+_ORDERS = (
+    ("model", "The model", "main"),
+    ("patch_score", "Patch score", "second"),
+    ("random", "Random", "baseline"),
+    ("perfect", "Best possible", "ideal"),
+)
+_SCORES = (
+    *("dice", "soft_dice", "surface_dice", "hd95", "ged", "hm_iou", "ncc"),
+    *("ece_near", "ece", "aurc", "aucref_normalised", "pr", "br"),
+)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One structure of one case: the model's outline, and the raters' on the same picture."""
+
+    case: str
+    structure: str
+    scene: Scene
+    model: list[Stroke]
+    raters: list[Stroke]
+    key: list[tuple[str, str]]  # (label, colour)
+
+
+def write_evaluation(
+    out: Path,
+    summary: Summary,
+    worst: Sequence[CaseView],
+    card: Mapping[str, Mapping[str, str]],
+    limits: Sequence[str],
+    records: Sequence[Record] = (),
+    *,
+    verdict: Verdict | None = None,
+    promises: Sequence[str] = (),
+    checks: Sequence[PromiseCheck] = (),
+) -> Path:
+    """Write out/report.html. `worst` need their references; `records`, those summarised, give the ranked cases."""
+    colours: dict[str, str] = {}
+    return write_page(
+        out,
+        "evaluation.html",
+        summary=summary,
+        verdict=verdict or judge(summary, records, checks),
+        few_groups=FEW_GROUPS,
+        promises=promises,
+        checks=checks,
+        referral=_by_order(summary.referral, "Share of cases reviewed", "Soft Dice of the rest"),
+        risk=_by_order(summary.risk_coverage, "Share of cases accepted unseen", "Their error (1 − soft Dice)"),
+        reliability=_reliability(summary),
+        scores=[(key, title(key, records), TERMS[key]) for key in _SCORES if known(summary.scores.get(key))],
+        unestimated=sum(not known(record.expected_dice) for record in records),
+        worst=[_compare(view, structure, colours) for view in worst for structure in view.structures],
+        records={record.case: record for record in records},
+        ranked=sorted(records, key=lambda record: -record.ranking)[:RANKED_SHOWN],
+        card=card,
+        limits=limits,
+    )
+
+
+def _by_order(curves: Mapping[str, Curve], x: str, y: str) -> Chart:
+    lines = [Line(label, *curves[key], style) for key, label, style in _ORDERS if key in curves]
+    return Chart(lines, Axis(x, (0, 1), percent=True), Axis(y))
+
+
+def _reliability(summary: Summary) -> Chart:
+    kinds = (("ece_near", "The model", "main"), ("ece_near_before", "Before calibration", "second"))
+    lines = [
+        Line(label, summary.reliability[key].predicted, summary.reliability[key].observed, style, dots=True)
+        for key, label, style in kinds
+        if key in summary.reliability
+    ]
+    return Chart(
+        [*lines, Line("Perfect", (0, 1), (0, 1), "ideal")],
+        Axis("The model's probability", (0, 1), percent=True),
+        Axis("How often raters marked the point", (0, 1), percent=True),
+    )
+
+
+def _compare(view: CaseView, structure: StructureView, colours: dict[str, str]) -> Comparison:
+    """A volume shows the slice with the most error. `colours` gives a rater one colour throughout the page."""
+    display = Display(view.image, PICTURE_SIDE)
+    mask = display(structure.mask)
+    drawn = {name: display(indices) for name, indices in structure.references}
+    wrong = np.zeros(mask.shape, dtype=bool)
+    for own in drawn.values():
+        wrong |= (own != mask) & (own != IGNORE)
+    index = fullest_slice(wrong if wrong.any() else mask)
+    planes = {name: own[index] for name, own in drawn.items()}
+    scene = Scene(display, index, [mask[index], *planes.values()])
+    model = scene.paths(mask[index])
+    if len(structure.classes) == 2:
+        for name in planes:
+            colours.setdefault(name, rater_colour(len(colours)))
+        raters = [stroke for name, plane in planes.items() for stroke in scene.strokes(plane, colours[name])]
+        key = [(_rater_label(name, plane), colours[name]) for name, plane in planes.items()]
+    else:
+        paths = [item for plane in planes.values() for item in scene.paths(plane).items()]
+        raters = [Stroke(path, class_colour(value - 1), len(planes) == 1) for value, path in paths]
+        key = [(structure.classes[value], class_colour(value - 1)) for value in sorted({*model, *dict(paths)})]
+    strokes = [Stroke(path, class_colour(value - 1), bold=True) for value, path in model.items()]
+    return Comparison(view.name, structure.name, scene, strokes, raters, key)
+
+
+def _rater_label(name: str, plane: np.ndarray) -> str:
+    return ("rater " if name.isdigit() else "") + name + ("" if (plane == 1).any() else ": nothing")

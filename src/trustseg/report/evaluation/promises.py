@@ -1,0 +1,67 @@
+"""How a model's promises held on the evaluated cases."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from trustseg.metrics.bootstrap import bootstrap_intervals
+from trustseg.metrics.undefined import mean_of_defined
+from trustseg.report.rendering import known, number
+
+_REPEATS = 1000
+
+
+@dataclass(frozen=True)
+class PromiseCheck:
+    subject: str
+    bound: float
+    at_most: bool  # whether the bound is an upper one
+    groups: int
+    found: float
+    interval: tuple[float, float] | None
+
+    @property
+    def broken(self) -> bool:
+        return self._is_beyond(self.found)
+
+    @property
+    def outcome(self) -> tuple[str, str]:
+        """In words, and their tone."""
+        if not known(self.found):
+            return "No such case", ""
+        if not self.broken:
+            return "Held", "good"
+        if self.interval and all(map(self._is_beyond, self.interval)):
+            return "Did not hold", "bad"
+        return "Missed, perhaps by chance", "warn"
+
+    @property
+    def promised(self) -> str:
+        return f"{'at most' if self.at_most else 'at least'} {self.bound:g}"
+
+    @property
+    def caution(self) -> str:
+        luck = "" if self.outcome[1] == "bad" else " That may be chance."
+        return f"A promise did not hold. {self.subject}: {number(self.found, 3)}, promised {self.promised}.{luck}"
+
+    def _is_beyond(self, value: float) -> bool:
+        return value > self.bound if self.at_most else value < self.bound
+
+
+def group_means(values: Iterable[tuple[str, float]]) -> np.ndarray:
+    """Of (group, value) pairs. Promises count each group once."""
+    groups: dict[str, list[float]] = {}
+    for group, value in values:
+        if not math.isnan(value):
+            groups.setdefault(group, []).append(value)
+    return np.array([np.mean(own) for own in groups.values()])
+
+
+def check_promise(subject: str, values: Iterable[tuple[str, float]], bound: float, *, at_most: bool) -> PromiseCheck:
+    means, interval = group_means(values), None
+    if len(means) > 1:
+        groups = list(map(str, range(len(means))))
+        interval = bootstrap_intervals(lambda drawn: {"mean": means[drawn].mean()}, groups, _REPEATS).get("mean")
+    return PromiseCheck(subject, bound, at_most, len(means), mean_of_defined(means), interval)

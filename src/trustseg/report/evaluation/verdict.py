@@ -1,0 +1,140 @@
+"""An evaluation's three questions, answered in plain words."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from trustseg.metrics.summary import Record, Summary
+from trustseg.report.cautions import blank_cases, mixed_units
+from trustseg.report.evaluation.promises import PromiseCheck
+from trustseg.report.rendering import counted, known, number, percent
+
+ON_A_PAR = 0.95  # the share of a left-out rater's Dice that counts as being within the raters' spread
+FEW_GROUPS = 10  # with fewer patients or other independent groups, no question is answered
+FEW_CASES = 25  # with fewer, the worst fifth is under five cases
+WELL_CALIBRATED = 0.05
+ROUGHLY_CALIBRATED = 0.10
+WIDEST_GAP = 0.15  # the mean is dominated by easy pixels, so "yes" also needs every well-filled bin to be this close
+MOST_SEEN = 0.05  # with a larger share of images that made the model, no question is answered
+TOO_FEW = "Too few cases to tell"
+
+
+@dataclass(frozen=True)
+class Answer:
+    question: str
+    answer: str
+    detail: str
+    tone: str = ""  # "good", "warn", "bad", or empty where there is no answer
+
+
+@dataclass(frozen=True)
+class Verdict:
+    headline: str
+    answers: tuple[Answer, ...]
+    cautions: tuple[str, ...]
+
+
+def judge(
+    summary: Summary,
+    records: Sequence[Record] = (),
+    checks: Sequence[PromiseCheck] = (),
+    seen: int = 0,
+    unfamiliar: int = 0,
+) -> Verdict:
+    """`seen` counts the evaluated images that helped to make the model, and `unfamiliar` those that it flagged."""
+    headline, spread = _spread(summary)
+    answers, cautions = [spread, _review(summary), _calibration(summary)], []
+    images = counted(len(records) or summary.cases, "image")
+    if seen:
+        cautions.append(
+            f"{seen:,} of the {images} helped to make the model, so the figures flatter it. Evaluate on other cases."
+        )
+    if seen > MOST_SEEN * summary.cases:
+        headline = f"{_plain(summary)}, but it was made with {'them' if seen >= summary.cases else f'{seen:,} of them'}"
+        answers = [replace(answer, answer="Images it has seen can't tell", tone="") for answer in answers]
+    cautions += [check.caution for check in checks if check.broken]
+    cautions += blank_cases(records) + mixed_units(records)
+    if unfamiliar:
+        cautions.append(f"The model found {unfamiliar:,} of the {images} unfamiliar, and estimated no Dice for those.")
+    if summary.cases < FEW_CASES or summary.groups < FEW_GROUPS:
+        cautions.append("There are few cases or groups, so every figure could change a good deal with other cases.")
+    return Verdict(headline, tuple(answers), tuple(cautions))
+
+
+def _plain(summary: Summary) -> str:
+    return f"The model scores a Dice of {number(summary.scores['dice'])} on {counted(summary.cases, 'case')}"
+
+
+def _spread(summary: Summary) -> tuple[str, Answer]:
+    """Judged on the weakest structure, so that a good one can't hide it."""
+    question, plain = "Is it within the raters' own spread?", _plain(summary)
+    parts = {name: part for name, part in summary.structures.items() if known(part.scores["left_out_ratio"])}
+    if not parts:
+        single = not known(summary.scores["left_out_rater_dice"])
+        why = "Each case has one rater" if single else "The raters never overlap"
+        return plain, Answer(question, "These data can't tell", f"{why}, so there is no spread to compare with.")
+    name, part = min(parts.items(), key=lambda item: item[1].scores["left_out_ratio"])
+    scores, compared = part.scores, summary.cases - part.skipped["left_out_rater_dice"]
+    low, high = part.intervals.get("left_out_ratio", (math.nan, math.nan))
+    detail = (
+        (f"For {name}, its weakest structure: against" if len(parts) > 1 else "Against")
+        + f" the majority of the other raters, the model scores a Dice of {number(scores['left_out_model_dice'])}"
+        + f" and a left-out rater {number(scores['left_out_rater_dice'])}. That is {percent(scores['left_out_ratio'])}"
+        + (f" (likely {percent(low)} to {percent(high)})" if known(low) else "")
+        + f" of a rater's score; the bar is {percent(ON_A_PAR)}."
+        + (f" Only {counted(compared, 'case')} had several raters." if compared < part.cases else "")
+    )
+    if min(part.groups, compared) < FEW_GROUPS or not known(low):
+        return f"{plain}, too little data for a verdict", Answer(question, TOO_FEW, detail)
+    if low >= ON_A_PAR:
+        headline, answer, tone = "agrees with the raters about as well as they agree with each other", "Yes", "good"
+    elif high < ON_A_PAR:
+        headline, answer, tone = "agrees with the raters less well than they agree with each other", "No", "bad"
+    elif scores["left_out_ratio"] >= ON_A_PAR:
+        headline, answer, tone = "seems on a par with a rater, but it takes more cases to tell", "Probably", "warn"
+    else:
+        headline, answer, tone = "seems to trail the raters, but it takes more cases to tell", "Probably not", "warn"
+    subject = f"For {name}, the model" if len(summary.structures) > 1 and (tone != "good" or len(parts) == 1) else ""
+    return f"{subject or 'The model'} {headline}", Answer(question, answer, detail, tone)
+
+
+def _review(summary: Summary) -> Answer:
+    question, scores = "Does its review list find the bad cases?", summary.scores
+    caught, chance = scores["bad_caught_20"], scores["bad_caught_20_random"]
+    detail = (
+        f"Reviewing the top 10% of the list catches {percent(scores['bad_caught_10'])} of the bad cases, and the top"
+        f" 20% catches {percent(caught)}. A random order would catch {percent(scores['bad_caught_10_random'])} and"
+        f" {percent(chance)}. Bad means the worst fifth: a soft Dice of {number(scores['bad_soft_dice'])} or less."
+    )
+    if summary.cases < FEW_CASES or summary.groups < FEW_GROUPS:
+        return Answer(question, TOO_FEW, detail)
+    # The hypergeometric spread of the share that one random order catches, with a fifth bad and a fifth reviewed.
+    luck = 0.8 / math.sqrt(summary.cases - 1)
+    if caught <= chance + 1e-9:
+        return Answer(question, "No better than chance", detail, "bad")
+    if caught <= chance + 2 * luck:
+        return Answer(question, "Perhaps: it could be luck", detail, "warn")
+    times = f"{caught / chance:.1f} times better than chance"
+    return Answer(question, times, detail, "good" if caught >= 2 * chance - 1e-9 else "warn")
+
+
+def _calibration(summary: Summary) -> Answer:
+    question, error = "Do its probabilities mean what they say?", summary.scores["ece_near"]
+    if not known(error):
+        return Answer(question, "These data can't tell", "Neither the raters nor the model marked anything.")
+    before = summary.scores["ece_near_before"]
+    bins = summary.reliability["ece_near"]
+    gap = abs(bins.predicted - bins.observed)[bins.pixels >= bins.pixels.sum() / 100].max()
+    detail = (
+        "Near the structure, its probability differs from how often raters mark a point by"
+        f" {number(100 * error, 1)} percentage points on average"
+        + (f" ({number(100 * before, 1)} before calibration)" if known(before) else "")
+        + f", and by {number(100 * gap, 0)} at the probability where it is furthest off."
+    )
+    if summary.groups < FEW_GROUPS:
+        return Answer(question, TOO_FEW, detail)
+    if error <= WELL_CALIBRATED and gap <= WIDEST_GAP:
+        return Answer(question, "Yes", detail, "good")
+    if error <= ROUGHLY_CALIBRATED:
+        return Answer(question, "Roughly", detail, "warn")
+    return Answer(question, "No", detail, "bad")

@@ -1,0 +1,1 @@
+"""The page of `predict`, on which cases are reviewed."""

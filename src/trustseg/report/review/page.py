@@ -1,0 +1,122 @@
+"""The review page: a worklist and a viewer."""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trustseg.io.atomic import discard, write_text
+from trustseg.report.charts import Axis, Chart, Line
+from trustseg.report.palette import CLASS_COLOURS, LAYERS, RATER_COLOURS
+from trustseg.report.rendering import known, write_page
+from trustseg.report.review.packing import STEPS, pack_case
+from trustseg.report.views import CaseView, ReviewRow
+
+PICTURES = "report"
+_PICTURE_FILE = re.compile(r"([0-9a-f]{16})-\d+\.js")
+
+
+class ReviewPages:
+    """Writes out/report.html, and under out/report/ the pictures that it loads as they are needed."""
+
+    def __init__(self, out: Path) -> None:
+        self._out = out
+        self._pictures = out / PICTURES
+
+    def add(self, view: CaseView) -> list[Path]:
+        """Write one case's pictures, and return their files. Nothing of the case is kept in memory."""
+        files = []
+        for index, content in enumerate(pack_case(view)):
+            name = f"{_digest(view.name)}-{index}"
+            text = json.dumps(content, separators=(",", ":"), allow_nan=False)
+            files.append(self._pictures / f"{name}.js")
+            write_text(files[-1], f'receivePictures("{name}",{text});\n')
+        return files
+
+    def finish(
+        self, rows: Sequence[ReviewRow], promises: Sequence[str], failures: Sequence[tuple[str, str]], model: str
+    ) -> Path:
+        """Write the page. `rows` are most in need of review first; `failures` are (input, why it was not read)."""
+        pictured = self._keep_only({_digest(row.case) for row in rows})
+        cases = [_describe(row, rank, pictured) for rank, row in enumerate(rows, 1)]
+        flagged = sum(row.decision == "review" for row in rows)
+        data = {
+            "id": _digest(json.dumps([model, cases])),
+            "cases": cases,
+            "layers": [asdict(layer) | {"colours": layer.colours(STEPS).tolist()} for layer in LAYERS],
+            "classColours": CLASS_COLOURS,
+            "raterColours": RATER_COLOURS,
+        }
+        return write_page(
+            self._out,
+            "review.html",
+            data=data,
+            layers=LAYERS,
+            flagged=flagged,
+            unfamiliar=sum(row.unfamiliar for row in rows),
+            curve=_curve(rows, flagged),
+            promises=promises,
+            failures=failures,
+            model=model,
+        )
+
+    def _keep_only(self, wanted: set[str]) -> set[str]:
+        """Remove the pictures of an earlier run's other cases, so that they aren't sent along. Returns those left."""
+        left = set()
+        for path in self._pictures.glob("*.js"):
+            if match := _PICTURE_FILE.fullmatch(path.name):
+                if match[1] in wanted:
+                    left.add(match[1])
+                else:
+                    discard(path)
+        return left
+
+
+def remaining_dice(expected: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
+    """For 0, 1, ... n - 1 cases reviewed from the top: the share reviewed, and the mean of the known values left."""
+    values = np.asarray(expected, dtype=float)[::-1]
+    counts = np.cumsum(np.isfinite(values))
+    means = np.nancumsum(values) / np.where(counts, counts, np.nan)
+    return np.arange(len(values)) / max(len(values), 1), means[::-1]
+
+
+def _curve(rows: Sequence[ReviewRow], flagged: int) -> Chart | None:
+    expected = [row.expected_dice for row in rows]
+    if sum(map(known, expected)) < 3:
+        return None
+    return Chart(
+        [Line("Expected Dice of the cases left", *remaining_dice(expected))],
+        Axis("", (0, 1), percent=True),
+        Axis(""),
+        size=(310, 84),
+        mark=(flagged / len(rows), "advised") if 0 < flagged < len(rows) else None,
+    )
+
+
+def _describe(row: ReviewRow, rank: int, pictured: set[str]) -> dict[str, Any]:
+    digest = _digest(row.case)
+    return {
+        "rank": rank,
+        "name": row.case,
+        "pictures": digest if digest in pictured else None,
+        "advice": row.decision,
+        "reason": row.reason,
+        "dice": _rounded(row.expected_dice),
+        "range": [_rounded(bound) for bound in row.expected_dice_range],
+        "novelty": _rounded(row.novelty),
+        "unfamiliar": bool(row.unfamiliar),
+        "sizes": [[size.label, *map(_rounded, (size.value, size.low, size.high)), size.unit] for size in row.sizes],
+    }
+
+
+def _rounded(value: float) -> float | None:
+    return float(f"{value:.6g}") if known(value) else None
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]

@@ -1,0 +1,85 @@
+"""Choosing where to compute, and how precisely."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from trustseg.errors import InputError
+from trustseg.runtime.hardware import Hardware
+from trustseg.runtime.launch import current_launch
+
+Network = TypeVar("Network", bound=nn.Module)
+
+
+def choose_device(name: str | None = None) -> torch.device:
+    """CUDA, else MPS, else the CPU, unless one is named. Under torchrun, a machine's processes take a GPU each."""
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    available = [kind for kind, found in present.items() if found]
+    name, launch = available[0] if name is None else name, current_launch()
+    kind, _, index = name.partition(":")
+    if kind not in available or (index and not (index.isdigit() and int(index) < torch.cuda.device_count())):
+        raise InputError(f"The device '{name}' is not available.", f"Choose one of: {', '.join(available)}.")
+    if name == "cuda" and launch.size > 1:
+        return torch.device(name, launch.local_rank % torch.cuda.device_count())
+    return torch.device(name)
+
+
+def describe(device: torch.device) -> Hardware:
+    """bf16 only where the processor has instructions for it: emulated, it is slower than fp32."""
+    if device.type == "cuda":
+        return Hardware(True, "bf16" if torch.cuda.get_device_capability(device)[0] >= 8 else "fp16")
+    if device.type == "cpu":
+        checks = (getattr(torch.cpu, name, bool) for name in ("_is_avx512_bf16_supported", "_is_amx_tile_supported"))
+        return Hardware(False, "bf16" if any(check() for check in checks) else "fp32")
+    return Hardware(False, "fp32")  # a laptop's GPU gets a laptop's plan
+
+
+def able_to_run(device: torch.device, ndim: int) -> torch.device:
+    """MPS lacks several 3D operators, so there volumes go to the CPU."""
+    return torch.device("cpu") if device.type == "mps" and ndim == 3 else device
+
+
+def autocast(device: torch.device, precision: str) -> torch.autocast:
+    dtype = torch.float16 if precision == "fp16" else torch.bfloat16
+    return torch.autocast(device.type, dtype, enabled=precision != "fp32")
+
+
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """Compute in fp32, though cuDNN rounds to TF32 by default and the caller may have allowed the like.
+
+    Newer torch has two sets of switches, and refuses to read the older set once the two disagree.
+    """
+    cudnn, backends = torch.backends.cudnn, torch.backends
+    owners = {cudnn: ("conv", "rnn"), backends.cuda: ("matmul",), backends.mkldnn: ("conv", "matmul")}
+    parts = [getattr(owner, name, None) for owner, names in owners.items() for name in names]
+    newer = [(part, part.fp32_precision) for part in parts if part is not None and hasattr(part, "fp32_precision")]
+    with ExitStack() as undo, torch.autocast(device.type, enabled=False):
+        for part, precision in newer:
+            undo.callback(setattr, part, "fp32_precision", precision)
+        with suppress(RuntimeError):
+            undo.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+            cudnn.allow_tf32 = False
+        with suppress(RuntimeError):
+            undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("highest")
+        for part, _ in newer:
+            part.fp32_precision = "ieee"
+        yield
+
+
+def _layout(ndim: int, device: torch.device) -> torch.memory_format:
+    if device.type == "mps":
+        return torch.contiguous_format
+    return torch.channels_last if ndim == 2 else torch.channels_last_3d
+
+
+def place_network(network: Network, ndim: int, device: torch.device) -> Network:
+    return network.to(device, memory_format=_layout(ndim, device))  # type: ignore[call-overload]
+
+
+def place_images(images: Tensor, device: torch.device) -> Tensor:
+    return images.to(device, memory_format=_layout(images.ndim - 2, device))

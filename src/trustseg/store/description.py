@@ -1,0 +1,143 @@
+"""What model folders and export folders share: a versioned JSON description, and files tied to it by their hashes."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from pydantic import TypeAdapter, ValidationError
+
+from trustseg.errors import InputError
+from trustseg.inference.model import Model
+from trustseg.inference.network_source import NetworkSource
+from trustseg.io.atomic import write_bytes, write_json
+from trustseg.plan.heads import Task
+from trustseg.plan.schema import Plan
+from trustseg.trust.expected_dice import Estimator
+from trustseg.trust.fitted import Trust
+from trustseg.trust.guarantees import LEVELS
+from trustseg.trust.novelty import Reference
+
+DESCRIPTION = "model.json"
+EXPORT_DESCRIPTION = "export.json"
+CHECKPOINT = "checkpoint.safetensors"
+COPY_AGAIN = "Copy the whole folder again."
+UNDO_EDITS = "Undo any edits to it, or copy the whole folder again."
+
+R = TypeVar("R", bound=NetworkSource)
+
+
+@dataclass(frozen=True)
+class Description:
+    plan: Plan
+    tasks: tuple[Task, ...]
+    trust: Trust
+    provenance: dict[str, Any]
+
+    def faults(self) -> Iterator[str]:
+        """Where its parts contradict each other, as after an edit to one of them."""
+        names, results = [task.structure.name for task in self.tasks], self.trust.results
+        if not names or sorted(names) != sorted(self.trust.structures):
+            yield f"tasks names the structures {names}, and trust.structures names {list(self.trust.structures)}"
+            return
+        if not len(results.group) == len(results.expected) == len(results.dice):
+            yield "the lists in trust.results differ in length"
+        for name, task in zip(names, self.tasks, strict=True):
+            values, fitted, usual = task.structure.values, self.trust.structures[name], Estimator()
+            calibration, estimator = fitted.calibration, fitted.estimator
+            if not 2 <= task.classes == len(values) == len(set(values)):
+                yield f"{name} needs two or more classes, each with a mask value of its own"
+            if not task.raters:
+                yield f"{name} has no raters"
+            finite = np.isfinite([calibration.scale, *calibration.bias]).all()
+            if len(calibration.bias) not in (0, task.classes) or not (finite and calibration.scale > 0):
+                yield f"the calibration of {name} needs a positive scale, and a finite bias for each class"
+            if (len(estimator.centre), len(estimator.weights)) != (len(usual.centre), len(usual.weights)):
+                yield f"the estimator of {name} has too few or too many numbers"
+            if fitted.misses.groups and len(fitted.misses.curve) != len(LEVELS):
+                yield f"the miss curve of {name} has too few or too many numbers"
+
+    def model(self, source: R, arrays: Mapping[str, np.ndarray]) -> Model[R]:
+        """`arrays` are those of `fitted_arrays`."""
+        references: list[Reference] = []
+        while f"novelty.{len(references)}.mean" in arrays:
+            references.append(Reference(*(arrays[f"novelty.{len(references)}.{f.name}"] for f in fields(Reference))))
+        trust = replace(self.trust, references=tuple(references))
+        return Model.of_network(source, trust, frozenset(arrays["seen"].tolist()), self.provenance)
+
+
+D = TypeVar("D", bound=Description)
+
+
+def fitted_arrays(model: Model) -> dict[str, np.ndarray]:
+    """The novelty references, and the hashes of the images that the model has seen."""
+    arrays = {
+        f"novelty.{level}.{name}": np.ascontiguousarray(values)
+        for level, reference in enumerate(model.trust.references)
+        for name, values in asdict(reference).items()
+    }
+    return arrays | {"seen": np.array(sorted(model.seen), np.int64)}
+
+
+def is_export(folder: Path) -> bool:
+    return (folder / EXPORT_DESCRIPTION).is_file() and not (folder / DESCRIPTION).exists()
+
+
+def refuse_export(folder: Path, fix: str) -> None:
+    if is_export(folder):
+        raise InputError(f"{folder} holds an export, which can only predict and be evaluated.", fix)
+
+
+def check_whole(folder: Path) -> None:
+    """Raise InputError unless a finished model is there."""
+    if (folder / DESCRIPTION).is_file():
+        return
+    if (folder / CHECKPOINT).exists():
+        raise InputError(f"The training in {folder} has not finished.", "Run the same train command with --resume.")
+    raise InputError(
+        f"{folder} is not a model folder: it has no {DESCRIPTION} or {EXPORT_DESCRIPTION}.",
+        "Give the --out folder of a train or export command that finished.",
+    )
+
+
+def write_description(path: Path, description: Description, version: int) -> None:
+    write_json(path, {"format": version, **TypeAdapter(type(description)).dump_python(description, mode="json")})
+
+
+def read_description(path: Path, kind: type[D], newest: int) -> D:
+    try:
+        content = json.loads(path.read_bytes())
+        newer = content["format"] > newest
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged, or not a trustseg model.", COPY_AGAIN) from error
+    if newer:
+        raise InputError(
+            f"{path} has format {content['format']}, and this trustseg reads formats up to {newest}.",
+            "Upgrade trustseg.",
+        )
+    try:
+        description = TypeAdapter(kind).validate_python(content)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = ".".join(map(str, fault["loc"]))
+        raise InputError(f"{path} is damaged at {place}: {fault['msg']}.", UNDO_EDITS) from error
+    if contradiction := next(description.faults(), None):
+        raise InputError(f"{path} contradicts itself: {contradiction}.", UNDO_EDITS)
+    return description
+
+
+def write_hashed(path: Path, content: bytes) -> str:
+    write_bytes(path, content)
+    return hashlib.sha256(content).hexdigest()
+
+
+def read_hashed(path: Path, digest: str, description: str) -> bytes:
+    if not path.is_file():
+        raise InputError(f"{path} is missing.", COPY_AGAIN)
+    content = path.read_bytes()
+    if hashlib.sha256(content).hexdigest() != digest:
+        raise InputError(f"{path} is cut off, or belongs to another model than {description}.", COPY_AGAIN)
+    return content

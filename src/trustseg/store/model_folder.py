@@ -1,0 +1,89 @@
+"""The model folder: model.json and weights.safetensors. docs/model-folder.md describes the format."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import cast
+
+import torch
+from safetensors import torch as safetensors
+
+from trustseg.errors import InputError
+from trustseg.inference.model import Model
+from trustseg.inference.torch_source import TorchSource
+from trustseg.methods import method_for
+from trustseg.networks.ood_branch import OodBranch
+from trustseg.runtime.device import able_to_run, place_network
+from trustseg.store.description import (
+    DESCRIPTION,
+    Description,
+    check_whole,
+    fitted_arrays,
+    read_description,
+    read_hashed,
+    refuse_export,
+    write_description,
+    write_hashed,
+)
+
+MODEL_FORMAT = 1
+WEIGHTS = "weights.safetensors"
+
+
+@dataclass(frozen=True)
+class _Model(Description):
+    weights_sha256: str
+
+
+def plain_tensors(tensors: dict[str, torch.Tensor], prefix: str) -> dict[str, torch.Tensor]:
+    """Copies that safetensors can store, named `prefix.name`."""
+    layout = torch.contiguous_format
+    return {f"{prefix}.{name}": value.detach().cpu().clone(memory_format=layout) for name, value in tensors.items()}
+
+
+def tensors_under(tensors: dict[str, torch.Tensor], prefix: str) -> dict[str, torch.Tensor]:
+    return {name.removeprefix(f"{prefix}."): value for name, value in tensors.items() if name.startswith(f"{prefix}.")}
+
+
+def weights_of(source: TorchSource) -> dict[str, torch.Tensor]:
+    branch = source.ood_branch.state_dict() if source.ood_branch else {}
+    return plain_tensors(source.network.state_dict(), "network") | plain_tensors(branch, "doubt")
+
+
+def with_weights(source: TorchSource, tensors: dict[str, torch.Tensor]) -> TorchSource:
+    """Fill a new source with what `weights_of` gave."""
+    source.network.load_state_dict(tensors_under(tensors, "network"))
+    if branch := tensors_under(tensors, "doubt"):
+        source = source.with_ood_branch()
+        cast(OodBranch, source.ood_branch).load_state_dict(branch)
+    return source
+
+
+def save_model(model: Model[TorchSource], folder: Path) -> None:
+    """model.json comes last: a folder that has one is whole."""
+    source = model.source
+    tensors = weights_of(source) | {name: torch.from_numpy(values) for name, values in fitted_arrays(model).items()}
+    digest = write_hashed(folder / WEIGHTS, safetensors.save(tensors))
+    description = _Model(source.plan, source.tasks, model.trust, model.provenance, digest)
+    write_description(folder / DESCRIPTION, description, MODEL_FORMAT)
+
+
+def load_torch_model(folder: Path, device: torch.device) -> Model[TorchSource]:
+    """The network as it was trained."""
+    refuse_export(folder, "Give the model folder that it was exported from.")
+    check_whole(folder)
+    description = read_description(folder / DESCRIPTION, _Model, MODEL_FORMAT)
+    tensors = safetensors.load(read_hashed(folder / WEIGHTS, description.weights_sha256, DESCRIPTION))
+    plan, method = description.plan, method_for(description.plan, description.tasks)
+    device = able_to_run(device, plan.input.ndim)
+    with torch.random.fork_rng(devices=[]):  # loading a model leaves the caller's random numbers alone
+        network = method.build(pretrained=False)
+    source = TorchSource(plan, description.tasks, method, place_network(network, plan.input.ndim, device), device)
+    try:
+        source = with_weights(source, tensors)
+    except RuntimeError as error:
+        raise InputError(
+            f"{folder / WEIGHTS} doesn't fit the network that {DESCRIPTION} describes.",
+            f"Undo any edits to {DESCRIPTION}. To change settings, train again with --config.",
+        ) from error
+    arrays = {name: values.numpy() for name, values in tensors.items() if not name.startswith(("network.", "doubt."))}
+    return description.model(source, arrays)

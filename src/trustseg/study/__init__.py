@@ -1,0 +1,1 @@
+"""A study: its cases, raters and structures, and how they are split."""

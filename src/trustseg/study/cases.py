@@ -1,0 +1,96 @@
+"""A study: its cases, raters and structures. Holds paths, never pixels."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from trustseg.image import Image, ImageRef
+from trustseg.io.masks.mask import MaskRef
+from trustseg.study.options import DataOptions
+from trustseg.votes import took_part
+
+DEFAULT_STRUCTURE = "foreground"
+
+
+@dataclass(frozen=True, slots=True)
+class Structure:
+    """One segmentation task of K ≥ 2 exclusive classes. Class 0 is the background."""
+
+    name: str
+    classes: tuple[str, ...]  # a name for each class
+    values: tuple[int, ...]  # the value that stands for each class in the masks we write
+
+
+@dataclass(frozen=True, slots=True)
+class Codebook:
+    """Which class each value, colour or segment name in a structure's masks stands for."""
+
+    classes: dict[str, int]  # from `label_key` to a class index or IGNORE
+    others: int | None = None  # the class of everything else; None if nothing else may occur
+    by_colour: bool = False  # read palette images by their colours, not their indices
+    snap: bool = False  # in a blurred mask, a value counts as the nearest one listed
+
+
+@dataclass(frozen=True, slots=True)
+class Rating:
+    rater: str
+    structure: str
+    mask: MaskRef
+    origin: str = ""  # such as "row 87 of study.csv", for messages
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    name: str
+    image: ImageRef
+    ratings: tuple[Rating, ...]
+    group: str  # once the study is inspected, groups that share an image are one
+    split: str | None = None  # "train", "val", "calibration" or "test"
+    fingerprint: bytes | None = None  # of its pixels, once the study is inspected; a blank image has none
+    joined_from: str | None = None  # its group in the data, where a shared image joined that to another
+
+    @property
+    def listed_group(self) -> str:
+        """The group as the data give it, which is what the digests of checkpoints and comparisons hold."""
+        return self.joined_from or self.group
+
+
+def identities(cases: Iterable[Case]) -> set[int]:
+    """The numbers by which a model knows these cases' images again, without reading them."""
+    return {as_identity(case.fingerprint) for case in cases if case.fingerprint}
+
+
+def as_identity(fingerprint: bytes) -> int:
+    return int.from_bytes(fingerprint[:8], "big", signed=True)
+
+
+@dataclass(frozen=True)
+class Study:
+    source: str  # what the user pointed at, for messages
+    cases: tuple[Case, ...]
+    raters: tuple[str, ...]  # R names; for anonymous raters, as many slots as the largest panel needs
+    structures: tuple[Structure, ...]
+    anonymous: bool = False
+    options: DataOptions = field(default_factory=DataOptions)  # the user's, plus a layout's labels and stray values
+    codebooks: dict[str, Codebook] = field(default_factory=dict)  # by structure
+    tables: tuple[Path, ...] = ()  # the manifest, if there is one
+
+    def split(self, name: str) -> list[Case]:
+        return [case for case in self.cases if case.split == name]
+
+
+@dataclass(frozen=True)
+class LoadedCase:
+    """A case's pixels. `drawn` and `rated` have one entry per structure, by name."""
+
+    case: Case
+    image: Image
+    drawn: dict[str, np.ndarray]  # (N, *spatial) uint8 class indices or IGNORE, from the N raters who rated it
+    rated: dict[str, np.ndarray]  # (R,) bool: which of the study's raters those are
+
+    def panels(self) -> dict[str, np.ndarray]:
+        """The masks that hold a rated pixel, for each structure that has any."""
+        panels = {name: masks[took_part(masks)] for name, masks in self.drawn.items()}
+        return {name: masks for name, masks in panels.items() if len(masks)}

@@ -1,0 +1,1 @@
+"""Finding what is wrong with a study before anything is trained on it."""

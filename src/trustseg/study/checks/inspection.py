@@ -1,0 +1,127 @@
+"""Inspecting a study: what it holds, and everything that is wrong with it, in one pass."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from trustseg.arrays import IGNORE
+from trustseg.io.masks.axes import fitted_to
+from trustseg.study import splits
+from trustseg.study.cases import Case, Structure, Study
+from trustseg.study.checks.survey import Survey
+from trustseg.study.labels.classes import Reading, resolve
+from trustseg.study.listing import raters as panel
+from trustseg.study.listing.inputs import list_data
+from trustseg.study.listing.rows import gather
+from trustseg.study.options import DataOptions
+from trustseg.study.problems import SEVERITIES, Problem, Severity, count, raise_errors, some, summarise
+
+Progress = Callable[[int, int], None]  # (cases done, cases in all)
+
+
+@dataclass(frozen=True)
+class Inspection:
+    study: Study  # safe to load only if there are no errors
+    problems: tuple[Problem, ...]  # gravest first
+
+    @property
+    def errors(self) -> list[Problem]:
+        return [problem for problem in self.problems if problem.severity == "error"]
+
+    def summary(self) -> list[tuple[Severity, str]]:
+        """A paragraph for each kind of problem, however many there are of it."""
+        return summarise(self.problems)
+
+    def overview(self) -> list[str]:
+        """What was read, in a few lines."""
+        study = self.study
+        sizes = Counter(case.split for case in study.cases)
+        parts = [f"{name} {sizes[name]:,}" for name in ("train", "val", "calibration", "test") if sizes[name]]
+        groups = count(len({case.group for case in study.cases}), "group")
+        raters = count(len(study.raters), "rater")
+        return [
+            f"{count(len(study.cases), 'case')} in {groups}: {', '.join(parts) or 'none usable'}",
+            f"up to {raters} a case, anonymous" if study.anonymous else f"{raters}: {some(study.raters, 10)}",
+            *(f"{item.name}, {len(item.classes)} classes: {some(item.classes, 12)}" for item in study.structures),
+        ]
+
+    def raise_errors(self) -> None:
+        raise_errors(self.problems, self.study.source)
+
+
+def inspect(
+    data: str | Path | None,
+    options: DataOptions,
+    *,
+    structures: Sequence[Structure] | None = None,
+    split: str | None = None,
+    seed: int = 0,
+    progress: Progress | None = None,
+) -> Inspection:
+    """Read every file of a study once, and report all its problems. Raises only if there is nothing to list.
+
+    With `structures`, the masks are mapped to those classes. With `split`, only its cases are read and kept.
+    """
+    source = str(data if data is not None else options.masks)
+    listing = list_data(data, options)
+    problems = listing.problems
+    cases = gather(listing.rows, problems)
+    anonymous = panel.is_anonymous(cases, options.raters, listing.anonymous, problems)
+    cases = panel.tidy_ratings(cases, anonymous, problems)
+    if options.fill_gaps:
+        cases = [replace(case, image=replace(case.image, fill_gaps=True)) for case in cases]
+    cases = [replace(case, image=fitted_to(case.image, case.ratings[0].mask)) for case in cases]
+    if not cases and not any(problem.severity == "error" for problem in problems):
+        problems.append(Problem("error", "no cases", f"{source} gives no image with a mask.", "See docs/data.md."))
+    splits.check_groups(cases, problems)
+    if split is not None and cases:
+        cases = splits.only_split(cases, split, seed, source, problems)
+
+    survey = Survey(options, problems)
+    for done, case in enumerate(cases, 1):
+        survey.add(case)
+        if progress:
+            progress(done, len(cases))
+    if split is None:
+        cases = splits.assign(cases, survey.digests, seed, problems)
+    cases = splits.join_groups(cases, survey.digests)
+    survey.compare(cases)
+
+    labelled = options.model_copy(update={"labels": options.labels or listing.labels})
+    readings = resolve(survey.masks, labelled, structures, problems)
+    cases, raters = panel.seat(_by_structure(cases, readings) if readings else cases, anonymous, problems)
+    if not anonymous and options.raters is None and structures is None:
+        panel.check_sparse(cases, problems)
+    codebooks = {reading.structure.name: reading.codebook for reading in readings}
+    if structures is None:
+        structures = [reading.structure for reading in readings]
+    elif cases and (absent := [structure.name for structure in structures if structure.name not in codebooks]):
+        cause = f"{source} has no masks of {some(absent)}."
+        problems.append(Problem("warning" if readings else "error", "missing structure", cause))
+    options = _with_strays(labelled, readings)
+    study = Study(source, tuple(cases), raters, tuple(structures), anonymous, options, codebooks, listing.tables)
+    return Inspection(study, tuple(sorted(problems, key=lambda problem: SEVERITIES.index(problem.severity))))
+
+
+def _with_strays(options: DataOptions, readings: Sequence[Reading]) -> DataOptions:
+    """Ignore stray values from now on: a model may meet them again in a split too small to show them as rare."""
+    in_use = {key for reading in readings for key, index in reading.codebook.classes.items() if index != IGNORE}
+    strays = sorted({key for reading in readings for key in reading.strays} - in_use)
+    return DataOptions(**options.model_dump() | {"ignore": [*options.ignore, *strays]})
+
+
+def _by_structure(cases: Sequence[Case], readings: Sequence[Reading]) -> list[Case]:
+    """Give each mask a rating for every structure that it holds."""
+    names: dict[str, list[str]] = {}
+    for reading in readings:
+        names.setdefault(reading.listed, []).append(reading.structure.name)
+    spread = (
+        tuple(
+            rating if name == rating.structure else replace(rating, structure=name)
+            for rating in case.ratings
+            for name in names.get(rating.structure, ())
+        )
+        for case in cases
+    )
+    return [replace(case, ratings=ratings) for case, ratings in zip(cases, spread, strict=True) if ratings]

@@ -1,0 +1,1 @@
+"""From the values in mask files to structures and classes."""

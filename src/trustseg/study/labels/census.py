@@ -1,0 +1,308 @@
+"""The values in all masks of one structure, and what is suspect about them."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from trustseg.arrays import IGNORE
+from trustseg.study.cases import Codebook, Rating
+from trustseg.study.labels.contents import BACKGROUND, Contents, Found
+from trustseg.study.labels.object_numbers import JOIN_OBJECTS, numbers_objects
+from trustseg.study.labels.values import THRESHOLD_FIX
+from trustseg.study.listing.rows import natural
+from trustseg.study.options import DataOptions, is_colour, is_number, label_key
+from trustseg.study.problems import Problem, Severity, count, some
+
+WHITES = ("255", "65535")
+_STRAY_SHARE = 0.005  # of the masks that are not empty
+_STRAY_FROM = 50  # with fewer masks than this, no value is rare enough to call a slip
+_FEW_SHARE = 0.1  # of the masks: so few differ from the rest, and don't set the rule
+_FEW_FROM = 5  # masks
+
+
+class Census:
+    def __init__(self, listed: str, found: Found, options: DataOptions, colours: bool, problems: list[Problem]) -> None:
+        self.listed = listed
+        self.options = options
+        self.ignored = [label_key(value) for value in options.ignore]
+        self.names = {label_key(name): name for contents in reversed(found) for name in sorted(contents.names)}
+        self.spellings = {name for contents in found for name in contents.names}
+        self.overlaps = any(contents.overlaps for contents in found)
+        self.by_colour = colours or _palettes_disagree(found)
+        self.files: Counter[str] = Counter()  # how many masks hold each value
+        self._problems = problems
+        self._found: Found = {}
+        self._solid: Counter[str] = Counter()  # how many hold more than a speck of it
+        self._sole: Counter[str] = Counter()  # how many outline nothing else
+        self._erased = 0  # how many are left without an outline by the values to ignore
+        self._drawn = 0  # how many are not empty
+        for stored, where in found.items():
+            contents = _in_colours(stored) if self.by_colour and stored.palette else stored
+            own = replace(contents, keys=contents.keys.difference(BACKGROUND, self.ignored))
+            self._found.setdefault(own, []).extend(where)
+            self.files.update(dict.fromkeys(own.keys, len(where)))
+            self._solid.update(dict.fromkeys(own.solid, len(where)))
+            self._sole.update(dict.fromkeys(own.outlines if len(own.outlines) == 1 else (), len(where)))
+            self._erased += len(where) if contents.solid.intersection(self.ignored) and not own.solid else 0
+            self._drawn += len(where) if own.keys else 0
+        self._objects = numbers_objects(self._found)
+
+    def usual_keys(self) -> list[str]:
+        """Every foreground value but the strays. A named segment is drawn on purpose, however rare."""
+        keys = [key for key in self.files if not self._is_speck(key)]
+        usual = [key for key in keys if key in self.names or not self._is_rare(key)]
+        return keys if not usual or self.is_binary(keys) else usual
+
+    def class_keys(self, keys: Sequence[str]) -> list[str]:
+        """Those of several values that are classes. The others must be declared."""
+        if self._objects:
+            return [key for key in keys if not key.startswith("-")]
+        unlabelled = [key for key in keys if key not in self.names and _looks_like_ignore(key, keys)]
+        agreed = [key for key in unlabelled if key in WHITES and 2 * self._sole[key] > self._drawn]
+        return agreed or [key for key in keys if key not in unlabelled]
+
+    def is_binary(self, keys: Sequence[str]) -> bool:
+        """Whether these values are one class: there is one, or they are 1 and 255 and hardly a mask has both."""
+        if set(keys) != {"1", "255"}:
+            return len(keys) <= 1
+        both = sum(len(where) for contents, where in self._found.items() if set(keys) <= contents.solid)
+        return not set(keys) <= self.names.keys() and both <= _FEW_SHARE * min(self._sole[key] for key in keys)
+
+    def note_binary(self, keys: Sequence[str]) -> None:
+        if len(keys) == 2:
+            cause = (
+                f"{self.listed}: {count(self.files['1'], 'mask')} with 0 and 1, and {self.files['255']:,} with 0 and "
+                "255. Both are read as foreground."
+            )
+            self.report("note", "labels", cause)
+            for contents, where in self._found.items():
+                severity: Severity = "error" if set(keys) <= contents.solid else "warning"
+                for case, rating in where if set(keys) <= contents.keys else ():
+                    cause = f"{rating.mask.path} holds both 1 and 255, where other masks outline with one of them."
+                    fix = f"Correct the mask, or make both foreground with --labels '{self.listed}=1+255'."
+                    self.report(severity, "mixed labels", cause, fix, case, rating.rater)
+        elif keys and keys[0] != "1":
+            self.report(
+                "note", "labels", f"{self.listed}: the masks hold 0 and {keys[0]}; {keys[0]} is the foreground."
+            )
+
+    def example(self, test: Callable[[Contents], bool]) -> str:
+        return str(next(self._where(test))[1].mask.path)
+
+    def report(self, severity: Severity, kind: str, cause: str, fix: str = "", case: str = "", rater: str = "") -> None:
+        self._problems.append(Problem(severity, kind, cause, fix, case, rater, self.listed))
+
+    def check(self, codebooks: Sequence[Codebook], declared: bool, for_model: bool) -> tuple[str, ...]:
+        """Report whatever the codebooks can't read rightly. Make them ignore stray values, and return those."""
+        undeclared = []
+        self._check_blur(all(codebook.snap for codebook in codebooks))
+        for key in sorted(self.files, key=natural):
+            lacking = [book for book in codebooks if key not in book.classes and book.others is None]
+            if lacking:
+                undeclared.append(key)
+                self._report_undeclared(key, declared, for_model)
+            for codebook in lacking:
+                codebook.classes[key] = IGNORE
+        if not declared:
+            self._check_inversion(codebooks[0])
+            self._check_raters(codebooks[0])
+        if not declared and not for_model:
+            self._check_objects()
+            self._check_odd_values(codebooks[0])
+            self._check_background(codebooks[0])
+        self._check_foreground(codebooks, for_model)
+        # In other masks of a binary study, 1 or 255 may be the whole outline, so those are not ignored from now on.
+        binary = all(set(codebook.classes.values()) <= {0, 1, IGNORE} for codebook in codebooks)
+        return tuple(key for key in undeclared if self._is_stray(key) and not (binary and key in ("1", "255")))
+
+    def _is_stray(self, key: str) -> bool:
+        return self._is_rare(key) or self._is_speck(key)
+
+    def _is_rare(self, key: str) -> bool:
+        rare = self._drawn >= _STRAY_FROM and self.files[key] <= max(1, _STRAY_SHARE * self._drawn)
+        return rare and not self._objects
+
+    def _is_speck(self, key: str) -> bool:
+        """Whether a value is never more than a few pixels, and in few masks or beside outlines that are all white."""
+        if self._solid[key] or not self._solid or self._objects:
+            return False
+        return self.files[key] <= max(2, _FEW_SHARE * self._drawn) or self._solid.keys() <= set(WHITES)
+
+    def _is_few(self, masks: int) -> bool:
+        return self._drawn >= _FEW_FROM and masks <= max(1, _FEW_SHARE * self._drawn)
+
+    def _where(self, test: Callable[[Contents], bool]) -> Iterator[tuple[str, Rating]]:
+        return (place for contents, where in self._found.items() if test(contents) for place in where)
+
+    def _check_blur(self, snaps: bool) -> None:
+        for case, rating in self._where(lambda contents: contents.fractional):
+            cause = f"{rating.mask.path} holds fractions, not labels."
+            self.report("error", "blurred mask", cause, "Add --threshold 0.5 to cut half-way.", case, rating.rater)
+        blurred = list(self._where(lambda contents: contents.blurred and not contents.fractional))
+        if blurred and snaps:
+            cause = f"In {count(len(blurred), 'blurred mask')}, each pixel goes to the nearest value in the label map."
+            self.report("note", "labels", cause)
+        fix = THRESHOLD_FIX
+        if any(len(contents.solid) > 1 for contents in self._found):  # a threshold would join or empty their classes
+            fix = "Save it again without smoothing, or list the values that were drawn: --labels 'liver=1, tumour=2'."
+        for case, rating in [] if snaps else blurred:
+            cause = f"{rating.mask.path} holds many shades, as a mask does after resizing, smoothing or saving as JPEG."
+            self.report("error", "blurred mask", cause, fix, case, rating.rater)
+
+    def _report_undeclared(self, key: str, declared: bool, for_model: bool) -> None:
+        shown = self.names.get(key, key)
+        keep = f"to keep it, list every class, as in --labels 'liver=1, tumour={shown}'"
+        if for_model:
+            keep = "or map it to one of the model's classes with --labels"
+        share = f"{self.files[key]:,} of {count(self._drawn, 'mask')}"
+        fix = f"Correct the mask; {keep}."
+        if not self._can_ignore(key):
+            fix = f"It is the only mark in {count(self._sole[key], 'mask')}, so it may be an outline. {fix}"
+        elif declared or for_model or _looks_like_ignore(key, [key]):
+            fix = f"If it means 'no label', add --ignore {shown if shown.isdecimal() else repr(shown)}; {keep}."
+        for case, rating in self._where(lambda contents: key in contents.keys):
+            held = f"{rating.mask.path} holds the undeclared value {shown}"
+            if self._is_stray(key):
+                why = f"It is in only {share}" if self._solid[key] else f"It is only a few stray pixels, in {share}"
+                cause, mend = f"{held}. {why}, so it is ignored.", f"Correct the mask; {keep}."
+                self.report("warning", "undeclared label", cause, mend, case, rating.rater)
+            else:
+                self.report("error", "undeclared label", f"{held} (it is in {share}).", fix, case, rating.rater)
+
+    def _can_ignore(self, key: str) -> bool:
+        """Not where that would erase outlines: where the value is all that more than a few of a rater's masks mark."""
+        alone = Counter(rating.rater for _, rating in self._where(lambda contents: contents.outlines == {key}))
+        holds = Counter(rating.rater for _, rating in self._where(lambda contents: key in contents.keys))
+        return key.startswith("-") or not any(alone[rater] > _FEW_SHARE * holds[rater] for rater in alone)
+
+    def _check_objects(self) -> None:
+        if self._objects:
+            sure = self._objects == "surely"
+            example = self.example(lambda contents: bool(contents.renumbered) if sure else contents.pieces)
+            why = "raters give the same piece different values" if sure else "they run on like object numbers"
+            cause = f"Each value of {self.listed} is one connected piece, and {why}, as in {example}."
+            fix = f"{JOIN_OBJECTS} If they are classes, list them in --labels."
+            self.report("error" if sure else "warning", "object numbers", cause, fix)
+
+    def _check_odd_values(self, codebook: Codebook) -> None:
+        """Name the few masks that add a class to a binary study, or that hold none of the usual classes."""
+        classes = {key: codebook.classes[key] for key in self.files if codebook.classes[key] != IGNORE}
+        usual = {classes[key] for key in classes if not self._is_few(self.files[key])}
+        for contents, where in self._found.items() if usual and not self._objects else ():
+            odd = sorted(key for key in contents.keys - self.names.keys() if classes.get(key) not in (None, *usual))
+            if odd and (len(usual) == 1 or not any(classes.get(key) in usual for key in contents.keys)):
+                agreed = some(sorted((key for key in classes if classes[key] in usual), key=natural))
+                for case, rating in where:
+                    cause = f"{rating.mask.path} holds the value {some(odd)}, which few masks do; most hold {agreed}."
+                    fix = "It is read as a class of its own. If it is none, correct the mask or join it with --labels."
+                    self.report("warning", "unusual label", cause, fix, case, rating.rater)
+
+    def _check_background(self, codebook: Codebook) -> None:
+        """Without a 0, the ground is read as a structure, which is learnt and scored like one."""
+
+        def lacks(contents: Contents) -> bool:
+            return contents.ground in contents.keys and not contents.inverted
+
+        bare = list(self._where(lacks))
+        own = Counter(rating.rater for _, rating in bare)
+        drawn = Counter(rating.rater for _, rating in self._where(lambda contents: bool(contents.keys)))
+        habitual = [rater for rater in own if own[rater] >= (1 - _FEW_SHARE) * drawn[rater]]
+        if bare and len(habitual) == len(drawn):
+            grounds = Counter(str(each.ground) for each, where in self._found.items() if lacks(each) for _ in where)
+            ground = grounds.most_common(1)[0][0]
+            others = sorted(self.files.keys() - {ground}, key=natural)
+            cause = f"{count(len(bare), 'mask')} of {self.listed} hold no 0, so every pixel counts as foreground."
+            fix = f"If {ground} is the background, add --labels '{', '.join([f'background={ground}', *others])}'."
+            fix = f"{fix} If there is none, list every class in --labels." if others else "Check that these are masks."
+            self.report("warning", "no background", cause, fix)
+            return
+        binary = set(codebook.classes.values()) <= {0, 1, IGNORE}
+        for case, rating in bare:
+            if rating.rater in habitual or (binary and self._is_few(len(bare))):
+                cause = f"{rating.mask.path} holds no 0, unlike other masks, so every pixel counts as foreground."
+                fix = "If part of the image is background, save the mask with 0 there."
+                self.report("warning", "no background", cause, fix, case, rating.rater)
+
+    def _check_inversion(self, codebook: Codebook) -> None:
+        white_is_a_class = codebook.classes.get("255", IGNORE) != IGNORE
+        kinds = [contents for contents in self._found if contents.inverted and contents.keys]
+        kinds = [contents for contents in kinds if white_is_a_class or not contents.on_white]
+        inverted = list(self._where(kinds.__contains__))
+        own = Counter(rating.rater for _, rating in inverted)
+        drawn = Counter(rating.rater for _, rating in self._where(lambda contents: bool(contents.keys)))
+        value = next((min(contents.keys) for contents in kinds), "255")
+        confirm = f"If it is right as it is, say so with --labels 'background=0, {self.listed}={value}'."
+        habitual = {rater for rater in own if own[rater] > drawn[rater] / 2}
+        fix = f"Save the mask with 0 for the background. {confirm}"
+        if habitual == set(drawn):
+            fix = f"If 0 is the structure, add --labels 'background={value}, {self.listed}=0'. {confirm}"
+        if any(contents.on_white for contents in kinds):
+            fix = (
+                "Say which value is the background and name the others, as in --labels 'background=255, disc=128, "
+                f"cup=0'. Besides black, these masks hold {some(sorted(self.files, key=natural))}."
+            )
+        for case, rating in inverted:
+            cause = f"{rating.mask.path} looks inverted: the foreground surrounds the background."
+            severity: Severity = "error" if rating.rater in habitual else "warning"
+            self.report(severity, "inverted mask", cause, fix, case, rating.rater)
+
+    def _check_raters(self, codebook: Codebook) -> None:
+        """Raters who share no class have probably given one thing different values or names."""
+        used: dict[str, set[str]] = {}
+        for contents, where in self._found.items():
+            for rater in {rating.rater for _, rating in where if contents.keys}:
+                used.setdefault(rater, set()).update(contents.keys)
+        classes = {rater: {codebook.classes.get(key) for key in keys} for rater, keys in used.items()}
+        for rater, own in classes.items() if len(classes) > 1 else ():
+            if not any(own & theirs for other, theirs in classes.items() if other != rater):
+                cause = (
+                    f"This rater uses {some(self.names.get(key, key) for key in sorted(used[rater]))}; no other does."
+                )
+                fix = "If the raters mean the same thing, join the labels, as in --labels 'tumour=1+2'."
+                self.report("warning", "raters use different labels", cause, fix, rater=rater)
+
+    def _check_foreground(self, codebooks: Sequence[Codebook], for_model: bool) -> None:
+        if not self._found or any(contents.blurred for contents in self._found):
+            return
+        if self._erased and not self._solid and self._drawn <= max(2, _FEW_SHARE * self._erased):
+            left = "more than a few stray pixels of" if self.files else "any"
+            cause = f"No mask of {self.listed} has {left} foreground once {some(self.ignored)} is ignored."
+            fix = "If that value is the outline, leave it out of --ignore."
+            self.report("warning" if for_model else "error", "no foreground", cause, fix)
+            return
+        for codebook in () if for_model else codebooks:
+            classes = {codebook.classes.get(key, codebook.others) for key in [*self.files, "0"]}
+            if classes <= {0, IGNORE, None}:
+                settings = [f"--{name}" for name in ("ignore", "labels", "threshold") if getattr(self.options, name)]
+                cause = f"No mask of {self.listed} has any foreground" + (
+                    " for one structure." if codebooks[1:] else "."
+                )
+                fix = (
+                    f"Check the masks, and {' and '.join(settings)}." if settings else "Check that these are the masks."
+                )
+                self.report("error", "no foreground", cause, fix)
+
+
+def _looks_like_ignore(key: str, keys: Sequence[str]) -> bool:
+    """A negative value, or 255 or 65535 far above the class numbers: usually "no label", so it must be declared."""
+    others = [int(other) for other in keys if is_number(other) and other != key]
+    if key in WHITES:
+        highest = min(max(50, 2 * len(others)), int(key) - 2)
+        return len(others) == len(keys) - 1 and max(others, default=0) <= highest
+    return is_number(key) and int(key) < 0
+
+
+def _in_colours(contents: Contents) -> Contents:
+    """The contents of a palette image, with each index replaced by its colour."""
+    colours = dict(contents.palette)
+    keys = frozenset(colours.values())
+    specks = keys - {colours[key] for key in contents.solid}
+    ground = None if "0" in keys else colours.get(contents.ground or "0")
+    return replace(contents, keys=keys, specks=specks, ground=ground)
+
+
+def _palettes_disagree(found: Found) -> bool:
+    """Programs that optimise palettes renumber them, and then only the colours mean anything."""
+    pairs = {pair for contents in found for pair in contents.palette}
+    beside_colours = any(is_colour(key) for contents in found for key in contents.keys)
+    return bool(pairs) and (beside_colours or len({colour for _, colour in pairs}) < len(pairs) > len(dict(pairs)))

@@ -1,0 +1,230 @@
+"""From the values found in a study's masks to its structures and classes, without guessing."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from trustseg.arrays import IGNORE
+from trustseg.io.limits import MAX_CLASSES
+from trustseg.study.cases import DEFAULT_STRUCTURE, Codebook, Structure
+from trustseg.study.labels.census import Census
+from trustseg.study.labels.contents import BACKGROUND, Found
+from trustseg.study.labels.object_numbers import JOIN_OBJECTS
+from trustseg.study.labels.segments import report_segments
+from trustseg.study.listing.rows import natural
+from trustseg.study.options import (
+    IGNORE_CLASS,
+    OTHERS,
+    DataOptions,
+    LabelMap,
+    class_name,
+    is_colour,
+    is_number,
+    label_key,
+)
+from trustseg.study.problems import Problem, some
+
+_WHITE = "255"
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How the masks listed under one name give one structure."""
+
+    listed: str
+    structure: Structure
+    codebook: Codebook
+    strays: tuple[str, ...] = ()  # undeclared values too rare to be a class, which the codebook ignores
+
+
+def resolve(
+    masks: Mapping[str, Found], options: DataOptions, wanted: Sequence[Structure] | None, problems: list[Problem]
+) -> list[Reading]:
+    """Work out the structures, or map the masks to those that a model `wanted`."""
+    labels = options.labels or {}
+    colours = any(is_colour(label_key(value)) for classes in labels.values() for v in classes.values() for value in v)
+    colours |= any(is_colour(name) for structure in wanted or () for name in structure.classes)
+    readings: list[Reading] = []
+    read: list[tuple[Census, list[Codebook]]] = []
+    for listed, found in masks.items():
+        census = Census(listed, found, options, colours, problems)
+        alone = len(masks) == 1
+        declared = _declared(listed, labels, alone, options)
+        if both := [
+            key for key in census.ignored if any(0 < r.codebook.classes.get(key, 0) < IGNORE for r in declared)
+        ]:
+            cause = f"The value {some(both)} is a class in the label map, but is also to be ignored."
+            census.report("error", "label map", cause, "Remove it from --labels or from --ignore.")
+        own = (declared or _inferred(census, alone)) if wanted is None else _matched(census, declared, wanted, alone)
+        own = [replace(reading, codebook=_completed(reading.codebook, census)) for reading in own]
+        if own:
+            codebooks = [reading.codebook for reading in own]
+            strays = census.check(codebooks, bool(declared), wanted is not None)
+            read.append((census, codebooks))
+            readings += [replace(reading, strays=strays) for reading in own]
+    report_segments(read)
+    made = {label_key(reading.structure.name) for reading in readings}
+    if wanted is None and (unused := [name for name in labels if name and label_key(name) not in made]):
+        cause = f"The label map has the structure {some(unused)}, but the masks are listed under {some(masks)}."
+        problems.append(Problem("error", "label map", cause, "Use the same names in both."))
+    for structure in (reading.structure for reading in readings if len(reading.structure.classes) > MAX_CLASSES):
+        cause = f"{structure.name} has {len(structure.classes):,} classes; the limit is {MAX_CLASSES}."
+        problems.append(Problem("error", "too many classes", cause, JOIN_OBJECTS, structure=structure.name))
+    return readings
+
+
+def _completed(codebook: Codebook, census: Census) -> Codebook:
+    """Add what holds for all structures of these masks: the values to ignore, and how to read palettes."""
+    classes = codebook.classes | dict.fromkeys(census.ignored, IGNORE)
+    return replace(codebook, classes=classes, by_colour=census.by_colour)
+
+
+def _declared(listed: str, labels: LabelMap, alone: bool, options: DataOptions) -> list[Reading]:
+    """The label map's structures for these masks: the one of their name, the unnamed one, or all of them."""
+    own = next((name for name in labels if label_key(name) == label_key(listed)), None)
+    chosen = {} if own is None else {listed: labels[own]}
+    if alone and (listed == DEFAULT_STRUCTURE or not chosen):
+        chosen = {name or listed: classes for name, classes in labels.items()}
+    elif not chosen and "" in labels:
+        chosen = {listed: labels[""]}
+    readings = [_from_map(listed, name, classes, options) for name, classes in chosen.items()]
+    # A value that only another structure of the same file uses is background in this one.
+    shared = {key: 0 for reading in readings for key in reading.codebook.classes}
+    return [
+        replace(reading, codebook=replace(reading.codebook, classes=shared | reading.codebook.classes))
+        if reading.codebook.others is None
+        else reading
+        for reading in readings
+    ]
+
+
+def _from_map(listed: str, name: str, declared: Mapping[str, Sequence[str]], options: DataOptions) -> Reading:
+    keys = {title: [label_key(value) for value in values] for title, values in declared.items()}
+    if options.threshold is not None:  # thresholded masks hold 0 and 1
+        keys = {title: [*own, "1"] if _WHITE in own else own for title, own in keys.items()}
+    ignored = [key for title in list(keys) if label_key(title) == IGNORE_CLASS for key in keys.pop(title)]
+    taken = {key for own in [*keys.values(), ignored] for key in own}
+    first = _first_class(keys, ignored)
+    ground = keys.pop(first, [_WHITE] if "0" in taken else ["0"])
+    ordered = {first: ground} | keys
+    classes = {key: index for index, own in enumerate(ordered.values()) for key in own} | dict.fromkeys(ignored, IGNORE)
+    others = classes.pop(OTHERS, None)
+    if others is None or others == IGNORE:
+        classes.setdefault("0", 0)
+    values = [int(own[0]) if len(own) == 1 and own[0].isdecimal() else -1 for own in ordered.values()]
+    if min(values) < 0 or values[0] != 0:
+        values = list(range(len(ordered)))
+    return Reading(
+        listed, Structure(name, tuple(ordered), tuple(values)), Codebook(classes, others, snap=others is None)
+    )
+
+
+def _first_class(keys: Mapping[str, Sequence[str]], ignored: Sequence[str]) -> str:
+    """Class 0: the one called background, else the one that holds 0, else the first if 0 is ignored, else a new one."""
+    named = [title for title in keys if label_key(title) in BACKGROUND]
+    with_zero = [title for title, own in keys.items() if len(keys) > 1 and "0" in (*own, *ignored)]
+    return [*named, *with_zero, "background"][0]
+
+
+def _inferred(census: Census, alone: bool) -> list[Reading]:
+    listed, keys = census.listed, sorted(census.usual_keys(), key=natural)
+    if label_key(listed) in census.names and not alone:
+        return [_segment(listed, Structure(listed, ("background", listed), (0, 1)), label_key(listed), census)]
+    segments = [key for key in keys if key in census.names]
+    if all(map(is_number, segments)):  # such names stand for the values of plain masks
+        segments = []
+    if census.overlaps and keys:
+        cause = f"Segments overlap in {census.example(lambda contents: contents.overlaps)}, so each is a structure."
+        census.report("note", "labels", cause, "To make some of them classes of one structure, use --labels.")
+        titles = {
+            key: census.names[key] if alone else f"{listed} {census.names[key]}" for key in keys if key in census.names
+        }
+        return [
+            _segment(listed, Structure(title, ("background", census.names[key]), (0, 1)), key, census)
+            for key, title in titles.items()
+        ]
+    if not segments and not census.is_binary(keys):
+        keys = census.class_keys(keys)
+    plain = [key for key in keys if key not in segments]
+    if len(segments) <= 1 and census.is_binary(plain):
+        title = census.names[segments[0]] if segments else listed
+        value = 1 if segments or not plain or not plain[0].isdecimal() else int(plain[0])
+        census.note_binary(plain)
+        if segments and plain:
+            cause = f"The segment '{title}' and the value {some(plain)} of unnamed masks are taken to be the same."
+            census.report("note", "labels", cause, "If they are not, list both in --labels.")
+        classes = dict.fromkeys(BACKGROUND, 0) | dict.fromkeys(keys, 1)
+        return [Reading(listed, Structure(listed, ("background", title), (0, value)), Codebook(classes))]
+    keys = segments or keys
+    titles_in_order = ["background", *(census.names.get(key) or class_name(key) for key in keys)]
+    values = [0, *map(int, keys)] if all(key.isdecimal() for key in keys) else range(len(keys) + 1)
+    cause = f"{listed} has {len(titles_in_order)} classes: {some(titles_in_order, 8)}."
+    census.report("note", "labels", cause, "" if segments else "Name or join them with --labels.")
+    classes = dict.fromkeys(BACKGROUND, 0) | {key: index for index, key in enumerate(keys, 1)}
+    return [Reading(listed, Structure(listed, tuple(titles_in_order), tuple(values)), Codebook(classes))]
+
+
+def _segment(listed: str, structure: Structure, key: str, census: Census) -> Reading:
+    """One named segment against everything else."""
+    return Reading(listed, structure, Codebook(dict.fromkeys([*BACKGROUND, *census.names], 0) | {key: 1}))
+
+
+def _matched(census: Census, declared: list[Reading], wanted: Sequence[Structure], alone: bool) -> list[Reading]:
+    """Read the masks as a model's structures, whichever of their classes occur here."""
+    listed = census.listed
+    by_name = {label_key(reading.structure.name): reading for reading in declared}
+    readings = []
+    for structure in wanted:
+        name = label_key(structure.name)
+        segment = label_key(structure.classes[1])
+        sole = alone and len(wanted) == 1 and DEFAULT_STRUCTURE in (listed, structure.name)
+        source = by_name.get(name) or (declared[0] if sole and len(declared) == 1 else None)
+        if source:
+            readings.append(Reading(listed, structure, _renumbered(source, structure, census)))
+        elif name == label_key(listed) and not alone and name in census.names:
+            readings.append(_segment(listed, structure, name, census))
+        elif sole or name == label_key(listed):
+            readings.append(Reading(listed, structure, _own_values(structure, census)))
+        elif census.names and (name == f"{label_key(listed)} {segment}" or (alone and name == segment)):
+            readings.append(_segment(listed, structure, segment, census))
+    if not readings:
+        cause = f"The masks of {listed} match none of the model's structures: {some(s.name for s in wanted)}."
+        fix = "Name the structure of each mask as the model does, in a structure column or with --labels."
+        census.report("error" if alone else "warning", "unknown structure", cause, fix)
+    return readings
+
+
+def _renumbered(source: Reading, structure: Structure, census: Census) -> Codebook:
+    """Number a label map's classes as the model does: by name, or else by the value that stands for them."""
+    names = {label_key(name): index for index, name in enumerate(structure.classes)}
+    values = {value: index for index, value in enumerate(structure.values)}
+    own = source.structure
+    indices = {0: 0, IGNORE: IGNORE}
+    for index, (name, value) in enumerate(zip(own.classes[1:], own.values[1:], strict=True), 1):
+        if label_key(name) in names:
+            indices[index] = names[label_key(name)]
+        elif len(own.classes) == len(structure.classes) == 2:
+            indices[index] = 1
+        elif class_name(str(value)) in names and source.codebook.classes.get(str(value)) == index:
+            indices[index] = values[value]
+        else:
+            indices[index] = IGNORE
+            cause = f"The model has no class '{name}'; its classes are {some(structure.classes, 20)}."
+            census.report("error", "label map", cause, "Use the model's names, or list the value under ignore.")
+    book = source.codebook
+    classes = {key: indices[index] for key, index in book.classes.items()}
+    return replace(book, classes=classes, others=None if book.others is None else indices[book.others])
+
+
+def _own_values(structure: Structure, census: Census) -> Codebook:
+    """The values that the model writes, and its class names. For two classes, 1 and 255 both serve."""
+    classes = dict.fromkeys(BACKGROUND, 0)
+    classes |= {str(value): index for index, value in enumerate(structure.values)}
+    classes |= {label_key(name): index for index, name in enumerate(structure.classes)}
+    classes |= {name.removeprefix("class "): index for index, name in enumerate(structure.classes)}
+    keys = sorted(census.usual_keys())
+    if len(structure.classes) == 2 and census.is_binary(
+        [key for key in keys if key not in classes or key in ("1", _WHITE)]
+    ):
+        generic = structure.classes[1] == structure.name and len(keys) == 1
+        classes |= {key: 1 for key in keys if key in ("1", _WHITE) or (generic and not is_number(key))}
+    return Codebook(classes)

@@ -1,0 +1,103 @@
+"""What one mask file holds, in a few facts that most files of a study share."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from trustseg.study.cases import Rating
+from trustseg.study.labels.values import Layer
+from trustseg.study.options import label_key
+
+BACKGROUND = ("0", "background", "_background_")
+_SPECK = 3  # pixels that are too few for an outline in any mask
+_LARGEST_SPECK = 30  # pixels, where they are also under a hundredth of what the mask marks
+_ALIKE = 4  # the most that the upper quartile of objects' sizes exceeds the lower by
+
+
+@dataclass(frozen=True, slots=True)
+class Contents:
+    keys: frozenset[str] = frozenset()  # none for a blurred mask
+    palette: frozenset[tuple[str, str]] = frozenset()  # (index, colour)
+    names: frozenset[str] = frozenset()  # every segment it declares, as spelt, drawn or not
+    specks: frozenset[str] = frozenset()  # the unnamed values that cover only a few pixels
+    ground: str | None = None  # the commonest value of a mask that has no 0
+    overlaps: bool = False
+    blurred: bool = False
+    fractional: bool = False
+    inverted: bool = False
+    on_white: bool = False  # inverted, and not simply black on a bright ground
+    pieces: bool = False  # it has several values, and nearly each is one connected piece
+    alike: bool = False  # and those pieces are of similar size
+    renumbered: bool | None = None  # whether another rater gives those pieces other values; None without one
+
+    @property
+    def solid(self) -> frozenset[str]:
+        return self.keys - self.specks
+
+    @property
+    def outlines(self) -> frozenset[str]:
+        """The values that stand out from the mask's ground."""
+        return self.solid - {self.ground}
+
+
+Found = dict[Contents, list[tuple[str, Rating]]]  # the cases and ratings that hold each kind of contents
+
+
+def describe(layers: Iterable[Layer]) -> tuple[Contents, Layer, list[str]]:
+    """The contents of a file's layers, the last of those, and the reader's notes."""
+    keys: set[str] = set()
+    names: set[str] = set()
+    notes: list[str] = []
+    for layer in layers:
+        blurred = layer.is_blurred()
+        keys.update(() if blurred else layer.keys())
+        names.update((layer.mask.names or {}).values())
+        notes += layer.mask.notes
+    palette = zip(layer.keys(), layer.keys(True), strict=True) if layer.mask.palette and not blurred else ()
+    inverted = not blurred and layer.is_inverted()
+    marks: Counter[str] = Counter()
+    if not blurred and not layer.mask.names:
+        marks.update(dict(zip(layer.keys(), layer.sizes, strict=True)))
+    ground = marks.most_common(1)[0][0] if marks and "0" not in marks else None
+    del marks["0"]
+    speck = max(_SPECK, min(_LARGEST_SPECK, marks.total() / 100))
+    pieces = len(marks) > 1 and _in_single_pieces(layer)
+    low, high = np.percentile(list(marks.values()), [25, 75]) if pieces else (0, 1)
+    contents = Contents(
+        frozenset(keys),
+        frozenset(palette),
+        frozenset(name for name in names if label_key(name)),
+        frozenset(key for key, size in marks.items() if size <= speck),
+        ground,
+        overlaps=layer.overlaps,
+        blurred=blurred,
+        fractional=not layer.values,
+        inverted=inverted,
+        on_white=inverted and (len(layer.values) > 2 or layer.values[0] != 0),
+        pieces=pieces,
+        alike=bool(high <= _ALIKE * low),
+    )
+    return contents, layer, list(dict.fromkeys(notes))
+
+
+def numbered_otherwise(first: np.ndarray, second: np.ndarray) -> bool | None:
+    """Whether two masks differ on most of the pixels that both mark. None if there are none."""
+    both = (first != 0) & (second != 0)
+    return bool(np.mean(first[both] != second[both]) > 0.5) if both.any() else None
+
+
+def _in_single_pieces(layer: Layer) -> bool:
+    from scipy import ndimage
+
+    array, spare = layer.mask.array, len(layer.values) // 10
+    if layer.values[0] != 0:
+        return False
+    numbers = array if layer.values[-1] < 2**16 else np.searchsorted(layer.values, array)
+    for number, box in enumerate(ndimage.find_objects(numbers), 1):
+        if box is not None and ndimage.label(numbers[box] == number, np.ones((3,) * array.ndim))[1] > 1:
+            spare -= 1
+            if spare < 0:
+                return False
+    return True

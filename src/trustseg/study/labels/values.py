@@ -1,0 +1,174 @@
+"""The values in one mask file: what they are, whether they look right, and turning them into classes."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+
+from trustseg.arrays import IGNORE
+from trustseg.errors import InputError
+from trustseg.image import Image
+from trustseg.io.masks.mask import MaskRef, OverlapError, RawMask
+from trustseg.io.masks.read import read_mask
+from trustseg.study.cases import Codebook
+from trustseg.study.options import DataOptions, is_colour, is_number, label_key
+
+THRESHOLD_FIX = (
+    "Add --threshold 0.5 to cut half-way, or list the values that were drawn, as in --labels 'liver=128, tumour=255', "
+    "and each pixel goes to the nearest."
+)
+_SLAB = 2**22  # voxels handled at a time, since NumPy widens indices to 8 bytes each
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Labels that don't overlap. Most files are one layer; overlapping segments are one layer each."""
+
+    mask: RawMask
+    values: tuple[int, ...]  # those that occur; none if the mask holds fractions
+    sizes: tuple[int, ...]  # how many pixels hold each
+    overlaps: bool = False
+
+    def keys(self, by_colour: bool = False) -> list[str]:
+        """What each value stands for, spelt as `label_key` does."""
+        names, palette = self.mask.names or {}, self.mask.palette if by_colour else None
+        if palette or self.mask.colour:
+            return [_colour_key(palette.get(value, 0) if palette else value) for value in self.values]
+        return [label_key(names[value]) if value in names else str(value) for value in self.values]
+
+    def is_blurred(self) -> bool:
+        """Whether the values are shades, not labels: fractions, lossy noise, or many levels that lie only on edges."""
+        if not self.values or (self.mask.lossy and not set(self.keys()) <= {"0", "255"}):
+            return True
+        array = self.mask.array
+        if self.mask.names or len(self.values) < 5 or (self.values[-1] < 64 and not self.mask.palette):
+            return False
+        if array.ndim == 3:  # the fullest slice tells as much as the volume
+            short = int(np.argmin(array.shape))
+            array = max(np.moveaxis(array, short, 0), key=np.count_nonzero)
+        values, counts = np.unique(array, return_counts=True)
+        rare = ~np.isin(array, values[np.argsort(counts)[-2:]])
+        flat = (array == np.roll(array, 1, 0)) & (array == np.roll(array, 1, 1))
+        return bool(np.count_nonzero(flat & rare) < 0.2 * np.count_nonzero(rare))
+
+    def is_inverted(self) -> bool:
+        """Whether this looks like a black shape on a bright ground, or like any shapes on a white one."""
+        array = self.mask.array
+        if len(self.values) < 2 or self.mask.names or not (ground := array.flat[0]):
+            return False
+        if self.values != (0, ground) and ground != (0xFFFFFF if self.mask.colour else 255):
+            return False
+        long_axes = [axis for axis in range(array.ndim) if array.shape[axis] > 2]
+        faces = [np.take(array, [0, -1], axis).ravel() for axis in long_axes]
+        return bool(faces and np.mean(np.concatenate(faces) == ground) > 0.95)
+
+
+def read_layers(ref: MaskRef, image: Image, options: DataOptions) -> Iterator[Layer]:
+    try:
+        mask = read_mask(ref, image)
+    except OverlapError as overlap:
+        if not overlap.names:
+            raise
+        for name in overlap.names:
+            yield replace(_layer(read_mask(replace(ref, segment=name), image), ref, options), overlaps=True)
+    else:
+        yield _layer(mask, ref, options)
+
+
+def to_classes(layer: Layer, codebook: Codebook, ref: MaskRef) -> np.ndarray:
+    """(*spatial) uint8 class indices."""
+    keys = layer.keys(codebook.by_colour)
+    classes = [codebook.classes.get(key, codebook.others) for key in keys]
+    if not keys:
+        raise InputError(f"{ref.path} holds fractions, not labels.", THRESHOLD_FIX)
+    if None in classes:
+        if not (codebook.snap and layer.is_blurred()):
+            cause = f"{ref.path} holds the value {keys[classes.index(None)]}, which is not one of the classes."
+            raise InputError(cause, "Run trustseg check on the data.")
+        classes = _nearest(keys, codebook)
+    result = _look_up(layer.mask.array, layer.values, np.array(classes, dtype=np.uint8))
+    if layer.mask.ignored is not None:
+        result[layer.mask.ignored] = IGNORE
+    return result
+
+
+def _layer(mask: RawMask, ref: MaskRef, options: DataOptions) -> Layer:
+    if mask.array.dtype.kind == "f" and not np.isfinite(mask.array).all():
+        raise InputError(f"{ref.path} holds NaN or infinity.", "Export it with whole numbers, and 0 for background.")
+    if mask.array.dtype.kind == "b":
+        mask = replace(mask, array=mask.array.view(np.uint8))
+    if options.threshold is not None and (not mask.names or mask.array.dtype.kind == "f"):
+        ignore = [] if mask.names else [value for value in options.ignore if isinstance(value, int)]
+        mask = replace(_cut(mask, options.threshold, ignore), names=mask.names)
+    if mask.names:  # a segment called "0" was drawn like any other, and must not pass for the background's value
+        names = {value: "label 0" if value and label_key(name) == "0" else name for value, name in mask.names.items()}
+        mask = replace(mask, names=names)
+    sizes = {} if mask.array.dtype.kind == "f" else _sizes(mask.array)
+    return Layer(mask, tuple(sizes), tuple(sizes.values()))
+
+
+def _cut(mask: RawMask, threshold: float, ignore: list[int]) -> RawMask:
+    """Make the mask 0 and 1. Colours count by their brightest channel."""
+    array = mask.array
+    if mask.palette:
+        values = tuple(sorted(mask.palette))
+        array = _look_up(array, values, np.array([mask.palette[value] for value in values], dtype=np.uint32))
+    if mask.colour or mask.palette:
+        array = np.maximum(np.maximum(array >> 16, (array >> 8) & 255), array & 255)
+    ignored = np.isin(array, ignore) if ignore else np.zeros(array.shape, dtype=bool)
+    if mask.ignored is not None:
+        ignored |= mask.ignored
+    top = float(array.max(where=~ignored, initial=0))
+    level = threshold
+    if threshold < 1 and array.dtype.kind != "f" and not mask.lossy and len(_sizes(array[~ignored])) <= 2:
+        level = max(top, 1)  # already clean, whichever value it uses
+    elif threshold < 1:
+        level *= 65535 if top > 300 else 255 if top > 1.5 or mask.lossy else 1
+    binary, emptied = (array >= level).view(np.uint8), 0 < top < level and not mask.lossy
+    return RawMask(binary, ignored=ignored if ignored.any() else None, notes=mask.notes, emptied=emptied)
+
+
+def _sizes(array: np.ndarray) -> dict[int, int]:
+    """How many pixels hold each value, in order of value."""
+    flat = array.ravel(order="K")
+    found: Counter[int] = Counter()
+    for start in range(0, flat.size, _SLAB):
+        slab = flat[start : start + _SLAB]
+        edges = np.concatenate([[0], np.flatnonzero(slab[1:] != slab[:-1]) + 1, [slab.size]])  # masks are long runs
+        runs = slab[edges[:-1]]
+        values = np.unique(runs)
+        sizes = np.bincount(values.searchsorted(runs), edges[1:] - edges[:-1]).astype(int)
+        found.update(dict(zip(values.tolist(), sizes.tolist(), strict=True)))
+    return dict(sorted(found.items()))
+
+
+def _look_up(array: np.ndarray, values: tuple[int, ...], results: np.ndarray) -> np.ndarray:
+    """Replace each of the sorted `values` by its result."""
+    if len(values) <= 3:
+        output = np.full(array.shape, results[0], dtype=results.dtype)
+        for value, result in zip(values[1:], results[1:], strict=True):
+            np.copyto(output, result, where=array == value)
+        return output
+    output = np.empty(array.shape, dtype=results.dtype)
+    step = max(1, _SLAB * len(array) // array.size)
+    for start in range(0, len(array), step):
+        output[start : start + step] = results[np.searchsorted(values, array[start : start + step])]
+    return output
+
+
+def _nearest(keys: list[str], codebook: Codebook) -> list[int | None]:
+    listed = [key for key in codebook.classes if is_number(key) or is_colour(key)]
+    found, wanted = (np.array([_point(key) for key in group], dtype=np.float32) for group in (keys, listed))
+    closest = np.argmin([np.square(found - point).sum(axis=1) for point in wanted], axis=0)
+    return [codebook.classes[listed[index]] for index in closest]
+
+
+def _point(key: str) -> tuple[int, ...]:
+    return tuple(bytes.fromhex(key[1:])) if is_colour(key) else (int(key),) * 3
+
+
+@lru_cache(maxsize=1024)
+def _colour_key(packed: int) -> str:
+    return label_key(f"#{packed:06x}")

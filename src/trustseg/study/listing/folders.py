@@ -1,0 +1,78 @@
+"""A folder of images beside a folder of masks, with a sub-folder for each rater if there are several."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from trustseg.image import ImageRef
+from trustseg.io.masks.mask import MaskRef
+from trustseg.io.names import folded, stem
+from trustseg.io.sniff import walk
+from trustseg.outputs.earlier_results import find_scans
+from trustseg.study.listing.rows import Listing, Row, is_mask_file, split_name, unpaired
+from trustseg.study.problems import Problem, some
+
+_MASK_SUFFIX = re.compile(r"[_.\- ](mask|seg|segmentation|gt|label|labels)$", re.IGNORECASE)
+
+Key = tuple[str, ...]  # a file's folders and its name without the ending
+
+
+def pair_folders(pairs: Sequence[tuple[Path, Path, str]]) -> Listing:
+    """List (images, masks, split) folders. A mask belongs to the image whose path its own path ends with."""
+    listing = Listing([])
+    for images, masks, split in pairs:
+        by_key: dict[Key, list[ImageRef]] = {}
+        for _, image in find_scans([images]):
+            if not image.paths[0].is_relative_to(masks):
+                by_key.setdefault(_folded(_key(image.paths[0], images)), []).append(image)
+        listing.rows += [Row(ref, split=split or _split_in(key)) for key, refs in by_key.items() for ref in refs]
+        for path in _mask_files(masks):
+            listing.rows += _rows(path, _key(path, masks), by_key, split, listing.problems)
+        if nested := sorted({part for key in by_key for part in key[:-1] if not split_name(part)}):
+            cause = f"The sub-folders of {images} ({some(nested)}) are not taken to be patients."
+            fix = f"If they are, use patterns: --images '{images}/{{group}}/{{case}}.*'."
+            listing.problems.append(Problem("note", "groups", cause, fix))
+    if structures := sorted({row.structure for row in listing.rows} - {""}):
+        cause = f"The folders {some(structures)} are taken to be structures, and those inside them raters."
+        listing.problems.append(Problem("note", "layout", cause, "If it is the other way round, use patterns."))
+    return listing
+
+
+def _mask_files(root: Path) -> Iterator[Path]:
+    return (path for _, files in walk(root) for path in files if is_mask_file(path))
+
+
+def _key(path: Path, root: Path) -> Key:
+    return (*path.relative_to(root).parts[:-1], stem(path))
+
+
+def _folded(key: Key) -> Key:
+    return tuple(map(folded, key))
+
+
+def _split_in(key: Key) -> str:
+    return next((part for part in key[:-1] if split_name(part)), "")
+
+
+def _rows(path: Path, key: Key, by_key: dict[Key, list[ImageRef]], split: str, problems: list[Problem]) -> list[Row]:
+    for image_key, rest in _ways_to_read(key):
+        images = by_key.get(_folded(image_key), [])
+        if len(images) > 1:
+            cause = f"{path} could belong to any of {some(images)}."
+            problems.append(Problem("error", "two images for one case", cause, "Keep one, or use a manifest."))
+            return []
+        if images and len(rest) <= 2:
+            structure, rater = ("", "", *rest)[-2:]
+            return [Row(images[0], MaskRef(path), "", rater, structure, split=split or _split_in(image_key))]
+    problems.append(unpaired(path))
+    return []
+
+
+def _ways_to_read(key: Key) -> Iterator[tuple[Key, Key]]:
+    """(the image's key, the parts left over), for <rater>/<case>, <split>/<rater>/<case> and <case>/<rater>."""
+    for whole in (key, (*key[:-1], _MASK_SUFFIX.sub("", key[-1]))):
+        for size in range(len(whole)):
+            yield whole[size:], whole[:size]
+        if len(whole) > 2 and split_name(whole[0]):
+            yield (whole[0], *whole[2:]), whole[1:2]
+    yield key[:-1], key[-1:]

@@ -1,0 +1,263 @@
+"""Manifests: one row per mask, or one row per image with a column for each rater."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from trustseg.errors import InputError
+from trustseg.image import ImageRef
+from trustseg.io.masks.mask import MaskRef
+from trustseg.io.names import folded
+from trustseg.io.tables import read_tables
+from trustseg.study.listing.rows import Listing, Row, split_name
+from trustseg.study.problems import Problem, some
+
+# For each column, the headings that mean it, best first. They may end in "id", "name", "path" or "file".
+_HEADINGS = {
+    "case": ("case", "id"),
+    "image": ("image", "img", "scan"),
+    "mask": ("mask", "segmentation", "seg", "label", "annotation", "outline"),
+    "rater": ("rater", "annotator", "reader", "observer", "grader", "expert"),
+    "structure": ("structure",),
+    "group": ("group", "patient", "subject"),
+    "split": ("split", "subset", "partition"),
+    "channel": ("channel",),
+    "series": ("series", "seriesuid", "seriesinstanceuid"),
+}
+_FILE = re.compile(
+    r"\.(png|jpe?g|tiff?|gif|bmp|webp|nii|gz|nrrd|nhdr|mh[ad]|dcm|seg|np[yz]|mg[hz]|(geo)?json|xml)$", re.IGNORECASE
+)
+_HOLDS_FILE = re.compile(_FILE.pattern.removesuffix("$") + r"\b", re.IGNORECASE)
+_NOTHING = {"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "none", "null", "\\n"}
+_HEADER_WITHIN = 50
+_COLUMNS = "It needs the columns image and mask (or image and one column per rater); see docs/data.md."
+
+Record = tuple[int, list[str]]
+
+
+@dataclass(frozen=True)
+class _Columns:
+    known: dict[str, int]
+    images: list[int]  # one per channel
+    masks: dict[int, str]  # column -> its rater, or "" in the long form
+
+
+def read_manifest(path: Path, needs_masks: bool = True) -> Listing:
+    """List a manifest's rows. Paths are relative to it."""
+    notes: list[str] = []
+    header, records = _find_table(path, notes)
+    files = Files(path.parent)
+    listing = Listing([], [Problem("warning", "guessed encoding", note) for note in notes], tables=(path,))
+    columns = _columns(path, header, records, files, listing.problems)
+    if needs_masks and not columns.masks:
+        raise InputError(f"{path} has no column of masks among: {some(filter(None, header), 12)}.", _COLUMNS)
+    for number, cells in records:
+        origin = f"row {number} of {path.name}"
+        if any(cells[len(header) :]):
+            cause = f"{origin} has more cells than the header has columns."
+            listing.problems.append(Problem("error", "ragged row", cause, "Quote cells that hold the separator."))
+        elif any(("\n" in cell or "\r" in cell) and _HOLDS_FILE.search(cell) for cell in cells):
+            cause = f"{origin} has a cell that runs over several lines and seems to swallow other rows."
+            listing.problems.append(Problem("error", "ragged row", cause, "Look for a quotation mark left open."))
+        else:
+            listing.rows += _rows(cells, columns, files, origin, listing.problems)
+    return listing
+
+
+def is_manifest(path: Path) -> bool:
+    try:
+        header, records = _find_table(path, [])
+        return bool(_columns(path, header, records, Files(path.parent), []).masks)
+    except InputError:
+        return False
+
+
+def _heading(text: str) -> str:
+    word = re.sub(r"[\W_]+", "", text.casefold())
+    return re.sub(r"(?<=.)(file)?(id|name|path|file)s?$", "", word) if word not in _HEADINGS["series"] else word
+
+
+def _is_image_heading(text: str) -> bool:
+    return _heading(text).startswith((*_HEADINGS["image"], "channel")) and not _FILE.search(text) and "/" not in text
+
+
+def _find_table(path: Path, notes: list[str]) -> tuple[list[str], list[Record]]:
+    """Find the header under any title rows, with whichever separator or sheet shows most known columns."""
+    words = {word + ending for words in _HEADINGS.values() for word in words for ending in ("", "s")}
+    best: tuple[tuple[int, int], list[str], Iterator[Record]] | None = None
+    first: list[str] = []
+    for table in read_tables(path, notes):
+        rows = (row for row in table if any(row[1]))
+        top = [row for _, row in zip(range(_HEADER_WITHIN), rows, strict=False)]
+        first = max(first, top[0][1] if top else [], key=len)
+        for index, (_, cells) in enumerate(top):
+            below = top[index + 1 : index + 4]
+            fits = any(_FILE.search(c) or "/" in c or "\\" in c for _, row in below for c in row[: len(cells)])
+            score = (sum(_heading(cell) in words for cell in cells) + fits, index)
+            if any(map(_is_image_heading, cells)) and (best is None or score[0] > best[0][0]):
+                best = (score, cells, (row for part in (top[index + 1 :], rows) for row in part))
+    if best is None:
+        found = f"Its first row holds: {some(first, 8)}." if first else "It is empty."
+        raise InputError(f"{path} has no column called image. {found}", _COLUMNS)
+    _, header, rest = best
+    records = [(number, cells + [""] * (len(header) - len(cells))) for number, cells in rest if cells != header]
+    if not records:
+        raise InputError(f"{path} has a header but no rows.", "Add one row for each mask.")
+    return header, records
+
+
+def _known_columns(path: Path, header: list[str], records: list[Record], with_files: list[int]) -> dict[str, int]:
+    headings = [_heading(text) for text in header]
+    known: dict[str, int] = {}
+    for name, words in _HEADINGS.items():
+        for word in words:
+            matches = [column for column, heading in enumerate(headings) if heading in (word, f"{word}s")]
+            if name in ("image", "mask"):
+                matches = [c for c in matches if c in with_files] or (matches if word == name else [])
+            elif name in ("rater", "channel"):
+                matches = [column for column in matches if column not in with_files]
+            if matches := [c for c in matches if header[c].casefold() == word] or matches:
+                _refuse_twins(path, header, matches, records)
+                known[name] = matches[0]
+                break
+    if "case" in known and "image" in known and headings[known["case"]] == "id":  # it may only number the rows
+        pairs = {(cells[known["case"]], cells[known["image"]]) for _, cells in records}
+        if len(pairs) > len({image for _, image in pairs}):
+            del known["case"]
+    for column in range(len(header)) if "split" not in known else ():
+        values = {cells[column] for _, cells in records} - {""}
+        if len(values) > 1 and column not in known.values() and all(map(split_name, values)):
+            known.setdefault("split", column)
+    return known
+
+
+def _columns(path: Path, header: list[str], records: list[Record], files: "Files", problems: list[Problem]) -> _Columns:
+    headings = [_heading(text) for text in header]
+    with_files = [column for column in range(len(header)) if _holds_files(records, column, files)]
+    known = _known_columns(path, header, records, with_files)
+    for name in ("case", "group", "split"):
+        if name in known and headings[known[name]] != name:
+            problems.append(Problem("note", "column", f"The column '{header[known[name]]}' gives the {name}."))
+    spare = [column for column in with_files if column not in known.values()]
+    channels = [c for c in spare if _is_image_heading(header[c]) and not re.search("mask|seg|label", headings[c])]
+    images = [known["image"]] if known.get("image") in with_files or ("image" in known and not channels) else []
+    if not images or all(re.fullmatch(r"(image|img|channel)\d+", headings[column]) for column in channels):
+        images += channels
+    if not images:
+        raise InputError(f"{path} has no column of image files among: {some(filter(None, header), 12)}.", _COLUMNS)
+    spare = [column for column in spare if column not in images]
+    if "mask" in known and not any(re.fullmatch(r"mask\d+", headings[column]) for column in spare):
+        if spare:
+            cause = f"{path.name} has files in columns that are not used: {some(header[column] for column in spare)}."
+            problems.append(Problem("warning", "unused column", cause, "Give each mask its own row."))
+        return _Columns(known, images, {known["mask"]: ""})
+    _warn_of_lost_paths(path, header, records, {*with_files, *known.values()}, problems)
+    masks = sorted([*spare, known["mask"]] if "mask" in known else spare)
+    return _Columns(known, images, {column: header[column] or f"column {column + 1}" for column in masks})
+
+
+def _warn_of_lost_paths(
+    path: Path, header: list[str], records: list[Record], used: set[int], problems: list[Problem]
+) -> None:
+    """Where each rater is a column, one whose paths lack their endings would be passed over like any remark."""
+    for column in sorted(set(range(len(header))) - used):
+        cells = [cells[column] for _, cells in records if cells[column].casefold() not in _NOTHING]
+        if cells and all(re.search(r"[^\W\d][^ ]*[/\\]\w", cell) for cell in cells):
+            cause = f"The column '{header[column]}' of {path.name} is passed over: {cells[0]} is no file."
+            fix = "If it holds a rater's masks, give their whole paths, with their endings."
+            problems.append(Problem("warning", "unused column", cause, fix))
+
+
+def _refuse_twins(path: Path, header: list[str], matches: list[int], records: list[Record]) -> None:
+    first, *others = matches
+    for other in others:
+        if header[other].casefold() == header[first].casefold() and any(c[first] != c[other] for _, c in records):
+            raise InputError(f"{path} has two columns called '{header[first]}'.", "Rename or remove one of them.")
+
+
+def _holds_files(records: list[Record], column: int, files: "Files") -> bool:
+    filled = (cells[column] for _, cells in records if cells[column].casefold() not in _NOTHING)
+    sample = [cell for _, cell in zip(range(20), filled, strict=False)]
+    named = sum(bool(_FILE.search(cell)) or (not cell.isdigit() and files.exists(cell)) for cell in sample)
+    return bool(sample) and named >= len(sample) / 2
+
+
+def _rows(cells: list[str], columns: _Columns, files: "Files", origin: str, problems: list[Problem]) -> list[Row]:
+    said = {name: cells[column] for name, column in columns.known.items() if name not in ("image", "mask")}
+    for name in ("group", "split"):
+        if said.get(name, "").casefold() in _NOTHING:
+            said[name] = ""
+    series, rater = said.pop("series", None), said.pop("rater", "")
+    named = [cells[column] for column in columns.images if cells[column].casefold() not in _NOTHING]
+    masks = [
+        (cells[column], name) for column, name in columns.masks.items() if cells[column].casefold() not in _NOTHING
+    ]
+    remark = not masks and (sum(map(bool, cells)) == 1 or cells[0].startswith("#"))
+    if remark and not any(_FILE.search(cell) or files.exists(cell) for cell in named):
+        problems.append(Problem("note", "skipped row", f"{origin} names no file and is skipped."))
+        return []
+    if 0 < len(named) < len(columns.images):
+        cause = f"{origin} names {len(named)} of the {len(columns.images)} channels."
+        problems.append(Problem("error", "missing channel", cause, "Give every channel, or remove the row."))
+        return []
+    if not masks and list(columns.masks.values()) == [""] and "channel" not in said:
+        fix = "If the rater looked and found nothing, give an empty mask."
+        cause = f"{origin} names no mask, so it counts as not rated."
+        problems.append(Problem("warning", "row without a mask", cause, fix, said.get("case", ""), rater))
+    image = files.image(named, series or None) if named else None
+    rows = [Row(image, MaskRef(files.find(cell)), rater=rater or name, origin=origin, **said) for cell, name in masks]
+    return rows or [Row(image, None, origin=origin, **said)]
+
+
+class Files:
+    """Finds the files that a table names, as the system it was typed on would."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._listed: dict[Path, dict[str, list[str]]] = {}
+        self._images: dict[tuple[str | None, ...], ImageRef] = {}
+
+    def image(self, cells: Sequence[str], series: str | None) -> ImageRef:
+        key = (series, *cells)
+        if key not in self._images:
+            parts = [part for cell in cells for part in self._channels(cell)]
+            self._images[key] = ImageRef(tuple(self.find(part.strip()) for part in parts), series)
+        return self._images[key]
+
+    def exists(self, text: str) -> bool:
+        return _exists(self.find(text))
+
+    def find(self, text: str) -> Path:
+        """The file meant, allowing for backslashes and letter case; where there is none, the path as typed."""
+        text = text.strip('"').replace("\\", "/")
+        path = Path.home() / text[2:] if text.startswith("~/") else self._folder / text
+        if os.name != "nt" and re.match(r"[A-Za-z]:/", text):  # a Windows drive is not below the table's folder
+            return Path(text)
+        return path if _exists(path) else self._in_any_case(path) or path
+
+    def _channels(self, cell: str) -> list[str]:
+        parts = re.split(r"[|;]", cell)
+        return [cell] if len(parts) > 1 and self.exists(cell) else parts
+
+    def _in_any_case(self, path: Path) -> Path | None:
+        if path.parent == path or _exists(path):
+            return path
+        folder = self._in_any_case(path.parent)
+        if folder is None:
+            return None
+        if folder not in self._listed:
+            self._listed[folder] = {}
+            for entry in folder.iterdir() if folder.is_dir() and os.access(folder, os.R_OK) else ():
+                self._listed[folder].setdefault(folded(entry.name), []).append(entry.name)
+        names = self._listed[folder].get(folded(path.name), [])
+        return folder / names[0] if len(names) == 1 else None
+
+
+def _exists(path: Path) -> bool:
+    """Any cell may be tried as a path, however long it is and whatever it holds."""
+    try:
+        return os.access(path, os.F_OK)
+    except ValueError:
+        return False

@@ -1,0 +1,185 @@
+"""From rows that each name an image and a mask, whatever listed them, to cases."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from os.path import commonpath
+from pathlib import Path
+
+from trustseg.image import ImageRef
+from trustseg.io.find import IMAGE_ENDINGS
+from trustseg.io.masks.mask import MaskRef
+from trustseg.io.names import folded
+from trustseg.io.read import sniff, stem
+from trustseg.study.cases import DEFAULT_STRUCTURE, Case, Rating
+from trustseg.study.options import LabelMap
+from trustseg.study.problems import Problem, printable, some
+
+_SPLITS = {
+    "train": ("train", "training", "tr", "trn"),
+    "val": ("val", "valid", "validation", "validate", "validating", "dev", "development", "tune", "tuning"),
+    "calibration": ("calibration", "calib", "cal", "calibrate"),
+    "test": ("test", "testing", "ts", "tst", "holdout", "heldout"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """One image with at most one mask. Empty text means "not said"."""
+
+    image: ImageRef | None
+    mask: MaskRef | None = None
+    case: str = ""
+    rater: str = ""
+    structure: str = ""
+    group: str = ""
+    split: str = ""
+    channel: str = ""
+    origin: str = ""
+
+
+@dataclass
+class Listing:
+    """What a manifest, a pair of patterns or a folder holds, before any image is opened."""
+
+    rows: list[Row]
+    problems: list[Problem] = field(default_factory=list)
+    anonymous: bool = False  # the layout is known to number its raters afresh in each case
+    labels: LabelMap | None = None  # the layout's own label map
+    tables: tuple[Path, ...] = ()
+
+
+def is_image_file(path: Path) -> bool:
+    return path.name.lower().endswith(IMAGE_ENDINGS) or sniff(path) is not None
+
+
+def is_mask_file(path: Path) -> bool:
+    return path.suffix.lower() in (".json", ".geojson", ".xml") or is_image_file(path)
+
+
+def unpaired(mask: Path) -> Problem:
+    fix = "Name it like its image, or say how names pair up with --images and --masks."
+    return Problem("warning", "mask without an image", f"{mask} matches no image, so it is left out.", fix)
+
+
+def natural(text: str) -> list[tuple[int, str]]:
+    """A sort key that puts 2 before 10."""
+    return [(int(digits or -1), rest) for digits, rest in re.findall(r"([0-9]{0,30})([^0-9]*)", text)]
+
+
+def split_name(text: str) -> str | None:
+    """The standard name of a split, or None if the text names none."""
+    word = re.sub(r"[\W_]+|(set|data)$", "", text.casefold())
+    return next((name for name, words in _SPLITS.items() if word in words), None)
+
+
+def gather(rows: Sequence[Row], problems: list[Problem]) -> list[Case]:
+    """Join the rows of each case. Cases may have no ratings, and ratings no rater."""
+    raters = _spellings((row.rater for row in rows), "rater", problems)
+    structures = _spellings((row.structure for row in rows), "structure", problems)
+    groups = _spellings((row.group for row in rows), "group", problems)
+    names = _case_names(rows)
+    by_case: dict[str, list[Row]] = {}
+    for row in rows:
+        name = row.case or (names[row.image] if row.image else "")
+        if name:
+            by_case.setdefault(name, []).append(row)
+        else:
+            cause = f"{row.origin} names neither a case nor an image."
+            problems.append(Problem("error", "missing image", cause, "Fill in the image on every row."))
+    cases = []
+    channels = {row.channel for row in rows if row.image}
+    for name, own in by_case.items():
+        if image := _image(name, own, channels, problems):
+            ratings = tuple(
+                Rating(raters[row.rater], structures[row.structure] or DEFAULT_STRUCTURE, row.mask, row.origin)
+                for row in own
+                if row.mask
+            )
+            group = _agreed(name, "group", {groups[row.group]: row for row in own}, problems)
+            cases.append(Case(name, image, ratings, group or name, _split(name, own, problems)))
+    return cases
+
+
+def _spellings(names: Iterable[str], noun: str, problems: list[Problem]) -> dict[str, str]:
+    """Map names that differ only in letter case, spacing, width or a closing full stop to their commonest spelling."""
+    usual: dict[str, str] = {}
+    similar: dict[str, str] = {}
+    spellings = {}
+    for name, _ in Counter(names).most_common():
+        shown = name if noun == "group" else printable(name)  # a model stores its raters' and structures' names
+        visible = "".join(sign for sign in unicodedata.normalize("NFKC", name) if unicodedata.category(sign) != "Cf")
+        key = folded(" ".join(visible.split()))
+        key = key.rstrip(".,; ") or key
+        spellings[name] = usual.setdefault(key, shown)
+        letters = re.sub(r"[\W_]", "", unicodedata.normalize("NFD", key))
+        if shown != name:
+            cause = f"The {noun} '{shown}' is named in another encoding than the system's, so it is spelt like that."
+            problems.append(Problem("note", "spelling", cause, "Rename its folder or files to spell it properly."))
+        elif spellings[name] != name:
+            cause = f"The {noun}s '{name}' and '{usual[key]}' are taken to be the same."
+            problems.append(Problem("note", "spelling", cause, "If they are not, give them different names."))
+        elif noun == "rater" and letters and similar.setdefault(letters, name) != name:
+            cause = f"The raters '{name}' and '{similar[letters]}' have similar names, but are taken to be two."
+            problems.append(Problem("note", "spelling", cause, "If they are one person, spell the name one way."))
+    return spellings
+
+
+def _case_names(rows: Sequence[Row]) -> dict[ImageRef, str]:
+    """Name each image as another row does, or by its file, with as many folders as it takes to tell them apart."""
+    wanted = dict.fromkeys(row.image for row in rows if row.image and not row.case)
+    if not wanted:
+        return {}
+    typed = {row.image: row.case for row in rows if row.image and row.case}
+    paths = {image: image.paths[0].absolute() for image in wanted if image not in typed}
+    root = Path(commonpath([path.parent for path in paths.values()])) if paths else Path()
+    names = {image: stem(path) for image, path in paths.items()}
+    for longer in (lambda path: path.with_name(stem(path)), lambda path: path):
+        taken = Counter([*names.values(), *set(typed.values())])
+        for image in [image for image, name in names.items() if taken[name] > 1]:
+            names[image] = longer(paths[image]).relative_to(root).as_posix()
+    repeats: Counter[str] = Counter()
+    for image, name in names.items():  # series of one folder, or sets of channels that share their first file
+        repeats[name] += 1
+        names[image] = name if repeats[name] == 1 else f"{name} ({repeats[name]})"
+    return names | typed
+
+
+def _image(name: str, rows: Sequence[Row], expected: set[str], problems: list[Problem]) -> ImageRef | None:
+    channels: dict[str, tuple[ImageRef, Row]] = {}
+    for row in rows:
+        if row.image and (first := channels.setdefault(row.channel, (row.image, row)))[0] != row.image:
+            cause = f"It has two images: {first[0]} ({first[1].origin}) and {row.image} ({row.origin})."
+            fix = "Give each image its own case name, or tell them apart as channels."
+            problems.append(Problem("error", "two images for one case", cause, fix, name))
+            return None
+    if not channels:
+        problems.append(Problem("error", "missing image", f"{rows[0].origin} names no image.", "Fill it in.", name))
+        return None
+    if lacking := sorted(expected - channels.keys()):
+        cause = f"It lacks the channel {some(map(repr, lacking))}, which other cases have."
+        problems.append(Problem("error", "missing channel", cause, "Give every channel, or remove the case.", name))
+        return None
+    images = [channels[channel][0] for channel in sorted(channels, key=natural)]
+    return replace(images[0], paths=tuple(path for image in images for path in image.paths))
+
+
+def _split(name: str, rows: Sequence[Row], problems: list[Problem]) -> str | None:
+    said = {}
+    for text, row in {row.split: row for row in rows if row.split}.items():
+        if split := split_name(text):
+            said[split] = row
+        else:
+            fix = f"Use {', '.join(_SPLITS)}, or leave it empty."
+            problems.append(Problem("error", "unknown split", f"{row.origin} has the split '{text}'.", fix, name))
+    return _agreed(name, "split", said, problems) or None
+
+
+def _agreed(name: str, noun: str, said: dict[str, Row], problems: list[Problem]) -> str:
+    values = [value for value in said if value]
+    if len(values) > 1:
+        cause = f"It has more than one {noun}: {some(f'{value} ({said[value].origin})' for value in values)}."
+        problems.append(Problem("error", f"case in two {noun}s", cause, f"Give all its rows one {noun}.", name))
+    return values[0] if values else ""

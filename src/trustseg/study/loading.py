@@ -1,0 +1,33 @@
+"""Reading one case's pixels."""
+
+import numpy as np
+
+from trustseg.io.masks.mask import MaskRef
+from trustseg.io.read import read_image
+from trustseg.study.cases import Case, Codebook, LoadedCase, Rating, Study
+from trustseg.study.labels.values import read_layers, to_classes
+
+
+def load_case(study: Study, case: Case) -> LoadedCase:
+    """Read the image, and each mask file once, however many structures it holds."""
+    image = read_image(case.image)
+    rated = {structure.name: np.zeros(len(study.raters), dtype=bool) for structure in study.structures}
+    for rating in case.ratings:
+        rated[rating.structure][study.raters.index(rating.rater)] = True
+    drawn = {name: np.zeros((present.sum(), *image.geometry.shape), np.uint8) for name, present in rated.items()}
+    codebooks = {
+        structure.name: study.codebooks.get(structure.name)
+        or Codebook({str(value): index for index, value in enumerate(structure.values)})
+        for structure in study.structures
+    }
+    by_file: dict[MaskRef, list[Rating]] = {}
+    for rating in case.ratings:
+        by_file.setdefault(rating.mask, []).append(rating)
+    for ref, ratings in by_file.items():
+        for layer in read_layers(ref, image, study.options):
+            for rating in ratings:
+                name = rating.structure
+                mask = drawn[name][rated[name][: study.raters.index(rating.rater)].sum()]
+                # Where segments of one structure overlap, the class listed later wins.
+                np.maximum(mask, to_classes(layer, codebooks[name], ref), out=mask)
+    return LoadedCase(case, image, drawn, rated)

@@ -1,0 +1,65 @@
+"""Which cases train the model, which choose it, and which are kept for its guarantees."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from trustseg.study.cases import Case, Study, identities
+from trustseg.study.splits import spread_over_groups
+
+log = logging.getLogger(__name__)
+
+_LEAST_TO_CHOOSE = 5
+_LEAST_TO_CALIBRATE = 10
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Any first part of each list is spread over its groups, so that it can be cut short for time."""
+
+    train: list[Case]
+    choose: list[Case]  # pick the checkpoint, and fit the calibration and the expected Dice
+    calibrate: list[Case]  # touch nothing but thresholds and intervals
+
+
+def assign_roles(study: Study) -> Roles:
+    """Without a calibration split, half of val's groups become one, if there are enough for both jobs.
+
+    No group has two roles, even where the user's splits put copies of one image on both sides.
+    """
+    train, val, calibrate = (study.split(name) for name in ("train", "val", "calibration"))
+    held_out = len(val) + len(calibrate)
+    val = _apart(val, train)
+    calibrate = _apart(calibrate, train + val)
+    if shared := held_out - len(val) - len(calibrate):
+        log.warning("%d held-out cases are left out: their groups share an image with another split.", shared)
+    if not calibrate:
+        val, calibrate = _halves(val, lambda case: case.group)
+    if not val:
+        log.warning("There are no validation cases, so training cases stand in: expected Dice and novelty will be off.")
+    return Roles(*(spread_over_groups(cases) for cases in (train, val or train, calibrate)))
+
+
+def checkpoint_identities(study: Study) -> set[int]:
+    """The images that a checkpoint's digest covers: those that train and choose, by the groups as listed."""
+    val = study.split("val")
+    if not study.split("calibration"):
+        val, _ = _halves(val, lambda case: case.listed_group)
+    return identities(study.split("train") + val)
+
+
+def _apart(cases: list[Case], others: list[Case]) -> list[Case]:
+    taken = {case.group for case in others}
+    return [case for case in cases if case.group not in taken]
+
+
+def _halves(val: list[Case], group: Callable[[Case], str]) -> tuple[list[Case], list[Case]]:
+    """The cases that choose, and those that calibrate."""
+    groups = sorted(set(map(group, val)))
+    if len(groups) < _LEAST_TO_CHOOSE + _LEAST_TO_CALIBRATE:
+        return val, []
+    shuffled = np.random.default_rng(0).permutation(len(groups))
+    kept = {groups[index] for index in shuffled[: max(_LEAST_TO_CALIBRATE, len(groups) // 2)]}
+    return [case for case in val if group(case) not in kept], [case for case in val if group(case) in kept]

@@ -1,0 +1,146 @@
+"""Train, val and test, by group: given by the user, or made from a seed."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from trustseg.errors import InputError
+from trustseg.io.read import read_image
+from trustseg.study.cases import Case
+from trustseg.study.checks.survey import fingerprint
+from trustseg.study.listing.rows import split_name
+from trustseg.study.problems import Problem, count, some
+
+_HELD_OUT = 0.15  # the share of cases for val, and again for test
+
+
+def check_groups(cases: Sequence[Case], problems: list[Problem]) -> None:
+    splits: dict[str, dict[str, str]] = {}
+    for case in cases:
+        if case.split:
+            splits.setdefault(case.group, {}).setdefault(case.split, case.name)
+    for group, examples in splits.items():
+        if len(examples) > 1:
+            places = some(f"{split} (case {name})" for split, name in examples.items())
+            fix = "Put all its cases in one split, or remove the split column: figures would flatter the model."
+            problems.append(Problem("error", "group in two splits", f"The group {group} is in {places}.", fix))
+
+
+def only_split(cases: Sequence[Case], split: str, seed: int, source: str, problems: list[Problem]) -> list[Case]:
+    """The cases of one split, exactly as `inspect` would assign them with this seed."""
+    name = split_name(split)
+    if name and not _is_settled(cases, name):
+        digests = {}
+        for case in cases:
+            with suppress(InputError):
+                if digest := fingerprint(read_image(case.image)):
+                    digests[case.name] = digest
+        cases = assign(cases, digests, seed, problems)
+    chosen = [case for case in cases if name and case.split == name]
+    if not chosen:
+        existing = some(sorted({case.split for case in cases if case.split})) or "train, val, test"
+        raise InputError(f"{source} has no cases in the split '{split}'.", f"Choose one of: {existing}.")
+    return chosen
+
+
+def _is_settled(cases: Sequence[Case], split: str) -> bool:
+    """Whether the user has said exactly which cases are in `split`."""
+    given = {case.split for case in cases}
+    if split in ("train", "val"):
+        return "val" in given and None not in given
+    return None not in given
+
+
+def assign(cases: Sequence[Case], digests: Mapping[str, bytes], seed: int, problems: list[Problem]) -> list[Case]:
+    """Give every case a split. Cases of one group, or with the same pixels (`digests`, by case), stay together.
+
+    The result does not depend on the order of the cases, and adding cases moves few of the others.
+    """
+    units = tied_groups(cases, digests)
+    given = {case.split for case in cases} - {None}
+    by_unit = {units[case.group]: case.split for case in cases if case.split}
+    by_group = {case.group: case.split for case in cases if case.split}
+    splits = [case.split or by_group.get(case.group) or by_unit.get(units[case.group], "train") for case in cases]
+    if given and (blank := [case.name for case in cases if not case.split]):
+        cause = f"No split is given for {some(blank)}. They follow their group, or else go to training."
+        problems.append(Problem("note", "splits", cause))
+    if "val" not in given:
+        sizes = Counter(units[case.group] for case, split in zip(cases, splits, strict=True) if split == "train")
+        held = _hold_out(sizes, seed, with_test=not given)
+        splits = [held.get(units[c.group], s) if s == "train" else s for c, s in zip(cases, splits, strict=True)]
+        if held:
+            made = ", ".join(f"{name} {splits.count(name):,}" for name in ("train", "val", "test") if name in splits)
+            what = "No val split is given, so one is taken from train" if given else "No split is given, so one is made"
+            problems.append(Problem("note", "splits", f"{what} by group: {made} cases."))
+        elif sizes:
+            cause = f"Training has one group ({count(sizes.total(), 'case')}), so none can be held out for val."
+            problems.append(Problem("warning", "splits", cause, "Add cases from other groups."))
+    return [replace(case, split=split) for case, split in zip(cases, splits, strict=True)]
+
+
+def join_groups(cases: Sequence[Case], digests: Mapping[str, bytes]) -> list[Case]:
+    """Give each case its fingerprint, and make one group of the groups that share an image."""
+    units = tied_groups(cases, digests)
+    return [
+        replace(
+            case,
+            group=units[case.group],
+            fingerprint=digests.get(case.name),
+            joined_from=None if units[case.group] == case.group else case.group,
+        )
+        for case in cases
+    ]
+
+
+def tied_groups(cases: Sequence[Case], digests: Mapping[str, bytes]) -> dict[str, str]:
+    """Map each group to the first of the groups that duplicate images tie it to."""
+    parent = {case.group: case.group for case in cases}
+
+    def root(group: str) -> str:
+        while parent[group] != group:
+            parent[group] = group = parent[parent[group]]
+        return group
+
+    owners: dict[bytes, str] = {}
+    for case in cases:
+        if case.name in digests:
+            low, high = sorted((root(case.group), root(owners.setdefault(digests[case.name], case.group))))
+            parent[high] = low
+    return {group: root(group) for group in parent}
+
+
+def _hold_out(sizes: Counter[str], seed: int, with_test: bool) -> dict[str, str]:
+    """Take val from one end of a seeded order and test from the other, always leaving something to train on."""
+    order = sorted(sizes, key=lambda unit: hashlib.sha256(f"{seed}:{unit}".encode(errors="replace")).digest())
+    target = _HELD_OUT * sizes.total()
+    largest = max(order, key=sizes.__getitem__, default="")
+    if sizes[largest] > 2 * target:
+        order.remove(largest)
+    else:
+        del order[len(order) // 2 : len(order) // 2 + 1]
+    held: dict[str, str] = {}
+    for split, units in (("val", order), ("test", order[::-1] if with_test else [])):
+        taken = 0
+        for unit in [unit for unit in units if unit not in held][: max(1, len(order) // 2)]:
+            if taken and taken + sizes[unit] / 2 > target:
+                break
+            held[unit] = split
+            taken += sizes[unit]
+    return held
+
+
+def spread_over_groups(cases: list[Case], seed: int = 0) -> list[Case]:
+    """The cases in a seeded order that takes one from every group before a second from any.
+
+    It goes by the groups as listed, since a checkpoint's digest holds this order.
+    """
+    turns: dict[str, int] = defaultdict(int)
+    keyed = []
+    for index in np.random.default_rng(seed).permutation(len(cases)):
+        turns[cases[index].listed_group] += 1
+        keyed.append((turns[cases[index].listed_group], cases[index]))
+    return [case for _, case in sorted(keyed, key=lambda pair: pair[0])]

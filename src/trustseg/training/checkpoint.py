@@ -1,0 +1,153 @@
+"""All that changes during training, and its checkpoints."""
+
+import json
+import logging
+import math
+import os
+import re
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors import torch as safetensors
+
+from trustseg.errors import InputError
+from trustseg.inference.torch_source import TorchSource
+from trustseg.io.atomic import write_bytes
+from trustseg.plan.schema import Plan, TrainingPlan
+from trustseg.store.description import CHECKPOINT, DESCRIPTION
+from trustseg.store.model_folder import plain_tensors, tensors_under
+
+log = logging.getLogger(__name__)
+
+CHECKPOINT_FORMAT = 1
+_PREVIOUS = "checkpoint-previous.safetensors"
+_NEXT = "checkpoint-next.safetensors"
+_HEAD = re.compile(r"(?<![a-z])head")  # not attention's "multihead"
+
+
+@dataclass
+class Position:
+    step: int = 0
+    progress: float = 0.0  # through the schedule, from 0 to 1
+    seconds: float = 0.0  # of the whole command, over all its runs
+    best_step: int = 0
+    best_score: float = -math.inf
+    history: list[dict[str, float]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    plan: Plan
+    study: str  # a digest of the cases, to refuse resuming on others
+    notes: dict[str, Any]
+    tensors: dict[str, torch.Tensor]
+
+
+def _parameter_groups(network: torch.nn.Module, plan: TrainingPlan) -> list[dict[str, Any]]:
+    """Layers with the word "head" in their name learn faster than the rest, and decay at the same pace."""
+    by_factor: dict[float, list[torch.nn.Parameter]] = {1.0: []}
+    for name, parameter in network.named_parameters():
+        by_factor.setdefault(plan.head_rate if _HEAD.search(name) else 1.0, []).append(parameter)
+    return [
+        {"params": parameters, "factor": factor, "weight_decay": plan.weight_decay / factor}
+        for factor, parameters in by_factor.items()
+    ]
+
+
+class State:
+    def __init__(self, source: TorchSource, study: str) -> None:
+        plan, on_mps = source.plan.training, source.device.type == "mps"
+        kind = torch.optim.AdamW if plan.optimiser == "adamw" else torch.optim.Adam
+        self.source, self.study, self.position = source, study, Position()
+        self.best: dict[str, torch.Tensor] = {}
+        self.optimiser = kind(_parameter_groups(source.network, plan), fused=not on_mps)
+        self.set_learning_rate(plan.learning_rate)
+        self.plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(self.optimiser, factor=0.5, patience=4, min_lr=1e-6)
+        self.scaler = torch.amp.GradScaler(source.device.type, enabled=plan.precision == "fp16")
+
+    def set_learning_rate(self, rate: float) -> None:
+        for group in self.optimiser.param_groups:
+            group["lr"] = rate * group["factor"]
+
+    def keep_as_best(self, score: float) -> None:
+        self.best = plain_tensors(self.source.network.state_dict(), "best")
+        self.position.best_step, self.position.best_score = self.position.step, max(score, self.position.best_score)
+
+    def load_best(self) -> None:
+        self.source.network.load_state_dict(tensors_under(self.best, "best"))
+
+    def _stored_parameters(self) -> list[torch.nn.Parameter]:
+        """In the order by which the format numbers their moments, whatever the optimiser's groups are."""
+        apart = self.source.plan.training.head_rate != 1
+        named = sorted(self.source.network.named_parameters(), key=lambda pair: apart and "head" in pair[0])
+        return [parameter for _, parameter in named]
+
+    def save(self, folder: Path) -> None:
+        """The checkpoint before this one stays, in case this one turns out unreadable."""
+        tensors = plain_tensors(self.source.network.state_dict(), "network") | self.best
+        for index, parameter in enumerate(self._stored_parameters()):
+            tensors |= plain_tensors(self.optimiser.state.get(parameter, {}), f"optimiser.{index}")
+        notes = {
+            "format": CHECKPOINT_FORMAT,
+            "plan": self.source.plan.model_dump(mode="json"),
+            "study": self.study,
+            "tally": asdict(self.position),
+            "learning_rate": self.optimiser.param_groups[0]["lr"],
+            "plateau": [self.plateau.best, self.plateau.num_bad_epochs],
+            "scaler": self.scaler.state_dict(),
+        }
+        write_bytes(folder / _NEXT, safetensors.save(tensors, {"trustseg": json.dumps(notes)}))
+        if (folder / CHECKPOINT).exists():
+            (folder / CHECKPOINT).replace(folder / _PREVIOUS)
+        (folder / _NEXT).replace(folder / CHECKPOINT)
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        tensors, notes = checkpoint.tensors, checkpoint.notes
+        self.source.network.load_state_dict(tensors_under(tensors, "network"))
+        self.best = plain_tensors(tensors_under(tensors, "best"), "best")
+        state = self.optimiser.state_dict()
+        stored = {parameter: index for index, parameter in enumerate(self._stored_parameters())}
+        for index, parameter in enumerate(p for group in self.optimiser.param_groups for p in group["params"]):
+            if moments := tensors_under(tensors, f"optimiser.{stored[parameter]}"):
+                # The fused optimiser takes for granted that moments lie in memory as their parameter does.
+                state["state"][index] = {
+                    name: value if name == "step" else torch.empty_like(parameter).copy_(value)
+                    for name, value in moments.items()
+                }
+        self.optimiser.load_state_dict(state)
+        self.set_learning_rate(notes["learning_rate"])
+        self.plateau.best, self.plateau.num_bad_epochs = notes["plateau"]
+        if notes["scaler"]:
+            self.scaler.load_state_dict(notes["scaler"])
+        self.position = Position(**notes["tally"])
+
+
+def checkpoints(folder: Path) -> list[Path]:
+    """Those that exist, newest first."""
+    return [folder / name for name in (_NEXT, CHECKPOINT, _PREVIOUS) if (folder / name).exists()]
+
+
+def remove_checkpoints(folder: Path) -> None:
+    """Only once the finished model has reached the disk, lest a power cut take both."""
+    with (folder / DESCRIPTION).open("rb+") as file:
+        os.fsync(file.fileno())
+    for path in reversed(checkpoints(folder)):
+        path.unlink()
+
+
+def read_checkpoint(folder: Path) -> Checkpoint:
+    for path in checkpoints(folder):
+        try:
+            with safe_open(path, "pt") as file:
+                notes = json.loads(file.metadata()["trustseg"])
+            tensors = safetensors.load(path.read_bytes())
+        except (SafetensorError, ValueError, KeyError, TypeError):
+            log.warning("%s is damaged. Trying the checkpoint before it.", path.name)
+            continue
+        if notes["format"] > CHECKPOINT_FORMAT:
+            raise InputError(f"{path} was written by a newer trustseg.", "Upgrade trustseg.")
+        return Checkpoint(Plan.model_validate(notes["plan"]), notes["study"], notes, tensors)
+    raise InputError(f"{folder} has no readable checkpoint.", "Train again into an empty folder, without --resume.")

@@ -1,0 +1,210 @@
+"""From a checked study and a plan to a model folder."""
+
+import hashlib
+import logging
+import math
+import platform
+from collections import Counter
+from collections.abc import Callable
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from trustseg.errors import InputError
+from trustseg.inference.fitting import TrustFitter
+from trustseg.inference.model import Model
+from trustseg.inference.torch_source import TorchSource
+from trustseg.io.tables import write_csv
+from trustseg.methods import method_for
+from trustseg.networks.build import weights_file
+from trustseg.networks.encoders import check_weights, pretraining
+from trustseg.networks.pretrained import fetch
+from trustseg.plan.config import write_plan
+from trustseg.plan.heads import Task, assign_heads
+from trustseg.plan.measure import measure
+from trustseg.plan.planner import make_plan
+from trustseg.plan.presets import Settings
+from trustseg.plan.schema import Plan
+from trustseg.report.training.page import write_training
+from trustseg.runtime.clock import Clock
+from trustseg.runtime.device import describe, place_network
+from trustseg.runtime.progress import Progress, counting, silent
+from trustseg.store.model_folder import save_model
+from trustseg.study.cases import Study, identities
+from trustseg.study.roles import Roles, assign_roles, checkpoint_identities
+from trustseg.training.cache import Cache
+from trustseg.training.checkpoint import Checkpoint, State, checkpoints, remove_checkpoints
+from trustseg.training.distributed import ALONE, Processes
+from trustseg.training.loop import Loop
+from trustseg.training.time_limit import OutOfTimeError, Reserve, before_writing, too_short
+
+log = logging.getLogger(__name__)
+
+_MOST_VALIDATION_CASES = 2000
+_FEW_RATINGS = 5
+_DOWNLOAD_SHARE = 0.25  # of a time limit
+_MOST_DOWNLOAD_SECONDS = 900.0
+
+
+def planner_for(study: Study, device: torch.device) -> Callable[[Settings], Plan]:
+    """Measures the study once, however many plans it then makes."""
+    if not (cases := len(study.split("train"))):
+        raise InputError(f"{study.source} has no cases in the train split.", "Mark some, or remove the split column.")
+    measured, data = measure(study), {"data": study.options.model_dump()}
+    outputs = sum(len(task.raters) * task.classes for task in assign_heads(study))
+
+    def plan(settings: Settings) -> Plan:
+        name = settings.get("network", {}).get("encoder")
+        return make_plan(
+            measured, cases, describe(device), settings | data, outputs, pretraining(name) if name else None
+        )
+
+    return plan
+
+
+def new_source(plan: Plan, tasks: tuple[Task, ...], device: torch.device, fresh: bool = True) -> TorchSource:
+    """A new network. If its pretrained weights can't be had, the plan that it carries says so."""
+    torch.manual_seed(plan.training.seed)
+    wanted = plan.network.pretrained and (plan.network.encoder or plan.network.name != "unet")
+    method = method_for(plan, tasks)
+    network = method.build(pretrained=False)
+    if fresh and plan.network.weights and plan.network.encoder:
+        check_weights(plan.network.encoder, plan.input.channels, plan.network.widths, weights_file(plan.network))
+        network = method.build(pretrained=True)
+    elif fresh and wanted:
+        try:
+            fetch(plan.network, min(_DOWNLOAD_SHARE * 60 * (plan.training.minutes or math.inf), _MOST_DOWNLOAD_SECONDS))
+            network = method.build(pretrained=True)
+        except Exception as error:  # hubs, proxies and caches each fail in ways of their own
+            name, cause = plan.network.encoder or plan.network.name, str(error).strip().split("\n")[0][:200]
+            log.warning("The pretrained weights of %s can't be downloaded (%s). Going on without them.", name, cause)
+            plan = plan.model_copy(update={"network": plan.network.model_copy(update={"pretrained": False})})
+    return TorchSource(plan, tasks, method, place_network(network, plan.input.ndim, device), device)
+
+
+def decode(study: Study, roles: Roles, plan: Plan, folder: Path, progress: Progress) -> tuple[Cache, Cache]:
+    """The training and the validation cases."""
+    tasks = assign_heads(study)
+    merge, chosen = method_for(plan, tasks).merge, roles.choose[:_MOST_VALIDATION_CASES]
+    train = Cache(study, roles.train, tasks, plan, folder, counting(progress, "Decoding"), merge)
+    val = Cache(study, chosen, tasks, plan, folder, counting(progress, "Decoding val"), merge)
+    return train, val
+
+
+def run_training(
+    study: Study,
+    plan: Plan,
+    folder: Path,
+    device: torch.device,
+    clock: Clock,
+    checkpoint: Checkpoint | None = None,
+    progress: Progress = silent,
+    decoded: tuple[Cache, Cache] | None = None,
+    team: Processes = ALONE,
+    reserve: float | None = None,
+) -> Model[TorchSource]:
+    """A `team`'s other processes call `help_training` meanwhile.
+
+    `reserve` fixes the seconds kept for calibrating, and leaves the writing off the clock.
+    """
+    roles, tasks = assign_roles(study), assign_heads(study)
+    team.share((study, plan))
+    train, val = decoded or decode(study, roles, plan, folder, progress)
+    digest = hashlib.sha256(
+        repr(
+            (tasks, [case.name for case in roles.train], sorted(checkpoint_identities(study)), train.checksum)
+        ).encode()
+    ).hexdigest()
+    if checkpoint and checkpoint.study != digest:
+        raise InputError(
+            f"{study.source} doesn't hold the cases, masks and classes that the run in {folder} began with.",
+            "Resume with the same data, or train into another folder.",
+        )
+    seen = train.identities | val.identities | identities(roles.calibrate)
+    _warn_of_idle_raters(roles, tasks)
+    source = new_source(plan, tasks, device, fresh=checkpoint is None)
+    write_plan(folder / "plan.yaml", source.plan)
+    state = State(source, digest)
+    if checkpoint:
+        state.restore(checkpoint)
+    team.share((source.plan, checkpoint))
+    fitter = TrustFitter(study, roles, before_writing(clock) if reserve is None else clock, progress)
+    kept = reserve_for(fitter, source, clock, reserve)
+    try:
+        Loop(
+            state, train, val, folder, clock, kept.within(clock.budget) if reserve is None else reserve, progress, team
+        ).run()
+    except OutOfTimeError as error:
+        for path in checkpoints(folder):  # this run's own, which would stand in the way of a longer one
+            path.unlink()
+        raise too_short(error, kept, clock.budget / 60, source.method.members) from None
+    trained = digest_of(train.identities)
+    del train, val
+    source = source.frozen()
+    trust, facts = fitter.fit(source, plan.trust, plan.training.seed)
+    provenance = _provenance(roles, state, clock) | facts | {"train_digest": trained}
+    model = Model.of_network(source, trust, frozenset(seen), provenance)
+    history = state.position.history
+    write_csv(folder / "history.csv", list(history[0]), history)
+    write_training(folder, history, state.position.best_step, held_out=roles.choose != roles.train)
+    save_model(model, folder)
+    remove_checkpoints(folder)
+    return model
+
+
+def help_training(team: Processes, folder: Path, device: torch.device) -> None:
+    """Take the steps of the first process's `run_training` with it, if it has any to take."""
+    if (job := team.share()) is None:
+        return
+    study, plan = job
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not on this machine.", "Choose an --out on a disk that all machines share.")
+    tasks = assign_heads(study)
+    train = Cache(study, assign_roles(study).train, tasks, plan, folder, merge=method_for(plan, tasks).merge)
+    plan, checkpoint = team.share()
+    state = State(new_source(plan, tasks, device, fresh=False), "")
+    if checkpoint:
+        state.restore(checkpoint)
+    Loop(state, train, train, folder, Clock(0), team=team).run()
+
+
+def digest_of(images: set[int]) -> str:
+    return hashlib.sha256(repr(sorted(images)).encode()).hexdigest()
+
+
+def _warn_of_idle_raters(roles: Roles, tasks: tuple[Task, ...]) -> None:
+    counts = Counter((rating.structure, rating.rater) for case in roles.train for rating in case.ratings)
+    for task in tasks:
+        ratings = {} if task.anonymous else {rater: counts[task.structure.name, rater] for rater in task.raters}
+        if idle := [rater for rater, count in ratings.items() if count < min(_FEW_RATINGS, max(ratings.values()) / 4)]:
+            log.warning(
+                "%s rated fewer than %d training cases of %s, yet will count as much as the others in every map. "
+                "Consider --raters anonymous.",
+                *(", ".join(idle), _FEW_RATINGS, task.structure.name),
+            )
+
+
+def reserve_for(fitter: TrustFitter, source: TorchSource, clock: Clock, fixed: float | None = None) -> Reserve:
+    if math.isinf(clock.budget):
+        return Reserve()
+    least, needed, whole = fitter.estimate_seconds(source)
+    return Reserve(least, needed, whole, None if fixed is None else fixed / clock.budget)
+
+
+def _provenance(roles: Roles, state: State, clock: Clock) -> dict[str, Any]:
+    kept = next(row for row in state.position.history if row["step"] == state.position.best_step)
+    return {
+        "date": datetime.now(UTC).date().isoformat(),
+        "cases": {role: len(cases) for role, cases in vars(roles).items()},
+        "groups": {role: len({case.group for case in cases}) for role, cases in vars(roles).items()},
+        "held_out": roles.choose != roles.train,
+        "steps": state.position.step,
+        "kept_step": state.position.best_step,
+        "val_soft_dice": kept["val_soft_dice"],
+        "minutes": clock.spent / 60,
+        "device": state.source.device.type,
+        "versions": {"python": platform.python_version()} | {p: version(p) for p in ("trustseg", "torch", "timm")},
+    }

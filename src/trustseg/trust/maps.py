@@ -1,0 +1,71 @@
+"""The maps that a source gives for an image, on that image's grid."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from trustseg.arrays import with_background
+from trustseg.geometry import Geometry
+from trustseg.votes import winner
+
+
+@dataclass(frozen=True, eq=False)
+class Maps:
+    """One structure's maps, for K classes."""
+
+    grid: Geometry
+    probability: np.ndarray  # (K, *spatial)
+    aleatoric: np.ndarray  # (*spatial), from 0 to ln K
+    epistemic: np.ndarray  # (*spatial), from 0 to 1
+    heads: np.ndarray  # (H, K − 1, *spatial): the foreground probabilities of each rater's head, member or draw
+    raters: tuple[str, ...] = ()  # who each head stands for, if they are named raters
+    panel: int = 1  # how many raters outline a case
+    sampling: str = "levels"  # how outlines are drawn. The three maps below each serve one way
+    log_strength: np.ndarray | None = None  # (H, *spatial)
+    draws: np.ndarray | None = None  # (D, K − 1, *spatial)
+    gate: np.ndarray | None = None  # (experts, *spatial)
+
+    @classmethod
+    def of(cls, grid: Geometry, probability: np.ndarray) -> "Maps":
+        """From a (K, *spatial) probability alone."""
+        probability = probability.astype(np.float32, copy=False)
+        entropy = special.entr(probability).sum(0)
+        return cls(grid, probability, entropy, np.zeros_like(entropy), probability[None, 1:])
+
+    @cached_property
+    def mask(self) -> np.ndarray:
+        return winner(self.probability)
+
+    def head_outline(self, head: int) -> np.ndarray:
+        return winner(with_background(self.heads[head]))
+
+    def moved(self, grid: Geometry, move: Callable[[np.ndarray], np.ndarray]) -> "Maps":
+        """On another grid. `move` takes and gives (C, *spatial)."""
+        ndim, moved = len(self.grid.shape), {}
+        for name, values in self._arrays().items():
+            moved[name] = move(values.reshape(-1, *values.shape[-ndim:])).reshape(*values.shape[:-ndim], *grid.shape)
+        return replace(self, grid=grid, **moved)  # type: ignore[arg-type]
+
+    def impossible(self) -> str | None:
+        """The name of a map that holds a value that it can't."""
+        for name, values in self._arrays().items():
+            low, high = float(values.min()), float(values.max())
+            if not (-0.01 <= low <= high <= 1.01 if name in ("probability", "heads") else math.isfinite(low + high)):
+                return name
+        return None
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: array for name, array in values.items() if isinstance(array, np.ndarray)}
+
+
+@dataclass(frozen=True)
+class CaseMaps:
+    """All that a source says of one image."""
+
+    structures: dict[str, Maps]
+    summaries: list[np.ndarray]  # vectors by which novelty is judged: of the image, and of a network's features

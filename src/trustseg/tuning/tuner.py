@@ -1,0 +1,171 @@
+"""The tuning loop."""
+
+import copy
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from trustseg.errors import InputError
+from trustseg.inference.torch_source import TorchSource
+from trustseg.plan.heads import Task
+from trustseg.plan.schema import AugmentationPlan, Plan
+from trustseg.runtime.clock import Clock
+from trustseg.runtime.progress import Progress, counting, silent
+from trustseg.study.cases import Case, Study
+from trustseg.study.roles import Roles
+from trustseg.study.splits import spread_over_groups
+from trustseg.training.batches import Batch, training_batch
+from trustseg.training.cache import Cache
+from trustseg.training.seeds import seed_step
+from trustseg.tuning.ood_policy import BranchPolicy
+from trustseg.tuning.optimiser import WeightedAdam, fisher_information, gradient_weights, step_weights
+from trustseg.tuning.policy import Policy
+from trustseg.tuning.settings import Tuning
+from trustseg.tuning.validation import judge
+
+log = logging.getLogger(__name__)
+
+DICE_TOLERANCE = 0.005
+_CHECKS = 5
+_SHARES = (0.75, 0.5, 0.25)
+_FISHER_BATCHES = 6
+_MOST_TUNED = 1000
+_MOST_JUDGED = 200
+
+
+@dataclass(frozen=True)
+class Tuned:
+    history: list[dict[str, float]]  # on the held-out cases, from step 0 on
+    kept: dict[str, float]  # of the weights that stay; with a `share` if they hold only part of a step's change
+    seconds_needed: float | None = None  # for the usual number of steps, if the time limit allowed fewer
+
+    @property
+    def gain(self) -> float:
+        return self.kept["reward"] - self.history[0]["reward"]
+
+
+def split_for_tuning(roles: Roles, reward: str) -> tuple[list[Case], list[Case]]:
+    """The cases to tune on, and those that judge the result. The guarantees' cases are in neither.
+
+    A model is too sure of its training cases' labels, so the calibration reward takes half of the validation groups.
+    """
+    if reward == "ood":
+        return roles.train[:_MOST_TUNED], roles.choose[:_MOST_JUDGED]
+    groups = list(dict.fromkeys(case.group for case in roles.choose))
+    if len(groups) < 2 or roles.choose == roles.train:
+        raise InputError(
+            "The calibration reward needs two or more groups in the val split: to tune on, and to judge the result.",
+            "Add cases that the model was not trained on, and mark them val.",
+        )
+    judging = set(groups[1::2])
+    tuned, judged = (spread_over_groups([c for c in roles.choose if (c.group in judging) == side]) for side in (0, 1))
+    return tuned[:_MOST_TUNED], judged[:_MOST_JUDGED]
+
+
+def ready_for(tuning: Tuning, source: TorchSource) -> TorchSource:
+    """With a branch if the recipe tunes one. Any other changes the features that a branch has learned to read."""
+    if tuning.recipe == "branch":
+        return source if source.ood_branch else source.with_ood_branch(tuning.seed)
+    if source.ood_branch:
+        log.warning("This undoes the model's tuning for corrupted images. Tune the new model with --reward ood again.")
+    return replace(source, ood_branch=None)
+
+
+class Tuner:
+    """Changes the source's network in place, or its branch. The source is one from `ready_for`."""
+
+    def __init__(
+        self, source: TorchSource, study: Study, roles: Roles, tuning: Tuning, folder: Path, progress: Progress = silent
+    ) -> None:
+        self._source, self._tuning, self._progress = source, tuning, progress
+        parts = split_for_tuning(roles, tuning.reward)
+        tasks = [_with_a_slot_for_each_mask(task, [case for cases in parts for case in cases]) for task in source.tasks]
+        self._plan = _plan_of_batches(source.plan, tuning.seed)
+        self._tuned, self._judged = (
+            Cache(study, cases, tasks, self._plan, folder, counting(progress, "Decoding")) for cases in parts
+        )
+        slots = [len(task.raters) for task in tasks]
+        self._policy = (
+            BranchPolicy(source, tuning.kl_weight) if tuning.recipe == "branch" else Policy(source, tuning, slots)
+        )
+
+    def run(self, clock: Clock) -> Tuned:
+        """For the settings' steps, or else until the clock runs out. Leaves the best weights that kept their Dice."""
+        network, started = self._policy.module, clock.spent
+        old, history = copy.deepcopy(network.state_dict()), [self._judge(0)]
+        kept, weights = history[0], old
+
+        def consider(row: dict[str, float]) -> bool:
+            nonlocal kept, weights
+            if better := row["reward"] > kept["reward"] and not row["dice"] < history[0]["dice"] - DICE_TOLERANCE:
+                kept, weights = row, copy.deepcopy(network.state_dict())
+            return better
+
+        judging, stepping = clock.spent - started, 0.0
+        resumed = clock.spent
+        for step in self._steps_to_judge(replace(clock, budget=clock.budget - (1 + len(_SHARES)) * judging)):
+            stepping += clock.spent - resumed
+            history.append(self._judge(step))
+            consider(history[-1])
+            resumed = clock.spent
+        if history[-1]["reward"] > kept["reward"]:  # it cost too much Dice, which a part of the change may not
+            new = {name: parameter.detach().clone() for name, parameter in network.named_parameters()}
+            for share in _SHARES:
+                network.load_state_dict(old | {name: old[name].lerp(new[name], share) for name in new})
+                if consider(self._judge(step) | {"share": share}):
+                    break
+        network.load_state_dict(weights)
+        if self._tuning.steps or step >= (usual := self._tuning.usual_steps):
+            return Tuned(history, kept)
+        return Tuned(history, kept, started + (1 + _CHECKS + len(_SHARES)) * judging + usual * stepping / step)
+
+    def _steps_to_judge(self, clock: Clock) -> Iterator[int]:
+        """Take all steps, pausing after a few of them and after the last."""
+        tuning, optimiser, step, progress = self._tuning, self._optimiser(), 0, 0.0
+        started, seconds = clock.spent, max(clock.left, 1e-9)
+        while progress < 1:
+            optimiser.ascend(self._policy.objective(*self._batch(step)), tuning.learning_rate * _rate(progress))
+            step, before = step + 1, progress
+            progress = step / tuning.steps if tuning.steps else min((clock.spent - started) / seconds, 1)
+            if int(progress * _CHECKS) > int(before * _CHECKS):
+                yield step
+            self._progress("Tuning", progress, f"step {step}")
+
+    def _judge(self, step: int) -> dict[str, float]:
+        return {"step": step} | judge(self._source, self._judged, self._tuning.reward)
+
+    def _batch(self, step: int) -> tuple[Batch, np.random.Generator]:
+        seed_step(self._tuning.seed, step)
+        rng = np.random.default_rng([self._tuning.seed, 2, step])
+        return training_batch(self._tuned, self._plan, step, self._source.device), rng
+
+    def _optimiser(self) -> WeightedAdam:
+        policy, parameters = self._policy, self._policy.parameters()
+        if isinstance(policy, BranchPolicy) or self._tuning.recipe in ("direct", "uniform"):
+            return WeightedAdam(parameters)
+        likelihoods = (policy.log_likelihood(*self._batch(step)) for step in range(_FISHER_BATCHES))
+        fisher = fisher_information(parameters, likelihoods)
+        if self._tuning.recipe == "coded":
+            return WeightedAdam(parameters, on_gradient=gradient_weights(fisher))
+        return WeightedAdam(parameters, on_step=step_weights(fisher))
+
+
+def _rate(progress: float) -> float:
+    return min(0.1 + 10 * progress, 1 - progress)
+
+
+def _with_a_slot_for_each_mask(task: Task, cases: Sequence[Case]) -> Task:
+    """Rewards count votes, so it doesn't matter whose they are, or whether the model has a head for them."""
+    most = max(sum(rating.structure == task.structure.name for rating in case.ratings) for case in cases)
+    return replace(task, raters=("",) * max(most, 1), anonymous=True)
+
+
+def _plan_of_batches(plan: Plan, seed: int) -> Plan:
+    """Windows like those of prediction: whole tiles, changed by nothing but the flips."""
+    own = {"patch": plan.training.tile, "batch": 4 if plan.input.ndim == 2 else 2, "tile_share": 0.0}
+    training = plan.training.model_copy(update=own | {"slots": "as-listed", "seed": seed})
+    augmentation = AugmentationPlan(flips=plan.augmentation.flips)
+    return plan.model_copy(update={"training": training, "augmentation": augmentation})

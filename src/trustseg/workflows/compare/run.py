@@ -1,0 +1,134 @@
+"""`trustseg compare`: train and score several methods on one split, with equal budgets."""
+
+import itertools
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from trustseg.errors import InputError
+from trustseg.io.names import PathLike
+from trustseg.metrics.undefined import mean_of_defined
+from trustseg.outputs.owner import owned
+from trustseg.plan.config import validated
+from trustseg.plan.presets import Settings
+from trustseg.report.comparison.page import FILES
+from trustseg.runtime.device import choose_device
+from trustseg.runtime.progress import Progress, counting, silent
+from trustseg.study.cases import Study
+from trustseg.study.checks.inspection import inspect
+from trustseg.study.folds import make_folds
+from trustseg.study.listing.rows import split_name
+from trustseg.study.options import DataOptions
+from trustseg.study.problems import count
+from trustseg.workflows.compare.folder import RUNS, SETUP, Folder, Scores
+from trustseg.workflows.compare.results import write_results
+from trustseg.workflows.compare.rows import plan_rows, read_rows, with_training
+from trustseg.workflows.compare.training import RunTrainer
+from trustseg.workflows.messages import files_of, log_problems
+from trustseg.workflows.train import gather_settings
+
+log = logging.getLogger(__name__)
+
+_FILES = (SETUP, RUNS, "results.csv", *FILES)
+
+
+def compare(
+    data: PathLike | None,
+    methods: str | Sequence[str],
+    out: PathLike,
+    *,
+    minutes: float | None = None,
+    epochs: int | None = None,
+    seeds: int = 1,
+    seed: int | None = None,
+    folds: int | None = None,
+    split: str | None = None,
+    config: PathLike | Mapping[str, Any] | None = None,
+    preset: str | None = None,
+    reading: Mapping[str, Any] | None = None,
+    device: str | None = None,
+    progress: Progress = silent,
+) -> list[dict[str, Any]]:
+    """Run what `out` still lacks, write its tables, and return the rows of results.csv.
+
+    The arguments are those of `trustseg compare`. `reading` holds data options, such as {"raters": "anonymous"}.
+    """
+    out, place = Path(out).expanduser(), choose_device(device)
+    shared = gather_settings(preset, config, reading or {}, None, minutes, epochs, seed)
+    rows, numbers = read_rows(methods, shared), _seeds(shared, seeds)
+    _check_splitting(folds, split)
+    with owned(out, "compare", _FILES) as owner:
+        folder = Folder(owner, shared, folds, place.type, rows)
+        study = _checked(data, validated(DataOptions, shared.get("data", {})), folds, progress)
+        owner.protect(files_of(study))
+        studies = make_folds(study, folds) if folds else [study]
+        split = _scored_split(studies[0], split)
+        plans = [plan_rows(rows, shared, part, place) for part in studies]
+        folder.begin(study, numbers)
+        for fold, part in enumerate(studies):
+            runner = RunTrainer(part, place, progress)
+            for number, row in itertools.product(numbers, rows):
+                run = folder.run(row.label, number, fold, split)
+                if (scores := run.read()) is None or scores.failure:
+                    name = f"{row.label}, seed {number}" + (f", fold {fold + 1} of {folds}" if folds else "")
+                    log.info("Running %s.", name)
+                    run.write(scores := runner.finish(run, with_training(plans[fold][row.label], seed=number)))
+                    _log_run(name, scores)
+        asked = shared.get("training", {})
+        length = asked.get("epochs") or plans[0][rows[0].label].training.epochs
+        budget = f"{asked['minutes']:g} min" if asked.get("minutes") else count(length or 0, "epoch")
+        log.info("Writing the tables and figures.")
+        return write_results(folder, studies[0], split, budget, place)
+
+
+def _seeds(shared: Settings, seeds: int) -> range:
+    first = shared.get("training", {}).get("seed", 0)
+    if not 1 <= seeds <= min(1000, 2**32 - first):
+        raise InputError(f"--seeds can't be {seeds}.", "Give how many seeds to train with, such as 3.")
+    return range(first, first + seeds)
+
+
+def _check_splitting(folds: int | None, split: str | None) -> None:
+    if folds is not None and folds < 2:
+        raise InputError(f"--folds can't be {folds}.", "Give 2 or more, such as 5.")
+    if split is not None and not split_name(split):
+        raise InputError(f"There is no split '{split}'.", "Choose test or val.")
+    if folds and split is not None and split_name(split) != "test":
+        raise InputError("With --folds, each case is scored in the fold that holds it out.", "Drop --split.")
+
+
+def _checked(data: PathLike | None, options: DataOptions, folds: int | None, progress: Progress) -> Study:
+    inspection = inspect(None if data is None else Path(data), options, progress=counting(progress, "Checking"))
+    if folds:  # the study's own splits play no part
+        moot = ("splits", "group in two splits", "duplicate image across splits")
+        inspection = replace(inspection, problems=tuple(p for p in inspection.problems if p.kind not in moot))
+    inspection.raise_errors()
+    sizes, *rest = inspection.overview()
+    for line in (f"{sizes.partition(':')[0]}, in {folds} folds" if folds else sizes, *rest):
+        log.info("%s", line)
+    log_problems(inspection)
+    return inspection.study
+
+
+def _scored_split(study: Study, asked: str | None) -> str:
+    split = split_name(asked) if asked else "test" if study.split("test") else "val"
+    if not (split and study.split(split)):
+        raise InputError(
+            f"{study.source} has no cases to score in the split '{asked or 'test'}'.",
+            "Mark some in a split column, choose another --split, or use --folds.",
+        )
+    if asked is None and split != "test":
+        log.warning(
+            "%s has no test split, so val is scored. It also chose the models, which flatters them.", study.source
+        )
+    return split
+
+
+def _log_run(name: str, scores: Scores) -> None:
+    if scores.failure:
+        log.warning("%s failed. %s", name, scores.failure)
+    else:
+        dice = mean_of_defined([record.soft_dice for record in scores.records])
+        log.info("%s: soft Dice %.3f after %s.", name, dice, count(round(scores.steps), "step"))

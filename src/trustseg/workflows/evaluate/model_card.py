@@ -1,0 +1,82 @@
+"""The model card: what a model was made from, and what it shouldn't be trusted with."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from trustseg.inference.model import Model
+from trustseg.inference.network_source import NetworkSource
+from trustseg.report.rendering import counted
+from trustseg.trust.settings import Request
+
+
+def model_card(model: Model, request: Request, name: str, data: str, split: str) -> dict[str, dict[str, str]]:
+    evaluated = {"Guarantees set on": _calibration_groups(model), "Evaluated on": f"{data} ({split})"}
+    if not isinstance(source := model.source, NetworkSource):
+        return {"Data": evaluated, "Settings": {"Model": name}}
+    facts, plan = model.provenance, source.plan
+    network, training, fusion = plan.network, plan.training, request.fusion or source.own_fusion
+    used = {
+        "Trained on": _cases(facts, "train"),
+        "Chosen and fitted on": _cases(facts, "choose") if facts.get("held_out", True) else "the training cases",
+    }
+    if tunings := facts.get("tunings"):  # which refit the trust, perhaps on another study
+        used["Chosen on"] = used.pop("Chosen and fitted on")
+        evaluated["Guarantees set on"] += ", after tuning"
+    for task in source.tasks:
+        raters = f"{len(task.raters)} anonymous raters" if task.anonymous else ", ".join(task.raters)
+        used[f"Structure: {task.structure.name}"] = f"{', '.join(task.structure.classes)}; drawn by {raters}"
+    start = "pretrained" if network.pretrained and (network.encoder or network.name != "unet") else "from scratch"
+    return {
+        "Data": used | evaluated,
+        "Settings": {
+            "Model": name,
+            "Method": f"{plan.method.name}, {fusion} fusion" if fusion else plan.method.name,
+            "Network": ", ".join(filter(None, [network.name, network.encoder, start])),
+            "Input": f"{plan.input.ndim}D, {plan.input.channels} channel(s), {plan.input.normalisation} normalisation",
+            "Training": f"{facts['steps']:,} steps of {training.batch}, {facts['minutes']:.1f} min, {facts['device']}",
+            "Tuning": "\n".join(map(_tuning, tunings)) if tunings else "none",
+            "Passes": "averaged over flips" if request.flips else "one",
+            "Seed": str(training.seed),
+            "Date": facts["date"],
+        },
+        "Versions": facts["versions"],
+    }
+
+
+def limits(model: Model) -> list[str]:
+    found = ["The figures hold for images, patients and raters like those evaluated. Measure again at a new site."]
+    facts = model.provenance
+    if not facts.get("held_out", True):
+        found.append("The model had no validation cases, so its calibration, expected Dice and novelty may be off.")
+    if model.trust.results.groups < _planned_groups(facts):
+        last = facts["tunings"][-1]["minutes"] if facts.get("tunings") else model.plan and model.plan.training.minutes
+        if facts.get("calibration_cut_short"):
+            found.append("Time ran out before all calibration groups were used. More --minutes would promise more.")
+        elif last and "calibration_cut_short" not in facts:
+            found.append("Some calibration groups went unused, probably for lack of time. Try more --minutes.")
+    if isinstance(model.source, NetworkSource) and all(len(task.raters) == 1 for task in model.source.tasks):
+        found.append("The model learned from one rater, so its maps can't show where raters would disagree.")
+    return found
+
+
+def _cases(facts: Mapping[str, Any], role: str) -> str:
+    return f"{counted(facts['cases'][role], 'case')} in {counted(facts['groups'][role], 'group')}"
+
+
+def _planned_groups(facts: Mapping[str, Any]) -> int:
+    return int(facts.get("calibration_groups", facts.get("groups", {}).get("calibrate", 0)))
+
+
+def _calibration_groups(model: Model) -> str:
+    used, planned = model.trust.results.groups, _planned_groups(model.provenance)
+    return counted(used, "group") + (f" of the {planned:,} planned" if used < planned else "")
+
+
+def _tuning(record: Mapping[str, Any]) -> str:
+    step = int(record["after"]["step"])
+    said = [f"step {step:,} kept" if step else "the weights were kept as they were"]
+    if step and record.get("negligible"):
+        said.append("with next to no gain")
+    if record.get("out_of_time"):
+        said.append("time ran out")
+    return f"{record['reward']} reward, {record['recipe']} recipe, {record['date']}: {', '.join(said)}"

@@ -1,0 +1,76 @@
+"""What the commands share round an output folder: its log, its inputs, and a full disk."""
+
+import codecs
+import errno
+import logging
+import sys
+import textwrap
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from trustseg.errors import InputError
+from trustseg.io.atomic import write_text
+from trustseg.study.cases import Study
+from trustseg.study.checks.inspection import Inspection
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def full_disk_explained(folder: Path, fix: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise InputError(f"The disk that holds {folder} is full, or your quota on it is.", fix) from error
+        raise
+
+
+class _LogFile(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """A line that finds no room is no reason for a traceback. The next file that is written reports it."""
+        if not isinstance(sys.exception(), OSError):
+            super().handleError(record)
+
+
+@contextmanager
+def logged_to(path: Path) -> Iterator[None]:
+    """Add the run's messages to a log, which is only ever appended to."""
+    if not path.exists():
+        write_text(path, "")  # so that the folder's owner knows it
+    logger, handler = logging.getLogger("trustseg"), _LogFile(path, encoding="utf-8")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    level = logger.level
+    logger.setLevel(logging.DEBUG)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        with suppress(OSError):
+            handler.close()
+
+
+def files_of(study: Study) -> Iterator[Path]:
+    """What a run on this study reads, for `Owner.protect`."""
+    yield from study.tables
+    for case in study.cases:
+        yield from case.image.paths
+        yield from (rating.mask.path for rating in case.ratings)
+
+
+def has_columns(table: Path, columns: Iterable[str]) -> bool:
+    """Whether a table begins as a command's does. That is all there is to know `check`'s and `fuse`'s oldest by."""
+    with suppress(OSError), table.open("rb") as file:
+        return file.read(4096).removeprefix(codecs.BOM_UTF8).startswith(",".join(columns).encode())
+    return False
+
+
+def log_problems(inspection: Inspection) -> None:
+    for severity, text in inspection.summary():
+        if severity == "note":
+            log.info("note: %s", textwrap.indent(text, " " * len("note: ")).lstrip())
+        else:
+            log.warning("%s", text)

@@ -1,0 +1,109 @@
+"""Sharing predict's cases among the processes of one launch, by notes in the output folder. It needs no torch.
+
+Each other process leaves a note under a new name. The first answers it with cases, and gets their results back.
+"""
+
+import hashlib
+import json
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from trustseg.errors import InputError
+from trustseg.image import ImageRef
+from trustseg.runtime.launch import Launch, absent_processes
+from trustseg.workflows.predict.cases import Result
+from trustseg.workflows.predict.records import read_record, write_record
+
+Cases = list[tuple[str, ImageRef]]
+Work = Callable[[Cases], Iterator[Result]]
+
+_NOTES = ".trustseg-shards"
+_PATIENCE = 1800.0  # seconds for the processes to find each other
+_PAUSE = 0.1
+_CASES = TypeAdapter(Cases)
+_ANSWER: TypeAdapter[list[Result] | str] = TypeAdapter(list[Result] | str)
+
+
+def lead(launch: Launch, out: Path, cases: Cases, work: Work, count: Callable[[int, int], None]) -> list[Result]:
+    """The results of all `cases`, in no order. The caller holds the folder's lock."""
+    notes, results = out / _NOTES, []
+    _clear(notes)
+    try:
+        waiting = _find_others(launch, out) if launch.size > 1 else []
+        for rank, note in enumerate(waiting, start=1):
+            write_record(note.with_suffix(".cases"), _CASES, cases[rank :: launch.size])
+        for done, result in enumerate(work(cases[:: launch.size]), start=1):
+            results += [result, *_collect(waiting)]
+            count(min(done * launch.size, len(cases)), len(cases))
+        while waiting:
+            time.sleep(_PAUSE)
+            results += _collect(waiting)
+        return results
+    finally:
+        _clear(notes)
+
+
+def follow(launch: Launch, out: Path, work: Work) -> None:
+    """Predict what the first process hands over, and stay until it has all results or has given up."""
+    note = out / _NOTES / f"{_name(launch)}-{uuid.uuid4().hex}.ready"
+    job, answer = note.with_suffix(".cases"), note.with_suffix(".results")
+    for _ in _patiently(out):
+        if job.exists():
+            break
+        with suppress(FileNotFoundError):  # until the first process has made the folder
+            note.touch()
+    try:
+        results = []
+        for result in work(read_record(job, _CASES)):
+            if not job.exists():
+                return
+            results.append(result)
+    except BaseException as error:
+        with suppress(OSError):
+            write_record(answer, _ANSWER, f"Process {launch.rank} stopped: {str(error) or type(error).__name__}")
+        raise
+    write_record(answer, _ANSWER, results)
+    while job.exists():
+        time.sleep(_PAUSE)
+
+
+def _name(launch: Launch) -> str:
+    return hashlib.sha256(json.dumps([launch.address, launch.size]).encode()).hexdigest()[:16]
+
+
+def _patiently(out: Path) -> Iterator[None]:
+    deadline = time.monotonic() + _PATIENCE
+    while time.monotonic() < deadline:
+        yield
+        time.sleep(_PAUSE)
+    raise absent_processes(f"The processes didn't find each other in {out}, which must be one folder for all.")
+
+
+def _find_others(launch: Launch, out: Path) -> list[Path]:
+    (out / _NOTES).mkdir(exist_ok=True)
+    looks = (sorted((out / _NOTES).glob(f"{_name(launch)}-*.ready")) for _ in _patiently(out))
+    return next(found for found in looks if len(found) == launch.size - 1)
+
+
+def _collect(waiting: list[Path]) -> list[Result]:
+    """The results that have come in. Their senders leave `waiting`."""
+    results: list[Result] = []
+    for note in [note for note in waiting if note.with_suffix(".results").exists()]:
+        answer = read_record(note.with_suffix(".results"), _ANSWER)
+        if isinstance(answer, str):
+            raise InputError(answer, "Finished cases are kept. Run the same command to go on.")
+        waiting.remove(note)
+        results += answer
+    return results
+
+
+def _clear(notes: Path) -> None:
+    for path in list(notes.glob("*")):
+        path.unlink(missing_ok=True)
+    with suppress(OSError):  # there is none, or a process has just left its note
+        notes.rmdir()

@@ -1,0 +1,120 @@
+"""What a predict folder remembers of each case, so that later runs can go on with it and add to it."""
+
+import csv
+import json
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import TypeAdapter
+
+from trustseg.image import ImageRef
+from trustseg.io.atomic import write_text
+from trustseg.io.names import stem
+from trustseg.outputs.earlier_results import MAPS
+from trustseg.outputs.ledger import CHANGED, digest_of
+from trustseg.outputs.owner import Owner, old_record
+from trustseg.report.review.page import PICTURES
+from trustseg.report.views import ReviewRow
+
+RECORDS = ".trustseg-cases"
+REVIEW = "review.csv"
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class CaseRecord:
+    key: str  # a digest of the image, the model and the options; empty while the files don't belong together
+    files: dict[str, int]  # their sizes, by their paths in the output folder
+    row: ReviewRow
+    urgency: float
+    patch_score: float
+    format: int = 1  # which has none of the fields below
+    image: ImageRef | None = None  # with absolute paths
+    given: str = ""  # the image as the user named it
+    content: str = ""  # a digest of the image alone
+    setting: str = ""  # a digest of the model and the options alone
+    masks: tuple[str, ...] = ()  # those of `files` that are masks
+
+
+FORMAT = 2
+_RECORD = TypeAdapter(CaseRecord)
+
+
+def write_record(path: Path, kind: TypeAdapter[T], content: T) -> None:
+    """JSON that gives back every float and file name exactly."""
+    plain = kind.dump_python(content, warnings=False)
+    write_text(path, json.dumps(plain, default=lambda value: str(value) if isinstance(value, Path) else value.item()))
+
+
+def read_record(path: Path, kind: TypeAdapter[T]) -> T:
+    return kind.validate_python(json.loads(path.read_bytes()))
+
+
+def load_case_record(out: Path, name: str) -> CaseRecord | None:
+    with suppress(OSError, ValueError):
+        return read_record(out / RECORDS / f"{name}.json", _RECORD)
+    return None
+
+
+def save_case_record(out: Path, record: CaseRecord) -> CaseRecord:
+    """Returns it rounded as a later run will find it."""
+    write_record(path := out / RECORDS / f"{record.row.case}.json", _RECORD, record)
+    return read_record(path, _RECORD)
+
+
+def void_case_record(out: Path, name: str) -> None:
+    """Take the case off the list. Its name stays its image's."""
+    if record := load_case_record(out, name):
+        save_case_record(out, replace(record, key=""))
+
+
+def case_records(out: Path) -> dict[str, CaseRecord]:
+    found = (load_case_record(out, path.stem) for path in sorted((out / RECORDS).glob("[!.]*.json")))
+    return {record.row.case: record for record in found if record}
+
+
+def located(image: ImageRef) -> ImageRef:
+    """The same wherever the command is run from."""
+    return ImageRef(tuple(path.parent.resolve() / path.name for path in image.paths), image.series)
+
+
+def masks_among(files: dict[str, int]) -> tuple[str, ...]:
+    return tuple(name for name in files if Path(name).name.startswith("mask."))
+
+
+def upgraded_records(owner: Owner) -> dict[str, CaseRecord]:
+    """The folder's records. Those of format 1 know their files by size, and their images only through the list."""
+    out = owner.folder
+    records = case_records(out)
+    if old := [record for record in records.values() if record.format < FORMAT]:
+        images = _listed_images(out / REVIEW)
+        for record in old:
+            _inherit_files(owner, record)
+            given = images.get(record.row.case, "")
+            paths = [given] if Path(given).exists() else given.split(", ")
+            image = located(ImageRef(tuple(map(Path, paths)))) if given else None
+            record = replace(record, format=FORMAT, image=image, given=given, masks=masks_among(record.files))
+            records[record.row.case] = save_case_record(out, record)
+    for name in {*old_record(out)[1:]} - {*records, ""}:  # cases that were begun
+        owner.inherit(path for path in (out / name).rglob("*") if stem(path) in MAPS)
+    return records
+
+
+def _inherit_files(owner: Owner, record: CaseRecord) -> None:
+    for name, size in record.files.items():
+        if (path := owner.folder / name).is_file() and not owner.ledger.entry(path):
+            if path.stat().st_size != size:
+                owner.ledger.note(owner.command, [(path, CHANGED)])
+            elif path.parent == owner.folder / PICTURES:  # packed for the page, and of no use in an editor
+                owner.ledger.note(owner.command, [(path, digest_of(path) or "")])
+            else:
+                owner.inherit([path])
+
+
+def _listed_images(table: Path) -> dict[str, str]:
+    with suppress(OSError, KeyError, csv.Error), table.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        return {row["case"]: row["image"] or "" for row in csv.DictReader(file)}
+    return {}

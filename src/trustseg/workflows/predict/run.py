@@ -1,0 +1,190 @@
+"""`trustseg predict`: maps for every input, a review list and a page to work through it."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from trustseg.errors import InputError
+from trustseg.inference.model import Model
+from trustseg.io.atomic import discard, remove_leftovers
+from trustseg.io.names import safe_name, stem
+from trustseg.io.tables import write_csv
+from trustseg.outputs.earlier_results import MAPS
+from trustseg.outputs.owner import Owner, owned, shared
+from trustseg.report.review.page import PICTURES, ReviewPages
+from trustseg.report.views import ReviewRow
+from trustseg.runtime.launch import current_launch
+from trustseg.runtime.progress import Progress, counting, silent
+from trustseg.store.loading import open_model
+from trustseg.study.listing.inputs import find_inputs, manifest_rows
+from trustseg.study.problems import count, some
+from trustseg.trust.settings import Request
+from trustseg.workflows.messages import full_disk_explained
+from trustseg.workflows.predict.case_names import stable_names
+from trustseg.workflows.predict.cases import CaseWork, Done, Failure, Result, Setting
+from trustseg.workflows.predict.distributed import Cases, follow, lead
+from trustseg.workflows.predict.records import (
+    RECORDS,
+    REVIEW,
+    CaseRecord,
+    save_case_record,
+    upgraded_records,
+    void_case_record,
+)
+
+log = logging.getLogger(__name__)
+
+FAILED = "failed.csv"
+_PAGE = "report.html"
+_OUTDATED = "It was predicted with another model or other options, so the promises of this list don't cover it."
+_MORE_ROOM = "Free some space, and run the same command again. Finished cases are kept."
+_COLUMNS = (
+    *("rank", "case", "decision", "reason", "expected_dice", "expected_dice_low", "expected_dice_high"),
+    *("novelty", "unfamiliar", "patch_score"),
+)
+
+
+@dataclass(frozen=True)
+class PredictResult:
+    rows: list[ReviewRow]  # most in need of review first
+    failures: list[Failure]
+    promises: tuple[str, ...]
+    report: Path
+    table: Path
+
+
+def predict(
+    folder: Path | Model,
+    inputs: Sequence[Path],
+    out: Path,
+    request: Request,
+    *,
+    split: str | None = None,
+    fill_gaps: bool = False,
+    device: str | None = None,
+    progress: Progress = silent,
+) -> PredictResult:
+    """A bad file doesn't stop the rest: it is returned, and listed in failed.csv.
+
+    Cases of earlier runs stay on the list. Under torchrun, only the first process returns rows and failures.
+    """
+    model = folder if isinstance(folder, Model) else open_model(folder, device)
+    title = "model" if isinstance(folder, Model) else folder.resolve().name
+    promises, plan = model.terms(request).promises, model.plan
+    form = (plan.input.ndim, plan.input.channels) if plan else None
+    launch, setting, listed = current_launch(), Setting(folder, request), manifest_rows(inputs)
+    read = [*inputs, *(row.mask.path for row in listed if row.mask)]
+    read += [path for row in listed if row.image for path in row.image.paths]
+
+    def share(cases: Cases) -> Iterator[Result]:
+        with shared(out, "predict") as helper:
+            helper.protect(read)
+            yield from CaseWork(model, setting, helper)(cases)
+
+    if not launch.leads:
+        follow(launch, out, share)
+        return PredictResult([], [], promises, out / _PAGE, out / REVIEW)
+    found = find_inputs(inputs, split, channels=form[1] if form else 1, fill_gaps=fill_gaps or model.reading.fill_gaps)
+    found = [(name, replace(image, form=form)) for name, image in found]
+    if not found:
+        raise InputError(f"There are no images in {', '.join(map(str, inputs))}.", "Give files, folders or a manifest.")
+    with full_disk_explained(out, _MORE_ROOM), owned(out, "predict", (REVIEW, FAILED, _PAGE), inputs=read) as owner:
+        earlier = upgraded_records(owner)
+        cases = stable_names(found, earlier, {safe_name(row.case) for row in listed}, setting.is_of)
+        _prepare(owner, [name for name, _ in cases], earlier, setting)
+        results = lead(launch, out, cases, CaseWork(model, setting, owner), counting(progress, "Predicting"))
+        order = {name: index for index, (name, _) in enumerate(cases)}
+        failures = sorted((one for one in results if isinstance(one, Failure)), key=lambda one: order[one.case])
+        for failure in failures:
+            void_case_record(out, failure.case)
+        entries = [one for one in results if isinstance(one, Done)]
+        _log_notes(entries)
+        others = [record for name, record in earlier.items() if name not in order]
+        records = _ranked([entry.record for entry in entries], others, setting, out)
+        _write_tables(out, records, failures)
+        rows = [record.row for record in records]
+        failed = [(failure.case, _without_folders(failure)) for failure in failures]
+        report = ReviewPages(out).finish(rows, promises, failed, title)
+        return PredictResult(rows, failures, promises, owner.latest(report), owner.latest(out / REVIEW))
+
+
+def _prepare(owner: Owner, names: list[str], earlier: Mapping[str, CaseRecord], setting: Setting) -> None:
+    out = owner.folder
+    owner.refuse_files(out / name for name in (PICTURES, *names))
+    for name in names:
+        maps = [path for path in (out / name).rglob("*") if stem(path) in MAPS] if name not in earlier else []
+        if not any(map(owner.wrote, maps)):
+            owner.refuse_others(maps, "prediction")
+    for name in (RECORDS, PICTURES):
+        remove_leftovers(out / name)
+    if any(earlier[name].setting != setting.digest for name in names if name in earlier):
+        for name in (REVIEW, _PAGE):  # an interrupted run would leave them describing maps that it has replaced
+            owner.remove(out / name)
+
+
+def _ranked(records: list[CaseRecord], others: list[CaseRecord], setting: Setting, out: Path) -> list[CaseRecord]:
+    """This run's cases with the folder's `others`, most in need of review first.
+
+    The promises are those of this model and these options, so a case that was predicted otherwise is never accepted.
+    """
+    others = [record for record in others if any((out / name).exists() for name in record.masks)]
+    if unfinished := [record.row.case for record in others if not record.key]:
+        log.warning("Not listed, because their last prediction did not finish: %s.", some(unfinished))
+    records, outdated = list(records), []
+    for record in (record for record in others if record.key):
+        if not setting.made(record):
+            outdated.append(replace(record, row=replace(record.row, decision="review", reason=_OUTDATED)))
+        else:
+            records.append(record if record.setting else save_case_record(out, replace(record, setting=setting.digest)))
+    if len(others) > len(unfinished):
+        log.info("The list also holds %s from earlier runs.", count(len(others) - len(unfinished), "case"))
+    if outdated:
+        log.warning(
+            "Listed for review, as predicted with another model or other options: %s. Give their images again to "
+            "bring them up to date.",
+            some(record.row.case for record in outdated),
+        )
+    records.sort(key=lambda record: (-record.urgency, record.row.case))
+    flagged = sum(record.row.decision == "review" for record in records)
+    return [*records[:flagged], *outdated, *records[flagged:]]
+
+
+def _log_notes(entries: list[Done]) -> None:
+    for entry in entries:
+        for note in entry.notes:
+            log.info("%s: %s", entry.record.row.case, note)
+    if kept := sum(entry.earlier for entry in entries):
+        log.info("Kept %s from an earlier run.", count(kept, "case"))
+
+
+def _without_folders(failure: Failure) -> str:
+    """The page may be sent on, and folders are often named after patients."""
+    text = f"{failure.cause} {failure.fix}"
+    for path in failure.image.paths:
+        text = text.replace(str(path), path.name)
+    return text
+
+
+def _write_tables(out: Path, records: list[CaseRecord], failures: list[Failure]) -> None:
+    rows = [_cells(rank, record) for rank, record in enumerate(records, start=1)]
+    write_csv(out / REVIEW, list(dict.fromkeys(column for row in rows for column in row)) or _COLUMNS, rows)
+    if failures:
+        write_csv(
+            out / FAILED, ("case", "image", "cause", "fix"), (vars(f) | {"image": str(f.image)} for f in failures)
+        )
+    else:
+        discard(out / FAILED)
+
+
+def _cells(rank: int, record: CaseRecord) -> dict[str, Any]:
+    row = record.row
+    scores = [round(score, 4) for score in (row.expected_dice, *row.expected_dice_range, row.novelty)]
+    values = (rank, row.case, row.decision, row.reason, *scores, row.unfamiliar, round(record.patch_score, 4))
+    cells: dict[str, Any] = dict(zip(_COLUMNS, values, strict=True))
+    for size in row.sizes:
+        prefix = f"{size.label}_size" if len(row.sizes) > 1 else "size"
+        for suffix, value in (("", size.value), ("_low", size.low), ("_high", size.high)):
+            cells[prefix + suffix] = round(value, 4)
+    return cells | {"size_unit": row.sizes[0].unit, "image": record.given, "mask": "; ".join(record.masks)}

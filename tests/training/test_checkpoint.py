@@ -1,0 +1,47 @@
+import pytest
+import torch
+from method_samples import batch, made
+
+from trustseg.inference.torch_source import TorchSource
+from trustseg.training.checkpoint import State, read_checkpoint
+
+
+def state_of(name, head_rate):
+    method, network = made(name)
+    plan = method.plan.model_copy(update={"training": method.plan.training.model_copy(update={"head_rate": head_rate})})
+    return State(TorchSource(plan, method.tasks, method, network, torch.device("cpu")), "study")
+
+
+@pytest.mark.parametrize(
+    ("name", "layers"),
+    [
+        ("tms", {"head"}),
+        ("tab", {"backbone.head", "factor_head"}),
+        ("mrnet", {"backbone.head", "reconstruction.head", "refining_head"}),
+        ("mose", {"backbone.head"}),
+    ],
+)
+def test_only_the_layers_that_give_logits_learn_faster(name, layers):
+    state = state_of(name, 20)
+    names = {parameter: name for name, parameter in state.source.network.named_parameters()}
+    usual, fast = state.optimiser.param_groups
+    assert fast["lr"] == pytest.approx(20 * usual["lr"])
+    assert {names[parameter].rpartition(".")[0] for parameter in fast["params"]} == layers
+
+
+@pytest.mark.parametrize("head_rate", [1, 20])
+def test_moments_are_numbered_as_format_1_has_it_and_return_to_their_parameters(head_rate, tmp_path):
+    state, resumed = state_of("tab", head_rate), state_of("tab", head_rate)
+    method, network = state.source.method, state.source.network
+    method.step(network, *batch(method), 0.0).backward()
+    state.optimiser.step()
+    state.save(tmp_path)
+    checkpoint = read_checkpoint(tmp_path)
+    resumed.restore(checkpoint)
+
+    names = list(dict(network.named_parameters()))
+    last = [name for name in names if "head" in name and head_rate != 1]  # with attention's "multihead"
+    for index, name in enumerate([name for name in names if name not in last] + last):
+        moment = state.optimiser.state[network.get_parameter(name)]["exp_avg"]
+        assert torch.equal(checkpoint.tensors[f"optimiser.{index}.exp_avg"], moment)
+        assert torch.equal(resumed.optimiser.state[resumed.source.network.get_parameter(name)]["exp_avg"], moment)
