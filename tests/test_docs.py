@@ -13,7 +13,7 @@ import trustseg
 from trustseg.plan.schema import Plan
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("benchmarks/*.md")])
 
 
 def text(page):
@@ -44,23 +44,45 @@ def test_the_tutorial_leads_to_a_review_list(run, tmp_path, monkeypatch):
 
 def test_the_example_of_a_custom_loop_gives_gradients():
     names = {}
-    exec(*blocks("method.md", "python"), names)
+    exec(*blocks("how-to/own-loop.md", "python"), names)
     assert names["logits"].grad.abs().sum() > 0 and names["probability"].shape == (2, 2, 64, 64)
 
 
 def test_the_reference_lists_every_public_name():
     members = [name for kind in (trustseg.Model, trustseg.Prediction) for name in vars(kind) if name[0] != "_"]
     names = [*trustseg.__all__, *trustseg.evidence.__all__, *trustseg.metrics.__all__, *members]
-    assert [name for name in names if not re.search(rf"`(trustseg\.)?{name}\b", text("reference.md"))] == []
+    reference = text("reference/python.md")
+    assert [name for name in names if not re.search(rf"`(trustseg\.)?{name}\b", reference)] == []
 
 
 def test_every_setting_is_explained():
     sections = {name: field.annotation for name, field in Plan.model_fields.items() if name != "format"}
     keys = [key for section in sections.values() for key in section.model_fields]
-    assert [key for key in keys if f"`{key}`" not in text("training.md")] == []
+    assert [key for key in keys if f"`{key}`" not in text("reference/settings.md")] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+
+
+def anchors(page):
+    """Of its headings, as GitHub spells them."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def links(page):
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page)):
+        path, _, anchor = link.partition("#")
+        yield (page.parent / path if path else page).resolve(), anchor
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    assert [target for target, _ in links(page) if not target.exists()] == []
+    assert [(target, anchor) for target, anchor in links(page) if anchor and anchor not in anchors(target)] == []
+
+
+def test_pages_that_the_code_names_exist():
+    code = "\n".join(path.read_text(encoding="utf-8") for path in ROOT.glob("src/**/*.py"))
+    assert [page for page in re.findall(r"\b(?:docs|benchmarks)/[\w/-]+\.md", code) if not (ROOT / page).exists()] == []

@@ -63,7 +63,7 @@ class RaterSummary:
 
 @dataclass(frozen=True)
 class Summary:
-    """The figures of a data set, or of one structure in it. docs/metrics.md lists the keys of `scores`."""
+    """The figures of a data set, or of one structure in it. docs/reference/metrics.md lists the keys of `scores`."""
 
     cases: int
     groups: int

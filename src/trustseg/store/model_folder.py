@@ -1,4 +1,4 @@
-"""The model folder: model.json and weights.safetensors. docs/model-folder.md describes the format."""
+"""The model folder: model.json and weights.safetensors. docs/reference/model-folder.md describes the format."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -32,7 +32,7 @@ _FILE = re.compile(
 _HOLDS_FILE = re.compile(_FILE.pattern.removesuffix("$") + r"\b", re.IGNORECASE)
 _NOTHING = {"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "none", "null", "\\n"}
 _HEADER_WITHIN = 50
-_COLUMNS = "It needs the columns image and mask (or image and one column per rater); see docs/data.md."
+_COLUMNS = "It needs the columns image and mask (or image and one column per rater); see docs/reference/data.md."
 
 Record = tuple[int, list[str]]
 
