@@ -7,7 +7,9 @@ from studies import REACH, blob, read_rows, save
 import trustseg
 from trustseg import metrics
 from trustseg.evidence.fusion import FUSIONS
+from trustseg.inference.source import maps_of
 from trustseg.io.read import from_array
+from trustseg.trust.patch_score import patch_score
 
 
 @pytest.fixture
@@ -126,7 +128,17 @@ def test_memory_is_estimated_before_it_is_taken(model, monkeypatch):
     source = model.source
     drawing = source.plan.model_copy(update={"method": source.plan.method.model_copy(update={"draws": 50})})
     with pytest.raises(trustseg.InputError, match=r"need about 1\.2 GB"):
-        replace(source, plan=drawing).run(from_array(np.zeros((3000, 3000), np.uint8), 2, 1))
+        maps_of(replace(source, plan=drawing), from_array(np.zeros((3000, 3000), np.uint8), 2, 1))
+
+
+@pytest.mark.parametrize(("size", "window"), [(None, (4, 4)), ((32, 32), (8, 12)), ((16, 48), (16, 8))])
+def test_the_patch_scores_window_is_measured_on_a_fixed_input_grid(model, case, size, window):
+    plan = model.plan.model_copy(update={"input": model.plan.input.model_copy(update={"size": size})})
+    settings = model.settings.model_copy(update={"patch_side": 4})
+    result = replace(model, source=replace(model.source, plan=plan), settings=settings).predict(np.tile(case[0], (2, 3)))
+    uncertainty = result.aleatoric + result.epistemic
+    assert result.patch == window
+    assert result.patch_score == pytest.approx(patch_score(uncertainty, window))
 
 
 def test_a_prediction_shows_itself(model, case):
@@ -145,10 +157,9 @@ def test_the_kept_step_is_in_the_history(model_folder, model):
 def test_a_network_that_gives_nan_fails_the_case(model_folder, case):
     import torch
 
-    from trustseg.inference.model import Model
     from trustseg.store.model_folder import load_torch_model
 
     model = load_torch_model(model_folder, torch.device("cpu"))
     model.source.network.head.bias.data[0] = np.nan
     with pytest.raises(trustseg.InputError, match="map of the array holds NaN"):
-        Model(model).predict(case[0])
+        model.predict(case[0])

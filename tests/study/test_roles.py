@@ -5,9 +5,9 @@ from study_samples import clean, files, manifest, noise, save
 
 from trustseg.image import ImageRef
 from trustseg.io.read import read_image
-from trustseg.study.cases import Case, Study
+from trustseg.study.cases import Case, Study, as_identity
+from trustseg.study.checks.survey import fingerprint
 from trustseg.study.roles import assign_roles, checkpoint_identities
-from trustseg.training.cache import identity
 
 
 def roles(**groups):
@@ -62,4 +62,4 @@ def test_joining_groups_leaves_the_digest_of_a_checkpoint_alone(tmp_path):
     before = assign_roles(listed)
     assert [case.name for case in assign_roles(study).train] == [case.name for case in before.train]
     images = [read_image(case.image) for case in before.train + before.choose]
-    assert checkpoint_identities(study) == set().union(*map(identity, images))
+    assert checkpoint_identities(study) == {as_identity(fingerprint(image)) for image in images}

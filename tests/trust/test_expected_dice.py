@@ -2,18 +2,17 @@ import numpy as np
 import pytest
 from scipy import special
 
-from trustseg.metrics import soft_dice
-from trustseg.trust.expected_dice import Example, fit_estimator, read_signs
+from trustseg.trust.expected_dice import Example, fit_estimator
 from trustseg.trust.signs import Signs
 
 NOTHING = Signs(1.0, 0.0, 0.0, 0.01)
 
 
 def outcomes(rng, groups, size, shared=0.5, prefix=""):
-    """A model that thinks too well of itself. A group's cases have a `shared` part of their luck in common."""
+    """A model that thinks too well of itself. A group's cases have a `shared` part of their noise in common."""
     own = rng.uniform(0.5, 0.95, (groups, size))
-    luck = shared**0.5 * rng.normal(size=(groups, 1)) + (1 - shared) ** 0.5 * rng.normal(size=own.shape)
-    dice = special.expit(special.logit(own) - 0.7 + 0.6 * luck)
+    noise = shared**0.5 * rng.normal(size=(groups, 1)) + (1 - shared) ** 0.5 * rng.normal(size=own.shape)
+    dice = special.expit(special.logit(own) - 0.7 + 0.6 * noise)
     return [Example(Signs(own[at], 0.05, 100, 0.9), dice[at], 0, f"{prefix}{at[0]}") for at in np.ndindex(own.shape)]
 
 
@@ -50,17 +49,3 @@ def test_finding_nothing_is_trusted_only_as_far_as_it_proved_right(seen, expecte
 
 def test_a_model_that_never_finds_anything():
     assert fit_estimator([Example(NOTHING, 0.2, 0.2, group) for group in "abc"]).estimate(NOTHING) == pytest.approx(0.2)
-
-
-def test_signs_by_hand():
-    probability, panels = np.array([[0.0, 0, 1], [1, 1, 0]]), np.array([[[1, 1, 0]], [[0, 0, 0]]], np.uint8)
-    assert read_signs(probability, panels, 3) == Signs(0.5, 0.5, 6, 1)
-
-
-@pytest.mark.parametrize(("classes", "raters"), [(2, 1), (2, 10), (5, 3), (3, 300)])
-def test_own_dice_is_the_soft_dice_with_each_panel(classes, raters):
-    rng = np.random.default_rng(raters)
-    probability = rng.dirichlet([0.3] * classes, 40).T.astype(np.float32)
-    panels = (rng.random((4, raters, 1, 40)) > probability.cumsum(0)[:-1]).sum(2, dtype=np.uint8)
-    scores, signs = [soft_dice(probability, panel) for panel in panels], read_signs(probability, panels, 1)
-    assert (signs.own_dice, signs.own_spread) == pytest.approx((np.mean(scores), np.std(scores)))

@@ -1,14 +1,18 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
 
 from trustseg.arrays import with_background
+from trustseg.geometry import Geometry
+from trustseg.trust.maps import Maps
 from trustseg.trust.sampling import dirichlet_draws, gated_draws, level_sets, whole_draws
 
 
-def maps_of(heads):
+def maps_of(heads, **others):
     heads = np.array(heads, np.float32)
-    return {"heads": np.concatenate(heads), "probability": with_background(heads.mean(0))}
+    return replace(Maps.of(Geometry(heads.shape[2:]), with_background(heads.mean(0))), heads=heads, **others)
 
 
 def levels(heads, count, seed=0):
@@ -16,7 +20,7 @@ def levels(heads, count, seed=0):
 
 
 def draws(heads, count, seed=0, strength=1e6):
-    maps = maps_of(heads) | {"log_strength": np.full(np.array(heads)[:, 0].shape, np.log(strength))}
+    maps = maps_of(heads, log_strength=np.full(np.array(heads)[:, 0].shape, np.log(strength)))
     return np.stack(list(dirichlet_draws(maps, count, np.random.default_rng(seed))))
 
 
@@ -79,12 +83,12 @@ def test_whole_draws_are_each_taken_once_before_any_is_taken_again():
 
 
 def test_whole_draws_prefer_a_map_of_draws_to_the_heads():
-    maps = maps_of([[[0.9, 0.1]]]) | {"draws": np.array([[0.1, 0.9]])}
+    maps = maps_of([[[0.9, 0.1]]], draws=np.array([[[0.1, 0.9]]]))
     assert next(whole_draws(maps, 1, np.random.default_rng(0))).tolist() == [0, 1]
 
 
 def test_gated_draws_follow_the_gate_and_use_all_of_an_experts_draws():
-    maps = maps_of(np.eye(6)[:, None]) | {"gate": np.repeat([[0.2], [0], [0.8]], 6, 1)}
+    maps = maps_of(np.eye(6)[:, None], gate=np.repeat([[0.2], [0], [0.8]], 6, 1))
     outlines = np.stack(list(gated_draws(maps, 20, np.random.default_rng(0))))
     assert (outlines.sum(1) == 1).all() and outlines.sum(0).tolist() == [2, 2, 0, 0, 8, 8]
 
@@ -92,7 +96,7 @@ def test_gated_draws_follow_the_gate_and_use_all_of_an_experts_draws():
 @pytest.mark.parametrize("sample", [whole_draws, gated_draws])
 def test_a_subset_of_the_pixels_gives_that_part_of_the_same_outlines(sample):
     rng = np.random.default_rng(0)
-    maps = maps_of(rng.random((4, 1, 30))) | {"gate": rng.dirichlet([1, 1], 30).T}
-    few = {name: values[:, ::3] for name, values in maps.items()}
+    maps = maps_of(rng.random((4, 1, 30)), gate=rng.dirichlet([1, 1], 30).T)
+    few = maps.moved(Geometry((10,)), lambda values: values[:, ::3])
     whole, part = (np.stack(list(sample(each, 9, np.random.default_rng(1)))) for each in (maps, few))
     assert np.array_equal(whole[:, ::3], part)

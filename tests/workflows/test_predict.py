@@ -17,7 +17,7 @@ from trustseg.trust.settings import Request
 from trustseg.workflows.predict.run import predict
 
 COMMAND = "launched_jobs:command"
-WRITE = "trustseg.inference.outcome.write_map"  # three times for a case
+WRITE = "trustseg.inference.saving.write_map"  # three times for a case
 CASES = 6
 
 
@@ -31,13 +31,13 @@ def scans(tmp_path):
 @pytest.fixture
 def predicted(monkeypatch):
     """The names of the files that reach the network."""
-    names, function = [], Model.predict
+    names, function = [], Model.assess
 
-    def noted(self, image, request):
+    def noted(self, image, raw, request):
         names.append(image.source.paths[0].stem)
-        return function(self, image, request)
+        return function(self, image, raw, request)
 
-    monkeypatch.setattr(Model, "predict", noted)
+    monkeypatch.setattr(Model, "assess", noted)
     return names
 
 
@@ -127,30 +127,30 @@ def test_a_second_run_on_one_folder_is_refused(model_folder, scans, tmp_path):
 
 
 def test_a_case_is_written_while_the_next_is_predicted_and_no_more_are_held(model_folder, scans, tmp_path, monkeypatch):
-    outcomes, held, turns = [], [], [threading.Event() for _ in range(CASES + 1)]
-    predict_case, save_case = Model.predict, Prediction.save
+    predictions, held, turns = [], [], [threading.Event() for _ in range(CASES + 1)]
+    predict_case, save_case = Model.assess, Prediction.write
     turns[-1].set()
 
-    def noted(self, image, request):
-        outcome = predict_case(self, image, request)
-        turns[len(outcomes)].set()
-        outcomes.append(weakref.ref(outcome))
-        held.append(sum(one() is not None for one in outcomes))
-        return outcome
+    def noted(self, image, raw, request):
+        prediction = predict_case(self, image, raw, request)
+        turns[len(predictions)].set()
+        predictions.append(weakref.ref(prediction))
+        held.append(sum(one() is not None for one in predictions))
+        return prediction
 
     def late(self, folder):
         assert turns[int(folder.name) + 1].wait(600)
         save_case(self, folder)
 
-    monkeypatch.setattr(Model, "predict", noted)
-    monkeypatch.setattr(Prediction, "save", late)
+    monkeypatch.setattr(Model, "assess", noted)
+    monkeypatch.setattr(Prediction, "write", late)
     predict(model_folder, [scans], tmp_path / "out", Request())
     assert max(held) == 2
 
 
 @pytest.mark.parametrize("unlucky", ["0", str(CASES - 1)])
 def test_errors_in_the_background_are_not_lost(model_folder, scans, tmp_path, monkeypatch, unlucky):
-    save_case = Prediction.save
+    save_case = Prediction.write
 
     def fail_with(error):
         def failing(self, folder):
@@ -158,7 +158,7 @@ def test_errors_in_the_background_are_not_lost(model_folder, scans, tmp_path, mo
                 raise error
             save_case(self, folder)
 
-        monkeypatch.setattr(Prediction, "save", failing)
+        monkeypatch.setattr(Prediction, "write", failing)
         return predict(model_folder, [scans], tmp_path / "out", Request())
 
     with pytest.raises(PermissionError):

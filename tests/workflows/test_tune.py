@@ -1,3 +1,4 @@
+import html
 import itertools
 import json
 import logging
@@ -53,7 +54,7 @@ def test_the_ood_reward_raises_pr_and_br_on_test_cases(run, model_folder, study,
 
 
 def test_by_default_the_ood_reward_changes_the_epistemic_map_alone(model, study, tmp_path):
-    tuned = trustseg.tune(model, study, tmp_path / "tuned", reward="ood", steps=60, learning_rate=0.01)
+    tuned = trustseg.tune(model, study, tmp_path / "tuned", reward="ood", steps=100, learning_rate=0.01)
     before, after = (record(tmp_path / "tuned")[when] for when in ("before", "after"))
     assert after["pr"] > 2 * before["pr"] and after["br"] > 1.5 * before["br"]
     export(tmp_path / "tuned", tmp_path / "exported")
@@ -138,7 +139,7 @@ def test_the_old_weights_stay_if_held_out_cases_get_worse(model, doubters, tmp_p
     with caplog.at_level(logging.WARNING, "trustseg"):
         tuned = trustseg.tune(model, doubters, tmp_path / "out", recipe="uniform", steps=5, learning_rate=50)
     assert "kept as they were" in caplog.text and np.array_equal(weights(tuned), weights(model))
-    assert "didn't help" in (tmp_path / "out/report.html").read_text()
+    assert "didn't help" in html.unescape((tmp_path / "out/report.html").read_text())
 
 
 def test_volumes_with_three_classes_one_rater_and_two_structures(tmp_path):

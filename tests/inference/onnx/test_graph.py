@@ -1,5 +1,7 @@
 """Graphs of untrained networks."""
 
+from dataclasses import asdict
+
 import numpy as np
 import pytest
 import torch
@@ -15,12 +17,11 @@ from trustseg.plan.schema import Plan
 from trustseg.trust.calibration import Calibration
 from trustseg.trust.fitted import StructureTrust, Trust
 from trustseg.trust.novelty import fit_references
-from trustseg.trust.settings import Request
 
 FEW = {"members": 2, "draws": 4}
 
 
-def engine_of(name="tms", ndim=2, tasks=None, network=None, **settings):
+def source_of(name="tms", ndim=2, tasks=None, network=None, **settings):
     few = {key: value for key, value in FEW.items() if key in method_class(name).defaults.get("method", {})}
     sections = {
         "input": {"ndim": ndim, "channels": 1, "position": True, "scale": 0.8},
@@ -40,46 +41,49 @@ def engine_of(name="tms", ndim=2, tasks=None, network=None, **settings):
 def assert_same_predictions(source, shapes):
     rng, ndim = np.random.default_rng(0), source.plan.input.ndim
     images = [from_array(rng.normal(size=(1, *shape)).astype(np.float32), ndim, 1) for shape in shapes]
-    references = fit_references([source.run(image).summaries for image in images], ["one group"] * len(images))
+    references = fit_references([case.summaries for case in source.maps(images)], ["one group"] * len(images))
     fitted = {task.structure.name: StructureTrust(Calibration(1.2)) for task in source.tasks}
-    engines = source, convert(source, "model")[1]
-    predictors = [Model(each, Trust(fitted, 1e9), references, frozenset(), {}) for each in engines]
+    models = [Model(each, Trust(fitted, 1e9, references=references)) for each in (source, convert(source, "model")[1])]
     for index, image in enumerate(images):
-        wanted, found = (model.predict(image, Request(flips=index == 0)) for model in predictors)
-        for ours, theirs in zip(found.parts.values(), wanted.parts.values(), strict=True):
-            assert list(ours.maps) == list(theirs.maps) and list(ours.raters) == list(theirs.raters)
-            for name, values in theirs.maps.items():
-                np.testing.assert_allclose(ours.maps[name], values, atol=1e-4, rtol=0, err_msg=name)
-            assert np.mean(np.array([*ours.samples(4)]) != [*theirs.samples(4)]) < 0.001
+        wanted, found = (model.predict(image.array, flips=index == 0) for model in models)
+        assert found.structures == wanted.structures
+        for structure in wanted.structures:
+            ours, theirs = (asdict(each.maps[structure]) for each in (found, wanted))
+            for name, values in theirs.items():
+                if isinstance(values, np.ndarray):
+                    np.testing.assert_allclose(ours[name], values, atol=1e-4, rtol=0, err_msg=name)
+                elif name != "grid":
+                    assert ours[name] == values, name
+            assert np.mean(found[structure].sample(4, 0) != wanted[structure].sample(4, 0)) < 0.001
         for score in ("expected_dice", "novelty", "patch_score"):
             assert getattr(found, score) == pytest.approx(getattr(wanted, score), abs=1e-3), score
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_every_method_predicts_the_same_whole_and_tiled(name):
-    assert_same_predictions(engine_of(name), [(21, 13), (45, 33)])
+    assert_same_predictions(source_of(name), [(21, 13), (45, 33)])
 
 
 def test_volumes_with_thick_slices_and_several_structures():
     tasks = [task("organs", classes=3, raters=2), task("lesion")]
-    source = engine_of(ndim=3, tasks=tasks, network={"widths": [4, 6, 8], "strides": [[1, 2, 2], [2, 2, 2]]})
+    source = source_of(ndim=3, tasks=tasks, network={"widths": [4, 6, 8], "strides": [[1, 2, 2], [2, 2, 2]]})
     assert_same_predictions(source, [(9, 14, 11), (1, 5, 3), (35, 28, 24)])
 
 
 def test_the_default_encoder():
-    assert_same_predictions(engine_of(network={"encoder": "resnet18", "widths": [4] * 4}), [(5, 5), (45, 33)])
+    assert_same_predictions(source_of(network={"encoder": "resnet18", "widths": [4] * 4}), [(5, 5), (45, 33)])
 
 
 @pytest.mark.parametrize("fusion", ["weighted", "constraint", "discounted"])
 @pytest.mark.parametrize("logit", [-15, 12])
 def test_fusions_of_faint_and_of_strong_evidence(fusion, logit):
-    source = engine_of(fusion=fusion, network={"widths": [4, 4]}, tasks=[task(raters=2)])
+    source = source_of(fusion=fusion, network={"widths": [4, 4]}, tasks=[task(raters=2)])
     source.network.head.bias.data[::2] += logit
     assert_same_predictions(source, [(21, 13), (9, 20)])
 
 
 @pytest.mark.parametrize(
-    ("corrupt", "message"),
+    ("distort", "message"),
     [
         (lambda output: output + int(output.shape[2]) / 10 * torch.eye(2, 1)[..., None], r"gives a '0\.probability'"),
         (lambda output: output + torch.zeros(int(output.shape[2]), 1), "fails at 16×16"),
@@ -87,8 +91,8 @@ def test_fusions_of_faint_and_of_strong_evidence(fusion, logit):
     ],
     ids=["values depend on the size", "a size is fixed", "no such operator"],
 )
-def test_a_graph_that_is_not_right_at_every_size_is_refused(corrupt, message):
-    source = engine_of("softmax", network={"widths": [4, 4]})
-    source.network.head.register_forward_hook(lambda module, inputs, output: corrupt(output))
+def test_a_graph_that_is_not_right_at_every_size_is_refused(distort, message):
+    source = source_of("softmax", network={"widths": [4, 4]})
+    source.network.head.register_forward_hook(lambda module, inputs, output: distort(output))
     with pytest.raises(InputError, match=message):
         convert(source, "model")
