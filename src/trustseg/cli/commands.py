@@ -1,5 +1,6 @@
 """The commands."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -7,13 +8,14 @@ import typer
 
 from trustseg import __version__, cli
 from trustseg.cli import options as o
-from trustseg.cli.compare import compare
-from trustseg.cli.export import export
 from trustseg.cli.next_steps import suggest_training, suggest_using
-from trustseg.cli.terminal import BAD_INPUT, say, session
-from trustseg.cli.tune import tune
+from trustseg.cli.terminal import BAD_INPUT, complain, say, session
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+def command(function: Callable[..., None]) -> None:
+    app.command(cls=o.ListsIgnoredValues)(o.with_groups(function))
 
 
 @app.callback(invoke_without_command=True)
@@ -24,7 +26,7 @@ def start(version: Annotated[bool, typer.Option("--version", help="Show the vers
         raise typer.Exit
 
 
-@app.command()
+@command
 def demo(out: Annotated[Path | None, typer.Option(metavar="DIR", help="The folder to write to.")] = None) -> None:
     """Run the whole job on generated images with simulated raters, offline."""
     with session() as progress:
@@ -33,18 +35,13 @@ def demo(out: Annotated[Path | None, typer.Option(metavar="DIR", help="The folde
         run_demo(out, progress)
 
 
-@app.command(cls=o.ListsIgnoredValues)
+@command
 def check(
     data: o.Data = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Also audit the raters, and write it here.")] = None,
     config: o.Config = None,
-    images: o.Images = None,
-    masks: o.Masks = None,
-    raters: o.Raters = None,
-    ignore: o.Ignore = None,
-    labels: o.Labels = None,
-    threshold: o.Threshold = None,
-    fill_gaps: o.FillGaps = False,
+    *,
+    reading: o.Reading,
 ) -> None:
     """Find every problem in a study, and measure how well its raters agree."""
     with session() as progress:
@@ -53,7 +50,6 @@ def check(
         from trustseg.runtime.progress import counting
         from trustseg.workflows.check import check as run
 
-        reading = o.reading(images, masks, raters, ignore, labels, threshold, fill_gaps)
         result = run(data, data_options(config, reading), out, counting(progress, "Checking"))
         show_check(result)
         if not result.inspection.errors and result.inspection.study.split("train"):
@@ -61,7 +57,7 @@ def check(
     raise typer.Exit(BAD_INPUT if result.inspection.errors else 0)
 
 
-@app.command(cls=o.ListsIgnoredValues)
+@command
 def train(
     out: Annotated[Path, typer.Option(metavar="MODEL", help="The model folder to make.")],
     data: o.Data = None,
@@ -73,19 +69,13 @@ def train(
     seed: Annotated[int | None, typer.Option(metavar="N", help="For weights and batches. Splits don't change.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on from the last checkpoint in MODEL.")] = False,
     device: o.Device = None,
-    images: o.Images = None,
-    masks: o.Masks = None,
-    raters: o.Raters = None,
-    ignore: o.Ignore = None,
-    labels: o.Labels = None,
-    threshold: o.Threshold = None,
-    fill_gaps: o.FillGaps = False,
+    *,
+    reading: o.Reading,
 ) -> None:
     """Check a study, plan a model for it, train it and calibrate it."""
     with session("Stopped. Add --resume to go on from the last checkpoint.") as progress:
         from trustseg.workflows.train import gather_settings, train_with
 
-        reading = o.reading(images, masks, raters, ignore, labels, threshold, fill_gaps)
         settings = gather_settings(preset, config, reading, method, minutes, epochs, seed)
         trained = train_with(data, out, settings, resume=resume, device=device, started=cli.STARTED, progress=progress)
         say(f"The model is in {out}, and its training curves in {trained.report}.")
@@ -93,32 +83,28 @@ def train(
             suggest_using(out, data, trained.study, {})
 
 
-@app.command()
+@command
 def predict(
     model: o.ModelFolder,
     inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Files, folders or a manifest.")],
     out: o.Out,
     split: Annotated[str | None, typer.Option(metavar="NAME", help="Only this split of a manifest.")] = None,
     device: o.Device = None,
-    fusion: o.Fusion = None,
-    flips: o.Flips = False,
-    max_miss: o.MaxMiss = None,
-    min_dice: o.MinDice = None,
+    *,
+    request: o.Predicting,
     fill_gaps: o.FillGaps = False,
 ) -> None:
     """Write a mask and maps for each image, and a list of the cases to review."""
     with session() as progress:
         from trustseg.cli.results import show_predictions
-        from trustseg.trust.settings import Request
         from trustseg.workflows.predict.run import predict as run
 
-        request = Request(fusion, flips, max_miss, min_dice)
         result = run(model, inputs, out, request, split=split, fill_gaps=fill_gaps, device=device, progress=progress)
         show_predictions(result)
     raise typer.Exit(BAD_INPUT if result.failures else 0)
 
 
-@app.command(cls=o.ListsIgnoredValues)
+@command
 def evaluate(
     model: o.ModelFolder,
     out: o.Out,
@@ -128,33 +114,22 @@ def evaluate(
     ] = None,
     corruptions: o.Corruptions = False,
     device: o.Device = None,
-    fusion: o.Fusion = None,
-    flips: o.Flips = False,
-    max_miss: o.MaxMiss = None,
-    min_dice: o.MinDice = None,
-    images: o.Images = None,
-    masks: o.Masks = None,
-    raters: o.Raters = None,
-    ignore: o.Ignore = None,
-    labels: o.Labels = None,
-    threshold: o.Threshold = None,
-    fill_gaps: o.FillGaps = False,
+    *,
+    request: o.Predicting,
+    reading: o.Reading,
 ) -> None:
     """Score a model against raters. Masks are read as they were for training."""
     with session() as progress:
         from trustseg.cli.results import show_evaluation
-        from trustseg.trust.settings import Request
         from trustseg.workflows.evaluate.run import evaluate as run
 
-        reading = o.reading(images, masks, raters, ignore, labels, threshold, fill_gaps)
-        request = Request(fusion, flips, max_miss, min_dice)
         result = run(
             model, data, reading, out, request, split=split, corruptions=corruptions, device=device, progress=progress
         )
         show_evaluation(result)
 
 
-@app.command(cls=o.ListsIgnoredValues)
+@command
 def fuse(
     out: o.Out,
     data: o.Data = None,
@@ -162,13 +137,8 @@ def fuse(
         str, typer.Option(metavar="NAME", help="majority, staple, mean, union or intersection.")
     ] = "majority",
     config: o.Config = None,
-    images: o.Images = None,
-    masks: o.Masks = None,
-    raters: o.Raters = None,
-    ignore: o.Ignore = None,
-    labels: o.Labels = None,
-    threshold: o.Threshold = None,
-    fill_gaps: o.FillGaps = False,
+    *,
+    reading: o.Reading,
 ) -> None:
     """Combine each case's masks into one, without a model."""
     with session() as progress:
@@ -177,10 +147,96 @@ def fuse(
         from trustseg.runtime.progress import counting
         from trustseg.workflows.fuse import fuse as run
 
-        options = data_options(config, o.reading(images, masks, raters, ignore, labels, threshold, fill_gaps))
-        show_fusion(run(data, options, method, out, counting(progress, "Fusing")))
+        show_fusion(run(data, data_options(config, reading), method, out, counting(progress, "Fusing")))
 
 
-app.command(cls=o.ListsIgnoredValues)(tune)
-app.command(cls=o.ListsIgnoredValues)(compare)
-app.command()(export)
+@command
+def tune(
+    model: o.ModelFolder,
+    out: Annotated[Path, typer.Option(metavar="MODEL2", help="The new model folder.")],
+    data: o.Data = None,
+    reward: Annotated[
+        str,
+        typer.Option(metavar="calibration|ood", help="For honest confidence, or for doubt where images are corrupted."),
+    ] = "calibration",
+    recipe: Annotated[
+        str | None, typer.Option(metavar="NAME", help="direct, branch (the default for ood), fisher, uniform or coded.")
+    ] = None,
+    minutes: o.Minutes = None,
+    steps: Annotated[int | None, typer.Option(metavar="N", help="Tune for this many steps.")] = None,
+    kl_weight: Annotated[float | None, typer.Option(metavar="X", help="How firmly to hold to the old model.")] = None,
+    learning_rate: Annotated[float | None, typer.Option(metavar="X", help="The size of the steps.")] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="For batches and draws.")] = None,
+    device: o.Device = None,
+    *,
+    reading: o.Reading,
+) -> None:
+    """Tune a model's uncertainty by reward, into a new model. No test case is used."""
+    with session() as progress:
+        from trustseg.workflows.tune import tune_with
+
+        settings = {"reward": reward, "recipe": recipe, "minutes": minutes, "steps": steps, "seed": seed}
+        settings |= {"kl_weight": kl_weight, "learning_rate": learning_rate}
+        tuned = tune_with(model, data, reading, out, settings, device=device, started=cli.STARTED, progress=progress)
+        say(f"The new model is in {out}, and its curves in {tuned.report}.")
+        if tuned.study:
+            suggest_using(out, data, tuned.study, reading, "--corruptions")
+
+
+@command
+def compare(
+    methods: Annotated[
+        str, typer.Option(metavar="A,B,...", help="The rows. Each is NAME, NAME:key=value:key=value or a config file.")
+    ],
+    out: o.Out,
+    data: o.Data = None,
+    minutes: Annotated[float | None, typer.Option(metavar="N", help="For each run, or ensemble member.")] = None,
+    epochs: Annotated[int | None, typer.Option(metavar="N", help="Passes over the data, in place of time.")] = None,
+    seeds: Annotated[int, typer.Option(metavar="N", help="Train every row this many times.")] = 1,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="The first seed. Splits don't change.")] = None,
+    folds: Annotated[int | None, typer.Option(metavar="K", help="Cross-validate by group, over all cases.")] = None,
+    split: Annotated[str | None, typer.Option(metavar="NAME", help="test, or val for choosing settings.")] = None,
+    preset: Annotated[str | None, typer.Option(metavar="NAME", help="Settings for all rows, as in train.")] = None,
+    config: o.Config = None,
+    device: o.Device = None,
+    *,
+    reading: o.Reading,
+) -> None:
+    """Train and score several methods on one split with equal budgets. Run it again to go on, or to add more."""
+    with session("Stopped. Run the same command to go on.") as progress:
+        from trustseg.cli.results import show_comparison
+        from trustseg.workflows.compare.run import compare as run
+
+        rows = run(
+            data,
+            methods,
+            out,
+            minutes=minutes,
+            epochs=epochs,
+            seeds=seeds,
+            seed=seed,
+            folds=folds,
+            split=split,
+            config=config,
+            preset=preset,
+            reading=reading,
+            device=device,
+            progress=progress,
+        )
+        show_comparison(rows, out)
+    if not any(row["seeds"] for row in rows):
+        complain("error", "Every run failed.\nSee the causes above, and compare with other settings.")
+        raise typer.Exit(BAD_INPUT)
+
+
+@command
+def export(model: o.ModelFolder, out: o.Out) -> None:
+    """Write a model as ONNX, to predict where torch is not installed."""
+    with session():
+        from trustseg.workflows.export import export as run
+
+        result = run(model, out)
+        say(
+            f"Wrote {result.graph}. At two sizes, its maps were within {result.difference:.0e} of the model's.",
+            f"The commands predict and evaluate take {out} in place of the model.",
+        )

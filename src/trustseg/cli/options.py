@@ -1,12 +1,22 @@
-"""Arguments that several commands share."""
+"""Arguments that several commands share.
 
+A parameter of the type `Reading` or `Predicting` stands for a whole group of flags, and gets them as one value.
+"""
+
+import functools
+import inspect
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer.core import TyperCommand
+
+from trustseg.cli.terminal import session
+
+if TYPE_CHECKING:
+    from trustseg.trust.settings import Request
 
 _READING, _PREDICTING = "Reading the data", "Predicting"
 
@@ -51,19 +61,50 @@ MinDice = Annotated[
 ]
 
 
-def reading(
-    images: str | None,
-    masks: str | None,
-    raters: str | None,
-    ignore: Sequence[str] | None,
-    labels: str | None,
-    threshold: float | None,
-    fill_gaps: bool,
+def _reading(
+    images: Images = None,
+    masks: Masks = None,
+    raters: Raters = None,
+    ignore: Ignore = None,
+    labels: Labels = None,
+    threshold: Threshold = None,
+    fill_gaps: FillGaps = False,
 ) -> dict[str, Any]:
     """The data options that were given."""
     given = {"images": images, "masks": masks, "raters": raters, "ignore": ignore or None, "labels": labels}
     given_too = {"threshold": threshold, "fill_gaps": fill_gaps or None}
     return {name: value for name, value in (given | given_too).items() if value is not None}
+
+
+def _predicting(
+    fusion: Fusion = None, flips: Flips = False, max_miss: MaxMiss = None, min_dice: MinDice = None
+) -> "Request":
+    from trustseg.trust.settings import Request
+
+    with session():  # which explains a bad value
+        return Request(fusion, flips, max_miss, min_dice)
+
+
+Reading = Annotated[Mapping[str, Any], _reading]
+Predicting = Annotated["Request", _predicting]
+_GROUPS: dict[Any, Callable[..., Any]] = {Reading: _reading, Predicting: _predicting}
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """The command as Typer needs it, with a parameter for each flag of its groups."""
+    own = inspect.signature(command).parameters
+    groups = {name: gather for name in own for kind, gather in _GROUPS.items() if own[name].annotation is kind}
+    flags = {name: inspect.signature(gather).parameters for name, gather in groups.items()}
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        gathered = {name: gather(**{flag: given.pop(flag) for flag in flags[name]}) for name, gather in groups.items()}
+        command(**given, **gathered)
+
+    spread = [one.replace(kind=one.KEYWORD_ONLY) for name in own for one in flags.get(name, {name: own[name]}).values()]
+    vars(run)["__signature__"] = inspect.Signature(spread)
+    run.__annotations__ = {one.name: one.annotation for one in spread}
+    return run
 
 
 class ListsIgnoredValues(TyperCommand):

@@ -1,8 +1,9 @@
 """What each command prints when it is done."""
 
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from trustseg.cli.terminal import complain, labelled, say
 from trustseg.study.problems import count, some
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from trustseg.workflows.predict.run import PredictResult
 
 _LISTED = 5
+_COMPARED = ("soft_dice", "dice", "ged", "aurc", "ece_near")
 _SCORES = {
     "dice": "Dice",
     "soft_dice": "Soft Dice",
@@ -98,3 +100,15 @@ def show_fusion(result: "FuseResult") -> None:
     _show_problems(result.inspection.summary())
     say(*(f"  {mask.case}, {mask.structure}: {mask.flags}" for mask in result.flagged[:_LISTED]))
     say(f"Wrote {count(len(result.masks), 'mask')}, {len(result.flagged):,} of them flagged. See {result.table}.")
+
+
+def show_comparison(rows: Sequence[Mapping[str, Any]], out: Path) -> None:
+    from trustseg.report.comparison.tables import TITLES
+
+    width = max(len(row["method"]) for row in rows)
+    say("", " " * width + "".join(f"{TITLES[key]:>11}" for key in _COMPARED) + f"  on {rows[0]['split']}")
+    for row in rows:
+        cells = "".join(f"{'–' if math.isnan(row[key]) else format(row[key], '.3f'):>11}" for key in _COMPARED)
+        failed = f", {row['failed']} of {row['failed'] + row['seeds']} failed" if row["failed"] else ""
+        say(f"{row['method']:<{width}}{cells}  {row['budget']}{failed}")
+    say(f"Open {out / 'report.html'}. The tables are beside it, in results.csv, results.md and results.tex.")
