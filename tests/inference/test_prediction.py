@@ -135,7 +135,9 @@ def test_memory_is_estimated_before_it_is_taken(model, monkeypatch):
 def test_the_patch_scores_window_is_measured_on_a_fixed_input_grid(model, case, size, window):
     plan = model.plan.model_copy(update={"input": model.plan.input.model_copy(update={"size": size})})
     settings = model.settings.model_copy(update={"patch_side": 4})
-    result = replace(model, source=replace(model.source, plan=plan), settings=settings).predict(np.tile(case[0], (2, 3)))
+    result = replace(model, source=replace(model.source, plan=plan), settings=settings).predict(
+        np.tile(case[0], (2, 3))
+    )
     uncertainty = result.aleatoric + result.epistemic
     assert result.patch == window
     assert result.patch_score == pytest.approx(patch_score(uncertainty, window))

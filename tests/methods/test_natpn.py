@@ -79,7 +79,9 @@ def test_a_code_far_from_all_others_has_no_evidence():
 
 
 @pytest.mark.parametrize(
-    ("progress", "parts"), [(0, {"flow"}), (0.5, {"flow", "backbone", "head"}), (0.95, {"flow"})], ids=str
+    ("progress", "parts"),
+    [(0, {"flow"}), (0.5, {"flow", "backbone", "head"}), (0.95, {"flow"})],
+    ids=["first", "middle", "last"],
 )
 def test_the_flow_alone_learns_first_and_last(progress, parts):
     method, network = made("natpn")

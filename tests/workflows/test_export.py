@@ -87,7 +87,9 @@ def test_the_manual_installs_every_dependency_but_those():
     root = STORED.parents[1]
     needs = tomllib.loads((root / "pyproject.toml").read_text())["project"]["dependencies"]
     names = {re.match(r"[\w-]+", need)[0] for need in needs} - {"torch", "torchvision", "timm", "scikit-learn"}
-    commands = re.findall(r"^pip install ((?:[\w -]|\\\n)+)$", (root / "docs/export.md").read_text("utf-8"), re.M)
+    commands = re.findall(
+        r"^pip install ((?:[\w -]|\\\n)+)$", (root / "docs/how-to/export.md").read_text("utf-8"), re.M
+    )
     assert set(" ".join(commands).replace("\\", "").split()) == names | {"onnxruntime"}
 
 

@@ -8,11 +8,11 @@ import torch
 from trustseg.errors import InputError
 from trustseg.inference.model import Model
 from trustseg.inference.onnx.graph import convert
-from trustseg.inference.onnx.trained import FITTED, GRAPH, save_export
 from trustseg.outputs.ledger import Status
 from trustseg.outputs.owner import owned
 from trustseg.runtime.memory import memory_explained
 from trustseg.store.description import CHECKPOINT, DESCRIPTION, EXPORT_DESCRIPTION
+from trustseg.store.export_folder import FITTED, GRAPH, save_export
 from trustseg.store.model_folder import load_torch_model
 
 _FILES = (EXPORT_DESCRIPTION, GRAPH, FITTED)
