@@ -1,5 +1,6 @@
 """The manual's commands and code run as written, and its reference matches the code."""
 
+import json
 import re
 import shlex
 from pathlib import Path
@@ -49,7 +50,8 @@ def test_the_example_of_a_custom_loop_gives_gradients():
 
 
 def test_the_reference_lists_every_public_name():
-    members = [name for kind in (trustseg.Model, trustseg.Prediction) for name in vars(kind) if name[0] != "_"]
+    released = json.loads((ROOT / "tests/stored/public-1.json").read_text(encoding="utf-8"))["names"]
+    members = [name.rpartition(".")[2] for name in released if not name.endswith("__")]
     names = [*trustseg.__all__, *trustseg.evidence.__all__, *trustseg.metrics.__all__, *members]
     reference = text("reference/python.md")
     assert [name for name in names if not re.search(rf"`(trustseg\.)?{name}\b", reference)] == []
