@@ -47,10 +47,9 @@ def check(
     with session() as progress:
         from trustseg.cli.results import show_check
         from trustseg.plan.config import data_options
-        from trustseg.runtime.progress import counting
         from trustseg.workflows.check import check as run
 
-        result = run(data, data_options(config, reading), out, counting(progress, "Checking"))
+        result = run(data, data_options(config, reading), out, progress)
         show_check(result)
         if not result.inspection.errors and result.inspection.study.split("train"):
             suggest_training(data, config, reading)
@@ -144,10 +143,9 @@ def fuse(
     with session() as progress:
         from trustseg.cli.results import show_fusion
         from trustseg.plan.config import data_options
-        from trustseg.runtime.progress import counting
         from trustseg.workflows.fuse import fuse as run
 
-        show_fusion(run(data, data_options(config, reading), method, out, counting(progress, "Fusing")))
+        show_fusion(run(data, data_options(config, reading), method, out, progress))
 
 
 @command

@@ -1,13 +1,14 @@
 """Writing files so that a crash never leaves half of one."""
 
 import json
-import math
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol
+
+from trustseg.strict_json import plain
 
 _LEFTOVER = re.compile(r"\.\d+\.partial\.")
 
@@ -82,14 +83,4 @@ def write_bytes(target: Path, content: bytes) -> None:
 
 def write_json(target: Path, content: Any) -> None:
     """Write strict JSON: NumPy values become plain ones, and NaN and infinity become null."""
-    write_text(target, json.dumps(_plain(content), indent=2, ensure_ascii=False, allow_nan=False) + "\n")
-
-
-def _plain(value: Any) -> Any:
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    write_text(target, json.dumps(plain(content), indent=2, ensure_ascii=False, allow_nan=False) + "\n")

@@ -13,7 +13,8 @@ from trustseg.metrics.bootstrap import bootstrap_intervals
 from trustseg.metrics.calibration import CalibrationBins
 from trustseg.metrics.ranking import aucref, aurc, referral_curve, risk_coverage_curve, share_caught
 from trustseg.metrics.scoring import CASE_MEANS, CaseScore
-from trustseg.metrics.undefined import mean_of_defined, plain, ratio
+from trustseg.metrics.undefined import mean_of_defined, ratio
+from trustseg.strict_json import plain
 
 BAD_SHARE = 0.2  # the "bad cases" are the worst fifth by soft Dice
 REVIEWED = (10, 20)  # per cent

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from trustseg.metrics.undefined import plain
+from trustseg.strict_json import plain
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,8 @@ from trustseg.metrics.scoring import CaseScore
 from trustseg.metrics.summary import Record
 from trustseg.metrics.undefined import mean_of_defined
 from trustseg.report.glossary import hd95_units
-from trustseg.report.rendering import counted, known, number
+from trustseg.report.rendering import known, number
+from trustseg.study.problems import count
 
 NOTABLE = 0.01  # of Dice
 
@@ -22,7 +23,7 @@ def blank_cases(records: Sequence[Record]) -> list[str]:
         if len(marked) == len(scores) or mean_of_defined([score.dice for score in scores]) - rest < NOTABLE:
             continue
         found.append(
-            f"In {len(scores) - len(marked):,} of {counted(len(scores), 'case')}, neither the raters' majority nor the "
+            f"In {len(scores) - len(marked):,} of {count(len(scores), 'case')}, neither the raters' majority nor the "
             f"model marked {f'any {name}' if len(names) > 1 else 'anything'}, which scores a Dice of 1."
             + (f" On the other {len(marked):,}, the Dice is {number(rest)}." if marked else "")
         )

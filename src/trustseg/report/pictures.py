@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from contourpy import contour_generator
 
-from trustseg.arrays import IGNORE
+from trustseg.arrays import IGNORE, foreground
 from trustseg.report.display import Display, Tones
 from trustseg.report.review.packing import data_uri
 
@@ -26,7 +26,7 @@ class Scene:
     def __init__(self, display: Display, index: int, planes: Sequence[np.ndarray]) -> None:
         marked = np.zeros(display.shape[1:], dtype=bool)
         for plane in planes:
-            marked |= (plane != 0) & (plane != IGNORE)
+            marked |= foreground(plane)
         self._crop = crop_around(marked, display.pixel)
         channel = display.channels()[0]
         pixels = Tones.measure(channel, display).windowed(channel[index][self._crop])

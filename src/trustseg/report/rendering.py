@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from trustseg.io.atomic import write_text
+from trustseg.study.problems import count
 
 # A folder's name may hold spaces, but a word that ends like a file name or a clause ends the path.
 _WORD = r"[^\s/\\]+"
@@ -46,10 +47,6 @@ def percent(value: float | None, digits: int = 0) -> str:
     return f"{value:z.{digits}%}" if known(value) else "–"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def _asset(name: str) -> Markup:
     return Markup((files(__package__) / "static" / name).read_text(encoding="utf-8"))
 
@@ -64,7 +61,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals["asset"] = _asset
-    environment.filters |= {"number": number, "percent": percent, "counted": counted, "hide_paths": hide_paths}
+    environment.filters |= {"number": number, "percent": percent, "counted": count, "hide_paths": hide_paths}
     environment.tests["known"] = known
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     return environment

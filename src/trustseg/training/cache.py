@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from trustseg.arrays import IGNORE
+from trustseg.arrays import foreground
 from trustseg.plan.heads import Task, head_targets
 from trustseg.plan.schema import Plan
 from trustseg.study.cases import Case, LoadedCase, Study, identities
@@ -92,7 +92,7 @@ def _decode(study: Study, loaded: LoadedCase, tasks: Sequence[Task], plan: Plan,
 
 
 def _spots(masks: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
-    marked = np.flatnonzero((masks != 0) & (masks != IGNORE))
+    marked = np.flatnonzero(foreground(masks))
     labels = masks.flat[marked]
     chosen = [rng.choice(marked[labels == label], _SPOTS) for label in np.unique(labels)]
     return [np.stack(np.unravel_index(places, masks.shape)[1:], 1).astype(np.int32) for places in chosen]

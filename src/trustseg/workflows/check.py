@@ -11,8 +11,9 @@ from trustseg.io.tables import write_csv
 from trustseg.outputs.owner import Owner, owned
 from trustseg.raters.audit import Auditor
 from trustseg.raters.findings import AnnotationError, Audit
+from trustseg.runtime.progress import Progress, counting, silent
 from trustseg.study.cases import Case, Study
-from trustseg.study.checks.inspection import Inspection, Progress, inspect
+from trustseg.study.checks.inspection import Inspection, inspect
 from trustseg.study.loading import load_case
 from trustseg.study.options import DataOptions
 from trustseg.study.problems import printable
@@ -32,12 +33,11 @@ class CheckResult:
 
 
 def check(
-    data: str | Path | None, options: DataOptions, out: Path | None = None, progress: Progress | None = None
+    data: str | Path | None, options: DataOptions, out: Path | None = None, progress: Progress = silent
 ) -> CheckResult:
     """Inspect a study and compare its raters on the cases without errors. Errors are returned, not raised.
 
     With `out`, the audit adds STAPLE and the search for slips, and is written there with the problems and a page.
-    `progress` counts the cases once while they are inspected, and again while they are audited.
     """
     try:
         inspection = inspect(data, options, progress=progress)
@@ -70,7 +70,7 @@ def _comparable(inspection: Inspection) -> list[Case]:
     return [case for case in inspection.study.cases if case.name not in faulty]
 
 
-def _audit(study: Study, cases: Sequence[Case], quick: bool, progress: Progress | None) -> Audit:
+def _audit(study: Study, cases: Sequence[Case], quick: bool, progress: Progress) -> Audit:
     auditor = Auditor(anonymous=study.anonymous, quick=quick)
     for done, case in enumerate(cases, 1):
         loaded = load_case(study, case)
@@ -78,8 +78,7 @@ def _audit(study: Study, cases: Sequence[Case], quick: bool, progress: Progress 
             if rated.any():
                 raters = [rater for rater, present in zip(study.raters, rated, strict=True) if present]
                 auditor.add(case.name, name, loaded.drawn[name], raters)
-        if progress:
-            progress(done, len(cases))
+        counting(progress, "Auditing")(done, len(cases))
     audit, by_name = auditor.result(), {case.name: case for case in cases}
     structures = (
         replace(part, slips=tuple(_with_file(slip, by_name[slip.case], part.name) for slip in part.slips))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from trustseg.arrays import IGNORE
+from trustseg.arrays import IGNORE, foreground
 from trustseg.errors import InputError
 from trustseg.io.names import stem, unique_names
 from trustseg.io.tables import write_csv
@@ -16,8 +16,9 @@ from trustseg.outputs.earlier_results import FUSED, FUSION_TABLE
 from trustseg.outputs.ledger import Ledger
 from trustseg.outputs.owner import Owner, owned
 from trustseg.raters import fusion
+from trustseg.runtime.progress import Progress, counting, silent
 from trustseg.study.cases import LoadedCase, Structure
-from trustseg.study.checks.inspection import Inspection, Progress, inspect
+from trustseg.study.checks.inspection import Inspection, inspect
 from trustseg.study.loading import load_case
 from trustseg.study.options import DataOptions
 from trustseg.workflows.messages import files_of, has_columns
@@ -58,12 +59,11 @@ class FuseResult:
 
 
 def fuse(
-    data: str | Path | None, options: DataOptions, method: str, out: Path, progress: Progress | None = None
+    data: str | Path | None, options: DataOptions, method: str, out: Path, progress: Progress = silent
 ) -> FuseResult:
     """Write out/<case>/mask on the image's grid, in a sub-folder for each structure if there are several.
 
     Beside it go `ties` where there are any, and `probability` for "mean" and "staple".
-    `progress` counts the cases once while they are inspected, and again while they are fused.
     """
     if method not in fusion.METHODS:
         raise InputError(f"There is no fusion method '{method}'.", f"Choose one of: {', '.join(fusion.METHODS)}.")
@@ -89,8 +89,7 @@ def fuse(
                 if loaded.rated[structure.name].any():
                     masks.append(_fuse_one(loaded, structure, method, study.options, folder / name, owner))
             owner.sweep(folder)
-            if progress:
-                progress(done, len(study.cases))
+            counting(progress, "Fusing")(done, len(study.cases))
         write_csv(table, columns, map(astuple, masks))
         return FuseResult(inspection, tuple(masks), owner.latest(table))
 
@@ -134,7 +133,7 @@ def _fuse_one(
 
 
 def _marked(mask: np.ndarray) -> int:
-    return int(np.count_nonzero((mask != 0) & (mask != IGNORE)))
+    return int(np.count_nonzero(foreground(mask)))
 
 
 def _ignore_value(structure: Structure, options: DataOptions) -> int:

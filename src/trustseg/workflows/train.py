@@ -27,7 +27,7 @@ from trustseg.runtime.clock import Clock
 from trustseg.runtime.device import able_to_run, choose_device
 from trustseg.runtime.launch import current_launch
 from trustseg.runtime.memory import memory_explained
-from trustseg.runtime.progress import Progress, counting, silent
+from trustseg.runtime.progress import Progress, silent
 from trustseg.store.description import refuse_export
 from trustseg.store.model_folder import DESCRIPTION, WEIGHTS, load_torch_model
 from trustseg.study.cases import Study
@@ -217,7 +217,7 @@ def _starting_point(out: Path, resume: bool, settings: Settings) -> Checkpoint |
 
 
 def _checked(data: PathLike | None, options: DataOptions, progress: Progress) -> Inspection:
-    inspection = inspect(None if data is None else Path(data), options, progress=counting(progress, "Checking"))
+    inspection = inspect(None if data is None else Path(data), options, progress=progress)
     inspection.raise_errors()
     for line in inspection.overview():
         log.info("%s", line)

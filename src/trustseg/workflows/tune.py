@@ -16,7 +16,6 @@ from trustseg.inference.model import Model
 from trustseg.inference.torch_source import TorchSource
 from trustseg.io.names import PathLike
 from trustseg.io.tables import write_csv
-from trustseg.metrics.undefined import plain
 from trustseg.outputs.owner import owned
 from trustseg.plan.config import options_as_trained, validated, write_plan
 from trustseg.report.tuning.page import FEW_STEPS, LEAST_GAIN, cautions, changes, write_tuning
@@ -24,9 +23,10 @@ from trustseg.runtime.clock import Clock
 from trustseg.runtime.device import able_to_run, choose_device, place_network
 from trustseg.runtime.launch import current_launch
 from trustseg.runtime.memory import memory_explained
-from trustseg.runtime.progress import Progress, counting, silent
+from trustseg.runtime.progress import Progress, silent
 from trustseg.store.description import refuse_export
 from trustseg.store.model_folder import DESCRIPTION, WEIGHTS, load_torch_model, save_model
+from trustseg.strict_json import plain
 from trustseg.study.cases import Study, identities
 from trustseg.study.checks.inspection import inspect
 from trustseg.study.roles import Roles, assign_roles
@@ -148,7 +148,7 @@ def _check(source: TorchSource, out: Path) -> None:
 def _study(source: TorchSource, data: PathLike | None, reading: Mapping[str, Any], progress: Progress) -> Study:
     options, structures = options_as_trained(source.plan.data, reading), source.structures
     path = None if data is None else Path(data).expanduser()
-    inspection = inspect(path, options, structures=structures, progress=counting(progress, "Checking"))
+    inspection = inspect(path, options, structures=structures, progress=progress)
     inspection.raise_errors()
     log_problems(inspection)
     if not inspection.study.split("train"):

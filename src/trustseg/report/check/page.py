@@ -11,9 +11,9 @@ from trustseg.raters.findings import Audit
 from trustseg.report.display import Display, fullest_slice
 from trustseg.report.palette import class_colour, rater_colour
 from trustseg.report.pictures import PICTURE_SIDE, Scene, Stroke
-from trustseg.report.rendering import counted, write_page
+from trustseg.report.rendering import write_page
 from trustseg.study.cases import LoadedCase
-from trustseg.study.problems import SEVERITIES, Problem
+from trustseg.study.problems import SEVERITIES, Problem, count
 
 DISPUTED_PICTURED = 8  # for each structure
 SLIPS_PICTURED = 12
@@ -67,9 +67,9 @@ def write_audit(
 
 def _headline(counts: dict[str, int], outliers: int) -> str:
     if counts["error"]:
-        return f"{counted(counts['error'], 'error')} must be mended before training"
+        return f"{count(counts['error'], 'error')} must be mended before training"
     found = ((counts["warning"], "warning"), (outliers, "unusual rater"), (counts["slip"], "suspect mask"))
-    doubts = [counted(count, noun) for count, noun in found if count]
+    doubts = [count(many, noun) for many, noun in found if many]
     if not doubts:
         return "The data are ready for training"
     return f"You can train, but first look at {' and '.join(filter(None, (', '.join(doubts[:-1]), doubts[-1])))}"

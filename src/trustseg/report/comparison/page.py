@@ -19,7 +19,8 @@ from trustseg.report.comparison.maps import Gallery, plot_predictions, plot_unce
 from trustseg.report.comparison.plots import plot_metrics, plot_referral
 from trustseg.report.comparison.tables import all_records, glossary, latex, make_tables, markdown
 from trustseg.report.figures import figure_png
-from trustseg.report.rendering import counted, hide_paths, write_page
+from trustseg.report.rendering import hide_paths, write_page
+from trustseg.study.problems import count
 
 FILES = ("results.md", "results.tex", "paired.csv", "figures", "report.html")
 
@@ -82,7 +83,7 @@ def _headline(standings: Sequence[Standing], differences: Sequence[Difference]) 
     if not (gaps := [gap for gap in differences if gap.metric == "soft_dice"]):
         return f"{best.label} reached a soft Dice of {score}"
     close = sum(gap.may_be_none or math.isnan(gap.low) for gap in gaps)
-    doubt = f", though {counted(close, 'other row')} may be as good" if close else ""
+    doubt = f", though {count(close, 'other row')} may be as good" if close else ""
     return f"{best.label} has the highest soft Dice, {score}{doubt}"
 
 

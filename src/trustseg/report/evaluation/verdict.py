@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from trustseg.metrics.summary import Record, Summary
 from trustseg.report.cautions import blank_cases, mixed_units
 from trustseg.report.evaluation.promises import PromiseCheck
-from trustseg.report.rendering import counted, known, number, percent
+from trustseg.report.rendering import known, number, percent
+from trustseg.study.problems import count
 
 ON_A_PAR = 0.95  # the share of a left-out rater's Dice that counts as being within the raters' spread
 FEW_GROUPS = 10  # with fewer patients or other independent groups, no question is answered
@@ -44,7 +45,7 @@ def judge(
     """`seen` counts the evaluated images that helped to make the model, and `unfamiliar` those that it flagged."""
     headline, spread = _spread(summary)
     answers, cautions = [spread, _review(summary), _calibration(summary)], []
-    images = counted(len(records) or summary.cases, "image")
+    images = count(len(records) or summary.cases, "image")
     if seen:
         cautions.append(
             f"{seen:,} of the {images} helped to make the model, so the figures flatter it. Evaluate on other cases."
@@ -62,7 +63,7 @@ def judge(
 
 
 def _plain(summary: Summary) -> str:
-    return f"The model scores a Dice of {number(summary.scores['dice'])} on {counted(summary.cases, 'case')}"
+    return f"The model scores a Dice of {number(summary.scores['dice'])} on {count(summary.cases, 'case')}"
 
 
 def _spread(summary: Summary) -> tuple[str, Answer]:
@@ -82,7 +83,7 @@ def _spread(summary: Summary) -> tuple[str, Answer]:
         + f" and a left-out rater {number(scores['left_out_rater_dice'])}. That is {percent(scores['left_out_ratio'])}"
         + (f" (likely {percent(low)} to {percent(high)})" if known(low) else "")
         + f" of a rater's score; the bar is {percent(ON_A_PAR)}."
-        + (f" Only {counted(compared, 'case')} had several raters." if compared < part.cases else "")
+        + (f" Only {count(compared, 'case')} had several raters." if compared < part.cases else "")
     )
     if min(part.groups, compared) < FEW_GROUPS or not known(low):
         return f"{plain}, too little data for a verdict", Answer(question, TOO_FEW, detail)

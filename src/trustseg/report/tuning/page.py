@@ -6,7 +6,8 @@ from pathlib import Path
 
 from trustseg.report.charts import Axis, Chart, Line
 from trustseg.report.glossary import TERMS
-from trustseg.report.rendering import counted, number, write_page
+from trustseg.report.rendering import number, write_page
+from trustseg.study.problems import count
 
 Row = Mapping[str, float]
 
@@ -25,7 +26,7 @@ def cautions(history: Sequence[Row], kept: Row, minutes: float | None) -> list[s
     found, steps = [], int(history[-1]["step"])
     if minutes and steps < FEW_STEPS:
         found.append(
-            f"Time ran out after {counted(steps, 'step')}, too few to show what tuning can do. Give it more --minutes."
+            f"Time ran out after {count(steps, 'step')}, too few to show what tuning can do. Give it more --minutes."
         )
     if kept["step"] and not _gained(history, kept):
         found.append(f"The reward rose by less than {LEAST_GAIN:g}, which is too little to tell the two models apart.")

@@ -1,12 +1,13 @@
 """Inspecting a study: what it holds, and everything that is wrong with it, in one pass."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trustseg.arrays import IGNORE
 from trustseg.io.masks.axes import fitted_to
+from trustseg.runtime.progress import Progress, counting, silent
 from trustseg.study import splits
 from trustseg.study.cases import Case, Structure, Study
 from trustseg.study.checks.survey import Survey
@@ -16,8 +17,6 @@ from trustseg.study.listing.inputs import list_data
 from trustseg.study.listing.rows import gather
 from trustseg.study.options import DataOptions
 from trustseg.study.problems import SEVERITIES, Problem, Severity, count, raise_errors, some, summarise
-
-Progress = Callable[[int, int], None]  # (cases done, cases in all)
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ def inspect(
     structures: Sequence[Structure] | None = None,
     split: str | None = None,
     seed: int = 0,
-    progress: Progress | None = None,
+    progress: Progress = silent,
 ) -> Inspection:
     """Read every file of a study once, and report all its problems. Raises only if there is nothing to list.
 
@@ -83,8 +82,7 @@ def inspect(
     survey = Survey(options, problems)
     for done, case in enumerate(cases, 1):
         survey.add(case)
-        if progress:
-            progress(done, len(cases))
+        counting(progress, "Checking")(done, len(cases))
     if split is None:
         cases = splits.assign(cases, survey.digests, seed, problems)
     cases = splits.join_groups(cases, survey.digests)

@@ -15,9 +15,9 @@ from trustseg.errors import InputError
 from trustseg.io.atomic import discard, write_bytes, write_json
 from trustseg.io.names import folded, safe_name
 from trustseg.metrics import calibration, scoring, summary
-from trustseg.metrics.undefined import plain
 from trustseg.outputs.owner import Owner
 from trustseg.plan.presets import Settings
+from trustseg.strict_json import plain
 from trustseg.study.cases import Study
 from trustseg.workflows.compare.rows import Entrant
 

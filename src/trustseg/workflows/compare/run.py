@@ -15,7 +15,7 @@ from trustseg.plan.config import validated
 from trustseg.plan.presets import Settings
 from trustseg.report.comparison.page import FILES
 from trustseg.runtime.device import choose_device
-from trustseg.runtime.progress import Progress, counting, silent
+from trustseg.runtime.progress import Progress, silent
 from trustseg.study.cases import Study
 from trustseg.study.checks.inspection import inspect
 from trustseg.study.folds import make_folds
@@ -100,7 +100,7 @@ def _check_splitting(folds: int | None, split: str | None) -> None:
 
 
 def _checked(data: PathLike | None, options: DataOptions, folds: int | None, progress: Progress) -> Study:
-    inspection = inspect(None if data is None else Path(data), options, progress=counting(progress, "Checking"))
+    inspection = inspect(None if data is None else Path(data), options, progress=progress)
     if folds:  # the study's own splits play no part
         moot = ("splits", "group in two splits", "duplicate image across splits")
         inspection = replace(inspection, problems=tuple(p for p in inspection.problems if p.kind not in moot))

@@ -5,7 +5,7 @@ from typing import Any
 
 from trustseg.inference.model import Model
 from trustseg.inference.network_source import NetworkSource
-from trustseg.report.rendering import counted
+from trustseg.study.problems import count
 from trustseg.trust.settings import Request
 
 
@@ -60,7 +60,7 @@ def limits(model: Model) -> list[str]:
 
 
 def _cases(facts: Mapping[str, Any], role: str) -> str:
-    return f"{counted(facts['cases'][role], 'case')} in {counted(facts['groups'][role], 'group')}"
+    return f"{count(facts['cases'][role], 'case')} in {count(facts['groups'][role], 'group')}"
 
 
 def _planned_groups(facts: Mapping[str, Any]) -> int:
@@ -69,7 +69,7 @@ def _planned_groups(facts: Mapping[str, Any]) -> int:
 
 def _calibration_groups(model: Model) -> str:
     used, planned = model.trust.results.groups, _planned_groups(model.provenance)
-    return counted(used, "group") + (f" of the {planned:,} planned" if used < planned else "")
+    return count(used, "group") + (f" of the {planned:,} planned" if used < planned else "")
 
 
 def _tuning(record: Mapping[str, Any]) -> str:

@@ -94,7 +94,7 @@ def _held_out(
         split = "test"
     structures = model.source.structures
     only = None if split == "all" else split
-    inspection = inspect(data, options, structures=structures, split=only, progress=counting(progress, "Checking"))
+    inspection = inspect(data, options, structures=structures, split=only, progress=progress)
     if only is None:  # the splits that were made up play no part
         problems = tuple(problem for problem in inspection.problems if problem.kind != "splits")
         inspection = replace(inspection, problems=problems)
