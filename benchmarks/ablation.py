@@ -20,11 +20,10 @@ from trustseg.methods import method_for
 from trustseg.metrics.summary import summarise
 from trustseg.plan.config import combine
 from trustseg.plan.presets import PRESETS
-from trustseg.study.loading import load_case
 from trustseg.study.splits import spread_over_groups
 from trustseg.trust.calibration import Calibration
 from trustseg.trust.settings import Request
-from trustseg.workflows.evaluate.scoring import score_cases as score
+from trustseg.workflows.evaluate.scoring import score_cases
 
 SCORES = ["soft_dice", "ncc", "ged", "hm_iou", "ece_near", "aurc", "aurc_patch_score"]
 MOST_SCORED = 150
@@ -78,13 +77,13 @@ def train(bench, settings, seconds):
             means[0].update_parameters(state.source.network)
 
     state = bench.train(combine(settings, {"training": {"minutes": seconds / 60}}), watch)
-    engines = [state.source, *(replace(state.source, network=mean.module) for mean in means)]
-    return [bench.finish(source, SECONDS_TO_FINISH, state.position.step) for source in engines]
+    sources = [state.source, *(replace(state.source, network=mean.module) for mean in means)]
+    return [bench.finish(source, SECONDS_TO_FINISH, state.position.step) for source in sources]
 
 
 def scores(model, request, study):
     cases = spread_over_groups(study.split("val"))[:MOST_SCORED]
-    summary = summarise([score(model, request, study, load_case(study, case)).record for case in cases], 10)
+    summary = summarise([scored.record for scored in score_cases(model, request, study, cases)], 10)
     return {key: summary.scores[key] for key in SCORES} | {"steps": model.provenance["steps"]}
 
 
@@ -109,7 +108,7 @@ def main():
                 print(f"{name}, {label}: {error.cause}")
                 continue
             uses = {label: (model, Request())} | (read_outs(model, *averaged) if averaged else {})
-            rows |= {use: scores(*how, bench.study) for use, how in uses.items()}
+            rows |= {use: scores(own, request, bench.study) for use, (own, request) in uses.items()}
             saved.write_text(json.dumps(results, indent=1))
         print(f"\n{name}, {arguments.seconds:g} s a row, {hardware()}\n")
         print(table(["", *SCORES, "steps"], [[label, *row.values()] for label, row in rows.items()]), flush=True)

@@ -46,12 +46,13 @@ class Bench:
 
     def train(self, settings, watch=lambda state: None):
         plan = self.plan(settings)
-        caches, state = self.caches(plan), State(new_source(plan, self.tasks, torch.device("cpu")), "")
+        (train, val), state = self.caches(plan), State(new_source(plan, self.tasks, torch.device("cpu")), "")
         with tempfile.TemporaryDirectory() as folder:
             clock = Clock(time.monotonic(), 60 * (plan.training.minutes or math.inf))
-            Loop(state, *caches, Path(folder), clock, progress=lambda *_: watch(state)).run()
+            Loop(state, train, val, Path(folder), clock, progress=lambda *_: watch(state)).run()
         return state
 
     def finish(self, source, seconds, steps):
-        fitter = TrustFitter(source, self.study, self.roles, Clock(time.monotonic(), seconds))
-        return Model(source, *fitter.fit(), frozenset(), {"steps": steps})
+        fitter = TrustFitter(self.study, self.roles, Clock(time.monotonic(), seconds))
+        trust, _ = fitter.fit(source := source.frozen(), source.plan.trust, source.plan.training.seed)
+        return Model.of_network(source, trust, frozenset(), {"steps": steps})

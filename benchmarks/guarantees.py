@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from sets import table
+from sets import predicted, table
 
 from trustseg.metrics.overlap import pairwise_iou, soft_dice
 from trustseg.store.model_folder import load_torch_model
@@ -21,7 +21,7 @@ from trustseg.study.checks.inspection import inspect
 from trustseg.study.loading import load_case
 from trustseg.trust.guarantees import LEVELS, Misses, Results, miss_curve
 from trustseg.trust.novelty import alarm_level
-from trustseg.trust.settings import Request
+from trustseg.trust.signs import self_check
 
 TARGETS = (0.6, 0.65, 0.7, 0.75, 0.8, 0.85)
 SIZES = (30, 60, 200)
@@ -36,20 +36,19 @@ def measure(model, study):
     cases = []
     for case in study.cases:
         loaded = load_case(study, case)
-        outcome = model.predict(loaded.image, Request())
-        ((name, part),) = outcome.parts.items()
-        masks, probability, (size,) = loaded.masks[name][loaded.rated[name]], part.maps["probability"], outcome.sizes
+        prediction, maps = predicted(model, loaded.image)
+        (masks,), probability, (size,) = loaded.drawn.values(), maps.probability, prediction.sizes.values()
         areas, curve = np.count_nonzero(masks.reshape(len(masks), -1) == 1, axis=1), miss_curve(probability, masks)
         cases.append(
             {
                 "group": case.group,
                 "curve": np.full(len(LEVELS), np.nan) if curve is None else curve,
                 "dice": soft_dice(probability, masks),
-                "expected": outcome.expected_dice,
-                "novelty": outcome.novelty,
-                "open": not outcome.unfamiliar and not part.assessment.signs.empty,
+                "expected": prediction.expected_dice,
+                "novelty": prediction.novelty,
+                "open": not prediction.unfamiliar and not self_check(maps).signs.empty,
                 "drawn": spread(masks),
-                "sampled": spread(np.stack(list(part.samples(len(masks), len(cases))))),
+                "sampled": spread(prediction.sample(len(masks), len(cases))),
                 "sizes": np.mean((size.low <= areas) & (areas <= size.high)),
             }
         )
@@ -107,7 +106,7 @@ def main():
     parser.add_argument("--split", default="test")
     arguments = parser.parse_args()
     model = load_torch_model(arguments.model, torch.device("cpu"))
-    structures = [task.structure for task in model.source.tasks]
+    structures = model.source.structures
     study = inspect(arguments.manifest, model.source.plan.data, structures=structures, split=arguments.split).study
     cases, rng = measure(model, study), np.random.default_rng(0)
     groups = np.unique(cases["group"])

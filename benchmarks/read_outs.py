@@ -13,18 +13,18 @@ import numpy as np
 import torch
 from scipy import ndimage
 from scipy.special import expit, logit
-from sets import table
+from sets import predicted, table
 
 from trustseg import metrics
 from trustseg.arrays import bounding_box
 from trustseg.store.model_folder import load_torch_model
 from trustseg.study.checks.inspection import inspect
 from trustseg.study.loading import load_case
-from trustseg.trust.settings import Request
+from trustseg.trust.signs import self_check
 
 
-def probabilities(part, box):
-    own, heads = part.maps["probability"][1][box].clip(1e-6, 1 - 1e-6), part.maps["heads"][:, *box]
+def probabilities(maps, box):
+    own, heads = maps.probability[1][box].clip(1e-6, 1 - 1e-6), maps.heads[:, 0, *box]
     return {
         "the default": own,
         "sharpened": expit(1.3 * logit(own)),
@@ -34,27 +34,27 @@ def probabilities(part, box):
     }
 
 
-def disagreements(part):
-    own, heads = part.maps["probability"][1], np.sort(part.maps["heads"], 0)
+def disagreements(maps):
+    own, heads = maps.probability[1], np.sort(maps.heads[:, 0], 0)
     return {
-        "the default": part.maps["aleatoric"][0],
+        "the default": maps.aleatoric,
         "p (1 − p)": own * (1 - own),
         "the mean difference between heads": np.tensordot(2 * np.arange(len(heads)) - len(heads) + 1, heads, 1),
     }
 
 
-def samplers(part, box, rng):
-    heads = part.maps["heads"][:, *box]
+def samplers(maps, box, rng):
+    heads = maps.heads[:, 0, *box]
 
     def levels(count, width=1.0, noise=0.0):
         """Whether a head marks anything is decided as by default. `width` narrows the levels of those that do."""
-        maps = heads[np.arange(count) % len(heads)]
+        own = heads[np.arange(count) % len(heads)]
         level = ((np.arange(count) // len(heads) + rng.random(count)) / -(-count // len(heads)))[:, None, None]
-        level, peak = 0.05 + 0.9 * level, maps.max((1, 2), keepdims=True)
+        level, peak = 0.05 + 0.9 * level, own.max((1, 2), keepdims=True)
         if noise:
-            field = ndimage.gaussian_filter(rng.normal(size=maps.shape), (0, 3, 3))
-            maps = expit(logit(maps.clip(1e-6, 1 - 1e-6)) + noise * field / field.std())
-        return (maps > peak / 2 + width * (level - peak / 2)) & (level < peak)
+            field = ndimage.gaussian_filter(rng.normal(size=own.shape), (0, 3, 3))
+            own = expit(logit(own.clip(1e-6, 1 - 1e-6)) + noise * field / field.std())
+        return (own > peak / 2 + width * (level - peak / 2)) & (level < peak)
 
     return {
         "the default": levels,
@@ -74,22 +74,21 @@ def main():
     scores, orders, rng = defaultdict(list), defaultdict(list), np.random.default_rng(0)
     for case in study.cases:
         loaded = load_case(study, case)
-        outcome = model.predict(loaded.image, Request())
-        ((name, part),) = outcome.parts.items()
-        masks = loaded.masks[name][loaded.rated[name]]
-        box = bounding_box(masks.any(0) | (part.maps["heads"].max(0) > 0.02)) or (slice(1), slice(1))
+        prediction, maps = predicted(model, loaded.image)
+        (masks,) = loaded.drawn.values()
+        box = bounding_box(masks.any(0) | (maps.heads[:, 0].max(0) > 0.02)) or (slice(1), slice(1))
         near = masks[:, *box]
-        for label, own in probabilities(part, box).items():
+        for label, own in probabilities(maps, box).items():
             scores["soft Dice", label].append(metrics.soft_dice(np.stack([1 - own, own]), near))
-        for label, own in disagreements(part).items():
+        for label, own in disagreements(maps).items():
             scores["NCC", label].append(metrics.ncc(own, masks))
-        for label, draw in samplers(part, box, rng).items():
+        for label, draw in samplers(maps, box, rng).items():
             scores["GED", label].append(metrics.ged(draw(50), near))
             scores["HM-IoU", label].append(metrics.hm_iou(draw(16), near))
-        orders["the default"].append(outcome.urgency)
-        orders["expected Dice alone"].append(-outcome.expected_dice)
-        orders["the prediction's own Dice, uncorrected"].append(-part.assessment.signs.own_dice)
-        orders["the patch score"].append(outcome.patch_score)
+        orders["the default"].append(prediction.urgency)
+        orders["expected Dice alone"].append(-prediction.expected_dice)
+        orders["the prediction's own Dice, uncorrected"].append(-self_check(maps).signs.own_dice)
+        orders["the patch score"].append(prediction.patch_score)
     risks = 1 - np.array(scores["soft Dice", "the default"])
     rows = [[*key, float(np.nanmean(values))] for key, values in sorted(scores.items(), key=lambda item: item[0][0])]
     rows += [["AURC", label, metrics.aurc(risks, order)] for label, order in orders.items()]

@@ -1,4 +1,4 @@
-"""The real data sets that the benchmarks use. docs/results.md says where to get them and how they are laid out."""
+"""The real data sets that the benchmarks use. README.md says where to get them and how they are laid out."""
 
 import os
 import platform
@@ -7,7 +7,9 @@ import sys
 import time
 from pathlib import Path
 
+from trustseg.inference.source import maps_of
 from trustseg.study.loading import load_case
+from trustseg.trust.settings import Request
 
 READING = {"lidc": {"raters": "anonymous"}, "cells": {}, "fundus": {"raters": "anonymous"}}
 READING |= {"surgery": {"ignore": "255,7"}, "streets": {"ignore": "11"}}
@@ -25,8 +27,15 @@ def rated_cases(study, cases):
     """The image and the masks of each case, for studies of one structure."""
     for case in cases:
         loaded = load_case(study, case)
-        (masks,), (rated,) = loaded.masks.values(), loaded.rated.values()
-        yield loaded.image, masks[rated]
+        (masks,) = loaded.drawn.values()
+        yield loaded.image, masks
+
+
+def predicted(model, image):
+    """The prediction for an image that is read already, and its maps, for a model of one structure."""
+    prediction = model.assess(image, maps_of(model.source, image), Request())
+    (maps,) = prediction.maps.values()
+    return prediction, maps
 
 
 def hardware() -> str:

@@ -20,7 +20,7 @@ import torch
 from fitting import Bench
 from sets import hardware, table
 
-from trustseg import Model, evidence
+from trustseg import evidence
 from trustseg.evidence.losses import likelihood_loss
 from trustseg.io.read import read_image
 from trustseg.networks.batch_norm_folding import folded
@@ -141,7 +141,7 @@ def set_rows(bench, name, profile):
     model, image = bench.finish(state.source, 4, 0), read_image(bench.roles.choose[0].image)
 
     def everything(model):
-        result = Model(model).predict(image.array)
+        result = model.predict(image.array)
         return result.mask, result.probability, result.aleatoric, result.epistemic, result.expected_dice, result.sizes
 
     ours = seconds(partial(everything, model))
@@ -159,7 +159,7 @@ def set_rows(bench, name, profile):
         "all maps and scores / bare forward": (ours, seconds(forward(state.source, image))),
         "the paper's forward / all our maps and scores": (seconds(forward(paper, image), 3), ours),
         "an ensemble's maps and scores / ours": (
-            seconds(partial(everything, replace(model, source=ensemble))),
+            seconds(partial(everything, replace(model, source=ensemble.frozen()))),
             ours,
         ),
     }

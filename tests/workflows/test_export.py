@@ -86,7 +86,8 @@ def test_predict_and_evaluate_need_no_torch(export, run, tmp_path):
 def test_the_manual_installs_every_dependency_but_those():
     root = STORED.parents[1]
     needs = tomllib.loads((root / "pyproject.toml").read_text())["project"]["dependencies"]
-    names = {re.match(r"[\w-]+", need)[0] for need in needs} - {"torch", "torchvision", "timm", "scikit-learn"}
+    names = {re.match(r"[\w-]+", need)[0] for need in needs}
+    names -= {"torch", "torchvision", "timm", "huggingface-hub", "scikit-learn"}  # only training needs these
     commands = re.findall(
         r"^pip install ((?:[\w -]|\\\n)+)$", (root / "docs/how-to/export.md").read_text("utf-8"), re.M
     )
