@@ -125,5 +125,5 @@ def test_paths_under_the_working_folder_become_relative(tmp_path, monkeypatch):
 
 
 def test_the_pages_need_no_torch():
-    modules = ", ".join(f"trustseg.report.{name}" for name in ("review", "audit", "evaluation", "training"))
+    modules = ", ".join(f"trustseg.report.{name}.page" for name in ("review", "check", "evaluation", "training"))
     subprocess.run([sys.executable, "-c", f"import sys, {modules}; sys.exit('torch' in sys.modules)"], check=True)
