@@ -5,7 +5,6 @@ import itertools
 import os
 import pkgutil
 import signal
-from dataclasses import replace
 from importlib.util import find_spec
 from unittest import mock
 
@@ -24,6 +23,7 @@ from trustseg.training.distributed import joined
 from trustseg.training.run import decode, new_source
 
 CPU = torch.device("cpu")
+TRAINING_MODE = "trustseg.training.loop._training_mode"
 
 
 def command(words, mishap=None):
@@ -45,6 +45,18 @@ def command(words, mishap=None):
     app([str(word) for word in words])
 
 
+def frozen_norms(network, step=0):
+    """On a CPU each process has its own batch statistics, so only without them do several equal one."""
+    for module in network.train().modules():
+        if isinstance(module, torch.nn.BatchNorm2d | torch.nn.BatchNorm3d):
+            module.eval()
+
+
+def command_with_frozen_norms(*arguments):
+    with mock.patch(TRAINING_MODE, frozen_norms):
+        command(*arguments)
+
+
 def under_torchrun(size, words):
     store = loopback_store()  # torchrun finds this server on its port, and uses it
     for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE"):
@@ -54,24 +66,25 @@ def under_torchrun(size, words):
     torchrun.main([str(word) for word in ("--nproc-per-node", size, *place, *program, *words)])
 
 
-def one_step(study, plan, folder, team):
-    """The loss, the gradients and the batch statistics of a step."""
+def one_step(study, plan, folder, processes):
+    """The loss, the gradients and the buffers of a step, with batch normalisation frozen."""
     source = new_source(plan, assign_heads(study), CPU)
     train, _ = decode(study, assign_roles(study), plan, folder, lambda *_: None)
-    batch = training_batch(train, plan, 0, CPU, team.launch.rank, team.launch.size)
-    step = team.stepper(replace(source, network=source.network.train()))
+    batch = training_batch(train, plan, 0, CPU, processes.launch.rank, processes.launch.size)
+    frozen_norms(source.network)
+    step = processes.stepper(source)
     with torch.autocast("cpu", enabled=plan.training.precision == "bf16"):
         loss = step(batch.images, batch.masks, 0.5)
     loss.backward()
     gradients = {name: value.grad for name, value in source.network.named_parameters() if value.grad is not None}
-    found = {"loss": team.mean(loss).detach(), **gradients, **dict(source.network.named_buffers())}
+    found = {"loss": processes.mean(loss).detach(), **gradients, **dict(source.network.named_buffers())}
     return {name: value.contiguous() for name, value in found.items()}
 
 
 def steps(runs, folder):
-    with joined(current_launch(), CPU) as team:
+    with joined(current_launch(), CPU) as processes:
         for name, run in runs.items():
-            save_file(one_step(*run, folder, team), folder / f"{name}-{team.launch.rank}.safetensors")
+            save_file(one_step(*run, folder, processes), folder / f"{name}-{processes.launch.rank}.safetensors")
 
 
 def hurried(words):

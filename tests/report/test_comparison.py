@@ -9,7 +9,7 @@ from trustseg.image import Image
 from trustseg.metrics.paired import Difference, standing
 from trustseg.metrics.scoring import CaseScore
 from trustseg.metrics.summary import Record
-from trustseg.report.comparison.maps import Example
+from trustseg.report.comparison.maps import PicturedCase
 from trustseg.report.comparison.page import write_comparison
 from trustseg.report.comparison.plots import plot_metrics, plot_referral
 from trustseg.report.comparison.tables import glossary
@@ -50,5 +50,5 @@ def test_a_volume_is_shown_where_its_raters_marked_most_and_ignored_pixels_count
     masks[0, 2, 2, 2] = masks[0, 5:8, 5:8, 5:8] = 1
     masks[1, 5:8, 5:8, 5:8] = 2
     masks[1, 0] = 255
-    example = Example("a", Image(np.zeros((1, 9, 9, 9), np.float32), Geometry((9, 9, 9))), masks, 3)
+    example = PicturedCase("a", Image(np.zeros((1, 9, 9, 9), np.float32), Geometry((9, 9, 9))), masks, 3)
     assert example.marks == 9 and np.isclose(example.disagreement, np.log(2) / np.log(3))

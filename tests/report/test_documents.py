@@ -193,7 +193,7 @@ def test_anonymous_raters_get_no_traits(tmp_path):
 def test_errors_come_first_even_without_an_audit(tmp_path):
     problems = [Problem("note", "minor", "A note."), Problem("error", "grave", "/srv/x/masks/1.png is lost.", "Mend.")]
     text = words(write_audit(tmp_path, None, problems, {}.__getitem__, ()))
-    assert "1 error must be mended before training" in text
+    assert "1 error must be fixed before training" in text
     assert text.index("…/masks/1.png is lost. Mend.") < text.index("A note.")
 
 

@@ -4,7 +4,7 @@ import signal
 import pytest
 import torch
 import yaml
-from launched_jobs import CPU, one_step
+from launched_jobs import CPU, TRAINING_MODE, frozen_norms, one_step
 from launches import launch
 from safetensors.torch import load_file
 from studies import by_reach, read_rows, tiny, write_study
@@ -13,16 +13,21 @@ import trustseg
 from trustseg.arrays import IGNORE
 from trustseg.methods import NAMES
 from trustseg.plan.config import check_settings
+from trustseg.plan.heads import assign_heads
+from trustseg.plan.measure import measure
 from trustseg.study.checks.inspection import inspect
 from trustseg.study.options import DataOptions
 from trustseg.study.roles import assign_roles
+from trustseg.training import synchronised_step
 from trustseg.training.batches import training_batch, widened
 from trustseg.training.checkpoint import read_checkpoint
 from trustseg.training.distributed import ALONE
-from trustseg.training.run import decode
+from trustseg.training.loop import _training_mode
+from trustseg.training.run import decode, new_source
 from trustseg.workflows.train import _plan
 
 COMMAND = "launched_jobs:command"
+FROZEN = "launched_jobs:command_with_frozen_norms"
 STEP = "trustseg.training.loop.training_batch"
 CHANGES = {"rotation": 30, "zoom": 0.2, "shift": 0.1, "intensity": 0.2}
 EXACT = {
@@ -51,9 +56,8 @@ def checked(patchy):
 
 def planned(checked, sections):
     """A batch of five, which two processes split unevenly."""
-    return _plan(
-        checked, CPU, check_settings(tiny(**{"training": {"batch": 5}, "augmentation": CHANGES} | sections), "")
-    )
+    settings = check_settings(tiny(**{"training": {"batch": 5}, "augmentation": CHANGES} | sections), "")
+    return _plan(checked.study, measure(checked.study), CPU, settings)
 
 
 @pytest.fixture(scope="module")
@@ -83,6 +87,24 @@ def test_with_any_method_the_processes_stay_alike(stepped, name):
     alone, first, second = stepped(name)
     assert first.keys() == alone.keys() and all(value.isfinite().all() for value in first.values())
     torch.testing.assert_close(first, second, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", ["default", "timm"])
+def test_the_layers_for_gpus_train_the_networks_own_tensors_and_leave_again(checked, tmp_path, monkeypatch, name):
+    """In one process they have nothing to share, and so run on a CPU."""
+    monkeypatch.setattr(synchronised_step, "summed", lambda values, group: values.clone())
+    plan, found = planned(checked, EXACT[name]), []
+    train, _ = decode(checked.study, assign_roles(checked.study), plan, tmp_path, lambda *_: None)
+    batch = training_batch(train, plan, 0, CPU)
+    for synchronise in (False, True):
+        source = new_source(plan, assign_heads(checked.study), CPU)
+        layers, step = list(source.network.modules()), synchronised_step._Step(source, None, synchronise)
+        assert bool(step._norms) == synchronise
+        _training_mode(source.network, 5000)
+        step(batch.images, batch.masks, 0.5).backward()
+        assert list(source.network.modules()) == layers
+        found.append((source.network.state_dict(), [weight.grad for weight in source.network.parameters()]))
+    torch.testing.assert_close(*found)
 
 
 def test_an_ensembles_idle_members_get_no_gradient(stepped):
@@ -128,13 +150,14 @@ def test_torchrun_trains_one_model_with_one_voice(words, tmp_path):
     assert trustseg.load(tmp_path / "model").promises()
 
 
-def test_a_run_stopped_on_one_process_goes_on_with_any_number(words, patchy, tmp_path):
+def test_a_run_stopped_on_one_process_goes_on_with_any_number(words, patchy, tmp_path, monkeypatch):
     """With Adam, rounding grows with every step, so the losses are compared and not the weights."""
+    monkeypatch.setattr(TRAINING_MODE, frozen_norms)
     command = words(epochs=4, learning_rate=0.002, schedule="plateau")
-    ended = launch(tmp_path, 2, COMMAND, command, (1, STEP, 3, [signal.SIGTERM] * 2))
+    ended = launch(tmp_path, 2, FROZEN, command, (1, STEP, 3, [signal.SIGTERM] * 2))
     assert [one.code for one in ended] == [130, 130] and "--resume" in ended[0].output and not ended[1].output
     assert read_checkpoint(tmp_path / "model").notes["tally"]["step"] == 3
-    ended = launch(tmp_path, 3, COMMAND, [*command, "--resume"], (0, STEP, 3, [signal.SIGINT]))
+    ended = launch(tmp_path, 3, FROZEN, [*command, "--resume"], (0, STEP, 3, [signal.SIGINT]))
     assert [one.code for one in ended] == [130] * 3
     trustseg.train(patchy, out=tmp_path / "model", resume=True)
     trustseg.train(patchy, out=tmp_path / "whole", config=tmp_path / "tiny.yaml")
@@ -158,6 +181,12 @@ def test_a_mishap_in_one_process_ends_all_and_keeps_the_checkpoint(words, tmp_pa
     assert ended[1 - rank].code == 2 and "Another process of this training has ended" in ended[1 - rank].output
     assert "Traceback" not in ended[0].output + ended[1].output
     assert read_checkpoint(tmp_path / "model").notes["tally"]["step"] >= 1
+
+
+def test_a_process_may_have_a_single_value_to_normalise(words, tmp_path):
+    side = 2 ** (len(tiny()["network"]["widths"]) - 1)
+    ended = launch(tmp_path, 2, COMMAND, words(epochs=1, batch=2, patch=[side, side]))
+    assert [one.code for one in ended] == [0, 0], ended
 
 
 def test_more_processes_than_cases_in_a_batch_are_refused(words, tmp_path):

@@ -73,7 +73,8 @@ def train(
 ) -> None:
     """Check a study, plan a model for it, train it and calibrate it."""
     with session("Stopped. Add --resume to go on from the last checkpoint.") as progress:
-        from trustseg.workflows.train import gather_settings, train_with
+        from trustseg.workflows.settings import gather_settings
+        from trustseg.workflows.train import train_with
 
         settings = gather_settings(preset, config, reading, method, minutes, epochs, seed)
         trained = train_with(data, out, settings, resume=resume, device=device, started=cli.STARTED, progress=progress)
@@ -155,7 +156,7 @@ def tune(
     data: o.Data = None,
     reward: Annotated[
         str,
-        typer.Option(metavar="calibration|ood", help="For honest confidence, or for doubt where images are corrupted."),
+        typer.Option(metavar="calibration|ood", help="For honest confidence, or to flag what is out of distribution."),
     ] = "calibration",
     recipe: Annotated[
         str | None, typer.Option(metavar="NAME", help="direct, branch (the default for ood), fisher, uniform or coded.")

@@ -46,7 +46,7 @@ def show_check(result: "CheckResult") -> None:
     if result.report:
         say(f"The problems and the audit of the raters are in {result.report}.")
     errors = len(inspection.errors)
-    say(f"{count(errors, 'error')} to mend before training." if errors else "No errors.")
+    say(f"{count(errors, 'error')} to fix before training." if errors else "No errors.")
 
 
 def _show_agreement(structure: "StructureAudit") -> None:
@@ -57,8 +57,8 @@ def _show_agreement(structure: "StructureAudit") -> None:
         )
     say(*(f"  {rater.name} stands out: {rater.explanation}" for rater in structure.outliers))
     if structure.slips:
-        slips = [slip.file or f"{slip.case} ({slip.rater})" for slip in structure.slips]
-        say(f"  Masks that look like slips: {some(slips)}")
+        masks = [error.file or f"{error.case} ({error.rater})" for error in structure.slips]
+        say(f"  Masks that look like annotation errors: {some(masks)}")
 
 
 def show_evaluation(result: "EvaluateResult") -> None:

@@ -80,7 +80,7 @@ def read_config(path: Path) -> Settings:
 
 
 def check_settings(settings: Any, source: str) -> Settings:
-    """Check each setting's name and value on its own, so that a slip is reported before any image is read."""
+    """Check each setting's name and value on its own, so that a typo is reported before any image is read."""
     if not isinstance(settings, Mapping):
         raise InputError(f"{source} doesn't hold settings.", "Use the layout of a model folder's plan.yaml.")
     if settings.get("format", PLAN_FORMAT) not in (PLAN_FORMAT, str(PLAN_FORMAT)):

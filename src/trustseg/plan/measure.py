@@ -38,10 +38,10 @@ class Measured:
     outlines: tuple[Outline, ...]
 
 
-def measure(study: Study) -> list[Measured]:
+def measure(study: Study, most: int = _MOST_CASES) -> list[Measured]:
     """Measure a sample of the training cases."""
     rng, measured, pixels = np.random.default_rng(0), [], 0.0
-    for case in spread_over_groups(study.split("train"))[:_MOST_CASES]:
+    for case in spread_over_groups(study.split("train"))[:most]:
         measured.append(measure_case(load_case(study, case), rng))
         pixels += float(np.prod(measured[-1].geometry.shape))
         if pixels > _MOST_PIXELS and len(measured) >= 10:

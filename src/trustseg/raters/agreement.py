@@ -24,7 +24,7 @@ def dice_between(masks: np.ndarray) -> np.ndarray:
 def standing(dice: np.ndarray) -> np.ndarray:
     """(R, R) -> (R, 2): each rater's median Dice with the others, and the median of that in a panel without them.
 
-    Medians, so that one rater's slip doesn't lower the standing of the rest.
+    Medians, so that one rater's error doesn't lower the standing of the rest.
     """
     without = np.array([_medians(np.where(np.arange(len(dice)) == rater, np.nan, dice)) for rater in range(len(dice))])
     np.fill_diagonal(without, np.nan)

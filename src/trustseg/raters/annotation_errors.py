@@ -19,7 +19,7 @@ MIN_AREA = 50  # pixels; smaller blobs resemble each other by chance
 MIN_GAIN = 0.08  # of Dice
 MIN_CASE_GAIN = 0.2  # more, for the best of many other cases
 ESTIMATE_ERROR = 0.02  # of a Dice worked out from signatures
-MIN_MENDED = 0.7  # the least Dice that a mended mask must reach
+MIN_FIXED = 0.7  # the least Dice that a fixed mask must reach
 AGREED = 0.8  # the Dice from which masks count as agreeing
 STRAY = 0.4  # a mask with less Dice than this is stray, if the others agree
 MAX_SUSPECTS = 200  # the masks kept for comparison with every other case, which keeps that search linear
@@ -37,10 +37,10 @@ class _Suspect:
     shape: tuple[int, ...]
     signature: Signature
     nested: bool  # it lies inside the others' outline, or around it
-    slip: AnnotationError | None  # the best explanation found within the case
+    error: AnnotationError | None  # the best explanation found within the case
 
 
-class SlipFinder:
+class AnnotationErrorFinder:
     """Looks at the cases of one structure in turn, and keeps a signature of each."""
 
     def __init__(self) -> None:
@@ -64,12 +64,12 @@ class SlipFinder:
             others, signature = majority_without(mask, counts), sign(foreground(mask))
             if signature and signature.area >= MIN_AREA and _area(others) >= MIN_AREA:
                 dice = _dice(mask, others)
-                slip = _within_case(AnnotationError(case, rater, "", "", dice, math.nan), mask, others, peers)
+                error = _within_case(AnnotationError(case, rater, "", "", dice, math.nan), mask, others, peers)
                 nested = _nested(mask, others)
-                self._suspects.append(_Suspect(case, rater, dice, float(peers), mask.shape, signature, nested, slip))
+                self._suspects.append(_Suspect(case, rater, dice, float(peers), mask.shape, signature, nested, error))
         if len(self._suspects) >= 2 * MAX_SUSPECTS:
             self._suspects.sort(key=lambda suspect: suspect.dice)
-            self._settled += [suspect.slip for suspect in self._suspects[MAX_SUSPECTS:] if suspect.slip]
+            self._settled += [suspect.error for suspect in self._suspects[MAX_SUSPECTS:] if suspect.error]
             del self._suspects[MAX_SUSPECTS:]
 
     def _look_for_empty(self, case: str, masks: np.ndarray, raters: Sequence[str]) -> None:
@@ -83,7 +83,7 @@ class SlipFinder:
             text = f"It is empty, where {len(drawn)} other raters each marked {drawn.min():,} pixels or more."
             self._empty += [AnnotationError(case, rater, "empty", text, 0.0, math.nan) for rater in empty]
 
-    def slips(self) -> tuple[AnnotationError, ...]:
+    def errors(self) -> tuple[AnnotationError, ...]:
         """Everything found so far, the worst match first."""
         galleries = {shape: SignatureIndex(cases) for shape, cases in self._cases.items()}
         suspects = {(suspect.case, suspect.rater): suspect for suspect in self._suspects}
@@ -92,21 +92,21 @@ class SlipFinder:
             gallery = galleries.get(suspect.shape)
             return _other_case(suspect, gallery.dice(suspect.signature), swapped_with) if gallery else None
 
-        found = {key: search(suspect) or suspect.slip for key, suspect in suspects.items()}
-        for slip in list(found.values()):
-            if slip and slip.other_case and (key := (slip.other_case, slip.rater)) in suspects:
-                found[key] = search(suspects[key], swapped_with=slip.case) or found[key]
+        found = {key: search(suspect) or suspect.error for key, suspect in suspects.items()}
+        for error in list(found.values()):
+            if error and error.other_case and (key := (error.other_case, error.rater)) in suspects:
+                found[key] = search(suspects[key], swapped_with=error.case) or found[key]
         # An outline that is merely small or large fits some other case by chance, so it takes both halves of a swap.
-        sources = {key: slip.other_case for key, slip in found.items() if slip and slip.other_case}
+        sources = {key: error.other_case for key, error in found.items() if error and error.other_case}
         for (case, rater), source in sources.items():
             if suspects[case, rater].nested and sources.get((source, rater)) != case:
-                found[case, rater] = suspects[case, rater].slip
+                found[case, rater] = suspects[case, rater].error
         habitual = {
             rater for rater, missed in self._missed.items() if missed > max(2, EMPTY_HABIT * self._marked[rater])
         }
-        empty = [slip for slip in self._empty if slip.rater not in habitual]
-        slips = [*self._settled, *empty, *filter(None, found.values())]
-        return tuple(sorted(slips, key=lambda slip: (slip.dice, slip.case, slip.rater)))
+        empty = [error for error in self._empty if error.rater not in habitual]
+        errors = [*self._settled, *empty, *filter(None, found.values())]
+        return tuple(sorted(errors, key=lambda error: (error.dice, error.case, error.rater)))
 
 
 def _area(mask: np.ndarray) -> int:
@@ -122,17 +122,17 @@ def _nested(mask: np.ndarray, others: np.ndarray) -> bool:
     return bool(common >= NESTED * min(_area(mask), _area(others)))
 
 
-def _mends(before: float, after: float, peers: float) -> bool:
+def _is_fixed(before: float, after: float, peers: float) -> bool:
     """Does a change remove a good part of the mismatch, and bring the mask about as close as the other raters are?"""
     if math.isnan(peers):
         return after >= max(AGREED, (1 + before) / 2)
-    return after >= max(MIN_MENDED, peers - 0.1, before + MIN_GAIN, before + (1 - before) / 3)
+    return after >= max(MIN_FIXED, peers - 0.1, before + MIN_GAIN, before + (1 - before) / 3)
 
 
 def _within_case(blank: AnnotationError, mask: np.ndarray, others: np.ndarray, peers: float) -> AnnotationError | None:
-    tried = [(_dice(mended, others), kind, how) for kind, how, mended in fixes(mask, others)]
+    tried = [(_dice(fixed, others), kind, how) for kind, how, fixed in fixes(mask, others)]
     after, kind, how = max(tried, key=lambda attempt: attempt[0])
-    if _mends(blank.dice, after, peers):
+    if _is_fixed(blank.dice, after, peers):
         text = f"It matches the other raters once {how}: Dice rises from {blank.dice:.2f} to {after:.2f}."
         if math.isnan(peers):
             text += " With two raters, either mask may be the wrong one."
@@ -152,8 +152,12 @@ def _other_case(suspect: _Suspect, fits: dict[str, float], swapped_with: str | N
         other = swapped_with
     elif ranked and fits[ranked[0]] >= suspect.dice + MIN_CASE_GAIN:
         other, rival = ranked[0], fits[ranked[RIVALS]] if len(ranked) > RIVALS else 0.0
-        beaten = suspect.slip is not None and suspect.slip.mended_dice >= fits[other] - ESTIMATE_ERROR
-        if beaten or fits[other] < rival + (1 - rival) / 3 or not _mends(suspect.dice, fits[other], suspect.peer_dice):
+        beaten = suspect.error is not None and suspect.error.mended_dice >= fits[other] - ESTIMATE_ERROR
+        if (
+            beaten
+            or fits[other] < rival + (1 - rival) / 3
+            or not _is_fixed(suspect.dice, fits[other], suspect.peer_dice)
+        ):
             return None
     else:
         return None

@@ -11,7 +11,7 @@ from trustseg.arrays import IGNORE, foreground, marked_by_any, top_class
 from trustseg.metrics.calibration import band_around
 from trustseg.metrics.undefined import mean_of_defined, ratio
 from trustseg.raters.agreement import Alpha, dice_between, standing
-from trustseg.raters.annotation_errors import SlipFinder
+from trustseg.raters.annotation_errors import AnnotationErrorFinder
 from trustseg.raters.findings import Audit, DisputedCase, StructureAudit
 from trustseg.raters.traits import Traits
 from trustseg.votes import took_part
@@ -22,12 +22,12 @@ DISPUTED = 20  # how many of the most disputed cases are kept
 class Auditor:
     """Call `add` for each structure of each case, then `result`.
 
-    A quick audit leaves out STAPLE and the search for slips. Anonymous raters get no figures of their own.
+    A quick audit leaves out STAPLE and the search for annotation errors. Anonymous raters get no figures.
     """
 
     def __init__(self, *, anonymous: bool = False, quick: bool = False) -> None:
         self._anonymous, self._quick = anonymous, quick
-        self._structures: dict[str, _Structure] = defaultdict(partial(_Structure, anonymous, quick))
+        self._structures: dict[str, _StructureAuditor] = defaultdict(partial(_StructureAuditor, anonymous, quick))
 
     def add(self, case: str, structure: str, masks: np.ndarray, raters: Sequence[str]) -> None:
         """`masks` is (R, *spatial) uint8 class indices, from the `raters` who rated this structure in this case."""
@@ -41,14 +41,14 @@ class Auditor:
         return Audit(structures, self._anonymous, self._quick)
 
 
-class _Structure:
+class _StructureAuditor:
     def __init__(self, anonymous: bool, quick: bool) -> None:
         self._cases = self._compared = 0
         self._dice = 0.0
         self._alpha, self._alpha_near = Alpha(), Alpha()
         self._disputed: list[DisputedCase] = []
         self._traits = None if anonymous else Traits()
-        self._slips = None if quick else SlipFinder()
+        self._finder = None if quick else AnnotationErrorFinder()
 
     def add(self, case: str, masks: np.ndarray, raters: Sequence[str]) -> None:
         self._cases += 1
@@ -57,8 +57,8 @@ class _Structure:
         standings, mean = standing(dice), mean_of_defined(dice)
         if self._traits:
             self._traits.add(raters, dice, standings, _sizes(masks))
-        if self._slips:
-            self._slips.add(case, masks, raters, classes, standings)
+        if self._finder:
+            self._finder.add(case, masks, raters, classes, standings)
         if math.isnan(mean):
             return
         self._compared += 1
@@ -66,7 +66,7 @@ class _Structure:
         near = masks.reshape(len(masks), -1).compress(band_around(marked_by_any(masks)).ravel(), axis=1)
         self._alpha.add(masks, classes)
         self._alpha_near.add(near, classes)
-        if self._traits and self._slips:
+        if self._traits and self._finder:
             self._traits.add_votes(raters, near)
         if mean < 1 and (len(self._disputed) < DISPUTED or mean <= self._disputed[-1].dice):
             entry = DisputedCase(case, mean, len(masks), sum(top_class(mask) == 0 for mask in masks))
@@ -74,9 +74,9 @@ class _Structure:
 
     def result(self, name: str) -> StructureAudit:
         raters, pairwise = self._traits.result() if self._traits else ((), np.empty((0, 0)))
-        # An outlier's masks are stray by habit, and would bury the true slips.
+        # An outlier's masks are stray by habit, and would bury the true errors.
         habits = {(rater.name, "stray") for rater in raters if rater.outlier}
-        slips = self._slips.slips() if self._slips else ()
+        errors = self._finder.errors() if self._finder else ()
         return StructureAudit(
             name=name,
             cases=self._cases,
@@ -87,7 +87,7 @@ class _Structure:
             raters=raters,
             pairwise_dice=pairwise,
             disputed=tuple(self._disputed),
-            slips=tuple(slip for slip in slips if (slip.rater, slip.kind) not in habits),
+            slips=tuple(error for error in errors if (error.rater, error.kind) not in habits),
         )
 
 

@@ -38,7 +38,7 @@ class AnnotationError:
     kind: str  # "flipped", "rotated", "inverted", "shifted", "other case", "stray" or "empty"
     explanation: str
     dice: float  # against the majority of the other raters
-    mended_dice: float  # once the slip is undone; NaN for "stray" and "empty"
+    mended_dice: float  # once the error is fixed; NaN for "stray" and "empty"
     other_case: str | None = None  # where the mask seems to belong
     file: str = ""  # where the mask is stored; the audit itself sees only pixels, so `check` fills it in
 
@@ -54,7 +54,7 @@ class StructureAudit:
     raters: tuple[RaterTraits, ...]  # empty for anonymous raters
     pairwise_dice: np.ndarray  # (R, R), in the order of `raters`; NaN on the diagonal and where two share no case
     disputed: tuple[DisputedCase, ...]  # the most disputed first
-    slips: tuple[AnnotationError, ...]  # the worst match first; empty in a quick audit
+    slips: tuple[AnnotationError, ...]  # named as in audit.json; the worst match first; empty in a quick audit
 
     @property
     def outliers(self) -> tuple[RaterTraits, ...]:
@@ -65,7 +65,7 @@ class StructureAudit:
 class Audit:
     structures: tuple[StructureAudit, ...]
     anonymous: bool
-    quick: bool  # without STAPLE and the search for slips
+    quick: bool  # without STAPLE and the search for annotation errors
 
     def to_json(self) -> dict[str, Any]:
         return plain(self)

@@ -1,4 +1,4 @@
-"""The ways to undo a slip within its own case."""
+"""The ways to fix an annotation error within its own case."""
 
 import math
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ SEARCH_PIXELS = 1 << 18  # a larger structure's shift is sought on a coarser gri
 
 
 def fixes(mask: np.ndarray, others: np.ndarray) -> Iterator[tuple[str, str, np.ndarray]]:
-    """Each slip that we know: its kind, how to undo it, and the mask with it undone."""
+    """Each error that we know: its kind, how to undo it, and the mask with it undone."""
     for axis in range(mask.ndim):
         how = ("top to bottom", "left to right")[axis] if mask.ndim == 2 else f"along axis {axis}"
         yield "flipped", f"flipped {how}", np.flip(mask, axis)

@@ -1,4 +1,4 @@
-"""The processes that torchrun started for one training. One process alone is a team too."""
+"""The processes that torchrun started for one training. `ALONE` is a training in one process."""
 
 import itertools
 import os
@@ -75,15 +75,15 @@ def joined(launch: Launch, device: torch.device) -> Iterator[Processes]:
     try:
         waits = distributed.new_group(backend="gloo", timeout=_TO_WAIT)
         steps = distributed.new_group(backend="nccl" if device.type == "cuda" else "gloo", timeout=_TO_MEET)
-        team = Processes(launch, cast(ProcessGroup, waits), cast(ProcessGroup, steps))
-        yield team
-        team.largest(0)
+        processes = Processes(launch, cast(ProcessGroup, waits), cast(ProcessGroup, steps))
+        yield processes
+        processes.largest(0)
     except RuntimeError as error:
         if not _LOST.search(str(error)):
             raise
         raise InputError(
             "Another process of this training has ended, or can't be reached.",
-            "Mend what it reported, if anything. Then add --resume to go on from the last checkpoint.",
+            "Fix what it reported, if anything. Then add --resume to go on from the last checkpoint.",
         ) from error
     for group in (None,) if own else (steps, waits):
         distributed.destroy_process_group(group)

@@ -45,7 +45,7 @@ class Loop:
     """Trains until the plan's epochs are done, or until only `reserve` seconds are left on the clock.
 
     A new run raises OutOfTimeError as soon as it is clear that its time limit yields no model.
-    In a team all take the steps. The first process alone keeps the time, validates and saves.
+    In distributed training all processes take the steps. The first alone keeps the time, validates and saves.
     """
 
     state: State
@@ -55,7 +55,7 @@ class Loop:
     clock: Clock
     reserve: float = 0.0
     progress: Progress = silent
-    team: Processes = ALONE
+    processes: Processes = ALONE
     _losses: list[float] = field(default_factory=list)
     _seconds: list[float] = field(default_factory=list)  # of each step of a new run under a time limit
     _bad_steps: int = 0
@@ -72,9 +72,9 @@ class Loop:
 
     def run(self) -> None:
         """Leaves the best weights in the network."""
-        position, leads = self.state.position, self.team.launch.leads
+        position, leads = self.state.position, self.processes.launch.leads
         with deferred_stop() as stop:
-            self._loss_of = self.team.stepper(self.state.source)
+            self._loss_of = self.processes.stepper(self.state.source)
             self._began = self._stepped_at = self.clock.spent
             while position.progress < 1:
                 self._step()
@@ -83,7 +83,7 @@ class Loop:
                 if self._agree(stop.is_set()):
                     if leads:
                         self._save()
-                    self.team.share()  # torchrun ends all processes as soon as one leaves
+                    self.processes.share()  # torchrun ends all processes as soon as one leaves
                     raise KeyboardInterrupt
                 self.progress("Training", position.progress, self._detail())
         if leads:
@@ -117,15 +117,17 @@ class Loop:
     def _agree(self, stop: bool) -> bool:
         """Take over the first process's progress and learning rates. Returns whether anyone was asked to stop."""
         position, groups = self.state.position, self.state.optimiser.param_groups
-        settled = [value * self.team.launch.leads for value in (position.progress, *(group["lr"] for group in groups))]
-        asked, position.progress, *rates = self.team.largest(stop, *settled)
+        settled = [
+            value * self.processes.launch.leads for value in (position.progress, *(group["lr"] for group in groups))
+        ]
+        asked, position.progress, *rates = self.processes.largest(stop, *settled)
         for group, rate in zip(groups, rates, strict=True):
             group["lr"] = rate
         return bool(asked)
 
     def _step(self) -> None:
         state, plan, source = self.state, self._plan, self.state.source
-        step, progress, launch = state.position.step, state.position.progress, self.team.launch
+        step, progress, launch = state.position.step, state.position.progress, self.processes.launch
         seed_step(plan.seed, step, launch.rank)
         if plan.schedule == "linear":
             rise = max(progress / _WARM_UP, 0.02)
@@ -138,7 +140,7 @@ class Loop:
         state.scaler.scale(loss).backward()
         state.scaler.unscale_(state.optimiser)
         norm = torch.nn.utils.clip_grad_norm_(source.network.parameters(), plan.clip_gradient or math.inf)
-        loss = self.team.mean(loss)  # all must skip the same steps
+        loss = self.processes.mean(loss)  # all must skip the same steps
         if loss.isfinite() and (norm.isfinite() or state.scaler.is_enabled()):  # the scaler skips its own overflows
             state.scaler.step(state.optimiser)
             self._losses.append(loss.item())
@@ -211,7 +213,11 @@ class Loop:
         if self._plan.schedule == "plateau" and not self._plan.minutes:
             return len(self.val)
         pixels = (
-            position.step / position.progress * self._plan.batch * math.prod(self._plan.patch) / self.team.launch.size
+            position.step
+            / position.progress
+            * self._plan.batch
+            * math.prod(self._plan.patch)
+            / self.processes.launch.size
         )
         each = min(self.val[0].image[0].size, math.prod(self._plan.tile)) / 3  # a forward pass is a third of a step
         return min(len(self.val), max(LEAST_CASES, int(_VALIDATION_SHARE * pixels / each / (len(_CHECKS) + 1))))

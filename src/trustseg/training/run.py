@@ -24,7 +24,7 @@ from trustseg.networks.encoders import check_weights, pretraining
 from trustseg.networks.pretrained import fetch
 from trustseg.plan.config import write_plan
 from trustseg.plan.heads import Task, assign_heads
-from trustseg.plan.measure import measure
+from trustseg.plan.measure import Measured
 from trustseg.plan.planner import make_plan
 from trustseg.plan.presets import Settings
 from trustseg.plan.schema import Plan
@@ -49,11 +49,11 @@ _DOWNLOAD_SHARE = 0.25  # of a time limit
 _MOST_DOWNLOAD_SECONDS = 900.0
 
 
-def planner_for(study: Study, device: torch.device) -> Callable[[Settings], Plan]:
-    """Measures the study once, however many plans it then makes."""
+def planner_for(study: Study, measured: list[Measured], device: torch.device) -> Callable[[Settings], Plan]:
+    """Makes any number of plans from one measurement of the study."""
     if not (cases := len(study.split("train"))):
         raise InputError(f"{study.source} has no cases in the train split.", "Mark some, or remove the split column.")
-    measured, data = measure(study), {"data": study.options.model_dump()}
+    data = {"data": study.options.model_dump()}
     outputs = sum(len(task.raters) * task.classes for task in assign_heads(study))
 
     def plan(settings: Settings) -> Plan:
@@ -103,15 +103,15 @@ def run_training(
     checkpoint: Checkpoint | None = None,
     progress: Progress = silent,
     decoded: tuple[Cache, Cache] | None = None,
-    team: Processes = ALONE,
+    processes: Processes = ALONE,
     reserve: float | None = None,
 ) -> Model[TorchSource]:
-    """A `team`'s other processes call `help_training` meanwhile.
+    """The other `processes` call `help_training` meanwhile.
 
     `reserve` fixes the seconds kept for calibrating, and leaves the writing off the clock.
     """
     roles, tasks = assign_roles(study), assign_heads(study)
-    team.share((study, plan))
+    processes.share((study, plan))
     train, val = decoded or decode(study, roles, plan, folder, progress)
     digest = hashlib.sha256(
         repr(
@@ -130,12 +130,19 @@ def run_training(
     state = State(source, digest)
     if checkpoint:
         state.restore(checkpoint)
-    team.share((source.plan, checkpoint))
+    processes.share((source.plan, checkpoint))
     fitter = TrustFitter(study, roles, before_writing(clock) if reserve is None else clock, progress)
     kept = reserve_for(fitter, source, clock, reserve)
     try:
         Loop(
-            state, train, val, folder, clock, kept.within(clock.budget) if reserve is None else reserve, progress, team
+            state,
+            train,
+            val,
+            folder,
+            clock,
+            kept.within(clock.budget) if reserve is None else reserve,
+            progress,
+            processes,
         ).run()
     except OutOfTimeError as error:
         for path in checkpoints(folder):  # this run's own, which would stand in the way of a longer one
@@ -155,20 +162,20 @@ def run_training(
     return model
 
 
-def help_training(team: Processes, folder: Path, device: torch.device) -> None:
+def help_training(processes: Processes, folder: Path, device: torch.device) -> None:
     """Take the steps of the first process's `run_training` with it, if it has any to take."""
-    if (job := team.share()) is None:
+    if (job := processes.share()) is None:
         return
     study, plan = job
     if not folder.is_dir():
         raise InputError(f"{folder} is not on this machine.", "Choose an --out on a disk that all machines share.")
     tasks = assign_heads(study)
     train = Cache(study, assign_roles(study).train, tasks, plan, folder, merge=method_for(plan, tasks).merge)
-    plan, checkpoint = team.share()
+    plan, checkpoint = processes.share()
     state = State(new_source(plan, tasks, device, fresh=False), "")
     if checkpoint:
         state.restore(checkpoint)
-    Loop(state, train, train, folder, Clock(0), team=team).run()
+    Loop(state, train, train, folder, Clock(0), processes=processes).run()
 
 
 def digest_of(images: set[int]) -> str:

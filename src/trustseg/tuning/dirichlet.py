@@ -2,21 +2,21 @@
 
 import torch
 from torch import Tensor
+from torch.distributions import Dirichlet, kl_divergence
 
 
-def log_beta(alpha: Tensor) -> Tensor:
-    return alpha.lgamma().sum(-2) - alpha.sum(-2).lgamma()
+def _dirichlet(alpha: Tensor) -> Dirichlet:
+    return Dirichlet(alpha.mT, validate_args=False)
 
 
 def log_density(points: Tensor, alpha: Tensor) -> Tensor:
     """ln Dir(q; α) at each pixel, (..., N)."""
-    return ((alpha - 1) * points.clamp(min=1e-30).log()).sum(-2) - log_beta(alpha)
+    return _dirichlet(alpha).log_prob(points.clamp(min=1e-30).mT)
 
 
 def divergence(alpha: Tensor, reference: Tensor) -> Tensor:
     """KL(Dir(α) ‖ Dir(reference)) at each pixel, (..., N)."""
-    expected_log = alpha.digamma() - alpha.sum(-2, keepdim=True).digamma()
-    return log_beta(reference) - log_beta(alpha) + ((alpha - reference) * expected_log).sum(-2)
+    return kl_divergence(_dirichlet(alpha), _dirichlet(reference))
 
 
 def divergence_of_means(alpha: Tensor, reference: Tensor) -> Tensor:

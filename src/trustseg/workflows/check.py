@@ -37,7 +37,7 @@ def check(
 ) -> CheckResult:
     """Inspect a study and compare its raters on the cases without errors. Errors are returned, not raised.
 
-    With `out`, the audit adds STAPLE and the search for slips, and is written there with the problems and a page.
+    With `out`, the audit adds STAPLE and the search for annotation errors, and is written there with a page.
     """
     try:
         inspection = inspect(data, options, progress=progress)
@@ -81,18 +81,18 @@ def _audit(study: Study, cases: Sequence[Case], quick: bool, progress: Progress)
         counting(progress, "Auditing")(done, len(cases))
     audit, by_name = auditor.result(), {case.name: case for case in cases}
     structures = (
-        replace(part, slips=tuple(_with_file(slip, by_name[slip.case], part.name) for slip in part.slips))
+        replace(part, slips=tuple(_with_file(error, by_name[error.case], part.name) for error in part.slips))
         for part in audit.structures
     )
     return replace(audit, structures=tuple(structures))
 
 
-def _with_file(slip: AnnotationError, case: Case, structure: str) -> AnnotationError:
+def _with_file(error: AnnotationError, case: Case, structure: str) -> AnnotationError:
     """Say which file to open, which an anonymous rater's slot doesn't."""
-    masks = [rating.mask for rating in case.ratings if (rating.rater, rating.structure) == (slip.rater, structure)]
+    masks = [rating.mask for rating in case.ratings if (rating.rater, rating.structure) == (error.rater, structure)]
     file = ", ".join(f"{mask.path} ({mask.annotator})" if mask.annotator else str(mask.path) for mask in masks)
     file = printable(file)
-    return replace(slip, file=file, explanation=f"{slip.explanation} It is in {file}.")
+    return replace(error, file=file, explanation=f"{error.explanation} It is in {file}.")
 
 
 def _write(out: Path, inspection: Inspection, audit: Audit | None) -> Path:

@@ -16,12 +16,12 @@ import torch
 from trustseg.errors import InputError
 from trustseg.inference.model import Model
 from trustseg.io.names import PathLike
-from trustseg.io.read import read_image
-from trustseg.methods import method_class, warn_of_unread, with_defaults
+from trustseg.methods import warn_of_unread, with_defaults
 from trustseg.outputs.ledger import Status
 from trustseg.outputs.owner import Owner, owned
-from trustseg.plan.config import check_settings, combine, read_config, validated
-from trustseg.plan.presets import Settings, preset_settings, without_imagenet_scale
+from trustseg.plan.config import validated
+from trustseg.plan.measure import Measured, measure
+from trustseg.plan.presets import Settings
 from trustseg.plan.schema import Plan
 from trustseg.runtime.clock import Clock
 from trustseg.runtime.device import able_to_run, choose_device
@@ -33,17 +33,19 @@ from trustseg.store.model_folder import DESCRIPTION, WEIGHTS, load_torch_model
 from trustseg.study.cases import Study
 from trustseg.study.checks.inspection import Inspection, inspect
 from trustseg.study.options import DataOptions
-from trustseg.study.splits import spread_over_groups
 from trustseg.training.batches import widened
-from trustseg.training.checkpoint import Checkpoint, checkpoints, read_checkpoint, remove_checkpoints
+from trustseg.training.checkpoint import checkpoints, remove_checkpoints
 from trustseg.training.distributed import Processes, joined
+from trustseg.training.resuming import starting_point
 from trustseg.training.run import help_training, planner_for, run_training
 from trustseg.trust.settings import Request
 from trustseg.workflows.messages import files_of, full_disk_explained, log_problems, logged_to
+from trustseg.workflows.settings import gather_settings
 
 log = logging.getLogger(__name__)
 
 _FILES = (WEIGHTS, "plan.yaml", "history.csv", "report.html", "train.log")
+_SHOWN_AMONG = 3  # cases, from which the plan line takes its example of a size
 _ROOM = "Free some space, then add --resume to go on from the last checkpoint, which is untouched."
 _LESS_MEMORY = "Set a smaller training.batch, training.patch or training.tile in --config."
 
@@ -82,33 +84,6 @@ def train(
     return train_with(data, Path(out).expanduser(), settings, resume=resume, device=device).model
 
 
-def gather_settings(
-    preset: str | None,
-    config: PathLike | Mapping[str, Any] | None,
-    reading: Mapping[str, Any],
-    method: str | None = None,
-    minutes: float | None = None,
-    epochs: int | None = None,
-    seed: int | None = None,
-) -> Settings:
-    """Options win over the config, and that over the preset."""
-    if minutes is not None and epochs is not None:
-        raise InputError("Both --minutes and --epochs are given.", "Give one of them.")
-    sections = {
-        "data": reading,
-        "method": {"name": method},
-        "training": {"minutes": minutes, "epochs": epochs, "seed": seed},
-    }
-    options = {name: {k: v for k, v in values.items() if v is not None} for name, values in sections.items()}
-    if isinstance(config, str | os.PathLike):
-        configured = read_config(Path(config).expanduser())
-    else:
-        configured = check_settings(config or {}, "config")
-    settings = combine(preset_settings(preset) if preset else {}, configured, check_settings(options, "The options"))
-    method_class(settings.get("method", {}).get("name", "tms"))
-    return settings
-
-
 def train_with(
     data: PathLike | None,
     out: Path,
@@ -127,11 +102,15 @@ def train_with(
     if place.type == "mps" and launch.size > 1:  # which has no way to add up gradients
         place = torch.device("cpu")
     trained = None
-    with joined(launch, place) as team, memory_explained("training", _LESS_MEMORY), full_disk_explained(out, _ROOM):
+    with (
+        joined(launch, place) as processes,
+        memory_explained("training", _LESS_MEMORY),
+        full_disk_explained(out, _ROOM),
+    ):
         if launch.leads:
-            trained = _lead(data, out, settings, resume, place, started, progress, team)
+            trained = _lead(data, out, settings, resume, place, started, progress, processes)
         else:
-            help_training(team, out, place)
+            help_training(processes, out, place)
     return trained or Trained(load_torch_model(out, place), None, out / "report.html")
 
 
@@ -143,7 +122,7 @@ def _lead(
     place: torch.device,
     started: float,
     progress: Progress,
-    team: Processes,
+    processes: Processes,
 ) -> Trained | None:
     """None if the model had been written already, by a run that was killed as it tidied up."""
     _refuse_to_replace(out, resume)  # before the folder is touched
@@ -151,22 +130,24 @@ def _lead(
         _refuse_to_replace(out, resume)  # another run may have ended just now
         if _is_whole(out):
             remove_checkpoints(out)
-            return team.share(None)
-        checkpoint = _starting_point(out, resume, settings)
+            return processes.share(None)
+        checkpoint = starting_point(out, resume, settings)
         stored = checkpoint.plan.data.model_dump() if checkpoint else {}
         inspection = _checked(data, validated(DataOptions, stored | settings.get("data", {})), progress)
         owner.protect(files_of(inspection.study))
         make_room_for_model(owner)
         with logged_to(out / "train.log"):
-            plan = checkpoint.plan if checkpoint else _plan(inspection, place, settings, team.launch.size)
-            _check_batch(plan, team.launch.size)
+            study, size = inspection.study, processes.launch.size
+            measured = measure(study, _SHOWN_AMONG) if checkpoint else measure(study)
+            plan = checkpoint.plan if checkpoint else _plan(study, measured, place, settings, size)
+            _check_batch(plan, size)
             earlier = checkpoint.notes["tally"]["seconds"] if checkpoint else 0.0
             clock = Clock(started - earlier, 60 * (plan.training.minutes or math.inf))
             place = able_to_run(place, plan.input.ndim)
-            _log_plan(plan, inspection.study, place, team.launch.size)
-            model = run_training(inspection.study, plan, out, place, clock, checkpoint, progress, team=team)
+            _log_plan(plan, measured, place, size)
+            model = run_training(study, plan, out, place, clock, checkpoint, progress, processes=processes)
             _log_result(model)
-        return Trained(model, inspection.study, owner.latest(out / "report.html"))
+        return Trained(model, study, owner.latest(out / "report.html"))
 
 
 def make_room_for_model(owner: Owner) -> None:
@@ -193,29 +174,6 @@ def _is_whole(out: Path) -> bool:
     return True
 
 
-def _starting_point(out: Path, resume: bool, settings: Settings) -> Checkpoint | None:
-    if not checkpoints(out):
-        if resume:
-            log.warning("%s has no checkpoint, so training starts from the beginning.", out)
-        return None
-    if not resume:
-        raise InputError(f"{out} holds an unfinished training.", "Add --resume to go on, or choose another --out.")
-    checkpoint = read_checkpoint(out)
-    stored = checkpoint.plan.model_dump()
-    settings = settings | {"input": without_imagenet_scale(settings.get("input", {}))}
-    asked = validated(Plan, combine({name: stored[name] for name in stored if name != "format"}, settings)).model_dump()
-    asked["network"]["pretrained"] = stored["network"]["pretrained"]  # which a failed download changes
-    sections = [name for name in settings if name != "data"]  # the data themselves are compared later
-    if changed := [
-        f"{name}.{key}" for name in sections for key in stored[name] if asked[name][key] != stored[name][key]
-    ]:
-        raise InputError(
-            f"The run in {out} began with another {', '.join(changed)}.",
-            "Resume with the same settings or with none, or train into another folder.",
-        )
-    return checkpoint
-
-
 def _checked(data: PathLike | None, options: DataOptions, progress: Progress) -> Inspection:
     inspection = inspect(None if data is None else Path(data), options, progress=progress)
     inspection.raise_errors()
@@ -225,9 +183,9 @@ def _checked(data: PathLike | None, options: DataOptions, progress: Progress) ->
     return inspection
 
 
-def _plan(inspection: Inspection, device: torch.device, settings: Settings, processes: int = 1) -> Plan:
-    settings, cases = with_defaults(settings), len(inspection.study.split("train"))
-    plan = planner_for(inspection.study, device)(settings)
+def _plan(study: Study, measured: list[Measured], device: torch.device, settings: Settings, processes: int = 1) -> Plan:
+    settings, cases = with_defaults(settings), len(study.split("train"))
+    plan = planner_for(study, measured, device)(settings)
     warn_of_unread(settings)
     return plan if settings.get("training", {}).get("batch") else widened(plan, cases, processes)
 
@@ -240,20 +198,20 @@ def _check_batch(plan: Plan, processes: int) -> None:
         )
 
 
-def _log_plan(plan: Plan, study: Study, device: torch.device, processes: int) -> None:
+def _log_plan(plan: Plan, measured: Sequence[Measured], device: torch.device, processes: int) -> None:
     training, network = plan.training, plan.network
     length = f"{training.minutes:g} min in all" if training.minutes else f"{training.epochs} epochs"
     name = f"{network.name} on {network.encoder}" if network.encoder else network.name
     patch = "×".join(map(str, training.patch))
     where = f"{device.type} in {processes} processes" if processes > 1 else device
-    parts = [name, *_resizing(plan, study), f"batches of {training.batch} at {patch}"]
+    parts = [name, *_resizing(plan, measured), f"batches of {training.batch} at {patch}"]
     log.info("Plan: %s, %s on %s, %s.", ", ".join(parts), training.precision, where, length)
 
 
-def _resizing(plan: Plan, study: Study) -> list[str]:
+def _resizing(plan: Plan, measured: Sequence[Measured]) -> list[str]:
     """How the network's grid differs from the images' own, shown on the middle one of a few."""
-    geometries = [read_image(case.image).geometry for case in spread_over_groups(study.split("train"))[:3]]
-    pairs = [(geometry.canonical().shape, plan.input.working_shape(geometry)) for geometry in geometries]
+    geometries = [case.geometry for case in measured[:_SHOWN_AMONG]]
+    pairs = [(geometry.shape, plan.input.working_shape(geometry)) for geometry in geometries]
     own, working = sorted(pairs, key=lambda pair: math.prod(pair[1]) / math.prod(pair[0]))[(len(pairs) - 1) // 2]
     factor = (math.prod(working) / math.prod(own)) ** (1 / len(own))
     if np.allclose(working, own, rtol=0.02):

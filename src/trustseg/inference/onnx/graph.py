@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from trustseg.errors import InputError, require
-from trustseg.inference.onnx.operations import exportable
+from trustseg.inference.onnx.operations import StandIns
 from trustseg.inference.onnx.source import INPUT, MOMENTS, ExportedMethod, OnnxSource, named_outputs, open_session
 from trustseg.inference.torch_source import TorchSource
 
@@ -26,7 +26,7 @@ class _Whole(nn.Module):
         self.network, self.ood_branch, self._outputs = source.network, source.ood_branch, source.outputs
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
-        with exportable():
+        with StandIns():
             return tuple(named_outputs(*self._outputs(image)).values())
 
 

@@ -1,9 +1,7 @@
 """Stand-ins for the torch functions that ONNX lacks, or would compute less exactly."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor
@@ -34,26 +32,25 @@ def _movedim(values: Tensor, source: int, destination: int) -> Tensor:
     return values.movedim(source % values.ndim, destination % values.ndim)
 
 
-_STAND_INS: dict[Any, Callable[..., Tensor]] = {
-    getattr(owner, name): stand_in
-    for name, stand_in in (("expm1", _expm1), ("log1p", _log1p), ("movedim", _movedim))
-    for owner in (torch, Tensor)
-} | {functional.interpolate: _interpolate}
-
-
-class _StandIns(TorchFunctionMode):
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return _STAND_INS.get(func, func)(*args, **(kwargs or {}))
-
-
 def _unflatten(values: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     """After torch's own, the exporter takes all sizes for constants."""
     dim %= values.ndim
     return values.reshape(*values.shape[:dim], *sizes, *values.shape[dim + 1 :])
 
 
-@contextmanager
-def exportable() -> Iterator[None]:
-    """`unflatten` is replaced on the class, as attention calls it where no mode can see."""
-    with mock.patch.object(Tensor, "unflatten", _unflatten), _StandIns():
-        yield
+def _attention(query: Tensor, key: Tensor, value: Tensor, *args: Any, **options: Any) -> Any:
+    """Where the keys are the values, torch projects both at once and calls `unflatten` where no mode can see."""
+    return functional.multi_head_attention_forward(query, key, value.clone(), *args, **options)
+
+
+_METHODS = {"expm1": _expm1, "log1p": _log1p, "movedim": _movedim, "unflatten": _unflatten}
+_STAND_INS: dict[Any, Any] = {
+    **{getattr(owner, name): stand_in for name, stand_in in _METHODS.items() for owner in (torch, Tensor)},
+    functional.interpolate: _interpolate,
+    functional.multi_head_attention_forward: _attention,
+}
+
+
+class StandIns(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return _STAND_INS.get(func, func)(*args, **(kwargs or {}))

@@ -16,7 +16,7 @@ from trustseg.study.cases import LoadedCase
 from trustseg.study.problems import SEVERITIES, Problem, count
 
 DISPUTED_PICTURED = 8  # for each structure
-SLIPS_PICTURED = 12
+SUSPECTS_PICTURED = 12
 SUSPECT, OTHERS = "#ffb000", class_colour(0)
 
 
@@ -42,7 +42,7 @@ def write_audit(
     for problem in sorted(problems, key=lambda problem: SEVERITIES.index(problem.severity)):
         kinds.setdefault((problem.severity, problem.kind), []).append(problem)
     counts: dict[str, int] = {level: sum(problem.severity == level for problem in problems) for level in SEVERITIES}
-    counts["slip"] = sum(len(structure.slips) for structure in structures)
+    counts["suspect"] = sum(len(structure.slips) for structure in structures)
     outliers = list(dict.fromkeys(rater.name for structure in structures for rater in structure.outliers))
 
     def picture(case: str, structure: str, suspect: str | None = None) -> Snapshot:
@@ -59,16 +59,16 @@ def write_audit(
         kinds=kinds,
         picture=picture,
         disputed_pictured=DISPUTED_PICTURED,
-        slips_pictured=SLIPS_PICTURED,
+        suspects_pictured=SUSPECTS_PICTURED,
         rater_key=[(name, rater_colour(index)) for index, name in enumerate(raters)],
-        slip_key=[("The suspect mask", SUSPECT), ("The other raters", OTHERS)],
+        suspect_key=[("The suspect mask", SUSPECT), ("The other raters", OTHERS)],
     )
 
 
 def _headline(counts: dict[str, int], outliers: int) -> str:
     if counts["error"]:
-        return f"{count(counts['error'], 'error')} must be mended before training"
-    found = ((counts["warning"], "warning"), (outliers, "unusual rater"), (counts["slip"], "suspect mask"))
+        return f"{count(counts['error'], 'error')} must be fixed before training"
+    found = ((counts["warning"], "warning"), (outliers, "unusual rater"), (counts["suspect"], "suspect mask"))
     doubts = [count(many, noun) for many, noun in found if many]
     if not doubts:
         return "The data are ready for training"

@@ -26,7 +26,7 @@ _SIDE, _GAP, _LEFT, _TOP = 1.1, 0.05, 2.1, 0.55  # inches
 _COLORMAPS = {layer.key: layer.colormap for layer in LAYERS}
 
 
-class Example:
+class PicturedCase:
     """One structure of one case, on the slice that its raters (R, *spatial) marked most and cropped to their marks."""
 
     def __init__(self, case: str, image: Image, masks: np.ndarray, classes: int) -> None:
@@ -72,7 +72,7 @@ def _colours(probability: np.ndarray) -> np.ndarray:
 @dataclass(frozen=True)
 class Gallery:
     structure: str
-    examples: Sequence[Example]
+    examples: Sequence[PicturedCase]
     rows: Sequence[tuple[str, Sequence[Planes]]]  # a caption, and planes for each example
 
 
@@ -135,7 +135,7 @@ class _Sheet:
         self.figure.text(across / self._size[0], 1 - down / self._size[1], text, dict(style, va="center"))
 
 
-def _show(panel: Axes, example: Example, values: np.ndarray, colormap: str = "gray", top: float = 255) -> None:
+def _show(panel: Axes, example: PicturedCase, values: np.ndarray, colormap: str = "gray", top: float = 255) -> None:
     panel.imshow(values, cmap=colormap, vmin=0, vmax=top, origin="upper", aspect=example.aspect)
     panel.set_axis_off()
 

@@ -43,8 +43,8 @@ class PromiseCheck:
 
     @property
     def caution(self) -> str:
-        luck = "" if self.outcome[1] == "bad" else " That may be chance."
-        return f"A promise did not hold. {self.subject}: {number(self.found, 3)}, promised {self.promised}.{luck}"
+        caveat = "" if self.outcome[1] == "bad" else " That may be chance."
+        return f"A promise did not hold. {self.subject}: {number(self.found, 3)}, promised {self.promised}.{caveat}"
 
     def _is_beyond(self, value: float) -> bool:
         return value > self.bound if self.at_most else value < self.bound

@@ -110,10 +110,10 @@ def _review(summary: Summary) -> Answer:
     if summary.cases < FEW_CASES or summary.groups < FEW_GROUPS:
         return Answer(question, TOO_FEW, detail)
     # The hypergeometric spread of the share that one random order catches, with a fifth bad and a fifth reviewed.
-    luck = 0.8 / math.sqrt(summary.cases - 1)
+    noise = 0.8 / math.sqrt(summary.cases - 1)
     if caught <= chance + 1e-9:
         return Answer(question, "No better than chance", detail, "bad")
-    if caught <= chance + 2 * luck:
+    if caught <= chance + 2 * noise:
         return Answer(question, "Perhaps: it could be luck", detail, "warn")
     times = f"{caught / chance:.1f} times better than chance"
     return Answer(question, times, detail, "good" if caught >= 2 * chance - 1e-9 else "warn")

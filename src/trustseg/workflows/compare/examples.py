@@ -12,7 +12,7 @@ from trustseg.errors import InputError
 from trustseg.inference.source import maps_of
 from trustseg.io.atomic import replacing
 from trustseg.io.read import read_image
-from trustseg.report.comparison.maps import PLANES, Example, Gallery, Planes
+from trustseg.report.comparison.maps import PLANES, Gallery, PicturedCase, Planes
 from trustseg.store.model_folder import DESCRIPTION, load_torch_model
 from trustseg.study.cases import Study
 from trustseg.study.loading import load_case
@@ -23,7 +23,7 @@ from trustseg.workflows.compare.folder import Run
 _CANDIDATES = 16
 _SHOWN = 4
 
-_Chosen = dict[str, list[Example]]  # by structure
+_Chosen = dict[str, list[PicturedCase]]  # by structure
 
 
 def galleries(study: Study, split: str, runs: Sequence[tuple[str, Run]], device: torch.device) -> list[Gallery]:
@@ -61,7 +61,7 @@ def _choose(study: Study, split: str) -> _Chosen:
         loaded = load_case(study, case)
         for structure in study.structures:
             if len(masks := loaded.drawn[structure.name]):
-                found[structure.name].append(Example(case.name, loaded.image, masks, len(structure.classes)))
+                found[structure.name].append(PicturedCase(case.name, loaded.image, masks, len(structure.classes)))
     for name, examples in found.items():
         ranked = sorted([example for example in examples if example.marks] or examples, key=lambda e: e.disagreement)
         found[name] = [ranked[round(place)] for place in np.linspace(0, len(ranked) - 1, min(_SHOWN, len(ranked)))]

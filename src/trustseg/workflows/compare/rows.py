@@ -14,6 +14,7 @@ from trustseg.methods import warn_of_unread, with_defaults
 from trustseg.methods.protocol import Method
 from trustseg.plan.config import check_settings, combine, read_config
 from trustseg.plan.heads import assign_heads
+from trustseg.plan.measure import measure
 from trustseg.plan.presets import Settings
 from trustseg.plan.schema import MethodPlan, Plan
 from trustseg.runtime.device import able_to_run
@@ -86,7 +87,7 @@ def _blamed(row: Entrant) -> Iterator[None]:
 
 def plan_rows(rows: Sequence[Entrant], shared: Settings, study: Study, device: torch.device) -> dict[str, Plan]:
     """Networks and optimisers are built once here, so that no run fails to start or pays for imports and downloads."""
-    planned, tasks = planner_for(study, device), assign_heads(study)
+    planned, tasks = planner_for(study, measure(study), device), assign_heads(study)
     common = planned(shared).training
     budget = {"training": {"epochs": common.epochs, "minutes": common.minutes}}
     plans = {}

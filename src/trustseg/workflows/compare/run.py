@@ -27,7 +27,7 @@ from trustseg.workflows.compare.results import write_results
 from trustseg.workflows.compare.rows import plan_rows, read_rows, with_training
 from trustseg.workflows.compare.training import RunTrainer
 from trustseg.workflows.messages import files_of, log_problems
-from trustseg.workflows.train import gather_settings
+from trustseg.workflows.settings import gather_settings
 
 log = logging.getLogger(__name__)
 
