@@ -23,6 +23,10 @@ def foreground(labels: np.ndarray) -> np.ndarray:
     return (labels != 0) & (labels != IGNORE)
 
 
+def foreground_area(labels: np.ndarray) -> int:
+    return int(np.count_nonzero(foreground(labels)))
+
+
 def marked_by_any(masks: np.ndarray) -> np.ndarray:
     """(R, *spatial) -> (*spatial) bool: where at least one mask holds a foreground class."""
     marked = foreground(masks[0])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from trustseg.arrays import IGNORE, Box, bounding_box, foreground, marked_by_any
+from trustseg.arrays import IGNORE, Box, bounding_box, foreground_area, marked_by_any
 from trustseg.metrics.calibration import CalibrationBins, calibration_bins
 from trustseg.metrics.confidence import confidence_mi, top_label_ece
 from trustseg.metrics.distribution import ged, hm_iou, ncc
@@ -142,7 +142,7 @@ def _rater_score(mask: np.ndarray, predicted: np.ndarray, drawn: np.ndarray, lef
         predicted_dice=dice(predicted, drawn),
         left_out_dice=float(left_out[0]),
         model_left_out_dice=float(left_out[1]),
-        drawn_area=float(np.count_nonzero(foreground(drawn))),
+        drawn_area=float(foreground_area(drawn)),
         predicted_area=float(np.count_nonzero((predicted != 0) & (drawn != IGNORE))),
     )
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trustseg.arrays import foreground
+from trustseg.arrays import foreground_area
 from trustseg.errors import InputError
 from trustseg.study.cases import Structure, Study
 
@@ -53,6 +53,6 @@ def head_targets(masks: np.ndarray, rated: np.ndarray, task: Task, raters: tuple
         return np.array([rows.get(rater, -1) for rater in task.raters])
     if slots == "as-listed" or not present.size:
         return np.pad(present[:heads], (0, max(heads - present.size, 0)), constant_values=-1)
-    sizes = [np.count_nonzero(foreground(masks[index])) for index in present]
+    sizes = [foreground_area(masks[index]) for index in present]
     ranked = present[np.argsort(sizes, kind="stable")]
     return ranked[((np.arange(heads) + 0.5) / heads * len(ranked)).astype(int)]

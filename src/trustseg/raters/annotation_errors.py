@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trustseg.arrays import foreground
+from trustseg.arrays import foreground, foreground_area
 from trustseg.metrics.overlap import pairwise_dice
 from trustseg.raters.findings import AnnotationError
 from trustseg.raters.fixes import fixes
@@ -62,7 +62,7 @@ class AnnotationErrorFinder:
             if not (own < AGREED if math.isnan(peers) else own <= peers - MIN_GAIN / 2):
                 continue
             others, signature = majority_without(mask, counts), sign(foreground(mask))
-            if signature and signature.area >= MIN_AREA and _area(others) >= MIN_AREA:
+            if signature and signature.area >= MIN_AREA and foreground_area(others) >= MIN_AREA:
                 dice = _dice(mask, others)
                 error = _within_case(AnnotationError(case, rater, "", "", dice, math.nan), mask, others, peers)
                 nested = _nested(mask, others)
@@ -73,7 +73,7 @@ class AnnotationErrorFinder:
             del self._suspects[MAX_SUSPECTS:]
 
     def _look_for_empty(self, case: str, masks: np.ndarray, raters: Sequence[str]) -> None:
-        areas = np.array([_area(mask) for mask in masks])
+        areas = np.array([foreground_area(mask) for mask in masks])
         if not areas.any():
             return
         empty, drawn = [rater for rater, area in zip(raters, areas, strict=True) if not area], areas[areas > 0]
@@ -109,17 +109,13 @@ class AnnotationErrorFinder:
         return tuple(sorted(errors, key=lambda error: (error.dice, error.case, error.rater)))
 
 
-def _area(mask: np.ndarray) -> int:
-    return int(np.count_nonzero(foreground(mask)))
-
-
 def _dice(mask: np.ndarray, others: np.ndarray) -> float:
     return float(pairwise_dice(mask[None], others[None])[0, 0])
 
 
 def _nested(mask: np.ndarray, others: np.ndarray) -> bool:
     common = np.count_nonzero(foreground(mask) & (mask == others))
-    return bool(common >= NESTED * min(_area(mask), _area(others)))
+    return bool(common >= NESTED * min(foreground_area(mask), foreground_area(others)))
 
 
 def _is_fixed(before: float, after: float, peers: float) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from trustseg.arrays import IGNORE, foreground
+from trustseg.arrays import IGNORE, foreground_area
 from trustseg.errors import InputError
 from trustseg.io.names import stem, unique_names
 from trustseg.io.tables import write_csv
@@ -122,18 +122,14 @@ def _fuse_one(
         case=case.case.name,
         structure=structure.name,
         raters=len(votes),
-        empty_raters=sum(not _marked(mask) for mask in votes),
-        foreground=_marked(fused.mask),
+        empty_raters=sum(not foreground_area(mask) for mask in votes),
+        foreground=foreground_area(fused.mask),
         ties=ties,
         converged=fused.converged,
         iterations=fused.iterations,
         flags="; ".join(text for text, raised in flags.items() if raised),
         mask=owner.ledger.name(owner.latest(path)),
     )
-
-
-def _marked(mask: np.ndarray) -> int:
-    return int(np.count_nonzero(foreground(mask)))
 
 
 def _ignore_value(structure: Structure, options: DataOptions) -> int:

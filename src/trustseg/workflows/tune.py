@@ -18,7 +18,7 @@ from trustseg.io.names import PathLike
 from trustseg.io.tables import write_csv
 from trustseg.outputs.owner import owned
 from trustseg.plan.config import options_as_trained, validated, write_plan
-from trustseg.report.tuning.page import FEW_STEPS, LEAST_GAIN, cautions, changes, write_tuning
+from trustseg.report.tuning.page import FEW_STEPS, cautions, changes, gained, write_tuning
 from trustseg.runtime.clock import Clock
 from trustseg.runtime.device import able_to_run, choose_device, place_network
 from trustseg.runtime.launch import current_launch
@@ -199,7 +199,7 @@ def _log_result(tuned: Tuned) -> None:
 def _provenance(model: Model[TorchSource], tuning: Tuning, tuned: Tuned) -> dict[str, Any]:
     record = tuning.model_dump() | plain({"before": tuned.history[0], "after": tuned.kept})
     steps = tuned.history[-1]["step"]
-    record |= plain({"steps_taken": steps, "gain": tuned.gain, "negligible": not tuned.gain >= LEAST_GAIN})
+    record |= plain({"steps_taken": steps, "gain": tuned.gain, "negligible": not gained(tuned.history, tuned.kept)})
     record["out_of_time"] = bool(tuning.minutes) and steps < FEW_STEPS
     record["date"] = datetime.now(UTC).date().isoformat()
     return model.provenance | {"tunings": [*model.provenance.get("tunings", ()), record]}

@@ -28,12 +28,12 @@ def cautions(history: Sequence[Row], kept: Row, minutes: float | None) -> list[s
         found.append(
             f"Time ran out after {count(steps, 'step')}, too few to show what tuning can do. Give it more --minutes."
         )
-    if kept["step"] and not _gained(history, kept):
+    if kept["step"] and not gained(history, kept):
         found.append(f"The reward rose by less than {LEAST_GAIN:g}, which is too little to tell the two models apart.")
     return found
 
 
-def _gained(history: Sequence[Row], kept: Row) -> bool:
+def gained(history: Sequence[Row], kept: Row) -> bool:
     return kept["reward"] - history[0]["reward"] >= LEAST_GAIN
 
 
@@ -66,7 +66,7 @@ def write_tuning(
         goal="calibration" if reward == "calibration" else "corrupted images",
         judged=judged,
         held_out=held_out,
-        gained=_gained(history, kept),
+        gained=gained(history, kept),
         minutes=minutes,
         cautions=[*cautions(history, kept, minutes), *unjudged],
         kept_step=kept["step"],
