@@ -1,7 +1,9 @@
+import json
+
 import pytest
 
 from trustseg.errors import InputError
-from trustseg.io.text import decode
+from trustseg.io.text import EXPORTS, SETTINGS, SPREADSHEETS, decode
 
 ROWS = "image,rater,mask\nimages/1.png,{},masks/a/1.png\nimages/2.png,b,masks/b/2.png\n"
 
@@ -9,7 +11,7 @@ ROWS = "image,rater,mask\nimages/1.png,{},masks/a/1.png\nimages/2.png,b,masks/b/
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 @pytest.mark.parametrize("name", ["a+AGE-b", "Łukasz Żółć", "田中"])
 def test_unicode_is_read_without_a_note(encoding, name):
-    assert decode(ROWS.format(name).encode(encoding), "a.csv") == (ROWS.format(name), "")
+    assert decode(ROWS.format(name).encode(encoding), "a.csv", SPREADSHEETS) == (ROWS.format(name), "")
 
 
 @pytest.mark.parametrize(
@@ -20,12 +22,34 @@ def test_unicode_is_read_without_a_note(encoding, name):
         ("cp1250", "Łukasz"),
         ("cp1253", "Γιώργος"),
         ("cp932", "腫瘍の輪郭"),
+        ("gbk", "医生甲"),
+        ("big5", "王小明"),
     ],
 )
 def test_a_code_page_is_read_and_said_to_be_a_guess(encoding, name):
-    text, note = decode(ROWS.format(name).encode(encoding), "a.csv")
+    text, note = decode(ROWS.format(name).encode(encoding), "a.csv", SPREADSHEETS)
     assert text == ROWS.format(name)
     assert note.startswith("a.csv is not UTF-8") and f"'{name}'" in note
+
+
+@pytest.mark.parametrize("word", ["Núñez", "Hélène", "O’Neil", "Søren", "Gößling", "Größe", "Läsion", "André"])
+@pytest.mark.parametrize(
+    "form", ["data:\n  labels: '@=1'\n", "# @\ntraining:\n  epochs: 3\n", '{"data": {"labels": {"@": 1}}}']
+)
+def test_short_western_settings(form, word):
+    text = form.replace("@", word)
+    assert decode(text.encode("cp1252"), "a.yaml", SETTINGS).text == text
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize(
+    ("encoding", "word"),
+    [*(("cp1252", word) for word in ("Søren", "Gößling", "Größe", "Läsion", "André")), ("cp1250", "Łukasz")],
+)
+def test_an_export_with_one_accented_word(encoding, word, indent):
+    shape = {"label": word, "points": [[1.5, 2], [3, 4], [8, 9]], "group_id": None, "shape_type": "polygon"}
+    text = json.dumps({"version": "5.2.1", "shapes": [shape], "imagePath": "a.png"}, ensure_ascii=False, indent=indent)
+    assert decode(text.encode(encoding), "a.json", EXPORTS).text == text
 
 
 def test_an_accent_far_into_a_file_counts():

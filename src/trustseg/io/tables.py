@@ -11,7 +11,7 @@ from typing import Any
 
 from trustseg.errors import InputError
 from trustseg.io.atomic import replacing
-from trustseg.io.text import decode
+from trustseg.io.text import SPREADSHEETS, decode
 
 Table = Iterable[tuple[int, list[str]]]  # (row number as a spreadsheet shows it, cells)
 
@@ -57,7 +57,7 @@ def read_tables(path: Path, notes: list[str] | None = None) -> Iterator[Table]:
     elif content.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{path} is an old (.xls) or password-protected Excel file.", _SAVE_AGAIN)
     else:
-        text, note = decode(content, path)
+        text, note = decode(content, path, SPREADSHEETS)
         text = text.rstrip("\0")
         if "\0" in text:
             raise InputError(f"{path} is not a table, or is damaged: it holds zero bytes.", _SAVE_AGAIN)

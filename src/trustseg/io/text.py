@@ -1,6 +1,7 @@
 """Bytes to text. Every reader of a user's text file comes here."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,12 +9,13 @@ import chardet
 
 from trustseg.errors import InputError
 
-# What editors and spreadsheets save. Rarer code pages would only win short files from these.
-_ENCODINGS = (
+# A few accents can't tell similar code pages apart, so each kind of file is offered only those that it is met in.
+SETTINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
-    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp850", "mac-roman"),
-    *("cp932", "cp949", "gb18030"),
+    *("cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp932", "cp949", "gb18030", "big5"),
 )
+EXPORTS = (*SETTINGS, "cp1250")  # which would take the ñ and è of a file of a few lines
+SPREADSHEETS = (*EXPORTS, "cp850", "mac-roman")  # Excel's CSV for MS-DOS and for Macintosh
 _FIX = "save it as UTF-8."
 
 
@@ -22,10 +24,10 @@ class Decoded(NamedTuple):
     note: str  # for the user, where the encoding could only be guessed; otherwise empty
 
 
-def decode(content: bytes, source: Path | str) -> Decoded:
+def decode(content: bytes, source: Path | str, encodings: Sequence[str] = EXPORTS) -> Decoded:
     """The text of a file, or of a part of one, without a byte-order mark. `source` names it in messages."""
     encoding = chardet.detect(
-        content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS, no_match_encoding=None, compat_names=False
+        content, max_bytes=len(content) + 1, include_encodings=encodings, no_match_encoding=None, compat_names=False
     )["encoding"]
     if encoding is None:
         raise InputError(f"{source} is not text.", f"If it should be, {_FIX}")

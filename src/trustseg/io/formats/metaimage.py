@@ -1,6 +1,7 @@
 """MetaImage (.mha, and .mhd with its data file), in SimpleITK's axis order (z, y, x)."""
 
 import math
+import os
 import re
 from pathlib import Path
 
@@ -65,7 +66,7 @@ def _check_header(path: Path) -> None:
     fields = {}
     with path.open("rb") as file:
         while "ElementDataFile" not in fields and (line := file.readline()):
-            key, _, value = line.decode(errors="surrogateescape").partition("=")
+            key, _, value = os.fsdecode(line).partition("=")  # its only text is a file name, which ITK opens as bytes
             fields[key.strip()] = value.strip()
         holds: float = path.stat().st_size - file.tell()
     if missing := {"DimSize", "ElementType", "ElementDataFile"} - set(fields):
