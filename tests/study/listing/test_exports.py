@@ -42,6 +42,20 @@ def test_different_images_that_share_a_name_in_a_cvat_project_stay_apart(tmp_pat
     assert outline(study) == {"x/a": ["rater"], "a_1": ["rater"], "y/a": ["rater"]}
 
 
+def test_renamed_copies_in_a_cvat_project_exported_as_coco_are_one_case(tmp_path):
+    pictures = {"a.png": "a", "a_1.png": "a", "a_2.png": "another", "b_1.png": "b", "b_2.png": "b"}
+    images, boxes = [], []
+    for id, (name, picture) in enumerate(pictures.items()):
+        save(tmp_path / "images/default" / name, noise(picture))
+        images.append({"id": id, "file_name": name, "width": SIDE, "height": SIDE})
+        boxes.append({"image_id": id, "category_id": 1, "bbox": [0, 0, id + 2, 2]})
+    content = {"images": images, "annotations": boxes, "categories": [{"id": 1, "name": "disc"}]}
+    (tmp_path / "instances_default.json").write_text(json.dumps(content))
+    study = clean(tmp_path / "instances_default.json")
+    assert {case.name: len(case.ratings) for case in study.cases} == {"a": 2, "a_2": 1, "b_1": 1, "b_2": 1}
+    assert sorted(int((mask == 1).sum()) for mask in masks_of(study)) == [4, 6]
+
+
 def studio(root, *uploads):
     value = {"x": 0, "y": 0, "width": 25, "height": 25, "rectanglelabels": ["spot"]}
     tasks = [

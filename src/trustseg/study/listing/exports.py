@@ -15,6 +15,8 @@ from trustseg.io.sniff import walk
 from trustseg.study.listing.rows import Listing, Row, is_image_file, split_name
 from trustseg.study.problems import Problem, some
 
+_COPY_NUMBER = re.compile(r"_[1-9]\d*(?=\.[^./]+$)")
+
 
 def read_exports(source: Path, images: Path | None = None) -> Listing | None:
     """List the exports in a file or folder, or return None if there are none. Images are looked for near them."""
@@ -27,7 +29,7 @@ def read_exports(source: Path, images: Path | None = None) -> Listing | None:
         images = Path(normpath(folder / ".."))
     finder = _Finder(images or folder)
     located = [(entry, path) for entry in entries if (path := finder.find(entry, listing.problems))]
-    copies = _first_copies([(path, name_stem(entry.image)) for entry, path in located])
+    copies = _first_copies(_as_uploaded(located))
     located = [(entry, copies[path]) for entry, path in located]
     raters = _by_task(located, _raters(located, folder), listing.problems)
     for (entry, path), rater in zip(located, raters, strict=True):
@@ -99,6 +101,17 @@ def _owners(entries: Sequence[ExportEntry], folder: Path) -> dict[Path, str]:
         path: "/".join(part for part in parts if part not in common and not split_name(part))
         for path, parts in paths.items()
     }
+
+
+def _as_uploaded(located: Sequence[tuple[ExportEntry, Path]]) -> list[tuple[Path, str]]:
+    """Each file and its name. As COCO, a CVAT project names no tasks, and calls a second task's eye.png eye_1.png."""
+    listed = {(entry.mask.path, entry.image) for entry, _ in located}
+    files = []
+    for entry, path in located:
+        plain = _COPY_NUMBER.sub("", entry.image)
+        renamed = not entry.task and not entry.mask.annotator and (entry.mask.path, plain) in listed
+        files.append((path, name_stem(plain if renamed else entry.image)))
+    return files
 
 
 def _first_copies(files: Sequence[tuple[Path, str]]) -> dict[Path, Path]:
