@@ -5,6 +5,7 @@ import re
 import signal
 import time
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -16,6 +17,7 @@ from trustseg.inference.torch_source import TorchSource
 from trustseg.methods.tms import Tms
 from trustseg.outputs.owner import owned
 from trustseg.plan.config import check_settings
+from trustseg.study.checks.inspection import inspect
 from trustseg.training.batches import cut, training_batch
 from trustseg.workflows.train import train_with
 
@@ -57,6 +59,28 @@ def test_resuming_on_other_data_is_refused(small, study, tmp_path):
         trustseg.train(study, out=tmp_path, resume=True)
     with pytest.raises(trustseg.InputError, match="Resume with the same data"):
         trustseg.train(small, out=tmp_path, resume=True, raters="anonymous")
+
+
+def with_specks(inside, number):
+    mask = 100 * (inside > 0)
+    mask[0, 0] = 7 * (number < 2)
+    return {("anna", "ball"): mask}
+
+
+def with_two_spellings(inside, number):
+    return {("anna" if number % 3 else "anna.", "ball"): inside > 0}
+
+
+@pytest.mark.parametrize(("draw", "then", "now"), [(with_specks, (3, 1), (2, 1)), (with_two_spellings, (2, 2), (2, 1))])
+@pytest.mark.parametrize("older", [True, False])
+def test_a_run_goes_on_reading_its_study_as_it_began(tmp_path, monkeypatch, caplog, draw, then, now, older):
+    study, out = write_study(tmp_path, draw, splits=(9, 3, 0)), tmp_path / "model"
+    with monkeypatch.context() as patch:
+        patch.setattr("trustseg.workflows.train.inspect", partial(inspect, literal=older))
+        interrupt(study, out, tiny(training={"epochs": 2}), after=0.1)
+    (task,) = trustseg.train(study, out=out, resume=True).source.tasks
+    assert (task.classes, len(task.raters)) == (then if older else now)
+    assert ("as when this run began" in caplog.text) == older
 
 
 def test_a_model_is_never_replaced(study, model_folder):

@@ -113,11 +113,7 @@ def run_training(
     roles, tasks = assign_roles(study), assign_heads(study)
     processes.share((study, plan))
     train, val = decoded or decode(study, roles, plan, folder, progress)
-    digest = hashlib.sha256(
-        repr(
-            (tasks, [case.name for case in roles.train], sorted(checkpoint_identities(study)), train.checksum)
-        ).encode()
-    ).hexdigest()
+    digest = _study_digest(study, roles, train)
     if checkpoint and checkpoint.study != digest:
         raise InputError(
             f"{study.source} doesn't hold the cases, masks and classes that the run in {folder} began with.",
@@ -176,6 +172,18 @@ def help_training(processes: Processes, folder: Path, device: torch.device) -> N
     if checkpoint:
         state.restore(checkpoint)
     Loop(state, train, train, folder, Clock(0), processes=processes).run()
+
+
+def began_with(checkpoint: Checkpoint, study: Study, folder: Path) -> bool:
+    """Whether a checkpoint's run began with these cases, masks and classes. It decodes the training cases."""
+    roles, tasks, plan = assign_roles(study), assign_heads(study), checkpoint.plan
+    train = Cache(study, roles.train, tasks, plan, folder, merge=method_for(plan, tasks).merge)
+    return checkpoint.study == _study_digest(study, roles, train)
+
+
+def _study_digest(study: Study, roles: Roles, train: Cache) -> str:
+    names, images = [case.name for case in roles.train], sorted(checkpoint_identities(study))
+    return hashlib.sha256(repr((assign_heads(study), names, images, train.checksum)).encode()).hexdigest()
 
 
 def digest_of(images: set[int]) -> str:

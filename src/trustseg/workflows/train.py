@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -34,16 +35,17 @@ from trustseg.study.cases import Study
 from trustseg.study.checks.inspection import Inspection, inspect
 from trustseg.study.options import DataOptions
 from trustseg.training.batches import widened
-from trustseg.training.checkpoint import checkpoints, remove_checkpoints
+from trustseg.training.checkpoint import Checkpoint, checkpoints, remove_checkpoints
 from trustseg.training.distributed import Processes, joined
 from trustseg.training.resuming import starting_point
-from trustseg.training.run import help_training, planner_for, run_training
+from trustseg.training.run import began_with, help_training, planner_for, run_training
 from trustseg.trust.settings import Request
 from trustseg.workflows.messages import files_of, full_disk_explained, log_problems, logged_to
 from trustseg.workflows.settings import gather_settings
 
 log = logging.getLogger(__name__)
 
+_TIDIED = ("spelling", "undeclared label")  # the kinds of problem that a literal reading would not have
 _FILES = (WEIGHTS, "plan.yaml", "history.csv", "report.html", "train.log")
 _SHOWN_AMONG = 3  # cases, from which the plan line takes its example of a size
 _ROOM = "Free some space, then add --resume to go on from the last checkpoint, which is untouched."
@@ -133,7 +135,8 @@ def _lead(
             return processes.share(None)
         checkpoint = starting_point(out, resume, settings)
         stored = checkpoint.plan.data.model_dump() if checkpoint else {}
-        inspection = _checked(data, validated(DataOptions, stored | settings.get("data", {})), progress)
+        options = validated(DataOptions, stored | settings.get("data", {}))
+        inspection = _checked(data, options, progress, checkpoint, out)
         owner.protect(files_of(inspection.study))
         make_room_for_model(owner)
         with logged_to(out / "train.log"):
@@ -174,8 +177,17 @@ def _is_whole(out: Path) -> bool:
     return True
 
 
-def _checked(data: PathLike | None, options: DataOptions, progress: Progress) -> Inspection:
-    inspection = inspect(None if data is None else Path(data), options, progress=progress)
+def _checked(
+    data: PathLike | None, options: DataOptions, progress: Progress, checkpoint: Checkpoint | None, out: Path
+) -> Inspection:
+    """A run that began when stray pixels were a class, or two spellings two names, goes on with that reading."""
+    read = partial(inspect, None if data is None else Path(data), options, progress=progress)
+    inspection = read()
+    if checkpoint and any(problem.kind in _TIDIED for problem in inspection.problems):
+        literal = read(literal=True)
+        if not literal.errors and literal.study != inspection.study and began_with(checkpoint, literal.study, out):
+            log.warning("The study is read as when this run began. trustseg check shows how a new run would read it.")
+            inspection = literal
     inspection.raise_errors()
     for line in inspection.overview():
         log.info("%s", line)

@@ -57,15 +57,17 @@ def inspect(
     split: str | None = None,
     seed: int = 0,
     progress: Progress = silent,
+    literal: bool = False,
 ) -> Inspection:
     """Read every file of a study once, and report all its problems. Raises only if there is nothing to list.
 
     With `structures`, the masks are mapped to those classes. With `split`, only its cases are read and kept.
+    With `literal`, a few stray pixels make a class and `anna.` is not `anna`, as when older checkpoints were made.
     """
     source = str(data if data is not None else options.masks)
     listing = list_data(data, options)
     problems = listing.problems
-    cases = gather(listing.rows, problems)
+    cases = gather(listing.rows, problems, literal)
     anonymous = panel.is_anonymous(cases, options.raters, listing.anonymous, problems)
     cases = panel.tidy_ratings(cases, anonymous, problems)
     if options.fill_gaps:
@@ -89,7 +91,7 @@ def inspect(
     survey.compare(cases)
 
     labelled = options.model_copy(update={"labels": options.labels or listing.labels})
-    readings = resolve(survey.masks, labelled, structures, problems)
+    readings = resolve(survey.masks, labelled, structures, problems, literal)
     cases, raters = panel.seat(_by_structure(cases, readings) if readings else cases, anonymous, problems)
     if not anonymous and options.raters is None and structures is None:
         panel.check_sparse(cases, problems)

@@ -21,7 +21,15 @@ _FEW_FROM = 5  # masks
 
 
 class Census:
-    def __init__(self, listed: str, found: Found, options: DataOptions, colours: bool, problems: list[Problem]) -> None:
+    def __init__(
+        self,
+        listed: str,
+        found: Found,
+        options: DataOptions,
+        colours: bool,
+        problems: list[Problem],
+        literal: bool = False,
+    ) -> None:
         self.listed = listed
         self.options = options
         self.ignored = [label_key(value) for value in options.ignore]
@@ -31,6 +39,7 @@ class Census:
         self.by_colour = colours or _palettes_disagree(found)
         self.files: Counter[str] = Counter()  # how many masks hold each value
         self._problems = problems
+        self._literal = literal  # a value that is never more than a few pixels is a class too
         self._found: Found = {}
         self._solid: Counter[str] = Counter()  # how many hold more than a speck of it
         self._sole: Counter[str] = Counter()  # how many outline nothing else
@@ -124,7 +133,7 @@ class Census:
 
     def _is_speck(self, key: str) -> bool:
         """Whether a value is never more than a few pixels, and in few masks or beside outlines that are all white."""
-        if self._solid[key] or not self._solid or self._objects:
+        if self._literal or self._solid[key] or not self._solid or self._objects:
             return False
         return self.files[key] <= max(2, _FEW_SHARE * self._drawn) or self._solid.keys() <= set(WHITES)
 

@@ -37,7 +37,11 @@ class Reading:
 
 
 def resolve(
-    masks: Mapping[str, Found], options: DataOptions, wanted: Sequence[Structure] | None, problems: list[Problem]
+    masks: Mapping[str, Found],
+    options: DataOptions,
+    wanted: Sequence[Structure] | None,
+    problems: list[Problem],
+    literal: bool = False,
 ) -> list[Reading]:
     """Work out the structures, or map the masks to those that a model `wanted`."""
     labels = options.labels or {}
@@ -46,7 +50,7 @@ def resolve(
     readings: list[Reading] = []
     read: list[tuple[Census, list[Codebook]]] = []
     for listed, found in masks.items():
-        census = Census(listed, found, options, colours, problems)
+        census = Census(listed, found, options, colours, problems, literal)
         alone = len(masks) == 1
         declared = _declared(listed, labels, alone, options)
         if both := [

@@ -75,11 +75,14 @@ def split_name(text: str) -> str | None:
     return next((name for name, words in _SPLITS.items() if word in words), None)
 
 
-def gather(rows: Sequence[Row], problems: list[Problem]) -> list[Case]:
-    """Join the rows of each case. Cases may have no ratings, and ratings no rater."""
-    raters = _spellings((row.rater for row in rows), "rater", problems)
-    structures = _spellings((row.structure for row in rows), "structure", problems)
-    groups = _spellings((row.group for row in rows), "group", problems)
+def gather(rows: Sequence[Row], problems: list[Problem], literal: bool = False) -> list[Case]:
+    """Join the rows of each case. Cases may have no ratings, and ratings no rater.
+
+    With `literal`, only letter case and spacing may differ between two spellings of a name.
+    """
+    raters = _spellings((row.rater for row in rows), "rater", problems, literal)
+    structures = _spellings((row.structure for row in rows), "structure", problems, literal)
+    groups = _spellings((row.group for row in rows), "group", problems, literal)
     names = _case_names(rows)
     by_case: dict[str, list[Row]] = {}
     for row in rows:
@@ -103,7 +106,7 @@ def gather(rows: Sequence[Row], problems: list[Problem]) -> list[Case]:
     return cases
 
 
-def _spellings(names: Iterable[str], noun: str, problems: list[Problem]) -> dict[str, str]:
+def _spellings(names: Iterable[str], noun: str, problems: list[Problem], literal: bool) -> dict[str, str]:
     """Map names that differ only in letter case, spacing, width or a closing full stop to their commonest spelling."""
     usual: dict[str, str] = {}
     similar: dict[str, str] = {}
@@ -111,8 +114,8 @@ def _spellings(names: Iterable[str], noun: str, problems: list[Problem]) -> dict
     for name, _ in Counter(names).most_common():
         shown = name if noun == "group" else printable(name)  # a model stores its raters' and structures' names
         visible = "".join(sign for sign in unicodedata.normalize("NFKC", name) if unicodedata.category(sign) != "Cf")
-        key = folded(" ".join(visible.split()))
-        key = key.rstrip(".,; ") or key
+        key = folded(" ".join((name if literal else visible).split()))
+        key = key if literal else key.rstrip(".,; ") or key
         spellings[name] = usual.setdefault(key, shown)
         letters = re.sub(r"[\W_]", "", unicodedata.normalize("NFD", key))
         if shown != name:
