@@ -187,8 +187,8 @@ def test_damaged_scores_are_named(copy, data):
 
 
 def test_folds_score_every_case_once_with_a_model_that_never_saw_it(data, tmp_path, monkeypatch):
-    scored, real = [], runs.score
-    monkeypatch.setattr(runs, "score", lambda *args: scored.append(real(*args)) or scored[-1])
+    scored, real = [], runs.score_cases
+    monkeypatch.setattr(runs, "score_cases", lambda *args: (scored.append(case) or case for case in real(*args)))
     (row,) = compare(data, "softmax", tmp_path, epochs=1, folds=2, config=TINY)
     assert sorted(case.record.case for case in scored) == [f"c{number:02}" for number in range(14)]
     assert not any(case.seen for case in scored)

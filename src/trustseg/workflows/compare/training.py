@@ -113,7 +113,7 @@ class RunTrainer:
         log.info("It shares the training in %s.", trained)
         origin = load_torch_model(trained, self.device)
         plan = origin.source.plan.model_copy(update={"method": plan.method, "trust": plan.trust})
-        source = replace(origin.source, plan=plan, method=self._method(plan))
+        source = replace(origin.source, plan=plan, method=self._method(plan)).frozen()
         clock = Clock(time.monotonic() - 60 * _minutes_trained(trained), 60 * (plan.training.minutes or math.inf))
         fitter = TrustFitter(self.study, assign_roles(self.study), clock, self.progress)
         fitter.estimate_seconds(source)
