@@ -62,7 +62,7 @@ def case_scores(foreground, masks):
         "dice": metrics.dice(mask.astype(np.uint8), majority(masks, 2)),
         "soft_dice": metrics.soft_dice(probability, masks),
         "ncc": metrics.ncc(entropy, masks),
-        "patch score": patch_score(entropy, 10),
+        "patch score": patch_score(entropy, [10] * entropy.ndim),
         "mean entropy": entropy.mean(),
         "Dice with its own probability": -2 * foreground[mask].sum() / (foreground.sum() + mask.sum() + 1e-9),
     }

@@ -6,6 +6,7 @@ import nibabel
 import numpy as np
 from PIL import Image
 
+from trustseg.arrays import IGNORE
 from trustseg.study.checks.inspection import inspect
 from trustseg.study.loading import load_case
 from trustseg.study.options import DataOptions
@@ -78,4 +79,8 @@ def outline(study):
 
 
 def masks_of(study, case=0, structure="foreground"):
-    return load_case(study, study.cases[case]).masks[structure]
+    """(R, *spatial), all IGNORE for whoever did not rate."""
+    loaded = load_case(study, study.cases[case])
+    masks = np.full((len(study.raters), *loaded.image.geometry.shape), IGNORE, np.uint8)
+    masks[loaded.rated[structure]] = loaded.drawn[structure]
+    return masks

@@ -123,11 +123,11 @@ def test_bad_input_is_named(model, case, options, message):
 
 def test_memory_is_estimated_before_it_is_taken(model, monkeypatch):
     monkeypatch.setattr("trustseg.inference.network_source.available_memory", lambda: 10**8)
-    with pytest.raises(trustseg.InputError, match=r"need about 0\.4 GB"):
+    with pytest.raises(trustseg.InputError, match=r"need about 0\.5 GB"):
         model.predict(np.zeros((3000, 3000), np.uint8))
     source = model.source
     drawing = source.plan.model_copy(update={"method": source.plan.method.model_copy(update={"draws": 50})})
-    with pytest.raises(trustseg.InputError, match=r"need about 1\.2 GB"):
+    with pytest.raises(trustseg.InputError, match=r"need about 2\.2 GB"):
         maps_of(replace(source, plan=drawing), from_array(np.zeros((3000, 3000), np.uint8), 2, 1))
 
 

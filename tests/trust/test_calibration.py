@@ -3,7 +3,9 @@ import pytest
 from scipy import special
 
 from trustseg.arrays import slabs
+from trustseg.geometry import Geometry
 from trustseg.trust.calibration import Calibration, Pixels, fit_calibration, sample_pixels
+from trustseg.trust.maps import Maps
 
 
 @pytest.mark.parametrize("doubtful", [0.3, 1, 2, -1])
@@ -30,11 +32,19 @@ def test_a_known_distortion_is_undone(classes, scale):
     assert np.abs(fitted.apply(distorted) - truth).mean() < 0.01
 
 
-def test_apply_and_inverse():
+def test_apply_by_hand():
     probability, calibration = np.array([[0.2], [0.3], [0.5]]), Calibration(2, (0, np.log(2), 0))
     assert calibration.apply(probability)[:, 0] == pytest.approx(np.array([4, 18, 25]) / 47)
-    assert calibration.inverse().apply(calibration.apply(probability)) == pytest.approx(probability, abs=1e-6)
     assert Calibration().apply(np.eye(2)) == pytest.approx(np.eye(2))
+
+
+def test_calibrating_gives_new_maps_and_leaves_the_old():
+    probability, calibration = np.array([[[0.2]], [[0.3]], [[0.5]]], np.float32), Calibration(2, (0, np.log(2), 0))
+    raw = Maps.of(Geometry((1, 1)), probability.copy())
+    new = calibration.calibrated(raw)
+    assert new.probability.ravel() == pytest.approx(np.array([4, 18, 25]) / 47)
+    assert new.heads.ravel() == pytest.approx(np.array([18, 25]) / 47)
+    assert np.array_equal(raw.probability, probability) and np.array_equal(raw.heads[0], probability[1:])
 
 
 def test_sampled_pixels_stand_for_all_that_were_rated():

@@ -8,27 +8,27 @@ from trustseg.trust.signs import Signs
 FOUND, FAINT, NOTHING = (Signs(0.9, 0.02, 50, peak) for peak in (0.99, 0.5, 0.01))
 
 
-def verdict(expected, signs=FOUND, excess=-1.0, accept_from=0.8):
+def decision(expected, signs=FOUND, excess=-1.0, accept_from=0.8):
     return decide({"lesion": signs}, {"lesion": expected}, excess, accept_from, 0.7)
 
 
 def test_the_order_of_the_review_list():
-    reviewed = [verdict(0.99, excess=2), verdict(0.99, excess=0.01), verdict(0.0), verdict(0.2, NOTHING)]
-    reviewed += [verdict(0.5), verdict(0.99, NOTHING), verdict(0.79)]
-    accepted = [verdict(0.8, excess=0), verdict(0.95)]
+    reviewed = [decision(0.99, excess=2), decision(0.99, excess=0.01), decision(0.0), decision(0.2, NOTHING)]
+    reviewed += [decision(0.5), decision(0.99, NOTHING), decision(0.79)]
+    accepted = [decision(0.8, excess=0), decision(0.95)]
     urgencies = [case.urgency for case in reviewed + accepted]
     assert urgencies == sorted(set(urgencies), reverse=True)
-    assert {case.decision for case in reviewed} == {"review"}
-    assert {case.decision for case in accepted} == {"accept"}
+    assert {case.action for case in reviewed} == {"review"}
+    assert {case.action for case in accepted} == {"accept"}
 
 
 def test_an_empty_prediction_stays_above_all_that_are_accepted():
-    assert verdict(0.99, NOTHING, accept_from=0.4).urgency > verdict(0.4, accept_from=0.4).urgency
+    assert decision(0.99, NOTHING, accept_from=0.4).urgency > decision(0.4, accept_from=0.4).urgency
 
 
 def test_without_a_threshold_nothing_is_accepted():
-    good, poor = verdict(1.0, accept_from=None), verdict(0.3, accept_from=None)
-    assert good.decision == poor.decision == "review"
+    good, poor = decision(1.0, accept_from=None), decision(0.3, accept_from=None)
+    assert good.action == poor.action == "review"
     assert "no threshold" in good.reason and poor.reason == "The outline is uncertain."
 
 
@@ -41,6 +41,6 @@ def test_reasons_name_the_structure_at_fault():
     ("expected", "excess"), [(0.9, math.nan), (0.9, math.inf), (0.9, -math.inf), (math.nan, -1), (1.5, -1)]
 )
 def test_a_score_that_is_no_possible_number_goes_to_review_first(expected, excess):
-    found = verdict(expected, excess=excess)
-    assert found.decision == "review" and "could not be computed" in found.reason
-    assert found.urgency > verdict(0.0, excess=1000).urgency
+    found = decision(expected, excess=excess)
+    assert found.action == "review" and "could not be computed" in found.reason
+    assert found.urgency > decision(0.0, excess=1000).urgency

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from trustseg.plan.schema import InputPlan
 from trustseg.trust.novelty import alarm_level, feature_summary, fit_references, image_summary, novelty
 
 
@@ -46,15 +45,13 @@ def test_tiny_or_constant_training_sets_give_finite_scores_in_order(groups, spre
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (3, 300, 2), (1, 2, 50, 50)])
 def test_a_blank_image_has_a_finite_summary(shape):
-    plan = InputPlan(ndim=len(shape) - 1, channels=shape[0], normalisation="per-image")
-    assert np.isfinite(image_summary(np.zeros(shape, np.uint8), plan)).all()
+    assert np.isfinite(image_summary(np.zeros(shape, np.uint8))).all()
 
 
 def test_brightness_shows_only_where_the_network_would_see_it():
     image = np.random.default_rng(0).integers(1, 100, (1, 40, 40), np.uint8)
-    for normalisation, shift in (("fixed", 50), ("per-image", 0)):
-        plan = InputPlan(ndim=2, channels=1, normalisation=normalisation)
-        change = image_summary(image + 50, plan) - image_summary(image, plan)
+    for scale, shift in (((0, 1), 50), (None, 0)):
+        change = image_summary(image + 50, scale=scale) - image_summary(image, scale=scale)
         assert change == pytest.approx([shift] * 7 + [0] * 6, abs=1e-4)
 
 

@@ -11,4 +11,4 @@ def test_against_every_window(shape, side):
     for uncertainty in np.random.default_rng(side).random((5, *shape), np.float32):
         windows = sliding_window_view(uncertainty, np.minimum(shape, side))
         expected = windows.mean(tuple(range(len(shape), 2 * len(shape)))).max()
-        assert patch_score(uncertainty, side) == pytest.approx(expected, rel=1e-5)
+        assert patch_score(uncertainty, [side] * len(shape)) == pytest.approx(expected, rel=1e-5)

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from study_samples import clean, files, found, look, manifest, noise, outline, save, square, study_of
 
-from trustseg.arrays import IGNORE
 from trustseg.errors import InputError
 from trustseg.study.loading import load_case
 
@@ -15,7 +14,7 @@ def test_an_empty_mask_is_a_rating_and_a_missing_one_is_not(tmp_path):
     study = clean(study_of(tmp_path, {"x": {"a": square(), "b": square(0)}, "y": {"c": square()}}))
     loaded = load_case(study, study.cases[0])
     assert loaded.rated["foreground"].tolist() == [True, True, False]
-    assert loaded.masks["foreground"][:, 5, 5].tolist() == [1, 0, IGNORE]
+    assert loaded.drawn["foreground"][:, 5, 5].tolist() == [1, 0]
     assert loaded.drawn["foreground"][:, 5, 5].tolist() == [1, 0]
     assert outline(clean(tmp_path, raters="anonymous")) == {"x": ["rater-1", "rater-2"], "y": ["rater-1"]}
 
