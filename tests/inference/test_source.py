@@ -32,7 +32,7 @@ class Blur:
 
     def maps(self, images):
         for image in images:
-            inside = special.expit((ndimage.gaussian_filter(image.array[0].astype(float), 1) - 125) / 5)
+            inside = special.expit((ndimage.gaussian_filter(image.array[0].astype(float), 1) - 85) / 5)  # too generous
             maps = Maps.of(image.geometry, np.stack([1 - inside, inside]))
             yield CaseMaps({"ball": maps}, [image_summary(image.array)])
 
