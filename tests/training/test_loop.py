@@ -13,13 +13,15 @@ from safetensors.torch import load_file
 from studies import TINY, read_rows, tiny, write_study
 
 import trustseg
-from trustseg.inference.torch_source import TorchSource
 from trustseg.methods.tms import Tms
 from trustseg.outputs.owner import owned
 from trustseg.plan.config import check_settings
 from trustseg.study.checks.inspection import inspect
 from trustseg.training.batches import cut, training_batch
+from trustseg.trust.novelty import image_summary
 from trustseg.workflows.train import train_with
+
+ONCE_AN_IMAGE = "trustseg.inference.network_source.image_summary"
 
 
 @pytest.fixture(scope="module")
@@ -142,7 +144,7 @@ def slowed(monkeypatch):
 
 
 def test_a_short_time_limit_keeps_enough_groups_for_the_guarantees(study, tmp_path, monkeypatch, slowed):
-    monkeypatch.setattr(TorchSource, "run", slowed(TorchSource.run, 10))
+    monkeypatch.setattr(ONCE_AN_IMAGE, slowed(image_summary, 10))
     monkeypatch.setattr("trustseg.training.loop.training_batch", slowed(training_batch, 30))
     promise = trustseg.train(study, out=tmp_path, minutes=20, config=TINY).promises()[0]
     assert time.monotonic() <= 20 * 60 and "misses at most 10%" in promise and "No " not in promise
@@ -159,7 +161,7 @@ def test_a_slow_source_is_validated_on_fewer_cases(study, tmp_path, monkeypatch,
 
 @pytest.mark.parametrize(("step", "case"), [(30, 0), (1, 30)], ids=["slow steps", "slow calibration"])
 def test_too_few_minutes_stop_early_and_name_a_time_that_works(small, tmp_path, monkeypatch, slowed, step, case):
-    monkeypatch.setattr(TorchSource, "run", slowed(TorchSource.run, case))
+    monkeypatch.setattr(ONCE_AN_IMAGE, slowed(image_summary, case))
     monkeypatch.setattr("trustseg.training.loop.training_batch", slowed(training_batch, step))
     with pytest.raises(trustseg.InputError, match=f"--minutes 3 can't yield a model.*a step takes {step} s") as stopped:
         trustseg.train(small, out=tmp_path, minutes=3, config=TINY)

@@ -15,7 +15,7 @@ def test_an_empty_mask_is_a_rating_and_a_missing_one_is_not(tmp_path):
     loaded = load_case(study, study.cases[0])
     assert loaded.rated["foreground"].tolist() == [True, True, False]
     assert loaded.drawn["foreground"][:, 5, 5].tolist() == [1, 0]
-    assert loaded.drawn["foreground"][:, 5, 5].tolist() == [1, 0]
+    assert outline(clean(tmp_path, raters="anonymous")) == {"x": ["rater-1", "rater-2"], "y": ["rater-1"]}
 
 
 def test_every_problem_is_reported_in_one_run(tmp_path):
