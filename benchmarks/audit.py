@@ -20,7 +20,7 @@ from scipy import ndimage
 from trustseg.metrics import dice
 from trustseg.raters.audit import Auditor
 
-SPOILED_BY = 0.3  # the corrupted rater's outlines grow or shrink by this share of the structure's radius
+BIAS = 0.3  # the corrupted rater's outlines grow or shrink by this share of the structure's radius
 FIRST_SEED = 100  # the audit's thresholds were chosen on lower seeds
 SHIFT = 0.08  # of the image's side
 
@@ -42,7 +42,7 @@ def audit(cases, **options):
 
 
 def corrupt(mask, grow):
-    margin = SPOILED_BY * np.sqrt(mask.sum() / np.pi)
+    margin = BIAS * np.sqrt(mask.sum() / np.pi)
     corrupted = (
         ndimage.distance_transform_edt(1 - mask) <= margin if grow else ndimage.distance_transform_edt(mask) > margin
     )

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 from sets import READING, hardware, manifest, table
-from tms_studies import spoiled_study, thinned_study
+from tms_studies import faulty_study, thinned_study
 from tms_tables import gain, scores_table, stored_rows
 
 from trustseg.plan.config import combine
@@ -126,7 +126,7 @@ def careless_raters(study, work, seeds):
     panels = {"as drawn": (0, 0), "one careless": (1, 0), "two careless": (2, 0), "half the ratings": (0, 0.5)}
     lines = []
     for label, faults in panels.items():
-        corrupted = spoiled_study(study, work / label, *faults)
+        corrupted = faulty_study(study, work / label, *faults)
         found = run(corrupted, rows, work / label / "comparison", minutes=CARELESS_MINUTES, seeds=seeds)
         print(f"\n{label}\n\n{scores_table(list(found.values()))}\n", flush=True)
         for loss in ("published loss", "our loss"):

@@ -37,7 +37,7 @@ def careless(mask, rng):
     return moved > radius / 3 * rng.uniform(-1, 1)
 
 
-def spoiled_study(study, folder, corrupted, dropped):
+def faulty_study(study, folder, corrupted, dropped):
     """Test is always the same eight raters, who are never corrupted."""
     rows, rng, kept = read_rows(study), np.random.default_rng(0), []
     suspects = rng.choice(sorted({row["rater"] for row in rows}), 2, replace=False).tolist()

@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from method_samples import made
+from method_samples import first_of, made
 from studies import REACH, blob
 
 from trustseg.metrics import ged
@@ -33,11 +33,7 @@ def taught(name, steps=150, panel=(0, 1, 2), **settings):
     images, masks = balls(rng, 1)
     with torch.inference_mode():
         (maps,) = method.maps(network.eval()(images)[0])
-    return method, {kind: values[0].numpy() for kind, values in maps.items()}, masks[0].numpy()
-
-
-def sampled(method, maps, count=48):
-    return np.stack(list(method.sample(maps, count, np.random.default_rng(0))))
+    return method, first_of(maps, 2), masks[0].numpy()
 
 
 def assert_as_varied_as_the_raters(samples, masks):

@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from method_samples import batch, made, task
+from method_samples import batch, first_of, made, sampled, task
 from studies import TINY, blob, write_study
 
 import trustseg
@@ -96,8 +96,8 @@ def test_it_takes_awkward_data_or_refuses_it_before_training(name, shape, anonym
         assert method.loss(output, masks, 1.0).isfinite()
     assert features and all(level.ndim == images.ndim for level in features)
     for each, batched in zip(tasks, all_maps, strict=True):
-        maps = {kind: values[0].numpy() for kind, values in batched.items()}
-        assert_valid(maps.probability, *maps.aleatoric, *maps.epistemic, each.classes, shape)
-        assert_within(maps.heads.reshape(-1, each.classes - 1, *shape).sum(1).max(0), 1, shape)
-        samples = np.stack(list(method.sample(maps, 5, np.random.default_rng(0))))
+        maps = first_of(batched, each.classes)
+        assert_valid(maps.probability, maps.aleatoric, maps.epistemic, each.classes, shape)
+        assert_within(maps.heads.sum(1).max(0), 1, shape)
+        samples = sampled(method, maps, 5)
         assert_within(samples, each.classes - 1, (5, *shape))

@@ -3,8 +3,8 @@ import math
 import numpy as np
 import pytest
 import torch
-from method_samples import batch, made
-from rival_samples import assert_as_varied_as_the_raters, sampled, taught
+from method_samples import batch, made, sampled
+from rival_samples import assert_as_varied_as_the_raters, taught
 from scipy import stats
 
 from trustseg.methods.hu2019 import dropout_kl

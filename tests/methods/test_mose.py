@@ -3,8 +3,8 @@ import math
 import numpy as np
 import pytest
 import torch
-from method_samples import made
-from rival_samples import sampled, taught
+from method_samples import made, sampled
+from rival_samples import taught
 
 from trustseg.arrays import IGNORE
 from trustseg.methods.mose import matching_cost, transport

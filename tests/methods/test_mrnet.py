@@ -38,8 +38,8 @@ def test_soft_attention_starts_as_a_gaussian_that_only_adds(shape):
 
 def test_weights_select_a_rater_and_the_reconstruction_finds_their_disagreement():
     _, maps, masks = taught("mrnet")
-    assert (maps.heads > 0.5).sum((1, 2)) == pytest.approx(masks.sum((1, 2)), rel=0.2)
-    assert ncc(maps.aleatoric[0], masks) > 0.8
+    assert (maps.heads[:, 0] > 0.5).sum((1, 2)) == pytest.approx(masks.sum((1, 2)), rel=0.2)
+    assert ncc(maps.aleatoric, masks) > 0.8
     assert abs(maps.probability[1] - masks.mean(0))[masks[2] > 0].mean() < 0.12
 
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 import torch
-from method_samples import batch, made, task
-from rival_samples import assert_as_varied_as_the_raters, sampled, taught
+from method_samples import batch, made, sampled, task
+from rival_samples import assert_as_varied_as_the_raters, taught
 from scipy import stats
 
 from trustseg.methods.generative import even_noise

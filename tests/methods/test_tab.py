@@ -2,8 +2,8 @@ import math
 
 import pytest
 import torch
-from method_samples import made, task
-from rival_samples import assert_as_varied_as_the_raters, sampled, taught
+from method_samples import made, sampled, task
+from rival_samples import assert_as_varied_as_the_raters, taught
 
 import trustseg
 from trustseg.arrays import IGNORE
@@ -32,7 +32,7 @@ def test_a_rater_keeps_one_query_across_structures():
 
 def test_queries_imitate_their_raters_and_the_consensus_varies_among_them():
     method, maps, masks = taught("tab")
-    assert (maps.heads > 0.5).sum((1, 2)) == pytest.approx(masks.sum((1, 2)), rel=0.2)
+    assert (maps.heads[:, 0] > 0.5).sum((1, 2)) == pytest.approx(masks.sum((1, 2)), rel=0.2)
     assert_as_varied_as_the_raters(sampled(method, maps), masks)
 
 

@@ -42,12 +42,11 @@ def test_layers_that_run_in_another_order_are_left_alone():
     assert folded(network, torch.randn(1, 1, 16, 16)) is network
 
 
-def test_another_network_in_a_frozen_engine_is_the_one_that_runs():
+def test_another_network_in_a_frozen_source_is_the_one_that_runs():
     method, network = made("softmax")
-    source = TorchSource(method.plan, method.tasks, method, network, torch.device("cpu"))
-    source.freeze()
+    source = TorchSource(method.plan, method.tasks, method, network, torch.device("cpu")).frozen()
     other = method.build(pretrained=False)
     nn.init.constant_(other.head.bias[1:], 50)
     window = source.noise()
-    assert source.forward(window)["0.probability"][0, 1].max() < 0.5
-    assert replace(source, network=other).forward(window)["0.probability"][0, 1].min() > 0.99
+    assert source.forward(window)[0][0].probability[0, 1].max() < 0.5
+    assert replace(source, network=other).forward(window)[0][0].probability[0, 1].min() > 0.99

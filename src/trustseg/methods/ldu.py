@@ -27,7 +27,7 @@ class Prototypes(nn.Module):
         self.norm, self.head = norm(count), convolution(count, classes, 1)
         last = convolution(count, tasks, 1)
         last.bias = nn.Parameter(torch.full((tasks,), -3.0))  # most pixels are easy
-        self.ood_branch = nn.Sequential(convolution(count, count, 1), nn.ReLU(), last)
+        self.doubt = nn.Sequential(convolution(count, count, 1), nn.ReLU(), last)  # a key of stored weights
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, list[Tensor]]:
         latent, features = self.backbone(inputs)
@@ -40,7 +40,7 @@ class Prototypes(nn.Module):
 
     def read(self, similarity: Tensor) -> Tensor:
         embedding = self.norm((-similarity).exp())
-        return torch.cat([self.head(embedding), self.ood_branch(embedding)], 1)
+        return torch.cat([self.head(embedding), self.doubt(embedding)], 1)
 
 
 def prototype_loss(prototypes: Tensor, similarity: Tensor) -> Tensor:
