@@ -29,8 +29,8 @@ def test_it_is_tms_with_one_rater_who_draws_the_merged_mask(settings):
     tms, same = made("tms", [task("a", 3, 1), task("b", 2, 1)], **settings)
     images, merged = batch(tms)
     assert method.step(network, images, merged[:, [0, 0, 0, 0, 1, 1]], 0.3) == tms.step(same, images, merged, 0.3)
-    (ours,), (theirs,) = method.maps(network(images)[0]), tms.maps(same(images)[0])
-    torch.testing.assert_close(ours.named(), theirs.named())
+    ours, theirs = method.maps(network(images)[0]), tms.maps(same(images)[0])
+    torch.testing.assert_close([maps.named() for maps in ours], [maps.named() for maps in theirs])
     assert method.sampling == tms.sampling and not method.predicts_raters
 
 

@@ -154,7 +154,7 @@ def test_a_short_time_limit_keeps_enough_groups_for_the_guarantees(study, tmp_pa
 def test_a_slow_source_is_validated_on_fewer_cases(study, tmp_path, monkeypatch, slowed, seconds, cases):
     """Each of the eight validations has 7.5 s, from the end of its first case."""
     monkeypatch.setattr("trustseg.training.validation.cut", slowed(cut, seconds))
-    monkeypatch.setattr("trustseg.training.loop.training_batch", slowed(training_batch, 3))
+    monkeypatch.setattr("trustseg.training.loop.training_batch", slowed(training_batch, 6))
     trustseg.train(study, out=tmp_path, minutes=20, config=TINY)
     assert {int(row["val_cases"]) for row in read_rows(tmp_path / "history.csv")} == {cases}
 
