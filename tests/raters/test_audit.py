@@ -10,6 +10,7 @@ from trustseg.raters import annotation_errors as slips
 from trustseg.raters import traits
 from trustseg.raters.agreement import Alpha
 from trustseg.raters.audit import Auditor
+from trustseg.strict_json import plain
 
 NAMES = [f"rater-{letter}" for letter in "abcde"]
 
@@ -59,7 +60,7 @@ def test_agreement_when_raters_skip_cases():
     auditor.add("two", "bar", np.array([[1, 0, 0, 0], [0] * 4, [255] * 4], np.uint8), ["rater-b", "rater-c", "rater-a"])
     auditor.add("three", "bar", np.array([[1, 1, 0, 0]], np.uint8), ["rater-a"])
     auditor.add("four", "bar", np.array([[1, 255], [255, 1]], np.uint8), ["rater-a", "rater-c"])
-    result = json.loads(json.dumps(auditor.result().to_json(), allow_nan=False))["structures"][0]
+    result = json.loads(json.dumps(plain(auditor.result()), allow_nan=False))["structures"][0]
     assert (result["cases"], result["compared"], result["dice"]) == (4, 2, 0.25)
     assert result["pairwise_dice"] == [[None, 0.5, None], [0.5, None, 0], [None, 0, None]]
     assert [(rater["cases"], rater["size"]) for rater in result["raters"]] == [(3, 0.5), (2, 1.75), (2, 0)]

@@ -76,12 +76,7 @@ def dice_loss(evidence: Tensor, masks: Tensor, smoothing: float = 1e-5) -> Tenso
 
 
 def tms_loss(
-    evidence: Tensor,
-    masks: Tensor,
-    rated: Tensor | None = None,
-    *,
-    kl_weight: float = 0.1,
-    dice_weight: float = 0.1,
+    evidence: Tensor, masks: Tensor, rated: Tensor | None = None, *, kl_weight: float = 0.1, dice_weight: float = 0.1
 ) -> Tensor:
     """Equations 10 and 11: each rater's mean loss over the pixels they rated, summed over raters.
 

@@ -34,12 +34,7 @@ class _Found:
 
 
 def find_images(
-    inputs: Sequence[Path],
-    *,
-    channels: int = 1,
-    fill_gaps: bool = False,
-    choose: Choice | None = None,
-    lenient: bool = False,
+    inputs: Sequence[Path], *, channels: int = 1, choose: Choice | None = None, lenient: bool = False
 ) -> list[tuple[str, ImageRef]]:
     """Every image in `inputs`, once, with a name that is unique and safe as a folder's.
 
@@ -52,7 +47,7 @@ def find_images(
         for each in _in_folder(path, choose, lenient) if os.path.isdir(path) else [_file(path)]:  # noqa: PTH112 (never raises)
             found.setdefault((_absolute(each.ref.paths[0]), each.ref.series), each)
     cases = _join_channels(list(found.values()), channels)
-    return [(name, replace(case.ref, fill_gaps=fill_gaps)) for name, case in zip(_names(cases), cases, strict=True)]
+    return [(name, case.ref) for name, case in zip(_names(cases), cases, strict=True)]
 
 
 def _file(path: Path) -> _Found:
@@ -150,9 +145,12 @@ def _names(cases: list[_Found]) -> list[str]:
 def _differing(folders: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
     """Each path's parts, without those at the start and at the end that all of them share."""
     for _ in ("start", "end"):
-        shared = next(
-            (depth for depth, parts in enumerate(zip(*folders, strict=False)) if len(set(parts)) > 1),
-            min(map(len, folders)),
-        )
+        shared = shared_start(*folders)
         folders = [parts[shared:][::-1] for parts in folders]
     return folders
+
+
+def shared_start(*paths: Sequence[str]) -> int:
+    """How many parts all the paths share, counted from the start."""
+    differing = (depth for depth, parts in enumerate(zip(*paths, strict=False)) if len(set(parts)) > 1)
+    return next(differing, min(map(len, paths)))

@@ -35,11 +35,11 @@ def open_forms(ref: ImageRef) -> list[Form]:
     """The values of `ref.form` that would change how it is read. Empty if there is no doubt, or it can't be read."""
     if len(ref.paths) == 1 and (kind := sniff(ref.paths[0])) in _MAY_BE_BARE:
         with suppress(InputError), reading(ref.paths[0], "an image"):
-            return _reader(str(kind)).open_forms(ref.paths[0])
+            return format_module(str(kind)).open_forms(ref.paths[0])
     return []
 
 
-def _reader(kind: str) -> ModuleType:
+def format_module(kind: str) -> ModuleType:
     """Imported on demand, since each brings a library that most studies never need."""
     return importlib.import_module(f"trustseg.io.formats.{'arrays' if kind == 'numpy' else kind}")
 
@@ -50,7 +50,7 @@ def _read_one(path: Path, ref: ImageRef) -> Image:
     with reading(path, TITLES[kind]):
         if kind in PICTURES:
             return picture.read(path, kind)
-        module = _reader(kind)
+        module = format_module(kind)
         if kind in _MAY_BE_BARE:
             return module.read(path, form=ref.form if len(ref.paths) == 1 else None)
         return module.read(path, ref) if kind == "dicom" else module.read(path)

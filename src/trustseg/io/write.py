@@ -1,16 +1,15 @@
 """Writing masks and maps on their image's exact grid, in a format that suits it."""
 
-import importlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from trustseg.errors import InputError
 from trustseg.image import Image
 from trustseg.io.atomic import replacing
-from trustseg.io.formats import arrays, picture
+from trustseg.io.formats import picture
+from trustseg.io.read import format_module
 from trustseg.io.sniff import PICTURES
 
 _WRITERS = {"dicom": "nifti", "array": "numpy", **dict.fromkeys(PICTURES, "tiff")}  # any other format writes itself
@@ -48,17 +47,17 @@ def _write(folder: Path, stem: str, array: np.ndarray, like: Image, top: float) 
     kind = _WRITERS.get(like.format, like.format)
     with replacing(target := folder / f"{stem}{_ENDINGS[kind]}") as temporary:
         if kind == "numpy":
-            arrays.write(temporary, array)
+            np.save(temporary, array, allow_pickle=False)
         elif kind in ("nifti", "tiff"):
-            _format(kind).write(temporary, array, like, top)
+            format_module(kind).write(temporary, array, like, top)
         else:
-            _format(kind).write(temporary, array, like)
+            format_module(kind).write(temporary, array, like)
     return target
 
 
 def _write_seg(path: Path, labels: np.ndarray, like: Image, classes: Sequence[str]) -> None:
     try:
-        _format("dicom_seg").write(path, labels, like.header, classes)
+        format_module("dicom_seg").write(path, labels, like.header, classes)
     except InputError:
         raise
     except (ValueError, AttributeError, TypeError, KeyError) as error:
@@ -66,10 +65,6 @@ def _write_seg(path: Path, labels: np.ndarray, like: Image, classes: Sequence[st
             f"The headers of {like.source} don't allow a DICOM SEG to be made for it ({error}).",
             f"Use the NIfTI mask in {path.parent}, or export the scan again with its full headers.",
         ) from error
-
-
-def _format(name: str) -> Any:
-    return importlib.import_module(f"trustseg.io.formats.{name}")
 
 
 def _check_shape(shape: tuple[int, ...], like: Image) -> None:

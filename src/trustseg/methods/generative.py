@@ -12,9 +12,7 @@ from torch import Tensor
 
 from trustseg.methods.maps import MapBatch
 from trustseg.methods.protocol import Method
-from trustseg.methods.shared import background_first, maps_of_one_head
-from trustseg.networks.build import build_unet
-from trustseg.networks.unet import UNet
+from trustseg.methods.shared import maps_of_one_head
 from trustseg.plan.heads import Task
 
 
@@ -26,11 +24,6 @@ class Generative(Method):
     @property
     def draws(self) -> int:
         return cast(int, self.settings.draws)
-
-    def backbone(self, pretrained: bool) -> UNet:
-        unet = build_unet(self.plan, self.classes, pretrained)
-        unet.head.bias = background_first(self.tasks)
-        return unet
 
     def maps(self, output: Tensor, fusion: str | None = None) -> list[MapBatch[Tensor]]:
         draws = [logits.softmax(2) for logits in self.by_task(output, self.draws)]

@@ -10,7 +10,6 @@ from torch.nn import functional
 from trustseg.errors import InputError
 from trustseg.methods.shared import background_first
 from trustseg.methods.softmax import Averaged
-from trustseg.networks.build import build_unet
 from trustseg.networks.unet import UNet
 from trustseg.plan.heads import Task
 from trustseg.plan.presets import Settings
@@ -48,9 +47,9 @@ class LayerEnsemble(Averaged):
             )
 
     def build(self, pretrained: bool) -> nn.Module:
-        unet = build_unet(self.plan, self.classes, pretrained)
+        unet = self.backbone(pretrained)
         widths = [*unet.encoder_widths, *reversed(self.plan.network.widths[:-1])]
         early = [type(unet.head)(width, self.classes, 3, padding=1) for width in widths[-self._heads : -1]]
-        for head in (*early, unet.head):
+        for head in early:
             head.bias = background_first(self.tasks)
         return LayerHeads(unet, early)

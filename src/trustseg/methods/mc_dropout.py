@@ -6,9 +6,7 @@ from typing import ClassVar, cast
 import torch
 from torch import Tensor, nn
 
-from trustseg.methods.shared import background_first
 from trustseg.methods.softmax import Averaged
-from trustseg.networks.build import build_unet
 from trustseg.networks.unet import UNet
 from trustseg.plan.presets import Settings
 
@@ -50,6 +48,5 @@ class McDropout(Averaged):
     defaults: ClassVar[Settings] = {"method": {"dropout": 0.2, "draws": 10}}
 
     def build(self, pretrained: bool) -> nn.Module:
-        unet, settings = build_unet(self.plan, self.classes, pretrained), self.settings
-        unet.head.bias = background_first(self.tasks)
+        unet, settings = self.backbone(pretrained), self.settings
         return DroppingUNet(unet, self.plan.network.widths, cast(float, settings.dropout), cast(int, settings.draws))

@@ -124,9 +124,8 @@ class Mose(Generative):
         plan = transport(cost.detach(), rated / rated.sum(1, keepdim=True).clamp(min=1), room)
         shares = plan.sum(2).unflatten(1, (EXPERTS, _CODES)).sum(2)
         mismatch = functional.kl_div(gate.float().log_softmax(1), shares, reduction="sum") / plan.shape[1]
-        return ((plan * cost).sum() + cast(float, self.settings.extra_weight) * mismatch) / rated.any(1).sum().clamp(
-            min=1
-        )
+        total = (plan * cost).sum() + cast(float, self.settings.extra_weight) * mismatch
+        return total / rated.any(1).sum().clamp(min=1)
 
     def maps(self, output: Tensor, fusion: str | None = None) -> list[MapBatch[Tensor]]:
         draws, gates = output.split([self.draws * self.classes, EXPERTS * len(self.tasks)], 1)

@@ -11,9 +11,8 @@ from torch.nn import functional
 from trustseg.arrays import IGNORE
 from trustseg.methods.generative import class_probabilities
 from trustseg.methods.maps import MapBatch
-from trustseg.methods.named import OfNamedRaters
-from trustseg.methods.shared import background_first, cross_entropy, supervised_loss
-from trustseg.networks.build import build_unet
+from trustseg.methods.protocol import OfNamedRaters
+from trustseg.methods.shared import cross_entropy, supervised_loss
 from trustseg.networks.unet import UNet
 from trustseg.plan.heads import Task
 from trustseg.plan.presets import Settings
@@ -153,9 +152,7 @@ class Mrnet(OfNamedRaters):
     defaults: ClassVar[Settings] = {"method": {"dice_weight": 0.1}}
 
     def build(self, pretrained: bool) -> nn.Module:
-        backbone = build_unet(self.plan, self.classes, pretrained)
-        backbone.head.bias = background_first(self.tasks)
-        return MrNetwork(backbone, self.tasks)
+        return MrNetwork(self.backbone(pretrained), self.tasks)
 
     def step(self, network: nn.Module, images: Tensor, masks: Tensor, progress: float) -> Tensor:
         network, panels = cast(MrNetwork, network), self.panels(masks)

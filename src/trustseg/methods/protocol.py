@@ -10,7 +10,9 @@ from torch import Tensor, nn
 
 from trustseg.errors import InputError
 from trustseg.methods.maps import MapBatch
-from trustseg.methods.shared import cross_entropy
+from trustseg.methods.shared import background_first, cross_entropy
+from trustseg.networks.build import build_unet
+from trustseg.networks.unet import UNet
 from trustseg.plan.heads import Task
 from trustseg.plan.presets import Settings
 from trustseg.plan.schema import Plan
@@ -36,6 +38,12 @@ class Method(ABC):
         The layers that give logits have the word "head" in their name, and no others. They learn faster, by
         `training.head_rate`.
         """
+
+    def backbone(self, pretrained: bool) -> UNet:
+        """A U-Net with one head for each task, for `build` to add to."""
+        unet = build_unet(self.plan, self.classes, pretrained)
+        unet.head.bias = background_first(self.tasks)
+        return unet
 
     def merge(self, masks: np.ndarray, classes: int) -> np.ndarray | None:
         """One mask for all heads to learn in place of a case's own (R, *spatial), if the method wants that."""
@@ -83,3 +91,17 @@ class Method(ABC):
     def classes(self) -> int:
         """ΣK: the outputs of a network that has one head for each task."""
         return sum(task.classes for task in self.tasks)
+
+
+class OfNamedRaters(Method):
+    """The base of the methods that are told which rater to imitate."""
+
+    predicts_raters = True
+
+    def __init__(self, plan: Plan, tasks: Sequence[Task]) -> None:
+        if any(task.anonymous for task in tasks):
+            raise InputError(
+                f"The method {plan.method.name} learns each rater's habits, but the raters are anonymous.",
+                "Name the raters and train with --raters named, or choose another method, such as tms.",
+            )
+        super().__init__(plan, tasks)

@@ -17,10 +17,9 @@ class Softmax(Method):
 
     def loss(self, output: Tensor, masks: Tensor, progress: float) -> Tensor:
         """Each set of logits answers for itself: training their mean would let them drift apart."""
+        dice_weight = self.settings.dice_weight
         losses = [
-            torch.stack(
-                [supervised_loss(one.log_softmax(1), panel, self.settings.dice_weight) for one in sets.unbind(1)]
-            )
+            torch.stack([supervised_loss(one.log_softmax(1), panel, dice_weight) for one in sets.unbind(1)])
             for sets, panel in zip(self._logits(output), self.panels(masks), strict=True)
         ]
         return torch.stack(losses).mean(1).sum()

@@ -11,7 +11,7 @@ from trustseg.arrays import IGNORE
 from trustseg.evidence.losses import one_hot
 from trustseg.methods.generative import Generative, as_rows, even_noise
 from trustseg.methods.maps import MapBatch
-from trustseg.methods.named import OfNamedRaters
+from trustseg.methods.protocol import OfNamedRaters
 from trustseg.methods.shared import cross_entropy, soft_dice_loss, supervised_loss
 from trustseg.networks.unet import UNet
 from trustseg.plan.presets import Settings

@@ -54,9 +54,8 @@ class Tms(Method):
         loss = tms_loss if settings.loss == "paper" else likelihood_loss
         kl_weight = settings.kl_weight * (min(1.0, progress / settings.kl_ramp) if settings.kl_ramp else 1.0)
         pairs = zip(self.evidence(output), panels, strict=True)
-        return torch.stack(
-            [loss(*self._paired(*pair), kl_weight=kl_weight, dice_weight=settings.dice_weight) for pair in pairs]
-        ).sum()
+        losses = [loss(*self._paired(*pair), kl_weight=kl_weight, dice_weight=settings.dice_weight) for pair in pairs]
+        return torch.stack(losses).sum()
 
     def _paired(self, evidence: Tensor, panel: Tensor) -> tuple[Tensor, Tensor]:
         """A task's evidence and masks, so that each opinion faces the mask that it learns."""

@@ -101,9 +101,7 @@ class AnnotationErrorFinder:
         for (case, rater), source in sources.items():
             if suspects[case, rater].nested and sources.get((source, rater)) != case:
                 found[case, rater] = suspects[case, rater].error
-        habitual = {
-            rater for rater, missed in self._missed.items() if missed > max(2, EMPTY_HABIT * self._marked[rater])
-        }
+        habitual = {rater for rater, n in self._missed.items() if n > max(2, EMPTY_HABIT * self._marked[rater])}
         empty = [error for error in self._empty if error.rater not in habitual]
         errors = [*self._settled, *empty, *filter(None, found.values())]
         return tuple(sorted(errors, key=lambda error: (error.dice, error.case, error.rater)))
@@ -149,11 +147,8 @@ def _other_case(suspect: _Suspect, fits: dict[str, float], swapped_with: str | N
     elif ranked and fits[ranked[0]] >= suspect.dice + MIN_CASE_GAIN:
         other, rival = ranked[0], fits[ranked[RIVALS]] if len(ranked) > RIVALS else 0.0
         beaten = suspect.error is not None and suspect.error.mended_dice >= fits[other] - ESTIMATE_ERROR
-        if (
-            beaten
-            or fits[other] < rival + (1 - rival) / 3
-            or not _is_fixed(suspect.dice, fits[other], suspect.peer_dice)
-        ):
+        unclear = fits[other] < rival + (1 - rival) / 3
+        if beaten or unclear or not _is_fixed(suspect.dice, fits[other], suspect.peer_dice):
             return None
     else:
         return None

@@ -1,11 +1,8 @@
 """What an audit of the raters finds. NaN means that the data don't define a figure."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-
-from trustseg.strict_json import plain
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +63,3 @@ class Audit:
     structures: tuple[StructureAudit, ...]
     anonymous: bool
     quick: bool  # without STAPLE and the search for annotation errors
-
-    def to_json(self) -> dict[str, Any]:
-        return plain(self)

@@ -118,6 +118,5 @@ class _PooledStaple:
         if not self._rows:
             return self._done
         fit = fit_staple(*merge(self._patterns, self._weights), max(top_class(self._patterns) + 1, 2))
-        return self._done | {
-            name: own + self._done.get(name, 0) for name, own in zip(self._rows, fit.hits, strict=True)
-        }
+        hits = {name: own + self._done.get(name, 0) for name, own in zip(self._rows, fit.hits, strict=True)}
+        return self._done | hits

@@ -22,7 +22,7 @@ def memory_left() -> float:
     for group in _groups("memory"):
         for limit, usage, cache in _MEMORY_FILES:
             if allowed := _numbers(group / limit):
-                words = _words(group / "memory.stat")
+                words = _text(group / "memory.stat").split()
                 cached = sum(int(size) for name, size in zip(words[::2], words[1::2], strict=False) if name in cache)
                 left.append(allowed[0] - max(sum(_numbers(group / usage)) - cached, 0))
     megabytes = _slurm("MEM_PER_NODE") or _slurm("MEM_PER_CPU") * _slurm("CPUS_ON_NODE")
@@ -60,12 +60,8 @@ def _text(path: Path) -> str:
         return ""
 
 
-def _words(path: Path) -> list[str]:
-    return _text(path).split()
-
-
 def _numbers(path: Path) -> list[int]:
-    return [int(word) for word in _words(path) if word.isdecimal()]
+    return [int(word) for word in _text(path).split() if word.isdecimal()]
 
 
 def _slurm(name: str) -> int:

@@ -12,7 +12,9 @@ def load_case(study: Study, case: Case) -> LoadedCase:
     """Read the image, and each mask file once, however many structures it holds."""
     image = read_image(case.image)
     rated = {structure.name: np.zeros(len(study.raters), dtype=bool) for structure in study.structures}
+    by_file: dict[MaskRef, list[Rating]] = {}
     for rating in case.ratings:
+        by_file.setdefault(rating.mask, []).append(rating)
         rated[rating.structure][study.raters.index(rating.rater)] = True
     drawn = {name: np.zeros((present.sum(), *image.geometry.shape), np.uint8) for name, present in rated.items()}
     codebooks = {
@@ -20,9 +22,6 @@ def load_case(study: Study, case: Case) -> LoadedCase:
         or Codebook({str(value): index for index, value in enumerate(structure.values)})
         for structure in study.structures
     }
-    by_file: dict[MaskRef, list[Rating]] = {}
-    for rating in case.ratings:
-        by_file.setdefault(rating.mask, []).append(rating)
     for ref, ratings in by_file.items():
         for layer in read_layers(ref, image, study.options):
             for rating in ratings:

@@ -27,9 +27,8 @@ def platt_scaled(probability: Tensor, votes: Tensor) -> Tensor:
 def binned(values: Tensor) -> Tensor:
     """Replace each of (K, N) by the mean of its tenth, by rank, of its class."""
     bins = values.argsort(1).argsort(1) * _BINS // values.shape[1]
-    return (
-        values.new_zeros(len(values), _BINS).scatter_reduce(1, bins, values, "mean", include_self=False).gather(1, bins)
-    )
+    means = values.new_zeros(len(values), _BINS).scatter_reduce(1, bins, values, "mean", include_self=False)
+    return means.gather(1, bins)
 
 
 def coded_objective(alpha: Tensor, votes: Tensor) -> Tensor:

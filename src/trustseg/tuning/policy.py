@@ -65,10 +65,8 @@ class Policy:
         """The penalty holds clean pixels to what the frozen network says of the clean image."""
         images, corrupted = corrupt_some(batch.images, self._source.plan.input.channels, rng)
         corrupted, terms = corrupted.flatten(1)[:, pixels], []
-        tuned, frozen = (
-            self._alphas(self._source.network, images, pixels),
-            self._alphas(self._frozen, batch.images, pixels),
-        )
+        tuned = self._alphas(self._source.network, images, pixels)
+        frozen = self._alphas(self._frozen, batch.images, pixels)
         for alpha, reference in zip(tuned, frozen, strict=True):
             penalty = (divergence(alpha, reference) + _MEANS * divergence_of_means(alpha, reference))[~corrupted].mean()
             terms.append(ood_reward(alpha.shape[1] / alpha.sum(1), corrupted) - self._tuning.kl_weight * penalty)

@@ -100,6 +100,6 @@ def _write(out: Path, inspection: Inspection, audit: Audit | None) -> Path:
 
     study, problems = inspection.study, inspection.problems
     write_csv(out / "problems.csv", _COLUMNS, ([getattr(problem, name) for name in _COLUMNS] for problem in problems))
-    write_json(out / "audit.json", (audit or Audit((), study.anonymous, quick=False)).to_json())
+    write_json(out / "audit.json", audit or Audit((), study.anonymous, quick=False))
     by_name = {case.name: case for case in study.cases}
     return write_audit(out, audit, problems, lambda name: load_case(study, by_name[name]), study.raters)

@@ -76,11 +76,6 @@ def from_array(array: Any, ndim: int, channels: int) -> Image:
     )
 
 
-def write(path: Path, array: np.ndarray) -> None:
-    with path.open("wb") as file:
-        np.save(file, array, allow_pickle=False)
-
-
 def _load(path: Path, file: IO[bytes], capacity: int) -> np.ndarray:
     file.seek(0)
     read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0

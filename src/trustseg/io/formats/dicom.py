@@ -86,9 +86,8 @@ def _read_slices(layout: Layout) -> tuple[np.ndarray, list[str]]:
             inverted |= dataset.PhotometricInterpretation == "MONOCHROME1"
             dtype = np.dtype(np.float32) if rescaled else np.promote_types(pixels.dtype, np.uint8)
             if not volume.size:
-                volume = np.empty(
-                    (len(layout.frames[0]), pixels.shape[1], len(layout.frames), *pixels.shape[2:]), dtype
-                )
+                shape = (len(layout.frames[0]), pixels.shape[1], len(layout.frames), *pixels.shape[2:])
+                volume = np.empty(shape, dtype)
             volume = volume.astype(np.promote_types(volume.dtype, dtype), copy=False)
             for repeat, place, frame in entries:
                 slope, intercept = frame.rescale

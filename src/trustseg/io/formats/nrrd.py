@@ -122,9 +122,8 @@ def _stored_grid(header: dict[str, Any], axes: list[int]) -> Geometry:
     affine = np.diag([0.0, 0, 0, 1])
     affine[:count, : len(axes)] = np.transpose([directions[axis][:count] for axis in axes])
     affine[:count, 3] = header.get("space origin", np.zeros(3))[:count]
-    return Geometry.placed(
-        shape, _TO_RAS.get(header.get("space", "").lower().removesuffix("-time"), LPS_TO_RAS) @ affine
-    )
+    space = header.get("space", "").lower().removesuffix("-time")
+    return Geometry.placed(shape, _TO_RAS.get(space, LPS_TO_RAS) @ affine)
 
 
 def _position_fields(grid: Geometry, dimension: int, units: list[str], listed: bool) -> dict[str, str]:

@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from trustseg.io.masks.drawing import Shape
-from trustseg.io.masks.entry import Entry
+from trustseg.io.masks.drawing import Drawing, Shape
 from trustseg.io.masks.segments import quoted
 
 Fields = Mapping[str, Any]
@@ -32,7 +31,7 @@ def rater_in(fields: Fields) -> str | None:
     return _named(fields, _RATER)
 
 
-def split_by_annotator(images: Sequence[tuple[Entry, Sequence[Fields]]], notes: list[str]) -> list[Entry]:
+def split_by_annotator(images: Sequence[tuple[Drawing, Sequence[Fields]]], notes: list[str]) -> list[Drawing]:
     """One entry for each person who drew on an image. Each image comes with the fields of each of its shapes."""
     authors = {name for _, fields in images for each in fields if (name := _named(each, _AUTHOR))}
     if not any(rater_in(each) for _, fields in images for each in fields):

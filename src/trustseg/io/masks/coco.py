@@ -11,8 +11,7 @@ import numpy as np
 
 from trustseg.errors import require
 from trustseg.io.masks.annotators import rater_in, split_by_annotator
-from trustseg.io.masks.drawing import Shape, stated_size
-from trustseg.io.masks.entry import Entry, before_upload
+from trustseg.io.masks.drawing import Drawing, Shape, before_upload, stated_size
 from trustseg.io.masks.regions import Size, as_points, box_outline, expand_runs, fill_polygon
 
 
@@ -20,7 +19,7 @@ def recognises(content: Any) -> bool:
     return isinstance(content, dict) and all(isinstance(content.get(key), list) for key in ("images", "annotations"))
 
 
-def drawings(content: dict[str, Any], notes: list[str]) -> list[Entry]:
+def drawings(content: dict[str, Any], notes: list[str]) -> list[Drawing]:
     categories = {str(category["id"]): str(category["name"]) for category in content.get("categories", ())}
     for name, count in Counter(categories.values()).items():
         if count > 1:
@@ -40,7 +39,7 @@ def drawings(content: dict[str, Any], notes: list[str]) -> list[Entry]:
     for (key, image), name, original in zip(listed.items(), names, _before_upload(names), strict=True):
         shapes = tuple(_shape(annotation, categories) for annotation in annotations[key])
         size = stated_size(image.get("height"), image.get("width"))
-        images.append((Entry(original, size, shapes, rater_in(image), stored=name), annotations[key]))
+        images.append((Drawing(original, size, shapes, rater_in(image), stored=name), annotations[key]))
     return split_by_annotator(images, notes)
 
 
@@ -93,8 +92,7 @@ def _box(box: list[float], size: Size) -> np.ndarray:
 
 
 def _decode(encoded: dict[str, Any]) -> np.ndarray:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # pycocotools' own use of NumPy
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # pycocotools' own use of NumPy
         return np.asarray(_codec().decode(encoded)) > 0
 
 

@@ -10,8 +10,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from trustseg.io.masks.annotators import split_by_annotator
-from trustseg.io.masks.drawing import Shape, stated_size
-from trustseg.io.masks.entry import Entry
+from trustseg.io.masks.drawing import Drawing, Shape, stated_size
 from trustseg.io.masks.regions import Size, box_outline, ellipse_outline, expand_runs, fill_polygon, paste, turn
 
 _NO_AREA = {"polyline", "points", "skeleton", "cuboid", "tag"}
@@ -22,7 +21,7 @@ def recognises(content: Any) -> bool:
     return isinstance(content, Element) and content.tag == "annotations" and content.find("version") is not None
 
 
-def drawings(root: Element, notes: list[str]) -> list[Entry]:
+def drawings(root: Element, notes: list[str]) -> list[Drawing]:
     if root.find("track") is not None:
         raise ValueError("it holds video tracks; export as 'CVAT for images 1.1' instead")
     images = root.findall("image")
@@ -38,7 +37,7 @@ def drawings(root: Element, notes: list[str]) -> list[Entry]:
         annotator = _assignee(task, int(image.get("id", 0)) - first.get(key, 0)) if task is not None else None
         elements = sorted(image, key=lambda shape: int(shape.get("z_order", 0)))
         size = stated_size(image.get("height"), image.get("width"))
-        entry = Entry(name, size, tuple(map(_shape, elements)), annotator, stored=stored, task=titles.get(key, ""))
+        entry = Drawing(name, size, tuple(map(_shape, elements)), annotator, stored=stored, task=titles.get(key, ""))
         fields = [{field.get("name", ""): field.text for field in shape.iterfind("attribute")} for shape in elements]
         result.append((entry, fields))
     return split_by_annotator(result, notes)

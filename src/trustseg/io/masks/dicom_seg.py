@@ -15,7 +15,7 @@ from trustseg.image import Image
 from trustseg.io.formats.dicom_series import Layout
 from trustseg.io.limits import check_size
 from trustseg.io.masks.mask import name_key
-from trustseg.io.masks.placement import as_block, elsewhere, grid_shape, image_name, to_voxels, window
+from trustseg.io.masks.placement import elsewhere, grid_shape, image_name, to_voxels, window
 from trustseg.io.masks.segments import Segment, described, unlisted
 
 _Place = tuple[tuple[slice, ...], np.ndarray]  # where in the image, and the pixels there
@@ -83,22 +83,14 @@ class _Frames:
         return volume.reshape(self.image.geometry.shape)
 
     def check_some_lie_on_image(self, count: int) -> None:
-        drawn = False
-        for index in range(count):
-            pixels = self._pixels(index)
-            if pixels.any():
-                drawn = True
-                if self._place(index, pixels):
-                    return
-        if drawn:
+        placed = (self._place(index, pixels) for index in range(count) if (pixels := self._pixels(index)).any())
+        if not (next(placed, "nothing is drawn") or any(placed)):
             raise elsewhere(self.path, self.image, "none of its frames is on one of the image's slices")
 
     def group(self, index: int, keyword: str) -> Any:
         """A frame's own functional group, or else the one that all frames share."""
-        holders = (
-            self.seg.PerFrameFunctionalGroupsSequence[index],
-            *self.seg.get("SharedFunctionalGroupsSequence", ()),
-        )
+        seg = self.seg
+        holders = (seg.PerFrameFunctionalGroupsSequence[index], *seg.get("SharedFunctionalGroupsSequence", ()))
         return next((holder.get(keyword)[0] for holder in holders if holder.get(keyword)), {})
 
     def _pixels(self, index: int) -> np.ndarray:
@@ -118,7 +110,7 @@ class _Frames:
             return self._place_by_reference(index, pixels)
         if self._is_beyond(affine):
             return None
-        return window(as_block(pixels, affine, self.image, self.path), self.image, self.path)
+        return window(pixels, affine, self.image, self.path)
 
     def _is_beyond(self, affine: np.ndarray) -> bool:
         """Whether a frame is parallel to the image's slices, and before the first or after the last."""

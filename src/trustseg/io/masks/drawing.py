@@ -1,5 +1,6 @@
 """What all annotation exports come down to: labelled shapes, drawn by one person on one image."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -9,10 +10,11 @@ import numpy as np
 from trustseg.errors import InputError
 from trustseg.io.masks.mask import RawMask, name_key
 from trustseg.io.masks.regions import Size
-from trustseg.io.masks.segments import distinct, label_type, missing_note
+from trustseg.io.masks.segments import distinct, missing_note
 
 _BACKGROUND = {"background", "_background_", "__background__"}
 _IGNORE = "__ignore__"
+_UPLOAD_PREFIX = re.compile(r"([0-9a-f]{8}|[0-9a-f]{32})(-|__)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +33,15 @@ class Drawing:
     annotator: str | None = None
     notes: tuple[str, ...] = ()
     embedded: bool = False  # the export holds a copy of the image
+    stored: str = ""  # the name of the tool's own copy, where `image` is the name that it was probably given
+    task: str = ""  # the batch of work that it belongs to
+    reach: Size | None = None  # the farthest row and column drawn on, where the export states no size
+
+
+def before_upload(name: str) -> str:
+    """A file's name without the random prefix that Label Studio gives it."""
+    prefix = _UPLOAD_PREFIX.match(name)
+    return name[prefix.end() :] if prefix else name
 
 
 def stated_size(height: object, width: object) -> Size | None:
@@ -49,7 +60,7 @@ def paint(drawing: Drawing, size: Size, labels: tuple[str, ...], segment: str | 
     """Paint shapes in order. With `segment`, paint that label alone, so that other labels don't hide it."""
     names = dict(enumerate(labels if segment is None else (segment,), start=1))
     values = {name_key(label): value for value, label in names.items()}
-    array, ignored = np.zeros(size, dtype=label_type(len(names))), np.zeros(size, dtype=bool)
+    array, ignored = np.zeros(size, dtype=np.min_scalar_type(len(names))), np.zeros(size, dtype=bool)
     notes = [*drawing.notes]
     left_out: Counter[str] = Counter()
     for shape in drawing.shapes:
@@ -61,10 +72,8 @@ def paint(drawing: Drawing, size: Size, labels: tuple[str, ...], segment: str | 
             left_out[f"{shape.kind} '{shape.label}'"] += 1
             continue
         value = values.get(key, 0)
-        if key != _IGNORE:
-            notes += [
-                f"'{shape.label}' paints over '{names[v]}'." for v in np.unique(array[region]) if v and v != value
-            ]
+        covered = np.unique(array[region]) if key != _IGNORE else ()
+        notes += [f"'{shape.label}' paints over '{names[v]}'." for v in covered if v and v != value]
         notes.append(shape.note)
         array[region], ignored[region] = value, key == _IGNORE
     if left_out:

@@ -13,9 +13,9 @@ from defusedxml import ElementTree
 from trustseg.errors import InputError
 from trustseg.image import Image
 from trustseg.io import limits
+from trustseg.io.find import shared_start
 from trustseg.io.masks import coco, cvat, geojson, label_studio, labelme
-from trustseg.io.masks.drawing import labels_in
-from trustseg.io.masks.entry import Entry
+from trustseg.io.masks.drawing import Drawing, labels_in
 from trustseg.io.masks.mask import MaskRef, name_key
 from trustseg.io.masks.segments import quoted
 from trustseg.io.names import folded, stem
@@ -45,7 +45,7 @@ class ExportEntry:
 class Export:
     tool: str
     labels: tuple[str, ...]
-    drawings: dict[str, dict[str | None, Entry]]  # by item, then by annotator
+    drawings: dict[str, dict[str | None, Drawing]]  # by item, then by annotator
     items: dict[str, dict[str, list[str]]]  # by `name_stem` of the image's names: each item's names
     notes: tuple[str, ...]  # about the whole file
 
@@ -80,7 +80,7 @@ def open_export(path: Path) -> Export | None:
         return _parse(path.absolute(), opening[1] == b"<", status.st_mtime_ns, status.st_size)
 
 
-def find_drawing(export: Export, ref: MaskRef, image: Image) -> Entry:
+def find_drawing(export: Export, ref: MaskRef, image: Image) -> Drawing:
     """The drawing that `ref` names. Without an item, the image's own name finds it."""
     item = ref.item if ref.item in export.drawings else _find_item(export, ref, image)
     drawings = export.drawings[item]
@@ -101,7 +101,8 @@ def _find_item(export: Export, ref: MaskRef, image: Image) -> str:
         return next(iter(export.drawings))
     wanted = PurePosixPath(ref.item or (image.source.paths[0].as_posix() if image.source else ""))
     alike = export.items.get(name_stem(wanted.name), {})
-    shared = {item: max(_shared_ending(name, wanted) for name in names) for item, names in alike.items()}
+    ending = wanted.parts[::-1]
+    shared = {item: max(shared_start(name.split("/")[::-1], ending) for name in names) for item, names in alike.items()}
     best = [item for item, count in shared.items() if count == max(shared.values())]
     if len(best) == 1:
         return best[0]
@@ -114,12 +115,6 @@ def _find_item(export: Export, ref: MaskRef, image: Image) -> str:
         f"{ref.path} has no outline of {wanted}.",
         f"Name the image as the export does, such as {quoted(list(export.drawings), 3)}.",
     )
-
-
-def _shared_ending(item: str, path: PurePosixPath) -> int:
-    """How many parts two paths share, counted from the end."""
-    pairs = list(zip(reversed(item.split("/")), reversed(path.parts), strict=False))
-    return next((count for count, (one, other) in enumerate(pairs) if one != other), len(pairs))
 
 
 @lru_cache(maxsize=limits.MAX_RATERS)  # a study may have an export per rater, and reads them in turn
@@ -158,9 +153,9 @@ def _content(path: Path, is_xml: bool, notes: list[str]) -> Any:
         ) from error
 
 
-def _index(path: Path, tool: str, entries: list[Entry], notes: list[str]) -> Export:
+def _index(path: Path, tool: str, entries: list[Drawing], notes: list[str]) -> Export:
     """File drawings by item: the image's stored name, numbered where one person drew that name more than once."""
-    by_item: dict[str, dict[str | None, Entry]] = defaultdict(dict)
+    by_item: dict[str, dict[str | None, Drawing]] = defaultdict(dict)
     items: dict[str, dict[str, list[str]]] = defaultdict(dict)
     seen: Counter[tuple[str, str | None]] = Counter()
     for entry in entries:
@@ -176,7 +171,7 @@ def _index(path: Path, tool: str, entries: list[Entry], notes: list[str]) -> Exp
     return Export(tool, labels_in(entries), dict(by_item), dict(items), said)
 
 
-def _spelling_notes(entries: list[Entry]) -> list[str]:
+def _spelling_notes(entries: list[Drawing]) -> list[str]:
     spellings = defaultdict(list)
     for label in dict.fromkeys(shape.label for entry in entries for shape in entry.shapes):
         spellings[name_key(label)].append(label)

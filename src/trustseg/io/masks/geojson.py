@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from trustseg.io.masks.annotators import split_by_annotator
-from trustseg.io.masks.drawing import Shape
-from trustseg.io.masks.entry import Entry
+from trustseg.io.masks.drawing import Drawing, Shape
 from trustseg.io.masks.regions import Size, as_points, fill_polygon
 
 Rings = list[np.ndarray]  # a polygon's outline, and then its holes
@@ -22,7 +21,7 @@ def recognises(content: Any) -> bool:
     return any(isinstance(part, dict) and part.get("type") in _TYPES for part in _listed(content))
 
 
-def drawings(content: Any, notes: list[str]) -> list[Entry]:
+def drawings(content: Any, notes: list[str]) -> list[Drawing]:
     features = [feature for feature in _features(content) if feature.get("geometry")]
     planes = [feature["geometry"].get("plane") or {} for feature in features]
     if len({(plane.get("z", 0), plane.get("t", 0)) for plane in planes}) > 1:
@@ -32,7 +31,7 @@ def drawings(content: Any, notes: list[str]) -> list[Entry]:
     objects.sort(key=lambda pair: -sum(_area(rings[0]) for rings in pair[1]))
     corners = [rings[0].max(axis=0) for _, polygons in objects for rings in polygons]
     right, bottom = np.max([(0, 0), *corners], axis=0)
-    entry = Entry("", None, tuple(_shape(*pair) for pair in objects), reach=(math.floor(bottom), math.floor(right)))
+    entry = Drawing("", None, tuple(_shape(*pair) for pair in objects), reach=(math.floor(bottom), math.floor(right)))
     return split_by_annotator([(entry, [feature.get("properties") or {} for feature, _ in objects])], notes)
 
 

@@ -12,8 +12,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 import numpy as np
 
 from trustseg.io.masks.annotators import person
-from trustseg.io.masks.drawing import Shape, stated_size
-from trustseg.io.masks.entry import Entry, before_upload
+from trustseg.io.masks.drawing import Drawing, Shape, before_upload, stated_size
 from trustseg.io.masks.regions import Size, as_points, box_outline, ellipse_outline, fill_polygon, open_bitmap, turn
 from trustseg.io.masks.segments import quoted
 
@@ -30,7 +29,7 @@ def recognises(content: Any) -> bool:
     return any(isinstance(task, dict) and (_is_full(task) or "annotation_id" in task) for task in tasks)
 
 
-def drawings(content: Any, notes: list[str]) -> list[Entry]:
+def drawings(content: Any, notes: list[str]) -> list[Drawing]:
     result = []
     skipped: Counter[str] = Counter()
     for task in content if isinstance(content, list) else [content]:
@@ -85,7 +84,7 @@ def _image_names(task: dict[str, Any]) -> tuple[str, str]:
     return before_upload(PurePosixPath(path).name) if "upload/" in path else path, path
 
 
-def _entry(task: dict[str, Any], annotations: list[dict[str, Any]]) -> Entry:
+def _entry(task: dict[str, Any], annotations: list[dict[str, Any]]) -> Drawing:
     latest = max(reversed(annotations), key=lambda annotation: annotation.get("updated_at") or "")
     results = [result for result in latest.get("result") or () if _is_region(result)]
     if any(result.get("item_index") for result in results) or len({r.get("to_name") for r in results} - {None}) > 1:
@@ -98,7 +97,7 @@ def _entry(task: dict[str, Any], annotations: list[dict[str, Any]]) -> Entry:
     notes = (note,) if len(annotations) > 1 else ()
     image, stored = _image_names(task)
     shapes = tuple(map(_shape, regions.values()))
-    return Entry(image, size, shapes, person(latest.get("completed_by")), notes, stored=stored)
+    return Drawing(image, size, shapes, person(latest.get("completed_by")), notes, stored=stored)
 
 
 def _is_region(result: dict[str, Any]) -> bool:

@@ -7,8 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from trustseg.io.masks.annotators import split_by_annotator
-from trustseg.io.masks.drawing import Shape, stated_size
-from trustseg.io.masks.entry import Entry
+from trustseg.io.masks.drawing import Drawing, Shape, stated_size
 from trustseg.io.masks.regions import Size, as_points, open_bitmap, paste
 
 _LINE_WIDTH = 10
@@ -23,10 +22,10 @@ def recognises(content: Any) -> bool:
     return isinstance(content, dict) and "shapes" in content and "imagePath" in content
 
 
-def drawings(content: dict[str, Any], notes: list[str]) -> list[Entry]:
+def drawings(content: dict[str, Any], notes: list[str]) -> list[Drawing]:
     size = stated_size(content.get("imageHeight"), content.get("imageWidth"))
     shapes = tuple(map(_shape, content["shapes"]))
-    entry = Entry(str(content["imagePath"]), size, shapes, embedded=bool(content.get("imageData")))
+    entry = Drawing(str(content["imagePath"]), size, shapes, embedded=bool(content.get("imageData")))
     return split_by_annotator([(entry, content["shapes"])], notes)
 
 

@@ -3,7 +3,7 @@
 import itertools
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -27,14 +27,6 @@ from trustseg.io.formats.dicom_series import Layout
 from trustseg.io.formats.picture import known_orientation, upright
 from trustseg.io.masks.mask import RawMask
 from trustseg.io.sniff import sniff
-
-
-@dataclass(frozen=True)
-class Block:
-    """Voxels in the axis order of the image, whose grid has three axes here even if it is 2D."""
-
-    array: np.ndarray
-    corner: np.ndarray  # the index in the image of its first voxel; may lie outside
 
 
 def image_name(image: Image) -> str:
@@ -77,7 +69,7 @@ def crop_position(array: np.ndarray, grid: Geometry, image: Image, path: Path) -
     errors = []
     for each in sorted(positions(grid, image.geometry), key=lambda each: bool(grid.alternatives) or not each.itk):
         try:
-            window(as_block(array, each.affine, image, path), image, path)
+            window(array, each.affine, image, path)
             return each.affine, position_note(each)
         except InputError as error:
             errors.append(error)
@@ -86,14 +78,17 @@ def crop_position(array: np.ndarray, grid: Geometry, image: Image, path: Path) -
 
 def in_place(array: np.ndarray, affine: np.ndarray, image: Image, path: Path) -> np.ndarray:
     """A cropped mask on the image's whole grid."""
-    where, voxels = window(as_block(array, affine, image, path), image, path)
+    where, voxels = window(array, affine, image, path)
     whole = np.zeros(grid_shape(image), array.dtype)
     whole[where] = voxels
     return whole.reshape(image.geometry.shape)
 
 
-def as_block(array: np.ndarray, affine: np.ndarray, image: Image, path: Path) -> Block:
-    """Lay voxels along the image's axes. Refuses those whose centres are not the centres of the image's voxels."""
+def window(array: np.ndarray, affine: np.ndarray, image: Image, path: Path) -> tuple[tuple[slice, ...], np.ndarray]:
+    """Where voxels lie on the image's `grid_shape`, and those voxels along its axes.
+
+    Refuses them if their centres are not the centres of the image's voxels, or if they were shifted or would be cut.
+    """
     array = array.reshape((*array.shape, 1)[:3])
     to_image = to_voxels(image, path) @ affine
     steps = to_image[:3, :3] * (np.array(array.shape) > 1)
@@ -109,17 +104,13 @@ def as_block(array: np.ndarray, affine: np.ndarray, image: Image, path: Path) ->
             "Check that it belongs to this image, and export it with that image as the reference volume.",
         )
     flipped = tuple(axis for axis in range(3) if exact[axis, order[axis]] < 0)
-    return Block(np.flip(array.transpose(order), flipped), (exact @ corners).min(axis=1).astype(int))
-
-
-def window(block: Block, image: Image, path: Path) -> tuple[tuple[slice, ...], np.ndarray]:
-    """Where a block lies in the image, and its voxels there. Refuses a block that was shifted or would be cut."""
-    shape, sides = np.array(grid_shape(image)), np.array(block.array.shape)
-    start, stop = np.clip(block.corner, 0, shape), np.clip(block.corner + sides, 0, shape)
-    inside = block.array[tuple(map(slice, start - block.corner, stop - block.corner))]
-    lost = np.count_nonzero(block.array) - (np.count_nonzero(inside) if (start < stop).all() else 0)
-    if lost or block.corner[sides == shape].any():
-        cause = f"{lost:,} of its voxels are outside" if lost else f"it is {np.abs(block.corner).max()} voxels away"
+    block, corner = np.flip(array.transpose(order), flipped), (exact @ corners).min(axis=1).astype(int)
+    shape, sides = np.array(grid_shape(image)), np.array(block.shape)
+    start, stop = np.clip(corner, 0, shape), np.clip(corner + sides, 0, shape)
+    inside = block[tuple(map(slice, start - corner, stop - corner))]
+    lost = np.count_nonzero(block) - (np.count_nonzero(inside) if (start < stop).all() else 0)
+    if lost or corner[sides == shape].any():
+        cause = f"{lost:,} of its voxels are outside" if lost else f"it is {np.abs(corner).max()} voxels away"
         raise elsewhere(path, image, cause)
     return tuple(map(slice, start, stop)), inside
 

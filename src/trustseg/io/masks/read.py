@@ -2,8 +2,7 @@
 
 import importlib
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
@@ -29,8 +28,10 @@ def read_mask(ref: MaskRef, image: Image) -> RawMask:
     kind = _kind(ref.path)
     if isinstance(kind, Export):
         return _read_export(kind, ref, image)
-    with _quietly_reading(ref.path, kind):
-        if _names(ref.path, kind) is not None:
+    # pydicom remarks on every field that bends the standard.
+    quiet = warnings.catch_warnings(action="ignore") if kind == "dicom" else nullcontext()
+    with reading(ref.path, TITLES[kind]), quiet:
+        if kind in _SEGMENTED and _reader(kind).names(ref.path) is not None:
             return combine(_reader(kind).segments(ref.path, image), ref, image.geometry.shape)
         if ref.segment is not None:
             raise InputError(
@@ -38,13 +39,6 @@ def read_mask(ref: MaskRef, image: Image) -> RawMask:
                 "Pick the structure by its value with a label map, or save the mask in a format that keeps names.",
             )
         return onto_image(*read_plain(ref.path, kind, image), image, ref.path)
-
-
-@contextmanager
-def _quietly_reading(path: Path, kind: str) -> Iterator[None]:
-    """pydicom remarks on every field that bends the standard."""
-    with reading(path, TITLES[kind]), warnings.catch_warnings(action="ignore") if kind == "dicom" else nullcontext():
-        yield
 
 
 def _kind(path: Path) -> str | Export:
@@ -59,10 +53,6 @@ def _kind(path: Path) -> str | Export:
                 "Export the annotations in one of those formats, or as mask images.",
             )
         return identify(path)
-
-
-def _names(path: Path, kind: str) -> list[str] | None:
-    return _reader(kind).names(path) if kind in _SEGMENTED else None
 
 
 def _reader(kind: str) -> ModuleType:

@@ -49,10 +49,6 @@ def distinct(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(first.values())
 
 
-def label_type(count: int) -> np.dtype:
-    return np.min_scalar_type(count)
-
-
 def quoted(names: Sequence[str], most: int = 12) -> str:
     shown = ", ".join(f"'{name}'" for name in names[:most]) or "none"
     return shown + (f" and {len(names) - most} more" if len(names) > most else "")
@@ -66,7 +62,7 @@ def combine(segments: Sequence[Segment], ref: MaskRef, shape: tuple[int, ...]) -
     """The segment that `ref` asks for, or else all of them, numbered from 1. Segments of one name count as one."""
     names = distinct(segment.name for segment in segments)
     chosen = dict(enumerate(names if ref.segment is None else (ref.segment,), start=1))
-    array = np.zeros(shape, dtype=label_type(len(chosen)))
+    array = np.zeros(shape, dtype=np.min_scalar_type(len(chosen)))
     notes: list[str] = []
     for value, name in chosen.items():
         parts = [segment for segment in segments if name_key(segment.name) == name_key(name)]

@@ -40,11 +40,8 @@ class PicturedCase:
         self.masks = self._cut(display, masks)
         counts = vote_counts(self.masks, classes)
         votes = counts / np.maximum(counts.sum(0), 1)
-        self.colours, self.majority, self.entropy = (
-            _colours(votes),
-            winner(counts),
-            entr(votes).sum(0) / math.log(classes),
-        )
+        self.colours, self.majority = _colours(votes), winner(counts)
+        self.entropy = entr(votes).sum(0) / math.log(classes)
         self.marks = int(np.count_nonzero(foreground(self.masks).any(0)))
 
     @property

@@ -4,7 +4,6 @@ import base64
 import math
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import matplotlib
@@ -25,13 +24,6 @@ from trustseg.study.problems import count
 FILES = ("results.md", "results.tex", "paired.csv", "figures", "report.html")
 
 
-@dataclass(frozen=True)
-class _Picture:
-    title: str
-    caption: str
-    png: str  # base64
-
-
 def write_comparison(
     out: Path,
     standings: Sequence[Standing],
@@ -41,11 +33,8 @@ def write_comparison(
     cautions: Sequence[str],
 ) -> Path:
     """`setting` says what was compared on what, and `cautions` what limits the figures."""
-    failures = [
-        f"{row.label}, seed {seed}, failed: {hide_paths(why)}"
-        for row in standings
-        for seed, why in row.failures.items()
-    ]
+    failed = ((row.label, seed, why) for row in standings for seed, why in row.failures.items())
+    failures = [f"{label}, seed {seed}, failed: {hide_paths(why)}" for label, seed, why in failed]
     cautions = [*cautions, *_blanks(standings), *mixed_units(list(all_records(standings))), *failures]
     tables, notes, meanings = make_tables(standings, differences), [*setting, *cautions], glossary(standings)
     write_text(out / "results.md", markdown(tables, notes, meanings))
@@ -87,13 +76,13 @@ def _headline(standings: Sequence[Standing], differences: Sequence[Difference]) 
     return f"{best.label} has the highest soft Dice, {score}{doubt}"
 
 
-def _write_figures(folder: Path, rows: Sequence[Standing], galleries: Sequence[Gallery]) -> list[_Picture]:
+def _write_figures(folder: Path, rows: Sequence[Standing], galleries: Sequence[Gallery]) -> list[dict[str, str]]:
     pictures = []
     with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         for name, title, caption, figure in _figures(rows, galleries) if rows else ():
             write_bytes(folder / f"{name}.png", png := figure_png(figure, dpi=150))
-            pictures.append(_Picture(title, caption, base64.b64encode(png).decode()))
+            pictures.append({"title": title, "caption": caption, "png": base64.b64encode(png).decode()})
     return pictures
 
 

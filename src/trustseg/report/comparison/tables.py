@@ -127,15 +127,11 @@ def _differences(standings: Sequence[Standing], gaps: dict[tuple[str, str], Diff
 
 
 def _training(standings: Sequence[Standing]) -> Table:
-    return Table(
-        "Training",
-        "What a run trained for on average, without reading the data or calibrating. An ensemble's is per member.",
-        ["Method", "Seeds", "Steps", "Minutes"],
-        [
-            [_name(row), *map(Cell, (str(len(row.records)), number(row.steps, 0), number(row.minutes)))]
-            for row in standings
-        ],
-    )
+    def cells(row: Standing) -> list[Cell]:
+        return [_name(row), *map(Cell, (str(len(row.records)), number(row.steps, 0), number(row.minutes)))]
+
+    caption = "What a run trained for on average, without reading the data or calibrating. An ensemble's is per member."
+    return Table("Training", caption, ["Method", "Seeds", "Steps", "Minutes"], list(map(cells, standings)))
 
 
 def _cells(row: Sequence[Cell], escape: Callable[[str], str], bold: str) -> list[str]:

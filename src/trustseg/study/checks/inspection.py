@@ -74,9 +74,8 @@ def inspect(
         cases = [replace(case, image=replace(case.image, fill_gaps=True)) for case in cases]
     cases = [replace(case, image=fitted_to(case.image, case.ratings[0].mask)) for case in cases]
     if not cases and not any(problem.severity == "error" for problem in problems):
-        problems.append(
-            Problem("error", "no cases", f"{source} gives no image with a mask.", "See docs/reference/data.md.")
-        )
+        cause = f"{source} gives no image with a mask."
+        problems.append(Problem("error", "no cases", cause, "See docs/reference/data.md."))
     splits.check_groups(cases, problems)
     if split is not None and cases:
         cases = splits.only_split(cases, split, seed, source, problems)

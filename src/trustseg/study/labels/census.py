@@ -22,13 +22,7 @@ _FEW_FROM = 5  # masks
 
 class Census:
     def __init__(
-        self,
-        listed: str,
-        found: Found,
-        options: DataOptions,
-        colours: bool,
-        problems: list[Problem],
-        literal: bool = False,
+        self, listed: str, found: Found, options: DataOptions, colours: bool, problems: list[Problem], literal: bool
     ) -> None:
         self.listed = listed
         self.options = options
@@ -91,9 +85,8 @@ class Census:
                     fix = f"Correct the mask, or make both foreground with --labels '{self.listed}=1+255'."
                     self.report(severity, "mixed labels", cause, fix, case, rating.rater)
         elif keys and keys[0] != "1":
-            self.report(
-                "note", "labels", f"{self.listed}: the masks hold 0 and {keys[0]}; {keys[0]} is the foreground."
-            )
+            cause = f"{self.listed}: the masks hold 0 and {keys[0]}; {keys[0]} is the foreground."
+            self.report("note", "labels", cause)
 
     def example(self, test: Callable[[Contents], bool]) -> str:
         return str(next(self._where(test))[1].mask.path)
@@ -264,9 +257,8 @@ class Census:
         classes = {rater: {codebook.classes.get(key) for key in keys} for rater, keys in used.items()}
         for rater, own in classes.items() if len(classes) > 1 else ():
             if not any(own & theirs for other, theirs in classes.items() if other != rater):
-                cause = (
-                    f"This rater uses {some(self.names.get(key, key) for key in sorted(used[rater]))}; no other does."
-                )
+                labels = some(self.names.get(key, key) for key in sorted(used[rater]))
+                cause = f"This rater uses {labels}; no other does."
                 fix = "If the raters mean the same thing, join the labels, as in --labels 'tumour=1+2'."
                 self.report("warning", "raters use different labels", cause, fix, rater=rater)
 
@@ -283,13 +275,10 @@ class Census:
             classes = {codebook.classes.get(key, codebook.others) for key in [*self.files, "0"]}
             if classes <= {0, IGNORE, None}:
                 settings = [f"--{name}" for name in ("ignore", "labels", "threshold") if getattr(self.options, name)]
-                cause = f"No mask of {self.listed} has any foreground" + (
-                    " for one structure." if codebooks[1:] else "."
-                )
-                fix = (
-                    f"Check the masks, and {' and '.join(settings)}." if settings else "Check that these are the masks."
-                )
-                self.report("error", "no foreground", cause, fix)
+                which = " for one structure" if codebooks[1:] else ""
+                what = f"the masks, and {' and '.join(settings)}" if settings else "that these are the masks"
+                cause = f"No mask of {self.listed} has any foreground{which}."
+                self.report("error", "no foreground", cause, f"Check {what}.")
 
 
 def _looks_like_ignore(key: str, keys: Sequence[str]) -> bool:

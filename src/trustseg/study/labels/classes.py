@@ -9,18 +9,8 @@ from trustseg.study.cases import DEFAULT_STRUCTURE, Codebook, Structure
 from trustseg.study.labels.census import Census
 from trustseg.study.labels.contents import BACKGROUND, Found
 from trustseg.study.labels.object_numbers import JOIN_OBJECTS
-from trustseg.study.labels.segments import report_segments
 from trustseg.study.listing.rows import natural
-from trustseg.study.options import (
-    IGNORE_CLASS,
-    OTHERS,
-    DataOptions,
-    LabelMap,
-    class_name,
-    is_colour,
-    is_number,
-    label_key,
-)
+from trustseg.study.options import IGNORE_CLASS, OTHERS, DataOptions, class_name, is_colour, is_number, label_key
 from trustseg.study.problems import Problem, some
 
 _WHITE = "255"
@@ -52,10 +42,9 @@ def resolve(
     for listed, found in masks.items():
         census = Census(listed, found, options, colours, problems, literal)
         alone = len(masks) == 1
-        declared = _declared(listed, labels, alone, options)
-        if both := [
-            key for key in census.ignored if any(0 < r.codebook.classes.get(key, 0) < IGNORE for r in declared)
-        ]:
+        declared = _declared(listed, alone, options)
+        both = [key for key in census.ignored if any(0 < r.codebook.classes.get(key, 0) < IGNORE for r in declared)]
+        if both:
             cause = f"The value {some(both)} is a class in the label map, but is also to be ignored."
             census.report("error", "label map", cause, "Remove it from --labels or from --ignore.")
         own = (declared or _inferred(census, alone)) if wanted is None else _matched(census, declared, wanted, alone)
@@ -65,7 +54,7 @@ def resolve(
             strays = census.check(codebooks, bool(declared), wanted is not None)
             read.append((census, codebooks))
             readings += [replace(reading, strays=strays) for reading in own]
-    report_segments(read)
+    _report_segments(read)
     made = {label_key(reading.structure.name) for reading in readings}
     if wanted is None and (unused := [name for name in labels if name and label_key(name) not in made]):
         cause = f"The label map has the structure {some(unused)}, but the masks are listed under {some(masks)}."
@@ -82,8 +71,9 @@ def _completed(codebook: Codebook, census: Census) -> Codebook:
     return replace(codebook, classes=classes, by_colour=census.by_colour)
 
 
-def _declared(listed: str, labels: LabelMap, alone: bool, options: DataOptions) -> list[Reading]:
+def _declared(listed: str, alone: bool, options: DataOptions) -> list[Reading]:
     """The label map's structures for these masks: the one of their name, the unnamed one, or all of them."""
+    labels = options.labels or {}
     own = next((name for name in labels if label_key(name) == label_key(listed)), None)
     chosen = {} if own is None else {listed: labels[own]}
     if alone and (listed == DEFAULT_STRUCTURE or not chosen):
@@ -117,9 +107,8 @@ def _from_map(listed: str, name: str, declared: Mapping[str, Sequence[str]], opt
     values = [int(own[0]) if len(own) == 1 and own[0].isdecimal() else -1 for own in ordered.values()]
     if min(values) < 0 or values[0] != 0:
         values = list(range(len(ordered)))
-    return Reading(
-        listed, Structure(name, tuple(ordered), tuple(values)), Codebook(classes, others, snap=others is None)
-    )
+    structure = Structure(name, tuple(ordered), tuple(values))
+    return Reading(listed, structure, Codebook(classes, others, snap=others is None))
 
 
 def _first_class(keys: Mapping[str, Sequence[str]], ignored: Sequence[str]) -> str:
@@ -139,12 +128,13 @@ def _inferred(census: Census, alone: bool) -> list[Reading]:
     if census.overlaps and keys:
         cause = f"Segments overlap in {census.example(lambda contents: contents.overlaps)}, so each is a structure."
         census.report("note", "labels", cause, "To make some of them classes of one structure, use --labels.")
-        titles = {
-            key: census.names[key] if alone else f"{listed} {census.names[key]}" for key in keys if key in census.names
-        }
+        prefix = "" if alone else f"{listed} "
         return [
-            _segment(listed, Structure(title, ("background", census.names[key]), (0, 1)), key, census)
-            for key, title in titles.items()
+            _segment(
+                listed, Structure(prefix + census.names[key], ("background", census.names[key]), (0, 1)), key, census
+            )
+            for key in keys
+            if key in census.names
         ]
     if not segments and not census.is_binary(keys):
         keys = census.class_keys(keys)
@@ -226,9 +216,39 @@ def _own_values(structure: Structure, census: Census) -> Codebook:
     classes |= {label_key(name): index for index, name in enumerate(structure.classes)}
     classes |= {name.removeprefix("class "): index for index, name in enumerate(structure.classes)}
     keys = sorted(census.usual_keys())
-    if len(structure.classes) == 2 and census.is_binary(
-        [key for key in keys if key not in classes or key in ("1", _WHITE)]
-    ):
+    unknown = [key for key in keys if key not in classes or key in ("1", _WHITE)]
+    if len(structure.classes) == 2 and census.is_binary(unknown):
         generic = structure.classes[1] == structure.name and len(keys) == 1
         classes |= {key: 1 for key in keys if key in ("1", _WHITE) or (generic and not is_number(key))}
     return Codebook(classes)
+
+
+def _report_segments(read: Sequence[tuple[Census, Sequence[Codebook]]]) -> None:
+    """Say which named segments were merged or left out. `read` pairs each name's masks with their codebooks."""
+    kept = {
+        key
+        for census, codebooks in read
+        for key in census.names
+        if any(book.classes.get(key, book.others) not in (0, None) for book in codebooks)
+    }
+    for census, codebooks in read:
+        for key, name in census.names.items():
+            spellings = sorted(other for other in census.spellings if label_key(other) == key)
+            if len(spellings) > 1:
+                cause = f"The segments {some(map(repr, spellings))} are taken to be the same."
+                census.report("note", "spelling", cause, "If they are not, give them different names.")
+            if key in kept or key in BACKGROUND:
+                continue
+            kept.add(key)
+            if census.files[key]:
+                cause = f"The segment '{name}' is in no structure, so it counts as background."
+                fix = "To keep it, list it as a structure or in --labels."
+                census.report("note" if census.options.labels else "warning", "unused segment", cause, fix)
+            else:
+                cause = f"The segment '{name}' is empty in every mask, so it is no class."
+                census.report("note", "unused segment", cause)
+        for book in codebooks:
+            classes = {book.classes.get(key, book.others) for key in census.names if census.files[key]} - {0, IGNORE}
+            if census.overlaps and len(classes) > 1:
+                cause = f"Where segments of {census.listed} overlap, the class listed later wins."
+                census.report("note", "labels", cause, "To keep both, make them structures: --labels 'a: a; b: b'.")

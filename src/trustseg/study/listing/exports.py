@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from trustseg.errors import InputError
 from trustseg.image import ImageRef
+from trustseg.io.find import shared_start
 from trustseg.io.masks.exports import EXPORT_SUFFIXES, ExportEntry, list_export, name_stem, open_export
 from trustseg.io.names import folded, stem
 from trustseg.io.sniff import walk
@@ -175,10 +176,5 @@ class _Finder:
 
 def _closeness(path: Path, wanted: PurePosixPath, export: Path) -> tuple[int, int, bool]:
     """How much of the named path a candidate ends with, how near the export it lies, and if it is in images/."""
-    ending = _shared(path.parts[::-1], wanted.parts[::-1])
-    return ending, _shared(path.parts, export.parts), any("image" in folded(part) for part in path.parts[-3:-1])
-
-
-def _shared(one: Sequence[str], other: Sequence[str]) -> int:
-    pairs = list(zip(one, other, strict=False))
-    return next((size for size, (a, b) in enumerate(pairs) if a != b), len(pairs))
+    ending = shared_start(path.parts[::-1], wanted.parts[::-1])
+    return ending, shared_start(path.parts, export.parts), any("image" in folded(part) for part in path.parts[-3:-1])

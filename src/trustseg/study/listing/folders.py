@@ -26,7 +26,7 @@ def pair_folders(pairs: Sequence[tuple[Path, Path, str]]) -> Listing:
             if not image.paths[0].is_relative_to(masks):
                 by_key.setdefault(_folded(_key(image.paths[0], images)), []).append(image)
         listing.rows += [Row(ref, split=split or _split_in(key)) for key, refs in by_key.items() for ref in refs]
-        for path in _mask_files(masks):
+        for path in (path for _, files in walk(masks) for path in files if is_mask_file(path)):
             listing.rows += _rows(path, _key(path, masks), by_key, split, listing.problems)
         if nested := sorted({part for key in by_key for part in key[:-1] if not split_name(part)}):
             cause = f"The sub-folders of {images} ({some(nested)}) are not taken to be patients."
@@ -36,10 +36,6 @@ def pair_folders(pairs: Sequence[tuple[Path, Path, str]]) -> Listing:
         cause = f"The folders {some(structures)} are taken to be structures, and those inside them raters."
         listing.problems.append(Problem("note", "layout", cause, "If it is the other way round, use patterns."))
     return listing
-
-
-def _mask_files(root: Path) -> Iterator[Path]:
-    return (path for _, files in walk(root) for path in files if is_mask_file(path))
 
 
 def _key(path: Path, root: Path) -> Key:

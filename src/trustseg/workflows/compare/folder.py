@@ -6,6 +6,7 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from trustseg.errors import InputError
 from trustseg.io.atomic import discard, write_bytes, write_json
 from trustseg.io.names import folded, safe_name
 from trustseg.metrics import calibration, scoring, summary
+from trustseg.outputs.ledger import digest_of
 from trustseg.outputs.owner import Owner
 from trustseg.plan.presets import Settings
 from trustseg.strict_json import plain
@@ -172,14 +174,11 @@ def _digest(study: Study) -> str:
     """Of the files' content and not their place, so that a study may be moved."""
     options = study.options.model_dump(mode="json", exclude={"images", "masks"}, exclude_defaults=True)
     digest = hashlib.sha256(repr((study.raters, study.structures, study.anonymous, options)).encode())
-    files: dict[Path, bytes] = {}
+    content = cache(digest_of)
     for case in sorted(study.cases, key=lambda case: case.name):
         ratings = sorted(case.ratings, key=lambda rating: (rating.rater, rating.structure))
         rated = [(rating.rater, rating.structure) for rating in ratings]
         digest.update(repr((case.name, case.listed_group, case.split, rated)).encode())
         for path in (*case.image.paths, *(rating.mask.path for rating in ratings)):
-            if path not in files and path.is_file():
-                with path.open("rb") as file:
-                    files[path] = hashlib.file_digest(file, "sha256").digest()
-            digest.update(files.get(path, b""))
+            digest.update(bytes.fromhex(content(path) or ""))
     return digest.hexdigest()
