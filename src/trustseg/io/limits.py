@@ -22,20 +22,14 @@ def check_size(path: Path | str, shape: Sequence[int], itemsize: float = 1, capa
     if min(shape, default=0) < 1:
         raise InputError(f"{path} holds no pixels: its size is {size or 0}.", "Export it again.")
     if voxels > MAX_VOXELS:
-        raise InputError(
-            f"{path} claims to be {size}, which is above the limit of {MAX_VOXELS:,} voxels.",
-            "If that size is true, crop the image or cut it into parts. Otherwise the file is damaged.",
-        )
+        fix = "If that size is true, crop the image or cut it into parts. Otherwise the file is damaged."
+        raise InputError(f"{path} claims to be {size}, which is above the limit of {MAX_VOXELS:,} voxels.", fix)
     if capacity is not None and voxels * itemsize > capacity:
-        raise InputError(
-            f"{path} claims to be {size}, but is too short to hold that: it is cut off or damaged.",
-            "Copy or export it again.",
-        )
+        cause = f"{path} claims to be {size}, but is too short to hold that: it is cut off or damaged."
+        raise InputError(cause, "Copy or export it again.")
 
 
 def check_file_size(path: Path | str, size: int) -> None:
     if size > MAX_FILE_BYTES:
-        raise InputError(
-            f"{path} is {size / 2**30:.0f} GiB, which is above the limit of {MAX_FILE_BYTES // 2**30} GiB.",
-            "Crop the image or cut it into parts.",
-        )
+        cause = f"{path} is {size / 2**30:.0f} GiB, which is above the limit of {MAX_FILE_BYTES // 2**30} GiB."
+        raise InputError(cause, "Crop the image or cut it into parts.")

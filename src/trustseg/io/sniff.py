@@ -97,10 +97,8 @@ def identify(path: Path) -> str:
     for start, what, fix in _UNREAD:
         if re.match(start, content, re.DOTALL):
             raise InputError(f"{path} is {what}, which can't be read as an image.", fix)
-    raise InputError(
-        f"{path} is damaged, or is not an image in a format that can be read.",
-        f"Export it again as one of: {', '.join(TITLES.values())}.",
-    )
+    cause = f"{path} is damaged, or is not an image in a format that can be read."
+    raise InputError(cause, f"Export it again as one of: {', '.join(TITLES.values())}.")
 
 
 @contextmanager

@@ -41,10 +41,8 @@ class LayerEnsemble(Averaged):
         super().__init__(plan, tasks)
         self._heads, stages = cast(int, plan.method.members), 2 * len(plan.network.widths) - 1
         if self._heads > stages:
-            raise InputError(
-                f"The method layer-ensemble can't put {self._heads} heads on a network of {stages} stages.",
-                f"Set method.members to at most {stages}, or give more network.widths.",
-            )
+            cause = f"The method layer-ensemble can't put {self._heads} heads on a network of {stages} stages."
+            raise InputError(cause, f"Set method.members to at most {stages}, or give more network.widths.")
 
     def build(self, pretrained: bool) -> nn.Module:
         unet = self.backbone(pretrained)

@@ -28,10 +28,8 @@ def build_unet(plan: Plan, outputs: int, pretrained: bool) -> UNet:
     """For methods that reach into the network."""
     network, inputs = plan.network, plan.input
     if network.name != "unet":
-        raise InputError(
-            f"The method {plan.method.name} can't be built on {network.name}.",
-            "Leave out the preset, or set network.name: unet.",
-        )
+        cause = f"The method {plan.method.name} can't be built on {network.name}."
+        raise InputError(cause, "Leave out the preset, or set network.name: unet.")
     encoder = (
         timm_encoder(network.encoder, inputs.channels, network.widths, weights_file(network) if pretrained else None)
         if network.encoder

@@ -106,10 +106,8 @@ def timm_encoder(name: str, channels: int, widths: Sequence[int], weights: Path 
             causes.append(" ".join(str(error).split())[:200] or type(error).__name__)
     if weights:
         raise _misfit(weights, name, causes[0])
-    raise InputError(
-        f"network.encoder '{name}' can't be built with {levels} levels for images of any size: {causes[0]}",
-        f"{_ANOTHER}, or give fewer network.widths.",
-    )
+    cause = f"network.encoder '{name}' can't be built with {levels} levels for images of any size: {causes[0]}"
+    raise InputError(cause, f"{_ANOTHER}, or give fewer network.widths.")
 
 
 def check_weights(name: str, channels: int, widths: Sequence[int], weights: Path) -> None:

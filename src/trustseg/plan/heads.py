@@ -33,10 +33,8 @@ def assign_heads(study: Study) -> tuple[Task, ...]:
             active = set().union(*panels)
             raters = tuple(rater for rater in study.raters if rater in active)
         if not raters:
-            raise InputError(
-                f"No training case of {study.source} has a mask for '{structure.name}'.",
-                "Move some of its cases to the train split, or remove its rows.",
-            )
+            cause = f"No training case of {study.source} has a mask for '{structure.name}'."
+            raise InputError(cause, "Move some of its cases to the train split, or remove its rows.")
         tasks.append(Task(structure, raters, study.anonymous))
     return tuple(tasks)
 

@@ -91,10 +91,8 @@ def make_plan(
 
 def _check_axes(inputs: InputPlan, ndim: int) -> None:
     if {inputs.ndim, len(inputs.size or range(ndim)), len(inputs.spacing or range(ndim))} != {ndim}:
-        raise InputError(
-            f"The images are {ndim}D, but input.ndim, input.size or input.spacing in the settings is not.",
-            "Leave out the preset, or those lines of the --config file.",
-        )
+        cause = f"The images are {ndim}D, but input.ndim, input.size or input.spacing in the settings is not."
+        raise InputError(cause, "Leave out the preset, or those lines of the --config file.")
 
 
 def _check_contrast(measured: list[Measured], inputs: InputPlan) -> None:

@@ -47,10 +47,8 @@ def fuse(masks: np.ndarray, classes: int, method: str = "majority") -> Fusion:
         raise InputError(f"There is no fusion method '{method}'.", f"Choose one of: {', '.join(METHODS)}.")
     masks = as_labels(masks, "masks")
     if top_class(masks) >= classes:
-        raise InputError(
-            f"The masks hold class {top_class(masks)}, but only classes 0 to {classes - 1} are declared.",
-            "Map the labels to class indices first.",
-        )
+        cause = f"The masks hold class {top_class(masks)}, but only classes 0 to {classes - 1} are declared."
+        raise InputError(cause, "Map the labels to class indices first.")
     if method != "staple":
         return _apply(lambda votes: _support(vote_counts(votes, classes), method), masks, classes, method == "mean")
     fit = fit_staple(*count_patterns(masks), classes)

@@ -19,10 +19,8 @@ def make_folds(study: Study, folds: int) -> list[Study]:
     units = tied_groups(study.cases, digests)
     sizes = Counter(units[case.group] for case in study.cases)
     if len(sizes) < folds:
-        raise InputError(
-            f"{study.source} has {count(len(sizes), 'separate group')}, too few for {folds} folds.",
-            "Give fewer --folds, or add cases from other groups.",
-        )
+        cause = f"{study.source} has {count(len(sizes), 'separate group')}, too few for {folds} folds."
+        raise InputError(cause, "Give fewer --folds, or add cases from other groups.")
     fold_of, filled = {}, [0] * folds
     for unit in sorted(sizes, key=lambda unit: (-sizes[unit], hashlib.sha256(unit.encode(errors="replace")).digest())):
         fold_of[unit] = filled.index(min(filled))

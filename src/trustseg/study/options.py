@@ -125,10 +125,8 @@ def _classes(classes: Mapping[Any, Any]) -> dict[str, tuple[str, ...]]:
             raise InputError(f"The label map gives no value for '{name}'.", f"{_EXAMPLE} In YAML, quote colours.")
         for value in values:
             if owners.setdefault(label_key(value), name) != name:
-                raise InputError(
-                    f"The label map gives {value} to both '{owners[label_key(value)]}' and '{name}'.",
-                    "Classes of one structure exclude each other. Make them structures: 'disc: 128+255; cup: 255'.",
-                )
+                fix = "Classes of one structure exclude each other. Make them structures: 'disc: 128+255; cup: 255'."
+                raise InputError(f"The label map gives {value} to both '{owners[label_key(value)]}' and '{name}'.", fix)
     if not parsed:
         raise InputError("The label map has a structure without classes.", _EXAMPLE)
     return parsed

@@ -47,10 +47,8 @@ def raise_errors(problems: Iterable[Problem], source: str) -> None:
         raise InputError(str(errors[0]), errors[0].fix)
     if errors:
         paragraphs = "\n\n".join(text for _, text in summarise(errors))
-        raise InputError(
-            f"{source} has {len(errors):,} errors.\n\n{paragraphs}\n",
-            "trustseg check with --out DIR lists every one in problems.csv.",
-        )
+        cause = f"{source} has {len(errors):,} errors.\n\n{paragraphs}\n"
+        raise InputError(cause, "trustseg check with --out DIR lists every one in problems.csv.")
 
 
 def _paragraph(alike: Sequence[Problem], examples: int) -> str:

@@ -39,16 +39,12 @@ def prepare(image: Image, plan: InputPlan) -> np.ndarray:
     """The normalised image on the network's grid, (C, *spatial) float32."""
     name = image.source or "The array"
     if len(image.geometry.shape) != plan.ndim:
-        raise InputError(
-            f"{name} is {len(image.geometry.shape)}D, but the model is {plan.ndim}D.",
-            f"Give {plan.ndim}D images, or train a model on images like this one.",
-        )
+        cause = f"{name} is {len(image.geometry.shape)}D, but the model is {plan.ndim}D."
+        raise InputError(cause, f"Give {plan.ndim}D images, or train a model on images like this one.")
     shape = plan.working_shape(image.geometry)
     if np.prod(shape, dtype=float) > MAX_VOXELS:
-        raise InputError(
-            f"{name} would be {'×'.join(map(str, shape))} at the model's resolution, which is past the limit.",
-            "Check the spacing in its header and its units, or crop it.",
-        )
+        cause = f"{name} would be {'×'.join(map(str, shape))} at the model's resolution, which is past the limit."
+        raise InputError(cause, "Check the spacing in its header and its units, or crop it.")
     spacing = image.geometry.canonical().spacing
     if (
         plan.spacing
@@ -56,10 +52,8 @@ def prepare(image: Image, plan: InputPlan) -> np.ndarray:
         and not plan.size
         and (times := np.divide(spacing, plan.spacing).min()) > _MOST_ENLARGED
     ):
-        raise InputError(
-            f"{name} has a spacing {times:.0f} times the model's or more, along every axis.",
-            "Its header probably gives the wrong unit. Set the spacing there in millimetres.",
-        )
+        cause = f"{name} has a spacing {times:.0f} times the model's or more, along every axis."
+        raise InputError(cause, "Its header probably gives the wrong unit. Set the spacing there in millimetres.")
     check_values(image)
     array = matched_channels(image, plan.channels, plan.normalisation == "fixed" or image.array.dtype == np.uint8)
     if plan.clip:

@@ -56,10 +56,8 @@ def split_for_tuning(roles: Roles, reward: str) -> tuple[list[Case], list[Case]]
         return roles.train[:_MOST_TUNED], roles.choose[:_MOST_JUDGED]
     groups = list(dict.fromkeys(case.group for case in roles.choose))
     if len(groups) < 2 or roles.choose == roles.train:
-        raise InputError(
-            "The calibration reward needs two or more groups in the val split: to tune on, and to judge the result.",
-            "Add cases that the model was not trained on, and mark them val.",
-        )
+        cause = "The calibration reward needs two or more groups in the val split: to tune on, and to judge the result."
+        raise InputError(cause, "Add cases that the model was not trained on, and mark them val.")
     judging = set(groups[1::2])
     tuned, judged = (spread_over_groups([c for c in roles.choose if (c.group in judging) == side]) for side in (0, 1))
     return tuned[:_MOST_TUNED], judged[:_MOST_JUDGED]

@@ -70,10 +70,8 @@ def from_array(array: Any, ndim: int, channels: int) -> Image:
             return Image(make_image("The array", layout, geometry, "array").array.reshape(layout.shape), geometry)
     axes = "height, width" if ndim == 2 else "x, y, z"
     shapes = [f"({axes})"] * (channels == 1) + [f"({channels}, {axes})", f"({axes}, {channels})"]
-    raise InputError(
-        f"The array has the shape {array.shape}, but the model takes {ndim}D images of {channels} channel(s).",
-        f"Pass one image at a time, shaped {' or '.join(shapes)}.",
-    )
+    cause = f"The array has the shape {array.shape}, but the model takes {ndim}D images of {channels} channel(s)."
+    raise InputError(cause, f"Pass one image at a time, shaped {' or '.join(shapes)}.")
 
 
 def _load(path: Path, file: IO[bytes], capacity: int) -> np.ndarray:

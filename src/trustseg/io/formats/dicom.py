@@ -55,10 +55,8 @@ def _choose_frames(path: Path, ref: ImageRef) -> list[Frame]:
         return chosen[0]
     listing = "; ".join(f"{key} ({stack[0].modality}, {len(stack)} slices)" for key, stack in stacks[:5])
     cause = f"holds {len(chosen)} separate DICOM images" if chosen else f"has no series {ref.series}. It holds"
-    raise InputError(
-        f"{path} {cause}: {listing}{' and more' * (len(stacks) > 5)}.",
-        "Put each series in a folder of its own, or give a single file.",
-    )
+    fix = "Put each series in a folder of its own, or give a single file."
+    raise InputError(f"{path} {cause}: {listing}{' and more' * (len(stacks) > 5)}.", fix)
 
 
 def _dicom_files(folder: Path) -> list[Path]:

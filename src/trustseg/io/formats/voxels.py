@@ -36,10 +36,8 @@ def make_image(
             f"{name} holds {array.dtype.name} values, not real numbers.", "Save it as integers or floating point."
         )
     if len(array) > MAX_CHANNELS:
-        raise InputError(
-            f"{name} has {len(array)} channels or time points, which is above the limit of {MAX_CHANNELS}.",
-            "Save only the ones that the model should see.",
-        )
+        cause = f"{name} has {len(array)} channels or time points, which is above the limit of {MAX_CHANNELS}."
+        raise InputError(cause, "Save only the ones that the model should see.")
     array = array.astype(np.uint8 if array.dtype == bool else array.dtype.newbyteorder("="), copy=False)
     geometry = grid.squeezed()
     return Image(array.reshape(len(array), *geometry.shape), geometry, kind, notes=notes, header=header)

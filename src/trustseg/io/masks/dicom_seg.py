@@ -129,10 +129,8 @@ class _Frames:
                 plane = align(pixels, Geometry(pixels.shape), Geometry(geometry.shape[1:]), *names)
                 return (slice(at, at + 1),), plane[None]
         elif len(geometry.shape) == 3 or len(referenced_uids(self.seg)) > 1:
-            raise InputError(
-                f"{self.path} can't be placed on {names[1]}: they share neither positions nor DICOM references.",
-                "Give the DICOM files that it was drawn on as the image.",
-            )
+            cause = f"{self.path} can't be placed on {names[1]}: they share neither positions nor DICOM references."
+            raise InputError(cause, "Give the DICOM files that it was drawn on as the image.")
         return (slice(None),), align(pixels, Geometry(pixels.shape), geometry, *names)[..., None]
 
     @cached_property

@@ -92,7 +92,5 @@ def _pixels(shape: Shape, size: Size, name: str) -> np.ndarray | None:
         raise
     except (ValueError, TypeError, LookupError, OverflowError, OSError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise InputError(
-            f"{name}: the {shape.kind} '{shape.label}' can't be drawn: {cause}.",
-            "Draw that shape again in the annotation tool and export once more.",
-        ) from error
+        fix = "Draw that shape again in the annotation tool and export once more."
+        raise InputError(f"{name}: the {shape.kind} '{shape.label}' can't be drawn: {cause}.", fix) from error

@@ -90,10 +90,8 @@ def find_drawing(export: Export, ref: MaskRef, image: Image) -> Drawing:
         return next(iter(drawings.values()))
     people = quoted([str(annotator) for annotator in drawings])
     wanted = f"not by '{ref.annotator}'" if ref.annotator else "and none of them was chosen"
-    raise InputError(
-        f"In {ref.path}, {item} was outlined by {people}, {wanted}.",
-        "Give the export itself as the data, and each of its annotators becomes a rater.",
-    )
+    cause = f"In {ref.path}, {item} was outlined by {people}, {wanted}."
+    raise InputError(cause, "Give the export itself as the data, and each of its annotators becomes a rater.")
 
 
 def _find_item(export: Export, ref: MaskRef, image: Image) -> str:
@@ -107,14 +105,10 @@ def _find_item(export: Export, ref: MaskRef, image: Image) -> str:
     if len(best) == 1:
         return best[0]
     if best:
-        raise InputError(
-            f"{ref.path} has several images like {wanted}: {quoted(best)}.",
-            "Give the export itself as the data, or keep the image in the folders that the export names.",
-        )
-    raise InputError(
-        f"{ref.path} has no outline of {wanted}.",
-        f"Name the image as the export does, such as {quoted(list(export.drawings), 3)}.",
-    )
+        fix = "Give the export itself as the data, or keep the image in the folders that the export names."
+        raise InputError(f"{ref.path} has several images like {wanted}: {quoted(best)}.", fix)
+    cause = f"{ref.path} has no outline of {wanted}."
+    raise InputError(cause, f"Name the image as the export does, such as {quoted(list(export.drawings), 3)}.")
 
 
 @lru_cache(maxsize=limits.MAX_RATERS)  # a study may have an export per rater, and reads them in turn

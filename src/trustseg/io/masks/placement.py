@@ -118,10 +118,8 @@ def window(array: np.ndarray, affine: np.ndarray, image: Image, path: Path) -> t
 def to_voxels(image: Image, path: Path) -> np.ndarray:
     """4×4, from RAS millimetres to the image's indices."""
     if image.geometry.affine is None:
-        raise InputError(
-            f"{path} is placed in the patient's space, but its image {image_name(image)} has no position there.",
-            "Give the scan that it was drawn on, as DICOM, NIfTI, NRRD or MetaImage.",
-        )
+        cause = f"{path} is placed in the patient's space, but its image {image_name(image)} has no position there."
+        raise InputError(cause, "Give the scan that it was drawn on, as DICOM, NIfTI, NRRD or MetaImage.")
     return np.linalg.inv(image.geometry.affine)
 
 

@@ -34,10 +34,8 @@ def read_mask(ref: MaskRef, image: Image) -> RawMask:
         if kind in _SEGMENTED and _reader(kind).names(ref.path) is not None:
             return combine(_reader(kind).segments(ref.path, image), ref, image.geometry.shape)
         if ref.segment is not None:
-            raise InputError(
-                f"{ref.path} does not name its segments, so '{ref.segment}' can't be picked from it.",
-                "Pick the structure by its value with a label map, or save the mask in a format that keeps names.",
-            )
+            fix = "Pick the structure by its value with a label map, or save the mask in a format that keeps names."
+            raise InputError(f"{ref.path} does not name its segments, so '{ref.segment}' can't be picked from it.", fix)
         return onto_image(*read_plain(ref.path, kind, image), image, ref.path)
 
 
@@ -48,10 +46,8 @@ def _kind(path: Path) -> str | Export:
         if path.is_dir():
             return "dicom"
         if path.suffix.lower() in EXPORT_SUFFIXES and path.stat().st_size:
-            raise InputError(
-                f"{path} {NOT_AN_EXPORT}",
-                "Export the annotations in one of those formats, or as mask images.",
-            )
+            cause = f"{path} {NOT_AN_EXPORT}"
+            raise InputError(cause, "Export the annotations in one of those formats, or as mask images.")
         return identify(path)
 
 

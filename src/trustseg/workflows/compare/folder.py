@@ -122,10 +122,8 @@ class Folder:
     def begin(self, study: Study, seeds: Sequence[int]) -> None:
         digest = _digest(study)
         if self._setup["data"] not in (None, digest):
-            raise InputError(
-                f"{study.source} doesn't hold the cases, splits, masks and classes that {self.path} began with.",
-                _ELSEWHERE,
-            )
+            cause = f"{study.source} doesn't hold the cases, splits, masks and classes that {self.path} began with."
+            raise InputError(cause, _ELSEWHERE)
         self._setup |= {"data": digest, "seeds": sorted({*self.seeds, *seeds})}
         write_json(self.path / SETUP, self._setup)
 

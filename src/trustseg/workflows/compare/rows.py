@@ -43,10 +43,8 @@ def read_rows(methods: str | Sequence[str], shared: Settings) -> list[Entrant]:
             raise InputError(f"Two rows are called '{row.label}'.", "Remove one, or rename its file.")
         fixed = [f"data.{key}" for key in row.settings.get("data", {})]
         if fixed := fixed + [f"training.{key}" for key in _THE_SAME_FOR_ALL if key in row.settings.get("training", {})]:
-            raise InputError(
-                f"The row '{row.label}' sets {fixed[0]}, but all rows have the same data, budget and seeds.",
-                "Remove it from the row, and give it as an option or in --config.",
-            )
+            cause = f"The row '{row.label}' sets {fixed[0]}, but all rows have the same data, budget and seeds."
+            raise InputError(cause, "Remove it from the row, and give it as an option or in --config.")
         with _blamed(row):
             warn_of_unread(with_defaults(combine(shared, row.settings)))
     return rows

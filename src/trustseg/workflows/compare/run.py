@@ -115,10 +115,8 @@ def _checked(data: PathLike | None, options: DataOptions, folds: int | None, pro
 def _scored_split(study: Study, asked: str | None) -> str:
     split = split_name(asked) if asked else "test" if study.split("test") else "val"
     if not (split and study.split(split)):
-        raise InputError(
-            f"{study.source} has no cases to score in the split '{asked or 'test'}'.",
-            "Mark some in a split column, choose another --split, or use --folds.",
-        )
+        cause = f"{study.source} has no cases to score in the split '{asked or 'test'}'."
+        raise InputError(cause, "Mark some in a split column, choose another --split, or use --folds.")
     if asked is None and split != "test":
         log.warning(
             "%s has no test split, so val is scored. It also chose the models, which flatters them.", study.source
