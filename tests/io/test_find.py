@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import PIL.Image
 import pytest
 from hypothesis import given
@@ -59,9 +61,9 @@ def test_each_dicom_series_is_one_case_and_is_searched_for_once(tmp_path, monkey
     save_dicom(tmp_path / "one" / "seg.dcm", ramp(6, 8), Modality="SEG")
     for name in ("left.dcm", "right.dcm"):
         save_dicom(tmp_path / "xray" / name, ramp(6, 8), ImagePositionPatient=None)
-    found = dict(find_images([tmp_path], fill_gaps=True))
+    found = dict(find_images([tmp_path]))
     assert list(found) == ["both-series3", "both-series4", "one", "left", "right"]
-    assert read_image(found["one"]).geometry.shape == (4, 6, 8)
+    assert read_image(replace(found["one"], fill_gaps=True)).geometry.shape == (4, 6, 8)
     opened, read = [], dicom_series.read_dataset
     monkeypatch.setattr(dicom_series, "read_dataset", lambda path: opened.append(path) or read(path))
     assert read_image(found["both-series3"]).geometry.shape == (3, 6, 8)

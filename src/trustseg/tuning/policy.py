@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 import torch
@@ -10,12 +11,13 @@ from torch import Tensor, nn
 from trustseg.evidence.fusion import FUSIONS
 from trustseg.inference.torch_source import TorchSource
 from trustseg.methods.shared import votes
+from trustseg.networks.ood_branch import OodBranch, shifted
 from trustseg.runtime.device import place_images
 from trustseg.training.batches import Batch
 from trustseg.transforms.corruptions import CORRUPTIONS, SEVERITIES, corrupt, pasted, random_box
 from trustseg.tuning.authors_recipe import coded_objective
 from trustseg.tuning.dirichlet import divergence, divergence_of_means, draw, log_density
-from trustseg.tuning.rewards import ood_reward, policy_gradient, reward_of_mean
+from trustseg.tuning.rewards import ood_reward, ood_reward_by_pixel, policy_gradient, reward_of_mean
 from trustseg.tuning.settings import Tuning
 
 _PIXELS = 2048  # of each image, drawn anew at each step
@@ -95,3 +97,26 @@ def corrupt_some(images: Tensor, channels: int, rng: np.random.Generator) -> tup
         array[:], inside = pasted(array, corrupted, box)
         places.append(inside)
     return torch.from_numpy(arrays), torch.from_numpy(np.stack(places))
+
+
+class BranchPolicy:
+    """The ood reward for a branch of its own, which changes the epistemic map and no other."""
+
+    def __init__(self, source: TorchSource, kl_weight: float) -> None:
+        self._source, self._kl_weight = source, kl_weight
+        self.module = cast(OodBranch, source.ood_branch)
+
+    def parameters(self) -> list[nn.Parameter]:
+        return list(self.module.parameters())
+
+    def objective(self, batch: Batch, rng: np.random.Generator) -> Tensor:
+        """The reward, less a penalty on the squared shift of clean pixels."""
+        source, pixels = self._source, some_pixels(batch, rng)
+        images, corrupted = corrupt_some(batch.images, source.plan.input.channels, rng)
+        with torch.no_grad():
+            output, features = source.network.eval()(place_images(images, source.device))
+            tasks = source.method.maps(output.flatten(2)[..., pixels])
+        shift = self.module(features, output.shape[2:]).flatten(1)[:, pixels]
+        corrupted = corrupted.flatten(1)[:, pixels].to(source.device)
+        rewards = [ood_reward_by_pixel(shifted(maps.epistemic[:, 0], shift), corrupted) for maps in tasks]
+        return torch.stack(rewards).mean() - self._kl_weight * shift[~corrupted].square().mean()

@@ -20,9 +20,8 @@ from trustseg.study.splits import spread_over_groups
 from trustseg.training.batches import Batch, training_batch
 from trustseg.training.cache import Cache
 from trustseg.training.seeds import seed_step
-from trustseg.tuning.ood_policy import BranchPolicy
 from trustseg.tuning.optimiser import WeightedAdam, fisher_information, gradient_weights, step_weights
-from trustseg.tuning.policy import Policy
+from trustseg.tuning.policy import BranchPolicy, Policy
 from trustseg.tuning.settings import Tuning
 from trustseg.tuning.validation import judge
 

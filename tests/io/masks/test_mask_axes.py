@@ -7,8 +7,8 @@ from numpy.testing import assert_array_equal
 
 from trustseg.errors import InputError
 from trustseg.image import ImageRef
-from trustseg.io.masks.axes import fitted_to
 from trustseg.io.masks.mask import MaskRef
+from trustseg.io.masks.read import fitted_to
 from trustseg.io.read import read_image
 
 PLANES = {"photometric": "rgb", "planarconfig": "separate"}

@@ -7,15 +7,18 @@ from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
+import numpy as np
+
 from trustseg.errors import InputError
 from trustseg.geometry import Geometry, describe_size
-from trustseg.image import Image
+from trustseg.image import Image, ImageRef
 from trustseg.io.masks.drawing import paint
 from trustseg.io.masks.exports import EXPORT_SUFFIXES, NOT_AN_EXPORT, Export, find_drawing, open_export
-from trustseg.io.masks.mask import MaskRef, RawMask
+from trustseg.io.masks.mask import MaskRef, OverlapError, RawMask
 from trustseg.io.masks.placement import image_name, onto_image
 from trustseg.io.masks.plain import read_plain
 from trustseg.io.masks.segments import combine
+from trustseg.io.read import open_forms, read_image
 from trustseg.io.sniff import TITLES, identify, reading, sniff
 
 # The modules that know a format's named segments. Each has `names(path)` and `segments(path, image)`.
@@ -83,3 +86,20 @@ def _read_export(export: Export, ref: MaskRef, image: Image) -> RawMask:
     drawing = replace(drawing, notes=drawing.notes + notes)
     mask = paint(drawing, (size[0], size[1]), export.labels, ref.segment, f"{ref.path}, {drawing.image}")
     return onto_image(mask, Geometry(size), image, ref.path)
+
+
+def fitted_to(image: ImageRef, mask: MaskRef) -> ImageRef:
+    """The image with its slices told from its channels by its mask. What is wrong is left for reading to report."""
+    for form in open_forms(image):
+        if _fits(replace(image, form=form), mask):
+            return replace(image, form=form)
+    return image
+
+
+def _fits(image: ImageRef, mask: MaskRef) -> bool:
+    try:
+        labels = read_mask(mask, read_image(image)).array
+    except InputError as error:
+        return isinstance(error, OverlapError)
+    # Planes that share out every pixel between them are one class each, and no slices.
+    return labels.ndim == 2 or not (np.count_nonzero(labels, axis=int(np.argmin(labels.shape))) == 1).all()

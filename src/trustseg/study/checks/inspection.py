@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trustseg.arrays import IGNORE
-from trustseg.io.masks.axes import fitted_to
+from trustseg.io.masks.read import fitted_to
 from trustseg.runtime.progress import Progress, counting, silent
 from trustseg.study import splits
 from trustseg.study.cases import Case, Structure, Study

@@ -13,8 +13,7 @@ from trustseg.io.read import read_image
 from trustseg.study.cases import Case, Rating
 from trustseg.study.checks.copied_masks import Copies, checksum
 from trustseg.study.checks.near_duplicates import near_identical, thumbnail
-from trustseg.study.labels.contents import Contents, Found, describe, numbered_otherwise
-from trustseg.study.labels.object_numbers import MANY_OBJECTS
+from trustseg.study.labels.contents import MANY_OBJECTS, Contents, Found, describe, numbered_otherwise
 from trustseg.study.labels.values import read_layers
 from trustseg.study.options import DataOptions
 from trustseg.study.problems import Problem, Severity, count, some

@@ -6,8 +6,7 @@ from dataclasses import replace
 
 from trustseg.arrays import IGNORE
 from trustseg.study.cases import Codebook, Rating
-from trustseg.study.labels.contents import BACKGROUND, Contents, Found
-from trustseg.study.labels.object_numbers import JOIN_OBJECTS, numbers_objects
+from trustseg.study.labels.contents import BACKGROUND, JOIN_OBJECTS, Contents, Found, numbers_objects
 from trustseg.study.labels.values import THRESHOLD_FIX
 from trustseg.study.listing.rows import natural
 from trustseg.study.options import DataOptions, is_colour, is_number, label_key

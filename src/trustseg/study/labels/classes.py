@@ -7,8 +7,7 @@ from trustseg.arrays import IGNORE
 from trustseg.io.limits import MAX_CLASSES
 from trustseg.study.cases import DEFAULT_STRUCTURE, Codebook, Structure
 from trustseg.study.labels.census import Census
-from trustseg.study.labels.contents import BACKGROUND, Found
-from trustseg.study.labels.object_numbers import JOIN_OBJECTS
+from trustseg.study.labels.contents import BACKGROUND, JOIN_OBJECTS, Found
 from trustseg.study.listing.rows import natural
 from trustseg.study.options import IGNORE_CLASS, OTHERS, DataOptions, class_name, is_colour, is_number, label_key
 from trustseg.study.problems import Problem, some
