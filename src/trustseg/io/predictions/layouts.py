@@ -1,0 +1,125 @@
+"""What each file in a folder of predictions, or of a pattern, is about."""
+
+import glob
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from trustseg.errors import InputError
+from trustseg.io.find import IMAGE_ENDINGS
+from trustseg.io.names import folded, stem
+from trustseg.io.predictions.names import Names, only
+from trustseg.io.sniff import walk
+
+TEXT_ENDINGS = (".json", ".geojson", ".xml")
+_ENDINGS = (*IMAGE_ENDINGS, ".hdr", *TEXT_ENDINGS)
+_PROBABILITY = r"probabilit(?:y|ies)|probs?|softmax"
+_CONTENT = rf"{_PROBABILITY}|masks?|segs?|segmentations?|labels?|preds?|predictions?"
+_FOLD = re.compile(r"fold_(\d+|all)")
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    path: Path
+    case: str
+    structure: str
+    member: tuple[str, ...]  # the folders that tell one model or fold from another
+    probabilities: bool  # its name or its folder's says so
+
+
+def in_folder(root: Path, cases: Names, structures: Names, images: Mapping[str, Path]) -> Iterator[Found]:
+    for path in _files(root):
+        *folders, name = (*path.relative_to(root).parts[:-1], stem(path))
+        content = [each for each in (*folders, name) if _is(_CONTENT, each)]
+        if not cases[name] and (suffixed := re.fullmatch(rf"(.+)[-_.]({_CONTENT})", name, re.IGNORECASE)):
+            name, content = suffixed[1], [*content, suffixed[2]]
+        in_case = next((depth for depth, folder in enumerate(folders) if cases[folder]), len(folders))
+        if not cases[name] and not (folders[in_case:] and (name in content or structures[name])):
+            continue  # another case's file, or one such as aleatoric.tif
+        parts = [each for each in (*folders, name) if each not in content or cases[each]]
+        structure = set().union(*(structures[each] for each in parts)) or {""}
+        yield Found(
+            path,
+            only(_cases_of([cases[each] for each in parts if cases[each]], folders, images), path, "case"),
+            only(structure, path, "structure"),
+            tuple(each for each in folders[:in_case] if each not in content and not structures[each]),
+            any(_is(_PROBABILITY, each) for each in content),
+        )
+
+
+def in_pattern(pattern: str, cases: Names, structures: Sequence[str]) -> Iterator[Found]:
+    """The files of a pattern with {case}, and maybe {structure} and *. A * among the folders stands for members."""
+    if "{structure}" in pattern and not structures:
+        raise InputError(f"{pattern} has a {{structure}}, but there are no named structures.", "Write its name there.")
+    pieces = re.split(r"(\{case\}|\{structure\}|\*+)", Path(pattern).as_posix())
+    fields = {"{case}": "[^/]+", "{structure}": f"(?i:{'|'.join(map(re.escape, structures))})"}
+    expression = wildcard = ""
+    for index, piece in enumerate(pieces):
+        wildcard += "*" if index % 2 else glob.escape(piece)
+        if index % 2 == 0:
+            expression += re.escape(piece)
+        elif piece not in fields:
+            expression += f"(?P<member{index}>[^/]*)" if "/" in "".join(pieces[index:]) else "[^/]*"
+        else:
+            field = piece[1:-1]
+            expression += f"(?P={field})" if piece in pieces[:index] else f"(?P<{field}>{fields[piece]})"
+    if expression.endswith(r"\.[^/]*"):  # "{case}.*": the case must not swallow the .nii of .nii.gz
+        expression = expression.removesuffix(r"\.[^/]*") + r"(?<!\.nii)(?<!\.seg)(?<!\.ome)\.[^/]*"
+    named = Names((name, name) for name in structures)
+    for path in map(Path, sorted(glob.glob(wildcard))):  # noqa: PTH207 (it may be absolute)
+        found = re.fullmatch(expression, path.as_posix())
+        if not (found and _is_prediction(path) and cases[found["case"]]):
+            continue
+        groups = found.groupdict()
+        case = only(cases[groups.pop("case")], path, "case")
+        structure = only(named[groups.pop("structure")], path, "structure") if "structure" in groups else ""
+        member = tuple(each for each in groups.values() if not _is(_CONTENT, each))
+        yield Found(
+            path, case, structure, member, any(_is(_PROBABILITY, each) for each in (stem(path), *groups.values()))
+        )
+        if path.suffix == ".npz" and not pattern.endswith("*"):  # the mask beside it settles its axis order
+            for other in path.parent.glob(f"{glob.escape(path.stem)}.*"):
+                if other != path and stem(other) == path.stem and _is_prediction(other):
+                    yield Found(other, case, structure, member, probabilities=False)
+
+
+def _is(expression: str, name: str) -> bool:
+    return re.fullmatch(expression, name, re.IGNORECASE) is not None
+
+
+def _is_prediction(path: Path) -> bool:
+    return path.name.lower().endswith(_ENDINGS)
+
+
+def _cases_of(named: list[set[str]], folders: list[str], images: Mapping[str, Path]) -> set[str]:
+    """The cases that every name in a path allows. Among images of one name, those in folders like the file's."""
+    cases = set.intersection(*named)
+    if not cases:
+        return set.union(*named)
+    for depth, folder in enumerate(reversed(folders)):
+        alike = {case for case in cases if folded(folder) in map(folded, images[case].parent.parts[-1 - depth :][:1])}
+        if not alike:
+            break
+        cases = alike
+    return cases
+
+
+def _files(root: Path) -> list[Path]:
+    """Every file that may be a prediction, without the copies and pictures that nnU-Net and trustseg keep nearby."""
+    listing = dict(walk(root))
+    skipped: set[Path] = set()
+    validations = [each for each in listing if each.name == "validation" and _FOLD.fullmatch(each.parent.name)]
+    held_out = [each for each in validations if each.parent.name != "fold_all"]
+    if validations and not held_out:
+        raise InputError(
+            f"{validations[0]} holds nnU-Net's outputs for cases that it was trained on, so they look too good.",
+            "Give the numbered folds' outputs, or run nnUNetv2_predict on other cases.",
+        )
+    for folder, files in listing.items():
+        if folder / "review.csv" in files:
+            skipped |= {folder / "report", folder / "corrections"}
+        if folder / "dataset.json" in files:
+            skipped.add(folder / "postprocessed")
+    folders = held_out or [each for each in listing if skipped.isdisjoint((each, *each.parents))]
+    return [path for folder in folders for path in listing[folder] if _is_prediction(path)]

@@ -1,0 +1,40 @@
+"""Which case or structure the name of a file or folder stands for."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from trustseg.errors import InputError
+from trustseg.image import ImageRef
+from trustseg.io.masks.segments import quoted
+from trustseg.io.names import folded, safe_name, stem
+
+
+class Names:
+    """Looks a spelling up exactly, and failing that, in any letter case."""
+
+    def __init__(self, spellings: Iterable[tuple[str, str]]) -> None:
+        self._exact: dict[str, set[str]] = {}
+        self._loose: dict[str, set[str]] = {}
+        for spelling, name in spellings:
+            for each in (spelling, safe_name(spelling)):
+                self._exact.setdefault(each, set()).add(name)
+                self._loose.setdefault(folded(each), set()).add(name)
+
+    def __getitem__(self, spelling: str) -> set[str]:
+        return self._exact.get(spelling) or self._loose.get(folded(spelling), set())
+
+    @classmethod
+    def of_cases(cls, cases: Sequence[tuple[str, ImageRef]]) -> "Names":
+        """A case goes by its own name, and by its image's, with or without nnU-Net's channel number."""
+        images = [(stem(image.paths[0]), case) for case, image in cases]
+        plain = [(name.removesuffix("_0000"), case) for name, case in images]
+        return cls([*((case, case) for case, _ in cases), *images, *plain])
+
+
+def only(names: set[str], path: Path, kind: str) -> str:
+    if len(names) > 1:
+        raise InputError(
+            f"{path} could belong to any of the {kind}s {quoted(sorted(names))}.",
+            f"Name each file after its {kind} alone, or give a pattern that says where that name is: {{{kind}}}.",
+        )
+    return next(iter(names))

@@ -1,0 +1,391 @@
+"""Another model's outputs are matched to cases and read onto the image's grid, or refused."""
+
+import json
+from functools import partial
+from pathlib import Path
+
+import nibabel
+import nrrd
+import numpy as np
+import PIL.Image
+import pytest
+import SimpleITK as sitk
+import tifffile
+from image_samples import OBLIQUE, ramp, save_itk, save_nifti, save_series
+from nibabel.affines import from_matvec
+
+from trustseg.errors import InputError
+from trustseg.image import ImageRef
+from trustseg.io.predictions import Member, match_predictions, read_prediction
+from trustseg.io.read import read_image
+from trustseg.io.write import write_map, write_mask
+
+TWO, THREE = ("background", "organ"), ("background", "head", "tail")
+CASES = [("a", ImageRef((Path("images/first_0000.nii.gz"),))), ("b", ImageRef((Path("images/second.png"),)))]
+SAGITTAL = np.array([[0, 0, -2.0, 9], [-1, 0, 0, 4], [0, 1.5, 0, 7], [0, 0, 0, 1]])
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def touch(names, root="out"):
+    for name in names.split():
+        Path(root, name).parent.mkdir(parents=True, exist_ok=True)
+        Path(root, name).touch()
+
+
+def matched(*places, cases=CASES, structures=()):
+    """Each member as "case structure file mask", with paths from out/."""
+    return [
+        " ".join(filter(None, (case, structure, *(path and path.as_posix()[4:] for path in (each.file, each.mask)))))
+        for case, by_structure in match_predictions(places or ["out"], cases, structures).items()
+        for structure, members in by_structure.items()
+        for each in members
+    ]
+
+
+def softmax(count, *shape):
+    weights = np.random.default_rng(0).random((count, *shape), dtype=np.float32) ** 3
+    return weights / weights.sum(0)
+
+
+def png(path, array):
+    PIL.Image.fromarray(np.asarray(array, np.uint8)).save(path)
+    return Path(path)
+
+
+def npy(path, array):
+    np.save(path, array)
+    return Path(path)
+
+
+def photo(shape=(6, 7)):
+    return read_image(png("image.png", ramp(*shape)))
+
+
+def scan(shape=(5, 6, 7), affine=OBLIQUE):
+    return read_image(save_nifti("image.nii.gz", ramp(*shape), affine))
+
+
+def read(file, image, classes=TWO, values=None, mask=None, structure=""):
+    member = Member(Path(file), mask and Path(mask))
+    return read_prediction([member], image, classes, values or range(len(classes)), structure)
+
+
+def describe(labels, reader=None):
+    Path("dataset.json").write_text(json.dumps({"labels": labels}))
+    if reader:
+        Path("plans.json").write_text(json.dumps({"image_reader_writer": reader}))
+
+
+def like_nnunet(probabilities, affine=OBLIQUE, reorient=False):
+    """Write x.npz and x.nii.gz from (K, i, j, k), with the axes that ITK gives nnU-Net."""
+    channels = [sitk.ReadImage(save_nifti("channel.nii.gz", each, affine)) for each in probabilities]
+    channels = [sitk.DICOMOrient(each, "RAS") if reorient else each for each in channels]
+    np.savez_compressed("x.npz", probabilities=np.stack([sitk.GetArrayFromImage(each) for each in channels]))
+    save_nifti("x.nii.gz", probabilities.argmax(0).astype(np.uint8), affine)
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ("a.png second.tif other.png", ["a a.png", "b second.tif"]),
+        ("first_0000.nii.gz", ["a first_0000.nii.gz"]),
+        ("FIRST.nii.gz", ["a FIRST.nii.gz"]),
+        ("first.nii.gz first.npz first.pkl dataset.json plans.json", ["a first.npz first.nii.gz"]),
+        ("a.tif a.json b.json", ["a a.tif", "b b.json"]),
+        ("a_mask.png a_prob.tif", ["a a_prob.tif a_mask.png"]),
+        ("masks/a.png probabilities/a.tif", ["a probabilities/a.tif masks/a.png"]),
+        ("x/a.png x/b.png y/a.png y/b.png", ["a x/a.png", "a y/a.png", "b x/b.png", "b y/b.png"]),
+        ("a.nii.gz dataset.json postprocessed/a.nii.gz", ["a a.nii.gz"]),
+        (
+            "fold_0/validation/a.mha fold_1/validation/b.mha fold_all/validation/a.mha crossval_results_folds_0/a.mha",
+            ["a fold_0/validation/a.mha", "b fold_1/validation/b.mha"],
+        ),
+        (
+            "review.csv report/a.png corrections/a/mask.png a/mask.dcm a/mask.nii.gz a/probability.nii.gz a/outer.dcm",
+            ["a a/probability.nii.gz a/mask.nii.gz"],
+        ),
+    ],
+)
+def test_folders_are_matched(files, expected):
+    touch(files)
+    assert matched() == expected
+
+
+@pytest.mark.parametrize("layout", ["a/{}.nii.gz", "{}/a.nii.gz", "a/{}/mask.png"])
+def test_structures_are_matched_and_other_organs_left(layout):
+    touch(" ".join(map(layout.format, ("Liver", "spleen", "aorta"))))
+    expected = [f"a liver {layout.format('Liver')}", f"a spleen {layout.format('spleen')}"]
+    assert matched(structures=("liver", "spleen")) == expected
+
+
+@pytest.mark.parametrize(
+    ("pattern", "expected"),
+    [
+        ("{case}.nii.gz", ["a a.nii.gz"]),
+        ("{case}.npz", ["a a.npz a.nii.gz"]),
+        ("{case}.*", ["a a.npz a.nii.gz"]),
+        ("{case}/{case}_{structure}.png", ["b left_eye b/b_left_eye.png"]),
+        ("run*/{case}-out.png", ["b run1/b-out.png", "b run2/b-out.png"]),
+    ],
+)
+def test_patterns_are_matched(pattern, expected):
+    touch("a.nii.gz a.npz a.pkl b/b_left_eye.png b/a_left_eye.png run1/b-out.png run2/b-out.png")
+    assert matched(f"out/{pattern}", structures=("eye", "left_eye")) == expected
+
+
+def test_places_are_members_and_count_once():
+    touch("x/a.png y/a.png")
+    assert matched("out/y", "out/x", "out/y") == ["a y/a.png", "a x/a.png"]
+
+
+def test_exact_spelling_comes_first():
+    touch("A.png")
+    assert matched(cases=[*CASES, ("A", ImageRef((Path("third.png"),)))]) == ["A A.png"]
+
+
+def test_images_of_one_name_are_told_apart_by_their_folders_or_refused():
+    cases = [(f"{patient}-scan", ImageRef((Path(patient, "scan.png"),))) for patient in ("p1", "p2")]
+    touch("p1/scan.png p2/scan.png")
+    assert matched(cases=cases) == ["p1-scan p1/scan.png", "p2-scan p2/scan.png"]
+    assert matched(cases=cases[:1]) == ["p1-scan p1/scan.png"]
+    touch("scan.png")
+    with pytest.raises(InputError, match="'p1-scan', 'p2-scan'"):
+        matched(cases=cases)
+
+
+def test_an_image_is_not_its_own_prediction():
+    touch("a.png a_pred.png")
+    assert matched(cases=[("a", ImageRef((Path("out/a.png"),)))]) == ["a a_pred.png"]
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ("a.png a.tif", "Several files"),
+        ("a.png first.png", "Several files"),
+        ("a/cup/mask.png a/disc/mask.png", "Several files"),
+        ("a/b.png", "any of the cases"),
+        ("x/a.png x/b.png y/a.png", "b has 1 prediction"),
+        ("fold_all/validation/a.png", "trained on"),
+        ("other.png", "No file"),
+        ("", "not a folder"),
+    ],
+)
+def test_unclear_folders_are_refused(files, message):
+    touch(files)
+    with pytest.raises(InputError, match=message):
+        matched()
+
+
+@pytest.mark.parametrize("classes", [TWO, THREE])
+@pytest.mark.parametrize(
+    "make",
+    [
+        photo,
+        scan,
+        lambda: scan((5, 5, 5)),
+        lambda: scan((6, 6, 1)),
+        lambda: read_image(save_itk("image.nrrd", ramp(5, 6, 7))),
+        lambda: read_image(save_itk("image.mha", ramp(6, 7))),
+        lambda: read_image(save_itk("image.tif", ramp(5, 6, 7, dtype=np.uint8))),
+        lambda: read_image(npy("image.npy", ramp(5, 6, 7))),
+        lambda: read_image(save_series(Path("image"), ramp(5, 6, 6), range(5))),
+    ],
+)
+def test_what_trustseg_writes_comes_back(make, classes):
+    image, values, folder = make(), (0, 4, 9)[: len(classes)], Path("out/a")
+    probabilities = softmax(len(classes), *image.geometry.shape)
+    folder.mkdir(parents=True)
+    write_mask(folder, "mask", probabilities.argmax(0).astype(np.uint8), image, classes, values)
+    write_map(folder, "probability", probabilities[1] if classes == TWO else probabilities, image)
+    predicted = read_prediction(match_predictions(["out"], CASES)["a"][""], image, classes, values)
+    np.testing.assert_allclose(predicted.members[0], probabilities, atol=1e-6)
+    np.testing.assert_array_equal(predicted.mask, probabilities.argmax(0))
+    assert (predicted.members.dtype, predicted.mask.dtype, predicted.bare) == (np.float32, np.uint8, False)
+
+
+@pytest.mark.parametrize(
+    ("stored", "values"), [((0, 1), (0, 7)), ((0, 255), (0, 1)), ((0, 7), (0, 7)), ((0, 1, 2), (0, 5, 9))]
+)
+def test_masks_hold_values_or_indices_or_black_and_white(stored, values):
+    mask = ramp(6, 7) % len(values)
+    predicted = read(png("x.png", np.take(stored, mask)), photo(), THREE[: len(values)], values)
+    np.testing.assert_array_equal(predicted.mask, mask)
+    np.testing.assert_array_equal(predicted.members[0], np.moveaxis(np.eye(len(values))[mask], -1, 0))
+    assert predicted.bare and not predicted.notes
+
+
+def test_values_that_could_be_indices_are_noted():
+    predicted = read(png("x.png", ramp(6, 7) % 2 * 2), photo(), THREE, (0, 2, 3))
+    assert predicted.mask.max() == 1 and "class indices" in predicted.notes[0]
+
+
+@pytest.mark.parametrize(("name", "ink"), [("x.jpg", 255), ("x.png", (200, 30, 0))])
+def test_blurred_and_coloured_masks_of_two_classes(name, ink):
+    mask = np.hypot(*np.mgrid[-15:15, -15:17]) < 9
+    np.testing.assert_array_equal(read(png(name, np.multiply.outer(mask, ink)), photo(mask.shape)).mask, mask)
+
+
+def test_whole_floats_are_a_mask_and_faint_ones_are_not():
+    mask = ramp(5, 6, 7) % 3
+    predicted = read(save_nifti("x.nii.gz", mask.astype(float)), scan(), THREE)
+    assert predicted.bare and (predicted.mask == mask).all()
+    predicted = read(save_nifti("x.nii.gz", mask / 1000), scan())
+    assert not predicted.bare and predicted.mask is None
+    np.testing.assert_allclose(predicted.members[0, 1], mask / 1000, atol=1e-7)
+
+
+def test_a_channel_for_each_class_may_be_a_mask():
+    mask = ramp(6, 7) % 3
+    predicted = read(npy("x.npy", np.eye(3, dtype=np.uint8)[mask]), photo(), THREE)
+    assert predicted.bare and (predicted.mask == mask).all()
+
+
+def test_segments_are_matched_by_name():
+    image, mask = read_image(save_itk("image.nrrd", ramp(5, 6, 7))), ramp(5, 6, 7) % 4
+    fields = {"Name": ("Tail", "head", "rib"), "LabelValue": "123", "Layer": "000"}
+    header = {f"Segment{n}_{key}": each[n] for key, each in fields.items() for n in range(3)}
+    nrrd.write("x.nrrd", mask.T, nrrd.read_header("image.nrrd") | header)
+    predicted = read("x.nrrd", image, THREE)
+    np.testing.assert_array_equal(predicted.mask, np.take([0, 2, 1, 0], mask))
+    assert "'rib' counted as background" in predicted.notes[0]
+    np.testing.assert_array_equal(read("x.nrrd", image, structure="rib").mask, mask == 3)
+    with pytest.raises(InputError, match="don't match 'organ'"):
+        read("x.nrrd", image)
+
+
+@pytest.mark.parametrize("arrange", [lambda p: p, lambda p: p[1:], lambda p: np.moveaxis(p, 0, -1), lambda p: p[None]])
+@pytest.mark.parametrize("name", ["x.npy", "x.tif"])
+def test_channels_come_first_or_last_with_or_without_background(name, arrange):
+    probabilities = softmax(3, 6, 7)
+    save = np.save if name == "x.npy" else partial(tifffile.imwrite, photometric="minisblack")
+    save(name, arrange(probabilities).astype(np.float16))
+    members = read(name, photo(), THREE).members
+    np.testing.assert_allclose(members[0], probabilities, atol=1e-3)
+    np.testing.assert_allclose(members.sum(1), 1, atol=1e-6)
+
+
+def test_probabilities_are_placed_by_their_position():
+    probabilities = softmax(3, 5, 5, 5)
+    nibabel.as_closest_canonical(nibabel.Nifti1Image(np.moveaxis(probabilities, 0, -1), SAGITTAL)).to_filename("x.nii")
+    np.testing.assert_allclose(read("x.nii", scan((5, 5, 5), SAGITTAL), THREE).members[0], probabilities, atol=1e-6)
+
+
+def test_members_may_be_masks_and_probabilities():
+    probabilities, mask = softmax(2, 6, 7), ramp(6, 7) % 2
+    members = [Member(npy("x.npy", probabilities)), Member(png("y.png", mask))]
+    predicted = read_prediction(members, photo(), TWO, (0, 1))
+    np.testing.assert_allclose(predicted.members[:, 1], [probabilities[1], mask], atol=1e-6)
+    assert predicted.mask is None and not predicted.bare
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: npy("x.npy", np.log(softmax(2, 5, 6, 7))), "logits"),
+        (lambda: npy("x.npy", softmax(2, 5, 6, 7)[1] * 100), "from 0 to 1"),
+        (lambda: npy("x.npy", np.where(ramp(5, 6, 7) % 2, 1, np.nan)), "NaN"),
+        (lambda: npy("x.npy", softmax(3, 5, 6, 7)), "3 channel"),
+        (lambda: npy("x.npy", softmax(3, 5, 6, 7)[1:]), "not to 1"),
+        (lambda: npy("x.npy", softmax(2, 5, 6, 8)), "has the shape"),
+        (lambda: npy("x.npy", np.array([{}])), "pickled"),
+        (lambda: npy("x.npy", ramp(5, 6, 7) % 3), "no class: 2"),
+        (lambda: save_nifti("x.nii", softmax(2, 5, 6, 7)[1], SAGITTAL), "does not lie on"),
+        (lambda: save_nifti("x.nii", softmax(2, 5, 6, 8)[1]), "5×6×8"),
+        (lambda: save_nifti("x.nii", softmax(2, 4, 6, 7)[1], OBLIQUE @ from_matvec(np.eye(3), [1, 0, 0])), "4×6×7"),
+        (lambda: "x.npz", "does not exist"),
+    ],
+)
+def test_bad_files_are_refused_with_cause_and_fix(make, message):
+    file = make()
+    with pytest.raises(InputError, match=message) as caught:
+        read(file, scan())
+    assert str(file) in caught.value.cause and caught.value.fix
+
+
+@pytest.mark.parametrize("name", ["x.png", "x.jpg"])
+def test_grey_pictures_are_not_taken_for_masks(name):
+    with pytest.raises(InputError, match="grey levels"):
+        read(png(name, ramp(6, 7) * 6), photo())
+
+
+def test_a_file_without_names_does_not_stand_for_every_structure():
+    for file in (png("x.png", ramp(6, 7) % 2), npy("x.npy", softmax(2, 6, 7))):
+        with pytest.raises(InputError, match="which structure"):
+            read(file, photo(), structure="cup")
+
+
+@pytest.mark.parametrize("shape", [(5, 6, 7), (6, 6, 6)])
+@pytest.mark.parametrize("reader", ["SimpleITKIO", "SimpleITKIOWithReorient"])
+@pytest.mark.parametrize("kept", ["mask", "plans"])
+def test_nnunet_axes_come_from_its_mask_or_its_plans(shape, reader, kept):
+    probabilities = softmax(3, *shape)
+    like_nnunet(probabilities, SAGITTAL, reorient="Reorient" in reader)
+    describe({"background": 0, "one": 1, "two": 2, "ignore": 3}, reader if kept == "plans" else None)
+    predicted = read("x.npz", scan(shape, SAGITTAL), THREE, mask="x.nii.gz" if kept == "mask" else None)
+    np.testing.assert_allclose(predicted.members[0], probabilities, atol=1e-6)
+    assert not predicted.notes
+
+
+@pytest.mark.parametrize("key", ["probabilities", "softmax"])
+def test_nnunet_pictures_have_one_slice(key):
+    probabilities = softmax(2, 6, 6)
+    np.savez("x.npz", **{key: probabilities[:, None]})
+    np.testing.assert_allclose(read("x.npz", photo((6, 6))).members[0], probabilities, atol=1e-6)
+
+
+def test_nnunet_on_a_converted_series_is_placed_by_its_mask():
+    image = read_image(save_series(Path("series"), ramp(6, 6, 6), range(6)))
+    probabilities = softmax(2, 6, 6, 6)
+    like_nnunet(image.geometry.to_canonical(probabilities), image.geometry.canonical().affine)
+    np.testing.assert_allclose(read("x.npz", image, mask="x.nii.gz").members[0], probabilities, atol=1e-6)
+    with pytest.raises(InputError, match="no position"):
+        read("x.npz", image)
+
+
+def test_nnunet_labels_are_matched_by_name():
+    probabilities = softmax(3, 5, 6, 7)
+    like_nnunet(probabilities)
+    describe({"background": 0, "Tail": 1, "Head": 2})
+    predicted = read("x.npz", scan(), THREE, mask="x.nii.gz")
+    np.testing.assert_allclose(predicted.members[0], probabilities[[0, 2, 1]], atol=1e-6)
+    np.testing.assert_array_equal(predicted.mask, probabilities[[0, 2, 1]].argmax(0))
+    alone = read("x.npz", scan(), mask="x.nii.gz", structure="head")
+    np.testing.assert_allclose(alone.members[0, 1], probabilities[2], atol=1e-6)
+    for classes in (TWO, ("background", "head", "body")):
+        with pytest.raises(InputError, match="don't match"):
+            read("x.npz", scan(), classes)
+
+
+def test_nnunet_regions_are_structures():
+    sigmoids = softmax(2, 5, 6, 7)[1] * np.float32([1, 0.7])[:, None, None, None]
+    np.savez("x.npz", probabilities=sigmoids.transpose(0, 3, 2, 1))
+    save_nifti("x.nii.gz", (sigmoids > 0.5).sum(0).astype(np.uint8))
+    describe({"background": 0, "whole": [1, 2], "core": 2})
+    for name, sigmoid in zip(("whole", "core"), sigmoids, strict=True):
+        predicted = read("x.npz", scan(), mask="x.nii.gz", structure=name)
+        np.testing.assert_allclose(predicted.members[0, 1], sigmoid, atol=1e-6)
+        np.testing.assert_array_equal(predicted.mask, sigmoid > 0.5)
+    with pytest.raises(InputError, match="overlapping regions"):
+        read("x.npz", scan(), THREE)
+
+
+def test_a_mask_may_be_cleaned_but_not_another():
+    probabilities = softmax(2, 5, 6, 7)
+    like_nnunet(probabilities)
+    describe({"background": 0, "organ": 1}, "SimpleITKIO")
+    cleaned = (probabilities[1] > 0.8).astype(np.uint8)
+    predicted = read("x.npz", scan(), mask=save_nifti("x.nii.gz", cleaned))
+    assert (predicted.mask == cleaned).all() and "differs" in predicted.notes[0]
+    with pytest.raises(InputError, match="one run wrote both"):
+        read("x.npz", scan(), mask=save_nifti("x.nii.gz", cleaned[::-1]))
+
+
+def test_cropped_probabilities_are_refused():
+    np.savez("x.npz", softmax=softmax(2, 7, 6, 4))
+    with pytest.raises(InputError, match="4×6×7"):
+        read("x.npz", scan())
