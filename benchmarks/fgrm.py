@@ -22,7 +22,7 @@ from trustseg.plan.config import combine
 from trustseg.runtime.clock import Clock
 from trustseg.store.model_folder import weights_of, with_weights
 from trustseg.study.splits import spread_over_groups
-from trustseg.training.run import new_source
+from trustseg.training.new_network import new_source
 from trustseg.tuning.settings import Tuning
 from trustseg.tuning.tuner import Tuner, ready_for
 

@@ -23,7 +23,7 @@ from trustseg.study.roles import assign_roles
 from trustseg.training.cache import Cache
 from trustseg.training.checkpoint import State
 from trustseg.training.loop import Loop
-from trustseg.training.run import new_source
+from trustseg.training.new_network import new_source
 
 
 class Bench:

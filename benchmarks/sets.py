@@ -1,5 +1,6 @@
 """The real data sets that the benchmarks use. README.md says where to get them and how they are laid out."""
 
+import csv
 import os
 import platform
 import subprocess
@@ -17,6 +18,19 @@ READING |= {"surgery": {"ignore": "255,7"}, "streets": {"ignore": "11"}}
 
 def manifest(data: Path, name: str) -> Path:
     return data / name / "manifest.csv"
+
+
+def part_of(source: Path, target: Path, split_of) -> Path:
+    """A manifest of the rows to which `split_of` gives a split."""
+    with source.open(newline="", encoding="utf-8") as file:
+        rows = [row | {"split": split_of(row)} for row in csv.DictReader(file)]
+    with target.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        for row in rows:
+            if row["split"]:
+                writer.writerow(row | {column: source.parent.resolve() / row[column] for column in ("image", "mask")})
+    return target
 
 
 def flags(name: str) -> list[str]:

@@ -29,7 +29,7 @@ from trustseg.plan.config import combine
 from trustseg.plan.presets import PRESETS
 from trustseg.runtime.device import autocast, place_images
 from trustseg.training.batches import training_batch
-from trustseg.training.run import new_source
+from trustseg.training.new_network import new_source
 from trustseg.transforms.preprocess import network_input, prepare
 
 CPU = torch.device("cpu")

@@ -20,7 +20,8 @@ from trustseg.runtime.launch import current_launch
 from trustseg.study.roles import assign_roles
 from trustseg.training.batches import training_batch
 from trustseg.training.distributed import joined
-from trustseg.training.run import decode, new_source
+from trustseg.training.new_network import new_source
+from trustseg.training.run import decode
 
 CPU = torch.device("cpu")
 TRAINING_MODE = "trustseg.training.loop._training_mode"

@@ -121,18 +121,19 @@ class Geometry:
 
         Slices are axial, unless the scan was taken in thick slices of another plane.
         """
-        return _turned(array, self._display_turn())
+        return _turned(array, self.display_turn())
 
     @property
     def display_spacing(self) -> tuple[float, ...] | None:
-        return self.spacing and tuple(self.spacing[old] for old, _ in self._display_turn())
+        return self.spacing and tuple(self.spacing[old] for old, _ in self.display_turn())
 
     def _canonical_turn(self) -> Turn:
         if self.affine is None or len(self.shape) == 2:
             return _plain_turn(len(self.shape), reverse=False)
         return _nearest_turn(self.affine[:3, :3])
 
-    def _display_turn(self) -> Turn:
+    def display_turn(self) -> Turn:
+        """For each axis of `to_display`, the array's own axis and whether that is flipped."""
         if self.affine is None:
             return _plain_turn(len(self.shape), reverse=bool(self.columns_first))
         if len(self.shape) == 2:

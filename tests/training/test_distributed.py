@@ -23,7 +23,8 @@ from trustseg.training.batches import training_batch, widened
 from trustseg.training.checkpoint import read_checkpoint
 from trustseg.training.distributed import ALONE
 from trustseg.training.loop import _training_mode
-from trustseg.training.run import decode, new_source
+from trustseg.training.new_network import new_source
+from trustseg.training.run import decode
 from trustseg.workflows.train import _plan
 
 COMMAND = "launched_jobs:command"

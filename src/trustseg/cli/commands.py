@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -66,6 +66,12 @@ def train(
     preset: Annotated[str | None, typer.Option(metavar="NAME", help="paper-riga or paper-lidc.")] = None,
     config: o.Config = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="For weights and batches. Splits don't change.")] = None,
+    folds: Annotated[
+        int | None, typer.Option(metavar="K", help="Cross-validate, so that every case backs the promises.")
+    ] = None,
+    ship: Annotated[
+        str | None, typer.Option(metavar="folds|one", help="Keep the folds together, or train one more network.")
+    ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on from the last checkpoint in MODEL.")] = False,
     device: o.Device = None,
     *,
@@ -73,14 +79,17 @@ def train(
 ) -> None:
     """Check a study, plan a model for it, train it and calibrate it."""
     with session("Stopped. Add --resume to go on from the last checkpoint.") as progress:
+        from trustseg.cli.results import show_evaluation
         from trustseg.workflows.settings import gather_settings
         from trustseg.workflows.train import train_with
 
-        settings = gather_settings(preset, config, reading, method, minutes, epochs, seed)
+        settings = gather_settings(preset, config, reading, method, minutes, epochs, seed, folds, ship)
         trained = train_with(data, out, settings, resume=resume, device=device, started=cli.STARTED, progress=progress)
+        if trained.cross_validation:
+            show_evaluation(trained.cross_validation)
         say(f"The model is in {out}, and its training curves in {trained.report}.")
         if trained.study:
-            suggest_using(out, data, trained.study, {})
+            suggest_using(out, data, trained.study, {}, scored=trained.cross_validation is not None)
 
 
 @command
@@ -89,6 +98,7 @@ def predict(
     inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Files, folders or a manifest.")],
     out: o.Out,
     split: Annotated[str | None, typer.Option(metavar="NAME", help="Only this split of a manifest.")] = None,
+    predictions: o.Predictions = None,
     device: o.Device = None,
     *,
     request: o.Predicting,
@@ -99,34 +109,78 @@ def predict(
         from trustseg.cli.results import show_predictions
         from trustseg.workflows.predict.run import predict as run
 
-        result = run(model, inputs, out, request, split=split, fill_gaps=fill_gaps, device=device, progress=progress)
+        result = run(
+            model,
+            inputs,
+            out,
+            request,
+            predictions=predictions or (),
+            split=split,
+            fill_gaps=fill_gaps,
+            device=device,
+            progress=progress,
+        )
         show_predictions(result)
     raise typer.Exit(BAD_INPUT if result.failures else 0)
 
 
 @command
 def evaluate(
-    model: o.ModelFolder,
+    model: o.Subject,
     out: o.Out,
     data: o.Data = None,
     split: Annotated[
         str | None, typer.Option(metavar="NAME", help="train, val, test or all. By default test, or what is unseen.")
     ] = None,
+    predictions: o.Predictions = None,
     corruptions: o.Corruptions = False,
     device: o.Device = None,
     *,
     request: o.Predicting,
     reading: o.Reading,
 ) -> None:
-    """Score a model against raters. Masks are read as they were for training."""
+    """Score a model, or another model's outputs, against raters. Masks are read as they were for training."""
     with session() as progress:
         from trustseg.cli.results import show_evaluation
         from trustseg.workflows.evaluate.run import evaluate as run
 
         result = run(
-            model, data, reading, out, request, split=split, corruptions=corruptions, device=device, progress=progress
+            model,
+            data,
+            reading,
+            out,
+            request,
+            predictions=predictions or (),
+            split=split,
+            corruptions=corruptions,
+            device=device,
+            progress=progress,
         )
         show_evaluation(result)
+
+
+@command
+def calibrate(
+    model: o.Subject,
+    out: Annotated[Path, typer.Option(metavar="MODEL2", help="The new model folder.")],
+    data: o.Data = None,
+    split: Annotated[str | None, typer.Option(metavar="NAME", help="Only this split. By default all but test.")] = None,
+    predictions: o.Predictions = None,
+    minutes: o.Minutes = None,
+    device: o.Device = None,
+    *,
+    request: o.Promising,
+    reading: o.Reading,
+) -> None:
+    """Fit all trust anew on rated cases: for a new site, or for another model's outputs."""
+    with session() as progress:
+        from trustseg.cli.results import show_calibration
+        from trustseg.workflows.calibrate import calibrate as run
+
+        options: dict[str, Any] = {"split": split, "minutes": minutes, "device": device, "started": cli.STARTED}
+        show_calibration(
+            run(model, data, reading, out, request, predictions=predictions or (), progress=progress, **options), out
+        )
 
 
 @command

@@ -19,13 +19,20 @@ def suggest_training(data: Path | None, config: Path | None, reading: Mapping[st
     say("Next:", _command("train", data, *_flags(reading), *settings, "--out", _unused("model")))
 
 
-def suggest_using(model: Path, data: Path | None, study: "Study", reading: Mapping[str, Any], *options: str) -> None:
-    """`reading` has the data options that the model doesn't remember, and `options` are further ones of evaluate."""
+def suggest_using(
+    model: Path, data: Path | None, study: "Study", reading: Mapping[str, Any], *options: str, scored: bool = False
+) -> None:
+    """`reading` has the data options that the model doesn't remember, and `options` are further ones of evaluate.
+
+    `scored` says that cross-validation has scored every case outside the test split.
+    """
     split = next((name for name in ("test", "val") if study.split(name)), "all")
     patterns = {name: value for name in ("images", "masks") if (value := getattr(study.options, name))}
     flags = [*_flags({**reading, **patterns}), *options, *(() if split == "test" else ("--split", split))]
-    say("Next:", _command("evaluate", model, data, *flags, "--out", _unused("evaluation")))
-    if split != "test":
+    say("Next:")
+    if split == "test" or not scored:
+        say(_command("evaluate", model, data, *flags, "--out", _unused("evaluation")))
+    if split != "test" and not scored:
         say("The study has no test split, so that scores cases which helped to make the model.")
     inputs: Sequence[str | Path] = (study.split(split) or study.cases)[0].image.paths
     if len(inputs) > 1 and study.tables:  # only the manifest says which files are channels of one image

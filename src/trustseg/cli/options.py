@@ -1,12 +1,13 @@
 """Arguments that several commands share.
 
-A parameter of the type `Reading` or `Predicting` stands for a whole group of flags, and gets them as one value.
+A parameter of the type `Reading`, `Predicting` or `Promising` stands for a group of flags, and gets them as one value.
 """
 
 import functools
 import inspect
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -30,6 +31,10 @@ Data = Annotated[
     typer.Argument(metavar="DATA", help="A manifest, a folder in a known layout, or an annotation export."),
 ]
 ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL", help="A folder that train wrote.")]
+Subject = Annotated[
+    Path,
+    typer.Argument(metavar="MODEL", help="A model, an export or a checker; or a folder of another model's outputs."),
+]
 Out = Annotated[Path, _option("The folder to write to.", "DIR")]
 Config = Annotated[Path | None, _option("Any part of a plan, as YAML, JSON or TOML.", "FILE")]
 Minutes = Annotated[float | None, _option("Finish the whole command in this time.", "N")]
@@ -57,7 +62,17 @@ MaxMiss = Annotated[
     float | None, _option("The share of raters' marks that the outer outline may miss (0.1).", "SHARE", _PREDICTING)
 ]
 MinDice = Annotated[
-    float | None, _option("The mean soft Dice that accepted cases must have (0.8).", "DICE", _PREDICTING)
+    str | None,
+    _option("The mean Dice that accepted cases must have (0.8), or a left-out rater's.", "DICE|raters", _PREDICTING),
+]
+Measure = Annotated[
+    str | None,
+    _option(
+        "The Dice to estimate and promise: soft, the mask's, or its weakest class's.", "soft|mask|class", _PREDICTING
+    ),
+]
+Predictions = Annotated[
+    list[str] | None, _option("Another model's outputs: a folder, or a pattern with {case}. Repeat for several.", "DIR")
 ]
 
 
@@ -76,18 +91,30 @@ def _reading(
     return {name: value for name, value in (given | given_too).items() if value is not None}
 
 
+def _promising(max_miss: MaxMiss = None, min_dice: MinDice = None, measure: Measure = None) -> "Request":
+    return _predicting(None, False, max_miss, min_dice, measure)
+
+
 def _predicting(
-    fusion: Fusion = None, flips: Flips = False, max_miss: MaxMiss = None, min_dice: MinDice = None
+    fusion: Fusion = None,
+    flips: Flips = False,
+    max_miss: MaxMiss = None,
+    min_dice: MinDice = None,
+    measure: Measure = None,
 ) -> "Request":
     from trustseg.trust.settings import Request
 
+    target: float | str | None = min_dice
+    with suppress(TypeError, ValueError):
+        target = float(min_dice)  # type: ignore[arg-type]
     with session():  # which explains a bad value
-        return Request(fusion, flips, max_miss, min_dice)
+        return Request(fusion, flips, max_miss, target, measure)
 
 
 Reading = Annotated[Mapping[str, Any], _reading]
 Predicting = Annotated["Request", _predicting]
-_GROUPS: dict[Any, Callable[..., Any]] = {Reading: _reading, Predicting: _predicting}
+Promising = Annotated["Request", _promising]
+_GROUPS: dict[Any, Callable[..., Any]] = {Reading: _reading, Predicting: _predicting, Promising: _promising}
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

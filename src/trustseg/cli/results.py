@@ -10,8 +10,9 @@ from trustseg.study.problems import count, some
 
 if TYPE_CHECKING:
     from trustseg.raters.findings import StructureAudit
+    from trustseg.workflows.calibrate import Calibrated
     from trustseg.workflows.check import CheckResult
-    from trustseg.workflows.evaluate.run import EvaluateResult
+    from trustseg.workflows.evaluate.results import Evaluation
     from trustseg.workflows.fuse import FuseResult
     from trustseg.workflows.predict.run import PredictResult
 
@@ -61,7 +62,7 @@ def _show_agreement(structure: "StructureAudit") -> None:
         say(f"  Masks that look like annotation errors: {some(masks)}")
 
 
-def show_evaluation(result: "EvaluateResult") -> None:
+def show_evaluation(result: "Evaluation") -> None:
     from trustseg.report.evaluation.verdict import FEW_GROUPS
 
     summary = result.summary
@@ -77,9 +78,24 @@ def show_evaluation(result: "EvaluateResult") -> None:
                 )
                 unit = f" {result.hd95_unit}" if key == "hd95" else ""
                 say(f"  {label:<10} {part.scores[key]:.3f}{unit}{interval}")
+    for check in result.checks:
+        found = "no such case" if math.isnan(check.found) else f"{check.found:.3f}"
+        say(f"{check.subject}: {found}, promised {check.promised}. {check.outcome[0]}.")
     if "pr" in summary.scores:
         say("On corrupted images: PR {pr:.2f}, BR {br:.2f} (a flat map: {br_flat:.2f}).".format(**summary.scores))
     say(f"Open {result.report}. The figures are beside it, in metrics.json and cases.csv.")
+
+
+def show_calibration(result: "Calibrated", out: Path) -> None:
+    from trustseg.workflows.calibrate import FIGURES
+
+    scores = result.evaluation.summary.scores
+    say(f"On these cases, whose Dice is {scores['dice']:.3f}. After calibrating, each group is judged by the others:")
+    say(f"  {'':<40}{'before':>8}{'after':>8}")
+    for row in result.rows:
+        cells = ("–" if row[column] is None else f"{row[column]:.3f}" for column in ("before", "after"))
+        say(f"  {FIGURES[row['figure']]:<40}" + "".join(f"{cell:>8}" for cell in cells))
+    say(f"The new model is in {out}, and the rest of its figures in {result.evaluation.report}.")
 
 
 def show_predictions(result: "PredictResult") -> None:

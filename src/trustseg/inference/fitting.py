@@ -1,10 +1,11 @@
-"""Running a source over a study's cases to fit its trust, in the time that there is."""
+"""Running sources over a study's cases to fit their trust, in the time that there is."""
 
 import itertools
 import logging
 import math
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,14 @@ from trustseg.io.read import read_image
 from trustseg.metrics.calibration import CalibrationBins
 from trustseg.runtime.clock import Clock
 from trustseg.runtime.progress import Progress, silent
-from trustseg.study.cases import Case, Study
+from trustseg.study.cases import Case, LoadedCase, Study
 from trustseg.study.loading import load_case
 from trustseg.study.roles import Roles
 from trustseg.trust.calibration import Calibration
-from trustseg.trust.fit import RatedCase, fit_calibrations, fit_trust, hold_out
-from trustseg.trust.fitted import Trust
-from trustseg.trust.novelty import fit_references
+from trustseg.trust.fit import HeldOut, RatedCase, fit_calibrations, fit_trust, hold_out
+from trustseg.trust.fitted import StructureTrust, Trust
+from trustseg.trust.maps import CaseMaps
+from trustseg.trust.novelty import Reference, fit_references
 from trustseg.trust.settings import TrustSettings
 
 log = logging.getLogger(__name__)
@@ -29,75 +31,130 @@ _MOST_CASES = {"familiar": 1000, "pixels": 400, "choose": 1000, "calibrate": 200
 _NEEDED_CASES = {"familiar": 20, "pixels": 5, "choose": 10, "calibrate": 40}
 _COST = {"familiar": 0.6, "pixels": 0.8, "choose": 1.0, "calibrate": 1.0}  # of one case, relative
 _LEAST_CASES = 3
+_FAMILIAR_IN_FOLDS = 500  # all folds together
+
+# Sees each case that backs the guarantees, with its maps before and after calibrating.
+Watcher = Callable[[LoadedCase, RatedCase, CaseMaps], None]
+
+
+@dataclass(frozen=True)
+class Records:
+    base: Trust  # the calibrations, and the first source's references
+    choose: list[HeldOut]
+    kept: list[HeldOut]
+    facts: dict[str, Any]  # for the model's provenance
 
 
 class TrustFitter:
-    """Whatever changes a source's maps must fit its trust again."""
+    """Whatever changes a source's maps must fit its trust again. Each fold has its own roles and source."""
 
-    def __init__(self, study: Study, roles: Roles, clock: Clock, progress: Progress = silent) -> None:
+    def __init__(self, study: Study, roles: Roles | Sequence[Roles], clock: Clock, progress: Progress = silent) -> None:
         self._study, self._clock, self._progress = study, clock, progress
-        pools = {"familiar": roles.train, "pixels": roles.choose, "choose": roles.choose, "calibrate": roles.calibrate}
-        self._cases = {stage: cases[: _MOST_CASES[stage]] for stage, cases in pools.items()}
-        self._done = 0
-        self._seconds_per_case = 0.0
+        folds = [roles] if isinstance(roles, Roles) else roles
+        most = {stage: math.ceil(count / len(folds)) for stage, count in _MOST_CASES.items()}
+        if len(folds) > 1:
+            most |= {"familiar": max(_FAMILIAR_IN_FOLDS // len(folds), 40), "calibrate": len(study.cases)}
+        pools = [(own.train, own.choose or own.calibrate, own.choose, own.calibrate) for own in folds]
+        self._cases = {stage: [own[at][: most[stage]] for own in pools] for at, stage in enumerate(_COST)}
+        self._cost, self._done, self._seconds_per_case = dict(_COST), 0, 0.0
 
-    def estimate_seconds(self, source: MapSource) -> list[float]:
+    def estimate_seconds(self, source: MapSource, watch: Watcher | None = None) -> list[float]:
         """For the fewest cases, for those needed, and for all. From timing one or two, whatever the weights are."""
-        seconds, some = math.inf, {structure.name: Calibration(1.01) for structure in source.structures}
-        for case in (self._cases["choose"] * 2)[:2]:
+        seconds, watching = math.inf, 0.0
+        some = Trust({structure.name: StructureTrust(Calibration(1.01)) for structure in source.structures}, 0)
+        for case in (self._cases["pixels"][-1] * 2)[:2]:
             started = time.monotonic()
-            hold_out(next(self._rated(source, [case])), some, ())
-            seconds = min(seconds, time.monotonic() - started)
+            loaded, rated = next(self._rated(source, [case]))
+            hold_out(rated, calibrated := some.calibrated(rated.maps), ())
+            held = time.monotonic()
+            if watch:
+                watch(loaded, rated, calibrated)
+            seconds, watching = min((seconds, watching), (held - started, time.monotonic() - held))
             if seconds > 1:
                 break
         self._seconds_per_case = 1.2 * seconds
-        limits = (dict.fromkeys(_COST, _LEAST_CASES), _NEEDED_CASES, _MOST_CASES)
+        self._cost["calibrate"] = 1 + watching / max(seconds, 1e-6)
+        limits = (dict.fromkeys(_COST, _LEAST_CASES), _NEEDED_CASES, None)
         return [self._seconds_per_case * sum(self._work(most).values()) for most in limits]
 
     def fit(self, source: MapSource, settings: TrustSettings, seed: int = 0) -> tuple[Trust, dict[str, Any]]:
         """The trust, and facts about its fitting for the model's provenance."""
-        familiar = with_maps(source, self._in_time("familiar"), lambda case: read_image(case.image))
-        references = fit_references(*zip(*((maps.summaries, case.group) for case, maps in familiar), strict=True))
-        pixels = self._rated(source, self._in_time("pixels") if settings.calibrate else ())
-        calibrations = fit_calibrations([structure.name for structure in source.structures], pixels, seed)
-        choose, kept = (
-            [hold_out(case, calibrations, references) for case in self._rated(source, self._in_time(stage))]
-            for stage in ("choose", "calibrate")
-        )
-        reached, groups = (len({case.group for case in cases}) for cases in (kept, self._cases["calibrate"]))
+        records = self.records([source], settings, seed)
+        return fit_trust(records.base, records.choose, records.kept, settings), records.facts
+
+    def records(
+        self,
+        sources: Sequence[MapSource],
+        settings: TrustSettings,
+        seed: int = 0,
+        watch: Watcher | None = None,
+        known: tuple[Reference, ...] = (),
+    ) -> Records:
+        """Novelty is judged by the `known` references where there are no training cases."""
+        references = [self._references(source, cases) or known for source, cases in self._stage("familiar", sources)]
+        pixels = (rated for part in self._stage("pixels", sources) for _, rated in self._rated(*part))
+        names = [structure.name for structure in sources[0].structures]
+        calibrations = fit_calibrations(names, pixels if settings.calibrate else (), seed)
+        base = Trust({name: StructureTrust(own) for name, own in calibrations.items()}, 0)
+        held: dict[str, list[HeldOut]] = {"choose": [], "calibrate": []}
+        for stage, records in held.items():
+            for part, own in zip(self._stage(stage, sources), references, strict=True):
+                for loaded, rated in self._rated(*part):
+                    records.append(hold_out(rated, calibrated := base.calibrated(rated.maps), own))
+                    if watch and stage == "calibrate":
+                        watch(loaded, rated, calibrated)
+        choose, kept = held.values()
+        return Records(replace(base, references=references[0]), choose, kept, self._facts(choose, kept))
+
+    def _facts(self, choose: list[HeldOut], kept: list[HeldOut]) -> dict[str, Any]:
+        planned = itertools.chain(*self._cases["calibrate"])
+        reached, groups = len({case.group for case in kept}), len({case.group for case in planned})
         if reached < groups:
             log.warning(
                 "Time ran out after %d of %d calibration groups. More --minutes would promise more.", reached, groups
             )
-        facts = {
+        return {
             "ece_near_before": sum((case.near_before for case in choose + kept), CalibrationBins()).ece,
             "ece_near_after": sum((case.near_after for case in choose + kept), CalibrationBins()).ece,
             "calibration_groups": groups,
             "calibration_cut_short": reached < groups,
         }
-        return fit_trust(choose, kept, calibrations, references, settings), facts
 
-    def _rated(self, source: MapSource, cases: Iterable[Case]) -> Iterator[RatedCase]:
+    @staticmethod
+    def _references(source: MapSource, cases: Iterable[Case]) -> tuple[Reference, ...]:
+        found = [(maps.summaries, case.group) for case, maps in with_maps(source, cases, lambda c: read_image(c.image))]
+        return fit_references(*zip(*found, strict=True)) if found else ()
+
+    def _rated(self, source: MapSource, cases: Iterable[Case]) -> Iterator[tuple[LoadedCase, RatedCase]]:
         for loaded, maps in with_maps(source, (load_case(self._study, case) for case in cases), lambda one: one.image):
-            yield RatedCase(loaded.case.group, maps, loaded.panels())
+            yield loaded, RatedCase(loaded.case.group, maps, loaded.panels())
 
-    def _work(self, most: Mapping[str, int]) -> dict[str, float]:
-        return {stage: _COST[stage] * min(len(cases), most[stage]) for stage, cases in self._cases.items()}
+    def _work(self, most: Mapping[str, int] | None) -> dict[str, float]:
+        """`most` limits each fold's cases."""
+        return {
+            stage: self._cost[stage] * sum(len(cases[: most[stage] if most else None]) for cases in folds)
+            for stage, folds in self._cases.items()
+        }
 
-    def _deadline(self, stage: str) -> float:
+    def _seconds_for(self, stage: str) -> float:
         """This stage's share of the time left. What the later stages need comes before any stage's extra cases."""
         later = list(itertools.dropwhile(lambda name: name != stage, _COST))
-        needed, whole = (np.array([self._work(most)[name] for name in later]) for most in (_NEEDED_CASES, _MOST_CASES))
+        needed, whole = (np.array([self._work(most)[name] for name in later]) for most in (_NEEDED_CASES, None))
         if math.isinf(self._clock.budget) or not whole.any():
             return math.inf
         affordable = self._clock.left / max(self._seconds_per_case, 1e-6)
         work = needed + (whole - needed) * np.interp(affordable, [needed.sum(), whole.sum()], [0, 1])
-        return time.monotonic() + self._clock.left * work[0] / work.sum()
+        return self._clock.left * work[0] / work.sum()
 
-    def _in_time(self, stage: str) -> Iterator[Case]:
-        deadline = self._deadline(stage)
-        total = sum(map(len, self._cases.values()))
-        for count, case in enumerate(self._cases[stage]):
+    def _stage(self, stage: str, sources: Sequence[MapSource]) -> Iterator[tuple[MapSource, Iterator[Case]]]:
+        """Each fold's source, with the cases that its share of the time allows."""
+        started, seconds = time.monotonic(), self._seconds_for(stage)
+        for number, (source, cases) in enumerate(zip(sources, self._cases[stage], strict=True), start=1):
+            yield source, self._until(started + seconds * number / len(sources), cases)
+
+    def _until(self, deadline: float, cases: list[Case]) -> Iterator[Case]:
+        total = sum(len(cases) for folds in self._cases.values() for cases in folds)
+        for count, case in enumerate(cases):
             if count >= _LEAST_CASES and time.monotonic() > deadline:
                 break
             yield case

@@ -12,6 +12,7 @@ from trustseg.errors import InputError
 from trustseg.image import Image, ImageRef
 from trustseg.inference.network_source import NetworkSource
 from trustseg.inference.prediction import Prediction
+from trustseg.inference.predictions_source import BARE, PredictionFiles, PredictionsSource
 from trustseg.inference.source import MapSource, maps_of
 from trustseg.io.names import PathLike
 from trustseg.io.read import from_array, read_image
@@ -19,7 +20,11 @@ from trustseg.plan.schema import Plan
 from trustseg.study.options import DataOptions
 from trustseg.trust.fitted import Terms, Trust
 from trustseg.trust.maps import CaseMaps
+from trustseg.trust.novelty import novelty
+from trustseg.trust.promises import terms_for, withdrawn
+from trustseg.trust.second_opinion import second_opinion, second_opinion_terms
 from trustseg.trust.settings import Request, TrustSettings
+from trustseg.trust.signs import self_check
 
 S = TypeVar("S", bound=MapSource, covariant=True)
 N = TypeVar("N", bound=NetworkSource)
@@ -35,6 +40,7 @@ class Model(Generic[S]):
     reading: DataOptions = field(default_factory=DataOptions)  # how the masks of its study were read
     seen: frozenset[int] = frozenset()  # fingerprints of the images that trained, chose or calibrated it
     provenance: dict[str, Any] = field(default_factory=dict)
+    given: PredictionFiles | None = None  # masks from elsewhere, on which it gives a second opinion
     _terms: dict[Request, Terms] = field(default_factory=dict, init=False)
 
     @staticmethod
@@ -49,9 +55,33 @@ class Model(Generic[S]):
     def plan(self) -> Plan | None:
         return self.source.plan if isinstance(self.source, NetworkSource) else None
 
-    def promises(self, *, max_miss: float | None = None, min_dice: float | None = None) -> tuple[str, ...]:
+    @property
+    def form(self) -> tuple[int, int] | None:
+        """The number of axes and of channels of its images."""
+        if self.plan:
+            return self.plan.input.ndim, self.plan.input.channels
+        return self.source.form if isinstance(self.source, PredictionsSource) else None
+
+    @property
+    def files(self) -> PredictionFiles:
+        """The other model's outputs that it reads, if any."""
+        return self.source.files if isinstance(self.source, PredictionsSource) else self.given or PredictionFiles()
+
+    @property
+    def bare(self) -> bool:
+        return isinstance(self.source, PredictionsSource) and self.source.bare
+
+    def with_files(self, files: PredictionFiles) -> "Model":
+        """A checker takes them for its source, and any other model gives a second opinion on them."""
+        if isinstance(self.source, PredictionsSource):
+            return replace(self, source=replace(self.source, files=files))
+        return replace(self, given=files, settings=self.settings.model_copy(update={"measure": "mask"}))
+
+    def promises(
+        self, *, max_miss: float | None = None, min_dice: float | str | None = None, measure: str | None = None
+    ) -> tuple[str, ...]:
         """What `outer` and `decision` guarantee with these settings, and on what assumption, in plain words."""
-        return self.terms(Request(max_miss=max_miss, min_dice=min_dice)).promises
+        return self.terms(Request(max_miss=max_miss, min_dice=min_dice, measure=measure)).promises
 
     def predict(
         self,
@@ -61,15 +91,17 @@ class Model(Generic[S]):
         fusion: str | None = None,
         flips: bool = False,
         max_miss: float | None = None,
-        min_dice: float | None = None,
+        min_dice: float | str | None = None,
+        measure: str | None = None,
     ) -> Prediction:
         """Predict a file, a DICOM folder, a list of one file per channel, or an array.
 
         An array holds values on the scale of the training files, with channels first or last. `spacing` gives the
         millimetres along each of its axes. `fusion` overrides how raters' opinions are combined, and `flips`
         averages over mirrored passes; either withdraws the guarantees that `max_miss` and `min_dice` ask for.
+        `measure` is the Dice that is estimated and promised: "soft", "mask" or "class".
         """
-        request = Request(fusion, flips, max_miss, min_dice)
+        request = Request(fusion, flips, max_miss, min_dice, measure)
         read = self._read(image)
         if spacing is not None:
             if len(spacing) != len(read.geometry.shape) or not all(0 < step < np.inf for step in spacing):
@@ -87,43 +119,49 @@ class Model(Generic[S]):
     def terms(self, request: Request) -> Terms:
         if request not in self._terms:
             self.source_for(request)
-            if request.flips or not self._own_fusion(request):
-                terms = self.trust.no_terms("the guarantees were calibrated for one pass with the model's own fusion")
+            asked = self.settings.asked(request)
+            if asked.measure == "soft" and (self.given or self.bare):
+                raise InputError("A mask alone has no soft Dice to estimate.", "Choose --measure mask or class.")
+            if self.given:
+                terms = second_opinion_terms(self.trust, asked)
             else:
-                settings = self.settings
-                terms = self.trust.terms(request.max_miss or settings.max_miss, request.min_dice or settings.min_dice)
-            self._terms[request] = terms
+                terms = terms_for(self.trust, asked, self.plan.training.networks if self.plan else 1)
+            if request.flips or not self._own_fusion(request):
+                terms = withdrawn(terms, "the guarantees were calibrated for one pass with the model's own fusion")
+            self._terms[request] = replace(terms, promises=(*terms.promises, BARE)) if self.bare else terms
         return self._terms[request]
 
     def assess(self, image: Image, raw: CaseMaps, request: Request) -> Prediction:
         """From the source's maps of an image to the calibrated ones, their scores and a decision."""
-        case = self.trust.calibrated(raw, fused=self._own_fusion(request))
-        return Prediction(
-            image,
-            {structure.name: structure for structure in self.source.structures},
-            case.structures,
-            self.trust.assess(case, self.terms(request)),
-            self._patch(image),
-            self.settings.order == "patch_score",
+        maps, structures = self.trust.calibrated(raw, self._own_fusion(request)).structures, self.source.structures
+        checks, score = (
+            {name: self_check(own) for name, own in maps.items()},
+            novelty(self.trust.references, raw.summaries),
         )
+        assessment, own_masks = self.trust.assess(structures, checks, score, self.terms(request)), {}
+        if self.given:
+            own_masks = {name: own.mask for name, own in maps.items()}
+            maps = {name: replace(maps[name], given=mask) for name, mask in self.given.masks(image, structures).items()}
+            assessment = second_opinion(structures, assessment, checks, {n: self_check(m) for n, m in maps.items()})
+        labels, by_patch = {structure.name: structure for structure in structures}, self.settings.order == "patch_score"
+        return Prediction(image, labels, maps, assessment, self.patch(image), by_patch and not self.given, own_masks)
 
     def _own_fusion(self, request: Request) -> bool:
         return request.fusion in (None, self.plan and self.plan.method.fusion)
 
-    def _patch(self, image: Image) -> tuple[int, ...]:
+    def patch(self, image: Image) -> tuple[int, ...]:
         """The patch score's window. Where the network has a grid of fixed size, its side is in pixels of that grid."""
         shape = image.geometry.canonical().shape
         sides = self.settings.patch_side * np.divide(shape, (self.plan and self.plan.input.size) or shape)
         return image.geometry.from_canonical(np.broadcast_to(0, sides.round().clip(1, shape).astype(int))).shape
 
     def _read(self, image: PathLike | Sequence[PathLike] | np.ndarray) -> Image:
-        form = (self.plan.input.ndim, self.plan.input.channels) if self.plan else None
         paths: list[Any] = list(image) if isinstance(image, list | tuple) else [image]
         if paths and all(isinstance(path, str | os.PathLike) for path in paths):
             files = tuple(Path(path).expanduser() for path in paths)
-            return read_image(ImageRef(files, fill_gaps=self.reading.fill_gaps, form=form))
+            return read_image(ImageRef(files, fill_gaps=self.reading.fill_gaps, form=self.form))
         array = np.asarray(image)
-        return from_array(array, *(form or (array.ndim, 1)))
+        return from_array(array, *(self.form or (array.ndim, 1)))
 
     def __repr__(self) -> str:
         return f"<Model of {', '.join(self.structures)}{f', {self.plan.input.ndim}D' if self.plan else ''}>"

@@ -4,21 +4,21 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from trustseg.errors import InputError
 from trustseg.image import Image
 from trustseg.inference.saving import save_maps
-from trustseg.io.names import stem
+from trustseg.io.names import stem, unique_names
 from trustseg.outputs.owner import owned
 from trustseg.report.views import CaseView, Outlines, SizeView, StructureView
 from trustseg.study.cases import Structure
 from trustseg.trust.fitted import Assessment
 from trustseg.trust.guarantees import outer_outline
 from trustseg.trust.maps import Maps
-from trustseg.trust.patch_score import patch_score
+from trustseg.trust.patch_score import case_patch_score
 from trustseg.trust.sampling import draw_outlines
 
 if TYPE_CHECKING:
@@ -59,6 +59,7 @@ class Prediction:
     assessment: Assessment
     patch: tuple[int, ...]  # the window of the patch score
     by_patch_score: bool  # whether that score orders the review list
+    own_masks: dict[str, np.ndarray]  # the model's, where `mask` is one that it gives a second opinion on
 
     def __getitem__(self, structure: str) -> "Prediction":
         if structure not in self.maps:
@@ -97,12 +98,12 @@ class Prediction:
     @property
     def aleatoric(self) -> np.ndarray:
         """(*spatial), from 0 to ln K: where raters would disagree."""
-        return self.maps[self._name].aleatoric
+        return cast(np.ndarray, self.maps[self._name].aleatoric)  # only another model's outputs may lack it
 
     @property
     def epistemic(self) -> np.ndarray:
         """(*spatial), from 0 to 1: where the model lacks evidence."""
-        return self.maps[self._name].epistemic
+        return cast(np.ndarray, self.maps[self._name].epistemic)
 
     @cached_property
     def outer(self) -> np.ndarray | None:
@@ -123,14 +124,30 @@ class Prediction:
 
     @property
     def expected_dice(self) -> float:
-        """The soft Dice expected against a panel of raters, as a mean over the structures. NaN if unfamiliar."""
-        return float(np.mean([self.assessment.estimates[name].dice for name in self.maps]))
+        """The Dice expected against a panel of raters, in the measure that was asked for. NaN if unfamiliar."""
+        return self.assessment.expected(self.maps)[0]
 
     @property
     def expected_dice_range(self) -> tuple[float, float]:
-        """A 90% interval for that soft Dice."""
-        low, high = np.mean([self.assessment.estimates[name].interval for name in self.maps], 0)
-        return float(low), float(high)
+        """A 90% interval for that Dice; 0 to 1 where there is none."""
+        return self.assessment.expected(self.maps)[1:]
+
+    @property
+    def expected_mask_dice(self) -> dict[str, float]:
+        """The plain Dice expected of the mask, by structure or class as in `sizes`. Empty if the model can't tell."""
+        estimates = self.assessment.estimates
+        keys = (
+            (label, name, str(index) if len(self.labels[name].classes) > 2 else "mask")
+            for label, name, index in self._classes()
+        )
+        return {label: estimates[name].others[key] for label, name, key in keys if key in estimates[name].others}
+
+    def _classes(self) -> Iterator[tuple[str, str, int]]:
+        """Each foreground class's label in tables, its structure and its index."""
+        for name in self.maps:
+            classes = self.labels[name].classes[1:]
+            for index, own in enumerate(classes, start=1):
+                yield name if len(classes) == 1 else f"{name} " * (len(self.maps) > 1) + own, name, index
 
     @property
     def novelty(self) -> float:
@@ -144,7 +161,7 @@ class Prediction:
     @cached_property
     def patch_score(self) -> float:
         """The TMS paper's case score: the highest mean of aleatoric + epistemic in any window."""
-        return max(patch_score(maps.aleatoric + maps.epistemic, self.patch) for maps in self.maps.values())
+        return case_patch_score(self.maps.values(), self.patch)
 
     @property
     def urgency(self) -> float:
@@ -155,13 +172,11 @@ class Prediction:
         """Area or volume by structure or class, each with `value`, `low`, `high` and `unit`."""
         grid, sizes = self.image.geometry, {}
         unit = (("px", "voxels"), ("mm²", "mm³"))[bool(grid.spacing)][len(grid.shape) - 2]
-        for name, maps in self.maps.items():
-            classes, each = self.labels[name].classes[1:], grid.voxel_size or 1
-            for index, (low, high) in enumerate(self.assessment.estimates[name].size_ranges):
-                label = name if len(classes) == 1 else f"{name} " * (len(self.maps) > 1) + classes[index]
-                count = int(np.count_nonzero(maps.mask == index + 1))
-                low, high = min(round(low), count), max(round(high), count)
-                sizes[label] = SizeView(label, count * each, low * each, high * each, unit)
+        for label, name, index in self._classes():
+            value, low, high = (
+                pixels * (grid.voxel_size or 1) for pixels in self.assessment.estimates[name].sizes[index - 1]
+            )
+            sizes[label] = SizeView(label, value, low, high, unit)
         return sizes
 
     @property
@@ -180,19 +195,25 @@ class Prediction:
             self.write(out)
 
     def write(self, folder: Path) -> None:
-        save_maps(folder, self.image, [(self.labels[name], self.maps[name], self[name].outer) for name in self.maps])
+        for own, name in zip(unique_names(self.maps), self.maps, strict=True):
+            target, outlines = (
+                folder / own if len(self.maps) > 1 else folder,
+                (self[name].outer, self.own_masks.get(name)),
+            )
+            save_maps(target, self.image, self.labels[name], self.maps[name], *outlines)
 
     def view(self, name: str, references: Mapping[str, Outlines] | None = None) -> CaseView:
         """For the pages. With `references`, the raters' own outlines, only the structures that have some."""
         views = []
         for key in self.maps if references is None else references:
             one, samples = self[key], enumerate(draw_outlines(self.maps[key], _SAMPLES_SHOWN, 0), 1)
+            own = [("The model's own outline", self.own_masks[key])] if self.own_masks else []
             views.append(
                 StructureView(
                     *(key, one.classes, one.mask, one.probability, one.aleatoric, one.epistemic, one.outer),
                     samples=((f"Outline {number}", outline) for number, outline in samples),
                     raters=one.raters.items() if len(one.raters) > 1 else (),
-                    references=references[key] if references else (),
+                    references=references[key] if references else own,
                 )
             )
         return CaseView(name, self.image, tuple(views))

@@ -1,29 +1,32 @@
 """The files of one predicted case."""
 
 import math
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from trustseg.image import Image
 from trustseg.io.atomic import discard
-from trustseg.io.names import unique_names
 from trustseg.io.write import write_map, write_mask
 from trustseg.study.cases import Structure
 from trustseg.trust.maps import Maps
 
 
-def save_maps(folder: Path, image: Image, parts: Sequence[tuple[Structure, Maps, np.ndarray | None]]) -> None:
-    """Each structure's maps and outer outline, in a sub-folder of its own if there are several."""
-    for name, (structure, maps, outer) in zip(unique_names(part[0].name for part in parts), parts, strict=True):
-        target, probability = folder / name if len(parts) > 1 else folder, maps.probability
-        write_mask(target, "mask", maps.mask, image, structure.classes, structure.values)
-        write_map(target, "probability", probability[1] if len(probability) == 2 else probability, image)
-        write_map(target, "aleatoric", maps.aleatoric, image, math.log(len(probability)))
-        write_map(target, "epistemic", maps.epistemic, image)
-        if outer is not None:
-            write_mask(target, "outer", outer.view(np.uint8), image, ("background", "outer"), (0, 1))
-        else:  # an earlier run's would pass for this one's
-            for ending in ("png", "tif", "npy", "nii.gz", "nrrd", "mha", "dcm"):
-                discard(target / f"outer.{ending}")
+def save_maps(
+    folder: Path, image: Image, structure: Structure, maps: Maps, outer: np.ndarray | None, own_mask: np.ndarray | None
+) -> None:
+    """One structure's files, as far as they are known. `own_mask` is the model's, beside one that it was given."""
+    probability = maps.probability
+    write_mask(folder, "mask", maps.mask, image, structure.classes, structure.values)
+    if maps.aleatoric is not None:
+        write_map(folder, "probability", probability[1] if len(probability) == 2 else probability, image)
+        write_map(folder, "aleatoric", maps.aleatoric, image, math.log(len(probability)))
+    if maps.epistemic is not None:
+        write_map(folder, "epistemic", maps.epistemic, image)
+    if own_mask is not None:
+        write_mask(folder, "second-opinion", own_mask, image, structure.classes, structure.values)
+    if outer is not None:
+        write_mask(folder, "outer", outer.view(np.uint8), image, ("background", "outer"), (0, 1))
+    else:  # an earlier run's would pass for this one's
+        for ending in ("png", "tif", "npy", "nii.gz", "nrrd", "mha", "dcm"):
+            discard(folder / f"outer.{ending}")

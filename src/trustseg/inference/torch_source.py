@@ -1,6 +1,6 @@
 """A network that torch runs, as a source of maps."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,6 +13,7 @@ from trustseg.methods.maps import MapBatch
 from trustseg.methods.protocol import Method
 from trustseg.networks.batch_norm_folding import folded
 from trustseg.networks.build import padded_shape
+from trustseg.networks.folds import Folds
 from trustseg.networks.ood_branch import OodBranch, shifted
 from trustseg.runtime.device import full_precision, place_images, place_network
 from trustseg.trust.novelty import MOST_CHANNELS
@@ -33,7 +34,7 @@ class TorchSource(NetworkSource):
     def with_ood_branch(self, seed: int = 0) -> "TorchSource":
         """With a new branch, which changes nothing yet."""
         with torch.no_grad(), full_precision(self.device), torch.random.fork_rng(devices=[]):
-            _, features = self.network.eval()(place_images(torch.from_numpy(self.noise()), self.device))
+            _, features = _members(self.network)[0].eval()(place_images(torch.from_numpy(self.noise()), self.device))
             torch.default_generator.manual_seed(seed)
             branch = OodBranch(self.plan.input.ndim, [level.shape[1] for level in features])
         return replace(self, ood_branch=place_network(branch, self.plan.input.ndim, self.device))
@@ -41,7 +42,9 @@ class TorchSource(NetworkSource):
     def frozen(self) -> "TorchSource":
         """Quicker, for weights that will not change any more."""
         with full_precision(self.device):
-            copy = folded(self.network.eval(), place_images(torch.from_numpy(self.noise()), self.device))
+            probe = place_images(torch.from_numpy(self.noise()), self.device)
+            copies = [folded(member, probe) for member in _members(self.network.eval())]
+        copy = Folds(copies) if len(copies) > 1 else copies[0]
         return replace(self, faster=(self.network, place_network(copy, self.plan.input.ndim, self.device)))
 
     def forward(self, window: np.ndarray) -> Outputs:
@@ -49,15 +52,13 @@ class TorchSource(NetworkSource):
             self.network.eval()
         network = self.faster[1] if self.faster and self.faster[0] is self.network else self.network
         with torch.inference_mode(), full_precision(self.device):
-            output, features = network(place_images(torch.from_numpy(window), self.device))
-            batches, moments = self._completed(self._in_slabs(output), features, output.shape[2:])
+            batches, moments = self._run(network, place_images(torch.from_numpy(window), self.device), self._in_slabs)
         arrays = [MapBatch(**{name: own.cpu().numpy() for name, own in batch.named().items()}) for batch in batches]
         return arrays, [level.cpu().numpy() for level in moments]
 
     def outputs(self, inputs: Tensor) -> tuple[list[MapBatch[Tensor]], list[Tensor]]:
         """`forward` in one piece, to be exported."""
-        output, features = self.network(inputs)
-        return self._completed(self.method.maps(output), features, output.shape[2:])
+        return self._run(self.network, inputs, self.method.maps)
 
     def _in_slabs(self, output: Tensor) -> list[MapBatch[Tensor]]:
         """Maps take many small steps, which a CPU runs far sooner on what fits in its cache."""
@@ -71,11 +72,25 @@ class TorchSource(NetworkSource):
                     maps[name][:, :, slab] = values
         return [MapBatch(**maps) for maps in whole]
 
-    def _completed(
-        self, batches: list[MapBatch[Tensor]], features: list[Tensor], shape: Sequence[int]
+    def _run(
+        self, network: nn.Module, inputs: Tensor, read_out: Callable[[Tensor], list[MapBatch[Tensor]]]
     ) -> tuple[list[MapBatch[Tensor]], list[Tensor]]:
+        first, *others = _members(network)
+        output, features = first(inputs)
+        batches, shape = read_out(output), output.shape[2:]
+        for count, member in enumerate(others, start=2):
+            pairs = zip(batches, read_out(member(inputs)[0]), strict=True)
+            batches = [_running_mean(mean, one, count) for mean, one in pairs]
         if self.ood_branch:
             shift = self.ood_branch(features, shape)
             batches = [replace(batch, epistemic=shifted(batch.epistemic, shift)) for batch in batches]
         levels = (level[0, :MOST_CHANNELS].flatten(1).float() for level in features)
         return batches, [torch.stack([values.mean(1), values.square().mean(1)]) for values in levels]
+
+
+def _members(network: nn.Module) -> list[nn.Module]:
+    return list(network) if isinstance(network, Folds) else [network]
+
+
+def _running_mean(mean: MapBatch[Tensor], one: MapBatch[Tensor], count: int) -> MapBatch[Tensor]:
+    return MapBatch(**{name: own + (one.named()[name] - own) / count for name, own in mean.named().items()})

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -72,9 +72,9 @@ CASE_MEANS = (
 
 def score_case(
     *,
-    probability: np.ndarray,
+    probability: np.ndarray | None,
     mask: np.ndarray,
-    aleatoric: np.ndarray,
+    aleatoric: np.ndarray | None,
     samples: DrawOutlines,
     masks: np.ndarray,
     raters: Sequence[str],
@@ -85,6 +85,7 @@ def score_case(
     """Score a prediction against the (R, *spatial) `masks` of `raters`. `classes` names all K, background first.
 
     Only raters found in `predicted_raters` get scores of their own. If no pixel was rated, every score is NaN.
+    A mask without a probability gets the scores of overlap and distance alone.
     """
     present = took_part(masks)
     if not present.any():
@@ -95,22 +96,14 @@ def score_case(
     consensus = winner(counts)
     distance, surface = surface_scores(mask, consensus, spacing)
     anchor = _anchor(masks)
-    left_out = _leave_one_out(mask, masks, counts, _around(anchor, bounding_box(mask)))
-    return CaseScore(
+    left_out = leave_one_out(mask, masks, counts)
+    score = CaseScore(
         dice=dice(mask, consensus),
-        soft_dice=soft_dice(probability, masks),
-        ged=ged(*_cropped(samples(GED_SAMPLES), masks, anchor)),
-        hm_iou=hm_iou(*_cropped(samples(math.ceil(HM_IOU_SAMPLES / len(masks)) * len(masks)), masks, anchor)),
-        ncc=ncc(aleatoric, masks),
         hd95=distance,
         hd95_unit="mm" if spacing is not None else "px" if mask.ndim == 2 else "voxels",
         surface_dice=surface,
-        ece_top=top_label_ece(probability, masks),
-        mi=confidence_mi(probability, masks),
         left_out_rater_dice=mean_of_defined(left_out[:, 0]),
         left_out_model_dice=mean_of_defined(left_out[:, 1]),
-        calibration=calibration_bins(probability, masks),
-        calibration_near=calibration_bins(probability, masks, near=True),
         class_dice=_class_dice(mask, consensus, classes),
         raters={
             name: _rater_score(mask, predicted_raters[name], drawn, pair)
@@ -118,12 +111,26 @@ def score_case(
             if name in predicted_raters
         },
     )
+    if probability is None or aleatoric is None:
+        return replace(score, soft_dice=soft_dice(np.equal.outer(np.arange(len(classes)), mask), masks))
+    return replace(
+        score,
+        soft_dice=soft_dice(probability, masks),
+        ged=ged(*_cropped(samples(GED_SAMPLES), masks, anchor)),
+        hm_iou=hm_iou(*_cropped(samples(math.ceil(HM_IOU_SAMPLES / len(masks)) * len(masks)), masks, anchor)),
+        ncc=ncc(aleatoric, masks),
+        ece_top=top_label_ece(probability, masks),
+        mi=confidence_mi(probability, masks),
+        calibration=calibration_bins(probability, masks),
+        calibration_near=calibration_bins(probability, masks, near=True),
+    )
 
 
-def _leave_one_out(mask: np.ndarray, masks: np.ndarray, counts: np.ndarray, box: Box) -> np.ndarray:
+def leave_one_out(mask: np.ndarray, masks: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """(R, 2): each rater's Dice against the majority of the others, and the model's, on the same pixels."""
     scores = np.full((len(masks), 2), np.nan)
     if len(masks) > 1:
+        box = _around(_anchor(masks), bounding_box(mask))
         for row, drawn in zip(scores, masks[:, *box], strict=True):
             others = majority_without(drawn, counts[:, *box])
             others[drawn == IGNORE] = IGNORE

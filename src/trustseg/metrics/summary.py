@@ -37,10 +37,15 @@ class Record:
     calibration_before: Mapping[str, CalibrationBins] = field(default_factory=dict)  # of the uncalibrated probability
     calibration_near_before: Mapping[str, CalibrationBins] = field(default_factory=dict)
     measures: Mapping[str, float] = field(default_factory=dict)  # of the case as a whole; their means become scores
+    measured: float | None = None  # the Dice that `expected_dice` estimates, if that is not the soft Dice
 
     @property
     def soft_dice(self) -> float:
         return mean_of_defined([score.soft_dice for score in self.scores.values()])
+
+    @property
+    def quality(self) -> float:
+        return self.soft_dice if self.measured is None or math.isnan(self.measured) else self.measured
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,6 +132,8 @@ class _Table:
         self.values = {key: np.array([[getattr(s, key) for s in row] for row in scores]) for key in CASE_MEANS}
         self.bins = np.array([[_bins(record, name) for record in records] for name in structures])
         self.quality = np.nanmean(self.values["soft_dice"], axis=0)
+        if all(record.scores.keys() <= set(structures) for record in records):
+            self.quality = np.array([record.quality for record in records])
         self.groups = [record.group for record in records]
         self.everything = np.arange(len(records))
         self.expected = np.array([(record.expected_dice, *record.expected_dice_range) for record in records])

@@ -96,6 +96,13 @@ class TrainingPlan(Section):
     select: Literal["soft_dice", "loss"] = "soft_dice"
     precision: Literal["fp32", "bf16", "fp16"] = "fp32"
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    folds: Annotated[int, Field(ge=2, le=20)] | None = None
+    ship: Literal["folds", "one"] | None = None  # with folds: their networks together, or one more on all cases
+
+    @property
+    def networks(self) -> int:
+        """How many the model averages."""
+        return self.folds if self.folds and self.ship == "folds" else 1
 
 
 class AugmentationPlan(Section):

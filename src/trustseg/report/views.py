@@ -54,6 +54,7 @@ class ReviewRow:
     novelty: float
     unfamiliar: bool
     sizes: tuple[SizeView, ...]
+    expected_mask_dice: tuple[tuple[str, float], ...] = ()  # by the sizes' labels
 
     def __post_init__(self) -> None:
         if self.unfamiliar:

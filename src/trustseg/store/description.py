@@ -2,10 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
@@ -16,12 +17,17 @@ from trustseg.inference.network_source import NetworkSource
 from trustseg.io.atomic import write_bytes, write_json
 from trustseg.plan.heads import Task
 from trustseg.plan.schema import Plan
+from trustseg.study.cases import Structure
 from trustseg.trust.expected_dice import Estimator
 from trustseg.trust.fitted import Trust
 from trustseg.trust.guarantees import LEVELS
 from trustseg.trust.novelty import Reference
+from trustseg.trust.settings import MEASURES
 
+MODEL_FORMAT = 2  # which adds to format 1, and reads it as it is
 DESCRIPTION = "model.json"
+WEIGHTS = "weights.safetensors"
+FOLDS = "folds"  # their checkpoints, until the model is finished
 EXPORT_DESCRIPTION = "export.json"
 CHECKPOINT = "checkpoint.safetensors"
 COPY_AGAIN = "Copy the whole folder again."
@@ -38,38 +44,54 @@ class Description:
     provenance: dict[str, Any]
 
     def faults(self) -> Iterator[str]:
-        """Where its parts contradict each other, as after an edit to one of them."""
-        names, results = [task.structure.name for task in self.tasks], self.trust.results
-        if not names or sorted(names) != sorted(self.trust.structures):
-            yield f"tasks names the structures {names}, and trust.structures names {list(self.trust.structures)}"
-            return
-        if not len(results.group) == len(results.expected) == len(results.dice):
-            yield "the lists in trust.results differ in length"
-        for name, task in zip(names, self.tasks, strict=True):
-            values, fitted, usual = task.structure.values, self.trust.structures[name], Estimator()
-            calibration, estimator = fitted.calibration, fitted.estimator
-            if not 2 <= task.classes == len(values) == len(set(values)):
-                yield f"{name} needs two or more classes, each with a mask value of its own"
-            if not task.raters:
-                yield f"{name} has no raters"
-            finite = np.isfinite([calibration.scale, *calibration.bias]).all()
-            if len(calibration.bias) not in (0, task.classes) or not (finite and calibration.scale > 0):
-                yield f"the calibration of {name} needs a positive scale, and a finite bias for each class"
-            if (len(estimator.centre), len(estimator.weights)) != (len(usual.centre), len(usual.weights)):
-                yield f"the estimator of {name} has too few or too many numbers"
-            if fitted.misses.groups and len(fitted.misses.curve) != len(LEVELS):
-                yield f"the miss curve of {name} has too few or too many numbers"
+        yield from (f"{task.structure.name} has no raters" for task in self.tasks if not task.raters)
+        yield from trust_faults([task.structure for task in self.tasks], self.trust)
 
     def model(self, source: R, arrays: Mapping[str, np.ndarray]) -> Model[R]:
-        """`arrays` are those of `fitted_arrays`."""
-        references: list[Reference] = []
-        while f"novelty.{len(references)}.mean" in arrays:
-            references.append(Reference(*(arrays[f"novelty.{len(references)}.{f.name}"] for f in fields(Reference))))
-        trust = replace(self.trust, references=tuple(references))
-        return Model.of_network(source, trust, frozenset(arrays["seen"].tolist()), self.provenance)
+        return Model.of_network(source, *with_arrays(self.trust, arrays), self.provenance)
 
 
-D = TypeVar("D", bound=Description)
+class Checkable(Protocol):
+    def faults(self) -> Iterator[str]:
+        """Where its parts contradict each other, as after an edit to one of them."""
+
+
+def trust_faults(structures: Sequence[Structure], trust: Trust) -> Iterator[str]:
+    names, usual = [structure.name for structure in structures], Estimator()
+    if not names or sorted(names) != sorted(trust.structures):
+        yield f"it names the structures {names}, and trust.structures names {list(trust.structures)}"
+        return
+    if any(not len(own.group) == len(own.expected) == len(own.dice) for own in trust.all_results.values()):
+        yield "the lists in trust.results differ in length"
+    for name, structure in zip(names, structures, strict=True):
+        fitted, classes = trust.structures[name], len(structure.classes)
+        calibration = fitted.calibration
+        if not 2 <= classes == len(structure.values) == len(set(structure.values)):
+            yield f"{name} needs two or more classes, each with a mask value of its own"
+        finite = np.isfinite([calibration.scale, *calibration.bias]).all()
+        if len(calibration.bias) not in (0, classes) or not (finite and calibration.scale > 0):
+            yield f"the calibration of {name} needs a positive scale, and a finite bias for each class"
+        if any(
+            np.shape(e.centre + e.weights) != np.shape(usual.centre + usual.weights) for e in fitted.estimators.values()
+        ):
+            yield f"the estimator of {name} has too few or too many numbers"
+        if fitted.estimators.keys() - {*MEASURES, *map(str, range(1, classes * (classes > 2)))}:
+            yield f"{name} has an estimator for a measure or class that there isn't"
+        if not {len(fitted.size_errors), len(fitted.shapes)} <= {0, classes - 1}:
+            yield f"the sizes and shapes of {name} need one entry for each foreground class"
+        if fitted.misses.groups and len(fitted.misses.curve) != len(LEVELS):
+            yield f"the miss curve of {name} has too few or too many numbers"
+
+
+def with_arrays(trust: Trust, arrays: Mapping[str, np.ndarray]) -> tuple[Trust, frozenset[int]]:
+    """Undoes `fitted_arrays`."""
+    references: list[Reference] = []
+    while f"novelty.{len(references)}.mean" in arrays:
+        references.append(Reference(*(arrays[f"novelty.{len(references)}.{f.name}"] for f in fields(Reference))))
+    return replace(trust, references=tuple(references)), frozenset(arrays["seen"].tolist())
+
+
+D = TypeVar("D", bound=Checkable)
 
 
 def fitted_arrays(model: Model) -> dict[str, np.ndarray]:
@@ -91,11 +113,28 @@ def refuse_export(folder: Path, fix: str) -> None:
         raise InputError(f"{folder} holds an export, which can only predict and be evaluated.", fix)
 
 
+def is_checker(folder: Path) -> bool:
+    """A model folder that holds trust in another model's outputs, and no network."""
+    with suppress(OSError, ValueError, TypeError):
+        return "checks" in json.loads((folder / DESCRIPTION).read_bytes())
+    return False
+
+
+def refuse_checker(folder: Path) -> None:
+    if is_checker(folder):
+        raise InputError(f"{folder} checks another model's outputs, and has no network.", "Give a trained model.")
+
+
+def is_model(folder: Path) -> bool:
+    """Also one that is unfinished or damaged, so that it gets a message of its own."""
+    return any((folder / name).exists() for name in (DESCRIPTION, EXPORT_DESCRIPTION, WEIGHTS, CHECKPOINT, "train.log"))
+
+
 def check_whole(folder: Path) -> None:
     """Raise InputError unless a finished model is there."""
     if (folder / DESCRIPTION).is_file():
         return
-    if (folder / CHECKPOINT).exists():
+    if (folder / CHECKPOINT).exists() or any(folder.glob(f"{FOLDS}/*/{CHECKPOINT}")):
         raise InputError(f"The training in {folder} has not finished.", "Run the same train command with --resume.")
     raise InputError(
         f"{folder} is not a model folder: it has no {DESCRIPTION} or {EXPORT_DESCRIPTION}.",
@@ -103,7 +142,7 @@ def check_whole(folder: Path) -> None:
     )
 
 
-def write_description(path: Path, description: Description, version: int) -> None:
+def write_description(path: Path, description: Checkable, version: int) -> None:
     write_json(path, {"format": version, **TypeAdapter(type(description)).dump_python(description, mode="json")})
 
 

@@ -22,7 +22,7 @@ from trustseg.store.description import (
 )
 from trustseg.trust.sampling import SAMPLERS
 
-EXPORT_FORMAT = 1
+EXPORT_FORMAT = 2
 GRAPH = "model.onnx"
 FITTED = "fitted.safetensors"
 
@@ -35,12 +35,12 @@ class _Export(Description):
     fitted_sha256: str
 
 
-def save_export(model: Model[OnnxSource], graph: bytes, folder: Path) -> None:
+def save_export(model: Model[OnnxSource], folder: Path) -> None:
     """export.json comes last: a folder that has one is whole."""
     source = model.source
     discard(folder / EXPORT_DESCRIPTION)
     hashes = (
-        write_hashed(folder / GRAPH, graph),
+        write_hashed(folder / GRAPH, source.graph),
         write_hashed(folder / FITTED, safetensors.save(fitted_arrays(model))),
     )
     common = source.plan, source.tasks, model.trust, model.provenance
@@ -58,7 +58,7 @@ def load_export(folder: Path, device: str | None) -> Model[OnnxSource]:
     arrays = safetensors.load(read_hashed(folder / FITTED, export.fitted_sha256, EXPORT_DESCRIPTION))
     graph = read_hashed(folder / GRAPH, export.graph_sha256, EXPORT_DESCRIPTION)
     session = open_session(graph, str(folder / GRAPH), device)
-    source = OnnxSource(export.plan, export.tasks, export.method, export.multiple, session)
+    source = OnnxSource(export.plan, export.tasks, export.method, export.multiple, session, graph)
     if not _fits(source):
         raise InputError(f"{folder / EXPORT_DESCRIPTION} doesn't describe the network in {GRAPH}.", UNDO_EDITS)
     return export.model(source, arrays)

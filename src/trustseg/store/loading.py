@@ -6,7 +6,8 @@ from pathlib import Path
 from trustseg.errors import InputError
 from trustseg.inference.model import Model
 from trustseg.io.names import PathLike
-from trustseg.store.description import check_whole, is_export
+from trustseg.store.checker_folder import load_checker
+from trustseg.store.description import check_whole, is_checker, is_export
 from trustseg.store.export_folder import load_export
 
 
@@ -15,6 +16,8 @@ def open_model(folder: Path, device: str | None = None) -> Model:
     if is_export(folder):
         return load_export(folder, device)
     check_whole(folder)
+    if is_checker(folder):
+        return load_checker(folder)
     try:
         from trustseg.runtime.device import choose_device
         from trustseg.store.model_folder import load_torch_model

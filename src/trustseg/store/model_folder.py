@@ -11,22 +11,23 @@ from trustseg.errors import InputError
 from trustseg.inference.model import Model
 from trustseg.inference.torch_source import TorchSource
 from trustseg.methods import method_for
+from trustseg.networks.folds import Folds
 from trustseg.networks.ood_branch import OodBranch
 from trustseg.runtime.device import able_to_run, place_network
 from trustseg.store.description import (
     DESCRIPTION,
+    MODEL_FORMAT,
+    WEIGHTS,
     Description,
     check_whole,
     fitted_arrays,
     read_description,
     read_hashed,
+    refuse_checker,
     refuse_export,
     write_description,
     write_hashed,
 )
-
-MODEL_FORMAT = 1
-WEIGHTS = "weights.safetensors"
 
 
 @dataclass(frozen=True)
@@ -71,12 +72,14 @@ def load_torch_model(folder: Path, device: torch.device) -> Model[TorchSource]:
     """The network as it was trained."""
     refuse_export(folder, "Give the model folder that it was exported from.")
     check_whole(folder)
+    refuse_checker(folder)
     description = read_description(folder / DESCRIPTION, _Model, MODEL_FORMAT)
     tensors = safetensors.load(read_hashed(folder / WEIGHTS, description.weights_sha256, DESCRIPTION))
     plan, method = description.plan, method_for(description.plan, description.tasks)
     device = able_to_run(device, plan.input.ndim)
     with torch.random.fork_rng(devices=[]):  # loading a model leaves the caller's random numbers alone
-        network = method.build(pretrained=False)
+        members = [method.build(pretrained=False) for _ in range(plan.training.networks)]
+    network = Folds(members) if len(members) > 1 else members[0]
     source = TorchSource(plan, description.tasks, method, place_network(network, plan.input.ndim, device), device)
     try:
         source = with_weights(source, tensors)

@@ -1,5 +1,6 @@
 """Cases decoded once onto the network's grid, in a nameless file that vanishes with the process."""
 
+import copy
 import mmap
 import tempfile
 import zlib
@@ -63,6 +64,12 @@ class Cache:
             file.write(bytes(8))
             file.flush()
             self._memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+    def subset(self, cases: Sequence[Case]) -> "Cache":
+        """Some of its cases, in their order, on the same memory."""
+        part, entries = copy.copy(self), {entry[0]: entry for entry in self._entries}
+        part._entries = [entries[case.name] for case in cases]
+        return part
 
     def __len__(self) -> int:
         return len(self._entries)

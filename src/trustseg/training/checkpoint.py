@@ -5,6 +5,7 @@ import logging
 import math
 import os
 import re
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from trustseg.errors import InputError
 from trustseg.inference.torch_source import TorchSource
 from trustseg.io.atomic import write_bytes
 from trustseg.plan.schema import Plan, TrainingPlan
-from trustseg.store.description import CHECKPOINT, DESCRIPTION
+from trustseg.store.description import CHECKPOINT, DESCRIPTION, FOLDS
 from trustseg.store.model_folder import plain_tensors, tensors_under
 
 log = logging.getLogger(__name__)
@@ -130,12 +131,22 @@ def checkpoints(folder: Path) -> list[Path]:
     return [folder / name for name in (_NEXT, CHECKPOINT, _PREVIOUS) if (folder / name).exists()]
 
 
+def unfinished(folder: Path) -> list[Path]:
+    """The folders that hold a training's checkpoints: its own, or its folds'."""
+    return [own for own in (folder, *sorted(folder.glob(f"{FOLDS}/*"))) if checkpoints(own)]
+
+
 def remove_checkpoints(folder: Path) -> None:
-    """Only once the finished model has reached the disk, lest a power cut take both."""
-    with (folder / DESCRIPTION).open("rb+") as file:
-        os.fsync(file.fileno())
-    for path in reversed(checkpoints(folder)):
-        path.unlink()
+    """Only once a finished model has reached the disk, lest a power cut take both."""
+    if (folder / DESCRIPTION).exists():
+        with (folder / DESCRIPTION).open("rb+") as file:
+            os.fsync(file.fileno())
+    for own in unfinished(folder):
+        for path in reversed(checkpoints(own)):
+            path.unlink()
+        for emptied in (own, own.parent) if own != folder else ():
+            with suppress(OSError):  # unless it holds more
+                emptied.rmdir()
 
 
 def read_checkpoint(folder: Path) -> Checkpoint:

@@ -56,6 +56,7 @@ class Loop:
     reserve: float = 0.0
     progress: Progress = silent
     processes: Processes = ALONE
+    keep_last: bool = False  # so that the validation cases have no say in the weights
     _losses: list[float] = field(default_factory=list)
     _seconds: list[float] = field(default_factory=list)  # of each step of a new run under a time limit
     _bad_steps: int = 0
@@ -191,7 +192,7 @@ class Loop:
         if self._plan.schedule == "plateau":
             state.plateau.step(result.loss)
         score = -result.loss if self._plan.select == "loss" or math.isnan(result.soft_dice) else result.soft_dice
-        if score >= position.best_score - self._handicap(result):
+        if self.keep_last or score >= position.best_score - self._handicap(result):
             state.keep_as_best(score)
         failed = (
             result.found_nothing and position.best_step == position.step

@@ -7,19 +7,19 @@ from trustseg.errors import InputError
 from trustseg.plan.config import combine, validated
 from trustseg.plan.presets import Settings, without_imagenet_scale
 from trustseg.plan.schema import Plan
-from trustseg.training.checkpoint import Checkpoint, checkpoints, read_checkpoint
+from trustseg.training.checkpoint import Checkpoint, read_checkpoint, unfinished
 
 log = logging.getLogger(__name__)
 
 
 def starting_point(out: Path, resume: bool, settings: Settings) -> Checkpoint | None:
-    if not checkpoints(out):
+    if not unfinished(out):
         if resume:
             log.warning("%s has no checkpoint, so training starts from the beginning.", out)
         return None
     if not resume:
         raise InputError(f"{out} holds an unfinished training.", "Add --resume to go on, or choose another --out.")
-    checkpoint = read_checkpoint(out)
+    checkpoint = read_checkpoint(unfinished(out)[0])
     stored = checkpoint.plan.model_dump()
     settings = settings | {"input": without_imagenet_scale(settings.get("input", {}))}
     asked = validated(Plan, combine({name: stored[name] for name in stored if name != "format"}, settings)).model_dump()

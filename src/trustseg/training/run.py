@@ -19,9 +19,7 @@ from trustseg.inference.model import Model
 from trustseg.inference.torch_source import TorchSource
 from trustseg.io.tables import write_csv
 from trustseg.methods import method_for
-from trustseg.networks.build import weights_file
-from trustseg.networks.encoders import check_weights, pretraining
-from trustseg.networks.pretrained import fetch
+from trustseg.networks.encoders import pretraining
 from trustseg.plan.config import write_plan
 from trustseg.plan.heads import Task, assign_heads
 from trustseg.plan.measure import Measured
@@ -30,23 +28,23 @@ from trustseg.plan.presets import Settings
 from trustseg.plan.schema import Plan
 from trustseg.report.training.page import write_training
 from trustseg.runtime.clock import Clock
-from trustseg.runtime.device import describe, place_network
+from trustseg.runtime.device import describe
 from trustseg.runtime.progress import Progress, counting, silent
 from trustseg.store.model_folder import save_model
 from trustseg.study.cases import Study, identities
 from trustseg.study.roles import Roles, assign_roles, checkpoint_identities
 from trustseg.training.cache import Cache
-from trustseg.training.checkpoint import Checkpoint, State, checkpoints, remove_checkpoints
+from trustseg.training.checkpoint import Checkpoint, Position, State, remove_checkpoints
 from trustseg.training.distributed import ALONE, Processes
+from trustseg.training.folds import FoldTrainer
 from trustseg.training.loop import Loop
+from trustseg.training.new_network import new_source
 from trustseg.training.time_limit import OutOfTimeError, Reserve, before_writing, too_short
 
 log = logging.getLogger(__name__)
 
 _MOST_VALIDATION_CASES = 2000
 _FEW_RATINGS = 5
-_DOWNLOAD_SHARE = 0.25  # of a time limit
-_MOST_DOWNLOAD_SECONDS = 900.0
 
 
 def planner_for(study: Study, measured: list[Measured], device: torch.device) -> Callable[[Settings], Plan]:
@@ -63,26 +61,6 @@ def planner_for(study: Study, measured: list[Measured], device: torch.device) ->
         )
 
     return plan
-
-
-def new_source(plan: Plan, tasks: tuple[Task, ...], device: torch.device, fresh: bool = True) -> TorchSource:
-    """A new network. If its pretrained weights can't be had, the plan that it carries says so."""
-    torch.manual_seed(plan.training.seed)
-    wanted = plan.network.pretrained and (plan.network.encoder or plan.network.name != "unet")
-    method = method_for(plan, tasks)
-    network = method.build(pretrained=False)
-    if fresh and plan.network.weights and plan.network.encoder:
-        check_weights(plan.network.encoder, plan.input.channels, plan.network.widths, weights_file(plan.network))
-        network = method.build(pretrained=True)
-    elif fresh and wanted:
-        try:
-            fetch(plan.network, min(_DOWNLOAD_SHARE * 60 * (plan.training.minutes or math.inf), _MOST_DOWNLOAD_SECONDS))
-            network = method.build(pretrained=True)
-        except Exception as error:  # hubs, proxies and caches each fail in ways of their own
-            name, cause = plan.network.encoder or plan.network.name, str(error).strip().split("\n")[0][:200]
-            log.warning("The pretrained weights of %s can't be downloaded (%s). Going on without them.", name, cause)
-            plan = plan.model_copy(update={"network": plan.network.model_copy(update={"pretrained": False})})
-    return TorchSource(plan, tasks, method, place_network(network, plan.input.ndim, device), device)
 
 
 def decode(study: Study, roles: Roles, plan: Plan, folder: Path, progress: Progress) -> tuple[Cache, Cache]:
@@ -120,7 +98,7 @@ def run_training(
             "Resume with the same data, or train into another folder.",
         )
     seen = train.identities | val.identities | identities(roles.calibrate)
-    _warn_of_idle_raters(roles, tasks)
+    warn_of_idle_raters(roles, tasks)
     source = new_source(plan, tasks, device, fresh=checkpoint is None)
     write_plan(folder / "plan.yaml", source.plan)
     state = State(source, digest)
@@ -141,14 +119,13 @@ def run_training(
             processes,
         ).run()
     except OutOfTimeError as error:
-        for path in checkpoints(folder):  # this run's own, which would stand in the way of a longer one
-            path.unlink()
+        remove_checkpoints(folder)  # this run's own, which would stand in the way of a longer one
         raise too_short(error, kept, clock.budget / 60, source.method.members) from None
     trained = digest_of(train.identities)
     del train, val
     source = source.frozen()
     trust, facts = fitter.fit(source, plan.trust, plan.training.seed)
-    provenance = _provenance(roles, state, clock) | facts | {"train_digest": trained}
+    provenance = provenance_of(roles, state.position, device, clock) | facts | {"train_digest": trained}
     model = Model.of_network(source, trust, frozenset(seen), provenance)
     history = state.position.history
     write_csv(folder / "history.csv", list(history[0]), history)
@@ -165,6 +142,12 @@ def help_training(processes: Processes, folder: Path, device: torch.device) -> N
     study, plan = job
     if not folder.is_dir():
         raise InputError(f"{folder} is not on this machine.", "Choose an --out on a disk that all machines share.")
+    if plan.training.folds:
+        trainer = FoldTrainer(study, plan, folder, device)
+        trainer.plan, seconds = processes.share()
+        trainer.train(processes.launch, seconds)
+        processes.largest(0)
+        return
     tasks = assign_heads(study)
     train = Cache(study, assign_roles(study).train, tasks, plan, folder, merge=method_for(plan, tasks).merge)
     plan, checkpoint = processes.share()
@@ -190,7 +173,7 @@ def digest_of(images: set[int]) -> str:
     return hashlib.sha256(repr(sorted(images)).encode()).hexdigest()
 
 
-def _warn_of_idle_raters(roles: Roles, tasks: tuple[Task, ...]) -> None:
+def warn_of_idle_raters(roles: Roles, tasks: tuple[Task, ...]) -> None:
     counts = Counter((rating.structure, rating.rater) for case in roles.train for rating in case.ratings)
     for task in tasks:
         ratings = {} if task.anonymous else {rater: counts[task.structure.name, rater] for rater in task.raters}
@@ -209,17 +192,17 @@ def reserve_for(fitter: TrustFitter, source: TorchSource, clock: Clock, fixed: f
     return Reserve(least, needed, whole, None if fixed is None else fixed / clock.budget)
 
 
-def _provenance(roles: Roles, state: State, clock: Clock) -> dict[str, Any]:
-    kept = next(row for row in state.position.history if row["step"] == state.position.best_step)
+def provenance_of(roles: Roles, position: Position, device: torch.device, clock: Clock) -> dict[str, Any]:
+    kept = next(row for row in position.history if row["step"] == position.best_step)
     return {
         "date": datetime.now(UTC).date().isoformat(),
         "cases": {role: len(cases) for role, cases in vars(roles).items()},
         "groups": {role: len({case.group for case in cases}) for role, cases in vars(roles).items()},
         "held_out": roles.choose != roles.train,
-        "steps": state.position.step,
-        "kept_step": state.position.best_step,
+        "steps": position.step,
+        "kept_step": position.best_step,
         "val_soft_dice": kept["val_soft_dice"],
         "minutes": clock.spent / 60,
-        "device": state.source.device.type,
+        "device": device.type,
         "versions": {"python": platform.python_version()} | {p: version(p) for p in ("trustseg", "torch", "timm")},
     }

@@ -4,9 +4,10 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from trustseg.trust.signs import Signs
+from trustseg.trust.signs import SelfCheck
 
 _FIRST = 1e6  # an urgency above any novelty
+_SURE_PEAK = 0.75
 
 
 @dataclass(frozen=True)
@@ -14,39 +15,55 @@ class Decision:
     action: str  # "review" or "accept"
     reason: str
     urgency: float  # higher comes first in the review list
+    structure: str = ""  # the one that the reason is about
 
 
-def decide(
-    signs: Mapping[str, Signs],
-    estimates: Mapping[str, float],
-    excess_novelty: float,
-    accept_from: float | None,
-    typical_dice: float,
-) -> Decision:
-    """Unfamiliar images come first, then the rest by expected Dice. Finding nothing always goes to a person."""
-    expected = sum(estimates.values()) / len(estimates)
-    several = len(signs) > 1
-    if not (math.isfinite(excess_novelty) and all(0 <= value <= 1 for value in estimates.values())):
+@dataclass(frozen=True)
+class Finding:
+    """What the trust makes of one structure."""
+
+    check: SelfCheck
+    expected: float
+    weakest: str = ""  # the class or structure to name for a low estimate; nothing if there is only one
+    oddity: str = ""  # a whole sentence, if the outline is unusual
+
+    @property
+    def outline(self) -> str:
+        return f"outline of {self.weakest}" if self.weakest else "outline"
+
+
+def alarm(findings: Mapping[str, Finding], excess_novelty: float) -> Decision | None:
+    """For a case of which no score can be believed."""
+    if not (math.isfinite(excess_novelty) and all(0 <= one.expected <= 1 for one in findings.values())):
         return Decision("review", "A score of this image could not be computed, so nothing is known of it.", _FIRST)
     if excess_novelty > 0:
         reason = "The image is unlike those the model learned from, so its maps and scores may be wrong."
         return Decision("review", reason, 1 + excess_novelty)
-    if empty := [name for name, own in signs.items() if own.empty]:
-        reason = (
-            f"The model found {'no ' + ' or '.join(empty) if several else 'nothing'}. Check that nothing was missed."
-        )
-        return Decision("review", reason, 1 - min(expected, typical_dice, accept_from or 1))
-    if accept_from is not None and expected >= accept_from:
+    return None
+
+
+def decide(
+    findings: Mapping[str, Finding], expected: float, target: float, accept_from: float | None, typical: float
+) -> Decision:
+    """By the case's expected Dice. An empty or unusual outline goes to a person, no later than a typical case."""
+    several, suspect = len(findings) > 1, 1 - min(expected, typical, accept_from or 1)
+    if empty := [name for name, one in findings.items() if one.check.signs["soft"].empty]:
+        found = "no " + " or ".join(empty) if several else "nothing"
+        return Decision("review", f"The model found {found}. Check that nothing was missed.", suspect, empty[0])
+    if odd := [name for name, one in findings.items() if one.oddity]:
+        return Decision("review", findings[odd[0]].oddity, suspect, odd[0])
+    unmarked = [name for name, one in findings.items() if one.check.unmarked]
+    if accept_from is not None and expected >= accept_from and not unmarked:
         return Decision("accept", "Expected to agree well with the raters.", 1 - expected - 1e-9)
-    weakest = min(estimates, key=estimates.__getitem__)
-    if signs[weakest].peak < 0.75:
-        reason = (
-            f"Raters would likely disagree on whether there is {'any ' + weakest if several else 'anything'} to mark."
-        )
-    elif accept_from is None and expected >= max(typical_dice, 0.7):
-        reason = "No warning signs, but the model has no threshold for accepting a case unseen."
+    name = min(unmarked or findings, key=lambda name: findings[name].expected)
+    one = findings[name]
+    where = f"; most doubt is {one.check.where}" if one.check.where else ""
+    if unmarked or one.check.signs["soft"].peak < _SURE_PEAK:
+        reason = f"Raters would likely disagree on whether there is {'any ' + name if several else 'anything'} to mark."
+    elif expected < target:
+        reason = f"The {one.outline} is uncertain{where}."
     elif accept_from is None:
-        reason = f"The outline{' of ' + weakest if several else ''} is uncertain."
+        reason = "No warning signs, but the model has no threshold for accepting a case unseen."
     else:
-        reason = f"The outline{' of ' + weakest if several else ''} is less certain than the model needs to accept it."
-    return Decision("review", reason, 1 - expected)
+        reason = f"The {one.outline} looks good, but not safely enough to accept it{where}."
+    return Decision("review", reason, 1 - min(expected, accept_from or 1), name)

@@ -1,18 +1,18 @@
-"""Estimating a case's soft Dice without its raters.
+"""Estimating a case's Dice without its raters.
 
 The prediction is scored against panels drawn from itself. That guess is corrected by a regression on held-out cases.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import optimize, special, stats
+from scipy import optimize, special
 
+from trustseg.trust.intervals import error_range
 from trustseg.trust.signs import Signs
 
-COVERAGE = 0.9
 _FOLDS = 5
 _RIDGE = 0.15
 
@@ -23,6 +23,7 @@ class Estimator:
     weights: tuple[float, ...] = (0.0,) * 5  # the intercept, then one a feature; on top of the prediction's own guess
     when_empty: float = 0.5  # the most that a confidently empty prediction is trusted
     errors: tuple[float, float] = (-1e3, 1e3)  # the interval's ends, in units of `_spread`
+    groups: int | None = None  # how many the interval rests on; format 1 doesn't say
 
     def estimate(self, signs: Signs) -> float:
         features = signs.features()
@@ -48,16 +49,16 @@ class Example:
     group: str
 
 
-def _regression(outcomes: Sequence[Example]) -> Estimator:
+def _regression(examples: Sequence[Example]) -> Estimator:
     # Until held-out cases show empty predictions to be right, they are worth what they would be on any case.
-    empties = [outcome.dice for outcome in outcomes if outcome.signs.empty]
-    when_empty = float((sum(empties) + 3 * np.mean([outcome.empty_dice for outcome in outcomes])) / (len(empties) + 3))
-    found = [outcome for outcome in outcomes if not outcome.signs.empty]
+    empties = [example.dice for example in examples if example.signs.empty]
+    when_empty = float((sum(empties) + 3 * np.mean([example.empty_dice for example in examples])) / (len(empties) + 3))
+    found = [example for example in examples if not example.signs.empty]
     if not found:
         return Estimator(when_empty=when_empty)
     features, dice = np.array([o.signs.features() for o in found]), np.array([o.dice for o in found])
     design = np.c_[np.ones(len(found)), features - features.mean(0)]
-    ridge = np.r_[1e-6, np.full(features.shape[1], _RIDGE / len({outcome.group for outcome in found}))]
+    ridge = np.r_[1e-6, np.full(features.shape[1], _RIDGE / len({example.group for example in found}))]
 
     def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
         logits = features[:, 0] + design @ weights
@@ -68,28 +69,26 @@ def _regression(outcomes: Sequence[Example]) -> Estimator:
     return Estimator(tuple(features.mean(0).tolist()), tuple(weights.tolist()), when_empty)
 
 
-def fit_estimator(fitting: Sequence[Example], others: Sequence[Example] = ()) -> Estimator:
-    """Fit on `fitting`. The interval comes from errors on cases left out of the fit, `others` among them."""
-    if not fitting:
-        return Estimator()
-    fitted = _regression(fitting)
-    pairs = [(fitted.estimate(outcome.signs), outcome.dice) for outcome in others]
-    folds = np.unique([outcome.group for outcome in fitting], return_inverse=True)[1] % _FOLDS
+def cross_fit(examples: Sequence[Example], others: Sequence[Example] = ()) -> tuple[Estimator, list[float]]:
+    """The fit, and each example's estimate by a fit without its group; none if there is one group.
+
+    The interval comes from the errors of those estimates, and from the fit's errors on `others`.
+    """
+    if not examples:
+        return Estimator(groups=0), []
+    fitted, estimates = _regression(examples), dict[int, float]()
+    folds = np.unique([example.group for example in examples], return_inverse=True)[1] % _FOLDS
     for fold in np.unique(folds) if folds.any() else ():
-        without = _regression([outcome for outcome, own in zip(fitting, folds, strict=True) if own != fold])
-        pairs += [(without.estimate(o.signs), o.dice) for o, own in zip(fitting, folds, strict=True) if own == fold]
-    errors = np.array([(dice - estimate) / _spread(estimate) for estimate, dice in pairs])
-    groups = len({outcome.group for outcome in (*others, *(fitting if folds.any() else ()))})
-    return Estimator(fitted.centre, fitted.weights, fitted.when_empty, _error_range(errors, groups))
+        without = _regression([example for example, own in zip(examples, folds, strict=True) if own != fold])
+        estimates |= {
+            index: without.estimate(examples[index].signs) for index in np.flatnonzero(folds == fold).tolist()
+        }
+    left_out = [estimates[index] for index in sorted(estimates)]
+    pairs = [*zip(left_out, examples, strict=False), *((fitted.estimate(other.signs), other) for other in others)]
+    errors = np.array([(example.dice - estimate) / _spread(estimate) for estimate, example in pairs])
+    groups = len({example.group for _, example in pairs})
+    return replace(fitted, errors=error_range(errors, groups) or fitted.errors, groups=groups), left_out
 
 
-def _error_range(errors: np.ndarray, groups: int) -> tuple[float, float]:
-    """A group's cases err together, so few groups can't show the tails however many cases they hold."""
-    if groups < 2:
-        return Estimator().errors
-    tail = (1 - COVERAGE) / 2
-    if (groups + 1) * tail < 1:
-        reach = float(stats.t.isf(tail, groups - 1) * np.sqrt(np.mean(errors**2) * (1 + 1 / groups)))
-        return -reach, reach
-    low, high = np.quantile(errors, [tail, 1 - tail], method="weibull")
-    return float(low), float(high)
+def fit_estimator(fitting: Sequence[Example], others: Sequence[Example] = ()) -> Estimator:
+    return cross_fit(fitting, others)[0]

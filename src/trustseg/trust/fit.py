@@ -1,20 +1,26 @@
 """Fitting the trust to records of held-out cases, whatever made their maps."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from trustseg.metrics.calibration import CalibrationBins, calibration_bins
-from trustseg.metrics.overlap import soft_dice
+from trustseg.metrics.undefined import group_means
 from trustseg.trust.calibration import Calibration, Pixels, fit_calibration, sample_pixels
-from trustseg.trust.expected_dice import Example, fit_estimator
-from trustseg.trust.fitted import StructureTrust, Trust
-from trustseg.trust.guarantees import Misses, Results, miss_curve
+from trustseg.trust.expected_dice import Estimator, Example, cross_fit, fit_estimator
+from trustseg.trust.fitted import StructureTrust, Trust, of_case
+from trustseg.trust.guarantees import Misses, Results
 from trustseg.trust.maps import CaseMaps
-from trustseg.trust.novelty import Reference, alarm_level, novelty
-from trustseg.trust.settings import TrustSettings
-from trustseg.trust.signs import Signs, self_check
+from trustseg.trust.novelty import Reference, alarm_level, fit_references, left_out_novelty, novelty
+from trustseg.trust.settings import MEASURES, TrustSettings
+from trustseg.trust.shapes import UsualShape
+from trustseg.trust.signs import SelfCheck, self_check
+from trustseg.trust.sizes import fit_size_errors
+from trustseg.trust.truth import Truth, truth_of
+
+_NOVELTIES_KEPT = 200
 
 
 @dataclass(frozen=True)
@@ -28,13 +34,13 @@ class RatedCase:
 
 @dataclass(frozen=True)
 class HeldOut:
-    """What is kept of a rated case. `signs` has every structure, the others only those that were rated."""
+    """What is kept of a rated case. `checks` has every structure, and `truths` those that were rated."""
 
     group: str
+    summaries: list[np.ndarray]
     novelty: float
-    signs: dict[str, Signs]
-    examples: dict[str, Example]
-    misses: dict[str, np.ndarray]
+    checks: dict[str, SelfCheck]
+    truths: dict[str, Truth]
     near_before: CalibrationBins
     near_after: CalibrationBins
 
@@ -48,57 +54,143 @@ def fit_calibrations(names: Sequence[str], cases: Iterable[RatedCase], seed: int
     return {name: fit_calibration(own) for name, own in pixels.items()}
 
 
-def hold_out(case: RatedCase, calibrations: Mapping[str, Calibration], references: Sequence[Reference]) -> HeldOut:
-    signs, examples, misses, before, after = {}, {}, {}, CalibrationBins(), CalibrationBins()
-    for name, raw in case.maps.structures.items():
-        maps = calibrations[name].calibrated(raw)
-        signs[name], probability = self_check(maps).signs, maps.probability
-        if (masks := case.masks.get(name)) is not None:
-            before += calibration_bins(raw.probability, masks, near=True)
-            after += calibration_bins(probability, masks, near=True)
-            nothing = np.broadcast_to(np.eye(len(probability), 1, dtype=np.float32), (len(probability), masks[0].size))
-            scores = soft_dice(probability, masks), soft_dice(nothing.reshape(probability.shape), masks)
-            examples[name] = Example(signs[name], *scores, case.group)
-            if (curve := miss_curve(probability, masks)) is not None:
-                misses[name] = curve
-    return HeldOut(case.group, novelty(references, case.maps.summaries), signs, examples, misses, before, after)
+def hold_out(case: RatedCase, calibrated: CaseMaps, references: Sequence[Reference]) -> HeldOut:
+    checks = {name: self_check(maps) for name, maps in calibrated.structures.items()}
+    truths = {name: truth_of(calibrated.structures[name], masks) for name, masks in case.masks.items()}
+    before, after = (
+        sum(
+            (calibration_bins(maps.structures[n].probability, m, True) for n, m in case.masks.items()),
+            CalibrationBins(),
+        )
+        for maps in (case.maps, calibrated)
+    )
+    summaries = case.maps.summaries
+    return HeldOut(case.group, summaries, novelty(references, summaries), checks, truths, before, after)
 
 
 def fit_trust(
-    choose: Sequence[HeldOut],
-    kept: Sequence[HeldOut],
-    calibrations: Mapping[str, Calibration],
-    references: tuple[Reference, ...],
-    settings: TrustSettings,
+    base: Trust, choose: Sequence[HeldOut], kept: Sequence[HeldOut], settings: TrustSettings, level: float | None = None
 ) -> Trust:
-    """`choose` fits the expected Dice, and `kept` backs the guarantees."""
-    structures = {name: _structure(name, calibration, choose, kept) for name, calibration in calibrations.items()}
+    """`base` holds the calibrations and references that the records were made with.
+
+    `choose` fits the expected Dice, and `kept` backs the guarantees. Without `choose`, `kept` does both, and each of
+    its cases gets the estimate of a fit without its group. `level` keeps an alarm level that is known.
+    """
+    structures, expected = {}, {}
+    for name, fitted in base.structures.items():
+        structures[name], expected[name] = _structure(name, fitted.calibration, choose, kept)
     everyone = [*choose, *kept]
-    level = alarm_level([case.novelty for case in everyone], [case.group for case in everyone], settings.false_alarms)
-    typical = float(np.median([_expected(case, structures) for case in everyone]))
-    return Trust(structures, level, typical, _results(kept, structures, level), references)
+    scores, groups = [case.novelty for case in everyone], [case.group for case in everyone]
+    level = alarm_level(scores, groups, settings.false_alarms) if level is None else level
+    open_ = [
+        case.novelty <= level and not any(c.unmarked or structures[n].oddities(c) for n, c in case.checks.items())
+        for case in kept
+    ]
+    results = {measure: _results(measure, kept, expected, open_) for measure in MEASURES}
+    soft = [[structures[n].estimator.estimate(c.signs["soft"]) for n, c in case.checks.items()] for case in everyone]
+    raters = group_means((case.group, own.rater_dice) for case in everyone for own in case.truths.values())
+    novelties = [score for score in dict(zip(groups, scores, strict=True)).values() if math.isfinite(score)]
+    return replace(
+        base,
+        structures=structures,
+        alarm_level=level,
+        typical_dice=float(np.median(np.mean(soft, 1))),
+        results=results.pop("soft"),
+        other_results=results,
+        rater_dice=float(raters.mean()) if raters.size else None,
+        novelties=tuple(round(score, 3) for score in novelties[:_NOVELTIES_KEPT]),
+    )
 
 
 def _structure(
     name: str, calibration: Calibration, choose: Sequence[HeldOut], kept: Sequence[HeldOut]
-) -> StructureTrust:
-    fitting, others = ([case.examples[name] for case in cases if name in case.examples] for cases in (choose, kept))
-    marked = [case for case in kept if name in case.misses]
-    misses = Misses.of([case.misses[name] for case in marked], [case.group for case in marked])
-    return StructureTrust(calibration, fit_estimator(fitting, others), misses)
+) -> tuple[StructureTrust, dict[str, list[float]]]:
+    """Its trust, and by measure the expected Dice of each of `kept`."""
+    everyone = [*choose, *kept]
+    first, rated = everyone[0].checks[name], [case for case in everyone if name in case.truths]
+    estimators: dict[str, Estimator] = {}
+    expected: dict[str, list[float]] = {}
+    for key in first.signs:
+        fitting, others = (_examples(cases, name, key) for cases in (choose, kept))
+        if key == "class" and len(first.sizes) == 1:
+            estimators[key], expected[key] = estimators["mask"], expected["mask"]
+            continue
+        left_out: dict[int, float] = {}
+        if choose:
+            estimators[key] = fit_estimator(list(fitting.values()), list(others.values()))
+        else:
+            estimators[key], estimates = cross_fit(list(others.values()))
+            left_out = dict(zip(others, estimates, strict=False))
+        own = (estimators[key].estimate(case.checks[name].signs[key]) for case in kept)
+        expected[key] = [left_out.get(index, value) for index, value in enumerate(own)]
+    curves = [(c.truths[name].misses, c.group) for c in kept if name in c.truths and c.truths[name].misses is not None]
+    classes, groups = range(len(first.sizes)), [case.group for case in everyone]
+    fitted = StructureTrust(
+        calibration,
+        estimators.pop("soft"),
+        Misses.of(*zip(*curves, strict=True)) if curves else Misses(),
+        estimators,
+        tuple(
+            fit_size_errors([(c.group, c.checks[name].sizes[k], c.truths[name].sizes[k]) for c in rated])
+            for k in classes
+        ),
+        tuple(UsualShape.of([case.checks[name].shapes[k] for case in everyone], groups) for k in classes),
+    )
+    return fitted, expected
 
 
-def _expected(case: HeldOut, structures: dict[str, StructureTrust]) -> float:
-    return float(np.mean([structures[name].estimator.estimate(signs) for name, signs in case.signs.items()]))
+def _examples(cases: Sequence[HeldOut], name: str, key: str) -> dict[int, Example]:
+    return {
+        index: Example(case.checks[name].signs[key], truth.scores[key], truth.empty_scores[key], case.group)
+        for index, case in enumerate(cases)
+        if (truth := case.truths.get(name)) and key in truth.scores
+    }
 
 
-def _results(kept: Sequence[HeldOut], structures: dict[str, StructureTrust], level: float) -> Results:
-    rated = [case for case in kept if case.examples]
-    groups = {group: index for index, group in enumerate(dict.fromkeys(case.group for case in rated))}
-    open_ = [case for case in rated if case.novelty <= level and not any(s.empty for s in case.signs.values())]
+def true_score(truths: Mapping[str, Truth], measure: str) -> float:
+    """A case's, over the structures that have it. NaN if none has."""
+    return of_case(measure, [truth.scores[measure] for truth in truths.values() if measure in truth.scores])
+
+
+def _results(
+    measure: str, kept: Sequence[HeldOut], expected: Mapping[str, Mapping[str, list[float]]], open_: Sequence[bool]
+) -> Results:
+    scores = [true_score(case.truths, measure) for case in kept]
+    rated = [index for index, score in enumerate(scores) if not math.isnan(score)]
+    groups = {group: number for number, group in enumerate(dict.fromkeys(kept[index].group for index in rated))}
+    chosen = [index for index in rated if open_[index]]
     return Results(
         len(groups),
-        tuple(groups[case.group] for case in open_),
-        tuple(_expected(case, structures) for case in open_),
-        tuple(float(np.mean([example.dice for example in case.examples.values()])) for case in open_),
+        tuple(groups[kept[index].group] for index in chosen),
+        tuple(of_case(measure, [own[measure][index] for own in expected.values()]) for index in chosen),
+        tuple(scores[index] for index in chosen),
+        len(rated),
     )
+
+
+def refit_trust(
+    old: Trust, base: Trust, kept: Sequence[HeldOut], settings: TrustSettings
+) -> tuple[Trust, list[HeldOut]]:
+    """On the cases of one site, which `old` scored for novelty. Also returns them with their new novelty.
+
+    A site that is unfamiliar gets references of its own: raising the old alarm level would let corrupted images pass.
+    """
+    strange = group_means((case.group, float(not case.novelty <= old.alarm_level)) for case in kept).mean()
+    if old.references and strange <= 2 * settings.false_alarms:
+        fitted = fit_trust(replace(base, references=old.references), [], kept, settings, old.alarm_level)
+        return fitted, list(kept)
+    summaries, groups = [case.summaries for case in kept], [case.group for case in kept]
+    scores = left_out_novelty(summaries, groups)
+    kept = [replace(case, novelty=score) for case, score in zip(kept, scores, strict=True)]
+    return fit_trust(replace(base, references=fit_references(summaries, groups)), [], kept, settings), kept
+
+
+def left_out_trusts(
+    trust: Trust, kept: Sequence[HeldOut], settings: TrustSettings
+) -> Iterator[tuple[list[int], Trust]]:
+    """Parts of `kept`, each with the trust that the other groups give, so that it can be judged fairly."""
+    group = np.unique([case.group for case in kept], return_inverse=True)[1]
+    part = group % (20 if group.max() < 40 else 10)
+    for number in np.unique(part):
+        others = [case for case, own in zip(kept, part, strict=True) if own != number]
+        yield np.flatnonzero(part == number).tolist(), fit_trust(trust, [], others, settings) if others else trust

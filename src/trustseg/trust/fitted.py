@@ -1,38 +1,31 @@
-"""Everything that is fitted to a source of maps, and the promises that follow from it."""
+"""Everything that is fitted to a source of maps, and what it makes of a case."""
 
 import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 import numpy as np
 from pydantic import Field, InstanceOf
 
+from trustseg.study.cases import Structure
 from trustseg.trust.calibration import Calibration
-from trustseg.trust.decision import Decision, decide
+from trustseg.trust.decision import Decision, Finding, alarm, decide
 from trustseg.trust.expected_dice import Estimator
-from trustseg.trust.guarantees import CONFIDENCE, Misses, Results, groups_for_accepting, groups_for_outline
+from trustseg.trust.guarantees import Misses, Results
 from trustseg.trust.maps import CaseMaps
-from trustseg.trust.novelty import Reference, novelty
-from trustseg.trust.signs import self_check
-
-_ASSUMPTION = (
-    "These promises are about averages, not about each case, and hold only for patients, scanners and raters like "
-    "those of the {groups} calibration groups."
-)
-_MORE = "That takes more patients in the val or calibration split, and the time to go through them."
-
-
-@dataclass(frozen=True)
-class StructureTrust:
-    calibration: Calibration = field(default_factory=Calibration)
-    estimator: Estimator = field(default_factory=Estimator)
-    misses: Misses = field(default_factory=Misses)
+from trustseg.trust.novelty import Reference
+from trustseg.trust.shapes import UsualShape
+from trustseg.trust.signs import SelfCheck
 
 
 @dataclass(frozen=True)
 class Terms:
-    """The thresholds for what a user asked for, and what they promise in plain words."""
+    """What a user asked for, the thresholds that give it, and what they promise in plain words."""
 
+    measure: str
+    min_dice: float
+    max_miss: float
     outer_levels: dict[str, float | None]
     accept_from: float | None
     promises: tuple[str, ...]
@@ -40,84 +33,115 @@ class Terms:
 
 @dataclass(frozen=True)
 class Estimate:
-    """Of one structure in one case."""
+    """Of one structure in one case. NaN stands for what is not known."""
 
-    dice: float
+    dice: float  # in the measure of the terms
     interval: tuple[float, float]
-    size_ranges: np.ndarray  # (K − 1, 2) pixel counts
+    others: dict[str, float]  # every estimate that the model has, by the keys of `SelfCheck.signs`
+    sizes: list[tuple[float, float, float]]  # for each class, in pixels: the mask's, and the raters' low and high
     outer_level: float | None
+
+    def unknown(self) -> "Estimate":
+        return replace(self, dice=math.nan, interval=(0.0, 1.0), others=dict.fromkeys(self.others, math.nan))
 
 
 @dataclass(frozen=True)
 class Assessment:
+    measure: str
     estimates: dict[str, Estimate]
     novelty: float
     unfamiliar: bool
     decision: Decision
+
+    def expected(self, names: Iterable[str]) -> tuple[float, float, float]:
+        """For these structures together: the expected Dice, and its interval's ends."""
+        rows = [(self.estimates[name].dice, *self.estimates[name].interval) for name in names]
+        dice, low, high = (of_case(self.measure, column) for column in zip(*rows, strict=True))
+        return dice, low, high
+
+
+def of_case(measure: str, by_structure: Sequence[float]) -> float:
+    return float((np.min if measure == "class" else np.mean)(by_structure)) if len(by_structure) else math.nan
+
+
+@dataclass(frozen=True)
+class StructureTrust:
+    calibration: Calibration = field(default_factory=Calibration)
+    estimator: Estimator = field(default_factory=Estimator)  # of the soft Dice
+    misses: Misses = field(default_factory=Misses)
+    other_estimators: dict[str, Estimator] = field(default_factory=dict)  # by the keys of `SelfCheck.signs`
+    size_errors: tuple[tuple[float, float] | None, ...] = ()  # like `shapes`, for each foreground class
+    shapes: tuple[UsualShape, ...] = ()
+
+    @property
+    def estimators(self) -> dict[str, Estimator]:
+        return {"soft": self.estimator} | self.other_estimators
+
+    def estimate(self, check: SelfCheck, measure: str, outer_level: float | None) -> Estimate:
+        others = {key: own.estimate(check.signs[key]) for key, own in self.estimators.items()}
+        estimator = self.estimators.get(measure, Estimator())
+        dice, errors = estimator.estimate(check.signs[measure]), self.size_errors or [None] * len(check.sizes)
+        sizes = [(size.mask, *size.range(own)) for size, own in zip(check.sizes, errors, strict=True)]
+        return Estimate(dice, estimator.interval(dice), others, sizes, outer_level)
+
+    def oddities(self, check: SelfCheck) -> dict[int, str]:
+        """By class."""
+        pairs = enumerate(zip(self.shapes, check.shapes, strict=False), start=1)
+        return {label: oddity for label, (usual, shape) in pairs if (oddity := usual.oddity(shape))}
 
 
 @dataclass(frozen=True)
 class Trust:
     structures: dict[str, StructureTrust]
     alarm_level: float
-    typical_dice: float = 0.5  # the median expected Dice of held-out cases
-    results: Results = field(default_factory=Results)
+    typical_dice: float = 0.5  # the median expected soft Dice of held-out cases
+    results: Results = field(default_factory=Results)  # in soft Dice
+    other_results: dict[str, Results] = field(default_factory=dict)  # by measure
+    rater_dice: float | None = None  # the mean of a left-out rater, where the held-out cases had several
+    novelties: tuple[float, ...] = ()  # of held-out cases, one for each group
+    folds: int = 0  # if the cases were held out in turn: how many networks scored them
     references: Annotated[tuple[InstanceOf[Reference], ...], Field(exclude=True)] = ()  # stored as arrays
+
+    @classmethod
+    def unfitted(cls, structures: Sequence[Structure]) -> "Trust":
+        """It orders cases by their own signs, and estimates and promises nothing."""
+        return cls({structure.name: StructureTrust() for structure in structures}, 0.0)
+
+    @property
+    def all_results(self) -> dict[str, Results]:
+        return {"soft": self.results} | self.other_results
 
     def calibrated(self, case: CaseMaps, fused: bool = True) -> CaseMaps:
         maps = {name: self.structures[name].calibration.calibrated(own, fused) for name, own in case.structures.items()}
         return replace(case, structures=maps)
 
-    def assess(self, case: CaseMaps, terms: Terms) -> Assessment:
-        """From calibrated maps. An unfamiliar image gets no expected Dice."""
-        score, checks = novelty(self.references, case.summaries), {n: self_check(m) for n, m in case.structures.items()}
-        unfamiliar, signs = not score <= self.alarm_level, {name: check.signs for name, check in checks.items()}
-        expected, estimates = {name: self.structures[name].estimator.estimate(signs[name]) for name in signs}, {}
-        for name, dice in expected.items():
-            known = (math.nan, (0.0, 1.0)) if unfamiliar else (dice, self.structures[name].estimator.interval(dice))
-            estimates[name] = Estimate(*known, checks[name].size_ranges, terms.outer_levels[name])
-        decision = decide(signs, expected, score - self.alarm_level, terms.accept_from, self.typical_dice)
-        return Assessment(estimates, score, unfamiliar, decision)
-
-    def terms(self, max_miss: float, min_dice: float) -> Terms:
-        levels = {name: part.misses.level(max_miss) for name, part in self.structures.items()}
-        threshold = self.results.accept_from(min_dice)
-        promises = [self._outline_promise(name, level, max_miss) for name, level in levels.items()]
-        promises.append(self._accept_promise(threshold, min_dice))
-        if threshold is not None or any(level is not None for level in levels.values()):
-            promises.append(_ASSUMPTION.format(groups=self.results.groups))
-        return Terms(levels, threshold, tuple(promises))
-
-    def no_terms(self, why: str) -> Terms:
-        return Terms(dict.fromkeys(self.structures), None, (f"Nothing is promised: {why}.",))
-
-    def _outline_promise(self, name: str, level: float | None, max_miss: float) -> str:
-        outline = f"outer outline of {name}" if len(self.structures) > 1 else "outer outline"
-        if level is None:
-            return (
-                f"No {outline} is promised: one that misses at most {100 * max_miss:g}% needs "
-                f"{groups_for_outline(max_miss)} calibration groups with marks, and the model has "
-                f"{self.structures[name].misses.groups}. {_MORE}"
+    def assess(
+        self, structures: Sequence[Structure], checks: Mapping[str, SelfCheck], novelty: float, terms: Terms
+    ) -> Assessment:
+        """From the checks of calibrated maps. An unfamiliar image gets no expected Dice."""
+        estimates, findings = {}, {}
+        for structure in structures:
+            fitted, check = self.structures[name := structure.name], checks[structure.name]
+            estimates[name] = estimate = fitted.estimate(check, terms.measure, terms.outer_levels[name])
+            by_class = {int(key): value for key, value in estimate.others.items() if key.isdigit()}
+            weakest = class_title(structure, min(by_class, key=by_class.__getitem__, default=0), len(structures) > 1)
+            oddities = (
+                f"The outline{title and ' of ' + title} {oddity}."
+                for label, oddity in fitted.oddities(check).items()
+                for title in [class_title(structure, label, len(structures) > 1)]
             )
-        whole = " To keep that promise it has to cover the whole image." if level == 0 else ""
-        return f"The {outline} misses at most {100 * max_miss:g}% of what raters mark in a case, on average.{whole}"
+            findings[name] = Finding(check, estimate.dice, weakest, next(oddities, ""))
+        expected, results = of_case(terms.measure, [one.dice for one in estimates.values()]), self.other_results
+        typical = results[terms.measure].typical if terms.measure in results else self.typical_dice
+        flagged = alarm(findings, novelty - self.alarm_level)
+        decision = flagged or decide(findings, expected, terms.min_dice, terms.accept_from, typical)
+        if flagged or not self.references:
+            estimates = {name: estimate.unknown() for name, estimate in estimates.items()}
+        score = novelty if self.references else math.nan
+        return Assessment(terms.measure, estimates, score, not novelty <= self.alarm_level, decision)
 
-    def _accept_promise(self, threshold: float | None, min_dice: float) -> str:
-        if threshold is not None:
-            return (
-                f"With {CONFIDENCE:.0%} confidence, accepted cases have a mean soft Dice of at least {min_dice:g}, "
-                f"with each patient counting once. Cases are accepted from an expected Dice of {threshold:.3f}."
-            )
-        groups, needed = self.results.groups, groups_for_accepting(min_dice)
-        lower = self.results.most_promised(min_dice)
-        offer = f" A --min-dice of {lower:g} can be promised." if lower else ""
-        if groups < needed:
-            return (
-                f"No case is accepted: promising a mean soft Dice of {min_dice:g} needs at least {needed} "
-                f"calibration groups, and the model has {groups}. Unless all score near 1, it needs two or three "
-                f"times as many. {_MORE}{offer}"
-            )
-        return (
-            f"No case is accepted: on {groups} calibration groups, no threshold was safely above a mean soft Dice of "
-            f"{min_dice:g}. That takes a better model or more such groups.{offer}"
-        )
+
+def class_title(structure: Structure, label: int, among_structures: bool) -> str:
+    """What to call a class, or with `label` 0 the structure, where there is more than one to tell apart."""
+    own = structure.classes[label] if label and len(structure.classes) > 2 else ""
+    return " ".join(filter(None, [structure.name * among_structures, f"class {own}" if own.isdigit() else own]))

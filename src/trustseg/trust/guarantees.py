@@ -6,6 +6,7 @@ accepting need not give a better mean Dice, so each is tested, as in Learn then 
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -19,6 +20,8 @@ CONFIDENCE = 0.9
 # Thresholds for accepting, as a share of the way from the target to 1. The best of many would often be a lucky one.
 _STEPS = (0.0, 0.25)
 _RISK = (1 - CONFIDENCE) / len(_STEPS)
+MOST_GROUPS = 1000  # that are worth naming as needed
+_LEAST_TO_FORETELL = 3
 _OFFERS = tuple(twentieths / 20 for twentieths in range(19, 9, -1))
 
 
@@ -60,12 +63,35 @@ def groups_for_outline(max_miss: float) -> int:
 
 @dataclass(frozen=True)
 class Results:
-    """The expected and the true soft Dice of calibration cases that nothing else sends to review."""
+    """The expected and the true Dice of calibration cases that nothing else sends to review."""
 
     groups: int = 0
     group: tuple[int, ...] = ()
     expected: tuple[float, ...] = ()
     dice: tuple[float, ...] = ()
+    cases: int = 0  # with those that something else sends to review
+
+    @property
+    def typical(self) -> float:
+        return float(np.median(self.expected)) if self.expected else 0.5
+
+    def share_from(self, threshold: float) -> float:
+        return sum(expected >= threshold for expected in self.expected) / max(self.cases, len(self.expected), 1)
+
+    def groups_needed(self, min_dice: float) -> int | None:
+        """About how many calibration groups would keep the promise, if they scored like these. None if no number."""
+        needed = []
+        for step in _STEPS:
+            means = self._group_means(min_dice + step * (1 - min_dice))
+            if means.size >= _LEAST_TO_FORETELL and means.mean() > min_dice:
+
+                def passes(groups: int, means: np.ndarray = means) -> bool:
+                    count = max(groups * means.size // self.groups, 1)
+                    stretched = np.sort(means)[((np.arange(count) + 0.5) * means.size / count).astype(int)]
+                    return gaffke_p_value(stretched, min_dice) <= _RISK
+
+                needed.append(bisect_left(range(MOST_GROUPS + 1), True, self.groups + 1, key=passes))
+        return min(needed, default=None)
 
     def accept_from(self, min_dice: float) -> float | None:
         """The lowest expected Dice that keeps the promise; None if there is none.

@@ -19,8 +19,8 @@ class Maps:
 
     grid: Geometry
     probability: np.ndarray  # (K, *spatial)
-    aleatoric: np.ndarray  # (*spatial), from 0 to ln K
-    epistemic: np.ndarray  # (*spatial), from 0 to 1
+    aleatoric: np.ndarray | None  # (*spatial), from 0 to ln K. A bare mask has none, and only a stand-in probability
+    epistemic: np.ndarray | None  # (*spatial), from 0 to 1
     heads: np.ndarray  # (H, K − 1, *spatial): the foreground probabilities of each rater's head, member or draw
     raters: tuple[str, ...] = ()  # who each head stands for, if they are named raters
     panel: int = 1  # how many raters outline a case
@@ -28,17 +28,23 @@ class Maps:
     log_strength: np.ndarray | None = None  # (H, *spatial)
     draws: np.ndarray | None = None  # (D, K − 1, *spatial)
     gate: np.ndarray | None = None  # (experts, *spatial)
+    given: np.ndarray | None = None  # (*spatial): a mask from elsewhere, which calibrating doesn't change
 
     @classmethod
-    def of(cls, grid: Geometry, probability: np.ndarray) -> "Maps":
-        """From a (K, *spatial) probability alone."""
-        probability = probability.astype(np.float32, copy=False)
-        entropy = special.entr(probability).sum(0)
-        return cls(grid, probability, entropy, np.zeros_like(entropy), probability[None, 1:])
+    def of(cls, grid: Geometry, *members: np.ndarray) -> "Maps":
+        """From the (K, *spatial) probabilities of one model or several. It takes several to show an epistemic map."""
+        stack = np.stack(members, dtype=np.float32)
+        mean, within = stack.mean(0), np.mean([special.entr(member).sum(0) for member in stack], 0)
+        between = (special.entr(mean).sum(0) - within).clip(0) / math.log(len(mean)) if len(stack) > 1 else None
+        return cls(grid, mean, within, between, stack[:, 1:])
 
     @cached_property
     def mask(self) -> np.ndarray:
-        return winner(self.probability)
+        return winner(self.probability) if self.given is None else self.given
+
+    @property
+    def bare(self) -> bool:
+        return self.aleatoric is None
 
     def head_outline(self, head: int) -> np.ndarray:
         return winner(with_background(self.heads[head]))
@@ -69,3 +75,4 @@ class CaseMaps:
 
     structures: dict[str, Maps]
     summaries: list[np.ndarray]  # vectors by which novelty is judged: of the image, and of a network's features
+    notes: tuple[str, ...] = ()  # what the source assumed, which the user should hear of

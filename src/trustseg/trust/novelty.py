@@ -103,6 +103,17 @@ def novelty(references: Sequence[Reference], summaries: Sequence[np.ndarray]) ->
     return max(scores, default=0.0) if np.isfinite(scores).all() else math.inf
 
 
+def left_out_novelty(summaries: Sequence[Sequence[np.ndarray]], groups: Sequence[str]) -> list[float]:
+    """Each case's novelty by references that were fitted without its group. It takes two groups or more."""
+    parts = np.unique(groups, return_inverse=True)[1] % (2 * _FOLDS)
+    scores: dict[int, float] = {}
+    for part in np.unique(parts):
+        rest = np.flatnonzero(parts != part).tolist()
+        references = fit_references([summaries[index] for index in rest], [groups[index] for index in rest])
+        scores |= {index: novelty(references, summaries[index]) for index in np.flatnonzero(parts == part).tolist()}
+    return [scores[index] for index in sorted(scores)]
+
+
 def alarm_level(scores: Sequence[float], groups: Sequence[str], false_alarms: float) -> float:
     """The novelty that held-out cases pass at about the given rate, with every group counting once.
 

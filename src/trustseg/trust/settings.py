@@ -1,6 +1,6 @@
 """What a user may ask of the trust."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
@@ -8,6 +8,15 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 from trustseg.errors import InputError
 
 Rate = Annotated[float, Field(gt=0, lt=1)]
+
+# What the expected Dice estimates and the promise is about. Users choose among the first three.
+MEASURES = {
+    "soft": "soft Dice",
+    "mask": "Dice",
+    "class": "Dice in the weakest class",
+    "left-out": "Dice against the other raters",
+}
+RATERS = "raters"  # as a min_dice: the level that a left-out rater reaches
 
 
 class TrustSettings(BaseModel):
@@ -20,7 +29,12 @@ class TrustSettings(BaseModel):
     patch_side: PositiveInt = 10
     false_alarms: Rate = 0.05
     max_miss: Rate = 0.1
-    min_dice: Rate = 0.8
+    min_dice: Rate | Literal["raters"] = 0.8
+    measure: Literal["soft", "mask", "class"] = "soft"
+
+    def asked(self, request: "Request") -> "TrustSettings":
+        given = {name: getattr(request, name) for name in ("max_miss", "min_dice", "measure")}
+        return self.model_copy(update={name: value for name, value in given.items() if value is not None})
 
 
 @dataclass(frozen=True)
@@ -30,9 +44,14 @@ class Request:
     fusion: str | None = None
     flips: bool = False
     max_miss: float | None = None
-    min_dice: float | None = None
+    min_dice: float | str | None = None
+    measure: str | None = field(default=None, repr=False)  # predict folders hold a digest of the repr
 
     def __post_init__(self) -> None:
-        for name, value in (("max_miss", self.max_miss), ("min_dice", self.min_dice)):
-            if value is not None and not 0 < value < 1:
-                raise InputError(f"{name} can't be {value}.", "Give a share between 0 and 1, such as 0.1 or 0.8.")
+        if self.max_miss is not None and not 0 < self.max_miss < 1:
+            raise InputError(f"max_miss can't be {self.max_miss}.", "Give a share between 0 and 1, such as 0.1.")
+        if self.min_dice not in (None, RATERS) and (isinstance(self.min_dice, str) or not 0 < (self.min_dice or 0) < 1):
+            fix = f"Give a share between 0 and 1, such as 0.8, or '{RATERS}'."
+            raise InputError(f"min_dice can't be {self.min_dice}.", fix)
+        if self.measure not in (None, "soft", "mask", "class"):
+            raise InputError(f"There is no measure '{self.measure}'.", "Choose soft, mask or class.")

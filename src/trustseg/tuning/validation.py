@@ -43,7 +43,7 @@ def judge(source: TorchSource, cache: Cache, reward: str) -> dict[str, float]:
 
 
 def _epistemic(source: TorchSource, image: np.ndarray) -> np.ndarray:
-    return np.mean([maps.epistemic for maps in source.maps_of_prepared(image).structures.values()], 0)
+    return np.mean([np.asarray(maps.epistemic) for maps in source.maps_of_prepared(image).structures.values()], 0)
 
 
 def _reward(means: dict[str, float], reward: str) -> float:

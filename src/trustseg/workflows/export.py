@@ -33,6 +33,6 @@ def export(model: Path, out: Path) -> ExportResult:
             if owner.ledger.status(path) is Status.EDITED:
                 raise InputError(f"{path} was edited since it was exported.", "Move it away, or choose another --out.")
         with memory_explained("exporting", "Use a machine with more memory."):
-            graph, source, difference = convert(trained.source, str(model))
-        save_export(Model.of_network(source, trained.trust, trained.seen, trained.provenance), graph, out)
+            source, difference = convert(trained.source, str(model))
+        save_export(Model.of_network(source, trained.trust, trained.seen, trained.provenance), out)
     return ExportResult(out / GRAPH, difference)

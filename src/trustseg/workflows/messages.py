@@ -8,11 +8,15 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from trustseg.errors import InputError
 from trustseg.io.atomic import write_text
 from trustseg.study.cases import Study
 from trustseg.study.checks.inspection import Inspection
+
+if TYPE_CHECKING:
+    from trustseg.inference.model import Model
 
 log = logging.getLogger(__name__)
 
@@ -74,3 +78,10 @@ def log_problems(inspection: Inspection) -> None:
             log.info("note: %s", textwrap.indent(text, " " * len("note: ")).lstrip())
         else:
             log.warning("%s", text)
+
+
+def log_promises(model: "Model") -> None:
+    from trustseg.trust.promises import acceptance_table  # late, so that `check` starts quickly
+
+    for line in (*model.promises(), *acceptance_table(model.trust, soft=not model.bare)):
+        log.info("%s", line)

@@ -20,6 +20,8 @@ def gather_settings(
     minutes: float | None = None,
     epochs: int | None = None,
     seed: int | None = None,
+    folds: int | None = None,
+    ship: str | None = None,
 ) -> Settings:
     """Options win over the config, and that over the preset."""
     if minutes is not None and epochs is not None:
@@ -27,7 +29,7 @@ def gather_settings(
     sections = {
         "data": reading,
         "method": {"name": method},
-        "training": {"minutes": minutes, "epochs": epochs, "seed": seed},
+        "training": {"minutes": minutes, "epochs": epochs, "seed": seed, "folds": folds, "ship": ship},
     }
     options = {name: {k: v for k, v in values.items() if v is not None} for name, values in sections.items()}
     if isinstance(config, str | os.PathLike):

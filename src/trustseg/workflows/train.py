@@ -29,24 +29,29 @@ from trustseg.runtime.device import able_to_run, choose_device
 from trustseg.runtime.launch import current_launch
 from trustseg.runtime.memory import memory_explained
 from trustseg.runtime.progress import Progress, silent
-from trustseg.store.description import refuse_export
-from trustseg.store.model_folder import DESCRIPTION, WEIGHTS, load_torch_model
+from trustseg.store.description import DESCRIPTION, WEIGHTS, refuse_export
+from trustseg.store.model_folder import load_torch_model
 from trustseg.study.cases import Study
 from trustseg.study.checks.inspection import Inspection, inspect
+from trustseg.study.listing.inputs import names_a_test_split
 from trustseg.study.options import DataOptions
 from trustseg.training.batches import widened
-from trustseg.training.checkpoint import Checkpoint, checkpoints, remove_checkpoints
+from trustseg.training.checkpoint import Checkpoint, remove_checkpoints, unfinished
 from trustseg.training.distributed import Processes, joined
+from trustseg.training.folds import seconds_trained
 from trustseg.training.resuming import starting_point
 from trustseg.training.run import began_with, help_training, planner_for, run_training
+from trustseg.trust.guarantees import groups_for_accepting, groups_for_outline
 from trustseg.trust.settings import Request
-from trustseg.workflows.messages import files_of, full_disk_explained, log_problems, logged_to
+from trustseg.workflows.cross_validation import EVALUATION, cross_validate, pooled, with_shipping
+from trustseg.workflows.evaluate.results import Evaluation
+from trustseg.workflows.messages import files_of, full_disk_explained, log_problems, log_promises, logged_to
 from trustseg.workflows.settings import gather_settings
 
 log = logging.getLogger(__name__)
 
 _TIDIED = ("spelling", "undeclared label")  # the kinds of problem that a literal reading would not have
-_FILES = (WEIGHTS, "plan.yaml", "history.csv", "report.html", "train.log")
+_FILES = (WEIGHTS, "plan.yaml", "history.csv", "report.html", "train.log", EVALUATION)
 _SHOWN_AMONG = 3  # cases, from which the plan line takes its example of a size
 _ROOM = "Free some space, then add --resume to go on from the last checkpoint, which is untouched."
 _LESS_MEMORY = "Set a smaller training.batch, training.patch or training.tile in --config."
@@ -57,6 +62,7 @@ class Trained:
     model: Model
     study: Study | None  # None where another process or an earlier run did the work
     report: Path
+    cross_validation: Evaluation | None = None
 
 
 def train(
@@ -73,6 +79,8 @@ def train(
     raters: str | None = None,
     ignore: int | str | Sequence[int | str] | None = None,
     seed: int | None = None,
+    folds: int | None = None,
+    ship: str | None = None,
     resume: bool = False,
     device: str | None = None,
 ) -> Model:
@@ -82,7 +90,7 @@ def train(
     Progress goes to the `trustseg` logger.
     """
     reading = {"images": images, "masks": masks, "raters": raters, "ignore": ignore}
-    settings = gather_settings(preset, config, reading, method, minutes, epochs, seed)
+    settings = gather_settings(preset, config, reading, method, minutes, epochs, seed, folds, ship)
     return train_with(data, Path(out).expanduser(), settings, resume=resume, device=device).model
 
 
@@ -128,7 +136,7 @@ def _lead(
 ) -> Trained | None:
     """None if the model had been written already, by a run that was killed as it tidied up."""
     _refuse_to_replace(out, resume)  # before the folder is touched
-    with owned(out, "train", _FILES, recognised=bool(checkpoints(out))) as owner:
+    with owned(out, "train", _FILES, recognised=bool(unfinished(out))) as owner:
         _refuse_to_replace(out, resume)  # another run may have ended just now
         if _is_whole(out):
             remove_checkpoints(out)
@@ -136,21 +144,31 @@ def _lead(
         checkpoint = starting_point(out, resume, settings)
         stored = checkpoint.plan.data.model_dump() if checkpoint else {}
         options = validated(DataOptions, stored | settings.get("data", {}))
-        inspection = _checked(data, options, progress, checkpoint, out)
+        asked = checkpoint.plan.training.model_dump() if checkpoint else settings.get("training", {})
+        if asked.get("ship") and not asked.get("folds"):
+            raise InputError("--ship says what to keep of a cross-validation.", "Add --folds, or drop --ship.")
+        inspection = _checked(data, options, progress, checkpoint, out, bool(asked.get("folds")))
         owner.protect(files_of(inspection.study))
         make_room_for_model(owner)
         with logged_to(out / "train.log"):
-            study, size = inspection.study, processes.launch.size
+            study, size, folds = inspection.study, processes.launch.size, asked.get("folds")
             measured = measure(study, _SHOWN_AMONG) if checkpoint else measure(study)
-            plan = checkpoint.plan if checkpoint else _plan(study, measured, place, settings, size)
-            _check_batch(plan, size)
-            earlier = checkpoint.notes["tally"]["seconds"] if checkpoint else 0.0
+            plan = checkpoint.plan if checkpoint else _plan(study, measured, place, settings, 1 if folds else size)
+            if folds:
+                plan, earlier = with_shipping(plan, study), seconds_trained(out, size)
+            else:
+                _check_batch(plan, size)
+                earlier = checkpoint.notes["tally"]["seconds"] if checkpoint else 0.0
             clock = Clock(started - earlier, 60 * (plan.training.minutes or math.inf))
             place = able_to_run(place, plan.input.ndim)
             _log_plan(plan, measured, place, size)
-            model = run_training(study, plan, out, place, clock, checkpoint, progress, processes=processes)
-            _log_result(model)
-        return Trained(model, study, owner.latest(out / "report.html"))
+            if folds:
+                model, evaluation = cross_validate(study, plan, out, place, clock, progress, processes)
+            else:
+                model = run_training(study, plan, out, place, clock, checkpoint, progress, processes=processes)
+                evaluation = None
+            _log_result(model, study)
+        return Trained(model, study, owner.latest(out / "report.html"), evaluation)
 
 
 def make_room_for_model(owner: Owner) -> None:
@@ -165,7 +183,7 @@ def make_room_for_model(owner: Owner) -> None:
 def _refuse_to_replace(out: Path, resume: bool) -> None:
     """Checkpoints beside a model mean that its training was cut short at the very end."""
     refuse_export(out, "Choose another --out.")
-    if (out / DESCRIPTION).exists() and not (resume and checkpoints(out)):
+    if (out / DESCRIPTION).exists() and not (resume and unfinished(out)):
         raise InputError(f"{out} already holds a trained model.", "Choose another --out, or remove that folder first.")
 
 
@@ -178,12 +196,19 @@ def _is_whole(out: Path) -> bool:
 
 
 def _checked(
-    data: PathLike | None, options: DataOptions, progress: Progress, checkpoint: Checkpoint | None, out: Path
+    data: PathLike | None,
+    options: DataOptions,
+    progress: Progress,
+    checkpoint: Checkpoint | None,
+    out: Path,
+    folds: bool,
 ) -> Inspection:
     """A run that began when stray pixels were a class, or two spellings two names, goes on with that reading."""
     read = partial(inspect, None if data is None else Path(data), options, progress=progress)
     inspection = read()
-    if checkpoint and any(problem.kind in _TIDIED for problem in inspection.problems):
+    if folds:
+        inspection = pooled(inspection, keep_test=names_a_test_split(None if data is None else Path(data), options))
+    elif checkpoint and any(problem.kind in _TIDIED for problem in inspection.problems):
         literal = read(literal=True)
         if not literal.errors and literal.study != inspection.study and began_with(checkpoint, literal.study, out):
             log.warning("The study is read as when this run began. trustseg check shows how a new run would read it.")
@@ -217,6 +242,9 @@ def _log_plan(plan: Plan, measured: Sequence[Measured], device: torch.device, pr
     patch = "×".join(map(str, training.patch))
     where = f"{device.type} in {processes} processes" if processes > 1 else device
     parts = [name, *_resizing(plan, measured), f"batches of {training.batch} at {patch}"]
+    if training.folds:
+        kept = "kept together" if training.networks > 1 else "then one network on all cases"
+        length = f"{training.folds} folds, {kept}, {length}{' each' * (not training.minutes)}"
     log.info("Plan: %s, %s on %s, %s.", ", ".join(parts), training.precision, where, length)
 
 
@@ -232,12 +260,29 @@ def _resizing(plan: Plan, measured: Sequence[Measured]) -> list[str]:
     return [f"images {change} (such as {'×'.join(map(str, own))} to {'×'.join(map(str, working))})"]
 
 
-def _log_result(model: Model) -> None:
+def _log_result(model: Model, study: Study) -> None:
     facts = model.provenance
-    score = "val soft Dice" if facts["held_out"] else "soft Dice on training cases"
-    log.info("Kept step %d of %d, with %s %.3f.", facts["kept_step"], facts["steps"], score, facts["val_soft_dice"])
+    if not model.trust.folds:
+        score = "val soft Dice" if facts["held_out"] else "soft Dice on training cases"
+        log.info("Kept step %d of %d, with %s %.3f.", facts["kept_step"], facts["steps"], score, facts["val_soft_dice"])
     if model.settings.calibrate:
         before, after = facts["ece_near_before"], facts["ece_near_after"]
         log.info("Calibration error near the structure: %.3f before calibrating, %.3f after.", before, after)
-    for promise in model.terms(Request()).promises:
-        log.info("%s", promise)
+    log_promises(model)
+    if not model.trust.folds:
+        _suggest_folds(model, study)
+
+
+def _suggest_folds(model: Model, study: Study) -> None:
+    """A study that has no test split of its own gives all its groups to the folds."""
+    terms, had = model.terms(Request()), model.trust.results.groups
+    made_up = not names_a_test_split(None if study.options.masks else study.source, study.options)
+    groups, gains = len({case.group for case in study.cases if made_up or case.split != "test"}), []
+    if None in terms.outer_levels.values() and had < groups_for_outline(terms.max_miss) <= groups:
+        gains.append("would give an outer outline")
+    if terms.accept_from is None and groups >= max(groups_for_accepting(terms.min_dice), 2 * had):
+        gains.append("could let cases be accepted")
+    if gains:
+        log.info(
+            "With --folds 5, %d groups would back the promises, not %d. That %s.", groups, had, ", and ".join(gains)
+        )

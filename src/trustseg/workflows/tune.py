@@ -24,8 +24,8 @@ from trustseg.runtime.device import able_to_run, choose_device, place_network
 from trustseg.runtime.launch import current_launch
 from trustseg.runtime.memory import memory_explained
 from trustseg.runtime.progress import Progress, silent
-from trustseg.store.description import refuse_export
-from trustseg.store.model_folder import DESCRIPTION, WEIGHTS, load_torch_model, save_model
+from trustseg.store.description import DESCRIPTION, WEIGHTS, refuse_export
+from trustseg.store.model_folder import load_torch_model, save_model
 from trustseg.strict_json import plain
 from trustseg.study.cases import Study, identities
 from trustseg.study.checks.inspection import inspect
@@ -33,10 +33,9 @@ from trustseg.study.roles import Roles, assign_roles
 from trustseg.training.checkpoint import checkpoints
 from trustseg.training.run import digest_of, reserve_for
 from trustseg.training.time_limit import Reserve, before_writing
-from trustseg.trust.settings import Request
 from trustseg.tuning.settings import Tuning
 from trustseg.tuning.tuner import DICE_TOLERANCE, Tuned, Tuner, ready_for
-from trustseg.workflows.messages import files_of, full_disk_explained, log_problems, logged_to
+from trustseg.workflows.messages import files_of, full_disk_explained, log_problems, log_promises, logged_to
 from trustseg.workflows.train import Trained, make_room_for_model
 
 log = logging.getLogger(__name__)
@@ -110,8 +109,7 @@ def tune_with(
             source = source.frozen()
             trust, facts = fitter.fit(source, source.plan.trust, tuning.seed)
             model = Model.of_network(source, trust, seen, _provenance(model, tuning, tuned) | facts)
-            for promise in model.terms(Request()).promises:
-                log.info("%s", promise)
+            log_promises(model)
         write_plan(out / "plan.yaml", source.plan)
         columns = list(tuned.history[0])
         write_csv(out / "tuning.csv", columns, ([row.get(column) for column in columns] for row in tuned.history))
@@ -137,6 +135,11 @@ def _check(source: TorchSource, out: Path) -> None:
         raise InputError(
             f"The model is of the method {source.plan.method.name}, which gives no evidence to tune.",
             "Tune a model of an evidential method, such as the default.",
+        )
+    if source.plan.training.folds:
+        raise InputError(
+            "Every case has trained a model with folds, so none is left to tune it on and to judge the result.",
+            "Tune a model that was trained without --folds.",
         )
     refuse_export(out, "Choose another --out.")
     if (out / DESCRIPTION).exists() or checkpoints(out):

@@ -30,8 +30,8 @@ class _Whole(nn.Module):
             return tuple(named_outputs(*self._outputs(image)).values())
 
 
-def convert(source: TorchSource, name: str) -> tuple[bytes, OnnxSource, float]:
-    """The graph of a source on the CPU, a source that runs it, and the largest difference between their maps."""
+def convert(source: TorchSource, name: str) -> tuple[OnnxSource, float]:
+    """From a source on the CPU to one that runs its graph, with the largest difference between their maps."""
     for package in ("onnx", "onnxruntime"):
         require(package, "onnx", "Exporting")
     if (size := sum(values.nbytes for values in source.network.state_dict().values())) > _MOST_BYTES:
@@ -43,8 +43,10 @@ def convert(source: TorchSource, name: str) -> tuple[bytes, OnnxSource, float]:
         raise InputError(f"torch can't turn the network of {name} into ONNX: {cause}", _USE_MODEL) from error
     method = source.method
     kept = ExportedMethod(source.own_fusion, method.sampling, method.predicts_raters)
-    exported = OnnxSource(source.plan, source.tasks, kept, source.multiple, open_session(graph, "the graph", "cpu"))
-    return graph, exported, _verify(source, exported, name)
+    exported = OnnxSource(
+        source.plan, source.tasks, kept, source.multiple, open_session(graph, "the graph", "cpu"), graph
+    )
+    return exported, _verify(source, exported, name)
 
 
 def _graph(source: TorchSource) -> bytes:

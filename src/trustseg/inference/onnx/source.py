@@ -1,7 +1,7 @@
 """A network that ONNX Runtime runs, as a source of maps. Nothing here needs torch."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,7 @@ class OnnxSource(NetworkSource):
     method: ExportedMethod
     sides: tuple[int, ...]
     session: Any
+    graph: bytes = field(repr=False)
 
     @property
     def multiple(self) -> tuple[int, ...]:

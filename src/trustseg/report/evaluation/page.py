@@ -55,6 +55,7 @@ def write_evaluation(
     verdict: Verdict | None = None,
     promises: Sequence[str] = (),
     checks: Sequence[PromiseCheck] = (),
+    measure: str = "soft Dice",
 ) -> Path:
     """Write out/report.html. `worst` need their references; `records`, those summarised, give the ranked cases."""
     colours: dict[str, str] = {}
@@ -66,8 +67,11 @@ def write_evaluation(
         few_groups=FEW_GROUPS,
         promises=promises,
         checks=checks,
-        referral=_by_order(summary.referral, "Share of cases reviewed", "Soft Dice of the rest"),
-        risk=_by_order(summary.risk_coverage, "Share of cases accepted unseen", "Their error (1 − soft Dice)"),
+        measure=measure,
+        referral=_by_order(
+            summary.referral, "Share of cases reviewed", f"{measure[0].upper()}{measure[1:]} of the rest"
+        ),
+        risk=_by_order(summary.risk_coverage, "Share of cases accepted unseen", f"Their error (1 − {measure})"),
         reliability=_reliability(summary),
         scores=[(key, title(key, records), TERMS[key]) for key in _SCORES if known(summary.scores.get(key))],
         unestimated=sum(not known(record.expected_dice) for record in records),

@@ -1,13 +1,12 @@
 """How a model's promises held on the evaluated cases."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-import numpy as np
+from scipy import stats
 
 from trustseg.metrics.bootstrap import bootstrap_intervals
-from trustseg.metrics.undefined import mean_of_defined
+from trustseg.metrics.undefined import group_means, mean_of_defined
 from trustseg.report.rendering import known, number
 
 _REPEATS = 1000
@@ -21,9 +20,12 @@ class PromiseCheck:
     groups: int
     found: float
     interval: tuple[float, float] | None
+    nominal: bool = False  # an interval's coverage, which falls short by chance half of the time
 
     @property
     def broken(self) -> bool:
+        if self.nominal:
+            return self.found < stats.binom.ppf(0.05, self.groups, self.bound) / max(self.groups, 1)
         return self._is_beyond(self.found)
 
     @property
@@ -39,7 +41,7 @@ class PromiseCheck:
 
     @property
     def promised(self) -> str:
-        return f"{'at most' if self.at_most else 'at least'} {self.bound:g}"
+        return f"{'about' if self.nominal else 'at most' if self.at_most else 'at least'} {self.bound:g}"
 
     @property
     def caution(self) -> str:
@@ -48,15 +50,6 @@ class PromiseCheck:
 
     def _is_beyond(self, value: float) -> bool:
         return value > self.bound if self.at_most else value < self.bound
-
-
-def group_means(values: Iterable[tuple[str, float]]) -> np.ndarray:
-    """Of (group, value) pairs. Promises count each group once."""
-    groups: dict[str, list[float]] = {}
-    for group, value in values:
-        if not math.isnan(value):
-            groups.setdefault(group, []).append(value)
-    return np.array([np.mean(own) for own in groups.values()])
 
 
 def check_promise(subject: str, values: Iterable[tuple[str, float]], bound: float, *, at_most: bool) -> PromiseCheck:

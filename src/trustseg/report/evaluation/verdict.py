@@ -41,10 +41,11 @@ def judge(
     checks: Sequence[PromiseCheck] = (),
     seen: int = 0,
     unfamiliar: int = 0,
+    measure: str = "soft Dice",
 ) -> Verdict:
     """`seen` counts the evaluated images that helped to make the model, and `unfamiliar` those that it flagged."""
     headline, spread = _spread(summary)
-    answers, cautions = [spread, _review(summary), _calibration(summary)], []
+    answers, cautions = [spread, _review(summary, measure), _calibration(summary)], []
     images = count(len(records) or summary.cases, "image")
     if seen:
         cautions.append(
@@ -99,13 +100,13 @@ def _spread(summary: Summary) -> tuple[str, Answer]:
     return f"{subject or 'The model'} {headline}", Answer(question, answer, detail, tone)
 
 
-def _review(summary: Summary) -> Answer:
+def _review(summary: Summary, measure: str) -> Answer:
     question, scores = "Does its review list find the bad cases?", summary.scores
     caught, chance = scores["bad_caught_20"], scores["bad_caught_20_random"]
     detail = (
         f"Reviewing the top 10% of the list catches {percent(scores['bad_caught_10'])} of the bad cases, and the top"
         f" 20% catches {percent(caught)}. A random order would catch {percent(scores['bad_caught_10_random'])} and"
-        f" {percent(chance)}. Bad means the worst fifth: a soft Dice of {number(scores['bad_soft_dice'])} or less."
+        f" {percent(chance)}. Bad means the worst fifth: a {measure} of {number(scores['bad_soft_dice'])} or less."
     )
     if summary.cases < FEW_CASES or summary.groups < FEW_GROUPS:
         return Answer(question, TOO_FEW, detail)
@@ -122,6 +123,8 @@ def _review(summary: Summary) -> Answer:
 def _calibration(summary: Summary) -> Answer:
     question, error = "Do its probabilities mean what they say?", summary.scores["ece_near"]
     if not known(error):
+        if not known(summary.scores["ece"]):
+            return Answer(question, "Bare masks can't tell", "Only masks were scored, and those hold no probabilities.")
         return Answer(question, "These data can't tell", "Neither the raters nor the model marked anything.")
     before = summary.scores["ece_near_before"]
     bins = summary.reliability["ece_near"]

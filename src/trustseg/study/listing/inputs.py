@@ -19,7 +19,7 @@ from trustseg.study.listing.folders import pair_folders
 from trustseg.study.listing.layouts import read_folder
 from trustseg.study.listing.manifests import read_manifest
 from trustseg.study.listing.patterns import is_pattern, read_patterns
-from trustseg.study.listing.rows import Listing, Row, gather, is_image_file
+from trustseg.study.listing.rows import Listing, Row, gather, is_image_file, split_name
 from trustseg.study.options import DataOptions
 from trustseg.study.problems import Problem, count, raise_errors
 from trustseg.study.splits import only_split
@@ -125,3 +125,8 @@ def _listed(listing: Listing, source: Path, split: str | None, seed: int) -> lis
         rated = [case for case in cases if case.ratings]
         cases = only_split(rated if made and rated else cases, split, seed, str(source), problems)
     return [(case.name, case.image) for case in cases]
+
+
+def names_a_test_split(data: str | Path | None, options: DataOptions) -> bool:
+    """Whether the user has set test cases aside, as opposed to a split that is made up."""
+    return any(split_name(row.split) == "test" for row in list_data(data, options).rows)

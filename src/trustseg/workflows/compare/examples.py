@@ -13,7 +13,8 @@ from trustseg.inference.source import maps_of
 from trustseg.io.atomic import replacing
 from trustseg.io.read import read_image
 from trustseg.report.comparison.maps import PLANES, Gallery, PicturedCase, Planes
-from trustseg.store.model_folder import DESCRIPTION, load_torch_model
+from trustseg.store.description import DESCRIPTION
+from trustseg.store.model_folder import load_torch_model
 from trustseg.study.cases import Study
 from trustseg.study.loading import load_case
 from trustseg.study.splits import spread_over_groups

@@ -20,7 +20,8 @@ from trustseg.plan.schema import MethodPlan, Plan
 from trustseg.runtime.device import able_to_run
 from trustseg.study.cases import Study
 from trustseg.training.checkpoint import State
-from trustseg.training.run import new_source, planner_for
+from trustseg.training.new_network import new_source
+from trustseg.training.run import planner_for
 
 _CONFIG_ENDINGS = (".yaml", ".yml", ".json", ".toml")
 _THE_SAME_FOR_ALL = ("minutes", "epochs", "seed")

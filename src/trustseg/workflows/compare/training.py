@@ -23,7 +23,8 @@ from trustseg.runtime.clock import Clock
 from trustseg.runtime.device import able_to_run
 from trustseg.runtime.memory import memory_explained
 from trustseg.runtime.progress import Progress, counting
-from trustseg.store.model_folder import DESCRIPTION, load_torch_model, save_model
+from trustseg.store.description import DESCRIPTION
+from trustseg.store.model_folder import load_torch_model, save_model
 from trustseg.study.cases import Study
 from trustseg.study.roles import assign_roles
 from trustseg.training.cache import Cache

@@ -5,20 +5,27 @@ from typing import Any
 
 from trustseg.inference.model import Model
 from trustseg.inference.network_source import NetworkSource
+from trustseg.inference.predictions_source import PredictionsSource
 from trustseg.study.problems import count
 from trustseg.trust.settings import Request
 
 
 def model_card(model: Model, request: Request, name: str, data: str, split: str) -> dict[str, dict[str, str]]:
     evaluated = {"Guarantees set on": _calibration_groups(model), "Evaluated on": f"{data} ({split})"}
+    if refits := model.provenance.get("calibrations"):
+        evaluated["Guarantees set on"] += f" of {refits[-1]['data']}, {refits[-1]['date']}"
+    if model.files.places:
+        evaluated["Predictions"] = ", ".join(model.files.places)
     if not isinstance(source := model.source, NetworkSource):
-        return {"Data": evaluated, "Settings": {"Model": name}}
+        return {"Data": evaluated, "Settings": {"Model": name, "Outputs": "masks" if model.bare else "probabilities"}}
     facts, plan = model.provenance, source.plan
     network, training, fusion = plan.network, plan.training, request.fusion or source.own_fusion
     used = {
         "Trained on": _cases(facts, "train"),
         "Chosen and fitted on": _cases(facts, "choose") if facts.get("held_out", True) else "the training cases",
     }
+    if training.folds:
+        used["Chosen and fitted on"] = f"the same, held out in {training.folds} folds"
     if tunings := facts.get("tunings"):  # which refit the trust, perhaps on another study
         used["Chosen on"] = used.pop("Chosen and fitted on")
         evaluated["Guarantees set on"] += ", after tuning"
@@ -35,7 +42,11 @@ def model_card(model: Model, request: Request, name: str, data: str, split: str)
             "Input": f"{plan.input.ndim}D, {plan.input.channels} channel(s), {plan.input.normalisation} normalisation",
             "Training": f"{facts['steps']:,} steps of {training.batch}, {facts['minutes']:.1f} min, {facts['device']}",
             "Tuning": "\n".join(map(_tuning, tunings)) if tunings else "none",
-            "Passes": "averaged over flips" if request.flips else "one",
+            "Passes": "averaged over flips"
+            if request.flips
+            else "one for each fold"
+            if training.networks > 1
+            else "one",
             "Seed": str(training.seed),
             "Date": facts["date"],
         },
@@ -46,7 +57,9 @@ def model_card(model: Model, request: Request, name: str, data: str, split: str)
 def limits(model: Model) -> list[str]:
     found = ["The figures hold for images, patients and raters like those evaluated. Measure again at a new site."]
     facts = model.provenance
-    if not facts.get("held_out", True):
+    if isinstance(model.source, PredictionsSource):
+        found.append("Nothing shows which cases trained the other model. If these did, the figures flatter it.")
+    if not facts.get("held_out", True) and not facts.get("calibrations"):
         found.append("The model had no validation cases, so its calibration, expected Dice and novelty may be off.")
     if model.trust.results.groups < _planned_groups(facts):
         last = facts["tunings"][-1]["minutes"] if facts.get("tunings") else model.plan and model.plan.training.minutes

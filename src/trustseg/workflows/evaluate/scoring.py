@@ -1,17 +1,19 @@
 """Scoring a model's predictions against the raters, case by case."""
 
+import logging
+import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from trustseg.arrays import foreground
 from trustseg.image import Image
 from trustseg.inference.corruption_response import stress
 from trustseg.inference.model import Model
-from trustseg.inference.prediction import Prediction
+from trustseg.inference.prediction import RaterOutlines
 from trustseg.inference.source import MapSource, maps_of, with_maps
 from trustseg.metrics.calibration import calibration_bins
 from trustseg.metrics.scoring import score_case
@@ -19,9 +21,15 @@ from trustseg.metrics.summary import Record
 from trustseg.report.views import CaseView
 from trustseg.study.cases import Case, LoadedCase, Study, identities
 from trustseg.study.loading import load_case
-from trustseg.trust.maps import CaseMaps
+from trustseg.trust.fit import true_score
+from trustseg.trust.fitted import Assessment
+from trustseg.trust.maps import CaseMaps, Maps
+from trustseg.trust.patch_score import case_patch_score
 from trustseg.trust.sampling import draw_outlines
 from trustseg.trust.settings import Request
+from trustseg.trust.truth import Truth, truth_of
+
+log = logging.getLogger(__name__)
 
 _WORST_SHOWN = 8
 _VALUES_SHOWN = 2e8  # in the maps of the worst cases, which are all in memory together
@@ -29,13 +37,23 @@ _VALUES_SHOWN = 2e8  # in the maps of the worst cases, which are all in memory t
 
 @dataclass(frozen=True)
 class Scored:
+    """A case's scores, what the trust made of it, and how that turned out."""
+
     record: Record
-    decision: str
-    novelty: float
-    unfamiliar: bool
-    missed: dict[str, float]  # the share of raters' marks outside the outer outline
-    seen: bool
-    expected_dice: dict[str, float]  # by structure
+    assessment: Assessment
+    truths: dict[str, Truth]
+    seen: bool = False
+
+    @classmethod
+    def of(cls, record: Record, assessment: Assessment, truths: dict[str, Truth], seen: bool = False) -> "Scored":
+        dice, low, high = assessment.expected(assessment.estimates)
+        measured = true_score(truths, assessment.measure)
+        # Where there is no interval it is 0 to 1, which would count as covering the case.
+        likely = (math.nan, math.nan) if (low, high) == (0, 1) or math.isnan(measured) else (low, high)
+        estimates: dict[str, Any] = {"expected_dice": dice, "expected_dice_range": likely}
+        ranking = assessment.decision.urgency if math.isnan(record.ranking) else record.ranking
+        measure = None if assessment.measure == "soft" else measured
+        return cls(replace(record, ranking=ranking, measured=measure, **estimates), assessment, truths, seen)
 
 
 def score_cases(
@@ -50,38 +68,48 @@ def score_cases(
 
     for number, (loaded, raw) in enumerate(with_maps(source, (load_case(study, case) for case in cases), image_of)):
         prediction = model.assess(loaded.image, raw, request)
-        measures = {"seconds_per_image": time.perf_counter() - started[0]}
+        measures = {"seconds_per_image": time.perf_counter() - started[0]} if model.plan else {}
         if corruptions:
             measures |= stress(partial(_epistemic, source, loaded.image), loaded.image.array, number)
-        yield _score(study, loaded, raw, prediction, measures, bool(identities([loaded.case]) & model.seen))
+        for note in raw.notes:
+            log.info("%s: %s", loaded.case.name, note)
+        record = replace(record_of(model, study, loaded, raw, prediction.maps), measures=measures)
+        truths = {name: truth_of(prediction.maps[name], masks) for name, masks in loaded.panels().items()}
+        yield Scored.of(record, prediction.assessment, truths, bool(identities([loaded.case]) & model.seen))
 
 
-def _score(
-    study: Study, loaded: LoadedCase, raw: CaseMaps, prediction: Prediction, measures: dict[str, float], seen: bool
-) -> Scored:
-    scores, before, near_before, missed, case = {}, {}, {}, {}, loaded.case
+def record_of(model: Model, study: Study, loaded: LoadedCase, raw: CaseMaps, calibrated: Mapping[str, Maps]) -> Record:
+    """The scores that don't depend on the trust's estimates. Its ranking is NaN unless the patch score gives it."""
+    scores, before, near_before = {}, {}, {}
+    classes = {structure.name: structure.classes for structure in model.source.structures}
     for name, (raters, masks) in _panels(study, loaded).items():
-        one, uncalibrated = prediction[name], raw.structures[name].probability
+        maps, bare = calibrated[name], calibrated[name].bare or bool(model.given)
         scores[name] = score_case(
-            probability=one.probability,
-            mask=one.mask,
-            aleatoric=one.aleatoric,
-            samples=partial(draw_outlines, one.maps[name]),
+            probability=None if bare else maps.probability,
+            mask=maps.mask,
+            aleatoric=maps.aleatoric,
+            samples=partial(draw_outlines, maps),
             masks=masks,
             raters=raters,
-            predicted_raters={} if study.anonymous else one.raters,
-            classes=one.classes,
+            predicted_raters={} if study.anonymous or bare else RaterOutlines(maps),
+            classes=classes[name],
             spacing=loaded.image.geometry.spacing,
         )
-        before[name], near_before[name] = (calibration_bins(uncalibrated, masks, near) for near in (False, True))
-        if one.outer is not None and (marks := foreground(masks)).any():
-            missed[name] = float(np.count_nonzero(marks & ~one.outer) / np.count_nonzero(marks))
-    # Without an estimate the range is 0 to 1, which would count as covering the case.
-    likely = (np.nan, np.nan) if np.isnan(prediction.expected_dice) else prediction.expected_dice_range
-    estimates = prediction.patch_score, prediction.expected_dice, likely
-    record = Record(case.name, case.group, scores, prediction.urgency, *estimates, before, near_before, measures)
-    expected = {name: prediction[name].expected_dice for name in prediction.structures}
-    return Scored(record, prediction.decision, prediction.novelty, prediction.unfamiliar, missed, seen, expected)
+        if not bare:
+            uncalibrated = raw.structures[name].probability
+            before[name], near_before[name] = (calibration_bins(uncalibrated, masks, near) for near in (False, True))
+    patch = math.nan if model.given else case_patch_score(calibrated.values(), model.patch(loaded.image))
+    ranking = patch if model.settings.order == "patch_score" else math.nan
+    case = loaded.case
+    return Record(
+        case.name, case.group, scores, ranking, patch, calibration_before=before, calibration_near_before=near_before
+    )
+
+
+def _epistemic(source: MapSource, image: Image, array: np.ndarray) -> np.ndarray:
+    """Of the image with other values in it, as a mean over the structures."""
+    structures = maps_of(source, replace(image, array=array)).structures
+    return np.mean([maps.epistemic for maps in structures.values() if maps.epistemic is not None], 0)
 
 
 def _panels(study: Study, loaded: LoadedCase) -> dict[str, tuple[list[str], np.ndarray]]:
@@ -93,16 +121,13 @@ def _panels(study: Study, loaded: LoadedCase) -> dict[str, tuple[list[str], np.n
     }
 
 
-def _epistemic(source: MapSource, image: Image, array: np.ndarray) -> np.ndarray:
-    """Of the image with other values in it, as a mean over the structures."""
-    return np.mean([maps.epistemic for maps in maps_of(source, replace(image, array=array)).structures.values()], 0)
-
-
-def worst_cases(model: Model, request: Request, study: Study, records: list[Record]) -> list[CaseView]:
+def worst_cases(
+    model_of: Callable[[Case], Model], request: Request, study: Study, records: list[Record]
+) -> list[CaseView]:
     """Predicted again, since keeping every case's maps would take too much memory."""
     cases, views, values = {case.name: case for case in study.cases}, [], 0
-    for record in sorted((r for r in records if not np.isnan(r.soft_dice)), key=lambda r: r.soft_dice)[:_WORST_SHOWN]:
-        loaded = load_case(study, cases[record.case])
+    for record in sorted((r for r in records if not np.isnan(r.soft_dice)), key=lambda r: r.quality)[:_WORST_SHOWN]:
+        loaded, model = load_case(study, cases[record.case]), model_of(cases[record.case])
         prediction = model.assess(loaded.image, maps_of(model.source_for(request), loaded.image), request)
         drawn = {name: list(zip(*panel, strict=True)) for name, panel in _panels(study, loaded).items()}
         views.append(prediction.view(record.case, drawn))

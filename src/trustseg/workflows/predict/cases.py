@@ -16,10 +16,11 @@ from trustseg.errors import InputError
 from trustseg.image import Image, ImageRef
 from trustseg.inference.model import Model
 from trustseg.inference.prediction import Prediction
+from trustseg.inference.predictions_source import PredictionFiles
 from trustseg.inference.source import maps_of
 from trustseg.io.atomic import remove_leftovers
 from trustseg.io.read import read_image
-from trustseg.outputs.ledger import Status
+from trustseg.outputs.ledger import Status, digest_of
 from trustseg.outputs.owner import Owner
 from trustseg.report.review.page import ReviewPages
 from trustseg.report.views import ReviewRow
@@ -60,8 +61,9 @@ Result = Done | Failure
 class Setting:
     """The model and the options. A case is finished if they and its image are what they were."""
 
-    def __init__(self, folder: Path | Model, request: Request) -> None:
-        self._text = repr((__version__, request)).encode()
+    def __init__(self, folder: Path | Model, request: Request, files: PredictionFiles) -> None:
+        self._text = (repr((__version__, request)) + (request.measure or "") + "given" * bool(files.places)).encode()
+        self._files = files
         if isinstance(folder, Model):  # nothing says that one in memory is the same as before
             self._text += uuid.uuid4().bytes
         else:  # the description holds the weights' digest
@@ -74,6 +76,8 @@ class Setting:
         for piece in _pieces(source, image):
             key.update(piece)
             content.update(piece)
+        for path in self._files.paths(source):
+            key.update((digest_of(path) or "").encode())
         return key.hexdigest(), content.hexdigest()
 
     def is_of(self, record: CaseRecord, source: ImageRef) -> bool:
@@ -141,7 +145,9 @@ class CaseWork:
                         f"{source} has changed since case {name} was predicted: its maps are replaced.",
                     )
                 request = self._setting.request
-                return key, content, self._model.assess(image, maps_of(self._model.source_for(request), image), request)
+                maps = maps_of(self._model.source_for(request), image)
+                image = replace(image, notes=image.notes + maps.notes)
+                return key, content, self._model.assess(image, maps, request)
         except InputError as error:
             return Failure(name, source, error.cause, error.fix)
 
@@ -174,4 +180,11 @@ class CaseWork:
 
 def _row(name: str, one: Prediction) -> ReviewRow:
     scores = one.expected_dice, one.expected_dice_range, one.novelty, one.unfamiliar
-    return ReviewRow(name, one.decision, one.reason, *scores, tuple(one.sizes.values()))
+    return ReviewRow(
+        name,
+        one.decision,
+        one.reason,
+        *scores,
+        tuple(one.sizes.values()),
+        expected_mask_dice=tuple(one.expected_mask_dice.items()),
+    )

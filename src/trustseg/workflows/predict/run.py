@@ -8,6 +8,7 @@ from typing import Any
 
 from trustseg.errors import InputError
 from trustseg.inference.model import Model
+from trustseg.inference.predictions_source import PredictionFiles, PredictionsSource
 from trustseg.io.atomic import discard, remove_leftovers
 from trustseg.io.names import safe_name, stem
 from trustseg.io.tables import write_csv
@@ -17,10 +18,10 @@ from trustseg.report.review.page import PICTURES, ReviewPages
 from trustseg.report.views import ReviewRow
 from trustseg.runtime.launch import current_launch
 from trustseg.runtime.progress import Progress, counting, silent
-from trustseg.store.loading import open_model
 from trustseg.study.listing.inputs import find_inputs, manifest_rows
 from trustseg.study.problems import count, some
 from trustseg.trust.settings import Request
+from trustseg.trust.shift import batch_shift
 from trustseg.workflows.messages import full_disk_explained
 from trustseg.workflows.predict.case_names import stable_names
 from trustseg.workflows.predict.cases import CaseWork, Done, Failure, Result, Setting
@@ -33,12 +34,14 @@ from trustseg.workflows.predict.records import (
     upgraded_records,
     void_case_record,
 )
+from trustseg.workflows.rated_cases import Subject
 
 log = logging.getLogger(__name__)
 
 FAILED = "failed.csv"
 _PAGE = "report.html"
 _OUTDATED = "It was predicted with another model or other options, so the promises of this list don't cover it."
+_SHIFTED = "It shows no warning signs, but its batch as a whole is unlike the calibration cases."
 _MORE_ROOM = "Free some space, and run the same command again. Finished cases are kept."
 _COLUMNS = (
     *("rank", "case", "decision", "reason", "expected_dice", "expected_dice_low", "expected_dice_high"),
@@ -61,6 +64,7 @@ def predict(
     out: Path,
     request: Request,
     *,
+    predictions: Sequence[str | Path] = (),
     split: str | None = None,
     fill_gaps: bool = False,
     device: str | None = None,
@@ -70,12 +74,22 @@ def predict(
 
     Cases of earlier runs stay on the list. Under torchrun, only the first process returns rows and failures.
     """
-    model = folder if isinstance(folder, Model) else open_model(folder, device)
-    title = "model" if isinstance(folder, Model) else folder.resolve().name
-    promises, plan = model.terms(request).promises, model.plan
-    form = (plan.input.ndim, plan.input.channels) if plan else None
-    launch, setting, listed = current_launch(), Setting(folder, request), manifest_rows(inputs)
-    read = [*inputs, *(row.mask.path for row in listed if row.mask)]
+    subject, launch = Subject.open(folder, predictions, device), current_launch()
+    if subject.model is None:
+        raise InputError(
+            f"{folder} is not a model folder.",
+            "For another model's outputs, make a checker with trustseg calibrate, and give them as --predictions.",
+        )
+    model = subject.model
+    if not predictions:
+        if isinstance(model.source, PredictionsSource):
+            raise InputError(f"{folder} checks another model's outputs, and has no network.", "Add --predictions DIR.")
+        model.terms(request)  # a bad request is refused before any work
+    found = _found(model, inputs, split, fill_gaps) if launch.leads or predictions else []
+    if predictions:
+        model = model.with_files(PredictionFiles.matched(predictions, found, model.source.structures))
+    terms, setting, listed = model.terms(request), Setting(folder, request, model.files), manifest_rows(inputs)
+    promises, read = terms.promises, [*inputs, *model.files.paths(), *(row.mask.path for row in listed if row.mask)]
     read += [path for row in listed if row.image for path in row.image.paths]
 
     def share(cases: Cases) -> Iterator[Result]:
@@ -86,10 +100,6 @@ def predict(
     if not launch.leads:
         follow(launch, out, share)
         return PredictResult([], [], promises, out / _PAGE, out / REVIEW)
-    found = find_inputs(inputs, split, channels=form[1] if form else 1, fill_gaps=fill_gaps or model.reading.fill_gaps)
-    found = [(name, replace(image, form=form)) for name, image in found]
-    if not found:
-        raise InputError(f"There are no images in {', '.join(map(str, inputs))}.", "Give files, folders or a manifest.")
     with full_disk_explained(out, _MORE_ROOM), owned(out, "predict", (REVIEW, FAILED, _PAGE), inputs=read) as owner:
         earlier = upgraded_records(owner)
         cases = stable_names(found, earlier, {safe_name(row.case) for row in listed}, setting.is_of)
@@ -102,12 +112,34 @@ def predict(
         entries = [one for one in results if isinstance(one, Done)]
         _log_notes(entries)
         others = [record for name, record in earlier.items() if name not in order]
-        records = _ranked([entry.record for entry in entries], others, setting, out)
+        batch, cautions = _unless_shifted(model, [entry.record for entry in entries], out)
+        records = _ranked(batch, others, setting, out)
         _write_tables(out, records, failures)
         rows = [record.row for record in records]
         failed = [(failure.case, _without_folders(failure)) for failure in failures]
-        report = ReviewPages(out).finish(rows, promises, failed, title)
-        return PredictResult(rows, failures, promises, owner.latest(report), owner.latest(out / REVIEW))
+        report = ReviewPages(out).finish(rows, promises, failed, subject.name)
+        return PredictResult(rows, failures, (*promises, *cautions), owner.latest(report), owner.latest(out / REVIEW))
+
+
+def _found(model: Model, inputs: Sequence[Path], split: str | None, fill_gaps: bool) -> Cases:
+    channels = model.form[1] if model.form else 1
+    if not (found := find_inputs(inputs, split, channels=channels, fill_gaps=fill_gaps or model.reading.fill_gaps)):
+        raise InputError(f"There are no images in {', '.join(map(str, inputs))}.", "Give files, folders or a manifest.")
+    return [(name, replace(image, form=model.form)) for name, image in found]
+
+
+def _unless_shifted(model: Model, batch: list[CaseRecord], out: Path) -> tuple[list[CaseRecord], list[str]]:
+    """The batch, and cautions. If it is unlike the calibration cases as a whole, none of it stays accepted."""
+    if not (how := batch_shift(model.trust, [record.row.novelty for record in batch], model.settings.false_alarms)):
+        return batch, []
+    for index, record in enumerate(batch):
+        if record.row.decision == "accept":
+            row = replace(record.row, decision="review", reason=_SHIFTED)
+            batch[index] = save_case_record(out, replace(record, row=row))
+    return batch, [
+        f"This batch is unlike the calibration cases: {how}. The promises lapse for it, so none of it is accepted. "
+        "To renew them, have some of these images outlined, and run trustseg calibrate on those."
+    ]
 
 
 def _prepare(owner: Owner, names: list[str], earlier: Mapping[str, CaseRecord], setting: Setting) -> None:
@@ -183,8 +215,10 @@ def _cells(rank: int, record: CaseRecord) -> dict[str, Any]:
     scores = [round(score, 4) for score in (row.expected_dice, *row.expected_dice_range, row.novelty)]
     values = (rank, row.case, row.decision, row.reason, *scores, row.unfamiliar, round(record.patch_score, 4))
     cells: dict[str, Any] = dict(zip(_COLUMNS, values, strict=True))
+    several = len(row.expected_mask_dice) > 1
+    others = {f"{label}_" * several + "expected_mask_dice": round(dice, 4) for label, dice in row.expected_mask_dice}
     for size in row.sizes:
         prefix = f"{size.label}_size" if len(row.sizes) > 1 else "size"
         for suffix, value in (("", size.value), ("_low", size.low), ("_high", size.high)):
             cells[prefix + suffix] = round(value, 4)
-    return cells | {"size_unit": row.sizes[0].unit, "image": record.given, "mask": "; ".join(record.masks)}
+    return cells | {"size_unit": row.sizes[0].unit, "image": record.given, "mask": "; ".join(record.masks)} | others

@@ -1,0 +1,131 @@
+"""Training a network for each fold of a cross-validation. Under torchrun the folds run side by side."""
+
+import hashlib
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+
+from trustseg.errors import InputError
+from trustseg.inference.torch_source import TorchSource
+from trustseg.methods import method_for
+from trustseg.plan.heads import assign_heads
+from trustseg.plan.schema import Plan
+from trustseg.runtime.clock import Clock
+from trustseg.runtime.launch import Launch
+from trustseg.runtime.progress import Progress, counting, silent
+from trustseg.store.description import FOLDS
+from trustseg.study.cases import Case, Study, identities
+from trustseg.study.folds import make_folds
+from trustseg.study.roles import Roles
+from trustseg.study.splits import spread_over_groups
+from trustseg.training.cache import Cache
+from trustseg.training.checkpoint import Position, State, checkpoints, read_checkpoint
+from trustseg.training.loop import Loop
+from trustseg.training.new_network import new_source
+
+_SCHEDULE_SHARE = 7  # one training group in so many steers a schedule that needs a validation loss
+
+
+def fold_roles(study: Study, plan: Plan) -> list[Roles]:
+    """Each network's cases: those that it trains on, and as `calibrate` those that it is scored on.
+
+    If one network is shipped, it comes last and holds nothing out.
+    """
+    cases, held = study.split("train"), []
+    for fold in make_folds(replace(study, cases=tuple(cases)), plan.training.folds or 0):
+        held.append({case.name for case in fold.split("test")})
+    return [
+        Roles(
+            *(
+                spread_over_groups(own)
+                for own in ([c for c in cases if c.name not in names], [], [c for c in cases if c.name in names])
+            )
+        )
+        for names in held + [set()] * (plan.training.ship == "one")
+    ]
+
+
+def seconds_trained(out: Path, processes: int) -> float:
+    """What earlier runs spent on the folds."""
+    folders = [folder for folder in out.glob(f"{FOLDS}/*") if checkpoints(folder)]
+    return sum(read_checkpoint(folder).notes["tally"]["seconds"] for folder in folders) / processes
+
+
+@dataclass
+class FoldTrainer:
+    study: Study
+    plan: Plan
+    out: Path
+    device: torch.device
+    progress: Progress = silent
+
+    def __post_init__(self) -> None:
+        self.roles, self._tasks, cases = (
+            fold_roles(self.study, self.plan),
+            assign_heads(self.study),
+            self.study.split("train"),
+        )
+        merge, decoding = method_for(self.plan, self._tasks).merge, counting(self.progress, "Decoding")
+        self._cache = Cache(self.study, cases, self._tasks, self.plan, self.out, decoding, merge)
+        self._digest = hashlib.sha256(
+            repr(
+                (self._tasks, [(c.name, c.group) for c in cases], sorted(identities(cases)), self._cache.checksum)
+            ).encode()
+        ).hexdigest()
+
+    def rounds(self, launch: Launch) -> int:
+        return math.ceil(len(self.roles) / launch.size)
+
+    def train(self, launch: Launch, seconds: float) -> None:
+        """This process's folds, as far as they are unfinished, in equal shares of the time."""
+        deadline, numbers = time.monotonic() + seconds, range(launch.rank, len(self.roles), launch.size)
+        begun = {n: read_checkpoint(self._folder(n)).notes["tally"] for n in numbers if checkpoints(self._folder(n))}
+        left = [number for number in numbers if begun.get(number, {}).get("progress", 0) < 1]
+        for done, number in enumerate(left):
+            state = self._state(number)
+            earlier, now = state.position.seconds, time.monotonic()
+            clock = Clock(now - earlier, (deadline - now + earlier) / (len(left) - done))
+            train, val = map(self._cache.subset, self._train_and_val(self.roles[number]))
+            title = f"Fold {number + 1} of {self.plan.training.folds}" if self.roles[number].calibrate else "All cases"
+
+            def progress(stage: str, share: float, detail: str, title: str = title) -> None:
+                self.progress(title, share, detail)
+
+            Loop(state, train, val, self._folder(number), clock, progress=progress, keep_last=not self._steered).run()
+
+    def finished(self) -> list[tuple[TorchSource, Position]]:
+        states = [self._state(number) for number in range(len(self.roles))]
+        for state in states:
+            state.load_best()
+        return [(state.source, state.position) for state in states]
+
+    @property
+    def _steered(self) -> bool:
+        return self.plan.training.schedule == "plateau"
+
+    def _train_and_val(self, roles: Roles) -> tuple[Sequence[Case], Sequence[Case]]:
+        """The held-out cases only draw the curves. What steers the learning rate or picks the weights can't be them."""
+        if not self._steered:
+            return roles.train, roles.calibrate or roles.train
+        groups = set(list(dict.fromkeys(case.group for case in roles.train))[1::_SCHEDULE_SHARE])
+        val = [case for case in roles.train if case.group in groups]
+        return [case for case in roles.train if case.group not in groups], val or roles.train
+
+    def _folder(self, number: int) -> Path:
+        return self.out / FOLDS / str(number + 1)
+
+    def _state(self, number: int) -> State:
+        checkpoint = read_checkpoint(self._folder(number)) if checkpoints(self._folder(number)) else None
+        if checkpoint and checkpoint.study != self._digest:
+            raise InputError(
+                f"{self.study.source} doesn't hold the cases, masks and classes that the run in {self.out} began with.",
+                "Resume with the same data, or train into another folder.",
+            )
+        state = State(new_source(self.plan, self._tasks, self.device, fresh=checkpoint is None), self._digest)
+        if checkpoint:
+            state.restore(checkpoint)
+        return state

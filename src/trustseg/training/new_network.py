@@ -1,0 +1,40 @@
+"""A network to begin a training with."""
+
+import logging
+import math
+
+import torch
+
+from trustseg.inference.torch_source import TorchSource
+from trustseg.methods import method_for
+from trustseg.networks.build import weights_file
+from trustseg.networks.encoders import check_weights
+from trustseg.networks.pretrained import fetch
+from trustseg.plan.heads import Task
+from trustseg.plan.schema import Plan
+from trustseg.runtime.device import place_network
+
+log = logging.getLogger(__name__)
+
+_DOWNLOAD_SHARE = 0.25  # of a time limit
+_MOST_DOWNLOAD_SECONDS = 900.0
+
+
+def new_source(plan: Plan, tasks: tuple[Task, ...], device: torch.device, fresh: bool = True) -> TorchSource:
+    """A new network. If its pretrained weights can't be had, the plan that it carries says so."""
+    torch.manual_seed(plan.training.seed)
+    wanted = plan.network.pretrained and (plan.network.encoder or plan.network.name != "unet")
+    method = method_for(plan, tasks)
+    network = method.build(pretrained=False)
+    if fresh and plan.network.weights and plan.network.encoder:
+        check_weights(plan.network.encoder, plan.input.channels, plan.network.widths, weights_file(plan.network))
+        network = method.build(pretrained=True)
+    elif fresh and wanted:
+        try:
+            fetch(plan.network, min(_DOWNLOAD_SHARE * 60 * (plan.training.minutes or math.inf), _MOST_DOWNLOAD_SECONDS))
+            network = method.build(pretrained=True)
+        except Exception as error:  # hubs, proxies and caches each fail in ways of their own
+            name, cause = plan.network.encoder or plan.network.name, str(error).strip().split("\n")[0][:200]
+            log.warning("The pretrained weights of %s can't be downloaded (%s). Going on without them.", name, cause)
+            plan = plan.model_copy(update={"network": plan.network.model_copy(update={"pretrained": False})})
+    return TorchSource(plan, tasks, method, place_network(network, plan.input.ndim, device), device)

@@ -1,0 +1,31 @@
+"""Saying in words where an outline is most in doubt, as the review page shows the image."""
+
+import numpy as np
+
+from trustseg.geometry import Geometry
+
+_PLACES = (
+    *("upper left", "top", "upper right"),
+    *("left", "middle", "right"),
+    *("lower left", "bottom", "lower right"),
+)
+_STANDS_OUT = 0.22  # a ninth's share of the doubt; spread evenly round an outline, each has about an eighth
+
+
+def locate(grid: Geometry, places: np.ndarray, doubt: np.ndarray, marked: np.ndarray) -> str:
+    """From some pixels' flat indices, their chance of being wrong, and whether the mask has them."""
+    indices, turn, words = np.unravel_index(places, grid.shape), grid.display_turn(), ""
+    weights = doubt.astype(float) ** 2  # so that a wide haze doesn't outweigh a real mistake
+    if len(turn) == 3:
+        slices = indices[turn[0][0]]
+        worst = int(np.bincount(slices, weights).argmax())
+        weights, words = weights * (slices == worst), f" in slice {worst + 1}"
+    if not (marked.any() and weights.any()):
+        return words.strip()
+    thirds = []
+    for axis, flipped in turn[-2:]:
+        low, high = indices[axis][marked].min(), indices[axis][marked].max() + 1
+        third = (3 * (indices[axis] + 0.5 - low) / (high - low)).clip(0, 2).astype(int)
+        thirds.append(2 - third if flipped else third)
+    shares = np.bincount(3 * thirds[0] + thirds[1], weights, 9) / weights.sum()
+    return (f"at its {_PLACES[shares.argmax()]}" if shares.max() >= _STANDS_OUT else "all round") + words

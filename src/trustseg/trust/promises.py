@@ -1,0 +1,121 @@
+"""From what a user asks for to thresholds, and to what they promise in plain words."""
+
+from dataclasses import replace
+
+from trustseg.errors import InputError
+from trustseg.trust.fitted import Terms, Trust
+from trustseg.trust.guarantees import CONFIDENCE, MOST_GROUPS, Results, groups_for_accepting, groups_for_outline
+from trustseg.trust.intervals import interval_caution
+from trustseg.trust.settings import MEASURES, RATERS, TrustSettings
+
+_ASSUMPTION = (
+    "These promises are about averages, not about each case, and hold only for patients, scanners and raters like "
+    "those of the {groups} calibration groups."
+)
+_FOLDS = (
+    "They were measured on the {folds} networks of a cross-validation, each on cases that it never saw. This model is "
+    "not one of those: it is {shipped}. They carry over if it does no worse, which is usual but not proven."
+)
+_MORE = "Give more patients to trustseg calibrate, or to the val split with the time to go through them."
+_TARGETS = (0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95)
+
+
+def terms_for(trust: Trust, asked: TrustSettings, networks: int = 1) -> Terms:
+    """`networks` is how many the model averages."""
+    measure, target = _target(trust, asked)
+    results = trust.all_results.get(measure, Results())
+    levels = {name: part.misses.level(asked.max_miss) for name, part in trust.structures.items()}
+    threshold = results.accept_from(target)
+    promises = [_outline_promise(trust, name, level, asked.max_miss) for name, level in levels.items()]
+    promises.append(_accept_promise(results, threshold, target, measure))
+    if threshold is not None or any(level is not None for level in levels.values()):
+        promises.append(_ASSUMPTION.format(groups=trust.results.groups))
+        if trust.folds:
+            shipped = "their mean" if networks > 1 else "one more network, trained on all cases"
+            promises[-1] += " " + _FOLDS.format(folds=trust.folds, shipped=shipped)
+    counts = [part.estimator.groups for part in trust.structures.values() if part.estimator.groups is not None]
+    if counts and (caution := interval_caution(min(counts))):
+        promises.append(caution)
+    terms = Terms(measure, target, asked.max_miss, levels, threshold, tuple(promises))
+    return terms if trust.references else withdrawn(terms, "these outputs have not been through trustseg calibrate")
+
+
+def withdrawn(terms: Terms, why: str) -> Terms:
+    levels = dict.fromkeys(terms.outer_levels)
+    return replace(terms, outer_levels=levels, accept_from=None, promises=(f"Nothing is promised: {why}.",))
+
+
+def _target(trust: Trust, asked: TrustSettings) -> tuple[str, float]:
+    if trust.references and not trust.other_results and (asked.measure != "soft" or asked.min_dice == RATERS):
+        raise InputError(
+            "The model's trust was fitted for the soft Dice alone.",
+            "Run trustseg calibrate on rated cases that it has not seen, or drop --measure and --min-dice raters.",
+        )
+    if not isinstance(asked.min_dice, str):
+        return asked.measure, asked.min_dice
+    if trust.rater_dice is None:
+        raise InputError(
+            "The level of a left-out rater is not known, as no calibration case had two raters.",
+            "Give --min-dice a number, or run trustseg calibrate on cases with several raters.",
+        )
+    return "left-out", min(max(round(trust.rater_dice, 3), 0.001), 0.999)
+
+
+def _outline_promise(trust: Trust, name: str, level: float | None, max_miss: float) -> str:
+    outline = f"outer outline of {name}" if len(trust.structures) > 1 else "outer outline"
+    if level is None:
+        return (
+            f"No {outline} is promised: one that misses at most {100 * max_miss:g}% needs "
+            f"{groups_for_outline(max_miss)} calibration groups with marks, and the model has "
+            f"{trust.structures[name].misses.groups}. {_MORE}"
+        )
+    whole = " To keep that promise it has to cover the whole image." if level == 0 else ""
+    return f"The {outline} misses at most {100 * max_miss:g}% of what raters mark in a case, on average.{whole}"
+
+
+def _accept_promise(results: Results, threshold: float | None, target: float, measure: str) -> str:
+    mean, level = f"a mean {MEASURES[measure]} of", " (a left-out rater's level)" * (measure == "left-out")
+    if threshold is not None:
+        return (
+            f"With {CONFIDENCE:.0%} confidence, accepted cases have {mean} at least {target:g}{level}, "
+            f"with each patient counting once. Cases are accepted from an expected Dice of {threshold:.3f}."
+        )
+    groups, needed = results.groups, groups_for_accepting(target)
+    lower = None if level else results.most_promised(target)
+    offer = f" A --min-dice of {lower:g} can be promised." if lower else ""
+    if groups < needed:
+        return (
+            f"No case is accepted: promising {mean} {target:g}{level} needs at least {needed} "
+            f"calibration groups, and the model has {groups}. Unless all score near 1, it needs two or three "
+            f"times as many. {_MORE}{offer}"
+        )
+    return (
+        f"No case is accepted: on {groups} calibration groups, no threshold was safely above {mean} "
+        f"{target:g}{level}. That takes a better model or more such groups.{offer}"
+    )
+
+
+def acceptance_table(trust: Trust, soft: bool = True) -> list[str]:
+    """For each target and measure, the share of cases that can be accepted, or what that would take."""
+    if not trust.results.groups:
+        return []
+    columns = {key: own for key, own in trust.all_results.items() if key != "left-out" and (soft or key != "soft")}
+    if columns.get("class") == columns.get("mask"):
+        columns.pop("class", None)
+    rows = [["--min-dice", *(f"--measure {key}" for key in columns)]]
+    rows += [[f"{target:g}", *(_offer(own, target) for own in columns.values())] for target in _TARGETS]
+    lines = ["  " + "".join(f"{cell:<{26 if at else 12}}" for at, cell in enumerate(row)).rstrip() for row in rows]
+    if trust.rater_dice is not None:
+        offer = _offer(trust.other_results["left-out"], _target(trust, TrustSettings(min_dice="raters"))[1])
+        lines.append(f"  {RATERS:<12}{offer}, at a left-out rater's Dice of {trust.rater_dice:.3f}")
+    return ["The share of cases that can be accepted, or what that would take:", *lines]
+
+
+def _offer(results: Results, target: float) -> str:
+    if (threshold := results.accept_from(target)) is not None:
+        return f"{results.share_from(threshold):.0%}"
+    if (needed := results.groups_needed(target)) is None:
+        return "a better model"
+    return (
+        f"over {MOST_GROUPS:,} patients" if needed > MOST_GROUPS else f"about {needed - results.groups} more patients"
+    )

@@ -1,0 +1,65 @@
+"""Judging masks that came from elsewhere against the panel of raters that a model foresees."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from trustseg.study.cases import Structure
+from trustseg.trust.decision import Decision
+from trustseg.trust.fitted import Assessment, Terms, Trust, class_title, of_case
+from trustseg.trust.promises import terms_for
+from trustseg.trust.settings import TrustSettings
+from trustseg.trust.signs import SelfCheck
+
+_PROMISE = (
+    "No given mask is accepted, and its expected Dice has no interval: the model's promises were calibrated on its own "
+    "outlines. For promises about another model's masks, run trustseg calibrate on those."
+)
+_AGREES = 0.95  # of the Dice expected of the model's own outline
+_OFF_SIZE = 1.1
+
+
+def second_opinion_terms(trust: Trust, asked: TrustSettings) -> Terms:
+    """The outer outline's promise is about the raters' marks, so it holds whatever mask is given."""
+    terms = terms_for(trust, asked.model_copy(update={"measure": "soft", "min_dice": 0.8}))
+    promises = (*terms.promises[: len(terms.outer_levels)], _PROMISE)
+    return replace(terms, measure=asked.measure, accept_from=None, promises=promises)
+
+
+def second_opinion(
+    structures: Sequence[Structure],
+    own: Assessment,
+    own_checks: Mapping[str, SelfCheck],
+    given: Mapping[str, SelfCheck],
+) -> Assessment:
+    """The given masks' scores against the foreseen panels, lowered as far as the model's own have to be."""
+    estimates, measure = {}, own.measure
+    for name, estimate in own.estimates.items():
+        scores = {
+            key: given[name].signs[key].own_dice * min(value / max(own_checks[name].signs[key].own_dice, 1e-6), 1.0)
+            for key, value in (estimate.others | {measure: estimate.dice}).items()
+            if key != "soft"
+        }
+        sizes = [(size.mask, *usual[1:]) for size, usual in zip(given[name].sizes, estimate.sizes, strict=True)]
+        estimates[name] = replace(estimate, dice=scores[measure], interval=(0.0, 1.0), others=scores, sizes=sizes)
+    if not all(0 <= estimate.dice <= 1 for estimate in estimates.values()):
+        return replace(own, estimates=estimates)
+    structure = min(structures, key=lambda one: estimates[one.name].dice - own.estimates[one.name].dice)
+    name, several = structure.name, len(structures) > 1
+    if estimates[name].dice >= _AGREES * own.estimates[name].dice:
+        reason = "The given mask agrees with what the model expects raters to draw."
+    else:
+        faults = (_fault(class_title(structure, k, several), *size) for k, size in enumerate(estimates[name].sizes, 1))
+        subject = f"The given outline of {name}" if several else "The given outline"
+        reason = next(filter(None, faults), f"{subject} differs from what the model expects raters to draw")
+        reason += f"; it differs most {given[name].where}." if given[name].where else "."
+    expected = of_case(measure, [estimate.dice for estimate in estimates.values()])
+    return replace(own, estimates=estimates, decision=Decision("review", reason, 1 - expected, name))
+
+
+def _fault(title: str, size: float, low: float, high: float) -> str:
+    outline = f"The given outline{title and ' of ' + title}"
+    if not size and low:
+        return f"{outline} is empty, where the model expects raters to mark something"
+    if size * _OFF_SIZE < low or size > _OFF_SIZE * high:
+        return f"{outline} is {'smaller' if size < low else 'larger'} than the model expects raters to draw"
+    return ""

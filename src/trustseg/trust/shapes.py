@@ -1,0 +1,69 @@
+"""Whether an outline has an unusual size, place or number of parts, beside those of the held-out cases."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage, stats
+
+from trustseg.geometry import Geometry
+
+_SPECK = 0.02  # a part with a smaller share of its class is not counted
+_LEAST_GROUPS = 9
+_RARITY = 0.001  # of each bound, if the figures were normal
+_LEAST_REACH = (math.log(1.5), math.log(2.01), 0.1, 0.1, 0.1)
+
+# The log of the size, the log of the number of parts, and the centre as a share of each canonical axis.
+Shape = tuple[float, ...]
+
+
+def measure_shapes(mask: np.ndarray, classes: int, grid: Geometry) -> list[Shape | None]:
+    """For each foreground class; None where the mask has none."""
+    mask, shapes = grid.to_canonical(mask), []
+    for label, box in enumerate(ndimage.find_objects(mask, classes - 1), start=1):
+        shapes.append(None if box is None else _shape(mask[box] == label, box, mask.shape, grid.voxel_size or 1))
+    return shapes
+
+
+def _shape(marked: np.ndarray, box: tuple[slice, ...], sides: Sequence[int], each: float) -> Shape:
+    parts = np.bincount(ndimage.label(marked, np.ones((3,) * marked.ndim))[0][marked])
+    centre = []
+    for axis, (span, side) in enumerate(zip(box, sides, strict=True)):
+        counts = marked.sum(tuple(other for other in range(marked.ndim) if other != axis))
+        centre.append(float(np.average(np.arange(span.start, span.stop) + 0.5, weights=counts)) / side)
+    return math.log(parts.sum() * each), math.log(max(np.sum(parts >= _SPECK * parts.sum()), 1)), *centre
+
+
+@dataclass(frozen=True)
+class UsualShape:
+    """Of one class. Without a mean, nothing is unusual."""
+
+    mean: Shape = ()
+    reach: Shape = ()
+    always: bool = False  # whether every held-out outline had the class
+
+    @classmethod
+    def of(cls, shapes: Sequence[Shape | None], groups: Sequence[str]) -> "UsualShape":
+        count = len({group for shape, group in zip(shapes, groups, strict=True) if shape})
+        if count < _LEAST_GROUPS:
+            return cls()
+        values = np.array([shape for shape in shapes if shape])
+        spread = stats.t.isf(_RARITY, count - 1) * values.std(0, ddof=1) * math.sqrt(1 + 1 / count)
+        reach = np.maximum(spread, _LEAST_REACH[: len(spread)])
+        return cls(tuple(values.mean(0).tolist()), tuple(reach.tolist()), all(shapes))
+
+    def oddity(self, shape: Shape | None) -> str:
+        """What is unusual, in words that follow "The outline"; else nothing."""
+        if shape is None:
+            return "is missing, though every held-out case had one" if self.always else ""
+        off = [value - mean for value, mean in zip(shape, self.mean, strict=False)]
+        beyond = [abs(one) > reach for one, reach in zip(off, self.reach, strict=False)]
+        if not any(beyond):
+            return ""
+        if beyond[0]:
+            return f"is unusually {'large' if off[0] > 0 else 'small'}: {math.exp(off[0]):.2g} times the usual size"
+        if beyond[1]:
+            parts, usual = round(math.exp(shape[1])), round(math.exp(self.mean[1]))
+            return f"has {parts} part{'s' * (parts > 1)}, where the usual number is {usual}"
+        return "lies in an unusual place"

@@ -1,0 +1,201 @@
+"""`trustseg calibrate`: fit all trust anew on rated cases, for a new site or for another model's outputs."""
+
+import logging
+import math
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from trustseg.errors import InputError
+from trustseg.inference.fitting import TrustFitter
+from trustseg.inference.model import Model
+from trustseg.inference.network_source import NetworkSource
+from trustseg.inference.onnx.source import OnnxSource
+from trustseg.inference.predictions_source import PredictionsSource
+from trustseg.io.tables import write_csv
+from trustseg.metrics.summary import summarise
+from trustseg.outputs.owner import owned
+from trustseg.plan.config import write_plan
+from trustseg.runtime.clock import Clock
+from trustseg.runtime.memory import memory_explained
+from trustseg.runtime.progress import Progress, silent
+from trustseg.store.checker_folder import save_checker
+from trustseg.store.description import DESCRIPTION, EXPORT_DESCRIPTION, WEIGHTS, is_model
+from trustseg.store.export_folder import FITTED, GRAPH, save_export
+from trustseg.strict_json import plain
+from trustseg.study.cases import Case, LoadedCase, Study, identities
+from trustseg.study.problems import count
+from trustseg.study.roles import Roles
+from trustseg.study.splits import spread_over_groups
+from trustseg.trust.fit import RatedCase, refit_trust
+from trustseg.trust.maps import CaseMaps
+from trustseg.trust.settings import Request
+from trustseg.trust.truth import truth_of
+from trustseg.workflows.evaluate.left_out import SECONDS_TO_REPORT, LeftOutScores
+from trustseg.workflows.evaluate.promises import how_they_held
+from trustseg.workflows.evaluate.results import Evaluation, write_results
+from trustseg.workflows.evaluate.scoring import Scored, record_of
+from trustseg.workflows.messages import files_of, log_promises
+from trustseg.workflows.rated_cases import Subject, unseen
+
+log = logging.getLogger(__name__)
+
+EVALUATION = "calibration"
+_FILES = (DESCRIPTION, WEIGHTS, EXPORT_DESCRIPTION, GRAPH, FITTED, "plan.yaml", "calibration.csv", EVALUATION)
+_LEAST_GROUPS = 3
+FIGURES = {
+    "unfamiliar_share": "Share of unfamiliar images",
+    "ece_near": "Calibration error near the structure",
+    "expected_dice_absolute_error": "Error of the expected Dice",
+    "expected_dice_coverage": "Dice inside its 90% interval",
+    "size_coverage": "Raters' sizes inside the 90% range",
+    "outer_missed": "Marks outside the outer outline",
+    "accepted_share": "Share of cases accepted",
+    "accepted_dice": "Their mean Dice",
+}
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    """`rows` are those of calibration.csv: each figure before and after. `evaluation` has the rest of the latter."""
+
+    model: Model
+    rows: list[dict[str, Any]]
+    evaluation: Evaluation
+
+
+def calibrate(
+    given: Path | Model,
+    data: Path | None,
+    reading: Mapping[str, Any],
+    out: Path,
+    request: Request,
+    *,
+    predictions: Sequence[str | Path] = (),
+    split: str | None = None,
+    minutes: float | None = None,
+    device: str | None = None,
+    started: float | None = None,
+    progress: Progress = silent,
+) -> Calibrated:
+    """What `request` asks for becomes the new model's default. The old model doesn't change."""
+    if minutes is not None and not minutes > 0:
+        raise InputError(f"--minutes can't be {minutes}.", "Give a time above 0.")
+    clock = Clock(started or time.monotonic(), 60 * (minutes or math.inf) - SECONDS_TO_REPORT)
+    subject = Subject.open(given, predictions, device)
+    _check(subject, out)
+    with owned(out, "calibrate", _FILES) as owner, memory_explained("calibrating", "Use a machine with more memory."):
+        old, study = subject.with_study(data, reading, split, progress)
+        owner.protect([*files_of(study), *old.files.paths()])
+        cases = _usable(old, study, keep_test=split is None and subject.has_test_split(data, reading))
+        settings = old.settings.asked(request)
+        after, before = LeftOutScores(old, study), _Before(old, request)
+
+        def watch(loaded: LoadedCase, rated: RatedCase, calibrated: CaseMaps) -> None:
+            after(loaded, rated, calibrated)
+            before(loaded, rated, after)
+
+        fitter = TrustFitter(study, Roles([], [], cases), clock, progress)
+        if minutes:
+            fitter.estimate_seconds(old.source, watch)
+            after.records.clear()
+            before.scored.clear()
+        records = fitter.records([old.source], settings, watch=watch, known=old.trust.references)
+        trust, kept = refit_trust(old.trust, records.base, records.kept, settings)
+        used = cases[: len(kept)]
+        facts = _provenance(old, study, used) | records.facts
+        model = replace(old, trust=trust, settings=settings, seen=old.seen | identities(used), provenance=facts)
+        model = _with_reading(model, study)
+        scored = after.scored(model, kept)
+        titles = out.resolve().name, "each group left out in turn"
+        evaluation = write_results(out / EVALUATION, model, Request(), study, scored, titles)
+        earlier = before.figures() or {"ece_near": evaluation.metrics["ece_near_before"]}
+        rows = [{"figure": key, "before": earlier.get(key), "after": evaluation.metrics[key]} for key in FIGURES]
+        write_csv(out / "calibration.csv", list(rows[0]), rows)
+        _save(model, out)
+        log_promises(model)
+    return Calibrated(model, rows, evaluation)
+
+
+class _Before:
+    """How the old trust does on the same cases."""
+
+    def __init__(self, old: Model, request: Request) -> None:
+        self._old, self._request, self.scored = old, request, list[Scored]()
+        try:
+            old.terms(request)
+        except InputError:  # it can't promise in the terms that the new one will
+            self._request = Request()
+
+    def __call__(self, loaded: LoadedCase, rated: RatedCase, after: LeftOutScores) -> None:
+        if self._old.trust.references:
+            prediction = self._old.assess(loaded.image, rated.maps, self._request)
+            record = record_of(self._old, after.study, loaded, rated.maps, prediction.maps)
+            truths = {name: truth_of(prediction.maps[name], masks) for name, masks in rated.masks.items()}
+            self.scored.append(Scored.of(record, prediction.assessment, truths))
+
+    def figures(self) -> dict[str, Any]:
+        if not self.scored:
+            return {}
+        scores = summarise([case.record for case in self.scored], repeats=2).scores
+        return plain(scores | how_they_held(self.scored, self._old.terms(self._request).measure))
+
+
+def _check(subject: Subject, out: Path) -> None:
+    if is_model(out):
+        raise InputError(f"{out} already holds a model.", "Calibrating writes a new one: choose another --out.")
+    if subject.model and subject.places and not isinstance(subject.model.source, PredictionsSource):
+        raise InputError(
+            "A trained model is calibrated on its own outlines, not on --predictions.",
+            "To check another model, give the folder of its outputs in place of MODEL.",
+        )
+
+
+def _usable(model: Model, study: Study, keep_test: bool) -> list[Case]:
+    """No case that made the model, and none that is set aside for testing. An earlier `calibrate`'s may serve again."""
+    cases = [case for case in study.cases if not (keep_test and case.split == "test")]
+    if len(cases) < len(study.cases):
+        log.info("Left out: %s of the test split.", count(len(study.cases) - len(cases), "case"))
+    new = unseen(cases, model.seen - frozenset(model.provenance.get("calibrated_on", ())))
+    if len(new) < len(cases):
+        log.warning("Left out: %s whose groups helped to make the model.", count(len(cases) - len(new), "case"))
+    if (groups := len({case.group for case in new})) < _LEAST_GROUPS:
+        raise InputError(
+            f"{study.source} has {count(groups, 'group')} to calibrate on, and that takes {_LEAST_GROUPS} or more.",
+            "Give rated cases that the model has not seen. To use those of the test split, add --split test.",
+        )
+    if isinstance(model.source, PredictionsSource):
+        log.info("The promises hold only if the other model was not trained on these cases, which trustseg can't see.")
+    log.info("Calibrating on %s in %s.", count(len(new), "case"), count(groups, "group"))
+    return spread_over_groups(new)
+
+
+def _provenance(old: Model, study: Study, used: Sequence[Case]) -> dict[str, Any]:
+    record = {"data": Path(study.source).name, "date": datetime.now(UTC).date().isoformat(), "cases": len(used)}
+    return old.provenance | {
+        "calibrations": [*old.provenance.get("calibrations", ()), record],
+        "calibrated_on": sorted({*old.provenance.get("calibrated_on", ()), *identities(used)}),
+    }
+
+
+def _with_reading(model: Model, study: Study) -> Model:
+    """From now on masks are read as they were here. A network's plan holds that, and the settings."""
+    source = model.source
+    if isinstance(source, NetworkSource):
+        source = replace(source, plan=source.plan.model_copy(update={"data": study.options, "trust": model.settings}))
+    return replace(model, source=source, reading=study.options)
+
+
+def _save(model: Model, out: Path) -> None:
+    if isinstance(model.source, PredictionsSource):
+        save_checker(model, out)
+    elif isinstance(model.source, OnnxSource):
+        save_export(model, out)
+    else:
+        from trustseg.store.model_folder import save_model  # the only kind that needs torch
+
+        write_plan(out / "plan.yaml", model.source.plan)
+        save_model(model, out)

@@ -1,0 +1,121 @@
+"""`train --folds`: every case trains, and is scored and calibrated on by a network that never saw its group."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from trustseg.errors import InputError
+from trustseg.inference.fitting import TrustFitter
+from trustseg.inference.model import Model
+from trustseg.inference.torch_source import TorchSource
+from trustseg.io.tables import write_csv
+from trustseg.methods import method_for
+from trustseg.networks.folds import Folds
+from trustseg.plan.config import write_plan
+from trustseg.plan.heads import assign_heads
+from trustseg.plan.schema import Plan
+from trustseg.report.training.page import write_training
+from trustseg.runtime.clock import Clock
+from trustseg.runtime.progress import Progress
+from trustseg.store.model_folder import save_model
+from trustseg.study.cases import Study, identities
+from trustseg.study.checks.inspection import Inspection
+from trustseg.study.roles import Roles
+from trustseg.training.checkpoint import remove_checkpoints, unfinished
+from trustseg.training.distributed import Processes
+from trustseg.training.folds import FoldTrainer
+from trustseg.training.new_network import new_source
+from trustseg.training.run import digest_of, provenance_of, warn_of_idle_raters
+from trustseg.training.time_limit import OutOfTimeError, Reserve, too_short
+from trustseg.trust.fit import fit_trust
+from trustseg.trust.fitted import Trust
+from trustseg.trust.settings import Request
+from trustseg.workflows.evaluate.left_out import SECONDS_TO_REPORT, LeftOutScores
+from trustseg.workflows.evaluate.results import Evaluation, write_results
+
+EVALUATION = "cross-validation"
+_AVERAGEABLE = ("levels", "dirichlet")  # the mean of two networks' whole draws is no plausible outline
+
+
+def pooled(inspection: Inspection, keep_test: bool) -> Inspection:
+    """With every case in the train split, except those that the user set aside for testing."""
+    moot = ("splits",) if keep_test else ("splits", "group in two splits", "duplicate image across splits")
+    cases = (
+        case if keep_test and case.split == "test" else replace(case, split="train") for case in inspection.study.cases
+    )
+    problems = tuple(problem for problem in inspection.problems if problem.kind not in moot)
+    return Inspection(replace(inspection.study, cases=tuple(cases)), problems)
+
+
+def with_shipping(plan: Plan, study: Study) -> Plan:
+    averageable = method_for(plan, assign_heads(study)).sampling in _AVERAGEABLE
+    if plan.training.ship == "folds" and not averageable:
+        raise InputError(f"The networks of {plan.method.name} can't be averaged.", "Use --ship one.")
+    ship = plan.training.ship or ("folds" if averageable else "one")
+    return plan.model_copy(update={"training": plan.training.model_copy(update={"ship": ship})})
+
+
+def cross_validate(
+    study: Study, plan: Plan, out: Path, device: torch.device, clock: Clock, progress: Progress, processes: Processes
+) -> tuple[Model[TorchSource], Evaluation]:
+    """Writes the model, and the evaluation out of fold. The other `processes` call `help_training` meanwhile."""
+    processes.share((study, plan))
+    trainer, tasks, cases = FoldTrainer(study, plan, out, device, progress), assign_heads(study), study.split("train")
+    warn_of_idle_raters(Roles(cases, [], []), tasks)
+    untrained = new_source(plan, tasks, device, fresh=not unfinished(out))
+    trainer.plan = plan = untrained.plan
+    write_plan(out / "plan.yaml", plan)
+    # The network that is shipped comes first, as the model keeps the first one's references.
+    order = sorted(range(len(trainer.roles)), key=lambda number: bool(trainer.roles[number].calibrate))
+    fitting = replace(clock, budget=clock.budget - SECONDS_TO_REPORT)
+    fitter = TrustFitter(study, [trainer.roles[number] for number in order], fitting, progress)
+    scores = LeftOutScores(Model.of_network(untrained, Trust.unfitted(untrained.structures), frozenset(), {}), study)
+    reserve = (
+        Reserve(*fitter.estimate_seconds(untrained.frozen(), scores)) if math.isfinite(clock.budget) else Reserve()
+    )
+    scores.records.clear()
+    seconds = fitting.left - reserve.within(clock.budget)
+    processes.share((plan, seconds))
+    began = clock.spent
+    try:
+        trainer.train(processes.launch, seconds)
+    except OutOfTimeError as error:
+        remove_checkpoints(out)  # which would stand in the way of a longer run
+        turns = trainer.rounds(processes.launch) * untrained.method.members
+        run = OutOfTimeError(began + SECONDS_TO_REPORT, error.pace, error.steps)
+        raise too_short(run, reserve, clock.budget / 60, turns) from None
+    processes.largest(0)
+
+    networks, positions = zip(*trainer.finished(), strict=True)
+    sources = [source.frozen() for source in networks]
+    records = fitter.records([sources[number] for number in order], plan.trust, plan.training.seed, scores)
+    trust = replace(fit_trust(records.base, [], records.kept, plan.trust), folds=plan.training.folds or 0)
+    shipped = sources[order[0]]
+    if plan.training.networks > 1:
+        shipped = replace(shipped, network=Folds(source.network for source in sources)).frozen()
+    facts = provenance_of(Roles(cases, [], cases), positions[order[0]], device, clock) | records.facts
+    model = Model.of_network(
+        shipped, trust, frozenset(identities(cases)), facts | {"train_digest": digest_of(identities(cases))}
+    )
+
+    fold_of = {case.name: number for number, roles in enumerate(trainer.roles) for case in roles.calibrate}
+    titles, scored = (out.resolve().name, "out of fold"), scores.scored(model, records.kept)
+    evaluation = write_results(
+        out / EVALUATION,
+        model,
+        Request(),
+        study,
+        scored,
+        titles,
+        lambda case: replace(model, source=sources[fold_of[case.name]]),
+    )
+    history = [
+        {"fold": number, **row} for number, position in enumerate(positions, start=1) for row in position.history
+    ]
+    write_csv(out / "history.csv", list(history[0]), history)
+    write_training(out, positions[0].history, positions[0].best_step)
+    save_model(model, out)
+    remove_checkpoints(out)
+    return model, evaluation

@@ -1,0 +1,39 @@
+"""Judging the cases that fitted a trust, each by the trust that the other groups give."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from trustseg.inference.model import Model
+from trustseg.metrics.summary import Record
+from trustseg.study.cases import LoadedCase, Study
+from trustseg.trust.fit import HeldOut, RatedCase, left_out_trusts
+from trustseg.trust.maps import CaseMaps
+from trustseg.trust.promises import terms_for
+from trustseg.trust.settings import Request
+from trustseg.workflows.evaluate.scoring import Scored, record_of
+
+SECONDS_TO_REPORT = 15.0  # for the fits without each group, the intervals and the page
+
+
+@dataclass
+class LeftOutScores:
+    """Watches a `TrustFitter`, so that no case has to be predicted once more."""
+
+    model: Model
+    study: Study
+    records: list[Record] = field(default_factory=list)
+
+    def __call__(self, loaded: LoadedCase, rated: RatedCase, calibrated: CaseMaps) -> None:
+        self.records.append(record_of(self.model, self.study, loaded, rated.maps, calibrated.structures))
+
+    def scored(self, fitted: Model, kept: Sequence[HeldOut]) -> list[Scored]:
+        found, asked = {}, fitted.terms(Request())
+        # The target is the whole fit's, so that all cases are held to one.
+        settings = fitted.settings.model_copy(update={"measure": asked.measure, "min_dice": asked.min_dice})
+        for indices, trust in left_out_trusts(fitted.trust, kept, fitted.settings):
+            terms = terms_for(trust, settings)
+            for index in indices:
+                case = kept[index]
+                assessment = trust.assess(fitted.source.structures, case.checks, case.novelty, terms)
+                found[index] = Scored.of(self.records[index], assessment, case.truths)
+        return [found[index] for index in sorted(found)]

@@ -1,0 +1,98 @@
+"""The files of an evaluation: metrics.json, cases.csv and the page."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from trustseg.inference.model import Model
+from trustseg.inference.predictions_source import BARE
+from trustseg.io.atomic import write_json
+from trustseg.io.names import unique_names
+from trustseg.io.tables import write_csv
+from trustseg.metrics.summary import Summary, summarise
+from trustseg.report.evaluation.page import write_evaluation
+from trustseg.report.evaluation.promises import PromiseCheck
+from trustseg.report.evaluation.verdict import Verdict, judge
+from trustseg.report.glossary import hd95_units
+from trustseg.strict_json import plain
+from trustseg.study.cases import Case, Study
+from trustseg.trust.settings import MEASURES, Request
+from trustseg.workflows.evaluate.model_card import limits, model_card
+from trustseg.workflows.evaluate.promises import check_promises, how_they_held, outer_missed, sizes_covered
+from trustseg.workflows.evaluate.scoring import Scored, worst_cases
+
+FILES = ("metrics.json", "cases.csv", "report.html")
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`metrics` is the content of metrics.json, and `rows` that of cases.csv."""
+
+    metrics: dict[str, Any]
+    rows: list[dict[str, Any]]
+    report: Path
+    summary: Summary
+    split: str
+    verdict: Verdict
+    checks: list[PromiseCheck]
+    hd95_unit: str
+
+
+def write_results(
+    out: Path,
+    model: Model,
+    request: Request,
+    study: Study,
+    scored: Sequence[Scored],
+    titles: tuple[str, str],
+    model_of: Callable[[Case], Model] | None = None,
+) -> Evaluation:
+    """`titles` name the model and the split. `model_of` gives the model that scored a case, if that varies."""
+    records, terms, (name, split) = [case.record for case in scored], model.terms(request), titles
+    seen, unfamiliar = sum(case.seen for case in scored), sum(case.assessment.unfamiliar for case in scored)
+    summary, checks, measure = summarise(records), check_promises(scored, terms), MEASURES[terms.measure]
+    verdict, unit = judge(summary, records, checks, seen, unfamiliar, measure), " or ".join(hd95_units(records))
+    if model.bare:
+        verdict = replace(verdict, cautions=(BARE, *verdict.cautions))
+    facts = {"hd95_unit": unit, "split": split, "seen_cases": seen, "measure": terms.measure}
+    metrics, rows = summary.to_json() | facts | how_they_held(scored, terms.measure), _rows(study, model, scored)
+    write_json(out / "metrics.json", metrics)
+    write_csv(out / "cases.csv", list(dict.fromkeys(column for row in rows for column in row)), rows)
+    report = write_evaluation(
+        out,
+        summary,
+        worst_cases(model_of or (lambda case: model), request, study, records),
+        model_card(model, request, name, Path(study.source).name, split),
+        limits(model),
+        records,
+        verdict=verdict,
+        promises=terms.promises,
+        checks=checks,
+        measure=measure,
+    )
+    return Evaluation(plain(metrics), rows, report, summary, split, verdict, checks, unit)
+
+
+def _rows(study: Study, model: Model, scored: Sequence[Scored]) -> list[dict[str, Any]]:
+    """`review_case` is the name that `predict` gives the case, which has to be safe as a folder's."""
+    images = {case.name: str(case.image) for case in study.cases}
+    folders, rows = dict(zip(images, unique_names(images), strict=True)), []
+    classes = {structure.name: structure.classes for structure in model.source.structures}
+    for rank, case in enumerate(sorted(scored, key=lambda case: -case.record.ranking), start=1):
+        record, assessment = case.record, case.assessment
+        for name, score in record.scores.items():
+            estimate = assessment.estimates[name]
+            cells = {"rank": rank, "case": record.case, "group": record.group, "structure": name} | score.columns()
+            cells |= {"expected_dice": estimate.dice, "novelty": assessment.novelty}
+            cells |= {"decision": assessment.decision.action, "patch_score": record.patch_score}
+            cells |= {"outer_missed": outer_missed(case, name), "case_expected_dice": record.expected_dice}
+            cells |= {"hd95_unit": score.hd95_unit, "expected_mask_dice": estimate.others.get("mask")}
+            by_class = ((classes[name][int(key)], value) for key, value in estimate.others.items() if key.isdecimal())
+            cells |= {f"expected_dice_{label}": value for label, value in by_class}
+            cells |= dict(
+                zip(("case_expected_dice_low", "case_expected_dice_high"), record.expected_dice_range, strict=True)
+            )
+            cells |= {"sizes_covered": sizes_covered(case, name), "reason": assessment.decision.reason}
+            rows.append(plain(cells | {"review_case": folders[record.case], "image": images[record.case]}))
+    return rows

@@ -1,0 +1,105 @@
+"""Opening a model, or another model's outputs, together with the rated cases to try it on."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from trustseg.errors import InputError
+from trustseg.inference.model import Model
+from trustseg.inference.predictions_source import PredictionFiles, PredictionsSource
+from trustseg.io.read import read_image
+from trustseg.plan.config import options_as_trained
+from trustseg.runtime.progress import Progress
+from trustseg.store.description import is_model
+from trustseg.store.loading import open_model
+from trustseg.study.cases import Case, Study, identities
+from trustseg.study.checks.inspection import inspect
+from trustseg.study.listing.inputs import names_a_test_split
+from trustseg.study.listing.rows import split_name
+from trustseg.study.options import DataOptions
+from trustseg.study.problems import count
+from trustseg.trust.fitted import Trust
+from trustseg.trust.settings import TrustSettings
+from trustseg.workflows.messages import log_problems
+
+log = logging.getLogger(__name__)
+
+_CASES_TO_TELL = 5  # whether predictions are bare masks
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What is evaluated or calibrated: a model, or else the outputs in `places` alone."""
+
+    model: Model | None
+    places: tuple[str | Path, ...]
+    name: str
+
+    @classmethod
+    def open(cls, given: Path | Model, predictions: Sequence[str | Path], device: str | None) -> "Subject":
+        if isinstance(given, Model):
+            return cls(given, tuple(predictions), "model")
+        if "{case}" in str(given) or (given.is_dir() and not is_model(given) and any(given.iterdir())):
+            return cls(None, (given, *predictions), given.resolve().name)
+        return cls(open_model(given, device), tuple(predictions), given.resolve().name)
+
+    def options(self, reading: Mapping[str, Any]) -> DataOptions:
+        """Masks are read as they were for the model, except where `reading` says otherwise."""
+        return options_as_trained(self.model.reading if self.model else DataOptions(), reading)
+
+    def has_test_split(self, data: Path | None, reading: Mapping[str, Any]) -> bool:
+        return names_a_test_split(data, self.options(reading))
+
+    def with_study(
+        self, data: Path | None, reading: Mapping[str, Any], split: str | None, progress: Progress
+    ) -> tuple[Model, Study]:
+        """The study holds the cases of that split, or of all, that have a prediction where they need one."""
+        only = None if split == "all" or self.places else split  # names are matched against the whole study
+        structures = self.model.source.structures if self.model else None
+        inspection = inspect(data, self.options(reading), structures=structures, split=only, progress=progress)
+        if only is None:  # the splits that were made up play no part
+            problems = tuple(problem for problem in inspection.problems if problem.kind != "splits")
+            inspection = replace(inspection, problems=problems)
+        inspection.raise_errors()
+        log_problems(inspection)
+        study = inspection.study
+        if self.model and not self.places:
+            return self.model, study
+        files = self._files(study)
+        wanted = study.cases if split in (None, "all") else study.split(split_name(split or "") or "")
+        if not (cases := tuple(case for case in wanted if files.paths(case.image))):
+            raise InputError(
+                f"No case in the split '{split}' of {study.source} has a prediction in {', '.join(files.places)}.",
+                "Choose another --split, or leave it out.",
+            )
+        if len(cases) < len(wanted):
+            log.info("%d of %s have a prediction. The others are left out.", len(cases), count(len(wanted), "case"))
+        study = replace(study, cases=cases)
+        return (self.model or _unchecked(study, files)).with_files(files), study
+
+    def _files(self, study: Study) -> PredictionFiles:
+        try:
+            return PredictionFiles.matched(self.places, [(c.name, c.image) for c in study.cases], study.structures)
+        except InputError as error:
+            if self.model:
+                raise
+            cause = f"{self.places[0]} is not a model folder, so it is taken for predictions. {error.cause}"
+            raise InputError(cause, error.fix) from error
+
+
+def _unchecked(study: Study, files: PredictionFiles) -> Model:
+    """The outputs as a model with no trust yet. What users get of it is its mask, so that is what is judged."""
+    bare = []
+    for case in study.cases[:_CASES_TO_TELL]:
+        image = read_image(case.image)
+        bare += [one.bare for one in files.read(image, study.structures).values()]
+    source = PredictionsSource(study.structures, (len(image.geometry.shape), len(image.array)), all(bare))
+    return Model(source, Trust.unfitted(study.structures), TrustSettings(measure="mask"), study.options)
+
+
+def unseen(cases: Sequence[Case], seen: frozenset[int]) -> list[Case]:
+    """Those of whose group no image is among `seen`."""
+    met = {case.group for case in cases if identities([case]) & seen}
+    return [case for case in cases if case.group not in met]
