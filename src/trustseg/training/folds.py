@@ -95,7 +95,16 @@ class FoldTrainer:
             def progress(stage: str, share: float, detail: str, title: str = title) -> None:
                 self.progress(title, share, detail)
 
-            Loop(state, train, val, self._folder(number), clock, progress=progress, keep_last=not self._steered).run()
+            Loop(
+                state,
+                train,
+                val,
+                self._folder(number),
+                clock,
+                progress=progress,
+                keep_last=not self._steered,
+                may_give_up=number == 0,
+            ).run()
 
     def finished(self) -> list[tuple[TorchSource, Position]]:
         states = [self._state(number) for number in range(len(self.roles))]

@@ -57,6 +57,7 @@ class Loop:
     progress: Progress = silent
     processes: Processes = ALONE
     keep_last: bool = False  # so that the validation cases have no say in the weights
+    may_give_up: bool = True  # false where other folds are finished, whose work would be lost
     _losses: list[float] = field(default_factory=list)
     _seconds: list[float] = field(default_factory=list)  # of each step of a new run under a time limit
     _bad_steps: int = 0
@@ -65,7 +66,9 @@ class Loop:
     def __post_init__(self) -> None:
         self._plan = self.state.source.plan.training
         self._per_epoch = steps_per_epoch(len(self.train), self.state.source.plan) * self.state.source.method.members
-        self._timed = bool(self._plan.minutes) and not self._plan.epochs and self.state.position.step == 0
+        self._timed = (
+            self.may_give_up and bool(self._plan.minutes) and not self._plan.epochs and self.state.position.step == 0
+        )
         self._note_buffers()
 
     def _note_buffers(self) -> None:
