@@ -12,6 +12,8 @@ from trustseg.study.options import DataOptions
 from trustseg.votes import took_part
 
 DEFAULT_STRUCTURE = "foreground"
+CORRECTED = "corrected"  # a model's mask that a reviewer edited
+ACCEPTED = "accepted"  # a model's mask that a reviewer accepted as it was
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +41,7 @@ class Rating:
     structure: str
     mask: MaskRef
     origin: str = ""  # such as "row 87 of study.csv", for messages
+    provenance: str = ""  # CORRECTED or ACCEPTED for a mask that began as a model's; empty for a rater's own
 
 
 @dataclass(frozen=True, slots=True)

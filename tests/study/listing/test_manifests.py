@@ -158,3 +158,22 @@ def test_one_mask_for_two_raters_or_cases_is_reported(tmp_path):
 def test_paths_that_this_system_cannot_have_are_missing(tmp_path, typed, shown):
     assert not Files(tmp_path).exists(typed)
     assert str(Files(tmp_path).find(typed)).startswith(shown or str(tmp_path))
+
+
+@pytest.mark.parametrize("raters", ["named", "anonymous"])
+def test_origin_says_which_masks_began_as_a_models(tmp_path, raters):
+    files(tmp_path, ["a.png", "b.png", "c.png"], ["ma.png", "mb.png", "mc.png"])
+    rows = ("a.png,ma.png,ann,corrected", "b.png,mb.png,ann,Accepted", "c.png,mc.png,ann,Leiden")
+    study = clean(manifest(tmp_path, "image,mask,rater,origin", *rows), raters=raters)
+    assert [case.ratings[0].provenance for case in study.cases] == ["corrected", "accepted", ""]
+
+
+def test_a_column_of_classes_names_them_even_where_no_mask_holds_one(tmp_path):
+    files(tmp_path, ["a.png"], ["m.png"])
+    classes = '"{""background"": 0, ""cup, inner"": 7, ""disc"": 255}"'
+    (eye,) = clean(manifest(tmp_path, "image,mask,structure,classes", f"a.png,m.png,eye,{classes}")).structures
+    assert (eye.name, eye.classes, eye.values) == ("eye", ("background", "cup, inner", "disc"), (0, 7, 255))
+    (plain,) = clean(manifest(tmp_path, "image,mask,classes", "a.png,m.png,{mild}")).structures
+    assert plain.classes == ("background", "foreground")
+    with pytest.raises(InputError, match=r"Row 3 of .* another value"):
+        look(manifest(tmp_path, "image,mask,classes", 'a.png,m.png,"{""a"": 1}"', 'a.png,m.png,"{""a"": 2}"'))

@@ -1,5 +1,6 @@
 """Manifests: one row per mask, or one row per image with a column for each rater."""
 
+import json
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -11,7 +12,9 @@ from trustseg.image import ImageRef
 from trustseg.io.masks.mask import MaskRef
 from trustseg.io.names import folded
 from trustseg.io.tables import read_tables
+from trustseg.study.cases import ACCEPTED, CORRECTED
 from trustseg.study.listing.rows import Listing, Row, split_name
+from trustseg.study.options import LabelMap, parse_labels
 from trustseg.study.problems import Problem, some
 
 # For each column, the headings that mean it, best first. They may end in "id", "name", "path" or "file".
@@ -42,6 +45,7 @@ class _Columns:
     known: dict[str, int]
     images: list[int]  # one per channel
     masks: dict[int, str]  # column -> its rater, or "" in the long form
+    provenance: int | None = None  # the column "origin"
 
 
 def read_manifest(path: Path, needs_masks: bool = True) -> Listing:
@@ -63,6 +67,7 @@ def read_manifest(path: Path, needs_masks: bool = True) -> Listing:
             listing.problems.append(Problem("error", "ragged row", cause, "Look for a quotation mark left open."))
         else:
             listing.rows += _rows(cells, columns, files, origin, listing.problems)
+    listing.labels = _label_map(path, header, records, columns)
     return listing
 
 
@@ -72,6 +77,36 @@ def is_manifest(path: Path) -> bool:
         return bool(_columns(path, header, records, Files(path.parent), []).masks)
     except InputError:
         return False
+
+
+def _called(word: str, header: list[str]) -> int | None:
+    return next((column for column, text in enumerate(header) if text.casefold() == word), None)
+
+
+def _label_map(path: Path, header: list[str], records: list[Record], columns: _Columns) -> LabelMap | None:
+    """From a column "classes" with cells like {"background": 0, "liver": 1}. One that holds other text is a remark."""
+    if (column := _called("classes", header)) is None:
+        return None
+    labels: dict[str, dict[str, int]] = {}
+    for number, cells in records:
+        if (classes := _class_values(cells[column])) is None:
+            continue
+        structure = cells[columns.known["structure"]] if "structure" in columns.known else ""
+        known = labels.setdefault(structure, {})
+        if any(known.setdefault(name, value) != value for name, value in classes.items()):
+            raise InputError(
+                f"Row {number} of {path} gives a class another value than the rows above it do.",
+                "Use one value for a class in all masks of a structure, or keep these rows in a manifest of their own.",
+            )
+    return parse_labels(labels) if labels else None
+
+
+def _class_values(cell: str) -> dict[str, int] | None:
+    try:
+        classes = json.loads(cell) if cell.startswith("{") else {}
+    except ValueError:
+        return None
+    return classes if classes and all(type(value) is int for value in classes.values()) else None
 
 
 def _heading(text: str) -> str:
@@ -152,10 +187,11 @@ def _columns(path: Path, header: list[str], records: list[Record], files: "Files
         if spare:
             cause = f"{path.name} has files in columns that are not used: {some(header[column] for column in spare)}."
             problems.append(Problem("warning", "unused column", cause, "Give each mask its own row."))
-        return _Columns(known, images, {known["mask"]: ""})
+        return _Columns(known, images, {known["mask"]: ""}, _called("origin", header))
     _warn_of_lost_paths(path, header, records, {*with_files, *known.values()}, problems)
     masks = sorted([*spare, known["mask"]] if "mask" in known else spare)
-    return _Columns(known, images, {column: header[column] or f"column {column + 1}" for column in masks})
+    raters = {column: header[column] or f"column {column + 1}" for column in masks}
+    return _Columns(known, images, raters, _called("origin", header))
 
 
 def _warn_of_lost_paths(
@@ -189,6 +225,8 @@ def _rows(cells: list[str], columns: _Columns, files: "Files", origin: str, prob
     for name in ("group", "split"):
         if said.get(name, "").casefold() in _NOTHING:
             said[name] = ""
+    if columns.provenance is not None and (word := cells[columns.provenance].casefold()) in (CORRECTED, ACCEPTED):
+        said["provenance"] = word
     series, rater = said.pop("series", None), said.pop("rater", "")
     named = [cells[column] for column in columns.images if cells[column].casefold() not in _NOTHING]
     masks = [

@@ -115,5 +115,5 @@ def _slots(case: Case) -> tuple[Rating, ...]:
     for rating in case.ratings:
         repeats[rating.rater, rating.structure] += 1
         slot = slots.setdefault((rating.rater, repeats[rating.rater, rating.structure]), f"rater-{len(slots) + 1}")
-        ratings.append(Rating(slot, rating.structure, rating.mask, rating.origin))
+        ratings.append(replace(rating, rater=slot))
     return tuple(ratings)

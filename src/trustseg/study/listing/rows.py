@@ -38,6 +38,7 @@ class Row:
     split: str = ""
     channel: str = ""
     origin: str = ""
+    provenance: str = ""
 
 
 @dataclass
@@ -97,7 +98,13 @@ def gather(rows: Sequence[Row], problems: list[Problem], literal: bool = False) 
     for name, own in by_case.items():
         if image := _image(name, own, channels, problems):
             ratings = tuple(
-                Rating(raters[row.rater], structures[row.structure] or DEFAULT_STRUCTURE, row.mask, row.origin)
+                Rating(
+                    raters[row.rater],
+                    structures[row.structure] or DEFAULT_STRUCTURE,
+                    row.mask,
+                    row.origin,
+                    row.provenance,
+                )
                 for row in own
                 if row.mask
             )
