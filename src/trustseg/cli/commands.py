@@ -59,7 +59,13 @@ def check(
 @command
 def train(
     out: Annotated[Path, typer.Option(metavar="MODEL", help="The model folder to make.")],
-    data: o.Data = None,
+    data: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="DATA...", help="A study, or several: such as the old one and a review's corrections."),
+    ] = None,
+    start: Annotated[
+        Path | None, typer.Option("--from", metavar="MODEL", help="Go on from this model's weights.")
+    ] = None,
     minutes: o.Minutes = None,
     epochs: Annotated[int | None, typer.Option(metavar="N", help="Train for this many passes over the data.")] = None,
     method: Annotated[str | None, typer.Option(metavar="NAME", help="tms, or a rival such as ensemble.")] = None,
@@ -84,12 +90,20 @@ def train(
         from trustseg.workflows.train import train_with
 
         settings = gather_settings(preset, config, reading, method, minutes, epochs, seed, folds, ship)
-        trained = train_with(data, out, settings, resume=resume, device=device, started=cli.STARTED, progress=progress)
+        trained = train_with(
+            data, out, settings, start=start, resume=resume, device=device, started=cli.STARTED, progress=progress
+        )
         if trained.cross_validation:
             show_evaluation(trained.cross_validation)
         say(f"The model is in {out}, and its training curves in {trained.report}.")
         if trained.study:
-            suggest_using(out, data, trained.study, {}, scored=trained.cross_validation is not None)
+            suggest_using(
+                out,
+                data[0] if data else None,
+                trained.study,
+                {},
+                scored=bool(trained.cross_validation or start or len(data or ()) > 1),
+            )
 
 
 @command

@@ -45,6 +45,13 @@ class Method(ABC):
         unet.head.bias = background_first(self.tasks)
         return unet
 
+    def head_rows(self) -> list[tuple[str, str, int]]:
+        """For each output of the layers called "head": its structure, its rater or "", and its class.
+
+        Nothing, if they are laid out otherwise. Training on from a model then begins them anew if their number changes.
+        """
+        return []
+
     def merge(self, masks: np.ndarray, classes: int) -> np.ndarray | None:
         """One mask for all heads to learn in place of a case's own (R, *spatial), if the method wants that."""
         return None

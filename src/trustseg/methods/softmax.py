@@ -15,6 +15,9 @@ class Softmax(Method):
         network.head.bias = background_first(self.tasks)
         return network
 
+    def head_rows(self) -> list[tuple[str, str, int]]:
+        return [(task.structure.name, "", label) for task in self.tasks for label in range(task.classes)]
+
     def loss(self, output: Tensor, masks: Tensor, progress: float) -> Tensor:
         """Each set of logits answers for itself: training their mean would let them drift apart."""
         dice_weight = self.settings.dice_weight

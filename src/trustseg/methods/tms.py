@@ -37,6 +37,10 @@ class Tms(Method):
             network.head.bias = nn.Parameter(torch.tensor(start))
         return network
 
+    def head_rows(self) -> list[tuple[str, str, int]]:
+        heads = ((task, rater) for task in self.tasks for rater in (task.raters if self.predicts_raters else [""]))
+        return [(task.structure.name, rater, label) for task, rater in heads for label in range(task.classes)]
+
     def evidence(self, output: Tensor) -> list[Tensor]:
         logits = opinion.full_precision(output).contiguous()
         if self.settings.evidence == "exp":  # bounded in a way that leaves a gradient to bring an overshoot back

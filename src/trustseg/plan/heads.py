@@ -23,12 +23,13 @@ class Task:
 
 
 def assign_heads(study: Study) -> tuple[Task, ...]:
-    """A head for everyone who rated the structure in a training case. Any other head would never learn."""
+    """A head for everyone who rated the structure in a training case, or has one in the model that is trained on."""
     tasks, cases = [], study.split("train")
     for structure in study.structures:
         panels = [{rating.rater for rating in case.ratings if rating.structure == structure.name} for case in cases]
+        panels.append(set(study.kept_heads.get(structure.name, ())))
         if study.anonymous:
-            raters = tuple(f"slot {slot + 1}" for slot in range(max(map(len, panels), default=0)))
+            raters = tuple(f"slot {slot + 1}" for slot in range(max(map(len, panels))))
         else:
             active = set().union(*panels)
             raters = tuple(rater for rater in study.raters if rater in active)

@@ -97,6 +97,7 @@ class TrainingPlan(Section):
     precision: Literal["fp32", "bf16", "fp16"] = "fp32"
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     folds: Annotated[int, Field(ge=2, le=20)] | None = None
+    start: str | None = None  # a digest of the weights that `--from` gave
     ship: Literal["folds", "one"] | None = None  # with folds: their networks together, or one more on all cases
 
     @property

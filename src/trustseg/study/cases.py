@@ -1,5 +1,6 @@
 """A study: its cases, raters and structures. Holds paths, never pixels."""
 
+import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -53,6 +54,13 @@ class Case:
     split: str | None = None  # "train", "val", "calibration" or "test"
     fingerprint: bytes | None = None  # of its pixels, once the study is inspected; a blank image has none
     joined_from: str | None = None  # its group in the data, where a shared image joined that to another
+    # Where studies were joined, how its own study's masks are read.
+    reading: tuple[DataOptions, dict[str, Codebook]] | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def reviewed(self) -> bool:
+        """Whether a mask began as a model's. Such a case is no random sample of raters' work."""
+        return any(rating.provenance for rating in self.ratings)
 
     @property
     def listed_group(self) -> str:
@@ -79,6 +87,7 @@ class Study:
     options: DataOptions = field(default_factory=DataOptions)  # the user's, plus a layout's labels and stray values
     codebooks: dict[str, Codebook] = field(default_factory=dict)  # by structure
     tables: tuple[Path, ...] = ()  # the manifest, if there is one
+    kept_heads: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by structure: an earlier model's raters
 
     def split(self, name: str) -> list[Case]:
         return [case for case in self.cases if case.split == name]
@@ -97,3 +106,7 @@ class LoadedCase:
         """The masks that hold a rated pixel, for each structure that has any."""
         panels = {name: masks[took_part(masks)] for name, masks in self.drawn.items()}
         return {name: masks for name, masks in panels.items() if len(masks)}
+
+
+def digest_of(images: set[int]) -> str:
+    return hashlib.sha256(repr(sorted(images)).encode()).hexdigest()

@@ -17,13 +17,14 @@ def load_case(study: Study, case: Case) -> LoadedCase:
         by_file.setdefault(rating.mask, []).append(rating)
         rated[rating.structure][study.raters.index(rating.rater)] = True
     drawn = {name: np.zeros((present.sum(), *image.geometry.shape), np.uint8) for name, present in rated.items()}
+    options, known = case.reading or (study.options, study.codebooks)
     codebooks = {
-        structure.name: study.codebooks.get(structure.name)
+        structure.name: known.get(structure.name)
         or Codebook({str(value): index for index, value in enumerate(structure.values)})
         for structure in study.structures
     }
     for ref, ratings in by_file.items():
-        for layer in read_layers(ref, image, study.options):
+        for layer in read_layers(ref, image, options):
             for rating in ratings:
                 name = rating.structure
                 mask = drawn[name][rated[name][: study.raters.index(rating.rater)].sum()]

@@ -1,18 +1,20 @@
 """Which cases train the model, which choose it, and which are kept for its guarantees."""
 
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Set
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trustseg.study.cases import Case, Study, identities
+from trustseg.study.cases import ACCEPTED, Case, Study, identities
+from trustseg.study.problems import count
 from trustseg.study.splits import spread_over_groups
 
 log = logging.getLogger(__name__)
 
 _LEAST_TO_CHOOSE = 5
 _LEAST_TO_CALIBRATE = 10
+_CORRECTED_FOR_EACH_HELD_OUT = 5
 
 
 @dataclass(frozen=True)
@@ -37,9 +39,37 @@ def assign_roles(study: Study) -> Roles:
         log.warning("%d held-out cases are left out: their groups share an image with another split.", shared)
     if not calibrate:
         val, calibrate = _halves(val, lambda case: case.group)
+    val, calibrate = val + [case for case in calibrate if case.reviewed], [c for c in calibrate if not c.reviewed]
     if not val:
         log.warning("There are no validation cases, so training cases stand in: expected Dice and novelty will be off.")
     return Roles(*(spread_over_groups(cases) for cases in (train, val or train, calibrate)))
+
+
+def with_fair_splits(study: Study, trained: Set[int] = frozenset()) -> Study:
+    """Move into training the groups that can't be held out: reviewed ones, and those with an image among `trained`.
+
+    Reviewed cases were picked for being hard, and an accepted mask is the model's own. If that leaves no validation
+    cases, some corrected ones choose the weights and fit the estimates, though they never back a promise.
+    """
+    spent = {case.group for case in study.cases if case.reviewed or identities([case]) & trained}
+    cases = [
+        replace(case, split="train") if case.group in spent and (case.reviewed or case.split != "test") else case
+        for case in study.cases
+    ]
+    if moved := sum(new.split != old.split and not old.reviewed for new, old in zip(cases, study.cases, strict=True)):
+        log.info(
+            "Moved from val to training: %s whose groups the model has learned or will learn from.",
+            count(moved, "case"),
+        )
+    if spent and not any(case.split == "val" for case in cases):
+        unfit = {
+            c.group for c in cases if identities([c]) & trained or any(r.provenance == ACCEPTED for r in c.ratings)
+        }
+        free = [case for case in spread_over_groups(cases) if case.split == "train" and case.group not in unfit]
+        groups = list(dict.fromkeys(case.group for case in free))
+        held = groups[: len(groups) // _CORRECTED_FOR_EACH_HELD_OUT]
+        cases = [replace(case, split="val") if case.group in held else case for case in cases]
+    return replace(study, cases=tuple(cases))
 
 
 def checkpoint_identities(study: Study) -> set[int]:

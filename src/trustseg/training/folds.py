@@ -3,7 +3,7 @@
 import hashlib
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -24,19 +24,28 @@ from trustseg.study.roles import Roles
 from trustseg.study.splits import spread_over_groups
 from trustseg.training.cache import Cache
 from trustseg.training.checkpoint import Position, State, checkpoints, read_checkpoint
+from trustseg.training.fine_tuning import StartingModel
 from trustseg.training.loop import Loop
 from trustseg.training.new_network import new_source
 
 _SCHEDULE_SHARE = 7  # one training group in so many steers a schedule that needs a validation loss
 
 
-def fold_roles(study: Study, plan: Plan) -> list[Roles]:
+def fold_roles(study: Study, plan: Plan, trained: Set[int] = frozenset()) -> list[Roles]:
     """Each network's cases: those that it trains on, and as `calibrate` those that it is scored on.
 
-    If one network is shipped, it comes last and holds nothing out.
+    If one network is shipped, it comes last and holds nothing out. Reviewed groups, and those with an image
+    among `trained`, train every network.
     """
     cases, held = study.split("train"), []
-    for fold in make_folds(replace(study, cases=tuple(cases)), plan.training.folds or 0):
+    spent = {case.group for case in cases if case.reviewed or identities([case]) & trained}
+    if spent and len({case.group for case in cases} - spent) < (plan.training.folds or 0):
+        raise InputError(
+            f"{study.source} has too few groups to hold out. Corrections, and cases that made the model, can't be.",
+            "Drop --folds, or add cases that raters outlined from scratch.",
+        )
+    free = tuple(case for case in cases if case.group not in spent)
+    for fold in make_folds(replace(study, cases=free), plan.training.folds or 0):
         held.append({case.name for case in fold.split("test")})
     return [
         Roles(
@@ -62,10 +71,11 @@ class FoldTrainer:
     out: Path
     device: torch.device
     progress: Progress = silent
+    start: StartingModel | None = None
 
     def __post_init__(self) -> None:
         self.roles, self._tasks, cases = (
-            fold_roles(self.study, self.plan),
+            fold_roles(self.study, self.plan, self.start.trained(self.study) if self.start else frozenset()),
             assign_heads(self.study),
             self.study.split("train"),
         )
@@ -134,7 +144,11 @@ class FoldTrainer:
                 f"{self.study.source} doesn't hold the cases, masks and classes that the run in {self.out} began with.",
                 "Resume with the same data, or train into another folder.",
             )
-        state = State(new_source(self.plan, self._tasks, self.device, fresh=checkpoint is None), self._digest)
+        state = State(
+            new_source(self.plan, self._tasks, self.device, fresh=not (checkpoint or self.start)), self._digest
+        )
         if checkpoint:
             state.restore(checkpoint)
+        elif self.start:
+            self.start.copy_into(state.source)
         return state

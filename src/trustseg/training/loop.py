@@ -16,6 +16,7 @@ from trustseg.training.batches import steps_per_epoch, training_batch
 from trustseg.training.cache import Cache
 from trustseg.training.checkpoint import State
 from trustseg.training.distributed import ALONE, Processes
+from trustseg.training.idle_heads import IdleHeads
 from trustseg.training.seeds import seed_step
 from trustseg.training.time_limit import LEAST_STEPS, STEPS_TO_LEARN, OutOfTimeError
 from trustseg.training.validation import LEAST_CASES, Validation, validate
@@ -69,6 +70,7 @@ class Loop:
         self._timed = (
             self.may_give_up and bool(self._plan.minutes) and not self._plan.epochs and self.state.position.step == 0
         )
+        self._idle = IdleHeads(self.state.source, self.train)
         self._note_buffers()
 
     def _note_buffers(self) -> None:
@@ -146,7 +148,9 @@ class Loop:
         norm = torch.nn.utils.clip_grad_norm_(source.network.parameters(), plan.clip_gradient or math.inf)
         loss = self.processes.mean(loss)  # all must skip the same steps
         if loss.isfinite() and (norm.isfinite() or state.scaler.is_enabled()):  # the scaler skips its own overflows
+            self._idle.note()
             state.scaler.step(state.optimiser)
+            self._idle.follow()
             self._losses.append(loss.item())
             self._bad_steps = 0
         else:

@@ -12,7 +12,7 @@ from trustseg.training.checkpoint import Checkpoint, read_checkpoint, unfinished
 log = logging.getLogger(__name__)
 
 
-def starting_point(out: Path, resume: bool, settings: Settings) -> Checkpoint | None:
+def starting_point(out: Path, resume: bool, settings: Settings, start: str | None = None) -> Checkpoint | None:
     if not unfinished(out):
         if resume:
             log.warning("%s has no checkpoint, so training starts from the beginning.", out)
@@ -20,6 +20,8 @@ def starting_point(out: Path, resume: bool, settings: Settings) -> Checkpoint | 
     if not resume:
         raise InputError(f"{out} holds an unfinished training.", "Add --resume to go on, or choose another --out.")
     checkpoint = read_checkpoint(unfinished(out)[0])
+    if checkpoint.plan.training.start != start:
+        raise InputError(f"The run in {out} began with another --from.", "Resume with the same one as then, if any.")
     stored = checkpoint.plan.model_dump()
     settings = settings | {"input": without_imagenet_scale(settings.get("input", {}))}
     asked = validated(Plan, combine({name: stored[name] for name in stored if name != "format"}, settings)).model_dump()

@@ -31,11 +31,12 @@ from trustseg.runtime.clock import Clock
 from trustseg.runtime.device import describe
 from trustseg.runtime.progress import Progress, counting, silent
 from trustseg.store.model_folder import save_model
-from trustseg.study.cases import Study, identities
+from trustseg.study.cases import Study, digest_of, identities
 from trustseg.study.roles import Roles, assign_roles, checkpoint_identities
 from trustseg.training.cache import Cache
 from trustseg.training.checkpoint import Checkpoint, Position, State, remove_checkpoints
 from trustseg.training.distributed import ALONE, Processes
+from trustseg.training.fine_tuning import StartingModel
 from trustseg.training.folds import FoldTrainer
 from trustseg.training.loop import Loop
 from trustseg.training.new_network import new_source
@@ -83,6 +84,7 @@ def run_training(
     decoded: tuple[Cache, Cache] | None = None,
     processes: Processes = ALONE,
     reserve: float | None = None,
+    start: StartingModel | None = None,
 ) -> Model[TorchSource]:
     """The other `processes` call `help_training` meanwhile.
 
@@ -98,8 +100,10 @@ def run_training(
             "Resume with the same data, or train into another folder.",
         )
     seen = train.identities | val.identities | identities(roles.calibrate)
-    warn_of_idle_raters(roles, tasks)
-    source = new_source(plan, tasks, device, fresh=checkpoint is None)
+    warn_of_idle_raters(study, roles, tasks)
+    source = new_source(plan, tasks, device, fresh=not (checkpoint or start))
+    if start and not checkpoint:
+        start.copy_into(source)
     write_plan(folder / "plan.yaml", source.plan)
     state = State(source, digest)
     if checkpoint:
@@ -121,12 +125,16 @@ def run_training(
     except OutOfTimeError as error:
         remove_checkpoints(folder)  # this run's own, which would stand in the way of a longer one
         raise too_short(error, kept, clock.budget / 60, source.method.members) from None
-    trained = digest_of(train.identities)
+    train_identities = train.identities
     del train, val
     source = source.frozen()
     trust, facts = fitter.fit(source, plan.trust, plan.training.seed)
-    provenance = provenance_of(roles, state.position, device, clock) | facts | {"train_digest": trained}
-    model = Model.of_network(source, trust, frozenset(seen), provenance)
+    provenance = (
+        provenance_of(roles, state.position, device, clock) | facts | {"train_digest": digest_of(train_identities)}
+    )
+    spent = train_identities | (start.trained(study) if start else set())
+    seen |= start.model.seen if start else set()
+    model = Model.of_network(source, trust, frozenset(seen), provenance | {"never_trained_on": sorted(seen - spent)})
     history = state.position.history
     write_csv(folder / "history.csv", list(history[0]), history)
     write_training(folder, history, state.position.best_step, held_out=roles.choose != roles.train)
@@ -135,7 +143,7 @@ def run_training(
     return model
 
 
-def help_training(processes: Processes, folder: Path, device: torch.device) -> None:
+def help_training(processes: Processes, folder: Path, device: torch.device, start: StartingModel | None = None) -> None:
     """Take the steps of the first process's `run_training` with it, if it has any to take."""
     if (job := processes.share()) is None:
         return
@@ -143,7 +151,7 @@ def help_training(processes: Processes, folder: Path, device: torch.device) -> N
     if not folder.is_dir():
         raise InputError(f"{folder} is not on this machine.", "Choose an --out on a disk that all machines share.")
     if plan.training.folds:
-        trainer = FoldTrainer(study, plan, folder, device)
+        trainer = FoldTrainer(study, plan, folder, device, start=start)
         trainer.plan, seconds = processes.share()
         trainer.train(processes.launch, seconds)
         processes.largest(0)
@@ -169,14 +177,13 @@ def _study_digest(study: Study, roles: Roles, train: Cache) -> str:
     return hashlib.sha256(repr((assign_heads(study), names, images, train.checksum)).encode()).hexdigest()
 
 
-def digest_of(images: set[int]) -> str:
-    return hashlib.sha256(repr(sorted(images)).encode()).hexdigest()
-
-
-def warn_of_idle_raters(roles: Roles, tasks: tuple[Task, ...]) -> None:
+def warn_of_idle_raters(study: Study, roles: Roles, tasks: tuple[Task, ...]) -> None:
     counts = Counter((rating.structure, rating.rater) for case in roles.train for rating in case.ratings)
     for task in tasks:
-        ratings = {} if task.anonymous else {rater: counts[task.structure.name, rater] for rater in task.raters}
+        new = (
+            () if task.anonymous else (r for r in task.raters if r not in study.kept_heads.get(task.structure.name, ()))
+        )
+        ratings = {rater: counts[task.structure.name, rater] for rater in new}
         if idle := [rater for rater, count in ratings.items() if count < min(_FEW_RATINGS, max(ratings.values()) / 4)]:
             log.warning(
                 "%s rated fewer than %d training cases of %s, yet will count as much as the others in every map. "

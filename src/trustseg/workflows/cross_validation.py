@@ -20,20 +20,23 @@ from trustseg.report.training.page import write_training
 from trustseg.runtime.clock import Clock
 from trustseg.runtime.progress import Progress
 from trustseg.store.model_folder import save_model
-from trustseg.study.cases import Study, identities
+from trustseg.study.cases import Case, Study, digest_of, identities
 from trustseg.study.checks.inspection import Inspection
 from trustseg.study.roles import Roles
+from trustseg.study.splits import spread_over_groups
 from trustseg.training.checkpoint import remove_checkpoints, unfinished
 from trustseg.training.distributed import Processes
+from trustseg.training.fine_tuning import StartingModel
 from trustseg.training.folds import FoldTrainer
 from trustseg.training.new_network import new_source
-from trustseg.training.run import digest_of, provenance_of, warn_of_idle_raters
+from trustseg.training.run import provenance_of, warn_of_idle_raters
 from trustseg.training.time_limit import OutOfTimeError, Reserve, too_short
 from trustseg.trust.fit import fit_trust
 from trustseg.trust.fitted import Trust
 from trustseg.trust.settings import Request
 from trustseg.workflows.evaluate.left_out import SECONDS_TO_REPORT, LeftOutScores
 from trustseg.workflows.evaluate.results import Evaluation, write_results
+from trustseg.workflows.old_against_new import old_against_new
 
 EVALUATION = "cross-validation"
 _AVERAGEABLE = ("levels", "dirichlet")  # the mean of two networks' whole draws is no plausible outline
@@ -58,13 +61,24 @@ def with_shipping(plan: Plan, study: Study) -> Plan:
 
 
 def cross_validate(
-    study: Study, plan: Plan, out: Path, device: torch.device, clock: Clock, progress: Progress, processes: Processes
+    study: Study,
+    plan: Plan,
+    out: Path,
+    device: torch.device,
+    clock: Clock,
+    progress: Progress,
+    processes: Processes,
+    start: StartingModel | None = None,
 ) -> tuple[Model[TorchSource], Evaluation]:
     """Writes the model, and the evaluation out of fold. The other `processes` call `help_training` meanwhile."""
     processes.share((study, plan))
-    trainer, tasks, cases = FoldTrainer(study, plan, out, device, progress), assign_heads(study), study.split("train")
-    warn_of_idle_raters(Roles(cases, [], []), tasks)
-    untrained = new_source(plan, tasks, device, fresh=not unfinished(out))
+    trainer, tasks, cases = (
+        FoldTrainer(study, plan, out, device, progress, start),
+        assign_heads(study),
+        study.split("train"),
+    )
+    warn_of_idle_raters(study, Roles(cases, [], []), tasks)
+    untrained = new_source(plan, tasks, device, fresh=not (unfinished(out) or start))
     trainer.plan = plan = untrained.plan
     write_plan(out / "plan.yaml", plan)
     # The network that is shipped comes first, as the model keeps the first one's references.
@@ -97,20 +111,19 @@ def cross_validate(
         shipped = replace(shipped, network=Folds(source.network for source in sources)).frozen()
     facts = provenance_of(Roles(cases, [], cases), positions[order[0]], device, clock) | records.facts
     model = Model.of_network(
-        shipped, trust, frozenset(identities(cases)), facts | {"train_digest": digest_of(identities(cases))}
+        shipped,
+        trust,
+        frozenset(identities(cases)) | (start.model.seen if start else set()),
+        facts | {"train_digest": digest_of(identities(cases))},
     )
 
     fold_of = {case.name: number for number, roles in enumerate(trainer.roles) for case in roles.calibrate}
+
+    def model_of(case: Case) -> Model:
+        return replace(model, source=sources[fold_of[case.name]])
+
     titles, scored = (out.resolve().name, "out of fold"), scores.scored(model, records.kept)
-    evaluation = write_results(
-        out / EVALUATION,
-        model,
-        Request(),
-        study,
-        scored,
-        titles,
-        lambda case: replace(model, source=sources[fold_of[case.name]]),
-    )
+    evaluation = write_results(out / EVALUATION, model, Request(), study, scored, titles, model_of)
     history = [
         {"fold": number, **row} for number, position in enumerate(positions, start=1) for row in position.history
     ]
@@ -118,4 +131,13 @@ def cross_validate(
     write_training(out, positions[0].history, positions[0].best_step)
     save_model(model, out)
     remove_checkpoints(out)
+    if start:
+        old_against_new(
+            start.model,
+            model_of,
+            study,
+            [case for case in spread_over_groups(cases) if case.name in fold_of],
+            out,
+            clock,
+        )
     return model, evaluation

@@ -6,8 +6,7 @@ import math
 import os
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,7 @@ from trustseg.io.names import PathLike
 from trustseg.methods import warn_of_unread, with_defaults
 from trustseg.outputs.ledger import Status
 from trustseg.outputs.owner import Owner, owned
-from trustseg.plan.config import validated
+from trustseg.plan.config import combine
 from trustseg.plan.measure import Measured, measure
 from trustseg.plan.presets import Settings
 from trustseg.plan.schema import Plan
@@ -31,28 +30,29 @@ from trustseg.runtime.memory import memory_explained
 from trustseg.runtime.progress import Progress, silent
 from trustseg.store.description import DESCRIPTION, WEIGHTS, refuse_export
 from trustseg.store.model_folder import load_torch_model
-from trustseg.study.cases import Study
-from trustseg.study.checks.inspection import Inspection, inspect
-from trustseg.study.listing.inputs import names_a_test_split
-from trustseg.study.options import DataOptions
+from trustseg.study.cases import Study, identities
+from trustseg.study.splits import spread_over_groups
 from trustseg.training.batches import widened
-from trustseg.training.checkpoint import Checkpoint, remove_checkpoints, unfinished
+from trustseg.training.checkpoint import remove_checkpoints, unfinished
 from trustseg.training.distributed import Processes, joined
+from trustseg.training.fine_tuning import StartingModel
 from trustseg.training.folds import seconds_trained
 from trustseg.training.resuming import starting_point
-from trustseg.training.run import began_with, help_training, planner_for, run_training
+from trustseg.training.run import help_training, planner_for, run_training
 from trustseg.trust.guarantees import groups_for_accepting, groups_for_outline
 from trustseg.trust.settings import Request
-from trustseg.workflows.cross_validation import EVALUATION, cross_validate, pooled, with_shipping
+from trustseg.workflows.cross_validation import EVALUATION, cross_validate, with_shipping
 from trustseg.workflows.evaluate.results import Evaluation
-from trustseg.workflows.messages import files_of, full_disk_explained, log_problems, log_promises, logged_to
+from trustseg.workflows.messages import files_of, full_disk_explained, log_promises, logged_to
+from trustseg.workflows.old_against_new import TABLE, TIME_SHARE, old_against_new
 from trustseg.workflows.settings import gather_settings
+from trustseg.workflows.training_data import TrainingData
 
 log = logging.getLogger(__name__)
 
-_TIDIED = ("spelling", "undeclared label")  # the kinds of problem that a literal reading would not have
-_FILES = (WEIGHTS, "plan.yaml", "history.csv", "report.html", "train.log", EVALUATION)
+_FILES = (WEIGHTS, "plan.yaml", "history.csv", "report.html", "train.log", EVALUATION, TABLE)
 _SHOWN_AMONG = 3  # cases, from which the plan line takes its example of a size
+_FINE_TUNING_SHORTER = 5  # times, than training from the start
 _ROOM = "Free some space, then add --resume to go on from the last checkpoint, which is untouched."
 _LESS_MEMORY = "Set a smaller training.batch, training.patch or training.tile in --config."
 
@@ -66,7 +66,7 @@ class Trained:
 
 
 def train(
-    data: PathLike | None = None,
+    data: PathLike | Sequence[PathLike] | None = None,
     out: PathLike = "model",
     *,
     minutes: float | None = None,
@@ -81,24 +81,26 @@ def train(
     seed: int | None = None,
     folds: int | None = None,
     ship: str | None = None,
+    start: PathLike | None = None,
     resume: bool = False,
     device: str | None = None,
 ) -> Model:
     """Check a study, plan and train a model on it, and write the model folder `out`.
 
     The arguments are those of `trustseg train`. `config` is a file or a mapping with any part of a plan.
-    Progress goes to the `trustseg` logger.
+    `start` is its `--from`, and `data` may be several studies. Progress goes to the `trustseg` logger.
     """
     reading = {"images": images, "masks": masks, "raters": raters, "ignore": ignore}
     settings = gather_settings(preset, config, reading, method, minutes, epochs, seed, folds, ship)
-    return train_with(data, Path(out).expanduser(), settings, resume=resume, device=device).model
+    return train_with(data, Path(out).expanduser(), settings, start=start, resume=resume, device=device).model
 
 
 def train_with(
-    data: PathLike | None,
+    data: PathLike | Sequence[PathLike] | None,
     out: Path,
     settings: Settings,
     *,
+    start: PathLike | None = None,
     resume: bool = False,
     device: str | None = None,
     started: float | None = None,
@@ -111,23 +113,26 @@ def train_with(
     started, place, launch = started or time.monotonic(), choose_device(device), current_launch()
     if place.type == "mps" and launch.size > 1:  # which has no way to add up gradients
         place = torch.device("cpu")
-    trained = None
+    given = [data] if isinstance(data, str | os.PathLike) else data
+    paths = [Path(path) for path in given] if given else [None]
+    earlier, trained = StartingModel.load(Path(start).expanduser(), place) if start else None, None
     with (
         joined(launch, place) as processes,
         memory_explained("training", _LESS_MEMORY),
         full_disk_explained(out, _ROOM),
     ):
         if launch.leads:
-            trained = _lead(data, out, settings, resume, place, started, progress, processes)
+            trained = _lead(paths, out, settings, earlier, resume, place, started, progress, processes)
         else:
-            help_training(processes, out, place)
+            help_training(processes, out, place, earlier)
     return trained or Trained(load_torch_model(out, place), None, out / "report.html")
 
 
 def _lead(
-    data: PathLike | None,
+    paths: Sequence[Path | None],
     out: Path,
     settings: Settings,
+    start: StartingModel | None,
     resume: bool,
     place: torch.device,
     started: float,
@@ -141,33 +146,45 @@ def _lead(
         if _is_whole(out):
             remove_checkpoints(out)
             return processes.share(None)
-        checkpoint = starting_point(out, resume, settings)
-        stored = checkpoint.plan.data.model_dump() if checkpoint else {}
-        options = validated(DataOptions, stored | settings.get("data", {}))
+        checkpoint = starting_point(out, resume, settings, start.digest if start else None)
         asked = checkpoint.plan.training.model_dump() if checkpoint else settings.get("training", {})
         if asked.get("ship") and not asked.get("folds"):
             raise InputError("--ship says what to keep of a cross-validation.", "Add --folds, or drop --ship.")
-        inspection = _checked(data, options, progress, checkpoint, out, bool(asked.get("folds")))
-        owner.protect(files_of(inspection.study))
+        settings = start.settings(settings) if start else combine(settings, {"training": {"start": None}})
+        data = TrainingData(paths, settings.get("data", {}), bool(asked.get("folds")), start, checkpoint)
+        study, size = data.study(out, progress), processes.launch.size
+        owner.protect(files_of(study))
         make_room_for_model(owner)
         with logged_to(out / "train.log"):
-            study, size, folds = inspection.study, processes.launch.size, asked.get("folds")
             measured = measure(study, _SHOWN_AMONG) if checkpoint else measure(study)
-            plan = checkpoint.plan if checkpoint else _plan(study, measured, place, settings, 1 if folds else size)
-            if folds:
+            plan = checkpoint.plan if checkpoint else _plan(study, measured, place, settings, 1 if data.folds else size)
+            if data.folds:
                 plan, earlier = with_shipping(plan, study), seconds_trained(out, size)
             else:
                 _check_batch(plan, size)
                 earlier = checkpoint.notes["tally"]["seconds"] if checkpoint else 0.0
             clock = Clock(started - earlier, 60 * (plan.training.minutes or math.inf))
-            place = able_to_run(place, plan.input.ndim)
+            place, evaluation = able_to_run(place, plan.input.ndim), None
             _log_plan(plan, measured, place, size)
-            if folds:
-                model, evaluation = cross_validate(study, plan, out, place, clock, progress, processes)
+            if data.folds:
+                model, evaluation = cross_validate(study, plan, out, place, clock, progress, processes, start)
             else:
-                model = run_training(study, plan, out, place, clock, checkpoint, progress, processes=processes)
-                evaluation = None
-            _log_result(model, study)
+                own = replace(clock, budget=clock.budget * (1 - TIME_SHARE)) if start else clock
+                model = run_training(
+                    study, plan, out, place, own, checkpoint, progress, processes=processes, start=start
+                )
+            _log_result(model)
+            if not data.folds:
+                _suggest_folds(model, study, data)
+            if start and not data.folds:
+                old_against_new(
+                    start.model,
+                    lambda case: model,
+                    study,
+                    spread_over_groups(study.split("calibration") + study.split("val")),
+                    out,
+                    clock,
+                )
         return Trained(model, study, owner.latest(out / "report.html"), evaluation)
 
 
@@ -195,36 +212,16 @@ def _is_whole(out: Path) -> bool:
     return True
 
 
-def _checked(
-    data: PathLike | None,
-    options: DataOptions,
-    progress: Progress,
-    checkpoint: Checkpoint | None,
-    out: Path,
-    folds: bool,
-) -> Inspection:
-    """A run that began when stray pixels were a class, or two spellings two names, goes on with that reading."""
-    read = partial(inspect, None if data is None else Path(data), options, progress=progress)
-    inspection = read()
-    if folds:
-        inspection = pooled(inspection, keep_test=names_a_test_split(None if data is None else Path(data), options))
-    elif checkpoint and any(problem.kind in _TIDIED for problem in inspection.problems):
-        literal = read(literal=True)
-        if not literal.errors and literal.study != inspection.study and began_with(checkpoint, literal.study, out):
-            log.warning("The study is read as when this run began. trustseg check shows how a new run would read it.")
-            inspection = literal
-    inspection.raise_errors()
-    for line in inspection.overview():
-        log.info("%s", line)
-    log_problems(inspection)
-    return inspection
-
-
 def _plan(study: Study, measured: list[Measured], device: torch.device, settings: Settings, processes: int = 1) -> Plan:
     settings, cases = with_defaults(settings), len(study.split("train"))
     plan = planner_for(study, measured, device)(settings)
-    warn_of_unread(settings)
-    return plan if settings.get("training", {}).get("batch") else widened(plan, cases, processes)
+    training = settings.get("training", {})
+    if not training.get("start"):
+        warn_of_unread(settings)
+    elif not (training.get("epochs") or training.get("minutes")):
+        epochs = max(10, (plan.training.epochs or 0) // _FINE_TUNING_SHORTER)
+        plan = plan.model_copy(update={"training": plan.training.model_copy(update={"epochs": epochs})})
+    return plan if training.get("batch") else widened(plan, cases, processes)
 
 
 def _check_batch(plan: Plan, processes: int) -> None:
@@ -260,7 +257,7 @@ def _resizing(plan: Plan, measured: Sequence[Measured]) -> list[str]:
     return [f"images {change} (such as {'×'.join(map(str, own))} to {'×'.join(map(str, working))})"]
 
 
-def _log_result(model: Model, study: Study) -> None:
+def _log_result(model: Model) -> None:
     facts = model.provenance
     if not model.trust.folds:
         score = "val soft Dice" if facts["held_out"] else "soft Dice on training cases"
@@ -269,15 +266,14 @@ def _log_result(model: Model, study: Study) -> None:
         before, after = facts["ece_near_before"], facts["ece_near_after"]
         log.info("Calibration error near the structure: %.3f before calibrating, %.3f after.", before, after)
     log_promises(model)
-    if not model.trust.folds:
-        _suggest_folds(model, study)
 
 
-def _suggest_folds(model: Model, study: Study) -> None:
+def _suggest_folds(model: Model, study: Study, data: TrainingData) -> None:
     """A study that has no test split of its own gives all its groups to the folds."""
     terms, had = model.terms(Request()), model.trust.results.groups
-    made_up = not names_a_test_split(None if study.options.masks else study.source, study.options)
-    groups, gains = len({case.group for case in study.cases if made_up or case.split != "test"}), []
+    made_up, trained = not data.has_own_test_split(), data.start.trained(study) if data.start else set()
+    free = (case for case in study.cases if (made_up or case.split != "test") and not case.reviewed)
+    groups, gains = len({case.group for case in free if not identities([case]) & trained}), []
     if None in terms.outer_levels.values() and had < groups_for_outline(terms.max_miss) <= groups:
         gains.append("would give an outer outline")
     if terms.accept_from is None and groups >= max(groups_for_accepting(terms.min_dice), 2 * had):

@@ -27,11 +27,11 @@ from trustseg.runtime.progress import Progress, silent
 from trustseg.store.description import DESCRIPTION, WEIGHTS, refuse_export
 from trustseg.store.model_folder import load_torch_model, save_model
 from trustseg.strict_json import plain
-from trustseg.study.cases import Study, identities
+from trustseg.study.cases import Study, digest_of, identities
 from trustseg.study.checks.inspection import inspect
 from trustseg.study.roles import Roles, assign_roles
 from trustseg.training.checkpoint import checkpoints
-from trustseg.training.run import digest_of, reserve_for
+from trustseg.training.run import reserve_for
 from trustseg.training.time_limit import Reserve, before_writing
 from trustseg.tuning.settings import Tuning
 from trustseg.tuning.tuner import DICE_TOLERANCE, Tuned, Tuner, ready_for
@@ -204,5 +204,8 @@ def _provenance(model: Model[TorchSource], tuning: Tuning, tuned: Tuned) -> dict
     steps = tuned.history[-1]["step"]
     record |= plain({"steps_taken": steps, "gain": tuned.gain, "negligible": not gained(tuned.history, tuned.kept)})
     record["out_of_time"] = bool(tuning.minutes) and steps < FEW_STEPS
+    model = replace(
+        model, provenance={k: v for k, v in model.provenance.items() if k != "never_trained_on"}
+    )  # val tunes
     record["date"] = datetime.now(UTC).date().isoformat()
     return model.provenance | {"tunings": [*model.provenance.get("tunings", ()), record]}

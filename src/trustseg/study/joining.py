@@ -1,0 +1,115 @@
+"""Making one study of several, whose structures and classes go on from those of an earlier model."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from trustseg.arrays import IGNORE
+from trustseg.io.names import unique_names
+from trustseg.study.cases import DEFAULT_STRUCTURE, Codebook, Structure, Study
+from trustseg.study.listing.raters import seat
+from trustseg.study.options import class_name, label_key
+from trustseg.study.problems import Problem, raise_errors, some
+from trustseg.study.splits import join_groups
+
+log = logging.getLogger(__name__)
+
+
+def join_studies(studies: Sequence[Study], known: Sequence[Structure] = (), anonymous: bool = False) -> Study:
+    """The `known` structures and their classes keep their places, and new ones follow. Each case keeps its split."""
+    structures, cases, drawn = list(known), [], []
+    for study in studies:
+        names, codebooks, own_classes = {}, {}, {}
+        for own in study.structures:
+            at = _place(own, structures, alone=len(study.structures) == 1)
+            structures[at], indices = _extended(structures[at], own)
+            names[own.name], own_classes[structures[at].name] = structures[at].name, set(indices.values())
+            codebooks[structures[at].name] = _renumbered(study.codebooks[own.name], indices)
+        drawn.append(own_classes)
+        for case in study.cases:
+            ratings = tuple(replace(rating, structure=names[rating.structure]) for rating in case.ratings)
+            cases.append(replace(case, ratings=ratings, reading=(study.options, codebooks)))
+    _warn_of_absent_classes(structures, studies, drawn)
+    cases = [
+        replace(case, name=name) for case, name in zip(cases, _distinct([case.name for case in cases]), strict=True)
+    ]
+    cases = join_groups(cases, {case.name: case.fingerprint for case in cases if case.fingerprint})
+    anonymous, problems = anonymous or any(study.anonymous for study in studies), list[Problem]()
+    cases, raters = seat(cases, anonymous, problems)
+    source = " and ".join(study.source for study in studies)
+    raise_errors(problems, source)
+    tables = tuple(table for study in studies for table in study.tables)
+    return Study(source, tuple(cases), raters, tuple(structures), anonymous, studies[0].options, {}, tables)
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """Only a repeat is renamed."""
+    first = {name: index for index, name in reversed(list(enumerate(names)))}
+    pairs = enumerate(zip(names, unique_names(names), strict=True))
+    return [name if first[name] == index else other for index, (name, other) in pairs]
+
+
+def _place(own: Structure, structures: list[Structure], alone: bool) -> int:
+    """Its index among `structures`, to which it is added if it is new. One without a name is the only other one."""
+    keys = [label_key(structure.name) for structure in structures]
+    if label_key(own.name) in keys:
+        return keys.index(label_key(own.name))
+    if alone and len(structures) == 1 and DEFAULT_STRUCTURE in (own.name, structures[0].name):
+        return 0
+    structures.append(own)
+    return len(structures) - 1
+
+
+def _extended(known: Structure, own: Structure) -> tuple[Structure, dict[int, int]]:
+    """`known` with the classes that only `own` has, and the index there of each of `own`'s."""
+    indices = {0: 0}
+    for index in range(1, len(own.classes)):
+        if (found := _same_class(known, own, index)) is None or found in indices.values():
+            found, value = len(known.classes), own.values[index]
+            name = class_name(str(value)) if _unnamed(own, index) else own.classes[index]
+            value = max(known.values) + 1 if value in known.values else value
+            known = Structure(known.name, (*known.classes, name), (*known.values, value))
+        indices[index] = found
+    return known, indices
+
+
+def _same_class(known: Structure, own: Structure, index: int) -> int | None:
+    """By name. Where either has none, by its value in the masks; for two classes, 1 and 255 both serve."""
+    names = [label_key(name) for name in known.classes]
+    if not _unnamed(own, index) and label_key(own.classes[index]) in names:
+        return names.index(label_key(own.classes[index]))
+    for place in range(1, len(names)):
+        values = {known.values[place], own.values[index]}
+        binary = 2 in (len(names), len(own.classes)) and place == index == 1 and values <= {1, 255}
+        if (_unnamed(own, index) or _unnamed(known, place)) and (len(values) == 1 or binary):
+            return place
+    return None
+
+
+def _unnamed(structure: Structure, index: int) -> bool:
+    return structure.classes[index] in (structure.name, class_name(str(structure.values[index])))
+
+
+def _renumbered(codebook: Codebook, indices: dict[int, int]) -> Codebook:
+    indices = indices | {IGNORE: IGNORE}
+    classes = {key: indices[index] for key, index in codebook.classes.items()}
+    return replace(codebook, classes=classes, others=None if codebook.others is None else indices[codebook.others])
+
+
+def _warn_of_absent_classes(
+    structures: Sequence[Structure], studies: Sequence[Study], drawn: Sequence[dict[str, set[int]]]
+) -> None:
+    for structure in structures:
+        if not any(structure.name in own for own in drawn):
+            log.warning(
+                "No mask shows %s, so its outlines may get worse unnoticed, and nothing is promised. "
+                "Give the study that it was trained on too.",
+                structure.name,
+            )
+        for study, own in zip(studies, drawn, strict=True):
+            present = own.get(structure.name, range(len(structure.classes)))
+            if absent := [name for index, name in enumerate(structure.classes) if index not in present]:
+                log.warning(
+                    "%s has no %s in %s. Where its images show that, they teach that it is background.",
+                    *(study.source, some(absent), structure.name),
+                )

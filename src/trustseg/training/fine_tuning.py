@@ -1,0 +1,101 @@
+"""Training on from a model: what carries over of its plan, its weights and what it has seen."""
+
+import hashlib
+import logging
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from trustseg.errors import InputError
+from trustseg.inference.model import Model
+from trustseg.inference.torch_source import TorchSource
+from trustseg.networks.folds import Folds
+from trustseg.plan.config import combine
+from trustseg.plan.presets import Settings
+from trustseg.store.description import DESCRIPTION
+from trustseg.store.model_folder import load_torch_model
+from trustseg.strict_json import plain
+from trustseg.study.cases import Study, digest_of, identities
+from trustseg.study.listing.rows import natural
+
+log = logging.getLogger(__name__)
+
+_REPLANNED = ("epochs", "minutes", "batch", "precision", "seed", "folds", "ship", "start")
+_FIXED = {
+    "network": ("name", "encoder", "widths", "strides"),
+    "input": ("ndim", "channels", "position"),
+    "method": ("name",),
+}
+
+
+@dataclass(frozen=True)
+class StartingModel:
+    model: Model[TorchSource]
+    digest: str
+
+    @classmethod
+    def load(cls, folder: Path, device: torch.device) -> "StartingModel":
+        model = load_torch_model(folder, device)
+        return cls(model, hashlib.sha256((folder / DESCRIPTION).read_bytes()).hexdigest())
+
+    def settings(self, given: Settings) -> Settings:
+        """The model's plan under the user's settings. The length of training and what suits the device are new."""
+        plan = self.model.source.plan.model_dump(exclude={"format", "data"})
+        for section, keys in _FIXED.items():
+            for key in keys:
+                if (asked := given.get(section, {}).get(key)) is not None and plain(asked) != plain(plan[section][key]):
+                    raise InputError(
+                        f"The weights of --from are for {section}.{key} {plan[section][key]}, and don't fit {asked}.",
+                        "Leave that setting out, or train without --from.",
+                    )
+        plan["training"] = {key: value for key, value in plan["training"].items() if key not in _REPLANNED}
+        return combine(plan, given, {"training": {"start": self.digest}})
+
+    def with_its_heads(self, study: Study) -> Study:
+        """Its raters keep their heads, whether or not they rated anything here."""
+        tasks = [task for task in self.model.source.tasks if study.anonymous or not task.anonymous]
+        named = () if study.anonymous else (rater for task in tasks for rater in task.raters)
+        raters = tuple(sorted({*study.raters, *named}, key=natural))
+        return replace(study, raters=raters, kept_heads={task.structure.name: task.raters for task in tasks})
+
+    def trained(self, study: Study) -> frozenset[int]:
+        """The images that may have shaped its weights."""
+        seen, facts = self.model.seen, self.model.provenance
+        if "never_trained_on" in facts:
+            return seen - {*facts["never_trained_on"], *facts.get("calibrated_on", ())}
+        train = identities(study.split("train")) & seen  # format 1 knows them only as a whole
+        return frozenset(train) if digest_of(train) == facts.get("train_digest") and "tunings" not in facts else seen
+
+    def copy_into(self, new: TorchSource) -> None:
+        """Heads are matched by structure, rater and class. A new rater's begins as the mean of the others'."""
+        old = self.model.source
+        weights = (old.network[0] if isinstance(old.network, Folds) else old.network).state_dict()
+        rows, old_rows, fresh = new.method.head_rows(), old.method.head_rows(), []
+        for name, values in new.network.state_dict().items():
+            if name in weights and rows and name.split(".")[-2:-1] == ["head"] and len(values) == len(rows):
+                _copy_rows(weights[name], old_rows, values, rows)
+            elif name in weights and weights[name].shape == values.shape:
+                values.copy_(weights[name])
+            else:
+                fresh.append(name)
+        if fresh:
+            log.info(
+                "%d layers of %s begin anew, as they depend on the raters and classes.",
+                len(fresh),
+                old.plan.method.name,
+            )
+        if old.ood_branch:
+            log.warning(
+                "The tuning for corrupted images doesn't carry over. Tune the new model with --reward ood again."
+            )
+
+
+def _copy_rows(
+    old: Tensor, old_rows: list[tuple[str, str, int]], new: Tensor, rows: list[tuple[str, str, int]]
+) -> None:
+    for index, row in enumerate(rows):
+        alike = [at for at, (structure, _, label) in enumerate(old_rows) if (structure, label) == (row[0], row[2])]
+        if alike:
+            new[index] = old[old_rows.index(row)] if row in old_rows else old[alike].mean(0)

@@ -1,0 +1,43 @@
+"""Which unrated images to outline next: doubtful ones that are unlike each other and unlike those outlined already."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from trustseg.trust.novelty import Reference
+
+_DIMENSIONS = 32
+_MOST_CANDIDATES = 2000
+
+
+def embedding(references: Sequence[Reference], summaries: Sequence[np.ndarray]) -> tuple[float, ...]:
+    """A few numbers that keep the distances between images, as the model sees them."""
+    pairs = zip(references, summaries, strict=False)
+    levels = [(summary - own.mean) @ own.whitening / np.sqrt(summary.size) for own, summary in pairs]
+    vector = np.concatenate(levels or summaries)
+    projected = vector @ np.random.default_rng(0).standard_normal((vector.size, _DIMENSIONS))
+    return tuple(projected.round(3).tolist()) if np.isfinite(projected).all() else ()
+
+
+def choose_next(candidates: np.ndarray, outlined: np.ndarray, count: int) -> list[tuple[int, int]]:
+    """From embeddings, the most doubtful first, to (index, how many candidates it stands for). The best comes first.
+
+    Each pick is the one that most raises the candidates' likeness to an outlined image, with the doubt of both as
+    weights. So a doubtful outlier, which stands for itself alone, doesn't crowd out a doubtful kind of image.
+    """
+    doubt = np.linspace(1, 0, len(candidates), endpoint=False)[:_MOST_CANDIDATES]
+    candidates = candidates[:_MOST_CANDIDATES]
+    distances = cdist(candidates, candidates, "sqeuclidean")
+    scale = float(np.median(distances[distances > 0])) if distances.any() else 1.0
+    likeness = np.exp(-distances / scale)
+    earlier = np.exp(-cdist(candidates, outlined.reshape(-1, candidates.shape[1]), "sqeuclidean") / scale)
+    covered, nearest, chosen = earlier.max(1, initial=0), np.full(len(candidates), -1), []
+    for _ in range(count):
+        gains = doubt * (np.maximum(likeness - covered, 0) @ doubt)
+        if gains.max() <= 1e-12:  # the rest are copies
+            break
+        chosen.append(best := int(gains.argmax()))
+        nearest[likeness[best] > covered] = best
+        covered = np.maximum(covered, likeness[best])
+    return [(index, int(np.sum(nearest == index))) for index in chosen]

@@ -1,0 +1,84 @@
+"""After `train --from`: the old model against the new one, on the same held-out cases."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trustseg.arrays import IGNORE
+from trustseg.inference.model import Model
+from trustseg.inference.source import maps_of
+from trustseg.io.tables import write_csv
+from trustseg.metrics.bootstrap import bootstrap_intervals
+from trustseg.metrics.overlap import dice
+from trustseg.report.evaluation.verdict import FEW_GROUPS
+from trustseg.runtime.clock import Clock
+from trustseg.study.cases import Case, Study
+from trustseg.study.loading import load_case
+from trustseg.study.problems import count
+from trustseg.votes import majority
+
+log = logging.getLogger(__name__)
+
+TABLE = "old-against-new.csv"
+TIME_SHARE = 0.06  # of a time limit
+_LEAST_CASES, _MOST_CASES = 3, 500
+
+
+def old_against_new(
+    old: Model, new_for: Callable[[Case], Model], study: Study, cases: list[Case], out: Path, clock: Clock
+) -> None:
+    """By the Dice of the mask, in the classes that both know. `new_for` gives a new model that never saw the case."""
+    rows: list[dict[str, Any]] = []
+    for done, case in enumerate(cases[:_MOST_CASES]):
+        if done >= _LEAST_CASES and clock.left <= 0:
+            break
+        rows += _scores(old, new_for(case), study, case)
+    _report(rows, out)
+
+
+def _scores(old: Model, new: Model, study: Study, case: Case) -> list[dict[str, Any]]:
+    loaded, rows = load_case(study, case), []
+    maps = [model.trust.calibrated(maps_of(model.source, loaded.image)).structures for model in (old, new)]
+    for name, masks in loaded.panels().items():
+        if name in maps[0]:
+            known = len(maps[0][name].probability)
+            drawn = majority(masks, len(maps[1][name].probability))
+            drawn[drawn >= known] = IGNORE
+            before, after = (dice(own[name].mask * (own[name].mask < known), drawn) for own in maps)
+            if not np.isnan(before):
+                rows.append(
+                    {
+                        "case": case.name,
+                        "group": case.group,
+                        "structure": name,
+                        "old_dice": before,
+                        "new_dice": after,
+                        "corrected": case.reviewed,
+                    }
+                )
+    return rows
+
+
+def _report(rows: list[dict[str, Any]], out: Path) -> None:
+    if not rows:
+        log.warning("No case could be held out, so it is not known whether the new model is better than the old one.")
+        return
+    write_csv(out / TABLE, list(rows[0]), rows)
+    before, after = np.array([(row["old_dice"], row["new_dice"]) for row in rows]).T
+    groups, gains = [row["group"] for row in rows], after - before
+    cases = count(len({row["case"] for row in rows}), "held-out case")
+    said = f"On the same {cases}, the old model has a Dice of {before.mean():.3f} and the new one {after.mean():.3f}."
+    if len(set(groups)) >= FEW_GROUPS:
+        low, high = bootstrap_intervals(lambda drawn: {"gain": gains[drawn].mean()}, groups, 1000)["gain"]
+        said += f" The change is {low:+.3f} to {high:+.3f} with 95% confidence."
+    else:
+        said += " They are few, so the difference may be chance."
+    if any(row["corrected"] for row in rows):
+        said += " Corrected masks began as the old model's, which favours it."
+    if gains.mean() < 0:
+        log.warning("The new model is worse than the old one. %s Keep the old one, or train with more cases.", said)
+    else:
+        log.info("%s", said)
