@@ -57,7 +57,7 @@ def ship(data: Path, work: Path) -> None:
 
 def hippocampus(data: Path, work: Path) -> None:
     study = manifest(data, "hippocampus")
-    model = trained(study, work / "hippocampus", "--folds", 4, "--minutes", 16)
+    model = trained(study, work / "hippocampus", "--folds", 3, "--minutes", 20)
     rows = {"out of fold": out_of_fold(model), "test": evaluated(model, study, work / "hippocampus-test")}
     for measure in ("mask", "class"):
         rows[f"test, --measure {measure}"] = evaluated(
@@ -67,7 +67,7 @@ def hippocampus(data: Path, work: Path) -> None:
 
 
 def stare_model(data: Path, work: Path) -> Path:
-    return trained(manifest(data, "retina/stare"), work / "stare", "--folds", 4, "--minutes", 8)
+    return trained(manifest(data, "retina/stare"), work / "stare", "--folds", 4, "--minutes", 10)
 
 
 def stare(data: Path, work: Path) -> None:

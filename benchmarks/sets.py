@@ -54,7 +54,7 @@ def predicted(model, image):
 
 def hardware() -> str:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return f"{platform.machine()}, {cores} core(s)"
+    return f"{platform.machine()}, {os.environ.get('OMP_NUM_THREADS', cores)} core(s)"
 
 
 def table(header: list[str], rows: list[list[object]]) -> str:

@@ -76,7 +76,7 @@ def train(
         int | None, typer.Option(metavar="K", help="Cross-validate, so that every case backs the promises.")
     ] = None,
     ship: Annotated[
-        str | None, typer.Option(metavar="folds|one", help="Keep the folds together, or train one more network.")
+        str | None, typer.Option(metavar="one|folds", help="One more network (default), or the folds together.")
     ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on from the last checkpoint in MODEL.")] = False,
     device: o.Device = None,

@@ -53,11 +53,10 @@ def pooled(inspection: Inspection, keep_test: bool) -> Inspection:
 
 
 def with_shipping(plan: Plan, study: Study) -> Plan:
-    averageable = method_for(plan, assign_heads(study)).sampling in _AVERAGEABLE
-    if plan.training.ship == "folds" and not averageable:
+    """One network by default: it takes one pass, and its maps are like those that the trust was fitted to."""
+    if plan.training.ship == "folds" and method_for(plan, assign_heads(study)).sampling not in _AVERAGEABLE:
         raise InputError(f"The networks of {plan.method.name} can't be averaged.", "Use --ship one.")
-    ship = plan.training.ship or ("folds" if averageable else "one")
-    return plan.model_copy(update={"training": plan.training.model_copy(update={"ship": ship})})
+    return plan.model_copy(update={"training": plan.training.model_copy(update={"ship": plan.training.ship or "one"})})
 
 
 def cross_validate(
