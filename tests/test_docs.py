@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
+from public_surface import commands
 from studies import TINY, blob, read_rows, save, write_study
 
 import trustseg
@@ -55,6 +56,23 @@ def test_the_reference_lists_every_public_name():
     names = [*trustseg.__all__, *trustseg.evidence.__all__, *trustseg.metrics.__all__, *members]
     reference = text("reference/python.md")
     assert [name for name in names if not re.search(rf"`(trustseg\.)?{name}\b", reference)] == []
+
+
+def test_the_reference_lists_every_command_and_option():
+    reference, known = text("reference/commands.md"), commands()
+    assert [name for name in known if f"`trustseg {name}" not in reference] == []
+    flags = {flag for command in known.values() for flag in command["flags"] if flag.startswith("--")}
+    assert [flag for flag in flags if not re.search(rf"{flag}(?![\w-])", reference)] == []
+
+
+def test_the_commands_that_are_shown_have_their_options():
+    known, unknown = commands(), []
+    for page in PAGES:
+        shown = page.read_text(encoding="utf-8").replace("\\\n", " ")
+        for name, rest in re.findall(r"(?:^|`|-m )trustseg +(\w+)([^`#\n]*)", shown, re.MULTILINE):
+            flags = re.findall(r"--[\w-]+", rest)
+            unknown += [(page.name, name, flag) for flag in flags if flag not in known.get(name, {}).get("flags", ())]
+    assert unknown == []
 
 
 def test_every_setting_is_explained():
