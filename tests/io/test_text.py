@@ -3,7 +3,7 @@ import json
 import pytest
 
 from trustseg.errors import InputError
-from trustseg.io.text import EXPORTS, SETTINGS, SPREADSHEETS, decode
+from trustseg.io.text import SPREADSHEETS, decode
 
 ROWS = "image,rater,mask\nimages/1.png,{},masks/a/1.png\nimages/2.png,b,masks/b/2.png\n"
 
@@ -19,7 +19,6 @@ def test_unicode_is_read_without_a_note(encoding, name):
     [
         *(("cp1252", name) for name in ("é", "Müller", "François", "Søren", "µm", "O’Neil")),
         ("cp1251", "Иванов"),
-        ("cp1250", "Łukasz"),
         ("cp1253", "Γιώργος"),
         ("cp932", "腫瘍の輪郭"),
         ("gbk", "医生甲"),
@@ -32,24 +31,34 @@ def test_a_code_page_is_read_and_said_to_be_a_guess(encoding, name):
     assert note.startswith("a.csv is not UTF-8") and f"'{name}'" in note
 
 
+@pytest.mark.parametrize("cases", [1, 3, 20])
+@pytest.mark.parametrize("name", ["Núñez", "Hélène", "Muñoz", "Agnès", "Gonçalves", "João", "Niccolò", "Bjørn"])
+def test_western_names_in_the_paths_of_a_manifest(name, cases):
+    rows = (f"images/{case}.png,{who},masks/{who}/{case}.png\n" for case in range(cases) for who in (name, "bob"))
+    text = "image,rater,mask\n" + "".join(rows)
+    assert decode(text.encode("cp1252"), "a.csv", SPREADSHEETS).text == text
+
+
+def test_a_code_page_that_is_not_offered_shows_its_misspelling_and_the_fix():
+    note = decode(ROWS.format("Łukasz").encode("cp1250"), "a.csv", SPREADSHEETS).note
+    assert "ukasz'" in note and note.endswith("save it as UTF-8.")
+
+
 @pytest.mark.parametrize("word", ["Núñez", "Hélène", "O’Neil", "Søren", "Gößling", "Größe", "Läsion", "André"])
 @pytest.mark.parametrize(
     "form", ["data:\n  labels: '@=1'\n", "# @\ntraining:\n  epochs: 3\n", '{"data": {"labels": {"@": 1}}}']
 )
 def test_short_western_settings(form, word):
     text = form.replace("@", word)
-    assert decode(text.encode("cp1252"), "a.yaml", SETTINGS).text == text
+    assert decode(text.encode("cp1252"), "a.yaml").text == text
 
 
 @pytest.mark.parametrize("indent", [None, 2])
-@pytest.mark.parametrize(
-    ("encoding", "word"),
-    [*(("cp1252", word) for word in ("Søren", "Gößling", "Größe", "Läsion", "André")), ("cp1250", "Łukasz")],
-)
-def test_an_export_with_one_accented_word(encoding, word, indent):
+@pytest.mark.parametrize("word", ["Núñez", "Hélène", "Søren", "Gößling", "Größe", "Läsion", "André"])
+def test_an_export_with_one_accented_word(word, indent):
     shape = {"label": word, "points": [[1.5, 2], [3, 4], [8, 9]], "group_id": None, "shape_type": "polygon"}
     text = json.dumps({"version": "5.2.1", "shapes": [shape], "imagePath": "a.png"}, ensure_ascii=False, indent=indent)
-    assert decode(text.encode(encoding), "a.json", EXPORTS).text == text
+    assert decode(text.encode("cp1252"), "a.json").text == text
 
 
 def test_an_accent_far_into_a_file_counts():

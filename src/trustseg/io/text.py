@@ -9,13 +9,13 @@ import chardet
 
 from trustseg.errors import InputError
 
-# A few accents can't tell similar code pages apart, so each kind of file is offered only those that it is met in.
-SETTINGS = (
+# A few accents can't tell similar code pages apart. Left out are those that would take Western names for their own:
+# cp1250 reads Núñez as Núńez, and cp850 reads Gonçalves as Gonþalves.
+ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
     *("cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp932", "cp949", "gb18030", "big5"),
 )
-EXPORTS = (*SETTINGS, "cp1250")  # which would take the ñ and è of a file of a few lines
-SPREADSHEETS = (*EXPORTS, "cp850", "mac-roman")  # Excel's CSV for MS-DOS and for Macintosh
+SPREADSHEETS = (*ENCODINGS, "mac-roman")  # Excel's CSV for Macintosh
 _FIX = "save it as UTF-8."
 
 
@@ -24,7 +24,7 @@ class Decoded(NamedTuple):
     note: str  # for the user, where the encoding could only be guessed; otherwise empty
 
 
-def decode(content: bytes, source: Path | str, encodings: Sequence[str] = EXPORTS) -> Decoded:
+def decode(content: bytes, source: Path | str, encodings: Sequence[str] = ENCODINGS) -> Decoded:
     """The text of a file, or of a part of one, without a byte-order mark. `source` names it in messages."""
     encoding = chardet.detect(
         content, max_bytes=len(content) + 1, include_encodings=encodings, no_match_encoding=None, compat_names=False

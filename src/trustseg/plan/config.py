@@ -14,7 +14,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from trustseg.errors import InputError
 from trustseg.io.atomic import write_text
-from trustseg.io.text import SETTINGS, decode
+from trustseg.io.text import decode
 from trustseg.plan.presets import Settings
 from trustseg.plan.schema import PLAN_FORMAT, Plan
 from trustseg.study.options import DataOptions
@@ -54,7 +54,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _parse(path: Path) -> Any:
-    text, note = decode(path.read_bytes(), path, SETTINGS)
+    text, note = decode(path.read_bytes(), path)
     if note:
         log.warning("%s", note)
     text = _PASTED_SPACES.sub(lambda spaces: " " * len(spaces[0]), _INVISIBLE.sub("", text))
