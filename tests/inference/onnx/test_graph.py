@@ -1,5 +1,6 @@
 """Graphs of untrained networks."""
 
+import os
 from dataclasses import asdict
 
 import numpy as np
@@ -91,8 +92,10 @@ def test_fusions_of_faint_and_of_strong_evidence(fusion, logit):
     ],
     ids=["values depend on the size", "a size is fixed", "no such operator"],
 )
-def test_a_graph_that_is_not_right_at_every_size_is_refused(distort, message):
+def test_a_graph_that_is_not_right_at_every_size_is_refused(distort, message, capfd):
     source = source_of("softmax", network={"widths": [4, 4]})
     source.network.head.register_forward_hook(lambda module, inputs, output: distort(output))
     with pytest.raises(InputError, match=message):
         convert(source, "model")
+    os.write(1, b"the next line")
+    assert capfd.readouterr() == ("the next line", "")

@@ -2,7 +2,11 @@
 
 import io
 import math
+import os
+import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -54,7 +58,7 @@ def _graph(source: TorchSource) -> bytes:
     whole, example = _Whole(source).eval(), torch.from_numpy(source.noise((1, 2, 3)))
     sides = dict(enumerate(_AXES[-source.plan.input.ndim :], start=2))
     # The tracer warns of all that might depend on the size. `_verify` finds out whether anything does.
-    with torch.no_grad(), warnings.catch_warnings(action="ignore"), io.BytesIO() as file:
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"), _without_stdout(), io.BytesIO() as file:
         names = list(named_outputs(*source.outputs(example)))
         torch.onnx.export(
             whole,
@@ -67,6 +71,18 @@ def _graph(source: TorchSource) -> bytes:
             opset_version=_OPSET,
         )
         return file.getvalue()
+
+
+@contextmanager
+def _without_stdout() -> Iterator[None]:
+    """When the exporter fails, it prints the whole graph from C++, whatever `verbose` says."""
+    sys.stdout.flush()
+    with open(os.dup(1), "wb") as stdout, open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+        try:
+            yield
+        finally:
+            os.dup2(stdout.fileno(), 1)
 
 
 def _verify(source: TorchSource, exported: OnnxSource, name: str) -> float:
