@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
+from trustseg.geometry import Geometry
 from trustseg.metrics import hd95, surface_dice
+from trustseg.metrics.surface import surface_scores
 
 
 def box(shape, *sides):
@@ -39,3 +41,12 @@ def test_a_volume_of_one_slice_scores_as_the_slice():
 def test_what_is_predicted_on_ignored_pixels_does_not_count():
     square, blot = box((30, 30), (2, 9), (2, 9)), box((30, 30), (20, 29), (20, 29))
     assert hd95(square + blot, square + 255 * blot) == 0
+
+
+@pytest.mark.parametrize(("row", "expected"), [(2, 4), (5, 5), (8, 52**0.5)])
+def test_distances_follow_the_slant_of_a_tilted_gantry(row, expected):
+    grid = Geometry.placed((2, 10, 3), np.array([[0, 0, 1, 0], [3, 1, 0, 0], [4, 0, 0, 0], [0, 0, 0, 1]]))
+    below, above = box(grid.shape, (0, 1), (5, 6), (1, 2)), box(grid.shape, (1, 2), (row, row + 1), (1, 2))
+    assert surface_scores(above, below, grid.spacing, sheared=grid.steps)[0] == pytest.approx(expected)
+    missed = surface_scores(0 * above, below, grid.spacing, sheared=grid.steps)[0]
+    assert missed == pytest.approx(np.linalg.norm([3, 2 * 3 + 10, 2 * 4]))

@@ -81,6 +81,7 @@ def score_case(
     predicted_raters: Mapping[str, np.ndarray],
     classes: Sequence[str],
     spacing: Sequence[float] | None = None,
+    sheared: np.ndarray | None = None,
 ) -> CaseScore:
     """Score a prediction against the (R, *spatial) `masks` of `raters`. `classes` names all K, background first.
 
@@ -94,7 +95,7 @@ def score_case(
         masks, raters = masks[present], [name for name, kept in zip(raters, present, strict=True) if kept]
     counts = vote_counts(masks, len(classes))
     consensus = winner(counts)
-    distance, surface = surface_scores(mask, consensus, spacing)
+    distance, surface = surface_scores(mask, consensus, spacing, sheared=sheared)
     anchor = _anchor(masks)
     left_out = leave_one_out(mask, masks, counts)
     score = CaseScore(

@@ -80,7 +80,7 @@ def score_cases(
 
 def record_of(model: Model, study: Study, loaded: LoadedCase, raw: CaseMaps, calibrated: Mapping[str, Maps]) -> Record:
     """The scores that don't depend on the trust's estimates. Its ranking is NaN unless the patch score gives it."""
-    scores, before, near_before = {}, {}, {}
+    scores, before, near_before, geometry = {}, {}, {}, loaded.image.geometry
     classes = {structure.name: structure.classes for structure in model.source.structures}
     for name, (raters, masks) in _panels(study, loaded).items():
         maps, bare = calibrated[name], calibrated[name].bare or bool(model.given)
@@ -93,7 +93,8 @@ def record_of(model: Model, study: Study, loaded: LoadedCase, raw: CaseMaps, cal
             raters=raters,
             predicted_raters={} if study.anonymous or bare else RaterOutlines(maps),
             classes=classes[name],
-            spacing=loaded.image.geometry.spacing,
+            spacing=geometry.spacing,
+            sheared=geometry.steps if geometry.is_sheared else None,
         )
         if not bare:
             uncalibrated = raw.structures[name].probability
