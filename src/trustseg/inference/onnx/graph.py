@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -77,7 +78,7 @@ def _graph(source: TorchSource) -> bytes:
 def _without_stdout() -> Iterator[None]:
     """When the exporter fails, it prints the whole graph from C++, whatever `verbose` says."""
     sys.stdout.flush()
-    with open(os.dup(1), "wb") as stdout, open(os.devnull, "wb") as nowhere:
+    with os.fdopen(os.dup(1), "wb") as stdout, Path(os.devnull).open("wb") as nowhere:
         os.dup2(nowhere.fileno(), 1)
         try:
             yield
