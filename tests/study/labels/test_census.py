@@ -40,6 +40,16 @@ def test_ignoring_the_outlines_is_an_error_though_stray_pixels_remain(tmp_path):
     assert found(look(tmp_path, ignore=[255]), "error") == [("no foreground", "", "")]
 
 
+def test_ignoring_nearly_all_outlines_gets_a_warning_though_a_blot_remains(tmp_path):
+    many(tmp_path, square(255), square(255) + square(2, 10, 3))
+    assert found(look(tmp_path, ignore=[255]), "warning") == [("outlines ignored", "", "a")]
+
+
+def test_ignoring_the_value_that_one_rater_outlines_with_gets_a_warning(tmp_path):
+    study_of(tmp_path, {str(n): {"a": square(1), "b": square(255, 5)} for n in range(6)})
+    assert found(look(tmp_path, ignore=[255]), "warning") == [("outlines ignored", "", "b")]
+
+
 def test_a_small_class_in_most_masks_is_no_stray(tmp_path):
     study = clean(many(tmp_path, square(1) + square(2, 12, 1), cases=5))
     assert study.structures[0].values == (0, 1, 2)

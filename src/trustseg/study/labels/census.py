@@ -36,7 +36,7 @@ class Census:
         self._found: Found = {}
         self._solid: Counter[str] = Counter()  # how many hold more than a speck of it
         self._sole: Counter[str] = Counter()  # how many outline nothing else
-        self._erased = 0  # how many are left without an outline by the values to ignore
+        self._erased: Counter[str] = Counter()  # by rater, how many the values to ignore leave without an outline
         self._drawn = 0  # how many are not empty
         for stored, where in found.items():
             contents = _in_colours(stored) if self.by_colour and stored.palette else stored
@@ -45,7 +45,8 @@ class Census:
             self.files.update(dict.fromkeys(own.keys, len(where)))
             self._solid.update(dict.fromkeys(own.solid, len(where)))
             self._sole.update(dict.fromkeys(own.outlines if len(own.outlines) == 1 else (), len(where)))
-            self._erased += len(where) if contents.solid.intersection(self.ignored) and not own.solid else 0
+            if contents.solid.intersection(self.ignored) and not own.solid:
+                self._erased.update(rating.rater for _, rating in where)
             self._drawn += len(where) if own.keys else 0
         self._objects = numbers_objects(self._found)
 
@@ -264,12 +265,20 @@ class Census:
     def _check_foreground(self, codebooks: Sequence[Codebook], for_model: bool) -> None:
         if not self._found or any(contents.blurred for contents in self._found):
             return
-        if self._erased and not self._solid and self._drawn <= max(2, _FEW_SHARE * self._erased):
+        fix = "If that value is the outline, leave it out of --ignore."
+        if self._erased and not self._solid and self._drawn <= max(2, _FEW_SHARE * self._erased.total()):
             left = "more than a few stray pixels of" if self.files else "any"
             cause = f"No mask of {self.listed} has {left} foreground once {some(self.ignored)} is ignored."
-            fix = "If that value is the outline, leave it out of --ignore."
             self.report("warning" if for_model else "error", "no foreground", cause, fix)
             return
+        left_with = Counter(rating.rater for _, rating in self._where(lambda contents: bool(contents.solid)))
+        for rater, erased in self._erased.items():
+            if erased >= _FEW_FROM and left_with[rater] <= max(2, _FEW_SHARE * erased):
+                cause = (
+                    f"{count(erased, 'mask')} of {self.listed} mark nothing but {some(self.ignored)}, which is "
+                    f"ignored. That leaves {count(left_with[rater], 'mask')} of this rater with an outline."
+                )
+                self.report("warning", "outlines ignored", cause, fix, rater=rater)
         for codebook in () if for_model else codebooks:
             classes = {codebook.classes.get(key, codebook.others) for key in [*self.files, "0"]}
             if classes <= {0, IGNORE, None}:
