@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image
-from study_samples import files, manifest, noise, square, study_of
+from study_samples import files, found, look, manifest, noise, square, study_of
 
 from trustseg.errors import InputError
 from trustseg.study.options import DataOptions
@@ -70,3 +70,13 @@ def test_no_file_of_the_user_is_replaced(tmp_path):
         fuse(table, DataOptions(), "majority", tmp_path)
     with pytest.raises(InputError, match="not from an earlier fusion"):
         fuse(table, DataOptions(), "majority", tmp_path / "other")
+
+
+def test_a_fusion_among_the_masks_adds_no_rater_but_may_be_the_only_one(tmp_path):
+    study_of(tmp_path, {case: {"a": square(), "b": square(start=5)} for case in "xyz"})
+    for out in ("masks", "fused"):
+        fuse(tmp_path, DataOptions(), "majority", tmp_path / out)
+    inspection = look(tmp_path)
+    assert inspection.study.raters == ("a", "b")
+    assert ("earlier results", "", "") in found(inspection, "note")
+    assert look(tmp_path, images="images", masks="fused").study.raters == ("mask",)

@@ -1,4 +1,4 @@
-"""Telling scans from the maps and figures that trustseg has written."""
+"""Telling scans and raters' masks from the maps and figures that trustseg has written."""
 
 import logging
 import os
@@ -21,29 +21,39 @@ FUSION_TABLE = "fusion.csv"
 _MARK = re.compile(r"\.(new|earlier)(-\d+)?$")
 
 
-def find_scans(inputs: Sequence[Path], *, channels: int = 1, lenient: bool = False) -> list[tuple[str, ImageRef]]:
-    """Like `find_images`, without the results of any earlier run that lie in the folders."""
-    ledger_of, command_of = cache(Ledger), cache(lambda folder: old_record(folder)[:1])
-    passed: list[Path] = []
+class EarlierResults:
+    """Knows them by the ledgers of the folders above them, each of which it reads once."""
 
-    def scans_among(folder: Path, files: list[Path]) -> list[Path]:
+    def __init__(self) -> None:
+        self._ledger_of, self._command_of = cache(Ledger), cache(lambda folder: old_record(folder)[:1])
+
+    def among(self, folder: Path, files: Sequence[Path]) -> set[Path]:
         real = folder.resolve()
         above, kinds = (real, *real.parents), {_kind(path) for path in files}
-        ledgers = [ledger for ledger in map(ledger_of, above) if ledger.entries]
+        ledgers = [ledger for ledger in map(self._ledger_of, above) if ledger.entries]
         # Without a ledger, as after an older release or a copy of one case, maps are known by their company.
         names: set[str] = set()
         if {"aleatoric", "epistemic"} <= kinds or any(_predicted_in(part) for part in above[:2] if kinds & {*MAPS}):
             names |= {*MAPS}
         if any(os.path.isfile(part / FUSION_TABLE) for part in above[1:3]):  # noqa: PTH113 (never raises)
             names |= {*FUSED}
-        if any(part.name in ("figures", "runs") and command_of(part.parent) == ["compare"] for part in above):
+        if any(part.name in ("figures", "runs") and self._command_of(part.parent) == ["compare"] for part in above):
             names |= kinds
 
         def is_result(path: Path) -> bool:
             entries = filter(None, (ledger.entry(real / path.name) for ledger in ledgers))
             return _kind(path) in names or any(entry.command != "demo" for entry in entries)  # which makes scans
 
-        results = set(filter(is_result, files))
+        return set(filter(is_result, files))
+
+
+def find_scans(inputs: Sequence[Path], *, channels: int = 1, lenient: bool = False) -> list[tuple[str, ImageRef]]:
+    """Like `find_images`, without the results of any earlier run that lie in the folders."""
+    earlier = EarlierResults()
+    passed: list[Path] = []
+
+    def scans_among(folder: Path, files: list[Path]) -> list[Path]:
+        results = earlier.among(folder, files)
         passed.extend(path for path in results if _kind(path) in (*MAPS, *FUSED))
         return [path for path in files if path not in results]
 

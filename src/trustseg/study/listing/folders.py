@@ -8,9 +8,9 @@ from trustseg.image import ImageRef
 from trustseg.io.masks.mask import MaskRef
 from trustseg.io.names import folded, stem
 from trustseg.io.sniff import walk
-from trustseg.outputs.earlier_results import find_scans
+from trustseg.outputs.earlier_results import EarlierResults, find_scans
 from trustseg.study.listing.rows import Listing, Row, is_mask_file, split_name, unpaired
-from trustseg.study.problems import Problem, some
+from trustseg.study.problems import Problem, count, some
 
 _MASK_SUFFIX = re.compile(r"[_.\- ](mask|seg|segmentation|gt|label|labels)$", re.IGNORECASE)
 
@@ -26,7 +26,7 @@ def pair_folders(pairs: Sequence[tuple[Path, Path, str]]) -> Listing:
             if not image.paths[0].is_relative_to(masks):
                 by_key.setdefault(_folded(_key(image.paths[0], images)), []).append(image)
         listing.rows += [Row(ref, split=split or _split_in(key)) for key, refs in by_key.items() for ref in refs]
-        for path in (path for _, files in walk(masks) for path in files if is_mask_file(path)):
+        for path in _masks_in(masks, listing.problems):
             listing.rows += _rows(path, _key(path, masks), by_key, split, listing.problems)
         if nested := sorted({part for key in by_key for part in key[:-1] if not split_name(part)}):
             cause = f"The sub-folders of {images} ({some(nested)}) are not taken to be patients."
@@ -36,6 +36,20 @@ def pair_folders(pairs: Sequence[tuple[Path, Path, str]]) -> Listing:
         cause = f"The folders {some(structures)} are taken to be structures, and those inside them raters."
         listing.problems.append(Problem("note", "layout", cause, "If it is the other way round, use patterns."))
     return listing
+
+
+def _masks_in(root: Path, problems: list[Problem]) -> list[Path]:
+    """What fuse or predict wrote is no rater's work. Its masks count only in a folder that has no others."""
+    earlier, everything, results = EarlierResults(), [], set()
+    for folder, files in walk(root):
+        everything += (here := list(filter(is_mask_file, files)))
+        results |= earlier.among(folder, here)
+    masks = [path for path in everything if path not in results]
+    masks = masks or [path for path in everything if stem(path) == "mask"]
+    if passed := results.difference(masks):
+        cause = f"Passed over {count(len(passed), 'file')} that trustseg wrote, such as {min(passed)}."
+        problems.append(Problem("note", "earlier results", cause, "To use such masks, list them in a manifest."))
+    return masks
 
 
 def _key(path: Path, root: Path) -> Key:
