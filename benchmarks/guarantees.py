@@ -46,7 +46,7 @@ def measure(model, study):
                 "dice": soft_dice(probability, masks),
                 "expected": prediction.expected_dice,
                 "novelty": prediction.novelty,
-                "open": not prediction.unfamiliar and not self_check(maps).signs.empty,
+                "open": not prediction.unfamiliar and not self_check(maps).unmarked,
                 "drawn": spread(masks),
                 "sampled": spread(prediction.sample(len(masks), len(cases))),
                 "sizes": np.mean((size.low <= areas) & (areas <= size.high)),

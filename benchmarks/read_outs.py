@@ -87,7 +87,7 @@ def main():
             scores["HM-IoU", label].append(metrics.hm_iou(draw(16), near))
         orders["the default"].append(prediction.urgency)
         orders["expected Dice alone"].append(-prediction.expected_dice)
-        orders["the prediction's own Dice, uncorrected"].append(-self_check(maps).signs.own_dice)
+        orders["the prediction's own Dice, uncorrected"].append(-self_check(maps).signs["soft"].own_dice)
         orders["the patch score"].append(prediction.patch_score)
     risks = 1 - np.array(scores["soft Dice", "the default"])
     rows = [[*key, float(np.nanmean(values))] for key, values in sorted(scores.items(), key=lambda item: item[0][0])]

@@ -1,26 +1,28 @@
 import json
-import math
-from dataclasses import replace
 from pathlib import Path
 
-from studies import read_rows
+import numpy as np
+import pytest
+from other_models import two_structures, write_outputs
+from studies import read_rows, save, write_study
 
-from trustseg.metrics.scoring import CaseScore
-from trustseg.metrics.summary import Record
 from trustseg.trust.settings import Request
-from trustseg.workflows.evaluate.run import Scored, _write_cases, evaluate
+from trustseg.workflows.calibrate import calibrate
+from trustseg.workflows.evaluate.run import evaluate
 
 STORED = Path(__file__).parents[1] / "stored"
 
 
 def test_each_structure_has_its_own_expected_dice_beside_the_case_s(tmp_path):
-    record = Record("eye", "eye", {"disc": CaseScore(), "cup": CaseScore()}, 0, expected_dice=0.7)
-    usual = Scored(record, "review", 0.1, False, {}, False, {"disc": 0.9, "cup": 0.5})
-    unknown = replace(record, case="odd", ranking=2, expected_dice=math.nan)
-    odd = Scored(unknown, "review", math.inf, True, {}, False, dict.fromkeys(record.scores, math.nan))
-    _write_cases(tmp_path / "cases.csv", [usual, odd])
-    cells = [(row["expected_dice"], row["case_expected_dice"]) for row in read_rows(tmp_path / "cases.csv")]
-    assert cells == [("", ""), ("", ""), ("0.9", "0.7"), ("0.5", "0.7")]
+    study = write_study(tmp_path, two_structures, splits=(0, 4, 2))
+    outputs = write_outputs(study, tmp_path / "outputs", several=True)
+    checker = calibrate(outputs, study, {}, tmp_path / "checker", Request()).model
+    save(tmp_path / "images/c05.png", np.random.default_rng(0).integers(0, 255, (32, 32), np.uint8))
+    evaluate(checker, study, {}, tmp_path / "out", Request(), predictions=[outputs])
+    cells = [(row["expected_dice"], row["case_expected_dice"]) for row in read_rows(tmp_path / "out/cases.csv")]
+    assert cells[:2] == [("", ""), ("", "")]
+    (ball, case), (core, same) = np.array(cells[2:], float)
+    assert ball != core and case == same == pytest.approx((ball + core) / 2, abs=1e-4)
 
 
 def test_an_evaluation_gives_the_unit_of_hd95_and_checks_the_promises_that_were_asked_for(tmp_path):

@@ -2,14 +2,19 @@ import math
 
 import pytest
 
-from trustseg.trust.decision import decide
-from trustseg.trust.signs import Signs
+from trustseg.trust.decision import Finding, alarm, decide
+from trustseg.trust.signs import SelfCheck, Signs
 
 FOUND, FAINT, NOTHING = (Signs(0.9, 0.02, 50, peak) for peak in (0.99, 0.5, 0.01))
 
 
-def decision(expected, signs=FOUND, excess=-1.0, accept_from=0.8):
-    return decide({"lesion": signs}, {"lesion": expected}, excess, accept_from, 0.7)
+def finding(signs, expected, where="", **others):
+    return Finding(SelfCheck({"soft": signs}, [], [(0.0,)], where), expected, **others)
+
+
+def decision(expected, signs=FOUND, excess=-1.0, accept_from=0.8, **others):
+    findings = {"lesion": finding(signs, expected, **others)}
+    return alarm(findings, excess) or decide(findings, expected, 0.8, accept_from, 0.7)
 
 
 def test_the_order_of_the_review_list():
@@ -34,7 +39,21 @@ def test_without_a_threshold_nothing_is_accepted():
 
 def test_reasons_name_the_structure_at_fault():
     for signs, words in ((NOTHING, "found no cup"), (FAINT, "any cup"), (FOUND, "outline of cup")):
-        assert words in decide({"disc": FOUND, "cup": signs}, {"disc": 0.9, "cup": 0.4}, -1, 0.8, 0.7).reason
+        findings = {"disc": finding(FOUND, 0.9, weakest="disc"), "cup": finding(signs, 0.4, weakest="cup")}
+        found = decide(findings, 0.65, 0.8, 0.8, 0.7)
+        assert words in found.reason and found.structure == "cup"
+
+
+def test_only_an_outline_below_the_target_is_called_uncertain_and_the_reason_says_where():
+    assert decision(0.6, where="at its top").reason == "The outline is uncertain; most doubt is at its top."
+    assert "looks good" in decision(0.82, accept_from=0.85).reason
+    assert "uncertain" not in decision(0.96, accept_from=None).reason
+
+
+@pytest.mark.parametrize("sign", [{"oddity": "The outline lies in an unusual place."}, {"unmarked": True}])
+def test_an_unusual_outline_or_an_empty_mask_is_never_accepted(sign):
+    found = decision(0.99, **sign)
+    assert found.action == "review" and found.urgency > decision(0.8).urgency
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ def outcomes(rng, groups, size, shared=0.5, prefix=""):
     return [Example(Signs(own[at], 0.05, 100, 0.9), dice[at], 0, f"{prefix}{at[0]}") for at in np.ndindex(own.shape)]
 
 
-@pytest.mark.parametrize(("groups", "size", "shared"), [(40, 1, 0), (30, 4, 0.5), (8, 1, 0), (3, 15, 0.95)])
+@pytest.mark.parametrize(("groups", "size", "shared"), [(40, 1, 0), (30, 4, 0.5), (8, 1, 0), (5, 15, 0.95)])
 def test_estimates_are_unbiased_and_intervals_cover(groups, size, shared):
     rng = np.random.default_rng(0)
     errors, covered = [], []
@@ -29,6 +29,14 @@ def test_estimates_are_unbiased_and_intervals_cover(groups, size, shared):
             covered.append(low <= case.dice <= high)
     assert abs(np.mean(errors)) < 0.03
     assert 0.86 < np.mean(covered) < (0.95 if groups > 20 else 1)
+
+
+def test_under_five_groups_give_an_estimate_and_no_interval():
+    rng = np.random.default_rng(0)
+    estimators = [fit_estimator(outcomes(rng, 3, 15, 0.95)) for _ in range(30)]
+    errors = [own.estimate(case.signs) - case.dice for own in estimators for case in outcomes(rng, 40, 1)]
+    assert abs(np.mean(errors)) < 0.03
+    assert {own.interval(0.7) for own in estimators} == {(0, 1)}
 
 
 def test_other_cases_shape_the_interval_and_never_the_estimate():

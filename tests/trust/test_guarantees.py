@@ -1,8 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from trustseg.trust.fitted import StructureTrust, Trust
 from trustseg.trust.guarantees import LEVELS, Misses, Results, miss_curve, outer_outline
+from trustseg.trust.novelty import Reference
+from trustseg.trust.promises import terms_for
+from trustseg.trust.settings import TrustSettings
 
 
 def test_the_curve_counts_what_the_outline_misses():
@@ -98,7 +103,7 @@ def test_thresholds_by_hand():
 def terms(groups, dice=1.0):
     misses = Misses.of([LEVELS] * groups, list(map(str, range(groups))))
     trust = Trust({"lesion": StructureTrust(misses=misses)}, 3.0, results=results([0.9] * groups, [dice] * groups))
-    return trust.terms(0.1, 0.8)
+    return terms_for(replace(trust, references=(Reference(*np.ones((3, 2))),)), TrustSettings())
 
 
 @pytest.mark.parametrize("groups", [0, 8])

@@ -16,9 +16,9 @@ def maps_of(probability, heads, panel):
 
 def signs_with(monkeypatch, probability, panels):
     """The signs of a (K, n) probability from which these (P, R, n) panels are drawn."""
-    outlines = panels.reshape(-1, panels.shape[2])
+    outlines, probability = panels.reshape(-1, panels.shape[2]), probability[:, None]  # an image of one row
     monkeypatch.setattr("trustseg.trust.signs.draw_outlines", lambda maps, count, rng: outlines[:count])
-    return self_check(maps_of(probability, probability[None, 1:], panels.shape[1])).signs
+    return self_check(maps_of(probability, probability[None, 1:], panels.shape[1])).signs["soft"]
 
 
 @pytest.mark.parametrize("side", [20, 200, 600])
@@ -29,9 +29,11 @@ def test_sizes_and_own_dice_hold_however_large_the_structure(side):
         heads[head, : (head + 1) * side // 4] = 1
     share = heads.mean(0)
     result = self_check(maps_of(with_background(share[None]), heads[:, None], len(heads)))
-    np.testing.assert_allclose(result.size_ranges, [[side**2 / 4, 3 * side**2 / 4]], rtol=0.02)
-    assert result.signs.size == pytest.approx(side**2 / 2, rel=0.02)
-    assert result.signs.own_dice == pytest.approx(1)
+    np.testing.assert_allclose(
+        [(size.low, size.high) for size in result.sizes], [[side**2 / 4, 3 * side**2 / 4]], rtol=0.02
+    )
+    assert result.signs["soft"].size == pytest.approx(side**2 / 2, rel=0.02)
+    assert result.signs["soft"].own_dice == pytest.approx(1)
 
 
 def test_signs_by_hand(monkeypatch):

@@ -68,7 +68,7 @@ def model_of(out, label, run="seed-0"):
 
 
 def test_the_table_holds_what_evaluate_finds_for_each_model(done, data, run, tmp_path, monkeypatch):
-    monkeypatch.setattr("trustseg.workflows.evaluate.run.summarise", partial(summarise, repeats=2))
+    monkeypatch.setattr("trustseg.workflows.evaluate.results.summarise", partial(summarise, repeats=2))
     table = read_rows(done[0] / "results.csv")
     assert [row["method"] for row in table] == ROWS and list(table[0])[:3] == ["method", "soft_dice", "soft_dice_sd"]
     assert run("evaluate", model_of(done[0], ROWS[1]), data, "--out", tmp_path).exit_code == 0

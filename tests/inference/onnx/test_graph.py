@@ -44,7 +44,7 @@ def assert_same_predictions(source, shapes):
     images = [from_array(rng.normal(size=(1, *shape)).astype(np.float32), ndim, 1) for shape in shapes]
     references = fit_references([case.summaries for case in source.maps(images)], ["one group"] * len(images))
     fitted = {task.structure.name: StructureTrust(Calibration(1.2)) for task in source.tasks}
-    models = [Model(each, Trust(fitted, 1e9, references=references)) for each in (source, convert(source, "model")[1])]
+    models = [Model(each, Trust(fitted, 1e9, references=references)) for each in (source, convert(source, "model")[0])]
     for index, image in enumerate(images):
         wanted, found = (model.predict(image.array, flips=index == 0) for model in models)
         assert found.structures == wanted.structures
