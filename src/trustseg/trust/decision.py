@@ -26,6 +26,7 @@ class Finding:
     expected: float
     weakest: str = ""  # the class or structure to name for a low estimate; nothing if there is only one
     oddity: str = ""  # a whole sentence, if the outline is unusual
+    unmarked: bool = False  # whether an empty mask bars it from being accepted
 
     @property
     def outline(self) -> str:
@@ -52,7 +53,7 @@ def decide(
         return Decision("review", f"The model found {found}. Check that nothing was missed.", suspect, empty[0])
     if odd := [name for name, one in findings.items() if one.oddity]:
         return Decision("review", findings[odd[0]].oddity, suspect, odd[0])
-    unmarked = [name for name, one in findings.items() if one.check.unmarked]
+    unmarked = [name for name, one in findings.items() if one.unmarked]
     if accept_from is not None and expected >= accept_from and not unmarked:
         return Decision("accept", "Expected to agree well with the raters.", 1 - expected - 1e-9)
     name = min(unmarked or findings, key=lambda name: findings[name].expected)

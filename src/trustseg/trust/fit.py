@@ -169,14 +169,15 @@ def _results(
 
 
 def refit_trust(
-    old: Trust, base: Trust, kept: Sequence[HeldOut], settings: TrustSettings
+    old: Trust, base: Trust, kept: Sequence[HeldOut], settings: TrustSettings, anew: bool = False
 ) -> tuple[Trust, list[HeldOut]]:
     """On the cases of one site, which `old` scored for novelty. Also returns them with their new novelty.
 
     A site that is unfamiliar gets references of its own: raising the old alarm level would let corrupted images pass.
+    `anew` says that the old references were fitted on some of these cases, which they would find far too ordinary.
     """
     strange = group_means((case.group, float(not case.novelty <= old.alarm_level)) for case in kept).mean()
-    if old.references and strange <= 2 * settings.false_alarms:
+    if old.references and not anew and strange <= 2 * settings.false_alarms:
         fitted = fit_trust(replace(base, references=old.references), [], kept, settings, old.alarm_level)
         return fitted, list(kept)
     summaries, groups = [case.summaries for case in kept], [case.group for case in kept]
@@ -186,11 +187,12 @@ def refit_trust(
 
 
 def left_out_trusts(
-    trust: Trust, kept: Sequence[HeldOut], settings: TrustSettings
+    trust: Trust, kept: Sequence[HeldOut], settings: TrustSettings, level: float | None = None
 ) -> Iterator[tuple[list[int], Trust]]:
     """Parts of `kept`, each with the trust that the other groups give, so that it can be judged fairly."""
     group = np.unique([case.group for case in kept], return_inverse=True)[1]
     part = group % (20 if group.max() < 40 else 10)
     for number in np.unique(part):
         others = [case for case, own in zip(kept, part, strict=True) if own != number]
-        yield np.flatnonzero(part == number).tolist(), fit_trust(trust, [], others, settings) if others else trust
+        fitted = fit_trust(trust, [], others, settings, level) if others else trust
+        yield np.flatnonzero(part == number).tolist(), fitted

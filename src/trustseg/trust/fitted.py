@@ -130,7 +130,8 @@ class Trust:
                 for label, oddity in fitted.oddities(check).items()
                 for title in [class_title(structure, label, len(structures) > 1)]
             )
-            findings[name] = Finding(check, estimate.dice, weakest, next(oddities, ""))
+            unmarked = check.unmarked and bool(self.other_results)  # format 1 counted those cases in its promise
+            findings[name] = Finding(check, estimate.dice, weakest, next(oddities, ""), unmarked)
         expected, results = of_case(terms.measure, [one.dice for one in estimates.values()]), self.other_results
         typical = results[terms.measure].typical if terms.measure in results else self.typical_dice
         flagged = alarm(findings, novelty - self.alarm_level)

@@ -9,6 +9,7 @@ _PLACES = (
     *("left", "middle", "right"),
     *("lower left", "bottom", "lower right"),
 )
+ALL_ROUND = "all round"
 _STANDS_OUT = 0.22  # a ninth's share of the doubt; spread evenly round an outline, each has about an eighth
 
 
@@ -17,9 +18,12 @@ def locate(grid: Geometry, places: np.ndarray, doubt: np.ndarray, marked: np.nda
     indices, turn, words = np.unravel_index(places, grid.shape), grid.display_turn(), ""
     weights = doubt.astype(float) ** 2  # so that a wide haze doesn't outweigh a real mistake
     if len(turn) == 3:
+        if not weights.any():
+            return ""
         slices = indices[turn[0][0]]
         worst = int(np.bincount(slices, weights).argmax())
         weights, words = weights * (slices == worst), f" in slice {worst + 1}"
+        marked = marked & (slices == worst)  # the outline that a reviewer sees there
     if not (marked.any() and weights.any()):
         return words.strip()
     thirds = []
@@ -28,4 +32,4 @@ def locate(grid: Geometry, places: np.ndarray, doubt: np.ndarray, marked: np.nda
         third = (3 * (indices[axis] + 0.5 - low) / (high - low)).clip(0, 2).astype(int)
         thirds.append(2 - third if flipped else third)
     shares = np.bincount(3 * thirds[0] + thirds[1], weights, 9) / weights.sum()
-    return (f"at its {_PLACES[shares.argmax()]}" if shares.max() >= _STANDS_OUT else "all round") + words
+    return (f"at its {_PLACES[shares.argmax()]}" if shares.max() >= _STANDS_OUT else ALL_ROUND) + words

@@ -5,7 +5,7 @@ from dataclasses import replace
 from trustseg.errors import InputError
 from trustseg.trust.fitted import Terms, Trust
 from trustseg.trust.guarantees import CONFIDENCE, MOST_GROUPS, Results, groups_for_accepting, groups_for_outline
-from trustseg.trust.intervals import interval_caution
+from trustseg.trust.intervals import LEAST_GROUPS, interval_caution
 from trustseg.trust.settings import MEASURES, RATERS, TrustSettings
 
 _ASSUMPTION = (
@@ -29,15 +29,30 @@ def terms_for(trust: Trust, asked: TrustSettings, networks: int = 1) -> Terms:
     promises = [_outline_promise(trust, name, level, asked.max_miss) for name, level in levels.items()]
     promises.append(_accept_promise(results, threshold, target, measure))
     if threshold is not None or any(level is not None for level in levels.values()):
-        promises.append(_ASSUMPTION.format(groups=trust.results.groups))
-        if trust.folds:
-            shipped = "their mean" if networks > 1 else "one more network, trained on all cases"
-            promises[-1] += " " + _FOLDS.format(folds=trust.folds, shipped=shipped)
-    counts = [part.estimator.groups for part in trust.structures.values() if part.estimator.groups is not None]
-    if counts and (caution := interval_caution(min(counts))):
-        promises.append(caution)
+        promises.append(assumption(trust, networks))
+    promises += _interval_cautions(trust, measure)
     terms = Terms(measure, target, asked.max_miss, levels, threshold, tuple(promises))
     return terms if trust.references else withdrawn(terms, "these outputs have not been through trustseg calibrate")
+
+
+def assumption(trust: Trust, networks: int) -> str:
+    shipped = "their mean" if networks > 1 else "one more network, trained on all cases"
+    folds = " " + _FOLDS.format(folds=trust.folds, shipped=shipped) if trust.folds else ""
+    return _ASSUMPTION.format(groups=trust.results.groups) + folds
+
+
+def _interval_cautions(trust: Trust, measure: str) -> list[str]:
+    counts = [part.estimators.get(measure, part.estimator).groups for part in trust.structures.values()]
+    if (groups := min((count for count in counts if count is not None), default=None)) is None:
+        return []
+    cautions = list(filter(None, [interval_caution(groups)]))
+    rare = [name for name, part in trust.structures.items() if None in part.size_errors]
+    if rare and groups >= LEAST_GROUPS:
+        cautions.append(
+            f"Not every size range of {', '.join(rare)} is calibrated: a class needs {LEAST_GROUPS} held-out groups "
+            "that show it."
+        )
+    return cautions
 
 
 def withdrawn(terms: Terms, why: str) -> Terms:
@@ -53,6 +68,11 @@ def _target(trust: Trust, asked: TrustSettings) -> tuple[str, float]:
         )
     if not isinstance(asked.min_dice, str):
         return asked.measure, asked.min_dice
+    if not trust.references:
+        raise InputError(
+            "The level of a left-out rater is not known before calibrating.",
+            "Drop --min-dice raters, or run trustseg calibrate on these outputs first.",
+        )
     if trust.rater_dice is None:
         raise InputError(
             "The level of a left-out rater is not known, as no calibration case had two raters.",

@@ -6,7 +6,8 @@ from dataclasses import replace
 from trustseg.study.cases import Structure
 from trustseg.trust.decision import Decision
 from trustseg.trust.fitted import Assessment, Terms, Trust, class_title, of_case
-from trustseg.trust.promises import terms_for
+from trustseg.trust.location import ALL_ROUND
+from trustseg.trust.promises import assumption, terms_for
 from trustseg.trust.settings import TrustSettings
 from trustseg.trust.signs import SelfCheck
 
@@ -18,10 +19,11 @@ _AGREES = 0.95  # of the Dice expected of the model's own outline
 _OFF_SIZE = 1.1
 
 
-def second_opinion_terms(trust: Trust, asked: TrustSettings) -> Terms:
+def second_opinion_terms(trust: Trust, asked: TrustSettings, networks: int = 1) -> Terms:
     """The outer outline's promise is about the raters' marks, so it holds whatever mask is given."""
     terms = terms_for(trust, asked.model_copy(update={"measure": "soft", "min_dice": 0.8}))
-    promises = (*terms.promises[: len(terms.outer_levels)], _PROMISE)
+    assumed = [assumption(trust, networks)] * any(level is not None for level in terms.outer_levels.values())
+    promises = (*terms.promises[: len(terms.outer_levels)], *assumed, _PROMISE)
     return replace(terms, measure=asked.measure, accept_from=None, promises=promises)
 
 
@@ -43,15 +45,22 @@ def second_opinion(
         estimates[name] = replace(estimate, dice=scores[measure], interval=(0.0, 1.0), others=scores, sizes=sizes)
     if not all(0 <= estimate.dice <= 1 for estimate in estimates.values()):
         return replace(own, estimates=estimates)
-    structure = min(structures, key=lambda one: estimates[one.name].dice - own.estimates[one.name].dice)
+    # Before the lowering, which takes both to 0 where the model found nothing and is not trusted for that.
+    pairs = {name: [check[name].signs[measure].own_dice for check in (given, own_checks)] for name in estimates}
+    structure = min(structures, key=lambda one: pairs[one.name][0] - _AGREES * pairs[one.name][1])
     name, several = structure.name, len(structures) > 1
-    if estimates[name].dice >= _AGREES * own.estimates[name].dice:
+    agrees = pairs[name][0] >= _AGREES * pairs[name][1]
+    if agrees and (blank := [name for name, check in given.items() if not any(check.shapes)]):
+        name, nothing = blank[0], f"no {blank[0]}" if several else "nothing"
+        reason = f"The given mask marks {nothing}, and the model expects no more. Check that nothing was missed."
+    elif agrees:
         reason = "The given mask agrees with what the model expects raters to draw."
     else:
         faults = (_fault(class_title(structure, k, several), *size) for k, size in enumerate(estimates[name].sizes, 1))
         subject = f"The given outline of {name}" if several else "The given outline"
         reason = next(filter(None, faults), f"{subject} differs from what the model expects raters to draw")
-        reason += f"; it differs most {given[name].where}." if given[name].where else "."
+        where = given[name].where
+        reason += f"; it differs {'most ' * (not where.startswith(ALL_ROUND))}{where}." if where else "."
     expected = of_case(measure, [estimate.dice for estimate in estimates.values()])
     return replace(own, estimates=estimates, decision=Decision("review", reason, 1 - expected, name))
 

@@ -39,7 +39,7 @@ from trustseg.workflows.evaluate.promises import how_they_held
 from trustseg.workflows.evaluate.results import Evaluation, write_results
 from trustseg.workflows.evaluate.scoring import Scored, record_of
 from trustseg.workflows.messages import files_of, log_promises
-from trustseg.workflows.rated_cases import Subject, unseen
+from trustseg.workflows.rated_cases import Subject, check_promisable, unseen
 
 log = logging.getLogger(__name__)
 
@@ -92,6 +92,7 @@ def calibrate(
         owner.protect([*files_of(study), *old.files.paths()])
         cases = _usable(old, study, keep_test=split is None and subject.has_test_split(data, reading))
         settings = old.settings.asked(request)
+        check_promisable(settings, study.source, cases, old.bare)
         after, before = LeftOutScores(old, study), _Before(old, request)
 
         def watch(loaded: LoadedCase, rated: RatedCase, calibrated: CaseMaps) -> None:
@@ -104,12 +105,14 @@ def calibrate(
             after.records.clear()
             before.scored.clear()
         records = fitter.records([old.source], settings, watch=watch, known=old.trust.references)
-        trust, kept = refit_trust(old.trust, records.base, records.kept, settings)
-        used = cases[: len(kept)]
-        facts = _provenance(old, study, used) | records.facts
-        model = replace(old, trust=trust, settings=settings, seen=old.seen | identities(used), provenance=facts)
+        used = identities(cases[: len(records.kept)])
+        again = not used.isdisjoint(old.provenance.get("familiar_from", ()))
+        trust, kept = refit_trust(old.trust, records.base, records.kept, settings, again)
+        familiar = trust.references is old.trust.references
+        facts = _provenance(old, study, len(kept), used, familiar) | records.facts
+        model = replace(old, trust=trust, settings=settings, seen=old.seen | used, provenance=facts)
         model = _with_reading(model, study)
-        scored = after.scored(model, kept)
+        scored = after.scored(model, kept, trust.alarm_level if familiar else None)
         titles = out.resolve().name, "each group left out in turn"
         evaluation = write_results(out / EVALUATION, model, Request(), study, scored, titles)
         earlier = before.figures() or {"ece_near": evaluation.metrics["ece_near_before"]}
@@ -169,15 +172,23 @@ def _usable(model: Model, study: Study, keep_test: bool) -> list[Case]:
         )
     if isinstance(model.source, PredictionsSource):
         log.info("The promises hold only if the other model was not trained on these cases, which trustseg can't see.")
+    rated = {rating.structure for case in new for rating in case.ratings}
+    if unrated := [name for name in model.structures if name not in rated]:
+        raise InputError(
+            f"No case to calibrate on in {study.source} has a mask of {unrated[0]}, so its promises can't be renewed.",
+            "Give masks of every structure that the model outlines.",
+        )
     log.info("Calibrating on %s in %s.", count(len(new), "case"), count(groups, "group"))
     return spread_over_groups(new)
 
 
-def _provenance(old: Model, study: Study, used: Sequence[Case]) -> dict[str, Any]:
-    record = {"data": Path(study.source).name, "date": datetime.now(UTC).date().isoformat(), "cases": len(used)}
+def _provenance(old: Model, study: Study, cases: int, used: set[int], familiar: bool) -> dict[str, Any]:
+    """`familiar` says that the old references for novelty were kept."""
+    record = {"data": Path(study.source).name, "date": datetime.now(UTC).date().isoformat(), "cases": cases}
     return old.provenance | {
         "calibrations": [*old.provenance.get("calibrations", ()), record],
-        "calibrated_on": sorted({*old.provenance.get("calibrated_on", ()), *identities(used)}),
+        "calibrated_on": sorted({*old.provenance.get("calibrated_on", ()), *used}),
+        "familiar_from": old.provenance.get("familiar_from", []) if familiar else sorted(used),
     }
 
 

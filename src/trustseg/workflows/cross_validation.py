@@ -37,6 +37,7 @@ from trustseg.trust.settings import Request
 from trustseg.workflows.evaluate.left_out import SECONDS_TO_REPORT, LeftOutScores
 from trustseg.workflows.evaluate.results import Evaluation, write_results
 from trustseg.workflows.old_against_new import old_against_new
+from trustseg.workflows.rated_cases import check_promisable
 
 EVALUATION = "cross-validation"
 _AVERAGEABLE = ("levels", "dirichlet")  # the mean of two networks' whole draws is no plausible outline
@@ -70,6 +71,7 @@ def cross_validate(
     start: StartingModel | None = None,
 ) -> tuple[Model[TorchSource], Evaluation]:
     """Writes the model, and the evaluation out of fold. The other `processes` call `help_training` meanwhile."""
+    check_promisable(plan.trust, study.source, study.split("train"))
     processes.share((study, plan))
     trainer, tasks, cases = (
         FoldTrainer(study, plan, out, device, progress, start),

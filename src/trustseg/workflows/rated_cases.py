@@ -1,6 +1,7 @@
 """Opening a model, or another model's outputs, together with the rated cases to try it on."""
 
 import logging
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,7 +22,7 @@ from trustseg.study.listing.rows import split_name
 from trustseg.study.options import DataOptions
 from trustseg.study.problems import count
 from trustseg.trust.fitted import Trust
-from trustseg.trust.settings import TrustSettings
+from trustseg.trust.settings import RATERS, TrustSettings
 from trustseg.workflows.messages import log_problems
 
 log = logging.getLogger(__name__)
@@ -97,6 +98,18 @@ def _unchecked(study: Study, files: PredictionFiles) -> Model:
         bare += [one.bare for one in files.read(image, study.structures).values()]
     source = PredictionsSource(study.structures, (len(image.geometry.shape), len(image.array)), all(bare))
     return Model(source, Trust.unfitted(study.structures), TrustSettings(measure="mask"), study.options)
+
+
+def check_promisable(settings: TrustSettings, source: str, cases: Sequence[Case], bare: bool = False) -> None:
+    """Refuse before any work what no fit on these cases could give."""
+    if bare and settings.measure == "soft":
+        raise InputError("A mask alone has no soft Dice to estimate.", "Choose --measure mask or class.")
+    panels = (size for case in cases for size in Counter(rating.structure for rating in case.ratings).values())
+    if settings.min_dice == RATERS and max(panels, default=0) < 2:
+        raise InputError(
+            f"No case of {source} has two raters, so the level of a left-out rater can't be known.",
+            "Give min_dice a number, such as 0.8.",
+        )
 
 
 def unseen(cases: Sequence[Case], seen: frozenset[int]) -> list[Case]:

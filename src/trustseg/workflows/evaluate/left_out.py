@@ -26,11 +26,12 @@ class LeftOutScores:
     def __call__(self, loaded: LoadedCase, rated: RatedCase, calibrated: CaseMaps) -> None:
         self.records.append(record_of(self.model, self.study, loaded, rated.maps, calibrated.structures))
 
-    def scored(self, fitted: Model, kept: Sequence[HeldOut]) -> list[Scored]:
+    def scored(self, fitted: Model, kept: Sequence[HeldOut], level: float | None = None) -> list[Scored]:
+        """`level` is the alarm level, if these cases had no part in setting it."""
         found, asked = {}, fitted.terms(Request())
         # The target is the whole fit's, so that all cases are held to one.
         settings = fitted.settings.model_copy(update={"measure": asked.measure, "min_dice": asked.min_dice})
-        for indices, trust in left_out_trusts(fitted.trust, kept, fitted.settings):
+        for indices, trust in left_out_trusts(fitted.trust, kept, fitted.settings, level):
             terms = terms_for(trust, settings)
             for index in indices:
                 case = kept[index]

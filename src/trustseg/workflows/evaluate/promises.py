@@ -28,7 +28,7 @@ def outer_missed(case: Scored, name: str) -> float:
 
 def sizes_covered(case: Scored, name: str) -> float:
     """The share of the raters' sizes inside the stated range, over the classes that anyone drew."""
-    if name not in case.truths or case.assessment.unfamiliar:
+    if name not in case.truths or math.isnan(case.assessment.estimates[name].dice):  # unfamiliar, or not calibrated
         return math.nan
     pairs = zip(case.assessment.estimates[name].sizes, case.truths[name].sizes, strict=True)
     return mean_of_defined(
