@@ -143,7 +143,7 @@ def test_a_missing_package_gives_the_install_line(run, tmp_path, monkeypatch, pa
         ("model.onnx", lambda content: content[:-100], "model.onnx is cut off"),
         ("fitted.safetensors", lambda content: b"", "fitted.safetensors is cut off"),
         ("export.json", lambda content: content[:-100], "export.json is damaged"),
-        ("export.json", lambda content: content.replace(b'"format": 1', b'"format": 99', 1), "Upgrade trustseg"),
+        ("export.json", lambda content: content.replace(b'"format": 2', b'"format": 99', 1), "Upgrade trustseg"),
         ("export.json", lambda content: content.replace(b'"multiple"', b'"other"'), "damaged at multiple"),
         ("model.onnx", None, "model.onnx is missing"),
         ("export.json", None, "no model.json or export.json"),

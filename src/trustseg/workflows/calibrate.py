@@ -148,6 +148,10 @@ class _Before:
 
 
 def _check(subject: Subject, out: Path) -> None:
+    try:
+        import sklearn  # noqa: F401  an installation that only predicts with exports lacks it
+    except ModuleNotFoundError as error:
+        raise InputError("Calibrating needs the package scikit-learn.", "Run: pip install scikit-learn") from error
     if is_model(out):
         raise InputError(f"{out} already holds a model.", "Calibrating writes a new one: choose another --out.")
     if subject.model and subject.places and not isinstance(subject.model.source, PredictionsSource):
@@ -162,6 +166,12 @@ def _usable(model: Model, study: Study, keep_test: bool) -> list[Case]:
     cases = [case for case in study.cases if not (keep_test and case.split == "test")]
     if len(cases) < len(study.cases):
         log.info("Left out: %s of the test split.", count(len(study.cases) - len(cases), "case"))
+    if reviewed := sum(case.reviewed for case in cases):
+        log.warning(
+            "Left out: %s from a review. Masks that began as a model's outline back no promise.",
+            count(reviewed, "case"),
+        )
+        cases = [case for case in cases if not case.reviewed]
     new = unseen(cases, model.seen - frozenset(model.provenance.get("calibrated_on", ())))
     if len(new) < len(cases):
         log.warning("Left out: %s whose groups helped to make the model.", count(len(cases) - len(new), "case"))

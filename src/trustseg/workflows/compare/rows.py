@@ -46,6 +46,11 @@ def read_rows(methods: str | Sequence[str], shared: Settings) -> list[Entrant]:
         if fixed := fixed + [f"training.{key}" for key in _THE_SAME_FOR_ALL if key in row.settings.get("training", {})]:
             cause = f"The row '{row.label}' sets {fixed[0]}, but all rows have the same data, budget and seeds."
             raise InputError(cause, "Remove it from the row, and give it as an option or in --config.")
+        if any(combine(shared, row.settings).get("training", {}).get(key) for key in ("folds", "ship")):
+            raise InputError(
+                f"The row '{row.label}' sets training.folds or training.ship, which only train reads.",
+                "Remove both from the settings. To cross-validate a comparison, give it --folds.",
+            )
         with _blamed(row):
             warn_of_unread(with_defaults(combine(shared, row.settings)))
     return rows

@@ -17,12 +17,17 @@ from trustseg.report.evaluation.verdict import Verdict, judge
 from trustseg.report.glossary import hd95_units
 from trustseg.strict_json import plain
 from trustseg.study.cases import Case, Study
+from trustseg.study.problems import count
 from trustseg.trust.settings import MEASURES, Request
 from trustseg.workflows.evaluate.model_card import limits, model_card
 from trustseg.workflows.evaluate.promises import check_promises, how_they_held, outer_missed, sizes_covered
 from trustseg.workflows.evaluate.scoring import Scored, worst_cases
 
 FILES = ("metrics.json", "cases.csv", "report.html")
+_REVIEWED = (
+    "The masks of {} come from a review, where they began as a model's outline. They flatter that model, and they are "
+    "no fair sample of its cases."
+)
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,9 @@ def write_results(
     verdict, unit = judge(summary, records, checks, seen, unfamiliar, measure), " or ".join(hd95_units(records))
     if model.bare:
         verdict = replace(verdict, cautions=(BARE, *verdict.cautions))
+    names = {record.case for record in records}
+    if reviewed := sum(case.reviewed for case in study.cases if case.name in names):
+        verdict = replace(verdict, cautions=(*verdict.cautions, _REVIEWED.format(count(reviewed, "case"))))
     facts = {"hd95_unit": unit, "split": split, "seen_cases": seen, "measure": terms.measure}
     metrics, rows = summary.to_json() | facts | how_they_held(scored, terms.measure), _rows(study, model, scored)
     write_json(out / "metrics.json", metrics)
