@@ -1,0 +1,102 @@
+"""An outline's shape, size, score and place of most doubt, by hand."""
+
+import math
+
+import nibabel
+import numpy as np
+import pytest
+
+from trustseg.geometry import Geometry
+from trustseg.image import ImageRef
+from trustseg.io.read import read_image
+from trustseg.trust.location import locate
+from trustseg.trust.shapes import UsualShape, measure_shapes
+from trustseg.trust.signs import mask_scores
+from trustseg.trust.sizes import Size, fit_size_errors
+
+
+def test_shapes_by_hand():
+    mask = np.zeros((20, 40), np.uint8)
+    mask[0:10, 0:5] = mask[0:10, 15:20] = 1
+    mask[10:20, 30:40] = mask[19, 0] = 3  # with a speck, which is no part
+    first, second, third = measure_shapes(mask, 4, Geometry(mask.shape, (0.5, 0.5)))
+    assert first == pytest.approx((math.log(25), math.log(2), 0.25, 0.25))
+    assert second is None and third[:2] == pytest.approx((math.log(101 / 4), 0))
+
+
+def shape(size=100, parts=1, row=0.5):
+    return math.log(size), math.log(parts), row, 0.5
+
+
+@pytest.mark.parametrize(
+    ("found", "words"),
+    [
+        (shape(140, 2, 0.58), ""),
+        (shape(300), "is unusually large: 3 times the usual size"),
+        (shape(25), "is unusually small: 0.25 times the usual size"),
+        (shape(parts=4), "has 4 parts, where the usual number is 1"),
+        (shape(row=0.7), "lies in an unusual place"),
+        (None, "is missing, though every held-out case had one"),
+    ],
+)
+def test_what_is_unusual_is_named_once_nine_groups_show_what_is_usual(found, words):
+    assert UsualShape.of([shape()] * 9, "abcdefghi").oddity(found) == words
+    assert UsualShape.of([shape()] * 9, "abcdefghh").oddity(found) == ""
+
+
+def test_a_class_that_is_sometimes_absent_may_be_missing():
+    assert UsualShape.of([shape()] * 9 + [None], "abcdefghij").oddity(None) == ""
+
+
+def test_sizes_by_hand():
+    size = Size(2500, 1600, 4900)  # the roots are 50, 40 and 70, so a unit is 11.5 below and 21.5 above
+    assert [size.error(drawn) for drawn in (27**2, 2500, 93**2)] == pytest.approx([-2, 0, 2])
+    assert size.range((-2, 2)) == (27**2, 93**2) and size.range(None) == (1600, 4900)
+    assert size.range((1, 2))[0] == 2500 and size.range((-9, -1)) == (0, 2500)
+    absent = [(group, Size(0, 0, 0), np.zeros(2)) for group in "abcd"]
+    assert fit_size_errors([*absent, ("e", size, np.array([2400, 2700]))]) is None
+
+
+def test_mask_scores_by_hand():
+    mask, references = np.array([1, 1, 2, 2, 0], np.uint8), np.array([[1, 0, 2, 2, 0], [1, 1, 255, 255, 0]], np.uint8)
+    scores = {key: own.tolist() for key, own in mask_scores(mask, references, 3).items()}
+    expected = {"1": [2 / 3, 1], "2": [1, 1], "mask": [5 / 6, 1], "class": [2 / 3, 1]}
+    assert scores == {key: pytest.approx(own) for key, own in expected.items()}
+    blank = np.zeros(5, np.uint8)
+    assert {key: own.tolist() for key, own in mask_scores(blank, np.stack([blank, mask.clip(0, 1)]), 2).items()} == {
+        "mask": [1, 0],
+        "class": [1, 0],
+    }
+
+
+def where(grid, doubt, marked):
+    return locate(grid, np.arange(doubt.size), doubt.ravel(), marked.ravel())
+
+
+@pytest.mark.parametrize(
+    ("place", "words"),
+    [
+        (np.s_[20, 28], "at its upper right"),
+        (np.s_[29, 24], "at its bottom"),
+        (np.s_[24, 2], "at its left"),
+        (np.s_[20:29, 20:29], "all round"),
+        (np.s_[:0], ""),
+    ],
+)
+def test_the_place_is_told_within_the_outline(place, words):
+    doubt, marked = np.zeros((30, 30)), np.zeros((30, 30), bool)
+    doubt[place], marked[20:29, 20:29] = 0.5, True
+    assert where(Geometry(doubt.shape), doubt, marked) == words
+
+
+@pytest.mark.parametrize("flipped", [False, True])
+def test_in_a_volume_it_is_told_as_the_slice_is_shown_and_numbered_as_in_the_file(tmp_path, flipped):
+    """The patient's right is shown on the left, and the front at the top."""
+    doubt, marked = np.zeros((12, 12, 6), np.float32), np.zeros((12, 12, 6), bool)
+    marked[:, :, 0] = marked[:3, :3, 1] = True  # what other slices hold plays no part
+    doubt[2, 2, 1] = 0.5
+    turn, affine = (np.s_[::-1, ::-1, ::-1], np.diag([-1, -1, -1, 1])) if flipped else (np.s_[:], np.eye(4))
+    nibabel.save(nibabel.Nifti1Image(doubt[turn], affine), tmp_path / "scan.nii.gz")
+    image = read_image(ImageRef((tmp_path / "scan.nii.gz",)))
+    assert where(image.geometry, image.array[0], marked[turn]) == f"at its upper left in slice {5 if flipped else 2}"
+    assert where(image.geometry, 0 * doubt, marked) == ""

@@ -1,0 +1,170 @@
+"""Seeded simulations of the whole fit, as with folds: the same cases fit the estimates and back the promises."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+from held_out_samples import BASE, HARDER, ORGAN, SETTINGS, Site
+
+from trustseg.errors import InputError
+from trustseg.trust import fit
+from trustseg.trust.fit import fit_trust, left_out_trusts
+from trustseg.trust.guarantees import LEVELS, Results
+from trustseg.trust.promises import acceptance_table, terms_for
+from trustseg.trust.settings import TrustSettings
+
+ASKED = {measure: TrustSettings(measure=measure) for measure in ("soft", "mask", "class")}
+ASKED["left-out"] = TrustSettings(min_dice="raters")  # which is 0.8 too
+STUDIES = {(5, 3): 30, (20, 1): 25, (100, 1): 8}  # groups and their size: how many such studies
+
+
+@cache
+def studies(groups, size):
+    """Fitted trusts, each with future cases of its site."""
+    rng = np.random.default_rng(groups)
+    sites = [Site(rng) for _ in range(STUDIES[groups, size])]
+    return [(site.fitted(groups, size), site.cases(800 // len(sites))) for site in sites]
+
+
+@cache
+def judged(groups, size, measure):
+    """For each study, what its trust says of the future cases beside how they turned out."""
+    return [
+        [(trust.assess([ORGAN], case.checks, case.novelty, terms), case.truths["organ"]) for case in future]
+        for trust, future in studies(groups, size)
+        for terms in [terms_for(trust, ASKED[measure])]
+    ]
+
+
+def familiar(*study):
+    return [(said.estimates["organ"], truth) for own in judged(*study) for said, truth in own if not said.unfamiliar]
+
+
+@pytest.mark.parametrize(("study", "least"), [((20, 1), 0.03), ((100, 1), 0.07)])
+def test_the_outer_outline_misses_no_more_than_promised(study, least):
+    missed = np.mean(
+        [truth.misses[np.searchsorted(LEVELS, one.outer_level)] for one, truth in familiar(*study, "soft")]
+    )
+    assert least < missed <= 0.1
+
+
+@pytest.mark.parametrize("measure", ASKED)
+@pytest.mark.parametrize("study", STUDIES, ids=str)
+def test_nine_in_ten_scores_lie_in_their_interval(study, measure):
+    covered = [one.interval[0] <= truth.scores[measure] <= one.interval[1] for one, truth in familiar(*study, measure)]
+    assert 0.86 < np.mean(covered) < (0.94 if study[0] >= 20 else 0.98)
+
+
+@pytest.mark.parametrize("study", STUDIES, ids=str)
+def test_nine_in_ten_raters_sizes_lie_in_a_range_that_calibrating_made_narrow(study):
+    pairs = [pair for one, truth in familiar(*study, "soft") for pair in zip(one.sizes, truth.sizes, strict=True)]
+    covered = np.mean([(low <= drawn) & (drawn <= high) for (_, low, high), drawn in pairs])
+    assert 0.86 < covered < (0.94 if study[0] >= 20 else 0.98)
+    assert np.mean([high / low for (_, low, high), _ in pairs]) < 1.5  # from 4.75
+
+
+@pytest.mark.parametrize("measure", ASKED)
+def test_good_cases_are_accepted_and_reach_the_target(measure):
+    accepted = [
+        [truth.scores[measure] for said, truth in own if said.decision.action == "accept"]
+        for own in judged(100, 1, measure)
+    ]
+    assert sum(map(len, accepted)) > 0.45 * 800
+    assert all(np.mean(own) >= 0.8 for own in accepted if own)
+
+
+def just_short(rng, logit):
+    return {key: rng.beta(7.95, 2.05) for key in HARDER}
+
+
+def rare_disasters(rng, logit):
+    return {key: 0.0 if rng.random() < 0.19 else rng.uniform(0.96, 1) for key in HARDER}
+
+
+@pytest.mark.parametrize("quality", [just_short, rare_disasters])
+def test_few_studies_accept_where_the_signs_tell_nothing_and_the_mean_falls_short(quality):
+    """A fit that had seen a case's score would pick out the lucky ones."""
+    rng = np.random.default_rng(0)
+    trusts = [Site(rng, quality).fitted(40) for _ in range(20)]
+    wrongly = [terms_for(trust, asked).accept_from is not None for trust in trusts for asked in ASKED.values()]
+    assert np.mean(wrongly) <= 0.1
+
+
+def test_the_estimate_that_backs_the_promise_ignores_its_own_groups_scores():
+    cases = [replace(case, novelty=0.0) for case in Site(np.random.default_rng(0)).cases(10, 2)]
+    ruined = replace(cases[0].truths["organ"], scores=dict.fromkeys(HARDER, 0.0))
+    changed = [replace(cases[0], truths={"organ": ruined}), *cases[1:]]
+    one, other = (fit_trust(BASE, [], own, SETTINGS).results.expected for own in (cases, changed))
+    assert len(one) == 20 and one[:2] == other[:2] and one[2] != other[2]
+
+
+@pytest.mark.parametrize("groups", [3, 25, 60])
+def test_each_case_is_judged_once_by_a_fit_without_its_group(monkeypatch, groups):
+    monkeypatch.setattr(fit, "fit_trust", lambda base, choose, kept, *_: {case.group for case in [*choose, *kept]})
+    cases = Site(np.random.default_rng(0)).cases(groups, 2)
+    parts, everyone = list(left_out_trusts(BASE, cases, SETTINGS)), {case.group for case in cases}
+    assert sorted(index for indices, _ in parts for index in indices) == list(range(len(cases)))
+    assert all(seen == everyone - {cases[index].group for index in indices} for indices, seen in parts)
+
+
+def test_cases_are_judged_by_the_alarm_level_that_the_model_keeps():
+    cases = Site(np.random.default_rng(0)).cases(3)
+    assert {trust.alarm_level for _, trust in left_out_trusts(BASE, cases, SETTINGS, 0.25)} == {0.25}
+
+
+@pytest.mark.parametrize(("groups", "words"), [(4, "has no interval"), (5, "only 5 groups"), (19, None)])
+def test_few_groups_are_owned_up_to_however_many_cases_they_hold(groups, words):
+    site = Site(np.random.default_rng(0))
+    trust, case = site.fitted(groups, 6), site.cases(1)[0]
+    terms = terms_for(trust, SETTINGS)
+    said = [line for line in terms.promises if "interval" in line]
+    assert [words in line for line in said] == [True] * bool(words)
+    assert (trust.assess([ORGAN], case.checks, 0, terms).estimates["organ"].interval == (0, 1)) == (groups < 5)
+
+
+def test_a_measure_or_a_class_that_few_groups_show_is_owned_up_to():
+    cases = Site(np.random.default_rng(0)).cases(20)
+    for case in cases[3:]:
+        del case.truths["organ"].scores["left-out"]
+        case.truths["organ"].sizes[1] = 0
+        case.checks["organ"].sizes[1] = replace(case.checks["organ"].sizes[1], mask=0)
+    trust = fit_trust(BASE, [], cases, SETTINGS)
+    assert "has no interval" in terms_for(trust, ASKED["left-out"]).promises[-1]
+    assert "Not every size range of organ" in terms_for(trust, SETTINGS).promises[-1]
+
+
+def test_the_groups_said_to_be_needed_are_about_enough():
+    rng = np.random.default_rng(0)
+
+    def results(groups):
+        return Results(groups, tuple(range(groups)), (0.82,) * groups, tuple(rng.beta(34.4, 5.6, groups)))
+
+    needed = int(np.median([results(15).groups_needed(0.8) for _ in range(15)]))
+    rates = [
+        np.mean([results(round(needed * k)).accept_from(0.8) is not None for _ in range(40)]) for k in (0.7, 1, 1.4)
+    ]
+    assert rates[0] < 0.2 < rates[1] and rates[2] > 0.8
+    assert results(15).groups_needed(0.9) is None
+
+
+def test_the_table_gives_a_share_or_what_it_would_take():
+    rows = {line.split()[0]: line for line in acceptance_table(studies(100, 1)[0][0])[1:]}
+    assert all(f"--measure {measure}" in rows["--min-dice"] for measure in ("soft", "mask", "class"))
+    assert rows["0.7"].count("%") == 3 and "%" not in rows["0.95"] and "Dice of 0.800" in rows["raters"]
+    assert "more patients" in "".join(acceptance_table(studies(20, 1)[0][0]))
+
+
+def test_a_model_with_folds_says_how_far_its_promises_carry():
+    trust = replace(studies(20, 1)[0][0], folds=5)
+    for networks, words in ((5, "it is their mean"), (1, "it is one more network")):
+        assert any(words in line and "not proven" in line for line in terms_for(trust, SETTINGS, networks).promises)
+
+
+@pytest.mark.parametrize(
+    ("lacking", "asked", "words"),
+    [({"rater_dice": None}, "left-out", "two raters"), ({"other_results": {}}, "mask", "soft Dice alone")],
+)
+def test_what_was_never_measured_is_not_promised(lacking, asked, words):
+    with pytest.raises(InputError, match=words):
+        terms_for(replace(studies(20, 1)[0][0], **lacking), ASKED[asked])
