@@ -45,6 +45,7 @@ from trustseg.workflows.cross_validation import EVALUATION, cross_validate, with
 from trustseg.workflows.evaluate.results import Evaluation
 from trustseg.workflows.messages import files_of, full_disk_explained, log_promises, logged_to
 from trustseg.workflows.old_against_new import TABLE, TIME_SHARE, old_against_new
+from trustseg.workflows.rated_cases import check_promisable
 from trustseg.workflows.settings import gather_settings
 from trustseg.workflows.training_data import TrainingData
 
@@ -162,6 +163,9 @@ def _lead(
                 plan, earlier = with_shipping(plan, study), seconds_trained(out, size)
             else:
                 _check_batch(plan, size)
+                check_promisable(
+                    plan.trust, study.source, study.split("calibration") + study.split("val") or study.cases
+                )
                 earlier = checkpoint.notes["tally"]["seconds"] if checkpoint else 0.0
             clock = Clock(started - earlier, 60 * (plan.training.minutes or math.inf))
             place, evaluation = able_to_run(place, plan.input.ndim), None

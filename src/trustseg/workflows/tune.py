@@ -41,6 +41,8 @@ from trustseg.workflows.train import Trained, make_room_for_model
 log = logging.getLogger(__name__)
 
 _FILES = (WEIGHTS, "plan.yaml", "tuning.csv", "report.html", "tune.log")
+# Tuning refits the trust, and may learn from cases that had only been held out.
+_OUTDATED_FACTS = ("never_trained_on", "calibrated_on", "calibrations", "familiar_from")
 
 
 def tune(
@@ -204,8 +206,6 @@ def _provenance(model: Model[TorchSource], tuning: Tuning, tuned: Tuned) -> dict
     steps = tuned.history[-1]["step"]
     record |= plain({"steps_taken": steps, "gain": tuned.gain, "negligible": not gained(tuned.history, tuned.kept)})
     record["out_of_time"] = bool(tuning.minutes) and steps < FEW_STEPS
-    model = replace(
-        model, provenance={k: v for k, v in model.provenance.items() if k != "never_trained_on"}
-    )  # val tunes
     record["date"] = datetime.now(UTC).date().isoformat()
-    return model.provenance | {"tunings": [*model.provenance.get("tunings", ()), record]}
+    facts = {key: value for key, value in model.provenance.items() if key not in _OUTDATED_FACTS}
+    return facts | {"tunings": [*facts.get("tunings", ()), record]}
