@@ -1,11 +1,13 @@
 """How an image and its maps are laid out for looking at: upright slices of bounded size, grey levels, and doubt."""
 
+import itertools
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from trustseg.image import Image
+from trustseg.io.formats.dicom_series import Layout
 from trustseg.report.views import StructureView
 
 MAX_SIDE = 2048  # pixels, for a picture
@@ -14,6 +16,7 @@ MAX_SLICES = 512
 MAX_CHANNELS = 8
 AIR = -1024  # Hounsfield units; anything lower is a CT scanner's padding
 LEAST_DOUBT = 0.05  # below this, no region deserves a mark
+_COURSES = ("LR", "PA", "IS")  # from where to where each RAS axis runs
 
 
 class Display:
@@ -23,7 +26,7 @@ class Display:
     """
 
     def __init__(self, image: Image, max_side: int = MAX_SIDE) -> None:
-        self._geometry = image.geometry
+        self._geometry, self._header = image.geometry, image.header
         self.is_volume = len(image.geometry.shape) == 3
         self.full_shape = self._upright(image.array).shape[-3:]
         side = min(max_side, MAX_VOLUME_SIDE) if self.is_volume else max_side
@@ -32,9 +35,10 @@ class Display:
         self.image = self(image.array)[:MAX_CHANNELS]
         self.shape = self.image.shape[1:]
         self.is_colour = not self.is_volume and len(image.array) == 3
-        self.is_ct = image.modality == "CT"
+        self.is_ct = image.modality == "CT" if image.modality else _holds_hounsfield_units(self.image)
         spacing = image.geometry.display_spacing
         self.has_spacing = spacing is not None
+        self.spacing = (1.0, 1.0, 1.0, *map(float, spacing or ()))[-3:]  # of the full grid
         height, width = spacing[-2:] if spacing is not None else (1.0, 1.0)
         self.pixel = (float(height) * self.steps[1], float(width) * self.steps[2])
 
@@ -44,6 +48,43 @@ class Display:
     def _upright(self, array: np.ndarray) -> np.ndarray:
         upright = self._geometry.to_display(array)
         return upright if self.is_volume else upright[..., None, :, :]
+
+    def _origin(self, axis: int) -> tuple[int, bool] | None:
+        """The image's own axis that a displayed one is, and whether it is flipped. None if it has only one index."""
+        shape = self._geometry.shape
+        for own, indices in enumerate(np.indices(shape, sparse=True)):
+            along = np.moveaxis(self._upright(np.broadcast_to(indices, shape)), axis, 0)[:, 0, 0]
+            if along[0] != along[-1]:
+                return own, bool(along[0])
+        return None
+
+    def courses(self) -> list[str] | None:
+        """From which side of the patient to which each displayed axis runs, such as "AP". None if that isn't known."""
+        affine = self._geometry.affine
+        if affine is None or not (self.is_volume or isinstance(self._header, Layout)):
+            return None
+        origins = [self._origin(axis) for axis in range(3)]
+        runs = np.array([affine[:3, of[0]] * (-1 if of[1] else 1) if of else np.zeros(3) for of in origins])
+        cosines = np.abs(runs) / np.maximum(np.linalg.norm(runs, axis=1, keepdims=True), 1e-30)
+        nearest = max(itertools.permutations(range(3)), key=lambda order: cosines[:, order].trace())
+        return [_COURSES[world][:: -1 if run[world] < 0 else 1] for run, world in zip(runs, nearest, strict=True)]
+
+    def slice_numbers(self, axis: int = 0) -> list[int]:
+        """What the file calls each slice of the full grid: DICOM's instance numbers, or else its index from 1."""
+        own, flipped = self._origin(axis) or (None, False)
+        numbers = list(range(1, self.full_shape[axis] + 1))
+        if own == 0 and self.is_volume and isinstance(layout := self._header, Layout):
+            instances = [group[0].order[-2] for group in layout.frames]
+            if not layout.filled and len(set(instances)) == len(numbers) and np.isfinite(instances).all():
+                numbers = [int(number) for number in instances]
+            elif layout.descends:
+                numbers.reverse()
+        return numbers[::-1] if flipped else numbers
+
+    def slice_label(self, index: int) -> str:
+        """Such as "slice 14 of 20", for an index of the thinned grid. Empty in 2D."""
+        numbers = self.slice_numbers()
+        return f"slice {numbers[index * self.steps[0]]} of {max(numbers)}" if self.is_volume else ""
 
     def channels(self) -> list[np.ndarray]:
         """The images to choose from: one (slices, rows, columns, 3) in colour, or a (slices, rows, columns) each."""
@@ -94,6 +135,15 @@ def _sample(channel: np.ndarray, size: int = 250_000) -> np.ndarray:
     return values if values.size else np.zeros(1)
 
 
+def _holds_hounsfield_units(image: np.ndarray) -> bool:
+    """NIfTI and NRRD don't name the modality. CT shows by its air, or in a close crop by its fat, both below zero."""
+    if len(image) != 1 or image.dtype.kind not in "if":
+        return False
+    values = _sample(image[0], 20_000)
+    air, fat = (np.mean((low < values) & (values < high)) for low, high in ((-1100, -800), (-200, -30)))
+    return bool(air > 0.02 or (fat > 0.02 and not (values % 1).any()))
+
+
 def quantise(values: np.ndarray, top: float, steps: int) -> np.ndarray:
     """0 to `top` as the whole numbers 0 to `steps`. NaN becomes 0."""
     scaled = np.multiply(values, steps / top, dtype=np.result_type(values, np.float32))
@@ -112,17 +162,22 @@ class Doubt:
 
 
 def find_doubt(structure: StructureView, display: Display) -> Doubt:
-    """Find the patch, an eighth of the slice wide, with the most aleatoric plus epistemic uncertainty (each 0 to 1)."""
+    """Find the patch, an eighth of the slice wide, with the most aleatoric plus epistemic uncertainty (each 0 to 1).
+
+    Where neither is known, probabilities that favour no class stand for doubt.
+    """
     from scipy.ndimage import gaussian_filter
 
-    aleatoric, epistemic = display(structure.aleatoric), display(structure.epistemic)
+    maps = [(display(values), np.float32(top)) for values, top in structure.uncertainties().values()]
+    probability = display(structure.probability)
     slices, rows, columns = display.shape
     radius = max(rows * display.pixel[0], columns * display.pixel[1]) / 16
     block = (math.ceil(rows / 128), math.ceil(columns / 128))
     sigma = [radius / 2.5 / (size * step) for size, step in zip(display.pixel, block, strict=True)]
     peaks, places = [], []
     for index in range(slices):
-        doubt = np.nan_to_num(aleatoric[index] / np.float32(math.log(len(structure.classes))) + epistemic[index])
+        parts = [values[index] / top for values, top in maps] or [2 * (1 - probability[:, index].max(0))]
+        doubt = np.nan_to_num(np.sum(parts, 0, dtype=np.float32))
         smooth = gaussian_filter(_block_mean(doubt, block), sigma, mode="constant")
         peaks.append(float(smooth.max()))
         places.append(np.unravel_index(smooth.argmax(), smooth.shape))

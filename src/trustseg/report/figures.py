@@ -1,7 +1,6 @@
 """Matplotlib figures of one prediction, for notebooks."""
 
 import io
-import math
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,7 +8,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from trustseg.report.display import Display, Tones, find_doubt
-from trustseg.report.palette import LAYERS, class_colour
+from trustseg.report.palette import LAYERS, class_colour, rater_colour
 from trustseg.report.pictures import contours
 from trustseg.report.views import CaseView, StructureView
 
@@ -44,27 +43,36 @@ def _plot_outline(panel: Axes, structure: StructureView, display: Display, index
     for value, loops in contours(display(structure.mask)[index]).items():
         lines = LineCollection(loops, colors=class_colour(value - 1), linewidths=1.4, label=structure.classes[value])
         panel.add_collection(lines, autolim=False)
-    if len(structure.classes) > 2 and panel.collections:
+    references = list(structure.references)
+    for number, (label, outline) in enumerate(references):
+        loops = [loop for found in contours(display(outline)[index]).values() for loop in found]
+        lines = LineCollection(loops, colors=rater_colour(number), linewidths=1, label=label)
+        panel.add_collection(lines, autolim=False)
+    if (references or len(structure.classes) > 2) and panel.collections:
         drawn = list(panel.collections)
         legend = panel.legend(
             drawn, [""] * len(drawn), loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2, fontsize=8, frameon=False
         )
         for text, lines_drawn in zip(legend.get_texts(), drawn, strict=True):
             text.set(text=lines_drawn.get_label(), parse_math=False, usetex=False)
-    where = f", slice {index * display.steps[0] + 1} of {display.full_shape[0]}" if display.is_volume else ""
+    where = f", {display.slice_label(index)}" if display.is_volume else ""
     panel.set_title(structure.name + where, parse_math=False, usetex=False, fontsize=10)
 
 
 def _plot_maps(panels: np.ndarray, structure: StructureView, display: Display, index: int) -> None:
     count = len(structure.classes)
     probability = display(structure.probability)[:, index]
-    maps = (
-        ("Probability", probability[1], 1.0) if count == 2 else ("Highest probability", probability.max(0), 1.0),
-        ("Disagreement (aleatoric)", display(structure.aleatoric)[index], math.log(count)),
-        ("Model doubt (epistemic)", display(structure.epistemic)[index], 1.0),
-    )
-    for panel, layer, (title, values, top) in zip(panels, LAYERS, maps, strict=True):
-        drawn = panel.imshow(values.astype(np.float32), cmap=layer.colormap, vmin=0, vmax=top, origin="upper")
+    maps = {name: (display(values)[index], top) for name, (values, top) in structure.uncertainties().items()}
+    maps["probability"] = (probability[1] if count == 2 else probability.max(0), 1.0)
+    first = "Probability" if count == 2 else "Highest probability"
+    titles = (first, "Disagreement (aleatoric)", "Model doubt (epistemic)")
+    for panel, layer, title in zip(panels, LAYERS, titles, strict=True):
         panel.set_title(title, fontsize=10)
+        if layer.key not in maps:
+            panel.imshow(np.zeros(probability.shape[1:]), cmap="gray", vmin=-15, vmax=1)
+            panel.text(0.5, 0.5, "Not known", ha="center", va="center", transform=panel.transAxes)
+            continue
+        values, top = maps[layer.key]
+        drawn = panel.imshow(values.astype(np.float32), cmap=layer.colormap, vmin=0, vmax=top, origin="upper")
         bar = panel.figure.colorbar(drawn, cax=panel.inset_axes((0.1, -0.07, 0.8, 0.04)), orientation="horizontal")
         bar.ax.tick_params(labelsize=8)

@@ -21,9 +21,13 @@ _ABSOLUTE = re.compile(rf"(?<![^\s'\"(\[=])(?:/|[A-Za-z]:[\\/]|\\\\)(?:{_FOLDER}
 
 def write_page(out: Path, template: str, **content: Any) -> Path:
     target = out / "report.html"
-    page = _environment().get_template(template).render(**content)
-    write_text(target, page.encode(errors="replace").decode())  # file names need not be valid Unicode
+    write_text(target, render_page(template, **content))
     return target
+
+
+def render_page(template: str, **content: Any) -> str:
+    page = _environment().get_template(template).render(**content)
+    return page.encode(errors="replace").decode()  # file names need not be valid Unicode
 
 
 def hide_paths(text: object) -> str:

@@ -18,12 +18,17 @@ class StructureView:
     classes: tuple[str, ...]
     mask: np.ndarray  # (*spatial) class indices
     probability: np.ndarray  # (K, *spatial)
-    aleatoric: np.ndarray  # (*spatial), from 0 to ln K
-    epistemic: np.ndarray  # (*spatial), from 0 to 1
+    aleatoric: np.ndarray | None  # (*spatial), from 0 to ln K; None where it isn't known
+    epistemic: np.ndarray | None  # (*spatial), from 0 to 1; None where it isn't known
     outer: np.ndarray | None = None  # (*spatial) bool: the guaranteed outer outline, where there is one
     samples: Outlines = ()  # plausible outlines
     raters: Outlines = ()  # what each named rater is predicted to draw
-    references: Outlines = ()  # what the raters did draw; 255 is ignored
+    references: Outlines = ()  # what the raters did draw, or a second opinion on `mask`; 255 is ignored
+
+    def uncertainties(self) -> dict[str, tuple[np.ndarray, float]]:
+        """The maps of uncertainty that are known, by name, each with its greatest possible value."""
+        maps = {"aleatoric": (self.aleatoric, math.log(len(self.classes))), "epistemic": (self.epistemic, 1.0)}
+        return {name: (values, top) for name, (values, top) in maps.items() if values is not None}
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,8 @@ class ReviewRow:
     unfamiliar: bool
     sizes: tuple[SizeView, ...]
     expected_mask_dice: tuple[tuple[str, float], ...] = ()  # by the sizes' labels
+    structure: str = ""  # the one that the reason is about, if it is about one
+    mask_digest: str = ""  # changes with the case's masks, and a reviewer's decision then lapses
 
     def __post_init__(self) -> None:
         if self.unfamiliar:

@@ -6,7 +6,6 @@ travel inside scripts: one for the case, and one more for each further slab of a
 
 import base64
 import io
-import math
 import zlib
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -56,6 +55,9 @@ def pack_case(view: CaseView) -> Iterator[dict[str, Any]]:
         "fullShape": display.full_shape,
         "steps": display.steps,
         "pixel": display.pixel,
+        "spacing": display.spacing,
+        "courses": display.courses(),
+        "numbers": [display.slice_numbers(axis) for axis in range(3)] if display.is_volume else None,
         "millimetres": display.has_spacing,
         "colour": display.is_colour,
         "ct": display.is_ct,
@@ -87,6 +89,7 @@ class _Structure:
             "name": view.name,
             "classes": view.classes,
             "outer": view.outer is not None,
+            "maps": ["probability", *view.uncertainties()],
             "doubt": asdict(find_doubt(view, display)),
             "samples": self._pack_outlines("samples", view.samples),
             "raters": self._pack_outlines("raters", view.raters),
@@ -107,7 +110,7 @@ class _Structure:
 
     def pack(self, slab: slice) -> dict[str, list[str | None]]:
         view, count = self._view, len(self._view.classes)
-        maps = {"aleatoric": (view.aleatoric, math.log(count)), "epistemic": (view.epistemic, 1.0)}
+        maps = view.uncertainties()
         maps |= {f"probability/{index}": (view.probability[index], 1.0) for index in range(count == 2, count)}
         packed = {name: planes[slab] for name, planes in self._outlines.items()}
         for name, (values, top) in maps.items():

@@ -1,6 +1,7 @@
 """The review page: a worklist and a viewer."""
 
 import hashlib
+import itertools
 import json
 import re
 from collections.abc import Sequence
@@ -13,7 +14,8 @@ import numpy as np
 from trustseg.io.atomic import discard, write_text
 from trustseg.report.charts import Axis, Chart, Line
 from trustseg.report.palette import CLASS_COLOURS, LAYERS, RATER_COLOURS
-from trustseg.report.rendering import known, write_page
+from trustseg.report.rendering import known, render_page, write_page
+from trustseg.report.review.identity import Identity
 from trustseg.report.review.packing import STEPS, pack_case
 from trustseg.report.views import CaseView, ReviewRow
 
@@ -38,32 +40,51 @@ class ReviewPages:
             write_text(files[-1], f'receivePictures("{name}",{text});\n')
         return files
 
+    def remember(self) -> None:
+        """Note what the folder's present page stored decisions under. Call it before any case is predicted again."""
+        Identity.of(self._out, self._files).save(self._out)
+
     def finish(
-        self, rows: Sequence[ReviewRow], promises: Sequence[str], failures: Sequence[tuple[str, str]], model: str
+        self,
+        rows: Sequence[ReviewRow],
+        promises: Sequence[str],
+        failures: Sequence[tuple[str, str]],
+        model: str,
+        cautions: Sequence[str] = (),
+        measure: str = "soft Dice",
     ) -> Path:
-        """Write the page. `rows` are most in need of review first; `failures` are (input, why it was not read)."""
+        """Write the page. `rows` are most in need of review first; `failures` are (input, why it was not read).
+
+        `cautions` stand at the top, and `measure` names what the expected Dice is.
+        """
+        identity = Identity.of(self._out, self._files)
+        identity.settle({row.case: _mask_digest(row) for row in rows}, self._files)
+        identity.save(self._out)
         pictured = self._keep_only({_digest(row.case) for row in rows})
-        cases = [_describe(row, rank, pictured) for rank, row in enumerate(rows, 1)]
-        flagged = sum(row.decision == "review" for row in rows)
-        data = {
-            "id": _digest(json.dumps([model, cases])),
-            "cases": cases,
-            "layers": [asdict(layer) | {"colours": layer.colours(STEPS).tolist()} for layer in LAYERS],
-            "classColours": CLASS_COLOURS,
-            "raterColours": RATER_COLOURS,
-        }
-        return write_page(
-            self._out,
-            "review.html",
-            data=data,
-            layers=LAYERS,
-            flagged=flagged,
-            unfamiliar=sum(row.unfamiliar for row in rows),
-            curve=_curve(rows, flagged),
-            promises=promises,
-            failures=failures,
-            model=model,
-        )
+        storage = {"served": False, "folder": identity.folder, "earlier": identity.for_page()}
+        content = _content(rows, pictured, storage, measure)
+        texts = {"promises": promises, "failures": failures, "model": model, "cautions": cautions}
+        return write_page(self._out, "review.html", **content, **texts)
+
+    def served(
+        self,
+        rows: Sequence[ReviewRow],
+        promises: Sequence[str],
+        failures: Sequence[tuple[str, str]],
+        model: str,
+        cautions: Sequence[str] = (),
+        measure: str = "soft Dice",
+    ) -> str:
+        """The page that `trustseg review` serves, which keeps its decisions on the server. No file is changed."""
+        pictured = {match[1] for path in self._pictures.glob("*.js") if (match := _PICTURE_FILE.fullmatch(path.name))}
+        content = _content(rows, pictured, {"served": True}, measure)
+        texts = {"promises": promises, "failures": failures, "model": model, "cautions": cautions}
+        return render_page("review.html", **content, **texts)
+
+    def _files(self, case: str) -> list[Path]:
+        """The case's picture files, in order."""
+        paths = (self._pictures / f"{_digest(case)}-{index}.js" for index in itertools.count())
+        return list(itertools.takewhile(Path.is_file, paths))
 
     def _keep_only(self, wanted: set[str]) -> set[str]:
         """Remove the pictures of an earlier run's other cases, so that they aren't sent along. Returns those left."""
@@ -75,6 +96,25 @@ class ReviewPages:
                 else:
                     discard(path)
         return left
+
+
+def _content(rows: Sequence[ReviewRow], pictured: set[str], storage: dict[str, Any], measure: str) -> dict[str, Any]:
+    flagged = sum(row.decision == "review" for row in rows)
+    data = storage | {
+        "cases": [_describe(row, rank, pictured) for rank, row in enumerate(rows, 1)],
+        "measure": measure,
+        "layers": [asdict(layer) | {"colours": layer.colours(STEPS).tolist()} for layer in LAYERS],
+        "classColours": CLASS_COLOURS,
+        "raterColours": RATER_COLOURS,
+    }
+    unfamiliar = sum(row.unfamiliar for row in rows)
+    return {
+        "data": data,
+        "layers": LAYERS,
+        "flagged": flagged,
+        "unfamiliar": unfamiliar,
+        "curve": _curve(rows, flagged),
+    }
 
 
 def remaining_dice(expected: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
@@ -104,6 +144,8 @@ def _describe(row: ReviewRow, rank: int, pictured: set[str]) -> dict[str, Any]:
         "rank": rank,
         "name": row.case,
         "pictures": digest if digest in pictured else None,
+        "digest": _mask_digest(row),
+        "structure": row.structure,
         "advice": row.decision,
         "reason": row.reason,
         "dice": _rounded(row.expected_dice),
@@ -112,6 +154,12 @@ def _describe(row: ReviewRow, rank: int, pictured: set[str]) -> dict[str, Any]:
         "unfamiliar": bool(row.unfamiliar),
         "sizes": [[size.label, *map(_rounded, (size.value, size.low, size.high)), size.unit] for size in row.sizes],
     }
+
+
+def _mask_digest(row: ReviewRow) -> str:
+    """A row that has no digest is known by its figures, which change when its masks do."""
+    figures = (row.expected_dice, row.novelty, *(size.value for size in row.sizes))
+    return row.mask_digest or _digest(json.dumps([_rounded(figure) for figure in figures]))
 
 
 def _rounded(value: float) -> float | None:
