@@ -9,6 +9,7 @@ import typer
 from trustseg import __version__, cli
 from trustseg.cli import options as o
 from trustseg.cli.next_steps import suggest_training, suggest_using
+from trustseg.cli.review import review
 from trustseg.cli.terminal import BAD_INPUT, complain, say, session
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -307,3 +308,6 @@ def export(model: o.ModelFolder, out: o.Out) -> None:
             f"Wrote {result.graph}. At two sizes, its maps were within {result.difference:.0e} of the model's.",
             f"The commands predict and evaluate take {out} in place of the model.",
         )
+
+
+app.command()(review)

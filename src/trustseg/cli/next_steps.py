@@ -44,6 +44,13 @@ def suggest_using(
     )
 
 
+def suggest_checking(corrections: Path) -> None:
+    say(
+        "The corrected and accepted masks are a study, on which a model can train. Next:",
+        _command("check", corrections),
+    )
+
+
 def _flags(options: Mapping[str, Any]) -> list[str]:
     words = []
     for name, given in options.items():

@@ -25,12 +25,12 @@ def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[Any] |
     """Write rows, as sequences or by column name. None and NaN are left empty, and no text can run as a formula."""
     with replacing(path) as temporary, temporary.open("w", encoding="utf-8", errors="replace", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(map(_written, columns))
+        writer.writerow(map(as_cell, columns))
         for row in rows:
-            writer.writerow(map(_written, [row.get(name) for name in columns] if isinstance(row, Mapping) else row))
+            writer.writerow(map(as_cell, [row.get(name) for name in columns] if isinstance(row, Mapping) else row))
 
 
-def _written(value: Any) -> Any:
+def as_cell(value: Any) -> Any:
     value = value.item() if hasattr(value, "item") else value
     if isinstance(value, float):
         return f"{value:.8g}" if math.isfinite(value) else ""

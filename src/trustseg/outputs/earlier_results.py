@@ -9,7 +9,7 @@ from pathlib import Path
 
 from trustseg.image import ImageRef
 from trustseg.io.find import find_images
-from trustseg.io.names import stem
+from trustseg.io.names import CORRECTIONS, REVIEW_STATE, stem
 from trustseg.outputs.ledger import Ledger
 from trustseg.outputs.owner import old_record
 
@@ -38,6 +38,8 @@ class EarlierResults:
         if any(os.path.isfile(part / FUSION_TABLE) for part in above[1:3]):  # noqa: PTH113 (never raises)
             names |= {*FUSED}
         if any(part.name in ("figures", "runs") and self._command_of(part.parent) == ["compare"] for part in above):
+            names |= kinds
+        if any(part.name.lstrip("_") == CORRECTIONS and (part.parent / REVIEW_STATE).is_dir() for part in above):
             names |= kinds
 
         def is_result(path: Path) -> bool:

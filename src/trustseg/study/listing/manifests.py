@@ -98,7 +98,13 @@ def _label_map(path: Path, header: list[str], records: list[Record], columns: _C
                 f"Row {number} of {path} gives a class another value than the rows above it do.",
                 "Use one value for a class in all masks of a structure, or keep these rows in a manifest of their own.",
             )
-    return parse_labels(labels) if labels else None
+    # A PNG that shows the value 1 in white, as those of predict do, is read as 255.
+    binary = {structure for structure, known in labels.items() if sorted(known.values()) == [0, 1]}
+    listed = {
+        structure: {name: [1, 255] if value and structure in binary else value for name, value in known.items()}
+        for structure, known in labels.items()
+    }
+    return parse_labels(listed) if listed else None
 
 
 def _class_values(cell: str) -> dict[str, int] | None:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping
 
 from trustseg.image import ImageRef
-from trustseg.io.names import folded, safe_name, stem
+from trustseg.io.names import CORRECTIONS, DECISIONS, folded, safe_name, stem, unique_names
 from trustseg.workflows.predict.records import CaseRecord, located
 
 
@@ -18,6 +18,7 @@ def stable_names(
 
     `listed` are the names that a manifest gives: they hold unless another image has them. `is_of` compares content.
     """
+    cases = _clear_of_review(cases, earlier)
     places = [located(image) for _, image in cases]
     free = {folded(name): record for name, record in earlier.items()}
     taken = {*free, *(folded(name) for name, _ in cases)}
@@ -53,6 +54,13 @@ def stable_names(
             names[index] = next(other for other in others if folded(other) not in taken)
             taken.add(folded(names[index]))
     return [(names.get(index, name), image) for index, (name, image) in enumerate(cases)]
+
+
+def _clear_of_review(cases: list[tuple[str, ImageRef]], earlier: Collection[str]) -> list[tuple[str, ImageRef]]:
+    """What `review` writes beside the cases is no name for a new one."""
+    reserved = {CORRECTIONS, DECISIONS} - set(map(folded, earlier))
+    names = unique_names(f"_{name}" if folded(name) in reserved else name for name, _ in cases)
+    return [(name, image) for name, (_, image) in zip(names, cases, strict=True)]
 
 
 def _with_folders(name: str, place: ImageRef) -> list[str]:

@@ -24,17 +24,20 @@ from trustseg.outputs.ledger import Status, digest_of
 from trustseg.outputs.owner import Owner
 from trustseg.report.review.page import ReviewPages
 from trustseg.report.views import ReviewRow
+from trustseg.review.outlines import keeping_outlines
 from trustseg.runtime.memory import memory_explained
 from trustseg.store.description import DESCRIPTION, EXPORT_DESCRIPTION, is_export
 from trustseg.trust.settings import Request
 from trustseg.workflows.predict.records import (
     FORMAT,
+    RECORDS,
     CaseRecord,
     load_case_record,
     located,
     masks_among,
     save_case_record,
     void_case_record,
+    with_prediction,
 )
 
 _MORE_MEMORY = "Crop it, or use a machine with more memory."
@@ -161,6 +164,7 @@ class CaseWork:
     def _write(self, name: str, source: ImageRef, key: str, content: str, prediction: Prediction) -> Result:
         """The old record is voided first and the new one comes last, so that none vouches for a mix of two runs."""
         folder = self._out / name
+        before = load_case_record(self._out, name)
         void_case_record(self._out, name)
         for part in (folder, *folder.glob("*/")):
             remove_leftovers(part)
@@ -168,11 +172,13 @@ class CaseWork:
             with memory_explained(str(source), _MORE_MEMORY):
                 prediction.write(folder)
                 self._owner.sweep(folder)
-                pictures = map(self._owner.latest, ReviewPages(self._out).add(prediction.view(name)))
+                with keeping_outlines(self._out / RECORDS / f"{name}.npz", prediction.view(name)) as view:
+                    pictures = map(self._owner.latest, ReviewPages(self._out).add(view))
                 paths = (*self._owner.written_in(folder), *pictures)
                 files = {self._owner.ledger.name(path): path.stat().st_size for path in paths}
                 scores = _row(name, prediction), prediction.urgency, prediction.patch_score
                 record = CaseRecord(key, files, *scores, masks=masks_among(files))
+                record = with_prediction(record, prediction, content, before)
         except InputError as error:
             return Failure(name, source, error.cause, error.fix)
         return Done(save_case_record(self._out, self._described(record, source, content)), prediction.image.notes)

@@ -2,23 +2,30 @@
 
 import csv
 import json
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from pydantic import TypeAdapter
 
+from trustseg.errors import InputError
 from trustseg.image import ImageRef
 from trustseg.io.atomic import write_text
-from trustseg.io.names import stem
+from trustseg.io.names import stem, unique_names
 from trustseg.outputs.earlier_results import MAPS
 from trustseg.outputs.ledger import CHANGED, digest_of
 from trustseg.outputs.owner import Owner, old_record
 from trustseg.report.review.page import PICTURES
 from trustseg.report.views import ReviewRow
+from trustseg.review.cases import PredictedStructure, labels_digest, mask_digest, pixels_digest
+from trustseg.review.older_cases import derived_structures
+from trustseg.review.places import RECORDS, Places
 
-RECORDS = ".trustseg-cases"
+if TYPE_CHECKING:
+    from trustseg.inference.prediction import Prediction
+
 REVIEW = "review.csv"
 
 T = TypeVar("T")
@@ -37,6 +44,8 @@ class CaseRecord:
     content: str = ""  # a digest of the image alone
     setting: str = ""  # a digest of the model and the options alone
     masks: tuple[str, ...] = ()  # those of `files` that are masks
+    structures: tuple[PredictedStructure, ...] = ()
+    pixels: str = ""  # a digest by which a review knows the image in another place
 
 
 FORMAT = 2
@@ -85,19 +94,55 @@ def masks_among(files: dict[str, int]) -> tuple[str, ...]:
     return tuple(name for name in files if Path(name).name.startswith("mask."))
 
 
+def with_prediction(
+    record: CaseRecord, prediction: "Prediction", content: str, before: CaseRecord | None
+) -> CaseRecord:
+    """With what a review needs. Where neither the image nor the labels have changed, decisions on them still hold."""
+    folders = unique_names(prediction.maps) if len(prediction.maps) > 1 else [""]
+    structures = tuple(
+        PredictedStructure(name, labels.classes, labels.values, folder, labels_digest(prediction.maps[name].mask))
+        for (name, labels), folder in zip(
+            ((name, prediction.labels[name]) for name in prediction.maps), folders, strict=True
+        )
+    )
+    digest = mask_digest(content, structures)
+    if before and before.content in ("", content) and mask_digest(content, before.structures) == digest:
+        digest = before.row.mask_digest
+    row = replace(record.row, mask_digest=digest)
+    return replace(record, row=row, structures=structures, pixels=pixels_digest(prediction.image))
+
+
+def with_structures(out: Path, record: CaseRecord) -> tuple[CaseRecord, list[Path]]:
+    """An older record with the structures that its files show, and those of its masks that were edited."""
+    if record.structures:
+        return record, []
+    try:
+        structures, edited = derived_structures(Places(out), record.row.case, record.files)
+    except InputError:  # the case can be decided on, but not corrected
+        return replace(record, row=replace(record.row, mask_digest=record.row.mask_digest or record.key[:16])), []
+    row = replace(record.row, mask_digest=mask_digest("", structures))
+    return replace(record, row=row, structures=structures), edited
+
+
+def with_image(record: CaseRecord, images: Mapping[str, str]) -> CaseRecord:
+    """A record of format 1, with its image from `listed_images`."""
+    given = images.get(record.row.case, "")
+    paths = [given] if Path(given).exists() else given.split(", ")
+    image = located(ImageRef(tuple(map(Path, paths)))) if given else None
+    return replace(record, image=image, given=given, masks=masks_among(record.files))
+
+
 def upgraded_records(owner: Owner) -> dict[str, CaseRecord]:
     """The folder's records. Those of format 1 know their files by size, and their images only through the list."""
     out = owner.folder
     records = case_records(out)
     if old := [record for record in records.values() if record.format < FORMAT]:
-        images = _listed_images(out / REVIEW)
+        images = listed_images(out / REVIEW)
         for record in old:
+            record, edited = with_structures(out, with_image(record, images))
+            owner.ledger.note(owner.command, [(out / path.relative_to(out.resolve()), CHANGED) for path in edited])
             _inherit_files(owner, record)
-            given = images.get(record.row.case, "")
-            paths = [given] if Path(given).exists() else given.split(", ")
-            image = located(ImageRef(tuple(map(Path, paths)))) if given else None
-            record = replace(record, format=FORMAT, image=image, given=given, masks=masks_among(record.files))
-            records[record.row.case] = save_case_record(out, record)
+            records[record.row.case] = save_case_record(out, replace(record, format=FORMAT))
     for name in {*old_record(out)[1:]} - {*records, ""}:  # cases that were begun
         owner.inherit(path for path in (out / name).rglob("*") if stem(path) in MAPS)
     return records
@@ -114,7 +159,7 @@ def _inherit_files(owner: Owner, record: CaseRecord) -> None:
                 owner.inherit([path])
 
 
-def _listed_images(table: Path) -> dict[str, str]:
+def listed_images(table: Path) -> dict[str, str]:
     with suppress(OSError, KeyError, csv.Error), table.open(encoding="utf-8-sig", errors="replace", newline="") as file:
         return {row["case"]: row["image"] or "" for row in csv.DictReader(file)}
     return {}

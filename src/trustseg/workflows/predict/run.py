@@ -34,6 +34,7 @@ from trustseg.workflows.predict.records import (
     upgraded_records,
     void_case_record,
 )
+from trustseg.workflows.predict.worklist import finish_list, keep_up_review
 from trustseg.workflows.rated_cases import Subject
 
 log = logging.getLogger(__name__)
@@ -102,6 +103,8 @@ def predict(
         return PredictResult([], [], promises, out / _PAGE, out / REVIEW)
     with full_disk_explained(out, _MORE_ROOM), owned(out, "predict", (REVIEW, FAILED, _PAGE), inputs=read) as owner:
         earlier = upgraded_records(owner)
+        keep_up_review(out)
+        ReviewPages(out).remember()
         cases = stable_names(found, earlier, {safe_name(row.case) for row in listed}, setting.is_of)
         _prepare(owner, [name for name, _ in cases], earlier, setting)
         results = lead(launch, out, cases, CaseWork(model, setting, owner), counting(progress, "Predicting"))
@@ -118,6 +121,7 @@ def predict(
         rows = [record.row for record in records]
         failed = [(failure.case, _without_folders(failure)) for failure in failures]
         report = ReviewPages(out).finish(rows, promises, failed, subject.name)
+        finish_list(out, records, listed, promises, failed, subject.name, cautions)
         return PredictResult(rows, failures, (*promises, *cautions), owner.latest(report), owner.latest(out / REVIEW))
 
 

@@ -1,0 +1,50 @@
+"""The review command."""
+
+import os
+import signal
+import sys
+import webbrowser
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from trustseg.cli.next_steps import suggest_checking
+from trustseg.cli.terminal import say, session
+
+
+def review(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that predict wrote.")],
+    port: Annotated[
+        int | None, typer.Option(metavar="N", min=0, max=65535, help="By default the last one, or any that is free.")
+    ] = None,
+    reviewer: Annotated[str | None, typer.Option(metavar="NAME", help="By default your login name.")] = None,
+    browser: Annotated[bool, typer.Option("--open/--no-open", help="Open the page in a browser.")] = True,
+) -> None:
+    """Go through predicted cases in a browser: decide on each, and correct its mask."""
+    with session("Stopped. Every edit is kept, and the next review writes the masks that are still due."):
+        from trustseg.review.manifest import MANIFEST
+        from trustseg.study.problems import count
+        from trustseg.workflows.review import serve_review
+
+        with serve_review(folder, port=port, reviewer=reviewer) as server:
+            cases = count(len(server.folder.worklist().cases), "case")
+            before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            with suppress(KeyboardInterrupt):
+                say(f"Reviewing {cases} as {server.folder.reviewer} at {server.address}")
+                say("Everything is saved as you go. Press Ctrl+C to stop.")
+                if browser and _has_screen():
+                    webbrowser.open(server.address)
+                server.wait()
+            signal.signal(signal.SIGTERM, before)
+        places = server.folder.places
+        if places.decisions.exists():
+            say(f"The decisions are in {folder / places.decisions.name}.")
+        if (places.corrections / MANIFEST).exists():
+            suggest_checking(folder / places.corrections.name / MANIFEST)
+
+
+def _has_screen() -> bool:
+    """Without one, a text browser would take over the terminal."""
+    return sys.platform in ("darwin", "win32") or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))

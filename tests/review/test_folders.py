@@ -1,0 +1,119 @@
+"""Folders that were moved, and those of an older release."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+import pytest
+from image_samples import save_itk, save_nifti, save_series
+from review_samples import EYE, Project, painted, scan
+from studies import save, write_rows
+
+from trustseg.study.checks.inspection import inspect
+from trustseg.study.options import DataOptions
+
+STORED = Path(__file__).parents[1] / "stored"
+
+
+@pytest.fixture
+def released(project):
+    shutil.copytree(STORED / "predict-1", project.out)
+    shutil.copytree(STORED / "study-1" / "images", project.root / "study-1" / "images")
+    return project
+
+
+def test_a_releases_folder_is_reviewed_and_predicted_on(released):
+    mask = released.out / "c09" / "mask.png"
+    labels = painted(np.asarray(PIL.Image.open(mask)), 0, 3)
+    edited = save(mask, labels).read_bytes()
+    page = released.page()
+    assert "misses at most 10%" in page.client.get("").text and list(page.state()["cases"]) == ["c08", "c09"]
+    assert np.array_equal(page.plane("c09"), labels)
+    assert np.array_equal(page.plane("c09", "model"), painted(labels, 0, 3, 0))
+    assert len({page.plane("c08", "sample", sample=number).sum() for number in range(8)}) > 4
+    page.decide("c08"), page.wait()
+    released.add("new").predict()
+    assert page.state("c08")["decision"] == "accepted" and mask.read_bytes() == edited
+    assert released.manifest() == {("c08", "ann", "ball"): "accepted", ("c09", "ann", "ball"): "corrected"}
+    assert not inspect(released.out / "corrections", DataOptions()).errors
+
+
+def test_an_export_about_other_masks_has_lapsed(released):
+    rows = [["case", "reviewer_decision", "expected_dice"], ["c08", "accepted", 0.972197], ["c09", "accepted", 0.9]]
+    write_rows(released.out / "decisions.csv", rows)
+    cases = released.page().state()["cases"]
+    assert (cases["c08"]["decision"], cases["c09"]["decision"], cases["c09"]["lapsed"]) == (
+        "accepted",
+        None,
+        "accepted",
+    )
+
+
+def as_released(out):
+    """Take from a folder what the release did not write."""
+    for path in (out / ".trustseg-cases").iterdir():
+        if path.suffix == ".json" and not path.name.startswith("."):
+            record = json.loads(path.read_bytes())
+            record["row"].pop("mask_digest")
+            path.write_text(json.dumps({key: record[key] for key in ("key", "files", "row", "urgency", "patch_score")}))
+        else:
+            path.unlink()
+    (out / ".trustseg-files").unlink()
+    (out / ".trustseg").write_text("\n".join(["predict", *(path.name for path in out.glob("[!.]*/"))]))
+
+
+@pytest.mark.parametrize("name", ["v.png", "v.npy", "v.nii.gz", "v.nrrd", "v"])
+def test_older_records_give_the_same_structures_and_keep_their_decisions(project, name):
+    (path := project.root / name).parent.mkdir()
+    volume = scan(0, (18, 22, 26))
+    savers = {".nii.gz": save_nifti, ".nrrd": save_itk, ".npy": np.save}
+    if name == "v":
+        save_series(path, volume.astype(np.int16), np.arange(18.0))
+    else:
+        save(path, scan(0)) if name == "v.png" else savers[name[1:]](path, volume)
+    project.predict(path, structures=EYE)
+    page = project.page()
+    recorded, cup = page.folder.worklist().cases["v"].structures, page.plane("v", "probability", axis=1, index=11)
+    as_released(project.out)
+    page = project.page()
+    assert page.folder.worklist().cases["v"].structures == recorded
+    assert np.array_equal(page.plane("v", "probability", axis=1, index=11), cup)
+    assert np.array_equal(cup >= 128, page.plane("v", axis=1, index=11) > 0) and cup.any()
+    page.decide("v")
+    project.predict(path, structures=EYE)
+    assert page.state("v")["decision"] == "accepted" and set(project.manifest().values()) == {"accepted"}
+
+
+def test_a_project_that_was_moved_goes_on(predicted, tmp_path):
+    page = predicted.page()
+    page.paint("a", 0, 3), page.wait()
+    expected = page.plane("a")
+    moved = Project(predicted.root.rename(tmp_path / "moved"), None)
+    assert not inspect(moved.out / "corrections", DataOptions()).errors
+    save(moved.root / "scans" / "b.png", scan(5))
+    (moved.root / "scans" / "007.png").unlink()
+    page = moved.page()
+    assert np.array_equal(page.plane("a"), expected)
+    assert "is not the image" in page.paint("b", 0, 1, status=422)["error"]
+    assert "is not found" in page.paint("007", 0, 1, status=422)["error"]
+    assert page.decide("007", "correct")["decision"] == "correct"
+
+
+def test_a_new_case_does_not_take_the_reviews_names(project):
+    project.add("corrections", "decisions.csv")
+    for _ in range(2):
+        assert {row.case for row in project.predict().rows} == {"_corrections", "_decisions.csv"}
+
+
+def test_a_case_that_a_release_named_so_keeps_its_name(project, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("trustseg.workflows.predict.case_names._clear_of_review", lambda cases, _: cases)
+        project.add("corrections", "decisions.csv").predict()
+    as_released(project.out)
+    project.page().decide("corrections")
+    assert {row.case for row in project.predict().rows} == {"corrections", "decisions.csv"}
+    assert (project.out / "_decisions.csv").is_file() and not inspect(
+        project.out / "_corrections", DataOptions()
+    ).errors

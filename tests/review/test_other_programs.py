@@ -1,0 +1,116 @@
+"""Masks that someone edited in 3D Slicer, ITK-SNAP or a paint program."""
+
+import nrrd
+import numpy as np
+import PIL.Image
+import pytest
+import SimpleITK as sitk
+from image_samples import save_itk
+from review_samples import EYE, painted, scan
+
+from trustseg.study.checks.inspection import inspect
+from trustseg.study.loading import load_case
+from trustseg.study.options import DataOptions
+from trustseg.workflows.predict.worklist import login_name
+
+
+def save_over(path, start=0, length=0, mode="L"):
+    """In grey or in colour, and without the palette."""
+    values = painted(np.asarray(PIL.Image.open(path).convert("L")), start, length, 255)
+    PIL.Image.fromarray(values).convert(mode).save(path)
+    return path.read_bytes()
+
+
+def segmentation(path, labels, like, names):
+    """As Slicer saves one, cropped to what is drawn."""
+    header, box = nrrd.read_header(str(like)), [slice(at.min(), at.max() + 1) for at in np.nonzero(labels.T)]
+    fields = {key: header[key] for key in ("space", "space directions")}
+    fields["space origin"] = (
+        header["space origin"] + np.array([side.start for side in box]) @ header["space directions"]
+    )
+    for number, (value, name) in enumerate(names.items()):
+        fields |= {f"Segment{number}_Name": name, f"Segment{number}_LabelValue": value, f"Segment{number}_Layer": 0}
+    nrrd.write(str(path), labels.T[tuple(box)], fields)
+
+
+def studied(project):
+    study = inspect(project.out / "corrections", DataOptions()).study
+    return {name: masks[0] for name, masks in load_case(study, study.cases[0]).drawn.items()}
+
+
+def test_a_mask_that_was_saved_over_is_a_correction(predicted):
+    page = predicted.page()
+    model = page.plane("a")
+    content = save_over(mask := predicted.out / "a/mask.png", 0, 4, "RGB")
+    save_over(predicted.out / "b/mask.png")
+    assert np.array_equal(page.wait().plane("a"), painted(model, 0, 4))
+    assert predicted.manifest() == {("a", "ann", "ball"): "corrected"}
+    page.paint("a", 8, 1)
+    predicted.predict(level=100)
+    assert predicted.manifest() == {("a", "ann", "ball"): "corrected"} and mask.read_bytes() == content
+    assert np.array_equal(studied(predicted)["ball"], painted(painted(model, 0, 4), 8, 1))
+    save_over(mask)  # the same labels once more
+    assert predicted.page("bo").state("a")["corrected"] == [] and page.plane("a")[0, 8] == 1
+    of_the_page = (predicted.out / "corrections/ann/a/mask.png").read_bytes()
+    save_over(mask, 20, 1)
+    assert np.array_equal(page.wait().plane("a"), painted(painted(model, 0, 4), 20, 1))
+    assert (predicted.out / "corrections/ann/a/mask.earlier.png").read_bytes() == of_the_page
+
+
+def test_predict_takes_it_up_with_no_server(predicted):
+    assert not {"corrections", "decisions.csv", ".trustseg-review"} & {path.name for path in predicted.out.iterdir()}
+    save_over(predicted.out / "a/mask.png", 0, 4)
+    result = predicted.predict(predicted.root)
+    assert predicted.manifest() == {("a", login_name(), "ball"): "corrected"}
+    assert len(predicted.predict(predicted.root).rows) == len(result.rows) == 3  # a correction is no scan
+
+
+def test_a_correction_that_was_edited_outside_is_never_replaced(predicted):
+    page = predicted.page()
+    page.paint("a", 0, 2), page.decide("b"), page.wait()
+    mask, first = predicted.out / "corrections/ann/a/mask.png", page.plane("a")
+    content = save_over(mask, 5, 2)
+    save_over(predicted.out / "corrections/ann/b/mask.png")
+    assert np.array_equal(page.wait().plane("a"), painted(first, 5, 2)) and page.state("a")["saved"]
+    assert predicted.page() and mask.read_bytes() == content and predicted.manifest()["b", "ann", "ball"] == "accepted"
+    page.paint("a", 10, 1)
+    content = save_over(mask, 15, 1)  # before the stroke has reached the file
+    page.wait()
+    assert np.flatnonzero(studied(predicted)["ball"][0]).tolist() == [0, 1, 5, 6, 10, 15]
+    assert mask.with_name("mask.earlier.png").read_bytes() == content
+
+
+@pytest.fixture
+def volume(project):
+    project.root.mkdir()
+    project.predict(save_itk(project.root / "v.nrrd", scan(0, (18, 22, 26))), structures=EYE)
+    return project
+
+
+def test_a_mask_from_itk_snap_keeps_its_classes(volume):
+    image = sitk.ReadImage(mask := volume.out / "v/disc/mask.nrrd")
+    image[1, 2, 3] = 9
+    sitk.WriteImage(image, mask)
+    page = volume.page()
+    assert "holds 9, which is no class of disc" in page.state()["problems"][0] and not volume.manifest()
+    image[1, 2, 3] = 3
+    sitk.WriteImage(image, mask)
+    assert not page.wait().state()["problems"]
+    assert np.array_equal(np.take(EYE[0].values, studied(volume)["disc"]), sitk.GetArrayFromImage(image))
+
+
+@pytest.mark.parametrize(
+    ("folder", "names", "structure", "classes"),
+    [
+        ("disc", {1: "Cup", 2: "rim, outer"}, "disc", (0, 2, 1)),
+        ("disc", {1: "Segment_7", 2: "Segment_3"}, "disc", (0, 1, 2)),
+        ("spot", {1: "Segment_1", 2: "Segment_2"}, "spot", (0, 1, 1)),
+        ("", {1: "cup", 2: "rim, outer"}, "disc", (0, 2, 1)),
+    ],
+)
+def test_a_slicer_segmentation_beside_the_mask_is_a_correction(volume, folder, names, structure, classes):
+    labels = np.zeros((18, 22, 26), np.uint8)
+    labels[2:5, 3:9, 4:6], labels[6, 7, 8:12] = 1, 2
+    segmentation(volume.out / "v" / folder / "Segmentation.seg.nrrd", labels, volume.root / "v.nrrd", names)
+    assert not volume.page().state()["problems"] and volume.manifest() == {("v", "ann", structure): "corrected"}
+    assert np.array_equal(studied(volume)[structure], np.take(classes, labels))

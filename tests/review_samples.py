@@ -1,0 +1,150 @@
+"""Predict folders from a model that only cuts at grey levels, and a page's side of the review server."""
+
+import csv
+import functools
+import time
+import uuid
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+from starlette.testclient import TestClient
+from studies import blob, read_rows, save, write_study
+
+from trustseg.inference.fitting import TrustFitter
+from trustseg.inference.model import Model
+from trustseg.review.app import make_app
+from trustseg.runtime.clock import Clock
+from trustseg.study.cases import Structure
+from trustseg.study.checks.inspection import inspect
+from trustseg.study.options import DataOptions
+from trustseg.study.roles import assign_roles
+from trustseg.trust.maps import CaseMaps, Maps
+from trustseg.trust.settings import Request, TrustSettings
+from trustseg.workflows.predict.run import predict
+from trustseg.workflows.review import open_review
+
+TOKEN = "t" * 32
+ADDRESS = f"http://127.0.0.1:8000/{TOKEN}/"
+BALL = (Structure("ball", ("background", "ball"), (0, 255)),)
+EYE = (
+    Structure("disc", ("background", "rim, outer", "cup"), (0, 7, 3)),
+    Structure("spot", ("background", "spot"), (0, 1)),
+)
+
+
+@dataclass(frozen=True)
+class Levels:
+    structures: tuple
+    level: float = 125
+
+    def maps(self, images):
+        for image in images:
+            grey, maps = image.array[0].astype(np.float32), {}
+            for structure in self.structures:
+                cuts = [
+                    special.expit((grey - self.level - 40 * step) / 6) for step in range(len(structure.classes) - 1)
+                ]
+                maps[structure.name] = Maps.of(image.geometry, -np.diff([np.ones_like(grey), *cuts, 0 * grey], axis=0))
+            yield CaseMaps(maps, [np.array([grey.mean(), grey.std()])])
+
+
+@functools.cache
+def fitted(structures, folder):
+    def draw(inside, number):
+        return {
+            (rater, each.name): np.take(each.values, sum(inside + reach > step for step in range(len(each.values) - 1)))
+            for each in structures
+            for rater, reach in (("a", -0.3), ("b", 0.3))
+        }
+
+    data = write_study(folder / structures[0].name, draw, splits=(6, 6, 0))
+    study = inspect(data, DataOptions(), structures=structures).study
+    fitter = TrustFitter(study, assign_roles(study), Clock(time.monotonic()))
+    return Model(Levels(structures), fitter.fit(Levels(structures), TrustSettings())[0])
+
+
+def scan(seed, shape=(32, 40)):
+    return blob(np.random.default_rng(seed), shape)[0]
+
+
+class Project:
+    """A folder with scans/ and the predict folder out/."""
+
+    def __init__(self, root, models):
+        self.root, self.out, self._models = root, root / "out", models
+
+    def add(self, *names):
+        for name in names:
+            save(self.root / "scans" / f"{name}.png", scan(list(name.encode())))
+        return self
+
+    def predict(self, *inputs, structures=BALL, level=125, **options):
+        model = replace(fitted(structures, self._models), source=Levels(structures, level))
+        result = predict(model, inputs or [self.root / "scans"], self.out, Request(), **options)
+        assert not result.failures
+        return result
+
+    def page(self, reviewer="ann"):
+        """Of a server that has just started."""
+        folder = open_review(self.out, reviewer)
+        folder.keep_up()
+        return Page(TestClient(make_app(folder, TOKEN, lambda case: None), ADDRESS), folder)
+
+    def manifest(self):
+        path = self.out / "corrections" / "manifest.csv"
+        rows = read_rows(path) if path.exists() else []
+        return {(row["case"], row["rater"], row["structure"]): row["origin"] for row in rows}
+
+    def table(self, separator=","):
+        with (self.out / "decisions.csv").open(encoding="utf-8-sig", newline="") as file:
+            return list(csv.DictReader(file, delimiter=separator))
+
+
+class Page:
+    def __init__(self, client, folder=None):
+        self.client, self.folder = client, folder
+
+    def get(self, path, **query):
+        answer = self.client.get(f"api/{path}", params=query)
+        assert answer.status_code == 200, answer.text
+        return answer
+
+    def post(self, path, status=200, **content):
+        answer = self.client.post(f"api/{path}", json=content)
+        assert answer.status_code == status, answer.text
+        return answer.json()
+
+    def state(self, case=None):
+        state = self.get("state").json()
+        return state["cases"][case] if case else state
+
+    def decide(self, case, decision="accepted", **more):
+        return self.post("decision", case=case, decision=decision, digest=self.state(case)["digest"], **more)
+
+    def edit(self, case, op, **more):
+        return self.post("edit", **{"case": case, "op": op, "id": uuid.uuid4().hex} | more)
+
+    def paint(self, case, start, length, value=1, **more):
+        return self.edit(case, "runs", runs=[start, length, value], **more)
+
+    def plane(self, case, layer="mask", **query):
+        answer = self.get("plane", case=case, layer=layer, **query)
+        shape, kind = tuple(map(int, answer.headers["X-Shape"].split(","))), answer.headers["X-Type"]
+        values = np.frombuffer(answer.content, "uint8" if kind == "rgb" else kind)
+        return values.reshape(*shape, *[3] * (kind == "rgb")).copy()
+
+    def volume(self, case, layer="mask", **query):
+        slices = self.get("case", case=case).json()["shape"][0]
+        return np.stack([self.plane(case, layer, index=index, **query) for index in range(slices)])
+
+    def wait(self):
+        """Do what the server does a moment later."""
+        self.folder.keep_up()
+        return self
+
+
+def painted(labels, start, length, value=1):
+    labels = labels.copy()
+    labels.reshape(-1)[start : start + length] = value
+    return labels
