@@ -33,7 +33,7 @@ class Scene:
         self.rows, self.columns = pixels.shape[:2]
         self.image = data_uri(pixels, lossless=pixels.size <= 128 * 128)
         self.aspect = round(self.columns * display.pixel[1] / (self.rows * display.pixel[0]), 4)
-        self.where = f"slice {index * display.steps[0] + 1} of {display.full_shape[0]}" if display.is_volume else ""
+        self.where = display.slice_label(index)
 
     def paths(self, plane: np.ndarray) -> dict[int, str]:
         """An SVG path for each class on the plane."""

@@ -25,7 +25,7 @@ from trustseg.io.atomic import write_text
 from trustseg.report.display import AIR
 
 IDENTITY = ".trustseg-page.json"
-_CHANGED = "changed"  # stands for the digest of a mask that is gone
+_CHANGED = "earlier"  # stands for the digest of a mask that is gone
 _DATA = re.compile(r'<script id="data" type="application/json">(.*?)</script>', re.DOTALL)
 _THUMBNAIL = (16, 16)
 _SAME_IMAGE = 0.015  # the share of their range by which two thumbnails of one image may differ

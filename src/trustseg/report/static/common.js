@@ -3,6 +3,9 @@
 const byId = (id) => document.getElementById(id);
 const REPORT = JSON.parse(byId("data").textContent);
 
+const onInput = (id, action) => byId(id).addEventListener("input", ({ target }) => action(target.value));
+const onClick = (id, action) => byId(id).addEventListener("click", action);
+
 function element(tag, className, ...children) {
   const made = document.createElement(tag);
   made.className = className;
@@ -21,3 +24,40 @@ const likelyDice = (item) => (item.dice === null ? "" : between(...item.range, t
 const adviceFor = (item) => (item.advice === "review" ? "Review advised" : "No review advised");
 const sizesFound = (item) => item.sizes.filter(([, value, , high]) => value || high || item.sizes.length <= 2);
 const cycle = (colours, index) => colours[index % colours.length];
+const counted = (count, noun) => `${amount(count)} ${noun}${count === 1 ? "" : "s"}`;
+const CASES = new Map(REPORT.cases.map((item) => [item.name, item]));
+
+// A line above the page, which stays until it is taken back with an empty text. `action` is [label, function].
+function banner(key, text, action) {
+  const shown = [...byId("banners").children].find((line) => line.dataset.key === key);
+  if (text && shown?.firstChild.data === text) return;
+  shown?.remove();
+  if (!text) return;
+  const line = element("p", "banner", text);
+  line.dataset.key = key;
+  if (action) line.append(Object.assign(element("button", "link", action[0]), { onclick: action[1] }));
+  byId("banners").append(line);
+}
+
+function toast(text) {
+  byId("toast").textContent = text;
+  byId("toast").animate({ opacity: [1, 1, 1, 1, 0] }, 4000);
+}
+
+function swatch(colour) {
+  const made = element("i", "swatch");
+  made.style.background = colour;
+  return made;
+}
+
+// Children are remade only when their labels change, so that they keep the keyboard's focus.
+function refill(parent, labels, make) {
+  const signature = JSON.stringify(labels);
+  if (parent.dataset.labels !== signature) parent.replaceChildren(...labels.map(make));
+  parent.dataset.labels = signature;
+}
+
+function fillSelect(id, labels, selected) {
+  refill(byId(id), labels, (label, n) => new Option(label, n));
+  byId(id).value = selected;
+}

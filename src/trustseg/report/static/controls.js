@@ -1,25 +1,31 @@
-// The panel beside the picture: passes choices to the viewer, and shows the viewer's state.
+// The controls around the picture: pass choices to the viewer, and show the viewer's state.
 
 class Controls {
   constructor(viewer) {
     this.viewer = viewer;
     this.layers = [...document.querySelectorAll("[data-layer]")];
     this.outlines = [...document.querySelectorAll("[data-outline]")];
-    const onInput = (id, action) => byId(id).addEventListener("input", ({ target }) => action(target.value));
-    const onClick = (id, action) => byId(id).addEventListener("click", action);
+    this.planes = [...document.querySelectorAll("[data-axis]")];
+    viewer.addEventListener("change", () => this.refresh());
 
     for (const button of this.layers) button.onclick = () => viewer.choose({ layer: button.dataset.layer });
+    for (const button of this.planes) button.onclick = () => viewer.choose({ axis: Number(button.dataset.axis) });
     for (const group of this.outlines) group.querySelector("input").onchange = () => this.toggle(group.dataset.outline);
     for (const id of ["structure", "class", "channel"]) onInput(id, (value) => viewer.choose({ [id]: Number(value) }));
     onInput("opacity", (value) => viewer.choose({ opacity: value / 100 }));
     onInput("slice", (value) => viewer.goTo(Number(value)));
-    onInput("level", (value) => this.setWindow({ level: Number(value) }));
-    onInput("window", (value) => this.setWindow({ width: Math.exp(value) }));
+    onInput("level", (value) => viewer.setWindow({ level: Number(value) }));
+    onInput("window", (value) => viewer.setWindow({ width: Math.exp(value) }));
+    onInput("level-value", (value) => value !== "" && viewer.setWindow({ level: Number(value) }));
+    onInput("window-value", (value) => value > 0 && viewer.setWindow({ width: Number(value) }));
+    for (const id of ["level-value", "window-value"]) byId(id).addEventListener("blur", () => this.refresh());
     onInput("preset", (value) => {
       const [level, width] = value.split(" ").map(Number);
-      if (value) this.setWindow({ level, width });
+      viewer.setWindow(value ? { level, width } : null);
     });
-    onClick("reset-window", () => viewer.choose({ channel: viewer.choices.channel }));
+    onClick("reset-window", () => viewer.setWindow(null));
+    onClick("slice-down", () => viewer.stepSlice(-1));
+    onClick("slice-up", () => viewer.stepSlice(1));
     onClick("to-doubt", () => viewer.goToDoubt());
     onClick("zoom-in", () => viewer.stage.zoomBy(1.5));
     onClick("zoom-out", () => viewer.stage.zoomBy(1 / 1.5));
@@ -35,33 +41,39 @@ class Controls {
     if (description) this.viewer.choose({ structure: (choices.structure + 1) % description.structures.length });
   }
 
-  setWindow(change) {
-    if (!this.viewer.description) return;
-    Object.assign(this.viewer.window, change, { chosen: true });
-    this.viewer.choose({});
+  nextPlane() {
+    if (this.viewer.grid?.isVolume) this.viewer.choose({ axis: (this.viewer.axis + 1) % 3 });
   }
 
   refresh() {
+    const { description, choices, stage } = this.viewer;
     this.showLayer();
-    const { description, choices } = this.viewer;
     byId("to-doubt").disabled = !(description && this.viewer.structure.doubt.centre);
+    [...byId("letters").children].forEach((letter, n) => (letter.textContent = stage.plane?.letters[n] ?? ""));
     if (!description) return;
     const { structure } = this.viewer;
     fillSelect("structure", description.structures.map(({ name }) => name), choices.structure);
-    byId("structure-group").hidden = description.structures.length < 2;
+    byId("structure").hidden = description.structures.length < 2;
     fillSelect("class", structure.classes, choices.class);
     byId("class").hidden = choices.layer !== "probability" || structure.classes.length === 2;
     fillSelect("channel", description.channels.map((_, n) => `Channel ${n + 1}`), choices.channel);
     byId("channel").hidden = description.channels.length < 2;
     for (const group of this.outlines) this.showOutline(group);
+    this.showClasses();
     this.showWindow();
     this.showSlices();
   }
 
   showLayer() {
-    const { layer } = this.viewer.choices;
-    for (const button of this.layers) button.setAttribute("aria-pressed", button.dataset.layer === layer);
-    const scale = REPORT.layers.find(({ key }) => key === layer);
+    const { viewer } = this;
+    const knows = (key) => !key || !viewer.description || viewer.knows(key);
+    const scale = REPORT.layers.find(({ key }) => key === viewer.choices.layer && knows(key));
+    for (const button of this.layers) {
+      button.setAttribute("aria-pressed", button.dataset.layer === (scale?.key ?? ""));
+      button.hidden = !knows(button.dataset.layer);
+    }
+    const unknown = REPORT.layers.filter(({ key }) => !knows(key)).map(({ title }) => title.toLowerCase());
+    byId("unknown").textContent = unknown.length ? `Not known for these outputs: ${unknown.join(" and ")}.` : "";
     byId("legend").hidden = !scale;
     if (!scale) return;
     const stops = scale.colours.map(([red, green, blue, alpha]) => `rgb(${red} ${green} ${blue} / ${alpha / 255})`);
@@ -69,36 +81,53 @@ class Controls {
     byId("scale-low").textContent = `0: ${scale.low}`;
     byId("scale-high").textContent = `1: ${scale.high}`;
     byId("meaning").textContent = scale.meaning;
+    byId("opacity").value = viewer.choices.opacity * 100;
   }
 
   showOutline(group) {
-    const { structure, choices } = this.viewer;
+    const { viewer } = this;
+    const { structure, choices, editing } = viewer;
     const kind = group.dataset.outline;
-    const present = { mask: true, outer: structure.outer, doubt: structure.doubt.centre }[kind];
-    group.hidden = !(present || structure[kind].length);
+    const corrected = viewer.isCorrected(choices.structure);
+    const present = {
+      mask: true,
+      fill: !editing && !viewer.layer,
+      model: corrected,
+      outer: structure.outer && !editing,
+      doubt: structure.doubt.centre && !editing,
+    };
+    group.hidden = !(kind in present ? present[kind] : structure[kind].length);
     group.querySelector("input").checked = choices[kind];
     const binary = structure.classes.length === 2;
-    group.style.setProperty("--structure", binary ? this.viewer.colourOf(choices.structure, 1) : "#fff");
-    const key = group.querySelector(".key");
-    key.hidden = !choices[kind];
-    if (kind === "mask") key.replaceChildren(...this.classKey());
-    if (kind === "raters" || kind === "references") this.showRaters(key, kind);
+    group.style.setProperty("--structure", binary ? viewer.colourOf(choices.structure, 1) : "#fff");
+    const original = structure.references.length ? "Given outline" : "Model's outline";
+    const label = { mask: corrected ? "Your outline" : original, model: original }[kind];
+    if (label) group.querySelector("span").textContent = label;
+    if (kind === "raters" || kind === "references") this.showRaters(group.querySelector(".key"), kind);
   }
 
-  classKey() {
-    const entries = this.viewer.description.structures.flatMap(({ name, classes }, structure) =>
-      classes.slice(1).map((label, n) => {
-        return element("span", "", swatch(this.viewer.colourOf(structure, n + 1)), classes.length > 2 ? label : name);
-      }),
+  showClasses() {
+    const { viewer } = this;
+    const entries = viewer.description.structures.flatMap(({ name, classes }, structure) =>
+      classes.slice(1).map((label, n) => [structure, n + 1, classes.length > 2 ? label : name]),
     );
-    return entries.length > 1 ? entries : [];
+    const isAlone = ([structure, value]) => Boolean(viewer.choices.alone) && viewer.isShown(structure, value);
+    byId("class-group").hidden = entries.length < 2;
+    refill(byId("classes"), entries, ([structure, value, label]) => {
+      const button = element("button", "", swatch(viewer.colourOf(structure, value)), label);
+      button.title = "Show this class alone, or all again";
+      button.onclick = () => viewer.choose({ structure, class: value, alone: isAlone([structure, value]) ? null : [structure, value] });
+      return button;
+    });
+    [...byId("classes").children].forEach((button, n) => button.setAttribute("aria-pressed", isAlone(entries[n])));
   }
 
   showRaters(key, kind) {
     const { viewer } = this;
+    key.hidden = !viewer.choices[kind];
     refill(key, viewer.structure[kind], (label, n) => {
       const button = element("button", "", swatch(cycle(REPORT.raterColours, n)), label);
-      button.title = "Show this rater alone, or all again";
+      button.title = "Show this outline alone, or all again";
       button.onclick = () => viewer.choose({ only: viewer.choices.only === `${kind}/${n}` ? null : `${kind}/${n}` });
       return button;
     });
@@ -111,40 +140,27 @@ class Controls {
     const span = high - low;
     Object.assign(byId("level"), { min: low - span / 4, max: high + span / 4, value: level });
     Object.assign(byId("window"), { min: Math.log(span / 50), max: Math.log(span * 3), value: Math.log(width) });
-    byId("level-value").value = amount(level);
-    byId("window-value").value = amount(width);
+    for (const [field, value] of [[byId("level-value"), level], [byId("window-value"), width]]) {
+      if (field !== document.activeElement) field.value = Math.abs(value) < 100 ? Number(value.toPrecision(3)) : Math.round(value);
+    }
     const preset = byId("preset");
-    preset.hidden = !this.viewer.description.ct;
+    preset.hidden = !this.viewer.isCt;
     preset.selectedIndex = Math.max(0, [...preset.options].findIndex(({ value }) => value === `${level} ${width}`));
   }
 
   showSlices() {
-    const { description: { shape: [count], fullShape, steps }, index, structure } = this.viewer;
-    byId("slices").hidden = count < 2;
-    if (count < 2) return;
-    Object.assign(byId("slice"), { max: count - 1, value: index });
-    byId("slice-label").textContent = `Slice ${index * steps[0] + 1} of ${fullShape[0]}`;
-    const doubts = structure.doubt.by_slice;
+    const { grid, axis, index, structure, sliceStep } = this.viewer;
+    byId("slices").hidden = !grid.isVolume;
+    if (!grid.isVolume) return;
+    this.planes.forEach((button, n) => {
+      button.textContent = grid.planeName(n);
+      button.setAttribute("aria-pressed", n === axis);
+    });
+    Object.assign(byId("slice"), { max: grid.shape[axis] - 1, step: sliceStep, value: index });
+    byId("slice-label").textContent = grid.sliceLabel(axis, index);
+    const doubts = axis ? [] : structure.doubt.by_slice;
     const top = Math.max(...doubts, 0.25);
-    const points = doubts.map((doubt, n) => `${n / (count - 1)},${1 - doubt / top}`);
+    const points = doubts.map((doubt, n) => `${n / (doubts.length - 1)},${1 - doubt / top}`);
     byId("slice-doubt").setAttribute("points", `0,1 ${points.join(" ")} 1,1`);
   }
-}
-
-function swatch(colour) {
-  const made = element("i", "swatch");
-  made.style.background = colour;
-  return made;
-}
-
-// Children are remade only when their labels change, so that they keep the keyboard's focus.
-function refill(parent, labels, make) {
-  const signature = JSON.stringify(labels);
-  if (parent.dataset.labels !== signature) parent.replaceChildren(...labels.map(make));
-  parent.dataset.labels = signature;
-}
-
-function fillSelect(id, labels, selected) {
-  refill(byId(id), labels, (label, n) => new Option(label, n));
-  byId(id).value = selected;
 }

@@ -1,71 +1,49 @@
-// The reviewer's decisions and notes: kept in the browser, apart for each report, and exported as CSV.
+// The reviewer's decisions and notes, wherever they are kept. Each belongs to a case and to the masks it had then.
 
 const DECISIONS = {
   accepted: { label: "Accepted", sign: "✓", tone: "good" },
   correct: { label: "Needs correction", sign: "✕", tone: "bad" },
 };
+// `lapsed` is a decision that was about masks which the case no longer has. `corrected` lists structures.
+const UNDECIDED = { decision: null, lapsed: null, note: "", time: "", digest: "", corrected: [] };
+const COLUMNS = ["rank", "case", "reviewer_decision", "note", "time", "model_decision", "expected_dice", "reason"];
+const EARLIER_MASK = "earlier"; // in place of the digest of masks that are gone
 
+const timeNow = () => new Date().toISOString().replace(/\.\d+/, "");
+
+// A subclass gives `of(item)`, `update(item, change)` and `import(text)`.
 class Decisions {
   constructor(onChange) {
-    this.onChange = onChange;
-    this.prefix = `trustseg/${REPORT.id}/`;
-    this.entries = new Map();
-    this.withStorage((storage) => Object.keys(storage).forEach((key) => this.read(key, storage.getItem(key))));
-    // Each case has its own key, so that two tabs on one report never overwrite each other's work.
-    addEventListener("storage", ({ key, newValue }) => {
-      if (key !== null) this.read(key, newValue);
-      onChange();
-    });
+    Object.assign(this, { onChange, entries: new Map(), past: [] });
   }
 
-  withStorage(action) {
-    try {
-      action(localStorage);
-    } catch {
-      byId("unsaved").hidden = false;
-    }
+  decide(item, decision) {
+    const before = this.of(item).decision;
+    if (before !== decision) this.past.push([item, before]);
+    this.update(item, { decision });
   }
 
-  read(key, text) {
-    if (key.startsWith(this.prefix)) this.entries.set(key.slice(this.prefix.length), JSON.parse(text));
-  }
-
-  of(item) {
-    return this.entries.get(item.name) ?? { decision: null, note: "", time: "" };
-  }
-
-  update(item, change) {
-    const entry = { ...this.of(item), ...change, time: new Date().toISOString().replace(/\.\d+/, "") };
-    this.entries.set(item.name, entry);
-    this.withStorage((storage) => storage.setItem(this.prefix + item.name, JSON.stringify(entry)));
-    this.onChange();
+  // Take back the latest decision, and return its case.
+  undo() {
+    const [item, decision] = this.past.pop() ?? [];
+    if (item) this.update(item, { decision });
+    return item;
   }
 
   count() {
     return REPORT.cases.filter((item) => this.of(item).decision).length;
   }
 
+  // A lapsed decision keeps the digest that it was about, so that it is lapsed wherever it is imported.
+  // The # keeps a spreadsheet from taking 12e34 for a number.
   csv() {
     const rows = REPORT.cases.map((item) => {
-      const { decision, note, time } = this.of(item);
-      const said = DECISIONS[decision]?.label.toLowerCase() ?? "";
-      return [item.rank, item.name, said, note, said || note ? time : "", item.advice, item.dice, item.reason];
+      const { decision, lapsed, note, time, digest } = this.of(item);
+      const said = DECISIONS[decision ?? lapsed]?.label.toLowerCase() ?? "";
+      const about = !lapsed ? item.digest : digest === item.digest ? EARLIER_MASK : digest;
+      const advice = [item.advice, item.dice, item.reason];
+      return [item.rank, item.name, said, note, said || note ? time : "", ...advice, lapsed ? "yes" : "", `#${about}`];
     });
-    const header = ["rank", "case", "reviewer_decision", "note", "time", "model_decision", "expected_dice", "reason"];
-    return [header, ...rows].map((row) => row.map(csvCell).join(",") + "\r\n").join("");
+    return toCsv([[...COLUMNS, "mask_changed", "mask_digest"], ...rows]);
   }
-
-  download() {
-    const link = document.createElement("a");
-    link.href = URL.createObjectURL(new Blob(["\ufeff", this.csv()], { type: "text/csv" })); // Excel needs the mark
-    link.download = "decisions.csv";
-    link.click();
-  }
-}
-
-// An apostrophe keeps a spreadsheet from running text as a formula.
-function csvCell(value) {
-  if (typeof value !== "string") return value ?? "";
-  const text = /^(\s*[=+\-@＝＋－＠]|[\t\r\n])/.test(value) ? `'${value}` : value;
-  return /[",;\t\r\n]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
 }

@@ -1,109 +1,125 @@
-// Loading and unpacking the pictures that packing.py wrote.
+// Loading and unpacking the pictures that packing.py wrote. They are previews, thinned by `steps`.
 
-const FILES_KEPT = 12;
-const files = new Map(); // name -> promise of its content, the most recently used last
+const CASES_KEPT = 3;
+const STACK_BYTES_KEPT = 600e6;
 const waiting = new Map();
+const loaded = new Map(); // case -> its Pictures, the most recently used last
 
 function receivePictures(name, content) {
   waiting.get(name)?.(content);
   waiting.delete(name);
 }
 
-function loadFile(item, slab) {
-  const name = `${item.pictures}-${slab}`;
-  const loading = files.get(name) ?? new Promise((resolve, reject) => {
+function loadScript(name) {
+  return new Promise((resolve, reject) => {
     const script = document.createElement("script");
     waiting.set(name, resolve);
     script.src = `report/${name}.js`;
     script.onload = script.onerror = () => {
       script.remove();
-      reject(new Error(`report/${name}.js can't be read.`)); // does nothing if the content has arrived
+      const fix = "Keep report.html beside its folder “report”; if they came in a zip file, unpack it first.";
+      // This does nothing if the content has arrived.
+      reject(new Error(`report/${name}.js can't be read. ${REPORT.served ? "Is the server running?" : fix}`));
     };
     document.head.append(script);
   });
-  files.delete(name);
-  files.set(name, loading);
-  if (files.size > FILES_KEPT) files.delete(files.keys().next().value);
-  return loading;
 }
 
-async function unpackPlane(text, length) {
-  if (text === null) return new Uint8Array(length);
-  const bytes = Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
-  const inflated = new Response(bytes).body.pipeThrough(new DecompressionStream("deflate"));
-  const values = new Uint8Array(await new Response(inflated).arrayBuffer());
-  for (let index = 1; index < values.length; index++) values[index] += values[index - 1];
-  return values;
+// The promise that `make` gave for this key. One that fails is forgotten, so that it is tried again.
+function once(cache, key, make) {
+  if (!cache.has(key)) {
+    cache.set(key, make());
+    cache.get(key).catch(() => cache.delete(key));
+  }
+  return cache.get(key);
 }
 
 function makeCanvas(width, height) {
   return Object.assign(document.createElement("canvas"), { width, height });
 }
 
-// One slice of a case. Each part is unpacked when it is first asked for.
-class Slice {
-  constructor(description, slab, index) {
-    Object.assign(this, { slab, index, offset: index % description.slab, parts: new Map() });
-    [, this.rows, this.columns] = description.shape;
+async function unpackPlane(text) {
+  const letters = atob(text);
+  const bytes = new Uint8Array(letters.length).map((_, index) => letters.charCodeAt(index));
+  const inflated = new Response(bytes).body.pipeThrough(new DecompressionStream("deflate"));
+  const values = new Uint8Array(await new Response(inflated).arrayBuffer());
+  for (let index = 1; index < values.length; index++) values[index] += values[index - 1];
+  return values;
+}
+
+// One byte a pixel, or three in colour.
+async function unpackImage(src, colour) {
+  const picture = new Image();
+  await new Promise((onload, onerror) => Object.assign(picture, { onload, onerror, src }));
+  const context = makeCanvas(picture.width, picture.height).getContext("2d", { willReadFrequently: true });
+  context.drawImage(picture, 0, 0);
+  const { data } = context.getImageData(0, 0, picture.width, picture.height);
+  const depth = colour ? 3 : 1;
+  const codes = new Uint8Array((data.length / 4) * depth);
+  for (let from = 0, to = 0; from < data.length; from += 4) for (let n = 0; n < depth; n++) codes[to++] = data[from + n];
+  return codes;
+}
+
+class Pictures {
+  static async of(item) {
+    const pictures = loaded.get(item) ?? new Pictures(item);
+    for (const other of loaded.values()) other.stacks.clear();
+    loaded.delete(item);
+    loaded.set(item, pictures);
+    if (loaded.size > CASES_KEPT) loaded.delete(loaded.keys().next().value);
+    pictures.description = await pictures.file(0);
+    return pictures;
   }
 
-  static async load(item, description, index) {
-    return new Slice(description, await loadFile(item, Math.floor(index / description.slab)), index);
+  constructor(item) {
+    Object.assign(this, { item, files: new Map(), stacks: new Map(), bytes: new Map() });
   }
 
-  once(key, make) {
-    if (!this.parts.has(key)) this.parts.set(key, make());
-    return this.parts.get(key);
+  file(slab) {
+    return once(this.files, slab, () => loadScript(`${this.item.pictures}-${slab}`));
   }
 
-  // RGBA codes, which index the channel's levels.
-  image(channel) {
-    return this.once(`image ${channel}`, async () => {
-      const picture = new Image();
-      await new Promise((onload, onerror) => {
-        Object.assign(picture, { onload, onerror, src: this.slab.images[channel][this.offset] });
+  // A stored slice of `part`, which is { channel } or { structure, name }. null stands for all zeros.
+  async stored(part, index) {
+    const { slab, colour } = this.description;
+    const { images, planes } = await this.file(Math.floor(index / slab));
+    if ("channel" in part) return unpackImage(images[part.channel][index % slab], colour);
+    const text = planes[part.structure][part.name][index % slab];
+    return text === null ? null : unpackPlane(text);
+  }
+
+  // Every slice of a part, for the planes that cut across them. Each is kept without the zeros at its ends.
+  stack(part) {
+    const key = JSON.stringify(part);
+    return once(this.stacks, key, async () => {
+      const { shape: [count], slab } = this.description;
+      const slices = [];
+      for (let start = 0; start < count; start += slab) {
+        const indices = Array.from({ length: Math.min(slab, count - start) }, (_, n) => start + n);
+        for (const values of await Promise.all(indices.map((index) => this.stored(part, index)))) {
+          const first = values ? Math.max(0, values.findIndex(Boolean)) : 0;
+          slices.push({ first, values: values?.slice(first, values.findLastIndex(Boolean) + 1) ?? [] });
+        }
+      }
+      this.bytes.set(key, slices.reduce((sum, { values }) => sum + values.length, 0));
+      const held = () => [...this.stacks.keys()].reduce((sum, each) => sum + (this.bytes.get(each) ?? 0), 0);
+      for (const other of this.stacks.keys()) if (other !== key && held() > STACK_BYTES_KEPT) this.stacks.delete(other);
+      return slices;
+    });
+  }
+
+  // The plane across `axis` that is nearest to an index of the full grid.
+  async plane(part, axis, fullIndex) {
+    const { shape, steps } = this.description;
+    const index = Math.min(Math.round(fullIndex / steps[axis]), shape[axis] - 1);
+    const [rows, columns] = axesBeside(axis).map((each) => shape[each]);
+    const values = (!axis && (await this.stored(part, index))) || new Uint8Array(rows * columns);
+    if (axis) {
+      const [start, stride] = axis === 1 ? [index * shape[2], 1] : [index, shape[2]];
+      (await this.stack(part)).forEach((slice, row) => {
+        for (let n = 0; n < columns; n++) values[row * columns + n] = slice.values[start + n * stride - slice.first] ?? 0;
       });
-      const context = makeCanvas(this.columns, this.rows).getContext("2d", { willReadFrequently: true });
-      context.drawImage(picture, 0, 0);
-      return context.getImageData(0, 0, this.columns, this.rows).data;
-    });
-  }
-
-  plane(structure, name) {
-    const text = this.slab.planes[structure][name][this.offset];
-    return this.once(`plane ${structure} ${name}`, () => unpackPlane(text, this.rows * this.columns));
-  }
-
-  // Class index -> Path2D.
-  outlines(structure, name) {
-    if (this.slab.planes[structure][name][this.offset] === null) return new Map();
-    const trace = async () => traceOutlines(await this.plane(structure, name), this.rows, this.columns);
-    return this.once(`outlines ${structure} ${name}`, trace);
-  }
-
-  paint(fill) {
-    const pixels = new ImageData(this.columns, this.rows);
-    fill(pixels.data);
-    const canvas = makeCanvas(this.columns, this.rows);
-    canvas.getContext("2d").putImageData(pixels, 0, 0);
-    return canvas;
-  }
-
-  async windowed(channel, levels, { level, width }) {
-    const codes = await this.image(channel);
-    const greys = Uint8ClampedArray.from({ length: 256 }, (_, code) => {
-      return 255 * ((levels[Math.min(code, levels.length - 1)] - level) / width + 0.5);
-    });
-    return this.paint((pixels) => {
-      for (let index = 0; index < pixels.length; index++) pixels[index] = index % 4 === 3 ? 255 : greys[codes[index]];
-    });
-  }
-
-  coloured(structure, name, colours) {
-    return this.once(`coloured ${structure} ${name}`, async () => {
-      const values = await this.plane(structure, name);
-      const table = new Uint32Array(Uint8Array.from(colours.flat()).buffer);
-      return this.paint((pixels) => new Uint32Array(pixels.buffer).set(Uint32Array.from(values).map((v) => table[v])));
-    });
+    }
+    return new Plane(values, rows, columns, axesBeside(axis).map((each) => steps[each]));
   }
 }

@@ -1,54 +1,48 @@
-// The canvas: draws a scene, and zooms and pans it by mouse, wheel or fingers.
+// The canvas: draws a scene, zoomed and panned. Points of the image are the plane's (column, row) at full resolution.
 
 const MAX_ZOOM = 40;
 
 class Stage {
-  constructor(canvas, onPoint) {
-    Object.assign(this, { canvas, onPoint, scene: null, grid: null, pointers: new Map() });
+  constructor(canvas) {
+    Object.assign(this, { canvas, scene: null, plane: null, marks: () => {} });
     new ResizeObserver(() => this.draw()).observe(canvas);
-    canvas.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
-    canvas.addEventListener("dblclick", () => this.fit());
-    canvas.addEventListener("pointerdown", (event) => {
-      canvas.setPointerCapture(event.pointerId);
-      this.pointers.set(event.pointerId, [event.offsetX, event.offsetY]);
-      this.move(event);
-    });
-    canvas.addEventListener("pointermove", (event) => this.move(event));
-    for (const type of ["pointerup", "pointercancel"]) {
-      canvas.addEventListener(type, (event) => this.pointers.delete(event.pointerId));
-    }
-    canvas.addEventListener("pointerleave", (event) => event.pointerType === "mouse" && onPoint(null));
   }
 
-  // `grid` has the rows, columns and pixel size of what follows; null empties the canvas.
-  reset(grid) {
-    Object.assign(this, { grid, scene: null });
+  // `plane` is one of a Grid's; null empties the canvas.
+  reset(plane) {
+    Object.assign(this, { plane, scene: null });
     this.fit();
   }
 
   fit() {
-    this.look(1, this.grid ? [this.grid.columns / 2, this.grid.rows / 2] : null);
+    this.look(1, this.plane ? [this.plane.columns / 2, this.plane.rows / 2] : null);
   }
 
-  // Put the image's point (column, row) in the middle of the canvas.
+  // A large image may be zoomed until its pixels can be told apart.
+  limited(zoom) {
+    return clamp(zoom, 1, Math.max(MAX_ZOOM, this.plane ? Math.max(this.plane.rows, this.plane.columns) / 30 : 0));
+  }
+
+  // Put this point of the image in the middle of the canvas.
   look(zoom, centre) {
-    this.zoom = clamp(zoom, 1, MAX_ZOOM);
-    this.centre = centre && [clamp(centre[0], 0, this.grid.columns), clamp(centre[1], 0, this.grid.rows)];
+    this.zoom = this.limited(zoom);
+    this.centre = centre && [clamp(centre[0], 0, this.plane.columns), clamp(centre[1], 0, this.plane.rows)];
     this.draw();
   }
 
-  // Screen pixels per unit of `grid.pixel`.
+  // Screen pixels per unit of `plane.pixel`.
   scale() {
-    const { rows, columns, pixel } = this.grid;
-    const { clientWidth, clientHeight } = this.canvas;
-    return this.zoom * Math.min(clientWidth / (columns * pixel[1]), clientHeight / (rows * pixel[0]));
+    const { rows, columns, upright } = this.plane;
+    const { x, y } = upright.transformPoint({ x: columns, y: rows });
+    return this.zoom * Math.min(this.canvas.clientWidth / Math.abs(x), this.canvas.clientHeight / Math.abs(y));
   }
 
-  // From the image's pixels to the screen's.
+  // From the image's points to the screen's.
   matrix() {
     return new DOMMatrix()
       .translate(this.canvas.clientWidth / 2, this.canvas.clientHeight / 2)
-      .scale(this.scale() * this.grid.pixel[1], this.scale() * this.grid.pixel[0])
+      .scale(this.scale())
+      .multiply(this.plane.upright)
       .translate(-this.centre[0], -this.centre[1]);
   }
 
@@ -57,35 +51,18 @@ class Stage {
     return [point.x, point.y];
   }
 
+  contains([x, y]) {
+    return x >= 0 && y >= 0 && x < this.plane.columns && y < this.plane.rows;
+  }
+
   // Zoom by `factor`, moving whatever was under the screen point `from` to the screen point `to`.
   zoomBy(factor, from = [this.canvas.clientWidth / 2, this.canvas.clientHeight / 2], to = from) {
-    if (!this.grid) return;
+    if (!this.plane) return;
     const held = this.toImage(from);
-    this.zoom = clamp(this.zoom * factor, 1, MAX_ZOOM);
+    this.zoom = this.limited(this.zoom * factor);
     const under = this.toImage(to);
     if (this.zoom === 1 && factor < 1) this.fit();
     else this.look(this.zoom, this.centre.map((value, axis) => value + held[axis] - under[axis]));
-  }
-
-  wheel(event) {
-    event.preventDefault();
-    const pixels = event.deltaY * (event.deltaMode ? 30 : 1);
-    this.zoomBy(Math.exp(-pixels / 400), [event.offsetX, event.offsetY]);
-  }
-
-  move(event) {
-    if (!this.grid) return;
-    const now = [event.offsetX, event.offsetY];
-    const before = this.pointers.get(event.pointerId);
-    if (before) {
-      const other = [...this.pointers.values()].find((point) => point !== before);
-      const gap = (point) => Math.hypot(point[0] - other[0], point[1] - other[1]) || 1;
-      const middle = (point) => point.map((value, axis) => (value + other[axis]) / 2);
-      if (other) this.zoomBy(gap(now) / gap(before), middle(before), middle(now));
-      else this.zoomBy(1, before, now);
-      this.pointers.set(event.pointerId, now);
-    }
-    this.onPoint(this.toImage(now).map(Math.floor));
   }
 
   show(scene) {
@@ -93,48 +70,67 @@ class Stage {
     this.draw();
   }
 
+  // For what changes more often than the screen does.
+  drawSoon() {
+    this.frame ??= requestAnimationFrame(() => this.draw());
+  }
+
   draw() {
+    cancelAnimationFrame(this.frame);
+    this.frame = null;
     const { canvas, scene } = this;
-    canvas.width = canvas.clientWidth * devicePixelRatio;
-    canvas.height = canvas.clientHeight * devicePixelRatio;
-    if (!scene) return;
+    const [width, height] = [canvas.clientWidth, canvas.clientHeight].map((side) => Math.round(side * devicePixelRatio));
+    if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
     const context = canvas.getContext("2d");
+    context.resetTransform();
+    context.clearRect(0, 0, width, height);
+    if (!scene) return;
     const matrix = this.matrix();
     context.scale(devicePixelRatio, devicePixelRatio);
-    context.save();
-    context.transform(matrix.a, 0, 0, matrix.d, matrix.e, matrix.f);
-    context.drawImage(scene.image, 0, 0);
-    context.globalAlpha = scene.opacity;
-    if (scene.layer) context.drawImage(scene.layer, 0, 0);
-    context.restore();
-    for (const { path, ...style } of scene.strokes) {
-      const placed = new Path2D();
-      placed.addPath(path, matrix);
-      stroke(context, placed, style);
+    for (const { plane, bitmap, opacity = 1, smooth = true } of scene.bitmaps) {
+      const { a, b, c, d, e, f } = matrix.multiply(plane.placement);
+      context.save();
+      context.transform(a, b, c, d, e, f);
+      Object.assign(context, { globalAlpha: opacity, imageSmoothingEnabled: smooth }).drawImage(bitmap(), 0, 0);
+      context.restore();
     }
-    if (scene.doubt) this.drawDoubt(context, matrix, scene.doubt);
-    if (this.grid.millimetres) this.drawRuler(context);
+    for (const { plane, colourOf, ...style } of scene.outlines) {
+      for (const [value, path] of plane.untraced ? [] : plane.outlines()) {
+        const placed = new Path2D();
+        placed.addPath(path, matrix.multiply(plane.placement));
+        if (colourOf(value)) stroke(context, placed, { colour: colourOf(value), ...style });
+      }
+    }
+    if (scene.doubt) drawCorners(context, matrix.transformPoint(scene.doubt), scene.doubt.radius * this.scale());
+    if (scene.cross) drawCross(context, matrix.transformPoint(scene.cross));
+    if (this.plane.millimetres) drawRuler(context, this.scale(), canvas.clientHeight - 14);
+    this.marks(context, matrix);
   }
+}
 
-  drawDoubt(context, matrix, { centre: [y, x], radius }) {
-    const centre = matrix.transformPoint({ x, y });
-    const half = radius * this.scale();
-    const arm = Math.min(half / 2.5, 18);
-    const corners = [[-1, -1], [1, -1], [1, 1], [-1, 1]].map(([right, down]) => {
-      return `M${centre.x + right * (half - arm)} ${centre.y + down * half}h${right * arm}v${-down * arm}`;
-    });
-    stroke(context, new Path2D(corners.join("")), { colour: "#fff", width: 2, halo: true });
-  }
+const WHITE_LINE = { colour: "#fff", width: 2, halo: true };
 
-  drawRuler(context) {
-    const most = 110 / this.scale();
-    const power = 10 ** Math.floor(Math.log10(most));
-    const length = power * [5, 2, 1].find((factor) => factor * power <= most * 1.0001);
-    const bottom = this.canvas.clientHeight - 14;
-    stroke(context, new Path2D(`M14 ${bottom}h${length * this.scale()}`), { colour: "#fff", width: 2, halo: true });
-    Object.assign(context, { fillStyle: "#fff", font: "12px sans-serif", shadowColor: "#000", shadowBlur: 3 });
-    context.fillText(`${amount(length)} mm`, 14, bottom - 7);
-  }
+function drawCorners(context, { x, y }, half) {
+  const arm = Math.min(half / 2.5, 18);
+  const corners = [[-1, -1], [1, -1], [1, 1], [-1, 1]].map(([right, down]) => {
+    return `M${x + right * (half - arm)} ${y + down * half}h${right * arm}v${-down * arm}`;
+  });
+  stroke(context, new Path2D(corners.join("")), WHITE_LINE);
+}
+
+function drawCross(context, { x, y }) {
+  stroke(context, new Path2D(`M${x - 12} ${y}h7m10 0h7M${x} ${y - 12}v7m0 10v7`), { ...WHITE_LINE, width: 1 });
+}
+
+function drawRuler(context, scale, bottom) {
+  const most = 110 / scale;
+  const power = 10 ** Math.floor(Math.log10(most));
+  const length = power * [5, 2, 1].find((factor) => factor * power <= most * 1.0001);
+  stroke(context, new Path2D(`M14 ${bottom}h${length * scale}`), WHITE_LINE);
+  context.save();
+  Object.assign(context, { fillStyle: "#fff", font: "12px sans-serif", shadowColor: "#000", shadowBlur: 3 });
+  context.fillText(`${amount(length)} mm`, 14, bottom - 7);
+  context.restore();
 }
 
 function stroke(context, path, { colour, width, dash = [], halo = false }) {

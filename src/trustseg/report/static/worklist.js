@@ -1,14 +1,16 @@
 // The list of cases. Only the rows in view exist, so its length costs nothing.
 
-const ROW_HEIGHT = 54;
+const ROW = { base: 36, line: 16, indent: 56 }; // pixels: a row without its reason, a line of that, the room beside it
 
 const FILTERS = {
   all: () => true,
   review: (item) => item.advice === "review",
   unfamiliar: (item) => item.unfamiliar,
-  undecided: (item, decision) => !decision,
-  accepted: (item, decision) => decision === "accepted",
-  correct: (item, decision) => decision === "correct",
+  undecided: (item, { decision }) => !decision,
+  accepted: (item, { decision }) => decision === "accepted",
+  correct: (item, { decision }) => decision === "correct",
+  lapsed: (item, { lapsed }) => lapsed,
+  corrected: (item, { corrected }) => corrected.length,
 };
 
 const totalSize = (item) => item.sizes.reduce((sum, [, value]) => sum + value, 0);
@@ -26,45 +28,71 @@ const ORDERS = {
 
 class Worklist {
   constructor(decisions, onSelect) {
-    Object.assign(this, { decisions, onSelect, items: [], current: undefined });
-    for (const id of ["search", "filter", "sort"]) byId(id).addEventListener("input", () => this.find());
+    Object.assign(this, { decisions, onSelect, items: [], tops: [0], current: undefined, beforeSearch: null });
+    onInput("search", () => this.search());
+    onInput("filter", () => this.find(() => (this.items.includes(this.current) ? this.current : this.items[0])));
+    onInput("sort", () => this.find(() => this.items[0]));
+    onClick("back", () => this.goBack());
     byId("list").addEventListener("scroll", () => this.draw());
-    new ResizeObserver(() => this.draw()).observe(byId("list"));
+    new ResizeObserver(() => this.resize()).observe(byId("list"));
     byId("rows").addEventListener("click", ({ target }) => {
       const row = target.closest(".row");
       if (row) this.select(REPORT.cases[row.dataset.rank - 1]);
     });
   }
 
-  // Rebuild the list. A decision alone never does, so a case just decided is still one step back.
+  // Rebuild the list, and open what `wanted` then returns. A decision alone never does, so its case stays listed.
   find(wanted) {
     const words = byId("search").value.toLowerCase().split(/\s+/);
     const matches = (item) => {
-      const { decision, note } = this.decisions.of(item);
-      const text = `${item.name} ${item.reason} ${note}`.toLowerCase();
-      return FILTERS[byId("filter").value](item, decision) && words.every((word) => text.includes(word));
+      const entry = this.decisions.of(item);
+      const text = `${item.name} ${item.reason} ${entry.note}`.toLowerCase();
+      return FILTERS[byId("filter").value](item, entry) && words.every((word) => text.includes(word));
     };
     this.items = REPORT.cases.filter(matches).sort(ORDERS[byId("sort").value]);
-    byId("rows").style.height = `${this.items.length * ROW_HEIGHT}px`;
     const [shown, total] = [this.items.length, REPORT.cases.length];
-    const part = shown < total ? `${amount(shown)} of ` : "";
-    byId("shown").textContent = `${part}${amount(total)} ${total === 1 ? "case" : "cases"}`;
+    byId("shown").textContent = `${shown < total ? `${amount(shown)} of ` : ""}${counted(total, "case")}`;
     byId("list").scrollTop = 0;
-    this.select(wanted ?? this.items[0]);
+    this.layOut();
+    this.select(wanted() ?? this.current ?? this.items[0]);
+  }
+
+  // Searching narrows the list and leaves the open case open. If a match is opened, a link leads back.
+  search() {
+    if (byId("search").value && !this.searching) this.beforeSearch = this.current;
+    this.searching = Boolean(byId("search").value);
+    this.find(() => this.current);
+  }
+
+  goBack() {
+    const item = this.beforeSearch;
+    byId("search").value = "";
+    this.searching = false;
+    this.find(() => item);
   }
 
   select(item) {
     const changed = item !== this.current;
     this.current = item;
-    const list = byId("list");
-    const top = this.items.indexOf(item) * ROW_HEIGHT;
-    list.scrollTop = clamp(list.scrollTop, top + 1.5 * ROW_HEIGHT - list.clientHeight, top);
-    this.draw();
+    if (item === this.beforeSearch && !this.searching) this.beforeSearch = null;
+    const away = this.beforeSearch && item !== this.beforeSearch;
+    byId("back").textContent = away ? `Back to ${this.beforeSearch.name}` : "";
+    this.reveal();
     this.onSelect(item, changed);
   }
 
+  reveal() {
+    const [list, index] = [byId("list"), this.items.indexOf(this.current)];
+    if (index >= 0) list.scrollTop = clamp(list.scrollTop, this.tops[index + 1] + ROW.base - list.clientHeight, this.tops[index]);
+    this.draw();
+  }
+
+  // The open case need not be in the list. Its neighbours are then those that it would have.
   neighbour(offset) {
-    return this.items[this.items.indexOf(this.current) + offset];
+    const { items, current } = this;
+    if (!current || items.includes(current)) return items[items.indexOf(current) + offset];
+    const order = (item) => ORDERS[byId("sort").value](item, current) || item.rank - current.rank;
+    return offset > 0 ? (items.find((item) => order(item) > 0) ?? items[0]) : items.findLast((item) => order(item) < 0);
   }
 
   step(offset) {
@@ -72,11 +100,31 @@ class Worklist {
     if (item) this.select(item);
   }
 
+  resize() {
+    const { clientWidth } = byId("list");
+    if (clientWidth === this.wrapper?.listWidth) return this.draw();
+    this.wrapper = Object.assign(new Wrapper(clientWidth - ROW.indent), { listWidth: clientWidth });
+    this.layOut();
+    this.reveal();
+  }
+
+  // Each row is as high as its whole reason needs, and a line more with a note.
+  layOut() {
+    const lines = (item) => (this.wrapper?.lines(item.reason) ?? 1) + Boolean(this.decisions.of(item).note);
+    this.tops = [0];
+    for (const item of this.items) this.tops.push(this.tops.at(-1) + ROW.base + ROW.line * lines(item));
+    byId("rows").style.height = `${this.tops.at(-1)}px`;
+  }
+
   draw() {
-    const list = byId("list");
-    const first = Math.max(0, Math.floor(list.scrollTop / ROW_HEIGHT) - 5);
-    const visible = this.items.slice(first, first + Math.ceil(list.clientHeight / ROW_HEIGHT) + 10);
-    byId("rows").replaceChildren(...visible.map((item, offset) => this.row(item, first + offset)));
+    const { scrollTop, clientHeight } = byId("list");
+    const first = Math.max(0, this.tops.findIndex((top) => top > scrollTop) - 5);
+    const last = this.tops.findLastIndex((top) => top < scrollTop + clientHeight) + 5;
+    const rows = this.items.slice(first, last).map((item, offset) => this.row(item, first + offset));
+    // A row that is remade between the press and the release of a button would not be clicked.
+    const markup = rows.map((row) => row.outerHTML).join("");
+    if (markup !== this.markup) byId("rows").replaceChildren(...rows);
+    this.markup = markup;
   }
 
   // Paper gets every row of the list as it is filtered and sorted.
@@ -95,19 +143,20 @@ class Worklist {
   }
 
   row(item, index) {
-    const { decision, note } = this.decisions.of(item);
-    const advised = item.advice === "review";
-    const state = element("span", `state ${decision ?? item.advice}`, DECISIONS[decision]?.sign ?? (advised ? "!" : ""));
-    state.title = DECISIONS[decision]?.label ?? adviceFor(item);
+    const { decision, lapsed, note, corrected } = this.decisions.of(item);
+    const sign = DECISIONS[decision]?.sign ?? (lapsed ? "↻" : item.advice === "review" ? "!" : "");
+    const state = element("span", `state ${decision ?? (lapsed ? "lapsed" : item.advice)}`, sign);
+    state.title = DECISIONS[decision]?.label ?? (lapsed ? "Your decision has lapsed" : adviceFor(item));
     // Long names tend to differ at the end, so they are shortened in the middle.
     const letters = [...item.name];
     const parts = [letters.slice(0, -8), letters.slice(-8)].map((part) => element("span", "", part.join("")));
     const name = element("span", "name", ...parts);
-    const why = element("span", "why", note ? `Note: ${note}` : item.reason);
-    const row = element("div", "row", state, name, element("span", "dice", expectedDice(item)), why, interval(item));
-    row.title = `${item.name}\n${item.reason}`;
+    const title = element("span", "title", name, corrected.length ? element("span", "mark", "corrected") : "");
+    const row = element("div", "row", state, title, interval(item), element("span", "dice", expectedDice(item)));
+    row.append(element("span", "why", item.reason), note && element("span", "noted", `Note: ${note}`));
+    row.title = item.name;
     row.dataset.rank = item.rank;
-    row.style.cssText = `top: ${index * ROW_HEIGHT}px; height: ${ROW_HEIGHT}px`;
+    row.style.cssText = `top: ${this.tops[index]}px; height: ${this.tops[index + 1] - this.tops[index]}px`;
     row.setAttribute("role", "option");
     row.setAttribute("aria-selected", item === this.current);
     return row;
@@ -115,9 +164,29 @@ class Worklist {
 }
 
 function interval({ dice, range: [low, high] }) {
-  if (dice === null) return "";
+  if (dice === null) return element("span", "");
   const [range, estimate] = [element("i", ""), element("b", "")];
   range.style.cssText = `left: ${100 * (low ?? dice)}%; right: ${100 * (1 - (high ?? dice))}%`;
   estimate.style.left = `${100 * dice}%`;
   return element("span", "interval", range, estimate);
+}
+
+// Counts the lines that a reason takes, without laying out thousands of rows.
+class Wrapper {
+  constructor(width) {
+    Object.assign(this, { width: Math.max(width, 100), counts: new Map(), context: makeCanvas(1, 1).getContext("2d") });
+    this.context.font = `12px ${getComputedStyle(document.body).fontFamily}`;
+  }
+
+  lines(text) {
+    if (this.counts.has(text)) return this.counts.get(text);
+    let [lines, used] = [1, 0];
+    for (const word of text.split(/\s+/)) {
+      const width = this.context.measureText(`${word} `).width;
+      if (used && used + width > this.width) [lines, used] = [lines + 1, 0];
+      for (used += width; used > this.width; used -= this.width) lines++;
+    }
+    this.counts.set(text, lines);
+    return lines;
+  }
 }
