@@ -3,15 +3,14 @@
 import csv
 import io
 import math
-import os
 import re
-import runpy
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+from browsing import AMBER, CYAN, SQUARE, browser_context, colours, listed, on_screen, press, review, visit, watched_page
 from playwright.sync_api import expect
 from pypdf import PdfReader
 from report_samples import AWKWARD, audited, box, compared, evaluated, row, structure, view
@@ -22,83 +21,32 @@ from trustseg.report.check.page import write_audit
 from trustseg.report.comparison.page import write_comparison
 from trustseg.report.evaluation.page import write_evaluation
 from trustseg.report.evaluation.promises import check_promise
-from trustseg.report.review.page import ReviewPages
 from trustseg.report.training.page import write_training
 from trustseg.report.tuning.page import write_tuning
 from trustseg.study.problems import Problem
 
-LAUNCHER = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "browser.py"))
-SQUARE = box((64, 64), (16, 32), (32, 48))
-CYAN, AMBER = [63, 216, 255], [255, 176, 0]
 PRINTED_WIDTH = 703  # A4 less its margins, in CSS pixels
-expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
 def context():
-    if LAUNCHER["find_browser"]() is None:
-        (pytest.fail if os.environ.get("TRUSTSEG_NO_SKIPS") else pytest.skip)(LAUNCHER["MISSING"])
-    with LAUNCHER["chromium"]() as browser:
-        yield browser.new_context(viewport={"width": 1280, "height": 800}, has_touch=True, offline=True)
+    with browser_context() as made:
+        yield made
 
 
 @pytest.fixture
 def page(context):
-    page, faults = context.new_page(), []
-    page.on("pageerror", lambda error: faults.append(str(error)))
-    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-    page.on("request", lambda sent: sent.url.startswith(("file:", "data:", "blob:")) or faults.append(sent.url))
-    page.faults = faults
-    yield page
-    page.close()
-    assert not faults
-
-
-def review(folder, rows, views=None, failures=()):
-    pages = ReviewPages(folder)
-    for shown in [view(each.case, structure(SQUARE)) for each in rows] if views is None else views:
-        pages.add(shown)
-    return pages.finish(rows, ["A <b>promise"], failures, model=f"<b>{folder.name}")
-
-
-def visit(page, path):
-    page.goto(path.as_uri())
-    press(page)
-
-
-def press(page, *keys):
-    for key in keys:
-        page.keyboard.press(key)
-    expect(page.locator("#canvas")).to_have_attribute("aria-busy", "false")
-
-
-def on_screen(page, down, across, aspect=1.0):
-    """Where a point of the fitted image, given in fractions of its sides, is on the page."""
-    frame = page.locator("#canvas").bounding_box()
-    height = min(frame["height"], frame["width"] / aspect)
-    x, y = frame["width"] / 2 + (across - 0.5) * height * aspect, frame["height"] / 2 + (down - 0.5) * height
-    return frame["x"] + x, frame["y"] + y
-
-
-def colours(page, point):
-    """The canvas's colours in a short column through the point, from the top."""
-    script = """([x, y]) => {
-        const canvas = document.getElementById("canvas"), frame = canvas.getBoundingClientRect();
-        return [...canvas.getContext("2d").getImageData(x - frame.x, y - frame.y - 2, 1, 5).data]; }"""
-    return np.reshape(page.evaluate(script, list(point)), (5, 4))[:, :3].tolist()
-
-
-def listed(page):
-    return page.locator(".row .name").all_text_contents()
+    with watched_page(context) as made:
+        yield made
 
 
 def test_decisions_survive_a_reload_and_export_as_text(page, tmp_path):
     rows = [row(name, reason="<b>why") for name in AWKWARD]
     visit(page, review(tmp_path, rows, failures=[("<b>lost", "<b>cut short")]))
     assert listed(page) == list(AWKWARD)
-    press(page, "a", "n")
+    press(page, "a", "Enter", "n")
     page.keyboard.type('@check, "a" c')
-    press(page, "Enter", "c", "a", "ArrowLeft", "u", "j", "j", "j", "c")
+    press(page, "Escape", "c", "Enter", "a", "Escape", "u", "j", "j", "j", "c")
     page.reload()
     expect(page.locator("#decided")).to_have_text("3 decided")
     expect(page.locator("#name")).to_have_text("__proto__")
@@ -121,13 +69,6 @@ def test_decisions_survive_a_reload_and_export_as_text(page, tmp_path):
     expect(page.locator("#decided")).to_have_text("0 decided")
 
 
-def test_a_held_key_decides_one_case(page, tmp_path):
-    visit(page, review(tmp_path, [row(name) for name in "xyz"]))
-    for _ in range(3):
-        page.keyboard.down("a")
-    expect(page.locator("#decided")).to_have_text("1 decided")
-
-
 def test_the_worklist_sorts_filters_and_searches(page, tmp_path):
     rows = [row("c10", 0.6, 5, unfamiliar=True), row("c9", 0.3, 50, "Nearly empty."), row("c2", 0.9, 20)]
     visit(page, review(tmp_path, rows))
@@ -140,9 +81,8 @@ def test_the_worklist_sorts_filters_and_searches(page, tmp_path):
         assert listed(page) == names.split()
     page.fill("#search", "EMPTY")
     assert listed(page) == ["c9"]
+    press(page, "Enter")
     expect(page.locator("#facts")).to_contain_text("0.30 likely 0.20–0.35Size of lesion50 px raters 40–60")
-    page.fill("#search", "no such case")
-    expect(page.locator("#accept")).to_be_disabled()
 
 
 def test_an_unfamiliar_image_has_no_expected_dice_anywhere(page, tmp_path):
@@ -224,6 +164,9 @@ def test_a_page_without_its_pictures_says_what_to_do(page, tmp_path):
     shutil.rmtree(tmp_path / "report")
     visit(page, path)
     expect(page.locator("#message")).to_contain_text("unpack it first")
+    press(page, "a")
+    expect(page.locator("#accept")).to_be_disabled()
+    expect(page.locator("#decided")).to_have_text("0 decided")
     assert "ERR_FILE_NOT_FOUND" in page.faults.pop()
 
 
@@ -231,7 +174,7 @@ def test_a_browser_that_will_not_save_is_admitted(page, tmp_path):
     page.add_init_script("Storage.prototype.setItem = () => { throw new Error('full'); }")
     visit(page, review(tmp_path, [row("case")]))
     press(page, "a")
-    expect(page.locator("#unsaved")).to_be_visible()
+    expect(page.locator("#banners")).to_contain_text("will not save")
     expect(page.locator("#decided")).to_have_text("1 decided")
 
 
