@@ -53,7 +53,7 @@ class Controls {
     if (!description) return;
     const { structure } = this.viewer;
     fillSelect("structure", description.structures.map(({ name }) => name), choices.structure);
-    byId("structure").hidden = description.structures.length < 2;
+    byId("structure").parentElement.hidden = description.structures.length < 2;
     fillSelect("class", structure.classes, choices.class);
     byId("class").hidden = choices.layer !== "probability" || structure.classes.length === 2;
     fillSelect("channel", description.channels.map((_, n) => `Channel ${n + 1}`), choices.channel);
@@ -91,7 +91,7 @@ class Controls {
     const corrected = viewer.isCorrected(choices.structure);
     const present = {
       mask: true,
-      fill: !editing && !viewer.layer,
+      fill: editing || !viewer.layer,
       model: corrected,
       outer: structure.outer && !editing,
       doubt: structure.doubt.centre && !editing,

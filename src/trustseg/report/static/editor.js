@@ -59,7 +59,7 @@ class Editor {
     this.set({ starting: item });
     try {
       const described = await this.describe(item);
-      if (item !== viewer.item) return;
+      if (item !== viewer.item || !viewer.description) return;
       this.edits = new Edits(this.server, item, described);
       this.plausible = described.structures.map(({ samples }) => samples);
       viewer.editing = true;
@@ -127,8 +127,9 @@ class Editor {
     if (!mask) return;
     const value = erases || this.tool === "eraser" ? 0 : this.value;
     if (value && !viewer.isShown(viewer.choices.structure, value)) viewer.choose({ alone: null });
+    if (!viewer.choices.mask) viewer.choose({ mask: true });
     this.stroke = { mask, value, last: point, before: new Map() };
-    mask.untraced = mask.values.length > LIVE_OUTLINE;
+    mask.untraced = viewer.choices.fill && mask.values.length > LIVE_OUTLINE;
     this.extend(point);
   }
 

@@ -1,7 +1,7 @@
 // From a slice and the reviewer's choices to what the stage draws, from the lowest to the topmost.
 
 const FILL = 0.2; // opacity
-const FILL_WHILE_CORRECTING = 0.35;
+const FILL_WHILE_CORRECTING = 0.28;
 
 async function composeScene(viewer, slice) {
   const { choices, structure, description, editing } = viewer;
@@ -29,7 +29,7 @@ async function composeScene(viewer, slice) {
     colour(viewer.planeOf(scale.key), spread, { opacity: choices.opacity });
   }
   // A fill would falsify a layer's colours, but a stroke has to show.
-  if (editing || (choices.mask && choices.fill && !scale)) {
+  if (choices.mask && choices.fill && (editing || !scale)) {
     const fills = structure.classes.map((_, value) => value && classColour(chosen)(value));
     const table = fills.map((hex) => (hex ? [...channelsOf(hex), 255] : null));
     colour("mask", () => table, { opacity: editing ? FILL_WHILE_CORRECTING : FILL, smooth: !editing });
@@ -47,7 +47,7 @@ async function composeScene(viewer, slice) {
   }
   if (choices.model && viewer.isCorrected(chosen)) outline("model", "#fff", { width: 1.25, dash: [1, 4], halo: true });
   if (choices.mask) {
-    description.structures.forEach((_, of) => outline("mask", null, { width: of === chosen && !editing ? 2 : 1, halo: true }, of));
+    description.structures.forEach((_, of) => outline("mask", null, { width: of === chosen && !editing ? 2 : 1.5, halo: true }, of));
   }
 
   const { axis, index } = slice;

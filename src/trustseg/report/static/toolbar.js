@@ -41,7 +41,7 @@ class Toolbar {
     document.body.classList.toggle("editing", editor.active);
     byId("canvas").dataset.using = editor.active ? editor.tool : "";
     byId("edit").disabled = !viewer.description || Boolean(editor.starting);
-    byId("edit").firstChild.data = editor.starting ? "Loading… " : "Correct ";
+    byId("edit").firstChild.data = editor.starting ? "Loading… " : "Edit outline ";
     if (!editor.active) return;
     const { classes } = viewer.structure;
     const { done, undone } = editor.edits;
