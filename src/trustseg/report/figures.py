@@ -43,12 +43,12 @@ def _plot_outline(panel: Axes, structure: StructureView, display: Display, index
     for value, loops in contours(display(structure.mask)[index]).items():
         lines = LineCollection(loops, colors=class_colour(value - 1), linewidths=1.4, label=structure.classes[value])
         panel.add_collection(lines, autolim=False)
-    references = list(structure.references)
-    for number, (label, outline) in enumerate(references):
+    own = len(panel.collections)
+    for number, (label, outline) in enumerate(structure.references):
         loops = [loop for found in contours(display(outline)[index]).values() for loop in found]
         lines = LineCollection(loops, colors=rater_colour(number), linewidths=1, label=label)
         panel.add_collection(lines, autolim=False)
-    if (references or len(structure.classes) > 2) and panel.collections:
+    if len(panel.collections) > own or (own and len(structure.classes) > 2):
         drawn = list(panel.collections)
         legend = panel.legend(
             drawn, [""] * len(drawn), loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2, fontsize=8, frameon=False
