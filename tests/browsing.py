@@ -111,3 +111,15 @@ def drag(page, *points):
     for point in points[1:]:
         page.mouse.move(*point)
     page.mouse.up()
+
+
+def start_editing(page, size=None):
+    press(page, "e")
+    expect(page.locator("#toolbar")).to_be_visible()
+    press(page)
+    if size:
+        page.fill("#size", str(page.evaluate("(size) => BRUSH_SIZES.indexOf(size)", size)))
+
+
+def saved(page):
+    expect(page.locator("#saving")).to_have_text("Saved")

@@ -10,7 +10,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from browsing import AMBER, CYAN, SQUARE, browser_context, colours, listed, on_screen, press, review, visit, watched_page
+from browsing import (
+    AMBER,
+    CYAN,
+    SQUARE,
+    browser_context,
+    colours,
+    listed,
+    on_screen,
+    press,
+    review,
+    visit,
+    watched_page,
+)
 from playwright.sync_api import expect
 from pypdf import PdfReader
 from report_samples import AWKWARD, audited, box, compared, evaluated, row, structure, view

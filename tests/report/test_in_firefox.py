@@ -1,4 +1,4 @@
-"""The review page from disk in Firefox, which is driven by its Marionette protocol: JSON, each message after its length."""
+"""The review page from disk in Firefox, driven by its Marionette protocol: JSON, each message after its length."""
 
 import json
 import shutil
@@ -78,7 +78,10 @@ def firefox(tmp_path_factory):
             while not (port.exists() and port.read_text()):
                 assert process.poll() is None and time.monotonic() < deadline, "Firefox did not start"
                 time.sleep(0.05)
-            with socket.create_connection(("127.0.0.1", int(port.read_text())), 120) as link, link.makefile("rwb") as io:
+            with (
+                socket.create_connection(("127.0.0.1", int(port.read_text())), 120) as link,
+                link.makefile("rwb") as io,
+            ):
                 yield Firefox(io)
         finally:
             process.terminate()

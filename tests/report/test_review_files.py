@@ -1,17 +1,23 @@
 import base64
+import json
+import shutil
 import subprocess
 import sys
 import tracemalloc
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+from image_samples import OBLIQUE, ramp, save_dicom
 from report_samples import box, row, structure, view
 
 from trustseg.geometry import Geometry
-from trustseg.image import ImageRef
+from trustseg.image import Image, ImageRef
+from trustseg.io.read import read_image
 from trustseg.report.display import Display, Tones, find_doubt
+from trustseg.report.figures import figure_png, plot_case
 from trustseg.report.rendering import hide_paths
 from trustseg.report.review.packing import pack_case, pack_plane
 from trustseg.report.review.page import ReviewPages, remaining_dice
@@ -90,6 +96,52 @@ def test_a_second_run_removes_only_the_pictures_it_no_longer_lists(tmp_path):
         (tmp_path / "report" / "mine.js").touch()
         pages.finish([row(name) for name in names], [], [], "model")
         assert len(list(tmp_path.rglob("*.js"))) == len(names) + 1
+
+
+def test_slices_have_their_files_numbers_and_the_patients_sides(tmp_path):
+    for height, number in enumerate((44, 43, 41)):
+        save_dicom(tmp_path / f"{height}.dcm", ramp(4, 5), height, InstanceNumber=number)
+    series = Display(read_image(ImageRef((tmp_path,))))
+    assert (series.slice_numbers(), series.slice_label(2)) == ([44, 43, 41], "slice 41 of 44")
+    upside_down = OBLIQUE @ np.diag([1, 1, -1, 1])
+    volume = Display(Image(ramp(1, 2, 3, 4), Geometry.placed((2, 3, 4), upside_down, columns_first=True)))
+    assert [volume.slice_numbers(axis) for axis in range(3)] == [[4, 3, 2, 1], [3, 2, 1], [1, 2]]
+    assert series.courses() == volume.courses() == ["IS", "AP", "RL"]
+    assert Display(Image(ramp(1, 2, 3, 4), Geometry((2, 3, 4)))).courses() is None
+
+
+@pytest.mark.parametrize(
+    ("low", "modality", "is_ct"), [(-1000, None, True), (-90, None, True), (0, None, False), (-1000, "MR", False)]
+)
+def test_ct_is_known_by_its_air_or_fat(low, modality, is_ct):
+    array = np.where(MASK, low, 60).astype(np.int16)[None]
+    assert Display(Image(array, Geometry(MASK.shape), modality=modality)).is_ct == is_ct
+
+
+def test_maps_that_are_not_known_are_neither_packed_nor_plotted():
+    part = replace(structure(MASK, references=iter([("$model", MASK.T)])), epistemic=None)
+    figure = plot_case(view("case", part))
+    assert [text.get_text() for panel in figure.axes for text in panel.texts] == ["Not known"]
+    assert [text.get_text() for text in figure.axes[0].get_legend().get_texts()] == ["lesion", "$model"]
+    assert figure_png(figure).startswith(b"\x89PNG")
+    assert set(next(pack_case(view("case", part)))["planes"][0]) == {"mask", "probability/1", "aleatoric"}
+
+
+def test_an_earlier_pages_decisions_lapse_with_its_masks(tmp_path):
+    stored = Path(__file__).parents[1] / "stored"
+    pages = ReviewPages(Path(shutil.copytree(stored / "predict-1", tmp_path / "out")))
+    pages.remember()
+    (tmp_path / "out" / "report.html").unlink()
+    image = read_image(ImageRef((stored / "study-1" / "images" / "c08.png",)))
+    pages.add(replace(view("c08", structure(MASK)), image=image))
+    rows, found = [replace(row(name), mask_digest=name) for name in ("c08", "c09")], []
+    for _ in range(2):  # the second time as if the hidden files had not been copied along
+        page = pages.finish(rows, [], [], "another model").read_text(encoding="utf-8")
+        data = json.loads(page.partition('application/json">')[2].partition("</script>")[0])
+        assert data["earlier"] == {"list": "04a64b71e15bdf33", "masks": [["c08", "earlier"], ["c09", "c09"]]}
+        found.append(data["folder"])
+        (tmp_path / "out" / ".trustseg-page.json").unlink()
+    assert found[0] == found[1]
 
 
 def test_nothing_says_where_the_files_were(tmp_path):

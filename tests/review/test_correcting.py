@@ -1,0 +1,204 @@
+"""The served page: its tools by mouse, pen and touch, and how tabs and reviewers share a folder."""
+
+import re
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+
+import nibabel
+import numpy as np
+import pytest
+from browsing import (
+    browser_context,
+    drag,
+    is_tinted,
+    on_screen,
+    press,
+    saved,
+    start_editing,
+    visit,
+    watched_page,
+)
+from PIL import Image
+from playwright.sync_api import expect
+from report_samples import box
+from review_samples import EYE, Page
+from starlette.testclient import TestClient
+from studies import save
+
+from trustseg.review.app import make_app
+from trustseg.workflows.review import open_review, serve_review
+
+STORED = Path(__file__).parents[1] / "stored"
+SIDE = 40
+LEFT, RIGHT, DIM = (
+    box((SIDE, SIDE), *spans) for spans in (((4, 12), (4, 12)), ((4, 12), (24, 32)), ((16, 20), (4, 12)))
+)
+SCAN = 60 + 90 * (LEFT + RIGHT) + 60 * DIM  # the model's probability is 0.3 where it is dim
+
+
+@pytest.fixture(scope="module")
+def context():
+    with browser_context(offline=False) as made:
+        yield made
+
+
+@pytest.fixture
+def page(context):
+    with watched_page(context, served=True) as made:
+        yield made
+
+
+@contextmanager
+def opened(page, folder, reviewer="ann"):
+    with serve_review(folder, reviewer=reviewer, port=0) as server:
+        visit(page, server.address)
+        yield server
+
+
+def labels(project, layer="mask", **query):
+    """What a server that started now would have."""
+    app = make_app(open_review(project.out, "ann"), "token", lambda case: None)
+    return Page(TestClient(app, "http://127.0.0.1:8000/token/")).volume("scan", layer, **query).squeeze()
+
+
+def at(page, row, column):
+    return on_screen(page, (row + 0.5) / SIDE, (column + 0.5) / SIDE)
+
+
+def test_each_tool_and_its_undoing(page, project):
+    save(project.root / "scans" / "scan.png", SCAN)
+    project.predict(structures=EYE)
+    with opened(page, project.out):
+        start_editing(page, size=1)
+        page.select_option("#paint-class", label="cup")
+        drag(page, at(page, 30, 5), at(page, 30, 15))
+        press(page, "x")
+        drag(page, at(page, 4, 4), at(page, 11, 4))
+        press(page, "w")
+        page.mouse.click(*at(page, 8, 28))
+        assert [is_tinted(page, at(page, *place)) for place in ((30, 10), (8, 8), (8, 28))] == [True, True, False]
+        drawn = box(SCAN.shape, (4, 12), (5, 12)) + 2 * box(SCAN.shape, (30, 31), (5, 16))
+        saved(page)
+        assert np.array_equal(labels(project), drawn)
+
+        page.select_option("#paint-class", label="rim, outer")
+        for level in ("1", "15"):
+            page.fill("#threshold", level)
+        saved(page)
+        assert np.array_equal(labels(project), (LEFT + RIGHT + DIM) + 2 * (drawn == 2))
+        page.get_by_label("Start from plausible outline 3").click()
+        saved(page)
+        assert np.array_equal(labels(project), labels(project, "sample", sample=2))
+
+        page.reload()
+        start_editing(page)
+        press(page, "Control+z", "Control+z", "Control+z", "Control+Shift+z")
+        saved(page)
+        assert np.array_equal(labels(project), drawn)
+        page.click("#reset-mask")
+        saved(page)
+        assert np.array_equal(labels(project), LEFT + RIGHT)
+        page.click("#undo-edit")
+        saved(page)
+    written = np.array(Image.open(project.out / "corrections" / "ann" / "scan" / "disc" / "mask.png"))
+    assert np.array_equal(written, np.take([0, 7, 3], drawn))
+
+
+def test_fingers_and_a_pen_draw_but_a_pinch_and_a_palm_do_not(page, project):
+    save(project.root / "scans" / "scan.png", SCAN)
+    project.predict()
+    device = page.context.new_cdp_session(page)
+
+    def touch(kind, *places):
+        points = [dict(zip("xy", at(page, *place), strict=True), id=n) for n, place in enumerate(places)]
+        device.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": points})
+
+    def pen(kind, *place):
+        pressed = {"button": "left", "buttons": int(kind != "Released"), "pointerType": "pen", "clickCount": 1}
+        x, y = at(page, *place)
+        device.send("Input.dispatchMouseEvent", {"type": f"mouse{kind}", "x": x, "y": y, **pressed})
+
+    with opened(page, project.out):
+        start_editing(page, size=1)
+        touch("Start", (30, 5))
+        touch("Move", (30, 15))
+        touch("End")
+        touch("Start", (22, 16), (22, 24))
+        touch("Move", (22, 12), (22, 28))
+        touch("End")
+        page.wait_for_function("() => viewer.stage.zoom > 1.9")
+        press(page, "f")
+        pen("Pressed", 34, 5)
+        touch("Start", (38, 30))
+        pen("Moved", 34, 9)
+        pen("Released", 34, 9)
+        touch("End")
+        touch("Start", (38, 20))
+        touch("End")
+        saved(page)
+    strokes = box(SCAN.shape, (30, 31), (5, 16)) + box(SCAN.shape, (34, 35), (5, 10))
+    assert np.array_equal(labels(project), LEFT + RIGHT + strokes)
+
+
+def test_a_thinned_picture_is_edited_pixel_by_pixel(page, project):
+    save(project.root / "scans" / "scan.png", np.full((6, 2100), 60, np.uint8))
+    project.predict()
+    with opened(page, project.out):
+        expect(page.locator("#readout")).to_have_text("Shown at 1/2 of full resolution")
+        start_editing(page, size=1)
+        page.evaluate("viewer.stage.look(60, [1001.5, 3.5])")
+        page.mouse.click(*on_screen(page, 0.5, 0.5))
+        saved(page)
+    assert np.argwhere(labels(project)).tolist() == [[3, 1001]]
+
+
+def test_an_object_goes_from_one_slice_or_from_all(page, project):
+    save(project.root / "scans" / "scan.nii.gz", np.stack([SCAN.T[::-1, ::-1]] * 3, -1))
+    project.predict()
+    with opened(page, project.out):
+        start_editing(page)
+        press(page, "w", "ArrowUp", "ArrowUp", "ArrowDown")
+        page.mouse.click(*at(page, 8, 28))
+        page.select_option("#scope", label="This slice")
+        page.mouse.click(*at(page, 8, 8))
+        saved(page)
+    written = nibabel.load(project.out / "corrections" / "ann" / "scan" / "mask.nii.gz").get_fdata()
+    assert np.array_equal(written[::-1, ::-1].T > 0, [LEFT, 0 * LEFT, LEFT])
+
+
+def test_a_second_tab_follows_and_another_reviewer_has_to_ask(page, project):
+    save(project.root / "scans" / "scan.png", SCAN)
+    project.predict()
+    with opened(page, project.out) as server, watched_page(page.context, served=True) as second:
+        visit(second, server.address)
+        start_editing(page)
+        drag(page, at(page, 30, 10), at(page, 30, 20))
+        page.keyboard.type("c<b>too small")
+        saved(page)
+        expect(second.locator("#note")).to_have_value("<b>too small")
+        expect(second.locator("#pills")).to_contain_text("Needs correctionCorrected")
+        press(second)
+        assert is_tinted(second, at(second, 30, 15))
+    with opened(page, project.out, "ben"):
+        assert not is_tinted(page, at(page, 30, 15))
+        assert not re.search("too small|1 decided", page.inner_text("body"))
+        page.check("#show-others")
+        expect(page.locator("#others")).to_have_text("ann: Needs correction. Corrected it. “<b>too small”")
+
+
+def test_a_folder_of_the_first_release_takes_its_exported_decisions(page, tmp_path, monkeypatch):
+    for name in ("predict-1", "study-1"):
+        shutil.copytree(STORED / name, tmp_path / name)
+    monkeypatch.chdir(tmp_path)
+    visit(page, tmp_path / "predict-1" / "report.html")
+    press(page, "c")
+    with page.expect_download() as download:
+        page.click("#export")
+    with opened(page, tmp_path / "predict-1"):
+        page.set_input_files("#import-file", download.value.path())
+        expect(page.locator("#pills")).to_have_text("Needs correction")
+        start_editing(page)
+        page.mouse.click(*on_screen(page, 0.1, 0.1))
+        expect(page.locator("#pills")).to_contain_text("Corrected")
+    assert "c08,ann,needs correction" in (tmp_path / "predict-1" / "decisions.csv").read_text(encoding="utf-8")
