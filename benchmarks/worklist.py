@@ -67,7 +67,7 @@ def worklist(out: Path, cases: int) -> float:
             with browser.new_page() as page:
                 actions = (
                     lambda page=page: page.goto(address),
-                    lambda page=page: page.keyboard.press("a"),
+                    lambda page=page: page.keyboard.type("a\n"),
                     lambda page=page: page.select_option("#sort", "highDice"),
                     lambda page=page: page.fill("#search", "0001"),
                 )
