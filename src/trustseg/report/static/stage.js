@@ -8,6 +8,16 @@ class Stage {
     new ResizeObserver(() => this.draw()).observe(canvas);
   }
 
+  // Width and height on screen. clientWidth is rounded, which would put a stroke up to half a pixel off.
+  get size() {
+    const { width, height } = this.canvas.getBoundingClientRect();
+    return [width, height];
+  }
+
+  get middle() {
+    return this.size.map((side) => side / 2);
+  }
+
   // `plane` is one of a Grid's; null empties the canvas.
   reset(plane) {
     Object.assign(this, { plane, scene: null });
@@ -34,13 +44,14 @@ class Stage {
   scale() {
     const { rows, columns, upright } = this.plane;
     const { x, y } = upright.transformPoint({ x: columns, y: rows });
-    return this.zoom * Math.min(this.canvas.clientWidth / Math.abs(x), this.canvas.clientHeight / Math.abs(y));
+    const [width, height] = this.size;
+    return this.zoom * Math.min(width / Math.abs(x), height / Math.abs(y));
   }
 
   // From the image's points to the screen's.
   matrix() {
     return new DOMMatrix()
-      .translate(this.canvas.clientWidth / 2, this.canvas.clientHeight / 2)
+      .translate(...this.middle)
       .scale(this.scale())
       .multiply(this.plane.upright)
       .translate(-this.centre[0], -this.centre[1]);
@@ -56,7 +67,7 @@ class Stage {
   }
 
   // Zoom by `factor`, moving whatever was under the screen point `from` to the screen point `to`.
-  zoomBy(factor, from = [this.canvas.clientWidth / 2, this.canvas.clientHeight / 2], to = from) {
+  zoomBy(factor, from = this.middle, to = from) {
     if (!this.plane) return;
     const held = this.toImage(from);
     this.zoom = this.limited(this.zoom * factor);
@@ -78,15 +89,15 @@ class Stage {
   draw() {
     cancelAnimationFrame(this.frame);
     this.frame = null;
-    const { canvas, scene } = this;
-    const [width, height] = [canvas.clientWidth, canvas.clientHeight].map((side) => Math.round(side * devicePixelRatio));
+    const { canvas, scene, size } = this;
+    const [width, height] = size.map((side) => Math.round(side * devicePixelRatio));
     if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
     const context = canvas.getContext("2d");
     context.resetTransform();
     context.clearRect(0, 0, width, height);
     if (!scene) return;
     const matrix = this.matrix();
-    context.scale(devicePixelRatio, devicePixelRatio);
+    context.scale(width / size[0], height / size[1]);
     for (const { plane, bitmap, opacity = 1, smooth = true } of scene.bitmaps) {
       const { a, b, c, d, e, f } = matrix.multiply(plane.placement);
       context.save();
@@ -103,7 +114,7 @@ class Stage {
     }
     if (scene.doubt) drawCorners(context, matrix.transformPoint(scene.doubt), scene.doubt.radius * this.scale());
     if (scene.cross) drawCross(context, matrix.transformPoint(scene.cross));
-    if (this.plane.millimetres) drawRuler(context, this.scale(), canvas.clientHeight - 14);
+    if (this.plane.millimetres) drawRuler(context, this.scale(), size[1] - 14);
     this.marks(context, matrix);
   }
 }
