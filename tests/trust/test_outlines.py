@@ -79,6 +79,7 @@ def where(grid, doubt, marked):
         (np.s_[20, 28], "at its upper right"),
         (np.s_[29, 24], "at its bottom"),
         (np.s_[24, 2], "at its left"),
+        (np.s_[20:29, 20:29:8], "at its left and right"),
         (np.s_[20:29, 20:29], "all round"),
         (np.s_[:0], ""),
     ],

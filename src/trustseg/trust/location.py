@@ -11,6 +11,7 @@ _PLACES = (
 )
 ALL_ROUND = "all round"
 _STANDS_OUT = 0.22  # a ninth's share of the doubt; spread evenly round an outline, each has about an eighth
+_BETWEEN = 0.14  # the middle third's share, under which two opposite sides stand out
 
 
 def locate(grid: Geometry, places: np.ndarray, doubt: np.ndarray, marked: np.ndarray) -> str:
@@ -32,4 +33,8 @@ def locate(grid: Geometry, places: np.ndarray, doubt: np.ndarray, marked: np.nda
         third = (3 * (indices[axis] + 0.5 - low) / (high - low)).clip(0, 2).astype(int)
         thirds.append(2 - third if flipped else third)
     shares = np.bincount(3 * thirds[0] + thirds[1], weights, 9) / weights.sum()
-    return (f"at its {_PLACES[shares.argmax()]}" if shares.max() >= _STANDS_OUT else ALL_ROUND) + words
+    if shares.max() >= _STANDS_OUT:
+        return f"at its {_PLACES[shares.argmax()]}{words}"
+    between = {"left and right": shares[1::3].sum(), "top and bottom": shares[3:6].sum()}  # as after a shift
+    sides = min(between, key=between.__getitem__)
+    return (f"at its {sides}" if between[sides] < _BETWEEN else ALL_ROUND) + words
