@@ -67,3 +67,13 @@ def run():
     from trustseg.cli.commands import app
 
     return lambda *words: CliRunner().invoke(app, [str(word) for word in words], catch_exceptions=False)
+
+
+@pytest.fixture(scope="module")
+def few_repeats():
+    """For tests that evaluate often and read no bootstrap interval, which takes most of the time."""
+    from trustseg.metrics.summary import summarise
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("trustseg.workflows.evaluate.results.summarise", lambda records: summarise(records, repeats=2))
+        yield

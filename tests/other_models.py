@@ -13,6 +13,8 @@ from studies import REACH, read_rows, save
 _PROGRAM = """
 import json, sys
 from trustseg.cli.commands import app
+from trustseg.workflows.evaluate import results
+results.summarise = lambda records, whole=results.summarise: whole(records, repeats=2)
 for words in json.loads(sys.argv[1]):
     assert not app(words, standalone_mode=False)
 assert "torch" not in sys.modules
@@ -50,7 +52,8 @@ def write_outputs(study, folder, bare=False, several=False, classes=2, level=125
             path = folder / place / name.format(case=case)
             path.parent.mkdir(parents=True, exist_ok=True)
             if bare:
-                save(path.with_name(path.name + "".join(file.suffixes)), probability.argmax(0).astype(np.uint8))
+                affine = nibabel.load(file).affine if file.suffix == ".gz" else None
+                save(path.with_name(path.name + "".join(file.suffixes)), probability.argmax(0).astype(np.uint8), affine)
             else:
                 np.save(path.with_name(f"{path.name}.npy"), probability)
     return folder

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from other_models import write_outputs
 from PIL import Image
 from studies import read_rows
 
@@ -42,6 +43,17 @@ def test_a_comparison_keeps_its_runs_and_takes_another_method(run):
     assert [row["method"] for row in read_rows(Path("comparison-1/results.csv"))] == ["tms", "softmax", "edl-mv"]
     np.testing.assert_allclose(numbers("comparison-1/results.csv", "soft_dice", "ged", "aurc")[:2], before, atol=1e-6)
     assert len(weights) == 2 and all(path.read_bytes() == content for path, content in weights.items())
+
+
+def test_a_checker_judges_outputs_as_it_did(run):
+    outputs = write_outputs(Path(STUDY), Path("outputs"))
+    result = run("evaluate", "checker-2/model", STUDY, "--split", "test", "--predictions", outputs, "--out", "scores")
+    assert result.exit_code == 0, result.output
+    tables = "scores/cases.csv", "checker-2/expected.csv"
+    found, expected = ([(row["case"], row["decision"]) for row in read_rows(Path(table))] for table in tables)
+    assert found == expected
+    columns = "expected_dice", "case_expected_dice_low", "case_expected_dice_high", "novelty", "outer_missed"
+    np.testing.assert_allclose(*(numbers(table, *columns) for table in tables), atol=2e-3)
 
 
 def test_a_predict_folder_keeps_its_cases_and_takes_another(run):

@@ -20,6 +20,10 @@ def test_models_of_every_release_predict_as_they_did(folder):
     for name in ("probability", "aleatoric", "epistemic", "expected_dice", "expected_dice_range", "novelty"):
         np.testing.assert_allclose(getattr(result, name), expected[name], atol=2e-3, err_msg=name)
     assert np.mean(result.outer != expected["outer"]) < 0.005
+    if "size" in expected:  # which format 2 calibrates
+        size = result.sizes["ball"]
+        np.testing.assert_allclose([size.value, size.low, size.high], expected["size"], atol=3)
+        assert result.expected_mask_dice["ball"] == pytest.approx(expected["expected_mask_dice"], abs=5e-3)
     assert list(result.raters) == ["large", "middle", "small"]
     assert Plan.model_validate(read_config(folder / "model" / "plan.yaml")).training.epochs == 40
 

@@ -21,6 +21,7 @@ COMMANDS = {
     "predict": (MODEL, SCAN),
     "evaluate": (MODEL, STUDY),
     "export": (MODEL,),
+    "calibrate": (STUDY.parent / "masks/ball/small", STUDY, "--split", "test"),
     "train": (STUDY, *BRIEFLY),
     "tune": (MODEL, STUDY, "--reward", "calibration", "--steps", 1),
     "compare": (STUDY, "--methods", "softmax", *BRIEFLY),
@@ -51,7 +52,7 @@ def test_every_command_leaves_foreign_files_edits_and_other_results_intact(run, 
                 path.write_bytes(content + b"\n")
         edited = contents(out)
         again = run(command, *words, "--out", out)
-        assert again.exit_code == (2 if command in ("train", "tune", "export") else 0), again.output
+        assert again.exit_code == (2 if command in ("train", "tune", "export", "calibrate") else 0), again.output
         assert again.exit_code or (".new." in again.output and len(contents(out)) > len(edited))
         assert edited.items() <= contents(out).items()
     # One folder with the files of all of them, of which the review page is unedited.
