@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 from sets import READING, manifest
 
-from trustseg.inference.fitting import TrustFitter
 from trustseg.inference.model import Model
+from trustseg.inference.trust_fitting import TrustFitter
 from trustseg.methods import with_defaults
 from trustseg.plan.heads import assign_heads
 from trustseg.plan.measure import measure

@@ -21,7 +21,7 @@ from trustseg.study.checks.inspection import inspect
 from trustseg.study.loading import load_case
 from trustseg.trust.guarantees import LEVELS, Misses, Results, miss_curve
 from trustseg.trust.novelty import alarm_level
-from trustseg.trust.signs import self_check
+from trustseg.trust.self_check import self_check
 
 TARGETS = (0.6, 0.65, 0.7, 0.75, 0.8, 0.85)
 SIZES = (30, 60, 200)

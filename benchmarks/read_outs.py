@@ -20,7 +20,7 @@ from trustseg.arrays import bounding_box
 from trustseg.store.model_folder import load_torch_model
 from trustseg.study.checks.inspection import inspect
 from trustseg.study.loading import load_case
-from trustseg.trust.signs import self_check
+from trustseg.trust.self_check import self_check
 
 
 def probabilities(maps, box):

@@ -11,10 +11,10 @@ from trustseg.trust.fit import HeldOut, fit_trust
 from trustseg.trust.fitted import StructureTrust, Trust
 from trustseg.trust.guarantees import LEVELS
 from trustseg.trust.novelty import Reference
+from trustseg.trust.self_check import SelfCheck, Signs
 from trustseg.trust.settings import TrustSettings
-from trustseg.trust.signs import SelfCheck, Signs
 from trustseg.trust.sizes import Size
-from trustseg.trust.truth import Truth
+from trustseg.trust.true_scores import Truth
 
 ORGAN = Structure("organ", ("background", "head", "tail"), (0, 1, 2))
 BASE = Trust({"organ": StructureTrust()}, 0, references=(Reference(np.zeros(2), np.eye(2), np.array([0, 1])),))

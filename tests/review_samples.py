@@ -11,8 +11,8 @@ from scipy import special
 from starlette.testclient import TestClient
 from studies import blob, read_rows, save, write_study
 
-from trustseg.inference.fitting import TrustFitter
 from trustseg.inference.model import Model
+from trustseg.inference.trust_fitting import TrustFitter
 from trustseg.review.app import make_app
 from trustseg.runtime.clock import Clock
 from trustseg.study.cases import Structure

@@ -12,7 +12,7 @@ import sys, time
 from pathlib import Path
 import numpy as np
 from scipy import ndimage, special
-from trustseg.inference.fitting import TrustFitter
+from trustseg.inference.trust_fitting import TrustFitter
 from trustseg.inference.model import Model
 from trustseg.runtime.clock import Clock
 from trustseg.study.checks.inspection import inspect

@@ -4,7 +4,7 @@ import pytest
 
 from trustseg.errors import InputError
 from trustseg.io.atomic import discard, write_text
-from trustseg.outputs.ledger import Ledger, Status
+from trustseg.outputs.file_digests import Ledger, Status
 from trustseg.outputs.owner import owned
 
 

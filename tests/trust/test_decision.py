@@ -3,7 +3,7 @@ import math
 import pytest
 
 from trustseg.trust.decision import Finding, alarm, decide
-from trustseg.trust.signs import SelfCheck, Signs
+from trustseg.trust.self_check import SelfCheck, Signs
 
 FOUND, FAINT, NOTHING = (Signs(0.9, 0.02, 50, peak) for peak in (0.99, 0.5, 0.01))
 

@@ -3,7 +3,7 @@ import pytest
 from scipy import special
 
 from trustseg.trust.expected_dice import Example, fit_estimator
-from trustseg.trust.signs import Signs
+from trustseg.trust.self_check import Signs
 
 NOTHING = Signs(1.0, 0.0, 0.0, 0.01)
 

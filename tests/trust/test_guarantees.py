@@ -6,7 +6,7 @@ import pytest
 from trustseg.trust.fitted import StructureTrust, Trust
 from trustseg.trust.guarantees import LEVELS, Misses, Results, miss_curve, outer_outline
 from trustseg.trust.novelty import Reference
-from trustseg.trust.promises import terms_for
+from trustseg.trust.promise_wording import terms_for
 from trustseg.trust.settings import TrustSettings
 
 

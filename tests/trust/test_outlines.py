@@ -10,8 +10,8 @@ from trustseg.geometry import Geometry
 from trustseg.image import ImageRef
 from trustseg.io.read import read_image
 from trustseg.trust.location import locate
+from trustseg.trust.self_check import mask_scores
 from trustseg.trust.shapes import UsualShape, measure_shapes
-from trustseg.trust.signs import mask_scores
 from trustseg.trust.sizes import Size, fit_size_errors
 
 

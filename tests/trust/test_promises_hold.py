@@ -11,7 +11,7 @@ from trustseg.errors import InputError
 from trustseg.trust import fit
 from trustseg.trust.fit import fit_trust, left_out_trusts
 from trustseg.trust.guarantees import LEVELS, Results
-from trustseg.trust.promises import acceptance_table, terms_for
+from trustseg.trust.promise_wording import acceptance_table, terms_for
 from trustseg.trust.settings import TrustSettings
 
 ASKED = {measure: TrustSettings(measure=measure) for measure in ("soft", "mask", "class")}

@@ -11,7 +11,7 @@ from trustseg.trust.fitted import StructureTrust
 from trustseg.trust.guarantees import LEVELS, Misses
 from trustseg.trust.maps import Maps
 from trustseg.trust.second_opinion import second_opinion, second_opinion_terms
-from trustseg.trust.signs import self_check
+from trustseg.trust.self_check import self_check
 
 LESION = [Structure("lesion", ("background", "lesion"), (0, 1))]
 ASKED = SETTINGS.model_copy(update={"measure": "mask"})

@@ -8,7 +8,7 @@ from studies import REACH, TINY, read_rows, save, tiny, write_rows, write_study
 
 import trustseg
 from trustseg import InputError
-from trustseg.inference.fitting import TrustFitter
+from trustseg.inference.trust_fitting import TrustFitter
 from trustseg.metrics import paired
 from trustseg.metrics.summary import summarise
 from trustseg.report.comparison import page as comparison

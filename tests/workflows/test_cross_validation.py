@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 from studies import read_rows, tiny, write_study
 
 import trustseg
-from trustseg.inference.fitting import TrustFitter
+from trustseg.inference.trust_fitting import TrustFitter
 from trustseg.training import loop
 from trustseg.workflows.train import train_with
 

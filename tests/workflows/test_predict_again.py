@@ -9,7 +9,7 @@ import pytest
 from studies import blob, read_rows, save
 
 import trustseg
-from trustseg.outputs.ledger import Ledger, Status
+from trustseg.outputs.file_digests import Ledger, Status
 from trustseg.study.listing.inputs import find_inputs
 from trustseg.study.options import DataOptions
 from trustseg.trust.settings import Request

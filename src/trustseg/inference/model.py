@@ -21,10 +21,10 @@ from trustseg.study.options import DataOptions
 from trustseg.trust.fitted import Terms, Trust
 from trustseg.trust.maps import CaseMaps
 from trustseg.trust.novelty import novelty
-from trustseg.trust.promises import terms_for, withdrawn
+from trustseg.trust.promise_wording import terms_for, withdrawn
 from trustseg.trust.second_opinion import second_opinion, second_opinion_terms
+from trustseg.trust.self_check import self_check
 from trustseg.trust.settings import Request, TrustSettings
-from trustseg.trust.signs import self_check
 
 S = TypeVar("S", bound=MapSource, covariant=True)
 N = TypeVar("N", bound=NetworkSource)

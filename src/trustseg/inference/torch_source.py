@@ -13,7 +13,7 @@ from trustseg.methods.maps import MapBatch
 from trustseg.methods.protocol import Method
 from trustseg.networks.batch_norm_folding import folded
 from trustseg.networks.build import padded_shape
-from trustseg.networks.folds import Folds
+from trustseg.networks.fold_ensemble import Folds
 from trustseg.networks.ood_branch import OodBranch, shifted
 from trustseg.runtime.device import full_precision, place_images, place_network
 from trustseg.trust.novelty import MOST_CHANNELS

@@ -10,7 +10,7 @@ from pathlib import Path
 from trustseg.image import ImageRef
 from trustseg.io.find import find_images
 from trustseg.io.names import CORRECTIONS, REVIEW_STATE, stem
-from trustseg.outputs.ledger import Ledger
+from trustseg.outputs.file_digests import Ledger
 from trustseg.outputs.owner import old_record
 
 log = logging.getLogger(__name__)

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from trustseg.errors import InputError
 from trustseg.io.atomic import kept_by, remove_leftovers
 from trustseg.io.names import stem
-from trustseg.outputs.ledger import CHANGED, LOCK, UNKNOWN, Ledger, Status, digest_of
+from trustseg.outputs.file_digests import CHANGED, LOCK, UNKNOWN, Ledger, Status, digest_of
 
 log = logging.getLogger(__name__)
 

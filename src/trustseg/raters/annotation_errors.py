@@ -12,7 +12,7 @@ from trustseg.arrays import foreground, foreground_area
 from trustseg.metrics.overlap import pairwise_dice
 from trustseg.raters.findings import AnnotationError
 from trustseg.raters.fixes import fixes
-from trustseg.raters.signature import Signature, SignatureIndex, sign
+from trustseg.raters.mask_signature import Signature, SignatureIndex, sign
 from trustseg.votes import majority_without, vote_counts, winner
 
 MIN_AREA = 50  # pixels; smaller blobs resemble each other by chance

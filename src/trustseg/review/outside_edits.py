@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from trustseg.errors import InputError
-from trustseg.outputs.ledger import UNKNOWN, Ledger
+from trustseg.outputs.file_digests import UNKNOWN, Ledger
 from trustseg.review.cases import PredictedCase, labels_digest
 from trustseg.review.editor import Editor
 from trustseg.review.journal import Journal

@@ -11,7 +11,7 @@ from trustseg.errors import InputError
 from trustseg.inference.model import Model
 from trustseg.inference.torch_source import TorchSource
 from trustseg.methods import method_for
-from trustseg.networks.folds import Folds
+from trustseg.networks.fold_ensemble import Folds
 from trustseg.networks.ood_branch import OodBranch
 from trustseg.runtime.device import able_to_run, place_network
 from trustseg.store.description import (

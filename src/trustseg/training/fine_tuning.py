@@ -11,7 +11,7 @@ from torch import Tensor
 from trustseg.errors import InputError
 from trustseg.inference.model import Model
 from trustseg.inference.torch_source import TorchSource
-from trustseg.networks.folds import Folds
+from trustseg.networks.fold_ensemble import Folds
 from trustseg.plan.config import combine
 from trustseg.plan.presets import Settings
 from trustseg.store.description import DESCRIPTION

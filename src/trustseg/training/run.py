@@ -14,9 +14,9 @@ from typing import Any
 import torch
 
 from trustseg.errors import InputError
-from trustseg.inference.fitting import TrustFitter
 from trustseg.inference.model import Model
 from trustseg.inference.torch_source import TorchSource
+from trustseg.inference.trust_fitting import TrustFitter
 from trustseg.io.tables import write_csv
 from trustseg.methods import method_for
 from trustseg.networks.encoders import pretraining

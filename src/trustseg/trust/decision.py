@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from trustseg.trust.signs import SelfCheck
+from trustseg.trust.self_check import SelfCheck
 
 _FIRST = 1e6  # an urgency above any novelty
 _SURE_PEAK = 0.75

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import optimize, special
 
 from trustseg.trust.intervals import error_range
-from trustseg.trust.signs import Signs
+from trustseg.trust.self_check import Signs
 
 _FOLDS = 5
 _RIDGE = 0.15

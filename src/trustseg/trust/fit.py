@@ -14,11 +14,11 @@ from trustseg.trust.fitted import StructureTrust, Trust, of_case
 from trustseg.trust.guarantees import Misses, Results
 from trustseg.trust.maps import CaseMaps
 from trustseg.trust.novelty import Reference, alarm_level, fit_references, left_out_novelty, novelty
+from trustseg.trust.self_check import SelfCheck, self_check
 from trustseg.trust.settings import MEASURES, TrustSettings
 from trustseg.trust.shapes import UsualShape
-from trustseg.trust.signs import SelfCheck, self_check
 from trustseg.trust.sizes import fit_size_errors
-from trustseg.trust.truth import Truth, truth_of
+from trustseg.trust.true_scores import Truth, truth_of
 
 _NOVELTIES_KEPT = 200
 

@@ -15,8 +15,8 @@ from trustseg.trust.expected_dice import Estimator
 from trustseg.trust.guarantees import Misses, Results
 from trustseg.trust.maps import CaseMaps
 from trustseg.trust.novelty import Reference
+from trustseg.trust.self_check import SelfCheck
 from trustseg.trust.shapes import UsualShape
-from trustseg.trust.signs import SelfCheck
 
 
 @dataclass(frozen=True)

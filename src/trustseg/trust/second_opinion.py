@@ -7,9 +7,9 @@ from trustseg.study.cases import Structure
 from trustseg.trust.decision import Decision
 from trustseg.trust.fitted import Assessment, Terms, Trust, class_title, of_case
 from trustseg.trust.location import ALL_ROUND
-from trustseg.trust.promises import assumption, terms_for
+from trustseg.trust.promise_wording import assumption, terms_for
+from trustseg.trust.self_check import SelfCheck
 from trustseg.trust.settings import TrustSettings
-from trustseg.trust.signs import SelfCheck
 
 _PROMISE = (
     "No given mask is accepted, and its expected Dice has no interval: the model's promises were calibrated on its own "

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from trustseg.errors import InputError
-from trustseg.inference.fitting import TrustFitter
 from trustseg.inference.model import Model
 from trustseg.inference.network_source import NetworkSource
 from trustseg.inference.onnx.source import OnnxSource
 from trustseg.inference.predictions_source import PredictionsSource
+from trustseg.inference.trust_fitting import TrustFitter
 from trustseg.io.tables import write_csv
 from trustseg.metrics.summary import summarise
 from trustseg.outputs.owner import owned
@@ -33,7 +33,7 @@ from trustseg.study.splits import spread_over_groups
 from trustseg.trust.fit import RatedCase, refit_trust
 from trustseg.trust.maps import CaseMaps
 from trustseg.trust.settings import Request
-from trustseg.trust.truth import truth_of
+from trustseg.trust.true_scores import truth_of
 from trustseg.workflows.evaluate.left_out import SECONDS_TO_REPORT, LeftOutScores
 from trustseg.workflows.evaluate.promises import how_they_held
 from trustseg.workflows.evaluate.results import Evaluation, write_results

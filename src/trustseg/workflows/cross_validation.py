@@ -7,12 +7,12 @@ from pathlib import Path
 import torch
 
 from trustseg.errors import InputError
-from trustseg.inference.fitting import TrustFitter
 from trustseg.inference.model import Model
 from trustseg.inference.torch_source import TorchSource
+from trustseg.inference.trust_fitting import TrustFitter
 from trustseg.io.tables import write_csv
 from trustseg.methods import method_for
-from trustseg.networks.folds import Folds
+from trustseg.networks.fold_ensemble import Folds
 from trustseg.plan.config import write_plan
 from trustseg.plan.heads import assign_heads
 from trustseg.plan.schema import Plan

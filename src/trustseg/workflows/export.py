@@ -8,7 +8,7 @@ import torch
 from trustseg.errors import InputError
 from trustseg.inference.model import Model
 from trustseg.inference.onnx.graph import convert
-from trustseg.outputs.ledger import Status
+from trustseg.outputs.file_digests import Status
 from trustseg.outputs.owner import owned
 from trustseg.runtime.memory import memory_explained
 from trustseg.store.description import CHECKPOINT, DESCRIPTION, EXPORT_DESCRIPTION

@@ -13,7 +13,7 @@ from trustseg.io.names import stem, unique_names
 from trustseg.io.tables import write_csv
 from trustseg.io.write import write_map, write_mask
 from trustseg.outputs.earlier_results import FUSED, FUSION_TABLE
-from trustseg.outputs.ledger import Ledger
+from trustseg.outputs.file_digests import Ledger
 from trustseg.outputs.owner import Owner, owned
 from trustseg.raters import fusion
 from trustseg.runtime.progress import Progress, counting, silent

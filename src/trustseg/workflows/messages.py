@@ -81,7 +81,7 @@ def log_problems(inspection: Inspection) -> None:
 
 
 def log_promises(model: "Model") -> None:
-    from trustseg.trust.promises import acceptance_table  # late, so that `check` starts quickly
+    from trustseg.trust.promise_wording import acceptance_table  # late, so that `check` starts quickly
 
     for line in (*model.promises(), *acceptance_table(model.trust, soft=not model.bare)):
         log.info("%s", line)

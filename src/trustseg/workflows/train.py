@@ -17,7 +17,7 @@ from trustseg.errors import InputError
 from trustseg.inference.model import Model
 from trustseg.io.names import PathLike
 from trustseg.methods import warn_of_unread, with_defaults
-from trustseg.outputs.ledger import Status
+from trustseg.outputs.file_digests import Status
 from trustseg.outputs.owner import Owner, owned
 from trustseg.plan.config import combine
 from trustseg.plan.measure import Measured, measure

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from trustseg.errors import InputError
-from trustseg.inference.fitting import TrustFitter
 from trustseg.inference.model import Model
 from trustseg.inference.torch_source import TorchSource
+from trustseg.inference.trust_fitting import TrustFitter
 from trustseg.io.names import PathLike
 from trustseg.io.tables import write_csv
 from trustseg.outputs.owner import owned

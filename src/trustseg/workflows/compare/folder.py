@@ -16,7 +16,7 @@ from trustseg.errors import InputError
 from trustseg.io.atomic import discard, write_bytes, write_json
 from trustseg.io.names import folded, safe_name
 from trustseg.metrics import calibration, scoring, summary
-from trustseg.outputs.ledger import digest_of
+from trustseg.outputs.file_digests import digest_of
 from trustseg.outputs.owner import Owner
 from trustseg.plan.presets import Settings
 from trustseg.strict_json import plain

@@ -11,8 +11,8 @@ from pathlib import Path
 import torch
 
 from trustseg.errors import InputError
-from trustseg.inference.fitting import TrustFitter
 from trustseg.inference.model import Model
+from trustseg.inference.trust_fitting import TrustFitter
 from trustseg.io.atomic import write_bytes, write_text
 from trustseg.methods import method_for
 from trustseg.methods.protocol import Method

@@ -8,7 +8,7 @@ from trustseg.metrics.summary import Record
 from trustseg.study.cases import LoadedCase, Study
 from trustseg.trust.fit import HeldOut, RatedCase, left_out_trusts
 from trustseg.trust.maps import CaseMaps
-from trustseg.trust.promises import terms_for
+from trustseg.trust.promise_wording import terms_for
 from trustseg.trust.settings import Request
 from trustseg.workflows.evaluate.scoring import Scored, record_of
 

@@ -27,7 +27,7 @@ from trustseg.trust.maps import CaseMaps, Maps
 from trustseg.trust.patch_score import case_patch_score
 from trustseg.trust.sampling import draw_outlines
 from trustseg.trust.settings import Request
-from trustseg.trust.truth import Truth, truth_of
+from trustseg.trust.true_scores import Truth, truth_of
 
 log = logging.getLogger(__name__)
 

@@ -20,7 +20,7 @@ from trustseg.inference.predictions_source import PredictionFiles
 from trustseg.inference.source import maps_of
 from trustseg.io.atomic import remove_leftovers
 from trustseg.io.read import read_image
-from trustseg.outputs.ledger import Status, digest_of
+from trustseg.outputs.file_digests import Status, digest_of
 from trustseg.outputs.owner import Owner
 from trustseg.report.review.page import ReviewPages
 from trustseg.report.views import ReviewRow

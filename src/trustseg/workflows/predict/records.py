@@ -15,7 +15,7 @@ from trustseg.image import ImageRef
 from trustseg.io.atomic import write_text
 from trustseg.io.names import stem, unique_names
 from trustseg.outputs.earlier_results import MAPS
-from trustseg.outputs.ledger import CHANGED, digest_of
+from trustseg.outputs.file_digests import CHANGED, digest_of
 from trustseg.outputs.owner import Owner, old_record
 from trustseg.report.review.page import PICTURES
 from trustseg.report.views import ReviewRow

@@ -10,7 +10,7 @@ from trustseg.metrics.scoring import leave_one_out
 from trustseg.metrics.undefined import mean_of_defined
 from trustseg.trust.guarantees import miss_curve
 from trustseg.trust.maps import Maps
-from trustseg.trust.signs import mask_scores
+from trustseg.trust.self_check import mask_scores
 from trustseg.votes import vote_counts, winner
 
 

@@ -7,7 +7,7 @@ from trustseg.arrays import with_background
 from trustseg.geometry import Geometry
 from trustseg.metrics import soft_dice
 from trustseg.trust.maps import Maps
-from trustseg.trust.signs import Signs, self_check
+from trustseg.trust.self_check import Signs, self_check
 
 
 def maps_of(probability, heads, panel):
@@ -17,7 +17,7 @@ def maps_of(probability, heads, panel):
 def signs_with(monkeypatch, probability, panels):
     """The signs of a (K, n) probability from which these (P, R, n) panels are drawn."""
     outlines, probability = panels.reshape(-1, panels.shape[2]), probability[:, None]  # an image of one row
-    monkeypatch.setattr("trustseg.trust.signs.draw_outlines", lambda maps, count, rng: outlines[:count])
+    monkeypatch.setattr("trustseg.trust.self_check.draw_outlines", lambda maps, count, rng: outlines[:count])
     return self_check(maps_of(probability, probability[None, 1:], panels.shape[1])).signs["soft"]
 
 
