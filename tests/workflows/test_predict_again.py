@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from studies import blob, read_rows, save
+from PIL import Image
+from studies import TINY, blob, read_rows, save
 
 import trustseg
 from trustseg.outputs.file_digests import Ledger, Status
@@ -141,3 +142,30 @@ def test_an_unfamiliar_case_stays_listed_without_an_expected_dice(model_folder):
     save(Path("noise.png"), np.random.default_rng(0).integers(0, 255, (32, 32), np.uint8))
     listed("noise.png", model=model_folder)
     assert listed("p1", model=model_folder, column="expected_dice")["noise"] == ""
+
+
+def test_a_failure_stays_listed_until_its_image_succeeds():
+    scan = Path("p1/scan.png").read_bytes()
+    Path("p1/scan.png").write_bytes(scan[:40])
+    listed("p1/scan.png")
+    assert not predict(MODEL, [Path("p2")], Path("out"), Request()).failures
+    assert [row["image"] for row in read_rows(Path("out/failed.csv"))] == ["p1/scan.png"]
+    Path("p1/scan.png").write_bytes(scan)
+    listed(Path("p1").resolve())
+    assert not Path("out/failed.csv").exists()
+
+
+def test_what_to_outline_next_leaves_out_the_model_s_own_images_copies_and_corrected_cases():
+    def suggested():
+        listed("p1", "p2", "p3", "copy.png", STORED / "study-1/images/c00.png", model="model")
+        return sorted(row["image"] for row in read_rows(Path("out/outline-next.csv")))
+
+    trustseg.train(STORED / "study-1/study.csv", "model", epochs=1, config=TINY)
+    shutil.copy("p3/scan.png", "copy.png")
+    first = suggested()
+    assert len(first) == 3 and {"p1/scan.png", "p2/scan.png"} < {*first} and "c00" not in str(first)
+    mask = next(row["mask"] for row in read_rows(Path("out/review.csv")) if row["image"] == "p1/scan.png")
+    picture = Image.open(Path("out", mask))
+    picture.putpixel((0, 0), int(not picture.getpixel((0, 0))))
+    picture.save(Path("out", mask))
+    assert suggested() == [image for image in first if image != "p1/scan.png"]

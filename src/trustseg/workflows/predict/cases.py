@@ -27,7 +27,11 @@ from trustseg.report.views import ReviewRow
 from trustseg.review.outlines import keeping_outlines
 from trustseg.runtime.memory import memory_explained
 from trustseg.store.description import DESCRIPTION, EXPORT_DESCRIPTION, is_export
+from trustseg.study.cases import as_identity
+from trustseg.study.checks.survey import fingerprint
+from trustseg.trust.selection import embedding
 from trustseg.trust.settings import Request
+from trustseg.workflows.predict.failures import Failure
 from trustseg.workflows.predict.records import (
     FORMAT,
     RECORDS,
@@ -41,14 +45,6 @@ from trustseg.workflows.predict.records import (
 )
 
 _MORE_MEMORY = "Crop it, or use a machine with more memory."
-
-
-@dataclass(frozen=True)
-class Failure:
-    case: str
-    image: ImageRef
-    cause: str
-    fix: str
 
 
 @dataclass(frozen=True)
@@ -132,7 +128,7 @@ class CaseWork:
             if writing:
                 yield writing.pop().result()
 
-    def _begin(self, name: str, source: ImageRef) -> Result | tuple[str, str, Prediction]:
+    def _begin(self, name: str, source: ImageRef) -> Result | tuple[str, str, Prediction, tuple[float, ...]]:
         record = load_case_record(self._out, name)
         try:
             with memory_explained(str(source), _MORE_MEMORY):
@@ -150,7 +146,8 @@ class CaseWork:
                 request = self._setting.request
                 maps = maps_of(self._model.source_for(request), image)
                 image = replace(image, notes=image.notes + maps.notes)
-                return key, content, self._model.assess(image, maps, request)
+                likeness = embedding(self._model.trust.references, maps.summaries)
+                return key, content, self._model.assess(image, maps, request), likeness
         except InputError as error:
             return Failure(name, source, error.cause, error.fix)
 
@@ -161,7 +158,9 @@ class CaseWork:
         image, setting = located(source), self._setting.digest
         return replace(record, format=FORMAT, image=image, given=str(source), content=content, setting=setting)
 
-    def _write(self, name: str, source: ImageRef, key: str, content: str, prediction: Prediction) -> Result:
+    def _write(
+        self, name: str, source: ImageRef, key: str, content: str, prediction: Prediction, likeness: tuple[float, ...]
+    ) -> Result:
         """The old record is voided first and the new one comes last, so that none vouches for a mix of two runs."""
         folder = self._out / name
         before = load_case_record(self._out, name)
@@ -177,7 +176,8 @@ class CaseWork:
                 paths = (*self._owner.written_in(folder), *pictures)
                 files = {self._owner.ledger.name(path): path.stat().st_size for path in paths}
                 scores = _row(name, prediction), prediction.urgency, prediction.patch_score
-                record = CaseRecord(key, files, *scores, masks=masks_among(files))
+                seen = as_identity(fingerprint(prediction.image) or b"") in self._model.seen
+                record = CaseRecord(key, files, *scores, masks=masks_among(files), embedding=likeness, seen=seen)
                 record = with_prediction(record, prediction, content, before)
         except InputError as error:
             return Failure(name, source, error.cause, error.fix)
@@ -193,4 +193,5 @@ def _row(name: str, one: Prediction) -> ReviewRow:
         *scores,
         tuple(one.sizes.values()),
         expected_mask_dice=tuple(one.expected_mask_dice.items()),
+        structure=one.assessment.decision.structure,
     )

@@ -46,6 +46,8 @@ class CaseRecord:
     masks: tuple[str, ...] = ()  # those of `files` that are masks
     structures: tuple[PredictedStructure, ...] = ()
     pixels: str = ""  # a digest by which a review knows the image in another place
+    embedding: tuple[float, ...] = ()  # by which images are told to be alike
+    seen: bool = False  # whether the image helped to make the model
 
 
 FORMAT = 2

@@ -9,7 +9,7 @@ from typing import Any
 from trustseg.errors import InputError
 from trustseg.inference.model import Model
 from trustseg.inference.predictions_source import PredictionFiles, PredictionsSource
-from trustseg.io.atomic import discard, remove_leftovers
+from trustseg.io.atomic import remove_leftovers
 from trustseg.io.names import safe_name, stem
 from trustseg.io.tables import write_csv
 from trustseg.outputs.earlier_results import MAPS
@@ -20,12 +20,14 @@ from trustseg.runtime.launch import current_launch
 from trustseg.runtime.progress import Progress, counting, silent
 from trustseg.study.listing.inputs import find_inputs, manifest_rows
 from trustseg.study.problems import count, some
-from trustseg.trust.settings import Request
+from trustseg.trust.settings import MEASURES, Request
 from trustseg.trust.shift import batch_shift
 from trustseg.workflows.messages import full_disk_explained
 from trustseg.workflows.predict.case_names import stable_names
-from trustseg.workflows.predict.cases import CaseWork, Done, Failure, Result, Setting
+from trustseg.workflows.predict.cases import CaseWork, Done, Result, Setting
 from trustseg.workflows.predict.distributed import Cases, follow, lead
+from trustseg.workflows.predict.failures import FAILED, Failure, list_failures
+from trustseg.workflows.predict.outline_next import write_outline_next
 from trustseg.workflows.predict.records import (
     RECORDS,
     REVIEW,
@@ -39,7 +41,6 @@ from trustseg.workflows.rated_cases import Subject
 
 log = logging.getLogger(__name__)
 
-FAILED = "failed.csv"
 _PAGE = "report.html"
 _OUTDATED = "It was predicted with another model or other options, so the promises of this list don't cover it."
 _SHIFTED = "It shows no warning signs, but its batch as a whole is unlike the calibration cases."
@@ -117,11 +118,14 @@ def predict(
         others = [record for name, record in earlier.items() if name not in order]
         batch, cautions = _unless_shifted(model, [entry.record for entry in entries], out)
         records = _ranked(batch, others, setting, out)
-        _write_tables(out, records, failures)
-        rows = [record.row for record in records]
-        failed = [(failure.case, _without_folders(failure)) for failure in failures]
-        report = ReviewPages(out).finish(rows, promises, failed, subject.name)
-        finish_list(out, records, listed, promises, failed, subject.name, cautions)
+        _write_list(out, records)
+        rows, unread = [record.row for record in records], list_failures(out, failures, (image for _, image in cases))
+        failed = [(failure.case, failure.without_folders()) for failure in unread]
+        texts = promises, failed, subject.name, cautions, MEASURES[terms.measure]
+        report = ReviewPages(out).finish(rows, *texts)
+        finish_list(out, records, listed, *texts)
+        current = [record for record in records if record.setting == setting.digest]
+        write_outline_next(out, current, keep_up_review(out, quiet=False))
         return PredictResult(rows, failures, (*promises, *cautions), owner.latest(report), owner.latest(out / REVIEW))
 
 
@@ -195,23 +199,9 @@ def _log_notes(entries: list[Done]) -> None:
         log.info("Kept %s from an earlier run.", count(kept, "case"))
 
 
-def _without_folders(failure: Failure) -> str:
-    """The page may be sent on, and folders are often named after patients."""
-    text = f"{failure.cause} {failure.fix}"
-    for path in failure.image.paths:
-        text = text.replace(str(path), path.name)
-    return text
-
-
-def _write_tables(out: Path, records: list[CaseRecord], failures: list[Failure]) -> None:
+def _write_list(out: Path, records: list[CaseRecord]) -> None:
     rows = [_cells(rank, record) for rank, record in enumerate(records, start=1)]
     write_csv(out / REVIEW, list(dict.fromkeys(column for row in rows for column in row)) or _COLUMNS, rows)
-    if failures:
-        write_csv(
-            out / FAILED, ("case", "image", "cause", "fix"), (vars(f) | {"image": str(f.image)} for f in failures)
-        )
-    else:
-        discard(out / FAILED)
 
 
 def _cells(rank: int, record: CaseRecord) -> dict[str, Any]:

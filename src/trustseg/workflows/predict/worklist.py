@@ -13,6 +13,7 @@ from trustseg.errors import InputError
 from trustseg.io.names import safe_name
 from trustseg.report.views import ReviewRow
 from trustseg.review.cases import PredictedCase, Worklist
+from trustseg.review.decisions import ACCEPT
 from trustseg.review.folder import ReviewFolder
 from trustseg.review.older_cases import told_by_page
 from trustseg.review.places import Places, stamp
@@ -91,18 +92,24 @@ def login_name() -> str:
         return "reviewer"
 
 
-def keep_up_review(out: Path, quiet: bool = True) -> None:
+def keep_up_review(out: Path, quiet: bool = True) -> set[str]:
     """Take up masks that were edited in other programs, and bring the review's tables in step with the cases.
 
     Such a mask goes to the folder's reviewer if it has just one, and otherwise to the user. What can't be read is
-    said only once a run, at its end.
+    said only once a run, at its end. Returns the cases that a reviewer has corrected or accepted.
     """
     places = Places(out)
     with suppress(InputError):  # a link that leads out of the folder; `review` says so
         reviewers = places.reviewers()
-        ReviewFolder(
-            places, WorklistReader(places), reviewers[0] if len(reviewers) == 1 else login_name(), quiet
-        ).keep_up()
+        reviewer = reviewers[0] if len(reviewers) == 1 else login_name()
+        folder = ReviewFolder(places, WorklistReader(places), reviewer, quiet)
+        folder.keep_up()
+        return {
+            case
+            for (_, case), (entry, lapsed, corrected) in folder.standing(folder.worklist().cases).items()
+            if corrected or (entry.decision == ACCEPT and not lapsed)
+        }
+    return set()
 
 
 def finish_list(
@@ -129,7 +136,6 @@ def finish_list(
     texts = (tuple(promises), tuple(failures), model, tuple(cautions), measure)
     content = ListRecord(order, overruled, dict(sorted(groups.items())), *texts)
     write_record(out / RECORDS / _LIST, _LIST_RECORD, content)
-    keep_up_review(out, quiet=False)
 
 
 def _list_record(places: Places) -> ListRecord:
