@@ -70,3 +70,10 @@ def intensity_moments(channel: np.ndarray) -> tuple[float, float]:
     if values.size < 2 or values.min() == values.max():
         values = channel
     return float(values.mean()), float(values.std()) or 1.0
+
+
+def connected_parts(marked: np.ndarray) -> np.ndarray:
+    """Number the parts of a bool array from 1. Pixels that touch at a corner belong together."""
+    from scipy import ndimage
+
+    return ndimage.label(marked, np.ones((3,) * marked.ndim))[0]

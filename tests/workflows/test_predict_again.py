@@ -157,7 +157,7 @@ def test_a_failure_stays_listed_until_its_image_succeeds():
 
 def test_what_to_outline_next_leaves_out_the_model_s_own_images_copies_and_corrected_cases():
     def suggested():
-        listed("p1", "p2", "p3", "copy.png", STORED / "study-1/images/c00.png", model="model")
+        listed("p1", "p2", "p3", "copy.png", STORED / "study-1/images/c00.png", model=Path("model"))
         return sorted(row["image"] for row in read_rows(Path("out/outline-next.csv")))
 
     trustseg.train(STORED / "study-1/study.csv", "model", epochs=1, config=TINY)

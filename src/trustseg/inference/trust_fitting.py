@@ -19,7 +19,7 @@ from trustseg.study.cases import Case, LoadedCase, Study
 from trustseg.study.loading import load_case
 from trustseg.study.roles import Roles
 from trustseg.trust.calibration import Calibration
-from trustseg.trust.fit import HeldOut, RatedCase, fit_calibrations, fit_trust, hold_out
+from trustseg.trust.fit import HeldOut, RatedCase, fit_read_outs, fit_trust, hold_out
 from trustseg.trust.fitted import StructureTrust, Trust
 from trustseg.trust.maps import CaseMaps
 from trustseg.trust.novelty import Reference, fit_references
@@ -94,8 +94,7 @@ class TrustFitter:
         references = [self._references(source, cases) or known for source, cases in self._stage("familiar", sources)]
         pixels = (rated for part in self._stage("pixels", sources) for _, rated in self._rated(*part))
         names = [structure.name for structure in sources[0].structures]
-        calibrations = fit_calibrations(names, pixels if settings.calibrate else (), seed)
-        base = Trust({name: StructureTrust(own) for name, own in calibrations.items()}, 0)
+        base = Trust(fit_read_outs(names, pixels, settings, seed), 0)
         held: dict[str, list[HeldOut]] = {"choose": [], "calibrate": []}
         for stage, records in held.items():
             for part, own in zip(self._stage(stage, sources), references, strict=True):

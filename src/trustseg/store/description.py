@@ -77,8 +77,8 @@ def trust_faults(structures: Sequence[Structure], trust: Trust) -> Iterator[str]
             yield f"the estimator of {name} has too few or too many numbers"
         if fitted.estimators.keys() - {*MEASURES, *map(str, range(1, classes * (classes > 2)))}:
             yield f"{name} has an estimator for a measure or class that there isn't"
-        if not {len(fitted.size_errors), len(fitted.shapes)} <= {0, classes - 1}:
-            yield f"the sizes and shapes of {name} need one entry for each foreground class"
+        if not {len(fitted.size_errors), len(fitted.shapes), len(fitted.clean_ups)} <= {0, classes - 1}:
+            yield f"the sizes, shapes and clean-ups of {name} need one entry for each foreground class"
         if fitted.misses.groups and len(fitted.misses.curve) != len(LEVELS):
             yield f"the miss curve of {name} has too few or too many numbers"
 

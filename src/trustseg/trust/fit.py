@@ -8,7 +8,8 @@ import numpy as np
 
 from trustseg.metrics.calibration import CalibrationBins, calibration_bins
 from trustseg.metrics.undefined import group_means
-from trustseg.trust.calibration import Calibration, Pixels, fit_calibration, sample_pixels
+from trustseg.trust.calibration import Pixels, fit_calibration, sample_pixels
+from trustseg.trust.clean_up import Parts, choose_clean_up, measure_parts
 from trustseg.trust.expected_dice import Estimator, Example, cross_fit, fit_estimator
 from trustseg.trust.fitted import StructureTrust, Trust, of_case
 from trustseg.trust.guarantees import Misses, Results
@@ -45,13 +46,21 @@ class HeldOut:
     near_after: CalibrationBins
 
 
-def fit_calibrations(names: Sequence[str], cases: Iterable[RatedCase], seed: int = 0) -> dict[str, Calibration]:
+def fit_read_outs(
+    names: Sequence[str], cases: Iterable[RatedCase], settings: TrustSettings, seed: int = 0
+) -> dict[str, StructureTrust]:
+    """What changes each structure's maps, and so comes before the rest: the calibration, and the mask's clean-up."""
     rng = np.random.default_rng(seed)
     pixels: dict[str, list[Pixels]] = {name: [] for name in names}
-    for case in cases:
+    parts: dict[str, list[list[Parts]]] = {name: [] for name in names}
+    for case in cases if settings.calibrate else ():
         for name, masks in case.masks.items():
-            pixels[name].append(sample_pixels(case.maps.structures[name].probability, masks, rng))
-    return {name: fit_calibration(own) for name, own in pixels.items()}
+            maps = case.maps.structures[name]
+            pixels[name].append(sample_pixels(maps.probability, masks, rng))
+            if settings.clean_up and maps.given is None:
+                parts[name].append(measure_parts(maps, masks, case.group))
+    rules = {name: tuple(map(choose_clean_up, zip(*own, strict=True))) for name, own in parts.items()}
+    return {name: StructureTrust(fit_calibration(pixels[name]), clean_ups=rules[name]) for name in names}
 
 
 def hold_out(case: RatedCase, calibrated: CaseMaps, references: Sequence[Reference]) -> HeldOut:
@@ -78,7 +87,7 @@ def fit_trust(
     """
     structures, expected = {}, {}
     for name, fitted in base.structures.items():
-        structures[name], expected[name] = _structure(name, fitted.calibration, choose, kept)
+        structures[name], expected[name] = _structure(name, fitted, choose, kept)
     everyone = [*choose, *kept]
     scores, groups = [case.novelty for case in everyone], [case.group for case in everyone]
     level = alarm_level(scores, groups, settings.false_alarms) if level is None else level
@@ -103,7 +112,7 @@ def fit_trust(
 
 
 def _structure(
-    name: str, calibration: Calibration, choose: Sequence[HeldOut], kept: Sequence[HeldOut]
+    name: str, base: StructureTrust, choose: Sequence[HeldOut], kept: Sequence[HeldOut]
 ) -> tuple[StructureTrust, dict[str, list[float]]]:
     """Its trust, and by measure the expected Dice of each of `kept`."""
     everyone = [*choose, *kept]
@@ -126,7 +135,7 @@ def _structure(
     curves = [(c.truths[name].misses, c.group) for c in kept if name in c.truths and c.truths[name].misses is not None]
     classes, groups = range(len(first.sizes)), [case.group for case in everyone]
     fitted = StructureTrust(
-        calibration,
+        base.calibration,
         estimators.pop("soft"),
         Misses.of(*zip(*curves, strict=True)) if curves else Misses(),
         estimators,
@@ -135,6 +144,7 @@ def _structure(
             for k in classes
         ),
         tuple(UsualShape.of([case.checks[name].shapes[k] for case in everyone], groups) for k in classes),
+        base.clean_ups,
     )
     return fitted, expected
 

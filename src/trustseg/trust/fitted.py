@@ -10,10 +10,11 @@ from pydantic import Field, InstanceOf
 
 from trustseg.study.cases import Structure
 from trustseg.trust.calibration import Calibration
+from trustseg.trust.clean_up import CleanUp, cleaned
 from trustseg.trust.decision import Decision, Finding, alarm, decide
 from trustseg.trust.expected_dice import Estimator
 from trustseg.trust.guarantees import Misses, Results
-from trustseg.trust.maps import CaseMaps
+from trustseg.trust.maps import CaseMaps, Maps
 from trustseg.trust.novelty import Reference
 from trustseg.trust.self_check import SelfCheck
 from trustseg.trust.shapes import UsualShape
@@ -72,10 +73,14 @@ class StructureTrust:
     other_estimators: dict[str, Estimator] = field(default_factory=dict)  # by the keys of `SelfCheck.signs`
     size_errors: tuple[tuple[float, float] | None, ...] = ()  # like `shapes`, for each foreground class
     shapes: tuple[UsualShape, ...] = ()
+    clean_ups: tuple[CleanUp, ...] = ()
 
     @property
     def estimators(self) -> dict[str, Estimator]:
         return {"soft": self.estimator} | self.other_estimators
+
+    def calibrated(self, maps: Maps, fused: bool) -> Maps:
+        return cleaned(self.calibration.calibrated(maps, fused), self.clean_ups)
 
     def estimate(self, check: SelfCheck, measure: str, outer_level: float | None) -> Estimate:
         others = {key: own.estimate(check.signs[key]) for key, own in self.estimators.items()}
@@ -112,7 +117,7 @@ class Trust:
         return {"soft": self.results} | self.other_results
 
     def calibrated(self, case: CaseMaps, fused: bool = True) -> CaseMaps:
-        maps = {name: self.structures[name].calibration.calibrated(own, fused) for name, own in case.structures.items()}
+        maps = {name: self.structures[name].calibrated(own, fused) for name, own in case.structures.items()}
         return replace(case, structures=maps)
 
     def assess(

@@ -28,7 +28,7 @@ class Maps:
     log_strength: np.ndarray | None = None  # (H, *spatial)
     draws: np.ndarray | None = None  # (D, K − 1, *spatial)
     gate: np.ndarray | None = None  # (experts, *spatial)
-    given: np.ndarray | None = None  # (*spatial): a mask from elsewhere, which calibrating doesn't change
+    given: np.ndarray | None = None  # (*spatial): a mask from elsewhere or a cleaned one, which calibrating keeps
 
     @classmethod
     def of(cls, grid: Geometry, *members: np.ndarray) -> "Maps":

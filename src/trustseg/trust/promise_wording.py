@@ -1,9 +1,11 @@
 """From what a user asks for to thresholds, and to what they promise in plain words."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from trustseg.errors import InputError
-from trustseg.trust.fitted import Terms, Trust
+from trustseg.study.cases import Structure
+from trustseg.trust.fitted import Terms, Trust, class_title
 from trustseg.trust.guarantees import CONFIDENCE, MOST_GROUPS, Results, groups_for_accepting, groups_for_outline
 from trustseg.trust.intervals import LEAST_GROUPS, interval_caution
 from trustseg.trust.settings import MEASURES, RATERS, TrustSettings
@@ -113,6 +115,16 @@ def _accept_promise(results: Results, threshold: float | None, target: float, me
         f"No case is accepted: on {groups} calibration groups, no threshold was safely above {mean} "
         f"{target:g}{level}. That takes a better model or more such groups.{offer}"
     )
+
+
+def clean_up_lines(trust: Trust, structures: Sequence[Structure]) -> Iterator[str]:
+    for structure in structures:
+        for label, rule in enumerate(trust.structures[structure.name].clean_ups, start=1):
+            title = class_title(structure, label, len(structures) > 1)
+            does = ["keeps its largest part"] * rule.largest
+            does += [f"loses parts of a size under {rule.least_size:.3g}"] * bool(rule.least_size)
+            if does:
+                yield f"Clean-up: the mask{title and ' of ' + title} {' and '.join(does)}."
 
 
 def acceptance_table(trust: Trust, soft: bool = True) -> list[str]:

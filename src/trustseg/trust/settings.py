@@ -25,6 +25,7 @@ class TrustSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     calibrate: bool = True
+    clean_up: bool = True  # with `calibrate`
     order: Literal["expected_dice", "patch_score"] = "expected_dice"
     patch_side: PositiveInt = 10
     false_alarms: Rate = 0.05

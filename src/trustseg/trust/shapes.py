@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage, stats
 
+from trustseg.arrays import connected_parts
 from trustseg.geometry import Geometry
 
 _SPECK = 0.02  # a part with a smaller share of its class is not counted
@@ -27,7 +28,7 @@ def measure_shapes(mask: np.ndarray, classes: int, grid: Geometry) -> list[Shape
 
 
 def _shape(marked: np.ndarray, box: tuple[slice, ...], sides: Sequence[int], each: float) -> Shape:
-    parts = np.bincount(ndimage.label(marked, np.ones((3,) * marked.ndim))[0][marked])
+    parts = np.bincount(connected_parts(marked)[marked])
     centre = []
     for axis, (span, side) in enumerate(zip(box, sides, strict=True)):
         counts = marked.sum(tuple(other for other in range(marked.ndim) if other != axis))

@@ -1,0 +1,96 @@
+"""Cleaning up a mask: keeping a class's largest part, or dropping its small ones, where held-out cases favour it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import ndimage
+
+from trustseg.arrays import IGNORE, Box, connected_parts
+from trustseg.metrics.undefined import group_means
+from trustseg.trust.maps import Maps
+from trustseg.votes import majority
+
+_LEAST_GROUPS = 5
+_RIVAL = 0.5  # a part of this share of the largest is no stray, so it stays, and the outline counts as unusual
+_STRAY = 3  # pixels; a rater's part of this size is taken for a slip of the hand
+_EXCEPTIONS = 0.05  # the share of the raters' outlines, or of their parts, that a rule may contradict
+
+
+@dataclass(frozen=True)
+class CleanUp:
+    """Of one class."""
+
+    largest: bool = False
+    least_size: float = 0.0  # in mm² or mm³; in pixels where an image has no spacing
+
+    def kept(self, sizes: np.ndarray) -> np.ndarray:
+        """The largest part always is, so that no rule can empty a mask."""
+        most = sizes.max(initial=0)
+        return sizes >= min(max(self.least_size, _RIVAL * most * self.largest), most)
+
+
+def cleaned(maps: Maps, rules: Sequence[CleanUp]) -> Maps:
+    """Only the mask changes, and none that came from elsewhere."""
+    if maps.given is not None or all(rule == CleanUp() for rule in rules):
+        return maps
+    mask = maps.mask.copy()
+    for label, box, parts, sizes in _parts(maps.mask, len(rules), maps.grid.voxel_size or 1):
+        mask[box][~np.r_[True, rules[label - 1].kept(sizes)][parts]] = 0
+    return replace(maps, given=mask)
+
+
+def _parts(mask: np.ndarray, classes: int, each: float) -> Iterator[tuple[int, Box, np.ndarray, np.ndarray]]:
+    """For each foreground class that is present: its box, its parts numbered within that, and their sizes."""
+    for label, box in enumerate(ndimage.find_objects(mask, classes), start=1):
+        if box is not None:
+            parts = connected_parts(mask[box] == label)
+            yield label, box, parts, each * np.bincount(parts[parts > 0])[1:]
+
+
+@dataclass(frozen=True)
+class Parts:
+    """The sizes of one class's parts in one held-out case."""
+
+    group: str
+    sizes: np.ndarray
+    rated: np.ndarray  # of each, what the raters didn't ignore
+    right: np.ndarray  # of each, what their consensus marks
+    consensus: float
+    drawn: list[np.ndarray]  # the parts of each rater who drew any
+
+    def dice(self, rule: CleanUp) -> float:
+        kept = rule.kept(self.sizes)
+        total = self.rated[kept].sum() + self.consensus
+        return float(2 * self.right[kept].sum() / total) if total else 1.0
+
+
+def measure_parts(maps: Maps, masks: np.ndarray, group: str) -> list[Parts]:
+    """For each foreground class, against (R, *spatial) masks."""
+    classes, each = len(maps.probability) - 1, maps.grid.voxel_size or 1
+    consensus, none = majority(masks, classes + 1), np.zeros(0)
+    sizes = (each * np.count_nonzero(consensus == label) for label in range(1, classes + 1))
+    found = [Parts(group, none, none, none, float(size), []) for size in sizes]
+    for label, box, parts, own in _parts(maps.mask, classes, each):
+        agreed = consensus[box] != IGNORE, consensus[box] == label
+        rated, right = (each * np.bincount(parts[where], minlength=own.size + 1)[1:] for where in agreed)
+        found[label - 1] = replace(found[label - 1], sizes=own, rated=rated, right=right)
+    for mask in masks:
+        for label, _, _, own in _parts(mask, classes, each):
+            found[label - 1].drawn.append(own[(own > _STRAY * each) | (own == own.max())])
+    return found
+
+
+def choose_clean_up(cases: Sequence[Parts]) -> CleanUp:
+    """The rule with the best Dice, among those that the raters' own outlines obey.
+
+    Dice alone would throw away every small lesion beside a large one.
+    """
+    if len({case.group for case in cases if case.drawn}) < _LEAST_GROUPS:
+        return CleanUp()
+    drawn = [sizes for case in cases for sizes in case.drawn]
+    smallest = float(np.quantile(np.concatenate(drawn), _EXCEPTIONS / 2, method="lower"))
+    rules = [CleanUp(), *(CleanUp(least_size=smallest / times) for times in (8, 4, 2))]
+    if np.mean([sizes.size > 1 for sizes in drawn]) <= _EXCEPTIONS:
+        rules += [replace(rule, largest=True) for rule in rules]
+    return max(rules, key=lambda rule: group_means((case.group, case.dice(rule)) for case in cases).mean())
