@@ -117,7 +117,7 @@ def test_structures_weigh_alike_and_skipped_cases_are_counted():
     assert (result["soft_dice"], result["ncc"], result["ece_before"]) == pytest.approx((0.75, 1, 0.5))
     assert (result["cases"], result["skipped"]["ncc"], result["structures"]["cup"]["skipped"]["ncc"]) == (2, 1, 3)
     assert result["structures"]["cup"]["ncc"] is result["aurc_patch_score"] is None
-    assert result["structures"]["disc"]["classes"] == {"bar": {"dice": 1, "cases": 2}}
+    assert result["structures"]["disc"]["classes"]["bar"].items() >= {"dice": 1, "cases": 2}.items()
 
 
 def test_nothing_to_summarise():

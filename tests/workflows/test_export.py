@@ -22,7 +22,7 @@ import sys
 
 class Missing:
     def find_spec(self, name, *rest):
-        if name.partition(".")[0] in ("torch", "torchvision", "timm", "sklearn", "onnx"):
+        if name.partition(".")[0] in ("torch", "torchvision", "timm", "sklearn", "skimage", "onnx"):
             raise ModuleNotFoundError(f"No module named {name!r}", name=name)
 
 sys.meta_path.insert(0, Missing())

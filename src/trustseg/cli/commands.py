@@ -148,6 +148,9 @@ def evaluate(
         str | None, typer.Option(metavar="NAME", help="train, val, test or all. By default test, or what is unseen.")
     ] = None,
     predictions: o.Predictions = None,
+    reference: Annotated[
+        str | None, typer.Option(metavar="RATER", help="Score against this rater alone, not against all of them.")
+    ] = None,
     corruptions: o.Corruptions = False,
     device: o.Device = None,
     *,
@@ -167,6 +170,7 @@ def evaluate(
             request,
             predictions=predictions or (),
             split=split,
+            reference=reference,
             corruptions=corruptions,
             device=device,
             progress=progress,

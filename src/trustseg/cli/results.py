@@ -21,6 +21,8 @@ _COMPARED = ("soft_dice", "dice", "ged", "aurc", "ece_near")
 _SCORES = {
     "dice": "Dice",
     "soft_dice": "Soft Dice",
+    "sensitivity": "Sensitivity",
+    "precision": "Precision",
     "ged": "GED",
     "hm_iou": "HM-IoU",
     "ncc": "NCC",
@@ -77,7 +79,7 @@ def show_evaluation(result: "Evaluation") -> None:
                     " ({:.3f} to {:.3f})".format(*part.intervals[key]) if intervals and key in part.intervals else ""
                 )
                 unit = f" {result.hd95_unit}" if key == "hd95" else ""
-                say(f"  {label:<10} {part.scores[key]:.3f}{unit}{interval}")
+                say(f"  {label:<11} {part.scores[key]:.3f}{unit}{interval}")
     for check in result.checks:
         found = "no such case" if math.isnan(check.found) else f"{check.found:.3f}"
         say(f"{check.subject}: {found}, promised {check.promised}. {check.outcome[0]}.")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from trustseg.arrays import IGNORE, Box, bounding_box, foreground_area, marked_by_any
+from trustseg.metrics.by_class import CLASS_SCORES, class_scores
 from trustseg.metrics.calibration import CalibrationBins, calibration_bins
 from trustseg.metrics.confidence import confidence_mi, top_label_ece
 from trustseg.metrics.distribution import ged, hm_iou, ncc
@@ -54,13 +55,27 @@ class CaseScore:
     class_dice: dict[str, float] = field(default_factory=dict)  # foreground classes; NaN where neither side has one
     raters: dict[str, RaterScore] = field(default_factory=dict)  # empty for anonymous raters
     hd95_unit: str = ""  # "mm", "px" or "voxels"; empty in older comparisons
+    by_class: dict[str, dict[str, float]] = field(default_factory=dict)  # the classes that either side has
+    volume_unit: str = ""  # "mm²", "mm³", "px" or "voxels"; like `by_class`, empty in older comparisons
+
+    def of_class(self, name: str, key: str) -> float:
+        """Dice, or one of CLASS_SCORES."""
+        return self.class_dice[name] if key == "dice" else self.by_class.get(name, {}).get(key, math.nan)
+
+    def over_classes(self, key: str) -> float:
+        """The mean of one of CLASS_SCORES, over the classes that have it."""
+        defined = [own[key] for own in self.by_class.values() if not math.isnan(own[key])]
+        return sum(defined) / len(defined) if defined else math.nan
 
     def columns(self) -> dict[str, float | None]:
         """This case's cells in cases.csv; None where undefined."""
         cells = {name: getattr(self, name) for name in CASE_MEANS}
         cells |= {"ece": self.calibration.ece, "ece_near": self.calibration_near.ece}
+        cells |= {key: self.over_classes(key) for key in CLASS_SCORES}
         if len(self.class_dice) > 1:
-            cells |= {f"dice_{name}": value for name, value in self.class_dice.items()}
+            keys = ("dice", *CLASS_SCORES)  # a class named "error" must not take the column volume_error
+            by_class = ((f"{key}_{name}", self.of_class(name, key)) for key in keys for name in self.class_dice)
+            cells |= {column + "_" * (column in cells): value for column, value in by_class}
         return {name: None if math.isnan(value) else value for name, value in cells.items()}
 
 
@@ -82,6 +97,7 @@ def score_case(
     classes: Sequence[str],
     spacing: Sequence[float] | None = None,
     sheared: np.ndarray | None = None,
+    voxel_size: float | None = None,
 ) -> CaseScore:
     """Score a prediction against the (R, *spatial) `masks` of `raters`. `classes` names all K, background first.
 
@@ -98,14 +114,17 @@ def score_case(
     distance, surface = surface_scores(mask, consensus, spacing, sheared=sheared)
     anchor = _anchor(masks)
     left_out = leave_one_out(mask, masks, counts)
+    pixels, physical = ("px", "mm²") if mask.ndim == 2 else ("voxels", "mm³")
     score = CaseScore(
         dice=dice(mask, consensus),
         hd95=distance,
-        hd95_unit="mm" if spacing is not None else "px" if mask.ndim == 2 else "voxels",
+        hd95_unit="mm" if spacing is not None else pixels,
         surface_dice=surface,
         left_out_rater_dice=mean_of_defined(left_out[:, 0]),
         left_out_model_dice=mean_of_defined(left_out[:, 1]),
         class_dice=_class_dice(mask, consensus, classes),
+        by_class=class_scores(mask, consensus, classes, voxel_size or 1.0),
+        volume_unit=physical if voxel_size else pixels,
         raters={
             name: _rater_score(mask, predicted_raters[name], drawn, pair)
             for name, drawn, pair in zip(raters, masks, left_out, strict=True)

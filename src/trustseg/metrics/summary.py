@@ -10,10 +10,11 @@ import numpy as np
 
 from trustseg.errors import InputError
 from trustseg.metrics.bootstrap import bootstrap_intervals
+from trustseg.metrics.by_class import CLASS_SCORES, VOLUMES
 from trustseg.metrics.calibration import CalibrationBins
 from trustseg.metrics.ranking import aucref, aurc, referral_curve, risk_coverage_curve, share_caught
 from trustseg.metrics.scoring import CASE_MEANS, CaseScore
-from trustseg.metrics.undefined import mean_of_defined, ratio
+from trustseg.metrics.undefined import Means, mean_of_defined, ratio
 from trustseg.strict_json import plain
 
 BAD_SHARE = 0.2  # the "bad cases" are the worst fifth by soft Dice
@@ -50,8 +51,9 @@ class Record:
 
 @dataclass(frozen=True, slots=True)
 class ClassSummary:
-    dice: float
     cases: int  # in which the majority or the model has the class
+    scores: dict[str, float]  # Dice and CLASS_SCORES
+    intervals: dict[str, tuple[float, float]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +91,11 @@ class Summary:
         if self.structures:
             parts: dict[str, Any] = {"structures": {name: part.to_json() for name, part in self.structures.items()}}
         else:
-            parts = {"classes": self.classes, "raters": self.raters}
+            classes = {
+                name: own.scores | {"cases": own.cases, "intervals": own.intervals}
+                for name, own in self.classes.items()
+            }
+            parts = {"classes": classes, "raters": self.raters}
         return plain(self.scores | counts | parts)
 
 
@@ -103,11 +109,11 @@ def summarise(records: Iterable[Record], repeats: int = 1000) -> Summary:
         raise InputError("No case has a rated pixel, so there is nothing to score.", "Check the masks and --ignore.")
     structures = {name: _structure(name, own, len(records), repeats) for name, own in rated.items()}
     table = _Table([record for record in records if not math.isnan(record.soft_dice)], list(rated))
-    scores = table.headline(table.everything) | table.comparisons() | table.estimates(table.everything)
+    scores = table.means(table.everything) | table.comparisons() | table.estimates(table.everything)
     scores["size_correlation"] = mean_of_defined([part.scores["size_correlation"] for part in structures.values()])
     for key in dict.fromkeys(key for record in records for key in record.measures):
         scores[key] = mean_of_defined([record.measures.get(key, math.nan) for record in records])
-    intervals = bootstrap_intervals(lambda cases: table.headline(cases) | table.estimates(cases), table.groups, repeats)
+    intervals = bootstrap_intervals(lambda cases: table.means(cases) | table.estimates(cases), table.groups, repeats)
     return table.summary(scores, intervals, len(records), structures=structures)
 
 
@@ -119,9 +125,9 @@ def headline_of(records: Sequence[Record]) -> Callable[[np.ndarray], dict[str, f
 def _structure(name: str, records: Sequence[Record], total: int, repeats: int) -> Summary:
     table, own = _Table(records, [name]), [record.scores[name] for record in records]
     raters = _raters(own)
-    scores = table.headline(table.everything) | table.comparisons() | {"size_correlation": _size_correlation(raters)}
-    intervals = bootstrap_intervals(table.headline, table.groups, repeats)
-    return table.summary(scores, intervals, total, classes=_classes(own), raters=raters)
+    scores = table.means(table.everything) | table.comparisons() | {"size_correlation": _size_correlation(raters)}
+    intervals = bootstrap_intervals(table.means, table.groups, repeats)
+    return table.summary(scores, intervals, total, classes=_classes(own, table, repeats), raters=raters)
 
 
 class _Table:
@@ -130,6 +136,11 @@ class _Table:
     def __init__(self, records: Sequence[Record], structures: Sequence[str]) -> None:
         scores = [[record.scores.get(name, CaseScore()) for record in records] for name in structures]
         self.values = {key: np.array([[getattr(s, key) for s in row] for row in scores]) for key in CASE_MEANS}
+        self.by_class = {key: np.array([[s.over_classes(key) for s in row] for row in scores]) for key in CLASS_SCORES}
+        self.undefined = VOLUMES if len({s.volume_unit for row in scores for s in row} - {""}) > 1 else ()
+        for key in self.undefined:  # cubic millimetres and voxels have no mean
+            self.by_class[key][:] = math.nan
+        self._class_means = Means(np.array(list(self.by_class.values())))
         self.bins = np.array([[_bins(record, name) for record in records] for name in structures])
         self.quality = np.nanmean(self.values["soft_dice"], axis=0)
         if all(record.scores.keys() <= set(structures) for record in records):
@@ -160,6 +171,12 @@ class _Table:
         scores["aucref_normalised"] = aucref(quality, order, normalised=True)
         return scores
 
+    def means(self, cases: np.ndarray) -> dict[str, float]:
+        """The headline, and the scores that are measured class by class."""
+        by_structure = self._class_means(cases)
+        over_structures = Means(by_structure)(np.arange(by_structure.shape[1]))
+        return self.headline(cases) | dict(zip(CLASS_SCORES, over_structures.tolist(), strict=True))
+
     def comparisons(self) -> dict[str, float]:
         """What the review order is worth beside other orders."""
         scores = {
@@ -186,12 +203,13 @@ class _Table:
         self, scores: dict[str, float], intervals: dict[str, tuple[float, float]], total: int, **parts: Any
     ) -> Summary:
         pooled = zip(CALIBRATIONS, self.bins.sum(axis=(0, 1)), strict=True)
+        values = self.values | self.by_class
         return Summary(
             cases=len(self.groups),
             groups=len(set(self.groups)),
             scores=scores,
             intervals=intervals,
-            skipped={key: total - int((~np.isnan(rows)).any(axis=0).sum()) for key, rows in self.values.items()},
+            skipped={key: total - int((~np.isnan(rows)).any(axis=0).sum()) for key, rows in values.items()},
             referral={name: referral_curve(self.quality, order) for name, order in self.orders.items()},
             risk_coverage={name: risk_coverage_curve(1 - self.quality, order) for name, order in self.orders.items()},
             reliability={key: CalibrationBins(sums) for key, sums in pooled if sums.any()},
@@ -215,9 +233,25 @@ def _bad_cases(quality: np.ndarray) -> np.ndarray:
     return np.clip(places / sizes, 0, 1)[tie]
 
 
-def _classes(scores: Sequence[CaseScore]) -> dict[str, ClassSummary]:
-    values = {name: np.array([score.class_dice[name] for score in scores]) for name in scores[0].class_dice}
-    return {name: ClassSummary(mean_of_defined(own), int((~np.isnan(own)).sum())) for name, own in values.items()}
+def _classes(scores: Sequence[CaseScore], table: _Table, repeats: int) -> dict[str, ClassSummary]:
+    names, keys = list(scores[0].class_dice), ("dice", *CLASS_SCORES)
+    columns = {f"{key} {name}": (name, key) for name in names for key in keys}
+    values = np.array([[score.of_class(*column) for score in scores] for column in columns.values()])
+    values[[key in table.undefined for _, key in columns.values()]] = math.nan
+    means = Means(values.reshape(len(columns), len(scores)))
+
+    def statistics(cases: np.ndarray) -> dict[str, float]:
+        return dict(zip(columns, means(cases).tolist(), strict=True))
+
+    whole, intervals = statistics(table.everything), bootstrap_intervals(statistics, table.groups, repeats)
+    return {
+        name: ClassSummary(
+            sum(not math.isnan(score.class_dice[name]) for score in scores),
+            {key: whole[f"{key} {name}"] for key in keys},
+            {key: intervals[f"{key} {name}"] for key in keys if f"{key} {name}" in intervals},
+        )
+        for name in names
+    }
 
 
 def _raters(scores: Sequence[CaseScore]) -> dict[str, RaterSummary]:

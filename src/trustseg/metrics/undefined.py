@@ -13,6 +13,17 @@ def mean_of_defined(values: ArrayLike) -> float:
     return float(defined.mean()) if defined.size else math.nan
 
 
+class Means:
+    """`mean_of_defined` along the last axis of an array, for drawn indices. Quick enough to be redrawn often."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        self._both = np.stack([np.nan_to_num(values), ~np.isnan(values)])
+
+    def __call__(self, drawn: np.ndarray) -> np.ndarray:
+        sums, counts = self._both @ np.bincount(drawn, minlength=self._both.shape[-1]).astype(float)
+        return sums / np.where(counts > 0, counts, np.nan)
+
+
 def ratio(numerator: float, denominator: float) -> float:
     return float(numerator / denominator) if denominator else math.nan
 

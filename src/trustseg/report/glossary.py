@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from trustseg.metrics.by_class import VOLUMES
 from trustseg.metrics.summary import Record
 
 
@@ -22,6 +23,20 @@ TERMS = {
         "image's diagonal. 0 is best.",
         1,
     ),
+    "sensitivity": Term("Sensitivity", "Share of the majority's mask that the model marks (recall). 1 is best."),
+    "precision": Term("Precision", "Share of the model's mask that the majority marks. 1 is best."),
+    "cl_dice": Term(
+        "clDice", "How well each mask covers the other's centre lines. For vessels and the like. 1 is best."
+    ),
+    "reference_volume": Term("Volume, raters", "The volume of the majority's mask, or its area in 2D.", 1),
+    "volume_error": Term("Volume error", "The model's volume minus the majority's. Above 0 is too large.", 1),
+    "absolute_volume_error": Term("Absolute volume error", "The same without its sign. 0 is best.", 1),
+    "relative_volume_error": Term(
+        "Relative volume error", "As a share of the majority's volume: 0.1 is 10% too large."
+    ),
+    "absolute_relative_volume_error": Term("Absolute relative volume error", "The same without its sign. 0 is best."),
+    "parts": Term("Parts, model", "Separate pieces of a class in the model's mask.", 2),
+    "reference_parts": Term("Parts, raters", "Separate pieces of a class in the majority's mask.", 2),
     "ged": Term("GED", "How far the plausible outlines are from the raters' outlines. 0 is best."),
     "hm_iou": Term("HM-IoU", "Overlap of plausible outlines, each paired with a rater's. 1 is best."),
     "ncc": Term("NCC", "Whether the disagreement map lights up where raters differ. 1 is best."),
@@ -44,6 +59,12 @@ def hd95_units(records: Iterable[Record]) -> list[str]:
     return sorted({score.hd95_unit for record in records for score in record.scores.values()} - {""})
 
 
+def volume_units(records: Iterable[Record]) -> list[str]:
+    return sorted({score.volume_unit for record in records for score in record.scores.values()} - {""})
+
+
 def title(key: str, records: Iterable[Record]) -> str:
+    if key in VOLUMES and (units := volume_units(records)):
+        return f"{TERMS[key].title} ({' or '.join(units)})"
     unit = f" ({' or '.join(hd95_units(records) or ['mm', 'px'])})" if key == "hd95" else ""
     return TERMS[key].title + unit

@@ -12,7 +12,7 @@ from trustseg.report.charts import Axis, Chart, Line
 from trustseg.report.display import Display, fullest_slice
 from trustseg.report.evaluation.promises import PromiseCheck
 from trustseg.report.evaluation.verdict import FEW_GROUPS, Verdict, judge
-from trustseg.report.glossary import TERMS, title
+from trustseg.report.glossary import TERMS, Term, title
 from trustseg.report.palette import class_colour, rater_colour
 from trustseg.report.pictures import PICTURE_SIDE, Scene, Stroke
 from trustseg.report.rendering import known, write_page
@@ -26,8 +26,15 @@ _ORDERS = (
     ("random", "Random", "baseline"),
     ("perfect", "Best possible", "ideal"),
 )
+_BY_CLASS = (  # a table for each
+    ("dice", "sensitivity", "precision", "cl_dice", "parts", "reference_parts"),
+    (
+        *("reference_volume", "volume_error", "absolute_volume_error"),
+        *("relative_volume_error", "absolute_relative_volume_error"),
+    ),
+)
 _SCORES = (
-    *("dice", "soft_dice", "surface_dice", "hd95", "ged", "hm_iou", "ncc"),
+    *("dice", "soft_dice", "surface_dice", "hd95", *_BY_CLASS[0][1:], *_BY_CLASS[1], "ged", "hm_iou", "ncc"),
     *("ece_near", "ece", "aurc", "aucref_normalised", "pr", "br"),
 )
 
@@ -56,9 +63,14 @@ def write_evaluation(
     promises: Sequence[str] = (),
     checks: Sequence[PromiseCheck] = (),
     measure: str = "soft Dice",
+    reference: str | None = None,
 ) -> Path:
     """Write out/report.html. `worst` need their references; `records`, those summarised, give the ranked cases."""
     colours: dict[str, str] = {}
+
+    def rows(keys: Sequence[str]) -> list[tuple[str, str, Term]]:
+        return [(key, title(key, records), TERMS[key]) for key in keys if known(summary.scores.get(key))]
+
     return write_page(
         out,
         "evaluation.html",
@@ -73,7 +85,9 @@ def write_evaluation(
         ),
         risk=_by_order(summary.risk_coverage, "Share of cases accepted unseen", f"Their error (1 − {measure})"),
         reliability=_reliability(summary),
-        scores=[(key, title(key, records), TERMS[key]) for key in _SCORES if known(summary.scores.get(key))],
+        reference=reference,
+        scores=rows(_SCORES),
+        by_class=[shown for keys in _BY_CLASS if (shown := rows(keys))],
         unestimated=sum(not known(record.expected_dice) for record in records),
         worst=[_compare(view, structure, colours) for view in worst for structure in view.structures],
         records={record.case: record for record in records},

@@ -21,9 +21,12 @@ class PromiseCheck:
     found: float
     interval: tuple[float, float] | None
     nominal: bool = False  # an interval's coverage, which falls short by chance half of the time
+    judged: bool = True  # False where the cases were scored against other raters than the promise is about
 
     @property
     def broken(self) -> bool:
+        if not self.judged:
+            return False
         if self.nominal:
             return self.found < stats.binom.ppf(0.05, self.groups, self.bound) / max(self.groups, 1)
         return self._is_beyond(self.found)
@@ -33,6 +36,8 @@ class PromiseCheck:
         """In words, and their tone."""
         if not known(self.found):
             return "No such case", ""
+        if not self.judged:
+            return "Not judged against one rater", ""
         if not self.broken:
             return "Held", "good"
         if self.interval and all(map(self._is_beyond, self.interval)):

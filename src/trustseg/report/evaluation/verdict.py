@@ -63,6 +63,26 @@ def judge(
     return Verdict(headline, tuple(answers), tuple(cautions))
 
 
+def against_one(verdict: Verdict, rater: str, skipped: int, fitted: bool) -> Verdict:
+    """The verdict on cases that hold only this rater's masks. `fitted` says whether the model has a trust."""
+    spread, review, calibration = verdict.answers
+    why = f"Only {rater}'s masks were scored, so there is no spread to compare with."
+    spread = replace(spread, answer="One rater can't tell", detail=why)
+    if calibration.tone:
+        calibration = replace(calibration, detail=f"Here the raters are {rater} alone. {calibration.detail}")
+    cautions = [
+        f"Every figure is against {rater} alone, who stands for the raters and their majority."
+        + (f" That leaves out {count(skipped, 'case')} that {rater} did not rate." if skipped else "")
+    ]
+    if fitted:
+        cautions.append(
+            "The probabilities, the expected Dice and the promises are about all the raters that the model was "
+            "calibrated on, so no promise is judged here. Evaluate without --reference to judge them."
+        )
+    headline = f"Against {rater}, {verdict.headline[0].lower()}{verdict.headline[1:]}"
+    return Verdict(headline, (spread, review, calibration), (*cautions, *verdict.cautions))
+
+
 def _plain(summary: Summary) -> str:
     return f"The model scores a Dice of {number(summary.scores['dice'])} on {count(summary.cases, 'case')}"
 

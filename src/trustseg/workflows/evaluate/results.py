@@ -13,14 +13,15 @@ from trustseg.io.tables import write_csv
 from trustseg.metrics.summary import Summary, summarise
 from trustseg.report.evaluation.page import write_evaluation
 from trustseg.report.evaluation.promises import PromiseCheck
-from trustseg.report.evaluation.verdict import Verdict, judge
-from trustseg.report.glossary import hd95_units
+from trustseg.report.evaluation.verdict import Verdict, against_one, judge
+from trustseg.report.glossary import hd95_units, volume_units
 from trustseg.strict_json import plain
 from trustseg.study.cases import Case, Study
 from trustseg.study.problems import count
 from trustseg.trust.settings import MEASURES, Request
 from trustseg.workflows.evaluate.model_card import limits, model_card
 from trustseg.workflows.evaluate.promises import check_promises, how_they_held, outer_missed, sizes_covered
+from trustseg.workflows.evaluate.reference import ReferenceRater
 from trustseg.workflows.evaluate.scoring import Scored, worst_cases
 
 FILES = ("metrics.json", "cases.csv", "report.html")
@@ -52,19 +53,29 @@ def write_results(
     scored: Sequence[Scored],
     titles: tuple[str, str],
     model_of: Callable[[Case], Model] | None = None,
+    reference: ReferenceRater | None = None,
 ) -> Evaluation:
     """`titles` name the model and the split. `model_of` gives the model that scored a case, if that varies."""
     records, terms, (name, split) = [case.record for case in scored], model.terms(request), titles
     seen, unfamiliar = sum(case.seen for case in scored), sum(case.assessment.unfamiliar for case in scored)
     summary, checks, measure = summarise(records), check_promises(scored, terms), MEASURES[terms.measure]
+    if reference:
+        checks = [replace(check, judged=False) for check in checks]
     verdict, unit = judge(summary, records, checks, seen, unfamiliar, measure), " or ".join(hd95_units(records))
+    rater, skipped = None, 0
+    if reference:  # a mask whose every pixel is ignored is a skipped case too
+        rater, skipped = reference.name, reference.skipped + len(records) - summary.cases
+        verdict = against_one(verdict, rater, skipped, fitted=bool(model.trust.references))
     if model.bare:
         verdict = replace(verdict, cautions=(BARE, *verdict.cautions))
     names = {record.case for record in records}
     if reviewed := sum(case.reviewed for case in study.cases if case.name in names):
         verdict = replace(verdict, cautions=(*verdict.cautions, _REVIEWED.format(count(reviewed, "case"))))
     facts = {"hd95_unit": unit, "split": split, "seen_cases": seen, "measure": terms.measure}
+    facts |= {"volume_unit": " or ".join(volume_units(records)), "reference": rater, "reference_skipped": skipped}
     metrics, rows = summary.to_json() | facts | how_they_held(scored, terms.measure), _rows(study, model, scored)
+    if reference:
+        rows = [row | {"reference": rater} for row in rows]
     write_json(out / "metrics.json", metrics)
     write_csv(out / "cases.csv", list(dict.fromkeys(column for row in rows for column in row)), rows)
     report = write_evaluation(
@@ -78,6 +89,7 @@ def write_results(
         promises=terms.promises,
         checks=checks,
         measure=measure,
+        reference=rater,
     )
     return Evaluation(plain(metrics), rows, report, summary, split, verdict, checks, unit)
 
@@ -101,6 +113,7 @@ def _rows(study: Study, model: Model, scored: Sequence[Scored]) -> list[dict[str
             cells |= dict(
                 zip(("case_expected_dice_low", "case_expected_dice_high"), record.expected_dice_range, strict=True)
             )
+            cells |= {"volume_unit": score.volume_unit}
             cells |= {"sizes_covered": sizes_covered(case, name), "reason": assessment.decision.reason}
             rows.append(plain(cells | {"review_case": folders[record.case], "image": images[record.case]}))
     return rows

@@ -13,6 +13,7 @@ from trustseg.runtime.memory import memory_explained
 from trustseg.runtime.progress import Progress, counting, silent
 from trustseg.study.cases import Study
 from trustseg.trust.settings import Request
+from trustseg.workflows.evaluate.reference import only_rater
 from trustseg.workflows.evaluate.results import FILES, Evaluation, write_results
 from trustseg.workflows.evaluate.scoring import score_cases
 from trustseg.workflows.messages import files_of
@@ -30,11 +31,15 @@ def evaluate(
     *,
     predictions: Sequence[str | Path] = (),
     split: str | None = None,
+    reference: str | None = None,
     corruptions: bool = False,
     device: str | None = None,
     progress: Progress = silent,
 ) -> Evaluation:
-    """Masks are read as they were for training, except where `reading` gives other data options."""
+    """Masks are read as they were for training, except where `reading` gives other data options.
+
+    `reference` names a rater to score against, in place of all of them.
+    """
     subject = Subject.open(given, predictions, device)
     if subject.model and not subject.places:
         subject.model.terms(request)  # a bad request is refused before any work
@@ -43,13 +48,14 @@ def evaluate(
     with owned(out, "evaluate", FILES) as owner, memory_explained("evaluating", "Use a machine with more memory."):
         model, study, split = _held_out(subject, data, reading, split, progress)
         owner.protect([*files_of(study), *model.files.paths()])
+        study, rater = (study, None) if reference is None else only_rater(study, reference)
         scored, count = [], counting(progress, "Evaluating")
         for case in score_cases(model, request, study, study.cases, corruptions):
             scored.append(case)
             count(len(scored), len(study.cases))
         if seen := sum(case.seen for case in scored):
             log.warning("%d of these %d images were used to make the model, which flatters it.", seen, len(scored))
-        result = write_results(out, model, request, study, scored, (subject.name, split))
+        result = write_results(out, model, request, study, scored, (subject.name, split), reference=rater)
         return replace(result, report=owner.latest(result.report))
 
 

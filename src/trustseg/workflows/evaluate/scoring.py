@@ -95,6 +95,7 @@ def record_of(model: Model, study: Study, loaded: LoadedCase, raw: CaseMaps, cal
             classes=classes[name],
             spacing=geometry.spacing,
             sheared=geometry.steps if geometry.is_sheared else None,
+            voxel_size=geometry.voxel_size,
         )
         if not bare:
             uncalibrated = raw.structures[name].probability

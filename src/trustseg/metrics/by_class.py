@@ -1,0 +1,53 @@
+"""Sensitivity, precision, clDice, volume errors and numbers of parts, for each class of a mask."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from trustseg.arrays import IGNORE, bounding_box, foreground
+from trustseg.metrics.centre_lines import parts_and_centre_inside
+from trustseg.metrics.undefined import ratio
+
+VOLUMES = ("volume", "reference_volume", "volume_error", "absolute_volume_error")  # the scores that have a unit
+CLASS_SCORES = (
+    *("sensitivity", "precision", "cl_dice", *VOLUMES),
+    *("relative_volume_error", "absolute_relative_volume_error", "parts", "reference_parts"),
+)
+
+
+def class_scores(
+    mask: np.ndarray, reference: np.ndarray, classes: Sequence[str], voxel_size: float = 1.0
+) -> dict[str, dict[str, float]]:
+    """By the name of each foreground class that either side holds. `classes` names all K, background first.
+
+    Pixels that `reference` ignores are background in both. A ratio whose denominator is empty is NaN.
+    """
+    if (box := bounding_box(foreground(mask) | foreground(reference))) is None:
+        return {}
+    reference = reference[box]
+    mask, scores = np.where(reference == IGNORE, 0, mask[box]), {}
+    for index, name in enumerate(classes[1:], start=1):
+        ours, theirs = mask == index, reference == index
+        if own := bounding_box(ours | theirs):
+            scores[name] = _scores(ours[own], theirs[own], voxel_size)
+    return scores
+
+
+def _scores(ours: np.ndarray, theirs: np.ndarray, voxel_size: float) -> dict[str, float]:
+    predicted, drawn, shared = (int(np.count_nonzero(marked)) for marked in (ours, theirs, ours & theirs))
+    parts, on_theirs = parts_and_centre_inside(ours, theirs)
+    reference_parts, on_ours = parts_and_centre_inside(theirs, ours)
+    error = predicted - drawn
+    return {
+        "sensitivity": ratio(shared, drawn),
+        "precision": ratio(shared, predicted),
+        "cl_dice": 2 * on_theirs * on_ours / (on_theirs + on_ours or 1),
+        "volume": predicted * voxel_size,
+        "reference_volume": drawn * voxel_size,
+        "volume_error": error * voxel_size,
+        "absolute_volume_error": abs(error) * voxel_size,
+        "relative_volume_error": ratio(error, drawn),
+        "absolute_relative_volume_error": ratio(abs(error), drawn),
+        "parts": parts,
+        "reference_parts": reference_parts,
+    }

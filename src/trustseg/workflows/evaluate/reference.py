@@ -1,0 +1,30 @@
+"""Scoring against one rater in place of the panel."""
+
+from dataclasses import dataclass, replace
+
+from trustseg.errors import InputError
+from trustseg.study.cases import Study
+from trustseg.study.problems import some
+
+
+@dataclass(frozen=True)
+class ReferenceRater:
+    name: str
+    skipped: int  # cases that hold no mask of theirs
+
+
+def only_rater(study: Study, name: str) -> tuple[Study, ReferenceRater]:
+    """The cases that this rater rated, with nobody else's masks."""
+    if study.anonymous:
+        raise InputError(
+            f"The raters of {study.source} are anonymous, so '{name}' is not one person in every case.",
+            "Drop --reference. If each name does stand for one person, add --raters named.",
+        )
+    cases = (replace(case, ratings=tuple(r for r in case.ratings if r.rater == name)) for case in study.cases)
+    if not (rated := tuple(case for case in cases if case.ratings)):
+        present = {rating.rater for case in study.cases for rating in case.ratings}
+        raise InputError(
+            f"No case to evaluate in {study.source} has a mask by '{name}'.",
+            f"Give --reference one of their raters: {some((rater for rater in study.raters if rater in present), 20)}.",
+        )
+    return replace(study, cases=rated), ReferenceRater(name, len(study.cases) - len(rated))
