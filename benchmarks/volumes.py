@@ -1,91 +1,140 @@
-"""3D beside 2D: lidc's nodules are stacked into volumes, and both models are scored on the same test slices.
+"""Volumes with the plain commands. volumes.md has the figures.
 
-    python benchmarks/volumes.py DATA WORK [--minutes 5] [--flat MODEL]
+    python benchmarks/volumes.py DATA WORK hearts hippocampus lidc ideas
 
-Both models train for the same time, unless --flat gives a 2D one. The export has no spacing, so the volumes are given
-a nominal 1 × 1 × 2 mm.
+A model that is already in WORK is used again. `lidc` needs DATA/lidc-scanners.csv, with the columns group, pixel_mm and
+slice_mm. `ideas` scores other settings on val.
 """
 
 import argparse
 import csv
+import json
 import re
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 import nibabel
 import numpy as np
+from folds import evaluated, show, trained
 from PIL import Image
-from sets import command, flags, hardware, manifest, table
+from sets import flags, manifest, part_of
 
 import trustseg
 from trustseg import metrics
 
+SCORES = ("dice", "hd95", "steps", "network")
+IDEAS = {
+    "3D": {"input": {"slices": None}},
+    "3D in fp32": {"input": {"slices": None}, "training": {"precision": "fp32"}},
+    "3D, lighter first level": {"input": {"slices": None}, "network": {"widths": [8, 32, 64, 96, 128]}},
+    "3D, wider": {"input": {"slices": None}, "network": {"widths": [16, 48, 96, 128]}},
+    "3D, no Dice loss": {"input": {"slices": None}, "method": {"dice_weight": 0}},
+    "3D, more Dice loss": {"input": {"slices": None}, "method": {"dice_weight": 1.5}},
+    "3D, faster rate": {"input": {"slices": None}, "training": {"learning_rate": 0.006}},
+    "Slices": {"input": {"context": 2}},
+}
 
-def stack(source, folder):
-    """Write the volumes and their manifest. Returns the test nodules' folders."""
-    nodules = defaultdict(lambda: defaultdict(dict))
+
+def scored(model: Path, study: Path, *options: object) -> dict:
+    description = json.loads((model / "model.json").read_text())
+    network = "3D" if description["plan"]["input"]["slices"] is None else "slices"
+    found = evaluated(model, study, model.with_name(f"{model.name}-scores"), *options)
+    return found | {"steps": description["provenance"]["steps"], "network": network}
+
+
+def plain(name: str, options: argparse.Namespace) -> None:
+    study = manifest(options.data, name)
+    model = trained(study, options.work / name, "--minutes", options.minutes or 10)
+    show(name, {"test": scored(model, study)}, SCORES)
+
+
+def ideas(options: argparse.Namespace) -> None:
+    """On hippocampus. Val's cases are scored though half of them chose the weights, which favours all rows alike."""
+    whole, rows = manifest(options.data, "hippocampus"), {}
+    study = part_of(whole, options.work / "no-test.csv", lambda row: row["split"] * (row["split"] != "test"))
+    for name in options.ideas:
+        out = options.work / re.sub(r"\W+", "-", f"idea {name}")
+        (config := out.with_suffix(".json")).write_text(json.dumps(IDEAS[name]))
+        model = trained(study, out, "--minutes", options.minutes or 2, "--config", config)
+        rows[name] = scored(model, study, "--split", "val")
+    show("Ideas on hippocampus val", rows, SCORES)
+
+
+def stack(source: Path, scanners: Path, folder: Path) -> list[Path]:
+    """Write each nodule's slices as a volume, with a manifest for each form. Returns the test nodules' folders."""
+    with scanners.open(encoding="utf-8") as file:
+        spacings = {row["group"]: (row["pixel_mm"], row["pixel_mm"], row["slice_mm"]) for row in csv.DictReader(file)}
+    nodules, split_of = defaultdict(lambda: defaultdict(dict)), {}
     with source.open(encoding="utf-8") as file:
         for row in csv.DictReader(file):
             name, number = re.fullmatch(r"(.*)_slice-(\d+)", row["case"]).groups()
             files = nodules[name, row["group"], row["split"]]
             files["image"][int(number)], files[f"mask-{row['rater']}"][int(number)] = row["image"], row["mask"]
-    nodules = {key: files for key, files in nodules.items() if len(files["image"]) > 1}  # one slice is no volume
+    # One slice is no volume.
+    nodules = {key: own for key, own in nodules.items() if len(own["image"]) > 1 and all(spacings.get(key[1], [""]))}
     rows = [["case", "group", "split", "image", "rater", "mask"]]
     for (name, group, split), files in nodules.items():
         (folder / name).mkdir(parents=True, exist_ok=True)
+        split_of[name] = split
         for kind, slices in files.items():
             if not (target := folder / name / f"{kind}.nii.gz").exists():
                 volume = np.dstack([Image.open(source.parent / slices[n]).convert("L") for n in sorted(slices)])
-                nibabel.save(nibabel.Nifti1Image(volume, np.diag([1.0, 1, 2, 1])), target)
+                nibabel.save(nibabel.Nifti1Image(volume, np.diag([*map(float, spacings[group]), 1])), target)
             if kind != "image":
                 rows.append([name, group, split, f"{name}/image.nii.gz", kind, f"{name}/{kind}.nii.gz"])
     with (folder / "manifest.csv").open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows(rows)
+    part_of(source, folder / "slices.csv", lambda row: split_of.get(row["case"].rpartition("_slice")[0]))
     return [folder / name for name, _, split in nodules if split == "test"]
 
 
-def read(path):
+def read(path: Path) -> np.ndarray:
     return np.asarray(nibabel.load(path).dataobj)
 
 
-def predict(model, path, by_slice):
-    if by_slice:
-        results = [model.predict(plane) for plane in np.moveaxis(read(path), -1, 0)]
-        return np.stack([r.probability for r in results], -1), np.stack([r.aleatoric for r in results], -1)
-    result = model.predict(path)
-    return result.probability, result.aleatoric
-
-
-def score(model, nodules, by_slice):
+def by_slice(model: trustseg.Model, nodules: list[Path], as_volume: bool) -> dict:
     slices, volumes = [], []
     for nodule in nodules:
-        masks = np.array([read(path) > 0 for path in sorted(nodule.glob("mask-*"))], np.uint8)
-        probability, aleatoric = predict(model, nodule / "image.nii.gz", by_slice)
+        masks, path = (
+            np.array([read(path) > 0 for path in sorted(nodule.glob("mask-*"))], np.uint8),
+            nodule / "image.nii.gz",
+        )
+        if as_volume:
+            probability, aleatoric = (result := model.predict(path)).probability, result.aleatoric
+        else:
+            results = [model.predict(plane) for plane in np.moveaxis(read(path), -1, 0)]
+            probability, aleatoric = (
+                np.stack([getattr(r, key) for r in results], -1) for key in ("probability", "aleatoric")
+            )
         volumes.append(metrics.soft_dice(probability, masks))
         for z in range(masks.shape[-1]):
             panel = masks[..., z]
             slices.append((metrics.soft_dice(probability[..., z], panel), metrics.ncc(aleatoric[..., z], panel)))
-    return [len(slices), *np.nanmean(slices, 0).tolist(), float(np.mean(volumes))]
+    soft_dice, ncc = np.nanmean(slices, 0).tolist()
+    return {"slices": len(slices), "soft_dice": soft_dice, "ncc": ncc, "soft_dice_by_nodule": float(np.mean(volumes))}
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("work", type=Path)
-    parser.add_argument("--minutes", type=float, default=5)
-    parser.add_argument("--flat", type=Path)
-    arguments = parser.parse_args()
-    source, work = manifest(arguments.data, "lidc"), arguments.work
-    nodules, rows = stack(source, work / "volumes"), []
-    for name, study in (("3D", work / "volumes" / "manifest.csv"), ("2D", source)):
-        model = arguments.flat if name == "2D" and arguments.flat else work / name
-        if not (model / "model.json").exists():
-            command("train", study, "--out", model, "--minutes", arguments.minutes, *flags("lidc"))
-        rows.append([name, *score(trustseg.load(model), nodules, by_slice=name == "2D")])
-        print(rows[-1], flush=True)
-    print(f"{len(nodules)} test nodules, {hardware()}\n")
-    print(table(["", "slices", "soft Dice by slice", "NCC by slice", "soft Dice by volume"], rows))
+def lidc(options: argparse.Namespace) -> None:
+    """The same slices as volumes and as pictures, trained for the same time."""
+    folder, rows = options.work / "volumes", {}
+    nodules = stack(manifest(options.data, "lidc"), options.data / "lidc-scanners.csv", folder)
+    for name, study in (("3D", "manifest.csv"), ("2D", "slices.csv")):
+        model = trained(folder / study, options.work / name, "--minutes", options.minutes or 5, *flags("lidc"))
+        loaded = trustseg.load(model)
+        rows[name] = by_slice(loaded, nodules, name == "3D") | {"steps": loaded.provenance["steps"]}
+    show(f"lidc, {len(nodules)} test nodules", rows, tuple(rows["3D"]))
 
 
 if __name__ == "__main__":
-    main()
+    parts = {name: partial(plain, name) for name in ("hearts", "hippocampus")} | {"lidc": lidc, "ideas": ideas}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("parts", nargs="+", choices=parts)
+    parser.add_argument("--minutes", type=float)
+    parser.add_argument("--ideas", nargs="+", choices=IDEAS, default=list(IDEAS))
+    arguments = parser.parse_args()
+    arguments.work.mkdir(parents=True, exist_ok=True)
+    for part in arguments.parts:
+        parts[part](arguments)

@@ -53,9 +53,12 @@ def check_values(image: Image) -> None:
         )
 
 
-def matched_channels(image: Image, channels: int, picture: bool = False) -> np.ndarray:
-    """The image as float32 in canonical orientation. In a `picture`, grey and RGB stand in for each other."""
-    array = np.array(image.geometry.to_canonical(image.array), np.float32, order="C")
+def matched_channels(image: Image, channels: int, picture: bool = False, first: int = 0) -> np.ndarray:
+    """The image as float32 in canonical orientation, with the axis `first` moved to the front.
+
+    In a `picture`, grey and RGB stand in for each other.
+    """
+    array = np.array(np.moveaxis(image.geometry.to_canonical(image.array), 1 + first, 1), np.float32, order="C")
     if len(array) == channels:
         return array
     if picture and (len(array), channels, array.ndim) == (1, 3, 3):

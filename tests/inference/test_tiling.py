@@ -1,20 +1,82 @@
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from method_samples import made
+from scipy import special
 
-from trustseg.inference.tiling import tiles
+from trustseg.inference.network_source import NetworkSource
+from trustseg.inference.tiling import coarse_windows, windows
+from trustseg.methods.maps import MapBatch
+from trustseg.plan.schema import InputPlan
+from trustseg.training.coarse_pass import with_coarse_pass
 
 
-@given(st.lists(st.tuples(st.integers(1, 40), st.integers(4, 20)), min_size=2, max_size=3))
-def test_weights_sum_to_one_everywhere(axes):
+@pytest.mark.parametrize("cover", [windows, coarse_windows])
+@given(st.lists(st.tuples(st.integers(1, 40), st.sampled_from([1, 4, 7, 20])), min_size=2, max_size=3))
+def test_weights_sum_to_one_everywhere(cover, axes):
     shape, tile = zip(*axes, strict=True)
     total = np.zeros(shape)
-    for box, weights in tiles(shape, tile):
-        assert weights.shape == tuple(np.minimum(shape, tile))
-        total[box] += weights
+    for window in cover(shape, tile):
+        assert (np.array(total[window.box].shape) <= tile).all()
+        total[window.target] += window.weights
     np.testing.assert_allclose(total, 1, atol=1e-5)
 
 
 def test_a_window_counts_least_at_an_edge_that_another_covers():
-    (_, first), _ = tiles((56,), (32,))
-    assert first[0] == 1 and first[-1] < 0.01
+    first, _ = windows((56,), (32,))
+    assert first.weights[0] == 1 and first.weights[-1] < 0.01
+
+
+@dataclass(frozen=True)
+class Threshold(NetworkSource):
+    """Finds what is bright, and notes each window that it is shown."""
+
+    shown: list = field(default_factory=list)
+
+    @property
+    def multiple(self):
+        return (1,) * self.plan.input.network_ndim
+
+    def forward(self, window):
+        self.shown.append(window.shape)
+        inside = special.expit(20 * (window - 0.5))
+        return [MapBatch(np.concatenate([1 - inside, inside], 1), inside, inside, inside)], [np.ones((2, 1))]
+
+
+def threshold(slices, coarse_pass):
+    method, _ = made("tms", ndim=3 if slices is None else 2)
+    training = method.plan.training.model_copy(update={"coarse_pass": coarse_pass})
+    plan = method.plan.model_copy(update={"training": training, "input": InputPlan(ndim=3, channels=1, slices=slices)})
+    return Threshold(plan, tuple(method.tasks), method)
+
+
+def scan(noise, depth=4):
+    image = np.random.default_rng(0).normal(0, noise, (1, 48, 64, 64)).astype(np.float32)
+    image[0, 21 : 21 + depth, 13:19, 30:35] += 1
+    return image
+
+
+def found(source, image):
+    return source.maps_of_prepared(image).structures["ball"].probability[1]
+
+
+@pytest.mark.parametrize("slices", [None, 0])
+@pytest.mark.parametrize(("noise", "coarse_pass"), [(0, False), (0.01, True)], ids=["air", "coarse pass"])
+def test_empty_space_is_skipped_and_nothing_is_lost(slices, noise, coarse_pass):
+    source, image = threshold(slices, coarse_pass), scan(noise)
+    np.testing.assert_allclose(found(source, image), special.expit(20 * (image[0] - 0.5)), atol=2e-4)
+    assert len(source.shown) < 0.7 * len(
+        list(windows(image.shape[1:], source.plan.input.on_grid((16,) * (3 - (slices == 0)))))
+    )
+
+
+@pytest.mark.parametrize(("depth", "chosen"), [(4, True), (1, None)])
+def test_val_refuses_a_coarse_pass_that_would_miss_a_thin_lesion(depth, chosen, monkeypatch):
+    source = threshold(0, None)
+    monkeypatch.setattr("trustseg.training.coarse_pass.time.monotonic", lambda: len(source.shown))
+    val = [SimpleNamespace(image=scan(0.01, depth))] * 2
+    assert with_coarse_pass(source, val, 0).plan.training.coarse_pass is chosen

@@ -36,12 +36,27 @@ def picture(shape, centre, radius):
     return (50 + 100 * mask).astype(np.uint8), mask
 
 
-def test_volumes_on_a_cpu_are_not_trained_in_bf16():
-    def precision(ndim, accelerated):
-        plan = plan_for(lambda _: picture((24,) * ndim, (12,) * ndim, 5), 2, hardware=Hardware(accelerated, "bf16"))
-        return plan.training.precision
-
-    assert [precision(2, False), precision(3, False), precision(3, True)] == ["bf16", "fp32", "bf16"]
+@pytest.mark.parametrize(
+    ("shape", "spacing", "gpu", "settings", "slices"),
+    [
+        ((32, 32, 32), (1, 1, 1), False, {}, None),
+        ((32, 32, 8), (1, 1, 1), True, {}, 2),  # too few slices
+        ((20, 32, 32), (5, 1, 1), False, {}, 0),  # thick ones
+        ((20, 32, 32), (5, 1, 1), True, {}, None),
+        ((20, 32, 32), (5, 1, 1), True, {"training": {"minutes": 5}}, 0),
+        ((32, 32, 32), (1, 1, 1), False, {"training": {"minutes": 1}}, 0),  # no time to learn from scratch
+        ((32, 32, 32), (1, 1, 1), False, {"input": {"slices": 1}}, 1),
+        ((20, 32, 32), (5, 1, 1), False, {"input": {"slices": None}}, None),
+        ((20, 32, 32), (5, 1, 1), False, {"network": {"widths": [8, 16]}}, None),
+        ((20, 32, 32), (5, 1, 1), False, {"training": {"patch": [8, 16, 16]}}, None),
+    ],
+)
+def test_spacing_size_hardware_and_time_choose_between_3d_and_slices(shape, spacing, gpu, settings, slices):
+    volume = *picture(shape, np.divide(shape, 2), 3), spacing
+    plan = plan_for(lambda _: volume, 2, hardware=Hardware(gpu, "bf16"), **settings)
+    assert (plan.input.ndim, plan.input.slices) == (3, slices)
+    assert len(plan.training.patch) == (3 if slices is None else 2)
+    assert bool(plan.network.encoder) == bool(plan.input.context) == (slices is not None)
 
 
 def test_small_centred_structures_get_patches_and_their_position():
@@ -81,7 +96,7 @@ def test_ct_is_windowed_and_thick_slices_are_halved_late(modality):
         array[:, :5] = -1000
         return array, mask, (5.0, 1.0, 1.0), modality
 
-    plan = plan_for(make, 3)
+    plan = plan_for(make, 3, input={"slices": None})
     assert (plan.input.clip, plan.input.spacing) == ((-30, 130), (5, 1, 1))
     assert plan.network.strides[:3] == ((1, 2, 2), (1, 2, 2), (2, 2, 2))
     assert plan.augmentation.plane == (1, 2)
@@ -94,9 +109,9 @@ def thick_slices(rng):
 
 
 def test_a_patch_is_about_a_cube_in_millimetres():
-    plan = plan_for(thick_slices, 2)
+    plan = plan_for(thick_slices, 2, input={"slices": None})
     assert plan.training.patch == (16, 128, 128) and plan.training.foreground_share == 0.5
-    assert plan_for(thick_slices, 2, input={"scale": 0.5}).input.spacing == (5, 1.4, 1.4)
+    assert plan_for(thick_slices, 2, input={"slices": None, "scale": 0.5}).input.spacing == (5, 1.4, 1.4)
 
 
 def test_many_heads_and_classes_get_smaller_steps():

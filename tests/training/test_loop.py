@@ -18,6 +18,7 @@ from trustseg.outputs.owner import owned
 from trustseg.plan.config import check_settings
 from trustseg.study.checks.inspection import inspect
 from trustseg.training.batches import cut, training_batch
+from trustseg.training.time_limit import Reserve
 from trustseg.trust.novelty import image_summary
 from trustseg.workflows.train import train_with
 
@@ -232,3 +233,8 @@ def test_a_written_plan_trains_the_same_model(small, tmp_path):
     trustseg.train(small, out=tmp_path / "a", epochs=3, config=TINY)
     trustseg.train(small, out=tmp_path / "b", config=tmp_path / "a" / "plan.yaml")
     torch.testing.assert_close(*(load_file(tmp_path / name / "weights.safetensors") for name in "ab"))
+
+
+@pytest.mark.parametrize(("seconds", "kept"), [((2, 20, 60), 60), ((9, 250, 900), 250), ((40, 3000, 9000), 120)])
+def test_calibrating_takes_more_than_a_fifth_of_the_time_only_where_that_buys_a_guarantee(seconds, kept):
+    assert Reserve(*seconds).within(600) == pytest.approx(kept + 10)

@@ -114,3 +114,16 @@ def likelihood_loss(evidence: Tensor, masks: Tensor, *, kl_weight: float, dice_w
     present = drawn > 0  # elsewhere Dice would only punish doubt, which the likelihood already weighs
     pixel_loss = batch_mean((per_pixel * counted).sum(), counted.sum())
     return pixel_loss + dice_weight * batch_mean((dice * present).sum(), present.sum())
+
+
+def revival_loss(logits: Tensor, evidence: Tensor, masks: Tensor) -> Tensor:
+    """u · max(0, −z), with z the true class's logit and u the vacuity, which is held constant.
+
+    The likelihood's gradient by a logit is e/(e + 1), so evidence that has been pushed to nothing never comes back.
+    This term's doesn't fade, and it acts only where the head has little evidence for any class.
+    """
+    classes, labels = evidence.shape[2], masks.long()
+    counted = (labels >= 0) & (labels < classes)
+    own = full_precision(logits).gather(2, labels.clamp(0, classes - 1).unsqueeze(2)).squeeze(2)
+    vacuity = classes / strength(evidence.detach(), 2).squeeze(2)
+    return batch_mean((vacuity * counted * (-own).relu()).sum(), counted.sum(dtype=own.dtype))

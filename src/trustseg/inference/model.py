@@ -150,7 +150,8 @@ class Model(Generic[S]):
     def patch(self, image: Image) -> tuple[int, ...]:
         """The patch score's window. Where the network has a grid of fixed size, its side is in pixels of that grid."""
         shape = image.geometry.canonical().shape
-        sides = self.settings.patch_side * np.divide(shape, (self.plan and self.plan.input.size) or shape)
+        size = self.plan.input.size if self.plan and self.plan.input.slices is None else None
+        sides = self.settings.patch_side * np.divide(shape, size or shape)
         return image.geometry.from_canonical(np.broadcast_to(0, sides.round().clip(1, shape).astype(int))).shape
 
     def _read(self, image: PathLike | Sequence[PathLike] | np.ndarray) -> Image:

@@ -9,10 +9,12 @@ from typing import Protocol, Self
 
 import numpy as np
 
+from trustseg.arrays import Box
 from trustseg.errors import InputError
 from trustseg.geometry import Geometry
 from trustseg.image import Image
-from trustseg.inference.tiling import tiles
+from trustseg.inference.mosaic import LARGE, Mosaic
+from trustseg.inference.tiling import coarse_windows, has_many_windows, windows
 from trustseg.methods.maps import MapBatch
 from trustseg.plan.heads import Task
 from trustseg.plan.schema import Plan
@@ -22,8 +24,7 @@ from trustseg.transforms.preprocess import network_input, prepare, restore
 from trustseg.trust.maps import CaseMaps, Maps
 from trustseg.trust.novelty import feature_summary, image_summary
 
-_FULL_PRECISION = ("probability", "aleatoric", "epistemic")
-_LARGE = 2**22  # pixels; from here on, the heads' maps are held in half precision
+_ROUNDING = 1e-5  # that resampling leaves in a blank part of an image
 
 # For one window: each task's maps, and the mean and mean square (2, C) of each level of features.
 Outputs = tuple[list[MapBatch[np.ndarray]], list[np.ndarray]]
@@ -78,8 +79,9 @@ class NetworkSource(ABC):
     def noise(self, extra: Sequence[int] = (0, 0, 0)) -> np.ndarray:
         """A small window to try the network on, with sides that are `extra` multiples longer."""
         shape = [step * (math.ceil(16 / step) + more) for step, more in zip(self.multiple, extra, strict=False)]
-        image = np.random.default_rng(0).standard_normal((self.plan.input.channels, *shape), np.float32)
-        return network_input(image, [0] * len(shape), shape, self.plan.input)[None]
+        inputs = self.plan.input
+        image = np.random.default_rng(0).standard_normal((inputs.channels, *inputs.on_grid(shape)), np.float32)
+        return network_input(image, [0] * inputs.ndim, shape, inputs)[None]
 
     def maps(self, images: Iterable[Image]) -> Iterator[CaseMaps]:
         inputs = self.plan.input
@@ -92,33 +94,47 @@ class NetworkSource(ABC):
 
     def maps_of_prepared(self, image: np.ndarray, grid: Geometry | None = None) -> CaseMaps:
         """On `grid`, or else the network's. Opinions are fused tile by tile, so a whole image's are never held."""
-        shape, count, mirrors = image.shape[1:], 0, self._mirrors() if self.flips else [()]
+        shape, tile = image.shape[1:], self.plan.input.on_grid(self.plan.training.tile)
+        mosaic, air = Mosaic(shape, len(self.tasks)), dict[bytes, Outputs]()
+        coarse = self.plan.training.coarse_pass and has_many_windows(shape, tile)
         moments: list[np.ndarray] = []
-        blended: list[dict[str, np.ndarray]] = [{} for _ in self.tasks]
-        for box, weights in tiles(shape, self.plan.training.tile):
-            padded = [side + -side % step for side, step in zip(weights.shape, self.multiple, strict=True)]
-            window = network_input(image, [span.start for span in box], padded, self.plan.input)[None]
-            share = None if len(mirrors) == 1 and weights.shape == shape else weights / len(mirrors)
-            count += 1
-            for axes in mirrors:
-                batches, levels = self.forward(np.flip(window, axes).copy() if axes else window)
-                for totals, batch in zip(blended, batches, strict=True):
-                    for name, values in batch.named().items():
-                        inside = np.flip(values, axes)[0][tuple(map(slice, (None, *weights.shape)))]
-                        _blend(totals, name, inside, shape, box, share)
-                if not axes:
-                    moments = moments or [np.zeros_like(level) for level in levels]
-                    for total, level in zip(moments, levels, strict=True):
-                        total += level  # in place: an array kept for each tile would stop the allocator's reuse
-        pairs = zip(self.tasks, blended, strict=True)
-        structures = {
-            task.structure.name: self._placed(task, totals, grid or Geometry(shape)) for task, totals in pairs
-        }
-        return CaseMaps(structures, [feature_summary(*total / count) for total in moments])
+        for window in (first := list((coarse_windows if coarse else windows)(shape, tile))):
+            batches, levels = self._outputs(image, window.box, air)
+            mosaic.add(window, batches)
+            moments = moments or [np.zeros_like(level) for level in levels]
+            for total, level in zip(moments, levels, strict=True):
+                total += level  # in place: an array kept for each tile would stop the allocator's reuse
+        for window in mosaic.make_way(list(windows(shape, tile))) if coarse else ():
+            mosaic.add(window, self._outputs(image, window.box, air)[0])
+        pairs = zip(self.tasks, mosaic.totals, strict=True)
+        structures = {task.structure.name: self._placed(task, totals, grid) for task, totals in pairs}
+        return CaseMaps(structures, [feature_summary(*total / len(first)) for total in moments])
 
-    def _placed(self, task: Task, blended: dict[str, np.ndarray], grid: Geometry) -> Maps:
+    def _outputs(self, image: np.ndarray, box: Box, air: dict[bytes, Outputs]) -> Outputs:
+        """With maps of (C, *sides of the box). `air` keeps the last blank window's, which the next one would repeat."""
+        inputs, sides = self.plan.input, [span.stop - span.start for span in box]
+        seen = sides[-inputs.network_ndim :]
+        padded = [side + -side % step for side, step in zip(seen, self.multiple, strict=True)]
+        window = network_input(image, [span.start for span in box], padded, inputs)[None]
+        blank = _blank(window)
+        if blank in air:
+            return air[blank]
+        (batches, levels), mirrors = self.forward(window), self._mirrors()
+        for count, axes in enumerate(mirrors, start=2):
+            for mean, one in zip(batches, self.forward(np.flip(window, axes).copy())[0], strict=True):
+                for total, values in zip(mean.named().values(), one.named().values(), strict=True):
+                    total += (np.flip(values, axes) - total) / count
+        inside = (0, slice(None), *[None] * (len(sides) - len(seen)), *map(slice, seen))
+        outputs = [MapBatch(**{name: own[inside] for name, own in batch.named().items()}) for batch in batches], levels
+        if blank:
+            air.clear()
+            air[blank] = outputs
+        return outputs
+
+    def _placed(self, task: Task, blended: dict[str, np.ndarray], grid: Geometry | None) -> Maps:
+        slices, grid = self.plan.input.slices if grid else None, grid or Geometry(blended["probability"].shape[1:])
         for name in blended:  # one at a time, so that only one map is ever held twice
-            blended[name] = restore(blended[name], grid)
+            blended[name] = restore(blended[name], grid, slices)
         maps = MapBatch(**blended)
         return Maps(
             grid,
@@ -136,8 +152,8 @@ class NetworkSource(ABC):
 
     def _mirrors(self) -> list[tuple[int, ...]]:
         """Only the flips that training used: any other could swap a left structure with a right one."""
-        axes = [axis + 2 for axis in self.plan.augmentation.flips]
-        return [chosen for count in range(len(axes) + 1) for chosen in itertools.combinations(axes, count)]
+        axes = [axis + 2 for axis in self.plan.augmentation.flips if self.flips]
+        return [chosen for count in range(len(axes)) for chosen in itertools.combinations(axes, count + 1)]
 
     def _check_memory(self, image: Image) -> None:
         if len(image.geometry.shape) != self.plan.input.ndim:
@@ -147,7 +163,7 @@ class NetworkSource(ABC):
         heads = sum(max(len(task.raters), draws) * (task.classes - 1) for task in self.tasks)
         maps = 4 * heads + sum(8 * (task.classes + 1) for task in self.tasks)  # before and after calibrating
         needed = pixels * (maps + 4 * self.plan.input.channels + 16)
-        if pixels > _LARGE and needed > (free := available_memory()):
+        if pixels > LARGE and needed > (free := available_memory()):
             raise InputError(
                 f"The maps of {image.source or 'the array'} need about {needed / 1e9:.1f} GB, "
                 f"and {free / 1e9:.1f} GB of memory is free.",
@@ -155,20 +171,9 @@ class NetworkSource(ABC):
             )
 
 
-def _blend(
-    totals: dict[str, np.ndarray],
-    name: str,
-    values: np.ndarray,
-    shape: Sequence[int],
-    box: tuple[slice, ...],
-    share: np.ndarray | None,
-) -> None:
-    """Add a window's share to a map. Without a share, the window is the whole map."""
-    dtype = np.float16 if name not in _FULL_PRECISION and math.prod(shape) > _LARGE else np.float32
-    if share is None:
-        totals[name] = np.ascontiguousarray(values, dtype)
-        return
-    if name not in totals:
-        totals[name] = np.zeros((len(values), *shape), dtype)
-    for total, channel in zip(totals[name], values, strict=True):
-        total[box] += channel * share
+def _blank(window: np.ndarray) -> bytes:
+    """What tells one window of a single value from another; nothing for any other window."""
+    first = float(window.flat[0])
+    if any(np.abs(part - first).max() > _ROUNDING for part in (window[..., ::7, ::7], window)):
+        return b""
+    return repr((window.shape, round(first, 4))).encode()

@@ -1,28 +1,69 @@
-"""Covering an image with overlapping windows whose blending weights sum to one everywhere."""
+"""Covering an image with windows whose blending weights sum to one everywhere."""
 
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
 
+from trustseg.arrays import Box
+
 OVERLAP = 0.25
+_COARSE_STEP = 3  # slices
+_MANY_WINDOWS = 32
+
+_Span = tuple[slice, slice, np.ndarray]
 
 
-def _along(side: int, tile: int) -> list[tuple[slice, np.ndarray]]:
-    if side <= tile:
-        return [(slice(0, side), np.ones(side, np.float32))]
+@dataclass(frozen=True)
+class Window:
+    box: Box  # what the network is shown
+    target: Box  # where its maps go: the box itself, or the slices that one slice stands for
+    by_axis: tuple[np.ndarray, ...]  # weights, normalised axis by axis so that no image-sized sum of them is needed
+
+    @property
+    def overlaps(self) -> bool:
+        return any((own != 1).any() for own in self.by_axis)
+
+    @property
+    def weights(self) -> np.ndarray:
+        return reduce(np.multiply.outer, self.by_axis)
+
+
+def _overlapping(side: int, tile: int) -> list[_Span]:
+    if side <= tile or tile == 1:
+        return _abutting(side, tile)
     count = math.ceil((side - tile) / max(tile * (1 - OVERLAP), 1)) + 1
     spans = [slice(start, start + tile) for start in np.linspace(0, side - tile, count).round().astype(int).tolist()]
     bell = np.exp(-0.5 * ((np.arange(tile) - (tile - 1) / 2) / (tile / 8)) ** 2)  # a window knows least at its edge
     total = np.zeros(side)
     for span in spans:
         total[span] += bell
-    return [(span, (bell / total[span]).astype(np.float32)) for span in spans]
+    return [(span, span, (bell / total[span]).astype(np.float32)) for span in spans]
 
 
-def tiles(shape: Sequence[int], tile: Sequence[int]) -> Iterator[tuple[tuple[slice, ...], np.ndarray]]:
-    """Each window and its weights. They are normalised axis by axis, so no image-sized sum of weights is needed."""
-    for parts in itertools.product(*map(_along, shape, tile)):
-        yield tuple(span for span, _ in parts), reduce(np.multiply.outer, (weights for _, weights in parts))
+def _abutting(side: int, tile: int) -> list[_Span]:
+    ends = np.linspace(0, side, math.ceil(side / tile) + 1).round().astype(int).tolist()
+    return [(slice(*pair), slice(*pair), np.ones(pair[1] - pair[0], np.float32)) for pair in itertools.pairwise(ends)]
+
+
+def _sparse(side: int, tile: int) -> list[_Span]:
+    if tile > 1:
+        return _abutting(side, tile)
+    stacks = _abutting(side, _COARSE_STEP)
+    return [(slice(middle := (span.start + span.stop) // 2, middle + 1), span, ones) for span, _, ones in stacks]
+
+
+def windows(shape: Sequence[int], tile: Sequence[int]) -> Iterator[Window]:
+    return (Window(*zip(*parts, strict=True)) for parts in itertools.product(*map(_overlapping, shape, tile)))
+
+
+def coarse_windows(shape: Sequence[int], tile: Sequence[int]) -> Iterator[Window]:
+    """Without overlap, and of a stack of slices only every third."""
+    return (Window(*zip(*parts, strict=True)) for parts in itertools.product(*map(_sparse, shape, tile)))
+
+
+def has_many_windows(shape: Sequence[int], tile: Sequence[int]) -> bool:
+    return math.prod(map(len, map(_overlapping, shape, tile))) >= _MANY_WINDOWS

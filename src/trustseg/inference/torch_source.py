@@ -29,15 +29,15 @@ class TorchSource(NetworkSource):
 
     @property
     def multiple(self) -> tuple[int, ...]:
-        return padded_shape((1,) * self.plan.input.ndim, self.plan)
+        return padded_shape((1,) * self.plan.input.network_ndim, self.plan)
 
     def with_ood_branch(self, seed: int = 0) -> "TorchSource":
         """With a new branch, which changes nothing yet."""
         with torch.no_grad(), full_precision(self.device), torch.random.fork_rng(devices=[]):
             _, features = _members(self.network)[0].eval()(place_images(torch.from_numpy(self.noise()), self.device))
             torch.default_generator.manual_seed(seed)
-            branch = OodBranch(self.plan.input.ndim, [level.shape[1] for level in features])
-        return replace(self, ood_branch=place_network(branch, self.plan.input.ndim, self.device))
+            branch = OodBranch(self.plan.input.network_ndim, [level.shape[1] for level in features])
+        return replace(self, ood_branch=place_network(branch, self.plan.input.network_ndim, self.device))
 
     def frozen(self) -> "TorchSource":
         """Quicker, for weights that will not change any more."""
@@ -45,7 +45,7 @@ class TorchSource(NetworkSource):
             probe = place_images(torch.from_numpy(self.noise()), self.device)
             copies = [folded(member, probe) for member in _members(self.network.eval())]
         copy = Folds(copies) if len(copies) > 1 else copies[0]
-        return replace(self, faster=(self.network, place_network(copy, self.plan.input.ndim, self.device)))
+        return replace(self, faster=(self.network, place_network(copy, self.plan.input.network_ndim, self.device)))
 
     def forward(self, window: np.ndarray) -> Outputs:
         if self.network.training:

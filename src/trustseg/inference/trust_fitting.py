@@ -30,7 +30,8 @@ log = logging.getLogger(__name__)
 _MOST_CASES = {"familiar": 1000, "pixels": 400, "choose": 1000, "calibrate": 2000}
 _NEEDED_CASES = {"familiar": 20, "pixels": 5, "choose": 10, "calibrate": 40}
 _COST = {"familiar": 0.6, "pixels": 0.8, "choose": 1.0, "calibrate": 1.0}  # of one case, relative
-_LEAST_CASES = 3
+_LEAST_CASES = 3  # for each stage; one where that many would take more than this share of a time limit:
+_LEAST_SHARE = 0.2
 _FAMILIAR_IN_FOLDS = 500  # all folds together
 
 # Sees each case that backs the guarantees, with its maps before and after calibrating.
@@ -56,7 +57,7 @@ class TrustFitter:
             most |= {"familiar": max(_FAMILIAR_IN_FOLDS // len(folds), 40), "calibrate": len(study.cases)}
         pools = [(own.train, own.choose or own.calibrate, own.choose, own.calibrate) for own in folds]
         self._cases = {stage: [own[at][: most[stage]] for own in pools] for at, stage in enumerate(_COST)}
-        self._cost, self._done, self._seconds_per_case = dict(_COST), 0, 0.0
+        self._cost, self._done, self._seconds_per_case, self._least = dict(_COST), 0, 0.0, _LEAST_CASES
 
     def estimate_seconds(self, source: MapSource, watch: Watcher | None = None) -> list[float]:
         """For the fewest cases, for those needed, and for all. From timing one or two, whatever the weights are."""
@@ -74,8 +75,12 @@ class TrustFitter:
                 break
         self._seconds_per_case = 1.2 * seconds
         self._cost["calibrate"] = 1 + watching / max(seconds, 1e-6)
-        limits = (dict.fromkeys(_COST, _LEAST_CASES), _NEEDED_CASES, None)
-        return [self._seconds_per_case * sum(self._work(most).values()) for most in limits]
+        if self._seconds(dict.fromkeys(_COST, _LEAST_CASES)) > _LEAST_SHARE * self._clock.budget:
+            self._least = 1
+        return [self._seconds(most) for most in (dict.fromkeys(_COST, self._least), _NEEDED_CASES, None)]
+
+    def _seconds(self, most: Mapping[str, int] | None) -> float:
+        return self._seconds_per_case * sum(self._work(most).values())
 
     def fit(self, source: MapSource, settings: TrustSettings, seed: int = 0) -> tuple[Trust, dict[str, Any]]:
         """The trust, and facts about its fitting for the model's provenance."""
@@ -154,7 +159,7 @@ class TrustFitter:
     def _until(self, deadline: float, cases: list[Case]) -> Iterator[Case]:
         total = sum(len(cases) for folds in self._cases.values() for cases in folds)
         for count, case in enumerate(cases):
-            if count >= _LEAST_CASES and time.monotonic() > deadline:
+            if count >= self._least and time.monotonic() > deadline:
                 break
             yield case
             self._done += 1

@@ -10,6 +10,7 @@ from trustseg.methods.maps import MapBatch
 from trustseg.methods.protocol import Method
 from trustseg.methods.shared import background_first, maps_of_one_head, supervised_loss, votes
 from trustseg.networks.build import build_network
+from trustseg.networks.unet import CONVOLUTION
 from trustseg.plan.presets import Settings
 
 _FEATURES = 16
@@ -20,7 +21,7 @@ class Prototypes(nn.Module):
 
     def __init__(self, backbone: nn.Module, ndim: int, count: int, classes: int, tasks: int) -> None:
         super().__init__()
-        convolution, norm = (nn.Conv2d, nn.BatchNorm2d) if ndim == 2 else (nn.Conv3d, nn.BatchNorm3d)
+        convolution, norm = CONVOLUTION[ndim], nn.BatchNorm2d if ndim == 2 else nn.BatchNorm3d
         self.backbone = backbone
         # Only their directions count, and short vectors turn faster.
         self.prototypes = nn.Parameter(functional.normalize(torch.randn(count, _FEATURES)))
@@ -67,7 +68,7 @@ class Ldu(Method):
 
     def build(self, pretrained: bool) -> nn.Module:
         backbone, count = build_network(self.plan, _FEATURES, pretrained), cast(int, self.settings.latent)
-        network = Prototypes(backbone, self.plan.input.ndim, count, self.classes, len(self.tasks))
+        network = Prototypes(backbone, self.plan.input.network_ndim, count, self.classes, len(self.tasks))
         network.head.bias = background_first(self.tasks)
         return network
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from trustseg.errors import InputError
 from trustseg.evidence import opinion
 from trustseg.evidence.fusion import FUSIONS
-from trustseg.evidence.losses import likelihood_loss, tms_loss
+from trustseg.evidence.losses import likelihood_loss, revival_loss, tms_loss
 from trustseg.methods.maps import MapBatch
 from trustseg.methods.protocol import Method
 from trustseg.networks.build import build_network
@@ -19,7 +19,7 @@ _LARGEST_LOGIT = 40.0
 
 
 class Tms(Method):
-    reads = ("evidence", "loss", "kl_weight", "kl_ramp", "dice_weight", "fusion", "sampling")
+    reads = ("evidence", "loss", "kl_weight", "kl_ramp", "dice_weight", "revival_weight", "fusion", "sampling")
     predicts_raters = True
 
     def __init__(self, plan: Plan, tasks: Sequence[Task]) -> None:
@@ -47,7 +47,10 @@ class Tms(Method):
             evidence = (logits - (logits.detach() - _LARGEST_LOGIT).clamp(min=0)).exp()
         else:
             evidence = opinion.to_evidence(logits)
-        parts = evidence.split([raters * classes for raters, classes in self._sizes], 1)
+        return self._by_head(evidence)
+
+    def _by_head(self, values: Tensor) -> list[Tensor]:
+        parts = values.split([raters * classes for raters, classes in self._sizes], 1)
         return [part.unflatten(1, size) for part, size in zip(parts, self._sizes, strict=True)]
 
     def loss(self, output: Tensor, masks: Tensor, progress: float) -> Tensor:
@@ -57,8 +60,12 @@ class Tms(Method):
         settings = self.settings
         loss = tms_loss if settings.loss == "paper" else likelihood_loss
         kl_weight = settings.kl_weight * (min(1.0, progress / settings.kl_ramp) if settings.kl_ramp else 1.0)
-        pairs = zip(self.evidence(output), panels, strict=True)
-        losses = [loss(*self._paired(*pair), kl_weight=kl_weight, dice_weight=settings.dice_weight) for pair in pairs]
+        losses = []
+        for logits, evidence, panel in zip(self._by_head(output), self.evidence(output), panels, strict=True):
+            paired = self._paired(evidence, panel)
+            losses.append(loss(*paired, kl_weight=kl_weight, dice_weight=settings.dice_weight))
+            if settings.revival_weight and settings.loss == "likelihood":
+                losses.append(settings.revival_weight * revival_loss(self._paired(logits, panel)[0], *paired))
         return torch.stack(losses).sum()
 
     def _paired(self, evidence: Tensor, panel: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-_PAIRS = ((nn.Conv2d, nn.BatchNorm2d), (nn.Conv3d, nn.BatchNorm3d))
+from trustseg.networks.unet import Conv3d
+
+_PAIRS = ((nn.Conv2d, nn.BatchNorm2d), (Conv3d, nn.BatchNorm3d))
 
 
 @torch.no_grad()

@@ -16,7 +16,7 @@ from trustseg.transforms.preprocess import POSITION_CHANNELS
 def _strides(plan: Plan) -> list[tuple[int, ...]]:
     network = plan.network
     given = None if network.encoder else network.strides
-    return list(given or [(2,) * plan.input.ndim] * (len(network.widths) - 1))
+    return list(given or [(2,) * plan.input.network_ndim] * (len(network.widths) - 1))
 
 
 def build_network(plan: Plan, outputs: int, pretrained: bool) -> UNet | DeepLab:
@@ -31,11 +31,20 @@ def build_unet(plan: Plan, outputs: int, pretrained: bool) -> UNet:
         cause = f"The method {plan.method.name} can't be built on {network.name}."
         raise InputError(cause, "Leave out the preset, or set network.name: unet.")
     encoder = (
-        timm_encoder(network.encoder, inputs.channels, network.widths, weights_file(network) if pretrained else None)
+        timm_encoder(
+            network.encoder, inputs.network_channels, network.widths, weights_file(network) if pretrained else None
+        )
         if network.encoder
         else PlainEncoder(network.widths, _strides(plan))
     )
-    return UNet(inputs.ndim, inputs.channels, POSITION_CHANNELS * inputs.position, network.widths, encoder, outputs)
+    return UNet(
+        inputs.network_ndim,
+        inputs.network_channels,
+        POSITION_CHANNELS * inputs.position,
+        network.widths,
+        encoder,
+        outputs,
+    )
 
 
 def weights_file(network: NetworkPlan) -> Path:

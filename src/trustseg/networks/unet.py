@@ -3,10 +3,24 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-CONVOLUTION: dict[int, Any] = {2: nn.Conv2d, 3: nn.Conv3d}
+_THIN = 6
+
+
+class Conv3d(nn.Conv3d):
+    """On a CPU, torch's bf16 gives gradients from stray memory where a level is thin, so such levels use fp32."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        if features.device.type == "cpu" and torch.is_autocast_enabled("cpu") and min(features.shape[2:]) < _THIN:
+            with torch.autocast("cpu", enabled=False):
+                return super().forward(features.float())
+        return super().forward(features)
+
+
+CONVOLUTION: dict[int, Any] = {2: nn.Conv2d, 3: Conv3d}
 _NORM: dict[int, Any] = {2: nn.BatchNorm2d, 3: nn.BatchNorm3d}
 
 

@@ -102,7 +102,7 @@ def _checked(section: str, key: str, value: Any, source: str) -> Any:
     if section == "data":  # its settings have several spellings, which only the whole section can read
         return value
     field = model.model_fields[key]
-    if isinstance(value, bool) and field.annotation is not bool:
+    if isinstance(value, bool) and field.annotation not in (bool, bool | None):
         raise InputError(f"{source}: {section}.{key} can't be {value}.", "That setting is not a yes or no.")
     try:
         return TypeAdapter(field.rebuild_annotation(), config={"allow_inf_nan": False}).validate_python(value)

@@ -1,6 +1,6 @@
 """Facts about the training cases, from which the plan is made. All in canonical orientation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage
@@ -8,6 +8,7 @@ from scipy import ndimage
 from trustseg.arrays import IGNORE
 from trustseg.geometry import Geometry
 from trustseg.image import matched_channels
+from trustseg.plan.schema import within_slices
 from trustseg.study.cases import LoadedCase, Study
 from trustseg.study.loading import load_case
 from trustseg.study.splits import spread_over_groups
@@ -25,7 +26,13 @@ class Outline:
     extent: np.ndarray  # of its box, per axis
     centre: np.ndarray  # per axis, as a share of the image's side, with 0 in the middle
     spread: np.ndarray  # the standard deviation of its pixels' positions, in the same unit
-    thickness: float  # the radius of a disc or ball with the same ratio of size to surface
+    faces: np.ndarray  # of its surface that lie across each axis, for each of its pixels
+
+    @property
+    def thickness(self) -> float:
+        """The radius of a disc or ball with the same ratio of size to surface."""
+        staircase = 4 / np.pi if len(self.faces) == 2 else 1.5  # which is longer than the curve that it follows
+        return len(self.faces) * staircase / self.faces.sum()
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,15 @@ class Measured:
     values: np.ndarray  # (C, n) sampled from the whole image
     near_values: np.ndarray  # (n,) sampled from the first channel in and around what raters marked
     outlines: tuple[Outline, ...]
+
+    def within_slices(self, axis: int) -> "Measured":
+        """A volume as a 2D network sees it."""
+        shape, spacing = within_slices(self.geometry.shape, axis), within_slices(self.geometry.spacing or (), axis)
+        outlines = (
+            Outline(one.label, *(np.delete(own, axis) for own in (one.extent, one.centre, one.spread, one.faces)))
+            for one in self.outlines
+        )
+        return replace(self, geometry=Geometry(shape, spacing or None), outlines=tuple(outlines))
 
 
 def measure(study: Study, most: int = _MOST_CASES) -> list[Measured]:
@@ -68,13 +84,11 @@ def measure_case(loaded: LoadedCase, rng: np.random.Generator) -> Measured:
 
 
 def _outline(label: tuple[str, int], inside: np.ndarray, box: tuple[slice, ...], shape: tuple[int, ...]) -> Outline:
-    size, centre, spread, surface = int(inside.sum()), [], [], 0
+    centre, spread, faces = [], [], []
     for axis, (side, span) in enumerate(zip(shape, box, strict=True)):
         counts = inside.sum(tuple(other for other in range(inside.ndim) if other != axis))
         places = (np.arange(span.start, span.stop) + 0.5) / side - 0.5
         centre.append(np.average(places, weights=counts))
         spread.append(np.sqrt(np.average((places - centre[-1]) ** 2, weights=counts)))
-        surface += int(np.count_nonzero(np.diff(inside, axis=axis, prepend=False, append=False)))
-    faces_per_surface = 4 / np.pi if inside.ndim == 2 else 1.5  # a staircase is longer than the curve it follows
-    thickness = inside.ndim * size * faces_per_surface / surface
-    return Outline(label, np.array(inside.shape), np.array(centre), np.array(spread), thickness)
+        faces.append(np.count_nonzero(np.diff(inside, axis=axis, prepend=False, append=False)) / counts.sum())
+    return Outline(label, np.array(inside.shape), np.array(centre), np.array(spread), np.array(faces))

@@ -13,11 +13,14 @@ from trustseg.plan.config import validated
 from trustseg.plan.measure import Measured, Outline
 from trustseg.plan.presets import IMAGENET, Pretraining, Settings, without_imagenet_scale
 from trustseg.plan.schema import InputPlan, NetworkPlan, Plan
+from trustseg.plan.volumes import choose_network
 from trustseg.runtime.hardware import Hardware
 
+REVIVAL_WEIGHT = 1.0
 _ENCODER = "resnet18.a1_in1k"
 _MOST_OUTPUTS = {False: 50_000_000, True: 100_000_000}  # in one step; the loss takes about 40 bytes for each
 _HEAD_RATE = 20.0  # a head reads few channels: at the common rate, its logits take thousands of steps to grow
+_DISTINCT_SLICES = 10  # the most images that one volume's slices are worth
 _FEW_CASES = 2000  # below this, each image is seen so often that it has to be varied more
 
 
@@ -60,12 +63,22 @@ def make_plan(
     """
     given = without_imagenet_scale(asked := settings.get("input", {}))
     expected, settings = encoder if given == asked else IMAGENET, settings | {"input": given}
+    sliced: Settings = {}
+    if (
+        len(measured[0].geometry.shape) == 3
+        and (choice := choose_network(measured, hardware, settings)).slices is not None
+    ):
+        depth = np.median([case.geometry.shape[choice.slices] for case in measured])
+        sliced = {"ndim": 3, "slices": choice.slices, "context": choice.context}
+        measured = [case.within_slices(choice.slices) for case in measured]
+    pictures = round(cases * min(depth, _DISTINCT_SLICES)) if sliced else cases
     ndim = len(measured[0].geometry.shape)
     budget = _BUDGETS[hardware.accelerated, ndim].within(_MOST_OUTPUTS[hardware.accelerated] // outputs)
-    inputs = validated(InputPlan, _input(measured, budget, given, expected))
-    _check_axes(inputs, ndim)
+    inputs = validated(InputPlan, _input(measured, budget, sliced | given, expected))
+    _check_axes(inputs, sliced.get("ndim", ndim))
     _check_contrast(measured, inputs)
-    shapes = np.array([inputs.working_shape(case.geometry) for case in measured])
+    as_seen = inputs.model_copy(update={"slices": None})
+    shapes = np.array([as_seen.working_shape(case.geometry) for case in measured])
     spacing = np.array(inputs.spacing or (1.0,) * ndim)
     patch = tuple(settings.get("training", {}).get("patch") or _patch(measured, shapes, spacing, budget))
     if len(patch) != ndim:
@@ -76,13 +89,13 @@ def make_plan(
     decided = {
         "input": inputs.model_dump(),
         "network": network.model_dump(),
-        "training": _training(patch, tile, cases, budget, math.prod(patch) < 0.5 * math.prod(seen_at_once)),
-        "augmentation": _augmentation(measured, cases, np.median(shapes, 0), spacing),
+        "method": {"revival_weight": REVIVAL_WEIGHT},
+        "training": _training(patch, tile, pictures, budget, math.prod(patch) < 0.5 * math.prod(seen_at_once)),
+        "augmentation": _augmentation(measured, pictures, np.median(shapes, 0), spacing),
     }
     # Where position doesn't rule out look-alikes, the network has to meet them in the background.
     decided["training"]["foreground_share"] = 0.9 if inputs.position else 0.5
-    # On a CPU, torch's 3D convolutions in bf16 can give gradients from stray memory where a level is thin.
-    decided["training"]["precision"] = hardware.precision if hardware.accelerated or inputs.ndim == 2 else "fp32"
+    decided["training"]["precision"] = hardware.precision
     sections = {name: {**decided.get(name, {}), **settings.get(name, {})} for name in {*decided, *settings}}
     if not (sections["training"].get("epochs") or sections["training"].get("minutes")):
         sections["training"]["epochs"] = max(10, math.ceil(budget.steps * sections["training"]["batch"] / cases))
@@ -90,8 +103,8 @@ def make_plan(
 
 
 def _check_axes(inputs: InputPlan, ndim: int) -> None:
-    if {inputs.ndim, len(inputs.size or range(ndim)), len(inputs.spacing or range(ndim))} != {ndim}:
-        cause = f"The images are {ndim}D, but input.ndim, input.size or input.spacing in the settings is not."
+    if inputs.ndim != ndim or any(own and len(own) != inputs.network_ndim for own in (inputs.size, inputs.spacing)):
+        cause = f"The images are {ndim}D, but input.ndim, input.size or input.spacing in the settings doesn't fit."
         raise InputError(cause, "Leave out the preset, or those lines of the --config file.")
 
 
@@ -194,6 +207,8 @@ def _box(shape: np.ndarray, spacing: np.ndarray, pixels: int) -> np.ndarray:
     """Sides that the network's halvings divide, shortened where longest in space until they hold at most `pixels`."""
     unit = np.maximum(16 // 2 ** np.floor(np.log2(spacing / spacing.min())), 2)
     unit = np.where(shape > 16, unit, np.minimum(unit, 4))
+    if len(shape) == 3:  # where padding a small volume to 16 could double the work
+        unit = np.where(shape > 64, unit, np.minimum(unit, 8))
     shape = np.ceil(shape / unit) * unit
     while shape.prod() > pixels and (shape > unit).any():
         longest = np.where(shape > unit, shape * spacing, 0)

@@ -1,6 +1,7 @@
 """The plan: every setting of a training run. Stored with the model, and editable by the user."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Literal, Self, TypeVar
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
@@ -11,6 +12,7 @@ from trustseg.trust.settings import Rate, TrustSettings
 
 PLAN_FORMAT = 1
 
+T = TypeVar("T")
 Share = Annotated[float, Field(ge=0, le=1)]
 Amount = Annotated[float, Field(ge=0)]
 Shape = tuple[Annotated[int, Field(gt=0, le=16384)], ...]
@@ -22,7 +24,11 @@ class Section(BaseModel):
 
 
 class InputPlan(Section):
-    """How an image becomes the network's input. The first of size, spacing, longest and scale that applies is used."""
+    """How an image becomes the network's input. The first of size, spacing, longest and scale that applies is used.
+
+    With `slices`, a 2D network sees a volume slice by slice. All that the plan gives by axis is then for the two axes
+    within a slice, and the slices stay as they are.
+    """
 
     ndim: Literal[2, 3]
     channels: PositiveInt
@@ -35,17 +41,39 @@ class InputPlan(Section):
     mean: tuple[float, ...] = (0.0,)
     std: tuple[PositiveFloat, ...] = (1.0,)
     position: bool = False
+    slices: Literal[0, 1, 2] | None = None  # the canonical axis along which they follow each other
+    context: Annotated[int, Field(ge=0, le=8)] = 0  # neighbouring slices on each side, given as more channels
+
+    @property
+    def network_ndim(self) -> int:
+        return self.ndim if self.slices is None else 2
+
+    @property
+    def network_channels(self) -> int:
+        return self.channels * (2 * self.context + 1)
+
+    def slices_first(self, array: np.ndarray) -> np.ndarray:
+        """A canonical (C, *spatial), viewed with the axes of the network's grid."""
+        return np.moveaxis(array, 1 + (self.slices or 0), 1)
+
+    def on_grid(self, sides: Sequence[int], slices: int = 1) -> tuple[int, ...]:
+        """A window of the network as a box on its grid."""
+        return tuple(sides) if self.slices is None else (slices, *sides)
 
     def working_shape(self, geometry: Geometry) -> tuple[int, ...]:
-        """The shape of an image on the network's grid, which is canonical in orientation."""
+        """The shape of an image on the network's grid, which is canonical in orientation, with any `slices` first."""
         canonical = geometry.canonical()
-        if self.size:
-            return self.size
-        if self.spacing and canonical.spacing:
-            factors = np.divide(canonical.spacing, self.spacing)
+        shape, spacing = (within_slices(own, self.slices) for own in (canonical.shape, canonical.spacing or ()))
+        if self.spacing and spacing:
+            factors = np.divide(spacing, self.spacing)
         else:
-            factors = np.full(self.ndim, self.longest / max(canonical.shape) if self.longest else self.scale)
-        return tuple(max(1, round(side * factor)) for side, factor in zip(canonical.shape, factors, strict=True))
+            factors = np.full(len(shape), self.longest / max(shape) if self.longest else self.scale)
+        sides = self.size or [max(1, round(side * factor)) for side, factor in zip(shape, factors, strict=True)]
+        return self.on_grid(sides, canonical.shape[self.slices or 0])
+
+
+def within_slices(by_axis: Iterable[T], slices: int | None) -> tuple[T, ...]:
+    return tuple(value for axis, value in enumerate(by_axis) if axis != slices)
 
 
 class NetworkPlan(Section):
@@ -68,6 +96,7 @@ class MethodPlan(Section):
     kl_weight: Amount = 0.02
     kl_ramp: Share = 0.5
     dice_weight: Amount = 0.5
+    revival_weight: Amount = 0.0  # with the likelihood loss
     fusion: Fusion = "pooled"
     sampling: Literal["levels", "dirichlet"] = "levels"
     members: Annotated[int, Field(ge=2, le=32)] | None = None
@@ -95,6 +124,7 @@ class TrainingPlan(Section):
     schedule: Literal["linear", "plateau"] = "linear"
     select: Literal["soft_dice", "loss"] = "soft_dice"
     precision: Literal["fp32", "bf16", "fp16"] = "fp32"
+    coarse_pass: bool | None = None  # whether large scans get one first; None leaves it to val
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     folds: Annotated[int, Field(ge=2, le=20)] | None = None
     start: str | None = None  # a digest of the weights that `--from` gave
@@ -128,7 +158,11 @@ class Plan(Section):
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
-        ndim, network, augmentation = self.input.ndim, self.network, self.augmentation
+        ndim, network, augmentation = self.input.network_ndim, self.network, self.augmentation
+        if self.input.ndim == 2 and self.input.slices is not None:
+            raise ValueError("input.slices is for volumes")
+        if self.input.context and self.input.slices is None:
+            raise ValueError("input.context needs input.slices")
         per_axis = {
             "input.size": self.input.size,
             "input.spacing": self.input.spacing,
@@ -138,7 +172,9 @@ class Plan(Section):
         }
         for name, value in per_axis.items():
             if value is not None and len(value) != ndim:
-                raise ValueError(f"{name} needs {ndim} numbers, one for each axis, but has {len(value)}")
+                raise ValueError(
+                    f"{name} needs {ndim} numbers, one for each axis that the network sees, but has {len(value)}"
+                )
         if not {len(self.input.mean), len(self.input.std)} <= {1, self.input.channels}:
             raise ValueError(f"input.mean and input.std need one number, or {self.input.channels}: one a channel")
         if self.input.clip and self.input.clip[0] >= self.input.clip[1]:
@@ -148,9 +184,9 @@ class Plan(Section):
         if network.strides is not None and len(network.strides) != len(network.widths) - 1:
             raise ValueError(f"network.strides needs {len(network.widths) - 1} entries, one fewer than network.widths")
         if ndim == 3 and (network.encoder or network.name != "unet"):
-            raise ValueError("volumes need network.name: unet and network.encoder: null")
+            raise ValueError("a 3D network needs network.name: unet and network.encoder: null")
         if network.weights and not (network.name == "unet" and network.encoder and network.pretrained):
             raise ValueError("network.weights needs a network.encoder, network.name: unet and network.pretrained: true")
-        if network.name != "unet" and (self.input.channels != 3 or self.input.position):
+        if network.name != "unet" and (self.input.network_channels != 3 or self.input.position):
             raise ValueError(f"{network.name} needs input.channels: 3 and input.position: false")
         return self

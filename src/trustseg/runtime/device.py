@@ -33,8 +33,8 @@ def describe(device: torch.device) -> Hardware:
         return Hardware(True, "bf16" if torch.cuda.get_device_capability(device)[0] >= 8 else "fp16")
     if device.type == "cpu":
         checks = (getattr(torch.cpu, name, bool) for name in ("_is_avx512_bf16_supported", "_is_amx_tile_supported"))
-        return Hardware(False, "bf16" if any(check() for check in checks) else "fp32")
-    return Hardware(False, "fp32")  # a laptop's GPU gets a laptop's plan
+        return Hardware(False, "bf16" if any(check() for check in checks) else "fp32", torch.get_num_threads())
+    return Hardware(False, "fp32", torch.get_num_threads())  # a laptop's GPU gets a laptop's plan
 
 
 def able_to_run(device: torch.device, ndim: int) -> torch.device:

@@ -8,3 +8,4 @@ from typing import Literal
 class Hardware:
     accelerated: bool = False
     precision: Literal["fp32", "bf16", "fp16"] = "fp32"
+    threads: int = 1

@@ -67,7 +67,7 @@ def load_export(folder: Path, device: str | None) -> Model[OnnxSource]:
 def _fits(source: OnnxSource) -> bool:
     """Whether the graph takes and gives what the description says, tried on one small window."""
     shape = source.session.get_inputs()[0].shape
-    if not len(shape) - 2 == len(source.multiple) == source.plan.input.ndim:
+    if not len(shape) - 2 == len(source.multiple) == source.plan.input.network_ndim:
         return False
     if (window := source.noise()).shape[1] != shape[1]:
         return False

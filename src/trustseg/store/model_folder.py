@@ -76,11 +76,13 @@ def load_torch_model(folder: Path, device: torch.device) -> Model[TorchSource]:
     description = read_description(folder / DESCRIPTION, _Model, MODEL_FORMAT)
     tensors = safetensors.load(read_hashed(folder / WEIGHTS, description.weights_sha256, DESCRIPTION))
     plan, method = description.plan, method_for(description.plan, description.tasks)
-    device = able_to_run(device, plan.input.ndim)
+    device = able_to_run(device, plan.input.network_ndim)
     with torch.random.fork_rng(devices=[]):  # loading a model leaves the caller's random numbers alone
         members = [method.build(pretrained=False) for _ in range(plan.training.networks)]
     network = Folds(members) if len(members) > 1 else members[0]
-    source = TorchSource(plan, description.tasks, method, place_network(network, plan.input.ndim, device), device)
+    source = TorchSource(
+        plan, description.tasks, method, place_network(network, plan.input.network_ndim, device), device
+    )
     try:
         source = with_weights(source, tensors)
     except RuntimeError as error:

@@ -59,7 +59,7 @@ def training_batch(
     source = _source_size(size, cases, plan)
     own, pairs = np.arange(count) % processes == rank, []
     for case, wanted in zip(cases, own, strict=True):
-        start = _start(case, source, plan, rng)
+        start = _start(case, plan.input.on_grid(source), plan, rng)
         if wanted:
             pairs.append(augment.mirror(cut(case, start, source, plan), augmentation, rng))
         else:  # the same numbers are drawn, and no pixel is read
@@ -68,13 +68,14 @@ def training_batch(
     if augment.warps(augmentation):
         images, masks = augment.warp(images, masks, size, augmentation, rng, own)
     if augmentation.intensity:
-        augment.vary_intensity(images, plan.input.channels, augmentation.intensity, rng, own)
+        augment.vary_intensity(images, plan.input.network_channels, augmentation.intensity, rng, own)
     return Batch(images.to(device), masks.to(device), tuple(case.name for case in cases))
 
 
 def cut(case: Cached, start: Sequence[int], size: Sequence[int], plan: Plan) -> tuple[np.ndarray, np.ndarray]:
     """A window of the network's input, and of each head's mask."""
-    masks = np.concatenate([window(case.masks, start, size, IGNORE), np.full((1, *size), IGNORE, np.uint8)])
+    drawn = window(case.masks, start, plan.input.on_grid(size), IGNORE).reshape(-1, *size)
+    masks = np.concatenate([drawn, np.full((1, *size), IGNORE, np.uint8)])
     return network_input(case.image, start, size, plan.input), masks[case.heads]
 
 
@@ -93,7 +94,7 @@ def _source_size(size: Sequence[int], cases: Sequence[Cached], plan: Plan) -> tu
     """The window to cut out, with room for a rotation to draw on."""
     source = list(size)
     for axis in plan.augmentation.plane if augment.warps(plan.augmentation) else ():
-        room = min(size[axis] * _WARP_MARGIN, max(case.image.shape[axis + 1] for case in cases))
+        room = min(size[axis] * _WARP_MARGIN, max(case.image.shape[axis - len(size)] for case in cases))
         source[axis] += 2 * max(0, int(room - size[axis]) // 2)
     return tuple(source)
 
@@ -102,8 +103,12 @@ def _start(case: Cached, size: Sequence[int], plan: Plan, rng: np.random.Generat
     shape, sides = np.array(case.image.shape[1:]), np.array(size)
     if case.spots and rng.random() < plan.training.foreground_share:
         spots = case.spots[rng.integers(len(case.spots))]
-        centre = spots[rng.integers(len(spots))] + rng.uniform(-0.2, 0.2, len(sides)) * sides
+        centre = spots[rng.integers(len(spots))] + rng.uniform(-0.2, 0.2, len(sides)) * sides + (sides == 1) / 2
     else:
         centre = rng.uniform(0, shape)
     start = np.clip(centre - sides / 2, np.minimum(shape - sides, 0), np.maximum(shape - sides, 0))
-    return np.rint(start + rng.uniform(-1, 1, len(sides)) * plan.augmentation.shift * sides).astype(int).tolist()
+    return (
+        np.rint(start + rng.uniform(-1, 1, len(sides)) * plan.augmentation.shift * sides * (sides > 1))
+        .astype(int)
+        .tolist()
+    )

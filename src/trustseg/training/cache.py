@@ -88,9 +88,9 @@ def _decode(study: Study, loaded: LoadedCase, tasks: Sequence[Task], plan: Plan,
         masks, rated = loaded.drawn[task.structure.name], loaded.rated[task.structure.name]
         targets = head_targets(masks, rated[rated], task, tuple(compress(study.raters, rated)), plan.training.slots)
         heads.append(np.where(targets >= 0, first + targets, -1))
-        drawn.append(resize_labels(loaded.image.geometry.to_canonical(masks), image.shape[1:]))
+        drawn.append(resize_labels(plan.input.slices_first(loaded.image.geometry.to_canonical(masks)), image.shape[1:]))
         panels.append(slice(first, first := first + len(drawn[-1])))
-        spots += _spots(drawn[-1], rng)
+        spots += _spots(drawn[-1], rng, plan.input.slices is not None)
         if rated.any() and (merged := merge(drawn[-1], task.classes)) is not None:
             heads[-1][:] = first
             drawn.append(merged[None])
@@ -98,8 +98,15 @@ def _decode(study: Study, loaded: LoadedCase, tasks: Sequence[Task], plan: Plan,
     return Cached(loaded.case.name, image, np.concatenate(drawn), tuple(panels), np.concatenate(heads), tuple(spots))
 
 
-def _spots(masks: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+def _spots(masks: np.ndarray, rng: np.random.Generator, by_slice: bool) -> list[np.ndarray]:
     marked = np.flatnonzero(foreground(masks))
     labels = masks.flat[marked]
-    chosen = [rng.choice(marked[labels == label], _SPOTS) for label in np.unique(labels)]
+    chosen = []
+    for own in (marked[labels == label] for label in np.unique(labels)):
+        if by_slice:  # all slices count alike, or the network would rarely see where a structure ends
+            slices = np.unravel_index(own, masks.shape)[1]
+            odds = 1 / np.bincount(slices)[slices]
+            chosen.append(rng.choice(own, 4 * _SPOTS, p=odds / odds.sum()))
+        else:
+            chosen.append(rng.choice(own, _SPOTS))
     return [np.stack(np.unravel_index(places, masks.shape)[1:], 1).astype(np.int32) for places in chosen]

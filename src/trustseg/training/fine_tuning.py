@@ -13,6 +13,7 @@ from trustseg.inference.model import Model
 from trustseg.inference.torch_source import TorchSource
 from trustseg.networks.fold_ensemble import Folds
 from trustseg.plan.config import combine
+from trustseg.plan.planner import REVIVAL_WEIGHT
 from trustseg.plan.presets import Settings
 from trustseg.store.description import DESCRIPTION
 from trustseg.store.model_folder import load_torch_model
@@ -22,10 +23,10 @@ from trustseg.study.listing.rows import natural
 
 log = logging.getLogger(__name__)
 
-_REPLANNED = ("epochs", "minutes", "batch", "precision", "seed", "folds", "ship", "start")
+_REPLANNED = ("epochs", "minutes", "batch", "precision", "seed", "folds", "ship", "start", "coarse_pass")
 _FIXED = {
     "network": ("name", "encoder", "widths", "strides"),
-    "input": ("ndim", "channels", "position"),
+    "input": ("ndim", "channels", "position", "slices", "context"),
     "method": ("name",),
 }
 
@@ -51,6 +52,7 @@ class StartingModel:
                         "Leave that setting out, or train without --from.",
                     )
         plan["training"] = {key: value for key, value in plan["training"].items() if key not in _REPLANNED}
+        plan["method"]["revival_weight"] = plan["method"]["revival_weight"] or REVIVAL_WEIGHT  # format 1 had none
         return combine(plan, given, {"training": {"start": self.digest}})
 
     def with_its_heads(self, study: Study) -> Study:

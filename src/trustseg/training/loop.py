@@ -19,7 +19,7 @@ from trustseg.training.distributed import ALONE, Processes
 from trustseg.training.idle_heads import IdleHeads
 from trustseg.training.seeds import seed_step
 from trustseg.training.time_limit import LEAST_STEPS, STEPS_TO_LEARN, OutOfTimeError
-from trustseg.training.validation import LEAST_CASES, Validation, validate
+from trustseg.training.validation import LEAST_CASES, Validation, validate, window_size
 
 log = logging.getLogger(__name__)
 
@@ -208,6 +208,12 @@ class Loop:
             raise self._out_of_time()
         if result.found_nothing and position.progress >= 0.5:
             self._collapsed()
+        elif result.dead and position.progress >= 1:
+            log.warning(
+                "There is no evidence for %s in any validation case, so its probability can't pass 0.5. Train for "
+                "longer, with method.loss: likelihood and a method.revival_weight of 1 or more.",
+                ", ".join(result.dead),
+            )
 
     def _handicap(self, result: Validation) -> float:
         """As the learning rate falls, later weights are better as a rule. Earlier ones must win by more than noise."""
@@ -227,7 +233,7 @@ class Loop:
             * math.prod(self._plan.patch)
             / self.processes.launch.size
         )
-        each = min(self.val[0].image[0].size, math.prod(self._plan.tile)) / 3  # a forward pass is a third of a step
+        each = window_size(self.val[0], self.state.source.plan).prod() / 3  # a forward pass is a third of a step
         return min(len(self.val), max(LEAST_CASES, int(_VALIDATION_SHARE * pixels / each / (len(_CHECKS) + 1))))
 
     def _record(self, result: Validation) -> None:

@@ -27,7 +27,9 @@ def new_source(plan: Plan, tasks: tuple[Task, ...], device: torch.device, fresh:
     method = method_for(plan, tasks)
     network = method.build(pretrained=False)
     if fresh and plan.network.weights and plan.network.encoder:
-        check_weights(plan.network.encoder, plan.input.channels, plan.network.widths, weights_file(plan.network))
+        check_weights(
+            plan.network.encoder, plan.input.network_channels, plan.network.widths, weights_file(plan.network)
+        )
         network = method.build(pretrained=True)
     elif fresh and wanted:
         try:
@@ -37,4 +39,4 @@ def new_source(plan: Plan, tasks: tuple[Task, ...], device: torch.device, fresh:
             name, cause = plan.network.encoder or plan.network.name, str(error).strip().split("\n")[0][:200]
             log.warning("The pretrained weights of %s can't be downloaded (%s). Going on without them.", name, cause)
             plan = plan.model_copy(update={"network": plan.network.model_copy(update={"pretrained": False})})
-    return TorchSource(plan, tasks, method, place_network(network, plan.input.ndim, device), device)
+    return TorchSource(plan, tasks, method, place_network(network, plan.input.network_ndim, device), device)

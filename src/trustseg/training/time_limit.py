@@ -9,6 +9,7 @@ from trustseg.runtime.clock import Clock
 LEAST_STEPS = 20  # fewer leave a network as good as untrained
 STEPS_TO_LEARN = 500
 _SECONDS_TO_WRITE = 4.0
+_USEFUL = 0.25  # of the cases that the guarantees need; fewer promise nothing
 _MARGIN = 1.25  # on a time that is advised, as the next run may be slower
 
 
@@ -30,12 +31,13 @@ class Reserve:
     share: float | None = None  # of the time limit, to keep whatever calibrating takes
 
     def within(self, budget: float) -> float:
-        """The seconds to keep for after training: a fifth of the limit, or up to half if the guarantees need it."""
+        """The seconds to keep for after training: a fifth of the limit, or up to half where that buys a guarantee."""
         if math.isinf(budget):
             return 0.0
         if self.share is not None:
             return self.share * budget
-        calibrating = max(self.least, min(self.needed, 0.5 * budget), min(self.whole, 0.2 * budget))
+        for_guarantees = min(self.needed, 0.5 * budget) * (0.5 * budget >= _USEFUL * self.needed)
+        calibrating = max(self.least, for_guarantees, min(self.whole, 0.2 * budget))
         return calibrating + _SECONDS_TO_WRITE + 0.01 * budget  # the last validation takes about that share
 
     def minutes_for(self, seconds: float) -> int:

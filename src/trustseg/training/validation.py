@@ -14,12 +14,15 @@ from trustseg.methods.maps import MapBatch
 from trustseg.metrics.overlap import soft_dice
 from trustseg.metrics.undefined import mean_of_defined
 from trustseg.networks.build import padded_shape
+from trustseg.plan.schema import Plan
 from trustseg.runtime.device import place_images
 from trustseg.training.batches import cut
 from trustseg.training.cache import Cache, Cached
+from trustseg.training.dead_evidence import dead_heads, peak_evidence
 from trustseg.votes import took_part
 
 LEAST_CASES = 4
+_STACK = 96**3
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class Validation:
     standard_error: float  # of the soft Dice
     found_nothing: bool  # every prediction is empty or without evidence, though raters marked something
     cases: int
+    dead: tuple[str, ...] = ()  # the heads and classes without evidence
 
 
 @torch.inference_mode()
@@ -39,24 +43,31 @@ def validate(source: TorchSource, cache: Cache, count: int, seconds: float = mat
     """
     source.network.eval()
     losses, scores, marked, found, cases = [], [], False, False, 0
-    views = ((i, *view) for i in _in_time(count, seconds) for view in windows(cache[i], source.plan.training.tile, i))
+    peaks = []
+    views = ((i, *view) for i in _in_time(count, seconds) for view in windows(cache[i], source.plan, i))
     for index, start, size in views:
         case, cases = cache[index], index + 1
-        inputs, targets = cut(case, start, padded_shape(size, source.plan), source.plan)
-        output, _ = source.network(place_images(torch.from_numpy(inputs)[None], source.device))
-        losses.append(float(source.method.loss(output, torch.from_numpy(targets)[None].to(source.device), 1.0)))
+        sides = size[-source.plan.input.network_ndim :]
+        starts = [(start[0] + step, *start[1:]) for step in range(math.prod(size) // math.prod(sides))]
+        pairs = (cut(case, own, padded_shape(sides, source.plan), source.plan) for own in starts)
+        inputs, targets = (torch.from_numpy(np.stack(arrays)) for arrays in zip(*pairs, strict=True))
+        output, _ = source.network(place_images(inputs, source.device))
+        losses.append(float(source.method.loss(output, targets.to(source.device), 1.0)))
         if not output.isfinite().all():
             return Validation(np.nan, np.nan, 0.0, False, cases)
+        peaks.append(peak_evidence(source.method, output, targets))
         box = tuple(slice(first, first + side) for first, side in zip(start, size, strict=True))
-        all_maps = source.method.maps(output[..., *map(slice, size)])
+        all_maps = source.method.maps(output[..., *map(slice, sides)])
         for maps, panel in zip(all_maps, case.panels, strict=True):
             masks = case.masks[panel, *box]
             if len(masks) and took_part(masks).any():
-                scores.append(soft_dice(maps.probability[0].cpu().numpy(), masks))
+                scores.append(soft_dice(maps.probability.transpose(0, 1).reshape(-1, *size).cpu().numpy(), masks))
             found = found or _finds_something(maps)
         marked = marked or bool(case.spots)
     error = float(np.std(scores) / np.sqrt(len(scores))) if scores else 0.0
-    return Validation(float(np.mean(losses)), mean_of_defined(scores), error, marked and not found, cases)
+    return Validation(
+        float(np.mean(losses)), mean_of_defined(scores), error, marked and not found, cases, dead_heads(peaks)
+    )
 
 
 def _in_time(count: int, seconds: float) -> Iterator[int]:
@@ -66,9 +77,14 @@ def _in_time(count: int, seconds: float) -> Iterator[int]:
     yield from itertools.takewhile(lambda index: index < LEAST_CASES or time.monotonic() < deadline, range(1, count))
 
 
-def windows(case: Cached, tile: tuple[int, ...], seed: int) -> Iterator[tuple[list[int], tuple[int, ...]]]:
-    shape = np.array(case.image.shape[1:])
-    size = np.minimum(shape, tile)
+def window_size(case: Cached, plan: Plan) -> np.ndarray:
+    """A tile, or a stack of slices of about the work of a 3D one."""
+    tile = plan.training.tile
+    return np.minimum(case.image.shape[1:], plan.input.on_grid(tile, max(_STACK // math.prod(tile), 1)))
+
+
+def windows(case: Cached, plan: Plan, seed: int) -> Iterator[tuple[list[int], tuple[int, ...]]]:
+    shape, size = np.array(case.image.shape[1:]), window_size(case, plan)
     centres = [case.spots[0][0] if case.spots else shape // 2]
     if shape.prod() > 2 * size.prod():
         centres.append(np.random.default_rng(seed).integers(shape))

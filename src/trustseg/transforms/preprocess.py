@@ -9,7 +9,7 @@ from trustseg.errors import InputError
 from trustseg.geometry import Geometry
 from trustseg.image import Image, check_values, matched_channels
 from trustseg.io.limits import MAX_VOXELS
-from trustseg.plan.schema import InputPlan
+from trustseg.plan.schema import InputPlan, within_slices
 from trustseg.transforms.resample import resize
 
 POSITION_CHANNELS = 2
@@ -45,7 +45,7 @@ def prepare(image: Image, plan: InputPlan) -> np.ndarray:
     if np.prod(shape, dtype=float) > MAX_VOXELS:
         cause = f"{name} would be {'×'.join(map(str, shape))} at the model's resolution, which is past the limit."
         raise InputError(cause, "Check the spacing in its header and its units, or crop it.")
-    spacing = image.geometry.canonical().spacing
+    spacing = within_slices(image.geometry.canonical().spacing or (), plan.slices)
     if (
         plan.spacing
         and spacing
@@ -55,7 +55,8 @@ def prepare(image: Image, plan: InputPlan) -> np.ndarray:
         cause = f"{name} has a spacing {times:.0f} times the model's or more, along every axis."
         raise InputError(cause, "Its header probably gives the wrong unit. Set the spacing there in millimetres.")
     check_values(image)
-    array = matched_channels(image, plan.channels, plan.normalisation == "fixed" or image.array.dtype == np.uint8)
+    picture = plan.normalisation == "fixed" or image.array.dtype == np.uint8
+    array = matched_channels(image, plan.channels, picture, plan.slices or 0)
     if plan.clip:
         np.clip(array, *plan.clip, out=array)
     array = resize(array, shape)
@@ -92,11 +93,17 @@ def window(array: np.ndarray, start: Sequence[int], size: Sequence[int], fill: f
 
 
 def network_input(image: np.ndarray, start: Sequence[int], size: Sequence[int], plan: InputPlan) -> np.ndarray:
-    """A window of a prepared image with the channels that the network takes."""
-    box = window(image, start, size).astype(np.float32, copy=False)
-    return np.concatenate([box, position_channels(image.shape[1:], start, size)]) if plan.position else box
+    """A window of a prepared image with the channels that the network takes. `start` also names any slice."""
+    corner, ndim = (start[0] - plan.context, *start[1:]), len(size)
+    box = (
+        window(image, corner, plan.on_grid(size, 2 * plan.context + 1))
+        .astype(np.float32, copy=False)
+        .reshape(-1, *size)
+    )
+    return np.concatenate([box, position_channels(image.shape[-ndim:], start[-ndim:], size)]) if plan.position else box
 
 
-def restore(array: np.ndarray, geometry: Geometry) -> np.ndarray:
+def restore(array: np.ndarray, geometry: Geometry, slices: int | None = None) -> np.ndarray:
     """(C, *spatial) floats from the network's grid back to the image's own."""
-    return geometry.from_canonical(resize(array, geometry.canonical().shape))
+    shape, axis = geometry.canonical().shape, slices or 0
+    return geometry.from_canonical(np.moveaxis(resize(array, (shape[axis], *within_slices(shape, axis))), 1, 1 + axis))

@@ -65,7 +65,7 @@ class Policy:
 
     def _ood_objective(self, batch: Batch, pixels: Tensor, rng: np.random.Generator) -> Tensor:
         """The penalty holds clean pixels to what the frozen network says of the clean image."""
-        images, corrupted = corrupt_some(batch.images, self._source.plan.input.channels, rng)
+        images, corrupted = corrupt_some(batch.images, self._source.plan.input.network_channels, rng)
         corrupted, terms = corrupted.flatten(1)[:, pixels], []
         tuned = self._alphas(self._source.network, images, pixels)
         frozen = self._alphas(self._frozen, batch.images, pixels)
@@ -112,7 +112,7 @@ class BranchPolicy:
     def objective(self, batch: Batch, rng: np.random.Generator) -> Tensor:
         """The reward, less a penalty on the squared shift of clean pixels."""
         source, pixels = self._source, some_pixels(batch, rng)
-        images, corrupted = corrupt_some(batch.images, source.plan.input.channels, rng)
+        images, corrupted = corrupt_some(batch.images, source.plan.input.network_channels, rng)
         with torch.no_grad():
             output, features = source.network.eval()(place_images(images, source.device))
             tasks = source.method.maps(output.flatten(2)[..., pixels])

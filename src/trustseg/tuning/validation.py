@@ -24,7 +24,7 @@ def judge(source: TorchSource, cache: Cache, reward: str) -> dict[str, float]:
     scores = defaultdict(list)
     for number in range(len(cache)):
         case = cache[number]
-        start, size = next(windows(case, source.plan.training.tile, number))
+        start, size = next(windows(case, source.plan, number))
         box = tuple(slice(first, first + side) for first, side in zip(start, size, strict=True))
         image = case.image[:, *box].astype(np.float32)
         for maps, panel in zip(source.maps_of_prepared(image).structures.values(), case.panels, strict=True):

@@ -22,15 +22,17 @@ from trustseg.outputs.owner import Owner, owned
 from trustseg.plan.config import combine
 from trustseg.plan.measure import Measured, measure
 from trustseg.plan.presets import Settings
-from trustseg.plan.schema import Plan
+from trustseg.plan.schema import Plan, within_slices
+from trustseg.plan.volumes import choose_network
 from trustseg.runtime.clock import Clock
-from trustseg.runtime.device import able_to_run, choose_device
+from trustseg.runtime.device import able_to_run, choose_device, describe
 from trustseg.runtime.launch import current_launch
 from trustseg.runtime.memory import memory_explained
 from trustseg.runtime.progress import Progress, silent
 from trustseg.store.description import DESCRIPTION, WEIGHTS, refuse_export
 from trustseg.store.model_folder import load_torch_model
 from trustseg.study.cases import Study, identities
+from trustseg.study.problems import count
 from trustseg.study.splits import spread_over_groups
 from trustseg.training.batches import widened
 from trustseg.training.checkpoint import remove_checkpoints, unfinished
@@ -168,8 +170,8 @@ def _lead(
                 )
                 earlier = checkpoint.notes["tally"]["seconds"] if checkpoint else 0.0
             clock = Clock(started - earlier, 60 * (plan.training.minutes or math.inf))
-            place, evaluation = able_to_run(place, plan.input.ndim), None
-            _log_plan(plan, measured, place, size)
+            place, evaluation = able_to_run(place, plan.input.network_ndim), None
+            _log_plan(plan, measured, place, size, None if checkpoint or start else settings)
             if data.folds:
                 model, evaluation = cross_validate(study, plan, out, place, clock, progress, processes, start)
             else:
@@ -236,10 +238,17 @@ def _check_batch(plan: Plan, processes: int) -> None:
         )
 
 
-def _log_plan(plan: Plan, measured: Sequence[Measured], device: torch.device, processes: int) -> None:
+def _log_plan(
+    plan: Plan, measured: Sequence[Measured], device: torch.device, processes: int, settings: Settings | None
+) -> None:
+    """`settings` are those that the plan was just made from."""
     training, network = plan.training, plan.network
     length = f"{training.minutes:g} min in all" if training.minutes else f"{training.epochs} epochs"
     name = f"{network.name} on {network.encoder}" if network.encoder else network.name
+    if plan.input.ndim == 3:
+        neighbours = f" with {count(plan.input.context, 'neighbour')} on each side" * bool(plan.input.context)
+        name = f"3D {name}" if plan.input.slices is None else f"{name}, slice by slice{neighbours}"
+        name += "" if settings is None else f" ({choose_network(measured, describe(device), settings).why})"
     patch = "×".join(map(str, training.patch))
     where = f"{device.type} in {processes} processes" if processes > 1 else device
     parts = [name, *_resizing(plan, measured), f"batches of {training.batch} at {patch}"]
@@ -252,7 +261,11 @@ def _log_plan(plan: Plan, measured: Sequence[Measured], device: torch.device, pr
 def _resizing(plan: Plan, measured: Sequence[Measured]) -> list[str]:
     """How the network's grid differs from the images' own, shown on the middle one of a few."""
     geometries = [case.geometry for case in measured[:_SHOWN_AMONG]]
-    pairs = [(geometry.shape, plan.input.working_shape(geometry)) for geometry in geometries]
+    inputs = plan.input
+    pairs = [
+        (within_slices(one.shape, inputs.slices), inputs.working_shape(one)[-inputs.network_ndim :])
+        for one in geometries
+    ]
     own, working = sorted(pairs, key=lambda pair: math.prod(pair[1]) / math.prod(pair[0]))[(len(pairs) - 1) // 2]
     factor = (math.prod(working) / math.prod(own)) ** (1 / len(own))
     if np.allclose(working, own, rtol=0.02):

@@ -125,7 +125,7 @@ def _copied(model: Model, device: str | None) -> Model[TorchSource]:
     source = model.source
     if not isinstance(source, TorchSource):
         raise InputError("An export can't be tuned.", "Tune the model that it was exported from.")
-    ndim = source.plan.input.ndim
+    ndim = source.plan.input.network_ndim
     place = able_to_run(choose_device(device), ndim) if device else source.device
     network = place_network(copy.deepcopy(source.network), ndim, place)
     branch = source.ood_branch and place_network(copy.deepcopy(source.ood_branch), ndim, place)

@@ -57,7 +57,7 @@ def convert(source: TorchSource, name: str) -> tuple[OnnxSource, float]:
 def _graph(source: TorchSource) -> bytes:
     """By tracing. torch's newer exporter reasons about every size symbolically, and takes minutes over it."""
     whole, example = _Whole(source).eval(), torch.from_numpy(source.noise((1, 2, 3)))
-    sides = dict(enumerate(_AXES[-source.plan.input.ndim :], start=2))
+    sides = dict(enumerate(_AXES[-source.plan.input.network_ndim :], start=2))
     # The tracer warns of all that might depend on the size. `_verify` finds out whether anything does.
     with torch.no_grad(), warnings.catch_warnings(action="ignore"), _without_stdout(), io.BytesIO() as file:
         names = list(named_outputs(*source.outputs(example)))

@@ -98,7 +98,7 @@ def plan_rows(rows: Sequence[Entrant], shared: Settings, study: Study, device: t
     for row in rows:
         with _blamed(row):
             plan = planned(with_defaults(combine(shared, row.settings, budget)))
-            method = State(new_source(plan, tasks, able_to_run(device, plan.input.ndim)), "").source.method
+            method = State(new_source(plan, tasks, able_to_run(device, plan.input.network_ndim)), "").source.method
             if (fusion := row.settings.get("method", {}).get("fusion")) not in (None, MethodPlan().fusion):
                 _check_fusion(method, fusion)
         plans[row.label] = with_training(plan, minutes=common.minutes and common.minutes * method.members)

@@ -94,7 +94,7 @@ class RunTrainer:
         plan, earlier = (checkpoint.plan, checkpoint.notes["tally"]["seconds"]) if checkpoint else (plan, 0.0)
         decoded = self._decode(plan, folder)
         clock = Clock(time.monotonic() - earlier, 60 * (plan.training.minutes or math.inf))
-        device = able_to_run(self.device, plan.input.ndim)
+        device = able_to_run(self.device, plan.input.network_ndim)
         reserve = _CALIBRATING * 60 * (plan.training.minutes or 0)
         return run_training(
             self.study, plan, folder, device, clock, checkpoint, self.progress, decoded=decoded, reserve=reserve

@@ -38,7 +38,9 @@ def model_card(model: Model, request: Request, name: str, data: str, split: str)
         "Settings": {
             "Model": name,
             "Method": f"{plan.method.name}, {fusion} fusion" if fusion else plan.method.name,
-            "Network": ", ".join(filter(None, [network.name, network.encoder, start])),
+            "Network": ", ".join(
+                filter(None, [network.name, network.encoder, start, "slice by slice" * (plan.input.slices is not None)])
+            ),
             "Input": f"{plan.input.ndim}D, {plan.input.channels} channel(s), {plan.input.normalisation} normalisation",
             "Training": f"{facts['steps']:,} steps of {training.batch}, {facts['minutes']:.1f} min, {facts['device']}",
             "Tuning": "\n".join(map(_tuning, tunings)) if tunings else "none",
