@@ -58,6 +58,9 @@ def _show_agreement(structure: "StructureAudit") -> None:
             f"Agreement on {structure.name}, over {count(structure.compared, 'case')}: Dice {structure.dice:.3f} "
             f"between raters, Krippendorff's alpha {structure.alpha_near:.3f} near the structure."
         )
+    if structure.unanimous_objects < structure.objects:
+        objects = count(structure.objects, "separate object")
+        say(f"  Of {objects}, {structure.unanimous_objects:,} had a mark from every rater of the case.")
     say(*(f"  {rater.name} stands out: {rater.explanation}" for rater in structure.outliers))
     if structure.slips:
         masks = [error.file or f"{error.case} ({error.rater})" for error in structure.slips]

@@ -12,6 +12,7 @@ from trustseg.metrics.calibration import band_around
 from trustseg.metrics.undefined import mean_of_defined, ratio
 from trustseg.raters.agreement import Alpha, dice_between, standing
 from trustseg.raters.annotation_errors import AnnotationErrorFinder
+from trustseg.raters.by_object import Marks
 from trustseg.raters.findings import Audit, DisputedCase, StructureAudit
 from trustseg.raters.traits import Traits
 from trustseg.votes import took_part
@@ -43,7 +44,7 @@ class Auditor:
 
 class _StructureAuditor:
     def __init__(self, anonymous: bool, quick: bool) -> None:
-        self._cases = self._compared = 0
+        self._cases = self._compared = self._objects = self._unanimous = 0
         self._dice = 0.0
         self._alpha, self._alpha_near = Alpha(), Alpha()
         self._disputed: list[DisputedCase] = []
@@ -66,6 +67,11 @@ class _StructureAuditor:
         near = masks.reshape(len(masks), -1).compress(band_around(marked_by_any(masks)).ravel(), axis=1)
         self._alpha.add(masks, classes)
         self._alpha_near.add(near, classes)
+        marks = Marks.of(masks)
+        self._objects += len(marks.sizes)
+        self._unanimous += marks.unanimous
+        if self._traits:
+            self._traits.add_objects(case, raters, marks)
         if self._traits and self._finder:
             self._traits.add_votes(raters, near)
         if mean < 1 and (len(self._disputed) < DISPUTED or mean <= self._disputed[-1].dice):
@@ -88,6 +94,8 @@ class _StructureAuditor:
             pairwise_dice=pairwise,
             disputed=tuple(self._disputed),
             slips=tuple(error for error in errors if (error.rater, error.kind) not in habits),
+            objects=self._objects,
+            unanimous_objects=self._unanimous,
         )
 
 

@@ -6,6 +6,15 @@ import numpy as np
 
 
 @dataclass(frozen=True, slots=True)
+class RaterObjects:
+    expected: int  # objects that more than half of the other raters marked
+    missed: int  # those of them of which this rater marked no pixel
+    peer_missed_share: float  # missed over expected for the other raters, in the same cases
+    alone: int  # objects that nobody else marked
+    cases: tuple[str, ...]  # a few in which this rater missed most
+
+
+@dataclass(frozen=True, slots=True)
 class RaterTraits:
     name: str
     cases: int
@@ -16,6 +25,7 @@ class RaterTraits:
     specificity: float  # by STAPLE, near the structure
     outlier: bool
     explanation: str  # why this rater stands out; empty otherwise
+    objects: RaterObjects
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +62,8 @@ class StructureAudit:
     pairwise_dice: np.ndarray  # (R, R), in the order of `raters`; NaN on the diagonal and where two share no case
     disputed: tuple[DisputedCase, ...]  # the most disputed first
     slips: tuple[AnnotationError, ...]  # named as in audit.json; the worst match first; empty in a quick audit
+    objects: int  # the separate objects that anybody marked, in the compared cases
+    unanimous_objects: int  # those that every rater of the case marked
 
     @property
     def outliers(self) -> tuple[RaterTraits, ...]:

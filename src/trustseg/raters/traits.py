@@ -3,51 +3,27 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
 
 from trustseg.arrays import IGNORE, top_class
 from trustseg.metrics.undefined import ratio
+from trustseg.raters.by_object import Marks, Misses
 from trustseg.raters.findings import RaterTraits
+from trustseg.raters.outliers import RunningMean, stands_out
 from trustseg.raters.staple import fit_staple
 from trustseg.raters.vote_patterns import count_patterns, merge
 
-# An outlier's mismatch with the others is at least twice theirs, by a margin that is neither small nor chance.
-MISMATCH_RATIO = 2.0
-MIN_SHORTFALL = 0.05
-MIN_STANDARD_ERRORS = 3.0
-MIN_CASES = 5
-
 POOL_VOTES = 1 << 18  # STAPLE is fitted to the pooled cases whenever their distinct patterns hold this many votes
-
-
-@dataclass(slots=True)
-class _Mean:
-    count: int = 0
-    total: float = 0.0
-    squares: float = 0.0
-
-    def add(self, value: float) -> None:
-        if not math.isnan(value):
-            self.count, self.total, self.squares = self.count + 1, self.total + value, self.squares + value**2
-
-    @property
-    def value(self) -> float:
-        return ratio(self.total, self.count)
-
-    @property
-    def standard_error(self) -> float:
-        return math.sqrt(ratio(max(self.squares - self.total * self.value, 0), self.count * (self.count - 1)))
 
 
 class Traits:
     def __init__(self) -> None:
         self._cases: dict[str, int] = defaultdict(int)
-        self._means: dict[tuple[str, str], _Mean] = defaultdict(_Mean)  # by rater and quantity
-        self._pairs: dict[frozenset[str], _Mean] = defaultdict(_Mean)
-        self._staple = _PooledStaple()
+        self._means: dict[tuple[str, str], RunningMean] = defaultdict(RunningMean)  # by rater and quantity
+        self._pairs: dict[frozenset[str], RunningMean] = defaultdict(RunningMean)
+        self._staple, self._misses = _PooledStaple(), Misses()
 
     def add(self, raters: Sequence[str], dice: np.ndarray, standing: np.ndarray, sizes: np.ndarray) -> None:
         for name, (own, peers), size in zip(raters, standing.tolist(), sizes.tolist(), strict=True):
@@ -57,6 +33,9 @@ class Traits:
         for first, second in combinations(range(len(raters)), 2):
             self._pairs[frozenset((raters[first], raters[second]))].add(float(dice[first, second]))
 
+    def add_objects(self, case: str, raters: Sequence[str], marks: Marks) -> None:
+        self._misses.add(case, raters, marks)
+
     def add_votes(self, raters: Sequence[str], votes: np.ndarray) -> None:
         """(R, pixels) votes for STAPLE, which needs three raters to tell whose error a disagreement is."""
         if len(raters) > 2 and votes.size:
@@ -65,22 +44,19 @@ class Traits:
     def result(self) -> tuple[tuple[RaterTraits, ...], np.ndarray]:
         """Each rater's traits, in order of name, and the (R, R) mean Dice between them."""
         names, rates = sorted(self._cases), self._staple.rates()
-        pairwise = [[self._pairs.get(frozenset((a, b)), _Mean()).value for b in names] for a in names]
+        pairwise = [[self._pairs.get(frozenset((a, b)), RunningMean()).value for b in names] for a in names]
         return tuple(self._rater(name, *rates.get(name, (math.nan, math.nan))) for name in names), np.array(pairwise)
 
     def _rater(self, name: str, sensitivity: float, specificity: float) -> RaterTraits:
         dice, peers, size = (self._means[name, quantity].value for quantity in ("dice", "peers", "size"))
         shortfall = self._means[name, "shortfall"]
-        outlier = (
-            shortfall.count >= MIN_CASES
-            and shortfall.value >= max(MIN_SHORTFALL, (MISMATCH_RATIO - 1) * (1 - peers))
-            and shortfall.value >= MIN_STANDARD_ERRORS * shortfall.standard_error
-        )
         text = f"Agrees with the other raters at Dice {dice:.2f}, where they agree with each other at {peers:.2f}."
         if abs(size - 1) >= 0.1:
             text += f" Draws {size:.2f} times the mean area."
+        objects, misses = self._misses.of(name)
+        why = f"{text if stands_out(shortfall.value, 1 - peers, shortfall) else ''} {misses}".strip()
         return RaterTraits(
-            name, self._cases[name], dice, peers, size, sensitivity, specificity, outlier, text if outlier else ""
+            name, self._cases[name], dice, peers, size, sensitivity, specificity, bool(why), why, objects
         )
 
 
