@@ -60,6 +60,14 @@ class Geometry:
         return None if steps is None else math.sqrt(np.linalg.det(steps @ steps.T))
 
     @property
+    def size_unit(self) -> str:
+        return (("px", "voxels"), ("mm²", "mm³"))[bool(self.spacing)][len(self.shape) - 2]
+
+    @property
+    def length_unit(self) -> str:
+        return "mm" if self.spacing else "px"
+
+    @property
     def steps(self) -> np.ndarray | None:
         """(ndim, 3): the millimetres that one index along each axis moves. `indices @ steps` keeps true distances."""
         if self.spacing is None:

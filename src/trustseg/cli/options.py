@@ -59,7 +59,12 @@ Fusion = Annotated[
 Flips = Annotated[bool, typer.Option("--flips", help="Average over mirrored passes.", rich_help_panel=_PREDICTING)]
 Corruptions = Annotated[bool, typer.Option("--corruptions", help="Also corrupt each image, to measure PR and BR.")]
 MaxMiss = Annotated[
-    float | None, _option("The share of raters' marks that the outer outline may miss (0.1).", "SHARE", _PREDICTING)
+    float | None,
+    _option(
+        "The share of raters' marks that the outer outline, or the list of lesions, may miss (0.1).",
+        "SHARE",
+        _PREDICTING,
+    ),
 ]
 MinDice = Annotated[
     str | None,

@@ -83,6 +83,10 @@ def show_evaluation(result: "Evaluation") -> None:
                 )
                 unit = f" {result.hd95_unit}" if key == "hd95" else ""
                 say(f"  {label:<11} {part.scores[key]:.3f}{unit}{interval}")
+    for label, own in result.lesions.items():
+        for title, point in (("mask", own.mask), ("list", own.listed)) if own.marked else ():
+            false = f"{point.false_positives:.2f} false positives a case"
+            say(f"By lesion ({label}), the {title} has a sensitivity of {point.sensitivity:.3f} with {false}.")
     for check in result.checks:
         found = "no such case" if math.isnan(check.found) else f"{check.found:.3f}"
         say(f"{check.subject}: {found}, promised {check.promised}. {check.outcome[0]}.")

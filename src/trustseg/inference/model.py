@@ -123,7 +123,10 @@ class Model(Generic[S]):
             if asked.measure == "soft" and (self.given or self.bare):
                 raise InputError("A mask alone has no soft Dice to estimate.", "Choose --measure mask or class.")
             networks = self.plan.training.networks if self.plan else 1
-            terms = (second_opinion_terms if self.given else terms_for)(self.trust, asked, networks)
+            if self.given:
+                terms = second_opinion_terms(self.trust, asked, networks)
+            else:
+                terms = terms_for(self.trust, asked, networks, self.source.structures)
             if request.flips or not self._own_fusion(request):
                 terms = withdrawn(terms, "the guarantees were calibrated for one pass with the model's own fusion")
             self._terms[request] = replace(terms, promises=(*terms.promises, BARE)) if self.bare else terms

@@ -1,7 +1,7 @@
 """What a model says of one image."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -10,12 +10,14 @@ import numpy as np
 
 from trustseg.errors import InputError
 from trustseg.image import Image
+from trustseg.inference.lesion_list import lesion_views
 from trustseg.inference.saving import save_maps
 from trustseg.io.names import stem, unique_names
 from trustseg.outputs.owner import owned
-from trustseg.report.views import CaseView, Outlines, SizeView, StructureView
+from trustseg.report.views import CaseView, LesionView, Outlines, SizeView, StructureView
 from trustseg.study.cases import Structure
-from trustseg.trust.fitted import Assessment
+from trustseg.trust.candidates import Candidates, outline_candidates
+from trustseg.trust.fitted import Assessment, class_label
 from trustseg.trust.guarantees import outer_outline
 from trustseg.trust.maps import Maps
 from trustseg.trust.patch_score import case_patch_score
@@ -60,6 +62,7 @@ class Prediction:
     patch: tuple[int, ...]  # the window of the patch score
     by_patch_score: bool  # whether that score orders the review list
     own_masks: dict[str, np.ndarray]  # the model's, where `mask` is one that it gives a second opinion on
+    _lesions: dict[str, list[LesionView]] = field(default_factory=dict)  # by structure, once they are asked for
 
     def __getitem__(self, structure: str) -> "Prediction":
         if structure not in self.maps:
@@ -145,9 +148,8 @@ class Prediction:
     def _classes(self) -> Iterator[tuple[str, str, int]]:
         """Each foreground class's label in tables, its structure and its index."""
         for name in self.maps:
-            classes = self.labels[name].classes[1:]
-            for index, own in enumerate(classes, start=1):
-                yield name if len(classes) == 1 else f"{name} " * (len(self.maps) > 1) + own, name, index
+            for index in range(1, len(self.labels[name].classes)):
+                yield class_label(self.labels[name], index, len(self.maps) > 1), name, index
 
     @property
     def novelty(self) -> float:
@@ -171,13 +173,30 @@ class Prediction:
     def sizes(self) -> dict[str, SizeView]:
         """Area or volume by structure or class, each with `value`, `low`, `high` and `unit`."""
         grid, sizes = self.image.geometry, {}
-        unit = (("px", "voxels"), ("mm²", "mm³"))[bool(grid.spacing)][len(grid.shape) - 2]
         for label, name, index in self._classes():
             value, low, high = (
                 pixels * (grid.voxel_size or 1) for pixels in self.assessment.estimates[name].sizes[index - 1]
             )
-            sizes[label] = SizeView(label, value, low, high, unit)
+            sizes[label] = SizeView(label, value, low, high, grid.size_unit)
         return sizes
+
+    @property
+    def lesions(self) -> list[LesionView]:
+        """The mask's objects and the fainter ones that may be lesions too. Empty if no class comes as lesions."""
+        return [lesion for name in self.maps for lesion in self._lesions_of(name)]
+
+    @property
+    def lists_lesions(self) -> bool:
+        return any(self.assessment.estimates[name].lesions for name in self.maps)
+
+    def _lesions_of(self, name: str) -> list[LesionView]:
+        if name not in self._lesions:
+            maps, views = self.maps[name], []
+            for index, listing in self.assessment.estimates[name].lesions.items():
+                found = Candidates.of(outline_candidates(maps, index, listing.level), maps)
+                views += lesion_views(found, listing.trust, class_label(self.labels[name], index, len(self.labels) > 1))
+            self._lesions[name] = views
+        return self._lesions[name]
 
     @property
     def decision(self) -> str:
@@ -214,6 +233,7 @@ class Prediction:
                     samples=((f"Outline {number}", outline) for number, outline in samples),
                     raters=one.raters.items() if len(one.raters) > 1 else (),
                     references=references[key] if references else own,
+                    lesions=self._lesions_of(key) if one.lists_lesions and references is None else None,
                 )
             )
         return CaseView(name, self.image, tuple(views))

@@ -66,7 +66,7 @@ class TrustFitter:
         for case in (self._cases["pixels"][-1] * 2)[:2]:
             started = time.monotonic()
             loaded, rated = next(self._rated(source, [case]))
-            hold_out(rated, calibrated := some.calibrated(rated.maps), ())
+            hold_out(rated, calibrated := some.calibrated(rated.maps), some, ())
             held = time.monotonic()
             if watch:
                 watch(loaded, rated, calibrated)
@@ -104,7 +104,7 @@ class TrustFitter:
         for stage, records in held.items():
             for part, own in zip(self._stage(stage, sources), references, strict=True):
                 for loaded, rated in self._rated(*part):
-                    records.append(hold_out(rated, calibrated := base.calibrated(rated.maps), own))
+                    records.append(hold_out(rated, calibrated := base.calibrated(rated.maps), base, own))
                     if watch and stage == "calibrate":
                         watch(loaded, rated, calibrated)
         choose, kept = held.values()

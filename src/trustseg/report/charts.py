@@ -16,7 +16,7 @@ class Line:
     label: str
     x: ArrayLike
     y: ArrayLike
-    style: str = "main"  # "main", "second", "baseline" or "ideal": a class in static/base.css
+    style: str = "main"  # "main", "second", "baseline" or "ideal": a class in static/base.css. Add "points" for no line
     dots: bool = False
 
 

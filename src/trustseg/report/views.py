@@ -1,7 +1,7 @@
 """What the pages and figures are given to show. Every array is on the image's own grid."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,26 @@ from trustseg.image import Image
 
 # (label, class indices). May be a generator that can be read once, so that a volume's outlines are never all in memory.
 Outlines = Iterable[tuple[str, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class LesionView:
+    """One object that may be a lesion. NaN stands for what is not known."""
+
+    number: int  # within its case and class, from 1
+    label: str  # the structure or class
+    centre: tuple[float, ...]  # an index into the image's array
+    size: float
+    size_low: float  # low to high is the range that raters who mark it would give
+    size_high: float
+    size_unit: str
+    diameter: float  # the longest, in any direction
+    diameter_low: float
+    diameter_high: float
+    diameter_unit: str
+    chance: float  # that a rater would mark it
+    peak_probability: float
+    in_mask: bool  # False for one that is too faint for the mask
 
 
 @dataclass(frozen=True)
@@ -24,6 +44,7 @@ class StructureView:
     samples: Outlines = ()  # plausible outlines
     raters: Outlines = ()  # what each named rater is predicted to draw
     references: Outlines = ()  # what the raters did draw, or a second opinion on `mask`; 255 is ignored
+    lesions: Sequence[LesionView] | None = None  # None if no class comes as lesions
 
     def uncertainties(self) -> dict[str, tuple[np.ndarray, float]]:
         """The maps of uncertainty that are known, by name, each with its greatest possible value."""

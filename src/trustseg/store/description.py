@@ -79,7 +79,10 @@ def trust_faults(structures: Sequence[Structure], trust: Trust) -> Iterator[str]
             yield f"{name} has an estimator for a measure or class that there isn't"
         if not {len(fitted.size_errors), len(fitted.shapes), len(fitted.clean_ups)} <= {0, classes - 1}:
             yield f"the sizes, shapes and clean-ups of {name} need one entry for each foreground class"
-        if fitted.misses.groups and len(fitted.misses.curve) != len(LEVELS):
+        if not (lesions := fitted.lesions or {}).keys() <= set(range(1, classes)):
+            yield f"{name} has lesions of a class that there isn't"
+        curves = (fitted.misses, *(own.misses for own in lesions.values()))
+        if any(misses.groups and len(misses.curve) != len(LEVELS) for misses in curves):
             yield f"the miss curve of {name} has too few or too many numbers"
 
 

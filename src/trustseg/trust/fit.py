@@ -1,5 +1,6 @@
 """Fitting the trust to records of held-out cases, whatever made their maps."""
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +14,8 @@ from trustseg.trust.clean_up import Parts, choose_clean_up, measure_parts
 from trustseg.trust.expected_dice import Estimator, Example, cross_fit, fit_estimator
 from trustseg.trust.fitted import StructureTrust, Trust, of_case
 from trustseg.trust.guarantees import Misses, Results
+from trustseg.trust.lesion_classes import ENOUGH_CASES, LesionSurvey
+from trustseg.trust.lesions import Grouped, LesionTrust
 from trustseg.trust.maps import CaseMaps
 from trustseg.trust.novelty import Reference, alarm_level, fit_references, left_out_novelty, novelty
 from trustseg.trust.self_check import SelfCheck, self_check
@@ -49,23 +52,34 @@ class HeldOut:
 def fit_read_outs(
     names: Sequence[str], cases: Iterable[RatedCase], settings: TrustSettings, seed: int = 0
 ) -> dict[str, StructureTrust]:
-    """What changes each structure's maps, and so comes before the rest: the calibration, and the mask's clean-up."""
+    """What comes before the rest: each structure's calibration and clean-up, and which classes come as lesions."""
     rng = np.random.default_rng(seed)
     pixels: dict[str, list[Pixels]] = {name: [] for name in names}
     parts: dict[str, list[list[Parts]]] = {name: [] for name in names}
-    for case in cases if settings.calibrate else ():
+    surveys = {name: LesionSurvey(settings.lesions) for name in names}
+    for case in cases if settings.calibrate else itertools.islice(cases, ENOUGH_CASES):
         for name, masks in case.masks.items():
             maps = case.maps.structures[name]
+            surveys[name].add(masks, len(maps.probability), maps.grid)
+            if not settings.calibrate:
+                continue
             pixels[name].append(sample_pixels(maps.probability, masks, rng))
             if settings.clean_up and maps.given is None:
                 parts[name].append(measure_parts(maps, masks, case.group))
     rules = {name: tuple(map(choose_clean_up, zip(*own, strict=True))) for name, own in parts.items()}
-    return {name: StructureTrust(fit_calibration(pixels[name]), clean_ups=rules[name]) for name in names}
+    lesions = {name: dict.fromkeys(survey.lesion_classes(), LesionTrust()) for name, survey in surveys.items()}
+    return {
+        name: StructureTrust(fit_calibration(pixels[name]), clean_ups=rules[name], lesions=lesions[name])
+        for name in names
+    }
 
 
-def hold_out(case: RatedCase, calibrated: CaseMaps, references: Sequence[Reference]) -> HeldOut:
+def hold_out(case: RatedCase, calibrated: CaseMaps, base: Trust, references: Sequence[Reference]) -> HeldOut:
     checks = {name: self_check(maps) for name, maps in calibrated.structures.items()}
-    truths = {name: truth_of(calibrated.structures[name], masks) for name, masks in case.masks.items()}
+    truths = {
+        name: truth_of(calibrated.structures[name], masks, base.structures[name].lesions or ())
+        for name, masks in case.masks.items()
+    }
     before, after = (
         sum(
             (calibration_bins(maps.structures[n].probability, m, True) for n, m in case.masks.items()),
@@ -145,8 +159,13 @@ def _structure(
         ),
         tuple(UsualShape.of([case.checks[name].shapes[k] for case in everyone], groups) for k in classes),
         base.clean_ups,
+        base.lesions and {k: LesionTrust.fit(_marks(choose, name, k), _marks(kept, name, k)) for k in base.lesions},
     )
     return fitted, expected
+
+
+def _marks(cases: Sequence[HeldOut], name: str, label: int) -> Grouped:
+    return [(case.group, case.truths[name].lesions[label]) for case in cases if name in case.truths]
 
 
 def _examples(cases: Sequence[HeldOut], name: str, key: str) -> dict[int, Example]:

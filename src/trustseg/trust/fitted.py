@@ -14,6 +14,7 @@ from trustseg.trust.clean_up import CleanUp, cleaned
 from trustseg.trust.decision import Decision, Finding, alarm, decide
 from trustseg.trust.expected_dice import Estimator
 from trustseg.trust.guarantees import Misses, Results
+from trustseg.trust.lesions import LesionTrust, Listing
 from trustseg.trust.maps import CaseMaps, Maps
 from trustseg.trust.novelty import Reference
 from trustseg.trust.self_check import SelfCheck
@@ -30,6 +31,7 @@ class Terms:
     outer_levels: dict[str, float | None]
     accept_from: float | None
     promises: tuple[str, ...]
+    lesion_levels: dict[str, dict[int, float | None]] = field(default_factory=dict)  # by structure and class
 
 
 @dataclass(frozen=True)
@@ -41,9 +43,12 @@ class Estimate:
     others: dict[str, float]  # every estimate that the model has, by the keys of `SelfCheck.signs`
     sizes: list[tuple[float, float, float]]  # for each class, in pixels: the mask's, and the raters' low and high
     outer_level: float | None
+    lesions: dict[int, Listing] = field(default_factory=dict)  # by class
 
     def unknown(self) -> "Estimate":
-        return replace(self, dice=math.nan, interval=(0.0, 1.0), others=dict.fromkeys(self.others, math.nan))
+        others = dict.fromkeys(self.others, math.nan)
+        lesions = {label: listing.without_figures() for label, listing in self.lesions.items()}
+        return replace(self, dice=math.nan, interval=(0.0, 1.0), others=others, lesions=lesions)
 
 
 @dataclass(frozen=True)
@@ -74,6 +79,7 @@ class StructureTrust:
     size_errors: tuple[tuple[float, float] | None, ...] = ()  # like `shapes`, for each foreground class
     shapes: tuple[UsualShape, ...] = ()
     clean_ups: tuple[CleanUp, ...] = ()
+    lesions: dict[int, LesionTrust] | None = None  # for the classes that come as lesions; None if nobody looked
 
     @property
     def estimators(self) -> dict[str, Estimator]:
@@ -88,6 +94,9 @@ class StructureTrust:
         dice, errors = estimator.estimate(check.signs[measure]), self.size_errors or [None] * len(check.sizes)
         sizes = [(size.mask, *size.range(own)) for size, own in zip(check.sizes, errors, strict=True)]
         return Estimate(dice, estimator.interval(dice), others, sizes, outer_level)
+
+    def listings(self, levels: Mapping[int, float | None]) -> dict[int, Listing]:
+        return {label: Listing(own, levels.get(label)) for label, own in (self.lesions or {}).items()}
 
     def oddities(self, check: SelfCheck) -> dict[int, str]:
         """By class."""
@@ -127,7 +136,8 @@ class Trust:
         estimates, findings = {}, {}
         for structure in structures:
             fitted, check = self.structures[name := structure.name], checks[structure.name]
-            estimates[name] = estimate = fitted.estimate(check, terms.measure, terms.outer_levels[name])
+            estimate = fitted.estimate(check, terms.measure, terms.outer_levels[name])
+            estimates[name] = replace(estimate, lesions=fitted.listings(terms.lesion_levels.get(name, {})))
             by_class = {int(key): value for key, value in estimate.others.items() if key.isdigit()}
             weakest = class_title(structure, min(by_class, key=by_class.__getitem__, default=0), len(structures) > 1)
             oddities = (
@@ -145,6 +155,13 @@ class Trust:
             estimates = {name: estimate.unknown() for name, estimate in estimates.items()}
         score = novelty if self.references else math.nan
         return Assessment(terms.measure, estimates, score, not novelty <= self.alarm_level, decision)
+
+
+def class_label(structure: Structure, label: int, among_structures: bool) -> str:
+    """What tables call a foreground class."""
+    if len(structure.classes) == 2:
+        return structure.name
+    return f"{structure.name} " * among_structures + structure.classes[label]
 
 
 def class_title(structure: Structure, label: int, among_structures: bool) -> str:

@@ -1,5 +1,6 @@
 """From what a user asks for to thresholds, and to what they promise in plain words."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ from trustseg.study.cases import Structure
 from trustseg.trust.fitted import Terms, Trust, class_title
 from trustseg.trust.guarantees import CONFIDENCE, MOST_GROUPS, Results, groups_for_accepting, groups_for_outline
 from trustseg.trust.intervals import LEAST_GROUPS, interval_caution
+from trustseg.trust.lesions import LesionTrust
 from trustseg.trust.settings import MEASURES, RATERS, TrustSettings
 
 _ASSUMPTION = (
@@ -19,21 +21,31 @@ _FOLDS = (
     "not one of those: it is {shipped}. They carry over if it does no worse, which is usual but not proven."
 )
 _MORE = "Give more patients to trustseg calibrate, or to the val split with the time to go through them."
+_MOST_OFFERED = 0.5  # share of missed lesions
 _TARGETS = (0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95)
 
 
-def terms_for(trust: Trust, asked: TrustSettings, networks: int = 1) -> Terms:
-    """`networks` is how many the model averages."""
+def terms_for(trust: Trust, asked: TrustSettings, networks: int = 1, structures: Sequence[Structure] = ()) -> Terms:
+    """`networks` is how many the model averages. The promises by lesion are put in words for `structures`."""
     measure, target = _target(trust, asked)
     results = trust.all_results.get(measure, Results())
     levels = {name: part.misses.level(asked.max_miss) for name, part in trust.structures.items()}
     threshold = results.accept_from(target)
     promises = [_outline_promise(trust, name, level, asked.max_miss) for name, level in levels.items()]
+    lesion_levels = {
+        name: {label: own.level(asked.max_miss) for label, own in (part.lesions or {}).items()}
+        for name, part in trust.structures.items()
+    }
+    promises += [
+        _lesion_promise(own, class_title(structure, label, len(structures) > 1), asked.max_miss)
+        for structure in structures
+        for label, own in (trust.structures[structure.name].lesions or {}).items()
+    ]
     promises.append(_accept_promise(results, threshold, target, measure))
     if threshold is not None or any(level is not None for level in levels.values()):
         promises.append(assumption(trust, networks))
     promises += _interval_cautions(trust, measure)
-    terms = Terms(measure, target, asked.max_miss, levels, threshold, tuple(promises))
+    terms = Terms(measure, target, asked.max_miss, levels, threshold, tuple(promises), lesion_levels)
     return terms if trust.references else withdrawn(terms, "these outputs have not been through trustseg calibrate")
 
 
@@ -59,7 +71,8 @@ def _interval_cautions(trust: Trust, measure: str) -> list[str]:
 
 def withdrawn(terms: Terms, why: str) -> Terms:
     levels = dict.fromkeys(terms.outer_levels)
-    return replace(terms, outer_levels=levels, accept_from=None, promises=(f"Nothing is promised: {why}.",))
+    promises = (f"Nothing is promised: {why}.",)
+    return replace(terms, outer_levels=levels, accept_from=None, promises=promises, lesion_levels={})
 
 
 def _target(trust: Trust, asked: TrustSettings) -> tuple[str, float]:
@@ -93,6 +106,24 @@ def _outline_promise(trust: Trust, name: str, level: float | None, max_miss: flo
         )
     whole = " To keep that promise it has to cover the whole image." if level == 0 else ""
     return f"The {outline} misses at most {100 * max_miss:g}% of what raters mark in a case, on average.{whole}"
+
+
+def _lesion_promise(trust: LesionTrust, title: str, max_miss: float) -> str:
+    listed, share, groups = f"list of lesions{title and f' ({title})'}", f"{100 * max_miss:g}%", trust.misses.groups
+    if trust.level(max_miss) is not None:
+        return f"The {listed} misses at most {share} of the objects that raters mark in a case, on average."
+    least = math.ceil(100 * trust.least_promised - 1e-10) / 100
+    offer = f" A --max-miss of {least:g} can be promised." if least <= _MOST_OFFERED else ""
+    if groups < groups_for_outline(max_miss):
+        return (
+            f"The {listed} promises nothing: missing at most {share} of them needs {groups_for_outline(max_miss)} "
+            f"calibration groups with lesions, and the model has {groups}.{offer}"
+        )
+    cure = "more such groups" if trust.misses.curve[0] < max_miss else "a better model"
+    return (
+        f"The {listed} promises nothing: on {groups} calibration groups, even its longest form missed "
+        f"{trust.misses.curve[0]:.1%} of the objects that raters marked. Promising {share} takes {cure}.{offer}"
+    )
 
 
 def _accept_promise(results: Results, threshold: float | None, target: float, measure: str) -> str:

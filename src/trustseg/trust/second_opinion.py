@@ -24,7 +24,7 @@ def second_opinion_terms(trust: Trust, asked: TrustSettings, networks: int = 1) 
     terms = terms_for(trust, asked.model_copy(update={"measure": "soft", "min_dice": 0.8}))
     assumed = [assumption(trust, networks)] * any(level is not None for level in terms.outer_levels.values())
     promises = (*terms.promises[: len(terms.outer_levels)], *assumed, _PROMISE)
-    return replace(terms, measure=asked.measure, accept_from=None, promises=promises)
+    return replace(terms, measure=asked.measure, accept_from=None, promises=promises, lesion_levels={})
 
 
 def second_opinion(
@@ -42,7 +42,7 @@ def second_opinion(
             if key != "soft"
         }
         sizes = [(size.mask, *usual[1:]) for size, usual in zip(given[name].sizes, estimate.sizes, strict=True)]
-        estimates[name] = replace(estimate, dice=scores[measure], interval=(0.0, 1.0), others=scores, sizes=sizes)
+        estimates[name] = replace(estimate.unknown(), dice=scores[measure], others=scores, sizes=sizes)
     if not all(0 <= estimate.dice <= 1 for estimate in estimates.values()):
         return replace(own, estimates=estimates)
     # Before the lowering, which takes both to 0 where the model found nothing and is not trusted for that.

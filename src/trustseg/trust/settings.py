@@ -26,6 +26,7 @@ class TrustSettings(BaseModel):
 
     calibrate: bool = True
     clean_up: bool = True  # with `calibrate`
+    lesions: bool | None = None  # whether classes are listed lesion by lesion; None goes by the raters' masks
     order: Literal["expected_dice", "patch_score"] = "expected_dice"
     patch_side: PositiveInt = 10
     false_alarms: Rate = 0.05

@@ -1,7 +1,8 @@
 """How a prediction turned out against the raters, in every term that the trust estimates or promises."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from trustseg.metrics.overlap import soft_dice
 from trustseg.metrics.scoring import leave_one_out
 from trustseg.metrics.undefined import mean_of_defined
 from trustseg.trust.guarantees import miss_curve
+from trustseg.trust.lesion_marks import Marks
 from trustseg.trust.maps import Maps
 from trustseg.trust.self_check import mask_scores
 from trustseg.votes import vote_counts, winner
@@ -23,9 +25,10 @@ class Truth:
     rater_dice: float  # a left-out rater's against the others
     sizes: np.ndarray  # (K − 1, R): each rater's pixels of each class
     misses: np.ndarray | None  # the outer outline's, at each level; None without marks
+    lesions: dict[int, Marks] = field(default_factory=dict)  # by class
 
 
-def truth_of(maps: Maps, masks: np.ndarray) -> Truth:
+def truth_of(maps: Maps, masks: np.ndarray, lesion_classes: Iterable[int] = ()) -> Truth:
     """`masks` is (R, *spatial), and each holds a rated pixel."""
     classes, counts = len(maps.probability), vote_counts(masks, len(maps.probability))
     consensus, blank = winner(counts)[None], np.zeros_like(maps.mask)
@@ -39,4 +42,5 @@ def truth_of(maps: Maps, masks: np.ndarray) -> Truth:
     if not math.isnan(model):
         scores["left-out"], empty["left-out"] = model, empty["mask"]
     sizes = np.array([[np.count_nonzero(mask == label) for mask in masks] for label in range(1, classes)])
-    return Truth(scores, empty, rater, sizes, miss_curve(maps.probability, masks))
+    lesions = {label: Marks.of(maps, masks, label) for label in lesion_classes}
+    return Truth(scores, empty, rater, sizes, miss_curve(maps.probability, masks), lesions)

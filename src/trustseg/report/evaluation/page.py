@@ -10,6 +10,7 @@ from trustseg.arrays import IGNORE
 from trustseg.metrics.summary import Curve, Record, Summary
 from trustseg.report.charts import Axis, Chart, Line
 from trustseg.report.display import Display, fullest_slice
+from trustseg.report.evaluation.lesions import LesionScores
 from trustseg.report.evaluation.promises import PromiseCheck
 from trustseg.report.evaluation.verdict import FEW_GROUPS, Verdict, judge
 from trustseg.report.glossary import TERMS, Term, title
@@ -64,6 +65,7 @@ def write_evaluation(
     checks: Sequence[PromiseCheck] = (),
     measure: str = "soft Dice",
     reference: str | None = None,
+    lesions: Mapping[str, LesionScores] | None = None,
 ) -> Path:
     """Write out/report.html. `worst` need their references; `records`, those summarised, give the ranked cases."""
     colours: dict[str, str] = {}
@@ -80,6 +82,7 @@ def write_evaluation(
         promises=promises,
         checks=checks,
         measure=measure,
+        lesions=lesions,
         referral=_by_order(
             summary.referral, "Share of cases reviewed", f"{measure[0].upper()}{measure[1:]} of the rest"
         ),

@@ -15,6 +15,7 @@ import numpy as np
 import PIL.Image
 
 from trustseg.report.display import Display, Tones, find_doubt, quantise
+from trustseg.report.review.lesions import describe_lesion
 from trustseg.report.views import CaseView, Outlines, StructureView
 
 SLAB = 8  # slices in one file
@@ -50,6 +51,9 @@ def pack_case(view: CaseView) -> Iterator[dict[str, Any]]:
     channels = [(channel, Tones.measure(channel, display)) for channel in display.channels()]
     lossless = not display.is_colour and display.image.size <= LOSSLESS_VALUES
     structures = [_Structure(structure, display) for structure in view.structures]
+    for structure, own in zip(structures, view.structures, strict=True):
+        if own.lesions is not None:
+            structure.description["lesions"] = [describe_lesion(one, view.image.geometry) for one in own.lesions]
     description = {
         "shape": display.shape,
         "fullShape": display.full_shape,

@@ -21,6 +21,7 @@ const worklist = new Worklist(decisions, (item, changed) => {
 });
 const verdict = new Verdict(decisions, worklist, viewer);
 const place = new Place(worklist, viewer);
+new LesionList(viewer);
 new Gestures(viewer, toolbar?.editor ?? null);
 bindKeys({ worklist, viewer, controls, verdict, toolbar });
 

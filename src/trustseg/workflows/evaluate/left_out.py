@@ -1,7 +1,7 @@
 """Judging the cases that fitted a trust, each by the trust that the other groups give."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from trustseg.inference.model import Model
 from trustseg.metrics.summary import Record
@@ -10,7 +10,7 @@ from trustseg.trust.fit import HeldOut, RatedCase, left_out_trusts
 from trustseg.trust.maps import CaseMaps
 from trustseg.trust.promise_wording import terms_for
 from trustseg.trust.settings import Request
-from trustseg.workflows.evaluate.scoring import Scored, record_of
+from trustseg.workflows.evaluate.scoring import Scored, rater_names, record_of
 
 SECONDS_TO_REPORT = 15.0  # for the fits without each group, the intervals and the page
 
@@ -22,9 +22,11 @@ class LeftOutScores:
     model: Model
     study: Study
     records: list[Record] = field(default_factory=list)
+    raters: dict[str, dict[str, list[str]]] = field(default_factory=dict)  # by case
 
     def __call__(self, loaded: LoadedCase, rated: RatedCase, calibrated: CaseMaps) -> None:
         self.records.append(record_of(self.model, self.study, loaded, rated.maps, calibrated.structures))
+        self.raters[loaded.case.name] = rater_names(self.study, loaded)
 
     def scored(self, fitted: Model, kept: Sequence[HeldOut], level: float | None = None) -> list[Scored]:
         """`level` is the alarm level, if these cases had no part in setting it."""
@@ -36,5 +38,6 @@ class LeftOutScores:
             for index in indices:
                 case = kept[index]
                 assessment = trust.assess(fitted.source.structures, case.checks, case.novelty, terms)
-                found[index] = Scored.of(self.records[index], assessment, case.truths)
+                scored = Scored.of(self.records[index], assessment, case.truths)
+                found[index] = replace(scored, raters=self.raters[scored.record.case])
         return [found[index] for index in sorted(found)]

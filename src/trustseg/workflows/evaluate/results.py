@@ -1,7 +1,7 @@
 """The files of an evaluation: metrics.json, cases.csv and the page."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from trustseg.io.atomic import write_json
 from trustseg.io.names import unique_names
 from trustseg.io.tables import write_csv
 from trustseg.metrics.summary import Summary, summarise
+from trustseg.report.evaluation.lesions import LesionScores
 from trustseg.report.evaluation.page import write_evaluation
 from trustseg.report.evaluation.promises import PromiseCheck
 from trustseg.report.evaluation.verdict import Verdict, against_one, judge
@@ -19,6 +20,7 @@ from trustseg.strict_json import plain
 from trustseg.study.cases import Case, Study
 from trustseg.study.problems import count
 from trustseg.trust.settings import MEASURES, Request
+from trustseg.workflows.evaluate.lesions import check_lesion_promises, lesion_cases, score_lesions, write_lesion_table
 from trustseg.workflows.evaluate.model_card import limits, model_card
 from trustseg.workflows.evaluate.promises import check_promises, how_they_held, outer_missed, sizes_covered
 from trustseg.workflows.evaluate.reference import ReferenceRater
@@ -43,6 +45,7 @@ class Evaluation:
     verdict: Verdict
     checks: list[PromiseCheck]
     hd95_unit: str
+    lesions: dict[str, LesionScores] = field(default_factory=dict)  # by class
 
 
 def write_results(
@@ -59,6 +62,9 @@ def write_results(
     records, terms, (name, split) = [case.record for case in scored], model.terms(request), titles
     seen, unfamiliar = sum(case.seen for case in scored), sum(case.assessment.unfamiliar for case in scored)
     summary, checks, measure = summarise(records), check_promises(scored, terms), MEASURES[terms.measure]
+    by_class = lesion_cases(model.source.structures, scored)
+    lesions = {label: score_lesions(cases) for label, cases in by_class.items()}
+    checks += check_lesion_promises(by_class, terms.max_miss)
     if reference:
         checks = [replace(check, judged=False) for check in checks]
     verdict, unit = judge(summary, records, checks, seen, unfamiliar, measure), " or ".join(hd95_units(records))
@@ -76,6 +82,8 @@ def write_results(
     metrics, rows = summary.to_json() | facts | how_they_held(scored, terms.measure), _rows(study, model, scored)
     if reference:
         rows = [row | {"reference": rater} for row in rows]
+    metrics["lesions"] = {label: asdict(own) for label, own in lesions.items()}
+    write_lesion_table(out, by_class)
     write_json(out / "metrics.json", metrics)
     write_csv(out / "cases.csv", list(dict.fromkeys(column for row in rows for column in row)), rows)
     report = write_evaluation(
@@ -90,8 +98,9 @@ def write_results(
         checks=checks,
         measure=measure,
         reference=rater,
+        lesions=lesions,
     )
-    return Evaluation(plain(metrics), rows, report, summary, split, verdict, checks, unit)
+    return Evaluation(plain(metrics), rows, report, summary, split, verdict, checks, unit, lesions)
 
 
 def _rows(study: Study, model: Model, scored: Sequence[Scored]) -> list[dict[str, Any]]:

@@ -13,6 +13,7 @@ from trustseg.runtime.memory import memory_explained
 from trustseg.runtime.progress import Progress, counting, silent
 from trustseg.study.cases import Study
 from trustseg.trust.settings import Request
+from trustseg.workflows.evaluate.lesions import lesion_classes
 from trustseg.workflows.evaluate.reference import only_rater
 from trustseg.workflows.evaluate.results import FILES, Evaluation, write_results
 from trustseg.workflows.evaluate.scoring import score_cases
@@ -48,9 +49,10 @@ def evaluate(
     with owned(out, "evaluate", FILES) as owner, memory_explained("evaluating", "Use a machine with more memory."):
         model, study, split = _held_out(subject, data, reading, split, progress)
         owner.protect([*files_of(study), *model.files.paths()])
+        lesions = lesion_classes(model, study)
         study, rater = (study, None) if reference is None else only_rater(study, reference)
         scored, count = [], counting(progress, "Evaluating")
-        for case in score_cases(model, request, study, study.cases, corruptions):
+        for case in score_cases(model, request, study, study.cases, corruptions, lesions):
             scored.append(case)
             count(len(scored), len(study.cases))
         if seen := sum(case.seen for case in scored):

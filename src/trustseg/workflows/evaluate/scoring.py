@@ -1,10 +1,11 @@
 """Scoring a model's predictions against the raters, case by case."""
 
+import itertools
 import logging
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -28,6 +29,7 @@ from trustseg.trust.patch_score import case_patch_score
 from trustseg.trust.sampling import draw_outlines
 from trustseg.trust.settings import Request
 from trustseg.trust.true_scores import Truth, truth_of
+from trustseg.votes import took_part
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +45,7 @@ class Scored:
     assessment: Assessment
     truths: dict[str, Truth]
     seen: bool = False
+    raters: Mapping[str, Sequence[str]] = field(default_factory=dict)  # as `rater_names` gives them
 
     @classmethod
     def of(cls, record: Record, assessment: Assessment, truths: dict[str, Truth], seen: bool = False) -> "Scored":
@@ -57,9 +60,14 @@ class Scored:
 
 
 def score_cases(
-    model: Model, request: Request, study: Study, cases: Sequence[Case], corruptions: bool = False
+    model: Model,
+    request: Request,
+    study: Study,
+    cases: Sequence[Case],
+    corruptions: bool = False,
+    lesions: Mapping[str, Sequence[int]] | None = None,
 ) -> Iterator[Scored]:
-    """With `corruptions`, PR and BR are measured too."""
+    """With `corruptions`, PR and BR are measured too. `lesions` are the classes to score by object, by structure."""
     source, started = model.source_for(request), [0.0]
 
     def image_of(loaded: LoadedCase) -> Image:
@@ -74,8 +82,12 @@ def score_cases(
         for note in raw.notes:
             log.info("%s: %s", loaded.case.name, note)
         record = replace(record_of(model, study, loaded, raw, prediction.maps), measures=measures)
-        truths = {name: truth_of(prediction.maps[name], masks) for name, masks in loaded.panels().items()}
-        yield Scored.of(record, prediction.assessment, truths, bool(identities([loaded.case]) & model.seen))
+        truths = {
+            name: truth_of(prediction.maps[name], masks, lesions[name] if lesions else ())
+            for name, masks in loaded.panels().items()
+        }
+        scored = Scored.of(record, prediction.assessment, truths, bool(identities([loaded.case]) & model.seen))
+        yield replace(scored, raters=rater_names(study, loaded))
 
 
 def record_of(model: Model, study: Study, loaded: LoadedCase, raw: CaseMaps, calibrated: Mapping[str, Maps]) -> Record:
@@ -121,6 +133,12 @@ def _panels(study: Study, loaded: LoadedCase) -> dict[str, tuple[list[str], np.n
         for name, rated in loaded.rated.items()
         if rated.any()
     }
+
+
+def rater_names(study: Study, loaded: LoadedCase) -> dict[str, list[str]]:
+    """Whose masks `LoadedCase.panels` holds. Nothing for anonymous raters."""
+    panels = {} if study.anonymous else _panels(study, loaded)
+    return {name: list(itertools.compress(raters, took_part(masks))) for name, (raters, masks) in panels.items()}
 
 
 def worst_cases(

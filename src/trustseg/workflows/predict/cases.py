@@ -14,6 +14,7 @@ import numpy as np
 from trustseg import __version__
 from trustseg.errors import InputError
 from trustseg.image import Image, ImageRef
+from trustseg.inference.lesion_list import lesion_cells
 from trustseg.inference.model import Model
 from trustseg.inference.prediction import Prediction
 from trustseg.inference.predictions_source import PredictionFiles
@@ -179,6 +180,9 @@ class CaseWork:
                 seen = as_identity(fingerprint(prediction.image) or b"") in self._model.seen
                 record = CaseRecord(key, files, *scores, masks=masks_among(files), embedding=likeness, seen=seen)
                 record = with_prediction(record, prediction, content, before)
+                if prediction.lists_lesions:
+                    rows = (lesion_cells(lesion, prediction.image.geometry) for lesion in prediction.lesions)
+                    record = replace(record, lesions=tuple(rows))
         except InputError as error:
             return Failure(name, source, error.cause, error.fix)
         return Done(save_case_record(self._out, self._described(record, source, content)), prediction.image.notes)

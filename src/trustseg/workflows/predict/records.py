@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import TypeAdapter
 
@@ -48,6 +48,7 @@ class CaseRecord:
     pixels: str = ""  # a digest by which a review knows the image in another place
     embedding: tuple[float, ...] = ()  # by which images are told to be alike
     seen: bool = False  # whether the image helped to make the model
+    lesions: tuple[dict[str, Any], ...] | None = None  # its rows of lesions.csv; None if no class comes as lesions
 
 
 FORMAT = 2

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from trustseg.errors import InputError
+from trustseg.inference.lesion_list import LESIONS
 from trustseg.inference.model import Model
 from trustseg.inference.predictions_source import PredictionFiles, PredictionsSource
 from trustseg.io.atomic import remove_leftovers
@@ -27,6 +28,7 @@ from trustseg.workflows.predict.case_names import stable_names
 from trustseg.workflows.predict.cases import CaseWork, Done, Result, Setting
 from trustseg.workflows.predict.distributed import Cases, follow, lead
 from trustseg.workflows.predict.failures import FAILED, Failure, list_failures
+from trustseg.workflows.predict.lesions import write_lesions
 from trustseg.workflows.predict.outline_next import write_outline_next
 from trustseg.workflows.predict.records import (
     RECORDS,
@@ -119,6 +121,7 @@ def predict(
         batch, cautions = _unless_shifted(model, [entry.record for entry in entries], out)
         records = _ranked(batch, others, setting, out)
         _write_list(out, records)
+        write_lesions(owner, records)
         rows, unread = [record.row for record in records], list_failures(out, failures, (image for _, image in cases))
         failed = [(failure.case, failure.without_folders()) for failure in unread]
         texts = promises, failed, subject.name, cautions, MEASURES[terms.measure]
@@ -160,7 +163,11 @@ def _prepare(owner: Owner, names: list[str], earlier: Mapping[str, CaseRecord], 
     for name in (RECORDS, PICTURES):
         remove_leftovers(out / name)
     if any(earlier[name].setting != setting.digest for name in names if name in earlier):
-        for name in (REVIEW, _PAGE):  # an interrupted run would leave them describing maps that it has replaced
+        for name in (
+            REVIEW,
+            LESIONS,
+            _PAGE,
+        ):  # an interrupted run would leave them describing maps that it has replaced
             owner.remove(out / name)
 
 

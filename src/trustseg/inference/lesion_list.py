@@ -1,0 +1,54 @@
+"""A case's candidates as the lesions that a user gets, and as rows of a table."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from trustseg.geometry import Geometry
+from trustseg.report.views import LesionView
+from trustseg.trust.candidates import Candidates
+from trustseg.trust.lesions import LesionTrust
+
+LESIONS = "lesions.csv"
+PLACE_COLUMNS = ("x", "y", "z", "right_mm", "anterior_mm", "superior_mm")
+
+
+def lesion_views(found: Candidates, trust: LesionTrust, label: str) -> list[LesionView]:
+    """`label` names their class."""
+    grid, (low, high), chances, views = found.grid, trust.ranges(found), trust.chances(found), []
+    for at, centre in enumerate(found.centres.tolist()):
+        size, diameter = np.stack([found.reported[at], low[at], high[at]], 1).tolist()
+        views.append(
+            LesionView(
+                number=at + 1,
+                label=label,
+                centre=tuple(centre),
+                size=size[0],
+                size_low=size[1],
+                size_high=size[2],
+                size_unit=grid.size_unit,
+                diameter=diameter[0],
+                diameter_low=diameter[1],
+                diameter_high=diameter[2],
+                diameter_unit=grid.length_unit,
+                chance=float(chances[at]),
+                peak_probability=float(found.peaks[at]),
+                in_mask=bool(found.in_mask[at]),
+            )
+        )
+    return views
+
+
+def lesion_cells(lesion: LesionView, grid: Geometry) -> dict[str, Any]:
+    cells = {key: round(value, 4) if isinstance(value, float) else value for key, value in asdict(lesion).items()}
+    return place_cells(cells.pop("centre"), grid) | cells
+
+
+def place_cells(centre: Sequence[float], grid: Geometry) -> dict[str, float]:
+    """An array index as the file's column, row and slice, and in the scanner's millimetres. NaN where there is none."""
+    voxel = [*(centre if grid.columns_first else centre[::-1]), math.nan][:3]
+    world = np.full(3, math.nan) if grid.affine is None else grid.affine[:3] @ [*[*centre, 0][:3], 1]
+    return {key: round(float(value), 2) for key, value in zip(PLACE_COLUMNS, [*voxel, *world], strict=True)}

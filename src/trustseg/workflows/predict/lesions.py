@@ -1,0 +1,23 @@
+"""lesions.csv: a row for each lesion of each case on the list."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+
+from trustseg.inference.lesion_list import LESIONS, PLACE_COLUMNS
+from trustseg.io.tables import write_csv
+from trustseg.outputs.owner import Owner
+from trustseg.report.views import LesionView
+from trustseg.workflows.predict.records import CaseRecord
+
+_COLUMNS = ["case"] + [
+    name for field in fields(LesionView) for name in (PLACE_COLUMNS if field.name == "centre" else [field.name])
+]
+
+
+def write_lesions(owner: Owner, records: Sequence[CaseRecord]) -> None:
+    """There is no such file where no class comes as lesions."""
+    if all(record.lesions is None for record in records):
+        owner.remove(owner.folder / LESIONS)
+    else:
+        rows = (cells | {"case": record.row.case} for record in records for cells in record.lesions or ())
+        write_csv(owner.folder / LESIONS, _COLUMNS, rows)

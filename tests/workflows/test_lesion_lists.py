@@ -1,0 +1,99 @@
+"""Lesions through calibrate, predict, the review page and evaluate, for another model's probabilities."""
+
+import math
+
+import nibabel
+import numpy as np
+import pytest
+from browsing import browser_context, is_tinted, on_screen, press, visit, watched_page
+from lesion_samples import AFFINE, write_lesion_study
+from playwright.sync_api import expect
+from studies import read_rows, save
+
+from trustseg.trust.settings import Request
+from trustseg.workflows.calibrate import calibrate
+from trustseg.workflows.evaluate.run import evaluate
+from trustseg.workflows.predict.run import predict
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lesions")
+    study, outputs = write_lesion_study(folder / "study")
+    calibrated = calibrate(outputs, study, {}, folder / "checker", Request())
+    result = predict(folder / "checker", [study], folder / "review", Request(), predictions=[outputs], split="test")
+    return folder, study, outputs, calibrated, result
+
+
+def test_predict_lists_the_masks_objects_and_the_faint_one_that_the_promise_needs(made):
+    folder, *_, calibrated, result = made
+    rows = [row for row in read_rows(folder / "review/lesions.csv") if row["case"] == "c20"]
+    assert [(row["number"], row["in_mask"]) for row in rows] == [("1", "True"), ("2", "True"), ("3", "False")]
+    place = [float(rows[2][key]) for key in ("x", "y", "z", "right_mm", "anterior_mm", "superior_mm")]
+    assert place == [5.5, 17.5, 1.5, 7.25, 28.75, 33]
+    for row in rows:
+        assert (float(row["size"]), row["size_unit"]) == (16, "mm³")  # 2 × 2 × 4 mm
+        assert float(row["diameter"]) == pytest.approx(math.hypot(1.5, 1.5, 4), abs=1e-3)
+        assert float(row["size_low"]) <= 16 <= float(row["size_high"]) and float(row["chance"]) > 0.7
+    assert any("list of lesions misses at most 10%" in promise for promise in result.promises)
+    assert [check.found for check in calibrated.evaluation.checks if "lesions" in check.subject] == [0]
+
+
+def test_python_gets_the_same_lesions(made):
+    _, study, _, calibrated, _ = made
+
+    lesions = calibrated.model.predict(study.parent / "c20.nii.gz").lesions
+    assert sorted(lesion.centre for lesion in lesions) == [(5.5, 17.5, 1.5), (5.5, 17.5, 5.5), (5.5, 29.5, 1.5)]
+
+
+def test_a_second_run_keeps_the_rows_and_an_edited_table(made):
+    folder, study, outputs, *_ = made
+    table, rows = folder / "again/lesions.csv", read_rows(folder / "review/lesions.csv")
+    for case in ("c20", "c21"):
+        predict(folder / "checker", [study.parent / f"{case}.nii.gz"], table.parent, Request(), predictions=[outputs])
+        if case == "c20":
+            table.write_text("mine")
+    assert table.read_text() == "mine"
+    assert read_rows(table.with_name("lesions.new.csv")) == [row for row in rows if row["case"] in ("c20", "c21")]
+
+
+def test_the_page_jumps_to_a_lesion(made):
+    with browser_context() as context, watched_page(context) as page:
+        visit(page, made[-1].report)
+        expect(page.locator(".lesion")).to_have_count(3)
+        expect(page.locator(".lesion").last).to_contain_text("16 mm³")
+        slices = set()
+        for number in range(3):
+            page.locator(".lesion").nth(number).click()
+            press(page)
+            x, y = on_screen(page, 0.5, 0.5)
+            assert is_tinted(page, (x - 14, y + 14)) == (number < 2)
+            slices.add(page.inner_text("#slice-label"))
+        assert slices == {"Slice 3 of 8", "Slice 7 of 8"}
+
+
+def test_evaluate_scores_by_object_and_holds_the_promise_to_account(made):
+    folder, study, outputs, *_ = made
+    result = evaluate(folder / "checker", study, {}, folder / "scores", Request(), predictions=[outputs])
+    (scores,) = result.metrics["lesions"].values()
+    assert scores["marked"] == 14  # Ann has four objects in each of four scans, and Bo three
+    assert scores["mask"] == pytest.approx({"sensitivity": 2 / 3.5, "false_positives": 0, "cases": 4})
+    assert scores["listed"]["sensitivity"] == pytest.approx(3 / 3.5)
+    assert scores["raters"]["Ann"] == {"sensitivity": 1, "false_positives": 1, "cases": 4}
+    assert scores["raters"]["<b>Bo"] == {"sensitivity": 0.75, "false_positives": 0, "cases": 4}
+    (check,) = (check for check in result.checks if "lesions" in check.subject)
+    assert check.found == pytest.approx(1 / 7) and check.broken
+    missed = [row for row in read_rows(folder / "scores/lesions.csv") if row["listed"] == "False"]
+    assert [(row["x"], row["y"], row["z"], row["raters_marking"]) for row in missed] == [("5.5", "5.5", "1.5", "1")] * 4
+    page = result.report.read_text(encoding="utf-8")
+    assert "FROC curve" in page and "&lt;b&gt;Bo" in page and "<b>Bo" not in page
+
+
+def test_bare_masks_are_scored_by_object_without_a_checker_or_a_chance(made, tmp_path):
+    _, study, outputs, *_ = made
+    for path in outputs.glob("c2*"):
+        save(tmp_path / "masks" / path.name, (nibabel.load(path).get_fdata() > 0.5).astype(np.uint8), AFFINE)
+    result = evaluate(tmp_path / "masks", study, {}, tmp_path / "scores", Request())
+    (scores,) = result.metrics["lesions"].values()
+    assert scores["froc"] == {"false_positives": [0], "sensitivity": [pytest.approx(2 / 3.5)]}
+    assert {row["chance"] + row["size_low"] for row in read_rows(tmp_path / "scores/lesions.csv")} == {""}
