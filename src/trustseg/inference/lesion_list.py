@@ -44,7 +44,8 @@ def lesion_views(found: Candidates, trust: LesionTrust, label: str) -> list[Lesi
 
 def lesion_cells(lesion: LesionView, grid: Geometry) -> dict[str, Any]:
     cells = {key: round(value, 4) if isinstance(value, float) else value for key, value in asdict(lesion).items()}
-    return place_cells(cells.pop("centre"), grid) | cells
+    del cells["centre"]
+    return place_cells(lesion.centre, grid) | cells
 
 
 def place_cells(centre: Sequence[float], grid: Geometry) -> dict[str, float]:

@@ -52,4 +52,4 @@ def _is_lesion_like(objects: Objects, grid: Geometry) -> bool:
     if pixels > _SMALL * math.prod(grid.shape):
         return False
     ball = (pixels * (grid.voxel_size or 1) * 2 * ndim / math.pi) ** (1 / ndim)
-    return bool(ball >= _COMPACT * objects.only(objects.sizes.argmax(keepdims=True)).diameters(grid)[0])
+    return bool(ball >= _COMPACT * objects.only(objects.sizes.argmax(0, keepdims=True)).diameters(grid)[0])
