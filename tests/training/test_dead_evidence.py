@@ -25,7 +25,7 @@ def test_evidence_that_was_pushed_to_nothing_comes_back_or_is_named(evidence, cu
 
     def with_a_dead_head(method, pretrained):
         network = build(method, pretrained)
-        network.head.bias.data[method.head_rows().index(("ball", "small", 1))] = -20
+        network.head.bias.data[method.head_rows().index(("ball", "small", 1))] = -25
         return network
 
     monkeypatch.setattr(Tms, "build", with_a_dead_head)

@@ -7,6 +7,7 @@ import pytest
 from study_samples import clean, files, found, look, manifest, noise, outline, save, square, study_of
 
 from trustseg.errors import InputError
+from trustseg.study.checks.near_duplicates import thumbnail
 from trustseg.study.loading import load_case
 
 
@@ -178,3 +179,9 @@ def test_frames_of_one_video_must_share_a_group_and_a_split(tmp_path, second, ki
     rows = (f"{n}.png,m{n}.png,{place}" for n, place in enumerate(["p0,val", second, "p2,train", "p3,val"]))
     warnings = found(look(manifest(tmp_path, "image,mask,group,split", *rows)), "warning")
     assert [kind for kind, _, _ in warnings] == kinds
+
+
+def test_photos_through_one_lens_are_not_near_identical():
+    lens = np.hypot(*np.ogrid[-64:64, -64:64]) < 60
+    first, second = (thumbnail(lens * (150 + noise(n, (1, 128, 128)) / 16)) for n in range(2))
+    assert first @ second < 0.6

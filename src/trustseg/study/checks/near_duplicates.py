@@ -9,7 +9,7 @@ from trustseg.study.cases import Case
 from trustseg.study.problems import Problem, count, some
 
 _SIDES = {2: 32, 3: 10}  # of a thumbnail, by the image's dimensions
-_NEAR = 0.85  # the correlation of two thumbnails from which they show the same picture
+_NEAR = 0.75  # the correlation of two thumbnails from which they show the same picture
 _BLOCK = 512  # images compared at a time
 _SPLITS = ("train", "val", "calibration", "test")
 
@@ -25,6 +25,8 @@ def thumbnail(array: np.ndarray) -> np.ndarray:
         small = np.add.reduceat(small, edges[:-1], axis, np.float32) / widths
     grey = small.mean(0)
     detail = (grey - ndimage.uniform_filter(grey, 3)).ravel()
+    if (sizes := np.abs(detail[detail != 0])).size:  # or one strong edge, such as a lens's rim, would decide
+        detail = detail.clip(-np.median(sizes), np.median(sizes))
     return (detail / (np.linalg.norm(detail) or 1)).astype(np.float16)
 
 
