@@ -17,6 +17,7 @@ from sets import command, hardware, manifest, part_of, table
 from trustseg.transforms.corruptions import corrupt, noise
 
 HELD = ("outer_missed", "expected_dice_coverage", "size_coverage", "unfamiliar_share", "accepted_share")
+NOISY = ("noisy_unfamiliar", "noisy_for_review")
 CALIBRATED_ON = 15
 
 
@@ -87,14 +88,15 @@ def site(data: Path, work: Path) -> None:
     noisy, rows = work / "noisy", {}
     noisy.mkdir(exist_ok=True)
     for path in sorted((drive.parent / "images").iterdir())[CALIBRATED_ON:]:
-        array = corrupt(np.array(Image.open(path)), noise, 0, np.random.default_rng(0))  # the mildest severity
+        array = corrupt(np.array(Image.open(path)), noise, 0, np.random.default_rng(0))  # the mildest of five
         Image.fromarray(array).save(noisy / f"{path.stem}.png")
     for name, model in (("before", old), ("after", new)):
         rows[name] = evaluated(model, study, work / f"drive-{name}")
         command("predict", model, noisy, "--out", work / f"noisy-{name}")
         with (work / f"noisy-{name}" / "review.csv").open(encoding="utf-8-sig") as file:
-            rows[name]["noisy_flagged"] = float(np.mean([row["unfamiliar"] == "True" for row in csv.DictReader(file)]))
-    show("stare's model on drive", rows, ("dice", "ece_near", "expected_dice_absolute_error", *HELD, "noisy_flagged"))
+            flags = [(row["unfamiliar"] == "True", row["decision"] == "review") for row in csv.DictReader(file)]
+        rows[name] |= dict(zip(NOISY, np.mean(flags, 0).tolist(), strict=True))
+    show("stare's model on drive", rows, ("dice", "ece_near", "expected_dice_absolute_error", *HELD, *NOISY))
 
 
 if __name__ == "__main__":

@@ -54,6 +54,12 @@ def test_a_familiar_site_keeps_the_old_alarm(old):
     assert new.references is old.references and new.alarm_level == old.alarm_level
 
 
+def test_a_site_just_under_a_generous_alarm_gets_references_of_its_own(old):
+    images = summaries(np.random.default_rng(1), 15, 5)
+    generous = replace(old, alarm_level=scores(old, images).max() + 1)
+    assert refitted(generous, images).references is not old.references
+
+
 def test_refitting_on_the_same_cases_again_does_not_make_their_site_look_shifted(old):
     rng = np.random.default_rng(0)
     images, batch = summaries(rng, 15, 5), summaries(rng, 40, 5)

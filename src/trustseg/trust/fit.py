@@ -21,6 +21,7 @@ from trustseg.trust.novelty import Reference, alarm_level, fit_references, left_
 from trustseg.trust.self_check import SelfCheck, self_check
 from trustseg.trust.settings import MEASURES, TrustSettings
 from trustseg.trust.shapes import UsualShape
+from trustseg.trust.shift import batch_shift
 from trustseg.trust.sizes import fit_size_errors
 from trustseg.trust.true_scores import Truth, truth_of
 
@@ -202,11 +203,13 @@ def refit_trust(
 ) -> tuple[Trust, list[HeldOut]]:
     """On the cases of one site, which `old` scored for novelty. Also returns them with their new novelty.
 
-    A site that is unfamiliar gets references of its own: raising the old alarm level would let corrupted images pass.
+    A site that is unfamiliar, or shifted as a whole, gets references of its own: by the old ones, corrupted images
+    would hardly stand out from it.
     `anew` says that the old references were fitted on some of these cases, which they would find far too ordinary.
     """
     strange = group_means((case.group, float(not case.novelty <= old.alarm_level)) for case in kept).mean()
-    if old.references and not anew and strange <= 2 * settings.false_alarms:
+    shifted = batch_shift(old, [case.novelty for case in kept], settings.false_alarms)
+    if old.references and not (anew or shifted) and strange <= 2 * settings.false_alarms:
         fitted = fit_trust(replace(base, references=old.references), [], kept, settings, old.alarm_level)
         return fitted, list(kept)
     summaries, groups = [case.summaries for case in kept], [case.group for case in kept]
