@@ -1,9 +1,9 @@
 """Volumes with the plain commands. volumes.md has the figures.
 
-    python benchmarks/volumes.py DATA WORK hearts hippocampus lidc ideas
+    python benchmarks/volumes.py DATA WORK hearts hippocampus lidc
 
 A model that is already in WORK is used again. `lidc` needs DATA/lidc-scanners.csv, with the columns group, pixel_mm and
-slice_mm. `ideas` scores other settings on val.
+slice_mm.
 """
 
 import argparse
@@ -24,16 +24,6 @@ import trustseg
 from trustseg import metrics
 
 SCORES = ("dice", "hd95", "steps", "network")
-IDEAS = {
-    "3D": {"input": {"slices": None}},
-    "3D in fp32": {"input": {"slices": None}, "training": {"precision": "fp32"}},
-    "3D, lighter first level": {"input": {"slices": None}, "network": {"widths": [8, 32, 64, 96, 128]}},
-    "3D, wider": {"input": {"slices": None}, "network": {"widths": [16, 48, 96, 128]}},
-    "3D, no Dice loss": {"input": {"slices": None}, "method": {"dice_weight": 0}},
-    "3D, more Dice loss": {"input": {"slices": None}, "method": {"dice_weight": 1.5}},
-    "3D, faster rate": {"input": {"slices": None}, "training": {"learning_rate": 0.006}},
-    "Slices": {"input": {"context": 2}},
-}
 
 
 def scored(model: Path, study: Path, *options: object) -> dict:
@@ -47,18 +37,6 @@ def plain(name: str, options: argparse.Namespace) -> None:
     study = manifest(options.data, name)
     model = trained(study, options.work / name, "--minutes", options.minutes or 10)
     show(name, {"test": scored(model, study)}, SCORES)
-
-
-def ideas(options: argparse.Namespace) -> None:
-    """On hippocampus. Val's cases are scored though half of them chose the weights, which favours all rows alike."""
-    whole, rows = manifest(options.data, "hippocampus"), {}
-    study = part_of(whole, options.work / "no-test.csv", lambda row: row["split"] * (row["split"] != "test"))
-    for name in options.ideas:
-        out = options.work / re.sub(r"\W+", "-", f"idea {name}")
-        (config := out.with_suffix(".json")).write_text(json.dumps(IDEAS[name]))
-        model = trained(study, out, "--minutes", options.minutes or 2, "--config", config)
-        rows[name] = scored(model, study, "--split", "val")
-    show("Ideas on hippocampus val", rows, SCORES)
 
 
 def stack(source: Path, scanners: Path, folder: Path) -> list[Path]:
@@ -127,13 +105,12 @@ def lidc(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts = {name: partial(plain, name) for name in ("hearts", "hippocampus")} | {"lidc": lidc, "ideas": ideas}
+    parts = {name: partial(plain, name) for name in ("hearts", "hippocampus")} | {"lidc": lidc}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--minutes", type=float)
-    parser.add_argument("--ideas", nargs="+", choices=IDEAS, default=list(IDEAS))
     arguments = parser.parse_args()
     arguments.work.mkdir(parents=True, exist_ok=True)
     for part in arguments.parts:

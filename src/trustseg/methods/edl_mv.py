@@ -11,7 +11,7 @@ from trustseg.raters.fusion import fuse
 
 
 class EdlMv(OneHead):
-    defaults: ClassVar[Settings] = {"method": {"targets": "majority"}}
+    defaults: ClassVar[Settings] = {"method": OneHead.defaults["method"] | {"targets": "majority"}}
 
     def merge(self, masks: np.ndarray, classes: int) -> np.ndarray:
         return fuse(masks, classes, self.settings.targets or "majority").mask

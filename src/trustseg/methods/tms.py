@@ -1,6 +1,7 @@
 """Trusted Multi-Rater Segmentation: a Dirichlet head for each rater, and fusion of their opinions."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -13,12 +14,14 @@ from trustseg.methods.maps import MapBatch
 from trustseg.methods.protocol import Method
 from trustseg.networks.build import build_network
 from trustseg.plan.heads import Task
+from trustseg.plan.presets import Settings
 from trustseg.plan.schema import Plan
 
 _LARGEST_LOGIT = 40.0
 
 
 class Tms(Method):
+    defaults: ClassVar[Settings] = {"method": {"revival_weight": 1.0}}  # plans without the setting had no such term
     reads = ("evidence", "loss", "kl_weight", "kl_ramp", "dice_weight", "revival_weight", "fusion", "sampling")
     predicts_raters = True
 

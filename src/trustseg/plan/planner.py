@@ -16,7 +16,6 @@ from trustseg.plan.schema import InputPlan, NetworkPlan, Plan
 from trustseg.plan.volumes import choose_network
 from trustseg.runtime.hardware import Hardware
 
-REVIVAL_WEIGHT = 1.0
 _ENCODER = "resnet18.a1_in1k"
 _MOST_OUTPUTS = {False: 50_000_000, True: 100_000_000}  # in one step; the loss takes about 40 bytes for each
 _HEAD_RATE = 20.0  # a head reads few channels: at the common rate, its logits take thousands of steps to grow
@@ -89,7 +88,6 @@ def make_plan(
     decided = {
         "input": inputs.model_dump(),
         "network": network.model_dump(),
-        "method": {"revival_weight": REVIVAL_WEIGHT},
         "training": _training(patch, tile, pictures, budget, math.prod(patch) < 0.5 * math.prod(seen_at_once)),
         "augmentation": _augmentation(measured, pictures, np.median(shapes, 0), spacing),
     }

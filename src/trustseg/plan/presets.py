@@ -45,6 +45,7 @@ def _paper(side: int, epochs: int, learning_rate: float, patch_side: int) -> Set
             "kl_weight": 0.1,
             "kl_ramp": 1.0,
             "dice_weight": 0.1,
+            "revival_weight": 0.0,
             "fusion": "weighted",
             "sampling": "dirichlet",
         },

@@ -13,7 +13,6 @@ from trustseg.inference.model import Model
 from trustseg.inference.torch_source import TorchSource
 from trustseg.networks.fold_ensemble import Folds
 from trustseg.plan.config import combine
-from trustseg.plan.planner import REVIVAL_WEIGHT
 from trustseg.plan.presets import Settings
 from trustseg.store.description import DESCRIPTION
 from trustseg.store.model_folder import load_torch_model
@@ -52,7 +51,8 @@ class StartingModel:
                         "Leave that setting out, or train without --from.",
                     )
         plan["training"] = {key: value for key, value in plan["training"].items() if key not in _REPLANNED}
-        plan["method"]["revival_weight"] = plan["method"]["revival_weight"] or REVIVAL_WEIGHT  # format 1 had none
+        if not plan["method"]["revival_weight"]:  # as in format 1, whose dead heads the default will revive
+            del plan["method"]["revival_weight"]
         return combine(plan, given, {"training": {"start": self.digest}})
 
     def with_its_heads(self, study: Study) -> Study:
