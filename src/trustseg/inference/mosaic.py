@@ -20,10 +20,12 @@ class Mosaic:
         self.totals: list[dict[str, np.ndarray]] = [{} for _ in range(tasks)]
 
     def add(self, window: Window, batches: Sequence[MapBatch[np.ndarray]]) -> None:
-        """Each map is (C, *sides of the window)."""
+        """Each map is (1, C, *spatial), as the network gave it: padded, and for a slice without its axis."""
+        sides = [span.stop - span.start for span in window.box]
         weights = window.weights if window.overlaps else None
         for totals, batch in zip(self.totals, batches, strict=True):
-            for name, values in batch.named().items():
+            for name, (padded,) in batch.named().items():
+                values = (padded if padded.ndim > len(sides) else padded[:, None])[:, *map(slice, sides)]
                 if name not in totals:
                     half = name not in _FULL_PRECISION and math.prod(self._shape) > LARGE
                     totals[name] = np.zeros((len(values), *self._shape), np.float16 if half else np.float32)

@@ -9,12 +9,11 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from trustseg.arrays import Box
 from trustseg.errors import InputError
 from trustseg.geometry import Geometry
 from trustseg.image import Image
 from trustseg.inference.mosaic import LARGE, Mosaic
-from trustseg.inference.tiling import coarse_windows, has_many_windows, windows
+from trustseg.inference.tiling import Window, coarse_windows, has_many_windows, windows
 from trustseg.methods.maps import MapBatch
 from trustseg.plan.heads import Task
 from trustseg.plan.schema import Plan
@@ -24,6 +23,7 @@ from trustseg.transforms.preprocess import network_input, prepare, restore
 from trustseg.trust.maps import CaseMaps, Maps
 from trustseg.trust.novelty import feature_summary, image_summary
 
+_BATCH_PIXELS = 2**16  # small windows go together, which keeps several threads busy
 _ROUNDING = 1e-5  # that resampling leaves in a blank part of an image
 
 # For one window: each task's maps, and the mean and mean square (2, C) of each level of features.
@@ -58,6 +58,10 @@ class NetworkSource(ABC):
     @abstractmethod
     def forward(self, window: np.ndarray) -> Outputs:
         """`window` is (1, C, *spatial) float32."""
+
+    def forward_all(self, alike: Sequence[np.ndarray]) -> list[Outputs]:
+        """For windows of one shape."""
+        return [self.forward(window) for window in alike]
 
     @property
     def structures(self) -> list[Structure]:
@@ -95,41 +99,47 @@ class NetworkSource(ABC):
     def maps_of_prepared(self, image: np.ndarray, grid: Geometry | None = None) -> CaseMaps:
         """On `grid`, or else the network's. Opinions are fused tile by tile, so a whole image's are never held."""
         shape, tile = image.shape[1:], self.plan.input.on_grid(self.plan.training.tile)
-        mosaic, air = Mosaic(shape, len(self.tasks)), dict[bytes, Outputs]()
+        mosaic, moments = Mosaic(shape, len(self.tasks)), list[np.ndarray]()
         coarse = self.plan.training.coarse_pass and has_many_windows(shape, tile)
-        moments: list[np.ndarray] = []
-        for window in (first := list((coarse_windows if coarse else windows)(shape, tile))):
-            batches, levels = self._outputs(image, window.box, air)
+        first = list((coarse_windows if coarse else windows)(shape, tile))
+        for window, (batches, levels) in self._outputs(image, first):
             mosaic.add(window, batches)
             moments = moments or [np.zeros_like(level) for level in levels]
             for total, level in zip(moments, levels, strict=True):
                 total += level  # in place: an array kept for each tile would stop the allocator's reuse
-        for window in mosaic.make_way(list(windows(shape, tile))) if coarse else ():
-            mosaic.add(window, self._outputs(image, window.box, air)[0])
+        for window, (batches, _) in self._outputs(image, mosaic.make_way(list(windows(shape, tile))) if coarse else []):
+            mosaic.add(window, batches)
         pairs = zip(self.tasks, mosaic.totals, strict=True)
         structures = {task.structure.name: self._placed(task, totals, grid) for task, totals in pairs}
         return CaseMaps(structures, [feature_summary(*total / len(first)) for total in moments])
 
-    def _outputs(self, image: np.ndarray, box: Box, air: dict[bytes, Outputs]) -> Outputs:
-        """With maps of (C, *sides of the box). `air` keeps the last blank window's, which the next one would repeat."""
-        inputs, sides = self.plan.input, [span.stop - span.start for span in box]
-        seen = sides[-inputs.network_ndim :]
-        padded = [side + -side % step for side, step in zip(seen, self.multiple, strict=True)]
-        window = network_input(image, [span.start for span in box], padded, inputs)[None]
-        blank = _blank(window)
-        if blank in air:
-            return air[blank]
-        (batches, levels), mirrors = self.forward(window), self._mirrors()
-        for count, axes in enumerate(mirrors, start=2):
-            for mean, one in zip(batches, self.forward(np.flip(window, axes).copy())[0], strict=True):
-                for total, values in zip(mean.named().values(), one.named().values(), strict=True):
-                    total += (np.flip(values, axes) - total) / count
-        inside = (0, slice(None), *[None] * (len(sides) - len(seen)), *map(slice, seen))
-        outputs = [MapBatch(**{name: own[inside] for name, own in batch.named().items()}) for batch in batches], levels
-        if blank:
-            air.clear()
-            air[blank] = outputs
-        return outputs
+    def _outputs(self, image: np.ndarray, shown: Sequence[Window]) -> Iterator[tuple[Window, Outputs]]:
+        """In batches, and not in order. A blank window that repeats the last blank one takes its outputs."""
+        inputs, air = self.plan.input, dict[bytes, Outputs]()
+        for padded, alike in itertools.groupby(sorted(shown, key=self._padded), self._padded):
+            while batch := list(itertools.islice(alike, max(_BATCH_PIXELS // math.prod(padded), 1))):
+                arrays = [network_input(image, [span.start for span in own.box], padded, inputs) for own in batch]
+                keys = [_blank(array) or index for index, array in enumerate(arrays)]
+                new = {key: array[None] for key, array in zip(keys, arrays, strict=True) if key not in air}
+                found = air | dict(zip(new, self._mean_over_flips([*new.values()]), strict=True))
+                air = {key: found[key] for key in keys if isinstance(key, bytes)} or air
+                yield from ((window, found[key]) for window, key in zip(batch, keys, strict=True))
+
+    def _padded(self, window: Window) -> list[int]:
+        sides = [span.stop - span.start for span in window.box[-len(self.multiple) :]]
+        return [side + -side % step for side, step in zip(sides, self.multiple, strict=True)]
+
+    def _mean_over_flips(self, arrays: Sequence[np.ndarray]) -> list[Outputs]:
+        if not arrays:
+            return []
+        means = self.forward_all(arrays)
+        for count, axes in enumerate(self._mirrors(), start=2):
+            flipped = self.forward_all([np.flip(array, axes).copy() for array in arrays])
+            for (totals, _), (batches, _) in zip(means, flipped, strict=True):
+                for mean, one in zip(totals, batches, strict=True):
+                    for total, values in zip(mean.named().values(), one.named().values(), strict=True):
+                        total += (np.flip(values, axes) - total) / count
+        return means
 
     def _placed(self, task: Task, blended: dict[str, np.ndarray], grid: Geometry | None) -> Maps:
         slices, grid = self.plan.input.slices if grid else None, grid or Geometry(blended["probability"].shape[1:])

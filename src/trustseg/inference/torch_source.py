@@ -1,6 +1,6 @@
 """A network that torch runs, as a source of maps."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -48,23 +48,35 @@ class TorchSource(NetworkSource):
         return replace(self, faster=(self.network, place_network(copy, self.plan.input.network_ndim, self.device)))
 
     def forward(self, window: np.ndarray) -> Outputs:
+        return self.forward_all([window])[0]
+
+    def forward_all(self, alike: Sequence[np.ndarray]) -> list[Outputs]:
         if self.network.training:
             self.network.eval()
         network = self.faster[1] if self.faster and self.faster[0] is self.network else self.network
         with torch.inference_mode(), full_precision(self.device):
-            batches, moments = self._run(network, place_images(torch.from_numpy(window), self.device), self._in_slabs)
-        arrays = [MapBatch(**{name: own.cpu().numpy() for name, own in batch.named().items()}) for batch in batches]
-        return arrays, [level.cpu().numpy() for level in moments]
+            inputs = place_images(torch.from_numpy(np.concatenate(alike)), self.device)
+            batches, moments = self._run(network, inputs, self._in_slabs)
+        arrays = [{name: own.cpu().numpy() for name, own in batch.named().items()} for batch in batches]
+        levels = [level.cpu().numpy() for level in moments]
+        return [
+            (
+                [MapBatch(**{name: own[at, None] for name, own in maps.items()}) for maps in arrays],
+                [level[at] for level in levels],
+            )
+            for at in range(len(alike))
+        ]
 
     def outputs(self, inputs: Tensor) -> tuple[list[MapBatch[Tensor]], list[Tensor]]:
         """`forward` in one piece, to be exported."""
-        return self._run(self.network, inputs, self.method.maps)
+        batches, moments = self._run(self.network, inputs, self.method.maps)
+        return batches, [level[0] for level in moments]
 
     def _in_slabs(self, output: Tensor) -> list[MapBatch[Tensor]]:
         """Maps take many small steps, which a CPU runs far sooner on what fits in its cache."""
-        _, channels, *shape = output.shape
+        count, channels, *shape = output.shape
         whole: list[dict[str, Tensor]] = [{} for _ in self.tasks]
-        for slab in slabs(shape, channels) if self.device.type == "cpu" else [slice(None)]:
+        for slab in slabs(shape, count * channels) if self.device.type == "cpu" else [slice(None)]:
             for maps, batch in zip(whole, self.method.maps(output[:, :, slab], self.fusion), strict=True):
                 for name, values in batch.named().items():
                     if name not in maps:
@@ -84,8 +96,8 @@ class TorchSource(NetworkSource):
         if self.ood_branch:
             shift = self.ood_branch(features, shape)
             batches = [replace(batch, epistemic=shifted(batch.epistemic, shift)) for batch in batches]
-        levels = (level[0, :MOST_CHANNELS].flatten(1).float() for level in features)
-        return batches, [torch.stack([values.mean(1), values.square().mean(1)]) for values in levels]
+        levels = (level[:, :MOST_CHANNELS].flatten(2).float() for level in features)
+        return batches, [torch.stack([values.mean(2), values.square().mean(2)], 1) for values in levels]
 
 
 def _members(network: nn.Module) -> list[nn.Module]:

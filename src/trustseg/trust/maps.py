@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from trustseg.arrays import with_background
+from trustseg.arrays import slabs, with_background
 from trustseg.geometry import Geometry
 from trustseg.votes import winner
 
@@ -47,7 +47,10 @@ class Maps:
         return self.aleatoric is None
 
     def head_outline(self, head: int) -> np.ndarray:
-        return winner(with_background(self.heads[head]))
+        outline = np.empty_like(self.heads[head, 0], np.uint8)
+        for slab in slabs(outline.shape):
+            outline[slab] = winner(with_background(self.heads[head, :, slab].astype(np.float32)))
+        return outline
 
     def moved(self, grid: Geometry, move: Callable[[np.ndarray], np.ndarray]) -> "Maps":
         """On another grid. `move` takes and gives (C, *spatial)."""

@@ -1,7 +1,6 @@
 """What the formats share: plain arrays in, and streams of compressed voxels out."""
 
 import math
-import zlib
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -52,7 +51,9 @@ def check_axes(name: Path | str, count: int) -> None:
 
 def write_deflated(file: BinaryIO, array: np.ndarray, *, gzip: bool, prefix: bytes = b"") -> None:
     """Compress `prefix`, then the array in C order, little-endian. Only a slab is ever copied."""
-    compressor = zlib.compressobj(1, wbits=31 if gzip else 15)
+    from isal import isal_zlib  # on the noisy last bits of a map, zlib itself takes ten times as long
+
+    compressor = isal_zlib.compressobj(1, wbits=31 if gzip else 15)
     file.write(compressor.compress(prefix))
     pending = [array]
     while pending:
