@@ -80,9 +80,10 @@ def test_one_outline_round_two_lesions_finds_one():
 @pytest.mark.parametrize(
     ("draw", "asked", "classes"),
     [
-        (lambda n: [((8 * k, 8 * k + 4), (4, 8)) for k in range(n % 3)], None, [1]),  # nodules
-        (lambda n: [((8 * k, 8 * k + 1), (0, 60)) for k in range(1 + n % 3)], None, []),  # vessels
-        (lambda n: [((30, 64), (0, 64))] * (n % 2), None, []),  # a road
+        (lambda n: [((8 * k + 2, 8 * k + 6), (4, 8)) for k in range(n % 3)], None, [1]),  # nodules
+        (lambda n: [((8 * k + 2, 8 * k + 3), (2, 60)) for k in range(1 + n % 3)], None, []),  # vessels
+        (lambda n: [((30, 60), (4, 60))] * (n % 2), None, []),  # a road
+        (lambda n: [((30, 38), (0, 10))] * (n % 2), None, []),  # an instrument that reaches in
         (lambda n: [((4, 8), (4, 8)), ((4, 8), (20, 24))], None, []),  # two kidneys
         (lambda n: [((4, 8), (4, 8))], True, [1]),
         (lambda n: [((4, 8), (4, 8))] * (n % 2), False, []),
