@@ -72,7 +72,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path)
     work = parser.parse_args().work
-    for name, count, shape, minutes in (("2d", 50, (64, 64), 0.5), ("3d", 8, (96, 96, 96), 1.5)):
+    for name, count, shape, minutes in (("2d", 50, (64, 64), 0.5), ("3d", 16, (96, 96, 96), 1.5)):
         if not (work / f"model-{name}" / "model.json").exists():
             command(
                 "train", write_study(work / name, count, shape), "--out", work / f"model-{name}", "--minutes", minutes

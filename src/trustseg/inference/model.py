@@ -107,7 +107,7 @@ class Model(Generic[S]):
             if len(spacing) != len(read.geometry.shape) or not all(0 < step < np.inf for step in spacing):
                 raise InputError(f"The spacing can't be {spacing}.", "Give one length above 0 for each spatial axis.")
             read = replace(read, geometry=replace(read.geometry, spacing=tuple(map(float, spacing))))
-        return self.assess(read, maps_of(self.source_for(request), read), request)
+        return self.assess(read, maps_of(self.source_for(request), read), request, spent=True)
 
     def source_for(self, request: Request) -> MapSource:
         if not (request.fusion or request.flips):
@@ -132,9 +132,13 @@ class Model(Generic[S]):
             self._terms[request] = replace(terms, promises=(*terms.promises, BARE)) if self.bare else terms
         return self._terms[request]
 
-    def assess(self, image: Image, raw: CaseMaps, request: Request) -> Prediction:
-        """From the source's maps of an image to the calibrated ones, their scores and a decision."""
-        maps, structures = self.trust.calibrated(raw, self._own_fusion(request)).structures, self.source.structures
+    def assess(self, image: Image, raw: CaseMaps, request: Request, spent: bool = False) -> Prediction:
+        """From the source's maps of an image to the calibrated ones, their scores and a decision.
+
+        With `spent`, a network's `raw` maps are overwritten, which nearly halves the memory that a large scan needs.
+        """
+        calibrated = self.trust.calibrated(raw, self._own_fusion(request), spent and self.plan is not None)
+        maps, structures = calibrated.structures, self.source.structures
         checks, score = (
             {name: self_check(own) for name, own in maps.items()},
             novelty(self.trust.references, raw.summaries),

@@ -85,8 +85,8 @@ class StructureTrust:
     def estimators(self) -> dict[str, Estimator]:
         return {"soft": self.estimator} | self.other_estimators
 
-    def calibrated(self, maps: Maps, fused: bool) -> Maps:
-        return cleaned(self.calibration.calibrated(maps, fused), self.clean_ups)
+    def calibrated(self, maps: Maps, fused: bool, spent: bool) -> Maps:
+        return cleaned(self.calibration.calibrated(maps, fused, spent), self.clean_ups)
 
     def estimate(self, check: SelfCheck, measure: str, outer_level: float | None) -> Estimate:
         others = {key: own.estimate(check.signs[key]) for key, own in self.estimators.items()}
@@ -125,8 +125,8 @@ class Trust:
     def all_results(self) -> dict[str, Results]:
         return {"soft": self.results} | self.other_results
 
-    def calibrated(self, case: CaseMaps, fused: bool = True) -> CaseMaps:
-        maps = {name: self.structures[name].calibrated(own, fused) for name, own in case.structures.items()}
+    def calibrated(self, case: CaseMaps, fused: bool = True, spent: bool = False) -> CaseMaps:
+        maps = {name: self.structures[name].calibrated(own, fused, spent) for name, own in case.structures.items()}
         return replace(case, structures=maps)
 
     def assess(

@@ -148,7 +148,7 @@ class CaseWork:
                 maps = maps_of(self._model.source_for(request), image)
                 image = replace(image, notes=image.notes + maps.notes)
                 likeness = embedding(self._model.trust.references, maps.summaries)
-                return key, content, self._model.assess(image, maps, request), likeness
+                return key, content, self._model.assess(image, maps, request, spent=True), likeness
         except InputError as error:
             return Failure(name, source, error.cause, error.fix)
 
