@@ -177,3 +177,10 @@ def test_a_column_of_classes_names_them_even_where_no_mask_holds_one(tmp_path):
     assert plain.classes == ("background", "foreground")
     with pytest.raises(InputError, match=r"Row 3 of .* another value"):
         look(manifest(tmp_path, "image,mask,classes", 'a.png,m.png,"{""a"": 1}"', 'a.png,m.png,"{""a"": 2}"'))
+
+
+def test_a_rater_whose_folder_lies_beside_the_manifest_keeps_their_name(tmp_path):
+    files(tmp_path, ["images/1.png"], ["ann/1.png", "bo/1.png"])
+    (tmp_path / "study.csv").write_text("image,rater,mask\nimages/1.png,ann,ann/1.png\nimages/1.png,bo,bo/1.png\n")
+    listing = read_manifest(tmp_path / "study.csv")
+    assert [row.rater for row in listing.rows] == ["ann", "bo"] and not listing.problems

@@ -177,6 +177,8 @@ def _known_columns(path: Path, header: list[str], records: list[Record], with_fi
 def _columns(path: Path, header: list[str], records: list[Record], files: "Files", problems: list[Problem]) -> _Columns:
     headings = [_heading(text) for text in header]
     with_files = [column for column in range(len(header)) if _holds_files(records, column, files)]
+    if any(headings[column] in _HEADINGS["mask"] for column in with_files):
+        with_files = [column for column in with_files if not _names_raters(headings[column], records, column)]
     known = _known_columns(path, header, records, with_files)
     for name in ("case", "group", "split"):
         if name in known and headings[known[name]] != name:
@@ -224,6 +226,12 @@ def _holds_files(records: list[Record], column: int, files: "Files") -> bool:
     sample = [cell for _, cell in zip(range(20), filled, strict=False)]
     named = sum(bool(_FILE.search(cell)) or (not cell.isdigit() and files.exists(cell)) for cell in sample)
     return bool(sample) and named >= len(sample) / 2
+
+
+def _names_raters(heading: str, records: list[Record], column: int) -> bool:
+    """A folder beside the manifest often has a rater's name, which doesn't make that name a path."""
+    cells = {cells[column] for _, cells in records}
+    return heading in _HEADINGS["rater"] and not any(_FILE.search(cell) or re.search(r"[/\\]", cell) for cell in cells)
 
 
 def _rows(cells: list[str], columns: _Columns, files: "Files", origin: str, problems: list[Problem]) -> list[Row]:
