@@ -151,6 +151,7 @@ def test_fuse_writes_the_majority(run, tmp_path):
 
 def test_the_demo_runs_the_whole_job(run, tmp_path, monkeypatch):
     monkeypatch.setattr("trustseg.cli.demo._SETTINGS", yaml.safe_dump(TINY | {"training": {"epochs": 1}}))
+    monkeypatch.setattr("trustseg.workflows.simulate._SPLITS", {"train": 60, "val": 30, "test": 6})
     result = run("demo", "--out", tmp_path)
     assert result.exit_code == 0 and "simulated raters" in result.output
     assert {row["case"] for row in read_rows(tmp_path / "review/review.csv")[:2]} == {"new-noisy", "new-inverted"}

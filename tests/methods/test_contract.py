@@ -17,6 +17,7 @@ from trustseg.runtime.device import autocast, place_images, place_network
 CPU = torch.device("cpu")
 ROUNDING = 1e-5
 
+pytestmark = pytest.mark.usefixtures("few_repeats")
 every_method = pytest.mark.parametrize("name", NAMES)
 
 

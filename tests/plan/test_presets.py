@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from studies import blob, write_study
 from torchvision.models import segmentation
+from torchvision.models.resnet import Bottleneck, ResNet
 
 import trustseg
 from trustseg.geometry import Geometry
@@ -60,8 +61,13 @@ def test_deeplab_asks_for_the_coco_weights(monkeypatch):
         DeepLab(4, pretrained=True)
 
 
-def test_the_papers_recipe_takes_a_few_steps_from_random_weights(tmp_path):
+def test_the_papers_recipe_takes_a_few_steps_from_random_weights(tmp_path, monkeypatch):
     """Five cases in batches of four would leave a batch of one, on which DeepLab fails."""
+
+    def shallow(replace_stride_with_dilation, **_):
+        return ResNet(Bottleneck, [1, 1, 1, 1], replace_stride_with_dilation=replace_stride_with_dilation)
+
+    monkeypatch.setattr("torchvision.models.segmentation.deeplabv3.resnet101", shallow)
     small = {
         "input": {"size": [24, 24]},
         "network": {"pretrained": False},

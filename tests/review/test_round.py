@@ -1,4 +1,4 @@
-"""The whole round in a browser: correct, kill the server, start it again, add scans."""
+"""The whole round in a browser: correct, kill the server, start it again, add scans, train on."""
 
 import subprocess
 import sys
@@ -89,7 +89,7 @@ class Setting:
 def pictures(folder):
     ends = [((3, 2), (15, 8), 1), ((10, 18), (22, 12), 0), ((4, 27), (9, 22), 1), ((28, 3), (28, 28), 1)]
     scans = [STORED / "study-1" / "images" / f"{name}.png" for name in ("c08", "c09", "c10")]
-    study = STORED / "study-1" / "study.csv"
+    study = write_study(folder / "study", splits=(3, 2, 0), shapes=((32, 36),))  # the model has seen none of these
     return Setting(STORED / "format-1" / "model", study, scans, [Stroke(PICTURE, *each) for each in ends])
 
 
@@ -198,3 +198,11 @@ def test_the_whole_round(make, context, serve, run, tmp_path):
     assert models_own.read_bytes() == untouched
     decided = {row["case"]: (row["reviewer"], row["reviewer_decision"]) for row in read_rows(out / "decisions.csv")}
     assert decided == {case: ("ann", "needs correction"), accepted: ("ann", "accepted")}
+
+    words = "train", setting.study, corrections.parent, "--from", setting.model, "--epochs", 2
+    result = run(*words, "--out", tmp_path / "new")
+    assert result.exit_code == 0 and "On the same" in result.output, result.output
+    old, new = trustseg.load(setting.model), trustseg.load(tmp_path / "new")
+    assert set(new.source.tasks[0].raters) == {*old.source.tasks[0].raters, "ann"}
+    assert new.provenance["cases"]["train"] == 3 + len(masks)
+    assert not masks.keys() & {row["case"] for row in read_rows(tmp_path / "new" / "old-against-new.csv")}

@@ -79,7 +79,7 @@ def with_two_spellings(inside, number):
 def test_a_run_goes_on_reading_its_study_as_it_began(tmp_path, monkeypatch, caplog, draw, then, now, older):
     study, out = write_study(tmp_path, draw, splits=(9, 3, 0)), tmp_path / "model"
     with monkeypatch.context() as patch:
-        patch.setattr("trustseg.workflows.train.inspect", partial(inspect, literal=older))
+        patch.setattr("trustseg.workflows.training_data.inspect", partial(inspect, literal=older))
         interrupt(study, out, tiny(training={"epochs": 2}), after=0.1)
     (task,) = trustseg.train(study, out=out, resume=True).source.tasks
     assert (task.classes, len(task.raters)) == (then if older else now)

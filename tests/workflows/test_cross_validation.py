@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import signal
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,6 +16,7 @@ from studies import read_rows, tiny, write_study
 import trustseg
 from trustseg.inference.trust_fitting import TrustFitter
 from trustseg.training import loop
+from trustseg.training.checkpoint import read_checkpoint
 from trustseg.workflows.train import train_with
 
 CONFIG = tiny(training={"epochs": 15, "folds": 2, "ship": "folds"}, network={"widths": [6, 8]})
@@ -97,15 +99,19 @@ def test_a_stopped_run_resumes_to_the_same_weights(trained, small, tmp_path):
 
 
 @pytest.mark.parametrize("trained", ["folds"], indirect=True)
-def test_two_processes_make_the_same_model_and_its_next_steps_run(trained, small, tmp_path, run, monkeypatch):
+def test_two_processes_go_on_after_a_kill_and_the_next_steps_run(trained, small, tmp_path, run, monkeypatch):
     words = ["train", small, "--out", tmp_path / "model", "--config", small.parent / "plan.yaml"]
-    first, second = launch(tmp_path, 2, "launched_jobs:command", words)
-    assert (first.code, second.code) == (0, 0), first.output + second.output
+    kill = 1, "trustseg.training.loop.training_batch", 8, [signal.SIGKILL]
+    left, killed = launch(tmp_path, 2, "launched_jobs:command", words, kill)
+    assert (left.code, killed.code) == (2, -9) and "--resume" in left.output, left.output
+    assert 0 < read_checkpoint(tmp_path / "model/folds/2").notes["tally"]["progress"] < 1
+    (ended,) = launch(tmp_path, 1, "launched_jobs:under_torchrun", 2, [*words, "--resume"])
+    assert ended.code == 0 and ended.output.count("The model is in") == 1, ended.output
     weights = (load_file(folder / "weights.safetensors") for folder in (trained.out, tmp_path / "model"))
     networks = [{name: own[name] for name in own if name.startswith("network.")} for own in weights]
     torch.testing.assert_close(*networks, atol=0.02, rtol=0.02)  # the number of threads may differ
     monkeypatch.chdir(tmp_path)
-    steps = [shlex.split(line)[1:] for line in first.output.splitlines() if line.startswith("  trustseg ")]
+    steps = [shlex.split(line)[1:] for line in ended.output.splitlines() if line.startswith("  trustseg ")]
     assert [(step[0], run(*step).exit_code) for step in steps] == [("evaluate", 0), ("predict", 0)]
     assert json.loads((tmp_path / "evaluation/metrics.json").read_text())["seen_cases"] == 0
 
