@@ -35,6 +35,7 @@ from trustseg.report.evaluation.page import write_evaluation
 from trustseg.report.evaluation.promises import check_promise
 from trustseg.report.training.page import write_training
 from trustseg.report.tuning.page import write_tuning
+from trustseg.report.views import SizeView
 from trustseg.study.problems import Problem
 
 PRINTED_WIDTH = 703  # A4 less its margins, in CSS pixels
@@ -95,6 +96,13 @@ def test_the_worklist_sorts_filters_and_searches(page, tmp_path):
     assert listed(page) == ["c9"]
     press(page, "Enter")
     expect(page.locator("#facts")).to_contain_text("0.30 likely 0.20–0.35Size of lesion50 px raters 40–60")
+
+
+def test_a_large_volume_is_in_millilitres_and_an_unknown_range_is_no_range(page, tmp_path):
+    sizes = SizeView("liver", 1.5e6, 1.4e6, 1.6e6, "mm³"), SizeView("cyst", 250, 200, 300, "mm³")
+    visit(page, review(tmp_path, [replace(row("scan"), expected_dice_range=(0, 1), sizes=sizes)]))
+    facts = ["0.50 range not known", "1,500 mL raters 1,400–1,600", "0.25 mL raters 0.2–0.3"]
+    assert page.locator("#facts dd").all_text_contents() == facts
 
 
 def test_an_unfamiliar_image_has_no_expected_dice_anywhere(page, tmp_path):

@@ -12,6 +12,7 @@ from browsing import (
     browser_context,
     drag,
     is_tinted,
+    listed,
     on_screen,
     press,
     saved,
@@ -24,7 +25,7 @@ from playwright.sync_api import expect
 from report_samples import box
 from review_samples import EYE, Page
 from starlette.testclient import TestClient
-from studies import save
+from studies import read_rows, save
 
 from trustseg.review.app import make_app
 from trustseg.workflows.review import open_review, serve_review
@@ -202,3 +203,13 @@ def test_a_folder_of_the_first_release_takes_its_exported_decisions(page, tmp_pa
         page.mouse.click(*on_screen(page, 0.1, 0.1))
         expect(page.locator("#pills")).to_contain_text("Corrected")
     assert "c08,ann,needs correction" in (tmp_path / "predict-1" / "decisions.csv").read_text(encoding="utf-8")
+
+
+def test_the_list_can_be_ordered_by_what_to_outline_next(page, predicted):
+    table = predicted.out / "outline-next.csv"
+    assert {row["case"] for row in read_rows(table)} == {"a", "b", "007"}
+    first, second, last = (row["case"] for row in read_rows(predicted.out / "review.csv"))
+    table.write_text(f"rank;case\n1;{last}\n2;gone\n3\n")
+    with opened(page, predicted.out):
+        page.select_option("#sort", label="Best to outline first")
+        assert listed(page) == [last, first, second] and page.text_content("#name") == last

@@ -44,9 +44,14 @@ def suggest_using(
     )
 
 
+def suggest_reviewing(folder: Path) -> None:
+    say(f"To correct outlines too, run: {_command('review', folder).strip()}")
+
+
 def suggest_checking(corrections: Path) -> None:
     say(
-        "The corrected and accepted masks are a study, on which a model can train. Next:",
+        "The corrected and accepted masks are a study. To teach a model with it, give it to train with --from MODEL.",
+        "Next:",
         _command("check", corrections),
     )
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from trustseg.cli.next_steps import suggest_reviewing
 from trustseg.cli.terminal import complain, labelled, say
 from trustseg.study.problems import count, some
 
@@ -113,6 +114,8 @@ def show_predictions(result: "PredictResult") -> None:
     say(f"{count(len(rows), 'case')}: {review:,} to review, {len(rows) - review:,} accepted.")
     say(*(f"  {rank}. {row.case}: {row.reason}" for rank, row in enumerate(rows[: min(review, _LISTED)], start=1)))
     say(*result.promises, f"Open {result.report}. The list is beside it, in {result.table.name}.")
+    if rows:
+        suggest_reviewing(result.report.parent)
     for failure in failures[: 4 * _LISTED]:
         complain("error", f"{failure.cause}\n{failure.fix}")
     if failures:

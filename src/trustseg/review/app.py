@@ -25,6 +25,7 @@ from trustseg.review.guard import Guard
 from trustseg.review.planes import Wanted, plane_of
 from trustseg.review.scan import SAMPLES
 from trustseg.review.state import case_state, review_state
+from trustseg.review.suggestions import suggested_cases
 from trustseg.review.tools import EDIT, Undo
 
 _PICTURE = re.compile(r"[0-9a-f]{16}(-\w+)+\.js")
@@ -65,7 +66,8 @@ class _Api:
     def page(self, _: dict[str, Any]) -> Response:
         listed = self._folder.worklist()
         rows, pages = [case.row for case in listed.cases.values()], ReviewPages(self._folder.places.folder)
-        page = pages.served(rows, listed.promises, listed.failures, listed.model, listed.cautions, listed.measure)
+        texts = listed.promises, listed.failures, listed.model, listed.cautions, listed.measure
+        page = pages.served(rows, *texts, suggested=suggested_cases(self._folder.places))
         return HTMLResponse(page.encode(errors="replace"))
 
     def pictures(self, asked: dict[str, Any]) -> Response:

@@ -74,10 +74,14 @@ class ReviewPages:
         model: str,
         cautions: Sequence[str] = (),
         measure: str = "soft Dice",
+        suggested: Sequence[str] = (),
     ) -> str:
-        """The page that `trustseg review` serves, which keeps its decisions on the server. No file is changed."""
+        """The page that `trustseg review` serves, which keeps its decisions on the server. No file is changed.
+
+        `suggested` are the cases to outline next, the most useful first.
+        """
         pictured = {match[1] for path in self._pictures.glob("*.js") if (match := _PICTURE_FILE.fullmatch(path.name))}
-        content = _content(rows, pictured, {"served": True}, measure)
+        content = _content(rows, pictured, {"served": True, "suggested": list(suggested)}, measure)
         texts = {"promises": promises, "failures": failures, "model": model, "cautions": cautions}
         return render_page("review.html", **content, **texts)
 

@@ -20,7 +20,8 @@ const THREE_FIGURES = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 
 const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const amount = (value) => (value === null ? "–" : (Math.abs(value) < 100 ? THREE_FIGURES : WHOLE).format(value));
 const between = (low, high, format) => (low === null || high === null || low === high ? "" : `${format(low)}–${format(high)}`);
-const likelyDice = (item) => (item.dice === null ? "" : between(...item.range, twoPlaces));
+const hasInterval = ({ range: [low, high] }) => !(low === 0 && high === 1);
+const likelyDice = (item) => (item.dice === null || !hasInterval(item) ? "" : between(...item.range, twoPlaces));
 const adviceFor = (item) => (item.advice === "review" ? "Review advised" : "No review advised");
 const sizesFound = (item) => item.sizes.filter(([, value, , high]) => value || high || item.sizes.length <= 2);
 const cycle = (colours, index) => colours[index % colours.length];

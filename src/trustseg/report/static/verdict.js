@@ -1,6 +1,7 @@
 // The open case's facts, and the buttons and note by which the reviewer decides on it.
 
 const SECOND_PRESS = 600; // milliseconds before pressing a decision's button again clears it
+const LARGE_VOLUME = 10_000; // mm³ from which a case's sizes are given in millilitres
 
 class Verdict {
   constructor(decisions, worklist, viewer) {
@@ -60,14 +61,17 @@ class Verdict {
     const fact = (term, value, range) => {
       return element("div", "", element("dt", "", term), element("dd", "", value, " ", element("small", "", range)));
     };
-    const sized = ([label, value, low, high, unit]) => {
-      const range = between(low, high, amount);
-      return fact(`Size of ${label}`, `${amount(value)} ${unit}`, range && `raters ${range}`);
-    };
     if (!item) return byId("facts").replaceChildren();
+    const isLarge = item.sizes.some(([, value, , , unit]) => unit === "mm³" && value >= LARGE_VOLUME);
+    const figure = (size) => amount(isLarge && size !== null ? size / 1000 : size);
+    const sized = ([label, value, low, high, unit]) => {
+      const range = between(low, high, figure);
+      return fact(`Size of ${label}`, `${figure(value)} ${isLarge ? "mL" : unit}`, range && `raters ${range}`);
+    };
     const likely = likelyDice(item);
+    const range = likely ? `likely ${likely}` : item.dice === null || hasInterval(item) ? "" : "range not known";
     byId("facts").replaceChildren(
-      fact(`Expected ${REPORT.measure}`, expectedDice(item), likely && `likely ${likely}`),
+      fact(`Expected ${REPORT.measure}`, expectedDice(item), range),
       ...sizesFound(item).map(sized),
     );
   }
@@ -87,6 +91,7 @@ class Verdict {
     const pills = [];
     if (decision) pills.push(element("span", `pill ${DECISIONS[decision].tone}`, DECISIONS[decision].label));
     else if (item) pills.push(element("span", item.advice === "review" ? "pill warn" : "pill", adviceFor(item)));
+    byId("facts").classList.toggle("superseded", corrected.length > 0);
     if (corrected.length) pills.push(element("span", "pill info", "Corrected"));
     if (item?.unfamiliar) pills.push(element("span", "pill bad", "Unfamiliar image"));
     byId("pills").replaceChildren(...pills);

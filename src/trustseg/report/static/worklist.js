@@ -15,8 +15,10 @@ const FILTERS = {
 
 const totalSize = (item) => item.sizes.reduce((sum, [, value]) => sum + value, 0);
 const NAMES = new Intl.Collator("en", { numeric: true });
+const suggestion = (item) => REPORT.suggested.indexOf(item.name) + 1 || Number.MAX_VALUE;
 const ORDERS = {
   rank: (a, b) => a.rank - b.rank,
+  suggested: (a, b) => suggestion(a) - suggestion(b),
   lowDice: (a, b) => (a.dice ?? -1) - (b.dice ?? -1),
   highDice: (a, b) => (b.dice ?? -1) - (a.dice ?? -1),
   // A novelty that is no number comes first: nothing says that the image is familiar.
@@ -163,8 +165,10 @@ class Worklist {
   }
 }
 
-function interval({ dice, range: [low, high] }) {
+function interval(item) {
+  const { dice } = item;
   if (dice === null) return element("span", "");
+  const [low, high] = hasInterval(item) ? item.range : [dice, dice];
   const [range, estimate] = [element("i", ""), element("b", "")];
   range.style.cssText = `left: ${100 * (low ?? dice)}%; right: ${100 * (1 - (high ?? dice))}%`;
   estimate.style.left = `${100 * dice}%`;

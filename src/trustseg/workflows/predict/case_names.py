@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping
 
 from trustseg.image import ImageRef
-from trustseg.io.names import CORRECTIONS, DECISIONS, folded, safe_name, stem, unique_names
+from trustseg.io.names import CORRECTIONS, DECISIONS, OUTLINE_NEXT, folded, safe_name, stem, unique_names
 from trustseg.workflows.predict.records import CaseRecord, located
 
 
@@ -57,8 +57,8 @@ def stable_names(
 
 
 def _clear_of_review(cases: list[tuple[str, ImageRef]], earlier: Collection[str]) -> list[tuple[str, ImageRef]]:
-    """What `review` writes beside the cases is no name for a new one."""
-    reserved = {CORRECTIONS, DECISIONS} - set(map(folded, earlier))
+    """What a review keeps beside the cases is no name for a new one."""
+    reserved = {CORRECTIONS, DECISIONS, OUTLINE_NEXT} - set(map(folded, earlier))
     names = unique_names(f"_{name}" if folded(name) in reserved else name for name, _ in cases)
     return [(name, image) for name, (_, image) in zip(names, cases, strict=True)]
 

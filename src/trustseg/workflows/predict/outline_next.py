@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
+from trustseg.io.names import OUTLINE_NEXT
 from trustseg.io.tables import write_csv
 from trustseg.trust.selection import choose_next
 from trustseg.workflows.predict.records import CaseRecord
 
-OUTLINE_NEXT = "outline-next.csv"
 _MOST = 20
 
 
