@@ -70,7 +70,7 @@ def test_outputs_are_scored_and_ranked_and_their_mask_never_changes(run, tmp_pat
     )
     assert {
         (row["expected_dice_low"], row["expected_dice_high"]) for row in read_rows(tmp_path / "out/review.csv")
-    } == {("0.0", "1.0")}
+    } == {("0", "1")}
 
 
 @pytest.fixture(scope="module")
@@ -108,7 +108,7 @@ def test_changed_outputs_are_predicted_again_and_missing_ones_fail_alone(run, ch
     images = [checked / f"images/c{number}.png" for number in (16, 17, 18)]
     words = "predict", checked / "checker", *images, "--predictions", outputs, "--out", tmp_path / "out"
     succeed(run, *words)
-    shrunk = np.load(outputs / "c16.npy")[1] * ndimage.binary_erosion(pixels(images[0]) > 125, iterations=4)
+    shrunk = np.load(outputs / "c16.npy")[1] * ndimage.binary_erosion(pixels(images[0]) > 125, iterations=5)
     np.save(outputs / "c16.npy", np.stack([1 - shrunk, shrunk]))
     (outputs / "c17.npy").unlink()
     result, rows = run(*words), read_rows(tmp_path / "out/review.csv")

@@ -1,8 +1,11 @@
+import json
 import os
+import re
 import shutil
 import signal
 import threading
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -33,16 +36,21 @@ def predicted(monkeypatch):
     """The names of the files that reach the network."""
     names, function = [], Model.assess
 
-    def noted(self, image, raw, request):
+    def noted(self, image, raw, request, **options):
         names.append(image.source.paths[0].stem)
-        return function(self, image, raw, request)
+        return function(self, image, raw, request, **options)
 
     monkeypatch.setattr(Model, "assess", noted)
     return names
 
 
 def contents(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    """Less the random name by which a browser tells folders apart, and the digests of the two files that hold it."""
+    own = json.loads((folder / ".trustseg-page.json").read_text())["folder"].encode()
+    paths = filter(Path.is_file, folder.rglob("*"))
+    files = {str(path.relative_to(folder)): path.read_bytes().replace(own, b"") for path in paths}
+    listed = re.sub(rb'("(report.html|.trustseg-page.json)", "predict"), "\w+"', rb"\1", files[".trustseg-files"])
+    return files | {".trustseg-files": listed}
 
 
 @pytest.mark.parametrize(("kind", "code", "left"), [(signal.SIGKILL, -9, "2345"), (signal.SIGINT, 130, "345")])
@@ -131,7 +139,7 @@ def test_a_case_is_written_while_the_next_is_predicted_and_no_more_are_held(mode
     predict_case, save_case = Model.assess, Prediction.write
     turns[-1].set()
 
-    def noted(self, image, raw, request):
+    def noted(self, image, raw, request, **options):
         prediction = predict_case(self, image, raw, request)
         turns[len(predictions)].set()
         predictions.append(weakref.ref(prediction))
