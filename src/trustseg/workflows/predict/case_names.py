@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping
 
 from trustseg.image import ImageRef
+from trustseg.inference.lesion_list import LESIONS
 from trustseg.io.names import CORRECTIONS, DECISIONS, OUTLINE_NEXT, folded, safe_name, stem, unique_names
 from trustseg.workflows.predict.records import CaseRecord, located
 
@@ -58,7 +59,7 @@ def stable_names(
 
 def _clear_of_review(cases: list[tuple[str, ImageRef]], earlier: Collection[str]) -> list[tuple[str, ImageRef]]:
     """What a review keeps beside the cases is no name for a new one."""
-    reserved = {CORRECTIONS, DECISIONS, OUTLINE_NEXT} - set(map(folded, earlier))
+    reserved = {CORRECTIONS, DECISIONS, LESIONS, OUTLINE_NEXT} - set(map(folded, earlier))
     names = unique_names(f"_{name}" if folded(name) in reserved else name for name, _ in cases)
     return [(name, image) for name, (_, image) in zip(names, cases, strict=True)]
 
