@@ -77,6 +77,15 @@ def test_a_shifted_batch_is_not_accepted_and_points_to_calibrate(run, model_fold
             assert ("promises lapse" in text) == shifted
 
 
+def test_cases_of_an_earlier_run_do_not_hide_that_the_new_ones_have_shifted(run, model_folder, study, site, tmp_path):
+    usual = [study.parent / f"images/c{number}.png" for number in range(58, 74)]
+    strange = [site.parent / f"images/c{number}.png" for number in range(12, 20)]
+    for images, shifted in ((usual, False), (usual + strange, True)):
+        result = run("predict", model_folder, *images, "--out", tmp_path, "--min-dice", 0.6)
+        assert ("of these 8 images are unfamiliar" in " ".join(result.output.split())) == shifted
+        assert "accept" in {row["decision"] for row in read_rows(tmp_path / "review.csv")}
+
+
 def test_no_case_that_made_the_model_is_used(run, model_folder, study, tmp_path):
     refused = run("calibrate", model_folder, study, "--out", tmp_path / "refused")
     assert refused.exit_code == 2 and "0 groups" in refused.output and "--split test" in refused.output

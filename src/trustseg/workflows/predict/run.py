@@ -118,7 +118,7 @@ def predict(
         entries = [one for one in results if isinstance(one, Done)]
         _log_notes(entries)
         others = [record for name, record in earlier.items() if name not in order]
-        batch, cautions = _unless_shifted(model, [entry.record for entry in entries], out)
+        batch, cautions = _unless_shifted(model, entries, out)
         records = _ranked(batch, others, setting, out)
         _write_list(out, records)
         write_lesions(owner, records)
@@ -139,12 +139,19 @@ def _found(model: Model, inputs: Sequence[Path], split: str | None, fill_gaps: b
     return [(name, replace(image, form=model.form)) for name, image in found]
 
 
-def _unless_shifted(model: Model, batch: list[CaseRecord], out: Path) -> tuple[list[CaseRecord], list[str]]:
-    """The batch, and cautions. If it is unlike the calibration cases as a whole, none of it stays accepted."""
-    if not (how := batch_shift(model.trust, [record.row.novelty for record in batch], model.settings.false_alarms)):
+def _unless_shifted(model: Model, entries: list[Done], out: Path) -> tuple[list[CaseRecord], list[str]]:
+    """The records, and cautions. Of a batch that is unlike the calibration cases as a whole, none stays accepted.
+
+    The new cases are a batch too, or those of earlier runs would hide them.
+    """
+    batch = [entry.record for entry in entries]
+    for judged in (range(len(batch)), [index for index, entry in enumerate(entries) if not entry.earlier]):
+        if how := batch_shift(model.trust, [batch[index].row.novelty for index in judged], model.settings.false_alarms):
+            break
+    else:
         return batch, []
-    for index, record in enumerate(batch):
-        if record.row.decision == "accept":
+    for index in judged:
+        if (record := batch[index]).row.decision == "accept":
             row = replace(record.row, decision="review", reason=_SHIFTED)
             batch[index] = save_case_record(out, replace(record, row=row))
     return batch, [
