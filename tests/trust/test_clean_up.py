@@ -50,3 +50,18 @@ def test_lesions_of_a_size_that_raters_draw_stay_even_where_dice_would_drop_them
 
 def test_no_rule_without_a_gain_or_from_few_groups():
     assert chosen([((ORGAN,), (ORGAN,))] * 9) == chosen([((ORGAN, SPECK), (ORGAN,))] * 4) == CleanUp()
+
+
+@pytest.mark.parametrize(
+    ("learned", "given", "kept"),
+    [
+        (None, (0.01, 0.01), (ORGAN, LESION)),
+        ((9.0, 9.0), (9.0, 9.0), (ORGAN, LESION)),
+        ((9.0, 9.0), (1.0, 1.0), (ORGAN,)),
+        ((9.0, 9.0), None, (ORGAN, LESION, SPECK)),
+    ],
+)
+def test_a_least_size_keeps_the_unit_that_it_was_learned_in(learned, given, kept):
+    found, true = maps_of(ORGAN, LESION, SPECK, spacing=learned), drawn(ORGAN, LESION)[None]
+    rule = choose_clean_up([measure_parts(found, true, group)[0] for group in "abcde"])
+    assert np.array_equal(cleaned(maps_of(ORGAN, LESION, SPECK, spacing=given), [rule]).mask, drawn(*kept))

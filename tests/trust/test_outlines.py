@@ -44,6 +44,13 @@ def test_what_is_unusual_is_named_once_nine_groups_show_what_is_usual(found, wor
     assert UsualShape.of([shape()] * 9, "abcdefghh").oddity(found) == ""
 
 
+def test_a_size_is_compared_in_the_unit_of_the_usual_one():
+    pixels, area = (UsualShape.of([shape()] * 9, "abcdefghi", {unit}) for unit in ("px", "mm²"))
+    assert pixels.oddity(pixels.in_own_unit(shape(3), "mm²", 300)) == "is unusually large: 3 times the usual size"
+    assert area.oddity(area.in_own_unit(shape(300, parts=4), "px", 300)) == "has 4 parts, where the usual number is 1"
+    assert area.in_own_unit(shape(3), "mm²", 300) == shape(3)
+
+
 def test_a_class_that_is_sometimes_absent_may_be_missing():
     assert UsualShape.of([shape()] * 9 + [None], "abcdefghij").oddity(None) == ""
 

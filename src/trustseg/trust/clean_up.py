@@ -1,5 +1,6 @@
 """Cleaning up a mask: keeping a class's largest part, or dropping its small ones, where held-out cases favour it."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -7,6 +8,7 @@ import numpy as np
 from scipy import ndimage
 
 from trustseg.arrays import IGNORE, Box, connected_parts
+from trustseg.geometry import Geometry
 from trustseg.metrics.undefined import group_means
 from trustseg.trust.maps import Maps
 from trustseg.votes import majority
@@ -22,7 +24,14 @@ class CleanUp:
     """Of one class."""
 
     largest: bool = False
-    least_size: float = 0.0  # in mm² or mm³; in pixels where an image has no spacing
+    least_size: float = 0.0
+    unit: str = ""  # of that size, as `Geometry.size_unit` names it; each image's own if there is none
+
+    def in_pixels(self, grid: Geometry) -> "CleanUp":
+        """A size in millimetres says nothing of an image without a spacing, so there no part is too small."""
+        if not (self.unit or grid.size_unit).startswith("mm"):
+            return self
+        return CleanUp(self.largest, self.least_size / (grid.voxel_size or math.inf))
 
     def kept(self, sizes: np.ndarray) -> np.ndarray:
         """The largest part always is, so that no rule can empty a mask."""
@@ -35,8 +44,8 @@ def cleaned(maps: Maps, rules: Sequence[CleanUp]) -> Maps:
     if maps.given is not None or all(rule == CleanUp() for rule in rules):
         return maps
     mask = maps.mask.copy()
-    for label, box, parts, sizes in _parts(maps.mask, len(rules), maps.grid.voxel_size or 1):
-        mask[box][~np.r_[True, rules[label - 1].kept(sizes)][parts]] = 0
+    for label, box, parts, sizes in _parts(maps.mask, len(rules), 1):
+        mask[box][~np.r_[True, rules[label - 1].in_pixels(maps.grid).kept(sizes)][parts]] = 0
     return replace(maps, given=mask)
 
 
@@ -53,6 +62,7 @@ class Parts:
     """The sizes of one class's parts in one held-out case."""
 
     group: str
+    unit: str
     sizes: np.ndarray
     rated: np.ndarray  # of each, what the raters didn't ignore
     right: np.ndarray  # of each, what their consensus marks
@@ -70,7 +80,7 @@ def measure_parts(maps: Maps, masks: np.ndarray, group: str) -> list[Parts]:
     classes, each = len(maps.probability) - 1, maps.grid.voxel_size or 1
     consensus, none = majority(masks, classes + 1), np.zeros(0)
     sizes = (each * np.count_nonzero(consensus == label) for label in range(1, classes + 1))
-    found = [Parts(group, none, none, none, float(size), []) for size in sizes]
+    found = [Parts(group, maps.grid.size_unit, none, none, none, float(size), []) for size in sizes]
     for label, box, parts, own in _parts(maps.mask, classes, each):
         agreed = consensus[box] != IGNORE, consensus[box] == label
         rated, right = (each * np.bincount(parts[where], minlength=own.size + 1)[1:] for where in agreed)
@@ -90,7 +100,9 @@ def choose_clean_up(cases: Sequence[Parts]) -> CleanUp:
         return CleanUp()
     drawn = [sizes for case in cases for sizes in case.drawn]
     smallest = float(np.quantile(np.concatenate(drawn), _EXCEPTIONS / 2, method="lower"))
-    rules = [CleanUp(), *(CleanUp(least_size=smallest / times) for times in (8, 4, 2))]
+    rules = [CleanUp()]
+    if len({case.unit for case in cases}) == 1:
+        rules += [CleanUp(False, smallest / times, cases[0].unit) for times in (8, 4, 2)]
     if np.mean([sizes.size > 1 for sizes in drawn]) <= _EXCEPTIONS:
         rules += [replace(rule, largest=True) for rule in rules]
     return max(rules, key=lambda rule: group_means((case.group, case.dice(rule)) for case in cases).mean())

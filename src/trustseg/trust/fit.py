@@ -149,6 +149,7 @@ def _structure(
         expected[key] = [left_out.get(index, value) for index, value in enumerate(own)]
     curves = [(c.truths[name].misses, c.group) for c in kept if name in c.truths and c.truths[name].misses is not None]
     classes, groups = range(len(first.sizes)), [case.group for case in everyone]
+    units = {case.checks[name].unit for case in everyone}
     fitted = StructureTrust(
         base.calibration,
         estimators.pop("soft"),
@@ -158,7 +159,7 @@ def _structure(
             fit_size_errors([(c.group, c.checks[name].sizes[k], c.truths[name].sizes[k]) for c in rated])
             for k in classes
         ),
-        tuple(UsualShape.of([case.checks[name].shapes[k] for case in everyone], groups) for k in classes),
+        tuple(UsualShape.of([case.checks[name].shapes[k] for case in everyone], groups, units) for k in classes),
         base.clean_ups,
         base.lesions and {k: LesionTrust.fit(_marks(choose, name, k), _marks(kept, name, k)) for k in base.lesions},
     )

@@ -100,8 +100,11 @@ class StructureTrust:
 
     def oddities(self, check: SelfCheck) -> dict[int, str]:
         """By class."""
-        pairs = enumerate(zip(self.shapes, check.shapes, strict=False), start=1)
-        return {label: oddity for label, (usual, shape) in pairs if (oddity := usual.oddity(shape))}
+        found = (
+            usual.oddity(usual.in_own_unit(shape, check.unit, size.mask))
+            for usual, shape, size in zip(self.shapes, check.shapes, check.sizes, strict=False)
+        )
+        return {label: oddity for label, oddity in enumerate(found, start=1) if oddity}
 
 
 @dataclass(frozen=True)

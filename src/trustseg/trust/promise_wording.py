@@ -153,7 +153,7 @@ def clean_up_lines(trust: Trust, structures: Sequence[Structure]) -> Iterator[st
         for label, rule in enumerate(trust.structures[structure.name].clean_ups, start=1):
             title = class_title(structure, label, len(structures) > 1)
             does = ["keeps its largest part"] * rule.largest
-            does += [f"loses parts of a size under {rule.least_size:.3g}"] * bool(rule.least_size)
+            does += [f"loses parts under {rule.least_size:.3g} {rule.unit}".strip()] * bool(rule.least_size)
             if does:
                 yield f"Clean-up: the mask{title and ' of ' + title} {' and '.join(does)}."
 

@@ -53,6 +53,7 @@ class SelfCheck:
     sizes: list[Size]  # like `shapes`, for each foreground class
     shapes: list[Shape | None]
     where: str  # the place where the mask is most likely wrong, in words
+    unit: str = ""  # of the sizes in `shapes`
 
     @property
     def unmarked(self) -> bool:
@@ -88,7 +89,7 @@ def self_check(maps: Maps) -> SelfCheck:
     sizes = [Size(int(np.count_nonzero(maps.mask == label)), low, high) for label, (low, high) in ranges]
     wrong = 1 - np.take_along_axis(few.probability, few.mask[None], 0)[0]
     where = locate(maps.grid, chosen, wrong, few.mask > 0)
-    return SelfCheck(signs, sizes, measure_shapes(maps.mask, classes, maps.grid), where)
+    return SelfCheck(signs, sizes, measure_shapes(maps.mask, classes, maps.grid), where, maps.grid.size_unit)
 
 
 def _pixels(values: np.ndarray, places: np.ndarray) -> np.ndarray:

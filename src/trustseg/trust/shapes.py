@@ -1,7 +1,7 @@
 """Whether an outline has an unusual size, place or number of parts, beside those of the held-out cases."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,16 +43,25 @@ class UsualShape:
     mean: Shape = ()
     reach: Shape = ()
     always: bool = False  # whether every held-out outline had the class
+    unit: str = ""  # of the size, as `Geometry.size_unit` names it, if all held-out images had the same
 
     @classmethod
-    def of(cls, shapes: Sequence[Shape | None], groups: Sequence[str]) -> "UsualShape":
+    def of(cls, shapes: Sequence[Shape | None], groups: Sequence[str], units: Set[str] = frozenset()) -> "UsualShape":
         count = len({group for shape, group in zip(shapes, groups, strict=True) if shape})
         if count < _LEAST_GROUPS:
             return cls()
         values = np.array([shape for shape in shapes if shape])
         spread = stats.t.isf(_RARITY, count - 1) * values.std(0, ddof=1) * math.sqrt(1 + 1 / count)
         reach = np.maximum(spread, _LEAST_REACH[: len(spread)])
-        return cls(tuple(values.mean(0).tolist()), tuple(reach.tolist()), all(shapes))
+        return cls(
+            tuple(values.mean(0).tolist()), tuple(reach.tolist()), all(shapes), min(units) if len(units) == 1 else ""
+        )
+
+    def in_own_unit(self, shape: Shape | None, unit: str, pixels: float) -> Shape | None:
+        """A shape whose size is in `unit`. Without a spacing its size in millimetres is unknown, and taken as usual."""
+        if shape is None or self.unit in ("", unit):
+            return shape
+        return self.mean[0] if self.unit.startswith("mm") else math.log(pixels), *shape[1:]
 
     def oddity(self, shape: Shape | None) -> str:
         """What is unusual, in words that follow "The outline"; else nothing."""
