@@ -78,5 +78,6 @@ def test_empty_space_is_skipped_and_nothing_is_lost(slices, noise, coarse_pass):
 def test_val_refuses_a_coarse_pass_that_would_miss_a_thin_lesion(depth, chosen, monkeypatch):
     source = threshold(0, None)
     monkeypatch.setattr("trustseg.training.coarse_pass.time.monotonic", lambda: len(source.shown))
-    val = [SimpleNamespace(image=scan(0.01, depth))] * 2
+    healthy, marked = (SimpleNamespace(image=scan(0.01, own), spots=range(own)) for own in (0, depth))
+    val = [healthy, healthy, marked, marked]
     assert with_coarse_pass(source, val, 0).plan.training.coarse_pass is chosen

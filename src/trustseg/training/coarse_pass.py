@@ -22,7 +22,8 @@ def with_coarse_pass(source: TorchSource, val: Cache, seconds: float) -> TorchSo
     """Unless the plan has settled it: yes, if it saves time and loses nothing on the cases that `seconds` allow."""
     plan = source.plan
     tile, deadline = plan.input.on_grid(plan.training.tile), time.monotonic() + seconds
-    images = [image for at in range(len(val)) if has_many_windows((image := val[at].image).shape[1:], tile)]
+    marked = (case.image for at in range(len(val)) if (case := val[at]).spots)  # the others have nothing to lose
+    images = [image for image in marked if has_many_windows(image.shape[1:], tile)]
     if plan.training.coarse_pass is not None or len(images) < _LEAST_CASES:
         return source
     training = plan.training.model_copy(update={"coarse_pass": True})
