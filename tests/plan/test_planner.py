@@ -46,6 +46,9 @@ def picture(shape, centre, radius):
         ((20, 32, 32), (5, 1, 1), True, {"training": {"minutes": 5}}, 0),
         ((32, 32, 32), (1, 1, 1), False, {"training": {"minutes": 1}}, 0),  # no time to learn from scratch
         ((32, 32, 32), (1, 1, 1), False, {"input": {"slices": 1}}, 1),
+        ((32, 32, 32), (1, 1, 1.6), False, {"training": {"patch": (16, 16)}}, 2),
+        ((32, 32, 20), (1, 1, 5), False, {"augmentation": {"flips": (1,)}}, 2),
+        ((20, 32, 32), (5, 1, 1), False, {"augmentation": {"flips": (1,)}}, None),  # a slice's axis 1 is the volume's 2
         ((20, 32, 32), (5, 1, 1), False, {"input": {"slices": None}}, None),
         ((20, 32, 32), (5, 1, 1), False, {"network": {"widths": [8, 16]}}, None),
         ((20, 32, 32), (5, 1, 1), False, {"training": {"patch": [8, 16, 16]}}, None),

@@ -35,7 +35,7 @@ def choose_network(measured: Sequence[Measured], hardware: Hardware, settings: S
         axis = int(spacing.argmax())
     else:
         axis = int(shape.argmin()) if shape.min() < _FEW_SLICES else measured[0].geometry.display_turn()[0][0]
-    by_slice, why = _asked(settings), "as the settings ask"
+    by_slice, why = _asked(settings, axis), "as the settings ask"
     if by_slice is None:
         by_slice, why = _suited(shape, axis, thickness, hardware, settings.get("training", {}))
     if not by_slice:
@@ -45,18 +45,21 @@ def choose_network(measured: Sequence[Measured], hardware: Hardware, settings: S
     return Choice(axis, 2 if 2 * spacing[axis] <= _CONTEXT_MM else 1, why)
 
 
-def _asked(settings: Settings) -> bool | None:
-    """Whether the settings fit only slices, or only a 3D network."""
+def _asked(settings: Settings, axis: int) -> bool | None:
+    """Whether the settings fit only slices along `axis`, or only a 3D network."""
     inputs, network, training = (settings.get(name, {}) for name in ("input", "network", "training"))
     if "slices" in inputs:
         return inputs["slices"] is not None
-    varied = settings.get("augmentation", {})
     by_axis = inputs.get("size"), inputs.get("spacing"), training.get("patch"), training.get("tile")
-    if any(len(own or ()) == 3 for own in by_axis) or 2 in (*varied.get("flips", ()), *varied.get("plane", ())):
+    lengths = {len(own) for own in by_axis if own}
+    own_encoder = network.keys() & {"encoder", "widths"} and not network.get("encoder")
+    if 3 in lengths or network.get("strides") or own_encoder:
         return False
-    if network.get("strides") or (network.keys() & {"encoder", "widths"} and not network.get("encoder")):
-        return False
-    return True if network.get("encoder") or inputs.get("context") else None
+    if 2 in lengths or network.get("encoder") or network.get("weights") or inputs.get("context"):
+        return True
+    varied = settings.get("augmentation", {})
+    renumbered = any(named >= axis for named in (*varied.get("flips", ()), *varied.get("plane", ())))
+    return False if renumbered else None  # within a slice, those numbers would stand for other axes
 
 
 def _suited(shape: np.ndarray, axis: int, thickness: float, hardware: Hardware, training: Settings) -> tuple[bool, str]:
