@@ -70,3 +70,8 @@ def test_every_method_takes_slices(method, tmp_path):
     result = model.predict(tmp_path / "images" / "c00.nii.gz")
     assert result.sample(2, seed=0).shape == (2, 16, 3, 16)
     np.testing.assert_allclose(result.probability.sum(0), 1, atol=1e-4)
+
+
+def test_its_weights_are_refused_for_a_3d_network(sliced, volumes, tmp_path):
+    with pytest.raises(trustseg.InputError, match=r"weights of --from are for input\.slices 1"):
+        trustseg.train(volumes, out=tmp_path, start=sliced, config={"input": {"slices": None}})

@@ -20,6 +20,7 @@ _ENCODER = "resnet18.a1_in1k"
 _MOST_OUTPUTS = {False: 50_000_000, True: 100_000_000}  # in one step; the loss takes about 40 bytes for each
 _HEAD_RATE = 20.0  # a head reads few channels: at the common rate, its logits take thousands of steps to grow
 _DISTINCT_SLICES = 10  # the most images that one volume's slices are worth
+_TILT = 10.0  # degrees by which images are turned, if they must stay upright
 _FEW_CASES = 2000  # below this, each image is seen so often that it has to be varied more
 
 
@@ -280,5 +281,15 @@ def _augmentation(measured: list[Measured], cases: int, shape: np.ndarray, spaci
     pairs = [(0, 1)] if len(shape) == 2 else [(0, 1), (1, 2), (0, 2)]
     plane = min(pairs, key=lambda pair: (max(spacing[axis] for axis in pair), np.ptp(np.log(shape[list(pair)]))))
     upright = not set(plane) <= set(flips) or not math.isclose(spacing[plane[0]], spacing[plane[1]], rel_tol=0.05)
-    decided = {"flips": flips, "plane": plane, "transpose": not upright, "rotation": 10.0 if upright else 45.0}
+    decided = {"flips": flips, "plane": plane, "transpose": not upright, "rotation": _TILT if upright else 45.0}
     return decided | ({"zoom": 0.2, "shift": 0.06, "intensity": 0.25} if cases < _FEW_CASES else {"zoom": 0.15})
+
+
+def without_one_sided_flips(plan: Plan, measured: list[Measured]) -> Plan:
+    """For a plan that was made for other classes: no axis is mirrored along which one of these keeps to one side."""
+    slices, old = plan.input.slices, plan.augmentation
+    seen = measured if slices is None else [case.within_slices(slices) for case in measured]
+    flips = tuple(axis for axis in old.flips if _symmetric(seen, axis))
+    in_plane = any(axis in old.flips and axis not in flips for axis in old.plane)
+    upright = {"transpose": False, "rotation": min(old.rotation, _TILT)} if in_plane else {}
+    return plan.model_copy(update={"augmentation": old.model_copy(update={"flips": flips} | upright)})

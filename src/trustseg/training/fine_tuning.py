@@ -22,7 +22,7 @@ from trustseg.study.listing.rows import natural
 
 log = logging.getLogger(__name__)
 
-_REPLANNED = ("epochs", "minutes", "batch", "precision", "seed", "folds", "ship", "start", "coarse_pass")
+_REPLANNED = ("epochs", "minutes", "batch", "precision", "seed", "folds", "ship", "start")
 _FIXED = {
     "network": ("name", "encoder", "widths", "strides"),
     "input": ("ndim", "channels", "position", "slices", "context"),
@@ -45,12 +45,14 @@ class StartingModel:
         plan = self.model.source.plan.model_dump(exclude={"format", "data"})
         for section, keys in _FIXED.items():
             for key in keys:
-                if (asked := given.get(section, {}).get(key)) is not None and plain(asked) != plain(plan[section][key]):
+                if plain(asked := given.get(section, {}).get(key, plan[section][key])) != plain(plan[section][key]):
                     raise InputError(
                         f"The weights of --from are for {section}.{key} {plan[section][key]}, and don't fit {asked}.",
                         "Leave that setting out, or train without --from.",
                     )
         plan["training"] = {key: value for key, value in plan["training"].items() if key not in _REPLANNED}
+        if plan["training"]["coarse_pass"]:  # new weights have to earn it again, but a user's refusal stays
+            del plan["training"]["coarse_pass"]
         if not plan["method"]["revival_weight"]:  # as in format 1, whose dead heads the default will revive
             del plan["method"]["revival_weight"]
         return combine(plan, given, {"training": {"start": self.digest}})
@@ -61,6 +63,10 @@ class StartingModel:
         named = () if study.anonymous else (rater for task in tasks for rater in task.raters)
         raters = tuple(sorted({*study.raters, *named}, key=natural))
         return replace(study, raters=raters, kept_heads={task.structure.name: task.raters for task in tasks})
+
+    def lacks_classes(self, study: Study) -> bool:
+        known = {structure.name: len(structure.classes) for structure in self.model.source.structures}
+        return any(len(structure.classes) > known.get(structure.name, 0) for structure in study.structures)
 
     def trained(self, study: Study) -> frozenset[int]:
         """The images that may have shaped its weights."""

@@ -36,7 +36,7 @@ from trustseg.trust.fitted import Trust
 from trustseg.trust.settings import Request
 from trustseg.workflows.evaluate.left_out import SECONDS_TO_REPORT, LeftOutScores
 from trustseg.workflows.evaluate.results import Evaluation, write_results
-from trustseg.workflows.old_against_new import old_against_new
+from trustseg.workflows.old_against_new import TIME_SHARE, old_against_new
 from trustseg.workflows.rated_cases import check_promisable
 
 EVALUATION = "cross-validation"
@@ -84,7 +84,7 @@ def cross_validate(
     write_plan(out / "plan.yaml", plan)
     # The network that is shipped comes first, as the model keeps the first one's references.
     order = sorted(range(len(trainer.roles)), key=lambda number: bool(trainer.roles[number].calibrate))
-    fitting = replace(clock, budget=clock.budget - SECONDS_TO_REPORT)
+    fitting = replace(clock, budget=clock.budget * (1 - TIME_SHARE * bool(start)) - SECONDS_TO_REPORT)
     fitter = TrustFitter(study, [trainer.roles[number] for number in order], fitting, progress)
     scores = LeftOutScores(Model.of_network(untrained, Trust.unfitted(untrained.structures), frozenset(), {}), study)
     reserve = (

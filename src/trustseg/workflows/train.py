@@ -21,6 +21,7 @@ from trustseg.outputs.file_digests import Status
 from trustseg.outputs.owner import Owner, owned
 from trustseg.plan.config import combine
 from trustseg.plan.measure import Measured, measure
+from trustseg.plan.planner import without_one_sided_flips
 from trustseg.plan.presets import Settings
 from trustseg.plan.schema import Plan, within_slices
 from trustseg.plan.volumes import choose_network
@@ -153,6 +154,7 @@ def _lead(
         asked = checkpoint.plan.training.model_dump() if checkpoint else settings.get("training", {})
         if asked.get("ship") and not asked.get("folds"):
             raise InputError("--ship says what to keep of a cross-validation.", "Add --folds, or drop --ship.")
+        flips_given = "flips" in settings.get("augmentation", {})
         settings = start.settings(settings) if start else combine(settings, {"training": {"start": None}})
         data = TrainingData(paths, settings.get("data", {}), bool(asked.get("folds")), start, checkpoint)
         study, size = data.study(out, progress), processes.launch.size
@@ -161,6 +163,8 @@ def _lead(
         with logged_to(out / "train.log"):
             measured = measure(study, _SHOWN_AMONG) if checkpoint else measure(study)
             plan = checkpoint.plan if checkpoint else _plan(study, measured, place, settings, 1 if data.folds else size)
+            if start and start.lacks_classes(study) and not (checkpoint or flips_given):
+                plan = without_one_sided_flips(plan, measured)
             if data.folds:
                 plan, earlier = with_shipping(plan, study), seconds_trained(out, size)
             else:
