@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 _MOST_CASES = {"familiar": 1000, "pixels": 400, "choose": 1000, "calibrate": 2000}
 _NEEDED_CASES = {"familiar": 20, "pixels": 5, "choose": 10, "calibrate": 40}
 _COST = {"familiar": 0.6, "pixels": 0.8, "choose": 1.0, "calibrate": 1.0}  # of one case, relative
-_LEAST_CASES = 3  # for each stage; one where that many would take more than this share of a time limit:
+_LEAST_CASES = 3  # for each stage; one where that many would take more than this share of a training's time:
 _LEAST_SHARE = 0.2
 _FAMILIAR_IN_FOLDS = 500  # all folds together
 
@@ -75,7 +75,8 @@ class TrustFitter:
                 break
         self._seconds_per_case = 1.2 * seconds
         self._cost["calibrate"] = 1 + watching / max(seconds, 1e-6)
-        if self._seconds(dict.fromkeys(_COST, _LEAST_CASES)) > _LEAST_SHARE * self._clock.budget:
+        trains = any(self._cases["familiar"])
+        if trains and self._seconds(dict.fromkeys(_COST, _LEAST_CASES)) > _LEAST_SHARE * self._clock.budget:
             self._least = 1
         return [self._seconds(most) for most in (dict.fromkeys(_COST, self._least), _NEEDED_CASES, None)]
 
