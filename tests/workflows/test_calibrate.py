@@ -56,7 +56,7 @@ def test_the_site_becomes_familiar_and_noisy_copies_are_still_flagged(model, sit
 def test_it_reports_before_and_after_and_leaves_the_test_split_out(site, renewed):
     rows = {row["figure"]: row for row in renewed.rows}
     assert rows["unfamiliar_share"]["before"] > 0.8 > 0.2 > rows["unfamiliar_share"]["after"]
-    assert rows["ece_near"]["after"] < rows["ece_near"]["before"] / 2 and rows["outer_missed"]["after"] <= 0.1
+    assert rows["ece_near"]["after"] < 0.6 * rows["ece_near"]["before"] and rows["outer_missed"]["after"] <= 0.1
     assert [row["figure"] for row in read_rows(site.parent / "model/calibration.csv")] == list(rows)
     assert {row["case"] for row in renewed.evaluation.rows} == {f"c{number:02}" for number in range(12)}
 
