@@ -65,3 +65,11 @@ def test_a_least_size_keeps_the_unit_that_it_was_learned_in(learned, given, kept
     found, true = maps_of(ORGAN, LESION, SPECK, spacing=learned), drawn(ORGAN, LESION)[None]
     rule = choose_clean_up([measure_parts(found, true, group)[0] for group in "abcde"])
     assert np.array_equal(cleaned(maps_of(ORGAN, LESION, SPECK, spacing=given), [rule]).mask, drawn(*kept))
+
+
+def test_a_speck_inside_another_class_leaves_no_hole():
+    labels = drawn(ORGAN) + 2 * drawn(TWIN)
+    specked = labels.copy()
+    specked[5, 5:7] = specked[29, 0] = 2
+    maps = Maps.of(Geometry((30, 30)), np.eye(3)[specked].transpose(2, 0, 1))
+    assert np.array_equal(cleaned(maps, [CleanUp(), CleanUp(largest=True)]).mask, labels)

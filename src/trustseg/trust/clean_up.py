@@ -1,5 +1,6 @@
 """Cleaning up a mask: keeping a class's largest part, or dropping its small ones, where held-out cases favour it."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -45,8 +46,19 @@ def cleaned(maps: Maps, rules: Sequence[CleanUp]) -> Maps:
         return maps
     mask = maps.mask.copy()
     for label, box, parts, sizes in _parts(maps.mask, len(rules), 1):
-        mask[box][~np.r_[True, rules[label - 1].in_pixels(maps.grid).kept(sizes)][parts]] = 0
+        dropped = ~rules[label - 1].in_pixels(maps.grid).kept(sizes)
+        for number, inner in itertools.compress(enumerate(ndimage.find_objects(parts), start=1), dropped):
+            _fill(
+                mask, np.argwhere(parts[inner] == number) + [a.start + b.start for a, b in zip(box, inner, strict=True)]
+            )
     return replace(maps, given=mask)
+
+
+def _fill(mask: np.ndarray, places: np.ndarray) -> None:
+    """Give a part, (n, axes), the label that borders most of it, so that it leaves no hole in another class."""
+    steps = np.concatenate([sign * np.eye(mask.ndim, dtype=int) for sign in (1, -1)])
+    beside = mask[*(places[:, None] + steps).clip(0, np.subtract(mask.shape, 1)).reshape(-1, mask.ndim).T]
+    mask[*places.T] = np.bincount(beside[beside != mask[*places[0]]], minlength=1).argmax()
 
 
 def _parts(mask: np.ndarray, classes: int, each: float) -> Iterator[tuple[int, Box, np.ndarray, np.ndarray]]:
