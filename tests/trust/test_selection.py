@@ -38,3 +38,7 @@ def test_copies_are_never_both_picked():
 
 def test_an_image_whose_summary_is_no_number_has_no_embedding():
     assert embedding((), [np.array([1.0, np.nan])]) == () and len(embedding((), [np.ones(3)])) == 32
+
+
+def test_a_source_without_summaries_has_no_embedding():
+    assert embedding([], []) == ()

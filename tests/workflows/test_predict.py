@@ -140,7 +140,7 @@ def test_a_case_is_written_while_the_next_is_predicted_and_no_more_are_held(mode
     turns[-1].set()
 
     def noted(self, image, raw, request, **options):
-        prediction = predict_case(self, image, raw, request)
+        prediction = predict_case(self, image, raw, request, **options)
         turns[len(predictions)].set()
         predictions.append(weakref.ref(prediction))
         held.append(sum(one() is not None for one in predictions))

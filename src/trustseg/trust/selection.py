@@ -15,6 +15,8 @@ def embedding(references: Sequence[Reference], summaries: Sequence[np.ndarray]) 
     """A few numbers that keep the distances between images, as the model sees them."""
     pairs = zip(references, summaries, strict=False)
     levels = [(summary - own.mean) @ own.whitening / np.sqrt(summary.size) for own, summary in pairs]
+    if not summaries:
+        return ()
     vector = np.concatenate(levels or summaries)
     projected = vector @ np.random.default_rng(0).standard_normal((vector.size, _DIMENSIONS))
     return tuple(projected.round(3).tolist()) if np.isfinite(projected).all() else ()

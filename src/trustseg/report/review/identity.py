@@ -54,7 +54,7 @@ class Sight:
             codes = np.asarray(PIL.Image.open(io.BytesIO(base64.b64decode(address.partition(",")[2]))).convert("L"))
             values = np.take(np.maximum(described["channels"][0]["levels"], AIR), codes, mode="clip")
             small = PIL.Image.fromarray(values.astype(np.float32)).resize(_THUMBNAIL, PIL.Image.Resampling.BOX)
-            return cls(described["fullShape"], np.ravel(small).tolist(), masks.hexdigest())
+            return cls(described["fullShape"], np.asarray(small).ravel().tolist(), masks.hexdigest())
         return None
 
     def shows_image_of(self, other: "Sight") -> bool:
