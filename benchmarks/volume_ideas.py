@@ -33,6 +33,7 @@ SETTINGS = {
     "fp32": VOLUME | {"training": {"precision": "fp32"}},
     "lighter-first-level": VOLUME | {"network": {"widths": [8, 32, 64, 96, 128]}},
     "no-padding": VOLUME | {"training": {"patch": [32, 48, 32], "batch": 2}},
+    "no-padding, deep-supervision": VOLUME | {"training": {"patch": [32, 48, 32], "batch": 2}},
     "faster-rate": VOLUME | {"training": {"learning_rate": 0.005}},
     "deep-supervision": VOLUME,
     "inflated": VOLUME | {"network": {"widths": [16, 32, 64, 128], "strides": [[2, 2, 2]] * 3}},
@@ -106,7 +107,7 @@ def main() -> None:
     reuse_freed_memory()
     study = inspect(data := manifest(options.data, options.set), DataOptions()).study
     for idea in options.ideas:
-        with PATCHES.get(idea, nullcontext()):
+        with PATCHES.get(idea.split()[-1], nullcontext()):
             out = options.work / f"{options.set}-{idea}"
             model = trustseg.train(data, out=out, minutes=options.minutes, config=SETTINGS[idea])
         pairs = ((predicted(model, image)[0].mask, mask) for image, (mask,) in rated_cases(study, study.split("val")))
