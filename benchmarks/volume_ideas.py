@@ -26,17 +26,19 @@ from trustseg.study.checks.inspection import inspect
 from trustseg.study.options import DataOptions
 
 VOLUME = {"input": {"slices": None}}
+WHOLE = {"patch": [40, 56, 40]}  # holds most hippocampus volumes, with padding
+PADDED = VOLUME | {"training": WHOLE}
 SETTINGS = {
     "default": {},
-    "3d": VOLUME,
     "slices": {"input": {"context": 2}},
-    "fp32": VOLUME | {"training": {"precision": "fp32"}},
-    "lighter-first-level": VOLUME | {"network": {"widths": [8, 32, 64, 96, 128]}},
-    "no-padding": VOLUME | {"training": {"patch": [32, 48, 32], "batch": 2}},
-    "no-padding, deep-supervision": VOLUME | {"training": {"patch": [32, 48, 32], "batch": 2}},
-    "faster-rate": VOLUME | {"training": {"learning_rate": 0.005}},
-    "deep-supervision": VOLUME,
-    "inflated": VOLUME | {"network": {"widths": [16, 32, 64, 128], "strides": [[2, 2, 2]] * 3}},
+    "padded": PADDED,
+    "fp32": VOLUME | {"training": WHOLE | {"precision": "fp32"}},
+    "lighter-first-level": PADDED | {"network": {"widths": [8, 32, 64, 96, 128]}},
+    "faster-rate": VOLUME | {"training": WHOLE | {"learning_rate": 0.005}},
+    "deep-supervision": PADDED,
+    "inflated": PADDED | {"network": {"widths": [16, 32, 64, 128], "strides": [[2, 2, 2]] * 3}},
+    "no-padding": VOLUME,
+    "no-padding, deep-supervision": VOLUME,
     "larger-batch": {"training": {"batch": 8}},
     "free-rotation": {"augmentation": {"flips": [0, 1], "rotation": 45, "transpose": True}},
     "slower-rate": {"training": {"learning_rate": 0.001}},

@@ -62,6 +62,11 @@ def test_spacing_size_hardware_and_time_choose_between_3d_and_slices(shape, spac
     assert bool(plan.network.encoder) == bool(plan.input.context) == (slices is not None)
 
 
+def test_a_small_volume_is_cut_rather_than_padded_for_training_and_predicted_whole():
+    plan = plan_for(lambda _: picture((35, 50, 27), (17, 25, 13), 10), 2)
+    assert (plan.training.patch, plan.training.tile) == ((32, 48, 24), (40, 56, 32))
+
+
 def test_small_centred_structures_get_patches_and_their_position():
     plan = plan_for(lambda rng: picture((128, 128), 64 + rng.normal(0, 1, 2), 5))
     assert plan.input.position and plan.input.scale == 1

@@ -21,6 +21,7 @@ _MOST_OUTPUTS = {False: 50_000_000, True: 100_000_000}  # in one step; the loss 
 _HEAD_RATE = 20.0  # a head reads few channels: at the common rate, its logits take thousands of steps to grow
 _DISTINCT_SLICES = 10  # the most images that one volume's slices are worth
 _TILT = 10.0  # degrees by which images are turned, if they must stay upright
+_NEARLY_WHOLE = 0.8
 _FEW_CASES = 2000  # below this, each image is seen so often that it has to be varied more
 
 
@@ -218,6 +219,9 @@ def _box(shape: np.ndarray, spacing: np.ndarray, pixels: int) -> np.ndarray:
 def _patch(measured: list[Measured], shapes: np.ndarray, spacing: np.ndarray, budget: _Budget) -> list[int]:
     """Room for most outlines and their surroundings; the whole image where that is nearly as small."""
     image = np.quantile(shapes, 0.75, axis=0)
+    if len(image) == 3:  # rounded up on three axes, a patch would be a third padding, so it is cut a little instead
+        inside = np.median(shapes, 0) // 8 * 8
+        image = np.where(inside >= _NEARLY_WHOLE * image, inside, image)
     lengths = [
         np.max(outline.extent * shape / case.geometry.shape * spacing)
         for case, shape in zip(measured, shapes, strict=True)

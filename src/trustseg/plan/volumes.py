@@ -15,8 +15,8 @@ _FEW_SLICES = 16
 _LONG_RUN = 30.0  # minutes on a GPU, in which a 3D network makes use of thick slices too
 _CONTEXT_MM = 4.0  # how far the neighbouring slices reach, if there are one or two on each side
 # What a 3D network gets through in a second of training: on a GPU, and on the first thread of a CPU.
-_VOXELS_ON_A_GPU, _VOXELS_ON_A_CPU = 1e7, {"bf16": 6e5, "fp32": 2.5e5}
-_VOXELS_TO_LEARN = 8e7  # from scratch, for scans of `_SMALL_SCAN`. Larger ones hold more that is not the structure
+_VOXELS_ON_A_GPU, _VOXELS_ON_A_CPU = 1e7, {"bf16": 6e5, "fp32": 3e5}
+_VOXELS_TO_LEARN = 5e7  # from scratch, for scans of `_SMALL_SCAN`. Larger ones hold more that is not the structure
 _SMALL_SCAN = 40**3
 
 
@@ -69,7 +69,7 @@ def _suited(shape: np.ndarray, axis: int, thickness: float, hardware: Hardware, 
     if thickness >= _THICK and not (hardware.accelerated and minutes >= _LONG_RUN):
         return True, f"as the slices are {thickness:.1f} times as thick as a pixel is wide"
     pace = _VOXELS_ON_A_GPU if hardware.accelerated else _VOXELS_ON_A_CPU[hardware.precision] * hardware.threads**0.7
-    needed = _VOXELS_TO_LEARN * max(shape.prod() / _SMALL_SCAN, 1) ** 0.5 / pace / 60 * (training.get("folds") or 1)
+    needed = _VOXELS_TO_LEARN * max(shape.prod() / _SMALL_SCAN, 1) ** (2 / 3) / pace / 60 * (training.get("folds") or 1)
     if needed > minutes:
         return True, f"as a 3D network would need about {math.ceil(needed)} minutes here"
     return False, "as there are enough slices and enough time for it"
