@@ -101,7 +101,7 @@ def test_the_worklist_sorts_filters_and_searches(page, tmp_path):
 def test_a_large_volume_is_in_millilitres_and_an_unknown_range_is_no_range(page, tmp_path):
     sizes = SizeView("liver", 1.5e6, 1.4e6, 1.6e6, "mm³"), SizeView("cyst", 250, 200, 300, "mm³")
     visit(page, review(tmp_path, [replace(row("scan"), expected_dice_range=(0, 1), sizes=sizes)]))
-    facts = ["0.50 range not known", "1,500 mL raters 1,400–1,600", "0.25 mL raters 0.2–0.3"]
+    facts = ["0.50 range not known", "1,500 mL raters might draw 1,400–1,600", "0.25 mL raters might draw 0.2–0.3"]
     assert page.locator("#facts dd").all_text_contents() == facts
 
 

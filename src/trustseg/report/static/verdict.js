@@ -66,7 +66,7 @@ class Verdict {
     const figure = (size) => amount(isLarge && size !== null ? size / 1000 : size);
     const sized = ([label, value, low, high, unit]) => {
       const range = between(low, high, figure);
-      return fact(`Size of ${label}`, `${figure(value)} ${isLarge ? "mL" : unit}`, range && `raters ${range}`);
+      return fact(`Size of ${label}`, `${figure(value)} ${isLarge ? "mL" : unit}`, range && `raters might draw ${range}`);
     };
     const likely = likelyDice(item);
     const range = likely ? `likely ${likely}` : item.dice === null || hasInterval(item) ? "" : "range not known";
