@@ -41,6 +41,8 @@ SETTINGS = {
     "no-padding, deep-supervision": VOLUME,
     "larger-batch": {"training": {"batch": 8}},
     "free-rotation": {"augmentation": {"flips": [0, 1], "rotation": 45, "transpose": True}},
+    "per-image": {"input": {"normalisation": "per-image"}},
+    "more-varied": {"augmentation": {"flips": [0], "rotation": 20, "shift": 0.1}},
     "slower-rate": {"training": {"learning_rate": 0.001}},
 }
 
