@@ -52,12 +52,12 @@ def lay_out(manifest: Path, raw: Path) -> None:
     (raw / "dataset.json").write_text(json.dumps(dataset))
 
 
-def train(preprocessed: Path, configuration: str, minutes: float) -> None:
+def train(preprocessed: Path, configuration: str, minutes: float, batch: int) -> None:
     os.environ.update(nnUNet_n_proc_DA="0")  # augment in this process; planning would refuse a 0
     from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer  # after its settings
 
     plans, dataset = (json.loads((preprocessed / name).read_text()) for name in ("nnUNetPlans.json", "dataset.json"))
-    plans["configurations"][configuration]["batch_size"] = BATCH[configuration]
+    plans["configurations"][configuration]["batch_size"] = batch
     torch.manual_seed(0)
     trainer = nnUNetTrainer(plans | {"continue_training": False}, configuration, "all", dataset, torch.device("cpu"))
     trainer.on_train_start()
@@ -77,6 +77,7 @@ def main() -> None:
     parser.add_argument("work", type=Path)
     parser.add_argument("--configuration", choices=("3d_fullres", "2d"), default="3d_fullres")
     parser.add_argument("--minutes", type=float, default=6)
+    parser.add_argument("--batch", type=int)
     parser.add_argument("--threads", type=int, default=1)
     options = parser.parse_args()
     work, configuration, threads = options.work.resolve(), options.configuration, options.threads
@@ -87,7 +88,7 @@ def main() -> None:
     raw, predicted = work / "raw" / DATASET, work / "predicted"
     lay_out(options.manifest, raw)
     command("plan_and_preprocess", "-d", 1, "-c", configuration, "-np", threads, "-npfp", threads)
-    train(work / "preprocessed" / DATASET, configuration, options.minutes)
+    train(work / "preprocessed" / DATASET, configuration, options.minutes, options.batch or BATCH[configuration])
     model = "-d", 1, "-c", configuration, "-f", "all"
     how = "--save_probabilities", "--disable_tta", "--disable_progress_bar", "-device", "cpu", "-npp", 0, "-nps", 0
     for split in ("val", "test"):

@@ -71,14 +71,15 @@ def cases(work):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path)
-    work = parser.parse_args().work
+    parser.add_argument("--parts", nargs="+", choices=("volume", "cases"), default=("volume", "cases"))
+    work = (options := parser.parse_args()).work
     for name, count, shape, minutes in (("2d", 50, (64, 64), 0.5), ("3d", 16, (96, 96, 96), 1.5)):
         if not (work / f"model-{name}" / "model.json").exists():
             command(
                 "train", write_study(work / name, count, shape), "--out", work / f"model-{name}", "--minutes", minutes
             )
-    cases(work)
-    volume(work)
+    for part in options.parts:
+        {"volume": volume, "cases": cases}[part](work)
     print(hardware())
 
 

@@ -26,17 +26,17 @@ from trustseg import metrics
 SCORES = ("dice", "hd95", "steps", "network")
 
 
-def scored(model: Path, study: Path, *options: object) -> dict:
+def scored(model: Path, study: Path, split: str) -> dict:
     description = json.loads((model / "model.json").read_text())
     network = "3D" if description["plan"]["input"]["slices"] is None else "slices"
-    found = evaluated(model, study, model.with_name(f"{model.name}-scores"), *options)
+    found = evaluated(model, study, model.with_name(f"{model.name}-{split}"), "--split", split)
     return found | {"steps": description["provenance"]["steps"], "network": network}
 
 
 def plain(name: str, options: argparse.Namespace) -> None:
     study = manifest(options.data, name)
     model = trained(study, options.work / name, "--minutes", options.minutes or 10)
-    show(name, {"test": scored(model, study)}, SCORES)
+    show(name, {split: scored(model, study, split) for split in ("val", "test")}, SCORES)
 
 
 def stack(source: Path, scanners: Path, folder: Path) -> list[Path]:

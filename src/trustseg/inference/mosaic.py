@@ -39,14 +39,14 @@ class Mosaic:
         """Those of `windows` that lie where something was found. The maps so far keep only the other ones' share."""
         closer = [window for window in windows if self._found_near(window)]
         shared = [window for window in closer if window.overlaps]
-        kept = np.ones(self._shape if shared else 0, np.float32)
+        taken = np.zeros(self._shape, np.float32)  # takes memory only where it is written to
         for window in shared:
-            kept[window.target] -= window.weights
+            taken[window.target] += window.weights
         for window in shared:
-            share = kept[window.target].clip(0)
+            share = (1 - taken[window.target]).clip(0)
             for channel in (channel for totals in self.totals for values in totals.values() for channel in values):
                 channel[window.target] *= share
-            kept[window.target] = 1
+            taken[window.target] = 0
         return closer
 
     def _found_near(self, window: Window) -> bool:
