@@ -20,7 +20,7 @@ from trustseg.metrics import aurc
 KINDS = {"probabilities": "", "masks": "{case}.nii.gz"}
 HELD = ("outer_missed", "expected_dice_absolute_error", "expected_dice_coverage", "size_coverage", "unfamiliar_share")
 ACCEPTED = ("accepted_share", "accepted_dice")
-LOWER_TARGET = 0.7  # the highest line of the acceptance table that val passes
+LOWER_TARGET = 0.7  # a line of the acceptance table that val passes
 REDRAWS = 2000
 
 

@@ -1,6 +1,6 @@
 """Other ways to train on volumes, each for the same time and scored on val. volumes.md has the figures.
 
-    python benchmarks/volume_ideas.py DATA WORK hippocampus default fp32 inflated --minutes 2
+    python benchmarks/volume_ideas.py DATA WORK hippocampus padded fp32 inflated --minutes 2
 
 Half of val also chooses the weights, which favours all rows alike. Two ideas are no settings, and are patched in here.
 """
@@ -42,7 +42,6 @@ SETTINGS = {
     "larger-batch": {"training": {"batch": 8}},
     "free-rotation": {"augmentation": {"flips": [0, 1], "rotation": 45, "transpose": True}},
     "per-image": {"input": {"normalisation": "per-image"}},
-    "more-varied": {"augmentation": {"flips": [0], "rotation": 20, "shift": 0.1}},
     "slower-rate": {"training": {"learning_rate": 0.001}},
 }
 

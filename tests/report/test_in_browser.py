@@ -95,7 +95,7 @@ def test_the_worklist_sorts_filters_and_searches(page, tmp_path):
     page.fill("#search", "EMPTY")
     assert listed(page) == ["c9"]
     press(page, "Enter")
-    expect(page.locator("#facts")).to_contain_text("0.30 likely 0.20–0.35Size of lesion50 px raters 40–60")
+    expect(page.locator("#facts")).to_contain_text("0.30 likely 0.20–0.35Size of lesion50 px raters might draw 40–60")
 
 
 def test_a_large_volume_is_in_millilitres_and_an_unknown_range_is_no_range(page, tmp_path):

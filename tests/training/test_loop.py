@@ -160,7 +160,7 @@ def test_a_slow_source_is_validated_on_fewer_cases(study, tmp_path, monkeypatch,
     assert {int(row["val_cases"]) for row in read_rows(tmp_path / "history.csv")} == {cases}
 
 
-@pytest.mark.parametrize(("step", "case"), [(30, 0), (1, 30)], ids=["slow steps", "slow calibration"])
+@pytest.mark.parametrize(("step", "case"), [(30, 0), (1, 60)], ids=["slow steps", "slow calibration"])
 def test_too_few_minutes_stop_early_and_name_a_time_that_works(small, tmp_path, monkeypatch, slowed, step, case):
     monkeypatch.setattr(ONCE_AN_IMAGE, slowed(image_summary, case))
     monkeypatch.setattr("trustseg.training.loop.training_batch", slowed(training_batch, step))
