@@ -158,6 +158,8 @@ class NetworkSource(ABC):
             maps.log_strength,
             None if maps.draws is None else maps.draws.reshape(-1, task.classes - 1, *grid.shape),
             maps.gate,
+            presence=None if maps.presence is None else maps.presence.reshape(-1, task.classes - 1, *grid.shape),
+            novelty=None if maps.novelty is None else maps.novelty[0],
         )
 
     def _mirrors(self) -> list[tuple[int, ...]]:

@@ -17,6 +17,8 @@ class MapBatch(Generic[Array]):
     log_strength: Array | None = None
     draws: Array | None = None
     gate: Array | None = None
+    presence: Array | None = None  # channels as in `heads`
+    novelty: Array | None = None
 
     def named(self) -> dict[str, Array]:
         return {name: values for name, values in vars(self).items() if values is not None}

@@ -29,6 +29,8 @@ class Maps:
     draws: np.ndarray | None = None  # (D, K − 1, *spatial)
     gate: np.ndarray | None = None  # (experts, *spatial)
     given: np.ndarray | None = None  # (*spatial): a mask from elsewhere or a cleaned one, which calibrating keeps
+    presence: np.ndarray | None = None  # like `heads`: the chance that each marks any of the object at a pixel
+    novelty: np.ndarray | None = None  # (*spatial): how unlike the training images each place is
 
     @classmethod
     def of(cls, grid: Geometry, *members: np.ndarray) -> "Maps":
