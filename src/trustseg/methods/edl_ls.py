@@ -1,4 +1,7 @@
-"""EDL-LS: one Dirichlet head that learns a random rater's mask at each step."""
+"""EDL-LS: one Dirichlet head that learns a random rater's mask at each step.
+
+Its loss is the default method's, unless the plan says `loss: paper`.
+"""
 
 from torch import Tensor, nn
 

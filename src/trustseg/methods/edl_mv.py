@@ -1,4 +1,7 @@
-"""EDL-MV: one Dirichlet head that learns the raters' merged mask."""
+"""EDL-MV: one Dirichlet head that learns the raters' merged mask.
+
+Its loss is the default method's, unless the plan says `loss: paper`.
+"""
 
 from typing import ClassVar
 

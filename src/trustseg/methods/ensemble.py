@@ -1,4 +1,9 @@
-"""A deep ensemble: whole networks that start apart and see different batches (Lakshminarayanan et al. 2017)."""
+"""A deep ensemble: whole networks that start apart and see different batches (Lakshminarayanan et al. 2017).
+
+Unlike the paper's, it has no adversarial examples, and all members start from the same pretrained encoder. Members take
+turns, so `--epochs` is for each and `train --minutes` for all together. The recipe could not be confirmed against the
+authors' text or code.
+"""
 
 from collections.abc import Sequence
 from typing import ClassVar, cast

@@ -1,4 +1,9 @@
-"""Hu et al. (2019): a Probabilistic U-Net with variational dropout, whose spread is supervised by the raters'."""
+"""Hu et al. (2019): a Probabilistic U-Net with variational dropout, whose spread is supervised by the raters'.
+
+The prior and the posterior are those of `prob_unet`, with β fixed at 1. `extra_weight` is γ. Its term trains the
+decoder and not the prior, and the weights' KL term is divided by 1,000. Anything but the idea could not be confirmed
+against the authors' text or code.
+"""
 
 import math
 from collections.abc import Sequence

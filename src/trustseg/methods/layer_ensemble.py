@@ -1,4 +1,8 @@
-"""Layer Ensembles: heads at several depths of one network, and one pass (Kushibar et al. 2022)."""
+"""Layer Ensembles: heads at several depths of one network, and one pass (Kushibar et al. 2022).
+
+Unlike the paper's, it averages the heads and has no AULA case score. That the paper's heads lie on the decoder and are
+fused by STAPLE could not be confirmed against the authors' text or code.
+"""
 
 from collections.abc import Sequence
 from typing import ClassVar, cast

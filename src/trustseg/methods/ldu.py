@@ -1,4 +1,8 @@
-"""Latent Discriminant deterministic Uncertainty: pixels are described by prototypes (Franchi et al. 2022)."""
+"""Latent Discriminant deterministic Uncertainty: pixels are described by prototypes (Franchi et al. 2022).
+
+Here the features are projected to 16 values on a sphere. The formulas are those of the authors' code for depth, as none
+is published for segmentation.
+"""
 
 from typing import ClassVar, cast
 

@@ -1,4 +1,8 @@
-"""Monte Carlo dropout: dropout stays on at prediction, over several passes (Gal and Ghahramani 2016)."""
+"""Monte Carlo dropout: dropout stays on at prediction, over several passes (Gal and Ghahramani 2016).
+
+Whole channels drop, after the encoder, which runs once. The masks for prediction are fixed and balanced. The recipe
+could not be confirmed against the authors' text or code.
+"""
 
 from collections.abc import Sequence
 from typing import ClassVar, cast

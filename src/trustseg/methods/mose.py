@@ -1,4 +1,9 @@
-"""MoSE (Gao et al., 2023): a gated mixture of stochastic experts, matched to the raters by optimal transport."""
+"""MoSE (Gao et al., 2023): a gated mixture of stochastic experts, matched to the raters by optimal transport.
+
+It departs from the paper in having two codes an expert in training, cross-entropy added to the cost, and a two-layer
+head. The limit on one mask's share starts at 1/8, not 1/2, and is gone by mid-run. The gate pools the last features
+under an inner expert's mask, not the bottleneck.
+"""
 
 import math
 from collections.abc import Sequence

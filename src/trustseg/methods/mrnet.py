@@ -1,4 +1,9 @@
-"""MRNet (Ji et al., 2021): segment under given weights of the raters, then refine by where they would disagree."""
+"""MRNet (Ji et al., 2021): segment under given weights of the raters, then refine by where they would disagree.
+
+It departs from the paper in having one weight vector for each case, a two-layer network in place of VGG-16, a separable
+9-tap kernel in place of 31×31, softmax and one optimiser. The attention is not rescaled, and there is no consistency
+term. Its outlines come from trustseg's sampler, on each rater's map.
+"""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,8 @@
-"""The Natural Posterior Network: evidence is the density of a pixel's latent code (Charpentier et al. 2022)."""
+"""The Natural Posterior Network: evidence is the density of a pixel's latent code (Charpentier et al. 2022).
+
+Here the flow alone learns in the first 3% and the last 10% of the run, and the loss takes the class proportions and the
+evidence apart. Its use for each pixel could not be confirmed against the authors' text or code.
+"""
 
 import math
 from typing import ClassVar, cast

@@ -1,4 +1,8 @@
-"""The Probabilistic U-Net (Kohl et al., 2018): a conditional VAE whose code says how the whole image is outlined."""
+"""The Probabilistic U-Net (Kohl et al., 2018): a conditional VAE whose code says how the whole image is outlined.
+
+Unlike the paper's, the prior and the posterior are light networks on the U-Net's features. `extra_weight` is β, which
+is 1 in the paper.
+"""
 
 from collections.abc import Sequence
 from typing import ClassVar, cast

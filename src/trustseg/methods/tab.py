@@ -1,4 +1,9 @@
-"""TAB (Liao et al., 2023): a transformer's queries steer one decoder towards the consensus or towards a rater."""
+"""TAB (Liao et al., 2023): a transformer's queries steer one decoder towards the consensus or towards a rater.
+
+It departs from the paper in having a width of 48, bounded attention and no diagonal noise. The consensus has another
+loss, since the published one rewards having no spread. Only the consensus has a Gaussian, and the probability is the
+mean of its draws. Sampled outlines are not calibrated.
+"""
 
 import math
 from dataclasses import replace

@@ -1,4 +1,8 @@
-"""Sensitivity, precision, clDice, volume errors and numbers of parts, for each class of a mask."""
+"""Sensitivity, precision, clDice, volume errors and numbers of parts, for each class of a mask.
+
+A class that neither side has gets no figures, so cases with nothing to find don't improve the means. A band of ignored
+pixels can cut a part in two.
+"""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,9 @@
-"""Named sets of plan settings. The paper's follow its Appendices C and D."""
+"""Named sets of plan settings. The paper's follow its Appendices C and D.
+
+Where the paper is silent, the KL weight rises linearly over the whole run, and Dice is summed over the batch and
+averaged over classes, with a smoothing of 1e-5. There is no augmentation, and a Dirichlet draw becomes a mask by its
+largest class. The paper trains disc and cup apart, whereas here they share a network.
+"""
 
 from dataclasses import dataclass
 from typing import Any

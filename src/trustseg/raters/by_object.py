@@ -1,4 +1,8 @@
-"""Which separate objects, such as lesions, each rater marks and misses. Dice hardly notices the small ones."""
+"""Which separate objects, such as lesions, each rater marks and misses. Dice hardly notices the small ones.
+
+With two raters, the one who is not named may be marking too many. Where the raters are only slots and the empty masks
+come last, as in LIDC, the last slot is named unless they are read as anonymous.
+"""
 
 import math
 from collections import defaultdict

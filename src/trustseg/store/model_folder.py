@@ -1,4 +1,10 @@
-"""The model folder: model.json and weights.safetensors. docs/reference/model-folder.md describes the format."""
+"""The model folder: model.json and weights.safetensors. docs/reference/model-folder.md describes the format.
+
+Among the tensors, `network.*` is the network, or `network.0.*` and so on for folds that are shipped together. Its
+output channels run by structure, then head, then class. `doubt.*` is the branch of a model that was tuned for ood, and
+`novelty.<level>.*` the reference of each summary. `seen` has a 64-bit hash of each image that made the model.
+model.json is written last, so a folder that has one is whole.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,4 +1,8 @@
-"""Arrays of three axes that their file doesn't name: a volume, or a 2D image with channels."""
+"""Arrays of three axes that their file doesn't name: a volume, or a 2D image with channels.
+
+The mask or the model decides, for up to 64 planes. Where neither does, a TIFF's pages are slices, and planes that are
+stored as colours are channels. A TIFF with ImageJ's or OME's axes leaves no doubt.
+"""
 
 Form = tuple[int, int]  # how many spatial axes, and how many channels
 

@@ -1,4 +1,9 @@
-"""The size of a DICOM pixel in the patient, which ultrasound and X-ray images each state in a way of their own."""
+"""The size of a DICOM pixel in the patient, which ultrasound and X-ray images each state in a way of their own.
+
+An X-ray detector's spacing is divided by the stated magnification, or by the ratio of the source's distances. NIfTI
+results keep the detector's spacing, so that they lie on the image in a viewer. Ultrasound regions that differ give no
+spacing, and nor does a clip, whose third axis is time.
+"""
 
 import math
 from dataclasses import dataclass

@@ -1,4 +1,9 @@
-"""Annotators in formats that have no place for them, where people add a field to each shape."""
+"""Annotators in formats that have no place for them, where people add a field to each shape.
+
+Someone without a shape on an image that others outlined did not rate it. An image without any shape was found empty by
+everyone who drew on most of the others. Fields such as `creator` and `user` make no raters, since several people may
+share the work on one image.
+"""
 
 import re
 from collections import Counter

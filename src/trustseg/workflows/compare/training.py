@@ -1,4 +1,8 @@
-"""Training and scoring the runs of a comparison on one split of a study."""
+"""Training and scoring the runs of a comparison on one split of a study.
+
+Every row trains for equally long, so a method that is slow to predict calibrates on fewer cases. Of rows that share a
+training, the first picks the checkpoint.
+"""
 
 import csv
 import hashlib

@@ -1,4 +1,8 @@
-"""Scoring against one rater in place of the panel."""
+"""Scoring against one rater in place of the panel.
+
+The probabilities and the promises are about all the raters that the model was calibrated on. One who draws wider than
+the others can fall outside a promise that holds, so no promise is called kept or broken.
+"""
 
 from dataclasses import dataclass, replace
 
