@@ -1,6 +1,6 @@
 """Trust from cross-validation, and at a new site, with the product's own commands. folds.md has the figures.
 
-    python benchmarks/folds.py DATA WORK ship hippocampus stare site
+    python benchmarks/folds.py DATA WORK hippocampus stare site
 
 A model that is already in WORK is used again.
 """
@@ -39,21 +39,6 @@ def out_of_fold(model: Path) -> dict:
 def show(title: str, rows: dict[str, dict], keys: tuple[str, ...]) -> None:
     cells = [[name, *("-" if own.get(key) is None else own[key] for key in keys)] for name, own in rows.items()]
     print(f"\n## {title} ({hardware()})\n\n{table(['', *keys], cells)}\n", flush=True)
-
-
-def ship(data: Path, work: Path) -> None:
-    """The folds together against one network, in the same time. Val stands in for test, which stays unseen."""
-    splits = {"train": "train", "val": "test"}
-    study = part_of(manifest(data, "cells"), work / "cells.csv", lambda row: splits.get(row["split"]))
-    rows = {}
-    for kind in ("folds", "one"):
-        model = trained(study, work / f"cells-{kind}", "--folds", 4, "--ship", kind, "--minutes", 4)
-        rows[kind] = evaluated(model, study, work / f"cells-{kind}-val")
-    show(
-        "What to ship, on cells' val",
-        rows,
-        ("dice", "soft_dice", "ged", "aurc", "expected_dice_error", *HELD, "seconds_per_image"),
-    )
 
 
 def hippocampus(data: Path, work: Path) -> None:
@@ -100,7 +85,7 @@ def site(data: Path, work: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (ship, hippocampus, stare, site)}
+    parts = {part.__name__: part for part in (hippocampus, stare, site)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)

@@ -1,6 +1,6 @@
-"""The TMS paper's tables, on test, and whether its fusion helps against careless raters.
+"""The TMS paper's tables, on test.
 
-    python benchmarks/tms.py DATA WORK [--sets cells fundus lidc] [--parts search table careless]
+    python benchmarks/tms.py DATA WORK [--sets cells fundus lidc] [--parts search table]
         [--minutes N] [--seeds N] [--without RIVAL ...]
 
 The search gives every training the same three learning rates on val. Without it, all take the default's. Every run is
@@ -15,8 +15,8 @@ from pathlib import Path
 import numpy as np
 import yaml
 from sets import READING, hardware, manifest, table
-from tms_studies import faulty_study, thinned_study
-from tms_tables import gain, scores_table, stored_rows
+from tms_studies import thinned_study
+from tms_tables import scores_table, stored_rows
 
 from trustseg.plan.config import combine
 from trustseg.plan.presets import PRESETS
@@ -27,9 +27,7 @@ RIVALS = {"cells": ("mrnet", "tab"), "fundus": ("mrnet", "tab"), "lidc": ("prob-
 SEARCHED_ON = {"cells": "cells", "fundus": "cells", "lidc": "lidc"}  # fundus has only five val cases
 RATES = (0.002, 0.001, 0.004)
 SEARCH_MINUTES = 1 / 3
-CARELESS_MINUTES = 1
 MEMBERS = 5
-RAW = {"trust": {"calibrate": False}}
 PUBLISHED = {"method": PRESETS["paper-riga"]["method"]}
 
 
@@ -119,29 +117,12 @@ def whole_table(study, name, work, minutes, seeds, without):
     print(f"{minutes:g} min a run\n\n{scores_table(list(found.values()))}", flush=True)
 
 
-def careless_raters(study, work, seeds):
-    own = searched("cells", work)
-    rows = under_fusions("published loss", own["tms"], ("weighted", "averaging"))
-    rows |= under_fusions("our loss", own["default"] | RAW, ("pooled", "weighted", "averaging"))
-    panels = {"as drawn": (0, 0), "one careless": (1, 0), "two careless": (2, 0), "half the ratings": (0, 0.5)}
-    lines = []
-    for label, faults in panels.items():
-        corrupted = faulty_study(study, work / label, *faults)
-        found = run(corrupted, rows, work / label / "comparison", minutes=CARELESS_MINUTES, seeds=seeds)
-        print(f"\n{label}\n\n{scores_table(list(found.values()))}\n", flush=True)
-        for loss in ("published loss", "our loss"):
-            weighted, averaging = found[f"{loss}, weighted"], found[f"{loss}, averaging"]
-            gains = [gain(weighted, averaging, metric) for metric in ("soft_dice", "ncc")]
-            lines.append([label, loss, *gains])
-    print(table(["weighted minus averaging", "", "soft_dice", "ncc"], lines))
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("--sets", nargs="+", default=list(BUDGETS))
-    parser.add_argument("--parts", nargs="+", default=["search", "table", "careless"])
+    parser.add_argument("--parts", nargs="+", default=["search", "table"])
     parser.add_argument("--minutes", type=float)
     parser.add_argument("--seeds", type=int)
     parser.add_argument("--without", nargs="+", default=[], help="rivals to leave out")
@@ -156,8 +137,6 @@ def main():
             search(study, name, work, arguments.without)
         if "table" in arguments.parts:
             whole_table(study, name, work, minutes, seeds, arguments.without)
-        if "careless" in arguments.parts and name == "cells":
-            careless_raters(study, work, seeds)
 
 
 if __name__ == "__main__":

@@ -46,11 +46,3 @@ def scores_table(rows):
     parts = [(name, metric) for metric in ("soft_dice", "ncc") for name in names]
     lines = [[label(row), *(cell(row, key) for key in SCORES), *structures(row), f"{row.steps:.0f}"] for row in rows]
     return table(["", *SCORES, *map(" ".join, parts), "steps"], lines)
-
-
-def gain(row, other, metric):
-    """How much `row` scores above `other`, with its paired 95% interval."""
-    if not (gap := next((gap for gap in differences([row, other]) if gap.metric == metric), None)):
-        return "failed"
-    value, low, high = (gap.value, gap.low, gap.high) if gap.label == row.label else (-gap.value, -gap.high, -gap.low)
-    return f"{value:+.3f} ({low:+.3f} to {high:+.3f})"

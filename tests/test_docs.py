@@ -46,7 +46,7 @@ def test_the_tutorial_leads_to_a_review_list(run, tmp_path, monkeypatch):
 
 def test_the_example_of_a_custom_loop_gives_gradients():
     names = {}
-    exec(*blocks("how-to/own-loop.md", "python"), names)
+    exec(*blocks("how-to/python.md", "python"), names)
     assert names["logits"].grad.abs().sum() > 0 and names["probability"].shape == (2, 2, 64, 64)
 
 
@@ -58,11 +58,25 @@ def test_the_reference_lists_every_public_name():
     assert [name for name in names if not re.search(rf"`(trustseg\.)?{name}\b", reference)] == []
 
 
-def test_the_reference_lists_every_command_and_option():
+def table_rows(page):
+    return [line.strip("| ").split(" | ") for line in page.splitlines() if line.startswith("| `")]
+
+
+def test_the_reference_gives_each_command_its_own_options():
     reference, known = text("reference/commands.md"), commands()
-    assert [name for name in known if f"`trustseg {name}" not in reference] == []
-    flags = {flag for command in known.values() for flag in command["flags"] if flag.startswith("--")}
-    assert [flag for flag in flags if not re.search(rf"{flag}(?![\w-])", reference)] == []
+    assert set(re.findall(r"^\| `trustseg (\w+)", reference, re.MULTILINE)) == set(known)
+    sets = {
+        "all but review": set(known) - {"review"},
+        "those that take DATA": {name for name, command in known.items() if "data" in command["arguments"]},
+    }
+    listed = {
+        (name, flag)
+        for flags, owners, _ in table_rows(reference.partition("## Options")[2])
+        for flag in re.findall(r"--[\w-]+", flags)
+        for owner in owners.split(", ")
+        for name in sets.get(owner, [owner])
+    }
+    assert listed == {(name, flag) for name, command in known.items() for flag in command["flags"]}
 
 
 def test_the_commands_that_are_shown_have_their_options():
@@ -75,10 +89,13 @@ def test_the_commands_that_are_shown_have_their_options():
     assert unknown == []
 
 
-def test_every_setting_is_explained():
-    sections = {name: field.annotation for name, field in Plan.model_fields.items() if name != "format"}
-    keys = [key for section in sections.values() for key in section.model_fields]
-    assert [key for key in keys if f"`{key}`" not in text("reference/settings.md")] == []
+def test_the_reference_has_each_setting_in_its_section():
+    sections = {
+        name: set(field.annotation.model_fields) for name, field in Plan.model_fields.items() if name != "format"
+    }
+    tables = filter(None, map(table_rows, text("reference/settings.md").split("\n\n")))
+    listed = {head[0].strip("`"): set(re.findall(r"\w+", " ".join(row[0] for row in rows))) for head, *rows in tables}
+    assert listed == sections
 
 
 def prose(page):
