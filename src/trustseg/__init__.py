@@ -12,17 +12,19 @@ if TYPE_CHECKING:
     from trustseg.inference.model import Model
     from trustseg.inference.prediction import Prediction
     from trustseg.store.loading import load
+    from trustseg.study.in_memory import Study
     from trustseg.workflows.train import train
     from trustseg.workflows.tune import tune
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Model", "Prediction", "load", "train", "tune"]
+__all__ = ["InputError", "Model", "Prediction", "Study", "load", "train", "tune"]
 
 # Imported on first use, so that the command line starts without torch.
 _HOMES = {
     "Model": "inference.model",
     "load": "store.loading",
     "Prediction": "inference.prediction",
+    "Study": "study.in_memory",
     "train": "workflows.train",
     "tune": "workflows.tune",
 }

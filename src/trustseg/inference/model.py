@@ -1,21 +1,18 @@
 """A model: a source of maps, and the trust that was fitted to it."""
 
-import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from trustseg.errors import InputError
-from trustseg.image import Image, ImageRef
+from trustseg.image import Image
+from trustseg.inference.given_images import GivenImages
 from trustseg.inference.network_source import NetworkSource
 from trustseg.inference.prediction import Prediction
 from trustseg.inference.predictions_source import BARE, PredictionFiles, PredictionsSource
-from trustseg.inference.source import MapSource, maps_of
-from trustseg.io.names import PathLike
-from trustseg.io.read import from_array, read_image
+from trustseg.inference.source import MapSource, maps_of, with_maps
 from trustseg.plan.schema import Plan
 from trustseg.study.options import DataOptions
 from trustseg.trust.fitted import Terms, Trust
@@ -32,7 +29,10 @@ N = TypeVar("N", bound=NetworkSource)
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model(Generic[S]):
-    """Get one from `trustseg.train` or `trustseg.load`. Only `predict`, `promises` and `structures` are public."""
+    """Get one from `trustseg.train`, `trustseg.calibrate` or `trustseg.load`.
+
+    Only `predict`, `predict_many`, `promises` and `structures` are public.
+    """
 
     source: S
     trust: Trust
@@ -85,7 +85,7 @@ class Model(Generic[S]):
 
     def predict(
         self,
-        image: PathLike | Sequence[PathLike] | np.ndarray,
+        image: Any,
         *,
         spacing: Sequence[float] | None = None,
         fusion: str | None = None,
@@ -94,20 +94,45 @@ class Model(Generic[S]):
         min_dice: float | str | None = None,
         measure: str | None = None,
     ) -> Prediction:
-        """Predict a file, a DICOM folder, a list of one file per channel, or an array.
+        """Predict one image: a file, a DICOM folder, an array, a tensor, or a nibabel or SimpleITK image.
 
-        An array holds values on the scale of the training files, with channels first or last. `spacing` gives the
-        millimetres along each of its axes. `fusion` overrides how raters' opinions are combined, and `flips`
-        averages over mirrored passes; either withdraws the guarantees that `max_miss` and `min_dice` ask for.
-        `measure` is the Dice that is estimated and promised: "soft", "mask" or "class".
+        A list is one image too, with an entry for each channel. For several images, see `predict_many`.
+
+        The maps have the image's own axis order: (i, j, k) for nibabel, and (z, y, x) for SimpleITK. Those two keep
+        their position and spacing. An array or a tensor holds values on the scale of the training images, with
+        channels first or last, and `spacing` gives the millimetres along each of its axes.
+
+        `fusion` overrides how raters' opinions are combined, and `flips` averages over mirrored passes; either
+        withdraws the guarantees that `max_miss` and `min_dice` ask for. `measure` is the Dice that is estimated and
+        promised: "soft", "mask" or "class".
         """
         request = Request(fusion, flips, max_miss, min_dice, measure)
-        read = self._read(image)
-        if spacing is not None:
-            if len(spacing) != len(read.geometry.shape) or not all(0 < step < np.inf for step in spacing):
-                raise InputError(f"The spacing can't be {spacing}.", "Give one length above 0 for each spatial axis.")
-            read = replace(read, geometry=replace(read.geometry, spacing=tuple(map(float, spacing))))
+        read = GivenImages(self.form, self.reading.fill_gaps, spacing).one(image)
         return self.assess(read, maps_of(self.source_for(request), read), request, spent=True)
+
+    def predict_many(
+        self,
+        images: Any,
+        *,
+        spacing: Sequence[float] | None = None,
+        fusion: str | None = None,
+        flips: bool = False,
+        max_miss: float | None = None,
+        min_dice: float | str | None = None,
+        measure: str | None = None,
+    ) -> Iterator[Prediction]:
+        """Yield a `Prediction` for each of the images, in their order. Small images go through the network in batches.
+
+        `images` is a list, a stacked array, a Dataset, a generator or a `Study`. Each entry is what `predict` takes,
+        or a dict with that under "image". They are read as they are needed. The options are those of `predict`.
+
+        Each image is judged by itself. Only `trustseg.predict` also tests whether the batch as a whole has shifted.
+        """
+        request = Request(fusion, flips, max_miss, min_dice, measure)
+        self.terms(request)  # a bad request is refused now, not at the first image
+        read = GivenImages(self.form, self.reading.fill_gaps, spacing).many(images)
+        mapped = with_maps(self.source_for(request), read, lambda image: image)
+        return (self.assess(image, raw, request, spent=True) for image, raw in mapped)
 
     def source_for(self, request: Request) -> MapSource:
         if not (request.fusion or request.flips):
@@ -160,14 +185,6 @@ class Model(Generic[S]):
         size = self.plan.input.size if self.plan and self.plan.input.slices is None else None
         sides = self.settings.patch_side * np.divide(shape, size or shape)
         return image.geometry.from_canonical(np.broadcast_to(0, sides.round().clip(1, shape).astype(int))).shape
-
-    def _read(self, image: PathLike | Sequence[PathLike] | np.ndarray) -> Image:
-        paths: list[Any] = list(image) if isinstance(image, list | tuple) else [image]
-        if paths and all(isinstance(path, str | os.PathLike) for path in paths):
-            files = tuple(Path(path).expanduser() for path in paths)
-            return read_image(ImageRef(files, fill_gaps=self.reading.fill_gaps, form=self.form))
-        array = np.asarray(image)
-        return from_array(array, *(self.form or (array.ndim, 1)))
 
     def __repr__(self) -> str:
         return f"<Model of {', '.join(self.structures)}{f', {self.plan.input.ndim}D' if self.plan else ''}>"

@@ -12,6 +12,7 @@ from trustseg.arrays import bounding_box
 from trustseg.errors import InputError
 from trustseg.geometry import Geometry
 from trustseg.image import Image, ImageRef, check_values
+from trustseg.io.held import Held, HeldImage
 from trustseg.io.predictions import Member, match_predictions, read_prediction
 from trustseg.io.predictions.read import Predicted
 from trustseg.study.cases import Structure
@@ -27,11 +28,11 @@ BARE = (
 _REACH = 32  # pixels from a bare mask, beyond which its stand-in probability is nothing
 _PICTURE_SCALE, _CT_SCALE = (128.0, 64.0), (0.0, 400.0)
 
-_Key = tuple[tuple[Path, ...], str | None]
+_Key = tuple[tuple[Path, ...], str | None] | Held
 
 
 def _key(image: ImageRef) -> _Key:
-    return image.paths, image.series
+    return image.held if isinstance(image, HeldImage) else (image.paths, image.series)
 
 
 @dataclass(frozen=True)

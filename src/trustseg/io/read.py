@@ -15,6 +15,7 @@ from trustseg.io.find import find_images
 from trustseg.io.formats import picture
 from trustseg.io.formats.arrays import from_array
 from trustseg.io.formats.bare_axes import Form
+from trustseg.io.held import HeldImage, held_forms, read_held
 from trustseg.io.limits import check_size
 from trustseg.io.names import stem
 from trustseg.io.sniff import PICTURES, TITLES, identify, reading, sniff
@@ -27,12 +28,16 @@ _MAY_BE_BARE = ("tiff", "numpy")
 def read_image(source: ImageRef | str | Path) -> Image:
     """Read a file, a DICOM folder, or one of either per channel. Raises InputError, and nothing else, on bad input."""
     ref = source if isinstance(source, ImageRef) else ImageRef((Path(source),))
+    if isinstance(ref, HeldImage):
+        return replace(read_held(ref), source=ref)
     first = _read_one(ref.paths[0], ref)
     return replace(_with_channels(first, ref) if len(ref.paths) > 1 else first, source=ref)
 
 
 def open_forms(ref: ImageRef) -> list[Form]:
     """The values of `ref.form` that would change how it is read. Empty if there is no doubt, or it can't be read."""
+    if isinstance(ref, HeldImage):
+        return held_forms(ref)
     if len(ref.paths) == 1 and (kind := sniff(ref.paths[0])) in _MAY_BE_BARE:
         with suppress(InputError), reading(ref.paths[0], "an image"):
             return format_module(str(kind)).open_forms(ref.paths[0])

@@ -62,7 +62,7 @@ def files_of(study: Study) -> Iterator[Path]:
     yield from study.tables
     for case in study.cases:
         yield from case.image.paths
-        yield from (rating.mask.path for rating in case.ratings)
+        yield from (path for rating in case.ratings for path in rating.mask.paths)
 
 
 def has_columns(table: Path, columns: Iterable[str]) -> bool:

@@ -18,7 +18,10 @@ _PICTURE_CHANNELS = (1, 3, 4)
 
 
 def read(path: Path, *, form: Form | None = None) -> Image:
-    array = read_array(path)
+    return from_stored(read_array(path), path, form)
+
+
+def from_stored(array: np.ndarray, path: Path | str, form: Form | None) -> Image:
     shape = array.shape
     usually = array.ndim == 4 or (array.ndim == 3 and min(shape[0], shape[-1]) <= FEW_CHANNELS)
     channels, notes = choose(shape, form, usually)

@@ -4,6 +4,7 @@ import math
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,12 @@ def read(path: Path) -> Image:
         stored = itk.ReadImage(str(path), imageIO="MetaImageIO")
     except RuntimeError as error:  # its message is mostly the place in ITK's source
         raise ValueError("its header does not match its data") from error
+    return from_itk(stored, path)
+
+
+def from_itk(stored: Any, path: Path | str) -> Image:
+    import SimpleITK
+
     count = stored.GetDimension()
     ndim = min(count, 3)
     steps = np.reshape(stored.GetDirection(), (count, count)) * stored.GetSpacing()
@@ -31,7 +38,7 @@ def read(path: Path) -> Image:
     affine[:ndim, :ndim] = steps[:ndim, :ndim][:, ::-1]
     affine[:ndim, 3] = stored.GetOrigin()[:ndim]
     grid = Geometry.placed(stored.GetSize()[:ndim][::-1], LPS_TO_RAS @ affine)
-    array = itk.GetArrayFromImage(stored).reshape(-1, *grid.shape, stored.GetNumberOfComponentsPerPixel())
+    array = SimpleITK.GetArrayFromImage(stored).reshape(-1, *grid.shape, stored.GetNumberOfComponentsPerPixel())
     return make_image(path, np.moveaxis(array, -1, 1).reshape(-1, *grid.shape), grid, "metaimage", header=grid)
 
 

@@ -17,7 +17,7 @@ from trustseg.geometry import Geometry, known_spacing, without_shear
 from trustseg.image import Image
 from trustseg.io.formats.voxels import SLAB_BYTES, UNITLESS, check_axes, make_image, write_deflated
 from trustseg.io.limits import DEFLATE_RATIO, check_size
-from trustseg.io.sniff import GZIP, nifti_partner
+from trustseg.io.sniff import GZIP, nifti_partner, reading
 
 _NIFTI1_MAX_SIDE = 32767
 _MILLIMETRES = {1: 1e3, 3: 1e-3}  # by unit code; any other is taken as millimetres
@@ -40,11 +40,34 @@ def read_with(path: Path, header: Any, data_path: Path, offset: int) -> Image:
     shape = header.get_data_shape()
     check_axes(path, min(len(shape), 3))
     array = _read_voxels(data_path, offset, shape, header.get_data_dtype())
-    array = array.reshape((*shape[:3], -1), order="F")
+    return _image(path, array, header, *header.get_slope_inter())
+
+
+def from_nibabel(image: Any, name: str) -> Image:
+    """An image of another format than NIfTI is placed by its affine."""
+    check_axes(name, min(len(image.shape), 3))
+    check_size(name, image.shape)
+    if isinstance(image, nibabel.Nifti1Pair):  # making it anew brings a copy of the header up to date with the affine
+        header = type(image)(image.dataobj, image.affine, image.header).header
+    else:
+        header = nibabel.Nifti2Header()
+        header.set_data_shape(image.shape)
+        header["pixdim"][1:3] = image.header.get_zooms()[:2]
+        header.set_sform(image.affine, "scanner")
+        header.set_qform(image.affine, "scanner")
+    stored = image.dataobj
+    with reading(image.get_filename() or name, "NIfTI"):
+        if isinstance(stored, nibabel.arrayproxy.ArrayProxy):
+            return _image(name, np.asarray(stored.get_unscaled()), header, stored.slope, stored.inter)
+        return _image(name, np.asarray(stored), header, None, None)
+
+
+def _image(path: Path | str, array: np.ndarray, header: Any, slope: float | None, intercept: float | None) -> Image:
+    array = array.reshape((*header.get_data_shape()[:3], -1), order="F")
     if array.dtype.names:  # RGB or RGBA
         array = np.concatenate([array[colour] for colour in "RGB"], axis=-1)
     elif array.dtype.kind != "c":
-        array = _scaled(array, *header.get_slope_inter())
+        array = _scaled(array, slope, intercept)
     grid = _geometry(header)
     notes = [_DISAGREEING] * any(each.how == _BY_QFORM for each in grid.alternatives)
     return make_image(path, np.moveaxis(array, -1, 0), grid, "nifti", tuple(notes), header)

@@ -97,7 +97,9 @@ def find_drawing(export: Export, ref: MaskRef, image: Image) -> Drawing:
 def _find_item(export: Export, ref: MaskRef, image: Image) -> str:
     if export.tool in _ONE_IMAGE_A_FILE:  # which people often rename
         return next(iter(export.drawings))
-    wanted = PurePosixPath(ref.item or (image.source.paths[0].as_posix() if image.source else ""))
+    wanted = PurePosixPath(
+        ref.item or (image.source.paths[0].as_posix() if image.source and image.source.paths else "")
+    )
     alike = export.items.get(name_stem(wanted.name), {})
     ending = wanted.parts[::-1]
     shared = {item: max(shared_start(name.split("/")[::-1], ending) for name in names) for item, names in alike.items()}

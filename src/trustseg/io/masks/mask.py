@@ -17,6 +17,11 @@ class MaskRef:
     annotator: str | None = None  # whose outline, in an export that holds several people's
     segment: str | None = None  # read only this named segment, as 0 and 1
 
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        """The files that are read for it. A mask in memory has none."""
+        return (self.path,)
+
 
 @dataclass(frozen=True)
 class RawMask:

@@ -5,9 +5,11 @@ from pathlib import Path
 import numpy as np
 from PIL import GifImagePlugin, PngImagePlugin
 
+from trustseg.errors import InputError
 from trustseg.geometry import Geometry
 from trustseg.image import Image
 from trustseg.io.formats import arrays, picture
+from trustseg.io.held import HeldMask, as_array, placed_image
 from trustseg.io.masks.mask import RawMask
 from trustseg.io.masks.values import channels_error, from_channels, from_palette
 from trustseg.io.read import read_image
@@ -22,7 +24,7 @@ def read_plain(path: Path, kind: str, image: Image) -> tuple[RawMask, Geometry]:
         mask = _read_picture(path, kind)
         return mask, Geometry(mask.array.shape)
     if kind == "numpy":
-        channels, grid = _read_array(path, image)
+        channels, grid = _laid_out(arrays.read_array(path, _ARRAY_NAMES), image)
     elif kind == "tiff":
         from trustseg.io.formats import tiff
 
@@ -32,6 +34,21 @@ def read_plain(path: Path, kind: str, image: Image) -> tuple[RawMask, Geometry]:
         stored = read_image(path)
         channels, grid = stored.array, stored.geometry
     return _from_stack(channels, path), grid
+
+
+def read_held_mask(ref: HeldMask, image: Image) -> tuple[RawMask, Geometry]:
+    value, name = ref.held.fetch(), ref.held.name
+    if stored := placed_image(value, name):
+        return _from_stack(stored.array, ref.path), stored.geometry
+    array, axes = as_array(value, name), len(image.geometry.shape)
+    channels, grid = _laid_out(array, image)
+    colours = len(channels) in (3, 4) and array.shape[-1] == len(channels) and channels.max() > 1
+    if len(grid.shape) > axes or (len(channels) > 1 and not colours):
+        raise InputError(
+            f"{name} has the shape {array.shape}, but a mask has one label for each pixel of its image.",
+            "Give several raters' masks as a list, and one-hot channels as their argmax.",
+        )
+    return _from_stack(channels, ref.path), grid
 
 
 def _read_picture(path: Path, kind: str) -> RawMask:
@@ -54,9 +71,8 @@ def _palette_opacity(path: Path, kind: str) -> np.ndarray:
     return opacity
 
 
-def _read_array(path: Path, image: Image) -> tuple[np.ndarray, Geometry]:
+def _laid_out(array: np.ndarray, image: Image) -> tuple[np.ndarray, Geometry]:
     """A bare array doesn't say which axis holds channels, but its image says how many axes are spatial."""
-    array = arrays.read_array(path, _ARRAY_NAMES)
     if array.dtype.kind not in "biuf":
         raise ValueError(f"it holds {array.dtype.name} values, not numbers")
     spatial = len(image.geometry.shape)

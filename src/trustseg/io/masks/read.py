@@ -12,11 +12,12 @@ import numpy as np
 from trustseg.errors import InputError
 from trustseg.geometry import Geometry, describe_size
 from trustseg.image import Image, ImageRef
+from trustseg.io.held import HeldMask
 from trustseg.io.masks.drawing import paint
 from trustseg.io.masks.exports import EXPORT_SUFFIXES, NOT_AN_EXPORT, Export, find_drawing, open_export
 from trustseg.io.masks.mask import MaskRef, OverlapError, RawMask
 from trustseg.io.masks.placement import image_name, onto_image
-from trustseg.io.masks.plain import read_plain
+from trustseg.io.masks.plain import read_held_mask, read_plain
 from trustseg.io.masks.segments import combine
 from trustseg.io.read import open_forms, read_image
 from trustseg.io.sniff import TITLES, identify, reading, sniff
@@ -28,6 +29,9 @@ _MOST_BEYOND = 1.5  # times the image's side; shapes that reach farther were dra
 
 def read_mask(ref: MaskRef, image: Image) -> RawMask:
     """Read one rater's outline of `image`. Raises InputError, and nothing else, on bad input."""
+    if isinstance(ref, HeldMask):
+        with reading(ref.path, "a mask"):
+            return onto_image(*read_held_mask(ref, image), image, ref.path)
     kind = _kind(ref.path)
     if isinstance(kind, Export):
         return _read_export(kind, ref, image)

@@ -27,7 +27,7 @@ def match_predictions(
 
     A place is a folder, or a pattern with {case}. Give all of a study's cases, so that names which clash are noticed.
     """
-    images = {case: image.paths[0].absolute() for case, image in cases}
+    images = {case: image.paths[0].absolute() if image.paths else Path() for case, image in cases}
     inputs = {path.resolve() for _, image in cases for path in image.paths}
     names = Names.of_cases(cases)
     matched: dict[str, dict[str, list[Member]]] = {}

@@ -26,7 +26,7 @@ class Names:
     @classmethod
     def of_cases(cls, cases: Sequence[tuple[str, ImageRef]]) -> "Names":
         """A case goes by its own name, and by its image's, with or without nnU-Net's channel number."""
-        images = [(stem(image.paths[0]), case) for case, image in cases]
+        images = [(stem(image.paths[0]), case) for case, image in cases if image.paths]
         plain = [(name.removesuffix("_0000"), case) for name, case in images]
         return cls([*((case, case) for case, _ in cases), *images, *plain])
 

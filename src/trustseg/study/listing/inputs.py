@@ -14,6 +14,7 @@ from trustseg.io.names import unique_names
 from trustseg.io.sniff import sniff
 from trustseg.io.tables import TABLE_SUFFIXES
 from trustseg.outputs.earlier_results import find_scans
+from trustseg.study.in_memory import Data, Study, listing_of
 from trustseg.study.listing.exports import read_exports
 from trustseg.study.listing.folders import pair_folders
 from trustseg.study.listing.layouts import read_folder
@@ -29,8 +30,12 @@ log = logging.getLogger(__name__)
 _DATA = "Give a manifest, a folder, an annotation export, or both --images and --masks."
 
 
-def list_data(data: str | Path | None, options: DataOptions) -> Listing:
+def list_data(data: str | Data, options: DataOptions) -> Listing:
     """List a study without opening its images. With a folder as `data`, patterns are relative to it."""
+    if isinstance(data, Study):
+        if options.images or options.masks:
+            raise InputError("Patterns find files, but a Study is in memory.", "Leave out images and masks.")
+        return listing_of(data)
     if data is None:
         if not (options.images and options.masks):
             raise InputError(
@@ -127,6 +132,6 @@ def _listed(listing: Listing, source: Path, split: str | None, seed: int) -> lis
     return [(case.name, case.image) for case in cases]
 
 
-def names_a_test_split(data: str | Path | None, options: DataOptions) -> bool:
+def names_a_test_split(data: str | Data, options: DataOptions) -> bool:
     """Whether the user has set test cases aside, as opposed to a split that is made up."""
     return any(split_name(row.split) == "test" for row in list_data(data, options).rows)

@@ -14,6 +14,7 @@ import numpy as np
 
 from trustseg.errors import InputError
 from trustseg.io.atomic import discard, write_bytes, write_json
+from trustseg.io.held import HeldImage, HeldMask
 from trustseg.io.names import folded, safe_name
 from trustseg.metrics import calibration, scoring, summary
 from trustseg.outputs.file_digests import digest_of
@@ -177,6 +178,9 @@ def _digest(study: Study) -> str:
         ratings = sorted(case.ratings, key=lambda rating: (rating.rater, rating.structure))
         rated = [(rating.rater, rating.structure) for rating in ratings]
         digest.update(repr((case.name, case.listed_group, case.split, rated)).encode())
-        for path in (*case.image.paths, *(rating.mask.path for rating in ratings)):
-            digest.update(bytes.fromhex(content(path) or ""))
+        for part in (case.image, *(rating.mask for rating in ratings)):
+            if isinstance(part, HeldImage | HeldMask):
+                digest.update(repr((part.held.digest, getattr(part, "spacing", None))).encode())
+            for path in part.paths:
+                digest.update(bytes.fromhex(content(path) or ""))
     return digest.hexdigest()

@@ -1,0 +1,168 @@
+"""Images and masks that the user holds in memory. Each is read as the same one would be from its file."""
+
+import hashlib
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from trustseg.errors import InputError
+from trustseg.geometry import align
+from trustseg.image import Image, ImageRef
+from trustseg.io.formats import arrays
+from trustseg.io.formats.bare_axes import FEW_CHANNELS, VOLUME, Form, forms_of
+from trustseg.io.limits import check_size
+from trustseg.io.masks.mask import MaskRef
+
+TAKEN = "Give a path, a NumPy array, a torch tensor, or a nibabel or SimpleITK image."
+
+
+@dataclass(frozen=True, slots=True)
+class Held:
+    """How to get at something in memory. It is fetched for each reading, so a study need not hold all at once."""
+
+    name: str  # such as cases[3]['image'], for messages
+    digest: str  # of its content, which can't change
+    fetch: Callable[[], Any] = field(compare=False, repr=False)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class HeldImage(ImageRef):
+    """It has no `paths`."""
+
+    held: Held
+    spacing: tuple[float, ...] | None = None
+
+    def __str__(self) -> str:
+        return self.held.name
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class HeldMask(MaskRef):
+    """Its `path` is only its name in messages."""
+
+    held: Held
+
+    @property
+    def paths(self) -> tuple[()]:
+        return ()
+
+
+def is_a(value: Any, module: str, kind: str) -> bool:
+    """Without importing the module: if nobody has, the value can't be of it."""
+    return isinstance(value, getattr(sys.modules.get(module), kind, ()))
+
+
+def is_placed(value: Any) -> bool:
+    return is_a(value, "nibabel.spatialimages", "SpatialImage") or is_a(value, "SimpleITK", "Image")
+
+
+def placed_image(value: Any, name: str) -> Image | None:
+    """A nibabel or SimpleITK image, in its library's axis order. None for anything else."""
+    if not is_placed(value):
+        return None
+    from trustseg.io.formats import metaimage, nifti  # late, since nibabel is slow to import
+
+    return metaimage.from_itk(value, name) if is_a(value, "SimpleITK", "Image") else nifti.from_nibabel(value, name)
+
+
+def as_array(value: Any, name: str, fix: str = TAKEN, picture: bool = False) -> np.ndarray:
+    """The numbers of an array, a tensor, or whatever else NumPy makes an array of. A `picture` loses its palette."""
+    if isinstance(value, list | tuple) and any(is_a(part, "torch", "Tensor") for part in value):
+        value = [as_array(part, name, fix) for part in value]
+    if is_a(value, "torch", "Tensor"):
+        value = value.detach().cpu()
+        value = value.float() if value.dtype == sys.modules["torch"].bfloat16 else value
+    if picture and is_a(value, "PIL.Image", "Image") and value.mode in ("P", "RGBA", "CMYK", "YCbCr", "HSV"):
+        value = value.convert("RGB")
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"{name} is not an array: {error}", fix) from error
+    if not array.ndim or array.dtype.kind in "OUS":
+        raise InputError(f"{name} is {described(value)}, not an array of numbers.", fix)
+    check_size(name, array.shape)
+    return array
+
+
+def described(value: Any) -> str:
+    return "None" if value is None else f"of the type {type(value).__name__}"
+
+
+def image_of(value: Any, name: str, form: Form | None = None) -> Image:
+    """One image, or a list of one for each channel. `form` settles an array that may be a volume or have channels."""
+    if image := placed_image(value, name):
+        return image
+    if _is_channels(value):
+        first, *others = (image_of(part, f"{name}[{index}]") for index, part in enumerate(value))
+        channels = [
+            align(other.array, other.geometry, first.geometry, f"{name}[{index}]", f"{name}[0]")
+            for index, other in enumerate(others, 1)
+        ]
+        return replace(first, array=np.concatenate([first.array, *channels]))
+    image = arrays.from_stored(as_array(value, name, picture=True), name, form)
+    return replace(image, notes=()) if form else image  # its mask has left no doubt
+
+
+def read_held(ref: HeldImage) -> Image:
+    image = image_of(ref.held.fetch(), ref.held.name, ref.form)
+    if ref.spacing is None:
+        return image
+    if (own := image.geometry.spacing) and not (len(own) == len(ref.spacing) and np.allclose(own, ref.spacing, 1e-3)):
+        cause = f"{ref} has the spacing {tuple(round(step, 4) for step in own)} of its own, but is given {ref.spacing}."
+        raise InputError(cause, "Give a spacing only for arrays and tensors, or mend the image's header.")
+    return with_spacing(image, ref.spacing, str(ref))
+
+
+def held_forms(ref: HeldImage) -> list[Form]:
+    """Only a spacing makes a volume of very few planes: with its mask, RGB and three raters would pass for one."""
+    with suppress(InputError):
+        value = ref.held.fetch()
+        if not (_is_channels(value) or is_placed(value)):
+            forms = forms_of(as_array(value, "", picture=True).shape)
+            if ref.spacing:
+                return [form for form in forms if form[0] == len(ref.spacing)]
+            return [form for form in forms if form != VOLUME or max(count for _, count in forms) > FEW_CHANNELS]
+    return []
+
+
+def _is_channels(value: Any) -> bool:
+    """Nested lists of numbers are one array."""
+    return isinstance(value, list | tuple) and bool(value) and not isinstance(value[0], list | tuple | int | float)
+
+
+def with_spacing(image: Image, spacing: Sequence[float], name: str) -> Image:
+    steps, axes = as_spacing(spacing), len(image.geometry.shape)
+    if len(steps) != axes:
+        raise InputError(
+            f"The spacing can't be {steps}: {name} has {axes} spatial axes.", "Give one length for each spatial axis."
+        )
+    return replace(image, geometry=replace(image.geometry, spacing=steps))
+
+
+def as_spacing(spacing: Any) -> tuple[float, ...]:
+    try:
+        steps = () if isinstance(spacing, str) else tuple(map(float, spacing))
+    except (TypeError, ValueError):
+        steps = ()
+    if not steps or not all(0 < step < np.inf for step in steps):
+        raise InputError(f"The spacing can't be {spacing}.", "Give one length above 0 for each spatial axis.")
+    return steps
+
+
+def content_digest(value: Any, name: str) -> str:
+    """Of its values and its position. It refuses whatever is no image."""
+    if _is_channels(value):
+        parts = (content_digest(part, f"{name}[{index}]") for index, part in enumerate(value))
+        return hashlib.sha256("".join(parts).encode()).hexdigest()
+    image = placed_image(value, name)
+    array, affine = (image.array, image.geometry.affine) if image else (as_array(value, name), None)
+    place = image and image.geometry.spacing, None if affine is None else affine.tolist()
+    digest = hashlib.sha256(repr((array.shape, array.dtype.str, place)).encode())
+    digest.update(
+        np.ascontiguousarray(array.T if image and image.geometry.columns_first else array).view(np.uint8).data
+    )
+    return digest.hexdigest()
