@@ -3,9 +3,10 @@
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol, Self
+from operator import itemgetter
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -14,20 +15,29 @@ from trustseg.geometry import Geometry
 from trustseg.image import Image
 from trustseg.inference.mosaic import LARGE, Mosaic
 from trustseg.inference.tiling import Window, coarse_windows, has_many_windows, windows
+from trustseg.inference.workspace import Workspace
 from trustseg.methods.maps import MapBatch
 from trustseg.plan.heads import Task
-from trustseg.plan.schema import Plan
+from trustseg.plan.schema import Plan, within_slices
 from trustseg.runtime.memory import available_memory
 from trustseg.study.cases import Structure
 from trustseg.transforms.preprocess import network_input, prepare, restore
 from trustseg.trust.maps import CaseMaps, Maps
 from trustseg.trust.novelty import feature_summary, image_summary
 
-_BATCH_PIXELS = 2**16  # small windows go together, which keeps several threads busy
+_BATCH_PIXELS = 2**17  # on a CPU: more would no longer fit in its cache, and be no quicker
+_HELD_BATCHES = 4  # images that are shrunk for the network wait with at most this many batches' worth of pixels
 _ROUNDING = 1e-5  # that resampling leaves in a blank part of an image
 
 # For one window: each task's maps, and the mean and mean square (2, C) of each level of features.
-Outputs = tuple[list[MapBatch[np.ndarray]], list[np.ndarray]]
+Outputs = tuple[list[MapBatch[Any]], list[Any]]
+
+
+@dataclass(frozen=True)
+class Prepared:
+    image: np.ndarray  # on the network's grid
+    grid: Geometry | None = None  # where its maps go, if not on that one
+    summaries: Sequence[np.ndarray] = ()
 
 
 class ReadOut(Protocol):
@@ -60,8 +70,16 @@ class NetworkSource(ABC):
         """`window` is (1, C, *spatial) float32."""
 
     def forward_all(self, alike: Sequence[np.ndarray]) -> list[Outputs]:
-        """For windows of one shape."""
+        """For windows of one shape. Their outputs lie in the workspace."""
         return [self.forward(window) for window in alike]
+
+    @property
+    def workspace(self) -> Workspace:
+        return Workspace()
+
+    @property
+    def batch_pixels(self) -> int:
+        return _BATCH_PIXELS
 
     @property
     def structures(self) -> list[Structure]:
@@ -88,42 +106,69 @@ class NetworkSource(ABC):
         return network_input(image, [0] * inputs.ndim, shape, inputs)[None]
 
     def maps(self, images: Iterable[Image]) -> Iterator[CaseMaps]:
-        inputs = self.plan.input
+        return itertools.chain.from_iterable(map(self.maps_of_group, self._groups(images)))
+
+    def _groups(self, images: Iterable[Image]) -> Iterator[list[Prepared]]:
+        """Small images share a batch. One that is refused raises at its turn, and none after it has been read."""
+        inputs, group, pixels = self.plan.input, list[Prepared](), 0.0
         fixed = (float(np.mean(inputs.mean)), float(np.mean(inputs.std))) if inputs.normalisation == "fixed" else None
-        for image in images:
-            self._check_memory(image)
-            case = self.maps_of_prepared(prepare(image, inputs), image.geometry)
-            yield replace(case, summaries=[image_summary(image.array, inputs.clip, fixed), *case.summaries])
-            del case
+        try:
+            for image in images:
+                self._check_memory(image)
+                group.append(
+                    Prepared(prepare(image, inputs), image.geometry, [image_summary(image.array, inputs.clip, fixed)])
+                )
+                own = max(group[-1].image[0].size, image.array[0].size / _HELD_BATCHES)
+                if (pixels := pixels + own) + own > self.batch_pixels:  # another like it would not fit
+                    yield group
+                    group, pixels = [], 0
+        except InputError:
+            yield group
+            raise
+        yield group
 
     def maps_of_prepared(self, image: np.ndarray, grid: Geometry | None = None) -> CaseMaps:
-        """On `grid`, or else the network's. Opinions are fused tile by tile, so a whole image's are never held."""
-        shape, tile = image.shape[1:], self.plan.input.on_grid(self.plan.training.tile)
-        mosaic, moments = Mosaic(shape, len(self.tasks)), list[np.ndarray]()
-        coarse = self.plan.training.coarse_pass and has_many_windows(shape, tile)
-        first = list((coarse_windows if coarse else windows)(shape, tile))
-        for window, (batches, levels) in self._outputs(image, first):
-            mosaic.add(window, batches)
-            moments = moments or [np.zeros_like(level) for level in levels]
-            for total, level in zip(moments, levels, strict=True):
-                total += level  # in place: an array kept for each tile would stop the allocator's reuse
-        for window, (batches, _) in self._outputs(image, mosaic.make_way(list(windows(shape, tile))) if coarse else []):
-            mosaic.add(window, batches)
-        pairs = zip(self.tasks, mosaic.totals, strict=True)
-        structures = {task.structure.name: self._placed(task, totals, grid) for task, totals in pairs}
-        return CaseMaps(structures, [feature_summary(*total / len(first)) for total in moments])
+        """On `grid`, or else the network's."""
+        return next(self.maps_of_group([Prepared(image, grid)]))
 
-    def _outputs(self, image: np.ndarray, shown: Sequence[Window]) -> Iterator[tuple[Window, Outputs]]:
-        """In batches, and not in order. A blank window that repeats the last blank one takes its outputs."""
-        inputs, air = self.plan.input, dict[bytes, Outputs]()
-        for padded, alike in itertools.groupby(sorted(shown, key=self._padded), self._padded):
-            while batch := list(itertools.islice(alike, max(_BATCH_PIXELS // math.prod(padded), 1))):
-                arrays = [network_input(image, [span.start for span in own.box], padded, inputs) for own in batch]
-                keys = [_blank(array) or index for index, array in enumerate(arrays)]
-                new = {key: array[None] for key, array in zip(keys, arrays, strict=True) if key not in air}
+    def maps_of_group(self, group: Sequence[Prepared]) -> Iterator[CaseMaps]:
+        """Opinions are fused tile by tile, so a whole image's are never held."""
+        tile, images = self.plan.input.on_grid(self.plan.training.tile), [own.image for own in group]
+        mosaics = [Mosaic(image.shape[1:], len(self.tasks), self.workspace) for image in images]
+        coarse = [self.plan.training.coarse_pass and has_many_windows(image.shape[1:], tile) for image in images]
+        first = [(coarse_windows if coarse[at] else windows)(image.shape[1:], tile) for at, image in enumerate(images)]
+        for at, window, (batches, moments) in self._outputs(images, dict(enumerate(first))):
+            mosaics[at].add(window, batches)
+            mosaics[at].count(moments)
+        again = itertools.compress(range(len(images)), coarse)
+        closer = {at: mosaics[at].make_way(list(windows(images[at].shape[1:], tile))) for at in again}
+        for at, window, (batches, _) in self._outputs(images, closer):
+            mosaics[at].add(window, batches)
+        for own in group:
+            yield self._finished(mosaics.pop(0), own)
+
+    def _finished(self, mosaic: Mosaic, own: Prepared) -> CaseMaps:
+        pairs = zip(self.tasks, mosaic.totals, strict=True)
+        structures = {task.structure.name: self._placed(task, totals, own.grid) for task, totals in pairs}
+        return CaseMaps(structures, [*own.summaries, *(feature_summary(*level) for level in mosaic.moments())])
+
+    def _outputs(
+        self, images: Sequence[np.ndarray], shown: Mapping[int, Iterable[Window]]
+    ) -> Iterator[tuple[int, Window, Outputs]]:
+        """In batches, and not in order. A blank window that repeats its image's last blank one takes its outputs."""
+        inputs, air = self.plan.input, dict[tuple[int, bytes | int], Outputs]()
+        listed = [(self._padded(window), at, window) for at, own in shown.items() for window in own]
+        for padded, alike in itertools.groupby(sorted(listed, key=itemgetter(0)), itemgetter(0)):
+            while batch := list(itertools.islice(alike, max(self.batch_pixels // math.prod(padded), 1))):
+                keys, new = [], {}
+                for index, (_, at, window) in enumerate(batch):
+                    array = network_input(images[at], [span.start for span in window.box], padded, inputs)
+                    keys.append(key := (at, _blank(array) or index))
+                    if key not in air:
+                        new[key] = array[None]
                 found = air | dict(zip(new, self._mean_over_flips([*new.values()]), strict=True))
-                air = {key: found[key] for key in keys if isinstance(key, bytes)} or air
-                yield from ((window, found[key]) for window, key in zip(batch, keys, strict=True))
+                air = {key: found[key] for key in keys if isinstance(key[1], bytes)} or air
+                yield from ((at, window, found[key]) for (_, at, window), key in zip(batch, keys, strict=True))
 
     def _padded(self, window: Window) -> list[int]:
         sides = [span.stop - span.start for span in window.box[-len(self.multiple) :]]
@@ -138,13 +183,19 @@ class NetworkSource(ABC):
             for (totals, _), (batches, _) in zip(means, flipped, strict=True):
                 for mean, one in zip(totals, batches, strict=True):
                     for total, values in zip(mean.named().values(), one.named().values(), strict=True):
-                        total += (np.flip(values, axes) - total) / count
+                        total += (self.workspace.flipped(values, axes) - total) / count
         return means
 
-    def _placed(self, task: Task, blended: dict[str, np.ndarray], grid: Geometry | None) -> Maps:
-        slices, grid = self.plan.input.slices if grid else None, grid or Geometry(blended["probability"].shape[1:])
+    def _placed(self, task: Task, blended: dict[str, Any], grid: Geometry | None) -> Maps:
+        slices, grid = (
+            self.plan.input.slices if grid else None,
+            grid or Geometry(tuple(blended["probability"].shape[1:])),
+        )
+        shape, axis = grid.canonical().shape, slices or 0
         for name in blended:  # one at a time, so that only one map is ever held twice
-            blended[name] = restore(blended[name], grid, slices)
+            blended[name] = self.workspace.resized(blended[name], (shape[axis], *within_slices(shape, axis)))
+        for name in blended:
+            blended[name] = restore(self.workspace.fetch(blended[name]), grid, slices)
         maps = MapBatch(**blended)
         return Maps(
             grid,

@@ -1,6 +1,7 @@
 """A network that torch runs, as a source of maps."""
 
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,7 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from trustseg.arrays import slabs
-from trustseg.inference.network_source import NetworkSource, Outputs
+from trustseg.inference.device_workspace import DeviceWorkspace
+from trustseg.inference.network_source import NetworkSource, Outputs, Prepared
+from trustseg.inference.workspace import Workspace
 from trustseg.methods.maps import MapBatch
 from trustseg.methods.protocol import Method
 from trustseg.networks.batch_norm_folding import folded
@@ -16,7 +19,13 @@ from trustseg.networks.build import padded_shape
 from trustseg.networks.fold_ensemble import Folds
 from trustseg.networks.ood_branch import OodBranch, shifted
 from trustseg.runtime.device import full_precision, place_images, place_network
+from trustseg.trust.maps import CaseMaps
 from trustseg.trust.novelty import MOST_CHANNELS
+
+log = logging.getLogger(__name__)
+
+_GPU_BATCH_PIXELS = 2**21
+_WHEN_SHORT = ("its maps are put together in main memory", "its windows go one by one")
 
 
 @dataclass(frozen=True)
@@ -26,10 +35,37 @@ class TorchSource(NetworkSource):
     device: torch.device
     ood_branch: OodBranch | None = None  # of a model tuned for corrupted images
     faster: tuple[nn.Module, nn.Module] | None = None  # a network, and a quicker copy that stands in for it
+    thrift: int = 0  # how many of the measures against a shortage of the device's memory are taken
 
     @property
     def multiple(self) -> tuple[int, ...]:
         return padded_shape((1,) * self.plan.input.network_ndim, self.plan)
+
+    @property
+    def workspace(self) -> Workspace:
+        """Apple's GPU shares the main memory, and lacks the resampling of volumes."""
+        return Workspace() if self.device.type in ("cpu", "mps") or self.thrift else DeviceWorkspace(self.device)
+
+    @property
+    def batch_pixels(self) -> int:
+        if self.thrift == len(_WHEN_SHORT):
+            return 1
+        return super().batch_pixels if self.device.type in ("cpu", "mps") else _GPU_BATCH_PIXELS
+
+    def maps_of_group(self, group: Sequence[Prepared]) -> Iterator[CaseMaps]:
+        cases, left = super().maps_of_group(group), list(group)
+        try:
+            while left:
+                with torch.inference_mode():
+                    ready = [next(cases)]
+                del left[0]
+                yield ready.pop()  # so that nothing here holds on to it
+        except torch.OutOfMemoryError:
+            if self.thrift == len(_WHEN_SHORT):
+                raise
+        if left:  # outside the handler, whose traceback holds the tensors
+            log.info("The device's memory is short for an image, so %s.", _WHEN_SHORT[self.thrift])
+            yield from replace(self, thrift=self.thrift + 1).maps_of_group(left)
 
     def with_ood_branch(self, seed: int = 0) -> "TorchSource":
         """With a new branch, which changes nothing yet."""
@@ -48,7 +84,7 @@ class TorchSource(NetworkSource):
         return replace(self, faster=(self.network, place_network(copy, self.plan.input.network_ndim, self.device)))
 
     def forward(self, window: np.ndarray) -> Outputs:
-        return self.forward_all([window])[0]
+        return replace(self, thrift=1).forward_all([window])[0]
 
     def forward_all(self, alike: Sequence[np.ndarray]) -> list[Outputs]:
         if self.network.training:
@@ -57,8 +93,9 @@ class TorchSource(NetworkSource):
         with torch.inference_mode(), full_precision(self.device):
             inputs = place_images(torch.from_numpy(np.concatenate(alike)), self.device)
             batches, moments = self._run(network, inputs, self._in_slabs)
-        arrays = [{name: own.cpu().numpy() for name, own in batch.named().items()} for batch in batches]
-        levels = [level.cpu().numpy() for level in moments]
+        taken = self.workspace.taken
+        arrays = [{name: taken(own) for name, own in batch.named().items()} for batch in batches]
+        levels = [taken(level) for level in moments]
         return [
             (
                 [MapBatch(**{name: own[at, None] for name, own in maps.items()}) for maps in arrays],

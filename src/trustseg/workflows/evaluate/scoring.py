@@ -68,15 +68,11 @@ def score_cases(
     lesions: Mapping[str, Sequence[int]] | None = None,
 ) -> Iterator[Scored]:
     """With `corruptions`, PR and BR are measured too. `lesions` are the classes to score by object, by structure."""
-    source, started = model.source_for(request), [0.0]
-
-    def image_of(loaded: LoadedCase) -> Image:
-        started[0] = time.perf_counter()
-        return loaded.image
-
-    for number, (loaded, raw) in enumerate(with_maps(source, (load_case(study, case) for case in cases), image_of)):
+    source = model.source_for(request)
+    for number, (loaded, raw, seconds) in enumerate(_timed_maps(source, study, cases)):
+        started = time.perf_counter()
         prediction = model.assess(loaded.image, raw, request)
-        measures = {"seconds_per_image": time.perf_counter() - started[0]} if model.plan else {}
+        measures = {"seconds_per_image": seconds + time.perf_counter() - started} if model.plan else {}
         if corruptions:
             measures |= stress(partial(_epistemic, source, loaded.image), loaded.image.array, number)
         for note in raw.notes:
@@ -88,6 +84,26 @@ def score_cases(
         }
         scored = Scored.of(record, prediction.assessment, truths, bool(identities([loaded.case]) & model.seen))
         yield replace(scored, raters=rater_names(study, loaded))
+
+
+def _timed_maps(source: MapSource, study: Study, cases: Sequence[Case]) -> Iterator[tuple[LoadedCase, CaseMaps, float]]:
+    """With the seconds that each case's maps took, without its reading. The cases of one batch share its time."""
+    reading: list[float] = []
+
+    def read(case: Case) -> LoadedCase:
+        began = time.perf_counter()
+        loaded = load_case(study, case)
+        reading.append(time.perf_counter() - began)
+        return loaded
+
+    started, share = time.perf_counter(), 0.0
+    for loaded, raw in with_maps(source, map(read, cases), lambda one: one.image):
+        own = time.perf_counter() - started - sum(reading)
+        if reading:
+            share, own = own / len(reading), 0.0
+            reading.clear()
+        yield loaded, raw, share + own
+        started = time.perf_counter()
 
 
 def record_of(model: Model, study: Study, loaded: LoadedCase, raw: CaseMaps, calibrated: Mapping[str, Maps]) -> Record:

@@ -1,0 +1,156 @@
+"""Images share batches without touching each other, and a device keeps their maps until they are done."""
+
+from contextlib import nullcontext
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from method_samples import made, task
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from trustseg.errors import InputError
+from trustseg.inference.device_workspace import DeviceWorkspace
+from trustseg.inference.source import maps_of, with_maps, with_maps_or_errors
+from trustseg.inference.torch_source import TorchSource
+from trustseg.inference.workspace import Workspace
+from trustseg.io.read import from_array
+from trustseg.methods import NAMES
+from trustseg.plan.schema import AugmentationPlan, InputPlan
+
+CPU, META = torch.device("cpu"), torch.device("meta")
+KINDS = {"2D": (2, None), "3D": (3, None), "slices": (3, 1)}
+
+
+class AsOnAGpu(TorchSource):
+    @property
+    def workspace(self):
+        return Workspace() if self.thrift else DeviceWorkspace(self.device)
+
+
+def source_of(kind="2D", name="tms", scale=0.6, device=CPU, made_as=TorchSource, coarse_pass=False):
+    ndim, slices = KINDS[kind]
+    method, network = made(name, [task(classes=3)], ndim if slices is None else 2)
+    for values in network.parameters():  # an untrained network's maps would be nearly flat
+        values.data += 0.2 * torch.randn_like(values)
+    changes = {
+        "input": InputPlan(ndim=ndim, channels=1, scale=scale, slices=slices),
+        "augmentation": AugmentationPlan(flips=(1,)),
+        "training": method.plan.training.model_copy(update={"coarse_pass": coarse_pass}),
+    }
+    return made_as(method.plan.model_copy(update=changes), method.tasks, method, network.to(device), device)
+
+
+def images(*shapes):
+    rng = np.random.default_rng(0)
+    return [from_array(rng.normal(size=(1, *shape)).astype(np.float32), len(shape), 1) for shape in shapes]
+
+
+def assert_same(found, wanted):
+    for name, values in vars(wanted.structures["ball"]).items():
+        if isinstance(values, np.ndarray):
+            np.testing.assert_allclose(getattr(found.structures["ball"], name), values, atol=1e-4, err_msg=name)
+    np.testing.assert_allclose(np.concatenate(found.summaries), np.concatenate(wanted.summaries), atol=1e-3)
+
+
+def batch_sizes(source):
+    sizes = []
+    source.network.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+    return sizes
+
+
+def test_images_share_a_batch_and_each_gets_the_maps_that_it_gets_alone():
+    source, given = source_of(), images((20, 20), (50, 30), (9, 14), (20, 20), (20, 20))
+    given[3].array[:] = 0
+    sizes, together = batch_sizes(source), list(source.maps(given))
+    assert sorted(sizes) == [1, 3, 6]  # by the shape of their windows
+    for image, case in zip(given, together, strict=True):
+        assert_same(case, maps_of(source, image))
+
+
+def test_an_image_that_fills_a_batch_is_done_before_the_next_is_read():
+    waiting = iter(images((600, 600), (20, 20)))
+    next(source_of().maps(waiting))
+    assert len(list(waiting)) == 1
+
+
+def test_a_refused_image_raises_after_those_before_it():
+    found = with_maps(source_of(), images((20, 20), (20, 20, 20), (20, 20)), lambda image: image)
+    assert next(found)[1].structures["ball"].probability.shape == (3, 20, 20)
+    with pytest.raises(InputError, match="is 3D"):
+        next(found)
+
+
+@pytest.mark.parametrize("fault", ["refused", "NaN", "memory"])
+def test_a_bad_image_in_a_batch_fails_alone(fault):
+    source, given = source_of(scale=1), images(*[(16, 16)] * 5)
+    given[1] = images((8, 8, 8))[0] if fault == "refused" else replace(given[1], array=given[1].array + 500)
+
+    def spoil(_, inputs, outputs):
+        if (bright := inputs[0].flatten(1).mean(1) > 100).any() and fault == "memory":
+            raise MemoryError
+        outputs[0][bright] = torch.nan
+
+    source.network.register_forward_hook(spoil)
+    found = dict(with_maps_or_errors(source, range(5), given.__getitem__))
+    assert list(found) == [0, 1, 2, 3, 4]
+    assert {"refused": "is 3D", "NaN": "NaN", "memory": "not enough memory"}[fault] in str(found.pop(1))
+    for index, case in found.items():
+        assert_same(case, maps_of(source, given[index]))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("scale", [0.6, 1.4, 2.3])
+def test_a_device_blends_and_resamples_as_numpy_does(kind, scale):
+    (image,) = images((12, 23, 19)[-KINDS[kind][0] :])
+    found, wanted = (
+        maps_of(source_of(kind, scale=scale, made_as=own, coarse_pass=True).varied(None, True), image)
+        for own in (AsOnAGpu, TorchSource)
+    )
+    assert_same(found, wanted)
+
+
+@pytest.mark.parametrize("short_for", ["maps", "a batch"])
+def test_a_device_that_is_short_of_memory_gives_the_same_maps(short_for, monkeypatch):
+    source, given = source_of(made_as=AsOnAGpu), images((20, 20), (50, 30), (20, 20))
+    wanted, resized = list(source.maps(given)), DeviceWorkspace.resized
+
+    def refuse(short):
+        if short:
+            raise torch.OutOfMemoryError
+
+    if short_for == "maps":  # of the second image, when the first is done
+        monkeypatch.setattr(DeviceWorkspace, "resized", lambda *given: refuse(given[2][0] == 50) or resized(*given))
+    else:
+        source.network.register_forward_pre_hook(lambda _, inputs: refuse(len(inputs[0]) > 1))
+    for found, case in zip(source.maps(given), wanted, strict=True):
+        assert_same(found, case)
+
+
+class OneDevice(TorchDispatchMode):
+    """Refuses an operation on tensors of two devices, and notes the shape of each that leaves the meta device."""
+
+    def __init__(self):
+        super().__init__()
+        self.fetched = []
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        kwargs, tensors = kwargs or {}, [own for own in tree_leaves((args, kwargs)) if isinstance(own, torch.Tensor)]
+        assert len({own.device for own in tensors if own.ndim}) <= 1, operation
+        if tensors and tensors[0].is_meta and CPU in tree_leaves((args[1:], kwargs)):
+            self.fetched.append(tuple(tensors[0].shape))
+            return torch.full(tensors[0].shape, 0.5)
+        return operation(*args, **kwargs)
+
+
+@pytest.mark.parametrize(("name", "kind"), [*((name, "2D") for name in NAMES), ("tms", "3D"), ("tms", "slices")])
+def test_a_prediction_keeps_to_its_device_and_brings_back_only_finished_maps(name, kind, monkeypatch):
+    monkeypatch.setattr("trustseg.inference.torch_source.full_precision", nullcontext)  # meta has no autocast
+    shape = (7, 31, 29)[-KINDS[kind][0] :]
+    source = source_of(kind, name, device=META).varied(None, name == "tms")
+    with OneDevice() as mode:
+        case = maps_of(source, *images(shape))
+    maps = [own for own in mode.fetched if len(own) > 2]
+    assert len(maps) >= 4 and all(sorted(own[1:]) == sorted(shape) for own in maps)
+    assert len(mode.fetched) - len(maps) == len(case.summaries) - 1
