@@ -156,4 +156,9 @@ def test_the_demo_runs_the_whole_job(run, tmp_path, monkeypatch):
     assert result.exit_code == 0 and "simulated raters" in result.output
     assert {row["case"] for row in read_rows(tmp_path / "review/review.csv")[:2]} == {"new-noisy", "new-inverted"}
     assert all((tmp_path / name / "report.html").exists() for name in ("audit", "model", "evaluation", "review"))
+    due = {row["case"] for row in read_rows(tmp_path / "review/review.csv") if row["decision"] == "review"}
+    corrections = read_rows(tmp_path / "review/corrections/manifest.csv")
+    assert {row["case"] for row in corrections} == due - {"new-noisy", "new-inverted"}
+    assert "corrected" in {row["origin"] for row in corrections}
+    assert f"train {60 + len(corrections)}," in result.output and (tmp_path / "model-2/old-against-new.csv").exists()
     assert run("demo", "--out", tmp_path).exit_code == 2

@@ -12,17 +12,19 @@ from trustseg.outputs.owner import owned
 from trustseg.plan.config import read_config
 from trustseg.runtime.progress import Progress
 from trustseg.study.options import DataOptions
+from trustseg.study.problems import some
 from trustseg.trust.settings import Request
 from trustseg.workflows.check import check
 from trustseg.workflows.evaluate.run import evaluate
 from trustseg.workflows.predict.run import predict
-from trustseg.workflows.simulate import simulate
+from trustseg.workflows.simulate import REVIEWER, simulate, simulate_review
 from trustseg.workflows.train import train_with
 
 _SETTINGS = """\
 # A small network trained from scratch, so that nothing is downloaded.
 network: {encoder: null, widths: [12, 24, 32, 48]}
-training: {minutes: 1, learning_rate: 0.005}
+# It counts epochs and not minutes, so that a slow machine gets the same model as a fast one.
+training: {epochs: 16, learning_rate: 0.005, precision: fp32}
 """
 
 
@@ -32,16 +34,15 @@ def _announce(*words: object) -> None:
 
 def run_demo(out: Path | None, progress: Progress) -> None:
     if out is None:
-        names = (Path("trustseg-demo" + (f"-{number}" if number > 1 else "")) for number in itertools.count(1))
-        out = next(name for name in names if not name.exists())
-    data, audit, model, evaluation, review, config = parts = [
-        out / name for name in ("data", "audit", "model", "evaluation", "review", "settings.yaml")
-    ]
+        numbered = (Path("trustseg-demo" + (f"-{number}" if number > 1 else "")) for number in itertools.count(1))
+        out = next(name for name in numbered if not name.exists())
+    names = ("data", "audit", "model", "evaluation", "review", "model-2", "settings.yaml")
+    data, audit, model, evaluation, review, second, config = parts = [out / name for name in names]
     if taken := [part for part in parts if part.exists()]:
         raise InputError(f"{taken[0]} exists already.", "Give --out a new or empty folder.")
     say("This demo uses generated images, outlined by four simulated raters. No real patient or expert is involved.")
     with owned(out, "demo"):
-        study, new = simulate(data)
+        study, new, outlines = simulate(data)
         write_text(config, _SETTINGS)
     _announce("check", study, "--out", audit)
     show_check(check(study, DataOptions(), audit))
@@ -51,3 +52,8 @@ def run_demo(out: Path | None, progress: Progress) -> None:
     show_evaluation(evaluate(model, study, {}, evaluation, Request(), progress=progress))
     _announce("predict", model, new, "--out", review)
     show_predictions(predict(model, [new], review, Request(), progress=progress))
+    corrections, redrawn = simulate_review(review, outlines)
+    say("", f"In place of a person, the rater {REVIEWER} has redrawn the doubtful cases: {some(redrawn)}.")
+    _announce("train", study, corrections, "--from", model, "--out", second, "--config", config)
+    train_with([study, corrections], second, read_config(config), start=model, progress=progress)
+    say("", f"That was the whole round. To look at the cases yourself, open {review / 'report.html'}.")

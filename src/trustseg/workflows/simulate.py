@@ -1,4 +1,4 @@
-"""A generated study, with simulated raters, for trying the product without any data."""
+"""A generated study, with simulated raters and a simulated review, for trying the product without any data."""
 
 from pathlib import Path
 
@@ -8,6 +8,9 @@ from scipy import ndimage
 
 from trustseg.io.atomic import replacing
 from trustseg.io.tables import write_csv
+from trustseg.review.decisions import ACCEPT
+from trustseg.review.mask_files import take_labels
+from trustseg.workflows.review import open_review
 
 SIDE = 64
 # How far outside the true edge each simulated rater draws, in pixels, and the faintest spot that they still mark.
@@ -17,7 +20,8 @@ RATERS = {
     "simulated-c": (0.5, 0.13),
     "simulated-d": (1.5, 0.09),
 }
-_SPLITS = {"train": 240, "val": 80, "test": 40}
+REVIEWER = "simulated-c"
+_SPLITS = {"train": 240, "val": 80, "test": 120}
 
 
 def _smooth_noise(rng: np.random.Generator, width: float) -> np.ndarray:
@@ -44,8 +48,11 @@ def _save(path: Path, values: np.ndarray) -> None:
         Image.fromarray((values.clip(0, 1) * 255).astype(np.uint8)).save(temporary)
 
 
-def simulate(folder: Path) -> tuple[Path, Path]:
-    """Write a study, and a folder of new images of which two are corrupted. Returns the manifest and that folder."""
+def simulate(folder: Path) -> tuple[Path, Path, dict[str, np.ndarray]]:
+    """Write a study, and a folder of new images of which two are corrupted.
+
+    Returns the manifest, that folder, and what REVIEWER would draw on each new image that is not corrupted.
+    """
     rng, rows = np.random.default_rng(0), []
     for number, split in enumerate((name for name, count in _SPLITS.items() for _ in range(count)), start=1):
         case, (image, masks) = f"case-{number:03}", _case(rng)
@@ -55,8 +62,27 @@ def simulate(folder: Path) -> tuple[Path, Path]:
                 _save(folder / "masks" / rater / f"{case}.png", mask)
                 rows.append((case, split, f"images/{case}.png", rater, "spot", f"masks/{rater}/{case}.png"))
     write_csv(folder / "study.csv", ("case", "split", "image", "rater", "structure", "mask"), rows)
-    for number in range(1, 23):
-        _save(folder / "new" / f"new-{number:02}.png", _case(rng)[0])
+    outlines = {}
+    for case in (f"new-{number:02}" for number in range(1, 23)):
+        image, masks = _case(rng)
+        _save(folder / "new" / f"{case}.png", image)
+        outlines[case] = masks[REVIEWER]
     _save(folder / "new" / "new-noisy.png", _case(rng)[0] + rng.normal(0, 0.2, (SIDE, SIDE)))
     _save(folder / "new" / "new-inverted.png", 1 - _case(rng)[0])
-    return folder / "study.csv", folder / "new"
+    return folder / "study.csv", folder / "new", outlines
+
+
+def simulate_review(out: Path, outlines: dict[str, np.ndarray]) -> tuple[Path, list[str]]:
+    """Redraw those cases of a predict folder that are up for review, through the editor that the review page uses.
+
+    Returns the folder of corrections, and the cases that were redrawn.
+    """
+    folder = open_review(out, REVIEWER)
+    cases = [
+        case for case in folder.worklist().cases.values() if case.row.decision == "review" and case.name in outlines
+    ]
+    for case in cases:
+        take_labels(folder.editor(REVIEWER, case), 0, outlines[case.name][None].astype(np.uint8))
+        folder.decide(case, ACCEPT, "Redrawn by a simulated rater.")
+    folder.keep_up()
+    return out / folder.places.corrections.name, [case.name for case in cases]
