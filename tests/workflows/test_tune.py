@@ -3,15 +3,20 @@ import itertools
 import json
 import logging
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from PIL import Image
 from studies import TINY, by_reach, read_rows, save, tiny, write_study
 
 import trustseg
+from trustseg.metrics.confidence import top_label_ece
 from trustseg.study.checks.inspection import inspect
 from trustseg.study.options import DataOptions
 from trustseg.study.roles import assign_roles
+from trustseg.trust.calibration import Calibration
+from trustseg.tuning.confirmation import Confirmation
 from trustseg.tuning.tuner import split_for_tuning
 from trustseg.workflows.export import export
 
@@ -24,6 +29,14 @@ def weights(model):
     return np.concatenate([p.detach().numpy().ravel() for p in model.source.network.parameters()])
 
 
+def as_the_network_gives(model):
+    plan = model.source.plan
+    plan = plan.model_copy(update={"trust": plan.trust.model_copy(update={"calibrate": False})})
+    structures = {name: replace(own, calibration=Calibration()) for name, own in model.trust.structures.items()}
+    trust = replace(model.trust, structures=structures)
+    return replace(model, source=replace(model.source, plan=plan), trust=trust, settings=plan.trust)
+
+
 @pytest.fixture(scope="module")
 def doubters(tmp_path_factory):
     """Other simulated raters than the model's, who differ far more, so that it is too sure of itself."""
@@ -32,6 +45,13 @@ def doubters(tmp_path_factory):
         return {(f"other {reach}", "ball"): inside + reach > 0 for reach in (-4, -3, 0, 3, 4)}
 
     return write_study(tmp_path_factory.mktemp("doubters"), draw, splits=(4, 8, 2))
+
+
+@pytest.fixture
+def confirmed(monkeypatch):
+    """Every tuning is kept, to show what it did to the weights."""
+    helped = Confirmation("helped", "", 1, 1, {}, {})
+    monkeypatch.setattr("trustseg.tuning.confirmation.compare", lambda *_: helped)
 
 
 def test_the_ood_reward_raises_pr_and_br_on_test_cases(run, model_folder, study, tmp_path):
@@ -69,6 +89,7 @@ def test_by_default_the_ood_reward_changes_the_epistemic_map_alone(model, study,
         assert trustseg.load(tmp_path / folder).predict(image).epistemic == pytest.approx(new.epistemic, abs=1e-4)
 
 
+@pytest.mark.usefixtures("confirmed")
 def test_another_split_and_a_branch_that_would_go_stale_are_warned_of(model, study, tmp_path, caplog):
     tuned = trustseg.tune(model, study, tmp_path / "first", reward="ood", steps=1)
     assert "other training cases" not in caplog.text and "undoes" not in caplog.text
@@ -79,6 +100,7 @@ def test_another_split_and_a_branch_that_would_go_stale_are_warned_of(model, stu
     assert "other training cases" in caplog.text and "undoes" in caplog.text
 
 
+@pytest.mark.usefixtures("confirmed")
 def test_each_recipe_calibrates_towards_the_votes_in_its_own_way(model, doubters, tmp_path):
     before, found = weights(model), {}
     for recipe, rate in (("direct", 1e-3), ("fisher", 3e-4), ("uniform", 1e-3), ("coded", 1e-2)):
@@ -99,6 +121,7 @@ def test_the_kl_penalty_holds_the_model_back(model, study, tmp_path):
     assert loose[-1] - loose[0] > 2 * abs(firm[-1] - firm[0])
 
 
+@pytest.mark.usefixtures("confirmed")
 def test_test_cases_play_no_part(model, doubters, tmp_path):
     shutil.copytree(doubters.parent, tmp_path / "changed")
     for number, case in enumerate(("c12", "c13")):
@@ -117,6 +140,7 @@ def test_no_group_both_tunes_and_judges_or_backs_a_guarantee(study, reward):
     assert all(parts) and len(set().union(*parts)) == sum(map(len, parts))
 
 
+@pytest.mark.usefixtures("confirmed")
 def test_part_of_a_change_is_kept_if_all_of_it_costs_dice(model, doubters, tmp_path, monkeypatch):
     before, moves = weights(model), []
 
@@ -140,6 +164,50 @@ def test_the_old_weights_stay_if_held_out_cases_get_worse(model, doubters, tmp_p
         tuned = trustseg.tune(model, doubters, tmp_path / "out", recipe="uniform", steps=5, learning_rate=50)
     assert "kept as they were" in caplog.text and np.array_equal(weights(tuned), weights(model))
     assert "didn't help" in html.unescape((tmp_path / "out/report.html").read_text())
+
+
+def test_a_tuning_that_held_out_groups_confirm_is_kept(model, doubters, tmp_path):
+    uncalibrated = as_the_network_gives(model)
+    tuned = trustseg.tune(uncalibrated, doubters, tmp_path / "out", steps=15, learning_rate=1e-3)
+    assert record(tmp_path / "out")["confirmation"]["outcome"] == "helped"
+    assert "helped on held-out groups" in (tmp_path / "out/report.html").read_text()
+    image = doubters.parent / "images/c12.png"
+    masks = np.stack([Image.open(path) for path in doubters.parent.glob("masks/ball/*/c12.png")])
+    old, new = (top_label_ece(one.predict(image).maps["ball"].probability, masks) for one in (uncalibrated, tuned))
+    assert new < old
+
+
+@pytest.mark.parametrize(
+    ("fault", "outcome", "said"),
+    [
+        ("the held-out groups' raters agree", "no gain", "gained nothing"),
+        ("val is one video", "too alike", "nearly the same picture"),
+        ("val is small", "too few", "too small"),
+    ],
+)
+def test_a_gain_that_is_not_confirmed_leaves_the_model_as_it_was(
+    model, doubters, tmp_path, caplog, fault, outcome, said
+):
+    data = shutil.copytree(doubters.parent, tmp_path / "study") / doubters.name
+    _, held_out = split_for_tuning(assign_roles(inspect(data, DataOptions()).study), "calibration")
+    if outcome == "no gain":
+        for case, rater in itertools.product(held_out, ("-4", "-3", "3", "4")):
+            shutil.copy(data.parent / f"masks/ball/other 0/{case.name}.png", data.parent / f"masks/ball/other {rater}")
+    elif outcome == "too alike":
+        for number in range(5, 12):
+            frame = np.array(Image.open(data.parent / "images/c04.png"))
+            frame[0, number] += 1
+            save(data.parent / f"images/c{number:02}.png", frame)
+    else:
+        data.write_text("".join(line for line in data.read_text().splitlines(True) if "c11" not in line))
+    old = as_the_network_gives(model) if outcome == "no gain" else model
+    trustseg.tune(old, data, tmp_path / "out", steps=5, learning_rate=1e-3)
+    rewards = [float(row["reward"]) for row in read_rows(tmp_path / "out/tuning.csv")]
+    assert rewards[-1] > rewards[0] and record(tmp_path / "out")["confirmation"]["outcome"] == outcome, fault
+    assert said in caplog.text and said in (tmp_path / "out/report.html").read_text() and "Kept step" not in caplog.text
+    new, image = trustseg.load(tmp_path / "out"), data.parent / "images/c12.png"
+    assert np.array_equal(weights(new), weights(old)) and new.promises() == old.promises()
+    assert new.predict(image).probability == pytest.approx(old.predict(image).probability, abs=1e-5)
 
 
 def test_volumes_with_three_classes_one_rater_and_two_structures(tmp_path):

@@ -1,7 +1,6 @@
 """The tuning loop."""
 
 import copy
-import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -25,19 +24,18 @@ from trustseg.tuning.policy import BranchPolicy, Policy
 from trustseg.tuning.settings import Tuning
 from trustseg.tuning.validation import judge
 
-log = logging.getLogger(__name__)
-
 DICE_TOLERANCE = 0.005
 _CHECKS = 5
 _SHARES = (0.75, 0.5, 0.25)
 _FISHER_BATCHES = 6
 _MOST_TUNED = 1000
 _MOST_JUDGED = 200
+_MOST_FOLLOWED = 40  # of the cases that are tuned on, which only pick the step
 
 
 @dataclass(frozen=True)
 class Tuned:
-    history: list[dict[str, float]]  # on the held-out cases, from step 0 on
+    history: list[dict[str, float]]  # on the cases that pick the step, from step 0 on
     kept: dict[str, float]  # of the weights that stay; with a `share` if they hold only part of a step's change
     seconds_needed: float | None = None  # for the usual number of steps, if the time limit allowed fewer
 
@@ -50,6 +48,7 @@ def split_for_tuning(roles: Roles, reward: str) -> tuple[list[Case], list[Case]]
     """The cases to tune on, and those that judge the result. The guarantees' cases are in neither.
 
     A model is too sure of its training cases' labels, so the calibration reward takes half of the validation groups.
+    That half also picks the step, so that the other can test the result without having had a say in it.
     """
     if reward == "ood":
         return roles.train[:_MOST_TUNED], roles.choose[:_MOST_JUDGED]
@@ -66,8 +65,6 @@ def ready_for(tuning: Tuning, source: TorchSource) -> TorchSource:
     """With a branch if the recipe tunes one. Any other changes the features that a branch has learned to read."""
     if tuning.recipe == "branch":
         return source if source.ood_branch else source.with_ood_branch(tuning.seed)
-    if source.ood_branch:
-        log.warning("This undoes the model's tuning for corrupted images. Tune the new model with --reward ood again.")
     return replace(source, ood_branch=None)
 
 
@@ -78,7 +75,8 @@ class Tuner:
         self, source: TorchSource, study: Study, roles: Roles, tuning: Tuning, folder: Path, progress: Progress = silent
     ) -> None:
         self._source, self._tuning, self._progress = source, tuning, progress
-        parts = split_for_tuning(roles, tuning.reward)
+        tuned, held_out = split_for_tuning(roles, tuning.reward)
+        parts = tuned, held_out if tuning.reward == "ood" else tuned[:_MOST_FOLLOWED]
         tasks = [_with_a_slot_for_each_mask(task, [case for cases in parts for case in cases]) for task in source.tasks]
         self._plan = _plan_of_batches(source.plan, tuning.seed)
         self._tuned, self._judged = (

@@ -1,4 +1,4 @@
-"""Scoring a network on held-out cases during tuning, on the network's own grid and before any calibration."""
+"""Scoring a network during tuning, on the network's own grid and before any calibration."""
 
 import math
 from collections import defaultdict

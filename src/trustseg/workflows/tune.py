@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -28,11 +28,12 @@ from trustseg.store.description import DESCRIPTION, WEIGHTS, refuse_export
 from trustseg.store.model_folder import load_torch_model, save_model
 from trustseg.strict_json import plain
 from trustseg.study.cases import Study, digest_of, identities
-from trustseg.study.checks.inspection import inspect
+from trustseg.study.checks.inspection import Inspection, inspect
 from trustseg.study.roles import Roles, assign_roles
 from trustseg.training.checkpoint import checkpoints
 from trustseg.training.run import reserve_for
 from trustseg.training.time_limit import Reserve, before_writing
+from trustseg.tuning.confirmation import Confirmation, Confirmer
 from trustseg.tuning.settings import Tuning
 from trustseg.tuning.tuner import DICE_TOLERANCE, Tuned, Tuner, ready_for
 from trustseg.workflows.messages import files_of, full_disk_explained, log_problems, log_promises, logged_to
@@ -43,6 +44,7 @@ log = logging.getLogger(__name__)
 _FILES = (WEIGHTS, "plan.yaml", "tuning.csv", "report.html", "tune.log")
 # Tuning refits the trust, and may learn from cases that had only been held out.
 _OUTDATED_FACTS = ("never_trained_on", "calibrated_on", "calibrations", "familiar_from")
+_SHARE_TO_CONFIRM = 0.08  # of a time limit, for each of the two models
 
 
 def tune(
@@ -88,37 +90,60 @@ def tune_with(
     """Masks are read as they were for training, except where `reading` gives other data options."""
     tuning = validated(Tuning, settings)
     clock = Clock(started or time.monotonic(), 60 * (tuning.minutes or math.inf))
-    model = load_torch_model(given, choose_device(device)) if isinstance(given, Path) else _copied(given, device)
-    _check(model.source, out)
-    source = ready_for(tuning, model.source)
+    old = load_torch_model(given, choose_device(device)) if isinstance(given, Path) else _copied(given, device)
+    _check(old.source, out)
     with (
         owned(out, "tune", _FILES) as owner,
         memory_explained("tuning", "Use a machine with more memory."),
         full_disk_explained(out, "Free some space, and tune again."),
     ):
-        study = _study(source, data, reading, progress)
-        owner.protect(files_of(study))
+        inspection = _inspected(old.source, data, reading, progress)
+        owner.protect(files_of(study := inspection.study))
         make_room_for_model(owner)
         roles = assign_roles(study)
         with logged_to(out / "tune.log"):
-            seen = _seen(model, study, roles)
-            fitter = TrustFitter(study, roles, before_writing(clock), progress)
-            tuner = Tuner(source, study, roles, tuning, out, progress)
-            reserve = reserve_for(fitter, source, clock)
-            tuned = tuner.run(replace(clock, budget=clock.budget - reserve.within(clock.budget)))
-            _log_result(tuned)
-            _log_limits(tuned, tuning, reserve)
-            source = source.frozen()
-            trust, facts = fitter.fit(source, source.plan.trust, tuning.seed)
-            model = Model.of_network(source, trust, seen, _provenance(model, tuning, tuned) | facts)
+            if tuning.reward == "calibration":
+                confirmer = Confirmer(old, inspection, roles, _SHARE_TO_CONFIRM * clock.budget)
+                clock = replace(clock, budget=clock.budget - confirmer.seconds)
+            model, tuned = _tuned(old, study, roles, tuning, out, clock, progress)
+            if tuning.reward == "ood":
+                confirmation = None
+                _log_result(tuned)
+            elif (confirmation := confirmer.confirm(model if tuned.kept["step"] else old)).helped:
+                log.info("Kept step %d of %d. %s", tuned.kept["step"], tuned.history[-1]["step"], confirmation.reason)
+            else:
+                log.warning("%s The weights and probabilities are kept as they were.", confirmation.reason)
+                model, tuned = old, replace(tuned, kept=tuned.history[0])
+            if old.source.ood_branch and not model.source.ood_branch:
+                log.warning("This undoes the tuning for corrupted images. Tune the new model with --reward ood again.")
+            records = [*old.provenance.get("tunings", ()), _record(tuning, tuned, confirmation)]
+            model = replace(model, provenance=model.provenance | {"tunings": records})
             log_promises(model)
-        write_plan(out / "plan.yaml", source.plan)
+        write_plan(out / "plan.yaml", model.source.plan)
         columns = list(tuned.history[0])
         write_csv(out / "tuning.csv", columns, ([row.get(column) for column in columns] for row in tuned.history))
         held_out = roles.choose != roles.train
-        write_tuning(out, tuned.history, tuned.kept, tuning.reward, DICE_TOLERANCE, tuning.minutes, held_out)
+        write_tuning(
+            out, tuned.history, tuned.kept, tuning.reward, DICE_TOLERANCE, tuning.minutes, held_out, confirmation
+        )
         save_model(model, out)
         return Trained(model, study, owner.latest(out / "report.html"))
+
+
+def _tuned(
+    old: Model[TorchSource], study: Study, roles: Roles, tuning: Tuning, out: Path, clock: Clock, progress: Progress
+) -> tuple[Model[TorchSource], Tuned]:
+    """A tuned copy of the model, with its trust fitted anew."""
+    source, seen = ready_for(tuning, _copied(old, None).source), _seen(old, study, roles)
+    fitter = TrustFitter(study, roles, before_writing(clock), progress)
+    tuner = Tuner(source, study, roles, tuning, out, progress)
+    reserve = reserve_for(fitter, source, clock)
+    tuned = tuner.run(replace(clock, budget=clock.budget - reserve.within(clock.budget)))
+    _log_limits(tuned, tuning, reserve)
+    source = source.frozen()
+    trust, facts = fitter.fit(source, source.plan.trust, tuning.seed)
+    kept = {key: value for key, value in old.provenance.items() if key not in _OUTDATED_FACTS}
+    return Model.of_network(source, trust, seen, kept | facts), tuned
 
 
 def _copied(model: Model, device: str | None) -> Model[TorchSource]:
@@ -150,7 +175,9 @@ def _check(source: TorchSource, out: Path) -> None:
         raise InputError("Tuning takes one process.", "Run it without torchrun.")
 
 
-def _study(source: TorchSource, data: PathLike | None, reading: Mapping[str, Any], progress: Progress) -> Study:
+def _inspected(
+    source: TorchSource, data: PathLike | None, reading: Mapping[str, Any], progress: Progress
+) -> Inspection:
     options, structures = options_as_trained(source.plan.data, reading), source.structures
     path = None if data is None else Path(data).expanduser()
     inspection = inspect(path, options, structures=structures, progress=progress)
@@ -161,7 +188,7 @@ def _study(source: TorchSource, data: PathLike | None, reading: Mapping[str, Any
             f"{inspection.study.source} has no cases in the train split, which novelty is measured from.",
             "Give the study that the model was trained on.",
         )
-    return inspection.study
+    return inspection
 
 
 def _seen(model: Model, study: Study, roles: Roles) -> frozenset[int]:
@@ -201,11 +228,10 @@ def _log_result(tuned: Tuned) -> None:
         log.info("Later steps were worse: %s.", changes(tuned.kept, last))
 
 
-def _provenance(model: Model[TorchSource], tuning: Tuning, tuned: Tuned) -> dict[str, Any]:
-    record = tuning.model_dump() | plain({"before": tuned.history[0], "after": tuned.kept})
+def _record(tuning: Tuning, tuned: Tuned, confirmation: Confirmation | None) -> dict[str, Any]:
     steps = tuned.history[-1]["step"]
-    record |= plain({"steps_taken": steps, "gain": tuned.gain, "negligible": not gained(tuned.history, tuned.kept)})
-    record["out_of_time"] = bool(tuning.minutes) and steps < FEW_STEPS
-    record["date"] = datetime.now(UTC).date().isoformat()
-    facts = {key: value for key, value in model.provenance.items() if key not in _OUTDATED_FACTS}
-    return facts | {"tunings": [*facts.get("tunings", ()), record]}
+    record = tuning.model_dump() | {"before": tuned.history[0], "after": tuned.kept, "steps_taken": steps}
+    record |= {"gain": tuned.gain, "negligible": not gained(tuned.history, tuned.kept)}
+    record |= {"out_of_time": bool(tuning.minutes) and steps < FEW_STEPS}
+    record |= {"confirmation": asdict(confirmation)} if confirmation else {}
+    return plain(record) | {"date": datetime.now(UTC).date().isoformat()}

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Protocol
 
 from trustseg.report.charts import Axis, Chart, Line
 from trustseg.report.glossary import TERMS
@@ -14,6 +15,19 @@ Row = Mapping[str, float]
 LEAST_GAIN = 0.01  # rewards are logarithms, so this is about 1%
 FEW_STEPS = 50  # half of the shortest recipe
 _LABELS = {"reward": "Reward", "dice": "Dice", "ece_top": "ECE", "mi": "MI", "pr": "PR", "br": "BR"}
+
+
+class Confirmed(Protocol):
+    """A test of the tuned model against the old one, on groups that had no say in it."""
+
+    @property
+    def outcome(self) -> str: ...
+    @property
+    def reason(self) -> str: ...
+    @property
+    def before(self) -> Row: ...
+    @property
+    def after(self) -> Row: ...
 
 
 def changes(before: Row, after: Row) -> str:
@@ -45,12 +59,14 @@ def write_tuning(
     tolerance: float,
     minutes: float | None = None,
     held_out: bool = True,
+    confirmation: Confirmed | None = None,
 ) -> Path:
     """Write out/report.html. The first row of `history` is the model before tuning.
 
-    `held_out` is false where training cases stood in for validation cases.
+    `held_out` is false where training cases stood in for validation cases. With a `confirmation`, `history` is of
+    the cases that were tuned on.
     """
-    judged = "held-out cases" if held_out else "training cases"
+    judged = "cases tuned on" if confirmation else "held-out cases" if held_out else "training cases"
     unjudged = [] if held_out else ["The study has no validation cases, so tuning was judged on the cases it tuned on."]
     steps, before = [row["step"] for row in history], history[0]
 
@@ -59,12 +75,14 @@ def write_tuning(
         across = Axis("Tuning step", (0, max(*steps, 5)))
         return Chart([line, *others], across, Axis(_LABELS[key]), mark=(kept["step"], "kept"))
 
+    old, new = (confirmation.before, confirmation.after) if confirmation else (before, kept)
     limit = Line("Lowest allowed", [0, steps[-1]], [before["dice"] - tolerance] * 2, "baseline")
     return write_page(
         out,
         "tuning.html",
         goal="calibration" if reward == "calibration" else "corrupted images",
         judged=judged,
+        confirmation=confirmation,
         held_out=held_out,
         gained=gained(history, kept),
         minutes=minutes,
@@ -72,7 +90,7 @@ def write_tuning(
         kept_step=kept["step"],
         share=kept.get("share"),
         last_step=steps[-1],
-        scores=[(label, TERMS[key].meaning, before[key], kept[key]) for key, label in _LABELS.items() if key in before],
+        scores=[(label, TERMS[key].meaning, old[key], new[key]) for key, label in _LABELS.items() if key in old],
         flat=before.get("br_flat"),
         reward=chart("reward"),
         dice=chart("dice", limit),

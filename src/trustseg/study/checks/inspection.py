@@ -1,9 +1,11 @@
 """Inspecting a study: what it holds, and everything that is wrong with it, in one pass."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+import numpy as np
 
 from trustseg.arrays import IGNORE
 from trustseg.io.masks.read import fitted_to
@@ -23,6 +25,7 @@ from trustseg.study.problems import SEVERITIES, Problem, Severity, count, raise_
 class Inspection:
     study: Study  # safe to load only if there are no errors
     problems: tuple[Problem, ...]  # gravest first
+    thumbnails: Mapping[str, np.ndarray] = field(default_factory=dict, compare=False, repr=False)  # by case
 
     @property
     def errors(self) -> list[Problem]:
@@ -102,7 +105,8 @@ def inspect(
         problems.append(Problem("warning" if readings else "error", "missing structure", cause))
     options = _with_strays(labelled, readings)
     study = Study(source, tuple(cases), raters, tuple(structures), anonymous, options, codebooks, listing.tables)
-    return Inspection(study, tuple(sorted(problems, key=lambda problem: SEVERITIES.index(problem.severity))))
+    problems.sort(key=lambda problem: SEVERITIES.index(problem.severity))
+    return Inspection(study, tuple(problems), survey.thumbnails)
 
 
 def _with_strays(options: DataOptions, readings: Sequence[Reading]) -> DataOptions:

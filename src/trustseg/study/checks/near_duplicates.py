@@ -37,7 +37,7 @@ def near_identical(cases: Sequence[Case], thumbnails: Mapping[str, np.ndarray]) 
     splits = {split: [case for case in usable if case.split == split] for split in _SPLITS}
     problems = []
     for first, second in [*combinations(_SPLITS, 2), ("val", "val"), ("calibration", "calibration")]:
-        if not (pairs := list(_pairs(splits[second], splits[first], thumbnails))):
+        if not (pairs := list(near_pairs(splits[second], splits[first], thumbnails))):
             continue
         examples = some(dict.fromkeys(" and ".join(sorted(case.name for case in pair)) for pair in pairs), 3)
         cause = f"{count(len(pairs), 'image')} in {second} {'has' if len(pairs) == 1 else 'have'} a near-identical one"
@@ -52,7 +52,7 @@ def near_identical(cases: Sequence[Case], thumbnails: Mapping[str, np.ndarray]) 
     return problems
 
 
-def _pairs(
+def near_pairs(
     cases: Sequence[Case], others: Sequence[Case], thumbnails: Mapping[str, np.ndarray]
 ) -> Iterator[tuple[Case, Case]]:
     """Each case that has a near-identical image in another group of the `others`, with the nearest."""

@@ -30,7 +30,7 @@ class Survey:
     _forms: dict[str, tuple[int, int]] = field(default_factory=dict)  # by case: dimensions and channels
     _eight_bit: set[str] = field(default_factory=set)  # cases
     _any_ct: bool = False
-    _thumbnails: dict[str, np.ndarray] = field(default_factory=dict)  # by case
+    thumbnails: dict[str, np.ndarray] = field(default_factory=dict)  # by case
     _copies: Copies = field(default_factory=Copies)
 
     def add(self, case: Case) -> None:
@@ -60,7 +60,7 @@ class Survey:
         """Report what only shows across cases. The cases have their final splits."""
         self._check_forms()
         self._check_depths(cases)
-        self.problems += self._copies.problems() + near_identical(cases, self._thumbnails)
+        self.problems += self._copies.problems() + near_identical(cases, self.thumbnails)
         alike: dict[bytes, list[Case]] = {}
         for case in cases:
             if case.name in self.digests:
@@ -101,7 +101,7 @@ class Survey:
             return image
         if digest := fingerprint(image):
             self.digests[case.name] = digest
-            self._thumbnails[case.name] = thumbnail(array)
+            self.thumbnails[case.name] = thumbnail(array)
         else:
             cause = f"{case.image} is blank: every pixel is {array.flat[0]:g}."
             self._report("warning", "blank image", cause, "Export it again, or remove the case.", case)
