@@ -9,6 +9,16 @@ from typing import TYPE_CHECKING, Any
 from trustseg.errors import InputError
 
 if TYPE_CHECKING:
+    from trustseg.api.functions import calibrate, check, compare, evaluate, export, fuse, predict
+    from trustseg.api.results import (
+        CalibrateResult,
+        CheckResult,
+        CompareResult,
+        EvaluateResult,
+        ExportResult,
+        FuseResult,
+        PredictResult,
+    )
     from trustseg.inference.model import Model
     from trustseg.inference.prediction import Prediction
     from trustseg.store.loading import load
@@ -17,10 +27,35 @@ if TYPE_CHECKING:
     from trustseg.workflows.tune import tune
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Model", "Prediction", "Study", "load", "train", "tune"]
+__all__ = [
+    "CalibrateResult",
+    "CheckResult",
+    "CompareResult",
+    "EvaluateResult",
+    "ExportResult",
+    "FuseResult",
+    "InputError",
+    "Model",
+    "PredictResult",
+    "Prediction",
+    "Study",
+    "calibrate",
+    "check",
+    "compare",
+    "evaluate",
+    "export",
+    "fuse",
+    "load",
+    "predict",
+    "train",
+    "tune",
+]
 
 # Imported on first use, so that the command line starts without torch.
+_COMMANDS = ("calibrate", "check", "compare", "evaluate", "export", "fuse", "predict")
 _HOMES = {
+    **dict.fromkeys(_COMMANDS, "api.functions"),
+    **{f"{name.title()}Result": "api.results" for name in _COMMANDS},
     "Model": "inference.model",
     "load": "store.loading",
     "Prediction": "inference.prediction",

@@ -1,4 +1,4 @@
-"""The commands."""
+"""The commands. Each calls the public function of its name, or for more detail the step below it, and prints."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+import trustseg
 from trustseg import __version__, cli
 from trustseg.cli import options as o
 from trustseg.cli.next_steps import suggest_training, suggest_using
@@ -45,16 +46,14 @@ def check(
     reading: o.Reading,
 ) -> None:
     """Find every problem in a study, and measure how well its raters agree."""
-    with session() as progress:
+    with session():
         from trustseg.cli.results import show_check
-        from trustseg.plan.config import data_options
-        from trustseg.workflows.check import check as run
 
-        result = run(data, data_options(config, reading), out, progress)
-        show_check(result)
-        if not result.inspection.errors and result.inspection.study.split("train"):
+        result = trustseg.check(data, out, config=config, **reading)
+        show_check(result._details)
+        if result.ok and result._details.inspection.study.split("train"):
             suggest_training(data, config, reading)
-    raise typer.Exit(BAD_INPUT if result.inspection.errors else 0)
+    raise typer.Exit(0 if result.ok else BAD_INPUT)
 
 
 @command
@@ -120,22 +119,13 @@ def predict(
     fill_gaps: o.FillGaps = False,
 ) -> None:
     """Write a mask and maps for each image, and a list of the cases to review."""
-    with session() as progress:
+    with session():
         from trustseg.cli.results import show_predictions
-        from trustseg.workflows.predict.run import predict as run
 
-        result = run(
-            model,
-            inputs,
-            out,
-            request,
-            predictions=predictions or (),
-            split=split,
-            fill_gaps=fill_gaps,
-            device=device,
-            progress=progress,
+        result = trustseg.predict(
+            model, inputs, out, split=split, predictions=predictions, device=device, fill_gaps=fill_gaps, **request
         )
-        show_predictions(result)
+        show_predictions(result._details)
     raise typer.Exit(BAD_INPUT if result.failures else 0)
 
 
@@ -158,24 +148,12 @@ def evaluate(
     reading: o.Reading,
 ) -> None:
     """Score a model, or another model's outputs, against raters. Masks are read as they were for training."""
-    with session() as progress:
+    with session():
         from trustseg.cli.results import show_evaluation
-        from trustseg.workflows.evaluate.run import evaluate as run
 
-        result = run(
-            model,
-            data,
-            reading,
-            out,
-            request,
-            predictions=predictions or (),
-            split=split,
-            reference=reference,
-            corruptions=corruptions,
-            device=device,
-            progress=progress,
-        )
-        show_evaluation(result)
+        options: dict[str, Any] = {"split": split, "predictions": predictions, "reference": reference}
+        options |= {"corruptions": corruptions, "device": device}
+        show_evaluation(trustseg.evaluate(model, data, out, **options, **request, **reading)._details)
 
 
 @command
@@ -192,14 +170,11 @@ def calibrate(
     reading: o.Reading,
 ) -> None:
     """Fit all trust anew on rated cases: for a new site, or for another model's outputs."""
-    with session() as progress:
+    with session():
         from trustseg.cli.results import show_calibration
-        from trustseg.workflows.calibrate import calibrate as run
 
-        options: dict[str, Any] = {"split": split, "minutes": minutes, "device": device, "started": cli.STARTED}
-        show_calibration(
-            run(model, data, reading, out, request, predictions=predictions or (), progress=progress, **options), out
-        )
+        options: dict[str, Any] = {"split": split, "predictions": predictions, "minutes": minutes, "device": device}
+        show_calibration(trustseg.calibrate(model, data, out, **options, **request, **reading)._details, out)
 
 
 @command
@@ -214,12 +189,10 @@ def fuse(
     reading: o.Reading,
 ) -> None:
     """Combine each case's masks into one, without a model."""
-    with session() as progress:
+    with session():
         from trustseg.cli.results import show_fusion
-        from trustseg.plan.config import data_options
-        from trustseg.workflows.fuse import fuse as run
 
-        show_fusion(run(data, data_options(config, reading), method, out, progress))
+        show_fusion(trustseg.fuse(data, out, method=method, config=config, **reading)._details)
 
 
 @command
@@ -275,26 +248,12 @@ def compare(
     reading: o.Reading,
 ) -> None:
     """Train and score several methods on one split with equal budgets. Run it again to go on, or to add more."""
-    with session("Stopped. Run the same command to go on.") as progress:
+    with session("Stopped. Run the same command to go on."):
         from trustseg.cli.results import show_comparison
-        from trustseg.workflows.compare.run import compare as run
 
-        rows = run(
-            data,
-            methods,
-            out,
-            minutes=minutes,
-            epochs=epochs,
-            seeds=seeds,
-            seed=seed,
-            folds=folds,
-            split=split,
-            config=config,
-            preset=preset,
-            reading=reading,
-            device=device,
-            progress=progress,
-        )
+        options: dict[str, Any] = {"minutes": minutes, "epochs": epochs, "seeds": seeds, "seed": seed, "folds": folds}
+        options |= {"split": split, "preset": preset, "config": config, "device": device}
+        rows = trustseg.compare(data, out, methods=methods, **options, **reading).rows
         show_comparison(rows, out)
     if not any(row["seeds"] for row in rows):
         complain("error", "Every run failed.\nSee the causes above, and compare with other settings.")
@@ -305,13 +264,8 @@ def compare(
 def export(model: o.ModelFolder, out: o.Out) -> None:
     """Write a model as ONNX, to predict where torch is not installed."""
     with session():
-        from trustseg.workflows.export import export as run
-
-        result = run(model, out)
-        say(
-            f"Wrote {result.graph}. At two sizes, its maps were within {result.difference:.0e} of the model's.",
-            f"The commands predict and evaluate take {out} in place of the model.",
-        )
+        summary = trustseg.export(model, out).summary
+        say(summary, f"The commands predict and evaluate take {out} in place of the model.")
 
 
 app.command()(review)

@@ -9,15 +9,10 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
-
-from trustseg.cli.terminal import session
-
-if TYPE_CHECKING:
-    from trustseg.trust.settings import Request
 
 _READING, _PREDICTING = "Reading the data", "Predicting"
 
@@ -96,8 +91,11 @@ def _reading(
     return {name: value for name, value in (given | given_too).items() if value is not None}
 
 
-def _promising(max_miss: MaxMiss = None, min_dice: MinDice = None, measure: Measure = None) -> "Request":
-    return _predicting(None, False, max_miss, min_dice, measure)
+def _promising(max_miss: MaxMiss = None, min_dice: MinDice = None, measure: Measure = None) -> dict[str, Any]:
+    target: float | str | None = min_dice
+    with suppress(TypeError, ValueError):
+        target = float(min_dice)  # type: ignore[arg-type]
+    return {"max_miss": max_miss, "min_dice": target, "measure": measure}
 
 
 def _predicting(
@@ -106,19 +104,13 @@ def _predicting(
     max_miss: MaxMiss = None,
     min_dice: MinDice = None,
     measure: Measure = None,
-) -> "Request":
-    from trustseg.trust.settings import Request
-
-    target: float | str | None = min_dice
-    with suppress(TypeError, ValueError):
-        target = float(min_dice)  # type: ignore[arg-type]
-    with session():  # which explains a bad value
-        return Request(fusion, flips, max_miss, target, measure)
+) -> dict[str, Any]:
+    return {"fusion": fusion, "flips": flips} | _promising(max_miss, min_dice, measure)
 
 
 Reading = Annotated[Mapping[str, Any], _reading]
-Predicting = Annotated["Request", _predicting]
-Promising = Annotated["Request", _promising]
+Predicting = Annotated[Mapping[str, Any], _predicting]
+Promising = Annotated[Mapping[str, Any], _promising]
 _GROUPS: dict[Any, Callable[..., Any]] = {Reading: _reading, Predicting: _predicting, Promising: _promising}
 
 

@@ -88,9 +88,7 @@ def show_evaluation(result: "Evaluation") -> None:
         for title, point in (("mask", own.mask), ("list", own.listed)) if own.marked else ():
             false = f"{point.false_positives:.2f} false positives a case"
             say(f"By lesion ({label}), the {title} has a sensitivity of {point.sensitivity:.3f} with {false}.")
-    for check in result.checks:
-        found = "no such case" if math.isnan(check.found) else f"{check.found:.3f}"
-        say(f"{check.subject}: {found}, promised {check.promised}. {check.outcome[0]}.")
+    say(*map(str, result.checks))
     if "pr" in summary.scores:
         say("On corrupted images: PR {pr:.2f}, BR {br:.2f} (a flat map: {br_flat:.2f}).".format(**summary.scores))
     say(f"Open {result.report}. The figures are beside it, in metrics.json and cases.csv.")

@@ -13,9 +13,11 @@ import typer
 from rich import progress as bars
 from rich.console import Console
 
+from trustseg import cli
 from trustseg.errors import InputError
 from trustseg.runtime.launch import current_launch
 from trustseg.runtime.progress import Progress, silent
+from trustseg.runtime.watching import Watcher, watched_by
 
 BAD_INPUT = 2
 INTERRUPTED = 130
@@ -94,8 +96,9 @@ def session(interrupted: str = "Stopped.") -> Iterator[Progress]:
         disable=not (leads and _err.is_terminal),
     )
     try:
-        with display:
-            yield _Bar(display) if leads else silent
+        progress = _Bar(display) if leads else silent
+        with display, watched_by(Watcher(progress, cli.STARTED)):
+            yield progress
     except InputError as error:
         raise _failed(str(error)) from None
     except ModuleNotFoundError as error:  # of an installation for exports alone

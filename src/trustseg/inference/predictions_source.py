@@ -59,7 +59,8 @@ class PredictionFiles:
         if not self.places:
             raise InputError(
                 "This model checks another model's outputs, and has no network of its own.",
-                "Give those outputs to trustseg predict or evaluate with --predictions.",
+                "Give those outputs to trustseg predict or evaluate with --predictions. If that model is a Python "
+                "function, open this one with trustseg.load(folder, function=...).",
             )
         found, read = self.files.get(_key(image.source), {}) if image.source else {}, {}
         for structure in structures:
@@ -86,12 +87,13 @@ class PredictionsSource:
 
     def maps(self, images: Iterable[Image]) -> Iterator[CaseMaps]:
         for image in images:
-            read = self.files.read(image, self.structures)
             if (ndim := len(image.geometry.shape)) != self.form[0]:
                 raise InputError(
-                    f"{image.source} is {ndim}D, and the other images are not.", "Give it a run of its own."
+                    f"{image.source or 'The image'} is {ndim}D, and the other images are not.",
+                    "Give it a run of its own.",
                 )
             check_values(image)
+            read = self.files.read(image, self.structures)
             picture = ndim == 2 and image.array.dtype == np.uint8  # like CT, it has one scale in every image
             scale = _PICTURE_SCALE if picture else _CT_SCALE if image.modality == "CT" else None
             yield CaseMaps(
@@ -108,7 +110,7 @@ class PredictionsSource:
             return replace(Maps.of(grid, *members), aleatoric=None, given=mask)
         if predicted.bare and mask.any():
             raise InputError(
-                f"The prediction for {image.source} is a bare mask, where probabilities are expected.",
+                f"The prediction for {image.source or 'the array'} is a bare mask, where probabilities are expected.",
                 "Save its probabilities too, or run trustseg calibrate on masks alone.",
             )
         return replace(Maps.of(grid, *predicted.members), given=mask)

@@ -1,10 +1,16 @@
 """Opening a model folder or an export to predict with it."""
 
+import os
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from trustseg.errors import InputError
+from trustseg.inference.function_outputs import FunctionOutputs
 from trustseg.inference.model import Model
+from trustseg.inference.predictions_source import PredictionsSource
+from trustseg.io.held import described
 from trustseg.io.names import PathLike
 from trustseg.store.checker_folder import load_checker
 from trustseg.store.description import check_whole, is_checker, is_export
@@ -30,9 +36,21 @@ def open_model(folder: Path, device: str | None = None) -> Model:
     return replace(model, source=model.source.frozen())
 
 
-def load(folder: PathLike, *, device: str | None = None) -> Model:
+def load(folder: PathLike, *, device: str | None = None, function: Callable[..., Any] | None = None) -> Model:
     """Open a model folder or an export, offline. An export runs on ONNX Runtime, without torch.
 
     `device` is "cpu", "cuda", "cuda:1" or "mps"; by default the best one present.
+
+    A model that `calibrate` made of a function holds no code, so give the `function` again. The promises hold only
+    if it computes what it did then, which trustseg can't see.
     """
-    return open_model(Path(folder).expanduser(), device)
+    if not isinstance(folder, str | os.PathLike):
+        raise InputError(f"The folder is {described(folder)}.", "Give the path of a model folder or an export.")
+    model = open_model(Path(folder).expanduser(), device)
+    if function is None:
+        return model
+    if not callable(function):
+        raise InputError(f"The function is {described(function)}.", "Give a callable from an image to probabilities.")
+    if not isinstance(model.source, PredictionsSource):
+        raise InputError(f"{folder} has a network of its own, so it takes no function.", "Leave out the function.")
+    return model.with_files(FunctionOutputs.of(function))

@@ -65,6 +65,12 @@ class DataOptions(BaseModel):
         return value
 
 
+def given_options(*values: Any) -> dict[str, Any]:
+    """From a value for each field of `DataOptions`, in order, to those that were given."""
+    named = zip(DataOptions.model_fields, values, strict=True)
+    return {name: value for name, value in named if value is not None and value is not False}
+
+
 def is_number(key: str) -> bool:
     return re.fullmatch(r"-?[0-9]+", key) is not None
 

@@ -1,5 +1,6 @@
 """`trustseg export`: a model as ONNX, with all that prediction needs beside it."""
 
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,12 +9,13 @@ import torch
 from trustseg.errors import InputError
 from trustseg.inference.model import Model
 from trustseg.inference.onnx.graph import convert
+from trustseg.inference.torch_source import TorchSource
 from trustseg.outputs.file_digests import Status
 from trustseg.outputs.owner import owned
 from trustseg.runtime.memory import memory_explained
 from trustseg.store.description import CHECKPOINT, DESCRIPTION, EXPORT_DESCRIPTION
 from trustseg.store.export_folder import FITTED, GRAPH, save_export
-from trustseg.store.model_folder import load_torch_model
+from trustseg.store.model_folder import load_torch_model, save_model
 
 _FILES = (EXPORT_DESCRIPTION, GRAPH, FITTED)
 
@@ -24,8 +26,8 @@ class ExportResult:
     difference: float  # the largest between its maps and torch's
 
 
-def export(model: Path, out: Path) -> ExportResult:
-    trained = load_torch_model(model, torch.device("cpu"))
+def export(model: Path | Model, out: Path) -> ExportResult:
+    trained = _on_cpu(model) if isinstance(model, Model) else load_torch_model(model, torch.device("cpu"))
     if (out / DESCRIPTION).exists() or (out / CHECKPOINT).exists():
         raise InputError(f"{out} is a model folder, and an export needs a folder of its own.", "Choose another --out.")
     with owned(out, "export", _FILES) as owner:
@@ -36,3 +38,12 @@ def export(model: Path, out: Path) -> ExportResult:
             source, difference = convert(trained.source, str(model))
         save_export(Model.of_network(source, trained.trust, trained.seen, trained.provenance), out)
     return ExportResult(out / GRAPH, difference)
+
+
+def _on_cpu(model: Model) -> Model[TorchSource]:
+    """A copy, exactly as its folder would give it."""
+    if not isinstance(model.source, TorchSource):
+        raise InputError("The model has no torch network to export.", "Give a model that train or tune made.")
+    with tempfile.TemporaryDirectory() as folder:
+        save_model(model, Path(folder))
+        return load_torch_model(Path(folder), torch.device("cpu"))

@@ -19,6 +19,7 @@ from trustseg.raters import fusion
 from trustseg.runtime.progress import Progress, counting, silent
 from trustseg.study.cases import LoadedCase, Structure
 from trustseg.study.checks.inspection import Inspection, inspect
+from trustseg.study.in_memory import Data
 from trustseg.study.loading import load_case
 from trustseg.study.options import DataOptions
 from trustseg.workflows.messages import files_of, has_columns
@@ -58,9 +59,7 @@ class FuseResult:
         return [mask for mask in self.masks if mask.flags]
 
 
-def fuse(
-    data: str | Path | None, options: DataOptions, method: str, out: Path, progress: Progress = silent
-) -> FuseResult:
+def fuse(data: str | Data, options: DataOptions, method: str, out: Path, progress: Progress = silent) -> FuseResult:
     """Write out/<case>/mask on the image's grid, in a sub-folder for each structure if there are several.
 
     Beside it go `ties` where there are any, and `probability` for "mean" and "staple".

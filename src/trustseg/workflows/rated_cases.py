@@ -2,12 +2,13 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from trustseg.errors import InputError
+from trustseg.inference.function_outputs import FunctionOutputs
 from trustseg.inference.model import Model
 from trustseg.inference.predictions_source import PredictionFiles, PredictionsSource
 from trustseg.io.read import read_image
@@ -17,6 +18,7 @@ from trustseg.store.description import is_model
 from trustseg.store.loading import open_model
 from trustseg.study.cases import Case, Study, identities
 from trustseg.study.checks.inspection import inspect
+from trustseg.study.in_memory import Data
 from trustseg.study.listing.inputs import names_a_test_split
 from trustseg.study.listing.rows import split_name
 from trustseg.study.options import DataOptions
@@ -29,19 +31,26 @@ log = logging.getLogger(__name__)
 
 _CASES_TO_TELL = 5  # whether predictions are bare masks
 
+Given = Path | Model | Callable[..., Any]  # what stands for MODEL
+
 
 @dataclass(frozen=True)
 class Subject:
-    """What is evaluated or calibrated: a model, or else the outputs in `places` alone."""
+    """What is evaluated or calibrated: a model, or else the outputs in `places`, or those of a function, alone."""
 
     model: Model | None
     places: tuple[str | Path, ...]
     name: str
+    function: FunctionOutputs | None = None
 
     @classmethod
-    def open(cls, given: Path | Model, predictions: Sequence[str | Path], device: str | None) -> "Subject":
+    def open(cls, given: Given, predictions: Sequence[str | Path], device: str | None) -> "Subject":
         if isinstance(given, Model):
             return cls(given, tuple(predictions), "model")
+        if callable(given):
+            if predictions:
+                raise InputError("Both a function and predictions are given.", "Give one of them as the model.")
+            return cls(None, (), (function := FunctionOutputs.of(given)).places[0], function)
         if "{case}" in str(given) or (given.is_dir() and not is_model(given) and any(given.iterdir())):
             return cls(None, (given, *predictions), given.resolve().name)
         return cls(open_model(given, device), tuple(predictions), given.resolve().name)
@@ -50,11 +59,11 @@ class Subject:
         """Masks are read as they were for the model, except where `reading` says otherwise."""
         return options_as_trained(self.model.reading if self.model else DataOptions(), reading)
 
-    def has_test_split(self, data: Path | None, reading: Mapping[str, Any]) -> bool:
+    def has_test_split(self, data: Data, reading: Mapping[str, Any]) -> bool:
         return names_a_test_split(data, self.options(reading))
 
     def with_study(
-        self, data: Path | None, reading: Mapping[str, Any], split: str | None, progress: Progress
+        self, data: Data, reading: Mapping[str, Any], split: str | None, progress: Progress
     ) -> tuple[Model, Study]:
         """The study holds the cases of that split, or of all, that have a prediction where they need one."""
         only = None if split == "all" or self.places else split  # names are matched against the whole study
@@ -66,6 +75,8 @@ class Subject:
         inspection.raise_errors()
         log_problems(inspection)
         study = inspection.study
+        if self.function:
+            return _unchecked(study, self.function).with_files(self.function), study
         if self.model and not self.places:
             return self.model, study
         files = self._files(study)

@@ -30,9 +30,13 @@ from trustseg.runtime.device import able_to_run, choose_device, describe
 from trustseg.runtime.launch import current_launch
 from trustseg.runtime.memory import memory_explained
 from trustseg.runtime.progress import Progress, silent
+from trustseg.runtime.watching import watching
 from trustseg.store.description import DESCRIPTION, WEIGHTS, refuse_export
 from trustseg.store.model_folder import load_torch_model
+from trustseg.study import in_memory
 from trustseg.study.cases import Study, identities
+from trustseg.study.in_memory import Data, as_data
+from trustseg.study.options import given_options
 from trustseg.study.problems import count
 from trustseg.study.splits import spread_over_groups
 from trustseg.training.batches import widened
@@ -60,6 +64,8 @@ _FINE_TUNING_SHORTER = 5  # times, than training from the start
 _ROOM = "Free some space, then add --resume to go on from the last checkpoint, which is untouched."
 _LESS_MEMORY = "Set a smaller training.batch, training.patch or training.tile in --config."
 
+Studies = PathLike | in_memory.Study | Sequence[PathLike | in_memory.Study] | None
+
 
 @dataclass(frozen=True)
 class Trained:
@@ -70,7 +76,7 @@ class Trained:
 
 
 def train(
-    data: PathLike | Sequence[PathLike] | None = None,
+    data: Studies = None,
     out: PathLike = "model",
     *,
     minutes: float | None = None,
@@ -82,6 +88,9 @@ def train(
     masks: str | None = None,
     raters: str | None = None,
     ignore: int | str | Sequence[int | str] | None = None,
+    labels: str | Mapping[str, Any] | None = None,
+    threshold: float | None = None,
+    fill_gaps: bool = False,
     seed: int | None = None,
     folds: int | None = None,
     ship: str | None = None,
@@ -91,16 +100,25 @@ def train(
 ) -> Model:
     """Check a study, plan and train a model on it, and write the model folder `out`.
 
-    The arguments are those of `trustseg train`. `config` is a file or a mapping with any part of a plan.
-    `start` is its `--from`, and `data` may be several studies. Progress goes to the `trustseg` logger.
+    `data` is a manifest, a folder, an annotation export or a `Study`, or a list of several. For the arguments that
+    say how to read it, see `check`. `minutes` limits the whole call, or `epochs` the training. `method` picks a rival
+    such as "ensemble". `config` is a file or a dict with any part of a plan, and goes over a `preset`.
+
+    `folds` cross-validates, so that every case backs the promises, and `ship` keeps "one" more network or the "folds"
+    together. `start` is the folder of a model to go on from, the command's `--from`. `resume` goes on from the last
+    checkpoint in `out`. Messages go to the `trustseg` logger.
     """
-    reading = {"images": images, "masks": masks, "raters": raters, "ignore": ignore}
+    reading = given_options(images, masks, raters, ignore, labels, threshold, fill_gaps)
     settings = gather_settings(preset, config, reading, method, minutes, epochs, seed, folds, ship)
-    return train_with(data, Path(out).expanduser(), settings, start=start, resume=resume, device=device).model
+    if isinstance(start, Model):
+        raise InputError("start is a Model, but training goes on from a stored one.", "Give the path of its folder.")
+    with watching() as watcher:
+        options: dict[str, Any] = {"start": start, "resume": resume, "device": device, "progress": watcher.progress}
+        return train_with(data, Path(out).expanduser(), settings, **options).model
 
 
 def train_with(
-    data: PathLike | Sequence[PathLike] | None,
+    data: Studies,
     out: Path,
     settings: Settings,
     *,
@@ -117,8 +135,8 @@ def train_with(
     started, place, launch = started or time.monotonic(), choose_device(device), current_launch()
     if place.type == "mps" and launch.size > 1:  # which has no way to add up gradients
         place = torch.device("cpu")
-    given = [data] if isinstance(data, str | os.PathLike) else data
-    paths = [Path(path) for path in given] if given else [None]
+    several = isinstance(data, Sequence) and not isinstance(data, str)
+    paths = [as_data(one) for one in (data if several else [data])] or [None]  # type: ignore[arg-type,union-attr]
     earlier, trained = StartingModel.load(Path(start).expanduser(), place) if start else None, None
     with (
         joined(launch, place) as processes,
@@ -133,7 +151,7 @@ def train_with(
 
 
 def _lead(
-    paths: Sequence[Path | None],
+    paths: Sequence[Data],
     out: Path,
     settings: Settings,
     start: StartingModel | None,

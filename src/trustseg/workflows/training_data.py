@@ -11,6 +11,7 @@ from trustseg.plan.config import options_as_trained, validated
 from trustseg.runtime.progress import Progress
 from trustseg.study.cases import Study
 from trustseg.study.checks.inspection import Inspection, inspect
+from trustseg.study.in_memory import Data
 from trustseg.study.joining import join_studies
 from trustseg.study.listing.inputs import list_data, names_a_test_split
 from trustseg.study.options import DataOptions
@@ -30,7 +31,7 @@ _TIDIED = ("spelling", "undeclared label")  # the kinds of problem that a litera
 class TrainingData:
     """`reading` holds the data options that were given. Patterns among them are for the first of `paths`."""
 
-    paths: Sequence[Path | None]
+    paths: Sequence[Data]
     reading: Mapping[str, Any]
     folds: bool
     start: StartingModel | None = None

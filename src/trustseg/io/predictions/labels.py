@@ -55,6 +55,10 @@ def read_classes(path: Path, image: Image, target: Target, labels: Labels | None
         table = by_value(present, target, path, notes)
     if not set(present) <= set(table):
         raise _unknown(path, present, list(table))
+    return looked_up(array, present, table)
+
+
+def looked_up(array: np.ndarray, present: Sequence[int], table: Mapping[int, int]) -> np.ndarray:
     return np.array([table[value] for value in present], np.uint8)[np.searchsorted(present, array)]
 
 

@@ -44,6 +44,10 @@ class PromiseCheck:
             return "Did not hold", "bad"
         return "Missed, perhaps by chance", "warn"
 
+    def __str__(self) -> str:
+        found = f"{self.found:.3f}" if known(self.found) else "no such case"
+        return f"{self.subject}: {found}, promised {self.promised}. {self.outcome[0]}."
+
     @property
     def promised(self) -> str:
         return f"{'about' if self.nominal else 'at most' if self.at_most else 'at least'} {self.bound:g}"

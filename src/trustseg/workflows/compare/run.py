@@ -19,6 +19,7 @@ from trustseg.runtime.progress import Progress, silent
 from trustseg.study.cases import Study
 from trustseg.study.checks.inspection import inspect
 from trustseg.study.folds import make_folds
+from trustseg.study.in_memory import Data
 from trustseg.study.listing.rows import split_name
 from trustseg.study.options import DataOptions
 from trustseg.study.problems import count
@@ -35,7 +36,7 @@ _FILES = (SETUP, RUNS, "results.csv", *FILES)
 
 
 def compare(
-    data: PathLike | None,
+    data: Data,
     methods: str | Sequence[str],
     out: PathLike,
     *,
@@ -99,8 +100,8 @@ def _check_splitting(folds: int | None, split: str | None) -> None:
         raise InputError("With --folds, each case is scored in the fold that holds it out.", "Drop --split.")
 
 
-def _checked(data: PathLike | None, options: DataOptions, folds: int | None, progress: Progress) -> Study:
-    inspection = inspect(None if data is None else Path(data), options, progress=progress)
+def _checked(data: Data, options: DataOptions, folds: int | None, progress: Progress) -> Study:
+    inspection = inspect(data, options, progress=progress)
     if folds:  # the study's own splits play no part
         moot = ("splits", "group in two splits", "duplicate image across splits")
         inspection = replace(inspection, problems=tuple(p for p in inspection.problems if p.kind not in moot))

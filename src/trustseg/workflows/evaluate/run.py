@@ -7,25 +7,27 @@ from pathlib import Path
 from typing import Any
 
 from trustseg.errors import InputError
+from trustseg.inference.function_outputs import FunctionOutputs
 from trustseg.inference.model import Model
 from trustseg.outputs.owner import owned
 from trustseg.runtime.memory import memory_explained
 from trustseg.runtime.progress import Progress, counting, silent
 from trustseg.study.cases import Study
+from trustseg.study.in_memory import Data
 from trustseg.trust.settings import Request
 from trustseg.workflows.evaluate.lesions import lesion_classes
 from trustseg.workflows.evaluate.reference import only_rater
 from trustseg.workflows.evaluate.results import FILES, Evaluation, write_results
 from trustseg.workflows.evaluate.scoring import score_cases
 from trustseg.workflows.messages import files_of
-from trustseg.workflows.rated_cases import Subject, unseen
+from trustseg.workflows.rated_cases import Given, Subject, unseen
 
 log = logging.getLogger(__name__)
 
 
 def evaluate(
-    given: Path | Model,
-    data: Path | None,
+    given: Given,
+    data: Data,
     reading: Mapping[str, Any],
     out: Path,
     request: Request,
@@ -42,6 +44,8 @@ def evaluate(
     `reference` names a rater to score against, in place of all of them.
     """
     subject = Subject.open(given, predictions, device)
+    if corruptions and (subject.function or (subject.model and isinstance(subject.model.files, FunctionOutputs))):
+        raise InputError("A function gives no epistemic map for corruptions to be measured on.", "Drop corruptions.")
     if subject.model and not subject.places:
         subject.model.terms(request)  # a bad request is refused before any work
     elif corruptions:
@@ -62,7 +66,7 @@ def evaluate(
 
 
 def _held_out(
-    subject: Subject, data: Path | None, reading: Mapping[str, Any], split: str | None, progress: Progress
+    subject: Subject, data: Data, reading: Mapping[str, Any], split: str | None, progress: Progress
 ) -> tuple[Model, Study, str]:
     """By default the test split, where the data name one; else every group that the model has seen nothing of."""
     has_test = split is None and subject.has_test_split(data, reading)

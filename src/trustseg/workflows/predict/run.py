@@ -60,6 +60,7 @@ class PredictResult:
     promises: tuple[str, ...]
     report: Path
     table: Path
+    cells: Sequence[dict[str, Any]] = ()  # the rows of review.csv
 
 
 def predict(
@@ -86,7 +87,7 @@ def predict(
         )
     model = subject.model
     if not predictions:
-        if isinstance(model.source, PredictionsSource):
+        if isinstance(model.source, PredictionsSource) and not model.files.places:
             raise InputError(f"{folder} checks another model's outputs, and has no network.", "Add --predictions DIR.")
         model.terms(request)  # a bad request is refused before any work
     found = _found(model, inputs, split, fill_gaps) if launch.leads or predictions else []
@@ -120,7 +121,7 @@ def predict(
         others = [record for name, record in earlier.items() if name not in order]
         batch, cautions = _unless_shifted(model, entries, out)
         records = _ranked(batch, others, setting, out)
-        _write_list(out, records)
+        cells = _write_list(out, records)
         write_lesions(owner, records)
         rows, unread = [record.row for record in records], list_failures(out, failures, (image for _, image in cases))
         failed = [(failure.case, failure.without_folders()) for failure in unread]
@@ -129,7 +130,8 @@ def predict(
         finish_list(out, records, listed, *texts)
         current = [record for record in records if record.setting == setting.digest]
         write_outline_next(out, current, keep_up_review(out, quiet=False))
-        return PredictResult(rows, failures, (*promises, *cautions), owner.latest(report), owner.latest(out / REVIEW))
+        written = owner.latest(report), owner.latest(out / REVIEW)
+        return PredictResult(rows, failures, (*promises, *cautions), *written, cells)
 
 
 def _found(model: Model, inputs: Sequence[Path], split: str | None, fill_gaps: bool) -> Cases:
@@ -213,9 +215,10 @@ def _log_notes(entries: list[Done]) -> None:
         log.info("Kept %s from an earlier run.", count(kept, "case"))
 
 
-def _write_list(out: Path, records: list[CaseRecord]) -> None:
+def _write_list(out: Path, records: list[CaseRecord]) -> list[dict[str, Any]]:
     rows = [_cells(rank, record) for rank, record in enumerate(records, start=1)]
     write_csv(out / REVIEW, list(dict.fromkeys(column for row in rows for column in row)) or _COLUMNS, rows)
+    return rows
 
 
 def _cells(rank: int, record: CaseRecord) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""The public functions and their results. The commands call these, and these call the workflows."""

@@ -1,0 +1,107 @@
+"""From what a Python caller passes to what the workflows take. A wrong type is bad input like any other."""
+
+import functools
+import inspect
+import numbers
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from types import NoneType
+from typing import Any, ParamSpec, TypeVar, get_args
+
+import numpy as np
+
+from trustseg.errors import InputError
+from trustseg.io.held import described
+from trustseg.io.names import PathLike
+from trustseg.plan.config import check_settings, data_options
+from trustseg.study.options import DataOptions
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+Paths = PathLike | Iterable[PathLike]
+Config = PathLike | Mapping[str, Any] | None
+Ignore = int | str | Sequence[int | str] | None
+Labels = str | Mapping[str, Any] | None
+
+_PLAIN: dict[type, tuple[Any, str]] = {
+    bool: (bool | np.bool_, "True or False"),
+    int: (numbers.Integral, "a whole number"),
+    float: (numbers.Real, "a number"),
+    str: (str, "text"),
+    NoneType: (NoneType, "None"),
+}
+
+
+def checked(function: Callable[P, R]) -> Callable[P, R]:
+    """Hold the options that are numbers, text or switches to their annotations, and make NumPy's numbers plain."""
+    kinds = {name: get_args(kind) or (kind,) for name, kind in inspect.get_annotations(function).items()}
+    plain = {name: own for name, own in kinds.items() if all(kind in _PLAIN for kind in own)}
+
+    @functools.wraps(function)
+    def run(*arguments: P.args, **options: P.kwargs) -> R:
+        for name in plain.keys() & options.keys():
+            if not any(isinstance(value := options[name], _PLAIN[kind][0]) for kind in plain[name]):
+                taken = " or ".join(_PLAIN[kind][1] for kind in plain[name] if kind is not NoneType)
+                raise InputError(f"{name} can't be {value!r}.", f"Give {taken}.")
+            options[name] = value.item() if isinstance(value, np.generic) else value
+        return function(*arguments, **options)
+
+    return run
+
+
+def as_path(value: Any, name: str, fix: str = "Give the path of a folder.") -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise InputError(f"{name} is {described(value)}.", fix)
+    return Path(value).expanduser()
+
+
+def as_paths(values: Any, name: str, fix: str) -> list[Path]:
+    if isinstance(values, str | os.PathLike) or not isinstance(values, Iterable) or hasattr(values, "dtype"):
+        is_text = getattr(values, "ndim", 0) == 1 and all(isinstance(value, str | os.PathLike) for value in values)
+        return [as_path(value, name, fix) for value in (values if is_text else [values])]
+    return [as_path(value, f"An entry of {name}", fix) for value in values]
+
+
+def as_places(predictions: Paths | None) -> list[Path]:
+    fix = "Give a folder of another model's outputs, a pattern with {case}, or a list of those."
+    return [] if predictions is None else as_paths(predictions, "predictions", fix)
+
+
+def as_model(model: Any, functions: bool = False) -> Any:
+    """A Model, a path, or where `functions` are taken, one of those."""
+    from trustseg.inference.model import Model
+
+    if isinstance(model, Model) or (functions and callable(model)):
+        return model
+    more = (
+        "Another model may be a folder of its outputs, or a function from an image to probabilities."
+        if functions
+        else "To make one of a function, call trustseg.calibrate."
+    )
+    return as_path(model, "The model", f"Give a trustseg Model, or the path of its folder. {more}")
+
+
+def as_config(config: Config) -> Path | Mapping[str, Any] | None:
+    if config is None or isinstance(config, Mapping):
+        return config
+    return as_path(config, "config", "Give the path of a file of settings, or a dict of them by section.")
+
+
+def options_from(config: Config, reading: Mapping[str, Any]) -> DataOptions:
+    if isinstance(given := as_config(config), Mapping):
+        return data_options(None, {**check_settings(given, "config").get("data", {}), **reading})
+    return data_options(given, reading)
+
+
+@contextmanager
+def folder_for(out: PathLike | None, name: str) -> Iterator[Path]:
+    """Without `out`, one that is gone afterwards."""
+    if out is not None:
+        yield as_path(out, "out")
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder) / name

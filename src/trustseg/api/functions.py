@@ -1,0 +1,306 @@
+"""A function for each command. Each imports its workflow late, so that torch is loaded only where it is needed."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from trustseg.api.arguments import (
+    Config,
+    Ignore,
+    Labels,
+    Paths,
+    as_config,
+    as_model,
+    as_path,
+    as_paths,
+    as_places,
+    checked,
+    folder_for,
+    options_from,
+)
+from trustseg.api.results import (
+    CalibrateResult,
+    CheckResult,
+    CompareResult,
+    EvaluateResult,
+    ExportResult,
+    FuseResult,
+    PredictResult,
+)
+from trustseg.errors import InputError
+from trustseg.io.names import PathLike
+from trustseg.runtime.watching import watching
+from trustseg.study.in_memory import Study, as_data
+from trustseg.study.options import given_options
+from trustseg.trust.settings import Request
+
+if TYPE_CHECKING:
+    from trustseg.inference.model import Model
+
+
+@checked
+def check(
+    data: PathLike | Study | None = None,
+    out: PathLike | None = None,
+    *,
+    config: Config = None,
+    images: PathLike | None = None,
+    masks: PathLike | None = None,
+    raters: str | None = None,
+    ignore: Ignore = None,
+    labels: Labels = None,
+    threshold: float | None = None,
+    fill_gaps: bool = False,
+) -> CheckResult:
+    """Find every problem in a study, and measure how well its raters agree.
+
+    `data` is a manifest, a folder, an annotation export or a `Study`. Problems are returned, not raised: see the
+    result's `ok` and `rows`. With `out`, the raters are audited too, and a report is written to that folder.
+
+    The other arguments say how to read the data, here and in the other functions:
+
+    - `images` and `masks` are patterns in place of `data`, such as "scans/{case}.png" and "masks/{rater}/{case}.png".
+    - `raters` is "anonymous" if a rater's name is not the same person in every case.
+    - `ignore` lists mask values that take no part.
+    - `labels` names the classes, as in "liver=1, tumour=2+3" or {"liver": 1, "tumour": [2, 3]}.
+    - `threshold` cuts blurred masks; 0.5 is half-way.
+    - `fill_gaps` resamples DICOM series with uneven slices.
+    - `config` is a file or a dict of settings, whose `data` section may hold all of those.
+    """
+    from trustseg.workflows.check import check as run
+
+    options = options_from(config, given_options(images, masks, raters, ignore, labels, threshold, fill_gaps))
+    with watching() as watcher:
+        found = run(as_data(data), options, None if out is None else as_path(out, "out"), watcher.progress)
+    return CheckResult._of(found)
+
+
+@checked
+def calibrate(
+    model: "PathLike | Model | Callable[..., Any]",
+    data: PathLike | Study | None = None,
+    out: PathLike | None = None,
+    *,
+    split: str | None = None,
+    predictions: Paths | None = None,
+    minutes: float | None = None,
+    device: str | None = None,
+    max_miss: float | None = None,
+    min_dice: float | str | None = None,
+    measure: str | None = None,
+    images: PathLike | None = None,
+    masks: PathLike | None = None,
+    raters: str | None = None,
+    ignore: Ignore = None,
+    labels: Labels = None,
+    threshold: float | None = None,
+    fill_gaps: bool = False,
+) -> CalibrateResult:
+    """Fit all trust anew on rated cases that the model was not trained on. The result's `model` is the new one.
+
+    `model` is a `Model` or its folder, a folder of another model's outputs, or a function:
+
+        checker = trustseg.calibrate(lambda image: my_network(image / 255), study, "checker").model
+        checker.predict(new_image).decision
+
+    The function gets one image as a float32 NumPy array `(C, *spatial)`, with the image's own values and axis order.
+    If it has a parameter `spacing` or `affine`, it gets those too, or None. A torch module gets a batch of one, on
+    its device. It returns an array or a tensor: probabilities `(K, *spatial)`, with or without the background, or
+    else a mask. With several structures it returns a dict of those, by name.
+
+    The new model is stored in `out`, if that is given. A function's code is not stored: open the folder with
+    `trustseg.load(out, function=...)`.
+
+    All cases but those of a test split are used, or else those of `split`. `max_miss`, `min_dice` and `measure`
+    become the new model's defaults. `minutes` limits the time. For how data is read, see `check`.
+    """
+    from trustseg.workflows.calibrate import calibrate as run
+
+    reading = given_options(images, masks, raters, ignore, labels, threshold, fill_gaps)
+    given, request = as_model(model, functions=True), Request(None, False, max_miss, min_dice, measure)
+    with watching() as watcher, folder_for(out, "model") as folder:
+        found = run(
+            *(given, as_data(data), reading, folder, request),
+            predictions=as_places(predictions),
+            split=split,
+            minutes=minutes,
+            device=device,
+            started=watcher.started,
+            progress=watcher.progress,
+        )
+    return CalibrateResult._of(found, kept=out is not None)
+
+
+@checked
+def predict(
+    model: "PathLike | Model",
+    inputs: Paths,
+    out: PathLike = "review",
+    *,
+    split: str | None = None,
+    predictions: Paths | None = None,
+    device: str | None = None,
+    fusion: str | None = None,
+    flips: bool = False,
+    max_miss: float | None = None,
+    min_dice: float | str | None = None,
+    measure: str | None = None,
+    fill_gaps: bool = False,
+) -> PredictResult:
+    """Write a mask and maps for each image to the folder `out`, with a list and a page of the cases to review.
+
+    `inputs` is a file, a folder or a manifest, or a list of those. For images in memory, see `Model.predict` and
+    `Model.predict_many`. A bad file doesn't stop the rest: it is in the result's `failures`.
+
+    `split` picks one split of a manifest. `predictions` is a folder of another model's outputs, for a checker to
+    judge or for a trained model to give its second opinion on. The other options are those of `Model.predict`.
+    Given the model's folder, a second call keeps the cases that are finished; given a `Model`, it predicts them anew.
+    """
+    from trustseg.workflows.predict.run import predict as run
+
+    fix = "Give files, folders or a manifest. For images in memory, call model.predict or model.predict_many."
+    given, paths = as_model(model), as_paths(inputs, "inputs", fix)
+    with watching() as watcher:
+        found = run(
+            *(given, paths, as_path(out, "out"), Request(fusion, flips, max_miss, min_dice, measure)),
+            predictions=as_places(predictions),
+            split=split,
+            fill_gaps=fill_gaps,
+            device=device,
+            progress=watcher.progress,
+        )
+    return PredictResult._of(found)
+
+
+@checked
+def evaluate(
+    model: "PathLike | Model | Callable[..., Any]",
+    data: PathLike | Study | None = None,
+    out: PathLike | None = None,
+    *,
+    split: str | None = None,
+    predictions: Paths | None = None,
+    reference: str | None = None,
+    corruptions: bool = False,
+    device: str | None = None,
+    fusion: str | None = None,
+    flips: bool = False,
+    max_miss: float | None = None,
+    min_dice: float | str | None = None,
+    measure: str | None = None,
+    images: PathLike | None = None,
+    masks: PathLike | None = None,
+    raters: str | None = None,
+    ignore: Ignore = None,
+    labels: Labels = None,
+    threshold: float | None = None,
+    fill_gaps: bool = False,
+) -> EvaluateResult:
+    """Score a model against raters. With `out`, the tables and a report are written to that folder.
+
+    `model` is whatever `calibrate` takes. The test split is scored, or without one, every group that the model has
+    not seen; `split` chooses "train", "val", "test" or "all". `reference` names one rater to score against, in place
+    of all. `corruptions` also corrupts each image, to measure how the uncertainty responds. `predictions` is as in
+    `predict`, and the options from `fusion` to `measure` are those of `Model.predict`.
+
+    Masks are read as they were for training, except where an argument says otherwise: see `check`.
+    """
+    from trustseg.workflows.evaluate.run import evaluate as run
+
+    reading = given_options(images, masks, raters, ignore, labels, threshold, fill_gaps)
+    given, request = as_model(model, functions=True), Request(fusion, flips, max_miss, min_dice, measure)
+    with watching() as watcher, folder_for(out, "evaluation") as folder:
+        found = run(
+            *(given, as_data(data), reading, folder, request),
+            predictions=as_places(predictions),
+            split=split,
+            reference=reference,
+            corruptions=corruptions,
+            device=device,
+            progress=watcher.progress,
+        )
+    return EvaluateResult._of(found, kept=out is not None)
+
+
+@checked
+def fuse(
+    data: PathLike | Study | None = None,
+    out: PathLike = "fused",
+    *,
+    method: str = "majority",
+    config: Config = None,
+    images: PathLike | None = None,
+    masks: PathLike | None = None,
+    raters: str | None = None,
+    ignore: Ignore = None,
+    labels: Labels = None,
+    threshold: float | None = None,
+    fill_gaps: bool = False,
+) -> FuseResult:
+    """Combine each case's masks into one, without a model, and write it to a folder of its own in `out`.
+
+    `method` is "majority", "staple", "mean", "union" or "intersection". For how data is read, see `check`.
+    """
+    from trustseg.workflows.fuse import fuse as run
+
+    options = options_from(config, given_options(images, masks, raters, ignore, labels, threshold, fill_gaps))
+    with watching() as watcher:
+        return FuseResult._of(run(as_data(data), options, method, as_path(out, "out"), watcher.progress))
+
+
+@checked
+def compare(
+    data: PathLike | Study | None = None,
+    out: PathLike = "comparison",
+    *,
+    methods: str | Sequence[str],
+    minutes: float | None = None,
+    epochs: int | None = None,
+    seeds: int = 1,
+    seed: int | None = None,
+    folds: int | None = None,
+    split: str | None = None,
+    preset: str | None = None,
+    config: Config = None,
+    device: str | None = None,
+    images: PathLike | None = None,
+    masks: PathLike | None = None,
+    raters: str | None = None,
+    ignore: Ignore = None,
+    labels: Labels = None,
+    threshold: float | None = None,
+    fill_gaps: bool = False,
+) -> CompareResult:
+    """Train and score several methods on one split with equal budgets. Call it again to go on, or to add more.
+
+    Each of the `methods` is a name such as "softmax", a name with settings such as "tms:fusion=weighted", or a config
+    file. `minutes` or `epochs` is the budget of each run, and `seeds` says how often each is trained, from `seed` on.
+    `folds` cross-validates over all cases; otherwise `split` is scored, by default test. `preset` and `config` hold
+    settings for all, as in `train`. A run that fails doesn't stop the others: see the column `failed`.
+    """
+    from trustseg.workflows.compare.run import compare as run
+
+    if not isinstance(methods, str | Sequence):
+        raise InputError(f"methods can't be {methods!r}.", 'Give a list such as ["tms", "softmax"].')
+    with watching() as watcher:
+        rows = run(
+            *(as_data(data), methods, folder := as_path(out, "out")),
+            minutes=minutes,
+            epochs=epochs,
+            seeds=seeds,
+            seed=seed,
+            folds=folds,
+            split=split,
+            config=as_config(config),
+            preset=preset,
+            reading=given_options(images, masks, raters, ignore, labels, threshold, fill_gaps),
+            device=device,
+            progress=watcher.progress,
+        )
+    return CompareResult._of(rows, folder)
+
+
+def export(model: "PathLike | Model", out: PathLike = "export") -> ExportResult:
+    """Write a trained model as ONNX, to predict where torch is not installed. `trustseg.load` opens the folder."""
+    from trustseg.workflows.export import export as run
+
+    return ExportResult._of(run(as_model(model), as_path(out, "out")))

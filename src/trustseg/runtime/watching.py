@@ -1,0 +1,73 @@
+"""Who is shown a public function's progress: the command that called it, else a notebook, else nobody."""
+
+import html
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from trustseg.runtime.progress import Progress, silent
+
+_SECONDS_BETWEEN_UPDATES = 0.25  # Jupyter drops output that comes too fast
+
+
+@dataclass(frozen=True)
+class Watcher:
+    progress: Progress = silent
+    started: float | None = None  # when the command began, on time.monotonic
+
+
+_command: ContextVar[Watcher | None] = ContextVar("command", default=None)
+
+
+@contextmanager
+def watched_by(command: Watcher) -> Iterator[None]:
+    token = _command.set(command)
+    try:
+        yield
+    finally:
+        _command.reset(token)
+
+
+@contextmanager
+def watching() -> Iterator[Watcher]:
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    if _command.get() or not hasattr(shell, "kernel"):
+        yield _command.get() or Watcher()
+        return
+    bar = _NotebookBar()
+    try:
+        yield Watcher(bar)
+    finally:
+        bar.show("")
+
+
+class _NotebookBar:
+    """Plain HTML, which needs no widgets."""
+
+    def __init__(self) -> None:
+        self._handle: Any = None
+        self._stage, self._began, self._from, self._shown = "", 0.0, 0.0, 0.0
+
+    def __call__(self, stage: str, share: float, detail: str) -> None:
+        now = time.monotonic()
+        if stage != self._stage:
+            self._stage, self._began, self._from = stage, now, share
+        elif now - self._shown < _SECONDS_BETWEEN_UPDATES and share < 1:
+            return
+        self._shown, words = now, [detail]
+        if self._from < share < 1 and now - self._began > 5:
+            words.append(f"{(now - self._began) * (1 - share) / (share - self._from) / 60:.1f} min left")
+        text = html.escape(", ".join(filter(None, words)))
+        self.show(f'{html.escape(stage)} <progress value="{share:.3f}" max="1"></progress> {text}')
+
+    def show(self, content: str) -> None:
+        from IPython.display import HTML, display
+
+        if self._handle:
+            self._handle.update(HTML(content))
+        elif content:
+            self._handle = display(HTML(content), display_id=True)
