@@ -13,6 +13,15 @@ os.environ["HF_HUB_OFFLINE"] = "1"  # no test downloads anything
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """No test touches the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRUSTSEG_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("TRUSTSEG_CACHE_GB", raising=False)
+        yield
+
+
 @pytest.fixture(scope="session")
 def shared_data(tmp_path_factory):
     """Unpack a real data set kept beside the checkout. Without it the test skips, or fails under TRUSTSEG_NO_SKIPS."""

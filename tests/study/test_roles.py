@@ -6,7 +6,7 @@ from study_samples import clean, files, manifest, noise, save
 from trustseg.image import ImageRef
 from trustseg.io.read import read_image
 from trustseg.study.cases import Case, Study, as_identity
-from trustseg.study.checks.survey import fingerprint
+from trustseg.study.checks.case_facts import fingerprint
 from trustseg.study.roles import assign_roles, checkpoint_identities
 
 

@@ -9,8 +9,9 @@ from trustseg.arrays import IGNORE
 from trustseg.geometry import Geometry
 from trustseg.image import matched_channels
 from trustseg.plan.schema import within_slices
+from trustseg.runtime.disk_cache import DiskCache
 from trustseg.study.cases import LoadedCase, Study
-from trustseg.study.loading import load_case
+from trustseg.study.decoded import load_decoded
 from trustseg.study.splits import spread_over_groups
 
 _MOST_CASES = 200
@@ -56,9 +57,9 @@ class Measured:
 
 def measure(study: Study, most: int = _MOST_CASES) -> list[Measured]:
     """Measure a sample of the training cases."""
-    rng, measured, pixels = np.random.default_rng(0), [], 0.0
+    rng, measured, pixels, cache = np.random.default_rng(0), [], 0.0, DiskCache.open()
     for case in spread_over_groups(study.split("train"))[:most]:
-        measured.append(measure_case(load_case(study, case), rng))
+        measured.append(measure_case(load_decoded(study, case, cache), rng))
         pixels += float(np.prod(measured[-1].geometry.shape))
         if pixels > _MOST_PIXELS and len(measured) >= 10:
             break

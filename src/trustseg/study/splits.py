@@ -11,7 +11,7 @@ import numpy as np
 from trustseg.errors import InputError
 from trustseg.io.read import read_image
 from trustseg.study.cases import Case
-from trustseg.study.checks.survey import fingerprint
+from trustseg.study.checks.case_facts import fingerprint
 from trustseg.study.listing.rows import split_name
 from trustseg.study.problems import Problem, count, some
 

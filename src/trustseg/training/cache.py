@@ -1,24 +1,27 @@
-"""Cases decoded once onto the network's grid, in a nameless file that vanishes with the process."""
+"""Cases on the network's grid, in a nameless file that vanishes with the processes that use it."""
 
 import copy
 import mmap
+import os
+import platform
 import tempfile
-import zlib
+import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import compress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from isal.isal_zlib import crc32
 
-from trustseg.arrays import foreground
-from trustseg.plan.heads import Task, head_targets
+from trustseg.plan.heads import Task
 from trustseg.plan.schema import Plan
-from trustseg.study.cases import Case, LoadedCase, Study, identities
-from trustseg.study.loading import load_case
-from trustseg.transforms.preprocess import prepare, resize_labels
+from trustseg.study.cases import Case, Study, identities
+from trustseg.training.distributed import Processes
+from trustseg.training.prepared import Prepared, prepared
 
-_SPOTS = 32
+_BUFFER = 2**20
 
 # From a case's masks (R, *spatial) and K to the one mask that all heads learn; None if each learns a rater's.
 Merge = Callable[[np.ndarray, int], np.ndarray | None]
@@ -50,20 +53,45 @@ class Cache:
         self._entries = []
         self.identities = identities(cases)
         self.checksum = 0  # of all the masks
-        with tempfile.TemporaryFile(dir=folder) as file:
-            for done, case in enumerate(cases, start=1):
-                item = _decode(study, load_case(study, case), tasks, plan, merge)
-                self.checksum = zlib.crc32(item.masks.tobytes(), self.checksum)
+        with tempfile.TemporaryFile(dir=folder, buffering=_BUFFER) as file:
+            size = 0
+            for done, (case, item) in enumerate(zip(cases, prepared(study, cases, tasks, plan), strict=True), start=1):
+                masks, panels, heads = _with_merged(item, tasks, merge)
+                self.checksum = crc32(masks.reshape(-1).data, self.checksum)
                 places = []
-                for array in (item.image, item.masks):
-                    places.append((array.shape, array.dtype, file.tell()))
-                    file.write(np.ascontiguousarray(array).data)
-                    file.write(bytes(8 - array.nbytes % 8))
-                self._entries.append((item.name, places, item.panels, item.heads, item.spots))
+                for array in (item.image, masks):
+                    places.append((array.shape, array.dtype, size))
+                    size += file.write(np.ascontiguousarray(array).data) + file.write(bytes(8 - array.nbytes % 8))
+                self._entries.append((case.name, places, panels, heads, tuple(item.spots)))
                 progress(done, len(cases))
             file.write(bytes(8))
             file.flush()
-            self._memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            self._map(os.dup(file.fileno()))
+
+    def _map(self, descriptor: int) -> None:
+        self._memory = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
+        self._address = platform.node(), f"/proc/{os.getpid()}/fd/{descriptor}", os.fstat(descriptor)
+        weakref.finalize(self._memory, os.close, descriptor)
+
+    @classmethod
+    def shared(cls, processes: Processes, make: Callable[[], "Cache"]) -> "Cache":
+        """One for each machine. Its first process makes it, and on Linux the others map the same file."""
+        own = make() if processes.launch.local_rank == 0 or processes.launch.leads else None
+        offers = processes.gather(None if own is None else vars(own) | {"_memory": None})
+        for offer in offers:
+            own = cls._joined(offer) if own is None and offer else own
+        return make() if own is None else own
+
+    @classmethod
+    def _joined(cls, offer: dict[str, Any]) -> "Cache | None":
+        machine, path, status = offer["_address"]
+        with suppress(OSError):
+            if machine == platform.node() and os.path.samestat(Path(path).stat(), status):
+                cache = cls.__new__(cls)
+                vars(cache).update(offer)
+                cache._map(os.open(path, os.O_RDONLY))
+                return cache
+        return None
 
     def subset(self, cases: Sequence[Case]) -> "Cache":
         """Some of its cases, in their order, on the same memory."""
@@ -80,33 +108,18 @@ class Cache:
         return Cached(name, image, masks, panels, heads, spots)
 
 
-def _decode(study: Study, loaded: LoadedCase, tasks: Sequence[Task], plan: Plan, merge: Merge) -> Cached:
-    image = prepare(loaded.image, plan.input).astype(np.float16)
-    rng = np.random.default_rng(0)
-    drawn, panels, heads, spots, first = [], [], [], [], 0
-    for task in tasks:
-        masks, rated = loaded.drawn[task.structure.name], loaded.rated[task.structure.name]
-        targets = head_targets(masks, rated[rated], task, tuple(compress(study.raters, rated)), plan.training.slots)
-        heads.append(np.where(targets >= 0, first + targets, -1))
-        drawn.append(resize_labels(plan.input.slices_first(loaded.image.geometry.to_canonical(masks)), image.shape[1:]))
-        panels.append(slice(first, first := first + len(drawn[-1])))
-        spots += _spots(drawn[-1], rng, plan.input.slices is not None)
-        if rated.any() and (merged := merge(drawn[-1], task.classes)) is not None:
-            heads[-1][:] = first
-            drawn.append(merged[None])
+def _with_merged(
+    item: Prepared, tasks: Sequence[Task], merge: Merge
+) -> tuple[np.ndarray, tuple[slice, ...], np.ndarray]:
+    """The `masks`, `panels` and `heads` of a cached case."""
+    masks, panels, heads, first = [], [], [], 0
+    for task, panel, targets in zip(tasks, item.panels, item.heads, strict=True):
+        own = [first + target if target >= 0 else -1 for target in targets]
+        masks.append(panel)
+        panels.append(slice(first, first := first + len(panel)))
+        if len(panel) and (merged := merge(panel, task.classes)) is not None:
+            own = [first] * len(own)
+            masks.append(merged[None])
             first += 1
-    return Cached(loaded.case.name, image, np.concatenate(drawn), tuple(panels), np.concatenate(heads), tuple(spots))
-
-
-def _spots(masks: np.ndarray, rng: np.random.Generator, by_slice: bool) -> list[np.ndarray]:
-    marked = np.flatnonzero(foreground(masks))
-    labels = masks.flat[marked]
-    chosen = []
-    for own in (marked[labels == label] for label in np.unique(labels)):
-        if by_slice:  # all slices count alike, or the network would rarely see where a structure ends
-            slices = np.unravel_index(own, masks.shape)[1]
-            odds = 1 / np.bincount(slices)[slices]
-            chosen.append(rng.choice(own, 4 * _SPOTS, p=odds / odds.sum()))
-        else:
-            chosen.append(rng.choice(own, _SPOTS))
-    return [np.stack(np.unravel_index(places, masks.shape)[1:], 1).astype(np.int32) for places in chosen]
+        heads += own
+    return np.ascontiguousarray(masks[0] if len(masks) == 1 else np.concatenate(masks)), tuple(panels), np.array(heads)

@@ -39,6 +39,13 @@ class Processes:
             distributed.broadcast_object_list(box, 0, self.waits)
         return box[0]
 
+    def gather(self, value: Any) -> list[Any]:
+        """Every process's `value`."""
+        values = [value] * self.launch.size
+        if self.waits is not None:
+            distributed.all_gather_object(values, value, self.waits)
+        return values
+
     def largest(self, *values: float) -> list[float]:
         """The largest of each value among the processes."""
         if self.waits is None:

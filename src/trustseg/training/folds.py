@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -24,6 +25,7 @@ from trustseg.study.roles import Roles
 from trustseg.study.splits import spread_over_groups
 from trustseg.training.cache import Cache
 from trustseg.training.checkpoint import Position, State, checkpoints, read_checkpoint
+from trustseg.training.distributed import ALONE, Processes
 from trustseg.training.fine_tuning import StartingModel
 from trustseg.training.loop import Loop
 from trustseg.training.new_network import new_source
@@ -72,6 +74,7 @@ class FoldTrainer:
     device: torch.device
     progress: Progress = silent
     start: StartingModel | None = None
+    processes: Processes = ALONE  # which share the cache
 
     def __post_init__(self) -> None:
         self.roles, self._tasks, cases = (
@@ -80,7 +83,8 @@ class FoldTrainer:
             self.study.split("train"),
         )
         merge, decoding = method_for(self.plan, self._tasks).merge, counting(self.progress, "Decoding")
-        self._cache = Cache(self.study, cases, self._tasks, self.plan, self.out, decoding, merge)
+        make = partial(Cache, self.study, cases, self._tasks, self.plan, self.out, decoding, merge)
+        self._cache = Cache.shared(self.processes, make)
         self._digest = hashlib.sha256(
             repr(
                 (self._tasks, [(c.name, c.group) for c in cases], sorted(identities(cases)), self._cache.checksum)

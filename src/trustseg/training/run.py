@@ -1,5 +1,6 @@
 """From a checked study and a plan to a model folder."""
 
+import copy
 import hashlib
 import logging
 import math
@@ -7,6 +8,7 @@ import platform
 from collections import Counter
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -95,6 +97,7 @@ def run_training(
     roles, tasks = assign_roles(study), assign_heads(study)
     processes.share((study, plan))
     train, val = decoded or decode(study, roles, plan, folder, progress)
+    Cache.shared(processes, partial(copy.copy, train))
     digest = _study_digest(study, roles, train)
     if checkpoint and checkpoint.study != digest:
         raise InputError(
@@ -155,13 +158,14 @@ def help_training(processes: Processes, folder: Path, device: torch.device, star
     if not folder.is_dir():
         raise InputError(f"{folder} is not on this machine.", "Choose an --out on a disk that all machines share.")
     if plan.training.folds:
-        trainer = FoldTrainer(study, plan, folder, device, start=start)
+        trainer = FoldTrainer(study, plan, folder, device, start=start, processes=processes)
         trainer.plan, seconds = processes.share()
         trainer.train(processes.launch, seconds)
         processes.largest(0)
         return
     tasks = assign_heads(study)
-    train = Cache(study, assign_roles(study).train, tasks, plan, folder, merge=method_for(plan, tasks).merge)
+    cases, merge = assign_roles(study).train, method_for(plan, tasks).merge
+    train = Cache.shared(processes, partial(Cache, study, cases, tasks, plan, folder, merge=merge))
     plan, checkpoint = processes.share()
     state = State(new_source(plan, tasks, device, fresh=False), "")
     if checkpoint:

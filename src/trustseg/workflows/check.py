@@ -11,9 +11,11 @@ from trustseg.io.tables import write_csv
 from trustseg.outputs.owner import Owner, owned
 from trustseg.raters.audit import Auditor
 from trustseg.raters.findings import AnnotationError, Audit
+from trustseg.runtime.disk_cache import DiskCache
 from trustseg.runtime.progress import Progress, counting, silent
 from trustseg.study.cases import Case, Study
 from trustseg.study.checks.inspection import Inspection, inspect
+from trustseg.study.decoded import load_decoded
 from trustseg.study.loading import load_case
 from trustseg.study.options import DataOptions
 from trustseg.study.problems import printable
@@ -71,9 +73,9 @@ def _comparable(inspection: Inspection) -> list[Case]:
 
 
 def _audit(study: Study, cases: Sequence[Case], quick: bool, progress: Progress) -> Audit:
-    auditor = Auditor(anonymous=study.anonymous, quick=quick)
+    auditor, cache = Auditor(anonymous=study.anonymous, quick=quick), DiskCache.open()
     for done, case in enumerate(cases, 1):
-        loaded = load_case(study, case)
+        loaded = load_decoded(study, case, cache)
         for name, rated in loaded.rated.items():
             if rated.any():
                 raters = [rater for rater, present in zip(study.raters, rated, strict=True) if present]

@@ -74,7 +74,7 @@ def cross_validate(
     check_promisable(plan.trust, study.source, study.split("train"))
     processes.share((study, plan))
     trainer, tasks, cases = (
-        FoldTrainer(study, plan, out, device, progress, start),
+        FoldTrainer(study, plan, out, device, progress, start, processes),
         assign_heads(study),
         study.split("train"),
     )

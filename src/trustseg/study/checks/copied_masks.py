@@ -29,12 +29,12 @@ class Copies:
         self._shared: Counter[Pair] = Counter()
         self._identical: dict[Pair, list[str]] = defaultdict(list)
 
-    def add(self, case: str, checksums: dict[Rating, int]) -> None:
-        for first, second in combinations(sorted(checksums, key=lambda rating: rating.rater), 2):
+    def add(self, case: str, checksums: list[tuple[Rating, int]]) -> None:
+        for (first, one), (second, other) in combinations(sorted(checksums, key=lambda each: each[0].rater), 2):
             if first.structure == second.structure and first.mask != second.mask:
                 pair = (first.structure, first.rater, second.rater)
                 self._shared[pair] += 1
-                if checksums[first] == checksums[second]:
+                if one == other:
                     self._identical[pair].append(case)
 
     def problems(self) -> list[Problem]:

@@ -12,6 +12,7 @@ from trustseg.io.masks.read import fitted_to
 from trustseg.runtime.progress import Progress, counting, silent
 from trustseg.study import splits
 from trustseg.study.cases import Case, Structure, Study
+from trustseg.study.checks.case_facts import facts_of
 from trustseg.study.checks.survey import Survey
 from trustseg.study.labels.classes import Reading, resolve
 from trustseg.study.listing import raters as panel
@@ -83,9 +84,9 @@ def inspect(
     if split is not None and cases:
         cases = splits.only_split(cases, split, seed, source, problems)
 
-    survey = Survey(options, problems)
-    for done, case in enumerate(cases, 1):
-        survey.add(case)
+    survey = Survey(problems)
+    for done, (case, facts) in enumerate(zip(cases, facts_of(cases, options), strict=True), 1):
+        survey.add(case, facts)
         counting(progress, "Checking")(done, len(cases))
     if split is None:
         cases = splits.assign(cases, survey.digests, seed, problems)

@@ -1,0 +1,167 @@
+"""Reading one case's files for the few facts that the survey keeps of it."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import lru_cache, partial
+
+import numpy as np
+
+from trustseg.errors import InputError
+from trustseg.image import Image, check_values
+from trustseg.io.masks.mask import MaskRef
+from trustseg.io.packed import Packed, Packer
+from trustseg.io.read import read_image
+from trustseg.runtime.disk_cache import DiskCache, Made, key_of
+from trustseg.study.cases import Case
+from trustseg.study.checks.copied_masks import checksum
+from trustseg.study.checks.near_duplicates import thumbnail
+from trustseg.study.decoded import BYTES_A_PIXEL, Pixels, can_be_kept, in_files, mask_numbers, pixels_key
+from trustseg.study.labels.contents import MANY_OBJECTS, Contents, describe, numbered_otherwise
+from trustseg.study.labels.values import read_layers
+from trustseg.study.options import DataOptions
+from trustseg.study.problems import Severity, some
+
+
+@dataclass
+class CaseFacts:
+    """Ratings go by their number in the case, so these hold whatever the case and its raters are called."""
+
+    form: tuple[int, int] | None = None  # dimensions and channels; None if the image is unreadable
+    eight_bit: bool = False
+    ct: bool = False
+    digest: bytes | None = None  # a blank image has none
+    thumbnail: np.ndarray | None = None
+    masks: list[tuple[int, Contents, int | None]] = field(default_factory=list)  # rating, contents and checksum
+    problems: list[tuple[Severity, str, str, str, int | None]] = field(default_factory=list)  # the last is a rating
+
+    def report(self, severity: Severity, kind: str, cause: str, fix: str = "", rating: int | None = None) -> None:
+        self.problems.append((severity, kind, cause, fix, rating))
+
+    def pack(self) -> bytes:
+        packer = Packer()
+        pixels = (
+            None if self.digest is None or self.thumbnail is None else (self.digest.hex(), packer.add(self.thumbnail))
+        )
+        masks = [(rating, _as_text(contents), number) for rating, contents, number in self.masks]
+        return packer.pack([self.form, self.eight_bit, self.ct, pixels, masks, self.problems])
+
+    @classmethod
+    def unpack(cls, content: bytes) -> "CaseFacts":
+        packed = Packed(content)
+        form, eight_bit, ct, pixels, masks, problems = packed.notes
+        digest, small = (bytes.fromhex(pixels[0]), packed.array(pixels[1])) if pixels else (None, None)
+        masks = [(rating, _from_text(text), number) for rating, text, number in masks]
+        return cls(form and (form[0], form[1]), eight_bit, ct, digest, small, masks, problems)
+
+
+def facts_of(cases: Sequence[Case], options: DataOptions) -> Iterator[CaseFacts]:
+    """From the cache where a case's files are unchanged, and otherwise from reading them on all processors."""
+    cache = DiskCache.open()
+    jobs = [(case, pixels_key(case, options) if cache.folder else None) for case in cases]
+    keys = [key and _facts_key(case, key) for case, key in jobs]
+    return map(CaseFacts.unpack, cache.contents(partial(_examine, options), jobs, keys, all(map(in_files, cases))))
+
+
+def _facts_key(case: Case, pixels: str) -> str:
+    return key_of("facts", pixels, [rating.structure for rating in case.ratings], mask_numbers(case))
+
+
+def _examine(options: DataOptions, job: tuple[Case, str | None]) -> Made:
+    """A case with an error is not kept: its cause may pass, as a lack of memory does."""
+    (case, key), facts = job, CaseFacts()
+    image = _image(case, facts)
+    pixels = Pixels(image) if key and image else None
+    _masks(case, image, options, facts, pixels)
+    content, entries = facts.pack(), {}
+    if key and pixels and all(problem[0] != "error" for problem in facts.problems) and can_be_kept(case):
+        entries = {_facts_key(case, key): content, key: pixels.pack()}
+    return Made(content, entries, BYTES_A_PIXEL * image.array.size if image else 0)
+
+
+def _image(case: Case, facts: CaseFacts) -> Image | None:
+    missing = [path for path in case.image.paths if not path.exists()]
+    if missing:
+        fix = "Correct the path; in a manifest, paths are relative to the manifest's folder."
+        facts.report("error", "missing file", f"{some(missing)} does not exist.", fix)
+        return None
+    try:
+        image = read_image(case.image)
+    except InputError as error:
+        facts.report("error", "unusable image", error.cause, error.fix)
+        return None
+    array = image.array
+    facts.form, facts.eight_bit, facts.ct = (
+        (array.ndim - 1, len(array)),
+        array.dtype == np.uint8,
+        image.modality == "CT",
+    )
+    for note in image.notes:
+        facts.report("note", "image read with a change", note)
+    try:
+        check_values(image)
+    except InputError as error:
+        facts.report("error", "NaN in image", error.cause, error.fix)
+        return image
+    if digest := fingerprint(image):
+        facts.digest, facts.thumbnail = digest, thumbnail(array)
+    else:
+        cause = f"{case.image} is blank: every pixel is {array.flat[0]:g}."
+        facts.report("warning", "blank image", cause, "Export it again, or remove the case.")
+    return image
+
+
+def _masks(case: Case, image: Image | None, options: DataOptions, facts: CaseFacts, pixels: Pixels | None) -> None:
+    numbered: dict[str, np.ndarray] = {}  # by structure, the first mask whose values may number objects
+    for number, rating in enumerate(case.ratings):
+        path = rating.mask.path
+        if type(rating.mask) is MaskRef and not path.exists():
+            fix = "Correct the path, or remove the row if this rater did not rate the case."
+            facts.report("error", "missing file", f"{path} does not exist.", fix, number)
+            continue
+        if image is None:
+            continue
+        layers = read_layers(rating.mask, image, options)
+        try:
+            contents, layer, notes = describe(pixels.passing(rating.mask, layers) if pixels else layers)
+        except InputError as error:
+            facts.report("error", "unusable mask", error.cause, error.fix, number)
+            continue
+        if layer.mask.emptied:
+            cause = f"{path} has only values below --threshold, so it counts as empty."
+            fix = "If they are class numbers, use --threshold 1 to take them all, or leave --threshold out."
+            facts.report("warning", "mask emptied by the threshold", cause, fix, number)
+        for note in notes:
+            facts.report(
+                "note", "mask read with a change", note if path.name in note else f"{path}: {note}", "", number
+            )
+        mask = layer.mask.array
+        many = contents.pieces and len(contents.solid) > MANY_OBJECTS and not contents.palette
+        if many and (first := numbered.setdefault(rating.structure, mask)) is not mask:
+            contents = replace(contents, renumbered=numbered_otherwise(first, mask))
+        compared = len(case.ratings) > 1 and not contents.overlaps
+        facts.masks.append((number, contents, checksum(mask) if compared else None))
+
+
+def fingerprint(image: Image) -> bytes | None:
+    """Equal for images with equal pixels. None for a blank image, which duplicates nothing."""
+    array = image.array
+    if all(channel.min() == channel.max() for channel in array):
+        return None
+    digest = hashlib.sha256(repr((array.shape, array.dtype.str)).encode())
+    for part in array[0] if array.ndim == 4 and len(array) == 1 else array:
+        digest.update(np.ascontiguousarray(part).data)
+    return digest.digest()[:16]
+
+
+@lru_cache(maxsize=256)
+def _as_text(contents: Contents) -> str:
+    values = (getattr(contents, each.name) for each in fields(contents))
+    return json.dumps([sorted(value) if isinstance(value, frozenset) else value for value in values], default=bool)
+
+
+@lru_cache(maxsize=256)
+def _from_text(text: str) -> Contents:
+    keys, palette, names, specks, *rest = json.loads(text)
+    return Contents(frozenset(keys), frozenset(map(tuple, palette)), frozenset(names), frozenset(specks), *rest)
