@@ -18,7 +18,9 @@ def fused_loss(logits: Tensor, masks: Tensor, *, kl_weight: float, dice_weight: 
 
     A logit above LARGEST_LOGIT counts as that, and keeps the gradient that it would have there.
     """
-    summed, overlap, marked, counted, drawn = _Sums.apply(logits.flatten(3), masks.flatten(2), kl_weight, revival_weight)
+    summed, overlap, marked, counted, drawn = _Sums.apply(
+        logits.flatten(3), masks.flatten(2), kl_weight, revival_weight
+    )
     dice, present = 1 - (2 * overlap + 1) / (marked + drawn + 1), drawn > 0
     return batch_mean(summed, counted) + dice_weight * batch_mean((dice * present).sum(), present.sum())
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from trustseg.errors import InputError
 from trustseg.evidence import opinion
+from trustseg.evidence.fused_loss import LARGEST_LOGIT, fused_loss
 from trustseg.evidence.fusion import FUSIONS
 from trustseg.evidence.losses import likelihood_loss, revival_loss, tms_loss
 from trustseg.methods.maps import MapBatch
@@ -16,8 +17,6 @@ from trustseg.networks.build import build_network
 from trustseg.plan.heads import Task
 from trustseg.plan.presets import Settings
 from trustseg.plan.schema import Plan
-
-_LARGEST_LOGIT = 40.0
 
 
 class Tms(Method):
@@ -47,7 +46,7 @@ class Tms(Method):
     def evidence(self, output: Tensor) -> list[Tensor]:
         logits = opinion.full_precision(output).contiguous()
         if self.settings.evidence == "exp":  # bounded in a way that leaves a gradient to bring an overshoot back
-            evidence = (logits - (logits.detach() - _LARGEST_LOGIT).clamp(min=0)).exp()
+            evidence = (logits - (logits.detach() - LARGEST_LOGIT).clamp(min=0)).exp()
         else:
             evidence = opinion.to_evidence(logits)
         return self._by_head(evidence)
@@ -64,6 +63,11 @@ class Tms(Method):
         loss = tms_loss if settings.loss == "paper" else likelihood_loss
         kl_weight = settings.kl_weight * (min(1.0, progress / settings.kl_ramp) if settings.kl_ramp else 1.0)
         losses = []
+        if (settings.loss, settings.evidence) == ("likelihood", "exp"):
+            weights = {"dice_weight": settings.dice_weight, "revival_weight": settings.revival_weight}
+            for pair in zip(self._by_head(output), panels, strict=True):
+                losses.append(fused_loss(*self._paired(*pair), kl_weight=kl_weight, **weights))
+            return torch.stack(losses).sum()
         for logits, evidence, panel in zip(self._by_head(output), self.evidence(output), panels, strict=True):
             paired = self._paired(evidence, panel)
             losses.append(loss(*paired, kl_weight=kl_weight, dice_weight=settings.dice_weight))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from trustseg.geometry import Geometry
-from trustseg.image import Image, ImageRef
+from trustseg.image import Image
 from trustseg.io.masks.mask import MaskRef, RawMask
 from trustseg.io.packed import Packed, Packer
 from trustseg.io.unchanged import stamp, stands_alone
@@ -34,7 +34,7 @@ def mask_numbers(case: Case) -> list[int]:
 
 def in_files(case: Case) -> bool:
     """What the user holds in memory goes neither to the disk nor to another process."""
-    return type(case.image) is ImageRef and all(type(rating.mask) is MaskRef for rating in case.ratings)
+    return bool(case.image.paths) and all(rating.mask.paths for rating in case.ratings)
 
 
 def pixels_key(case: Case, options: DataOptions) -> str | None:

@@ -10,7 +10,6 @@ import numpy as np
 
 from trustseg.errors import InputError
 from trustseg.image import Image, check_values
-from trustseg.io.masks.mask import MaskRef
 from trustseg.io.packed import Packed, Packer
 from trustseg.io.read import read_image
 from trustseg.runtime.disk_cache import DiskCache, Made, key_of
@@ -116,7 +115,7 @@ def _masks(case: Case, image: Image | None, options: DataOptions, facts: CaseFac
     numbered: dict[str, np.ndarray] = {}  # by structure, the first mask whose values may number objects
     for number, rating in enumerate(case.ratings):
         path = rating.mask.path
-        if type(rating.mask) is MaskRef and not path.exists():
+        if rating.mask.paths and not path.exists():
             fix = "Correct the path, or remove the row if this rater did not rate the case."
             facts.report("error", "missing file", f"{path} does not exist.", fix, number)
             continue
