@@ -19,12 +19,11 @@ if TYPE_CHECKING:
         FuseResult,
         PredictResult,
     )
+    from trustseg.api.training import train, tune
     from trustseg.inference.model import Model
     from trustseg.inference.prediction import Prediction
     from trustseg.store.loading import load
     from trustseg.study.in_memory import Study
-    from trustseg.workflows.train import train
-    from trustseg.workflows.tune import tune
 
 __version__ = "0.1.0"
 __all__ = [
@@ -60,8 +59,8 @@ _HOMES = {
     "load": "store.loading",
     "Prediction": "inference.prediction",
     "Study": "study.in_memory",
-    "train": "workflows.train",
-    "tune": "workflows.tune",
+    "train": "api.training",
+    "tune": "api.training",
 }
 
 

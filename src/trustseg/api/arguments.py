@@ -60,9 +60,8 @@ def as_path(value: Any, name: str, fix: str = "Give the path of a folder.") -> P
 
 
 def as_paths(values: Any, name: str, fix: str) -> list[Path]:
-    if isinstance(values, str | os.PathLike) or not isinstance(values, Iterable) or hasattr(values, "dtype"):
-        is_text = getattr(values, "ndim", 0) == 1 and all(isinstance(value, str | os.PathLike) for value in values)
-        return [as_path(value, name, fix) for value in (values if is_text else [values])]
+    if isinstance(values, str | os.PathLike) or not isinstance(values, Iterable) or getattr(values, "ndim", 1) != 1:
+        return [as_path(values, name, fix)]
     return [as_path(value, f"An entry of {name}", fix) for value in values]
 
 

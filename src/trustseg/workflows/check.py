@@ -16,6 +16,7 @@ from trustseg.runtime.progress import Progress, counting, silent
 from trustseg.study.cases import Case, Study
 from trustseg.study.checks.inspection import Inspection, inspect
 from trustseg.study.decoded import load_decoded
+from trustseg.study.in_memory import Data
 from trustseg.study.loading import load_case
 from trustseg.study.options import DataOptions
 from trustseg.study.problems import printable
@@ -34,9 +35,7 @@ class CheckResult:
     report: Path | None
 
 
-def check(
-    data: str | Path | None, options: DataOptions, out: Path | None = None, progress: Progress = silent
-) -> CheckResult:
+def check(data: str | Data, options: DataOptions, out: Path | None = None, progress: Progress = silent) -> CheckResult:
     """Inspect a study and compare its raters on the cases without errors. Errors are returned, not raised.
 
     With `out`, the audit adds STAPLE and the search for annotation errors, and is written there with a page.
@@ -45,7 +44,7 @@ def check(
         inspection = inspect(data, options, progress=progress)
     except InputError:
         if out is not None and (out / "report.html").is_file():  # which would go on saying what it found last time
-            with suppress(InputError), _owned(out, [Path(data)] if data else []) as owner:
+            with suppress(InputError), _owned(out, [Path(data)] if isinstance(data, str | Path) else []) as owner:
                 for name in _FILES:
                     owner.remove(out / name)
         raise

@@ -5,10 +5,9 @@ import logging
 import math
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -30,13 +29,11 @@ from trustseg.runtime.device import able_to_run, choose_device, describe
 from trustseg.runtime.launch import current_launch
 from trustseg.runtime.memory import memory_explained
 from trustseg.runtime.progress import Progress, silent
-from trustseg.runtime.watching import watching
 from trustseg.store.description import DESCRIPTION, WEIGHTS, refuse_export
 from trustseg.store.model_folder import load_torch_model
 from trustseg.study import in_memory
 from trustseg.study.cases import Study, identities
 from trustseg.study.in_memory import Data, as_data
-from trustseg.study.options import given_options
 from trustseg.study.problems import count
 from trustseg.study.splits import spread_over_groups
 from trustseg.training.batches import widened
@@ -53,7 +50,6 @@ from trustseg.workflows.evaluate.results import Evaluation
 from trustseg.workflows.messages import files_of, full_disk_explained, log_promises, logged_to
 from trustseg.workflows.old_against_new import TABLE, TIME_SHARE, old_against_new
 from trustseg.workflows.rated_cases import check_promisable
-from trustseg.workflows.settings import gather_settings
 from trustseg.workflows.training_data import TrainingData
 
 log = logging.getLogger(__name__)
@@ -73,48 +69,6 @@ class Trained:
     study: Study | None  # None where another process or an earlier run did the work
     report: Path
     cross_validation: Evaluation | None = None
-
-
-def train(
-    data: Studies = None,
-    out: PathLike = "model",
-    *,
-    minutes: float | None = None,
-    epochs: int | None = None,
-    method: str | None = None,
-    preset: str | None = None,
-    config: PathLike | Mapping[str, Any] | None = None,
-    images: str | None = None,
-    masks: str | None = None,
-    raters: str | None = None,
-    ignore: int | str | Sequence[int | str] | None = None,
-    labels: str | Mapping[str, Any] | None = None,
-    threshold: float | None = None,
-    fill_gaps: bool = False,
-    seed: int | None = None,
-    folds: int | None = None,
-    ship: str | None = None,
-    start: PathLike | None = None,
-    resume: bool = False,
-    device: str | None = None,
-) -> Model:
-    """Check a study, plan and train a model on it, and write the model folder `out`.
-
-    `data` is a manifest, a folder, an annotation export or a `Study`, or a list of several. For the arguments that
-    say how to read it, see `check`. `minutes` limits the whole call, or `epochs` the training. `method` picks a rival
-    such as "ensemble". `config` is a file or a dict with any part of a plan, and goes over a `preset`.
-
-    `folds` cross-validates, so that every case backs the promises, and `ship` keeps "one" more network or the "folds"
-    together. `start` is the folder of a model to go on from, the command's `--from`. `resume` goes on from the last
-    checkpoint in `out`. Messages go to the `trustseg` logger.
-    """
-    reading = given_options(images, masks, raters, ignore, labels, threshold, fill_gaps)
-    settings = gather_settings(preset, config, reading, method, minutes, epochs, seed, folds, ship)
-    if isinstance(start, Model):
-        raise InputError("start is a Model, but training goes on from a stored one.", "Give the path of its folder.")
-    with watching() as watcher:
-        options: dict[str, Any] = {"start": start, "resume": resume, "device": device, "progress": watcher.progress}
-        return train_with(data, Path(out).expanduser(), settings, **options).model
 
 
 def train_with(

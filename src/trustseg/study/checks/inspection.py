@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from trustseg.study import splits
 from trustseg.study.cases import Case, Structure, Study
 from trustseg.study.checks.case_facts import facts_of
 from trustseg.study.checks.survey import Survey
+from trustseg.study.in_memory import Data
 from trustseg.study.labels.classes import Reading, resolve
 from trustseg.study.listing import raters as panel
 from trustseg.study.listing.inputs import list_data
@@ -54,7 +54,7 @@ class Inspection:
 
 
 def inspect(
-    data: str | Path | None,
+    data: str | Data,
     options: DataOptions,
     *,
     structures: Sequence[Structure] | None = None,

@@ -13,8 +13,10 @@ from typing import Any
 import numpy as np
 
 from trustseg.errors import InputError
+from trustseg.image import ImageRef
 from trustseg.io.atomic import discard, write_bytes, write_json
 from trustseg.io.held import HeldImage, HeldMask
+from trustseg.io.masks.mask import MaskRef
 from trustseg.io.names import folded, safe_name
 from trustseg.metrics import calibration, scoring, summary
 from trustseg.outputs.file_digests import digest_of
@@ -178,7 +180,8 @@ def _digest(study: Study) -> str:
         ratings = sorted(case.ratings, key=lambda rating: (rating.rater, rating.structure))
         rated = [(rating.rater, rating.structure) for rating in ratings]
         digest.update(repr((case.name, case.listed_group, case.split, rated)).encode())
-        for part in (case.image, *(rating.mask for rating in ratings)):
+        parts: list[ImageRef | MaskRef] = [case.image, *(rating.mask for rating in ratings)]
+        for part in parts:
             if isinstance(part, HeldImage | HeldMask):
                 digest.update(repr((part.held.digest, getattr(part, "spacing", None))).encode())
             for path in part.paths:
