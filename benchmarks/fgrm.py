@@ -1,140 +1,151 @@
-"""The FGRM paper's table and ablations, on test.
+"""FGRM's calibration reward on overconfident backbones, beside temperature scaling and the published recipe.
 
-    python benchmarks/fgrm.py DATA WORK [--sets surgery streets lidc] [--epochs 4] [--only fit|score]
+    python benchmarks/fgrm.py DATA WORK [--sets streets surgery streets-as-published] [--rows default fisher]
 
-Every network takes the same steps, also each of an ensemble's members. Weights and scores are kept in WORK,
-and a second run does only what is missing. Rows are of the networks' own probabilities, unless they say otherwise.
+Models and scores are kept in WORK, and a second run does only what is missing.
 """
 
 import argparse
+import csv
+import itertools
 import json
-import time
+import logging
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
-import torch
-from fgrm_scores import post_hoc, score, score_anomalies
-from fitting import Bench
-from safetensors.torch import load_file, save_file
-from sets import hardware, table
+from scipy import optimize, special
+from sets import READING, command, flags, hardware, manifest, rated_cases, table
 
-from trustseg.plan.config import combine
-from trustseg.runtime.clock import Clock
-from trustseg.store.model_folder import weights_of, with_weights
-from trustseg.study.splits import spread_over_groups
-from trustseg.training.new_network import new_source
-from trustseg.tuning.settings import Tuning
-from trustseg.tuning.tuner import Tuner, ready_for
+import trustseg
+from trustseg import metrics
+from trustseg.inference.source import maps_of
+from trustseg.metrics.undefined import mean_of_defined
+from trustseg.study.checks.inspection import inspect
+from trustseg.study.options import DataOptions
+from trustseg.trust.calibration import Calibration, fit_calibration, sample_pixels
+from trustseg.tuning.confirmation import Confirmer
+from trustseg.votes import winner
 
-RIVALS = ("softmax", "ensemble", "layer-ensemble", "ldu", "mc-dropout", "natpn")
-SCENES = {"input": {"scale": 0.4}, "network": {"widths": (16, 32, 64, 96)}}  # small enough for one core
-SEEDS = (0, 1, 2)
-MOST_SCORED = 300
-COLUMNS = ("ECE", "MI", "Dice", "pr", "pr_box", "br", "br_flat", "pr new", "br new", "AUROC", "AP", "ms")
+PUBLISHED = "streets-as-published"  # the default model, on a val that is cut from a training drive
+OVERCONFIDENT = {
+    "augmentation": {"flips": [], "transpose": False, "rotation": 0, "zoom": 0, "shift": 0, "intensity": 0},
+    "trust": {"calibrate": False},
+}
+DRIVES = {"0016E5": "train", "0001TP": "val", "0006R0": "val", "Seq05VD": "test"}
+ONE_FRAME_IN = 2  # of the training frames
+TUNINGS = {"default": {}, "fisher": {"recipe": "fisher"}}
+SCORES = ("ECE", "MI", "Dice")
 
 
-def tunings(name):
-    """The settings of each tuned row, with its seeds. The ablations take one seed, as does lidc."""
-    rows = {reward: ({"reward": reward}, SEEDS) for reward in ("calibration", "ood")}
-    if name == "lidc":
-        return {label: (settings, SEEDS[:1]) for label, (settings, _) in rows.items()}
-    rows["calibration, fisher"] = {"reward": "calibration", "recipe": "fisher"}, SEEDS
-    for reward, recipe in (("calibration", "uniform"), ("calibration", "coded"), ("ood", "fisher"), ("ood", "uniform")):
-        rows[f"{reward}, {recipe}"] = {"reward": reward, "recipe": recipe}, SEEDS[:1]
-    for weight in (0, 0.03):
-        rows[f"ood, uniform, KL weight {weight}"] = rows["ood, uniform"][0] | {"kl_weight": weight}, SEEDS[:1]
-    return rows
+def write_study(data, name, folder):
+    """Few training frames, and no video or drive in two splits."""
+    source, frames = manifest(data, name), itertools.count()
+    with source.open(newline="", encoding="utf-8") as file:
+        rows = [row for row in csv.DictReader(file) if name != "streets" or row["split"] != "val"]
+    for row in rows:
+        row |= {column: source.parent.resolve() / row[column] for column in ("image", "mask")}
+        if name == "streets":
+            row["group"] = row["case"].split("_")[0]
+            row["split"] = DRIVES[row["group"]]
+    with (folder / "study.csv").open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(row for row in rows if row["split"] != "train" or next(frames) % ONE_FRAME_IN == 0)
+    return folder / "study.csv"
 
 
 class Runs:
-    def __init__(self, data, work, name):
-        self.bench, self.data, self.name, self.folder = Bench(data, name), data, name, work / name
-        self.methods = ("tms",) if name == "lidc" else ("tms", *RIVALS)
-        self.tuned = {
-            f"{label} #{seed}": own | {"seed": seed} for label, (own, seeds) in tunings(name).items() for seed in seeds
-        }
-        self.folder.mkdir(parents=True, exist_ok=True)
+    def __init__(self, data, name, folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        if name == PUBLISHED:
+            name, self.data, options = "streets", manifest(data, "streets"), ["--minutes", 4]
+        else:
+            (config := folder / "overconfident.json").write_text(json.dumps(OVERCONFIDENT))
+            self.data, options = write_study(data, name, folder), ["--minutes", 11.5, "--config", config]
+        if not (folder / "model/model.json").exists():
+            command("train", self.data, *flags(name), *options, "--out", folder / "model")
+        self.folder, self.model = folder, trustseg.load(folder / "model")
+        self.study = inspect(self.data, DataOptions(**READING[name])).study
 
-    def settings(self, run):
-        own = {"method": {"name": run if run in self.methods else "tms"}, "training": {"precision": "fp32"}}
-        return ({} if self.name == "lidc" else SCENES) | own
+    def once(self, row, measure):
+        if not (path := self.folder / f"{row}.json").exists():
+            path.write_text(json.dumps(measure(), indent=1))
+        return json.loads(path.read_text())
 
-    def path(self, run, ending):
-        return self.folder / f"{run}.{ending}"
+    def maps(self, model, split):
+        """The network's own maps of each case, and its one rater's mask."""
+        for image, masks in rated_cases(self.study, self.study.split(split)):
+            (maps,) = maps_of(model.source, image).structures.values()
+            yield maps, masks
 
-    def save(self, run, source, facts):
-        self.path(run, "facts.json").write_text(json.dumps(facts))
-        save_file(weights_of(source), self.path(run, "part"))
-        self.path(run, "part").replace(self.path(run, "safetensors"))
+    def scores(self, model, calibrations=None):
+        """On test, with the model's own calibration, and with each of the others in its place."""
+        (own,) = model.trust.structures.values()
+        calibrations = {"own": own.calibration} | (calibrations or {})
+        rows = {name: [] for name in calibrations}
+        for maps, masks in self.maps(model, "test"):
+            for name, calibration in calibrations.items():
+                values = calibration.apply(maps.probability)
+                confidence = metrics.top_label_ece(values, masks), metrics.confidence_mi(values, masks)
+                rows[name].append((*confidence, metrics.dice(winner(values), masks[0])))
+        return {name: [mean_of_defined(column) for column in zip(*own, strict=True)] for name, own in rows.items()}
 
-    def load(self, run):
-        source = new_source(self.bench.plan(self.settings(run)), self.bench.tasks, torch.device("cpu"), fresh=False)
-        return with_weights(source, load_file(self.path(run, "safetensors")))
+    def backbone(self):
+        """With two calibrations that are fitted on all of val, and each class's evidence there where it is true."""
+        rng, pixels, evidence = np.random.default_rng(0), [], {}
+        for maps, masks in self.maps(self.model, "val"):
+            pixels.append(sample_pixels(maps.probability, masks, rng))
+            classes = len(maps.probability)
+            for label in set(np.unique(masks).tolist()) & set(range(classes)):
+                true = masks[0] == label
+                evidence.setdefault(label, []).append(
+                    maps.probability[label, true] * classes / maps.epistemic[true] - 1
+                )
+        scores = self.scores(self.model, {"temperature": temperature(pixels), "trustseg": fit_calibration(pixels)})
+        by_class = {label: np.concatenate(evidence[label]) for label in sorted(evidence)}
+        total = sum(map(len, by_class.values()))
+        rows = [[k, f"{len(e) / total:.2%}", f"{e.max():.3g}", f"{(e > 1).mean():.0%}"] for k, e in by_class.items()]
+        return {"scores": scores, "evidence": rows}
 
-    def fit(self, run, epochs):
-        if run in self.methods:
-            state = self.bench.train(combine(self.settings(run), {"training": {"epochs": epochs}}))
-            self.save(run, state.source, {"steps": state.position.step, "seconds": state.position.seconds})
-            return
-        tuning = Tuning(**self.tuned[run])
-        source, clock = ready_for(tuning, self.load("tms")), Clock(time.monotonic())
-        tuned = Tuner(source, self.bench.study, self.bench.roles, tuning, self.folder).run(clock)
-        facts = {"steps": tuned.kept["step"], "val reward": tuned.kept["reward"], "seconds": clock.spent}
-        self.save(run, source, facts | {"val reward before": tuned.history[0]["reward"]})
+    def tuned(self, row):
+        """The scores are the tuned model's even if `tune` didn't keep it, to show whether that was right."""
+        with mock.patch.object(Confirmer, "confirm", autospec=True, side_effect=Confirmer.confirm) as confirm:
+            model = trustseg.tune(self.model, self.data, self.folder / row, **TUNINGS[row])
+        return model.provenance["tunings"][-1]["confirmation"] | {"test": self.scores(confirm.call_args[0][1])["own"]}
 
-    def score(self, run):
-        source, study = self.load(run), self.bench.study
-        controls = (
-            post_hoc(source, study, self.bench.roles.choose[:100])
-            if run == "tms" or run.startswith("calibration #")
-            else {}
+    def tables(self, tunings):
+        backbone = self.once("backbone", self.backbone)
+        rows = [[name, *scores, "", "", ""] for name, scores in backbone["scores"].items()]
+        for row in tunings:
+            found = self.once(row, lambda row=row: self.tuned(row))
+            on_val = (f"{found['before'][key]:.3f} to {found['after'][key]:.3f}" for key in ("ece_top", "dice"))
+            rows.append([f"tuned, {row}", *found["test"], *on_val, found["outcome"]])
+        return (
+            table(["", *SCORES, "ECE, held-out val", "Dice, held-out val", "Outcome"], rows),
+            table(["Class", "Share of val", "Most evidence", "Evidence above 1"], backbone["evidence"]),
         )
-        scores = score(source, study, spread_over_groups(study.split("test"))[:MOST_SCORED], controls)
-        scores |= score_anomalies(source, self.data / "anomalies") if self.name == "streets" else {}
-        self.path(run, "json").write_text(json.dumps(json.loads(self.path(run, "facts.json").read_text()) | scores))
-
-    def table(self):
-        rows = {}
-        for run in (*self.methods, *self.tuned):
-            if self.path(run, "json").exists():
-                scores, label = json.loads(self.path(run, "json").read_text()), run.split(" #")[0]
-                rows.setdefault(label, []).append(scores)
-                for control in ("temperature", "calibrated") if "ECE temperature" in scores else ():
-                    rows.setdefault(f"{label} + {control}", []).append(
-                        {k: scores[f"{k} {control}"] for k in COLUMNS[:3]}
-                    )
-        columns = [*COLUMNS, "steps", "val reward", "seconds"]
-        return table(["", *columns], [[label, *(cell(seeds, key) for key in columns)] for label, seeds in rows.items()])
 
 
-def cell(seeds, key):
-    values = [scores[key] for scores in seeds if key in scores]
-    if len(values) < 2:
-        return f"{values[0]:.4g}" if values else ""
-    return f"{np.mean(values):.4g} ± {np.std(values, ddof=1):.2g}"
+def temperature(pixels):
+    """By likelihood (Guo et al., 2017)."""
+    logs = np.log(np.concatenate([case.probability for case in pixels], 1).clip(1e-30))
+    votes = np.concatenate([case.votes * case.weights for case in pixels], 1)
+    fit = optimize.minimize_scalar(lambda scale: -(votes * special.log_softmax(scale * logs, 0)).sum(), bounds=(0.1, 9))
+    return Calibration(float(fit.x))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
-    parser.add_argument("--sets", nargs="+", default=["surgery", "streets", "lidc"])
-    parser.add_argument("--epochs", type=int, default=4)
-    parser.add_argument("--only", choices=["fit", "score"])
-    parser.add_argument("--rows", nargs="+", help="Only the rows whose names begin so.")
+    parser.add_argument("--sets", nargs="+", default=["streets", "surgery", PUBLISHED])
+    parser.add_argument("--rows", nargs="*", choices=TUNINGS, default=list(TUNINGS))
     arguments = parser.parse_args()
+    logging.basicConfig(format="%(message)s")
     for name in arguments.sets:
-        runs = Runs(arguments.data, arguments.work, name)
-        for run in (run for run in (*runs.methods, *runs.tuned) if run.startswith(tuple(arguments.rows or [""]))):
-            if arguments.only != "score" and not runs.path(run, "safetensors").exists():
-                runs.fit(run, arguments.epochs)
-            if (
-                arguments.only != "fit"
-                and runs.path(run, "safetensors").exists()
-                and not runs.path(run, "json").exists()
-            ):
-                runs.score(run)
-        print(f"\n{name}, {arguments.epochs} epochs, {hardware()}\n\n{runs.table()}", flush=True)
+        tables = Runs(arguments.data, name, arguments.work / name).tables(arguments.rows)
+        print(f"\n{name}, {hardware()}", *tables, sep="\n\n", flush=True)
 
 
 if __name__ == "__main__":
