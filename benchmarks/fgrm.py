@@ -1,6 +1,6 @@
 """FGRM's calibration reward on overconfident backbones, beside temperature scaling and the published recipe.
 
-    python benchmarks/fgrm.py DATA WORK [--sets streets surgery streets-as-published] [--rows default fisher]
+    python benchmarks/fgrm.py DATA WORK [--sets streets surgery streets-as-published] [--recipes scale fisher direct]
 
 Models and scores are kept in WORK, and a second run does only what is missing.
 """
@@ -34,7 +34,7 @@ OVERCONFIDENT = {
 }
 DRIVES = {"0016E5": "train", "0001TP": "val", "0006R0": "val", "Seq05VD": "test"}
 ONE_FRAME_IN = 2  # of the training frames
-TUNINGS = {"default": {}, "fisher": {"recipe": "fisher"}}
+RECIPES = ("scale", "fisher", "direct")
 SCORES = ("ECE", "MI", "Dice")
 
 
@@ -111,7 +111,7 @@ class Runs:
     def tuned(self, row):
         """The scores are the tuned model's even if `tune` didn't keep it, to show whether that was right."""
         with mock.patch.object(Confirmer, "confirm", autospec=True, side_effect=Confirmer.confirm) as confirm:
-            model = trustseg.tune(self.model, self.data, self.folder / row, **TUNINGS[row])
+            model = trustseg.tune(self.model, self.data, self.folder / row, recipe=row)
         return model.provenance["tunings"][-1]["confirmation"] | {"test": self.scores(confirm.call_args[0][1])["own"]}
 
     def tables(self, tunings):
@@ -140,11 +140,11 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("--sets", nargs="+", default=["streets", "surgery", PUBLISHED])
-    parser.add_argument("--rows", nargs="*", choices=TUNINGS, default=list(TUNINGS))
+    parser.add_argument("--recipes", nargs="*", choices=RECIPES, default=RECIPES)
     arguments = parser.parse_args()
     logging.basicConfig(format="%(message)s")
     for name in arguments.sets:
-        tables = Runs(arguments.data, name, arguments.work / name).tables(arguments.rows)
+        tables = Runs(arguments.data, name, arguments.work / name).tables(arguments.recipes)
         print(f"\n{name}, {hardware()}", *tables, sep="\n\n", flush=True)
 
 

@@ -153,7 +153,7 @@ def test_part_of_a_change_is_kept_if_all_of_it_costs_dice(model, doubters, tmp_p
         }
 
     monkeypatch.setattr("trustseg.tuning.tuner.judge", judge)
-    tuned = trustseg.tune(model, doubters, tmp_path / "out", steps=1, learning_rate=0.01)
+    tuned = trustseg.tune(model, doubters, tmp_path / "out", recipe="direct", steps=1, learning_rate=0.01)
     assert np.abs(weights(tuned) - before) == pytest.approx(moves[1] / 2, abs=1e-6)
     assert record(tmp_path / "out")["after"]["share"] == 0.5 and "50%" in (tmp_path / "out/report.html").read_text()
 
@@ -168,13 +168,13 @@ def test_the_old_weights_stay_if_held_out_cases_get_worse(model, doubters, tmp_p
 
 def test_a_tuning_that_held_out_groups_confirm_is_kept(model, doubters, tmp_path):
     uncalibrated = as_the_network_gives(model)
-    tuned = trustseg.tune(uncalibrated, doubters, tmp_path / "out", steps=15, learning_rate=1e-3)
+    tuned = trustseg.tune(uncalibrated, doubters, tmp_path / "out", steps=15, learning_rate=0.1)
     assert record(tmp_path / "out")["confirmation"]["outcome"] == "helped"
     assert "helped on held-out groups" in (tmp_path / "out/report.html").read_text()
     image = doubters.parent / "images/c12.png"
     masks = np.stack([Image.open(path) for path in doubters.parent.glob("masks/ball/*/c12.png")])
     old, new = (top_label_ece(one.predict(image).maps["ball"].probability, masks) for one in (uncalibrated, tuned))
-    assert new < old
+    assert new < 0.7 * old
 
 
 @pytest.mark.parametrize(
@@ -201,7 +201,7 @@ def test_a_gain_that_is_not_confirmed_leaves_the_model_as_it_was(
     else:
         data.write_text("".join(line for line in data.read_text().splitlines(True) if "c11" not in line))
     old = as_the_network_gives(model) if outcome == "no gain" else model
-    trustseg.tune(old, data, tmp_path / "out", steps=5, learning_rate=1e-3)
+    trustseg.tune(old, data, tmp_path / "out", steps=5, learning_rate=0.1)
     rewards = [float(row["reward"]) for row in read_rows(tmp_path / "out/tuning.csv")]
     assert rewards[-1] > rewards[0] and record(tmp_path / "out")["confirmation"]["outcome"] == outcome, fault
     assert said in caplog.text and said in (tmp_path / "out/report.html").read_text() and "Kept step" not in caplog.text
@@ -229,6 +229,7 @@ def test_volumes_with_three_classes_one_rater_and_two_structures(tmp_path):
         (["--reward", "magic"], "'calibration' or 'ood'"),
         (["--reward", "ood", "--recipe", "coded"], "neither the ood reward"),
         (["--recipe", "branch"], "only the ood reward"),
+        (["--reward", "ood", "--recipe", "scale"], "only the calibration reward"),
         (["--steps", 1, "--minutes", 1], "not both"),
         (["--kl-weight", -1], "kl_weight"),
     ],

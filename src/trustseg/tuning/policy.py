@@ -20,6 +20,7 @@ from trustseg.tuning.dirichlet import divergence, divergence_of_means, draw, log
 from trustseg.tuning.rewards import ood_reward, ood_reward_by_pixel, policy_gradient, reward_of_mean
 from trustseg.tuning.settings import Tuning
 
+_REWARDS = {"scale": reward_of_mean, "direct": reward_of_mean, "coded": coded_objective}
 _PIXELS = 2048  # of each image, drawn anew at each step
 _MEANS = 2000  # under the ood reward the evidence must be free to grow, while its proportions stay
 _MOST_EVIDENCE = 1e9  # beyond, even float64 loses the KL divergence
@@ -45,7 +46,7 @@ class Policy:
         if self._tuning.reward == "ood":
             return self._ood_objective(batch, pixels, rng)
         alphas, terms = self._alphas(self._source.network, batch.images, pixels), []
-        reward = {"direct": reward_of_mean, "coded": coded_objective}.get(self._tuning.recipe, policy_gradient)
+        reward = _REWARDS.get(self._tuning.recipe, policy_gradient)
         for alpha, panel in zip(alphas, batch.masks.flatten(2)[..., pixels].cpu().split(self._slots, 1), strict=True):
             for own, share in zip(alpha, votes(panel, alpha.shape[1]).double(), strict=True):
                 if (rated := share.sum(0) > 0).any():

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from torch import nn
 
 from trustseg.errors import InputError
 from trustseg.inference.torch_source import TorchSource
@@ -21,6 +22,7 @@ from trustseg.training.cache import Cache
 from trustseg.training.seeds import seed_step
 from trustseg.tuning.optimiser import WeightedAdam, fisher_information, gradient_weights, step_weights
 from trustseg.tuning.policy import BranchPolicy, Policy
+from trustseg.tuning.rescaling import rescalable
 from trustseg.tuning.settings import Tuning
 from trustseg.tuning.validation import judge
 
@@ -89,6 +91,12 @@ class Tuner:
 
     def run(self, clock: Clock) -> Tuned:
         """For the settings' steps, or else until the clock runs out. Leaves the best weights that kept their Dice."""
+        if self._tuning.recipe != "scale":
+            return self._run(clock, self._policy.parameters())
+        with rescalable(self._policy.module) as parameters:
+            return self._run(clock, parameters)
+
+    def _run(self, clock: Clock, parameters: list[nn.Parameter]) -> Tuned:
         network, started = self._policy.module, clock.spent
         old, history = copy.deepcopy(network.state_dict()), [self._judge(0)]
         kept, weights = history[0], old
@@ -101,7 +109,8 @@ class Tuner:
 
         judging, stepping = clock.spent - started, 0.0
         resumed = clock.spent
-        for step in self._steps_to_judge(replace(clock, budget=clock.budget - (1 + len(_SHARES)) * judging)):
+        for_steps = replace(clock, budget=clock.budget - (1 + len(_SHARES)) * judging)
+        for step in self._steps_to_judge(for_steps, parameters):
             stepping += clock.spent - resumed
             history.append(self._judge(step))
             consider(history[-1])
@@ -117,9 +126,9 @@ class Tuner:
             return Tuned(history, kept)
         return Tuned(history, kept, started + (1 + _CHECKS + len(_SHARES)) * judging + usual * stepping / step)
 
-    def _steps_to_judge(self, clock: Clock) -> Iterator[int]:
+    def _steps_to_judge(self, clock: Clock, parameters: list[nn.Parameter]) -> Iterator[int]:
         """Take all steps, pausing after a few of them and after the last."""
-        tuning, optimiser, step, progress = self._tuning, self._optimiser(), 0, 0.0
+        tuning, optimiser, step, progress = self._tuning, self._optimiser(parameters), 0, 0.0
         started, seconds = clock.spent, max(clock.left, 1e-9)
         while progress < 1:
             optimiser.ascend(self._policy.objective(*self._batch(step)), tuning.learning_rate * _rate(progress))
@@ -137,9 +146,9 @@ class Tuner:
         rng = np.random.default_rng([self._tuning.seed, 2, step])
         return training_batch(self._tuned, self._plan, step, self._source.device), rng
 
-    def _optimiser(self) -> WeightedAdam:
-        policy, parameters = self._policy, self._policy.parameters()
-        if isinstance(policy, BranchPolicy) or self._tuning.recipe in ("direct", "uniform"):
+    def _optimiser(self, parameters: list[nn.Parameter]) -> WeightedAdam:
+        policy = self._policy
+        if isinstance(policy, BranchPolicy) or self._tuning.recipe in ("scale", "direct", "uniform"):
             return WeightedAdam(parameters)
         likelihoods = (policy.log_likelihood(*self._batch(step)) for step in range(_FISHER_BATCHES))
         fisher = fisher_information(parameters, likelihoods)

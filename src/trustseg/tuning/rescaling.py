@@ -1,0 +1,36 @@
+"""Changing how sure a head is, and never which class it prefers: each logit z becomes s·z + v·f + c.
+
+f is the pixel's features. All classes share s, v and c, and these fold into the head's own weights.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
+
+
+class _Rescaled(nn.Module):
+    def __init__(self, log_scale: nn.Parameter, like: Tensor) -> None:
+        super().__init__()
+        self.log_scale, self.shift = log_scale, nn.Parameter(torch.zeros_like(like[:1]))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return self.log_scale.exp() * values + self.shift / math.sqrt(self.shift.numel())
+
+
+@contextmanager
+def rescalable(network: nn.Module) -> Iterator[list[nn.Parameter]]:
+    """Yields the parameters, which at first change nothing. On leaving, they are folded into the head."""
+    head = network.get_submodule("head")
+    log_scale = nn.Parameter(head.get_parameter("bias").new_zeros(()))
+    parts = {name: _Rescaled(log_scale, values) for name, values in head.named_parameters()}
+    for name, part in parts.items():
+        parametrize.register_parametrization(head, name, part)
+    try:
+        yield [log_scale, *(part.shift for part in parts.values())]
+    finally:
+        for name in parts:
+            parametrize.remove_parametrizations(head, name)
