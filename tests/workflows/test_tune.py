@@ -96,8 +96,10 @@ def test_another_split_and_a_branch_that_would_go_stale_are_warned_of(model, stu
     moved = shutil.copytree(study.parent, tmp_path / "study") / study.name
     lines = moved.read_text().splitlines()
     moved.write_text("\n".join(line.replace("train", "val") if "c00" in line else line for line in lines))
-    assert trustseg.tune(tuned, moved, tmp_path / "second", steps=1).source.ood_branch is None
-    assert "other training cases" in caplog.text and "undoes" in caplog.text
+    assert trustseg.tune(tuned, moved, tmp_path / "second", steps=1).source.ood_branch
+    assert "other training cases" in caplog.text and "undoes" not in caplog.text
+    assert trustseg.tune(tuned, moved, tmp_path / "third", recipe="direct", steps=1).source.ood_branch is None
+    assert "undoes" in caplog.text
 
 
 @pytest.mark.usefixtures("confirmed")
@@ -208,6 +210,16 @@ def test_a_gain_that_is_not_confirmed_leaves_the_model_as_it_was(
     new, image = trustseg.load(tmp_path / "out"), data.parent / "images/c12.png"
     assert np.array_equal(weights(new), weights(old)) and new.promises() == old.promises()
     assert new.predict(image).probability == pytest.approx(old.predict(image).probability, abs=1e-5)
+
+
+@pytest.mark.parametrize("method", ["edl-mv", "natpn"])
+@pytest.mark.usefixtures("confirmed")
+def test_the_default_recipe_changes_how_sure_a_head_is_and_not_its_mask(doubters, tmp_path, method):
+    old = trustseg.train(doubters, tmp_path / "old", method=method, epochs=30, config=tiny(trust={"calibrate": False}))
+    trustseg.tune(old, doubters, tmp_path / "new", steps=5)
+    before, after = (m.predict(doubters.parent / "images/c12.png") for m in (old, trustseg.load(tmp_path / "new")))
+    assert np.abs(after.probability - before.probability).max() > 1e-3
+    assert np.array_equal(*(one.maps["ball"].probability.argmax(0) for one in (before, after)))
 
 
 def test_volumes_with_three_classes_one_rater_and_two_structures(tmp_path):

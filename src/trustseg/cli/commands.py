@@ -205,7 +205,10 @@ def tune(
         typer.Option(metavar="calibration|ood", help="For honest confidence, or to flag what is out of distribution."),
     ] = "calibration",
     recipe: Annotated[
-        str | None, typer.Option(metavar="NAME", help="direct, branch (the default for ood), fisher, uniform or coded.")
+        str | None,
+        typer.Option(
+            metavar="NAME", help="scale (for calibration), branch (for ood), direct, fisher, uniform or coded."
+        ),
     ] = None,
     minutes: o.Minutes = None,
     steps: Annotated[int | None, typer.Option(metavar="N", help="Tune for this many steps.")] = None,

@@ -64,10 +64,10 @@ def split_for_tuning(roles: Roles, reward: str) -> tuple[list[Case], list[Case]]
 
 
 def ready_for(tuning: Tuning, source: TorchSource) -> TorchSource:
-    """With a branch if the recipe tunes one. Any other changes the features that a branch has learned to read."""
+    """With a branch if the recipe tunes one. Others but `scale` change the features that a branch reads."""
     if tuning.recipe == "branch":
         return source if source.ood_branch else source.with_ood_branch(tuning.seed)
-    return replace(source, ood_branch=None)
+    return source if tuning.recipe == "scale" else replace(source, ood_branch=None)
 
 
 class Tuner:
