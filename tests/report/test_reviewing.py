@@ -116,7 +116,7 @@ def test_a_second_opinion_shows_at_once_and_unknown_maps_never(page, tmp_path):
     visit(page, review(tmp_path, [row("case")], shown, cautions=["<b>Few cases."], measure="agreement"))
     press(page, "3")
     assert AMBER in colours(page, on_screen(page, 8 / 64, 40 / 64))
-    expect(page.locator("#unknown")).to_have_text("Not known for these outputs: disagreement and model doubt.")
+    expect(page.locator("#unknown")).to_have_text("Not known for these outputs: disagreement, model doubt and novelty.")
     page.mouse.move(*on_screen(page, 24 / 64, 40 / 64))
     expect(page.locator("#readout")).to_have_text("Probability 0.80")
     expect(page.locator(".caution")).to_have_text("<b>Few cases.")

@@ -108,6 +108,11 @@ class Prediction:
         """(*spatial), from 0 to 1: where the model lacks evidence."""
         return cast(np.ndarray, self.maps[self._name].epistemic)
 
+    @property
+    def novelty_map(self) -> np.ndarray | None:
+        """(*spatial), from 0 to 1: where the image is unfamiliar, for all structures. None if the model can't tell."""
+        return next(iter(self.maps.values())).novelty
+
     @cached_property
     def outer(self) -> np.ndarray | None:
         """(*spatial) bool: the outline that misses at most `max_miss` of what raters mark. None if not promised."""
@@ -234,6 +239,7 @@ class Prediction:
                     raters=one.raters.items() if len(one.raters) > 1 else (),
                     references=references[key] if references else own,
                     lesions=self._lesions_of(key) if one.lists_lesions and references is None else None,
+                    novelty=one.novelty_map,
                 )
             )
         return CaseView(name, self.image, tuple(views))

@@ -23,10 +23,19 @@ def save_maps(
         write_map(folder, "aleatoric", maps.aleatoric, image, math.log(len(probability)))
     if maps.epistemic is not None:
         write_map(folder, "epistemic", maps.epistemic, image)
+    if maps.novelty is not None:
+        write_map(folder, "novelty", maps.novelty, image)
+    else:
+        _discard_earlier(folder, "novelty")
     if own_mask is not None:
         write_mask(folder, "second-opinion", own_mask, image, structure.classes, structure.values)
     if outer is not None:
         write_mask(folder, "outer", outer.view(np.uint8), image, ("background", "outer"), (0, 1))
-    else:  # an earlier run's would pass for this one's
-        for ending in ("png", "tif", "npy", "nii.gz", "nrrd", "mha", "dcm"):
-            discard(folder / f"outer.{ending}")
+    else:
+        _discard_earlier(folder, "outer")
+
+
+def _discard_earlier(folder: Path, stem: str) -> None:
+    """An earlier run's file would pass for this one's."""
+    for ending in ("png", "tif", "npy", "nii.gz", "nrrd", "mha", "dcm"):
+        discard(folder / f"{stem}.{ending}")

@@ -17,6 +17,7 @@ from trustseg.methods.protocol import Method
 from trustseg.networks.batch_norm_folding import folded
 from trustseg.networks.build import padded_shape
 from trustseg.networks.fold_ensemble import Folds
+from trustseg.networks.novelty_bank import NoveltyBank
 from trustseg.networks.ood_branch import OodBranch, shifted
 from trustseg.runtime.device import full_precision, place_images, place_network
 from trustseg.trust.maps import CaseMaps
@@ -36,6 +37,7 @@ class TorchSource(NetworkSource):
     ood_branch: OodBranch | None = None  # of a model tuned for corrupted images
     faster: tuple[nn.Module, nn.Module] | None = None  # a network, and a quicker copy that stands in for it
     thrift: int = 0  # how many of the measures against a shortage of the device's memory are taken
+    novelty_bank: NoveltyBank | None = None  # fitted to the features of the network as it is
 
     @property
     def multiple(self) -> tuple[int, ...]:
@@ -75,6 +77,15 @@ class TorchSource(NetworkSource):
             branch = OodBranch(self.plan.input.network_ndim, [level.shape[1] for level in features])
         return replace(self, ood_branch=place_network(branch, self.plan.input.network_ndim, self.device))
 
+    def features(self, window: np.ndarray) -> list[Tensor]:
+        """Of a (1, C, *spatial) window, from fine to coarse."""
+        with torch.no_grad(), full_precision(self.device):
+            return _members(self._quickest)[0].eval()(place_images(torch.from_numpy(window), self.device))[1]
+
+    @property
+    def _quickest(self) -> nn.Module:
+        return self.faster[1] if self.faster and self.faster[0] is self.network else self.network
+
     def frozen(self) -> "TorchSource":
         """Quicker, for weights that will not change any more."""
         with full_precision(self.device):
@@ -89,10 +100,9 @@ class TorchSource(NetworkSource):
     def forward_all(self, alike: Sequence[np.ndarray]) -> list[Outputs]:
         if self.network.training:
             self.network.eval()
-        network = self.faster[1] if self.faster and self.faster[0] is self.network else self.network
         with torch.inference_mode(), full_precision(self.device):
             inputs = place_images(torch.from_numpy(np.concatenate(alike)), self.device)
-            batches, moments = self._run(network, inputs, self._in_slabs)
+            batches, moments = self._run(self._quickest, inputs, self._in_slabs)
         taken = self.workspace.taken
         arrays = [{name: taken(own) for name, own in batch.named().items()} for batch in batches]
         levels = [taken(level) for level in moments]
@@ -133,6 +143,9 @@ class TorchSource(NetworkSource):
         if self.ood_branch:
             shift = self.ood_branch(features, shape)
             batches = [replace(batch, epistemic=shifted(batch.epistemic, shift)) for batch in batches]
+        if self.novelty_bank:
+            novelty = self.novelty_bank(features, shape)  # copied, as each task's maps are changed in place
+            batches = [replace(batch, novelty=novelty.clone() if at else novelty) for at, batch in enumerate(batches)]
         levels = (level[:, :MOST_CHANNELS].flatten(2).float() for level in features)
         return batches, [torch.stack([values.mean(2), values.square().mean(2)], 1) for values in levels]
 

@@ -27,9 +27,9 @@ from trustseg.trust.settings import TrustSettings
 
 log = logging.getLogger(__name__)
 
-_MOST_CASES = {"familiar": 1000, "pixels": 400, "choose": 1000, "calibrate": 2000}
-_NEEDED_CASES = {"familiar": 20, "pixels": 5, "choose": 10, "calibrate": 40}
-_COST = {"familiar": 0.6, "pixels": 0.8, "choose": 1.0, "calibrate": 1.0}  # of one case, relative
+_MOST_CASES = {"bank": 200, "familiar": 1000, "pixels": 400, "choose": 1000, "calibrate": 2000}
+_NEEDED_CASES = {"bank": 10, "familiar": 20, "pixels": 5, "choose": 10, "calibrate": 40}
+_COST = {"bank": 0.5, "familiar": 0.6, "pixels": 0.8, "choose": 1.0, "calibrate": 1.0}  # of one case, relative
 _LEAST_CASES = 3  # for each stage; one where that many would take more than this share of a training's time:
 _LEAST_SHARE = 0.2
 _FAMILIAR_IN_FOLDS = 500  # all folds together
@@ -55,7 +55,7 @@ class TrustFitter:
         most = {stage: math.ceil(count / len(folds)) for stage, count in _MOST_CASES.items()}
         if len(folds) > 1:
             most |= {"familiar": max(_FAMILIAR_IN_FOLDS // len(folds), 40), "calibrate": len(study.cases)}
-        pools = [(own.train, own.choose or own.calibrate, own.choose, own.calibrate) for own in folds]
+        pools = [(own.train, own.train, own.choose or own.calibrate, own.choose, own.calibrate) for own in folds]
         self._cases = {stage: [own[at][: most[stage]] for own in pools] for at, stage in enumerate(_COST)}
         self._cost, self._done, self._seconds_per_case, self._least = dict(_COST), 0, 0.0, _LEAST_CASES
 
@@ -82,6 +82,11 @@ class TrustFitter:
 
     def _seconds(self, most: Mapping[str, int] | None) -> float:
         return self._seconds_per_case * sum(self._work(most).values())
+
+    @property
+    def seconds_for_novelty_map(self) -> float:
+        """Its share of the time left. It changes the source, so the caller fits it, before all else."""
+        return self._seconds_for("bank")
 
     def fit(self, source: MapSource, settings: TrustSettings, seed: int = 0) -> tuple[Trust, dict[str, Any]]:
         """The trust, and facts about its fitting for the model's provenance."""
@@ -158,7 +163,7 @@ class TrustFitter:
             yield source, self._until(started + seconds * number / len(sources), cases)
 
     def _until(self, deadline: float, cases: list[Case]) -> Iterator[Case]:
-        total = sum(len(cases) for folds in self._cases.values() for cases in folds)
+        total = sum(len(cases) for stage, folds in self._cases.items() if stage != "bank" for cases in folds)
         for count, case in enumerate(cases):
             if count >= self._least and time.monotonic() > deadline:
                 break

@@ -66,7 +66,7 @@ def _plot_maps(panels: np.ndarray, structure: StructureView, display: Display, i
     maps["probability"] = (probability[1] if count == 2 else probability.max(0), 1.0)
     first = "Probability" if count == 2 else "Highest probability"
     titles = (first, "Disagreement (aleatoric)", "Model doubt (epistemic)")
-    for panel, layer, title in zip(panels, LAYERS, titles, strict=True):
+    for panel, layer, title in zip(panels, LAYERS, titles, strict=False):
         panel.set_title(title, fontsize=10)
         if layer.key not in maps:
             panel.imshow(np.zeros(probability.shape[1:]), cmap="gray", vmin=-15, vmax=1)

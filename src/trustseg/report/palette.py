@@ -61,6 +61,14 @@ LAYERS = (
         "no evidence",
         "plasma",
     ),
+    MapLayer(
+        "novelty",
+        "Novelty",
+        "Where the image is unlike those that the model knows. Familiar images rarely pass 0.5.",
+        "familiar",
+        "never seen",
+        "cool",
+    ),
 )
 
 

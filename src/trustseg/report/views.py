@@ -45,6 +45,7 @@ class StructureView:
     raters: Outlines = ()  # what each named rater is predicted to draw
     references: Outlines = ()  # what the raters did draw, or a second opinion on `mask`; 255 is ignored
     lesions: Sequence[LesionView] | None = None  # None if no class comes as lesions
+    novelty: np.ndarray | None = None  # (*spatial), from 0 to 1; None where it isn't known
 
     def uncertainties(self) -> dict[str, tuple[np.ndarray, float]]:
         """The maps of uncertainty that are known, by name, each with its greatest possible value."""

@@ -14,7 +14,7 @@ from trustseg.review.tools import Axis
 
 class Wanted(BaseModel):
     case: str
-    layer: Literal["image", "mask", "model", "probability", "sample", "aleatoric", "epistemic", "outer"]
+    layer: Literal["image", "mask", "model", "probability", "sample", "aleatoric", "epistemic", "novelty", "outer"]
     structure: NonNegativeInt = 0
     axis: Axis = 0
     index: NonNegativeInt = 0

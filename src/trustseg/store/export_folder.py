@@ -33,6 +33,7 @@ class _Export(Description):
     multiple: tuple[PositiveInt, ...]
     graph_sha256: str
     fitted_sha256: str
+    stale_novelty_map: bool = False
 
 
 def save_export(model: Model[OnnxSource], folder: Path) -> None:
@@ -44,7 +45,7 @@ def save_export(model: Model[OnnxSource], folder: Path) -> None:
         write_hashed(folder / FITTED, safetensors.save(fitted_arrays(model))),
     )
     common = source.plan, source.tasks, model.trust, model.provenance
-    export = _Export(*common, source.method, source.multiple, *hashes)
+    export = _Export(*common, source.method, source.multiple, *hashes, source.stale_novelty_map)
     write_description(folder / EXPORT_DESCRIPTION, export, EXPORT_FORMAT)
 
 
@@ -58,7 +59,9 @@ def load_export(folder: Path, device: str | None) -> Model[OnnxSource]:
     arrays = safetensors.load(read_hashed(folder / FITTED, export.fitted_sha256, EXPORT_DESCRIPTION))
     graph = read_hashed(folder / GRAPH, export.graph_sha256, EXPORT_DESCRIPTION)
     session = open_session(graph, str(folder / GRAPH), device)
-    source = OnnxSource(export.plan, export.tasks, export.method, export.multiple, session, graph)
+    source = OnnxSource(
+        export.plan, export.tasks, export.method, export.multiple, session, graph, export.stale_novelty_map
+    )
     if not _fits(source):
         raise InputError(f"{folder / EXPORT_DESCRIPTION} doesn't describe the network in {GRAPH}.", UNDO_EDITS)
     return export.model(source, arrays)

@@ -6,7 +6,7 @@ output channels run by structure, then head, then class. `doubt.*` is the branch
 model.json is written last, so a folder that has one is whole.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
@@ -18,6 +18,7 @@ from trustseg.inference.model import Model
 from trustseg.inference.torch_source import TorchSource
 from trustseg.methods import method_for
 from trustseg.networks.fold_ensemble import Folds
+from trustseg.networks.novelty_bank import NoveltyBank
 from trustseg.networks.ood_branch import OodBranch
 from trustseg.runtime.device import able_to_run, place_network
 from trustseg.store.description import (
@@ -69,6 +70,7 @@ def save_model(model: Model[TorchSource], folder: Path) -> None:
     """model.json comes last: a folder that has one is whole."""
     source = model.source
     tensors = weights_of(source) | {name: torch.from_numpy(values) for name, values in fitted_arrays(model).items()}
+    tensors |= plain_tensors(source.novelty_bank.state_dict() if source.novelty_bank else {}, "bank")
     digest = write_hashed(folder / WEIGHTS, safetensors.save(tensors))
     description = _Model(source.plan, source.tasks, model.trust, model.provenance, digest)
     write_description(folder / DESCRIPTION, description, MODEL_FORMAT)
@@ -96,5 +98,7 @@ def load_torch_model(folder: Path, device: torch.device) -> Model[TorchSource]:
             f"{folder / WEIGHTS} doesn't fit the network that {DESCRIPTION} describes.",
             f"Undo any edits to {DESCRIPTION}. To change settings, train again with --config.",
         ) from error
+    if bank := tensors_under(tensors, "bank"):
+        source = replace(source, novelty_bank=NoveltyBank(**bank).to(device))
     arrays = {name: values.numpy() for name, values in tensors.items() if not name.startswith(("network.", "doubt."))}
     return description.model(source, arrays)

@@ -7,13 +7,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from trustseg.errors import InputError
 from trustseg.inference.model import Model
 from trustseg.inference.network_source import NetworkSource
 from trustseg.inference.onnx.source import OnnxSource
 from trustseg.inference.predictions_source import PredictionsSource
+from trustseg.inference.source import MapSource
 from trustseg.inference.trust_fitting import TrustFitter
 from trustseg.io.tables import write_csv
 from trustseg.metrics.summary import summarise
@@ -41,11 +42,15 @@ from trustseg.workflows.evaluate.scoring import Scored, record_of
 from trustseg.workflows.messages import files_of, log_promises
 from trustseg.workflows.rated_cases import Subject, check_promisable, unseen
 
+if TYPE_CHECKING:
+    from trustseg.inference.torch_source import TorchSource
+
 log = logging.getLogger(__name__)
 
 EVALUATION = "calibration"
 _FILES = (DESCRIPTION, WEIGHTS, EXPORT_DESCRIPTION, GRAPH, FITTED, "plan.yaml", "calibration.csv", EVALUATION)
 _LEAST_GROUPS = 3
+_NOVELTY_MAP_SHARE = 0.1  # of a time limit
 FIGURES = {
     "unfamiliar_share": "Share of unfamiliar images",
     "ece_near": "Calibration error near the structure",
@@ -99,7 +104,8 @@ def calibrate(
             after(loaded, rated, calibrated)
             before(loaded, rated, after)
 
-        fitter = TrustFitter(study, Roles([], [], cases), clock, progress)
+        fitting = replace(clock, budget=clock.budget * (1 - _NOVELTY_MAP_SHARE * bool(old.plan)))
+        fitter = TrustFitter(study, Roles([], [], cases), fitting, progress)
         if minutes:
             fitter.estimate_seconds(old.source, watch)
             after.records.clear()
@@ -112,6 +118,7 @@ def calibrate(
         facts = _provenance(old, study, len(kept), used, familiar) | records.facts
         model = replace(old, trust=trust, settings=settings, seen=old.seen | used, provenance=facts)
         model = _with_reading(model, study)
+        model = replace(model, source=_at_site(model.source, study, cases[: len(kept)], familiar, clock.left))
         scored = after.scored(model, kept, trust.alarm_level if familiar else None)
         titles = out.resolve().name, "each group left out in turn"
         evaluation = write_results(out / EVALUATION, model, Request(), study, scored, titles)
@@ -208,6 +215,23 @@ def _with_reading(model: Model, study: Study) -> Model:
     if isinstance(source, NetworkSource):
         source = replace(source, plan=source.plan.model_copy(update={"data": study.options, "trust": model.settings}))
     return replace(model, source=source, reading=study.options)
+
+
+def _at_site(source: MapSource, study: Study, cases: list[Case], familiar: bool, seconds: float) -> MapSource:
+    """With a novelty map that stays dark at this site, or with none. `familiar` says that the old one does."""
+    if isinstance(source, OnnxSource):
+        if familiar or source.forward(source.noise())[0][0].novelty is None:
+            return source
+        log.warning("An export can't renew its novelty map, so it now gives none. Calibrate the model folder instead.")
+        return replace(source, stale_novelty_map=True)
+    if not isinstance(source, NetworkSource):
+        return source
+    from trustseg.inference.novelty_fitting import with_novelty_map  # the only kind that needs torch
+
+    network = cast("TorchSource", source)
+    if familiar and network.novelty_bank:
+        return source
+    return with_novelty_map(network, study, Roles(cases, [], []), seconds)
 
 
 def _save(model: Model, out: Path) -> None:

@@ -29,6 +29,7 @@ class _Whole(nn.Module):
     def __init__(self, source: TorchSource) -> None:
         super().__init__()
         self.network, self.ood_branch, self._outputs = source.network, source.ood_branch, source.outputs
+        self.novelty_bank = source.novelty_bank
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         with StandIns():

@@ -39,6 +39,7 @@ class OnnxSource(NetworkSource):
     sides: tuple[int, ...]
     session: Any
     graph: bytes = field(repr=False)
+    stale_novelty_map: bool = False  # the graph's was fitted at another site, where other things are familiar
 
     @property
     def multiple(self) -> tuple[int, ...]:
@@ -46,6 +47,7 @@ class OnnxSource(NetworkSource):
 
     def forward(self, window: np.ndarray) -> Outputs:
         names = [output.name for output in self.session.get_outputs()]
+        names = [name for name in names if not (self.stale_novelty_map and name.endswith(".novelty"))]
         parts: dict[str, dict[str, np.ndarray]] = {}
         for key, values in zip(names, self.session.run(names, {INPUT: window}), strict=True):
             owner, _, name = key.partition(".")

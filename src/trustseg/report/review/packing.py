@@ -86,6 +86,7 @@ class _Structure:
     def __init__(self, view: StructureView, display: Display) -> None:
         self._view = view
         self._display = display
+        self._maps = view.uncertainties() | ({} if view.novelty is None else {"novelty": (view.novelty, 1.0)})
         self._outlines = {"mask": self._pack_labels(view.mask)}
         if view.outer is not None:
             self._outlines["outer"] = self._pack_labels(view.outer)
@@ -93,7 +94,7 @@ class _Structure:
             "name": view.name,
             "classes": view.classes,
             "outer": view.outer is not None,
-            "maps": ["probability", *view.uncertainties()],
+            "maps": ["probability", *self._maps],
             "doubt": asdict(find_doubt(view, display)),
             "samples": self._pack_outlines("samples", view.samples),
             "raters": self._pack_outlines("raters", view.raters),
@@ -114,8 +115,9 @@ class _Structure:
 
     def pack(self, slab: slice) -> dict[str, list[str | None]]:
         view, count = self._view, len(self._view.classes)
-        maps = view.uncertainties()
-        maps |= {f"probability/{index}": (view.probability[index], 1.0) for index in range(count == 2, count)}
+        maps = self._maps | {
+            f"probability/{index}": (view.probability[index], 1.0) for index in range(count == 2, count)
+        }
         packed = {name: planes[slab] for name, planes in self._outlines.items()}
         for name, (values, top) in maps.items():
             packed[name] = [pack_plane(plane) for plane in quantise(self._display(values)[slab], top, STEPS)]

@@ -73,7 +73,7 @@ class Controls {
       button.hidden = !knows(button.dataset.layer);
     }
     const unknown = REPORT.layers.filter(({ key }) => !knows(key)).map(({ title }) => title.toLowerCase());
-    byId("unknown").textContent = unknown.length ? `Not known for these outputs: ${unknown.join(" and ")}.` : "";
+    byId("unknown").textContent = unknown.length ? `Not known for these outputs: ${new Intl.ListFormat("en-GB").format(unknown)}.` : "";
     byId("legend").hidden = !scale;
     if (!scale) return;
     const stops = scale.colours.map(([red, green, blue, alpha]) => `rgb(${red} ${green} ${blue} / ${alpha / 255})`);

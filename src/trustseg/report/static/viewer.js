@@ -69,7 +69,7 @@ class Viewer extends EventTarget {
   }
 
   knows(layer) {
-    return this.structure.maps?.includes(layer) ?? true;
+    return this.structure.maps?.includes(layer) ?? layer !== "novelty";
   }
 
   isCorrected(structure) {
