@@ -1,13 +1,15 @@
-"""How well novelty tells corrupted and foreign images from clean ones, beside the mean epistemic map.
+"""How well novelty tells corrupted and foreign images from clean ones, and how well its map finds foreign objects.
 
-    python benchmarks/novelty.py MODEL MANIFEST FOREIGN_IMAGES [--split test]
+    python benchmarks/novelty.py images MODEL MANIFEST FOREIGN_IMAGES [--split test]
+    python benchmarks/novelty.py map DATA WORK [--minutes 5] [--split test]
 
-Each image is corrupted at one of the five severities of Hendrycks and Dietterich (2019), in turn.
+For `images`, each image is corrupted at one of the five severities of Hendrycks and Dietterich (2019), in turn.
 """
 
 import argparse
 from pathlib import Path
 
+import novelty_map
 import numpy as np
 from PIL import Image
 from sets import table
@@ -49,12 +51,7 @@ def pictures(path, split, rng):
     return [Image.open(found[index][1].paths[0]).copy() for index in rng.permutation(len(found))[:MOST_IMAGES]]
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("model", "manifest", "foreign"):
-        parser.add_argument(name, type=Path)
-    parser.add_argument("--split", default="test")
-    arguments = parser.parse_args()
+def images(arguments):
     model, rng = trustseg.load(arguments.model), np.random.default_rng(0)
     own = pictures(arguments.manifest, arguments.split, rng)
     strange = {
@@ -71,6 +68,22 @@ def main():
         areas = [roc_auc_score(is_strange, both[:, column]) for column in (0, 1)]
         rows.append([kind, *areas, both[is_strange, 2].mean()])
     print(table([f"{len(own)} images", "AUROC, novelty", "AUROC, mean epistemic", "flagged"], rows))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    for command, names in {"images": ("model", "manifest", "foreign"), "map": ("data", "work")}.items():
+        own = commands.add_parser(command)
+        for name in names:
+            own.add_argument(name, type=Path)
+        own.add_argument("--split", default="test")
+    commands.choices["map"].add_argument("--minutes", type=float, default=5)
+    arguments = parser.parse_args()
+    if arguments.command == "images":
+        images(arguments)
+    else:
+        novelty_map.run(arguments.data, arguments.work, arguments.minutes, arguments.split)
 
 
 if __name__ == "__main__":
