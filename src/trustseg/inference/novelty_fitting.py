@@ -31,7 +31,7 @@ _WINDOWS = 8  # of one case
 _LEAST_CELLS = 8  # along a window's longest side
 _ANYWHERE, _ON_MARKS = 192, 64  # cells of one case
 _MOST_POINTS = 2**14
-_PROTOTYPES = 256
+_PROTOTYPES = 128
 # The quantiles of held-out distances that count as usual, where the map is _DARK, and as rare, where it is 0.5.
 _OF_CELLS, _OF_CASES = (0.9, 0.99), (0.5, 0.9)
 _DARK = 0.05

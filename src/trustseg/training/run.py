@@ -17,6 +17,7 @@ import torch
 
 from trustseg.errors import InputError
 from trustseg.inference.model import Model
+from trustseg.inference.novelty_fitting import with_novelty_map
 from trustseg.inference.torch_source import TorchSource
 from trustseg.inference.trust_fitting import TrustFitter
 from trustseg.io.tables import write_csv
@@ -135,6 +136,7 @@ def run_training(
     if source.plan.training.coarse_pass:
         write_plan(folder / "plan.yaml", source.plan)
     del train, val
+    source = with_novelty_map(source, study, roles, fitter.seconds_for_novelty_map)
     trust, facts = fitter.fit(source, plan.trust, plan.training.seed)
     provenance = (
         provenance_of(roles, state.position, device, clock) | facts | {"train_digest": digest_of(train_identities)}

@@ -8,6 +8,7 @@ import torch
 
 from trustseg.errors import InputError
 from trustseg.inference.model import Model
+from trustseg.inference.novelty_fitting import with_novelty_map
 from trustseg.inference.torch_source import TorchSource
 from trustseg.inference.trust_fitting import TrustFitter
 from trustseg.io.tables import write_csv
@@ -105,6 +106,9 @@ def cross_validate(
 
     networks, positions = zip(*trainer.finished(), strict=True)
     sources = [source.frozen() for source in networks]
+    own = trainer.roles[order[0]]
+    own, seconds = Roles(own.train, own.calibrate, []), fitter.seconds_for_novelty_map
+    sources[order[0]] = with_novelty_map(sources[order[0]], study, own, seconds)
     records = fitter.records([sources[number] for number in order], plan.trust, plan.training.seed, scores)
     trust = replace(fit_trust(records.base, [], records.kept, plan.trust), folds=plan.training.folds or 0)
     shipped = sources[order[0]]

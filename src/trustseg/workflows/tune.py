@@ -12,6 +12,7 @@ from typing import Any
 
 from trustseg.errors import InputError
 from trustseg.inference.model import Model
+from trustseg.inference.novelty_fitting import with_novelty_map
 from trustseg.inference.torch_source import TorchSource
 from trustseg.inference.trust_fitting import TrustFitter
 from trustseg.io.names import PathLike
@@ -140,7 +141,7 @@ def _tuned(
     reserve = reserve_for(fitter, source, clock)
     tuned = tuner.run(replace(clock, budget=clock.budget - reserve.within(clock.budget)))
     _log_limits(tuned, tuning, reserve)
-    source = source.frozen()
+    source = with_novelty_map(source.frozen(), study, roles, fitter.seconds_for_novelty_map)
     trust, facts = fitter.fit(source, source.plan.trust, tuning.seed)
     kept = {key: value for key, value in old.provenance.items() if key not in _OUTDATED_FACTS}
     return Model.of_network(source, trust, seen, kept | facts), tuned
@@ -154,7 +155,8 @@ def _copied(model: Model, device: str | None) -> Model[TorchSource]:
     place = able_to_run(choose_device(device), ndim) if device else source.device
     network = place_network(copy.deepcopy(source.network), ndim, place)
     branch = source.ood_branch and place_network(copy.deepcopy(source.ood_branch), ndim, place)
-    return replace(model, source=replace(source, network=network, ood_branch=branch, device=place))
+    bank = source.novelty_bank and copy.deepcopy(source.novelty_bank).to(place)
+    return replace(model, source=replace(source, network=network, ood_branch=branch, novelty_bank=bank, device=place))
 
 
 def _check(source: TorchSource, out: Path) -> None:
