@@ -1,5 +1,6 @@
 """Small operations on masks and maps that every layer uses."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -55,7 +56,7 @@ def bounding_box(marked: np.ndarray, margin: int = 0) -> Box | None:
 
 def slabs(shape: Sequence[int], channels: int = 1) -> Iterator[slice]:
     """Cuts along the first axis, so that work on a large image needs little memory beside it, and stays in cache."""
-    step = max(1, CHUNK // (channels * int(np.prod(shape[1:]))))
+    step = max(1, CHUNK // (channels * math.prod(shape[1:])))
     return (slice(start, start + step) for start in range(0, shape[0], step))
 
 

@@ -304,7 +304,7 @@ def _nearest_turn(matrix: np.ndarray) -> Turn:
 def _turned(array: np.ndarray, turn: Turn) -> np.ndarray:
     lead = array.ndim - len(turn)
     array = array.transpose(*range(lead), *(lead + old for old, _ in turn))
-    return np.flip(array, tuple(lead + new for new, (_, flipped) in enumerate(turn) if flipped))
+    return array[..., *(slice(None, None, -1 if flipped else 1) for _, flipped in turn)]
 
 
 def _index_map(turn: Turn, shape: tuple[int, ...]) -> np.ndarray:

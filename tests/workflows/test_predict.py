@@ -26,8 +26,10 @@ CASES = 6
 
 @pytest.fixture
 def scans(tmp_path):
+    """Each has a shape of its own, and so a batch of its own: other batches would round otherwise."""
     for number in range(CASES):
-        save(tmp_path / "scans" / f"{number}.png", blob(np.random.default_rng(number))[0])
+        image = blob(np.random.default_rng(number))[0]
+        save(tmp_path / "scans" / f"{number}.png", image[4 * (number % 3) :, 4 * (number // 3) :])
     return tmp_path / "scans"
 
 
@@ -173,3 +175,28 @@ def test_errors_in_the_background_are_not_lost(model_folder, scans, tmp_path, mo
         fail_with(PermissionError())
     assert len(fail_with(InputError("No SEG can be made.")).rows) == CASES - 1
     assert [row["case"] for row in read_rows(tmp_path / "out" / "failed.csv")] == [unlucky]
+
+
+@pytest.fixture
+def with_a_worker(monkeypatch):
+    """As for many cases on two processors, with each case a job."""
+    for name, value in {"_CASES_EACH": CASES, "_JOB_VALUES": 1, "processors": lambda: 2}.items():
+        monkeypatch.setattr(f"trustseg.workflows.predict.workers.{name}", value)
+
+
+def test_a_worker_writes_the_same_files_and_keeps_an_edited_one(
+    model_folder, scans, tmp_path, predicted, request, caplog
+):
+    (scans / "1-damaged.png").write_bytes(b"no picture")
+    np.save(scans / "1-volume.npy", np.zeros((9, 9, 9), np.uint8))
+    for out in (tmp_path / "alone", tmp_path / "shared"):
+        predict(model_folder, [scans / "0.png"], out, Request(flips=True))
+        (out / "0" / "probability.tif").write_bytes(b"edited")
+        predicted.clear()
+        caplog.clear()
+        result = predict(model_folder, [scans], out, Request())
+        assert [failure.case for failure in result.failures] == ["1-damaged", "1-volume"] and len(result.rows) == CASES
+        assert "probability.tif, which was edited" in caplog.text
+        request.getfixturevalue("with_a_worker")
+    assert "0" not in predicted
+    assert contents(tmp_path / "shared") == contents(tmp_path / "alone")

@@ -157,7 +157,8 @@ class NetworkSource(ABC):
     ) -> Iterator[tuple[int, Window, Outputs]]:
         """In batches, and not in order. A blank window that repeats its image's last blank one takes its outputs."""
         inputs, air = self.plan.input, dict[tuple[int, bytes | int], Outputs]()
-        listed = [(self._padded(window), at, window) for at, own in shown.items() for window in own]
+        multiple = self.multiple
+        listed = [(_padded(window, multiple), at, window) for at, own in shown.items() for window in own]
         for padded, alike in itertools.groupby(sorted(listed, key=itemgetter(0)), itemgetter(0)):
             while batch := list(itertools.islice(alike, max(self.batch_pixels // math.prod(padded), 1))):
                 keys, new = [], {}
@@ -169,10 +170,6 @@ class NetworkSource(ABC):
                 found = air | dict(zip(new, self._mean_over_flips([*new.values()]), strict=True))
                 air = {key: found[key] for key in keys if isinstance(key[1], bytes)} or air
                 yield from ((at, window, found[key]) for (_, at, window), key in zip(batch, keys, strict=True))
-
-    def _padded(self, window: Window) -> list[int]:
-        sides = [span.stop - span.start for span in window.box[-len(self.multiple) :]]
-        return [side + -side % step for side, step in zip(sides, self.multiple, strict=True)]
 
     def _mean_over_flips(self, arrays: Sequence[np.ndarray]) -> list[Outputs]:
         if not arrays:
@@ -232,6 +229,11 @@ class NetworkSource(ABC):
                 f"and {free / 1e9:.1f} GB of memory is free.",
                 "Crop the image, close other programs, or use a machine with more memory.",
             )
+
+
+def _padded(window: Window, multiple: Sequence[int]) -> list[int]:
+    sides = [span.stop - span.start for span in window.box[-len(multiple) :]]
+    return [side + -side % step for side, step in zip(sides, multiple, strict=True)]
 
 
 def _blank(window: np.ndarray) -> bytes:

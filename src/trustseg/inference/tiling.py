@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
 
 import numpy as np
 
@@ -32,6 +32,7 @@ class Window:
         return reduce(np.multiply.outer, self.by_axis)
 
 
+@lru_cache
 def _overlapping(side: int, tile: int) -> list[_Span]:
     if side <= tile or tile == 1:
         return _abutting(side, tile)

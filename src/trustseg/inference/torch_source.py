@@ -15,11 +15,12 @@ from trustseg.inference.workspace import Workspace
 from trustseg.methods.maps import MapBatch
 from trustseg.methods.protocol import Method
 from trustseg.networks.batch_norm_folding import folded
+from trustseg.networks.bf16 import Bf16
 from trustseg.networks.build import padded_shape
 from trustseg.networks.fold_ensemble import Folds
 from trustseg.networks.novelty_bank import NoveltyBank
 from trustseg.networks.ood_branch import OodBranch, shifted
-from trustseg.runtime.device import full_precision, place_images, place_network
+from trustseg.runtime.device import describe, full_precision, place_images, place_network
 from trustseg.trust.maps import CaseMaps
 from trustseg.trust.novelty import MOST_CHANNELS
 
@@ -87,10 +88,12 @@ class TorchSource(NetworkSource):
         return self.faster[1] if self.faster and self.faster[0] is self.network else self.network
 
     def frozen(self) -> "TorchSource":
-        """Quicker, for weights that will not change any more."""
+        """Quicker, for weights that will not change any more. In bf16 if the plan says so and the device has it."""
         with full_precision(self.device):
             probe = place_images(torch.from_numpy(self.noise()), self.device)
             copies = [folded(member, probe) for member in _members(self.network.eval())]
+        if self.plan.training.predict_bf16 and describe(self.device).precision == "bf16":
+            copies = [Bf16(member).eval() for member in copies]
         copy = Folds(copies) if len(copies) > 1 else copies[0]
         return replace(self, faster=(self.network, place_network(copy, self.plan.input.network_ndim, self.device)))
 
@@ -141,7 +144,7 @@ class TorchSource(NetworkSource):
             pairs = zip(batches, read_out(member(inputs)[0]), strict=True)
             batches = [_running_mean(mean, one, count) for mean, one in pairs]
         if self.ood_branch:
-            shift = self.ood_branch(features, shape)
+            shift = self.ood_branch([level.float() for level in features], shape)
             batches = [replace(batch, epistemic=shifted(batch.epistemic, shift)) for batch in batches]
         if self.novelty_bank:
             novelty = self.novelty_bank(features, shape)  # copied, as each task's maps are changed in place

@@ -21,13 +21,13 @@ class Keeper(Protocol):
     def remove(self, path: Path) -> None: ...
 
 
-_keepers: dict[Path, Keeper] = {}
+_keepers: dict[str, Keeper] = {}  # by how the paths in their folders begin
 
 
 @contextmanager
 def kept_by(folder: Path, keeper: Keeper) -> Iterator[None]:
     """Pass every write and removal under `folder`, from any thread, through `keeper`."""
-    _keepers[key := folder.absolute()] = keeper
+    _keepers[key := os.path.join(os.path.normcase(folder.absolute()), "")] = keeper  # noqa: PTH118
     try:
         yield
     finally:
@@ -35,7 +35,8 @@ def kept_by(folder: Path, keeper: Keeper) -> Iterator[None]:
 
 
 def _keeper_of(path: Path) -> Keeper | None:
-    return next(filter(None, map(_keepers.get, path.absolute().parents)), None)
+    whole, keepers = os.path.normcase(path.absolute()), _keepers.copy()
+    return keepers.get(max(filter(whole.startswith, keepers), key=len, default=""))
 
 
 def discard(path: Path) -> None:
@@ -56,7 +57,8 @@ def remove_leftovers(folder: Path) -> None:
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
     """Yield a temporary path beside `target`, with the same ending, and rename it to `target` on success."""
-    target.parent.mkdir(parents=True, exist_ok=True)
+    if not (folder := target.parent).is_dir():
+        folder.mkdir(parents=True, exist_ok=True)
     temporary = target.with_name(f".{os.getpid()}.partial.{target.name}")
     try:
         yield temporary

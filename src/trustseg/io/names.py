@@ -26,7 +26,7 @@ _ENDING = re.compile(
 
 def stem(path: Path | str) -> str:
     """A file's name without its ending, such as .png, .nii.gz or .seg.nrrd. The digits that end a UID are kept."""
-    return _ENDING.sub("", Path(path).name)
+    return _ENDING.sub("", (path if isinstance(path, Path) else Path(path)).name)
 
 
 def safe_name(text: str) -> str:

@@ -44,11 +44,14 @@ class Ledger:
 
     def __init__(self, folder: Path, journal: str = "") -> None:
         self.folder, self._journal = folder, folder / f"{LEDGER}{journal}"
+        self._start = f"{folder.as_posix()}/"
         self.entries: dict[str, FileOrigin] = {}
         for path in self._journals():
             self._read(path)
 
     def name(self, path: Path) -> str:
+        if (whole := path.as_posix()).startswith(self._start):  # as below, in a tenth of the time
+            return whole.removeprefix(self._start)
         return path.relative_to(self.folder).as_posix()
 
     def entry(self, path: Path) -> FileOrigin | None:
@@ -67,8 +70,8 @@ class Ledger:
     def note(self, command: str, files: Iterable[tuple[Path, str]]) -> None:
         """Call before the files take their places: after a kill, both the old and the new content then count."""
         lines = [(self.name(path), command, digest) for path, digest in files]
-        with self._journal.open("a", encoding="ascii") as journal:
-            journal.write("".join(f"\n{json.dumps(line)}" for line in lines))
+        with self._journal.open("ab") as journal:
+            journal.write("".join(f"\n{json.dumps(line)}" for line in lines).encode("ascii"))
         self.entries |= {name: FileOrigin(command, frozenset([digest])) for name, _, digest in lines}
 
     def compact(self) -> None:

@@ -5,8 +5,9 @@ import logging
 import os
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -82,7 +83,7 @@ class Owner:
     def place(self, temporary: Path, target: Path) -> None:
         """Put a finished file at `target`, or beside it."""
         target = self._spelled(target)
-        if any(part.startswith(_WORKING) for part in target.relative_to(self.folder).parts):
+        if any(part.startswith(_WORKING) for part in self.ledger.name(target).split("/")):
             temporary.replace(target)
             return
         digest = digest_of(temporary) or UNKNOWN
@@ -125,6 +126,10 @@ class Owner:
             self._told.add(path)
             log.log(logging.WARNING if len(self._told) <= _NAMED else logging.DEBUG, "%s", text)
 
+    def helper(self) -> "Callable[[], Helper]":
+        """To be sent to a process that writes for this one, and called there."""
+        return partial(Helper, self.folder, self.command, self._inputs)
+
     def tell_rest(self) -> None:
         if len(self._told) > _NAMED:
             log.warning("Kept %d more files in %s in the same way.", len(self._told) - _NAMED, self.folder)
@@ -160,10 +165,27 @@ class Owner:
 
     def _spelled(self, path: Path) -> Path:
         """As a path that begins with the folder's, be that relative or absolute."""
+        if path.parts[: len(self.folder.parts)] == self.folder.parts != ():
+            return path
         return self.folder / path.absolute().relative_to(self.folder.absolute())
 
     def _is_input(self, path: Path) -> bool:
         return _identity(path) in self._inputs
+
+
+class Helper(Owner):
+    """Keeps a journal of its own, and leaves it to the owner to say why files were kept."""
+
+    def __init__(self, folder: Path, command: str, inputs: set[tuple[int, int] | None]) -> None:
+        super().__init__(folder, command, journal=f".{uuid.uuid4().hex}")
+        self._inputs, self._untold = inputs, list[tuple[Path, str]]()
+
+    def tell(self, path: Path, text: str) -> None:
+        self._untold.append((path, text))
+
+    def untold(self) -> list[tuple[Path, str]]:
+        untold, self._untold = self._untold, []
+        return untold
 
 
 @contextmanager
@@ -227,7 +249,7 @@ def _locked(folder: Path) -> Iterator[None]:
 
 def _marked(path: Path, mark: str, most: int | None = None) -> Iterator[Path]:
     """mask.new.nii.gz, mask.new-2.nii.gz and so on."""
-    base = stem(path) if stem(path) != path.name else path.stem
+    base = base if (base := stem(path)) != path.name else path.stem
     for number in itertools.islice(itertools.count(1), most):
         yield path.with_name(f"{base}.{mark}{f'-{number}' if number > 1 else ''}{path.name[len(base) :]}")
 

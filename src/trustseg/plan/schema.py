@@ -125,6 +125,7 @@ class TrainingPlan(Section):
     select: Literal["soft_dice", "loss"] = "soft_dice"
     precision: Literal["fp32", "bf16", "fp16"] = "fp32"
     coarse_pass: bool | None = None  # whether large scans get one first; None leaves it to val
+    predict_bf16: bool | None = None  # on devices that have it; None leaves it to val
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     folds: Annotated[int, Field(ge=2, le=20)] | None = None
     start: str | None = None  # a digest of the weights that `--from` gave

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from multiprocessing import current_process
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from trustseg.runtime.memory import available_memory
 from trustseg.runtime.quotas import cpu_limit
@@ -58,12 +58,20 @@ def in_parallel(
     yield from map(work, items[done:])
 
 
-def _by_workers(work: Callable[[Item], Result], items: Sequence[Item], workers: int, size: int) -> Iterator[Result]:
+def worker_pool(workers: int, set_up: Callable[[], None] = lambda: None) -> Any:
     """Unlike those of multiprocessing, loky's workers neither fork this process nor run the user's script again."""
     import loky
 
-    deaf = (signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for this process to answer
-    pool = loky.ProcessPoolExecutor(workers, timeout=_IDLE, initializer=signal.signal, initargs=deaf, env=_ONE_THREAD)
+    return loky.ProcessPoolExecutor(workers, timeout=_IDLE, initializer=_begin, initargs=(set_up,), env=_ONE_THREAD)
+
+
+def _begin(set_up: Callable[[], None]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the first process to answer
+    set_up()
+
+
+def _by_workers(work: Callable[[Item], Result], items: Sequence[Item], workers: int, size: int) -> Iterator[Result]:
+    pool = worker_pool(workers)
     try:
         sent = (pool.submit(_each, work, items[start : start + size]) for start in range(0, len(items), size))
         waiting = deque(itertools.islice(sent, 2 * workers))

@@ -1,6 +1,7 @@
 """Which unrated images to outline next: doubtful ones that are unlike each other and unlike those outlined already."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -18,8 +19,13 @@ def embedding(references: Sequence[Reference], summaries: Sequence[np.ndarray]) 
     if not summaries:
         return ()
     vector = np.concatenate(levels or summaries)
-    projected = vector @ np.random.default_rng(0).standard_normal((vector.size, _DIMENSIONS))
+    projected = vector @ _projection(vector.size)
     return tuple(projected.round(3).tolist()) if np.isfinite(projected).all() else ()
+
+
+@lru_cache
+def _projection(size: int) -> np.ndarray:
+    return np.random.default_rng(0).standard_normal((size, _DIMENSIONS))
 
 
 def choose_next(candidates: np.ndarray, outlined: np.ndarray, count: int) -> list[tuple[int, int]]:

@@ -1,10 +1,12 @@
 """TIFF, with ImageJ's and OME's axes and spacing. Where a file names no axes, its masks or the model may tell them."""
 
+import io
 import logging
 import math
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import tifffile
@@ -20,6 +22,7 @@ from trustseg.io.limits import DEFLATE_RATIO, check_size
 
 _RATIOS = {"NONE": 1, "PACKBITS": 128, "ADOBE_DEFLATE": DEFLATE_RATIO, "DEFLATE": DEFLATE_RATIO, "LZW": 4096}
 _CLASSIC_BYTES = 2**32 - 2**25  # above this it takes a BigTIFF
+_SMALL_BYTES = 2**18  # a map up to this size is not compressed, which would save about a tenth
 
 logging.getLogger("tifffile").addHandler(logging.NullHandler())  # what it would print, the checks below raise
 
@@ -65,28 +68,47 @@ def write(path: Path, array: np.ndarray, like: Image, top: float) -> None:
     """Write (*spatial), or (K, *spatial) with a page for each class of each slice, as ImageJ orders them."""
     geometry = like.geometry
     listed, volume = array.ndim > len(geometry.shape), len(geometry.shape) == 3
-    array = array.swapaxes(0, 1) if listed and volume else array
-    metadata: dict[str, Any] = {"axes": "Z" * volume + "C" * listed + "YX", "min": 0, "max": top}
-    resolution = None
-    if geometry.spacing:
-        unit = "mm" if min(geometry.spacing) >= 0.01 else "um"
-        steps = [step / MILLIMETRES[unit] for step in geometry.spacing]
-        metadata |= {"unit": unit, "spacing": steps[0]} if volume else {"unit": unit}
-        resolution = (1 / steps[-1], 1 / steps[-2])
-    big = array.nbytes > _CLASSIC_BYTES
-    tifffile.imwrite(
-        path,
-        (array[index] for index in np.ndindex(array.shape[:-2])),
-        shape=array.shape,
-        dtype=array.dtype,
-        bigtiff=big,
-        imagej=not big and array.dtype != np.int32,
-        photometric="minisblack",
-        resolution=resolution,
-        metadata=metadata,
-        compression="zlib",
-        compressionargs={"level": 1},
+    array, axes = array.swapaxes(0, 1) if listed and volume else array, "Z" * volume + "C" * listed + "YX"
+    if array.dtype == np.float32 and array.nbytes <= _SMALL_BYTES:
+        before, after = _around_pixels(array.shape, axes, geometry.spacing, top)
+        path.write_bytes(before + array.tobytes() + after)
+    else:
+        pages = (array[index] for index in np.ndindex(array.shape[:-2]))
+        options = _options(array.shape, array.dtype, axes, geometry.spacing, top)
+        tifffile.imwrite(path, pages, **options, compression="zlib", compressionargs={"level": 1})
+
+
+@lru_cache
+def _around_pixels(
+    shape: tuple[int, ...], axes: str, spacing: tuple[float, ...] | None, top: float
+) -> tuple[bytes, bytes]:
+    """The rest of an uncompressed file of floats. Making it takes many times longer than writing a small map."""
+    file, options = io.BytesIO(), _options(shape, np.dtype(np.float32), axes, spacing, top)
+    start, size = cast(
+        tuple[int, int], tifffile.imwrite(file, np.zeros(shape, np.float32), **options, returnoffset=True)
     )
+    return file.getvalue()[:start], file.getvalue()[start + size :]
+
+
+def _options(
+    shape: tuple[int, ...], dtype: np.dtype, axes: str, spacing: tuple[float, ...] | None, top: float
+) -> dict[str, Any]:
+    metadata: dict[str, Any] = {"axes": axes, "min": 0, "max": top}
+    resolution, big = None, math.prod(shape) * dtype.itemsize > _CLASSIC_BYTES
+    if spacing:
+        unit = "mm" if min(spacing) >= 0.01 else "um"
+        steps = [step / MILLIMETRES[unit] for step in spacing]
+        metadata |= {"unit": unit, "spacing": steps[0]} if "Z" in axes else {"unit": unit}
+        resolution = (1 / steps[-1], 1 / steps[-2])
+    return {
+        "shape": shape,
+        "dtype": dtype,
+        "bigtiff": big,
+        "imagej": not big and dtype != np.int32,
+        "photometric": "minisblack",
+        "resolution": resolution,
+        "metadata": metadata,
+    }
 
 
 def _main_series(path: Path, file: tifffile.TiffFile) -> list[Any]:

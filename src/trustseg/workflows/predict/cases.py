@@ -1,201 +1,110 @@
 """Predicting case after case into a folder. Each leaves a record, by which a later run knows that it is done."""
 
-import hashlib
-import uuid
+import itertools
 import warnings
-from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from contextlib import closing
+from typing import cast
 
-import numpy as np
-
-from trustseg import __version__
 from trustseg.errors import InputError
-from trustseg.image import Image, ImageRef
-from trustseg.inference.lesion_list import lesion_cells
+from trustseg.image import ImageRef
 from trustseg.inference.model import Model
-from trustseg.inference.prediction import Prediction
-from trustseg.inference.predictions_source import PredictionFiles
-from trustseg.inference.source import maps_of
-from trustseg.io.atomic import remove_leftovers
+from trustseg.inference.source import MORE_MEMORY, with_maps_or_errors
 from trustseg.io.read import read_image
-from trustseg.outputs.file_digests import Status, digest_of
+from trustseg.outputs.file_digests import Status
 from trustseg.outputs.owner import Owner
-from trustseg.report.review.page import ReviewPages
-from trustseg.report.views import ReviewRow
-from trustseg.review.outlines import keeping_outlines
 from trustseg.runtime.memory import memory_explained
-from trustseg.store.description import DESCRIPTION, EXPORT_DESCRIPTION, is_export
-from trustseg.study.cases import as_identity
-from trustseg.study.checks.survey import fingerprint
-from trustseg.trust.selection import embedding
-from trustseg.trust.settings import Request
+from trustseg.trust.maps import CaseMaps
 from trustseg.workflows.predict.failures import Failure
+from trustseg.workflows.predict.finishing import Assessed, Begun, Done, Finisher, Result
 from trustseg.workflows.predict.records import (
-    FORMAT,
-    RECORDS,
-    CaseRecord,
     load_case_record,
-    located,
-    masks_among,
     save_case_record,
-    void_case_record,
-    with_prediction,
 )
+from trustseg.workflows.predict.setting import Setting
+from trustseg.workflows.predict.workers import Workers
 
-_MORE_MEMORY = "Crop it, or use a machine with more memory."
-
-
-@dataclass(frozen=True)
-class Done:
-    record: CaseRecord
-    notes: tuple[str, ...]  # the reader's
-    earlier: bool = False  # whether an earlier run made it
-
-
-Result = Done | Failure
-
-
-class Setting:
-    """The model and the options. A case is finished if they and its image are what they were."""
-
-    def __init__(self, folder: Path | Model, request: Request, files: PredictionFiles) -> None:
-        self._text = (repr((__version__, request)) + (request.measure or "") + "given" * bool(files.places)).encode()
-        self._files = files
-        if isinstance(folder, Model):  # nothing says that one in memory is the same as before
-            self._text += uuid.uuid4().bytes
-        else:  # the description holds the weights' digest
-            self._text += (folder / (EXPORT_DESCRIPTION if is_export(folder) else DESCRIPTION)).read_bytes()
-        self.request, self.digest = request, hashlib.sha256(self._text).hexdigest()
-
-    def digests(self, source: ImageRef, image: Image) -> tuple[str, str]:
-        """A record's `key` and `content`. Pixels count too, since a header may keep those in a file of any name."""
-        key, content = hashlib.sha256(self._text), hashlib.sha256()
-        for piece in _pieces(source, image):
-            key.update(piece)
-            content.update(piece)
-        for path in self._files.paths(source):
-            key.update((digest_of(path) or "").encode())
-        return key.hexdigest(), content.hexdigest()
-
-    def is_of(self, record: CaseRecord, source: ImageRef) -> bool:
-        """Whether the record was made from an image with this content."""
-        with suppress(InputError, OSError), warnings.catch_warnings(action="ignore"):
-            key, content = self.digests(source, read_image(source))
-            return key == record.key or content == record.content
-        return False
-
-    def made(self, record: CaseRecord) -> bool:
-        """An upgraded record has only its key to tell, and that takes its image."""
-        if record.setting or record.image is None:
-            return record.setting == self.digest
-        return self.is_of(record, record.image)
-
-
-def _pieces(source: ImageRef, image: Image) -> Iterator[bytes | memoryview]:
-    yield repr((source.series, image.array.shape)).encode()
-    for plane in image.array:
-        yield np.ascontiguousarray(plane).data
-    for given in source.slices or source.paths:
-        for path in filter(Path.is_file, sorted(given.glob("[!.]*")) if given.is_dir() else [given]):
-            with path.open("rb") as file:
-                yield hashlib.file_digest(file, "sha256").digest()
+_READ_AHEAD = (2**18, 2**26)  # bytes of an image: a smaller one is read at once, and a larger one needs the room
 
 
 class CaseWork:
-    """One case is written in the background while the next is read and predicted, so at most two are in memory."""
+    """While the network runs, the next image is read and the last case is written, or `Workers` finish many."""
 
     def __init__(self, model: Model, setting: Setting, owner: Owner) -> None:
         self._model, self._setting, self._owner, self._out = model, setting, owner, owner.folder
+        self._source, self._finisher = model.source_for(setting.request), Finisher(model, setting, owner)
+        self._writing: list[Future[Result]] = []
 
-    def __call__(self, cases: Iterable[tuple[str, ImageRef]]) -> Iterator[Result]:
+    def __call__(self, cases: Sequence[tuple[str, ImageRef]]) -> Iterator[Result]:
+        """The results, in no order."""
         # Readers and writers each silence their library, and in two threads they would undo each other's filters.
-        with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(1) as writer:
-            writing: list[Future[Result]] = []
-            for name, source in cases:
-                begun = self._begin(name, source)
-                if isinstance(begun, Failure) and writing:  # the case before it may have held the memory it needs
-                    wait(writing)
-                    begun = self._begin(name, source)
-                if writing:
-                    yield writing.pop().result()
-                if isinstance(begun, tuple):
-                    writing.append(writer.submit(self._write, name, source, *begun))
-                else:
-                    yield begun
-                del begun
-            if writing:
-                yield writing.pop().result()
+        with (
+            warnings.catch_warnings(action="ignore"),
+            ThreadPoolExecutor(2) as threads,
+            closing(Workers(self._model, self._setting, self._owner, len(cases))) as workers,
+        ):
+            for is_new, run in itertools.groupby(self._read_all(cases, threads), lambda one: isinstance(one, Begun)):
+                if not is_new:
+                    yield from cast(Iterator[Result], run)
+                    continue
+                for case, maps in with_maps_or_errors(self._source, cast(Iterator[Begun], run), lambda one: one.image):
+                    if isinstance(maps, CaseMaps) and workers.suit(case, maps):
+                        yield from workers.add(case, maps)
+                        continue
+                    assessed = self._assess(case, maps)
+                    del maps
+                    yield from self._written()
+                    if isinstance(assessed, Failure):
+                        yield assessed
+                    else:
+                        self._writing.append(threads.submit(self._finisher.write, *assessed))
+                    del assessed
+            yield from self._written()
+            yield from workers.rest()
 
-    def _begin(self, name: str, source: ImageRef) -> Result | tuple[str, str, Prediction, tuple[float, ...]]:
+    def _written(self) -> Iterator[Result]:
+        while self._writing:
+            yield self._writing.pop().result()
+
+    def _assess(self, case: Begun, maps: CaseMaps | InputError) -> Assessed | Failure:
+        assessed = case.failed(maps) if isinstance(maps, InputError) else self._finisher.assess(case, maps)
+        if isinstance(assessed, Failure) and self._writing:  # the case before it may have held the memory it needs
+            wait(self._writing)
+            ((_, maps),) = with_maps_or_errors(self._source, [case], lambda one: one.image)
+            return case.failed(maps) if isinstance(maps, InputError) else self._finisher.assess(case, maps)
+        return assessed
+
+    def _read_all(self, cases: Sequence[tuple[str, ImageRef]], threads: Executor) -> Iterator[Begun | Result]:
+        ahead: Future[Begun | Result] | None = None
+        for case, following in itertools.zip_longest(cases, cases[1:]):
+            read = ahead.result() if ahead else self._read(*case)
+            if isinstance(read, Failure) and self._writing:
+                wait(self._writing)
+                read = self._read(*case)
+            size = read.image.array.nbytes if isinstance(read, Begun) else 0
+            ahead = (
+                threads.submit(self._read, *following) if following and _READ_AHEAD[0] < size < _READ_AHEAD[1] else None
+            )
+            yield read
+
+    def _read(self, name: str, source: ImageRef) -> Begun | Result:
         record = load_case_record(self._out, name)
         try:
-            with memory_explained(str(source), _MORE_MEMORY):
+            with memory_explained(str(source), MORE_MEMORY):
                 image = read_image(source)
                 key, content = self._setting.digests(source, image)
-                if record and record.key == key and all(map(self._is_intact, record.files)):
-                    if (current := self._described(record, source, content)) != record:
-                        save_case_record(self._out, current)
-                    return Done(current, image.notes, earlier=True)
-                if record and record.content not in ("", content):
-                    self._owner.tell(
-                        self._out / name,
-                        f"{source} has changed since case {name} was predicted: its maps are replaced.",
-                    )
-                request = self._setting.request
-                maps = maps_of(self._model.source_for(request), image)
-                image = replace(image, notes=image.notes + maps.notes)
-                likeness = embedding(self._model.trust.references, maps.summaries)
-                return key, content, self._model.assess(image, maps, request, spent=True), likeness
         except InputError as error:
             return Failure(name, source, error.cause, error.fix)
+        if record and record.key == key and all(map(self._is_intact, record.files)):
+            if (current := self._finisher.described(record, source, content)) != record:
+                save_case_record(self._out, current)
+            return Done(current, image.notes, earlier=True)
+        if record and record.content not in ("", content):
+            self._owner.tell(
+                self._out / name, f"{source} has changed since case {name} was predicted: its maps are replaced."
+            )
+        return Begun(name, source, image, key, content)
 
     def _is_intact(self, name: str) -> bool:
         return self._owner.ledger.status(self._out / name) in (Status.WRITTEN, Status.UNVERIFIED)
-
-    def _described(self, record: CaseRecord, source: ImageRef, content: str) -> CaseRecord:
-        image, setting = located(source), self._setting.digest
-        return replace(record, format=FORMAT, image=image, given=str(source), content=content, setting=setting)
-
-    def _write(
-        self, name: str, source: ImageRef, key: str, content: str, prediction: Prediction, likeness: tuple[float, ...]
-    ) -> Result:
-        """The old record is voided first and the new one comes last, so that none vouches for a mix of two runs."""
-        folder = self._out / name
-        before = load_case_record(self._out, name)
-        void_case_record(self._out, name)
-        for part in (folder, *folder.glob("*/")):
-            remove_leftovers(part)
-        try:
-            with memory_explained(str(source), _MORE_MEMORY):
-                prediction.write(folder)
-                self._owner.sweep(folder)
-                with keeping_outlines(self._out / RECORDS / f"{name}.npz", prediction.view(name)) as view:
-                    pictures = map(self._owner.latest, ReviewPages(self._out).add(view))
-                paths = (*self._owner.written_in(folder), *pictures)
-                files = {self._owner.ledger.name(path): path.stat().st_size for path in paths}
-                scores = _row(name, prediction), prediction.urgency, prediction.patch_score
-                seen = as_identity(fingerprint(prediction.image) or b"") in self._model.seen
-                record = CaseRecord(key, files, *scores, masks=masks_among(files), embedding=likeness, seen=seen)
-                record = with_prediction(record, prediction, content, before)
-                if prediction.lists_lesions:
-                    rows = (lesion_cells(lesion, prediction.image.geometry) for lesion in prediction.lesions)
-                    record = replace(record, lesions=tuple(rows))
-        except InputError as error:
-            return Failure(name, source, error.cause, error.fix)
-        return Done(save_case_record(self._out, self._described(record, source, content)), prediction.image.notes)
-
-
-def _row(name: str, one: Prediction) -> ReviewRow:
-    scores = one.expected_dice, one.expected_dice_range, one.novelty, one.unfamiliar
-    return ReviewRow(
-        name,
-        one.decision,
-        one.reason,
-        *scores,
-        tuple(one.sizes.values()),
-        expected_mask_dice=tuple(one.expected_mask_dice.items()),
-        structure=one.assessment.decision.structure,
-    )

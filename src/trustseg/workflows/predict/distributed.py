@@ -16,7 +16,7 @@ from pydantic import TypeAdapter
 from trustseg.errors import InputError
 from trustseg.image import ImageRef
 from trustseg.runtime.launch import Launch, absent_processes
-from trustseg.workflows.predict.cases import Result
+from trustseg.workflows.predict.finishing import Result
 from trustseg.workflows.predict.records import read_record, write_record
 
 Cases = list[tuple[str, ImageRef]]

@@ -25,9 +25,10 @@ from trustseg.trust.settings import MEASURES, Request
 from trustseg.trust.shift import batch_shift
 from trustseg.workflows.messages import full_disk_explained
 from trustseg.workflows.predict.case_names import stable_names
-from trustseg.workflows.predict.cases import CaseWork, Done, Result, Setting
+from trustseg.workflows.predict.cases import CaseWork
 from trustseg.workflows.predict.distributed import Cases, follow, lead
 from trustseg.workflows.predict.failures import FAILED, Failure, list_failures
+from trustseg.workflows.predict.finishing import Done, Result
 from trustseg.workflows.predict.lesions import write_lesions
 from trustseg.workflows.predict.outline_next import write_outline_next
 from trustseg.workflows.predict.records import (
@@ -38,6 +39,7 @@ from trustseg.workflows.predict.records import (
     upgraded_records,
     void_case_record,
 )
+from trustseg.workflows.predict.setting import Setting
 from trustseg.workflows.predict.worklist import finish_list, keep_up_review
 from trustseg.workflows.rated_cases import Subject
 
