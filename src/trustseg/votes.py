@@ -37,7 +37,7 @@ def winner(support: np.ndarray) -> np.ndarray:
     labels = np.full(support.shape[1:], IGNORE, np.uint8)
     best = np.zeros_like(support[0])
     for index in (*range(1, len(support)), 0):
-        labels[support[index] > best] = index
+        labels += (support[index] > best).view(np.uint8) * (np.uint8(index) - labels)  # far quicker than by a mask
         np.maximum(best, support[index], out=best)
     return labels
 

@@ -12,12 +12,15 @@ from torch.utils._pytree import tree_leaves
 
 from trustseg.errors import InputError
 from trustseg.inference.device_workspace import DeviceWorkspace
+from trustseg.inference.model import Model
 from trustseg.inference.source import maps_of, with_maps, with_maps_or_errors
 from trustseg.inference.torch_source import TorchSource
 from trustseg.inference.workspace import Workspace
 from trustseg.io.read import from_array
 from trustseg.methods import NAMES
 from trustseg.plan.schema import AugmentationPlan, InputPlan
+from trustseg.trust.calibration import Calibration
+from trustseg.trust.fitted import StructureTrust, Trust
 
 CPU, META = torch.device("cpu"), torch.device("meta")
 KINDS = {"2D": (2, None), "3D": (3, None), "slices": (3, 1)}
@@ -29,9 +32,9 @@ class AsOnAGpu(TorchSource):
         return Workspace() if self.thrift else DeviceWorkspace(self.device)
 
 
-def source_of(kind="2D", name="tms", scale=0.6, device=CPU, made_as=TorchSource, coarse_pass=False):
+def source_of(kind="2D", name="tms", scale=0.6, device=CPU, made_as=TorchSource, coarse_pass=False, classes=3):
     ndim, slices = KINDS[kind]
-    method, network = made(name, [task(classes=3)], ndim if slices is None else 2)
+    method, network = made(name, [task(classes=classes)], ndim if slices is None else 2)
     for values in network.parameters():  # an untrained network's maps would be nearly flat
         values.data += 0.2 * torch.randn_like(values)
     changes = {
@@ -111,6 +114,19 @@ def test_a_device_blends_and_resamples_as_numpy_does(kind, scale):
     assert_same(found, wanted)
 
 
+@pytest.mark.parametrize("fusion", [None, "averaging"])
+@pytest.mark.parametrize("bias", [(0, 0.4), (0, 0.4, -0.7)])
+def test_a_device_calibrates_as_the_trust_does_and_only_once(bias, fusion):
+    trust, (image,) = Trust({"ball": StructureTrust(Calibration(1.7, bias))}, 0), images((23, 19))
+    found, wanted = (
+        Model(source_of(made_as=own, classes=len(bias)), trust).predict(image.array, fusion=fusion).maps["ball"]
+        for own in (AsOnAGpu, TorchSource)
+    )
+    assert found.calibrated and not wanted.calibrated
+    np.testing.assert_allclose(found.probability, wanted.probability, atol=1e-5)
+    np.testing.assert_allclose(found.heads, wanted.heads, atol=1e-5)
+
+
 @pytest.mark.parametrize("short_for", ["maps", "a batch"])
 def test_a_device_that_is_short_of_memory_gives_the_same_maps(short_for, monkeypatch):
     source, given = source_of(made_as=AsOnAGpu), images((20, 20), (50, 30), (20, 20))
@@ -150,7 +166,7 @@ def test_a_prediction_keeps_to_its_device_and_brings_back_only_finished_maps(nam
     shape = (7, 31, 29)[-KINDS[kind][0] :]
     source = source_of(kind, name, device=META).varied(None, name == "tms")
     with OneDevice() as mode:
-        case = maps_of(source, *images(shape))
+        case = maps_of(replace(source, calibrations={"ball": Calibration(1.2)}), *images(shape))
     maps = [own for own in mode.fetched if len(own) > 2]
     assert len(maps) >= 4 and all(sorted(own[1:]) == sorted(shape) for own in maps)
     assert len(mode.fetched) - len(maps) == len(case.summaries) - 1

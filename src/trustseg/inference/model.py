@@ -108,7 +108,7 @@ class Model(Generic[S]):
         """
         request = Request(fusion, flips, max_miss, min_dice, measure)
         read = GivenImages(self.form, self.reading.fill_gaps, spacing).one(image)
-        return self.assess(read, maps_of(self.source_for(request), read), request, spent=True)
+        return self.assess(read, maps_of(self.calibrating_source(request), read), request, spent=True)
 
     def predict_many(
         self,
@@ -131,7 +131,7 @@ class Model(Generic[S]):
         request = Request(fusion, flips, max_miss, min_dice, measure)
         self.terms(request)  # a bad request is refused now, not at the first image
         read = GivenImages(self.form, self.reading.fill_gaps, spacing).many(images)
-        mapped = with_maps(self.source_for(request), read, lambda image: image)
+        mapped = with_maps(self.calibrating_source(request), read, lambda image: image)
         return (self.assess(image, raw, request, spent=True) for image, raw in mapped)
 
     def source_for(self, request: Request) -> MapSource:
@@ -140,6 +140,12 @@ class Model(Generic[S]):
         if not isinstance(self.source, NetworkSource):
             raise InputError("Only a trustseg network can change its fusion or flip.", "Drop --fusion and --flips.")
         return self.source.varied(request.fusion, request.flips)
+
+    def calibrating_source(self, request: Request) -> MapSource:
+        """For those who need no raw maps: a network on a GPU calibrates them there, and `assess` doesn't again."""
+        if isinstance(source := self.source_for(request), NetworkSource):
+            return replace(source, calibrations={name: own.calibration for name, own in self.trust.structures.items()})
+        return source
 
     def terms(self, request: Request) -> Terms:
         if request not in self._terms:

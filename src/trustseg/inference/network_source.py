@@ -22,6 +22,7 @@ from trustseg.plan.schema import Plan, within_slices
 from trustseg.runtime.memory import available_memory
 from trustseg.study.cases import Structure
 from trustseg.transforms.preprocess import network_input, prepare, restore
+from trustseg.trust.calibration import Calibration
 from trustseg.trust.maps import CaseMaps, Maps
 from trustseg.trust.novelty import feature_summary, image_summary
 
@@ -59,6 +60,7 @@ class NetworkSource(ABC):
     method: ReadOut
     fusion: str | None = field(default=None, kw_only=True)  # in place of the plan's
     flips: bool = field(default=False, kw_only=True)
+    calibrations: Mapping[str, Calibration] = field(default_factory=dict, kw_only=True)  # to apply, if on a device
 
     @property
     @abstractmethod
@@ -191,6 +193,9 @@ class NetworkSource(ABC):
         shape, axis = grid.canonical().shape, slices or 0
         for name in blended:  # one at a time, so that only one map is ever held twice
             blended[name] = self.workspace.resized(blended[name], (shape[axis], *within_slices(shape, axis)))
+        calibration = self.calibrations.get(task.structure.name, Calibration())
+        fused = self.fusion in (None, self.plan.method.fusion)
+        calibrated = calibration != Calibration() and self.workspace.calibrate(MapBatch(**blended), calibration, fused)
         for name in blended:
             blended[name] = restore(self.workspace.fetch(blended[name]), grid, slices)
         maps = MapBatch(**blended)
@@ -206,6 +211,7 @@ class NetworkSource(ABC):
             maps.log_strength,
             None if maps.draws is None else maps.draws.reshape(-1, task.classes - 1, *grid.shape),
             maps.gate,
+            calibrated=calibrated,
             presence=None if maps.presence is None else maps.presence.reshape(-1, task.classes - 1, *grid.shape),
             novelty=None if maps.novelty is None else maps.novelty[0],
         )

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from trustseg.methods.maps import MapBatch
 from trustseg.transforms.resample import resize
+from trustseg.trust.calibration import Calibration
 
 
 class Workspace:
@@ -29,3 +31,7 @@ class Workspace:
 
     def resized(self, values: Any, shape: Sequence[int]) -> Any:
         return resize(values, shape)
+
+    def calibrate(self, maps: MapBatch[Any], calibration: Calibration, fused: bool) -> bool:
+        """Whether it did so, in place. In main memory that is left to the trust, which another process may run."""
+        return False

@@ -10,7 +10,8 @@ from trustseg.arrays import slabs, with_background
 from trustseg.trust.maps import Maps
 from trustseg.votes import vote_share
 
-_FLOOR = 1e-30
+FLOOR = 1e-30
+_LARGEST_LOG = 80.0  # of a float32 whose reciprocal is one too
 _PIXELS_PER_CASE = 1500
 
 
@@ -21,7 +22,7 @@ class Calibration:
 
     def apply(self, probability: np.ndarray) -> np.ndarray:
         """(K, *spatial) -> (K, *spatial) float32."""
-        logits = np.maximum(probability, _FLOOR, dtype=np.float32)
+        logits = np.maximum(probability, FLOOR, dtype=np.float32)
         np.log(logits, out=logits)
         logits *= self.scale
         logits += np.array(self.bias or [0], np.float32).reshape(-1, *[1] * (logits.ndim - 1))
@@ -35,7 +36,7 @@ class Calibration:
 
         `spent` says that nobody needs the old ones, so the new ones take their memory.
         """
-        if self == Calibration():
+        if self == Calibration() or maps.calibrated:
             return maps
         probability = maps.probability if spent or not fused else np.empty_like(maps.probability)
         heads = maps.heads if spent else np.empty_like(maps.heads)
@@ -43,10 +44,24 @@ class Calibration:
             if fused:
                 probability[:, slab] = self.apply(maps.probability[:, slab])
             for old, new in zip(maps.heads, heads, strict=True):
-                whole = with_background(old[:, slab].astype(np.float32, copy=False))
-                np.maximum(whole[0], np.finfo(old.dtype).epsneg / 2, out=whole[0])  # less was lost in rounding
-                new[:, slab] = self.apply(whole)[1:]
+                new[:, slab] = self._of_foreground(old[:, slab])
         return replace(maps, probability=probability, heads=heads)
+
+    def _of_foreground(self, foreground: np.ndarray) -> np.ndarray:
+        """`apply` for (K − 1, *spatial). A background under `least` was lost in rounding."""
+        least, foreground = np.finfo(foreground.dtype).epsneg / 2, foreground.astype(np.float32, copy=False)
+        if len(foreground) > 1:
+            whole = with_background(foreground)
+            np.maximum(whole[0], least, out=whole[0])
+            return self.apply(whole)[1:]
+        against = np.maximum(1 - foreground, least)  # for two classes, the odds alone take half the work
+        against /= np.maximum(foreground, FLOOR)
+        np.log(against, out=against)
+        against *= self.scale
+        against += self.bias[0] - self.bias[1] if self.bias else 0
+        np.exp(np.minimum(against, _LARGEST_LOG, out=against), out=against)
+        against += 1
+        return np.reciprocal(against, out=against)
 
 
 @dataclass(frozen=True)
@@ -80,7 +95,7 @@ def fit_calibration(cases: Sequence[Pixels]) -> Calibration:
     """
     if not sum(case.weights.size for case in cases):
         return Calibration()
-    logs = np.log(np.maximum(np.concatenate([case.probability for case in cases], 1), _FLOOR))
+    logs = np.log(np.maximum(np.concatenate([case.probability for case in cases], 1), FLOOR))
     votes = np.concatenate([case.votes for case in cases], 1)
     weights = np.concatenate([case.weights for case in cases])
     weights /= max(float(((np.exp(logs) - votes) ** 2).sum(0) @ weights), 1e-12)

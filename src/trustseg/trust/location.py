@@ -29,9 +29,10 @@ def locate(grid: Geometry, places: np.ndarray, doubt: np.ndarray, marked: np.nda
         return words.strip()
     thirds = []
     for axis, flipped in turn[-2:]:
-        low, high = indices[axis][marked].min(), indices[axis][marked].max() + 1
-        third = (3 * (indices[axis] + 0.5 - low) / (high - low)).clip(0, 2).astype(int)
-        thirds.append(2 - third if flipped else third)
+        inside = indices[axis].compress(marked)
+        low, high = inside.min(), inside.max() + 1
+        third = (3 * (np.arange(grid.shape[axis]) + 0.5 - low) / (high - low)).clip(0, 2).astype(int)
+        thirds.append((2 - third if flipped else third).take(indices[axis]))
     shares = np.bincount(3 * thirds[0] + thirds[1], weights, 9) / weights.sum()
     if shares.max() >= _STANDS_OUT:
         return f"at its {_PLACES[shares.argmax()]}{words}"

@@ -31,6 +31,7 @@ class Maps:
     given: np.ndarray | None = None  # (*spatial): a mask from elsewhere or a cleaned one, which calibrating keeps
     presence: np.ndarray | None = None  # like `heads`: the chance that each marks any of the object at a pixel
     novelty: np.ndarray | None = None  # (*spatial): how unlike the training images each place is
+    calibrated: bool = False  # by a source that was asked to, while it had them on its device
 
     @classmethod
     def of(cls, grid: Geometry, *members: np.ndarray) -> "Maps":

@@ -84,7 +84,9 @@ def self_check(maps: Maps) -> SelfCheck:
     scores |= {"soft": soft_dices(few.probability, panels), "left-out": scores["mask"]}
     marked = {str(label): own for label, own in enumerate(few.probability)}
     signs = {key: Signs.of(own, marked.get(key, 1 - few.probability[0]), weight) for key, own in scores.items()}
-    drawn = weight * np.array([np.bincount(outline, minlength=classes)[1:] for outline in outlines])
+    drawn = weight * np.array(
+        [[np.count_nonzero(outline == label) for label in range(1, classes)] for outline in outlines]
+    )
     ranges = enumerate(np.quantile(drawn, [0.05, 0.95], axis=0).T.tolist(), start=1)
     sizes = [Size(int(np.count_nonzero(maps.mask == label)), low, high) for label, (low, high) in ranges]
     wrong = 1 - np.take_along_axis(few.probability, few.mask[None], 0)[0]

@@ -33,7 +33,7 @@ class CaseWork:
 
     def __init__(self, model: Model, setting: Setting, owner: Owner) -> None:
         self._model, self._setting, self._owner, self._out = model, setting, owner, owner.folder
-        self._source, self._finisher = model.source_for(setting.request), Finisher(model, setting, owner)
+        self._source, self._finisher = model.calibrating_source(setting.request), Finisher(model, setting, owner)
         self._writing: list[Future[Result]] = []
 
     def __call__(self, cases: Sequence[tuple[str, ImageRef]]) -> Iterator[Result]:
