@@ -144,7 +144,7 @@ class TorchSource(NetworkSource):
             pairs = zip(batches, read_out(member(inputs)[0]), strict=True)
             batches = [_running_mean(mean, one, count) for mean, one in pairs]
         if self.ood_branch:
-            shift = self.ood_branch([level.float() for level in features], shape)
+            shift = self.ood_branch(features, shape)
             batches = [replace(batch, epistemic=shifted(batch.epistemic, shift)) for batch in batches]
         if self.novelty_bank:
             novelty = self.novelty_bank(features, shape)  # copied, as each task's maps are changed in place

@@ -20,7 +20,8 @@ class Bf16(nn.Module):
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, list[Tensor]]:
         with torch.autocast(inputs.device.type, torch.bfloat16):
-            return self.network(inputs)
+            output, features = self.network(inputs)
+        return output.float(), [level.float() for level in features]
 
 
 def _in_float32(layer: Callable[[Tensor], Tensor], features: Tensor) -> Tensor:

@@ -84,10 +84,10 @@ class FoldTrainer:
         )
         merge, decoding = method_for(self.plan, self._tasks).merge, counting(self.progress, "Decoding")
         make = partial(Cache, self.study, cases, self._tasks, self.plan, self.out, decoding, merge)
-        self._cache = Cache.shared(self.processes, make)
+        self.cache = Cache.shared(self.processes, make)
         self._digest = hashlib.sha256(
             repr(
-                (self._tasks, [(c.name, c.group) for c in cases], sorted(identities(cases)), self._cache.checksum)
+                (self._tasks, [(c.name, c.group) for c in cases], sorted(identities(cases)), self.cache.checksum)
             ).encode()
         ).hexdigest()
 
@@ -103,7 +103,7 @@ class FoldTrainer:
             state = self._state(number)
             earlier, now = state.position.seconds, time.monotonic()
             clock = Clock(now - earlier, (deadline - now + earlier) / (len(left) - done))
-            train, val = map(self._cache.subset, self._train_and_val(self.roles[number]))
+            train, val = map(self.cache.subset, self._train_and_val(self.roles[number]))
             title = f"Fold {number + 1} of {self.plan.training.folds}" if self.roles[number].calibrate else "All cases"
 
             def progress(stage: str, share: float, detail: str, title: str = title) -> None:

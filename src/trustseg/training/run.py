@@ -44,6 +44,7 @@ from trustseg.training.fine_tuning import StartingModel
 from trustseg.training.folds import FoldTrainer
 from trustseg.training.loop import Loop
 from trustseg.training.new_network import new_source
+from trustseg.training.prediction_precision import frozen_in_best_precision
 from trustseg.training.time_limit import OutOfTimeError, Reserve, before_writing, too_short
 
 log = logging.getLogger(__name__)
@@ -132,8 +133,8 @@ def run_training(
         remove_checkpoints(folder)  # this run's own, which would stand in the way of a longer one
         raise too_short(error, kept, clock.budget / 60, source.method.members) from None
     train_identities = train.identities
-    source = with_coarse_pass(source.frozen(), val, _COARSE_PASS_SHARE * clock.left)
-    if source.plan.training.coarse_pass:
+    source = with_coarse_pass(frozen_in_best_precision(source, val), val, _COARSE_PASS_SHARE * clock.left)
+    if source.plan.training.coarse_pass or source.plan.training.predict_bf16:
         write_plan(folder / "plan.yaml", source.plan)
     del train, val
     source = with_novelty_map(source, study, roles, fitter.seconds_for_novelty_map)

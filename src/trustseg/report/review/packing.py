@@ -6,13 +6,14 @@ travel inside scripts: one for the case, and one more for each further slab of a
 
 import base64
 import io
-import zlib
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
+import imagecodecs
 import numpy as np
 import PIL.Image
+from isal import isal_zlib
 
 from trustseg.report.display import Display, Tones, find_doubt, quantise
 from trustseg.report.review.lesions import describe_lesion
@@ -25,13 +26,13 @@ LOSSLESS_VALUES = 1_000_000  # a grey image with more values than this is stored
 
 def data_uri(pixels: np.ndarray, lossless: bool) -> str:
     """uint8 (rows, columns) or (rows, columns, 3) as an image that needs no file."""
-    buffer = io.BytesIO()
-    picture = PIL.Image.fromarray(np.ascontiguousarray(pixels))
-    if lossless:
-        picture.save(buffer, "PNG", compress_level=3)
+    pixels, png = np.ascontiguousarray(pixels), imagecodecs.PNG
+    if lossless:  # Pillow tries every filter on every row, and takes six times as long
+        encoded = imagecodecs.png_encode(pixels, level=1, strategy=png.STRATEGY.RLE, filter=png.FILTER.PAETH)
     else:
-        picture.save(buffer, "JPEG", quality=92, subsampling=0)
-    return f"data:image/{'png' if lossless else 'jpeg'};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+        PIL.Image.fromarray(pixels).save(buffer := io.BytesIO(), "JPEG", quality=92, subsampling=0)
+        encoded = buffer.getvalue()
+    return f"data:image/{'png' if lossless else 'jpeg'};base64,{base64.b64encode(encoded).decode()}"
 
 
 def pack_plane(plane: np.ndarray) -> str | None:
@@ -41,8 +42,7 @@ def pack_plane(plane: np.ndarray) -> str | None:
         return None
     differences = values.copy()
     differences[1:] -= values[:-1]
-    deflater = zlib.compressobj(strategy=zlib.Z_RLE)
-    return base64.b64encode(deflater.compress(differences.data) + deflater.flush()).decode()
+    return base64.b64encode(isal_zlib.compress(differences.data, 1)).decode()
 
 
 def pack_case(view: CaseView) -> Iterator[dict[str, Any]]:
