@@ -83,11 +83,10 @@ def _around_pixels(
     shape: tuple[int, ...], axes: str, spacing: tuple[float, ...] | None, top: float
 ) -> tuple[bytes, bytes]:
     """The rest of an uncompressed file of floats. Making it takes many times longer than writing a small map."""
-    file, options = io.BytesIO(), _options(shape, np.dtype(np.float32), axes, spacing, top)
-    start, size = cast(
-        tuple[int, int], tifffile.imwrite(file, np.zeros(shape, np.float32), **options, returnoffset=True)
-    )
-    return file.getvalue()[:start], file.getvalue()[start + size :]
+    file, blank = io.BytesIO(), np.zeros(shape, np.float32)
+    options = _options(shape, blank.dtype, axes, spacing, top)
+    start, _ = cast(tuple[int, int], tifffile.imwrite(file, blank, **options, returnoffset=True))
+    return file.getvalue()[:start], file.getvalue()[start + blank.nbytes :]
 
 
 def _options(
