@@ -12,7 +12,7 @@ from trustseg.plan.planner import make_plan
 from trustseg.plan.schema import AugmentationPlan, InputPlan
 from trustseg.runtime.hardware import Hardware
 from trustseg.study.cases import LoadedCase, Structure
-from trustseg.transforms.augment import warp
+from trustseg.transforms.augment import draw_warps, warp
 from trustseg.transforms.preprocess import prepare, resize_labels, window
 
 
@@ -174,7 +174,8 @@ def test_a_window_is_filled_outside_the_image():
 def test_rotation_keeps_a_ball_round_and_on_its_mask(shape, plane):
     mask = torch.from_numpy(ball(shape, (np.array(shape) - 1) / 2, 9)).expand(6, 1, *shape)
     plan = AugmentationPlan(rotation=180, plane=plane)
-    images, masks = warp(mask.float(), mask.to(torch.uint8), shape, plan, np.random.default_rng(0))
+    matrices = torch.from_numpy(draw_warps(6, shape, shape, plan, np.random.default_rng(0)))
+    images, masks = warp(mask.float(), mask.to(torch.uint8), shape, matrices)
     assert (masks == IGNORE).any()
     for other in (images > 0.5, mask):
         assert ((masks == 1) != other).sum() < 0.12 * mask.sum()

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -79,6 +80,12 @@ def _layout(ndim: int, device: torch.device) -> torch.memory_format:
 
 def place_network(network: Network, ndim: int, device: torch.device) -> Network:
     return network.to(device, memory_format=_layout(ndim, device))  # type: ignore[call-overload]
+
+
+def sent(array: np.ndarray, device: torch.device) -> Tensor:
+    """Only a copy from pinned memory doesn't wait for all that the GPU has still to do."""
+    tensor = torch.from_numpy(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
 def place_images(images: Tensor, device: torch.device) -> Tensor:

@@ -1,7 +1,9 @@
 """Training batches. Each is a function of the seed and the step alone, so a resumed run sees the same ones."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -11,10 +13,13 @@ from torch import Tensor
 
 from trustseg.arrays import IGNORE
 from trustseg.plan.schema import Plan
+from trustseg.runtime.device import sent
+from trustseg.runtime.parallel import processors
 from trustseg.training.cache import Cache, Cached
 from trustseg.transforms import augment
 from trustseg.transforms.preprocess import network_input, window
 
+_AHEAD = 2  # batches
 _WARP_MARGIN = 1.35
 _LARGEST_WIDENED = 2048
 
@@ -24,6 +29,21 @@ class Batch:
     images: Tensor  # (B, C, *spatial)
     masks: Tensor  # (B, heads, *spatial) uint8; IGNORE where a head has nothing to learn
     names: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Windows:
+    """A batch as it is cut from the cache, with the changes that the device is to make."""
+
+    images: np.ndarray
+    masks: np.ndarray
+    size: tuple[int, ...]  # after warping
+    matrices: np.ndarray | None
+    changes: np.ndarray | None  # of intensity
+    names: tuple[str, ...]
+
+
+Cutter = Callable[[Cache, Plan, int, int, int], Windows]  # with the step, the rank and the number of processes
 
 
 @lru_cache(maxsize=2)
@@ -42,20 +62,13 @@ def widened(plan: Plan, cases: int, processes: int) -> Plan:
     return plan.model_copy(update={"training": plan.training.model_copy(update={"batch": each * processes})})
 
 
-def training_batch(
-    cache: Cache, plan: Plan, step: int, device: torch.device, rank: int = 0, processes: int = 1
-) -> Batch:
-    """Batches are always full: an epoch's last one wraps round, since batch normalisation fails on one sample.
-
-    Of several processes, each gets the pixels of its own part of the same batch, and the names of all of it.
-    """
+def _cut_batch(cache: Cache, plan: Plan, step: int, rank: int, processes: int) -> Windows:
     training, augmentation = plan.training, plan.augmentation
     rng = np.random.default_rng([training.seed, 1, step])
     epoch, within = divmod(step, steps_per_epoch(len(cache), plan))
     size, count = _layout(plan, rng, processes)
     places = np.arange(within * training.batch, within * training.batch + count)
     cases = [cache[index] for index in _order(training.seed, epoch, len(cache)).take(places, mode="wrap")]
-    workplace = device if device.type == "cuda" else torch.device("cpu")
     source = _source_size(size, cases, plan)
     own, pairs = np.arange(count) % processes == rank, []
     for case, wanted in zip(cases, own, strict=True):
@@ -64,30 +77,78 @@ def training_batch(
             pairs.append(augment.mirror(cut(case, start, source, plan), augmentation, rng))
         else:  # the same numbers are drawn, and no pixel is read
             augment.mirror([np.empty((0, *source))], augmentation, rng)
-    images, masks = (torch.from_numpy(np.stack(arrays)).to(workplace) for arrays in zip(*pairs, strict=True))
-    if augment.warps(augmentation):
-        images, masks = augment.warp(images, masks, size, augmentation, rng, own)
-    if augmentation.intensity:
-        augment.vary_intensity(images, plan.input.network_channels, augmentation.intensity, rng, own)
-    return Batch(images.to(device), masks.to(device), tuple(case.name for case in cases))
+    images, masks = (np.array(arrays) for arrays in zip(*pairs, strict=True))
+    matrices = augment.draw_warps(count, source, size, augmentation, rng)[own] if augment.warps(augmentation) else None
+    channels, amount = plan.input.network_channels, augmentation.intensity
+    changes = augment.draw_intensities(count, channels, amount, rng)[:, own] if amount else None
+    return Windows(images, masks, size, matrices, changes, tuple(case.name for case in cases))
+
+
+def training_batch(
+    cache: Cache,
+    plan: Plan,
+    step: int,
+    device: torch.device,
+    rank: int = 0,
+    processes: int = 1,
+    cutter: Cutter = _cut_batch,
+) -> Batch:
+    """Batches are always full: an epoch's last one wraps round, since batch normalisation fails on one sample.
+
+    Of several processes, each gets the pixels of its own part of the same batch, and the names of all of it.
+    """
+    windows, workplace = (
+        cutter(cache, plan, step, rank, processes),
+        torch.device("cpu") if device.type == "mps" else device,
+    )
+    images, masks = sent(windows.images, workplace), sent(windows.masks, workplace)
+    if windows.matrices is not None:
+        images, masks = augment.warp(images, masks, windows.size, sent(windows.matrices, workplace))
+    if windows.changes is not None:
+        augment.vary_intensity(images, sent(windows.changes, workplace))
+    return Batch(images.to(device), masks.to(device), windows.names)
+
+
+@contextmanager
+def cutting_ahead(device: torch.device) -> Iterator[Cutter]:
+    """A thread cuts the next batches meanwhile, unless the network keeps every processor busy."""
+    if device.type == "cpu" and torch.get_num_threads() >= processors():
+        yield _cut_batch
+        return
+    coming: dict[int, Future[Windows]] = {}
+
+    def cutter(cache: Cache, plan: Plan, step: int, rank: int, processes: int) -> Windows:
+        for later in range(step, step + 1 + _AHEAD):
+            if later not in coming:
+                coming[later] = thread.submit(_cut_batch, cache, plan, later, rank, processes)
+        return coming.pop(step).result()
+
+    with ThreadPoolExecutor(1) as thread:
+        yield cutter
 
 
 def cut(case: Cached, start: Sequence[int], size: Sequence[int], plan: Plan) -> tuple[np.ndarray, np.ndarray]:
     """A window of the network's input, and of each head's mask."""
-    drawn = window(case.masks, start, plan.input.on_grid(size), IGNORE).reshape(-1, *size)
-    masks = np.concatenate([drawn, np.full((1, *size), IGNORE, np.uint8)])
+    masks = window(case.masks, start, plan.input.on_grid(size), IGNORE).reshape(-1, *size)
+    if min(case.heads.tolist()) < 0:
+        masks = np.concatenate([masks, np.full((1, *size), IGNORE, np.uint8)])
     return network_input(case.image, start, size, plan.input), masks[case.heads]
+
+
+def layouts(plan: Plan, processes: int) -> list[tuple[tuple[int, ...], int]]:
+    """The size and number of a batch's windows: of patches, and then of tiles if any step takes those."""
+    training = plan.training
+    growth = math.prod(training.tile) / math.prod(training.patch)
+    count = min(training.batch, max(2, processes, round(training.batch / growth)))
+    return [(training.patch, training.batch), (training.tile, count)][: 1 + bool(training.tile_share)]
 
 
 def _layout(plan: Plan, rng: np.random.Generator, processes: int) -> tuple[tuple[int, ...], int]:
     """Mostly small patches, which are cheap. `tile_share` of the pixels come in windows as large as prediction's."""
-    training = plan.training
-    growth = math.prod(training.tile) / math.prod(training.patch)
-    count = min(training.batch, max(2, processes, round(training.batch / growth)))
-    odds = training.tile_share * training.batch / (count * growth)
-    if rng.random() * (odds + 1 - training.tile_share) < odds:
-        return training.tile, count
-    return training.patch, training.batch
+    training, choices = plan.training, layouts(plan, processes)
+    sides, count = choices[-1]
+    odds = training.tile_share * training.batch / (count * (math.prod(sides) / math.prod(training.patch)))
+    return choices[-1 if rng.random() * (odds + 1 - training.tile_share) < odds else 0]
 
 
 def _source_size(size: Sequence[int], cases: Sequence[Cached], plan: Plan) -> tuple[int, ...]:
@@ -100,15 +161,14 @@ def _source_size(size: Sequence[int], cases: Sequence[Cached], plan: Plan) -> tu
 
 
 def _start(case: Cached, size: Sequence[int], plan: Plan, rng: np.random.Generator) -> list[int]:
-    shape, sides = np.array(case.image.shape[1:]), np.array(size)
+    shape, start = case.image.shape[1:], []
     if case.spots and rng.random() < plan.training.foreground_share:
         spots = case.spots[rng.integers(len(case.spots))]
-        centre = spots[rng.integers(len(spots))] + rng.uniform(-0.2, 0.2, len(sides)) * sides + (sides == 1) / 2
+        spot = spots[rng.integers(len(spots))].tolist()
+        centre = [at + rng.uniform(-0.2, 0.2) * side + (side == 1) / 2 for at, side in zip(spot, size, strict=True)]
     else:
-        centre = rng.uniform(0, shape)
-    start = np.clip(centre - sides / 2, np.minimum(shape - sides, 0), np.maximum(shape - sides, 0))
-    return (
-        np.rint(start + rng.uniform(-1, 1, len(sides)) * plan.augmentation.shift * sides * (sides > 1))
-        .astype(int)
-        .tolist()
-    )
+        centre = [rng.uniform(0, length) for length in shape]
+    for at, side, length in zip(centre, size, shape, strict=True):
+        first = min(max(at - side / 2, min(length - side, 0)), max(length - side, 0))
+        start.append(round(first + rng.uniform(-1, 1) * plan.augmentation.shift * side * (side > 1)))
+    return start

@@ -15,7 +15,7 @@ class IdleHeads:
         taught = {heads[head] for case in range(len(train)) for head, mask in enumerate(train[case].heads) if mask >= 0}
         rows = source.method.head_rows() if len(taught) < len(heads) else []
         self._leaders = {
-            index: leaders
+            index: torch.tensor(leaders, device=source.device)
             for index, (structure, rater, label) in enumerate(rows)
             if rater and (structure, rater) not in taught
             if (leaders := [at for at, row in enumerate(rows) if row[:2] in taught and row[::2] == (structure, label)])

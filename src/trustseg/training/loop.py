@@ -10,14 +10,13 @@ import torch
 
 from trustseg.errors import InputError
 from trustseg.runtime.clock import Clock, deferred_stop
-from trustseg.runtime.device import autocast, place_images
 from trustseg.runtime.progress import Progress, silent
-from trustseg.training.batches import steps_per_epoch, training_batch
+from trustseg.training.batches import cutting_ahead, steps_per_epoch, training_batch
 from trustseg.training.cache import Cache
 from trustseg.training.checkpoint import State
 from trustseg.training.distributed import ALONE, Processes
-from trustseg.training.idle_heads import IdleHeads
 from trustseg.training.seeds import seed_step
+from trustseg.training.stepping import Stepper, restore
 from trustseg.training.time_limit import LEAST_STEPS, STEPS_TO_LEARN, OutOfTimeError
 from trustseg.training.validation import LEAST_CASES, Validation, validate, window_size
 
@@ -27,6 +26,7 @@ _WARM_UP = 0.03
 _CHECKS = (0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9)  # when to validate, besides at the end
 _VALIDATION_SHARE = 0.05  # of the images that training sees, and of its time limit
 _SAVE_EVERY = 60.0  # seconds
+_READ_EVERY = 32  # steps between two readings of the losses from the device
 _MOST_BAD_STEPS = 10
 _TIMED_STEPS = 3  # before a time limit is judged; the first also pays for setting up
 _NEXT_TO_NOTHING = 0.01  # as a soft Dice
@@ -35,10 +35,12 @@ _CASES_TO_CONFIRM = 20
 
 def _training_mode(network: torch.nn.Module, step: int) -> None:
     """Batch statistics are averaged over more steps as training settles, or the last whole tile would skew them."""
-    network.train()
-    for module in network.modules():
-        if isinstance(module, torch.nn.BatchNorm2d | torch.nn.BatchNorm3d):
-            module.momentum = min(0.1, max(20 / (step + 1), 0.02))
+    modules, momentum = list(network.modules()), min(0.1, max(20 / (step + 1), 0.02))
+    if not all(module.training for module in modules):
+        network.train()
+    for module in modules:
+        if isinstance(module, (torch.nn.BatchNorm2d, torch.nn.BatchNorm3d)) and module.momentum != momentum:
+            module.momentum = momentum
 
 
 @dataclass
@@ -59,6 +61,7 @@ class Loop:
     processes: Processes = ALONE
     keep_last: bool = False  # so that the validation cases have no say in the weights
     may_give_up: bool = True  # false where other folds are finished, whose work would be lost
+    _unread: list[tuple[torch.Tensor, tuple[str, ...]]] = field(default_factory=list)  # losses, and their cases
     _losses: list[float] = field(default_factory=list)
     _seconds: list[float] = field(default_factory=list)  # of each step of a new run under a time limit
     _bad_steps: int = 0
@@ -70,7 +73,6 @@ class Loop:
         self._timed = (
             self.may_give_up and bool(self._plan.minutes) and not self._plan.epochs and self.state.position.step == 0
         )
-        self._idle = IdleHeads(self.state.source, self.train)
         self._note_buffers()
 
     def _note_buffers(self) -> None:
@@ -79,8 +81,8 @@ class Loop:
     def run(self) -> None:
         """Leaves the best weights in the network."""
         position, leads = self.state.position, self.processes.launch.leads
-        with deferred_stop() as stop:
-            self._loss_of = self.processes.stepper(self.state.source)
+        with deferred_stop() as stop, cutting_ahead(self.state.source.device) as self._cutter:
+            self._stepper = Stepper(self.state, self.train, self.processes)
             self._began = self._stepped_at = self.clock.spent
             while position.progress < 1:
                 self._step()
@@ -138,32 +140,30 @@ class Loop:
         if plan.schedule == "linear":
             rise = max(progress / _WARM_UP, 0.02)
             state.set_learning_rate(plan.learning_rate * min(rise, 1 - progress))
-        batch = training_batch(self.train, source.plan, step, source.device, launch.rank, launch.size)
+        batch = training_batch(self.train, source.plan, step, source.device, launch.rank, launch.size, self._cutter)
         _training_mode(source.network, step)
-        with autocast(source.device, plan.precision):
-            loss = self._loss_of(place_images(batch.images, source.device), batch.masks, progress)
-        state.optimiser.zero_grad()
-        state.scaler.scale(loss).backward()
-        state.scaler.unscale_(state.optimiser)
-        norm = torch.nn.utils.clip_grad_norm_(source.network.parameters(), plan.clip_gradient or math.inf)
-        loss = self.processes.mean(loss)  # all must skip the same steps
-        if loss.isfinite() and (norm.isfinite() or state.scaler.is_enabled()):  # the scaler skips its own overflows
-            self._idle.note()
-            state.scaler.step(state.optimiser)
-            self._idle.follow()
-            self._losses.append(loss.item())
-            self._bad_steps = 0
-        else:
-            self._bad_step(batch.names)
-        state.scaler.update()
+        self._unread.append((self._stepper.step(batch, progress), batch.names))
         state.position.step += 1
+        if state.position.step % _READ_EVERY == 0 or state.position.step <= _TIMED_STEPS:
+            self._read_losses()
 
-    def _bad_step(self, names: tuple[str, ...]) -> None:
-        self._bad_steps += 1
-        for buffer, sound in zip(self.state.source.network.buffers(), self._sound_buffers, strict=True):
-            buffer.copy_(sound)  # the forward pass may have left NaN in the batch statistics
-        if self._bad_steps >= _MOST_BAD_STEPS:
-            raise self._diverged(f"for {_MOST_BAD_STEPS} steps, last on the cases {', '.join(dict.fromkeys(names))}")
+    def _read_losses(self) -> None:
+        """This waits for the device. A step that was not finite spared the weights, but not the batch statistics."""
+        if not self._unread:
+            return
+        (losses, names), self._unread = zip(*self._unread, strict=True), []
+        values = torch.stack(losses).tolist()
+        for loss, cases in zip(values, names, strict=True):
+            self._bad_steps = 0 if math.isfinite(loss) else self._bad_steps + 1
+            if self._bad_steps >= _MOST_BAD_STEPS:
+                raise self._diverged(
+                    f"for {_MOST_BAD_STEPS} steps, last on the cases {', '.join(dict.fromkeys(cases))}"
+                )
+        self._losses += filter(math.isfinite, values)
+        if all(map(math.isfinite, values)):
+            self._note_buffers()
+        else:
+            restore(self.state.source.network, self._sound_buffers)
 
     def _diverged(self, where: str) -> InputError:
         return InputError(
@@ -190,6 +190,7 @@ class Loop:
         return any(before < check <= position.progress for check in _CHECKS)
 
     def _validate(self) -> None:
+        self._read_losses()
         state, position = self.state, self.state.position
         seconds = math.inf if position.history else _VALIDATION_SHARE * self.clock.budget / (len(_CHECKS) + 1)
         result = validate(state.source, self.val, self._validation_cases(), seconds)
@@ -265,9 +266,9 @@ class Loop:
             log.warning("%s Train for longer.", cause)
 
     def _save(self) -> None:
+        self._read_losses()
         self.state.position.seconds = self._saved_at = self.clock.spent
         self.state.save(self.folder)
-        self._note_buffers()
 
     def _detail(self) -> str:
         position = self.state.position

@@ -1,0 +1,105 @@
+"""One step of the optimiser, which reads nothing back from the device, so that a GPU never runs out of work."""
+
+import logging
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from trustseg.runtime.device import autocast, place_images
+from trustseg.training.batches import Batch, layouts
+from trustseg.training.cache import Cache
+from trustseg.training.checkpoint import State
+from trustseg.training.distributed import Processes
+from trustseg.training.idle_heads import IdleHeads
+from trustseg.transforms.preprocess import POSITION_CHANNELS
+
+log = logging.getLogger(__name__)
+
+LossOf = Callable[[Tensor, Tensor, float], Tensor]
+
+_LEAST_CASES = 2  # in a part of a batch: batch normalisation fails on one
+
+
+class Stepper:
+    """A batch that the device has no room for goes through the network in parts, whose gradients add up."""
+
+    def __init__(self, state: State, train: Cache, processes: Processes) -> None:
+        self._state, self._processes, self._plan = state, processes, state.source.plan.training
+        self._idle, self._parameters = IdleHeads(state.source, train), list(state.source.network.parameters())
+        self._parts = 1
+        if processes.launch.size > 1:
+            self._rehearse()
+        self._loss_of = processes.stepper(state.source)
+
+    def step(self, batch: Batch, progress: float) -> Tensor:
+        """The loss, on the device. It is NaN if the step was skipped because it, or its gradient, was not finite."""
+        state, size = self._state, self._processes.launch.size
+        passes = self._fitting_passes if size == 1 else self._passes
+        loss = self._processes.mean(passes(self._loss_of, batch, len(batch.names) // size, progress))
+        state.scaler.unscale_(state.optimiser)
+        gradients = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
+        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+        finite = (loss + norm).isfinite()  # alike in all processes
+        self._idle.note()
+        self._update(gradients, ((norm + 1e-6) / (self._plan.clip_gradient or math.inf)).clamp(min=1), finite)
+        self._idle.follow()
+        state.scaler.update()
+        return loss if state.scaler.is_enabled() else loss.where(finite, math.nan)  # the scaler expects overflows
+
+    def _update(self, gradients: list[Tensor], excess: Tensor, finite: Tensor) -> None:
+        """The fused optimiser divides the gradients and skips a step by itself, as it does for torch's GradScaler."""
+        optimiser = self._state.optimiser
+        if optimiser.defaults["fused"]:
+            vars(optimiser).update(grad_scale=excess, found_inf=(~finite).float())
+            optimiser.step()
+        elif finite:
+            torch._foreach_div_(gradients, excess)
+            optimiser.step()
+
+    def _passes(self, loss_of: LossOf, batch: Batch, fewest: int, progress: float) -> Tensor:
+        """`fewest` is the least number of cases that a process has, since all must take the same number of passes."""
+        state, device, losses = self._state, self._state.source.device, []
+        parts = max(min(self._parts, fewest // _LEAST_CASES), 1)
+        state.optimiser.zero_grad()
+        for images, masks in zip(batch.images.tensor_split(parts), batch.masks.tensor_split(parts), strict=True):
+            with autocast(device, self._plan.precision):
+                loss = loss_of(place_images(images, device), masks, progress) / parts
+            state.scaler.scale(loss).backward()
+            losses.append(loss.detach())
+        return torch.stack(losses).sum()
+
+    def _fitting_passes(self, loss_of: LossOf, batch: Batch, fewest: int, progress: float) -> Tensor:
+        while True:
+            try:
+                return self._passes(loss_of, batch, fewest, progress)
+            except torch.OutOfMemoryError:
+                if self._parts >= fewest // _LEAST_CASES:
+                    raise
+            self._parts = min(2 * self._parts, fewest // _LEAST_CASES)
+            log.warning(
+                "A batch of %d doesn't fit in the device's memory, so it now goes through the network %d at a time.",
+                *(len(batch.images), math.ceil(len(batch.images) / self._parts)),
+            )
+
+    def _rehearse(self) -> None:
+        """Settle the parts beforehand: a process that tried again within a step would leave the others waiting."""
+        source, size = self._state.source, self._processes.launch.size
+        inputs, heads = source.plan.input, sum(len(task.raters) for task in source.tasks)
+        buffers = [buffer.clone() for buffer in source.network.buffers()]
+        source.network.train()
+        for sides, count in layouts(source.plan, size):
+            cases = max(math.ceil(count / size), _LEAST_CASES)
+            images = torch.randn(
+                cases, inputs.network_channels + POSITION_CHANNELS * inputs.position, *sides, device=source.device
+            )
+            batch = Batch(images, images.new_zeros((cases, heads, *sides), dtype=torch.uint8), ())
+            self._fitting_passes(lambda *given: source.method.step(source.network, *given), batch, cases, 0.5)
+        restore(source.network, buffers)
+        self._parts = int(self._processes.largest(self._parts)[0])
+
+
+def restore(network: nn.Module, buffers: list[Tensor]) -> None:
+    for buffer, kept in zip(network.buffers(), buffers, strict=True):
+        buffer.copy_(kept)

@@ -1,0 +1,194 @@
+"""The step for a GPU, tried without one: on the meta device, whose tensors have a shape and no values."""
+
+import copy
+import sys
+import time
+from contextlib import nullcontext
+from dataclasses import replace
+
+import pytest
+import torch
+from studies import tiny, write_study
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+import trustseg
+from trustseg.methods import NAMES
+from trustseg.methods.tms import Tms
+from trustseg.plan.config import check_settings
+from trustseg.plan.heads import assign_heads
+from trustseg.plan.measure import measure
+from trustseg.runtime.clock import Clock
+from trustseg.study.checks.inspection import inspect
+from trustseg.study.options import DataOptions
+from trustseg.training import batches
+from trustseg.training.batches import cutting_ahead, training_batch
+from trustseg.training.cache import Cache
+from trustseg.training.checkpoint import State
+from trustseg.training.distributed import ALONE
+from trustseg.training.loop import Loop
+from trustseg.training.new_network import new_source
+from trustseg.training.stepping import Stepper
+from trustseg.workflows.train import _plan
+
+CPU, META = torch.device("cpu"), torch.device("meta")
+CHANGES = {"rotation": 30, "zoom": 0.2, "intensity": 0.2}
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    return write_study(tmp_path_factory.mktemp("small"), splits=(16, 3, 0))
+
+
+@pytest.fixture(scope="module")
+def begun(small):
+    study = inspect(small, DataOptions()).study
+    measured, tasks = measure(study), assign_heads(study)
+
+    def begin(device=CPU, **sections):
+        plan = _plan(study, measured, CPU, check_settings(tiny(augmentation=CHANGES, **sections), ""))
+        source = new_source(plan, tasks, device)
+        return State(source, ""), Cache(
+            study, study.split("train"), tasks, plan, small.parent, merge=source.method.merge
+        )
+
+    return begin
+
+
+class Watch(TorchDispatchMode):
+    """Notes operations that mix devices, and reads from the device, which it answers with 1."""
+
+    def __init__(self):
+        super().__init__()
+        self.mixed, self.read, self.names = [], [], set()
+
+    def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+        name, options = operation.overloadpacket.__name__, options or {}
+        tensors = [leaf for leaf in tree_leaves((arguments, options)) if isinstance(leaf, torch.Tensor)]
+        self.names.add(name)
+        if any(tensor.is_meta for tensor in tensors):
+            if name == "_local_scalar_dense":
+                self.read.append(name)
+                return 1
+            if name == "_to_copy" and options.get("device") == CPU:
+                self.read.append(name)
+                return torch.ones(arguments[0].shape, dtype=options.get("dtype") or arguments[0].dtype)
+            if any(not tensor.is_meta and tensor.ndim for tensor in tensors):
+                self.mixed.append(name)
+        return operation(*arguments, **options)
+
+
+@pytest.fixture
+def watched(begun, tmp_path, monkeypatch):
+    """What an ordinary step of the loop does. The meta device has no autocast, and isn't listed as fused."""
+    monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda *_, **__: None)
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
+
+    def watch(name):
+        state, train = begun(META, method={"name": name}, training={"epochs": 100}, input={"position": True})
+        state.position.step, state.position.progress = 100, 0.55
+
+        def stop(*_):
+            raise StopIteration
+
+        loop = Loop(state, train, train, tmp_path, Clock(time.monotonic()), progress=stop, _saved_at=0)
+        with Watch() as seen, pytest.raises(StopIteration):
+            loop.run()
+        assert state.position.step == 101 and {"convolution_backward", "_fused_adamw_"} <= seen.names
+        return seen
+
+    return watch
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_step_keeps_to_one_device_and_reads_nothing_back(watched, name):
+    seen = watched(name)
+    assert seen.mixed == []
+    assert len(seen.read) == (name == "ensemble")  # whose turn it is
+
+
+def test_the_watch_notices_both_faults(watched, monkeypatch):
+    def loss(method, output, masks, progress):
+        return output[:, torch.tensor([0])].sum() * output.sum().item() * output.detach().sum().tolist()
+
+    monkeypatch.setattr(Tms, "loss", loss)
+    seen = watched("tms")
+    assert "index" in seen.mixed and len(seen.read) == 2
+
+
+@pytest.mark.parametrize("fused", [True, False])
+@pytest.mark.parametrize("clip", [None, 0.01])
+def test_a_step_is_torchs_own_and_one_that_is_not_finite_changes_no_weight(begun, clip, fused):
+    state, train = begun(training={"clip_gradient": clip})
+    source, plain = state.source, copy.deepcopy(state)
+    for settings in (state.optimiser.defaults, *state.optimiser.param_groups):
+        settings["fused"] = fused
+    stepper, batch = Stepper(state, train, ALONE), training_batch(train, source.plan, 0, CPU)
+    loss = stepper.step(batch, 0.5)
+    assert stepper.step(replace(batch, images=batch.images * torch.nan), 0.5).isnan()
+    wanted = source.method.step(
+        plain.source.network, batch.images.to(memory_format=torch.channels_last), batch.masks, 0.5
+    )
+    wanted.backward()
+    assert torch.nn.utils.clip_grad_norm_(plain.source.network.parameters(), clip or torch.inf) > 0.1
+    plain.optimiser.step()
+    torch.testing.assert_close(loss, wanted.detach())
+    found, wanted = (
+        (list(own.source.network.parameters()), own.optimiser.state_dict()["state"]) for own in (state, plain)
+    )
+    torch.testing.assert_close(found, wanted, rtol=1e-4, atol=1e-7)
+
+
+@pytest.fixture
+def room_for(monkeypatch):
+    def limit(cases):
+        sizes, loss = [], Tms.loss
+
+        def short(method, output, masks, progress):
+            if output.requires_grad and len(output) > cases:
+                raise torch.OutOfMemoryError("CUDA out of memory.")
+            sizes.extend([len(output)] * output.requires_grad)
+            return loss(method, output, masks, progress)
+
+        monkeypatch.setattr(Tms, "loss", short)
+        return sizes
+
+    return limit
+
+
+def test_a_batch_that_does_not_fit_goes_in_parts_and_says_so(small, tmp_path, room_for):
+    sizes = room_for(3)
+    model = trustseg.train(small, out=tmp_path, epochs=2, config=tiny())
+    assert sizes == [2] * 16 and model.provenance["steps"] == 4
+    assert "A batch of 8 doesn't fit in the device's memory, so it now goes through the network 2 at a time" in (
+        (tmp_path / "train.log").read_text(encoding="utf-8")
+    )
+
+
+def test_the_parts_gradients_add_up_to_their_mean(begun, room_for):
+    """Of a batch that holds each case twice, either half has the whole's gradient."""
+    gradients = []
+    for cases in (8, 4):
+        room_for(cases)
+        state, train = begun(training={"clip_gradient": None})
+        batch = training_batch(train, state.source.plan, 0, CPU)
+        twice = replace(batch, images=batch.images[[0, 1, 2, 3] * 2], masks=batch.masks[[0, 1, 2, 3] * 2])
+        Stepper(state, train, ALONE).step(twice, 0.5)
+        gradients.append([parameter.grad for parameter in state.source.network.parameters()])
+    torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-5)
+
+
+def test_where_two_cases_do_not_fit_there_is_advice(small, tmp_path, room_for):
+    room_for(1)
+    with pytest.raises(trustseg.InputError, match=r"(?s)not enough memory.*training\.patch"):
+        trustseg.train(small, out=tmp_path, epochs=1, config=tiny())
+
+
+def test_batches_that_are_cut_ahead_are_the_same(begun, monkeypatch):
+    (state, train), cut, cut_batch = begun(), [], batches._cut_batch
+    monkeypatch.setattr(batches, "_cut_batch", lambda *given: (cut.append(given[2]), cut_batch(*given))[1])
+    with cutting_ahead(META) as cutter:
+        for step in (5, 6, 7):
+            ahead, own = (training_batch(train, state.source.plan, step, CPU, 0, 1, how) for how in (cutter, cut_batch))
+            assert torch.equal(ahead.images, own.images) and torch.equal(ahead.masks, own.masks)
+    assert cut == [5, 6, 7, 8, 9]
