@@ -82,7 +82,8 @@ def transport(cost: Tensor, mass: Tensor, room: float) -> Tensor:
 
     Raters go in the order of their cheapest mask, and each fills the cheapest masks that have room left.
     """
-    plan, free, cases = torch.zeros_like(cost), torch.full_like(cost[..., 0], room), torch.arange(len(cost))
+    plan, free = torch.zeros_like(cost), torch.full_like(cost[..., 0], room)
+    cases = torch.arange(len(cost), device=cost.device)
     for rater in cost.amin(1).argsort(1).unbind(1):
         order = cost[cases, :, rater].argsort(1)
         space = free.gather(1, order)

@@ -150,7 +150,9 @@ def weighted_panel(panel: Tensor) -> tuple[Tensor, Tensor]:
     kind = torch.rand(len(panel), 1, device=panel.device)
     members = torch.where(kind < 3 / 6, everyone, torch.where(kind < 5 / 6, drawn, drawn[:, :1]))
     counts = (members[..., None] == everyone).sum(1) * rated
-    return counts / counts.sum(1, keepdim=True).clamp(min=1), panel[torch.arange(len(panel))[:, None], members]
+    return counts / counts.sum(1, keepdim=True).clamp(min=1), panel[
+        torch.arange(len(panel), device=panel.device)[:, None], members
+    ]
 
 
 class Mrnet(OfNamedRaters):

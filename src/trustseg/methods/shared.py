@@ -17,7 +17,7 @@ def one_rater(panel: Tensor) -> Tensor:
     """(B, R, *spatial) -> (B, 1, *spatial): for each case, the mask of a random rater among those who rated it."""
     rated = (panel != IGNORE).flatten(2).any(2)
     chosen = (torch.rand(rated.shape, device=panel.device) + rated).argmax(1)
-    return panel[torch.arange(len(panel)), chosen][:, None]
+    return panel[torch.arange(len(panel), device=panel.device), chosen][:, None]
 
 
 def votes(panel: Tensor, classes: int) -> Tensor:

@@ -93,7 +93,7 @@ def consensus_loss(logs: Tensor, panel: Tensor, dice_weight: float) -> Tensor:
     """
     truth = one_hot(panel, logs.shape[2]).float()
     whole = logs.flatten(2) @ truth.flatten(2).transpose(1, 2)
-    likeliest = logs[torch.arange(len(logs))[:, None], whole.argmax(1)].flatten(0, 1)
+    likeliest = logs[torch.arange(len(logs), device=logs.device)[:, None], whole.argmax(1)].flatten(0, 1)
     dice = soft_dice_loss(likeliest.exp(), panel.flatten(0, 1)[:, None])
     log_draws = math.log(logs.shape[1])
     unlikely = (log_draws - whole.logsumexp(1)).sum() / truth.sum().clamp(min=1)
@@ -120,7 +120,7 @@ class Tab(OfNamedRaters, Generative):
         chosen, own_masks = self._one_rater(masks)
         levels = network.backbone.down(images)
         attention = network.preferences(levels[-1])
-        attention = torch.cat([attention[:, 0], attention[torch.arange(len(images)), chosen + 1]])
+        attention = torch.cat([attention[:, 0], attention[torch.arange(len(images), device=images.device), chosen + 1]])
         # In one batch, or batch normalisation would take out what sets the two apart.
         *levels, inputs = (torch.cat([values, values]) for values in (*levels, images))
         consensus, rater = network.decode(levels, inputs, attention).chunk(2)
@@ -139,7 +139,7 @@ class Tab(OfNamedRaters, Generative):
             table[:, [roster.index(rater) for rater in task.raters]] = panel
         rated = (by_name != IGNORE).any(3).any(0)
         chosen = (torch.rand(rated.shape, device=masks.device) + rated).argmax(1)
-        return chosen, list(by_name[:, torch.arange(len(masks)), chosen, None])
+        return chosen, list(by_name[:, torch.arange(len(masks), device=masks.device), chosen, None])
 
     def _task_loss(self, draws: Tensor, panel: Tensor, own: Tensor, own_mask: Tensor) -> Tensor:
         dice_weight = self.settings.dice_weight
