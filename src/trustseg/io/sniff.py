@@ -72,7 +72,8 @@ _BARE_DICOM = re.compile(rb"[\x02\x08]\0[\0-\x18]\0([A-Z]{2}|.\0\0\0).*?1\.2\.84
 def sniff(path: Path | str) -> str | None:
     """The format of a file by its content, as a key of TITLES. None for anything else, or if it can't be opened."""
     try:
-        return _kind(Path(path), _head(Path(path))) if Path(path).is_file() else None
+        path = path if isinstance(path, Path) else Path(path)
+        return _kind(path, _head(path)) if path.is_file() else None
     except OSError:
         return None
 

@@ -38,7 +38,10 @@ def in_files(case: Case) -> bool:
 
 
 def pixels_key(case: Case, options: DataOptions) -> str | None:
-    """A digest of all that its decoded pixels depend on. None where that can't be told."""
+    """A digest of all that its decoded pixels depend on, or None where that can't be told.
+
+    The image's form is no part of it, since the check settles that from the same files.
+    """
     if not in_files(case):
         return None
     image, masks = case.image, masks_of(case)
@@ -49,7 +52,7 @@ def pixels_key(case: Case, options: DataOptions) -> str | None:
         code_version(),
         stamps,
         all(file.is_absolute() for file in files) or str(Path.cwd()),
-        (list(map(str, image.paths)), image.series, image.fill_gaps, image.form, len(image.slices)),
+        (list(map(str, image.paths)), image.series, image.fill_gaps, len(image.slices)),
         [(mask.item, mask.annotator, mask.segment) for mask in masks],
         options.threshold and (options.threshold, options.ignore),
     )

@@ -3,11 +3,14 @@
 import colorsys
 import importlib
 import io
+import re
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import PIL.Image
 
@@ -19,6 +22,9 @@ from trustseg.io.limits import DEFLATE_RATIO, check_size
 
 _PLUGINS = {"png": "Png", "jpeg": "Jpeg", "gif": "Gif", "bmp": "Bmp", "webp": "WebP"}
 _PIXELS_PER_BYTE = {"png": 8 * DEFLATE_RATIO, "jpeg": 1024, "gif": 4096}  # the most that the format can reach
+_PLAIN_PNG = re.compile(rb".{12}IHDR(\0\0[\0-\x1f].)(\0\0[\0-\x1f].)\x08[\0\x02]\0\0\0.{8}IDAT", re.DOTALL)
+_PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
+_SMALL_PNG = 2**16  # bytes
 _EXIF_ORIENTATION = 0x0112
 
 
@@ -49,6 +55,8 @@ def read(path: Path, kind: str) -> Image:
 
 
 def read_picture(path: Path, kind: str) -> Picture:
+    if kind == "png" and (plain := _plain_png(path)) is not None:
+        return Picture(plain[None] if plain.ndim == 2 else plain.transpose(2, 0, 1))
     # Pillow's own `open` would apply its process-wide pixel limit, which is lower than ours.
     plugin = importlib.import_module(f"PIL.{_PLUGINS[kind]}ImagePlugin")
     with path.open("rb") as file:
@@ -58,8 +66,6 @@ def read_picture(path: Path, kind: str) -> Picture:
         opened = getattr(plugin, f"{_PLUGINS[kind]}ImageFile")(file)
         _check_header(path, opened, size * _PIXELS_PER_BYTE.get(kind, np.inf))
         if kind == "png" and head[24] == 16 and head[25] != 0:  # Pillow keeps only 8 bits of these
-            import imagecodecs
-
             array = imagecodecs.png_decode(path.read_bytes())
         elif kind == "bmp" and opened.mode == "1":
             array = _black_and_white_bmp(path)
@@ -73,6 +79,20 @@ def read_picture(path: Path, kind: str) -> Picture:
         array, alpha = array[:-1], None if is_opaque(array[-1]) else array[-1]
     lossy = kind == "jpeg" or (kind == "webp" and b"VP8L" not in head)
     return Picture(array, palette, alpha, lossy, orientation)
+
+
+def _plain_png(path: Path) -> np.ndarray | None:
+    """8-bit grey or RGB with nothing but pixels, as most small ones are. Pillow takes twice as long over those."""
+    with path.open("rb", buffering=0) as file:
+        data = file.read(_SMALL_PNG)
+    header = _PLAIN_PNG.match(data)
+    if not (header and data.endswith(_PNG_END)) or b"eXIf" in data or b"exif" in data:
+        return None
+    width, height = int.from_bytes(header[1], "big"), int.from_bytes(header[2], "big")
+    check_size(path, (width, height), capacity=len(data) * _PIXELS_PER_BYTE["png"])
+    with suppress(RuntimeError, ValueError):  # Pillow says what is wrong with it
+        return imagecodecs.spng_decode(data)
+    return None
 
 
 def known_orientation(tag: object) -> int:

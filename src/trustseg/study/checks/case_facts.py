@@ -10,6 +10,7 @@ import numpy as np
 
 from trustseg.errors import InputError
 from trustseg.image import Image, check_values
+from trustseg.io.masks.read import fitted_to
 from trustseg.io.packed import Packed, Packer
 from trustseg.io.read import read_image
 from trustseg.runtime.disk_cache import DiskCache, Made, key_of
@@ -28,6 +29,7 @@ class CaseFacts:
     """Ratings go by their number in the case, so these hold whatever the case and its raters are called."""
 
     form: tuple[int, int] | None = None  # dimensions and channels; None if the image is unreadable
+    read_as: tuple[int, int] | None = None  # the form that its masks gave an image whose file leaves that open
     eight_bit: bool = False
     ct: bool = False
     digest: bytes | None = None  # a blank image has none
@@ -44,15 +46,15 @@ class CaseFacts:
             None if self.digest is None or self.thumbnail is None else (self.digest.hex(), packer.add(self.thumbnail))
         )
         masks = [(rating, _as_text(contents), number) for rating, contents, number in self.masks]
-        return packer.pack([self.form, self.eight_bit, self.ct, pixels, masks, self.problems])
+        return packer.pack([self.form, self.read_as, self.eight_bit, self.ct, pixels, masks, self.problems])
 
     @classmethod
     def unpack(cls, content: bytes) -> "CaseFacts":
         packed = Packed(content)
-        form, eight_bit, ct, pixels, masks, problems = packed.notes
+        form, read_as, eight_bit, ct, pixels, masks, problems = packed.notes
         digest, small = (bytes.fromhex(pixels[0]), packed.array(pixels[1])) if pixels else (None, None)
         masks = [(rating, _from_text(text), number) for rating, text, number in masks]
-        return cls(form and (form[0], form[1]), eight_bit, ct, digest, small, masks, problems)
+        return cls(form and tuple(form), read_as and tuple(read_as), eight_bit, ct, digest, small, masks, problems)
 
 
 def facts_of(cases: Sequence[Case], options: DataOptions) -> Iterator[CaseFacts]:
@@ -63,13 +65,19 @@ def facts_of(cases: Sequence[Case], options: DataOptions) -> Iterator[CaseFacts]
     return map(CaseFacts.unpack, cache.contents(partial(_examine, options), jobs, keys, all(map(in_files, cases))))
 
 
+def with_form(case: Case) -> Case:
+    image = fitted_to(case.image, case.ratings[0].mask)
+    return case if image is case.image else replace(case, image=image)
+
+
 def _facts_key(case: Case, pixels: str) -> str:
     return key_of("facts", pixels, [rating.structure for rating in case.ratings], mask_numbers(case))
 
 
 def _examine(options: DataOptions, job: tuple[Case, str | None]) -> Made:
     """A case with an error is not kept: its cause may pass, as a lack of memory does."""
-    (case, key), facts = job, CaseFacts()
+    case, key = with_form(job[0]), job[1]
+    facts = CaseFacts(read_as=case.image.form)
     image = _image(case, facts)
     pixels = Pixels(image) if key and image else None
     _masks(case, image, options, facts, pixels)

@@ -7,11 +7,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from trustseg.arrays import IGNORE
-from trustseg.io.masks.read import fitted_to
 from trustseg.runtime.progress import Progress, counting, silent
 from trustseg.study import splits
 from trustseg.study.cases import Case, Structure, Study
-from trustseg.study.checks.case_facts import facts_of
+from trustseg.study.checks.case_facts import facts_of, with_form
 from trustseg.study.checks.survey import Survey
 from trustseg.study.in_memory import Data
 from trustseg.study.labels.classes import Reading, resolve
@@ -76,16 +75,17 @@ def inspect(
     cases = panel.tidy_ratings(cases, anonymous, problems)
     if options.fill_gaps:
         cases = [replace(case, image=replace(case.image, fill_gaps=True)) for case in cases]
-    cases = [replace(case, image=fitted_to(case.image, case.ratings[0].mask)) for case in cases]
     if not cases and not any(problem.severity == "error" for problem in problems):
         cause = f"{source} gives no image with a mask."
         problems.append(Problem("error", "no cases", cause, "See docs/reference/data.md."))
     splits.check_groups(cases, problems)
     if split is not None and cases:
-        cases = splits.only_split(cases, split, seed, source, problems)
+        cases = splits.only_split(list(map(with_form, cases)), split, seed, source, problems)
 
     survey = Survey(problems)
     for done, (case, facts) in enumerate(zip(cases, facts_of(cases, options), strict=True), 1):
+        if facts.read_as:
+            cases[done - 1] = case = replace(case, image=replace(case.image, form=facts.read_as))
         survey.add(case, facts)
         counting(progress, "Checking")(done, len(cases))
     if split is None:

@@ -26,7 +26,7 @@ def thumbnail(array: np.ndarray) -> np.ndarray:
     grey = small.mean(0)
     detail = (grey - ndimage.uniform_filter(grey, 3)).ravel()
     if (sizes := np.abs(detail[detail != 0])).size:  # or one strong edge, such as a lens's rim, would decide
-        detail = detail.clip(-np.median(sizes), np.median(sizes))
+        detail = detail.clip(-(typical := np.median(sizes)), typical)
     return (detail / (np.linalg.norm(detail) or 1)).astype(np.float16)
 
 
