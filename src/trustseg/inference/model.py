@@ -124,7 +124,8 @@ class Model(Generic[S]):
         """Yield a `Prediction` for each of the images, in their order. Small images go through the network in batches.
 
         `images` is a list, a stacked array, a Dataset, a generator or a `Study`. Each entry is what `predict` takes,
-        or a dict with that under "image". They are read as they are needed. The options are those of `predict`.
+        or a dict with that under "image". They are read as they are needed, and a bad one raises when its turn
+        comes. The options are those of `predict`.
 
         Each image is judged by itself. Only `trustseg.predict` also tests whether the batch as a whole has shifted.
         """

@@ -248,7 +248,8 @@ class Prediction:
         """A Matplotlib figure of the outline and the three maps."""
         from trustseg.report.figures import plot_case
 
-        return plot_case(self.view(stem(self.image.source.paths[0]) if self.image.source else ""))
+        paths = self.image.source.paths if self.image.source else ()
+        return plot_case(self.view(stem(paths[0]) if paths else ""))
 
     def _repr_png_(self) -> bytes:
         from trustseg.report.figures import figure_png

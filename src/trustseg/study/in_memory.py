@@ -40,7 +40,7 @@ class Study:
     - `image`: a NumPy array or tensor with channels first, last or absent; a nibabel or SimpleITK image; a path;
       or a list with one of those for each channel.
     - `masks` (or `mask`, or `label`): one label map, a dict of them by rater, or a list from anonymous raters.
-      `None` stands for a rater who did not rate the case.
+      `None` stands for a rater who did not rate the case. To name the classes, see `labels` of `trustseg.check`.
     - `structures`, in place of `masks` where outlines may overlap: a dict from each structure's name to its masks.
     - `name`, `group` (the patient), `split` and `spacing` (millimetres along each axis of an array), all optional.
 

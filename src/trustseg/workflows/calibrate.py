@@ -13,7 +13,7 @@ from trustseg.errors import InputError
 from trustseg.inference.model import Model
 from trustseg.inference.network_source import NetworkSource
 from trustseg.inference.onnx.source import OnnxSource
-from trustseg.inference.predictions_source import PredictionsSource
+from trustseg.inference.predictions_source import PredictionFiles, PredictionsSource
 from trustseg.inference.source import MapSource
 from trustseg.inference.trust_fitting import TrustFitter
 from trustseg.io.tables import write_csv
@@ -28,6 +28,7 @@ from trustseg.store.description import DESCRIPTION, EXPORT_DESCRIPTION, WEIGHTS,
 from trustseg.store.export_folder import FITTED, GRAPH, save_export
 from trustseg.strict_json import plain
 from trustseg.study.cases import Case, LoadedCase, Study, identities
+from trustseg.study.in_memory import Data
 from trustseg.study.problems import count
 from trustseg.study.roles import Roles
 from trustseg.study.splits import spread_over_groups
@@ -40,7 +41,7 @@ from trustseg.workflows.evaluate.promises import how_they_held
 from trustseg.workflows.evaluate.results import Evaluation, write_results
 from trustseg.workflows.evaluate.scoring import Scored, record_of
 from trustseg.workflows.messages import files_of, log_promises
-from trustseg.workflows.rated_cases import Subject, check_promisable, unseen
+from trustseg.workflows.rated_cases import Given, Subject, check_promisable, unseen
 
 if TYPE_CHECKING:
     from trustseg.inference.torch_source import TorchSource
@@ -73,8 +74,8 @@ class Calibrated:
 
 
 def calibrate(
-    given: Path | Model,
-    data: Path | None,
+    given: Given,
+    data: Data,
     reading: Mapping[str, Any],
     out: Path,
     request: Request,
@@ -127,6 +128,8 @@ def calibrate(
         write_csv(out / "calibration.csv", list(rows[0]), rows)
         _save(model, out)
         log_promises(model)
+    if subject.places:  # the outputs that it was fitted on are not those that it will judge
+        model = model.with_files(PredictionFiles())
     return Calibrated(model, rows, evaluation)
 
 

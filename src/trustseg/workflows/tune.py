@@ -4,7 +4,7 @@ import copy
 import logging
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,7 +15,6 @@ from trustseg.inference.model import Model
 from trustseg.inference.novelty_fitting import with_novelty_map
 from trustseg.inference.torch_source import TorchSource
 from trustseg.inference.trust_fitting import TrustFitter
-from trustseg.io.names import PathLike
 from trustseg.io.tables import write_csv
 from trustseg.outputs.owner import owned
 from trustseg.plan.config import options_as_trained, validated, write_plan
@@ -30,6 +29,7 @@ from trustseg.store.model_folder import load_torch_model, save_model
 from trustseg.strict_json import plain
 from trustseg.study.cases import Study, digest_of, identities
 from trustseg.study.checks.inspection import Inspection, inspect
+from trustseg.study.in_memory import Data
 from trustseg.study.roles import Roles, assign_roles
 from trustseg.training.checkpoint import checkpoints
 from trustseg.training.run import reserve_for
@@ -48,38 +48,9 @@ _OUTDATED_FACTS = ("never_trained_on", "calibrated_on", "calibrations", "familia
 _SHARE_TO_CONFIRM = 0.08  # of a time limit, for each of the two models
 
 
-def tune(
-    model: PathLike | Model,
-    data: PathLike | None = None,
-    out: PathLike = "tuned",
-    *,
-    reward: str = "calibration",
-    recipe: str | None = None,
-    minutes: float | None = None,
-    steps: int | None = None,
-    kl_weight: float | None = None,
-    learning_rate: float | None = None,
-    seed: int | None = None,
-    images: str | None = None,
-    masks: str | None = None,
-    raters: str | None = None,
-    ignore: int | str | Sequence[int | str] | None = None,
-    device: str | None = None,
-) -> Model:
-    """Tune a model's uncertainty by reward, and write the new model folder `out`. The old model doesn't change.
-
-    The arguments are those of `trustseg tune`. Progress goes to the `trustseg` logger.
-    """
-    length = {"minutes": minutes, "steps": steps, "seed": seed}
-    settings = {"reward": reward, "recipe": recipe, "kl_weight": kl_weight, "learning_rate": learning_rate} | length
-    reading = {"images": images, "masks": masks, "raters": raters, "ignore": ignore}
-    given = model if isinstance(model, Model) else Path(model).expanduser()
-    return tune_with(given, data, reading, Path(out).expanduser(), settings, device=device).model
-
-
 def tune_with(
     given: Path | Model,
-    data: PathLike | None,
+    data: Data,
     reading: Mapping[str, Any],
     out: Path,
     settings: Mapping[str, Any],
@@ -150,7 +121,7 @@ def _tuned(
 def _copied(model: Model, device: str | None) -> Model[TorchSource]:
     source = model.source
     if not isinstance(source, TorchSource):
-        raise InputError("An export can't be tuned.", "Tune the model that it was exported from.")
+        raise InputError("An export can't be tuned, nor can a checker.", "Tune the model that train made.")
     ndim = source.plan.input.network_ndim
     place = able_to_run(choose_device(device), ndim) if device else source.device
     network = place_network(copy.deepcopy(source.network), ndim, place)
@@ -177,12 +148,9 @@ def _check(source: TorchSource, out: Path) -> None:
         raise InputError("Tuning takes one process.", "Run it without torchrun.")
 
 
-def _inspected(
-    source: TorchSource, data: PathLike | None, reading: Mapping[str, Any], progress: Progress
-) -> Inspection:
+def _inspected(source: TorchSource, data: Data, reading: Mapping[str, Any], progress: Progress) -> Inspection:
     options, structures = options_as_trained(source.plan.data, reading), source.structures
-    path = None if data is None else Path(data).expanduser()
-    inspection = inspect(path, options, structures=structures, progress=progress)
+    inspection = inspect(data, options, structures=structures, progress=progress)
     inspection.raise_errors()
     log_problems(inspection)
     if not inspection.study.split("train"):
