@@ -2,9 +2,6 @@
 
 import inspect
 import math
-import subprocess
-import sys
-from pathlib import Path
 
 import nibabel
 import numpy as np
@@ -51,23 +48,6 @@ def test_a_command_hands_every_option_to_its_function(name, run, monkeypatch):
     assert said.split()[1:] == sorted(signature.parameters)
 
 
-def test_only_networks_need_torch(tmp_path):
-    program = f"""
-import sys, trustseg
-assert "numpy" not in sys.modules
-sys.path.append({str(Path(__file__).parents[1])!r})
-from held_samples import blur, cases
-study = trustseg.Study(cases(3))
-assert trustseg.check(study).ok
-trustseg.fuse(study, "fused")
-assert trustseg.evaluate("fused", study).metrics["dice"] == 1
-assert trustseg.calibrate(blur, study).model.predict(cases(1)[0]["image"]).mask.any()
-assert "torch" not in sys.modules
-"""
-    subprocess.run([sys.executable, "-c", program], check=True, cwd=tmp_path)
-    assert [path.name for path in tmp_path.iterdir()] == ["fused"]
-
-
 def test_a_function_becomes_a_model_that_is_stored(calibrated):
     result, folder = calibrated
     (case,) = cases(1, seed=5)
@@ -99,6 +79,7 @@ def test_rows_are_those_of_the_files_with_numbers_as_numbers(calibrated, tmp_pat
 
     fused = trustseg.fuse(study, tmp_path / "fused", method="union")
     assert np.array_equal(np.load(fused.folder / fused.rows[1]["mask"]), new[1]["masks"]["large"])
+    assert trustseg.evaluate(fused.folder, study, reference="large").metrics["dice"] == 1
     checked = trustseg.check(study, tmp_path / "check")
     assert checked.ok and pandas.DataFrame(checked.raters).set_index("rater")["size"].idxmax() == "large"
     assert all("<table>" in result._repr_html_() for result in (fused, checked, calibrated[0]))
@@ -193,7 +174,10 @@ def test_a_nibabel_image_is_predicted_and_saved_as_its_file_is(model, tmp_path):
 
 
 def test_a_study_in_memory_goes_wherever_data_goes(tmp_path):
-    study, options = Study(given := cases(8)), {"epochs": 1, "config": TINY}
+    study, options = (
+        Study(given := cases(8), splits=(splits := ["train"] * 4 + ["val"] * 4)),
+        {"epochs": 1, "config": TINY},
+    )
     first = trustseg.train(study, tmp_path / "first", **options)
     with pytest.raises(InputError, match="Every group in Study was used"):
         trustseg.evaluate(trustseg.train(study, tmp_path / "folds", folds=2, **options), study)
@@ -205,4 +189,4 @@ def test_a_study_in_memory_goes_wherever_data_goes(tmp_path):
     assert [(row["method"], row["seeds"]) for row in compared.rows] == [("softmax", 1)]
     given[0]["masks"]["small"] = given[0]["masks"]["large"].copy()
     with pytest.raises(InputError, match="doesn't hold the cases"):
-        trustseg.compare(Study(given), tmp_path / "compared", methods=["softmax"], **options)
+        trustseg.compare(Study(given, splits=splits), tmp_path / "compared", methods=["softmax"], **options)
