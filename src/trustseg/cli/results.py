@@ -22,6 +22,7 @@ _COMPARED = ("soft_dice", "dice", "ged", "aurc", "ece_near")
 _SCORES = {
     "dice": "Dice",
     "soft_dice": "Soft Dice",
+    "nested_soft_dice": "Soft Dice, nested outlines",
     "sensitivity": "Sensitivity",
     "precision": "Precision",
     "ged": "GED",
@@ -77,13 +78,14 @@ def show_evaluation(result: "Evaluation") -> None:
     say(f"{count(summary.cases, 'case')} ({result.split}){intervals}:")
     for name, part in summary.structures.items():
         say(name)
+        width = max(len(label) for key, label in _SCORES.items() if not math.isnan(part.scores[key]))
         for key, label in _SCORES.items():
             if not math.isnan(part.scores[key]):
                 interval = (
                     " ({:.3f} to {:.3f})".format(*part.intervals[key]) if intervals and key in part.intervals else ""
                 )
                 unit = f" {result.hd95_unit}" if key == "hd95" else ""
-                say(f"  {label:<11} {part.scores[key]:.3f}{unit}{interval}")
+                say(f"  {label:<{width}} {part.scores[key]:.3f}{unit}{interval}")
     for label, own in result.lesions.items():
         for title, point in (("mask", own.mask), ("list", own.listed)) if own.marked else ():
             false = f"{point.false_positives:.2f} false positives a case"

@@ -48,6 +48,12 @@ class RaterOutlines(Mapping[str, np.ndarray]):
         return len(self._heads)
 
 
+def _nested_outlines(maps: Maps) -> Outlines:
+    """What the page shows of raters who have no names."""
+    for raters in range(1, maps.panel + 1) if maps.has_nested else ():
+        yield f"At least {raters} of {maps.panel}", maps.nested_outline(raters)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Prediction:
     """Maps and scores for one image, from `Model.predict`. Arrays are on the image's own grid.
@@ -123,6 +129,12 @@ class Prediction:
     def raters(self) -> Mapping[str, np.ndarray]:
         """The outline that each named rater is predicted to draw. Empty for anonymous raters."""
         return RaterOutlines(self.maps[self._name])
+
+    @cached_property
+    def nested(self) -> dict[int, np.ndarray]:
+        """By k, the outline that at least k raters would mark, as class indices. Empty for a model of one rater."""
+        maps = self.maps[self._name]
+        return {raters: maps.nested_outline(raters) for raters in range(1, maps.panel + 1) if maps.has_nested}
 
     def sample(self, n: int, seed: int | None = None) -> np.ndarray:
         """(n, *spatial) plausible outlines, which vary as raters do and may be empty."""
@@ -236,7 +248,7 @@ class Prediction:
                 StructureView(
                     *(key, one.classes, one.mask, one.probability, one.aleatoric, one.epistemic, one.outer),
                     samples=((f"Outline {number}", outline) for number, outline in samples),
-                    raters=one.raters.items() if len(one.raters) > 1 else (),
+                    raters=one.raters.items() if len(one.raters) > 1 else _nested_outlines(self.maps[key]),
                     references=references[key] if references else own,
                     lesions=self._lesions_of(key) if one.lists_lesions and references is None else None,
                     novelty=one.novelty_map,

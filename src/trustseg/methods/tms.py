@@ -1,6 +1,7 @@
 """Trusted Multi-Rater Segmentation: a Dirichlet head for each rater, and fusion of their opinions."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import ClassVar
 
 import torch
@@ -11,6 +12,7 @@ from trustseg.evidence import opinion
 from trustseg.evidence.fused_loss import LARGEST_LOGIT, fused_loss
 from trustseg.evidence.fusion import FUSIONS
 from trustseg.evidence.losses import likelihood_loss, revival_loss, tms_loss
+from trustseg.evidence.presence import presence_loss
 from trustseg.methods.maps import MapBatch
 from trustseg.methods.protocol import Method
 from trustseg.networks.build import build_network
@@ -18,45 +20,67 @@ from trustseg.plan.heads import Task
 from trustseg.plan.presets import Settings
 from trustseg.plan.schema import Plan
 
+_PRESENCE_WEIGHT = 0.2
+
 
 class Tms(Method):
     defaults: ClassVar[Settings] = {"method": {"revival_weight": 1.0}}  # plans without the setting had no such term
-    reads = ("evidence", "loss", "kl_weight", "kl_ramp", "dice_weight", "revival_weight", "fusion", "sampling")
+    reads: ClassVar[tuple[str, ...]] = (
+        *("evidence", "loss", "kl_weight", "kl_ramp", "dice_weight", "revival_weight"),
+        *("presence", "fusion", "sampling"),
+    )
     predicts_raters = True
 
     def __init__(self, plan: Plan, tasks: Sequence[Task]) -> None:
         super().__init__(plan, tasks)
         self.sampling = plan.method.sampling
         self._sizes = [(self._heads(task), task.classes) for task in tasks]
+        self._logits = sum(raters * classes for raters, classes in self._sizes)  # those of presence come after them
+        learns_presence = plan.method.presence and self.predicts_raters and self.sampling == "levels"
+        self._presence_sizes = [(raters, classes - 1) for raters, classes in self._sizes if learns_presence]
 
     def _heads(self, task: Task) -> int:
         return len(task.raters)
 
     def build(self, pretrained: bool) -> nn.Module:
-        network = build_network(self.plan, sum(raters * classes for raters, classes in self._sizes), pretrained)
+        network = build_network(self.plan, len(rows := self.head_rows()), pretrained)
         if self.settings.evidence == "exp":  # start from "probably background", as most pixels are
-            start = [3.5 if index == 0 else -1.0 for r, k in self._sizes for index in list(range(k)) * r]
+            start = [3.5 if label == 0 else -1.0 if label > 0 else 0.0 for _, _, label in rows]
             network.head.bias = nn.Parameter(torch.tensor(start))
         return network
 
     def head_rows(self) -> list[tuple[str, str, int]]:
-        heads = ((task, rater) for task in self.tasks for rater in (task.raters if self.predicts_raters else [""]))
-        return [(task.structure.name, rater, label) for task, rater in heads for label in range(task.classes)]
+        """The presence of a class has its index with a minus."""
+        heads = [(task, rater) for task in self.tasks for rater in (task.raters if self.predicts_raters else [""])]
+        rows = [(task.structure.name, rater, label) for task, rater in heads for label in range(task.classes)]
+        return rows + [(structure, rater, -label) for structure, rater, label in rows if label and self._presence_sizes]
 
     def evidence(self, output: Tensor) -> list[Tensor]:
-        logits = opinion.full_precision(output).contiguous()
+        logits = opinion.full_precision(self._opinion_logits(output)).contiguous()
         if self.settings.evidence == "exp":  # bounded in a way that leaves a gradient to bring an overshoot back
             evidence = (logits - (logits.detach() - LARGEST_LOGIT).clamp(min=0)).exp()
         else:
             evidence = opinion.to_evidence(logits)
         return self._by_head(evidence)
 
+    def _opinion_logits(self, output: Tensor) -> Tensor:
+        return output[:, : self._logits] if self._presence_sizes else output
+
     def _by_head(self, values: Tensor) -> list[Tensor]:
-        parts = values.split([raters * classes for raters, classes in self._sizes], 1)
-        return [part.unflatten(1, size) for part, size in zip(parts, self._sizes, strict=True)]
+        return _split(values, self._sizes)
+
+    def _presence_logits(self, output: Tensor) -> list[Tensor]:
+        return _split(output[:, self._logits :], self._presence_sizes) if self._presence_sizes else []
 
     def loss(self, output: Tensor, masks: Tensor, progress: float) -> Tensor:
-        return self._loss(output, self.panels(masks), progress)
+        panels = self.panels(masks)
+        loss = self._loss(self._opinion_logits(output), panels, progress)
+        if self._presence_sizes:
+            for logits, seen, panel in zip(
+                self._presence_logits(output), self.evidence(output.detach()), panels, strict=True
+            ):
+                loss = loss + _PRESENCE_WEIGHT * presence_loss(logits, _foreground(seen), panel)
+        return loss
 
     def _loss(self, output: Tensor, panels: Sequence[Tensor], progress: float) -> Tensor:
         settings = self.settings
@@ -84,17 +108,31 @@ class Tms(Method):
             raise InputError(f"There is no fusion '{fusion}'.", f"Choose one of: {', '.join(FUSIONS)}.")
 
     def maps(self, output: Tensor, fusion: str | None = None) -> list[MapBatch[Tensor]]:
-        return [self._task_maps(evidence, fusion or self.settings.fusion) for evidence in self.evidence(output)]
+        batches = [self._task_maps(evidence, fusion or self.settings.fusion) for evidence in self.evidence(output)]
+        for task, logits in enumerate(self._presence_logits(output)):
+            batches[task] = replace(batches[task], presence=logits.float().sigmoid().flatten(1, 2))
+        return batches
 
     def _task_maps(self, evidence: Tensor, fusion: str) -> MapBatch[Tensor]:
-        fused, strength = FUSIONS[fusion](evidence), opinion.strength(evidence, 2)
+        fused, by_strength = FUSIONS[fusion](evidence), self.settings.sampling == "dirichlet"
         return MapBatch(
             probability=opinion.probability(fused),
             aleatoric=opinion.aleatoric(fused)[:, None],
             epistemic=opinion.epistemic(fused)[:, None],
-            heads=((evidence[:, :, 1:] + 1) / strength).flatten(1, 2),
-            log_strength=strength[:, :, 0].log() if self.settings.sampling == "dirichlet" else None,
+            heads=_foreground(evidence).flatten(1, 2),
+            log_strength=opinion.strength(evidence, 2)[:, :, 0].log() if by_strength else None,
         )
+
+
+def _split(values: Tensor, sizes: Sequence[tuple[int, int]]) -> list[Tensor]:
+    """Channels, task after task, as (B, heads, classes, *spatial) for each."""
+    parts = values.split([heads * classes for heads, classes in sizes], 1)
+    return [part.unflatten(1, size) for part, size in zip(parts, sizes, strict=True)]
+
+
+def _foreground(evidence: Tensor) -> Tensor:
+    """Each head's probabilities of the foreground classes."""
+    return (evidence[:, :, 1:] + 1) / opinion.strength(evidence, 2)
 
 
 class OneHead(Tms):

@@ -57,6 +57,7 @@ class CaseScore:
     hd95_unit: str = ""  # "mm", "px" or "voxels"; empty in older comparisons
     by_class: dict[str, dict[str, float]] = field(default_factory=dict)  # the classes that either side has
     volume_unit: str = ""  # "mm²", "mm³", "px" or "voxels"; like `by_class`, empty in older comparisons
+    nested_soft_dice: float = math.nan  # of the nested outlines, where `soft_dice` is of the probability
 
     def of_class(self, name: str, key: str) -> float:
         """Dice, or one of CLASS_SCORES."""
@@ -81,7 +82,7 @@ class CaseScore:
 
 CASE_MEANS = (
     *("dice", "soft_dice", "ged", "hm_iou", "ncc", "hd95", "surface_dice", "ece_top", "mi"),
-    *("left_out_rater_dice", "left_out_model_dice"),
+    *("left_out_rater_dice", "left_out_model_dice", "nested_soft_dice"),
 )
 
 
@@ -98,11 +99,13 @@ def score_case(
     spacing: Sequence[float] | None = None,
     sheared: np.ndarray | None = None,
     voxel_size: float | None = None,
+    nested: np.ndarray | None = None,
 ) -> CaseScore:
     """Score a prediction against the (R, *spatial) `masks` of `raters`. `classes` names all K, background first.
 
     Only raters found in `predicted_raters` get scores of their own. If no pixel was rated, every score is NaN.
-    A mask without a probability gets the scores of overlap and distance alone.
+    A mask without a probability gets the scores of overlap and distance alone. `nested` is like `probability`: the
+    share of raters that the nested outlines give each pixel.
     """
     present = took_part(masks)
     if not present.any():
@@ -136,6 +139,7 @@ def score_case(
     return replace(
         score,
         soft_dice=soft_dice(probability, masks),
+        nested_soft_dice=math.nan if nested is None else soft_dice(nested, masks),
         ged=ged(*_cropped(samples(GED_SAMPLES), masks, anchor)),
         hm_iou=hm_iou(*_cropped(samples(math.ceil(HM_IOU_SAMPLES / len(masks)) * len(masks)), masks, anchor)),
         ncc=ncc(aleatoric, masks),

@@ -145,6 +145,7 @@ class _Table:
         self.quality = np.nanmean(self.values["soft_dice"], axis=0)
         if all(record.scores.keys() <= set(structures) for record in records):
             self.quality = np.array([record.quality for record in records])
+        self.nested = np.array([mean_of_defined(own) for own in self.values["nested_soft_dice"].T])
         self.groups = [record.group for record in records]
         self.everything = np.arange(len(records))
         self.expected = np.array([(record.expected_dice, *record.expected_dice_range) for record in records])
@@ -167,6 +168,8 @@ class _Table:
             scores[key] = mean_of_defined([CalibrationBins(sums).ece for sums in pooled[:, column]])
         quality, order = self.quality[cases], self.orders["model"][cases]
         scores["aurc"] = aurc(1 - quality, order)
+        nested = self.nested[cases]
+        scores["nested_aurc"] = math.nan if np.isnan(nested).any() else aurc(1 - nested, order)
         scores["aucref"] = aucref(quality, order)
         scores["aucref_normalised"] = aucref(quality, order, normalised=True)
         return scores

@@ -15,7 +15,8 @@ from trustseg.outputs.owner import old_record
 
 log = logging.getLogger(__name__)
 
-MAPS = ("mask", "probability", "aleatoric", "epistemic", "novelty", "outer", "second-opinion")  # of a predicted case
+# The files of a predicted case.
+MAPS = ("mask", "probability", "aleatoric", "epistemic", "novelty", "nested", "outer", "second-opinion")
 FUSED = ("mask", "ties", "probability")
 FUSION_TABLE = "fusion.csv"
 _MARK = re.compile(r"\.(new|earlier)(-\d+)?$")

@@ -13,6 +13,7 @@ from trustseg.runtime.disk_cache import DiskCache
 from trustseg.study.cases import LoadedCase, Study
 from trustseg.study.decoded import load_decoded
 from trustseg.study.splits import spread_over_groups
+from trustseg.trust.lesion_classes import LesionSurvey
 
 _MOST_CASES = 200
 _MOST_PIXELS = 3e8
@@ -44,6 +45,8 @@ class Measured:
     values: np.ndarray  # (C, n) sampled from the whole image
     near_values: np.ndarray  # (n,) sampled from the first channel in and around what raters marked
     outlines: tuple[Outline, ...]
+    disputed: bool = False  # whether one rater marked a class that another did not
+    lesions: bool = False  # whether a class comes as lesions, in all the measured cases together
 
     def within_slices(self, axis: int) -> "Measured":
         """A volume as a 2D network sees it."""
@@ -58,12 +61,16 @@ class Measured:
 def measure(study: Study, most: int = _MOST_CASES) -> list[Measured]:
     """Measure a sample of the training cases."""
     rng, measured, pixels, cache = np.random.default_rng(0), [], 0.0, DiskCache.open()
+    surveys = {structure: LesionSurvey() for structure in study.structures}
     for case in spread_over_groups(study.split("train"))[:most]:
-        measured.append(measure_case(load_decoded(study, case, cache), rng))
+        measured.append(measure_case(loaded := load_decoded(study, case, cache), rng))
+        for structure, survey in surveys.items():
+            survey.add(loaded.drawn[structure.name], len(structure.classes), loaded.image.geometry)
         pixels += float(np.prod(measured[-1].geometry.shape))
         if pixels > _MOST_PIXELS and len(measured) >= 10:
             break
-    return measured
+    lesions = any(survey.lesion_classes() for survey in surveys.values())
+    return [replace(case, lesions=lesions) for case in measured]
 
 
 def measure_case(loaded: LoadedCase, rng: np.random.Generator) -> Measured:
@@ -71,17 +78,23 @@ def measure_case(loaded: LoadedCase, rng: np.random.Generator) -> Measured:
     array = matched_channels(image, len(image.array))
     outlines: list[Outline] = []
     near = [np.empty(0, np.float32)]
+    disputed = False
     for name, masks in loaded.drawn.items():
+        marked = set()
         for rater in rng.permutation(len(masks))[:3]:
             mask = geometry.to_canonical(masks[rater])
-            for index, box in enumerate(ndimage.find_objects(np.where(mask == IGNORE, 0, mask)), start=1):
+            boxes = ndimage.find_objects(np.where(mask == IGNORE, 0, mask))
+            marked.add(tuple(box is None for box in boxes))
+            disputed |= len(marked) > 1
+            for index, box in enumerate(boxes, start=1):
                 if box is not None:
                     outlines.append(_outline((name, index), mask[box] == index, box, mask.shape))
                     around = array[0][tuple(slice(max(side.start - 4, 0), side.stop + 4) for side in box)]
                     near.append(around.flat[rng.integers(around.size, size=500)])
     values = array.reshape(len(array), -1)[:, rng.integers(array[0].size, size=_VALUES_PER_CASE)]
     photo = image.array.dtype == np.uint8
-    return Measured(geometry.canonical(), image.modality, photo, values, np.concatenate(near), tuple(outlines))
+    facts = values, np.concatenate(near), tuple(outlines), disputed
+    return Measured(geometry.canonical(), image.modality, photo, *facts)
 
 
 def _outline(label: tuple[str, int], inside: np.ndarray, box: tuple[slice, ...], shape: tuple[int, ...]) -> Outline:

@@ -22,6 +22,7 @@ _HEAD_RATE = 20.0  # a head reads few channels: at the common rate, its logits t
 _DISTINCT_SLICES = 10  # the most images that one volume's slices are worth
 _TILT = 10.0  # degrees by which images are turned, if they must stay upright
 _NEARLY_WHOLE = 0.8
+_DISPUTED = 0.1  # the share of cases in which raters differ on whether a class is there
 _FEW_CASES = 2000  # below this, each image is seen so often that it has to be varied more
 
 
@@ -90,6 +91,7 @@ def make_plan(
     decided = {
         "input": inputs.model_dump(),
         "network": network.model_dump(),
+        "method": {"presence": _presence_in_doubt(measured)},
         "training": _training(patch, tile, pictures, budget, math.prod(patch) < 0.5 * math.prod(seen_at_once)),
         "augmentation": _augmentation(measured, pictures, np.median(shapes, 0), spacing),
     }
@@ -100,6 +102,10 @@ def make_plan(
     if not (sections["training"].get("epochs") or sections["training"].get("minutes")):
         sections["training"]["epochs"] = max(10, math.ceil(budget.steps * sections["training"]["batch"] / cases))
     return validated(Plan, sections)
+
+
+def _presence_in_doubt(measured: list[Measured]) -> bool:
+    return any(case.lesions for case in measured) or bool(np.mean([case.disputed for case in measured]) >= _DISPUTED)
 
 
 def _check_axes(inputs: InputPlan, ndim: int) -> None:

@@ -51,6 +51,7 @@ def _paper(side: int, epochs: int, learning_rate: float, patch_side: int) -> Set
             "kl_ramp": 1.0,
             "dice_weight": 0.1,
             "revival_weight": 0.0,
+            "presence": False,
             "fusion": "weighted",
             "sampling": "dirichlet",
         },

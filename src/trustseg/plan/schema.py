@@ -97,6 +97,7 @@ class MethodPlan(Section):
     kl_ramp: Share = 0.5
     dice_weight: Amount = 0.5
     revival_weight: Amount = 0.0  # with the likelihood loss
+    presence: bool = False  # whether each head also learns if its rater marks an object at all
     fusion: Fusion = "pooled"
     sampling: Literal["levels", "dirichlet"] = "levels"
     members: Annotated[int, Field(ge=2, le=32)] | None = None

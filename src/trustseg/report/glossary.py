@@ -16,6 +16,9 @@ class Term(NamedTuple):
 TERMS = {
     "dice": Term("Dice", "Overlap with the raters' majority. 1 is best."),
     "soft_dice": Term("Soft Dice", "Overlap of the probability with the raters' votes. 1 is best."),
+    "nested_soft_dice": Term(
+        "Soft Dice, nested outlines", "The same for the outlines that at least 1, 2, … raters would mark. 1 is best."
+    ),
     "surface_dice": Term("Surface Dice", "Share of the boundary that lies close to the majority's. 1 is best."),
     "hd95": Term(
         "HD95",
@@ -45,6 +48,9 @@ TERMS = {
     "ece_top": Term("ECE, top", "The gap between the top class's probability and being right. 0 is best.", 4),
     "mi": Term("MI", "How much confidence tells of being right. 1 is best."),
     "aurc": Term("AURC", "Area under the risk-coverage curve: the error of the cases accepted unseen. 0 is best."),
+    "nested_aurc": Term(
+        "AURC, nested outlines", "The same order of cases, judged by those outlines' error. 0 is best."
+    ),
     "aucref": Term("AUCref", "Area under the referral curve: the soft Dice of the cases left. Higher is better."),
     "aucref_normalised": Term("AUCref, normalised", "Mean height of the referral curve. 1 is best."),
     "pr": Term("PR", "How many times the model's doubt grows when an image is corrupted. A flat map scores 1.", 2),

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from trustseg.trust.self_check import SelfCheck
 
 _FIRST = 1e6  # an urgency above any novelty
-_SURE_PEAK = 0.75
+_SURE, _FAINT = 0.75, 0.2  # between these chances, raters dispute an object
 
 
 @dataclass(frozen=True)
@@ -59,8 +59,14 @@ def decide(
     name = min(unmarked or findings, key=lambda name: findings[name].expected)
     one = findings[name]
     where = f"; most doubt is {one.check.where}" if one.check.where else ""
-    if unmarked or one.check.signs["soft"].peak < _SURE_PEAK:
-        reason = f"Raters would likely disagree on whether there is {'any ' + name if several else 'anything'} to mark."
+    chances, panel = [chance for chance in one.check.chances if chance >= _FAINT], one.check.panel
+    if unmarked or max(one.check.chances, default=one.check.signs["soft"].peak) < _SURE:
+        reason = f"Raters would likely disagree on whether there is {'any ' + name if several else 'anything'} to mark"
+        marking = round(chances[0] * panel) if chances else 0
+        reason += f": about {marking} of {panel} would." if 0 < marking < panel else "."
+    elif expected < target and (disputed := sum(chance < _SURE for chance in chances)):
+        objects = f"{len(chances)} objects{f' of {name}' * several}"
+        reason = f"Raters would likely disagree on whether to mark {disputed} of the {objects}."
     elif expected < target:
         reason = f"The {one.outline} is uncertain{where}."
     elif accept_from is None:

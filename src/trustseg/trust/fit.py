@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from trustseg.metrics.calibration import CalibrationBins, calibration_bins
+from trustseg.metrics.overlap import soft_dice
 from trustseg.metrics.undefined import group_means
 from trustseg.trust.calibration import Pixels, fit_calibration, sample_pixels
 from trustseg.trust.clean_up import Parts, choose_clean_up, measure_parts
@@ -18,6 +19,7 @@ from trustseg.trust.lesion_classes import ENOUGH_CASES, LesionSurvey
 from trustseg.trust.lesions import Grouped, LesionTrust
 from trustseg.trust.maps import CaseMaps
 from trustseg.trust.novelty import Reference, alarm_level, fit_references, left_out_novelty, novelty
+from trustseg.trust.presence import by_presence, is_worth_it
 from trustseg.trust.self_check import SelfCheck, self_check
 from trustseg.trust.settings import MEASURES, TrustSettings
 from trustseg.trust.shapes import UsualShape
@@ -53,15 +55,19 @@ class HeldOut:
 def fit_read_outs(
     names: Sequence[str], cases: Iterable[RatedCase], settings: TrustSettings, seed: int = 0
 ) -> dict[str, StructureTrust]:
-    """What comes before the rest: each structure's calibration and clean-up, and which classes come as lesions."""
+    """What comes before the rest: each structure's calibration, its way to outline, and its lesion classes."""
     rng = np.random.default_rng(seed)
     pixels: dict[str, list[Pixels]] = {name: [] for name in names}
     parts: dict[str, list[list[Parts]]] = {name: [] for name in names}
     surveys = {name: LesionSurvey(settings.lesions) for name in names}
+    gains: dict[str, list[tuple[str, float]]] = {name: [] for name in names}
     for case in cases if settings.calibrate else itertools.islice(cases, ENOUGH_CASES):
         for name, masks in case.masks.items():
             maps = case.maps.structures[name]
             surveys[name].add(masks, len(maps.probability), maps.grid)
+            if maps.presence is not None:
+                plain, chosen = (soft_dice(own.nested_shares, masks) for own in (maps, by_presence(maps)))
+                gains[name].append((case.group, chosen - plain))
             if not settings.calibrate:
                 continue
             pixels[name].append(sample_pixels(maps.probability, masks, rng))
@@ -70,7 +76,12 @@ def fit_read_outs(
     rules = {name: tuple(map(choose_clean_up, zip(*own, strict=True))) for name, own in parts.items()}
     lesions = {name: dict.fromkeys(survey.lesion_classes(), LesionTrust()) for name, survey in surveys.items()}
     return {
-        name: StructureTrust(fit_calibration(pixels[name]), clean_ups=rules[name], lesions=lesions[name])
+        name: StructureTrust(
+            fit_calibration(pixels[name]),
+            clean_ups=() if (helps := is_worth_it(group_means(gains[name]))) else rules[name],
+            lesions=lesions[name],
+            by_presence=helps,
+        )
         for name in names
     }
 
@@ -162,6 +173,7 @@ def _structure(
         tuple(UsualShape.of([case.checks[name].shapes[k] for case in everyone], groups, units) for k in classes),
         base.clean_ups,
         base.lesions and {k: LesionTrust.fit(_marks(choose, name, k), _marks(kept, name, k)) for k in base.lesions},
+        base.by_presence,
     )
     return fitted, expected
 

@@ -17,6 +17,7 @@ from trustseg.trust.guarantees import Misses, Results
 from trustseg.trust.lesions import LesionTrust, Listing
 from trustseg.trust.maps import CaseMaps, Maps
 from trustseg.trust.novelty import Reference
+from trustseg.trust.presence import by_presence
 from trustseg.trust.self_check import SelfCheck
 from trustseg.trust.shapes import UsualShape
 
@@ -80,13 +81,17 @@ class StructureTrust:
     shapes: tuple[UsualShape, ...] = ()
     clean_ups: tuple[CleanUp, ...] = ()
     lesions: dict[int, LesionTrust] | None = None  # for the classes that come as lesions; None if nobody looked
+    by_presence: bool = False  # whether outlines are chosen object by object, from the source's map of presence
 
     @property
     def estimators(self) -> dict[str, Estimator]:
         return {"soft": self.estimator} | self.other_estimators
 
     def calibrated(self, maps: Maps, fused: bool, spent: bool) -> Maps:
-        return cleaned(self.calibration.calibrated(maps, fused, spent), self.clean_ups)
+        new = self.calibration.calibrated(maps, fused, spent)
+        if self.by_presence:
+            return by_presence(new, spent or new is not maps)
+        return cleaned(new, self.clean_ups)
 
     def estimate(self, check: SelfCheck, measure: str, outer_level: float | None) -> Estimate:
         others = {key: own.estimate(check.signs[key]) for key, own in self.estimators.items()}

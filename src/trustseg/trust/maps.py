@@ -12,6 +12,8 @@ from trustseg.arrays import slabs, with_background
 from trustseg.geometry import Geometry
 from trustseg.votes import winner
 
+_SHARES = ("probability", "heads", "presence")
+
 
 @dataclass(frozen=True, eq=False)
 class Maps:
@@ -32,6 +34,8 @@ class Maps:
     presence: np.ndarray | None = None  # like `heads`: the chance that each marks any of the object at a pixel
     novelty: np.ndarray | None = None  # (*spatial): how unlike the training images each place is
     calibrated: bool = False  # by a source that was asked to, while it had them on its device
+    votes: np.ndarray | None = None  # like `nested`, where they were chosen object by object
+    chances: tuple[float, ...] = ()  # then also: that a rater marks each object, from the likeliest
 
     @classmethod
     def of(cls, grid: Geometry, *members: np.ndarray) -> "Maps":
@@ -44,6 +48,31 @@ class Maps:
     @cached_property
     def mask(self) -> np.ndarray:
         return winner(self.probability) if self.given is None else self.given
+
+    @cached_property
+    def nested(self) -> np.ndarray:
+        """(K − 1, *spatial): how many of the panel are foreseen to choose each class. From k on, it is k's outline."""
+        if self.votes is not None:
+            return self.votes
+        votes = np.empty_like(self.probability[1:], np.min_scalar_type(self.panel))
+        for slab in slabs(self.grid.shape, len(votes)):
+            votes[:, slab] = self.probability[1:, slab] * self.panel + 0.5
+        return votes
+
+    @property
+    def has_nested(self) -> bool:
+        return self.panel > 1 and not self.bare
+
+    @property
+    def nested_shares(self) -> np.ndarray:
+        """(K, *spatial): `nested` in the form of a probability, to be scored like one."""
+        return with_background(np.divide(self.nested, self.panel, dtype=np.float32))
+
+    def nested_outline(self, raters: int) -> np.ndarray:
+        """Class indices. Where several classes have that many votes, the one with the most."""
+        if len(self.nested) == 1:
+            return (self.nested[0] >= raters).view(np.uint8)
+        return np.where(self.nested.max(0) >= raters, self.nested.argmax(0) + 1, 0).astype(np.uint8)
 
     @property
     def bare(self) -> bool:
@@ -66,7 +95,7 @@ class Maps:
         """The name of a map that holds a value that it can't."""
         for name, values in self._arrays().items():
             low, high = float(values.min()), float(values.max())
-            if not (-0.01 <= low <= high <= 1.01 if name in ("probability", "heads") else math.isfinite(low + high)):
+            if not (-0.01 <= low <= high <= 1.01 if name in _SHARES else math.isfinite(low + high)):
                 return name
         return None
 

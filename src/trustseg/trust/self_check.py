@@ -54,6 +54,8 @@ class SelfCheck:
     shapes: list[Shape | None]
     where: str  # the place where the mask is most likely wrong, in words
     unit: str = ""  # of the sizes in `shapes`
+    chances: tuple[float, ...] = ()  # as in `Maps`, like `panel`
+    panel: int = 1
 
     @property
     def unmarked(self) -> bool:
@@ -91,7 +93,8 @@ def self_check(maps: Maps) -> SelfCheck:
     sizes = [Size(int(np.count_nonzero(maps.mask == label)), low, high) for label, (low, high) in ranges]
     wrong = 1 - np.take_along_axis(few.probability, few.mask[None], 0)[0]
     where = locate(maps.grid, chosen, wrong, few.mask > 0)
-    return SelfCheck(signs, sizes, measure_shapes(maps.mask, classes, maps.grid), where, maps.grid.size_unit)
+    shapes = measure_shapes(maps.mask, classes, maps.grid)
+    return SelfCheck(signs, sizes, shapes, where, maps.grid.size_unit, maps.chances, maps.panel)
 
 
 def _pixels(values: np.ndarray, places: np.ndarray) -> np.ndarray:

@@ -35,8 +35,8 @@ _BY_CLASS = (  # a table for each
     ),
 )
 _SCORES = (
-    *("dice", "soft_dice", "surface_dice", "hd95", *_BY_CLASS[0][1:], *_BY_CLASS[1], "ged", "hm_iou", "ncc"),
-    *("ece_near", "ece", "aurc", "aucref_normalised", "pr", "br"),
+    *("dice", "soft_dice", "nested_soft_dice", "surface_dice", "hd95", *_BY_CLASS[0][1:], *_BY_CLASS[1]),
+    *("ged", "hm_iou", "ncc", "ece_near", "ece", "aurc", "nested_aurc", "aucref_normalised", "pr", "br"),
 )
 
 

@@ -124,6 +124,7 @@ def record_of(model: Model, study: Study, loaded: LoadedCase, raw: CaseMaps, cal
             spacing=geometry.spacing,
             sheared=geometry.steps if geometry.is_sheared else None,
             voxel_size=geometry.voxel_size,
+            nested=maps.nested_shares if maps.has_nested else None,
         )
         if not bare:
             uncalibrated = raw.structures[name].probability

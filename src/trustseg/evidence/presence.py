@@ -1,0 +1,47 @@
+"""Learning whether a rater marks an object at all, which a loss by pixel leaves almost wholly to the large objects."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from trustseg.arrays import IGNORE
+from trustseg.evidence.batch import batch_mean
+from trustseg.evidence.losses import one_hot
+
+_CELL = 4  # pixels along each side. The loss is worked out by cell, and a mark counts for the cells beside it too
+_REACH = 11  # cells along each side of the box within which the weights add up to about 1
+_FAINTEST = 0.05  # the probability from which the model sees something
+_LEAST_AREA = 3.0  # pixels; a fainter speck counts for less than an object
+
+
+def presence_loss(logits: Tensor, probability: Tensor, masks: Tensor) -> Tensor:
+    """The cross-entropy of "this rater marks something here", wherever any head sees something.
+
+    `logits` and the heads' foreground `probability` are (B, R, K − 1, *spatial), and `masks` is (B, R, *spatial).
+    Each object counts about once, whatever its size. The weights don't depend on the masks, so that the chance is
+    right for the objects that the model will find.
+    """
+    raters, ndim = logits.shape[1], masks.ndim - 2
+    with torch.no_grad():
+        seen = probability.amax(1, keepdim=True)
+        seen = seen * (seen > _FAINTEST)
+        weights = seen * (masks != IGNORE).unsqueeze(2)
+        marked = _cells(one_hot(masks, logits.shape[2] + 1)[:, :, 1:].float())
+        targets = (_box_sums(marked, 3) > 0).float()
+        shares, areas = _cells(weights), _box_sums(_cells(seen), _REACH) + _LEAST_AREA / _CELL**ndim
+    means = _cells(weights * logits.float()) / shares.clamp(min=1e-12)
+    losses = functional.binary_cross_entropy_with_logits(means, targets, reduction="none")
+    return batch_mean((losses * shares / areas).sum(), losses.new_full((), len(masks) * raters))
+
+
+def _cells(values: Tensor) -> Tensor:
+    """(B, R, C, *spatial) -> the mean of each cell."""
+    sides = [-(-side // _CELL) for side in values.shape[3:]]
+    return functional.interpolate(values.flatten(1, 2), sides, mode="area").unflatten(1, values.shape[1:3])
+
+
+def _box_sums(values: Tensor, side: int) -> Tensor:
+    for axis in range(3, values.ndim):
+        padding = [0, 0] * (values.ndim - 1 - axis) + [side // 2] * 2
+        values = functional.pad(values, padding).unfold(axis, side, 1).sum(-1)
+    return values

@@ -1,0 +1,96 @@
+"""Object by object: the chance that at least k raters mark it, and the outlines that are then best for Dice.
+
+A probability of 0.4 may mean that a rater marks all of an object with that chance, or two fifths of it for sure. Cut at
+0.5 it gives a sliver that is wrong either way. So an object is drawn whole or not at all.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from trustseg.metrics.objects import Objects, flat_indices
+from trustseg.trust.maps import Maps
+
+_FAINTEST = 0.05  # the probability down to which an object reaches, and the lowest level at which outlines are drawn
+_LEAST_PEAK = 0.1  # a fainter object is a ripple, which nobody is expected to mark
+_EDGE = 0.4  # of an object's outline, as a share of its peak
+_STEEPNESS = 2.0  # by which the odds near that edge are raised: part of their softness was doubt about the whole
+_MOST_PIXELS = 1 << 21  # a class that covers more is no matter of presence
+
+
+def _sums(objects: Objects, values: np.ndarray) -> np.ndarray:
+    """(R, pixels) -> (R, objects)."""
+    return np.stack([np.bincount(objects.owner, row, objects.count) for row in values])
+
+
+def _relative(objects: Objects, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(R, pixels) as shares of their object's peak, and those peaks."""
+    peaks = np.full((len(values), objects.count), 1e-12, np.float32)
+    for own, row in zip(peaks, values, strict=True):
+        np.maximum.at(own, objects.owner, row)
+    return values / peaks[:, objects.owner], peaks
+
+
+def best_objects(chances: np.ndarray, drawn: np.ndarray, overlaps: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Which objects to draw for the highest expected Dice, as a bool for each. Empty against empty scores 1.
+
+    Each is there by its own chance. If so, it has its size, and that overlap with the pixels that would be `drawn`.
+    The likeliest come first, and the expected ratio is taken as the ratio of what is expected.
+    """
+    order = np.argsort(-chances, kind="stable")
+    chance, expected = chances[order], np.cumsum((chances * sizes)[order])
+    some = (1 - np.cumprod(1 - chance)).clip(1e-12)  # that any of the first m is there
+    totals = np.cumsum(drawn[order]) + expected / some + expected[-1] - expected
+    dice = np.r_[1 - some[-1], 2 * np.cumsum(chance * overlaps[order]) / totals.clip(1e-12)]
+    return np.argsort(order) < dice.argmax()
+
+
+def _classes(maps: Maps) -> Iterator[tuple[int, Objects]]:
+    for index in range(maps.heads.shape[1]):
+        pixels = flat_indices(maps.heads[:, index].max(0) > _FAINTEST)
+        if pixels.size <= _MOST_PIXELS:
+            yield index, Objects.at(maps.grid.shape, pixels)
+
+
+def by_presence(maps: Maps, spent: bool = False) -> Maps:
+    """With nested outlines and a mask that are best for Dice, and heads that give whole objects or none.
+
+    The probability stays as it is. `spent` lets the new heads take the old ones' memory.
+    """
+    if maps.presence is None:
+        return maps
+    heads, votes, mask = maps.heads if spent else maps.heads.copy(), maps.nested.copy(), maps.mask.copy()
+    each: list[float] = []
+    for index, objects in _classes(maps):
+        votes[index], mask[mask == index + 1] = 0, 0
+        if not objects.count:
+            continue
+        places = np.unravel_index(objects.pixels, objects.shape)
+        own, presence = (values[:, index][:, *places].astype(np.float32) for values in (heads, maps.presence))
+        shapes, peaks = _relative(objects, own)
+        chances = _sums(objects, shapes**2 * presence) / _sums(objects, shapes**2).clip(1e-12)
+        chances *= peaks.max(0) >= _LEAST_PEAK
+        steeper = special.expit(_STEEPNESS * (special.logit(shapes) - special.logit(_EDGE)))
+        heads[:, index][:, *places] = steeper * chances[:, objects.owner]
+        count = _votes(objects, np.sort(own, 0)[::-1], np.sort(chances, 0)[::-1])
+        votes[index][places] = count
+        mask[places] = np.where((2 * count >= len(heads)) & (mask[places] == 0), index + 1, mask[places])
+        each += chances.mean(0).tolist()
+    return replace(maps, heads=heads, presence=None, votes=votes, given=mask, chances=tuple(sorted(each, reverse=True)))
+
+
+def is_worth_it(gains: np.ndarray) -> bool:
+    """From each held-out group's gain in Dice. A network that has learned presence has the benefit of the doubt."""
+    return bool(gains.size and gains.mean() + gains.std() / np.sqrt(gains.size) >= 0)
+
+
+def _votes(objects: Objects, levels: np.ndarray, chances: np.ndarray) -> np.ndarray:
+    """For each pixel, the highest k whose outline has it. Row k − 1 of the arguments is for at least k raters."""
+    shapes, _ = _relative(objects, levels)
+    inside, count = shapes > _EDGE, np.zeros(objects.pixels.size, np.uint8)
+    measures = zip(chances, *(_sums(objects, values) for values in (inside, inside * shapes, shapes)), strict=True)
+    for level, (own, row) in enumerate(zip(inside, measures, strict=True), start=1):
+        count[own & best_objects(*row)[objects.owner]] = level
+    return count
