@@ -15,11 +15,13 @@ from torch.distributed import run as torchrun
 
 from trustseg.cli import terminal
 from trustseg.cli.commands import app
+from trustseg.methods.tms import Tms
 from trustseg.plan.heads import assign_heads
 from trustseg.runtime.launch import current_launch
 from trustseg.study.roles import assign_roles
 from trustseg.training.batches import training_batch
 from trustseg.training.distributed import joined
+from trustseg.training.loop import Loop
 from trustseg.training.new_network import new_source
 from trustseg.training.run import decode
 
@@ -86,6 +88,24 @@ def steps(runs, folder):
     with joined(current_launch(), CPU) as processes:
         for name, run in runs.items():
             save_file(one_step(*run, folder, processes), folder / f"{name}-{processes.launch.rank}.safetensors")
+
+
+def short_of_memory(words):
+    """The second process has room for two cases. Each says which file holds its cache, and its passes' sizes."""
+    sizes, loss, run = set(), Tms.loss, Loop.run
+
+    def short(method, output, masks, progress):
+        if current_launch().rank and len(output) > 2:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        sizes.update([len(output)] * (output.requires_grad and bool(masks.any())))
+        return loss(method, output, masks, progress)
+
+    def telling(loop):
+        run(loop)
+        os.write(1, f"[file {loop.train._address[2].st_ino}, passes of {sorted(sizes)}]\n".encode())
+
+    with mock.patch.object(Tms, "loss", short), mock.patch.object(Loop, "run", telling):
+        command(words)
 
 
 def hurried(words):

@@ -200,3 +200,14 @@ def test_a_short_last_axis_of_a_bare_tiff_is_the_channels(tmp_path):
     image = through_tifffile(tmp_path, ramp(6, 8, 2), photometric="minisblack")
     np.testing.assert_array_equal(image.array, np.moveaxis(ramp(6, 8, 2), -1, 0))
     assert "length 2 was taken for the channels" in image.notes[0]
+
+
+@pytest.mark.parametrize("shape", [(5, 7), (5, 7, 3), (1, 3), (3, 1, 3)])
+def test_a_plain_png_is_read_as_it_was_saved_and_a_damaged_one_is_refused(tmp_path, shape):
+    pixels, path = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8), tmp_path / "plain.png"
+    PIL.Image.fromarray(pixels).save(path)
+    np.testing.assert_array_equal(read_image(path).array, np.moveaxis(np.atleast_3d(pixels), 2, 0), strict=True)
+    data = path.read_bytes()
+    path.write_bytes(data[:43] + b"\xff" * 4 + data[47:])
+    with pytest.raises(InputError, match="damaged"):
+        read_image(path)

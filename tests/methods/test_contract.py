@@ -89,6 +89,11 @@ def test_it_takes_awkward_data_or_refuses_it_before_training(name, shape, anonym
         assert loss.isfinite() and gradients.isfinite().all()
         assert gradients.any() or (labels == IGNORE).all()
 
+    with torch.inference_mode():
+        with autocast(CPU, half):  # as in validation
+            output = network.eval()(images)[0].float()
+        assert method.loss(output, masks, 1.0).isfinite()
+
     random_state = torch.get_rng_state()
     with torch.inference_mode():
         output, features = network.eval()(images)

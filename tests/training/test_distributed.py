@@ -1,5 +1,7 @@
 import json
+import re
 import signal
+import sys
 
 import pytest
 import torch
@@ -182,6 +184,14 @@ def test_a_mishap_in_one_process_ends_all_and_keeps_the_checkpoint(words, tmp_pa
     assert ended[1 - rank].code == 2 and "Another process of this training has ended" in ended[1 - rank].output
     assert "Traceback" not in ended[0].output + ended[1].output
     assert read_checkpoint(tmp_path / "model").notes["tally"]["step"] >= 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere each process has a cache of its own")
+def test_processes_share_one_cache_and_the_parts_of_a_batch_that_one_has_no_room_for(words, tmp_path):
+    ended = launch(tmp_path, 2, "launched_jobs:short_of_memory", words(epochs=1, batch=8))
+    assert [one.code for one in ended] == [0, 0], ended
+    (told,) = {re.search(r"\[file \d+, .*", one.output)[0] for one in ended}
+    assert told.endswith("passes of [2]]") and "4 doesn't fit in the device's memory" in ended[0].output
 
 
 def test_a_process_may_have_a_single_value_to_normalise(words, tmp_path):

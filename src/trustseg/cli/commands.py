@@ -1,5 +1,6 @@
 """The commands. Each calls the public function of its name, or for more detail the step below it, and prints."""
 
+import gc
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,6 +13,7 @@ from trustseg.cli import options as o
 from trustseg.cli.next_steps import suggest_training, suggest_using
 from trustseg.cli.review import review
 from trustseg.cli.terminal import BAD_INPUT, complain, say, session
+from trustseg.runtime.memory import without_collecting
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -85,9 +87,11 @@ def train(
 ) -> None:
     """Check a study, plan a model for it, train it and calibrate it."""
     with session("Stopped. Add --resume to go on from the last checkpoint.") as progress:
-        from trustseg.cli.results import show_evaluation
-        from trustseg.workflows.settings import gather_settings
-        from trustseg.workflows.train import train_with
+        with without_collecting():
+            from trustseg.cli.results import show_evaluation
+            from trustseg.workflows.settings import gather_settings
+            from trustseg.workflows.train import train_with
+        gc.freeze()  # or every later collection would go through all of torch again
 
         settings = gather_settings(preset, config, reading, method, minutes, epochs, seed, folds, ship)
         trained = train_with(

@@ -16,7 +16,9 @@ class Packer:
 
     def add(self, array: np.ndarray) -> Place:
         """The array's place, for the notes. It is stored in the order in which it lies in memory."""
-        axes = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+        axes = list(range(array.ndim))
+        if not array.flags.c_contiguous:
+            axes.sort(key=lambda axis: -abs(array.strides[axis]))
         stored = np.ascontiguousarray(array.transpose(axes))
         self._parts.append(imagecodecs.lz4f_encode(stored.reshape(-1).view(np.uint8)) if array.size else b"")
         start, self._size = self._size, self._size + len(self._parts[-1])

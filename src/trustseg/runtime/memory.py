@@ -1,6 +1,7 @@
 """Using memory well, and saying so when there is too little."""
 
 import ctypes
+import gc
 import platform
 import re
 from collections.abc import Iterator
@@ -24,6 +25,18 @@ def memory_explained(what: str, fix: str) -> Iterator[None]:
         if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
             raise InputError(f"There is not enough memory for {what}.", fix) from error
         raise
+
+
+@contextmanager
+def without_collecting() -> Iterator[None]:
+    """For making many small objects that stay. Looking among them for garbage would take longer than making them."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def available_memory() -> int:

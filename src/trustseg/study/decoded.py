@@ -1,7 +1,6 @@
 """A case's pixels as the check decoded them, which the cache keeps for the planner, the audit and training."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -78,7 +77,7 @@ class Pixels:
         again, own = mask in self._layers, self._layers.setdefault(mask, [])
         for layer in layers:
             if not again:
-                raw = {field.name: self._stored(getattr(layer.mask, field.name)) for field in fields(RawMask)}
+                raw = {name: self._stored(value) for name, value in vars(layer.mask).items() if value is not None}
                 own.append({"mask": raw, "values": layer.values, "sizes": layer.sizes, "overlaps": layer.overlaps})
             yield layer
 

@@ -78,10 +78,14 @@ class Stepper:
                 if self._parts >= fewest // _LEAST_CASES:
                     raise
             self._parts = min(2 * self._parts, fewest // _LEAST_CASES)
-            log.warning(
-                "A batch of %d doesn't fit in the device's memory, so it now goes through the network %d at a time.",
-                *(len(batch.images), math.ceil(len(batch.images) / self._parts)),
-            )
+            if self._processes.launch.size == 1:
+                self._say_parts(len(batch.images))
+
+    def _say_parts(self, cases: int) -> None:
+        log.warning(
+            "A batch of %d doesn't fit in the device's memory, so it now goes through the network %d at a time.",
+            *(cases, math.ceil(cases / self._parts)),
+        )
 
     def _rehearse(self) -> None:
         """Settle the parts beforehand: a process that tried again within a step would leave the others waiting."""
@@ -98,6 +102,8 @@ class Stepper:
             self._fitting_passes(lambda *given: source.method.step(source.network, *given), batch, cases, 0.5)
         restore(source.network, buffers)
         self._parts = int(self._processes.largest(self._parts)[0])
+        if self._parts > 1 and self._processes.launch.leads:
+            self._say_parts(math.ceil(self._plan.batch / size))
 
 
 def restore(network: nn.Module, buffers: list[Tensor]) -> None:

@@ -15,7 +15,7 @@ from trustseg.metrics.overlap import soft_dice
 from trustseg.metrics.undefined import mean_of_defined
 from trustseg.networks.build import padded_shape
 from trustseg.plan.schema import Plan
-from trustseg.runtime.device import place_images
+from trustseg.runtime.device import autocast, place_images
 from trustseg.training.batches import cut
 from trustseg.training.cache import Cache, Cached
 from trustseg.training.dead_evidence import dead_heads, peak_evidence
@@ -51,7 +51,8 @@ def validate(source: TorchSource, cache: Cache, count: int, seconds: float = mat
         starts = [(start[0] + step, *start[1:]) for step in range(math.prod(size) // math.prod(sides))]
         pairs = (cut(case, own, padded_shape(sides, source.plan), source.plan) for own in starts)
         inputs, targets = (torch.from_numpy(np.stack(arrays)) for arrays in zip(*pairs, strict=True))
-        output, _ = source.network(place_images(inputs, source.device))
+        with autocast(source.device, "bf16" if source.plan.training.precision == "bf16" else "fp32"):
+            output = source.network(place_images(inputs, source.device))[0].float()
         losses.append(float(source.method.loss(output, targets.to(source.device), 1.0)))
         if not output.isfinite().all():
             return Validation(np.nan, np.nan, 0.0, False, cases)

@@ -1,6 +1,7 @@
 """From an image's own grid to the network's, and back. The network's grid is canonical in orientation."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -71,12 +72,12 @@ def prepare(image: Image, plan: InputPlan) -> np.ndarray:
 
 def position_channels(shape: Sequence[int], start: Sequence[int], size: Sequence[int]) -> np.ndarray:
     """Distance from the centre of an image of `shape`, coarse and fine, over a window: (2, *size)."""
-    offsets = [
-        (np.arange(first, first + length, dtype=np.float32) - (side - 1) / 2) / (max(shape) / 2)
+    squares = [
+        ((np.arange(first, first + length, dtype=np.float32) - (side - 1) / 2) / (max(shape) / 2)) ** 2
         for side, first, length in zip(shape, start, size, strict=True)
     ]
-    distance = np.sqrt(sum(axis**2 for axis in np.meshgrid(*offsets, indexing="ij", sparse=True)))
-    return np.stack([2 * distance - 1, 3 * np.exp(-10 * distance)]).astype(np.float32)
+    distance = np.sqrt(reduce(np.add.outer, squares))
+    return np.array([2 * distance - 1, 3 * np.exp(-10 * distance)], np.float32)
 
 
 def window(array: np.ndarray, start: Sequence[int], size: Sequence[int], fill: float = 0) -> np.ndarray:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from trustseg.arrays import IGNORE
+from trustseg.runtime.memory import without_collecting
 from trustseg.runtime.progress import Progress, counting, silent
 from trustseg.study import splits
 from trustseg.study.cases import Case, Structure, Study
@@ -68,11 +69,12 @@ def inspect(
     With `literal`, a few stray pixels make a class and `anna.` is not `anna`, as when older checkpoints were made.
     """
     source = str(data if data is not None else options.masks)
-    listing = list_data(data, options)
-    problems = listing.problems
-    cases = gather(listing.rows, problems, literal)
-    anonymous = panel.is_anonymous(cases, options.raters, listing.anonymous, problems)
-    cases = panel.tidy_ratings(cases, anonymous, problems)
+    with without_collecting():
+        listing = list_data(data, options)
+        problems = listing.problems
+        cases = gather(listing.rows, problems, literal)
+        anonymous = panel.is_anonymous(cases, options.raters, listing.anonymous, problems)
+        cases = panel.tidy_ratings(cases, anonymous, problems)
     if options.fill_gaps:
         cases = [replace(case, image=replace(case.image, fill_gaps=True)) for case in cases]
     if not cases and not any(problem.severity == "error" for problem in problems):

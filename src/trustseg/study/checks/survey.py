@@ -7,13 +7,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from trustseg.study.cases import Case, Rating
-from trustseg.study.checks.case_facts import CaseFacts, fingerprint
+from trustseg.study.checks.case_facts import CaseFacts
 from trustseg.study.checks.copied_masks import Copies
 from trustseg.study.checks.near_duplicates import near_identical
 from trustseg.study.labels.contents import Found
 from trustseg.study.problems import Problem, Severity, count
-
-__all__ = ["Survey", "fingerprint"]
 
 _FEW = 0.02  # of the images; the planner's sample may hold none of so few
 

@@ -16,7 +16,7 @@ from trustseg.report.views import ReviewRow
 from trustseg.review.outlines import keeping_outlines
 from trustseg.runtime.memory import memory_explained
 from trustseg.study.cases import as_identity
-from trustseg.study.checks.survey import fingerprint
+from trustseg.study.checks.case_facts import fingerprint
 from trustseg.trust.maps import CaseMaps
 from trustseg.trust.selection import embedding
 from trustseg.workflows.predict.failures import Failure
