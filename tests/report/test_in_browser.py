@@ -127,7 +127,7 @@ def test_a_long_list_reaches_its_last_case(page, tmp_path):
 
 def test_outlines_and_layers_lie_where_they_belong(page, tmp_path):
     drawn = iter([("<b>rater", box((64, 64), (8, 32), (32, 48))), ("other", SQUARE)])
-    shown = view("case", structure(SQUARE, box((64, 64), (48, 56), (8, 16)), raters=drawn))
+    shown = view("case", structure(SQUARE, box((64, 64), (48, 56), (8, 16)), raters=drawn, novelty=0.6 * SQUARE))
     written = review(tmp_path / "here", [row("case")], [shown])
     visit(page, Path(shutil.move(written.parent, tmp_path / "sent #1 é")) / "report.html")
     press(page, "1", "r")
@@ -140,10 +140,16 @@ def test_outlines_and_layers_lie_where_they_belong(page, tmp_path):
     press(page, "2")
     assert colours(page, inside)[2] == [122, 209, 81]  # viridis at 0.8
     page.mouse.move(*inside)
-    expect(page.locator("#readout")).to_have_text("Probability 0.80 · Disagreement 0.00 · Model doubt 0.02")
+    expect(page.locator("#readout")).to_have_text(
+        "Probability 0.80 · Disagreement 0.00 · Model doubt 0.02 · Novelty 0.60"
+    )
+    press(page, "5")
+    assert colours(page, inside)[2] == [153, 102, 255]  # cool at 0.6
     press(page, "d")
     page.mouse.move(*on_screen(page, 0.5, 0.5))
-    expect(page.locator("#readout")).to_have_text("Probability 0.20 · Disagreement 0.50 · Model doubt 0.02")
+    expect(page.locator("#readout")).to_have_text(
+        "Probability 0.20 · Disagreement 0.50 · Model doubt 0.02 · Novelty 0.00"
+    )
 
 
 def test_fingers_pinch_to_zoom(page, tmp_path):

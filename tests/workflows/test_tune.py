@@ -76,7 +76,7 @@ def test_the_ood_reward_raises_pr_and_br_on_test_cases(run, model_folder, study,
 def test_by_default_the_ood_reward_changes_the_epistemic_map_alone(model, study, tmp_path):
     tuned = trustseg.tune(model, study, tmp_path / "tuned", reward="ood", steps=100, learning_rate=0.01)
     before, after = (record(tmp_path / "tuned")[when] for when in ("before", "after"))
-    assert after["pr"] > 2 * before["pr"] and after["br"] > 1.5 * before["br"]
+    assert after["pr"] > 2 * before["pr"] and after["br"] > 1.3 * before["br"]
     export(tmp_path / "tuned", tmp_path / "exported")
     again = trustseg.tune(tuned, study, tmp_path / "again", reward="ood", steps=1)
     assert record(tmp_path / "again")["before"]["br"] == pytest.approx(after["br"], rel=1e-3)
@@ -85,6 +85,7 @@ def test_by_default_the_ood_reward_changes_the_epistemic_map_alone(model, study,
     old, new = model.predict(image), tuned.predict(image)
     assert new.aleatoric == pytest.approx(old.aleatoric, abs=1e-5)
     assert 0 < new.epistemic.min() <= new.epistemic.max() <= 1 and new.epistemic.mean() < old.epistemic.mean()
+    assert new.novelty_map == pytest.approx(old.novelty_map, abs=1e-3)
     for folder in ("tuned", "exported"):
         assert trustseg.load(tmp_path / folder).predict(image).epistemic == pytest.approx(new.epistemic, abs=1e-4)
 

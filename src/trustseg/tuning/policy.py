@@ -15,6 +15,7 @@ from trustseg.networks.ood_branch import OodBranch, shifted
 from trustseg.runtime.device import place_images
 from trustseg.training.batches import Batch
 from trustseg.transforms.corruptions import CORRUPTIONS, SEVERITIES, corrupt, pasted, random_box
+from trustseg.transforms.foreign_objects import other_camera, with_foreign_object
 from trustseg.tuning.authors_recipe import coded_objective
 from trustseg.tuning.dirichlet import divergence, divergence_of_means, draw, log_density
 from trustseg.tuning.rewards import ood_reward, ood_reward_by_pixel, policy_gradient, reward_of_mean
@@ -22,6 +23,7 @@ from trustseg.tuning.settings import Tuning
 
 _REWARDS = {"scale": reward_of_mean, "direct": reward_of_mean, "coded": coded_objective}
 _PIXELS = 2048  # of each image, drawn anew at each step
+_OTHER_CAMERA = 0.75  # of the images that get a foreign object
 _MEANS = 2000  # under the ood reward the evidence must be free to grow, while its proportions stay
 _MOST_EVIDENCE = 1e9  # beyond, even float64 loses the KL divergence
 
@@ -100,8 +102,23 @@ def corrupt_some(images: Tensor, channels: int, rng: np.random.Generator) -> tup
     return torch.from_numpy(arrays), torch.from_numpy(np.stack(places))
 
 
+def add_objects(images: Tensor, channels: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+    """The last two images, each with a foreign object that is cut from another. Also returns where, (B, *spatial)."""
+    donors = images.cpu().numpy()
+    arrays, places = donors[-2:].copy(), []
+    for array, donor in zip(arrays[:, :channels], donors[:, :channels], strict=False):
+        scene = other_camera(array, rng) if rng.random() < _OTHER_CAMERA else array
+        array[:], inside = with_foreign_object(scene, donor, rng)
+        places.append(inside)
+    return torch.from_numpy(arrays), torch.from_numpy(np.stack(places))
+
+
 class BranchPolicy:
-    """The ood reward for a branch of its own, which changes the epistemic map and no other."""
+    """The ood reward for a branch of its own, which changes the epistemic map and no other.
+
+    Foreign objects count as corrupted, and another camera's look as clean. A branch that met corruptions alone would
+    answer to any unusual picture as a whole, and drown the doubt that the network has of an unknown object in it.
+    """
 
     def __init__(self, source: TorchSource, kl_weight: float) -> None:
         self._source, self._kl_weight = source, kl_weight
@@ -111,13 +128,16 @@ class BranchPolicy:
         return list(self.module.parameters())
 
     def objective(self, batch: Batch, rng: np.random.Generator) -> Tensor:
-        """The reward, less a penalty on the squared shift of clean pixels."""
+        """The reward, less a penalty on the squared shift. So the shift is large only where the branch is sure."""
         source, pixels = self._source, some_pixels(batch, rng)
-        images, corrupted = corrupt_some(batch.images, source.plan.input.network_channels, rng)
+        channels = source.plan.input.network_channels
+        parts = corrupt_some(batch.images[:3], channels, rng), add_objects(batch.images, channels, rng)
+        images, corrupted = (torch.cat(own) for own in zip(*parts, strict=True))
         with torch.no_grad():
             output, features = source.network.eval()(place_images(images, source.device))
             tasks = source.method.maps(output.flatten(2)[..., pixels])
         shift = self.module(features, output.shape[2:]).flatten(1)[:, pixels]
         corrupted = corrupted.flatten(1)[:, pixels].to(source.device)
         rewards = [ood_reward_by_pixel(shifted(maps.epistemic[:, 0], shift), corrupted) for maps in tasks]
-        return torch.stack(rewards).mean() - self._kl_weight * shift[~corrupted].square().mean()
+        penalty = shift[corrupted].square().mean() + shift[~corrupted].square().mean()
+        return torch.stack(rewards).mean() - self._kl_weight * penalty

@@ -8,7 +8,7 @@ from trustseg.plan.schema import Amount, Section
 
 # The steps, learning rate and KL weight where the user sets none. Chosen on held-out street and surgical scenes.
 _DEFAULTS = {"calibration": (100, 1e-4, 0.1), "ood": (200, 1e-3, 0.003)}
-_OF_RECIPE = {"branch": (600, 3e-3, 0.003), "scale": (100, 0.02, 0.0)}
+_OF_RECIPE = {"branch": (600, 3e-3, 0.1), "scale": (100, 0.02, 0.0)}
 _FISHER_RATE = 0.2  # of the others' learning rate, since its weights lengthen the steps that matter most
 
 
