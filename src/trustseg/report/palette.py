@@ -66,7 +66,7 @@ LAYERS = (
         "Novelty",
         "Where the image is unlike those that the model knows. Familiar images rarely pass 0.5.",
         "familiar",
-        "never seen",
+        "unfamiliar",
         "cool",
     ),
 )
