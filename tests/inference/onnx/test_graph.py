@@ -1,7 +1,7 @@
 """Graphs of untrained networks."""
 
 import os
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
@@ -14,6 +14,7 @@ from trustseg.inference.onnx.graph import convert
 from trustseg.inference.torch_source import TorchSource
 from trustseg.io.read import from_array
 from trustseg.methods import NAMES, method_class, method_for, with_defaults
+from trustseg.networks.novelty_bank import NoveltyBank, cells, directions
 from trustseg.plan.schema import Plan
 from trustseg.trust.calibration import Calibration
 from trustseg.trust.fitted import StructureTrust, Trust
@@ -39,8 +40,16 @@ def source_of(name="tms", ndim=2, tasks=None, network=None, **settings):
     return TorchSource(method.plan, method.tasks, method, built, torch.device("cpu"))
 
 
+def with_novelty_bank(source):
+    features = source.features(source.noise())
+    points = cells(features, level := len(features) - 1).flatten(0, -2)
+    spread = points.std(0, correction=0) + 0.1
+    numbers = torch.tensor(level), spread, directions(points, spread)[:4], torch.tensor(0.3), torch.tensor(0.2)
+    return replace(source, novelty_bank=NoveltyBank(*numbers))
+
+
 def assert_same_predictions(source, shapes):
-    rng, ndim = np.random.default_rng(0), source.plan.input.ndim
+    source, rng, ndim = with_novelty_bank(source), np.random.default_rng(0), source.plan.input.ndim
     images = [from_array(rng.normal(size=(1, *shape)).astype(np.float32), ndim, 1) for shape in shapes]
     references = fit_references([case.summaries for case in source.maps(images)], ["one group"] * len(images))
     fitted = {task.structure.name: StructureTrust(Calibration(1.2)) for task in source.tasks}
