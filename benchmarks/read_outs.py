@@ -1,98 +1,99 @@
-"""Other ways to read a trained model's heads, on val: how much of a score is due to the read-out.
+"""Ideas for lung nodules, scored on val: other read-outs of one model, and other ways to train.
 
-    python benchmarks/read_outs.py MODEL MANIFEST
-
-For a model of one structure with two classes.
+python benchmarks/read_outs.py DATA --model MODEL
+python benchmarks/read_outs.py DATA --training
 """
 
 import argparse
-from collections import defaultdict
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
-import torch
-from scipy import ndimage
-from scipy.special import expit, logit
-from sets import predicted, table
+from fitting import Bench
+from sets import rated_cases, table
 
-from trustseg import metrics
-from trustseg.arrays import bounding_box
-from trustseg.store.model_folder import load_torch_model
-from trustseg.study.checks.inspection import inspect
-from trustseg.study.loading import load_case
-from trustseg.trust.self_check import self_check
+import trustseg
+from trustseg.inference.source import with_maps
+from trustseg.metrics import dice, ged, hm_iou, ncc, soft_dice
+from trustseg.trust import presence
+from trustseg.trust.calibration import Calibration
+from trustseg.trust.sampling import draw_outlines
+from trustseg.votes import majority
 
-
-def probabilities(maps, box):
-    own, heads = maps.probability[1][box].clip(1e-6, 1 - 1e-6), maps.heads[:, 0, *box]
-    return {
-        "the default": own,
-        "sharpened": expit(1.3 * logit(own)),
-        "shifted towards the background": expit(logit(own) - 0.3),
-        "shifted towards the foreground": expit(logit(own) + 0.3),
-        "the share of heads above 0.5": (heads > 0.5).mean(0),
-    }
+SCORES = ["Soft Dice, nested", "Soft Dice, probability", "Dice", "NCC", "GED", "HM-IoU"]
+VARIED = {"zoom": 0.2, "shift": 0.06, "intensity": 0.25}
+TRAININGS = {
+    "Turns, flips and zoom": {"augmentation": {"zoom": 0.15, "shift": 0, "intensity": 0}},
+    "Also shifts and changes of intensity": {"augmentation": VARIED},
+    "Those, and ten times the weight decay": {"augmentation": VARIED, "training": {"weight_decay": 0.5}},
+}
 
 
-def disagreements(maps):
-    own, heads = maps.probability[1], np.sort(maps.heads[:, 0], 0)
-    return {
-        "the default": maps.aleatoric,
-        "p (1 − p)": own * (1 - own),
-        "the mean difference between heads": np.tensordot(2 * np.arange(len(heads)) - len(heads) + 1, heads, 1),
-    }
+def with_constants(maps, **constants):
+    with mock.patch.multiple(presence, **constants):
+        return presence.by_presence(maps)
 
 
-def samplers(maps, box, rng):
-    heads = maps.heads[:, 0, *box]
+def by_peak(maps):
+    peaks = maps.heads.max((-2, -1), keepdims=True)
+    return presence.by_presence(replace(maps, presence=np.broadcast_to(peaks, maps.heads.shape)))
 
-    def levels(count, width=1.0, noise=0.0):
-        """Whether a head marks anything is decided as by default. `width` narrows the levels of those that do."""
-        own = heads[np.arange(count) % len(heads)]
-        level = ((np.arange(count) // len(heads) + rng.random(count)) / -(-count // len(heads)))[:, None, None]
-        level, peak = 0.05 + 0.9 * level, own.max((1, 2), keepdims=True)
-        if noise:
-            field = ndimage.gaussian_filter(rng.normal(size=own.shape), (0, 3, 3))
-            own = expit(logit(own.clip(1e-6, 1 - 1e-6)) + noise * field / field.std())
-        return (own > peak / 2 + width * (level - peak / 2)) & (level < peak)
 
-    return {
-        "the default": levels,
-        "half the range of levels": lambda count: levels(count, width=0.5),
-        "one level": lambda count: levels(count, width=0),
-        "half the range, with smooth noise": lambda count: levels(count, width=0.5, noise=0.7),
-    }
+def disagreement(maps, of):
+    maps = presence.by_presence(maps)
+    return replace(maps, aleatoric=of(maps))
+
+
+READ_OUTS = {
+    "The default": presence.by_presence,
+    "Without presence": lambda maps: maps,
+    "Each head's peak in place of learned presence": by_peak,
+    "Edges at 0.3 of the peak": partial(with_constants, _EDGE=0.3),
+    "Edges at 0.5 of the peak": partial(with_constants, _EDGE=0.5),
+    "Samples with edges as soft as the heads'": partial(with_constants, _STEEPNESS=1.0),
+    "Samples with edges twice as steep as the default's": partial(with_constants, _STEEPNESS=4.0),
+    "p (1 − p) as the disagreement": partial(disagreement, of=lambda maps: maps.probability.prod(0)),
+    "The spread of the heads as the disagreement": partial(disagreement, of=lambda maps: maps.heads[:, 0].std(0)),
+}
+
+
+def scores(maps, masks):
+    samples = [np.stack(list(draw_outlines(maps, count))) for count in (50, 16)]
+    soft = [soft_dice(shares, masks) for shares in (maps.nested_shares, maps.probability)]
+    others = [ncc(maps.aleatoric, masks), ged(samples[0], masks), hm_iou(samples[1], masks)]
+    return [*soft, dice(maps.mask, majority(masks, 2)), *others]
+
+
+def on_val(study, source, calibration, read_outs):
+    rows = []
+    for (_, masks), case in with_maps(source, rated_cases(study, study.split("val")), lambda pair: pair[0]):
+        (maps,) = case.structures.values()
+        maps = calibration.calibrated(maps)
+        rows.append([scores(read_out(maps), masks) for read_out in read_outs])
+    return np.nanmean(rows, 0).tolist()
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", type=Path)
-    parser.add_argument("manifest", type=Path)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--model", type=Path)
+    parser.add_argument("--training", action="store_true", help="20 epochs on a sixth of the training patients")
     arguments = parser.parse_args()
-    model = load_torch_model(arguments.model, torch.device("cpu"))
-    study = inspect(arguments.manifest, model.source.plan.data, split="val").study
-    scores, orders, rng = defaultdict(list), defaultdict(list), np.random.default_rng(0)
-    for case in study.cases:
-        loaded = load_case(study, case)
-        prediction, maps = predicted(model, loaded.image)
-        (masks,) = loaded.drawn.values()
-        box = bounding_box(masks.any(0) | (maps.heads[:, 0].max(0) > 0.02)) or (slice(1), slice(1))
-        near = masks[:, *box]
-        for label, own in probabilities(maps, box).items():
-            scores["soft Dice", label].append(metrics.soft_dice(np.stack([1 - own, own]), near))
-        for label, own in disagreements(maps).items():
-            scores["NCC", label].append(metrics.ncc(own, masks))
-        for label, draw in samplers(maps, box, rng).items():
-            scores["GED", label].append(metrics.ged(draw(50), near))
-            scores["HM-IoU", label].append(metrics.hm_iou(draw(16), near))
-        orders["the default"].append(prediction.urgency)
-        orders["expected Dice alone"].append(-prediction.expected_dice)
-        orders["the prediction's own Dice, uncorrected"].append(-self_check(maps).signs["soft"].own_dice)
-        orders["the patch score"].append(prediction.patch_score)
-    risks = 1 - np.array(scores["soft Dice", "the default"])
-    rows = [[*key, float(np.nanmean(values))] for key, values in sorted(scores.items(), key=lambda item: item[0][0])]
-    rows += [["AURC", label, metrics.aurc(risks, order)] for label, order in orders.items()]
-    print(table(["score", "read-out", f"{len(risks)} val cases"], rows))
+    bench = Bench(arguments.data, "lidc")
+    if arguments.model:
+        model = trustseg.load(arguments.model)
+        (fitted,) = model.trust.structures.values()
+        rows = on_val(bench.study, model.source, fitted.calibration, READ_OUTS.values())
+        print(table(["", *SCORES], [[name, *row] for name, row in zip(READ_OUTS, rows, strict=True)]))
+    if arguments.training:
+        groups = set(sorted({case.group for case in bench.roles.train})[::6])
+        bench.roles = replace(bench.roles, train=[case for case in bench.roles.train if case.group in groups])
+        for name, settings in TRAININGS.items():
+            state = bench.train(settings | {"training": {"epochs": 20} | settings.get("training", {})})
+            (row,) = on_val(bench.study, state.source.frozen(), Calibration(), [presence.by_presence])
+            print(table(["", *SCORES, "Steps"], [[name, *row, state.position.step]]), flush=True)
 
 
 if __name__ == "__main__":

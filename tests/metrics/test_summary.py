@@ -123,3 +123,9 @@ def test_structures_weigh_alike_and_skipped_cases_are_counted():
 def test_nothing_to_summarise():
     with pytest.raises(InputError, match="nothing to score"):
         summarise([])
+
+
+def test_the_nested_outlines_judge_the_same_order_by_their_own_error():
+    scores = [CaseScore(soft_dice=0.5, nested_soft_dice=1 - risk) for risk in (0.1, 0.2, 0.3, 0.4)]
+    records = [Record(str(at), str(at), {"nodule": score}, ranking=at) for at, score in enumerate(scores)]
+    assert summarise(records, repeats=2).scores["nested_aurc"] == pytest.approx(0.13125)

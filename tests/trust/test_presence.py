@@ -69,7 +69,13 @@ def test_a_faint_object_that_raters_mark_is_drawn_whole_and_the_probability_stay
     before = raw.heads.copy()
     maps = StructureTrust(by_presence=True).calibrated(raw, True, False)
     assert not raw.mask.any() and np.array_equal(maps.mask, LEFT) and np.array_equal(maps.nested[0], 2 * LEFT)
-    assert np.array_equal(maps.probability, raw.probability) and np.array_equal(raw.heads, before)
+    assert np.allclose(maps.probability, raw.probability) and np.array_equal(raw.heads, before)
+
+
+def test_no_head_marks_a_pixel_more_often_than_its_object():
+    maps = by_presence(maps_with((LEFT, [0.1, 0.3, 0.7, 1]), heights=[0.5] * 4))
+    assert np.allclose(maps.probability[1], LEFT * (0.1 + 0.3 + 0.5 + 0.5) / 4)
+    assert np.allclose(maps.probability.sum(0), 1)
 
 
 def test_samples_hold_an_object_whole_or_not_at_all_as_often_as_raters_mark_it():

@@ -36,7 +36,8 @@ class Tms(Method):
         self.sampling = plan.method.sampling
         self._sizes = [(self._heads(task), task.classes) for task in tasks]
         self._logits = sum(raters * classes for raters, classes in self._sizes)  # those of presence come after them
-        learns_presence = plan.method.presence and self.predicts_raters and self.sampling == "levels"
+        from_heads = self.predicts_raters and (self.sampling, plan.method.fusion) == ("levels", "pooled")
+        learns_presence = plan.method.presence and from_heads
         self._presence_sizes = [(raters, classes - 1) for raters, classes in self._sizes if learns_presence]
 
     def _heads(self, task: Task) -> int:
@@ -89,8 +90,8 @@ class Tms(Method):
         losses = []
         if (settings.loss, settings.evidence) == ("likelihood", "exp"):
             weights = {"dice_weight": settings.dice_weight, "revival_weight": settings.revival_weight}
-            for pair in zip(self._by_head(output), panels, strict=True):
-                losses.append(fused_loss(*self._paired(*pair), kl_weight=kl_weight, **weights))
+            for logits, panel in map(self._paired, self._by_head(output), panels):
+                losses.append(fused_loss(logits, panel, kl_weight=kl_weight, **weights))
             return torch.stack(losses).sum()
         for logits, evidence, panel in zip(self._by_head(output), self.evidence(output), panels, strict=True):
             paired = self._paired(evidence, panel)

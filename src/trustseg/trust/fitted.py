@@ -89,7 +89,7 @@ class StructureTrust:
 
     def calibrated(self, maps: Maps, fused: bool, spent: bool) -> Maps:
         new = self.calibration.calibrated(maps, fused, spent)
-        if self.by_presence:
+        if self.by_presence and fused:
             return by_presence(new, spent or new is not maps)
         return cleaned(new, self.clean_ups)
 

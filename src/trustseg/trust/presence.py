@@ -6,10 +6,12 @@ A probability of 0.4 may mean that a rater marks all of an object with that chan
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import special
 
+from trustseg.arrays import with_background
 from trustseg.metrics.objects import Objects, flat_indices
 from trustseg.trust.maps import Maps
 
@@ -57,28 +59,31 @@ def _classes(maps: Maps) -> Iterator[tuple[int, Objects]]:
 def by_presence(maps: Maps, spent: bool = False) -> Maps:
     """With nested outlines and a mask that are best for Dice, and heads that give whole objects or none.
 
-    The probability stays as it is. `spent` lets the new heads take the old ones' memory.
+    The probability stays the mean of the heads' chances, of which none can pass that of its object.
+    `spent` lets the new maps take the old ones' memory.
     """
     if maps.presence is None:
         return maps
-    heads, votes, mask = maps.heads if spent else maps.heads.copy(), maps.nested.copy(), maps.mask.copy()
-    each: list[float] = []
+    votes, mask, each = maps.nested.copy(), maps.mask.copy(), list[float]()
+    heads, probability = (values if spent else values.copy() for values in (maps.heads, maps.probability))
     for index, objects in _classes(maps):
         votes[index], mask[mask == index + 1] = 0, 0
         if not objects.count:
             continue
-        places = np.unravel_index(objects.pixels, objects.shape)
+        places: tuple[Any, ...] = np.unravel_index(objects.pixels, objects.shape)
         own, presence = (values[:, index][:, *places].astype(np.float32) for values in (heads, maps.presence))
         shapes, peaks = _relative(objects, own)
         chances = _sums(objects, shapes**2 * presence) / _sums(objects, shapes**2).clip(1e-12)
+        probability[index + 1][places] = np.minimum(own, chances.clip(_FAINTEST)[:, objects.owner]).mean(0)
+        probability[:, *places] = with_background(probability[1:, *places])
         chances *= peaks.max(0) >= _LEAST_PEAK
         steeper = special.expit(_STEEPNESS * (special.logit(shapes) - special.logit(_EDGE)))
         heads[:, index][:, *places] = steeper * chances[:, objects.owner]
-        count = _votes(objects, np.sort(own, 0)[::-1], np.sort(chances, 0)[::-1])
-        votes[index][places] = count
-        mask[places] = np.where((2 * count >= len(heads)) & (mask[places] == 0), index + 1, mask[places])
+        votes[index][places] = count = _votes(objects, np.sort(own, 0)[::-1], np.sort(chances, 0)[::-1])
+        mask[places] = np.where((count >= len(heads) / 2) & (mask[places] == 0), index + 1, mask[places])
         each += chances.mean(0).tolist()
-    return replace(maps, heads=heads, presence=None, votes=votes, given=mask, chances=tuple(sorted(each, reverse=True)))
+    chosen = replace(maps, probability=probability, heads=heads, presence=None, votes=votes, given=mask)
+    return replace(chosen, chances=tuple(sorted(each, reverse=True)))
 
 
 def is_worth_it(gains: np.ndarray) -> bool:
