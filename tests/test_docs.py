@@ -46,9 +46,9 @@ def test_the_tutorial_leads_to_a_review_list(run, tmp_path, monkeypatch):
 
 def test_the_examples_in_python_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    images = [blob(np.random.default_rng(seed))[0] for seed in range(12)]
+    images = [blob(np.random.default_rng(seed))[0] for seed in range(8)]
     masks = [image > 125 for image in images]
-    names = {"images": images, "masks": masks, "patients": range(12), "new_images": images[:2], "TINY": TINY}
+    names = {"images": images, "masks": masks, "patients": range(8), "new_images": images[:2], "TINY": TINY}
     exec("\n".join(blocks("how-to/python.md", "python")).replace("minutes=10", "epochs=2, config=TINY"), names)
     assert len(names["decisions"]) == 2 and "dice" in names["scores"] and names["decision"] == "review"
     assert names["logits"].grad.abs().sum() > 0 and names["probability"].shape == (2, 2, 64, 64)
