@@ -21,7 +21,7 @@ RATERS = {
     "simulated-d": (1.5, 0.09),
 }
 REVIEWER = "simulated-c"
-_SPLITS = {"train": 240, "val": 80, "test": 120}
+_SPLITS = {"train": 240, "val": 200, "test": 120}
 
 
 def _smooth_noise(rng: np.random.Generator, width: float) -> np.ndarray:
