@@ -1,5 +1,6 @@
 """Images share batches without touching each other, and a device keeps their maps until they are done."""
 
+import weakref
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from trustseg.errors import InputError
+from trustseg.inference import network_source
 from trustseg.inference.device_workspace import DeviceWorkspace
 from trustseg.inference.model import Model
 from trustseg.inference.source import maps_of, with_maps, with_maps_or_errors
@@ -19,6 +21,7 @@ from trustseg.inference.workspace import Workspace
 from trustseg.io.read import from_array
 from trustseg.methods import NAMES
 from trustseg.plan.schema import AugmentationPlan, InputPlan
+from trustseg.transforms.preprocess import prepare
 from trustseg.trust.calibration import Calibration
 from trustseg.trust.fitted import StructureTrust, Trust
 
@@ -76,6 +79,16 @@ def test_an_image_that_fills_a_batch_is_done_before_the_next_is_read():
     waiting = iter(images((600, 600), (20, 20)))
     next(source_of().maps(waiting))
     assert len(list(waiting)) == 1
+
+
+def test_a_source_holds_neither_the_prepared_image_nor_the_maps_that_it_gave(monkeypatch):
+    held = []
+    monkeypatch.setattr(
+        network_source, "prepare", lambda *given: held.append(weakref.ref(own := prepare(*given))) or own
+    )
+    cases = source_of().maps(images((20, 20)))
+    held.append(weakref.ref(next(cases)))
+    assert [own() is None for own in held] == [True, True]
 
 
 def test_a_refused_image_raises_after_those_before_it():

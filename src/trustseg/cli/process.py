@@ -1,5 +1,7 @@
 """Settings of the whole process. Only the command line makes them: a Python caller's process is their own."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -14,6 +16,8 @@ def set_up_process() -> None:
     """Call it before NumPy and torch are imported, which is when they count the processors."""
     _print_any_text()
     reuse_freed_memory()
+    gc.set_threshold(20_000)  # each full collection walks all of torch's and timm's objects, for a third of a second
+    atexit.register(gc.freeze)  # which spares those on leaving
     if (limit := cpu_limit()) and limit < (psutil.cpu_count(logical=False) or limit + 1):
         os.environ.setdefault("OMP_NUM_THREADS", str(limit))
 

@@ -108,7 +108,12 @@ class NetworkSource(ABC):
         return network_input(image, [0] * inputs.ndim, shape, inputs)[None]
 
     def maps(self, images: Iterable[Image]) -> Iterator[CaseMaps]:
-        return itertools.chain.from_iterable(map(self.maps_of_group, self._groups(images)))
+        for group in filter(None, self._groups(images)):
+            cases = self.maps_of_group(group)
+            yield from itertools.islice(cases, len(group) - 1)
+            last = list(cases)
+            group.clear()  # a large scan's prepared copy goes before its maps are worked on
+            yield last.pop()
 
     def _groups(self, images: Iterable[Image]) -> Iterator[list[Prepared]]:
         """Small images share a batch. One that is refused raises at its turn, and none after it has been read."""

@@ -55,10 +55,12 @@ FORMAT = 2
 _RECORD = TypeAdapter(CaseRecord)
 
 
-def write_record(path: Path, kind: TypeAdapter[T], content: T) -> None:
-    """JSON that gives back every float and file name exactly."""
+def write_record(path: Path, kind: TypeAdapter[T], content: T) -> str:
+    """JSON that gives back every float and file name exactly. Returns that text."""
     plain = kind.dump_python(content, warnings=False)
-    write_text(path, json.dumps(plain, default=lambda value: str(value) if isinstance(value, Path) else value.item()))
+    text = json.dumps(plain, default=lambda value: str(value) if isinstance(value, Path) else value.item())
+    write_text(path, text)
+    return text
 
 
 def read_record(path: Path, kind: TypeAdapter[T]) -> T:
@@ -73,8 +75,7 @@ def load_case_record(out: Path, name: str) -> CaseRecord | None:
 
 def save_case_record(out: Path, record: CaseRecord) -> CaseRecord:
     """Returns it rounded as a later run will find it."""
-    write_record(path := out / RECORDS / f"{record.row.case}.json", _RECORD, record)
-    return read_record(path, _RECORD)
+    return _RECORD.validate_python(json.loads(write_record(out / RECORDS / f"{record.row.case}.json", _RECORD, record)))
 
 
 def void_case_record(out: Path, name: str) -> None:
