@@ -27,15 +27,16 @@ from trustseg.training.new_network import new_source
 
 
 class Bench:
-    def __init__(self, data, name):
+    def __init__(self, data, name, device="cpu"):
         reuse_freed_memory()
+        self.device = torch.device(device)
         self.study = inspect(manifest(data, name), DataOptions(**READING[name])).study
         self.roles, self.tasks = assign_roles(self.study), assign_heads(self.study)
         self._measured, self._caches = measure(self.study), {}
 
     def plan(self, settings):
         settings = with_defaults(settings) | {"data": self.study.options.model_dump()}
-        return make_plan(self._measured, len(self.roles.train), describe(torch.device("cpu")), settings)
+        return make_plan(self._measured, len(self.roles.train), describe(self.device), settings)
 
     def caches(self, plan):
         key = (plan.input.model_copy(update={"position": False}), plan.training.slots)
@@ -46,7 +47,7 @@ class Bench:
 
     def train(self, settings, watch=lambda state: None):
         plan = self.plan(settings)
-        (train, val), state = self.caches(plan), State(new_source(plan, self.tasks, torch.device("cpu")), "")
+        (train, val), state = self.caches(plan), State(new_source(plan, self.tasks, self.device), "")
         with tempfile.TemporaryDirectory() as folder:
             clock = Clock(time.monotonic(), 60 * (plan.training.minutes or math.inf))
             Loop(state, train, val, Path(folder), clock, progress=lambda *_: watch(state)).run()

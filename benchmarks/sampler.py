@@ -1,14 +1,24 @@
-"""Where processor time goes, by sampling the main thread. Unlike cProfile, it doesn't slow small functions down."""
+"""Where processor time goes, by sampling. Unlike cProfile, it doesn't slow small functions down."""
 
 import signal
 import time
 from collections import Counter
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from unittest import mock
+
+
+def _at_once(_, work, *arguments):
+    (future := Future()).set_result(work(*arguments))
+    return future
 
 
 @contextmanager
-def sampled(title, count, least=0.01):
-    """Prints the milliseconds for each of `count` items in every function of trustseg that takes the `least` share."""
+def sampled(title, count, least=0.02):
+    """Prints the milliseconds for each of `count` items in every function of trustseg that takes the `least` share.
+
+    Only the main thread can be sampled, so it does the work of the others meanwhile.
+    """
     within, itself, last = Counter(), Counter(), [time.process_time()]
 
     def note(_, frame):
@@ -24,7 +34,8 @@ def sampled(title, count, least=0.01):
     signal.signal(signal.SIGPROF, note)
     signal.setitimer(signal.ITIMER_PROF, 0.001, 0.001)
     try:
-        yield
+        with mock.patch.object(ThreadPoolExecutor, "submit", _at_once):
+            yield
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
     print("\n     ms  itself")

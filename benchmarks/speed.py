@@ -1,193 +1,240 @@
-"""Speed, each figure beside its yardstick in one run. Keep the machine idle meanwhile.
+"""The speed of training and predicting, each figure beside its yardstick in one run. Keep the machine idle meanwhile.
 
-    python benchmarks/speed.py DATA [--sets cells lidc] [--profile] [--compile]
+    python benchmarks/speed.py [DATA] [--release CHECKOUT] [--nnunet PYTHON] [--device cuda] [--work WORK] [--profile]
 
-Weights play little part in the time, so the models are trained for a minute or less, and the paper's not at all.
+DATA holds lidc, cells and hearts; without it, images of their sizes are generated. CHECKOUT is commit 1f10834, and
+PYTHON that of an environment with nnunetv2. Without one of them, its rows have no yardstick. Weights play little part
+in the time, so the models are trained for under a minute. They are kept as WORK/model-SET, where you may put others.
 """
 
 import argparse
-import cProfile
-import pstats
+import json
+import os
+import shutil
 import subprocess
 import sys
+import tempfile
 import time
-from dataclasses import replace
-from functools import partial
+from contextlib import suppress
+from dataclasses import dataclass
+from math import nan
 from pathlib import Path
 
 import numpy as np
+import psutil
+import speed_data
 import torch
-from fitting import Bench
-from sets import hardware, table
+import training_speed
+from sampler import sampled
+from sets import flags, hardware, manifest, table
+from speed_data import OWN, command_of, images, inputs
+from speed_engines import in_precision
 
-from trustseg import evidence
-from trustseg.evidence.losses import likelihood_loss
+import trustseg
+from trustseg.image import ImageRef
 from trustseg.io.read import read_image
-from trustseg.networks.batch_norm_folding import folded
 from trustseg.networks.build import padded_shape
-from trustseg.plan.config import combine
-from trustseg.plan.presets import PRESETS
-from trustseg.runtime.device import autocast, place_images
-from trustseg.training.batches import training_batch
-from trustseg.training.new_network import new_source
+from trustseg.runtime.device import full_precision, place_images
+from trustseg.runtime.memory import reuse_freed_memory
 from trustseg.transforms.preprocess import network_input, prepare
 
-CPU = torch.device("cpu")
-MINUTES = 1  # in a shorter run, the eight validations would weigh far more than they do for a user
-BARE_STEPS = 100
-PAPER_BATCH = 2  # its 16 would take half a minute a step
+PARTS = ("loop", "maps", "predict", "start", "hearts")
+IMAGES, TURNS = 64, 3  # for all maps and scores
 
 
-def seconds(work, repeats=15):
-    """The median, after a run to warm up."""
-    times = []
-    for _ in range(repeats + 1):
-        started = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - started)
-    return float(np.median(times[1:]))
-
-
-def printed_loss(opinions, masks):
-    """Equations 4, 5, 9 and 11 of the TMS paper, rater by rater, with nothing simplified."""
-    total = 0
-    for own, mask in zip(opinions.unbind(1), masks.unbind(1), strict=True):
-        alpha, truth = own + 1, torch.nn.functional.one_hot(mask, own.shape[1]).movedim(-1, 1)
-        strength, misleading = alpha.sum(1, keepdim=True), truth + (1 - truth) * alpha
-        left = misleading.sum(1, keepdim=True)
-        entropy = (truth * (strength.digamma() - alpha.digamma())).sum(1)
-        divergence = left.lgamma()[:, 0] - torch.tensor(float(own.shape[1])).lgamma() - misleading.lgamma().sum(1)
-        divergence = divergence + ((misleading - 1) * (misleading.digamma() - left.digamma())).sum(1)
-        mean, axes = alpha / strength, (0, 2, 3)
-        dice = 1 - (2 * (mean * truth).sum(axes) + 1e-5) / (mean.sum(axes) + truth.sum(axes) + 1e-5)
-        total = total + (entropy + 0.1 * divergence).mean() + 0.1 * dice.mean()
-    return total
-
-
-def loss_rows():
-    opinions = (3 * torch.randn(4, 6, 2, 256, 256)).exp().requires_grad_()
-    masks = torch.randint(2, (4, 6, 256, 256))
-    torch.testing.assert_close(printed_loss(opinions, masks), evidence.tms_loss(opinions, masks), rtol=1e-3, atol=0)
-    default = partial(likelihood_loss, masks=masks.byte(), kl_weight=0.02, dice_weight=0.5)
-    losses = (partial(printed_loss, masks=masks), default, partial(evidence.tms_loss, masks=masks))
-    printed, ours, same = (seconds(lambda loss=loss: loss(opinions).backward(), 7) for loss in losses)
-    return [
-        ["formulas as printed / the default loss, 6 raters", printed, ours],
-        ["formulas as printed / tms_loss", printed, same],
-    ]
-
-
-def forward(source, image):
-    """The network alone, on the image as it takes it, with batch normalisation folded in as for prediction."""
-    prepared = prepare(image, source.plan.input)
-    window = network_input(prepared, (0, 0), padded_shape(prepared.shape[1:], source.plan), source.plan.input)
-    inputs = place_images(torch.from_numpy(window)[None], CPU)
-    return partial(torch.inference_mode()(folded(source.network.eval(), inputs)), inputs)
-
-
-def paper_step(source):
-    optimiser, shape = torch.optim.Adam(source.network.train().parameters()), source.plan.training.patch
-    images, heads = torch.randn(PAPER_BATCH, 3, *shape), sum(len(task.raters) for task in source.tasks)
-    masks = torch.randint(2, (PAPER_BATCH, heads, *shape))
-
-    def step():
-        optimiser.zero_grad()
-        printed_loss(source.method.evidence(source.network(images)[0])[0], masks).backward()
-        optimiser.step()
-
-    return step
-
-
-def bare_step(network, images, plan):
-    network.zero_grad()
-    with autocast(CPU, plan.training.precision):
-        output = network(images)[0]
-    output.backward(output.detach())
-
-
-def compile_row(bench, name):
-    plan = bench.plan({})
-    network = new_source(plan, bench.tasks, CPU).network.train()
-    images = place_images(training_batch(bench.caches(plan)[0], plan, 1, CPU).images, CPU)
-    plain, compiled = (partial(bare_step, own, images, plan) for own in (network, torch.compile(network)))
+def waited(work, device):
+    """The seconds of `work`, with what it left the device to do."""
     started = time.perf_counter()
-    compiled()
-    label = f"{name}, bare forward and backward / after {time.perf_counter() - started:.0f} s of torch.compile"
-    return [label, seconds(plain), seconds(compiled)]
+    work()
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    return time.perf_counter() - started
 
 
-def loop_seconds(bench):
-    """Of a step in the whole loop, and of the bare network's passes over such batches."""
-    stamps, plan = [], bench.plan({})
-    state = bench.train({"training": {"minutes": MINUTES}}, lambda state: stamps.append(time.perf_counter()))
-    network, (train, _) = state.source.network.train(), bench.caches(plan)
-    batches = [place_images(training_batch(train, plan, step, CPU).images, CPU) for step in range(BARE_STEPS)]
-    buffers = [buffer.clone() for buffer in network.buffers()]
-    started = time.perf_counter()
-    for images in batches:
-        bare_step(network, images, plan)
-    bare = time.perf_counter() - started
-    for buffer, kept in zip(network.buffers(), buffers, strict=True):
-        buffer.copy_(kept)
-    return state, (stamps[-2] - stamps[0]) / (len(stamps) - 2), bare / BARE_STEPS
+def watched(command):
+    """A command's seconds, and the peak MiB of all its processes together."""
+    started, process, peak = time.perf_counter(), psutil.Popen(**command), 0
+    while True:
+        with suppress(psutil.Error):
+            peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True))))
+        with suppress(psutil.TimeoutExpired):
+            if process.wait(0.2):
+                raise subprocess.CalledProcessError(process.returncode, command["args"])
+            return time.perf_counter() - started, peak / 2**20
 
 
-def set_rows(bench, name, profile):
-    random_start = {"network": {"pretrained": False}}
-    settings = combine(PRESETS["paper-lidc" if name == "lidc" else "paper-riga"], random_start)
-    paper = new_source(bench.plan(settings), bench.tasks, CPU)
-    ensemble = bench.train({"method": {"name": "ensemble"}, "training": {"minutes": MINUTES / 4}}).source
-    state, step, bare = loop_seconds(bench)
-    model, image = bench.finish(state.source, 4, 0), read_image(bench.roles.choose[0].image)
+def bare_forward(source, paths):
+    """The network alone, on one image after another as it takes them, with batch normalisation folded in."""
+    plan, network, windows = source.plan, source.faster[1], []
+    for image in (prepare(read_image(ImageRef((path,))), plan.input) for path in paths):
+        window = network_input(image, (0, 0), padded_shape(image.shape[1:], plan), plan.input)
+        windows.append(place_images(torch.from_numpy(window)[None], source.device))
 
-    def everything(model):
-        result = model.predict(image.array)
-        return result.mask, result.probability, result.aleatoric, result.epistemic, result.expected_dice, result.sizes
+    def forward():
+        with torch.inference_mode(), full_precision(source.device):
+            for window in windows:
+                network(window)
 
-    ours = seconds(partial(everything, model))
-    if profile:
-        with cProfile.Profile() as profiler:
-            seconds(partial(everything, model), 30)
-            bench.train({"training": {"minutes": 0.2}})
-        pstats.Stats(profiler).sort_stats("cumulative").print_stats("trustseg|backward|optim", 40)
-    plan, papers = state.source.plan, seconds(paper_step(paper), 2) / PAPER_BATCH
-    patches = max(np.prod(prepare(image, plan.input).shape[1:]) / np.prod(plan.training.patch), 1)
-    rows = {
-        "training on an example: the paper's image / our patch": (papers, step / plan.training.batch),
-        "the same, for as many patches as fill an image": (papers, patches * step / plan.training.batch),
-        "the whole loop / bare forward and backward": (step, bare),
-        "all maps and scores / bare forward": (ours, seconds(forward(state.source, image))),
-        "the paper's forward / all our maps and scores": (seconds(forward(paper, image), 3), ours),
-        "an ensemble's maps and scores / ours": (
-            seconds(partial(everything, replace(model, source=ensemble.frozen()))),
-            ours,
-        ),
-    }
-    return [[f"{name}, {label}", *pair] for label, pair in rows.items()]
+    return forward
 
 
-def start_row():
-    commands = (["-m", "trustseg", "--help"], ["-c", "import torch"])
-    runs = (partial(subprocess.run, [sys.executable, *words], check=True, capture_output=True) for words in commands)
-    return ["trustseg --help / import torch", *(seconds(run, 3) for run in runs)]
+def all_maps_and_scores(model, paths):
+    for one in model.predict_many(paths):
+        _ = one.mask, one.probability, one.aleatoric, one.epistemic, one.expected_dice, one.sizes, one.decision
+
+
+def at_most(label, limit, ours, yardstick, unit):
+    return _row(label, f"≤ {limit}", ours, yardstick, unit, ours / yardstick, ours / yardstick <= (limit or 0))
+
+
+def faster(label, times, ours, yardstick, unit="s"):
+    return _row(label, f"≥ {times} faster", ours, yardstick, unit, yardstick / ours, yardstick / ours >= (times or 0))
+
+
+def _row(label, target, ours, yardstick, unit, ratio, met):
+    if np.isnan(yardstick):
+        return [label, "", f"{ours:.1f} {unit}", "not run", "", ""]
+    target, verdict = ("", "") if "None" in target else (target, "met" if met else "**missed**")
+    return [label, target, f"{ours:.1f} {unit}", f"{yardstick:.1f} {unit}", f"{ratio:.2f}", verdict]
+
+
+@dataclass
+class Run:
+    data: Path
+    work: Path
+    device: torch.device
+    release: Path | None
+    nnunet: Path | None
+    configurations: list[str]
+    slices: int
+    minutes: float
+    profile: bool
+
+    def model(self, name, source=OWN):
+        return speed_data.model(self.work, self.data, name, self.minutes, self.device, source)
+
+    def fresh(self):
+        shutil.rmtree(out := self.work / "out", ignore_errors=True)
+        return out
+
+    def loop(self):
+        for name in ("lidc", "cells"):
+            whole, bare, *parts = training_speed.loop_times(self.data, name, self.device, self.minutes * 2 / 3)
+            if self.profile:
+                print(
+                    f"\n{name}, ms of a step:",
+                    *(f"{a} {b:.1f};" for a, b in zip(training_speed.PARTS, parts, strict=True)),
+                )
+            yield at_most(f"{name}: the whole training loop / the bare network's passes", 1.15, whole, bare, "ms")
+
+    def maps(self):
+        for name in ("lidc", "cells"):
+            model = trustseg.load(self.model(name), device=str(self.device))
+            paths = sorted(inputs(self.work, self.data, name, IMAGES).iterdir())
+            works = [
+                lambda model=model, paths=paths: all_maps_and_scores(model, paths),
+                *(bare_forward(source, paths) for source in (in_precision(model.source, False), model.source)),
+            ]
+            turns = [[1000 * waited(work, self.device) / IMAGES for work in works] for _ in range(1 + TURNS)]
+            ours, exact, same = np.median(turns[1:], 0)
+            label = f"{name}: reading, all maps and scores / the bare forward pass of single images"
+            yield at_most(f"{label}, in float32", 1.0, ours, exact, "ms")
+            if model.plan.training.predict_bf16:
+                yield at_most(f"{name}: the same / that pass in bf16, as it predicts", None, ours, same, "ms")
+            if self.profile:
+                with sampled(f"{name}: an image's maps and scores", IMAGES):
+                    works[0]()
+
+    def _predict(self, source, model, count):
+        given = inputs(self.work, self.data, "lidc", count)
+        return watched(command_of(source, "predict", model, given, "--out", self.fresh(), "--device", self.device))
+
+    def predict(self):
+        (few, _), (ours, peak) = (self._predict(OWN, self.model("lidc"), n) for n in (self.slices // 10, self.slices))
+        label, (then, earlier_peak) = f"`predict` on {self.slices:,} lidc slices", (nan, nan)
+        if self.release:
+            then, earlier_peak = self._predict(self.release, stored := self.model("lidc", self.release), self.slices)
+        yield faster(f"{label} / the release, each with its own model", 3, ours, then)
+        yield at_most(f"{label}: the peak memory of all its processes / the release's", 1.0, peak, earlier_peak, "MiB")
+        if self.release:
+            yield faster(
+                f"{label}, both with the release's model", None, self._predict(OWN, stored, self.slices)[0], then
+            )
+        yield at_most(f"{label} / on a tenth of them", 12, ours, few, "s")
+        if self.profile:
+            self._profile("lidc", sorted(inputs(self.work, self.data, "lidc", IMAGES).iterdir()))
+
+    def start(self):
+        study = [str(manifest(self.data, "lidc")), *flags("lidc"), "--device", str(self.device)]
+        shutil.rmtree(cache := os.environ["TRUSTSEG_CACHE"], ignore_errors=True)
+        then, _, earlier_peak = training_speed.start_cost(self.release, study, cache) if self.release else [nan] * 3
+        for which, times in (("first", 3), ("second", 10)):
+            ours, _, peak = training_speed.start_cost(OWN, study, cache)
+            label = f"`train` on lidc to its first step, the {which} time"
+            yield faster(f"{label} / the release", times, ours, then)
+            yield at_most(
+                f"{label}: the peak memory of all its processes / the release's", 1.0, peak, earlier_peak, "MiB"
+            )
+
+    def hearts(self):
+        model, paths = trustseg.load(self.model("hearts"), device=str(self.device)), images(self.data, "hearts", "test")
+        out, theirs = self.fresh(), dict.fromkeys(self.configurations, nan)
+        ours = waited(lambda: trustseg.predict(model, paths, out), self.device)
+        if self.nnunet:
+            script, work = Path(__file__).with_name("nnunet_speed.py"), self.work / "nnunet"
+            words = manifest(self.data, "hearts"), work, "--device", self.device, "--configurations", *theirs
+            subprocess.run([self.nnunet, script, *map(str, words)], stdout=subprocess.DEVNULL, check=True)
+            theirs = json.loads((work / "seconds.json").read_text())
+        for name, seconds in theirs.items():
+            yield faster(f"{len(paths)} hearts, all files and the page / nnU-Net {name}, masks only", 5, ours, seconds)
+        if self.profile:
+            self._profile("hearts", paths[:8])
+
+    def _profile(self, name, paths):
+        model, out = trustseg.load(self.model(name), device=str(self.device)), self.fresh()
+        with sampled(f"{name}: a case of `predict`", len(paths)):
+            trustseg.predict(model, paths, out)
+
+
+def compile_imports(work, sources):
+    """An installation holds compiled modules. Without them, each command would begin by compiling torch and timm."""
+    if sys.dont_write_bytecode:
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        os.environ.setdefault("PYTHONPYCACHEPREFIX", str(work / "bytecode"))
+    for source in filter(None, sources):
+        program = "import timm, trustseg.cli.commands; from trustseg.workflows import predict, train"
+        subprocess.run([sys.executable, "-c", program], env=os.environ | {"PYTHONPATH": str(source)}, check=True)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--sets", nargs="*", default=["cells", "lidc"])
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path, nargs="?")
+    parser.add_argument("--work", type=Path)
+    parser.add_argument("--device", type=torch.device, default="cpu")
+    parser.add_argument("--release", type=lambda checkout: Path(checkout).resolve() / "src", metavar="CHECKOUT")
+    parser.add_argument("--nnunet", type=Path, metavar="PYTHON")
+    parser.add_argument("--configurations", nargs="+", default=["2d", "3d_fullres"], help="nnU-Net's.")
+    parser.add_argument("--slices", type=int, default=2000)
+    parser.add_argument("--minutes", type=float, help="For training each model: 0.6 on a CPU, and else 0.3.")
     parser.add_argument("--profile", action="store_true", help="Also show where the time goes.")
-    parser.add_argument("--compile", action="store_true", help="Measure only what torch.compile would gain.")
-    arguments = parser.parse_args()
-    benches = ((Bench(arguments.data, name), name) for name in arguments.sets)
-    if arguments.compile:
-        rows = [compile_row(*bench) for bench in benches]
-    else:
-        rows = [*(row for bench in benches for row in set_rows(*bench, arguments.profile)), *loss_rows(), start_row()]
-    cells = [
-        [label, f"{1000 * first:.1f}", f"{1000 * second:.1f}", f"{first / second:.2f}"] for label, first, second in rows
-    ]
-    print(table([hardware(), "ms", "ms", "ratio"], cells))
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    options = vars(parser.parse_args())
+    reuse_freed_memory()  # as a command does
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["TRUSTSEG_CACHE"] = str(Path(scratch, "cache"))
+        (work := (options["work"] or Path(scratch)).resolve()).mkdir(parents=True, exist_ok=True)
+        data = (options["data"] or speed_data.generate(work / "generated")).resolve()
+        minutes = options["minutes"] or (0.6 if options["device"].type == "cpu" else 0.3)
+        parts, found, began = options.pop("parts"), {}, time.perf_counter()
+        run = Run(**options | {"data": data, "work": work, "minutes": minutes})
+        compile_imports(work, (OWN, run.release))
+        for part in sorted(parts, key=lambda part: part != "start"):  # which leaves the study in the cache for the rest
+            found[part] = list(getattr(run, part)())
+            print(*(" | ".join(row) for row in found[part]), sep="\n", file=sys.stderr)
+    where = torch.cuda.get_device_name(run.device) if run.device.type == "cuda" else hardware()
+    header = [f"{where}, {'real' if options['data'] else 'generated'} data", "Target", "Ours", "Yardstick", "Ratio", ""]
+    print(f"\n{table(header, [row for part in parts for row in found[part]])}")
+    print(f"\nThe run took {(time.perf_counter() - began) / 60:.1f} minutes.")
 
 
 if __name__ == "__main__":

@@ -24,10 +24,14 @@ import trustseg
 
 MINUTES = 0.75  # for the loop and the bare passes together
 TURN = 10  # steps of the loop, after which the bare network takes the same batches
+PARTS = ("batch", "loss", "optimiser", "validation", "checkpoints", "the rest")
 
 
-def loop_row(data, name):
-    """The two take turns, so that whatever else slows the machine slows both."""
+def loop_times(data, name, device="cpu", minutes=MINUTES):
+    """The ms of a step, of the bare passes, and of each of PARTS. On a GPU, a part is only the time to queue it.
+
+    The loop and the bare passes take turns, so that whatever else slows the machine slows both.
+    """
     import torch
     from fitting import Bench
 
@@ -37,7 +41,8 @@ def loop_row(data, name):
     from trustseg.training.checkpoint import State
     from trustseg.training.stepping import Stepper
 
-    seconds, batches, bare, stamps, cpu = Counter(), [], [], [], torch.device("cpu")
+    seconds, batches, bare, stamps, device = Counter(), [], [], [], torch.device(device)
+    wait = torch.cuda.synchronize if device.type == "cuda" else torch.cpu.synchronize
 
     def timed(part, function):
         def call(*arguments):
@@ -45,7 +50,7 @@ def loop_row(data, name):
             result = function(*arguments)
             seconds[part] += (time.perf_counter() - started) * bool(stamps)
             if part == "batch":
-                batches.append(place_images(result.images, cpu))
+                batches.append(place_images(result.images, device))
             return result
 
         return call
@@ -55,14 +60,16 @@ def loop_row(data, name):
         bare[:] = [network]
         for images in batches:
             network.zero_grad()
-            with autocast(cpu, state.source.plan.training.precision):
+            with autocast(device, state.source.plan.training.precision):
                 output = network(images)[0]
             output.backward(output.detach())
         batches.clear()
+        wait(device)
 
     def watch(state):
         """The first turn only warms both up."""
         if state.position.step % TURN == 0 or state.position.progress >= 1:
+            wait(device)
             timed("bare", bare_passes)(state)
             stamps.append(time.perf_counter())
 
@@ -77,13 +84,18 @@ def loop_row(data, name):
         for part, places in parts.items():
             for owner, attribute in places:
                 patches.enter_context(mock.patch.object(owner, attribute, timed(part, getattr(owner, attribute))))
-        steps = Bench(data, name).train({"training": {"minutes": MINUTES}}, watch).position.step - TURN
+        steps = Bench(data, name, device).train({"training": {"minutes": minutes}}, watch).position.step - TURN
     whole = stamps[-1] - stamps[0] - seconds["bare"]
     figures = [whole, seconds["bare"], *(seconds[part] for part in parts), whole - seconds.total()]
-    return [name, f"{whole / seconds['bare']:.2f}", *(f"{1000 * each / steps:.1f}" for each in figures)]
+    return [1000 * each / steps for each in figures]
 
 
-def start_row(label, source, study, cache):
+def loop_row(data, name):
+    times = loop_times(data, name)
+    return [name, f"{times[0] / times[1]:.2f}", *(f"{each:.1f}" for each in times)]
+
+
+def start_cost(source, study, cache):
     """Until the checkpoint that follows the first step. Processor time and memory are those of all its processes."""
     with tempfile.TemporaryDirectory() as folder:
         words = [sys.executable, "-m", "trustseg", "train", *study, "--epochs", "10", "--out", folder]
@@ -99,7 +111,12 @@ def start_row(label, source, study, cache):
         seconds, busy = time.perf_counter() - started, sum(process.cpu_times()[:4])
         process.kill()
         process.wait()
-    return [label, f"{seconds:.1f}", f"{busy:.1f}", f"{peak / 2**20:.0f}"]
+    return seconds, busy, peak / 2**20
+
+
+def start_row(label, source, study, cache):
+    seconds, busy, peak = start_cost(source, study, cache)
+    return [label, f"{seconds:.1f}", f"{busy:.1f}", f"{peak:.0f}"]
 
 
 def import_row():
@@ -123,9 +140,8 @@ def main():
             rows = [start_row(label, source, study, cache) for label, source in runs.items() if source]
             print(table([f"{name}, to the first step", "s", "processor s", "MiB"], [*rows, import_row()]), flush=True)
         if options.only != "start":
-            parts = ["batch", "loss", "optimiser", "validation", "checkpoints", "the rest"]
             rows = [loop_row(options.data, name) for name in options.sets]
-            print(table([hardware(), "loop / bare", "ms a step", "bare passes", *parts], rows))
+            print(table([hardware(), "loop / bare", "ms a step", "bare passes", *PARTS], rows))
 
 
 if __name__ == "__main__":
