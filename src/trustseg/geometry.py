@@ -304,7 +304,8 @@ def _nearest_turn(matrix: np.ndarray) -> Turn:
 def _turned(array: np.ndarray, turn: Turn) -> np.ndarray:
     lead = array.ndim - len(turn)
     array = array.transpose(*range(lead), *(lead + old for old, _ in turn))
-    return array[..., *(slice(None, None, -1 if flipped else 1) for _, flipped in turn)]
+    steps = [1] * lead + [-1 if flipped else 1 for _, flipped in turn]
+    return array[tuple(slice(None, None, step) for step in steps)]
 
 
 def _index_map(turn: Turn, shape: tuple[int, ...]) -> np.ndarray:
