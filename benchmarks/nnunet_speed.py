@@ -29,6 +29,7 @@ def seconds(work: Path, configuration: str, device: torch.device) -> float:
     network.decoder.seg_layers[-1].bias.data[0] = 100  # a mask of noise would take longer to write than a real one
     predictor = nnUNetPredictor(use_mirroring=False, device=device, allow_tqdm=False)
     predictor.manual_initialization(network, plans, chosen, [network.state_dict()], dataset, "nnUNetTrainer", None)
+    (work / configuration).mkdir(exist_ok=True)
     started = time.perf_counter()
     predictor.predict_from_files_sequential(str(raw / "imagesTs"), str(work / configuration))
     return time.perf_counter() - started
