@@ -31,24 +31,27 @@ def loop_times(data, name, device="cpu", minutes=MINUTES):
     """The ms of a step, of the bare passes, and of each of PARTS. On a GPU, a part is only the time to queue it.
 
     The loop and the bare passes take turns, so that whatever else slows the machine slows both.
+    On one core, only processor time counts.
     """
     import torch
     from fitting import Bench
 
     from trustseg.evidence.fused_loss import _Sums
     from trustseg.runtime.device import autocast, place_images
+    from trustseg.runtime.parallel import processors
     from trustseg.training import loop
     from trustseg.training.checkpoint import State
     from trustseg.training.stepping import Stepper
 
+    now = time.process_time if processors() == 1 and device == "cpu" else time.perf_counter
     seconds, batches, bare, stamps, device = Counter(), [], [], [], torch.device(device)
     wait = torch.cuda.synchronize if device.type == "cuda" else torch.cpu.synchronize
 
     def timed(part, function):
         def call(*arguments):
-            started = time.perf_counter()
+            started = now()
             result = function(*arguments)
-            seconds[part] += (time.perf_counter() - started) * bool(stamps)
+            seconds[part] += (now() - started) * bool(stamps)
             if part == "batch":
                 batches.append(place_images(result.images, device))
             return result
@@ -71,7 +74,7 @@ def loop_times(data, name, device="cpu", minutes=MINUTES):
         if state.position.step % TURN == 0 or state.position.progress >= 1:
             wait(device)
             timed("bare", bare_passes)(state)
-            stamps.append(time.perf_counter())
+            stamps.append(now())
 
     parts = {
         "batch": [(loop, "training_batch")],

@@ -13,7 +13,9 @@ from trustseg.evidence.batch import batch_mean
 LARGEST_LOGIT = 40.0
 
 
-def fused_loss(logits: Tensor, masks: Tensor, *, kl_weight: float, dice_weight: float, revival_weight: float) -> Tensor:
+def fused_loss(
+    logits: Tensor, masks: Tensor, /, *, kl_weight: float, dice_weight: float, revival_weight: float
+) -> Tensor:
     """`likelihood_loss` plus `revival_loss`, for evidence exp(logits). Logits are (B, R, K, *spatial).
 
     A logit above LARGEST_LOGIT counts as that, and keeps the gradient that it would have there.

@@ -6,6 +6,8 @@ from typing import Any
 import imagecodecs
 import numpy as np
 
+_CODECS: Any = imagecodecs  # its annotations leave out the arrays that it takes
+
 Place = tuple[int, int, str, list[int], list[int]]  # an array's first and last byte, type, stored shape and axes
 
 
@@ -20,7 +22,7 @@ class Packer:
         if not array.flags.c_contiguous:
             axes.sort(key=lambda axis: -abs(array.strides[axis]))
         stored = np.ascontiguousarray(array.transpose(axes))
-        self._parts.append(imagecodecs.lz4f_encode(stored.reshape(-1).view(np.uint8)) if array.size else b"")
+        self._parts.append(_CODECS.lz4f_encode(stored.reshape(-1).view(np.uint8)) if array.size else b"")
         start, self._size = self._size, self._size + len(self._parts[-1])
         return start, self._size, array.dtype.str, list(stored.shape), [axes.index(at) for at in range(array.ndim)]
 
@@ -38,5 +40,5 @@ class Packed:
         start, stop, dtype, shape, axes = place
         array = np.empty(shape, dtype)
         if array.size:
-            imagecodecs.lz4f_decode(self._arrays[start:stop], out=array.reshape(-1).view(np.uint8))
+            _CODECS.lz4f_decode(self._arrays[start:stop], out=array.reshape(-1).view(np.uint8))
         return array.transpose(axes)
