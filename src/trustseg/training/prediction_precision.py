@@ -35,7 +35,7 @@ def frozen_in_best_precision(source: TorchSource, val: Cache) -> TorchSource:
             marked[task] += (1 - maps.probability[0]).sum()
     if not (moved < _SAME * marked).all():
         return exact
-    log.info("It predicts in bf16, which moves %.1f%% of the foreground's probability.", 100 * max(moved / marked))
+    log.info("It predicts in bf16, which moves %.2f%% of the foreground's probability.", 100 * max(moved / marked))
     return quick
 
 
