@@ -112,7 +112,7 @@ def _bank(cases: Iterator[Iterator[_Seen]], rng: np.random.Generator) -> Novelty
     """Without a scale yet. A quarter of its cells lie on the classes, so that a small structure is familiar too."""
     level, drawn = None, []
     for case in cases:
-        points, marked, count = [], defaultdict(list), 0
+        points, marked, count = [], defaultdict[tuple[str, int], list[int]](list), 0
         for seen in case:
             level = _level_to_read(seen.features) if level is None else level
             points.append((own := cells(seen.features, level)[0]).flatten(0, -2).cpu())
@@ -148,16 +148,16 @@ def _levels(bank: NoveltyBank, cases: Iterator[Iterator[_Seen]]) -> tuple[float,
 
     Each case is summed up first, so that a few odd ones among them can't dim the map.
     """
-    overall, by_class = [], defaultdict(list)
+    overall, by_class = [], defaultdict[tuple[str, int], list[np.ndarray]](list)
     for case in cases:
-        everywhere, marked = [], defaultdict(list)
+        everywhere, marked = [], defaultdict[tuple[str, int], list[float]](list)
         for seen in case:
             everywhere += list((distances := bank.distances(seen.features)[0, 0].cpu().numpy()).flat)
             for key, found in seen.marked_cells(distances.shape):
                 marked[key] += list(distances.flat[found])
         overall.append(np.quantile(everywhere, _OF_CELLS))
         for key, own in marked.items():
-            by_class[key].append([np.median(own)] * 2)
+            by_class[key].append(np.full(2, np.median(own)))
     levels = [np.quantile(own, _OF_CASES, axis=0).diagonal() for own in (overall, *by_class.values())]
     usual, rare = np.max(levels, 0).tolist()
     return usual, rare
