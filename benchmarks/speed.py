@@ -37,6 +37,8 @@ from trustseg.networks.build import padded_shape
 from trustseg.runtime.device import full_precision, place_images
 from trustseg.runtime.memory import reuse_freed_memory
 from trustseg.transforms.preprocess import network_input, prepare
+from trustseg.trust.settings import Request
+from trustseg.workflows.predict.run import predict
 
 PARTS = ("loop", "maps", "predict", "start", "hearts")
 IMAGES, TURNS = 64, 3  # for all maps and scores
@@ -179,7 +181,7 @@ class Run:
     def hearts(self):
         model, paths = trustseg.load(self.model("hearts"), device=str(self.device)), images(self.data, "hearts", "test")
         out, theirs = self.fresh(), dict.fromkeys(self.configurations, nan)
-        ours = waited(lambda: trustseg.predict(model, paths, out), self.device)
+        ours = waited(lambda: predict(model, paths, out, Request()), self.device)
         if self.nnunet:
             script, work = Path(__file__).with_name("nnunet_speed.py"), self.work / "nnunet"
             words = manifest(self.data, "hearts"), work, "--device", self.device, "--configurations", *theirs
@@ -193,7 +195,7 @@ class Run:
     def _profile(self, name, paths):
         model, out = trustseg.load(self.model(name), device=str(self.device)), self.fresh()
         with sampled(f"{name}: a case of `predict`", len(paths)):
-            trustseg.predict(model, paths, out)
+            predict(model, paths, out, Request())
 
 
 def compile_imports(work, sources):
