@@ -1,6 +1,6 @@
 """The headline figures: the plain train and evaluate commands on the test splits.
 
-    python benchmarks/results.py DATA WORK [--sets lidc cells fundus] [--only train]
+    python benchmarks/results.py DATA WORK [--sets lidc cells fundus fundus-paper hearts] [--only train]
 
 Steps whose results are already in WORK are not run again.
 """
@@ -11,10 +11,24 @@ from pathlib import Path
 
 from sets import command, flags, hardware, manifest, table
 
-MINUTES = {"lidc": 15, "cells": 15, "fundus": 2}
-BY_STRUCTURE = ["dice", "soft_dice", "ncc", "ged", "hm_iou", "hd95", "ece_near_before", "ece_near", "ece"]
+from trustseg.plan.presets import PRESETS
+
+MINUTES = {"lidc": 20, "cells": 5, "fundus": 2, "fundus-paper": 2, "hearts": 5}
+PAPER = {key: PRESETS["paper-riga"][key] for key in ("method", "trust")}  # on the default's network
+BY_STRUCTURE = [
+    "dice",
+    "nested_soft_dice",
+    "soft_dice",
+    "ncc",
+    "ged",
+    "hm_iou",
+    "hd95",
+    "ece_near_before",
+    "ece_near",
+    "ece",
+]
 BY_STRUCTURE += ["left_out_model_dice", "left_out_rater_dice", "left_out_ratio", "size_correlation"]
-BY_CASE = ["aurc", "aurc_patch_score", "aurc_random", "aurc_perfect", "aucref", "bad_caught_20"]
+BY_CASE = ["nested_aurc", "aurc", "aurc_patch_score", "aurc_random", "aurc_perfect", "aucref", "bad_caught_20"]
 BY_CASE += ["expected_dice_error", "expected_dice_absolute_error", "expected_dice_coverage"]
 BY_CASE += ["outer_missed", "accepted_share", "accepted_soft_dice", "unfamiliar_share"]
 
@@ -28,15 +42,20 @@ def with_interval(scores, key):
 
 def train(data, work, name):
     if not (cost := work / name / "cost.json").exists():
-        options = "--out", work / name / "model", "--minutes", MINUTES[name], *flags(name)
-        seconds, memory = command("train", manifest(data, name), *options)
+        source, _, recipe = name.partition("-")
+        options = ["--out", work / name / "model", "--minutes", MINUTES[name], *flags(source)]
+        if recipe:
+            work.mkdir(parents=True, exist_ok=True)
+            (work / "paper.yaml").write_text(json.dumps(PAPER))
+            options += ["--config", work / "paper.yaml"]
+        seconds, memory = command("train", manifest(data, source), *options)
         cost.write_text(json.dumps({"minutes": seconds / 60, "GB": memory, "on": hardware()}))
 
 
 def headline(data, work, name):
     train(data, work, name)
     if not (measured := work / name / "test" / "metrics.json").exists():
-        command("evaluate", work / name / "model", manifest(data, name), "--out", measured.parent)
+        command("evaluate", work / name / "model", manifest(data, name.partition("-")[0]), "--out", measured.parent)
     return json.loads(measured.read_text())
 
 

@@ -13,7 +13,7 @@ from trustseg.study.loading import load_case
 from trustseg.trust.settings import Request
 
 READING = {"lidc": {"raters": "anonymous"}, "cells": {}, "fundus": {"raters": "anonymous"}}
-READING |= {"surgery": {"ignore": "255,7"}, "streets": {"ignore": "11"}}
+READING |= {"surgery": {"ignore": "255,7"}, "streets": {"ignore": "11"}, "hearts": {}}
 
 
 def manifest(data: Path, name: str) -> Path:

@@ -69,3 +69,11 @@ def test_nothing_to_learn_from_changes_nothing():
 @pytest.mark.parametrize("shape", [(5, 7), (9, 1024, 1024), (3, 2048, 2048)])
 def test_slabs_cover_each_row_once(shape):
     assert [row for slab in slabs(shape) for row in range(shape[0])[slab]] == list(range(shape[0]))
+
+
+@pytest.mark.parametrize(("shifts", "kept"), [((0.9, 1.1, 1, 0.8, 1.2), True), ((2, -0.5, 0.3, -0.4, 0.1), False)])
+def test_a_handful_of_cases_calibrates_only_for_an_error_that_they_share(shifts, kept):
+    logits = np.linspace(-4, 4, 50)
+    pairs = [1 / (1 + np.exp(np.outer([1, -1], logits + shift))) for shift in (0, *shifts)]
+    fitted = fit_calibration([Pixels(pairs[0], votes, np.ones(50)) for votes in pairs[1:]])
+    assert fitted.bias[1] == pytest.approx(1, abs=0.15) if kept else fitted == Calibration()
