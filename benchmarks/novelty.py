@@ -1,7 +1,7 @@
 """How well novelty tells corrupted and foreign images from clean ones, and how well its map finds foreign objects.
 
     python benchmarks/novelty.py images MODEL MANIFEST FOREIGN_IMAGES [--split test]
-    python benchmarks/novelty.py map DATA WORK [--minutes 5] [--split test]
+    python benchmarks/novelty.py map DATA WORK [--minutes 5] [--split test] [--untuned]
 
 For `images`, each image is corrupted at one of the five severities of Hendrycks and Dietterich (2019), in turn.
 """
@@ -79,11 +79,12 @@ def main():
             own.add_argument(name, type=Path)
         own.add_argument("--split", default="test")
     commands.choices["map"].add_argument("--minutes", type=float, default=5)
+    commands.choices["map"].add_argument("--untuned", action="store_true", help="leave the tuning out")
     arguments = parser.parse_args()
     if arguments.command == "images":
         images(arguments)
     else:
-        novelty_map.run(arguments.data, arguments.work, arguments.minutes, arguments.split)
+        novelty_map.run(arguments.data, arguments.work, arguments.minutes, arguments.split, arguments.untuned)
 
 
 if __name__ == "__main__":

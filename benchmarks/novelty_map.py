@@ -85,12 +85,14 @@ def cost(source, shape):
     return f"The map takes {novelty:.2f} ms and the forward pass {forward:.1f} ms: {novelty / forward:.1%}."
 
 
-def run(data, work, minutes, split):
+def run(data, work, minutes, split, untuned):
     """Trains and tunes, unless `work` holds the models already."""
     study, folders = manifest(data, "streets"), {"trained": work / "trained", "tuned": work / "tuned"}
     if not (folders["trained"] / "model.json").exists():
         command("train", study, *flags("streets"), "--minutes", minutes, "--out", folders["trained"])
-    if not (folders["tuned"] / "model.json").exists():
+    if untuned:
+        del folders["tuned"]
+    elif not (folders["tuned"] / "model.json").exists():
         command("tune", folders["trained"], study, "--reward", "ood", "--out", folders["tuned"])
     sets, clean = object_sets(data, split == "test"), [np.asarray(picture) for picture in streets(data, split)]
     objects, others = [], []
