@@ -3,6 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
+from trustseg.arrays import with_background
 from trustseg.geometry import Geometry
 from trustseg.trust.calibration import Calibration
 from trustseg.trust.decision import Finding, decide
@@ -108,3 +109,36 @@ def test_without_presence_the_nested_outlines_are_the_nearest_number_of_raters()
     maps = StructureTrust(Calibration()).calibrated(maps, True, False)
     assert maps.nested.tolist() == [[0, 1, 2, 1, 0], [0, 0, 0, 2, 4]]
     assert [maps.nested_outline(k).tolist() for k in (1, 2, 3)] == [[0, 1, 1, 2, 2], [0, 0, 1, 2, 2], [0, 0, 0, 0, 2]]
+
+
+def classes_with(foreground, presence):
+    """Four heads that agree. Both arguments are (K − 1, *spatial)."""
+    heads, presence = (np.stack([np.array(values, np.float32)] * 4) for values in (foreground, presence))
+    blank = np.zeros(heads.shape[2:], np.float32)
+    return Maps(Geometry(blank.shape), with_background(heads[0]), blank, blank, heads, panel=4, presence=presence)
+
+
+@pytest.mark.parametrize("organ", [1, 2])
+@pytest.mark.parametrize(("height", "chance", "drawn"), [(0.7, 0.1, False), (0.4, 0.95, True)])
+def test_a_lesion_trades_with_the_organ_round_it_and_leaves_no_hole(organ, height, chance, drawn):
+    whole, order = np.zeros_like(LEFT), slice(None, None, 1 if organ == 1 else -1)
+    whole[2:20, 2:20] = True
+    raw = classes_with([whole - height * LEFT, height * LEFT][order], [whole, chance * LEFT][order])
+    maps = by_presence(raw)
+    expected = np.where(LEFT & drawn, 3 - organ, organ * whole)
+    assert np.array_equal(maps.mask, expected) and np.array_equal(maps.nested_outline(2), expected)
+    assert np.allclose(maps.probability[0], ~whole, atol=1e-6) and np.allclose(maps.probability.sum(0), 1)
+    assert np.mean([outline[whole].all() for outline in draw_outlines(maps, 40)]) == 1
+
+
+def test_the_border_between_two_classes_favours_neither():
+    first = np.linspace(-0.5, 1.5, 40).clip(0, 1) * np.ones((24, 1))
+    maps = by_presence(classes_with([first, 1 - first], np.ones((2, 24, 40))))
+    assert np.array_equal(maps.mask, np.where(first > 0.5, 1, 2)) and (maps.nested.sum(0) == 4).all()
+    assert np.allclose(maps.heads[:, 0], maps.heads[:, 1, :, ::-1], atol=1e-5) and maps.heads.sum(1).max() < 1.05
+
+
+def test_an_organ_too_large_for_presence_is_not_said_to_be_in_doubt(monkeypatch):
+    monkeypatch.setattr("trustseg.trust.presence._MOST_PIXELS", RIGHT.sum())
+    check = self_check(by_presence(classes_with([LEFT, 0.3 * RIGHT], [LEFT, 0.3 * RIGHT])))
+    assert "1 of the 2 objects" in decide({"liver": Finding(check, 0.5)}, 0.5, 0.8, None, 0.5).reason

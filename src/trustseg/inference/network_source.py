@@ -233,6 +233,7 @@ class NetworkSource(ABC):
         draws = self.plan.method.draws or self.plan.method.members or 0
         heads = sum(max(len(task.raters), draws) * (task.classes - 1) for task in self.tasks)
         maps = 4 * heads + sum(8 * (task.classes + 1) for task in self.tasks)  # before and after calibrating
+        maps += 2 * heads * self.plan.method.presence
         needed = pixels * (maps + 4 * self.plan.input.channels + 16)
         if pixels > LARGE and needed > (free := available_memory()):
             raise InputError(

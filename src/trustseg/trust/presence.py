@@ -14,12 +14,13 @@ from scipy import special
 from trustseg.arrays import with_background
 from trustseg.metrics.objects import Objects, flat_indices
 from trustseg.trust.maps import Maps
+from trustseg.trust.meetings import Meeting, settle
 
 _FAINTEST = 0.05  # the probability down to which an object reaches, and the lowest level at which outlines are drawn
 _LEAST_PEAK = 0.1  # a fainter object is a ripple, which nobody is expected to mark
 _EDGE = 0.4  # of an object's outline, as a share of its peak
 _STEEPNESS = 2.0  # by which the odds near that edge are raised: part of their softness was doubt about the whole
-_MOST_PIXELS = 1 << 21  # a class that covers more is no matter of presence
+_MOST_PIXELS = 1 << 21  # a class that covers more is no matter of presence: it is there
 
 
 def _sums(objects: Objects, values: np.ndarray) -> np.ndarray:
@@ -64,10 +65,15 @@ def by_presence(maps: Maps, spent: bool = False) -> Maps:
     """
     if maps.presence is None:
         return maps
-    votes, mask, each = maps.nested.copy(), maps.mask.copy(), list[float]()
+    classes = dict(_classes(maps))
+    meetings = [
+        own for index, objects in classes.items() if (own := Meeting.of(maps, index, objects.pixels, _FAINTEST))
+    ]
+    votes, mask, each = maps.nested.copy(), maps.mask.copy(), [1.0] * (maps.heads.shape[1] - len(classes))
     heads, probability = (values if spent else values.copy() for values in (maps.heads, maps.probability))
-    for index, objects in _classes(maps):
+    for index in classes:
         votes[index], mask[mask == index + 1] = 0, 0
+    for index, objects in classes.items():
         if not objects.count:
             continue
         places: tuple[Any, ...] = np.unravel_index(objects.pixels, objects.shape)
@@ -83,6 +89,7 @@ def by_presence(maps: Maps, spent: bool = False) -> Maps:
         mask[places] = np.where((count >= len(heads) / 2) & (mask[places] == 0), index + 1, mask[places])
         each += chances.mean(0).tolist()
     chosen = replace(maps, probability=probability, heads=heads, presence=None, votes=votes, given=mask)
+    settle(meetings, chosen)
     return replace(chosen, chances=tuple(sorted(each, reverse=True)))
 
 
