@@ -6,6 +6,7 @@ from PIL import Image
 from studies import TINY
 
 import trustseg
+from trustseg.tuning.confirmation import Confirmation
 
 SIDE = 48
 
@@ -56,6 +57,14 @@ def test_presence_carries_over_to_an_export_and_to_training_on(trained, tmp_path
     slow = {"training": {"learning_rate": 1e-9}}
     again = trustseg.train(trustseg.Study(cases), tmp_path / "again", start=folder, epochs=1, config=slow)
     assert again.source.network.head.weight.allclose(model.source.network.head.weight, atol=1e-5)
+
+
+def test_rescaling_the_head_leaves_presence_as_it_is(trained, tmp_path, monkeypatch):
+    model, _, cases = trained
+    monkeypatch.setattr("trustseg.tuning.confirmation.compare", lambda *_: Confirmation("helped", "", 1, 1, {}, {}))
+    tuned = trustseg.tune(model, trustseg.Study(cases), tmp_path, recipe="scale", steps=5)
+    changed = (tuned.source.network.head.weight != model.source.network.head.weight).flatten(1).any(1)
+    assert changed.tolist() == [True] * 6 + [False] * 3
 
 
 def test_a_structure_that_is_always_there_gets_no_presence(model):

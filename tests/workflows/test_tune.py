@@ -270,3 +270,9 @@ def test_what_cannot_be_tuned(model_folder, study, tmp_path):
     softmax = trustseg.train(small, tmp_path / "softmax", method="softmax", epochs=1, config=TINY)
     with pytest.raises(trustseg.InputError, match="no evidence"):
         trustseg.tune(softmax, small, tmp_path / "out")
+
+
+def test_a_refused_tuning_returns_a_model_that_predicts_as_its_folder_does(model_folder, study, tmp_path):
+    tuned, image = trustseg.tune(model_folder, study, tmp_path, steps=1), study.parent / "images/c00.png"
+    assert record(tmp_path)["confirmation"]["outcome"] != "helped"
+    assert np.array_equal(tuned.predict(image).probability, trustseg.load(tmp_path).predict(image).probability)

@@ -1,10 +1,11 @@
 """Changing how sure a head is, and never which class it prefers: each logit z becomes s·z + v·f + c.
 
 f is the pixel's features. All classes share s, v and c, and these fold into the head's own weights.
+The rows of presence stay as they are: no reward watches them, and they decide which objects are drawn.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
@@ -13,20 +14,22 @@ from torch.nn.utils import parametrize
 
 
 class _Rescaled(nn.Module):
-    def __init__(self, log_scale: nn.Parameter, like: Tensor) -> None:
+    def __init__(self, log_scale: nn.Parameter, like: Tensor, kept: Sequence[int]) -> None:
         super().__init__()
         self.log_scale, self.shift = log_scale, nn.Parameter(torch.zeros_like(like[:1]))
+        self._kept = torch.zeros_like(like, dtype=torch.bool)
+        self._kept[list(kept)] = True
 
     def forward(self, values: Tensor) -> Tensor:
-        return self.log_scale.exp() * values + self.shift / math.sqrt(self.shift.numel())
+        return values.where(self._kept, self.log_scale.exp() * values + self.shift / math.sqrt(self.shift.numel()))
 
 
 @contextmanager
-def rescalable(network: nn.Module) -> Iterator[list[nn.Parameter]]:
-    """Yields the parameters, which at first change nothing. On leaving, they are folded into the head."""
+def rescalable(network: nn.Module, kept: Sequence[int] = ()) -> Iterator[list[nn.Parameter]]:
+    """Yields the parameters, which at first change nothing. On leaving, they fold into all rows but the `kept`."""
     head = network.get_submodule("head")
     log_scale = nn.Parameter(head.get_parameter("bias").new_zeros(()))
-    parts = {name: _Rescaled(log_scale, values) for name, values in head.named_parameters()}
+    parts = {name: _Rescaled(log_scale, values, kept) for name, values in head.named_parameters()}
     for name, part in parts.items():
         parametrize.register_parametrization(head, name, part)
     try:

@@ -93,7 +93,8 @@ class Tuner:
         """For the settings' steps, or else until the clock runs out. Leaves the best weights that kept their Dice."""
         if self._tuning.recipe != "scale":
             return self._run(clock, self._policy.parameters())
-        with rescalable(self._policy.module) as parameters:
+        presence = [at for at, (_, _, label) in enumerate(self._source.method.head_rows()) if label < 0]
+        with rescalable(self._policy.module, presence) as parameters:
             return self._run(clock, parameters)
 
     def _run(self, clock: Clock, parameters: list[nn.Parameter]) -> Tuned:

@@ -64,6 +64,7 @@ def tune_with(
     clock = Clock(started or time.monotonic(), 60 * (tuning.minutes or math.inf))
     old = load_torch_model(given, choose_device(device)) if isinstance(given, Path) else _copied(given, device)
     _check(old.source, out)
+    old = replace(old, source=old.source.frozen())  # in the precision that its trust was fitted in
     with (
         owned(out, "tune", _FILES) as owner,
         memory_explained("tuning", "Use a machine with more memory."),
