@@ -27,13 +27,14 @@ def save_maps(
         write_map(folder, "novelty", maps.novelty, image)
     else:
         _discard_earlier(folder, "novelty")
-    if maps.has_nested:
-        counts = range(maps.panel + 1)
-        names = ["background", *(f"{count} of {maps.panel} raters" for count in counts[1:])]
-        for value, votes in zip(structure.values[1:], maps.nested, strict=True):
-            write_mask(folder, "nested" + f"-{value}" * (len(probability) > 2), votes, image, names, counts)
-    else:
-        _discard_earlier(folder, "nested")
+    counts = range(maps.panel + 1)
+    names = ["background", *(f"{count} of {maps.panel} raters" for count in counts[1:])]
+    for index, value in enumerate(structure.values[1:]):
+        stem = "nested" + f"-{value}" * (len(probability) > 2)
+        if maps.has_nested:
+            write_mask(folder, stem, maps.nested[index], image, names, counts)
+        else:
+            _discard_earlier(folder, stem)
     if own_mask is not None:
         write_mask(folder, "second-opinion", own_mask, image, structure.classes, structure.values)
     if outer is not None:

@@ -20,6 +20,7 @@ MAPS = ("mask", "probability", "aleatoric", "epistemic", "novelty", "nested", "o
 FUSED = ("mask", "ties", "probability")
 FUSION_TABLE = "fusion.csv"
 _MARK = re.compile(r"\.(new|earlier)(-\d+)?$")
+_OF_A_CLASS = re.compile(r"(?<=^nested)--?\d+$")
 
 
 class EarlierResults:
@@ -71,4 +72,4 @@ def _predicted_in(case: Path) -> bool:
 
 
 def _kind(path: Path) -> str:
-    return _MARK.sub("", stem(path))
+    return _OF_A_CLASS.sub("", _MARK.sub("", stem(path)))
