@@ -1,4 +1,5 @@
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -125,6 +126,9 @@ def test_a_lesion_trades_with_the_organ_round_it_and_leaves_no_hole(organ, heigh
     whole[2:20, 2:20] = True
     raw = classes_with([whole - height * LEFT, height * LEFT][order], [whole, chance * LEFT][order])
     maps = by_presence(raw)
+    volume = raw.moved(Geometry((1, 24, 40)), lambda values: values[:, None])
+    large = replace(volume, heads=volume.heads.astype(np.float16), presence=volume.presence.astype(np.float16))
+    assert np.array_equal(by_presence(large, spent=True).mask[0], maps.mask)
     expected = np.where(LEFT & drawn, 3 - organ, organ * whole)
     assert np.array_equal(maps.mask, expected) and np.array_equal(maps.nested_outline(2), expected)
     assert np.allclose(maps.probability[0], ~whole, atol=1e-6) and np.allclose(maps.probability.sum(0), 1)

@@ -30,10 +30,11 @@ class Meeting:
         """Among these flat indices. A rival is likelier than the background, and than `faintest`."""
         if maps.presence is None or len(maps.probability) == 2:
             return None
-        others = maps.probability[:, *np.unravel_index(pixels, maps.grid.shape)]
+        places: tuple[Any, ...] = np.unravel_index(pixels, maps.grid.shape)
+        others = maps.probability[:, *places]
         others[0], others[index + 1] = others[0].clip(faintest), 0
         rivals = others.argmax(0) - 1
-        places: tuple[Any, ...] = np.unravel_index(pixels[rivals >= 0], maps.grid.shape)
+        places = tuple(axis[rivals >= 0] for axis in places)
         if not (rivals := rivals[rivals >= 0]).size:
             return None
         own = maps.heads[:, index][:, *places], maps.probability[index + 1][places]
@@ -48,8 +49,9 @@ def settle(meetings: Sequence[Meeting], maps: Maps) -> None:
         for one in meetings
     ]
     for one, (of_heads, of_probability) in zip(meetings, losses, strict=True):
-        heads[:, one.rivals, *one.places] += one.chances * of_heads
-        probability[one.rivals + 1, *one.places] += one.chances.mean(0) * of_probability
+        where: tuple[Any, ...] = (one.rivals, *one.places)
+        heads[:, *where] += one.chances * of_heads
+        probability[1:][where] += one.chances.mean(0) * of_probability
     for places in (one.places for one in meetings):
         heads[:, :, *places] = own = _bounded(heads[:, :, *places].astype(np.float32))
         probability[:, *places] = with_background(_bounded(probability[1:, *places]))

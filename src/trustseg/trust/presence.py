@@ -66,9 +66,8 @@ def by_presence(maps: Maps, spent: bool = False) -> Maps:
     if maps.presence is None:
         return maps
     classes = dict(_classes(maps))
-    meetings = [
-        own for index, objects in classes.items() if (own := Meeting.of(maps, index, objects.pixels, _FAINTEST))
-    ]
+    met = (Meeting.of(maps, index, objects.pixels, _FAINTEST) for index, objects in classes.items())
+    meetings = list(filter(None, met))
     votes, mask, each = maps.nested.copy(), maps.mask.copy(), [1.0] * (maps.heads.shape[1] - len(classes))
     heads, probability = (values if spent else values.copy() for values in (maps.heads, maps.probability))
     for index in classes:
