@@ -57,3 +57,26 @@ def test_with_patterns_and_reading_options_and_after_tuning(run, here):
     assert stored["ignore"] == [7, 9] and stored["raters"] == "anonymous" and "bright ball" in stored["labels"][""]
     evaluate, _ = suggested(run("tune", "model", *patterns, "--reward", "ood", "--steps", 1, "--out=-tuned"))
     assert "--corruptions" in evaluate and run(*evaluate).exit_code == 0
+
+
+@pytest.mark.parametrize(("splits", "advised"), [((14, 3, 3), True), ((4, 2, 0), False), ((2, 15, 0), False)])
+def test_check_advises_folds_where_only_they_give_promises(run, here, splits, advised):
+    assert ("--folds 5" in run("check", write_study(here / "study", splits=splits)).output) == advised
+
+
+def test_training_on_from_a_model_that_has_seen_its_whole_study(run, here):
+    write_study(here / "study", splits=(10, 0, 0))
+    patterns = ("--images", "study/images/{case}.png", "--masks", "study/masks/ball/{rater}/{case}.png")
+    assert run("train", *patterns, "--config", "my plan.yaml", "--folds", 2, "--out", "old").exit_code == 0
+    again = ("train", *patterns, "--from", "old", "--epochs", 1)
+    assert "Drop --from or --folds" in run(*again, "--folds", 2, "--out", "refused").output
+    result = run(*again, "--out", "new")
+    assert "rest on 10 groups, but the new one's can rest on at most 0" in " ".join(result.output.split())
+    assert [run(*command).exit_code for command in suggested(result)] == [0]
+
+
+@pytest.mark.parametrize("name", ["corrections", "corrections/manifest.csv"])
+def test_corrections_that_no_review_has_gathered(run, here, name):
+    assert "trustseg review" not in run("check", name).output
+    (here / "review.csv").touch()
+    assert "Run trustseg review first" in run("check", name).output

@@ -79,6 +79,7 @@ def test_with_the_old_study_its_own_cases_back_the_promises(model_folder, model,
     more = corrections(tmp_path, 20, reach=0, origin="accepted")
     result = run("train", study, more, "--from", model_folder, "--out", tmp_path / "new", "--epochs", 2)
     assert result.exit_code == 0, result.output
+    assert "old model's promises" not in result.output
     new = trustseg.load(tmp_path / "new")
     assert new.provenance["cases"] == model.provenance["cases"] | {"train": 32 + 20}
     assert new.trust.results.groups == model.trust.results.groups == 15

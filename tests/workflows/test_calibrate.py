@@ -75,6 +75,7 @@ def test_a_shifted_batch_is_not_accepted_and_points_to_calibrate(run, model_fold
         assert ("accept" not in {row["decision"] for row in read_rows(tmp_path / "review.csv")}) == shifted
         for text in (result.output, (tmp_path / "report.html").read_text(encoding="utf-8")):
             assert ("promises lapse" in text) == shifted
+        assert result.output.find("promises lapse") < result.output.index("The outer outline misses")
 
 
 def test_cases_of_an_earlier_run_do_not_hide_that_the_new_ones_have_shifted(run, model_folder, study, site, tmp_path):

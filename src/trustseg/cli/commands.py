@@ -54,7 +54,7 @@ def check(
         result = trustseg.check(data, out, config=config, **reading)
         show_check(result._details)
         if result.ok and result._details.inspection.study.split("train"):
-            suggest_training(data, config, reading)
+            suggest_training(data, result._details.inspection.study, config, reading)
     raise typer.Exit(0 if result.ok else BAD_INPUT)
 
 
@@ -103,6 +103,7 @@ def train(
         if trained.study:
             suggest_using(
                 out,
+                trained.model.seen,
                 data[0] if data else None,
                 trained.study,
                 {},
@@ -232,7 +233,7 @@ def tune(
         tuned = tune_with(model, data, reading, out, settings, device=device, started=cli.STARTED, progress=progress)
         say(f"The new model is in {out}, and its curves in {tuned.report}.")
         if tuned.study:
-            suggest_using(out, data, tuned.study, reading, "--corruptions")
+            suggest_using(out, tuned.model.seen, data, tuned.study, reading, "--corruptions")
 
 
 @command

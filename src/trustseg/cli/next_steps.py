@@ -14,26 +14,42 @@ if TYPE_CHECKING:
     from trustseg.study.cases import Study
 
 
-def suggest_training(data: Path | None, config: Path | None, reading: Mapping[str, Any]) -> None:
+def suggest_training(data: Path | None, study: "Study", config: Path | None, reading: Mapping[str, Any]) -> None:
+    from trustseg.study.roles import keeps_calibration_cases
+    from trustseg.trust.guarantees import groups_for_outline
+    from trustseg.trust.settings import TrustSettings
+
+    groups = len({case.group for case in study.cases if case.split != "test" and not case.reviewed})
+    if not keeps_calibration_cases(study) and groups >= groups_for_outline(TrustSettings().max_miss):
+        say("To get promises from a study of this size, train with --folds 5.")
     settings = _flags({"config": config} if config else {})
     say("Next:", _command("train", data, *_flags(reading), *settings, "--out", _unused("model")))
 
 
 def suggest_using(
-    model: Path, data: Path | None, study: "Study", reading: Mapping[str, Any], *options: str, scored: bool = False
+    model: Path,
+    seen: frozenset[int],
+    data: Path | None,
+    study: "Study",
+    reading: Mapping[str, Any],
+    *options: str,
+    scored: bool = False,
 ) -> None:
     """`reading` has the data options that the model doesn't remember, and `options` are further ones of evaluate.
 
-    `scored` says that cross-validation has scored every case outside the test split.
+    `seen` has the images that made the model. `scored` says that cross-validation has scored every case outside the
+    test split.
     """
-    split = next((name for name in ("test", "val") if study.split(name)), "all")
+    from trustseg.workflows.rated_cases import unseen
+
+    split = "test" if unseen(study.split("test"), seen) else "val" if study.split("val") else "all"
     patterns = {name: value for name in ("images", "masks") if (value := getattr(study.options, name))}
     flags = [*_flags({**reading, **patterns}), *options, *(() if split == "test" else ("--split", split))]
     say("Next:")
     if split == "test" or not scored:
         say(_command("evaluate", model, data, *flags, "--out", _unused("evaluation")))
     if split != "test" and not scored:
-        say("The study has no test split, so that scores cases which helped to make the model.")
+        say("The study has no unseen test case, so that scores cases which helped to make the model.")
     inputs: Sequence[str | Path] = (study.split(split) or study.cases)[0].image.paths
     if len(inputs) > 1 and study.tables:  # only the manifest says which files are channels of one image
         inputs = [study.tables[0], *(() if split == "all" else ("--split", split))]
@@ -50,8 +66,7 @@ def suggest_reviewing(folder: Path) -> None:
 
 def suggest_checking(corrections: Path) -> None:
     say(
-        "The corrected and accepted masks are a study. To teach a model with it, give it to train with --from MODEL.",
-        "Next:",
+        "The corrected and accepted masks are a study, which train can learn from. To check it first, run:",
         _command("check", corrections),
     )
 

@@ -100,7 +100,7 @@ def show_calibration(result: "Calibrated", out: Path) -> None:
     from trustseg.workflows.calibrate import FIGURES
 
     scores = result.evaluation.summary.scores
-    say(f"On these cases, whose Dice is {scores['dice']:.3f}. After calibrating, each group is judged by the others:")
+    say(f"The Dice on these cases is {scores['dice']:.3f}. After calibrating, each group is judged by the others:")
     say(f"  {'':<40}{'before':>8}{'after':>8}")
     for row in result.rows:
         cells = ("–" if row[column] is None else f"{row[column]:.3f}" for column in ("before", "after"))

@@ -45,6 +45,11 @@ def assign_roles(study: Study) -> Roles:
     return Roles(*(spread_over_groups(cases) for cases in (train, val or train, calibrate)))
 
 
+def keeps_calibration_cases(study: Study) -> bool:
+    """Whether a run without folds has any to back its promises."""
+    return bool(study.split("calibration") or _halves(study.split("val"), lambda case: case.group)[1])
+
+
 def with_fair_splits(study: Study, trained: Set[int] = frozenset()) -> Study:
     """Move into training the groups that can't be held out: reviewed ones, and those with an image among `trained`.
 

@@ -43,8 +43,9 @@ def fold_roles(study: Study, plan: Plan, trained: Set[int] = frozenset()) -> lis
     spent = {case.group for case in cases if case.reviewed or identities([case]) & trained}
     if spent and len({case.group for case in cases} - spent) < (plan.training.folds or 0):
         raise InputError(
-            f"{study.source} has too few groups to hold out. Corrections, and cases that made the model, can't be.",
-            "Drop --folds, or add cases that raters outlined from scratch.",
+            f"There are too few groups to hold out in {study.source}. Corrections can't be held out, and nor can "
+            "cases that trained the model of --from.",
+            f"Drop {'--from or ' * bool(trained)}--folds, or add cases that raters outlined from scratch.",
         )
     free = tuple(case for case in cases if case.group not in spent)
     for fold in make_folds(replace(study, cases=free), plan.training.folds or 0):

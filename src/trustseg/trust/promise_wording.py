@@ -20,7 +20,7 @@ _FOLDS = (
     "They were measured on the {folds} networks of a cross-validation, each on cases that it never saw. This model is "
     "not one of those: it is {shipped}. They carry over if it does no worse, which is usual but not proven."
 )
-_MORE = "Give more patients to trustseg calibrate, or to the val split with the time to go through them."
+_MORE = "Give more patients to trustseg calibrate. Or give them to train, with enough time to calibrate on them."
 _MOST_OFFERED = 0.5  # share of missed lesions
 _TARGETS = (0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95)
 

@@ -141,6 +141,8 @@ def _lead(
                 plan, earlier = with_shipping(plan, study), seconds_trained(out, size)
             else:
                 _check_batch(plan, size)
+                if start:
+                    _warn_of_lost_promises(start.model, study)
                 check_promisable(
                     plan.trust, study.source, study.split("calibration") + study.split("val") or study.cases
                 )
@@ -211,6 +213,19 @@ def _check_batch(plan: Plan, processes: int) -> None:
         raise InputError(
             f"A training.batch of {plan.training.batch} can't be split among {processes} processes.",
             "Start fewer processes, or a new run with a larger training.batch in --config.",
+        )
+
+
+def _warn_of_lost_promises(old: Model, study: Study) -> None:
+    """After --folds, for one, the old model has trained on its whole study."""
+    held_out = study.split("val") + study.split("calibration")
+    groups, had = len({case.group for case in held_out if not case.reviewed}), old.trust.results.groups
+    if groups < had:
+        log.warning(
+            "The old model's promises rest on %s, but the new one's can rest on at most %d. Corrections, and cases "
+            "that trained the old model, back no promise. Calibrate the new model on new cases, or train on all your "
+            "studies with --folds 5 and without --from.",
+            *(count(had, "group"), groups),
         )
 
 

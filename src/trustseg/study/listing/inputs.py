@@ -10,7 +10,7 @@ from pathlib import Path
 from trustseg.errors import InputError
 from trustseg.image import ImageRef
 from trustseg.io.masks.exports import EXPORT_SUFFIXES, NOT_AN_EXPORT
-from trustseg.io.names import unique_names
+from trustseg.io.names import CORRECTIONS, unique_names
 from trustseg.io.sniff import sniff
 from trustseg.io.tables import TABLE_SUFFIXES
 from trustseg.outputs.earlier_results import find_scans
@@ -28,6 +28,7 @@ from trustseg.study.splits import only_split
 log = logging.getLogger(__name__)
 
 _DATA = "Give a manifest, a folder, an annotation export, or both --images and --masks."
+_NO_CORRECTIONS = "Run trustseg review first. It also gathers the masks that you corrected in another program."
 
 
 def list_data(data: str | Data, options: DataOptions) -> Listing:
@@ -44,7 +45,8 @@ def list_data(data: str | Data, options: DataOptions) -> Listing:
         return _from_options(options.images, options.masks, Path())
     path = Path(data).expanduser()
     if not path.exists():
-        raise InputError(f"{path} does not exist.", _DATA)
+        of_review = any(own.name == CORRECTIONS and own.with_name("review.csv").exists() for own in (path, path.parent))
+        raise InputError(f"{path} does not exist.", _NO_CORRECTIONS if of_review else _DATA)
     if path.is_dir() and options.masks:
         if not options.images:
             raise InputError("--masks is given without --images.", _DATA)

@@ -133,7 +133,7 @@ def predict(
         current = [record for record in records if record.setting == setting.digest]
         write_outline_next(out, current, keep_up_review(out, quiet=False))
         written = owner.latest(report), owner.latest(out / REVIEW)
-        return PredictResult(rows, failures, (*promises, *cautions), *written, cells)
+        return PredictResult(rows, failures, (*cautions, *promises), *written, cells)
 
 
 def _found(model: Model, inputs: Sequence[Path], split: str | None, fill_gaps: bool) -> Cases:
