@@ -67,3 +67,11 @@ def test_a_predict_folder_keeps_its_cases_and_takes_another(run):
     after = numbers("predict-1/review.csv", *columns)[[names.index("c08"), names.index("c09")]]
     np.testing.assert_allclose(after, before, atol=2e-3)
     np.testing.assert_array_equal(Image.open("predict-1/c08/mask.png"), mask)
+
+
+def test_a_model_with_presence_and_a_novelty_map_predicts_as_it_did():
+    expected = np.load("presence-2/expected.npz")
+    result = trustseg.load("presence-2/model").predict(expected["image"])
+    for name in ("probability", "novelty_map", "expected_dice"):
+        np.testing.assert_allclose(getattr(result, name), expected[name], atol=5e-3, err_msg=name)
+    assert np.count_nonzero(sum(result.nested.values()) != expected["nested"]) <= 2

@@ -130,7 +130,7 @@ def test_blank_cases_that_raise_the_dice_are_counted():
 def test_a_promise_is_held_to_account(summary, values, outcome):
     check = check_promise("Dice", [(f"g{n}", value) for n, value in enumerate(values)], 0.8, at_most=False)
     assert check.outcome[0] == outcome
-    warned = any("promise did not hold" in caution for caution in judge(summary, checks=[check]).cautions)
+    warned = any(f"{outcome.lower()}. Dice" in caution for caution in judge(summary, checks=[check]).cautions)
     assert warned == (outcome not in ("Held", "No such case"))
 
 

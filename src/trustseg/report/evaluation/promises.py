@@ -54,8 +54,8 @@ class PromiseCheck:
 
     @property
     def caution(self) -> str:
-        caveat = "" if self.outcome[1] == "bad" else " That may be chance."
-        return f"A promise did not hold. {self.subject}: {number(self.found, 3)}, promised {self.promised}.{caveat}"
+        verdict = "did not hold" if self.outcome[1] == "bad" else "was missed, perhaps by chance"
+        return f"A promise {verdict}. {self.subject}: {number(self.found, 3)}, promised {self.promised}."
 
     def _is_beyond(self, value: float) -> bool:
         return value > self.bound if self.at_most else value < self.bound
