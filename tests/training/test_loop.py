@@ -237,4 +237,4 @@ def test_a_written_plan_trains_the_same_model(small, tmp_path):
 
 @pytest.mark.parametrize(("seconds", "kept"), [((2, 20, 60), 60), ((9, 250, 900), 250), ((40, 3000, 9000), 120)])
 def test_calibrating_takes_more_than_a_fifth_of_the_time_only_where_that_buys_a_guarantee(seconds, kept):
-    assert Reserve(*seconds).within(600) == pytest.approx(kept + 10)
+    assert Reserve(*seconds).within(600) == pytest.approx(kept + 12)

@@ -20,7 +20,7 @@ from trustseg.trust.settings import Request
 from trustseg.workflows.predict.run import predict
 
 COMMAND = "launched_jobs:command"
-WRITE = "trustseg.inference.saving.write_map"  # three times for a case
+WRITE = "trustseg.inference.saving.write_map"  # four times for a case
 CASES = 6
 
 
@@ -60,7 +60,7 @@ def test_an_interrupted_run_goes_on_to_an_unbroken_runs_files(
     model_folder, scans, tmp_path, predicted, kind, code, left
 ):
     out = tmp_path / "broken"
-    (ended,) = launch(tmp_path, 1, COMMAND, ["predict", model_folder, scans, "--out", out], (0, WRITE, 8, [kind]))
+    (ended,) = launch(tmp_path, 1, COMMAND, ["predict", model_folder, scans, "--out", out], (0, WRITE, 10, [kind]))
     assert ended.code == code and not (out / "review.csv").exists()
     for folder in (out, out / "report", out / "5"):
         folder.mkdir(exist_ok=True)
@@ -115,7 +115,7 @@ def test_three_processes_write_what_one_does(model_folder, scans, tmp_path):
 
 def test_an_error_in_one_process_reaches_the_first(model_folder, scans, tmp_path, predicted):
     words = ["predict", model_folder, scans, "--out", tmp_path / "out"]
-    ended = launch(tmp_path, 2, COMMAND, words, (1, WRITE, 4, "full disk"))
+    ended = launch(tmp_path, 2, COMMAND, words, (1, WRITE, 5, "full disk"))
     assert [one.code for one in ended] == [2, 2] and "Process 1 stopped" in ended[0].output
     assert "No space left" in ended[0].output and not (tmp_path / "out" / "review.csv").exists()
     assert len(predict(model_folder, [scans], tmp_path / "out", Request()).rows) == CASES

@@ -9,6 +9,7 @@ from trustseg.runtime.clock import Clock
 LEAST_STEPS = 20  # fewer leave a network as good as untrained
 STEPS_TO_LEARN = 500
 _SECONDS_TO_WRITE = 4.0
+_SECONDS_TO_SETTLE = 2.0  # for trying bf16 and clustering the novelty map's prototypes, however few the cases
 _USEFUL = 0.25  # of the cases that the guarantees need; fewer promise nothing
 _MARGIN = 1.25  # on a time that is advised, as the next run may be slower
 
@@ -38,7 +39,8 @@ class Reserve:
             return self.share * budget
         for_guarantees = min(self.needed, 0.5 * budget) * (0.5 * budget >= _USEFUL * self.needed)
         calibrating = max(self.least, for_guarantees, min(self.whole, 0.2 * budget))
-        return calibrating + _SECONDS_TO_WRITE + 0.01 * budget  # the last validation takes about that share
+        last_validation = 0.01 * budget
+        return last_validation + _SECONDS_TO_SETTLE + calibrating + _SECONDS_TO_WRITE
 
     def minutes_for(self, seconds: float) -> int:
         """The whole minutes that leave `seconds` for the work before calibrating."""
