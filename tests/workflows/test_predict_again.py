@@ -82,11 +82,12 @@ def test_a_corrected_mask_stays_and_the_list_names_the_models(caplog):
     assert case_records(Path("out"))["scan"].image.paths == (Path("p1/scan.png").resolve(),)
 
 
-def test_a_mask_that_the_manifest_names_is_kept(model_folder):
+def test_a_mask_that_the_manifest_names_is_kept():
     listed("p1")
     before = Path("out/scan/mask.png").read_bytes()
+    shutil.copy("p2/scan.png", "p1/scan.png")  # so that the new mask differs
     Path("cases.csv").write_text("image,mask\np1/scan.png,out/scan/mask.png\n")
-    assert listed("cases.csv", model=model_folder, column="mask") == {"scan": "scan/mask.new.png"}
+    assert listed("cases.csv", column="mask") == {"scan": "scan/mask.new.png"}
     assert Path("out/scan/mask.png").read_bytes() == before
 
 
