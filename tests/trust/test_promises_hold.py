@@ -155,6 +155,14 @@ def test_the_table_gives_a_share_or_what_it_would_take():
     assert "more patients" in "".join(acceptance_table(studies(20, 1)[0][0]))
 
 
+def test_a_few_lucky_cases_do_not_make_a_higher_target_look_nearer():
+    expected, dice = (0.82,) * 5 + (0.9,) * 5, (0.5,) * 5 + (0.92,) * 5
+    results = Results(30, tuple(range(10)), expected, dice)
+    assert results.groups_needed(0.75) is None and results.groups_needed(0.8) < 1000
+    rows = {line.split()[0]: line for line in acceptance_table(replace(BASE, results=results))[1:]}
+    assert "a better model" in rows["0.75"] and "a better model" in rows["0.8"]
+
+
 def test_a_model_with_folds_says_how_far_its_promises_carry():
     trust = replace(studies(20, 1)[0][0], folds=5)
     for networks, words in ((5, "it is their mean"), (1, "it is one more network")):

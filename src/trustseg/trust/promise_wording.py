@@ -166,19 +166,24 @@ def acceptance_table(trust: Trust, soft: bool = True) -> list[str]:
     if columns.get("class") == columns.get("mask"):
         columns.pop("class", None)
     rows = [["--min-dice", *(f"--measure {key}" for key in columns)]]
-    rows += [[f"{target:g}", *(_offer(own, target) for own in columns.values())] for target in _TARGETS]
+    offers = (_offers(own, _TARGETS) for own in columns.values())
+    rows += [[f"{target:g}", *cells] for target, *cells in zip(_TARGETS, *offers, strict=True)]
     lines = ["  " + "".join(f"{cell:<{26 if at else 12}}" for at, cell in enumerate(row)).rstrip() for row in rows]
     if trust.rater_dice is not None:
-        offer = _offer(trust.other_results["left-out"], _target(trust, TrustSettings(min_dice="raters"))[1])
+        (offer,) = _offers(trust.other_results["left-out"], [_target(trust, TrustSettings(min_dice="raters"))[1]])
         lines.append(f"  {RATERS:<12}{offer}, at a left-out rater's Dice of {trust.rater_dice:.3f}")
     return ["The share of cases that can be accepted, or what that would take:", *lines]
 
 
-def _offer(results: Results, target: float) -> str:
-    if (threshold := results.accept_from(target)) is not None:
-        return f"{results.share_from(threshold):.0%}"
-    if (needed := results.groups_needed(target)) is None:
-        return "a better model"
-    return (
-        f"over {MOST_GROUPS:,} patients" if needed > MOST_GROUPS else f"about {needed - results.groups} more patients"
-    )
+def _offers(results: Results, targets: Sequence[float]) -> Iterator[str]:
+    """A higher target is foretold from fewer cases, which may be lucky, so it never needs less than a lower one."""
+    needed = 0.0
+    for target in targets:
+        if (threshold := results.accept_from(target)) is not None:
+            yield f"{results.share_from(threshold):.0%}"
+        elif (needed := max(needed, results.groups_needed(target) or math.inf)) == math.inf:
+            yield "a better model"
+        elif needed > MOST_GROUPS:
+            yield f"over {MOST_GROUPS:,} patients"
+        else:
+            yield f"about {needed - results.groups} more patients"
