@@ -71,9 +71,16 @@ def test_slabs_cover_each_row_once(shape):
     assert [row for slab in slabs(shape) for row in range(shape[0])[slab]] == list(range(shape[0]))
 
 
-@pytest.mark.parametrize(("shifts", "kept"), [((0.9, 1.1, 1, 0.8, 1.2), True), ((2, -0.5, 0.3, -0.4, 0.1), False)])
-def test_a_handful_of_cases_calibrates_only_for_an_error_that_they_share(shifts, kept):
+def fitted_to_shifts(*shifts):
     logits = np.linspace(-4, 4, 50)
     pairs = [1 / (1 + np.exp(np.outer([1, -1], logits + shift))) for shift in (0, *shifts)]
-    fitted = fit_calibration([Pixels(pairs[0], votes, np.ones(50)) for votes in pairs[1:]])
-    assert fitted.bias[1] == pytest.approx(1, abs=0.15) if kept else fitted == Calibration()
+    return fit_calibration([Pixels(pairs[0], votes, np.ones(50)) for votes in pairs[1:]])
+
+
+def test_a_handful_of_cases_calibrates_only_for_an_error_that_they_share():
+    assert fitted_to_shifts(0.9, 1.1, 1, 0.8, 1.2).bias[1] == pytest.approx(1, abs=0.15)
+    assert fitted_to_shifts(2, -0.5, 0.3, -0.4, 0.1) == Calibration()
+
+
+def test_ten_cases_calibrate_for_their_mean_error():
+    assert fitted_to_shifts(*(2, -0.5, 0.3, -0.4, 0.1) * 2).bias[1] == pytest.approx(0.3, abs=0.1)

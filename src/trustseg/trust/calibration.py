@@ -13,7 +13,7 @@ from trustseg.votes import vote_share
 FLOOR = 1e-30
 _LARGEST_LOG = 80.0  # of a float32 whose reciprocal is one too
 _PIXELS_PER_CASE = 1500
-_HANDFUL = range(3, 11)  # cases; of fewer, no spread can be told
+_HANDFUL = range(3, 6)  # cases. Of fewer, no spread can be told. With more, the test refuses too many useful fits
 
 
 @dataclass(frozen=True)
