@@ -15,11 +15,15 @@ from fitting import Bench
 from sets import rated_cases, table
 
 import trustseg
+from trustseg.arrays import with_background
 from trustseg.inference.source import with_maps
 from trustseg.metrics import dice, ged, hm_iou, ncc, soft_dice
+from trustseg.metrics.ranking import aurc
 from trustseg.trust import presence
 from trustseg.trust.calibration import Calibration
 from trustseg.trust.sampling import draw_outlines
+from trustseg.trust.self_check import self_check
+from trustseg.trust.settings import Request
 from trustseg.votes import majority
 
 SCORES = ["Soft Dice, nested", "Soft Dice, probability", "Dice", "NCC", "GED", "HM-IoU"]
@@ -41,6 +45,13 @@ def by_peak(maps):
     return presence.by_presence(replace(maps, presence=np.broadcast_to(peaks, maps.heads.shape)))
 
 
+def centre_only(maps):
+    centre = np.zeros(maps.grid.shape, np.float32)
+    centre[tuple(slice(side // 4, -(side // 4)) for side in centre.shape)] = 1
+    cut = {"heads": maps.heads * centre, "aleatoric": maps.aleatoric * centre}
+    return presence.by_presence(replace(maps, probability=with_background(maps.probability[1:] * centre), **cut))
+
+
 def disagreement(maps, of):
     maps = presence.by_presence(maps)
     return replace(maps, aleatoric=of(maps))
@@ -50,6 +61,7 @@ READ_OUTS = {
     "The default": presence.by_presence,
     "Without presence": lambda maps: maps,
     "Each head's peak in place of learned presence": by_peak,
+    "Nothing outside the middle half of each side": centre_only,
     "Edges at 0.3 of the peak": partial(with_constants, _EDGE=0.3),
     "Edges at 0.5 of the peak": partial(with_constants, _EDGE=0.5),
     "Samples with edges as soft as the heads'": partial(with_constants, _STEEPNESS=1.0),
@@ -75,6 +87,29 @@ def on_val(study, source, calibration, read_outs):
     return np.nanmean(rows, 0).tolist()
 
 
+def orders(study, model):
+    """For each way to order the cases, its AURC on the nested outlines and on the probability."""
+    risks, urgencies = [], []
+    for (image, masks), case in with_maps(model.source, rated_cases(study, study.split("val")), lambda pair: pair[0]):
+        prediction = model.assess(image, case, Request())
+        (maps,), (fitted,) = prediction.maps.values(), model.trust.structures.values()
+        signs = self_check(maps).signs
+        risks.append([1 - soft_dice(shares, masks) for shares in (maps.nested_shares, maps.probability)])
+        urgencies.append(
+            {
+                "The default": prediction.urgency,
+                "Expected Dice alone, without the alarms": -fitted.estimator.estimate(signs["soft"]),
+                "That, without its regression": -signs["soft"].own_dice,
+                "The mean of that and the mask's own Dice": -signs["soft"].own_dice - signs["mask"].own_dice,
+                "The patch score": prediction.patch_score,
+            }
+        )
+    return [
+        [name, *(aurc(risk, [case[name] for case in urgencies]) for risk in np.transpose(risks))]
+        for name in urgencies[0]
+    ]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
@@ -87,6 +122,7 @@ def main():
         (fitted,) = model.trust.structures.values()
         rows = on_val(bench.study, model.source, fitted.calibration, READ_OUTS.values())
         print(table(["", *SCORES], [[name, *row] for name, row in zip(READ_OUTS, rows, strict=True)]))
+        print(table(["", "AURC, nested", "AURC, probability"], orders(bench.study, model)))
     if arguments.training:
         groups = set(sorted({case.group for case in bench.roles.train})[::6])
         bench.roles = replace(bench.roles, train=[case for case in bench.roles.train if case.group in groups])

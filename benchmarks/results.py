@@ -1,7 +1,8 @@
 """The headline figures: the plain train and evaluate commands on the test splits.
 
-    python benchmarks/results.py DATA WORK [--sets lidc cells fundus fundus-paper hearts] [--only train]
+    python benchmarks/results.py DATA WORK [--release CHECKOUT] [--sets lidc cells ...] [--only train]
 
+CHECKOUT is an earlier release, which then trains on cells and fundus for the same time. This code scores every model.
 Steps whose results are already in WORK are not run again.
 """
 
@@ -13,7 +14,8 @@ from sets import command, flags, hardware, manifest, table
 
 from trustseg.plan.presets import PRESETS
 
-MINUTES = {"lidc": 20, "cells": 5, "fundus": 2, "fundus-paper": 2, "hearts": 5}
+MINUTES = {"lidc": 20, "cells": 8, "fundus": 4, "hearts": 15}
+RUNS = ["lidc", "cells", "cells-release", "fundus", "fundus-release", "fundus-paper", "hearts"]
 PAPER = {key: PRESETS["paper-riga"][key] for key in ("method", "trust")}  # on the default's network
 BY_STRUCTURE = [
     "dice",
@@ -40,20 +42,21 @@ def with_interval(scores, key):
     return f"{scores[key]:.3f}" + (" ({:.3f} to {:.3f})".format(*interval) if interval else "")
 
 
-def train(data, work, name):
+def train(data, work, name, release):
     if not (cost := work / name / "cost.json").exists():
         source, _, recipe = name.partition("-")
-        options = ["--out", work / name / "model", "--minutes", MINUTES[name], *flags(source)]
-        if recipe:
+        options = ["--out", work / name / "model", "--minutes", MINUTES[source], *flags(source)]
+        if recipe == "paper":
             work.mkdir(parents=True, exist_ok=True)
             (work / "paper.yaml").write_text(json.dumps(PAPER))
             options += ["--config", work / "paper.yaml"]
-        seconds, memory = command("train", manifest(data, source), *options)
+        checkout = release if recipe == "release" else None
+        seconds, memory = command("train", manifest(data, source), *options, checkout=checkout)
         cost.write_text(json.dumps({"minutes": seconds / 60, "GB": memory, "on": hardware()}))
 
 
-def headline(data, work, name):
-    train(data, work, name)
+def headline(data, work, name, release=None):
+    train(data, work, name, release)
     if not (measured := work / name / "test" / "metrics.json").exists():
         command("evaluate", work / name / "model", manifest(data, name.partition("-")[0]), "--out", measured.parent)
     return json.loads(measured.read_text())
@@ -63,14 +66,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
-    parser.add_argument("--sets", nargs="+", default=list(MINUTES))
+    parser.add_argument("--sets", nargs="+", default=RUNS)
+    parser.add_argument("--release", type=Path, metavar="CHECKOUT")
     parser.add_argument("--only", choices=["train"])
     arguments = parser.parse_args()
     for name in arguments.sets:
-        if arguments.only:
-            train(arguments.data, arguments.work, name)
+        if name.endswith("-release") and not arguments.release:
             continue
-        metrics = headline(arguments.data, arguments.work, name)
+        if arguments.only:
+            train(arguments.data, arguments.work, name, arguments.release)
+            continue
+        metrics = headline(arguments.data, arguments.work, name, arguments.release)
         parts = metrics["structures"]
         print(f"\n{name}: {(arguments.work / name / 'cost.json').read_text()}\n")
         print(table(["", *parts], [[key, *(with_interval(p, key) for p in parts.values())] for key in BY_STRUCTURE]))

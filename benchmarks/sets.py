@@ -63,10 +63,10 @@ def table(header: list[str], rows: list[list[object]]) -> str:
     return "\n".join("| " + " | ".join(row) + " |" for row in [header, ["---"] * len(header), *cells])
 
 
-def command(*words: object) -> tuple[float, float]:
-    """Run trustseg as a user would. Returns its seconds and its peak memory in GB."""
-    started = time.monotonic()
-    process = subprocess.Popen([sys.executable, "-m", "trustseg", *map(str, words)])
+def command(*words: object, checkout: Path | None = None) -> tuple[float, float]:
+    """Run trustseg as a user would, or that of another checkout. Returns its seconds and its peak memory in GB."""
+    started, source = time.monotonic(), {"PYTHONPATH": str(checkout / "src")} if checkout else {}
+    process = subprocess.Popen([sys.executable, "-m", "trustseg", *map(str, words)], env=os.environ | source)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"trustseg {words[0]} failed.")
