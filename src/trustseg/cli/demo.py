@@ -23,7 +23,7 @@ from trustseg.workflows.train import train_with
 _SETTINGS = """\
 # A small network trained from scratch, so that nothing is downloaded.
 network: {encoder: null, widths: [12, 24, 32, 48]}
-# It counts epochs and not minutes, so that a slow machine gets the same model as a fast one.
+# It counts epochs and not minutes, so that a slow machine takes as many steps as a fast one.
 training: {epochs: 16, learning_rate: 0.005, precision: fp32}
 """
 
