@@ -1,6 +1,7 @@
 """What the formats share: plain arrays in, and streams of compressed voxels out."""
 
 import math
+import zlib
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -50,10 +51,14 @@ def check_axes(name: Path | str, count: int) -> None:
 
 
 def write_deflated(file: BinaryIO, array: np.ndarray, *, gzip: bool, prefix: bytes = b"") -> None:
-    """Compress `prefix`, then the array in C order, little-endian. Only a slab is ever copied."""
-    from isal import isal_zlib  # on the noisy last bits of a map, zlib itself takes ten times as long
+    """Compress `prefix`, then the array in C order, little-endian. Only a slab is ever copied.
 
-    compressor = isal_zlib.compressobj(1, wbits=31 if gzip else 15)
+    ISA-L is ten times as fast as zlib on the noisy last bits of a map, but its bytes can differ between processes.
+    Masks are recognised by their files' digests, so they take zlib.
+    """
+    from isal import isal_zlib
+
+    compressor = (isal_zlib if array.dtype.kind == "f" else zlib).compressobj(1, wbits=31 if gzip else 15)
     file.write(compressor.compress(prefix))
     pending = [array]
     while pending:

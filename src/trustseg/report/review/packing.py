@@ -6,6 +6,7 @@ travel inside scripts: one for the case, and one more for each further slab of a
 
 import base64
 import io
+import zlib
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
@@ -13,7 +14,6 @@ from typing import Any
 import imagecodecs
 import numpy as np
 import PIL.Image
-from isal import isal_zlib
 
 from trustseg.report.display import Display, Tones, find_doubt, quantise
 from trustseg.report.review.lesions import describe_lesion
@@ -42,7 +42,7 @@ def pack_plane(plane: np.ndarray) -> str | None:
         return None
     differences = values.copy()
     differences[1:] -= values[:-1]
-    return base64.b64encode(isal_zlib.compress(differences.data, 1)).decode()
+    return base64.b64encode(zlib.compress(differences.data, 1)).decode()
 
 
 def pack_case(view: CaseView) -> Iterator[dict[str, Any]]:
