@@ -77,9 +77,9 @@ def fitted_to_shifts(*shifts):
     return fit_calibration([Pixels(pairs[0], votes, np.ones(50)) for votes in pairs[1:]])
 
 
-def test_a_handful_of_cases_calibrates_only_for_an_error_that_they_share():
+def test_a_handful_of_cases_calibrates_for_an_error_that_they_share():
     assert fitted_to_shifts(0.9, 1.1, 1, 0.8, 1.2).bias[1] == pytest.approx(1, abs=0.15)
-    assert fitted_to_shifts(2, -0.5, 0.3, -0.4, 0.1) == Calibration()
+    assert fitted_to_shifts(2, -0.5, 0.3, -0.4, 0.1).bias[1] == pytest.approx(0.3, abs=0.1)
 
 
 def test_ten_cases_calibrate_for_their_mean_error():

@@ -13,7 +13,6 @@ from trustseg.votes import vote_share
 FLOOR = 1e-30
 _LARGEST_LOG = 80.0  # of a float32 whose reciprocal is one too
 _PIXELS_PER_CASE = 1500
-_HANDFUL = range(3, 6)  # cases. Of fewer, no spread can be told. With more, the test refuses too many useful fits
 
 
 @dataclass(frozen=True)
@@ -90,28 +89,12 @@ def sample_pixels(probability: np.ndarray, masks: np.ndarray, rng: np.random.Gen
 
 
 def fit_calibration(cases: Sequence[Pixels]) -> Calibration:
-    """From a handful of cases, only if it helps left-out ones by more than a standard error.
-
-    Else it would learn how those few happened to be drawn.
-    """
-    cases = [case for case in cases if case.weights.size]
-    if len(cases) in _HANDFUL:
-        fits = (_least_squares([*cases[:at], *cases[at + 1 :]]) for at in range(len(cases)))
-        gains = [_error(case, Calibration()) - _error(case, fit) for case, fit in zip(cases, fits, strict=True)]
-        if np.mean(gains) <= np.std(gains, ddof=1) / np.sqrt(len(gains)):
-            return Calibration()
-    return _least_squares(cases) if cases else Calibration()
-
-
-def _error(case: Pixels, calibration: Calibration) -> float:
-    return float(np.square(calibration.apply(case.probability) - case.votes).sum(0) @ case.weights)
-
-
-def _least_squares(cases: Sequence[Pixels]) -> Calibration:
     """Minimise the squared error, which a few confident misses can't dominate as they do the log loss.
 
     A weak pull towards "no change" keeps a handful of cases from bending the result.
     """
+    if not sum(case.weights.size for case in cases):
+        return Calibration()
     logs = np.log(np.maximum(np.concatenate([case.probability for case in cases], 1), FLOOR))
     votes = np.concatenate([case.votes for case in cases], 1)
     weights = np.concatenate([case.weights for case in cases])
