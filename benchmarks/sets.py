@@ -63,10 +63,15 @@ def table(header: list[str], rows: list[list[object]]) -> str:
     return "\n".join("| " + " | ".join(row) + " |" for row in [header, ["---"] * len(header), *cells])
 
 
+def command_of(source: Path | None, *words: object) -> dict:
+    """The arguments of `subprocess.Popen` for a command of this version, or of the one whose `src` is `source`."""
+    environment = os.environ | ({"PYTHONPATH": str(source)} if source else {})
+    return {"args": [sys.executable, "-m", "trustseg", *map(str, words)], "env": environment}
+
+
 def command(*words: object, checkout: Path | None = None) -> tuple[float, float]:
     """Run trustseg as a user would, or that of another checkout. Returns its seconds and its peak memory in GB."""
-    started, source = time.monotonic(), {"PYTHONPATH": str(checkout / "src")} if checkout else {}
-    process = subprocess.Popen([sys.executable, "-m", "trustseg", *map(str, words)], env=os.environ | source)
+    started, process = time.monotonic(), subprocess.Popen(**command_of(checkout and checkout / "src", *words))
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"trustseg {words[0]} failed.")

@@ -26,8 +26,8 @@ import speed_data
 import torch
 import training_speed
 from sampler import sampled
-from sets import flags, hardware, manifest, table
-from speed_data import OWN, command_of, images, inputs
+from sets import command_of, flags, hardware, manifest, table
+from speed_data import OWN, images, inputs
 from speed_engines import in_precision
 
 import trustseg
@@ -55,7 +55,7 @@ def waited(work, device):
 
 def watched(command):
     """A command's seconds, and the peak MiB of all its processes together."""
-    started, process, peak = time.perf_counter(), psutil.Popen(**command), 0
+    started, process, peak = time.perf_counter(), psutil.Popen(**command, stdout=subprocess.DEVNULL), 0
     while True:
         with suppress(psutil.Error):
             peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True))))
@@ -168,10 +168,10 @@ class Run:
 
     def start(self):
         study = [str(manifest(self.data, "lidc")), *flags("lidc"), "--device", str(self.device)]
-        shutil.rmtree(cache := os.environ["TRUSTSEG_CACHE"], ignore_errors=True)
-        then, _, earlier_peak = training_speed.start_cost(self.release, study, cache) if self.release else [nan] * 3
+        shutil.rmtree(os.environ["TRUSTSEG_CACHE"], ignore_errors=True)
+        then, _, earlier_peak = training_speed.start_cost(self.release, study) if self.release else [nan] * 3
         for which, times in (("first", 3), ("second", 10)):
-            ours, _, peak = training_speed.start_cost(OWN, study, cache)
+            ours, _, peak = training_speed.start_cost(OWN, study)
             label = f"`train` on lidc to its first step, the {which} time"
             yield faster(f"{label} / the release", times, ours, then)
             yield at_most(

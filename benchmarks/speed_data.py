@@ -2,17 +2,15 @@
 
 import csv
 import itertools
-import os
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import nibabel
 import numpy as np
 from PIL import Image
 from scale import ball
-from sets import flags, manifest, part_of
+from sets import command_of, flags, manifest, part_of
 
 import trustseg
 
@@ -68,16 +66,6 @@ def inputs(work, data, name, count):
     return folder
 
 
-def command_of(source, *words):
-    """The arguments of `subprocess.Popen` for a command of the version whose `src` folder is `source`."""
-    environment = os.environ | {"PYTHONPATH": str(source)}
-    return {
-        "args": [sys.executable, "-m", "trustseg", *map(str, words)],
-        "env": environment,
-        "stdout": subprocess.DEVNULL,
-    }
-
-
 def model(work, data, name, minutes, device, source=OWN):
     """With the default settings of the version in `source`. It is trained once, and kept in `work`."""
     folder = work / f"model-{name}{'' if source == OWN else '-release'}"
@@ -92,5 +80,6 @@ def model(work, data, name, minutes, device, source=OWN):
             lambda row: row["split"] * (data / name / row["image"] in chosen),
         )
         options = "--minutes", minutes, "--device", device, *(flags(name) if name != "hearts" else ())
-        subprocess.run(**command_of(source, "train", part, "--out", folder, *options), check=True)
+        train = command_of(source, "train", part, "--out", folder, *options)
+        subprocess.run(**train, stdout=subprocess.DEVNULL, check=True)
     return folder

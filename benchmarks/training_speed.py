@@ -18,7 +18,7 @@ from pathlib import Path
 from unittest import mock
 
 import psutil
-from sets import flags, hardware, manifest, table
+from sets import command_of, flags, hardware, manifest, table
 
 import trustseg
 
@@ -98,16 +98,15 @@ def loop_row(data, name):
     return [name, f"{times[0] / times[1]:.2f}", *(f"{each:.1f}" for each in times)]
 
 
-def start_cost(source, study, cache):
+def start_cost(source, study):
     """Until the checkpoint that follows the first step. Processor time and memory are those of all its processes."""
     with tempfile.TemporaryDirectory() as folder:
-        words = [sys.executable, "-m", "trustseg", "train", *study, "--epochs", "10", "--out", folder]
-        environment = os.environ | {"PYTHONPATH": str(source), "TRUSTSEG_CACHE": cache}
+        train = command_of(source, "train", *study, "--epochs", 10, "--out", folder)
         started, peak = time.perf_counter(), 0
-        process = psutil.Popen(words, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        process = psutil.Popen(**train, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         while not Path(folder, "checkpoint.safetensors").exists():
             if process.poll() is not None:
-                raise subprocess.CalledProcessError(process.returncode, words)
+                raise subprocess.CalledProcessError(process.returncode, train["args"])
             with suppress(psutil.Error):
                 peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children())))
             time.sleep(0.1)
@@ -117,8 +116,8 @@ def start_cost(source, study, cache):
     return seconds, busy, peak / 2**20
 
 
-def start_row(label, source, study, cache):
-    seconds, busy, peak = start_cost(source, study, cache)
+def start_row(label, source, study):
+    seconds, busy, peak = start_cost(source, study)
     return [label, f"{seconds:.1f}", f"{busy:.1f}", f"{peak:.0f}"]
 
 
@@ -140,7 +139,7 @@ def main():
         if options.only != "loop":
             study, own = [str(manifest(options.data, name)), *flags(name)], Path(trustseg.__file__).parents[1]
             runs = {"the earlier version": options.earlier, "the first time": own, "the second time": own}
-            rows = [start_row(label, source, study, cache) for label, source in runs.items() if source]
+            rows = [start_row(label, source, study) for label, source in runs.items() if source]
             print(table([f"{name}, to the first step", "s", "processor s", "MiB"], [*rows, import_row()]), flush=True)
         if options.only != "start":
             rows = [loop_row(options.data, name) for name in options.sets]
