@@ -1,7 +1,7 @@
 """90% intervals from the errors that an estimate made on held-out groups."""
 
 import numpy as np
-from scipy import stats
+import scipy
 
 COVERAGE = 0.9
 LEAST_GROUPS = 5  # with fewer there is no interval
@@ -14,7 +14,7 @@ def error_range(errors: np.ndarray, groups: int) -> tuple[float, float] | None:
         return None
     tail = (1 - COVERAGE) / 2
     if groups < ENOUGH_GROUPS:
-        reach = float(stats.t.isf(tail, groups - 1) * np.sqrt(np.mean(errors**2) * (1 + 1 / groups)))
+        reach = float(scipy.stats.t.isf(tail, groups - 1) * np.sqrt(np.mean(errors**2) * (1 + 1 / groups)))
         return -reach, reach
     low, high = np.quantile(errors, [tail, 1 - tail], method="weibull")
     return float(low), float(high)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from trustseg.arrays import intensity_moments
 
@@ -127,7 +127,7 @@ def alarm_level(scores: Sequence[float], groups: Sequence[str], false_alarms: fl
     if len(sizes) * false_alarms < 1:
         mean = np.average(values, weights=weights)
         spread = max(math.sqrt(np.average((values - mean) ** 2, weights=weights)), 1.0)
-        return float(mean + stats.norm.isf(false_alarms) * spread * math.sqrt(1 + 1 / len(sizes)))
+        return float(mean + scipy.stats.norm.isf(false_alarms) * spread * math.sqrt(1 + 1 / len(sizes)))
     order = np.argsort(-values)
     # A new case is one more among those seen, and may be the highest.
     above = np.cumsum(weights[order]) <= false_alarms * (len(sizes) + weights.mean()) + 1e-9

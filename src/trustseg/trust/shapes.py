@@ -5,7 +5,8 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage, stats
+import scipy
+from scipy import ndimage
 
 from trustseg.arrays import connected_parts
 from trustseg.geometry import Geometry
@@ -51,7 +52,7 @@ class UsualShape:
         if count < _LEAST_GROUPS:
             return cls()
         values = np.array([shape for shape in shapes if shape])
-        spread = stats.t.isf(_RARITY, count - 1) * values.std(0, ddof=1) * math.sqrt(1 + 1 / count)
+        spread = scipy.stats.t.isf(_RARITY, count - 1) * values.std(0, ddof=1) * math.sqrt(1 + 1 / count)
         reach = np.maximum(spread, _LEAST_REACH[: len(spread)])
         return cls(
             tuple(values.mean(0).tolist()), tuple(reach.tolist()), all(shapes), min(units) if len(units) == 1 else ""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from trustseg.trust.fitted import Trust
 
@@ -20,10 +20,11 @@ def batch_shift(trust: Trust, novelties: Sequence[float], false_alarms: float) -
     if len(scores) < _LEAST_CASES or not trust.references:
         return ""
     flagged = int(np.sum(scores > trust.alarm_level))
-    if flagged >= _UNFAMILIAR_SHARE * len(scores) and stats.binom.sf(flagged - 1, len(scores), false_alarms) < _RISK:
+    by_chance = scipy.stats.binom.sf(flagged - 1, len(scores), false_alarms)
+    if flagged >= _UNFAMILIAR_SHARE * len(scores) and by_chance < _RISK:
         return f"{flagged:,} of these {len(scores):,} images are unfamiliar, where about {false_alarms:.0%} should be"
     if len(trust.novelties) >= _LEAST_CASES:
-        test = stats.mannwhitneyu(scores, trust.novelties, alternative="greater")
+        test = scipy.stats.mannwhitneyu(scores, trust.novelties, alternative="greater")
         if test.pvalue < _RISK and test.statistic >= _RANKED_ABOVE * len(scores) * len(trust.novelties):
             return f"taken together, these {len(scores):,} images have a clearly higher novelty"
     return ""

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from scipy import stats
+import scipy
 
 from trustseg.metrics.bootstrap import bootstrap_intervals
 from trustseg.metrics.undefined import group_means, mean_of_defined
@@ -28,7 +28,7 @@ class PromiseCheck:
         if not self.judged:
             return False
         if self.nominal:
-            return self.found < stats.binom.ppf(0.05, self.groups, self.bound) / max(self.groups, 1)
+            return self.found < scipy.stats.binom.ppf(0.05, self.groups, self.bound) / max(self.groups, 1)
         return self._is_beyond(self.found)
 
     @property
