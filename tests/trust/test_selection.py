@@ -42,3 +42,9 @@ def test_an_image_whose_summary_is_no_number_has_no_embedding():
 
 def test_a_source_without_summaries_has_no_embedding():
     assert embedding([], []) == ()
+
+
+def test_a_long_list_is_weighed_as_a_whole():
+    kinds = [A] * 700 + [B] * 500 + [C] * 300
+    picks = choose_next(np.array(kinds, float), np.array([B] * 900, float), 3)
+    assert picks == [(0, 700), (1200, 300)]

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
-from scipy.spatial.distance import cdist
+from scipy.spatial.distance import cdist, pdist
 
+from trustseg.arrays import slabs
 from trustseg.trust.novelty import Reference
 
 _DIMENSIONS = 32
@@ -36,16 +37,28 @@ def choose_next(candidates: np.ndarray, outlined: np.ndarray, count: int) -> lis
     """
     doubt = np.linspace(1, 0, len(candidates), endpoint=False)[:_MOST_CANDIDATES]
     candidates = candidates[:_MOST_CANDIDATES]
-    distances = cdist(candidates, candidates, "sqeuclidean")
-    scale = float(np.median(distances[distances > 0])) if distances.any() else 1.0
-    likeness = np.exp(-distances / scale)
-    earlier = np.exp(-cdist(candidates, outlined.reshape(-1, candidates.shape[1]), "sqeuclidean") / scale)
-    covered, nearest, chosen = earlier.max(1, initial=0), np.full(len(candidates), -1), []
+    scale, parts = _usual_distance(candidates), list(slabs((len(candidates), len(candidates) + len(outlined))))
+    outlined = outlined.reshape(-1, candidates.shape[1])
+    likeness, covered = np.empty((len(candidates),) * 2), np.empty(len(candidates))
+    for part in parts:
+        likeness[part] = _likeness(candidates[part], candidates, scale)
+        covered[part] = _likeness(candidates[part], outlined, scale).max(1, initial=0)
+    nearest, chosen = np.full(len(candidates), -1), []
     for _ in range(count):
-        gains = doubt * (np.maximum(likeness - covered, 0) @ doubt)
+        gains = doubt * np.concatenate([np.maximum(likeness[part] - covered, 0) @ doubt for part in parts])
         if gains.max() <= 1e-12:  # the rest are copies
             break
         chosen.append(best := int(gains.argmax()))
         nearest[likeness[best] > covered] = best
         covered = np.maximum(covered, likeness[best])
     return [(index, int(np.sum(nearest == index))) for index in chosen]
+
+
+def _usual_distance(points: np.ndarray) -> float:
+    """The median squared distance between two that differ."""
+    distances = pdist(points, "sqeuclidean")
+    return float(np.median(distances[distances > 0], overwrite_input=True)) if distances.any() else 1.0
+
+
+def _likeness(first: np.ndarray, second: np.ndarray, scale: float) -> np.ndarray:
+    return np.exp(-cdist(first, second, "sqeuclidean") / scale)
