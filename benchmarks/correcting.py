@@ -6,7 +6,6 @@ python benchmarks/correcting.py [--shape 512 512 300] [--strokes 12]     (needs 
 import argparse
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
@@ -18,6 +17,7 @@ import numpy as np
 from browser import chromium
 from playwright.sync_api import Page
 from scipy import special
+from sets import command_of
 
 from trustseg.image import Image
 from trustseg.inference.model import Model
@@ -69,8 +69,8 @@ def predicted(folder: Path, shape: tuple[int, ...]) -> Path:
 
 @contextmanager
 def serving(out: Path) -> Iterator[str]:
-    words = [sys.executable, "-m", "trustseg", "review", str(out), "--reviewer", "benchmark", "--no-open"]
-    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as server:
+    review = command_of(None, "review", out, "--reviewer", "benchmark", "--no-open")
+    with subprocess.Popen(**review, stdout=subprocess.PIPE, text=True) as server:
         try:
             yield next(word for line in server.stdout for word in line.split() if word.startswith("http://"))
         finally:
