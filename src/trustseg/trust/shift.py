@@ -20,8 +20,8 @@ def batch_shift(trust: Trust, novelties: Sequence[float], false_alarms: float) -
     if len(scores) < _LEAST_CASES or not trust.references:
         return ""
     flagged = int(np.sum(scores > trust.alarm_level))
-    by_chance = scipy.stats.binom.sf(flagged - 1, len(scores), false_alarms)
-    if flagged >= _UNFAMILIAR_SHARE * len(scores) and by_chance < _RISK:
+    many = flagged >= _UNFAMILIAR_SHARE * len(scores)
+    if many and scipy.stats.binom.sf(flagged - 1, len(scores), false_alarms) < _RISK:
         return f"{flagged:,} of these {len(scores):,} images are unfamiliar, where about {false_alarms:.0%} should be"
     if len(trust.novelties) >= _LEAST_CASES:
         test = scipy.stats.mannwhitneyu(scores, trust.novelties, alternative="greater")
