@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from trustseg.store.loading import load
     from trustseg.study.in_memory import Study
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 __all__ = [
     "CalibrateResult",
     "CheckResult",
