@@ -21,7 +21,7 @@ from trustseg.study.checks.inspection import inspect
 from trustseg.study.loading import load_case
 from trustseg.trust.guarantees import LEVELS, Misses, Results, miss_curve
 from trustseg.trust.novelty import alarm_level
-from trustseg.trust.self_check import self_check
+from trustseg.trust.quality_features import quality_features
 
 TARGETS = (0.6, 0.65, 0.7, 0.75, 0.8, 0.85)
 SIZES = (30, 60, 200)
@@ -46,7 +46,7 @@ def measure(model, study):
                 "dice": soft_dice(probability, masks),
                 "expected": prediction.expected_dice,
                 "novelty": prediction.novelty,
-                "open": not prediction.unfamiliar and not self_check(maps).unmarked,
+                "open": not prediction.unfamiliar and not quality_features(maps).unmarked,
                 "drawn": spread(masks),
                 "sampled": spread(prediction.sample(len(masks), len(cases))),
                 "sizes": np.mean((size.low <= areas) & (areas <= size.high)),

@@ -99,7 +99,7 @@ def generated(shape: tuple[int, ...], count: int) -> Maps:
         np.maximum(box, rng.uniform(0.05, 1) * np.exp(-squares / rng.uniform(4, 30)), out=box)
     np.subtract(1, probability[1], out=probability[0])
     grid, mask = Geometry(shape, (1.0,) * len(shape)), (probability[1] > 0.5).view(np.uint8)
-    return Maps(grid, probability, probability[1], None, probability[None, 1:], given=mask)
+    return Maps(grid, probability, probability[1], None, probability[None, 1:], fixed_mask=mask)
 
 
 def cost(_: argparse.Namespace) -> None:

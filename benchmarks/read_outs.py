@@ -21,8 +21,8 @@ from trustseg.metrics import dice, ged, hm_iou, ncc, soft_dice
 from trustseg.metrics.ranking import aurc
 from trustseg.trust import presence
 from trustseg.trust.calibration import Calibration
+from trustseg.trust.quality_features import quality_features
 from trustseg.trust.sampling import draw_outlines
-from trustseg.trust.self_check import self_check
 from trustseg.trust.settings import Request
 from trustseg.votes import majority
 
@@ -93,14 +93,14 @@ def orders(study, model):
     for (image, masks), case in with_maps(model.source, rated_cases(study, study.split("val")), lambda pair: pair[0]):
         prediction = model.assess(image, case, Request())
         (maps,), (fitted,) = prediction.maps.values(), model.trust.structures.values()
-        signs = self_check(maps).signs
+        signs = quality_features(maps).dice_features
         risks.append([1 - soft_dice(shares, masks) for shares in (maps.nested_shares, maps.probability)])
         urgencies.append(
             {
                 "The default": prediction.urgency,
                 "Expected Dice alone, without the alarms": -fitted.estimator.estimate(signs["soft"]),
-                "That, without its regression": -signs["soft"].own_dice,
-                "The mean of that and the mask's own Dice": -signs["soft"].own_dice - signs["mask"].own_dice,
+                "That, without its regression": -signs["soft"].sampled_dice,
+                "The mean of that and the mask's own Dice": -signs["soft"].sampled_dice - signs["mask"].sampled_dice,
                 "The patch score": prediction.patch_score,
             }
         )

@@ -11,7 +11,7 @@ from trustseg.trust.fit import HeldOut, fit_trust
 from trustseg.trust.fitted import StructureTrust, Trust
 from trustseg.trust.guarantees import LEVELS
 from trustseg.trust.novelty import Reference
-from trustseg.trust.self_check import SelfCheck, Signs
+from trustseg.trust.quality_features import DiceFeatures, QualityFeatures
 from trustseg.trust.settings import TrustSettings
 from trustseg.trust.sizes import Size
 from trustseg.trust.true_scores import Truth
@@ -48,9 +48,9 @@ class Site:
     def _case(self, group, luck):
         rng = self.rng
         own, pixels = rng.normal(2.3, 0.6), rng.lognormal(7, 0.2, 2)
-        signs = dict.fromkeys(HARDER, Signs(special.expit(own), rng.uniform(0.01, 0.05), pixels.sum(), 0.99))
+        signs = dict.fromkeys(HARDER, DiceFeatures(special.expit(own), rng.uniform(0.01, 0.05), pixels.sum(), 0.99))
         sizes = [Size(round(one), 0.4 * one, 1.9 * one) for one in pixels]  # far wider than the raters differ
-        check = SelfCheck(signs, sizes, [(np.log(one), 0.0, 0.5, 0.5) for one in pixels], "")
+        check = QualityFeatures(signs, sizes, [(np.log(one), 0.0, 0.5, 0.5) for one in pixels], "")
         drawn = pixels[:, None] * np.exp(0.2 * luck + rng.normal(0, 0.05, (2, 2)))
         misses = LEVELS ** np.exp(luck + rng.normal(0, 0.3))
         truth = Truth(self.quality(rng, own + luck), dict.fromkeys(HARDER, 0.0), 0.8, drawn, misses)

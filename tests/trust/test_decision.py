@@ -3,13 +3,13 @@ import math
 import pytest
 
 from trustseg.trust.decision import Finding, alarm, decide
-from trustseg.trust.self_check import SelfCheck, Signs
+from trustseg.trust.quality_features import DiceFeatures, QualityFeatures
 
-FOUND, FAINT, NOTHING = (Signs(0.9, 0.02, 50, peak) for peak in (0.99, 0.5, 0.01))
+FOUND, FAINT, NOTHING = (DiceFeatures(0.9, 0.02, 50, peak) for peak in (0.99, 0.5, 0.01))
 
 
 def finding(signs, expected, where="", **others):
-    return Finding(SelfCheck({"soft": signs}, [], [(0.0,)], where), expected, **others)
+    return Finding(QualityFeatures({"soft": signs}, [], [(0.0,)], where), expected, **others)
 
 
 def decision(expected, signs=FOUND, excess=-1.0, accept_from=0.8, **others):

@@ -3,9 +3,9 @@ import pytest
 from scipy import special
 
 from trustseg.trust.expected_dice import Example, fit_estimator
-from trustseg.trust.self_check import Signs
+from trustseg.trust.quality_features import DiceFeatures
 
-NOTHING = Signs(1.0, 0.0, 0.0, 0.01)
+NOTHING = DiceFeatures(1.0, 0.0, 0.0, 0.01)
 
 
 def outcomes(rng, groups, size, shared=0.5, prefix=""):
@@ -13,7 +13,9 @@ def outcomes(rng, groups, size, shared=0.5, prefix=""):
     own = rng.uniform(0.5, 0.95, (groups, size))
     noise = shared**0.5 * rng.normal(size=(groups, 1)) + (1 - shared) ** 0.5 * rng.normal(size=own.shape)
     dice = special.expit(special.logit(own) - 0.7 + 0.6 * noise)
-    return [Example(Signs(own[at], 0.05, 100, 0.9), dice[at], 0, f"{prefix}{at[0]}") for at in np.ndindex(own.shape)]
+    return [
+        Example(DiceFeatures(own[at], 0.05, 100, 0.9), dice[at], 0, f"{prefix}{at[0]}") for at in np.ndindex(own.shape)
+    ]
 
 
 @pytest.mark.parametrize(("groups", "size", "shared"), [(40, 1, 0), (30, 4, 0.5), (8, 1, 0), (5, 15, 0.95)])
@@ -23,7 +25,7 @@ def test_estimates_are_unbiased_and_intervals_cover(groups, size, shared):
     for _ in range(30):
         estimator = fit_estimator(outcomes(rng, groups, size, shared))
         for case in outcomes(rng, 40, 1):
-            estimate = estimator.estimate(case.signs)
+            estimate = estimator.estimate(case.dice_features)
             low, high = estimator.interval(estimate)
             errors.append(estimate - case.dice)
             covered.append(low <= case.dice <= high)
@@ -34,7 +36,7 @@ def test_estimates_are_unbiased_and_intervals_cover(groups, size, shared):
 def test_under_five_groups_give_an_estimate_and_no_interval():
     rng = np.random.default_rng(0)
     estimators = [fit_estimator(outcomes(rng, 3, 15, 0.95)) for _ in range(30)]
-    errors = [own.estimate(case.signs) - case.dice for own in estimators for case in outcomes(rng, 40, 1)]
+    errors = [own.estimate(case.dice_features) - case.dice for own in estimators for case in outcomes(rng, 40, 1)]
     assert abs(np.mean(errors)) < 0.03
     assert {own.interval(0.7) for own in estimators} == {(0, 1)}
 

@@ -10,7 +10,7 @@ from trustseg.geometry import Geometry
 from trustseg.image import ImageRef
 from trustseg.io.read import read_image
 from trustseg.trust.location import locate
-from trustseg.trust.self_check import mask_scores
+from trustseg.trust.quality_features import mask_scores
 from trustseg.trust.shapes import UsualShape, measure_shapes
 from trustseg.trust.sizes import Size, fit_size_errors
 

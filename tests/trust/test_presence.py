@@ -12,8 +12,8 @@ from trustseg.trust.fit import RatedCase, fit_read_outs
 from trustseg.trust.fitted import StructureTrust
 from trustseg.trust.maps import CaseMaps, Maps
 from trustseg.trust.presence import best_objects, by_presence
+from trustseg.trust.quality_features import quality_features
 from trustseg.trust.sampling import draw_outlines
-from trustseg.trust.self_check import self_check
 from trustseg.trust.settings import TrustSettings
 
 LEFT, RIGHT = np.zeros((2, 24, 40), bool)
@@ -88,8 +88,10 @@ def test_samples_hold_an_object_whole_or_not_at_all_as_often_as_raters_mark_it()
 
 def test_doubt_about_presence_lowers_the_estimate_and_is_the_reason():
     def checked(*objects):
-        check = self_check(by_presence(maps_with(*objects, heights=[0.95] * 4)))
-        return check.signs["mask"].own_dice, decide({"nodule": Finding(check, 0.5)}, 0.5, 0.8, None, 0.5).reason
+        check = quality_features(by_presence(maps_with(*objects, heights=[0.95] * 4)))
+        return check.dice_features["mask"].sampled_dice, decide(
+            {"nodule": Finding(check, 0.5)}, 0.5, 0.8, None, 0.5
+        ).reason
 
     sure, doubtful = checked((LEFT, [1] * 4)), checked((LEFT, [0.3, 0.4, 0.6, 0.7]))
     assert sure[0] > 0.99 and doubtful[0] < 0.8
@@ -144,5 +146,5 @@ def test_the_border_between_two_classes_favours_neither():
 
 def test_an_organ_too_large_for_presence_is_not_said_to_be_in_doubt(monkeypatch):
     monkeypatch.setattr("trustseg.trust.presence._MOST_PIXELS", RIGHT.sum())
-    check = self_check(by_presence(classes_with([LEFT, 0.3 * RIGHT], [LEFT, 0.3 * RIGHT])))
+    check = quality_features(by_presence(classes_with([LEFT, 0.3 * RIGHT], [LEFT, 0.3 * RIGHT])))
     assert "1 of the 2 objects" in decide({"liver": Finding(check, 0.5)}, 0.5, 0.8, None, 0.5).reason

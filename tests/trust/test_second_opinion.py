@@ -10,8 +10,8 @@ from trustseg.trust.expected_dice import Estimator
 from trustseg.trust.fitted import StructureTrust
 from trustseg.trust.guarantees import LEVELS, Misses
 from trustseg.trust.maps import Maps
+from trustseg.trust.quality_features import quality_features
 from trustseg.trust.second_opinion import second_opinion, second_opinion_terms
-from trustseg.trust.self_check import self_check
 
 LESION = [Structure("lesion", ("background", "lesion"), (0, 1))]
 ASKED = SETTINGS.model_copy(update={"measure": "mask"})
@@ -23,7 +23,7 @@ TRUST = replace(BASE, structures={"lesion": FITTED})
 def test_a_model_that_found_nothing_and_is_not_trusted_for_it_vouches_for_no_mask(size, words):
     maps, given = Maps.of(Geometry((8, 8)), np.stack([np.ones((8, 8)), np.zeros((8, 8))])), np.zeros((8, 8), np.uint8)
     given[:size, :size] = 1
-    own, theirs = ({"lesion": self_check(one)} for one in (maps, replace(maps, given=given)))
+    own, theirs = ({"lesion": quality_features(one)} for one in (maps, replace(maps, fixed_mask=given)))
     assessment = TRUST.assess(LESION, own, 0, second_opinion_terms(TRUST, ASKED))
     assert words in second_opinion(LESION, assessment, own, theirs).decision.reason
 

@@ -19,8 +19,8 @@ from trustseg.trust.fitted import Terms, Trust
 from trustseg.trust.maps import CaseMaps
 from trustseg.trust.novelty import novelty
 from trustseg.trust.promise_wording import terms_for, withdrawn
+from trustseg.trust.quality_features import quality_features
 from trustseg.trust.second_opinion import second_opinion, second_opinion_terms
-from trustseg.trust.self_check import self_check
 from trustseg.trust.settings import Request, TrustSettings
 
 S = TypeVar("S", bound=MapSource, covariant=True)
@@ -172,14 +172,18 @@ class Model(Generic[S]):
         calibrated = self.trust.calibrated(raw, self._own_fusion(request), spent and self.plan is not None)
         maps, structures = calibrated.structures, self.source.structures
         checks, score = (
-            {name: self_check(own) for name, own in maps.items()},
+            {name: quality_features(own) for name, own in maps.items()},
             novelty(self.trust.references, raw.summaries),
         )
         assessment, own_masks = self.trust.assess(structures, checks, score, self.terms(request)), {}
         if self.given:
             own_masks = {name: own.mask for name, own in maps.items()}
-            maps = {name: replace(maps[name], given=mask) for name, mask in self.given.masks(image, structures).items()}
-            assessment = second_opinion(structures, assessment, checks, {n: self_check(m) for n, m in maps.items()})
+            maps = {
+                name: replace(maps[name], fixed_mask=mask) for name, mask in self.given.masks(image, structures).items()
+            }
+            assessment = second_opinion(
+                structures, assessment, checks, {n: quality_features(m) for n, m in maps.items()}
+            )
         labels, by_patch = {structure.name: structure for structure in structures}, self.settings.order == "patch_score"
         return Prediction(image, labels, maps, assessment, self.patch(image), by_patch and not self.given, own_masks)
 

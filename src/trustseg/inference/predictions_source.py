@@ -107,13 +107,13 @@ class PredictionsSource:
         if self.bare:
             outlines = [winner(member) for member in predicted.members] if predicted.bare else [mask]
             members = [_softened(outline, predicted.members.shape[1], grid) for outline in outlines]
-            return replace(Maps.of(grid, *members), aleatoric=None, given=mask)
+            return replace(Maps.of(grid, *members), aleatoric=None, fixed_mask=mask)
         if predicted.bare and mask.any():
             raise InputError(
                 f"The prediction for {image.source or 'the array'} is a bare mask, where probabilities are expected.",
                 "Save its probabilities too, or run trustseg calibrate on masks alone.",
             )
-        return replace(Maps.of(grid, *predicted.members), given=mask)
+        return replace(Maps.of(grid, *predicted.members), fixed_mask=mask)
 
 
 def _mask(predicted: Predicted) -> np.ndarray:

@@ -68,14 +68,14 @@ def outline_candidates(maps: Maps, label: int, least_peak: float = 0) -> Outline
 def _pixels(maps: Maps, label: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[float]]:
     """The flat indices that matter, their probabilities, whether the mask has them, and the levels to go through."""
     probability, marked = maps.probability[label], maps.mask == label
-    levels, most = [] if maps.bare else list(_LEVELS), _MOST_PIXELS + np.count_nonzero(marked)
+    levels, most = [] if maps.mask_only else list(_LEVELS), _MOST_PIXELS + np.count_nonzero(marked)
     while levels and np.count_nonzero(above := probability >= levels[-1]) > most:
         levels.pop()
     if levels:
         marked |= above
     regions = Objects.at(marked.shape, flat_indices(marked))
     masked = regions.values(maps.mask) == label
-    values = np.ones(masked.size, np.float32) if maps.bare else regions.values(probability).astype(np.float32)
+    values = np.ones(masked.size, np.float32) if maps.mask_only else regions.values(probability).astype(np.float32)
     kept = np.bincount(regions.owner, masked, regions.count) > 0
     kept[np.argsort(-_peaks(regions, values), kind="stable")[: kept.sum() + _MOST_FAINT]] = True
     kept = kept[regions.owner]
@@ -109,7 +109,7 @@ class Candidates:
     @classmethod
     def of(cls, found: Outlines, maps: Maps) -> "Candidates":
         measured = (extents(own, maps.grid) for own in (found.reported, found.usual, found.narrow, found.wide))
-        peaks = np.full(found.peaks.size, np.nan) if maps.bare else found.peaks.astype(float)
+        peaks = np.full(found.peaks.size, np.nan) if maps.mask_only else found.peaks.astype(float)
         return cls(maps.grid, peaks, found.in_mask, found.reported.centres(), *measured)
 
     @property

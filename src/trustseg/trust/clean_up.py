@@ -42,7 +42,7 @@ class CleanUp:
 
 def cleaned(maps: Maps, rules: Sequence[CleanUp]) -> Maps:
     """Only the mask changes, and none that came from elsewhere."""
-    if maps.given is not None or all(rule == CleanUp() for rule in rules):
+    if maps.fixed_mask is not None or all(rule == CleanUp() for rule in rules):
         return maps
     mask = maps.mask.copy()
     for label, box, parts, sizes in _parts(maps.mask, len(rules), 1):
@@ -51,7 +51,7 @@ def cleaned(maps: Maps, rules: Sequence[CleanUp]) -> Maps:
             _fill(
                 mask, np.argwhere(parts[inner] == number) + [a.start + b.start for a, b in zip(box, inner, strict=True)]
             )
-    return replace(maps, given=mask)
+    return replace(maps, fixed_mask=mask)
 
 
 def _fill(mask: np.ndarray, places: np.ndarray) -> None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from trustseg.trust.self_check import SelfCheck
+from trustseg.trust.quality_features import QualityFeatures
 
 _FIRST = 1e6  # an urgency above any novelty
 _SURE, _FAINT = 0.75, 0.2  # between these chances, raters dispute an object
@@ -22,7 +22,7 @@ class Decision:
 class Finding:
     """What the trust makes of one structure."""
 
-    check: SelfCheck
+    check: QualityFeatures
     expected: float
     weakest: str = ""  # the class or structure to name for a low estimate; nothing if there is only one
     oddity: str = ""  # a whole sentence, if the outline is unusual
@@ -48,7 +48,7 @@ def decide(
 ) -> Decision:
     """By the case's expected Dice. An empty or unusual outline goes to a person, no later than a typical case."""
     several, suspect = len(findings) > 1, 1 - min(expected, typical, accept_from or 1)
-    if empty := [name for name, one in findings.items() if one.check.signs["soft"].empty]:
+    if empty := [name for name, one in findings.items() if one.check.dice_features["soft"].empty]:
         found = "no " + " or ".join(empty) if several else "nothing"
         return Decision("review", f"The model found {found}. Check that nothing was missed.", suspect, empty[0])
     if odd := [name for name, one in findings.items() if one.oddity]:
@@ -60,7 +60,7 @@ def decide(
     one = findings[name]
     where = f"; most doubt is {one.check.where}" if one.check.where else ""
     chances, panel = [chance for chance in one.check.chances if chance >= _FAINT], one.check.panel
-    if unmarked or max(one.check.chances, default=one.check.signs["soft"].peak) < _SURE:
+    if unmarked or max(one.check.chances, default=one.check.dice_features["soft"].peak) < _SURE:
         reason = f"Raters would likely disagree on whether there is {'any ' + name if several else 'anything'} to mark"
         marking = round(chances[0] * panel) if chances else 0
         reason += f": about {marking} of {panel} would." if 0 < marking < panel else "."

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import optimize, special
 
 from trustseg.trust.intervals import error_range
-from trustseg.trust.self_check import Signs
+from trustseg.trust.quality_features import DiceFeatures
 
 _FOLDS = 5
 _RIDGE = 0.15
@@ -25,10 +25,10 @@ class Estimator:
     errors: tuple[float, float] = (-1e3, 1e3)  # the interval's ends, in units of `_spread`
     groups: int | None = None  # how many the interval rests on; format 1 doesn't say
 
-    def estimate(self, signs: Signs) -> float:
-        features = signs.features()
+    def estimate(self, dice_features: DiceFeatures) -> float:
+        features = dice_features.vector()
         value = special.expit(features[0] + np.r_[1, features - self.centre] @ self.weights)
-        return float(min(value, self.when_empty) if signs.empty else value)
+        return float(min(value, self.when_empty) if dice_features.empty else value)
 
     def interval(self, estimate: float) -> tuple[float, float]:
         low, high = np.clip(estimate + np.array(self.errors) * _spread(estimate), 0, 1)
@@ -43,7 +43,7 @@ def _spread(estimate: float) -> float:
 class Example:
     """One held-out case."""
 
-    signs: Signs
+    dice_features: DiceFeatures
     dice: float
     empty_dice: float  # what a prediction of nothing would have scored
     group: str
@@ -51,12 +51,12 @@ class Example:
 
 def _regression(examples: Sequence[Example]) -> Estimator:
     # Until held-out cases show empty predictions to be right, they are worth what they would be on any case.
-    empties = [example.dice for example in examples if example.signs.empty]
+    empties = [example.dice for example in examples if example.dice_features.empty]
     when_empty = float((sum(empties) + 3 * np.mean([example.empty_dice for example in examples])) / (len(empties) + 3))
-    found = [example for example in examples if not example.signs.empty]
+    found = [example for example in examples if not example.dice_features.empty]
     if not found:
         return Estimator(when_empty=when_empty)
-    features, dice = np.array([o.signs.features() for o in found]), np.array([o.dice for o in found])
+    features, dice = np.array([o.dice_features.vector() for o in found]), np.array([o.dice for o in found])
     design = np.c_[np.ones(len(found)), features - features.mean(0)]
     ridge = np.r_[1e-6, np.full(features.shape[1], _RIDGE / len({example.group for example in found}))]
 
@@ -81,10 +81,13 @@ def cross_fit(examples: Sequence[Example], others: Sequence[Example] = ()) -> tu
     for fold in np.unique(folds) if folds.any() else ():
         without = _regression([example for example, own in zip(examples, folds, strict=True) if own != fold])
         estimates |= {
-            index: without.estimate(examples[index].signs) for index in np.flatnonzero(folds == fold).tolist()
+            index: without.estimate(examples[index].dice_features) for index in np.flatnonzero(folds == fold).tolist()
         }
     left_out = [estimates[index] for index in sorted(estimates)]
-    pairs = [*zip(left_out, examples, strict=False), *((fitted.estimate(other.signs), other) for other in others)]
+    pairs = [
+        *zip(left_out, examples, strict=False),
+        *((fitted.estimate(other.dice_features), other) for other in others),
+    ]
     errors = np.array([(example.dice - estimate) / _spread(estimate) for estimate, example in pairs])
     groups = len({example.group for _, example in pairs})
     return replace(fitted, errors=error_range(errors, groups) or fitted.errors, groups=groups), left_out

@@ -20,7 +20,7 @@ from trustseg.trust.lesions import Grouped, LesionTrust
 from trustseg.trust.maps import CaseMaps
 from trustseg.trust.novelty import Reference, alarm_level, fit_references, left_out_novelty, novelty
 from trustseg.trust.presence import by_presence, is_worth_it
-from trustseg.trust.self_check import SelfCheck, self_check
+from trustseg.trust.quality_features import QualityFeatures, quality_features
 from trustseg.trust.settings import MEASURES, TrustSettings
 from trustseg.trust.shapes import UsualShape
 from trustseg.trust.shift import batch_shift
@@ -46,7 +46,7 @@ class HeldOut:
     group: str
     summaries: list[np.ndarray]
     novelty: float
-    checks: dict[str, SelfCheck]
+    checks: dict[str, QualityFeatures]
     truths: dict[str, Truth]
     near_before: CalibrationBins
     near_after: CalibrationBins
@@ -71,7 +71,7 @@ def fit_read_outs(
             if not settings.calibrate:
                 continue
             pixels[name].append(sample_pixels(maps.probability, masks, rng))
-            if settings.clean_up and maps.given is None:
+            if settings.clean_up and maps.fixed_mask is None:
                 parts[name].append(measure_parts(maps, masks, case.group))
     rules = {name: tuple(map(choose_clean_up, zip(*own, strict=True))) for name, own in parts.items()}
     lesions = {name: dict.fromkeys(survey.lesion_classes(), LesionTrust()) for name, survey in surveys.items()}
@@ -87,7 +87,7 @@ def fit_read_outs(
 
 
 def hold_out(case: RatedCase, calibrated: CaseMaps, base: Trust, references: Sequence[Reference]) -> HeldOut:
-    checks = {name: self_check(maps) for name, maps in calibrated.structures.items()}
+    checks = {name: quality_features(maps) for name, maps in calibrated.structures.items()}
     truths = {
         name: truth_of(calibrated.structures[name], masks, base.structures[name].lesions or ())
         for name, masks in case.masks.items()
@@ -122,7 +122,9 @@ def fit_trust(
         for case in kept
     ]
     results = {measure: _results(measure, kept, expected, open_) for measure in MEASURES}
-    soft = [[structures[n].estimator.estimate(c.signs["soft"]) for n, c in case.checks.items()] for case in everyone]
+    soft = [
+        [structures[n].estimator.estimate(c.dice_features["soft"]) for n, c in case.checks.items()] for case in everyone
+    ]
     raters = group_means((case.group, own.rater_dice) for case in everyone for own in case.truths.values())
     novelties = [score for score in dict(zip(groups, scores, strict=True)).values() if math.isfinite(score)]
     return replace(
@@ -145,7 +147,7 @@ def _structure(
     first, rated = everyone[0].checks[name], [case for case in everyone if name in case.truths]
     estimators: dict[str, Estimator] = {}
     expected: dict[str, list[float]] = {}
-    for key in first.signs:
+    for key in first.dice_features:
         fitting, others = (_examples(cases, name, key) for cases in (choose, kept))
         if key == "class" and len(first.sizes) == 1:
             estimators[key], expected[key] = estimators["mask"], expected["mask"]
@@ -156,7 +158,7 @@ def _structure(
         else:
             estimators[key], estimates = cross_fit(list(others.values()))
             left_out = dict(zip(others, estimates, strict=False))
-        own = (estimators[key].estimate(case.checks[name].signs[key]) for case in kept)
+        own = (estimators[key].estimate(case.checks[name].dice_features[key]) for case in kept)
         expected[key] = [left_out.get(index, value) for index, value in enumerate(own)]
     curves = [(c.truths[name].misses, c.group) for c in kept if name in c.truths and c.truths[name].misses is not None]
     classes, groups = range(len(first.sizes)), [case.group for case in everyone]
@@ -184,7 +186,7 @@ def _marks(cases: Sequence[HeldOut], name: str, label: int) -> Grouped:
 
 def _examples(cases: Sequence[HeldOut], name: str, key: str) -> dict[int, Example]:
     return {
-        index: Example(case.checks[name].signs[key], truth.scores[key], truth.empty_scores[key], case.group)
+        index: Example(case.checks[name].dice_features[key], truth.scores[key], truth.empty_scores[key], case.group)
         for index, case in enumerate(cases)
         if (truth := case.truths.get(name)) and key in truth.scores
     }

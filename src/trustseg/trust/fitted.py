@@ -18,7 +18,7 @@ from trustseg.trust.lesions import LesionTrust, Listing
 from trustseg.trust.maps import CaseMaps, Maps
 from trustseg.trust.novelty import Reference
 from trustseg.trust.presence import by_presence
-from trustseg.trust.self_check import SelfCheck
+from trustseg.trust.quality_features import QualityFeatures
 from trustseg.trust.shapes import UsualShape
 
 
@@ -41,7 +41,7 @@ class Estimate:
 
     dice: float  # in the measure of the terms
     interval: tuple[float, float]
-    others: dict[str, float]  # every estimate that the model has, by the keys of `SelfCheck.signs`
+    others: dict[str, float]  # every estimate that the model has, by the keys of `QualityFeatures.dice_features`
     sizes: list[tuple[float, float, float]]  # for each class, in pixels: the mask's, and the raters' low and high
     outer_level: float | None
     lesions: dict[int, Listing] = field(default_factory=dict)  # by class
@@ -76,7 +76,9 @@ class StructureTrust:
     calibration: Calibration = field(default_factory=Calibration)
     estimator: Estimator = field(default_factory=Estimator)  # of the soft Dice
     misses: Misses = field(default_factory=Misses)
-    other_estimators: dict[str, Estimator] = field(default_factory=dict)  # by the keys of `SelfCheck.signs`
+    other_estimators: dict[str, Estimator] = field(
+        default_factory=dict
+    )  # by the keys of `QualityFeatures.dice_features`
     size_errors: tuple[tuple[float, float] | None, ...] = ()  # like `shapes`, for each foreground class
     shapes: tuple[UsualShape, ...] = ()
     clean_ups: tuple[CleanUp, ...] = ()
@@ -93,17 +95,17 @@ class StructureTrust:
             return by_presence(new, spent or new is not maps)
         return cleaned(new, self.clean_ups)
 
-    def estimate(self, check: SelfCheck, measure: str, outer_level: float | None) -> Estimate:
-        others = {key: own.estimate(check.signs[key]) for key, own in self.estimators.items()}
+    def estimate(self, check: QualityFeatures, measure: str, outer_level: float | None) -> Estimate:
+        others = {key: own.estimate(check.dice_features[key]) for key, own in self.estimators.items()}
         estimator = self.estimators.get(measure, Estimator())
-        dice, errors = estimator.estimate(check.signs[measure]), self.size_errors or [None] * len(check.sizes)
+        dice, errors = estimator.estimate(check.dice_features[measure]), self.size_errors or [None] * len(check.sizes)
         sizes = [(size.mask, *size.range(own)) for size, own in zip(check.sizes, errors, strict=True)]
         return Estimate(dice, estimator.interval(dice), others, sizes, outer_level)
 
     def listings(self, levels: Mapping[int, float | None]) -> dict[int, Listing]:
         return {label: Listing(own, levels.get(label)) for label, own in (self.lesions or {}).items()}
 
-    def oddities(self, check: SelfCheck) -> dict[int, str]:
+    def oddities(self, check: QualityFeatures) -> dict[int, str]:
         """By class."""
         found = (
             usual.oddity(usual.in_own_unit(shape, check.unit, size.mask))
@@ -138,7 +140,7 @@ class Trust:
         return replace(case, structures=maps)
 
     def assess(
-        self, structures: Sequence[Structure], checks: Mapping[str, SelfCheck], novelty: float, terms: Terms
+        self, structures: Sequence[Structure], checks: Mapping[str, QualityFeatures], novelty: float, terms: Terms
     ) -> Assessment:
         """From the checks of calibrated maps. An unfamiliar image gets no expected Dice."""
         estimates, findings = {}, {}

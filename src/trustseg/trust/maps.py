@@ -30,7 +30,7 @@ class Maps:
     log_strength: np.ndarray | None = None  # (H, *spatial)
     draws: np.ndarray | None = None  # (D, K − 1, *spatial)
     gate: np.ndarray | None = None  # (experts, *spatial)
-    given: np.ndarray | None = None  # (*spatial): a mask from elsewhere or a cleaned one, which calibrating keeps
+    fixed_mask: np.ndarray | None = None  # (*spatial): a mask from elsewhere or a cleaned one, which calibrating keeps
     presence: np.ndarray | None = None  # like `heads`: the chance that each marks any of the object at a pixel
     novelty: np.ndarray | None = None  # (*spatial): how unlike the training images each place is
     calibrated: bool = False  # by a source that was asked to, while it had them on its device
@@ -47,7 +47,7 @@ class Maps:
 
     @cached_property
     def mask(self) -> np.ndarray:
-        return winner(self.probability) if self.given is None else self.given
+        return winner(self.probability) if self.fixed_mask is None else self.fixed_mask
 
     @cached_property
     def nested(self) -> np.ndarray:
@@ -61,7 +61,7 @@ class Maps:
 
     @property
     def has_nested(self) -> bool:
-        return self.panel > 1 and not self.bare
+        return self.panel > 1 and not self.mask_only
 
     @property
     def nested_shares(self) -> np.ndarray:
@@ -75,7 +75,7 @@ class Maps:
         return np.where(self.nested.max(0) >= raters, self.nested.argmax(0) + 1, 0).astype(np.uint8)
 
     @property
-    def bare(self) -> bool:
+    def mask_only(self) -> bool:
         return self.aleatoric is None
 
     def head_outline(self, head: int) -> np.ndarray:

@@ -13,8 +13,8 @@ from scipy import special
 
 from trustseg.arrays import with_background
 from trustseg.metrics.objects import Objects, flat_indices
+from trustseg.trust.class_contacts import ClassContact, redistribute
 from trustseg.trust.maps import Maps
-from trustseg.trust.meetings import Meeting, settle
 
 _FAINTEST = 0.05  # the probability down to which an object reaches, and the lowest level at which outlines are drawn
 _LEAST_PEAK = 0.1  # a fainter object is a ripple, which nobody is expected to mark
@@ -66,8 +66,8 @@ def by_presence(maps: Maps, spent: bool = False) -> Maps:
     if maps.presence is None:
         return maps
     classes = dict(_classes(maps))
-    met = (Meeting.of(maps, index, objects.pixels, _FAINTEST) for index, objects in classes.items())
-    meetings = list(filter(None, met))
+    met = (ClassContact.of(maps, index, objects.pixels, _FAINTEST) for index, objects in classes.items())
+    contacts = list(filter(None, met))
     votes, mask, each = maps.nested.copy(), maps.mask.copy(), [1.0] * (maps.heads.shape[1] - len(classes))
     heads, probability = (values if spent else values.copy() for values in (maps.heads, maps.probability))
     for index in classes:
@@ -87,8 +87,8 @@ def by_presence(maps: Maps, spent: bool = False) -> Maps:
         votes[index][places] = count = _votes(objects, np.sort(own, 0)[::-1], np.sort(chances, 0)[::-1])
         mask[places] = np.where((count >= len(heads) / 2) & (mask[places] == 0), index + 1, mask[places])
         each += chances.mean(0).tolist()
-    chosen = replace(maps, probability=probability, heads=heads, presence=None, votes=votes, given=mask)
-    settle(meetings, chosen)
+    chosen = replace(maps, probability=probability, heads=heads, presence=None, votes=votes, fixed_mask=mask)
+    redistribute(contacts, chosen)
     return replace(chosen, chances=tuple(sorted(each, reverse=True)))
 
 

@@ -8,7 +8,7 @@ from trustseg.trust.decision import Decision
 from trustseg.trust.fitted import Assessment, Terms, Trust, class_title, of_case
 from trustseg.trust.location import ALL_ROUND
 from trustseg.trust.promise_wording import assumption, terms_for
-from trustseg.trust.self_check import SelfCheck
+from trustseg.trust.quality_features import QualityFeatures
 from trustseg.trust.settings import TrustSettings
 
 _PROMISE = (
@@ -30,14 +30,15 @@ def second_opinion_terms(trust: Trust, asked: TrustSettings, networks: int = 1) 
 def second_opinion(
     structures: Sequence[Structure],
     own: Assessment,
-    own_checks: Mapping[str, SelfCheck],
-    given: Mapping[str, SelfCheck],
+    own_checks: Mapping[str, QualityFeatures],
+    given: Mapping[str, QualityFeatures],
 ) -> Assessment:
     """The given masks' scores against the foreseen panels, lowered as far as the model's own have to be."""
     estimates, measure = {}, own.measure
     for name, estimate in own.estimates.items():
         scores = {
-            key: given[name].signs[key].own_dice * min(value / max(own_checks[name].signs[key].own_dice, 1e-6), 1.0)
+            key: given[name].dice_features[key].sampled_dice
+            * min(value / max(own_checks[name].dice_features[key].sampled_dice, 1e-6), 1.0)
             for key, value in (estimate.others | {measure: estimate.dice}).items()
             if key != "soft"
         }
@@ -46,7 +47,9 @@ def second_opinion(
     if not all(0 <= estimate.dice <= 1 for estimate in estimates.values()):
         return replace(own, estimates=estimates)
     # Before the lowering, which takes both to 0 where the model found nothing and is not trusted for that.
-    pairs = {name: [check[name].signs[measure].own_dice for check in (given, own_checks)] for name in estimates}
+    pairs = {
+        name: [check[name].dice_features[measure].sampled_dice for check in (given, own_checks)] for name in estimates
+    }
     structure = min(structures, key=lambda one: pairs[one.name][0] - _AGREES * pairs[one.name][1])
     name, several = structure.name, len(structures) > 1
     agrees = pairs[name][0] >= _AGREES * pairs[name][1]

@@ -12,7 +12,7 @@ from trustseg.metrics.undefined import mean_of_defined
 from trustseg.trust.guarantees import miss_curve
 from trustseg.trust.lesion_marks import Marks
 from trustseg.trust.maps import Maps
-from trustseg.trust.self_check import mask_scores
+from trustseg.trust.quality_features import mask_scores
 from trustseg.votes import vote_counts, winner
 
 
@@ -20,7 +20,7 @@ from trustseg.votes import vote_counts, winner
 class Truth:
     """Of one structure in one case."""
 
-    scores: dict[str, float]  # by the keys of `SelfCheck.signs`; "left-out" only with several raters
+    scores: dict[str, float]  # by the keys of `QualityFeatures.dice_features`; "left-out" only with several raters
     empty_scores: dict[str, float]  # what a prediction of nothing would have scored
     rater_dice: float  # a left-out rater's against the others
     sizes: np.ndarray  # (K − 1, R): each rater's pixels of each class

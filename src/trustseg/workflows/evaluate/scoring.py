@@ -111,7 +111,7 @@ def record_of(model: Model, study: Study, loaded: LoadedCase, raw: CaseMaps, cal
     scores, before, near_before, geometry = {}, {}, {}, loaded.image.geometry
     classes = {structure.name: structure.classes for structure in model.source.structures}
     for name, (raters, masks) in _panels(study, loaded).items():
-        maps, bare = calibrated[name], calibrated[name].bare or bool(model.given)
+        maps, bare = calibrated[name], calibrated[name].mask_only or bool(model.given)
         scores[name] = score_case(
             probability=None if bare else maps.probability,
             mask=maps.mask,

@@ -15,44 +15,44 @@ from trustseg.votes import winner
 
 
 @dataclass(frozen=True, eq=False)
-class Meeting:
-    """The pixels of one class at which its rival is another class, with the values that it had there."""
+class ClassContact:
+    """The pixels of one class at which its competing class is another class, with the values that it had there."""
 
-    index: int  # among the foreground classes, like `rivals`
+    index: int  # among the foreground classes, like `competing`
     places: tuple[Any, ...]
-    rivals: np.ndarray
-    chances: np.ndarray  # (H, pixels): that each head marks the rival's object
+    competing: np.ndarray
+    chances: np.ndarray  # (H, pixels): that each head marks the competing class's object
     heads: np.ndarray  # (H, pixels)
     probability: np.ndarray
 
     @classmethod
     def of(cls, maps: Maps, index: int, pixels: np.ndarray, faintest: float) -> Self | None:
-        """Among these flat indices. A rival is likelier than the background, and than `faintest`."""
+        """Among these flat indices. A competing class is likelier than the background, and than `faintest`."""
         if maps.presence is None or len(maps.probability) == 2:
             return None
         places: tuple[Any, ...] = np.unravel_index(pixels, maps.grid.shape)
         others = maps.probability[:, *places]
         others[0], others[index + 1] = others[0].clip(faintest), 0
-        rivals = others.argmax(0) - 1
-        places = tuple(axis[rivals >= 0] for axis in places)
-        if not (rivals := rivals[rivals >= 0]).size:
+        competing = others.argmax(0) - 1
+        places = tuple(axis[competing >= 0] for axis in places)
+        if not (competing := competing[competing >= 0]).size:
             return None
         own = maps.heads[:, index][:, *places], maps.probability[index + 1][places]
-        return cls(index, places, rivals, maps.presence[:, rivals, *places], *own)
+        return cls(index, places, competing, maps.presence[:, competing, *places], *own)
 
 
-def settle(meetings: Sequence[Meeting], maps: Maps) -> None:
-    """In place: a rival gets what each class has lost since, and loses what it has gained. Heads then outline there."""
+def redistribute(contacts: Sequence[ClassContact], maps: Maps) -> None:
+    """Give the competing class what each class has lost since the contact was recorded, or take its gain. In place."""
     heads, probability = maps.heads, maps.probability
     losses = [
         (one.heads - heads[:, one.index][:, *one.places], one.probability - probability[one.index + 1][one.places])
-        for one in meetings
+        for one in contacts
     ]
-    for one, (of_heads, of_probability) in zip(meetings, losses, strict=True):
-        where: tuple[Any, ...] = (one.rivals, *one.places)
+    for one, (of_heads, of_probability) in zip(contacts, losses, strict=True):
+        where: tuple[Any, ...] = (one.competing, *one.places)
         heads[:, *where] += one.chances * of_heads
         probability[1:][where] += one.chances.mean(0) * of_probability
-    for places in (one.places for one in meetings):
+    for places in (one.places for one in contacts):
         heads[:, :, *places] = own = _bounded(heads[:, :, *places].astype(np.float32))
         probability[:, *places] = with_background(_bounded(probability[1:, *places]))
         maps.nested[:, *places] = own.mean(0) * maps.panel + 0.5

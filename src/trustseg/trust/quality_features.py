@@ -22,14 +22,14 @@ _OUTLINES = 64
 
 
 @dataclass(frozen=True)
-class Signs:
-    own_dice: float
-    own_spread: float
+class DiceFeatures:
+    sampled_dice: float
+    sampled_spread: float
     size: float  # the expected number of foreground pixels
     peak: float
 
     @classmethod
-    def of(cls, scores: np.ndarray, probability: np.ndarray, weight: float) -> "Signs":
+    def of(cls, scores: np.ndarray, probability: np.ndarray, weight: float) -> "DiceFeatures":
         """From the score against each panel, and the probability at pixels that each stand for `weight`."""
         return cls(
             float(scores.mean()), float(scores.std()), float(probability.sum() * weight), float(probability.max())
@@ -39,17 +39,17 @@ class Signs:
     def empty(self) -> bool:
         return self.peak < EMPTY_PEAK
 
-    def features(self) -> np.ndarray:
+    def vector(self) -> np.ndarray:
         """Each varies by about 1 between cases, so that one penalty suits all."""
-        own = special.logit(np.clip(self.own_dice, 0.02, 0.995))
-        return np.array([own, 10 * self.own_spread, math.log1p(self.size) / 1.5, 4 * self.peak])
+        own = special.logit(np.clip(self.sampled_dice, 0.02, 0.995))
+        return np.array([own, 10 * self.sampled_spread, math.log1p(self.size) / 1.5, 4 * self.peak])
 
 
 @dataclass(frozen=True)
-class SelfCheck:
+class QualityFeatures:
     """All that the trust reads of one structure's maps."""
 
-    signs: dict[str, Signs]  # for each measure, and with several classes for each of those, by its index
+    dice_features: dict[str, DiceFeatures]  # for each measure, and with several classes for each of those, by its index
     sizes: list[Size]  # like `shapes`, for each foreground class
     shapes: list[Shape | None]
     where: str  # the place where the mask is most likely wrong, in words
@@ -59,18 +59,18 @@ class SelfCheck:
 
     @property
     def unmarked(self) -> bool:
-        return self.signs["soft"].empty or not any(self.shapes)
+        return self.dice_features["soft"].empty or not any(self.shapes)
 
 
 def mask_scores(mask: np.ndarray, references: np.ndarray, classes: int) -> dict[str, np.ndarray]:
-    """A mask's Dice with each of (n, *spatial) references, by the keys of `SelfCheck.signs`."""
+    """A mask's Dice with each of (n, *spatial) references, by the keys of `QualityFeatures.dice_features`."""
     shared, total = (values[:, 0] for values in overlaps(mask[None], references, classes))
     by_class = np.where(total > 0, 2 * shared / np.maximum(total, 1), 1)
     scores = {"mask": mean_over_classes(2 * shared, total), "class": by_class.min(0)}
     return scores | {str(label): row for label, row in enumerate(by_class, start=1) if classes > 2}
 
 
-def self_check(maps: Maps) -> SelfCheck:
+def quality_features(maps: Maps) -> QualityFeatures:
     """On a sample of the pixels where anything may be marked."""
     rng, classes = np.random.default_rng(0), len(maps.probability)
     possible = (maps.probability[0] <= 1 - LOWEST_LEVEL / len(maps.heads)) | (maps.mask > 0)
@@ -85,7 +85,7 @@ def self_check(maps: Maps) -> SelfCheck:
     scores = mask_scores(few.mask, majority(panels.swapaxes(0, 1), classes), classes)
     scores |= {"soft": soft_dices(few.probability, panels), "left-out": scores["mask"]}
     marked = {str(label): own for label, own in enumerate(few.probability)}
-    signs = {key: Signs.of(own, marked.get(key, 1 - few.probability[0]), weight) for key, own in scores.items()}
+    signs = {key: DiceFeatures.of(own, marked.get(key, 1 - few.probability[0]), weight) for key, own in scores.items()}
     drawn = weight * np.array(
         [[np.count_nonzero(outline == label) for label in range(1, classes)] for outline in outlines]
     )
@@ -94,7 +94,7 @@ def self_check(maps: Maps) -> SelfCheck:
     wrong = 1 - np.take_along_axis(few.probability, few.mask[None], 0)[0]
     where = locate(maps.grid, chosen, wrong, few.mask > 0)
     shapes = measure_shapes(maps.mask, classes, maps.grid)
-    return SelfCheck(signs, sizes, shapes, where, maps.grid.size_unit, maps.chances, maps.panel)
+    return QualityFeatures(signs, sizes, shapes, where, maps.grid.size_unit, maps.chances, maps.panel)
 
 
 def _pixels(values: np.ndarray, places: np.ndarray) -> np.ndarray:
