@@ -22,7 +22,7 @@ from sets import command_of
 from trustseg.image import Image
 from trustseg.inference.model import Model
 from trustseg.study.cases import Structure
-from trustseg.trust.fitted import StructureTrust, Trust
+from trustseg.trust.assessor import Assessor, StructureFit
 from trustseg.trust.maps import CaseMaps, Maps
 from trustseg.trust.settings import Request
 from trustseg.workflows.predict.run import predict
@@ -62,7 +62,7 @@ def predicted(folder: Path, shape: tuple[int, ...]) -> Path:
     ball = special.expit(60 * (0.3 - np.sqrt(sum(axis**2 for axis in axes))))
     scan = (200 * ball + 8 * np.random.default_rng(0).standard_normal(shape, np.float32)).astype(np.int16)
     nibabel.save(nibabel.Nifti1Image(scan, np.diag([0.7, 0.7, 1.0, 1.0])), folder / "scan.nii.gz")
-    model = Model(Brightness(), Trust({"ball": StructureTrust()}, alarm_level=1.0))
+    model = Model(Brightness(), Assessor({"ball": StructureFit()}, alarm_level=1.0))
     predict(model, [folder / "scan.nii.gz"], folder / "out", Request())
     return folder / "out"
 

@@ -81,7 +81,7 @@ class Runs:
 
     def scores(self, model, calibrations=None):
         """On test, with the model's own calibration, and with each of the others in its place."""
-        (own,) = model.trust.structures.values()
+        (own,) = model.assessor.structures.values()
         calibrations = {"own": own.calibration} | (calibrations or {})
         rows = {name: [] for name in calibrations}
         for maps, masks in self.maps(model, "test"):

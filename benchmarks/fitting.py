@@ -9,7 +9,7 @@ import torch
 from sets import READING, manifest
 
 from trustseg.inference.model import Model
-from trustseg.inference.trust_fitting import TrustFitter
+from trustseg.inference.trust_fitting import AssessorFitter
 from trustseg.methods import with_defaults
 from trustseg.plan.heads import assign_heads
 from trustseg.plan.measure import measure
@@ -54,6 +54,6 @@ class Bench:
         return state
 
     def finish(self, source, seconds, steps):
-        fitter = TrustFitter(self.study, self.roles, Clock(time.monotonic(), seconds))
+        fitter = AssessorFitter(self.study, self.roles, Clock(time.monotonic(), seconds))
         trust, _ = fitter.fit(source := source.frozen(), source.plan.trust, source.plan.training.seed)
         return Model.of_network(source, trust, frozenset(), {"steps": steps})

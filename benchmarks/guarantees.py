@@ -19,7 +19,7 @@ from trustseg.metrics.overlap import pairwise_iou, soft_dice
 from trustseg.store.model_folder import load_torch_model
 from trustseg.study.checks.inspection import inspect
 from trustseg.study.loading import load_case
-from trustseg.trust.guarantees import LEVELS, Misses, Results, miss_curve
+from trustseg.trust.guarantees import LEVELS, CalibrationScores, RiskCurve, miss_curve
 from trustseg.trust.novelty import alarm_level
 from trustseg.trust.quality_features import quality_features
 
@@ -62,7 +62,7 @@ def by_group(values, groups):
 def outline(cases, setting, max_miss):
     marked = ~np.isnan(cases["curve"][:, 0])
     own, others = setting & marked, ~setting & marked
-    level = Misses.of(cases["curve"][own], cases["group"][own]).level(max_miss)
+    level = RiskCurve.of(cases["curve"][own], cases["group"][own]).level(max_miss)
     if level is None:
         return []
     return by_group(cases["curve"][others, np.searchsorted(LEVELS, level)], cases["group"][others])
@@ -72,7 +72,7 @@ def threshold_from(cases, groups, min_dice):
     """A group that is named twice counts twice."""
     members = [np.flatnonzero(cases["open"] & (cases["group"] == group)) for group in groups]
     own, group = np.concatenate(members), np.repeat(range(len(groups)), list(map(len, members)))
-    results = Results(len(groups), tuple(group), tuple(cases["expected"][own]), tuple(cases["dice"][own]))
+    results = CalibrationScores(len(groups), tuple(group), tuple(cases["expected"][own]), tuple(cases["dice"][own]))
     return results.accept_from(min_dice)
 
 

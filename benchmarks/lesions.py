@@ -23,9 +23,9 @@ from trustseg.metrics.undefined import group_means
 from trustseg.study.checks.inspection import inspect
 from trustseg.study.loading import load_case
 from trustseg.trust.candidates import Candidates, outline_candidates
-from trustseg.trust.guarantees import LEVELS, Misses
+from trustseg.trust.guarantees import LEVELS, RiskCurve
 from trustseg.trust.lesion_marks import Marks
-from trustseg.trust.lesions import LesionTrust, Listing
+from trustseg.trust.lesions import LesionFit, Listing
 from trustseg.trust.maps import Maps
 from trustseg.workflows.evaluate.lesions import LesionCase, score_lesions
 
@@ -37,7 +37,7 @@ def marked(model, manifest: Path, split: str) -> list[tuple[str, Marks]]:
     study, cases = inspect(manifest, model.reading, structures=model.source.structures, split=split).study, []
     for case in study.cases:
         loaded = load_case(study, case)
-        (maps,) = model.trust.calibrated(maps_of(model.source, loaded.image)).structures.values()
+        (maps,) = model.assessor.calibrated(maps_of(model.source, loaded.image)).structures.values()
         cases += [(case.group, Marks.of(maps, masks, 1)) for masks in loaded.panels().values()]
     return cases
 
@@ -50,7 +50,7 @@ def over_splits(cases: list[tuple[str, Marks]], repeats: int) -> None:
     rng, rows = np.random.default_rng(0), []
     for size in (len(groups) // 2, FEW):
         splits = [np.split(rng.permutation(len(groups)), [size]) for _ in range(repeats)]
-        trusts = [LesionTrust(Misses.of(curves[own], own.astype(str))) for own, _ in splits]
+        trusts = [LesionFit(RiskCurve.of(curves[own], own.astype(str))) for own, _ in splits]
         for share in SHARES:
             found = [
                 [values[others, np.searchsorted(LEVELS, level)].mean() for values in (curves, lengths)]
@@ -69,7 +69,7 @@ def over_splits(cases: list[tuple[str, Marks]], repeats: int) -> None:
 
 
 def on_test(val: list[tuple[str, Marks]], test: list[tuple[str, Marks]]) -> None:
-    trust, rows = LesionTrust.fit([], val), []
+    trust, rows = LesionFit.fit([], val), []
     for share in SHARES:
         cases = [LesionCase("", group, marks, Listing(trust, trust.level(share))) for group, marks in test]
         scores, missed = score_lesions(cases), float(group_means((case.group, case.missed) for case in cases).mean())
@@ -108,7 +108,7 @@ def cost(_: argparse.Namespace) -> None:
         maps = generated(shape, count)
 
         def listed(maps: Maps = maps) -> int:
-            return len(lesion_views(Candidates.of(outline_candidates(maps, 1), maps), LesionTrust(), "lesion"))
+            return len(lesion_views(Candidates.of(outline_candidates(maps, 1), maps), LesionFit(), "lesion"))
 
         started = time.process_time()
         length, seconds = listed(), time.process_time() - started

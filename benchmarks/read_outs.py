@@ -92,7 +92,7 @@ def orders(study, model):
     risks, urgencies = [], []
     for (image, masks), case in with_maps(model.source, rated_cases(study, study.split("val")), lambda pair: pair[0]):
         prediction = model.assess(image, case, Request())
-        (maps,), (fitted,) = prediction.maps.values(), model.trust.structures.values()
+        (maps,), (fitted,) = prediction.maps.values(), model.assessor.structures.values()
         signs = quality_features(maps).dice_features
         risks.append([1 - soft_dice(shares, masks) for shares in (maps.nested_shares, maps.probability)])
         urgencies.append(
@@ -119,7 +119,7 @@ def main():
     bench = Bench(arguments.data, "lidc")
     if arguments.model:
         model = trustseg.load(arguments.model)
-        (fitted,) = model.trust.structures.values()
+        (fitted,) = model.assessor.structures.values()
         rows = on_val(bench.study, model.source, fitted.calibration, READ_OUTS.values())
         print(table(["", *SCORES], [[name, *row] for name, row in zip(READ_OUTS, rows, strict=True)]))
         print(table(["", "AURC, nested", "AURC, probability"], orders(bench.study, model)))

@@ -7,17 +7,17 @@ from scipy import special
 
 from trustseg.metrics.calibration import CalibrationBins
 from trustseg.study.cases import Structure
+from trustseg.trust.assessor import Assessor, StructureFit
 from trustseg.trust.fit import HeldOut, fit_trust
-from trustseg.trust.fitted import StructureTrust, Trust
 from trustseg.trust.guarantees import LEVELS
 from trustseg.trust.novelty import Reference
 from trustseg.trust.quality_features import DiceFeatures, QualityFeatures
 from trustseg.trust.settings import TrustSettings
 from trustseg.trust.sizes import Size
-from trustseg.trust.true_scores import Truth
+from trustseg.trust.true_scores import ObservedScores
 
 ORGAN = Structure("organ", ("background", "head", "tail"), (0, 1, 2))
-BASE = Trust({"organ": StructureTrust()}, 0, references=(Reference(np.zeros(2), np.eye(2), np.array([0, 1])),))
+BASE = Assessor({"organ": StructureFit()}, 0, references=(Reference(np.zeros(2), np.eye(2), np.array([0, 1])),))
 SETTINGS = TrustSettings()
 HARDER = {"mask": 0.0, "class": 0.3, "soft": 0.15, "left-out": 0.1}  # in logits
 
@@ -53,7 +53,7 @@ class Site:
         check = QualityFeatures(signs, sizes, [(np.log(one), 0.0, 0.5, 0.5) for one in pixels], "")
         drawn = pixels[:, None] * np.exp(0.2 * luck + rng.normal(0, 0.05, (2, 2)))
         misses = LEVELS ** np.exp(luck + rng.normal(0, 0.3))
-        truth = Truth(self.quality(rng, own + luck), dict.fromkeys(HARDER, 0.0), 0.8, drawn, misses)
+        truth = ObservedScores(self.quality(rng, own + luck), dict.fromkeys(HARDER, 0.0), 0.8, drawn, misses)
         bins = CalibrationBins()
         return HeldOut(group, [], rng.normal(), {"organ": check}, {"organ": truth}, bins, bins)
 

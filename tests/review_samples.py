@@ -12,7 +12,7 @@ from starlette.testclient import TestClient
 from studies import blob, read_rows, save, write_study
 
 from trustseg.inference.model import Model
-from trustseg.inference.trust_fitting import TrustFitter
+from trustseg.inference.trust_fitting import AssessorFitter
 from trustseg.review.app import make_app
 from trustseg.runtime.clock import Clock
 from trustseg.study.cases import Structure
@@ -60,7 +60,7 @@ def fitted(structures, folder):
 
     data = write_study(folder / structures[0].name, draw, splits=(6, 6, 0))
     study = inspect(data, DataOptions(), structures=structures).study
-    fitter = TrustFitter(study, assign_roles(study), Clock(time.monotonic()))
+    fitter = AssessorFitter(study, assign_roles(study), Clock(time.monotonic()))
     return Model(Levels(structures), fitter.fit(Levels(structures), TrustSettings())[0])
 
 

@@ -22,8 +22,8 @@ from trustseg.io.read import from_array
 from trustseg.methods import NAMES
 from trustseg.plan.schema import AugmentationPlan, InputPlan
 from trustseg.transforms.preprocess import prepare
+from trustseg.trust.assessor import Assessor, StructureFit
 from trustseg.trust.calibration import Calibration
-from trustseg.trust.fitted import StructureTrust, Trust
 
 CPU, META = torch.device("cpu"), torch.device("meta")
 KINDS = {"2D": (2, None), "3D": (3, None), "slices": (3, 1)}
@@ -130,7 +130,7 @@ def test_a_device_blends_and_resamples_as_numpy_does(kind, scale):
 @pytest.mark.parametrize("fusion", [None, "averaging"])
 @pytest.mark.parametrize("bias", [(0, 0.4), (0, 0.4, -0.7)])
 def test_a_device_calibrates_as_the_trust_does_and_only_once(bias, fusion):
-    trust, (image,) = Trust({"ball": StructureTrust(Calibration(1.7, bias))}, 0), images((23, 19))
+    trust, (image,) = Assessor({"ball": StructureFit(Calibration(1.7, bias))}, 0), images((23, 19))
     found, wanted = (
         Model(source_of(made_as=own, classes=len(bias)), trust).predict(image.array, fusion=fusion).maps["ball"]
         for own in (AsOnAGpu, TorchSource)

@@ -11,15 +11,15 @@ from lesion_samples import painted
 from trustseg.inference.lesion_list import place_cells
 from trustseg.inference.model import Model
 from trustseg.study.cases import Structure
-from trustseg.trust.fitted import StructureTrust, Trust
-from trustseg.trust.guarantees import LEVELS, Misses
-from trustseg.trust.lesions import LesionTrust
+from trustseg.trust.assessor import Assessor, StructureFit
+from trustseg.trust.guarantees import LEVELS, RiskCurve
+from trustseg.trust.lesions import LesionFit
 from trustseg.trust.maps import CaseMaps, Maps
 from trustseg.trust.novelty import Reference
 
 SHAPE, LIVER = (20, 30), ((0, 8), (0, 30))
 SPOTS = [(0.9, ((10, 11), (2, 7))), (0.2, ((14, 16), (10, 12))), (0.05, ((14, 16), (20, 22)))]
-FITTED = LesionTrust(Misses(99, tuple(LEVELS * 2)), (1.0, 0.0), (-1.0, 1.0), (-1.0, 1.0))  # 0.1 is kept from 0.04
+FITTED = LesionFit(RiskCurve(99, tuple(LEVELS * 2)), (1.0, 0.0), (-1.0, 1.0), (-1.0, 1.0))  # 0.1 is kept from 0.04
 
 
 class Spots:
@@ -34,7 +34,7 @@ class Spots:
 
 def model_with(lesions, alarm_level=1e9):
     reference = Reference(np.ones(2), np.eye(2), np.array([0, 1]))
-    return Model(Spots(), Trust({"abdomen": StructureTrust(lesions=lesions)}, alarm_level, references=(reference,)))
+    return Model(Spots(), Assessor({"abdomen": StructureFit(lesions=lesions)}, alarm_level, references=(reference,)))
 
 
 @pytest.mark.parametrize(("max_miss", "chances"), [(0.1, [0.9, 0.2, 0.05]), (0.3, [0.9, 0.2]), (0.6, [0.9])])
@@ -56,8 +56,8 @@ def test_an_unfamiliar_image_gets_no_chance_and_no_range():
 def test_a_second_opinion_lists_what_the_given_mask_lacks_and_promises_nothing():
     given = SimpleNamespace(masks=lambda *_: {"abdomen": 2 * painted(SHAPE, [(1, SPOTS[1][1])]).astype(np.uint8)})
     model = model_with({2: FITTED})
-    fitted = replace(model.trust, other_results={"mask": model.trust.results})
-    model = replace(model, trust=fitted).with_files(given)
+    fitted = replace(model.assessor, other_results={"mask": model.assessor.results})
+    model = replace(model, assessor=fitted).with_files(given)
     lesions = model.predict(np.zeros(SHAPE)).lesions
     assert [(one.size, one.in_mask) for one in lesions] == [(4, True), (5, False)]
     assert np.isnan([one.chance for one in lesions]).all() and "lesions" not in " ".join(model.promises())

@@ -12,7 +12,7 @@ import sys, time
 from pathlib import Path
 import numpy as np
 from scipy import ndimage, special
-from trustseg.inference.trust_fitting import TrustFitter
+from trustseg.inference.trust_fitting import AssessorFitter
 from trustseg.inference.model import Model
 from trustseg.runtime.clock import Clock
 from trustseg.study.checks.inspection import inspect
@@ -36,7 +36,7 @@ class Blur:
             maps = Maps.of(image.geometry, np.stack([1 - inside, inside]))
             yield CaseMaps({"ball": maps}, [image_summary(image.array)])
 
-trust, _ = TrustFitter(study, assign_roles(study), Clock(time.monotonic())).fit(Blur(), TrustSettings())
+trust, _ = AssessorFitter(study, assign_roles(study), Clock(time.monotonic())).fit(Blur(), TrustSettings())
 model, request = Model(Blur(), trust), Request(min_dice=0.6)
 evaluate(model, data, {}, out / "evaluation", request)
 np.save(out / "noise.npy", np.random.default_rng(0).integers(0, 255, (32, 32), np.uint8))

@@ -68,7 +68,7 @@ def test_corrections_alone_teach_every_head_and_back_no_promise(model_folder, mo
     sizes = {rater: np.count_nonzero(outline) for rater, outline in after.raters.items()}
     assert sizes["small"] < sizes["middle"] < sizes["large"]
     assert all(sizes[rater] > np.count_nonzero(before.raters[rater]) for rater in REACH)
-    assert new.trust.results.groups == 0 and after.outer is None and after.decision == "review"
+    assert new.assessor.results.groups == 0 and after.outer is None and after.decision == "review"
     rows = read_rows(tmp_path / "new" / "old-against-new.csv")
     assert len(rows) == 6 and all(float(row["new_dice"]) > float(row["old_dice"]) for row in rows)
     assert "On the same 6 held-out cases" in caplog.text and "worse" not in caplog.text
@@ -82,7 +82,7 @@ def test_with_the_old_study_its_own_cases_back_the_promises(model_folder, model,
     assert "old model's promises" not in result.output
     new = trustseg.load(tmp_path / "new")
     assert new.provenance["cases"] == model.provenance["cases"] | {"train": 32 + 20}
-    assert new.trust.results.groups == model.trust.results.groups == 15
+    assert new.assessor.results.groups == model.assessor.results.groups == 15
     assert {row["case"][0] for row in read_rows(tmp_path / "new" / "old-against-new.csv")} == {"c"}
 
 
@@ -109,14 +109,14 @@ def test_accepted_masks_are_never_held_out_even_without_from(tmp_path):
     from studies import TINY
 
     new = trustseg.train(corrections(tmp_path, 120, origin="accepted"), tmp_path / "new", epochs=1, config=TINY)
-    assert not new.provenance["held_out"] and new.trust.results.groups == 0
+    assert not new.provenance["held_out"] and new.assessor.results.groups == 0
 
 
 def test_with_folds_only_new_cases_of_raters_are_held_out(model_folder, study, tmp_path):
     data = [study, corrections(tmp_path, 4)]
     new = trustseg.train(data, tmp_path / "new", start=model_folder, epochs=1, folds=2)
     scored = {row["case"] for row in read_rows(tmp_path / "new" / "cross-validation" / "cases.csv")}
-    assert scored == {f"c{number}" for number in range(32, 62)} and new.trust.results.groups == 30
+    assert scored == {f"c{number}" for number in range(32, 62)} and new.assessor.results.groups == 30
     with pytest.raises(InputError, match="too few groups to hold out"):
         trustseg.train(data[1], tmp_path / "other", start=model_folder, epochs=1, folds=2)
 

@@ -45,7 +45,7 @@ def test_calibrating_gives_new_maps_and_leaves_the_old():
     assert new.probability.ravel() == pytest.approx(np.array([4, 18, 25]) / 47)
     assert new.heads.ravel() == pytest.approx(np.array([18, 25]) / 47)
     assert np.array_equal(raw.probability, probability) and np.array_equal(raw.heads[0], probability[1:])
-    reused = calibration.calibrated(raw, spent=True)
+    reused = calibration.calibrated(raw, in_place=True)
     assert np.array_equal(reused.probability, new.probability) and np.array_equal(reused.heads, new.heads)
     assert reused.heads is raw.heads
 

@@ -3,10 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from trustseg.trust.fitted import StructureTrust, Trust
-from trustseg.trust.guarantees import LEVELS, Misses, Results, miss_curve, outer_outline
+from trustseg.trust.assessor import Assessor, StructureFit
+from trustseg.trust.guarantees import LEVELS, CalibrationScores, RiskCurve, miss_curve, outer_outline
 from trustseg.trust.novelty import Reference
-from trustseg.trust.promise_wording import terms_for
+from trustseg.trust.promise_wording import thresholds_for
 from trustseg.trust.settings import TrustSettings
 
 
@@ -28,7 +28,7 @@ def test_the_outer_outline_keeps_its_promise_when_large_groups_are_the_easy_ones
     for _ in range(300):
         ease = rng.uniform(0.2, 2, groups)  # a case misses level ** ease of its marks
         group = np.repeat(range(groups), np.ceil(4 * ease**2).astype(int))
-        level = Misses.of(LEVELS ** ease[group, None], group).level(0.1)
+        level = RiskCurve.of(LEVELS ** ease[group, None], group).level(0.1)
         misses.append(np.mean(level ** np.linspace(0.2, 2, 200)))
     assert least <= np.mean(misses) <= 0.1
 
@@ -62,7 +62,7 @@ def accepted_dice(groups, size, quality):
     thresholds = []
     for _ in range(200):
         expected, dice = cases(rng, groups, size, quality)
-        found = Results(groups, np.repeat(range(groups), size), expected.ravel(), dice.ravel())
+        found = CalibrationScores(groups, np.repeat(range(groups), size), expected.ravel(), dice.ravel())
         thresholds.append(found.accept_from(0.8))
     means = {None: np.nan}
     for threshold in set(thresholds) - {None}:
@@ -86,7 +86,7 @@ def test_few_calibration_sets_give_a_threshold_where_no_cases_are_good_enough(gr
 
 def results(expected, dice, group=None):
     group = group or range(len(dice))
-    return Results(len(set(group)), tuple(group), tuple(expected), tuple(dice))
+    return CalibrationScores(len(set(group)), tuple(group), tuple(expected), tuple(dice))
 
 
 def test_thresholds_by_hand():
@@ -97,13 +97,13 @@ def test_thresholds_by_hand():
     assert results([0.86] * 14 + [0.81] * 5, [1] * 14 + [0] * 5).accept_from(0.8) == pytest.approx(0.85)
     assert results([0.95] * 14 + [0.86] * 5, [1] * 14 + [0] * 5).accept_from(0.8) is None
     assert results([0.9] * 58, [1] * 58, [*range(8), *[8] * 50]).accept_from(0.8) is None
-    assert Results(20).accept_from(0.8) is None
+    assert CalibrationScores(20).accept_from(0.8) is None
 
 
 def terms(groups, dice=1.0):
-    misses = Misses.of([LEVELS] * groups, list(map(str, range(groups))))
-    trust = Trust({"lesion": StructureTrust(misses=misses)}, 3.0, results=results([0.9] * groups, [dice] * groups))
-    return terms_for(replace(trust, references=(Reference(*np.ones((3, 2))),)), TrustSettings())
+    misses = RiskCurve.of([LEVELS] * groups, list(map(str, range(groups))))
+    trust = Assessor({"lesion": StructureFit(misses=misses)}, 3.0, results=results([0.9] * groups, [dice] * groups))
+    return thresholds_for(replace(trust, references=(Reference(*np.ones((3, 2))),)), TrustSettings())
 
 
 @pytest.mark.parametrize("groups", [0, 8])
@@ -129,4 +129,4 @@ def test_promises_name_their_assumptions():
 
 def test_good_cases_do_not_carry_a_poor_one_past_review():
     scores = (0.99,) * 30 + (0.85, 0.6)
-    assert Results(32, tuple(range(32)), scores, scores).accept_from(0.8) == 0.8
+    assert CalibrationScores(32, tuple(range(32)), scores, scores).accept_from(0.8) == 0.8

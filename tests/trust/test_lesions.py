@@ -13,14 +13,14 @@ from trustseg.arrays import IGNORE
 from trustseg.geometry import Geometry
 from trustseg.metrics.detection import Froc
 from trustseg.study.cases import Structure
+from trustseg.trust.assessor import Assessor, StructureFit
 from trustseg.trust.candidates import Candidates, outline_candidates
-from trustseg.trust.fitted import StructureTrust, Trust
-from trustseg.trust.guarantees import LEVELS, Misses
+from trustseg.trust.guarantees import LEVELS, RiskCurve
 from trustseg.trust.lesion_classes import LesionSurvey
 from trustseg.trust.lesion_marks import Marks
-from trustseg.trust.lesions import LesionTrust
+from trustseg.trust.lesions import LesionFit
 from trustseg.trust.novelty import Reference
-from trustseg.trust.promise_wording import terms_for
+from trustseg.trust.promise_wording import thresholds_for
 from trustseg.trust.settings import TrustSettings
 
 
@@ -113,19 +113,19 @@ def test_the_guarantee_holds_at_its_rate(patients, groups, max_miss):
     population = np.mean([one.misses for one in marked], 0)
     for _ in range(150):
         kept = [(str(n), marked[at]) for n, at in enumerate(rng.integers(len(marked), size=groups))]
-        missed.append(population[np.searchsorted(LEVELS, LesionTrust.fit([], kept).level(max_miss))])
+        missed.append(population[np.searchsorted(LEVELS, LesionFit.fit([], kept).level(max_miss))])
     assert max_miss - 2 / (groups + 1) < np.mean(missed) <= max_miss
 
 
 def test_the_chance_is_that_of_the_raters(patients):
-    trust = LesionTrust.fit([(str(n), one) for n, one in enumerate(patients)], [])
+    trust = LesionFit.fit([(str(n), one) for n, one in enumerate(patients)], [])
     found = replace(patients[0].found, peaks=np.array([0.09, 0.25, 0.64]))
     assert trust.chances(found) == pytest.approx([0.3, 0.5, 0.8], abs=0.04)
     assert trust.level(0.5) is None  # cases that chose the model back no promise
 
 
 def test_a_patient_with_many_scans_counts_once(patients):
-    trust = LesionTrust.fit([], [("one", marks) for marks in patients[:40]])
+    trust = LesionFit.fit([], [("one", marks) for marks in patients[:40]])
     assert trust.misses.groups == 1 and trust.level(0.1) is None
     assert np.isnan(trust.chances(patients[0].found)).all() and np.isnan(trust.ranges(patients[0].found)).all()
 
@@ -140,8 +140,8 @@ def test_a_patient_with_many_scans_counts_once(patients):
     ],
 )
 def test_it_says_what_it_can_promise(groups, least, words):
-    fitted = StructureTrust(lesions={1: LesionTrust(Misses(groups, tuple(least + LEVELS)))})
-    trust = Trust({"nodule": fitted}, 1, references=(Reference(np.zeros(2), np.eye(2), np.array([0, 1])),))
-    terms = terms_for(trust, TrustSettings(), structures=[Structure("nodule", ("background", "nodule"), (0, 1))])
+    fitted = StructureFit(lesions={1: LesionFit(RiskCurve(groups, tuple(least + LEVELS)))})
+    trust = Assessor({"nodule": fitted}, 1, references=(Reference(np.zeros(2), np.eye(2), np.array([0, 1])),))
+    terms = thresholds_for(trust, TrustSettings(), structures=[Structure("nodule", ("background", "nodule"), (0, 1))])
     assert words in terms.promises[1]
     assert (terms.lesion_levels["nodule"][1] is not None) == words.startswith("misses")

@@ -6,10 +6,10 @@ import pytest
 
 from trustseg.arrays import with_background
 from trustseg.geometry import Geometry
+from trustseg.trust.assessor import StructureFit
 from trustseg.trust.calibration import Calibration
 from trustseg.trust.decision import Finding, decide
 from trustseg.trust.fit import RatedCase, fit_read_outs
-from trustseg.trust.fitted import StructureTrust
 from trustseg.trust.maps import CaseMaps, Maps
 from trustseg.trust.presence import best_objects, by_presence
 from trustseg.trust.quality_features import quality_features
@@ -69,7 +69,7 @@ def test_each_object_gets_its_own_number_of_raters():
 def test_a_faint_object_that_raters_mark_is_drawn_whole_and_the_probability_stays():
     raw = maps_with((LEFT, [0.1, 0.2, 0.9, 1]), heights=[0.1, 0.2, 0.3, 0.4])
     before = raw.heads.copy()
-    maps = StructureTrust(by_presence=True).calibrated(raw, True, False)
+    maps = StructureFit(by_presence=True).calibrated(raw, True, False)
     assert not raw.mask.any() and np.array_equal(maps.mask, LEFT) and np.array_equal(maps.nested[0], 2 * LEFT)
     assert np.allclose(maps.probability, raw.probability) and np.array_equal(raw.heads, before)
 
@@ -109,7 +109,7 @@ def test_a_map_of_presence_that_held_out_cases_refute_is_not_used(chances, used)
 def test_without_presence_the_nested_outlines_are_the_nearest_number_of_raters():
     probability = np.array([[0.9, 0.87, 0.6, 0.2, 0], [0.1, 0.13, 0.4, 0.3, 0], [0, 0, 0, 0.5, 1]], np.float32)
     maps = Maps(Geometry((5,)), probability, probability[0], None, probability[None, 1:], panel=4)
-    maps = StructureTrust(Calibration()).calibrated(maps, True, False)
+    maps = StructureFit(Calibration()).calibrated(maps, True, False)
     assert maps.nested.tolist() == [[0, 1, 2, 1, 0], [0, 0, 0, 2, 4]]
     assert [maps.nested_outline(k).tolist() for k in (1, 2, 3)] == [[0, 1, 1, 2, 2], [0, 0, 1, 2, 2], [0, 0, 0, 0, 2]]
 
@@ -130,7 +130,7 @@ def test_a_lesion_trades_with_the_organ_round_it_and_leaves_no_hole(organ, heigh
     maps = by_presence(raw)
     volume = raw.moved(Geometry((1, 24, 40)), lambda values: values[:, None])
     large = replace(volume, heads=volume.heads.astype(np.float16), presence=volume.presence.astype(np.float16))
-    assert np.array_equal(by_presence(large, spent=True).mask[0], maps.mask)
+    assert np.array_equal(by_presence(large, in_place=True).mask[0], maps.mask)
     expected = np.where(LEFT & drawn, 3 - organ, organ * whole)
     assert np.array_equal(maps.mask, expected) and np.array_equal(maps.nested_outline(2), expected)
     assert np.allclose(maps.probability[0], ~whole, atol=1e-6) and np.allclose(maps.probability.sum(0), 1)

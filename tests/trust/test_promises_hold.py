@@ -10,8 +10,8 @@ from held_out_samples import BASE, HARDER, ORGAN, SETTINGS, Site
 from trustseg.errors import InputError
 from trustseg.trust import fit
 from trustseg.trust.fit import fit_trust, left_out_trusts
-from trustseg.trust.guarantees import LEVELS, Results
-from trustseg.trust.promise_wording import acceptance_table, terms_for
+from trustseg.trust.guarantees import LEVELS, CalibrationScores
+from trustseg.trust.promise_wording import acceptance_table, thresholds_for
 from trustseg.trust.settings import TrustSettings
 
 ASKED = {measure: TrustSettings(measure=measure) for measure in ("soft", "mask", "class")}
@@ -31,9 +31,9 @@ def studies(groups, size):
 def judged(groups, size, measure):
     """For each study, what its trust says of the future cases beside how they turned out."""
     return [
-        [(trust.assess([ORGAN], case.checks, case.novelty, terms), case.truths["organ"]) for case in future]
+        [(trust.assess([ORGAN], case.checks, case.novelty, terms), case.observed["organ"]) for case in future]
         for trust, future in studies(groups, size)
-        for terms in [terms_for(trust, ASKED[measure])]
+        for terms in [thresholds_for(trust, ASKED[measure])]
     ]
 
 
@@ -87,13 +87,13 @@ def test_few_studies_accept_where_the_signs_tell_nothing_and_the_mean_falls_shor
     """A fit that had seen a case's score would pick out the lucky ones."""
     rng = np.random.default_rng(0)
     trusts = [Site(rng, quality).fitted(40) for _ in range(20)]
-    wrongly = [terms_for(trust, asked).accept_from is not None for trust in trusts for asked in ASKED.values()]
+    wrongly = [thresholds_for(trust, asked).accept_from is not None for trust in trusts for asked in ASKED.values()]
     assert np.mean(wrongly) <= 0.1
 
 
 def test_the_estimate_that_backs_the_promise_ignores_its_own_groups_scores():
     cases = [replace(case, novelty=0.0) for case in Site(np.random.default_rng(0)).cases(10, 2)]
-    ruined = replace(cases[0].truths["organ"], scores=dict.fromkeys(HARDER, 0.0))
+    ruined = replace(cases[0].observed["organ"], scores=dict.fromkeys(HARDER, 0.0))
     changed = [replace(cases[0], truths={"organ": ruined}), *cases[1:]]
     one, other = (fit_trust(BASE, [], own, SETTINGS).results.expected for own in (cases, changed))
     assert len(one) == 20 and one[:2] == other[:2] and one[2] != other[2]
@@ -117,7 +117,7 @@ def test_cases_are_judged_by_the_alarm_level_that_the_model_keeps():
 def test_few_groups_are_owned_up_to_however_many_cases_they_hold(groups, words):
     site = Site(np.random.default_rng(0))
     trust, case = site.fitted(groups, 6), site.cases(1)[0]
-    terms = terms_for(trust, SETTINGS)
+    terms = thresholds_for(trust, SETTINGS)
     said = [line for line in terms.promises if "interval" in line]
     assert [words in line for line in said] == [True] * bool(words)
     assert (trust.assess([ORGAN], case.checks, 0, terms).estimates["organ"].interval == (0, 1)) == (groups < 5)
@@ -126,19 +126,19 @@ def test_few_groups_are_owned_up_to_however_many_cases_they_hold(groups, words):
 def test_a_measure_or_a_class_that_few_groups_show_is_owned_up_to():
     cases = Site(np.random.default_rng(0)).cases(20)
     for case in cases[3:]:
-        del case.truths["organ"].scores["left-out"]
-        case.truths["organ"].sizes[1] = 0
+        del case.observed["organ"].scores["left-out"]
+        case.observed["organ"].sizes[1] = 0
         case.checks["organ"].sizes[1] = replace(case.checks["organ"].sizes[1], mask=0)
     trust = fit_trust(BASE, [], cases, SETTINGS)
-    assert "has no interval" in terms_for(trust, ASKED["left-out"]).promises[-1]
-    assert "Not every size range of organ" in terms_for(trust, SETTINGS).promises[-1]
+    assert "has no interval" in thresholds_for(trust, ASKED["left-out"]).promises[-1]
+    assert "Not every size range of organ" in thresholds_for(trust, SETTINGS).promises[-1]
 
 
 def test_the_groups_said_to_be_needed_are_about_enough():
     rng = np.random.default_rng(0)
 
     def results(groups):
-        return Results(groups, tuple(range(groups)), (0.82,) * groups, tuple(rng.beta(34.4, 5.6, groups)))
+        return CalibrationScores(groups, tuple(range(groups)), (0.82,) * groups, tuple(rng.beta(34.4, 5.6, groups)))
 
     needed = int(np.median([results(15).groups_needed(0.8) for _ in range(15)]))
     rates = [
@@ -157,7 +157,7 @@ def test_the_table_gives_a_share_or_what_it_would_take():
 
 def test_a_few_lucky_cases_do_not_make_a_higher_target_look_nearer():
     expected, dice = (0.82,) * 5 + (0.9,) * 5, (0.5,) * 5 + (0.92,) * 5
-    results = Results(30, tuple(range(10)), expected, dice)
+    results = CalibrationScores(30, tuple(range(10)), expected, dice)
     assert results.groups_needed(0.75) is None and results.groups_needed(0.8) < 1000
     rows = {line.split()[0]: line for line in acceptance_table(replace(BASE, results=results))[1:]}
     assert "a better model" in rows["0.75"] and "a better model" in rows["0.8"]
@@ -166,7 +166,9 @@ def test_a_few_lucky_cases_do_not_make_a_higher_target_look_nearer():
 def test_a_model_with_folds_says_how_far_its_promises_carry():
     trust = replace(studies(20, 1)[0][0], folds=5)
     for networks, words in ((5, "it is their mean"), (1, "it is one more network")):
-        assert any(words in line and "not proven" in line for line in terms_for(trust, SETTINGS, networks).promises)
+        assert any(
+            words in line and "not proven" in line for line in thresholds_for(trust, SETTINGS, networks).promises
+        )
 
 
 @pytest.mark.parametrize(
@@ -175,4 +177,4 @@ def test_a_model_with_folds_says_how_far_its_promises_carry():
 )
 def test_what_was_never_measured_is_not_promised(lacking, asked, words):
     with pytest.raises(InputError, match=words):
-        terms_for(replace(studies(20, 1)[0][0], **lacking), ASKED[asked])
+        thresholds_for(replace(studies(20, 1)[0][0], **lacking), ASKED[asked])

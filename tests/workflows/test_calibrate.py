@@ -63,7 +63,7 @@ def test_it_reports_before_and_after_and_leaves_the_test_split_out(site, renewed
 
 def test_calibrating_again_on_the_same_cases_changes_nothing(site, renewed, tmp_path):
     again = calibrate(site.parent / "model", site, {}, tmp_path, Request()).model
-    assert again.trust.novelties == renewed.model.trust.novelties
+    assert again.assessor.novelties == renewed.model.assessor.novelties
     assert again.promises() == renewed.model.promises() and len(again.provenance["calibrations"]) == 2
 
 

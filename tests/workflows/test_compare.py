@@ -8,7 +8,7 @@ from studies import REACH, TINY, read_rows, save, tiny, write_rows, write_study
 
 import trustseg
 from trustseg import InputError
-from trustseg.inference.trust_fitting import TrustFitter
+from trustseg.inference.trust_fitting import AssessorFitter
 from trustseg.metrics import paired
 from trustseg.metrics.summary import summarise
 from trustseg.report.comparison import page as comparison
@@ -120,7 +120,7 @@ def test_a_method_that_is_slow_to_calibrate_loses_no_training_time(data, tmp_pat
         raise InputError("Stopped here.")
 
     seconds = iter([0.01, 500.0])
-    monkeypatch.setattr(TrustFitter, "estimate_seconds", lambda *_: [next(seconds)] * 3)
+    monkeypatch.setattr(AssessorFitter, "estimate_seconds", lambda *_: [next(seconds)] * 3)
     monkeypatch.setattr(Loop, "run", run)
     compare(data, "softmax,tms", tmp_path, minutes=2, config=TINY)
     assert reserves == [18, 18]

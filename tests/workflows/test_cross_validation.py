@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from studies import read_rows, tiny, write_study
 
 import trustseg
-from trustseg.inference.trust_fitting import TrustFitter
+from trustseg.inference.trust_fitting import AssessorFitter
 from trustseg.training import loop
 from trustseg.training.checkpoint import read_checkpoint
 from trustseg.workflows.train import train_with
@@ -37,7 +37,7 @@ def small(tmp_path_factory):
 def trained(request, small, tmp_path_factory):
     """With the cases that each network took steps on, and those that it was scored on."""
     out, learned, scored = tmp_path_factory.mktemp("folds") / "model", {}, {}
-    training_batch, rated = loop.training_batch, TrustFitter._rated
+    training_batch, rated = loop.training_batch, AssessorFitter._rated
 
     def mark(source):
         return float(next(source.network.parameters()).detach().sum())
@@ -55,7 +55,7 @@ def trained(request, small, tmp_path_factory):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(loop.Loop, "run", run)
-        patch.setattr(TrustFitter, "_rated", noted)
+        patch.setattr(AssessorFitter, "_rated", noted)
         model = trustseg.train(small, out, config=CONFIG, ship=request.param)
     return SimpleNamespace(out=out, model=model, ship=request.param, learned=learned, scored=scored)
 

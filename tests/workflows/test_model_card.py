@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from trustseg.store.loading import open_model
-from trustseg.trust.guarantees import Results
+from trustseg.trust.guarantees import CalibrationScores
 from trustseg.trust.settings import Request
 from trustseg.workflows.evaluate.model_card import limits, model_card
 
@@ -23,7 +23,7 @@ def card(model):
 
 def test_the_card_counts_the_groups_used_and_blames_time_only_where_it_ran_out(stored):
     facts = stored.provenance | {"groups": stored.provenance["groups"] | {"calibrate": 40}}
-    cut = replace(stored, trust=replace(stored.trust, results=Results(27)), provenance=facts)
+    cut = replace(stored, assessor=replace(stored.assessor, results=CalibrationScores(27)), provenance=facts)
     assert card(cut)["Guarantees set on"] == "27 groups of the 40 planned"
     for short in (True, False):
         said = limits(replace(cut, provenance=facts | {"calibration_cut_short": short}))

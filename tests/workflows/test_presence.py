@@ -30,7 +30,7 @@ def trained(tmp_path_factory):
 
 def test_each_object_is_outlined_by_as_many_raters_as_mark_it(trained, tmp_path):
     model, _, cases = trained
-    assert model.plan.method.presence and all(own.by_presence for own in model.trust.structures.values())
+    assert model.plan.method.presence and all(own.by_presence for own in model.assessor.structures.values())
     result, (bright, both, _) = model.predict(cases[-1]["image"]), cases[-1]["masks"]
     assert list(result.nested) == [1, 2, 3] and np.array_equal(result.mask, result.nested[2])
     assert trustseg.metrics.dice(result.nested[1], both) > 0.85 < trustseg.metrics.dice(result.nested[3], bright)

@@ -32,9 +32,9 @@ def weights(model):
 def as_the_network_gives(model):
     plan = model.source.plan
     plan = plan.model_copy(update={"trust": plan.trust.model_copy(update={"calibrate": False})})
-    structures = {name: replace(own, calibration=Calibration()) for name, own in model.trust.structures.items()}
-    trust = replace(model.trust, structures=structures)
-    return replace(model, source=replace(model.source, plan=plan), trust=trust, settings=plan.trust)
+    structures = {name: replace(own, calibration=Calibration()) for name, own in model.assessor.structures.items()}
+    trust = replace(model.assessor, structures=structures)
+    return replace(model, source=replace(model.source, plan=plan), assessor=trust, settings=plan.trust)
 
 
 @pytest.fixture(scope="module")

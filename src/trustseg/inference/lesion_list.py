@@ -10,13 +10,13 @@ import numpy as np
 from trustseg.geometry import Geometry
 from trustseg.report.views import LesionView
 from trustseg.trust.candidates import Candidates
-from trustseg.trust.lesions import LesionTrust
+from trustseg.trust.lesions import LesionFit
 
 LESIONS = "lesions.csv"
 PLACE_COLUMNS = ("x", "y", "z", "right_mm", "anterior_mm", "superior_mm")
 
 
-def lesion_views(found: Candidates, trust: LesionTrust, label: str) -> list[LesionView]:
+def lesion_views(found: Candidates, trust: LesionFit, label: str) -> list[LesionView]:
     """`label` names their class."""
     grid, (low, high), chances, views = found.grid, trust.ranges(found), trust.chances(found), []
     for at, centre in enumerate(found.centres.tolist()):

@@ -15,12 +15,12 @@ from trustseg.inference.predictions_source import BARE, PredictionFiles, Predict
 from trustseg.inference.source import MapSource, maps_of, with_maps
 from trustseg.plan.schema import Plan
 from trustseg.study.options import DataOptions
-from trustseg.trust.fitted import Terms, Trust
+from trustseg.trust.assessor import Assessor, Thresholds
 from trustseg.trust.maps import CaseMaps
 from trustseg.trust.novelty import novelty
-from trustseg.trust.promise_wording import terms_for, withdrawn
+from trustseg.trust.promise_wording import thresholds_for, withdrawn
 from trustseg.trust.quality_features import quality_features
-from trustseg.trust.second_opinion import second_opinion, second_opinion_terms
+from trustseg.trust.second_opinion import second_opinion, second_opinion_thresholds
 from trustseg.trust.settings import Request, TrustSettings
 
 S = TypeVar("S", bound=MapSource, covariant=True)
@@ -35,17 +35,17 @@ class Model(Generic[S]):
     """
 
     source: S
-    trust: Trust
+    assessor: Assessor
     settings: TrustSettings = field(default_factory=TrustSettings)
     reading: DataOptions = field(default_factory=DataOptions)  # how the masks of its study were read
     seen: frozenset[int] = frozenset()  # fingerprints of the images that trained, chose or calibrated it
     provenance: dict[str, Any] = field(default_factory=dict)
     given: PredictionFiles | None = None  # masks from elsewhere, on which it gives a second opinion
-    _terms: dict[Request, Terms] = field(default_factory=dict, init=False)
+    _thresholds: dict[Request, Thresholds] = field(default_factory=dict, init=False)
 
     @staticmethod
-    def of_network(source: N, trust: Trust, seen: frozenset[int], provenance: dict[str, Any]) -> "Model[N]":
-        return Model(source, trust, source.plan.trust, source.plan.data, seen, provenance)
+    def of_network(source: N, assessor: Assessor, seen: frozenset[int], provenance: dict[str, Any]) -> "Model[N]":
+        return Model(source, assessor, source.plan.trust, source.plan.data, seen, provenance)
 
     @property
     def structures(self) -> tuple[str, ...]:
@@ -81,7 +81,7 @@ class Model(Generic[S]):
         self, *, max_miss: float | None = None, min_dice: float | str | None = None, measure: str | None = None
     ) -> tuple[str, ...]:
         """What `outer` and `decision` guarantee with these settings, and on what assumption, in plain words."""
-        return self.terms(Request(max_miss=max_miss, min_dice=min_dice, measure=measure)).promises
+        return self.thresholds(Request(max_miss=max_miss, min_dice=min_dice, measure=measure)).promises
 
     def predict(
         self,
@@ -108,7 +108,7 @@ class Model(Generic[S]):
         """
         request = Request(fusion, flips, max_miss, min_dice, measure)
         read = GivenImages(self.form, self.reading.fill_gaps, spacing).one(image)
-        return self.assess(read, maps_of(self.calibrating_source(request), read), request, spent=True)
+        return self.assess(read, maps_of(self.calibrating_source(request), read), request, in_place=True)
 
     def predict_many(
         self,
@@ -130,10 +130,10 @@ class Model(Generic[S]):
         Each image is judged by itself. Only `trustseg.predict` also tests whether the batch as a whole has shifted.
         """
         request = Request(fusion, flips, max_miss, min_dice, measure)
-        self.terms(request)  # a bad request is refused now, not at the first image
+        self.thresholds(request)  # a bad request is refused now, not at the first image
         read = GivenImages(self.form, self.reading.fill_gaps, spacing).many(images)
         mapped = with_maps(self.calibrating_source(request), read, lambda image: image)
-        return (self.assess(image, raw, request, spent=True) for image, raw in mapped)
+        return (self.assess(image, raw, request, in_place=True) for image, raw in mapped)
 
     def source_for(self, request: Request) -> MapSource:
         if not (request.fusion or request.flips):
@@ -145,37 +145,43 @@ class Model(Generic[S]):
     def calibrating_source(self, request: Request) -> MapSource:
         """For those who need no raw maps: a network on a GPU calibrates them there, and `assess` doesn't again."""
         if isinstance(source := self.source_for(request), NetworkSource):
-            return replace(source, calibrations={name: own.calibration for name, own in self.trust.structures.items()})
+            return replace(
+                source, calibrations={name: own.calibration for name, own in self.assessor.structures.items()}
+            )
         return source
 
-    def terms(self, request: Request) -> Terms:
-        if request not in self._terms:
+    def thresholds(self, request: Request) -> Thresholds:
+        if request not in self._thresholds:
             self.source_for(request)
             asked = self.settings.asked(request)
             if asked.measure == "soft" and (self.given or self.bare):
                 raise InputError("A mask alone has no soft Dice to estimate.", "Choose --measure mask or class.")
             networks = self.plan.training.networks if self.plan else 1
             if self.given:
-                terms = second_opinion_terms(self.trust, asked, networks)
+                thresholds = second_opinion_thresholds(self.assessor, asked, networks)
             else:
-                terms = terms_for(self.trust, asked, networks, self.source.structures)
+                thresholds = thresholds_for(self.assessor, asked, networks, self.source.structures)
             if request.flips or not self._own_fusion(request):
-                terms = withdrawn(terms, "the guarantees were calibrated for one pass with the model's own fusion")
-            self._terms[request] = replace(terms, promises=(*terms.promises, BARE)) if self.bare else terms
-        return self._terms[request]
+                thresholds = withdrawn(
+                    thresholds, "the guarantees were calibrated for one pass with the model's own fusion"
+                )
+            self._thresholds[request] = (
+                replace(thresholds, promises=(*thresholds.promises, BARE)) if self.bare else thresholds
+            )
+        return self._thresholds[request]
 
-    def assess(self, image: Image, raw: CaseMaps, request: Request, spent: bool = False) -> Prediction:
+    def assess(self, image: Image, raw: CaseMaps, request: Request, in_place: bool = False) -> Prediction:
         """From the source's maps of an image to the calibrated ones, their scores and a decision.
 
-        With `spent`, a network's `raw` maps are overwritten, which nearly halves the memory that a large scan needs.
+        With `in_place`, a network's `raw` maps are overwritten, which nearly halves the memory that a large scan needs.
         """
-        calibrated = self.trust.calibrated(raw, self._own_fusion(request), spent and self.plan is not None)
+        calibrated = self.assessor.calibrated(raw, self._own_fusion(request), in_place and self.plan is not None)
         maps, structures = calibrated.structures, self.source.structures
         checks, score = (
             {name: quality_features(own) for name, own in maps.items()},
-            novelty(self.trust.references, raw.summaries),
+            novelty(self.assessor.references, raw.summaries),
         )
-        assessment, own_masks = self.trust.assess(structures, checks, score, self.terms(request)), {}
+        assessment, own_masks = self.assessor.assess(structures, checks, score, self.thresholds(request)), {}
         if self.given:
             own_masks = {name: own.mask for name, own in maps.items()}
             maps = {

@@ -16,8 +16,8 @@ from trustseg.io.names import stem, unique_names
 from trustseg.outputs.owner import owned
 from trustseg.report.views import CaseView, LesionView, Outlines, SizeView, StructureView
 from trustseg.study.cases import Structure
+from trustseg.trust.assessor import Assessment, class_label
 from trustseg.trust.candidates import Candidates, outline_candidates
-from trustseg.trust.fitted import Assessment, class_label
 from trustseg.trust.guarantees import outer_outline
 from trustseg.trust.maps import Maps
 from trustseg.trust.patch_score import case_patch_score

@@ -18,9 +18,9 @@ from trustseg.runtime.progress import Progress, silent
 from trustseg.study.cases import Case, LoadedCase, Study
 from trustseg.study.loading import load_case
 from trustseg.study.roles import Roles
+from trustseg.trust.assessor import Assessor, StructureFit
 from trustseg.trust.calibration import Calibration
 from trustseg.trust.fit import HeldOut, RatedCase, fit_read_outs, fit_trust, hold_out
-from trustseg.trust.fitted import StructureTrust, Trust
 from trustseg.trust.maps import CaseMaps
 from trustseg.trust.novelty import Reference, fit_references
 from trustseg.trust.settings import TrustSettings
@@ -39,14 +39,14 @@ Watcher = Callable[[LoadedCase, RatedCase, CaseMaps], None]
 
 
 @dataclass(frozen=True)
-class Records:
-    base: Trust  # the calibrations, and the first source's references
+class CalibrationSet:
+    base: Assessor  # the calibrations, and the first source's references
     choose: list[HeldOut]
     kept: list[HeldOut]
     facts: dict[str, Any]  # for the model's provenance
 
 
-class TrustFitter:
+class AssessorFitter:
     """Whatever changes a source's maps must fit its trust again. Each fold has its own roles and source."""
 
     def __init__(self, study: Study, roles: Roles | Sequence[Roles], clock: Clock, progress: Progress = silent) -> None:
@@ -62,7 +62,7 @@ class TrustFitter:
     def estimate_seconds(self, source: MapSource, watch: Watcher | None = None) -> list[float]:
         """For the fewest cases, for those needed, and for all. From timing one or two, whatever the weights are."""
         seconds, watching = math.inf, 0.0
-        some = Trust({structure.name: StructureTrust(Calibration(1.01)) for structure in source.structures}, 0)
+        some = Assessor({structure.name: StructureFit(Calibration(1.01)) for structure in source.structures}, 0)
         for case in (self._cases["pixels"][-1] * 2)[:2]:
             started = time.monotonic()
             loaded, rated = next(self._rated(source, [case]))
@@ -88,7 +88,7 @@ class TrustFitter:
         """Its share of the time left. It changes the source, so the caller fits it, before all else."""
         return self._seconds_for("bank")
 
-    def fit(self, source: MapSource, settings: TrustSettings, seed: int = 0) -> tuple[Trust, dict[str, Any]]:
+    def fit(self, source: MapSource, settings: TrustSettings, seed: int = 0) -> tuple[Assessor, dict[str, Any]]:
         """The trust, and facts about its fitting for the model's provenance."""
         records = self.records([source], settings, seed)
         return fit_trust(records.base, records.choose, records.kept, settings), records.facts
@@ -100,12 +100,12 @@ class TrustFitter:
         seed: int = 0,
         watch: Watcher | None = None,
         known: tuple[Reference, ...] = (),
-    ) -> Records:
+    ) -> CalibrationSet:
         """Novelty is judged by the `known` references where there are no training cases."""
         references = [self._references(source, cases) or known for source, cases in self._stage("familiar", sources)]
         pixels = (rated for part in self._stage("pixels", sources) for _, rated in self._rated(*part))
         names = [structure.name for structure in sources[0].structures]
-        base = Trust(fit_read_outs(names, pixels, settings, seed), 0)
+        base = Assessor(fit_read_outs(names, pixels, settings, seed), 0)
         held: dict[str, list[HeldOut]] = {"choose": [], "calibrate": []}
         for stage, records in held.items():
             for part, own in zip(self._stage(stage, sources), references, strict=True):
@@ -114,7 +114,7 @@ class TrustFitter:
                     if watch and stage == "calibrate":
                         watch(loaded, rated, calibrated)
         choose, kept = held.values()
-        return Records(replace(base, references=references[0]), choose, kept, self._facts(choose, kept))
+        return CalibrationSet(replace(base, references=references[0]), choose, kept, self._facts(choose, kept))
 
     def _facts(self, choose: list[HeldOut], kept: list[HeldOut]) -> dict[str, Any]:
         planned = itertools.chain(*self._cases["calibrate"])

@@ -23,7 +23,7 @@ from trustseg.store.description import (
 )
 from trustseg.study.cases import Structure
 from trustseg.study.options import DataOptions
-from trustseg.trust.fitted import Trust
+from trustseg.trust.assessor import Assessor
 from trustseg.trust.settings import TrustSettings
 
 
@@ -34,7 +34,7 @@ class _Checker:
     form: tuple[int, int]
     data: DataOptions
     settings: TrustSettings
-    trust: Trust
+    trust: Assessor
     provenance: dict[str, Any]
     weights_sha256: str
 
@@ -45,7 +45,7 @@ class _Checker:
 def save_checker(model: Model[PredictionsSource], folder: Path) -> None:
     """model.json comes last: a folder that has one is whole."""
     source, digest = model.source, write_hashed(folder / WEIGHTS, safetensors.save(fitted_arrays(model)))
-    fitted = model.reading, model.settings, model.trust, model.provenance
+    fitted = model.reading, model.settings, model.assessor, model.provenance
     checker = _Checker("masks" if source.bare else "probabilities", source.structures, source.form, *fitted, digest)
     write_description(folder / DESCRIPTION, checker, MODEL_FORMAT)
 

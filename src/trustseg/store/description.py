@@ -18,8 +18,8 @@ from trustseg.io.atomic import write_bytes, write_json
 from trustseg.plan.heads import Task
 from trustseg.plan.schema import Plan
 from trustseg.study.cases import Structure
+from trustseg.trust.assessor import Assessor
 from trustseg.trust.expected_dice import Estimator
-from trustseg.trust.fitted import Trust
 from trustseg.trust.guarantees import LEVELS
 from trustseg.trust.novelty import Reference
 from trustseg.trust.settings import MEASURES
@@ -40,7 +40,7 @@ R = TypeVar("R", bound=NetworkSource)
 class Description:
     plan: Plan
     tasks: tuple[Task, ...]
-    trust: Trust
+    trust: Assessor
     provenance: dict[str, Any]
 
     def faults(self) -> Iterator[str]:
@@ -56,7 +56,7 @@ class Checkable(Protocol):
         """Where its parts contradict each other, as after an edit to one of them."""
 
 
-def trust_faults(structures: Sequence[Structure], trust: Trust) -> Iterator[str]:
+def trust_faults(structures: Sequence[Structure], trust: Assessor) -> Iterator[str]:
     names, usual = [structure.name for structure in structures], Estimator()
     if not names or sorted(names) != sorted(trust.structures):
         yield f"it names the structures {names}, and trust.structures names {list(trust.structures)}"
@@ -86,7 +86,7 @@ def trust_faults(structures: Sequence[Structure], trust: Trust) -> Iterator[str]
             yield f"the miss curve of {name} has too few or too many numbers"
 
 
-def with_arrays(trust: Trust, arrays: Mapping[str, np.ndarray]) -> tuple[Trust, frozenset[int]]:
+def with_arrays(trust: Assessor, arrays: Mapping[str, np.ndarray]) -> tuple[Assessor, frozenset[int]]:
     """Undoes `fitted_arrays`."""
     references: list[Reference] = []
     while f"novelty.{len(references)}.mean" in arrays:
@@ -101,7 +101,7 @@ def fitted_arrays(model: Model) -> dict[str, np.ndarray]:
     """The novelty references, and the hashes of the images that the model has seen."""
     arrays = {
         f"novelty.{level}.{name}": np.ascontiguousarray(values)
-        for level, reference in enumerate(model.trust.references)
+        for level, reference in enumerate(model.assessor.references)
         for name, values in asdict(reference).items()
     }
     return arrays | {"seen": np.array(sorted(model.seen), np.int64)}

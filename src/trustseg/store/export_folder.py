@@ -44,7 +44,7 @@ def save_export(model: Model[OnnxSource], folder: Path) -> None:
         write_hashed(folder / GRAPH, source.graph),
         write_hashed(folder / FITTED, safetensors.save(fitted_arrays(model))),
     )
-    common = source.plan, source.tasks, model.trust, model.provenance
+    common = source.plan, source.tasks, model.assessor, model.provenance
     export = _Export(*common, source.method, source.multiple, *hashes, source.stale_novelty_map)
     write_description(folder / EXPORT_DESCRIPTION, export, EXPORT_FORMAT)
 

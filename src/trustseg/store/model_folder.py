@@ -72,7 +72,7 @@ def save_model(model: Model[TorchSource], folder: Path) -> None:
     tensors = weights_of(source) | {name: torch.from_numpy(values) for name, values in fitted_arrays(model).items()}
     tensors |= plain_tensors(source.novelty_bank.state_dict() if source.novelty_bank else {}, "bank")
     digest = write_hashed(folder / WEIGHTS, safetensors.save(tensors))
-    description = _Model(source.plan, source.tasks, model.trust, model.provenance, digest)
+    description = _Model(source.plan, source.tasks, model.assessor, model.provenance, digest)
     write_description(folder / DESCRIPTION, description, MODEL_FORMAT)
 
 

@@ -19,7 +19,7 @@ from trustseg.errors import InputError
 from trustseg.inference.model import Model
 from trustseg.inference.novelty_fitting import with_novelty_map
 from trustseg.inference.torch_source import TorchSource
-from trustseg.inference.trust_fitting import TrustFitter
+from trustseg.inference.trust_fitting import AssessorFitter
 from trustseg.io.tables import write_csv
 from trustseg.methods import method_for
 from trustseg.networks.encoders import pretraining
@@ -116,7 +116,7 @@ def run_training(
     if checkpoint:
         state.restore(checkpoint)
     processes.share((source.plan, checkpoint))
-    fitter = TrustFitter(study, roles, before_writing(clock) if reserve is None else clock, progress)
+    fitter = AssessorFitter(study, roles, before_writing(clock) if reserve is None else clock, progress)
     kept = reserve_for(fitter, source, clock, reserve)
     try:
         Loop(
@@ -203,7 +203,7 @@ def warn_of_idle_raters(study: Study, roles: Roles, tasks: tuple[Task, ...]) -> 
             )
 
 
-def reserve_for(fitter: TrustFitter, source: TorchSource, clock: Clock, fixed: float | None = None) -> Reserve:
+def reserve_for(fitter: AssessorFitter, source: TorchSource, clock: Clock, fixed: float | None = None) -> Reserve:
     if math.isinf(clock.budget):
         return Reserve()
     least, needed, whole = fitter.estimate_seconds(source)

@@ -31,15 +31,15 @@ class Calibration:
         odds /= odds.sum(0)
         return odds
 
-    def calibrated(self, maps: Maps, fused: bool = True, spent: bool = False) -> Maps:
+    def calibrated(self, maps: Maps, fused: bool = True, in_place: bool = False) -> Maps:
         """New maps, with calibrated heads, and with `fused` a calibrated probability too.
 
-        `spent` says that nobody needs the old ones, so the new ones take their memory.
+        `in_place` says that nobody needs the old ones, so the new ones take their memory.
         """
         if self == Calibration() or maps.calibrated:
             return maps
-        probability = maps.probability if spent or not fused else np.empty_like(maps.probability)
-        heads = maps.heads if spent else np.empty_like(maps.heads)
+        probability = maps.probability if in_place or not fused else np.empty_like(maps.probability)
+        heads = maps.heads if in_place else np.empty_like(maps.heads)
         for slab in slabs(maps.grid.shape, len(probability)):
             if fused:
                 probability[:, slab] = self.apply(maps.probability[:, slab])

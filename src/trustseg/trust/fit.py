@@ -10,13 +10,13 @@ import numpy as np
 from trustseg.metrics.calibration import CalibrationBins, calibration_bins
 from trustseg.metrics.overlap import soft_dice
 from trustseg.metrics.undefined import group_means
+from trustseg.trust.assessor import Assessor, StructureFit, of_case
 from trustseg.trust.calibration import Pixels, fit_calibration, sample_pixels
 from trustseg.trust.clean_up import Parts, choose_clean_up, measure_parts
 from trustseg.trust.expected_dice import Estimator, Example, cross_fit, fit_estimator
-from trustseg.trust.fitted import StructureTrust, Trust, of_case
-from trustseg.trust.guarantees import Misses, Results
+from trustseg.trust.guarantees import CalibrationScores, RiskCurve
 from trustseg.trust.lesion_classes import ENOUGH_CASES, LesionSurvey
-from trustseg.trust.lesions import Grouped, LesionTrust
+from trustseg.trust.lesions import Grouped, LesionFit
 from trustseg.trust.maps import CaseMaps
 from trustseg.trust.novelty import Reference, alarm_level, fit_references, left_out_novelty, novelty
 from trustseg.trust.presence import by_presence, is_worth_it
@@ -25,7 +25,7 @@ from trustseg.trust.settings import MEASURES, TrustSettings
 from trustseg.trust.shapes import UsualShape
 from trustseg.trust.shift import batch_shift
 from trustseg.trust.sizes import fit_size_errors
-from trustseg.trust.true_scores import Truth, truth_of
+from trustseg.trust.true_scores import ObservedScores, observed_scores
 
 _NOVELTIES_KEPT = 200
 
@@ -41,20 +41,20 @@ class RatedCase:
 
 @dataclass(frozen=True)
 class HeldOut:
-    """What is kept of a rated case. `checks` has every structure, and `truths` those that were rated."""
+    """What is kept of a rated case. `checks` has every structure, and `observed` those that were rated."""
 
     group: str
     summaries: list[np.ndarray]
     novelty: float
     checks: dict[str, QualityFeatures]
-    truths: dict[str, Truth]
+    observed: dict[str, ObservedScores]
     near_before: CalibrationBins
     near_after: CalibrationBins
 
 
 def fit_read_outs(
     names: Sequence[str], cases: Iterable[RatedCase], settings: TrustSettings, seed: int = 0
-) -> dict[str, StructureTrust]:
+) -> dict[str, StructureFit]:
     """What comes before the rest: each structure's calibration, its way to outline, and its lesion classes."""
     rng = np.random.default_rng(seed)
     pixels: dict[str, list[Pixels]] = {name: [] for name in names}
@@ -74,9 +74,9 @@ def fit_read_outs(
             if settings.clean_up and maps.fixed_mask is None:
                 parts[name].append(measure_parts(maps, masks, case.group))
     rules = {name: tuple(map(choose_clean_up, zip(*own, strict=True))) for name, own in parts.items()}
-    lesions = {name: dict.fromkeys(survey.lesion_classes(), LesionTrust()) for name, survey in surveys.items()}
+    lesions = {name: dict.fromkeys(survey.lesion_classes(), LesionFit()) for name, survey in surveys.items()}
     return {
-        name: StructureTrust(
+        name: StructureFit(
             fit_calibration(pixels[name]),
             clean_ups=() if (helps := is_worth_it(group_means(gains[name]))) else rules[name],
             lesions=lesions[name],
@@ -86,10 +86,10 @@ def fit_read_outs(
     }
 
 
-def hold_out(case: RatedCase, calibrated: CaseMaps, base: Trust, references: Sequence[Reference]) -> HeldOut:
+def hold_out(case: RatedCase, calibrated: CaseMaps, base: Assessor, references: Sequence[Reference]) -> HeldOut:
     checks = {name: quality_features(maps) for name, maps in calibrated.structures.items()}
-    truths = {
-        name: truth_of(calibrated.structures[name], masks, base.structures[name].lesions or ())
+    observed = {
+        name: observed_scores(calibrated.structures[name], masks, base.structures[name].lesions or ())
         for name, masks in case.masks.items()
     }
     before, after = (
@@ -100,12 +100,16 @@ def hold_out(case: RatedCase, calibrated: CaseMaps, base: Trust, references: Seq
         for maps in (case.maps, calibrated)
     )
     summaries = case.maps.summaries
-    return HeldOut(case.group, summaries, novelty(references, summaries), checks, truths, before, after)
+    return HeldOut(case.group, summaries, novelty(references, summaries), checks, observed, before, after)
 
 
 def fit_trust(
-    base: Trust, choose: Sequence[HeldOut], kept: Sequence[HeldOut], settings: TrustSettings, level: float | None = None
-) -> Trust:
+    base: Assessor,
+    choose: Sequence[HeldOut],
+    kept: Sequence[HeldOut],
+    settings: TrustSettings,
+    level: float | None = None,
+) -> Assessor:
     """`base` holds the calibrations and references that the records were made with.
 
     `choose` fits the expected Dice, and `kept` backs the guarantees. Without `choose`, `kept` does both, and each of
@@ -125,7 +129,7 @@ def fit_trust(
     soft = [
         [structures[n].estimator.estimate(c.dice_features["soft"]) for n, c in case.checks.items()] for case in everyone
     ]
-    raters = group_means((case.group, own.rater_dice) for case in everyone for own in case.truths.values())
+    raters = group_means((case.group, own.rater_dice) for case in everyone for own in case.observed.values())
     novelties = [score for score in dict(zip(groups, scores, strict=True)).values() if math.isfinite(score)]
     return replace(
         base,
@@ -140,11 +144,11 @@ def fit_trust(
 
 
 def _structure(
-    name: str, base: StructureTrust, choose: Sequence[HeldOut], kept: Sequence[HeldOut]
-) -> tuple[StructureTrust, dict[str, list[float]]]:
+    name: str, base: StructureFit, choose: Sequence[HeldOut], kept: Sequence[HeldOut]
+) -> tuple[StructureFit, dict[str, list[float]]]:
     """Its trust, and by measure the expected Dice of each of `kept`."""
     everyone = [*choose, *kept]
-    first, rated = everyone[0].checks[name], [case for case in everyone if name in case.truths]
+    first, rated = everyone[0].checks[name], [case for case in everyone if name in case.observed]
     estimators: dict[str, Estimator] = {}
     expected: dict[str, list[float]] = {}
     for key in first.dice_features:
@@ -160,51 +164,53 @@ def _structure(
             left_out = dict(zip(others, estimates, strict=False))
         own = (estimators[key].estimate(case.checks[name].dice_features[key]) for case in kept)
         expected[key] = [left_out.get(index, value) for index, value in enumerate(own)]
-    curves = [(c.truths[name].misses, c.group) for c in kept if name in c.truths and c.truths[name].misses is not None]
+    curves = [
+        (c.observed[name].misses, c.group) for c in kept if name in c.observed and c.observed[name].misses is not None
+    ]
     classes, groups = range(len(first.sizes)), [case.group for case in everyone]
     units = {case.checks[name].unit for case in everyone}
-    fitted = StructureTrust(
+    fitted = StructureFit(
         base.calibration,
         estimators.pop("soft"),
-        Misses.of(*zip(*curves, strict=True)) if curves else Misses(),
+        RiskCurve.of(*zip(*curves, strict=True)) if curves else RiskCurve(),
         estimators,
         tuple(
-            fit_size_errors([(c.group, c.checks[name].sizes[k], c.truths[name].sizes[k]) for c in rated])
+            fit_size_errors([(c.group, c.checks[name].sizes[k], c.observed[name].sizes[k]) for c in rated])
             for k in classes
         ),
         tuple(UsualShape.of([case.checks[name].shapes[k] for case in everyone], groups, units) for k in classes),
         base.clean_ups,
-        base.lesions and {k: LesionTrust.fit(_marks(choose, name, k), _marks(kept, name, k)) for k in base.lesions},
+        base.lesions and {k: LesionFit.fit(_marks(choose, name, k), _marks(kept, name, k)) for k in base.lesions},
         base.by_presence,
     )
     return fitted, expected
 
 
 def _marks(cases: Sequence[HeldOut], name: str, label: int) -> Grouped:
-    return [(case.group, case.truths[name].lesions[label]) for case in cases if name in case.truths]
+    return [(case.group, case.observed[name].lesions[label]) for case in cases if name in case.observed]
 
 
 def _examples(cases: Sequence[HeldOut], name: str, key: str) -> dict[int, Example]:
     return {
         index: Example(case.checks[name].dice_features[key], truth.scores[key], truth.empty_scores[key], case.group)
         for index, case in enumerate(cases)
-        if (truth := case.truths.get(name)) and key in truth.scores
+        if (truth := case.observed.get(name)) and key in truth.scores
     }
 
 
-def true_score(truths: Mapping[str, Truth], measure: str) -> float:
+def true_score(observed: Mapping[str, ObservedScores], measure: str) -> float:
     """A case's, over the structures that have it. NaN if none has."""
-    return of_case(measure, [truth.scores[measure] for truth in truths.values() if measure in truth.scores])
+    return of_case(measure, [truth.scores[measure] for truth in observed.values() if measure in truth.scores])
 
 
 def _results(
     measure: str, kept: Sequence[HeldOut], expected: Mapping[str, Mapping[str, list[float]]], open_: Sequence[bool]
-) -> Results:
-    scores = [true_score(case.truths, measure) for case in kept]
+) -> CalibrationScores:
+    scores = [true_score(case.observed, measure) for case in kept]
     rated = [index for index, score in enumerate(scores) if not math.isnan(score)]
     groups = {group: number for number, group in enumerate(dict.fromkeys(kept[index].group for index in rated))}
     chosen = [index for index in rated if open_[index]]
-    return Results(
+    return CalibrationScores(
         len(groups),
         tuple(groups[kept[index].group] for index in chosen),
         tuple(of_case(measure, [own[measure][index] for own in expected.values()]) for index in chosen),
@@ -214,8 +220,8 @@ def _results(
 
 
 def refit_trust(
-    old: Trust, base: Trust, kept: Sequence[HeldOut], settings: TrustSettings, anew: bool = False
-) -> tuple[Trust, list[HeldOut]]:
+    old: Assessor, base: Assessor, kept: Sequence[HeldOut], settings: TrustSettings, anew: bool = False
+) -> tuple[Assessor, list[HeldOut]]:
     """On the cases of one site, which `old` scored for novelty. Also returns them with their new novelty.
 
     A site that is unfamiliar, or shifted as a whole, gets references of its own: by the old ones, corrupted images
@@ -234,8 +240,8 @@ def refit_trust(
 
 
 def left_out_trusts(
-    trust: Trust, kept: Sequence[HeldOut], settings: TrustSettings, level: float | None = None
-) -> Iterator[tuple[list[int], Trust]]:
+    trust: Assessor, kept: Sequence[HeldOut], settings: TrustSettings, level: float | None = None
+) -> Iterator[tuple[list[int], Assessor]]:
     """Parts of `kept`, each with the trust that the other groups give, so that it can be judged fairly."""
     group = np.unique([case.group for case in kept], return_inverse=True)[1]
     part = group % (20 if group.max() < 40 else 10)

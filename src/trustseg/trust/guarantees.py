@@ -36,14 +36,14 @@ def outer_outline(probability: np.ndarray, level: float) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Misses:
+class RiskCurve:
     """How much the outer outline missed at each of LEVELS, averaged within each group and then over groups."""
 
     groups: int = 0
     curve: tuple[float, ...] = ()
 
     @classmethod
-    def of(cls, curves: Sequence[np.ndarray], groups: Sequence[str]) -> "Misses":
+    def of(cls, curves: Sequence[np.ndarray], groups: Sequence[str]) -> "RiskCurve":
         if not len(curves):
             return cls()
         _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
@@ -62,7 +62,7 @@ def groups_for_outline(max_miss: float) -> int:
 
 
 @dataclass(frozen=True)
-class Results:
+class CalibrationScores:
     """The expected and the true Dice of calibration cases that nothing else sends to review."""
 
     groups: int = 0

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import optimize, special
 
 from trustseg.trust.candidates import Candidates
-from trustseg.trust.guarantees import Misses
+from trustseg.trust.guarantees import RiskCurve
 from trustseg.trust.intervals import LEAST_GROUPS, error_range
 from trustseg.trust.lesion_marks import Marks
 
@@ -25,22 +25,22 @@ Grouped = Sequence[tuple[str, Marks]]  # each case's group and marks
 
 
 @dataclass(frozen=True)
-class LesionTrust:
+class LesionFit:
     """Unfitted, it knows no chance and no range, and promises nothing."""
 
-    misses: Misses = field(default_factory=Misses)
+    misses: RiskCurve = field(default_factory=RiskCurve)
     chance: tuple[float, float] | None = None  # the slope and the offset from a peak's logit to the chance's
     size_errors: tuple[float, float] | None = None
     diameter_errors: tuple[float, float] | None = None
 
     @classmethod
-    def fit(cls, choose: Grouped, kept: Grouped) -> "LesionTrust":
+    def fit(cls, choose: Grouped, kept: Grouped) -> "LesionFit":
         """Only `kept` backs the guarantee."""
         cases = [*choose, *kept]
         if not any(marks.marked.any() for _, marks in cases):
             return cls()
         curves = [(curve, group) for group, marks in kept if (curve := marks.misses) is not None]
-        misses = Misses.of([curve for curve, _ in curves], [group for _, group in curves])
+        misses = RiskCurve.of([curve for curve, _ in curves], [group for _, group in curves])
         errors = np.concatenate([_errors(marks).reshape(-1, 2) for _, marks in cases])
         groups = len({group for group, marks in cases if np.nansum(marks.hits)})
         return cls(misses, _fit_chance(cases), *(error_range(own[np.isfinite(own)], groups) for own in errors.T))
@@ -72,7 +72,7 @@ class LesionTrust:
 class Listing:
     """How one class's lesions are listed in one case."""
 
-    trust: LesionTrust
+    trust: LesionFit
     promised: float | None  # the level that keeps the promise
 
     @property
@@ -81,7 +81,7 @@ class Listing:
 
     def without_figures(self) -> "Listing":
         """For a case that the held-out ones say nothing about."""
-        return replace(self, trust=LesionTrust())
+        return replace(self, trust=LesionFit())
 
 
 def _logits(peaks: np.ndarray) -> np.ndarray:

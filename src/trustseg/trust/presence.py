@@ -57,11 +57,11 @@ def _classes(maps: Maps) -> Iterator[tuple[int, Objects]]:
             yield index, Objects.at(maps.grid.shape, pixels)
 
 
-def by_presence(maps: Maps, spent: bool = False) -> Maps:
+def by_presence(maps: Maps, in_place: bool = False) -> Maps:
     """With nested outlines and a mask that are best for Dice, and heads that give whole objects or none.
 
     The probability stays the mean of the heads' chances, of which none can pass that of its object.
-    `spent` lets the new maps take the old ones' memory.
+    `in_place` lets the new maps take the old ones' memory.
     """
     if maps.presence is None:
         return maps
@@ -69,7 +69,7 @@ def by_presence(maps: Maps, spent: bool = False) -> Maps:
     met = (ClassContact.of(maps, index, objects.pixels, _FAINTEST) for index, objects in classes.items())
     contacts = list(filter(None, met))
     votes, mask, each = maps.nested.copy(), maps.mask.copy(), [1.0] * (maps.heads.shape[1] - len(classes))
-    heads, probability = (values if spent else values.copy() for values in (maps.heads, maps.probability))
+    heads, probability = (values if in_place else values.copy() for values in (maps.heads, maps.probability))
     for index in classes:
         votes[index], mask[mask == index + 1] = 0, 0
     for index, objects in classes.items():

@@ -6,10 +6,16 @@ from dataclasses import replace
 
 from trustseg.errors import InputError
 from trustseg.study.cases import Structure
-from trustseg.trust.fitted import Terms, Trust, class_title
-from trustseg.trust.guarantees import CONFIDENCE, MOST_GROUPS, Results, groups_for_accepting, groups_for_outline
+from trustseg.trust.assessor import Assessor, Thresholds, class_title
+from trustseg.trust.guarantees import (
+    CONFIDENCE,
+    MOST_GROUPS,
+    CalibrationScores,
+    groups_for_accepting,
+    groups_for_outline,
+)
 from trustseg.trust.intervals import LEAST_GROUPS, interval_caution
-from trustseg.trust.lesions import LesionTrust
+from trustseg.trust.lesions import LesionFit
 from trustseg.trust.settings import MEASURES, RATERS, TrustSettings
 
 _ASSUMPTION = (
@@ -25,10 +31,12 @@ _MOST_OFFERED = 0.5  # share of missed lesions
 _TARGETS = (0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95)
 
 
-def terms_for(trust: Trust, asked: TrustSettings, networks: int = 1, structures: Sequence[Structure] = ()) -> Terms:
+def thresholds_for(
+    trust: Assessor, asked: TrustSettings, networks: int = 1, structures: Sequence[Structure] = ()
+) -> Thresholds:
     """`networks` is how many the model averages. The promises by lesion are put in words for `structures`."""
     measure, target = _target(trust, asked)
-    results = trust.all_results.get(measure, Results())
+    results = trust.all_results.get(measure, CalibrationScores())
     levels = {name: part.misses.level(asked.max_miss) for name, part in trust.structures.items()}
     threshold = results.accept_from(target)
     promises = [_outline_promise(trust, name, level, asked.max_miss) for name, level in levels.items()]
@@ -45,17 +53,21 @@ def terms_for(trust: Trust, asked: TrustSettings, networks: int = 1, structures:
     if threshold is not None or any(level is not None for level in levels.values()):
         promises.append(assumption(trust, networks))
     promises += _interval_cautions(trust, measure)
-    terms = Terms(measure, target, asked.max_miss, levels, threshold, tuple(promises), lesion_levels)
-    return terms if trust.references else withdrawn(terms, "these outputs have not been through trustseg calibrate")
+    thresholds = Thresholds(measure, target, asked.max_miss, levels, threshold, tuple(promises), lesion_levels)
+    return (
+        thresholds
+        if trust.references
+        else withdrawn(thresholds, "these outputs have not been through trustseg calibrate")
+    )
 
 
-def assumption(trust: Trust, networks: int) -> str:
+def assumption(trust: Assessor, networks: int) -> str:
     shipped = "their mean" if networks > 1 else "one more network, trained on all cases"
     folds = " " + _FOLDS.format(folds=trust.folds, shipped=shipped) if trust.folds else ""
     return _ASSUMPTION.format(groups=trust.results.groups) + folds
 
 
-def _interval_cautions(trust: Trust, measure: str) -> list[str]:
+def _interval_cautions(trust: Assessor, measure: str) -> list[str]:
     counts = [part.estimators.get(measure, part.estimator).groups for part in trust.structures.values()]
     if (groups := min((count for count in counts if count is not None), default=None)) is None:
         return []
@@ -69,13 +81,13 @@ def _interval_cautions(trust: Trust, measure: str) -> list[str]:
     return cautions
 
 
-def withdrawn(terms: Terms, why: str) -> Terms:
-    levels = dict.fromkeys(terms.outer_levels)
+def withdrawn(thresholds: Thresholds, why: str) -> Thresholds:
+    levels = dict.fromkeys(thresholds.outer_levels)
     promises = (f"Nothing is promised: {why}.",)
-    return replace(terms, outer_levels=levels, accept_from=None, promises=promises, lesion_levels={})
+    return replace(thresholds, outer_levels=levels, accept_from=None, promises=promises, lesion_levels={})
 
 
-def _target(trust: Trust, asked: TrustSettings) -> tuple[str, float]:
+def _target(trust: Assessor, asked: TrustSettings) -> tuple[str, float]:
     if trust.references and not trust.other_results and (asked.measure != "soft" or asked.min_dice == RATERS):
         raise InputError(
             "The model's trust was fitted for the soft Dice alone.",
@@ -96,7 +108,7 @@ def _target(trust: Trust, asked: TrustSettings) -> tuple[str, float]:
     return "left-out", min(max(round(trust.rater_dice, 3), 0.001), 0.999)
 
 
-def _outline_promise(trust: Trust, name: str, level: float | None, max_miss: float) -> str:
+def _outline_promise(trust: Assessor, name: str, level: float | None, max_miss: float) -> str:
     outline = f"outer outline of {name}" if len(trust.structures) > 1 else "outer outline"
     if level is None:
         return (
@@ -108,7 +120,7 @@ def _outline_promise(trust: Trust, name: str, level: float | None, max_miss: flo
     return f"The {outline} misses at most {100 * max_miss:g}% of what raters mark in a case, on average.{whole}"
 
 
-def _lesion_promise(trust: LesionTrust, title: str, max_miss: float) -> str:
+def _lesion_promise(trust: LesionFit, title: str, max_miss: float) -> str:
     listed, share, groups = f"list of lesions{title and f' ({title})'}", f"{100 * max_miss:g}%", trust.misses.groups
     if trust.level(max_miss) is not None:
         return f"The {listed} misses at most {share} of the objects that raters mark in a case, on average."
@@ -126,7 +138,7 @@ def _lesion_promise(trust: LesionTrust, title: str, max_miss: float) -> str:
     )
 
 
-def _accept_promise(results: Results, threshold: float | None, target: float, measure: str) -> str:
+def _accept_promise(results: CalibrationScores, threshold: float | None, target: float, measure: str) -> str:
     mean, level = f"a mean {MEASURES[measure]} of", " (a left-out rater's level)" * (measure == "left-out")
     if threshold is not None:
         return (
@@ -148,7 +160,7 @@ def _accept_promise(results: Results, threshold: float | None, target: float, me
     )
 
 
-def clean_up_lines(trust: Trust, structures: Sequence[Structure]) -> Iterator[str]:
+def clean_up_lines(trust: Assessor, structures: Sequence[Structure]) -> Iterator[str]:
     for structure in structures:
         for label, rule in enumerate(trust.structures[structure.name].clean_ups, start=1):
             title = class_title(structure, label, len(structures) > 1)
@@ -158,7 +170,7 @@ def clean_up_lines(trust: Trust, structures: Sequence[Structure]) -> Iterator[st
                 yield f"Clean-up: the mask{title and ' of ' + title} {' and '.join(does)}."
 
 
-def acceptance_table(trust: Trust, soft: bool = True) -> list[str]:
+def acceptance_table(trust: Assessor, soft: bool = True) -> list[str]:
     """For each target and measure, the share of cases that can be accepted, or what that would take."""
     if not trust.results.groups:
         return []
@@ -175,7 +187,7 @@ def acceptance_table(trust: Trust, soft: bool = True) -> list[str]:
     return ["The share of cases that can be accepted, or what that would take:", *lines]
 
 
-def _offers(results: Results, targets: Sequence[float]) -> Iterator[str]:
+def _offers(results: CalibrationScores, targets: Sequence[float]) -> Iterator[str]:
     """A higher target is foretold from fewer cases, which may be lucky, so it never needs less than a lower one."""
     needed = 0.0
     for target in targets:

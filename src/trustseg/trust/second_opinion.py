@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from trustseg.study.cases import Structure
+from trustseg.trust.assessor import Assessment, Assessor, Thresholds, class_title, of_case
 from trustseg.trust.decision import Decision
-from trustseg.trust.fitted import Assessment, Terms, Trust, class_title, of_case
 from trustseg.trust.location import ALL_ROUND
-from trustseg.trust.promise_wording import assumption, terms_for
+from trustseg.trust.promise_wording import assumption, thresholds_for
 from trustseg.trust.quality_features import QualityFeatures
 from trustseg.trust.settings import TrustSettings
 
@@ -19,12 +19,12 @@ _AGREES = 0.95  # of the Dice expected of the model's own outline
 _OFF_SIZE = 1.1
 
 
-def second_opinion_terms(trust: Trust, asked: TrustSettings, networks: int = 1) -> Terms:
+def second_opinion_thresholds(trust: Assessor, asked: TrustSettings, networks: int = 1) -> Thresholds:
     """The outer outline's promise is about the raters' marks, so it holds whatever mask is given."""
-    terms = terms_for(trust, asked.model_copy(update={"measure": "soft", "min_dice": 0.8}))
-    assumed = [assumption(trust, networks)] * any(level is not None for level in terms.outer_levels.values())
-    promises = (*terms.promises[: len(terms.outer_levels)], *assumed, _PROMISE)
-    return replace(terms, measure=asked.measure, accept_from=None, promises=promises, lesion_levels={})
+    thresholds = thresholds_for(trust, asked.model_copy(update={"measure": "soft", "min_dice": 0.8}))
+    assumed = [assumption(trust, networks)] * any(level is not None for level in thresholds.outer_levels.values())
+    promises = (*thresholds.promises[: len(thresholds.outer_levels)], *assumed, _PROMISE)
+    return replace(thresholds, measure=asked.measure, accept_from=None, promises=promises, lesion_levels={})
 
 
 def second_opinion(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import scipy
 
-from trustseg.trust.fitted import Trust
+from trustseg.trust.assessor import Assessor
 
 _LEAST_CASES = 8
 _RISK = 0.001
@@ -14,7 +14,7 @@ _UNFAMILIAR_SHARE = 0.4
 _RANKED_ABOVE = 0.85
 
 
-def batch_shift(trust: Trust, novelties: Sequence[float], false_alarms: float) -> str:
+def batch_shift(trust: Assessor, novelties: Sequence[float], false_alarms: float) -> str:
     """How the batch differs, in words; nothing if it doesn't."""
     scores = np.nan_to_num(np.array(novelties), nan=np.inf)
     if len(scores) < _LEAST_CASES or not trust.references:

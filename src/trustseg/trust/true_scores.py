@@ -17,7 +17,7 @@ from trustseg.votes import vote_counts, winner
 
 
 @dataclass(frozen=True)
-class Truth:
+class ObservedScores:
     """Of one structure in one case."""
 
     scores: dict[str, float]  # by the keys of `QualityFeatures.dice_features`; "left-out" only with several raters
@@ -28,7 +28,7 @@ class Truth:
     lesions: dict[int, Marks] = field(default_factory=dict)  # by class
 
 
-def truth_of(maps: Maps, masks: np.ndarray, lesion_classes: Iterable[int] = ()) -> Truth:
+def observed_scores(maps: Maps, masks: np.ndarray, lesion_classes: Iterable[int] = ()) -> ObservedScores:
     """`masks` is (R, *spatial), and each holds a rated pixel."""
     classes, counts = len(maps.probability), vote_counts(masks, len(maps.probability))
     consensus, blank = winner(counts)[None], np.zeros_like(maps.mask)
@@ -43,4 +43,4 @@ def truth_of(maps: Maps, masks: np.ndarray, lesion_classes: Iterable[int] = ()) 
         scores["left-out"], empty["left-out"] = model, empty["mask"]
     sizes = np.array([[np.count_nonzero(mask == label) for mask in masks] for label in range(1, classes)])
     lesions = {label: Marks.of(maps, masks, label) for label in lesion_classes}
-    return Truth(scores, empty, rater, sizes, miss_curve(maps.probability, masks), lesions)
+    return ObservedScores(scores, empty, rater, sizes, miss_curve(maps.probability, masks), lesions)

@@ -135,7 +135,7 @@ def _fell(key: str, before: Sequence[Scores], after: Sequence[Scores], groups: S
 
 def _scores(model: Model, study: Study, cases: Sequence[Case]) -> Iterator[Scores]:
     for loaded, raw in with_maps(model.source, (load_case(study, case) for case in cases), lambda one: one.image):
-        maps = model.trust.calibrated(raw).structures
+        maps = model.assessor.calibrated(raw).structures
         yield _means([_of_panel(raw.structures[name], maps[name], masks) for name, masks in loaded.panels().items()])
 
 

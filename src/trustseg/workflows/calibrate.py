@@ -15,7 +15,7 @@ from trustseg.inference.network_source import NetworkSource
 from trustseg.inference.onnx.source import OnnxSource
 from trustseg.inference.predictions_source import PredictionFiles, PredictionsSource
 from trustseg.inference.source import MapSource
-from trustseg.inference.trust_fitting import TrustFitter
+from trustseg.inference.trust_fitting import AssessorFitter
 from trustseg.io.tables import write_csv
 from trustseg.metrics.summary import summarise
 from trustseg.outputs.owner import owned
@@ -35,7 +35,7 @@ from trustseg.study.splits import spread_over_groups
 from trustseg.trust.fit import RatedCase, refit_trust
 from trustseg.trust.maps import CaseMaps
 from trustseg.trust.settings import Request
-from trustseg.trust.true_scores import truth_of
+from trustseg.trust.true_scores import observed_scores
 from trustseg.workflows.evaluate.left_out import SECONDS_TO_REPORT, LeftOutScores
 from trustseg.workflows.evaluate.promises import how_they_held
 from trustseg.workflows.evaluate.results import Evaluation, write_results
@@ -106,18 +106,18 @@ def calibrate(
             before(loaded, rated, after)
 
         fitting = replace(clock, budget=clock.budget * (1 - _NOVELTY_MAP_SHARE * bool(old.plan)))
-        fitter = TrustFitter(study, Roles([], [], cases), fitting, progress)
+        fitter = AssessorFitter(study, Roles([], [], cases), fitting, progress)
         if minutes:
             fitter.estimate_seconds(old.source, watch)
             after.records.clear()
             before.scored.clear()
-        records = fitter.records([old.source], settings, watch=watch, known=old.trust.references)
+        records = fitter.records([old.source], settings, watch=watch, known=old.assessor.references)
         used = identities(cases[: len(records.kept)])
         again = not used.isdisjoint(old.provenance.get("familiar_from", ()))
-        trust, kept = refit_trust(old.trust, records.base, records.kept, settings, again)
-        familiar = trust.references is old.trust.references
+        trust, kept = refit_trust(old.assessor, records.base, records.kept, settings, again)
+        familiar = trust.references is old.assessor.references
         facts = _provenance(old, study, len(kept), used, familiar) | records.facts
-        model = replace(old, trust=trust, settings=settings, seen=old.seen | used, provenance=facts)
+        model = replace(old, assessor=trust, settings=settings, seen=old.seen | used, provenance=facts)
         model = _with_reading(model, study)
         model = replace(model, source=_at_site(model.source, study, cases[: len(kept)], familiar, clock.left))
         scored = after.scored(model, kept, trust.alarm_level if familiar else None)
@@ -139,22 +139,22 @@ class _Before:
     def __init__(self, old: Model, request: Request) -> None:
         self._old, self._request, self.scored = old, request, list[Scored]()
         try:
-            old.terms(request)
+            old.thresholds(request)
         except InputError:  # it can't promise in the terms that the new one will
             self._request = Request()
 
     def __call__(self, loaded: LoadedCase, rated: RatedCase, after: LeftOutScores) -> None:
-        if self._old.trust.references:
+        if self._old.assessor.references:
             prediction = self._old.assess(loaded.image, rated.maps, self._request)
             record = record_of(self._old, after.study, loaded, rated.maps, prediction.maps)
-            truths = {name: truth_of(prediction.maps[name], masks) for name, masks in rated.masks.items()}
+            truths = {name: observed_scores(prediction.maps[name], masks) for name, masks in rated.masks.items()}
             self.scored.append(Scored.of(record, prediction.assessment, truths))
 
     def figures(self) -> dict[str, Any]:
         if not self.scored:
             return {}
         scores = summarise([case.record for case in self.scored], repeats=2).scores
-        return plain(scores | how_they_held(self.scored, self._old.terms(self._request).measure))
+        return plain(scores | how_they_held(self.scored, self._old.thresholds(self._request).measure))
 
 
 def _check(subject: Subject, out: Path) -> None:

@@ -10,7 +10,7 @@ from trustseg.errors import InputError
 from trustseg.inference.model import Model
 from trustseg.inference.novelty_fitting import with_novelty_map
 from trustseg.inference.torch_source import TorchSource
-from trustseg.inference.trust_fitting import TrustFitter
+from trustseg.inference.trust_fitting import AssessorFitter
 from trustseg.io.tables import write_csv
 from trustseg.methods import method_for
 from trustseg.networks.fold_ensemble import Folds
@@ -33,8 +33,8 @@ from trustseg.training.new_network import new_source
 from trustseg.training.prediction_precision import frozen_in_best_precision
 from trustseg.training.run import provenance_of, warn_of_idle_raters
 from trustseg.training.time_limit import OutOfTimeError, Reserve, too_short
+from trustseg.trust.assessor import Assessor
 from trustseg.trust.fit import fit_trust
-from trustseg.trust.fitted import Trust
 from trustseg.trust.settings import Request
 from trustseg.workflows.evaluate.left_out import SECONDS_TO_REPORT, LeftOutScores
 from trustseg.workflows.evaluate.results import Evaluation, write_results
@@ -87,8 +87,8 @@ def cross_validate(
     # The network that is shipped comes first, as the model keeps the first one's references.
     order = sorted(range(len(trainer.roles)), key=lambda number: bool(trainer.roles[number].calibrate))
     fitting = replace(clock, budget=clock.budget * (1 - TIME_SHARE * bool(start)) - SECONDS_TO_REPORT)
-    fitter = TrustFitter(study, [trainer.roles[number] for number in order], fitting, progress)
-    scores = LeftOutScores(Model.of_network(untrained, Trust.unfitted(untrained.structures), frozenset(), {}), study)
+    fitter = AssessorFitter(study, [trainer.roles[number] for number in order], fitting, progress)
+    scores = LeftOutScores(Model.of_network(untrained, Assessor.unfitted(untrained.structures), frozenset(), {}), study)
     reserve = (
         Reserve(*fitter.estimate_seconds(untrained.frozen(), scores)) if math.isfinite(clock.budget) else Reserve()
     )

@@ -36,7 +36,7 @@ def export(model: Path | Model, out: Path) -> ExportResult:
                 raise InputError(f"{path} was edited since it was exported.", "Move it away, or choose another --out.")
         with memory_explained("exporting", "Use a machine with more memory."):
             source, difference = convert(trained.source, str(model))
-        save_export(Model.of_network(source, trained.trust, trained.seen, trained.provenance), out)
+        save_export(Model.of_network(source, trained.assessor, trained.seen, trained.provenance), out)
     return ExportResult(out / GRAPH, difference)
 
 

@@ -83,6 +83,6 @@ def log_problems(inspection: Inspection) -> None:
 def log_promises(model: "Model") -> None:
     from trustseg.trust.promise_wording import acceptance_table, clean_up_lines  # late, so that `check` starts quickly
 
-    cleaning = clean_up_lines(model.trust, model.source.structures)
-    for line in (*cleaning, *model.promises(), *acceptance_table(model.trust, soft=not model.bare)):
+    cleaning = clean_up_lines(model.assessor, model.source.structures)
+    for line in (*cleaning, *model.promises(), *acceptance_table(model.assessor, soft=not model.bare)):
         log.info("%s", line)

@@ -41,7 +41,7 @@ def old_against_new(
 
 def _scores(old: Model, new: Model, study: Study, case: Case) -> list[dict[str, Any]]:
     loaded, rows = load_case(study, case), []
-    maps = [model.trust.calibrated(maps_of(model.source, loaded.image)).structures for model in (old, new)]
+    maps = [model.assessor.calibrated(maps_of(model.source, loaded.image)).structures for model in (old, new)]
     for name, masks in loaded.panels().items():
         if name in maps[0]:
             known = len(maps[0][name].probability)

@@ -23,7 +23,7 @@ from trustseg.study.listing.inputs import names_a_test_split
 from trustseg.study.listing.rows import split_name
 from trustseg.study.options import DataOptions
 from trustseg.study.problems import count
-from trustseg.trust.fitted import Trust
+from trustseg.trust.assessor import Assessor
 from trustseg.trust.settings import RATERS, TrustSettings
 from trustseg.workflows.messages import log_problems
 
@@ -108,7 +108,7 @@ def _unchecked(study: Study, files: PredictionFiles) -> Model:
         image = read_image(case.image)
         bare += [one.bare for one in files.read(image, study.structures).values()]
     source = PredictionsSource(study.structures, (len(image.geometry.shape), len(image.array)), all(bare))
-    return Model(source, Trust.unfitted(study.structures), TrustSettings(measure="mask"), study.options)
+    return Model(source, Assessor.unfitted(study.structures), TrustSettings(measure="mask"), study.options)
 
 
 def check_promisable(settings: TrustSettings, source: str, cases: Sequence[Case], bare: bool = False) -> None:

@@ -219,7 +219,7 @@ def _check_batch(plan: Plan, processes: int) -> None:
 def _warn_of_lost_promises(old: Model, study: Study) -> None:
     """After --folds, for one, the old model has trained on its whole study."""
     held_out = study.split("val") + study.split("calibration")
-    groups, had = len({case.group for case in held_out if not case.reviewed}), old.trust.results.groups
+    groups, had = len({case.group for case in held_out if not case.reviewed}), old.assessor.results.groups
     if groups < had:
         log.warning(
             "The old model's promises rest on %s, but the new one's can rest on at most %d. Corrections, and cases "
@@ -267,7 +267,7 @@ def _resizing(plan: Plan, measured: Sequence[Measured]) -> list[str]:
 
 def _log_result(model: Model) -> None:
     facts = model.provenance
-    if not model.trust.folds:
+    if not model.assessor.folds:
         score = "val soft Dice" if facts["held_out"] else "soft Dice on training cases"
         log.info("Kept step %d of %d, with %s %.3f.", facts["kept_step"], facts["steps"], score, facts["val_soft_dice"])
     if model.settings.calibrate:
@@ -278,13 +278,13 @@ def _log_result(model: Model) -> None:
 
 def _suggest_folds(model: Model, study: Study, data: TrainingData) -> None:
     """A study that has no test split of its own gives all its groups to the folds."""
-    terms, had = model.terms(Request()), model.trust.results.groups
+    thresholds, had = model.thresholds(Request()), model.assessor.results.groups
     made_up, trained = not data.has_own_test_split(), data.start.trained(study) if data.start else set()
     free = (case for case in study.cases if (made_up or case.split != "test") and not case.reviewed)
     groups, gains = len({case.group for case in free if not identities([case]) & trained}), []
-    if None in terms.outer_levels.values() and had < groups_for_outline(terms.max_miss) <= groups:
+    if None in thresholds.outer_levels.values() and had < groups_for_outline(thresholds.max_miss) <= groups:
         gains.append("would give an outer outline")
-    if terms.accept_from is None and groups >= max(groups_for_accepting(terms.min_dice), 2 * had):
+    if thresholds.accept_from is None and groups >= max(groups_for_accepting(thresholds.min_dice), 2 * had):
         gains.append("could let cases be accepted")
     if gains:
         log.info(

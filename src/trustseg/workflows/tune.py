@@ -14,7 +14,7 @@ from trustseg.errors import InputError
 from trustseg.inference.model import Model
 from trustseg.inference.novelty_fitting import with_novelty_map
 from trustseg.inference.torch_source import TorchSource
-from trustseg.inference.trust_fitting import TrustFitter
+from trustseg.inference.trust_fitting import AssessorFitter
 from trustseg.io.tables import write_csv
 from trustseg.outputs.owner import owned
 from trustseg.plan.config import options_as_trained, validated, write_plan
@@ -108,7 +108,7 @@ def _tuned(
 ) -> tuple[Model[TorchSource], Tuned]:
     """A tuned copy of the model, with its trust fitted anew."""
     source, seen = ready_for(tuning, _copied(old, None).source), _seen(old, study, roles)
-    fitter = TrustFitter(study, roles, before_writing(clock), progress)
+    fitter = AssessorFitter(study, roles, before_writing(clock), progress)
     tuner = Tuner(source, study, roles, tuning, out, progress)
     reserve = reserve_for(fitter, source, clock)
     tuned = tuner.run(replace(clock, budget=clock.budget - reserve.within(clock.budget)))

@@ -16,8 +16,8 @@ from trustseg.io.read import from_array
 from trustseg.methods import NAMES, method_class, method_for, with_defaults
 from trustseg.networks.novelty_bank import NoveltyBank, cells, directions
 from trustseg.plan.schema import Plan
+from trustseg.trust.assessor import Assessor, StructureFit
 from trustseg.trust.calibration import Calibration
-from trustseg.trust.fitted import StructureTrust, Trust
 from trustseg.trust.novelty import fit_references
 
 FEW = {"members": 2, "draws": 4}
@@ -52,8 +52,10 @@ def assert_same_predictions(source, shapes):
     source, rng, ndim = with_novelty_bank(source), np.random.default_rng(0), source.plan.input.ndim
     images = [from_array(rng.normal(size=(1, *shape)).astype(np.float32), ndim, 1) for shape in shapes]
     references = fit_references([case.summaries for case in source.maps(images)], ["one group"] * len(images))
-    fitted = {task.structure.name: StructureTrust(Calibration(1.2)) for task in source.tasks}
-    models = [Model(each, Trust(fitted, 1e9, references=references)) for each in (source, convert(source, "model")[0])]
+    fitted = {task.structure.name: StructureFit(Calibration(1.2)) for task in source.tasks}
+    models = [
+        Model(each, Assessor(fitted, 1e9, references=references)) for each in (source, convert(source, "model")[0])
+    ]
     for index, image in enumerate(images):
         wanted, found = (model.predict(image.array, flips=index == 0) for model in models)
         assert found.structures == wanted.structures

@@ -16,7 +16,7 @@ import torch
 
 from trustseg.errors import InputError
 from trustseg.inference.model import Model
-from trustseg.inference.trust_fitting import TrustFitter
+from trustseg.inference.trust_fitting import AssessorFitter
 from trustseg.io.atomic import write_bytes, write_text
 from trustseg.methods import method_for
 from trustseg.methods.protocol import Method
@@ -120,7 +120,7 @@ class RunTrainer:
         plan = origin.source.plan.model_copy(update={"method": plan.method, "trust": plan.trust})
         source = replace(origin.source, plan=plan, method=self._method(plan)).frozen()
         clock = Clock(time.monotonic() - 60 * _minutes_trained(trained), 60 * (plan.training.minutes or math.inf))
-        fitter = TrustFitter(self.study, assign_roles(self.study), clock, self.progress)
+        fitter = AssessorFitter(self.study, assign_roles(self.study), clock, self.progress)
         fitter.estimate_seconds(source)
         trust, facts = fitter.fit(source, plan.trust, plan.training.seed)
         model = Model.of_network(source, trust, origin.seen, origin.provenance | facts)

@@ -21,10 +21,10 @@ from trustseg.report.evaluation.promises import PromiseCheck, check_promise
 from trustseg.study.cases import Structure, Study
 from trustseg.study.loading import load_case
 from trustseg.study.splits import spread_over_groups
-from trustseg.trust.fitted import class_label
+from trustseg.trust.assessor import class_label
 from trustseg.trust.lesion_classes import ENOUGH_CASES, LesionSurvey
 from trustseg.trust.lesion_marks import Marks
-from trustseg.trust.lesions import LesionTrust, Listing
+from trustseg.trust.lesions import LesionFit, Listing
 from trustseg.workflows.evaluate.scoring import Scored
 
 _ANY_RATER = "A rater"
@@ -57,7 +57,7 @@ class LesionCase:
 
 def lesion_classes(model: Model, study: Study) -> dict[str, list[int]]:
     """By structure. Where the model's trust doesn't say, the study's masks do."""
-    fitted = {name: own.lesions for name, own in model.trust.structures.items()}
+    fitted = {name: own.lesions for name, own in model.assessor.structures.items()}
     surveys = {name: LesionSurvey(model.settings.lesions) for name, own in fitted.items() if own is None}
     classes = {structure.name: len(structure.classes) for structure in model.source.structures}
     for case in spread_over_groups(list(study.cases))[: ENOUGH_CASES if surveys else 0]:
@@ -70,11 +70,11 @@ def lesion_classes(model: Model, study: Study) -> dict[str, list[int]]:
 
 def lesion_cases(structures: Sequence[Structure], scored: Sequence[Scored]) -> dict[str, list[LesionCase]]:
     """By the label of their class."""
-    cases, unfitted = defaultdict(list), Listing(LesionTrust(), None)
+    cases, unfitted = defaultdict(list), Listing(LesionFit(), None)
     for structure in structures:
-        for case in (case for case in scored if structure.name in case.truths):
+        for case in (case for case in scored if structure.name in case.observed):
             record, listings = case.record, case.assessment.estimates[structure.name].lesions
-            for index, marks in case.truths[structure.name].lesions.items():
+            for index, marks in case.observed[structure.name].lesions.items():
                 listing, raters = listings.get(index, unfitted), case.raters.get(structure.name, ())
                 label = class_label(structure, index, len(structures) > 1)
                 cases[label].append(LesionCase(record.case, record.group, marks, listing, raters))

@@ -63,7 +63,7 @@ def limits(model: Model) -> list[str]:
         found.append("Nothing shows which cases trained the other model. If these did, the figures flatter it.")
     if not facts.get("held_out", True) and not facts.get("calibrations"):
         found.append("The model had no validation cases, so its calibration, expected Dice and novelty may be off.")
-    if model.trust.results.groups < _planned_groups(facts):
+    if model.assessor.results.groups < _planned_groups(facts):
         last = facts["tunings"][-1]["minutes"] if facts.get("tunings") else model.plan and model.plan.training.minutes
         if facts.get("calibration_cut_short"):
             found.append("Time ran out before all calibration groups were used. More --minutes would promise more.")
@@ -83,7 +83,7 @@ def _planned_groups(facts: Mapping[str, Any]) -> int:
 
 
 def _calibration_groups(model: Model) -> str:
-    used, planned = model.trust.results.groups, _planned_groups(model.provenance)
+    used, planned = model.assessor.results.groups, _planned_groups(model.provenance)
     return count(used, "group") + (f" of the {planned:,} planned" if used < planned else "")
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from trustseg.metrics.undefined import group_means, mean_of_defined
 from trustseg.report.evaluation.promises import PromiseCheck, check_promise
+from trustseg.trust.assessor import Thresholds
 from trustseg.trust.fit import true_score
-from trustseg.trust.fitted import Terms
 from trustseg.trust.guarantees import LEVELS
 from trustseg.trust.intervals import COVERAGE
 from trustseg.trust.settings import MEASURES
@@ -20,7 +20,7 @@ Values = list[tuple[str, float]]  # (group, value)
 
 def outer_missed(case: Scored, name: str) -> float:
     """The share of the raters' marks outside the outer outline; NaN without either."""
-    level, truth = case.assessment.estimates[name].outer_level, case.truths.get(name)
+    level, truth = case.assessment.estimates[name].outer_level, case.observed.get(name)
     if level is None or truth is None or truth.misses is None:
         return math.nan
     return float(truth.misses[np.searchsorted(LEVELS, level)])
@@ -28,9 +28,9 @@ def outer_missed(case: Scored, name: str) -> float:
 
 def sizes_covered(case: Scored, name: str) -> float:
     """The share of the raters' sizes inside the stated range, over the classes that anyone drew."""
-    if name not in case.truths or math.isnan(case.assessment.estimates[name].dice):  # unfamiliar, or not calibrated
+    if name not in case.observed or math.isnan(case.assessment.estimates[name].dice):  # unfamiliar, or not calibrated
         return math.nan
-    pairs = zip(case.assessment.estimates[name].sizes, case.truths[name].sizes, strict=True)
+    pairs = zip(case.assessment.estimates[name].sizes, case.observed[name].sizes, strict=True)
     return mean_of_defined(
         [np.mean((low <= own) & (own <= high)) for (size, low, high), own in pairs if size or own.any()]
     )
@@ -38,7 +38,7 @@ def sizes_covered(case: Scored, name: str) -> float:
 
 def _accepted(scored: Iterable[Scored], measure: str) -> Values:
     accepted = (case for case in scored if case.assessment.decision.action == "accept")
-    return [(case.record.group, true_score(case.truths, measure)) for case in accepted]
+    return [(case.record.group, true_score(case.observed, measure)) for case in accepted]
 
 
 def _dice_covered(scored: Iterable[Scored]) -> Values:
@@ -48,7 +48,7 @@ def _dice_covered(scored: Iterable[Scored]) -> Values:
 
 def how_they_held(scored: Sequence[Scored], measure: str) -> dict[str, float]:
     """For metrics.json."""
-    structures = [(case, name) for case in scored for name in case.truths]
+    structures = [(case, name) for case in scored for name in case.observed]
     values = {
         "accepted_soft_dice": _accepted(scored, "soft"),
         "accepted_dice": _accepted(scored, measure),
@@ -64,18 +64,18 @@ def how_they_held(scored: Sequence[Scored], measure: str) -> dict[str, float]:
     return {"accepted_share": len(values["accepted_dice"]) / len(scored)} | means
 
 
-def check_promises(scored: Sequence[Scored], terms: Terms) -> list[PromiseCheck]:
+def check_promises(scored: Sequence[Scored], thresholds: Thresholds) -> list[PromiseCheck]:
     checks = []
-    for name in terms.outer_levels:
+    for name in thresholds.outer_levels:
         if any(case.assessment.estimates[name].outer_level is not None for case in scored):
             missed = [(case.record.group, outer_missed(case, name)) for case in scored]
             subject = f"Share of the raters' marks outside the outer outline of {name}"
-            checks.append(check_promise(subject, missed, terms.max_miss, at_most=True))
-    if (accepted := _accepted(scored, terms.measure)) or terms.accept_from is not None:
-        subject = f"Mean {MEASURES[terms.measure]} of the accepted cases ({len(accepted):,} of {len(scored):,})"
-        checks.append(check_promise(subject, accepted, terms.min_dice, at_most=False))
+            checks.append(check_promise(subject, missed, thresholds.max_miss, at_most=True))
+    if (accepted := _accepted(scored, thresholds.measure)) or thresholds.accept_from is not None:
+        subject = f"Mean {MEASURES[thresholds.measure]} of the accepted cases ({len(accepted):,} of {len(scored):,})"
+        checks.append(check_promise(subject, accepted, thresholds.min_dice, at_most=False))
     if covered := _dice_covered(scored):
-        sizes = [(case.record.group, sizes_covered(case, name)) for case in scored for name in case.truths]
+        sizes = [(case.record.group, sizes_covered(case, name)) for case in scored for name in case.observed]
         for subject, values in (
             ("Share of cases whose Dice lies in its stated interval", covered),
             ("Share of the raters' sizes that lie in the stated range", sizes),

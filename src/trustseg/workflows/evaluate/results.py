@@ -59,27 +59,27 @@ def write_results(
     reference: ReferenceRater | None = None,
 ) -> Evaluation:
     """`titles` name the model and the split. `model_of` gives the model that scored a case, if that varies."""
-    records, terms, (name, split) = [case.record for case in scored], model.terms(request), titles
+    records, thresholds, (name, split) = [case.record for case in scored], model.thresholds(request), titles
     seen, unfamiliar = sum(case.seen for case in scored), sum(case.assessment.unfamiliar for case in scored)
-    summary, checks, measure = summarise(records), check_promises(scored, terms), MEASURES[terms.measure]
+    summary, checks, measure = summarise(records), check_promises(scored, thresholds), MEASURES[thresholds.measure]
     by_class = lesion_cases(model.source.structures, scored)
     lesions = {label: score_lesions(cases) for label, cases in by_class.items()}
-    checks += check_lesion_promises(by_class, terms.max_miss)
+    checks += check_lesion_promises(by_class, thresholds.max_miss)
     if reference:
         checks = [replace(check, judged=False) for check in checks]
     verdict, unit = judge(summary, records, checks, seen, unfamiliar, measure), " or ".join(hd95_units(records))
     rater, skipped = None, 0
     if reference:  # a mask whose every pixel is ignored is a skipped case too
         rater, skipped = reference.name, reference.skipped + len(records) - summary.cases
-        verdict = against_one(verdict, rater, skipped, fitted=bool(model.trust.references))
+        verdict = against_one(verdict, rater, skipped, fitted=bool(model.assessor.references))
     if model.bare:
         verdict = replace(verdict, cautions=(BARE, *verdict.cautions))
     names = {record.case for record in records}
     if reviewed := sum(case.reviewed for case in study.cases if case.name in names):
         verdict = replace(verdict, cautions=(*verdict.cautions, _REVIEWED.format(count(reviewed, "case"))))
-    facts = {"hd95_unit": unit, "split": split, "seen_cases": seen, "measure": terms.measure}
+    facts = {"hd95_unit": unit, "split": split, "seen_cases": seen, "measure": thresholds.measure}
     facts |= {"volume_unit": " or ".join(volume_units(records)), "reference": rater, "reference_skipped": skipped}
-    metrics, rows = summary.to_json() | facts | how_they_held(scored, terms.measure), _rows(study, model, scored)
+    metrics, rows = summary.to_json() | facts | how_they_held(scored, thresholds.measure), _rows(study, model, scored)
     if reference:
         rows = [row | {"reference": rater} for row in rows]
     metrics["lesions"] = {label: asdict(own) for label, own in lesions.items()}
@@ -94,7 +94,7 @@ def write_results(
         limits(model),
         records,
         verdict=verdict,
-        promises=terms.promises,
+        promises=thresholds.promises,
         checks=checks,
         measure=measure,
         reference=rater,

@@ -47,7 +47,7 @@ def evaluate(
     if corruptions and (subject.function or (subject.model and isinstance(subject.model.files, FunctionOutputs))):
         raise InputError("A function gives no epistemic map for corruptions to be measured on.", "Drop corruptions.")
     if subject.model and not subject.places:
-        subject.model.terms(request)  # a bad request is refused before any work
+        subject.model.thresholds(request)  # a bad request is refused before any work
     elif corruptions:
         raise InputError("Saved predictions can't be made again on corrupted images.", "Drop --corruptions.")
     with owned(out, "evaluate", FILES) as owner, memory_explained("evaluating", "Use a machine with more memory."):

@@ -22,13 +22,13 @@ from trustseg.metrics.summary import Record
 from trustseg.report.views import CaseView
 from trustseg.study.cases import Case, LoadedCase, Study, identities
 from trustseg.study.loading import load_case
+from trustseg.trust.assessor import Assessment
 from trustseg.trust.fit import true_score
-from trustseg.trust.fitted import Assessment
 from trustseg.trust.maps import CaseMaps, Maps
 from trustseg.trust.patch_score import case_patch_score
 from trustseg.trust.sampling import draw_outlines
 from trustseg.trust.settings import Request
-from trustseg.trust.true_scores import Truth, truth_of
+from trustseg.trust.true_scores import ObservedScores, observed_scores
 from trustseg.votes import took_part
 
 log = logging.getLogger(__name__)
@@ -43,20 +43,22 @@ class Scored:
 
     record: Record
     assessment: Assessment
-    truths: dict[str, Truth]
+    observed: dict[str, ObservedScores]
     seen: bool = False
     raters: Mapping[str, Sequence[str]] = field(default_factory=dict)  # as `rater_names` gives them
 
     @classmethod
-    def of(cls, record: Record, assessment: Assessment, truths: dict[str, Truth], seen: bool = False) -> "Scored":
+    def of(
+        cls, record: Record, assessment: Assessment, observed: dict[str, ObservedScores], seen: bool = False
+    ) -> "Scored":
         dice, low, high = assessment.expected(assessment.estimates)
-        measured = true_score(truths, assessment.measure)
+        measured = true_score(observed, assessment.measure)
         # Where there is no interval it is 0 to 1, which would count as covering the case.
         likely = (math.nan, math.nan) if (low, high) == (0, 1) or math.isnan(measured) else (low, high)
         estimates: dict[str, Any] = {"expected_dice": dice, "expected_dice_range": likely}
         ranking = assessment.decision.urgency if math.isnan(record.ranking) else record.ranking
         measure = None if assessment.measure == "soft" else measured
-        return cls(replace(record, ranking=ranking, measured=measure, **estimates), assessment, truths, seen)
+        return cls(replace(record, ranking=ranking, measured=measure, **estimates), assessment, observed, seen)
 
 
 def score_cases(
@@ -78,11 +80,11 @@ def score_cases(
         for note in raw.notes:
             log.info("%s: %s", loaded.case.name, note)
         record = replace(record_of(model, study, loaded, raw, prediction.maps), measures=measures)
-        truths = {
-            name: truth_of(prediction.maps[name], masks, lesions[name] if lesions else ())
+        observed = {
+            name: observed_scores(prediction.maps[name], masks, lesions[name] if lesions else ())
             for name, masks in loaded.panels().items()
         }
-        scored = Scored.of(record, prediction.assessment, truths, bool(identities([loaded.case]) & model.seen))
+        scored = Scored.of(record, prediction.assessment, observed, bool(identities([loaded.case]) & model.seen))
         yield replace(scored, raters=rater_names(study, loaded))
 
 

@@ -72,11 +72,11 @@ class Finisher:
     def assess(self, case: Begun, maps: CaseMaps) -> Assessed | Failure:
         image, likeness = (
             replace(case.image, notes=case.image.notes + maps.notes),
-            embedding(self._model.trust.references, maps.summaries),
+            embedding(self._model.assessor.references, maps.summaries),
         )
         try:
             with memory_explained(str(case.source), MORE_MEMORY):
-                return case, self._model.assess(image, maps, self._setting.request, spent=True), likeness
+                return case, self._model.assess(image, maps, self._setting.request, in_place=True), likeness
         except InputError as error:
             return case.failed(error)
 

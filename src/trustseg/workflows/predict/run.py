@@ -91,12 +91,19 @@ def predict(
     if not predictions:
         if isinstance(model.source, PredictionsSource) and not model.files.places:
             raise InputError(f"{folder} checks another model's outputs, and has no network.", "Add --predictions DIR.")
-        model.terms(request)  # a bad request is refused before any work
+        model.thresholds(request)  # a bad request is refused before any work
     found = _found(model, inputs, split, fill_gaps) if launch.leads or predictions else []
     if predictions:
         model = model.with_files(PredictionFiles.matched(predictions, found, model.source.structures))
-    terms, setting, listed = model.terms(request), Setting(folder, request, model.files), manifest_rows(inputs)
-    promises, read = terms.promises, [*inputs, *model.files.paths(), *(row.mask.path for row in listed if row.mask)]
+    thresholds, setting, listed = (
+        model.thresholds(request),
+        Setting(folder, request, model.files),
+        manifest_rows(inputs),
+    )
+    promises, read = (
+        thresholds.promises,
+        [*inputs, *model.files.paths(), *(row.mask.path for row in listed if row.mask)],
+    )
     read += [path for row in listed if row.image for path in row.image.paths]
 
     def share(cases: Cases) -> Iterator[Result]:
@@ -127,7 +134,7 @@ def predict(
         write_lesions(owner, records)
         rows, unread = [record.row for record in records], list_failures(out, failures, (image for _, image in cases))
         failed = [(failure.case, failure.without_folders()) for failure in unread]
-        texts = promises, failed, subject.name, cautions, MEASURES[terms.measure]
+        texts = promises, failed, subject.name, cautions, MEASURES[thresholds.measure]
         report = ReviewPages(out).finish(rows, *texts)
         finish_list(out, records, listed, *texts)
         current = [record for record in records if record.setting == setting.digest]
@@ -150,7 +157,9 @@ def _unless_shifted(model: Model, entries: list[Done], out: Path) -> tuple[list[
     """
     batch = [entry.record for entry in entries]
     for judged in (range(len(batch)), [index for index, entry in enumerate(entries) if not entry.earlier]):
-        if how := batch_shift(model.trust, [batch[index].row.novelty for index in judged], model.settings.false_alarms):
+        if how := batch_shift(
+            model.assessor, [batch[index].row.novelty for index in judged], model.settings.false_alarms
+        ):
             break
     else:
         return batch, []

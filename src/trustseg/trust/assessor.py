@@ -13,8 +13,8 @@ from trustseg.trust.calibration import Calibration
 from trustseg.trust.clean_up import CleanUp, cleaned
 from trustseg.trust.decision import Decision, Finding, alarm, decide
 from trustseg.trust.expected_dice import Estimator
-from trustseg.trust.guarantees import Misses, Results
-from trustseg.trust.lesions import LesionTrust, Listing
+from trustseg.trust.guarantees import CalibrationScores, RiskCurve
+from trustseg.trust.lesions import LesionFit, Listing
 from trustseg.trust.maps import CaseMaps, Maps
 from trustseg.trust.novelty import Reference
 from trustseg.trust.presence import by_presence
@@ -23,7 +23,7 @@ from trustseg.trust.shapes import UsualShape
 
 
 @dataclass(frozen=True)
-class Terms:
+class Thresholds:
     """What a user asked for, the thresholds that give it, and what they promise in plain words."""
 
     measure: str
@@ -72,27 +72,27 @@ def of_case(measure: str, by_structure: Sequence[float]) -> float:
 
 
 @dataclass(frozen=True)
-class StructureTrust:
+class StructureFit:
     calibration: Calibration = field(default_factory=Calibration)
     estimator: Estimator = field(default_factory=Estimator)  # of the soft Dice
-    misses: Misses = field(default_factory=Misses)
+    misses: RiskCurve = field(default_factory=RiskCurve)
     other_estimators: dict[str, Estimator] = field(
         default_factory=dict
     )  # by the keys of `QualityFeatures.dice_features`
     size_errors: tuple[tuple[float, float] | None, ...] = ()  # like `shapes`, for each foreground class
     shapes: tuple[UsualShape, ...] = ()
     clean_ups: tuple[CleanUp, ...] = ()
-    lesions: dict[int, LesionTrust] | None = None  # for the classes that come as lesions; None if nobody looked
+    lesions: dict[int, LesionFit] | None = None  # for the classes that come as lesions; None if nobody looked
     by_presence: bool = False  # whether outlines are chosen object by object, from the source's map of presence
 
     @property
     def estimators(self) -> dict[str, Estimator]:
         return {"soft": self.estimator} | self.other_estimators
 
-    def calibrated(self, maps: Maps, fused: bool, spent: bool) -> Maps:
-        new = self.calibration.calibrated(maps, fused, spent)
+    def calibrated(self, maps: Maps, fused: bool, in_place: bool) -> Maps:
+        new = self.calibration.calibrated(maps, fused, in_place)
         if self.by_presence and fused:
-            return by_presence(new, spent or new is not maps)
+            return by_presence(new, in_place or new is not maps)
         return cleaned(new, self.clean_ups)
 
     def estimate(self, check: QualityFeatures, measure: str, outer_level: float | None) -> Estimate:
@@ -115,39 +115,43 @@ class StructureTrust:
 
 
 @dataclass(frozen=True)
-class Trust:
-    structures: dict[str, StructureTrust]
+class Assessor:
+    structures: dict[str, StructureFit]
     alarm_level: float
     typical_dice: float = 0.5  # the median expected soft Dice of held-out cases
-    results: Results = field(default_factory=Results)  # in soft Dice
-    other_results: dict[str, Results] = field(default_factory=dict)  # by measure
+    results: CalibrationScores = field(default_factory=CalibrationScores)  # in soft Dice
+    other_results: dict[str, CalibrationScores] = field(default_factory=dict)  # by measure
     rater_dice: float | None = None  # the mean of a left-out rater, where the held-out cases had several
     novelties: tuple[float, ...] = ()  # of held-out cases, one for each group
     folds: int = 0  # if the cases were held out in turn: how many networks scored them
     references: Annotated[tuple[InstanceOf[Reference], ...], Field(exclude=True)] = ()  # stored as arrays
 
     @classmethod
-    def unfitted(cls, structures: Sequence[Structure]) -> "Trust":
+    def unfitted(cls, structures: Sequence[Structure]) -> "Assessor":
         """It orders cases by their own signs, and estimates and promises nothing."""
-        return cls({structure.name: StructureTrust() for structure in structures}, 0.0)
+        return cls({structure.name: StructureFit() for structure in structures}, 0.0)
 
     @property
-    def all_results(self) -> dict[str, Results]:
+    def all_results(self) -> dict[str, CalibrationScores]:
         return {"soft": self.results} | self.other_results
 
-    def calibrated(self, case: CaseMaps, fused: bool = True, spent: bool = False) -> CaseMaps:
-        maps = {name: self.structures[name].calibrated(own, fused, spent) for name, own in case.structures.items()}
+    def calibrated(self, case: CaseMaps, fused: bool = True, in_place: bool = False) -> CaseMaps:
+        maps = {name: self.structures[name].calibrated(own, fused, in_place) for name, own in case.structures.items()}
         return replace(case, structures=maps)
 
     def assess(
-        self, structures: Sequence[Structure], checks: Mapping[str, QualityFeatures], novelty: float, terms: Terms
+        self,
+        structures: Sequence[Structure],
+        checks: Mapping[str, QualityFeatures],
+        novelty: float,
+        thresholds: Thresholds,
     ) -> Assessment:
         """From the checks of calibrated maps. An unfamiliar image gets no expected Dice."""
         estimates, findings = {}, {}
         for structure in structures:
             fitted, check = self.structures[name := structure.name], checks[structure.name]
-            estimate = fitted.estimate(check, terms.measure, terms.outer_levels[name])
-            estimates[name] = replace(estimate, lesions=fitted.listings(terms.lesion_levels.get(name, {})))
+            estimate = fitted.estimate(check, thresholds.measure, thresholds.outer_levels[name])
+            estimates[name] = replace(estimate, lesions=fitted.listings(thresholds.lesion_levels.get(name, {})))
             by_class = {int(key): value for key, value in estimate.others.items() if key.isdigit()}
             weakest = class_title(structure, min(by_class, key=by_class.__getitem__, default=0), len(structures) > 1)
             oddities = (
@@ -157,14 +161,14 @@ class Trust:
             )
             unmarked = check.unmarked and bool(self.other_results)  # format 1 counted those cases in its promise
             findings[name] = Finding(check, estimate.dice, weakest, next(oddities, ""), unmarked)
-        expected, results = of_case(terms.measure, [one.dice for one in estimates.values()]), self.other_results
-        typical = results[terms.measure].typical if terms.measure in results else self.typical_dice
+        expected, results = of_case(thresholds.measure, [one.dice for one in estimates.values()]), self.other_results
+        typical = results[thresholds.measure].typical if thresholds.measure in results else self.typical_dice
         flagged = alarm(findings, novelty - self.alarm_level)
-        decision = flagged or decide(findings, expected, terms.min_dice, terms.accept_from, typical)
+        decision = flagged or decide(findings, expected, thresholds.min_dice, thresholds.accept_from, typical)
         if flagged or not self.references:
             estimates = {name: estimate.unknown() for name, estimate in estimates.items()}
         score = novelty if self.references else math.nan
-        return Assessment(terms.measure, estimates, score, not novelty <= self.alarm_level, decision)
+        return Assessment(thresholds.measure, estimates, score, not novelty <= self.alarm_level, decision)
 
 
 def class_label(structure: Structure, label: int, among_structures: bool) -> str:
