@@ -11,8 +11,14 @@ from trustseg.io.tables import read_tables, write_csv
 def test_text_never_becomes_a_formula_and_numbers_stay_numbers(tmp_path):
     rows = [["=1+1", -2], {"b": np.float32(0.25), "a": "@x"}, [" -3+4", float("nan")], ["<b>é,", None]]
     write_csv(tmp_path / "t.csv", ["a", "b"], rows)
-    with (tmp_path / "t.csv").open(encoding="utf-8", newline="") as file:
+    with (tmp_path / "t.csv").open(encoding="utf-8-sig", newline="") as file:
         assert list(csv.reader(file)) == [["a", "b"], ["'=1+1", "-2"], ["'@x", "0.25"], ["' -3+4", ""], ["<b>é,", ""]]
+
+
+def test_a_table_has_the_mark_by_which_excel_knows_utf_8(tmp_path):
+    write_csv(tmp_path / "t.csv", ["case", "unit", "note"], [["Müller", "mm³", "a\0b"], ["x", "-1,5", "-1+1"]])
+    text = 'case,unit,note\r\nMüller,mm³,ab\r\nx,"-1,5",\'-1+1\r\n'
+    assert (tmp_path / "t.csv").read_bytes() == b"\xef\xbb\xbf" + text.encode()
 
 
 def test_guarded_text_reads_back_as_it_was(tmp_path):

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from trustseg.errors import InputError
-from trustseg.io.text import SPREADSHEETS, decode
+from trustseg.io.text import decode
 
 ROWS = "image,rater,mask\nimages/1.png,{},masks/a/1.png\nimages/2.png,b,masks/b/2.png\n"
 
@@ -11,13 +11,14 @@ ROWS = "image,rater,mask\nimages/1.png,{},masks/a/1.png\nimages/2.png,b,masks/b/
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 @pytest.mark.parametrize("name", ["a+AGE-b", "Łukasz Żółć", "田中"])
 def test_unicode_is_read_without_a_note(encoding, name):
-    assert decode(ROWS.format(name).encode(encoding), "a.csv", SPREADSHEETS) == (ROWS.format(name), "")
+    assert decode(ROWS.format(name).encode(encoding), "a.csv") == (ROWS.format(name), "")
 
 
 @pytest.mark.parametrize(
     ("encoding", "name"),
     [
         *(("cp1252", name) for name in ("é", "Müller", "François", "Søren", "µm", "O’Neil")),
+        ("mac-roman", "Hélène"),
         ("cp1251", "Иванов"),
         ("cp1253", "Γιώργος"),
         ("cp932", "腫瘍の輪郭"),
@@ -26,7 +27,7 @@ def test_unicode_is_read_without_a_note(encoding, name):
     ],
 )
 def test_a_code_page_is_read_and_said_to_be_a_guess(encoding, name):
-    text, note = decode(ROWS.format(name).encode(encoding), "a.csv", SPREADSHEETS)
+    text, note = decode(ROWS.format(name).encode(encoding), "a.csv")
     assert text == ROWS.format(name)
     assert note.startswith("a.csv is not UTF-8") and f"'{name}'" in note
 
@@ -36,11 +37,18 @@ def test_a_code_page_is_read_and_said_to_be_a_guess(encoding, name):
 def test_western_names_in_the_paths_of_a_manifest(name, cases):
     rows = (f"images/{case}.png,{who},masks/{who}/{case}.png\n" for case in range(cases) for who in (name, "bob"))
     text = "image,rater,mask\n" + "".join(rows)
-    assert decode(text.encode("cp1252"), "a.csv", SPREADSHEETS).text == text
+    assert decode(text.encode("cp1252"), "a.csv").text == text
+
+
+@pytest.mark.parametrize("note", ["größer µm", "à revoir", "déjà vu", "90°–95°", "«ok»", "ok ’", "è", "Größe 3 µm²"])
+@pytest.mark.parametrize("rows", [1, 3])
+def test_a_western_note_is_never_taken_for_another_script(note, rows):
+    text = "case;reviewer;reviewer_decision;note\r\n" + f"a;ann;accepted;{note}\r\n" * rows
+    assert decode(text.encode("cp1252"), "decisions.csv").text == text
 
 
 def test_a_code_page_that_is_not_offered_shows_its_misspelling_and_the_fix():
-    note = decode(ROWS.format("Łukasz").encode("cp1250"), "a.csv", SPREADSHEETS).note
+    note = decode(ROWS.format("Łukasz").encode("cp1250"), "a.csv").note
     assert "ukasz'" in note and note.endswith("save it as UTF-8.")
 
 

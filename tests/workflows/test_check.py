@@ -25,7 +25,7 @@ def test_without_a_folder_agreement_is_measured_on_a_sample(root, monkeypatch):
 def test_problems_and_the_audit_of_the_sound_cases_are_written(root, tmp_path):
     (root / "masks/b/=1+1.png").write_text("damaged")
     result = check(root, DataOptions(), tmp_path / "out")
-    with (tmp_path / "out/problems.csv").open(encoding="utf-8") as file:
+    with (tmp_path / "out/problems.csv").open(encoding="utf-8-sig") as file:
         first = next(csv.DictReader(file))
     assert (first["severity"], first["case"], first["rater"]) == ("error", "'=1+1", "b")
     assert json.loads((tmp_path / "out/audit.json").read_text())["structures"][0]["compared"] == 2

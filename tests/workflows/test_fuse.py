@@ -24,7 +24,7 @@ def test_an_empty_mask_votes_and_a_missing_one_does_not(tmp_path):
     assert (read(tmp_path / "out/x/mask.png") == square(255)).all()
     assert (read(tmp_path / "out/x/ties.png") == square(255)).all()
     assert not (tmp_path / "out/y/ties.png").exists()
-    with result.table.open(encoding="utf-8") as file:
+    with result.table.open(encoding="utf-8-sig") as file:
         rows = [(r["case"], r["raters"], r["empty_raters"], r["ties"], r["flags"]) for r in csv.DictReader(file)]
     assert rows == [("x", "2", "1", "16", ""), ("y", "1", "0", "0", "one rater only")]
 

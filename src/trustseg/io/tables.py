@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import re
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,33 +12,41 @@ from typing import Any
 
 from trustseg.errors import InputError
 from trustseg.io.atomic import replacing
-from trustseg.io.text import SPREADSHEETS, decode
+from trustseg.io.text import decode
 
 Table = Iterable[tuple[int, list[str]]]  # (row number as a spreadsheet shows it, cells)
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")
 _SAVE_AGAIN = "Save it as CSV (UTF-8) or as .xlsx."
 _MAX_TABLE_BYTES = 2**30
+_NUMBER = re.compile(r"-[0-9]+([.,][0-9]+)?([eE][+-]?[0-9]+)?%?")
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u202a\u202c\u2060\x1a"))
 
 
 def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[Any] | Mapping[str, Any]]) -> None:
-    """Write rows, as sequences or by column name. None and NaN are left empty, and no text can run as a formula."""
-    with replacing(path) as temporary, temporary.open("w", encoding="utf-8", errors="replace", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(map(as_cell, columns))
-        for row in rows:
-            writer.writerow(map(as_cell, [row.get(name) for name in columns] if isinstance(row, Mapping) else row))
+    """Write a CSV file with a header. Each row is a sequence of cells, or a mapping from column names to cells."""
+    cells = ([row.get(name) for name in columns] if isinstance(row, Mapping) else row for row in rows)
+    with replacing(path) as temporary:
+        temporary.write_bytes(encode_csv([columns, *cells]))
+
+
+def encode_csv(rows: Iterable[Iterable[Any]], separator: str = ",") -> bytes:
+    """Encode rows as CSV in UTF-8, with the byte-order mark without which Excel assumes the system's code page."""
+    text = io.StringIO(newline="")
+    csv.writer(text, delimiter=separator).writerows(map(as_cell, row) for row in rows)
+    return text.getvalue().encode("utf-8-sig", errors="replace")
 
 
 def as_cell(value: Any) -> Any:
+    """Prepare a value for a spreadsheet: None and NaN are empty, and text that could run as a formula gets a quote."""
     value = value.item() if hasattr(value, "item") else value
     if isinstance(value, float):
         return f"{value:.8g}" if math.isfinite(value) else ""
     if value is None or isinstance(value, int):
         return value
-    text = str(value)
-    return f"'{text}" if text.startswith(("\t", "\r")) or text.lstrip().startswith(("=", "+", "-", "@")) else text
+    text = str(value).replace("\0", "")  # no program reads a table that holds a NUL
+    is_formula = text.startswith(("\t", "\r")) or text.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{text}" if is_formula and not _NUMBER.fullmatch(text) else text
 
 
 def read_tables(path: Path, notes: list[str] | None = None) -> Iterator[Table]:
@@ -57,7 +66,7 @@ def read_tables(path: Path, notes: list[str] | None = None) -> Iterator[Table]:
     elif content.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{path} is an old (.xls) or password-protected Excel file.", _SAVE_AGAIN)
     else:
-        text, note = decode(content, path, SPREADSHEETS)
+        text, note = decode(content, path)
         text = text.rstrip("\0")
         if "\0" in text:
             raise InputError(f"{path} is not a table, or is damaged: it holds zero bytes.", _SAVE_AGAIN)

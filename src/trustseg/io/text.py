@@ -1,7 +1,6 @@
 """Bytes to text. Every reader of a user's text file comes here."""
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,13 +8,11 @@ import chardet
 
 from trustseg.errors import InputError
 
-# A few accents can't tell similar code pages apart. Left out are those that would take Western names for their own:
-# cp1250 reads Núñez as Núńez, and cp850 reads Gonçalves as Gonþalves.
-ENCODINGS = (
-    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
-    *("cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp932", "cp949", "gb18030", "big5"),
-)
-SPREADSHEETS = (*ENCODINGS, "mac-roman")  # Excel's CSV for Macintosh
+# A few accents can't tell code pages apart: "größer µm" is valid Chinese too. So the other code pages are offered only
+# for bytes that Western text hardly holds. cp1250 and cp850 never are, as they would take Núñez for their own.
+_WESTERN = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "cp1254")
+_OTHERS = ("cp1251", "cp1253", "cp1255", "cp1256", "cp932", "cp949", "gb18030", "big5", "mac-roman")
+_NOT_WESTERN = re.compile(rb"[\x80-\xff]{3}|[\x81\x87-\x90\x9a\x9d\x9f]")
 _FIX = "save it as UTF-8."
 
 
@@ -24,8 +21,9 @@ class Decoded(NamedTuple):
     note: str  # for the user, where the encoding could only be guessed; otherwise empty
 
 
-def decode(content: bytes, source: Path | str, encodings: Sequence[str] = ENCODINGS) -> Decoded:
+def decode(content: bytes, source: Path | str) -> Decoded:
     """The text of a file, or of a part of one, without a byte-order mark. `source` names it in messages."""
+    encodings = _WESTERN + _OTHERS if _NOT_WESTERN.search(content) else _WESTERN
     encoding = chardet.detect(
         content, max_bytes=len(content) + 1, include_encodings=encodings, no_match_encoding=None, compat_names=False
     )["encoding"]

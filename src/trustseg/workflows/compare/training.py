@@ -139,5 +139,5 @@ def _training_digest(plan: Plan) -> str:
 
 
 def _minutes_trained(model: Path) -> float:
-    with (model / "history.csv").open(encoding="utf-8") as file:
+    with (model / "history.csv").open(encoding="utf-8-sig") as file:
         return float(list(csv.DictReader(file))[-1]["minutes"])
