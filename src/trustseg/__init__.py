@@ -10,20 +10,18 @@ from trustseg.errors import InputError
 
 if TYPE_CHECKING:
     from trustseg.api.functions import calibrate, check, compare, evaluate, export, fuse, predict
-    from trustseg.api.results import (
-        CalibrateResult,
-        CheckResult,
-        CompareResult,
-        EvaluateResult,
-        ExportResult,
-        FuseResult,
-        PredictResult,
-    )
     from trustseg.api.training import train, tune
     from trustseg.inference.model import Model
     from trustseg.inference.prediction import Prediction
     from trustseg.store.loading import load
     from trustseg.study.in_memory import Study
+    from trustseg.workflows.calibrate import CalibrateResult
+    from trustseg.workflows.check import CheckResult
+    from trustseg.workflows.compare.run import CompareResult
+    from trustseg.workflows.evaluate.results import EvaluateResult
+    from trustseg.workflows.export import ExportResult
+    from trustseg.workflows.fuse import FuseResult
+    from trustseg.workflows.predict.run import PredictResult
 
 __version__ = "0.3.0"
 __all__ = [
@@ -51,10 +49,15 @@ __all__ = [
 ]
 
 # Imported on first use, so that the command line starts without torch.
-_COMMANDS = ("calibrate", "check", "compare", "evaluate", "export", "fuse", "predict")
 _HOMES = {
-    **dict.fromkeys(_COMMANDS, "api.functions"),
-    **{f"{name.title()}Result": "api.results" for name in _COMMANDS},
+    **dict.fromkeys(("calibrate", "check", "compare", "evaluate", "export", "fuse", "predict"), "api.functions"),
+    "CalibrateResult": "workflows.calibrate",
+    "CheckResult": "workflows.check",
+    "CompareResult": "workflows.compare.run",
+    "EvaluateResult": "workflows.evaluate.results",
+    "ExportResult": "workflows.export",
+    "FuseResult": "workflows.fuse",
+    "PredictResult": "workflows.predict.run",
     "Model": "inference.model",
     "load": "store.loading",
     "Prediction": "inference.prediction",

@@ -104,7 +104,7 @@ def test_a_project_that_was_moved_goes_on(predicted, tmp_path):
 def test_a_new_case_does_not_take_the_reviews_names(project):
     project.add("corrections", "decisions.csv")
     for _ in range(2):
-        assert {row.case for row in project.predict().rows} == {"_corrections", "_decisions.csv"}
+        assert {row["case"] for row in project.predict().rows} == {"_corrections", "_decisions.csv"}
 
 
 def test_a_case_that_a_release_named_so_keeps_its_name(project, monkeypatch):
@@ -113,7 +113,7 @@ def test_a_case_that_a_release_named_so_keeps_its_name(project, monkeypatch):
         project.add("corrections", "decisions.csv").predict()
     as_released(project.out)
     project.page().decide("corrections")
-    assert {row.case for row in project.predict().rows} == {"corrections", "decisions.csv"}
+    assert {row["case"] for row in project.predict().rows} == {"corrections", "decisions.csv"}
     assert (project.out / "_decisions.csv").is_file() and not inspect(
         project.out / "_corrections", DataOptions()
     ).errors

@@ -48,7 +48,7 @@ def done(data):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(paired, "REPEATS", 20)
         calls = [counted(patch, *what) for what in ((workflow, "inspect"), (Cache, "__init__"), (Loop, "run"))]
-        rows = compare(data, ",".join(ROWS), data.parent / "out", epochs=4, config=TINY)
+        rows = compare(data, ",".join(ROWS), data.parent / "out", epochs=4, config=TINY).rows
     return data.parent / "out", {row["method"]: row for row in rows}, [len(own) for own in calls]
 
 
@@ -130,7 +130,7 @@ def test_tables_are_remade_without_models_and_seeds_are_added(done, copy, data, 
     for model in copy.glob("runs/*/*/model"):
         shutil.rmtree(model)
     trainings = counted(monkeypatch, Loop, "run")
-    rows = compare(data, "tms", copy, epochs=4, seeds=2, config=TINY)
+    rows = compare(data, "tms", copy, epochs=4, seeds=2, config=TINY).rows
     assert len(trainings) == 1 and [row["seeds"] for row in rows] == [2, 1, 0, 1]
     assert rows[3]["aurc"] == done[1][ROWS[3]]["aurc"]
     first = done[1]["tms"]["soft_dice"]
@@ -139,7 +139,7 @@ def test_tables_are_remade_without_models_and_seeds_are_added(done, copy, data, 
 
 def test_another_split_is_scored_with_the_same_models(copy, data, monkeypatch):
     trainings = counted(monkeypatch, Loop, "run")
-    (row,) = compare(data, "tms", copy, epochs=4, split="val", config=TINY)
+    (row,) = compare(data, "tms", copy, epochs=4, split="val", config=TINY).rows
     assert row["split"] == "val" and not trainings and "flatters" in (copy / "results.md").read_text(encoding="utf-8")
 
 
@@ -151,7 +151,7 @@ def test_a_stopped_training_goes_on_from_its_checkpoint(done, data, tmp_path, mo
     steps = counted(monkeypatch, Loop, "_step")
     with pytest.raises(KeyboardInterrupt):
         compare(data, "tms", tmp_path, epochs=4, config=TINY, progress=stop)
-    (row,) = compare(data, "tms", tmp_path, epochs=4, config=TINY)
+    (row,) = compare(data, "tms", tmp_path, epochs=4, config=TINY).rows
     assert len(steps) == row["steps"] and row["soft_dice"] == pytest.approx(done[1]["tms"]["soft_dice"], abs=1e-5)
 
 
@@ -174,7 +174,7 @@ def test_other_settings_are_refused(copy, data, changes, message):
 
 def test_a_study_may_move_but_not_change(copy, data, tmp_path):
     moved = shutil.copytree(data.parent, tmp_path / "moved", ignore=shutil.ignore_patterns("out")) / data.name
-    assert len(compare(moved, "tms", copy, epochs=4, config=TINY)) == 4
+    assert len(compare(moved, "tms", copy, epochs=4, config=TINY).rows) == 4
     save(moved.parent / "masks/cup/small/c13.png", np.zeros((32, 32), np.uint8))
     with pytest.raises(InputError, match="doesn't hold the cases"):
         compare(moved, "tms", copy, epochs=4, config=TINY)
@@ -189,7 +189,7 @@ def test_damaged_scores_are_named(copy, data):
 def test_folds_score_every_case_once_with_a_model_that_never_saw_it(data, tmp_path, monkeypatch):
     scored, real = [], runs.score_cases
     monkeypatch.setattr(runs, "score_cases", lambda *args: (scored.append(case) or case for case in real(*args)))
-    (row,) = compare(data, "softmax", tmp_path, epochs=1, folds=2, config=TINY)
+    (row,) = compare(data, "softmax", tmp_path, epochs=1, folds=2, config=TINY).rows
     assert sorted(case.record.case for case in scored) == [f"c{number:02}" for number in range(14)]
     assert not any(case.seen for case in scored)
     assert row["soft_dice"] == pytest.approx(np.mean([case.record.soft_dice for case in scored]))
@@ -201,7 +201,7 @@ def test_folds_overrule_a_group_that_the_study_has_in_two_splits(tmp_path):
     write_rows(study, [list(rows[0]), *(row.values() for row in rows)])
     with pytest.raises(InputError, match="The group"):
         compare(study, "softmax", tmp_path / "as split", epochs=1, config=TINY)
-    (row,) = compare(study, "softmax", tmp_path / "in folds", epochs=1, folds=2, config=TINY)
+    (row,) = compare(study, "softmax", tmp_path / "in folds", epochs=1, folds=2, config=TINY).rows
     assert 0 <= row["soft_dice"] <= 1
 
 

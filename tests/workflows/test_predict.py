@@ -195,7 +195,9 @@ def test_a_worker_writes_the_same_files_and_keeps_an_edited_one(
         predicted.clear()
         caplog.clear()
         result = predict(model_folder, [scans], out, Request())
-        assert [failure.case for failure in result.failures] == ["1-damaged", "1-volume"] and len(result.rows) == CASES
+        assert [failure["case"] for failure in result.failures] == ["1-damaged", "1-volume"] and len(
+            result.rows
+        ) == CASES
         assert "probability.tif, which was edited" in caplog.text
         request.getfixturevalue("with_a_worker")
     assert "0" not in predicted

@@ -1,6 +1,7 @@
 """A function for each command. Each imports its workflow late, so that torch is loaded only where it is needed."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from trustseg.api.arguments import (
@@ -17,15 +18,6 @@ from trustseg.api.arguments import (
     folder_for,
     options_from,
 )
-from trustseg.api.results import (
-    CalibrateResult,
-    CheckResult,
-    CompareResult,
-    EvaluateResult,
-    ExportResult,
-    FuseResult,
-    PredictResult,
-)
 from trustseg.errors import InputError
 from trustseg.io.names import PathLike
 from trustseg.runtime.watching import watching
@@ -35,6 +27,13 @@ from trustseg.trust.settings import Request
 
 if TYPE_CHECKING:
     from trustseg.inference.model import Model
+    from trustseg.workflows.calibrate import CalibrateResult
+    from trustseg.workflows.check import CheckResult
+    from trustseg.workflows.compare.run import CompareResult
+    from trustseg.workflows.evaluate.results import EvaluateResult
+    from trustseg.workflows.export import ExportResult
+    from trustseg.workflows.fuse import FuseResult
+    from trustseg.workflows.predict.run import PredictResult
 
 
 @checked
@@ -50,7 +49,7 @@ def check(
     labels: Labels = None,
     threshold: float | None = None,
     fill_gaps: bool = False,
-) -> CheckResult:
+) -> "CheckResult":
     """Find every problem in a study, and measure how well its raters agree.
 
     `data` is a manifest, a folder, an annotation export or a `Study`. Problems are returned, not raised: see the
@@ -70,8 +69,7 @@ def check(
 
     options = options_from(config, given_options(images, masks, raters, ignore, labels, threshold, fill_gaps))
     with watching() as watcher:
-        found = run(as_data(data), options, None if out is None else as_path(out, "out"), watcher.progress)
-    return CheckResult._of(found)
+        return run(as_data(data), options, None if out is None else as_path(out, "out"), watcher.progress)
 
 
 @checked
@@ -94,7 +92,7 @@ def calibrate(
     labels: Labels = None,
     threshold: float | None = None,
     fill_gaps: bool = False,
-) -> CalibrateResult:
+) -> "CalibrateResult":
     """Fit all trust anew on rated cases that the model was not trained on. The result's `model` is the new one.
 
     `model` is a `Model` or its folder, a folder of another model's outputs, or a function:
@@ -118,8 +116,12 @@ def calibrate(
     reading = given_options(images, masks, raters, ignore, labels, threshold, fill_gaps)
     given, request = as_model(model, functions=True), Request(None, False, max_miss, min_dice, measure)
     with watching() as watcher, folder_for(out, "model") as folder:
-        found = run(
-            *(given, as_data(data), reading, folder, request),
+        result = run(
+            given,
+            as_data(data),
+            reading,
+            folder,
+            request,
             predictions=as_places(predictions),
             split=split,
             minutes=minutes,
@@ -127,7 +129,9 @@ def calibrate(
             started=watcher.started,
             progress=watcher.progress,
         )
-    return CalibrateResult._of(found, kept=out is not None)
+    if out is None:
+        return replace(result, report=None, evaluation=replace(result.evaluation, report=None))
+    return result
 
 
 @checked
@@ -145,7 +149,7 @@ def predict(
     min_dice: float | str | None = None,
     measure: str | None = None,
     fill_gaps: bool = False,
-) -> PredictResult:
+) -> "PredictResult":
     """Write a mask and maps for each image to the folder `out`, with a list and a page of the cases to review.
 
     `inputs` is a file, a folder or a manifest, or a list of those. For images in memory, see `Model.predict` and
@@ -160,15 +164,17 @@ def predict(
     fix = "Give files, folders or a manifest. For images in memory, call model.predict or model.predict_many."
     given, paths = as_model(model), as_paths(inputs, "inputs", fix)
     with watching() as watcher:
-        found = run(
-            *(given, paths, as_path(out, "out"), Request(fusion, flips, max_miss, min_dice, measure)),
+        return run(
+            given,
+            paths,
+            as_path(out, "out"),
+            Request(fusion, flips, max_miss, min_dice, measure),
             predictions=as_places(predictions),
             split=split,
             fill_gaps=fill_gaps,
             device=device,
             progress=watcher.progress,
         )
-    return PredictResult._of(found)
 
 
 @checked
@@ -194,7 +200,7 @@ def evaluate(
     labels: Labels = None,
     threshold: float | None = None,
     fill_gaps: bool = False,
-) -> EvaluateResult:
+) -> "EvaluateResult":
     """Score a model against raters. With `out`, the tables and a report are written to that folder.
 
     `model` is whatever `calibrate` takes. The test split is scored, or without one, every group that the model has
@@ -209,8 +215,12 @@ def evaluate(
     reading = given_options(images, masks, raters, ignore, labels, threshold, fill_gaps)
     given, request = as_model(model, functions=True), Request(fusion, flips, max_miss, min_dice, measure)
     with watching() as watcher, folder_for(out, "evaluation") as folder:
-        found = run(
-            *(given, as_data(data), reading, folder, request),
+        result = run(
+            given,
+            as_data(data),
+            reading,
+            folder,
+            request,
             predictions=as_places(predictions),
             split=split,
             reference=reference,
@@ -218,7 +228,7 @@ def evaluate(
             device=device,
             progress=watcher.progress,
         )
-    return EvaluateResult._of(found, kept=out is not None)
+    return replace(result, report=None) if out is None else result
 
 
 @checked
@@ -235,7 +245,7 @@ def fuse(
     labels: Labels = None,
     threshold: float | None = None,
     fill_gaps: bool = False,
-) -> FuseResult:
+) -> "FuseResult":
     """Combine each case's masks into one, without a model, and write it to a folder of its own in `out`.
 
     `method` is "majority", "staple", "mean", "union" or "intersection". For how data is read, see `check`.
@@ -244,7 +254,7 @@ def fuse(
 
     options = options_from(config, given_options(images, masks, raters, ignore, labels, threshold, fill_gaps))
     with watching() as watcher:
-        return FuseResult._of(run(as_data(data), options, method, as_path(out, "out"), watcher.progress))
+        return run(as_data(data), options, method, as_path(out, "out"), watcher.progress)
 
 
 @checked
@@ -269,7 +279,7 @@ def compare(
     labels: Labels = None,
     threshold: float | None = None,
     fill_gaps: bool = False,
-) -> CompareResult:
+) -> "CompareResult":
     """Train and score several methods on one split with equal budgets. Call it again to go on, or to add more.
 
     Each of the `methods` is a name such as "softmax", a name with settings such as "tms:fusion=weighted", or a config
@@ -282,8 +292,10 @@ def compare(
     if not isinstance(methods, str | Sequence):
         raise InputError(f"methods can't be {methods!r}.", 'Give a list such as ["tms", "softmax"].')
     with watching() as watcher:
-        rows = run(
-            *(as_data(data), methods, folder := as_path(out, "out")),
+        return run(
+            as_data(data),
+            methods,
+            as_path(out, "out"),
             minutes=minutes,
             epochs=epochs,
             seeds=seeds,
@@ -296,11 +308,10 @@ def compare(
             device=device,
             progress=watcher.progress,
         )
-    return CompareResult._of(rows, folder)
 
 
-def export(model: "PathLike | Model", out: PathLike = "export") -> ExportResult:
+def export(model: "PathLike | Model", out: PathLike = "export") -> "ExportResult":
     """Write a trained model as ONNX, to predict where torch is not installed. `trustseg.load` opens the folder."""
     from trustseg.workflows.export import export as run
 
-    return ExportResult._of(run(as_model(model), as_path(out, "out")))
+    return run(as_model(model), as_path(out, "out"))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from trustseg.api.arguments import Config, Ignore, Labels, as_config, as_model, as_path
+from trustseg.api.arguments import Config, Ignore, Labels, as_config, as_model, as_path, checked
 from trustseg.io.names import PathLike
 from trustseg.runtime.watching import watching
 from trustseg.study.in_memory import Study, as_data
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from trustseg.inference.model import Model
 
 
+@checked
 def train(
     data: PathLike | Study | Sequence[PathLike | Study] | None = None,
     out: PathLike = "model",
@@ -53,10 +54,19 @@ def train(
     settings = gather_settings(preset, as_config(config), reading, method, minutes, epochs, seed, folds, ship)
     earlier = as_path(start, "start", "Give the folder of the model to go on from.") if start else None
     with watching() as watcher:
-        folder, progress = as_path(out, "out"), watcher.progress
-        return train_with(data, folder, settings, start=earlier, resume=resume, device=device, progress=progress).model
+        return train_with(
+            data,
+            as_path(out, "out"),
+            settings,
+            start=earlier,
+            resume=resume,
+            device=device,
+            started=watcher.started,
+            progress=watcher.progress,
+        )
 
 
+@checked
 def tune(
     model: "PathLike | Model",
     data: PathLike | Study | None = None,
@@ -89,6 +99,14 @@ def tune(
     settings: dict[str, Any] = {"reward": reward, "recipe": recipe, "minutes": minutes, "steps": steps, "seed": seed}
     settings |= {"kl_weight": kl_weight, "learning_rate": learning_rate}
     reading = given_options(images, masks, raters, ignore, labels, threshold, fill_gaps)
-    given = as_model(model), as_data(data), reading, as_path(out, "out")
     with watching() as watcher:
-        return tune_with(*given, settings, device=device, progress=watcher.progress).model
+        return tune_with(
+            as_model(model),
+            as_data(data),
+            reading,
+            as_path(out, "out"),
+            settings,
+            device=device,
+            started=watcher.started,
+            progress=watcher.progress,
+        )

@@ -1,6 +1,7 @@
-"""The commands. Each calls the public function of its name, or for more detail the step below it, and prints."""
+"""The commands. Each calls the public function of its name, and prints the result."""
 
 import gc
+import importlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,12 +9,12 @@ from typing import Annotated, Any
 import typer
 
 import trustseg
-from trustseg import __version__, cli
+from trustseg import __version__
 from trustseg.cli import options as o
-from trustseg.cli.next_steps import suggest_training, suggest_using
 from trustseg.cli.review import review
 from trustseg.cli.terminal import BAD_INPUT, complain, say, session
 from trustseg.runtime.memory import without_collecting
+from trustseg.workflows.next_steps import suggest_training
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -33,10 +34,10 @@ def start(version: Annotated[bool, typer.Option("--version", help="Show the vers
 @command
 def demo(out: Annotated[Path | None, typer.Option(metavar="DIR", help="The folder to write to.")] = None) -> None:
     """Run the whole job on generated images with simulated raters, offline."""
-    with session() as progress:
+    with session():
         from trustseg.cli.demo import run_demo
 
-        run_demo(out, progress)
+        run_demo(out)
 
 
 @command
@@ -52,9 +53,9 @@ def check(
         from trustseg.cli.results import show_check
 
         result = trustseg.check(data, out, config=config, **reading)
-        show_check(result._details)
-        if result.ok and result._details.inspection.study.split("train"):
-            suggest_training(data, result._details.inspection.study, config, reading)
+        show_check(result)
+        if result.ok and result.inspection.study.split("train"):
+            suggest_training(data, result.inspection.study, config, reading)
     raise typer.Exit(0 if result.ok else BAD_INPUT)
 
 
@@ -86,29 +87,14 @@ def train(
     reading: o.Reading,
 ) -> None:
     """Check a study, plan a model for it, train it and calibrate it."""
-    with session("Stopped. Add --resume to go on from the last checkpoint.") as progress:
+    with session("Stopped. Add --resume to go on from the last checkpoint."):
         with without_collecting():
-            from trustseg.cli.results import show_evaluation
-            from trustseg.workflows.settings import gather_settings
-            from trustseg.workflows.train import train_with
+            importlib.import_module("trustseg.workflows.train")
         gc.freeze()  # or every later collection would go through all of torch again
 
-        settings = gather_settings(preset, config, reading, method, minutes, epochs, seed, folds, ship)
-        trained = train_with(
-            data, out, settings, start=start, resume=resume, device=device, started=cli.STARTED, progress=progress
-        )
-        if trained.cross_validation:
-            show_evaluation(trained.cross_validation)
-        say(f"The model is in {out}, and its training curves in {trained.report}.")
-        if trained.study:
-            suggest_using(
-                out,
-                trained.model.seen,
-                data[0] if data else None,
-                trained.study,
-                {},
-                scored=bool(trained.cross_validation or start or len(data or ()) > 1),
-            )
+        options: dict[str, Any] = {"minutes": minutes, "epochs": epochs, "method": method, "preset": preset}
+        options |= {"config": config, "seed": seed, "folds": folds, "ship": ship, "start": start, "resume": resume}
+        trustseg.train(data, out, device=device, **options, **reading)
 
 
 @command
@@ -130,7 +116,7 @@ def predict(
         result = trustseg.predict(
             model, inputs, out, split=split, predictions=predictions, device=device, fill_gaps=fill_gaps, **request
         )
-        show_predictions(result._details)
+        show_predictions(result)
     raise typer.Exit(BAD_INPUT if result.failures else 0)
 
 
@@ -158,7 +144,7 @@ def evaluate(
 
         options: dict[str, Any] = {"split": split, "predictions": predictions, "reference": reference}
         options |= {"corruptions": corruptions, "device": device}
-        show_evaluation(trustseg.evaluate(model, data, out, **options, **request, **reading)._details)
+        show_evaluation(trustseg.evaluate(model, data, out, **options, **request, **reading))
 
 
 @command
@@ -179,7 +165,7 @@ def calibrate(
         from trustseg.cli.results import show_calibration
 
         options: dict[str, Any] = {"split": split, "predictions": predictions, "minutes": minutes, "device": device}
-        show_calibration(trustseg.calibrate(model, data, out, **options, **request, **reading)._details, out)
+        show_calibration(trustseg.calibrate(model, data, out, **options, **request, **reading), out)
 
 
 @command
@@ -197,7 +183,7 @@ def fuse(
     with session():
         from trustseg.cli.results import show_fusion
 
-        show_fusion(trustseg.fuse(data, out, method=method, config=config, **reading)._details)
+        show_fusion(trustseg.fuse(data, out, method=method, config=config, **reading))
 
 
 @command
@@ -225,15 +211,10 @@ def tune(
     reading: o.Reading,
 ) -> None:
     """Tune a model's uncertainty by reward, into a new model. No test case is used."""
-    with session() as progress:
-        from trustseg.workflows.tune import tune_with
-
-        settings = {"reward": reward, "recipe": recipe, "minutes": minutes, "steps": steps, "seed": seed}
-        settings |= {"kl_weight": kl_weight, "learning_rate": learning_rate}
-        tuned = tune_with(model, data, reading, out, settings, device=device, started=cli.STARTED, progress=progress)
-        say(f"The new model is in {out}, and its curves in {tuned.report}.")
-        if tuned.study:
-            suggest_using(out, tuned.model.seen, data, tuned.study, reading, "--corruptions")
+    with session():
+        options: dict[str, Any] = {"reward": reward, "recipe": recipe, "minutes": minutes, "steps": steps, "seed": seed}
+        options |= {"kl_weight": kl_weight, "learning_rate": learning_rate, "device": device}
+        trustseg.tune(model, data, out, **options, **reading)
 
 
 @command

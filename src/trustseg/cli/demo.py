@@ -4,21 +4,14 @@ import itertools
 import shlex
 from pathlib import Path
 
+import trustseg
 from trustseg.cli.results import show_check, show_evaluation, show_predictions
 from trustseg.cli.terminal import say
 from trustseg.errors import InputError
 from trustseg.io.atomic import write_text
 from trustseg.outputs.owner import owned
-from trustseg.plan.config import read_config
-from trustseg.runtime.progress import Progress
-from trustseg.study.options import DataOptions
 from trustseg.study.problems import some
-from trustseg.trust.settings import Request
-from trustseg.workflows.check import check
-from trustseg.workflows.evaluate.run import evaluate
-from trustseg.workflows.predict.run import predict
 from trustseg.workflows.simulate import REVIEWER, simulate, simulate_review
-from trustseg.workflows.train import train_with
 
 _SETTINGS = """\
 # A small network trained from scratch, so that nothing is downloaded.
@@ -32,7 +25,7 @@ def _announce(*words: object) -> None:
     say("", f"$ trustseg {shlex.join(map(str, words))}")
 
 
-def run_demo(out: Path | None, progress: Progress) -> None:
+def run_demo(out: Path | None) -> None:
     if out is None:
         numbered = (Path("trustseg-demo" + (f"-{number}" if number > 1 else "")) for number in itertools.count(1))
         out = next(name for name in numbered if not name.exists())
@@ -45,15 +38,15 @@ def run_demo(out: Path | None, progress: Progress) -> None:
         study, new, outlines = simulate(data)
         write_text(config, _SETTINGS)
     _announce("check", study, "--out", audit)
-    show_check(check(study, DataOptions(), audit))
+    show_check(trustseg.check(study, audit))
     _announce("train", study, "--out", model, "--config", config)
-    train_with(study, model, read_config(config), progress=progress)
+    trustseg.train(study, model, config=config)
     _announce("evaluate", model, study, "--out", evaluation)
-    show_evaluation(evaluate(model, study, {}, evaluation, Request(), progress=progress))
+    show_evaluation(trustseg.evaluate(model, study, evaluation))
     _announce("predict", model, new, "--out", review)
-    show_predictions(predict(model, [new], review, Request(), progress=progress))
+    show_predictions(trustseg.predict(model, new, review))
     corrections, redrawn = simulate_review(review, outlines)
     say("", f"In place of a person, the rater {REVIEWER} has redrawn the doubtful cases: {some(redrawn)}.")
     _announce("train", study, corrections, "--from", model, "--out", second, "--config", config)
-    train_with([study, corrections], second, read_config(config), start=model, progress=progress)
+    trustseg.train([study, corrections], second, config=config, start=model)
     say("", f"That was the whole round. To look at the cases yourself, open {review / 'report.html'}.")

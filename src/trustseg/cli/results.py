@@ -5,33 +5,20 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trustseg.cli.next_steps import suggest_reviewing
 from trustseg.cli.terminal import complain, labelled, say
 from trustseg.study.problems import count, some
+from trustseg.workflows.next_steps import suggest_reviewing
 
 if TYPE_CHECKING:
     from trustseg.raters.findings import StructureAudit
-    from trustseg.workflows.calibrate import Calibrated
+    from trustseg.workflows.calibrate import CalibrateResult
     from trustseg.workflows.check import CheckResult
-    from trustseg.workflows.evaluate.results import Evaluation
+    from trustseg.workflows.evaluate.results import EvaluateResult
     from trustseg.workflows.fuse import FuseResult
     from trustseg.workflows.predict.run import PredictResult
 
 _LISTED = 5
 _COMPARED = ("soft_dice", "dice", "ged", "aurc", "ece_near")
-_SCORES = {
-    "dice": "Dice",
-    "soft_dice": "Soft Dice",
-    "nested_soft_dice": "Soft Dice, nested outlines",
-    "sensitivity": "Sensitivity",
-    "precision": "Precision",
-    "ged": "GED",
-    "hm_iou": "HM-IoU",
-    "ncc": "NCC",
-    "aurc": "AURC",
-    "ece_near": "ECE, near",
-    "hd95": "HD95",
-}
 
 
 def _show_problems(problems: Sequence[tuple[str, str]]) -> None:
@@ -45,7 +32,7 @@ def _show_problems(problems: Sequence[tuple[str, str]]) -> None:
 def show_check(result: "CheckResult") -> None:
     inspection = result.inspection
     say(*inspection.overview())
-    for structure in result.audit.structures if result.audit else ():
+    for structure in result.audits:
         _show_agreement(structure)
     _show_problems(inspection.summary())
     if result.report:
@@ -69,55 +56,32 @@ def _show_agreement(structure: "StructureAudit") -> None:
         say(f"  Masks that look like annotation errors: {some(masks)}")
 
 
-def show_evaluation(result: "Evaluation") -> None:
-    from trustseg.report.evaluation.verdict import FEW_GROUPS
-
-    summary = result.summary
-    intervals = ", with 95% intervals by group" if summary.groups >= FEW_GROUPS else ""
-    say(result.verdict.headline, *result.verdict.cautions)
-    say(f"{count(summary.cases, 'case')} ({result.split}){intervals}:")
-    for name, part in summary.structures.items():
-        say(name)
-        width = max(len(label) for key, label in _SCORES.items() if not math.isnan(part.scores[key]))
-        for key, label in _SCORES.items():
-            if not math.isnan(part.scores[key]):
-                interval = (
-                    " ({:.3f} to {:.3f})".format(*part.intervals[key]) if intervals and key in part.intervals else ""
-                )
-                unit = f" {result.hd95_unit}" if key == "hd95" else ""
-                say(f"  {label:<{width}} {part.scores[key]:.3f}{unit}{interval}")
-    for label, own in result.lesions.items():
-        for title, point in (("mask", own.mask), ("list", own.listed)) if own.marked else ():
-            false = f"{point.false_positives:.2f} false positives a case"
-            say(f"By lesion ({label}), the {title} has a sensitivity of {point.sensitivity:.3f} with {false}.")
-    say(*map(str, result.checks))
-    if "pr" in summary.scores:
-        say("On corrupted images: PR {pr:.2f}, BR {br:.2f} (a flat map: {br_flat:.2f}).".format(**summary.scores))
+def show_evaluation(result: "EvaluateResult") -> None:
+    say(result.summary)
     say(f"Open {result.report}. The figures are beside it, in metrics.json and cases.csv.")
 
 
-def show_calibration(result: "Calibrated", out: Path) -> None:
+def show_calibration(result: "CalibrateResult", out: Path) -> None:
     from trustseg.workflows.calibrate import FIGURES
 
-    scores = result.evaluation.summary.scores
+    scores = result.evaluation.statistics.scores
     say(f"The Dice on these cases is {scores['dice']:.3f}. After calibrating, each group is judged by the others:")
     say(f"  {'':<40}{'before':>8}{'after':>8}")
     for row in result.rows:
-        cells = ("–" if row[column] is None else f"{row[column]:.3f}" for column in ("before", "after"))
+        cells = ("–" if math.isnan(row[column]) else f"{row[column]:.3f}" for column in ("before", "after"))
         say(f"  {FIGURES[row['figure']]:<40}" + "".join(f"{cell:>8}" for cell in cells))
     say(f"The new model is in {out}, and the rest of its figures in {result.evaluation.report}.")
 
 
 def show_predictions(result: "PredictResult") -> None:
     rows, failures = result.rows, result.failures
-    review = sum(row.decision == "review" for row in rows)
-    say(f"{count(len(rows), 'case')}: {review:,} to review, {len(rows) - review:,} accepted.")
-    say(*(f"  {rank}. {row.case}: {row.reason}" for rank, row in enumerate(rows[: min(review, _LISTED)], start=1)))
+    say(result.headline)
+    say(*(f"  {row['rank']}. {row['case']}: {row['reason']}" for row in rows[:_LISTED] if row["decision"] == "review"))
     say(*result.promises, f"Open {result.report}. The list is beside it, in {result.table.name}.")
     if rows:
         suggest_reviewing(result.report.parent)
     for failure in failures[: 4 * _LISTED]:
-        complain("error", f"{failure.cause}\n{failure.fix}")
+        complain("error", f"{failure['cause']}\n{failure['fix']}")
     if failures:
         complain(
             "error", f"{count(len(failures), 'input')} could not be predicted. failed.csv lists each with its cause."

@@ -10,8 +10,8 @@ from typing import Annotated
 
 import typer
 
-from trustseg.cli.next_steps import suggest_checking
 from trustseg.cli.terminal import say, session
+from trustseg.workflows.next_steps import suggest_checking
 
 
 def review(

@@ -16,7 +16,7 @@ from rich.console import Console
 from trustseg import cli
 from trustseg.errors import InputError
 from trustseg.runtime.launch import current_launch
-from trustseg.runtime.progress import Progress, silent
+from trustseg.runtime.progress import silent
 from trustseg.runtime.watching import Watcher, watched_by
 
 BAD_INPUT = 2
@@ -77,7 +77,7 @@ class _Bar:
 
 
 @contextmanager
-def session(interrupted: str = "Stopped.") -> Iterator[Progress]:
+def session(interrupted: str = "Stopped.") -> Iterator[None]:
     """Show a command's log and progress, and end bad input with a message in place of a traceback."""
     logger, handler = logging.getLogger("trustseg"), _Messages(logging.INFO)
     level, leads = logger.level, current_launch().leads
@@ -98,7 +98,7 @@ def session(interrupted: str = "Stopped.") -> Iterator[Progress]:
     try:
         progress = _Bar(display) if leads else silent
         with display, watched_by(Watcher(progress, cli.STARTED)):
-            yield progress
+            yield
     except InputError as error:
         raise _failed(str(error)) from None
     except ModuleNotFoundError as error:  # of an installation for exports alone

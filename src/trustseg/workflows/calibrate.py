@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -38,10 +39,11 @@ from trustseg.trust.settings import Request
 from trustseg.trust.true_scores import observed_scores
 from trustseg.workflows.evaluate.left_out import SECONDS_TO_REPORT, LeftOutScores
 from trustseg.workflows.evaluate.promises import how_they_held
-from trustseg.workflows.evaluate.results import Evaluation, write_results
+from trustseg.workflows.evaluate.results import EvaluateResult, write_results
 from trustseg.workflows.evaluate.scoring import Scored, record_of
 from trustseg.workflows.messages import files_of, log_promises
 from trustseg.workflows.rated_cases import Given, Subject, check_promisable, unseen
+from trustseg.workflows.result import Result, Row, as_table
 
 if TYPE_CHECKING:
     from trustseg.inference.torch_source import TorchSource
@@ -64,13 +66,23 @@ FIGURES = {
 }
 
 
-@dataclass(frozen=True)
-class Calibrated:
-    """`rows` are those of calibration.csv: each figure before and after. `evaluation` has the rest of the latter."""
+@dataclass(frozen=True, eq=False, repr=False)
+class CalibrateResult(Result):
+    """From `trustseg.calibrate`. `model` is the new model, and `rows` has each figure before and after.
+
+    `evaluation` scores every case with what was fitted to the other groups.
+    """
 
     model: Model
-    rows: list[dict[str, Any]]
-    evaluation: Evaluation
+    rows: list[Row]
+    evaluation: EvaluateResult
+    report: Path | None
+
+    @cached_property
+    def summary(self) -> str:
+        statistics = self.evaluation.statistics
+        headline = f"Calibrated on {count(statistics.cases, 'case')}, whose Dice is {statistics.scores['dice']:.3f}."
+        return "\n".join([headline, *self.model.promises()])
 
 
 def calibrate(
@@ -86,7 +98,7 @@ def calibrate(
     device: str | None = None,
     started: float | None = None,
     progress: Progress = silent,
-) -> Calibrated:
+) -> CalibrateResult:
     """What `request` asks for becomes the new model's default. The old model doesn't change."""
     if minutes is not None and not minutes > 0:
         raise InputError(f"--minutes can't be {minutes}.", "Give a time above 0.")
@@ -130,7 +142,7 @@ def calibrate(
         log_promises(model)
     if subject.places:  # the outputs that it was fitted on are not those that it will judge
         model = model.with_files(PredictionFiles())
-    return Calibrated(model, rows, evaluation)
+    return CalibrateResult(model, as_table(rows), evaluation, evaluation.report)
 
 
 class _Before:

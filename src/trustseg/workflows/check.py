@@ -1,8 +1,10 @@
 """`check`: every problem in a study, and how well its raters agree."""
 
+import math
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from trustseg.errors import InputError
@@ -10,7 +12,7 @@ from trustseg.io.atomic import write_json
 from trustseg.io.tables import write_csv
 from trustseg.outputs.owner import Owner, owned
 from trustseg.raters.audit import Auditor
-from trustseg.raters.findings import AnnotationError, Audit
+from trustseg.raters.findings import AnnotationError, Audit, StructureAudit
 from trustseg.runtime.disk_cache import DiskCache
 from trustseg.runtime.progress import Progress, counting, silent
 from trustseg.study.cases import Case, Study
@@ -19,20 +21,75 @@ from trustseg.study.decoded import load_decoded
 from trustseg.study.in_memory import Data
 from trustseg.study.loading import load_case
 from trustseg.study.options import DataOptions
-from trustseg.study.problems import printable
+from trustseg.study.problems import count, printable
 from trustseg.workflows.messages import files_of, has_columns
+from trustseg.workflows.result import Result, Row, as_table
 
 QUICK_CASES = 1000  # without a folder for the full audit, agreement is measured on at most this many
 _COLUMNS = ("severity", "kind", "case", "rater", "structure", "cause", "fix")
 _FILES = ("problems.csv", "audit.json", "report.html")
 
 
-@dataclass(frozen=True)
-class CheckResult:
+@dataclass(frozen=True, eq=False, repr=False)
+class CheckResult(Result):
+    """From `trustseg.check`. `rows` are the problems, gravest first, as in problems.csv.
+
+    `ok` says that none is an error. With several raters, `agreement` has a row for each structure, and `raters` one
+    for each named rater of a structure. With `out`, `annotation_errors` has the masks that look like mistakes.
+    """
+
     inspection: Inspection
     audit: Audit | None  # None with a single rater, or where errors leave nothing to compare
     audited: int  # how many cases the audit covers
     report: Path | None
+
+    _COLUMNS_SHOWN = ("severity", "kind", "case", "rater", "cause", "fix")
+
+    @property
+    def ok(self) -> bool:
+        return not self.inspection.errors
+
+    @property
+    def audits(self) -> Sequence[StructureAudit]:
+        return self.audit.structures if self.audit else ()
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        return as_table(map(asdict, self.inspection.problems))
+
+    @cached_property
+    def agreement(self) -> list[Row]:
+        figures = ("cases", "compared", "dice", "alpha", "alpha_near", "objects", "unanimous_objects")
+        return as_table({"structure": one.name} | {name: getattr(one, name) for name in figures} for one in self.audits)
+
+    @cached_property
+    def raters(self) -> list[Row]:
+        return as_table(
+            {"structure": audit.name, "rater": rater.name}
+            | {name: value for name, value in asdict(rater).items() if name not in ("name", "objects")}
+            for audit in self.audits
+            for rater in audit.raters
+        )
+
+    @cached_property
+    def annotation_errors(self) -> list[Row]:
+        return as_table(
+            {"structure": audit.name} | asdict(error) | {"other_case": error.other_case or ""}
+            for audit in self.audits
+            for error in audit.slips
+        )
+
+    @cached_property
+    def summary(self) -> str:
+        lines = ["No errors." if self.ok else f"{count(len(self.inspection.errors), 'error')} to fix before training."]
+        lines += self.inspection.overview()
+        for audit in self.audits:
+            if not math.isnan(audit.dice):
+                lines.append(f"Dice between raters of {audit.name}: {audit.dice:.3f}")
+            lines += [f"{rater.name} stands out: {rater.explanation}" for rater in audit.outliers]
+        if self.annotation_errors:
+            lines.append(f"Likely annotation errors: {count(len(self.annotation_errors), 'mask')}.")
+        return "\n".join(lines)
 
 
 def check(data: str | Data, options: DataOptions, out: Path | None = None, progress: Progress = silent) -> CheckResult:

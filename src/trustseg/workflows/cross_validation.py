@@ -37,7 +37,7 @@ from trustseg.trust.assessor import Assessor
 from trustseg.trust.fit import fit_trust
 from trustseg.trust.settings import Request
 from trustseg.workflows.evaluate.left_out import SECONDS_TO_REPORT, LeftOutScores
-from trustseg.workflows.evaluate.results import Evaluation, write_results
+from trustseg.workflows.evaluate.results import EvaluateResult, write_results
 from trustseg.workflows.old_against_new import TIME_SHARE, old_against_new
 from trustseg.workflows.rated_cases import check_promisable
 
@@ -71,7 +71,7 @@ def cross_validate(
     progress: Progress,
     processes: Processes,
     start: StartingModel | None = None,
-) -> tuple[Model[TorchSource], Evaluation]:
+) -> tuple[Model[TorchSource], EvaluateResult]:
     """Writes the model, and the evaluation out of fold. The other `processes` call `help_training` meanwhile."""
     check_promisable(plan.trust, study.source, study.split("train"))
     processes.share((study, plan))

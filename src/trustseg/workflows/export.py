@@ -16,14 +16,20 @@ from trustseg.runtime.memory import memory_explained
 from trustseg.store.description import CHECKPOINT, DESCRIPTION, EXPORT_DESCRIPTION
 from trustseg.store.export_folder import FITTED, GRAPH, save_export
 from trustseg.store.model_folder import load_torch_model, save_model
+from trustseg.workflows.result import Result, Row, as_table
 
 _FILES = (EXPORT_DESCRIPTION, GRAPH, FITTED)
 
 
-@dataclass(frozen=True)
-class ExportResult:
+@dataclass(frozen=True, eq=False, repr=False)
+class ExportResult(Result):
+    """From `trustseg.export`. `graph` is the ONNX file, and `difference` the largest between its maps and torch's."""
+
+    rows: list[Row]
+    summary: str
     graph: Path
-    difference: float  # the largest between its maps and torch's
+    difference: float
+    report: None = None
 
 
 def export(model: Path | Model, out: Path) -> ExportResult:
@@ -37,7 +43,10 @@ def export(model: Path | Model, out: Path) -> ExportResult:
         with memory_explained("exporting", "Use a machine with more memory."):
             source, difference = convert(trained.source, str(model))
         save_export(Model.of_network(source, trained.assessor, trained.seen, trained.provenance), out)
-    return ExportResult(out / GRAPH, difference)
+    graph = out / GRAPH
+    row = {"graph": str(graph), "bytes": graph.stat().st_size, "difference": difference}
+    summary = f"Wrote {graph}. At two sizes, its maps were within {difference:.0e} of the model's."
+    return ExportResult(as_table([row]), summary, graph, difference)
 
 
 def _on_cpu(model: Model) -> Model[TorchSource]:

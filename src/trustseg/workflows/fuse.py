@@ -1,7 +1,8 @@
 """`fuse`: one mask for each case and structure, from all its raters' masks."""
 
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass, fields, replace
+from dataclasses import asdict, astuple, dataclass, fields, replace
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
@@ -22,7 +23,9 @@ from trustseg.study.checks.inspection import Inspection, inspect
 from trustseg.study.in_memory import Data
 from trustseg.study.loading import load_case
 from trustseg.study.options import DataOptions
+from trustseg.study.problems import count
 from trustseg.workflows.messages import files_of, has_columns
+from trustseg.workflows.result import Result, Row, as_table
 
 # Problems that only matter for training.
 _HARMLESS = {
@@ -48,15 +51,31 @@ class FusedMask:
     mask: str  # relative to the output folder
 
 
-@dataclass(frozen=True)
-class FuseResult:
+@dataclass(frozen=True, eq=False, repr=False)
+class FuseResult(Result):
+    """From `trustseg.fuse`. `rows` has each fused mask, as in fusion.csv, with its path within `folder`."""
+
     inspection: Inspection
     masks: tuple[FusedMask, ...]
     table: Path
+    report: None = None
+
+    @property
+    def folder(self) -> Path:
+        return self.table.parent
 
     @property
     def flagged(self) -> list[FusedMask]:
         return [mask for mask in self.masks if mask.flags]
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        return as_table(map(asdict, self.masks))
+
+    @cached_property
+    def summary(self) -> str:
+        headline = f"Wrote {count(len(self.masks), 'mask')}, {len(self.flagged):,} of them flagged."
+        return "\n".join([headline, *(f"{severity}: {text}" for severity, text in self.inspection.summary())])
 
 
 def fuse(data: str | Data, options: DataOptions, method: str, out: Path, progress: Progress = silent) -> FuseResult:

@@ -6,7 +6,7 @@ import math
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -46,8 +46,8 @@ from trustseg.training.run import help_training, planner_for, run_training
 from trustseg.trust.guarantees import groups_for_accepting, groups_for_outline
 from trustseg.trust.settings import Request
 from trustseg.workflows.cross_validation import EVALUATION, cross_validate, with_shipping
-from trustseg.workflows.evaluate.results import Evaluation
 from trustseg.workflows.messages import files_of, full_disk_explained, log_promises, logged_to
+from trustseg.workflows.next_steps import suggest_using
 from trustseg.workflows.old_against_new import TABLE, TIME_SHARE, old_against_new
 from trustseg.workflows.rated_cases import check_promisable
 from trustseg.workflows.training_data import TrainingData
@@ -63,14 +63,6 @@ _LESS_MEMORY = "Set a smaller training.batch, training.patch or training.tile in
 Studies = PathLike | in_memory.Study | Sequence[PathLike | in_memory.Study] | None
 
 
-@dataclass(frozen=True)
-class Trained:
-    model: Model
-    study: Study | None  # None where another process or an earlier run did the work
-    report: Path
-    cross_validation: Evaluation | None = None
-
-
 def train_with(
     data: Studies,
     out: Path,
@@ -81,7 +73,7 @@ def train_with(
     device: str | None = None,
     started: float | None = None,
     progress: Progress = silent,
-) -> Trained:
+) -> Model:
     """`started` is when the command began, on time.monotonic, if that was before this call.
 
     Under torchrun, every process calls this, and every process gets the model.
@@ -101,7 +93,7 @@ def train_with(
             trained = _lead(paths, out, settings, earlier, resume, place, started, progress, processes)
         else:
             help_training(processes, out, place, earlier)
-    return trained or Trained(load_torch_model(out, place), None, out / "report.html")
+    return trained or load_torch_model(out, place)
 
 
 def _lead(
@@ -114,13 +106,14 @@ def _lead(
     started: float,
     progress: Progress,
     processes: Processes,
-) -> Trained | None:
+) -> Model | None:
     """None if the model had been written already, by a run that was killed as it tidied up."""
     _refuse_to_replace(out, resume)  # before the folder is touched
     with owned(out, "train", _FILES, recognised=bool(unfinished(out))) as owner:
         _refuse_to_replace(out, resume)  # another run may have ended just now
         if _is_whole(out):
             remove_checkpoints(out)
+            log.info("The model is in %s.", out)
             return processes.share(None)
         checkpoint = starting_point(out, resume, settings, start.digest if start else None)
         asked = checkpoint.plan.training.model_dump() if checkpoint else settings.get("training", {})
@@ -169,7 +162,11 @@ def _lead(
                     out,
                     clock,
                 )
-        return Trained(model, study, owner.latest(out / "report.html"), evaluation)
+        if evaluation:
+            log.info("%s\nOpen %s.", evaluation.summary, evaluation.report)
+        log.info("The model is in %s, and its training curves in %s.", out, owner.latest(out / "report.html"))
+        suggest_using(out, model.seen, paths[0], study, {}, scored=bool(evaluation or start or len(paths) > 1))
+        return model
 
 
 def make_room_for_model(owner: Owner) -> None:

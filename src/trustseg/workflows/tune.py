@@ -38,7 +38,8 @@ from trustseg.tuning.confirmation import Confirmation, Confirmer
 from trustseg.tuning.settings import Tuning
 from trustseg.tuning.tuner import DICE_TOLERANCE, Tuned, Tuner, ready_for
 from trustseg.workflows.messages import files_of, full_disk_explained, log_problems, log_promises, logged_to
-from trustseg.workflows.train import Trained, make_room_for_model
+from trustseg.workflows.next_steps import suggest_using
+from trustseg.workflows.train import make_room_for_model
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +59,7 @@ def tune_with(
     device: str | None = None,
     started: float | None = None,
     progress: Progress = silent,
-) -> Trained:
+) -> Model:
     """Masks are read as they were for training, except where `reading` gives other data options."""
     tuning = validated(Tuning, settings)
     clock = Clock(started or time.monotonic(), 60 * (tuning.minutes or math.inf))
@@ -100,7 +101,9 @@ def tune_with(
             out, tuned.history, tuned.kept, tuning.reward, DICE_TOLERANCE, tuning.minutes, held_out, confirmation
         )
         save_model(model, out)
-        return Trained(model, study, owner.latest(out / "report.html"))
+        log.info("The new model is in %s, and its curves in %s.", out, owner.latest(out / "report.html"))
+        suggest_using(out, model.seen, data, study, reading, "--corruptions")
+        return model
 
 
 def _tuned(

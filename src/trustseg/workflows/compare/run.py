@@ -3,7 +3,8 @@
 import itertools
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -28,11 +29,27 @@ from trustseg.workflows.compare.results import write_results
 from trustseg.workflows.compare.rows import plan_rows, read_rows, with_training
 from trustseg.workflows.compare.training import RunTrainer
 from trustseg.workflows.messages import files_of, log_problems
+from trustseg.workflows.result import Result, Row, as_table
 from trustseg.workflows.settings import gather_settings
 
 log = logging.getLogger(__name__)
 
 _FILES = (SETUP, RUNS, "results.csv", *FILES)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CompareResult(Result):
+    """From `trustseg.compare`. `rows` has each method, as in results.csv."""
+
+    rows: list[Row]
+    report: Path
+
+    _COLUMNS_SHOWN = ("method", "soft_dice", "dice", "ged", "aurc", "ece_near", "seeds", "failed", "budget")
+
+    @cached_property
+    def summary(self) -> str:
+        failed = [f"{row['method']} failed: {row['failure']}" for row in self.rows if row["failed"]]
+        return "\n".join([f"{count(len(self.rows), 'method')}, scored on {self.rows[0]['split']}.", *failed])
 
 
 def compare(
@@ -51,8 +68,8 @@ def compare(
     reading: Mapping[str, Any] | None = None,
     device: str | None = None,
     progress: Progress = silent,
-) -> list[dict[str, Any]]:
-    """Run what `out` still lacks, write its tables, and return the rows of results.csv.
+) -> CompareResult:
+    """Run what `out` still lacks, and write its tables.
 
     The arguments are those of `trustseg compare`. `reading` holds data options, such as {"raters": "anonymous"}.
     """
@@ -81,7 +98,7 @@ def compare(
         length = asked.get("epochs") or plans[0][rows[0].label].training.epochs
         budget = f"{asked['minutes']:g} min" if asked.get("minutes") else count(length or 0, "epoch")
         log.info("Writing the tables and figures.")
-        return write_results(folder, studies[0], split, budget, place)
+        return CompareResult(as_table(write_results(folder, studies[0], split, budget, place)), out / "report.html")
 
 
 def _seeds(shared: Settings, seeds: int) -> range:

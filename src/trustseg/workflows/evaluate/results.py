@@ -1,7 +1,9 @@
 """The files of an evaluation: metrics.json, cases.csv and the page."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ from trustseg.metrics.summary import Summary, summarise
 from trustseg.report.evaluation.lesions import LesionScores
 from trustseg.report.evaluation.page import write_evaluation
 from trustseg.report.evaluation.promises import PromiseCheck
-from trustseg.report.evaluation.verdict import Verdict, against_one, judge
+from trustseg.report.evaluation.verdict import FEW_GROUPS, Verdict, against_one, judge
 from trustseg.report.glossary import hd95_units, volume_units
 from trustseg.strict_json import plain
 from trustseg.study.cases import Case, Study
@@ -25,27 +27,73 @@ from trustseg.workflows.evaluate.model_card import limits, model_card
 from trustseg.workflows.evaluate.promises import check_promises, how_they_held, outer_missed, sizes_covered
 from trustseg.workflows.evaluate.reference import ReferenceRater
 from trustseg.workflows.evaluate.scoring import Scored, worst_cases
+from trustseg.workflows.result import Result, Row, as_table
 
 FILES = ("metrics.json", "cases.csv", "report.html")
 _REVIEWED = (
     "The masks of {} come from a review, where they began as a model's outline. They flatter that model, and they are "
     "no fair sample of its cases."
 )
+_PRINTED_SCORES = {
+    "dice": "Dice",
+    "soft_dice": "Soft Dice",
+    "nested_soft_dice": "Soft Dice, nested outlines",
+    "sensitivity": "Sensitivity",
+    "precision": "Precision",
+    "ged": "GED",
+    "hm_iou": "HM-IoU",
+    "ncc": "NCC",
+    "aurc": "AURC",
+    "ece_near": "ECE, near",
+    "hd95": "HD95",
+}
 
 
-@dataclass(frozen=True)
-class Evaluation:
-    """`metrics` is the content of metrics.json, and `rows` that of cases.csv."""
+@dataclass(frozen=True, eq=False, repr=False)
+class EvaluateResult(Result):
+    """From `trustseg.evaluate`. `rows` has each case and structure, as in cases.csv, and `metrics` is metrics.json."""
 
     metrics: dict[str, Any]
-    rows: list[dict[str, Any]]
-    report: Path
-    summary: Summary
+    rows: list[Row]
+    report: Path | None
+    statistics: Summary
     split: str
     verdict: Verdict
     checks: list[PromiseCheck]
     hd95_unit: str
     lesions: dict[str, LesionScores] = field(default_factory=dict)  # by class
+
+    _COLUMNS_SHOWN = ("rank", "case", "structure", "dice", "soft_dice", "expected_dice", "novelty", "decision")
+
+    @cached_property
+    def summary(self) -> str:
+        statistics = self.statistics
+        intervals = ", with 95% intervals by group" if statistics.groups >= FEW_GROUPS else ""
+        lines = [self.verdict.headline, *self.verdict.cautions]
+        lines.append(f"{count(statistics.cases, 'case')} ({self.split}){intervals}:")
+        for name, structure in statistics.structures.items():
+            lines.append(name)
+            labels = {key: label for key, label in _PRINTED_SCORES.items() if not math.isnan(structure.scores[key])}
+            width = max(map(len, labels.values()), default=0)
+            for key, label in labels.items():
+                line = f"  {label:<{width}} {structure.scores[key]:.3f}"
+                if key == "hd95":
+                    line += f" {self.hd95_unit}"
+                if intervals and key in structure.intervals:
+                    line += " ({:.3f} to {:.3f})".format(*structure.intervals[key])
+                lines.append(line)
+        for label, scores in self.lesions.items():
+            for title, point in (("mask", scores.mask), ("list", scores.listed)) if scores.marked else ():
+                false = f"{point.false_positives:.2f} false positives a case"
+                lines.append(
+                    f"By lesion ({label}), the {title} has a sensitivity of {point.sensitivity:.3f} with {false}."
+                )
+        lines += map(str, self.checks)
+        if "pr" in statistics.scores:
+            lines.append(
+                "On corrupted images: PR {pr:.2f}, BR {br:.2f} (a flat map: {br_flat:.2f}).".format(**statistics.scores)
+            )
+        return "\n".join(lines)
 
 
 def write_results(
@@ -57,7 +105,7 @@ def write_results(
     titles: tuple[str, str],
     model_of: Callable[[Case], Model] | None = None,
     reference: ReferenceRater | None = None,
-) -> Evaluation:
+) -> EvaluateResult:
     """`titles` name the model and the split. `model_of` gives the model that scored a case, if that varies."""
     records, thresholds, (name, split) = [case.record for case in scored], model.thresholds(request), titles
     seen, unfamiliar = sum(case.seen for case in scored), sum(case.assessment.unfamiliar for case in scored)
@@ -100,7 +148,7 @@ def write_results(
         reference=rater,
         lesions=lesions,
     )
-    return Evaluation(plain(metrics), rows, report, summary, split, verdict, checks, unit, lesions)
+    return EvaluateResult(plain(metrics), as_table(rows), report, summary, split, verdict, checks, unit, lesions)
 
 
 def _rows(study: Study, model: Model, scored: Sequence[Scored]) -> list[dict[str, Any]]:

@@ -17,7 +17,7 @@ from trustseg.study.in_memory import Data
 from trustseg.trust.settings import Request
 from trustseg.workflows.evaluate.lesions import lesion_classes
 from trustseg.workflows.evaluate.reference import only_rater
-from trustseg.workflows.evaluate.results import FILES, Evaluation, write_results
+from trustseg.workflows.evaluate.results import FILES, EvaluateResult, write_results
 from trustseg.workflows.evaluate.scoring import score_cases
 from trustseg.workflows.messages import files_of
 from trustseg.workflows.rated_cases import Given, Subject, unseen
@@ -38,7 +38,7 @@ def evaluate(
     corruptions: bool = False,
     device: str | None = None,
     progress: Progress = silent,
-) -> Evaluation:
+) -> EvaluateResult:
     """Masks are read as they were for training, except where `reading` gives other data options.
 
     `reference` names a rater to score against, in place of all of them.
@@ -62,7 +62,7 @@ def evaluate(
         if seen := sum(case.seen for case in scored):
             log.warning("%d of these %d images were used to make the model, which flatters it.", seen, len(scored))
         result = write_results(out, model, request, study, scored, (subject.name, split), reference=rater)
-        return replace(result, report=owner.latest(result.report))
+        return replace(result, report=owner.latest(out / "report.html"))
 
 
 def _held_out(

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,6 @@ from trustseg.io.tables import write_csv
 from trustseg.outputs.earlier_results import MAPS
 from trustseg.outputs.owner import Owner, owned, shared
 from trustseg.report.review.page import PICTURES, ReviewPages
-from trustseg.report.views import ReviewRow
 from trustseg.runtime.launch import current_launch
 from trustseg.runtime.progress import Progress, counting, silent
 from trustseg.study.listing.inputs import find_inputs, manifest_rows
@@ -28,7 +28,8 @@ from trustseg.workflows.predict.case_names import stable_names
 from trustseg.workflows.predict.cases import CaseWork
 from trustseg.workflows.predict.distributed import Cases, follow, lead
 from trustseg.workflows.predict.failures import FAILED, Failure, list_failures
-from trustseg.workflows.predict.finishing import Done, Result
+from trustseg.workflows.predict.finishing import Done
+from trustseg.workflows.predict.finishing import Result as CaseOutcome
 from trustseg.workflows.predict.lesions import write_lesions
 from trustseg.workflows.predict.outline_next import write_outline_next
 from trustseg.workflows.predict.records import (
@@ -42,6 +43,7 @@ from trustseg.workflows.predict.records import (
 from trustseg.workflows.predict.setting import Setting
 from trustseg.workflows.predict.worklist import finish_list, keep_up_review
 from trustseg.workflows.rated_cases import Subject
+from trustseg.workflows.result import Result, Row, as_table
 
 log = logging.getLogger(__name__)
 
@@ -55,14 +57,32 @@ _COLUMNS = (
 )
 
 
-@dataclass(frozen=True)
-class PredictResult:
-    rows: list[ReviewRow]  # most in need of review first
-    failures: list[Failure]
+@dataclass(frozen=True, eq=False, repr=False)
+class PredictResult(Result):
+    """From `trustseg.predict`. `rows` is the review list, most urgent first, as in review.csv.
+
+    `failures` has a row for each input that could not be predicted, and `promises` the guarantees in words.
+    """
+
+    rows: list[Row]
+    failures: list[Row]
     promises: tuple[str, ...]
     report: Path
-    table: Path
-    cells: Sequence[dict[str, Any]] = ()  # the rows of review.csv
+    table: Path  # review.csv
+
+    _COLUMNS_SHOWN = ("rank", "case", "decision", "expected_dice", "novelty", "reason")
+
+    @property
+    def headline(self) -> str:
+        review = sum(row["decision"] == "review" for row in self.rows)
+        return f"{count(len(self.rows), 'case')}: {review:,} to review, {len(self.rows) - review:,} accepted."
+
+    @cached_property
+    def summary(self) -> str:
+        headline = self.headline
+        if self.failures:
+            headline += f" {count(len(self.failures), 'input')} could not be predicted: see failures."
+        return "\n".join([headline, *self.promises])
 
 
 def predict(
@@ -106,7 +126,7 @@ def predict(
     )
     read += [path for row in listed if row.image for path in row.image.paths]
 
-    def share(cases: Cases) -> Iterator[Result]:
+    def share(cases: Cases) -> Iterator[CaseOutcome]:
         with shared(out, "predict") as helper:
             helper.protect(read)
             yield from CaseWork(model, setting, helper)(cases)
@@ -140,7 +160,8 @@ def predict(
         current = [record for record in records if record.setting == setting.digest]
         write_outline_next(out, current, keep_up_review(out, quiet=False))
         written = owner.latest(report), owner.latest(out / REVIEW)
-        return PredictResult(rows, failures, (*cautions, *promises), *written, cells)
+        failure_rows = [vars(failure) | {"image": str(failure.image)} for failure in failures]
+        return PredictResult(as_table(cells), failure_rows, (*cautions, *promises), *written)
 
 
 def _found(model: Model, inputs: Sequence[Path], split: str | None, fill_gaps: bool) -> Cases:

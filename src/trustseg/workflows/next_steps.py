@@ -1,6 +1,7 @@
-"""The commands that are suggested after "Next:". Each runs as printed."""
+"""The commands that are suggested in a command's closing lines. Each runs as printed."""
 
 import itertools
+import logging
 import os
 import shlex
 import subprocess
@@ -8,10 +9,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trustseg.cli.terminal import say
-
 if TYPE_CHECKING:
     from trustseg.study.cases import Study
+    from trustseg.study.in_memory import Data
+
+log = logging.getLogger(__name__)
 
 
 def suggest_training(data: Path | None, study: "Study", config: Path | None, reading: Mapping[str, Any]) -> None:
@@ -21,15 +23,15 @@ def suggest_training(data: Path | None, study: "Study", config: Path | None, rea
 
     groups = len({case.group for case in study.cases if case.split != "test" and not case.reviewed})
     if not keeps_calibration_cases(study) and groups >= groups_for_outline(TrustSettings().max_miss):
-        say("To get promises from a study of this size, train with --folds 5.")
+        log.info("To get promises from a study of this size, train with --folds 5.")
     settings = _flags({"config": config} if config else {})
-    say("Next:", _command("train", data, *_flags(reading), *settings, "--out", _unused("model")))
+    log.info("Next:\n%s", _command("train", data, *_flags(reading), *settings, "--out", _unused("model")))
 
 
 def suggest_using(
     model: Path,
     seen: frozenset[int],
-    data: Path | None,
+    data: "Data",
     study: "Study",
     reading: Mapping[str, Any],
     *options: str,
@@ -42,31 +44,33 @@ def suggest_using(
     """
     from trustseg.workflows.rated_cases import unseen
 
+    if not isinstance(data, Path | None):  # a study in memory, which no command can name
+        return
     split = "test" if unseen(study.split("test"), seen) else "val" if study.split("val") else "all"
     patterns = {name: value for name in ("images", "masks") if (value := getattr(study.options, name))}
     flags = [*_flags({**reading, **patterns}), *options, *(() if split == "test" else ("--split", split))]
-    say("Next:")
+    log.info("Next:")
     if split == "test" or not scored:
-        say(_command("evaluate", model, data, *flags, "--out", _unused("evaluation")))
+        log.info("%s", _command("evaluate", model, data, *flags, "--out", _unused("evaluation")))
     if split != "test" and not scored:
-        say("The study has no unseen test case, so that scores cases which helped to make the model.")
+        log.info("The study has no unseen test case, so that scores cases which helped to make the model.")
     inputs: Sequence[str | Path] = (study.split(split) or study.cases)[0].image.paths
     if len(inputs) > 1 and study.tables:  # only the manifest says which files are channels of one image
         inputs = [study.tables[0], *(() if split == "all" else ("--split", split))]
     gaps = ["--fill-gaps"] if study.options.fill_gaps else []
-    say(
-        "To predict, give new files or folders in place of this example:",
+    log.info(
+        "To predict, give new files or folders in place of this example:\n%s",
         _command("predict", model, *inputs, *gaps, "--out", _unused("review")),
     )
 
 
 def suggest_reviewing(folder: Path) -> None:
-    say(f"To correct outlines too, run: {_command('review', folder).strip()}")
+    log.info("To correct outlines too, run: %s", _command("review", folder).strip())
 
 
 def suggest_checking(corrections: Path) -> None:
-    say(
-        "The corrected and accepted masks are a study, which train can learn from. To check it first, run:",
+    log.info(
+        "The corrected and accepted masks are a study, which train can learn from. To check it first, run:\n%s",
         _command("check", corrections),
     )
 
