@@ -21,6 +21,7 @@ from sets import command_of
 
 from trustseg.image import Image
 from trustseg.inference.model import Model
+from trustseg.inference.source import Source
 from trustseg.study.cases import Structure
 from trustseg.trust.assessor import Assessor, StructureFit
 from trustseg.trust.maps import CaseMaps, Maps
@@ -46,7 +47,7 @@ WATCH = """() => {
 }"""
 
 
-class Brightness:
+class Brightness(Source):
     """Outlines what is bright."""
 
     structures = (Structure("ball", ("background", "ball"), (0, 1)),)

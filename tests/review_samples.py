@@ -12,6 +12,7 @@ from starlette.testclient import TestClient
 from studies import blob, read_rows, save, write_study
 
 from trustseg.inference.model import Model
+from trustseg.inference.source import Source
 from trustseg.inference.trust_fitting import AssessorFitter
 from trustseg.review.app import make_app
 from trustseg.runtime.clock import Clock
@@ -34,7 +35,7 @@ EYE = (
 
 
 @dataclass(frozen=True)
-class Levels:
+class Levels(Source):
     structures: tuple
     level: float = 125
 

@@ -10,6 +10,7 @@ from lesion_samples import painted
 
 from trustseg.inference.lesion_list import place_cells
 from trustseg.inference.model import Model
+from trustseg.inference.source import Source
 from trustseg.study.cases import Structure
 from trustseg.trust.assessor import Assessor, StructureFit
 from trustseg.trust.guarantees import LEVELS, RiskCurve
@@ -22,7 +23,7 @@ SPOTS = [(0.9, ((10, 11), (2, 7))), (0.2, ((14, 16), (10, 12))), (0.05, ((14, 16
 FITTED = LesionFit(RiskCurve(99, tuple(LEVELS * 2)), (1.0, 0.0), (-1.0, 1.0), (-1.0, 1.0))  # 0.1 is kept from 0.04
 
 
-class Spots:
+class Spots(Source):
     structures = (Structure("abdomen", ("background", "liver", "tumour"), (0, 1, 2)),)
 
     def maps(self, images):

@@ -14,6 +14,7 @@ import numpy as np
 from scipy import ndimage, special
 from trustseg.inference.trust_fitting import AssessorFitter
 from trustseg.inference.model import Model
+from trustseg.inference.source import Source
 from trustseg.runtime.clock import Clock
 from trustseg.study.checks.inspection import inspect
 from trustseg.study.options import DataOptions
@@ -27,7 +28,7 @@ from trustseg.workflows.predict.run import predict
 data, out = map(Path, sys.argv[1:])
 study = inspect(data, DataOptions()).study
 
-class Blur:
+class Blur(Source):
     structures = study.structures
 
     def maps(self, images):

@@ -11,8 +11,8 @@ from trustseg.image import Image
 from trustseg.inference.given_images import GivenImages
 from trustseg.inference.network_source import NetworkSource
 from trustseg.inference.prediction import Prediction
-from trustseg.inference.predictions_source import BARE, PredictionFiles, PredictionsSource
-from trustseg.inference.source import MapSource, maps_of, with_maps
+from trustseg.inference.predictions_source import BARE, PredictionFiles
+from trustseg.inference.source import Source, maps_of, with_maps
 from trustseg.plan.schema import Plan
 from trustseg.study.options import DataOptions
 from trustseg.trust.assessor import Assessor, Thresholds
@@ -23,7 +23,7 @@ from trustseg.trust.quality_features import quality_features
 from trustseg.trust.second_opinion import second_opinion, second_opinion_thresholds
 from trustseg.trust.settings import Request, TrustSettings
 
-S = TypeVar("S", bound=MapSource, covariant=True)
+S = TypeVar("S", bound=Source, covariant=True)
 N = TypeVar("N", bound=NetworkSource)
 
 
@@ -53,28 +53,26 @@ class Model(Generic[S]):
 
     @property
     def plan(self) -> Plan | None:
-        return self.source.plan if isinstance(self.source, NetworkSource) else None
+        return self.source.plan
 
     @property
     def form(self) -> tuple[int, int] | None:
         """The number of axes and of channels of its images."""
-        if self.plan:
-            return self.plan.input.ndim, self.plan.input.channels
-        return self.source.form if isinstance(self.source, PredictionsSource) else None
+        return self.source.image_form()
 
     @property
     def files(self) -> PredictionFiles:
         """The other model's outputs that it reads, if any."""
-        return self.source.files if isinstance(self.source, PredictionsSource) else self.given or PredictionFiles()
+        return self.source.files or self.given or PredictionFiles()
 
     @property
     def bare(self) -> bool:
-        return isinstance(self.source, PredictionsSource) and self.source.bare
+        return self.source.bare
 
     def with_files(self, files: PredictionFiles) -> "Model":
         """A checker takes them for its source, and any other model gives a second opinion on them."""
-        if isinstance(self.source, PredictionsSource):
-            return replace(self, source=replace(self.source, files=files))
+        if self.source.files:
+            return replace(self, source=self.source.with_files(files))
         return replace(self, given=files, settings=self.settings.model_copy(update={"measure": "mask"}))
 
     def promises(
@@ -135,20 +133,15 @@ class Model(Generic[S]):
         mapped = with_maps(self.calibrating_source(request), read, lambda image: image)
         return (self.assess(image, raw, request, in_place=True) for image, raw in mapped)
 
-    def source_for(self, request: Request) -> MapSource:
+    def source_for(self, request: Request) -> Source:
         if not (request.fusion or request.flips):
             return self.source
-        if not isinstance(self.source, NetworkSource):
-            raise InputError("Only a trustseg network can change its fusion or flip.", "Drop --fusion and --flips.")
         return self.source.varied(request.fusion, request.flips)
 
-    def calibrating_source(self, request: Request) -> MapSource:
+    def calibrating_source(self, request: Request) -> Source:
         """For those who need no raw maps: a network on a GPU calibrates them there, and `assess` doesn't again."""
-        if isinstance(source := self.source_for(request), NetworkSource):
-            return replace(
-                source, calibrations={name: own.calibration for name, own in self.assessor.structures.items()}
-            )
-        return source
+        calibrations = {name: fit.calibration for name, fit in self.assessor.structures.items()}
+        return self.source_for(request).calibrating(calibrations)
 
     def thresholds(self, request: Request) -> Thresholds:
         if request not in self._thresholds:

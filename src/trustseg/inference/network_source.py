@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from operator import itemgetter
@@ -14,6 +14,7 @@ from trustseg.errors import InputError
 from trustseg.geometry import Geometry
 from trustseg.image import Image
 from trustseg.inference.mosaic import LARGE, Mosaic
+from trustseg.inference.source import Source
 from trustseg.inference.tiling import Window, coarse_windows, has_many_windows, windows
 from trustseg.inference.workspace import Workspace
 from trustseg.methods.maps import MapBatch
@@ -21,10 +22,12 @@ from trustseg.plan.heads import Task
 from trustseg.plan.schema import Plan, within_slices
 from trustseg.runtime.memory import available_memory
 from trustseg.study.cases import Structure
+from trustseg.study.options import DataOptions
 from trustseg.transforms.preprocess import network_input, prepare, restore
 from trustseg.trust.calibration import Calibration
 from trustseg.trust.maps import CaseMaps, Maps
 from trustseg.trust.novelty import feature_summary, image_summary
+from trustseg.trust.settings import TrustSettings
 
 _BATCH_PIXELS = 2**17  # on a CPU: more would no longer fit in its cache, and be no quicker
 _HELD_BATCHES = 4  # images that are shrunk for the network wait with at most this many batches' worth of pixels
@@ -54,8 +57,8 @@ class ReadOut(Protocol):
 
 
 @dataclass(frozen=True)
-class NetworkSource(ABC):
-    plan: Plan
+class NetworkSource(Source):
+    plan: Plan = field()  # `field` keeps it from taking the base class's None as its default
     tasks: tuple[Task, ...]
     method: ReadOut
     fusion: str | None = field(default=None, kw_only=True)  # in place of the plan's
@@ -99,6 +102,15 @@ class NetworkSource(ABC):
     def varied(self, fusion: str | None, flips: bool) -> Self:
         self.method.check_fusion(fusion)
         return replace(self, fusion=fusion, flips=flips)
+
+    def image_form(self) -> tuple[int, int]:
+        return self.plan.input.ndim, self.plan.input.channels
+
+    def calibrating(self, calibrations: Mapping[str, Calibration]) -> Self:
+        return replace(self, calibrations=calibrations)
+
+    def with_settings(self, data: DataOptions, trust: TrustSettings) -> Self:
+        return replace(self, plan=self.plan.model_copy(update={"data": data, "trust": trust}))
 
     def noise(self, extra: Sequence[int] = (0, 0, 0)) -> np.ndarray:
         """A small window to try the network on, with sides that are `extra` multiples longer."""

@@ -12,6 +12,7 @@ from trustseg.arrays import bounding_box
 from trustseg.errors import InputError
 from trustseg.geometry import Geometry
 from trustseg.image import Image, ImageRef, check_values
+from trustseg.inference.source import Source
 from trustseg.io.held import Held, HeldImage
 from trustseg.io.predictions import Member, match_predictions, read_prediction
 from trustseg.io.predictions.read import Predicted
@@ -79,11 +80,19 @@ class PredictionFiles:
 
 
 @dataclass(frozen=True)
-class PredictionsSource:
+class PredictionsSource(Source):
     structures: tuple[Structure, ...]
     form: tuple[int, int]  # the images' number of axes and of channels
     bare: bool  # whether the trust is for masks alone
     files: PredictionFiles = field(default_factory=PredictionFiles)
+
+    stored_as = "checker"
+
+    def image_form(self) -> tuple[int, int]:
+        return self.form
+
+    def with_files(self, files: PredictionFiles) -> Self:
+        return replace(self, files=files)
 
     def maps(self, images: Iterable[Image]) -> Iterator[CaseMaps]:
         for image in images:

@@ -1,29 +1,79 @@
 """A source of maps: all that calibration, the guarantees, the evaluation and the pages need of a model."""
 
+from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Protocol, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, ClassVar, Self, TypeVar
 
 from trustseg.errors import InputError
 from trustseg.image import Image
 from trustseg.runtime.memory import memory_explained
-from trustseg.study.cases import Structure
+from trustseg.study.cases import Case, Structure, Study
+from trustseg.study.options import DataOptions
+from trustseg.trust.calibration import Calibration
 from trustseg.trust.maps import CaseMaps
+from trustseg.trust.settings import TrustSettings
+
+if TYPE_CHECKING:
+    from trustseg.inference.predictions_source import PredictionFiles
+    from trustseg.inference.torch_source import TorchSource
+    from trustseg.plan.schema import Plan
 
 T = TypeVar("T")
 
 MORE_MEMORY = "Crop it, or use a machine with more memory."
 
 
-class MapSource(Protocol):
-    @property
-    def structures(self) -> Sequence[Structure]: ...
+class Source(ABC):
+    """Turns images into maps. A subclass gives `structures` and `maps`, and overrides what else it can do.
 
+    Callers ask a source through these members, and never test its class.
+    """
+
+    plan: "Plan | None" = None  # how its network was made, if it has one
+    files: "PredictionFiles | None" = None  # another model's outputs, if that is what it reads
+    bare: bool = False  # whether it gives masks alone, with no probability
+    stored_as: ClassVar[str] = ""  # the kind of folder that holds it: "model", "export" or "checker"
+
+    if TYPE_CHECKING:  # a subclass gives it as a field or as a property
+
+        @property
+        def structures(self) -> Sequence[Structure]: ...
+
+    @abstractmethod
     def maps(self, images: Iterable[Image]) -> Iterator[CaseMaps]:
-        """Uncalibrated maps for each image in turn, on its own grid. The source may read ahead to fill a batch."""
+        """Yield each image's uncalibrated maps, on its own grid. The source may read ahead to fill a batch."""
+
+    def image_form(self) -> tuple[int, int] | None:
+        """The number of axes and of channels that its images must have, if that is fixed."""
+        return None
+
+    def varied(self, fusion: str | None, flips: bool) -> Self:
+        """Return a copy that fuses the raters' opinions in another way, or averages over mirrored passes."""
+        raise InputError("Only a trustseg network can change its fusion or flip.", "Drop --fusion and --flips.")
+
+    def calibrating(self, calibrations: Mapping[str, Calibration]) -> Self:
+        """Return a copy that calibrates its maps itself where that is quicker, as on a GPU, and marks them so."""
+        return self
+
+    def with_files(self, files: "PredictionFiles") -> Self:
+        """Return a copy that reads other outputs. Only a source that has `files` can."""
+        raise NotImplementedError
+
+    def with_settings(self, data: DataOptions, trust: TrustSettings) -> Self:
+        """Return a copy whose plan, if it has one, records how masks are read and what is promised."""
+        return self
+
+    def at_site(self, study: Study, cases: list[Case], familiar: bool, seconds: float) -> "Source":
+        """Return a copy whose novelty map, if any, stays dark on these cases. `familiar` says that it already does."""
+        return self
+
+    def torch_copy(self, device: str | None = None) -> "TorchSource | None":
+        """Return a copy of its torch network to tune or export, by default on the same device. None if it has none."""
+        return None
 
 
-def with_maps(source: MapSource, items: Iterable[T], image_of: Callable[[T], Image]) -> Iterator[tuple[T, CaseMaps]]:
+def with_maps(source: Source, items: Iterable[T], image_of: Callable[[T], Image]) -> Iterator[tuple[T, CaseMaps]]:
     """Each item with its image's maps. An impossible value in those is an error, so that nothing is decided on it."""
     waiting: deque[T] = deque()
 
@@ -44,7 +94,7 @@ def with_maps(source: MapSource, items: Iterable[T], image_of: Callable[[T], Ima
 
 
 def with_maps_or_errors(
-    source: MapSource, items: Iterable[T], image_of: Callable[[T], Image]
+    source: Source, items: Iterable[T], image_of: Callable[[T], Image]
 ) -> Iterator[tuple[T, CaseMaps | InputError]]:
     """As `with_maps`, but an image that fails does so alone: those that shared its batch are tried one by one."""
     waiting: deque[T] = deque()
@@ -76,5 +126,5 @@ def with_maps_or_errors(
             yield (item := waiting.popleft()), alone(item)
 
 
-def maps_of(source: MapSource, image: Image) -> CaseMaps:
+def maps_of(source: Source, image: Image) -> CaseMaps:
     return next(with_maps(source, [image], lambda image: image))[1]

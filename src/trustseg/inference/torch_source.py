@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,7 +21,9 @@ from trustseg.networks.build import padded_shape
 from trustseg.networks.fold_ensemble import Folds
 from trustseg.networks.novelty_bank import NoveltyBank
 from trustseg.networks.ood_branch import OodBranch, shifted
-from trustseg.runtime.device import describe, full_precision, place_images, place_network
+from trustseg.runtime.device import able_to_run, choose_device, describe, full_precision, place_images, place_network
+from trustseg.study.cases import Case, Study
+from trustseg.study.roles import Roles
 from trustseg.trust.maps import CaseMaps
 from trustseg.trust.novelty import MOST_CHANNELS
 
@@ -39,6 +42,8 @@ class TorchSource(NetworkSource):
     faster: tuple[nn.Module, nn.Module] | None = None  # a network, and a quicker copy that stands in for it
     thrift: int = 0  # how many of the measures against a shortage of the device's memory are taken
     novelty_bank: NoveltyBank | None = None  # fitted to the features of the network as it is
+
+    stored_as = "model"
 
     @property
     def multiple(self) -> tuple[int, ...]:
@@ -69,6 +74,21 @@ class TorchSource(NetworkSource):
         if left:  # outside the handler, whose traceback holds the tensors
             log.info("The device's memory is short for an image, so %s.", _WHEN_SHORT[self.thrift])
             yield from replace(self, thrift=self.thrift + 1).maps_of_group(left)
+
+    def at_site(self, study: Study, cases: list[Case], familiar: bool, seconds: float) -> "TorchSource":
+        from trustseg.inference.novelty_fitting import with_novelty_map
+
+        if familiar and self.novelty_bank:
+            return self
+        return with_novelty_map(self, study, Roles(cases, [], []), seconds)
+
+    def torch_copy(self, device: str | None = None) -> "TorchSource":
+        ndim = self.plan.input.network_ndim
+        place = able_to_run(choose_device(device), ndim) if device else self.device
+        network = place_network(deepcopy(self.network), ndim, place)
+        branch = self.ood_branch and place_network(deepcopy(self.ood_branch), ndim, place)
+        bank = self.novelty_bank and deepcopy(self.novelty_bank).to(place)
+        return replace(self, network=network, ood_branch=branch, novelty_bank=bank, device=place)
 
     def with_ood_branch(self, seed: int = 0) -> "TorchSource":
         """With a new branch, which changes nothing yet."""

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from trustseg.inference.source import MapSource, with_maps
+from trustseg.inference.source import Source, with_maps
 from trustseg.io.read import read_image
 from trustseg.metrics.calibration import CalibrationBins
 from trustseg.runtime.clock import Clock
@@ -59,7 +59,7 @@ class AssessorFitter:
         self._cases = {stage: [own[at][: most[stage]] for own in pools] for at, stage in enumerate(_COST)}
         self._cost, self._done, self._seconds_per_case, self._least = dict(_COST), 0, 0.0, _LEAST_CASES
 
-    def estimate_seconds(self, source: MapSource, watch: Watcher | None = None) -> list[float]:
+    def estimate_seconds(self, source: Source, watch: Watcher | None = None) -> list[float]:
         """For the fewest cases, for those needed, and for all. From timing one or two, whatever the weights are."""
         seconds, watching = math.inf, 0.0
         some = Assessor({structure.name: StructureFit(Calibration(1.01)) for structure in source.structures}, 0)
@@ -88,14 +88,14 @@ class AssessorFitter:
         """Its share of the time left. It changes the source, so the caller fits it, before all else."""
         return self._seconds_for("bank")
 
-    def fit(self, source: MapSource, settings: TrustSettings, seed: int = 0) -> tuple[Assessor, dict[str, Any]]:
+    def fit(self, source: Source, settings: TrustSettings, seed: int = 0) -> tuple[Assessor, dict[str, Any]]:
         """The trust, and facts about its fitting for the model's provenance."""
         records = self.records([source], settings, seed)
         return fit_trust(records.base, records.choose, records.kept, settings), records.facts
 
     def records(
         self,
-        sources: Sequence[MapSource],
+        sources: Sequence[Source],
         settings: TrustSettings,
         seed: int = 0,
         watch: Watcher | None = None,
@@ -131,11 +131,11 @@ class AssessorFitter:
         }
 
     @staticmethod
-    def _references(source: MapSource, cases: Iterable[Case]) -> tuple[Reference, ...]:
+    def _references(source: Source, cases: Iterable[Case]) -> tuple[Reference, ...]:
         found = [(maps.summaries, case.group) for case, maps in with_maps(source, cases, lambda c: read_image(c.image))]
         return fit_references(*zip(*found, strict=True)) if found else ()
 
-    def _rated(self, source: MapSource, cases: Iterable[Case]) -> Iterator[tuple[LoadedCase, RatedCase]]:
+    def _rated(self, source: Source, cases: Iterable[Case]) -> Iterator[tuple[LoadedCase, RatedCase]]:
         for loaded, maps in with_maps(source, (load_case(self._study, case) for case in cases), lambda one: one.image):
             yield loaded, RatedCase(loaded.case.group, maps, loaded.panels())
 
@@ -156,7 +156,7 @@ class AssessorFitter:
         work = needed + (whole - needed) * np.interp(affordable, [needed.sum(), whole.sum()], [0, 1])
         return self._clock.left * work[0] / work.sum()
 
-    def _stage(self, stage: str, sources: Sequence[MapSource]) -> Iterator[tuple[MapSource, Iterator[Case]]]:
+    def _stage(self, stage: str, sources: Sequence[Source]) -> Iterator[tuple[Source, Iterator[Case]]]:
         """Each fold's source, with the cases that its share of the time allows."""
         started, seconds = time.monotonic(), self._seconds_for(stage)
         for number, (source, cases) in enumerate(zip(sources, self._cases[stage], strict=True), start=1):

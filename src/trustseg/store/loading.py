@@ -9,7 +9,6 @@ from typing import Any
 from trustseg.errors import InputError
 from trustseg.inference.function_outputs import FunctionOutputs
 from trustseg.inference.model import Model
-from trustseg.inference.predictions_source import PredictionsSource
 from trustseg.io.held import described
 from trustseg.io.names import PathLike
 from trustseg.store.checker_folder import load_checker
@@ -51,6 +50,6 @@ def load(folder: PathLike, *, device: str | None = None, function: Callable[...,
         return model
     if not callable(function):
         raise InputError(f"The function is {described(function)}.", "Give a callable from an image to probabilities.")
-    if not isinstance(model.source, PredictionsSource):
+    if not model.source.files:
         raise InputError(f"{folder} has a network of its own, so it takes no function.", "Leave out the function.")
     return model.with_files(FunctionOutputs.of(function))

@@ -8,14 +8,11 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 from trustseg.errors import InputError
 from trustseg.inference.model import Model
-from trustseg.inference.network_source import NetworkSource
-from trustseg.inference.onnx.source import OnnxSource
-from trustseg.inference.predictions_source import PredictionFiles, PredictionsSource
-from trustseg.inference.source import MapSource
+from trustseg.inference.predictions_source import PredictionFiles
 from trustseg.inference.trust_fitting import AssessorFitter
 from trustseg.io.tables import write_csv
 from trustseg.metrics.summary import summarise
@@ -44,9 +41,6 @@ from trustseg.workflows.evaluate.scoring import Scored, record_of
 from trustseg.workflows.messages import files_of, log_promises
 from trustseg.workflows.rated_cases import Given, Subject, check_promisable, unseen
 from trustseg.workflows.result import Result, Row, as_table
-
-if TYPE_CHECKING:
-    from trustseg.inference.torch_source import TorchSource
 
 log = logging.getLogger(__name__)
 
@@ -130,8 +124,10 @@ def calibrate(
         familiar = trust.references is old.assessor.references
         facts = _provenance(old, study, len(kept), used, familiar) | records.facts
         model = replace(old, assessor=trust, settings=settings, seen=old.seen | used, provenance=facts)
-        model = _with_reading(model, study)
-        model = replace(model, source=_at_site(model.source, study, cases[: len(kept)], familiar, clock.left))
+        source = old.source.with_settings(study.options, settings).at_site(
+            study, cases[: len(kept)], familiar, clock.left
+        )
+        model = replace(model, source=source, reading=study.options)
         scored = after.scored(model, kept, trust.alarm_level if familiar else None)
         titles = out.resolve().name, "each group left out in turn"
         evaluation = write_results(out / EVALUATION, model, Request(), study, scored, titles)
@@ -176,7 +172,7 @@ def _check(subject: Subject, out: Path) -> None:
         raise InputError("Calibrating needs the package scikit-learn.", "Run: pip install scikit-learn") from error
     if is_model(out):
         raise InputError(f"{out} already holds a model.", "Calibrating writes a new one: choose another --out.")
-    if subject.model and subject.places and not isinstance(subject.model.source, PredictionsSource):
+    if subject.model and subject.places and not subject.model.source.files:
         raise InputError(
             "A trained model is calibrated on its own outlines, not on --predictions.",
             "To check another model, give the folder of its outputs in place of MODEL.",
@@ -202,7 +198,7 @@ def _usable(model: Model, study: Study, keep_test: bool) -> list[Case]:
             f"{study.source} has {count(groups, 'group')} to calibrate on, and that takes {_LEAST_GROUPS} or more.",
             "Give rated cases that the model has not seen. To use those of the test split, add --split test.",
         )
-    if isinstance(model.source, PredictionsSource):
+    if model.source.files:
         log.info("The promises hold only if the other model was not trained on these cases, which trustseg can't see.")
     rated = {rating.structure for case in new for rating in case.ratings}
     if unrated := [name for name in model.structures if name not in rated]:
@@ -224,35 +220,10 @@ def _provenance(old: Model, study: Study, cases: int, used: set[int], familiar: 
     }
 
 
-def _with_reading(model: Model, study: Study) -> Model:
-    """From now on masks are read as they were here. A network's plan holds that, and the settings."""
-    source = model.source
-    if isinstance(source, NetworkSource):
-        source = replace(source, plan=source.plan.model_copy(update={"data": study.options, "trust": model.settings}))
-    return replace(model, source=source, reading=study.options)
-
-
-def _at_site(source: MapSource, study: Study, cases: list[Case], familiar: bool, seconds: float) -> MapSource:
-    """With a novelty map that stays dark at this site, or with none. `familiar` says that the old one does."""
-    if isinstance(source, OnnxSource):
-        if familiar or source.forward(source.noise())[0][0].novelty is None:
-            return source
-        log.warning("An export can't renew its novelty map, so it now gives none. Calibrate the model folder instead.")
-        return replace(source, stale_novelty_map=True)
-    if not isinstance(source, NetworkSource):
-        return source
-    from trustseg.inference.novelty_fitting import with_novelty_map  # the only kind that needs torch
-
-    network = cast("TorchSource", source)
-    if familiar and network.novelty_bank:
-        return source
-    return with_novelty_map(network, study, Roles(cases, [], []), seconds)
-
-
 def _save(model: Model, out: Path) -> None:
-    if isinstance(model.source, PredictionsSource):
+    if model.source.stored_as == "checker":
         save_checker(model, out)
-    elif isinstance(model.source, OnnxSource):
+    elif model.source.stored_as == "export":
         save_export(model, out)
     else:
         from trustseg.store.model_folder import save_model  # the only kind that needs torch

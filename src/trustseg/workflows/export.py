@@ -1,7 +1,6 @@
 """`trustseg export`: a model as ONNX, with all that prediction needs beside it."""
 
-import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -15,7 +14,7 @@ from trustseg.outputs.owner import owned
 from trustseg.runtime.memory import memory_explained
 from trustseg.store.description import CHECKPOINT, DESCRIPTION, EXPORT_DESCRIPTION
 from trustseg.store.export_folder import FITTED, GRAPH, save_export
-from trustseg.store.model_folder import load_torch_model, save_model
+from trustseg.store.model_folder import load_torch_model
 from trustseg.workflows.result import Result, Row, as_table
 
 _FILES = (EXPORT_DESCRIPTION, GRAPH, FITTED)
@@ -50,9 +49,7 @@ def export(model: Path | Model, out: Path) -> ExportResult:
 
 
 def _on_cpu(model: Model) -> Model[TorchSource]:
-    """A copy, exactly as its folder would give it."""
-    if not isinstance(model.source, TorchSource):
+    source = model.source.torch_copy("cpu")
+    if source is None:
         raise InputError("The model has no torch network to export.", "Give a model that train or tune made.")
-    with tempfile.TemporaryDirectory() as folder:
-        save_model(model, Path(folder))
-        return load_torch_model(Path(folder), torch.device("cpu"))
+    return replace(model, source=source)

@@ -1,6 +1,5 @@
 """`trustseg tune` and `trustseg.tune`."""
 
-import copy
 import logging
 import math
 import time
@@ -20,7 +19,7 @@ from trustseg.outputs.owner import owned
 from trustseg.plan.config import options_as_trained, validated, write_plan
 from trustseg.report.tuning.page import FEW_STEPS, cautions, changes, gained, write_tuning
 from trustseg.runtime.clock import Clock
-from trustseg.runtime.device import able_to_run, choose_device, place_network
+from trustseg.runtime.device import choose_device
 from trustseg.runtime.launch import current_launch
 from trustseg.runtime.memory import memory_explained
 from trustseg.runtime.progress import Progress, silent
@@ -123,15 +122,10 @@ def _tuned(
 
 
 def _copied(model: Model, device: str | None) -> Model[TorchSource]:
-    source = model.source
-    if not isinstance(source, TorchSource):
+    source = model.source.torch_copy(device)
+    if source is None:
         raise InputError("An export can't be tuned, nor can a checker.", "Tune the model that train made.")
-    ndim = source.plan.input.network_ndim
-    place = able_to_run(choose_device(device), ndim) if device else source.device
-    network = place_network(copy.deepcopy(source.network), ndim, place)
-    branch = source.ood_branch and place_network(copy.deepcopy(source.ood_branch), ndim, place)
-    bank = source.novelty_bank and copy.deepcopy(source.novelty_bank).to(place)
-    return replace(model, source=replace(source, network=network, ood_branch=branch, novelty_bank=bank, device=place))
+    return replace(model, source=source)
 
 
 def _check(source: TorchSource, out: Path) -> None:

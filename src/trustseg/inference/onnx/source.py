@@ -1,8 +1,9 @@
 """A network that ONNX Runtime runs, as a source of maps. Nothing here needs torch."""
 
+import logging
 import os
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,6 +11,9 @@ from trustseg.errors import InputError, require
 from trustseg.inference.network_source import NetworkSource, Outputs
 from trustseg.methods.maps import Array, MapBatch
 from trustseg.runtime.quotas import cpu_limit
+from trustseg.study.cases import Case, Study
+
+log = logging.getLogger(__name__)
 
 INPUT = "image"
 MOMENTS = "moments"
@@ -41,9 +45,17 @@ class OnnxSource(NetworkSource):
     graph: bytes = field(repr=False)
     stale_novelty_map: bool = False  # the graph's was fitted at another site, where other things are familiar
 
+    stored_as = "export"
+
     @property
     def multiple(self) -> tuple[int, ...]:
         return self.sides
+
+    def at_site(self, study: Study, cases: list[Case], familiar: bool, seconds: float) -> Self:
+        if familiar or self.forward(self.noise())[0][0].novelty is None:
+            return self
+        log.warning("An export can't renew its novelty map, so it now gives none. Calibrate the model folder instead.")
+        return replace(self, stale_novelty_map=True)
 
     def forward(self, window: np.ndarray) -> Outputs:
         names = [output.name for output in self.session.get_outputs()]

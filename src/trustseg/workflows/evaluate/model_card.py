@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from trustseg.inference.model import Model
-from trustseg.inference.network_source import NetworkSource
-from trustseg.inference.predictions_source import PredictionsSource
 from trustseg.study.problems import count
 from trustseg.trust.settings import Request
 
@@ -16,9 +14,9 @@ def model_card(model: Model, request: Request, name: str, data: str, split: str)
         evaluated["Guarantees set on"] += f" of {refits[-1]['data']}, {refits[-1]['date']}"
     if model.files.places:
         evaluated["Predictions"] = ", ".join(model.files.places)
-    if not isinstance(source := model.source, NetworkSource):
+    if not model.plan:
         return {"Data": evaluated, "Settings": {"Model": name, "Outputs": "masks" if model.bare else "probabilities"}}
-    facts, plan = model.provenance, source.plan
+    facts, plan, source = model.provenance, model.plan, model.source
     network, training, fusion = plan.network, plan.training, request.fusion or source.own_fusion
     used = {
         "Trained on": _cases(facts, "train"),
@@ -59,7 +57,7 @@ def model_card(model: Model, request: Request, name: str, data: str, split: str)
 def limits(model: Model) -> list[str]:
     found = ["The figures hold for images, patients and raters like those evaluated. Measure again at a new site."]
     facts = model.provenance
-    if isinstance(model.source, PredictionsSource):
+    if model.source.files:
         found.append("Nothing shows which cases trained the other model. If these did, the figures flatter it.")
     if not facts.get("held_out", True) and not facts.get("calibrations"):
         found.append("The model had no validation cases, so its calibration, expected Dice and novelty may be off.")
@@ -69,7 +67,7 @@ def limits(model: Model) -> list[str]:
             found.append("Time ran out before all calibration groups were used. More --minutes would promise more.")
         elif last and "calibration_cut_short" not in facts:
             found.append("Some calibration groups went unused, probably for lack of time. Try more --minutes.")
-    if isinstance(model.source, NetworkSource) and all(len(task.raters) == 1 for task in model.source.tasks):
+    if model.plan and all(len(task.raters) == 1 for task in model.source.tasks):
         found.append("The model learned from one rater, so its maps can't show where raters would disagree.")
     return found
 

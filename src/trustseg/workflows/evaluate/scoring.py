@@ -15,7 +15,7 @@ from trustseg.image import Image
 from trustseg.inference.corruption_response import stress
 from trustseg.inference.model import Model
 from trustseg.inference.prediction import RaterOutlines
-from trustseg.inference.source import MapSource, maps_of, with_maps
+from trustseg.inference.source import Source, maps_of, with_maps
 from trustseg.metrics.calibration import calibration_bins
 from trustseg.metrics.scoring import score_case
 from trustseg.metrics.summary import Record
@@ -88,7 +88,7 @@ def score_cases(
         yield replace(scored, raters=rater_names(study, loaded))
 
 
-def _timed_maps(source: MapSource, study: Study, cases: Sequence[Case]) -> Iterator[tuple[LoadedCase, CaseMaps, float]]:
+def _timed_maps(source: Source, study: Study, cases: Sequence[Case]) -> Iterator[tuple[LoadedCase, CaseMaps, float]]:
     """With the seconds that each case's maps took, without its reading. The cases of one batch share its time."""
     reading: list[float] = []
 
@@ -139,7 +139,7 @@ def record_of(model: Model, study: Study, loaded: LoadedCase, raw: CaseMaps, cal
     )
 
 
-def _epistemic(source: MapSource, image: Image, array: np.ndarray) -> np.ndarray:
+def _epistemic(source: Source, image: Image, array: np.ndarray) -> np.ndarray:
     """Of the image with other values in it, as a mean over the structures."""
     structures = maps_of(source, replace(image, array=array)).structures
     return np.mean([maps.epistemic for maps in structures.values() if maps.epistemic is not None], 0)

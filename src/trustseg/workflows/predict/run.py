@@ -10,7 +10,7 @@ from typing import Any
 from trustseg.errors import InputError
 from trustseg.inference.lesion_list import LESIONS
 from trustseg.inference.model import Model
-from trustseg.inference.predictions_source import PredictionFiles, PredictionsSource
+from trustseg.inference.predictions_source import PredictionFiles
 from trustseg.io.atomic import remove_leftovers
 from trustseg.io.names import safe_name, stem
 from trustseg.io.tables import write_csv
@@ -109,7 +109,7 @@ def predict(
         )
     model = subject.model
     if not predictions:
-        if isinstance(model.source, PredictionsSource) and not model.files.places:
+        if model.source.files and not model.files.places:
             raise InputError(f"{folder} checks another model's outputs, and has no network.", "Add --predictions DIR.")
         model.thresholds(request)  # a bad request is refused before any work
     found = _found(model, inputs, split, fill_gaps) if launch.leads or predictions else []

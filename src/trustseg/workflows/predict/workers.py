@@ -14,7 +14,6 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from trustseg.errors import InputError
 from trustseg.inference.model import Model
-from trustseg.inference.network_source import NetworkSource
 from trustseg.inference.onnx.source import ExportedMethod, OnnxSource
 from trustseg.io.atomic import kept_by
 from trustseg.outputs.owner import Helper, Owner
@@ -42,7 +41,7 @@ class Workers:
         self._model, self._setting, self._owner = model, setting, owner
         self._processors = processors() // current_launch().size
         fitting = int(available_memory() // _WORKER_BYTES)
-        able = isinstance(model.source, NetworkSource) and not model.given and not current_process().daemon
+        able = bool(model.plan) and not model.given and not current_process().daemon
         self._count = able * min(self._processors // 2, cases // _CASES_EACH, fitting, _MOST_WORKERS)
         self._job: Job = []
         self._sent: list[Future[Answer]] = []
