@@ -14,7 +14,7 @@ from trustseg.geometry import Geometry, align
 from trustseg.image import Image, ImageRef
 from trustseg.io.formats import voxels
 from trustseg.io.read import read_image
-from trustseg.io.write import write_map, write_mask
+from trustseg.io.write import Provenance, write_map, write_mask
 
 CLASSES = ("background", "Läsion\\肝", "cup")
 
@@ -144,6 +144,35 @@ def test_a_seg_of_shuffled_slices_is_right_in_patient_space(tmp_path, storage):
     assert [segment.SegmentLabel for segment in pydicom.dcmread(path).SegmentSequence] == ["Läsion/肝", "cup"]
     beside = sitk.ReadImage(tmp_path / "mask.nii.gz")
     assert beside[beside.TransformPhysicalPointToIndex((10, 20, 8))] == 7
+
+
+def test_the_segs_of_one_scan_differ_in_an_archive_and_say_who_made_them(tmp_path):
+    image = read_image(
+        save_series(tmp_path / "ct", ramp(3, 6, 8), [0, 2, 4], PatientName="山田", SpecificCharacterSet="ISO_IR 192")
+    )
+    made = [
+        ("mask", Provenance("model", "eye"), "eye mask by a model", "AUTOMATIC"),
+        ("outer", Provenance("model", "eye"), "eye outer by a model", "AUTOMATIC"),
+        ("mask", Provenance("model", "lens"), "lens mask by a model", "AUTOMATIC"),
+        ("mask", Provenance("accepted", "eye", "ann"), "eye mask by a model, accepted by ann", "AUTOMATIC"),
+        ("mask", Provenance("corrected", "eye", "ann"), "eye mask corrected by ann", "SEMIAUTOMATIC"),
+        ("mask", Provenance("corrected", "eye", "Łukasz"), "eye mask corrected by Łukasz", "SEMIAUTOMATIC"),
+        ("mask", Provenance("fused", "eye", "majority"), "eye mask fused from raters (majority)", "SEMIAUTOMATIC"),
+    ]
+    numbers = set()
+    for stem, provenance, description, algorithm_type in made:
+        seg = pydicom.dcmread(write_mask(tmp_path, stem, ramp(3, 6, 8) % 3, image, CLASSES, (0, 1, 2), provenance))
+        first, second = seg.SegmentSequence
+        family = first.SegmentationAlgorithmIdentificationSequence[0].AlgorithmFamilyCodeSequence[0].CodeMeaning
+        assert (seg.SeriesDescription, first.SegmentAlgorithmType, seg.PatientName) == (
+            description,
+            algorithm_type,
+            "山田",
+        )
+        assert (family == "Artificial Intelligence") == (provenance.kind != "fused")
+        assert first.RecommendedDisplayCIELabValue != second.RecommendedDisplayCIELabValue
+        numbers.add(seg.SeriesNumber)
+    assert len(numbers) == len(made)
 
 
 def test_nothing_found_is_a_valid_seg_of_the_same_patient(tmp_path):

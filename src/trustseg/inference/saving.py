@@ -7,7 +7,7 @@ import numpy as np
 
 from trustseg.image import Image
 from trustseg.io.atomic import discard
-from trustseg.io.write import write_map, write_mask
+from trustseg.io.write import Provenance, write_map, write_mask
 from trustseg.study.cases import Structure
 from trustseg.trust.maps import Maps
 
@@ -17,7 +17,8 @@ def save_maps(
 ) -> None:
     """One structure's files, as far as they are known. `own_mask` is the model's, beside one that it was given."""
     probability = maps.probability
-    write_mask(folder, "mask", maps.mask, image, structure.classes, structure.values)
+    provenance = Provenance("model", structure.name)
+    write_mask(folder, "mask", maps.mask, image, structure.classes, structure.values, provenance)
     if maps.aleatoric is not None:
         write_map(folder, "probability", probability[1] if len(probability) == 2 else probability, image)
         write_map(folder, "aleatoric", maps.aleatoric, image, math.log(len(probability)))
@@ -32,13 +33,13 @@ def save_maps(
     for index, value in enumerate(structure.values[1:]):
         stem = "nested" + f"-{value}" * (len(probability) > 2)
         if maps.has_nested:
-            write_mask(folder, stem, maps.nested[index], image, names, counts)
+            write_mask(folder, stem, maps.nested[index], image, names, counts, provenance)
         else:
             _discard_earlier(folder, stem)
     if own_mask is not None:
-        write_mask(folder, "second-opinion", own_mask, image, structure.classes, structure.values)
+        write_mask(folder, "second-opinion", own_mask, image, structure.classes, structure.values, provenance)
     if outer is not None:
-        write_mask(folder, "outer", outer.view(np.uint8), image, ("background", "outer"), (0, 1))
+        write_mask(folder, "outer", outer.view(np.uint8), image, ("background", "outer"), (0, 1), provenance)
     else:
         _discard_earlier(folder, "outer")
 

@@ -1,7 +1,9 @@
 """Writing masks and maps on their image's exact grid, in a format that suits it."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -16,8 +18,23 @@ _WRITERS = {"dicom": "nifti", "array": "numpy", **dict.fromkeys(PICTURES, "tiff"
 _ENDINGS = {"nifti": ".nii.gz", "nrrd": ".nrrd", "metaimage": ".mha", "tiff": ".tif", "numpy": ".npy"}
 
 
+@dataclass(frozen=True)
+class Provenance:
+    """How a mask was made, which a DICOM SEG declares."""
+
+    kind: Literal["model", "accepted", "corrected", "fused"] = "model"
+    structure: str = ""
+    by: str = ""  # the reviewer, or the method of fusion
+
+
 def write_mask(
-    folder: Path, stem: str, labels: np.ndarray, like: Image, classes: Sequence[str], values: Sequence[int]
+    folder: Path,
+    stem: str,
+    labels: np.ndarray,
+    like: Image,
+    classes: Sequence[str],
+    values: Sequence[int],
+    provenance: Provenance | None = None,
 ) -> Path:
     """Write (*spatial) class indices as their `values`. DICOM gives a SEG, which is returned, and a NIfTI beside it."""
     _check_shape(labels.shape, like)
@@ -33,7 +50,7 @@ def write_mask(
     target = _write(folder, stem, mask, like, max(values))
     if like.format == "dicom":
         with replacing(target := folder / f"{stem}.dcm") as temporary:
-            _write_seg(temporary, labels, like, classes)
+            _write_seg(temporary, labels, like, classes, stem, provenance or Provenance())
     return target
 
 
@@ -55,9 +72,11 @@ def _write(folder: Path, stem: str, array: np.ndarray, like: Image, top: float) 
     return target
 
 
-def _write_seg(path: Path, labels: np.ndarray, like: Image, classes: Sequence[str]) -> None:
+def _write_seg(
+    path: Path, labels: np.ndarray, like: Image, classes: Sequence[str], stem: str, provenance: Provenance
+) -> None:
     try:
-        format_module("dicom_seg").write(path, labels, like.header, classes)
+        format_module("dicom_seg").write(path, labels, like.header, classes, stem, provenance)
     except InputError:
         raise
     except (ValueError, AttributeError, TypeError, KeyError) as error:

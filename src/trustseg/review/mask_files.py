@@ -10,7 +10,7 @@ import numpy as np
 import PIL.Image
 
 from trustseg.errors import InputError
-from trustseg.io.write import write_mask
+from trustseg.io.write import Provenance, write_mask
 from trustseg.outputs.file_digests import digest_of
 from trustseg.review.cases import PredictedStructure
 from trustseg.review.changes import Change
@@ -82,9 +82,12 @@ def save(editor: Editor, index: int, warn: Callable[[InputError], None]) -> None
     with editor.held():
         editor.begin(index)
         labels, revision = editor.labels(index).copy(), editor.revision
+    provenance = Provenance("corrected", structure.name, editor.reviewer)
     with scan.places.scratch() as scratch, warnings.catch_warnings(action="ignore"):
         try:
-            write_mask(scratch, "mask", scan.on_grid(labels), scan.image, structure.classes, structure.values)
+            write_mask(
+                scratch, "mask", scan.on_grid(labels), scan.image, structure.classes, structure.values, provenance
+            )
         except InputError as error:  # a DICOM SEG can't be made, but the NIfTI file is there
             warn(error)
         if (picture := scratch / "mask.png").exists() and _palette_misleads(structure):

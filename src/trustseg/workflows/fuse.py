@@ -12,7 +12,7 @@ from trustseg.arrays import IGNORE, foreground_area
 from trustseg.errors import InputError
 from trustseg.io.names import stem, unique_names
 from trustseg.io.tables import write_csv
-from trustseg.io.write import write_map, write_mask
+from trustseg.io.write import Provenance, write_map, write_mask
 from trustseg.outputs.earlier_results import FUSED, FUSION_TABLE
 from trustseg.outputs.file_digests import Ledger
 from trustseg.outputs.owner import Owner, owned
@@ -125,10 +125,11 @@ def _fuse_one(
     if (ignored := labels == IGNORE).any():
         labels = np.where(ignored, np.uint8(len(classes)), labels)
         classes, values = (*classes, "ignored"), (*values, _ignore_value(structure, options))
-    path = write_mask(folder, "mask", labels, case.image, classes, values)
+    provenance = Provenance("fused", structure.name, method)
+    path = write_mask(folder, "mask", labels, case.image, classes, values, provenance)
     ties = int(np.count_nonzero(fused.ties))
     if ties:
-        write_mask(folder, "ties", fused.ties, case.image, ("background", "tie"), (0, 255))
+        write_mask(folder, "ties", fused.ties, case.image, ("background", "tie"), (0, 255), provenance)
     if fused.probability is not None:
         write_map(folder, "probability", fused.probability, case.image)
     flags = {

@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import warnings
+import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,8 @@ import numpy as np
 
 from trustseg.errors import require
 from trustseg.io.formats.dicom_series import Frame, Layout, read_dataset
+from trustseg.io.formats.picture import class_colour
+from trustseg.io.write import Provenance
 
 highdicom = require("highdicom", "dicom", "Writing a DICOM SEG")
 pydicom = require("pydicom", "dicom", "Writing a DICOM SEG")
@@ -27,14 +30,27 @@ _PARSED: dict[str, Callable[[Any], Any]] = {
 _ALWAYS_PLACED = ("CT", "MR", "PT")
 _SECONDARY_CAPTURE = "1.2.840.10008.5.1.4.1.1.7"
 _LABEL_BYTES = 64
-_SERIES_NUMBER = 9001  # sorts after the scanner's own
+_AI = ("123110", "DCM", "Artificial Intelligence")
+# By provenance: the first of its series numbers, which sort after the scanner's own; the words for it; and its
+# algorithm's type and family (PS3.3 C.8.20.4).
+_KINDS = {
+    "model": (9_100_000, "by a model", "AUTOMATIC", _AI),
+    "accepted": (9_200_000, "by a model, accepted by {}", "AUTOMATIC", _AI),
+    "corrected": (9_300_000, "corrected by {}", "SEMIAUTOMATIC", _AI),
+    "fused": (9_400_000, "fused from raters ({})", "SEMIAUTOMATIC", ("123109", "DCM", "Manual Processing")),
+}
 
 
-def write(path: Path, labels: np.ndarray, layout: Layout, classes: Sequence[str]) -> None:
+def write(
+    path: Path, labels: np.ndarray, layout: Layout, classes: Sequence[str], stem: str, provenance: Provenance
+) -> None:
     """Write class indices as a BINARY SEG, a segment for each class but the background. Empty slices are left out."""
     frames = [group[0] for group in layout.frames]
     labels = labels.reshape(layout.geometry.shape)[np.rint(layout.places).astype(int)].astype(np.uint8, copy=False)
     version = importlib.metadata.version("trustseg")
+    first_number, how, algorithm_type, family = _KINDS[provenance.kind]
+    description = f"{provenance.structure} {stem} {how.format(provenance.by or 'a reviewer')}"
+    algorithm = highdicom.AlgorithmIdentificationSequence("trustseg", highdicom.sr.CodedConcept(*family), version)
     with warnings.catch_warnings(action="ignore"):
         sources = [_source(frame) for frame in {frame.path: frame for frame in frames}.values()]
         _share_identity(sources)
@@ -47,16 +63,18 @@ def write(path: Path, labels: np.ndarray, layout: Layout, classes: Sequence[str]
             pixel_array=labels,
             plane_positions=positions,
             segmentation_type="BINARY",
-            segment_descriptions=_descriptions(classes, version),
+            segment_descriptions=_descriptions(classes, algorithm_type, algorithm),
             series_instance_uid=highdicom.UID(),
-            series_number=_SERIES_NUMBER,
+            series_number=first_number + zlib.crc32(description.encode(errors="replace")) % 100_000,
             sop_instance_uid=highdicom.UID(),
             instance_number=1,
             manufacturer="trustseg",
             manufacturer_model_name="trustseg",
             software_versions=version,
             device_serial_number="none",
-            series_description="trustseg segmentation",
+            series_description=_label(description),
+            content_label=provenance.kind.upper(),
+            content_description=_label(description),
             omit_empty_frames=found,  # a SEG needs at least one frame
         )
         if "FrameOfReferenceUID" not in sources[0]:  # required of an image without a position, though it may be empty
@@ -125,17 +143,18 @@ def _in_source_order(
     return labels, [highdicom.PlanePositionSequence("PATIENT", frame.position) for frame in frames]
 
 
-def _descriptions(classes: Sequence[str], version: str) -> list[Any]:
+def _descriptions(classes: Sequence[str], algorithm_type: str, algorithm: Any) -> list[Any]:
     tissue = highdicom.sr.CodedConcept("85756007", "SCT", "Tissue")
-    family = highdicom.sr.CodedConcept("123110", "DCM", "Artificial Intelligence")
     return [
         highdicom.seg.SegmentDescription(
             segment_number=number,
             segment_label=_label(name) or f"class {number}",
             segmented_property_category=tissue,
             segmented_property_type=tissue,
-            algorithm_type="AUTOMATIC",
-            algorithm_identification=highdicom.AlgorithmIdentificationSequence("trustseg", family, version),
+            algorithm_type=algorithm_type,
+            algorithm_identification=algorithm,
+            # White, which a PNG gives the first class, would not show on a scan.
+            display_color=highdicom.color.CIELabColor.from_rgb(*class_colour(number + 1)),
         )
         for number, name in enumerate(classes[1:], 1)
     ]
@@ -143,4 +162,4 @@ def _descriptions(classes: Sequence[str], version: str) -> list[Any]:
 
 def _label(name: str) -> str:
     """DICOM allows neither backslashes nor line breaks here."""
-    return " ".join(name.replace("\\", "/").split()).encode()[:_LABEL_BYTES].decode(errors="ignore")
+    return " ".join(name.replace("\\", "/").split()).encode(errors="replace")[:_LABEL_BYTES].decode(errors="ignore")
