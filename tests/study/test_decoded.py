@@ -181,6 +181,23 @@ def test_a_cache_that_is_off_or_unusable_keeps_nothing(root, cache, read, monkey
         look(root)
 
 
+@pytest.mark.parametrize("chosen", ["nothing", "elsewhere", "the old folder"])
+def test_no_pixels_stay_in_the_home_folder_unless_the_user_chose_it(root, tmp_path, monkeypatch, chosen):
+    home = tmp_path / "home"
+    monkeypatch.setattr("platformdirs.user_cache_dir", lambda *names, **options: str(home))
+    monkeypatch.setenv("TRUSTSEG_CACHE", str(home))
+    look(root)
+    entries, notes = set(home.rglob("*.entry")), home / "decoded-cases" / "notes.txt"
+    notes.write_text("someone's own")
+    if chosen == "nothing":
+        monkeypatch.delenv("TRUSTSEG_CACHE")
+    elif chosen == "elsewhere":
+        monkeypatch.setenv("TRUSTSEG_CACHE", str(tmp_path / "cache"))
+    assert drawn(clean(root)).sum() == 32 and entries and notes.exists()
+    assert set(home.rglob("*.entry")) == (entries if chosen == "the old folder" else set())
+    assert chosen != "nothing" or not list(tmp_path.rglob("*.entry"))
+
+
 def test_the_cache_keeps_its_limit_and_drops_what_was_unused_longest(cache, monkeypatch):
     def ask(letters):
         keys = [letter * 32 for letter in letters]

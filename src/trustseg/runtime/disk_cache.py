@@ -1,4 +1,4 @@
-"""The user's cache folder, which keeps what was decoded from one command to the next.
+"""A cache of decoded cases between commands. It holds patients' pixels, so it is off unless TRUSTSEG_CACHE is set.
 
 An entry is a file, named by a digest of all that it depends on and ending in a checksum. One that a kill cut short, or
 that another command is still writing, fails that checksum and is made again. Trouble with the folder stops nothing.
@@ -30,6 +30,7 @@ _GIGABYTES = 10.0
 _EXPIRY = 30 * 24 * 3600  # seconds without use
 _IN_USE = 3600  # seconds since its last use, for which an entry doesn't give way to a new one
 _BLOCK = 4096  # files take whole blocks of the disk
+_FOLDER = "decoded-cases"
 _ENTRY = re.compile(r"[0-9a-f]{32}\.entry")
 _TAG = "Signature: 8a477f597d28d172789f06886806bc55\n# Images that trustseg decoded. Backups skip this folder.\n"
 
@@ -62,12 +63,13 @@ class DiskCache:
 
     @classmethod
     def open(cls) -> "DiskCache":
-        """As TRUSTSEG_CACHE and TRUSTSEG_CACHE_GB ask. It is off if its folder can't be made private."""
-        if not (limit := _limit()):
+        """Open the cache that TRUSTSEG_CACHE and TRUSTSEG_CACHE_GB ask for. It is off if it can't be made private."""
+        root = os.path.expanduser(os.environ.get("TRUSTSEG_CACHE", ""))  # noqa: PTH111 (never raises)
+        folder = Path(root).absolute() / _FOLDER
+        _remove_default_cache(unless=folder if root else None)
+        if not root or not (limit := _limit()):
             return cls()
-        with suppress(OSError, RuntimeError):  # the latter for a user without a home
-            root = os.environ.get("TRUSTSEG_CACHE") or platformdirs.user_cache_dir("trustseg", appauthor=False)
-            folder = Path(root).expanduser().absolute() / "decoded-cases"
+        with suppress(OSError):
             folder.mkdir(0o700, parents=True, exist_ok=True)
             if os.name == "nt" or folder.stat().st_uid == os.getuid():
                 folder.chmod(0o700)
@@ -160,6 +162,18 @@ class _Room:
         with suppress(OSError):
             Path(path).unlink(missing_ok=True)
             self._left += size
+
+
+def _remove_default_cache(unless: Path | None) -> None:
+    """Delete the entries that release 0.2.0 kept, unasked, in the user's home folder."""
+    with suppress(OSError, RuntimeError):  # the latter for a user without a home
+        folder = Path(platformdirs.user_cache_dir("trustseg", appauthor=False)) / _FOLDER
+        if unless is not None and unless.resolve() == folder.resolve():
+            return
+        for path in folder.iterdir():
+            if _ENTRY.fullmatch(path.name) or path.name == "CACHEDIR.TAG":
+                path.unlink(missing_ok=True)
+        folder.rmdir()
 
 
 def _limit() -> float:
