@@ -24,14 +24,15 @@ def numbers(path, *columns):
     return np.array([[float(row[column]) for column in columns] for row in read_rows(Path(path))])
 
 
-def test_a_checkpoint_resumes_and_ends_where_its_release_did(run):
-    result = run("train", STUDY, "--out", "checkpoint-1", "--resume")
+@pytest.mark.parametrize("folder", ["checkpoint-1", "checkpoint-2", "checkpoint-2-folds"])
+def test_a_checkpoint_resumes_and_ends_where_its_release_did(run, folder):
+    result = run("train", STUDY, "--out", folder, "--resume")
     assert result.exit_code == 0, result.output
-    columns = "step", "lr", "val_loss", "val_soft_dice"
-    found, expected = numbers("checkpoint-1/history.csv", *columns), numbers("checkpoint-1-resumed.csv", *columns)
-    np.testing.assert_allclose(found, expected, atol=0.02)
-    assert trustseg.load("checkpoint-1").predict("study-1/images/c10.png").mask.any()
-    assert not list(Path("checkpoint-1").glob("checkpoint*"))
+    tables = f"{folder}/history.csv", f"{folder}-resumed.csv"
+    np.testing.assert_allclose(*(numbers(table, "step", "lr") for table in tables), rtol=1e-6)
+    np.testing.assert_allclose(*(numbers(table, "loss", "val_loss", "val_soft_dice") for table in tables), atol=2e-3)
+    assert trustseg.load(folder).predict("study-1/images/c10.png").mask.any()
+    assert not list(Path(folder).rglob("checkpoint*"))
 
 
 def test_a_comparison_keeps_its_runs_and_takes_another_method(run):
