@@ -14,7 +14,7 @@ from studies import TINY, read_rows, tiny, write_study
 
 import trustseg
 from trustseg.methods.tms import Tms
-from trustseg.outputs.owner import owned
+from trustseg.outputs.folder import output_folder
 from trustseg.plan.config import check_settings
 from trustseg.study.checks.inspection import inspect
 from trustseg.training.batches import cut, training_batch
@@ -94,7 +94,7 @@ def test_a_model_is_never_replaced(study, model_folder):
 
 
 def test_a_second_run_on_one_folder_is_refused(small, tmp_path):
-    with owned(tmp_path, "train"), pytest.raises(trustseg.InputError, match="Another run"):
+    with output_folder(tmp_path, "train"), pytest.raises(trustseg.InputError, match="Another run"):
         trustseg.train(small, out=tmp_path, epochs=1)
 
 

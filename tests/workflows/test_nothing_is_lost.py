@@ -10,7 +10,7 @@ from studies import read_rows
 
 import trustseg
 from trustseg.io.atomic import write_text
-from trustseg.outputs.owner import owned
+from trustseg.outputs.folder import output_folder
 
 STORED = Path(__file__).parents[1] / "stored"
 STUDY, MODEL, SCAN = (STORED / name for name in ("study-1/study.csv", "format-1/model", "study-1/images/c08.png"))
@@ -42,7 +42,7 @@ def test_every_command_leaves_foreign_files_edits_and_other_results_intact(run, 
             (out / name).write_text("mine")
         if command != "fuse":  # whose names no other command needs
             assert run("fuse", STUDY, "--method", "union", "--out", out / "fused").exit_code == 0
-        with owned(out, "other"):
+        with output_folder(out, "other"):
             write_text(out / "other.csv", "another command's")
         before = contents(out)
         result = run(command, *words, "--out", out)
@@ -72,7 +72,7 @@ def test_every_command_leaves_foreign_files_edits_and_other_results_intact(run, 
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_a_folder_in_use_is_refused(run, tmp_path, command):
-    with owned(tmp_path, command):
+    with output_folder(tmp_path, command):
         result = run(command, *COMMANDS[command], "--out", tmp_path)
     assert result.exit_code == 2 and "Another run" in result.output and not contents(tmp_path)
 

@@ -15,7 +15,7 @@ from studies import blob, read_rows, save
 from trustseg.errors import InputError
 from trustseg.inference.model import Model
 from trustseg.inference.prediction import Prediction
-from trustseg.outputs.owner import owned
+from trustseg.outputs.folder import output_folder
 from trustseg.trust.settings import Request
 from trustseg.workflows.predict.run import predict
 
@@ -132,7 +132,7 @@ def test_processes_that_share_no_folder_say_so(model_folder, scans, tmp_path, mo
 
 
 def test_a_second_run_on_one_folder_is_refused(model_folder, scans, tmp_path):
-    with owned(tmp_path / "out", "predict"), pytest.raises(InputError, match="Another run"):
+    with output_folder(tmp_path / "out", "predict"), pytest.raises(InputError, match="Another run"):
         predict(model_folder, [scans], tmp_path / "out", Request())
 
 

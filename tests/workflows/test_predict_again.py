@@ -10,7 +10,7 @@ from PIL import Image
 from studies import TINY, blob, read_rows, save
 
 import trustseg
-from trustseg.outputs.file_digests import Ledger, Status
+from trustseg.outputs.write_log import FileStatus, WriteLog
 from trustseg.study.listing.inputs import find_inputs
 from trustseg.study.options import DataOptions
 from trustseg.trust.settings import Request
@@ -78,7 +78,7 @@ def test_a_corrected_mask_stays_and_the_list_names_the_models(caplog):
     listed("p1", flips=True)  # which promises no outer outline
     assert [path.name for path in Path("out/scan").glob("outer*")] == ["outer.nrrd"]
     assert Path("out/scan/mask.png").read_bytes() == mine
-    assert Ledger(Path("out")).status(Path("out/scan/mask.png")) is Status.EDITED
+    assert WriteLog(Path("out")).status(Path("out/scan/mask.png")) is FileStatus.EDITED
     assert case_records(Path("out"))["scan"].image.paths == (Path("p1/scan.png").resolve(),)
 
 

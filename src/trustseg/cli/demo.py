@@ -9,7 +9,7 @@ from trustseg.cli.results import show_check, show_evaluation, show_predictions
 from trustseg.cli.terminal import say
 from trustseg.errors import InputError
 from trustseg.io.atomic import write_text
-from trustseg.outputs.owner import owned
+from trustseg.outputs.folder import output_folder
 from trustseg.study.problems import some
 from trustseg.workflows.simulate import REVIEWER, simulate, simulate_review
 
@@ -34,7 +34,7 @@ def run_demo(out: Path | None) -> None:
     if taken := [part for part in parts if part.exists()]:
         raise InputError(f"{taken[0]} exists already.", "Give --out a new or empty folder.")
     say("This demo uses generated images, outlined by four simulated raters. No real patient or expert is involved.")
-    with owned(out, "demo"):
+    with output_folder(out, "demo"):
         study, new, outlines = simulate(data)
         write_text(config, _SETTINGS)
     _announce("check", study, "--out", audit)

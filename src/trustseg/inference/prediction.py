@@ -13,7 +13,7 @@ from trustseg.image import Image
 from trustseg.inference.lesion_list import lesion_views
 from trustseg.inference.saving import save_maps
 from trustseg.io.names import stem, unique_names
-from trustseg.outputs.owner import owned
+from trustseg.outputs.folder import output_folder
 from trustseg.report.views import CaseView, LesionView, Outlines, SizeView, StructureView
 from trustseg.study.cases import Structure
 from trustseg.trust.assessor import Assessment, class_label
@@ -226,8 +226,8 @@ class Prediction:
 
     def save(self, folder: str | Path) -> None:
         """Write the mask and maps as `trustseg predict` does for one case. No edited file is replaced."""
-        with owned(out := Path(folder).expanduser(), "save") as owner:
-            owner.protect(self.image.source.paths if self.image.source else ())
+        with output_folder(out := Path(folder).expanduser(), "save") as output:
+            output.protect(self.image.source.paths if self.image.source else ())
             self.write(out)
 
     def write(self, folder: Path) -> None:

@@ -13,7 +13,7 @@ from trustseg.strict_json import plain
 _LEFTOVER = re.compile(r"\.\d+\.partial\.")
 
 
-class Keeper(Protocol):
+class WriteGuard(Protocol):
     """Decides which files of a folder may be replaced or removed."""
 
     def place(self, temporary: Path, target: Path) -> None: ...
@@ -21,28 +21,28 @@ class Keeper(Protocol):
     def remove(self, path: Path) -> None: ...
 
 
-_keepers: dict[str, Keeper] = {}  # by how the paths in their folders begin
+_guards: dict[str, WriteGuard] = {}  # by how the paths in their folders begin
 
 
 @contextmanager
-def kept_by(folder: Path, keeper: Keeper) -> Iterator[None]:
-    """Pass every write and removal under `folder`, from any thread, through `keeper`."""
-    _keepers[key := os.path.join(os.path.normcase(folder.absolute()), "")] = keeper  # noqa: PTH118
+def guarded_by(folder: Path, guard: WriteGuard) -> Iterator[None]:
+    """Pass every write and removal under `folder`, from any thread, through `guard`."""
+    _guards[key := os.path.join(os.path.normcase(folder.absolute()), "")] = guard  # noqa: PTH118
     try:
         yield
     finally:
-        _keepers.pop(key, None)
+        _guards.pop(key, None)
 
 
-def _keeper_of(path: Path) -> Keeper | None:
-    whole, keepers = os.path.normcase(path.absolute()), _keepers.copy()
-    return keepers.get(max(filter(whole.startswith, keepers), key=len, default=""))
+def _guard_of(path: Path) -> WriteGuard | None:
+    whole, guards = os.path.normcase(path.absolute()), _guards.copy()
+    return guards.get(max(filter(whole.startswith, guards), key=len, default=""))
 
 
 def discard(path: Path) -> None:
     """Remove a result that is out of date, if it is there."""
-    if keeper := _keeper_of(path):
-        keeper.remove(path)
+    if guard := _guard_of(path):
+        guard.remove(path)
     else:
         path.unlink(missing_ok=True)
 
@@ -62,8 +62,8 @@ def replacing(target: Path) -> Iterator[Path]:
     temporary = target.with_name(f".{os.getpid()}.partial.{target.name}")
     try:
         yield temporary
-        if keeper := _keeper_of(target):
-            keeper.place(temporary, target)
+        if guard := _guard_of(target):
+            guard.place(temporary, target)
         else:
             temporary.replace(target)
     finally:

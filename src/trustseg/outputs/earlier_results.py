@@ -10,8 +10,8 @@ from pathlib import Path
 from trustseg.image import ImageRef
 from trustseg.io.find import find_images
 from trustseg.io.names import CORRECTIONS, REVIEW_STATE, stem
-from trustseg.outputs.file_digests import Ledger
-from trustseg.outputs.owner import old_record
+from trustseg.outputs.folder import old_record
+from trustseg.outputs.write_log import WriteLog
 
 log = logging.getLogger(__name__)
 
@@ -24,16 +24,16 @@ _OF_A_CLASS = re.compile(r"(?<=^nested)--?\d+$")
 
 
 class EarlierResults:
-    """Knows them by the ledgers of the folders above them, each of which it reads once."""
+    """Recognises the files that trustseg wrote by the write logs of the folders above them."""
 
     def __init__(self) -> None:
-        self._ledger_of, self._command_of = cache(Ledger), cache(lambda folder: old_record(folder)[:1])
+        self._write_log_of, self._command_of = cache(WriteLog), cache(lambda folder: old_record(folder)[:1])
 
     def among(self, folder: Path, files: Sequence[Path]) -> set[Path]:
         real = folder.resolve()
         above, kinds = (real, *real.parents), {_kind(path) for path in files}
-        ledgers = [ledger for ledger in map(self._ledger_of, above) if ledger.entries]
-        # Without a ledger, as after an older release or a copy of one case, maps are known by their company.
+        logs = [write_log for write_log in map(self._write_log_of, above) if write_log.entries]
+        # Without a write log, as after an older release or a copy of one case, maps are known by their company.
         names: set[str] = set()
         if {"aleatoric", "epistemic"} <= kinds or any(_predicted_in(part) for part in above[:2] if kinds & {*MAPS}):
             names |= {*MAPS}
@@ -45,7 +45,7 @@ class EarlierResults:
             names |= kinds
 
         def is_result(path: Path) -> bool:
-            entries = filter(None, (ledger.entry(real / path.name) for ledger in ledgers))
+            entries = filter(None, (write_log.entry(real / path.name) for write_log in logs))
             return _kind(path) in names or any(entry.command != "demo" for entry in entries)  # which makes scans
 
         return set(filter(is_result, files))

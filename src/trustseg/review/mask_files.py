@@ -11,7 +11,7 @@ import PIL.Image
 
 from trustseg.errors import InputError
 from trustseg.io.write import Provenance, write_mask
-from trustseg.outputs.file_digests import digest_of
+from trustseg.outputs.write_log import digest_of
 from trustseg.review.cases import PredictedStructure
 from trustseg.review.changes import Change
 from trustseg.review.editor import Editor

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from trustseg.errors import InputError
-from trustseg.outputs.file_digests import UNKNOWN, Ledger
+from trustseg.outputs.write_log import UNKNOWN, WriteLog
 from trustseg.review.cases import PredictedCase, labels_digest
 from trustseg.review.editor import Editor
 from trustseg.review.journal import Journal
@@ -34,7 +34,7 @@ class OutsideEdits:
     def __init__(self, places: Places) -> None:
         self._places = places
         self._journal = Journal(places.state("outside.jsonl"), Seen)
-        self._ledger: Ledger | None = None
+        self._ledger: WriteLog | None = None
         self._the_models: set[tuple[Path, str]] = set()
 
     def changed(self, case: PredictedCase) -> Iterator[tuple[Path, int | None]]:
@@ -91,7 +91,7 @@ class OutsideEdits:
         """`predict` notes a file before it puts it in place, so a ledger read after the file knows of it."""
         for fresh in (False, True):
             if fresh or self._ledger is None:
-                self._ledger = Ledger(self._places.folder)
+                self._ledger = WriteLog(self._places.folder)
             if (entry := self._ledger.entry(path)) and digest in entry.digests:
                 return True
         return False

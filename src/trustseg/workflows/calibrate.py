@@ -16,7 +16,7 @@ from trustseg.inference.predictions_source import PredictionFiles
 from trustseg.inference.trust_fitting import AssessorFitter
 from trustseg.io.tables import write_csv
 from trustseg.metrics.summary import summarise
-from trustseg.outputs.owner import owned
+from trustseg.outputs.folder import output_folder
 from trustseg.plan.config import write_plan
 from trustseg.runtime.clock import Clock
 from trustseg.runtime.memory import memory_explained
@@ -99,9 +99,12 @@ def calibrate(
     clock = Clock(started or time.monotonic(), 60 * (minutes or math.inf) - SECONDS_TO_REPORT)
     subject = Subject.open(given, predictions, device)
     _check(subject, out)
-    with owned(out, "calibrate", _FILES) as owner, memory_explained("calibrating", "Use a machine with more memory."):
+    with (
+        output_folder(out, "calibrate", _FILES) as output,
+        memory_explained("calibrating", "Use a machine with more memory."),
+    ):
         old, study = subject.with_study(data, reading, split, progress)
-        owner.protect([*files_of(study), *old.files.paths()])
+        output.protect([*files_of(study), *old.files.paths()])
         cases = _usable(old, study, keep_test=split is None and subject.has_test_split(data, reading))
         settings = old.settings.asked(request)
         check_promisable(settings, study.source, cases, old.bare)

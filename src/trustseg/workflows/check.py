@@ -10,7 +10,7 @@ from pathlib import Path
 from trustseg.errors import InputError
 from trustseg.io.atomic import write_json
 from trustseg.io.tables import write_csv
-from trustseg.outputs.owner import Owner, owned
+from trustseg.outputs.folder import OutputFolder, output_folder
 from trustseg.raters.audit import Auditor
 from trustseg.raters.findings import AnnotationError, Audit, StructureAudit
 from trustseg.runtime.disk_cache import DiskCache
@@ -101,23 +101,26 @@ def check(data: str | Data, options: DataOptions, out: Path | None = None, progr
         inspection = inspect(data, options, progress=progress)
     except InputError:
         if out is not None and (out / "report.html").is_file():  # which would go on saying what it found last time
-            with suppress(InputError), _owned(out, [Path(data)] if isinstance(data, str | Path) else []) as owner:
+            with (
+                suppress(InputError),
+                _output_folder(out, [Path(data)] if isinstance(data, str | Path) else []) as output,
+            ):
                 for name in _FILES:
-                    owner.remove(out / name)
+                    output.remove(out / name)
         raise
     study, cases = inspection.study, _comparable(inspection)
     if out is None:
         if len(cases) > QUICK_CASES:
             cases = [cases[index * len(cases) // QUICK_CASES] for index in range(QUICK_CASES)]
         return CheckResult(inspection, _audit(study, cases, True, progress) if cases else None, len(cases), None)
-    with _owned(out, files_of(study)) as owner:
+    with _output_folder(out, files_of(study)) as output:
         audit = _audit(study, cases, False, progress) if cases else None
-        return CheckResult(inspection, audit, len(cases), owner.latest(_write(out, inspection, audit)))
+        return CheckResult(inspection, audit, len(cases), output.latest(_write(out, inspection, audit)))
 
 
-def _owned(out: Path, inputs: Iterable[Path]) -> AbstractContextManager[Owner]:
+def _output_folder(out: Path, inputs: Iterable[Path]) -> AbstractContextManager[OutputFolder]:
     recognised = has_columns(out / "problems.csv", _COLUMNS) and (out / "audit.json").is_file()
-    return owned(out, "check", _FILES, inputs=inputs, recognised=recognised)
+    return output_folder(out, "check", _FILES, inputs=inputs, recognised=recognised)
 
 
 def _comparable(inspection: Inspection) -> list[Case]:

@@ -9,8 +9,8 @@ from trustseg.errors import InputError
 from trustseg.inference.model import Model
 from trustseg.inference.onnx.graph import convert
 from trustseg.inference.torch_source import TorchSource
-from trustseg.outputs.file_digests import Status
-from trustseg.outputs.owner import owned
+from trustseg.outputs.folder import output_folder
+from trustseg.outputs.write_log import FileStatus
 from trustseg.runtime.memory import memory_explained
 from trustseg.store.description import CHECKPOINT, DESCRIPTION, EXPORT_DESCRIPTION
 from trustseg.store.export_folder import FITTED, GRAPH, save_export
@@ -35,9 +35,9 @@ def export(model: Path | Model, out: Path) -> ExportResult:
     trained = _on_cpu(model) if isinstance(model, Model) else load_torch_model(model, torch.device("cpu"))
     if (out / DESCRIPTION).exists() or (out / CHECKPOINT).exists():
         raise InputError(f"{out} is a model folder, and an export needs a folder of its own.", "Choose another --out.")
-    with owned(out, "export", _FILES) as owner:
+    with output_folder(out, "export", _FILES) as output:
         for path in (out / name for name in _FILES):  # they only work together, so none can be written beside another
-            if owner.ledger.status(path) is Status.EDITED:
+            if output.write_log.status(path) is FileStatus.EDITED:
                 raise InputError(f"{path} was edited since it was exported.", "Move it away, or choose another --out.")
         with memory_explained("exporting", "Use a machine with more memory."):
             source, difference = convert(trained.source, str(model))

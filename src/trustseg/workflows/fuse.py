@@ -14,8 +14,8 @@ from trustseg.io.names import stem, unique_names
 from trustseg.io.tables import write_csv
 from trustseg.io.write import Provenance, write_map, write_mask
 from trustseg.outputs.earlier_results import FUSED, FUSION_TABLE
-from trustseg.outputs.file_digests import Ledger
-from trustseg.outputs.owner import Owner, owned
+from trustseg.outputs.folder import OutputFolder, output_folder
+from trustseg.outputs.write_log import WriteLog
 from trustseg.raters import fusion
 from trustseg.runtime.progress import Progress, counting, silent
 from trustseg.study.cases import LoadedCase, Structure
@@ -93,23 +93,23 @@ def fuse(data: str | Data, options: DataOptions, method: str, out: Path, progres
     inner = unique_names(structure.name for structure in study.structures) if len(study.structures) > 1 else [""]
     earlier = [path for folder in case_folders for name in inner for path in _results_in(folder / name)]
     columns, table, masks = [field.name for field in fields(FusedMask)], out / FUSION_TABLE, []
-    is_old = has_columns(table, columns) and not Ledger(out).entry(table)
-    with owned(out, "fuse", [FUSION_TABLE], inputs=files_of(study), recognised=is_old) as owner:
-        owner.refuse_files(folder / name for folder in case_folders for name in ("", *inner))
-        if not owner.wrote(table):
-            owner.refuse_others(earlier, "fusion")
+    is_old = has_columns(table, columns) and not WriteLog(out).entry(table)
+    with output_folder(out, "fuse", [FUSION_TABLE], inputs=files_of(study), recognised=is_old) as output:
+        output.refuse_files(folder / name for folder in case_folders for name in ("", *inner))
+        if not output.wrote(table):
+            output.refuse_others(earlier, "fusion")
         elif is_old:
-            owner.inherit(earlier)
+            output.inherit(earlier)
         write_csv(table, columns, ())  # so that an interrupted run leaves no list of masks from two runs
         for done, (case, folder) in enumerate(zip(study.cases, case_folders, strict=True), 1):
             loaded = load_case(study, case)
             for structure, name in zip(study.structures, inner, strict=True):
                 if loaded.rated[structure.name].any():
-                    masks.append(_fuse_one(loaded, structure, method, study.options, folder / name, owner))
-            owner.sweep(folder)
+                    masks.append(_fuse_one(loaded, structure, method, study.options, folder / name, output))
+            output.sweep(folder)
             counting(progress, "Fusing")(done, len(study.cases))
         write_csv(table, columns, map(astuple, masks))
-        return FuseResult(inspection, tuple(masks), owner.latest(table))
+        return FuseResult(inspection, tuple(masks), output.latest(table))
 
 
 def _results_in(folder: Path) -> Iterator[Path]:
@@ -117,7 +117,7 @@ def _results_in(folder: Path) -> Iterator[Path]:
 
 
 def _fuse_one(
-    case: LoadedCase, structure: Structure, method: str, options: DataOptions, folder: Path, owner: Owner
+    case: LoadedCase, structure: Structure, method: str, options: DataOptions, folder: Path, output: OutputFolder
 ) -> FusedMask:
     votes = case.drawn[structure.name]
     fused = fusion.fuse(votes, len(structure.classes), method)
@@ -147,7 +147,7 @@ def _fuse_one(
         converged=fused.converged,
         iterations=fused.iterations,
         flags="; ".join(text for text, raised in flags.items() if raised),
-        mask=owner.ledger.name(owner.latest(path)),
+        mask=output.write_log.name(output.latest(path)),
     )
 
 

@@ -42,7 +42,7 @@ class _LogFile(logging.FileHandler):
 def logged_to(path: Path) -> Iterator[None]:
     """Add the run's messages to a log, which is only ever appended to."""
     if not path.exists():
-        write_text(path, "")  # so that the folder's owner knows it
+        write_text(path, "")  # so that the folder's write log knows it
     logger, handler = logging.getLogger("trustseg"), _LogFile(path, encoding="utf-8")
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     level = logger.level
@@ -58,7 +58,7 @@ def logged_to(path: Path) -> Iterator[None]:
 
 
 def files_of(study: Study) -> Iterator[Path]:
-    """What a run on this study reads, for `Owner.protect`."""
+    """What a run on this study reads, for `OutputFolder.protect`."""
     yield from study.tables
     for case in study.cases:
         yield from case.image.paths

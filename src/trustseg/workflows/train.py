@@ -16,8 +16,8 @@ from trustseg.errors import InputError
 from trustseg.inference.model import Model
 from trustseg.io.names import PathLike
 from trustseg.methods import warn_of_unread, with_defaults
-from trustseg.outputs.file_digests import Status
-from trustseg.outputs.owner import Owner, owned
+from trustseg.outputs.folder import OutputFolder, output_folder
+from trustseg.outputs.write_log import FileStatus
 from trustseg.plan.config import combine
 from trustseg.plan.measure import Measured, measure
 from trustseg.plan.planner import without_one_sided_flips
@@ -109,7 +109,7 @@ def _lead(
 ) -> Model | None:
     """None if the model had been written already, by a run that was killed as it tidied up."""
     _refuse_to_replace(out, resume)  # before the folder is touched
-    with owned(out, "train", _FILES, recognised=bool(unfinished(out))) as owner:
+    with output_folder(out, "train", _FILES, recognised=bool(unfinished(out))) as output:
         _refuse_to_replace(out, resume)  # another run may have ended just now
         if _is_whole(out):
             remove_checkpoints(out)
@@ -123,8 +123,8 @@ def _lead(
         settings = start.settings(settings) if start else combine(settings, {"training": {"start": None}})
         data = TrainingData(paths, settings.get("data", {}), bool(asked.get("folds")), start, checkpoint)
         study, size = data.study(out, progress), processes.launch.size
-        owner.protect(files_of(study))
-        make_room_for_model(owner)
+        output.protect(files_of(study))
+        make_room_for_model(output)
         with logged_to(out / "train.log"):
             measured = measure(study, _SHOWN_AMONG) if checkpoint else measure(study)
             plan = checkpoint.plan if checkpoint else _plan(study, measured, place, settings, 1 if data.folds else size)
@@ -164,15 +164,15 @@ def _lead(
                 )
         if evaluation:
             log.info("%s\nOpen %s.", evaluation.summary, evaluation.report)
-        log.info("The model is in %s, and its training curves in %s.", out, owner.latest(out / "report.html"))
+        log.info("The model is in %s, and its training curves in %s.", out, output.latest(out / "report.html"))
         suggest_using(out, model.seen, paths[0], study, {}, scored=bool(evaluation or start or len(paths) > 1))
         return model
 
 
-def make_room_for_model(owner: Owner) -> None:
+def make_room_for_model(output: OutputFolder) -> None:
     """A model loads only from these two names, so a changed file of either is renamed, not written around."""
-    for path in (owner.folder / DESCRIPTION, owner.folder / WEIGHTS):
-        if owner.ledger.status(path) in (Status.EDITED, Status.FOREIGN):
+    for path in (output.path / DESCRIPTION, output.path / WEIGHTS):
+        if output.write_log.status(path) in (FileStatus.EDITED, FileStatus.FOREIGN):
             names = (path.with_stem(f"{path.stem}.earlier-{number}") for number in itertools.count(1))
             aside = path.rename(next(name for name in names if not os.path.lexists(name)))
             log.warning("Kept %s as %s: it was changed, and is not part of a whole model.", path, aside.name)

@@ -15,7 +15,7 @@ from trustseg.inference.novelty_fitting import with_novelty_map
 from trustseg.inference.torch_source import TorchSource
 from trustseg.inference.trust_fitting import AssessorFitter
 from trustseg.io.tables import write_csv
-from trustseg.outputs.owner import owned
+from trustseg.outputs.folder import output_folder
 from trustseg.plan.config import options_as_trained, validated, write_plan
 from trustseg.report.tuning.page import FEW_STEPS, cautions, changes, gained, write_tuning
 from trustseg.runtime.clock import Clock
@@ -66,13 +66,13 @@ def tune_with(
     _check(old.source, out)
     old = replace(old, source=old.source.frozen())  # in the precision that its trust was fitted in
     with (
-        owned(out, "tune", _FILES) as owner,
+        output_folder(out, "tune", _FILES) as output,
         memory_explained("tuning", "Use a machine with more memory."),
         full_disk_explained(out, "Free some space, and tune again."),
     ):
         inspection = _inspected(old.source, data, reading, progress)
-        owner.protect(files_of(study := inspection.study))
-        make_room_for_model(owner)
+        output.protect(files_of(study := inspection.study))
+        make_room_for_model(output)
         roles = assign_roles(study)
         with logged_to(out / "tune.log"):
             if tuning.reward == "calibration":
@@ -100,7 +100,7 @@ def tune_with(
             out, tuned.history, tuned.kept, tuning.reward, DICE_TOLERANCE, tuning.minutes, held_out, confirmation
         )
         save_model(model, out)
-        log.info("The new model is in %s, and its curves in %s.", out, owner.latest(out / "report.html"))
+        log.info("The new model is in %s, and its curves in %s.", out, output.latest(out / "report.html"))
         suggest_using(out, model.seen, data, study, reading, "--corruptions")
         return model
 

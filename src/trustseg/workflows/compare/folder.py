@@ -19,8 +19,8 @@ from trustseg.io.held import HeldImage, HeldMask
 from trustseg.io.masks.mask import MaskRef
 from trustseg.io.names import folded, safe_name
 from trustseg.metrics import calibration, scoring, summary
-from trustseg.outputs.file_digests import digest_of
-from trustseg.outputs.owner import Owner
+from trustseg.outputs.folder import OutputFolder
+from trustseg.outputs.write_log import digest_of
 from trustseg.plan.presets import Settings
 from trustseg.strict_json import plain
 from trustseg.study.cases import Study
@@ -100,11 +100,13 @@ def _unpacked(content: dict[str, Any]) -> Any:
 class Folder:
     """Holds a comparison to the data, budget and settings that it began with."""
 
-    def __init__(self, owner: Owner, shared: Settings, folds: int | None, device: str, rows: Sequence[Entrant]) -> None:
-        self.path = path = owner.folder
+    def __init__(
+        self, output: OutputFolder, shared: Settings, folds: int | None, device: str, rows: Sequence[Entrant]
+    ) -> None:
+        self.path = path = output.path
         self.folds = folds
         asked = _flat(shared) | {"--folds": folds, "--device": device}
-        stored_setup = self._read(owner.latest(path / SETUP))
+        stored_setup = self._read(output.latest(path / SETUP))
         self._setup = stored_setup or {"format": FORMAT, "settings": asked, "data": None, "seeds": [], "rows": {}}
         self._require_same(f"The comparison in {path}", self._setup["settings"], asked, _ELSEWHERE)
         for row in rows:

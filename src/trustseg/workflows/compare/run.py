@@ -11,7 +11,7 @@ from typing import Any
 from trustseg.errors import InputError
 from trustseg.io.names import PathLike
 from trustseg.metrics.undefined import mean_of_defined
-from trustseg.outputs.owner import owned
+from trustseg.outputs.folder import output_folder
 from trustseg.plan.config import validated
 from trustseg.plan.presets import Settings
 from trustseg.report.comparison.page import FILES
@@ -77,10 +77,10 @@ def compare(
     shared = gather_settings(preset, config, reading or {}, None, minutes, epochs, seed)
     rows, numbers = read_rows(methods, shared), _seeds(shared, seeds)
     _check_splitting(folds, split)
-    with owned(out, "compare", _FILES) as owner:
-        folder = Folder(owner, shared, folds, place.type, rows)
+    with output_folder(out, "compare", _FILES) as output:
+        folder = Folder(output, shared, folds, place.type, rows)
         study = _checked(data, validated(DataOptions, shared.get("data", {})), folds, progress)
-        owner.protect(files_of(study))
+        output.protect(files_of(study))
         studies = make_folds(study, folds) if folds else [study]
         split = _scored_split(studies[0], split)
         plans = [plan_rows(rows, shared, part, place) for part in studies]

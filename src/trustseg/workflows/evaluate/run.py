@@ -9,7 +9,7 @@ from typing import Any
 from trustseg.errors import InputError
 from trustseg.inference.function_outputs import FunctionOutputs
 from trustseg.inference.model import Model
-from trustseg.outputs.owner import owned
+from trustseg.outputs.folder import output_folder
 from trustseg.runtime.memory import memory_explained
 from trustseg.runtime.progress import Progress, counting, silent
 from trustseg.study.cases import Study
@@ -50,9 +50,12 @@ def evaluate(
         subject.model.thresholds(request)  # a bad request is refused before any work
     elif corruptions:
         raise InputError("Saved predictions can't be made again on corrupted images.", "Drop --corruptions.")
-    with owned(out, "evaluate", FILES) as owner, memory_explained("evaluating", "Use a machine with more memory."):
+    with (
+        output_folder(out, "evaluate", FILES) as output,
+        memory_explained("evaluating", "Use a machine with more memory."),
+    ):
         model, study, split = _held_out(subject, data, reading, split, progress)
-        owner.protect([*files_of(study), *model.files.paths()])
+        output.protect([*files_of(study), *model.files.paths()])
         lesions = lesion_classes(model, study)
         study, rater = (study, None) if reference is None else only_rater(study, reference)
         scored, count = [], counting(progress, "Evaluating")
@@ -62,7 +65,7 @@ def evaluate(
         if seen := sum(case.seen for case in scored):
             log.warning("%d of these %d images were used to make the model, which flatters it.", seen, len(scored))
         result = write_results(out, model, request, study, scored, (subject.name, split), reference=rater)
-        return replace(result, report=owner.latest(out / "report.html"))
+        return replace(result, report=output.latest(out / "report.html"))
 
 
 def _held_out(

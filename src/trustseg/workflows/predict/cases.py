@@ -12,8 +12,8 @@ from trustseg.image import ImageRef
 from trustseg.inference.model import Model
 from trustseg.inference.source import MORE_MEMORY, with_maps_or_errors
 from trustseg.io.read import read_image
-from trustseg.outputs.file_digests import Status
-from trustseg.outputs.owner import Owner
+from trustseg.outputs.folder import OutputFolder
+from trustseg.outputs.write_log import FileStatus
 from trustseg.runtime.memory import memory_explained
 from trustseg.trust.maps import CaseMaps
 from trustseg.workflows.predict.failures import Failure
@@ -31,9 +31,9 @@ _READ_AHEAD = (2**18, 2**26)  # bytes of an image: a smaller one is read at once
 class CaseWork:
     """While the network runs, the next image is read and the last case is written, or `Workers` finish many."""
 
-    def __init__(self, model: Model, setting: Setting, owner: Owner) -> None:
-        self._model, self._setting, self._owner, self._out = model, setting, owner, owner.folder
-        self._source, self._finisher = model.calibrating_source(setting.request), Finisher(model, setting, owner)
+    def __init__(self, model: Model, setting: Setting, output: OutputFolder) -> None:
+        self._model, self._setting, self._output, self._out = model, setting, output, output.path
+        self._source, self._finisher = model.calibrating_source(setting.request), Finisher(model, setting, output)
         self._writing: list[Future[Result]] = []
 
     def __call__(self, cases: Sequence[tuple[str, ImageRef]]) -> Iterator[Result]:
@@ -42,7 +42,7 @@ class CaseWork:
         with (
             warnings.catch_warnings(action="ignore"),
             ThreadPoolExecutor(2) as threads,
-            closing(Workers(self._model, self._setting, self._owner, len(cases))) as workers,
+            closing(Workers(self._model, self._setting, self._output, len(cases))) as workers,
         ):
             for is_new, run in itertools.groupby(self._read_all(cases, threads), lambda one: isinstance(one, Begun)):
                 if not is_new:
@@ -101,10 +101,10 @@ class CaseWork:
                 save_case_record(self._out, current)
             return Done(current, image.notes, earlier=True)
         if record and record.content not in ("", content):
-            self._owner.tell(
+            self._output.tell(
                 self._out / name, f"{source} has changed since case {name} was predicted: its maps are replaced."
             )
         return Begun(name, source, image, key, content)
 
     def _is_intact(self, name: str) -> bool:
-        return self._owner.ledger.status(self._out / name) in (Status.WRITTEN, Status.UNVERIFIED)
+        return self._output.write_log.status(self._out / name) in (FileStatus.WRITTEN, FileStatus.UNVERIFIED)

@@ -10,7 +10,7 @@ from trustseg.inference.model import Model
 from trustseg.inference.prediction import Prediction
 from trustseg.inference.source import MORE_MEMORY
 from trustseg.io.atomic import remove_leftovers
-from trustseg.outputs.owner import Owner
+from trustseg.outputs.folder import OutputFolder
 from trustseg.report.review.page import ReviewPages
 from trustseg.report.views import ReviewRow
 from trustseg.review.outlines import keeping_outlines
@@ -62,8 +62,8 @@ Assessed = tuple[Begun, Prediction, tuple[float, ...]]  # with the embedding by 
 
 
 class Finisher:
-    def __init__(self, model: Model, setting: Setting, owner: Owner) -> None:
-        self._model, self._setting, self._owner, self._out = model, setting, owner, owner.folder
+    def __init__(self, model: Model, setting: Setting, output: OutputFolder) -> None:
+        self._model, self._setting, self._output, self._out = model, setting, output, output.path
 
     def __call__(self, cases: Iterable[tuple[Begun, CaseMaps]]) -> list[Result]:
         assessed = [self.assess(*case) for case in cases]
@@ -97,11 +97,11 @@ class Finisher:
             with memory_explained(str(source), MORE_MEMORY):
                 prediction.write(folder)
                 if existed:
-                    self._owner.sweep(folder)
+                    self._output.sweep(folder)
                 with keeping_outlines(self._out / RECORDS / f"{name}.npz", prediction.view(name)) as view:
-                    pictures = map(self._owner.latest, ReviewPages(self._out).add(view))
-                paths = (*self._owner.written_in(folder), *pictures)
-                files = {self._owner.ledger.name(path): path.stat().st_size for path in paths}
+                    pictures = map(self._output.latest, ReviewPages(self._out).add(view))
+                paths = (*self._output.written_in(folder), *pictures)
+                files = {self._output.write_log.name(path): path.stat().st_size for path in paths}
                 scores = _row(name, prediction), prediction.urgency, prediction.patch_score
                 seen = as_identity(fingerprint(prediction.image) or b"") in self._model.seen
                 record = CaseRecord(key, files, *scores, masks=masks_among(files), embedding=likeness, seen=seen)

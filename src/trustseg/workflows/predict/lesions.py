@@ -5,7 +5,7 @@ from dataclasses import fields
 
 from trustseg.inference.lesion_list import LESIONS, PLACE_COLUMNS
 from trustseg.io.tables import write_csv
-from trustseg.outputs.owner import Owner
+from trustseg.outputs.folder import OutputFolder
 from trustseg.report.views import LesionView
 from trustseg.workflows.predict.records import CaseRecord
 
@@ -14,10 +14,10 @@ _COLUMNS = ["case"] + [
 ]
 
 
-def write_lesions(owner: Owner, records: Sequence[CaseRecord]) -> None:
+def write_lesions(output: OutputFolder, records: Sequence[CaseRecord]) -> None:
     """There is no such file where no class comes as lesions."""
     if all(record.lesions is None for record in records):
-        owner.remove(owner.folder / LESIONS)
+        output.remove(output.path / LESIONS)
     else:
         rows = (cells | {"case": record.row.case} for record in records for cells in record.lesions or ())
-        write_csv(owner.folder / LESIONS, _COLUMNS, rows)
+        write_csv(output.path / LESIONS, _COLUMNS, rows)

@@ -15,8 +15,8 @@ from trustseg.image import ImageRef
 from trustseg.io.atomic import write_text
 from trustseg.io.names import stem, unique_names
 from trustseg.outputs.earlier_results import MAPS
-from trustseg.outputs.file_digests import CHANGED, digest_of
-from trustseg.outputs.owner import Owner, old_record
+from trustseg.outputs.folder import OutputFolder, old_record
+from trustseg.outputs.write_log import CHANGED, digest_of
 from trustseg.report.review.page import PICTURES
 from trustseg.report.views import ReviewRow
 from trustseg.review.cases import PredictedStructure, labels_digest, mask_digest, pixels_digest
@@ -136,31 +136,31 @@ def with_image(record: CaseRecord, images: Mapping[str, str]) -> CaseRecord:
     return replace(record, image=image, given=given, masks=masks_among(record.files))
 
 
-def upgraded_records(owner: Owner) -> dict[str, CaseRecord]:
+def upgraded_records(output: OutputFolder) -> dict[str, CaseRecord]:
     """The folder's records. Those of format 1 know their files by size, and their images only through the list."""
-    out = owner.folder
+    out = output.path
     records = case_records(out)
     if old := [record for record in records.values() if record.format < FORMAT]:
         images = listed_images(out / REVIEW)
         for record in old:
             record, edited = with_structures(out, with_image(record, images))
-            owner.ledger.note(owner.command, [(out / path.relative_to(out.resolve()), CHANGED) for path in edited])
-            _inherit_files(owner, record)
+            output.write_log.note(output.command, [(out / path.relative_to(out.resolve()), CHANGED) for path in edited])
+            _inherit_files(output, record)
             records[record.row.case] = save_case_record(out, replace(record, format=FORMAT))
     for name in {*old_record(out)[1:]} - {*records, ""}:  # cases that were begun
-        owner.inherit(path for path in (out / name).rglob("*") if stem(path) in MAPS)
+        output.inherit(path for path in (out / name).rglob("*") if stem(path) in MAPS)
     return records
 
 
-def _inherit_files(owner: Owner, record: CaseRecord) -> None:
+def _inherit_files(output: OutputFolder, record: CaseRecord) -> None:
     for name, size in record.files.items():
-        if (path := owner.folder / name).is_file() and not owner.ledger.entry(path):
+        if (path := output.path / name).is_file() and not output.write_log.entry(path):
             if path.stat().st_size != size:
-                owner.ledger.note(owner.command, [(path, CHANGED)])
-            elif path.parent == owner.folder / PICTURES:  # packed for the page, and of no use in an editor
-                owner.ledger.note(owner.command, [(path, digest_of(path) or "")])
+                output.write_log.note(output.command, [(path, CHANGED)])
+            elif path.parent == output.path / PICTURES:  # packed for the page, and of no use in an editor
+                output.write_log.note(output.command, [(path, digest_of(path) or "")])
             else:
-                owner.inherit([path])
+                output.inherit([path])
 
 
 def listed_images(table: Path) -> dict[str, str]:

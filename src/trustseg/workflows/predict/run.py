@@ -11,11 +11,11 @@ from trustseg.errors import InputError
 from trustseg.inference.lesion_list import LESIONS
 from trustseg.inference.model import Model
 from trustseg.inference.predictions_source import PredictionFiles
-from trustseg.io.atomic import remove_leftovers
+from trustseg.io.atomic import guarded_by, remove_leftovers
 from trustseg.io.names import safe_name, stem
 from trustseg.io.tables import write_csv
 from trustseg.outputs.earlier_results import MAPS
-from trustseg.outputs.owner import Owner, owned, shared
+from trustseg.outputs.folder import OutputFolder, output_folder
 from trustseg.report.review.page import PICTURES, ReviewPages
 from trustseg.runtime.launch import current_launch
 from trustseg.runtime.progress import Progress, counting, silent
@@ -127,20 +127,23 @@ def predict(
     read += [path for row in listed if row.image for path in row.image.paths]
 
     def share(cases: Cases) -> Iterator[CaseOutcome]:
-        with shared(out, "predict") as helper:
+        with guarded_by(out, helper := OutputFolder(out, "predict").for_worker()):
             helper.protect(read)
             yield from CaseWork(model, setting, helper)(cases)
 
     if not launch.leads:
         follow(launch, out, share)
         return PredictResult([], [], promises, out / _PAGE, out / REVIEW)
-    with full_disk_explained(out, _MORE_ROOM), owned(out, "predict", (REVIEW, FAILED, _PAGE), inputs=read) as owner:
-        earlier = upgraded_records(owner)
+    with (
+        full_disk_explained(out, _MORE_ROOM),
+        output_folder(out, "predict", (REVIEW, FAILED, _PAGE), inputs=read) as output,
+    ):
+        earlier = upgraded_records(output)
         keep_up_review(out)
         ReviewPages(out).remember()
         cases = stable_names(found, earlier, {safe_name(row.case) for row in listed}, setting.is_of)
-        _prepare(owner, [name for name, _ in cases], earlier, setting)
-        results = lead(launch, out, cases, CaseWork(model, setting, owner), counting(progress, "Predicting"))
+        _prepare(output, [name for name, _ in cases], earlier, setting)
+        results = lead(launch, out, cases, CaseWork(model, setting, output), counting(progress, "Predicting"))
         order = {name: index for index, (name, _) in enumerate(cases)}
         failures = sorted((one for one in results if isinstance(one, Failure)), key=lambda one: order[one.case])
         for failure in failures:
@@ -151,7 +154,7 @@ def predict(
         batch, cautions = _unless_shifted(model, entries, out)
         records = _ranked(batch, others, setting, out)
         cells = _write_list(out, records)
-        write_lesions(owner, records)
+        write_lesions(output, records)
         rows, unread = [record.row for record in records], list_failures(out, failures, (image for _, image in cases))
         failed = [(failure.case, failure.without_folders()) for failure in unread]
         texts = promises, failed, subject.name, cautions, MEASURES[thresholds.measure]
@@ -159,7 +162,7 @@ def predict(
         finish_list(out, records, listed, *texts)
         current = [record for record in records if record.setting == setting.digest]
         write_outline_next(out, current, keep_up_review(out, quiet=False))
-        written = owner.latest(report), owner.latest(out / REVIEW)
+        written = output.latest(report), output.latest(out / REVIEW)
         failure_rows = [vars(failure) | {"image": str(failure.image)} for failure in failures]
         return PredictResult(as_table(cells), failure_rows, (*cautions, *promises), *written)
 
@@ -194,13 +197,13 @@ def _unless_shifted(model: Model, entries: list[Done], out: Path) -> tuple[list[
     ]
 
 
-def _prepare(owner: Owner, names: list[str], earlier: Mapping[str, CaseRecord], setting: Setting) -> None:
-    out = owner.folder
-    owner.refuse_files(out / name for name in (PICTURES, *names))
+def _prepare(output: OutputFolder, names: list[str], earlier: Mapping[str, CaseRecord], setting: Setting) -> None:
+    out = output.path
+    output.refuse_files(out / name for name in (PICTURES, *names))
     for name in names:
         maps = [path for path in (out / name).rglob("*") if stem(path) in MAPS] if name not in earlier else []
-        if not any(map(owner.wrote, maps)):
-            owner.refuse_others(maps, "prediction")
+        if not any(map(output.wrote, maps)):
+            output.refuse_others(maps, "prediction")
     for name in (RECORDS, PICTURES):
         remove_leftovers(out / name)
     if any(earlier[name].setting != setting.digest for name in names if name in earlier):
@@ -209,7 +212,7 @@ def _prepare(owner: Owner, names: list[str], earlier: Mapping[str, CaseRecord], 
             LESIONS,
             _PAGE,
         ):  # an interrupted run would leave them describing maps that it has replaced
-            owner.remove(out / name)
+            output.remove(out / name)
 
 
 def _ranked(records: list[CaseRecord], others: list[CaseRecord], setting: Setting, out: Path) -> list[CaseRecord]:

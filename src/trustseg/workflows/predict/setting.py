@@ -15,7 +15,7 @@ from trustseg.image import Image, ImageRef
 from trustseg.inference.model import Model
 from trustseg.inference.predictions_source import PredictionFiles
 from trustseg.io.read import read_image
-from trustseg.outputs.file_digests import digest_of
+from trustseg.outputs.write_log import digest_of
 from trustseg.store.description import DESCRIPTION, EXPORT_DESCRIPTION, is_export
 from trustseg.trust.settings import Request
 from trustseg.workflows.predict.records import (

@@ -1,7 +1,7 @@
 """Other processes that score and write small cases. That outlasts the network, and threads would take turns at it."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, Future
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -15,8 +15,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from trustseg.errors import InputError
 from trustseg.inference.model import Model
 from trustseg.inference.onnx.source import ExportedMethod, OnnxSource
-from trustseg.io.atomic import kept_by
-from trustseg.outputs.owner import Helper, Owner
+from trustseg.io.atomic import guarded_by
+from trustseg.outputs.folder import OutputFolder
 from trustseg.runtime.launch import current_launch
 from trustseg.runtime.memory import available_memory, reuse_freed_memory
 from trustseg.runtime.parallel import processors, worker_pool
@@ -37,8 +37,8 @@ Answer = tuple[list[Result], list[tuple[Path, str]]]  # with what the folder's o
 class Workers:
     """They start with the first case that suits them. While they are all busy, this process takes a job itself."""
 
-    def __init__(self, model: Model, setting: Setting, owner: Owner, cases: int) -> None:
-        self._model, self._setting, self._owner = model, setting, owner
+    def __init__(self, model: Model, setting: Setting, output: OutputFolder, cases: int) -> None:
+        self._model, self._setting, self._output = model, setting, output
         self._processors = processors() // current_launch().size
         fitting = int(available_memory() // _WORKER_BYTES)
         able = bool(model.plan) and not model.given and not current_process().daemon
@@ -77,18 +77,18 @@ class Workers:
 
     def _finish_here(self) -> list[Result]:
         job, self._job = self._job, []
-        return Finisher(self._model, self._setting, self._owner)(job)
+        return Finisher(self._model, self._setting, self._output)(job)
 
     def _received(self, future: Future[Answer]) -> list[Result]:
         self._sent.remove(future)
         with _loss_explained():
             results, told = future.result()
         for path, text in told:
-            self._owner.tell(path, text)
+            self._output.tell(path, text)
         return results
 
     def _start(self) -> Any:
-        given = _without_network(self._model, self._setting), self._setting, self._owner.helper()
+        given = _without_network(self._model, self._setting), self._setting, self._output
         pool = worker_pool(self._count, partial(_set_up, *given))
         self._exit.callback(pool.shutdown)
         threads = min(self._processors - self._count, *(one["num_threads"] for one in threadpool_info()))
@@ -116,16 +116,16 @@ def _without_network(model: Model, setting: Setting) -> Model:
     return replace(model, source=OnnxSource(source.plan, source.tasks, method, source.multiple, None, b""))
 
 
-_here: list[tuple[Finisher, Helper]] = []  # in a worker
+_here: list[tuple[Finisher, OutputFolder]] = []  # in a worker
 
 
-def _set_up(model: Model, setting: Setting, helper: Callable[[], Helper]) -> None:
+def _set_up(model: Model, setting: Setting, main: OutputFolder) -> None:
     warnings.simplefilter("ignore")
     reuse_freed_memory()
-    _here.append((Finisher(model, setting, owner := helper()), owner))
+    _here.append((Finisher(model, setting, output := main.for_worker()), output))
 
 
 def _finish(job: Job) -> Answer:
-    ((finisher, owner),) = _here
-    with kept_by(owner.folder, owner):
-        return finisher(job), owner.untold()
+    ((finisher, output),) = _here
+    with guarded_by(output.path, output):
+        return finisher(job), list(output.warnings.items())

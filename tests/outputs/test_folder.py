@@ -4,14 +4,14 @@ import pytest
 
 from trustseg.errors import InputError
 from trustseg.io.atomic import discard, write_text
-from trustseg.outputs.file_digests import Ledger, Status
-from trustseg.outputs.owner import owned
+from trustseg.outputs.folder import output_folder
+from trustseg.outputs.write_log import FileStatus, WriteLog
 
 
 def write(folder, text, name="mask.nii.gz", command="fuse", inputs=()):
-    with owned(folder, command, inputs=inputs) as owner:
+    with output_folder(folder, command, inputs=inputs) as output:
         write_text(folder / name, text)
-        return owner.latest(folder / name).name
+        return output.latest(folder / name).name
 
 
 def visible(folder):
@@ -20,10 +20,10 @@ def visible(folder):
 
 def test_an_edit_of_the_same_size_stays_and_the_new_result_goes_beside_it(tmp_path, caplog):
     assert write(tmp_path, "one") == write(tmp_path, "two") == "mask.nii.gz"
-    assert Ledger(tmp_path).status(tmp_path / "mask.nii.gz") is Status.WRITTEN and not caplog.text
+    assert WriteLog(tmp_path).status(tmp_path / "mask.nii.gz") is FileStatus.WRITTEN and not caplog.text
     (tmp_path / "mask.nii.gz").write_text("own")
     assert write(tmp_path, "three") == write(tmp_path, "four") == "mask.new.nii.gz"
-    assert Ledger(tmp_path).status(tmp_path / "mask.nii.gz") is Status.EDITED and "was edited" in caplog.text
+    assert WriteLog(tmp_path).status(tmp_path / "mask.nii.gz") is FileStatus.EDITED and "was edited" in caplog.text
     (tmp_path / "mask.new.nii.gz").write_text("also")
     write(tmp_path, "five")
     assert visible(tmp_path) == {"mask.nii.gz": "own", "mask.new.nii.gz": "also", "mask.new-2.nii.gz": "five"}
@@ -49,7 +49,7 @@ def test_only_the_commands_own_unedited_files_are_removed(tmp_path):
         write(tmp_path, name, name, command)
     for name in ("edited", "foreign"):
         (tmp_path / name).write_text("mine")
-    with owned(tmp_path, "fuse"):
+    with output_folder(tmp_path, "fuse"):
         for name in visible(tmp_path):
             discard(tmp_path / name)
     assert visible(tmp_path) == {"edited": "mine", "foreign": "mine", "other": "other"}
@@ -59,7 +59,7 @@ def test_only_the_commands_own_unedited_files_are_removed(tmp_path):
 def test_a_kill_on_either_side_of_the_rename_is_not_taken_for_an_edit(tmp_path, monkeypatch, left):
     write(tmp_path, "old")
     with monkeypatch.context() as killed:
-        killed.setattr(Ledger, "compact", lambda self: None)
+        killed.setattr(WriteLog, "compact", lambda self: None)
         write(tmp_path, "new")
     (tmp_path / "mask.nii.gz").write_text(left)
     with (tmp_path / ".trustseg-files").open("a") as journal:
@@ -72,8 +72,8 @@ def test_a_file_without_a_digest_stays_in_place_if_it_was_saved_over_later(tmp_p
     (tmp_path / "case").mkdir()
     (mask := tmp_path / "case/mask.npy").write_text("own")
     os.utime(mask.parent, (0, mask.stat().st_mtime - 3600))
-    with owned(tmp_path, "predict") as owner:
-        owner.inherit([mask])
+    with output_folder(tmp_path, "predict") as output:
+        output.inherit([mask])
         write_text(mask, "new")
     assert visible(mask.parent) == {"mask.npy": "own", "mask.new.npy": "new"}
 
@@ -82,8 +82,8 @@ def test_a_file_without_a_digest_is_copied_before_it_is_replaced(tmp_path):
     (tmp_path / ".trustseg").write_text("evaluate")
     (tmp_path / "cases.csv").write_text("perhaps edited")
     for text in ("one", "two"):
-        with owned(tmp_path, "evaluate", ["cases.csv"]):
+        with output_folder(tmp_path, "evaluate", ["cases.csv"]):
             write_text(tmp_path / "cases.csv", text)
     assert visible(tmp_path) == {"cases.csv": "two", "cases.earlier.csv": "perhaps edited"}
-    with pytest.raises(InputError, match="check didn't write it"), owned(tmp_path, "check", ["cases.csv"]):
+    with pytest.raises(InputError, match="check didn't write it"), output_folder(tmp_path, "check", ["cases.csv"]):
         pytest.fail("another command took the folder")

@@ -1,44 +1,46 @@
-"""Holding an output folder. While it is held, every file that io/atomic.py writes in it passes through its owner."""
+"""The guard against overwriting: no command replaces or deletes a file that a person made or edited."""
 
 import itertools
 import logging
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from trustseg.errors import InputError
-from trustseg.io.atomic import kept_by, remove_leftovers
+from trustseg.io.atomic import guarded_by, remove_leftovers
 from trustseg.io.names import stem
-from trustseg.outputs.file_digests import CHANGED, LOCK, UNKNOWN, Ledger, Status, digest_of
+from trustseg.outputs.write_log import CHANGED, LOCK, UNKNOWN, WRITE_LOG, FileStatus, WriteLog, digest_of
 
 log = logging.getLogger(__name__)
 
-_OLD_RECORD = ".trustseg"  # of folders without a ledger: the command, then the sub-folders that it made, one a line
+_OLD_RECORD = ".trustseg"  # of folders without a write log: the command, then the sub-folders that it made, one a line
 _WORKING = (".", "checkpoint-next.")  # how the names begin of what only trustseg reads, and renames as it goes
 _COPYING = 5.0  # seconds
 _NAMED = 10  # kept files that get a warning of their own
 _ELSEWHERE = "Choose another --out."
 
 
-class Owner:
+class OutputFolder:
     """Replaces and deletes only what its command wrote, nobody has edited since, and the run doesn't read.
 
     Any other file stays where it is, and what would have replaced it goes beside it, as mask.new.png does.
+    Within `output_folder`, every file that io/atomic.py writes in the folder passes through `place`.
     """
 
-    def __init__(self, folder: Path, command: str, files: Iterable[str] = (), journal: str = "") -> None:
-        self.folder, self.command, self.ledger = folder, command, Ledger(folder, journal)
+    def __init__(self, folder: Path, command: str, files: Iterable[str] = (), log_file: Path | None = None) -> None:
+        self.path = folder
+        self.command = command
+        self.write_log = WriteLog(folder, log_file)
+        self.warnings: dict[Path, str] = {}
         self._files = [folder / name for name in files]
         self._inputs: set[tuple[int, int] | None] = set()
         self._placed: dict[Path, Path] = {}
         self._written: set[Path] = set()
-        self._told: set[Path] = set()
 
     def protect(self, inputs: Iterable[Path]) -> None:
         """Keep these files, under whatever name they lie in the folder. Refuses if one is a main result's place."""
@@ -47,9 +49,9 @@ class Owner:
             self._refuse_input(path)
 
     def inherit(self, paths: Iterable[Path]) -> None:
-        """Take over what the command wrote before folders had a ledger. A copy is kept of any that has to go."""
-        if found := [path for path in paths if path.is_file() and not self.ledger.entry(path)]:
-            self.ledger.note(self.command, [(path, CHANGED if _saved_over(path) else UNKNOWN) for path in found])
+        """Take over what the command wrote before folders had a write log. A copy is kept of any that has to go."""
+        if found := [path for path in paths if path.is_file() and not self.write_log.entry(path)]:
+            self.write_log.note(self.command, [(path, CHANGED if _saved_over(path) else UNKNOWN) for path in found])
 
     def refuse_others(self, paths: Iterable[Path], result: str = "") -> None:
         """Stop before any work if one of these holds nothing that the command wrote. `result` is like "fusion"."""
@@ -67,7 +69,7 @@ class Owner:
 
     def wrote(self, path: Path) -> bool:
         """Whether the command wrote this file. `ledger.status` says whether it has been edited since."""
-        return (entry := self.ledger.entry(path)) is not None and entry.command == self.command
+        return (entry := self.write_log.entry(path)) is not None and entry.command == self.command
 
     def written_in(self, folder: Path) -> list[Path]:
         """The files there that this run has written."""
@@ -82,18 +84,18 @@ class Owner:
 
     def place(self, temporary: Path, target: Path) -> None:
         """Put a finished file at `target`, or beside it."""
-        target = self._spelled(target)
-        if any(part.startswith(_WORKING) for part in self.ledger.name(target).split("/")):
+        target = self._within(target)
+        if any(part.startswith(_WORKING) for part in self.write_log.name(target).split("/")):
             temporary.replace(target)
             return
         digest = digest_of(temporary) or UNKNOWN
         for path in itertools.chain([target], _marked(target, "new")):
             if digest_of(path) == digest:
                 if self.wrote(path):
-                    self.ledger.note(self.command, [(path, digest)])
+                    self.write_log.note(self.command, [(path, digest)])
                 break
             if not (why := self._make_room(path)):
-                self.ledger.note(self.command, [(path, digest)])
+                self.write_log.note(self.command, [(path, digest)])
                 temporary.replace(path)
                 break
             if path == target:
@@ -106,9 +108,18 @@ class Owner:
             if stale != path:
                 self._delete(stale)
 
+    def make_way(self, path: Path, keep: bool = False) -> Path | None:
+        """Free a name that a new file must have, by renaming what may not be replaced to mask.earlier.png or the like.
+
+        With `keep`, even the command's own file is renamed. Returns the new name, or None if the file may be replaced.
+        """
+        if os.path.lexists(path) and (keep or self._make_room(path)):
+            return path.rename(_free_earlier_name(path))
+        return None
+
     def remove(self, path: Path) -> None:
         """Delete a result that is out of date, with any that was written beside it."""
-        path = self._spelled(path)
+        path = self._within(path)
         for each in (path, *itertools.takewhile(Path.exists, _marked(path, "new"))):
             self._delete(each)
 
@@ -121,18 +132,20 @@ class Owner:
                     path.parent.rmdir()
 
     def tell(self, path: Path, text: str) -> None:
-        """Say once why a file was kept."""
-        if path not in self._told:
-            self._told.add(path)
-            log.log(logging.WARNING if len(self._told) <= _NAMED else logging.DEBUG, "%s", text)
+        """Note a warning about a file, for `warn` to give. Only the first about each file counts."""
+        self.warnings.setdefault(path, text)
 
-    def helper(self) -> "Callable[[], Helper]":
-        """To be sent to a process that writes for this one, and called there."""
-        return partial(Helper, self.folder, self.command, self._inputs)
+    def warn(self) -> None:
+        for number, text in enumerate(self.warnings.values()):
+            log.log(logging.WARNING if number < _NAMED else logging.DEBUG, "%s", text)
+        if len(self.warnings) > _NAMED:
+            log.warning("Kept %d more files in %s in the same way.", len(self.warnings) - _NAMED, self.path)
 
-    def tell_rest(self) -> None:
-        if len(self._told) > _NAMED:
-            log.warning("Kept %d more files in %s in the same way.", len(self._told) - _NAMED, self.folder)
+    def for_worker(self) -> "OutputFolder":
+        """Return a guard of the same folder and inputs for another process, with a log file of its own."""
+        guard = OutputFolder(self.path, self.command, log_file=self.path / f"{WRITE_LOG}.{uuid.uuid4().hex}")
+        guard._inputs = self._inputs
+        return guard
 
     def _delete(self, path: Path) -> None:
         if self.wrote(path):
@@ -143,16 +156,16 @@ class Owner:
 
     def _make_room(self, path: Path) -> str:
         """Why the file at `path` has to stay, or nothing if it may go."""
-        if (status := self.ledger.status(path)) is Status.MISSING:
+        if (status := self.write_log.status(path)) is FileStatus.MISSING:
             return ""
-        if status is Status.FOREIGN or not self.wrote(path):
+        if status is FileStatus.FOREIGN or not self.wrote(path):
             return f"{self.command} didn't write"
-        if status is Status.EDITED:
+        if status is FileStatus.EDITED:
             return "was edited"
         if self._is_input(path):
             return "is an input"
-        if status is Status.UNVERIFIED:
-            aside = next(name for name in _marked(path, "earlier") if not os.path.lexists(name))
+        if status is FileStatus.UNVERIFIED:
+            aside = _free_earlier_name(path)
             shutil.copy2(path, aside)
             self.tell(
                 path, f"Kept a copy of {path} as {aside.name}: an older trustseg wrote it, and it may have been edited."
@@ -163,64 +176,40 @@ class Owner:
         if self._is_input(path):
             raise InputError(f"Writing {path} would replace one of the inputs.", "Give --out another folder.")
 
-    def _spelled(self, path: Path) -> Path:
-        """As a path that begins with the folder's, be that relative or absolute."""
-        if path.parts[: len(self.folder.parts)] == self.folder.parts != ():
+    def _within(self, path: Path) -> Path:
+        """Return the path so that it begins with the folder's, be that relative or absolute."""
+        if path.parts[: len(self.path.parts)] == self.path.parts != ():
             return path
-        return self.folder / path.absolute().relative_to(self.folder.absolute())
+        return self.path / path.absolute().relative_to(self.path.absolute())
 
     def _is_input(self, path: Path) -> bool:
         return _identity(path) in self._inputs
 
 
-class Helper(Owner):
-    """Keeps a journal of its own, and leaves it to the owner to say why files were kept."""
-
-    def __init__(self, folder: Path, command: str, inputs: set[tuple[int, int] | None]) -> None:
-        super().__init__(folder, command, journal=f".{uuid.uuid4().hex}")
-        self._inputs, self._untold = inputs, list[tuple[Path, str]]()
-
-    def tell(self, path: Path, text: str) -> None:
-        self._untold.append((path, text))
-
-    def untold(self) -> list[tuple[Path, str]]:
-        untold, self._untold = self._untold, []
-        return untold
-
-
 @contextmanager
-def owned(
+def output_folder(
     folder: Path, command: str, files: Iterable[str] = (), *, inputs: Iterable[Path] = (), recognised: bool = False
-) -> Iterator[Owner]:
+) -> Iterator[OutputFolder]:
     """Make and lock a folder. `files` are the command's main results: it stops if others have taken their names.
 
     `recognised` says that the command wrote those files, though the folder has no record of it.
     """
     files = tuple(files)
     with _locked(folder):
-        owner = Owner(folder, command, files)
-        owner.protect(inputs)
-        is_new = all(entry.command != command for entry in owner.ledger.entries.values())
+        output = OutputFolder(folder, command, files)
+        output.protect(inputs)
+        is_new = all(entry.command != command for entry in output.write_log.entries.values())
         if is_new and (recognised or old_record(folder)[:1] == [command]):
-            owner.inherit(path for name in files for path in (folder / name, *(folder / name).rglob("[!.]*")))
-        owner.refuse_others(folder / name for name in files)
+            output.inherit(path for name in files for path in (folder / name, *(folder / name).rglob("[!.]*")))
+        output.refuse_others(folder / name for name in files)
         remove_leftovers(folder)
         try:
-            with kept_by(folder, owner):
-                yield owner
+            with guarded_by(folder, output):
+                yield output
         finally:
-            owner.tell_rest()
-            with suppress(OSError):  # on a full disk, the journals stay and say the same
-                owner.ledger.compact()
-
-
-@contextmanager
-def shared(folder: Path, command: str) -> Iterator[Owner]:
-    """For another process of the launch whose first process holds the folder."""
-    owner = Owner(folder, command, journal=f".{uuid.uuid4().hex}")
-    with kept_by(folder, owner):
-        yield owner
-    owner.tell_rest()
+            output.warn()
+            with suppress(OSError):  # on a full disk, the log's files stay and say the same
+                output.write_log.compact()
 
 
 def old_record(folder: Path) -> list[str]:
@@ -248,10 +237,14 @@ def _locked(folder: Path) -> Iterator[None]:
 
 
 def _marked(path: Path, mark: str, most: int | None = None) -> Iterator[Path]:
-    """mask.new.nii.gz, mask.new-2.nii.gz and so on."""
-    base = base if (base := stem(path)) != path.name else path.stem
+    """Yield mask.new.nii.gz, mask.new-2.nii.gz and so on."""
+    base = stem(path) if stem(path) != path.name else path.stem
     for number in itertools.islice(itertools.count(1), most):
         yield path.with_name(f"{base}.{mark}{f'-{number}' if number > 1 else ''}{path.name[len(base) :]}")
+
+
+def _free_earlier_name(path: Path) -> Path:
+    return next(name for name in _marked(path, "earlier") if not os.path.lexists(name))
 
 
 def _saved_over(path: Path) -> bool:
