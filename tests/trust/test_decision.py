@@ -2,19 +2,29 @@ import math
 
 import pytest
 
-from trustseg.trust.decision import Finding, alarm, decide
+from trustseg.study.cases import Structure
+from trustseg.trust.decision import Estimate, alarm, decide
+from trustseg.trust.promises import Thresholds
 from trustseg.trust.quality_features import DiceFeatures, QualityFeatures
 
 FOUND, FAINT, NOTHING = (DiceFeatures(0.9, 0.02, 50, peak) for peak in (0.99, 0.5, 0.01))
+ODD = {1: "lies in an unusual place"}
 
 
-def finding(signs, expected, where="", **others):
-    return Finding(QualityFeatures({"soft": signs}, [], [(0.0,)], where), expected, **others)
+def finding(signs, expected, where="", oddities=None, unmarked=False):
+    features = QualityFeatures({"soft": signs}, [], [None if unmarked else (0.0,)], where)
+    return features, Estimate(expected, (0, 1), {}, [], None, oddities=oddities or {})
 
 
-def decision(expected, signs=FOUND, excess=-1.0, accept_from=0.8, **others):
-    findings = {"lesion": finding(signs, expected, **others)}
-    return alarm(findings, excess) or decide(findings, expected, 0.8, accept_from, 0.7)
+def decided(findings, expected, excess=-1.0, accept_from=0.8, typical=0.7):
+    structures = [Structure(name, ("background", name), (0, 1)) for name in findings]
+    features, estimates = ({name: pair[side] for name, pair in findings.items()} for side in (0, 1))
+    thresholds = Thresholds("soft", 0.8, 0.1, {}, accept_from, (), typical_dice=typical)
+    return alarm(estimates, excess) or decide(structures, features, estimates, expected, thresholds)
+
+
+def decision(expected, signs=FOUND, excess=-1.0, accept_from=0.8, typical=0.7, **others):
+    return decided({"lesion": finding(signs, expected, **others)}, expected, excess, accept_from, typical)
 
 
 def test_the_order_of_the_review_list():
@@ -39,8 +49,8 @@ def test_without_a_threshold_nothing_is_accepted():
 
 def test_reasons_name_the_structure_at_fault():
     for signs, words in ((NOTHING, "found no cup"), (FAINT, "any cup"), (FOUND, "outline of cup")):
-        findings = {"disc": finding(FOUND, 0.9, weakest="disc"), "cup": finding(signs, 0.4, weakest="cup")}
-        found = decide(findings, 0.65, 0.8, 0.8, 0.7)
+        findings = {"disc": finding(FOUND, 0.9), "cup": finding(signs, 0.4)}
+        found = decided(findings, 0.65)
         assert words in found.reason and found.structure == "cup"
 
 
@@ -50,7 +60,7 @@ def test_only_an_outline_below_the_target_is_called_uncertain_and_the_reason_say
     assert "uncertain" not in decision(0.96, accept_from=None).reason
 
 
-@pytest.mark.parametrize("sign", [{"oddity": "The outline lies in an unusual place."}, {"unmarked": True}])
+@pytest.mark.parametrize("sign", [{"oddities": ODD}, {"unmarked": True}])
 def test_an_unusual_outline_or_an_empty_mask_is_never_accepted(sign):
     found = decision(0.99, **sign)
     assert found.action == "review" and found.urgency > decision(0.8).urgency

@@ -3,11 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from trustseg.study.cases import Structure
 from trustseg.trust.assessor import Assessor, StructureFit
 from trustseg.trust.guarantees import LEVELS, CalibrationScores, RiskCurve, miss_curve, outer_outline
 from trustseg.trust.novelty import Reference
-from trustseg.trust.promise_wording import thresholds_for
 from trustseg.trust.settings import TrustSettings
+
+LESION = Structure("lesion", ("background", "lesion"), (0, 1))
 
 
 def test_the_curve_counts_what_the_outline_misses():
@@ -103,7 +105,7 @@ def test_thresholds_by_hand():
 def terms(groups, dice=1.0):
     misses = RiskCurve.of([LEVELS] * groups, list(map(str, range(groups))))
     trust = Assessor({"lesion": StructureFit(misses=misses)}, 3.0, results=results([0.9] * groups, [dice] * groups))
-    return thresholds_for(replace(trust, references=(Reference(*np.ones((3, 2))),)), TrustSettings())
+    return replace(trust, references=(Reference(*np.ones((3, 2))),)).thresholds([LESION], TrustSettings())
 
 
 @pytest.mark.parametrize("groups", [0, 8])

@@ -20,7 +20,6 @@ from trustseg.trust.lesion_classes import LesionSurvey
 from trustseg.trust.lesion_marks import Marks
 from trustseg.trust.lesions import LesionFit
 from trustseg.trust.novelty import Reference
-from trustseg.trust.promise_wording import thresholds_for
 from trustseg.trust.settings import TrustSettings
 
 
@@ -142,6 +141,6 @@ def test_a_patient_with_many_scans_counts_once(patients):
 def test_it_says_what_it_can_promise(groups, least, words):
     fitted = StructureFit(lesions={1: LesionFit(RiskCurve(groups, tuple(least + LEVELS)))})
     trust = Assessor({"nodule": fitted}, 1, references=(Reference(np.zeros(2), np.eye(2), np.array([0, 1])),))
-    terms = thresholds_for(trust, TrustSettings(), structures=[Structure("nodule", ("background", "nodule"), (0, 1))])
+    terms = trust.thresholds([Structure("nodule", ("background", "nodule"), (0, 1))], TrustSettings())
     assert words in terms.promises[1]
     assert (terms.lesion_levels["nodule"][1] is not None) == words.startswith("misses")

@@ -9,14 +9,18 @@ from held_out_samples import BASE, HARDER, ORGAN, SETTINGS, Site
 
 from trustseg.errors import InputError
 from trustseg.trust import fit
+from trustseg.trust.acceptance_table import acceptance_table
 from trustseg.trust.fit import fit_trust, left_out_trusts
 from trustseg.trust.guarantees import LEVELS, CalibrationScores
-from trustseg.trust.promise_wording import acceptance_table, thresholds_for
 from trustseg.trust.settings import TrustSettings
 
 ASKED = {measure: TrustSettings(measure=measure) for measure in ("soft", "mask", "class")}
 ASKED["left-out"] = TrustSettings(min_dice="raters")  # which is 0.8 too
 STUDIES = {(5, 3): 30, (20, 1): 25, (100, 1): 8}  # groups and their size: how many such studies
+
+
+def thresholds_for(assessor, *asked):
+    return assessor.thresholds([ORGAN], *asked)
 
 
 @cache
@@ -31,7 +35,7 @@ def studies(groups, size):
 def judged(groups, size, measure):
     """For each study, what its trust says of the future cases beside how they turned out."""
     return [
-        [(trust.assess([ORGAN], case.checks, case.novelty, terms), case.observed["organ"]) for case in future]
+        [(trust.assess_features([ORGAN], case.checks, case.novelty, terms), case.observed["organ"]) for case in future]
         for trust, future in studies(groups, size)
         for terms in [thresholds_for(trust, ASKED[measure])]
     ]
@@ -94,7 +98,7 @@ def test_few_studies_accept_where_the_signs_tell_nothing_and_the_mean_falls_shor
 def test_the_estimate_that_backs_the_promise_ignores_its_own_groups_scores():
     cases = [replace(case, novelty=0.0) for case in Site(np.random.default_rng(0)).cases(10, 2)]
     ruined = replace(cases[0].observed["organ"], scores=dict.fromkeys(HARDER, 0.0))
-    changed = [replace(cases[0], truths={"organ": ruined}), *cases[1:]]
+    changed = [replace(cases[0], observed={"organ": ruined}), *cases[1:]]
     one, other = (fit_trust(BASE, [], own, SETTINGS).results.expected for own in (cases, changed))
     assert len(one) == 20 and one[:2] == other[:2] and one[2] != other[2]
 
@@ -120,7 +124,7 @@ def test_few_groups_are_owned_up_to_however_many_cases_they_hold(groups, words):
     terms = thresholds_for(trust, SETTINGS)
     said = [line for line in terms.promises if "interval" in line]
     assert [words in line for line in said] == [True] * bool(words)
-    assert (trust.assess([ORGAN], case.checks, 0, terms).estimates["organ"].interval == (0, 1)) == (groups < 5)
+    assert (trust.assess_features([ORGAN], case.checks, 0, terms).estimates["organ"].interval == (0, 1)) == (groups < 5)
 
 
 def test_a_measure_or_a_class_that_few_groups_show_is_owned_up_to():

@@ -11,7 +11,6 @@ from trustseg.trust.expected_dice import Estimator
 from trustseg.trust.guarantees import LEVELS, RiskCurve
 from trustseg.trust.maps import Maps
 from trustseg.trust.quality_features import quality_features
-from trustseg.trust.second_opinion import second_opinion, second_opinion_thresholds
 
 LESION = [Structure("lesion", ("background", "lesion"), (0, 1))]
 ASKED = SETTINGS.model_copy(update={"measure": "mask"})
@@ -24,10 +23,10 @@ def test_a_model_that_found_nothing_and_is_not_trusted_for_it_vouches_for_no_mas
     maps, given = Maps.of(Geometry((8, 8)), np.stack([np.ones((8, 8)), np.zeros((8, 8))])), np.zeros((8, 8), np.uint8)
     given[:size, :size] = 1
     own, theirs = ({"lesion": quality_features(one)} for one in (maps, replace(maps, fixed_mask=given)))
-    assessment = TRUST.assess(LESION, own, 0, second_opinion_thresholds(TRUST, ASKED))
-    assert words in second_opinion(LESION, assessment, own, theirs).decision.reason
+    assessment = TRUST.assess_features(LESION, own, 0, TRUST.thresholds(LESION, ASKED, external=True), theirs)
+    assert words in assessment.decision.reason
 
 
 def test_the_outer_outlines_promise_keeps_its_assumption():
-    outline, assumed, none = second_opinion_thresholds(TRUST, ASKED).promises
+    outline, assumed, none = TRUST.thresholds(LESION, ASKED, external=True).promises
     assert "misses at most 10%" in outline and "hold only for" in assumed and "No given mask is accepted" in none

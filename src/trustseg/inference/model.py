@@ -1,4 +1,4 @@
-"""A model: a source of maps, and the trust that was fitted to it."""
+"""A model: a source of maps, and the assessor that was fitted to it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,12 +15,9 @@ from trustseg.inference.predictions_source import BARE, PredictionFiles
 from trustseg.inference.source import Source, maps_of, with_maps
 from trustseg.plan.schema import Plan
 from trustseg.study.options import DataOptions
-from trustseg.trust.assessor import Assessor, Thresholds
+from trustseg.trust.assessor import Assessor
 from trustseg.trust.maps import CaseMaps
-from trustseg.trust.novelty import novelty
-from trustseg.trust.promise_wording import thresholds_for, withdrawn
-from trustseg.trust.quality_features import quality_features
-from trustseg.trust.second_opinion import second_opinion, second_opinion_thresholds
+from trustseg.trust.promises import Thresholds
 from trustseg.trust.settings import Request, TrustSettings
 
 S = TypeVar("S", bound=Source, covariant=True)
@@ -150,17 +147,13 @@ class Model(Generic[S]):
             if asked.measure == "soft" and (self.given or self.bare):
                 raise InputError("A mask alone has no soft Dice to estimate.", "Choose --measure mask or class.")
             networks = self.plan.training.networks if self.plan else 1
-            if self.given:
-                thresholds = second_opinion_thresholds(self.assessor, asked, networks)
-            else:
-                thresholds = thresholds_for(self.assessor, asked, networks, self.source.structures)
+            thresholds = self.assessor.thresholds(self.source.structures, asked, networks, external=bool(self.given))
             if request.flips or not self._own_fusion(request):
-                thresholds = withdrawn(
-                    thresholds, "the guarantees were calibrated for one pass with the model's own fusion"
-                )
-            self._thresholds[request] = (
-                replace(thresholds, promises=(*thresholds.promises, BARE)) if self.bare else thresholds
-            )
+                why = "the guarantees were calibrated for one pass with the model's own fusion"
+                thresholds = thresholds.withdrawn(why)
+            if self.bare:
+                thresholds = replace(thresholds, promises=(*thresholds.promises, BARE))
+            self._thresholds[request] = thresholds
         return self._thresholds[request]
 
     def assess(self, image: Image, raw: CaseMaps, request: Request, in_place: bool = False) -> Prediction:
@@ -170,21 +163,17 @@ class Model(Generic[S]):
         """
         calibrated = self.assessor.calibrated(raw, self._own_fusion(request), in_place and self.plan is not None)
         maps, structures = calibrated.structures, self.source.structures
-        checks, score = (
-            {name: quality_features(own) for name, own in maps.items()},
-            novelty(self.assessor.references, raw.summaries),
+        masks = self.given.masks(image, structures) if self.given else {}
+        external = {name: replace(maps[name], fixed_mask=mask) for name, mask in masks.items()}
+        return Prediction(
+            image,
+            labels={structure.name: structure for structure in structures},
+            maps=external or maps,
+            assessment=self.assessor.assess(structures, calibrated, self.thresholds(request), external),
+            patch=self.patch(image),
+            by_patch_score=self.settings.order == "patch_score" and not external,
+            own_masks={name: maps[name].mask for name in external},
         )
-        assessment, own_masks = self.assessor.assess(structures, checks, score, self.thresholds(request)), {}
-        if self.given:
-            own_masks = {name: own.mask for name, own in maps.items()}
-            maps = {
-                name: replace(maps[name], fixed_mask=mask) for name, mask in self.given.masks(image, structures).items()
-            }
-            assessment = second_opinion(
-                structures, assessment, checks, {n: quality_features(m) for n, m in maps.items()}
-            )
-        labels, by_patch = {structure.name: structure for structure in structures}, self.settings.order == "patch_score"
-        return Prediction(image, labels, maps, assessment, self.patch(image), by_patch and not self.given, own_masks)
 
     def _own_fusion(self, request: Request) -> bool:
         return request.fusion in (None, self.plan and self.plan.method.fusion)

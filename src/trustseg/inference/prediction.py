@@ -16,11 +16,12 @@ from trustseg.io.names import stem, unique_names
 from trustseg.outputs.folder import output_folder
 from trustseg.report.views import CaseView, LesionView, Outlines, SizeView, StructureView
 from trustseg.study.cases import Structure
-from trustseg.trust.assessor import Assessment, class_label
+from trustseg.trust.assessor import Assessment
 from trustseg.trust.candidates import Candidates, outline_candidates
 from trustseg.trust.guarantees import outer_outline
 from trustseg.trust.maps import Maps
 from trustseg.trust.patch_score import case_patch_score
+from trustseg.trust.promises import class_label
 from trustseg.trust.sampling import draw_outlines
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""Everything that is fitted to a source of maps, and what it makes of a case."""
+"""The assessor holds all that was fitted to held-out cases. It calibrates a case's maps, and decides on the case."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,77 +8,56 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, InstanceOf
 
+from trustseg.errors import InputError
 from trustseg.study.cases import Structure
+from trustseg.trust import promises
 from trustseg.trust.calibration import Calibration
 from trustseg.trust.clean_up import CleanUp, cleaned
-from trustseg.trust.decision import Decision, Finding, alarm, decide
+from trustseg.trust.decision import Decision, Estimate, alarm, decide, second_opinion
 from trustseg.trust.expected_dice import Estimator
 from trustseg.trust.guarantees import CalibrationScores, RiskCurve
 from trustseg.trust.lesions import LesionFit, Listing
 from trustseg.trust.maps import CaseMaps, Maps
-from trustseg.trust.novelty import Reference
+from trustseg.trust.novelty import Reference, batch_shift, novelty
 from trustseg.trust.presence import by_presence
-from trustseg.trust.quality_features import QualityFeatures
+from trustseg.trust.promises import Thresholds, class_title
+from trustseg.trust.quality_features import QualityFeatures, quality_features
+from trustseg.trust.settings import RATERS, TrustSettings
 from trustseg.trust.shapes import UsualShape
 
 
 @dataclass(frozen=True)
-class Thresholds:
-    """What a user asked for, the thresholds that give it, and what they promise in plain words."""
-
-    measure: str
-    min_dice: float
-    max_miss: float
-    outer_levels: dict[str, float | None]
-    accept_from: float | None
-    promises: tuple[str, ...]
-    lesion_levels: dict[str, dict[int, float | None]] = field(default_factory=dict)  # by structure and class
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """Of one structure in one case. NaN stands for what is not known."""
-
-    dice: float  # in the measure of the terms
-    interval: tuple[float, float]
-    others: dict[str, float]  # every estimate that the model has, by the keys of `QualityFeatures.dice_features`
-    sizes: list[tuple[float, float, float]]  # for each class, in pixels: the mask's, and the raters' low and high
-    outer_level: float | None
-    lesions: dict[int, Listing] = field(default_factory=dict)  # by class
-
-    def unknown(self) -> "Estimate":
-        others = dict.fromkeys(self.others, math.nan)
-        lesions = {label: listing.without_figures() for label, listing in self.lesions.items()}
-        return replace(self, dice=math.nan, interval=(0.0, 1.0), others=others, lesions=lesions)
-
-
-@dataclass(frozen=True)
 class Assessment:
+    """What the assessor makes of one case."""
+
     measure: str
-    estimates: dict[str, Estimate]
+    estimates: dict[str, Estimate]  # by structure
     novelty: float
     unfamiliar: bool
     decision: Decision
 
     def expected(self, names: Iterable[str]) -> tuple[float, float, float]:
-        """For these structures together: the expected Dice, and its interval's ends."""
+        """Return the expected Dice of these structures together, and the ends of its interval."""
         rows = [(self.estimates[name].dice, *self.estimates[name].interval) for name in names]
-        dice, low, high = (of_case(self.measure, column) for column in zip(*rows, strict=True))
+        dice, low, high = (case_dice(self.measure, column) for column in zip(*rows, strict=True))
         return dice, low, high
 
 
-def of_case(measure: str, by_structure: Sequence[float]) -> float:
-    return float((np.min if measure == "class" else np.mean)(by_structure)) if len(by_structure) else math.nan
+def case_dice(measure: str, by_structure: Sequence[float]) -> float:
+    """Combine the structures' Dice into the case's: the lowest for the measure "class", and else the mean."""
+    if not by_structure:
+        return math.nan
+    return float(np.min(by_structure) if measure == "class" else np.mean(by_structure))
 
 
 @dataclass(frozen=True)
 class StructureFit:
+    """The part of an assessor that belongs to one structure. Its fields are keys of model.json."""
+
     calibration: Calibration = field(default_factory=Calibration)
     estimator: Estimator = field(default_factory=Estimator)  # of the soft Dice
-    misses: RiskCurve = field(default_factory=RiskCurve)
-    other_estimators: dict[str, Estimator] = field(
-        default_factory=dict
-    )  # by the keys of `QualityFeatures.dice_features`
+    misses: RiskCurve = field(default_factory=RiskCurve)  # of the outer outline
+    other_estimators: dict[str, Estimator] = field(default_factory=dict)  # keyed like `dice_features`
     size_errors: tuple[tuple[float, float] | None, ...] = ()  # like `shapes`, for each foreground class
     shapes: tuple[UsualShape, ...] = ()
     clean_ups: tuple[CleanUp, ...] = ()
@@ -95,32 +74,36 @@ class StructureFit:
             return by_presence(new, in_place or new is not maps)
         return cleaned(new, self.clean_ups)
 
-    def estimate(self, check: QualityFeatures, measure: str, outer_level: float | None) -> Estimate:
-        others = {key: own.estimate(check.dice_features[key]) for key, own in self.estimators.items()}
-        estimator = self.estimators.get(measure, Estimator())
-        dice, errors = estimator.estimate(check.dice_features[measure]), self.size_errors or [None] * len(check.sizes)
-        sizes = [(size.mask, *size.range(own)) for size, own in zip(check.sizes, errors, strict=True)]
-        return Estimate(dice, estimator.interval(dice), others, sizes, outer_level)
+    def estimate(self, features: QualityFeatures, name: str, thresholds: Thresholds) -> Estimate:
+        """Estimate the Dice and the sizes of the structure `name` in one case."""
+        others = {key: estimator.estimate(features.dice_features[key]) for key, estimator in self.estimators.items()}
+        estimator = self.estimators.get(thresholds.measure, Estimator())
+        dice = estimator.estimate(features.dice_features[thresholds.measure])
+        size_errors = self.size_errors or [None] * len(features.sizes)
+        sizes = [(size.mask, *size.range(errors)) for size, errors in zip(features.sizes, size_errors, strict=True)]
+        levels = thresholds.lesion_levels.get(name, {})
+        lesions = {label: Listing(fit, levels.get(label)) for label, fit in (self.lesions or {}).items()}
+        outer_level = thresholds.outer_levels[name]
+        return Estimate(dice, estimator.interval(dice), others, sizes, outer_level, lesions, self.oddities(features))
 
-    def listings(self, levels: Mapping[int, float | None]) -> dict[int, Listing]:
-        return {label: Listing(own, levels.get(label)) for label, own in (self.lesions or {}).items()}
-
-    def oddities(self, check: QualityFeatures) -> dict[int, str]:
-        """By class."""
+    def oddities(self, features: QualityFeatures) -> dict[int, str]:
+        """Say what is unusual about each class whose outline is unlike the held-out ones."""
         found = (
-            usual.oddity(usual.in_own_unit(shape, check.unit, size.mask))
-            for usual, shape, size in zip(self.shapes, check.shapes, check.sizes, strict=False)
+            usual.oddity(usual.in_own_unit(shape, features.unit, size.mask))
+            for usual, shape, size in zip(self.shapes, features.shapes, features.sizes, strict=False)
         )
         return {label: oddity for label, oddity in enumerate(found, start=1) if oddity}
 
 
 @dataclass(frozen=True)
 class Assessor:
+    """Calibrates maps and decides on cases, whatever their source. Its fields are the keys of `trust` in model.json."""
+
     structures: dict[str, StructureFit]
-    alarm_level: float
+    alarm_level: float  # the novelty above which an image is unfamiliar
     typical_dice: float = 0.5  # the median expected soft Dice of held-out cases
     results: CalibrationScores = field(default_factory=CalibrationScores)  # in soft Dice
-    other_results: dict[str, CalibrationScores] = field(default_factory=dict)  # by measure
+    other_results: dict[str, CalibrationScores] = field(default_factory=dict)  # by measure; format 1 has none
     rater_dice: float | None = None  # the mean of a left-out rater, where the held-out cases had several
     novelties: tuple[float, ...] = ()  # of held-out cases, one for each group
     folds: int = 0  # if the cases were held out in turn: how many networks scored them
@@ -128,7 +111,7 @@ class Assessor:
 
     @classmethod
     def unfitted(cls, structures: Sequence[Structure]) -> "Assessor":
-        """It orders cases by their own signs, and estimates and promises nothing."""
+        """Make an assessor that orders cases by their quality features, and estimates and promises nothing."""
         return cls({structure.name: StructureFit() for structure in structures}, 0.0)
 
     @property
@@ -136,49 +119,154 @@ class Assessor:
         return {"soft": self.results} | self.other_results
 
     def calibrated(self, case: CaseMaps, fused: bool = True, in_place: bool = False) -> CaseMaps:
-        maps = {name: self.structures[name].calibrated(own, fused, in_place) for name, own in case.structures.items()}
+        """Calibrate a source's maps. Without `fused`, only the heads are; `in_place` overwrites the source's arrays."""
+        maps = {name: self.structures[name].calibrated(raw, fused, in_place) for name, raw in case.structures.items()}
         return replace(case, structures=maps)
 
     def assess(
         self,
         structures: Sequence[Structure],
-        checks: Mapping[str, QualityFeatures],
+        case: CaseMaps,
+        thresholds: Thresholds,
+        external: Mapping[str, Maps] | None = None,
+    ) -> Assessment:
+        """Assess a case's calibrated maps. For a second opinion, `external` has the same maps with others' masks."""
+        features = {name: quality_features(maps) for name, maps in case.structures.items()}
+        external_features = {name: quality_features(maps) for name, maps in (external or {}).items()}
+        score = novelty(self.references, case.summaries)
+        return self.assess_features(structures, features, score, thresholds, external_features)
+
+    def assess_features(
+        self,
+        structures: Sequence[Structure],
+        features: Mapping[str, QualityFeatures],
         novelty: float,
         thresholds: Thresholds,
+        external: Mapping[str, QualityFeatures] | None = None,
     ) -> Assessment:
-        """From the checks of calibrated maps. An unfamiliar image gets no expected Dice."""
-        estimates, findings = {}, {}
-        for structure in structures:
-            fitted, check = self.structures[name := structure.name], checks[structure.name]
-            estimate = fitted.estimate(check, thresholds.measure, thresholds.outer_levels[name])
-            estimates[name] = replace(estimate, lesions=fitted.listings(thresholds.lesion_levels.get(name, {})))
-            by_class = {int(key): value for key, value in estimate.others.items() if key.isdigit()}
-            weakest = class_title(structure, min(by_class, key=by_class.__getitem__, default=0), len(structures) > 1)
-            oddities = (
-                f"The outline{title and ' of ' + title} {oddity}."
-                for label, oddity in fitted.oddities(check).items()
-                for title in [class_title(structure, label, len(structures) > 1)]
+        """Estimate each structure's Dice and sizes from its quality features, and decide on the case."""
+        measure = thresholds.measure
+        estimates = {
+            structure.name: self.structures[structure.name].estimate(
+                features[structure.name], structure.name, thresholds
             )
-            unmarked = check.unmarked and bool(self.other_results)  # format 1 counted those cases in its promise
-            findings[name] = Finding(check, estimate.dice, weakest, next(oddities, ""), unmarked)
-        expected, results = of_case(thresholds.measure, [one.dice for one in estimates.values()]), self.other_results
-        typical = results[thresholds.measure].typical if thresholds.measure in results else self.typical_dice
-        flagged = alarm(findings, novelty - self.alarm_level)
-        decision = flagged or decide(findings, expected, thresholds.min_dice, thresholds.accept_from, typical)
-        if flagged or not self.references:
+            for structure in structures
+        }
+        alarmed = alarm(estimates, novelty - self.alarm_level)
+        if external:
+            estimates = {
+                name: _external_estimate(estimate, features[name], external[name], measure)
+                for name, estimate in estimates.items()
+            }
+        expected = case_dice(measure, [estimate.dice for estimate in estimates.values()])
+        if alarmed:
+            decision = alarmed
+        elif external:
+            decision = second_opinion(structures, features, external, estimates, expected, measure)
+        else:
+            decision = decide(structures, features, estimates, expected, thresholds)
+        if alarmed or not self.references:
             estimates = {name: estimate.unknown() for name, estimate in estimates.items()}
-        score = novelty if self.references else math.nan
-        return Assessment(thresholds.measure, estimates, score, not novelty <= self.alarm_level, decision)
+        unfamiliar = not novelty <= self.alarm_level
+        return Assessment(measure, estimates, novelty if self.references else math.nan, unfamiliar, decision)
+
+    def batch_lapse(self, novelties: Sequence[float], false_alarms: float) -> tuple[str, str] | None:
+        """Test whether a batch as a whole is unlike the calibration cases. If so, none of it may be accepted.
+
+        Returns the reason for each case that would have been, and a caution for the batch. None if it is not.
+        """
+        how = batch_shift(novelties, self.novelties, self.alarm_level, false_alarms) if self.references else ""
+        if not how:
+            return None
+        return (
+            "It shows no warning signs, but its batch as a whole is unlike the calibration cases.",
+            f"This batch is unlike the calibration cases: {how}. The promises lapse for it, so none of it is accepted. "
+            "To renew them, have some of these images outlined, and run trustseg calibrate on those.",
+        )
+
+    def thresholds(
+        self, structures: Sequence[Structure], asked: TrustSettings, networks: int = 1, external: bool = False
+    ) -> Thresholds:
+        """Find the thresholds that keep what was asked for, and put what they promise in words.
+
+        `networks` is how many the model averages. With `external` they are for a second opinion, which keeps only the
+        outer outline's promise: that is about the raters' marks, so it holds whatever mask is judged.
+        """
+        measure, target = (asked.measure, 1.0) if external else self._target(asked)
+        scores, max_miss = self.all_results.get(measure, CalibrationScores()), asked.max_miss
+        outer_levels, lesion_levels, said, said_of_lesions = {}, {}, [], []
+        for structure in structures:
+            fit = self.structures[structure.name]
+            outer_levels[structure.name] = fit.misses.level(max_miss)
+            said.append(promises.of_outer_outline(fit.misses, class_title(structure, 0, len(structures) > 1), max_miss))
+            lesions = {} if external else fit.lesions or {}
+            lesion_levels[structure.name] = {label: lesion.level(max_miss) for label, lesion in lesions.items()}
+            said_of_lesions += [
+                promises.of_lesions(lesion, class_title(structure, label, len(structures) > 1), max_miss)
+                for label, lesion in lesions.items()
+            ]
+        accept_from = None if external else scores.accept_from(target)
+        if not external:
+            said += [*said_of_lesions, promises.of_accepting(scores, accept_from, target, measure)]
+        if accept_from is not None or any(level is not None for level in outer_levels.values()):
+            said.append(promises.assumption(self.results.groups, self.folds, networks))
+        said += [promises.OF_EXTERNAL_MASKS] if external else self._interval_cautions(measure)
+        thresholds = Thresholds(
+            measure=measure,
+            min_dice=target,
+            max_miss=max_miss,
+            outer_levels=outer_levels,
+            accept_from=accept_from,
+            promises=tuple(said),
+            lesion_levels=lesion_levels,
+            typical_dice=scores.typical if measure in self.other_results else self.typical_dice,
+            accepts_unmarked=not self.other_results,
+        )
+        if not self.references:
+            return thresholds.withdrawn("these outputs have not been through trustseg calibrate")
+        return thresholds
+
+    @property
+    def rater_target(self) -> float | None:
+        """The Dice that `--min-dice raters` stands for."""
+        return None if self.rater_dice is None else min(max(round(self.rater_dice, 3), 0.001), 0.999)
+
+    def _target(self, asked: TrustSettings) -> tuple[str, float]:
+        """Return the measure and the Dice that accepted cases must reach in it."""
+        if self.references and not self.other_results and (asked.measure != "soft" or asked.min_dice == RATERS):
+            raise InputError(
+                "The model's trust was fitted for the soft Dice alone.",
+                "Run trustseg calibrate on rated cases that it has not seen, or drop --measure and --min-dice raters.",
+            )
+        if not isinstance(asked.min_dice, str):
+            return asked.measure, asked.min_dice
+        if not self.references:
+            raise InputError(
+                "The level of a left-out rater is not known before calibrating.",
+                "Drop --min-dice raters, or run trustseg calibrate on these outputs first.",
+            )
+        if self.rater_target is None:
+            raise InputError(
+                "The level of a left-out rater is not known, as no calibration case had two raters.",
+                "Give --min-dice a number, or run trustseg calibrate on cases with several raters.",
+            )
+        return "left-out", self.rater_target
+
+    def _interval_cautions(self, measure: str) -> list[str]:
+        counts = [fit.estimators.get(measure, fit.estimator).groups for fit in self.structures.values()]
+        groups = min((count for count in counts if count is not None), default=None)
+        rare = [name for name, fit in self.structures.items() if None in fit.size_errors]
+        return [] if groups is None else promises.of_intervals(groups, rare)
 
 
-def class_label(structure: Structure, label: int, among_structures: bool) -> str:
-    """What tables call a foreground class."""
-    if len(structure.classes) == 2:
-        return structure.name
-    return f"{structure.name} " * among_structures + structure.classes[label]
-
-
-def class_title(structure: Structure, label: int, among_structures: bool) -> str:
-    """What to call a class, or with `label` 0 the structure, where there is more than one to tell apart."""
-    own = structure.classes[label] if label and len(structure.classes) > 2 else ""
-    return " ".join(filter(None, [structure.name * among_structures, f"class {own}" if own.isdigit() else own]))
+def _external_estimate(
+    estimate: Estimate, features: QualityFeatures, external: QualityFeatures, measure: str
+) -> Estimate:
+    """Score an external mask against the model's sampled panels, lowered as far as the model's own score had to be."""
+    scores = {}
+    for key, expected in (estimate.others | {measure: estimate.dice}).items():
+        if key != "soft":
+            lowered = min(expected / max(features.dice_features[key].sampled_dice, 1e-6), 1.0)
+            scores[key] = external.dice_features[key].sampled_dice * lowered
+    sizes = [(size.mask, low, high) for size, (_, low, high) in zip(external.sizes, estimate.sizes, strict=True)]
+    return replace(estimate.unknown(), dice=scores[measure], others=scores, sizes=sizes, oddities={})

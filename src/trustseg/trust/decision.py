@@ -1,13 +1,38 @@
-"""Whether a person should look at a case, how urgently, and why."""
+"""The rules by which the assessor says whether a person should look at a case, how urgently, and why."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
+from trustseg.study.cases import Structure
+from trustseg.trust.lesions import Listing
+from trustseg.trust.location import ALL_ROUND
+from trustseg.trust.promises import Thresholds, class_title
 from trustseg.trust.quality_features import QualityFeatures
 
 _FIRST = 1e6  # an urgency above any novelty
 _SURE, _FAINT = 0.75, 0.2  # between these chances, raters dispute an object
+_AGREES = 0.95  # an external mask agrees from this share of the Dice that is expected of the model's own
+_OFF_SIZE = 1.1  # it is too large or too small from this factor beyond the size range
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What is expected of one structure in one case. NaN stands for what is not known."""
+
+    dice: float  # in the measure that was asked for
+    interval: tuple[float, float]
+    others: dict[str, float]  # the expected Dice in every measure and class, keyed like `dice_features`
+    sizes: list[tuple[float, float, float]]  # for each class, in pixels: the mask's, and the raters' low and high
+    outer_level: float | None
+    lesions: dict[int, Listing] = field(default_factory=dict)  # by class
+    oddities: dict[int, str] = field(default_factory=dict)  # by class: what is unusual about its outline
+
+    def unknown(self) -> "Estimate":
+        """Drop the figures that rest on held-out cases, for a case that is unlike them."""
+        others = dict.fromkeys(self.others, math.nan)
+        lesions = {label: listing.without_figures() for label, listing in self.lesions.items()}
+        return replace(self, dice=math.nan, interval=(0.0, 1.0), others=others, lesions=lesions)
 
 
 @dataclass(frozen=True)
@@ -18,24 +43,9 @@ class Decision:
     structure: str = ""  # the one that the reason is about
 
 
-@dataclass(frozen=True)
-class Finding:
-    """What the trust makes of one structure."""
-
-    check: QualityFeatures
-    expected: float
-    weakest: str = ""  # the class or structure to name for a low estimate; nothing if there is only one
-    oddity: str = ""  # a whole sentence, if the outline is unusual
-    unmarked: bool = False  # whether an empty mask bars it from being accepted
-
-    @property
-    def outline(self) -> str:
-        return f"outline of {self.weakest}" if self.weakest else "outline"
-
-
-def alarm(findings: Mapping[str, Finding], excess_novelty: float) -> Decision | None:
-    """For a case of which no score can be believed."""
-    if not (math.isfinite(excess_novelty) and all(0 <= one.expected <= 1 for one in findings.values())):
+def alarm(estimates: Mapping[str, Estimate], excess_novelty: float) -> Decision | None:
+    """Send a case to review if none of its scores can be believed. Otherwise return None."""
+    if not (math.isfinite(excess_novelty) and all(0 <= estimate.dice <= 1 for estimate in estimates.values())):
         return Decision("review", "A score of this image could not be computed, so nothing is known of it.", _FIRST)
     if excess_novelty > 0:
         reason = "The image is unlike those the model learned from, so its maps and scores may be wrong."
@@ -44,33 +54,95 @@ def alarm(findings: Mapping[str, Finding], excess_novelty: float) -> Decision | 
 
 
 def decide(
-    findings: Mapping[str, Finding], expected: float, target: float, accept_from: float | None, typical: float
+    structures: Sequence[Structure],
+    features: Mapping[str, QualityFeatures],
+    estimates: Mapping[str, Estimate],
+    expected: float,
+    thresholds: Thresholds,
 ) -> Decision:
-    """By the case's expected Dice. An empty or unusual outline goes to a person, no later than a typical case."""
-    several, suspect = len(findings) > 1, 1 - min(expected, typical, accept_from or 1)
-    if empty := [name for name, one in findings.items() if one.check.dice_features["soft"].empty]:
+    """Decide on a familiar case by its expected Dice. An empty or unusual outline always goes to review."""
+    several, accept_from = len(structures) > 1, thresholds.accept_from
+    suspect = 1 - min(expected, thresholds.typical_dice, accept_from or 1)
+    if empty := [name for name in estimates if features[name].dice_features["soft"].empty]:
         found = "no " + " or ".join(empty) if several else "nothing"
         return Decision("review", f"The model found {found}. Check that nothing was missed.", suspect, empty[0])
-    if odd := [name for name, one in findings.items() if one.oddity]:
-        return Decision("review", findings[odd[0]].oddity, suspect, odd[0])
-    unmarked = [name for name, one in findings.items() if one.unmarked]
+    for structure in structures:
+        for label, oddity in estimates[structure.name].oddities.items():
+            return Decision("review", f"The {_outline(structure, label, several)} {oddity}.", suspect, structure.name)
+
+    unmarked = [one for one in structures if features[one.name].unmarked and not thresholds.accepts_unmarked]
     if accept_from is not None and expected >= accept_from and not unmarked:
         return Decision("accept", "Expected to agree well with the raters.", 1 - expected - 1e-9)
-    name = min(unmarked or findings, key=lambda name: findings[name].expected)
-    one = findings[name]
-    where = f"; most doubt is {one.check.where}" if one.check.where else ""
-    chances, panel = [chance for chance in one.check.chances if chance >= _FAINT], one.check.panel
-    if unmarked or max(one.check.chances, default=one.check.dice_features["soft"].peak) < _SURE:
-        reason = f"Raters would likely disagree on whether there is {'any ' + name if several else 'anything'} to mark"
-        marking = round(chances[0] * panel) if chances else 0
-        reason += f": about {marking} of {panel} would." if 0 < marking < panel else "."
-    elif expected < target and (disputed := sum(chance < _SURE for chance in chances)):
-        objects = f"{len(chances)} objects{f' of {name}' * several}"
-        reason = f"Raters would likely disagree on whether to mark {disputed} of the {objects}."
-    elif expected < target:
-        reason = f"The {one.outline} is uncertain{where}."
+
+    weakest = min(unmarked or structures, key=lambda structure: estimates[structure.name].dice)
+    quality = features[weakest.name]
+    by_class = {int(key): dice for key, dice in estimates[weakest.name].others.items() if key.isdigit()}
+    outline = _outline(weakest, min(by_class, key=by_class.__getitem__, default=0), several)
+    where = f"; most doubt is {quality.where}" if quality.where else ""
+    chances = [chance for chance in quality.chances if chance >= _FAINT]
+    disputed = sum(chance < _SURE for chance in chances)
+    if unmarked or max(quality.chances, default=quality.dice_features["soft"].peak) < _SURE:
+        anything = f"any {weakest.name}" if several else "anything"
+        marking = round(chances[0] * quality.panel) if chances else 0
+        reason = f"Raters would likely disagree on whether there is {anything} to mark"
+        reason += f": about {marking} of {quality.panel} would." if 0 < marking < quality.panel else "."
+    elif expected < thresholds.min_dice and disputed:
+        objects = f"objects of {weakest.name}" if several else "objects"
+        reason = f"Raters would likely disagree on whether to mark {disputed} of the {len(chances)} {objects}."
+    elif expected < thresholds.min_dice:
+        reason = f"The {outline} is uncertain{where}."
     elif accept_from is None:
         reason = "No warning signs, but the model has no threshold for accepting a case unseen."
     else:
-        reason = f"The {one.outline} looks good, but not safely enough to accept it{where}."
-    return Decision("review", reason, 1 - min(expected, accept_from or 1), name)
+        reason = f"The {outline} looks good, but not safely enough to accept it{where}."
+    return Decision("review", reason, 1 - min(expected, accept_from or 1), weakest.name)
+
+
+def second_opinion(
+    structures: Sequence[Structure],
+    features: Mapping[str, QualityFeatures],
+    external: Mapping[str, QualityFeatures],
+    estimates: Mapping[str, Estimate],
+    expected: float,
+    measure: str,
+) -> Decision:
+    """Say how external masks differ from what the model expects raters to draw. None of them is ever accepted.
+
+    `features` are those of the model's own outlines, and `estimates` and `expected` those of the external masks.
+    """
+
+    def margin(structure: Structure) -> float:
+        # The sampled Dice, since both estimates are 0 where the model found nothing and is not trusted for that.
+        theirs = external[structure.name].dice_features[measure].sampled_dice
+        return theirs - _AGREES * features[structure.name].dice_features[measure].sampled_dice
+
+    weakest, several = min(structures, key=margin), len(structures) > 1
+    name = weakest.name
+    if margin(weakest) < 0:
+        reason = _difference(weakest, estimates[name], several)
+        where = external[name].where
+        if where:
+            reason += f"; it differs {where}" if where.startswith(ALL_ROUND) else f"; it differs most {where}"
+    elif blank := [name for name, quality in external.items() if not any(quality.shapes)]:
+        name = blank[0]
+        nothing = f"no {name}" if several else "nothing"
+        reason = f"The given mask marks {nothing}, and the model expects no more. Check that nothing was missed"
+    else:
+        reason = "The given mask agrees with what the model expects raters to draw"
+    return Decision("review", f"{reason}.", 1 - expected, name)
+
+
+def _difference(structure: Structure, estimate: Estimate, several: bool) -> str:
+    """Name the first class of an external mask whose size is well outside the raters' range, if there is one."""
+    for label, (size, low, high) in enumerate(estimate.sizes, start=1):
+        outline = f"The given {_outline(structure, label, several)}"
+        if not size and low > 0:
+            return f"{outline} is empty, where the model expects raters to mark something"
+        if size * _OFF_SIZE < low or size > _OFF_SIZE * high:
+            return f"{outline} is {'smaller' if size < low else 'larger'} than the model expects raters to draw"
+    return f"The given {_outline(structure, 0, several)} differs from what the model expects raters to draw"
+
+
+def _outline(structure: Structure, label: int, several: bool) -> str:
+    title = class_title(structure, label, several)
+    return f"outline of {title}" if title else "outline"

@@ -10,7 +10,7 @@ import numpy as np
 from trustseg.metrics.calibration import CalibrationBins, calibration_bins
 from trustseg.metrics.overlap import soft_dice
 from trustseg.metrics.undefined import group_means
-from trustseg.trust.assessor import Assessor, StructureFit, of_case
+from trustseg.trust.assessor import Assessor, StructureFit, case_dice
 from trustseg.trust.calibration import Pixels, fit_calibration, sample_pixels
 from trustseg.trust.clean_up import Parts, choose_clean_up, measure_parts
 from trustseg.trust.expected_dice import Estimator, Example, cross_fit, fit_estimator
@@ -23,7 +23,6 @@ from trustseg.trust.presence import by_presence, is_worth_it
 from trustseg.trust.quality_features import QualityFeatures, quality_features
 from trustseg.trust.settings import MEASURES, TrustSettings
 from trustseg.trust.shapes import UsualShape
-from trustseg.trust.shift import batch_shift
 from trustseg.trust.sizes import fit_size_errors
 from trustseg.trust.true_scores import ObservedScores, observed_scores
 
@@ -200,7 +199,7 @@ def _examples(cases: Sequence[HeldOut], name: str, key: str) -> dict[int, Exampl
 
 def true_score(observed: Mapping[str, ObservedScores], measure: str) -> float:
     """A case's, over the structures that have it. NaN if none has."""
-    return of_case(measure, [truth.scores[measure] for truth in observed.values() if measure in truth.scores])
+    return case_dice(measure, [truth.scores[measure] for truth in observed.values() if measure in truth.scores])
 
 
 def _results(
@@ -213,7 +212,7 @@ def _results(
     return CalibrationScores(
         len(groups),
         tuple(groups[kept[index].group] for index in chosen),
-        tuple(of_case(measure, [own[measure][index] for own in expected.values()]) for index in chosen),
+        tuple(case_dice(measure, [own[measure][index] for own in expected.values()]) for index in chosen),
         tuple(scores[index] for index in chosen),
         len(rated),
     )
@@ -229,7 +228,7 @@ def refit_trust(
     `anew` says that the old references were fitted on some of these cases, which they would find far too ordinary.
     """
     strange = group_means((case.group, float(not case.novelty <= old.alarm_level)) for case in kept).mean()
-    shifted = batch_shift(old, [case.novelty for case in kept], settings.false_alarms)
+    shifted = old.batch_lapse([case.novelty for case in kept], settings.false_alarms)
     if old.references and not (anew or shifted) and strange <= 2 * settings.false_alarms:
         fitted = fit_trust(replace(base, references=old.references), [], kept, settings, old.alarm_level)
         return fitted, list(kept)

@@ -18,14 +18,3 @@ def error_range(errors: np.ndarray, groups: int) -> tuple[float, float] | None:
         return -reach, reach
     low, high = np.quantile(errors, [tail, 1 - tail], method="weibull")
     return float(low), float(high)
-
-
-def interval_caution(groups: int) -> str | None:
-    if groups < LEAST_GROUPS:
-        return (
-            f"The expected Dice has no interval, and the size range is not calibrated: that takes {LEAST_GROUPS} "
-            f"held-out groups, and the model had {groups}."
-        )
-    if groups < ENOUGH_GROUPS:
-        return f"The intervals of the expected Dice and the size rest on only {groups} groups, so they are rough."
-    return None

@@ -17,6 +17,11 @@ MOST_CHANNELS = 128
 _CROP = 2**16  # pixels
 _LEAST_SPREAD = 0.02  # a summary that never varied in training must not make the slightest change look infinite
 _FOLDS = 5
+_LEAST_BATCH = 8
+_SHIFT_RISK = 0.001
+# A large batch makes any difference significant, and a patient's slices are alike. So it must be large as well.
+_UNFAMILIAR_SHARE = 0.4
+_RANKED_ABOVE = 0.85
 
 
 def feature_summary(mean: np.ndarray, mean_square: np.ndarray) -> np.ndarray:
@@ -132,3 +137,19 @@ def alarm_level(scores: Sequence[float], groups: Sequence[str], false_alarms: fl
     # A new case is one more among those seen, and may be the highest.
     above = np.cumsum(weights[order]) <= false_alarms * (len(sizes) + weights.mean()) + 1e-9
     return float(values[order][max(above.sum() - 1, 0)])
+
+
+def batch_shift(novelties: Sequence[float], usual: Sequence[float], level: float, false_alarms: float) -> str:
+    """Say how a batch's novelties differ from the `usual` ones, even where few pass `level`. Empty if they don't."""
+    scores = np.nan_to_num(np.array(novelties), nan=np.inf)
+    if len(scores) < _LEAST_BATCH:
+        return ""
+    flagged = int(np.sum(scores > level))
+    many = flagged >= _UNFAMILIAR_SHARE * len(scores)
+    if many and scipy.stats.binom.sf(flagged - 1, len(scores), false_alarms) < _SHIFT_RISK:
+        return f"{flagged:,} of these {len(scores):,} images are unfamiliar, where about {false_alarms:.0%} should be"
+    if len(usual) >= _LEAST_BATCH:
+        test = scipy.stats.mannwhitneyu(scores, usual, alternative="greater")
+        if test.pvalue < _SHIFT_RISK and test.statistic >= _RANKED_ABOVE * len(scores) * len(usual):
+            return f"taken together, these {len(scores):,} images have a clearly higher novelty"
+    return ""

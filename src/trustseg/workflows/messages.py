@@ -81,8 +81,17 @@ def log_problems(inspection: Inspection) -> None:
 
 
 def log_promises(model: "Model") -> None:
-    from trustseg.trust.promise_wording import acceptance_table, clean_up_lines  # late, so that `check` starts quickly
+    from trustseg.trust.acceptance_table import acceptance_table  # late, so that `check` starts quickly
+    from trustseg.trust.promises import class_title
 
-    cleaning = clean_up_lines(model.assessor, model.source.structures)
-    for line in (*cleaning, *model.promises(), *acceptance_table(model.assessor, soft=not model.bare)):
+    structures = model.source.structures
+    for structure in structures:
+        for label, rule in enumerate(model.assessor.structures[structure.name].clean_ups, start=1):
+            does = ["keeps its largest part"] if rule.largest else []
+            if rule.least_size:
+                does.append(f"loses parts under {rule.least_size:.3g} {rule.unit}".strip())
+            if does:
+                title = class_title(structure, label, len(structures) > 1)
+                log.info("Clean-up: the %s %s.", f"mask of {title}" if title else "mask", " and ".join(does))
+    for line in (*model.promises(), *acceptance_table(model.assessor, soft=not model.bare)):
         log.info("%s", line)

@@ -1,4 +1,4 @@
-"""Judging the cases that fitted a trust, each by the trust that the other groups give."""
+"""Judging the cases that fitted an assessor, each by the assessor that the other groups give."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -8,7 +8,6 @@ from trustseg.metrics.summary import Record
 from trustseg.study.cases import LoadedCase, Study
 from trustseg.trust.fit import HeldOut, RatedCase, left_out_trusts
 from trustseg.trust.maps import CaseMaps
-from trustseg.trust.promise_wording import thresholds_for
 from trustseg.trust.settings import Request
 from trustseg.workflows.evaluate.scoring import Scored, rater_names, record_of
 
@@ -17,7 +16,7 @@ SECONDS_TO_REPORT = 15.0  # for the fits without each group, the intervals and t
 
 @dataclass
 class LeftOutScores:
-    """Watches a `AssessorFitter`, so that no case has to be predicted once more."""
+    """Watches an `AssessorFitter`, so that no case has to be predicted once more."""
 
     model: Model
     study: Study
@@ -33,11 +32,11 @@ class LeftOutScores:
         found, asked = {}, fitted.thresholds(Request())
         # The target is the whole fit's, so that all cases are held to one.
         settings = fitted.settings.model_copy(update={"measure": asked.measure, "min_dice": asked.min_dice})
-        for indices, trust in left_out_trusts(fitted.assessor, kept, fitted.settings, level):
-            thresholds = thresholds_for(trust, settings)
+        for indices, assessor in left_out_trusts(fitted.assessor, kept, fitted.settings, level):
+            thresholds = assessor.thresholds(fitted.source.structures, settings)
             for index in indices:
                 case = kept[index]
-                assessment = trust.assess(fitted.source.structures, case.checks, case.novelty, thresholds)
+                assessment = assessor.assess_features(fitted.source.structures, case.checks, case.novelty, thresholds)
                 scored = Scored.of(self.records[index], assessment, case.observed)
                 found[index] = replace(scored, raters=self.raters[scored.record.case])
         return [found[index] for index in sorted(found)]

@@ -21,10 +21,10 @@ from trustseg.report.evaluation.promises import PromiseCheck, check_promise
 from trustseg.study.cases import Structure, Study
 from trustseg.study.loading import load_case
 from trustseg.study.splits import spread_over_groups
-from trustseg.trust.assessor import class_label
 from trustseg.trust.lesion_classes import ENOUGH_CASES, LesionSurvey
 from trustseg.trust.lesion_marks import Marks
 from trustseg.trust.lesions import LesionFit, Listing
+from trustseg.trust.promises import class_label
 from trustseg.workflows.evaluate.scoring import Scored
 
 _ANY_RATER = "A rater"

@@ -8,10 +8,10 @@ import numpy as np
 
 from trustseg.metrics.undefined import group_means, mean_of_defined
 from trustseg.report.evaluation.promises import PromiseCheck, check_promise
-from trustseg.trust.assessor import Thresholds
 from trustseg.trust.fit import true_score
 from trustseg.trust.guarantees import LEVELS
 from trustseg.trust.intervals import COVERAGE
+from trustseg.trust.promises import Thresholds
 from trustseg.trust.settings import MEASURES
 from trustseg.workflows.evaluate.scoring import Scored
 

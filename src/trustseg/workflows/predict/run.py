@@ -22,7 +22,6 @@ from trustseg.runtime.progress import Progress, counting, silent
 from trustseg.study.listing.inputs import find_inputs, manifest_rows
 from trustseg.study.problems import count, some
 from trustseg.trust.settings import MEASURES, Request
-from trustseg.trust.shift import batch_shift
 from trustseg.workflows.messages import full_disk_explained
 from trustseg.workflows.predict.case_names import stable_names
 from trustseg.workflows.predict.cases import CaseWork
@@ -49,7 +48,7 @@ log = logging.getLogger(__name__)
 
 _PAGE = "report.html"
 _OUTDATED = "It was predicted with another model or other options, so the promises of this list don't cover it."
-_SHIFTED = "It shows no warning signs, but its batch as a whole is unlike the calibration cases."
+
 _MORE_ROOM = "Free some space, and run the same command again. Finished cases are kept."
 _COLUMNS = (
     *("rank", "case", "decision", "reason", "expected_dice", "expected_dice_low", "expected_dice_high"),
@@ -181,20 +180,17 @@ def _unless_shifted(model: Model, entries: list[Done], out: Path) -> tuple[list[
     """
     batch = [entry.record for entry in entries]
     for judged in (range(len(batch)), [index for index, entry in enumerate(entries) if not entry.earlier]):
-        if how := batch_shift(
-            model.assessor, [batch[index].row.novelty for index in judged], model.settings.false_alarms
-        ):
+        novelties = [batch[index].row.novelty for index in judged]
+        if lapse := model.assessor.batch_lapse(novelties, model.settings.false_alarms):
             break
     else:
         return batch, []
+    reason, caution = lapse
     for index in judged:
         if (record := batch[index]).row.decision == "accept":
-            row = replace(record.row, decision="review", reason=_SHIFTED)
+            row = replace(record.row, decision="review", reason=reason)
             batch[index] = save_case_record(out, replace(record, row=row))
-    return batch, [
-        f"This batch is unlike the calibration cases: {how}. The promises lapse for it, so none of it is accepted. "
-        "To renew them, have some of these images outlined, and run trustseg calibrate on those."
-    ]
+    return batch, [caution]
 
 
 def _prepare(output: OutputFolder, names: list[str], earlier: Mapping[str, CaseRecord], setting: Setting) -> None:

@@ -1,0 +1,140 @@
+"""The thresholds that keep the assessor's promises, and those promises in plain words."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from trustseg.study.cases import Structure
+from trustseg.trust.guarantees import CONFIDENCE, CalibrationScores, RiskCurve, groups_for_accepting, groups_for_outline
+from trustseg.trust.intervals import ENOUGH_GROUPS, LEAST_GROUPS
+from trustseg.trust.lesions import LesionFit
+from trustseg.trust.settings import MEASURES
+
+OF_EXTERNAL_MASKS = (
+    "No given mask is accepted, and its expected Dice has no interval: the model's promises were calibrated on its own "
+    "outlines. For promises about another model's masks, run trustseg calibrate on those."
+)
+_MORE = "Give more patients to trustseg calibrate. Or give them to train, with enough time to calibrate on them."
+_MOST_OFFERED = 0.5  # share of missed lesions
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """The operating point: what a user asked for, the thresholds that give it, and what they promise."""
+
+    measure: str
+    min_dice: float
+    max_miss: float
+    outer_levels: dict[str, float | None]  # by structure: the level at which the outer outline is drawn
+    accept_from: float | None  # the lowest expected Dice that is accepted; None if no case is
+    promises: tuple[str, ...]
+    lesion_levels: dict[str, dict[int, float | None]] = field(default_factory=dict)  # by structure and class
+    typical_dice: float = 0.5  # the median expected Dice of the calibration cases
+    accepts_unmarked: bool = False  # whether empty masks count in the promise, as they do in format 1
+
+    def withdrawn(self, why: str) -> "Thresholds":
+        """Return thresholds that accept no case and promise nothing."""
+        levels, promises = dict.fromkeys(self.outer_levels), (f"Nothing is promised: {why}.",)
+        return replace(self, outer_levels=levels, accept_from=None, promises=promises, lesion_levels={})
+
+
+def class_label(structure: Structure, label: int, among_structures: bool) -> str:
+    """Name a foreground class for a table."""
+    if len(structure.classes) == 2:
+        return structure.name
+    return f"{structure.name} {structure.classes[label]}" if among_structures else structure.classes[label]
+
+
+def class_title(structure: Structure, label: int, among_structures: bool) -> str:
+    """Name a class, or with `label` 0 the structure, for a sentence. Empty if there is no other to tell it from."""
+    words = [structure.name] if among_structures else []
+    if label and len(structure.classes) > 2:
+        name = structure.classes[label]
+        words.append(f"class {name}" if name.isdigit() else name)
+    return " ".join(words)
+
+
+def assumption(groups: int, folds: int, networks: int) -> str:
+    said = (
+        "These promises are about averages, not about each case, and hold only for patients, scanners and raters like "
+        f"those of the {groups} calibration groups."
+    )
+    if not folds:
+        return said
+    shipped = "their mean" if networks > 1 else "one more network, trained on all cases"
+    return (
+        f"{said} They were measured on the {folds} networks of a cross-validation, each on cases that it never saw. "
+        f"This model is not one of those: it is {shipped}. They carry over if it does no worse, which is usual but not "
+        "proven."
+    )
+
+
+def of_intervals(groups: int, with_rare_classes: Sequence[str]) -> list[str]:
+    """Say where too few held-out groups back the intervals and the size ranges."""
+    if groups < LEAST_GROUPS:
+        return [
+            f"The expected Dice has no interval, and the size range is not calibrated: that takes {LEAST_GROUPS} "
+            f"held-out groups, and the model had {groups}."
+        ]
+    said = []
+    if groups < ENOUGH_GROUPS:
+        said.append(f"The intervals of the expected Dice and the size rest on only {groups} groups, so they are rough.")
+    if with_rare_classes:
+        said.append(
+            f"Not every size range of {', '.join(with_rare_classes)} is calibrated: a class needs {LEAST_GROUPS} "
+            "held-out groups that show it."
+        )
+    return said
+
+
+def of_outer_outline(misses: RiskCurve, title: str, max_miss: float) -> str:
+    outline, level = f"outer outline of {title}" if title else "outer outline", misses.level(max_miss)
+    if level is None:
+        return (
+            f"No {outline} is promised: one that misses at most {100 * max_miss:g}% needs "
+            f"{groups_for_outline(max_miss)} calibration groups with marks, and the model has {misses.groups}. {_MORE}"
+        )
+    whole = " To keep that promise it has to cover the whole image." if level == 0 else ""
+    return f"The {outline} misses at most {100 * max_miss:g}% of what raters mark in a case, on average.{whole}"
+
+
+def of_lesions(fit: LesionFit, title: str, max_miss: float) -> str:
+    listed = f"list of lesions ({title})" if title else "list of lesions"
+    share, groups = f"{100 * max_miss:g}%", fit.misses.groups
+    if fit.level(max_miss) is not None:
+        return f"The {listed} misses at most {share} of the objects that raters mark in a case, on average."
+    least = math.ceil(100 * fit.least_promised - 1e-10) / 100
+    offer = f" A --max-miss of {least:g} can be promised." if least <= _MOST_OFFERED else ""
+    if groups < groups_for_outline(max_miss):
+        return (
+            f"The {listed} promises nothing: missing at most {share} of them needs {groups_for_outline(max_miss)} "
+            f"calibration groups with lesions, and the model has {groups}.{offer}"
+        )
+    cure = "more such groups" if fit.misses.curve[0] < max_miss else "a better model"
+    return (
+        f"The {listed} promises nothing: on {groups} calibration groups, even its longest form missed "
+        f"{fit.misses.curve[0]:.1%} of the objects that raters marked. Promising {share} takes {cure}.{offer}"
+    )
+
+
+def of_accepting(scores: CalibrationScores, threshold: float | None, target: float, measure: str) -> str:
+    mean = f"a mean {MEASURES[measure]} of"
+    level = " (a left-out rater's level)" if measure == "left-out" else ""
+    if threshold is not None:
+        return (
+            f"With {CONFIDENCE:.0%} confidence, accepted cases have {mean} at least {target:g}{level}, "
+            f"with each patient counting once. Cases are accepted from an expected Dice of {threshold:.3f}."
+        )
+    groups, needed = scores.groups, groups_for_accepting(target)
+    lower = None if level else scores.most_promised(target)
+    offer = f" A --min-dice of {lower:g} can be promised." if lower else ""
+    if groups < needed:
+        return (
+            f"No case is accepted: promising {mean} {target:g}{level} needs at least {needed} "
+            f"calibration groups, and the model has {groups}. Unless all score near 1, it needs two or three "
+            f"times as many. {_MORE}{offer}"
+        )
+    return (
+        f"No case is accepted: on {groups} calibration groups, no threshold was safely above {mean} "
+        f"{target:g}{level}. That takes a better model or more such groups.{offer}"
+    )
