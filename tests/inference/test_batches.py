@@ -35,7 +35,7 @@ class AsOnAGpu(TorchSource):
         return Workspace() if self.thrift else DeviceWorkspace(self.device)
 
 
-def source_of(kind="2D", name="tms", scale=0.6, device=CPU, made_as=TorchSource, coarse_pass=False, classes=3):
+def source_of(kind="2D", name="tms", scale=0.6, device=CPU, made_as=TorchSource, classes=3):
     ndim, slices = KINDS[kind]
     method, network = made(name, [task(classes=classes)], ndim if slices is None else 2)
     for values in network.parameters():  # an untrained network's maps would be nearly flat
@@ -43,7 +43,6 @@ def source_of(kind="2D", name="tms", scale=0.6, device=CPU, made_as=TorchSource,
     changes = {
         "input": InputPlan(ndim=ndim, channels=1, scale=scale, slices=slices),
         "augmentation": AugmentationPlan(flips=(1,)),
-        "training": method.plan.training.model_copy(update={"coarse_pass": coarse_pass}),
     }
     return made_as(method.plan.model_copy(update=changes), method.tasks, method, network.to(device), device)
 
@@ -121,8 +120,7 @@ def test_a_bad_image_in_a_batch_fails_alone(fault):
 def test_a_device_blends_and_resamples_as_numpy_does(kind, scale):
     (image,) = images((12, 23, 19)[-KINDS[kind][0] :])
     found, wanted = (
-        maps_of(source_of(kind, scale=scale, made_as=own, coarse_pass=True).varied(None, True), image)
-        for own in (AsOnAGpu, TorchSource)
+        maps_of(source_of(kind, scale=scale, made_as=own).varied(None, True), image) for own in (AsOnAGpu, TorchSource)
     )
     assert_same(found, wanted)
 
@@ -140,14 +138,15 @@ def test_a_device_calibrates_as_the_trust_does_and_only_once(bias, fusion):
     np.testing.assert_allclose(found.heads, wanted.heads, atol=1e-5)
 
 
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError(), RuntimeError("MPS backend out of memory")], ids=repr)
 @pytest.mark.parametrize("short_for", ["maps", "a batch"])
-def test_a_device_that_is_short_of_memory_gives_the_same_maps(short_for, monkeypatch):
+def test_a_device_that_is_short_of_memory_gives_the_same_maps(short_for, error, monkeypatch):
     source, given = source_of(made_as=AsOnAGpu), images((20, 20), (50, 30), (20, 20))
     wanted, resized = list(source.maps(given)), DeviceWorkspace.resized
 
     def refuse(short):
         if short:
-            raise torch.OutOfMemoryError
+            raise error
 
     if short_for == "maps":  # of the second image, when the first is done
         monkeypatch.setattr(DeviceWorkspace, "resized", lambda *given: refuse(given[2][0] == 50) or resized(*given))

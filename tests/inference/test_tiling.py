@@ -1,5 +1,4 @@
 from dataclasses import dataclass, field
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,20 +8,18 @@ from method_samples import made
 from scipy import special
 
 from trustseg.inference.network_source import NetworkSource
-from trustseg.inference.tiling import coarse_windows, windows
+from trustseg.inference.tiling import windows
 from trustseg.methods.maps import MapBatch
 from trustseg.plan.schema import InputPlan
-from trustseg.training.coarse_pass import with_coarse_pass
 
 
-@pytest.mark.parametrize("cover", [windows, coarse_windows])
 @given(st.lists(st.tuples(st.integers(1, 40), st.sampled_from([1, 4, 7, 20])), min_size=2, max_size=3))
-def test_weights_sum_to_one_everywhere(cover, axes):
+def test_weights_sum_to_one_everywhere(axes):
     shape, tile = zip(*axes, strict=True)
     total = np.zeros(shape)
-    for window in cover(shape, tile):
+    for window in windows(shape, tile):
         assert (np.array(total[window.box].shape) <= tile).all()
-        total[window.target] += window.weights
+        total[window.box] += window.weights
     np.testing.assert_allclose(total, 1, atol=1e-5)
 
 
@@ -47,7 +44,7 @@ class Threshold(NetworkSource):
         return [MapBatch(np.concatenate([1 - inside, inside], 1), inside, inside, inside)], [np.ones((2, 1))]
 
 
-def threshold(slices, coarse_pass):
+def threshold(slices, coarse_pass=None):
     method, _ = made("tms", ndim=3 if slices is None else 2)
     training = method.plan.training.model_copy(update={"coarse_pass": coarse_pass})
     plan = method.plan.model_copy(update={"training": training, "input": InputPlan(ndim=3, channels=1, slices=slices)})
@@ -65,19 +62,14 @@ def found(source, image):
 
 
 @pytest.mark.parametrize("slices", [None, 0])
-@pytest.mark.parametrize(("noise", "coarse_pass"), [(0, False), (0.01, True)], ids=["air", "coarse pass"])
-def test_empty_space_is_skipped_and_nothing_is_lost(slices, noise, coarse_pass):
-    source, image = threshold(slices, coarse_pass), scan(noise)
+def test_empty_space_is_skipped_and_nothing_is_lost(slices):
+    source, image = threshold(slices), scan(0)
     np.testing.assert_allclose(found(source, image), special.expit(20 * (image[0] - 0.5)), atol=2e-4)
     assert len(source.shown) < 0.7 * len(
         list(windows(image.shape[1:], source.plan.input.on_grid((16,) * (3 - (slices == 0)))))
     )
 
 
-@pytest.mark.parametrize(("depth", "chosen"), [(4, True), (1, None)])
-def test_val_refuses_a_coarse_pass_that_would_miss_a_thin_lesion(depth, chosen, monkeypatch):
-    source = threshold(0, None)
-    monkeypatch.setattr("trustseg.training.coarse_pass.time.monotonic", lambda: len(source.shown))
-    healthy, marked = (SimpleNamespace(image=scan(0.01, own), spots=range(own)) for own in (0, depth))
-    val = [healthy, healthy, marked, marked]
-    assert with_coarse_pass(source, val, 0).plan.training.coarse_pass is chosen
+def test_a_lesion_of_one_slice_is_found_though_an_older_plan_asks_for_a_coarse_pass():
+    image = scan(0.01, depth=1)
+    np.testing.assert_array_equal(found(threshold(0, coarse_pass=True), image) > 0.5, image[0] > 0.5)

@@ -49,15 +49,15 @@ def test_heads_are_matched_by_name_and_new_ones_are_added(model_folder, model, c
     torch.testing.assert_close(new.source.network.stem[0].weight, model.source.network.stem[0].weight)
 
 
-def test_a_new_class_on_one_side_ends_the_mirroring_and_a_refused_coarse_pass_stays_refused(tmp_path):
+def test_a_new_class_on_one_side_ends_the_mirroring(tmp_path):
     def halves(inside, number):
         return {("aaron", "ball"): (inside > 0) * (1 + (np.arange(32) > np.nonzero(inside > 0)[1].mean()))}
 
-    config = tiny(augmentation={"flips": [0, 1], "transpose": True}, training={"coarse_pass": False})
+    config = tiny(augmentation={"flips": [0, 1], "transpose": True})
     trustseg.train(write_study(tmp_path / "one", splits=(4, 0, 0)), tmp_path / "old", epochs=1, config=config)
     data = write_study(tmp_path / "two", halves, (12, 0, 0))
     plan = trustseg.train(data, tmp_path / "new", start=tmp_path / "old", epochs=1).plan
-    assert (plan.augmentation.flips, plan.augmentation.transpose, plan.training.coarse_pass) == ((0,), False, False)
+    assert (plan.augmentation.flips, plan.augmentation.transpose) == ((0,), False)
 
 
 def test_corrections_alone_teach_every_head_and_back_no_promise(model_folder, model, case, tmp_path, caplog):

@@ -12,8 +12,6 @@ from trustseg.methods.maps import MapBatch
 
 LARGE = 2**22  # pixels; from here on, the heads' maps are held in half precision
 _FULL_PRECISION = ("probability", "aleatoric", "epistemic")
-_FOUND = 0.05  # a foreground probability at which a coarse pass has found something
-_MARGIN = 2  # pixels or slices round it that are looked at too
 
 
 class Mosaic:
@@ -34,9 +32,9 @@ class Mosaic:
                     half = name not in _FULL_PRECISION and math.prod(self._shape) > LARGE
                     totals[name] = self._workspace.zeros((len(values), *self._shape), half)
                 if weights is None:
-                    totals[name][:, *window.target] = values
+                    totals[name][:, *window.box] = values
                 else:
-                    totals[name][:, *window.target] += values * weights
+                    totals[name][:, *window.box] += values * weights
 
     def count(self, moments: Sequence[Any]) -> None:
         """Take one window's moments of the features into their means."""
@@ -47,21 +45,3 @@ class Mosaic:
 
     def moments(self) -> list[np.ndarray]:
         return [self._workspace.fetch(total) / self._counted for total in self._moments]
-
-    def make_way(self, windows: Sequence[Window]) -> list[Window]:
-        """Those of `windows` that lie where something was found. The maps so far keep only the other ones' share."""
-        closer = [window for window in windows if self._found_near(window)]
-        shared = [window for window in closer if window.overlaps]
-        taken = self._workspace.zeros(self._shape)  # takes memory only where it is written to
-        for window in shared:
-            taken[window.target] += self._workspace.put(window.weights)
-        for window in shared:
-            share = (1 - taken[window.target]).clip(0)
-            for values in (values for totals in self.totals for values in totals.values()):
-                values[:, *window.target] *= share
-            taken[window.target] = 0
-        return closer
-
-    def _found_near(self, window: Window) -> bool:
-        near = tuple(slice(max(span.start - _MARGIN, 0), span.stop + _MARGIN) for span in window.box)
-        return any(not totals["probability"][0][near].min() > 1 - _FOUND for totals in self.totals)

@@ -15,7 +15,7 @@ from trustseg.geometry import Geometry
 from trustseg.image import Image
 from trustseg.inference.mosaic import LARGE, Mosaic
 from trustseg.inference.source import Source
-from trustseg.inference.tiling import Window, coarse_windows, has_many_windows, windows
+from trustseg.inference.tiling import Window, windows
 from trustseg.inference.workspace import Workspace
 from trustseg.methods.maps import MapBatch
 from trustseg.plan.heads import Task
@@ -154,15 +154,10 @@ class NetworkSource(Source):
         """Opinions are fused tile by tile, so a whole image's are never held."""
         tile, images = self.plan.input.on_grid(self.plan.training.tile), [own.image for own in group]
         mosaics = [Mosaic(image.shape[1:], len(self.tasks), self.workspace) for image in images]
-        coarse = [self.plan.training.coarse_pass and has_many_windows(image.shape[1:], tile) for image in images]
-        first = [(coarse_windows if coarse[at] else windows)(image.shape[1:], tile) for at, image in enumerate(images)]
-        for at, window, (batches, moments) in self._outputs(images, dict(enumerate(first))):
+        shown = {at: windows(image.shape[1:], tile) for at, image in enumerate(images)}
+        for at, window, (batches, moments) in self._outputs(images, shown):
             mosaics[at].add(window, batches)
             mosaics[at].count(moments)
-        again = itertools.compress(range(len(images)), coarse)
-        closer = {at: mosaics[at].make_way(list(windows(images[at].shape[1:], tile))) for at in again}
-        for at, window, (batches, _) in self._outputs(images, closer):
-            mosaics[at].add(window, batches)
         for own in group:
             yield self._finished(mosaics.pop(0), own)
 

@@ -11,16 +11,13 @@ import numpy as np
 from trustseg.arrays import Box
 
 OVERLAP = 0.25
-_COARSE_STEP = 3  # slices
-_MANY_WINDOWS = 32
 
-_Span = tuple[slice, slice, np.ndarray]
+_Span = tuple[slice, np.ndarray]
 
 
 @dataclass(frozen=True)
 class Window:
     box: Box  # what the network is shown
-    target: Box  # where its maps go: the box itself, or the slices that one slice stands for
     by_axis: tuple[np.ndarray, ...]  # weights, normalised axis by axis so that no image-sized sum of them is needed
 
     @property
@@ -42,29 +39,13 @@ def _overlapping(side: int, tile: int) -> list[_Span]:
     total = np.zeros(side)
     for span in spans:
         total[span] += bell
-    return [(span, span, (bell / total[span]).astype(np.float32)) for span in spans]
+    return [(span, (bell / total[span]).astype(np.float32)) for span in spans]
 
 
 def _abutting(side: int, tile: int) -> list[_Span]:
     ends = np.linspace(0, side, math.ceil(side / tile) + 1).round().astype(int).tolist()
-    return [(slice(*pair), slice(*pair), np.ones(pair[1] - pair[0], np.float32)) for pair in itertools.pairwise(ends)]
-
-
-def _sparse(side: int, tile: int) -> list[_Span]:
-    if tile > 1:
-        return _abutting(side, tile)
-    stacks = _abutting(side, _COARSE_STEP)
-    return [(slice(middle := (span.start + span.stop) // 2, middle + 1), span, ones) for span, _, ones in stacks]
+    return [(slice(*pair), np.ones(pair[1] - pair[0], np.float32)) for pair in itertools.pairwise(ends)]
 
 
 def windows(shape: Sequence[int], tile: Sequence[int]) -> Iterator[Window]:
     return (Window(*zip(*parts, strict=True)) for parts in itertools.product(*map(_overlapping, shape, tile)))
-
-
-def coarse_windows(shape: Sequence[int], tile: Sequence[int]) -> Iterator[Window]:
-    """Without overlap, and of a stack of slices only every third."""
-    return (Window(*zip(*parts, strict=True)) for parts in itertools.product(*map(_sparse, shape, tile)))
-
-
-def has_many_windows(shape: Sequence[int], tile: Sequence[int]) -> bool:
-    return math.prod(map(len, map(_overlapping, shape, tile))) >= _MANY_WINDOWS

@@ -51,9 +51,8 @@ class StartingModel:
                         "Leave that setting out, or train without --from.",
                     )
         plan["training"] = {key: value for key, value in plan["training"].items() if key not in _REPLANNED}
-        for shortcut in ("coarse_pass", "predict_bf16"):
-            if plan["training"][shortcut]:  # new weights have to earn it again, but a user's refusal stays
-                del plan["training"][shortcut]
+        if plan["training"]["predict_bf16"]:  # new weights have to earn it again, but a user's refusal stays
+            del plan["training"]["predict_bf16"]
         if not plan["method"]["revival_weight"]:  # as in format 1, whose dead heads the default will revive
             del plan["method"]["revival_weight"]
         return combine(plan, given, {"training": {"start": self.digest}})

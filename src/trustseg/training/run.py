@@ -38,7 +38,6 @@ from trustseg.study.cases import Study, digest_of, identities
 from trustseg.study.roles import Roles, assign_roles, checkpoint_identities
 from trustseg.training.cache import Cache
 from trustseg.training.checkpoint import Checkpoint, Position, State, remove_checkpoints
-from trustseg.training.coarse_pass import with_coarse_pass
 from trustseg.training.distributed import ALONE, Processes
 from trustseg.training.fine_tuning import StartingModel
 from trustseg.training.folds import FoldTrainer
@@ -51,7 +50,6 @@ log = logging.getLogger(__name__)
 
 _MOST_VALIDATION_CASES = 2000
 _FEW_RATINGS = 5
-_COARSE_PASS_SHARE = 0.2  # of the time that training leaves
 
 
 def planner_for(study: Study, measured: list[Measured], device: torch.device) -> Callable[[Settings], Plan]:
@@ -133,8 +131,8 @@ def run_training(
         remove_checkpoints(folder)  # this run's own, which would stand in the way of a longer one
         raise too_short(error, kept, clock.budget / 60, source.method.members) from None
     train_identities = train.identities
-    source = with_coarse_pass(frozen_in_best_precision(source, val), val, _COARSE_PASS_SHARE * clock.left)
-    if source.plan.training.coarse_pass or source.plan.training.predict_bf16:
+    source = frozen_in_best_precision(source, val)
+    if source.plan.training.predict_bf16:
         write_plan(folder / "plan.yaml", source.plan)
     del train, val
     source = with_novelty_map(source, study, roles, fitter.seconds_for_novelty_map)
