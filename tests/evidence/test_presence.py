@@ -35,3 +35,12 @@ def test_a_rater_who_skipped_the_case_teaches_nothing():
     logits = torch.zeros_like(probability, requires_grad=True)
     presence_loss(logits, probability, masks).backward()
     assert not logits.grad[:, 0].any() and logits.grad[:, 1].any()
+
+
+@pytest.mark.parametrize("shape", [(34, 30), (3, 9, 6)])
+def test_sides_of_any_length_are_pooled_by_a_whole_factor_as_mps_demands(shape):
+    logits = torch.zeros(2, 1, 1, *shape, requires_grad=True)
+    with torch.profiler.profile() as profile:
+        presence_loss(logits, torch.ones_like(logits), torch.ones(2, 1, *shape, dtype=torch.uint8)).backward()
+    assert not [event.name for event in profile.events() if "adaptive" in event.name]
+    assert (logits.grad < 0).all()

@@ -141,12 +141,12 @@ def test_a_step_is_torchs_own_and_one_that_is_not_finite_changes_no_weight(begun
 
 @pytest.fixture
 def room_for(monkeypatch):
-    def limit(cases):
+    def limit(cases, error=None):
         sizes, loss = [], Tms.loss
 
         def short(method, output, masks, progress):
             if output.requires_grad and len(output) > cases:
-                raise torch.OutOfMemoryError("CUDA out of memory.")
+                raise error or torch.OutOfMemoryError("CUDA out of memory.")
             sizes.extend([len(output)] * output.requires_grad)
             return loss(method, output, masks, progress)
 
@@ -156,8 +156,9 @@ def room_for(monkeypatch):
     return limit
 
 
-def test_a_batch_that_does_not_fit_goes_in_parts_and_says_so(small, tmp_path, room_for):
-    sizes = room_for(3)
+@pytest.mark.parametrize("error", [None, RuntimeError("MPS backend out of memory (8 GB)")], ids=["CUDA", "MPS"])
+def test_a_batch_that_does_not_fit_goes_in_parts_and_says_so(small, tmp_path, room_for, error):
+    sizes = room_for(3, error)
     model = trustseg.train(small, out=tmp_path, epochs=2, config=tiny())
     assert sizes == [2] * 16 and model.provenance["steps"] == 4
     assert "A batch of 8 doesn't fit in the device's memory, so it now goes through the network 2 at a time" in (

@@ -157,3 +157,11 @@ def test_a_damaged_export_is_refused_with_the_cause(export, tmp_path, name, chan
         path.unlink()
     with pytest.raises(trustseg.InputError, match=message):
         trustseg.load(path.parent)
+
+
+def test_the_graph_declares_the_batch_and_channel_axes_by_their_lengths(tmp_path):
+    import onnx
+
+    graph = onnx.load(trustseg.export(STORED / "presence-2" / "model", tmp_path).graph).graph
+    axes = {out.name: [d.dim_param or d.dim_value for d in out.type.tensor_type.shape.dim] for out in graph.output}
+    assert axes["0.novelty"] == [1, 1, "height", "width"] and axes["0.probability"] == [1, 2, "height", "width"]

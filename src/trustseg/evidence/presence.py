@@ -35,9 +35,10 @@ def presence_loss(logits: Tensor, probability: Tensor, masks: Tensor) -> Tensor:
 
 
 def _cells(values: Tensor) -> Tensor:
-    """(B, R, C, *spatial) -> the mean of each cell."""
-    sides = [-(-side // _CELL) for side in values.shape[3:]]
-    return functional.interpolate(values.flatten(1, 2), sides, mode="area").unflatten(1, values.shape[1:3])
+    """(B, R, C, *spatial) -> the mean of each cell. Zeros fill the last ones, since MPS pools only by whole factors."""
+    padding = [amount for side in reversed(values.shape[3:]) for amount in (0, -side % _CELL)]
+    pool = functional.avg_pool2d if values.ndim == 5 else functional.avg_pool3d
+    return pool(functional.pad(values.flatten(1, 2), padding), _CELL).unflatten(1, values.shape[1:3])
 
 
 def _box_sums(values: Tensor, side: int) -> Tensor:

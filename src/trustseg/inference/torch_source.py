@@ -21,7 +21,15 @@ from trustseg.networks.build import padded_shape
 from trustseg.networks.fold_ensemble import Folds
 from trustseg.networks.novelty_bank import NoveltyBank
 from trustseg.networks.ood_branch import OodBranch, shifted
-from trustseg.runtime.device import able_to_run, choose_device, describe, full_precision, place_images, place_network
+from trustseg.runtime.device import (
+    able_to_run,
+    choose_device,
+    describe,
+    full_precision,
+    is_out_of_memory,
+    place_images,
+    place_network,
+)
 from trustseg.study.cases import Case, Study
 from trustseg.study.roles import Roles
 from trustseg.trust.maps import CaseMaps
@@ -68,8 +76,8 @@ class TorchSource(NetworkSource):
                     ready = [next(cases)]
                 del left[0]
                 yield ready.pop()  # so that nothing here holds on to it
-        except torch.OutOfMemoryError:
-            if self.thrift == len(_WHEN_SHORT):
+        except RuntimeError as error:
+            if not is_out_of_memory(error) or self.thrift == len(_WHEN_SHORT):
                 raise
         if left:  # outside the handler, whose traceback holds the tensors
             log.info("The device's memory is short for an image, so %s.", _WHEN_SHORT[self.thrift])

@@ -43,6 +43,11 @@ def able_to_run(device: torch.device, ndim: int) -> torch.device:
     return torch.device("cpu") if device.type == "mps" and ndim == 3 else device
 
 
+def is_out_of_memory(error: RuntimeError) -> bool:
+    """Whether a GPU had no room. Only CUDA has a class for that: Apple's allocator raises a plain RuntimeError."""
+    return isinstance(error, torch.OutOfMemoryError) or "MPS backend out of memory" in str(error)
+
+
 def autocast(device: torch.device, precision: str) -> torch.autocast:
     dtype = torch.float16 if precision == "fp16" else torch.bfloat16
     return torch.autocast(device.type, dtype, enabled=precision != "fp32")

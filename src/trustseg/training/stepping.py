@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from trustseg.runtime.device import autocast, place_images
+from trustseg.runtime.device import autocast, is_out_of_memory, place_images
 from trustseg.training.batches import Batch, layouts
 from trustseg.training.cache import Cache
 from trustseg.training.checkpoint import State
@@ -74,8 +74,8 @@ class Stepper:
         while True:
             try:
                 return self._passes(loss_of, batch, fewest, progress)
-            except torch.OutOfMemoryError:
-                if self._parts >= fewest // _LEAST_CASES:
+            except RuntimeError as error:
+                if not is_out_of_memory(error) or self._parts >= fewest // _LEAST_CASES:
                     raise
             self._parts = min(2 * self._parts, fewest // _LEAST_CASES)
             if self._processes.launch.size == 1:

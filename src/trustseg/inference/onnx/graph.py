@@ -61,18 +61,29 @@ def _graph(source: TorchSource) -> bytes:
     sides = dict(enumerate(_AXES[-source.plan.input.network_ndim :], start=2))
     # The tracer warns of all that might depend on the size. `_verify` finds out whether anything does.
     with torch.no_grad(), warnings.catch_warnings(action="ignore"), _without_stdout(), io.BytesIO() as file:
-        names = list(named_outputs(*source.outputs(example)))
+        outputs = named_outputs(*source.outputs(example))
         torch.onnx.export(
             whole,
             (example,),
             file,  # type: ignore[arg-type]
             dynamo=False,
             input_names=[INPUT],
-            output_names=names,
-            dynamic_axes={name: sides for name in (INPUT, *names) if not name.startswith(MOMENTS)},
+            output_names=list(outputs),
+            dynamic_axes={name: sides for name in (INPUT, *outputs) if not name.startswith(MOMENTS)},
             opset_version=_OPSET,
         )
-        return file.getvalue()
+        return _with_leading_axes(file.getvalue(), outputs)
+
+
+def _with_leading_axes(graph: bytes, outputs: dict[str, Tensor]) -> bytes:
+    """Declare each output's first two axes by their lengths. The exporter may name them after the image's sides."""
+    import onnx
+
+    model = onnx.load_from_string(graph)
+    for output in model.graph.output:
+        for axis, length in zip(output.type.tensor_type.shape.dim, outputs[output.name].shape[:2], strict=False):
+            axis.dim_value = length
+    return model.SerializeToString()
 
 
 @contextmanager
