@@ -2,6 +2,7 @@ import csv
 import json
 
 import pytest
+from studies import read_rows
 from study_samples import files, manifest, square, study_of
 
 from trustseg.errors import InputError
@@ -30,6 +31,39 @@ def test_problems_and_the_audit_of_the_sound_cases_are_written(root, tmp_path):
     assert (first["severity"], first["case"], first["rater"]) == ("error", "'=1+1", "b")
     assert json.loads((tmp_path / "out/audit.json").read_text())["structures"][0]["compared"] == 2
     assert "=1+1" in result.report.read_text(encoding="utf-8")
+
+
+def test_a_list_that_is_cut_short_is_whole_in_the_table_and_on_the_page(tmp_path):
+    names = [f"case-{n}" for n in range(12)]
+    study_of(tmp_path / "data", {name: {"a": square(side=9), "b": square(side=9)} for name in names})
+    result = check(tmp_path / "data", DataOptions(), tmp_path / "out")
+    (row,) = (row for row in read_rows(tmp_path / "out/problems.csv") if row["kind"] == "identical masks")
+    assert "and 9 more" in row["cause"] and sorted(row["items"].split(", ")) == sorted(names)
+    assert row["items"] in result.report.read_text(encoding="utf-8")
+    assert any("9 more" in text and "problems.csv" in text for _, text in result.inspection.summary())
+
+
+def test_a_deleted_image_is_told_with_the_rows_to_remove(tmp_path):
+    files(tmp_path, ["x.png"], ["a.png", "b.png", "c.png"])
+    data = manifest(tmp_path, "image,rater,mask", "x.png,a,a.png", "gone.png,a,b.png", "gone.png,b,c.png")
+    (error,) = check(data, DataOptions()).inspection.errors
+    assert "deleted, restore it or remove row 3 of study.csv, row 4 of study.csv" in error.fix
+
+
+@pytest.mark.parametrize("other", ["Mül\xa01", "Mu\u0308l 1", "Mü\u200dl 1", "Mü\xadl 1", "Mül  1"])
+@pytest.mark.parametrize("column", range(4), ids=["case", "group", "rater", "image"])
+def test_names_that_look_the_same_are_one(tmp_path, column, other):
+    files(tmp_path, ["Mül 1.png", "y.png"], ["a.png", "b.png", "c.png"])
+    rows = [["Mül 1", "Mül 1", "Mül 1", "Mül 1.png", "a.png"], ["Mül 1", "Mül 1", "b", "Mül 1.png", "b.png"]]
+    rows.append(["y", "Mül 1", "Mül 1", "y.png", "c.png"])
+    rows[0][column] = rows[0][column].replace("Mül 1", other)
+    inspection = check(
+        manifest(tmp_path, "case,group,rater,image,mask", *map(",".join, rows)), DataOptions()
+    ).inspection
+    study = inspection.study
+    assert not inspection.errors and [case.name for case in study.cases] == ["Mül 1", "y"]
+    assert len(study.raters) == 2 and len({case.group for case in study.cases}) == 1
+    assert column == 3 or any(ascii(other) in problem.cause for problem in inspection.problems)
 
 
 def test_a_single_rater_has_a_page_but_no_audit(tmp_path):

@@ -1,7 +1,8 @@
 """How to read a study: everything the user can say about their data besides where it is."""
 
 import re
-from collections.abc import Mapping
+import shlex
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
@@ -97,6 +98,19 @@ def parse_labels(labels: Any) -> LabelMap:
     if any(nested) and not all(nested):
         raise InputError("The label map mixes structures and classes at its top level.", _EXAMPLE)
     return {str(name): _classes(classes) for name, classes in (labels if any(nested) else {"": labels}).items()}
+
+
+def format_labels(labels: Mapping[str, Mapping[str, Sequence[str]]]) -> str:
+    """Write a label map as the compact string that `parse_labels` reads, quoted for a shell."""
+    parts = []
+    for structure, classes in labels.items():
+        items = []
+        for name, values in classes.items():
+            joined = "+".join(values)
+            items.append(joined if name == class_name(joined) and joined != "0" else f"{name}={joined}")
+        parts.append((f"{structure}: " if structure else "") + ", ".join(items))
+    text = "; ".join(parts)
+    return shlex.quote(text) if "'" in text else f"'{text}'"
 
 
 def _from_text(text: str) -> dict[str, dict[str, list[str]]]:

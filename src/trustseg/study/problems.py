@@ -9,6 +9,7 @@ from trustseg.errors import InputError
 
 Severity = Literal["error", "warning", "note"]  # only an error stops training
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
+_WHOLE_LISTS = "trustseg check with --out DIR lists every one in problems.csv."
 _UNDECODED = re.compile(r"[\udc80-\udcff]")  # how Python keeps such bytes
 
 
@@ -21,9 +22,10 @@ class Problem:
     case: str = ""
     rater: str = ""
     structure: str = ""
+    items: str = ""  # the whole list, from `every`, where the cause names only a few
 
     def __post_init__(self) -> None:
-        for name in ("cause", "fix"):
+        for name in ("cause", "fix", "items"):
             object.__setattr__(self, name, printable(getattr(self, name)))
 
     def __str__(self) -> str:
@@ -48,7 +50,7 @@ def raise_errors(problems: Iterable[Problem], source: str) -> None:
     if errors:
         paragraphs = "\n\n".join(text for _, text in summarise(errors))
         cause = f"{source} has {len(errors):,} errors.\n\n{paragraphs}\n"
-        raise InputError(cause, "trustseg check with --out DIR lists every one in problems.csv.")
+        raise InputError(cause, "" if _WHOLE_LISTS in cause else _WHOLE_LISTS)
 
 
 def _paragraph(alike: Sequence[Problem], examples: int) -> str:
@@ -61,6 +63,8 @@ def _paragraph(alike: Sequence[Problem], examples: int) -> str:
             lines.append(f"... and {len(rest):,} more" + (f", in {some(cases)}." if cases else "."))
         if problem.fix and (following is None or following.fix != problem.fix):
             lines.append(problem.fix)
+    if rest or any(problem.items and problem.items not in problem.cause for problem in shown):
+        lines.append(_WHOLE_LISTS)
     return "\n".join(lines)
 
 
@@ -73,6 +77,10 @@ def some(names: Iterable[object], limit: int = 5) -> str:
     """The first few names, for a message."""
     listed = [str(name) for name in names]
     return ", ".join(listed[:limit]) + (f" and {len(listed) - limit:,} more" if len(listed) > limit else "")
+
+
+def every(names: Iterable[object]) -> str:
+    return ", ".join(map(str, names))
 
 
 def count(number: int, noun: str) -> str:

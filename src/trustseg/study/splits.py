@@ -13,7 +13,7 @@ from trustseg.io.read import read_image
 from trustseg.study.cases import Case
 from trustseg.study.checks.case_facts import fingerprint
 from trustseg.study.listing.rows import split_name
-from trustseg.study.problems import Problem, count, some
+from trustseg.study.problems import Problem, count, every, some
 
 _HELD_OUT = 0.15  # the share of cases for val, and again for test
 
@@ -67,7 +67,7 @@ def assign(cases: Sequence[Case], digests: Mapping[str, bytes], seed: int, probl
     splits = [case.split or by_group.get(case.group) or by_unit.get(units[case.group], "train") for case in cases]
     if given and (blank := [case.name for case in cases if not case.split]):
         cause = f"No split is given for {some(blank)}. They follow their group, or else go to training."
-        problems.append(Problem("note", "splits", cause))
+        problems.append(Problem("note", "splits", cause, items=every(blank)))
     if "val" not in given:
         sizes = Counter(units[case.group] for case, split in zip(cases, splits, strict=True) if split == "train")
         held = _hold_out(sizes, seed, with_test=not given)

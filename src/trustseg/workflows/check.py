@@ -26,7 +26,7 @@ from trustseg.workflows.messages import files_of, has_columns
 from trustseg.workflows.result import Result, Row, as_table
 
 QUICK_CASES = 1000  # without a folder for the full audit, agreement is measured on at most this many
-_COLUMNS = ("severity", "kind", "case", "rater", "structure", "cause", "fix")
+_COLUMNS = ("severity", "kind", "case", "rater", "structure", "cause", "fix", "items")
 _FILES = ("problems.csv", "audit.json", "report.html")
 
 
@@ -119,7 +119,8 @@ def check(data: str | Data, options: DataOptions, out: Path | None = None, progr
 
 
 def _output_folder(out: Path, inputs: Iterable[Path]) -> AbstractContextManager[OutputFolder]:
-    recognised = has_columns(out / "problems.csv", _COLUMNS) and (out / "audit.json").is_file()
+    oldest_columns = _COLUMNS[: _COLUMNS.index("items")]
+    recognised = has_columns(out / "problems.csv", oldest_columns) and (out / "audit.json").is_file()
     return output_folder(out, "check", _FILES, inputs=inputs, recognised=recognised)
 
 

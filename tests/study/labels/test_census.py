@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+from scipy.ndimage import gaussian_filter
 from study_samples import clean, found, look, masks_of, noise, save, square, study_of
 
 from trustseg.arrays import IGNORE
@@ -149,3 +150,29 @@ def test_a_segment_that_no_structure_takes_is_named(tmp_path):
     (tmp_path / "s.csv").write_text("image,structure,mask\nx.png,liver,x.json\nx.png,tumour,x.json\n")
     (unused,) = (problem for problem in look(tmp_path / "s.csv").problems if problem.kind == "unused segment")
     assert unused.severity == "warning" and "'spleen'" in unused.cause
+
+
+@pytest.mark.parametrize("ending", ["png", "nii.gz"])
+def test_a_stray_pixel_is_given_with_its_position(tmp_path, ending):
+    for case in range(5):
+        mask = square(1) + square(2, 9)
+        mask[14, 1] = 7 * (case == 0)
+        save(tmp_path / f"images/{case}.{ending}", noise(case)), save(tmp_path / f"masks/{case}.{ending}", mask)
+    (stray,) = (problem for problem in look(tmp_path).problems if problem.kind == "undeclared label")
+    assert f"7 (1 pixel at {'x=1, y=14' if ending == 'png' else 'x=14, y=1'}, counting from 0)" in stray.cause
+
+
+@pytest.mark.parametrize(
+    ("top", "scaled"), [(12, lambda k: np.rint(k * 255 / 12) * 12 / 255), (15, lambda k: k * 0.9882)]
+)
+def test_labels_that_are_stored_scaled_keep_their_classes(tmp_path, top, scaled):
+    labels = cells(np.arange(1, top + 1))
+    inspection = look(study_of(tmp_path, {"x": {"a": scaled(labels.astype(np.float32))}}, "npy"))
+    assert (masks_of(inspection.study)[0] == labels).all()
+    assert any("stored scaled" in problem.cause for problem in inspection.problems)
+
+
+@pytest.mark.parametrize("spoil", [lambda labels: gaussian_filter(labels, 0.7), lambda labels: labels / 255])
+def test_no_threshold_is_advised_for_class_numbers_that_became_fractions(tmp_path, spoil):
+    inspection = look(study_of(tmp_path, {"x": {"a": spoil(cells(np.arange(1, 13)).astype(np.float32))}}, "npy"))
+    assert ("blurred mask", "x", "a") in found(inspection, "error") and "--threshold" not in advice(inspection)

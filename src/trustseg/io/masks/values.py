@@ -5,32 +5,56 @@ from pathlib import Path
 
 import numpy as np
 
+from trustseg.arrays import slabs
 from trustseg.errors import InputError
 from trustseg.io.limits import MAX_CLASSES
-from trustseg.io.masks.mask import RawMask
+from trustseg.io.masks.mask import RawMask, memory_order
 
 _WHITE = 0xFFFFFF
 _CHROMA_NOISE = 8  # levels by which lossy compression pulls a grey's channels apart
-_WHOLE = 0.01  # NIfTI's scaling brings whole numbers back this far off
+_WHOLE = 0.01  # floating point brings whole numbers back this far off
+_SCALED_SHARE, _SCALED_MOST = 0.02, 0.4  # and NIfTI's scaling this share of the highest label, up to a limit
 
 
 def from_numbers(array: np.ndarray, path: Path) -> RawMask:
-    """(*spatial) numbers. Floats that are all whole become integers."""
+    """Make a mask of (*spatial) numbers. Floats that stand for whole numbers become integers."""
     if array.dtype.kind != "f":
-        return RawMask(array.astype(np.uint8) if array.dtype == bool else array)
+        return RawMask(array.view(np.uint8) if array.dtype == bool else array)
+    if not np.isnan(array.max()):
+        return _rounded(array, path)
     missing = np.isnan(array)
-    array = np.where(missing, 0, array) if missing.any() else array
+    mask, count = _rounded(np.where(missing, 0, array), path), np.count_nonzero(missing)
+    if np.count_nonzero(mask.array) + count == array.size:
+        return replace(mask, notes=(*mask.notes, "It holds NaN but no 0, so NaN was read as the background."))
+    note = f"It holds NaN in {count:,} pixels, which are ignored."
+    return replace(mask, ignored=missing, notes=(*mask.notes, note))
+
+
+def _rounded(array: np.ndarray, path: Path) -> RawMask:
+    """Round floats that are whole, or that are labels stored with a scale factor, as 0.9882, 1.9765 and so on.
+
+    Such labels are near whole numbers too, and unlike the shades of a blurred mask, no two are near the same one.
+    """
     low, high = float(array.min()), float(array.max())
     if max(-low, high) >= 2**31:
         raise InputError(f"{path} holds infinite or huge values, so it is no mask.", "Save it with whole labels.")
-    whole = np.rint(array)
-    if np.abs(array - whole).max() <= _WHOLE:
-        array = whole.astype(np.uint8 if low > -0.5 and high < 255.5 else np.int32)
-    if not (count := np.count_nonzero(missing)):
+    labels = np.empty_like(array, np.uint8 if low > -0.5 and high < 255.5 else np.int32)
+    furthest, stored = 0.0, set()
+    axes = memory_order(array)
+    for slab in slabs(array.transpose(axes).shape):
+        values = array.transpose(axes)[slab]
+        labels.transpose(axes)[slab] = whole = np.rint(values)
+        errors = np.abs(values - whole)
+        furthest = max(furthest, float(errors.max()))
+        if furthest > max(_WHOLE, min(_SCALED_MOST, _SCALED_SHARE * high)):
+            return RawMask(array)
+        stored.update(np.unique(values[errors > 0]).tolist() if len(stored) <= MAX_CLASSES else ())
+    if furthest <= _WHOLE:
+        return RawMask(labels)
+    if len({round(value) for value in stored}) < len(stored):
         return RawMask(array)
-    if np.count_nonzero(array) + count == array.size:
-        return RawMask(array, notes=("It holds NaN but no 0, so NaN was read as the background.",))
-    return RawMask(array, ignored=missing, notes=(f"It holds NaN in {count:,} pixels, which are ignored.",))
+    example = max(stored, key=lambda value: abs(value - round(value)))
+    return RawMask(labels, notes=(f"Its labels are stored scaled, so {example:.5g} was read as {round(example)}.",))
 
 
 def from_channels(channels: np.ndarray, alpha: np.ndarray | None, path: Path, lossy: bool = False) -> RawMask:

@@ -21,7 +21,7 @@ from trustseg.study.decoded import BYTES_A_PIXEL, Pixels, can_be_kept, in_files,
 from trustseg.study.labels.contents import MANY_OBJECTS, Contents, describe, numbered_otherwise
 from trustseg.study.labels.values import read_layers
 from trustseg.study.options import DataOptions
-from trustseg.study.problems import Severity, some
+from trustseg.study.problems import Severity, every
 
 
 @dataclass
@@ -35,6 +35,7 @@ class CaseFacts:
     digest: bytes | None = None  # a blank image has none
     thumbnail: np.ndarray | None = None
     masks: list[tuple[int, Contents, int | None]] = field(default_factory=list)  # rating, contents and checksum
+    positions: list[tuple[int, dict[str, str]]] = field(default_factory=list)  # by rating, where its rarest values lie
     problems: list[tuple[Severity, str, str, str, int | None]] = field(default_factory=list)  # the last is a rating
 
     def report(self, severity: Severity, kind: str, cause: str, fix: str = "", rating: int | None = None) -> None:
@@ -46,15 +47,19 @@ class CaseFacts:
             None if self.digest is None or self.thumbnail is None else (self.digest.hex(), packer.add(self.thumbnail))
         )
         masks = [(rating, _as_text(contents), number) for rating, contents, number in self.masks]
-        return packer.pack([self.form, self.read_as, self.eight_bit, self.ct, pixels, masks, self.problems])
+        return packer.pack(
+            [self.form, self.read_as, self.eight_bit, self.ct, pixels, masks, self.positions, self.problems]
+        )
 
     @classmethod
     def unpack(cls, content: bytes) -> "CaseFacts":
         packed = Packed(content)
-        form, read_as, eight_bit, ct, pixels, masks, problems = packed.notes
+        form, read_as, eight_bit, ct, pixels, masks, positions, problems = packed.notes
         digest, small = (bytes.fromhex(pixels[0]), packed.array(pixels[1])) if pixels else (None, None)
         masks = [(rating, _from_text(text), number) for rating, text, number in masks]
-        return cls(form and tuple(form), read_as and tuple(read_as), eight_bit, ct, digest, small, masks, problems)
+        return cls(
+            form and tuple(form), read_as and tuple(read_as), eight_bit, ct, digest, small, masks, positions, problems
+        )
 
 
 def facts_of(cases: Sequence[Case], options: DataOptions) -> Iterator[CaseFacts]:
@@ -90,8 +95,12 @@ def _examine(options: DataOptions, job: tuple[Case, str | None]) -> Made:
 def _image(case: Case, facts: CaseFacts) -> Image | None:
     missing = [path for path in case.image.paths if not path.exists()]
     if missing:
-        fix = "Correct the path; in a manifest, paths are relative to the manifest's folder."
-        facts.report("error", "missing file", f"{some(missing)} does not exist.", fix)
+        rows = every(dict.fromkeys(rating.origin for rating in case.ratings if rating.origin))
+        fix = (
+            "If it was moved, correct the path; in a manifest, paths are relative to the manifest's folder. "
+            f"If it was deleted, restore it or remove {rows or 'its masks'}."
+        )
+        facts.report("error", "missing file", f"{every(missing)} does not exist.", fix)
         return None
     try:
         image = read_image(case.image)
@@ -143,6 +152,8 @@ def _masks(case: Case, image: Image | None, options: DataOptions, facts: CaseFac
             facts.report(
                 "note", "mask read with a change", note if path.name in note else f"{path}: {note}", "", number
             )
+        if positions := layer.small_marks(bool(image.geometry.columns_first)):
+            facts.positions.append((number, positions))
         mask = layer.mask.array
         many = contents.pieces and len(contents.solid) > MANY_OBJECTS and not contents.palette
         if many and (first := numbered.setdefault(rating.structure, mask)) is not mask:
@@ -170,5 +181,6 @@ def _as_text(contents: Contents) -> str:
 
 @lru_cache(maxsize=256)
 def _from_text(text: str) -> Contents:
-    keys, palette, names, specks, *rest = json.loads(text)
-    return Contents(frozenset(keys), frozenset(map(tuple, palette)), frozenset(names), frozenset(specks), *rest)
+    keys, palette, names, specks, plateaus, *rest = json.loads(text)
+    pairs = frozenset(map(tuple, palette))
+    return Contents(frozenset(keys), pairs, frozenset(names), frozenset(specks), frozenset(plateaus), *rest)

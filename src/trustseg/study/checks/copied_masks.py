@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from trustseg.study.cases import Rating
-from trustseg.study.problems import Problem, count, some
+from trustseg.study.problems import Problem, count, every, some
 
 _LEAST_PIXELS = 50  # smaller outlines are identical by chance
 _LEAST_CASES = 3
@@ -45,5 +45,7 @@ class Copies:
                 who = "Two raters" if first == second else f"The raters {first} and {second}"
                 cause = f"{who} have identical masks of {structure} in {count(len(cases), 'case')}: {some(cases, 3)}."
                 fix = "If they are copies, remove one of each: it votes twice, and flatters the raters' agreement."
-                problems.append(Problem("warning", "identical masks", cause, fix, structure=structure))
+                problems.append(
+                    Problem("warning", "identical masks", cause, fix, structure=structure, items=every(cases))
+                )
         return problems

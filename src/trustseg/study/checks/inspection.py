@@ -14,7 +14,8 @@ from trustseg.study.cases import Case, Structure, Study
 from trustseg.study.checks.case_facts import facts_of, with_form
 from trustseg.study.checks.survey import Survey
 from trustseg.study.in_memory import Data
-from trustseg.study.labels.classes import Reading, resolve
+from trustseg.study.labels.census import Reading
+from trustseg.study.labels.classes import resolve
 from trustseg.study.listing import raters as panel
 from trustseg.study.listing.inputs import list_data
 from trustseg.study.listing.rows import gather
@@ -96,7 +97,7 @@ def inspect(
     survey.compare(cases)
 
     labelled = options.model_copy(update={"labels": options.labels or listing.labels})
-    readings = resolve(survey.masks, labelled, structures, problems, literal)
+    readings = resolve(survey.masks, survey.positions, labelled, structures, problems, literal)
     cases, raters = panel.seat(_by_structure(cases, readings) if readings else cases, anonymous, problems)
     if not anonymous and options.raters is None and structures is None:
         panel.check_sparse(cases, problems)

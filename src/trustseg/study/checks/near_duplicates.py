@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 
 from trustseg.study.cases import Case
-from trustseg.study.problems import Problem, count, some
+from trustseg.study.problems import Problem, count, every, some
 
 _SIDES = {2: 32, 3: 10}  # of a thumbnail, by the image's dimensions
 _NEAR = 0.75  # the correlation of two thumbnails from which they show the same picture
@@ -39,7 +39,8 @@ def near_identical(cases: Sequence[Case], thumbnails: Mapping[str, np.ndarray]) 
     for first, second in [*combinations(_SPLITS, 2), ("val", "val"), ("calibration", "calibration")]:
         if not (pairs := list(near_pairs(splits[second], splits[first], thumbnails))):
             continue
-        examples = some(dict.fromkeys(" and ".join(sorted(case.name for case in pair)) for pair in pairs), 3)
+        named = dict.fromkeys(" and ".join(sorted(case.name for case in pair)) for pair in pairs)
+        examples = some(named, 3)
         cause = f"{count(len(pairs), 'image')} in {second} {'has' if len(pairs) == 1 else 'have'} a near-identical one"
         fix = "If they are frames of one video or scans of one patient, give them one group"
         if first == second:
@@ -48,7 +49,7 @@ def near_identical(cases: Sequence[Case], thumbnails: Mapping[str, np.ndarray]) 
         else:
             kind, cause = "near-identical images across splits", f"{cause} in {first}: {examples}."
             fix += " and one split: figures on them would flatter the model."
-        problems.append(Problem("warning", kind, cause, fix))
+        problems.append(Problem("warning", kind, cause, fix, items=every(named)))
     return problems
 
 

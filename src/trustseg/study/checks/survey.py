@@ -10,7 +10,7 @@ from trustseg.study.cases import Case, Rating
 from trustseg.study.checks.case_facts import CaseFacts
 from trustseg.study.checks.copied_masks import Copies
 from trustseg.study.checks.near_duplicates import near_identical
-from trustseg.study.labels.contents import Found
+from trustseg.study.labels.contents import Found, Positions
 from trustseg.study.problems import Problem, Severity, count
 
 _FEW = 0.02  # of the images; the planner's sample may hold none of so few
@@ -20,6 +20,7 @@ _FEW = 0.02  # of the images; the planner's sample may hold none of so few
 class Survey:
     problems: list[Problem]
     masks: dict[str, Found] = field(default_factory=dict)  # by the structure they were listed under
+    positions: Positions = field(default_factory=dict)
     digests: dict[str, bytes] = field(default_factory=dict)  # by case; blank and unreadable images have none
     _forms: dict[str, tuple[int, int]] = field(default_factory=dict)  # by case: dimensions and channels
     _eight_bit: set[str] = field(default_factory=set)  # cases
@@ -39,6 +40,8 @@ class Survey:
             self._report(severity, kind, cause, fix, case, None if number is None else case.ratings[number])
         for rating in case.ratings:
             self.masks.setdefault(rating.structure, {})
+        for number, positions in facts.positions:
+            self.positions[case.name, case.ratings[number].mask] = positions
         checksums = []
         for number, contents, checksum in facts.masks:
             rating = case.ratings[number]

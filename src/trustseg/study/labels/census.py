@@ -1,29 +1,54 @@
 """The values in all masks of one structure, and what is suspect about them."""
 
+import shlex
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from trustseg.arrays import IGNORE
-from trustseg.study.cases import Codebook, Rating
-from trustseg.study.labels.contents import BACKGROUND, JOIN_OBJECTS, Contents, Found, numbers_objects
-from trustseg.study.labels.values import THRESHOLD_FIX
+from trustseg.study.cases import Codebook, Rating, Structure
+from trustseg.study.labels.contents import BACKGROUND, Contents, Found, Positions, numbers_objects
+from trustseg.study.labels.values import distinct_shades, is_same_shade
 from trustseg.study.listing.rows import natural
-from trustseg.study.options import DataOptions, is_colour, is_number, label_key
-from trustseg.study.problems import Problem, Severity, count, some
+from trustseg.study.options import OTHERS, DataOptions, class_name, format_labels, is_colour, is_number, label_key
+from trustseg.study.problems import Problem, Severity, count, every, some
 
 WHITES = ("255", "65535")
 _STRAY_SHARE = 0.005  # of the masks that are not empty
-_STRAY_FROM = 50  # with fewer masks than this, no value is rare enough to call a slip
+_STRAY_FROM = 50  # with fewer masks than this, no value is rare enough to call a stray
 _FEW_SHARE = 0.1  # of the masks: so few differ from the rest, and don't set the rule
 _FEW_FROM = 5  # masks
 
 
+Classes = Mapping[str, Sequence[str]]  # one structure of a label map: the values of each class
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How the masks listed under one name give one structure."""
+
+    listed: str
+    structure: Structure
+    codebook: Codebook
+    strays: tuple[str, ...] = ()  # undeclared values too rare to be a class, which the codebook ignores
+
+
 class Census:
+    """Counts the values in the masks that are listed under one structure's name, and reports the suspect ones."""
+
     def __init__(
-        self, listed: str, found: Found, options: DataOptions, colours: bool, problems: list[Problem], literal: bool
+        self,
+        listed: str,
+        masks: Mapping[str, Found],
+        positions: Positions,
+        options: DataOptions,
+        colours: bool,
+        problems: list[Problem],
+        literal: bool,
     ) -> None:
+        found = masks[listed]
         self.listed = listed
+        self.alone = len(masks) == 1  # no masks are listed under another name
         self.options = options
         self.ignored = [label_key(value) for value in options.ignore]
         self.names = {label_key(name): name for contents in reversed(found) for name in sorted(contents.names)}
@@ -31,6 +56,8 @@ class Census:
         self.overlaps = any(contents.overlaps for contents in found)
         self.by_colour = colours or _palettes_disagree(found)
         self.files: Counter[str] = Counter()  # how many masks hold each value
+        self._positions = positions
+        self._label_map: dict[str, Classes] = {}  # the part of --labels that would read these masks as they are read
         self._problems = problems
         self._literal = literal  # a value that is never more than a few pixels is a class too
         self._found: Found = {}
@@ -81,8 +108,10 @@ class Census:
             for contents, where in self._found.items():
                 severity: Severity = "error" if set(keys) <= contents.solid else "warning"
                 for case, rating in where if set(keys) <= contents.keys else ():
-                    cause = f"{rating.mask.path} holds both 1 and 255, where other masks outline with one of them."
-                    fix = f"Correct the mask, or make both foreground with --labels '{self.listed}=1+255'."
+                    position = self._position(case, rating, *keys)
+                    cause = f"{rating.mask.path} holds both 1 and 255{position}; other masks outline with one."
+                    labels = self.labels_with({self.listed: keys})
+                    fix = f"Correct the mask, or make both foreground with --labels {labels}."
                     self.report(severity, "mixed labels", cause, fix, case, rating.rater)
         elif keys and keys[0] != "1":
             cause = f"{self.listed}: the masks hold 0 and {keys[0]}; {keys[0]} is the foreground."
@@ -91,18 +120,61 @@ class Census:
     def example(self, test: Callable[[Contents], bool]) -> str:
         return str(next(self._where(test))[1].mask.path)
 
-    def report(self, severity: Severity, kind: str, cause: str, fix: str = "", case: str = "", rater: str = "") -> None:
-        self._problems.append(Problem(severity, kind, cause, fix, case, rater, self.listed))
+    def report(
+        self,
+        severity: Severity,
+        kind: str,
+        cause: str,
+        fix: str = "",
+        case: str = "",
+        rater: str = "",
+        items: Iterable[object] = (),
+    ) -> None:
+        self._problems.append(Problem(severity, kind, cause, fix, case, rater, self.listed, every(items)))
 
-    def check(self, codebooks: Sequence[Codebook], declared: bool, for_model: bool) -> tuple[str, ...]:
+    def labels_with(self, classes: Classes) -> str:
+        """Write the study's whole --labels, with these classes for these masks."""
+        name = next(reversed(self._label_map), "" if self.alone else self.listed)
+        return self._whole_labels({name: classes})
+
+    def join_objects(self) -> str:
+        labels = self.labels_with({"background": ["0"], "object": [OTHERS]})
+        return f"If the values number single objects, join them: --labels {labels}."
+
+    def _whole_labels(self, structures: Mapping[str, Classes]) -> str:
+        return format_labels({**(self.options.labels or {}), **self._label_map, **structures})
+
+    def _present_classes(self) -> Classes:
+        return next(reversed(self._label_map.values()))
+
+    def _as_label_map(self, readings: Sequence[Reading], declared: bool) -> dict[str, Classes]:
+        labels = self.options.labels or {}
+        if declared and self.alone:
+            return dict(labels)
+        if declared:
+            name = next((name for name in labels if label_key(name) == label_key(self.listed)), "")
+            return {name or self.listed: labels[name]}
+        label_map: dict[str, Classes] = {}
+        for reading in readings:
+            structure, classes = reading.structure, reading.codebook.classes
+            values: dict[str, list[str]] = {name: [] for name in structure.classes}
+            for key in sorted(self.files, key=natural):
+                if classes.get(key, IGNORE) != IGNORE:
+                    values[structure.classes[classes[key]]].append(self.names.get(key, key))
+            name = "" if self.alone and len(readings) == 1 else structure.name
+            label_map[name] = {title: keys for title, keys in values.items() if keys}
+        return label_map
+
+    def check(self, readings: Sequence[Reading], declared: bool, for_model: bool) -> tuple[str, ...]:
         """Report whatever the codebooks can't read rightly. Make them ignore stray values, and return those."""
-        undeclared = []
+        codebooks, undeclared = [reading.codebook for reading in readings], []
+        self._label_map = self._as_label_map(readings, declared)
         self._check_blur(all(codebook.snap for codebook in codebooks))
         for key in sorted(self.files, key=natural):
             lacking = [book for book in codebooks if key not in book.classes and book.others is None]
             if lacking:
                 undeclared.append(key)
-                self._report_undeclared(key, declared, for_model)
+                self._report_undeclared(key, declared, readings[-1].structure if for_model else None)
             for codebook in lacking:
                 codebook.classes[key] = IGNORE
         if not declared:
@@ -137,39 +209,73 @@ class Census:
         return (place for contents, where in self._found.items() if test(contents) for place in where)
 
     def _check_blur(self, snaps: bool) -> None:
+        fractional = [contents for contents in self._found if contents.fractional]
+        fix = "Save it with a whole number for each class. If it was resized, do that by nearest neighbour."
+        if any(contents.has_halfway for contents in fractional) and not self._has_several_classes():
+            fix = f"If it shows one class, add --threshold 0.5 to cut half-way. If not: {fix}"
         for case, rating in self._where(lambda contents: contents.fractional):
             cause = f"{rating.mask.path} holds fractions, not labels."
-            self.report("error", "blurred mask", cause, "Add --threshold 0.5 to cut half-way.", case, rating.rater)
+            self.report("error", "blurred mask", cause, fix, case, rating.rater)
         blurred = list(self._where(lambda contents: contents.blurred and not contents.fractional))
         if blurred and snaps:
             cause = f"In {count(len(blurred), 'blurred mask')}, each pixel goes to the nearest value in the label map."
-            self.report("note", "labels", cause)
-        fix = THRESHOLD_FIX
-        if any(len(contents.solid) > 1 for contents in self._found):  # a threshold would join or empty their classes
-            fix = "Save it again without smoothing, or list the values that were drawn: --labels 'liver=1, tumour=2'."
-        for case, rating in [] if snaps else blurred:
-            cause = f"{rating.mask.path} holds many shades, as a mask does after resizing, smoothing or saving as JPEG."
-            self.report("error", "blurred mask", cause, fix, case, rating.rater)
+            self.report("note", "labels", cause, items=(rating.mask.path for _, rating in blurred))
+        elif blurred:
+            fix = self._blur_fix()
+            for case, rating in blurred:
+                cause = f"{rating.mask.path} holds many shades, as after resizing, smoothing or saving as JPEG."
+                self.report("error", "blurred mask", cause, fix, case, rating.rater)
 
-    def _report_undeclared(self, key: str, declared: bool, for_model: bool) -> None:
-        shown = self.names.get(key, key)
-        keep = f"to keep it, list every class, as in --labels 'liver=1, tumour={shown}'"
-        if for_model:
-            keep = "or map it to one of the model's classes with --labels"
+    def _has_several_classes(self) -> bool:
+        """Whether a threshold would join or empty the classes of the masks that are not blurred."""
+        return any(len(contents.solid) > 1 for contents in self._found)
+
+    def _blur_fix(self) -> str:
+        plateaus = Counter(
+            key for contents, where in self._found.items() for key in sorted(contents.plateaus) * len(where)
+        )
+        shades = distinct_shades(key for key, _ in plateaus.most_common())
+        if len(shades) <= 1 and any(each.has_halfway for each in self._found) and not self._has_several_classes():
+            return "Add --threshold 0.5 to cut half-way."
+        fix = "Save it again without smoothing or lossy compression."
+        if not shades or self.names:
+            return fix
+        exact = [key for key in self.files if self._solid[key]]
+        drawn = exact + [shade for shade in shades if not any(is_same_shade(shade, key) for key in exact)]
+        labels = self.labels_with({class_name(key): [key] for key in sorted(drawn, key=natural)})
+        return f"{fix} Or list the values that were drawn, and each pixel goes to the nearest: --labels {labels}."
+
+    def _report_undeclared(self, key: str, declared: bool, of_model: Structure | None) -> None:
+        shown, classes = self.names.get(key, key), self._present_classes()
+        if of_model:
+            name = next(reversed(classes), of_model.classes[-1])
+            labels = self.labels_with({**classes, name: [*classes.get(name, ()), shown]})
+            keep = f"or give it to one of the model's classes, as in --labels {labels}"
+        elif self.alone and len(self._label_map) > 1:
+            labels = self._whole_labels({class_name(shown): {class_name(shown): [shown]}})
+            keep = f"to keep it as a structure, use --labels {labels}"
+        else:
+            keep = f"to keep it as a class, use --labels {self.labels_with({**classes, class_name(shown): [shown]})}"
         share = f"{self.files[key]:,} of {count(self._drawn, 'mask')}"
-        fix = f"Correct the mask; {keep}."
+        fix = correct = f"Correct the mask; {keep}."
         if not self._can_ignore(key):
-            fix = f"It is the only mark in {count(self._sole[key], 'mask')}, so it may be an outline. {fix}"
-        elif declared or for_model or _looks_like_ignore(key, [key]):
-            fix = f"If it means 'no label', add --ignore {shown if shown.isdecimal() else repr(shown)}; {keep}."
+            fix = f"It is the only mark in {count(self._sole[key], 'mask')}, so it may be an outline. {correct}"
+        elif declared or of_model or _looks_like_ignore(key, [key]):
+            ignored = shlex.quote(",".join(map(str, [*self.options.ignore, shown])))
+            fix = f"If it means 'no label', use --ignore {ignored}; {keep}."
         for case, rating in self._where(lambda contents: key in contents.keys):
-            held = f"{rating.mask.path} holds the undeclared value {shown}"
+            held = f"{rating.mask.path} holds the undeclared value {shown}{self._position(case, rating, key)}"
             if self._is_stray(key):
                 why = f"It is in only {share}" if self._solid[key] else f"It is only a few stray pixels, in {share}"
-                cause, mend = f"{held}. {why}, so it is ignored.", f"Correct the mask; {keep}."
-                self.report("warning", "undeclared label", cause, mend, case, rating.rater)
+                cause = f"{held}. {why}, so it is ignored."
+                self.report("warning", "undeclared label", cause, correct, case, rating.rater)
             else:
-                self.report("error", "undeclared label", f"{held} (it is in {share}).", fix, case, rating.rater)
+                self.report("error", "undeclared label", f"{held}. It is in {share}.", fix, case, rating.rater)
+
+    def _position(self, case: str, rating: Rating, *keys: str) -> str:
+        """Say in brackets where the first of these values that is only a small mark lies."""
+        positions = self._positions.get((case, rating.mask), {})
+        return next((f" ({positions[key]})" for key in keys if key in positions), "")
 
     def _can_ignore(self, key: str) -> bool:
         """Not where that would erase outlines: where the value is all that more than a few of a rater's masks mark."""
@@ -183,7 +289,7 @@ class Census:
             example = self.example(lambda contents: bool(contents.renumbered) if sure else contents.pieces)
             why = "raters give the same piece different values" if sure else "they run on like object numbers"
             cause = f"Each value of {self.listed} is one connected piece, and {why}, as in {example}."
-            fix = f"{JOIN_OBJECTS} If they are classes, list them in --labels."
+            fix = f"{self.join_objects()} If they are classes, use --labels {self._whole_labels({})}."
             self.report("error" if sure else "warning", "object numbers", cause, fix)
 
     def _check_odd_values(self, codebook: Codebook) -> None:
@@ -194,9 +300,13 @@ class Census:
             odd = sorted(key for key in contents.keys - self.names.keys() if classes.get(key) not in (None, *usual))
             if odd and (len(usual) == 1 or not any(classes.get(key) in usual for key in contents.keys)):
                 agreed = some(sorted((key for key in classes if classes[key] in usual), key=natural))
+                fix = "It is read as a class of its own. If it is none, correct the mask."
+                if len(usual) == 1:
+                    joined = self.labels_with({self.listed: self._spelt(classes)})
+                    fix += f" If it is the outline too, use --labels {joined}."
                 for case, rating in where:
-                    cause = f"{rating.mask.path} holds the value {some(odd)}, which few masks do; most hold {agreed}."
-                    fix = "It is read as a class of its own. If it is none, correct the mask or join it with --labels."
+                    held = f"{rating.mask.path} holds the value {every(odd)}{self._position(case, rating, *odd)}"
+                    cause = f"{held}, which few masks do; most hold {agreed}."
                     self.report("warning", "unusual label", cause, fix, case, rating.rater)
 
     def _check_background(self, codebook: Codebook) -> None:
@@ -214,9 +324,13 @@ class Census:
             ground = grounds.most_common(1)[0][0]
             others = sorted(self.files.keys() - {ground}, key=natural)
             cause = f"{count(len(bare), 'mask')} of {self.listed} hold no 0, so every pixel counts as foreground."
-            fix = f"If {ground} is the background, add --labels '{', '.join([f'background={ground}', *others])}'."
-            fix = f"{fix} If there is none, list every class in --labels." if others else "Check that these are masks."
-            self.report("warning", "no background", cause, fix)
+            labels = self.labels_with({"background": [ground]} | {class_name(key): [key] for key in others})
+            fix = f"If {ground} is the background, use --labels {labels}. "
+            fix += f"If there is none, use --labels {self._whole_labels({})}."
+            paths = (rating.mask.path for _, rating in bare)
+            self.report(
+                "warning", "no background", cause, fix if others else "Check that these are masks.", items=paths
+            )
             return
         binary = set(codebook.classes.values()) <= {0, 1, IGNORE}
         for case, rating in bare:
@@ -229,20 +343,24 @@ class Census:
         white_is_a_class = codebook.classes.get("255", IGNORE) != IGNORE
         kinds = [contents for contents in self._found if contents.inverted and contents.keys]
         kinds = [contents for contents in kinds if white_is_a_class or not contents.on_white]
+        if not kinds:
+            return
         inverted = list(self._where(kinds.__contains__))
         own = Counter(rating.rater for _, rating in inverted)
         drawn = Counter(rating.rater for _, rating in self._where(lambda contents: bool(contents.keys)))
-        value = next((min(contents.keys) for contents in kinds), "255")
-        confirm = f"If it is right as it is, say so with --labels 'background=0, {self.listed}={value}'."
         habitual = {rater for rater in own if own[rater] > drawn[rater] / 2}
-        fix = f"Save the mask with 0 for the background. {confirm}"
-        if habitual == set(drawn):
-            fix = f"If 0 is the structure, add --labels 'background={value}, {self.listed}=0'. {confirm}"
-        if any(contents.on_white for contents in kinds):
-            fix = (
-                "Say which value is the background and name the others, as in --labels 'background=255, disc=128, "
-                f"cup=0'. Besides black, these masks hold {some(sorted(self.files, key=natural))}."
-            )
+        values = sorted(self.files, key=natural)
+        as_read = {"background": ["0"], **self._present_classes()}
+        fix = "Save the mask with 0 for the background."
+        if habitual == set(drawn) and any(contents.on_white for contents in kinds):
+            inks = [key for key in values if key != "255"]
+            if any(contents.ground is None for contents in kinds):
+                inks.append("0")
+            labels = self.labels_with({"background": ["255"]} | {class_name(key): [key] for key in inks})
+            fix = f"If white is the background, use --labels {labels}."
+        elif habitual == set(drawn):
+            fix = f"If 0 is the structure, use --labels {self.labels_with({'background': values, self.listed: ['0']})}."
+        fix += f" If it is right as it is, say so with --labels {self.labels_with(as_read)}."
         for case, rating in inverted:
             cause = f"{rating.mask.path} looks inverted: the foreground surrounds the background."
             severity: Severity = "error" if rating.rater in habitual else "warning"
@@ -257,10 +375,20 @@ class Census:
         classes = {rater: {codebook.classes.get(key) for key in keys} for rater, keys in used.items()}
         for rater, own in classes.items() if len(classes) > 1 else ():
             if not any(own & theirs for other, theirs in classes.items() if other != rater):
-                labels = some(self.names.get(key, key) for key in sorted(used[rater]))
-                cause = f"This rater uses {labels}; no other does."
-                fix = "If the raters mean the same thing, join the labels, as in --labels 'tumour=1+2'."
+                cause = f"This rater uses {every(self._spelt(used[rater]))}; no other does."
+                fix = self._join_fix(used.values())
                 self.report("warning", "raters use different labels", cause, fix, rater=rater)
+
+    def _join_fix(self, used: Iterable[set[str]]) -> str:
+        """Advise a label map that pairs the raters' labels in order, where each rater has as many as the others."""
+        sets = list(dict.fromkeys(tuple(self._spelt(keys)) for keys in used))
+        if len({len(keys) for keys in sets}) > 1 or len(set().union(*sets)) < sum(map(len, sets)):
+            return "If the raters mean the same things, save their masks with the same labels."
+        labels = self.labels_with({class_name(keys[0]): keys for keys in zip(*sets, strict=True)})
+        return f"If the raters mean the same, join their labels, and check the pairs: --labels {labels}."
+
+    def _spelt(self, keys: Iterable[str]) -> list[str]:
+        return [self.names.get(key, key) for key in sorted(keys, key=natural)]
 
     def _check_foreground(self, codebooks: Sequence[Codebook], for_model: bool) -> None:
         if not self._found or any(contents.blurred for contents in self._found):
@@ -268,14 +396,14 @@ class Census:
         fix = "If that value is the outline, leave it out of --ignore."
         if self._erased and not self._solid and self._drawn <= max(2, _FEW_SHARE * self._erased.total()):
             left = "more than a few stray pixels of" if self.files else "any"
-            cause = f"No mask of {self.listed} has {left} foreground once {some(self.ignored)} is ignored."
+            cause = f"No mask of {self.listed} has {left} foreground once {every(self.ignored)} is ignored."
             self.report("warning" if for_model else "error", "no foreground", cause, fix)
             return
         left_with = Counter(rating.rater for _, rating in self._where(lambda contents: bool(contents.solid)))
         for rater, erased in self._erased.items():
             if erased >= _FEW_FROM and left_with[rater] <= max(2, _FEW_SHARE * erased):
                 cause = (
-                    f"{count(erased, 'mask')} of {self.listed} mark nothing but {some(self.ignored)}, which is "
+                    f"{count(erased, 'mask')} of {self.listed} mark nothing but {every(self.ignored)}, which is "
                     f"ignored. That leaves {count(left_with[rater], 'mask')} of this rater with an outline."
                 )
                 self.report("warning", "outlines ignored", cause, fix, rater=rater)

@@ -1,32 +1,32 @@
 """From the values found in a study's masks to its structures and classes, without guessing."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from trustseg.arrays import IGNORE
 from trustseg.io.limits import MAX_CLASSES
 from trustseg.study.cases import DEFAULT_STRUCTURE, Codebook, Structure
-from trustseg.study.labels.census import Census
-from trustseg.study.labels.contents import BACKGROUND, JOIN_OBJECTS, Found
+from trustseg.study.labels.census import Census, Reading
+from trustseg.study.labels.contents import BACKGROUND, Found, Positions
 from trustseg.study.listing.rows import natural
-from trustseg.study.options import IGNORE_CLASS, OTHERS, DataOptions, class_name, is_colour, is_number, label_key
-from trustseg.study.problems import Problem, some
+from trustseg.study.options import (
+    IGNORE_CLASS,
+    OTHERS,
+    DataOptions,
+    class_name,
+    format_labels,
+    is_colour,
+    is_number,
+    label_key,
+)
+from trustseg.study.problems import Problem, every, some
 
 _WHITE = "255"
 
 
-@dataclass(frozen=True)
-class Reading:
-    """How the masks listed under one name give one structure."""
-
-    listed: str
-    structure: Structure
-    codebook: Codebook
-    strays: tuple[str, ...] = ()  # undeclared values too rare to be a class, which the codebook ignores
-
-
 def resolve(
     masks: Mapping[str, Found],
+    positions: Positions,
     options: DataOptions,
     wanted: Sequence[Structure] | None,
     problems: list[Problem],
@@ -38,29 +38,29 @@ def resolve(
     colours |= any(is_colour(name) for structure in wanted or () for name in structure.classes)
     readings: list[Reading] = []
     read: list[tuple[Census, list[Codebook]]] = []
-    for listed, found in masks.items():
-        census = Census(listed, found, options, colours, problems, literal)
-        alone = len(masks) == 1
+    for listed in masks:
+        census = Census(listed, masks, positions, options, colours, problems, literal)
+        alone = census.alone
         declared = _declared(listed, alone, options)
         both = [key for key in census.ignored if any(0 < r.codebook.classes.get(key, 0) < IGNORE for r in declared)]
         if both:
-            cause = f"The value {some(both)} is a class in the label map, but is also to be ignored."
+            cause = f"The value {every(both)} is a class in the label map, but is also to be ignored."
             census.report("error", "label map", cause, "Remove it from --labels or from --ignore.")
         own = (declared or _inferred(census, alone)) if wanted is None else _matched(census, declared, wanted, alone)
         own = [replace(reading, codebook=_completed(reading.codebook, census)) for reading in own]
         if own:
             codebooks = [reading.codebook for reading in own]
-            strays = census.check(codebooks, bool(declared), wanted is not None)
+            strays = census.check(own, bool(declared), wanted is not None)
             read.append((census, codebooks))
             readings += [replace(reading, strays=strays) for reading in own]
+        for structure in (reading.structure for reading in own if len(reading.structure.classes) > MAX_CLASSES):
+            cause = f"{structure.name} has {len(structure.classes):,} classes; the limit is {MAX_CLASSES}."
+            census.report("error", "too many classes", cause, census.join_objects())
     _report_segments(read)
     made = {label_key(reading.structure.name) for reading in readings}
     if wanted is None and (unused := [name for name in labels if name and label_key(name) not in made]):
-        cause = f"The label map has the structure {some(unused)}, but the masks are listed under {some(masks)}."
+        cause = f"The label map has the structure {every(unused)}, but the masks are listed under {every(masks)}."
         problems.append(Problem("error", "label map", cause, "Use the same names in both."))
-    for structure in (reading.structure for reading in readings if len(reading.structure.classes) > MAX_CLASSES):
-        cause = f"{structure.name} has {len(structure.classes):,} classes; the limit is {MAX_CLASSES}."
-        problems.append(Problem("error", "too many classes", cause, JOIN_OBJECTS, structure=structure.name))
     return readings
 
 
@@ -151,7 +151,9 @@ def _inferred(census: Census, alone: bool) -> list[Reading]:
     titles_in_order = ["background", *(census.names.get(key) or class_name(key) for key in keys)]
     values = [0, *map(int, keys)] if all(key.isdecimal() for key in keys) else range(len(keys) + 1)
     cause = f"{listed} has {len(titles_in_order)} classes: {some(titles_in_order, 8)}."
-    census.report("note", "labels", cause, "" if segments else "Name or join them with --labels.")
+    census.report(
+        "note", "labels", cause, "" if segments else "Name or join them with --labels.", items=titles_in_order
+    )
     classes = dict.fromkeys(BACKGROUND, 0) | {key: index for index, key in enumerate(keys, 1)}
     return [Reading(listed, Structure(listed, tuple(titles_in_order), tuple(values)), Codebook(classes))]
 
@@ -180,7 +182,7 @@ def _matched(census: Census, declared: list[Reading], wanted: Sequence[Structure
         elif census.names and (name == f"{label_key(listed)} {segment}" or (alone and name == segment)):
             readings.append(_segment(listed, structure, segment, census))
     if not readings:
-        cause = f"The masks of {listed} match none of the model's structures: {some(s.name for s in wanted)}."
+        cause = f"The masks of {listed} match none of the model's structures: {every(s.name for s in wanted)}."
         fix = "Name the structure of each mask as the model does, in a structure column or with --labels."
         census.report("error" if alone else "warning", "unknown structure", cause, fix)
     return readings
@@ -201,7 +203,7 @@ def _renumbered(source: Reading, structure: Structure, census: Census) -> Codebo
             indices[index] = values[value]
         else:
             indices[index] = IGNORE
-            cause = f"The model has no class '{name}'; its classes are {some(structure.classes, 20)}."
+            cause = f"The model has no class '{name}'; its classes are {every(structure.classes)}."
             census.report("error", "label map", cause, "Use the model's names, or list the value under ignore.")
     book = source.codebook
     classes = {key: indices[index] for key, index in book.classes.items()}
@@ -247,7 +249,13 @@ def _report_segments(read: Sequence[tuple[Census, Sequence[Codebook]]]) -> None:
                 cause = f"The segment '{name}' is empty in every mask, so it is no class."
                 census.report("note", "unused segment", cause)
         for book in codebooks:
-            classes = {book.classes.get(key, book.others) for key in census.names if census.files[key]} - {0, IGNORE}
-            if census.overlaps and len(classes) > 1:
+            drawn = [
+                key
+                for key in census.names
+                if census.files[key] and book.classes.get(key, book.others) not in (0, IGNORE)
+            ]
+            if census.overlaps and len({book.classes.get(key, book.others) for key in drawn}) > 1:
                 cause = f"Where segments of {census.listed} overlap, the class listed later wins."
-                census.report("note", "labels", cause, "To keep both, make them structures: --labels 'a: a; b: b'.")
+                labels = format_labels({name: {name: [name]} for name in sorted(census.names[key] for key in drawn)})
+                fix = f"To keep each whole, make them structures: --labels {labels}." if census.alone else ""
+                census.report("note", "labels", cause, fix)

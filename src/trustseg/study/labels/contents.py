@@ -7,12 +7,12 @@ from typing import Literal
 
 import numpy as np
 
+from trustseg.io.masks.mask import MaskRef
 from trustseg.study.cases import Rating
 from trustseg.study.labels.values import Layer
 from trustseg.study.options import label_key
 
 BACKGROUND = ("0", "background", "_background_")
-JOIN_OBJECTS = "If the values number single objects, join them: --labels 'background=0, object=*'."
 MANY_OBJECTS = 4  # with fewer values in a mask, raters who differ have as likely swapped two classes
 _MOST = 0.8
 _SPECK = 3  # pixels that are too few for an outline in any mask
@@ -26,10 +26,12 @@ class Contents:
     palette: frozenset[tuple[str, str]] = frozenset()  # (index, colour)
     names: frozenset[str] = frozenset()  # every segment it declares, as spelt, drawn or not
     specks: frozenset[str] = frozenset()  # the unnamed values that cover only a few pixels
+    plateaus: frozenset[str] = frozenset()  # the values that were drawn in a blurred mask, as far as they show
     ground: str | None = None  # the commonest value of a mask that has no 0
     overlaps: bool = False
     blurred: bool = False
     fractional: bool = False
+    has_halfway: bool = False  # it is blurred, and --threshold 0.5 would cut its outline near half-way
     inverted: bool = False
     on_white: bool = False  # inverted, and not simply black on a bright ground
     pieces: bool = False  # it has several values, and nearly each is one connected piece
@@ -47,6 +49,7 @@ class Contents:
 
 
 Found = dict[Contents, list[tuple[str, Rating]]]  # the cases and ratings that hold each kind of contents
+Positions = dict[tuple[str, MaskRef], dict[str, str]]  # by case and mask, where each of its small marks lies
 
 
 def describe(layers: Iterable[Layer]) -> tuple[Contents, Layer, list[str]]:
@@ -74,10 +77,12 @@ def describe(layers: Iterable[Layer]) -> tuple[Contents, Layer, list[str]]:
         frozenset(palette),
         frozenset(name for name in names if label_key(name)),
         frozenset(key for key, size in marks.items() if size <= speck),
+        frozenset(layer.plateaus() if blurred and layer.values else ()),
         ground,
         overlaps=layer.overlaps,
         blurred=blurred,
         fractional=not layer.values,
+        has_halfway=blurred and layer.has_halfway(),
         inverted=inverted,
         on_white=inverted and (len(layer.values) > 2 or layer.values[0] != 0),
         pieces=pieces,

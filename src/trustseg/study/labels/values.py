@@ -1,7 +1,8 @@
 """The values in one mask file: what they are, whether they look right, and turning them into classes."""
 
+import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -15,10 +16,10 @@ from trustseg.io.masks.read import read_mask
 from trustseg.study.cases import Codebook
 from trustseg.study.options import DataOptions, is_colour, is_number, label_key
 
-THRESHOLD_FIX = (
-    "Add --threshold 0.5 to cut half-way, or list the values that were drawn, as in --labels 'liver=128, tumour=255', "
-    "and each pixel goes to the nearest."
-)
+_SMALL_MARK = 100  # pixels, up to which a value's position is noted
+_MOST_SMALL_MARKS = 8  # in one mask
+_PLATEAU_SHARE = 0.05  # of a blurred mask's even foreground, from which a value counts as drawn
+_SAME_SHADE = 24  # levels within which blurring and compression scatter one value
 _SLAB = 2**22  # voxels handled at a time, since NumPy widens indices to 8 bytes each
 
 
@@ -42,16 +43,47 @@ class Layer:
         """Whether the values are shades, not labels: fractions, lossy noise, or many levels that lie only on edges."""
         if not self.values or (self.mask.lossy and not set(self.keys()) <= {"0", "255"}):
             return True
-        array = self.mask.array
         if self.mask.names or len(self.values) < 5 or (self.values[-1] < 64 and not self.mask.palette):
             return False
-        if array.ndim == 3:  # the fullest slice tells as much as the volume
-            short = int(np.argmin(array.shape))
-            array = max(np.moveaxis(array, short, 0), key=np.count_nonzero)
-        values, counts = np.unique(array, return_counts=True)
-        rare = ~np.isin(array, values[np.argsort(counts)[-2:]])
-        flat = (array == np.roll(array, 1, 0)) & (array == np.roll(array, 1, 1))
-        return bool(np.count_nonzero(flat & rare) < 0.2 * np.count_nonzero(rare))
+        plane, even = self._fullest_plane()
+        sizes = _sizes(plane)
+        rare = ~np.isin(plane, sorted(sizes, key=sizes.__getitem__)[-2:])
+        return bool(np.count_nonzero(even & rare) < 0.2 * np.count_nonzero(rare))
+
+    def plateaus(self) -> list[str]:
+        """Find the foreground values that were drawn in a blurred mask: those that cover even areas."""
+        plane, even = self._fullest_plane()
+        keys = dict(zip(self.values, self.keys(by_colour=True), strict=True))
+        areas = Counter({keys[value]: size for value, size in _sizes(plane[even]).items()})
+        areas = Counter({key: size for key, size in areas.items() if not is_same_shade(key, "0")})
+        return distinct_shades(key for key, size in areas.most_common() if size >= _PLATEAU_SHARE * areas.total())
+
+    def has_halfway(self) -> bool:
+        """Whether the brightest value is in the upper half of the scale on which a threshold below 1 is taken."""
+        if self.mask.colour or self.mask.palette:
+            return max(max(_point(key)) for key in self.keys(by_colour=True)) >= 128
+        top = float(self.mask.array.max())
+        return top >= _full_scale(top, self.mask.lossy) / 2
+
+    def small_marks(self, columns_first: bool) -> dict[str, str]:
+        """Say in words where each of the values that cover the fewest pixels lies, so that a person can find it."""
+        array, marks = self.mask.array, {}
+        small = sorted((size, index) for index, size in enumerate(self.sizes) if size <= _SMALL_MARK)
+        for size, index in small[:_MOST_SMALL_MARKS]:
+            point = np.unravel_index(np.argmax(array == self.values[index]), array.shape)
+            place = ", ".join(
+                f"{axis}={at}" for axis, at in zip("xyz", point if columns_first else point[::-1], strict=False)
+            )
+            text = f"1 pixel at {place}" if size == 1 else f"{size} pixels, one of them at {place}"
+            marks[self.keys()[index]] = marks[self.keys(by_colour=True)[index]] = f"{text}, counting from 0"
+        return marks
+
+    def _fullest_plane(self) -> tuple[np.ndarray, np.ndarray]:
+        """The slice that marks most, which tells as much as the volume, and where it equals its neighbours."""
+        plane = self.mask.array
+        if plane.ndim == 3:
+            plane = max(np.moveaxis(plane, int(np.argmin(plane.shape)), 0), key=np.count_nonzero)
+        return plane, (plane == np.roll(plane, 1, 0)) & (plane == np.roll(plane, 1, 1))
 
     def is_inverted(self) -> bool:
         """Whether this looks like a black shape on a bright ground, or like any shapes on a white one."""
@@ -82,7 +114,7 @@ def to_classes(layer: Layer, codebook: Codebook, ref: MaskRef) -> np.ndarray:
     keys = layer.keys(codebook.by_colour)
     classes = [codebook.classes.get(key, codebook.others) for key in keys]
     if not keys:
-        raise InputError(f"{ref.path} holds fractions, not labels.", THRESHOLD_FIX)
+        raise InputError(f"{ref.path} holds fractions, not labels.", "Save it with a whole number for each class.")
     if None in classes:
         if not (codebook.snap and layer.is_blurred()):
             cause = f"{ref.path} holds the value {keys[classes.index(None)]}, which is not one of the classes."
@@ -125,9 +157,16 @@ def _cut(mask: RawMask, threshold: float, ignore: list[int]) -> RawMask:
     if threshold < 1 and array.dtype.kind != "f" and not mask.lossy and len(_sizes(array[~ignored])) <= 2:
         level = max(top, 1)  # already clean, whichever value it uses
     elif threshold < 1:
-        level *= 65535 if top > 300 else 255 if top > 1.5 or mask.lossy else 1
+        level *= _full_scale(top, mask.lossy)
     binary, emptied = (array >= level).view(np.uint8), 0 < top < level and not mask.lossy
     return RawMask(binary, ignored=ignored if ignored.any() else None, notes=mask.notes, emptied=emptied)
+
+
+def _full_scale(top: float, lossy: bool) -> int:
+    """The value for "wholly inside" in a blurred mask whose highest value is `top`."""
+    if top > 300:
+        return 65535
+    return 255 if top > 1.5 or lossy else 1
 
 
 def _sizes(array: np.ndarray) -> dict[int, int]:
@@ -163,6 +202,19 @@ def _nearest(keys: list[str], codebook: Codebook) -> list[int | None]:
     found, wanted = (np.array([_point(key) for key in group], dtype=np.float32) for group in (keys, listed))
     closest = np.argmin([np.square(found - point).sum(axis=1) for point in wanted], axis=0)
     return [codebook.classes[listed[index]] for index in closest]
+
+
+def is_same_shade(first: str, second: str) -> bool:
+    return math.dist(_point(first), _point(second)) <= _SAME_SHADE * math.sqrt(3)
+
+
+def distinct_shades(keys: Iterable[str]) -> list[str]:
+    """Keep the first of each set of values or colours that blurring could have made from one."""
+    kept: list[str] = []
+    for key in keys:
+        if not any(is_same_shade(key, other) for other in kept):
+            kept.append(key)
+    return kept
 
 
 def _point(key: str) -> tuple[int, ...]:

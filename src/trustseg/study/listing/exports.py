@@ -14,7 +14,7 @@ from trustseg.io.masks.exports import EXPORT_SUFFIXES, ExportEntry, list_export,
 from trustseg.io.names import folded, stem
 from trustseg.io.sniff import walk
 from trustseg.study.listing.rows import Listing, Row, is_image_file, split_name
-from trustseg.study.problems import Problem, some
+from trustseg.study.problems import Problem, every
 
 _COPY_NUMBER = re.compile(r"_[1-9]\d*(?=\.[^./]+$)")
 
@@ -145,7 +145,7 @@ class _Finder:
                 fix = "If different images had that name, export the annotations with their images."
                 problems.append(Problem("warning", "renamed image", cause, fix, stem(best[0])))
             return best[0]
-        found = f"which could be any of {some(best)}" if best else f"which is not under {self._root}"
+        found = f"which could be any of {every(best)}" if best else f"which is not under {self._root}"
         cause = f"{entry.mask.path} outlines {entry.image}, {found}."
         fix = "Put the images beside the export, or give their folder with --images."
         if entry.embedded and not best:

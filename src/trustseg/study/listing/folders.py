@@ -1,16 +1,17 @@
 """A folder of images beside a folder of masks, with a sub-folder for each rater if there are several."""
 
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from trustseg.image import ImageRef
 from trustseg.io.masks.mask import MaskRef
-from trustseg.io.names import folded, stem
+from trustseg.io.names import stem
 from trustseg.io.sniff import walk
 from trustseg.outputs.earlier_results import EarlierResults, find_scans
-from trustseg.study.listing.rows import Listing, Row, is_mask_file, split_name, unpaired
-from trustseg.study.problems import Problem, count, some
+from trustseg.study.listing.rows import Listing, Row, is_mask_file, loosely, split_name, unpaired
+from trustseg.study.problems import Problem, count, every, some
 
 _MASK_SUFFIX = re.compile(r"[_.\- ](mask|seg|segmentation|gt|label|labels)$", re.IGNORECASE)
 
@@ -28,14 +29,38 @@ def pair_folders(pairs: Sequence[tuple[Path, Path, str]]) -> Listing:
         listing.rows += [Row(ref, split=split or _split_in(key)) for key, refs in by_key.items() for ref in refs]
         for path in _masks_in(masks, listing.problems):
             listing.rows += _rows(path, _key(path, masks), by_key, split, listing.problems)
-        if nested := sorted({part for key in by_key for part in key[:-1] if not split_name(part)}):
+        nested = sorted({part for key in by_key for part in key[:-1] if not split_name(part)})
+        if nested and (patterns := _patterns_by_group(listing.rows, images, masks, split)):
             cause = f"The sub-folders of {images} ({some(nested)}) are not taken to be patients."
-            fix = f"If they are, use patterns: --images '{images}/{{group}}/{{case}}.*'."
-            listing.problems.append(Problem("note", "groups", cause, fix))
+            fix = f"If they are, add --images {shlex.quote(patterns[0])} --masks {shlex.quote(patterns[1])}."
+            listing.problems.append(Problem("note", "groups", cause, fix, items=every(nested)))
     if structures := sorted({row.structure for row in listing.rows} - {""}):
         cause = f"The folders {some(structures)} are taken to be structures, and those inside them raters."
-        listing.problems.append(Problem("note", "layout", cause, "If it is the other way round, use patterns."))
+        fix = "If it is the other way round, use patterns."
+        listing.problems.append(Problem("note", "layout", cause, fix, items=every(structures)))
     return listing
+
+
+def _patterns_by_group(rows: Sequence[Row], images: Path, masks: Path, split: str) -> tuple[str, str] | None:
+    """Write the patterns that read these folders with each sub-folder of `images` as a group."""
+    for row in rows:
+        if not (row.image and row.mask and row.image.paths[0].is_relative_to(images)):
+            continue
+        *folders, case = _key(row.image.paths[0], images)
+        if nested := [folder for folder in folders if not split_name(folder)]:
+            fields = {folder: f"{{folder{depth}}}" for depth, folder in enumerate(nested)} | {nested[0]: "{group}"}
+            fields |= {row.split: "{split}", row.structure: "{structure}", row.rater: "{rater}", case: "{case}"}
+            return _pattern(row.image.paths[0], images, split, fields), _pattern(row.mask.path, masks, split, fields)
+    return None
+
+
+def _pattern(path: Path, root: Path, split: str, fields: dict[str, str]) -> str:
+    """Replace the parts of a path below `root` by the fields that they stand for."""
+    *folders, name = _key(path, root)
+    bare = name if name in fields else _MASK_SUFFIX.sub("", name)
+    file = fields.get(bare, "*") + name.removeprefix(bare) + ("" if name == path.name else ".*")
+    start = root.absolute().parents[1] / "{split}" / root.name if split else root.absolute()
+    return start.joinpath(*(fields.get(folder, "*") for folder in folders), file).as_posix()
 
 
 def _masks_in(root: Path, problems: list[Problem]) -> list[Path]:
@@ -48,7 +73,8 @@ def _masks_in(root: Path, problems: list[Problem]) -> list[Path]:
     masks = masks or [path for path in everything if stem(path) == "mask"]
     if passed := results.difference(masks):
         cause = f"Passed over {count(len(passed), 'file')} that trustseg wrote, such as {min(passed)}."
-        problems.append(Problem("note", "earlier results", cause, "To use such masks, list them in a manifest."))
+        fix = "To use such masks, list them in a manifest."
+        problems.append(Problem("note", "earlier results", cause, fix, items=every(sorted(passed))))
     return masks
 
 
@@ -57,7 +83,7 @@ def _key(path: Path, root: Path) -> Key:
 
 
 def _folded(key: Key) -> Key:
-    return tuple(map(folded, key))
+    return tuple(map(loosely, key))
 
 
 def _split_in(key: Key) -> str:
@@ -68,7 +94,7 @@ def _rows(path: Path, key: Key, by_key: dict[Key, list[ImageRef]], split: str, p
     for image_key, rest in _ways_to_read(key):
         images = by_key.get(_folded(image_key), [])
         if len(images) > 1:
-            cause = f"{path} could belong to any of {some(images)}."
+            cause = f"{path} could belong to any of {every(images)}."
             problems.append(Problem("error", "two images for one case", cause, "Keep one, or use a manifest."))
             return []
         if images and len(rest) <= 2:

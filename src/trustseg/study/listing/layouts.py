@@ -17,10 +17,10 @@ from trustseg.io.text import decode
 from trustseg.study.listing.exports import read_exports
 from trustseg.study.listing.folders import pair_folders
 from trustseg.study.listing.manifests import is_manifest, read_manifest
-from trustseg.study.listing.patterns import read_patterns
+from trustseg.study.listing.patterns import PATTERNS_EXAMPLE, read_patterns
 from trustseg.study.listing.rows import Listing, Row, is_image_file, split_name, unpaired
 from trustseg.study.options import LabelMap, parse_labels
-from trustseg.study.problems import Problem, some
+from trustseg.study.problems import Problem, every, some
 
 _IMAGE_FOLDERS = ("images", "image", "imgs", "img", "scans")
 _MASK_FOLDERS = ("masks", "mask", "labels", "label", "segmentations", "annotations", "outlines", "gt")
@@ -55,8 +55,7 @@ def read_folder(root: Path) -> Listing:
             return listing
     raise InputError(
         f"{root} is not in a known layout. It holds: {some(path.name for path in _children(root)) or 'nothing'}.",
-        "Arrange it as images/ and masks/<rater>/, write a manifest, or give patterns such as "
-        "--images 'scans/{case}.png' --masks 'outlines/{rater}/{case}.png'.",
+        f"Arrange it as images/ and masks/<rater>/, write a manifest, or give two patterns. {PATTERNS_EXAMPLE}",
     )
 
 
@@ -89,7 +88,8 @@ def _images_and_masks(root: Path) -> Listing | None:
     others = [path for path in _children(pairs[0][0].parent) if path.is_dir() and path not in used]
     if unused := [path.name for path in others if any(map(is_image_file, _children(path)[:20]))]:
         cause = f"The masks are taken from {pairs[0][1]}; the pictures in {some(unused)} are not used."
-        listing.problems.append(Problem("warning", "unused folder", cause, "To choose, use --images and --masks."))
+        fix = "To choose other folders, name them with --images and --masks."
+        listing.problems.append(Problem("warning", "unused folder", cause, fix, items=every(unused)))
     return listing
 
 

@@ -10,12 +10,11 @@ from pathlib import Path
 from trustseg.errors import InputError
 from trustseg.image import ImageRef
 from trustseg.io.masks.mask import MaskRef
-from trustseg.io.names import folded
 from trustseg.io.tables import read_tables
 from trustseg.study.cases import ACCEPTED, CORRECTED
-from trustseg.study.listing.rows import Listing, Row, split_name
+from trustseg.study.listing.rows import Listing, Row, loosely, split_name
 from trustseg.study.options import LabelMap, parse_labels
-from trustseg.study.problems import Problem, some
+from trustseg.study.problems import Problem, every, some
 
 # For each column, the headings that mean it, best first. They may end in "id", "name", "path" or "file".
 _HEADINGS = {
@@ -193,7 +192,7 @@ def _columns(path: Path, header: list[str], records: list[Record], files: "Files
     spare = [column for column in spare if column not in images]
     if "mask" in known and not any(re.fullmatch(r"mask\d+", headings[column]) for column in spare):
         if spare:
-            cause = f"{path.name} has files in columns that are not used: {some(header[column] for column in spare)}."
+            cause = f"{path.name} has files in columns that are not used: {every(header[column] for column in spare)}."
             problems.append(Problem("warning", "unused column", cause, "Give each mask its own row."))
         return _Columns(known, images, {known["mask"]: ""}, _called("origin", header))
     _warn_of_lost_paths(path, header, records, {*with_files, *known.values()}, problems)
@@ -282,7 +281,7 @@ class Files:
         return _exists(self.find(text))
 
     def find(self, text: str) -> Path:
-        """The file meant, allowing for backslashes and letter case; where there is none, the path as typed."""
+        """The file meant, allowing for backslashes, letter case and invisible signs; if none, the path as typed."""
         text = text.strip('"').replace("\\", "/")
         path = Path.home() / text[2:] if text.startswith("~/") else self._folder / text
         if os.name != "nt" and re.match(r"[A-Za-z]:/", text):  # a Windows drive is not below the table's folder
@@ -302,8 +301,8 @@ class Files:
         if folder not in self._listed:
             self._listed[folder] = {}
             for entry in folder.iterdir() if folder.is_dir() and os.access(folder, os.R_OK) else ():
-                self._listed[folder].setdefault(folded(entry.name), []).append(entry.name)
-        names = self._listed[folder].get(folded(path.name), [])
+                self._listed[folder].setdefault(loosely(entry.name), []).append(entry.name)
+        names = self._listed[folder].get(loosely(path.name), [])
         return folder / names[0] if len(names) == 1 else None
 
 

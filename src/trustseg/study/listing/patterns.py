@@ -11,13 +11,13 @@ from trustseg.image import ImageRef
 from trustseg.io.masks.mask import MaskRef
 from trustseg.io.names import stem
 from trustseg.io.sniff import reading
-from trustseg.study.listing.rows import Listing, Row, is_mask_file, natural, unpaired
-from trustseg.study.problems import Problem, count, some
+from trustseg.study.listing.rows import Listing, Row, is_mask_file, natural, unpaired, visible
+from trustseg.study.problems import Problem, count, every, some
 
 Fields = dict[str, str]
 Token = str | re.Pattern[str]  # a field's name, "*", or literal text
 
-_EXAMPLE = "Write them like --images 'scans/{group}/{case}.png' --masks 'outlines/{rater}/{case}.png', in quotes."
+PATTERNS_EXAMPLE = "Write them like --images 'scans/{group}/{case}.png' --masks 'outlines/{rater}/{case}.png'."
 _WITHIN_CASE = ("rater", "structure", "channel")
 _KNOWN = ("case", "group", "split", *_WITHIN_CASE)
 _SYNONYMS = {"patient": "group", "subject": "group", "annotator": "rater", "reader": "rater"}
@@ -32,7 +32,7 @@ class Pattern:
         self.text = text
         text = re.sub(r"\{ *(\w+) *\}", lambda m: f"{{{_SYNONYMS.get(m[1].lower(), m[1].lower())}}}", text)
         if re.search("[{}]", re.sub(r"\{\w+\}", "", text)):
-            raise InputError(f"The pattern {self.text} has braces that don't enclose one name.", _EXAMPLE)
+            raise InputError(f"The pattern {self.text} has braces that don't enclose one name.", PATTERNS_EXAMPLE)
         if set(re.findall(r"\{(\w+)\}", text)) <= {"group", "split", *_WITHIN_CASE}:
             text = re.sub(r"\*(?=[^/\\]*$)", "{case}", text, count=1)
         self.fields: list[str] = list(dict.fromkeys(re.findall(r"\{(\w+)\}", text)))
@@ -75,7 +75,9 @@ def read_patterns(images: str, masks: str, folder: Path) -> Listing:
     image_pattern, mask_pattern = Pattern(images, folder), Pattern(masks, folder)
     shared = [name for name in image_pattern.fields if name in mask_pattern.fields and name != "channel"]
     if not shared:
-        raise InputError(f"The patterns {images} and {masks} share no field that could pair their files.", _EXAMPLE)
+        raise InputError(
+            f"The patterns {images} and {masks} share no field that could pair their files.", PATTERNS_EXAMPLE
+        )
     unsure: list[tuple[Path, Fields]] = []
     matches = dict(_matches(image_pattern, "--images"))
     found = {path: readings[0] for path, readings in matches.items()}
@@ -84,7 +86,7 @@ def read_patterns(images: str, masks: str, folder: Path) -> Listing:
             found[path] = image_pattern.choose(path, readings, [])
     by_key: dict[tuple[str, ...], list[Path]] = {}
     for path, fields in found.items():
-        by_key.setdefault(tuple(fields[name] for name in shared), []).append(path)
+        by_key.setdefault(tuple(visible(fields[name]) for name in shared), []).append(path)
 
     listing = Listing([])
     pairs: dict[Path, list[tuple[Path, Fields]]] = {}
@@ -92,7 +94,7 @@ def read_patterns(images: str, masks: str, folder: Path) -> Listing:
         fits = [
             (key, fields)
             for fields in readings
-            if by_key.get(key := tuple(fields[name] for name in shared), [mask]) != [mask]
+            if by_key.get(key := tuple(visible(fields[name]) for name in shared), [mask]) != [mask]
         ]
         if fits:
             key = max((key for key, _ in fits), key=lambda key: sum(map(len, key)))
@@ -111,7 +113,9 @@ def read_patterns(images: str, masks: str, folder: Path) -> Listing:
             f"{path.name} is read as {', '.join(f'{name} {value}' for name, value in fields.items())}."
         )
         fix = "If that is wrong, spell out more of the name in the pattern, or list the files in a manifest."
-        listing.problems.append(Problem("warning", "ambiguous pattern", cause, fix))
+        listing.problems.append(
+            Problem("warning", "ambiguous pattern", cause, fix, items=every(path for path, _ in unsure))
+        )
     names = _case_names(image_pattern.fields, found)
     for path, fields in found.items():
         image, channel = ImageRef((path,)), fields.get("channel", "")
@@ -128,7 +132,7 @@ def _matches(pattern: Pattern, flag: str) -> list[tuple[Path, list[Fields]]]:
     if not found:
         held = sorted(entry.name for entry in pattern.root.iterdir())[:3] if pattern.root.is_dir() else None
         seen = f"{pattern.root} does not exist" if held is None else f"{pattern.root} holds {', '.join(held)} ..."
-        raise InputError(f"{flag} {pattern.text} matches no file: {seen}.", _EXAMPLE)
+        raise InputError(f"{flag} {pattern.text} matches no file: {seen}.", PATTERNS_EXAMPLE)
     return found
 
 

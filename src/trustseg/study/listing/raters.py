@@ -9,7 +9,7 @@ from trustseg.io.limits import MAX_RATERS
 from trustseg.io.masks.mask import MaskRef
 from trustseg.study.cases import Case, Rating
 from trustseg.study.listing.rows import natural
-from trustseg.study.problems import Problem, some
+from trustseg.study.problems import Problem, every, some
 
 SOLE_RATER = "rater"
 _MANY_RATERS = 8
@@ -87,7 +87,7 @@ def seat(cases: Sequence[Case], anonymous: bool, problems: list[Problem]) -> tup
     if len(raters) > MAX_RATERS:
         cause = f"There are {len(raters)} raters ({some(raters)}); the limit is {MAX_RATERS}."
         fix = "Keep fewer masks for each case." if anonymous else "If each rated few cases, use --raters anonymous."
-        problems.append(Problem("error", "too many raters", cause, fix))
+        problems.append(Problem("error", "too many raters", cause, fix, items=every(raters)))
     return seated, raters
 
 

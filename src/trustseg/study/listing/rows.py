@@ -15,7 +15,7 @@ from trustseg.io.names import folded
 from trustseg.io.read import sniff, stem
 from trustseg.study.cases import DEFAULT_STRUCTURE, Case, Rating
 from trustseg.study.options import LabelMap
-from trustseg.study.problems import Problem, printable, some
+from trustseg.study.problems import Problem, every, printable
 
 _SPLITS = {
     "train": ("train", "training", "tr", "trn"),
@@ -61,13 +61,33 @@ def is_mask_file(path: Path) -> bool:
 
 
 def unpaired(mask: Path) -> Problem:
-    fix = "Name it like its image, or say how names pair up with --images and --masks."
+    fix = (
+        "Name it like its image, or say how names pair up with --images and --masks. "
+        "If its image was deleted, restore that or remove the mask."
+    )
     return Problem("warning", "mask without an image", f"{mask} matches no image, so it is left out.", fix)
 
 
 def natural(text: str) -> list[tuple[int, str]]:
     """A sort key that puts 2 before 10."""
     return [(int(digits or -1), rest) for digits, rest in re.findall(r"([0-9]{0,30})([^0-9]*)", text)]
+
+
+def visible(name: str) -> str:
+    """Remove what a reader can't see: kinds of space, signs without width, and how accents are stored."""
+    if not name.isascii():
+        name = unicodedata.normalize("NFC", "".join(sign for sign in name if unicodedata.category(sign) != "Cf"))
+    return " ".join(name.split())
+
+
+def loosely(name: str) -> str:
+    """Give the same text for file names that differ only invisibly or in letter case."""
+    return folded(visible(name))
+
+
+def _quoted(name: str) -> str:
+    """Quote a name with its invisible signs spelt out, as in 'case\\xa01'."""
+    return f"'{name}'" if name == visible(name) else ascii(name)
 
 
 def split_name(text: str) -> str | None:
@@ -84,6 +104,7 @@ def gather(rows: Sequence[Row], problems: list[Problem], literal: bool = False) 
     raters = _spellings((row.rater for row in rows), "rater", problems, literal)
     structures = _spellings((row.structure for row in rows), "structure", problems, literal)
     groups = _spellings((row.group for row in rows), "group", problems, literal)
+    rows = rows if literal else _with_one_spelling_per_case(rows, problems)
     names = _case_names(rows)
     by_case: dict[str, list[Row]] = {}
     for row in rows:
@@ -113,6 +134,20 @@ def gather(rows: Sequence[Row], problems: list[Problem], literal: bool = False) 
     return cases
 
 
+def _with_one_spelling_per_case(rows: Sequence[Row], problems: list[Problem]) -> Sequence[Row]:
+    """Join case names that look the same. Letter case counts, since it may tell two files apart."""
+    alike: dict[str, list[str]] = {}
+    for name in dict.fromkeys(row.case for row in rows):
+        alike.setdefault(visible(name), []).append(name)
+    renamed = {}
+    for plain, names in alike.items():
+        if len(names) > 1:
+            renamed |= dict.fromkeys(names, plain)
+            cause = f"The cases {' and '.join(map(_quoted, names))} are taken to be the same."
+            problems.append(Problem("note", "spelling", cause, "If they are not, give them different names.", plain))
+    return [replace(row, case=renamed[row.case]) if row.case in renamed else row for row in rows]
+
+
 def _spellings(names: Iterable[str], noun: str, problems: list[Problem], literal: bool) -> dict[str, str]:
     """Map names that differ only in letter case, spacing, width or a closing full stop to their commonest spelling."""
     usual: dict[str, str] = {}
@@ -120,8 +155,7 @@ def _spellings(names: Iterable[str], noun: str, problems: list[Problem], literal
     spellings = {}
     for name, _ in Counter(names).most_common():
         shown = name if noun == "group" else printable(name)  # a model stores its raters' and structures' names
-        visible = "".join(sign for sign in unicodedata.normalize("NFKC", name) if unicodedata.category(sign) != "Cf")
-        key = folded(" ".join((name if literal else visible).split()))
+        key = folded(" ".join(name.split()) if literal else visible(unicodedata.normalize("NFKC", name)))
         key = key if literal else key.rstrip(".,; ") or key
         spellings[name] = usual.setdefault(key, shown)
         letters = re.sub(r"[\W_]", "", unicodedata.normalize("NFD", key))
@@ -129,7 +163,7 @@ def _spellings(names: Iterable[str], noun: str, problems: list[Problem], literal
             cause = f"The {noun} '{shown}' is named in another encoding than the system's, so it is spelt like that."
             problems.append(Problem("note", "spelling", cause, "Rename its folder or files to spell it properly."))
         elif spellings[name] != name:
-            cause = f"The {noun}s '{name}' and '{usual[key]}' are taken to be the same."
+            cause = f"The {noun}s {_quoted(name)} and {_quoted(usual[key])} are taken to be the same."
             problems.append(Problem("note", "spelling", cause, "If they are not, give them different names."))
         elif noun == "rater" and letters and similar.setdefault(letters, name) != name:
             cause = f"The raters '{name}' and '{similar[letters]}' have similar names, but are taken to be two."
@@ -169,7 +203,7 @@ def _image(name: str, rows: Sequence[Row], expected: set[str], problems: list[Pr
         problems.append(Problem("error", "missing image", f"{rows[0].origin} names no image.", "Fill it in.", name))
         return None
     if lacking := sorted(expected - channels.keys()):
-        cause = f"It lacks the channel {some(map(repr, lacking))}, which other cases have."
+        cause = f"It lacks the channel {every(map(repr, lacking))}, which other cases have."
         problems.append(Problem("error", "missing channel", cause, "Give every channel, or remove the case.", name))
         return None
     images = [channels[channel][0] for channel in sorted(channels, key=natural)]
@@ -190,6 +224,6 @@ def _split(name: str, rows: Sequence[Row], problems: list[Problem]) -> str | Non
 def _agreed(name: str, noun: str, said: dict[str, Row], problems: list[Problem]) -> str:
     values = [value for value in said if value]
     if len(values) > 1:
-        cause = f"It has more than one {noun}: {some(f'{value} ({said[value].origin})' for value in values)}."
+        cause = f"It has more than one {noun}: {every(f'{value} ({said[value].origin})' for value in values)}."
         problems.append(Problem("error", f"case in two {noun}s", cause, f"Give all its rows one {noun}.", name))
     return values[0] if values else ""
