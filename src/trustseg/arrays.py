@@ -28,7 +28,7 @@ def foreground_area(labels: np.ndarray) -> int:
     return int(np.count_nonzero(foreground(labels)))
 
 
-def marked_by_any(masks: np.ndarray) -> np.ndarray:
+def marked_by_any(masks: np.ndarray | Sequence[np.ndarray]) -> np.ndarray:
     """(R, *spatial) -> (*spatial) bool: where at least one mask holds a foreground class."""
     marked = foreground(masks[0])
     for mask in masks[1:]:
@@ -52,6 +52,62 @@ def bounding_box(marked: np.ndarray, margin: int = 0) -> Box | None:
             return None
         box.append(slice(max(int(hits[0]) - margin, 0), min(int(hits[-1]) + 1 + margin, size)))
     return tuple(box)
+
+
+def class_boxes(*masks: np.ndarray) -> dict[int, Box]:
+    """The bounding box of each foreground class that any of these (*spatial) masks holds, by rising class index."""
+    from scipy import ndimage
+
+    boxes: dict[int, Box] = {}
+    for mask in masks:
+        order = np.argsort(np.abs(mask.strides))[::-1]  # SciPy is many times slower against the order in memory
+        for label, found in enumerate(ndimage.find_objects(mask.transpose(order), IGNORE - 1), start=1):
+            if found is not None:
+                boxes[label] = enclosing_box(boxes.get(label), tuple(found[axis] for axis in np.argsort(order)))
+    return dict(sorted(boxes.items()))
+
+
+def class_sizes(mask: np.ndarray, classes: int) -> np.ndarray:
+    """(K − 1,): the number of pixels of each foreground class."""
+    sizes = np.zeros(classes - 1, int)
+    for label, box in class_boxes(mask).items():
+        sizes[label - 1] = np.count_nonzero(mask[box] == label)
+    return sizes
+
+
+def enclosing_box(*boxes: Box | None) -> Box:
+    axes = zip(*filter(None, boxes), strict=True)
+    return tuple(slice(min(side.start for side in axis), max(side.stop for side in axis)) for axis in axes)
+
+
+def grown_box(box: Box, margins: Sequence[int], shape: Sequence[int]) -> Box:
+    """A box with a margin along each axis, as far as an image of that shape reaches."""
+    return tuple(
+        slice(max(side.start - margin, 0), min(side.stop + margin, size))
+        for side, margin, size in zip(box, margins, shape, strict=True)
+    )
+
+
+def edge_of(marked: np.ndarray) -> np.ndarray:
+    """The pixels of a bool array that share a side with an unmarked pixel, or with the array's border."""
+    padded, inner = np.pad(marked, 1), marked.copy()
+    for axis, size in enumerate(marked.shape):
+        for start in (0, 2):
+            neighbours = [slice(1, -1)] * marked.ndim
+            neighbours[axis] = slice(start, start + size)
+            inner &= padded[tuple(neighbours)]
+    return marked ^ inner
+
+
+def points_of(marked: np.ndarray, box: Box = ()) -> np.ndarray:
+    """(n, ndim): the indices of the marked pixels. With `box`, `marked` is that part of the image that they index."""
+    points = np.stack(np.unravel_index(np.flatnonzero(marked), marked.shape), 1)
+    return points + [side.start for side in box] if box else points
+
+
+def class_pixels(mask: np.ndarray, label: int, box: Box) -> np.ndarray:
+    """Where a mask holds the class, inside a box. It is in C order, in which NumPy and SciPy work fastest."""
+    return np.ascontiguousarray(mask[box] == label)
 
 
 def slabs(shape: Sequence[int], channels: int = 1) -> Iterator[slice]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trustseg.arrays import IGNORE
+from trustseg.arrays import IGNORE, slabs
 
 
 def vote_counts(masks: np.ndarray, classes: int) -> np.ndarray:
@@ -44,7 +44,11 @@ def winner(support: np.ndarray) -> np.ndarray:
 
 def majority(masks: np.ndarray, classes: int) -> np.ndarray:
     """(R, *spatial) -> (*spatial): the class with most votes, with ties settled as in `winner`."""
-    return winner(vote_counts(masks, classes))
+    consensus = masks[0].astype(np.uint8)
+    for slab in slabs(consensus.shape) if len(masks) > 1 else ():
+        disputed = (masks[1:, slab] != masks[0, slab]).any(0)
+        consensus[slab][disputed] = winner(vote_counts(masks[:, slab][:, disputed], classes))
+    return consensus
 
 
 def took_part(masks: np.ndarray) -> np.ndarray:

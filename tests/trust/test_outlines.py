@@ -9,8 +9,9 @@ import pytest
 from trustseg.geometry import Geometry
 from trustseg.image import ImageRef
 from trustseg.io.read import read_image
+from trustseg.metrics.overlap import overlaps
 from trustseg.trust.location import locate
-from trustseg.trust.quality_features import mask_scores
+from trustseg.trust.quality_features import dice_by_measure
 from trustseg.trust.shapes import UsualShape, measure_shapes
 from trustseg.trust.sizes import Size, fit_size_errors
 
@@ -62,6 +63,11 @@ def test_sizes_by_hand():
     assert size.range((1, 2))[0] == 2500 and size.range((-9, -1)) == (0, 2500)
     absent = [(group, Size(0, 0, 0), np.zeros(2)) for group in "abcd"]
     assert fit_size_errors([*absent, ("e", size, np.array([2400, 2700]))]) is None
+
+
+def mask_scores(mask, references, classes):
+    shared, total = overlaps(mask[None], references, classes)
+    return dice_by_measure(shared[:, 0], total[:, 0])
 
 
 def test_mask_scores_by_hand():

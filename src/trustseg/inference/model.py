@@ -164,7 +164,7 @@ class Model(Generic[S]):
         calibrated = self.assessor.calibrated(raw, self._own_fusion(request), in_place and self.plan is not None)
         maps, structures = calibrated.structures, self.source.structures
         masks = self.given.masks(image, structures) if self.given else {}
-        external = {name: replace(maps[name], fixed_mask=mask) for name, mask in masks.items()}
+        external = {name: replace(calibrated.probability_maps[name], fixed_mask=mask) for name, mask in masks.items()}
         return Prediction(
             image,
             labels={structure.name: structure for structure in structures},

@@ -19,7 +19,8 @@ from trustseg.study.cases import Structure
 from trustseg.trust.assessor import Assessment
 from trustseg.trust.candidates import Candidates, outline_candidates
 from trustseg.trust.guarantees import outer_outline
-from trustseg.trust.maps import Maps
+from trustseg.trust.maps import LabelMap, Maps
+from trustseg.trust.margins import margin_outline
 from trustseg.trust.patch_score import case_patch_score
 from trustseg.trust.promises import class_label
 from trustseg.trust.sampling import draw_outlines
@@ -49,10 +50,17 @@ class RaterOutlines(Mapping[str, np.ndarray]):
         return len(self._heads)
 
 
-def _nested_outlines(maps: Maps) -> Outlines:
-    """What the page shows of raters who have no names."""
-    for raters in range(1, maps.panel + 1) if maps.has_nested else ():
-        yield f"At least {raters} of {maps.panel}", maps.nested_outline(raters)
+def _plausible_outlines(maps: Maps | LabelMap) -> Outlines:
+    if isinstance(maps, Maps):
+        for number, outline in enumerate(draw_outlines(maps, _SAMPLES_SHOWN, 0), start=1):
+            yield f"Outline {number}", outline
+
+
+def _nested_outlines(maps: Maps | LabelMap) -> Outlines:
+    """The outlines that the page shows for anonymous raters."""
+    if isinstance(maps, Maps) and maps.panel > 1:
+        for raters in range(1, maps.panel + 1):
+            yield f"At least {raters} of {maps.panel}", maps.nested_outline(raters)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,7 +72,7 @@ class Prediction:
 
     image: Image
     labels: dict[str, Structure]
-    maps: dict[str, Maps]
+    maps: Mapping[str, Maps | LabelMap]
     assessment: Assessment
     patch: tuple[int, ...]  # the window of the patch score
     by_patch_score: bool  # whether that score orders the review list
@@ -97,8 +105,8 @@ class Prediction:
 
     @property
     def probability(self) -> np.ndarray:
-        """(K, *spatial): the share of raters expected to choose each class."""
-        return self.maps[self._name].probability
+        """(K, *spatial): the share of raters expected to choose each class. None from a checker of masks alone."""
+        return cast(np.ndarray, self.maps[self._name].probability)
 
     @property
     def mask(self) -> np.ndarray:
@@ -123,25 +131,33 @@ class Prediction:
     @cached_property
     def outer(self) -> np.ndarray | None:
         """(*spatial) bool: the outline that misses at most `max_miss` of what raters mark. None if not promised."""
-        level = self.assessment.estimates[self._name].outer_level
-        return None if level is None else outer_outline(self.probability, level) | (self.mask > 0)
+        maps, level = self.maps[self._name], self.assessment.estimates[self._name].outer_level
+        if level is None:
+            return None
+        if isinstance(maps, LabelMap):
+            return margin_outline(maps, level)
+        return outer_outline(maps.probability, level) | (maps.mask > 0)
 
     @property
     def raters(self) -> Mapping[str, np.ndarray]:
         """The outline that each named rater is predicted to draw. Empty for anonymous raters."""
-        return RaterOutlines(self.maps[self._name])
+        maps = self.maps[self._name]
+        return RaterOutlines(maps) if isinstance(maps, Maps) else {}
 
     @cached_property
     def nested(self) -> dict[int, np.ndarray]:
         """By k, the outline that at least k raters would mark, as class indices. Empty for a model of one rater."""
         maps = self.maps[self._name]
-        return {raters: maps.nested_outline(raters) for raters in range(1, maps.panel + 1) if maps.has_nested}
+        if isinstance(maps, LabelMap) or maps.panel == 1:
+            return {}
+        return {raters: maps.nested_outline(raters) for raters in range(1, maps.panel + 1)}
 
     def sample(self, n: int, seed: int | None = None) -> np.ndarray:
-        """(n, *spatial) plausible outlines, which vary as raters do and may be empty."""
+        """(n, *spatial) plausible outlines, which vary as raters do and may be empty. A mask alone is repeated."""
         if n < 1:
             raise InputError(f"{n} outlines can't be drawn.", "Ask for at least one.")
-        return np.stack(list(draw_outlines(self.maps[self._name], n, seed)))
+        maps = self.maps[self._name]
+        return np.stack(list(draw_outlines(maps, n, seed)) if isinstance(maps, Maps) else [maps.mask] * n)
 
     @property
     def expected_dice(self) -> float:
@@ -243,18 +259,23 @@ class Prediction:
         """For the pages. With `references`, the raters' own outlines, only the structures that have some."""
         views = []
         for key in self.maps if references is None else references:
-            one, samples = self[key], enumerate(draw_outlines(self.maps[key], _SAMPLES_SHOWN, 0), 1)
-            own = [("The model's own outline", self.own_masks[key])] if self.own_masks else []
-            views.append(
-                StructureView(
-                    *(key, one.classes, one.mask, one.probability, one.aleatoric, one.epistemic, one.outer),
-                    samples=((f"Outline {number}", outline) for number, outline in samples),
-                    raters=one.raters.items() if len(one.raters) > 1 else _nested_outlines(self.maps[key]),
-                    references=references[key] if references else own,
-                    lesions=self._lesions_of(key) if one.lists_lesions and references is None else None,
-                    novelty=one.novelty_map,
-                )
+            structure = self[key]
+            second_opinion = [("The model's own outline", self.own_masks[key])] if self.own_masks else []
+            view = StructureView(
+                name=key,
+                classes=structure.classes,
+                mask=structure.mask,
+                probability=structure.probability,
+                aleatoric=structure.aleatoric,
+                epistemic=structure.epistemic,
+                outer=structure.outer,
+                samples=_plausible_outlines(self.maps[key]),
+                raters=structure.raters.items() if len(structure.raters) > 1 else _nested_outlines(self.maps[key]),
+                references=references[key] if references else second_opinion,
+                lesions=self._lesions_of(key) if structure.lists_lesions and references is None else None,
+                novelty=structure.novelty_map,
             )
+            views.append(view)
         return CaseView(name, self.image, tuple(views))
 
     def plot(self) -> "Figure":

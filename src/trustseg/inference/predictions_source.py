@@ -6,18 +6,15 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-from scipy import ndimage, special
 
-from trustseg.arrays import bounding_box
 from trustseg.errors import InputError
-from trustseg.geometry import Geometry
 from trustseg.image import Image, ImageRef, check_values
 from trustseg.inference.source import Source
 from trustseg.io.held import Held, HeldImage
 from trustseg.io.predictions import Member, match_predictions, read_prediction
 from trustseg.io.predictions.read import Predicted
 from trustseg.study.cases import Structure
-from trustseg.trust.maps import CaseMaps, Maps
+from trustseg.trust.maps import CaseMaps, LabelMap, Maps
 from trustseg.trust.novelty import image_summary
 from trustseg.votes import winner
 
@@ -26,7 +23,6 @@ BARE = (
     "scores of calibration or of spread. Cases are judged by their image and by the size and shape of their outline. "
     "Saved probabilities would tell more."
 )
-_REACH = 32  # pixels from a bare mask, beyond which its stand-in probability is nothing
 _PICTURE_SCALE, _CT_SCALE = (128.0, 64.0), (0.0, 400.0)
 
 _Key = tuple[tuple[Path, ...], str | None] | Held
@@ -111,12 +107,11 @@ class PredictionsSource(Source):
                 tuple(note for one in read.values() for note in one.notes),
             )
 
-    def _maps(self, predicted: Predicted, image: Image) -> Maps:
+    def _maps(self, predicted: Predicted, image: Image) -> Maps | LabelMap:
         mask, grid = _mask(predicted), image.geometry
         if self.bare:
             outlines = [winner(member) for member in predicted.members] if predicted.bare else [mask]
-            members = [_softened(outline, predicted.members.shape[1], grid) for outline in outlines]
-            return replace(Maps.of(grid, *members), aleatoric=None, fixed_mask=mask)
+            return LabelMap.of(grid, predicted.members.shape[1], *outlines)
         if predicted.bare and mask.any():
             raise InputError(
                 f"The prediction for {image.source or 'the array'} is a bare mask, where probabilities are expected.",
@@ -127,15 +122,3 @@ class PredictionsSource(Source):
 
 def _mask(predicted: Predicted) -> np.ndarray:
     return winner(predicted.members.mean(0)) if predicted.mask is None else predicted.mask
-
-
-def _softened(mask: np.ndarray, classes: int, grid: Geometry) -> np.ndarray:
-    """A probability that falls with the distance from each class. Calibration finds out how fast it should."""
-    steps = np.divide(grid.spacing, min(grid.spacing)) if grid.spacing else None
-    logits = np.full((classes, *mask.shape), -2.0 * _REACH, np.float32)
-    logits[0] = 0
-    if box := bounding_box(mask, _REACH):
-        for label, own in enumerate(logits):
-            outside = mask[box] != label
-            own[box] = -2.0 * _REACH if outside.all() else -ndimage.distance_transform_edt(outside, steps)
-    return special.softmax(logits, 0)

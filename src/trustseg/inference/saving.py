@@ -9,19 +9,24 @@ from trustseg.image import Image
 from trustseg.io.atomic import discard
 from trustseg.io.write import Provenance, write_map, write_mask
 from trustseg.study.cases import Structure
-from trustseg.trust.maps import Maps
+from trustseg.trust.maps import LabelMap, Maps
 
 
 def save_maps(
-    folder: Path, image: Image, structure: Structure, maps: Maps, outer: np.ndarray | None, own_mask: np.ndarray | None
+    folder: Path,
+    image: Image,
+    structure: Structure,
+    maps: Maps | LabelMap,
+    outer: np.ndarray | None,
+    own_mask: np.ndarray | None,
 ) -> None:
     """One structure's files, as far as they are known. `own_mask` is the model's, beside one that it was given."""
-    probability = maps.probability
     provenance = Provenance("model", structure.name)
     write_mask(folder, "mask", maps.mask, image, structure.classes, structure.values, provenance)
+    if maps.probability is not None:
+        write_map(folder, "probability", maps.probability[1] if maps.classes == 2 else maps.probability, image)
     if maps.aleatoric is not None:
-        write_map(folder, "probability", probability[1] if len(probability) == 2 else probability, image)
-        write_map(folder, "aleatoric", maps.aleatoric, image, math.log(len(probability)))
+        write_map(folder, "aleatoric", maps.aleatoric, image, math.log(maps.classes))
     if maps.epistemic is not None:
         write_map(folder, "epistemic", maps.epistemic, image)
     if maps.novelty is not None:
@@ -31,8 +36,8 @@ def save_maps(
     counts = range(maps.panel + 1)
     names = ["background", *(f"{count} of {maps.panel} raters" for count in counts[1:])]
     for index, value in enumerate(structure.values[1:]):
-        stem = "nested" + f"-{value}" * (len(probability) > 2)
-        if maps.has_nested:
+        stem = f"nested-{value}" if maps.classes > 2 else "nested"
+        if isinstance(maps, Maps) and maps.panel > 1:
             write_mask(folder, stem, maps.nested[index], image, names, counts, provenance)
         else:
             _discard_earlier(folder, stem)

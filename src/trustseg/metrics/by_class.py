@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trustseg.arrays import IGNORE, bounding_box, foreground
 from trustseg.metrics.centre_lines import parts_and_centre_inside
+from trustseg.metrics.overlap import class_pairs
 from trustseg.metrics.undefined import ratio
 
 VOLUMES = ("volume", "reference_volume", "volume_error", "absolute_volume_error")  # the scores that have a unit
@@ -26,15 +26,7 @@ def class_scores(
 
     Pixels that `reference` ignores are background in both. A ratio whose denominator is empty is NaN.
     """
-    if (box := bounding_box(foreground(mask) | foreground(reference))) is None:
-        return {}
-    reference = reference[box]
-    mask, scores = np.where(reference == IGNORE, 0, mask[box]), {}
-    for index, name in enumerate(classes[1:], start=1):
-        ours, theirs = mask == index, reference == index
-        if own := bounding_box(ours | theirs):
-            scores[name] = _scores(ours[own], theirs[own], voxel_size)
-    return scores
+    return {classes[label]: _scores(ours, theirs, voxel_size) for label, ours, theirs in class_pairs(mask, reference)}
 
 
 def _scores(ours: np.ndarray, theirs: np.ndarray, voxel_size: float) -> dict[str, float]:

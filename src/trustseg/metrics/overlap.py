@@ -1,13 +1,13 @@
 """Dice, soft Dice, and overlaps between every pair of two sets of masks."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from trustseg.arrays import IGNORE, chunks, flat, marked_by_any, top_class
+from trustseg.arrays import IGNORE, chunks, class_boxes, class_pixels, flat, marked_by_any, top_class
 from trustseg.metrics.arguments import as_pair, as_probability_and_panel
-from trustseg.votes import vote_counts, voters
 
 TENTHS = (1, 3, 5, 7, 9)  # the thresholds of soft Dice
 
@@ -21,7 +21,7 @@ def dice(mask: ArrayLike, reference: ArrayLike) -> float:
     predicted, drawn = as_pair(mask, reference)
     if drawn.min() == IGNORE:
         return math.nan
-    return float(pairwise_dice(predicted[None], drawn[None])[0, 0])
+    return mean_dice(class_overlaps(predicted, drawn, IGNORE))
 
 
 def soft_dice(probability: ArrayLike, masks: ArrayLike) -> float:
@@ -41,10 +41,38 @@ def mean_over_classes(numerator: np.ndarray, denominator: np.ndarray) -> np.ndar
     return np.where(present > 0, summed / np.maximum(present, 1), 1.0)
 
 
-def overlaps(first: np.ndarray, second: np.ndarray, classes: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+def class_pairs(mask: np.ndarray, reference: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """Yield each class that either mask holds, with its pixels in both, cropped to their bounding box.
+
+    Pixels that `reference` ignores are background in both.
+    """
+    for label, box in class_boxes(mask, reference).items():
+        predicted = class_pixels(mask, label, box) & (reference[box] != IGNORE)
+        drawn = class_pixels(reference, label, box)
+        if predicted.any() or drawn.any():
+            yield label, predicted, drawn
+
+
+def class_overlaps(mask: np.ndarray, reference: np.ndarray, classes: int) -> np.ndarray:
+    """(3, K − 1): for each foreground class, the pixels that both masks have, the mask's, and the reference's."""
+    counts = np.zeros((3, classes - 1))
+    for label, predicted, drawn in class_pairs(mask, reference):
+        counts[:, label - 1] = [np.count_nonzero(marked) for marked in (predicted & drawn, predicted, drawn)]
+    return counts
+
+
+def mean_dice(counts: np.ndarray) -> float:
+    """The mean Dice of the classes that either mask holds, from their `class_overlaps`. Two empty masks score 1."""
+    shared, predicted, drawn = counts
+    return float(mean_over_classes(2 * shared, predicted + drawn))
+
+
+def overlaps(
+    first: np.ndarray, second: np.ndarray, classes: int | None = None, weights: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """|A ∩ B| and |A| + |B| for each foreground class and pair: (n, *spatial), (m, *spatial) -> two of (K - 1, n, m).
 
-    A pair is compared on the pixels that neither of the two ignores.
+    A pair is compared on the pixels that neither of the two ignores. `weights` says how much each pixel counts.
     """
     classes = classes or max(top_class(first), top_class(second)) + 1
     first, second = flat(first), flat(second)
@@ -53,9 +81,11 @@ def overlaps(first: np.ndarray, second: np.ndarray, classes: int | None = None) 
         marked = np.flatnonzero(marked_by_any(first[:, part]) | marked_by_any(second[:, part]))
         left, right = first[:, part].take(marked, axis=1), second[:, part].take(marked, axis=1)
         left_out, right_out = left == IGNORE, right == IGNORE
+        weight = np.float32(1) if weights is None else weights[part][marked]
         for index in range(1, classes):
-            a, b = (left == index).astype(np.float32), (right == index).astype(np.float32)
-            shared[index - 1] += a @ b.T
+            in_right = right == index
+            a, b = (left == index) * weight, in_right * weight
+            shared[index - 1] += a @ in_right.T.astype(np.float32)
             total[index - 1] += _area_seen(a, right_out) + _area_seen(b, left_out).T
     return shared, total
 
@@ -76,25 +106,51 @@ def pairwise_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return mean_over_classes(shared, total - shared)
 
 
-def soft_dices(probability: np.ndarray, panels: np.ndarray) -> np.ndarray:
+def soft_dices(probability: np.ndarray, panels: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     """`soft_dice` of a (K, n) probability with each of (P, R, n) panels. NaN for one that ignores every pixel."""
-    panels = panels.swapaxes(0, 1)
-    shared, total = np.zeros((2, len(probability) - 1, len(TENTHS), panels.shape[1]))
-    rated = np.zeros(panels.shape[1], bool)
+    sums = np.zeros((len(probability) - 1, 2, len(TENTHS), len(panels)))
     for part in chunks(panels.shape[2]):
-        counts = vote_counts(panels[..., part], len(probability))
-        cast: np.ndarray = voters(counts).astype(np.int16 if len(panels) < 3000 else np.int32)
-        valid = cast > 0
-        rated |= valid.any(1)
-        tenfold = counts[1:].astype(cast.dtype) * 10
-        for column, tenth in enumerate(TENTHS):
-            ours = (probability[1:, None, part] >= tenth / 10) & valid
-            theirs = (tenfold >= tenth * cast) & valid
-            shared[:, column] += _counts(ours & theirs)
-            total[:, column] += _counts(ours) + _counts(theirs)
-    return np.where(rated, mean_over_classes(2 * shared, total).mean(0), np.nan)
+        cast = _votes(panels[..., part] != IGNORE)
+        for label in range(1, len(probability)):
+            votes = _votes(panels[..., part] == label)
+            sums[label - 1] += _soft_overlaps(
+                probability[label, part], votes, cast, None if weights is None else weights[part]
+            )
+    rated = panels.min((1, 2)) != IGNORE
+    return np.where(rated, mean_over_classes(2 * sums[:, 0], sums[:, 1]).mean(0), np.nan)
 
 
-def _counts(marked: np.ndarray) -> np.ndarray:
-    """Along the last axis. Many times quicker than NumPy's own count along an axis."""
-    return np.reshape([np.count_nonzero(row) for row in marked.reshape(-1, marked.shape[-1])], marked.shape[:-1])
+def soft_dice_of_mask(mask: np.ndarray, masks: np.ndarray) -> float:
+    """`soft_dice` for a (*spatial) mask, which passes every threshold where it holds a class."""
+    if len(masks) == 1:
+        return dice(mask, masks[0])
+    sums = np.zeros((IGNORE, 2, len(TENTHS), 1))
+    for label, box in class_boxes(mask, *masks).items():
+        panel = flat(masks[:, *box])[None]
+        predicted = class_pixels(mask, label, box).ravel().view(np.uint8)
+        for part in chunks(predicted.size):
+            votes, cast = _votes(panel[..., part] == label), _votes(panel[..., part] != IGNORE)
+            sums[label] += _soft_overlaps(predicted[part], votes, cast)
+    return float(mean_over_classes(2 * sums[:, 0], sums[:, 1]).mean())
+
+
+def _votes(chosen: np.ndarray) -> np.ndarray:
+    """(P, R, n) bool -> (P, n), in a type that holds ten times the count."""
+    return chosen.sum(1, np.int16 if chosen.shape[1] < 3000 else np.int32)
+
+
+def _soft_overlaps(
+    probability: np.ndarray, votes: np.ndarray, cast: np.ndarray, weights: np.ndarray | None = None
+) -> np.ndarray:
+    """(2, thresholds, P): |A ∩ B| and |A| + |B| of one class's (n,) probability with its share of (P, n) votes."""
+    sums, rated, tenfold = np.zeros((2, len(TENTHS), len(votes))), cast > 0, votes * 10
+    for column, tenth in enumerate(TENTHS):
+        predicted = (probability >= tenth / 10) & rated
+        drawn = (tenfold >= tenth * cast) & rated
+        sums[:, column] = areas(predicted & drawn, weights), areas(predicted, weights) + areas(drawn, weights)
+    return sums
+
+
+def areas(marked: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """(rows, n) bool -> (rows,): the number of marked pixels in each row, or the sum of their weights."""
+    return np.array([np.count_nonzero(row) if weights is None else weights[row].sum() for row in marked])

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from trustseg.arrays import IGNORE, Box, bounding_box, foreground_area, marked_by_any
+from trustseg.arrays import IGNORE, Box, bounding_box, enclosing_box, foreground_area, marked_by_any
 from trustseg.metrics.by_class import CLASS_SCORES, class_scores
 from trustseg.metrics.calibration import CalibrationBins, calibration_bins
 from trustseg.metrics.confidence import confidence_mi, top_label_ece
 from trustseg.metrics.distribution import ged, hm_iou, ncc
-from trustseg.metrics.overlap import dice, overlaps, pairwise_dice, soft_dice
+from trustseg.metrics.overlap import class_overlaps, dice, mean_dice, soft_dice, soft_dice_of_mask
 from trustseg.metrics.surface import surface_scores
-from trustseg.metrics.undefined import mean_of_defined
-from trustseg.votes import majority_without, took_part, vote_counts, winner
+from trustseg.metrics.undefined import mean_of_defined, ratio
+from trustseg.votes import majority, took_part
 
 GED_SAMPLES = 50
 HM_IOU_SAMPLES = 16  # raised to the next multiple of the number of raters
@@ -88,14 +88,14 @@ CASE_MEANS = (
 
 def score_case(
     *,
-    probability: np.ndarray | None,
     mask: np.ndarray,
-    aleatoric: np.ndarray | None,
-    samples: DrawOutlines,
     masks: np.ndarray,
     raters: Sequence[str],
-    predicted_raters: Mapping[str, np.ndarray],
     classes: Sequence[str],
+    probability: np.ndarray | None = None,
+    aleatoric: np.ndarray | None = None,
+    samples: DrawOutlines | None = None,
+    predicted_raters: Mapping[str, np.ndarray] | None = None,
     spacing: Sequence[float] | None = None,
     sheared: np.ndarray | None = None,
     voxel_size: float | None = None,
@@ -112,30 +112,30 @@ def score_case(
         return CaseScore(class_dice=dict.fromkeys(classes[1:], math.nan))
     if not present.all():
         masks, raters = masks[present], [name for name, kept in zip(raters, present, strict=True) if kept]
-    counts = vote_counts(masks, len(classes))
-    consensus = winner(counts)
+    consensus = majority(masks, len(classes))
+    counts = class_overlaps(mask, consensus, len(classes))
     distance, surface = surface_scores(mask, consensus, spacing, sheared=sheared)
-    anchor = _anchor(masks)
-    left_out = leave_one_out(mask, masks, counts)
+    left_out = leave_one_out(mask, masks, len(classes))
     pixels, physical = ("px", "mm²") if mask.ndim == 2 else ("voxels", "mm³")
     score = CaseScore(
-        dice=dice(mask, consensus),
+        dice=mean_dice(counts),
         hd95=distance,
         hd95_unit="mm" if spacing is not None else pixels,
         surface_dice=surface,
         left_out_rater_dice=mean_of_defined(left_out[:, 0]),
         left_out_model_dice=mean_of_defined(left_out[:, 1]),
-        class_dice=_class_dice(mask, consensus, classes),
+        class_dice=_class_dice(counts, classes),
         by_class=class_scores(mask, consensus, classes, voxel_size or 1.0),
         volume_unit=physical if voxel_size else pixels,
         raters={
             name: _rater_score(mask, predicted_raters[name], drawn, pair)
             for name, drawn, pair in zip(raters, masks, left_out, strict=True)
-            if name in predicted_raters
+            if predicted_raters and name in predicted_raters
         },
     )
-    if probability is None or aleatoric is None:
-        return replace(score, soft_dice=soft_dice(np.equal.outer(np.arange(len(classes)), mask), masks))
+    if probability is None or aleatoric is None or samples is None:
+        return replace(score, soft_dice=soft_dice_of_mask(mask, masks))
+    anchor = _anchor(masks)
     return replace(
         score,
         soft_dice=soft_dice(probability, masks),
@@ -150,21 +150,22 @@ def score_case(
     )
 
 
-def leave_one_out(mask: np.ndarray, masks: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def leave_one_out(mask: np.ndarray, masks: np.ndarray, classes: int) -> np.ndarray:
     """(R, 2): each rater's Dice against the majority of the others, and the model's, on the same pixels."""
     scores = np.full((len(masks), 2), np.nan)
     if len(masks) > 1:
-        box = _around(_anchor(masks), bounding_box(mask))
-        for row, drawn in zip(scores, masks[:, *box], strict=True):
-            others = majority_without(drawn, counts[:, *box])
+        box = enclosing_box(_anchor(masks), bounding_box(mask))
+        mask, masks = mask[box], masks[:, *box]
+        for rater, drawn in enumerate(masks):
+            others = majority(np.delete(masks, rater, 0), classes)
             others[drawn == IGNORE] = IGNORE
-            row[:] = pairwise_dice(np.stack([drawn, mask[box].astype(np.uint8)]), others[None])[:, 0]
+            scores[rater] = [mean_dice(class_overlaps(outline, others, classes)) for outline in (drawn, mask)]
     return scores
 
 
-def _class_dice(mask: np.ndarray, consensus: np.ndarray, classes: Sequence[str]) -> dict[str, float]:
-    shared, total = overlaps(mask[None], consensus[None], len(classes))
-    return dict(zip(classes[1:], (2 * shared / np.where(total > 0, total, np.nan)).ravel().tolist(), strict=True))
+def _class_dice(counts: np.ndarray, classes: Sequence[str]) -> dict[str, float]:
+    shared, predicted, drawn = counts
+    return {name: ratio(2 * shared[at], predicted[at] + drawn[at]) for at, name in enumerate(classes[1:])}
 
 
 def _rater_score(mask: np.ndarray, predicted: np.ndarray, drawn: np.ndarray, left_out: np.ndarray) -> RaterScore:
@@ -184,9 +185,9 @@ def _cropped(outlines: Iterable[np.ndarray], masks: np.ndarray, anchor: Box) -> 
         return outlines, masks
     pieces = []
     for outline in outlines:
-        own = _around(anchor, bounding_box(outline))
+        own = enclosing_box(anchor, bounding_box(outline))
         pieces.append((own, outline[own].astype(np.uint8)))
-    box = _around(*(own for own, _ in pieces))
+    box = enclosing_box(*(own for own, _ in pieces))
     stack = np.zeros((len(pieces), *masks[0][box].shape), np.uint8)
     for target, (own, piece) in zip(stack, pieces, strict=True):
         target[tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(own, box, strict=True))] = piece
@@ -199,9 +200,4 @@ def _anchor(masks: np.ndarray) -> Box:
     for mask in masks:
         if not (marked & (mask != IGNORE)).any():
             marked.flat[mask.argmin()] = True
-    return _around(bounding_box(marked))
-
-
-def _around(*boxes: Box | None) -> Box:
-    axes = zip(*filter(None, boxes), strict=True)
-    return tuple(slice(min(side.start for side in axis), max(side.stop for side in axis)) for axis in axes)
+    return enclosing_box(bounding_box(marked))

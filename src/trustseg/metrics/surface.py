@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import ndimage
+from scipy import spatial
 
-from trustseg.arrays import IGNORE, bounding_box, top_class
+from trustseg.arrays import IGNORE, edge_of, points_of
 from trustseg.errors import InputError
 from trustseg.metrics.arguments import as_pair
+from trustseg.metrics.overlap import class_pairs
 
 TOLERANCE = 2  # the default for surface Dice, in pixels of the finest axis
 
@@ -57,35 +58,33 @@ def surface_scores(
         steps, predicted, drawn = steps[long], predicted.squeeze(), drawn.squeeze()
         sheared = None if sheared is None else sheared[long]
     reach = (TOLERANCE * steps.min() if tolerance is None else tolerance) * (1 + 1e-6)  # a pixel at the limit counts
-    rated = drawn != IGNORE
+    axes = np.diag(steps) if sheared is None else sheared
     scores: list[tuple[float, float]] = []
-    for index in range(1, max(top_class(predicted), top_class(drawn)) + 1):
-        ours, theirs = (predicted == index) & rated, drawn == index
+    for _, ours, theirs in class_pairs(predicted, drawn):
         if ours.any() and theirs.any():
-            both = _distances(ours, theirs, steps, sheared)
+            both = _edge_distances(ours, theirs, axes)
             scores.append((max(np.percentile(way, 95) for way in both), float(np.mean(np.concatenate(both) <= reach))))
-        elif ours.any() or theirs.any():
-            scores.append((_diagonal(drawn.shape, steps, sheared), 0.0))
+        else:
+            scores.append((_diagonal(drawn.shape, axes), 0.0))
     distance, share = np.mean(scores or [(0.0, 1.0)], axis=0)
     return float(distance), float(share)
 
 
-def _diagonal(shape: tuple[int, ...], spacing: np.ndarray, sheared: np.ndarray | None) -> float:
-    """The longest, so that no outline scores worse."""
-    if sheared is None:
-        return math.hypot(*spacing * shape)
-    return max(math.hypot(*corner @ sheared) for corner in itertools.product(*((size, -size) for size in shape)))
+def _diagonal(shape: tuple[int, ...], axes: np.ndarray) -> float:
+    """The length of the image's longest diagonal, so that no outline scores worse."""
+    return max(math.hypot(*corner @ axes) for corner in itertools.product(*((size, -size) for size in shape)))
 
 
-def _distances(
-    first: np.ndarray, second: np.ndarray, spacing: np.ndarray, sheared: np.ndarray | None
-) -> list[np.ndarray]:
-    """From each edge pixel to the nearest one of the other mask, in both directions."""
-    box = bounding_box(first | second)
-    edges = [mask[box] ^ ndimage.binary_erosion(mask[box]) for mask in (first, second)]
-    if sheared is not None:  # a distance transform knows only square axes
-        from scipy.spatial import KDTree
+def _edge_distances(first: np.ndarray, second: np.ndarray, axes: np.ndarray) -> list[np.ndarray]:
+    """The distance from each edge pixel to the nearest one of the other mask, in both directions."""
+    edges, distances = (edge_of(first), edge_of(second)), []
+    for edge, other in (edges, edges[::-1]):
+        apart = nearest_distances(points_of(edge & ~other) @ axes, points_of(other) @ axes)
+        distances.append(np.r_[np.zeros(np.count_nonzero(edge & other)), apart])
+    return distances
 
-        points = [np.argwhere(edge) @ sheared for edge in edges]
-        return [KDTree(other).query(own)[0] for own, other in (points, points[::-1])]
-    return [ndimage.distance_transform_edt(~other, spacing)[own] for own, other in (edges, edges[::-1])]
+
+def nearest_distances(points: np.ndarray, targets: np.ndarray, limit: float = math.inf) -> np.ndarray:
+    """The distance from each of (n, ndim) points to the nearest target. Infinite where none is within `limit`."""
+    tree = spatial.KDTree(targets, leafsize=32, balanced_tree=False, compact_nodes=False)
+    return tree.query(points, distance_upper_bound=limit)[0]

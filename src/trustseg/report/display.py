@@ -164,19 +164,20 @@ class Doubt:
 def find_doubt(structure: StructureView, display: Display) -> Doubt:
     """Find the patch, an eighth of the slice wide, with the most aleatoric plus epistemic uncertainty (each 0 to 1).
 
-    Where neither is known, probabilities that favour no class stand for doubt.
+    A mask alone has no doubt, and opens on its fullest slice.
     """
     from scipy.ndimage import gaussian_filter
 
     maps = [(display(values), np.float32(top)) for values, top in structure.uncertainties().values()]
-    probability = display(structure.probability)
+    if not maps:
+        return Doubt([], fullest_slice(display(structure.mask)), None, 0.0)
     slices, rows, columns = display.shape
     radius = max(rows * display.pixel[0], columns * display.pixel[1]) / 16
     block = (math.ceil(rows / 128), math.ceil(columns / 128))
     sigma = [radius / 2.5 / (size * step) for size, step in zip(display.pixel, block, strict=True)]
     peaks, places = [], []
     for index in range(slices):
-        parts = [values[index] / top for values, top in maps] or [2 * (1 - probability[:, index].max(0))]
+        parts = [values[index] / top for values, top in maps]
         doubt = np.nan_to_num(np.sum(parts, 0, dtype=np.float32))
         smooth = gaussian_filter(_block_mean(doubt, block), sigma, mode="constant")
         peaks.append(float(smooth.max()))

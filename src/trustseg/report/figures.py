@@ -61,15 +61,16 @@ def _plot_outline(panel: Axes, structure: StructureView, display: Display, index
 
 def _plot_maps(panels: np.ndarray, structure: StructureView, display: Display, index: int) -> None:
     count = len(structure.classes)
-    probability = display(structure.probability)[:, index]
     maps = {name: (display(values)[index], top) for name, (values, top) in structure.uncertainties().items()}
-    maps["probability"] = (probability[1] if count == 2 else probability.max(0), 1.0)
+    if structure.probability is not None:
+        probability = display(structure.probability)[:, index]
+        maps["probability"] = (probability[1] if count == 2 else probability.max(0), 1.0)
     first = "Probability" if count == 2 else "Highest probability"
     titles = (first, "Disagreement (aleatoric)", "Model doubt (epistemic)")
     for panel, layer, title in zip(panels, LAYERS, titles, strict=False):
         panel.set_title(title, fontsize=10)
         if layer.key not in maps:
-            panel.imshow(np.zeros(probability.shape[1:]), cmap="gray", vmin=-15, vmax=1)
+            panel.imshow(np.zeros(display.shape[1:]), cmap="gray", vmin=-15, vmax=1)
             panel.text(0.5, 0.5, "Not known", ha="center", va="center", transform=panel.transAxes)
             continue
         values, top = maps[layer.key]

@@ -30,8 +30,8 @@ def frozen_in_best_precision(source: TorchSource, val: Cache) -> TorchSource:
     tiles = [Prepared(_tile(val[number * len(val) // count], tile)) for number in range(count)]
     moved, marked = np.zeros((2, len(source.tasks)))
     for one, other in zip(exact.maps_of_group(tiles), quick.maps_of_group(tiles), strict=True):
-        for task, (name, maps) in enumerate(one.structures.items()):
-            moved[task] += np.abs(maps.probability - other.structures[name].probability).sum() / 2
+        for task, (name, maps) in enumerate(one.probability_maps.items()):
+            moved[task] += np.abs(maps.probability - other.probability_maps[name].probability).sum() / 2
             marked[task] += (1 - maps.probability[0]).sum()
     if not (moved < _SAME * marked).all():
         return exact

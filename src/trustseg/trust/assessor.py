@@ -17,7 +17,7 @@ from trustseg.trust.decision import Decision, Estimate, alarm, decide, second_op
 from trustseg.trust.expected_dice import Estimator
 from trustseg.trust.guarantees import CalibrationScores, RiskCurve
 from trustseg.trust.lesions import LesionFit, Listing
-from trustseg.trust.maps import CaseMaps, Maps
+from trustseg.trust.maps import CaseMaps, LabelMap, Maps
 from trustseg.trust.novelty import Reference, batch_shift, novelty
 from trustseg.trust.presence import by_presence
 from trustseg.trust.promises import Thresholds, class_title
@@ -68,8 +68,10 @@ class StructureFit:
     def estimators(self) -> dict[str, Estimator]:
         return {"soft": self.estimator} | self.other_estimators
 
-    def calibrated(self, maps: Maps, fused: bool, in_place: bool) -> Maps:
+    def calibrated(self, maps: Maps | LabelMap, fused: bool, in_place: bool) -> Maps | LabelMap:
         new = self.calibration.calibrated(maps, fused, in_place)
+        if isinstance(new, LabelMap):
+            return new
         if self.by_presence and fused:
             return by_presence(new, in_place or new is not maps)
         return cleaned(new, self.clean_ups)

@@ -2,17 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar, cast
 
 import numpy as np
 from scipy import optimize, special
 
 from trustseg.arrays import slabs, with_background
-from trustseg.trust.maps import Maps
+from trustseg.trust.maps import LabelMap, Maps
 from trustseg.votes import vote_share
 
 FLOOR = 1e-30
 _LARGEST_LOG = 80.0  # of a float32 whose reciprocal is one too
 _PIXELS_PER_CASE = 1500
+
+M = TypeVar("M", bound=Maps | LabelMap)
 
 
 @dataclass(frozen=True)
@@ -31,21 +34,25 @@ class Calibration:
         odds /= odds.sum(0)
         return odds
 
-    def calibrated(self, maps: Maps, fused: bool = True, in_place: bool = False) -> Maps:
-        """New maps, with calibrated heads, and with `fused` a calibrated probability too.
+    def calibrated(self, maps: M, fused: bool = True, in_place: bool = False) -> M:
+        """Return maps with calibrated heads, and with `fused` a calibrated probability too.
 
-        `in_place` says that nobody needs the old ones, so the new ones take their memory.
+        With `in_place`, they overwrite the old ones. A label map only takes note of the calibration.
         """
+        if isinstance(maps, LabelMap):
+            return cast(M, replace(maps, scale=self.scale, bias=self.bias))
         if self == Calibration() or maps.calibrated:
             return maps
         probability = maps.probability if in_place or not fused else np.empty_like(maps.probability)
         heads = maps.heads if in_place else np.empty_like(maps.heads)
         for slab in slabs(maps.grid.shape, len(probability)):
+            # A single model's head is a view of its probability, so both are read before either is written.
+            new_heads = [self._of_foreground(head[:, slab]) for head in maps.heads]
             if fused:
                 probability[:, slab] = self.apply(maps.probability[:, slab])
-            for old, new in zip(maps.heads, heads, strict=True):
-                new[:, slab] = self._of_foreground(old[:, slab])
-        return replace(maps, probability=probability, heads=heads)
+            for head, values in zip(heads, new_heads, strict=True):
+                head[:, slab] = values
+        return cast(M, replace(maps, probability=probability, heads=heads))
 
     def _of_foreground(self, foreground: np.ndarray) -> np.ndarray:
         """`apply` for (K − 1, *spatial). A background under `least` was lost in rounding."""
@@ -73,8 +80,13 @@ class Pixels:
     weights: np.ndarray  # (n,)
 
 
-def sample_pixels(probability: np.ndarray, masks: np.ndarray, rng: np.random.Generator) -> Pixels:
-    """Mostly pixels that are in doubt or wrong, weighted so that together they stand for the whole image."""
+def sample_pixels(
+    probability: np.ndarray, masks: np.ndarray, rng: np.random.Generator, pixel_weights: np.ndarray | None = None
+) -> Pixels:
+    """Sample mostly pixels that are in doubt or wrong, weighted so that together they stand for the whole image.
+
+    `pixel_weights` is for arrays that are a sample already.
+    """
     votes, rated = vote_share(masks, len(probability))
     off = np.zeros(rated.shape, bool)
     for predicted, voted in zip(probability, votes, strict=True):
@@ -85,7 +97,8 @@ def sample_pixels(probability: np.ndarray, masks: np.ndarray, rng: np.random.Gen
         chosen.append(rng.choice(places, min(most, places.size), replace=False))
         weights.append(np.full(chosen[-1].size, places.size / max(chosen[-1].size, 1)))
     index: tuple[slice | np.ndarray, ...] = (slice(None), *np.unravel_index(np.concatenate(chosen), rated.shape))
-    return Pixels(probability[index], votes[index], np.concatenate(weights))
+    earlier = 1 if pixel_weights is None else pixel_weights[index[1:]]
+    return Pixels(probability[index], votes[index], np.concatenate(weights) * earlier)
 
 
 def fit_calibration(cases: Sequence[Pixels]) -> Calibration:

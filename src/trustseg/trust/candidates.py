@@ -6,7 +6,7 @@ import numpy as np
 
 from trustseg.geometry import Geometry
 from trustseg.metrics.objects import Objects, flat_indices
-from trustseg.trust.maps import Maps
+from trustseg.trust.maps import LabelMap, Maps
 
 _LEVELS = tuple(0.5**halvings for halvings in range(2, 8))
 _STANDS_OUT = 1.25  # a peak's height over the level at which its object still lies apart; lower ones are ripples
@@ -28,7 +28,7 @@ class Outlines:
     wide: Objects
 
 
-def outline_candidates(maps: Maps, label: int, least_peak: float = 0) -> Outlines:
+def outline_candidates(maps: Maps | LabelMap, label: int, least_peak: float = 0) -> Outlines:
     """The level falls step by step. A part with no candidate yet becomes one, and a part with just one extends it.
 
     So neighbours stop growing where they meet, and stay apart. Outside the mask, only those from `least_peak` are kept.
@@ -65,17 +65,21 @@ def outline_candidates(maps: Maps, label: int, least_peak: float = 0) -> Outline
     return Outlines(peaks[order], in_mask[order], *outlines)
 
 
-def _pixels(maps: Maps, label: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[float]]:
+def _pixels(maps: Maps | LabelMap, label: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[float]]:
     """The flat indices that matter, their probabilities, whether the mask has them, and the levels to go through."""
-    probability, marked = maps.probability[label], maps.mask == label
-    levels, most = [] if maps.mask_only else list(_LEVELS), _MOST_PIXELS + np.count_nonzero(marked)
+    marked = maps.mask == label
+    if isinstance(maps, LabelMap):
+        pixels = flat_indices(marked)
+        return pixels, np.ones(pixels.size, np.float32), np.ones(pixels.size, bool), []
+    probability, levels = maps.probability[label], list(_LEVELS)
+    most = _MOST_PIXELS + np.count_nonzero(marked)
     while levels and np.count_nonzero(above := probability >= levels[-1]) > most:
         levels.pop()
     if levels:
         marked |= above
     regions = Objects.at(marked.shape, flat_indices(marked))
     masked = regions.values(maps.mask) == label
-    values = np.ones(masked.size, np.float32) if maps.mask_only else regions.values(probability).astype(np.float32)
+    values = regions.values(probability).astype(np.float32)
     kept = np.bincount(regions.owner, masked, regions.count) > 0
     kept[np.argsort(-_peaks(regions, values), kind="stable")[: kept.sum() + _MOST_FAINT]] = True
     kept = kept[regions.owner]
@@ -98,7 +102,7 @@ class Candidates:
     """What is kept of `Outlines`: a few numbers for each."""
 
     grid: Geometry
-    peaks: np.ndarray  # NaN for a bare mask
+    peaks: np.ndarray  # NaN for a label map
     in_mask: np.ndarray
     centres: np.ndarray  # (n, ndim)
     reported: np.ndarray  # like the three below, as `extents` gives them
@@ -107,9 +111,9 @@ class Candidates:
     wide: np.ndarray
 
     @classmethod
-    def of(cls, found: Outlines, maps: Maps) -> "Candidates":
+    def of(cls, found: Outlines, maps: Maps | LabelMap) -> "Candidates":
         measured = (extents(own, maps.grid) for own in (found.reported, found.usual, found.narrow, found.wide))
-        peaks = np.full(found.peaks.size, np.nan) if maps.mask_only else found.peaks.astype(float)
+        peaks = np.full(found.peaks.size, np.nan) if isinstance(maps, LabelMap) else found.peaks.astype(float)
         return cls(maps.grid, peaks, found.in_mask, found.reported.centres(), *measured)
 
     @property

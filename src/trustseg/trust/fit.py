@@ -11,13 +11,14 @@ from trustseg.metrics.calibration import CalibrationBins, calibration_bins
 from trustseg.metrics.overlap import soft_dice
 from trustseg.metrics.undefined import group_means
 from trustseg.trust.assessor import Assessor, StructureFit, case_dice
-from trustseg.trust.calibration import Pixels, fit_calibration, sample_pixels
+from trustseg.trust.calibration import Pixels, fit_calibration
 from trustseg.trust.clean_up import Parts, choose_clean_up, measure_parts
 from trustseg.trust.expected_dice import Estimator, Example, cross_fit, fit_estimator
 from trustseg.trust.guarantees import CalibrationScores, RiskCurve
 from trustseg.trust.lesion_classes import ENOUGH_CASES, LesionSurvey
 from trustseg.trust.lesions import Grouped, LesionFit
-from trustseg.trust.maps import CaseMaps
+from trustseg.trust.maps import CaseMaps, Maps
+from trustseg.trust.margins import calibration_sample
 from trustseg.trust.novelty import Reference, alarm_level, fit_references, left_out_novelty, novelty
 from trustseg.trust.presence import by_presence, is_worth_it
 from trustseg.trust.quality_features import QualityFeatures, quality_features
@@ -63,14 +64,14 @@ def fit_read_outs(
     for case in cases if settings.calibrate else itertools.islice(cases, ENOUGH_CASES):
         for name, masks in case.masks.items():
             maps = case.maps.structures[name]
-            surveys[name].add(masks, len(maps.probability), maps.grid)
-            if maps.presence is not None:
+            surveys[name].add(masks, maps.classes, maps.grid)
+            if isinstance(maps, Maps) and maps.presence is not None:
                 plain, chosen = (soft_dice(own.nested_shares, masks) for own in (maps, by_presence(maps)))
                 gains[name].append((case.group, chosen - plain))
             if not settings.calibrate:
                 continue
-            pixels[name].append(sample_pixels(maps.probability, masks, rng))
-            if settings.clean_up and maps.fixed_mask is None:
+            pixels[name].append(calibration_sample(maps, masks, rng))
+            if settings.clean_up and isinstance(maps, Maps) and maps.fixed_mask is None:
                 parts[name].append(measure_parts(maps, masks, case.group))
     rules = {name: tuple(map(choose_clean_up, zip(*own, strict=True))) for name, own in parts.items()}
     lesions = {name: dict.fromkeys(survey.lesion_classes(), LesionFit()) for name, survey in surveys.items()}
@@ -93,10 +94,10 @@ def hold_out(case: RatedCase, calibrated: CaseMaps, base: Assessor, references: 
     }
     before, after = (
         sum(
-            (calibration_bins(maps.structures[n].probability, m, True) for n, m in case.masks.items()),
+            (calibration_bins(maps[n].probability, m, True) for n, m in case.masks.items() if n in maps),
             CalibrationBins(),
         )
-        for maps in (case.maps, calibrated)
+        for maps in (case.maps.probability_maps, calibrated.probability_maps)
     )
     summaries = case.maps.summaries
     return HeldOut(case.group, summaries, novelty(references, summaries), checks, observed, before, after)

@@ -9,7 +9,7 @@ from trustseg.geometry import Geometry
 from trustseg.metrics.objects import UNMATCHED, Objects, match, match_panel
 from trustseg.trust.candidates import Candidates, extents, outline_candidates
 from trustseg.trust.guarantees import LEVELS
-from trustseg.trust.maps import Maps
+from trustseg.trust.maps import LabelMap, Maps
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Marks:
     overlooked: list[Overlooked]
 
     @classmethod
-    def of(cls, maps: Maps, masks: np.ndarray, label: int) -> "Marks":
+    def of(cls, maps: Maps | LabelMap, masks: np.ndarray, label: int) -> "Marks":
         found, panel = outline_candidates(maps, label), [Objects.of(mask, label) for mask in masks]
         hits, drawn = np.zeros((len(panel), found.peaks.size)), np.full((len(panel), found.peaks.size, 2), np.nan)
         left = []

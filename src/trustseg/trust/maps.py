@@ -1,49 +1,62 @@
-"""The maps that a source gives for an image, on that image's grid."""
+"""What a source gives for one structure of an image: probability maps, or a label map alone."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 from scipy import special
 
 from trustseg.arrays import slabs, with_background
 from trustseg.geometry import Geometry
-from trustseg.votes import winner
+from trustseg.votes import majority, winner
 
-_SHARES = ("probability", "heads", "presence")
+_PROBABILITIES = ("probability", "heads", "presence")
 
 
 @dataclass(frozen=True, eq=False)
 class Maps:
-    """One structure's maps, for K classes."""
+    """The probability and uncertainty maps of one structure with K classes, on its image's grid."""
 
     grid: Geometry
     probability: np.ndarray  # (K, *spatial)
-    aleatoric: np.ndarray | None  # (*spatial), from 0 to ln K. A bare mask has none, and only a stand-in probability
+    aleatoric: np.ndarray | None  # (*spatial), from 0 to ln K
     epistemic: np.ndarray | None  # (*spatial), from 0 to 1
     heads: np.ndarray  # (H, K − 1, *spatial): the foreground probabilities of each rater's head, member or draw
     raters: tuple[str, ...] = ()  # who each head stands for, if they are named raters
     panel: int = 1  # how many raters outline a case
-    sampling: str = "levels"  # how outlines are drawn. The three maps below each serve one way
-    log_strength: np.ndarray | None = None  # (H, *spatial)
-    draws: np.ndarray | None = None  # (D, K − 1, *spatial)
-    gate: np.ndarray | None = None  # (experts, *spatial)
-    fixed_mask: np.ndarray | None = None  # (*spatial): a mask from elsewhere or a cleaned one, which calibrating keeps
+    sampling: str = "levels"  # how outlines are drawn: a key of `sampling.SAMPLERS`
+    log_strength: np.ndarray | None = None  # (H, *spatial), for "dirichlet" sampling
+    draws: np.ndarray | None = None  # (D, K − 1, *spatial), for "whole" sampling
+    gate: np.ndarray | None = None  # (experts, *spatial), for "gated" sampling
+    fixed_mask: np.ndarray | None = None  # (*spatial): an external or cleaned mask, used in place of the top class
     presence: np.ndarray | None = None  # like `heads`: the chance that each marks any of the object at a pixel
     novelty: np.ndarray | None = None  # (*spatial): how unlike the training images each place is
-    calibrated: bool = False  # by a source that was asked to, while it had them on its device
-    votes: np.ndarray | None = None  # like `nested`, where they were chosen object by object
-    chances: tuple[float, ...] = ()  # then also: that a rater marks each object, from the likeliest
+    calibrated: bool = False  # whether the source has calibrated them already, on its GPU
+    votes: np.ndarray | None = None  # takes the place of `nested` where outlines were chosen object by object
+    chances: tuple[float, ...] = ()  # with `votes`: the chance that a rater marks each object, highest first
 
     @classmethod
     def of(cls, grid: Geometry, *members: np.ndarray) -> "Maps":
-        """From the (K, *spatial) probabilities of one model or several. It takes several to show an epistemic map."""
+        """Make maps from the (K, *spatial) probabilities of one model or several. Several give an epistemic map."""
+        if len(members) == 1:
+            probability = np.asarray(members[0], np.float32)
+            return cls(grid, probability, _entropy(probability), None, probability[None, 1:])
         stack = np.stack(members, dtype=np.float32)
-        mean, within = stack.mean(0), np.mean([special.entr(member).sum(0) for member in stack], 0)
-        between = (special.entr(mean).sum(0) - within).clip(0) / math.log(len(mean)) if len(stack) > 1 else None
+        mean = stack.mean(0)
+        within = np.mean([_entropy(member) for member in stack], 0)
+        between = (_entropy(mean) - within).clip(0) / math.log(len(mean))
         return cls(grid, mean, within, between, stack[:, 1:])
+
+    @property
+    def classes(self) -> int:
+        return len(self.probability)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(values.nbytes for values in self._arrays().values())
 
     @cached_property
     def mask(self) -> np.ndarray:
@@ -51,7 +64,7 @@ class Maps:
 
     @cached_property
     def nested(self) -> np.ndarray:
-        """(K − 1, *spatial): how many of the panel are foreseen to choose each class. From k on, it is k's outline."""
+        """(K − 1, *spatial): how many raters of the panel are expected to choose each class."""
         if self.votes is not None:
             return self.votes
         votes = np.empty_like(self.probability[1:], np.min_scalar_type(self.panel))
@@ -60,23 +73,15 @@ class Maps:
         return votes
 
     @property
-    def has_nested(self) -> bool:
-        return self.panel > 1 and not self.mask_only
-
-    @property
     def nested_shares(self) -> np.ndarray:
         """(K, *spatial): `nested` in the form of a probability, to be scored like one."""
         return with_background(np.divide(self.nested, self.panel, dtype=np.float32))
 
     def nested_outline(self, raters: int) -> np.ndarray:
-        """Class indices. Where several classes have that many votes, the one with the most."""
+        """The mask that at least this many raters would draw. Where several classes qualify, most votes win."""
         if len(self.nested) == 1:
             return (self.nested[0] >= raters).view(np.uint8)
         return np.where(self.nested.max(0) >= raters, self.nested.argmax(0) + 1, 0).astype(np.uint8)
-
-    @property
-    def mask_only(self) -> bool:
-        return self.aleatoric is None
 
     def head_outline(self, head: int) -> np.ndarray:
         outline = np.empty_like(self.heads[head, 0], np.uint8)
@@ -85,17 +90,17 @@ class Maps:
         return outline
 
     def moved(self, grid: Geometry, move: Callable[[np.ndarray], np.ndarray]) -> "Maps":
-        """On another grid. `move` takes and gives (C, *spatial)."""
+        """Put every map on another grid with `move`, which takes and returns (C, *spatial)."""
         ndim, moved = len(self.grid.shape), {}
         for name, values in self._arrays().items():
             moved[name] = move(values.reshape(-1, *values.shape[-ndim:])).reshape(*values.shape[:-ndim], *grid.shape)
         return replace(self, grid=grid, **moved)  # type: ignore[arg-type]
 
     def impossible(self) -> str | None:
-        """The name of a map that holds a value that it can't."""
+        """The name of a map that holds NaN, an infinity or a probability outside 0 to 1, if there is one."""
         for name, values in self._arrays().items():
             low, high = float(values.min()), float(values.max())
-            if not (-0.01 <= low <= high <= 1.01 if name in _SHARES else math.isfinite(low + high)):
+            if not (-0.01 <= low <= high <= 1.01 if name in _PROBABILITIES else math.isfinite(low + high)):
                 return name
         return None
 
@@ -104,10 +109,63 @@ class Maps:
         return {name: array for name, array in values.items() if isinstance(array, np.ndarray)}
 
 
+def _entropy(probability: np.ndarray) -> np.ndarray:
+    entropy = special.entr(probability[0])
+    for values in probability[1:]:
+        entropy += special.entr(values)
+    return entropy
+
+
+@dataclass(frozen=True, eq=False)
+class LabelMap:
+    """The mask of one structure with K classes, from a model that gives no probabilities."""
+
+    grid: Geometry
+    classes: int
+    mask: np.ndarray  # (*spatial) uint8 class indices; the majority of `members`
+    members: tuple[np.ndarray, ...]  # each model's own mask
+    scale: float = 1.0  # with `bias`, the calibration of how far raters' edges lie from the mask's: see margins.py
+    bias: tuple[float, ...] = ()
+
+    probability: ClassVar[None] = None
+    aleatoric: ClassVar[None] = None
+    novelty: ClassVar[None] = None
+    raters: ClassVar[tuple[str, ...]] = ()
+    panel: ClassVar[int] = 1
+
+    @classmethod
+    def of(cls, grid: Geometry, classes: int, *masks: np.ndarray) -> "LabelMap":
+        """Make a label map from the masks of one model or several."""
+        return cls(grid, classes, masks[0] if len(masks) == 1 else majority(np.stack(masks), classes), masks)
+
+    @property
+    def nbytes(self) -> int:
+        return self.mask.nbytes * len(self.members)
+
+    @cached_property
+    def epistemic(self) -> np.ndarray | None:
+        """(*spatial), from 0 to 1: the entropy of several models' votes. None for one model."""
+        if len(self.members) == 1:
+            return None
+        entropy = np.empty(self.mask.shape, np.float32)
+        for slab in slabs(entropy.shape):
+            votes = np.stack([member[slab] for member in self.members])
+            entropy[slab] = np.mean([np.log(1 / (votes == vote).mean(0)) for vote in votes], 0) / math.log(self.classes)
+        return entropy
+
+    def impossible(self) -> str | None:
+        return "label" if self.mask.max() >= self.classes else None
+
+
 @dataclass(frozen=True)
 class CaseMaps:
-    """All that a source says of one image."""
+    """Everything that a source gives for one image."""
 
-    structures: dict[str, Maps]
+    structures: Mapping[str, Maps | LabelMap]
     summaries: list[np.ndarray]  # vectors by which novelty is judged: of the image, and of a network's features
     notes: tuple[str, ...] = ()  # what the source assumed, which the user should hear of
+
+    @property
+    def probability_maps(self) -> dict[str, Maps]:
+        """The structures that have probabilities, as all of a network's do."""
+        return {name: maps for name, maps in self.structures.items() if isinstance(maps, Maps)}

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from scipy import ndimage
 
-from trustseg.trust.maps import Maps
+from trustseg.trust.maps import LabelMap, Maps
 
 
 def patch_score(uncertainty: np.ndarray, sides: Sequence[int], more: np.ndarray | float = 0.0) -> float:
@@ -22,7 +22,7 @@ def patch_score(uncertainty: np.ndarray, sides: Sequence[int], more: np.ndarray 
     return float(uncertainty.max())
 
 
-def case_patch_score(structures: Iterable[Maps], sides: Sequence[int]) -> float:
+def case_patch_score(structures: Iterable[Maps | LabelMap], sides: Sequence[int]) -> float:
     """Of aleatoric + epistemic, in the structure where it is highest. NaN for maps that lack either."""
     known = (
         patch_score(own.aleatoric, sides, own.epistemic)

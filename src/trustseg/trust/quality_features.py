@@ -1,4 +1,7 @@
-"""What a prediction shows of its own quality: it is scored against panels of raters drawn from itself."""
+"""Features from which a prediction's quality is estimated without raters.
+
+Panels of raters are drawn from the prediction's own maps, and the prediction is scored against them.
+"""
 
 import math
 from dataclasses import dataclass
@@ -6,11 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from trustseg.arrays import flat
+from trustseg.arrays import class_sizes, flat
 from trustseg.geometry import Geometry
-from trustseg.metrics.overlap import mean_over_classes, overlaps, soft_dices
+from trustseg.metrics.overlap import areas, mean_over_classes, overlaps, soft_dices
 from trustseg.trust.location import locate
-from trustseg.trust.maps import Maps
+from trustseg.trust.maps import LabelMap, Maps
+from trustseg.trust.margins import sample_label_map
 from trustseg.trust.sampling import LOWEST_LEVEL, draw_outlines
 from trustseg.trust.shapes import Shape, measure_shapes
 from trustseg.trust.sizes import Size
@@ -23,84 +27,114 @@ _OUTLINES = 64
 
 @dataclass(frozen=True)
 class DiceFeatures:
-    sampled_dice: float
-    sampled_spread: float
-    size: float  # the expected number of foreground pixels
-    peak: float
+    """The inputs of the regression that estimates one kind of Dice."""
 
-    @classmethod
-    def of(cls, scores: np.ndarray, probability: np.ndarray, weight: float) -> "DiceFeatures":
-        """From the score against each panel, and the probability at pixels that each stand for `weight`."""
-        return cls(
-            float(scores.mean()), float(scores.std()), float(probability.sum() * weight), float(probability.max())
-        )
+    sampled_dice: float  # the mean over the drawn panels
+    sampled_spread: float  # the standard deviation over them
+    size: float  # the expected number of foreground pixels
+    peak: float  # the highest probability
 
     @property
     def empty(self) -> bool:
         return self.peak < EMPTY_PEAK
 
     def vector(self) -> np.ndarray:
-        """Each varies by about 1 between cases, so that one penalty suits all."""
-        own = special.logit(np.clip(self.sampled_dice, 0.02, 0.995))
-        return np.array([own, 10 * self.sampled_spread, math.log1p(self.size) / 1.5, 4 * self.peak])
+        """The features, scaled to vary by about 1 between cases, so that one ridge penalty suits all."""
+        dice = special.logit(np.clip(self.sampled_dice, 0.02, 0.995))
+        return np.array([dice, 10 * self.sampled_spread, math.log1p(self.size) / 1.5, 4 * self.peak])
 
 
 @dataclass(frozen=True)
 class QualityFeatures:
-    """All that the trust reads of one structure's maps."""
+    """All that the assessor needs to know of one structure's maps."""
 
-    dice_features: dict[str, DiceFeatures]  # for each measure, and with several classes for each of those, by its index
-    sizes: list[Size]  # like `shapes`, for each foreground class
-    shapes: list[Shape | None]
-    where: str  # the place where the mask is most likely wrong, in words
+    dice_features: dict[str, DiceFeatures]  # by measure, and with several classes also by each class's index
+    sizes: list[Size]  # for each foreground class
+    shapes: list[Shape | None]  # for each foreground class
+    where: str  # the place where the mask is most likely wrong, in words; empty if that isn't known
     unit: str = ""  # of the sizes in `shapes`
-    chances: tuple[float, ...] = ()  # as in `Maps`, like `panel`
-    panel: int = 1
+    chances: tuple[float, ...] = ()  # `Maps.chances`
+    panel: int = 1  # `Maps.panel`
+    mask_only: bool = False  # whether they are of a label map, which shows no doubt
 
     @property
     def unmarked(self) -> bool:
         return self.dice_features["soft"].empty or not any(self.shapes)
 
 
-def mask_scores(mask: np.ndarray, references: np.ndarray, classes: int) -> dict[str, np.ndarray]:
-    """A mask's Dice with each of (n, *spatial) references, by the keys of `QualityFeatures.dice_features`."""
-    shared, total = (values[:, 0] for values in overlaps(mask[None], references, classes))
+def dice_by_measure(shared: np.ndarray, total: np.ndarray) -> dict[str, np.ndarray]:
+    """Turn each class's |A ∩ B| and |A| + |B|, (K − 1, ...), into Dice by the keys of `dice_features`."""
     by_class = np.where(total > 0, 2 * shared / np.maximum(total, 1), 1)
     scores = {"mask": mean_over_classes(2 * shared, total), "class": by_class.min(0)}
-    return scores | {str(label): row for label, row in enumerate(by_class, start=1) if classes > 2}
+    if len(by_class) > 1:
+        scores |= {str(label): row for label, row in enumerate(by_class, start=1)}
+    return scores
 
 
-def quality_features(maps: Maps) -> QualityFeatures:
-    """On a sample of the pixels where anything may be marked."""
-    rng, classes = np.random.default_rng(0), len(maps.probability)
-    possible = (maps.probability[0] <= 1 - LOWEST_LEVEL / len(maps.heads)) | (maps.mask > 0)
-    possible.flat[0] = True
-    places = np.flatnonzero(possible)
-    chosen = rng.choice(places, _MOST_PIXELS, replace=False) if places.size > _MOST_PIXELS else places
-    few = maps.moved(Geometry((chosen.size,)), lambda values: _pixels(values, chosen))
-    count, weight = int(np.clip(_OUTLINES // maps.panel, 4, 10)), places.size / chosen.size
-    outlines = np.stack(list(draw_outlines(few, count * maps.panel, rng)))
+def quality_features(maps: Maps | LabelMap) -> QualityFeatures:
+    """Measure calibrated maps, on a sample of the pixels where anything may be marked."""
+    rng, classes = np.random.default_rng(0), maps.classes
+    if isinstance(maps, LabelMap):
+        sample, weights = _sample_label_map(maps)
+        scale, where = 1.0, ""
+    else:
+        sample, scale, where = _sample_maps(maps, rng)
+        weights = None
+    count = int(np.clip(_OUTLINES // maps.panel, 4, 10))
+    outlines = np.stack(list(draw_outlines(sample, count * maps.panel, rng)))
     panels = outlines.reshape(count, maps.panel, -1)
 
-    scores = mask_scores(few.mask, majority(panels.swapaxes(0, 1), classes), classes)
-    scores |= {"soft": soft_dices(few.probability, panels), "left-out": scores["mask"]}
-    marked = {str(label): own for label, own in enumerate(few.probability)}
-    signs = {key: DiceFeatures.of(own, marked.get(key, 1 - few.probability[0]), weight) for key, own in scores.items()}
-    drawn = weight * np.array(
-        [[np.count_nonzero(outline == label) for label in range(1, classes)] for outline in outlines]
-    )
-    ranges = enumerate(np.quantile(drawn, [0.05, 0.95], axis=0).T.tolist(), start=1)
-    sizes = [Size(int(np.count_nonzero(maps.mask == label)), low, high) for label, (low, high) in ranges]
-    wrong = 1 - np.take_along_axis(few.probability, few.mask[None], 0)[0]
-    where = locate(maps.grid, chosen, wrong, few.mask > 0)
+    shared, total = overlaps(sample.mask[None], majority(panels.swapaxes(0, 1), classes), classes, weights)
+    scores = dice_by_measure(shared[:, 0], total[:, 0])
+    scores |= {"soft": soft_dices(sample.probability, panels, weights), "left-out": scores["mask"]}
+    dice_features = {}
+    for key, dice in scores.items():
+        probability = sample.probability[int(key)] if key.isdigit() else 1 - sample.probability[0]
+        size = scale * (probability.sum() if weights is None else probability @ weights)
+        dice_features[key] = DiceFeatures(float(dice.mean()), float(dice.std()), float(size), float(probability.max()))
+
+    sizes = []
+    for label, size in enumerate(class_sizes(maps.mask, classes).tolist(), start=1):
+        low, high = np.quantile(scale * areas(outlines == label, weights), [0.05, 0.95]).tolist()
+        sizes.append(Size(size, low, high))
     shapes = measure_shapes(maps.mask, classes, maps.grid)
-    return QualityFeatures(signs, sizes, shapes, where, maps.grid.size_unit, maps.chances, maps.panel)
+    mask_only = isinstance(maps, LabelMap)
+    return QualityFeatures(
+        dice_features, sizes, shapes, where, maps.grid.size_unit, sample.chances, maps.panel, mask_only
+    )
 
 
-def _pixels(values: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """(C, *spatial) -> (C, n), with floats as float32."""
-    if values.flags.c_contiguous:
-        picked = flat(values).take(places, axis=1)
-    else:  # a turned volume, which flattening would copy
-        picked = np.moveaxis(values, 0, -1)[np.unravel_index(places, values.shape[1:])].T
-    return np.ascontiguousarray(picked, np.float32 if values.dtype.kind == "f" else None)
+def _may_be_marked(maps: Maps) -> np.ndarray:
+    """The flat indices of the pixels that a drawn outline may hold. The first pixel keeps them from being none."""
+    possible = (maps.probability[0] <= 1 - LOWEST_LEVEL / len(maps.heads)) | (maps.mask > 0)
+    possible.flat[0] = True
+    return np.flatnonzero(possible)
+
+
+def _sample_maps(maps: Maps, rng: np.random.Generator) -> tuple[Maps, float, str]:
+    """The maps of evenly sampled pixels, how many pixels each stands for, and where the mask is most in doubt."""
+    places = _may_be_marked(maps)
+    chosen = rng.choice(places, _MOST_PIXELS, replace=False) if places.size > _MOST_PIXELS else places
+    sample = _at(maps, chosen)
+    wrong = 1 - np.take_along_axis(sample.probability, sample.mask[None], 0)[0]
+    return sample, places.size / chosen.size, locate(maps.grid, chosen, wrong, sample.mask > 0)
+
+
+def _sample_label_map(maps: LabelMap) -> tuple[Maps, np.ndarray]:
+    """The maps of pixels that were sampled class by class, and how many pixels each stands for."""
+    sample, weights = sample_label_map(maps, LOWEST_LEVEL / len(maps.members), 2 * _MOST_PIXELS)
+    places = _may_be_marked(sample)
+    return _at(sample, places), weights[places]
+
+
+def _at(maps: Maps, places: np.ndarray) -> Maps:
+    """The maps at these flat indices, with floats as float32."""
+
+    def pick(values: np.ndarray) -> np.ndarray:
+        if values.flags.c_contiguous:
+            picked = flat(values).take(places, axis=1)
+        else:  # a turned volume, which flattening would copy
+            picked = np.moveaxis(values, 0, -1)[np.unravel_index(places, values.shape[1:])].T
+        return np.ascontiguousarray(picked, np.float32 if values.dtype.kind == "f" else None)
+
+    return maps.moved(Geometry((places.size,)), pick)

@@ -6,14 +6,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from trustseg.metrics.overlap import soft_dice
+from trustseg.arrays import class_sizes
+from trustseg.metrics.overlap import class_overlaps, soft_dice, soft_dice_of_mask
 from trustseg.metrics.scoring import leave_one_out
 from trustseg.metrics.undefined import mean_of_defined
 from trustseg.trust.guarantees import miss_curve
 from trustseg.trust.lesion_marks import Marks
-from trustseg.trust.maps import Maps
-from trustseg.trust.quality_features import mask_scores
-from trustseg.votes import vote_counts, winner
+from trustseg.trust.maps import LabelMap, Maps
+from trustseg.trust.margins import margin_miss_curves
+from trustseg.trust.quality_features import dice_by_measure
+from trustseg.votes import majority
 
 
 @dataclass(frozen=True)
@@ -28,19 +30,19 @@ class ObservedScores:
     lesions: dict[int, Marks] = field(default_factory=dict)  # by class
 
 
-def observed_scores(maps: Maps, masks: np.ndarray, lesion_classes: Iterable[int] = ()) -> ObservedScores:
+def observed_scores(maps: Maps | LabelMap, masks: np.ndarray, lesion_classes: Iterable[int] = ()) -> ObservedScores:
     """`masks` is (R, *spatial), and each holds a rated pixel."""
-    classes, counts = len(maps.probability), vote_counts(masks, len(maps.probability))
-    consensus, blank = winner(counts)[None], np.zeros_like(maps.mask)
-    nothing = np.broadcast_to(np.eye(classes, 1, dtype=np.float32), (classes, blank.size))
-    scores, empty = (
-        {key: float(own[0]) for key, own in mask_scores(mask, consensus, classes).items()}
-        | {"soft": soft_dice(probability, masks)}
-        for mask, probability in ((maps.mask, maps.probability), (blank, nothing.reshape(maps.probability.shape)))
-    )
-    rater, model = map(mean_of_defined, leave_one_out(maps.mask, masks, counts).T)
+    shared, predicted, drawn = class_overlaps(maps.mask, majority(masks, maps.classes), maps.classes)
+    scores = {key: float(dice) for key, dice in dice_by_measure(shared, predicted + drawn).items()}
+    empty = {key: float(dice) for key, dice in dice_by_measure(0 * shared, drawn).items()}
+    empty["soft"] = soft_dice_of_mask(np.zeros_like(masks[0]), masks)
+    if isinstance(maps, LabelMap):
+        scores["soft"], misses = soft_dice_of_mask(maps.mask, masks), margin_miss_curves(maps, masks).get(0)
+    else:
+        scores["soft"], misses = soft_dice(maps.probability, masks), miss_curve(maps.probability, masks)
+    rater, model = map(mean_of_defined, leave_one_out(maps.mask, masks, maps.classes).T)
     if not math.isnan(model):
         scores["left-out"], empty["left-out"] = model, empty["mask"]
-    sizes = np.array([[np.count_nonzero(mask == label) for mask in masks] for label in range(1, classes)])
+    sizes = np.stack([class_sizes(mask, maps.classes) for mask in masks], 1)
     lesions = {label: Marks.of(maps, masks, label) for label in lesion_classes}
-    return ObservedScores(scores, empty, rater, sizes, miss_curve(maps.probability, masks), lesions)
+    return ObservedScores(scores, empty, rater, sizes, misses, lesions)

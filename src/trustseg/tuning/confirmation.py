@@ -135,8 +135,8 @@ def _fell(key: str, before: Sequence[Scores], after: Sequence[Scores], groups: S
 
 def _scores(model: Model, study: Study, cases: Sequence[Case]) -> Iterator[Scores]:
     for loaded, raw in with_maps(model.source, (load_case(study, case) for case in cases), lambda one: one.image):
-        maps = model.assessor.calibrated(raw).structures
-        yield _means([_of_panel(raw.structures[name], maps[name], masks) for name, masks in loaded.panels().items()])
+        before, after = raw.probability_maps, model.assessor.calibrated(raw).probability_maps
+        yield _means([_of_panel(before[name], after[name], masks) for name, masks in loaded.panels().items()])
 
 
 def _of_panel(raw: Maps, maps: Maps, masks: np.ndarray) -> Scores:

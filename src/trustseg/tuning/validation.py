@@ -27,7 +27,7 @@ def judge(source: TorchSource, cache: Cache, reward: str) -> dict[str, float]:
         start, size = next(windows(case, source.plan, number))
         box = tuple(slice(first, first + side) for first, side in zip(start, size, strict=True))
         image = case.image[:, *box].astype(np.float32)
-        for maps, panel in zip(source.maps_of_prepared(image).structures.values(), case.panels, strict=True):
+        for maps, panel in zip(source.maps_of_prepared(image).probability_maps.values(), case.panels, strict=True):
             probability, masks = maps.probability, case.masks[panel, *box]
             if not np.isfinite(probability).all():
                 return {"reward": math.nan, "dice": math.nan}

@@ -44,8 +44,8 @@ def _scores(old: Model, new: Model, study: Study, case: Case) -> list[dict[str, 
     maps = [model.assessor.calibrated(maps_of(model.source, loaded.image)).structures for model in (old, new)]
     for name, masks in loaded.panels().items():
         if name in maps[0]:
-            known = len(maps[0][name].probability)
-            drawn = majority(masks, len(maps[1][name].probability))
+            known = maps[0][name].classes
+            drawn = majority(masks, maps[1][name].classes)
             drawn[drawn >= known] = IGNORE
             before, after = (dice(own[name].mask * (own[name].mask < known), drawn) for own in maps)
             if not np.isnan(before):

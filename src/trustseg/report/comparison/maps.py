@@ -50,7 +50,7 @@ class PicturedCase:
 
     def planes(self, image: Image, view: StructureView) -> Planes:
         display = Display(image, PICTURE_SIDE)
-        assert view.aleatoric is not None and view.epistemic is not None  # every network gives them
+        assert view.probability is not None and view.aleatoric is not None and view.epistemic is not None  # a network
         maps = (view.probability, view.mask, view.aleatoric, view.epistemic)
         probability, mask, aleatoric, epistemic = (self._cut(display, values) for values in maps)
         planes = _colours(probability), mask, aleatoric / np.float32(math.log(len(probability))), epistemic

@@ -94,7 +94,7 @@ class _Structure:
             "name": view.name,
             "classes": view.classes,
             "outer": view.outer is not None,
-            "maps": ["probability", *self._maps],
+            "maps": list(self._maps) if view.probability is None else ["probability", *self._maps],
             "doubt": asdict(find_doubt(view, display)),
             "samples": self._pack_outlines("samples", view.samples),
             "raters": self._pack_outlines("raters", view.raters),
@@ -114,10 +114,10 @@ class _Structure:
         return [pack_plane(plane) if some else None for plane, some in zip(planes, marked, strict=True)]
 
     def pack(self, slab: slice) -> dict[str, list[str | None]]:
-        view, count = self._view, len(self._view.classes)
-        maps = self._maps | {
-            f"probability/{index}": (view.probability[index], 1.0) for index in range(count == 2, count)
-        }
+        maps, probability = dict(self._maps), self._view.probability
+        if probability is not None:
+            first = 1 if len(probability) == 2 else 0  # the page shows the background only beside several classes
+            maps |= {f"probability/{index}": (probability[index], 1.0) for index in range(first, len(probability))}
         packed = {name: planes[slab] for name, planes in self._outlines.items()}
         for name, (values, top) in maps.items():
             packed[name] = [pack_plane(plane) for plane in quantise(self._display(values)[slab], top, STEPS)]

@@ -24,7 +24,7 @@ from trustseg.study.cases import Case, LoadedCase, Study, identities
 from trustseg.study.loading import load_case
 from trustseg.trust.assessor import Assessment
 from trustseg.trust.fit import true_score
-from trustseg.trust.maps import CaseMaps, Maps
+from trustseg.trust.maps import CaseMaps, LabelMap, Maps
 from trustseg.trust.patch_score import case_patch_score
 from trustseg.trust.sampling import draw_outlines
 from trustseg.trust.settings import Request
@@ -34,7 +34,7 @@ from trustseg.votes import took_part
 log = logging.getLogger(__name__)
 
 _WORST_SHOWN = 8
-_VALUES_SHOWN = 2e8  # in the maps of the worst cases, which are all in memory together
+_BYTES_SHOWN = 5e8  # of the worst cases' images and maps, which are all in memory together
 
 
 @dataclass(frozen=True)
@@ -108,29 +108,36 @@ def _timed_maps(source: Source, study: Study, cases: Sequence[Case]) -> Iterator
         started = time.perf_counter()
 
 
-def record_of(model: Model, study: Study, loaded: LoadedCase, raw: CaseMaps, calibrated: Mapping[str, Maps]) -> Record:
+def record_of(
+    model: Model, study: Study, loaded: LoadedCase, raw: CaseMaps, calibrated: Mapping[str, Maps | LabelMap]
+) -> Record:
     """The scores that don't depend on the trust's estimates. Its ranking is NaN unless the patch score gives it."""
     scores, before, near_before, geometry = {}, {}, {}, loaded.image.geometry
     classes = {structure.name: structure.classes for structure in model.source.structures}
     for name, (raters, masks) in _panels(study, loaded).items():
-        maps, bare = calibrated[name], calibrated[name].mask_only or bool(model.given)
-        scores[name] = score_case(
-            probability=None if bare else maps.probability,
+        maps, uncalibrated = calibrated[name], raw.structures[name].probability
+        score = partial(
+            score_case,
             mask=maps.mask,
-            aleatoric=maps.aleatoric,
-            samples=partial(draw_outlines, maps),
             masks=masks,
             raters=raters,
-            predicted_raters={} if study.anonymous or bare else RaterOutlines(maps),
             classes=classes[name],
             spacing=geometry.spacing,
             sheared=geometry.steps if geometry.is_sheared else None,
             voxel_size=geometry.voxel_size,
-            nested=maps.nested_shares if maps.has_nested else None,
         )
-        if not bare:
-            uncalibrated = raw.structures[name].probability
-            before[name], near_before[name] = (calibration_bins(uncalibrated, masks, near) for near in (False, True))
+        if isinstance(maps, LabelMap) or uncalibrated is None or model.given:
+            scores[name] = score()
+            continue
+        scores[name] = score(
+            probability=maps.probability,
+            aleatoric=maps.aleatoric,
+            samples=partial(draw_outlines, maps),
+            predicted_raters=None if study.anonymous else RaterOutlines(maps),
+            nested=maps.nested_shares if maps.panel > 1 else None,
+        )
+        before[name] = calibration_bins(uncalibrated, masks)
+        near_before[name] = calibration_bins(uncalibrated, masks, near=True)
     patch = math.nan if model.given else case_patch_score(calibrated.values(), model.patch(loaded.image))
     ranking = patch if model.settings.order == "patch_score" else math.nan
     case = loaded.case
@@ -164,13 +171,14 @@ def worst_cases(
     model_of: Callable[[Case], Model], request: Request, study: Study, records: list[Record]
 ) -> list[CaseView]:
     """Predicted again, since keeping every case's maps would take too much memory."""
-    cases, views, values = {case.name: case for case in study.cases}, [], 0
+    cases, views, held = {case.name: case for case in study.cases}, [], 0
     for record in sorted((r for r in records if not np.isnan(r.soft_dice)), key=lambda r: r.quality)[:_WORST_SHOWN]:
         loaded, model = load_case(study, cases[record.case]), model_of(cases[record.case])
         prediction = model.assess(loaded.image, maps_of(model.source_for(request), loaded.image), request)
         drawn = {name: list(zip(*panel, strict=True)) for name, panel in _panels(study, loaded).items()}
         views.append(prediction.view(record.case, drawn))
-        values += sum(maps.heads.size + 2 * maps.probability.size for maps in prediction.maps.values())
-        if values > _VALUES_SHOWN:
+        held += loaded.image.array.nbytes + sum(maps.nbytes for maps in prediction.maps.values())
+        held += sum(masks.nbytes for masks in loaded.drawn.values())
+        if held > _BYTES_SHOWN:
             break
     return views

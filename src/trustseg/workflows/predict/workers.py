@@ -97,7 +97,7 @@ class Workers:
 
 
 def _values(maps: CaseMaps) -> int:
-    return sum(own.probability.size + own.heads.size for own in maps.structures.values())
+    return sum(own.probability.size + own.heads.size for own in maps.probability_maps.values())
 
 
 @contextmanager
