@@ -10,11 +10,17 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-lint: $(VENV)/.installed-dev
+lint: $(VENV)/.installed-dev node_modules/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy src
 	$(BIN)/lint-imports
+	node_modules/.bin/tsc
+
+node_modules/.installed: package.json
+	@command -v npm >/dev/null || { echo "make lint checks the review page's scripts, which needs Node.js and npm"; exit 1; }
+	npm install --no-package-lock --no-audit --no-fund
+	touch $@
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "trustseg needs Python 3.11 or newer: make PYTHON=python3.11")'

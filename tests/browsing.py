@@ -71,6 +71,15 @@ def press(page, *keys):
             page.keyboard.press(key)
 
 
+def evaluate(page, expression):
+    """The value of an expression in which the page's main objects have their names."""
+    return page.evaluate(f"""async () => {{
+        const {{ decisions, viewer }} = await import("trustseg/main.js");
+        const {{ REPORT }} = await import("trustseg/report.js");
+        const {{ BRUSH_SIZES }} = await import("trustseg/toolbar.js");
+        return {expression}; }}""")
+
+
 def on_screen(page, down, across, aspect=1.0):
     """Where a point of the fitted image, given in fractions of its sides, is on the page."""
     frame = page.locator("#canvas").bounding_box()
@@ -118,7 +127,7 @@ def start_editing(page, size=None):
     expect(page.locator("#toolbar")).to_be_visible()
     press(page)
     if size:
-        page.fill("#size", str(page.evaluate("(size) => BRUSH_SIZES.indexOf(size)", size)))
+        page.fill("#size", str(evaluate(page, "BRUSH_SIZES").index(size)))
 
 
 def saved(page):

@@ -16,6 +16,7 @@ from browsing import (
     SQUARE,
     browser_context,
     colours,
+    export,
     listed,
     on_screen,
     press,
@@ -111,7 +112,7 @@ def test_an_unfamiliar_image_has_no_expected_dice_anywhere(page, tmp_path):
     assert page.locator(".row .dice").all_text_contents() == ["not estimated", "not estimated", "0.30"]
     assert page.locator("#facts dd").first.text_content().strip() == "not estimated"
     expect(page.locator(".bar")).to_contain_text("2 unfamiliar images")
-    exported = csv.DictReader(io.StringIO(page.evaluate("decisions.csv()")))
+    exported = export(page, tmp_path / "decisions.csv").values()
     assert [line["expected_dice"] for line in exported] == ["", "", "0.3"]
     page.select_option("#sort", "novelty")
     assert listed(page)[0] == "broken"

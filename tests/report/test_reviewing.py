@@ -12,6 +12,7 @@ from browsing import (
     SQUARE,
     browser_context,
     colours,
+    evaluate,
     export,
     is_tinted,
     listed,
@@ -49,7 +50,7 @@ def rows_of(*names, digest="first"):
 def said(page):
     """Each case's decision, lapsed decision and note."""
     script = "REPORT.cases.map((item) => [item.name, decisions.of(item)])"
-    return {name: (one["decision"], one["lapsed"], one["note"]) for name, one in page.evaluate(script)}
+    return {name: (one["decision"], one["lapsed"], one["note"]) for name, one in evaluate(page, script)}
 
 
 def test_no_slip_reaches_the_next_case(page, tmp_path):
@@ -87,7 +88,7 @@ def test_the_reviewer_keeps_their_place(page, tmp_path):
     page.reload()
     press(page)
     assert (page.input_value("#sort"), page.text_content("#name")) == ("highDice", "case 38")
-    assert page.evaluate("viewer.stage.zoom") == 1.5
+    assert evaluate(page, "viewer.stage.zoom") == 1.5
     whole = "(row) => row.querySelector('.why').getBoundingClientRect().bottom < row.getBoundingClientRect().bottom"
     assert page.locator(".row").evaluate_all(f"(rows) => rows.length > 3 && rows.every({whole})")
     page.fill("#search", "case 12")

@@ -11,8 +11,8 @@ import pytest
 from browsing import (
     browser_context,
     drag,
+    evaluate,
     is_tinted,
-    listed,
     on_screen,
     press,
     saved,
@@ -25,7 +25,7 @@ from playwright.sync_api import expect
 from report_samples import box
 from review_samples import EYE, Page
 from starlette.testclient import TestClient
-from studies import read_rows, save
+from studies import save
 
 from trustseg.review.app import make_app
 from trustseg.workflows.review import open_review, serve_review
@@ -128,7 +128,7 @@ def test_fingers_and_a_pen_draw_but_a_pinch_and_a_palm_do_not(page, project):
         touch("Start", (22, 16), (22, 24))
         touch("Move", (22, 12), (22, 28))
         touch("End")
-        page.wait_for_function("() => viewer.stage.zoom > 1.9")
+        assert evaluate(page, "new Promise(requestAnimationFrame).then(() => viewer.stage.zoom)") > 1.9
         press(page, "f")
         pen("Pressed", 34, 5)
         touch("Start", (38, 30))
@@ -148,7 +148,7 @@ def test_a_thinned_picture_is_edited_pixel_by_pixel(page, project):
     with opened(page, project.out):
         expect(page.locator("#readout")).to_have_text("Shown at 1/2 of full resolution")
         start_editing(page, size=1)
-        page.evaluate("viewer.stage.look(60, [1001.5, 3.5])")
+        evaluate(page, "viewer.stage.look(60, [1001.5, 3.5])")
         page.mouse.click(*on_screen(page, 0.5, 0.5))
         saved(page)
     assert np.argwhere(labels(project)).tolist() == [[3, 1001]]
@@ -203,13 +203,3 @@ def test_a_folder_of_the_first_release_takes_its_exported_decisions(page, tmp_pa
         page.mouse.click(*on_screen(page, 0.1, 0.1))
         expect(page.locator("#pills")).to_contain_text("Corrected")
     assert "c08,ann,needs correction" in (tmp_path / "predict-1" / "decisions.csv").read_text(encoding="utf-8")
-
-
-def test_the_list_can_be_ordered_by_what_to_outline_next(page, predicted):
-    table = predicted.out / "outline-next.csv"
-    assert {row["case"] for row in read_rows(table)} == {"a", "b", "007"}
-    first, second, last = (row["case"] for row in read_rows(predicted.out / "review.csv"))
-    table.write_text(f"rank;case\n1;{last}\n2;gone\n3\n")
-    with opened(page, predicted.out):
-        page.select_option("#sort", label="Best to outline first")
-        assert listed(page) == [last, first, second] and page.text_content("#name") == last

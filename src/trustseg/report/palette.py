@@ -1,13 +1,22 @@
 """The colours and names that every page and figure shares."""
 
+import colorsys
 from dataclasses import dataclass
 
 import numpy as np
 
-# Light enough to read on a dark image.
+
+def _further_colour(index: int) -> str:
+    """Step round the hues by the golden angle, at three lightnesses, so that successive classes differ."""
+    rgb = colorsys.hls_to_rgb(index * 0.381966 % 1, (0.55, 0.7, 0.82)[index % 3], 0.85)
+    return "#" + "".join(f"{round(255 * channel):02x}" for channel in rgb)
+
+
+# One for each class that a byte can hold, light enough to read on a dark image.
 CLASS_COLOURS = (
     "#3fd8ff", "#ffd83d", "#ff7ac8", "#5cf2a6", "#ff8f40", "#a99bff",
     "#ffffff", "#bbcc33", "#5a8dff", "#ff6161", "#d9b38c", "#2fb5a0",
+    *map(_further_colour, range(12, 255)),
 )  # fmt: skip
 RATER_COLOURS = (
     "#ffb000", "#ff7ac8", "#5cf2a6", "#8fa8ff", "#f5f56b", "#ff6148",

@@ -1,5 +1,6 @@
 """Filling a template and writing it as one file, with its styles and scripts inside."""
 
+import base64
 import math
 import re
 from functools import cache
@@ -55,6 +56,15 @@ def _asset(name: str) -> Markup:
     return Markup((files(__package__) / "static" / name).read_text(encoding="utf-8"))
 
 
+def _import_map() -> dict[str, dict[str, str]]:
+    """Map each script's name to a data: URL of its text, since a page on disk may not import modules from files."""
+    imports = {}
+    for name in sorted(path.name for path in (files(__package__) / "static").iterdir() if path.name.endswith(".js")):
+        source = f"{_asset(name)}//# sourceURL={name}"  # what a browser's stack traces call it
+        imports[f"trustseg/{name}"] = "data:text/javascript;base64," + base64.b64encode(source.encode()).decode()
+    return {"imports": imports}
+
+
 @cache
 def _environment() -> Environment:
     environment = Environment(
@@ -64,7 +74,7 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals["asset"] = _asset
+    environment.globals |= {"asset": _asset, "import_map": _import_map}
     environment.filters |= {"number": number, "percent": percent, "counted": count, "hide_paths": hide_paths}
     environment.tests["known"] = known
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}

@@ -1,10 +1,22 @@
 // Decisions of a page that was opened from disk. They are kept in the browser, apart for each folder.
+/** @import { Case, Decision, Entry, ImportResult } from "trustseg/types.js" */
+import { fromCsv } from "trustseg/csv.js";
+import { Decisions, timestamp } from "trustseg/decisions.js";
+import { banner } from "trustseg/dom.js";
+import { copyOlderDecisions, digestOfOlderRow } from "trustseg/older-decisions.js";
+import { CASES, REPORT } from "trustseg/report.js";
+import { Store } from "trustseg/storage.js";
 
-class BrowserDecisions extends Decisions {
+/** @type {Map<string, Decision>} */
+const WORDS = new Map([["", null], ["accepted", "accepted"], ["correct", "correct"], ["needs correction", "correct"]]);
+
+export class BrowserDecisions extends Decisions {
+  /** @type {Store<Partial<Entry>>} */ store = new Store(`trustseg/cases/${REPORT.folder}/`);
+
+  /** @param {() => void} onChange */
   constructor(onChange) {
     super(onChange);
-    this.store = new Store(`trustseg/cases/${REPORT.folder}/`);
-    this.takeOver();
+    copyOlderDecisions(this.store);
     for (const name of this.store.keys()) this.entries.set(name, this.store.get(name));
     // Each case has its own key, so that two tabs never overwrite each other's work.
     addEventListener("storage", ({ key }) => {
@@ -15,15 +27,7 @@ class BrowserDecisions extends Decisions {
     });
   }
 
-  // Version 0.1.0 filed decisions under its list. report/review/identity.py found which masks that list showed.
-  takeOver() {
-    const earlier = new Store(`trustseg/${REPORT.earlier.list}/`);
-    for (const [name, digest] of REPORT.earlier.masks) {
-      const [entry, own] = [earlier.get(name), this.store.get(name)];
-      if (entry && (!own || entry.time > own.time)) this.keep(name, { ...entry, digest });
-    }
-  }
-
+  /** @param {string} name @param {Entry} entry */
   keep(name, { decision, note, time, digest }) {
     const entry = { decision, note, time, digest };
     this.entries.set(name, entry);
@@ -31,19 +35,21 @@ class BrowserDecisions extends Decisions {
     banner("unsaved", "This browser will not save your decisions. Export them before you close or reload the page.");
   }
 
+  /** @param {Case} item @returns {Entry} */
   of(item) {
-    const entry = { ...UNDECIDED, ...this.entries.get(item.name) };
+    const entry = super.of(item);
     return entry.digest === item.digest ? entry : { ...entry, decision: null, lapsed: entry.decision };
   }
 
-  // A note alone leaves a lapsed decision lapsed.
+  /** A note alone leaves a lapsed decision lapsed. @param {Case} item @param {Partial<Entry>} change */
   update(item, change) {
-    const before = { ...UNDECIDED, ...this.entries.get(item.name) };
+    const before = super.of(item);
     const digest = "decision" in change || !before.decision ? item.digest : before.digest;
-    this.keep(item.name, { ...before, ...change, digest, time: timeNow() });
+    this.keep(item.name, { ...before, ...change, digest, time: timestamp() });
     this.onChange();
   }
 
+  /** @param {string} text */
   async import(text) {
     const rows = fromCsv(text);
     if (!rows.length || !("case" in rows[0] && "reviewer_decision" in rows[0])) {
@@ -52,38 +58,36 @@ class BrowserDecisions extends Decisions {
     if (new Set(rows.map((row) => row.reviewer).filter(Boolean)).size > 1) {
       throw new Error("It holds the decisions of several reviewers. Choose a file that one of them exported.");
     }
-    const result = { imported: 0, skipped: 0, unknown: [] };
+    /** @type {ImportResult} */ const result = { imported: 0, skipped: 0, unknown: [] };
     for (const row of rows.filter((each) => each.reviewer_decision || each.note)) {
       const item = CASES.get(row.case);
-      if (item) result[this.merge(item, row) ? "imported" : "skipped"]++;
-      else result.unknown.push(row.case);
+      if (!item) result.unknown.push(row.case);
+      else if (this.merge(item, row)) result.imported++;
+      else result.skipped++;
     }
     this.onChange();
     return result;
   }
 
-  // The later decision wins, unless it is about other masks. Notes that differ are both kept.
+  /** Import one row, and return whether it changed anything. The later decision wins, unless it is about other masks.
+   * Notes that differ are both kept. @param {Case} item @param {Record<string, string>} row */
   merge(item, row) {
-    const words = (row.reviewer_decision || "").trim().toLowerCase();
-    const decision = Object.keys(DECISIONS).find((key) => [key, DECISIONS[key].label.toLowerCase()].includes(words));
-    if (words && !decision) return false;
-    const digest = digestIn(row, item);
-    const own = { ...UNDECIDED, ...this.entries.get(item.name) };
-    const time = Number.isNaN(Date.parse(row.time)) ? "" : new Date(row.time).toISOString().replace(/\.\d+/, "");
-    const wins = decision && (time > own.time || !own.time) && (digest === item.digest || !this.of(item).decision);
-    const theirs = row.note ?? "";
-    const note = own.note.includes(theirs) ? own.note : theirs.includes(own.note) ? theirs : `${own.note} / ${theirs}`;
-    if (!wins && note === own.note) return false;
-    const verdict = wins ? { decision, digest, time } : { time: own.time || time };
-    this.keep(item.name, { ...own, ...verdict, note });
+    const decision = WORDS.get(row.reviewer_decision.trim().toLowerCase());
+    if (decision === undefined) return false;
+    const digest = row.mask_digest ? row.mask_digest.replace(/^#/, "") : digestOfOlderRow(row, item);
+    const stored = super.of(item);
+    const time = Number.isNaN(Date.parse(row.time)) ? "" : timestamp(new Date(row.time));
+    const wins = decision && (time > stored.time || !stored.time) && (digest === item.digest || !this.of(item).decision);
+    const note = joinNotes(stored.note, row.note ?? "");
+    if (!wins && note === stored.note) return false;
+    const verdict = wins ? { decision, digest, time } : { time: stored.time || time };
+    this.keep(item.name, { ...stored, ...verdict, note });
     return true;
   }
 }
 
-// Version 0.1.0 exported no digest. Its expected Dice, or without one its reason, changes with the masks.
-function digestIn(row, item) {
-  if (row.mask_digest) return row.mask_digest.replace(/^#/, "");
-  const dice = parseFloat(row.expected_dice?.replace(",", "."));
-  const isSame = item.dice === null ? !row.expected_dice && row.reason === item.reason : Math.abs(dice - item.dice) < 1e-5;
-  return isSame ? item.digest : EARLIER_MASK;
+/** @param {string} first @param {string} second */
+function joinNotes(first, second) {
+  if (first.includes(second)) return first;
+  return second.includes(first) ? second : `${first} / ${second}`;
 }

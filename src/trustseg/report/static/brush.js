@@ -1,15 +1,22 @@
 // Which pixels of a plane a stroke covers, and which make up an object. Pixel (x, y) has its centre at (x + ½, y + ½).
+/** @import { Point } from "trustseg/types.js" */
+/** @import { PlaneLayout } from "trustseg/grid.js" */
+/** @import { Plane } from "trustseg/plane.js" */
+import { clamp } from "trustseg/dom.js";
 
-// Visit the pixels whose centres lie within `radius` of the line from a to b, in the units of `pixel`, and those under
-// the line itself, so that the thinnest brush leaves no gaps.
-function sweep({ rows, columns, pixel: [height, width] }, a, b, radius, visit) {
+/** Visit the pixels whose centres lie within `radius` of the line from a to b, in the units of `pixel`, and those under
+ * the line itself, so that the thinnest brush leaves no gaps. Returns the range of rows.
+ * @param {PlaneLayout} plane @param {Point} a @param {Point} b @param {number} radius @param {(index: number) => void} visit */
+export function sweep({ rows, columns, pixel: [height, width] }, a, b, radius, visit) {
   const [dx, dy] = [(b[0] - a[0]) * width, (b[1] - a[1]) * height];
   const length = dx * dx + dy * dy || 1;
+  /** @type {(axis: number, size: number, limit: number) => number[]} */
   const span = (axis, size, limit) => [
     Math.max(0, Math.floor(Math.min(a[axis], b[axis]) - radius / size)),
     Math.min(limit - 1, Math.floor(Math.max(a[axis], b[axis]) + radius / size)),
   ];
-  const [[left, right], [top, bottom]] = [span(0, width, columns), span(1, height, rows)];
+  const [left, right] = span(0, width, columns);
+  const [top, bottom] = span(1, height, rows);
   for (let y = top; y <= bottom; y++) {
     for (let x = left; x <= right; x++) {
       const [px, py] = [(x + 0.5 - a[0]) * width, (y + 0.5 - a[1]) * height];
@@ -25,8 +32,8 @@ function sweep({ rows, columns, pixel: [height, width] }, a, b, radius, visit) {
   return [top, bottom + 1];
 }
 
-// Clear the pixels of one class that hang together with `start`, by side or by corner. Returns them.
-function clearObject({ values, rows, columns }, start) {
+/** Clear the 8-connected object at `start`, and return its pixels. @param {Plane} mask @param {number} start */
+export function clearObject({ values, rows, columns }, start) {
   const value = values[start];
   const found = [start];
   values[start] = 0;

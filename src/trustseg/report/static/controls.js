@@ -1,23 +1,31 @@
 // The controls around the picture: pass choices to the viewer, and show the viewer's state.
+/** @import { Viewer } from "trustseg/viewer.js" */
+import { buttonById, byId, element, fillSelect, findAll, inputById, onClick, onInput } from "trustseg/dom.js";
+import { refill, required, selectById, setPressed, showField } from "trustseg/dom.js";
+import { REPORT, raterColour } from "trustseg/report.js";
 
-class Controls {
+/** @typedef {"mask" | "fill" | "model" | "outer" | "samples" | "raters" | "references" | "doubt"} OutlineKind */
+const kindOf = (/** @type {HTMLElement} */ group) => /** @type {OutlineKind} */ (group.dataset.outline);
+
+export class Controls {
+  layers = findAll("[data-layer]");
+  outlines = findAll("[data-outline]");
+  planes = findAll("[data-axis]");
+
+  /** @param {Viewer} viewer */
   constructor(viewer) {
     this.viewer = viewer;
-    this.layers = [...document.querySelectorAll("[data-layer]")];
-    this.outlines = [...document.querySelectorAll("[data-outline]")];
-    this.planes = [...document.querySelectorAll("[data-axis]")];
     viewer.addEventListener("change", () => this.refresh());
-
     for (const button of this.layers) button.onclick = () => viewer.choose({ layer: button.dataset.layer });
     for (const button of this.planes) button.onclick = () => viewer.choose({ axis: Number(button.dataset.axis) });
-    for (const group of this.outlines) group.querySelector("input").onchange = () => this.toggle(group.dataset.outline);
+    for (const group of this.outlines) group.onchange = () => this.toggle(kindOf(group));
     for (const id of ["structure", "class", "channel"]) onInput(id, (value) => viewer.choose({ [id]: Number(value) }));
-    onInput("opacity", (value) => viewer.choose({ opacity: value / 100 }));
+    onInput("opacity", (value) => viewer.choose({ opacity: Number(value) / 100 }));
     onInput("slice", (value) => viewer.goTo(Number(value)));
     onInput("level", (value) => viewer.setWindow({ level: Number(value) }));
-    onInput("window", (value) => viewer.setWindow({ width: Math.exp(value) }));
+    onInput("window", (value) => viewer.setWindow({ width: Math.exp(Number(value)) }));
     onInput("level-value", (value) => value !== "" && viewer.setWindow({ level: Number(value) }));
-    onInput("window-value", (value) => value > 0 && viewer.setWindow({ width: Number(value) }));
+    onInput("window-value", (value) => Number(value) > 0 && viewer.setWindow({ width: Number(value) }));
     for (const id of ["level-value", "window-value"]) byId(id).addEventListener("blur", () => this.refresh());
     onInput("preset", (value) => {
       const [level, width] = value.split(" ").map(Number);
@@ -32,33 +40,37 @@ class Controls {
     onClick("fit", () => viewer.stage.fit());
   }
 
+  /** @param {OutlineKind} kind */
   toggle(kind) {
     this.viewer.choose({ [kind]: !this.viewer.choices[kind], only: null });
   }
 
   nextStructure() {
-    const { description, choices } = this.viewer;
-    if (description) this.viewer.choose({ structure: (choices.structure + 1) % description.structures.length });
+    const { viewer } = this;
+    if (viewer.isOpen) viewer.choose({ structure: (viewer.choices.structure + 1) % viewer.description.structures.length });
   }
 
   nextPlane() {
-    if (this.viewer.grid?.isVolume) this.viewer.choose({ axis: (this.viewer.axis + 1) % 3 });
+    const { viewer } = this;
+    if (viewer.isOpen && viewer.grid.isVolume) viewer.choose({ axis: (viewer.axis + 1) % 3 });
   }
 
   refresh() {
-    const { description, choices, stage } = this.viewer;
-    this.showLayer();
-    byId("to-doubt").disabled = !(description && this.viewer.structure.doubt.centre);
-    [...byId("letters").children].forEach((letter, n) => (letter.textContent = stage.plane?.letters[n] ?? ""));
-    if (!description) return;
-    const { structure } = this.viewer;
+    const { isOpen, choices, stage } = this.viewer;
+    buttonById("to-doubt").disabled = !(isOpen && this.viewer.structure.doubt.centre);
+    findAll("#letters > *").forEach((letter, n) => (letter.textContent = stage.layout?.letters[n] ?? ""));
+    if (!isOpen) return;
+    const { description, structure } = this.viewer;
+    // For a mask without probabilities, the styles hide every control and word that would need them.
+    document.body.classList.toggle("has-probability", this.viewer.hasMap("probability"));
     fillSelect("structure", description.structures.map(({ name }) => name), choices.structure);
-    byId("structure").parentElement.hidden = description.structures.length < 2;
+    showField("structure", description.structures.length > 1);
     fillSelect("class", structure.classes, choices.class);
     byId("class").hidden = choices.layer !== "probability" || structure.classes.length === 2;
     fillSelect("channel", description.channels.map((_, n) => `Channel ${n + 1}`), choices.channel);
     byId("channel").hidden = description.channels.length < 2;
     for (const group of this.outlines) this.showOutline(group);
+    this.showLayer();
     this.showClasses();
     this.showWindow();
     this.showSlices();
@@ -66,72 +78,74 @@ class Controls {
 
   showLayer() {
     const { viewer } = this;
-    const knows = (key) => !key || !viewer.description || viewer.knows(key);
-    const scale = REPORT.layers.find(({ key }) => key === viewer.choices.layer && knows(key));
+    const { layer } = viewer;
+    byId("layer-group").hidden = !viewer.structure.maps.length;
     for (const button of this.layers) {
-      button.setAttribute("aria-pressed", button.dataset.layer === (scale?.key ?? ""));
-      button.hidden = !knows(button.dataset.layer);
+      const key = required(button.dataset.layer);
+      setPressed(button, key === (layer?.key ?? ""));
+      button.hidden = key !== "" && !viewer.hasMap(key);
     }
-    const unknown = REPORT.layers.filter(({ key }) => !knows(key)).map(({ title }) => title.toLowerCase());
+    const unknown = REPORT.layers.filter(({ key }) => !viewer.hasMap(key)).map(({ title }) => title.toLowerCase());
     byId("unknown").textContent = unknown.length ? `Not known for these outputs: ${new Intl.ListFormat("en-GB").format(unknown)}.` : "";
-    byId("legend").hidden = !scale;
-    if (!scale) return;
-    const stops = scale.colours.map(([red, green, blue, alpha]) => `rgb(${red} ${green} ${blue} / ${alpha / 255})`);
+    byId("legend").hidden = !layer;
+    if (!layer) return;
+    const stops = layer.colours.map(([red, green, blue, alpha]) => `rgb(${red} ${green} ${blue} / ${alpha / 255})`);
     byId("scale").style.backgroundImage = `linear-gradient(to right, ${stops})`;
-    byId("scale-low").textContent = `0: ${scale.low}`;
-    byId("scale-high").textContent = `1: ${scale.high}`;
-    byId("meaning").textContent = scale.meaning;
-    byId("opacity").value = viewer.choices.opacity * 100;
+    byId("scale-low").textContent = `0: ${layer.low}`;
+    byId("scale-high").textContent = `1: ${layer.high}`;
+    byId("meaning").textContent = layer.meaning;
+    inputById("opacity").valueAsNumber = viewer.choices.opacity * 100;
   }
 
+  /** @param {HTMLElement} group */
   showOutline(group) {
     const { viewer } = this;
     const { structure, choices, editing } = viewer;
-    const kind = group.dataset.outline;
-    const corrected = viewer.isCorrected(choices.structure);
+    const kind = kindOf(group);
+    const corrected = viewer.corrected.includes(choices.structure);
     const present = {
       mask: true,
       fill: editing || !viewer.layer,
       model: corrected,
       outer: structure.outer && !editing,
       doubt: structure.doubt.centre && !editing,
+      samples: structure.samples.length,
+      raters: structure.raters.length,
+      references: structure.references.length,
     };
-    group.hidden = !(kind in present ? present[kind] : structure[kind].length);
-    group.querySelector("input").checked = choices[kind];
-    const binary = structure.classes.length === 2;
-    group.style.setProperty("--structure", binary ? viewer.colourOf(choices.structure, 1) : "#fff");
+    group.hidden = !present[kind];
+    required(group.querySelector("input")).checked = choices[kind];
+    group.style.setProperty("--structure", structure.classes.length === 2 ? viewer.colourOf(choices.structure, 1) : "#fff");
     const original = structure.references.length ? "Given outline" : "Model's outline";
-    const label = { mask: corrected ? "Your outline" : original, model: original }[kind];
-    if (label) group.querySelector("span").textContent = label;
-    if (kind === "raters" || kind === "references") this.showRaters(group.querySelector(".key"), kind);
+    const label = required(group.querySelector("span"));
+    if (kind === "mask") label.textContent = corrected ? "Your outline" : original;
+    if (kind === "model") label.textContent = original;
+    if (kind === "raters" || kind === "references") this.showRaters(required(group.querySelector("div")), kind);
   }
 
   showClasses() {
     const { viewer } = this;
     const entries = viewer.description.structures.flatMap(({ name, classes }, structure) =>
-      classes.slice(1).map((label, n) => [structure, n + 1, classes.length > 2 ? label : name]),
+      classes.slice(1).map((label, n) => ({ structure, value: n + 1, label: classes.length > 2 ? label : name })),
     );
-    const isAlone = ([structure, value]) => Boolean(viewer.choices.alone) && viewer.isShown(structure, value);
+    const isAlone = (/** @type {number} */ n) => Boolean(viewer.choices.alone) && viewer.isShown(entries[n].structure, entries[n].value);
     byId("class-group").hidden = entries.length < 2;
-    refill(byId("classes"), entries, ([structure, value, label]) => {
-      const button = element("button", "", swatch(viewer.colourOf(structure, value)), label);
-      button.title = "Show this class alone, or all again";
-      button.onclick = () => viewer.choose({ structure, class: value, alone: isAlone([structure, value]) ? null : [structure, value] });
-      return button;
+    refill(byId("classes"), entries, ({ structure, value, label }, n) => {
+      const onclick = () => viewer.choose({ structure, class: value, alone: isAlone(n) ? null : [structure, value] });
+      return keyButton(viewer.colourOf(structure, value), label, "Show this class alone, or all again", onclick);
     });
-    [...byId("classes").children].forEach((button, n) => button.setAttribute("aria-pressed", isAlone(entries[n])));
+    [...byId("classes").children].forEach((button, n) => setPressed(button, isAlone(n)));
   }
 
+  /** @param {HTMLElement} key @param {"raters" | "references"} kind */
   showRaters(key, kind) {
     const { viewer } = this;
     key.hidden = !viewer.choices[kind];
     refill(key, viewer.structure[kind], (label, n) => {
-      const button = element("button", "", swatch(cycle(REPORT.raterColours, n)), label);
-      button.title = "Show this outline alone, or all again";
-      button.onclick = () => viewer.choose({ only: viewer.choices.only === `${kind}/${n}` ? null : `${kind}/${n}` });
-      return button;
+      const onclick = () => viewer.choose({ only: viewer.choices.only === `${kind}/${n}` ? null : `${kind}/${n}` });
+      return keyButton(raterColour(n), label, "Show this outline alone, or all again", onclick);
     });
-    [...key.children].forEach((button, n) => button.setAttribute("aria-pressed", viewer.choices.only === `${kind}/${n}`));
+    [...key.children].forEach((button, n) => setPressed(button, viewer.choices.only === `${kind}/${n}`));
   }
 
   showWindow() {
@@ -140,11 +154,12 @@ class Controls {
     const span = high - low;
     Object.assign(byId("level"), { min: low - span / 4, max: high + span / 4, value: level });
     Object.assign(byId("window"), { min: Math.log(span / 50), max: Math.log(span * 3), value: Math.log(width) });
-    for (const [field, value] of [[byId("level-value"), level], [byId("window-value"), width]]) {
-      if (field !== document.activeElement) field.value = Math.abs(value) < 100 ? Number(value.toPrecision(3)) : Math.round(value);
+    for (const [id, value] of Object.entries({ "level-value": level, "window-value": width })) {
+      const rounded = Math.abs(value) < 100 ? Number(value.toPrecision(3)) : Math.round(value);
+      if (byId(id) !== document.activeElement) inputById(id).value = String(rounded);
     }
-    const preset = byId("preset");
-    preset.hidden = !this.viewer.isCt;
+    const preset = selectById("preset");
+    preset.hidden = !this.viewer.description.ct;
     preset.selectedIndex = Math.max(0, [...preset.options].findIndex(({ value }) => value === `${level} ${width}`));
   }
 
@@ -154,7 +169,7 @@ class Controls {
     if (!grid.isVolume) return;
     this.planes.forEach((button, n) => {
       button.textContent = grid.planeName(n);
-      button.setAttribute("aria-pressed", n === axis);
+      setPressed(button, n === axis);
     });
     Object.assign(byId("slice"), { max: grid.shape[axis] - 1, step: sliceStep, value: index });
     byId("slice-label").textContent = grid.sliceLabel(axis, index);
@@ -163,4 +178,11 @@ class Controls {
     const points = doubts.map((doubt, n) => `${n / (doubts.length - 1)},${1 - doubt / top}`);
     byId("slice-doubt").setAttribute("points", `0,1 ${points.join(" ")} 1,1`);
   }
+}
+
+/** A legend's entry. @param {string} colour @param {string} label @param {string} title @param {() => void} onclick */
+function keyButton(colour, label, title, onclick) {
+  const swatch = element("i", "swatch");
+  swatch.style.background = colour;
+  return Object.assign(element("button", "", swatch, label), { title, onclick });
 }

@@ -1,48 +1,65 @@
 // The reviewer's decisions and notes, wherever they are kept. Each belongs to a case and to the masks it had then.
+/** @import { Case, Decision, Entry } from "trustseg/types.js" */
+import { toCsv } from "trustseg/csv.js";
+import { REPORT } from "trustseg/report.js";
 
-const DECISIONS = {
+export const DECISIONS = {
   accepted: { label: "Accepted", sign: "✓", tone: "good" },
   correct: { label: "Needs correction", sign: "✕", tone: "bad" },
 };
-// `lapsed` is a decision that was about masks which the case no longer has. `corrected` lists structures.
-const UNDECIDED = { decision: null, lapsed: null, note: "", time: "", digest: "", corrected: [] };
+/** @type {Entry} */
+export const UNDECIDED = { decision: null, lapsed: null, note: "", time: "", digest: "", corrected: [] };
+export const EARLIER_MASK = "earlier"; // in place of the digest of masks that are gone
 const COLUMNS = ["rank", "case", "reviewer_decision", "note", "time", "model_decision", "expected_dice", "reason"];
-const EARLIER_MASK = "earlier"; // in place of the digest of masks that are gone
 
-const timeNow = () => new Date().toISOString().replace(/\.\d+/, "");
+export const timestamp = (date = new Date()) => date.toISOString().replace(/\.\d+/, "");
+export const labelOf = (/** @type {Decision} */ decision) => (decision ? DECISIONS[decision].label : "");
 
-// A subclass gives `of(item)`, `update(item, change)` and `import(text)`.
-class Decisions {
+/** Decisions in memory. A subclass keeps them in the browser or on the server. */
+export class Decisions {
+  /** @type {Map<string, Partial<Entry> | null>} */ entries = new Map();
+  /** @type {{ item: Case, decision: Decision }[]} */ past = [];
+
+  /** @param {() => void} onChange */
   constructor(onChange) {
-    Object.assign(this, { onChange, entries: new Map(), past: [] });
+    this.onChange = onChange;
   }
 
+  /** @param {Case} item @returns {Entry} */
+  of(item) {
+    return { ...UNDECIDED, ...this.entries.get(item.name) };
+  }
+
+  /** @param {Case} item @param {Partial<Entry>} change */
+  update(item, change) {
+    this.entries.set(item.name, { ...this.entries.get(item.name), ...change });
+    this.onChange();
+  }
+
+  /** @param {Case} item @param {Decision} decision */
   decide(item, decision) {
     const before = this.of(item).decision;
-    if (before !== decision) this.past.push([item, before]);
+    if (before !== decision) this.past.push({ item, decision: before });
     this.update(item, { decision });
   }
 
-  // Take back the latest decision, and return its case.
+  /** Take back the latest decision, and return its case. */
   undo() {
-    const [item, decision] = this.past.pop() ?? [];
-    if (item) this.update(item, { decision });
-    return item;
+    const last = this.past.pop();
+    if (last) this.update(last.item, { decision: last.decision });
+    return last?.item;
   }
 
-  count() {
-    return REPORT.cases.filter((item) => this.of(item).decision).length;
-  }
-
-  // A lapsed decision keeps the digest that it was about, so that it is lapsed wherever it is imported.
-  // The # keeps a spreadsheet from taking 12e34 for a number.
+  /** A lapsed decision keeps the digest that it was about, so that it is lapsed wherever it is imported. */
   csv() {
     const rows = REPORT.cases.map((item) => {
       const { decision, lapsed, note, time, digest } = this.of(item);
-      const said = DECISIONS[decision ?? lapsed]?.label.toLowerCase() ?? "";
-      const about = !lapsed ? item.digest : digest === item.digest ? EARLIER_MASK : digest;
+      const word = labelOf(decision ?? lapsed).toLowerCase();
+      let about = item.digest;
+      if (lapsed) about = digest === item.digest ? EARLIER_MASK : digest;
       const advice = [item.advice, item.dice, item.reason];
-      return [item.rank, item.name, said, note, said || note ? time : "", ...advice, lapsed ? "yes" : "", `#${about}`];
+      // The # keeps a spreadsheet from taking 12e34 for a number.
+      return [item.rank, item.name, word, note, word || note ? time : "", ...advice, lapsed ? "yes" : "", `#${about}`];
     });
     return toCsv([[...COLUMNS, "mask_changed", "mask_digest"], ...rows]);
   }

@@ -1,15 +1,39 @@
 // Correcting a mask on the image's own grid. A change shows at once on the slice in view, and goes to the server.
+/** @import { Case, Point } from "trustseg/types.js" */
+/** @import { Edit, EditDetails } from "trustseg/edits.js" */
+/** @import { Plane } from "trustseg/plane.js" */
+/** @import { Server } from "trustseg/server.js" */
+/** @import { Viewer } from "trustseg/viewer.js" */
+import { clearObject, sweep } from "trustseg/brush.js";
+import { closableBanner, messageOf, required, toast } from "trustseg/dom.js";
+import { Edits } from "trustseg/edits.js";
+import { ExactSlice } from "trustseg/slices.js";
+import { strokePath } from "trustseg/stage.js";
 
+/** @typedef {{ axis?: number, index?: number }} Scope one plane, or the whole case if it is empty */
 const LIVE_OUTLINE = 1e6; // pixels; a larger plane's outline is traced when the stroke ends
 const LARGEST_PLANE = 2 ** 27; // pixels that a browser's canvas can be trusted to hold
 const LONGEST_SIDE = 2 ** 15 - 1;
 
-class Editor {
+export class Editor {
+  /** @type {Edits | null} */ edits = null;
+  /** @type {Case | null} */ starting = null;
+  /** @type {{ mask: Plane, value: number, last: Point, before: Map<number, number> } | null} */ stroke = null;
+  /** @type {{ value: number, scope: Scope, base: ArrayLike<number>, level: number } | null} */ preview = null; // of a threshold
+  /** @type {Point | null} */ cursor = null;
+  /** @type {Map<string, number>} */ revisions = new Map(); // the last that was seen of each case
+  tool = "brush";
+  size = 9;
+  wholeVolume = true;
+  outdated = false; // whether the server's masks may differ from those on screen
+
+  /** @param {Viewer} viewer @param {Server} server @param {() => void} onChange */
   constructor(viewer, server, onChange) {
-    Object.assign(this, { viewer, server, onChange, edits: null, stroke: null, cursor: null, preview: null });
-    Object.assign(this, { tool: "brush", size: 9, wholeVolume: true, seen: new Map(), outdated: false });
+    this.viewer = viewer;
+    this.server = server;
+    this.onChange = onChange;
     viewer.addEventListener("leave", () => this.finish());
-    viewer.stage.marks = (context, matrix) => this.drawCursor(context, matrix);
+    viewer.stage.drawOnTop = (context, matrix) => this.drawCursor(context, matrix);
     server.on("sent", ({ job, answer }) => job.path === "edit" && this.noteRevision(job.body.case, answer.revision, 1));
     server.on("refused", () => this.resync());
     server.on("back", () => this.outdated && this.refresh());
@@ -18,30 +42,22 @@ class Editor {
     });
   }
 
-  get active() {
-    return this.viewer.editing;
-  }
+  get active() { return this.viewer.editing; }
+  get draws() { return this.active && (this.tool === "brush" || this.tool === "eraser"); }
+  get value() { return this.viewer.choices.class || 1; } // the class that is painted
 
-  // The class that is painted.
-  get value() {
-    return this.viewer.choices.class || 1;
-  }
-
-  // The mask on screen, if it is the one that the controls say. Nothing is drawn on a slice that has yet to appear.
+  /** The mask on screen, if it is the one that the controls say. Nothing is drawn on a slice that has yet to appear. */
   get mask() {
     const { shown, slice, choices } = this.viewer;
     return this.active && shown?.slice === slice && shown.structure === choices.structure ? shown.mask : null;
   }
 
-  // Where a threshold, a fresh start or a removal acts.
+  /** Where a threshold, a fresh start or a removal acts. @returns {Scope} */
   get scope() {
     return this.wholeVolume || !this.viewer.grid.isVolume ? {} : { axis: this.viewer.axis, index: this.viewer.index };
   }
 
-  draws() {
-    return this.active && (this.tool === "brush" || this.tool === "eraser");
-  }
-
+  /** @param {{ tool?: string, size?: number, wholeVolume?: boolean, starting?: Case | null }} change */
   set(change) {
     this.finish();
     Object.assign(this, change);
@@ -50,22 +66,23 @@ class Editor {
   }
 
   async start() {
-    const { viewer } = this;
-    const { item, grid } = viewer;
-    if (!grid || this.starting === item) return;
-    if (grid.shape[1] * grid.shape[2] > LARGEST_PLANE || Math.max(...grid.shape) > LONGEST_SIDE) {
+    const { viewer, server } = this;
+    const { item } = viewer;
+    if (!item || !viewer.isOpen || this.starting === item) return;
+    const { shape } = viewer.grid;
+    if (shape[1] * shape[2] > LARGEST_PLANE || Math.max(...shape) > LONGEST_SIDE) {
       return toast("This image is too large to correct in a browser. Edit its mask in another program.");
     }
     this.set({ starting: item });
     try {
-      const described = await this.describe(item);
-      if (item !== viewer.item || !viewer.description) return;
-      this.edits = new Edits(this.server, item, described);
-      this.plausible = described.structures.map(({ samples }) => samples);
+      if (server.trouble) throw new Error(server.trouble);
+      const described = await server.describeCase(item.name);
+      if (item !== viewer.item || !viewer.isOpen) return;
+      this.edits = new Edits(server, item, described);
       viewer.editing = true;
       viewer.update();
     } catch (error) {
-      banner("editor", `${item.name} can't be corrected now. ${error.message}`, ["Close", () => banner("editor", "")]);
+      closableBanner("editor", `${item.name} can't be corrected now. ${messageOf(error)}`);
     } finally {
       this.set({ starting: null });
     }
@@ -77,51 +94,48 @@ class Editor {
     this.viewer.update();
   }
 
-  describe(item) {
-    if (this.server.trouble) throw new Error(this.server.trouble);
-    return this.server.settled(() => ask("case", { query: { case: item.name } }));
-  }
-
-  // A revision beyond this page's `own` edits comes from another tab, or from another program.
-  noteRevision(name, revision, own) {
-    const before = this.seen.get(name) ?? revision;
-    this.seen.set(name, revision);
+  /** A revision beyond this page's own edits comes from another tab, or from another program.
+   * @param {string} name @param {number} revision @param {number} ownEdits */
+  noteRevision(name, revision, ownEdits) {
+    const before = this.revisions.get(name) ?? revision;
+    this.revisions.set(name, revision);
     if (name !== this.viewer.item?.name) return;
     if (this.edits?.item === this.viewer.item) this.edits.revision = revision;
-    if (revision < before || revision > before + own) this.resync();
+    if (revision < before || revision > before + ownEdits) this.resync();
   }
 
   async resync() {
     const { edits } = this;
     this.refresh();
-    if (!this.active) return;
-    await this.server.drained();
-    await this.server.settled(() => ask("case", { query: { case: edits.item.name } })).then((now) => edits.follow(now), () => {});
+    if (!this.active || !edits) return;
+    const described = await this.server.describeCase(edits.item.name).catch(() => null);
+    if (described) edits.follow(described);
     this.onChange();
   }
 
-  // Show the server's masks. While a stroke is drawn or the server is away, that has to wait.
+  /** Show the server's masks. While a stroke is drawn or the server is away, that has to wait. */
   async refresh() {
     const { slice, stage } = this.viewer;
-    if (!slice?.exact) return;
+    if (!(slice instanceof ExactSlice)) return;
     const isBusy = () => Boolean(this.stroke || this.preview);
     this.outdated = !(await slice.refresh(isBusy).catch(() => false));
     stage.draw();
   }
 
-  add(edit, known) {
-    const { viewer } = this;
-    this.edits.add(viewer.choices.structure, edit, known);
+  /** @param {Edit} edit @param {EditDetails} details */
+  add(edit, details = {}) {
+    required(this.edits).add(this.viewer.choices.structure, edit, details);
     if (edit.op !== "runs" || this.outdated) this.refresh();
     this.onChange();
   }
 
-  // What it takes to show a change's undoing without the server.
+  /** Record pixels' former values, so that an undo shows without the server. @param {number[]} indices @param {number[]} values */
   changedHere(indices, values) {
     const { axis, index } = this.viewer;
     return { pixels: { axis, index, indices, values } };
   }
 
+  /** @param {Point} point @param {boolean} erases */
   begin(point, erases) {
     const { mask, viewer } = this;
     if (!mask) return;
@@ -133,7 +147,7 @@ class Editor {
     this.extend(point);
   }
 
-  // The eraser spares the classes that are hidden.
+  /** The eraser spares the classes that are hidden. @param {Point} point */
   extend(point) {
     if (!this.stroke) return;
     const { mask, value, last, before } = this.stroke;
@@ -149,9 +163,9 @@ class Editor {
   }
 
   endStroke() {
-    const { stroke } = this;
+    const stroke = required(this.stroke);
     this.stroke = null;
-    if (stroke) stroke.mask.untraced = false;
+    stroke.mask.untraced = false;
     this.viewer.stage.drawSoon();
     return stroke;
   }
@@ -161,11 +175,10 @@ class Editor {
     if (!this.stroke) return;
     const { value, before, last } = this.endStroke();
     const { viewer } = this;
-    if ([...before.values()].every((old) => old === value) && !this.outdated) return;
-    const indices = Uint32Array.from(before.keys()).sort();
-    if (!indices.length) return;
+    if (!before.size || ([...before.values()].every((old) => old === value) && !this.outdated)) return;
+    const indices = [...before.keys()].sort((a, b) => a - b);
     const runs = viewer.grid.runs(viewer.axis, viewer.index, indices, value);
-    this.add({ op: "runs", runs }, this.changedHere(indices, Uint8Array.from(indices, (index) => before.get(index))));
+    this.add({ op: "runs", runs }, this.changedHere(indices, indices.map((index) => required(before.get(index)))));
     viewer.pick(last, false);
   }
 
@@ -176,7 +189,7 @@ class Editor {
     mask.changed();
   }
 
-  // Whether the tap was the editor's to take.
+  /** Returns whether the tap was the editor's to take. @param {Point} point */
   tap(point) {
     const { mask, viewer } = this;
     if (!mask || this.tool !== "remove") return false;
@@ -193,43 +206,44 @@ class Editor {
     return true;
   }
 
-  // Show the class wherever its probability reaches `level`. Nothing is sent until the slider is let go.
+  /** Show the class wherever its probability reaches `level`. Nothing is sent until the slider is let go. @param {number} level */
   async tryThreshold(level) {
     const { mask, value, viewer, scope } = this;
     if (!mask) return;
-    const preview = (this.preview ??= { mask, value, scope, base: mask.values.slice() });
+    const preview = (this.preview ??= { value, scope, base: mask.values.slice(), level });
     preview.level = level;
-    const probability = await viewer.slice.plane(viewer.choices.structure, `probability/${value}`).catch(() => null);
+    const probability = await viewer.slice?.plane(viewer.choices.structure, `probability/${value}`).catch(() => null);
     if (!probability || preview !== this.preview) return;
     const least = Math.round(preview.level * 255);
-    preview.base.forEach((old, index) => {
-      mask.values[index] = probability.values[index] >= least ? value : old === value ? 0 : old;
-    });
+    for (let index = 0; index < mask.values.length; index++) {
+      const other = preview.base[index] === value ? 0 : preview.base[index];
+      mask.values[index] = probability.values[index] >= least ? value : other;
+    }
     mask.changed();
     viewer.stage.drawSoon();
   }
 
-  // Moving the slider again replaces its last move, which may have covered other classes.
+  /** Moving the slider again replaces its last move, which may have covered other classes. */
   applyThreshold() {
     if (!this.preview) return;
     const { value, scope, level } = this.preview;
     this.preview = null;
     const threshold = JSON.stringify([this.viewer.choices.structure, value, scope]);
-    if (this.edits.done.at(-1)?.threshold === threshold) this.edits.reverse(false);
+    if (this.edits?.done.at(-1)?.threshold === threshold) this.edits.reverse(false);
     this.add({ op: "threshold", level: Math.round(level * 255) / 255, class: value, ...scope }, { threshold, level });
   }
 
-  // `sample` is the number of a plausible outline, or null for the model's own.
+  /** `sample` is the number of a plausible outline, or null for the model's own. @param {number | null} sample */
   startFrom(sample) {
     this.finish();
-    if (this.mask) this.add({ ...(sample === null ? { op: "reset" } : { op: "sample", sample }), ...this.scope });
+    if (this.mask) this.add(sample === null ? { op: "reset", ...this.scope } : { op: "sample", sample, ...this.scope });
   }
 
-  // Undo, or with `again` redo. The picture goes to where that happens.
+  /** Undo, or with `again` redo. The picture goes to where that happens. @param {boolean} again */
   reverse(again) {
     this.finish();
     const { viewer, mask } = this;
-    const entry = this.active && this.edits.reverse(again);
+    const entry = this.active && this.edits?.reverse(again);
     if (!entry) return;
     const { structure, pixels } = entry;
     const isElsewhere = pixels && (pixels.axis !== viewer.axis || pixels.index !== viewer.index);
@@ -248,22 +262,24 @@ class Editor {
     this.onChange();
   }
 
-  // The brush is round in millimetres. Its size is its width in the plane's finer pixels.
+  /** The brush is round in millimetres. Its size is its width in the plane's finer pixels. */
   radius() {
     return (this.size / 2) * Math.min(...this.viewer.stage.plane.pixel);
   }
 
+  /** @param {Point | null} point */
   hover(point) {
     this.cursor = point;
-    if (this.draws()) this.viewer.stage.drawSoon();
+    if (this.draws) this.viewer.stage.drawSoon();
   }
 
+  /** @param {CanvasRenderingContext2D} context @param {DOMMatrix} matrix */
   drawCursor(context, matrix) {
-    if (!this.cursor || !this.draws()) return;
-    const { x, y } = matrix.transformPoint({ x: this.cursor[0], y: this.cursor[1] });
+    if (!this.cursor || !this.draws) return;
+    const { x, y } = matrix.transformPoint(new DOMPoint(...this.cursor));
     const ring = new Path2D();
     ring.arc(x, y, this.radius() * this.viewer.stage.scale(), 0, 2 * Math.PI);
     const colour = this.tool === "brush" ? this.viewer.colourOf(this.viewer.choices.structure, this.value) : "#fff";
-    stroke(context, ring, { colour, width: 1.25, halo: true });
+    strokePath(context, ring, colour, { width: 1.25, halo: true });
   }
 }

@@ -1,8 +1,17 @@
-// The keyboard. `toolbar` is null where nothing can be corrected.
+// The keyboard's shortcuts.
+/** @import { Controls } from "trustseg/controls.js" */
+/** @import { Toolbar } from "trustseg/toolbar.js" */
+/** @import { Verdict } from "trustseg/verdict.js" */
+/** @import { Viewer } from "trustseg/viewer.js" */
+/** @import { Worklist } from "trustseg/worklist.js" */
+import { byId } from "trustseg/dom.js";
 
-function bindKeys({ worklist, viewer, controls, verdict, toolbar }) {
+/** `toolbar` is null where nothing can be corrected. @param {{ worklist: Worklist, viewer: Viewer, controls: Controls,
+ *   verdict: Verdict, toolbar: Toolbar | null, toggleEditor: () => void }} parts */
+export function bindKeys({ worklist, viewer, controls, verdict, toolbar, toggleEditor }) {
   const editor = toolbar?.editor;
-  const upOrDown = (direction) => (byId("slices").hidden ? worklist.step(-direction) : viewer.stepSlice(direction));
+  const upOrDown = (/** @type {number} */ direction) => (byId("slices").hidden ? worklist.step(-direction) : viewer.stepSlice(direction));
+  /** @type {Record<string, () => unknown>} */
   const repeating = {
     arrowright: () => worklist.step(1),
     arrowleft: () => worklist.step(-1),
@@ -16,8 +25,8 @@ function bindKeys({ worklist, viewer, controls, verdict, toolbar }) {
     "[": () => toolbar?.resize(-1),
     "]": () => toolbar?.resize(1),
   };
-  const tool = (name) => () => editor?.active && editor.set({ tool: name });
-  // Held down, these act once.
+  const tool = (/** @type {string} */ name) => () => editor?.active && editor.set({ tool: name });
+  /** Held down, these act once. @type {Record<string, () => unknown>} */
   const single = {
     a: () => verdict.decide("accepted"),
     c: () => verdict.decide("correct"),
@@ -34,7 +43,7 @@ function bindKeys({ worklist, viewer, controls, verdict, toolbar }) {
     v: () => controls.nextPlane(),
     d: () => viewer.goToDoubt(),
     f: () => viewer.stage.fit(),
-    e: () => byId("edit").onclick(),
+    e: toggleEditor,
     b: tool("brush"),
     x: tool("eraser"),
     w: tool("remove"),
@@ -44,15 +53,16 @@ function bindKeys({ worklist, viewer, controls, verdict, toolbar }) {
       document.body.classList.add("listing");
       byId("search").focus();
     },
-    "?": () => byId("about").showModal(),
+    "?": () => /** @type {HTMLDialogElement} */ (byId("about")).showModal(),
     ...Object.fromEntries(controls.layers.map((button, n) => [n + 1, () => button.hidden || button.click()])),
   };
 
   let tabbed = false; // whether the focus is where Tab put it, rather than where a click left it
-  let held = null; // the key that moved the focus into a field, while it is down
+  let held = ""; // the key that moved the focus into a field, while it is down
   addEventListener("pointerdown", () => (tabbed = false));
-  addEventListener("keyup", () => (held = null));
+  addEventListener("keyup", () => (held = ""));
 
+  /** @param {KeyboardEvent} event @param {string} key */
   function undo(event, key) {
     const again = key === "y" || event.shiftKey;
     event.preventDefault();
@@ -60,10 +70,12 @@ function bindKeys({ worklist, viewer, controls, verdict, toolbar }) {
     else if (!again && !event.repeat) verdict.undo();
   }
 
-  // Returns whether the field keeps the key. An empty note has no use for the arrows.
-  function inField(event, key) {
-    const { target } = event;
-    if (target.id === "note" && !target.value && key.startsWith("arrow")) return target.blur();
+  /** Returns whether the field keeps the key. @param {HTMLInputElement} target @param {string} key */
+  function inField(target, key) {
+    if (target.id === "note" && !target.value && key.startsWith("arrow")) {
+      target.blur(); // an empty note has no use for the arrows
+      return false;
+    }
     if (key === "enter" || key === "escape") target.blur();
     if (key === "enter" && target.id === "note") verdict.goOn();
     if (key === "enter" && target.id === "search" && target.value && worklist.items.length) worklist.select(worklist.items[0]);
@@ -71,18 +83,18 @@ function bindKeys({ worklist, viewer, controls, verdict, toolbar }) {
   }
 
   addEventListener("keydown", (event) => {
-    if (event.isComposing || !event.key || byId("about").open) return;
-    const { target } = event;
+    if (event.isComposing || !event.key || document.querySelector("dialog[open]")) return;
+    const target = /** @type {HTMLElement} */ (event.target);
     const key = event.key.toLowerCase();
-    const isField = target.matches("#note, #search, [type=number]");
+    const field = target instanceof HTMLInputElement && ["text", "search", "number"].includes(target.type) ? target : null;
     if (event.repeat && (key === held || key === "enter")) return event.preventDefault();
     if ((event.ctrlKey || event.metaKey) && !event.altKey) {
-      if ((key === "z" || key === "y") && !(isField && target.value)) undo(event, key);
+      if ((key === "z" || key === "y") && !field?.value) undo(event, key);
       return;
     }
     if (event.altKey && !"[]".includes(key)) return; // some keyboards need Alt for the brackets
     if (key === "tab") tabbed = true;
-    if (isField && inField(event, key)) return;
+    if (field && inField(field, key)) return;
     if (tabbed && key.startsWith("arrow") && target.matches("select, [type=range]")) return;
     if (tabbed && key === "enter" && target.matches("button, select")) return;
     if (key === " " && !tabbed) return event.preventDefault(); // it would press the button that was clicked last

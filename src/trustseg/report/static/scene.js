@@ -1,65 +1,80 @@
 // From a slice and the reviewer's choices to what the stage draws, from the lowest to the topmost.
+/** @import { Plane } from "trustseg/plane.js" */
+/** @import { Slice } from "trustseg/slices.js" */
+/** @import { Viewer } from "trustseg/viewer.js" */
+import { pointOf } from "trustseg/grid.js";
+import { raterColour } from "trustseg/report.js";
 
+/** @typedef {{ width: number, dash?: number[], halo?: boolean }} LineStyle */
+/** @typedef {{ plane: Plane, bitmap: () => HTMLCanvasElement, opacity?: number, smooth?: boolean }} Bitmap */
+/** @typedef {{ plane: Plane, colourOf: (value: number) => string | null } & LineStyle} Outline */
+/** @typedef {Awaited<ReturnType<typeof composeScene>>} Scene */
 const FILL = 0.2; // opacity
 const FILL_WHILE_CORRECTING = 0.28;
 
-async function composeScene(viewer, slice) {
-  const { choices, structure, description, editing } = viewer;
-  const chosen = choices.structure;
-  const tones = viewer.window;
-  const classColour = (of) => (value) => (viewer.isShown(of, value) ? viewer.colourOf(of, value) : null);
-  const binary = structure.classes.length === 2;
-  const bitmaps = [slice.image(choices.channel).then((plane) => ({ plane, bitmap: () => plane.windowed(tones) }))];
-  const outlines = [];
-  const colour = (name, colours, style) => {
-    bitmaps.push(slice.plane(chosen, name).then((plane) => {
-      const table = colours(plane);
-      return { plane, bitmap: () => plane.coloured(table), ...style };
-    }));
-  };
-  const outline = (name, fixed, style, of = chosen) => {
-    const colourOf = (value) => (name === "outer" || viewer.isShown(of, value)) && (fixed ?? viewer.colourOf(of, value));
-    outlines.push(slice.plane(of, name).then((plane) => ({ plane, colourOf, ...style })));
-  };
+const rgba = (/** @type {string} */ hex) => [...[1, 3, 5].map((at) => parseInt(hex.slice(at, at + 2), 16)), 255];
 
-  const scale = viewer.layer;
-  if (scale) {
-    const steps = scale.colours.length - 1;
-    const spread = ({ top }) => Array.from({ length: top + 1 }, (_, n) => scale.colours[Math.round((n * steps) / top)]);
-    colour(viewer.planeOf(scale.key), spread, { opacity: choices.opacity });
+/** @param {Viewer} viewer @param {Slice} slice */
+export async function composeScene(viewer, slice) {
+  const { choices, structure, editing } = viewer;
+  const voxel = choices.doubt && !editing && viewer.doubtVoxel();
+  const isHere = voxel && voxel[slice.axis] === slice.index;
+  const doubt = isHere ? { point: pointOf(voxel, slice.axis), radius: structure.doubt.radius } : null;
+  const cross = viewer.picked && !editing ? pointOf(viewer.position, slice.axis) : null;
+  const [bitmaps, outlines] = await Promise.all([bitmapsOf(viewer, slice), outlinesOf(viewer, slice)]);
+  return { bitmaps, outlines, doubt, cross };
+}
+
+/** The image, the colour layer and the mask's fill. @param {Viewer} viewer @param {Slice} slice */
+function bitmapsOf(viewer, slice) {
+  const { choices, structure, editing, layer, window } = viewer;
+  const chosen = choices.structure;
+  /** @type {Promise<Bitmap>[]} */
+  const bitmaps = [slice.image(choices.channel).then((plane) => ({ plane, bitmap: () => plane.windowed(window) }))];
+  if (layer) {
+    bitmaps.push(slice.plane(chosen, viewer.planeOf(layer.key)).then((plane) => {
+      const steps = layer.colours.length - 1;
+      const colours = Array.from({ length: plane.top + 1 }, (_, n) => layer.colours[Math.round((n * steps) / plane.top)]);
+      return { plane, bitmap: () => plane.coloured(colours), opacity: choices.opacity };
+    }));
   }
   // A fill would falsify a layer's colours, but a stroke has to show.
-  if (choices.mask && choices.fill && (editing || !scale)) {
-    const fills = structure.classes.map((_, value) => value && classColour(chosen)(value));
-    const table = fills.map((hex) => (hex ? [...channelsOf(hex), 255] : null));
-    colour("mask", () => table, { opacity: editing ? FILL_WHILE_CORRECTING : FILL, smooth: !editing });
+  if (choices.mask && choices.fill && (editing || !layer)) {
+    const colours = structure.classes.map((_, value) => (value && viewer.isShown(chosen, value) ? rgba(viewer.colourOf(chosen, value)) : null));
+    const style = { opacity: editing ? FILL_WHILE_CORRECTING : FILL, smooth: !editing };
+    bitmaps.push(slice.plane(chosen, "mask").then((plane) => ({ plane, bitmap: () => plane.coloured(colours), ...style })));
   }
-  if (choices.samples) structure.samples.forEach((_, n) => outline(`samples/${n}`, binary ? "#fffa" : null, { width: 1 }));
-  if (choices.outer && structure.outer && !editing && !(choices.alone && !(binary && viewer.isShown(chosen, 1)))) {
-    outline("outer", binary ? null : "#fff", { width: 1.25, dash: [5, 5], halo: true });
+  return Promise.all(bitmaps);
+}
+
+/** @param {Viewer} viewer @param {Slice} slice */
+function outlinesOf(viewer, slice) {
+  const { choices, structure, description, editing } = viewer;
+  const chosen = choices.structure;
+  const binary = structure.classes.length === 2;
+  /** @type {Promise<Outline>[]} */ const outlines = [];
+  /** Without a `colour`, each class has its own. @param {string} name @param {string | null} colour @param {LineStyle} style */
+  const add = (name, colour, style, of = chosen) => {
+    /** @param {number} value */
+    const colourOf = (value) => (name === "outer" || viewer.isShown(of, value) ? (colour ?? viewer.colourOf(of, value)) : null);
+    outlines.push(slice.plane(of, name).then((plane) => ({ plane, colourOf, ...style })));
+  };
+  if (choices.samples) structure.samples.forEach((_, n) => add(`samples/${n}`, binary ? "#fffa" : null, { width: 1 }));
+  const isAllShown = !choices.alone || (binary && viewer.isShown(chosen, 1));
+  if (choices.outer && structure.outer && !editing && isAllShown) {
+    add("outer", binary ? null : "#fff", { width: 1.25, dash: [5, 5], halo: true });
   }
-  for (const kind of ["raters", "references"].filter((key) => choices[key])) {
+  for (const kind of /** @type {const} */ (["raters", "references"])) {
+    if (!choices[kind]) continue;
     structure[kind].forEach((_, n) => {
-      const [name, own] = [`${kind}/${n}`, cycle(REPORT.raterColours, n)];
-      if (choices.only === name || structure[kind].length === 1) outline(name, own, { width: 2, halo: true });
-      else if (!choices.only?.startsWith(kind)) outline(name, own, { width: 1.25 });
+      const name = `${kind}/${n}`;
+      if (choices.only === name || structure[kind].length === 1) add(name, raterColour(n), { width: 2, halo: true });
+      else if (!choices.only?.startsWith(kind)) add(name, raterColour(n), { width: 1.25 });
     });
   }
-  if (choices.model && viewer.isCorrected(chosen)) outline("model", "#fff", { width: 1.25, dash: [1, 4], halo: true });
+  if (choices.model && viewer.corrected.includes(chosen)) add("model", "#fff", { width: 1.25, dash: [1, 4], halo: true });
   if (choices.mask) {
-    description.structures.forEach((_, of) => outline("mask", null, { width: of === chosen && !editing ? 2 : 1.5, halo: true }, of));
+    description.structures.forEach((_, of) => add("mask", null, { width: of === chosen && !editing ? 2 : 1.5, halo: true }, of));
   }
-
-  const { axis, index } = slice;
-  const pointAt = (voxel) => {
-    const [y, x] = axesBeside(axis).map((each) => voxel[each] + 0.5);
-    return { x, y };
-  };
-  const doubt = choices.doubt && !editing && viewer.doubtVoxel();
-  const marks = {
-    doubt: doubt && doubt[axis] === index && { ...pointAt(doubt), radius: structure.doubt.radius },
-    cross: viewer.picked && !editing && pointAt(viewer.position),
-  };
-  const [drawn, traced] = await Promise.all([Promise.all(bitmaps), Promise.all(outlines)]);
-  return { bitmaps: drawn, outlines: traced, ...marks };
+  return Promise.all(outlines);
 }

@@ -1,56 +1,67 @@
 // Decisions of a page that is served. The server keeps them under the reviewer's name, and every tab follows it.
+/** @import { Case, Entry, ImportResult, OtherEntry, ServerState } from "trustseg/types.js" */
+/** @import { Server } from "trustseg/server.js" */
+import { Decisions, timestamp } from "trustseg/decisions.js";
+import { banner } from "trustseg/dom.js";
+import { CASES } from "trustseg/report.js";
+import { requestJson } from "trustseg/server.js";
 
-class ServedDecisions extends Decisions {
+export class ServedDecisions extends Decisions {
+  /** @type {Map<string, OtherEntry[]>} */ others = new Map();
+  list = ""; // the digest of the list that this page shows
+  lastState = "";
+
+  /** @param {() => void} onChange @param {Server} server */
   constructor(onChange, server) {
     super(onChange);
-    Object.assign(this, { server, others: new Map(), list: null, told: "" });
+    this.server = server;
     server.on("state", (state) => this.follow(state));
     server.on("sent", ({ job: { path, body }, answer }) => {
-      if (path === "edit") this.change(body.case, { corrected: answer.corrected });
-      else if (server.jobs.every((job) => job.body.case !== body.case)) this.change(body.case, answer);
+      const item = CASES.get(body.case);
+      if (item && path === "edit") super.update(item, { corrected: answer.corrected });
+      else if (item && server.jobs.every((job) => job.body.case !== body.case)) super.update(item, answer);
     });
   }
 
+  /** @param {ServerState} state */
   follow({ cases, others = {}, list, problems }) {
-    this.list ??= list;
-    const reload = ["Reload", () => location.reload()];
-    banner("list", list === this.list ? "" : "Cases were added to this folder, or predicted again.", reload);
+    this.list ||= list;
+    const news = list === this.list ? "" : "Cases were added to this folder, or predicted again.";
+    banner("list", news, ["Reload", () => location.reload()]);
     banner("problems", problems.join(" "));
-    const told = JSON.stringify([cases, others, this.server.changes]);
-    if (told === this.told) return;
-    Object.assign(this, { told, entries: new Map(Object.entries(cases)), others: new Map(Object.entries(others)) });
+    const state = JSON.stringify([cases, others, this.server.changes]);
+    if (state === this.lastState) return;
+    this.lastState = state;
+    this.entries = new Map(Object.entries(cases));
+    this.others = new Map(Object.entries(others));
     this.onChange();
   }
 
-  of(item) {
-    return { ...UNDECIDED, ...this.entries.get(item.name) };
-  }
-
-  change(name, change) {
-    this.entries.set(name, { ...this.entries.get(name), ...change });
-    this.onChange();
-  }
-
+  /** @param {Case} item @param {Partial<Entry>} change */
   update(item, change) {
     const body = { case: item.name, digest: item.digest, ...change };
     if ("decision" in change) this.server.send("decision", body);
     else this.server.sendNote(body);
-    this.change(item.name, { ...change, time: timeNow(), ...("decision" in change && { lapsed: null }) });
+    const lapsed = "decision" in change ? null : this.of(item).lapsed;
+    super.update(item, { ...change, time: timestamp(), lapsed });
   }
 
+  /** @param {string} csv */
   async import(csv) {
-    const result = await ask("import", { body: { csv } });
+    /** @type {ImportResult} */ const result = await requestJson("import", { body: { csv } });
     await this.server.poll();
     return result;
   }
 
+  /** @param {boolean} wanted */
   showOthers(wanted) {
-    this.server.others = wanted;
+    this.server.withOthers = wanted;
     this.server.poll();
     this.onChange();
   }
 
+  /** Other reviewers' decisions on a case, or null unless they were asked for. @param {Case} item */
   othersOn(item) {
-    return this.server.others ? (this.others.get(item.name) ?? []) : null;
+    return this.server.withOthers ? (this.others.get(item.name) ?? []) : null;
   }
 }

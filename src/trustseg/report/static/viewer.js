@@ -1,134 +1,139 @@
 // What is shown of the current case. Choices of layer, outlines and window carry over from case to case.
+/** @import { Case, Point, Voxel } from "trustseg/types.js" */
+/** @import { Decisions } from "trustseg/decisions.js" */
+/** @import { Plane, Window } from "trustseg/plane.js" */
+/** @import { Server } from "trustseg/server.js" */
+import { byId, clamp, required } from "trustseg/dom.js";
+import { Grid, pointOf } from "trustseg/grid.js";
+import { Pictures } from "trustseg/pictures.js";
+import { REPORT, twoPlaces } from "trustseg/report.js";
+import { composeScene } from "trustseg/scene.js";
+import { ExactSlice, Slice } from "trustseg/slices.js";
+import { Stage } from "trustseg/stage.js";
 
+/** @typedef {{ position: Voxel, zoom: number, centre: Point }} View */
+/** @typedef {Viewer["choices"]} Choices */
 const PATIENCE = 300; // milliseconds before the picture says that it is loading
-const AIR_BELOW = -500; // pictures of version 0.1.0 know only DICOM to be CT
 
-// Events: "change", and "leave" just before the case, the slice or the structure is another.
-class Viewer extends EventTarget {
-  // `server` is null in a page that was opened from disk.
+/** Events: "change", and "leave" just before the case, the slice or the structure is another. */
+export class Viewer extends EventTarget {
+  stage = new Stage(/** @type {HTMLCanvasElement} */ (byId("canvas")));
+  choices = {
+    layer: "",
+    opacity: 0.4,
+    structure: 0,
+    class: 1,
+    channel: 0,
+    axis: 0,
+    mask: true,
+    fill: true,
+    model: false,
+    outer: true,
+    samples: false,
+    raters: false,
+    references: true,
+    doubt: true,
+    /** @type {string | null} */ only: null, // the one rater's outline to show, such as "raters/2"
+    /** @type {number[] | null} */ alone: null, // the one class to show, as [structure, class]
+    /** @type {Record<string, (Window & { case: string }) | null>} */ windows: {}, // by kind of image and channel
+  };
+  /** @type {Case | undefined} */ item;
+  /** @type {Pictures | null} */ pictures = null; // null until the case's first file has loaded
+  /** @type {Slice | null} */ slice = null; // the one that the controls ask for
+  /** @type {{ slice: Slice, structure: number, mask: Plane | null } | null} */ shown = null; // the one on screen
+  /** @type {Point | null} */ pointer = null;
+  position = [0, 0, 0];
+  picked = false; // whether `position` is marked with a cross
+  editing = false;
+  failed = false;
+  ticket = 0; // rises with each request for a picture, so that earlier ones give up
+
+  /** `server` is null in a page that was opened from disk. @param {Decisions} decisions @param {Server | null} server */
   constructor(decisions, server) {
     super();
-    this.stage = new Stage(byId("canvas"));
-    this.choices = {
-      layer: "",
-      opacity: 0.4,
-      structure: 0,
-      class: 1,
-      channel: 0,
-      axis: 0,
-      mask: true,
-      fill: true,
-      model: false,
-      outer: true,
-      samples: false,
-      raters: false,
-      references: true,
-      doubt: true,
-      only: null, // the one rater's outline to show, such as "raters/2"
-      alone: null, // the one class to show, as [structure, class]
-      windows: {}, // those that the reviewer has set, by kind of image and channel
-    };
-    Object.assign(this, { decisions, server, item: null, description: null, grid: null, editing: false, ticket: 0 });
+    this.decisions = decisions;
+    this.server = server;
   }
 
-  tell(type) {
+  /** @param {"change" | "leave"} type */
+  emit(type) {
     this.dispatchEvent(new Event(type));
   }
 
-  get structure() {
-    return this.description.structures[this.choices.structure];
+  get isOpen() { return this.pictures !== null; }
+  // These need an open case.
+  get description() { return required(this.pictures).description; }
+  get grid() { return new Grid(this.description); }
+  get structure() { return this.description.structures[this.choices.structure]; }
+  get channel() { return this.description.channels[this.choices.channel]; }
+  get axis() { return this.grid.isVolume ? this.choices.axis : 0; }
+  get index() { return this.position[this.axis]; }
+  get layer() { return REPORT.layers.find(({ key }) => key === this.choices.layer && this.hasMap(key)); }
+  get corrected() { return this.decisions.of(required(this.item)).corrected; }
+  get needsExact() { return this.editing || this.corrected.length > 0; } // previews lack corrections, and some pixels
+  get sliceStep() { return this.needsExact ? 1 : this.grid.steps[this.axis]; }
+
+  /** @param {string} layer */
+  hasMap(layer) {
+    return this.structure.maps.includes(layer);
   }
 
-  get channel() {
-    return this.description.channels[this.choices.channel];
-  }
-
-  get axis() {
-    return this.grid.isVolume ? this.choices.axis : 0;
-  }
-
-  get index() {
-    return this.position[this.axis];
-  }
-
-  get layer() {
-    return REPORT.layers.find(({ key }) => key === this.choices.layer && this.knows(key));
-  }
-
-  get isCt() {
-    return this.description.ct || (!this.description.spacing && this.channel.levels[0] < AIR_BELOW);
-  }
-
-  // The previews show neither corrections nor every pixel.
-  get needsExact() {
-    return this.editing || this.decisions.of(this.item).corrected.length > 0;
-  }
-
-  get sliceStep() {
-    return this.needsExact ? 1 : this.grid.steps[this.axis];
-  }
-
-  knows(layer) {
-    return this.structure.maps?.includes(layer) ?? layer !== "novelty";
-  }
-
-  isCorrected(structure) {
-    return this.decisions.of(this.item).corrected.includes(structure);
-  }
-
+  /** @param {number} structure @param {number} value */
   isShown(structure, value) {
     const { alone } = this.choices;
     return !alone || (alone[0] === structure && alone[1] === value);
   }
 
   get windowKey() {
-    return `${this.isCt ? "ct" : this.description.colour ? "colour" : "grey"} ${this.choices.channel}`;
+    const kind = this.description.colour ? "colour" : "grey";
+    return `${this.description.ct ? "ct" : kind} ${this.choices.channel}`;
   }
 
-  // A window that was set on another case is passed over if this image has no values within it.
+  /** A window that was set on another case is passed over if this image has no values within it. @returns {Window} */
   get window() {
     const { window: [low, high], levels } = this.channel;
     const set = this.choices.windows[this.windowKey];
-    const overlaps = set && set.level - set.width / 2 < levels.at(-1) && set.level + set.width / 2 > levels[0];
-    return overlaps || set?.case === this.item.name ? set : { level: (low + high) / 2, width: high - low };
+    const overlaps = set && set.level - set.width / 2 < levels[levels.length - 1] && set.level + set.width / 2 > levels[0];
+    return set && (overlaps || set.case === this.item?.name) ? set : { level: (low + high) / 2, width: high - low };
   }
 
-  // null goes back to each image's own window.
+  /** null goes back to each image's own window. @param {Partial<Window> | null} change */
   setWindow(change) {
-    if (!this.description) return;
-    this.choices.windows[this.windowKey] = change && { ...this.window, ...change, case: this.item.name };
+    if (!this.isOpen) return;
+    this.choices.windows[this.windowKey] = change && { ...this.window, ...change, case: required(this.item).name };
     this.update();
   }
 
-  // `place` is where the reviewer was in this case before a reload.
-  async open(item, place) {
-    this.tell("leave");
-    const blank = { description: null, grid: null, slice: null, shown: null, picked: false, editing: false };
-    Object.assign(this, { item, ...blank, failed: false, ticket: this.ticket + 1 });
+  /** `view` is where the reviewer was in this case before a reload. @param {Case | undefined} item @param {View | null} view */
+  async open(item, view = null) {
+    this.emit("leave");
+    this.item = item;
+    this.pictures = this.slice = this.shown = null;
+    this.picked = this.editing = this.failed = false;
+    const ticket = ++this.ticket;
     this.stage.reset(null);
-    this.describe(null);
+    this.showReadout(null);
     this.say(item && !item.pictures ? "This case has no picture." : "", Boolean(item?.pictures));
-    this.tell("change");
+    this.emit("change");
     if (!item?.pictures) return;
-    const { ticket } = this;
     const pictures = await Pictures.of(item).catch((error) => this.fail(ticket, error));
-    if (pictures && ticket === this.ticket) this.begin(pictures, place);
+    if (pictures && ticket === this.ticket) this.begin(pictures, view);
   }
 
-  begin(pictures, place) {
+  /** @param {Pictures} pictures @param {View | null} view */
+  begin(pictures, view) {
     const { choices } = this;
-    const { description } = pictures;
-    const { structures, channels } = description;
-    Object.assign(this, { pictures, description, grid: new Grid(description) });
-    const about = place ? -1 : structures.findIndex(({ name }) => name === this.item.structure);
-    if (about >= 0) choices.structure = about;
+    const { structures, channels } = pictures.description;
+    this.pictures = pictures;
+    const ofReason = structures.findIndex(({ name }) => name === pictures.item.structure);
+    if (ofReason >= 0 && !view) choices.structure = ofReason;
     if (choices.structure >= structures.length) choices.structure = 0;
     if (choices.channel >= channels.length) choices.channel = 0;
     if (choices.class >= this.structure.classes.length) choices.class = 1;
-    Object.assign(choices, { alone: null, only: null }); // nobody should accept a case of which a part was hidden
-    this.position = (place?.position ?? this.opening()).map((value, axis) => clamp(value, 0, this.grid.shape[axis] - 1));
+    choices.alone = choices.only = null; // nobody should accept a case of which a part was hidden
+    this.position = (view?.position ?? this.firstVoxel()).map((value, axis) => clamp(value, 0, this.grid.shape[axis] - 1));
     this.showPlane();
-    if (place?.centre) this.stage.look(place.zoom, place.centre);
+    if (view) this.stage.look(view.zoom, view.centre);
     this.update();
   }
 
@@ -138,7 +143,8 @@ class Viewer extends EventTarget {
     return centre && [slice, ...centre].map((value, axis) => Math.min(Math.floor(value) * steps[axis], shape[axis] - 1));
   }
 
-  opening() {
+  /** The voxel that a structure opens on. */
+  firstVoxel() {
     const { steps, shape } = this.grid;
     const middle = [1, 2].map((axis) => Math.floor(shape[axis] / 2 / steps[axis]) * steps[axis]);
     return this.doubtVoxel() ?? [this.structure.doubt.slice * steps[0], ...middle];
@@ -149,29 +155,34 @@ class Viewer extends EventTarget {
     this.stage.reset(this.grid.plane(this.axis));
   }
 
+  /** @param {Partial<Choices>} change */
   choose(change) {
     const { choices } = this;
-    const [turns, switches] = ["axis", "structure"].map((key) => key in change && change[key] !== choices[key]);
-    if (turns || switches) this.tell("leave");
-    Object.assign(choices, switches && { class: 1, only: null, alone: null }, change);
-    if (!this.description) return this.tell("change");
-    if (switches && !this.editing) this.position = this.opening();
+    const turns = "axis" in change && change.axis !== choices.axis;
+    const switches = "structure" in change && change.structure !== choices.structure;
+    if (turns || switches) this.emit("leave");
+    if (switches) Object.assign(choices, { class: 1, only: null, alone: null });
+    Object.assign(choices, change);
+    if (!this.isOpen) return this.emit("change");
+    if (switches && !this.editing) this.position = this.firstVoxel();
     if (turns) this.showPlane();
     this.update();
   }
 
+  /** @param {number} index */
   goTo(index) {
-    if (!this.description) return;
-    this.tell("leave");
+    if (!this.isOpen) return;
+    this.emit("leave");
     this.position[this.axis] = clamp(index, 0, this.grid.shape[this.axis] - 1);
     this.update();
   }
 
+  /** @param {number} direction */
   stepSlice(direction) {
-    if (this.description) this.goTo(this.index + direction * this.sliceStep);
+    if (this.isOpen) this.goTo(this.index + direction * this.sliceStep);
   }
 
-  // The other two planes pass through the point that was picked last.
+  /** The other two planes pass through the point that was picked last. @param {Point} point */
   pick(point, marked = true) {
     if (!this.grid.isVolume) return;
     this.position = this.grid.voxel(this.axis, this.index, point);
@@ -179,43 +190,48 @@ class Viewer extends EventTarget {
     if (marked) this.update();
   }
 
-  goToDoubt() {
-    const voxel = this.description && this.doubtVoxel();
-    if (!voxel) return;
-    this.tell("leave");
-    Object.assign(this, { position: voxel, picked: false });
-    this.stage.look(3, axesBeside(this.axis).map((axis) => voxel[axis] + 0.5).reverse());
+  /** @param {Voxel} voxel @param {number} zoom */
+  goToVoxel(voxel, zoom, marked = false) {
+    this.emit("leave");
+    this.position = [...voxel];
+    this.picked = marked;
+    this.stage.look(zoom, pointOf(voxel, this.axis));
     this.update();
   }
 
-  update() {
-    if (!this.description) return;
-    const exact = this.needsExact;
-    if (!exact) this.position[this.axis] -= this.index % this.sliceStep;
-    const { axis, index, slice, pictures } = this;
-    if (slice?.axis !== axis || slice.index !== index || slice.exact !== exact) {
-      this.slice = exact ? new ExactSlice(pictures, axis, index, this.server) : new Slice(pictures, axis, index);
-    }
-    this.stage.canvas.setAttribute("aria-busy", true);
-    this.tell("change");
-    this.render(++this.ticket);
+  goToDoubt() {
+    const voxel = this.isOpen && this.doubtVoxel();
+    if (voxel) this.goToVoxel(voxel, 3);
   }
 
-  // Unpacking takes time, so a render gives up as soon as a later one has begun.
-  async render(ticket) {
-    const { slice } = this;
+  update() {
+    if (!this.pictures) return;
+    const exact = this.needsExact;
+    if (!exact) this.position[this.axis] -= this.index % this.sliceStep;
+    const { axis, index, pictures } = this;
+    if (this.slice?.axis !== axis || this.slice.index !== index || this.slice.exact !== exact) {
+      this.slice = exact ? new ExactSlice(pictures, axis, index, required(this.server)) : new Slice(pictures, axis, index);
+    }
+    this.stage.canvas.setAttribute("aria-busy", "true");
+    this.emit("change");
+    this.render(this.slice, ++this.ticket);
+  }
+
+  /** Unpacking takes time, so a render gives up as soon as a later one has begun. @param {Slice} slice @param {number} ticket */
+  async render(slice, ticket) {
     const waiting = setTimeout(() => {
       if (ticket === this.ticket && slice !== this.shown?.slice) this.say(this.server?.trouble || "Loading…", true);
     }, PATIENCE);
     try {
       const { structure } = this.choices;
-      const [scene, mask] = await Promise.all([composeScene(this, slice), slice.exact && slice.plane(structure, "mask")]);
+      const [scene, mask] = await Promise.all([composeScene(this, slice), slice.exact ? slice.plane(structure, "mask") : null]);
       if (ticket !== this.ticket) return;
-      Object.assign(this, { shown: { slice, structure, mask }, failed: false });
+      this.shown = { slice, structure, mask };
+      this.failed = false;
       this.stage.show(scene);
       this.say("", false);
-      this.describe(this.point);
-      this.tell("change");
+      this.showReadout(this.pointer);
+      this.emit("change");
     } catch (error) {
       this.fail(ticket, error);
     } finally {
@@ -223,25 +239,26 @@ class Viewer extends EventTarget {
     }
   }
 
-  // After the server was away, or has a correction that this page did not know of.
+  /** Load again after the server was away, or when it has a correction that this page did not know of. */
   catchUp() {
-    if (this.failed && !this.description) this.open(this.item);
-    else if (this.description && (this.failed || this.slice.exact !== this.needsExact)) this.update();
+    if (this.failed && !this.isOpen) this.open(this.item);
+    else if (this.isOpen && (this.failed || this.slice?.exact !== this.needsExact)) this.update();
   }
 
+  /** @param {string} layer */
   planeOf(layer) {
     return layer === "probability" ? `probability/${this.choices.class}` : layer;
   }
 
-  // Colours run on across structures, so that no two share one.
+  /** Colours run on across structures, so that no two share one. @param {number} structure @param {number} value */
   colourOf(structure, value) {
-    const before = this.description.structures.slice(0, structure);
-    return cycle(REPORT.classColours, before.reduce((sum, { classes }) => sum + classes.length - 1, value - 1));
+    const before = this.description.structures.slice(0, structure).reduce((sum, { classes }) => sum + classes.length - 1, 0);
+    return REPORT.classColours[(before + value - 1) % REPORT.classColours.length];
   }
 
-  // The values under the pointer; without one, whether the picture is reduced.
-  async describe(point) {
-    this.point = point;
+  /** Show the values under the pointer; without one, whether the picture is reduced. @param {Point | null} point */
+  async showReadout(point) {
+    this.pointer = point;
     const { shown, choices } = this;
     if (!shown || !point || !this.stage.contains(point)) {
       const step = shown && !shown.slice.exact ? Math.max(...this.grid.steps) : 1;
@@ -250,10 +267,10 @@ class Viewer extends EventTarget {
     }
     const { classes } = this.structure;
     // Across the stored slices, each map costs the unpacking of a whole volume.
-    const layers = REPORT.layers.filter((layer) => (this.axis || this.editing ? layer === this.layer : this.knows(layer.key)));
+    const layers = REPORT.layers.filter((layer) => (this.axis || this.editing ? layer === this.layer : this.hasMap(layer.key)));
     const names = ["mask", ...layers.map(({ key }) => this.planeOf(key))];
     const planes = await Promise.all(names.map((name) => shown.slice.plane(choices.structure, name))).catch(() => null);
-    if (!planes || point !== this.point) return;
+    if (!planes || point !== this.pointer) return;
     const [mask, ...maps] = planes;
     const parts = layers.map(({ key, title }, n) => {
       const of = key === "probability" && classes.length > 2 ? ` of ${classes[choices.class]}` : "";
@@ -263,16 +280,19 @@ class Viewer extends EventTarget {
     byId("readout").textContent = parts.join(" · ");
   }
 
+  /** @param {string} text @param {boolean} isBusy */
   say(text, isBusy) {
     Object.assign(byId("message"), { textContent: text, hidden: !text });
-    this.stage.canvas.setAttribute("aria-busy", isBusy);
+    this.stage.canvas.setAttribute("aria-busy", String(isBusy));
   }
 
+  /** @param {number} ticket @param {unknown} error */
   fail(ticket, error) {
     if (ticket !== this.ticket) return;
-    Object.assign(this, { shown: null, failed: true });
+    this.shown = null;
+    this.failed = true;
     this.stage.show(null);
-    this.say(error.message ?? "The picture is damaged. Run predict again.", false);
-    this.tell("change");
+    this.say(error instanceof Error ? error.message : "The picture is damaged. Run predict again.", false);
+    this.emit("change");
   }
 }

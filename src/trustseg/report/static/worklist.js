@@ -1,7 +1,13 @@
 // The list of cases. Only the rows in view exist, so its length costs nothing.
+/** @import { Case, Entry } from "trustseg/types.js" */
+/** @import { Decisions } from "trustseg/decisions.js" */
+import { DECISIONS, labelOf } from "trustseg/decisions.js";
+import { byId, clamp, element, findAll, inputById, makeCanvas, onClick, onInput, required, selectById } from "trustseg/dom.js";
+import { REPORT, adviceFor, amount, counted, expectedDice, hasInterval, likelyDice, sizesFound } from "trustseg/report.js";
 
 const ROW = { base: 36, line: 16, indent: 56 }; // pixels: a row without its reason, a line of that, the room beside it
 
+/** @type {Record<string, (item: Case, entry: Entry) => unknown>} */
 const FILTERS = {
   all: () => true,
   review: (item) => item.advice === "review",
@@ -13,12 +19,11 @@ const FILTERS = {
   corrected: (item, { corrected }) => corrected.length,
 };
 
-const totalSize = (item) => item.sizes.reduce((sum, [, value]) => sum + value, 0);
+const totalSize = (/** @type {Case} */ item) => item.sizes.reduce((sum, [, value]) => sum + (value ?? 0), 0);
 const NAMES = new Intl.Collator("en", { numeric: true });
-const suggestion = (item) => REPORT.suggested.indexOf(item.name) + 1 || Number.MAX_VALUE;
+/** @type {Record<string, (a: Case, b: Case) => number>} */
 const ORDERS = {
   rank: (a, b) => a.rank - b.rank,
-  suggested: (a, b) => suggestion(a) - suggestion(b),
   lowDice: (a, b) => (a.dice ?? -1) - (b.dice ?? -1),
   highDice: (a, b) => (b.dice ?? -1) - (a.dice ?? -1),
   // A novelty that is no number comes first: nothing says that the image is familiar.
@@ -28,93 +33,108 @@ const ORDERS = {
   name: (a, b) => NAMES.compare(a.name, b.name),
 };
 
-class Worklist {
+export class Worklist {
+  /** @type {Case[]} */ items = [];
+  /** @type {Case | undefined} */ current;
+  /** @type {Case | undefined} */ beforeSearch;
+  /** @type {LineCounter | undefined} */ lineCounter;
+  tops = [0]; // of each row, in pixels, and the bottom of the last
+  searching = false;
+  markup = "";
+
+  /** @param {Decisions} decisions @param {(item: Case | undefined, changed: boolean) => void} onSelect */
   constructor(decisions, onSelect) {
-    Object.assign(this, { decisions, onSelect, items: [], tops: [0], current: undefined, beforeSearch: null });
+    this.decisions = decisions;
+    this.onSelect = onSelect;
     onInput("search", () => this.search());
-    onInput("filter", () => this.find(() => (this.items.includes(this.current) ? this.current : this.items[0])));
+    onInput("filter", () => this.find(() => this.items[Math.max(0, this.index)]));
     onInput("sort", () => this.find(() => this.items[0]));
     onClick("back", () => this.goBack());
     byId("list").addEventListener("scroll", () => this.draw());
     new ResizeObserver(() => this.resize()).observe(byId("list"));
-    byId("rows").addEventListener("click", ({ target }) => {
-      const row = target.closest(".row");
-      if (row) this.select(REPORT.cases[row.dataset.rank - 1]);
-    });
   }
 
-  // Rebuild the list, and open what `wanted` then returns. A decision alone never does, so its case stays listed.
+  /** The open case's place in the list, or -1. */
+  get index() {
+    return this.current ? this.items.indexOf(this.current) : -1;
+  }
+
+  /** Rebuild the list, and open what `wanted` then returns. A decision alone never does, so its case stays listed.
+   * @param {() => Case | undefined} wanted */
   find(wanted) {
-    const words = byId("search").value.toLowerCase().split(/\s+/);
-    const matches = (item) => {
+    const words = inputById("search").value.toLowerCase().split(/\s+/);
+    const matching = REPORT.cases.filter((item) => {
       const entry = this.decisions.of(item);
       const text = `${item.name} ${item.reason} ${entry.note}`.toLowerCase();
-      return FILTERS[byId("filter").value](item, entry) && words.every((word) => text.includes(word));
-    };
-    this.items = REPORT.cases.filter(matches).sort(ORDERS[byId("sort").value]);
-    const [shown, total] = [this.items.length, REPORT.cases.length];
-    byId("shown").textContent = `${shown < total ? `${amount(shown)} of ` : ""}${counted(total, "case")}`;
+      return FILTERS[selectById("filter").value](item, entry) && words.every((word) => text.includes(word));
+    });
+    this.items = matching.sort(ORDERS[selectById("sort").value]);
+    const total = counted(REPORT.cases.length, "case");
+    byId("shown").textContent = matching.length < REPORT.cases.length ? `${amount(matching.length)} of ${total}` : total;
     byId("list").scrollTop = 0;
     this.layOut();
     this.select(wanted() ?? this.current ?? this.items[0]);
   }
 
-  // Searching narrows the list and leaves the open case open. If a match is opened, a link leads back.
+  /** Searching narrows the list and leaves the open case open. If a match is opened, a link leads back. */
   search() {
-    if (byId("search").value && !this.searching) this.beforeSearch = this.current;
-    this.searching = Boolean(byId("search").value);
+    if (inputById("search").value && !this.searching) this.beforeSearch = this.current;
+    this.searching = Boolean(inputById("search").value);
     this.find(() => this.current);
   }
 
   goBack() {
-    const item = this.beforeSearch;
-    byId("search").value = "";
+    inputById("search").value = "";
     this.searching = false;
-    this.find(() => item);
+    this.find(() => this.beforeSearch);
   }
 
+  /** @param {Case | undefined} item */
   select(item) {
     const changed = item !== this.current;
     this.current = item;
-    if (item === this.beforeSearch && !this.searching) this.beforeSearch = null;
-    const away = this.beforeSearch && item !== this.beforeSearch;
-    byId("back").textContent = away ? `Back to ${this.beforeSearch.name}` : "";
+    if (item === this.beforeSearch && !this.searching) this.beforeSearch = undefined;
+    byId("back").textContent = this.beforeSearch && item !== this.beforeSearch ? `Back to ${this.beforeSearch.name}` : "";
     this.reveal();
     this.onSelect(item, changed);
   }
 
   reveal() {
-    const [list, index] = [byId("list"), this.items.indexOf(this.current)];
-    if (index >= 0) list.scrollTop = clamp(list.scrollTop, this.tops[index + 1] + ROW.base - list.clientHeight, this.tops[index]);
+    const { index, tops } = this;
+    const list = byId("list");
+    if (index >= 0) list.scrollTop = clamp(list.scrollTop, tops[index + 1] + ROW.base - list.clientHeight, tops[index]);
     this.draw();
   }
 
-  // The open case need not be in the list. Its neighbours are then those that it would have.
+  /** The open case need not be in the list. Its neighbours are then those that it would have. @param {number} offset */
   neighbour(offset) {
-    const { items, current } = this;
-    if (!current || items.includes(current)) return items[items.indexOf(current) + offset];
-    const order = (item) => ORDERS[byId("sort").value](item, current) || item.rank - current.rank;
+    const { items, current, index } = this;
+    if (!current || index >= 0) return items[index + offset];
+    const order = (/** @type {Case} */ item) => ORDERS[selectById("sort").value](item, current) || item.rank - current.rank;
     return offset > 0 ? (items.find((item) => order(item) > 0) ?? items[0]) : items.findLast((item) => order(item) < 0);
   }
 
+  /** @param {number} offset */
   step(offset) {
     const item = this.neighbour(offset);
     if (item) this.select(item);
   }
 
   resize() {
-    const { clientWidth } = byId("list");
-    if (clientWidth === this.wrapper?.listWidth) return this.draw();
-    this.wrapper = Object.assign(new Wrapper(clientWidth - ROW.indent), { listWidth: clientWidth });
+    const width = Math.max(byId("list").clientWidth - ROW.indent, 100);
+    if (width === this.lineCounter?.width) return this.draw();
+    this.lineCounter = new LineCounter(width);
     this.layOut();
     this.reveal();
   }
 
-  // Each row is as high as its whole reason needs, and a line more with a note.
+  /** Each row is as high as its whole reason needs, and a line more with a note. */
   layOut() {
-    const lines = (item) => (this.wrapper?.lines(item.reason) ?? 1) + Boolean(this.decisions.of(item).note);
     this.tops = [0];
-    for (const item of this.items) this.tops.push(this.tops.at(-1) + ROW.base + ROW.line * lines(item));
+    this.items.forEach((item, index) => {
+      const lines = (this.lineCounter?.lines(item.reason) ?? 1) + (this.decisions.of(item).note ? 1 : 0);
+      this.tops.push(this.tops[index] + ROW.base + ROW.line * lines);
+    });
     byId("rows").style.height = `${this.tops.at(-1)}px`;
   }
 
@@ -129,66 +149,82 @@ class Worklist {
     this.markup = markup;
   }
 
-  // Paper gets every row of the list as it is filtered and sorted.
+  /** Paper gets every row of the list as it is filtered and sorted. */
   fillForPrint() {
-    const table = byId("printed");
-    table.caption.textContent = byId("shown").textContent;
-    table.tBodies[0].replaceChildren();
+    const [caption, body] = findAll("#printed :is(caption, tbody)");
+    caption.textContent = byId("shown").textContent;
+    body.replaceChildren();
     for (const item of this.items) {
       const { decision, note } = this.decisions.of(item);
       const dice = `${expectedDice(item)}\n${likelyDice(item)}`;
       const sizes = sizesFound(item).map(([label, value, , , unit]) => `${label}: ${amount(value)} ${unit}`);
-      const said = [DECISIONS[decision]?.label, note].filter(Boolean).join(". ");
-      const cells = [item.rank, item.name, adviceFor(item), dice, sizes.join(", "), item.reason, said];
-      table.tBodies[0].append(element("tr", "", ...cells.map((text) => element("td", "", text))));
+      const verdict = [labelOf(decision), note].filter(Boolean).join(". ");
+      const cells = [String(item.rank), item.name, adviceFor(item), dice, sizes.join(", "), item.reason, verdict];
+      body.append(element("tr", "", ...cells.map((text) => element("td", "", text))));
     }
   }
 
+  /** @param {Case} item @param {number} index */
   row(item, index) {
-    const { decision, lapsed, note, corrected } = this.decisions.of(item);
-    const sign = DECISIONS[decision]?.sign ?? (lapsed ? "↻" : item.advice === "review" ? "!" : "");
-    const state = element("span", `state ${decision ?? (lapsed ? "lapsed" : item.advice)}`, sign);
-    state.title = DECISIONS[decision]?.label ?? (lapsed ? "Your decision has lapsed" : adviceFor(item));
+    const entry = this.decisions.of(item);
     // Long names tend to differ at the end, so they are shortened in the middle.
     const letters = [...item.name];
     const parts = [letters.slice(0, -8), letters.slice(-8)].map((part) => element("span", "", part.join("")));
     const name = element("span", "name", ...parts);
-    const title = element("span", "title", name, corrected.length ? element("span", "mark", "corrected") : "");
-    const row = element("div", "row", state, title, interval(item), element("span", "dice", expectedDice(item)));
-    row.append(element("span", "why", item.reason), note && element("span", "noted", `Note: ${note}`));
+    const title = element("span", "title", name, entry.corrected.length ? element("span", "mark", "corrected") : "");
+    const row = element("div", "row", stateMark(item, entry), title, interval(item), element("span", "dice", expectedDice(item)));
+    row.append(element("span", "why", item.reason), entry.note && element("span", "noted", `Note: ${entry.note}`));
     row.title = item.name;
-    row.dataset.rank = item.rank;
+    row.onclick = () => this.select(item);
     row.style.cssText = `top: ${this.tops[index]}px; height: ${this.tops[index + 1] - this.tops[index]}px`;
     row.setAttribute("role", "option");
-    row.setAttribute("aria-selected", item === this.current);
+    row.setAttribute("aria-selected", String(item === this.current));
     return row;
   }
 }
 
+/** The sign at the start of a row. @param {Case} item @param {Entry} entry */
+function stateMark(item, { decision, lapsed }) {
+  let mark = { kind: item.advice, sign: item.advice === "review" ? "!" : "", label: adviceFor(item) };
+  if (decision) mark = { kind: decision, ...DECISIONS[decision] };
+  else if (lapsed) mark = { kind: "lapsed", sign: "↻", label: "Your decision has lapsed" };
+  return Object.assign(element("span", `state ${mark.kind}`, mark.sign), { title: mark.label });
+}
+
+/** A bar for the expected Dice and its range. @param {Case} item */
 function interval(item) {
   const { dice } = item;
   if (dice === null) return element("span", "");
   const [low, high] = hasInterval(item) ? item.range : [dice, dice];
-  const [range, estimate] = [element("i", ""), element("b", "")];
+  const range = element("i", "");
   range.style.cssText = `left: ${100 * (low ?? dice)}%; right: ${100 * (1 - (high ?? dice))}%`;
+  const estimate = element("b", "");
   estimate.style.left = `${100 * dice}%`;
   return element("span", "interval", range, estimate);
 }
 
-// Counts the lines that a reason takes, without laying out thousands of rows.
-class Wrapper {
+/** Counts the lines that a reason takes, without laying out thousands of rows. */
+class LineCounter {
+  /** @type {Map<string, number>} */ counts = new Map();
+  context = required(makeCanvas(1, 1).getContext("2d"));
+
+  /** @param {number} width */
   constructor(width) {
-    Object.assign(this, { width: Math.max(width, 100), counts: new Map(), context: makeCanvas(1, 1).getContext("2d") });
+    this.width = width;
     this.context.font = `12px ${getComputedStyle(document.body).fontFamily}`;
   }
 
+  /** @param {string} text */
   lines(text) {
-    if (this.counts.has(text)) return this.counts.get(text);
-    let [lines, used] = [1, 0];
+    if (this.counts.has(text)) return required(this.counts.get(text));
+    let lines = 1;
+    let used = 0;
     for (const word of text.split(/\s+/)) {
       const width = this.context.measureText(`${word} `).width;
-      if (used && used + width > this.width) [lines, used] = [lines + 1, 0];
-      for (used += width; used > this.width; used -= this.width) lines++;
+      const wraps = used > 0 && used + width > this.width;
+      if (wraps) lines++;
+      used = wraps ? width : used + width;
+      for (; used > this.width; used -= this.width) lines++; // a word that is longer than a line
     }
     this.counts.set(text, lines);
     return lines;

@@ -1,0 +1,63 @@
+// The data that Python hands to the scripts: in the page (review/page.py), in the pictures (review/packing.py), and
+// from the server. This file is only for the type checker.
+
+export type Figure = number | null; // null where it is not known
+export type Point = number[]; // (x, y)
+export type Voxel = number[]; // (slice, row, column) of the full grid
+export type Size = [label: string, value: Figure, low: Figure, high: Figure, unit: string];
+export type Measurement = [value: Figure, low: Figure, high: Figure, unit: string];
+
+export interface Report {
+  served: boolean;
+  cases: Case[];
+  measure: string;
+  layers: { key: string; title: string; meaning: string; low: string; high: string; colours: number[][] }[];
+  classColours: string[];
+  raterColours: string[];
+  folder?: string; // only on disk, as is `earlier`
+  earlier?: { list: string; masks: [name: string, digest: string][] };
+}
+
+export interface Case {
+  rank: number; name: string; pictures: string | null; digest: string; structure: string;
+  advice: string; reason: string; dice: Figure; range: Figure[]; novelty: Figure; unfamiliar: boolean; sizes: Size[];
+}
+
+export interface Description {
+  shape: number[]; fullShape: number[]; steps: number[]; spacing: number[]; millimetres: boolean;
+  courses: string[] | null; numbers: number[][] | null; colour: boolean; ct: boolean; slab: number;
+  channels: { levels: number[]; window: number[] }[];
+  structures: Structure[];
+}
+
+export interface Structure {
+  name: string; classes: string[]; maps: string[]; outer: boolean;
+  samples: string[]; raters: string[]; references: string[]; lesions?: Lesion[];
+  doubt: { by_slice: number[]; slice: number; centre: number[] | null; radius: number };
+}
+
+export interface Lesion {
+  number: number; label: string; voxel: Voxel; size: Measurement; diameter: Measurement; chance: Figure; inMask: boolean;
+}
+
+export interface Slab { images: string[][]; planes: Record<string, (string | null)[] | undefined>[] }
+
+export type Decision = "accepted" | "correct" | null;
+// `lapsed` is a decision about masks that the case no longer has. `corrected` lists structures by their index.
+export interface Entry { decision: Decision; lapsed: Decision; note: string; time: string; digest: string; corrected: number[] }
+export interface OtherEntry { reviewer: string; decision: Decision; lapsed: Decision; note: string; corrected: boolean }
+export interface ImportResult { imported: number; skipped: number; unknown: string[] }
+
+export interface ServerState {
+  reviewer: string; list: string; problems: string[];
+  cases: Record<string, Entry & { revision: number; saved: boolean }>;
+  others?: Record<string, OtherEntry[]>;
+}
+
+export interface ServedCase {
+  revision: number;
+  structures: { samples: number }[];
+  history: { id: string; op: string; structure: number; target: string | null }[];
+}
+
+export interface Job { key: string; path: string; body: { case: string } & Record<string, unknown>; stored?: boolean; tries?: number }
