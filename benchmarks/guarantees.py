@@ -19,7 +19,7 @@ from trustseg.metrics.overlap import pairwise_iou, soft_dice
 from trustseg.store.model_folder import load_torch_model
 from trustseg.study.checks.inspection import inspect
 from trustseg.study.loading import load_case
-from trustseg.trust.guarantees import LEVELS, CalibrationScores, RiskCurve, miss_curve
+from trustseg.trust.guarantees import LEVELS, CalibrationScores, RiskCurve, miss_curves
 from trustseg.trust.novelty import alarm_level
 from trustseg.trust.quality_features import quality_features
 
@@ -38,7 +38,10 @@ def measure(model, study):
         loaded = load_case(study, case)
         prediction, maps = predicted(model, loaded.image)
         (masks,), probability, (size,) = loaded.drawn.values(), maps.probability, prediction.sizes.values()
-        areas, curve = np.count_nonzero(masks.reshape(len(masks), -1) == 1, axis=1), miss_curve(probability, masks)
+        areas, curve = (
+            np.count_nonzero(masks.reshape(len(masks), -1) == 1, axis=1),
+            miss_curves(probability, masks).get(0),
+        )
         cases.append(
             {
                 "group": case.group,

@@ -39,8 +39,10 @@ class Site:
         self.networks = self.rng.normal(0, 0.2, 5)
 
     def cases(self, groups, size=1):
+        """`size` is each group's number of cases, or a function that gives those from the groups' luck."""
         shared = self.networks[np.arange(groups) % 5] + self.rng.normal(0, 0.25, groups)
-        return [self._case(f"patient {group}", shared[group]) for group in range(groups) for _ in range(size)]
+        sizes = size(shared) if callable(size) else [size] * groups
+        return [self._case(f"patient {group}", shared[group]) for group in range(groups) for _ in range(sizes[group])]
 
     def fitted(self, groups, size=1):
         return fit_trust(BASE, [], self.cases(groups, size), SETTINGS)
@@ -52,7 +54,8 @@ class Site:
         sizes = [Size(round(one), 0.4 * one, 1.9 * one) for one in pixels]  # far wider than the raters differ
         check = QualityFeatures(signs, sizes, [(np.log(one), 0.0, 0.5, 0.5) for one in pixels], "")
         drawn = pixels[:, None] * np.exp(0.2 * luck + rng.normal(0, 0.05, (2, 2)))
-        misses = LEVELS ** np.exp(luck + rng.normal(0, 0.3))
+        head, tail = LEVELS ** np.exp(luck + rng.normal([[0.5], [0]], 0.3))  # the small tail is missed more
+        misses = {0: 0.95 * head + 0.05 * tail, 1: head, 2: tail}
         truth = ObservedScores(self.quality(rng, own + luck), dict.fromkeys(HARDER, 0.0), 0.8, drawn, misses)
         bins = CalibrationBins()
         return HeldOut(group, [], rng.normal(), {"organ": check}, {"organ": truth}, bins, bins)

@@ -49,6 +49,14 @@ def test_a_stricter_promise_lists_more(max_miss, chances):
     assert (place["x"], place["y"]) == (4, 10) and np.isnan([place["z"], place["right_mm"]]).all()
 
 
+def test_a_masks_only_lesion_has_the_size_range_of_its_class():
+    model = model_with({2: FITTED})
+    fit = replace(model.assessor.structures["abdomen"], size_errors=((-1.0, 1.0), (-1.0, 1.0)))
+    prediction = replace(model, assessor=replace(model.assessor, structures={"abdomen": fit})).predict(np.zeros(SHAPE))
+    (lesion, faint, _), whole = prediction.lesions, prediction.sizes["tumour"]
+    assert (lesion.size_low, lesion.size_high) == (whole.low, whole.high) != (faint.size_low, faint.size_high)
+
+
 def test_an_unfamiliar_image_gets_no_chance_and_no_range():
     lesions = model_with({2: FITTED}, alarm_level=-1e9).predict(np.zeros(SHAPE)).lesions
     assert len(lesions) == 3 and np.isnan([(one.chance, one.size_low, one.diameter_high) for one in lesions]).all()

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from trustseg.metrics.bootstrap import bootstrap_intervals
+from trustseg.metrics.bootstrap import bootstrap_intervals, share_interval
 
 
 def interval(values, repeats):
@@ -26,3 +26,21 @@ def test_an_interval_of_normal_scores_is_students(groups):
 def test_an_interval_stays_within_the_scores_range():
     low, high = interval(np.array([0.0, *[0.99] * 8, 1.0]), 1000)
     assert 0 <= low < 0.89 < high <= 1
+
+
+def test_one_unusual_group_gives_about_the_binomial_bound():
+    low, high = interval(np.array([1.0] * 41 + [2.0]), 1000)
+    assert low == 1 and high == pytest.approx(1 + stats.binomtest(1, 42).proportion_ci().high, abs=0.03)
+
+
+@pytest.mark.parametrize("hits", [0, 7, 18, 19])
+def test_a_share_of_whole_groups_gets_the_exact_interval(hits):
+    exact = stats.binomtest(hits, 19).proportion_ci()
+    assert share_interval((np.arange(19) < hits).astype(float)) == pytest.approx((exact.low, exact.high))
+
+
+@pytest.mark.parametrize("shares", [stats.beta(1, 12), stats.beta(0.3, 0.1)], ids=["small", "nearly all or nothing"])
+def test_intervals_of_shares_cover_the_true_mean_of_uneven_groups(shares):
+    weights = np.arange(1, 21) ** 2.0
+    low, high = np.array([share_interval(study, weights) for study in shares.rvs((500, 20), random_state=0)]).T
+    assert np.mean((low <= shares.mean()) & (shares.mean() <= high)) >= 0.94 and np.mean(high - low) < 0.55

@@ -134,6 +134,13 @@ def test_a_promise_is_held_to_account(summary, values, outcome):
     assert warned == (outcome not in ("Held", "No such case"))
 
 
+@pytest.mark.parametrize(("hits", "outcome"), [(27, "Held"), (26, "Missed, perhaps by chance"), (21, "Did not hold")])
+def test_a_range_that_covers_less_than_it_says_never_held(hits, outcome):
+    values = [(f"g{n}", float(n < hits)) for n in range(30)]
+    check = check_promise("Covered", values, 0.9, at_most=False, nominal=True)
+    assert check.to_json()["outcome"] == outcome and check.broken == (outcome == "Did not hold")
+
+
 def test_a_promise_counts_each_group_once():
     check = check_promise("Missed", [("a", 0.0)] * 9 + [("b", 0.4)], 0.1, at_most=True)
     assert (check.found, check.groups, check.broken) == (0.2, 2, True)

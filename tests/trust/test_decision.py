@@ -11,8 +11,8 @@ FOUND, FAINT, NOTHING = (DiceFeatures(0.9, 0.02, 50, peak) for peak in (0.99, 0.
 ODD = {1: "lies in an unusual place"}
 
 
-def finding(signs, expected, where="", oddities=None, unmarked=False):
-    features = QualityFeatures({"soft": signs}, [], [None if unmarked else (0.0,)], where)
+def finding(signs, expected, where="", oddities=None, unmarked=False, mask_only=False):
+    features = QualityFeatures({"soft": signs}, [], [None if unmarked else (0.0,)], where, mask_only=mask_only)
     return features, Estimate(expected, (0, 1), {}, [], None, oddities=oddities or {})
 
 
@@ -45,6 +45,24 @@ def test_without_a_threshold_nothing_is_accepted():
     good, poor = decision(1.0, accept_from=None), decision(0.3, accept_from=None)
     assert good.action == poor.action == "review"
     assert "no threshold" in good.reason and poor.reason == "The outline is uncertain."
+
+
+@pytest.mark.parametrize("accept_from", [None, 0.99])
+@pytest.mark.parametrize("warning", [{"oddities": ODD}, {"unmarked": True}, {"signs": NOTHING}, {"signs": FAINT}])
+def test_a_warning_comes_before_every_case_without_one_though_nothing_is_accepted(warning, accept_from):
+    warned, plain = decision(0.95, accept_from=accept_from, typical=0.9, **warning), decision(0.8, accept_from=None)
+    assert "No warning signs" in plain.reason and warned.urgency > plain.urgency
+
+
+def test_an_odd_outline_comes_right_after_unfamiliar_images():
+    assert decision(0.99, excess=0.01).urgency > decision(0.99, oddities=ODD).urgency > decision(0.05).urgency
+
+
+@pytest.mark.parametrize("case", [{}, {"signs": FAINT}, {"unmarked": True}, {"accept_from": 0.99}])
+@pytest.mark.parametrize("expected", [0.5, 0.9])
+def test_a_mask_alone_is_never_said_to_show_doubt_or_disagreement(case, expected):
+    reason = decision(expected, mask_only=True, **case).reason
+    assert not any(word in reason for word in ("doubt", "disagree", "uncertain"))
 
 
 def test_reasons_name_the_structure_at_fault():

@@ -5,7 +5,7 @@ import pytest
 
 from trustseg.study.cases import Structure
 from trustseg.trust.assessor import Assessor, StructureFit
-from trustseg.trust.guarantees import LEVELS, CalibrationScores, RiskCurve, miss_curve, outer_outline
+from trustseg.trust.guarantees import LEVELS, CalibrationScores, RiskCurve, miss_curves, outer_outline
 from trustseg.trust.novelty import Reference
 from trustseg.trust.settings import TrustSettings
 
@@ -17,10 +17,12 @@ def test_the_curve_counts_what_the_outline_misses():
     foreground = np.r_[LEVELS, rng.random(200) ** 6].astype(np.float32)
     probability = np.stack([1 - foreground, foreground / 2, foreground / 2])
     masks = rng.choice(np.array([0, 1, 2, 255], np.uint8), (3, foreground.size))
-    marks = np.isin(masks, [1, 2])
-    expected = [(marks & ~outer_outline(probability, level)).sum() / marks.sum() for level in LEVELS]
-    assert miss_curve(probability, masks) == pytest.approx(expected)
-    assert miss_curve(probability, np.where(marks, 0, masks)) is None
+    curves = miss_curves(probability, masks)
+    for label, marks in enumerate([np.isin(masks, [1, 2]), masks == 1, masks == 2]):
+        expected = [(marks & ~outer_outline(probability, level)).sum() / marks.sum() for level in LEVELS]
+        assert curves[label] == pytest.approx(expected)
+    assert list(miss_curves(probability, np.where(masks == 1, 0, masks))) == [0, 2]
+    assert not miss_curves(probability, np.where(masks == 255, masks, 0))
 
 
 @pytest.mark.parametrize(("groups", "least"), [(9, 0), (20, 0.04), (100, 0.07)])

@@ -76,10 +76,33 @@ def test_one_outline_round_two_lesions_finds_one():
     assert Marks.of(maps_from(painted((8, 20), [(0.9, ((2, 6), (2, 12)))])), mask[None], 1).misses[0] == 0.5
 
 
+def square(row, column, side):
+    return (row, row + side), (column, column + side)
+
+
+def tumour(n):
+    return [square(4 + 7 * n % 45, 4 + 11 * n % 45, 5 + n % 6)]
+
+
+def ventricle(n):
+    """It moves a little and varies in size. Now and then it is absent, or in two parts."""
+    return [square(24 + n % 5, 24 + n % 3, 8 + n % 7)] * (n % 9 > 0) + [square(10, 10, 3)] * (n % 7 == 0)
+
+
+def surveyed(panels, classes=("1",), asked=None):
+    survey = LesionSurvey(Structure("target", ("background", *classes), tuple(range(len(classes) + 1))), asked)
+    for panel in panels:
+        masks = [painted((64, 64), [(1, place) for place in places]) for places in panel]
+        survey.add(np.array(masks, np.uint8), Geometry((64, 64)))
+    return survey.lesion_classes()
+
+
 @pytest.mark.parametrize(
     ("draw", "asked", "classes"),
     [
         (lambda n: [((8 * k + 2, 8 * k + 6), (4, 8)) for k in range(n % 3)], None, [1]),  # nodules
+        (tumour, None, [1]),
+        (ventricle, None, []),
         (lambda n: [((8 * k + 2, 8 * k + 3), (2, 60)) for k in range(1 + n % 3)], None, []),  # vessels
         (lambda n: [((30, 60), (4, 60))] * (n % 2), None, []),  # a road
         (lambda n: [((30, 38), (0, 10))] * (n % 2), None, []),  # an instrument that reaches in
@@ -89,10 +112,24 @@ def test_one_outline_round_two_lesions_finds_one():
     ],
 )
 def test_which_classes_come_as_lesions(draw, asked, classes):
-    survey = LesionSurvey(asked)
-    for number in range(30):
-        survey.add(painted((64, 64), [(1, own) for own in draw(number)]).astype(np.uint8)[None], 2, Geometry((64, 64)))
-    assert survey.lesion_classes() == classes
+    assert surveyed(([draw(number)] for number in range(30)), asked=asked) == classes
+
+
+def test_a_centred_spot_is_a_lesion_if_raters_dispute_it():
+    spot = [square(30, 30, 4)]
+    assert surveyed([[spot, spot], [spot, []]] * 10) == [1] and surveyed([[spot, spot]] * 20) == []
+
+
+@pytest.mark.parametrize(
+    ("draw", "names", "classes"),
+    [
+        (ventricle, ["liver_tumor", "Liver", "Meningioma", "cystic duct", "stroma"], [1, 3]),
+        (tumour, ["Left ventricle"], []),
+        (tumour, ["1", "2", "3", "4", "5"], []),  # a pedestrian in a street
+    ],
+)
+def test_names_decide_where_they_tell(draw, names, classes):
+    assert surveyed(([draw(number)] for number in range(30)), names) == classes
 
 
 @pytest.fixture(scope="module")

@@ -7,11 +7,14 @@ import numpy as np
 import pytest
 
 from trustseg.geometry import Geometry
-from trustseg.image import ImageRef
+from trustseg.image import Image, ImageRef
 from trustseg.io.read import read_image
 from trustseg.metrics.overlap import overlaps
+from trustseg.report.display import Display, find_doubt
+from trustseg.report.views import StructureView
 from trustseg.trust.location import locate
-from trustseg.trust.quality_features import dice_by_measure
+from trustseg.trust.maps import Maps
+from trustseg.trust.quality_features import dice_by_measure, quality_features
 from trustseg.trust.shapes import UsualShape, measure_shapes
 from trustseg.trust.sizes import Size, fit_size_errors
 
@@ -83,7 +86,7 @@ def test_mask_scores_by_hand():
 
 
 def where(grid, doubt, marked):
-    return locate(grid, np.arange(doubt.size), doubt.ravel(), marked.ravel())
+    return locate(grid, np.arange(doubt.size), doubt.ravel(), marked.ravel()).words
 
 
 @pytest.mark.parametrize(
@@ -114,3 +117,20 @@ def test_in_a_volume_it_is_told_as_the_slice_is_shown_and_numbered_as_in_the_fil
     image = read_image(ImageRef((tmp_path / "scan.nii.gz",)))
     assert where(image.geometry, image.array[0], marked[turn]) == f"at its upper left in slice {5 if flipped else 2}"
     assert where(image.geometry, 0 * doubt, marked) == ""
+
+
+def test_the_mark_is_where_the_words_say():
+    """A wide band of doubt at the top outweighs the sharpest spot, which is at the bottom."""
+    probability = np.zeros((40, 40), np.float32)
+    probability[5:35, 5:35], probability[5:7, 15:25], probability[31:35, 18:22] = 1, 0.55, 0.5
+    maps = Maps.of(Geometry((40, 40)), np.stack([1 - probability, probability]))
+    features = quality_features(maps)
+    view = StructureView("a", ("", "a"), maps.mask, maps.probability, maps.aleatoric, None, doubt_at=features.doubt_at)
+    row, column = find_doubt(view, Display(Image(probability[None], maps.grid))).centre
+    assert features.where == "at its top" and 5 < row < 7 and 15 < column < 25
+
+
+def test_a_slice_is_named_by_the_number_that_the_page_shows():
+    grid, doubt = Geometry((3, 4, 4)), np.zeros((3, 4, 4))
+    grid.to_display(doubt)[0, 1, 1] = 0.5
+    assert locate(grid, np.arange(48), doubt.ravel(), np.zeros(48, bool), [17, 16, 15]).words == "in slice 17"

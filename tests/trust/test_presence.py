@@ -6,12 +6,14 @@ import pytest
 
 from trustseg.arrays import with_background
 from trustseg.geometry import Geometry
+from trustseg.study.cases import Structure
 from trustseg.trust.assessor import StructureFit
 from trustseg.trust.calibration import Calibration
-from trustseg.trust.decision import Finding, decide
+from trustseg.trust.decision import Estimate, decide
 from trustseg.trust.fit import RatedCase, fit_read_outs
 from trustseg.trust.maps import CaseMaps, Maps
 from trustseg.trust.presence import best_objects, by_presence
+from trustseg.trust.promises import Thresholds
 from trustseg.trust.quality_features import quality_features
 from trustseg.trust.sampling import draw_outlines
 from trustseg.trust.settings import TrustSettings
@@ -86,16 +88,22 @@ def test_samples_hold_an_object_whole_or_not_at_all_as_often_as_raters_mark_it()
     assert set(sizes) == {0, 100} and (sizes > 0).mean() == pytest.approx(0.5, abs=0.02)
 
 
+NODULE = Structure("nodule", ("background", "nodule"), (0, 1))
+
+
+def reason(features):
+    estimates, thresholds = {"nodule": Estimate(0.5, (0, 1), {}, [], None)}, Thresholds("soft", 0.8, 0.1, {}, None, ())
+    return decide([NODULE], {"nodule": features}, estimates, 0.5, thresholds).reason
+
+
 def test_doubt_about_presence_lowers_the_estimate_and_is_the_reason():
     def checked(*objects):
         check = quality_features(by_presence(maps_with(*objects, heights=[0.95] * 4)))
-        return check.dice_features["mask"].sampled_dice, decide(
-            {"nodule": Finding(check, 0.5)}, 0.5, 0.8, None, 0.5
-        ).reason
+        return check.dice_features["mask"].sampled_dice, reason(check)
 
     sure, doubtful = checked((LEFT, [1] * 4)), checked((LEFT, [0.3, 0.4, 0.6, 0.7]))
     assert sure[0] > 0.99 and doubtful[0] < 0.8
-    assert "disagree" not in sure[1] and doubtful[1].endswith("anything to mark: about 2 of 4 would.")
+    assert "disagree" not in sure[1] and doubtful[1].endswith("anything to mark.")
     assert "1 of the 2 objects" in checked((LEFT, [1] * 4), (RIGHT, [0.3, 0.4, 0.6, 0.7]))[1]
 
 
@@ -103,7 +111,7 @@ def test_doubt_about_presence_lowers_the_estimate_and_is_the_reason():
 def test_a_map_of_presence_that_held_out_cases_refute_is_not_used(chances, used):
     maps = CaseMaps({"nodule": maps_with((LEFT, chances), heights=[0.9] * 4)}, [])
     cases = [RatedCase(str(group), maps, {"nodule": np.stack([LEFT] * 4).view(np.uint8)}) for group in range(6)]
-    assert fit_read_outs(["nodule"], cases, TrustSettings())["nodule"].by_presence is used
+    assert fit_read_outs([NODULE], cases, TrustSettings())["nodule"].by_presence is used
 
 
 def test_without_presence_the_nested_outlines_are_the_nearest_number_of_raters():
@@ -147,4 +155,4 @@ def test_the_border_between_two_classes_favours_neither():
 def test_an_organ_too_large_for_presence_is_not_said_to_be_in_doubt(monkeypatch):
     monkeypatch.setattr("trustseg.trust.presence._MOST_PIXELS", RIGHT.sum())
     check = quality_features(by_presence(classes_with([LEFT, 0.3 * RIGHT], [LEFT, 0.3 * RIGHT])))
-    assert "1 of the 2 objects" in decide({"liver": Finding(check, 0.5)}, 0.5, 0.8, None, 0.5).reason
+    assert "1 of the 2 objects" in reason(check)

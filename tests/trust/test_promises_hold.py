@@ -42,15 +42,64 @@ def judged(groups, size, measure):
 
 
 def familiar(*study):
-    return [(said.estimates["organ"], truth) for own in judged(*study) for said, truth in own if not said.unfamiliar]
+    """The cases that get figures: neither unfamiliar nor odd."""
+    pairs = [(said.estimates["organ"], truth) for own in judged(*study) for said, truth in own if not said.unfamiliar]
+    return [(estimate, truth) for estimate, truth in pairs if not estimate.oddities]
 
 
 @pytest.mark.parametrize(("study", "least"), [((20, 1), 0.03), ((100, 1), 0.07)])
 def test_the_outer_outline_misses_no_more_than_promised(study, least):
-    missed = np.mean(
-        [truth.misses[np.searchsorted(LEVELS, one.outer_level)] for one, truth in familiar(*study, "soft")]
-    )
-    assert least < missed <= 0.1
+    pairs = [(truth.misses, np.searchsorted(LEVELS, one.outer_level)) for one, truth in familiar(*study, "soft")]
+    head, tail = (np.mean([misses[label][level] for misses, level in pairs]) for label in (1, 2))
+    assert head < tail and least < tail <= 0.1
+
+
+def long_and_ordinary(luck):
+    """The most ordinary patient has more cases than all the others together."""
+    return np.where(abs(luck) == abs(luck).min(), 60, 1)
+
+
+def long_and_lucky(luck):
+    return np.where(luck > np.quantile(luck, 0.8), 10, 1)
+
+
+@pytest.mark.parametrize("groups", [10, 30])
+@pytest.mark.parametrize("sizes", [long_and_ordinary, long_and_lucky])
+def test_patients_with_many_cases_do_not_set_everybodys_ranges(groups, sizes):
+    rng, held, missed = np.random.default_rng(groups), [], []
+    for site in (Site(rng) for _ in range(15)):
+        assessor = site.fitted(groups, sizes)
+        thresholds = thresholds_for(assessor, SETTINGS)
+        for case in site.cases(60):
+            estimate = assessor.assess_features([ORGAN], case.checks, -9, thresholds).estimates["organ"]
+            truth = case.observed["organ"]
+            ranges = [estimate.interval, *(size[1:] for size in estimate.sizes)]
+            values = [truth.scores["soft"], *truth.sizes[:, 0]]
+            held.append([low <= value <= high for value, (low, high) in zip(values, ranges, strict=True)])
+            missed.append(truth.misses[2][np.searchsorted(LEVELS, estimate.outer_level)])
+    assert all(0.86 < share < 0.97 for share in np.mean(held, 0)) and np.mean(missed) <= 0.1
+
+
+def test_the_outer_outline_is_promised_only_for_the_classes_that_its_scores_back():
+    cases = Site(np.random.default_rng(0)).cases(20)
+    assessor = fit_trust(BASE, [], cases, SETTINGS)
+    assert "each class by itself" in thresholds_for(assessor, SETTINGS).promises[0]
+    pooled = replace(assessor, structures={"organ": replace(assessor.structures["organ"], class_misses={})})
+    assert "all classes together" in thresholds_for(pooled, SETTINGS).promises[0]
+    for case in cases[8:]:
+        del case.observed["organ"].misses[2]
+    assert "each class but tail" in thresholds_for(fit_trust(BASE, [], cases, SETTINGS), SETTINGS).promises[0]
+
+
+@pytest.mark.parametrize(("novelty", "shape"), [(99, (7.0, 0.0, 0.5, 0.5)), (-9, (2.0, 0.0, 0.5, 0.5))])
+def test_an_unfamiliar_image_and_an_odd_mask_get_no_dice_and_no_size_range(novelty, shape):
+    assessor, (case, *_) = studies(20, 1)[0]
+    features = {"organ": replace(case.checks["organ"], shapes=[shape, shape])}
+    said = assessor.assess_features([ORGAN], features, novelty, thresholds_for(assessor, SETTINGS))
+    estimate = said.estimates["organ"]
+    assert said.decision.action == "review" and said.unfamiliar == (novelty > 0)
+    assert np.isnan([estimate.dice, *estimate.others.values()]).all() and estimate.interval == (0, 1)
+    assert np.isnan(estimate.sizes).tolist() == [[False, True, True]] * 2
 
 
 @pytest.mark.parametrize("measure", ASKED)
@@ -135,7 +184,10 @@ def test_a_measure_or_a_class_that_few_groups_show_is_owned_up_to():
         case.checks["organ"].sizes[1] = replace(case.checks["organ"].sizes[1], mask=0)
     trust = fit_trust(BASE, [], cases, SETTINGS)
     assert "has no interval" in thresholds_for(trust, ASKED["left-out"]).promises[-1]
-    assert "Not every size range of organ" in thresholds_for(trust, SETTINGS).promises[-1]
+    thresholds = thresholds_for(trust, SETTINGS)
+    assert "Not every class of organ has a size range" in thresholds.promises[-1]
+    head, tail = trust.assess_features([ORGAN], cases[0].checks, -9, thresholds).estimates["organ"].sizes
+    assert head[1] < head[0] < head[2] and np.isnan(tail[1:]).all()
 
 
 def test_the_groups_said_to_be_needed_are_about_enough():

@@ -70,6 +70,7 @@ def show_calibration(result: "CalibrateResult", out: Path) -> None:
     for row in result.rows:
         cells = ("–" if math.isnan(row[column]) else f"{row[column]:.3f}" for column in ("before", "after"))
         say(f"  {FIGURES[row['figure']]:<40}" + "".join(f"{cell:>8}" for cell in cells))
+    say(*map(str, result.evaluation.checks))
     say(f"The new model is in {out}, and the rest of its figures in {result.evaluation.report}.")
 
 

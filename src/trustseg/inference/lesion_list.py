@@ -10,15 +10,17 @@ import numpy as np
 from trustseg.geometry import Geometry
 from trustseg.report.views import LesionView
 from trustseg.trust.candidates import Candidates
-from trustseg.trust.lesions import LesionFit
+from trustseg.trust.lesions import Listing
 
 LESIONS = "lesions.csv"
 PLACE_COLUMNS = ("x", "y", "z", "right_mm", "anterior_mm", "superior_mm")
 
 
-def lesion_views(found: Candidates, trust: LesionFit, label: str) -> list[LesionView]:
-    """`label` names their class."""
-    grid, (low, high), chances, views = found.grid, trust.ranges(found), trust.chances(found), []
+def lesion_views(found: Candidates, listing: Listing, label: str) -> list[LesionView]:
+    """Describe each candidate of the class `label` as a lesion."""
+    low, high = listing.ranges(found)
+    chances = listing.trust.chances(found)
+    grid, views = found.grid, []
     for at, centre in enumerate(found.centres.tolist()):
         size, diameter = np.stack([found.reported[at], low[at], high[at]], 1).tolist()
         views.append(

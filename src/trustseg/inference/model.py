@@ -14,6 +14,7 @@ from trustseg.inference.prediction import Prediction
 from trustseg.inference.predictions_source import BARE, PredictionFiles
 from trustseg.inference.source import Source, maps_of, with_maps
 from trustseg.plan.schema import Plan
+from trustseg.report.display import Display
 from trustseg.study.options import DataOptions
 from trustseg.trust.assessor import Assessor
 from trustseg.trust.maps import CaseMaps
@@ -165,11 +166,12 @@ class Model(Generic[S]):
         maps, structures = calibrated.structures, self.source.structures
         masks = self.given.masks(image, structures) if self.given else {}
         external = {name: replace(calibrated.probability_maps[name], fixed_mask=mask) for name, mask in masks.items()}
+        slice_numbers = Display(image).slice_numbers() if len(image.geometry.shape) == 3 else []
         return Prediction(
             image,
             labels={structure.name: structure for structure in structures},
             maps=external or maps,
-            assessment=self.assessor.assess(structures, calibrated, self.thresholds(request), external),
+            assessment=self.assessor.assess(structures, calibrated, self.thresholds(request), external, slice_numbers),
             patch=self.patch(image),
             by_patch_score=self.settings.order == "patch_score" and not external,
             own_masks={name: maps[name].mask for name in external},

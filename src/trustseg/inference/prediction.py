@@ -228,7 +228,7 @@ class Prediction:
             maps, views = self.maps[name], []
             for index, listing in self.assessment.estimates[name].lesions.items():
                 found = Candidates.of(outline_candidates(maps, index, listing.level), maps)
-                views += lesion_views(found, listing.trust, class_label(self.labels[name], index, len(self.labels) > 1))
+                views += lesion_views(found, listing, class_label(self.labels[name], index, len(self.labels) > 1))
             self._lesions[name] = views
         return self._lesions[name]
 
@@ -274,6 +274,7 @@ class Prediction:
                 references=references[key] if references else second_opinion,
                 lesions=self._lesions_of(key) if structure.lists_lesions and references is None else None,
                 novelty=structure.novelty_map,
+                doubt_at=self.assessment.estimates[key].doubt_at,
             )
             views.append(view)
         return CaseView(name, self.image, tuple(views))

@@ -104,8 +104,7 @@ class AssessorFitter:
         """Novelty is judged by the `known` references where there are no training cases."""
         references = [self._references(source, cases) or known for source, cases in self._stage("familiar", sources)]
         pixels = (rated for part in self._stage("pixels", sources) for _, rated in self._rated(*part))
-        names = [structure.name for structure in sources[0].structures]
-        base = Assessor(fit_read_outs(names, pixels, settings, seed), 0)
+        base = Assessor(fit_read_outs(sources[0].structures, pixels, settings, seed), 0)
         held: dict[str, list[HeldOut]] = {"choose": [], "calibrate": []}
         for stage, records in held.items():
             for part, own in zip(self._stage(stage, sources), references, strict=True):

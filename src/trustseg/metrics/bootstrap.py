@@ -8,6 +8,9 @@ from scipy import special
 
 _TAIL = 0.025
 _DRAWS_PER_GROUP = 10  # with fewer, the groups are so many that studentising adds only time
+# A draw that lacks the one unusual group has next to no error, and dividing by it would make the interval absurd.
+# With this floor, one unusual group in n gives about the exact binomial bound of 5/n.
+_LEAST_RELATIVE_ERROR = 0.25
 
 
 def bootstrap_intervals(
@@ -51,10 +54,29 @@ def bootstrap_intervals(
     return intervals
 
 
+def share_interval(shares: np.ndarray, weights: np.ndarray | None = None) -> tuple[float, float]:
+    """Return the exact 95% interval of the mean of the groups' shares, which lie between 0 and 1.
+
+    It is Clopper and Pearson's, on the effective number of groups (Korn and Graubard, 1998). That is their number where
+    each share is 0 or 1, and higher where the shares vary less.
+    """
+    weights = np.full(len(shares), 1 / len(shares)) if weights is None else weights / weights.sum()
+    mean, effective = float(np.clip(weights @ shares, 0, 1)), 1 / np.sum(weights**2)
+    if 1e-9 < mean < 1 - 1e-9:
+        spread = weights @ (shares - mean) ** 2 / (mean * (1 - mean))  # 1 where each share is 0 or 1
+        # One more group is taken to be all or nothing, so that a few which happen to agree don't look certain.
+        student = special.ndtri(_TAIL) / special.stdtrit(max(effective - 1, 1), _TAIL)
+        effective = max(effective, student**2 * (effective + 1) / (spread + 1 / effective))
+    hits, misses = mean * effective, (1 - mean) * effective
+    low = special.betaincinv(hits, misses + 1, _TAIL) if mean > 1e-9 else 0.0
+    high = special.betaincinv(hits + 1, misses, 1 - _TAIL) if mean < 1 - 1e-9 else 1.0
+    return float(low), float(high)
+
+
 def _studentised(estimate: float, draws: np.ndarray, weights: np.ndarray, left_out: np.ndarray) -> np.ndarray:
     """The ends of the bootstrap-t interval, if it has any. A draw's error comes from its groups' jackknife values."""
     if not np.isfinite(left_out).all() or (spread := left_out.std()) < 1e-12:
         return np.empty(0)
     influence, shares = (left_out - left_out.mean()) / spread, weights / len(left_out)
-    relative_error = np.sqrt(np.maximum(shares @ influence**2 - (shares @ influence) ** 2, 1e-12))
+    relative_error = np.sqrt(np.maximum(shares @ influence**2 - (shares @ influence) ** 2, _LEAST_RELATIVE_ERROR**2))
     return estimate - np.quantile((draws - estimate) / relative_error, [_TAIL, 1 - _TAIL])

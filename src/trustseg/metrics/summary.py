@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from trustseg.errors import InputError
-from trustseg.metrics.bootstrap import bootstrap_intervals
+from trustseg.metrics.bootstrap import bootstrap_intervals, share_interval
 from trustseg.metrics.by_class import CLASS_SCORES, VOLUMES
 from trustseg.metrics.calibration import CalibrationBins
 from trustseg.metrics.ranking import aucref, aurc, referral_curve, risk_coverage_curve, share_caught
 from trustseg.metrics.scoring import CASE_MEANS, CaseScore
-from trustseg.metrics.undefined import Means, mean_of_defined, ratio
+from trustseg.metrics.undefined import Means, group_means, mean_of_defined, ratio
 from trustseg.strict_json import plain
 
 BAD_SHARE = 0.2  # the "bad cases" are the worst fifth by soft Dice
@@ -114,6 +114,10 @@ def summarise(records: Iterable[Record], repeats: int = 1000) -> Summary:
     for key in dict.fromkeys(key for record in records for key in record.measures):
         scores[key] = mean_of_defined([record.measures.get(key, math.nan) for record in records])
     intervals = bootstrap_intervals(lambda cases: table.means(cases) | table.estimates(cases), table.groups, repeats)
+    covered = table.covered()
+    scores["expected_dice_coverage"] = mean_of_defined(covered)
+    if covered.size > 1:
+        intervals["expected_dice_coverage"] = share_interval(covered)
     return table.summary(scores, intervals, len(records), structures=structures)
 
 
@@ -194,13 +198,17 @@ class _Table:
 
     def estimates(self, cases: np.ndarray) -> dict[str, float]:
         """How well `expected_dice` foretold the soft Dice. A positive error is too hopeful."""
-        (expected, low, high), quality = self.expected[cases].T, self.quality[cases]
-        inside = np.where(np.isnan(low + high), np.nan, (low <= quality) & (quality <= high))
+        errors = self.expected[cases, 0] - self.quality[cases]
         return {
-            "expected_dice_error": mean_of_defined(expected - quality),
-            "expected_dice_absolute_error": mean_of_defined(np.abs(expected - quality)),
-            "expected_dice_coverage": mean_of_defined(inside),
+            "expected_dice_error": mean_of_defined(errors),
+            "expected_dice_absolute_error": mean_of_defined(np.abs(errors)),
         }
+
+    def covered(self) -> np.ndarray:
+        """Return each group's share of cases whose Dice lies in the stated interval, if it has any with one."""
+        _, low, high = self.expected.T
+        inside = np.where(np.isnan(low + high), np.nan, (low <= self.quality) & (self.quality <= high))
+        return group_means(zip(self.groups, inside.tolist(), strict=True))
 
     def summary(
         self, scores: dict[str, float], intervals: dict[str, tuple[float, float]], total: int, **parts: Any

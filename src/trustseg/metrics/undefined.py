@@ -1,7 +1,7 @@
 """Helpers for figures that may be undefined (NaN)."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,9 +29,15 @@ def ratio(numerator: float, denominator: float) -> float:
 
 
 def group_means(values: Iterable[tuple[str, float]]) -> np.ndarray:
-    """Of (group, value) pairs. Promises count each group once."""
+    """Return the mean of each group's defined values, from (group, value) pairs."""
     groups: dict[str, list[float]] = {}
     for group, value in values:
         if not math.isnan(value):
             groups.setdefault(group, []).append(value)
     return np.array([np.mean(own) for own in groups.values()])
+
+
+def group_weights(groups: Sequence[str]) -> np.ndarray:
+    """Return a weight for each entry, such that the weights of every group sum to 1."""
+    _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    return 1 / sizes[group]

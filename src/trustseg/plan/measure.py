@@ -61,15 +61,15 @@ class Measured:
 def measure(study: Study, most: int = _MOST_CASES) -> list[Measured]:
     """Measure a sample of the training cases."""
     rng, measured, pixels, cache = np.random.default_rng(0), [], 0.0, DiskCache.open()
-    surveys = {structure: LesionSurvey() for structure in study.structures}
+    surveys = {structure: LesionSurvey(structure) for structure in study.structures}
     for case in spread_over_groups(study.split("train"))[:most]:
         measured.append(measure_case(loaded := load_decoded(study, case, cache), rng))
         for structure, survey in surveys.items():
-            survey.add(loaded.drawn[structure.name], len(structure.classes), loaded.image.geometry)
+            survey.add(loaded.drawn[structure.name], loaded.image.geometry)
         pixels += float(np.prod(measured[-1].geometry.shape))
         if pixels > _MOST_PIXELS and len(measured) >= 10:
             break
-    lesions = any(survey.lesion_classes() for survey in surveys.values())
+    lesions = any(survey.has_small_varying_lesions() for survey in surveys.values())
     return [replace(case, lesions=lesions) for case in measured]
 
 

@@ -45,6 +45,12 @@ class Display:
     def __call__(self, array: np.ndarray) -> np.ndarray:
         return self._upright(array)[..., :: self.steps[0], :: self.steps[1], :: self.steps[2]]
 
+    def voxel(self, index: tuple[int, ...]) -> tuple[float, ...]:
+        """Return the (slice, row, column) at which an array index is shown."""
+        shape, turn = self._geometry.shape, self._geometry.display_turn()
+        upright = [0, *(shape[axis] - 1 - index[axis] if flipped else index[axis] for axis, flipped in turn)][-3:]
+        return tuple(at / step for at, step in zip(upright, self.steps, strict=True))
+
     def _upright(self, array: np.ndarray) -> np.ndarray:
         upright = self._geometry.to_display(array)
         return upright if self.is_volume else upright[..., None, :, :]
@@ -164,7 +170,8 @@ class Doubt:
 def find_doubt(structure: StructureView, display: Display) -> Doubt:
     """Find the patch, an eighth of the slice wide, with the most aleatoric plus epistemic uncertainty (each 0 to 1).
 
-    A mask alone has no doubt, and opens on its fullest slice.
+    Where the case's reason names a place, that is marked instead. A mask alone has no doubt,
+    and opens on its fullest slice.
     """
     from scipy.ndimage import gaussian_filter
 
@@ -185,6 +192,9 @@ def find_doubt(structure: StructureView, display: Display) -> Doubt:
     best = int(np.argmax(peaks))
     if peaks[best] < LEAST_DOUBT:
         return Doubt(peaks, fullest_slice(display(structure.mask)), None, radius)
+    if structure.doubt_at is not None:
+        index, row, column = display.voxel(structure.doubt_at)
+        return Doubt(peaks, min(round(index), slices - 1), (row + 0.5, column + 0.5), radius)
     row, column = places[best]
     return Doubt(peaks, best, (float(row + 0.5) * block[0], float(column + 0.5) * block[1]), radius)
 

@@ -46,6 +46,7 @@ class StructureView:
     references: Outlines = ()  # what the raters did draw, or a second opinion on `mask`; 255 is ignored
     lesions: Sequence[LesionView] | None = None  # None if no class comes as lesions
     novelty: np.ndarray | None = None  # (*spatial), from 0 to 1; None where it isn't known
+    doubt_at: tuple[int, ...] | None = None  # the array index of the place that the case's reason names
 
     def uncertainties(self) -> dict[str, tuple[np.ndarray, float]]:
         """The maps of uncertainty that are known, by name, each with its greatest possible value."""

@@ -24,7 +24,7 @@ from trustseg.trust.guarantees import LEVELS
 from trustseg.trust.novelty import Reference
 from trustseg.trust.settings import MEASURES
 
-MODEL_FORMAT = 2  # which adds to format 1, and reads it as it is
+MODEL_FORMAT = 3  # each format only adds keys to the one before, which is read as it is
 DESCRIPTION = "model.json"
 WEIGHTS = "weights.safetensors"
 FOLDS = "folds"  # their checkpoints, until the model is finished
@@ -81,7 +81,9 @@ def trust_faults(structures: Sequence[Structure], trust: Assessor) -> Iterator[s
             yield f"the sizes, shapes and clean-ups of {name} need one entry for each foreground class"
         if not (lesions := fitted.lesions or {}).keys() <= set(range(1, classes)):
             yield f"{name} has lesions of a class that there isn't"
-        curves = (fitted.misses, *(own.misses for own in lesions.values()))
+        if fitted.class_misses and fitted.class_misses.keys() != set(range(1, classes)):
+            yield f"the miss curves of {name} need one entry for each foreground class"
+        curves = (fitted.misses, *fitted.class_misses.values(), *(lesion.misses for lesion in lesions.values()))
         if any(misses.groups and len(misses.curve) != len(LEVELS) for misses in curves):
             yield f"the miss curve of {name} has too few or too many numbers"
 

@@ -22,7 +22,7 @@ from trustseg.store.description import (
 )
 from trustseg.trust.sampling import SAMPLERS
 
-EXPORT_FORMAT = 2
+EXPORT_FORMAT = 3
 GRAPH = "model.onnx"
 FITTED = "fitted.safetensors"
 

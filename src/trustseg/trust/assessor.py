@@ -56,17 +56,28 @@ class StructureFit:
 
     calibration: Calibration = field(default_factory=Calibration)
     estimator: Estimator = field(default_factory=Estimator)  # of the soft Dice
-    misses: RiskCurve = field(default_factory=RiskCurve)  # of the outer outline
+    misses: RiskCurve = field(default_factory=RiskCurve)  # of the outer outline, for all classes together
     other_estimators: dict[str, Estimator] = field(default_factory=dict)  # keyed like `dice_features`
     size_errors: tuple[tuple[float, float] | None, ...] = ()  # like `shapes`, for each foreground class
     shapes: tuple[UsualShape, ...] = ()
     clean_ups: tuple[CleanUp, ...] = ()
     lesions: dict[int, LesionFit] | None = None  # for the classes that come as lesions; None if nobody looked
     by_presence: bool = False  # whether outlines are chosen object by object, from the source's map of presence
+    class_misses: dict[int, RiskCurve] = field(default_factory=dict)  # for each class; formats 1 and 2 have none
 
     @property
     def estimators(self) -> dict[str, Estimator]:
         return {"soft": self.estimator} | self.other_estimators
+
+    @property
+    def outer_curves(self) -> dict[int, RiskCurve]:
+        """The risk curves that back the outer outline, by class. Key 0 stands for all classes together."""
+        return self.class_misses or {0: self.misses}
+
+    def outer_level(self, max_miss: float) -> float | None:
+        """Return the level that keeps the promise for every class with enough groups, or None if there is no class."""
+        levels = (curve.level(max_miss) for curve in self.outer_curves.values())
+        return min((level for level in levels if level is not None), default=None)
 
     def calibrated(self, maps: Maps | LabelMap, fused: bool, in_place: bool) -> Maps | LabelMap:
         new = self.calibration.calibrated(maps, fused, in_place)
@@ -82,11 +93,28 @@ class StructureFit:
         estimator = self.estimators.get(thresholds.measure, Estimator())
         dice = estimator.estimate(features.dice_features[thresholds.measure])
         size_errors = self.size_errors or [None] * len(features.sizes)
-        sizes = [(size.mask, *size.range(errors)) for size, errors in zip(features.sizes, size_errors, strict=True)]
+        # A model that is too small to calibrate any range gives the spread of its plausible outlines, and says so.
+        uncalibrated = not (any(size_errors) or features.mask_only)
+        sizes = [
+            (size.mask, *size.range(errors)) if errors or uncalibrated else (size.mask, math.nan, math.nan)
+            for size, errors in zip(features.sizes, size_errors, strict=True)
+        ]
         levels = thresholds.lesion_levels.get(name, {})
-        lesions = {label: Listing(fit, levels.get(label)) for label, fit in (self.lesions or {}).items()}
+        lesions = {
+            label: Listing(fit, levels.get(label), sizes[label - 1][1:] if size_errors[label - 1] else None)
+            for label, fit in (self.lesions or {}).items()
+        }
         outer_level = thresholds.outer_levels[name]
-        return Estimate(dice, estimator.interval(dice), others, sizes, outer_level, lesions, self.oddities(features))
+        return Estimate(
+            dice,
+            estimator.interval(dice),
+            others,
+            sizes,
+            outer_level,
+            lesions,
+            self.oddities(features),
+            features.doubt_at,
+        )
 
     def oddities(self, features: QualityFeatures) -> dict[int, str]:
         """Say what is unusual about each class whose outline is unlike the held-out ones."""
@@ -131,10 +159,14 @@ class Assessor:
         case: CaseMaps,
         thresholds: Thresholds,
         external: Mapping[str, Maps] | None = None,
+        slice_numbers: Sequence[int] = (),
     ) -> Assessment:
-        """Assess a case's calibrated maps. For a second opinion, `external` has the same maps with others' masks."""
-        features = {name: quality_features(maps) for name, maps in case.structures.items()}
-        external_features = {name: quality_features(maps) for name, maps in (external or {}).items()}
+        """Assess a case's calibrated maps. For a second opinion, `external` has the same maps with others' masks.
+
+        `slice_numbers` are what a reason calls a volume's slices, in the order in which the page shows them.
+        """
+        features = {name: quality_features(maps, slice_numbers) for name, maps in case.structures.items()}
+        external_features = {name: quality_features(maps, slice_numbers) for name, maps in (external or {}).items()}
         score = novelty(self.references, case.summaries)
         return self.assess_features(structures, features, score, thresholds, external_features)
 
@@ -167,8 +199,10 @@ class Assessor:
             decision = second_opinion(structures, features, external, estimates, expected, measure)
         else:
             decision = decide(structures, features, estimates, expected, thresholds)
-        if alarmed or not self.references:
-            estimates = {name: estimate.unknown() for name, estimate in estimates.items()}
+        estimates = {
+            name: estimate.unknown() if alarmed or estimate.oddities or not self.references else estimate
+            for name, estimate in estimates.items()
+        }
         unfamiliar = not novelty <= self.alarm_level
         return Assessment(measure, estimates, novelty if self.references else math.nan, unfamiliar, decision)
 
@@ -199,8 +233,8 @@ class Assessor:
         outer_levels, lesion_levels, said, said_of_lesions = {}, {}, [], []
         for structure in structures:
             fit = self.structures[structure.name]
-            outer_levels[structure.name] = fit.misses.level(max_miss)
-            said.append(promises.of_outer_outline(fit.misses, class_title(structure, 0, len(structures) > 1), max_miss))
+            outer_levels[structure.name] = fit.outer_level(max_miss)
+            said.append(promises.of_outer_outline(structure, fit.outer_curves, len(structures) > 1, max_miss))
             lesions = {} if external else fit.lesions or {}
             lesion_levels[structure.name] = {label: lesion.level(max_miss) for label, lesion in lesions.items()}
             said_of_lesions += [
@@ -271,4 +305,6 @@ def _external_estimate(
             lowered = min(expected / max(features.dice_features[key].sampled_dice, 1e-6), 1.0)
             scores[key] = external.dice_features[key].sampled_dice * lowered
     sizes = [(size.mask, low, high) for size, (_, low, high) in zip(external.sizes, estimate.sizes, strict=True)]
-    return replace(estimate.unknown(), dice=scores[measure], others=scores, sizes=sizes, oddities={})
+    return replace(
+        estimate.unknown(), dice=scores[measure], others=scores, sizes=sizes, oddities={}, doubt_at=external.doubt_at
+    )

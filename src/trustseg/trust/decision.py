@@ -11,6 +11,7 @@ from trustseg.trust.promises import Thresholds, class_title
 from trustseg.trust.quality_features import QualityFeatures
 
 _FIRST = 1e6  # an urgency above any novelty
+_NUDGE = 1e-3  # keeps the order of the expected Dice among cases that a warning moves to one place
 _SURE, _FAINT = 0.75, 0.2  # between these chances, raters dispute an object
 _AGREES = 0.95  # an external mask agrees from this share of the Dice that is expected of the model's own
 _OFF_SIZE = 1.1  # it is too large or too small from this factor beyond the size range
@@ -27,12 +28,14 @@ class Estimate:
     outer_level: float | None
     lesions: dict[int, Listing] = field(default_factory=dict)  # by class
     oddities: dict[int, str] = field(default_factory=dict)  # by class: what is unusual about its outline
+    doubt_at: tuple[int, ...] | None = None  # the array index of the place that a reason names
 
     def unknown(self) -> "Estimate":
         """Drop the figures that rest on held-out cases, for a case that is unlike them."""
         others = dict.fromkeys(self.others, math.nan)
         lesions = {label: listing.without_figures() for label, listing in self.lesions.items()}
-        return replace(self, dice=math.nan, interval=(0.0, 1.0), others=others, lesions=lesions)
+        sizes = [(size, math.nan, math.nan) for size, _, _ in self.sizes]
+        return replace(self, dice=math.nan, interval=(0.0, 1.0), others=others, sizes=sizes, lesions=lesions)
 
 
 @dataclass(frozen=True)
@@ -60,15 +63,21 @@ def decide(
     expected: float,
     thresholds: Thresholds,
 ) -> Decision:
-    """Decide on a familiar case by its expected Dice. An empty or unusual outline always goes to review."""
+    """Decide on a familiar case by its expected Dice. An empty or unusual outline always goes to review.
+
+    Unusual outlines come first. A case with any other warning comes before all without one, whatever its Dice.
+    """
     several, accept_from = len(structures) > 1, thresholds.accept_from
-    suspect = 1 - min(expected, thresholds.typical_dice, accept_from or 1)
+    warned = 1 - min(expected, min(thresholds.min_dice, accept_from or 1) - _NUDGE * (2 - expected))
+    odd = [structure for structure in structures if estimates[structure.name].oddities]
+    first = 1 - _NUDGE * expected
     if empty := [name for name in estimates if features[name].dice_features["soft"].empty]:
         found = "no " + " or ".join(empty) if several else "nothing"
-        return Decision("review", f"The model found {found}. Check that nothing was missed.", suspect, empty[0])
-    for structure in structures:
-        for label, oddity in estimates[structure.name].oddities.items():
-            return Decision("review", f"The {_outline(structure, label, several)} {oddity}.", suspect, structure.name)
+        urgency = first if odd else max(warned, 1 - thresholds.typical_dice)
+        return Decision("review", f"The model found {found}. Check that nothing was missed.", urgency, empty[0])
+    if odd:
+        label, oddity = min(estimates[odd[0].name].oddities.items())
+        return Decision("review", f"The {_outline(odd[0], label, several)} {oddity}.", first, odd[0].name)
 
     unmarked = [one for one in structures if features[one.name].unmarked and not thresholds.accepts_unmarked]
     if accept_from is not None and expected >= accept_from and not unmarked:
@@ -81,11 +90,15 @@ def decide(
     where = f"; most doubt is {quality.where}" if quality.where else ""
     chances = [chance for chance in quality.chances if chance >= _FAINT]
     disputed = sum(chance < _SURE for chance in chances)
-    if unmarked or max(quality.chances, default=quality.dice_features["soft"].peak) < _SURE:
-        anything = f"any {weakest.name}" if several else "anything"
-        marking = round(chances[0] * quality.panel) if chances else 0
-        reason = f"Raters would likely disagree on whether there is {anything} to mark"
-        reason += f": about {marking} of {quality.panel} would." if 0 < marking < quality.panel else "."
+    faint = max(quality.chances, default=quality.dice_features["soft"].peak) < _SURE
+    anything = f"any {weakest.name}" if several else "anything"
+    urgency = 1 - expected
+    if unmarked and quality.mask_only:
+        reason, urgency = f"The mask is empty. Check whether there is {anything} to mark.", warned
+    elif unmarked or (faint and not quality.mask_only):
+        reason, urgency = f"Raters would likely disagree on whether there is {anything} to mark.", warned
+    elif expected < thresholds.min_dice and quality.mask_only:
+        reason = f"Judged by its size and shape alone, the {outline} is expected to fall short of the target."
     elif expected < thresholds.min_dice and disputed:
         objects = f"objects of {weakest.name}" if several else "objects"
         reason = f"Raters would likely disagree on whether to mark {disputed} of the {len(chances)} {objects}."
@@ -93,9 +106,11 @@ def decide(
         reason = f"The {outline} is uncertain{where}."
     elif accept_from is None:
         reason = "No warning signs, but the model has no threshold for accepting a case unseen."
+    elif quality.mask_only:
+        reason = f"The size and shape of the {outline} are usual, but not safely enough to accept it."
     else:
         reason = f"The {outline} looks good, but not safely enough to accept it{where}."
-    return Decision("review", reason, 1 - min(expected, accept_from or 1), weakest.name)
+    return Decision("review", reason, urgency, weakest.name)
 
 
 def second_opinion(

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import optimize, special
 
+from trustseg.metrics.undefined import group_weights
 from trustseg.trust.intervals import error_range
 from trustseg.trust.quality_features import DiceFeatures
 
@@ -58,12 +59,14 @@ def _regression(examples: Sequence[Example]) -> Estimator:
         return Estimator(when_empty=when_empty)
     features, dice = np.array([o.dice_features.vector() for o in found]), np.array([o.dice for o in found])
     design = np.c_[np.ones(len(found)), features - features.mean(0)]
-    ridge = np.r_[1e-6, np.full(features.shape[1], _RIDGE / len({example.group for example in found}))]
+    shares = group_weights([example.group for example in found])
+    ridge = np.r_[1e-6, np.full(features.shape[1], _RIDGE / shares.sum())]
+    shares /= shares.sum()
 
     def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
         logits = features[:, 0] + design @ weights
-        loss = np.mean(np.logaddexp(0, logits) - dice * logits) + ridge @ weights**2 / 2
-        return loss, design.T @ (special.expit(logits) - dice) / len(dice) + ridge * weights
+        loss = shares @ (np.logaddexp(0, logits) - dice * logits) + ridge @ weights**2 / 2
+        return loss, design.T @ (shares * (special.expit(logits) - dice)) + ridge * weights
 
     weights = optimize.minimize(objective, np.zeros(design.shape[1]), jac=True).x
     return Estimator(tuple(features.mean(0).tolist()), tuple(weights.tolist()), when_empty)
@@ -89,8 +92,8 @@ def cross_fit(examples: Sequence[Example], others: Sequence[Example] = ()) -> tu
         *((fitted.estimate(other.dice_features), other) for other in others),
     ]
     errors = np.array([(example.dice - estimate) / _spread(estimate) for estimate, example in pairs])
-    groups = len({example.group for _, example in pairs})
-    return replace(fitted, errors=error_range(errors, groups) or fitted.errors, groups=groups), left_out
+    groups = [example.group for _, example in pairs]
+    return replace(fitted, errors=error_range(errors, groups) or fitted.errors, groups=len(set(groups))), left_out
 
 
 def fit_estimator(fitting: Sequence[Example], others: Sequence[Example] = ()) -> Estimator:

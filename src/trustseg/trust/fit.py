@@ -10,6 +10,7 @@ import numpy as np
 from trustseg.metrics.calibration import CalibrationBins, calibration_bins
 from trustseg.metrics.overlap import soft_dice
 from trustseg.metrics.undefined import group_means
+from trustseg.study.cases import Structure
 from trustseg.trust.assessor import Assessor, StructureFit, case_dice
 from trustseg.trust.calibration import Pixels, fit_calibration
 from trustseg.trust.clean_up import Parts, choose_clean_up, measure_parts
@@ -53,18 +54,19 @@ class HeldOut:
 
 
 def fit_read_outs(
-    names: Sequence[str], cases: Iterable[RatedCase], settings: TrustSettings, seed: int = 0
+    structures: Sequence[Structure], cases: Iterable[RatedCase], settings: TrustSettings, seed: int = 0
 ) -> dict[str, StructureFit]:
     """What comes before the rest: each structure's calibration, its way to outline, and its lesion classes."""
     rng = np.random.default_rng(seed)
+    names = [structure.name for structure in structures]
     pixels: dict[str, list[Pixels]] = {name: [] for name in names}
     parts: dict[str, list[list[Parts]]] = {name: [] for name in names}
-    surveys = {name: LesionSurvey(settings.lesions) for name in names}
+    surveys = {structure.name: LesionSurvey(structure, settings.lesions) for structure in structures}
     gains: dict[str, list[tuple[str, float]]] = {name: [] for name in names}
     for case in cases if settings.calibrate else itertools.islice(cases, ENOUGH_CASES):
         for name, masks in case.masks.items():
             maps = case.maps.structures[name]
-            surveys[name].add(masks, maps.classes, maps.grid)
+            surveys[name].add(masks, maps.grid)
             if isinstance(maps, Maps) and maps.presence is not None:
                 plain, chosen = (soft_dice(own.nested_shares, masks) for own in (maps, by_presence(maps)))
                 gains[name].append((case.group, chosen - plain))
@@ -164,26 +166,33 @@ def _structure(
             left_out = dict(zip(others, estimates, strict=False))
         own = (estimators[key].estimate(case.checks[name].dice_features[key]) for case in kept)
         expected[key] = [left_out.get(index, value) for index, value in enumerate(own)]
-    curves = [
-        (c.observed[name].misses, c.group) for c in kept if name in c.observed and c.observed[name].misses is not None
-    ]
-    classes, groups = range(len(first.sizes)), [case.group for case in everyone]
+    labels = range(1, len(first.sizes) + 1)
+    groups = [case.group for case in everyone]
     units = {case.checks[name].unit for case in everyone}
-    fitted = StructureFit(
-        base.calibration,
-        estimators.pop("soft"),
-        RiskCurve.of(*zip(*curves, strict=True)) if curves else RiskCurve(),
-        estimators,
-        tuple(
-            fit_size_errors([(c.group, c.checks[name].sizes[k], c.observed[name].sizes[k]) for c in rated])
-            for k in classes
-        ),
-        tuple(UsualShape.of([case.checks[name].shapes[k] for case in everyone], groups, units) for k in classes),
-        base.clean_ups,
-        base.lesions and {k: LesionFit.fit(_marks(choose, name, k), _marks(kept, name, k)) for k in base.lesions},
-        base.by_presence,
+    size_errors, shapes = [], []
+    for index in range(len(labels)):
+        sizes = [(case.group, case.checks[name].sizes[index], case.observed[name].sizes[index]) for case in rated]
+        size_errors.append(fit_size_errors(sizes))
+        shapes.append(UsualShape.of([case.checks[name].shapes[index] for case in everyone], groups, units, len(labels)))
+    lesions = base.lesions and {
+        label: LesionFit.fit(_marks(choose, name, label), _marks(kept, name, label)) for label in base.lesions
+    }
+    fitted = replace(
+        base,
+        estimator=estimators.pop("soft"),
+        other_estimators=estimators,
+        misses=_risk_curve(kept, name, 0),
+        class_misses={label: _risk_curve(kept, name, label) for label in labels},
+        size_errors=tuple(size_errors),
+        shapes=tuple(shapes),
+        lesions=lesions,
     )
     return fitted, expected
+
+
+def _risk_curve(cases: Sequence[HeldOut], name: str, label: int) -> RiskCurve:
+    marked = [case for case in cases if name in case.observed and label in case.observed[name].misses]
+    return RiskCurve.of([case.observed[name].misses[label] for case in marked], [case.group for case in marked])
 
 
 def _marks(cases: Sequence[HeldOut], name: str, label: int) -> Grouped:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trustseg.arrays import foreground
+from trustseg.metrics.undefined import group_weights
 from trustseg.trust.gaffke import gaffke_p_value
 
 LEVELS = np.concatenate([[0], np.geomspace(1e-5, 0.02, 34)[:-1], np.arange(1, 26) / 50])
@@ -25,10 +26,20 @@ _LEAST_TO_FORETELL = 3
 _OFFERS = tuple(twentieths / 20 for twentieths in range(19, 9, -1))
 
 
-def miss_curve(probability: np.ndarray, masks: np.ndarray) -> np.ndarray | None:
-    """For each of LEVELS, the share of the raters' marks with a lower foreground probability. None if no marks."""
-    marked = np.sort(np.concatenate([1 - probability[0][foreground(mask)] for mask in masks]).clip(0))
-    return np.searchsorted(marked, LEVELS.astype(marked.dtype)) / marked.size if marked.size else None
+def miss_curves(probability: np.ndarray, masks: np.ndarray) -> dict[int, np.ndarray]:
+    """For each of LEVELS, return the share of the raters' marks with a lower foreground probability.
+
+    There is a curve for each class that they marked, and one of all classes together under the key 0.
+    """
+    counts = np.zeros((len(probability), len(LEVELS) + 1))  # marks by class, and by how many levels they reach
+    for mask in masks:
+        marked = foreground(mask)
+        chances = (1 - probability[0][marked]).clip(0)
+        reached = np.searchsorted(LEVELS.astype(chances.dtype), chances, side="right")
+        cells = np.ravel_multi_index((mask[marked], reached), counts.shape)
+        counts += np.bincount(cells, minlength=counts.size).reshape(counts.shape)
+    counts[0] = counts.sum(0)
+    return {label: row.cumsum()[:-1] / row.sum() for label, row in enumerate(counts) if row.any()}
 
 
 def outer_outline(probability: np.ndarray, level: float) -> np.ndarray:
@@ -37,7 +48,7 @@ def outer_outline(probability: np.ndarray, level: float) -> np.ndarray:
 
 @dataclass(frozen=True)
 class RiskCurve:
-    """How much the outer outline missed at each of LEVELS, averaged within each group and then over groups."""
+    """The share of marks that was missed at each of LEVELS, averaged within each group and then over groups."""
 
     groups: int = 0
     curve: tuple[float, ...] = ()
@@ -46,11 +57,10 @@ class RiskCurve:
     def of(cls, curves: Sequence[np.ndarray], groups: Sequence[str]) -> "RiskCurve":
         if not len(curves):
             return cls()
-        _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-        return cls(len(sizes), tuple(np.average(curves, 0, 1 / sizes[group]).tolist()))
+        return cls(len(set(groups)), tuple(np.average(curves, 0, group_weights(groups)).tolist()))
 
     def level(self, max_miss: float) -> float | None:
-        """The tightest level that keeps the promise; None with too few groups."""
+        """Return the highest level that keeps the promise, or None with too few groups."""
         if self.groups < groups_for_outline(max_miss):
             return None
         kept = (self.groups * np.array(self.curve) + 1) / (self.groups + 1) <= max_miss + 1e-12

@@ -1,61 +1,132 @@
-"""Telling from raters' masks which classes come as separate objects, as nodules do and organs and vessels don't."""
+"""Telling which classes are lesions, such as nodules and tumours, and which are organs, vessels or parts of a scene.
+
+A class's name decides where it says so. Otherwise the raters' masks do: an organ lies at about the same place in every
+patient, while lesions lie anywhere, vary in number, or are marked by only some of the raters.
+"""
 
 import math
+import re
 from collections import Counter
+from dataclasses import dataclass
 
 import numpy as np
 
 from trustseg.geometry import Geometry
 from trustseg.metrics.objects import Objects
+from trustseg.study.cases import Structure
 
 ENOUGH_CASES = 60
-_HOPELESS = 20  # outlines of a class. If none of them is lesion-like, no more are measured
-_STRAY = 3  # pixels; a part of this size is taken for a slip of the hand
-_VARIES = 0.1  # the share of outlines that must have another number of objects than most have
-_MOSTLY = 2 / 3  # the share of outlines that must be lesion-like
-_SMALL = 0.05  # of the image
+_LESION = re.compile(
+    r"lesion|tumou?r|nodul|metasta|cancer|neoplas|polyp|aneurysm|infarct|infection|ha?emorrhag|bleed|plaque|"
+    r"(carcin|sarc|gli|melan|lymph|aden|meningi|schwann|blast|ha?emat)omas?\b|"
+    r"calcification|abscess|\b(cysts?|mass|masses|mets|gtv|stones?)\b"
+)
+_ANATOMY = re.compile(
+    r"ventric|myocard|atri(um|a)|heart|aort|arter|vein|vessel|liver|kidney|spleen|pancrea|bladder|prostate|stomach|"
+    r"hippocamp|brain|vertebra|bone|muscle|\b(lv|rv|myo|disc|cup|organs?)\b"
+)
+_MOST_UNNAMED = 3  # a structure with more classes maps anatomy or a scene, so only names can show its lesions
+_STRAY, _SPECK = 3, 0.02  # an object counts from more pixels than this, and from this share of the largest
+_MOSTLY = 2 / 3
+_SMALL, _LARGEST = 0.05, 0.1  # shares of the image: the size of a small lesion, and the most for a typical one
 _COMPACT = 0.5  # the diameter of a ball of the object's size, as a share of its own longest
+_SOMETIMES, _OFTEN = 0.1, 0.25  # shares of the cases
+_SAME_PLACE = 0.3  # the share of other cases in which an organ has its centre inside this case's box, at least
+
+
+@dataclass(frozen=True)
+class _Outline:
+    """One rater's objects of one class in one case. Places and the size are shares of the image."""
+
+    case: int
+    centres: np.ndarray  # (objects, ndim)
+    box: np.ndarray  # (2, ndim): the corners of the largest object, which the two below describe too
+    size: float
+    blob: bool  # whether it is compact, and clear of the image's edge
+
+    @classmethod
+    def of(cls, case: int, objects: Objects, grid: Geometry) -> "_Outline":
+        pixels, ndim = int(objects.sizes.max()), len(grid.shape)
+        largest = objects.only(objects.sizes.argmax(0, keepdims=True))
+        indices = np.unravel_index(largest.pixels, grid.shape)
+        box = np.array([np.min(indices, 1), np.max(indices, 1) + 1]) / grid.shape
+        in_plane = np.argsort(grid.shape)[-2:]  # a stack of few slices often cuts a lesion off
+        clear = box[0, in_plane].min() > 0 and box[1, in_plane].max() < 1
+        ball = (pixels * (grid.voxel_size or 1) * 2 * ndim / math.pi) ** (1 / ndim)
+        blob = bool(clear and ball >= _COMPACT * largest.diameters(grid)[0])
+        counted = (objects.sizes > max(_STRAY, _SPECK * pixels)) | (objects.sizes == pixels)
+        centres = (objects.centres()[counted] + 0.5) / grid.shape
+        return cls(case, centres, box, pixels / math.prod(grid.shape), blob)
 
 
 class LesionSurvey:
-    """Of one structure. With `asked`, every class counts as lesions or none does, whatever the masks show."""
+    """Finds the lesion classes of one structure. With `asked`, all of its classes are lesions or none is."""
 
-    def __init__(self, asked: bool | None = None) -> None:
-        self._asked, self._cases = asked, 0
-        self._counts: dict[int, Counter[int]] = {}  # by class: how many outlines have each number of objects
-        self._lesion_like: Counter[int] = Counter()  # by class: outlines whose largest object looks like one
+    def __init__(self, structure: Structure, asked: bool | None = None) -> None:
+        labels = range(1, len(structure.classes))
+        verdicts = {label: _by_name(structure, label) if asked is None else asked for label in labels}
+        self._named = [label for label, verdict in verdicts.items() if verdict]
+        unnamed = [label for label, verdict in verdicts.items() if verdict is None and len(labels) <= _MOST_UNNAMED]
+        self._outlines: dict[int, list[_Outline]] = {label: [] for label in sorted(self._named + unnamed)}
+        self._raters: list[int] = []  # of each case
 
-    def add(self, masks: np.ndarray, classes: int, grid: Geometry) -> None:
-        """`masks` is (R, *spatial). Later cases than ENOUGH_CASES are passed over."""
-        self._cases += 1
-        for label in range(1, classes):
-            counts = self._counts.setdefault(label, Counter())
-            hopeless = not self._lesion_like[label] and counts.total() - counts[0] >= _HOPELESS
-            if self._asked is None and self._cases <= ENOUGH_CASES and not hopeless:
-                for objects in (Objects.of(mask, label) for mask in masks):
-                    counts[max(int(np.sum(objects.sizes > _STRAY)), min(objects.count, 1))] += 1
-                    self._lesion_like[label] += bool(objects.count) and _is_lesion_like(objects, grid)
+    @property
+    def needs_masks(self) -> bool:
+        return len(self._named) < len(self._outlines)
+
+    def add(self, masks: np.ndarray, grid: Geometry) -> None:
+        """Measure one case's (R, *spatial) masks. Later cases than ENOUGH_CASES are passed over."""
+        if len(self._raters) == ENOUGH_CASES:
+            return
+        for label, outlines in self._outlines.items():
+            panel = (Objects.of(mask, label) for mask in masks)
+            outlines += [_Outline.of(len(self._raters), objects, grid) for objects in panel if objects.count]
+        self._raters.append(len(masks))
 
     def lesion_classes(self) -> list[int]:
-        """Those whose objects vary in number, and are mostly small, compact and clear of the image's edge."""
-        if self._asked is not None:
-            return list(self._counts) if self._asked else []
-        return [
-            label
-            for label, counts in self._counts.items()
-            if counts.total() - max(counts.values()) >= _VARIES * counts.total()
-            and self._lesion_like[label] > _MOSTLY * (counts.total() - counts[0])
-        ]
+        return [label for label, found in self._outlines.items() if label in self._named or self._are_lesions(found)]
+
+    def has_small_varying_lesions(self) -> bool:
+        """Tell whether any class has small lesions whose number varies, so that their presence is worth learning."""
+        for outlines in (self._outlines[label] for label in self.lesion_classes()):
+            counts = [len(outline.centres) for outline in outlines] + [0] * (sum(self._raters) - len(outlines))
+            small = sum(outline.blob and outline.size <= _SMALL for outline in outlines)
+            if small > _MOSTLY * len(outlines) and _unusual_share(counts) >= _SOMETIMES:
+                return True
+        return False
+
+    def _are_lesions(self, outlines: list[_Outline]) -> bool:
+        if sum(outline.blob for outline in outlines) <= _MOSTLY * len(outlines):
+            return False
+        if np.median([outline.size for outline in outlines]) > _LARGEST:
+            return False
+        marking = Counter(outline.case for outline in outlines)
+        disputed = np.mean([raters < self._raters[case] for case, raters in marking.items()])
+        counts = [len(outline.centres) for outline in outlines]
+        return bool(disputed >= _SOMETIMES or _unusual_share(counts) >= _OFTEN or _same_place(outlines) < _SAME_PLACE)
 
 
-def _is_lesion_like(objects: Objects, grid: Geometry) -> bool:
-    pixels, ndim = int(objects.sizes.max()), len(grid.shape)
-    if pixels > _SMALL * math.prod(grid.shape):
-        return False
-    largest = objects.only(objects.sizes.argmax(0, keepdims=True))
-    indices = np.unravel_index(largest.pixels, grid.shape)
-    in_plane = np.argsort(grid.shape)[-2:]  # a stack of few slices often cuts a lesion off
-    if any(indices[axis].min() == 0 or indices[axis].max() == grid.shape[axis] - 1 for axis in in_plane):
-        return False
-    ball = (pixels * (grid.voxel_size or 1) * 2 * ndim / math.pi) ** (1 / ndim)
-    return bool(ball >= _COMPACT * largest.diameters(grid)[0])
+def _by_name(structure: Structure, label: int) -> bool | None:
+    """Tell from its name whether a class is a lesion. None if the name doesn't say."""
+    name = f"{structure.name} {structure.classes[1]}" if len(structure.classes) == 2 else structure.classes[label]
+    words = re.sub("[^a-z]", " ", name.lower())
+    if _LESION.search(words):
+        return True
+    return False if _ANATOMY.search(words) else None
+
+
+def _unusual_share(counts: list[int]) -> float:
+    """Return the share of outlines that have another number of objects than the commonest."""
+    return 1 - max(Counter(counts).values()) / len(counts)
+
+
+def _same_place(outlines: list[_Outline]) -> float:
+    """Return how often one case has an object's centre inside the box of another's largest. 1 with a single case."""
+    cases = list({outline.case: outline for outline in outlines}.values())
+    inside = [
+        ((one.box[0] <= other.centres) & (other.centres <= one.box[1])).all(1).any()
+        for one in cases
+        for other in cases
+        if other is not one
+    ]
+    return float(np.mean(inside)) if inside else 1.0

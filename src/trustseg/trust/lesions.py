@@ -6,11 +6,12 @@ objects only grows with the level, and conformal risk control bounds its mean, a
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import optimize, special
 
+from trustseg.metrics.undefined import group_weights
 from trustseg.trust.candidates import Candidates
 from trustseg.trust.guarantees import RiskCurve
 from trustseg.trust.intervals import LEAST_GROUPS, error_range
@@ -42,8 +43,10 @@ class LesionFit:
         curves = [(curve, group) for group, marks in kept if (curve := marks.misses) is not None]
         misses = RiskCurve.of([curve for curve, _ in curves], [group for _, group in curves])
         errors = np.concatenate([_errors(marks).reshape(-1, 2) for _, marks in cases])
-        groups = len({group for group, marks in cases if np.nansum(marks.hits)})
-        return cls(misses, _fit_chance(cases), *(error_range(own[np.isfinite(own)], groups) for own in errors.T))
+        groups = np.repeat([group for group, _ in cases], [marks.hits.size for _, marks in cases])
+        drawn = np.isfinite(errors).all(1)
+        size_errors, diameter_errors = (error_range(column, groups[drawn].tolist()) for column in errors[drawn].T)
+        return cls(misses, _fit_chance(cases), size_errors, diameter_errors)
 
     def level(self, max_miss: float) -> float | None:
         """The highest that keeps the promise. None with too few groups, or if even the longest list misses too much."""
@@ -74,14 +77,22 @@ class Listing:
 
     trust: LesionFit
     promised: float | None  # the level that keeps the promise
+    class_range: tuple[float, float] | None = None  # in pixels: the size range of the class as a whole
 
     @property
     def level(self) -> float:
         return _USUAL_LEVEL if self.promised is None else self.promised
 
+    def ranges(self, found: Candidates) -> np.ndarray:
+        """Return `LesionFit.ranges`. A mask's only lesion is its whole class, so it takes that class's size range."""
+        ranges = self.trust.ranges(found)
+        if self.class_range and found.in_mask.sum() == 1:
+            ranges[:, found.in_mask.argmax(), 0] = np.multiply(self.class_range, found.grid.voxel_size or 1)
+        return ranges
+
     def without_figures(self) -> "Listing":
-        """For a case that the held-out ones say nothing about."""
-        return replace(self, trust=LesionFit())
+        """Drop the chances and ranges, for a case that the held-out ones say nothing about."""
+        return Listing(LesionFit(), self.promised)
 
 
 def _logits(peaks: np.ndarray) -> np.ndarray:
@@ -101,10 +112,14 @@ def _errors(marks: Marks) -> np.ndarray:
 
 
 def _fit_chance(cases: Grouped) -> tuple[float, float] | None:
-    """Platt scaling of the peak, to the share of raters who marked each candidate."""
+    """Platt scaling of the peak, to the share of raters who marked each candidate. Each group counts once."""
     if len({group for group, marks in cases if np.isfinite(marks.found.peaks).any()}) < LEAST_GROUPS:
         return None
-    columns = (np.broadcast_arrays(marks.found.peaks, marks.hits, 1 / len(marks.hits)) for _, marks in cases)
+    shares = group_weights([group for group, _ in cases])
+    columns = (
+        np.broadcast_arrays(marks.found.peaks, marks.hits, share / len(marks.hits))
+        for (_, marks), share in zip(cases, shares, strict=True)
+    )
     table = np.concatenate([np.reshape(own, (3, -1)) for own in columns], 1)
     peaks, hits, weights = table[:, np.isfinite(table).all(0)]
     features, start = np.stack([_logits(peaks), np.ones(peaks.size)]), np.array([1.0, 0.0])

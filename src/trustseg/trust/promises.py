@@ -1,10 +1,11 @@
 """The thresholds that keep the assessor's promises, and those promises in plain words."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from trustseg.study.cases import Structure
+from trustseg.study.problems import some
 from trustseg.trust.guarantees import CONFIDENCE, CalibrationScores, RiskCurve, groups_for_accepting, groups_for_outline
 from trustseg.trust.intervals import ENOUGH_GROUPS, LEAST_GROUPS
 from trustseg.trust.lesions import LesionFit
@@ -81,21 +82,33 @@ def of_intervals(groups: int, with_rare_classes: Sequence[str]) -> list[str]:
         said.append(f"The intervals of the expected Dice and the size rest on only {groups} groups, so they are rough.")
     if with_rare_classes:
         said.append(
-            f"Not every size range of {', '.join(with_rare_classes)} is calibrated: a class needs {LEAST_GROUPS} "
-            "held-out groups that show it."
+            f"Not every class of {', '.join(with_rare_classes)} has a size range: that takes {LEAST_GROUPS} "
+            "held-out groups that show the class."
         )
     return said
 
 
-def of_outer_outline(misses: RiskCurve, title: str, max_miss: float) -> str:
-    outline, level = f"outer outline of {title}" if title else "outer outline", misses.level(max_miss)
-    if level is None:
+def of_outer_outline(structure: Structure, curves: Mapping[int, RiskCurve], several: bool, max_miss: float) -> str:
+    """Say what the outer outline promises, and for which classes. `several` says that there are other structures."""
+    outline = f"outer outline of {structure.name}" if several else "outer outline"
+    share, needed = f"{100 * max_miss:g}%", groups_for_outline(max_miss)
+    levels = {label: curve.level(max_miss) for label, curve in curves.items()}
+    if all(level is None for level in levels.values()):
         return (
-            f"No {outline} is promised: one that misses at most {100 * max_miss:g}% needs "
-            f"{groups_for_outline(max_miss)} calibration groups with marks, and the model has {misses.groups}. {_MORE}"
+            f"No {outline} is promised: one that misses at most {share} needs {needed} calibration groups with marks, "
+            f"and the model has {max(curve.groups for curve in curves.values())}. {_MORE}"
         )
-    whole = " To keep that promise it has to cover the whole image." if level == 0 else ""
-    return f"The {outline} misses at most {100 * max_miss:g}% of what raters mark in a case, on average.{whole}"
+    said = f"The {outline} misses at most {share} of what raters mark in a case, on average."
+    rare = [class_title(structure, label, False) for label, level in levels.items() if level is None]
+    if rare:
+        said += f" That holds for each class but {some(rare)}: a class needs {needed} calibration groups that show it."
+    elif len(structure.classes) > 2 and 0 in curves:
+        said += " That is for all classes together. Run trustseg calibrate to have it promised for each class."
+    elif len(structure.classes) > 2:
+        said += " That holds for each class by itself."
+    if 0 in levels.values():
+        said += " To keep that promise it has to cover the whole image."
+    return said
 
 
 def of_lesions(fit: LesionFit, title: str, max_miss: float) -> str:

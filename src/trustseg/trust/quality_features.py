@@ -4,6 +4,7 @@ Panels of raters are drawn from the prediction's own maps, and the prediction is
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,7 @@ from scipy import special
 from trustseg.arrays import class_sizes, flat
 from trustseg.geometry import Geometry
 from trustseg.metrics.overlap import areas, mean_over_classes, overlaps, soft_dices
-from trustseg.trust.location import locate
+from trustseg.trust.location import Location, locate
 from trustseg.trust.maps import LabelMap, Maps
 from trustseg.trust.margins import sample_label_map
 from trustseg.trust.sampling import LOWEST_LEVEL, draw_outlines
@@ -56,6 +57,7 @@ class QualityFeatures:
     chances: tuple[float, ...] = ()  # `Maps.chances`
     panel: int = 1  # `Maps.panel`
     mask_only: bool = False  # whether they are of a label map, which shows no doubt
+    doubt_at: tuple[int, ...] | None = None  # the array index that `where` is about
 
     @property
     def unmarked(self) -> bool:
@@ -71,14 +73,14 @@ def dice_by_measure(shared: np.ndarray, total: np.ndarray) -> dict[str, np.ndarr
     return scores
 
 
-def quality_features(maps: Maps | LabelMap) -> QualityFeatures:
+def quality_features(maps: Maps | LabelMap, slice_numbers: Sequence[int] = ()) -> QualityFeatures:
     """Measure calibrated maps, on a sample of the pixels where anything may be marked."""
     rng, classes = np.random.default_rng(0), maps.classes
     if isinstance(maps, LabelMap):
         sample, weights = _sample_label_map(maps)
-        scale, where = 1.0, ""
+        scale, where = 1.0, Location()
     else:
-        sample, scale, where = _sample_maps(maps, rng)
+        sample, scale, where = _sample_maps(maps, rng, slice_numbers)
         weights = None
     count = int(np.clip(_OUTLINES // maps.panel, 4, 10))
     outlines = np.stack(list(draw_outlines(sample, count * maps.panel, rng)))
@@ -100,7 +102,15 @@ def quality_features(maps: Maps | LabelMap) -> QualityFeatures:
     shapes = measure_shapes(maps.mask, classes, maps.grid)
     mask_only = isinstance(maps, LabelMap)
     return QualityFeatures(
-        dice_features, sizes, shapes, where, maps.grid.size_unit, sample.chances, maps.panel, mask_only
+        dice_features,
+        sizes,
+        shapes,
+        where.words,
+        maps.grid.size_unit,
+        sample.chances,
+        maps.panel,
+        mask_only,
+        where.pixel,
     )
 
 
@@ -111,13 +121,13 @@ def _may_be_marked(maps: Maps) -> np.ndarray:
     return np.flatnonzero(possible)
 
 
-def _sample_maps(maps: Maps, rng: np.random.Generator) -> tuple[Maps, float, str]:
+def _sample_maps(maps: Maps, rng: np.random.Generator, slice_numbers: Sequence[int]) -> tuple[Maps, float, Location]:
     """The maps of evenly sampled pixels, how many pixels each stands for, and where the mask is most in doubt."""
     places = _may_be_marked(maps)
     chosen = rng.choice(places, _MOST_PIXELS, replace=False) if places.size > _MOST_PIXELS else places
     sample = _at(maps, chosen)
     wrong = 1 - np.take_along_axis(sample.probability, sample.mask[None], 0)[0]
-    return sample, places.size / chosen.size, locate(maps.grid, chosen, wrong, sample.mask > 0)
+    return sample, places.size / chosen.size, locate(maps.grid, chosen, wrong, sample.mask > 0, slice_numbers)
 
 
 def _sample_label_map(maps: LabelMap) -> tuple[Maps, np.ndarray]:

@@ -10,10 +10,12 @@ from scipy import ndimage
 
 from trustseg.arrays import connected_parts
 from trustseg.geometry import Geometry
+from trustseg.metrics.undefined import group_weights
 
 _SPECK = 0.02  # a part with a smaller share of its class is not counted
 _LEAST_GROUPS = 9
 _RARITY = 0.001  # of each bound, if the figures were normal
+_FEW_CLASSES = 3  # with more, each bound is rarer, or most whole-body masks would be odd somewhere
 _LEAST_REACH = (math.log(1.5), math.log(2.01), 0.1, 0.1, 0.1)
 
 # The log of the size, the log of the number of parts, and the centre as a share of each canonical axis.
@@ -47,16 +49,20 @@ class UsualShape:
     unit: str = ""  # of the size, as `Geometry.size_unit` names it, if all held-out images had the same
 
     @classmethod
-    def of(cls, shapes: Sequence[Shape | None], groups: Sequence[str], units: Set[str] = frozenset()) -> "UsualShape":
-        count = len({group for shape, group in zip(shapes, groups, strict=True) if shape})
-        if count < _LEAST_GROUPS:
+    def of(
+        cls, shapes: Sequence[Shape | None], groups: Sequence[str], units: Set[str] = frozenset(), classes: int = 1
+    ) -> "UsualShape":
+        """Fit one class's usual shape, with each group counting once. `classes` is how many the structure has."""
+        showing = [group for shape, group in zip(shapes, groups, strict=True) if shape]
+        if (count := len(set(showing))) < _LEAST_GROUPS:
             return cls()
-        values = np.array([shape for shape in shapes if shape])
-        spread = scipy.stats.t.isf(_RARITY, count - 1) * values.std(0, ddof=1) * math.sqrt(1 + 1 / count)
+        values, weights = np.array([shape for shape in shapes if shape]), group_weights(showing)
+        mean = np.average(values, 0, weights)
+        variance = weights @ (values - mean) ** 2 / (count - 1)
+        rarity = _RARITY * min(_FEW_CLASSES / classes, 1)
+        spread = scipy.stats.t.isf(rarity, count - 1) * np.sqrt(variance * (1 + 1 / count))
         reach = np.maximum(spread, _LEAST_REACH[: len(spread)])
-        return cls(
-            tuple(values.mean(0).tolist()), tuple(reach.tolist()), all(shapes), min(units) if len(units) == 1 else ""
-        )
+        return cls(tuple(mean.tolist()), tuple(reach.tolist()), all(shapes), min(units) if len(units) == 1 else "")
 
     def in_own_unit(self, shape: Shape | None, unit: str, pixels: float) -> Shape | None:
         """A shape whose size is in `unit`. Without a spacing its size in millimetres is unknown, and taken as usual."""

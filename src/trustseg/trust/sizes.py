@@ -40,4 +40,4 @@ def fit_size_errors(cases: Sequence[tuple[str, Size, np.ndarray]]) -> tuple[floa
     """From each case's group, size and raters' sizes. A class that nobody drew says nothing of sizes."""
     cases = [(group, size, drawn) for group, size, drawn in cases if size.mask or drawn.any()]
     errors = np.array([size.error(one) for _, size, drawn in cases for one in drawn.tolist()])
-    return error_range(errors, len({group for group, _, _ in cases}))
+    return error_range(errors, [group for group, _, drawn in cases for _ in drawn])

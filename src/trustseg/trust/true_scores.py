@@ -10,7 +10,7 @@ from trustseg.arrays import class_sizes
 from trustseg.metrics.overlap import class_overlaps, soft_dice, soft_dice_of_mask
 from trustseg.metrics.scoring import leave_one_out
 from trustseg.metrics.undefined import mean_of_defined
-from trustseg.trust.guarantees import miss_curve
+from trustseg.trust.guarantees import miss_curves
 from trustseg.trust.lesion_marks import Marks
 from trustseg.trust.maps import LabelMap, Maps
 from trustseg.trust.margins import margin_miss_curves
@@ -26,7 +26,7 @@ class ObservedScores:
     empty_scores: dict[str, float]  # what a prediction of nothing would have scored
     rater_dice: float  # a left-out rater's against the others
     sizes: np.ndarray  # (K − 1, R): each rater's pixels of each class
-    misses: np.ndarray | None  # the outer outline's, at each level; None without marks
+    misses: dict[int, np.ndarray]  # the outer outline's at each level, by marked class; 0 for all together
     lesions: dict[int, Marks] = field(default_factory=dict)  # by class
 
 
@@ -37,9 +37,9 @@ def observed_scores(maps: Maps | LabelMap, masks: np.ndarray, lesion_classes: It
     empty = {key: float(dice) for key, dice in dice_by_measure(0 * shared, drawn).items()}
     empty["soft"] = soft_dice_of_mask(np.zeros_like(masks[0]), masks)
     if isinstance(maps, LabelMap):
-        scores["soft"], misses = soft_dice_of_mask(maps.mask, masks), margin_miss_curves(maps, masks).get(0)
+        scores["soft"], misses = soft_dice_of_mask(maps.mask, masks), margin_miss_curves(maps, masks)
     else:
-        scores["soft"], misses = soft_dice(maps.probability, masks), miss_curve(maps.probability, masks)
+        scores["soft"], misses = soft_dice(maps.probability, masks), miss_curves(maps.probability, masks)
     rater, model = map(mean_of_defined, leave_one_out(maps.mask, masks, maps.classes).T)
     if not math.isnan(model):
         scores["left-out"], empty["left-out"] = model, empty["mask"]

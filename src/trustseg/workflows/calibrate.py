@@ -53,8 +53,8 @@ FIGURES = {
     "ece_near": "Calibration error near the structure",
     "expected_dice_absolute_error": "Error of the expected Dice",
     "expected_dice_coverage": "Dice inside its 90% interval",
-    "size_coverage": "Raters' sizes inside the 90% range",
-    "outer_missed": "Marks outside the outer outline",
+    "size_coverage": "Sizes inside their range, weakest class",
+    "outer_missed": "Marks outside outer outline, at worst",
     "accepted_share": "Share of cases accepted",
     "accepted_dice": "Their mean Dice",
 }

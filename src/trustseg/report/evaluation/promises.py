@@ -3,17 +3,15 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-import scipy
-
-from trustseg.metrics.bootstrap import bootstrap_intervals
+from trustseg.metrics.bootstrap import share_interval
 from trustseg.metrics.undefined import group_means, mean_of_defined
 from trustseg.report.rendering import known, number
-
-_REPEATS = 1000
 
 
 @dataclass(frozen=True)
 class PromiseCheck:
+    """One promise about one class, beside what was found. Each group counts once."""
+
     subject: str
     bound: float
     at_most: bool  # whether the bound is an upper one
@@ -24,29 +22,31 @@ class PromiseCheck:
     judged: bool = True  # False where the cases were scored against other raters than the promise is about
 
     @property
-    def broken(self) -> bool:
-        if not self.judged:
-            return False
-        if self.nominal:
-            return self.found < scipy.stats.binom.ppf(0.05, self.groups, self.bound) / max(self.groups, 1)
-        return self._is_beyond(self.found)
-
-    @property
     def outcome(self) -> tuple[str, str]:
-        """In words, and their tone."""
+        """The verdict in words, and its tone. "Held" needs the figure itself to keep the promise."""
         if not known(self.found):
             return "No such case", ""
         if not self.judged:
             return "Not judged against one rater", ""
-        if not self.broken:
+        if not self._is_beyond(self.found):
             return "Held", "good"
         if self.interval and all(map(self._is_beyond, self.interval)):
             return "Did not hold", "bad"
         return "Missed, perhaps by chance", "warn"
 
+    @property
+    def broken(self) -> bool:
+        """Whether it deserves a caution at the top. A coverage that may be short by chance doesn't."""
+        return self.outcome[1] == "bad" or (self.outcome[1] == "warn" and not self.nominal)
+
     def __str__(self) -> str:
         found = f"{self.found:.3f}" if known(self.found) else "no such case"
-        return f"{self.subject}: {found}, promised {self.promised}. {self.outcome[0]}."
+        interval = " ({:.3f} to {:.3f})".format(*self.interval) if self.interval else ""
+        return f"{self.subject}: {found}{interval}, promised {self.promised}. {self.outcome[0]}."
+
+    def to_json(self) -> dict[str, object]:
+        figures = {"found": self.found, "interval": self.interval, "groups": self.groups}
+        return {"subject": self.subject, "promised": self.promised, **figures, "outcome": self.outcome[0]}
 
     @property
     def promised(self) -> str:
@@ -58,12 +58,13 @@ class PromiseCheck:
         return f"A promise {verdict}. {self.subject}: {number(self.found, 3)}, promised {self.promised}."
 
     def _is_beyond(self, value: float) -> bool:
-        return value > self.bound if self.at_most else value < self.bound
+        return value > self.bound + 1e-9 if self.at_most else value < self.bound - 1e-9
 
 
-def check_promise(subject: str, values: Iterable[tuple[str, float]], bound: float, *, at_most: bool) -> PromiseCheck:
-    means, interval = group_means(values), None
-    if len(means) > 1:
-        groups = list(map(str, range(len(means))))
-        interval = bootstrap_intervals(lambda drawn: {"mean": means[drawn].mean()}, groups, _REPEATS).get("mean")
-    return PromiseCheck(subject, bound, at_most, len(means), mean_of_defined(means), interval)
+def check_promise(
+    subject: str, values: Iterable[tuple[str, float]], bound: float, *, at_most: bool, nominal: bool = False
+) -> PromiseCheck:
+    """Compare the mean of (group, share) pairs with the bound that was promised."""
+    means = group_means(values)
+    interval = share_interval(means) if len(means) > 1 else None
+    return PromiseCheck(subject, bound, at_most, len(means), mean_of_defined(means), interval, nominal)

@@ -17,6 +17,7 @@ WELL_CALIBRATED = 0.05
 ROUGHLY_CALIBRATED = 0.10
 WIDEST_GAP = 0.15  # the mean is dominated by easy pixels, so "yes" also needs every well-filled bin to be this close
 MOST_SEEN = 0.05  # with a larger share of images that made the model, no question is answered
+_MOST_BROKEN = 5  # promises that get a caution each
 TOO_FEW = "Too few cases to tell"
 
 
@@ -54,7 +55,10 @@ def judge(
     if seen > MOST_SEEN * summary.cases:
         headline = f"{_plain(summary)}, but it was made with {'them' if seen >= summary.cases else f'{seen:,} of them'}"
         answers = [replace(answer, answer="Images it has seen can't tell", tone="") for answer in answers]
-    cautions += [check.caution for check in checks if check.broken]
+    broken = sorted((check for check in checks if check.broken), key=lambda check: check.outcome[1] != "bad")
+    cautions += [check.caution for check in broken[:_MOST_BROKEN]]
+    if len(broken) > _MOST_BROKEN:
+        cautions.append(f"The list of promises has {len(broken) - _MOST_BROKEN:,} more that were missed.")
     cautions += blank_cases(records) + mixed_units(records)
     if unfamiliar:
         cautions.append(f"The model found {unfamiliar:,} of the {images} unfamiliar, and estimated no Dice for those.")
@@ -131,7 +135,8 @@ def _review(summary: Summary, measure: str) -> Answer:
     if summary.cases < FEW_CASES or summary.groups < FEW_GROUPS:
         return Answer(question, TOO_FEW, detail)
     # The hypergeometric spread of the share that one random order catches, with a fifth bad and a fifth reviewed.
-    noise = 0.8 / math.sqrt(summary.cases - 1)
+    # A group's cases succeed and fail together, so it counts groups.
+    noise = 0.8 / math.sqrt(summary.groups - 1)
     if caught <= chance + 1e-9:
         return Answer(question, "No better than chance", detail, "bad")
     if caught <= chance + 2 * noise:

@@ -13,9 +13,9 @@ from trustseg.inference.lesion_list import LESIONS, PLACE_COLUMNS, lesion_cells,
 from trustseg.inference.model import Model
 from trustseg.io.atomic import discard
 from trustseg.io.tables import write_csv
-from trustseg.metrics.bootstrap import bootstrap_intervals
+from trustseg.metrics.bootstrap import bootstrap_intervals, share_interval
 from trustseg.metrics.detection import USUAL_FALSE_POSITIVES, Froc, Point
-from trustseg.metrics.undefined import mean_of_defined, ratio
+from trustseg.metrics.undefined import group_means, mean_of_defined, ratio
 from trustseg.report.evaluation.lesions import LesionScores
 from trustseg.report.evaluation.promises import PromiseCheck, check_promise
 from trustseg.study.cases import Structure, Study
@@ -56,15 +56,16 @@ class LesionCase:
 
 
 def lesion_classes(model: Model, study: Study) -> dict[str, list[int]]:
-    """By structure. Where the model's trust doesn't say, the study's masks do."""
-    fitted = {name: own.lesions for name, own in model.assessor.structures.items()}
-    surveys = {name: LesionSurvey(model.settings.lesions) for name, own in fitted.items() if own is None}
-    classes = {structure.name: len(structure.classes) for structure in model.source.structures}
-    for case in spread_over_groups(list(study.cases))[: ENOUGH_CASES if surveys else 0]:
-        loaded = load_case(study, case)
-        for name, masks in loaded.panels().items():
-            if name in surveys:
-                surveys[name].add(masks, classes[name], loaded.image.geometry)
+    """Return each structure's lesion classes. Where the model doesn't know them, the study's names and masks tell."""
+    fitted = {name: fit.lesions for name, fit in model.assessor.structures.items()}
+    unknown = (structure for structure in model.source.structures if fitted[structure.name] is None)
+    surveys = {structure.name: LesionSurvey(structure, model.settings.lesions) for structure in unknown}
+    if any(survey.needs_masks for survey in surveys.values()):
+        for case in spread_over_groups(list(study.cases))[:ENOUGH_CASES]:
+            loaded = load_case(study, case)
+            for name, masks in loaded.panels().items():
+                if name in surveys:
+                    surveys[name].add(masks, loaded.image.geometry)
     return {name: surveys[name].lesion_classes() if own is None else list(own) for name, own in fitted.items()}
 
 
@@ -89,21 +90,33 @@ def score_lesions(cases: Sequence[LesionCase]) -> LesionScores:
         "listed": np.c_[[[np.sum(hits == value) / len(hits) for value in (1, 0)] for hits in listed], marked],
     }
 
-    def figures(drawn: np.ndarray) -> dict[str, float]:
-        points = {key: Point.of(own[drawn]) for key, own in counts.items()}
-        names = ("sensitivity", "false_positives")
-        return {f"{key}.{name}": getattr(point, name) for key, point in points.items() for name in names}
+    groups = [case.group for case in cases]
+    intervals = bootstrap_intervals(
+        lambda drawn: {f"{key}.false_positives": rows[drawn, 1].mean() for key, rows in counts.items()}, groups
+    )
+    group = np.unique(groups, return_inverse=True)[1]
+    objects = np.bincount(group, marked)
+    if np.count_nonzero(objects) > 1:
+        for key, rows in counts.items():
+            found = np.bincount(group, rows[:, 0])
+            intervals[f"{key}.sensitivity"] = share_interval((found / objects.clip(1e-9)).clip(0, 1), objects)
 
     froc = Froc.of([case.marks.found.ranks for case in cases], [case.marks.hits for case in cases], marked.sum())
-    chances, hits, sizes, diameters = map(mean_of_defined, np.concatenate([_estimates(case) for case in cases], 1))
+    by_object = [(case.group, row) for case in cases for row in _estimates(case).T.tolist()]
+    chances, hits, sizes, diameters = (
+        mean_of_defined(group_means((group, row[column]) for group, row in by_object)) for column in range(4)
+    )
     return LesionScores(
         float(marked.sum()),
         Point.of(counts["mask"]),
         Point.of(counts["listed"]),
         _rater_points(cases),
-        bootstrap_intervals(figures, [case.group for case in cases]),
+        intervals,
         {f"{level:g}": froc.sensitivity_at(level) if marked.any() else math.nan for level in USUAL_FALSE_POSITIVES},
-        *(chances, hits, sizes, diameters),
+        chances,
+        hits,
+        sizes,
+        diameters,
         froc.corners(),
     )
 
@@ -120,8 +133,9 @@ def _rater_points(cases: Sequence[LesionCase]) -> dict[str, Point]:
 
 def _estimates(case: LesionCase) -> np.ndarray:
     """(4, raters × listed objects): the chance, whether it was marked, and whether each range held. Or NaN."""
-    marks, trust = case.marks, case.listing.trust
-    chances, (low, high) = trust.chances(marks.found), trust.ranges(marks.found)
+    marks = case.marks
+    chances = case.listing.trust.chances(marks.found)
+    low, high = case.listing.ranges(marks.found)
     covered = np.where(np.isnan(marks.drawn + low), np.nan, (low <= marks.drawn) & (marks.drawn <= high))
     blank = np.where(np.isnan(chances + marks.hits), np.nan, 0)
     return np.stack([chances + blank, marks.hits + blank, *np.moveaxis(covered, 2, 0)])[..., case.listed].reshape(4, -1)
@@ -146,7 +160,7 @@ def write_lesion_table(out: Path, by_class: dict[str, list[LesionCase]]) -> None
 def _rows(label: str, case: LesionCase) -> Iterator[dict[str, Any]]:
     """What was listed, and what a rater marked."""
     marks, grid, shared = case.marks, case.marks.found.grid, {"case": case.case, "group": case.group, "label": label}
-    views = lesion_views(marks.found, case.listing.trust, label)
+    views = lesion_views(marks.found, case.listing, label)
     for view, listed, hits in zip(views, case.listed.tolist(), marks.hits.T, strict=True):
         if (marking := int(np.nansum(hits))) or listed:
             verdicts = {"listed": listed, "raters": int(np.isfinite(hits).sum()), "raters_marking": marking}

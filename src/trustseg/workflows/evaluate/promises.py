@@ -1,39 +1,52 @@
-"""How the promises and intervals held on scored cases, counted by group as they are made."""
+"""How the promises and intervals held on scored cases: class by class, with each group counting once."""
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
 from trustseg.metrics.undefined import group_means, mean_of_defined
 from trustseg.report.evaluation.promises import PromiseCheck, check_promise
+from trustseg.study.cases import Structure
+from trustseg.trust.assessor import Assessor
 from trustseg.trust.fit import true_score
 from trustseg.trust.guarantees import LEVELS
 from trustseg.trust.intervals import COVERAGE
-from trustseg.trust.promises import Thresholds
+from trustseg.trust.promises import Thresholds, class_title
 from trustseg.trust.settings import MEASURES
 from trustseg.workflows.evaluate.scoring import Scored
 
 Values = list[tuple[str, float]]  # (group, value)
+ClassFigure = Callable[[Scored, str, int], float]  # of a case, a structure's name and a class
 
 
-def outer_missed(case: Scored, name: str) -> float:
-    """The share of the raters' marks outside the outer outline; NaN without either."""
-    level, truth = case.assessment.estimates[name].outer_level, case.observed.get(name)
-    if level is None or truth is None or truth.misses is None:
+def outer_missed(case: Scored, name: str, label: int = 0) -> float:
+    """Return the share of a class's marks outside the outer outline, or with 0 of all marks. NaN without either."""
+    level = case.assessment.estimates[name].outer_level
+    if level is None or name not in case.observed or label not in case.observed[name].misses:
         return math.nan
-    return float(truth.misses[np.searchsorted(LEVELS, level)])
+    return float(case.observed[name].misses[label][np.searchsorted(LEVELS, level)])
 
 
-def sizes_covered(case: Scored, name: str) -> float:
-    """The share of the raters' sizes inside the stated range, over the classes that anyone drew."""
-    if name not in case.observed or math.isnan(case.assessment.estimates[name].dice):  # unfamiliar, or not calibrated
+def sizes_covered(case: Scored, name: str, label: int) -> float:
+    """Return the share of the raters' sizes of a class inside its range. NaN without a range, or if nobody drew it."""
+    size, low, high = case.assessment.estimates[name].sizes[label - 1]
+    if name not in case.observed or math.isnan(low):
         return math.nan
-    pairs = zip(case.assessment.estimates[name].sizes, case.observed[name].sizes, strict=True)
-    return mean_of_defined(
-        [np.mean((low <= own) & (own <= high)) for (size, low, high), own in pairs if size or own.any()]
-    )
+    drawn = case.observed[name].sizes[label - 1]
+    return float(np.mean((low <= drawn) & (drawn <= high))) if size or drawn.any() else math.nan
+
+
+def _values(scored: Iterable[Scored], figure: ClassFigure, name: str, label: int) -> Values:
+    return [(case.record.group, figure(case, name, label)) for case in scored]
+
+
+def _by_class(scored: Sequence[Scored], figure: ClassFigure) -> Iterator[float]:
+    """Yield the mean over groups for each class that has the figure."""
+    for name, estimate in scored[0].assessment.estimates.items():
+        for label in range(1, len(estimate.sizes) + 1):
+            if (means := group_means(_values(scored, figure, name, label))).size:
+                yield float(means.mean())
 
 
 def _accepted(scored: Iterable[Scored], measure: str) -> Values:
@@ -47,38 +60,47 @@ def _dice_covered(scored: Iterable[Scored]) -> Values:
 
 
 def how_they_held(scored: Sequence[Scored], measure: str) -> dict[str, float]:
-    """For metrics.json."""
-    structures = [(case, name) for case in scored for name in case.observed]
-    values = {
-        "accepted_soft_dice": _accepted(scored, "soft"),
-        "accepted_dice": _accepted(scored, measure),
-        "outer_missed": [(case.record.group, outer_missed(case, name)) for case, name in structures],
-        "size_coverage": [(case.record.group, sizes_covered(case, name)) for case, name in structures],
-        "unfamiliar_share": [
-            (case.record.group, float(case.assessment.unfamiliar))
-            for case in scored
-            if not math.isnan(case.assessment.novelty)
-        ],
+    """Return the promises' headline figures for metrics.json. Those that go by class are the weakest class's."""
+    accepted = _accepted(scored, measure)
+    judged = (case for case in scored if not math.isnan(case.assessment.novelty))
+    unfamiliar = [(case.record.group, float(case.assessment.unfamiliar)) for case in judged]
+    return {
+        "accepted_share": len(accepted) / len(scored),
+        "accepted_soft_dice": mean_of_defined(group_means(_accepted(scored, "soft"))),
+        "accepted_dice": mean_of_defined(group_means(accepted)),
+        "outer_missed": max(_by_class(scored, outer_missed), default=math.nan),
+        "size_coverage": min(_by_class(scored, sizes_covered), default=math.nan),
+        "unfamiliar_share": mean_of_defined(group_means(unfamiliar)),
     }
-    means = {key: mean_of_defined(group_means(own)) for key, own in values.items()}
-    return {"accepted_share": len(values["accepted_dice"]) / len(scored)} | means
 
 
-def check_promises(scored: Sequence[Scored], thresholds: Thresholds) -> list[PromiseCheck]:
-    checks = []
-    for name in thresholds.outer_levels:
-        if any(case.assessment.estimates[name].outer_level is not None for case in scored):
-            missed = [(case.record.group, outer_missed(case, name)) for case in scored]
-            subject = f"Share of the raters' marks outside the outer outline of {name}"
-            checks.append(check_promise(subject, missed, thresholds.max_miss, at_most=True))
+def check_promises(
+    scored: Sequence[Scored], structures: Sequence[Structure], assessor: Assessor, thresholds: Thresholds
+) -> list[PromiseCheck]:
+    """Judge each promise that was made, for each class that it was made for."""
+
+    def title(structure: Structure, label: int) -> str:
+        return class_title(structure, label, len(structures) > 1) or structure.name
+
+    checks, max_miss = [], thresholds.max_miss
+    for structure in structures:
+        if thresholds.outer_levels[structure.name] is None:
+            continue
+        for label, curve in assessor.structures[structure.name].outer_curves.items():
+            if curve.level(max_miss) is not None:
+                subject = f"Share of the raters' marks outside the outer outline of {title(structure, label)}"
+                missed = _values(scored, outer_missed, structure.name, label)
+                checks.append(check_promise(subject, missed, max_miss, at_most=True))
     if (accepted := _accepted(scored, thresholds.measure)) or thresholds.accept_from is not None:
         subject = f"Mean {MEASURES[thresholds.measure]} of the accepted cases ({len(accepted):,} of {len(scored):,})"
         checks.append(check_promise(subject, accepted, thresholds.min_dice, at_most=False))
     if covered := _dice_covered(scored):
-        sizes = [(case.record.group, sizes_covered(case, name)) for case in scored for name in case.observed]
-        for subject, values in (
-            ("Share of cases whose Dice lies in its stated interval", covered),
-            ("Share of the raters' sizes that lie in the stated range", sizes),
-        ):
-            checks.append(replace(check_promise(subject, values, COVERAGE, at_most=False), nominal=True))
+        subject = "Share of cases whose Dice lies in its stated interval"
+        checks.append(check_promise(subject, covered, COVERAGE, at_most=False, nominal=True))
+    for structure in structures:
+        for label, errors in enumerate(assessor.structures[structure.name].size_errors, start=1):
+            if errors:
+                subject = f"Share of the raters' sizes of {title(structure, label)} that lie in the stated range"
+                covered = _values(scored, sizes_covered, structure.name, label)
+                checks.append(check_promise(subject, covered, COVERAGE, at_most=False, nominal=True))
     return checks

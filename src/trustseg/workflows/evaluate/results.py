@@ -13,6 +13,7 @@ from trustseg.io.atomic import write_json
 from trustseg.io.names import unique_names
 from trustseg.io.tables import write_csv
 from trustseg.metrics.summary import Summary, summarise
+from trustseg.metrics.undefined import mean_of_defined
 from trustseg.report.evaluation.lesions import LesionScores
 from trustseg.report.evaluation.page import write_evaluation
 from trustseg.report.evaluation.promises import PromiseCheck
@@ -109,7 +110,8 @@ def write_results(
     """`titles` name the model and the split. `model_of` gives the model that scored a case, if that varies."""
     records, thresholds, (name, split) = [case.record for case in scored], model.thresholds(request), titles
     seen, unfamiliar = sum(case.seen for case in scored), sum(case.assessment.unfamiliar for case in scored)
-    summary, checks, measure = summarise(records), check_promises(scored, thresholds), MEASURES[thresholds.measure]
+    summary, measure = summarise(records), MEASURES[thresholds.measure]
+    checks = check_promises(scored, model.source.structures, model.assessor, thresholds)
     by_class = lesion_cases(model.source.structures, scored)
     lesions = {label: score_lesions(cases) for label, cases in by_class.items()}
     checks += check_lesion_promises(by_class, thresholds.max_miss)
@@ -130,6 +132,7 @@ def write_results(
     metrics, rows = summary.to_json() | facts | how_they_held(scored, thresholds.measure), _rows(study, model, scored)
     if reference:
         rows = [row | {"reference": rater} for row in rows]
+    metrics["promises"] = [check.to_json() for check in checks]
     metrics["lesions"] = {label: asdict(own) for label, own in lesions.items()}
     write_lesion_table(out, by_class)
     write_json(out / "metrics.json", metrics)
@@ -171,6 +174,11 @@ def _rows(study: Study, model: Model, scored: Sequence[Scored]) -> list[dict[str
                 zip(("case_expected_dice_low", "case_expected_dice_high"), record.expected_dice_range, strict=True)
             )
             cells |= {"volume_unit": score.volume_unit}
-            cells |= {"sizes_covered": sizes_covered(case, name), "reason": assessment.decision.reason}
+            covered = [sizes_covered(case, name, label) for label in range(1, len(classes[name]))]
+            cells |= {"sizes_covered": mean_of_defined(covered), "reason": assessment.decision.reason}
+            if len(covered) > 1:
+                for label, title in enumerate(classes[name][1:], start=1):
+                    cells[f"outer_missed_{title}"] = outer_missed(case, name, label)
+                    cells[f"sizes_covered_{title}"] = covered[label - 1]
             rows.append(plain(cells | {"review_case": folders[record.case], "image": images[record.case]}))
     return rows
