@@ -108,7 +108,7 @@ def test_a_function_may_be_a_module_or_give_masks(function):
 @pytest.mark.parametrize(
     ("function", "words"),
     [
-        (lambda image: image / 7 - 20, "apply softmax or sigmoid"),
+        (lambda image: 1 - blur(image), "look inverted"),
         (lambda image: blur(image).T, r"has the shape \(40, 32\)"),
         (lambda image: None, "Return probabilities"),
         (lambda image: {"cup": blur(image)}, "has no entry 'foreground'"),

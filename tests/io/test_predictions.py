@@ -3,6 +3,7 @@
 import json
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import nibabel
 import nrrd
@@ -16,9 +17,13 @@ from nibabel.affines import from_matvec
 
 from trustseg.errors import InputError
 from trustseg.image import ImageRef
-from trustseg.io.predictions import Member, match_predictions, read_prediction
+from trustseg.inference.prediction_files import PredictionFiles, targets_of
+from trustseg.io.predictions.match import Member, match_predictions
+from trustseg.io.predictions.nnunet import find_settings
 from trustseg.io.read import read_image
 from trustseg.io.write import write_map, write_mask
+from trustseg.study.cases import Structure
+from trustseg.study.options import DataOptions
 
 TWO, THREE = ("background", "organ"), ("background", "head", "tail")
 CASES = [("a", ImageRef((Path("images/first_0000.nii.gz"),))), ("b", ImageRef((Path("images/second.png"),)))]
@@ -70,8 +75,23 @@ def scan(shape=(5, 6, 7), affine=OBLIQUE):
 
 
 def read(file, image, classes=TWO, values=None, mask=None, structure=""):
-    member = Member(Path(file), mask and Path(mask))
+    member = Member(Path(file), mask and Path(mask), find_settings(Path(file), "dataset.json"))
     return read_prediction([member], image, classes, values or range(len(classes)), structure)
+
+
+def read_prediction(members, image, classes, values, structure=""):
+    """Read one case as a folder of its own. With a `structure`, the study has a second one."""
+    structures = [Structure(name, tuple(classes), tuple(values)) for name in ([structure, "x"] if structure else ["x"])]
+    name, target = next(iter(targets_of(structures, DataOptions()).items()))
+    files = PredictionFiles(("out",), {name: target}, {(image.source.paths, None): {"": members}})
+    read, notes = files.settled({}).read(image)
+    models = read[name]
+    return SimpleNamespace(
+        mask=models[0].mask if len(models) == 1 else None,
+        members=np.stack([each.as_probabilities(len(classes)) for each in models]),
+        bare=all(each.probabilities is None for each in models),
+        notes=notes,
+    )
 
 
 def describe(labels, reader=None):
@@ -219,9 +239,9 @@ def test_masks_hold_values_or_indices_or_black_and_white(stored, values):
     assert predicted.bare and not predicted.notes
 
 
-def test_values_that_could_be_indices_are_noted():
+def test_values_that_could_be_indices_are_the_studys():
     predicted = read(png("x.png", ramp(6, 7) % 2 * 2), photo(), THREE, (0, 2, 3))
-    assert predicted.mask.max() == 1 and "class indices" in predicted.notes[0]
+    assert predicted.mask.max() == 1
 
 
 @pytest.mark.parametrize(("name", "ink"), [("x.jpg", 255), ("x.png", (200, 30, 0))])
@@ -252,7 +272,6 @@ def test_segments_are_matched_by_name():
     nrrd.write("x.nrrd", mask.T, nrrd.read_header("image.nrrd") | header)
     predicted = read("x.nrrd", image, THREE)
     np.testing.assert_array_equal(predicted.mask, np.take([0, 2, 1, 0], mask))
-    assert "'rib' counted as background" in predicted.notes[0]
     np.testing.assert_array_equal(read("x.nrrd", image, structure="rib").mask, mask == 3)
     with pytest.raises(InputError, match="don't match 'organ'"):
         read("x.nrrd", image)
@@ -277,7 +296,7 @@ def test_probabilities_are_placed_by_their_position():
 
 def test_members_may_be_masks_and_probabilities():
     probabilities, mask = softmax(2, 6, 7), ramp(6, 7) % 2
-    members = [Member(npy("x.npy", probabilities)), Member(png("y.png", mask))]
+    members = [Member(npy("x.npy", probabilities)), Member(png("y.png", mask), model=1)]
     predicted = read_prediction(members, photo(), TWO, (0, 1))
     np.testing.assert_allclose(predicted.members[:, 1], [probabilities[1], mask], atol=1e-6)
     assert predicted.mask is None and not predicted.bare
@@ -286,17 +305,15 @@ def test_members_may_be_masks_and_probabilities():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: npy("x.npy", np.log(softmax(2, 5, 6, 7))), "logits"),
-        (lambda: npy("x.npy", softmax(2, 5, 6, 7)[1] * 100), "from 0 to 1"),
+        (lambda: npy("x.npy", softmax(2, 5, 6, 7)[1] * 12), "neither labels"),
         (lambda: npy("x.npy", np.where(ramp(5, 6, 7) % 2, 1, np.nan)), "NaN"),
         (lambda: npy("x.npy", softmax(3, 5, 6, 7)), "3 channel"),
         (lambda: npy("x.npy", softmax(3, 5, 6, 7)[1:]), "not to 1"),
         (lambda: npy("x.npy", softmax(2, 5, 6, 8)), "has the shape"),
         (lambda: npy("x.npy", np.array([{}])), "pickled"),
-        (lambda: npy("x.npy", ramp(5, 6, 7) % 3), "no class: 2"),
-        (lambda: save_nifti("x.nii", softmax(2, 5, 6, 7)[1], SAGITTAL), "does not lie on"),
-        (lambda: save_nifti("x.nii", softmax(2, 5, 6, 8)[1]), "5×6×8"),
-        (lambda: save_nifti("x.nii", softmax(2, 4, 6, 7)[1], OBLIQUE @ from_matvec(np.eye(3), [1, 0, 0])), "4×6×7"),
+        (lambda: save_nifti("x.nii", softmax(2, 5, 6, 7)[1], np.eye(4)), "without a position"),
+        (lambda: save_nifti("x.nii", softmax(2, 8, 8, 7)[1]), "8×8×7"),
+        (lambda: save_nifti("x.nii", softmax(2, 5, 6, 7)[1], OBLIQUE @ from_matvec(np.eye(3), [9, 0, 0])), "not lie"),
         (lambda: "x.npz", "does not exist"),
     ],
 )
@@ -309,8 +326,8 @@ def test_bad_files_are_refused_with_cause_and_fix(make, message):
 
 @pytest.mark.parametrize("name", ["x.png", "x.jpg"])
 def test_grey_pictures_are_not_taken_for_masks(name):
-    with pytest.raises(InputError, match="grey levels"):
-        read(png(name, ramp(6, 7) * 6), photo())
+    hill = 250 * np.exp(-(np.hypot(*np.mgrid[-15:15, -15:17]) ** 2) / 90)
+    np.testing.assert_allclose(read(png(name, hill), photo(hill.shape)).members[0, 1], hill / 255, atol=0.03)
 
 
 def test_a_file_without_names_does_not_stand_for_every_structure():
@@ -356,9 +373,9 @@ def test_nnunet_labels_are_matched_by_name():
     np.testing.assert_array_equal(predicted.mask, probabilities[[0, 2, 1]].argmax(0))
     alone = read("x.npz", scan(), mask="x.nii.gz", structure="head")
     np.testing.assert_allclose(alone.members[0, 1], probabilities[2], atol=1e-6)
-    for classes in (TWO, ("background", "head", "body")):
-        with pytest.raises(InputError, match="don't match"):
-            read("x.npz", scan(), classes)
+    assert not read("x.npz", scan(), ("background", "head", "body")).members[0, 2].any()
+    with pytest.raises(InputError, match="don't match"):
+        read("x.npz", scan(), mask="x.nii.gz")
 
 
 def test_nnunet_regions_are_structures():

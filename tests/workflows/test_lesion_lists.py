@@ -11,11 +11,11 @@ from playwright.sync_api import expect
 from studies import read_rows, save
 
 from trustseg.image import ImageRef
-from trustseg.inference.predictions_source import PredictionFiles
 from trustseg.trust.settings import Request
 from trustseg.workflows.calibrate import calibrate
 from trustseg.workflows.evaluate.run import evaluate
 from trustseg.workflows.predict.run import predict
+from trustseg.workflows.rated_cases import reading_outputs
 
 
 @pytest.fixture(scope="module")
@@ -44,8 +44,7 @@ def test_predict_lists_the_masks_objects_and_the_faint_one_that_the_promise_need
 def test_python_gets_the_same_lesions(made):
     _, study, outputs, calibrated, _ = made
     scan, model = study.parent / "c20.nii.gz", calibrated.model
-    files = PredictionFiles.matched([outputs], [("c20", ImageRef((scan,)))], model.source.structures)
-    lesions = model.with_files(files).predict(scan).lesions
+    lesions = reading_outputs(model, [outputs], [("c20", ImageRef((scan,)))]).predict(scan).lesions
     assert sorted(lesion.centre for lesion in lesions) == [(5.5, 17.5, 1.5), (5.5, 17.5, 5.5), (5.5, 29.5, 1.5)]
 
 

@@ -1,46 +1,64 @@
-"""Another model as a Python function from an image to probabilities, in place of a folder of its outputs."""
+"""Another model as a Python function of an image, in place of a folder of its outputs."""
 
 import inspect
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from trustseg.errors import InputError
-from trustseg.image import Image
-from trustseg.inference.predictions_source import PredictionFiles
+from trustseg.image import Image, ImageRef
+from trustseg.inference.prediction_files import Opener, PredictionFiles
 from trustseg.io.held import as_array, is_a
-from trustseg.io.predictions.labels import Target, by_value, looked_up
-from trustseg.io.predictions.probabilities import check_range, is_label_map, of_classes
-from trustseg.io.predictions.read import Predicted
-from trustseg.study.cases import Structure
+from trustseg.io.predictions.coding import Target
+from trustseg.io.predictions.match import CaseFiles, Member
+from trustseg.io.predictions.names import organ_key
+from trustseg.io.predictions.output import Output
+from trustseg.io.read import read_image
 from trustseg.study.problems import some
 
-_RETURN = "Return probabilities as an array or a tensor, or a dict of them by structure."
+_RETURN = "Return probabilities, logits or a mask as an array or a tensor, or a dict of them by structure or class."
+_SURVEYED = 16  # outputs that mark something, from which the function's coding is settled
 
 
 @dataclass(frozen=True, kw_only=True)
 class FunctionOutputs(PredictionFiles):
-    """It reads no files."""
+    """Calls a function for each image, and reads what it returns as if that were the image's files."""
 
     function: Callable[..., Any]
 
     @classmethod
-    def of(cls, function: Callable[..., Any]) -> "FunctionOutputs":
-        return cls((getattr(function, "__name__", type(function).__name__),), function=function)
+    def of(cls, function: Callable[..., Any], targets: Mapping[str, Target]) -> Self:
+        return cls((name_of(function),), targets, function=function)
 
-    def read(self, image: Image, structures: Sequence[Structure]) -> dict[str, Predicted]:
-        names = [structure.name for structure in structures]
-        output, what = self._call(image), f"The output of {self.places[0]} for {image.source or 'the array'}"
-        outputs = output if isinstance(output, Mapping) else {names[0]: output} if len(names) == 1 else {}
-        if absent := [name for name in names if name not in outputs]:
-            raise InputError(f"{what} has no entry '{absent[0]}'.", f"Return a dict with the keys {some(names, 20)}.")
-        return {
-            own.name: _predicted(as_array(outputs[own.name], what, _RETURN), image, own, what) for own in structures
-        }
+    def _outputs_of(self, image: Image) -> tuple[CaseFiles, Opener]:
+        what = f"The output of {self.places[0]} for {image.source or 'the array'}"
+        returned = self._call(image)
+        arrays = {"": returned}
+        if isinstance(returned, Mapping):
+            organs = {key: key for target in self.targets.values() for key in target.names}
+            organs |= {organ_key(name): name for name in self.targets}
+            arrays = {organs[key]: returned[name] for name in returned if (key := organ_key(str(name))) in organs}
+            if not arrays:
+                fix = f"Return a dict with the keys {some(self.targets, 20)}, or with the names of the classes."
+                raise InputError(f"{what} has no entry '{next(iter(self.targets))}'.", fix)
+        paths = {name: Path(f"{what} ({name})" if name else what) for name in arrays}
+        outputs = {path: _on_image(as_array(arrays[name], what, _RETURN), image, path) for name, path in paths.items()}
+        return {name: [Member(path)] for name, path in paths.items()}, outputs.__getitem__
+
+    def _surveyed(self, images: Sequence[ImageRef]) -> Iterator[tuple[CaseFiles, Opener]]:
+        """Calling a model is slow, so a sample stands for all its outputs."""
+        marked = 0
+        for index in np.random.default_rng(0).permutation(len(images)):
+            files, opener = self._outputs_of(read_image(images[index]))
+            yield files, opener
+            outputs = (opener(members[0].file) for members in files.values())
+            marked += any(isinstance(output, Output) and output.array.any() for output in outputs)
+            if marked == _SURVEYED:
+                return
 
     def _call(self, image: Image) -> Any:
         function, array = self.function, np.array(image.array, np.float32, order="C")  # a copy, which it may change
@@ -65,22 +83,18 @@ def _wanted(function: Callable[..., Any], image: Image) -> dict[str, Any]:
     return {name: value for name, value in known.items() if name in names}
 
 
-def _predicted(array: np.ndarray, image: Image, structure: Structure, what: str) -> Predicted:
-    shape, classes, notes, name = image.geometry.shape, structure.classes, list[str](), Path(what)
-    own = array[0] if array.ndim == len(shape) + 2 and len(array) == 1 else array  # a batch of one
-    if (channels := next((c for c in (own[None], own, np.moveaxis(own, -1, 0)) if c.shape[1:] == shape), None)) is None:
-        raise InputError(
-            f"{what} has the shape {array.shape}, but the image's is {shape}.",
-            f"Return {(len(classes), *shape)}: a probability for each class, on the grid that the function was given.",
-        )
-    if len(channels) == 1 and is_label_map(channels):
-        labels = np.rint(channels[0]).astype(int)
-        present = np.unique(labels).tolist()
-        mask = looked_up(labels, present, by_value(present, Target(classes, structure.values), name, notes))
-    else:
-        check_range(channels, name)
-        probabilities = of_classes(channels.astype(np.float32), classes, name)
-        if not np.isin(channels, (0, 1)).all():
-            return Predicted(None, probabilities[None], False)
-        mask = probabilities.argmax(0).astype(np.uint8)
-    return Predicted(mask, np.equal.outer(np.arange(len(classes)), mask)[None].astype(np.float32), True, tuple(notes))
+def name_of(function: Callable[..., Any]) -> str:
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def _on_image(array: np.ndarray, image: Image, path: Path) -> Output:
+    """Find the channels, first or last, of an array that has the image's own axes, alone or in a batch of one."""
+    shape = image.geometry.shape
+    single = array[0] if array.ndim == len(shape) + 2 and len(array) == 1 else array
+    for channels in (single[None], single, np.moveaxis(single, -1, 0)):
+        if channels.shape[1:] == shape:
+            return Output.of(path, channels, image.geometry)
+    raise InputError(
+        f"{path} has the shape {array.shape}, but the image's is {shape}.",
+        "Return a mask, or a channel for each class, on the grid that the function was given.",
+    )

@@ -11,7 +11,8 @@ from trustseg.image import Image
 from trustseg.inference.given_images import GivenImages
 from trustseg.inference.network_source import NetworkSource
 from trustseg.inference.prediction import Prediction
-from trustseg.inference.predictions_source import BARE, PredictionFiles
+from trustseg.inference.prediction_files import PredictionFiles
+from trustseg.inference.predictions_source import BARE
 from trustseg.inference.source import Source, maps_of, with_maps
 from trustseg.plan.schema import Plan
 from trustseg.report.display import Display

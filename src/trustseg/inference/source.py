@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import TYPE_CHECKING, ClassVar, Self, TypeVar
 
 from trustseg.errors import InputError
@@ -15,7 +16,7 @@ from trustseg.trust.maps import CaseMaps
 from trustseg.trust.settings import TrustSettings
 
 if TYPE_CHECKING:
-    from trustseg.inference.predictions_source import PredictionFiles
+    from trustseg.inference.prediction_files import Codings, PredictionFiles
     from trustseg.inference.torch_source import TorchSource
     from trustseg.plan.schema import Plan
 
@@ -32,6 +33,7 @@ class Source(ABC):
 
     plan: "Plan | None" = None  # how its network was made, if it has one
     files: "PredictionFiles | None" = None  # another model's outputs, if that is what it reads
+    codings: "Codings" = MappingProxyType({})  # then also: how the outputs that it was calibrated on were read
     bare: bool = False  # whether it gives masks alone, with no probability
     stored_as: ClassVar[str] = ""  # the kind of folder that holds it: "model", "export" or "checker"
 

@@ -1,7 +1,7 @@
 """A checker: a model folder that holds trust in another model's outputs, and no network."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,6 +9,7 @@ from safetensors import numpy as safetensors
 
 from trustseg.inference.model import Model
 from trustseg.inference.predictions_source import PredictionsSource
+from trustseg.io.predictions.coding import Coding
 from trustseg.store.description import (
     DESCRIPTION,
     MODEL_FORMAT,
@@ -37,16 +38,26 @@ class _Checker:
     trust: Assessor
     provenance: dict[str, Any]
     weights_sha256: str
+    codings: dict[str, tuple[Coding, ...]] = field(default_factory=dict)  # formats before 3 have none
 
     def faults(self) -> Iterator[str]:
         return trust_faults(self.structures, self.trust)
 
 
 def save_checker(model: Model[PredictionsSource], folder: Path) -> None:
-    """model.json comes last: a folder that has one is whole."""
-    source, digest = model.source, write_hashed(folder / WEIGHTS, safetensors.save(fitted_arrays(model)))
-    fitted = model.reading, model.settings, model.assessor, model.provenance
-    checker = _Checker("masks" if source.bare else "probabilities", source.structures, source.form, *fitted, digest)
+    """Write model.json last, so that a folder that has one is whole."""
+    source = model.source
+    checker = _Checker(
+        checks="masks" if source.bare else "probabilities",
+        structures=source.structures,
+        form=source.form,
+        data=model.reading,
+        settings=model.settings,
+        trust=model.assessor,
+        provenance=model.provenance,
+        weights_sha256=write_hashed(folder / WEIGHTS, safetensors.save(fitted_arrays(model))),
+        codings=dict(source.codings),
+    )
     write_description(folder / DESCRIPTION, checker, MODEL_FORMAT)
 
 
@@ -54,5 +65,14 @@ def load_checker(folder: Path) -> Model[PredictionsSource]:
     checker = read_description(folder / DESCRIPTION, _Checker, MODEL_FORMAT)
     arrays = safetensors.load(read_hashed(folder / WEIGHTS, checker.weights_sha256, DESCRIPTION))
     trust, seen = with_arrays(checker.trust, arrays)
-    source = PredictionsSource(checker.structures, checker.form, checker.checks == "masks")
+    codings = checker.codings or {structure.name: (_early_coding(structure),) for structure in checker.structures}
+    source = PredictionsSource(checker.structures, checker.form, checker.checks == "masks", codings=codings)
     return Model(source, trust, checker.settings, checker.data, seen, checker.provenance)
+
+
+def _early_coding(structure: Structure) -> Coding:
+    """Return how a checker of format 2 read masks: by the structure's values, or else as indices or black and white."""
+    values = {str(value): index for index, value in enumerate(structure.values)}
+    indices = {str(index): index for index in range(len(values))} | ({"255": 1} if len(values) == 2 else {})
+    agree = all(indices.get(key, index) == index for key, index in values.items())
+    return Coding(values=indices | values if agree else values)

@@ -9,6 +9,7 @@ from typing import Any
 from trustseg.errors import InputError
 from trustseg.inference.function_outputs import FunctionOutputs
 from trustseg.inference.model import Model
+from trustseg.inference.prediction_files import targets_of
 from trustseg.io.held import described
 from trustseg.io.names import PathLike
 from trustseg.store.checker_folder import load_checker
@@ -52,4 +53,5 @@ def load(folder: PathLike, *, device: str | None = None, function: Callable[...,
         raise InputError(f"The function is {described(function)}.", "Give a callable from an image to probabilities.")
     if not model.source.files:
         raise InputError(f"{folder} has a network of its own, so it takes no function.", "Leave out the function.")
-    return model.with_files(FunctionOutputs.of(function))
+    outputs = FunctionOutputs.of(function, targets_of(model.source.structures, model.reading))
+    return model.with_files(outputs.settled(model.source.codings))

@@ -12,7 +12,7 @@ from typing import Any
 
 from trustseg.errors import InputError
 from trustseg.inference.model import Model
-from trustseg.inference.predictions_source import PredictionFiles
+from trustseg.inference.prediction_files import PredictionFiles
 from trustseg.inference.trust_fitting import AssessorFitter
 from trustseg.io.tables import write_csv
 from trustseg.metrics.summary import summarise

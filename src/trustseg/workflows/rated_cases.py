@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from trustseg.errors import InputError
-from trustseg.inference.function_outputs import FunctionOutputs
+from trustseg.image import ImageRef
+from trustseg.inference.function_outputs import FunctionOutputs, name_of
 from trustseg.inference.model import Model
-from trustseg.inference.predictions_source import PredictionFiles, PredictionsSource
-from trustseg.io.read import read_image
+from trustseg.inference.prediction_files import PredictionFiles, targets_of
+from trustseg.io.predictions.coding import Target
 from trustseg.plan.config import options_as_trained
 from trustseg.runtime.progress import Progress
 from trustseg.store.description import is_model
@@ -26,10 +27,9 @@ from trustseg.study.problems import count
 from trustseg.trust.assessor import Assessor
 from trustseg.trust.settings import RATERS, TrustSettings
 from trustseg.workflows.messages import log_problems
+from trustseg.workflows.numbering import checked_against_raters
 
 log = logging.getLogger(__name__)
-
-_CASES_TO_TELL = 5  # whether predictions are bare masks
 
 Given = Path | Model | Callable[..., Any]  # what stands for MODEL
 
@@ -41,7 +41,7 @@ class Subject:
     model: Model | None
     places: tuple[str | Path, ...]
     name: str
-    function: FunctionOutputs | None = None
+    function: Callable[..., Any] | None = None
 
     @classmethod
     def open(cls, given: Given, predictions: Sequence[str | Path], device: str | None) -> "Subject":
@@ -50,7 +50,7 @@ class Subject:
         if callable(given):
             if predictions:
                 raise InputError("Both a function and predictions are given.", "Give one of them as the model.")
-            return cls(None, (), (function := FunctionOutputs.of(given)).places[0], function)
+            return cls(None, (), name_of(given), given)
         if "{case}" in str(given) or (given.is_dir() and not is_model(given) and any(given.iterdir())):
             return cls(None, (given, *predictions), given.resolve().name)
         return cls(open_model(given, device), tuple(predictions), given.resolve().name)
@@ -75,25 +75,23 @@ class Subject:
         inspection.raise_errors()
         log_problems(inspection)
         study = inspection.study
-        if self.function:
-            return _unchecked(study, self.function).with_files(self.function), study
         if self.model and not self.places:
             return self.model, study
-        files = self._files(study)
-        wanted = study.cases if split in (None, "all") else study.split(split_name(split or "") or "")
-        if not (cases := tuple(case for case in wanted if files.paths(case.image))):
-            raise InputError(
-                f"No case in the split '{split}' of {study.source} has a prediction in {', '.join(files.places)}.",
-                "Choose another --split, or leave it out.",
-            )
-        if len(cases) < len(wanted):
-            log.info("%d of %s have a prediction. The others are left out.", len(cases), count(len(wanted), "case"))
-        study = replace(study, cases=cases)
-        return (self.model or _unchecked(study, files)).with_files(files), study
+        targets = targets_of(study.structures, study.options, study.codebooks)
+        if self.function:
+            files: PredictionFiles = FunctionOutputs.of(self.function, targets)
+        else:
+            files = self._files(study, targets)
+            study = _with_predictions(study, files, split)
+        source = checked_against_raters(files, study, self.model.source.codings if self.model else {})
+        if self.model:
+            return self.model.with_files(source.files), study
+        # What users get of another model is its mask, so that is what is judged.
+        return Model(source, Assessor.unfitted(study.structures), TrustSettings(measure="mask"), study.options), study
 
-    def _files(self, study: Study) -> PredictionFiles:
+    def _files(self, study: Study, targets: Mapping[str, Target]) -> PredictionFiles:
         try:
-            return PredictionFiles.matched(self.places, [(c.name, c.image) for c in study.cases], study.structures)
+            return PredictionFiles.matched(self.places, [(case.name, case.image) for case in study.cases], targets)
         except InputError as error:
             if self.model:
                 raise
@@ -101,14 +99,25 @@ class Subject:
             raise InputError(cause, error.fix) from error
 
 
-def _unchecked(study: Study, files: PredictionFiles) -> Model:
-    """The outputs as a model with no trust yet. What users get of it is its mask, so that is what is judged."""
-    bare = []
-    for case in study.cases[:_CASES_TO_TELL]:
-        image = read_image(case.image)
-        bare += [one.bare for one in files.read(image, study.structures).values()]
-    source = PredictionsSource(study.structures, (len(image.geometry.shape), len(image.array)), all(bare))
-    return Model(source, Assessor.unfitted(study.structures), TrustSettings(measure="mask"), study.options)
+def _with_predictions(study: Study, files: PredictionFiles, split: str | None) -> Study:
+    """Keep the cases of a split, or of all, that have a prediction."""
+    wanted = study.cases if split in (None, "all") else study.split(split_name(split or "") or "")
+    if not (cases := tuple(case for case in wanted if files.has(case.image))):
+        raise InputError(
+            f"No case in the split '{split}' of {study.source} has a prediction in {', '.join(files.places)}.",
+            "Choose another --split, or leave it out.",
+        )
+    if len(cases) < len(wanted):
+        log.info("%d of %s have a prediction. The others are left out.", len(cases), count(len(wanted), "case"))
+    return replace(study, cases=cases)
+
+
+def reading_outputs(model: Model, places: Sequence[str | Path], cases: Sequence[tuple[str, ImageRef]]) -> Model:
+    """Return the model with another model's outputs for unrated cases. A checker reads them as it was calibrated to."""
+    files = PredictionFiles.matched(places, cases, targets_of(model.source.structures, model.reading))
+    files = files.settled(model.source.codings)
+    files.log_codings()
+    return model.with_files(files)
 
 
 def check_promisable(settings: TrustSettings, source: str, cases: Sequence[Case], bare: bool = False) -> None:

@@ -3,6 +3,7 @@
 import gzip
 import logging
 import math
+import re
 from contextlib import suppress
 from dataclasses import replace
 from io import BufferedIOBase
@@ -11,6 +12,7 @@ from typing import Any
 
 import nibabel
 import numpy as np
+from defusedxml import ElementTree
 
 from trustseg.errors import InputError
 from trustseg.geometry import Geometry, known_spacing, without_shear
@@ -41,6 +43,17 @@ def read_with(path: Path, header: Any, data_path: Path, offset: int) -> Image:
     check_axes(path, min(len(shape), 3))
     array = _read_voxels(data_path, offset, shape, header.get_data_dtype())
     return _image(path, array, header, *header.get_slope_inter())
+
+
+def label_names(path: Path) -> dict[int, str]:
+    """Read the names of a label map's values from the Caret table in its extension, as TotalSegmentator writes it."""
+    header, _, offset = _read_header(path)
+    with open_file(path) as file:
+        extensions = file.read(offset)[header.sizeof_hdr :]
+    if not (table := re.search(rb"<LabelTable>.*?</LabelTable>", extensions, re.DOTALL)):
+        return {}
+    labels = ElementTree.fromstring(table[0]).iter("Label")
+    return {int(label.attrib["Key"]): (label.text or "").strip() for label in labels if int(label.attrib["Key"])}
 
 
 def from_nibabel(image: Any, name: str) -> Image:

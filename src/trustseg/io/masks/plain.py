@@ -21,7 +21,7 @@ _ARRAY_NAMES = ("mask", "label", "labels", "seg", "segmentation")
 def read_plain(path: Path, kind: str, image: Image) -> tuple[RawMask, Geometry]:
     """The mask on its own grid, and that grid."""
     if kind in PICTURES:
-        mask = _read_picture(path, kind)
+        mask = read_picture_mask(path, kind)
         return mask, Geometry(mask.array.shape)
     if kind == "numpy":
         channels, grid = _laid_out(arrays.read_array(path, _ARRAY_NAMES), image)
@@ -51,7 +51,7 @@ def read_held_mask(ref: HeldMask, image: Image) -> tuple[RawMask, Geometry]:
     return _from_stack(channels, ref.path), grid
 
 
-def _read_picture(path: Path, kind: str) -> RawMask:
+def read_picture_mask(path: Path, kind: str) -> RawMask:
     stored = picture.read_picture(path, kind)
     if stored.palette is None:
         return from_channels(stored.array, stored.alpha, path, stored.lossy)

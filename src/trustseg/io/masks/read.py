@@ -46,6 +46,17 @@ def read_mask(ref: MaskRef, image: Image) -> RawMask:
         return onto_image(*read_plain(ref.path, kind, image), image, ref.path)
 
 
+def segment_names(path: Path) -> list[str] | None:
+    """List the segments of a file that names them. None for a file of plain values."""
+    kind = _kind(path)
+    if isinstance(kind, Export):
+        return list(kind.labels)
+    if kind not in _SEGMENTED:
+        return None
+    with reading(path, TITLES[kind]), warnings.catch_warnings(action="ignore"):
+        return _reader(kind).names(path)
+
+
 def _kind(path: Path) -> str | Export:
     with reading(path, "a mask"):
         if kind := sniff(path) or open_export(path):

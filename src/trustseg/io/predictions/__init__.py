@@ -1,6 +1,5 @@
-"""Another model's outputs: finding each case's files, and reading them as probabilities on the image's grid."""
+"""Another model's outputs.
 
-from trustseg.io.predictions.match import Member, match_predictions
-from trustseg.io.predictions.read import Predicted, read_prediction
-
-__all__ = ["Member", "Predicted", "match_predictions", "read_prediction"]
+`match` finds each case's files, `output` opens one, `coding` settles what the numbers in a folder mean, and `read`
+turns a case's files into a label map or probabilities on its image's grid.
+"""

@@ -14,7 +14,7 @@ from trustseg.io.sniff import walk
 
 TEXT_ENDINGS = (".json", ".geojson", ".xml")
 _ENDINGS = (*IMAGE_ENDINGS, ".hdr", *TEXT_ENDINGS)
-_PROBABILITY = r"probabilit(?:y|ies)|probs?|softmax"
+_PROBABILITY = r"probabilit(?:y|ies)|probs?|softmax|logits"
 _CONTENT = rf"{_PROBABILITY}|masks?|segs?|segmentations?|labels?|preds?|predictions?"
 _FOLD = re.compile(r"fold_(\d+|all)")
 
@@ -23,7 +23,7 @@ _FOLD = re.compile(r"fold_(\d+|all)")
 class Found:
     path: Path
     case: str
-    structure: str
+    structure: str | None  # the structure or class that its name gives, "" if none, and None for an unknown name
     member: tuple[str, ...]  # the folders that tell one model or fold from another
     probabilities: bool  # its name or its folder's says so
 
@@ -35,14 +35,18 @@ def in_folder(root: Path, cases: Names, structures: Names, images: Mapping[str, 
         if not cases[name] and (suffixed := re.fullmatch(rf"(.+)[-_.]({_CONTENT})", name, re.IGNORECASE)):
             name, content = suffixed[1], [*content, suffixed[2]]
         in_case = next((depth for depth, folder in enumerate(folders) if cases[folder]), len(folders))
-        if not cases[name] and not (folders[in_case:] and (name in content or structures[name])):
-            continue  # another case's file, or one such as aleatoric.tif
+        if not cases[name] and not folders[in_case:]:
+            continue  # another case's file
+        unknown = not (cases[name] or name in content or structures[name])  # another organ, or aleatoric.tif
         parts = [each for each in (*folders, name) if each not in content or cases[each]]
-        structure = set().union(*(structures[each] for each in parts)) or {""}
+        structure = next((structures[each] for each in reversed(parts) if structures[each]), {""})
+        named = _cases_of([cases[each] for each in parts if cases[each]], folders, images)
+        if unknown and len(named) > 1:
+            continue
         yield Found(
             path,
-            only(_cases_of([cases[each] for each in parts if cases[each]], folders, images), path, "case"),
-            only(structure, path, "structure"),
+            only(named, path, "case"),
+            None if unknown else only(structure, path, "structure"),
             tuple(each for each in folders[:in_case] if each not in content and not structures[each]),
             any(_is(_PROBABILITY, each) for each in content),
         )
@@ -53,7 +57,8 @@ def in_pattern(pattern: str, cases: Names, structures: Sequence[str]) -> Iterato
     if "{structure}" in pattern and not structures:
         raise InputError(f"{pattern} has a {{structure}}, but there are no named structures.", "Write its name there.")
     pieces = re.split(r"(\{case\}|\{structure\}|\*+)", Path(pattern).as_posix())
-    fields = {"{case}": "[^/]+", "{structure}": f"(?i:{'|'.join(map(re.escape, structures))})"}
+    spellings = ("[-_ ]?".join(map(re.escape, re.split("[-_ ]", name))) for name in structures)
+    fields = {"{case}": "[^/]+", "{structure}": f"(?i:{'|'.join(spellings)})"}
     expression = wildcard = ""
     for index, piece in enumerate(pieces):
         wildcard += "*" if index % 2 else glob.escape(piece)
@@ -66,7 +71,7 @@ def in_pattern(pattern: str, cases: Names, structures: Sequence[str]) -> Iterato
             expression += f"(?P={field})" if piece in pieces[:index] else f"(?P<{field}>{fields[piece]})"
     if expression.endswith(r"\.[^/]*"):  # "{case}.*": the case must not swallow the .nii of .nii.gz
         expression = expression.removesuffix(r"\.[^/]*") + r"(?<!\.nii)(?<!\.seg)(?<!\.ome)\.[^/]*"
-    named = Names((name, name) for name in structures)
+    named = Names.of_organs(structures)
     for path in map(Path, sorted(glob.glob(wildcard))):  # noqa: PTH207 (it may be absolute)
         found = re.fullmatch(expression, path.as_posix())
         if not (found and _is_prediction(path) and cases[found["case"]]):

@@ -1,7 +1,7 @@
 """Matching the files of another model's outputs to cases."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trustseg.errors import InputError
@@ -10,93 +10,116 @@ from trustseg.io.masks.segments import quoted
 from trustseg.io.names import stem
 from trustseg.io.predictions.layouts import TEXT_ENDINGS, Found, in_folder, in_pattern
 from trustseg.io.predictions.names import Names
+from trustseg.io.predictions.nnunet import find_settings
 
 
 @dataclass(frozen=True, slots=True)
 class Member:
-    """What one model, or one fold, gave for one case."""
+    """What one model, or one fold, gave for one case and one structure or class."""
 
-    file: Path  # a mask or probabilities, which its content tells
+    file: Path  # a mask, probabilities or logits
     mask: Path | None = None  # the model's own mask, where `file` holds probabilities and both were saved
+    labels: Path | None = None  # the dataset.json that lists the model's labels
+    model: int = 0  # which of the models that are judged together
+
+
+CaseFiles = dict[str, list[Member]]  # by the structure or class that the files are named after, or by "" for none
 
 
 def match_predictions(
-    places: Sequence[str | Path], cases: Sequence[tuple[str, ImageRef]], structures: Sequence[str] = ()
-) -> dict[str, dict[str, list[Member]]]:
-    """Case -> structure, or "" where the files name none -> members. A case without files is left out.
+    places: Sequence[str | Path], cases: Sequence[tuple[str, ImageRef]], organs: Sequence[str] = ()
+) -> dict[str, CaseFiles]:
+    """Find the files of each case that has any. `organs` are the names of the study's structures and classes.
 
     A place is a folder, or a pattern with {case}. Give all of a study's cases, so that names which clash are noticed.
+    A case whose files are all of other organs has an empty entry.
     """
     images = {case: image.paths[0].absolute() if image.paths else Path() for case, image in cases}
     inputs = {path.resolve() for _, image in cases for path in image.paths}
     names = Names.of_cases(cases)
-    matched: dict[str, dict[str, list[Member]]] = {}
-    for place in places:
+    models: dict[str, list[dict[str, Member]]] = {}
+    for place in dict.fromkeys(map(str, places)):
+        found = [each for each in _search(place, names, organs, images) if each.path.resolve() not in inputs]
+        if not any(each.structure is not None for each in found):
+            raise _nothing_found(place, found, list(images), organs)
+        by_organ = any(each.structure for each in found)
         by_case: dict[str, list[Found]] = {}
-        for found in _search(place, names, structures, images):
-            if found.path.resolve() not in inputs:
-                by_case.setdefault(found.case, []).append(found)
-        if not by_case:
-            raise InputError(
-                f"No file of {place} is named after a case or its image. The cases are {quoted(list(images), 3)}.",
-                "Name the files so, or give a pattern such as predictions/{case}_out.nii.gz.",
-            )
+        for each in found:
+            if by_organ or each.structure is not None:
+                by_case.setdefault(each.case, []).append(each)
+        root = Path(place.partition("{")[0].partition("*")[0] + "_").parent if "{case}" in place else Path(place)
         for case, files in by_case.items():
-            for (structure, _), group in _by_member(files, images[case]).items():
-                members = matched.setdefault(case, {}).setdefault(structure, [])
-                if (member := _member(group)) not in members:
-                    members.append(member)
-    _check_members(matched)
-    return {case: matched[case] for case in images if case in matched}
+            for groups in _by_model(files, images[case]):
+                model = {name: _member(group, root) for name, group in groups.items()}
+                if not model or model not in models.get(case, ()):
+                    models.setdefault(case, []).append(model)
+    _check_counts(models)
+    matched: dict[str, CaseFiles] = {case: {} for case in images if case in models}
+    for case, files_of_case in matched.items():
+        for number, model in enumerate(models[case]):
+            for name, member in model.items():
+                files_of_case.setdefault(name, []).append(replace(member, model=number))
+    return matched
 
 
-def _search(place: str | Path, cases: Names, structures: Sequence[str], images: Mapping[str, Path]) -> list[Found]:
-    if "{case}" in str(place):
-        return list(in_pattern(str(place), cases, structures))
+def _search(place: str, cases: Names, organs: Sequence[str], images: Mapping[str, Path]) -> list[Found]:
+    if "{case}" in place:
+        return list(in_pattern(place, cases, organs))
     if not Path(place).is_dir():
         raise InputError(f"{place} is not a folder.", "Give a folder of predictions, or a pattern with {case}.")
-    return list(in_folder(Path(place), cases, Names((name, name) for name in structures), images))
+    return list(in_folder(Path(place), cases, Names.of_organs(organs), images))
 
 
-def _by_member(files: list[Found], image: Path) -> dict[tuple[str, tuple[str, ...]], list[Found]]:
-    """One case's files by structure and member. Folders of other structures or other patients are no members."""
-    files = [each for each in files if each.structure] or files
+def _nothing_found(place: str, others: Sequence[Found], cases: Sequence[str], organs: Sequence[str]) -> InputError:
+    if not others:
+        return InputError(
+            f"No file of {place} is named after a case or its image. The cases are {quoted(cases, 3)}.",
+            "Name the files so, or give a pattern such as predictions/{case}_out.nii.gz.",
+        )
+    names = sorted({stem(each.path) for each in others})
+    return InputError(
+        f"The cases' files in {place} are called {quoted(names, 6)}, and the study's classes {quoted(organs, 6)}.",
+        f"Give the classes the files' names, as in --labels '{names[0]}=1', or pick one file with a pattern such as "
+        f"'{Path(place, '{case}', others[0].path.name)}'.",
+    )
+
+
+def _by_model(files: list[Found], image: Path) -> list[dict[str, list[Found]]]:
+    """Group one case's files by model and then by name. Folders of other organs or other patients are no models."""
+    files = [each for each in files if each.structure] or [each for each in files if each.structure == ""] or files
     files = [each for each in files if each.member[-1:] == (image.parent.name,)] or files
-    groups: dict[tuple[str, tuple[str, ...]], list[Found]] = {}
+    models: dict[tuple[str, ...], dict[str, list[Found]]] = {}
     for each in files:
-        groups.setdefault((each.structure, each.member), []).append(each)
-    return groups
+        groups = models.setdefault(each.member, {})
+        if each.structure is not None:
+            groups.setdefault(each.structure, []).append(each)
+    return list(models.values())
 
 
-def _member(files: list[Found]) -> Member:
-    files = [each for each in files if each.path.suffix.lower() not in TEXT_ENDINGS] or files  # sidecars
+def _member(files: list[Found], root: Path) -> Member:
+    """Tell a mask from the probabilities beside it, and leave out sidecars and copies."""
+    files = [each for each in files if each.path.suffix.lower() not in TEXT_ENDINGS] or files
     copies = {each.path.with_name(f"{stem(each.path)}.dcm") for each in files if each.path.name.endswith(".nii.gz")}
     files = [each for each in files if each.path not in copies]  # trustseg writes a DICOM image's mask both ways
+    labels = find_settings(files[0].path, "dataset.json", root)
     if len(files) == 1:
-        return Member(files[0].path)
-    maps = [each for each in files if each.probabilities] or [f for f in files if f.path.suffix in (".npz", ".npy")]
+        return Member(files[0].path, labels=labels)
+    maps = [each for each in files if each.probabilities]
+    maps = maps or [each for each in files if each.path.suffix in (".npz", ".npy")]
     if len(files) == 2 and len(maps) == 1:
-        return Member(maps[0].path, next(each.path for each in files if each is not maps[0]))
+        return Member(maps[0].path, next(each.path for each in files if each is not maps[0]), labels)
     raise InputError(
         f"Several files could be the prediction for {files[0].case}: {quoted([str(each.path) for each in files], 4)}.",
         "Keep one mask and one file of probabilities for each case, or pick with a pattern such as out/{case}.png.",
     )
 
 
-def _check_members(matched: dict[str, dict[str, list[Member]]]) -> None:
-    """Members' disagreement is comparable between cases only if each case has as many."""
-    first: dict[str, tuple[str, list[Member]]] = {}
-    for case, by_structure in matched.items():
-        if "" in by_structure and len(by_structure) > 1:
-            raise InputError(
-                f"Some files of {case} name their structure, but {by_structure[''][0].file} does not.",
-                "Lay every model's outputs out alike, or give patterns with {structure}.",
-            )
-        for structure, members in by_structure.items():
-            other, theirs = first.setdefault(structure, (case, members))
-            if len(members) != len(theirs):
-                files = quoted([str(each.file) for each in max(members, theirs, key=len)], 4)
-                raise InputError(
-                    f"{case} has {len(members)} prediction(s), but {other} has {len(theirs)}. One has {files}.",
-                    "Let every model predict every case, or give only the folders that belong together.",
-                )
+def _check_counts(models: Mapping[str, list[dict[str, Member]]]) -> None:
+    """The models' disagreement is comparable between cases only if each case has as many."""
+    fewest, most = (pick(models, key=lambda case: len(models[case])) for pick in (min, max))
+    if len(models[fewest]) < len(models[most]):
+        files = quoted([str(member.file) for model in models[most] for member in model.values()], 4)
+        raise InputError(
+            f"{fewest} has {len(models[fewest])} prediction(s), but {most} has {len(models[most])}: {files}.",
+            "Let every model predict every case, or give only the folders that belong together.",
+        )

@@ -1,6 +1,7 @@
 """Which case or structure the name of a file or folder stands for."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from trustseg.errors import InputError
@@ -9,19 +10,30 @@ from trustseg.io.masks.segments import quoted
 from trustseg.io.names import folded, safe_name, stem
 
 
-class Names:
-    """Looks a spelling up exactly, and failing that, in any letter case."""
+def organ_key(name: str) -> str:
+    """Return what the spellings of an organ's name share, as for "Left kidney", "kidney_left" and "kidney-left"."""
+    words = re.findall(r"[^\W_]+", folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
+    return "".join(sorted(words, key=lambda word: word in ("left", "right")))
 
-    def __init__(self, spellings: Iterable[tuple[str, str]]) -> None:
+
+class Names:
+    """Looks a spelling up exactly, and failing that, by a key that by default ignores letter case."""
+
+    def __init__(self, spellings: Iterable[tuple[str, str]], key: Callable[[str], str] = folded) -> None:
+        self._key = key
         self._exact: dict[str, set[str]] = {}
         self._loose: dict[str, set[str]] = {}
         for spelling, name in spellings:
             for each in (spelling, safe_name(spelling)):
                 self._exact.setdefault(each, set()).add(name)
-                self._loose.setdefault(folded(each), set()).add(name)
+                self._loose.setdefault(key(each), set()).add(name)
 
     def __getitem__(self, spelling: str) -> set[str]:
-        return self._exact.get(spelling) or self._loose.get(folded(spelling), set())
+        return self._exact.get(spelling) or self._loose.get(self._key(spelling), set())
+
+    @classmethod
+    def of_organs(cls, names: Iterable[str]) -> "Names":
+        return cls(((name, name) for name in names), organ_key)
 
     @classmethod
     def of_cases(cls, cases: Sequence[tuple[str, ImageRef]]) -> "Names":

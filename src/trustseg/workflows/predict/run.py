@@ -10,7 +10,6 @@ from typing import Any
 from trustseg.errors import InputError
 from trustseg.inference.lesion_list import LESIONS
 from trustseg.inference.model import Model
-from trustseg.inference.predictions_source import PredictionFiles
 from trustseg.io.atomic import guarded_by, remove_leftovers
 from trustseg.io.names import safe_name, stem
 from trustseg.io.tables import write_csv
@@ -41,7 +40,7 @@ from trustseg.workflows.predict.records import (
 )
 from trustseg.workflows.predict.setting import Setting
 from trustseg.workflows.predict.worklist import finish_list, keep_up_review
-from trustseg.workflows.rated_cases import Subject
+from trustseg.workflows.rated_cases import Subject, reading_outputs
 from trustseg.workflows.result import Result, Row, as_table
 
 log = logging.getLogger(__name__)
@@ -113,7 +112,7 @@ def predict(
         model.thresholds(request)  # a bad request is refused before any work
     found = _found(model, inputs, split, fill_gaps) if launch.leads or predictions else []
     if predictions:
-        model = model.with_files(PredictionFiles.matched(predictions, found, model.source.structures))
+        model = reading_outputs(model, predictions, found)
     thresholds, setting, listed = (
         model.thresholds(request),
         Setting(folder, request, model.files),

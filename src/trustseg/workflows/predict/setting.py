@@ -13,7 +13,7 @@ from trustseg import __version__
 from trustseg.errors import InputError
 from trustseg.image import Image, ImageRef
 from trustseg.inference.model import Model
-from trustseg.inference.predictions_source import PredictionFiles
+from trustseg.inference.prediction_files import PredictionFiles
 from trustseg.io.read import read_image
 from trustseg.outputs.write_log import digest_of
 from trustseg.store.description import DESCRIPTION, EXPORT_DESCRIPTION, is_export

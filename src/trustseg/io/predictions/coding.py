@@ -1,0 +1,255 @@
+"""What the numbers in a folder of another model's outputs mean. That is settled once, from all its files."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from trustseg.errors import InputError
+from trustseg.io.masks.segments import quoted
+from trustseg.io.predictions.names import organ_key
+from trustseg.io.predictions.output import ROUNDING, Contents
+
+Labels = Mapping[str, Sequence[int]]  # a model's names, each with its value, or with a region's several
+Table = dict[str, int]  # the class of each value, colour or channel. The key OTHERS stands for all that it lacks
+Kind = Literal["labels", "probabilities", "logits"]
+
+OTHERS = "*"
+ANY_MARK: Table = {"0": 0, OTHERS: 1}
+_PRIMARY_COLOURS: Table = {"#ff0000": 0, "#00ff00": 1, "#0000ff": 2}  # a channel for each of three classes
+
+
+@dataclass(frozen=True)
+class Target:
+    """The structure of the study that outputs are read as."""
+
+    name: str
+    classes: Sequence[str]
+    values: Sequence[int]  # that stand for the classes in the masks that trustseg writes
+    codebook: Table  # how the study's own masks are read
+    names: Table  # the foreground class of each name that the study knows, by `organ_key`
+    by_colour: bool = False
+    is_one_of_several: bool = False  # the study has other structures
+    has_values: bool = False  # the study's label map says which values of a shared mask are this structure
+
+
+@dataclass(frozen=True)
+class Coding:
+    """How one model's outputs are read as one structure. A checker stores it."""
+
+    model: int = 0  # which of the models that are judged together
+    kind: Kind = "labels"
+    integer_scale: int = 1  # the stored number that stands for a probability of 1
+    float_scale: int = 1
+    values: Table = field(default_factory=dict)  # of label maps
+    channels: Table = field(default_factory=dict)  # of probabilities or logits, once their number is known
+    names: Table = field(default_factory=dict)  # of segments, files and listed labels, by `organ_key`
+    by_name: bool = False  # a file's own list of labels comes before `values` and `channels`
+    by_colour: bool = False
+
+    def described(self, classes: Sequence[str]) -> str:
+        """Complete the sentence "The outputs were read as …"."""
+        if self.kind == "labels":
+            if self.by_name:
+                return "masks, matched to the classes by name"
+            return f"label maps, where {describe_table(self.values, classes)}"
+        scale = max(self.integer_scale, self.float_scale)
+        return self.kind + (f" from 0 to {scale:,}" if scale > 1 else "")
+
+
+@dataclass
+class Survey:
+    """What all the outputs of one model hold for one structure."""
+
+    place: str
+    outputs: list[Contents] = field(default_factory=list)
+    masks: list[Contents] = field(default_factory=list)  # that lie beside probabilities
+    labels: dict[str, Sequence[int]] = field(default_factory=dict)  # from a dataset.json or the files' headers
+    segments: set[str] = field(default_factory=set)  # the names of segments, and of files that hold one class
+    named_by_file: bool = False  # the files carry the structure's name
+
+
+def class_of(key: str, table: Table) -> int | None:
+    return table.get(key, table.get(OTHERS))
+
+
+def describe_table(table: Table, classes: Sequence[str], most: int = 4) -> str:
+    """Say which values stand for which class, as in "1 and 4 are 'core', 2 is 'edema'"."""
+    parts = []
+    for index, name in enumerate(classes[1:], 1):
+        if table.get(OTHERS) == index:
+            parts.append(f"every {'other ' if parts else ''}value but the background's is '{name}'")
+        elif keys := [key for key in table if table[key] == index]:
+            shown = " and ".join(keys) if len(keys) <= most else f"{keys[0]} and {len(keys) - 1} more"
+            parts.append(f"{shown} {'is' if len(keys) == 1 else 'are'} '{name}'")
+    text = ", ".join(parts[:most]) + (", and so on" if len(parts) > most else "")
+    return text + (", and other values are background" if table.get(OTHERS) == 0 else "")
+
+
+def settle(survey: Survey, target: Target, remembered: Coding | None = None) -> list[Coding]:
+    """Return the codings that can read a folder, the likeliest first. They differ only in their `values`.
+
+    `remembered` is how a checker read the outputs that it was calibrated on. It holds unless most files contradict it.
+    """
+    coding = _kind(survey.outputs, target, remembered)
+    names = _names(survey, target, remembered)
+    coding = replace(coding, names=names, by_colour=target.by_colour, by_name=bool(survey.segments))
+    if remembered:
+        coding = replace(coding, channels=remembered.channels, values=remembered.values)
+    masks = [*survey.masks, *(survey.outputs if coding.kind == "labels" else ())]
+    present = frozenset().union(*(mask.values for mask in masks))
+    named = table_by_name(survey.labels, names)
+    if (
+        survey.labels
+        and (named or not survey.named_by_file)
+        and _names_decide(named, survey.labels, target, remembered)
+    ):
+        return [replace(coding, values=named or {OTHERS: 0}, by_name=True)]
+    if survey.segments:
+        return [coding]
+    if target.is_one_of_several and not (target.has_values or survey.named_by_file):
+        raise InputError(
+            f"The outputs in {survey.place} don't say which structure they hold, so '{target.name}' can't be picked.",
+            "Save a file for each structure, as <case>/<structure>.nii.gz, or give a pattern with {structure}.",
+        )
+    marked = [mask.values for mask in masks if mask.values - {"0"}]
+    if remembered and remembered.values and 2 * sum(fits(remembered.values, each) for each in marked) >= len(marked):
+        return [coding]
+    is_shared = target.is_one_of_several and not survey.named_by_file
+    is_binary = len(target.classes) == 2 and not is_shared
+    tables = fitting_tables(present, target, is_shared)
+    if is_binary and len(present - {"0"}) == 1:
+        only_mark = {"0": 0} | dict.fromkeys(present - {"0"}, 1)
+        is_white = "255" in present and "255" not in target.codebook
+        tables = [only_mark, *tables] if survey.named_by_file or is_white else [*tables, only_mark]
+    if not tables and len(survey.labels) > len(target.classes) and not _is_unnamed(target):
+        raise _name_error(survey.place, survey.labels, target)
+    if not tables:  # the unknown values number the objects of the one class, or organs that the study lacks
+        others_ignored = target.codebook | {OTHERS: 0}
+        tables = [ANY_MARK, others_ignored] if is_binary else [others_ignored]
+    return [replace(coding, values=table) for table in tables]
+
+
+def fits(table: Table, present: Collection[str]) -> bool:
+    return OTHERS in table or all(key in table for key in present)
+
+
+def fitting_tables(present: Collection[str], target: Target, is_shared: bool = False) -> list[Table]:
+    """Return the usual numberings that account for every value: the study's, trustseg's own, and those from 0 up.
+
+    In a file that `is_shared` with other structures, only the study's order of values tells them apart.
+    """
+    numbers = sorted(int(key) for key in target.codebook if key.isdecimal())
+    without_gaps = {str(rank): target.codebook[str(value)] for rank, value in enumerate(numbers)}
+    written = {str(value): index for index, value in enumerate(target.values)}
+    indices = {str(index): index for index in range(len(target.classes))}
+    tables = [target.codebook, without_gaps] if is_shared else [target.codebook, written, indices, without_gaps]
+    if len(target.classes) == 3:
+        tables.append(_PRIMARY_COLOURS)
+    return [table for table in tables if fits(table, present)]
+
+
+def channel_tables(count: int, target: Target, of_masks: Table | None = None) -> list[Table]:
+    """Return the ways to read so many channels, the likeliest first: that `of_masks` which lie beside them."""
+    keys = [str(channel) for channel in range(count)]
+    tables = [{key: class_of(key, table) or 0 for key in keys} for table in fitting_tables(keys, target)]
+    if count == len(target.classes):
+        tables.insert(0, {key: int(key) for key in keys})
+    if of_masks and fits(of_masks, keys):
+        tables.insert(0, {key: class_of(key, of_masks) or 0 for key in keys})
+    return [table for table in tables if len(set(table.values())) == len(target.classes)]
+
+
+def table_by_name(labels: Labels, names: Table) -> Table | None:
+    """Give each value of a model's labels the class of its name. None if no name matches, or two classes overlap."""
+    pairs = {(value, names[organ_key(name)]) for name in labels if organ_key(name) in names for value in labels[name]}
+    if not pairs or len(dict(pairs)) < len(pairs):
+        return None
+    return {str(value): index for value, index in sorted(pairs)} | {OTHERS: 0}
+
+
+def _names_decide(named: Table | None, labels: Labels, target: Target, remembered: Coding | None) -> bool:
+    """Names decide, unless they only spell some classes otherwise and number them as the study does."""
+    if named is None:
+        return bool(remembered and remembered.by_name) or (target.is_one_of_several and not target.has_values)
+    values = {"0", *(str(value) for each in labels.values() for value in each)}
+    if len(set(named.values())) == len(target.classes) or len(values) != len(target.classes):
+        return True
+    tables = fitting_tables(values, target)
+    return not any(all(table.get(key) == named[key] for key in named.keys() - {OTHERS}) for table in tables)
+
+
+def _names(survey: Survey, target: Target, remembered: Coding | None) -> Table:
+    """Return the class of each name. A folder's only segment is a structure's only class, whatever it is called."""
+    names = target.names | (remembered.names if remembered else {})
+    found = {organ_key(name) for name in survey.segments} - {"background"}
+    if others := target.codebook.get(OTHERS):
+        return dict.fromkeys(found, others) | names
+    if not found or found & names.keys() or (remembered and remembered.by_name):
+        return names
+    if survey.named_by_file or (len(found) == 1 and not target.is_one_of_several):
+        if len(target.classes) == 2:
+            return names | dict.fromkeys(found, 1)
+    elif target.is_one_of_several:  # the model may know only the other structures
+        return names
+    raise _name_error(survey.place, sorted(survey.segments), target)
+
+
+def _is_unnamed(target: Target) -> bool:
+    return all(name == "foreground" or name.startswith("class ") for name in target.classes[1:])
+
+
+def _name_error(place: str, names: Collection[str], target: Target) -> InputError:
+    return InputError(
+        f"The outputs in {place} have the labels {quoted(list(names))}, which don't match "
+        f"{quoted(target.classes[1:])}.",
+        f"Give the study's classes the model's names, as in --labels '{list(names)[-1]}={target.values[1]}'.",
+    )
+
+
+def _kind(outputs: Sequence[Contents], target: Target, remembered: Coding | None) -> Coding:
+    """Tell labels, probabilities and logits apart. Most files decide, so a few broken ones change nothing."""
+    marked = [each for each in outputs if each.high or each.low]
+    graded = [each for each in marked if _is_graded(each, target)]
+    if remembered and remembered.kind != "labels" and not graded and _could_be(remembered, marked):
+        return Coding(0, remembered.kind, remembered.integer_scale, remembered.float_scale)
+    others = [each for each in marked if not _is_graded(each, target) and each.values - {"0", "255", "65535"}]
+    if 10 * len(graded) <= len(others) or not graded:
+        return Coding()
+    if 2 * sum(each.low < -ROUNDING for each in graded) > len(graded):
+        return Coding(kind="logits")
+    floats = [each.high for each in graded if each.is_float]
+    float_scale = _scale(max(floats)) if 2 * sum(high > 1 + ROUNDING for high in floats) > len(floats) else 1
+    if float_scale > 1 and max(floats) < 50:
+        return Coding(kind="logits")
+    highest = max((each.high for each in marked if not each.is_float), default=0)
+    integer_scale = _scale(highest) if highest > 1 or not floats else 1
+    if remembered and remembered.integer_scale >= max(highest, 2):  # a batch of faint maps shows no scale
+        integer_scale = remembered.integer_scale
+    return Coding(0, "probabilities", integer_scale if highest else 1, float_scale)
+
+
+def _is_graded(contents: Contents, target: Target) -> bool:
+    """Whether an output holds something else than labels. Two levels, such as 12 and 243, are none without a 0."""
+    known = [{key: 0 for key in target.codebook if key != OTHERS}, dict.fromkeys(map(str, range(len(target.classes))))]
+    if contents.values and any(contents.values <= table.keys() for table in known):
+        return False
+    levels = len(contents.values) == 2 and 0 < contents.low < 128 < contents.high <= 255
+    return contents.graded or contents.low < -1 or (levels and len(target.classes) == 2)
+
+
+def _could_be(coding: Coding, marked: Sequence[Contents]) -> bool:
+    """Whether outputs without shades could be a checker's probabilities: a few saturated ones, or faint ones."""
+    if any(each.is_float != (coding.integer_scale == 1) for each in marked):
+        return False
+    highs = Counter(each.high for each in marked)
+    if coding.integer_scale == 1:
+        return len(marked) < 3 and highs.keys() <= {coding.float_scale}
+    return max(highs, default=0) <= coding.integer_scale and highs[coding.integer_scale] < 3 and highs.keys() != {1}
+
+
+def _scale(highest: float) -> int:
+    """Return the number that stands for certainty in a folder whose largest is `highest`."""
+    if 95 <= highest <= 100:
+        return 100
+    return 255 if highest <= 256 else next((top for top in (1000, 10000) if 0.95 * top <= highest <= top), 65535)

@@ -1,0 +1,221 @@
+"""One output of another model as it is stored, before its numbers are given a meaning."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from trustseg.arrays import Box, bounding_box
+from trustseg.errors import InputError
+from trustseg.geometry import Geometry
+from trustseg.io.formats.arrays import read_array
+from trustseg.io.limits import MAX_CLASSES
+from trustseg.io.masks.mask import RawMask
+from trustseg.io.masks.plain import read_picture_mask
+from trustseg.io.masks.read import segment_names
+from trustseg.io.masks.values import from_channels
+from trustseg.io.read import format_module, read_image
+from trustseg.io.sniff import PICTURES, TITLES, identify, reading
+
+ROUNDING = 0.01  # how far half precision, or NIfTI's scaling into 16 bits, moves a value or a sum
+_ARRAY_NAMES = ("probabilities", "softmax", "probability", "logits", "mask", "label", "labels", "seg", "segmentation")
+_SLAB = 2**22  # voxels handled at a time, so that no copy of a whole volume is made
+_RINGING = 96  # grey levels by which lossy compression may move black and white
+
+
+@dataclass(frozen=True)
+class Contents:
+    """The facts about one output from which its folder's coding is settled."""
+
+    values: frozenset[str] = frozenset()  # its whole numbers or colours, unless there are too many shades to list
+    low: float = 0
+    high: float = 0
+    is_float: bool = False
+    graded: bool = False  # it holds fractions, or whole numbers that fade into each other like grey levels
+
+
+@dataclass(frozen=True)
+class Output:
+    """The numbers of one file, or of one array that a function returned."""
+
+    path: Path
+    array: np.ndarray  # (C, *grid.shape), or only the part in `box`. Without a grid, its axes are as stored
+    grid: Geometry | None = None  # None where only the image can tell which axis holds the channels
+    box: Box | None = None  # a label volume is cut down to what it marks
+    names: Mapping[int, str] = field(default_factory=dict)  # of its values, where the file lists them
+    colour: bool = False  # its values are colours, packed as 0xRRGGBB
+    palette: Mapping[int, int] | None = None
+    is_float: bool = False  # as stored: floats that are all whole are kept as integers
+    columns_first: bool | None = None  # the axis order of an array without a grid, as in `Geometry`
+
+    @classmethod
+    def of(cls, path: Path, array: np.ndarray, grid: Geometry | None = None) -> "Output":
+        """Refuse what are no real numbers, and turn floats that stand for labels into integers."""
+        if array.dtype.kind not in "biuf":
+            raise InputError(f"{path} holds {array.dtype.name} values, not real numbers.", "Save it as floating point.")
+        if array.dtype.kind == "f":
+            return cls(path, _as_labels(array, path), grid, is_float=True)
+        return cls(path, array.view(np.uint8) if array.dtype == bool else array, grid)
+
+    def whole(self) -> np.ndarray:
+        """Return `array` with the background round its `box` put back."""
+        if self.box is None or self.grid is None:
+            return self.array
+        whole = np.zeros_like(self.array[0], shape=self.grid.shape)
+        whole[self.box] = self.array[0]
+        return whole[None]
+
+    @cached_property
+    def values(self) -> list[int]:
+        """The whole numbers that occur, in order."""
+        found = {0} if self.box else set()
+        return sorted(found.union(*(np.unique(values).tolist() for values, _ in runs(self.array))))
+
+    def keys(self, by_colour: bool = False) -> list[str]:
+        """Spell each of `values` as a study's codebook does. `by_colour` reads a palette's colours, not its indices."""
+        if by_colour and self.palette:
+            return [_colour_key(self.palette.get(value, 0)) for value in self.values]
+        return [_colour_key(value) if self.colour else str(value) for value in self.values]
+
+    def contents(self, by_colour: bool = False) -> Contents:
+        if self.array.dtype.kind == "f":
+            return Contents(frozenset(), float(self.array.min()), float(self.array.max()), True, True)
+        graded = len(self.values) > 4 and not self.names and _fades(self.array)
+        keys = () if graded and len(self.values) > MAX_CLASSES else self.keys(by_colour)
+        high = 255 if self.colour else self.values[-1]
+        return Contents(frozenset(keys), self.values[0], high, self.is_float, graded)
+
+
+@dataclass(frozen=True)
+class Segments:
+    """A file of named segments, such as a DICOM SEG. Only its image can say where they lie."""
+
+    path: Path
+    names: tuple[str, ...]
+
+
+def read_output(path: Path, ndim: int | None = None) -> Output | Segments:
+    """Open one file, or raise InputError. `ndim` is the number of spatial axes of its image, if that is known."""
+    if (names := segment_names(path)) is not None:
+        return Segments(path, tuple(names))
+    kind = identify(path)
+    with reading(path, TITLES[kind]), warnings.catch_warnings(action="ignore"):
+        if kind in PICTURES:
+            return _from_picture(read_picture_mask(path, kind), path)
+        if kind == "numpy":
+            return Output.of(path, read_array(path, _ARRAY_NAMES))
+        if kind == "tiff":
+            return _from_tiff(format_module(kind).read(path, indices=True).array, path, ndim)
+        stored = read_image(path)
+        output = Output.of(path, stored.array, stored.geometry)
+        if kind == "nifti":
+            output = replace(output, names=format_module(kind).label_names(path))
+    if len(output.array) > 1 or output.array.dtype.kind == "f":
+        return output
+    box = bounding_box(output.array[0], margin=1) or tuple(slice(0, 1) for _ in stored.geometry.shape)
+    marked = output.array[0][box]
+    return output if marked.size == output.array.size else replace(output, array=marked.copy("K")[None], box=box)
+
+
+class OutputCache:
+    """Keeps opened label volumes while they fit, so that settling a folder's coding and reading it decode each once."""
+
+    _ROOM = 2**29  # bytes
+    _LARGE = 2**20  # voxels: a smaller file is decoded again in no time
+
+    def __init__(self) -> None:
+        self._outputs: dict[Path, Output] = {}
+        self._used = 0
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """A copy for a worker process starts empty."""
+        return OutputCache, ()
+
+    def read(self, path: Path, ndim: int | None = None) -> Output | Segments:
+        if path in self._outputs:
+            return self._outputs[path]
+        output = read_output(path, ndim)
+        if isinstance(output, Segments) or output.grid is None or output.array.dtype.kind == "f":
+            return output
+        if np.prod(output.grid.shape) >= self._LARGE and self._used + output.array.nbytes <= self._ROOM:
+            self._outputs[path] = output
+            self._used += output.array.nbytes
+        return output
+
+
+def runs(array: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield the values and lengths of the runs of equal numbers, a slab at a time, in the order of the memory.
+
+    A label map has far fewer runs than voxels, so work on runs costs the same for any number of classes.
+    """
+    flat = array.ravel("K")
+    for start in range(0, flat.size, _SLAB):
+        slab = flat[start : start + _SLAB]
+        starts = np.concatenate([[0], np.flatnonzero(slab[1:] != slab[:-1]) + 1])
+        yield slab[starts], np.diff(starts, append=slab.size)
+
+
+def looked_up(array: np.ndarray, values: np.ndarray, results: np.ndarray) -> np.ndarray:
+    """Replace each of the sorted `values` in an array by its entry in `results`."""
+    array = array if array.flags.forc else np.ascontiguousarray(array)
+    output = np.empty_like(array, results.dtype)
+    flat, start = output.ravel("K"), 0
+    for found, lengths in runs(array):
+        slab = np.repeat(results[np.searchsorted(values, found)], lengths)
+        flat[start : start + len(slab)] = slab
+        start += len(slab)
+    return output
+
+
+def _as_labels(array: np.ndarray, path: Path) -> np.ndarray:
+    """Return floats as integers if each stands for a whole number of its own, and else as they are.
+
+    A confident probability is near 0 and 1 too, but in many shades. NIfTI's scaling into 8 bits moves a label by up to
+    one step of its 255.
+    """
+    low, high = float(array.min()), float(array.max())
+    if not np.isfinite([low, high]).all():
+        raise InputError(f"{path} holds NaN or infinite values.", "Predict this case again, in full precision.")
+    tolerance = max(ROUNDING, min(high / 255, 0.45)) if abs(low) <= ROUNDING else ROUNDING
+    values = np.empty(0, array.dtype)
+    for found, _ in runs(array):
+        if max(-low, high) >= 2**31 or np.abs(found - np.rint(found)).max() > tolerance:
+            return array
+        values = np.union1d(values, found)
+    whole = np.rint(values).astype(np.uint8 if low > -0.5 and high < 255.5 else np.int32)
+    return looked_up(array, values, whole) if len(np.unique(whole)) == len(values) else array
+
+
+def _fades(array: np.ndarray) -> bool:
+    """Tell grey levels from labels: along a line, a level is a step of a ramp up or down, or a pixel of noise."""
+    values, lengths = max(runs(array), key=lambda slab: len(slab[0]))
+    before, level, after = values[:-2], values[1:-1], values[2:]
+    rising, falling = (before < level) & (level < after), (before > level) & (level > after)
+    noise = (lengths[1:-1] == 1) & ((before != 0) | (after != 0))
+    _, numbers = np.unique(level, return_inverse=True)
+    shares = np.bincount(numbers, rising | falling | noise) / np.bincount(numbers)
+    both_ways = 4 * min(rising.sum(), falling.sum()) >= max(rising.sum(), falling.sum())  # numbered tiles only rise
+    return bool(len(shares) > 4 and np.median(shares[1:-1]) > 0.7 and both_ways)
+
+
+def _from_picture(mask: RawMask, path: Path) -> Output:
+    array = mask.array
+    if mask.lossy and not mask.colour and not ((array > _RINGING) & (array < 255 - _RINGING)).any():
+        array = np.where(array > 127, np.uint8(255), np.uint8(0))
+    return replace(Output.of(path, array[None], Geometry(array.shape)), colour=mask.colour, palette=mask.palette)
+
+
+def _from_tiff(array: np.ndarray, path: Path, ndim: int | None) -> Output:
+    """A TIFF's pages may be slices or classes, and three channels of 8 bits are a picture's colours."""
+    opaque = len(array) == 4 and array[3].min() == 255
+    if ndim != 3 and array.ndim == 3 and array.dtype == np.uint8 and (len(array) == 3 or opaque) and array.max() > 1:
+        return _from_picture(from_channels(array[:3], None, path), path)
+    return replace(Output.of(path, array), columns_first=False)
+
+
+def _colour_key(packed: int) -> str:
+    """A grey goes by its level, and any other colour by its hexadecimal code."""
+    return str(packed & 255) if packed == (packed & 255) * 0x010101 else f"#{packed:06x}"

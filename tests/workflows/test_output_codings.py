@@ -1,0 +1,281 @@
+"""Whole folders of another model's outputs, as their makers write them, are read rightly or stopped with a fix."""
+
+import json
+import logging
+import re
+from pathlib import Path
+
+import nibabel
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+from scipy import ndimage, special
+
+import trustseg
+from trustseg.errors import InputError
+from trustseg.io.read import read_image
+from trustseg.runtime.progress import silent
+from trustseg.workflows.rated_cases import Subject, reading_outputs
+
+AFFINE = np.array([[-0.8, 0, 0, 90], [0, 0.8, 0, -70], [0, 0, 2.5, -300], [0, 0, 0, 1]])
+NAMES = "liver=1, left kidney=2"
+CASES = range(4)
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def save(name, array, affine=AFFINE, names=None, **header):
+    path = Path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix == ".gz":
+        image = nibabel.Nifti1Image(array, affine, **header)
+        if names:
+            rows = "".join(f'<Label Key="{key}" Alpha="1"><![CDATA[{name}]]></Label>\n' for key, name in names.items())
+            table = f"<CaretExtension><VolumeInformation><LabelTable>{rows}</LabelTable></VolumeInformation>"
+            image.header.extensions.append(nibabel.nifti1.Nifti1Extension(0, f"{table}</CaretExtension>".encode()))
+        image.to_filename(path)
+    elif path.suffix == ".npy":
+        np.save(path, array)
+    elif path.suffix == ".tif":
+        tifffile.imwrite(path, array, photometric="minisblack")
+    else:
+        Image.fromarray(array).save(path)
+
+
+def organs(case, values=(0, 1, 2), dtype=np.uint8):
+    mask = np.zeros((28, 24, 10), np.uint8)
+    mask[2 : 12 + 2 * (case % 2), 4:14, 2:8] = 1
+    mask[18:26, 8 : 18 + 2 * (case // 2), 4:8] = 2
+    return np.take(values, mask).astype(dtype)
+
+
+def depth(case):
+    rows, columns = np.mgrid[:48, :64]
+    return 9.3 + case - np.hypot(rows - 20 - case, columns - 28)
+
+
+def study(draw, ending="nii.gz"):
+    for case in CASES:
+        mask = draw(case).astype(np.uint8)
+        save(f"study/images/c{case}.{ending}", np.random.default_rng(case).integers(0, 99, mask.shape, np.uint8))
+        save(f"study/masks/c{case}.{ending}", mask)
+
+
+def discs():
+    study(lambda case: 255 * (depth(case) > 0), "png")
+
+
+def outputs(make, name="c{}.nii.gz", folder="out", **options):
+    for case in CASES:
+        save(f"{folder}/{name.format(case)}", make(case), **options)
+
+
+def opened(model=Path("out"), **reading):
+    return Subject.open(model, (), None).with_study(Path("study"), reading, None, silent)
+
+
+def read(model=Path("out"), **reading):
+    """Each case's maps of the first structure."""
+    model, cases = opened(model, **reading)
+    maps = model.source.maps(read_image(case.image) for case in cases.cases)
+    return [next(iter(case.structures.values())) for case in maps]
+
+
+def assert_masks(maps, expected):
+    for case, found in zip(CASES, maps, strict=True):
+        np.testing.assert_array_equal(found.mask, expected(case))
+
+
+def follow_the_fix(words, **reading):
+    with pytest.raises(InputError, match=words) as caught:
+        read(**reading)
+    path, labels = re.search(r"save this as (\S+): (.*)", caught.value.fix).groups()
+    Path(path).write_text(json.dumps(json.loads(labels)))
+    return read(**reading)
+
+
+@pytest.mark.parametrize(
+    ("labels", "stored", "classes"),
+    [
+        ("both=1+4", (0, 1, 4), (0, 1, 1)),
+        ("b=4, a=1", (0, 1, 4), (0, 2, 1)),
+        ("b=4, a=1", (0, 1, 2), (0, 2, 1)),  # renumbered without gaps, as for nnU-Net
+        ("b=4, a=1", (0, 2, 1), (0, 2, 1)),  # class indices
+        ("b=4, background=*", (0, 1, 4), (0, 0, 1)),
+        ("b=4, background=*", (0, 1, 0), (0, 0, 0)),  # a model that missed it
+        ("b=4, background=*", (0, 0, 1), (0, 0, 1)),  # a model of that class alone
+        ("b=4, background=*", (0, 0, 255), (0, 0, 1)),
+        ("core: 4; whole: 1+4", (0, 1, 4), (0, 0, 1)),
+    ],
+)
+def test_values_are_read_through_the_codebook(labels, stored, classes):
+    study(lambda case: organs(case, (0, 1, 4)))
+    outputs(lambda case: organs(case, stored))
+    assert_masks(read(labels=labels), lambda case: organs(case, classes))
+
+
+def test_a_file_that_lacks_a_class_is_read_like_the_rest_of_its_folder():
+    study(lambda case: organs(case, (0, 2, 3)))
+    outputs(lambda case: organs(case, (0, case > 0, 2)))
+    assert_masks(read(), lambda case: organs(case, (0, case > 0, 2)))
+
+
+@pytest.mark.parametrize("as_probabilities", [False, True])
+def test_a_file_for_each_organ(as_probabilities):
+    study(organs)
+    for case in CASES:
+        for value, name in {1: "Liver", 2: "kidney_left", 9: "brain"}.items():
+            marks = organs(case) == value
+            if value == 9 or ((case, value) != (1, 2) and case != 3):
+                array = marks * np.float32(0.8) if as_probabilities else marks.astype(np.uint8)
+                save(f"out/c{case}/{name}.nii.gz", array)
+    maps = read(labels=NAMES)
+    assert_masks(maps, lambda case: organs(case, (0, case != 3, 2 * (case in (0, 2)))))
+    assert (maps[0].probability is not None) == as_probabilities
+    assert_masks(read(labels="liver: 1; left kidney: 2"), lambda case: organs(case, (0, case != 3, 0)))
+
+
+def test_names_in_the_header_beat_values_and_a_class_that_they_lack_is_empty(caplog):
+    study(organs)
+    outputs(lambda case: organs(case, (0, 5, 1)), names={1: "kidney_left", 2: "aorta", 5: "liver"})
+    assert_masks(read(labels=NAMES), organs)
+    outputs(lambda case: organs(case, (0, 5, 0)), names={1: "aorta", 2: "brain", 5: "liver"})
+    assert_masks(read(labels=NAMES), lambda case: organs(case, (0, 1, 0)))
+    assert "is named 'left kidney'" in caplog.text
+
+
+def test_organs_that_the_study_lacks_are_background():
+    study(lambda case: organs(case, (0, 1, 0)))
+    outputs(organs)
+    assert_masks(read(), lambda case: organs(case, (0, 1, 0)))
+
+
+@pytest.mark.parametrize("side", [1, 2, 4])
+def test_numbered_objects(side):
+    cells = np.kron(np.kron(np.ones((18, 18)), [[0, 0], [0, 1]]), np.ones((side, side))) > 0
+    study(lambda case: cells, "png")
+    outputs(lambda case: (ndimage.label(cells)[0] * (case > 0)).astype(np.uint16), "c{}.png")
+    maps = read()
+    assert_masks(maps, lambda case: cells * (case > 0))
+    assert maps[1].probability is None
+
+
+def test_labels_that_were_scaled_into_8_bits():
+    study(lambda case: organs(case, (0, 1, 12)))
+    outputs(lambda case: organs(case, (0, 1, 12), float), dtype=np.uint8)
+    assert_masks(read(), organs)
+
+
+def two_channels(case):
+    return np.stack([-depth(case), depth(case)]).astype(np.float32) / 2
+
+
+def grey(case, top=255, dtype=np.uint8):
+    return np.rint(special.expit(depth(case)) * top).astype(dtype)
+
+
+PROBABILITIES = {
+    "8 bits": ("png", grey),
+    "16 bits": ("png", lambda case: grey(case, 65535, np.uint16)),
+    "8 bits in colour": ("png", lambda case: np.stack([grey(case)] * 3, -1)),
+    "8 bits in two channels": ("tif", lambda case: np.stack([255 - grey(case), grey(case)], -1)),
+    "per cent": ("npy", lambda case: 100 * special.expit(depth(case))),
+    "one logit": ("tif", lambda case: depth(case).astype(np.float32)),
+    "logits first": ("npy", lambda case: two_channels(case) + 3),
+    "logits last": ("npy", lambda case: np.moveaxis(two_channels(case), 0, -1)),
+    "log softmax": ("npy", lambda case: special.log_softmax(two_channels(case), 0)),
+}
+
+
+@pytest.mark.parametrize("kind", PROBABILITIES)
+def test_probabilities_and_logits_from_files_and_from_a_function(kind):
+    discs()
+    ending, make = PROBABILITIES[kind]
+    outputs(make, f"c{{}}.{ending}")
+    cases = {read_image(f"study/images/c{case}.png").array.sum(): case for case in CASES}
+    for maps in (read(), read(lambda image: make(cases[image.sum()]))):
+        for case in CASES:
+            np.testing.assert_allclose(maps[case].probability[1], special.expit(depth(case)), atol=0.003)
+
+
+def test_saturated_and_faint_files_are_probabilities_like_the_rest(caplog):
+    discs()
+    arrays = [grey(0), np.uint8(255) * (depth(1) > 0), (depth(2) > 0).astype(np.uint8), grey(3, 0)]
+    outputs(arrays.__getitem__, "c{}.png")
+    with caplog.at_level(logging.INFO):
+        maps = read()
+    np.testing.assert_allclose([each.probability[1] for each in maps], np.divide(arrays, 255), atol=1e-6)
+    assert caplog.text.count("probabilities from 0 to 255") == 1
+
+
+@pytest.mark.parametrize("as_probabilities", [False, True])
+def test_outputs_on_another_grid_are_resampled(as_probabilities):
+    study(organs)
+    coarse = AFFINE @ [[-2, 0, 0, 26.5], [0, 2, 0, 2.5], [0, 0, 2, 0.5], [0, 0, 0, 1]]  # flipped and cropped too
+
+    def make(case):
+        mask = organs(case)[26::-2, 2::2, ::2]
+        return 0.05 + 0.85 * np.eye(3, dtype=np.float32)[mask] if as_probabilities else mask
+
+    outputs(make, affine=coarse)
+    for case, maps in zip(CASES, read(), strict=True):
+        assert np.mean(maps.mask != organs(case)) <= (0.01 if as_probabilities else 0)
+
+
+@pytest.mark.parametrize("stored", [(0, 2, 1), (0, 7, 5), (1, 2, 3)])
+def test_another_numbering_stops_with_a_fix_that_works(stored):
+    study(organs)
+    outputs(lambda case: organs(case, stored), "c{}/mask.nii.gz")
+    assert_masks(follow_the_fix("swapped or renumbered", labels=NAMES), organs)
+
+
+def test_swapped_structures_stop_with_a_fix_that_works():
+    study(organs)
+    outputs(lambda case: organs(case, (0, 5, 6)))
+    assert_masks(follow_the_fix("renumbered", labels="a: 1; b: 2"), lambda case: organs(case, (0, 1, 0)))
+
+
+@pytest.mark.parametrize(
+    ("ending", "make"),
+    [
+        ("png", lambda case: np.uint8(255) * (depth(case) <= 0)),
+        ("png", lambda case: 255 - grey(case)),
+        ("npy", lambda case: special.softmax(two_channels(case), 0)[::-1]),
+        ("npy", lambda case: two_channels(case)[::-1]),
+    ],
+)
+def test_inverted_outputs_stop_with_a_fix_that_works(ending, make):
+    discs()
+    outputs(make, f"c{{}}.{ending}")
+    assert_masks(follow_the_fix("inverted"), lambda case: depth(case) > 0)
+
+
+def test_a_few_broken_cases_stop_nothing_and_all_broken_ones_are_named(caplog):
+    study(organs)
+    outputs(lambda case: organs(case, (0, 2, 1) if case == 0 else (0, 1, 2)))
+    assert len(read()) == 4 and "hardly meet" not in caplog.text
+    outputs(lambda case: organs(case, (0, 1, 0)))
+    assert len(read()) == 4 and "hardly meet the raters' 'class 2'" in caplog.text
+
+
+@pytest.mark.usefixtures("few_repeats")
+@pytest.mark.parametrize(
+    ("rated", "new", "expected"),
+    [
+        (lambda case: organs(case, (0, 2, 1)), lambda case: organs(case, (0, 2, 0)), (0, 1, 0)),
+        (lambda case: np.eye(3)[organs(case, (1, 2, 0))] * 9 - 4.5,) * 2 + ((0, 1, 2),),
+    ],
+)
+def test_a_checker_reads_new_outputs_as_it_was_calibrated_to(rated, new, expected):
+    study(organs)
+    outputs(rated)
+    follow_the_fix("swapped", labels=NAMES)
+    trustseg.calibrate("out", "study", "checker", labels=NAMES)
+    outputs(new, folder="new")
+    images = [read_image(f"study/images/c{case}.nii.gz") for case in CASES]
+    checker = reading_outputs(trustseg.load("checker"), ["new"], [(f"c{n}", images[n].source) for n in CASES])
+    assert_masks([checker.predict(image.source.paths[0]) for image in images], lambda case: organs(case, expected))
