@@ -114,6 +114,21 @@ def export(page, path):
         return {line["case"]: line for line in csv.DictReader(file)}
 
 
+def import_table(page, table, whose=None):
+    """`table` is a file or bytes. `whose` answers the question about rows without a reviewer: a name, or "mine"."""
+    content = table if isinstance(table, bytes) else Path(table).read_bytes()
+    page.set_input_files("#import-file", {"name": "decisions.csv", "mimeType": "text/csv", "buffer": content})
+    if whose == "mine":
+        page.click("text=They are mine")
+    elif whose:
+        page.fill("#their-name", whose)
+        page.keyboard.press("Enter")
+    banner = page.locator("[data-key=import]")
+    news = banner.text_content()
+    banner.get_by_text("Close").click()
+    return news
+
+
 def drag(page, *points):
     page.mouse.move(*points[0])
     page.mouse.down()

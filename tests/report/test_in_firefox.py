@@ -104,7 +104,9 @@ def test_a_review_from_disk(firefox, tmp_path):
     assert [firefox.text(name) for name in ("name", "decided", "lapses")] == ["scan", "1 decided", "1 decision lapsed"]
     firefox.press("k")
     assert firefox.run("return document.getElementById('note').value") == "leaks"
-    (table := tmp_path / "decisions.csv").write_text("case,reviewer_decision,expected_dice\nadded,accepted,0.5\n")
+    table = tmp_path / "decisions.csv"
+    table.write_text("case,reviewer,reviewer_decision,expected_dice\nadded,ann,accepted,0.5")
+    firefox.run("document.getElementById('own-name').value = 'ann'")
     (field,) = firefox.call("FindElement", using="css selector", value="#import-file").values()
     firefox.call("ElementSendKeys", id=field, text=str(table))
     imported = "const done = arguments[0]; setInterval(() => document.querySelector('#banners p') && done(), 10);"

@@ -1,5 +1,6 @@
 """The review page from disk: deciding without slips, seeing what matters, and keeping decisions with their cases."""
 
+import csv
 import json
 import shutil
 from dataclasses import replace
@@ -14,6 +15,7 @@ from browsing import (
     colours,
     evaluate,
     export,
+    import_table,
     is_tinted,
     listed,
     on_screen,
@@ -192,10 +194,48 @@ def test_exported_decisions_come_back_whole(page, tmp_path):
         press(page, "Enter")
     export(page, tmp_path / "decisions.csv")
     visit(page, review(tmp_path / "there", [*rows_of(*AWKWARD[:4]), *rows_of(AWKWARD[4], digest="second")]))
-    page.set_input_files("#import-file", tmp_path / "decisions.csv")
-    expect(page.locator("#banners")).to_contain_text("Imported 5 rows from decisions.csv. Not in this list: __proto__.")
+    news = import_table(page, tmp_path / "decisions.csv", "mine")
+    assert "Imported 5 rows from decisions.csv. Not in this list: __proto__." in news
     assert list(said(page).values()) == [*(("correct", None, note) for note in notes[:4]), (None, "correct", "")]
     assert export(page, tmp_path / "again.csv")[AWKWARD[4]]["mask_changed"] == "yes"
+
+
+def test_a_colleagues_rows_stay_theirs(page, tmp_path):
+    for name, key in (("ben", "c"), ("ann", "a")):
+        visit(page, review(tmp_path / name, rows_of("x", "y")))
+        page.fill("#own-name", name)
+        page.keyboard.press("Enter")
+        page.keyboard.type(f"{key}by {name}")
+        export(page, tmp_path / f"{name}.csv")
+    assert "Those of ben are kept apart" in import_table(page, tmp_path / "ben.csv")
+    import_table(page, b"case,reviewer_decision,time,expected_dice\ny,accepted,2999-01-01T00:00:00Z,0.5", "chen")
+    page.reload()
+    assert said(page) == {"x": ("accepted", None, "by ann"), "y": (None, None, "")}
+    expect(page.locator("#others")).to_be_empty()
+    page.check("#show-others")
+    expect(page.locator("#others")).to_have_text("ben: Needs correction. “by ben”")
+    export(page, tmp_path / "all.csv")
+    with (tmp_path / "all.csv").open(encoding="utf-8-sig", newline="") as file:
+        exported = {(line["reviewer"], line["case"]): line["reviewer_decision"] for line in csv.DictReader(file)}
+    own = {("ann", "x"): "accepted", ("ann", "y"): ""}
+    assert exported == own | {("ben", "x"): "needs correction", ("chen", "y"): "accepted"}
+
+
+def test_a_table_survives_excel(page, tmp_path):
+    visit(page, review(tmp_path / "here", rows_of("007")))
+    page.fill("#own-name", "=Zoë")
+    page.click("#correct")
+    page.fill("#note", "größer\0 µm")
+    line = export(page, tmp_path / "decisions.csv")["007"]
+    assert (line["reviewer"], line["note"]) == ("'=Zoë", "größer µm")
+    text = (tmp_path / "decisions.csv").read_text(encoding="utf-8")
+    assert text.startswith("\ufeff")
+    visit(page, review(tmp_path / "there", rows_of("007")))
+    page.fill("#own-name", "=Zoë")
+    saved_again = text.replace(",007,", ",7,").replace(",", ";")
+    assert "CSV UTF-8" in import_table(page, saved_again[1:].encode("cp1252"))
+    import_table(page, saved_again.encode())
+    assert said(page) == {"007": ("correct", None, "größer µm")}
 
 
 def test_a_table_of_the_first_release_is_imported(page, tmp_path):
@@ -207,9 +247,8 @@ def test_a_table_of_the_first_release_is_imported(page, tmp_path):
         '2;y;needs correction;"two\nlines";2020-01-01T00:00:00Z;review;0,5;',
         "3;z;accepted;;2020-01-01T00:00:00Z;review;0,61;",
     ]
-    for text, answer in (("a,b\n1,2", "was not imported"), ("\r\n".join(lines), "Imported 3 rows")):
-        page.set_input_files("#import-file", {"name": "d.csv", "mimeType": "text/csv", "buffer": text.encode()})
-        expect(page.locator("#banners")).to_contain_text(answer)
+    assert "was not imported" in import_table(page, b"a,b\n1,2")
+    assert "Imported 3 rows" in import_table(page, "\r\n".join(lines).encode(), "mine")
     assert list(said(page).values()) == [
         ("accepted", None, "older"),
         ("correct", None, "two\nlines"),

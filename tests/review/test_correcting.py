@@ -12,6 +12,8 @@ from browsing import (
     browser_context,
     drag,
     evaluate,
+    export,
+    import_table,
     is_tinted,
     on_screen,
     press,
@@ -188,6 +190,61 @@ def test_a_second_tab_follows_and_another_reviewer_has_to_ask(page, project):
         expect(page.locator("#others")).to_have_text("ann: Needs correction. Corrected it. “<b>too small”")
 
 
+def test_saved_means_that_the_masks_file_holds_the_stroke(page, project):
+    save(project.root / "scans" / "scan.png", SCAN)
+    project.predict()
+    with opened(page, project.out):
+        start_editing(page, size=1)
+        for row in (30, 34):
+            page.mouse.click(*at(page, row, 5))
+            saved(page)
+            assert np.array(Image.open(project.out / "corrections" / "ann" / "scan" / "mask.png"))[row, 5]
+
+
+def test_a_corrected_case_is_exported_and_printed_as_corrected(page, project, tmp_path):
+    save(project.root / "scans" / "scan.png", SCAN)
+    project.predict()
+
+    def printed():
+        page.evaluate("dispatchEvent(new Event('beforeprint'))")
+        *_, dice, size, _, verdict = page.locator("#printed td").all_text_contents()
+        return dice, size, verdict
+
+    with opened(page, project.out):
+        assert printed()[1] == "ball: 128 px"
+        start_editing(page)
+        page.mouse.click(*at(page, 30, 5))
+        saved(page)
+        assert printed() == ("–", "–", "Correction not finished")
+        press(page, "a")
+        saved(page)
+        assert printed() == ("–", "–", "Corrected")
+        line = export(page, tmp_path / "ann.csv")["scan"]
+    columns = ("reviewer", "reviewer_decision", "mask_corrected", "expected_dice")
+    assert [line[name] for name in columns] == ["ann", "corrected", "yes", ""]
+    visit(page, project.out / "report.html")
+    page.fill("#own-name", "ann")
+    import_table(page, tmp_path / "ann.csv")
+    assert export(page, tmp_path / "again.csv")["scan"] == line
+
+
+def test_an_import_leaves_ones_own_decisions_alone(page, project, tmp_path):
+    project.add("a").predict()
+    with opened(page, project.out):
+        press(page, "a")
+        saved(page)
+    with opened(page, project.out, "ben"):
+        press(page, "c")
+        saved(page)
+        export(page, tmp_path / "ben.csv")
+    with opened(page, project.out):
+        import_table(page, tmp_path / "ben.csv")
+        import_table(page, b"case,reviewer_decision,time\na,needs correction,2999-01-01T00:00:00Z", "chen")
+        expect(page.locator("#pills")).to_have_text("Accepted")
+    decided = {row["reviewer"]: row["reviewer_decision"] for row in project.table()}
+    assert decided == {"ann": "accepted", "ben": "needs correction", "chen": "needs correction"}
+
+
 def test_a_folder_of_the_first_release_takes_its_exported_decisions(page, tmp_path, monkeypatch):
     for name in ("predict-1", "study-1"):
         shutil.copytree(STORED / name, tmp_path / name)
@@ -197,7 +254,7 @@ def test_a_folder_of_the_first_release_takes_its_exported_decisions(page, tmp_pa
     with page.expect_download() as download:
         page.click("#export")
     with opened(page, tmp_path / "predict-1"):
-        page.set_input_files("#import-file", download.value.path())
+        import_table(page, download.value.path(), "mine")
         expect(page.locator("#pills")).to_have_text("Needs correction")
         start_editing(page)
         page.mouse.click(*on_screen(page, 0.1, 0.1))

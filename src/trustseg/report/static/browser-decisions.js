@@ -1,89 +1,121 @@
 // Decisions of a page that was opened from disk. They are kept in the browser, apart for each folder.
-/** @import { Case, Decision, Entry, ImportResult } from "trustseg/types.js" */
-import { fromCsv } from "trustseg/csv.js";
-import { Decisions, timestamp } from "trustseg/decisions.js";
-import { banner } from "trustseg/dom.js";
+/** @import { Case, Decision, Entry, ImportResult, OtherEntry } from "trustseg/types.js" */
+import { Decisions, UNDECIDED, timestamp } from "trustseg/decisions.js";
+import { banner, inputById, onInput } from "trustseg/dom.js";
 import { copyOlderDecisions, digestOfOlderRow } from "trustseg/older-decisions.js";
 import { CASES, REPORT } from "trustseg/report.js";
 import { Store } from "trustseg/storage.js";
 
 /** @type {Map<string, Decision>} */
-const WORDS = new Map([["", null], ["accepted", "accepted"], ["correct", "correct"], ["needs correction", "correct"]]);
+const WORDS = new Map([
+  ["", null], ["accepted", "accepted"], ["corrected", "accepted"], ["correct", "correct"], ["needs correction", "correct"],
+]);
+const UNSAVED = "This browser will not save your decisions. Export them before you close or reload the page.";
 
 export class BrowserDecisions extends Decisions {
   /** @type {Store<Partial<Entry>>} */ store = new Store(`trustseg/cases/${REPORT.folder}/`);
+  /** @type {Store<OtherEntry[]>} */ otherStore = new Store(`trustseg/others/${REPORT.folder}/`);
+  /** @type {Store<string>} */ nameStore = new Store(`trustseg/reviewer/${REPORT.folder}/`);
 
   /** @param {() => void} onChange */
   constructor(onChange) {
     super(onChange);
     copyOlderDecisions(this.store);
-    for (const name of this.store.keys()) this.entries.set(name, this.store.get(name));
+    this.load();
+    onInput("own-name", (name) => this.nameStore.set("name", name));
     // Each case has its own key, so that two tabs never overwrite each other's work.
     addEventListener("storage", ({ key }) => {
-      if (!key?.startsWith(this.store.prefix)) return;
-      const name = key.slice(this.store.prefix.length);
-      this.entries.set(name, this.store.get(name));
+      if (![this.store, this.otherStore, this.nameStore].some(({ prefix }) => key?.startsWith(prefix))) return;
+      this.load();
       onChange();
     });
   }
 
+  get reviewer() { return inputById("own-name").value.trim(); }
+
+  load() {
+    for (const name of this.store.keys()) this.entries.set(name, this.store.get(name));
+    for (const name of this.otherStore.keys()) this.others.set(name, this.otherStore.get(name) ?? []);
+    inputById("own-name").value = this.nameStore.get("name") ?? "";
+  }
+
   /** @param {string} name @param {Entry} entry */
-  keep(name, { decision, note, time, digest }) {
-    const entry = { decision, note, time, digest };
+  keep(name, entry) {
     this.entries.set(name, entry);
-    if (this.store.set(name, entry)) return;
-    banner("unsaved", "This browser will not save your decisions. Export them before you close or reload the page.");
+    if (!this.store.set(name, entry)) banner("unsaved", UNSAVED);
   }
 
-  /** @param {Case} item @returns {Entry} */
+  /** @param {Case} item */
   of(item) {
-    const entry = super.of(item);
-    return entry.digest === item.digest ? entry : { ...entry, decision: null, lapsed: entry.decision };
+    return lapse(super.of(item), item);
   }
 
-  /** A note alone leaves a lapsed decision lapsed. @param {Case} item @param {Partial<Entry>} change */
+  /** @param {Case} item */
+  othersOn(item) {
+    return super.othersOn(item).map((entry) => lapse(entry, item));
+  }
+
+  /** A decision made here is about the model's mask. A note alone leaves a lapsed decision lapsed.
+   * @param {Case} item @param {Partial<Entry>} change */
   update(item, change) {
     const before = super.of(item);
-    const digest = "decision" in change || !before.decision ? item.digest : before.digest;
-    this.keep(item.name, { ...before, ...change, digest, time: timestamp() });
+    const about = "decision" in change || !before.decision ? { digest: item.digest, corrected: [] } : {};
+    this.keep(item.name, { ...before, ...change, ...about, time: timestamp() });
     this.onChange();
   }
 
-  /** @param {string} text */
-  async import(text) {
-    const rows = fromCsv(text);
-    if (!rows.length || !("case" in rows[0] && "reviewer_decision" in rows[0])) {
-      throw new Error("It has no rows with the columns case and reviewer_decision. Choose an exported decisions.csv.");
-    }
-    if (new Set(rows.map((row) => row.reviewer).filter(Boolean)).size > 1) {
-      throw new Error("It holds the decisions of several reviewers. Choose a file that one of them exported.");
-    }
+  /** @param {{ rows: Record<string, string>[] }} table */
+  async import({ rows }) {
     /** @type {ImportResult} */ const result = { imported: 0, skipped: 0, unknown: [] };
-    for (const row of rows.filter((each) => each.reviewer_decision || each.note)) {
-      const item = CASES.get(row.case);
+    for (const row of rows) {
+      const item = CASES.get(row.case) ?? REPORT.cases.find((each) => isRenamedByExcel(each, row));
       if (!item) result.unknown.push(row.case);
-      else if (this.merge(item, row)) result.imported++;
+      else if (this.importRow(item, row)) result.imported++;
       else result.skipped++;
     }
     this.onChange();
     return result;
   }
 
-  /** Import one row, and return whether it changed anything. The later decision wins, unless it is about other masks.
-   * Notes that differ are both kept. @param {Case} item @param {Record<string, string>} row */
-  merge(item, row) {
-    const decision = WORDS.get(row.reviewer_decision.trim().toLowerCase());
-    if (decision === undefined) return false;
-    const digest = row.mask_digest ? row.mask_digest.replace(/^#/, "") : digestOfOlderRow(row, item);
-    const stored = super.of(item);
-    const time = Number.isNaN(Date.parse(row.time)) ? "" : timestamp(new Date(row.time));
-    const wins = decision && (time > stored.time || !stored.time) && (digest === item.digest || !this.of(item).decision);
-    const note = joinNotes(stored.note, row.note ?? "");
-    if (!wins && note === stored.note) return false;
-    const verdict = wins ? { decision, digest, time } : { time: stored.time || time };
-    this.keep(item.name, { ...stored, ...verdict, note });
+  /** File a row under its own reviewer, and return whether it changed anything. @param {Case} item @param {Record<string, string>} row */
+  importRow(item, row) {
+    const { reviewer } = row;
+    const others = super.othersOn(item);
+    const stored = reviewer === this.reviewer ? super.of(item) : others.find((entry) => entry.reviewer === reviewer);
+    const entry = merge(stored ?? UNDECIDED, row, item);
+    if (!entry) return false;
+    const kept = others.filter((other) => other.reviewer !== reviewer);
+    if (reviewer === this.reviewer) this.keep(item.name, entry);
+    else kept.push({ ...entry, reviewer });
+    this.others.set(item.name, kept);
+    if (!this.otherStore.set(item.name, kept)) banner("unsaved", UNSAVED);
     return true;
   }
+}
+
+/** A decision lapses when the case no longer has the masks that it was about. @template {Entry} T @param {T} entry @param {Case} item @returns {T} */
+function lapse(entry, item) {
+  return entry.digest === item.digest ? entry : { ...entry, decision: null, lapsed: entry.decision };
+}
+
+/** Excel saves the case 007 as 7. @param {Case} item @param {Record<string, string>} row */
+const isRenamedByExcel = (item, row) => row.mask_digest === `#${item.digest}` && Number(row.case) === Number(item.name);
+
+/** One reviewer's entry with a row of theirs added, or null if the row has nothing new. The later decision wins, unless it is
+ * about other masks. Notes that differ are both kept. @param {Entry} stored @param {Record<string, string>} row @param {Case} item */
+function merge(stored, row, item) {
+  const word = row.reviewer_decision.trim().toLowerCase();
+  const decision = WORDS.get(word);
+  if (decision === undefined) return null;
+  const digest = row.mask_digest ? row.mask_digest.replace(/^#/, "") : digestOfOlderRow(row, item);
+  const time = Number.isNaN(Date.parse(row.time)) ? "" : row.time;
+  const isLater = !stored.time || Date.parse(time) > Date.parse(stored.time);
+  const note = joinNotes(stored.note, row.note ?? "");
+  if (decision && isLater && (digest === item.digest || !lapse(stored, item).decision)) {
+    const corrected = word === "corrected" || row.mask_corrected === "yes" ? [0] : []; // a row doesn't say which structure
+    return { ...stored, decision, digest, time, note, corrected };
+  }
+  return note === stored.note ? null : { ...stored, time: stored.time || time, note };
 }
 
 /** @param {string} first @param {string} second */

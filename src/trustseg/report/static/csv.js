@@ -5,15 +5,16 @@ const FORMULA = /^'*(\s*[=+\-@＝＋－＠]|[\t\r\n])/;
 /** @param {string | number | null} value */
 function csvCell(value) {
   if (typeof value !== "string") return value ?? "";
-  const text = FORMULA.test(value) ? `'${value}` : value;
+  const printable = value.replaceAll("\0", "");
+  const text = FORMULA.test(printable) ? `'${printable}` : printable;
   return /[",;\t\r\n]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
 }
 
 /** @param {(string | number | null)[][]} rows */
 export const toCsv = (rows) => rows.map((row) => row.map(csvCell).join(",") + "\r\n").join("");
 
-/** An object for each row, with the first row's names as its keys. @param {string} text */
-export function fromCsv(text) {
+/** An object for each row below the header, which is the first row with all of `columns`. @param {string} text @param {string[]} columns */
+export function fromCsv(text, columns) {
   const separator = text.match(/[,;\t]/)?.[0] ?? ",";
   const cell = new RegExp(`(?:"((?:[^"]|"")*)"|([^${separator}\r\n]*))(${separator}|\r\n|\n|\r|$)`, "gy");
   const rows = /** @type {string[][]} */ ([[]]);
@@ -22,8 +23,10 @@ export function fromCsv(text) {
     rows[rows.length - 1].push(value.startsWith("'") && FORMULA.test(value) ? value.slice(1) : value);
     if (end !== separator) rows.push([]);
   }
-  const [header = [], ...body] = rows.filter((row) => row.some(Boolean));
-  return body.map((row) => Object.fromEntries(header.map((name, n) => [name.trim(), row[n] ?? ""])));
+  const names = (/** @type {string[]} */ row) => row.map((name) => name.trim().toLowerCase());
+  const top = rows.findIndex((row) => columns.every((name) => names(row).includes(name)));
+  if (top < 0) throw new Error(`It lacks the columns ${columns.join(" and ")}. Choose an exported decisions.csv.`);
+  return rows.slice(top + 1).map((row) => Object.fromEntries(names(rows[top]).map((name, n) => [name, row[n] ?? ""])));
 }
 
 /** @param {string} name @param {string} text */

@@ -1,7 +1,5 @@
 // The reviewer's decisions and notes, wherever they are kept. Each belongs to a case and to the masks it had then.
-/** @import { Case, Decision, Entry } from "trustseg/types.js" */
-import { toCsv } from "trustseg/csv.js";
-import { REPORT } from "trustseg/report.js";
+/** @import { Case, Decision, Entry, OtherEntry } from "trustseg/types.js" */
 
 export const DECISIONS = {
   accepted: { label: "Accepted", sign: "✓", tone: "good" },
@@ -10,14 +8,14 @@ export const DECISIONS = {
 /** @type {Entry} */
 export const UNDECIDED = { decision: null, lapsed: null, note: "", time: "", digest: "", corrected: [] };
 export const EARLIER_MASK = "earlier"; // in place of the digest of masks that are gone
-const COLUMNS = ["rank", "case", "reviewer_decision", "note", "time", "model_decision", "expected_dice", "reason"];
 
-export const timestamp = (date = new Date()) => date.toISOString().replace(/\.\d+/, "");
+export const timestamp = () => new Date().toISOString().replace(/\.\d+/, "");
 export const labelOf = (/** @type {Decision} */ decision) => (decision ? DECISIONS[decision].label : "");
 
 /** Decisions in memory. A subclass keeps them in the browser or on the server. */
 export class Decisions {
   /** @type {Map<string, Partial<Entry> | null>} */ entries = new Map();
+  /** @type {Map<string, OtherEntry[]>} */ others = new Map();
   /** @type {{ item: Case, decision: Decision }[]} */ past = [];
 
   /** @param {() => void} onChange */
@@ -28,6 +26,11 @@ export class Decisions {
   /** @param {Case} item @returns {Entry} */
   of(item) {
     return { ...UNDECIDED, ...this.entries.get(item.name) };
+  }
+
+  /** Other reviewers' entries. @param {Case} item */
+  othersOn(item) {
+    return this.others.get(item.name) ?? [];
   }
 
   /** @param {Case} item @param {Partial<Entry>} change */
@@ -48,19 +51,5 @@ export class Decisions {
     const last = this.past.pop();
     if (last) this.update(last.item, { decision: last.decision });
     return last?.item;
-  }
-
-  /** A lapsed decision keeps the digest that it was about, so that it is lapsed wherever it is imported. */
-  csv() {
-    const rows = REPORT.cases.map((item) => {
-      const { decision, lapsed, note, time, digest } = this.of(item);
-      const word = labelOf(decision ?? lapsed).toLowerCase();
-      let about = item.digest;
-      if (lapsed) about = digest === item.digest ? EARLIER_MASK : digest;
-      const advice = [item.advice, item.dice, item.reason];
-      // The # keeps a spreadsheet from taking 12e34 for a number.
-      return [item.rank, item.name, word, note, word || note ? time : "", ...advice, lapsed ? "yes" : "", `#${about}`];
-    });
-    return toCsv([[...COLUMNS, "mask_changed", "mask_digest"], ...rows]);
   }
 }

@@ -90,6 +90,8 @@ export class Editor {
 
   stop() {
     this.finish();
+    const { decision } = this.viewer.decisions.of(required(this.viewer.item));
+    if (this.edits?.done.length && decision !== "accepted") toast("Accept the case when its outline is finished. Only then is it trained on.");
     this.viewer.editing = false;
     this.viewer.update();
   }

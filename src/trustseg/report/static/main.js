@@ -1,13 +1,13 @@
 // The review page starts here: this module makes its parts and joins them.
 import { BrowserDecisions } from "trustseg/browser-decisions.js";
 import { Controls } from "trustseg/controls.js";
-import { downloadCsv } from "trustseg/csv.js";
-import { byId, closableBanner, findAll, inputById, messageOf, onClick, required, selectById } from "trustseg/dom.js";
+import { byId, closableBanner, findAll, inputById, onClick, required, selectById } from "trustseg/dom.js";
+import { exportDecisions, importDecisions } from "trustseg/exchange.js";
 import { Gestures } from "trustseg/gestures.js";
 import { bindKeys } from "trustseg/keys.js";
 import { LesionList } from "trustseg/lesions.js";
 import { Place } from "trustseg/place.js";
-import { REPORT, counted } from "trustseg/report.js";
+import { REPORT } from "trustseg/report.js";
 import { ServedDecisions } from "trustseg/served-decisions.js";
 import { Server, showSaving } from "trustseg/server.js";
 import { Toolbar } from "trustseg/toolbar.js";
@@ -46,24 +46,14 @@ function toggleEditor() {
   else closableBanner("editor", "To correct outlines, run “trustseg review” on this folder. It opens this page with a brush.");
 }
 
-async function importChosenFile() {
-  const file = required(inputById("import-file").files)[0];
-  try {
-    const { imported, skipped, unknown } = await decisions.import(await file.text());
-    let text = `Imported ${counted(imported, "row")} from ${file.name}.`;
-    if (skipped) text += ` Passed over ${counted(skipped, "row")} with nothing newer or nothing readable.`;
-    if (unknown.length) text += ` Not in this list: ${unknown.slice(0, 5).join(", ")}${unknown.length > 5 ? " and more" : ""}.`;
-    closableBanner("import", text);
-  } catch (error) {
-    closableBanner("import", `${file.name} was not imported. ${messageOf(error)}`);
-  }
-  inputById("import-file").value = "";
-}
-
 onClick("edit", toggleEditor);
-onClick("export", () => downloadCsv("decisions.csv", decisions.csv()));
+onClick("export", () => exportDecisions(decisions));
 onClick("import", () => byId("import-file").click());
-byId("import-file").onchange = importChosenFile;
+byId("import-file").onchange = () => importDecisions(decisions);
+byId("show-others").onchange = () => {
+  server?.askForOthers(inputById("show-others").checked);
+  verdict.showDecision();
+};
 onClick("lapses", () => {
   selectById("filter").value = "lapsed";
   worklist.find(() => worklist.items[0]);
@@ -78,10 +68,9 @@ for (const button of findAll("[data-toggles]")) {
 for (const part of findAll("#rows, .case")) part.addEventListener("click", () => document.body.classList.remove("listing"));
 addEventListener("beforeprint", () => worklist.fillForPrint());
 
-if (server && decisions instanceof ServedDecisions) {
+if (server) {
   server.on("status", () => showSaving(server));
   server.on("back", () => viewer.catchUp());
-  byId("show-others").onchange = () => decisions.showOthers(inputById("show-others").checked);
   server.connect().then(() => place.restore());
 } else {
   place.restore();

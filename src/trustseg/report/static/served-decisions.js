@@ -1,5 +1,5 @@
 // Decisions of a page that is served. The server keeps them under the reviewer's name, and every tab follows it.
-/** @import { Case, Entry, ImportResult, OtherEntry, ServerState } from "trustseg/types.js" */
+/** @import { Case, Entry, ImportResult, ServerState } from "trustseg/types.js" */
 /** @import { Server } from "trustseg/server.js" */
 import { Decisions, timestamp } from "trustseg/decisions.js";
 import { banner } from "trustseg/dom.js";
@@ -7,7 +7,6 @@ import { CASES } from "trustseg/report.js";
 import { requestJson } from "trustseg/server.js";
 
 export class ServedDecisions extends Decisions {
-  /** @type {Map<string, OtherEntry[]>} */ others = new Map();
   list = ""; // the digest of the list that this page shows
   lastState = "";
 
@@ -23,6 +22,8 @@ export class ServedDecisions extends Decisions {
     });
   }
 
+  get reviewer() { return this.server.reviewer; }
+
   /** @param {ServerState} state */
   follow({ cases, others = {}, list, problems }) {
     this.list ||= list;
@@ -33,7 +34,9 @@ export class ServedDecisions extends Decisions {
     if (state === this.lastState) return;
     this.lastState = state;
     this.entries = new Map(Object.entries(cases));
-    this.others = new Map(Object.entries(others));
+    this.others = new Map(Object.entries(others).map(([name, entries]) => {
+      return [name, entries.map((entry) => ({ ...entry, digest: "", corrected: entry.corrected ? [0] : [] }))];
+    }));
     this.onChange();
   }
 
@@ -46,22 +49,10 @@ export class ServedDecisions extends Decisions {
     super.update(item, { ...change, time: timestamp(), lapsed });
   }
 
-  /** @param {string} csv */
-  async import(csv) {
-    /** @type {ImportResult} */ const result = await requestJson("import", { body: { csv } });
+  /** `unnamed` is the reviewer of the rows that name none. @param {{ text: string, unnamed: string }} table */
+  async import({ text, unnamed }) {
+    /** @type {ImportResult} */ const result = await requestJson("import", { body: { csv: text, ...(unnamed && { unnamed }) } });
     await this.server.poll();
     return result;
-  }
-
-  /** @param {boolean} wanted */
-  showOthers(wanted) {
-    this.server.withOthers = wanted;
-    this.server.poll();
-    this.onChange();
-  }
-
-  /** Other reviewers' decisions on a case, or null unless they were asked for. @param {Case} item */
-  othersOn(item) {
-    return this.server.withOthers ? (this.others.get(item.name) ?? []) : null;
   }
 }

@@ -1,11 +1,11 @@
 // Talking to `trustseg review`. Changes wait in an outbox, in order, until the server has them on disk.
-/** @import { Entry, Job, ServedCase, ServerState } from "trustseg/types.js" */
+/** @import { Job, ServedCase, ServerState } from "trustseg/types.js" */
 import { banner, byId, messageOf, required } from "trustseg/dom.js";
 import { counted } from "trustseg/report.js";
 import { Store } from "trustseg/storage.js";
 
 /** @typedef {{ query?: Record<string, string | number>, body?: object }} RequestOptions */
-/** @typedef {{ state: ServerState, sent: { job: Job, answer: Entry & { revision: number } }, refused: null, back: null,
+/** @typedef {{ state: ServerState, sent: { job: Job, answer: ServerState["cases"][string] }, refused: null, back: null,
  *   status: null }} ServerEvents */
 const POLL = 1500; // milliseconds
 const RETRY = 500;
@@ -44,6 +44,8 @@ export class Server extends EventTarget {
   trouble = "";
   withOthers = false;
   flushing = false;
+  writing = false; // whether a mask's file still lacks a change that the server has taken
+  hasProblems = false;
 
   get outbox() {
     return required(this.store);
@@ -80,13 +82,23 @@ export class Server extends EventTarget {
       if (state.reviewer !== this.reviewer) {
         throw new Error(`The server now runs for ${state.reviewer}. Start it for ${this.reviewer}, or reload the page.`);
       }
-      if (changes === this.changes && !this.jobs.length) this.emit("state", state);
+      if (changes === this.changes && !this.jobs.length) {
+        this.writing = Object.values(state.cases).some(({ saved }) => !saved);
+        this.hasProblems = state.problems.length > 0;
+        this.emit("state", state);
+      }
       if (!this.jobs.length) this.setTrouble("");
       return true;
     } catch (error) {
       this.setTrouble(messageOf(error));
       return false;
     }
+  }
+
+  /** Other reviewers' verdicts leave the server only when they are wanted. @param {boolean} wanted */
+  askForOthers(wanted) {
+    this.withOthers = wanted;
+    this.poll();
   }
 
   /** @param {string} trouble */
@@ -129,6 +141,7 @@ export class Server extends EventTarget {
       else await this.deliver(this.jobs[0]);
     }
     this.flushing = false;
+    if (this.writing) setTimeout(() => this.poll(), POLL / 2);
     for (const resolve of this.waiters.splice(0)) resolve();
   }
 
@@ -140,6 +153,7 @@ export class Server extends EventTarget {
       const answer = sentByAnotherTab ? null : await requestJson(job.path, { body: { ...job.body, reviewer: this.reviewer } });
       this.outbox.remove(job.key);
       this.jobs.shift();
+      this.writing ||= !answer?.saved;
       if (answer) this.emit("sent", { job, answer });
     } catch (error) {
       const status = error instanceof HttpError ? error.status : 0;
@@ -190,10 +204,11 @@ export class Server extends EventTarget {
 }
 
 /** @param {Server} server */
-function savingStatus({ jobs, refused, trouble }) {
+function savingStatus({ jobs, refused, trouble, writing, hasProblems }) {
   if (trouble) return { text: jobs.length ? `${counted(jobs.length, "change")} not saved yet` : "No server", tone: "bad" };
   if (jobs.length) return { text: "Saving…", tone: "" };
   if (refused.length) return { text: `${counted(refused.length, "change")} not saved`, tone: "bad" };
+  if (writing) return hasProblems ? { text: "Mask not written yet", tone: "bad" } : { text: "Saving…", tone: "" };
   return { text: "Saved", tone: "good" };
 }
 

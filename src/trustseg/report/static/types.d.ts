@@ -45,13 +45,13 @@ export interface Slab { images: string[][]; planes: Record<string, (string | nul
 export type Decision = "accepted" | "correct" | null;
 // `lapsed` is a decision about masks that the case no longer has. `corrected` lists structures by their index.
 export interface Entry { decision: Decision; lapsed: Decision; note: string; time: string; digest: string; corrected: number[] }
-export interface OtherEntry { reviewer: string; decision: Decision; lapsed: Decision; note: string; corrected: boolean }
+export interface OtherEntry extends Entry { reviewer: string }
 export interface ImportResult { imported: number; skipped: number; unknown: string[] }
 
 export interface ServerState {
   reviewer: string; list: string; problems: string[];
   cases: Record<string, Entry & { revision: number; saved: boolean }>;
-  others?: Record<string, OtherEntry[]>;
+  others?: Record<string, (Omit<OtherEntry, "corrected" | "digest"> & { corrected: boolean })[]>;
 }
 
 export interface ServedCase {

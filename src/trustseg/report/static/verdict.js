@@ -6,7 +6,6 @@
 import { DECISIONS, UNDECIDED, labelOf } from "trustseg/decisions.js";
 import { buttonById, byId, element, inputById, onClick, onInput, required, setPressed, toast } from "trustseg/dom.js";
 import { REPORT, adviceFor, amount, between, counted, expectedDice, hasInterval, likelyDice, sizesFound } from "trustseg/report.js";
-import { ServedDecisions } from "trustseg/served-decisions.js";
 
 const SECOND_PRESS = 600; // milliseconds before pressing a decision's button again clears it
 const LARGE_VOLUME = 10_000; // mm³ from which a case's sizes are given in millilitres
@@ -104,7 +103,7 @@ export class Verdict {
     byId("pills").replaceChildren(...pills);
     const earlier = `Your decision “${labelOf(lapsed)}” has lapsed: the image or its mask has changed since.`;
     byId("lapsed").textContent = lapsed ? earlier : "";
-    showOthers(item && decisions instanceof ServedDecisions ? decisions.othersOn(item) : null);
+    showOthers(item && inputById("show-others").checked ? decisions.othersOn(item) : null);
   }
 }
 
@@ -117,7 +116,7 @@ function fact(term, value, range) {
 function showOthers(others) {
   const lines = (others ?? []).map(({ reviewer, decision, lapsed, note, corrected }) => {
     const verdict = lapsed ? `${labelOf(lapsed)}, but of an earlier mask` : labelOf(decision);
-    const text = [verdict, corrected && "Corrected it", note && `“${note}”`].filter(Boolean).join(". ");
+    const text = [verdict, corrected.length && "Corrected it", note && `“${note}”`].filter(Boolean).join(". ");
     return element("li", "", element("strong", "", reviewer), `: ${text || "No decision"}`);
   });
   if (others && !lines.length) lines.push(element("li", "", "No other reviewer has decided on this case."));

@@ -69,7 +69,7 @@ export class Viewer extends EventTarget {
   get axis() { return this.grid.isVolume ? this.choices.axis : 0; }
   get index() { return this.position[this.axis]; }
   get layer() { return REPORT.layers.find(({ key }) => key === this.choices.layer && this.hasMap(key)); }
-  get corrected() { return this.decisions.of(required(this.item)).corrected; }
+  get corrected() { return this.server ? this.decisions.of(required(this.item)).corrected : []; } // only it has corrections
   get needsExact() { return this.editing || this.corrected.length > 0; } // previews lack corrections, and some pixels
   get sliceStep() { return this.needsExact ? 1 : this.grid.steps[this.axis]; }
 

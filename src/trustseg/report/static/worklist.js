@@ -155,11 +155,15 @@ export class Worklist {
     caption.textContent = byId("shown").textContent;
     body.replaceChildren();
     for (const item of this.items) {
-      const { decision, note } = this.decisions.of(item);
-      const dice = `${expectedDice(item)}\n${likelyDice(item)}`;
-      const sizes = sizesFound(item).map(([label, value, , , unit]) => `${label}: ${amount(value)} ${unit}`);
-      const verdict = [labelOf(decision), note].filter(Boolean).join(". ");
-      const cells = [String(item.rank), item.name, adviceFor(item), dice, sizes.join(", "), item.reason, verdict];
+      const { decision, note, corrected } = this.decisions.of(item);
+      let dice = `${expectedDice(item)}\n${likelyDice(item)}`;
+      let sizes = sizesFound(item).map(([label, value, , , unit]) => `${label}: ${amount(value)} ${unit}`).join(", ");
+      let words = [labelOf(decision), note];
+      if (corrected.length) {
+        dice = sizes = "–"; // both are of the model's mask
+        words = decision === "accepted" ? ["Corrected", note] : [labelOf(decision), "Correction not finished", note];
+      }
+      const cells = [String(item.rank), item.name, adviceFor(item), dice, sizes, item.reason, words.filter(Boolean).join(". ")];
       body.append(element("tr", "", ...cells.map((text) => element("td", "", text))));
     }
   }
