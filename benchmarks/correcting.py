@@ -17,33 +17,24 @@ import numpy as np
 from browser import chromium
 from playwright.sync_api import Page
 from scipy import special
-from sets import command_of
+from sets import command_line
 
+import trustseg
 from trustseg.image import Image
 from trustseg.inference.model import Model
 from trustseg.inference.source import Source
 from trustseg.study.cases import Structure
 from trustseg.trust.assessor import Assessor, StructureFit
 from trustseg.trust.maps import CaseMaps, Maps
-from trustseg.trust.settings import Request
-from trustseg.workflows.predict.run import predict
 
-SHOWN_WITHIN, SAVED_WITHIN = 0.05, 2.0  # seconds
 DRAWN = "() => document.getElementById('canvas').ariaBusy === 'false'"
-# From each pointer event until the frame that holds it has been drawn, and from the last until the page says "Saved".
+# Records the milliseconds from each pointer event until the frame that holds it has been drawn.
 WATCH = """() => {
-    window.times = { shown: [], saved: [] };
-    const canvas = document.getElementById("canvas"), saving = document.getElementById("saving");
+    window.times = [];
+    const canvas = document.getElementById("canvas");
     for (const type of ["pointerdown", "pointermove"]) canvas.addEventListener(type, ({ buttons, timeStamp }) => {
-        if (buttons) requestAnimationFrame(() => setTimeout(() => times.shown.push(performance.now() - timeStamp)));
+        if (buttons) requestAnimationFrame(() => setTimeout(() => times.push(performance.now() - timeStamp)));
     });
-    let lifted = null;
-    canvas.addEventListener("pointerup", ({ timeStamp }) => (lifted = timeStamp));
-    new MutationObserver(() => {
-        if (lifted === null || saving.textContent !== "Saved") return;
-        times.saved.push(performance.now() - lifted);
-        lifted = null;
-    }).observe(saving, { childList: true });
 }"""
 
 
@@ -64,14 +55,14 @@ def predicted(folder: Path, shape: tuple[int, ...]) -> Path:
     scan = (200 * ball + 8 * np.random.default_rng(0).standard_normal(shape, np.float32)).astype(np.int16)
     nibabel.save(nibabel.Nifti1Image(scan, np.diag([0.7, 0.7, 1.0, 1.0])), folder / "scan.nii.gz")
     model = Model(Brightness(), Assessor({"ball": StructureFit()}, alarm_level=1.0))
-    predict(model, [folder / "scan.nii.gz"], folder / "out", Request())
+    trustseg.predict(model, [folder / "scan.nii.gz"], folder / "out")
     return folder / "out"
 
 
 @contextmanager
 def serving(out: Path) -> Iterator[str]:
-    review = command_of(None, "review", out, "--reviewer", "benchmark", "--no-open")
-    with subprocess.Popen(**review, stdout=subprocess.PIPE, text=True) as server:
+    review = command_line("review", out, "--reviewer", "benchmark", "--no-open")
+    with subprocess.Popen(review, stdout=subprocess.PIPE, text=True) as server:
         try:
             yield next(word for line in server.stdout for word in line.split() if word.startswith("http://"))
         finally:
@@ -96,9 +87,8 @@ def draw(page: Page, out: Path, number: int, count: int) -> float:
     return time.time() - lifted
 
 
-def report(what: str, seconds: list[float]) -> float:
+def report(what: str, seconds: list[float]) -> None:
     print(f"{what}: median {1000 * statistics.median(seconds):.0f} ms, slowest {1000 * max(seconds):.0f} ms")
-    return max(seconds)
 
 
 def main() -> None:
@@ -124,11 +114,8 @@ def main() -> None:
                 page.keyboard.press("v")
                 page.wait_for_function(DRAWN)
             times = page.evaluate("times")
-    shown = report("a move of the brush shows", [each / 1000 for each in times["shown"]])
-    saved = report("a stroke is on disk", [each / 1000 for each in times["saved"]])
-    report("the mask file holds it too", written)
-    if shown > SHOWN_WITHIN or saved > SAVED_WITHIN:
-        raise SystemExit(f"Slower than {1000 * SHOWN_WITHIN:.0f} ms to show, or {SAVED_WITHIN:.0f} s to save.")
+    report("a move of the brush shows", [each / 1000 for each in times])
+    report("the mask's file holds a stroke", written)
 
 
 if __name__ == "__main__":

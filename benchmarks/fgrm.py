@@ -92,21 +92,10 @@ class Runs:
         return {name: [mean_of_defined(column) for column in zip(*own, strict=True)] for name, own in rows.items()}
 
     def backbone(self):
-        """With two calibrations that are fitted on all of val, and each class's evidence there where it is true."""
-        rng, pixels, evidence = np.random.default_rng(0), [], {}
-        for maps, masks in self.maps(self.model, "val"):
-            pixels.append(sample_pixels(maps.probability, masks, rng))
-            classes = len(maps.probability)
-            for label in set(np.unique(masks).tolist()) & set(range(classes)):
-                true = masks[0] == label
-                evidence.setdefault(label, []).append(
-                    maps.probability[label, true] * classes / maps.epistemic[true] - 1
-                )
-        scores = self.scores(self.model, {"temperature": temperature(pixels), "trustseg": fit_calibration(pixels)})
-        by_class = {label: np.concatenate(evidence[label]) for label in sorted(evidence)}
-        total = sum(map(len, by_class.values()))
-        rows = [[k, f"{len(e) / total:.2%}", f"{e.max():.3g}", f"{(e > 1).mean():.0%}"] for k, e in by_class.items()]
-        return {"scores": scores, "evidence": rows}
+        """The untuned scores, also with two calibrations that are fitted on all of val."""
+        rng = np.random.default_rng(0)
+        pixels = [sample_pixels(maps.probability, masks, rng) for maps, masks in self.maps(self.model, "val")]
+        return self.scores(self.model, {"temperature": temperature(pixels), "trustseg": fit_calibration(pixels)})
 
     def tuned(self, row):
         """The scores are the tuned model's even if `tune` didn't keep it, to show whether that was right."""
@@ -114,17 +103,14 @@ class Runs:
             model = trustseg.tune(self.model, self.data, self.folder / row, recipe=row)
         return model.provenance["tunings"][-1]["confirmation"] | {"test": self.scores(confirm.call_args[0][1])["own"]}
 
-    def tables(self, tunings):
+    def results(self, tunings):
         backbone = self.once("backbone", self.backbone)
-        rows = [[name, *scores, "", "", ""] for name, scores in backbone["scores"].items()]
+        rows = [[name, *scores, "", "", ""] for name, scores in backbone.items()]
         for row in tunings:
             found = self.once(row, lambda row=row: self.tuned(row))
             on_val = (f"{found['before'][key]:.3f} to {found['after'][key]:.3f}" for key in ("ece_top", "dice"))
             rows.append([f"tuned, {row}", *found["test"], *on_val, found["outcome"]])
-        return (
-            table(["", *SCORES, "ECE, held-out val", "Dice, held-out val", "Outcome"], rows),
-            table(["Class", "Share of val", "Most evidence", "Evidence above 1"], backbone["evidence"]),
-        )
+        return table(["", *SCORES, "ECE, held-out val", "Dice, held-out val", "Outcome"], rows)
 
 
 def temperature(pixels):
@@ -144,8 +130,8 @@ def main():
     arguments = parser.parse_args()
     logging.basicConfig(format="%(message)s")
     for name in arguments.sets:
-        tables = Runs(arguments.data, name, arguments.work / name).tables(arguments.recipes)
-        print(f"\n{name}, {hardware()}", *tables, sep="\n\n", flush=True)
+        results = Runs(arguments.data, name, arguments.work / name).results(arguments.recipes)
+        print(f"\n{name}, {hardware()}", results, sep="\n\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -7,26 +7,21 @@ checkers. Each runs twice: on the folder, which holds probabilities, and on its 
 """
 
 import argparse
-import csv
 import json
 from pathlib import Path
 
 import numpy as np
 from scipy import special
-from sets import command, hardware, table
+from sets import command, hardware, read_rows, table
 
 from trustseg.metrics import aurc
 
 KINDS = {"probabilities": "", "masks": "{case}.nii.gz"}
-HELD = ("outer_missed", "expected_dice_absolute_error", "expected_dice_coverage", "size_coverage", "unfamiliar_share")
-ACCEPTED = ("accepted_share", "accepted_dice")
-LOWER_TARGET = 0.7  # a line of the acceptance table that val passes
 REDRAWS = 2000
 
 
 def rows_of(path: Path) -> dict[str, dict[str, str]]:
-    with path.open(newline="", encoding="utf-8-sig") as file:
-        return {row["case"]: row for row in csv.DictReader(file)}
+    return {row["case"]: row for row in read_rows(path)}
 
 
 def metrics_of(folder: Path) -> dict:
@@ -67,31 +62,21 @@ def show_orders(cases: dict[str, dict[str, str]], lists: dict[str, Path], predic
     print(f"\n{len(cases)} cases in {len(members)} groups\n\n{table(['Order', 'AURC', 'Gain'], cells)}", flush=True)
 
 
-def show_promises(results: dict[str, Path]) -> None:
-    found = {name: metrics_of(folder) for name, folder in results.items()}
-    cells = [[key, *("-" if own[key] is None else own[key] for own in found.values())] for key in (*HELD, *ACCEPTED)]
-    print(f"\n{table(['', *found], cells)}", flush=True)
-
-
 def val(study: Path, nnunet: Path, work: Path) -> None:
     predicted = nnunet / "predicted" / "val"
     for kind, pattern in KINDS.items():
         command("calibrate", predicted / pattern, study, "--out", work / kind)
     results = {kind: work / kind / "calibration" for kind in KINDS}
     print(f"\n## val ({hardware()})")
-    show_promises(results)
     lists = {kind: folder / "cases.csv" for kind, folder in results.items()}
     show_orders(rows_of(lists["masks"]), lists, predicted)
 
 
 def test(study: Path, nnunet: Path, work: Path) -> None:
-    predicted, results = nnunet / "predicted" / "test", {}
+    predicted = nnunet / "predicted" / "test"
     for kind, pattern in KINDS.items():
         command("evaluate", predicted / pattern, study, "--out", work / f"{kind}-plain")
         checked = work / kind, study, "--predictions", predicted / pattern
-        for name, options in ((kind, ()), (f"{kind}-{LOWER_TARGET}", ("--min-dice", LOWER_TARGET))):
-            results[name] = work / f"{name}-test"
-            command("evaluate", *checked, *options, "--out", results[name])
         command("predict", *checked, "--split", "test", "--out", work / f"{kind}-review")
 
     summary = json.loads((nnunet / "summary.json").read_text())
@@ -107,7 +92,6 @@ def test(study: Path, nnunet: Path, work: Path) -> None:
         furthest = max(abs(float(cases[case]["dice"]) - own) for case, own in theirs.items())
         cells.append([f"trustseg, from {kind}", f"{dice:.6f}", f"{furthest:.0e}"])
     print(f"\n## test ({hardware()})\n\n{table(['Scored by', 'Dice', 'Largest difference in a case'], cells)}")
-    show_promises(results)
     show_orders(cases, {kind: work / f"{kind}-review" / "review.csv" for kind in KINDS}, predicted)
 
 

@@ -1,8 +1,7 @@
 """The headline figures: the plain train and evaluate commands on the test splits.
 
-    python benchmarks/results.py DATA WORK [--release CHECKOUT] [--sets lidc cells ...] [--only train]
+    python benchmarks/results.py DATA WORK [--sets lidc cells ...] [--minutes N]
 
-CHECKOUT is an earlier release, which then trains on cells and fundus for the same time. This code scores every model.
 Steps whose results are already in WORK are not run again.
 """
 
@@ -14,8 +13,8 @@ from sets import command, flags, hardware, manifest, table
 
 from trustseg.plan.presets import PRESETS
 
-MINUTES = {"lidc": 20, "cells": 8, "fundus": 4, "hearts": 15}
-RUNS = ["lidc", "cells", "cells-release", "fundus", "fundus-release", "fundus-paper", "hearts"]
+MINUTES = {"lidc": 20, "cells": 8, "fundus": 4, "hearts": 15, "hippocampus": 10}
+RUNS = [*MINUTES, "fundus-paper"]
 PAPER = {key: PRESETS["paper-riga"][key] for key in ("method", "trust")}  # on the default's network
 BY_STRUCTURE = [
     "dice",
@@ -42,21 +41,20 @@ def with_interval(scores, key):
     return f"{scores[key]:.3f}" + (" ({:.3f} to {:.3f})".format(*interval) if interval else "")
 
 
-def train(data, work, name, release):
+def train(data, work, name, minutes):
     if not (cost := work / name / "cost.json").exists():
         source, _, recipe = name.partition("-")
-        options = ["--out", work / name / "model", "--minutes", MINUTES[source], *flags(source)]
+        options = ["--out", work / name / "model", "--minutes", minutes or MINUTES[source], *flags(source)]
         if recipe == "paper":
             work.mkdir(parents=True, exist_ok=True)
             (work / "paper.yaml").write_text(json.dumps(PAPER))
             options += ["--config", work / "paper.yaml"]
-        checkout = release if recipe == "release" else None
-        seconds, memory = command("train", manifest(data, source), *options, checkout=checkout)
+        seconds, memory = command("train", manifest(data, source), *options)
         cost.write_text(json.dumps({"minutes": seconds / 60, "GB": memory, "on": hardware()}))
 
 
-def headline(data, work, name, release=None):
-    train(data, work, name, release)
+def headline(data, work, name, minutes):
+    train(data, work, name, minutes)
     if not (measured := work / name / "test" / "metrics.json").exists():
         command("evaluate", work / name / "model", manifest(data, name.partition("-")[0]), "--out", measured.parent)
     return json.loads(measured.read_text())
@@ -67,24 +65,18 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("--sets", nargs="+", default=RUNS)
-    parser.add_argument("--release", type=Path, metavar="CHECKOUT")
-    parser.add_argument("--only", choices=["train"])
+    parser.add_argument("--minutes", type=float, help="in place of each set's own")
     arguments = parser.parse_args()
     for name in arguments.sets:
-        if name.endswith("-release") and not arguments.release:
-            continue
-        if arguments.only:
-            train(arguments.data, arguments.work, name, arguments.release)
-            continue
-        metrics = headline(arguments.data, arguments.work, name, arguments.release)
+        metrics = headline(arguments.data, arguments.work, name, arguments.minutes)
         parts = metrics["structures"]
         print(f"\n{name}: {(arguments.work / name / 'cost.json').read_text()}\n")
         print(table(["", *parts], [[key, *(with_interval(p, key) for p in parts.values())] for key in BY_STRUCTURE]))
         print(table(["", name], [[key, with_interval(metrics, key)] for key in BY_CASE]))
         sizes = [
-            [rater, own["drawn_size"], own["predicted_size"]]
+            [rater, scores["drawn_size"], scores["predicted_size"]]
             for p in parts.values()
-            for rater, own in p["raters"].items()
+            for rater, scores in p["raters"].items()
         ]
         if sizes:
             print(table(["rater", "drawn size", "predicted size"], sizes), flush=True)

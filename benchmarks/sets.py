@@ -1,4 +1,4 @@
-"""The real data sets that the benchmarks use. README.md says where to get them and how they are laid out."""
+"""What the benchmarks share: the data sets, running a command, and printing a table. README.md describes the sets."""
 
 import csv
 import os
@@ -8,22 +8,24 @@ import sys
 import time
 from pathlib import Path
 
-from trustseg.inference.source import maps_of
 from trustseg.study.loading import load_case
-from trustseg.trust.settings import Request
 
 READING = {"lidc": {"raters": "anonymous"}, "cells": {}, "fundus": {"raters": "anonymous"}}
-READING |= {"surgery": {"ignore": "255,7"}, "streets": {"ignore": "11"}, "hearts": {}}
+READING |= {"surgery": {"ignore": "255,7"}, "streets": {"ignore": "11"}, "hearts": {}, "hippocampus": {}}
 
 
 def manifest(data: Path, name: str) -> Path:
     return data / name / "manifest.csv"
 
 
+def read_rows(path: Path) -> list[dict[str, str]]:
+    with path.open(newline="", encoding="utf-8-sig") as file:
+        return list(csv.DictReader(file))
+
+
 def part_of(source: Path, target: Path, split_of) -> Path:
     """A manifest of the rows to which `split_of` gives a split."""
-    with source.open(newline="", encoding="utf-8") as file:
-        rows = [row | {"split": split_of(row)} for row in csv.DictReader(file)]
+    rows = [row | {"split": split_of(row)} for row in read_rows(source)]
     with target.open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, list(rows[0]))
         writer.writeheader()
@@ -45,13 +47,6 @@ def rated_cases(study, cases):
         yield loaded.image, masks
 
 
-def predicted(model, image):
-    """The prediction for an image that is read already, and its maps, for a model of one structure."""
-    prediction = model.assess(image, maps_of(model.source, image), Request())
-    (maps,) = prediction.maps.values()
-    return prediction, maps
-
-
 def hardware() -> str:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return f"{platform.machine()}, {os.environ.get('OMP_NUM_THREADS', cores)} core(s)"
@@ -63,15 +58,13 @@ def table(header: list[str], rows: list[list[object]]) -> str:
     return "\n".join("| " + " | ".join(row) + " |" for row in [header, ["---"] * len(header), *cells])
 
 
-def command_of(source: Path | None, *words: object) -> dict:
-    """The arguments of `subprocess.Popen` for a command of this version, or of the one whose `src` is `source`."""
-    environment = os.environ | ({"PYTHONPATH": str(source)} if source else {})
-    return {"args": [sys.executable, "-m", "trustseg", *map(str, words)], "env": environment}
+def command_line(*words: object) -> list[str]:
+    return [sys.executable, "-m", "trustseg", *map(str, words)]
 
 
-def command(*words: object, checkout: Path | None = None) -> tuple[float, float]:
-    """Run trustseg as a user would, or that of another checkout. Returns its seconds and its peak memory in GB."""
-    started, process = time.monotonic(), subprocess.Popen(**command_of(checkout and checkout / "src", *words))
+def command(*words: object) -> tuple[float, float]:
+    """Run trustseg as a user would. Returns its seconds and its peak memory in GB."""
+    started, process = time.monotonic(), subprocess.Popen(command_line(*words))
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"trustseg {words[0]} failed.")

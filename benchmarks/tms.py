@@ -14,12 +14,12 @@ from pathlib import Path
 
 import numpy as np
 import yaml
-from sets import READING, hardware, manifest, table
-from tms_studies import thinned_study
-from tms_tables import scores_table, stored_rows
+from sets import READING, hardware, manifest, part_of, read_rows, table
 
+from trustseg.metrics.paired import best_row, differences, standing
 from trustseg.plan.config import combine
 from trustseg.plan.presets import PRESETS
+from trustseg.workflows.compare.folder import RUNS, SETUP, Run
 from trustseg.workflows.compare.run import compare
 
 BUDGETS = {"cells": (3, 3), "fundus": (3, 3), "lidc": (10, 1)}  # minutes and seeds
@@ -29,6 +29,55 @@ RATES = (0.002, 0.001, 0.004)
 SEARCH_MINUTES = 1 / 3
 MEMBERS = 5
 PUBLISHED = {"method": PRESETS["paper-riga"]["method"]}
+SCORES = ["soft_dice", "hm_iou", "ged", "ncc", "aucref", "aurc", "ece", "ece_near"]
+
+
+def stored_run(folder, label, seed, split="test"):
+    place = json.loads((folder / SETUP).read_text())["rows"][label]["folder"]
+    return Run(folder / RUNS / place / f"seed-{seed}", split)
+
+
+def stored_rows(folder, labels, split):
+    """By label, with every seed that the comparison in `folder` has finished."""
+    setup, rows = json.loads((folder / SETUP).read_text()), {}
+    for label in labels:
+        runs = {seed: stored_run(folder, label, seed, split).read() for seed in setup["seeds"]}
+        failures = {seed: scores.failure for seed, scores in runs.items() if scores and scores.failure}
+        runs = {seed: scores for seed, scores in runs.items() if scores and not scores.failure}
+        records = {seed: scores.records for seed, scores in runs.items()}
+        rows[label] = standing(label, records, failures, [(scores.steps, scores.minutes) for scores in runs.values()])
+    return rows
+
+
+def scores_table(rows):
+    """The best is bold, and ≈ marks those whose paired 95% interval against it holds 0. Steps are of all members."""
+    level = {(gap.label, gap.metric) for gap in differences(rows) if gap.may_be_none}
+
+    def cell(row, metric):
+        score = row.score(metric)
+        text = f"{score.mean:.3f}" + (f" ± {score.sd:.3f}" if len(row.records) > 1 else "")
+        if row is best_row(rows, metric):
+            return f"**{text}**"
+        return f"{text} ≈" if (row.label, metric) in level else text
+
+    def structures(row):
+        return [row.score(metric, name).mean for name, metric in parts]
+
+    def label(row):
+        return f"{row.label} ({len(row.failures)} failed)" if row.failures else row.label
+
+    names = list(rows[0].structures) if len(rows[0].structures) > 1 else []
+    parts = [(name, metric) for metric in ("soft_dice", "ncc") for name in names]
+    lines = [[label(row), *(cell(row, key) for key in SCORES), *structures(row), f"{row.steps:.0f}"] for row in rows]
+    return table(["", *SCORES, *map(" ".join, parts), "steps"], lines)
+
+
+def thinned_study(study, folder, split, step):
+    """A manifest with only every `step`-th case of one split."""
+    cases = list(dict.fromkeys(row["case"] for row in read_rows(study) if row["split"] == split))
+    dropped = set(cases) - set(cases[::step])
+    folder.mkdir(parents=True, exist_ok=True)
+    return part_of(study, folder / "manifest.csv", lambda row: "" if row["case"] in dropped else row["split"])
 
 
 def trainings(name):
