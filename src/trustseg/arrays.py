@@ -44,14 +44,30 @@ def top_class(labels: np.ndarray) -> int:
 
 def bounding_box(marked: np.ndarray, margin: int = 0) -> Box | None:
     """The smallest box around the non-zero pixels, grown by `margin` within the image. None if there are none."""
-    box = []
-    for axis, size in enumerate(marked.shape):
+    box = [slice(None)] * marked.ndim
+    for axis in memory_order(marked):
         others = tuple(other for other in range(marked.ndim) if other != axis)
-        hits = np.flatnonzero(marked.any(axis=others))
+        inside = marked[tuple(box)]
+        hits = np.flatnonzero(inside.max(others, initial=0) if marked.dtype.kind == "u" else inside.any(others))
         if not hits.size:
             return None
-        box.append(slice(max(int(hits[0]) - margin, 0), min(int(hits[-1]) + 1 + margin, size)))
+        box[axis] = slice(max(int(hits[0]) - margin, 0), min(int(hits[-1]) + 1 + margin, marked.shape[axis]))
     return tuple(box)
+
+
+def memory_order(array: np.ndarray) -> list[int]:
+    """The array's axes from the slowest to the fastest. Work on a large array is many times quicker in that order."""
+    return sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+
+
+def in_c_order(array: np.ndarray) -> np.ndarray:
+    """Like `np.ascontiguousarray`, but several times quicker on a NIfTI's volume, whose first axis is the fastest."""
+    if array.ndim != 3 or array.flags.c_contiguous or memory_order(array)[-1] != 0:
+        return np.ascontiguousarray(array)
+    ordered = np.empty(array.shape, array.dtype)
+    for row in range(array.shape[1]):  # one plane fits in the processor's cache
+        ordered[:, row] = array[:, row].copy("K")
+    return ordered
 
 
 def class_boxes(*masks: np.ndarray) -> dict[int, Box]:
@@ -60,7 +76,7 @@ def class_boxes(*masks: np.ndarray) -> dict[int, Box]:
 
     boxes: dict[int, Box] = {}
     for mask in masks:
-        order = np.argsort(np.abs(mask.strides))[::-1]  # SciPy is many times slower against the order in memory
+        order = memory_order(mask)  # SciPy is many times slower against the order in memory
         for label, found in enumerate(ndimage.find_objects(mask.transpose(order), IGNORE - 1), start=1):
             if found is not None:
                 boxes[label] = enclosing_box(boxes.get(label), tuple(found[axis] for axis in np.argsort(order)))

@@ -17,7 +17,7 @@ from trustseg.io.packed import Packed, Packer
 from trustseg.runtime.disk_cache import DiskCache, Made
 from trustseg.study import decoded, loading
 from trustseg.study.checks import case_facts
-from trustseg.study.decoded import load_decoded
+from trustseg.study.labels import values
 
 
 @pytest.fixture(autouse=True)
@@ -47,7 +47,7 @@ def root(tmp_path):
 
 
 def drawn(study, case=0):
-    return load_decoded(study, study.cases[case], DiskCache.open()).drawn["foreground"]
+    return loading.load_case(study, study.cases[case], DiskCache.open()).drawn["foreground"]
 
 
 def test_a_second_inspection_decodes_nothing_and_finds_the_same(root, read):
@@ -56,6 +56,35 @@ def test_a_second_inspection_decodes_nothing_and_finds_the_same(root, read):
     first = look(root)
     assert sorted(read) == ["x.png", "y.png", "z.png"] and ("blank image", "z", "") in found(first, "warning")
     assert look(root) == first and drawn(first.study).sum() == 32 and len(read) == 3
+
+
+def test_without_a_cache_a_mask_is_decoded_once_and_again_only_if_it_changes(root, monkeypatch):
+    monkeypatch.delenv("TRUSTSEG_CACHE")
+    monkeypatch.setattr("platformdirs.user_cache_dir", lambda *names, **options: str(root / "home"))
+    decoded_masks, read_mask = [], values.read_mask
+    monkeypatch.setattr(values, "read_mask", lambda ref, image: decoded_masks.append(ref) or read_mask(ref, image))
+    study = clean(root)
+    assert drawn(study).sum() == 32 and len(decoded_masks) == 6
+    save(root / "masks/a/x.png", square(side=5))
+    assert drawn(study).sum() == 41
+
+
+@pytest.mark.parametrize("labels", [None, "background=1, rest=0, other=2", "ignore=0, a=1, b=2"])
+def test_a_large_mask_is_kept_cropped_and_comes_back_whole(tmp_path, monkeypatch, labels):
+    for case in range(3):
+        mask = np.zeros((20, 18, 16), np.uint8)
+        mask[5:9, 6:12, 3:7], mask[9:12, 6:9, 12:] = 1, 2
+        mask[7, 13, 9] = 9 * (case == 0 and not labels)
+        save(tmp_path / f"images/{case}.nii.gz", noise(case, mask.shape))
+        save(tmp_path / f"masks/{case}.nii.gz", mask)
+    settle()
+    monkeypatch.setenv("TRUSTSEG_CACHE_GB", "0")
+    whole = look(tmp_path, labels=labels)
+    monkeypatch.setattr(values, "CROP_FROM", 1)
+    cropped = look(tmp_path, labels=labels)
+    assert cropped == whole and (labels or "x=7, y=13, z=9" in cropped.problems[0].cause)
+    assert cropped.study.cases[0].packed_masks != whole.study.cases[0].packed_masks
+    np.testing.assert_array_equal(drawn(cropped.study), drawn(whole.study))
 
 
 def test_a_change_that_keeps_the_size_and_the_date_is_noticed(tmp_path, read):
@@ -138,10 +167,10 @@ def test_cached_pixels_are_those_of_the_files(tmp_path, read):
     for ending in ("nii.gz", "png"):
         study = clean(manifest(tmp_path, "image,mask", f"scan.{ending},mask.{ending}"))
         read.clear()
-        kept = load_decoded(study, study.cases[0], DiskCache.open())
+        kept = loading.load_case(study, study.cases[0], DiskCache.open())
         assert not read
         own = loading.load_case(study, study.cases[0])
-        np.testing.assert_equal(*((x.image.array, x.drawn, x.rated, vars(x.image.geometry)) for x in (kept, own)))
+        np.testing.assert_equal(*((x.image.array, dict(x.drawn), x.rated, vars(x.image.geometry)) for x in (kept, own)))
 
 
 def test_packed_arrays_come_back_in_any_layout():

@@ -6,6 +6,8 @@ from typing import Any
 import imagecodecs
 import numpy as np
 
+from trustseg.arrays import memory_order
+
 _CODECS: Any = imagecodecs  # its annotations leave out the arrays that it takes
 
 Place = tuple[int, int, str, list[int], list[int]]  # an array's first and last byte, type, stored shape and axes
@@ -18,9 +20,7 @@ class Packer:
 
     def add(self, array: np.ndarray) -> Place:
         """The array's place, for the notes. It is stored in the order in which it lies in memory."""
-        axes = list(range(array.ndim))
-        if not array.flags.c_contiguous:
-            axes.sort(key=lambda axis: -abs(array.strides[axis]))
+        axes = memory_order(array)
         stored = np.ascontiguousarray(array.transpose(axes))
         self._parts.append(_CODECS.lz4f_encode(stored.reshape(-1).view(np.uint8)) if array.size else b"")
         start, self._size = self._size, self._size + len(self._parts[-1])

@@ -11,7 +11,7 @@ from trustseg.image import matched_channels
 from trustseg.plan.schema import within_slices
 from trustseg.runtime.disk_cache import DiskCache
 from trustseg.study.cases import LoadedCase, Study
-from trustseg.study.decoded import load_decoded
+from trustseg.study.loading import load_case
 from trustseg.study.splits import spread_over_groups
 from trustseg.trust.lesion_classes import LesionSurvey
 
@@ -63,7 +63,7 @@ def measure(study: Study, most: int = _MOST_CASES) -> list[Measured]:
     rng, measured, pixels, cache = np.random.default_rng(0), [], 0.0, DiskCache.open()
     surveys = {structure: LesionSurvey(structure) for structure in study.structures}
     for case in spread_over_groups(study.split("train"))[:most]:
-        measured.append(measure_case(loaded := load_decoded(study, case, cache), rng))
+        measured.append(measure_case(loaded := load_case(study, case, cache), rng))
         for structure, survey in surveys.items():
             survey.add(loaded.drawn[structure.name], loaded.image.geometry)
         pixels += float(np.prod(measured[-1].geometry.shape))

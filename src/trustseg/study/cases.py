@@ -1,8 +1,9 @@
-"""A study: its cases, raters and structures. Holds paths, never pixels."""
+"""A study: its cases, raters and structures."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -54,6 +55,8 @@ class Case:
     split: str | None = None  # "train", "val", "calibration" or "test"
     fingerprint: bytes | None = None  # of its pixels, once the study is inspected; a blank image has none
     joined_from: str | None = None  # its group in the data, where a shared image joined that to another
+    # Its masks as the check decoded them, compressed, after the `pixels_key` of the files that they came from.
+    packed_masks: tuple[str, bytes] | None = field(default=None, compare=False, repr=False)
     # Where studies were joined, how its own study's masks are read.
     reading: tuple[DataOptions, dict[str, Codebook]] | None = field(default=None, compare=False, repr=False)
 
@@ -93,19 +96,40 @@ class Study:
         return [case for case in self.cases if case.split == name]
 
 
+class OnDemand(Mapping[str, np.ndarray]):
+    """Arrays by name, each made anew when it is asked for. A hundred structures' masks would not fit in memory."""
+
+    def __init__(self, makers: Mapping[str, Callable[[], np.ndarray]]) -> None:
+        self._makers = makers
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self._makers[name]()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._makers)
+
+    def __len__(self) -> int:
+        return len(self._makers)
+
+
 @dataclass(frozen=True)
 class LoadedCase:
     """A case's pixels. `drawn` and `rated` have one entry per structure, by name."""
 
     case: Case
     image: Image
-    drawn: dict[str, np.ndarray]  # (N, *spatial) uint8 class indices or IGNORE, from the N raters who rated it
+    drawn: Mapping[str, np.ndarray]  # (N, *spatial) uint8 class indices or IGNORE, from the N raters who rated it
     rated: dict[str, np.ndarray]  # (R,) bool: which of the study's raters those are
 
-    def panels(self) -> dict[str, np.ndarray]:
+    def panels(self) -> Mapping[str, np.ndarray]:
         """The masks that hold a rated pixel, for each structure that has any."""
-        panels = {name: masks[took_part(masks)] for name, masks in self.drawn.items()}
-        return {name: masks for name, masks in panels.items() if len(masks)}
+        names = [name for name, masks in self.drawn.items() if took_part(masks).any()]
+        return OnDemand({name: partial(self._panel, name) for name in names})
+
+    def _panel(self, structure: str) -> np.ndarray:
+        masks = self.drawn[structure]
+        present = took_part(masks)
+        return masks if present.all() else masks[present]
 
 
 def digest_of(images: set[int]) -> str:

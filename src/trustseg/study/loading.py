@@ -1,40 +1,60 @@
 """Reading one case's pixels."""
 
-from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
 
-from trustseg.image import Image
+from trustseg.arrays import Box
 from trustseg.io.masks.mask import MaskRef
+from trustseg.io.packed import Packed
 from trustseg.io.read import read_image
-from trustseg.study.cases import Case, Codebook, LoadedCase, Rating, Study
-from trustseg.study.labels.values import Layer, read_layers, to_classes
+from trustseg.runtime.disk_cache import DiskCache
+from trustseg.study.cases import Case, Codebook, LoadedCase, OnDemand, Rating, Study
+from trustseg.study.decoded import study_key, unpack_image, unpack_layers
+from trustseg.study.labels.values import classes_in_box, read_layers
+
+Piece = tuple[int, Box, np.ndarray]  # a mask's row among its structure's masks, a box, and the class indices in it
 
 
-def load_case(study: Study, case: Case) -> LoadedCase:
-    """Read the image, and each mask file once, however many structures it holds."""
-    image, options = read_image(case.image), case.reading[0] if case.reading else study.options
-    return with_masks(study, case, image, lambda ref: read_layers(ref, image, options))
+def load_case(study: Study, case: Case, cache: DiskCache | None = None) -> LoadedCase:
+    """Read a case's image, and its masks as class indices. Masks that the check decoded are not decoded again.
 
-
-def with_masks(study: Study, case: Case, image: Image, layers_of: Callable[[MaskRef], Iterable[Layer]]) -> LoadedCase:
-    rated = {structure.name: np.zeros(len(study.raters), dtype=bool) for structure in study.structures}
-    by_file: dict[MaskRef, list[Rating]] = {}
-    for rating in case.ratings:
-        by_file.setdefault(rating.mask, []).append(rating)
-        rated[rating.structure][study.raters.index(rating.rater)] = True
-    drawn = {name: np.zeros((present.sum(), *image.geometry.shape), np.uint8) for name, present in rated.items()}
-    known = case.reading[1] if case.reading else study.codebooks
+    With a `cache`, the image may come from there. It then has no header to write files by.
+    """
+    key = study_key(study, case) if case.packed_masks or (cache and cache.folder) else None
+    content = cache.get(key) if cache and cache.touch(key) else None
+    image = read_image(case.image) if content is None else unpack_image(content, case.image)
+    packed = Packed(case.packed_masks[1]) if case.packed_masks and case.packed_masks[0] == key else None
+    options, known = case.reading or (study.options, study.codebooks)
     codebooks = {
         structure.name: known.get(structure.name)
         or Codebook({str(value): index for index, value in enumerate(structure.values)})
         for structure in study.structures
     }
-    for ref, ratings in by_file.items():
-        for layer in layers_of(ref):
+    rated = {name: np.zeros(len(study.raters), dtype=bool) for name in codebooks}
+    by_file: dict[MaskRef, list[Rating]] = {}
+    for rating in case.ratings:
+        by_file.setdefault(rating.mask, []).append(rating)
+        rated[rating.structure][study.raters.index(rating.rater)] = True
+    shape = image.geometry.shape
+    pieces: dict[str, list[Piece]] = {name: [] for name in rated}
+    for number, (ref, ratings) in enumerate(by_file.items()):
+        for layer in unpack_layers(packed, number) if packed else read_layers(ref, image, options):
             for rating in ratings:
-                name = rating.structure
-                mask = drawn[name][rated[name][: study.raters.index(rating.rater)].sum()]
-                # Where segments of one structure overlap, the class listed later wins.
-                np.maximum(mask, to_classes(layer, codebooks[name], ref), out=mask)
+                row = int(rated[rating.structure][: study.raters.index(rating.rater)].sum())
+                classes, outside = classes_in_box(layer, codebooks[rating.structure], ref)
+                box = layer.box
+                if outside:
+                    classes = layer.uncropped(classes, outside)
+                    box = tuple(slice(0, side) for side in shape)
+                pieces[rating.structure].append((row, box, classes))
+    drawn = OnDemand({name: partial(_assemble, pieces[name], (rated[name].sum(), *shape)) for name in rated})
     return LoadedCase(case, image, drawn, rated)
+
+
+def _assemble(pieces: list[Piece], shape: tuple[int, ...]) -> np.ndarray:
+    """Put one structure's masks on the whole grid. Where segments overlap, the class listed later wins."""
+    masks = np.zeros(shape, np.uint8)
+    for row, box, classes in pieces:
+        np.maximum(masks[row][box], classes, out=masks[row][box])
+    return masks

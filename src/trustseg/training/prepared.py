@@ -14,7 +14,8 @@ from trustseg.plan.heads import Task, head_targets
 from trustseg.plan.schema import Plan
 from trustseg.runtime.disk_cache import DiskCache, Made, key_of
 from trustseg.study.cases import Case, Codebook, Study
-from trustseg.study.decoded import BYTES_A_PIXEL, can_be_kept, in_files, load_decoded, mask_numbers, study_key
+from trustseg.study.decoded import BYTES_A_PIXEL, can_be_kept, in_files, mask_numbers, study_key
+from trustseg.study.loading import load_case
 from trustseg.transforms.preprocess import prepare, resize_labels
 
 _SPOTS = 32
@@ -52,7 +53,7 @@ def _prepare(
     study: Study, tasks: Sequence[Task], plan: Plan, cache: DiskCache, job: tuple[Case, str | None, str | None]
 ) -> Made:
     case, pixels, key = job
-    loaded, packer, rng = load_decoded(study, case, cache, pixels), Packer(), np.random.default_rng(0)
+    loaded, packer, rng = load_case(study, case, cache), Packer(), np.random.default_rng(0)
     image = prepare(loaded.image, plan.input).astype(np.float16)
     panels, heads, spots = [], [], []
     for task in tasks:

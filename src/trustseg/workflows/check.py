@@ -17,7 +17,6 @@ from trustseg.runtime.disk_cache import DiskCache
 from trustseg.runtime.progress import Progress, counting, silent
 from trustseg.study.cases import Case, Study
 from trustseg.study.checks.inspection import Inspection, inspect
-from trustseg.study.decoded import load_decoded
 from trustseg.study.in_memory import Data
 from trustseg.study.loading import load_case
 from trustseg.study.options import DataOptions
@@ -135,7 +134,7 @@ def _comparable(inspection: Inspection) -> list[Case]:
 def _audit(study: Study, cases: Sequence[Case], quick: bool, progress: Progress) -> Audit:
     auditor, cache = Auditor(anonymous=study.anonymous, quick=quick), DiskCache.open()
     for done, case in enumerate(cases, 1):
-        loaded = load_decoded(study, case, cache)
+        loaded = load_case(study, case, cache)
         for name, rated in loaded.rated.items():
             if rated.any():
                 raters = [rater for rater, present in zip(study.raters, rated, strict=True) if present]

@@ -1,6 +1,5 @@
 """NIfTI-1, NIfTI-2 and Analyze, in nibabel's axis order (i, j, k). Further axes are channels."""
 
-import gzip
 import logging
 import math
 import re
@@ -13,6 +12,7 @@ from typing import Any
 import nibabel
 import numpy as np
 from defusedxml import ElementTree
+from isal import igzip
 
 from trustseg.errors import InputError
 from trustseg.geometry import Geometry, known_spacing, without_shear
@@ -125,7 +125,7 @@ def write(path: Path, array: np.ndarray, like: Image, top: float) -> None:
 def open_file(path: Path) -> BufferedIOBase:
     with path.open("rb") as file:
         packed = file.read(3) == GZIP + b"\x08"
-    return gzip.open(path) if packed else path.open("rb")
+    return igzip.IGzipFile(path) if packed else path.open("rb")
 
 
 def _read_header(path: Path) -> tuple[Any, Path, int]:
@@ -151,7 +151,7 @@ def _read_header(path: Path) -> tuple[Any, Path, int]:
 def _read_voxels(path: Path, offset: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """The voxels as one flat array. Read in slabs, because unpacking in one go would hold them twice."""
     with open_file(path) as file:
-        ratio = DEFLATE_RATIO if isinstance(file, gzip.GzipFile) else 1
+        ratio = DEFLATE_RATIO if isinstance(file, igzip.IGzipFile) else 1
         check_size(path, shape, dtype.itemsize, capacity=path.stat().st_size * ratio - offset)
         file.seek(offset)
         raw = np.empty(math.prod(shape) * dtype.itemsize, np.uint8)

@@ -7,6 +7,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from trustseg.arrays import in_c_order
 from trustseg.errors import InputError
 from trustseg.geometry import Geometry
 from trustseg.image import Image
@@ -64,7 +65,7 @@ def write_deflated(file: BinaryIO, array: np.ndarray, *, gzip: bool, prefix: byt
     while pending:
         part = pending.pop()
         if part.nbytes <= SLAB_BYTES:
-            file.write(compressor.compress(np.ascontiguousarray(part, part.dtype.newbyteorder("<")).data))
+            file.write(compressor.compress(in_c_order(part).astype(part.dtype.newbyteorder("<"), copy=False).data))
         elif len(part) == 1:
             pending.append(part[0])
         else:

@@ -50,8 +50,3 @@ class OverlapError(InputError):
 def name_key(name: str) -> str:
     """What two spellings of one segment's name share: letter case and stray spaces don't count."""
     return " ".join(name.split()).casefold()
-
-
-def memory_order(array: np.ndarray) -> list[int]:
-    """The array's axes from the slowest to the fastest. Work on a large array is many times quicker in that order."""
-    return sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from trustseg.arrays import bounding_box
 from trustseg.io.masks.mask import MaskRef, OverlapError, RawMask, name_key
 
 
@@ -74,8 +75,9 @@ def combine(segments: Sequence[Segment], ref: MaskRef, shape: tuple[int, ...]) -
             region = part.region(notes)
             if region.dtype != bool:
                 return _fractions(region, len(chosen) * len(parts), chosen, ref, notes)
-            _refuse_overlap(array[region], value, chosen, ref)
-            array[region] = value
+            if box := bounding_box(region):
+                _refuse_overlap(array[box][region[box]], value, chosen, ref)
+                array[box][region[box]] = value
     return RawMask(array, chosen, notes=tuple(dict.fromkeys(notes)))
 
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from trustseg.arrays import slabs
+from trustseg.arrays import memory_order, slabs
 from trustseg.errors import InputError
 from trustseg.io.limits import MAX_CLASSES
-from trustseg.io.masks.mask import RawMask, memory_order
+from trustseg.io.masks.mask import RawMask
 
 _WHITE = 0xFFFFFF
 _CHROMA_NOISE = 8  # levels by which lossy compression pulls a grey's channels apart

@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import lru_cache, partial
 
 import numpy as np
 
+from trustseg.arrays import in_c_order
 from trustseg.errors import InputError
 from trustseg.image import Image, check_values
 from trustseg.io.masks.read import fitted_to
@@ -17,16 +19,26 @@ from trustseg.runtime.disk_cache import DiskCache, Made, key_of
 from trustseg.study.cases import Case
 from trustseg.study.checks.copied_masks import checksum
 from trustseg.study.checks.near_duplicates import thumbnail
-from trustseg.study.decoded import BYTES_A_PIXEL, Pixels, can_be_kept, in_files, mask_numbers, pixels_key
+from trustseg.study.decoded import (
+    BYTES_A_PIXEL,
+    MaskPacker,
+    can_be_kept,
+    in_files,
+    mask_numbers,
+    pack_image,
+    pixels_key,
+)
 from trustseg.study.labels.contents import MANY_OBJECTS, Contents, describe, numbered_otherwise
-from trustseg.study.labels.values import read_layers
+from trustseg.study.labels.values import Layer, read_layers
 from trustseg.study.options import DataOptions
 from trustseg.study.problems import Severity, every
+
+_SLAB = 128  # indices along an image's first axis that are copied at a time
 
 
 @dataclass
 class CaseFacts:
-    """Ratings go by their number in the case, so these hold whatever the case and its raters are called."""
+    """What the check learns from one case's files. Ratings go by number, so it holds whatever they are called."""
 
     form: tuple[int, int] | None = None  # dimensions and channels; None if the image is unreadable
     read_as: tuple[int, int] | None = None  # the form that its masks gave an image whose file leaves that open
@@ -37,37 +49,42 @@ class CaseFacts:
     masks: list[tuple[int, Contents, int | None]] = field(default_factory=list)  # rating, contents and checksum
     positions: list[tuple[int, dict[str, str]]] = field(default_factory=list)  # by rating, where its rarest values lie
     problems: list[tuple[Severity, str, str, str, int | None]] = field(default_factory=list)  # the last is a rating
+    packed_masks: tuple[str, bytes] | None = None  # as in `Case`
 
     def report(self, severity: Severity, kind: str, cause: str, fix: str = "", rating: int | None = None) -> None:
         self.problems.append((severity, kind, cause, fix, rating))
 
     def pack(self) -> bytes:
-        packer = Packer()
-        pixels = (
-            None if self.digest is None or self.thumbnail is None else (self.digest.hex(), packer.add(self.thumbnail))
-        )
-        masks = [(rating, _as_text(contents), number) for rating, contents, number in self.masks]
-        return packer.pack(
-            [self.form, self.read_as, self.eight_bit, self.ct, pixels, masks, self.positions, self.problems]
-        )
+        packer, notes = Packer(), dict(vars(self))
+        notes["digest"] = self.digest and self.digest.hex()
+        notes["thumbnail"] = None if self.thumbnail is None else packer.add(self.thumbnail)
+        notes["masks"] = [(rating, _as_text(contents), number) for rating, contents, number in self.masks]
+        if self.packed_masks:
+            notes["packed_masks"] = self.packed_masks[0], packer.add(np.frombuffer(self.packed_masks[1], np.uint8))
+        return packer.pack(notes)
 
     @classmethod
     def unpack(cls, content: bytes) -> "CaseFacts":
         packed = Packed(content)
-        form, read_as, eight_bit, ct, pixels, masks, positions, problems = packed.notes
-        digest, small = (bytes.fromhex(pixels[0]), packed.array(pixels[1])) if pixels else (None, None)
-        masks = [(rating, _from_text(text), number) for rating, text, number in masks]
-        return cls(
-            form and tuple(form), read_as and tuple(read_as), eight_bit, ct, digest, small, masks, positions, problems
-        )
+        notes = packed.notes
+        for name in ("form", "read_as"):
+            notes[name] = notes[name] and tuple(notes[name])
+        notes["digest"] = notes["digest"] and bytes.fromhex(notes["digest"])
+        notes["thumbnail"] = notes["thumbnail"] and packed.array(notes["thumbnail"])
+        notes["masks"] = [(rating, _from_text(text), number) for rating, text, number in notes["masks"]]
+        if notes["packed_masks"]:
+            key, place = notes["packed_masks"]
+            notes["packed_masks"] = key, packed.array(place).tobytes()
+        return cls(**notes)
 
 
 def facts_of(cases: Sequence[Case], options: DataOptions) -> Iterator[CaseFacts]:
-    """From the cache where a case's files are unchanged, and otherwise from reading them on all processors."""
+    """Yield each case's facts: from the cache if its files are unchanged, or else by reading them on all processors."""
     cache = DiskCache.open()
-    jobs = [(case, pixels_key(case, options) if cache.folder else None) for case in cases]
+    jobs = [(case, pixels_key(case, options)) for case in cases]
     keys = [key and _facts_key(case, key) for case, key in jobs]
-    return map(CaseFacts.unpack, cache.contents(partial(_examine, options), jobs, keys, all(map(in_files, cases))))
+    examine = partial(_examine, options, bool(cache.folder))
+    return map(CaseFacts.unpack, cache.contents(examine, jobs, keys, all(map(in_files, cases))))
 
 
 def with_form(case: Case) -> Case:
@@ -79,16 +96,17 @@ def _facts_key(case: Case, pixels: str) -> str:
     return key_of("facts", pixels, [rating.structure for rating in case.ratings], mask_numbers(case))
 
 
-def _examine(options: DataOptions, job: tuple[Case, str | None]) -> Made:
-    """A case with an error is not kept: its cause may pass, as a lack of memory does."""
+def _examine(options: DataOptions, caching: bool, job: tuple[Case, str | None]) -> Made:
+    """Read one case. One with an error is not kept, since its cause may pass, as a lack of memory does."""
     case, key = with_form(job[0]), job[1]
-    facts = CaseFacts(read_as=case.image.form)
+    facts, packer = CaseFacts(read_as=case.image.form), MaskPacker() if key else None
     image = _image(case, facts)
-    pixels = Pixels(image) if key and image else None
-    _masks(case, image, options, facts, pixels)
+    _masks(case, image, options, facts, packer)
+    if key and packer and all(problem[0] != "error" for problem in facts.problems) and can_be_kept(case):
+        facts.packed_masks = key, packer.pack()
     content, entries = facts.pack(), {}
-    if key and pixels and all(problem[0] != "error" for problem in facts.problems) and can_be_kept(case):
-        entries = {_facts_key(case, key): content, key: pixels.pack()}
+    if caching and key and image and facts.packed_masks:
+        entries = {_facts_key(case, key): content, key: pack_image(image)}
     return Made(content, entries, BYTES_A_PIXEL * image.array.size if image else 0)
 
 
@@ -108,11 +126,9 @@ def _image(case: Case, facts: CaseFacts) -> Image | None:
         facts.report("error", "unusable image", error.cause, error.fix)
         return None
     array = image.array
-    facts.form, facts.eight_bit, facts.ct = (
-        (array.ndim - 1, len(array)),
-        array.dtype == np.uint8,
-        image.modality == "CT",
-    )
+    facts.form = array.ndim - 1, len(array)
+    facts.eight_bit = array.dtype == np.uint8
+    facts.ct = image.modality == "CT"
     for note in image.notes:
         facts.report("note", "image read with a change", note)
     try:
@@ -128,8 +144,9 @@ def _image(case: Case, facts: CaseFacts) -> Image | None:
     return image
 
 
-def _masks(case: Case, image: Image | None, options: DataOptions, facts: CaseFacts, pixels: Pixels | None) -> None:
-    numbered: dict[str, np.ndarray] = {}  # by structure, the first mask whose values may number objects
+def _masks(case: Case, image: Image | None, options: DataOptions, facts: CaseFacts, packer: MaskPacker | None) -> None:
+    raters = Counter(rating.structure for rating in case.ratings)
+    numbered: dict[str, Layer] = {}  # by structure, the first mask whose values may number objects
     for number, rating in enumerate(case.ratings):
         path = rating.mask.path
         if rating.mask.paths and not path.exists():
@@ -140,7 +157,7 @@ def _masks(case: Case, image: Image | None, options: DataOptions, facts: CaseFac
             continue
         layers = read_layers(rating.mask, image, options)
         try:
-            contents, layer, notes = describe(pixels.passing(rating.mask, layers) if pixels else layers)
+            contents, layer, notes = describe(packer.recording(rating.mask, layers) if packer else layers)
         except InputError as error:
             facts.report("error", "unusable mask", error.cause, error.fix, number)
             continue
@@ -154,22 +171,22 @@ def _masks(case: Case, image: Image | None, options: DataOptions, facts: CaseFac
             )
         if positions := layer.small_marks(bool(image.geometry.columns_first)):
             facts.positions.append((number, positions))
-        mask = layer.mask.array
         many = contents.pieces and len(contents.solid) > MANY_OBJECTS and not contents.palette
-        if many and (first := numbered.setdefault(rating.structure, mask)) is not mask:
-            contents = replace(contents, renumbered=numbered_otherwise(first, mask))
-        compared = len(case.ratings) > 1 and not contents.overlaps
-        facts.masks.append((number, contents, checksum(mask) if compared else None))
+        if many and (first := numbered.setdefault(rating.structure, layer)) is not layer:
+            contents = replace(contents, renumbered=numbered_otherwise(first, layer))
+        compared = raters[rating.structure] > 1 and not contents.overlaps
+        facts.masks.append((number, contents, checksum(layer) if compared else None))
 
 
 def fingerprint(image: Image) -> bytes | None:
-    """Equal for images with equal pixels. None for a blank image, which duplicates nothing."""
+    """A digest of an image's pixels, which models store. None for a blank image, which duplicates nothing."""
     array = image.array
     if all(channel.min() == channel.max() for channel in array):
         return None
     digest = hashlib.sha256(repr((array.shape, array.dtype.str)).encode())
-    for part in array[0] if array.ndim == 4 and len(array) == 1 else array:
-        digest.update(np.ascontiguousarray(part).data)
+    for channel in array:
+        for start in range(0, len(channel), _SLAB):
+            digest.update(in_c_order(channel[start : start + _SLAB]).data)
     return digest.digest()[:16]
 
 

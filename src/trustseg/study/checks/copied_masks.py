@@ -6,7 +6,9 @@ from itertools import combinations
 
 import numpy as np
 
+from trustseg.arrays import in_c_order
 from trustseg.study.cases import Rating
+from trustseg.study.labels.values import Layer
 from trustseg.study.problems import Problem, count, every, some
 
 _LEAST_PIXELS = 50  # smaller outlines are identical by chance
@@ -16,12 +18,11 @@ _LEAST_SHARE = 0.1  # of the cases in which both drew that much
 Pair = tuple[str, str, str]  # a structure and two raters
 
 
-def checksum(mask: np.ndarray) -> int | None:
-    """None for a mask that marks too little, or too nearly everything, to be anyone's own."""
-    marked = np.count_nonzero(mask)
-    if marked < _LEAST_PIXELS or mask.min() == mask.max():
+def checksum(layer: Layer) -> int | None:
+    """None for a mask that marks too little, or too nearly everything, to be one person's own outline."""
+    if np.count_nonzero(layer.mask.array) < _LEAST_PIXELS or len(layer.values) == 1:
         return None
-    return zlib.crc32(np.ascontiguousarray(mask).data)
+    return zlib.crc32(in_c_order(layer.mask.array).data, zlib.crc32(str(layer.box).encode()))
 
 
 class Copies:

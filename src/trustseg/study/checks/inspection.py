@@ -22,6 +22,8 @@ from trustseg.study.listing.rows import gather
 from trustseg.study.options import DataOptions
 from trustseg.study.problems import SEVERITIES, Problem, Severity, count, raise_errors, some, summarise
 
+_KEPT_MASK_BYTES = 2**28  # of compressed masks that stay in memory; later cases' masks are read again
+
 
 @dataclass(frozen=True)
 class Inspection:
@@ -85,10 +87,14 @@ def inspect(
     if split is not None and cases:
         cases = splits.only_split(list(map(with_form, cases)), split, seed, source, problems)
 
-    survey = Survey(problems)
+    survey, mask_bytes = Survey(problems), 0
     for done, (case, facts) in enumerate(zip(cases, facts_of(cases, options), strict=True), 1):
         if facts.read_as:
-            cases[done - 1] = case = replace(case, image=replace(case.image, form=facts.read_as))
+            case = replace(case, image=replace(case.image, form=facts.read_as))
+        if facts.packed_masks and mask_bytes < _KEPT_MASK_BYTES:
+            mask_bytes += len(facts.packed_masks[1])
+            case = replace(case, packed_masks=facts.packed_masks)
+        cases[done - 1] = case
         survey.add(case, facts)
         counting(progress, "Checking")(done, len(cases))
     if split is None:

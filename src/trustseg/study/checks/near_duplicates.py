@@ -5,11 +5,13 @@ from itertools import combinations
 
 import numpy as np
 
+from trustseg.arrays import memory_order
 from trustseg.study.cases import Case
 from trustseg.study.problems import Problem, count, every, some
 
 _SIDES = {2: 32, 3: 10}  # of a thumbnail, by the image's dimensions
 _NEAR = 0.75  # the correlation of two thumbnails from which they show the same picture
+_LARGE = 2**18  # pixels
 _BLOCK = 512  # images compared at a time
 _SPLITS = ("train", "val", "calibration", "test")
 
@@ -19,10 +21,13 @@ def thumbnail(array: np.ndarray) -> np.ndarray:
     from scipy import ndimage
 
     small, side = array, _SIDES[array.ndim - 1]
-    for axis in range(array.ndim - 1, 0, -1):
+    for axis in (axis for axis in memory_order(array) if axis):
         edges = np.arange(side + 1) * array.shape[axis] // side
-        widths = np.maximum(np.diff(edges), 1).reshape(-1, *[1] * (array.ndim - 1 - axis))
-        small = np.add.reduceat(small, edges[:-1], axis, np.float32) / widths
+        if small.size > _LARGE and array.shape[axis] >= side:  # reduceat would first copy all of it as floats
+            small = np.stack([part.mean(axis, np.float32) for part in np.split(small, edges[1:-1], axis)], axis)
+        else:
+            widths = np.maximum(np.diff(edges), 1).reshape(-1, *[1] * (array.ndim - 1 - axis))
+            small = np.add.reduceat(small, edges[:-1], axis, np.float32) / widths
     grey = small.mean(0)
     detail = (grey - ndimage.uniform_filter(grey, 3)).ravel()
     if (sizes := np.abs(detail[detail != 0])).size:  # or one strong edge, such as a lens's rim, would decide

@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from trustseg.arrays import memory_order
 from trustseg.io.masks.mask import MaskRef
 from trustseg.study.cases import Rating
 from trustseg.study.labels.values import Layer
@@ -17,6 +18,7 @@ MANY_OBJECTS = 4  # with fewer values in a mask, raters who differ have as likel
 _MOST = 0.8
 _SPECK = 3  # pixels that are too few for an outline in any mask
 _LARGEST_SPECK = 30  # pixels, where they are also under a hundredth of what the mask marks
+_LARGE = 2**24  # pixels, above which every second one along each axis is enough to show the pieces
 _ALIKE = 4  # the most that the upper quartile of objects' sizes exceeds the lower by
 
 
@@ -91,18 +93,21 @@ def describe(layers: Iterable[Layer]) -> tuple[Contents, Layer, list[str]]:
     return contents, layer, list(dict.fromkeys(notes))
 
 
-def numbered_otherwise(first: np.ndarray, second: np.ndarray) -> bool | None:
+def numbered_otherwise(one: Layer, other: Layer) -> bool | None:
     """Whether two masks differ on most of the pixels that both mark. None if there are none."""
+    first, second = one.uncropped(one.mask.array), other.uncropped(other.mask.array)
     both = (first != 0) & (second != 0)
-    return bool(np.mean(first[both] != second[both]) > 0.5) if both.any() else None
+    return 2 * np.count_nonzero(both & (first != second)) > np.count_nonzero(both) if both.any() else None
 
 
 def _in_single_pieces(layer: Layer) -> bool:
     from scipy import ndimage
 
-    array, spare = layer.mask.array, len(layer.values) // 10
     if layer.values[0] != 0:
         return False
+    array, spare = layer.mask.array.transpose(memory_order(layer.mask.array)), len(layer.values) // 10
+    if array.size > _LARGE:
+        array = array[(slice(None, None, 2),) * array.ndim]
     numbers = array if layer.values[-1] < 2**16 else np.searchsorted(layer.values, array)
     for number, box in enumerate(ndimage.find_objects(numbers), 1):
         if box is not None and ndimage.label(numbers[box] == number, np.ones((3,) * array.ndim))[1] > 1:

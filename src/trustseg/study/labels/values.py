@@ -8,7 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from trustseg.arrays import IGNORE
+from trustseg.arrays import IGNORE, Box, bounding_box, chunks, in_c_order, memory_order, slabs
 from trustseg.errors import InputError
 from trustseg.image import Image
 from trustseg.io.masks.mask import MaskRef, OverlapError, RawMask
@@ -20,14 +20,16 @@ _SMALL_MARK = 100  # pixels, up to which a value's position is noted
 _MOST_SMALL_MARKS = 8  # in one mask
 _PLATEAU_SHARE = 0.05  # of a blurred mask's even foreground, from which a value counts as drawn
 _SAME_SHADE = 24  # levels within which blurring and compression scatter one value
-_SLAB = 2**22  # voxels handled at a time, since NumPy widens indices to 8 bytes each
+CROP_FROM = 2**22  # pixels, from which only the part of a mask that holds its marks is kept
 
 
 @dataclass(frozen=True)
 class Layer:
     """Labels that don't overlap. Most files are one layer; overlapping segments are one layer each."""
 
-    mask: RawMask
+    mask: RawMask  # only its part inside `box`; the rest is 0
+    box: Box
+    shape: tuple[int, ...]  # of the whole mask
     values: tuple[int, ...]  # those that occur; none if the mask holds fractions
     sizes: tuple[int, ...]  # how many pixels hold each
     overlaps: bool = False
@@ -46,8 +48,7 @@ class Layer:
         if self.mask.names or len(self.values) < 5 or (self.values[-1] < 64 and not self.mask.palette):
             return False
         plane, even = self._fullest_plane()
-        sizes = _sizes(plane)
-        rare = ~np.isin(plane, sorted(sizes, key=sizes.__getitem__)[-2:])
+        rare = ~np.isin(plane, np.take(self.values, np.argsort(self.sizes)[-2:]))
         return bool(np.count_nonzero(even & rare) < 0.2 * np.count_nonzero(rare))
 
     def plateaus(self) -> list[str]:
@@ -70,13 +71,22 @@ class Layer:
         array, marks = self.mask.array, {}
         small = sorted((size, index) for index, size in enumerate(self.sizes) if size <= _SMALL_MARK)
         for size, index in small[:_MOST_SMALL_MARKS]:
-            point = np.unravel_index(np.argmax(array == self.values[index]), array.shape)
+            inside = np.unravel_index(np.argmax(in_c_order(array == self.values[index])), array.shape)
+            point = [at + side.start for at, side in zip(inside, self.box, strict=True)]
             place = ", ".join(
                 f"{axis}={at}" for axis, at in zip("xyz", point if columns_first else point[::-1], strict=False)
             )
             text = f"1 pixel at {place}" if size == 1 else f"{size} pixels, one of them at {place}"
             marks[self.keys()[index]] = marks[self.keys(by_colour=True)[index]] = f"{text}, counting from 0"
         return marks
+
+    def uncropped(self, inside: np.ndarray, outside: int = 0) -> np.ndarray:
+        """Put an array of the box's shape on the whole grid, with one value around it."""
+        if inside.shape == self.shape:
+            return inside
+        whole = np.full_like(inside, outside, shape=self.shape)
+        whole[self.box] = inside
+        return whole
 
     def _fullest_plane(self) -> tuple[np.ndarray, np.ndarray]:
         """The slice that marks most, which tells as much as the volume, and where it equals its neighbours."""
@@ -110,7 +120,12 @@ def read_layers(ref: MaskRef, image: Image, options: DataOptions) -> Iterator[La
 
 
 def to_classes(layer: Layer, codebook: Codebook, ref: MaskRef) -> np.ndarray:
-    """(*spatial) uint8 class indices."""
+    """Turn a layer's values into (*spatial) uint8 class indices."""
+    return layer.uncropped(*classes_in_box(layer, codebook, ref))
+
+
+def classes_in_box(layer: Layer, codebook: Codebook, ref: MaskRef) -> tuple[np.ndarray, int]:
+    """Turn a layer's values into the class indices inside its box, and the one class of everything outside."""
     keys = layer.keys(codebook.by_colour)
     classes = [codebook.classes.get(key, codebook.others) for key in keys]
     if not keys:
@@ -120,10 +135,11 @@ def to_classes(layer: Layer, codebook: Codebook, ref: MaskRef) -> np.ndarray:
             cause = f"{ref.path} holds the value {keys[classes.index(None)]}, which is not one of the classes."
             raise InputError(cause, "Run trustseg check on the data.")
         classes = _nearest(keys, codebook)
-    result = _look_up(layer.mask.array, layer.values, np.array(classes, dtype=np.uint8))
+    indices = np.array(classes, dtype=np.uint8)
+    result = in_c_order(_look_up(layer.mask.array, layer.values, indices))
     if layer.mask.ignored is not None:
         result[layer.mask.ignored] = IGNORE
-    return result
+    return result, int(indices[layer.values.index(0)]) if result.shape != layer.shape else 0
 
 
 def _layer(mask: RawMask, ref: MaskRef, options: DataOptions) -> Layer:
@@ -137,8 +153,17 @@ def _layer(mask: RawMask, ref: MaskRef, options: DataOptions) -> Layer:
     if mask.names:  # a segment called "0" was drawn like any other, and must not pass for the background's value
         names = {value: "label 0" if value and label_key(name) == "0" else name for value, name in mask.names.items()}
         mask = replace(mask, names=names)
-    sizes = {} if mask.array.dtype.kind == "f" else _sizes(mask.array)
-    return Layer(mask, tuple(sizes), tuple(sizes.values()))
+    array = mask.array
+    box = tuple(slice(0, side) for side in array.shape)
+    if array.dtype.kind == "f":
+        return Layer(mask, box, array.shape, (), ())
+    if array.size >= CROP_FROM and mask.ignored is None:
+        box = bounding_box(array, margin=1) or (slice(0, 1),) * array.ndim
+    inside = array if array[box].shape == array.shape else array[box].copy("K")
+    sizes = _sizes(inside)
+    if inside is not array:
+        sizes[0] += array.size - inside.size
+    return Layer(replace(mask, array=inside), box, array.shape, tuple(sizes), tuple(sizes.values()))
 
 
 def _cut(mask: RawMask, threshold: float, ignore: list[int]) -> RawMask:
@@ -173,8 +198,8 @@ def _sizes(array: np.ndarray) -> dict[int, int]:
     """How many pixels hold each value, in order of value."""
     flat = array.ravel(order="K")
     found: Counter[int] = Counter()
-    for start in range(0, flat.size, _SLAB):
-        slab = flat[start : start + _SLAB]
+    for part in chunks(flat.size):
+        slab = flat[part]
         edges = np.concatenate([[0], np.flatnonzero(slab[1:] != slab[:-1]) + 1, [slab.size]])  # masks are long runs
         runs = slab[edges[:-1]]
         values = np.unique(runs)
@@ -185,15 +210,16 @@ def _sizes(array: np.ndarray) -> dict[int, int]:
 
 def _look_up(array: np.ndarray, values: tuple[int, ...], results: np.ndarray) -> np.ndarray:
     """Replace each of the sorted `values` by its result."""
-    if len(values) <= 3:
-        output = np.full(array.shape, results[0], dtype=results.dtype)
-        for value, result in zip(values[1:], results[1:], strict=True):
-            np.copyto(output, result, where=array == value)
-        return output
-    output = np.empty(array.shape, dtype=results.dtype)
-    step = max(1, _SLAB * len(array) // array.size)
-    for start in range(0, len(array), step):
-        output[start : start + step] = results[np.searchsorted(values, array[start : start + step])]
+    if array.dtype == results.dtype and np.array_equal(values, results):
+        return array.copy("K")
+    output, axes = np.empty_like(array, results.dtype), memory_order(array)
+    table = None
+    if values[0] >= 0 and values[-1] < 2**16:
+        table = np.zeros(values[-1] + 1, results.dtype)
+        table[list(values)] = results
+    for slab in slabs(array.transpose(axes).shape):  # NumPy widens indices to 8 bytes each
+        part = array.transpose(axes)[slab]
+        output.transpose(axes)[slab] = results[np.searchsorted(values, part)] if table is None else table.take(part)
     return output
 
 
