@@ -79,15 +79,19 @@ def main():
     _, quick = audit(original, anonymous=arguments.anonymous, quick=True)
     print(f"{len(original)} cases, {sum(map(len, original.values()))} masks: {full:.1f} ms a case, {quick:.1f} quick")
     print(f"Dice {clean.dice:.3f}, alpha {clean.alpha:.3f}, near the structure {clean.alpha_near:.3f}")
-    print(f"Untouched: outliers {[r.name for r in clean.outliers]}, slips {dict(Counter(s.kind for s in clean.slips))}")
-    for slip in clean.slips[:10]:
-        print(f"  {slip.case}, {slip.rater}: {slip.explanation}")
+    kinds = dict(Counter(error.kind for error in clean.annotation_errors))
+    print(f"Untouched: outliers {[r.name for r in clean.outliers]}, annotation errors {kinds}")
+    for error in clean.annotation_errors[:10]:
+        print(f"  {error.case}, {error.rater}: {error.explanation}")
 
-    position, known = Counter(), {(slip.case, slip.rater) for slip in clean.slips}
+    position, known = Counter(), {(error.case, error.rater) for error in clean.annotation_errors}
     for seed in range(FIRST_SEED, FIRST_SEED + arguments.seeds):
         cases, corrupted, planted = plant(original, seed)
         result, _ = audit(cases)
-        outliers, found = {r.name for r in result.outliers}, {(s.case, s.rater): s.kind for s in result.slips}
+        outliers, found = (
+            {r.name for r in result.outliers},
+            {(s.case, s.rater): s.kind for s in result.annotation_errors},
+        )
         position["corrupted raters found"] += corrupted in outliers
         position["other raters newly flagged"] += len(outliers - {corrupted} - {r.name for r in clean.outliers})
         for _, rater in found.keys() - planted.keys() - known:

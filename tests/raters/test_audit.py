@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from trustseg.raters import annotation_errors as slips
-from trustseg.raters import traits
+from trustseg.raters import annotation_errors, traits
 from trustseg.raters.agreement import Alpha
 from trustseg.raters.audit import Auditor
 from trustseg.strict_json import plain
@@ -35,13 +34,13 @@ def audit(panels, **options):
 
 
 def found(result):
-    return {(slip.case, slip.rater): slip.kind for slip in result.slips}
+    return {(error.case, error.rater): error.kind for error in result.annotation_errors}
 
 
 def test_alpha_of_krippendorffs_example_with_missing_ratings():
     rows = ["123321412---", "1233224125-3", "-3332342251-", "12332441251-"]
     alpha = Alpha()
-    alpha.add(np.array([[255 if vote == "-" else int(vote) for vote in row] for row in rows], np.uint8), 6)
+    alpha.add(np.array([[255 if vote == "-" else int(vote) for vote in row] for row in rows], np.uint8), np.ones(12), 6)
     assert alpha.value == pytest.approx(0.743, abs=5e-4)
 
 
@@ -69,7 +68,7 @@ def test_agreement_when_raters_skip_cases():
 
 def test_sound_raters_raise_no_alarm():
     result = audit(simulated(40))
-    assert (result.slips, result.outliers) == ((), ())
+    assert (result.annotation_errors, result.outliers) == ((), ())
 
 
 def test_a_spoiled_rater_and_slipped_masks_are_found():
@@ -94,7 +93,7 @@ def test_a_spoiled_rater_and_slipped_masks_are_found():
         ("case5", "rater-a"): "inverted",
         ("case6", "rater-b"): "stray",
     }
-    by_case = {slip.case: slip for slip in result.slips}
+    by_case = {error.case: error for error in result.annotation_errors}
     assert (by_case["case2"].other_case, by_case["case3"].other_case) == ("case3", "case2")
     assert "left to right" in by_case["case0"].explanation
     assert "5 px up and 4 px right" in by_case["case1"].explanation
@@ -124,11 +123,11 @@ def test_two_raters_share_the_suspicion():
     panels[0, 1] = panels[0, 1, :, ::-1]
     result = audit(panels)
     assert found(result) == {("case0", "rater-a"): "flipped", ("case0", "rater-b"): "flipped"}
-    assert "either mask" in result.slips[0].explanation
+    assert "either mask" in result.annotation_errors[0].explanation
 
 
 def test_slips_outlive_the_limit_on_suspects(monkeypatch):
-    monkeypatch.setattr(slips, "MAX_SUSPECTS", 2)
+    monkeypatch.setattr(annotation_errors, "MAX_SUSPECTS", 2)
     panels = simulated()
     panels[:, 0] = np.roll(panels[:, 0], 7, 1)
     assert list(found(audit(panels)).values()) == ["shifted"] * 12
@@ -138,8 +137,12 @@ def test_anonymous_and_quick_audits():
     panels = simulated()
     panels[0, 0] = panels[0, 0, :, ::-1]
     full, anonymous, quick = audit(panels), audit(panels, anonymous=True), audit(panels, quick=True)
-    assert anonymous.raters == () and anonymous.pairwise_dice.size == 0 and anonymous.slips == full.slips != ()
-    assert quick.slips == () and math.isnan(quick.raters[0].sensitivity)
+    assert (
+        anonymous.raters == ()
+        and anonymous.pairwise_dice.size == 0
+        and anonymous.annotation_errors == full.annotation_errors != ()
+    )
+    assert quick.annotation_errors == () and math.isnan(quick.raters[0].sensitivity)
     assert full.alpha_near == anonymous.alpha_near == quick.alpha_near
     assert full.disputed[0].case == "case0"
 
@@ -166,7 +169,7 @@ def test_no_pixels_are_kept():
     assert (sizes[-1] - sizes[29]) / 30 < 300  # bytes a case, whose masks take 20,480
 
 
-def test_an_empty_mask_among_outlines_is_a_slip_unless_the_rater_often_finds_nothing():
+def test_an_empty_mask_among_outlines_is_a_error_unless_the_rater_often_finds_nothing():
     panels = simulated()
     panels[3, 1] = panels[4:10, 2] = 0
     assert found(audit(panels)) == {("case3", "rater-b"): "empty"}

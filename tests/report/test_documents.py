@@ -182,10 +182,10 @@ def test_the_audit_marks_the_suspect_mask(tmp_path):
     assert [corners.min(0).tolist(), corners.max(0).tolist()] == [[4, 43], [16, 60]]  # rows 4 to 21, upside down
 
 
-def test_the_audit_shows_no_absolute_path_under_any_slip(tmp_path):
+def test_the_audit_shows_no_absolute_path_under_any_error(tmp_path):
     audit, load = audited(list("abcde"), RATERS)
-    slip = replace(audit.structures[0].slips[0], explanation="It is in /srv/Jane Doe/masks/a.png.")
-    audit = replace(audit, structures=(replace(audit.structures[0], slips=(slip,) * 13),))
+    error = replace(audit.structures[0].annotation_errors[0], explanation="It is in /srv/Jane Doe/masks/a.png.")
+    audit = replace(audit, structures=(replace(audit.structures[0], annotation_errors=(error,) * 13),))
     text = words(write_audit(tmp_path, audit, [], load, RATERS))
     assert text.count("It is in …/masks/a.png.") == 13 and "Jane" not in text
 

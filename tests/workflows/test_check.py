@@ -78,12 +78,13 @@ def test_a_manifest_is_never_replaced(tmp_path):
         check(tmp_path, DataOptions(), tmp_path)
 
 
-def test_an_anonymous_raters_slip_names_its_file(tmp_path):
+def test_an_anonymous_raters_error_names_its_file(tmp_path):
     drawn = square(start=0, side=8)
     study_of(tmp_path, {"x": {"a": drawn, "b": drawn[:, ::-1], "c": drawn, "d": drawn}})
     result = check(tmp_path, DataOptions(raters="anonymous"), tmp_path / "out")
-    (slip,) = result.audit.structures[0].slips
-    assert slip.file == str(tmp_path / "masks/b/x.png")
+    (error,) = result.audit.structures[0].annotation_errors
+    assert error.file == str(tmp_path / "masks/b/x.png")
+    assert json.loads((tmp_path / "out/audit.json").read_text())["structures"][0]["slips"][0]["file"] == error.file
     assert "b/x.png" in result.report.read_text(encoding="utf-8")
 
 

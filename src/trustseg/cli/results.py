@@ -51,8 +51,8 @@ def _show_agreement(structure: "StructureAudit") -> None:
         objects = count(structure.objects, "separate object")
         say(f"  Of {objects}, {structure.unanimous_objects:,} had a mark from every rater of the case.")
     say(*(f"  {rater.name} stands out: {rater.explanation}" for rater in structure.outliers))
-    if structure.slips:
-        masks = [error.file or f"{error.case} ({error.rater})" for error in structure.slips]
+    if structure.annotation_errors:
+        masks = [error.file or f"{error.case} ({error.rater})" for error in structure.annotation_errors]
         say(f"  Masks that look like annotation errors: {some(masks)}")
 
 

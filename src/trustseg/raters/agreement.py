@@ -5,26 +5,34 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from trustseg.arrays import IGNORE, chunks, flat
-from trustseg.metrics.overlap import pairwise_dice
+from trustseg.arrays import IGNORE
+from trustseg.metrics.overlap import mean_over_classes, overlaps
+from trustseg.raters.vote_patterns import count_patterns
 from trustseg.votes import vote_counts, voters
 
 
-def dice_between(masks: np.ndarray) -> np.ndarray:
-    """(R, *spatial) -> (R, R). NaN on the diagonal, and for two raters who have no rated pixel in common."""
-    dice = pairwise_dice(masks, masks)
+def dice_between(patterns: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The (R, R) Dice between raters, from (R, P) patterns of votes and the number of pixels that show each.
+
+    It is NaN on the diagonal, and for two raters who have no rated pixel in common.
+    """
+    shared, total = overlaps(patterns, patterns, weights=weights)
+    rated = (patterns != IGNORE).astype(np.float32)
+    dice = np.where(rated @ rated.T > 0, mean_over_classes(2 * shared, total), np.nan)
     np.fill_diagonal(dice, np.nan)
-    if masks.max() == IGNORE:
-        for first, second in np.argwhere(np.triu(dice == 1)):
-            if np.maximum(masks[first], masks[second]).min() == IGNORE:
-                dice[first, second] = dice[second, first] = np.nan
     return dice
 
 
-def standing(dice: np.ndarray) -> np.ndarray:
+def dice_of_pair(first: np.ndarray, second: np.ndarray) -> float:
+    patterns, weights = count_patterns(np.stack([first, second]))
+    shared, total = overlaps(patterns[:1], patterns[1:], weights=weights)
+    return float(mean_over_classes(2 * shared, total)[0, 0])
+
+
+def median_dice(dice: np.ndarray) -> np.ndarray:
     """(R, R) -> (R, 2): each rater's median Dice with the others, and the median of that in a panel without them.
 
-    Medians, so that one rater's error doesn't lower the standing of the rest.
+    Medians, so that one rater's error doesn't lower the figures of the rest.
     """
     without = np.array([_medians(np.where(np.arange(len(dice)) == rater, np.nan, dice)) for rater in range(len(dice))])
     np.fill_diagonal(without, np.nan)
@@ -32,7 +40,7 @@ def standing(dice: np.ndarray) -> np.ndarray:
 
 
 def _medians(rows: np.ndarray) -> np.ndarray:
-    """Of the defined values in each row. Unlike np.nanmedian, quick on small tables and silent on rows of NaN."""
+    """The median of each row's defined values. Unlike np.nanmedian, quick on small tables and silent on rows of NaN."""
     ranked, count, row = np.sort(rows, axis=1), (~np.isnan(rows)).sum(axis=1), np.arange(len(rows))
     return (ranked[row, (count - 1) // 2] + ranked[row, count // 2]) / 2
 
@@ -44,15 +52,12 @@ class Alpha:
     disagreement: float = 0.0  # the sum of the coincidence matrix off its diagonal
     votes: np.ndarray = field(default_factory=lambda: np.zeros(IGNORE))  # per class
 
-    def add(self, masks: np.ndarray, classes: int) -> None:
-        panel = flat(masks)
-        for part in chunks(panel.shape[1]):
-            counts = vote_counts(panel[:, part], classes)
-            cast = voters(counts)
-            self.votes[:classes] += (counts * (cast > 1)).sum(axis=1)
-            split = counts.take(np.flatnonzero(counts.max(axis=0) < cast), axis=1).astype(float)
-            total = split.sum(axis=0)
-            self.disagreement += float(((total**2 - (split**2).sum(axis=0)) / (total - 1)).sum())
+    def add(self, patterns: np.ndarray, weights: np.ndarray, classes: int) -> None:
+        """Count (R, P) patterns of votes, each of which stands for `weights` pixels."""
+        counts = vote_counts(patterns, classes).astype(float)
+        cast = voters(counts)
+        self.votes[:classes] += counts @ (weights * (cast > 1))
+        self.disagreement += float((cast**2 - (counts**2).sum(axis=0)) / np.maximum(cast - 1, 1) @ weights)
 
     @property
     def value(self) -> float:

@@ -7,14 +7,15 @@ from functools import partial
 
 import numpy as np
 
-from trustseg.arrays import IGNORE, foreground, marked_by_any, top_class
-from trustseg.metrics.calibration import band_around
+from trustseg.arrays import IGNORE, bounding_box, foreground, marked_by_any, top_class
+from trustseg.metrics.calibration import BAND, band_around
 from trustseg.metrics.undefined import mean_of_defined, ratio
-from trustseg.raters.agreement import Alpha, dice_between, standing
+from trustseg.raters.agreement import Alpha, dice_between, median_dice
 from trustseg.raters.annotation_errors import AnnotationErrorFinder
-from trustseg.raters.by_object import Marks
+from trustseg.raters.by_object import MarkedObjects
 from trustseg.raters.findings import Audit, DisputedCase, StructureAudit
 from trustseg.raters.traits import Traits
+from trustseg.raters.vote_patterns import count_patterns
 from trustseg.votes import took_part
 
 DISPUTED = 20  # how many of the most disputed cases are kept
@@ -53,29 +54,34 @@ class _StructureAuditor:
 
     def add(self, case: str, masks: np.ndarray, raters: Sequence[str]) -> None:
         self._cases += 1
-        classes = max(top_class(masks) + 1, 2)
-        dice = dice_between(masks)
-        standings, mean = standing(dice), mean_of_defined(dice)
+        box = bounding_box(masks.max(axis=0), BAND) or (slice(0, 1),) * (masks.ndim - 1)
+        inside = np.ascontiguousarray(masks[:, *box])
+        patterns, weights = count_patterns(inside)
+        classes = max(top_class(patterns) + 1, 2)
+        dice = dice_between(patterns, weights)
+        medians, mean = median_dice(dice), mean_of_defined(dice)
         if self._traits:
-            self._traits.add(raters, dice, standings, _sizes(masks))
+            self._traits.add(raters, dice, medians, _sizes(patterns, weights))
         if self._finder:
-            self._finder.add(case, masks, raters, classes, standings)
+            self._finder.add(case, masks, raters, classes, medians)
         if math.isnan(mean):
             return
         self._compared += 1
         self._dice += mean
-        near = masks.reshape(len(masks), -1).compress(band_around(marked_by_any(masks)).ravel(), axis=1)
-        self._alpha.add(masks, classes)
-        self._alpha_near.add(near, classes)
-        marks = Marks.of(masks)
+        band = band_around(marked_by_any(inside))
+        near = count_patterns(inside.reshape(len(masks), -1).compress(band.ravel(), axis=1))
+        self._alpha.add(patterns, weights, classes)
+        self._alpha.add(np.zeros((len(masks), 1), np.uint8), np.array([masks[0].size - inside[0].size]), classes)
+        self._alpha_near.add(*near, classes)
+        marks = MarkedObjects.of(inside)
         self._objects += len(marks.sizes)
         self._unanimous += marks.unanimous
         if self._traits:
             self._traits.add_objects(case, raters, marks)
         if self._traits and self._finder:
-            self._traits.add_votes(raters, near)
+            self._traits.add_votes(raters, *near)
         if mean < 1 and (len(self._disputed) < DISPUTED or mean <= self._disputed[-1].dice):
-            entry = DisputedCase(case, mean, len(masks), sum(top_class(mask) == 0 for mask in masks))
+            entry = DisputedCase(case, mean, len(masks), sum(top_class(mask) == 0 for mask in patterns))
             self._disputed = sorted([*self._disputed, entry], key=lambda each: (each.dice, each.case))[:DISPUTED]
 
     def result(self, name: str) -> StructureAudit:
@@ -93,14 +99,13 @@ class _StructureAuditor:
             raters=raters,
             pairwise_dice=pairwise,
             disputed=tuple(self._disputed),
-            slips=tuple(error for error in errors if (error.rater, error.kind) not in habits),
+            annotation_errors=tuple(error for error in errors if (error.rater, error.kind) not in habits),
             objects=self._objects,
             unanimous_objects=self._unanimous,
         )
 
 
-def _sizes(masks: np.ndarray) -> np.ndarray:
+def _sizes(patterns: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """(R,): each rater's area over the mean area, on the pixels that all of them rated."""
-    common = masks.max(axis=0) != IGNORE
-    areas = np.array([np.count_nonzero(foreground(mask) & common) for mask in masks])
-    return areas / areas.mean() if len(masks) > 1 and areas.any() else np.full(len(masks), np.nan)
+    areas = foreground(patterns) @ (weights * (patterns.max(axis=0) != IGNORE))
+    return areas / areas.mean() if len(areas) > 1 and areas.any() else np.full(len(areas), np.nan)

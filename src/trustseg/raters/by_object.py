@@ -11,14 +11,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from trustseg.arrays import IGNORE, foreground, marked_by_any
+from trustseg.arrays import IGNORE, class_boxes
 from trustseg.geometry import Geometry
-from trustseg.metrics.objects import Objects, flat_indices
+from trustseg.metrics.objects import Objects
 from trustseg.metrics.undefined import ratio
 from trustseg.raters.findings import RaterObjects
 from trustseg.raters.outliers import RunningMean, stands_out
 
-MIN_SIZE = 5  # pixels; anything smaller may be a slip of the brush
+MIN_SIZE = 5  # pixels; anything smaller may be a stray dab of the brush
 LINE_WIDTH = 3  # pixels; a thinner line is likely a scrap of a vessel or of an outline
 LINE_ASPECT = 4  # a line's least length, in widths
 EXAMPLES = 3  # cases named for each rater
@@ -26,7 +26,7 @@ MUCH_SMALLER = 0.5  # the ratio of typical sizes from which the missed objects a
 
 
 @dataclass(frozen=True)
-class Marks:
+class MarkedObjects:
     """Who marked which object in one case.
 
     An object is a connected part of what anybody marked as one class. So raters who split or join it differently
@@ -38,18 +38,16 @@ class Marks:
     sizes: np.ndarray  # (objects,): the mean number of pixels, over those who marked it
 
     @classmethod
-    def of(cls, masks: np.ndarray) -> "Marks":
-        """Only the objects on which two of the (R, *spatial) masks vote, and no specks or thin lines."""
-        shape, pixels = masks.shape[1:], flat_indices(marked_by_any(masks))
-        points = np.unravel_index(pixels, shape)
-        votes = np.stack([mask[points] for mask in masks])
+    def of(cls, masks: np.ndarray) -> "MarkedObjects":
+        """Find the objects on which two of the (R, *spatial) masks vote, leaving out specks and thin lines."""
         drawn, rated = [np.zeros((len(masks), 0), int)], [np.zeros((len(masks), 0), bool)]
-        for label in np.unique(votes[foreground(votes)]):
-            here = (votes == label).any(axis=0)
-            objects, own = Objects.at(shape, pixels[here]), votes.compress(here, axis=1)
+        for label, box in class_boxes(*masks).items():
+            inside = masks[:, *box]
+            marked = (inside == label).any(axis=0)
+            objects, votes = Objects.of(marked), inside[:, marked]
             solid = ~_is_line(objects)
-            drawn.append(_within_each(objects, own == label)[:, solid])
-            rated.append((2 * _within_each(objects, own == IGNORE) <= objects.sizes)[:, solid])
+            drawn.append(_within_each(objects, votes == label)[:, solid])
+            rated.append((2 * _within_each(objects, votes == IGNORE) <= objects.sizes)[:, solid])
         areas = np.concatenate(drawn, axis=1)
         marked = areas > 0
         voted, sizes = marked | np.concatenate(rated, axis=1), areas.sum(axis=0) / marked.sum(axis=0)
@@ -74,7 +72,7 @@ def _within_each(objects: Objects, chosen: np.ndarray) -> np.ndarray:
 
 
 @dataclass(slots=True)
-class _Sums:
+class _RaterCounts:
     alone: int = 0
     peer_expected: int = 0
     peer_missed: int = 0
@@ -85,34 +83,35 @@ class _Sums:
     worst: list[tuple[int, str]] = field(default_factory=list)  # minus the number missed, and the case
 
 
-class Misses:
-    """Each named rater's objects, over all cases of one structure."""
+class MissedObjects:
+    """Counts the objects that each named rater finds and misses, over all cases of one structure."""
 
     def __init__(self) -> None:
-        self._sums: dict[str, _Sums] = defaultdict(_Sums)
+        self._sums: dict[str, _RaterCounts] = defaultdict(_RaterCounts)
 
-    def add(self, case: str, raters: Sequence[str], marks: Marks) -> None:
+    def add(self, case: str, raters: Sequence[str], marks: MarkedObjects) -> None:
         marked, voted, logs = marks.marked, marks.voted, np.log(marks.sizes)
         others = marked.sum(axis=0) - marked
         expected = voted & (2 * others > voted.sum(axis=0) - 1)
         missed, present = expected & ~marked, np.flatnonzero(voted.any(axis=1)).tolist()
         all_expected, all_missed = int(expected.sum()), int(missed.sum())
         for row in present:
-            sums, own = self._sums[raters[row]], int(missed[row].sum())
+            sums = self._sums[raters[row]]
+            lacking = int(missed[row].sum())
             sums.alone += int((others[row] == 0).sum())
             sums.peer_expected += all_expected - int(expected[row].sum())
-            sums.peer_missed += all_missed - own
+            sums.peer_missed += all_missed - lacking
             sums.most_raters = max(sums.most_raters, len(present))
-            sums.shortfall.add((own - (all_missed - own) / (len(present) - 1)) / len(logs))
+            sums.shortfall.add((lacking - (all_missed - lacking) / (len(present) - 1)) / len(logs))
             for mean, chosen in ((sums.found, expected[row] & marked[row]), (sums.missed, missed[row])):
                 for value in logs[chosen].tolist():
                     mean.add(value)
-            if own:
-                sums.worst = sorted([*sums.worst, (-own, case)])[:EXAMPLES]
+            if lacking:
+                sums.worst = sorted([*sums.worst, (-lacking, case)])[:EXAMPLES]
 
     def of(self, rater: str) -> tuple[RaterObjects, str]:
         """The rater's figures, and why they stand out. That text is empty if they don't."""
-        sums = self._sums.get(rater, _Sums())
+        sums = self._sums.get(rater, _RaterCounts())
         missed, expected = sums.missed.count, sums.missed.count + sums.found.count
         peers, cases = ratio(sums.peer_missed, sums.peer_expected), tuple(case for _, case in sums.worst)
         figures = RaterObjects(expected, missed, peers, sums.alone, cases)

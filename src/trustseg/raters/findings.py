@@ -61,7 +61,7 @@ class StructureAudit:
     raters: tuple[RaterTraits, ...]  # empty for anonymous raters
     pairwise_dice: np.ndarray  # (R, R), in the order of `raters`; NaN on the diagonal and where two share no case
     disputed: tuple[DisputedCase, ...]  # the most disputed first
-    slips: tuple[AnnotationError, ...]  # named as in audit.json; the worst match first; empty in a quick audit
+    annotation_errors: tuple[AnnotationError, ...]  # the worst match first; empty in a quick audit
     objects: int  # the separate objects that anybody marked, in the compared cases
     unanimous_objects: int  # those that every rater of the case marked
 

@@ -32,7 +32,12 @@ class Fusion:
     specificity: np.ndarray = field(default_factory=lambda: np.empty(0))
 
 
-def fuse(masks: np.ndarray, classes: int, method: str = "majority") -> Fusion:
+def check_method(method: str) -> None:
+    if method not in METHODS:
+        raise InputError(f"There is no fusion method '{method}'.", f"Choose one of: {', '.join(METHODS)}.")
+
+
+def fuse(masks: np.ndarray, classes: int, method: str = "majority", soft: bool = True) -> Fusion:
     """Fuse the (R, *spatial) masks of those who rated. A rater who ignores a pixel (255) has no vote on it.
 
     majority       the class with most votes
@@ -42,18 +47,20 @@ def fuse(masks: np.ndarray, classes: int, method: str = "majority") -> Fusion:
     staple         the likeliest class, weighing each rater by their estimated errors
 
     A tie goes to the foreground, and among foreground classes to the lowest index. Unanimous votes always stand.
+    Without `soft`, no probability is made.
     """
-    if method not in METHODS:
-        raise InputError(f"There is no fusion method '{method}'.", f"Choose one of: {', '.join(METHODS)}.")
+    check_method(method)
     masks = as_labels(masks, "masks")
     if top_class(masks) >= classes:
         cause = f"The masks hold class {top_class(masks)}, but only classes 0 to {classes - 1} are declared."
         raise InputError(cause, "Map the labels to class indices first.")
     if method != "staple":
-        return _apply(lambda votes: _support(vote_counts(votes, classes), method), masks, classes, method == "mean")
+        return _apply(
+            lambda votes: _support(vote_counts(votes, classes), method), masks, classes, soft and method == "mean"
+        )
     fit = fit_staple(*count_patterns(masks), classes)
     sensitivity, specificity = np.array([(ratio(*marked), ratio(*unmarked)) for marked, unmarked in fit.hits]).T
-    fused = _apply(lambda votes: _staple_support(votes, fit), masks, classes, soft=True)
+    fused = _apply(lambda votes: _staple_support(votes, fit), masks, classes, soft)
     return replace(
         fused, converged=fit.converged, iterations=fit.iterations, sensitivity=sensitivity, specificity=specificity
     )
@@ -70,24 +77,29 @@ def _support(counts: np.ndarray, method: str) -> np.ndarray:
 
 
 def _staple_support(votes: np.ndarray, fit: StapleFit) -> np.ndarray:
-    """The posterior, worked out once per pattern. Where all who voted agree, their class stands."""
+    """STAPLE's posterior. Where all who voted agree, their class stands."""
     support = _support(vote_counts(votes, len(fit.prior)), "mean")
     split = np.count_nonzero(support, axis=0) > 1
-    patterns, column = distinct(votes[:, split])
-    support[:, split] = fit.posterior(patterns).round(DECIMALS)[:, column]
+    support[:, split] = fit.posterior(votes[:, split]).round(DECIMALS)
     return support
 
 
 def _apply(rule: Rule, masks: np.ndarray, classes: int, soft: bool) -> Fusion:
+    """Apply a rule where the raters differ, once for each pattern of votes."""
     votes, shape = flat(masks), masks.shape[1:]
-    mask, ties = np.empty(votes.shape[1], np.uint8), np.empty(votes.shape[1], bool)
-    probability = np.empty((classes, votes.shape[1]), np.float32) if soft else None
+    mask, ties = votes[0].copy(), np.zeros(votes.shape[1], bool)
+    probability = np.zeros((classes, votes.shape[1]), np.float32) if soft else None
     for part in chunks(votes.shape[1]):
-        support = rule(votes[:, part])
-        mask[part] = winner(support)
-        ties[part] = (np.count_nonzero(support == support.max(axis=0), axis=0) > 1) & (mask[part] != IGNORE)
+        is_split = (votes[1:, part] != votes[0, part]).any(axis=0)
+        split = part.start + np.flatnonzero(is_split)
+        patterns, column = distinct(votes[:, split])
+        support = rule(patterns)
+        mask[split] = winner(support)[column]
+        ties[split] = (np.count_nonzero(support == support.max(axis=0), axis=0) > 1)[column]
         if probability is not None:
-            probability[:, part] = support
+            unanimous = part.start + np.flatnonzero(~is_split & (mask[part] != IGNORE))
+            probability[mask[unanimous], unanimous] = 1
+            probability[:, split] = support[:, column]
     return Fusion(
         mask=mask.reshape(shape),
         ties=ties.reshape(shape),

@@ -18,7 +18,7 @@ class Signature:
     bits: bytes  # the mask, sampled on a grid that spans the box
 
 
-def sign(marked: np.ndarray) -> Signature | None:
+def signature_of(marked: np.ndarray) -> Signature | None:
     """The signature of a (*spatial) bool mask; None for an empty one."""
     box = bounding_box(marked)
     if box is None:

@@ -9,37 +9,41 @@ import numpy as np
 
 from trustseg.arrays import IGNORE, top_class
 from trustseg.metrics.undefined import ratio
-from trustseg.raters.by_object import Marks, Misses
+from trustseg.raters.by_object import MarkedObjects, MissedObjects
 from trustseg.raters.findings import RaterTraits
 from trustseg.raters.outliers import RunningMean, stands_out
 from trustseg.raters.staple import fit_staple
-from trustseg.raters.vote_patterns import count_patterns, merge
+from trustseg.raters.vote_patterns import merge
 
 POOL_VOTES = 1 << 18  # STAPLE is fitted to the pooled cases whenever their distinct patterns hold this many votes
 
 
 class Traits:
+    """Sums, case by case, each named rater's agreement, size of outline and missed objects."""
+
     def __init__(self) -> None:
         self._cases: dict[str, int] = defaultdict(int)
         self._means: dict[tuple[str, str], RunningMean] = defaultdict(RunningMean)  # by rater and quantity
         self._pairs: dict[frozenset[str], RunningMean] = defaultdict(RunningMean)
-        self._staple, self._misses = _PooledStaple(), Misses()
+        self._staple = _PooledStaple()
+        self._misses = MissedObjects()
 
-    def add(self, raters: Sequence[str], dice: np.ndarray, standing: np.ndarray, sizes: np.ndarray) -> None:
-        for name, (own, peers), size in zip(raters, standing.tolist(), sizes.tolist(), strict=True):
+    def add(self, raters: Sequence[str], dice: np.ndarray, medians: np.ndarray, sizes: np.ndarray) -> None:
+        for name, (with_others, peers), size in zip(raters, medians.tolist(), sizes.tolist(), strict=True):
             self._cases[name] += 1
-            for quantity, value in {"dice": own, "peers": peers, "shortfall": peers - own, "size": size}.items():
+            quantities = {"dice": with_others, "peers": peers, "shortfall": peers - with_others, "size": size}
+            for quantity, value in quantities.items():
                 self._means[name, quantity].add(value)
         for first, second in combinations(range(len(raters)), 2):
             self._pairs[frozenset((raters[first], raters[second]))].add(float(dice[first, second]))
 
-    def add_objects(self, case: str, raters: Sequence[str], marks: Marks) -> None:
+    def add_objects(self, case: str, raters: Sequence[str], marks: MarkedObjects) -> None:
         self._misses.add(case, raters, marks)
 
-    def add_votes(self, raters: Sequence[str], votes: np.ndarray) -> None:
-        """(R, pixels) votes for STAPLE, which needs three raters to tell whose error a disagreement is."""
-        if len(raters) > 2 and votes.size:
-            self._staple.add(raters, votes)
+    def add_votes(self, raters: Sequence[str], patterns: np.ndarray, weights: np.ndarray) -> None:
+        """Add (R, P) patterns of votes for STAPLE, which needs three raters to tell whose error a disagreement is."""
+        if len(raters) > 2 and weights.size:
+            self._staple.add(raters, patterns, weights)
 
     def result(self) -> tuple[tuple[RaterTraits, ...], np.ndarray]:
         """Each rater's traits, in order of name, and the (R, R) mean Dice between them."""
@@ -72,12 +76,12 @@ class _PooledStaple:
         self._patterns, self._weights = np.empty((0, 0), np.uint8), np.empty(0)
         self._merged = 0
 
-    def add(self, raters: Sequence[str], votes: np.ndarray) -> None:
+    def add(self, raters: Sequence[str], patterns: np.ndarray, weights: np.ndarray) -> None:
         rows = [self._rows.setdefault(name, len(self._rows)) for name in raters]
-        patterns, weights = count_patterns(votes)
         height, width = self._patterns.shape
         grown = np.full((len(self._rows), width + len(weights)), IGNORE, np.uint8)
-        grown[:height, :width], grown[rows, width:] = self._patterns, patterns
+        grown[:height, :width] = self._patterns
+        grown[rows, width:] = patterns
         self._patterns, self._weights = grown, np.concatenate([self._weights, weights])
         if len(self._weights) > 2 * self._merged:
             self._patterns, self._weights = merge(self._patterns, self._weights)
@@ -94,5 +98,5 @@ class _PooledStaple:
         if not self._rows:
             return self._done
         fit = fit_staple(*merge(self._patterns, self._weights), max(top_class(self._patterns) + 1, 2))
-        hits = {name: own + self._done.get(name, 0) for name, own in zip(self._rows, fit.hits, strict=True)}
+        hits = {name: pooled + self._done.get(name, 0) for name, pooled in zip(self._rows, fit.hits, strict=True)}
         return self._done | hits

@@ -1,4 +1,4 @@
-"""Pixels on which the raters voted alike are interchangeable, so STAPLE works on the distinct patterns of votes."""
+"""Pixels on which the raters voted alike are interchangeable, so the audit works on distinct patterns of votes."""
 
 import numpy as np
 
@@ -27,11 +27,12 @@ def merge(patterns: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.nda
 def count_patterns(masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """(R, *spatial) -> the distinct patterns, (R, P), and how many pixels show each, (P,)."""
     votes = flat(masks)
-    patterns, weights = [], []
+    patterns, weights = [np.zeros((len(votes), 0), np.uint8)], [np.zeros(0)]
     for part in chunks(votes.shape[1]):
         block = votes[:, part]
         split = block.min(axis=0) != block.max(axis=0)
-        unanimous = np.bincount(block[0][~split])
+        unanimous = np.bincount(block[0][~split & (block[0] != 0)], minlength=1)
+        unanimous[0] = block.shape[1] - unanimous.sum() - np.count_nonzero(split)
         labels = np.flatnonzero(unanimous)
         found, pixels = merge(block[:, split], np.ones(np.count_nonzero(split)))
         patterns += [found, np.tile(labels.astype(np.uint8), (len(votes), 1))]

@@ -75,7 +75,7 @@ class CheckResult(Result):
         return as_table(
             {"structure": audit.name} | asdict(error) | {"other_case": error.other_case or ""}
             for audit in self.audits
-            for error in audit.slips
+            for error in audit.annotation_errors
         )
 
     @cached_property
@@ -142,7 +142,12 @@ def _audit(study: Study, cases: Sequence[Case], quick: bool, progress: Progress)
         counting(progress, "Auditing")(done, len(cases))
     audit, by_name = auditor.result(), {case.name: case for case in cases}
     structures = (
-        replace(part, slips=tuple(_with_file(error, by_name[error.case], part.name) for error in part.slips))
+        replace(
+            part,
+            annotation_errors=tuple(
+                _with_file(error, by_name[error.case], part.name) for error in part.annotation_errors
+            ),
+        )
         for part in audit.structures
     )
     return replace(audit, structures=tuple(structures))
@@ -161,6 +166,9 @@ def _write(out: Path, inspection: Inspection, audit: Audit | None) -> Path:
 
     study, problems = inspection.study, inspection.problems
     write_csv(out / "problems.csv", _COLUMNS, ([getattr(problem, name) for name in _COLUMNS] for problem in problems))
-    write_json(out / "audit.json", audit or Audit((), study.anonymous, quick=False))
+    stored = asdict(audit or Audit((), study.anonymous, quick=False))
+    for structure in stored["structures"]:
+        structure["slips"] = structure.pop("annotation_errors")  # the key that users' programs read
+    write_json(out / "audit.json", stored)
     by_name = {case.name: case for case in study.cases}
     return write_audit(out, audit, problems, lambda name: load_case(study, by_name[name]), study.raters)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from trustseg.arrays import IGNORE, foreground_area
-from trustseg.errors import InputError
+from trustseg.io.limits import MAX_VOXELS
 from trustseg.io.names import stem, unique_names
 from trustseg.io.tables import write_csv
 from trustseg.io.write import Provenance, write_map, write_mask
@@ -29,10 +29,10 @@ from trustseg.workflows.result import Result, Row, as_table
 
 # Problems that only matter for training.
 _HARMLESS = {
-    *("splits", "unknown split", "group in two splits", "case in two splits", "case in two groups"),
-    *("no foreground", "2D mixed with 3D", "channel counts differ", "NaN in image", "duplicate image across splits"),
-    *("near-identical images across splits", "near-identical images in val", "sparse raters", "bit depths differ"),
-}
+    "splits", "unknown split", "group in two splits", "case in two splits", "case in two groups",
+    "no foreground", "2D mixed with 3D", "channel counts differ", "NaN in image", "duplicate image across splits",
+    "near-identical images across splits", "near-identical images in val", "sparse raters", "bit depths differ",
+}  # fmt: skip
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,8 +83,7 @@ def fuse(data: str | Data, options: DataOptions, method: str, out: Path, progres
 
     Beside it go `ties` where there are any, and `probability` for "mean" and "staple".
     """
-    if method not in fusion.METHODS:
-        raise InputError(f"There is no fusion method '{method}'.", f"Choose one of: {', '.join(fusion.METHODS)}.")
+    fusion.check_method(method)
     inspection = inspect(data, options, progress=progress)
     inspection = replace(inspection, problems=tuple(p for p in inspection.problems if p.kind not in _HARMLESS))
     inspection.raise_errors()
@@ -92,7 +91,9 @@ def fuse(data: str | Data, options: DataOptions, method: str, out: Path, progres
     case_folders = [out / name for name in unique_names([FUSION_TABLE, *(case.name for case in study.cases)])[1:]]
     inner = unique_names(structure.name for structure in study.structures) if len(study.structures) > 1 else [""]
     earlier = [path for folder in case_folders for name in inner for path in _results_in(folder / name)]
-    columns, table, masks = [field.name for field in fields(FusedMask)], out / FUSION_TABLE, []
+    table = out / FUSION_TABLE
+    columns = [field.name for field in fields(FusedMask)]
+    masks = []
     is_old = has_columns(table, columns) and not WriteLog(out).entry(table)
     with output_folder(out, "fuse", [FUSION_TABLE], inputs=files_of(study), recognised=is_old) as output:
         output.refuse_files(folder / name for folder in case_folders for name in ("", *inner))
@@ -120,7 +121,8 @@ def _fuse_one(
     case: LoadedCase, structure: Structure, method: str, options: DataOptions, folder: Path, output: OutputFolder
 ) -> FusedMask:
     votes = case.drawn[structure.name]
-    fused = fusion.fuse(votes, len(structure.classes), method)
+    fits = len(structure.classes) * votes[0].size <= MAX_VOXELS
+    fused = fusion.fuse(votes, len(structure.classes), method, soft=fits)
     labels, classes, values = fused.mask, structure.classes, structure.values
     if (ignored := labels == IGNORE).any():
         labels = np.where(ignored, np.uint8(len(classes)), labels)
@@ -135,6 +137,7 @@ def _fuse_one(
     flags = {
         "empty, though a rater marked something": fused.vanished,
         "did not converge": not fused.converged,
+        "too large for a probability map": method in ("mean", "staple") and not fits,
         "one rater only": len(votes) == 1,
     }
     return FusedMask(
@@ -153,5 +156,5 @@ def _fuse_one(
 
 def _ignore_value(structure: Structure, options: DataOptions) -> int:
     """The user's own value for "no label", or else 255, or the next below that is free."""
-    own = [value for value in options.ignore if isinstance(value, int)]
-    return next(value for value in chain(own, range(255, 0, -1)) if value not in structure.values)
+    ignored = [value for value in options.ignore if isinstance(value, int)]
+    return next(value for value in chain(ignored, range(255, 0, -1)) if value not in structure.values)

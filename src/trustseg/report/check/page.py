@@ -42,7 +42,7 @@ def write_audit(
     for problem in sorted(problems, key=lambda problem: SEVERITIES.index(problem.severity)):
         kinds.setdefault((problem.severity, problem.kind), []).append(problem)
     counts: dict[str, int] = {level: sum(problem.severity == level for problem in problems) for level in SEVERITIES}
-    counts["suspect"] = sum(len(structure.slips) for structure in structures)
+    counts["suspect"] = sum(len(structure.annotation_errors) for structure in structures)
     outliers = list(dict.fromkeys(rater.name for structure in structures for rater in structure.outliers))
 
     def picture(case: str, structure: str, suspect: str | None = None) -> Snapshot:
