@@ -114,6 +114,7 @@ def test_changed_outputs_are_predicted_again_and_missing_ones_fail_alone(run, ch
     result, rows = run(*words), read_rows(tmp_path / "out/review.csv")
     assert result.exit_code == 2 and "Kept 1 case" in result.output and [row["case"] for row in rows] == ["c16", "c18"]
     assert rows[0]["decision"] == "review" and "unusually small" in rows[0]["reason"]
+    assert rows[1]["decision"] == "review" and "outputs of 2 models" in " ".join(result.output.split())
     assert "holds no prediction" in by_case(tmp_path / "out/failed.csv")["c17"]["cause"]
     said = succeed(run, "evaluate", outputs, checked / "study.csv", "--split", "test", "--out", tmp_path / "scores")
     assert "of 4 cases have a prediction" in said

@@ -10,7 +10,7 @@ from typing import Any
 from trustseg.errors import InputError
 from trustseg.image import Image, ImageRef
 from trustseg.io.formats.bare_axes import Form
-from trustseg.io.held import Held, HeldImage, as_array, described, image_of, is_a, is_placed, with_spacing
+from trustseg.io.held import Held, HeldImage, as_array, described, image_in, image_of, is_a, is_placed, with_spacing
 from trustseg.io.read import from_array, read_image
 from trustseg.study.in_memory import Study, listing_of, paths_in
 
@@ -29,6 +29,7 @@ class GivenImages:
         """A list is one image, however long it is: it holds the channels."""
         if isinstance(image, Study) or is_a(image, "torch.utils.data", "Dataset") or isinstance(image, Iterator):
             raise InputError(f"The image is {described(image)}, and predict takes one image.", _MANY)
+        image = image_in(image)
         if not (isinstance(image, list | tuple) and len(image) > 1):
             return self._read(image, "The array")
         try:
@@ -47,7 +48,8 @@ class GivenImages:
         return (self._named(item, f"images[{index}]") for index, item in enumerate(self._items(images)))
 
     def _items(self, images: Any) -> Iterable[Any]:
-        is_one = isinstance(images, str | os.PathLike | Mapping) or is_placed(images)
+        is_batch = getattr(images, "is_batch", False) or len(getattr(images, "shape", ())) > 4
+        is_one = isinstance(images, str | os.PathLike | Mapping) or (is_placed(images) and not is_batch)
         if is_one or not (isinstance(images, Iterable) or hasattr(images, "__getitem__")):
             raise InputError(
                 f"The images are {described(images)}, not a sequence.",
@@ -66,10 +68,12 @@ class GivenImages:
 
     def _named(self, item: Any, name: str) -> Image:
         try:
-            image = self._read(item["image"] if isinstance(item, Mapping) and "image" in item else item, name)
+            image = self._read(image_in(item), name)
         except InputError as error:
-            pairs = " For pairs of an image and its masks, give trustseg.Study(images)." * isinstance(item, tuple)
-            raise InputError(error.cause.replace("The array", name), error.fix + pairs) from error
+            fix = error.fix
+            if isinstance(item, tuple):
+                fix += " For pairs of an image and its masks, give trustseg.Study(images)."
+            raise InputError(error.cause.replace("The array", name), fix) from error
         return image if image.source else replace(image, source=HeldImage((), held=Held(name, "", lambda: item)))
 
     def _read(self, image: Any, name: str) -> Image:

@@ -40,6 +40,7 @@ class Model(Generic[S]):
     seen: frozenset[int] = frozenset()  # fingerprints of the images that trained, chose or calibrated it
     provenance: dict[str, Any] = field(default_factory=dict)
     given: PredictionFiles | None = None  # masks from elsewhere, on which it gives a second opinion
+    lapsed: str = ""  # why its promises don't hold for the outputs that it reads now
     _thresholds: dict[Request, Thresholds] = field(default_factory=dict, init=False)
 
     @staticmethod
@@ -91,13 +92,13 @@ class Model(Generic[S]):
         min_dice: float | str | None = None,
         measure: str | None = None,
     ) -> Prediction:
-        """Predict one image: a file, a DICOM folder, an array, a tensor, or a nibabel or SimpleITK image.
+        """Predict one image: a file, a DICOM folder, an array, a tensor, or an image of a library.
 
         A list is one image too, with an entry for each channel. For several images, see `predict_many`.
 
-        The maps have the image's own axis order: (i, j, k) for nibabel, and (z, y, x) for SimpleITK. Those two keep
-        their position and spacing. An array or a tensor holds values on the scale of the training images, with
-        channels first or last, and `spacing` gives the millimetres along each of its axes.
+        The maps have the image's own axis order: (i, j, k) for nibabel, MONAI and TorchIO, and (z, y, x) for SimpleITK.
+        Those keep their position and spacing. A plain array or tensor holds values on the scale of the training
+        images, with channels first or last, and `spacing` gives the millimetres along each of its axes.
 
         `fusion` overrides how raters' opinions are combined, and `flips` averages over mirrored passes; either
         withdraws the guarantees that `max_miss` and `min_dice` ask for. `measure` is the Dice that is estimated and
@@ -153,6 +154,8 @@ class Model(Generic[S]):
             if request.flips or not self._own_fusion(request):
                 why = "the guarantees were calibrated for one pass with the model's own fusion"
                 thresholds = thresholds.withdrawn(why)
+            if self.lapsed:
+                thresholds = thresholds.withdrawn(self.lapsed)
             if self.bare:
                 thresholds = replace(thresholds, promises=(*thresholds.promises, BARE))
             self._thresholds[request] = thresholds

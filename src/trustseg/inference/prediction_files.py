@@ -100,6 +100,11 @@ class PredictionFiles:
         ndim = next((image.form[0] for _, image in cases if image.form), None)
         return cls(tuple(map(str, places)), targets, files, ndim=ndim)
 
+    @property
+    def models(self) -> int:
+        """How many models' outputs are judged together."""
+        return max(map(len, self.codings.values()), default=0)
+
     def has(self, image: ImageRef) -> bool:
         return _key(image) in self.files
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from trustseg.errors import InputError
-from trustseg.geometry import align
+from trustseg.geometry import LPS_TO_RAS, align
 from trustseg.image import Image, ImageRef
 from trustseg.io.formats import arrays
 from trustseg.io.formats.bare_axes import FEW_CHANNELS, VOLUME, Form, forms_of
 from trustseg.io.limits import check_size
 from trustseg.io.masks.mask import MaskRef
 
-TAKEN = "Give a path, a NumPy array, a torch tensor, or a nibabel or SimpleITK image."
+TAKEN = "Give a path, a NumPy array, a torch tensor, or an image of nibabel, SimpleITK, MONAI or TorchIO."
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,16 +57,72 @@ def is_a(value: Any, module: str, kind: str) -> bool:
 
 
 def is_placed(value: Any) -> bool:
-    return is_a(value, "nibabel.spatialimages", "SpatialImage") or is_a(value, "SimpleITK", "Image")
+    """Whether a value is an image with a position in space: one of nibabel, SimpleITK, MONAI or TorchIO."""
+    is_known = is_a(value, "nibabel.spatialimages", "SpatialImage") or is_a(value, "SimpleITK", "Image")
+    return is_known or _tensor_affine(value) is not None
 
 
 def placed_image(value: Any, name: str) -> Image | None:
-    """A nibabel or SimpleITK image, in its library's axis order. None for anything else."""
+    """Read an image that has a position, in its library's axis order. None for anything else."""
     if not is_placed(value):
         return None
     from trustseg.io.formats import metaimage, nifti  # late, since nibabel is slow to import
 
-    return metaimage.from_itk(value, name) if is_a(value, "SimpleITK", "Image") else nifti.from_nibabel(value, name)
+    if is_a(value, "SimpleITK", "Image"):
+        return metaimage.from_itk(value, name)
+    affine = _tensor_affine(value)
+    return nifti.from_nibabel(value if affine is None else _as_nibabel(value, affine, name), name)
+
+
+def image_in(value: Any) -> Any:
+    """Take the image out of a dict, or the intensity images out of a TorchIO subject. Return anything else as it is."""
+    if not isinstance(value, Mapping) or hasattr(value, "affine"):
+        return value
+    if "image" in value:
+        return value["image"]
+    images = [part for part in value.values() if getattr(part, "type", None) == "intensity"]
+    return images[0] if len(images) == 1 else images or value
+
+
+def _tensor_affine(value: Any) -> np.ndarray | None:
+    """Return the RAS affine of a MONAI MetaTensor or a TorchIO image, if it is one image and has one of its own.
+
+    Both libraries give the identity to a tensor that came without a position.
+    """
+    is_torchio = isinstance(value, Mapping) and hasattr(value, "affine")
+    if not (is_torchio or (is_a(value, "torch", "Tensor") and hasattr(value, "affine"))):
+        return None
+    meta, stated = getattr(value, "meta", {}), np.asarray(value.affine, float)
+    if (len(value.shape) > 4 and value.shape[0] > 1) or stated.size > 16:
+        return None
+    stated = stated.reshape(stated.shape[-2:])
+    axes = len(stated) - 1
+    from_file = getattr(value, "path", None) or "original_affine" in meta
+    if np.array_equal(stated, np.eye(axes + 1)) and not from_file:
+        return None
+    affine = np.eye(4)
+    affine[:axes, :axes] = stated[:axes, :axes]
+    affine[:axes, 3] = stated[:axes, axes]
+    return LPS_TO_RAS @ affine if "LPS" in str(meta.get("space")) else affine
+
+
+def _as_nibabel(tensor: Any, affine: np.ndarray, name: str) -> Any:
+    """MONAI and TorchIO put the channels first, but MONAI's LoadImage leaves the axes as the file has them."""
+    import nibabel
+
+    array = as_array(tensor.data if isinstance(tensor, Mapping) else tensor, name)
+    array = array[0] if array.ndim > 4 or (array.ndim == 4 and np.ndim(tensor.affine) == 3) else array
+    stored = tuple(np.ravel(getattr(tensor, "meta", {}).get("spatial_shape", ())))
+    as_loaded = bool(stored) and array.shape[: len(stored)] == stored
+    spatial = len(stored)
+    if not as_loaded:
+        has_channels = array.ndim == 4 or (array.ndim == 3 and len(array) <= FEW_CHANNELS)
+        array = np.moveaxis(array, 0, -1) if has_channels else array
+        spatial = array.ndim - has_channels
+    if spatial == 2 and array.ndim == 3:
+        array = array[:, :, None]
+    dtype = {"bool": np.uint8, "float16": np.float32}.get(array.dtype.name, array.dtype)
+    return nibabel.Nifti2Image(array.astype(dtype, copy=False), affine, dtype=dtype)
 
 
 def as_array(value: Any, name: str, fix: str = TAKEN, picture: bool = False) -> np.ndarray:

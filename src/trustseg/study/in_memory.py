@@ -37,8 +37,8 @@ class Study:
 
     A case is a pair `(image, masks)`, or a dict with these keys:
 
-    - `image`: a NumPy array or tensor with channels first, last or absent; a nibabel or SimpleITK image; a path;
-      or a list with one of those for each channel.
+    - `image`: a NumPy array or tensor with channels first, last or absent; an image of nibabel, SimpleITK, MONAI
+      or TorchIO; a path; or a list with one of those for each channel.
     - `masks` (or `mask`, or `label`): one label map, a dict of them by rater, or a list from anonymous raters.
       `None` stands for a rater who did not rate the case. To name the classes, see `labels` of `trustseg.check`.
     - `structures`, in place of `masks` where outlines may overlap: a dict from each structure's name to its masks.
@@ -103,7 +103,7 @@ class Study:
         self._listing.rows += rows or [row]
 
     def _raters(self, masks: Any, way: Keys) -> list[tuple[str, Keys, Any]]:
-        if isinstance(masks, Mapping):
+        if isinstance(masks, Mapping) and not hasattr(masks, "affine"):  # a TorchIO image is a dict too
             return [(_text(rater, "A rater's name"), (*way, rater), mask) for rater, mask in masks.items()]
         if isinstance(masks, list | tuple):
             self._listing.anonymous |= len(masks) > 1

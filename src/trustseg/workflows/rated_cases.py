@@ -84,10 +84,10 @@ class Subject:
             files = self._files(study, targets)
             study = _with_predictions(study, files, split)
         source = checked_against_raters(files, study, self.model.source.codings if self.model else {})
-        if self.model:
-            return self.model.with_files(source.files), study
         # What users get of another model is its mask, so that is what is judged.
-        return Model(source, Assessor.unfitted(study.structures), TrustSettings(measure="mask"), study.options), study
+        unfitted = Model(source, Assessor.unfitted(study.structures), TrustSettings(measure="mask"), study.options)
+        model = (self.model or unfitted).with_files(source.files)
+        return replace(model, provenance=model.provenance | {"models": source.files.models}), study
 
     def _files(self, study: Study, targets: Mapping[str, Target]) -> PredictionFiles:
         try:
@@ -117,6 +117,10 @@ def reading_outputs(model: Model, places: Sequence[str | Path], cases: Sequence[
     files = PredictionFiles.matched(places, cases, targets_of(model.source.structures, model.reading))
     files = files.settled(model.source.codings)
     files.log_codings()
+    calibrated_with = model.provenance.get("models", files.models)
+    if model.source.files and calibrated_with != files.models:
+        why = f"the checker was calibrated on the outputs of {count(calibrated_with, 'model')}, not of {files.models}"
+        model = replace(model, lapsed=why)
     return model.with_files(files)
 
 
