@@ -256,6 +256,14 @@ def test_a_table_of_the_first_release_is_imported(page, tmp_path):
     ]
 
 
+def test_what_the_second_release_left_in_a_browser_is_found(page, tmp_path):
+    visit(page, review(tmp_path, rows_of("x")))
+    entry = '{"decision":"correct","note":"leaks","time":"2026-12-31T10:00:00Z","digest":"first x"}'
+    evaluate(page, f"localStorage[`trustseg/cases/${{REPORT.folder}}/x`] = '{entry}'")
+    page.reload()
+    assert said(page) == {"x": ("correct", None, "leaks")}
+
+
 def test_what_the_first_release_left_in_a_browser_is_taken_over(page, tmp_path, monkeypatch, run):
     for name in ("predict-1", "study-1"):
         shutil.copytree(STORED / name, tmp_path / name)

@@ -29,7 +29,13 @@ from review_samples import EYE, Page
 from starlette.testclient import TestClient
 from studies import save
 
+import trustseg
+from trustseg.inference.model import Model
+from trustseg.inference.source import Source
 from trustseg.review.app import make_app
+from trustseg.study.cases import Structure
+from trustseg.trust.assessor import Assessor, StructureFit
+from trustseg.trust.maps import CaseMaps, LabelMap
 from trustseg.workflows.review import open_review, serve_review
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -188,6 +194,37 @@ def test_a_second_tab_follows_and_another_reviewer_has_to_ask(page, project):
         assert not re.search("too small|1 decided", page.inner_text("body"))
         page.check("#show-others")
         expect(page.locator("#others")).to_have_text("ann: Needs correction. Corrected it. “<b>too small”")
+
+
+class GreyLevels(Source):
+    """Gives a mask alone, in which each grey level is a class."""
+
+    structures = (Structure("body", tuple(f"organ {value}" for value in range(101)), tuple(range(101))),)
+
+    def maps(self, images):
+        for image in images:
+            yield CaseMaps({"body": LabelMap.of(image.geometry, 101, image.array[0].astype(np.uint8))}, [])
+
+
+def test_a_bare_mask_of_100_classes_is_edited_without_maps(page, tmp_path):
+    tiles = np.kron(np.arange(1, 101).reshape(10, 10), np.ones((4, 4))).astype(np.uint8)
+    mask = np.stack([0 * tiles, tiles, 0 * tiles], -1)
+    save(tmp_path / "c0.nii.gz", mask)
+    model = Model(GreyLevels(), Assessor({"body": StructureFit()}, alarm_level=1.0))
+    trustseg.predict(model, tmp_path / "c0.nii.gz", tmp_path / "out")
+    with opened(page, tmp_path / "out"):
+        swatches = page.locator("#classes .swatch").evaluate_all("all => all.map((one) => one.style.background)")
+        assert len(set(swatches)) == 100
+        assert not re.search("doubt|probability|plausible|novelty", page.inner_text("body"), re.IGNORECASE)
+        start_editing(page, size=1)
+        assert not re.search("doubt|probability|plausible", page.inner_text("body"), re.IGNORECASE)
+        expect(page.locator("#threshold")).to_be_hidden()
+        page.select_option("#paint-class", index=86)
+        press(page, "2", "ArrowUp")
+        page.mouse.click(*at(page, 20, 20))
+        saved(page)
+    written = np.asarray(nibabel.load(tmp_path / "out/corrections/ann/c0/mask.nii.gz").dataobj)
+    assert written[written != mask].tolist() == [87]
 
 
 def test_saved_means_that_the_masks_file_holds_the_stroke(page, project):

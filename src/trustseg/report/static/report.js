@@ -26,7 +26,7 @@ export const counted = (count, noun) => `${amount(count)} ${noun}${count === 1 ?
 
 /** A range as text, or nothing if it has no width. @param {Figure[]} range @param {(value: number) => string} format */
 export function between([low, high], format) {
-  return low === null || high === null || low === high ? "" : `${format(low)}–${format(high)}`;
+  return low === null || high === null || format(low) === format(high) ? "" : `${format(low)}–${format(high)}`;
 }
 
 /** @param {Case} item */
