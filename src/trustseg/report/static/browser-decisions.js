@@ -77,7 +77,8 @@ export class BrowserDecisions extends Decisions {
     return result;
   }
 
-  /** File a row under its own reviewer, and return whether it changed anything. @param {Case} item @param {Record<string, string>} row */
+  /** File a row under its own reviewer, and return whether it changed anything.
+   * @param {Case} item @param {Record<string, string>} row */
   importRow(item, row) {
     const { reviewer } = row;
     const others = super.othersOn(item);
@@ -93,7 +94,8 @@ export class BrowserDecisions extends Decisions {
   }
 }
 
-/** A decision lapses when the case no longer has the masks that it was about. @template {Entry} T @param {T} entry @param {Case} item @returns {T} */
+/** A decision lapses when the case no longer has the masks that it was about.
+ * @template {Entry} T @param {T} entry @param {Case} item @returns {T} */
 function lapse(entry, item) {
   return entry.digest === item.digest ? entry : { ...entry, decision: null, lapsed: entry.decision };
 }
@@ -102,7 +104,8 @@ function lapse(entry, item) {
 const isRenamedByExcel = (item, row) => row.mask_digest === `#${item.digest}` && Number(row.case) === Number(item.name);
 
 /** One reviewer's entry with a row of theirs added, or null if the row has nothing new. The later decision wins, unless it is
- * about other masks. Notes that differ are both kept. @param {Entry} stored @param {Record<string, string>} row @param {Case} item */
+ * about other masks. Notes that differ are both kept.
+ * @param {Entry} stored @param {Record<string, string>} row @param {Case} item */
 function merge(stored, row, item) {
   const word = row.reviewer_decision.trim().toLowerCase();
   const decision = WORDS.get(word);

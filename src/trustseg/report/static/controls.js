@@ -128,7 +128,8 @@ export class Controls {
     const entries = viewer.description.structures.flatMap(({ name, classes }, structure) =>
       classes.slice(1).map((label, n) => ({ structure, value: n + 1, label: classes.length > 2 ? label : name })),
     );
-    const isAlone = (/** @type {number} */ n) => Boolean(viewer.choices.alone) && viewer.isShown(entries[n].structure, entries[n].value);
+    /** @param {number} n */
+    const isAlone = (n) => Boolean(viewer.choices.alone) && viewer.isShown(entries[n].structure, entries[n].value);
     byId("class-group").hidden = entries.length < 2;
     refill(byId("classes"), entries, ({ structure, value, label }, n) => {
       const onclick = () => viewer.choose({ structure, class: value, alone: isAlone(n) ? null : [structure, value] });

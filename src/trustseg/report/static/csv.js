@@ -13,7 +13,8 @@ function csvCell(value) {
 /** @param {(string | number | null)[][]} rows */
 export const toCsv = (rows) => rows.map((row) => row.map(csvCell).join(",") + "\r\n").join("");
 
-/** An object for each row below the header, which is the first row with all of `columns`. @param {string} text @param {string[]} columns */
+/** An object for each row below the header, which is the first row with all of `columns`.
+ * @param {string} text @param {string[]} columns */
 export function fromCsv(text, columns) {
   const separator = text.match(/[,;\t]/)?.[0] ?? ",";
   const cell = new RegExp(`(?:"((?:[^"]|"")*)"|([^${separator}\r\n]*))(${separator}|\r\n|\n|\r|$)`, "gy");

@@ -14,6 +14,7 @@ import { strokePath } from "trustseg/stage.js";
 const LIVE_OUTLINE = 1e6; // pixels; a larger plane's outline is traced when the stroke ends
 const LARGEST_PLANE = 2 ** 27; // pixels that a browser's canvas can be trusted to hold
 const LONGEST_SIDE = 2 ** 15 - 1;
+const UNFINISHED = "Accept the case when its outline is finished. Only then is it trained on.";
 
 export class Editor {
   /** @type {Edits | null} */ edits = null;
@@ -91,7 +92,7 @@ export class Editor {
   stop() {
     this.finish();
     const { decision } = this.viewer.decisions.of(required(this.viewer.item));
-    if (this.edits?.done.length && decision !== "accepted") toast("Accept the case when its outline is finished. Only then is it trained on.");
+    if (this.edits?.done.length && decision !== "accepted") toast(UNFINISHED);
     this.viewer.editing = false;
     this.viewer.update();
   }
@@ -131,7 +132,8 @@ export class Editor {
     this.onChange();
   }
 
-  /** Record pixels' former values, so that an undo shows without the server. @param {number[]} indices @param {number[]} values */
+  /** Record pixels' former values, so that an undo shows without the server.
+   * @param {number[]} indices @param {number[]} values */
   changedHere(indices, values) {
     const { axis, index } = this.viewer;
     return { pixels: { axis, index, indices, values } };
@@ -208,7 +210,8 @@ export class Editor {
     return true;
   }
 
-  /** Show the class wherever its probability reaches `level`. Nothing is sent until the slider is let go. @param {number} level */
+  /** Show the class wherever its probability reaches `level`. Nothing is sent until the slider is let go.
+   * @param {number} level */
   async tryThreshold(level) {
     const { mask, value, viewer, scope } = this;
     if (!mask) return;

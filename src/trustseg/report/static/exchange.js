@@ -12,11 +12,12 @@ const COLUMNS = [
   "model_decision", "expected_dice", "reason", "mask_changed", "mask_corrected", "mask_digest",
 ];
 
-/** Download the reviewer's own rows, after those that were imported from others. @param {BrowserDecisions | ServedDecisions} decisions */
+/** Download the reviewer's rows. A page on disk adds those it imported from others, which no server keeps.
+ * @param {BrowserDecisions | ServedDecisions} decisions */
 export function exportDecisions(decisions) {
-  const others = REPORT.served ? [] : REPORT.cases.flatMap((item) => decisions.othersOn(item).map((entry) => toRow(item, entry.reviewer, entry)));
+  const others = REPORT.cases.flatMap((item) => decisions.othersOn(item).map((entry) => toRow(item, entry.reviewer, entry)));
   const own = REPORT.cases.map((item) => toRow(item, decisions.reviewer, decisions.of(item)));
-  downloadCsv("decisions.csv", toCsv([COLUMNS, ...others, ...own]));
+  downloadCsv("decisions.csv", toCsv(REPORT.served ? [COLUMNS, ...own] : [COLUMNS, ...others, ...own]));
 }
 
 /** @param {Case} item @param {string} reviewer @param {Entry} entry */

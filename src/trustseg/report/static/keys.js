@@ -10,7 +10,8 @@ import { byId } from "trustseg/dom.js";
  *   verdict: Verdict, toolbar: Toolbar | null, toggleEditor: () => void }} parts */
 export function bindKeys({ worklist, viewer, controls, verdict, toolbar, toggleEditor }) {
   const editor = toolbar?.editor;
-  const upOrDown = (/** @type {number} */ direction) => (byId("slices").hidden ? worklist.step(-direction) : viewer.stepSlice(direction));
+  /** @param {number} direction */
+  const upOrDown = (direction) => (byId("slices").hidden ? worklist.step(-direction) : viewer.stepSlice(direction));
   /** @type {Record<string, () => unknown>} */
   const repeating = {
     arrowright: () => worklist.step(1),

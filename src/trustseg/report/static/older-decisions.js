@@ -4,7 +4,8 @@ import { EARLIER_MASK } from "trustseg/decisions.js";
 import { REPORT } from "trustseg/report.js";
 import { Store } from "trustseg/storage.js";
 
-/** Copy decisions from under the id of the old page's list, unless `store` has later ones. @param {Store<Partial<Entry>>} store */
+/** Copy decisions from under the id of the old page's list, unless `store` has later ones.
+ * @param {Store<Partial<Entry>>} store */
 export function copyOlderDecisions(store) {
   /** @type {Store<Entry>} */ const older = new Store(`trustseg/${REPORT.earlier?.list}/`);
   for (const [name, digest] of REPORT.earlier?.masks ?? []) {

@@ -40,7 +40,8 @@ function bitmapsOf(viewer, slice) {
   }
   // A fill would falsify a layer's colours, but a stroke has to show.
   if (choices.mask && choices.fill && (editing || !layer)) {
-    const colours = structure.classes.map((_, value) => (value && viewer.isShown(chosen, value) ? rgba(viewer.colourOf(chosen, value)) : null));
+    const isFilled = (/** @type {number} */ value) => value > 0 && viewer.isShown(chosen, value);
+    const colours = structure.classes.map((_, value) => (isFilled(value) ? rgba(viewer.colourOf(chosen, value)) : null));
     const style = { opacity: editing ? FILL_WHILE_CORRECTING : FILL, smooth: !editing };
     bitmaps.push(slice.plane(chosen, "mask").then((plane) => ({ plane, bitmap: () => plane.coloured(colours), ...style })));
   }

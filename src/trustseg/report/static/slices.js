@@ -78,7 +78,8 @@ export class ExactSlice extends Slice {
     return this.fetch(kind === "samples" ? { layer: "sample", structure, sample: number } : { layer: kind, structure });
   }
 
-  /** Update the masks in place, so that nothing flickers. Returns false if a stroke is in the way. @param {() => boolean} isBusy */
+  /** Update the masks in place, so that nothing flickers. Returns false if a stroke is in the way.
+   * @param {() => boolean} isBusy */
   async refresh(isBusy) {
     for (const structure of this.pictures.description.structures.keys()) {
       const shown = await this.parts.get(`${structure} mask`);
