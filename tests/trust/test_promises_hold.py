@@ -91,15 +91,19 @@ def test_the_outer_outline_is_promised_only_for_the_classes_that_its_scores_back
     assert "each class but tail" in thresholds_for(fit_trust(BASE, [], cases, SETTINGS), SETTINGS).promises[0]
 
 
-@pytest.mark.parametrize(("novelty", "shape"), [(99, (7.0, 0.0, 0.5, 0.5)), (-9, (2.0, 0.0, 0.5, 0.5))])
-def test_an_unfamiliar_image_and_an_odd_mask_get_no_dice_and_no_size_range(novelty, shape):
+@pytest.mark.parametrize(
+    ("novelty", "shape", "no_range"),
+    [(99, (7.0, 0.0, 0.5, 0.5), True), (-9, (2.0, 0.0, 0.5, 0.5), True), (-9, (7.0, 0.0, 0.1, 0.5), False)],
+    ids=["unfamiliar", "small", "misplaced"],
+)
+def test_an_unfamiliar_image_and_an_odd_mask_lose_the_figures_that_mean_nothing(novelty, shape, no_range):
     assessor, (case, *_) = studies(20, 1)[0]
     features = {"organ": replace(case.checks["organ"], shapes=[shape, shape])}
     said = assessor.assess_features([ORGAN], features, novelty, thresholds_for(assessor, SETTINGS))
     estimate = said.estimates["organ"]
     assert said.decision.action == "review" and said.unfamiliar == (novelty > 0)
     assert np.isnan([estimate.dice, *estimate.others.values()]).all() and estimate.interval == (0, 1)
-    assert np.isnan(estimate.sizes).tolist() == [[False, True, True]] * 2
+    assert np.isnan(estimate.sizes).tolist() == [[False, no_range, no_range]] * 2
 
 
 @pytest.mark.parametrize("measure", ASKED)

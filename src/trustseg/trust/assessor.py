@@ -23,7 +23,7 @@ from trustseg.trust.presence import by_presence
 from trustseg.trust.promises import Thresholds, class_title
 from trustseg.trust.quality_features import QualityFeatures, quality_features
 from trustseg.trust.settings import RATERS, TrustSettings
-from trustseg.trust.shapes import UsualShape
+from trustseg.trust.shapes import ODD_PLACE, UsualShape
 
 
 @dataclass(frozen=True)
@@ -95,10 +95,11 @@ class StructureFit:
         size_errors = self.size_errors or [None] * len(features.sizes)
         # A model that is too small to calibrate any range gives the spread of its plausible outlines, and says so.
         uncalibrated = not (any(size_errors) or features.mask_only)
-        sizes = [
-            (size.mask, *size.range(errors)) if errors or uncalibrated else (size.mask, math.nan, math.nan)
-            for size, errors in zip(features.sizes, size_errors, strict=True)
-        ]
+        oddities, sizes = self.oddities(features), []
+        for label, (size, errors) in enumerate(zip(features.sizes, size_errors, strict=True), start=1):
+            has_range = (errors or uncalibrated) and oddities.get(label) in (None, ODD_PLACE)
+            low, high = size.range(errors) if has_range else (math.nan, math.nan)
+            sizes.append((size.mask, low, high))
         levels = thresholds.lesion_levels.get(name, {})
         lesions = {
             label: Listing(fit, levels.get(label), sizes[label - 1][1:] if size_errors[label - 1] else None)
@@ -112,7 +113,7 @@ class StructureFit:
             sizes,
             outer_level,
             lesions,
-            self.oddities(features),
+            oddities,
             features.doubt_at,
         )
 
@@ -199,10 +200,11 @@ class Assessor:
             decision = second_opinion(structures, features, external, estimates, expected, measure)
         else:
             decision = decide(structures, features, estimates, expected, thresholds)
-        estimates = {
-            name: estimate.unknown() if alarmed or estimate.oddities or not self.references else estimate
-            for name, estimate in estimates.items()
-        }
+        for name, estimate in estimates.items():
+            if alarmed or not self.references:
+                estimates[name] = estimate.without_figures()
+            elif estimate.oddities:
+                estimates[name] = estimate.without_dice()
         unfamiliar = not novelty <= self.alarm_level
         return Assessment(measure, estimates, novelty if self.references else math.nan, unfamiliar, decision)
 
@@ -306,5 +308,10 @@ def _external_estimate(
             scores[key] = external.dice_features[key].sampled_dice * lowered
     sizes = [(size.mask, low, high) for size, (_, low, high) in zip(external.sizes, estimate.sizes, strict=True)]
     return replace(
-        estimate.unknown(), dice=scores[measure], others=scores, sizes=sizes, oddities={}, doubt_at=external.doubt_at
+        estimate.without_dice(),
+        dice=scores[measure],
+        others=scores,
+        sizes=sizes,
+        oddities={},
+        doubt_at=external.doubt_at,
     )

@@ -30,12 +30,15 @@ class Estimate:
     oddities: dict[int, str] = field(default_factory=dict)  # by class: what is unusual about its outline
     doubt_at: tuple[int, ...] | None = None  # the array index of the place that a reason names
 
-    def unknown(self) -> "Estimate":
-        """Drop the figures that rest on held-out cases, for a case that is unlike them."""
+    def without_dice(self) -> "Estimate":
+        """Drop the expected Dice and the lesions' figures, for an outline that is unlike the held-out ones."""
         others = dict.fromkeys(self.others, math.nan)
         lesions = {label: listing.without_figures() for label, listing in self.lesions.items()}
-        sizes = [(size, math.nan, math.nan) for size, _, _ in self.sizes]
-        return replace(self, dice=math.nan, interval=(0.0, 1.0), others=others, sizes=sizes, lesions=lesions)
+        return replace(self, dice=math.nan, interval=(0.0, 1.0), others=others, lesions=lesions)
+
+    def without_figures(self) -> "Estimate":
+        """Drop the size ranges too, for an image that is unlike the held-out ones."""
+        return replace(self.without_dice(), sizes=[(size, math.nan, math.nan) for size, _, _ in self.sizes])
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ _ANATOMY = re.compile(
 )
 _MOST_UNNAMED = 3  # a structure with more classes maps anatomy or a scene, so only names can show its lesions
 _STRAY, _SPECK = 3, 0.02  # an object counts from more pixels than this, and from this share of the largest
-_MOSTLY = 2 / 3
+_SOME, _MOSTLY = 1 / 3, 2 / 3  # shares of the outlines
 _SMALL, _LARGEST = 0.05, 0.1  # shares of the image: the size of a small lesion, and the most for a typical one
 _COMPACT = 0.5  # the diameter of a ball of the object's size, as a share of its own longest
 _SOMETIMES, _OFTEN = 0.1, 0.25  # shares of the cases
@@ -96,7 +96,7 @@ class LesionSurvey:
         return False
 
     def _are_lesions(self, outlines: list[_Outline]) -> bool:
-        if sum(outline.blob for outline in outlines) <= _MOSTLY * len(outlines):
+        if sum(outline.blob for outline in outlines) <= _SOME * len(outlines):  # vessels and instruments
             return False
         if np.median([outline.size for outline in outlines]) > _LARGEST:
             return False

@@ -12,6 +12,7 @@ from trustseg.arrays import connected_parts
 from trustseg.geometry import Geometry
 from trustseg.metrics.undefined import group_weights
 
+ODD_PLACE = "lies in an unusual place"
 _SPECK = 0.02  # a part with a smaller share of its class is not counted
 _LEAST_GROUPS = 9
 _RARITY = 0.001  # of each bound, if the figures were normal
@@ -83,4 +84,4 @@ class UsualShape:
         if beyond[1]:
             parts, usual = round(math.exp(shape[1])), round(math.exp(self.mean[1]))
             return f"has {parts} part{'s' * (parts > 1)}, where the usual number is {usual}"
-        return "lies in an unusual place"
+        return ODD_PLACE
