@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import numpy as np
 from report_samples import compared
@@ -6,7 +7,7 @@ from studies import read_rows
 
 from trustseg.geometry import Geometry
 from trustseg.image import Image
-from trustseg.metrics.paired import Difference, standing
+from trustseg.metrics.paired import Difference, differences, standing
 from trustseg.metrics.scoring import CaseScore
 from trustseg.metrics.summary import Record
 from trustseg.report.comparison.maps import PicturedCase
@@ -32,7 +33,7 @@ def test_the_best_is_bold_and_names_stay_text(tmp_path):
     assert "−0.100 (−0.250, +0.050)" in markdown and "seed 1, failed: It diverged." in markdown
     assert r"\$\textbackslash{}oops\{\$ 50\%\_\& & 0.700$\dagger$ & \textbf{0.100}" in latex
     assert "\n{[}many{]} (budget" in latex and latex.isascii()
-    assert "<b>" not in page and "&lt;b&gt;a|b" in page and "though 1 other row may be as good" in page
+    assert "<b>" not in page and "&lt;b&gt;a|b" in page and "50%_&amp; may be as good" in page
     assert len(re.findall('<img src="data:image/png', page)) == 2
     assert read_rows(tmp_path / "paired.csv")[0]["method"] == f"'{ODD}"
 
@@ -52,3 +53,13 @@ def test_a_volume_is_shown_where_its_raters_marked_most_and_ignored_pixels_count
     masks[1, 0] = 255
     example = PicturedCase("a", Image(np.zeros((1, 9, 9, 9), np.float32), Geometry((9, 9, 9))), masks, 3)
     assert example.marks == 9 and np.isclose(example.disagreement, np.log(2) / np.log(3))
+
+
+def test_a_difference_in_time_has_no_interval():
+    rows = []
+    for label, seconds in (("quick", 0.1), ("slow", 0.3)):
+        records = [replace(r, measures={"seconds_per_image": seconds}) for r in row(label, seconds, 0.1).records[0]]
+        rows.append(standing(label, {0: records}, {}, [(10, 1.0)]))
+    gaps = {gap.metric: gap for gap in differences(rows)}
+    assert np.isclose(gaps["seconds_per_image"].value, 0.2) and np.isnan(gaps["seconds_per_image"].low)
+    assert np.isfinite(gaps["soft_dice"].low)

@@ -211,7 +211,7 @@ def test_errors_come_first_even_without_an_audit(tmp_path):
         ([math.nan], "not scored"),
         ([0.5], "too few"),
         ([0.2, 0.4, 0.5, 0.6], "longer may help"),
-        ([0.2, 0.6, 0.6, 0.6], "levelled off"),
+        ([0.2, 0.6, 0.6, 0.6], "whether training for longer would help"),
         ([0.2, 0.6, 0.5, 0.4], "fell after its peak"),
         ([0.5] * 8, "never rose after"),
         ([0.0] * 8, "did not learn to outline anything Don't use this model"),

@@ -51,4 +51,10 @@ def test_each_study_is_read_its_own_way_and_the_same_image_is_one_group(tmp_path
     assert [case.name for case in study.cases[:6]] == [case.name for case in first.cases]
     assert len({case.group for case in study.cases}) == 6
     assert [np.unique(load_case(study, study.cases[at]).drawn["ball"]).tolist() for at in (0, 6)] == [[0, 1, 2], [0, 2]]
-    assert "has no rim in ball" in caplog.text
+    assert [study.cases[at].unlabelled for at in (0, 6)] == [set(), {("ball", 1)}] and "shows rim" in caplog.text
+
+
+def test_a_class_that_the_label_map_names_but_nobody_drew_is_unlabelled_and_judges_nothing(tmp_path):
+    study = join_studies([studied(tmp_path, 1, 1, "rim=1, core=2")], [NAMED])
+    assert {case.unlabelled for case in study.cases} == {frozenset({("ball", 2)})}
+    assert not study.cases[0].backs_promises and load_case(study, study.cases[0]).panels() == {}

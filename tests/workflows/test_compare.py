@@ -1,3 +1,4 @@
+import html
 import json
 import shutil
 from functools import partial
@@ -267,3 +268,11 @@ def test_bad_rows_and_options_are_refused_before_any_training(run, data, tmp_pat
     (tmp_path / "tiny.json").write_text(json.dumps(TINY))
     result = run("compare", data, "--out", tmp_path / "out", "--config", tmp_path / "tiny.json", "--methods", *words)
     assert result.exit_code == 2 and message in result.output and not (tmp_path / "out/runs").exists()
+
+
+def test_the_page_has_the_warnings_of_the_terminal_also_when_it_is_made_again(tmp_path, caplog):
+    data = write_study(tmp_path / "data", splits=(4, 0, 2))
+    compare(data, "softmax:kl_weight=0.5", tmp_path / "out", epochs=1, config=TINY)
+    warned = {record.getMessage()[:30] for record in caplog.records if record.levelname == "WARNING"}
+    page = compare(data, "softmax:kl_weight=0.5", tmp_path / "out", epochs=1, config=TINY).report.read_text("utf-8")
+    assert len(warned) >= 2 and [text for text in warned if text not in html.unescape(page)] == []

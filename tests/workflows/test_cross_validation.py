@@ -77,6 +77,9 @@ def test_the_folder_holds_the_evaluation_out_of_fold_and_a_model_that_says_what_
     assert metrics["expected_dice_coverage"] is None  # each group is judged by four, too few for an interval
     assert len(read_rows(folder / "cases.csv")) == 10 and (folder / "report.html").is_file()
     assert not (trained.out / "folds").exists()
+    page = (trained.out / "report.html").read_text(encoding="utf-8")
+    assert f"reached a Dice of {metrics['dice']:.2f}" in page and 'href="cross-validation/report.html"' in page
+    assert "Fold 2" in page and ("All cases" in page) == (trained.ship == "one") and "chose the model" not in page
     assert ("their mean" if trained.ship == "folds" else "one more network") in " ".join(model.promises(max_miss=0.2))
     results = [own.predict(small.parent / "images/c10.png") for own in (model, trained.model)]
     np.testing.assert_allclose(*(result.probability for result in results), atol=1e-5)

@@ -101,7 +101,7 @@ class TorchSource(NetworkSource):
     def with_ood_branch(self, seed: int = 0) -> "TorchSource":
         """With a new branch, which changes nothing yet."""
         with torch.no_grad(), full_precision(self.device), torch.random.fork_rng(devices=[]):
-            _, features = _members(self.network)[0].eval()(place_images(torch.from_numpy(self.noise()), self.device))
+            _, features = self.first_network.eval()(place_images(torch.from_numpy(self.noise()), self.device))
             torch.default_generator.manual_seed(seed)
             branch = OodBranch(self.plan.input.network_ndim, [level.shape[1] for level in features])
         return replace(self, ood_branch=place_network(branch, self.plan.input.network_ndim, self.device))
@@ -110,6 +110,11 @@ class TorchSource(NetworkSource):
         """Of a (1, C, *spatial) window, from fine to coarse."""
         with torch.no_grad(), full_precision(self.device):
             return _members(self._quickest)[0].eval()(place_images(torch.from_numpy(window), self.device))[1]
+
+    @property
+    def first_network(self) -> nn.Module:
+        """The network, or the first one of folds that are shipped together."""
+        return _members(self.network)[0]
 
     @property
     def _quickest(self) -> nn.Module:

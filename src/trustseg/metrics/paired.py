@@ -77,7 +77,7 @@ def _over_seeds(scores: Sequence[Mapping[str, float]]) -> dict[str, Spread]:
 
 @dataclass(frozen=True)
 class Difference:
-    """A row's mean minus the best row's, and its 95% interval: NaN with only one group."""
+    """A row's mean minus the best row's, and its 95% interval: NaN with only one group, and for a time."""
 
     label: str
     metric: str
@@ -101,7 +101,8 @@ def differences(standings: Sequence[Standing]) -> list[Difference]:
     """Each row against the best, for each main metric.
 
     Groups are redrawn, the same ones for all rows and seeds, and every metric is worked out anew on each draw. That
-    serves those that are no mean over cases too. Seeds are averaged, not redrawn.
+    serves those that are no mean over cases too. Seeds are averaged, not redrawn. A time gets no interval: it varies
+    with the machine's load, which redrawing the cases can't show.
     """
     rows = [row for row in standings if row.records]
     pairs = {
@@ -126,6 +127,7 @@ def differences(standings: Sequence[Standing]) -> list[Difference]:
 
     groups = [runs[rows[0].label][0][case].group for case in shared]
     values, intervals = gaps(np.arange(len(shared))), bootstrap_intervals(gaps, groups, REPEATS)
+    intervals = {name: bounds for name, bounds in intervals.items() if pairs[name][1] != "seconds_per_image"}
     return [
         Difference(row.label, metric, best.label, values[name], *intervals.get(name, (math.nan, math.nan)))
         for name, (row, metric, best) in pairs.items()

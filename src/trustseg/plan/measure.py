@@ -65,7 +65,8 @@ def measure(study: Study, most: int = _MOST_CASES) -> list[Measured]:
     for case in spread_over_groups(study.split("train"))[:most]:
         measured.append(measure_case(loaded := load_case(study, case, cache), rng))
         for structure, survey in surveys.items():
-            survey.add(loaded.drawn[structure.name], loaded.image.geometry)
+            if len(masks := loaded.drawn[structure.name]):
+                survey.add(masks, loaded.image.geometry)
         pixels += float(np.prod(measured[-1].geometry.shape))
         if pixels > _MOST_PIXELS and len(measured) >= 10:
             break

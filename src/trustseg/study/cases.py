@@ -59,6 +59,13 @@ class Case:
     packed_masks: tuple[str, bytes] | None = field(default=None, compare=False, repr=False)
     # Where studies were joined, how its own study's masks are read.
     reading: tuple[DataOptions, dict[str, Codebook]] | None = field(default=None, compare=False, repr=False)
+    # The (structure, class index) pairs that its own study doesn't outline, so that its background may hold them.
+    unlabelled: frozenset[tuple[str, int]] = frozenset()
+
+    @property
+    def backs_promises(self) -> bool:
+        """Whether a model may be judged by it: raters outlined every class, from scratch."""
+        return not self.reviewed and not self.unlabelled
 
     @property
     def reviewed(self) -> bool:
@@ -122,8 +129,9 @@ class LoadedCase:
     rated: dict[str, np.ndarray]  # (R,) bool: which of the study's raters those are
 
     def panels(self) -> Mapping[str, np.ndarray]:
-        """The masks that hold a rated pixel, for each structure that has any."""
-        names = [name for name, masks in self.drawn.items() if took_part(masks).any()]
+        """The masks that hold a rated pixel, for each structure that has any and whose classes are all labelled."""
+        incomplete = {name for name, _ in self.case.unlabelled}
+        names = [name for name, masks in self.drawn.items() if name not in incomplete and took_part(masks).any()]
         return OnDemand({name: partial(self._panel, name) for name in names})
 
     def _panel(self, structure: str) -> np.ndarray:

@@ -4,10 +4,13 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from trustseg.arrays import IGNORE
 from trustseg.io.names import unique_names
-from trustseg.study.cases import DEFAULT_STRUCTURE, Codebook, Structure, Study
+from trustseg.study.cases import DEFAULT_STRUCTURE, Case, Codebook, Structure, Study
 from trustseg.study.listing.raters import seat
+from trustseg.study.loading import load_case
 from trustseg.study.options import class_name, label_key
 from trustseg.study.problems import Problem, raise_errors, some
 from trustseg.study.splits import join_groups
@@ -17,19 +20,30 @@ log = logging.getLogger(__name__)
 
 def join_studies(studies: Sequence[Study], known: Sequence[Structure] = (), anonymous: bool = False) -> Study:
     """The `known` structures and their classes keep their places, and new ones follow. Each case keeps its split."""
-    structures, cases, drawn = list(known), [], []
+    structures, parts = list(known), []
     for study in studies:
-        names, codebooks, own_classes = {}, {}, {}
+        names, codebooks, labelled = {}, {}, set()
+        drawn = _drawn_classes(study)
         for own in study.structures:
             at = _place(own, structures, alone=len(study.structures) == 1)
             structures[at], indices = _extended(structures[at], own)
-            names[own.name], own_classes[structures[at].name] = structures[at].name, set(indices.values())
+            names[own.name] = structures[at].name
+            labelled |= {(structures[at].name, indices[index]) for index in drawn[own.name]}
             codebooks[structures[at].name] = _renumbered(study.codebooks[own.name], indices)
-        drawn.append(own_classes)
+        cases = []
         for case in study.cases:
             ratings = tuple(replace(rating, structure=names[rating.structure]) for rating in case.ratings)
             cases.append(replace(case, ratings=ratings, reading=(study.options, codebooks)))
-    _warn_of_absent_classes(structures, studies, drawn)
+        parts.append((study.source, cases, labelled))
+    taught = {(structure.name, index) for structure in known for index in range(1, len(structure.classes))}
+    taught = taught.union(*(labelled for _, _, labelled in parts))
+    cases = [
+        case
+        for source, part, labelled in parts
+        for case in _with_unlabelled(part, taught - labelled, structures, source)
+    ]
+    for name in sorted({s.name for s in known} - {rating.structure for case in cases for rating in case.ratings}):
+        log.warning("No mask shows %s, so nothing is promised. Give the study that it was trained on too.", name)
     cases = [
         replace(case, name=name) for case, name in zip(cases, _distinct([case.name for case in cases]), strict=True)
     ]
@@ -96,20 +110,36 @@ def _renumbered(codebook: Codebook, indices: dict[int, int]) -> Codebook:
     return replace(codebook, classes=classes, others=None if codebook.others is None else indices[codebook.others])
 
 
-def _warn_of_absent_classes(
-    structures: Sequence[Structure], studies: Sequence[Study], drawn: Sequence[dict[str, set[int]]]
-) -> None:
-    for structure in structures:
-        if not any(structure.name in own for own in drawn):
-            log.warning(
-                "No mask shows %s, so its outlines may get worse unnoticed, and nothing is promised. "
-                "Give the study that it was trained on too.",
-                structure.name,
-            )
-        for study, own in zip(studies, drawn, strict=True):
-            present = own.get(structure.name, range(len(structure.classes)))
-            if absent := [name for index, name in enumerate(structure.classes) if index not in present]:
-                log.warning(
-                    "%s has no %s in %s. Where its images show that, they teach that it is background.",
-                    *(study.source, some(absent), structure.name),
-                )
+def _drawn_classes(study: Study) -> dict[str, set[int]]:
+    """For each structure, the foreground classes that the study outlines.
+
+    A label map may name classes that nobody drew. A reviewer saw every class of the model, also those left empty.
+    """
+    unseen = {structure.name: set(range(1, len(structure.classes))) for structure in study.structures}
+    drawn = {name: set(classes) for name, classes in unseen.items()}
+    if all(case.reviewed for case in study.cases):
+        return drawn
+    for case in study.cases:
+        if any(unseen[rating.structure] for rating in case.ratings):
+            for name, masks in load_case(study, case).drawn.items():
+                unseen[name] -= set(np.unique(masks).tolist())
+    return {name: classes - unseen[name] for name, classes in drawn.items()}
+
+
+def _with_unlabelled(
+    cases: list[Case], absent: set[tuple[str, int]], structures: Sequence[Structure], source: str
+) -> list[Case]:
+    """Note in each case of one study which of the `absent` classes belong to a structure that it has a mask of."""
+    marked = []
+    for case in cases:
+        rated = {rating.structure for rating in case.ratings}
+        marked.append(replace(case, unlabelled=frozenset(pair for pair in absent if pair[0] in rated)))
+    classes = {structure.name: structure.classes for structure in structures}
+    if lacking := sorted({classes[name][index] for case in marked for name, index in case.unlabelled}):
+        log.warning(
+            "No mask of %s shows %s, so that counts as unlabelled there, and those cases back no promise. If their "
+            "images truly have none, list them in one study with cases that do.",
+            source,
+            some(lacking),
+        )
+    return marked

@@ -39,7 +39,8 @@ def assign_roles(study: Study) -> Roles:
         log.warning("%d held-out cases are left out: their groups share an image with another split.", shared)
     if not calibrate:
         val, calibrate = _halves(val, lambda case: case.group)
-    val, calibrate = val + [case for case in calibrate if case.reviewed], [c for c in calibrate if not c.reviewed]
+    val += [case for case in calibrate if not case.backs_promises]
+    calibrate = [case for case in calibrate if case.backs_promises]
     if not val:
         log.warning("There are no validation cases, so training cases stand in: expected Dice and novelty will be off.")
     return Roles(*(spread_over_groups(cases) for cases in (train, val or train, calibrate)))
@@ -51,17 +52,17 @@ def keeps_calibration_cases(study: Study) -> bool:
 
 
 def with_fair_splits(study: Study, trained: Set[int] = frozenset()) -> Study:
-    """Move into training the groups that can't be held out: reviewed ones, and those with an image among `trained`.
+    """Move into training the groups that can't be held out: they back no promise, or have an image among `trained`.
 
     Reviewed cases were picked for being hard, and an accepted mask is the model's own. If that leaves no validation
     cases, some corrected ones choose the weights and fit the estimates, though they never back a promise.
     """
-    spent = {case.group for case in study.cases if case.reviewed or identities([case]) & trained}
+    spent = {case.group for case in study.cases if not case.backs_promises or identities([case]) & trained}
     cases = [
         replace(case, split="train") if case.group in spent and (case.reviewed or case.split != "test") else case
         for case in study.cases
     ]
-    if moved := sum(new.split != old.split and not old.reviewed for new, old in zip(cases, study.cases, strict=True)):
+    if moved := sum(new.split != old.split and old.backs_promises for new, old in zip(cases, study.cases, strict=True)):
         log.info(
             "Moved from val to training: %s whose groups the model has learned or will learn from.",
             count(moved, "case"),

@@ -29,6 +29,7 @@ class Batch:
     images: Tensor  # (B, C, *spatial)
     masks: Tensor  # (B, heads, *spatial) uint8; IGNORE where a head has nothing to learn
     names: tuple[str, ...]
+    unlabelled: Sequence[frozenset[tuple[str, int]]]  # for each image, as in `Case`
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Windows:
     matrices: np.ndarray | None
     changes: np.ndarray | None  # of intensity
     names: tuple[str, ...]
+    unlabelled: Sequence[frozenset[tuple[str, int]]]
 
 
 Cutter = Callable[[Cache, Plan, int, int, int], Windows]  # with the step, the rank and the number of processes
@@ -81,7 +83,8 @@ def _cut_batch(cache: Cache, plan: Plan, step: int, rank: int, processes: int) -
     matrices = augment.draw_warps(count, source, size, augmentation, rng)[own] if augment.warps(augmentation) else None
     channels, amount = plan.input.network_channels, augmentation.intensity
     changes = augment.draw_intensities(count, channels, amount, rng)[:, own] if amount else None
-    return Windows(images, masks, size, matrices, changes, tuple(case.name for case in cases))
+    unlabelled = [case.unlabelled for case in cases[rank::processes]]
+    return Windows(images, masks, size, matrices, changes, tuple(case.name for case in cases), unlabelled)
 
 
 def training_batch(
@@ -106,7 +109,7 @@ def training_batch(
         images, masks = augment.warp(images, masks, windows.size, sent(windows.matrices, workplace))
     if windows.changes is not None:
         augment.vary_intensity(images, sent(windows.changes, workplace))
-    return Batch(images.to(device), masks.to(device), windows.names)
+    return Batch(images.to(device), masks.to(device), windows.names, windows.unlabelled)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import tempfile
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,7 @@ class Cached:
     panels: tuple[slice, ...]  # each task's drawn masks in `masks`
     heads: np.ndarray  # for each head, task after task, its index into `masks`, or -1
     spots: tuple[np.ndarray, ...]  # for each class present, some of its pixels, (n, ndim)
+    unlabelled: frozenset[tuple[str, int]] = frozenset()  # as in `Case`
 
 
 class Cache:
@@ -49,6 +50,7 @@ class Cache:
         folder: Path,
         progress: Callable[[int, int], None] = lambda done, total: None,
         merge: Merge = lambda masks, classes: None,
+        complete: Callable[[Case, Cached], Cached] = lambda case, cached: cached,
     ) -> None:
         self._entries = []
         self.identities = identities(cases)
@@ -56,13 +58,18 @@ class Cache:
         with tempfile.TemporaryFile(dir=folder, buffering=_BUFFER) as file:
             size = 0
             for done, (case, item) in enumerate(zip(cases, prepared(study, cases, tasks, plan), strict=True), start=1):
+                if case.reviewed or study.kept_heads:
+                    item = replace(item, heads=list(map(_one_head_for_each_mask, item.heads)))
                 masks, panels, heads = _with_merged(item, tasks, merge)
                 self.checksum = crc32(masks.reshape(-1).data, self.checksum)
+                cached = complete(
+                    case, Cached(case.name, item.image, masks, panels, heads, tuple(item.spots), case.unlabelled)
+                )
                 places = []
-                for array in (item.image, masks):
+                for array in (cached.image, cached.masks):
                     places.append((array.shape, array.dtype, size))
                     size += file.write(np.ascontiguousarray(array).data) + file.write(bytes(8 - array.nbytes % 8))
-                self._entries.append((case.name, places, panels, heads, tuple(item.spots)))
+                self._entries.append((case.name, places, panels, cached.heads, cached.spots, cached.unlabelled))
                 progress(done, len(cases))
             file.write(bytes(8))
             file.flush()
@@ -103,9 +110,18 @@ class Cache:
         return len(self._entries)
 
     def __getitem__(self, index: int) -> Cached:
-        name, places, panels, heads, spots = self._entries[index]
+        name, places, panels, heads, spots, unlabelled = self._entries[index]
         image, masks = (np.ndarray(shape, dtype, self._memory, offset) for shape, dtype, offset in places)
-        return Cached(name, image, masks, panels, heads, spots)
+        return Cached(name, image, masks, panels, heads, spots, unlabelled)
+
+
+def _one_head_for_each_mask(targets: list[int]) -> list[int]:
+    """Of the anonymous heads that would learn the same mask, keep the middle one. The others get -1.
+
+    If a single correction taught every head, the heads would come to agree, though the raters don't.
+    """
+    middle = {target: targets.index(target) + targets.count(target) // 2 for target in targets}
+    return [target if middle[target] == head else -1 for head, target in enumerate(targets)]
 
 
 def _with_merged(

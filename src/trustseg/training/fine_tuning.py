@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,14 +12,19 @@ from torch import Tensor
 from trustseg.errors import InputError
 from trustseg.inference.model import Model
 from trustseg.inference.torch_source import TorchSource
-from trustseg.networks.fold_ensemble import Folds
+from trustseg.methods import method_for
 from trustseg.plan.config import combine
+from trustseg.plan.heads import assign_heads
 from trustseg.plan.presets import Settings
+from trustseg.plan.schema import Plan
+from trustseg.runtime.progress import Progress, counting, silent
 from trustseg.store.description import DESCRIPTION
 from trustseg.store.model_folder import load_torch_model
 from trustseg.strict_json import plain
-from trustseg.study.cases import Study, digest_of, identities
+from trustseg.study.cases import Case, Study, digest_of, identities
 from trustseg.study.listing.rows import natural
+from trustseg.training.cache import Cache
+from trustseg.training.pseudo_labels import PseudoLabels
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +85,7 @@ class StartingModel:
     def copy_into(self, new: TorchSource) -> None:
         """Heads are matched by structure, rater and class. A new rater's begins as the mean of the others'."""
         old = self.model.source
-        weights = (old.network[0] if isinstance(old.network, Folds) else old.network).state_dict()
+        weights = old.first_network.state_dict()
         rows, old_rows, fresh = new.method.head_rows(), old.method.head_rows(), []
         for name, values in new.network.state_dict().items():
             if name in weights and rows and name.split(".")[-2:-1] == ["head"] and len(values) == len(rows):
@@ -98,6 +104,22 @@ class StartingModel:
             log.warning(
                 "The tuning for corrupted images doesn't carry over. Tune the new model with --reward ood again."
             )
+
+
+def training_cache(
+    study: Study,
+    cases: Sequence[Case],
+    plan: Plan,
+    folder: Path,
+    progress: Progress = silent,
+    start: StartingModel | None = None,
+) -> Cache:
+    """Decode cases to train on. The model of `--from` completes their masks."""
+    tasks = assign_heads(study)
+    merge, decoding = method_for(plan, tasks).merge, counting(progress, "Decoding")
+    if start is None:
+        return Cache(study, cases, tasks, plan, folder, decoding, merge)
+    return Cache(study, cases, tasks, plan, folder, decoding, merge, PseudoLabels(start.model.source, tasks, cases))
 
 
 def _copy_rows(

@@ -12,12 +12,11 @@ import torch
 
 from trustseg.errors import InputError
 from trustseg.inference.torch_source import TorchSource
-from trustseg.methods import method_for
 from trustseg.plan.heads import assign_heads
 from trustseg.plan.schema import Plan
 from trustseg.runtime.clock import Clock
 from trustseg.runtime.launch import Launch
-from trustseg.runtime.progress import Progress, counting, silent
+from trustseg.runtime.progress import Progress, silent
 from trustseg.store.description import FOLDS
 from trustseg.study.cases import Case, Study, identities
 from trustseg.study.folds import make_folds
@@ -26,7 +25,7 @@ from trustseg.study.splits import spread_over_groups
 from trustseg.training.cache import Cache
 from trustseg.training.checkpoint import Position, State, checkpoints, read_checkpoint
 from trustseg.training.distributed import ALONE, Processes
-from trustseg.training.fine_tuning import StartingModel
+from trustseg.training.fine_tuning import StartingModel, training_cache
 from trustseg.training.loop import Loop
 from trustseg.training.new_network import new_source
 
@@ -36,16 +35,16 @@ _SCHEDULE_SHARE = 7  # one training group in so many steers a schedule that need
 def fold_roles(study: Study, plan: Plan, trained: Set[int] = frozenset()) -> list[Roles]:
     """Each network's cases: those that it trains on, and as `calibrate` those that it is scored on.
 
-    If one network is shipped, it comes last and holds nothing out. Reviewed groups, and those with an image
-    among `trained`, train every network.
+    If one network is shipped, it comes last and holds nothing out. Groups that back no promise, and those
+    with an image among `trained`, train every network.
     """
     cases, held = study.split("train"), []
-    spent = {case.group for case in cases if case.reviewed or identities([case]) & trained}
+    spent = {case.group for case in cases if not case.backs_promises or identities([case]) & trained}
     if spent and len({case.group for case in cases} - spent) < (plan.training.folds or 0):
         raise InputError(
-            f"There are too few groups to hold out in {study.source}. Corrections can't be held out, and nor can "
-            "cases that trained the model of --from.",
-            f"Drop {'--from or ' * bool(trained)}--folds, or add cases that raters outlined from scratch.",
+            f"There are too few groups to hold out in {study.source}. Corrections can't be held out, nor can "
+            "a study that lacks a class, or cases that trained the model of --from.",
+            f"Drop {'--from or ' * bool(trained)}--folds, or add cases with every class outlined from scratch.",
         )
     free = tuple(case for case in cases if case.group not in spent)
     for fold in make_folds(replace(study, cases=free), plan.training.folds or 0):
@@ -83,8 +82,7 @@ class FoldTrainer:
             assign_heads(self.study),
             self.study.split("train"),
         )
-        merge, decoding = method_for(self.plan, self._tasks).merge, counting(self.progress, "Decoding")
-        make = partial(Cache, self.study, cases, self._tasks, self.plan, self.out, decoding, merge)
+        make = partial(training_cache, self.study, cases, self.plan, self.out, self.progress, self.start)
         self.cache = Cache.shared(self.processes, make)
         self._digest = hashlib.sha256(
             repr(

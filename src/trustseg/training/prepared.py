@@ -62,14 +62,14 @@ def _prepare(
         panel = resize_labels(plan.input.slices_first(loaded.image.geometry.to_canonical(masks)), image.shape[1:])
         heads.append(targets.tolist())
         panels.append(packer.add(panel))
-        spots += _spots(panel, rng, plan.input.slices is not None)
+        spots += foreground_locations(panel, rng, plan.input.slices is not None)
     content = packer.pack([packer.add(image), panels, heads, packer.add(np.array(spots, np.int32))])
     entries = {key: content} if key and (cache.touch(pixels) or can_be_kept(case)) else {}
     masks_bytes = sum(masks.nbytes for masks in loaded.drawn.values())
     return Made(content, entries, BYTES_A_PIXEL * max(image.size, loaded.image.array.size) + 3 * masks_bytes)
 
 
-def _spots(masks: np.ndarray, rng: np.random.Generator, by_slice: bool) -> list[np.ndarray]:
+def foreground_locations(masks: np.ndarray, rng: np.random.Generator, by_slice: bool) -> list[np.ndarray]:
     marked = np.flatnonzero(foreground(masks))
     labels = masks.flat[marked]
     chosen = []

@@ -6,7 +6,7 @@ import logging
 import math
 import platform
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from importlib.metadata import version
@@ -21,7 +21,6 @@ from trustseg.inference.novelty_fitting import with_novelty_map
 from trustseg.inference.torch_source import TorchSource
 from trustseg.inference.trust_fitting import AssessorFitter
 from trustseg.io.tables import write_csv
-from trustseg.methods import method_for
 from trustseg.networks.encoders import pretraining
 from trustseg.plan.config import write_plan
 from trustseg.plan.heads import Task, assign_heads
@@ -32,14 +31,14 @@ from trustseg.plan.schema import Plan
 from trustseg.report.training.page import write_training
 from trustseg.runtime.clock import Clock
 from trustseg.runtime.device import describe
-from trustseg.runtime.progress import Progress, counting, silent
+from trustseg.runtime.progress import Progress, silent
 from trustseg.store.model_folder import save_model
-from trustseg.study.cases import Study, digest_of, identities
+from trustseg.study.cases import Case, Study, digest_of, identities
 from trustseg.study.roles import Roles, assign_roles, checkpoint_identities
 from trustseg.training.cache import Cache
 from trustseg.training.checkpoint import Checkpoint, Position, State, remove_checkpoints
 from trustseg.training.distributed import ALONE, Processes
-from trustseg.training.fine_tuning import StartingModel
+from trustseg.training.fine_tuning import StartingModel, training_cache
 from trustseg.training.folds import FoldTrainer
 from trustseg.training.loop import Loop
 from trustseg.training.new_network import new_source
@@ -68,13 +67,12 @@ def planner_for(study: Study, measured: list[Measured], device: torch.device) ->
     return plan
 
 
-def decode(study: Study, roles: Roles, plan: Plan, folder: Path, progress: Progress) -> tuple[Cache, Cache]:
+def decode(
+    study: Study, roles: Roles, plan: Plan, folder: Path, progress: Progress, start: StartingModel | None = None
+) -> tuple[Cache, Cache]:
     """The training and the validation cases."""
-    tasks = assign_heads(study)
-    merge, chosen = method_for(plan, tasks).merge, roles.choose[:_MOST_VALIDATION_CASES]
-    train = Cache(study, roles.train, tasks, plan, folder, counting(progress, "Decoding"), merge)
-    val = Cache(study, chosen, tasks, plan, folder, counting(progress, "Decoding val"), merge)
-    return train, val
+    train = training_cache(study, roles.train, plan, folder, progress, start)
+    return train, training_cache(study, roles.choose[:_MOST_VALIDATION_CASES], plan, folder, progress)
 
 
 def run_training(
@@ -96,7 +94,7 @@ def run_training(
     """
     roles, tasks = assign_roles(study), assign_heads(study)
     processes.share((study, plan))
-    train, val = decoded or decode(study, roles, plan, folder, progress)
+    train, val = decoded or decode(study, roles, plan, folder, progress, start)
     Cache.shared(processes, partial(copy.copy, train))
     digest = _study_digest(study, roles, train)
     if checkpoint and checkpoint.study != digest:
@@ -115,6 +113,7 @@ def run_training(
         state.restore(checkpoint)
     processes.share((source.plan, checkpoint))
     fitter = AssessorFitter(study, roles, before_writing(clock) if reserve is None else clock, progress)
+    no_panel = _lacks_panel(roles.choose, tasks, start)
     kept = reserve_for(fitter, source, clock, reserve)
     try:
         Loop(
@@ -126,6 +125,7 @@ def run_training(
             kept.within(clock.budget) if reserve is None else reserve,
             progress,
             processes,
+            keep_last=no_panel,
         ).run()
     except OutOfTimeError as error:
         remove_checkpoints(folder)  # this run's own, which would stand in the way of a longer one
@@ -136,7 +136,8 @@ def run_training(
         write_plan(folder / "plan.yaml", source.plan)
     del train, val
     source = with_novelty_map(source, study, roles, fitter.seconds_for_novelty_map)
-    trust, facts = fitter.fit(source, plan.trust, plan.training.seed)
+    settings = plan.trust.model_copy(update={"calibrate": False}) if no_panel else plan.trust
+    trust, facts = fitter.fit(source, settings, plan.training.seed)
     provenance = (
         provenance_of(roles, state.position, device, clock) | facts | {"train_digest": digest_of(train_identities)}
     )
@@ -149,6 +150,16 @@ def run_training(
     save_model(model, folder)
     remove_checkpoints(folder)
     return model
+
+
+def _lacks_panel(cases: Sequence[Case], tasks: Sequence[Task], start: StartingModel | None) -> bool:
+    """Whether a network of several raters has only corrections, or one new rater's masks, to be validated on.
+
+    Choosing its weights by those, or calibrating to them, would sharpen the raters' disagreement away.
+    """
+    if all(len(task.raters) == 1 for task in tasks):
+        return False
+    return all(case.reviewed or (start and len({rating.rater for rating in case.ratings}) == 1) for case in cases)
 
 
 def help_training(processes: Processes, folder: Path, device: torch.device, start: StartingModel | None = None) -> None:
@@ -165,8 +176,9 @@ def help_training(processes: Processes, folder: Path, device: torch.device, star
         processes.largest(0)
         return
     tasks = assign_heads(study)
-    cases, merge = assign_roles(study).train, method_for(plan, tasks).merge
-    train = Cache.shared(processes, partial(Cache, study, cases, tasks, plan, folder, merge=merge))
+    train = Cache.shared(
+        processes, partial(training_cache, study, assign_roles(study).train, plan, folder, start=start)
+    )
     plan, checkpoint = processes.share()
     state = State(new_source(plan, tasks, device, fresh=False), "")
     if checkpoint:
@@ -176,8 +188,8 @@ def help_training(processes: Processes, folder: Path, device: torch.device, star
 
 def began_with(checkpoint: Checkpoint, study: Study, folder: Path) -> bool:
     """Whether a checkpoint's run began with these cases, masks and classes. It decodes the training cases."""
-    roles, tasks, plan = assign_roles(study), assign_heads(study), checkpoint.plan
-    train = Cache(study, roles.train, tasks, plan, folder, merge=method_for(plan, tasks).merge)
+    roles = assign_roles(study)
+    train = training_cache(study, roles.train, checkpoint.plan, folder)
     return checkpoint.study == _study_digest(study, roles, train)
 
 

@@ -4,15 +4,17 @@ import logging
 import math
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from trustseg.errors import InputError
 from trustseg.runtime.device import autocast, is_out_of_memory, place_images
 from trustseg.training.batches import Batch, layouts
 from trustseg.training.cache import Cache
 from trustseg.training.checkpoint import State
 from trustseg.training.distributed import Processes
-from trustseg.training.idle_heads import IdleHeads
+from trustseg.training.marginal_loss import marginalised
 from trustseg.transforms.preprocess import POSITION_CHANNELS
 
 log = logging.getLogger(__name__)
@@ -27,7 +29,12 @@ class Stepper:
 
     def __init__(self, state: State, train: Cache, processes: Processes) -> None:
         self._state, self._processes, self._plan = state, processes, state.source.plan.training
-        self._idle, self._parameters = IdleHeads(state.source, train), list(state.source.network.parameters())
+        self._parameters = list(state.source.network.parameters())
+        if not state.source.method.head_rows() and any(train[index].unlabelled for index in range(len(train))):
+            raise InputError(
+                f"The method {state.source.plan.method.name} can't learn from a study that lacks a class.",
+                "Outline every class in every study, or use the default method.",
+            )
         self._parts = 1
         if processes.launch.size > 1:
             self._rehearse()
@@ -42,9 +49,7 @@ class Stepper:
         gradients = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
         norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
         finite = (loss + norm).isfinite()  # alike in all processes
-        self._idle.note()
         self._update(gradients, ((norm + 1e-6) / (self._plan.clip_gradient or math.inf)).clamp(min=1), finite)
-        self._idle.follow()
         state.scaler.update()
         return loss if state.scaler.is_enabled() else loss.where(finite, math.nan)  # the scaler expects overflows
 
@@ -63,9 +68,10 @@ class Stepper:
         state, device, losses = self._state, self._state.source.device, []
         parts = max(min(self._parts, fewest // _LEAST_CASES), 1)
         state.optimiser.zero_grad()
-        for images, masks in zip(batch.images.tensor_split(parts), batch.masks.tensor_split(parts), strict=True):
-            with autocast(device, self._plan.precision):
-                loss = loss_of(place_images(images, device), masks, progress) / parts
+        for indices in np.array_split(range(len(batch.images)), parts):
+            part = slice(indices[0], indices[-1] + 1)
+            with autocast(device, self._plan.precision), marginalised(state.source, batch.unlabelled[part]):
+                loss = loss_of(place_images(batch.images[part], device), batch.masks[part], progress) / parts
             state.scaler.scale(loss).backward()
             losses.append(loss.detach())
         return torch.stack(losses).sum()
@@ -98,7 +104,7 @@ class Stepper:
             images = torch.randn(
                 cases, inputs.network_channels + POSITION_CHANNELS * inputs.position, *sides, device=source.device
             )
-            batch = Batch(images, images.new_zeros((cases, heads, *sides), dtype=torch.uint8), ())
+            batch = Batch(images, images.new_zeros((cases, heads, *sides), dtype=torch.uint8), (), ())
             self._fitting_passes(lambda *given: source.method.step(source.network, *given), batch, cases, 0.5)
         restore(source.network, buffers)
         self._parts = int(self._processes.largest(self._parts)[0])

@@ -19,6 +19,7 @@ from trustseg.runtime.device import autocast, place_images
 from trustseg.training.batches import cut
 from trustseg.training.cache import Cache, Cached
 from trustseg.training.dead_evidence import dead_heads, peak_evidence
+from trustseg.training.marginal_loss import marginalised
 from trustseg.votes import took_part
 
 LEAST_CASES = 4
@@ -51,7 +52,8 @@ def validate(source: TorchSource, cache: Cache, count: int, seconds: float = mat
         starts = [(start[0] + step, *start[1:]) for step in range(math.prod(size) // math.prod(sides))]
         pairs = (cut(case, own, padded_shape(sides, source.plan), source.plan) for own in starts)
         inputs, targets = (torch.from_numpy(np.stack(arrays)) for arrays in zip(*pairs, strict=True))
-        with autocast(source.device, "bf16" if source.plan.training.precision == "bf16" else "fp32"):
+        precision = "bf16" if source.plan.training.precision == "bf16" else "fp32"
+        with autocast(source.device, precision), marginalised(source, [case.unlabelled] * len(inputs)):
             output = source.network(place_images(inputs, source.device))[0].float()
         losses.append(float(source.method.loss(output, targets.to(source.device), 1.0)))
         if not output.isfinite().all():

@@ -17,7 +17,7 @@ from trustseg.networks.fold_ensemble import Folds
 from trustseg.plan.config import write_plan
 from trustseg.plan.heads import assign_heads
 from trustseg.plan.schema import Plan
-from trustseg.report.training.page import write_training
+from trustseg.report.training.page import write_fold_training
 from trustseg.runtime.clock import Clock
 from trustseg.runtime.progress import Progress
 from trustseg.store.model_folder import save_model
@@ -136,7 +136,8 @@ def cross_validate(
         {"fold": number, **row} for number, position in enumerate(positions, start=1) for row in position.history
     ]
     write_csv(out / "history.csv", list(history[0]), history)
-    write_training(out, positions[0].history, positions[0].best_step)
+    histories, dice = [position.history for position in positions], evaluation.statistics.scores["dice"]
+    write_fold_training(out, histories, plan.training.folds or 0, dice, out / EVALUATION / "report.html")
     save_model(model, out)
     remove_checkpoints(out)
     if start:

@@ -7,6 +7,7 @@ import sys
 import textwrap
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -55,6 +56,19 @@ def logged_to(path: Path) -> Iterator[None]:
         logger.setLevel(level)
         with suppress(OSError):
             handler.close()
+
+
+@contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """Yield a list that holds the warnings that were logged, once the block has ended."""
+    logger, handler, warnings = logging.getLogger("trustseg"), BufferingHandler(sys.maxsize), list[str]()
+    handler.setLevel(logging.WARNING)
+    logger.addHandler(handler)
+    try:
+        yield warnings
+    finally:
+        logger.removeHandler(handler)
+        warnings += dict.fromkeys(record.getMessage() for record in handler.buffer)
 
 
 def files_of(study: Study) -> Iterator[Path]:

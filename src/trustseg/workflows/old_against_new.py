@@ -18,7 +18,7 @@ from trustseg.runtime.clock import Clock
 from trustseg.study.cases import Case, Study
 from trustseg.study.loading import load_case
 from trustseg.study.problems import count
-from trustseg.votes import majority
+from trustseg.votes import majority, took_part
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,10 @@ _LEAST_CASES, _MOST_CASES = 3, 500
 def old_against_new(
     old: Model, new_for: Callable[[Case], Model], study: Study, cases: list[Case], out: Path, clock: Clock
 ) -> None:
-    """By the Dice of the mask, in the classes that both know. `new_for` gives a new model that never saw the case."""
+    """By the Dice of the mask, in the classes that both know and the case labels.
+
+    `new_for` gives a new model that never saw the case.
+    """
     rows: list[dict[str, Any]] = []
     for done, case in enumerate(cases[:_MOST_CASES]):
         if done >= _LEAST_CASES and clock.left <= 0:
@@ -42,12 +45,13 @@ def old_against_new(
 def _scores(old: Model, new: Model, study: Study, case: Case) -> list[dict[str, Any]]:
     loaded, rows = load_case(study, case), []
     maps = [model.assessor.calibrated(maps_of(model.source, loaded.image)).structures for model in (old, new)]
-    for name, masks in loaded.panels().items():
-        if name in maps[0]:
+    for name, masks in loaded.drawn.items():
+        if name in maps[0] and took_part(masks).any():
             known = maps[0][name].classes
             drawn = majority(masks, maps[1][name].classes)
             drawn[drawn >= known] = IGNORE
-            before, after = (dice(own[name].mask * (own[name].mask < known), drawn) for own in maps)
+            scored = [label for label in range(known) if (name, label) not in case.unlabelled]
+            before, after = (dice(own[name].mask * np.isin(own[name].mask, scored), drawn) for own in maps)
             if not np.isnan(before):
                 rows.append(
                     {

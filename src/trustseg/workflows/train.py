@@ -216,7 +216,7 @@ def _check_batch(plan: Plan, processes: int) -> None:
 def _warn_of_lost_promises(old: Model, study: Study) -> None:
     """After --folds, for one, the old model has trained on its whole study."""
     held_out = study.split("val") + study.split("calibration")
-    groups, had = len({case.group for case in held_out if not case.reviewed}), old.assessor.results.groups
+    groups, had = len({case.group for case in held_out if case.backs_promises}), old.assessor.results.groups
     if groups < had:
         log.warning(
             "The old model's promises rest on %s, but the new one's can rest on at most %d. Corrections, and cases "
@@ -277,7 +277,7 @@ def _suggest_folds(model: Model, study: Study, data: TrainingData) -> None:
     """A study that has no test split of its own gives all its groups to the folds."""
     thresholds, had = model.thresholds(Request()), model.assessor.results.groups
     made_up, trained = not data.has_own_test_split(), data.start.trained(study) if data.start else set()
-    free = (case for case in study.cases if (made_up or case.split != "test") and not case.reviewed)
+    free = (case for case in study.cases if (made_up or case.split != "test") and case.backs_promises)
     groups, gains = len({case.group for case in free if not identities([case]) & trained}), []
     if None in thresholds.outer_levels.values() and had < groups_for_outline(thresholds.max_miss) <= groups:
         gains.append("would give an outer outline")

@@ -19,7 +19,6 @@ from trustseg.report.comparison.plots import plot_metrics, plot_referral
 from trustseg.report.comparison.tables import all_records, glossary, latex, make_tables, markdown
 from trustseg.report.figures import figure_png
 from trustseg.report.rendering import hide_paths, write_page
-from trustseg.study.problems import count
 
 FILES = ("results.md", "results.tex", "paired.csv", "figures", "report.html")
 
@@ -35,7 +34,7 @@ def write_comparison(
     """`setting` says what was compared on what, and `cautions` what limits the figures."""
     failed = ((row.label, seed, why) for row in standings for seed, why in row.failures.items())
     failures = [f"{label}, seed {seed}, failed: {hide_paths(why)}" for label, seed, why in failed]
-    cautions = [*cautions, *_blanks(standings), *mixed_units(list(all_records(standings))), *failures]
+    cautions = [*map(hide_paths, cautions), *_blanks(standings), *mixed_units(list(all_records(standings))), *failures]
     tables, notes, meanings = make_tables(standings, differences), [*setting, *cautions], glossary(standings)
     write_text(out / "results.md", markdown(tables, notes, meanings))
     write_text(out / "results.tex", latex(tables, notes))
@@ -71,8 +70,8 @@ def _headline(standings: Sequence[Standing], differences: Sequence[Difference]) 
     score = f"{best.score('soft_dice').mean:.3f}"
     if not (gaps := [gap for gap in differences if gap.metric == "soft_dice"]):
         return f"{best.label} reached a soft Dice of {score}"
-    close = sum(gap.may_be_none or math.isnan(gap.low) for gap in gaps)
-    doubt = f", though {count(close, 'other row')} may be as good" if close else ""
+    close = [gap.label for gap in gaps if gap.may_be_none or math.isnan(gap.low)]
+    doubt = f", though {' and '.join(close)} may be as good" if close else ""
     return f"{best.label} has the highest soft Dice, {score}{doubt}"
 
 

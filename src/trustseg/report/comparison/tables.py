@@ -120,7 +120,8 @@ def _differences(standings: Sequence[Standing], gaps: dict[tuple[str, str], Diff
     return Table(
         "Differences from the best",
         "Each row minus the best row, with a paired 95% interval from redrawing whole groups. The intervals allow for "
-        "other cases, but not for other seeds, nor for the best having been picked on these same cases.",
+        "other cases, but not for other seeds, nor for the best having been picked on these same cases. A time has "
+        "none, since it varies with the machine's load.",
         ["Method", *(heading(metric, standings) for metric in best)],
         [[_name(row), *(cell(row, metric) for metric in best)] for row in standings],
     )

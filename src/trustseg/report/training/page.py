@@ -9,6 +9,7 @@ from trustseg.report.rendering import known, number, write_page
 
 _COLUMNS = ("step", "epoch", "minutes", "lr", "loss", "val_loss", "val_soft_dice")
 NOTHING_LEARNED = 0.05  # of soft Dice
+_DO_NOT_USE = "Don't use this model. Train for longer, and check that the masks fit their images."
 _NO_VALIDATION = (
     "The study has no validation cases, so the model was chosen and scored on its own training cases. That says "
     "little about new images, and its expected Dice and novelty will be off. Give some cases the split 'val'."
@@ -27,7 +28,7 @@ def write_training(out: Path, history: Sequence[Mapping[str, float]], kept_step:
     scored = "validation cases" if held_out else "training cases"
     cautions = [] if held_out else [_NO_VALIDATION]
     if failed := bool(scores) and max(scores) < NOTHING_LEARNED:
-        cautions.insert(0, "Don't use this model. Train for longer, and check that the masks fit their images.")
+        cautions.insert(0, _DO_NOT_USE)
 
     def chart(axis: Axis, *lines: tuple[str, str, str]) -> Chart:
         drawn = [Line(label, values["step"], values[column], style, len(rows) < 30) for label, column, style in lines]
@@ -52,6 +53,36 @@ def write_training(out: Path, history: Sequence[Mapping[str, float]], kept_step:
     )
 
 
+def write_fold_training(
+    out: Path, histories: Sequence[Sequence[Mapping[str, float]]], folds: int, dice: float, evaluation: Path
+) -> Path:
+    """Write out/report.html for a cross-validation, whose Dice out of fold and whose page are given.
+
+    The first `folds` histories are the folds'. One more is that of a network that learned from all cases.
+    """
+    names = [f"Fold {index + 1}" if index < folds else "All cases: the model" for index in range(len(histories))]
+    steps = Axis("Training step", (0, max(5, *(history[-1]["step"] for history in histories))))
+
+    def chart(axis: Axis, column: str, networks: int) -> Chart:
+        lines = []
+        for index, history in enumerate(histories[:networks]):
+            values, style = [row[column] for row in history], "second" if index < folds else "main"
+            lines.append(Line(names[index], [row["step"] for row in history], values, style))
+        return Chart(lines, steps, axis)
+
+    return write_page(
+        out,
+        "training-folds.html",
+        networks={name: history[-1] for name, history in zip(names, histories, strict=True)},
+        folds=folds,
+        score=dice,
+        evaluation=f"{evaluation.parent.name}/{evaluation.name}",
+        cautions=[_DO_NOT_USE] if dice < NOTHING_LEARNED else [],
+        dice=chart(Axis("Soft Dice"), "val_soft_dice", folds),
+        loss=chart(Axis("Loss", least=0), "loss", len(histories)),
+    )
+
+
 def _advice(scores: Sequence[float]) -> str:
     if not scores:
         return "The model was not scored during training."
@@ -64,4 +95,4 @@ def _advice(scores: Sequence[float]) -> str:
         return "The score fell after its peak, so more cases are likelier to help than more time."
     if max(scores) < scores[0] + 0.01:
         return "The score never rose after it was first measured."
-    return "The score had levelled off by the end of training."
+    return "The learning rate falls as a run ends, so this curve can't show whether training for longer would help."

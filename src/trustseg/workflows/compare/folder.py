@@ -14,7 +14,7 @@ import numpy as np
 
 from trustseg.errors import InputError
 from trustseg.image import ImageRef
-from trustseg.io.atomic import discard, write_bytes, write_json
+from trustseg.io.atomic import discard, write_bytes, write_json, write_text
 from trustseg.io.held import HeldImage, HeldMask
 from trustseg.io.masks.mask import MaskRef
 from trustseg.io.names import folded, safe_name
@@ -64,7 +64,17 @@ class Run:
     def _scores(self) -> Path:
         return self.folder / f"{self.split}-scores.json.gz"
 
-    def write(self, scores: Scores) -> None:
+    @property
+    def _warnings(self) -> Path:
+        return self.folder / "warnings.txt"
+
+    def warnings(self) -> list[str]:
+        """What the terminal warned of while the run was made."""
+        return self._warnings.read_text(encoding="utf-8").splitlines() if self._warnings.exists() else []
+
+    def write(self, scores: Scores, warnings: Sequence[str] = ()) -> None:
+        if warnings:
+            write_text(self._warnings, "\n".join(" ".join(warning.split()) for warning in warnings))
         discard(self.examples)  # they may be an earlier model's
         write_bytes(self._scores, gzip.compress(json.dumps(scores, default=_packed).encode(), compresslevel=3))
 

@@ -1,5 +1,7 @@
 """From the stored runs of a comparison to its tables and figures."""
 
+import itertools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,9 @@ from trustseg.workflows.compare.examples import galleries
 from trustseg.workflows.compare.folder import Folder
 
 
-def write_results(folder: Folder, study: Study, split: str, budget: str, device: torch.device) -> list[dict[str, Any]]:
+def write_results(
+    folder: Folder, study: Study, split: str, budget: str, device: torch.device, warnings: Sequence[str]
+) -> list[dict[str, Any]]:
     """With folds, `study` is the first of them. Returns the rows of results.csv."""
     standings = _collect(folder, split)
     rows = result_rows(standings, budget, split)
@@ -32,10 +36,20 @@ def write_results(folder: Folder, study: Study, split: str, budget: str, device:
     cautions = [f"The {split} cases helped to make these models, which flatters them."] if split != "test" else []
     if groups < FEW_GROUPS:
         cautions.append(f"With fewer than {FEW_GROUPS} groups, the intervals come out too narrow.")
+    cautions += [*warnings, *_warnings_of_runs(folder, split)]
     shown = [(caption(row, 28), folder.run(row.label, min(row.records), 0, split)) for row in standings if row.records]
     pictures = galleries(study, split, shown, device)
     write_comparison(folder.path, standings, differences(standings), pictures, setting, cautions)
     return rows
+
+
+def _warnings_of_runs(folder: Folder, split: str) -> list[str]:
+    """Each warning once, after the rows that gave it."""
+    labels: dict[str, dict[str, None]] = {}
+    for label, seed, fold in itertools.product(folder.labels, folder.seeds, range(folder.folds or 1)):
+        for warning in folder.run(label, seed, fold, split).warnings():
+            labels.setdefault(warning, {})[label] = None
+    return [f"{', '.join(names)}: {warning}" for warning, names in labels.items()]
 
 
 def _collect(folder: Folder, split: str) -> list[Standing]:

@@ -28,7 +28,7 @@ from trustseg.workflows.compare.folder import RUNS, SETUP, Folder, Scores
 from trustseg.workflows.compare.results import write_results
 from trustseg.workflows.compare.rows import plan_rows, read_rows, with_training
 from trustseg.workflows.compare.training import RunTrainer
-from trustseg.workflows.messages import files_of, log_problems
+from trustseg.workflows.messages import collected_warnings, files_of, log_problems
 from trustseg.workflows.result import Result, Row, as_table
 from trustseg.workflows.settings import gather_settings
 
@@ -75,15 +75,19 @@ def compare(
     """
     out, place = Path(out).expanduser(), choose_device(device)
     shared = gather_settings(preset, config, reading or {}, None, minutes, epochs, seed)
-    rows, numbers = read_rows(methods, shared), _seeds(shared, seeds)
+    with collected_warnings() as about_rows:
+        rows = read_rows(methods, shared)
+    numbers = _seeds(shared, seeds)
     _check_splitting(folds, split)
     with output_folder(out, "compare", _FILES) as output:
         folder = Folder(output, shared, folds, place.type, rows)
-        study = _checked(data, validated(DataOptions, shared.get("data", {})), folds, progress)
+        with collected_warnings() as about_study:
+            study = _checked(data, validated(DataOptions, shared.get("data", {})), folds, progress)
         output.protect(files_of(study))
         studies = make_folds(study, folds) if folds else [study]
         split = _scored_split(studies[0], split)
-        plans = [plan_rows(rows, shared, part, place) for part in studies]
+        with collected_warnings() as about_plans:
+            plans = [plan_rows(rows, shared, part, place) for part in studies]
         folder.begin(study, numbers)
         for fold, part in enumerate(studies):
             runner = RunTrainer(part, place, progress)
@@ -92,13 +96,16 @@ def compare(
                 if (scores := run.read()) is None or scores.failure:
                     name = f"{row.label}, seed {number}" + (f", fold {fold + 1} of {folds}" if folds else "")
                     log.info("Running %s.", name)
-                    run.write(scores := runner.finish(run, with_training(plans[fold][row.label], seed=number)))
+                    with collected_warnings() as about_run:
+                        scores = runner.finish(run, with_training(plans[fold][row.label], seed=number))
+                    run.write(scores, about_run)
                     _log_run(name, scores)
         asked = shared.get("training", {})
         length = asked.get("epochs") or plans[0][rows[0].label].training.epochs
         budget = f"{asked['minutes']:g} min" if asked.get("minutes") else count(length or 0, "epoch")
         log.info("Writing the tables and figures.")
-        return CompareResult(as_table(write_results(folder, studies[0], split, budget, place)), out / "report.html")
+        results = write_results(folder, studies[0], split, budget, place, [*about_rows, *about_study, *about_plans])
+        return CompareResult(as_table(results), out / "report.html")
 
 
 def _seeds(shared: Settings, seeds: int) -> range:
