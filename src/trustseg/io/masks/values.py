@@ -19,7 +19,7 @@ _SCALED_SHARE, _SCALED_MOST = 0.02, 0.4  # and NIfTI's scaling this share of the
 def from_numbers(array: np.ndarray, path: Path) -> RawMask:
     """Make a mask of (*spatial) numbers. Floats that stand for whole numbers become integers."""
     if array.dtype.kind != "f":
-        return RawMask(array.view(np.uint8) if array.dtype == bool else array)
+        return RawMask(array.astype(np.uint8) if array.dtype == bool else array)
     if not np.isnan(array.max()):
         return _rounded(array, path)
     missing = np.isnan(array)
@@ -58,7 +58,7 @@ def _rounded(array: np.ndarray, path: Path) -> RawMask:
 
 
 def from_channels(channels: np.ndarray, alpha: np.ndarray | None, path: Path, lossy: bool = False) -> RawMask:
-    """(C, *spatial) channels, which must be equal, or else red, green and blue."""
+    """Make a mask of (C, *spatial) channels, which must be equal, or else red, green and blue."""
     if len(channels) == 1 or _are_equal(channels):
         mask = from_numbers(channels[0], path)
     elif len(channels) != 3 or channels.dtype not in (np.uint8, np.uint16):
@@ -80,7 +80,7 @@ def channels_error(path: Path, count: int) -> InputError:
 
 
 def from_palette(indices: np.ndarray, palette: np.ndarray, opacity: np.ndarray, path: Path) -> RawMask:
-    """Indices are labels, unless the palette is only a way to store a picture: optimisers order those at will.
+    """Make a mask of a palette image. Its indices are the labels, unless an optimiser may have reordered them.
 
     `palette` is (256, 3), and `opacity` (256,).
     """
@@ -105,7 +105,7 @@ def from_palette(indices: np.ndarray, palette: np.ndarray, opacity: np.ndarray, 
 
 
 def _on_transparency(mask: RawMask, alpha: np.ndarray) -> RawMask:
-    """What is transparent is background, whatever colour hides there."""
+    """Make the transparent pixels background, whatever colour they hold."""
     top = alpha.max()
     if alpha.min() == top:
         blank = top == 0 and np.ptp(mask.array) == 0
