@@ -61,7 +61,9 @@ class Geometry:
 
     @property
     def size_unit(self) -> str:
-        return (("px", "voxels"), ("mm²", "mm³"))[bool(self.spacing)][len(self.shape) - 2]
+        if len(self.shape) == 2:
+            return "mm²" if self.spacing else "px"
+        return "mm³" if self.spacing else "voxels"
 
     @property
     def length_unit(self) -> str:
@@ -84,7 +86,7 @@ class Geometry:
         return not np.allclose(axes.T @ axes, np.eye(3), atol=_SQUARE)
 
     def or_at(self, other: "Geometry", how: str, itk: bool = False) -> "Geometry":
-        """With the position of `other` as an alternative, if it is a different one."""
+        """Add the position of `other` to this grid's alternatives, if it is a different one."""
         if self.affine is None or other.affine is None:
             return self
         corners = corners_of(self.shape)
@@ -185,9 +187,9 @@ def positions(geometry: Geometry, onto: Geometry) -> list[Alternative]:
     if geometry.affine is None or onto.affine is None:
         return []
     return [
-        Alternative(onto.affine @ np.linalg.solve(theirs.affine, own.affine), theirs.how or own.how, theirs.itk)
+        Alternative(onto.affine @ np.linalg.solve(theirs.affine, ours.affine), theirs.how or ours.how, theirs.itk)
         for theirs in (Alternative(onto.affine, ""), *onto.alternatives)
-        for own in (Alternative(geometry.affine, ""), *geometry.alternatives)
+        for ours in (Alternative(geometry.affine, ""), *geometry.alternatives)
     ]
 
 
@@ -250,10 +252,12 @@ def _match(geometry: Geometry, onto: Geometry, name: str, image_name: str) -> tu
 
 def _shape_note(geometry: Geometry, onto: Geometry) -> str:
     either_way = {geometry.columns_first, onto.columns_first} == {True, False} and onto.shape == onto.shape[::-1]
-    axes = ["NIfTI's first axis was matched with the other file's columns, as 3D Slicer does."] * either_way
-    unplaced = len(onto.shape) == 3 and onto.affine is not None
-    order = ["It has no position, so the order of its slices, rows and columns was assumed."] * unplaced
-    return " ".join([*order, *axes, "Check an overlay."]) if order or axes else ""
+    note = ""
+    if len(onto.shape) == 3 and onto.affine is not None:
+        note += "It has no position, so the order of its slices, rows and columns was assumed. "
+    if either_way:
+        note += "NIfTI's first axis was matched with the other file's columns, as 3D Slicer does. "
+    return f"{note}Check an overlay." if note else ""
 
 
 def _turn_by_shape(geometry: Geometry, onto: Geometry, name: str, image_name: str) -> Turn:

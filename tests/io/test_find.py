@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from image_samples import ramp, save_dicom, save_itk, save_series
 
 from trustseg.errors import InputError
+from trustseg.io.find import find_images
 from trustseg.io.formats import dicom_series
 from trustseg.io.names import folded, safe_name, stem, unique_names
-from trustseg.io.read import find_images, read_image
+from trustseg.io.read import read_image
 
 
 def pictures(root, *names, mode="L"):

@@ -7,7 +7,8 @@ import pytest
 from trustseg.errors import InputError
 from trustseg.geometry import align
 from trustseg.image import ImageRef
-from trustseg.io.read import find_images, read_image
+from trustseg.io.find import find_images
+from trustseg.io.read import read_image
 from trustseg.io.write import write_mask
 
 STUDY = "pydicom/dicomdirtests/77654033"

@@ -9,7 +9,7 @@ from typing import Any
 
 from trustseg.errors import InputError
 from trustseg.image import Image, ImageRef
-from trustseg.io.formats.bare_axes import Form
+from trustseg.io.formats.arrays import Form
 from trustseg.io.held import Held, HeldImage, as_array, described, image_in, image_of, is_a, is_placed, with_spacing
 from trustseg.io.read import from_array, read_image
 from trustseg.study.in_memory import Study, listing_of, paths_in

@@ -15,11 +15,11 @@ from trustseg.io.names import folded, safe_name, stem, unique_names
 from trustseg.io.sniff import PICTURES, nifti_partner, reading, sniff, walk
 
 IMAGE_ENDINGS = (
-    *(".png", ".jpg", ".jpeg", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".npy", ".npz"),
-    *(".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd", ".dcm", ".dicom", ".ima", ".mgz", ".mgh"),
-    *(".heic", ".avif", ".jp2", ".svs", ".czi", ".nd2", ".mnc"),  # not read, but not passed over in silence
-    *(".mnc.gz", ".gipl", ".gipl.gz", ".lif", ".mrc"),
-)
+    ".png", ".jpg", ".jpeg", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".npy", ".npz",
+    ".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd", ".dcm", ".dicom", ".ima", ".mgz", ".mgh",
+    ".heic", ".avif", ".jp2", ".svs", ".czi", ".nd2", ".mnc",  # not read, but not passed over in silence
+    ".mnc.gz", ".gipl", ".gipl.gz", ".lif", ".mrc",
+)  # fmt: skip
 _NOT_CASES = (".raw", ".zraw", ".raw.gz", ".seg.nrrd", ".seg.nhdr")
 _NNUNET_FOLDERS = ("imagesTr", "imagesTs")
 _CHANNEL = re.compile(r"(.+)_(\d{4})")

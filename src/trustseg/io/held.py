@@ -13,7 +13,7 @@ from trustseg.errors import InputError
 from trustseg.geometry import LPS_TO_RAS, align
 from trustseg.image import Image, ImageRef
 from trustseg.io.formats import arrays
-from trustseg.io.formats.bare_axes import FEW_CHANNELS, VOLUME, Form, forms_of
+from trustseg.io.formats.arrays import FEW_CHANNELS, VOLUME, Form, forms_of
 from trustseg.io.limits import check_size
 from trustseg.io.masks.mask import MaskRef
 

@@ -11,16 +11,13 @@ import numpy as np
 from trustseg.errors import InputError
 from trustseg.geometry import align, alignment_note
 from trustseg.image import Image, ImageRef
-from trustseg.io.find import find_images
 from trustseg.io.formats import picture
-from trustseg.io.formats.arrays import from_array
-from trustseg.io.formats.bare_axes import Form
+from trustseg.io.formats.arrays import Form, from_array
 from trustseg.io.held import HeldImage, held_forms, read_held
 from trustseg.io.limits import check_size
-from trustseg.io.names import stem
 from trustseg.io.sniff import PICTURES, TITLES, identify, reading, sniff
 
-__all__ = ["find_images", "from_array", "open_forms", "read_image", "sniff", "stem"]
+__all__ = ["from_array", "open_forms", "read_image"]
 
 _MAY_BE_BARE = ("tiff", "numpy")
 
@@ -45,7 +42,7 @@ def open_forms(ref: ImageRef) -> list[Form]:
 
 
 def format_module(kind: str) -> ModuleType:
-    """Imported on demand, since each brings a library that most studies never need."""
+    """Import a format's module on demand, since each brings a library that most studies never need."""
     return importlib.import_module(f"trustseg.io.formats.{'arrays' if kind == 'numpy' else kind}")
 
 
@@ -55,6 +52,8 @@ def _read_one(path: Path, ref: ImageRef) -> Image:
     with reading(path, TITLES[kind]):
         if kind in PICTURES:
             return picture.read(path, kind)
+        if kind == "mgh":
+            return format_module("nifti").read_mgh(path)
         module = format_module(kind)
         if kind in _MAY_BE_BARE:
             return module.read(path, form=ref.form if len(ref.paths) == 1 else None)

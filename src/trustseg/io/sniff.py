@@ -14,10 +14,10 @@ from trustseg.io.limits import check_file_size
 GZIP = b"\x1f\x8b"
 PICTURES = ("png", "jpeg", "gif", "bmp", "webp")
 TITLES = {
-    **{"png": "PNG", "jpeg": "JPEG", "gif": "GIF", "bmp": "BMP", "webp": "WebP", "tiff": "TIFF"},
-    **{"nifti": "NIfTI", "nrrd": "NRRD", "metaimage": "MetaImage", "dicom": "DICOM", "numpy": "NumPy"},
+    "png": "PNG", "jpeg": "JPEG", "gif": "GIF", "bmp": "BMP", "webp": "WebP", "tiff": "TIFF",
+    "nifti": "NIfTI", "nrrd": "NRRD", "metaimage": "MetaImage", "dicom": "DICOM", "numpy": "NumPy",
     "mgh": "MGZ",
-}
+}  # fmt: skip
 
 _HEAD_BYTES = 2048
 _CLUTTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")

@@ -20,7 +20,7 @@ def stamp(path: Path) -> str | None:
     """
     try:
         status = os.stat(path)  # noqa: PTH116
-        own = f"{path} {status.st_size} {status.st_ino} {status.st_mtime_ns} {status.st_ctime_ns}"
+        text = f"{path} {status.st_size} {status.st_ino} {status.st_mtime_ns} {status.st_ctime_ns}"
         if stat.S_ISDIR(status.st_mode):
             files = {file for _, files in walk(path) for file in files} | set(filter(Path.is_file, path.iterdir()))
             stamps = [stamp(file) for file in sorted(files)]
@@ -28,7 +28,7 @@ def stamp(path: Path) -> str | None:
     except (OSError, ValueError, InputError):
         return None
     changed = status.st_mtime_ns if os.name == "nt" else status.st_ctime_ns
-    return own if abs(time.time_ns() - changed) > (_TICK if changed % 10**9 else _COARSE_TICK) else None
+    return text if abs(time.time_ns() - changed) > (_TICK if changed % 10**9 else _COARSE_TICK) else None
 
 
 def stands_alone(path: Path) -> bool:

@@ -1,4 +1,4 @@
-"""How far raters agree: Dice between pairs, and Krippendorff's alpha."""
+"""How far raters agree: Dice between pairs, Krippendorff's alpha, and when one rater is an outlier."""
 
 import math
 from dataclasses import dataclass, field
@@ -7,8 +7,15 @@ import numpy as np
 
 from trustseg.arrays import IGNORE
 from trustseg.metrics.overlap import mean_over_classes, overlaps
+from trustseg.metrics.undefined import ratio
 from trustseg.raters.vote_patterns import count_patterns
 from trustseg.votes import vote_counts, voters
+
+# An outlier's mismatch with the others is at least twice theirs, by a margin that is neither small nor chance.
+MISMATCH_RATIO = 2.0
+MIN_SHORTFALL = 0.05
+MIN_STANDARD_ERRORS = 3.0
+MIN_CASES = 5
 
 
 def dice_between(patterns: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -65,3 +72,34 @@ class Alpha:
         total = self.votes.sum()
         by_chance = float(self.votes @ (total - self.votes))
         return float(1 - (total - 1) * self.disagreement / by_chance) if by_chance else math.nan
+
+
+@dataclass(slots=True)
+class RunningMean:
+    count: int = 0
+    total: float = 0.0
+    squares: float = 0.0
+
+    def add(self, value: float) -> None:
+        if not math.isnan(value):
+            self.count += 1
+            self.total += value
+            self.squares += value**2
+
+    @property
+    def value(self) -> float:
+        return ratio(self.total, self.count)
+
+    @property
+    def standard_error(self) -> float:
+        return math.sqrt(ratio(max(self.squares - self.total * self.value, 0), self.count * (self.count - 1)))
+
+
+def stands_out(shortfall: float, peer_mismatch: float, by_case: RunningMean) -> bool:
+    """Whether a rater's `shortfall`, their mismatch beyond the others', is large and, by its cases, no chance."""
+    return (
+        by_case.count >= MIN_CASES
+        and shortfall >= max(MIN_SHORTFALL, (MISMATCH_RATIO - 1) * peer_mismatch)
+        and by_case.value > 0
+        and by_case.value >= MIN_STANDARD_ERRORS * by_case.standard_error
+    )

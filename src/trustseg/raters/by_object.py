@@ -15,8 +15,8 @@ from trustseg.arrays import IGNORE, class_boxes
 from trustseg.geometry import Geometry
 from trustseg.metrics.objects import Objects
 from trustseg.metrics.undefined import ratio
+from trustseg.raters.agreement import RunningMean, stands_out
 from trustseg.raters.findings import RaterObjects
-from trustseg.raters.outliers import RunningMean, stands_out
 
 MIN_SIZE = 5  # pixels; anything smaller may be a stray dab of the brush
 LINE_WIDTH = 3  # pixels; a thinner line is likely a scrap of a vessel or of an outline

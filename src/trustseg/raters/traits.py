@@ -9,9 +9,9 @@ import numpy as np
 
 from trustseg.arrays import IGNORE, top_class
 from trustseg.metrics.undefined import ratio
+from trustseg.raters.agreement import RunningMean, stands_out
 from trustseg.raters.by_object import MarkedObjects, MissedObjects
 from trustseg.raters.findings import RaterTraits
-from trustseg.raters.outliers import RunningMean, stands_out
 from trustseg.raters.staple import fit_staple
 from trustseg.raters.vote_patterns import merge
 

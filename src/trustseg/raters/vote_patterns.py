@@ -6,7 +6,7 @@ from trustseg.arrays import chunks, flat
 
 
 def distinct(votes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """(R, pixels) -> the distinct columns, (R, P), and each pixel's column among them, (pixels,)."""
+    """Find the distinct columns of (R, pixels) votes, (R, P), and each pixel's column among them, (pixels,)."""
     padded = np.zeros((votes.shape[1], -(-len(votes) // 8) * 8), np.uint8)
     padded[:, : len(votes)] = votes.T
     words = padded.view(np.int64)
@@ -25,7 +25,7 @@ def merge(patterns: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.nda
 
 
 def count_patterns(masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """(R, *spatial) -> the distinct patterns, (R, P), and how many pixels show each, (P,)."""
+    """Find the distinct patterns of (R, *spatial) masks, (R, P), and how many pixels show each, (P,)."""
     votes = flat(masks)
     patterns, weights = [np.zeros((len(votes), 0), np.uint8)], [np.zeros(0)]
     for part in chunks(votes.shape[1]):

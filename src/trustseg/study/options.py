@@ -8,6 +8,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
 from trustseg.errors import InputError
+from trustseg.io.masks.mask import name_key
 
 # structure -> class -> the mask values, colours or segment names that stand for it. The structure "" is "any".
 LabelMap = dict[str, dict[str, tuple[str, ...]]]
@@ -82,7 +83,7 @@ def is_colour(key: str) -> bool:
 
 def label_key(value: int | str) -> str:
     """One spelling for a mask value, colour or segment name. A grey is its level, so #ffffff is 255."""
-    key = " ".join(str(value).split()).casefold()
+    key = name_key(str(value))
     if is_colour(key) and key[1:3] == key[3:5] == key[5:]:
         return str(int(key[1:3], 16))
     return str(int(key)) if is_number(key) else key

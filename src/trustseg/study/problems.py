@@ -35,11 +35,15 @@ class Problem:
 
 def summarise(problems: Iterable[Problem], examples: int = 3) -> list[tuple[Severity, str]]:
     """One paragraph for each kind of problem, gravest first: a few examples with their fixes, and a count."""
+    return [(severity, _paragraph(alike, examples)) for (severity, _), alike in by_kind(problems).items()]
+
+
+def by_kind(problems: Iterable[Problem]) -> dict[tuple[Severity, str], list[Problem]]:
+    """Group problems by their severity and kind, the gravest first."""
     kinds: dict[tuple[Severity, str], list[Problem]] = {}
-    for problem in problems:
+    for problem in sorted(problems, key=lambda problem: SEVERITIES.index(problem.severity)):
         kinds.setdefault((problem.severity, problem.kind), []).append(problem)
-    ordered = sorted(kinds.items(), key=lambda item: SEVERITIES.index(item[0][0]))
-    return [(severity, _paragraph(alike, examples)) for (severity, _), alike in ordered]
+    return kinds
 
 
 def raise_errors(problems: Iterable[Problem], source: str) -> None:

@@ -49,10 +49,10 @@ def only_split(cases: Sequence[Case], split: str, seed: int, source: str, proble
 
 def _is_settled(cases: Sequence[Case], split: str) -> bool:
     """Whether the user has said exactly which cases are in `split`."""
-    given = {case.split for case in cases}
+    listed = {case.split for case in cases}
     if split in ("train", "val"):
-        return "val" in given and None not in given
-    return None not in given
+        return "val" in listed and None not in listed
+    return None not in listed
 
 
 def assign(cases: Sequence[Case], digests: Mapping[str, bytes], seed: int, problems: list[Problem]) -> list[Case]:
@@ -61,20 +61,22 @@ def assign(cases: Sequence[Case], digests: Mapping[str, bytes], seed: int, probl
     The result does not depend on the order of the cases, and adding cases moves few of the others.
     """
     units = tied_groups(cases, digests)
-    given = {case.split for case in cases} - {None}
+    listed = {case.split for case in cases} - {None}
     by_unit = {units[case.group]: case.split for case in cases if case.split}
     by_group = {case.group: case.split for case in cases if case.split}
     splits = [case.split or by_group.get(case.group) or by_unit.get(units[case.group], "train") for case in cases]
-    if given and (blank := [case.name for case in cases if not case.split]):
+    if listed and (blank := [case.name for case in cases if not case.split]):
         cause = f"No split is given for {some(blank)}. They follow their group, or else go to training."
         problems.append(Problem("note", "splits", cause, items=every(blank)))
-    if "val" not in given:
+    if "val" not in listed:
         sizes = Counter(units[case.group] for case, split in zip(cases, splits, strict=True) if split == "train")
-        held = _hold_out(sizes, seed, with_test=not given)
+        held = _hold_out(sizes, seed, with_test=not listed)
         splits = [held.get(units[c.group], s) if s == "train" else s for c, s in zip(cases, splits, strict=True)]
         if held:
             made = ", ".join(f"{name} {splits.count(name):,}" for name in ("train", "val", "test") if name in splits)
-            what = "No val split is given, so one is taken from train" if given else "No split is given, so one is made"
+            what = (
+                "No val split is given, so one is taken from train" if listed else "No split is given, so one is made"
+            )
             problems.append(Problem("note", "splits", f"{what} by group: {made} cases."))
         elif sizes:
             cause = f"Training has one group ({count(sizes.total(), 'case')}), so none can be held out for val."

@@ -1,4 +1,7 @@
-"""NumPy files, and arrays that users pass in. Their axes stay in the order given."""
+"""NumPy files, and arrays that users pass in. Their axes stay in the order given.
+
+Three axes without names, here or in a TIFF, may be a volume or a 2D image with channels. The mask or the model decides.
+"""
 
 import zipfile
 from pathlib import Path
@@ -10,10 +13,14 @@ from numpy.lib import format as npy
 from trustseg.errors import InputError
 from trustseg.geometry import Geometry
 from trustseg.image import Image
-from trustseg.io.formats.bare_axes import FEW_CHANNELS, Form, channels_last, choose, forms_of
 from trustseg.io.formats.voxels import check_axes, make_image
 from trustseg.io.limits import DEFLATE_RATIO, check_size
 
+Form = tuple[int, int]  # how many spatial axes, and how many channels
+
+VOLUME: Form = (3, 1)
+FEW_CHANNELS = 4  # an axis this short is more likely the channels
+_MOST_CHANNELS = 64  # an axis that is longer is one of space
 _PICTURE_CHANNELS = (1, 3, 4)
 
 
@@ -72,7 +79,9 @@ def from_array(array: Any, ndim: int, channels: int) -> Image:
             geometry = Geometry(layout.shape[1:], columns_first=None)
             return Image(make_image("The array", layout, geometry, "array").array.reshape(layout.shape), geometry)
     axes = "height, width" if ndim == 2 else "x, y, z"
-    shapes = [f"({axes})"] * (channels == 1) + [f"({channels}, {axes})", f"({axes}, {channels})"]
+    shapes = [f"({channels}, {axes})", f"({axes}, {channels})"]
+    if channels == 1:
+        shapes.insert(0, f"({axes})")
     cause = f"The array has the shape {array.shape}, but the model takes {ndim}D images of {channels} channel(s)."
     raise InputError(cause, f"Pass one image at a time, shaped {' or '.join(shapes)}.")
 
@@ -86,3 +95,26 @@ def _load(path: Path, file: IO[bytes], capacity: int) -> np.ndarray:
     check_size(path, shape, dtype.itemsize, capacity=capacity - file.tell())
     file.seek(0)
     return npy.read_array(file, allow_pickle=False)
+
+
+def forms_of(shape: tuple[int, ...]) -> list[Form]:
+    """The forms that an array may have, in the order in which to try its mask. Empty if there is no doubt.
+
+    Three planes of a mask would also pass for colours, so a volume is tried first, unless colours would come last.
+    """
+    if len(shape) != 3 or not 1 < (count := min(shape[0], shape[2])) <= _MOST_CHANNELS:
+        return []
+    return [(2, count), VOLUME] if channels_last(shape) and count <= FEW_CHANNELS else [VOLUME, (2, count)]
+
+
+def channels_last(shape: tuple[int, ...]) -> bool:
+    return shape[-1] <= shape[0]
+
+
+def choose(shape: tuple[int, ...], wanted: Form | None, usually_channels: bool) -> tuple[bool, tuple[str, ...]]:
+    """Whether the shorter of the outer axes is the channels, and a note unless the array is plainly a volume."""
+    channels = wanted != VOLUME if wanted in forms_of(shape) else usually_channels
+    length = min(shape[0], shape[-1])
+    taken = "the channels, not for slices" if channels else "slices, not for channels"
+    note = f"It doesn't name its axes. Its axis of length {length} was taken for {taken}."
+    return channels, (note,) if length > 1 and (channels or usually_channels) else ()

@@ -16,16 +16,17 @@ from trustseg.io.sniff import identify, reading, sniff, walk
 
 
 def read(path: Path, ref: ImageRef) -> Image:
-    """The image's `header` is its `Layout`, which says which file each slice came from."""
+    """Read a DICOM file or series. The image's `header` is its `Layout`, with the file of each slice."""
     with warnings.catch_warnings(action="ignore"):  # pydicom remarks on every field that bends the standard
         layout = lay_out(path, _choose_frames(path, ref), ref.fill_gaps)
-        check_size(path, (len(layout.frames[0]), *layout.geometry.shape)[len(layout.frames[0]) == 1 :])
+        repeats = len(layout.frames[0])
+        check_size(path, (repeats, *layout.geometry.shape) if repeats > 1 else layout.geometry.shape)
         array, notes = _read_slices(layout)
     if layout.filled:
         array = _resampled(array, layout.places)
         notes.append(f"Its {len(layout.frames)} unevenly spaced slices were resampled to {array.shape[1]} even ones.")
-    if len(layout.frames[0]) > 1:
-        notes.append(f"Its {len(layout.frames[0])} images at each position (times or echoes) were read as channels.")
+    if repeats > 1:
+        notes.append(f"Its {repeats} images at each position (times or echoes) were read as channels.")
     grid, pixel = layout.geometry, layout.frames[0][0].pixel
     if grid.alternatives:
         notes.append(
@@ -56,11 +57,11 @@ def _choose_frames(path: Path, ref: ImageRef) -> list[Frame]:
     listing = "; ".join(f"{key} ({stack[0].modality}, {len(stack)} slices)" for key, stack in stacks[:5])
     cause = f"holds {len(chosen)} separate DICOM images" if chosen else f"has no series {ref.series}. It holds"
     fix = "Put each series in a folder of its own, or give a single file."
-    raise InputError(f"{path} {cause}: {listing}{' and more' * (len(stacks) > 5)}.", fix)
+    raise InputError(f"{path} {cause}: {listing}{' and more' if len(stacks) > 5 else ''}.", fix)
 
 
 def _dicom_files(folder: Path) -> list[Path]:
-    """A slice that is damaged stops the series, which would otherwise come out short without a word."""
+    """List a folder's DICOM files. A damaged slice is an error, or the series would come out short in silence."""
     return [
         file
         for _, files in walk(folder)
@@ -90,7 +91,7 @@ def _read_slices(layout: Layout) -> tuple[np.ndarray, list[str]]:
             for repeat, place, frame in entries:
                 slope, intercept = frame.rescale
                 volume[repeat, :, place] = pixels[frame.index] * slope + intercept if rescaled else pixels[frame.index]
-    notes = ["It is MONOCHROME1, and was inverted so that higher values are brighter."] * inverted
+    notes = ["It is MONOCHROME1, and was inverted so that higher values are brighter."] if inverted else []
     return volume.reshape(-1, *volume.shape[2:]), notes
 
 

@@ -18,9 +18,9 @@ highdicom = require("highdicom", "dicom", "Writing a DICOM SEG")
 pydicom = require("pydicom", "dicom", "Writing a DICOM SEG")
 
 _MAY_BE_EMPTY = (
-    *("PatientID", "PatientName", "PatientBirthDate", "PatientSex"),
-    *("AccessionNumber", "StudyID", "StudyDate", "StudyTime", "ReferringPhysicianName"),
-)
+    "PatientID", "PatientName", "PatientBirthDate", "PatientSex",
+    "AccessionNumber", "StudyID", "StudyDate", "StudyTime", "ReferringPhysicianName",
+)  # fmt: skip
 _PARSED: dict[str, Callable[[Any], Any]] = {
     "PatientBirthDate": pydicom.valuerep.DA,
     "StudyDate": pydicom.valuerep.DA,

@@ -144,7 +144,7 @@ def lay_out(name: Path, frames: Sequence[Frame], fill_gaps: bool) -> Layout:
 def _frame_count(path: Path, dataset: Any) -> int:
     count = int(number(dataset.get("NumberOfFrames")) or 1)
     syntax, size = dataset.file_meta.TransferSyntaxUID, path.stat().st_size
-    shape = (count, dataset.Rows, dataset.Columns)[count == 1 :]
+    shape = (count, dataset.Rows, dataset.Columns) if count != 1 else (dataset.Rows, dataset.Columns)
     if syntax.is_transfer_syntax and not syntax.is_encapsulated:
         capacity = size * (DEFLATE_RATIO if syntax.is_deflated else 1)
         check_size(path, shape, (dataset.get("BitsAllocated") or 8) / 8, capacity)
@@ -233,7 +233,7 @@ def _places(name: Path, groups: list[list[Frame]], heights: np.ndarray, fill_gap
 
 
 def _check_in_line(name: Path, groups: list[list[Frame]], positions: np.ndarray, affine: np.ndarray) -> None:
-    """A tilted gantry moves each slice sideways by the same step, which an affine can hold. Anything else it can't."""
+    """Refuse slices that lie off to one side, unless each moves by the same step, as with a tilted gantry."""
     sideways = np.abs(np.linalg.solve(affine[:3, :3], (positions - positions[0]).T)[1:]).max(axis=0)
     if sideways.max() > 0.5:
         raise InputError(

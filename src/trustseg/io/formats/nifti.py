@@ -1,4 +1,4 @@
-"""NIfTI-1, NIfTI-2 and Analyze, in nibabel's axis order (i, j, k). Further axes are channels."""
+"""NIfTI-1, NIfTI-2, Analyze and MGZ, in nibabel's axis order (i, j, k). Further axes are channels."""
 
 import logging
 import math
@@ -13,6 +13,7 @@ import nibabel
 import numpy as np
 from defusedxml import ElementTree
 from isal import igzip
+from nibabel.freesurfer import mghformat
 
 from trustseg.errors import InputError
 from trustseg.geometry import Geometry, known_spacing, without_shear
@@ -24,9 +25,9 @@ from trustseg.io.sniff import GZIP, nifti_partner, reading
 _NIFTI1_MAX_SIDE = 32767
 _MILLIMETRES = {1: 1e3, 3: 1e-3}  # by unit code; any other is taken as millimetres
 _POSITION_FIELDS = (
-    *("qform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
-    *("sform_code", "srow_x", "srow_y", "srow_z"),
-)
+    "qform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z",
+    "sform_code", "srow_x", "srow_y", "srow_z",
+)  # fmt: skip
 _SCANNER = 1  # the code of a form that holds the scanner's own coordinates
 _BY_QFORM = "by the qform, which differs from the sform"
 _DISAGREEING = "Its qform and sform disagree, so programs differ on where it lies. The sform was used."
@@ -34,10 +35,23 @@ _UNHEARD = logging.Logger("nifti", logging.CRITICAL + 1)  # nibabel would print 
 
 
 def read(path: Path) -> Image:
-    return read_with(path, *_read_header(path))
+    return _read_with(path, *_read_header(path))
 
 
-def read_with(path: Path, header: Any, data_path: Path, offset: int) -> Image:
+def read_mgh(path: Path) -> Image:
+    """Read FreeSurfer's MGH or MGZ. Its voxels lie as NIfTI's do, so it gets its results as NIfTI."""
+    with open_file(path) as file:
+        stored = mghformat.MGHHeader(file.read(mghformat.header_dtype.itemsize))
+    header = nibabel.Nifti2Header(endianness=">")
+    header.set_data_shape(stored.get_data_shape())
+    header.set_data_dtype(stored.get_data_dtype())
+    header.set_xyzt_units("mm")
+    header.set_sform(stored.get_affine(), "scanner")
+    header.set_qform(stored.get_affine(), "scanner")
+    return _read_with(path, header, path, stored.get_data_offset())
+
+
+def _read_with(path: Path, header: Any, data_path: Path, offset: int) -> Image:
     """The image that a NIfTI header describes, whose voxels start at `offset` of `data_path`."""
     shape = header.get_data_shape()
     check_axes(path, min(len(shape), 3))
@@ -82,7 +96,7 @@ def _image(path: Path | str, array: np.ndarray, header: Any, slope: float | None
     elif array.dtype.kind != "c":
         array = _scaled(array, slope, intercept)
     grid = _geometry(header)
-    notes = [_DISAGREEING] * any(each.how == _BY_QFORM for each in grid.alternatives)
+    notes = [_DISAGREEING for each in grid.alternatives if each.how == _BY_QFORM]
     return make_image(path, np.moveaxis(array, -1, 0), grid, "nifti", tuple(notes), header)
 
 

@@ -44,7 +44,8 @@ def read(path: Path) -> Image:
     notes = tuple(f"Its unit of length, '{unit}', is unknown, and was taken for millimetres." for unit in unknown)
     others = [axis for axis in range(array.ndim) if axis not in spatial]
     array = array.transpose(*others, *spatial[::-1]).reshape(-1, *grid.shape)
-    notes += (guess,) * bool(guess)
+    if guess:
+        notes += (guess,)
     return make_image(path, array, grid, "nrrd", notes, header=(stored, _space_dimension(header), units))
 
 
@@ -52,19 +53,19 @@ def write(path: Path, array: np.ndarray, like: Image) -> None:
     """Write (*spatial), or (K, *spatial) as K components a voxel."""
     # Not by a library, which needs a second copy of the map in memory: 400 MiB against 26, as measured.
     grid, dimension, units = like.header or (like.geometry, 3, [])
-    listed = array.ndim > len(like.geometry.shape)
+    list_axes = array.ndim - len(like.geometry.shape)  # 1 where an axis of components comes first in the file
     voxels = np.moveaxis(array.reshape(-1, *grid.shape), 0, -1)
-    sizes = voxels.shape[::-1][0 if listed else 1 :]
+    sizes = voxels.shape[::-1][1 - list_axes :]
     fields = {
         "type": "float" if array.dtype.kind == "f" else array.dtype.name,
         "dimension": len(sizes),
         "sizes": " ".join(map(str, sizes)),
-        **_position_fields(grid, dimension, units, listed),
-        "kinds": " ".join(["list"] * listed + ["domain"] * len(grid.shape)),
+        **_position_fields(grid, dimension, units, list_axes),
+        "kinds": " ".join(["list"] * list_axes + ["domain"] * len(grid.shape)),
         "endian": "little",
         "encoding": "gzip",
     }
-    with path.open("wb") as file:  # pynrrd would copy the whole array twice
+    with path.open("wb") as file:
         file.write("".join(["NRRD0004\n", *(f"{key}: {value}\n" for key, value in fields.items()), "\n"]).encode())
         write_deflated(file, voxels, gzip=True)
 
@@ -126,18 +127,18 @@ def _stored_grid(header: dict[str, Any], axes: list[int]) -> Geometry:
     return Geometry.placed(shape, _TO_RAS.get(space, LPS_TO_RAS) @ affine)
 
 
-def _position_fields(grid: Geometry, dimension: int, units: list[str], listed: bool) -> dict[str, str]:
+def _position_fields(grid: Geometry, dimension: int, units: list[str], list_axes: int) -> dict[str, str]:
     """In the image's own unit, since ITK ignores units and would not lay millimetres on microns."""
     if grid.spacing is None:
         return {}
     symbols = [f'"{next(key for key, size in MILLIMETRES.items() if size == millimetres(unit, 1))}"' for unit in units]
     if grid.affine is None:
-        spacings = {"spacings": " ".join(["nan"] * listed + list(map(str, grid.spacing[::-1])))}
-        return spacings | ({"units": " ".join(['""'] * listed + symbols[::-1])} if units else {})
+        spacings = {"spacings": " ".join(["nan"] * list_axes + list(map(str, grid.spacing[::-1])))}
+        return spacings | ({"units": " ".join(['""'] * list_axes + symbols[::-1])} if units else {})
     columns = [nrrd.format_vector(column) for column in (LPS_TO_RAS @ grid.affine)[:dimension].T]
     return {
         **({"space": "left-posterior-superior"} if dimension == 3 else {"space dimension": str(dimension)}),
-        "space directions": " ".join(["none"] * listed + columns[: len(grid.shape)][::-1]),
+        "space directions": " ".join(["none"] * list_axes + columns[: len(grid.shape)][::-1]),
         "space origin": columns[3],
         **({"space units": " ".join((symbols * 3)[:dimension])} if units else {}),
     }

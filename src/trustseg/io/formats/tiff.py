@@ -15,7 +15,7 @@ from defusedxml import ElementTree
 from trustseg.errors import InputError
 from trustseg.geometry import Geometry, known_spacing
 from trustseg.image import Image
-from trustseg.io.formats.bare_axes import FEW_CHANNELS, VOLUME, Form, channels_last, choose, forms_of
+from trustseg.io.formats.arrays import FEW_CHANNELS, VOLUME, Form, channels_last, choose, forms_of
 from trustseg.io.formats.picture import apply_palette, is_opaque, known_orientation, upright
 from trustseg.io.formats.voxels import MILLIMETRES, make_image, millimetres
 from trustseg.io.limits import DEFLATE_RATIO, check_size
@@ -28,7 +28,7 @@ logging.getLogger("tifffile").addHandler(logging.NullHandler())  # what it would
 
 
 def read(path: Path, *, indices: bool = False, form: Form | None = None) -> Image:
-    """With `indices`, a palette's indices and one-bit values are given as stored, which is what masks need.
+    """Read a TIFF. With `indices`, a palette's indices and one-bit values stay as stored, as masks need.
 
     `form` is the number of spatial axes and of channels to look for, where the file leaves that open.
     """
@@ -67,8 +67,10 @@ def open_forms(path: Path) -> list[Form]:
 def write(path: Path, array: np.ndarray, like: Image, top: float) -> None:
     """Write (*spatial), or (K, *spatial) with a page for each class of each slice, as ImageJ orders them."""
     geometry = like.geometry
-    listed, volume = array.ndim > len(geometry.shape), len(geometry.shape) == 3
-    array, axes = array.swapaxes(0, 1) if listed and volume else array, "Z" * volume + "C" * listed + "YX"
+    axes = "YX" if array.ndim == len(geometry.shape) else "CYX"
+    if len(geometry.shape) == 3:
+        axes = f"Z{axes}"
+        array = array.swapaxes(0, 1) if "C" in axes else array
     if array.dtype == np.float32 and array.nbytes <= _SMALL_BYTES:
         before, after = _around_pixels(array.shape, axes, geometry.spacing, top)
         path.write_bytes(before + array.tobytes() + after)
@@ -135,11 +137,11 @@ def _is_preview(page: Any) -> bool:
 
 
 def _axes(series: list[Any]) -> str:
-    return "I" * (len(series) > 1) + series[0].axes
+    return f"I{series[0].axes}" if len(series) > 1 else series[0].axes
 
 
 def _shape(series: list[Any]) -> tuple[int, ...]:
-    return (len(series),) * (len(series) > 1) + series[0].shape
+    return (len(series), *series[0].shape) if len(series) > 1 else series[0].shape
 
 
 def _is_open(file: tifffile.TiffFile, series: list[Any]) -> bool:
@@ -154,7 +156,7 @@ def _is_open(file: tifffile.TiffFile, series: list[Any]) -> bool:
 
 
 def _check_chain(file: tifffile.TiffFile) -> None:
-    """tifffile only logs that a stack breaks off, and returns the pages before the break."""
+    """Refuse a stack that breaks off. tifffile only logs that, and returns the pages before the break."""
     file.filehandle.seek(file.pages.next_page_offset or 0)
     claimed = (file.imagej_metadata or {}).get("images", 1)
     present = sum(series.size // series.keyframe.size for series in file.series)

@@ -15,10 +15,10 @@ from trustseg.io.limits import MAX_CHANNELS
 
 SLAB_BYTES = 2**24
 MILLIMETRES = {
-    **{"m": 1e3, "meter": 1e3, "cm": 10.0, "centimeter": 10.0, "mm": 1.0, "millimeter": 1.0},
+    "m": 1e3, "meter": 1e3, "cm": 10.0, "centimeter": 10.0, "mm": 1.0, "millimeter": 1.0,
     **dict.fromkeys(("um", "µm", "μm", "\\u00b5m", "\\u03bcm", "micron", "micrometer"), 1e-3),
-    **{"nm": 1e-6, "nanometer": 1e-6, "å": 1e-7, "angstrom": 1e-7},
-}
+    "nm": 1e-6, "nanometer": 1e-6, "å": 1e-7, "angstrom": 1e-7,
+}  # fmt: skip
 UNITLESS = "by leaving out the unit of length, which only one of the two states"
 
 

@@ -44,7 +44,7 @@ def drawings(content: dict[str, Any], notes: list[str]) -> list[Drawing]:
 
 
 def _before_upload(names: list[str]) -> list[str]:
-    """Label Studio's COCO export keeps its prefix on every name. One that is all digits may be the user's date."""
+    """Remove the prefix that Label Studio's COCO export puts on every name. One of only digits may be a date."""
     files = [PureWindowsPath(name).name for name in names]
     prefixed = all(before_upload(file) != file for file in files) and not all(file[:8].isdigit() for file in files)
     return list(map(before_upload, files)) if prefixed else names

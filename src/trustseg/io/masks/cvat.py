@@ -14,7 +14,7 @@ from trustseg.io.masks.drawing import Drawing, Shape, stated_size
 from trustseg.io.masks.regions import Size, box_outline, ellipse_outline, expand_runs, fill_polygon, paste, turn
 
 _NO_AREA = {"polyline", "points", "skeleton", "cuboid", "tag"}
-_NUMBER = re.compile(r"_[1-9]\d*(?=\.[^./]+$)")
+COPY_NUMBER = re.compile(r"_[1-9]\d*(?=\.[^./]+$)")
 
 
 def recognises(content: Any) -> bool:
@@ -61,8 +61,8 @@ def _names(images: list[Element]) -> Iterator[tuple[str, str]]:
     for image in images:
         stored, task = image.attrib["name"], image.get("task_id")
         alike = (image.get("subset"), image.get("width"), image.get("height"))
-        once = _NUMBER.sub("", stored)
-        earlier = [_NUMBER.sub("", once), once] if (once, *alike) in holders else []
+        once = COPY_NUMBER.sub("", stored)
+        earlier = [COPY_NUMBER.sub("", once), once] if (once, *alike) in holders else []
         name = next((name for name in earlier if task not in holders.get((name, *alike), {task})), stored)
         holders.setdefault((name, *alike), set()).add(task)
         folder = f"{image.get('subset')}/" if subsets[stored] > 1 else ""

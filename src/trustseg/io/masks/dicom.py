@@ -17,7 +17,7 @@ from trustseg.io.sniff import sniff
 
 
 def names(path: Path) -> list[str] | None:
-    """None for DICOM images, which are read as plain values."""
+    """List the segments of a SEG or RTSTRUCT. None for DICOM images, which are read as plain values."""
     dataset = read_dataset(file) if (file := _only_file(path)) else {}
     reader = _reader(dataset)
     return list(reader.names(dataset).values()) if reader else None
@@ -38,7 +38,7 @@ def segments(path: Path, image: Image) -> list[Segment]:
 
 
 def _across_gaps(segment: Segment, layout: Layout, notes: list[str]) -> np.ndarray:
-    """Nobody drew on the slices that were interpolated into a series' gaps, so they take the nearest real one."""
+    """Give each slice that was interpolated into a series' gaps the outline of the nearest real slice."""
     region = segment.region(notes)
     real = np.rint(layout.places).astype(int)
     for index in np.setdiff1d(np.arange(len(region)), real):
@@ -49,7 +49,7 @@ def _across_gaps(segment: Segment, layout: Layout, notes: list[str]) -> np.ndarr
 
 
 def _only_file(path: Path) -> Path | None:
-    """Archives deliver a SEG or RTSTRUCT as a folder with one file in it."""
+    """The file itself, or a folder's only DICOM file, which is how archives deliver a SEG or RTSTRUCT."""
     if not path.is_dir():
         return path
     files = [file for file in path.iterdir() if sniff(file) == "dicom"]
@@ -64,7 +64,7 @@ def _reader(dataset: Any) -> ModuleType | None:
 
 
 def _check_same_scan(dataset: Any, reader: ModuleType, image: Image, path: Path) -> None:
-    """Two patients' scans can have the same coordinates, so positions alone would not show a mix-up."""
+    """Refuse outlines that refer to another scan. Two patients' scans can have the same coordinates."""
     frames = [frame for group in image.header.frames for frame in group]
     holders = (dataset, *dataset.get("ReferencedFrameOfReferenceSequence", ()))
     spaces = {holder.get("FrameOfReferenceUID") for holder in holders} - {None, ""}

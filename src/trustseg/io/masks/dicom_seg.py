@@ -49,12 +49,14 @@ def segments(seg: Any, path: Path, image: Image) -> list[Segment]:
         drawn = {*names(seg), *np.unique(labels[labels != 0]).tolist()}
         regions = {number: partial(_label_region, labels, number, notes) for number in drawn}
     else:
-        own = defaultdict(list)
+        by_segment = defaultdict(list)
         for index in range(count):
-            own[frames.group(index, "SegmentIdentificationSequence").get("ReferencedSegmentNumber")].append(index)
-        if strays := own.keys() - names(seg).keys():
+            by_segment[frames.group(index, "SegmentIdentificationSequence").get("ReferencedSegmentNumber")].append(
+                index
+            )
+        if strays := by_segment.keys() - names(seg).keys():
             raise ValueError(f"a frame belongs to the segment {strays.pop()}, which it does not describe")
-        regions = {number: partial(_own_region, frames, own[number]) for number in names(seg)}
+        regions = {number: partial(_segment_region, frames, by_segment[number]) for number in names(seg)}
     frames.check_some_lie_on_image(count)
     found = [Segment(name, regions.pop(number)) for number, name in names(seg).items()]
     return found + [unlisted(f"segment {number}", regions[number]) for number in sorted(regions)]
@@ -157,7 +159,7 @@ def _label_region(labels: np.ndarray, number: int, found: list[str], notes: list
     return labels == number
 
 
-def _own_region(frames: _Frames, indices: list[int], notes: list[str]) -> np.ndarray:
+def _segment_region(frames: _Frames, indices: list[int], notes: list[str]) -> np.ndarray:
     volume = frames.assemble(indices, notes)
     full = int(frames.seg.get("MaximumFractionalValue") or 255) if frames.seg.SegmentationType == "FRACTIONAL" else 1
     if full == 1 or not ((volume > 0) & (volume < full)).any():

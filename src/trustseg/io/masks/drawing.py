@@ -81,8 +81,8 @@ def paint(drawing: Drawing, size: Size, labels: tuple[str, ...], segment: str | 
         notes.append(f"Shapes with no area on the image were left out: {listed}.")
     if segment is not None and name_key(segment) not in map(name_key, labels):
         notes.append(missing_note(segment, labels))
-    said = tuple(note for note in dict.fromkeys(notes) if note)
-    return RawMask(array, names, ignored=ignored if ignored.any() else None, notes=said)
+    distinct_notes = tuple(note for note in dict.fromkeys(notes) if note)
+    return RawMask(array, names, ignored=ignored if ignored.any() else None, notes=distinct_notes)
 
 
 def _pixels(shape: Shape, size: Size, name: str) -> np.ndarray | None:

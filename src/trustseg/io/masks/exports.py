@@ -163,8 +163,8 @@ def _index(path: Path, tool: str, entries: list[Drawing], notes: list[str]) -> E
         for name in (image, stored):
             items[name_stem(name)].setdefault(item, []).append(name)
         by_item[item][entry.annotator] = replace(entry, image=image, stored=stored)
-    said = tuple(filter(None, [*notes, *_spelling_notes(entries)]))
-    return Export(tool, labels_in(entries), dict(by_item), dict(items), said)
+    all_notes = tuple(filter(None, [*notes, *_spelling_notes(entries)]))
+    return Export(tool, labels_in(entries), dict(by_item), dict(items), all_notes)
 
 
 def _spelling_notes(entries: list[Drawing]) -> list[str]:

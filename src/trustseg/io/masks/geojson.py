@@ -75,10 +75,10 @@ def _shape(feature: dict[str, Any], polygons: list[Rings]) -> Shape:
 
 def _label(properties: dict[str, Any]) -> str:
     """The object's class, or else its name. QuPath shows a derived class as 'Tumor: Positive'."""
-    given = properties.get("classification")
-    if isinstance(given, dict):
-        given = given.get("name") or ": ".join(given.get("names", ()))
-    found = (given, *map(properties.get, ("class", "label", "name")))
+    classification = properties.get("classification")
+    if isinstance(classification, dict):
+        classification = classification.get("name") or ": ".join(classification.get("names", ()))
+    found = (classification, *map(properties.get, ("class", "label", "name")))
     return next((str(label) for label in found if label not in (None, "")), "unlabelled")
 
 

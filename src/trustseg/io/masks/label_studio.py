@@ -18,9 +18,9 @@ from trustseg.io.masks.segments import quoted
 
 _PICTURE = re.compile(r"\.(png|jpe?g|tiff?|bmp|gif|webp|dcm)($|[?&#])", re.IGNORECASE)
 _KINDS = {
-    **{"rle": "brush", "imageDataURL": "bitmask", "points": "polygon", "vertices": "vector"},
-    **{"radiusX": "ellipse", "height": "rectangle", "x": "keypoint"},
-}
+    "rle": "brush", "imageDataURL": "bitmask", "points": "polygon", "vertices": "vector",
+    "radiusX": "ellipse", "height": "rectangle", "x": "keypoint",
+}  # fmt: skip
 _OUTLINE = (*_KINDS, "y", "width", "radiusY", "rotation")
 
 
@@ -41,7 +41,7 @@ def drawings(content: Any, notes: list[str]) -> list[Drawing]:
                 skipped[annotator or "somebody"] += 1
             else:  # annotations that name nobody need not be one person's
                 by_annotator.setdefault(annotator or index, []).append(annotation)
-        result += [_entry(full, own) for own in by_annotator.values()]
+        result += [_entry(full, annotations) for annotations in by_annotator.values()]
     if skipped:
         notes.append(f"Tasks that were skipped count as not rated: {skipped.total():,}, by {quoted(list(skipped))}.")
     return result
@@ -101,14 +101,14 @@ def _entry(task: dict[str, Any], annotations: list[dict[str, Any]]) -> Drawing:
 
 
 def _is_region(result: dict[str, Any]) -> bool:
-    """Choices about the whole image and relations between regions are results too."""
+    """Whether a result outlines something. Choices about the whole image, and relations, are results too."""
     value = result.get("value") or {}
     return any(key in value for key in _KINDS) or ("original_width" in result and bool(_labels([value])))
 
 
 def _labels(values: list[dict[str, Any]]) -> list[str]:
-    given = (labels or () for value in values for key, labels in value.items() if key.endswith("labels"))
-    return list(dict.fromkeys(str(label) for labels in given for label in labels))
+    lists = (labels or () for value in values for key, labels in value.items() if key.endswith("labels"))
+    return list(dict.fromkeys(str(label) for labels in lists for label in labels))
 
 
 def _shape(results: list[dict[str, Any]]) -> Shape:

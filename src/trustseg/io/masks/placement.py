@@ -58,7 +58,7 @@ def onto_image(mask: RawMask, grid: Geometry, image: Image, path: Path) -> RawMa
 
 
 def _is_same_picture(grid: Geometry, image: Image) -> bool:
-    """The commonest case, in which there is nothing to turn or to assume."""
+    """Whether mask and image are plain pictures of one size, so that there is nothing to turn or to assume."""
     plain = all(each.affine is None and each.columns_first is False for each in (grid, image.geometry))
     return plain and len(grid.shape) == 2 and grid.shape == image.geometry.shape and image.orientation == 1
 
@@ -138,7 +138,7 @@ def elsewhere(path: Path, image: Image, cause: str) -> InputError:
 
 
 def _check_own_position(grid: Geometry, image: Image, path: Path) -> None:
-    """A crop has an origin of its own. A mask with the image's, or with none, is more likely one of another scan."""
+    """Refuse a smaller mask without an origin of its own, which is more likely one of another scan than a crop."""
     onto, affine = image.geometry, np.asarray(grid.affine)
     names = (str(path), image_name(image))
     if len(grid.shape) < len(onto.shape) and lacks_height(affine):
@@ -149,7 +149,7 @@ def _check_own_position(grid: Geometry, image: Image, path: Path) -> None:
 
 
 def _in_slice_order(mask: RawMask, layout: Layout, path: Path) -> RawMask:
-    """Slices are sorted by position, but ImageJ stacks a DICOM series by instance number."""
+    """Reverse an ImageJ stack where needed: it follows a series' instance numbers, and we sort by position."""
     if not layout.descends:
         return mask
     against = "The instance numbers of its image run against the slices' positions."
@@ -168,7 +168,7 @@ def _noted(mask: RawMask, *notes: str | None) -> RawMask:
 
 
 def _like_photo(mask: RawMask, orientation: int, shape: tuple[int, ...], path: Path) -> RawMask:
-    """A mask without an orientation of its own was drawn on the photo as shown, or as stored. Its size may tell."""
+    """Turn a mask upright with its photo, if its size shows that it was drawn on the photo as stored."""
     sideways = orientation >= 5 and shape[0] != shape[1]
     if _orientation(path) > 1 or (sideways and mask.array.shape != shape[::-1]):
         return mask
@@ -184,12 +184,11 @@ def _like_photo(mask: RawMask, orientation: int, shape: tuple[int, ...], path: P
 
 
 def _orientation(path: Path) -> int:
-    with warnings.catch_warnings(action="ignore"):
-        try:
-            with PIL.Image.open(path) as opened:
-                return known_orientation(opened.getexif().get(PIL.ExifTags.Base.Orientation))
-        except (OSError, ValueError, SyntaxError, PIL.Image.DecompressionBombError):  # not a photo
-            return 1
+    try:
+        with warnings.catch_warnings(action="ignore"), PIL.Image.open(path) as opened:
+            return known_orientation(opened.getexif().get(PIL.ExifTags.Base.Orientation))
+    except (OSError, ValueError, SyntaxError, PIL.Image.DecompressionBombError):  # not a photo
+        return 1
 
 
 def _mapped(mask: RawMask, move: Callable[[np.ndarray], np.ndarray]) -> RawMask:

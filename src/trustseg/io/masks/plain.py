@@ -72,7 +72,7 @@ def _palette_opacity(path: Path, kind: str) -> np.ndarray:
 
 
 def _laid_out(array: np.ndarray, image: Image) -> tuple[np.ndarray, Geometry]:
-    """A bare array doesn't say which axis holds channels, but its image says how many axes are spatial."""
+    """Put an array's channels first. It doesn't name its axes, but its image says how many are spatial."""
     if array.dtype.kind not in "biuf":
         raise ValueError(f"it holds {array.dtype.name} values, not numbers")
     spatial = len(image.geometry.shape)
@@ -85,7 +85,7 @@ def _laid_out(array: np.ndarray, image: Image) -> tuple[np.ndarray, Geometry]:
 
 
 def _from_stack(channels: np.ndarray, path: Path) -> RawMask:
-    """Channels that may be colours with opacity, or may be a 0/1 mask each, which is refused."""
+    """Make a mask of channels that are colours, perhaps with opacity. A 0/1 mask in each channel is refused."""
     if len(channels) > 1 and (channels[1:] != channels[0]).any() and channels.max() == 1:
         raise channels_error(path, len(channels))
     if len(channels) == 4 and channels.dtype == np.uint8:

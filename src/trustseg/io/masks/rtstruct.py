@@ -36,18 +36,18 @@ def names(structures: Any) -> dict[int, str]:
 
 
 def referenced_uids(structures: Any) -> set[str]:
-    contours = (contour for own in _contours(structures).values() for contour in own)
+    contours = (contour for of_roi in _contours(structures).values() for contour in of_roi)
     return {item.ReferencedSOPInstanceUID for contour in contours for item in contour.get("ContourImageSequence", ())}
 
 
 def segments(structures: Any, path: Path, image: Image) -> list[Segment]:
     matrix = to_voxels(image, path) @ LPS_TO_RAS
     contours = _contours(structures)
-    closed = [contour for own in contours.values() for contour in own if _has_area(contour)]
+    closed = [contour for of_roi in contours.values() for contour in of_roi if _has_area(contour)]
     if closed and not any(_is_on_image(_locate(contour, matrix), grid_shape(image)) for contour in closed):
         raise elsewhere(path, image, "none of its contours is on one of the image's slices")
     listed = names(structures)
-    strays = {number: f"ROI {number}" for number, own in contours.items() if own and number not in listed}
+    strays = {number: f"ROI {number}" for number, of_roi in contours.items() if of_roi and number not in listed}
     return [
         (Segment if number in listed else unlisted)(name, partial(_region, name, contours[number], matrix, image))
         for number, name in (listed | strays).items()
@@ -129,9 +129,9 @@ def _region(name: str, contours: list[Any], matrix: np.ndarray, image: Image, no
     for (axis, index), near in by_slice.items():
         # Contours drawn on thinner slices are not holes in each other: only the nearest plane counts.
         nearest = min((contour.height - index for contour in near), key=abs)
-        own = [contour.outline for contour in near if abs(contour.height - index - nearest) <= _SAME_PLANE]
-        _fill(own, np.moveaxis(volume, axis, 0)[index], traced)
-        used += len(own)
+        outlines = [contour.outline for contour in near if abs(contour.height - index - nearest) <= _SAME_PLANE]
+        _fill(outlines, np.moveaxis(volume, axis, 0)[index], traced)
+        used += len(outlines)
     if not contours:
         notes.append(f"'{name}' has no contours, so it is empty.")
     if used < len(located):

@@ -27,11 +27,11 @@ def described(pairs: Iterable[tuple[int, Any]], word: str) -> dict[int, str]:
     return names
 
 
-def noted(segment: Segment, *said: str | None) -> Segment:
+def noted(segment: Segment, *remarks: str | None) -> Segment:
     """The segment, with notes that are given whenever it is read."""
 
     def region(notes: list[str]) -> np.ndarray:
-        notes.extend(filter(None, said))
+        notes.extend(filter(None, remarks))
         return segment.region(notes)
 
     return Segment(segment.name, region)

@@ -23,7 +23,7 @@ class _Entry:
 
 
 def names(path: Path) -> list[str] | None:
-    """None for an NRRD file that is no segmentation."""
+    """List the names of the segments. None for an NRRD file that is no segmentation."""
     entries = _entries(path)
     return None if entries is None else [entry.name for entry in entries]
 
@@ -74,7 +74,7 @@ def _unlisted(layers: np.ndarray, entries: list[_Entry]) -> Iterator[_Entry]:
         listed = {entry.value for entry in entries if entry.layer == index}
         if None not in listed:
             for value in sorted(set(np.unique(layer[layer != 0]).tolist()) - listed):
-                yield _Entry(f"value {value}" + f" of layer {index}" * (len(layers) > 1), index, value)
+                yield _Entry(f"value {value} of layer {index}" if len(layers) > 1 else f"value {value}", index, value)
 
 
 def _region(layer: np.ndarray, entry: _Entry, notes: list[str]) -> np.ndarray:

@@ -13,7 +13,7 @@ from trustseg.report.palette import class_colour, rater_colour
 from trustseg.report.pictures import PICTURE_SIDE, Scene, Stroke
 from trustseg.report.rendering import write_page
 from trustseg.study.cases import LoadedCase
-from trustseg.study.problems import SEVERITIES, Problem, count
+from trustseg.study.problems import SEVERITIES, Problem, by_kind, count
 
 DISPUTED_PICTURED = 8  # for each structure
 SUSPECTS_PICTURED = 12
@@ -38,9 +38,6 @@ def write_audit(
     `load` reads a case by name; only the few that are pictured are read. `raters` names the rows of its masks.
     """
     structures = audit.structures if audit else ()
-    kinds: dict[tuple[str, str], list[Problem]] = {}
-    for problem in sorted(problems, key=lambda problem: SEVERITIES.index(problem.severity)):
-        kinds.setdefault((problem.severity, problem.kind), []).append(problem)
     counts: dict[str, int] = {level: sum(problem.severity == level for problem in problems) for level in SEVERITIES}
     counts["suspect"] = sum(len(structure.annotation_errors) for structure in structures)
     outliers = list(dict.fromkeys(rater.name for structure in structures for rater in structure.outliers))
@@ -56,7 +53,7 @@ def write_audit(
         headline=_headline(counts, len(outliers)),
         counts=counts,
         outliers=outliers,
-        kinds=kinds,
+        kinds=by_kind(problems),
         picture=picture,
         disputed_pictured=DISPUTED_PICTURED,
         suspects_pictured=SUSPECTS_PICTURED,
@@ -72,7 +69,8 @@ def _headline(counts: dict[str, int], outliers: int) -> str:
     doubts = [count(many, noun) for many, noun in found if many]
     if not doubts:
         return "The data are ready for training"
-    return f"You can train, but first look at {' and '.join(filter(None, (', '.join(doubts[:-1]), doubts[-1])))}"
+    listed = f"{', '.join(doubts[:-1])} and {doubts[-1]}" if len(doubts) > 1 else doubts[0]
+    return f"You can train, but first look at {listed}"
 
 
 def _picture(case: LoadedCase, structure: str, suspect: int | None) -> Snapshot:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -17,7 +18,6 @@ from trustseg.io.packed import Packed, Packer
 from trustseg.io.read import read_image
 from trustseg.runtime.disk_cache import DiskCache, Made, key_of
 from trustseg.study.cases import Case
-from trustseg.study.checks.copied_masks import checksum
 from trustseg.study.checks.near_duplicates import thumbnail
 from trustseg.study.decoded import (
     BYTES_A_PIXEL,
@@ -28,11 +28,12 @@ from trustseg.study.decoded import (
     pack_image,
     pixels_key,
 )
-from trustseg.study.labels.contents import MANY_OBJECTS, Contents, describe, numbered_otherwise
+from trustseg.study.labels.contents import MANY_OBJECTS, MaskContents, describe, numbered_otherwise
 from trustseg.study.labels.values import Layer, read_layers
 from trustseg.study.options import DataOptions
 from trustseg.study.problems import Severity, every
 
+_LEAST_PIXELS = 50  # smaller outlines are identical by chance
 _SLAB = 128  # indices along an image's first axis that are copied at a time
 
 
@@ -46,7 +47,7 @@ class CaseFacts:
     ct: bool = False
     digest: bytes | None = None  # a blank image has none
     thumbnail: np.ndarray | None = None
-    masks: list[tuple[int, Contents, int | None]] = field(default_factory=list)  # rating, contents and checksum
+    masks: list[tuple[int, MaskContents, int | None]] = field(default_factory=list)  # rating, contents and checksum
     positions: list[tuple[int, dict[str, str]]] = field(default_factory=list)  # by rating, where its rarest values lie
     problems: list[tuple[Severity, str, str, str, int | None]] = field(default_factory=list)  # the last is a rating
     packed_masks: tuple[str, bytes] | None = None  # as in `Case`
@@ -88,6 +89,7 @@ def facts_of(cases: Sequence[Case], options: DataOptions) -> Iterator[CaseFacts]
 
 
 def with_form(case: Case) -> Case:
+    """Settle by its first mask whether a case's image holds slices or channels, where its file doesn't say."""
     image = fitted_to(case.image, case.ratings[0].mask)
     return case if image is case.image else replace(case, image=image)
 
@@ -175,7 +177,14 @@ def _masks(case: Case, image: Image | None, options: DataOptions, facts: CaseFac
         if many and (first := numbered.setdefault(rating.structure, layer)) is not layer:
             contents = replace(contents, renumbered=numbered_otherwise(first, layer))
         compared = raters[rating.structure] > 1 and not contents.overlaps
-        facts.masks.append((number, contents, checksum(layer) if compared else None))
+        facts.masks.append((number, contents, _checksum(layer) if compared else None))
+
+
+def _checksum(layer: Layer) -> int | None:
+    """A checksum by which copies are found. None for a mask that marks so little or so much that two may be equal."""
+    if np.count_nonzero(layer.mask.array) < _LEAST_PIXELS or len(layer.values) == 1:
+        return None
+    return zlib.crc32(in_c_order(layer.mask.array).data, zlib.crc32(str(layer.box).encode()))
 
 
 def fingerprint(image: Image) -> bytes | None:
@@ -191,13 +200,13 @@ def fingerprint(image: Image) -> bytes | None:
 
 
 @lru_cache(maxsize=256)
-def _as_text(contents: Contents) -> str:
+def _as_text(contents: MaskContents) -> str:
     values = (getattr(contents, each.name) for each in fields(contents))
     return json.dumps([sorted(value) if isinstance(value, frozenset) else value for value in values], default=bool)
 
 
 @lru_cache(maxsize=256)
-def _from_text(text: str) -> Contents:
+def _from_text(text: str) -> MaskContents:
     keys, palette, names, specks, plateaus, *rest = json.loads(text)
     pairs = frozenset(map(tuple, palette))
-    return Contents(frozenset(keys), pairs, frozenset(names), frozenset(specks), frozenset(plateaus), *rest)
+    return MaskContents(frozenset(keys), pairs, frozenset(names), frozenset(specks), frozenset(plateaus), *rest)

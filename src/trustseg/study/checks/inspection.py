@@ -12,9 +12,9 @@ from trustseg.runtime.progress import Progress, counting, silent
 from trustseg.study import splits
 from trustseg.study.cases import Case, Structure, Study
 from trustseg.study.checks.case_facts import facts_of, with_form
-from trustseg.study.checks.survey import Survey
+from trustseg.study.checks.survey import CrossCaseChecks
 from trustseg.study.in_memory import Data
-from trustseg.study.labels.census import Reading
+from trustseg.study.labels.census import LabelMapping
 from trustseg.study.labels.classes import resolve
 from trustseg.study.listing import raters as panel
 from trustseg.study.listing.inputs import list_data
@@ -87,7 +87,7 @@ def inspect(
     if split is not None and cases:
         cases = splits.only_split(list(map(with_form, cases)), split, seed, source, problems)
 
-    survey, mask_bytes = Survey(problems), 0
+    survey, mask_bytes = CrossCaseChecks(problems), 0
     for done, (case, facts) in enumerate(zip(cases, facts_of(cases, options), strict=True), 1):
         if facts.read_as:
             case = replace(case, image=replace(case.image, form=facts.read_as))
@@ -103,34 +103,34 @@ def inspect(
     survey.compare(cases)
 
     labelled = options.model_copy(update={"labels": options.labels or listing.labels})
-    readings = resolve(survey.masks, survey.positions, labelled, structures, problems, literal)
-    cases, raters = panel.seat(_by_structure(cases, readings) if readings else cases, anonymous, problems)
+    mappings = resolve(survey.masks, survey.positions, labelled, structures, problems, literal)
+    cases, raters = panel.seat(_by_structure(cases, mappings) if mappings else cases, anonymous, problems)
     if not anonymous and options.raters is None and structures is None:
         panel.check_sparse(cases, problems)
-    codebooks = {reading.structure.name: reading.codebook for reading in readings}
+    codebooks = {mapping.structure.name: mapping.codebook for mapping in mappings}
     if structures is None:
-        structures = [reading.structure for reading in readings]
+        structures = [mapping.structure for mapping in mappings]
     elif cases and (absent := [structure.name for structure in structures if structure.name not in codebooks]):
         cause = f"{source} has no masks of {some(absent)}."
-        problems.append(Problem("warning" if readings else "error", "missing structure", cause))
-    options = _with_strays(labelled, readings)
+        problems.append(Problem("warning" if mappings else "error", "missing structure", cause))
+    options = _with_strays(labelled, mappings)
     study = Study(source, tuple(cases), raters, tuple(structures), anonymous, options, codebooks, listing.tables)
     problems.sort(key=lambda problem: SEVERITIES.index(problem.severity))
     return Inspection(study, tuple(problems), survey.thumbnails)
 
 
-def _with_strays(options: DataOptions, readings: Sequence[Reading]) -> DataOptions:
+def _with_strays(options: DataOptions, mappings: Sequence[LabelMapping]) -> DataOptions:
     """Ignore stray values from now on: a model may meet them again in a split too small to show them as rare."""
-    in_use = {key for reading in readings for key, index in reading.codebook.classes.items() if index != IGNORE}
-    strays = sorted({key for reading in readings for key in reading.strays} - in_use)
+    in_use = {key for mapping in mappings for key, index in mapping.codebook.classes.items() if index != IGNORE}
+    strays = sorted({key for mapping in mappings for key in mapping.strays} - in_use)
     return DataOptions(**options.model_dump() | {"ignore": [*options.ignore, *strays]})
 
 
-def _by_structure(cases: Sequence[Case], readings: Sequence[Reading]) -> list[Case]:
+def _by_structure(cases: Sequence[Case], mappings: Sequence[LabelMapping]) -> list[Case]:
     """Give each mask a rating for every structure that it holds."""
     names: dict[str, list[str]] = {}
-    for reading in readings:
-        names.setdefault(reading.listed, []).append(reading.structure.name)
+    for mapping in mappings:
+        names.setdefault(mapping.listed, []).append(mapping.structure.name)
     spread = (
         tuple(
             rating if name == rating.structure else replace(rating, structure=name)

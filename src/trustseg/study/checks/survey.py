@@ -1,32 +1,65 @@
-"""What a study's cases hold, gathered from a few facts about each and none of its pixels."""
+"""The problems that only show across a study's cases, found from a few facts about each."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import combinations
 
 import numpy as np
 
 from trustseg.study.cases import Case, Rating
 from trustseg.study.checks.case_facts import CaseFacts
-from trustseg.study.checks.copied_masks import Copies
 from trustseg.study.checks.near_duplicates import near_identical
-from trustseg.study.labels.contents import Found, Positions
-from trustseg.study.problems import Problem, Severity, count
+from trustseg.study.labels.contents import MasksByContents, Positions
+from trustseg.study.problems import Problem, Severity, count, every, some
 
 _FEW = 0.02  # of the images; the planner's sample may hold none of so few
+_LEAST_COPIES = 3  # cases in which two raters' masks are identical
+_LEAST_SHARE = 0.1  # of the cases in which both drew enough to tell
+
+Pair = tuple[str, str, str]  # a structure and two raters
+
+
+class CopiedMasks:
+    """Finds raters whose masks are the same pixel for pixel, which no two people draw."""
+
+    def __init__(self) -> None:
+        self._shared: Counter[Pair] = Counter()
+        self._identical: dict[Pair, list[str]] = defaultdict(list)
+
+    def add(self, case: str, checksums: list[tuple[Rating, int]]) -> None:
+        for (first, one), (second, other) in combinations(sorted(checksums, key=lambda each: each[0].rater), 2):
+            if first.structure == second.structure and first.mask != second.mask:
+                pair = (first.structure, first.rater, second.rater)
+                self._shared[pair] += 1
+                if one == other:
+                    self._identical[pair].append(case)
+
+    def problems(self) -> list[Problem]:
+        problems = []
+        for pair, cases in self._identical.items():
+            if len(cases) >= max(_LEAST_COPIES, _LEAST_SHARE * self._shared[pair]):
+                structure, first, second = pair
+                who = "Two raters" if first == second else f"The raters {first} and {second}"
+                cause = f"{who} have identical masks of {structure} in {count(len(cases), 'case')}: {some(cases, 3)}."
+                fix = "If they are copies, remove one of each: it votes twice, and flatters the raters' agreement."
+                problems.append(
+                    Problem("warning", "identical masks", cause, fix, structure=structure, items=every(cases))
+                )
+        return problems
 
 
 @dataclass
-class Survey:
+class CrossCaseChecks:
     problems: list[Problem]
-    masks: dict[str, Found] = field(default_factory=dict)  # by the structure they were listed under
+    masks: dict[str, MasksByContents] = field(default_factory=dict)  # by the structure they were listed under
     positions: Positions = field(default_factory=dict)
     digests: dict[str, bytes] = field(default_factory=dict)  # by case; blank and unreadable images have none
     _forms: dict[str, tuple[int, int]] = field(default_factory=dict)  # by case: dimensions and channels
     _eight_bit: set[str] = field(default_factory=set)  # cases
     _any_ct: bool = False
     thumbnails: dict[str, np.ndarray] = field(default_factory=dict)  # by case
-    _copies: Copies = field(default_factory=Copies)
+    _copies: CopiedMasks = field(default_factory=CopiedMasks)
 
     def add(self, case: Case, facts: CaseFacts) -> None:
         if facts.form:

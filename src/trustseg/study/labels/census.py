@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from trustseg.arrays import IGNORE
 from trustseg.study.cases import Codebook, Rating, Structure
-from trustseg.study.labels.contents import BACKGROUND, Contents, Found, Positions, numbers_objects
+from trustseg.study.labels.contents import BACKGROUND, MaskContents, MasksByContents, Positions, numbers_objects
 from trustseg.study.labels.values import distinct_shades, is_same_shade
 from trustseg.study.listing.rows import natural
 from trustseg.study.options import OTHERS, DataOptions, class_name, format_labels, is_colour, is_number, label_key
@@ -24,7 +24,7 @@ Classes = Mapping[str, Sequence[str]]  # one structure of a label map: the value
 
 
 @dataclass(frozen=True)
-class Reading:
+class LabelMapping:
     """How the masks listed under one name give one structure."""
 
     listed: str
@@ -33,13 +33,13 @@ class Reading:
     strays: tuple[str, ...] = ()  # undeclared values too rare to be a class, which the codebook ignores
 
 
-class Census:
+class LabelCensus:
     """Counts the values in the masks that are listed under one structure's name, and reports the suspect ones."""
 
     def __init__(
         self,
         listed: str,
-        masks: Mapping[str, Found],
+        masks: Mapping[str, MasksByContents],
         positions: Positions,
         options: DataOptions,
         colours: bool,
@@ -60,21 +60,21 @@ class Census:
         self._label_map: dict[str, Classes] = {}  # the part of --labels that would read these masks as they are read
         self._problems = problems
         self._literal = literal  # a value that is never more than a few pixels is a class too
-        self._found: Found = {}
+        self._found: MasksByContents = {}
         self._solid: Counter[str] = Counter()  # how many hold more than a speck of it
         self._sole: Counter[str] = Counter()  # how many outline nothing else
         self._erased: Counter[str] = Counter()  # by rater, how many the values to ignore leave without an outline
         self._drawn = 0  # how many are not empty
         for stored, where in found.items():
             contents = _in_colours(stored) if self.by_colour and stored.palette else stored
-            own = replace(contents, keys=contents.keys.difference(BACKGROUND, self.ignored))
-            self._found.setdefault(own, []).extend(where)
-            self.files.update(dict.fromkeys(own.keys, len(where)))
-            self._solid.update(dict.fromkeys(own.solid, len(where)))
-            self._sole.update(dict.fromkeys(own.outlines if len(own.outlines) == 1 else (), len(where)))
-            if contents.solid.intersection(self.ignored) and not own.solid:
+            marked = replace(contents, keys=contents.keys.difference(BACKGROUND, self.ignored))
+            self._found.setdefault(marked, []).extend(where)
+            self.files.update(dict.fromkeys(marked.keys, len(where)))
+            self._solid.update(dict.fromkeys(marked.solid, len(where)))
+            self._sole.update(dict.fromkeys(marked.outlines if len(marked.outlines) == 1 else (), len(where)))
+            if contents.solid.intersection(self.ignored) and not marked.solid:
                 self._erased.update(rating.rater for _, rating in where)
-            self._drawn += len(where) if own.keys else 0
+            self._drawn += len(where) if marked.keys else 0
         self._objects = numbers_objects(self._found)
 
     def usual_keys(self) -> list[str]:
@@ -84,7 +84,7 @@ class Census:
         return keys if not usual or self.is_binary(keys) else usual
 
     def class_keys(self, keys: Sequence[str]) -> list[str]:
-        """Those of several values that are classes. The others must be declared."""
+        """Pick the values that are classes. The others, such as 255 beside small numbers, must be declared."""
         if self._objects:
             return [key for key in keys if not key.startswith("-")]
         unlabelled = [key for key in keys if key not in self.names and _looks_like_ignore(key, keys)]
@@ -117,7 +117,7 @@ class Census:
             cause = f"{self.listed}: the masks hold 0 and {keys[0]}; {keys[0]} is the foreground."
             self.report("note", "labels", cause)
 
-    def example(self, test: Callable[[Contents], bool]) -> str:
+    def example(self, test: Callable[[MaskContents], bool]) -> str:
         return str(next(self._where(test))[1].mask.path)
 
     def report(
@@ -147,7 +147,7 @@ class Census:
     def _present_classes(self) -> Classes:
         return next(reversed(self._label_map.values()))
 
-    def _as_label_map(self, readings: Sequence[Reading], declared: bool) -> dict[str, Classes]:
+    def _as_label_map(self, mappings: Sequence[LabelMapping], declared: bool) -> dict[str, Classes]:
         labels = self.options.labels or {}
         if declared and self.alone:
             return dict(labels)
@@ -155,26 +155,26 @@ class Census:
             name = next((name for name in labels if label_key(name) == label_key(self.listed)), "")
             return {name or self.listed: labels[name]}
         label_map: dict[str, Classes] = {}
-        for reading in readings:
-            structure, classes = reading.structure, reading.codebook.classes
+        for mapping in mappings:
+            structure, classes = mapping.structure, mapping.codebook.classes
             values: dict[str, list[str]] = {name: [] for name in structure.classes}
             for key in sorted(self.files, key=natural):
                 if classes.get(key, IGNORE) != IGNORE:
                     values[structure.classes[classes[key]]].append(self.names.get(key, key))
-            name = "" if self.alone and len(readings) == 1 else structure.name
+            name = "" if self.alone and len(mappings) == 1 else structure.name
             label_map[name] = {title: keys for title, keys in values.items() if keys}
         return label_map
 
-    def check(self, readings: Sequence[Reading], declared: bool, for_model: bool) -> tuple[str, ...]:
+    def check(self, mappings: Sequence[LabelMapping], declared: bool, for_model: bool) -> tuple[str, ...]:
         """Report whatever the codebooks can't read rightly. Make them ignore stray values, and return those."""
-        codebooks, undeclared = [reading.codebook for reading in readings], []
-        self._label_map = self._as_label_map(readings, declared)
+        codebooks, undeclared = [mapping.codebook for mapping in mappings], []
+        self._label_map = self._as_label_map(mappings, declared)
         self._check_blur(all(codebook.snap for codebook in codebooks))
         for key in sorted(self.files, key=natural):
             lacking = [book for book in codebooks if key not in book.classes and book.others is None]
             if lacking:
                 undeclared.append(key)
-                self._report_undeclared(key, declared, readings[-1].structure if for_model else None)
+                self._report_undeclared(key, declared, mappings[-1].structure if for_model else None)
             for codebook in lacking:
                 codebook.classes[key] = IGNORE
         if not declared:
@@ -205,7 +205,7 @@ class Census:
     def _is_few(self, masks: int) -> bool:
         return self._drawn >= _FEW_FROM and masks <= max(1, _FEW_SHARE * self._drawn)
 
-    def _where(self, test: Callable[[Contents], bool]) -> Iterator[tuple[str, Rating]]:
+    def _where(self, test: Callable[[MaskContents], bool]) -> Iterator[tuple[str, Rating]]:
         return (place for contents, where in self._found.items() if test(contents) for place in where)
 
     def _check_blur(self, snaps: bool) -> None:
@@ -278,7 +278,7 @@ class Census:
         return next((f" ({positions[key]})" for key in keys if key in positions), "")
 
     def _can_ignore(self, key: str) -> bool:
-        """Not where that would erase outlines: where the value is all that more than a few of a rater's masks mark."""
+        """Whether ignoring a value is safe. It is not if more than a few of a rater's masks mark nothing else."""
         alone = Counter(rating.rater for _, rating in self._where(lambda contents: contents.outlines == {key}))
         holds = Counter(rating.rater for _, rating in self._where(lambda contents: key in contents.keys))
         return key.startswith("-") or not any(alone[rater] > _FEW_SHARE * holds[rater] for rater in alone)
@@ -310,31 +310,33 @@ class Census:
                     self.report("warning", "unusual label", cause, fix, case, rating.rater)
 
     def _check_background(self, codebook: Codebook) -> None:
-        """Without a 0, the ground is read as a structure, which is learnt and scored like one."""
+        """Warn of masks without a 0, whose background would be learnt and scored as a class."""
 
-        def lacks(contents: Contents) -> bool:
+        def lacks(contents: MaskContents) -> bool:
             return contents.ground in contents.keys and not contents.inverted
 
-        bare = list(self._where(lacks))
-        own = Counter(rating.rater for _, rating in bare)
+        without_zero = list(self._where(lacks))
+        by_rater = Counter(rating.rater for _, rating in without_zero)
         drawn = Counter(rating.rater for _, rating in self._where(lambda contents: bool(contents.keys)))
-        habitual = [rater for rater in own if own[rater] >= (1 - _FEW_SHARE) * drawn[rater]]
-        if bare and len(habitual) == len(drawn):
+        habitual = [rater for rater in by_rater if by_rater[rater] >= (1 - _FEW_SHARE) * drawn[rater]]
+        if without_zero and len(habitual) == len(drawn):
             grounds = Counter(str(each.ground) for each, where in self._found.items() if lacks(each) for _ in where)
             ground = grounds.most_common(1)[0][0]
             others = sorted(self.files.keys() - {ground}, key=natural)
-            cause = f"{count(len(bare), 'mask')} of {self.listed} hold no 0, so every pixel counts as foreground."
+            cause = (
+                f"{count(len(without_zero), 'mask')} of {self.listed} hold no 0, so every pixel counts as foreground."
+            )
             labels = self.labels_with({"background": [ground]} | {class_name(key): [key] for key in others})
             fix = f"If {ground} is the background, use --labels {labels}. "
             fix += f"If there is none, use --labels {self._whole_labels({})}."
-            paths = (rating.mask.path for _, rating in bare)
+            paths = (rating.mask.path for _, rating in without_zero)
             self.report(
                 "warning", "no background", cause, fix if others else "Check that these are masks.", items=paths
             )
             return
         binary = set(codebook.classes.values()) <= {0, 1, IGNORE}
-        for case, rating in bare:
-            if rating.rater in habitual or (binary and self._is_few(len(bare))):
+        for case, rating in without_zero:
+            if rating.rater in habitual or (binary and self._is_few(len(without_zero))):
                 cause = f"{rating.mask.path} holds no 0, unlike other masks, so every pixel counts as foreground."
                 fix = "If part of the image is background, save the mask with 0 there."
                 self.report("warning", "no background", cause, fix, case, rating.rater)
@@ -346,9 +348,9 @@ class Census:
         if not kinds:
             return
         inverted = list(self._where(kinds.__contains__))
-        own = Counter(rating.rater for _, rating in inverted)
+        by_rater = Counter(rating.rater for _, rating in inverted)
         drawn = Counter(rating.rater for _, rating in self._where(lambda contents: bool(contents.keys)))
-        habitual = {rater for rater in own if own[rater] > drawn[rater] / 2}
+        habitual = {rater for rater in by_rater if by_rater[rater] > drawn[rater] / 2}
         values = sorted(self.files, key=natural)
         as_read = {"background": ["0"], **self._present_classes()}
         fix = "Save the mask with 0 for the background."
@@ -367,14 +369,14 @@ class Census:
             self.report(severity, "inverted mask", cause, fix, case, rating.rater)
 
     def _check_raters(self, codebook: Codebook) -> None:
-        """Raters who share no class have probably given one thing different values or names."""
+        """Warn of raters who share no class with any other, and so probably use other labels for the same things."""
         used: dict[str, set[str]] = {}
         for contents, where in self._found.items():
             for rater in {rating.rater for _, rating in where if contents.keys}:
                 used.setdefault(rater, set()).update(contents.keys)
         classes = {rater: {codebook.classes.get(key) for key in keys} for rater, keys in used.items()}
-        for rater, own in classes.items() if len(classes) > 1 else ():
-            if not any(own & theirs for other, theirs in classes.items() if other != rater):
+        for rater, indices in classes.items() if len(classes) > 1 else ():
+            if not any(indices & theirs for other, theirs in classes.items() if other != rater):
                 cause = f"This rater uses {every(self._spelt(used[rater]))}; no other does."
                 fix = self._join_fix(used.values())
                 self.report("warning", "raters use different labels", cause, fix, rater=rater)
@@ -426,7 +428,7 @@ def _looks_like_ignore(key: str, keys: Sequence[str]) -> bool:
     return is_number(key) and int(key) < 0
 
 
-def _in_colours(contents: Contents) -> Contents:
+def _in_colours(contents: MaskContents) -> MaskContents:
     """The contents of a palette image, with each index replaced by its colour."""
     colours = dict(contents.palette)
     keys = frozenset(colours.values())
@@ -435,8 +437,8 @@ def _in_colours(contents: Contents) -> Contents:
     return replace(contents, keys=keys, specks=specks, ground=ground)
 
 
-def _palettes_disagree(found: Found) -> bool:
-    """Programs that optimise palettes renumber them, and then only the colours mean anything."""
+def _palettes_disagree(found: MasksByContents) -> bool:
+    """Whether masks give one colour different indices, as palette optimisers do. Then only the colours count."""
     pairs = {pair for contents in found for pair in contents.palette}
     beside_colours = any(is_colour(key) for contents in found for key in contents.keys)
     return bool(pairs) and (beside_colours or len({colour for _, colour in pairs}) < len(pairs) > len(dict(pairs)))

@@ -6,8 +6,8 @@ from dataclasses import replace
 from trustseg.arrays import IGNORE
 from trustseg.io.limits import MAX_CLASSES
 from trustseg.study.cases import DEFAULT_STRUCTURE, Codebook, Structure
-from trustseg.study.labels.census import Census, Reading
-from trustseg.study.labels.contents import BACKGROUND, Found, Positions
+from trustseg.study.labels.census import LabelCensus, LabelMapping
+from trustseg.study.labels.contents import BACKGROUND, MasksByContents, Positions
 from trustseg.study.listing.rows import natural
 from trustseg.study.options import (
     IGNORE_CLASS,
@@ -25,99 +25,106 @@ _WHITE = "255"
 
 
 def resolve(
-    masks: Mapping[str, Found],
+    masks: Mapping[str, MasksByContents],
     positions: Positions,
     options: DataOptions,
     wanted: Sequence[Structure] | None,
     problems: list[Problem],
     literal: bool = False,
-) -> list[Reading]:
+) -> list[LabelMapping]:
     """Work out the structures, or map the masks to those that a model `wanted`."""
     labels = options.labels or {}
     colours = any(is_colour(label_key(value)) for classes in labels.values() for v in classes.values() for value in v)
     colours |= any(is_colour(name) for structure in wanted or () for name in structure.classes)
-    readings: list[Reading] = []
-    read: list[tuple[Census, list[Codebook]]] = []
+    mappings: list[LabelMapping] = []
+    read: list[tuple[LabelCensus, list[Codebook]]] = []
     for listed in masks:
-        census = Census(listed, masks, positions, options, colours, problems, literal)
+        census = LabelCensus(listed, masks, positions, options, colours, problems, literal)
         alone = census.alone
         declared = _declared(listed, alone, options)
-        both = [key for key in census.ignored if any(0 < r.codebook.classes.get(key, 0) < IGNORE for r in declared)]
+        both = [
+            key for key in census.ignored if any(0 < each.codebook.classes.get(key, 0) < IGNORE for each in declared)
+        ]
         if both:
             cause = f"The value {every(both)} is a class in the label map, but is also to be ignored."
             census.report("error", "label map", cause, "Remove it from --labels or from --ignore.")
-        own = (declared or _inferred(census, alone)) if wanted is None else _matched(census, declared, wanted, alone)
-        own = [replace(reading, codebook=_completed(reading.codebook, census)) for reading in own]
-        if own:
-            codebooks = [reading.codebook for reading in own]
-            strays = census.check(own, bool(declared), wanted is not None)
+        mapped = (declared or _inferred(census, alone)) if wanted is None else _matched(census, declared, wanted, alone)
+        mapped = [replace(mapping, codebook=_completed(mapping.codebook, census)) for mapping in mapped]
+        if mapped:
+            codebooks = [mapping.codebook for mapping in mapped]
+            strays = census.check(mapped, bool(declared), wanted is not None)
             read.append((census, codebooks))
-            readings += [replace(reading, strays=strays) for reading in own]
-        for structure in (reading.structure for reading in own if len(reading.structure.classes) > MAX_CLASSES):
+            mappings += [replace(mapping, strays=strays) for mapping in mapped]
+        for structure in (mapping.structure for mapping in mapped if len(mapping.structure.classes) > MAX_CLASSES):
             cause = f"{structure.name} has {len(structure.classes):,} classes; the limit is {MAX_CLASSES}."
             census.report("error", "too many classes", cause, census.join_objects())
     _report_segments(read)
-    made = {label_key(reading.structure.name) for reading in readings}
+    made = {label_key(mapping.structure.name) for mapping in mappings}
     if wanted is None and (unused := [name for name in labels if name and label_key(name) not in made]):
         cause = f"The label map has the structure {every(unused)}, but the masks are listed under {every(masks)}."
         problems.append(Problem("error", "label map", cause, "Use the same names in both."))
-    return readings
+    return mappings
 
 
-def _completed(codebook: Codebook, census: Census) -> Codebook:
+def _completed(codebook: Codebook, census: LabelCensus) -> Codebook:
     """Add what holds for all structures of these masks: the values to ignore, and how to read palettes."""
     classes = codebook.classes | dict.fromkeys(census.ignored, IGNORE)
     return replace(codebook, classes=classes, by_colour=census.by_colour)
 
 
-def _declared(listed: str, alone: bool, options: DataOptions) -> list[Reading]:
+def _declared(listed: str, alone: bool, options: DataOptions) -> list[LabelMapping]:
     """The label map's structures for these masks: the one of their name, the unnamed one, or all of them."""
     labels = options.labels or {}
-    own = next((name for name in labels if label_key(name) == label_key(listed)), None)
-    chosen = {} if own is None else {listed: labels[own]}
+    named = next((name for name in labels if label_key(name) == label_key(listed)), None)
+    chosen = {} if named is None else {listed: labels[named]}
     if alone and (listed == DEFAULT_STRUCTURE or not chosen):
         chosen = {name or listed: classes for name, classes in labels.items()}
     elif not chosen and "" in labels:
         chosen = {listed: labels[""]}
-    readings = [_from_map(listed, name, classes, options) for name, classes in chosen.items()]
+    mappings = [_from_map(listed, name, classes, options) for name, classes in chosen.items()]
     # A value that only another structure of the same file uses is background in this one.
-    shared = {key: 0 for reading in readings for key in reading.codebook.classes}
+    shared = {key: 0 for mapping in mappings for key in mapping.codebook.classes}
     return [
-        replace(reading, codebook=replace(reading.codebook, classes=shared | reading.codebook.classes))
-        if reading.codebook.others is None
-        else reading
-        for reading in readings
+        replace(mapping, codebook=replace(mapping.codebook, classes=shared | mapping.codebook.classes))
+        if mapping.codebook.others is None
+        else mapping
+        for mapping in mappings
     ]
 
 
-def _from_map(listed: str, name: str, declared: Mapping[str, Sequence[str]], options: DataOptions) -> Reading:
+def _from_map(listed: str, name: str, declared: Mapping[str, Sequence[str]], options: DataOptions) -> LabelMapping:
     keys = {title: [label_key(value) for value in values] for title, values in declared.items()}
     if options.threshold is not None:  # thresholded masks hold 0 and 1
-        keys = {title: [*own, "1"] if _WHITE in own else own for title, own in keys.items()}
+        keys = {title: [*class_keys, "1"] if _WHITE in class_keys else class_keys for title, class_keys in keys.items()}
     ignored = [key for title in list(keys) if label_key(title) == IGNORE_CLASS for key in keys.pop(title)]
-    taken = {key for own in [*keys.values(), ignored] for key in own}
+    taken = {key for class_keys in [*keys.values(), ignored] for key in class_keys}
     first = _first_class(keys, ignored)
     ground = keys.pop(first, [_WHITE] if "0" in taken else ["0"])
     ordered = {first: ground} | keys
-    classes = {key: index for index, own in enumerate(ordered.values()) for key in own} | dict.fromkeys(ignored, IGNORE)
+    classes = {key: index for index, class_keys in enumerate(ordered.values()) for key in class_keys} | dict.fromkeys(
+        ignored, IGNORE
+    )
     others = classes.pop(OTHERS, None)
     if others is None or others == IGNORE:
         classes.setdefault("0", 0)
-    values = [int(own[0]) if len(own) == 1 and own[0].isdecimal() else -1 for own in ordered.values()]
+    values = [
+        int(class_keys[0]) if len(class_keys) == 1 and class_keys[0].isdecimal() else -1
+        for class_keys in ordered.values()
+    ]
     if min(values) < 0 or values[0] != 0:
         values = list(range(len(ordered)))
     structure = Structure(name, tuple(ordered), tuple(values))
-    return Reading(listed, structure, Codebook(classes, others, snap=others is None))
+    return LabelMapping(listed, structure, Codebook(classes, others, snap=others is None))
 
 
 def _first_class(keys: Mapping[str, Sequence[str]], ignored: Sequence[str]) -> str:
     """Class 0: the one called background, else the one that holds 0, else the first if 0 is ignored, else a new one."""
     named = [title for title in keys if label_key(title) in BACKGROUND]
-    with_zero = [title for title, own in keys.items() if len(keys) > 1 and "0" in (*own, *ignored)]
+    with_zero = [title for title, class_keys in keys.items() if len(keys) > 1 and "0" in (*class_keys, *ignored)]
     return [*named, *with_zero, "background"][0]
 
 
-def _inferred(census: Census, alone: bool) -> list[Reading]:
+def _inferred(census: LabelCensus, alone: bool) -> list[LabelMapping]:
     listed, keys = census.listed, sorted(census.usual_keys(), key=natural)
     if label_key(listed) in census.names and not alone:
         return [_segment(listed, Structure(listed, ("background", listed), (0, 1)), label_key(listed), census)]
@@ -146,7 +153,7 @@ def _inferred(census: Census, alone: bool) -> list[Reading]:
             cause = f"The segment '{title}' and the value {some(plain)} of unnamed masks are taken to be the same."
             census.report("note", "labels", cause, "If they are not, list both in --labels.")
         classes = dict.fromkeys(BACKGROUND, 0) | dict.fromkeys(keys, 1)
-        return [Reading(listed, Structure(listed, ("background", title), (0, value)), Codebook(classes))]
+        return [LabelMapping(listed, Structure(listed, ("background", title), (0, value)), Codebook(classes))]
     keys = segments or keys
     titles_in_order = ["background", *(census.names.get(key) or class_name(key) for key in keys)]
     values = [0, *map(int, keys)] if all(key.isdecimal() for key in keys) else range(len(keys) + 1)
@@ -155,49 +162,51 @@ def _inferred(census: Census, alone: bool) -> list[Reading]:
         "note", "labels", cause, "" if segments else "Name or join them with --labels.", items=titles_in_order
     )
     classes = dict.fromkeys(BACKGROUND, 0) | {key: index for index, key in enumerate(keys, 1)}
-    return [Reading(listed, Structure(listed, tuple(titles_in_order), tuple(values)), Codebook(classes))]
+    return [LabelMapping(listed, Structure(listed, tuple(titles_in_order), tuple(values)), Codebook(classes))]
 
 
-def _segment(listed: str, structure: Structure, key: str, census: Census) -> Reading:
+def _segment(listed: str, structure: Structure, key: str, census: LabelCensus) -> LabelMapping:
     """One named segment against everything else."""
-    return Reading(listed, structure, Codebook(dict.fromkeys([*BACKGROUND, *census.names], 0) | {key: 1}))
+    return LabelMapping(listed, structure, Codebook(dict.fromkeys([*BACKGROUND, *census.names], 0) | {key: 1}))
 
 
-def _matched(census: Census, declared: list[Reading], wanted: Sequence[Structure], alone: bool) -> list[Reading]:
+def _matched(
+    census: LabelCensus, declared: list[LabelMapping], wanted: Sequence[Structure], alone: bool
+) -> list[LabelMapping]:
     """Read the masks as a model's structures, whichever of their classes occur here."""
     listed = census.listed
-    by_name = {label_key(reading.structure.name): reading for reading in declared}
-    readings = []
+    by_name = {label_key(mapping.structure.name): mapping for mapping in declared}
+    mappings = []
     for structure in wanted:
         name = label_key(structure.name)
         segment = label_key(structure.classes[1])
         sole = alone and len(wanted) == 1 and DEFAULT_STRUCTURE in (listed, structure.name)
         source = by_name.get(name) or (declared[0] if sole and len(declared) == 1 else None)
         if source:
-            readings.append(Reading(listed, structure, _renumbered(source, structure, census)))
+            mappings.append(LabelMapping(listed, structure, _renumbered(source, structure, census)))
         elif name == label_key(listed) and not alone and name in census.names:
-            readings.append(_segment(listed, structure, name, census))
+            mappings.append(_segment(listed, structure, name, census))
         elif sole or name == label_key(listed):
-            readings.append(Reading(listed, structure, _own_values(structure, census)))
+            mappings.append(LabelMapping(listed, structure, _model_values(structure, census)))
         elif census.names and (name == f"{label_key(listed)} {segment}" or (alone and name == segment)):
-            readings.append(_segment(listed, structure, segment, census))
-    if not readings:
+            mappings.append(_segment(listed, structure, segment, census))
+    if not mappings:
         cause = f"The masks of {listed} match none of the model's structures: {every(s.name for s in wanted)}."
         fix = "Name the structure of each mask as the model does, in a structure column or with --labels."
         census.report("error" if alone else "warning", "unknown structure", cause, fix)
-    return readings
+    return mappings
 
 
-def _renumbered(source: Reading, structure: Structure, census: Census) -> Codebook:
+def _renumbered(source: LabelMapping, structure: Structure, census: LabelCensus) -> Codebook:
     """Number a label map's classes as the model does: by name, or else by the value that stands for them."""
     names = {label_key(name): index for index, name in enumerate(structure.classes)}
     values = {value: index for index, value in enumerate(structure.values)}
-    own = source.structure
+    declared = source.structure
     indices = {0: 0, IGNORE: IGNORE}
-    for index, (name, value) in enumerate(zip(own.classes[1:], own.values[1:], strict=True), 1):
+    for index, (name, value) in enumerate(zip(declared.classes[1:], declared.values[1:], strict=True), 1):
         if label_key(name) in names:
             indices[index] = names[label_key(name)]
-        elif len(own.classes) == len(structure.classes) == 2:
+        elif len(declared.classes) == len(structure.classes) == 2:
             indices[index] = 1
         elif class_name(str(value)) in names and source.codebook.classes.get(str(value)) == index:
             indices[index] = values[value]
@@ -210,7 +219,7 @@ def _renumbered(source: Reading, structure: Structure, census: Census) -> Codebo
     return replace(book, classes=classes, others=None if book.others is None else indices[book.others])
 
 
-def _own_values(structure: Structure, census: Census) -> Codebook:
+def _model_values(structure: Structure, census: LabelCensus) -> Codebook:
     """The values that the model writes, and its class names. For two classes, 1 and 255 both serve."""
     classes = dict.fromkeys(BACKGROUND, 0)
     classes |= {str(value): index for index, value in enumerate(structure.values)}
@@ -224,7 +233,7 @@ def _own_values(structure: Structure, census: Census) -> Codebook:
     return Codebook(classes)
 
 
-def _report_segments(read: Sequence[tuple[Census, Sequence[Codebook]]]) -> None:
+def _report_segments(read: Sequence[tuple[LabelCensus, Sequence[Codebook]]]) -> None:
     """Say which named segments were merged or left out. `read` pairs each name's masks with their codebooks."""
     kept = {
         key

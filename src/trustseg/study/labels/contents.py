@@ -23,7 +23,7 @@ _ALIKE = 4  # the most that the upper quartile of objects' sizes exceeds the low
 
 
 @dataclass(frozen=True, slots=True)
-class Contents:
+class MaskContents:
     keys: frozenset[str] = frozenset()  # none for a blurred mask
     palette: frozenset[tuple[str, str]] = frozenset()  # (index, colour)
     names: frozenset[str] = frozenset()  # every segment it declares, as spelt, drawn or not
@@ -50,11 +50,11 @@ class Contents:
         return self.solid - {self.ground}
 
 
-Found = dict[Contents, list[tuple[str, Rating]]]  # the cases and ratings that hold each kind of contents
+MasksByContents = dict[MaskContents, list[tuple[str, Rating]]]  # the cases and ratings that hold each kind of contents
 Positions = dict[tuple[str, MaskRef], dict[str, str]]  # by case and mask, where each of its small marks lies
 
 
-def describe(layers: Iterable[Layer]) -> tuple[Contents, Layer, list[str]]:
+def describe(layers: Iterable[Layer]) -> tuple[MaskContents, Layer, list[str]]:
     """The contents of a file's layers, the last of those, and the reader's notes."""
     keys: set[str] = set()
     names: set[str] = set()
@@ -74,7 +74,7 @@ def describe(layers: Iterable[Layer]) -> tuple[Contents, Layer, list[str]]:
     speck = max(_SPECK, min(_LARGEST_SPECK, marks.total() / 100))
     pieces = len(marks) > 1 and _in_single_pieces(layer)
     low, high = np.percentile(list(marks.values()), [25, 75]) if pieces else (0, 1)
-    contents = Contents(
+    contents = MaskContents(
         frozenset(keys),
         frozenset(palette),
         frozenset(name for name in names if label_key(name)),
@@ -117,11 +117,11 @@ def _in_single_pieces(layer: Layer) -> bool:
     return True
 
 
-def numbers_objects(found: Found) -> Literal["surely", "probably"] | None:
-    """Organs are single pieces too, but keep their values from rater to rater, and their count from case to case."""
+def numbers_objects(found: MasksByContents) -> Literal["surely", "probably"] | None:
+    """Whether the values number objects. Organs are single pieces too, but keep their values and their count."""
     several = [contents for contents, where in found.items() if len(contents.keys) > 1 for _ in where]
 
-    def mostly(test: Callable[[Contents], bool]) -> bool:
+    def mostly(test: Callable[[MaskContents], bool]) -> bool:
         return sum(map(test, several)) >= _MOST * len(several)
 
     counts = {len(contents.solid) for contents in several}

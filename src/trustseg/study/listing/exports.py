@@ -10,13 +10,12 @@ from pathlib import Path, PurePosixPath
 from trustseg.errors import InputError
 from trustseg.image import ImageRef
 from trustseg.io.find import shared_start
+from trustseg.io.masks.cvat import COPY_NUMBER
 from trustseg.io.masks.exports import EXPORT_SUFFIXES, ExportEntry, list_export, name_stem, open_export
 from trustseg.io.names import folded, stem
 from trustseg.io.sniff import walk
 from trustseg.study.listing.rows import Listing, Row, is_image_file, split_name
 from trustseg.study.problems import Problem, every
-
-_COPY_NUMBER = re.compile(r"_[1-9]\d*(?=\.[^./]+$)")
 
 
 def read_exports(source: Path, images: Path | None = None) -> Listing | None:
@@ -109,7 +108,7 @@ def _as_uploaded(located: Sequence[tuple[ExportEntry, Path]]) -> list[tuple[Path
     listed = {(entry.mask.path, entry.image) for entry, _ in located}
     files = []
     for entry, path in located:
-        plain = _COPY_NUMBER.sub("", entry.image)
+        plain = COPY_NUMBER.sub("", entry.image)
         renamed = not entry.task and not entry.mask.annotator and (entry.mask.path, plain) in listed
         files.append((path, name_stem(plain if renamed else entry.image)))
     return files

@@ -64,7 +64,7 @@ def _pattern(path: Path, root: Path, split: str, fields: dict[str, str]) -> str:
 
 
 def _masks_in(root: Path, problems: list[Problem]) -> list[Path]:
-    """What fuse or predict wrote is no rater's work. Its masks count only in a folder that has no others."""
+    """List the masks under a folder. Those that fuse or predict wrote count only if there are no others."""
     earlier, everything, results = EarlierResults(), [], set()
     for folder, files in walk(root):
         everything += (here := list(filter(is_mask_file, files)))

@@ -37,15 +37,15 @@ def list_data(data: str | Data, options: DataOptions) -> Listing:
         if options.images or options.masks:
             raise InputError("Patterns find files, but a Study is in memory.", "Leave out images and masks.")
         return listing_of(data)
-    if data is None:
-        if not (options.images and options.masks):
-            raise InputError(
-                "Patterns come in pairs." if options.images or options.masks else "No data is given.", _DATA
-            )
+    if data is None and options.images and options.masks:
         return _from_options(options.images, options.masks, Path())
+    if data is None:
+        raise InputError("Patterns come in pairs." if options.images or options.masks else "No data is given.", _DATA)
     path = Path(data).expanduser()
     if not path.exists():
-        of_review = any(own.name == CORRECTIONS and own.with_name("review.csv").exists() for own in (path, path.parent))
+        of_review = any(
+            folder.name == CORRECTIONS and folder.with_name("review.csv").exists() for folder in (path, path.parent)
+        )
         raise InputError(f"{path} does not exist.", _NO_CORRECTIONS if of_review else _DATA)
     if path.is_dir() and options.masks:
         if not options.images:
@@ -110,7 +110,7 @@ def _is_manifest(path: Path) -> bool:
 
 
 def _without_masks(found: list[tuple[str, ImageRef]], inputs: Sequence[Path]) -> list[tuple[str, ImageRef]]:
-    """Where a folder is a study, its masks are not images to predict."""
+    """Leave out the masks of any folder that is a study, since they are not images to predict."""
     masks: set[Path] = set()
     for folder in filter(os.path.isdir, inputs):
         with suppress(InputError, OSError):

@@ -169,7 +169,7 @@ def _nnunet_rows(images: Path, labels: Path, split: str, problems: list[Problem]
 
 
 def _nnunet_labels(path: Path) -> LabelMap | None:
-    """Version 1 maps values to names, version 2 names to values. Regions of several values become structures."""
+    """Read the label map in dataset.json, of either version of nnU-Net. Its regions become structures."""
     if not path.exists():
         return None
     with reading(path, "nnU-Net's dataset.json"):

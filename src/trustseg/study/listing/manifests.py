@@ -83,7 +83,7 @@ def _called(word: str, header: list[str]) -> int | None:
 
 
 def _label_map(path: Path, header: list[str], records: list[Record], columns: _Columns) -> LabelMap | None:
-    """From a column "classes" with cells like {"background": 0, "liver": 1}. One that holds other text is a remark."""
+    """Read the label map from a column "classes" with cells like {"background": 0, "liver": 1}, if there is one."""
     if (column := _called("classes", header)) is None:
         return None
     labels: dict[str, dict[str, int]] = {}
@@ -204,7 +204,7 @@ def _columns(path: Path, header: list[str], records: list[Record], files: "Files
 def _warn_of_lost_paths(
     path: Path, header: list[str], records: list[Record], used: set[int], problems: list[Problem]
 ) -> None:
-    """Where each rater is a column, one whose paths lack their endings would be passed over like any remark."""
+    """Warn of a column that seems to hold a rater's paths without their endings, and so is passed over."""
     for column in sorted(set(range(len(header))) - used):
         cells = [cells[column] for _, cells in records if cells[column].casefold() not in _NOTHING]
         if cells and all(re.search(r"[^\W\d][^ ]*[/\\]\w", cell) for cell in cells):
@@ -228,19 +228,19 @@ def _holds_files(records: list[Record], column: int, files: "Files") -> bool:
 
 
 def _names_raters(heading: str, records: list[Record], column: int) -> bool:
-    """A folder beside the manifest often has a rater's name, which doesn't make that name a path."""
+    """Whether a column holds raters' names, although folders beside the manifest may have those names too."""
     cells = {cells[column] for _, cells in records}
     return heading in _HEADINGS["rater"] and not any(_FILE.search(cell) or re.search(r"[/\\]", cell) for cell in cells)
 
 
 def _rows(cells: list[str], columns: _Columns, files: "Files", origin: str, problems: list[Problem]) -> list[Row]:
-    said = {name: cells[column] for name, column in columns.known.items() if name not in ("image", "mask")}
+    fields = {name: cells[column] for name, column in columns.known.items() if name not in ("image", "mask")}
     for name in ("group", "split"):
-        if said.get(name, "").casefold() in _NOTHING:
-            said[name] = ""
+        if fields.get(name, "").casefold() in _NOTHING:
+            fields[name] = ""
     if columns.provenance is not None and (word := cells[columns.provenance].casefold()) in (CORRECTED, ACCEPTED):
-        said["provenance"] = word
-    series, rater = said.pop("series", None), said.pop("rater", "")
+        fields["provenance"] = word
+    series, rater = fields.pop("series", None), fields.pop("rater", "")
     named = [cells[column] for column in columns.images if cells[column].casefold() not in _NOTHING]
     masks = [
         (cells[column], name) for column, name in columns.masks.items() if cells[column].casefold() not in _NOTHING
@@ -253,13 +253,13 @@ def _rows(cells: list[str], columns: _Columns, files: "Files", origin: str, prob
         cause = f"{origin} names {len(named)} of the {len(columns.images)} channels."
         problems.append(Problem("error", "missing channel", cause, "Give every channel, or remove the row."))
         return []
-    if not masks and list(columns.masks.values()) == [""] and "channel" not in said:
+    if not masks and list(columns.masks.values()) == [""] and "channel" not in fields:
         fix = "If the rater looked and found nothing, give an empty mask."
         cause = f"{origin} names no mask, so it counts as not rated."
-        problems.append(Problem("warning", "row without a mask", cause, fix, said.get("case", ""), rater))
+        problems.append(Problem("warning", "row without a mask", cause, fix, fields.get("case", ""), rater))
     image = files.image(named, series or None) if named else None
-    rows = [Row(image, MaskRef(files.find(cell)), rater=rater or name, origin=origin, **said) for cell, name in masks]
-    return rows or [Row(image, None, origin=origin, **said)]
+    rows = [Row(image, MaskRef(files.find(cell)), rater=rater or name, origin=origin, **fields) for cell, name in masks]
+    return rows or [Row(image, None, origin=origin, **fields)]
 
 
 class Files:
@@ -307,7 +307,7 @@ class Files:
 
 
 def _exists(path: Path) -> bool:
-    """Any cell may be tried as a path, however long it is and whatever it holds."""
+    """Whether a path exists. It never raises, since any cell may be tried as a path."""
     try:
         return os.access(path, os.F_OK)
     except ValueError:

@@ -98,7 +98,7 @@ def read_patterns(images: str, masks: str, folder: Path) -> Listing:
         ]
         if fits:
             key = max((key for key, _ in fits), key=lambda key: sum(map(len, key)))
-            fields = mask_pattern.choose(mask, [fields for own, fields in fits if own == key], unsure)
+            fields = mask_pattern.choose(mask, [fields for fit, fields in fits if fit == key], unsure)
             found.pop(mask, None)  # {case}.png also matches 1_mask.png
             for path in by_key[key]:
                 pairs.setdefault(path, []).append((mask, fields))
@@ -120,9 +120,9 @@ def read_patterns(images: str, masks: str, folder: Path) -> Listing:
     for path, fields in found.items():
         image, channel = ImageRef((path,)), fields.get("channel", "")
         listing.rows.append(Row(image, case=names[path], channel=channel, origin=str(path)))
-        for mask, own in pairs.get(path, ()):
-            said = {name: (fields | own).get(name, "") for name in ("rater", "structure", "group", "split")}
-            listing.rows.append(Row(image, MaskRef(mask), names[path], channel=channel, **said))
+        for mask, mask_fields in pairs.get(path, ()):
+            columns = {name: (fields | mask_fields).get(name, "") for name in ("rater", "structure", "group", "split")}
+            listing.rows.append(Row(image, MaskRef(mask), names[path], channel=channel, **columns))
     listing.rows = list({(row.case, row.mask or row.image): row for row in listing.rows}.values())
     return listing
 
@@ -140,8 +140,8 @@ def _case_names(names: Sequence[str], found: dict[Path, Fields]) -> dict[Path, s
     """{case} and any fields of the user's own, with the group and the split where it takes them to be unique."""
     identity = [name for name in names if name not in _WITHIN_CASE]
     cases = {tuple(fields[name] for name in identity) for fields in found.values()}
-    own = any(name not in _KNOWN for name in identity) or "case" not in identity
-    for chosen in ([] if own else ["case"], [name for name in identity if name != "split"], identity):
+    custom = any(name not in _KNOWN for name in identity) or "case" not in identity
+    for chosen in ([] if custom else ["case"], [name for name in identity if name != "split"], identity):
         joined = {path: "_".join(fields[name] for name in chosen) or stem(path) for path, fields in found.items()}
         if chosen and len(set(joined.values())) == len(cases):
             break

@@ -48,7 +48,7 @@ def tidy_ratings(cases: Sequence[Case], anonymous: bool, problems: list[Problem]
 
 
 def _check_reuse(cases: Sequence[Case], problems: list[Problem]) -> None:
-    """A path copied down a spreadsheet gives a case the wrong outline, or makes two raters agree perfectly."""
+    """Warn of a mask that is listed twice, as when a path is copied down a spreadsheet."""
     owners: dict[MaskRef, tuple[str, str]] = {}
     for case in cases:
         for rating in case.ratings:
@@ -92,7 +92,7 @@ def seat(cases: Sequence[Case], anonymous: bool, problems: list[Problem]) -> tup
 
 
 def check_sparse(cases: Sequence[Case], problems: list[Problem]) -> None:
-    """Each named rater gets a head, which learns from that rater's cases alone."""
+    """Warn of many named raters with few cases each. Each gets a head, which learns from those cases alone."""
     rated = Counter(rater for case in cases for rater in {rating.rater for rating in case.ratings})
     if _MANY_RATERS <= len(rated) <= MAX_RATERS and (typical := median_low(rated.values())) <= _SPARSE * len(cases):
         cause = (
@@ -108,7 +108,7 @@ def _named(case: Case) -> tuple[Rating, ...]:
 
 
 def _slots(case: Case) -> tuple[Rating, ...]:
-    """Within a case, a rater keeps one slot across structures."""
+    """Number a case's anonymous raters. A rater keeps one number across structures."""
     repeats: Counter[tuple[str, str]] = Counter()
     slots: dict[tuple[str, int], str] = {}
     ratings = []

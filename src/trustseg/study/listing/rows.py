@@ -10,9 +10,10 @@ from pathlib import Path
 
 from trustseg.image import ImageRef
 from trustseg.io.find import IMAGE_ENDINGS
+from trustseg.io.masks.exports import EXPORT_SUFFIXES
 from trustseg.io.masks.mask import MaskRef
-from trustseg.io.names import folded
-from trustseg.io.read import sniff, stem
+from trustseg.io.names import folded, stem
+from trustseg.io.sniff import sniff
 from trustseg.study.cases import DEFAULT_STRUCTURE, Case, Rating
 from trustseg.study.options import LabelMap
 from trustseg.study.problems import Problem, every, printable
@@ -27,7 +28,7 @@ _SPLITS = {
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """One image with at most one mask. Empty text means "not said"."""
+    """One image with at most one mask. Empty text means that the data give no value."""
 
     image: ImageRef | None
     mask: MaskRef | None = None
@@ -57,7 +58,7 @@ def is_image_file(path: Path) -> bool:
 
 
 def is_mask_file(path: Path) -> bool:
-    return path.suffix.lower() in (".json", ".geojson", ".xml") or is_image_file(path)
+    return path.suffix.lower() in EXPORT_SUFFIXES or is_image_file(path)
 
 
 def unpaired(mask: Path) -> Problem:
@@ -102,7 +103,7 @@ def gather(rows: Sequence[Row], problems: list[Problem], literal: bool = False) 
     With `literal`, only letter case and spacing may differ between two spellings of a name.
     """
     raters = _spellings((row.rater for row in rows), "rater", problems, literal)
-    structures = _spellings((row.structure for row in rows), "structure", problems, literal)
+    structures = _spellings((row.structure for row in rows), "structure", problems, literal) | {"": DEFAULT_STRUCTURE}
     groups = _spellings((row.group for row in rows), "group", problems, literal)
     rows = rows if literal else _with_one_spelling_per_case(rows, problems)
     names = _case_names(rows)
@@ -116,21 +117,15 @@ def gather(rows: Sequence[Row], problems: list[Problem], literal: bool = False) 
             problems.append(Problem("error", "missing image", cause, "Fill in the image on every row."))
     cases = []
     channels = {row.channel for row in rows if row.image}
-    for name, own in by_case.items():
-        if image := _image(name, own, channels, problems):
+    for name, case_rows in by_case.items():
+        if image := _image(name, case_rows, channels, problems):
             ratings = tuple(
-                Rating(
-                    raters[row.rater],
-                    structures[row.structure] or DEFAULT_STRUCTURE,
-                    row.mask,
-                    row.origin,
-                    row.provenance,
-                )
-                for row in own
+                Rating(raters[row.rater], structures[row.structure], row.mask, row.origin, row.provenance)
+                for row in case_rows
                 if row.mask
             )
-            group = _agreed(name, "group", {groups[row.group]: row for row in own}, problems)
-            cases.append(Case(name, image, ratings, group or name, _split(name, own, problems)))
+            group = _agreed(name, "group", {groups[row.group]: row for row in case_rows}, problems)
+            cases.append(Case(name, image, ratings, group or name, _split(name, case_rows, problems)))
     return cases
 
 
@@ -211,19 +206,19 @@ def _image(name: str, rows: Sequence[Row], expected: set[str], problems: list[Pr
 
 
 def _split(name: str, rows: Sequence[Row], problems: list[Problem]) -> str | None:
-    said = {}
+    splits = {}
     for text, row in {row.split: row for row in rows if row.split}.items():
         if split := split_name(text):
-            said[split] = row
+            splits[split] = row
         else:
             fix = f"Use {', '.join(_SPLITS)}, or leave it empty."
             problems.append(Problem("error", "unknown split", f"{row.origin} has the split '{text}'.", fix, name))
-    return _agreed(name, "split", said, problems) or None
+    return _agreed(name, "split", splits, problems) or None
 
 
-def _agreed(name: str, noun: str, said: dict[str, Row], problems: list[Problem]) -> str:
-    values = [value for value in said if value]
+def _agreed(name: str, noun: str, rows: dict[str, Row], problems: list[Problem]) -> str:
+    values = [value for value in rows if value]
     if len(values) > 1:
-        cause = f"It has more than one {noun}: {every(f'{value} ({said[value].origin})' for value in values)}."
+        cause = f"It has more than one {noun}: {every(f'{value} ({rows[value].origin})' for value in values)}."
         problems.append(Problem("error", f"case in two {noun}s", cause, f"Give all its rows one {noun}.", name))
     return values[0] if values else ""
