@@ -205,4 +205,4 @@ def test_the_whole_round(make, context, serve, run, tmp_path):
     old, new = trustseg.load(setting.model), trustseg.load(tmp_path / "new")
     assert set(new.source.tasks[0].raters) == {*old.source.tasks[0].raters, "ann"}
     assert new.provenance["cases"]["train"] == 3 + len(masks)
-    assert not masks.keys() & {row["case"] for row in read_rows(tmp_path / "new" / "old-against-new.csv")}
+    assert not masks.keys() & {row["case"] for row in read_rows(tmp_path / "new-by-case" / "old-against-new.csv")}

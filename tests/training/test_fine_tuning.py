@@ -69,7 +69,7 @@ def test_corrections_alone_teach_every_head_and_back_no_promise(model_folder, mo
     assert sizes["small"] < sizes["middle"] < sizes["large"]
     assert all(sizes[rater] > np.count_nonzero(before.raters[rater]) for rater in REACH)
     assert new.assessor.results.groups == 0 and after.outer is None and after.decision == "review"
-    rows = read_rows(tmp_path / "new" / "old-against-new.csv")
+    rows = read_rows(tmp_path / "new-by-case" / "old-against-new.csv")
     assert len(rows) == 6 and all(float(row["new_dice"]) > float(row["old_dice"]) for row in rows)
     assert "On the same 6 held-out cases" in caplog.text and "worse" not in caplog.text
     assert model.seen < new.seen
@@ -83,7 +83,7 @@ def test_with_the_old_study_its_own_cases_back_the_promises(model_folder, model,
     new = trustseg.load(tmp_path / "new")
     assert new.provenance["cases"] == model.provenance["cases"] | {"train": 32 + 20}
     assert new.assessor.results.groups == model.assessor.results.groups == 15
-    assert {row["case"][0] for row in read_rows(tmp_path / "new" / "old-against-new.csv")} == {"c"}
+    assert {row["case"][0] for row in read_rows(tmp_path / "new-by-case" / "old-against-new.csv")} == {"c"}
 
 
 def test_it_says_when_the_new_model_is_worse(model_folder, study, tmp_path, caplog):
@@ -101,7 +101,7 @@ def test_cases_that_trained_the_old_model_are_not_held_out(model_folder, study, 
         swapped = [[row[0], swap.get(row[1], row[1]), *row[2:]] for row in csv.reader(file)]
     data = write_rows(study.with_name("swapped.csv"), swapped)
     new = trustseg.train(data, tmp_path / "new", start=model_folder, epochs=1)
-    held_out = {int(row["case"][1:]) for row in read_rows(tmp_path / "new" / "old-against-new.csv")}
+    held_out = {int(row["case"][1:]) for row in read_rows(tmp_path / "new-by-case" / "old-against-new.csv")}
     assert held_out and min(held_out) >= 32 and new.provenance["cases"]["train"] + len(held_out) == 62
 
 
@@ -115,7 +115,7 @@ def test_accepted_masks_are_never_held_out_even_without_from(tmp_path):
 def test_with_folds_only_new_cases_of_raters_are_held_out(model_folder, study, tmp_path):
     data = [study, corrections(tmp_path, 4)]
     new = trustseg.train(data, tmp_path / "new", start=model_folder, epochs=1, folds=2)
-    scored = {row["case"] for row in read_rows(tmp_path / "new" / "cross-validation" / "cases.csv")}
+    scored = {row["case"] for row in read_rows(tmp_path / "new-by-case" / "cases.csv")}
     assert scored == {f"c{number}" for number in range(32, 62)} and new.assessor.results.groups == 30
     with pytest.raises(InputError, match="too few groups to hold out"):
         trustseg.train(data[1], tmp_path / "other", start=model_folder, epochs=1, folds=2)

@@ -95,7 +95,7 @@ def test_no_case_that_made_the_model_is_used(run, model_folder, study, tmp_path)
     some.write_text("\n".join([header, *(row for row in rows if row[1:3] in ("00", "40", "62", "63", "64"))]))
     result = run("calibrate", model_folder, some, "--split", "all", "--out", tmp_path / "new")
     assert result.exit_code == 0 and "Left out: 2 cases" in result.output and "has no interval" in result.output
-    assert {row["case"] for row in read_rows(tmp_path / "new/calibration/cases.csv")} == {"c62", "c63", "c64"}
+    assert {row["case"] for row in read_rows(tmp_path / "new-by-case/cases.csv")} == {"c62", "c63", "c64"}
 
 
 def test_reviewed_masks_back_no_promise_and_evaluate_says_that_they_flatter(run, model_folder, tmp_path):

@@ -75,7 +75,10 @@ def test_the_folder_holds_the_evaluation_out_of_fold_and_a_model_that_says_what_
     metrics = json.loads((folder / "metrics.json").read_text())
     assert (metrics["cases"], metrics["groups"], metrics["split"]) == (10, 5, "out of fold") and metrics["dice"] > 0.7
     assert metrics["expected_dice_coverage"] is None  # each group is judged by four, too few for an interval
-    assert len(read_rows(folder / "cases.csv")) == 10 and (folder / "report.html").is_file()
+    assert (
+        len(read_rows(trained.out.with_name("model-by-case") / "cases.csv")) == 10
+        and (folder / "report.html").is_file()
+    )
     assert not (trained.out / "folds").exists()
     page = (trained.out / "report.html").read_text(encoding="utf-8")
     assert f"reached a Dice of {metrics['dice']:.2f}" in page and 'href="cross-validation/report.html"' in page

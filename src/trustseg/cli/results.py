@@ -63,6 +63,7 @@ def show_evaluation(result: "EvaluateResult") -> None:
 
 def show_calibration(result: "CalibrateResult", out: Path) -> None:
     from trustseg.workflows.calibrate import FIGURES
+    from trustseg.workflows.messages import by_case_folder
 
     scores = result.evaluation.statistics.scores
     say(f"The Dice on these cases is {scores['dice']:.3f}. After calibrating, each group is judged by the others:")
@@ -72,6 +73,7 @@ def show_calibration(result: "CalibrateResult", out: Path) -> None:
         say(f"  {FIGURES[row['figure']]:<40}" + "".join(f"{cell:>8}" for cell in cells))
     say(*map(str, result.evaluation.checks))
     say(f"The new model is in {out}, and the rest of its figures in {result.evaluation.report}.")
+    say(f"The results by case, which name your patients, are in {by_case_folder(out)}.")
 
 
 def show_predictions(result: "PredictResult") -> None:

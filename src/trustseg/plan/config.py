@@ -16,7 +16,7 @@ from trustseg.errors import InputError
 from trustseg.io.atomic import write_text
 from trustseg.io.text import decode
 from trustseg.plan.presets import Settings
-from trustseg.plan.schema import PLAN_FORMAT, Plan
+from trustseg.plan.schema import PLAN_FORMAT, Plan, without_patterns
 from trustseg.study.options import DataOptions
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -154,7 +154,7 @@ def write_plan(path: Path, plan: Plan) -> None:
 
 def options_as_trained(trained: DataOptions, given: Mapping[str, Any]) -> DataOptions:
     """Read masks as they were read for training, except where an option is given."""
-    stored = trained.model_dump() | {"images": None, "masks": None}
+    stored = without_patterns(trained).model_dump()
     return validated(DataOptions, stored | {key: value for key, value in given.items() if value is not None})
 
 

@@ -1,10 +1,11 @@
 """The plan: every setting of a training run. Stored with the model, and editable by the user."""
 
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Annotated, Literal, Self, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, field_serializer, model_validator
 
 from trustseg.geometry import Geometry
 from trustseg.study.options import DataOptions
@@ -72,6 +73,11 @@ class InputPlan(Section):
         return self.on_grid(sides, canonical.shape[self.slices or 0])
 
 
+def without_patterns(data: DataOptions) -> DataOptions:
+    """How masks are read, without the patterns that say where a study lies."""
+    return data.model_copy(update={"images": None, "masks": None})
+
+
 def within_slices(by_axis: Iterable[T], slices: int | None) -> tuple[T, ...]:
     return tuple(value for axis, value in enumerate(by_axis) if axis != slices)
 
@@ -85,6 +91,11 @@ class NetworkPlan(Section):
         default=(16, 32, 64, 96, 128), min_length=2, max_length=8
     )
     strides: tuple[tuple[Literal[1, 2], ...], ...] | None = None
+
+    @field_serializer("weights", when_used="json-unless-none")
+    def _file_name(self, weights: str) -> str:
+        """A stored plan holds no path."""
+        return Path(weights).name
 
 
 class MethodPlan(Section):
@@ -157,6 +168,11 @@ class Plan(Section):
     training: TrainingPlan
     augmentation: AugmentationPlan = AugmentationPlan()
     trust: TrustSettings = TrustSettings()
+
+    @field_serializer("data", when_used="json")
+    def _reading_only(self, data: DataOptions) -> DataOptions:
+        """A stored plan holds no path."""
+        return without_patterns(data)
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:

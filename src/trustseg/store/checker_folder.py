@@ -10,6 +10,7 @@ from safetensors import numpy as safetensors
 from trustseg.inference.model import Model
 from trustseg.inference.predictions_source import PredictionsSource
 from trustseg.io.predictions.coding import Coding
+from trustseg.plan.schema import without_patterns
 from trustseg.store.description import (
     DESCRIPTION,
     MODEL_FORMAT,
@@ -51,7 +52,7 @@ def save_checker(model: Model[PredictionsSource], folder: Path) -> None:
         checks="masks" if source.bare else "probabilities",
         structures=source.structures,
         form=source.form,
-        data=model.reading,
+        data=without_patterns(model.reading),
         settings=model.settings,
         trust=model.assessor,
         provenance=model.provenance,

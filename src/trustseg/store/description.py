@@ -148,7 +148,10 @@ def check_whole(folder: Path) -> None:
 
 
 def write_description(path: Path, description: Checkable, version: int) -> None:
-    write_json(path, {"format": version, **TypeAdapter(type(description)).dump_python(description, mode="json")})
+    content = TypeAdapter(type(description)).dump_python(description, mode="json")
+    for calibration in content["provenance"].get("calibrations", ()):
+        calibration.pop("data", None)  # the study's file name, which formats 1 and 2 held
+    write_json(path, {"format": version, **content})
 
 
 def read_description(path: Path, kind: type[D], newest: int) -> D:

@@ -1,6 +1,7 @@
 """Whether a training may go on from the checkpoint in its folder."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 from trustseg.errors import InputError
@@ -26,6 +27,8 @@ def starting_point(out: Path, resume: bool, settings: Settings, start: str | Non
     settings = settings | {"input": without_imagenet_scale(settings.get("input", {}))}
     asked = validated(Plan, combine({name: stored[name] for name in stored if name != "format"}, settings)).model_dump()
     asked["network"]["pretrained"] = stored["network"]["pretrained"]  # which a failed download changes
+    if (weights := asked["network"]["weights"]) and Path(weights).name == stored["network"]["weights"]:
+        stored["network"]["weights"] = weights  # a checkpoint keeps only the file's name
     sections = [name for name in settings if name != "data"]  # the data themselves are compared later
     if changed := [
         f"{name}.{key}" for name in sections for key in stored[name] if asked[name][key] != stored[name][key]
@@ -34,4 +37,4 @@ def starting_point(out: Path, resume: bool, settings: Settings, start: str | Non
             f"The run in {out} began with another {', '.join(changed)}.",
             "Resume with the same settings or with none, or train into another folder.",
         )
-    return checkpoint
+    return replace(checkpoint, plan=Plan.model_validate(stored))

@@ -38,7 +38,7 @@ from trustseg.workflows.evaluate.left_out import SECONDS_TO_REPORT, LeftOutScore
 from trustseg.workflows.evaluate.promises import how_they_held
 from trustseg.workflows.evaluate.results import EvaluateResult, write_results
 from trustseg.workflows.evaluate.scoring import Scored, record_of
-from trustseg.workflows.messages import files_of, log_promises
+from trustseg.workflows.messages import by_case_folder, files_of, holding_by_case_folder, log_promises
 from trustseg.workflows.rated_cases import Given, Subject, check_promisable, unseen
 from trustseg.workflows.result import Result, Row, as_table
 
@@ -101,6 +101,7 @@ def calibrate(
     _check(subject, out)
     with (
         output_folder(out, "calibrate", _FILES) as output,
+        holding_by_case_folder(out),
         memory_explained("calibrating", "Use a machine with more memory."),
     ):
         old, study = subject.with_study(data, reading, split, progress)
@@ -125,7 +126,7 @@ def calibrate(
         again = not used.isdisjoint(old.provenance.get("familiar_from", ()))
         trust, kept = refit_trust(old.assessor, records.base, records.kept, settings, again)
         familiar = trust.references is old.assessor.references
-        facts = _provenance(old, study, len(kept), used, familiar) | records.facts
+        facts = _provenance(old, len(kept), used, familiar) | records.facts
         model = replace(old, assessor=trust, settings=settings, seen=old.seen | used, provenance=facts)
         source = old.source.with_settings(study.options, settings).at_site(
             study, cases[: len(kept)], familiar, clock.left
@@ -133,7 +134,9 @@ def calibrate(
         model = replace(model, source=source, reading=study.options)
         scored = after.scored(model, kept, trust.alarm_level if familiar else None)
         titles = out.resolve().name, "each group left out in turn"
-        evaluation = write_results(out / EVALUATION, model, Request(), study, scored, titles)
+        evaluation = write_results(
+            by_case_folder(out), model, Request(), study, scored, titles, summary_to=out / EVALUATION
+        )
         earlier = before.figures() or {"ece_near": evaluation.metrics["ece_near_before"]}
         rows = [{"figure": key, "before": earlier.get(key), "after": evaluation.metrics[key]} for key in FIGURES]
         write_csv(out / "calibration.csv", list(rows[0]), rows)
@@ -213,9 +216,9 @@ def _usable(model: Model, study: Study, keep_test: bool) -> list[Case]:
     return spread_over_groups(new)
 
 
-def _provenance(old: Model, study: Study, cases: int, used: set[int], familiar: bool) -> dict[str, Any]:
+def _provenance(old: Model, cases: int, used: set[int], familiar: bool) -> dict[str, Any]:
     """`familiar` says that the old references for novelty were kept."""
-    record = {"data": Path(study.source).name, "date": datetime.now(UTC).date().isoformat(), "cases": cases}
+    record = {"date": datetime.now(UTC).date().isoformat(), "cases": cases}
     return old.provenance | {
         "calibrations": [*old.provenance.get("calibrations", ()), record],
         "calibrated_on": sorted({*old.provenance.get("calibrated_on", ()), *used}),

@@ -38,6 +38,7 @@ from trustseg.trust.fit import fit_trust
 from trustseg.trust.settings import Request
 from trustseg.workflows.evaluate.left_out import SECONDS_TO_REPORT, LeftOutScores
 from trustseg.workflows.evaluate.results import EvaluateResult, write_results
+from trustseg.workflows.messages import by_case_folder
 from trustseg.workflows.old_against_new import TIME_SHARE, old_against_new
 from trustseg.workflows.rated_cases import check_promisable
 
@@ -131,7 +132,9 @@ def cross_validate(
         return replace(model, source=sources[fold_of[case.name]])
 
     titles, scored = (out.resolve().name, "out of fold"), scores.scored(model, records.kept)
-    evaluation = write_results(out / EVALUATION, model, Request(), study, scored, titles, model_of)
+    evaluation = write_results(
+        by_case_folder(out), model, Request(), study, scored, titles, model_of, summary_to=out / EVALUATION
+    )
     history = [
         {"fold": number, **row} for number, position in enumerate(positions, start=1) for row in position.history
     ]

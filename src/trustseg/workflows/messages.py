@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from trustseg.errors import InputError
 from trustseg.io.atomic import write_text
+from trustseg.outputs.folder import output_folder
 from trustseg.study.cases import Study
 from trustseg.study.checks.inspection import Inspection
 
@@ -20,6 +21,22 @@ if TYPE_CHECKING:
     from trustseg.inference.model import Model
 
 log = logging.getLogger(__name__)
+
+# The modules whose messages during a training or a tuning name no case and no path.
+_SHAREABLE = {
+    "inference.novelty_fitting",
+    "inference.trust_fitting",
+    "training.fine_tuning",
+    "training.loop",
+    "training.prediction_precision",
+    "training.run",
+    "training.stepping",
+    "workflows.compare.training",
+    "workflows.messages",
+    "workflows.old_against_new",
+    "workflows.train",
+    "workflows.tune",
+}
 
 
 @contextmanager
@@ -41,11 +58,12 @@ class _LogFile(logging.FileHandler):
 
 @contextmanager
 def logged_to(path: Path) -> Iterator[None]:
-    """Add the run's messages to a log, which is only ever appended to."""
+    """Append the run's messages to a log in a model folder, apart from any that could name a case or a path."""
     if not path.exists():
         write_text(path, "")  # so that the folder's write log knows it
     logger, handler = logging.getLogger("trustseg"), _LogFile(path, encoding="utf-8")
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    handler.addFilter(lambda record: record.name.removeprefix("trustseg.") in _SHAREABLE)
     level = logger.level
     logger.setLevel(logging.DEBUG)
     logger.addHandler(handler)
@@ -69,6 +87,20 @@ def collected_warnings() -> Iterator[list[str]]:
     finally:
         logger.removeHandler(handler)
         warnings += dict.fromkeys(record.getMessage() for record in handler.buffer)
+
+
+def by_case_folder(model: Path) -> Path:
+    """Where a model's results by case go: beside its folder, which can then be sent whole."""
+    named = model if model.name not in ("", "..") else model.resolve()
+    return named.with_name(f"{named.name}-by-case")
+
+
+@contextmanager
+def holding_by_case_folder(model: Path) -> Iterator[None]:
+    """Hold that folder for a run, and then remove what is left there of an earlier model's results."""
+    with output_folder(by_case_folder(model), "trustseg", ("report.html", "cases.csv", "metrics.json")) as output:
+        yield
+        output.sweep(output.path)
 
 
 def files_of(study: Study) -> Iterator[Path]:

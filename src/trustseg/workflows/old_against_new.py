@@ -19,10 +19,11 @@ from trustseg.study.cases import Case, Study
 from trustseg.study.loading import load_case
 from trustseg.study.problems import count
 from trustseg.votes import majority, took_part
+from trustseg.workflows.messages import by_case_folder
 
 log = logging.getLogger(__name__)
 
-TABLE = "old-against-new.csv"
+_TABLE = "old-against-new.csv"
 TIME_SHARE = 0.06  # of a time limit
 _LEAST_CASES, _MOST_CASES = 3, 500
 
@@ -70,7 +71,7 @@ def _report(rows: list[dict[str, Any]], out: Path) -> None:
     if not rows:
         log.warning("No case could be held out, so it is not known whether the new model is better than the old one.")
         return
-    write_csv(out / TABLE, list(rows[0]), rows)
+    write_csv(by_case_folder(out) / _TABLE, list(rows[0]), rows)
     before, after = np.array([(row["old_dice"], row["new_dice"]) for row in rows]).T
     groups, gains = [row["group"] for row in rows], after - before
     cases = count(len({row["case"] for row in rows}), "held-out case")

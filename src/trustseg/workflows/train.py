@@ -6,6 +6,7 @@ import math
 import os
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -46,15 +47,22 @@ from trustseg.training.run import help_training, planner_for, run_training
 from trustseg.trust.guarantees import groups_for_accepting, groups_for_outline
 from trustseg.trust.settings import Request
 from trustseg.workflows.cross_validation import EVALUATION, cross_validate, with_shipping
-from trustseg.workflows.messages import files_of, full_disk_explained, log_promises, logged_to
+from trustseg.workflows.messages import (
+    by_case_folder,
+    files_of,
+    full_disk_explained,
+    holding_by_case_folder,
+    log_promises,
+    logged_to,
+)
 from trustseg.workflows.next_steps import suggest_using
-from trustseg.workflows.old_against_new import TABLE, TIME_SHARE, old_against_new
+from trustseg.workflows.old_against_new import TIME_SHARE, old_against_new
 from trustseg.workflows.rated_cases import check_promisable
 from trustseg.workflows.training_data import TrainingData
 
 log = logging.getLogger(__name__)
 
-_FILES = (WEIGHTS, "plan.yaml", "history.csv", "report.html", "train.log", EVALUATION, TABLE)
+_FILES = (WEIGHTS, "plan.yaml", "history.csv", "report.html", "train.log", EVALUATION)
 _SHOWN_AMONG = 3  # cases, from which the plan line takes its example of a size
 _FINE_TUNING_SHORTER = 5  # times, than training from the start
 _ROOM = "Free some space, then add --resume to go on from the last checkpoint, which is untouched."
@@ -125,7 +133,8 @@ def _lead(
         study, size = data.study(out, progress), processes.launch.size
         output.protect(files_of(study))
         make_room_for_model(output)
-        with logged_to(out / "train.log"):
+        by_case = data.folds or start
+        with holding_by_case_folder(out) if by_case else nullcontext(), logged_to(out / "train.log"):
             measured = measure(study, _SHOWN_AMONG) if checkpoint else measure(study)
             plan = checkpoint.plan if checkpoint else _plan(study, measured, place, settings, 1 if data.folds else size)
             if start and start.lacks_classes(study) and not (checkpoint or flips_given):
@@ -164,6 +173,8 @@ def _lead(
                 )
         if evaluation:
             log.info("%s\nOpen %s.", evaluation.summary, evaluation.report)
+        if by_case:
+            log.info("The results by case, which name your patients, are in %s.", by_case_folder(out))
         log.info("The model is in %s, and its training curves in %s.", out, output.latest(out / "report.html"))
         suggest_using(out, model.seen, paths[0], study, {}, scored=bool(evaluation or start or len(paths) > 1))
         return model

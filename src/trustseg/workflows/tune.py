@@ -109,7 +109,7 @@ def _tuned(
     old: Model[TorchSource], study: Study, roles: Roles, tuning: Tuning, out: Path, clock: Clock, progress: Progress
 ) -> tuple[Model[TorchSource], Tuned]:
     """A tuned copy of the model, with its trust fitted anew."""
-    source, seen = ready_for(tuning, _copied(old, None).source), _seen(old, study, roles)
+    source, seen = ready_for(tuning, _copied(old, None).source), _seen(old, roles)
     fitter = AssessorFitter(study, roles, before_writing(clock), progress)
     tuner = Tuner(source, study, roles, tuning, out, progress)
     reserve = reserve_for(fitter, source, clock)
@@ -159,14 +159,14 @@ def _inspected(source: TorchSource, data: Data, reading: Mapping[str, Any], prog
     return inspection
 
 
-def _seen(model: Model, study: Study, roles: Roles) -> frozenset[int]:
+def _seen(model: Model, roles: Roles) -> frozenset[int]:
     """The images that will have made the new model. Warns if those held out here may have trained the old one."""
     train, held_out = identities(roles.train), identities(roles.choose + roles.calibrate)
     if held_out & model.seen and model.provenance.get("train_digest") not in (None, digest_of(train)):
         log.warning(
-            "%s has other training cases than the model had, and validation cases that it has met. If it was trained "
-            "on those, the new scores and guarantees will promise too much. Keep the split that it was trained with.",
-            study.source,
+            "The study has other training cases than the model had, and validation cases that it has met. If it was "
+            "trained on those, the new scores and guarantees will promise too much. Keep the split that it was trained "
+            "with."
         )
     return model.seen | train | held_out
 

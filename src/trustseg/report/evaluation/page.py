@@ -66,8 +66,9 @@ def write_evaluation(
     measure: str = "soft Dice",
     reference: str | None = None,
     lesions: Mapping[str, LesionScores] | None = None,
+    by_case: bool = True,
 ) -> Path:
-    """Write out/report.html. `worst` need their references; `records`, those summarised, give the ranked cases."""
+    """Write out/report.html. `worst` need their references; `records`, those summarised, are ranked if `by_case`."""
     colours: dict[str, str] = {}
 
     def rows(keys: Sequence[str]) -> list[tuple[str, str, Term]]:
@@ -94,7 +95,7 @@ def write_evaluation(
         unestimated=sum(not known(record.expected_dice) for record in records),
         worst=[_compare(view, structure, colours) for view in worst for structure in view.structures],
         records={record.case: record for record in records},
-        ranked=sorted(records, key=lambda record: -record.ranking)[:RANKED_SHOWN],
+        ranked=sorted(records, key=lambda record: -record.ranking)[:RANKED_SHOWN] if by_case else [],
         card=card,
         limits=limits,
     )

@@ -115,7 +115,7 @@ class RunTrainer:
 
     def _refit(self, trained: Path, plan: Plan, folder: Path) -> Model:
         """Another row's weights with this row's own calibration, fitted in the time that their training left."""
-        log.info("It shares the training in %s.", trained)
+        log.info("It shares the training of another row.")
         origin = load_torch_model(trained, self.device)
         plan = origin.source.plan.model_copy(update={"method": plan.method, "trust": plan.trust})
         source = replace(origin.source, plan=plan, method=self._method(plan)).frozen()
@@ -135,6 +135,8 @@ class RunTrainer:
 def _training_digest(plan: Plan) -> str:
     afterwards = {"data": True, "trust": True, "method": {"fusion", "sampling"}}
     content = plan.model_dump(mode="json", exclude=afterwards, exclude_defaults=True)  # type: ignore[arg-type]
+    if plan.network.weights:
+        content["network"]["weights"] = plan.network.weights  # the whole path, which a stored plan lacks
     return hashlib.sha256(repr({name: values for name, values in content.items() if values}).encode()).hexdigest()
 
 

@@ -8,11 +8,12 @@ from trustseg.study.problems import count
 from trustseg.trust.settings import Request
 
 
-def model_card(model: Model, request: Request, name: str, data: str, split: str) -> dict[str, dict[str, str]]:
-    evaluated = {"Guarantees set on": _calibration_groups(model), "Evaluated on": f"{data} ({split})"}
+def model_card(model: Model, request: Request, name: str, data: str | None, split: str) -> dict[str, dict[str, str]]:
+    """Without `data`, which is the study's name, the card names no file."""
+    evaluated = {"Guarantees set on": _calibration_groups(model), "Evaluated on": f"{data or 'its study'} ({split})"}
     if refits := model.provenance.get("calibrations"):
-        evaluated["Guarantees set on"] += f" of {refits[-1]['data']}, {refits[-1]['date']}"
-    if model.files.places:
+        evaluated["Guarantees set on"] += f", by calibrate, {refits[-1]['date']}"
+    if data and model.files.places:
         evaluated["Predictions"] = ", ".join(model.files.places)
     if not model.plan:
         return {"Data": evaluated, "Settings": {"Model": name, "Outputs": "masks" if model.bare else "probabilities"}}

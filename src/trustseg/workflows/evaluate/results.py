@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -106,8 +106,12 @@ def write_results(
     titles: tuple[str, str],
     model_of: Callable[[Case], Model] | None = None,
     reference: ReferenceRater | None = None,
+    summary_to: Path | None = None,
 ) -> EvaluateResult:
-    """`titles` name the model and the split. `model_of` gives the model that scored a case, if that varies."""
+    """`titles` name the model and the split. `model_of` gives the model that scored a case, if that varies.
+
+    `summary_to` is a second folder, for the metrics and a page with no picture, case name or path.
+    """
     records, thresholds, (name, split) = [case.record for case in scored], model.thresholds(request), titles
     seen, unfamiliar = sum(case.seen for case in scored), sum(case.assessment.unfamiliar for case in scored)
     summary, measure = summarise(records), MEASURES[thresholds.measure]
@@ -137,13 +141,10 @@ def write_results(
     write_lesion_table(out, by_class)
     write_json(out / "metrics.json", metrics)
     write_csv(out / "cases.csv", list(dict.fromkeys(column for row in rows for column in row)), rows)
-    report = write_evaluation(
-        out,
-        summary,
-        worst_cases(model_of or (lambda case: model), request, study, records),
-        model_card(model, request, name, Path(study.source).name, split),
-        limits(model),
-        records,
+    write_page = partial(
+        write_evaluation,
+        limits=limits(model),
+        records=records,
         verdict=verdict,
         promises=thresholds.promises,
         checks=checks,
@@ -151,6 +152,11 @@ def write_results(
         reference=rater,
         lesions=lesions,
     )
+    worst = worst_cases(model_of or (lambda case: model), request, study, records)
+    report = write_page(out, summary, worst, model_card(model, request, name, Path(study.source).name, split))
+    if summary_to:
+        write_json(summary_to / "metrics.json", metrics)
+        report = write_page(summary_to, summary, [], model_card(model, request, "this one", None, split), by_case=False)
     return EvaluateResult(plain(metrics), as_table(rows), report, summary, split, verdict, checks, unit, lesions)
 
 
