@@ -105,6 +105,7 @@ def follow_the_fix(words, **reading):
         ("b=4, a=1", (0, 1, 4), (0, 2, 1)),
         ("b=4, a=1", (0, 1, 2), (0, 2, 1)),  # renumbered without gaps, as for nnU-Net
         ("b=4, a=1", (0, 2, 1), (0, 2, 1)),  # class indices
+        ("a=1, b=4", (0, 128, 255), (0, 1, 2)),  # spread over the grey levels
         ("b=4, background=*", (0, 1, 4), (0, 0, 1)),
         ("b=4, background=*", (0, 1, 0), (0, 0, 0)),  # a model that missed it
         ("b=4, background=*", (0, 0, 1), (0, 0, 1)),  # a model of that class alone
@@ -252,6 +253,30 @@ def test_inverted_outputs_stop_with_a_fix_that_works(ending, make):
     discs()
     outputs(make, f"c{{}}.{ending}")
     assert_masks(follow_the_fix("inverted"), lambda case: depth(case) > 0)
+
+
+def test_a_stray_value_does_not_change_how_a_folder_is_read():
+    study(lambda case: organs(case, (0, 5, 9)))
+    outputs(lambda case: organs(case, (0, 1, 2 if case else 7)))
+    assert_masks(read(), lambda case: organs(case, (0, 1, 2 if case else 0)))
+
+
+@pytest.mark.usefixtures("few_repeats")
+def test_a_checker_of_8_bits_reads_a_saturated_or_faint_batch_so_too_and_refuses_masks():
+    discs()
+    outputs(grey, "c{}.png")
+    trustseg.calibrate("out", "study", "checker")
+    image = read_image("study/images/c0.png")
+
+    def predicted(array):
+        save("new/c0.png", array.astype(np.uint8))
+        checker = reading_outputs(trustseg.load("checker"), ["new"], [("c0", image.source)])
+        return next(checker.source.maps([image])).structures["foreground"].probability[1]
+
+    for array in (255 * (depth(0) > 0), grey(0, 100), 3 * (depth(0) > 0)):
+        np.testing.assert_allclose(predicted(array), array / 255, atol=1e-6)
+    with pytest.raises(InputError, match="bare mask"):
+        predicted(depth(0) > 0)
 
 
 def test_a_few_broken_cases_stop_nothing_and_all_broken_ones_are_named(caplog):

@@ -1,7 +1,7 @@
 """What the numbers in a folder of another model's outputs mean. That is settled once, from all its files."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -113,7 +113,7 @@ def settle(survey: Survey, target: Target, remembered: Coding | None = None) -> 
             "Save a file for each structure, as <case>/<structure>.nii.gz, or give a pattern with {structure}.",
         )
     marked = [mask.values for mask in masks if mask.values - {"0"}]
-    if remembered and remembered.values and 2 * sum(fits(remembered.values, each) for each in marked) >= len(marked):
+    if remembered and remembered.values and not _most(not fits(remembered.values, each) for each in marked):
         return [coding]
     is_shared = target.is_one_of_several and not survey.named_by_file
     is_binary = len(target.classes) == 2 and not is_shared
@@ -124,9 +124,14 @@ def settle(survey: Survey, target: Target, remembered: Coding | None = None) -> 
         tables = [only_mark, *tables] if survey.named_by_file or is_white else [*tables, only_mark]
     if not tables and len(survey.labels) > len(target.classes) and not _is_unnamed(target):
         raise _name_error(survey.place, survey.labels, target)
+    if not tables and remembered and remembered.values:  # each file that doesn't fit is refused when it is read
+        return [coding]
     if not tables:  # the unknown values number the objects of the one class, or organs that the study lacks
-        others_ignored = target.codebook | {OTHERS: 0}
-        tables = [ANY_MARK, others_ignored] if is_binary else [others_ignored]
+        usual = [
+            table for table in fitting_tables((), target, is_shared) if _most(fits(table, each) for each in marked)
+        ]
+        tables = [ANY_MARK] if is_binary else []
+        tables += [table | {OTHERS: 0} for table in (*usual, target.codebook)]
     return [replace(coding, values=table) for table in tables]
 
 
@@ -144,6 +149,10 @@ def fitting_tables(present: Collection[str], target: Target, is_shared: bool = F
     written = {str(value): index for index, value in enumerate(target.values)}
     indices = {str(index): index for index in range(len(target.classes))}
     tables = [target.codebook, without_gaps] if is_shared else [target.codebook, written, indices, without_gaps]
+    if len(target.classes) > 2:  # spread over the grey levels, so that a picture shows them
+        step = 255 / (len(target.classes) - 1)
+        levels = ((index, (int(step) * index, int(step * index), round(step * index))) for index in indices.values())
+        tables.append({str(level): index for index, roundings in levels for level in roundings})
     if len(target.classes) == 3:
         tables.append(_PRIMARY_COLOURS)
     return [table for table in tables if fits(table, present)]
@@ -211,22 +220,22 @@ def _kind(outputs: Sequence[Contents], target: Target, remembered: Coding | None
     """Tell labels, probabilities and logits apart. Most files decide, so a few broken ones change nothing."""
     marked = [each for each in outputs if each.high or each.low]
     graded = [each for each in marked if _is_graded(each, target)]
-    if remembered and remembered.kind != "labels" and not graded and _could_be(remembered, marked):
-        return Coding(0, remembered.kind, remembered.integer_scale, remembered.float_scale)
-    others = [each for each in marked if not _is_graded(each, target) and each.values - {"0", "255", "65535"}]
-    if 10 * len(graded) <= len(others) or not graded:
+    if remembered and remembered.kind != "labels" and _still_holds(remembered, marked, graded):
+        return remembered
+    labels = [each for each in marked if not _is_graded(each, target) and each.values - {"0", "255", "65535"}]
+    if 10 * len(graded) <= len(labels) or not graded:
         return Coding()
-    if 2 * sum(each.low < -ROUNDING for each in graded) > len(graded):
-        return Coding(kind="logits")
-    floats = [each.high for each in graded if each.is_float]
-    float_scale = _scale(max(floats)) if 2 * sum(high > 1 + ROUNDING for high in floats) > len(floats) else 1
-    if float_scale > 1 and max(floats) < 50:
+    floats = [each for each in graded if each.is_float]
+    highest_float = max((each.high for each in floats), default=0)
+    above_one = _most(each.high > 1 + ROUNDING for each in floats)
+    if _most(each.low < -ROUNDING for each in graded) or (above_one and highest_float < 50):
         return Coding(kind="logits")
     highest = max((each.high for each in marked if not each.is_float), default=0)
-    integer_scale = _scale(highest) if highest > 1 or not floats else 1
-    if remembered and remembered.integer_scale >= max(highest, 2):  # a batch of faint maps shows no scale
-        integer_scale = remembered.integer_scale
-    return Coding(0, "probabilities", integer_scale if highest else 1, float_scale)
+    return Coding(
+        kind="probabilities",
+        integer_scale=_scale(highest) if highest > 1 else 1,
+        float_scale=_scale(highest_float) if above_one else 1,
+    )
 
 
 def _is_graded(contents: Contents, target: Target) -> bool:
@@ -238,14 +247,23 @@ def _is_graded(contents: Contents, target: Target) -> bool:
     return contents.graded or contents.low < -1 or (levels and len(target.classes) == 2)
 
 
-def _could_be(coding: Coding, marked: Sequence[Contents]) -> bool:
-    """Whether outputs without shades could be a checker's probabilities: a few saturated ones, or faint ones."""
-    if any(each.is_float != (coding.integer_scale == 1) for each in marked):
+def _still_holds(coding: Coding, marked: Sequence[Contents], graded: Sequence[Contents]) -> bool:
+    """Whether new outputs can be the probabilities or logits that a checker knows, however faint or saturated."""
+    if coding.kind == "logits":
+        return not marked or _most(each.low < -ROUNDING or each.high > 1 + ROUNDING for each in graded)
+    scales = [coding.float_scale if each.is_float else coding.integer_scale for each in marked]
+    pairs = list(zip(marked, scales, strict=True))
+    if marked and not _most(each.low >= -ROUNDING and each.high <= scale + ROUNDING for each, scale in pairs):
         return False
-    highs = Counter(each.high for each in marked)
-    if coding.integer_scale == 1:
-        return len(marked) < 3 and highs.keys() <= {coding.float_scale}
-    return max(highs, default=0) <= coding.integer_scale and highs[coding.integer_scale] < 3 and highs.keys() != {1}
+    if marked and max(scales) > 1 and max(each.high for each in marked) <= 1 + ROUNDING:
+        return False
+    masks = [each for each, scale in pairs if each.high == scale]  # a few may be saturated maps, but not many
+    return bool(graded) or (len(masks) < 3 and all(each.is_float or scale > 1 for each, scale in pairs))
+
+
+def _most(truths: Iterable[bool]) -> bool:
+    counts = Counter(truths)
+    return counts[True] > counts[False]
 
 
 def _scale(highest: float) -> int:
