@@ -8,12 +8,12 @@ from scipy import special
 from trustseg.metrics.calibration import CalibrationBins
 from trustseg.study.cases import Structure
 from trustseg.trust.assessor import Assessor, StructureFit
-from trustseg.trust.fit import HeldOut, fit_trust
+from trustseg.trust.fit import HeldOut, fit_assessor
 from trustseg.trust.guarantees import LEVELS
+from trustseg.trust.intervals import Size
 from trustseg.trust.novelty import Reference
 from trustseg.trust.quality_features import DiceFeatures, QualityFeatures
 from trustseg.trust.settings import TrustSettings
-from trustseg.trust.sizes import Size
 from trustseg.trust.true_scores import ObservedScores
 
 ORGAN = Structure("organ", ("background", "head", "tail"), (0, 1, 2))
@@ -45,7 +45,7 @@ class Site:
         return [self._case(f"patient {group}", shared[group]) for group in range(groups) for _ in range(sizes[group])]
 
     def fitted(self, groups, size=1):
-        return fit_trust(BASE, [], self.cases(groups, size), SETTINGS)
+        return fit_assessor(BASE, [], self.cases(groups, size), SETTINGS)
 
     def _case(self, group, luck):
         rng = self.rng

@@ -2,10 +2,14 @@ import numpy as np
 import pytest
 from scipy import special
 
-from trustseg.trust.expected_dice import Example, fit_estimator
+from trustseg.trust.expected_dice import Example, cross_fit
 from trustseg.trust.quality_features import DiceFeatures
 
 NOTHING = DiceFeatures(1.0, 0.0, 0.0, 0.01)
+
+
+def fit_estimator(*examples):
+    return cross_fit(*examples)[0]
 
 
 def outcomes(rng, groups, size, shared=0.5, prefix=""):
@@ -44,7 +48,7 @@ def test_under_five_groups_give_an_estimate_and_no_interval():
 def test_other_cases_shape_the_interval_and_never_the_estimate():
     rng = np.random.default_rng(0)
     fitting = outcomes(rng, 1, 10)
-    alone, helped = fit_estimator(fitting), fit_estimator(fitting, outcomes(rng, 30, 1, prefix="other"))
+    alone, helped = fit_estimator(fitting)(fitting, outcomes(rng, 30, 1, prefix="other"))
     assert alone.weights == helped.weights
     assert alone.interval(0.7) == fit_estimator([]).interval(0.7) == (0, 1)
     assert 0.2 < helped.interval(0.7)[0] < 0.7 < helped.interval(0.7)[1]

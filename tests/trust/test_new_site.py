@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from held_out_samples import BASE, SETTINGS, Site, with_summaries
 
-from trustseg.trust.fit import refit_trust
+from trustseg.trust.fit import refit_assessor
 from trustseg.trust.novelty import alarm_level, fit_references, novelty
 
 
@@ -32,7 +32,7 @@ def old():
 
 def refitted(old, images, anew=False):
     cases = with_summaries(Site(np.random.default_rng(0)).cases(len(images)), images, scores(old, images))
-    return refit_trust(old, BASE, cases, SETTINGS, anew)[0]
+    return refit_assessor(old, BASE, cases, SETTINGS, anew)[0]
 
 
 def flagged(trust, images):

@@ -12,11 +12,11 @@ from trustseg.io.read import read_image
 from trustseg.metrics.overlap import overlaps
 from trustseg.report.display import Display, find_doubt
 from trustseg.report.views import StructureView
+from trustseg.trust.intervals import Size, fit_size_errors
 from trustseg.trust.location import locate
 from trustseg.trust.maps import Maps
 from trustseg.trust.quality_features import dice_by_measure, quality_features
 from trustseg.trust.shapes import UsualShape, measure_shapes
-from trustseg.trust.sizes import Size, fit_size_errors
 
 
 def test_shapes_by_hand():

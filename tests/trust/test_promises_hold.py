@@ -10,7 +10,7 @@ from held_out_samples import BASE, HARDER, ORGAN, SETTINGS, Site
 from trustseg.errors import InputError
 from trustseg.trust import fit
 from trustseg.trust.acceptance_table import acceptance_table
-from trustseg.trust.fit import fit_trust, left_out_trusts
+from trustseg.trust.fit import fit_assessor, left_out_assessors
 from trustseg.trust.guarantees import LEVELS, CalibrationScores
 from trustseg.trust.settings import TrustSettings
 
@@ -35,7 +35,10 @@ def studies(groups, size):
 def judged(groups, size, measure):
     """For each study, what its trust says of the future cases beside how they turned out."""
     return [
-        [(trust.assess_features([ORGAN], case.checks, case.novelty, terms), case.observed["organ"]) for case in future]
+        [
+            (trust.assess_features([ORGAN], case.features, case.novelty, terms), case.observed["organ"])
+            for case in future
+        ]
         for trust, future in studies(groups, size)
         for terms in [thresholds_for(trust, ASKED[measure])]
     ]
@@ -71,7 +74,7 @@ def test_patients_with_many_cases_do_not_set_everybodys_ranges(groups, sizes):
         assessor = site.fitted(groups, sizes)
         thresholds = thresholds_for(assessor, SETTINGS)
         for case in site.cases(60):
-            estimate = assessor.assess_features([ORGAN], case.checks, -9, thresholds).estimates["organ"]
+            estimate = assessor.assess_features([ORGAN], case.features, -9, thresholds).estimates["organ"]
             truth = case.observed["organ"]
             ranges = [estimate.interval, *(size[1:] for size in estimate.sizes)]
             values = [truth.scores["soft"], *truth.sizes[:, 0]]
@@ -82,13 +85,13 @@ def test_patients_with_many_cases_do_not_set_everybodys_ranges(groups, sizes):
 
 def test_the_outer_outline_is_promised_only_for_the_classes_that_its_scores_back():
     cases = Site(np.random.default_rng(0)).cases(20)
-    assessor = fit_trust(BASE, [], cases, SETTINGS)
+    assessor = fit_assessor(BASE, [], cases, SETTINGS)
     assert "each class by itself" in thresholds_for(assessor, SETTINGS).promises[0]
     pooled = replace(assessor, structures={"organ": replace(assessor.structures["organ"], class_misses={})})
     assert "all classes together" in thresholds_for(pooled, SETTINGS).promises[0]
     for case in cases[8:]:
         del case.observed["organ"].misses[2]
-    assert "each class but tail" in thresholds_for(fit_trust(BASE, [], cases, SETTINGS), SETTINGS).promises[0]
+    assert "each class but tail" in thresholds_for(fit_assessor(BASE, [], cases, SETTINGS), SETTINGS).promises[0]
 
 
 @pytest.mark.parametrize(
@@ -98,7 +101,7 @@ def test_the_outer_outline_is_promised_only_for_the_classes_that_its_scores_back
 )
 def test_an_unfamiliar_image_and_an_odd_mask_lose_the_figures_that_mean_nothing(novelty, shape, no_range):
     assessor, (case, *_) = studies(20, 1)[0]
-    features = {"organ": replace(case.checks["organ"], shapes=[shape, shape])}
+    features = {"organ": replace(case.features["organ"], shapes=[shape, shape])}
     said = assessor.assess_features([ORGAN], features, novelty, thresholds_for(assessor, SETTINGS))
     estimate = said.estimates["organ"]
     assert said.decision.action == "review" and said.unfamiliar == (novelty > 0)
@@ -152,22 +155,22 @@ def test_the_estimate_that_backs_the_promise_ignores_its_own_groups_scores():
     cases = [replace(case, novelty=0.0) for case in Site(np.random.default_rng(0)).cases(10, 2)]
     ruined = replace(cases[0].observed["organ"], scores=dict.fromkeys(HARDER, 0.0))
     changed = [replace(cases[0], observed={"organ": ruined}), *cases[1:]]
-    one, other = (fit_trust(BASE, [], own, SETTINGS).results.expected for own in (cases, changed))
+    one, other = (fit_assessor(BASE, [], own, SETTINGS).results.expected for own in (cases, changed))
     assert len(one) == 20 and one[:2] == other[:2] and one[2] != other[2]
 
 
 @pytest.mark.parametrize("groups", [3, 25, 60])
 def test_each_case_is_judged_once_by_a_fit_without_its_group(monkeypatch, groups):
-    monkeypatch.setattr(fit, "fit_trust", lambda base, choose, kept, *_: {case.group for case in [*choose, *kept]})
+    monkeypatch.setattr(fit, "fit_assessor", lambda base, choose, kept, *_: {case.group for case in [*choose, *kept]})
     cases = Site(np.random.default_rng(0)).cases(groups, 2)
-    parts, everyone = list(left_out_trusts(BASE, cases, SETTINGS)), {case.group for case in cases}
+    parts, everyone = list(left_out_assessors(BASE, cases, SETTINGS)), {case.group for case in cases}
     assert sorted(index for indices, _ in parts for index in indices) == list(range(len(cases)))
     assert all(seen == everyone - {cases[index].group for index in indices} for indices, seen in parts)
 
 
 def test_cases_are_judged_by_the_alarm_level_that_the_model_keeps():
     cases = Site(np.random.default_rng(0)).cases(3)
-    assert {trust.alarm_level for _, trust in left_out_trusts(BASE, cases, SETTINGS, 0.25)} == {0.25}
+    assert {trust.alarm_level for _, trust in left_out_assessors(BASE, cases, SETTINGS, 0.25)} == {0.25}
 
 
 @pytest.mark.parametrize(("groups", "words"), [(4, "has no interval"), (5, "only 5 groups"), (19, None)])
@@ -177,7 +180,9 @@ def test_few_groups_are_owned_up_to_however_many_cases_they_hold(groups, words):
     terms = thresholds_for(trust, SETTINGS)
     said = [line for line in terms.promises if "interval" in line]
     assert [words in line for line in said] == [True] * bool(words)
-    assert (trust.assess_features([ORGAN], case.checks, 0, terms).estimates["organ"].interval == (0, 1)) == (groups < 5)
+    assert (trust.assess_features([ORGAN], case.features, 0, terms).estimates["organ"].interval == (0, 1)) == (
+        groups < 5
+    )
 
 
 def test_a_measure_or_a_class_that_few_groups_show_is_owned_up_to():
@@ -185,12 +190,12 @@ def test_a_measure_or_a_class_that_few_groups_show_is_owned_up_to():
     for case in cases[3:]:
         del case.observed["organ"].scores["left-out"]
         case.observed["organ"].sizes[1] = 0
-        case.checks["organ"].sizes[1] = replace(case.checks["organ"].sizes[1], mask=0)
-    trust = fit_trust(BASE, [], cases, SETTINGS)
+        case.features["organ"].sizes[1] = replace(case.features["organ"].sizes[1], mask=0)
+    trust = fit_assessor(BASE, [], cases, SETTINGS)
     assert "has no interval" in thresholds_for(trust, ASKED["left-out"]).promises[-1]
     thresholds = thresholds_for(trust, SETTINGS)
     assert "Not every class of organ has a size range" in thresholds.promises[-1]
-    head, tail = trust.assess_features([ORGAN], cases[0].checks, -9, thresholds).estimates["organ"].sizes
+    head, tail = trust.assess_features([ORGAN], cases[0].features, -9, thresholds).estimates["organ"].sizes
     assert head[1] < head[0] < head[2] and np.isnan(tail[1:]).all()
 
 

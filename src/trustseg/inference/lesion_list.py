@@ -19,7 +19,7 @@ PLACE_COLUMNS = ("x", "y", "z", "right_mm", "anterior_mm", "superior_mm")
 def lesion_views(found: Candidates, listing: Listing, label: str) -> list[LesionView]:
     """Describe each candidate of the class `label` as a lesion."""
     low, high = listing.ranges(found)
-    chances = listing.trust.chances(found)
+    chances = listing.fit.chances(found)
     grid, views = found.grid, []
     for at, centre in enumerate(found.centres.tolist()):
         size, diameter = np.stack([found.reported[at], low[at], high[at]], 1).tolist()

@@ -1,4 +1,4 @@
-"""Running sources over a study's cases to fit their trust, in the time that there is."""
+"""Running sources over a study's cases to fit an assessor, in the time that there is."""
 
 import itertools
 import logging
@@ -20,7 +20,7 @@ from trustseg.study.loading import load_case
 from trustseg.study.roles import Roles
 from trustseg.trust.assessor import Assessor, StructureFit
 from trustseg.trust.calibration import Calibration
-from trustseg.trust.fit import HeldOut, RatedCase, fit_read_outs, fit_trust, hold_out
+from trustseg.trust.fit import HeldOut, RatedCase, fit_assessor, fit_read_outs, hold_out
 from trustseg.trust.maps import CaseMaps
 from trustseg.trust.novelty import Reference, fit_references
 from trustseg.trust.settings import TrustSettings
@@ -47,7 +47,7 @@ class CalibrationSet:
 
 
 class AssessorFitter:
-    """Whatever changes a source's maps must fit its trust again. Each fold has its own roles and source."""
+    """Fits an assessor to a source's maps of a study, within a time limit. Each fold has its own roles and source."""
 
     def __init__(self, study: Study, roles: Roles | Sequence[Roles], clock: Clock, progress: Progress = silent) -> None:
         self._study, self._clock, self._progress = study, clock, progress
@@ -55,12 +55,12 @@ class AssessorFitter:
         most = {stage: math.ceil(count / len(folds)) for stage, count in _MOST_CASES.items()}
         if len(folds) > 1:
             most |= {"familiar": max(_FAMILIAR_IN_FOLDS // len(folds), 40), "calibrate": len(study.cases)}
-        pools = [(own.train, own.train, own.choose or own.calibrate, own.choose, own.calibrate) for own in folds]
-        self._cases = {stage: [own[at][: most[stage]] for own in pools] for at, stage in enumerate(_COST)}
+        pools = [(fold.train, fold.train, fold.choose or fold.calibrate, fold.choose, fold.calibrate) for fold in folds]
+        self._cases = {stage: [pool[at][: most[stage]] for pool in pools] for at, stage in enumerate(_COST)}
         self._cost, self._done, self._seconds_per_case, self._least = dict(_COST), 0, 0.0, _LEAST_CASES
 
     def estimate_seconds(self, source: Source, watch: Watcher | None = None) -> list[float]:
-        """For the fewest cases, for those needed, and for all. From timing one or two, whatever the weights are."""
+        """Time one or two cases, and estimate the seconds for the fewest cases, for those needed, and for all."""
         seconds, watching = math.inf, 0.0
         some = Assessor({structure.name: StructureFit(Calibration(1.01)) for structure in source.structures}, 0)
         for case in (self._cases["pixels"][-1] * 2)[:2]:
@@ -85,13 +85,13 @@ class AssessorFitter:
 
     @property
     def seconds_for_novelty_map(self) -> float:
-        """Its share of the time left. It changes the source, so the caller fits it, before all else."""
+        """The novelty map's share of the time left. That map changes the source, so the caller fits it first."""
         return self._seconds_for("bank")
 
     def fit(self, source: Source, settings: TrustSettings, seed: int = 0) -> tuple[Assessor, dict[str, Any]]:
-        """The trust, and facts about its fitting for the model's provenance."""
+        """Return the assessor, and facts about its fitting for the model's provenance."""
         records = self.records([source], settings, seed)
-        return fit_trust(records.base, records.choose, records.kept, settings), records.facts
+        return fit_assessor(records.base, records.choose, records.kept, settings), records.facts
 
     def records(
         self,
@@ -101,15 +101,15 @@ class AssessorFitter:
         watch: Watcher | None = None,
         known: tuple[Reference, ...] = (),
     ) -> CalibrationSet:
-        """Novelty is judged by the `known` references where there are no training cases."""
+        """Score the held-out cases. Where there are no training cases, the `known` references judge novelty."""
         references = [self._references(source, cases) or known for source, cases in self._stage("familiar", sources)]
         pixels = (rated for part in self._stage("pixels", sources) for _, rated in self._rated(*part))
         base = Assessor(fit_read_outs(sources[0].structures, pixels, settings, seed), 0)
         held: dict[str, list[HeldOut]] = {"choose": [], "calibrate": []}
         for stage, records in held.items():
-            for part, own in zip(self._stage(stage, sources), references, strict=True):
+            for part, reference in zip(self._stage(stage, sources), references, strict=True):
                 for loaded, rated in self._rated(*part):
-                    records.append(hold_out(rated, calibrated := base.calibrated(rated.maps), base, own))
+                    records.append(hold_out(rated, calibrated := base.calibrated(rated.maps), base, reference))
                     if watch and stage == "calibrate":
                         watch(loaded, rated, calibrated)
         choose, kept = held.values()

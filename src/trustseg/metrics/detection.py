@@ -35,10 +35,10 @@ class Froc:
         """For each case, (n,) ranks and (R, n) hits, which are 1, 0 or NaN. `marked` objects are to be found in all."""
         levels, level = np.unique(-np.concatenate(ranks), return_inverse=True)
         false, found = (
-            np.bincount(level, np.concatenate([np.mean(own == value, 0) for own in hits]), levels.size).cumsum()
+            np.bincount(level, np.concatenate([np.mean(case == value, 0) for case in hits]), levels.size).cumsum()
             for value in (0, 1)
         )
-        return cls((false / len(ranks)).tolist(), [ratio(own, marked) for own in found])
+        return cls((false / len(ranks)).tolist(), [ratio(count, marked) for count in found])
 
     def sensitivity_at(self, false_positives: float) -> float:
         """That of the longest list with no more of them."""

@@ -92,8 +92,8 @@ class Summary:
             parts: dict[str, Any] = {"structures": {name: part.to_json() for name, part in self.structures.items()}}
         else:
             classes = {
-                name: own.scores | {"cases": own.cases, "intervals": own.intervals}
-                for name, own in self.classes.items()
+                name: part.scores | {"cases": part.cases, "intervals": part.intervals}
+                for name, part in self.classes.items()
             }
             parts = {"classes": classes, "raters": self.raters}
         return plain(self.scores | counts | parts)
@@ -104,10 +104,10 @@ def summarise(records: Iterable[Record], repeats: int = 1000) -> Summary:
     records = list(records)
     names = list(dict.fromkeys(name for record in records for name in record.scores))
     rated = {n: [r for r in records if n in r.scores and not math.isnan(r.scores[n].soft_dice)] for n in names}
-    rated = {name: own for name, own in rated.items() if own}
+    rated = {name: cases for name, cases in rated.items() if cases}
     if not rated:
         raise InputError("No case has a rated pixel, so there is nothing to score.", "Check the masks and --ignore.")
-    structures = {name: _structure(name, own, len(records), repeats) for name, own in rated.items()}
+    structures = {name: _structure(name, cases, len(records), repeats) for name, cases in rated.items()}
     table = _Table([record for record in records if not math.isnan(record.soft_dice)], list(rated))
     scores = table.means(table.everything) | table.comparisons() | table.estimates(table.everything)
     scores["size_correlation"] = mean_of_defined([part.scores["size_correlation"] for part in structures.values()])
@@ -127,11 +127,11 @@ def headline_of(records: Sequence[Record]) -> Callable[[np.ndarray], dict[str, f
 
 
 def _structure(name: str, records: Sequence[Record], total: int, repeats: int) -> Summary:
-    table, own = _Table(records, [name]), [record.scores[name] for record in records]
-    raters = _raters(own)
+    table, by_case = _Table(records, [name]), [record.scores[name] for record in records]
+    raters = _raters(by_case)
     scores = table.means(table.everything) | table.comparisons() | {"size_correlation": _size_correlation(raters)}
     intervals = bootstrap_intervals(table.means, table.groups, repeats)
-    return table.summary(scores, intervals, total, classes=_classes(own, table, repeats), raters=raters)
+    return table.summary(scores, intervals, total, classes=_classes(by_case, table, repeats), raters=raters)
 
 
 class _Table:
@@ -149,7 +149,7 @@ class _Table:
         self.quality = np.nanmean(self.values["soft_dice"], axis=0)
         if all(record.scores.keys() <= set(structures) for record in records):
             self.quality = np.array([record.quality for record in records])
-        self.nested = np.array([mean_of_defined(own) for own in self.values["nested_soft_dice"].T])
+        self.nested = np.array([mean_of_defined(row) for row in self.values["nested_soft_dice"].T])
         self.groups = [record.group for record in records]
         self.everything = np.arange(len(records))
         self.expected = np.array([(record.expected_dice, *record.expected_dice_range) for record in records])
@@ -269,17 +269,21 @@ def _raters(scores: Sequence[CaseScore]) -> dict[str, RaterSummary]:
     rows = defaultdict(list)
     for score in scores:
         panel = score.raters.values()
-        drawn = mean_of_defined([own.drawn_area for own in panel]) if len(panel) > 1 else 0
-        predicted = mean_of_defined([own.predicted_area for own in panel]) if len(panel) > 1 else 0
-        for name, own in score.raters.items():
-            sizes = ratio(own.drawn_area, drawn), ratio(own.predicted_area, predicted)
-            rows[name].append((own.dice, own.predicted_dice, own.left_out_dice, own.model_left_out_dice, *sizes))
-    return {name: RaterSummary(len(own), *map(mean_of_defined, np.array(own).T)) for name, own in sorted(rows.items())}
+        drawn = mean_of_defined([rater.drawn_area for rater in panel]) if len(panel) > 1 else 0
+        predicted = mean_of_defined([rater.predicted_area for rater in panel]) if len(panel) > 1 else 0
+        for name, rater in score.raters.items():
+            sizes = ratio(rater.drawn_area, drawn), ratio(rater.predicted_area, predicted)
+            rows[name].append(
+                (rater.dice, rater.predicted_dice, rater.left_out_dice, rater.model_left_out_dice, *sizes)
+            )
+    return {
+        name: RaterSummary(len(cases), *map(mean_of_defined, np.array(cases).T)) for name, cases in sorted(rows.items())
+    }
 
 
 def _size_correlation(raters: Mapping[str, RaterSummary]) -> float:
     """Pearson's correlation over raters between drawn and predicted size. Needs three raters who differ in size."""
-    sizes = np.array([(own.drawn_size, own.predicted_size) for own in raters.values()]).reshape(-1, 2)
+    sizes = np.array([(rater.drawn_size, rater.predicted_size) for rater in raters.values()]).reshape(-1, 2)
     drawn, predicted = sizes[~np.isnan(sizes).any(axis=1)].T
     if len(drawn) < 3 or np.ptp(drawn) < 1e-9:
         return math.nan

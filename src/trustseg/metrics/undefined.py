@@ -34,7 +34,7 @@ def group_means(values: Iterable[tuple[str, float]]) -> np.ndarray:
     for group, value in values:
         if not math.isnan(value):
             groups.setdefault(group, []).append(value)
-    return np.array([np.mean(own) for own in groups.values()])
+    return np.array([np.mean(members) for members in groups.values()])
 
 
 def group_weights(groups: Sequence[str]) -> np.ndarray:

@@ -17,7 +17,7 @@ def blank_cases(records: Sequence[Record]) -> list[str]:
     """For each structure whose Dice is notably raised by cases in which there was nothing to find."""
     names, found = dict.fromkeys(name for record in records for name in record.scores), []
     for name in names:
-        scores = [own for record in records if (own := record.scores.get(name)) and known(own.dice)]
+        scores = [score for record in records if (score := record.scores.get(name)) and known(score.dice)]
         marked = [score.dice for score in scores if not _is_blank(score)]
         rest = mean_of_defined(marked)
         if len(marked) == len(scores) or mean_of_defined([score.dice for score in scores]) - rest < NOTABLE:

@@ -193,8 +193,8 @@ def find_doubt(structure: StructureView, display: Display) -> Doubt:
     if peaks[best] < LEAST_DOUBT:
         return Doubt(peaks, fullest_slice(display(structure.mask)), None, radius)
     if structure.doubt_at is not None:
-        index, row, column = display.voxel(structure.doubt_at)
-        return Doubt(peaks, min(round(index), slices - 1), (row + 0.5, column + 0.5), radius)
+        depth, down, across = display.voxel(structure.doubt_at)
+        return Doubt(peaks, min(round(depth), slices - 1), (down + 0.5, across + 0.5), radius)
     row, column = places[best]
     return Doubt(peaks, best, (float(row + 0.5) * block[0], float(column + 0.5) * block[1]), radius)
 

@@ -15,10 +15,10 @@ from trustseg.store.description import (
     DESCRIPTION,
     MODEL_FORMAT,
     WEIGHTS,
+    assessor_faults,
     fitted_arrays,
     read_description,
     read_hashed,
-    trust_faults,
     with_arrays,
     write_description,
     write_hashed,
@@ -42,7 +42,7 @@ class _Checker:
     codings: dict[str, tuple[Coding, ...]] = field(default_factory=dict)  # formats before 3 have none
 
     def faults(self) -> Iterator[str]:
-        return trust_faults(self.structures, self.trust)
+        return assessor_faults(self.structures, self.trust)
 
 
 def save_checker(model: Model[PredictionsSource], folder: Path) -> None:

@@ -45,7 +45,7 @@ class Description:
 
     def faults(self) -> Iterator[str]:
         yield from (f"{task.structure.name} has no raters" for task in self.tasks if not task.raters)
-        yield from trust_faults([task.structure for task in self.tasks], self.trust)
+        yield from assessor_faults([task.structure for task in self.tasks], self.trust)
 
     def model(self, source: R, arrays: Mapping[str, np.ndarray]) -> Model[R]:
         return Model.of_network(source, *with_arrays(self.trust, arrays), self.provenance)
@@ -56,15 +56,16 @@ class Checkable(Protocol):
         """Where its parts contradict each other, as after an edit to one of them."""
 
 
-def trust_faults(structures: Sequence[Structure], trust: Assessor) -> Iterator[str]:
+def assessor_faults(structures: Sequence[Structure], assessor: Assessor) -> Iterator[str]:
     names, usual = [structure.name for structure in structures], Estimator()
-    if not names or sorted(names) != sorted(trust.structures):
-        yield f"it names the structures {names}, and trust.structures names {list(trust.structures)}"
+    if not names or sorted(names) != sorted(assessor.structures):
+        yield f"it names the structures {names}, and trust.structures names {list(assessor.structures)}"
         return
-    if any(not len(own.group) == len(own.expected) == len(own.dice) for own in trust.all_results.values()):
+    results = assessor.all_results.values()
+    if any(not len(scores.group) == len(scores.expected) == len(scores.dice) for scores in results):
         yield "the lists in trust.results differ in length"
     for name, structure in zip(names, structures, strict=True):
-        fitted, classes = trust.structures[name], len(structure.classes)
+        fitted, classes = assessor.structures[name], len(structure.classes)
         calibration = fitted.calibration
         if not 2 <= classes == len(structure.values) == len(set(structure.values)):
             yield f"{name} needs two or more classes, each with a mask value of its own"
@@ -88,12 +89,12 @@ def trust_faults(structures: Sequence[Structure], trust: Assessor) -> Iterator[s
             yield f"the miss curve of {name} has too few or too many numbers"
 
 
-def with_arrays(trust: Assessor, arrays: Mapping[str, np.ndarray]) -> tuple[Assessor, frozenset[int]]:
+def with_arrays(assessor: Assessor, arrays: Mapping[str, np.ndarray]) -> tuple[Assessor, frozenset[int]]:
     """Undoes `fitted_arrays`."""
     references: list[Reference] = []
     while f"novelty.{len(references)}.mean" in arrays:
         references.append(Reference(*(arrays[f"novelty.{len(references)}.{f.name}"] for f in fields(Reference))))
-    return replace(trust, references=tuple(references)), frozenset(arrays["seen"].tolist())
+    return replace(assessor, references=tuple(references)), frozenset(arrays["seen"].tolist())
 
 
 D = TypeVar("D", bound=Checkable)

@@ -14,11 +14,13 @@ def acceptance_table(assessor: Assessor, soft: bool = True) -> list[str]:
     """For each target and measure, the share of cases that can be accepted, or what that would take."""
     if not assessor.results.groups:
         return []
-    columns = {key: own for key, own in assessor.all_results.items() if key != "left-out" and (soft or key != "soft")}
+    columns = {
+        key: scores for key, scores in assessor.all_results.items() if key != "left-out" and (soft or key != "soft")
+    }
     if columns.get("class") == columns.get("mask"):
         columns.pop("class", None)
     rows = [["--min-dice", *(f"--measure {key}" for key in columns)]]
-    offers = (_offers(own, _TARGETS) for own in columns.values())
+    offers = (_offers(scores, _TARGETS) for scores in columns.values())
     rows += [[f"{target:g}", *cells] for target, *cells in zip(_TARGETS, *offers, strict=True)]
     lines = ["  " + "".join(f"{cell:<{26 if at else 12}}" for at, cell in enumerate(row)).rstrip() for row in rows]
     if assessor.rater_target is not None:

@@ -105,17 +105,8 @@ class StructureFit:
             label: Listing(fit, levels.get(label), sizes[label - 1][1:] if size_errors[label - 1] else None)
             for label, fit in (self.lesions or {}).items()
         }
-        outer_level = thresholds.outer_levels[name]
-        return Estimate(
-            dice,
-            estimator.interval(dice),
-            others,
-            sizes,
-            outer_level,
-            lesions,
-            oddities,
-            features.doubt_at,
-        )
+        interval, outer_level = estimator.interval(dice), thresholds.outer_levels[name]
+        return Estimate(dice, interval, others, sizes, outer_level, lesions, oddities, features.doubt_at)
 
     def oddities(self, features: QualityFeatures) -> dict[int, str]:
         """Say what is unusual about each class whose outline is unlike the held-out ones."""
@@ -181,12 +172,7 @@ class Assessor:
     ) -> Assessment:
         """Estimate each structure's Dice and sizes from its quality features, and decide on the case."""
         measure = thresholds.measure
-        estimates = {
-            structure.name: self.structures[structure.name].estimate(
-                features[structure.name], structure.name, thresholds
-            )
-            for structure in structures
-        }
+        estimates = {name: self.structures[name].estimate(features[name], name, thresholds) for name in features}
         alarmed = alarm(estimates, novelty - self.alarm_level)
         if external:
             estimates = {
@@ -307,11 +293,5 @@ def _external_estimate(
             lowered = min(expected / max(features.dice_features[key].sampled_dice, 1e-6), 1.0)
             scores[key] = external.dice_features[key].sampled_dice * lowered
     sizes = [(size.mask, low, high) for size, (_, low, high) in zip(external.sizes, estimate.sizes, strict=True)]
-    return replace(
-        estimate.without_dice(),
-        dice=scores[measure],
-        others=scores,
-        sizes=sizes,
-        oddities={},
-        doubt_at=external.doubt_at,
-    )
+    estimate = replace(estimate.without_dice(), oddities={}, doubt_at=external.doubt_at)
+    return replace(estimate, dice=scores[measure], others=scores, sizes=sizes)

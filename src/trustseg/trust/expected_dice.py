@@ -73,7 +73,7 @@ def _regression(examples: Sequence[Example]) -> Estimator:
 
 
 def cross_fit(examples: Sequence[Example], others: Sequence[Example] = ()) -> tuple[Estimator, list[float]]:
-    """The fit, and each example's estimate by a fit without its group; none if there is one group.
+    """Return the fit, and each example's estimate by a fit without its group; none if there is one group.
 
     The interval comes from the errors of those estimates, and from the fit's errors on `others`.
     """
@@ -82,7 +82,7 @@ def cross_fit(examples: Sequence[Example], others: Sequence[Example] = ()) -> tu
     fitted, estimates = _regression(examples), dict[int, float]()
     folds = np.unique([example.group for example in examples], return_inverse=True)[1] % _FOLDS
     for fold in np.unique(folds) if folds.any() else ():
-        without = _regression([example for example, own in zip(examples, folds, strict=True) if own != fold])
+        without = _regression([example for example, number in zip(examples, folds, strict=True) if number != fold])
         estimates |= {
             index: without.estimate(examples[index].dice_features) for index in np.flatnonzero(folds == fold).tolist()
         }
@@ -94,7 +94,3 @@ def cross_fit(examples: Sequence[Example], others: Sequence[Example] = ()) -> tu
     errors = np.array([(example.dice - estimate) / _spread(estimate) for estimate, example in pairs])
     groups = [example.group for _, example in pairs]
     return replace(fitted, errors=error_range(errors, groups) or fitted.errors, groups=len(set(groups))), left_out
-
-
-def fit_estimator(fitting: Sequence[Example], others: Sequence[Example] = ()) -> Estimator:
-    return cross_fit(fitting, others)[0]

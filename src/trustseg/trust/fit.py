@@ -1,4 +1,4 @@
-"""Fitting the trust to records of held-out cases, whatever made their maps."""
+"""Fitting an assessor to held-out cases, whatever made their maps."""
 
 import itertools
 import math
@@ -14,8 +14,9 @@ from trustseg.study.cases import Structure
 from trustseg.trust.assessor import Assessor, StructureFit, case_dice
 from trustseg.trust.calibration import Pixels, fit_calibration
 from trustseg.trust.clean_up import Parts, choose_clean_up, measure_parts
-from trustseg.trust.expected_dice import Estimator, Example, cross_fit, fit_estimator
+from trustseg.trust.expected_dice import Estimator, Example, cross_fit
 from trustseg.trust.guarantees import CalibrationScores, RiskCurve
+from trustseg.trust.intervals import fit_size_errors
 from trustseg.trust.lesion_classes import ENOUGH_CASES, LesionSurvey
 from trustseg.trust.lesions import Grouped, LesionFit
 from trustseg.trust.maps import CaseMaps, Maps
@@ -25,7 +26,6 @@ from trustseg.trust.presence import by_presence, is_worth_it
 from trustseg.trust.quality_features import QualityFeatures, quality_features
 from trustseg.trust.settings import MEASURES, TrustSettings
 from trustseg.trust.shapes import UsualShape
-from trustseg.trust.sizes import fit_size_errors
 from trustseg.trust.true_scores import ObservedScores, observed_scores
 
 _NOVELTIES_KEPT = 200
@@ -42,12 +42,12 @@ class RatedCase:
 
 @dataclass(frozen=True)
 class HeldOut:
-    """What is kept of a rated case. `checks` has every structure, and `observed` those that were rated."""
+    """What is kept of a rated case. `features` has every structure, and `observed` those that were rated."""
 
     group: str
     summaries: list[np.ndarray]
     novelty: float
-    checks: dict[str, QualityFeatures]
+    features: dict[str, QualityFeatures]
     observed: dict[str, ObservedScores]
     near_before: CalibrationBins
     near_after: CalibrationBins
@@ -56,7 +56,7 @@ class HeldOut:
 def fit_read_outs(
     structures: Sequence[Structure], cases: Iterable[RatedCase], settings: TrustSettings, seed: int = 0
 ) -> dict[str, StructureFit]:
-    """What comes before the rest: each structure's calibration, its way to outline, and its lesion classes."""
+    """Fit what the later steps need first: each structure's calibration, its way to outline, and its lesion classes."""
     rng = np.random.default_rng(seed)
     names = [structure.name for structure in structures]
     pixels: dict[str, list[Pixels]] = {name: [] for name in names}
@@ -68,51 +68,46 @@ def fit_read_outs(
             maps = case.maps.structures[name]
             surveys[name].add(masks, maps.grid)
             if isinstance(maps, Maps) and maps.presence is not None:
-                plain, chosen = (soft_dice(own.nested_shares, masks) for own in (maps, by_presence(maps)))
-                gains[name].append((case.group, chosen - plain))
+                gain = soft_dice(by_presence(maps).nested_shares, masks) - soft_dice(maps.nested_shares, masks)
+                gains[name].append((case.group, gain))
             if not settings.calibrate:
                 continue
             pixels[name].append(calibration_sample(maps, masks, rng))
             if settings.clean_up and isinstance(maps, Maps) and maps.fixed_mask is None:
                 parts[name].append(measure_parts(maps, masks, case.group))
-    rules = {name: tuple(map(choose_clean_up, zip(*own, strict=True))) for name, own in parts.items()}
-    lesions = {name: dict.fromkeys(survey.lesion_classes(), LesionFit()) for name, survey in surveys.items()}
-    return {
-        name: StructureFit(
-            fit_calibration(pixels[name]),
-            clean_ups=() if (helps := is_worth_it(group_means(gains[name]))) else rules[name],
-            lesions=lesions[name],
-            by_presence=helps,
-        )
-        for name in names
-    }
+    fits = {}
+    for name in names:
+        presence_helps = is_worth_it(group_means(gains[name]))
+        clean_ups = () if presence_helps else tuple(map(choose_clean_up, zip(*parts[name], strict=True)))
+        lesions = dict.fromkeys(surveys[name].lesion_classes(), LesionFit())
+        calibration = fit_calibration(pixels[name])
+        fits[name] = StructureFit(calibration, clean_ups=clean_ups, lesions=lesions, by_presence=presence_helps)
+    return fits
 
 
 def hold_out(case: RatedCase, calibrated: CaseMaps, base: Assessor, references: Sequence[Reference]) -> HeldOut:
-    checks = {name: quality_features(maps) for name, maps in calibrated.structures.items()}
+    """Reduce a rated case to the few numbers that fitting needs, so that its maps can be freed."""
+    features = {name: quality_features(maps) for name, maps in calibrated.structures.items()}
     observed = {
         name: observed_scores(calibrated.structures[name], masks, base.structures[name].lesions or ())
         for name, masks in case.masks.items()
     }
-    before, after = (
-        sum(
-            (calibration_bins(maps[n].probability, m, True) for n, m in case.masks.items() if n in maps),
-            CalibrationBins(),
-        )
-        for maps in (case.maps.probability_maps, calibrated.probability_maps)
-    )
+    before = after = CalibrationBins()
+    for name in sorted(case.masks.keys() & calibrated.probability_maps.keys()):
+        before += calibration_bins(case.maps.probability_maps[name].probability, case.masks[name], True)
+        after += calibration_bins(calibrated.probability_maps[name].probability, case.masks[name], True)
     summaries = case.maps.summaries
-    return HeldOut(case.group, summaries, novelty(references, summaries), checks, observed, before, after)
+    return HeldOut(case.group, summaries, novelty(references, summaries), features, observed, before, after)
 
 
-def fit_trust(
+def fit_assessor(
     base: Assessor,
     choose: Sequence[HeldOut],
     kept: Sequence[HeldOut],
     settings: TrustSettings,
     level: float | None = None,
 ) -> Assessor:
-    """`base` holds the calibrations and references that the records were made with.
+    """Fit the estimates and the risk curves. `base` holds the calibrations and references that scored the cases.
 
     `choose` fits the expected Dice, and `kept` backs the guarantees. Without `choose`, `kept` does both, and each of
     its cases gets the estimate of a fit without its group. `level` keeps an alarm level that is known.
@@ -123,15 +118,18 @@ def fit_trust(
     everyone = [*choose, *kept]
     scores, groups = [case.novelty for case in everyone], [case.group for case in everyone]
     level = alarm_level(scores, groups, settings.false_alarms) if level is None else level
-    open_ = [
-        case.novelty <= level and not any(c.unmarked or structures[n].oddities(c) for n, c in case.checks.items())
-        for case in kept
-    ]
-    results = {measure: _results(measure, kept, expected, open_) for measure in MEASURES}
+
+    def may_be_accepted(case: HeldOut) -> bool:
+        flagged = (found.unmarked or structures[name].oddities(found) for name, found in case.features.items())
+        return case.novelty <= level and not any(flagged)
+
+    acceptable = list(map(may_be_accepted, kept))
+    results = {measure: _scores(measure, kept, expected, acceptable) for measure in MEASURES}
     soft = [
-        [structures[n].estimator.estimate(c.dice_features["soft"]) for n, c in case.checks.items()] for case in everyone
+        [fit.estimator.estimate(case.features[name].dice_features["soft"]) for name, fit in structures.items()]
+        for case in everyone
     ]
-    raters = group_means((case.group, own.rater_dice) for case in everyone for own in case.observed.values())
+    raters = group_means((case.group, seen.rater_dice) for case in everyone for seen in case.observed.values())
     novelties = [score for score in dict(zip(groups, scores, strict=True)).values() if math.isfinite(score)]
     return replace(
         base,
@@ -148,9 +146,9 @@ def fit_trust(
 def _structure(
     name: str, base: StructureFit, choose: Sequence[HeldOut], kept: Sequence[HeldOut]
 ) -> tuple[StructureFit, dict[str, list[float]]]:
-    """Its trust, and by measure the expected Dice of each of `kept`."""
+    """Fit one structure. Also returns, by measure, the expected Dice of each of `kept`."""
     everyone = [*choose, *kept]
-    first, rated = everyone[0].checks[name], [case for case in everyone if name in case.observed]
+    first, rated = everyone[0].features[name], [case for case in everyone if name in case.observed]
     estimators: dict[str, Estimator] = {}
     expected: dict[str, list[float]] = {}
     for key in first.dice_features:
@@ -160,20 +158,22 @@ def _structure(
             continue
         left_out: dict[int, float] = {}
         if choose:
-            estimators[key] = fit_estimator(list(fitting.values()), list(others.values()))
+            estimators[key], _ = cross_fit(list(fitting.values()), list(others.values()))
         else:
             estimators[key], estimates = cross_fit(list(others.values()))
             left_out = dict(zip(others, estimates, strict=False))
-        own = (estimators[key].estimate(case.checks[name].dice_features[key]) for case in kept)
-        expected[key] = [left_out.get(index, value) for index, value in enumerate(own)]
+        by_whole_fit = (estimators[key].estimate(case.features[name].dice_features[key]) for case in kept)
+        expected[key] = [left_out.get(index, value) for index, value in enumerate(by_whole_fit)]
     labels = range(1, len(first.sizes) + 1)
     groups = [case.group for case in everyone]
-    units = {case.checks[name].unit for case in everyone}
+    units = {case.features[name].unit for case in everyone}
     size_errors, shapes = [], []
     for index in range(len(labels)):
-        sizes = [(case.group, case.checks[name].sizes[index], case.observed[name].sizes[index]) for case in rated]
+        sizes = [(case.group, case.features[name].sizes[index], case.observed[name].sizes[index]) for case in rated]
         size_errors.append(fit_size_errors(sizes))
-        shapes.append(UsualShape.of([case.checks[name].shapes[index] for case in everyone], groups, units, len(labels)))
+        shapes.append(
+            UsualShape.of([case.features[name].shapes[index] for case in everyone], groups, units, len(labels))
+        )
     lesions = base.lesions and {
         label: LesionFit.fit(_marks(choose, name, label), _marks(kept, name, label)) for label in base.lesions
     }
@@ -201,37 +201,37 @@ def _marks(cases: Sequence[HeldOut], name: str, label: int) -> Grouped:
 
 def _examples(cases: Sequence[HeldOut], name: str, key: str) -> dict[int, Example]:
     return {
-        index: Example(case.checks[name].dice_features[key], truth.scores[key], truth.empty_scores[key], case.group)
+        index: Example(case.features[name].dice_features[key], truth.scores[key], truth.empty_scores[key], case.group)
         for index, case in enumerate(cases)
         if (truth := case.observed.get(name)) and key in truth.scores
     }
 
 
 def true_score(observed: Mapping[str, ObservedScores], measure: str) -> float:
-    """A case's, over the structures that have it. NaN if none has."""
+    """Return a case's observed Dice, over the structures that have it in this measure. NaN if none has."""
     return case_dice(measure, [truth.scores[measure] for truth in observed.values() if measure in truth.scores])
 
 
-def _results(
-    measure: str, kept: Sequence[HeldOut], expected: Mapping[str, Mapping[str, list[float]]], open_: Sequence[bool]
+def _scores(
+    measure: str, kept: Sequence[HeldOut], expected: Mapping[str, Mapping[str, list[float]]], acceptable: Sequence[bool]
 ) -> CalibrationScores:
     scores = [true_score(case.observed, measure) for case in kept]
     rated = [index for index, score in enumerate(scores) if not math.isnan(score)]
     groups = {group: number for number, group in enumerate(dict.fromkeys(kept[index].group for index in rated))}
-    chosen = [index for index in rated if open_[index]]
+    chosen = [index for index in rated if acceptable[index]]
     return CalibrationScores(
         len(groups),
         tuple(groups[kept[index].group] for index in chosen),
-        tuple(case_dice(measure, [own[measure][index] for own in expected.values()]) for index in chosen),
+        tuple(case_dice(measure, [dice[measure][index] for dice in expected.values()]) for index in chosen),
         tuple(scores[index] for index in chosen),
         len(rated),
     )
 
 
-def refit_trust(
+def refit_assessor(
     old: Assessor, base: Assessor, kept: Sequence[HeldOut], settings: TrustSettings, anew: bool = False
 ) -> tuple[Assessor, list[HeldOut]]:
-    """On the cases of one site, which `old` scored for novelty. Also returns them with their new novelty.
+    """Fit anew to the cases of one site, which `old` scored for novelty. Also returns them with their new novelty.
 
     A site that is unfamiliar, or shifted as a whole, gets references of its own: by the old ones, corrupted images
     would hardly stand out from it.
@@ -240,21 +240,21 @@ def refit_trust(
     strange = group_means((case.group, float(not case.novelty <= old.alarm_level)) for case in kept).mean()
     shifted = old.batch_lapse([case.novelty for case in kept], settings.false_alarms)
     if old.references and not (anew or shifted) and strange <= 2 * settings.false_alarms:
-        fitted = fit_trust(replace(base, references=old.references), [], kept, settings, old.alarm_level)
+        fitted = fit_assessor(replace(base, references=old.references), [], kept, settings, old.alarm_level)
         return fitted, list(kept)
     summaries, groups = [case.summaries for case in kept], [case.group for case in kept]
     scores = left_out_novelty(summaries, groups)
     kept = [replace(case, novelty=score) for case, score in zip(kept, scores, strict=True)]
-    return fit_trust(replace(base, references=fit_references(summaries, groups)), [], kept, settings), kept
+    return fit_assessor(replace(base, references=fit_references(summaries, groups)), [], kept, settings), kept
 
 
-def left_out_trusts(
-    trust: Assessor, kept: Sequence[HeldOut], settings: TrustSettings, level: float | None = None
+def left_out_assessors(
+    assessor: Assessor, kept: Sequence[HeldOut], settings: TrustSettings, level: float | None = None
 ) -> Iterator[tuple[list[int], Assessor]]:
-    """Parts of `kept`, each with the trust that the other groups give, so that it can be judged fairly."""
+    """Yield the indices of each part of `kept`, with an assessor that was fitted to the other groups."""
     group = np.unique([case.group for case in kept], return_inverse=True)[1]
     part = group % (20 if group.max() < 40 else 10)
     for number in np.unique(part):
-        others = [case for case, own in zip(kept, part, strict=True) if own != number]
-        fitted = fit_trust(trust, [], others, settings, level) if others else trust
+        others = list(itertools.compress(kept, part != number))
+        fitted = fit_assessor(assessor, [], others, settings, level) if others else assessor
         yield np.flatnonzero(part == number).tolist(), fitted

@@ -49,9 +49,9 @@ class Marks:
         parts, pairs = found.reported.only(found.in_mask), np.zeros((len(panel), len(panel), 2), int)
         for one, other in itertools.permutations(range(len(panel)), 2):
             pairs[one, other] = _tally(panel[one], panel[other], masks[other])
-        own = np.array([_tally(parts, objects, mask) for objects, mask in zip(panel, masks, strict=True)])
+        of_mask = np.array([_tally(parts, objects, mask) for objects, mask in zip(panel, masks, strict=True)])
         marked = np.array([objects.count for objects in panel])
-        return cls(Candidates.of(found, maps), marked, hits, drawn, own, pairs, _overlooked(left, maps.grid))
+        return cls(Candidates.of(found, maps), marked, hits, drawn, of_mask, pairs, _overlooked(left, maps.grid))
 
     @property
     def misses(self) -> np.ndarray | None:
@@ -71,7 +71,7 @@ def _overlooked(panel: list[Objects], grid: Geometry) -> list[Overlooked]:
         return []
     measured, lesions = [np.c_[objects.centres(), extents(objects, grid)] for objects in panel], []
     for numbers in match_panel(panel):
-        outlines = [own[number] for own, number in zip(measured, numbers, strict=True) if number != UNMATCHED]
+        outlines = [rows[number] for rows, number in zip(measured, numbers, strict=True) if number != UNMATCHED]
         *centre, size, diameter = np.mean(outlines, 0).tolist()
         lesions.append(Overlooked(tuple(centre), size, diameter, len(outlines)))
     return lesions

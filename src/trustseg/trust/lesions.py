@@ -27,7 +27,7 @@ Grouped = Sequence[tuple[str, Marks]]  # each case's group and marks
 
 @dataclass(frozen=True)
 class LesionFit:
-    """Unfitted, it knows no chance and no range, and promises nothing."""
+    """The chances, ranges and risk curve of one lesion class. Unfitted, it knows and promises nothing."""
 
     misses: RiskCurve = field(default_factory=RiskCurve)
     chance: tuple[float, float] | None = None  # the slope and the offset from a peak's logit to the chance's
@@ -36,7 +36,7 @@ class LesionFit:
 
     @classmethod
     def fit(cls, choose: Grouped, kept: Grouped) -> "LesionFit":
-        """Only `kept` backs the guarantee."""
+        """Fit to the cases that chose the model and those that were kept apart. Only `kept` backs the guarantee."""
         cases = [*choose, *kept]
         if not any(marks.marked.any() for _, marks in cases):
             return cls()
@@ -49,7 +49,7 @@ class LesionFit:
         return cls(misses, _fit_chance(cases), size_errors, diameter_errors)
 
     def level(self, max_miss: float) -> float | None:
-        """The highest that keeps the promise. None with too few groups, or if even the longest list misses too much."""
+        """Return the highest level that keeps the promise. None if even the longest list can't."""
         return self.misses.level(max_miss) if self.least_promised <= max_miss + 1e-12 else None
 
     @property
@@ -59,7 +59,7 @@ class LesionFit:
         return (groups * self.misses.curve[0] + 1) / (groups + 1) if groups else 1.0
 
     def chances(self, found: Candidates) -> np.ndarray:
-        """That a rater would mark each. NaN where that is not known."""
+        """Return the chance that a rater would mark each candidate, or NaN where that is not known."""
         slope, offset = self.chance or (math.nan, math.nan)
         return special.expit(slope * _logits(found.peaks) + offset)
 
@@ -75,7 +75,7 @@ class LesionFit:
 class Listing:
     """How one class's lesions are listed in one case."""
 
-    trust: LesionFit
+    fit: LesionFit
     promised: float | None  # the level that keeps the promise
     class_range: tuple[float, float] | None = None  # in pixels: the size range of the class as a whole
 
@@ -85,7 +85,7 @@ class Listing:
 
     def ranges(self, found: Candidates) -> np.ndarray:
         """Return `LesionFit.ranges`. A mask's only lesion is its whole class, so it takes that class's size range."""
-        ranges = self.trust.ranges(found)
+        ranges = self.fit.ranges(found)
         if self.class_range and found.in_mask.sum() == 1:
             ranges[:, found.in_mask.argmax(), 0] = np.multiply(self.class_range, found.grid.voxel_size or 1)
         return ranges
@@ -120,7 +120,7 @@ def _fit_chance(cases: Grouped) -> tuple[float, float] | None:
         np.broadcast_arrays(marks.found.peaks, marks.hits, share / len(marks.hits))
         for (_, marks), share in zip(cases, shares, strict=True)
     )
-    table = np.concatenate([np.reshape(own, (3, -1)) for own in columns], 1)
+    table = np.concatenate([np.reshape(column, (3, -1)) for column in columns], 1)
     peaks, hits, weights = table[:, np.isfinite(table).all(0)]
     features, start = np.stack([_logits(peaks), np.ones(peaks.size)]), np.array([1.0, 0.0])
 

@@ -12,6 +12,7 @@ import numpy as np
 import scipy
 
 from trustseg.arrays import intensity_moments
+from trustseg.metrics.undefined import group_weights
 
 MOST_CHANNELS = 128
 _CROP = 2**16  # pixels
@@ -88,7 +89,7 @@ def _gaussian(summaries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def fit_references(summaries: Sequence[Sequence[np.ndarray]], groups: Sequence[str]) -> tuple[Reference, ...]:
-    """From each training case's summaries."""
+    """Fit a reference to each kind of summary, from the training cases' summaries."""
     folds = np.unique(groups, return_inverse=True)[1] % _FOLDS
     references = []
     for level in zip(*summaries, strict=True):
@@ -103,7 +104,7 @@ def fit_references(summaries: Sequence[Sequence[np.ndarray]], groups: Sequence[s
 
 
 def novelty(references: Sequence[Reference], summaries: Sequence[np.ndarray]) -> float:
-    """Infinite if any summary is not a number, so that no comparison can let the image pass."""
+    """Return an image's novelty. It is infinite if a summary is not a number, so that no threshold lets it pass."""
     scores = [reference.score(summary) for reference, summary in zip(references, summaries, strict=False)]
     return max(scores, default=0.0) if np.isfinite(scores).all() else math.inf
 
@@ -127,15 +128,15 @@ def alarm_level(scores: Sequence[float], groups: Sequence[str], false_alarms: fl
     finite = np.isfinite(scores)  # one infinite score must not raise the level so far that nothing is flagged
     if not finite.any():
         return 0.0
-    _, group, sizes = np.unique(np.asarray(groups)[finite], return_inverse=True, return_counts=True)
-    values, weights = np.asarray(scores)[finite], 1 / sizes[group]
-    if len(sizes) * false_alarms < 1:
+    values, weights = np.asarray(scores)[finite], group_weights(np.asarray(groups)[finite].tolist())
+    count = round(weights.sum())
+    if count * false_alarms < 1:
         mean = np.average(values, weights=weights)
         spread = max(math.sqrt(np.average((values - mean) ** 2, weights=weights)), 1.0)
-        return float(mean + scipy.stats.norm.isf(false_alarms) * spread * math.sqrt(1 + 1 / len(sizes)))
+        return float(mean + scipy.stats.norm.isf(false_alarms) * spread * math.sqrt(1 + 1 / count))
     order = np.argsort(-values)
     # A new case is one more among those seen, and may be the highest.
-    above = np.cumsum(weights[order]) <= false_alarms * (len(sizes) + weights.mean()) + 1e-9
+    above = np.cumsum(weights[order]) <= false_alarms * (count + weights.mean()) + 1e-9
     return float(values[order][max(above.sum() - 1, 0)])
 
 

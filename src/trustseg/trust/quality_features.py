@@ -13,12 +13,12 @@ from scipy import special
 from trustseg.arrays import class_sizes, flat
 from trustseg.geometry import Geometry
 from trustseg.metrics.overlap import areas, mean_over_classes, overlaps, soft_dices
+from trustseg.trust.intervals import Size
 from trustseg.trust.location import Location, locate
 from trustseg.trust.maps import LabelMap, Maps
 from trustseg.trust.margins import sample_label_map
 from trustseg.trust.sampling import LOWEST_LEVEL, draw_outlines
 from trustseg.trust.shapes import Shape, measure_shapes
-from trustseg.trust.sizes import Size
 from trustseg.votes import majority
 
 EMPTY_PEAK = 0.15  # a prediction whose foreground probability stays below this is confidently empty

@@ -30,7 +30,7 @@ from trustseg.study.in_memory import Data
 from trustseg.study.problems import count
 from trustseg.study.roles import Roles
 from trustseg.study.splits import spread_over_groups
-from trustseg.trust.fit import RatedCase, refit_trust
+from trustseg.trust.fit import RatedCase, refit_assessor
 from trustseg.trust.maps import CaseMaps
 from trustseg.trust.settings import Request
 from trustseg.trust.true_scores import observed_scores
@@ -124,7 +124,7 @@ def calibrate(
         records = fitter.records([old.source], settings, watch=watch, known=old.assessor.references)
         used = identities(cases[: len(records.kept)])
         again = not used.isdisjoint(old.provenance.get("familiar_from", ()))
-        trust, kept = refit_trust(old.assessor, records.base, records.kept, settings, again)
+        trust, kept = refit_assessor(old.assessor, records.base, records.kept, settings, again)
         familiar = trust.references is old.assessor.references
         facts = _provenance(old, len(kept), used, familiar) | records.facts
         model = replace(old, assessor=trust, settings=settings, seen=old.seen | used, provenance=facts)

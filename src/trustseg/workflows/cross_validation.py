@@ -34,7 +34,7 @@ from trustseg.training.prediction_precision import frozen_in_best_precision
 from trustseg.training.run import provenance_of, warn_of_idle_raters
 from trustseg.training.time_limit import OutOfTimeError, Reserve, too_short
 from trustseg.trust.assessor import Assessor
-from trustseg.trust.fit import fit_trust
+from trustseg.trust.fit import fit_assessor
 from trustseg.trust.settings import Request
 from trustseg.workflows.evaluate.left_out import SECONDS_TO_REPORT, LeftOutScores
 from trustseg.workflows.evaluate.results import EvaluateResult, write_results
@@ -114,7 +114,7 @@ def cross_validate(
     own, seconds = Roles(own.train, own.calibrate, []), fitter.seconds_for_novelty_map
     sources[order[0]] = with_novelty_map(sources[order[0]], study, own, seconds)
     records = fitter.records([sources[number] for number in order], plan.trust, plan.training.seed, scores)
-    trust = replace(fit_trust(records.base, [], records.kept, plan.trust), folds=plan.training.folds or 0)
+    trust = replace(fit_assessor(records.base, [], records.kept, plan.trust), folds=plan.training.folds or 0)
     shipped = sources[order[0]]
     if plan.training.networks > 1:
         shipped = replace(shipped, network=Folds(source.network for source in sources)).frozen()

@@ -30,8 +30,8 @@ class LesionScores:
         if len(curve) < len(self.froc.sensitivity):
             curve.append((reach, self.froc.sensitivity_at(reach)))
 
-        def dots(label: str, own: list[Point], style: str) -> Line:
-            x, y = [point.false_positives for point in own], [point.sensitivity for point in own]
+        def dots(label: str, shown: list[Point], style: str) -> Line:
+            x, y = [point.false_positives for point in shown], [point.sensitivity for point in shown]
             return Line(label, x, y, f"{style} points", dots=True)
 
         lines = [

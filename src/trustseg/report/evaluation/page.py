@@ -126,10 +126,10 @@ def _compare(view: CaseView, structure: StructureView, colours: dict[str, str]) 
     mask = display(structure.mask)
     drawn = {name: display(indices) for name, indices in structure.references}
     wrong = np.zeros(mask.shape, dtype=bool)
-    for own in drawn.values():
-        wrong |= (own != mask) & (own != IGNORE)
+    for labels in drawn.values():
+        wrong |= (labels != mask) & (labels != IGNORE)
     index = fullest_slice(wrong if wrong.any() else mask)
-    planes = {name: own[index] for name, own in drawn.items()}
+    planes = {name: labels[index] for name, labels in drawn.items()}
     scene = Scene(display, index, [mask[index], *planes.values()])
     model = scene.paths(mask[index])
     if len(structure.classes) == 2:

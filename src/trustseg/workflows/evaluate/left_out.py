@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from trustseg.inference.model import Model
 from trustseg.metrics.summary import Record
 from trustseg.study.cases import LoadedCase, Study
-from trustseg.trust.fit import HeldOut, RatedCase, left_out_trusts
+from trustseg.trust.fit import HeldOut, RatedCase, left_out_assessors
 from trustseg.trust.maps import CaseMaps
 from trustseg.trust.settings import Request
 from trustseg.workflows.evaluate.scoring import Scored, rater_names, record_of
@@ -32,11 +32,11 @@ class LeftOutScores:
         found, asked = {}, fitted.thresholds(Request())
         # The target is the whole fit's, so that all cases are held to one.
         settings = fitted.settings.model_copy(update={"measure": asked.measure, "min_dice": asked.min_dice})
-        for indices, assessor in left_out_trusts(fitted.assessor, kept, fitted.settings, level):
+        for indices, assessor in left_out_assessors(fitted.assessor, kept, fitted.settings, level):
             thresholds = assessor.thresholds(fitted.source.structures, settings)
             for index in indices:
                 case = kept[index]
-                assessment = assessor.assess_features(fitted.source.structures, case.checks, case.novelty, thresholds)
+                assessment = assessor.assess_features(fitted.source.structures, case.features, case.novelty, thresholds)
                 scored = Scored.of(self.records[index], assessment, case.observed)
                 found[index] = replace(scored, raters=self.raters[scored.record.case])
         return [found[index] for index in sorted(found)]

@@ -66,7 +66,7 @@ def lesion_classes(model: Model, study: Study) -> dict[str, list[int]]:
             for name, masks in loaded.panels().items():
                 if name in surveys:
                     surveys[name].add(masks, loaded.image.geometry)
-    return {name: surveys[name].lesion_classes() if own is None else list(own) for name, own in fitted.items()}
+    return {name: surveys[name].lesion_classes() if known is None else list(known) for name, known in fitted.items()}
 
 
 def lesion_cases(structures: Sequence[Structure], scored: Sequence[Scored]) -> dict[str, list[LesionCase]]:
@@ -134,7 +134,7 @@ def _rater_points(cases: Sequence[LesionCase]) -> dict[str, Point]:
 def _estimates(case: LesionCase) -> np.ndarray:
     """(4, raters × listed objects): the chance, whether it was marked, and whether each range held. Or NaN."""
     marks = case.marks
-    chances = case.listing.trust.chances(marks.found)
+    chances = case.listing.fit.chances(marks.found)
     low, high = case.listing.ranges(marks.found)
     covered = np.where(np.isnan(marks.drawn + low), np.nan, (low <= marks.drawn) & (marks.drawn <= high))
     blank = np.where(np.isnan(chances + marks.hits), np.nan, 0)

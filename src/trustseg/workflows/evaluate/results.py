@@ -137,7 +137,7 @@ def write_results(
     if reference:
         rows = [row | {"reference": rater} for row in rows]
     metrics["promises"] = [check.to_json() for check in checks]
-    metrics["lesions"] = {label: asdict(own) for label, own in lesions.items()}
+    metrics["lesions"] = {label: asdict(scores) for label, scores in lesions.items()}
     write_lesion_table(out, by_class)
     write_json(out / "metrics.json", metrics)
     write_csv(out / "cases.csv", list(dict.fromkeys(column for row in rows for column in row)), rows)
