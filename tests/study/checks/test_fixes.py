@@ -91,6 +91,13 @@ def uneven_series(root):
     return manifest(root, "image,mask", "ct,mask.npy")
 
 
+def file_for_each_organ(root):
+    for case in "xy":
+        save(root / f"images/{case}.png", noise(case))
+        for start, organ in enumerate(["aorta", "liver", "spleen"]):
+            save(root / f"masks/{case}/{organ}.png", square(1, 5 * start))
+
+
 def patterned(root):
     files(root, ["scans/p/x.png"], ["outlines/a/x.png"])
 
@@ -185,6 +192,11 @@ FAULTS = {
         "too many raters",
         table("image,mask,rater", [f"{n // 2}.png,m{n}.png,r{n}" for n in range(258)]),
         [is_anonymous],
+    ),
+    "organs as raters": Fault(
+        "raters never overlap",
+        file_for_each_organ,
+        [lambda study: len(study.structures) == 3, lambda study: len(study.raters) == 3],
     ),
     "slots": Fault("outlier", panel(square(), square(), square(0), cases=6), [is_anonymous]),
     "patients": Fault(

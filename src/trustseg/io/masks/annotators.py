@@ -45,6 +45,8 @@ def split_by_annotator(images: Sequence[tuple[Drawing, Sequence[Fields]]], notes
                 f"The shapes that {quoted(sorted(authors))} made on one image count as one outline. "
                 "If each of them outlined the whole image, rename that field to 'annotator'."
             )
+        if len(images) > 1 and (blank := sum(not entry.shapes for entry, _ in images)):
+            notes.append(f"Images without any shape count as found empty: {blank:,} of {len(images):,}.")
         return [entry for entry, _ in images]
     drawn: list[dict[str, list[Shape]]] = [{} for _ in images]
     for (entry, fields), people in zip(images, drawn, strict=True):

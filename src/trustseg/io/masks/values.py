@@ -39,7 +39,8 @@ def _rounded(array: np.ndarray, path: Path) -> RawMask:
     if max(-low, high) >= 2**31:
         raise InputError(f"{path} holds infinite or huge values, so it is no mask.", "Save it with whole labels.")
     labels = np.empty_like(array, np.uint8 if low > -0.5 and high < 255.5 else np.int32)
-    furthest, stored = 0.0, set()
+    furthest = 0.0  # from a whole number
+    stored: set[float] = set()  # the values that are not whole
     axes = memory_order(array)
     for slab in slabs(array.transpose(axes).shape):
         values = array.transpose(axes)[slab]

@@ -34,6 +34,7 @@ from trustseg.study.options import DataOptions
 from trustseg.study.problems import Severity, every
 
 _LEAST_PIXELS = 50  # smaller outlines are identical by chance
+_DISJOINT = 0.02  # the share of their marks up to which masks only touch
 _SLAB = 128  # indices along an image's first axis that are copied at a time
 
 
@@ -45,6 +46,7 @@ class CaseFacts:
     read_as: tuple[int, int] | None = None  # the form that its masks gave an image whose file leaves that open
     eight_bit: bool = False
     ct: bool = False
+    disjoint: bool | None = None  # whether three or more raters mark separate things; None if fewer mark anything
     digest: bytes | None = None  # a blank image has none
     thumbnail: np.ndarray | None = None
     masks: list[tuple[int, MaskContents, int | None]] = field(default_factory=list)  # rating, contents and checksum
@@ -148,6 +150,7 @@ def _image(case: Case, facts: CaseFacts) -> Image | None:
 
 def _masks(case: Case, image: Image | None, options: DataOptions, facts: CaseFacts, packer: MaskPacker | None) -> None:
     raters = Counter(rating.structure for rating in case.ratings)
+    marks = _Overlap(image.geometry.shape) if image and len(raters) == 1 and len(case.ratings) > 2 else None
     numbered: dict[str, Layer] = {}  # by structure, the first mask whose values may number objects
     for number, rating in enumerate(case.ratings):
         path = rating.mask.path
@@ -173,11 +176,33 @@ def _masks(case: Case, image: Image | None, options: DataOptions, facts: CaseFac
             )
         if positions := layer.small_marks(bool(image.geometry.columns_first)):
             facts.positions.append((number, positions))
+        if marks:
+            marks.add(layer)
+            facts.disjoint = marks.disjoint
         many = contents.pieces and len(contents.solid) > MANY_OBJECTS and not contents.palette
         if many and (first := numbered.setdefault(rating.structure, layer)) is not layer:
             contents = replace(contents, renumbered=numbered_otherwise(first, layer))
         compared = raters[rating.structure] > 1 and not contents.overlaps
         facts.masks.append((number, contents, _checksum(layer) if compared else None))
+
+
+class _Overlap:
+    """Counts how much of what a case's masks mark was marked by an earlier one."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self._seen = np.zeros(shape, bool)
+        self._masks = self._marked = self._again = 0
+
+    def add(self, layer: Layer) -> None:
+        marked = in_c_order(layer.mask.array != 0)
+        self._masks += bool(marked.any())
+        self._marked += int(np.count_nonzero(marked))
+        self._again += int(np.count_nonzero(marked & self._seen[layer.box]))
+        self._seen[layer.box] |= marked
+
+    @property
+    def disjoint(self) -> bool | None:
+        return bool(self._again <= _DISJOINT * self._marked) if self._masks > 2 else None
 
 
 def _checksum(layer: Layer) -> int | None:

@@ -101,6 +101,8 @@ def inspect(
         cases = splits.assign(cases, survey.digests, seed, problems)
     cases = splits.join_groups(cases, survey.digests)
     survey.compare(cases)
+    if not anonymous and options.raters is None and survey.disjoint and all(survey.disjoint):
+        problems.append(panel.raters_are_structures(cases))
 
     labelled = options.model_copy(update={"labels": options.labels or listing.labels})
     mappings = resolve(survey.masks, survey.positions, labelled, structures, problems, literal)

@@ -55,6 +55,7 @@ class CrossCaseChecks:
     masks: dict[str, MasksByContents] = field(default_factory=dict)  # by the structure they were listed under
     positions: Positions = field(default_factory=dict)
     digests: dict[str, bytes] = field(default_factory=dict)  # by case; blank and unreadable images have none
+    disjoint: list[bool] = field(default_factory=list)  # for each case in which three raters mark something
     _forms: dict[str, tuple[int, int]] = field(default_factory=dict)  # by case: dimensions and channels
     _eight_bit: set[str] = field(default_factory=set)  # cases
     _any_ct: bool = False
@@ -66,6 +67,8 @@ class CrossCaseChecks:
             self._forms[case.name] = facts.form
         if facts.eight_bit:
             self._eight_bit.add(case.name)
+        if facts.disjoint is not None:
+            self.disjoint.append(facts.disjoint)
         self._any_ct |= facts.ct
         if facts.digest and facts.thumbnail is not None:
             self.digests[case.name], self.thumbnails[case.name] = facts.digest, facts.thumbnail

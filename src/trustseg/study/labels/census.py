@@ -248,7 +248,7 @@ class LabelCensus:
     def _report_undeclared(self, key: str, declared: bool, of_model: Structure | None) -> None:
         shown, classes = self.names.get(key, key), self._present_classes()
         if of_model:
-            name = next(reversed(classes), of_model.classes[-1])
+            name = list(classes or of_model.classes)[-1]
             labels = self.labels_with({**classes, name: [*classes.get(name, ()), shown]})
             keep = f"or give it to one of the model's classes, as in --labels {labels}"
         elif self.alone and len(self._label_map) > 1:

@@ -97,7 +97,7 @@ def numbered_otherwise(one: Layer, other: Layer) -> bool | None:
     """Whether two masks differ on most of the pixels that both mark. None if there are none."""
     first, second = one.uncropped(one.mask.array), other.uncropped(other.mask.array)
     both = (first != 0) & (second != 0)
-    return 2 * np.count_nonzero(both & (first != second)) > np.count_nonzero(both) if both.any() else None
+    return bool(2 * np.count_nonzero(both & (first != second)) > np.count_nonzero(both)) if both.any() else None
 
 
 def _in_single_pieces(layer: Layer) -> bool:

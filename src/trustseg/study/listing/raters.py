@@ -1,12 +1,15 @@
 """Who rated what: named raters, one rater, or anonymous slots."""
 
+import shlex
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from statistics import median_low
 
 from trustseg.io.limits import MAX_RATERS
 from trustseg.io.masks.mask import MaskRef
+from trustseg.io.names import stem
 from trustseg.study.cases import Case, Rating
 from trustseg.study.listing.rows import natural
 from trustseg.study.problems import Problem, every, some
@@ -101,6 +104,24 @@ def check_sparse(cases: Sequence[Case], problems: list[Problem]) -> None:
         )
         fix = "Add --raters anonymous, or --raters named to keep a head for each."
         problems.append(Problem("warning", "sparse raters", cause, fix))
+
+
+def raters_are_structures(cases: Sequence[Case]) -> Problem:
+    """The error for raters whose masks never overlap, as when a folder with a file for each organ is read as theirs."""
+    case = max(cases, key=lambda case: len(case.ratings))
+    names = [rating.rater for rating in case.ratings]
+    cause = f"The masks of {some(names)} hardly overlap in any case, so these seem to be structures, not raters."
+    fields = {case.name: "{case}", names[0]: "{structure}"}
+    image, mask = (
+        "/".join(fields.get(stem(part), stem(part)) + part.removeprefix(stem(part)) for part in path.split("/"))
+        for path in (str(case.image).replace("\\", "/"), case.ratings[0].mask.path.as_posix())
+    )
+    fix = "List them as structures, as in a manifest's column structure."
+    if "{case}" in image and "{case}" in mask and "{structure}" in mask and not case.ratings[0].origin:
+        image, mask = (shlex.quote(Path(pattern).absolute().as_posix()) for pattern in (image, mask))
+        fix = f"To read them as structures, add --images {image} --masks {mask}."
+    fix += " If they are raters, add --raters named."
+    return Problem("error", "raters never overlap", cause, fix, items=every(names))
 
 
 def _named(case: Case) -> tuple[Rating, ...]:

@@ -134,7 +134,7 @@ def _with_one_spelling_per_case(rows: Sequence[Row], problems: list[Problem]) ->
     alike: dict[str, list[str]] = {}
     for name in dict.fromkeys(row.case for row in rows):
         alike.setdefault(visible(name), []).append(name)
-    renamed = {}
+    renamed: dict[str, str] = {}
     for plain, names in alike.items():
         if len(names) > 1:
             renamed |= dict.fromkeys(names, plain)
