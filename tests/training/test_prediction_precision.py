@@ -1,5 +1,4 @@
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,18 +8,15 @@ from method_samples import made
 from trustseg.inference.torch_source import TorchSource
 from trustseg.methods import NAMES
 from trustseg.runtime.hardware import Hardware
-from trustseg.training.prediction_precision import frozen_in_best_precision
 
 IMAGE = np.random.default_rng(0).normal(size=(1, 24, 20)).astype(np.float32)
-VAL = [SimpleNamespace(image=IMAGE.astype(np.float16), spots=[np.array([[20, 3]])])]
 
 
 @pytest.fixture(autouse=True)
 def processor(monkeypatch):
-    """One that has bf16, for networks of any size."""
+    """One that has bf16."""
     hardware = [Hardware(precision="bf16")]
     monkeypatch.setattr("trustseg.inference.torch_source.describe", lambda _: hardware[0])
-    monkeypatch.setattr("trustseg.training.prediction_precision._LEAST_WEIGHTS", 0)
     return hardware
 
 
@@ -41,22 +37,10 @@ def test_every_method_predicts_in_bf16_nearly_as_in_float32(name):
     assert 3e-6 < moved(trained(name, predict_bf16=True).frozen()) < 0.1
 
 
-def test_bf16_is_chosen_and_stored_and_left_out_on_a_processor_without_it(processor):
-    source = frozen_in_best_precision(trained(), VAL)
-    assert source.plan.training.predict_bf16 and moved(source) > 3e-6
+def test_it_is_left_out_on_a_processor_without_it(processor):
     processor[0] = Hardware()
-    assert moved(source.frozen()) < 3e-6
+    assert moved(trained(predict_bf16=True).frozen()) < 3e-6
 
 
-@pytest.mark.parametrize("training", [{"predict_bf16": False}, {"precision": "fp32"}])
-def test_the_plan_can_refuse_it(training):
-    source = frozen_in_best_precision(trained(**training), VAL)
-    assert not source.plan.training.predict_bf16 and moved(source) < 3e-6
-
-
-def test_it_is_refused_where_it_would_move_the_maps():
-    source = trained()
-    with torch.no_grad():  # features near 300 come in steps of 2
-        source.network.decode[0][1].bias += 300
-        source.network.head.bias -= 300 * source.network.head.weight.flatten(1).sum(1)
-    assert frozen_in_best_precision(source, VAL).plan.training.predict_bf16 is None
+def test_a_network_that_was_trained_in_bf16_is_calibrated_in_float32_unless_the_plan_asks():
+    assert moved(trained().frozen()) < 3e-6

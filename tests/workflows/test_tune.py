@@ -91,14 +91,15 @@ def test_by_default_the_ood_reward_changes_the_epistemic_map_alone(model, study,
 
 
 @pytest.mark.usefixtures("confirmed")
-def test_another_split_and_a_branch_that_would_go_stale_are_warned_of(model, study, tmp_path, caplog):
+def test_a_training_case_is_never_held_out_and_a_branch_that_goes_stale_is_warned_of(model, study, tmp_path, caplog):
+    caplog.set_level("INFO", "trustseg")
     tuned = trustseg.tune(model, study, tmp_path / "first", reward="ood", steps=1)
-    assert "other training cases" not in caplog.text and "undoes" not in caplog.text
+    assert "Moved from val" not in caplog.text and "undoes" not in caplog.text
     moved = shutil.copytree(study.parent, tmp_path / "study") / study.name
     lines = moved.read_text().splitlines()
     moved.write_text("\n".join(line.replace("train", "val") if "c00" in line else line for line in lines))
     assert trustseg.tune(tuned, moved, tmp_path / "second", steps=1).source.ood_branch
-    assert "other training cases" in caplog.text and "undoes" not in caplog.text
+    assert "Moved from val to training: 1 case" in caplog.text and "undoes" not in caplog.text
     assert trustseg.tune(tuned, moved, tmp_path / "third", recipe="direct", steps=1).source.ood_branch is None
     assert "undoes" in caplog.text
 

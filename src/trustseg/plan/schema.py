@@ -137,7 +137,7 @@ class TrainingPlan(Section):
     select: Literal["soft_dice", "loss"] = "soft_dice"
     precision: Literal["fp32", "bf16", "fp16"] = "fp32"
     coarse_pass: bool | None = Field(default=None, exclude=True)  # read from older plans, and without effect
-    predict_bf16: bool | None = None  # on devices that have it; None leaves it to val
+    predict_bf16: bool | None = None  # on devices that have it; None is no
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     folds: Annotated[int, Field(ge=2, le=20)] | None = None
     start: str | None = None  # a digest of the weights that `--from` gave

@@ -28,7 +28,7 @@ from trustseg.training.pseudo_labels import PseudoLabels
 
 log = logging.getLogger(__name__)
 
-_REPLANNED = ("epochs", "minutes", "batch", "precision", "seed", "folds", "ship", "start")
+_REPLANNED = ("epochs", "minutes", "batch", "precision", "predict_bf16", "seed", "folds", "ship", "start")
 _FIXED = {
     "network": ("name", "encoder", "widths", "strides"),
     "input": ("ndim", "channels", "position", "slices", "context"),
@@ -57,8 +57,6 @@ class StartingModel:
                         "Leave that setting out, or train without --from.",
                     )
         plan["training"] = {key: value for key, value in plan["training"].items() if key not in _REPLANNED}
-        if plan["training"]["predict_bf16"]:  # new weights have to earn it again, but a user's refusal stays
-            del plan["training"]["predict_bf16"]
         if not plan["method"]["revival_weight"]:  # as in format 1, whose dead heads the default will revive
             del plan["method"]["revival_weight"]
         return combine(plan, given, {"training": {"start": self.digest}})
@@ -75,12 +73,7 @@ class StartingModel:
         return any(len(structure.classes) > known.get(structure.name, 0) for structure in study.structures)
 
     def trained(self, study: Study) -> frozenset[int]:
-        """The images that may have shaped its weights."""
-        seen, facts = self.model.seen, self.model.provenance
-        if "never_trained_on" in facts:
-            return seen - {*facts["never_trained_on"], *facts.get("calibrated_on", ())}
-        train = identities(study.split("train")) & seen  # format 1 knows them only as a whole
-        return frozenset(train) if digest_of(train) == facts.get("train_digest") and "tunings" not in facts else seen
+        return trained_images(self.model, study)
 
     def copy_into(self, new: TorchSource) -> None:
         """Heads are matched by structure, rater and class. A new rater's begins as the mean of the others'."""
@@ -104,6 +97,15 @@ class StartingModel:
             log.warning(
                 "The tuning for corrupted images doesn't carry over. Tune the new model with --reward ood again."
             )
+
+
+def trained_images(model: Model, study: Study) -> frozenset[int]:
+    """The images that may have shaped a model's weights."""
+    seen, facts = model.seen, model.provenance
+    if "never_trained_on" in facts:
+        return seen - {*facts["never_trained_on"], *facts.get("calibrated_on", ())}
+    train = identities(study.split("train")) & seen  # format 1 knows them only as a whole
+    return frozenset(train) if digest_of(train) == facts.get("train_digest") and "tunings" not in facts else seen
 
 
 def training_cache(

@@ -42,7 +42,6 @@ from trustseg.training.fine_tuning import StartingModel, training_cache
 from trustseg.training.folds import FoldTrainer
 from trustseg.training.loop import Loop
 from trustseg.training.new_network import new_source
-from trustseg.training.prediction_precision import frozen_in_best_precision
 from trustseg.training.time_limit import OutOfTimeError, Reserve, before_writing, too_short
 
 log = logging.getLogger(__name__)
@@ -131,11 +130,8 @@ def run_training(
         remove_checkpoints(folder)  # this run's own, which would stand in the way of a longer one
         raise too_short(error, kept, clock.budget / 60, source.method.members) from None
     train_identities = train.identities
-    source = frozen_in_best_precision(source, val)
-    if source.plan.training.predict_bf16:
-        write_plan(folder / "plan.yaml", source.plan)
     del train, val
-    source = with_novelty_map(source, study, roles, fitter.seconds_for_novelty_map)
+    source = with_novelty_map(source.frozen(), study, roles, fitter.seconds_for_novelty_map)
     settings = plan.trust.model_copy(update={"calibrate": False}) if no_panel else plan.trust
     trust, facts = fitter.fit(source, settings, plan.training.seed)
     provenance = (

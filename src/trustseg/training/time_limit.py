@@ -9,7 +9,7 @@ from trustseg.runtime.clock import Clock
 LEAST_STEPS = 20  # fewer leave a network as good as untrained
 STEPS_TO_LEARN = 500
 _SECONDS_TO_WRITE = 4.0
-_SECONDS_TO_SETTLE = 2.0  # for trying bf16 and clustering the novelty map's prototypes, however few the cases
+_SECONDS_TO_SETTLE = 2.0  # for clustering the novelty map's prototypes, however few the cases
 _USEFUL = 0.25  # of the cases that the guarantees need; fewer promise nothing
 _MARGIN = 1.25  # on a time that is advised, as the next run may be slower
 

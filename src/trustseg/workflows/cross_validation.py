@@ -30,7 +30,6 @@ from trustseg.training.distributed import Processes
 from trustseg.training.fine_tuning import StartingModel
 from trustseg.training.folds import FoldTrainer
 from trustseg.training.new_network import new_source
-from trustseg.training.prediction_precision import frozen_in_best_precision
 from trustseg.training.run import provenance_of, warn_of_idle_raters
 from trustseg.training.time_limit import OutOfTimeError, Reserve, too_short
 from trustseg.trust.assessor import Assessor
@@ -107,9 +106,7 @@ def cross_validate(
     processes.largest(0)
 
     networks, positions = zip(*trainer.finished(), strict=True)
-    settled = frozen_in_best_precision(networks[order[0]], trainer.cache).plan
-    write_plan(out / "plan.yaml", settled)
-    sources = [replace(source, plan=settled).frozen() for source in networks]
+    sources = [source.frozen() for source in networks]
     own = trainer.roles[order[0]]
     own, seconds = Roles(own.train, own.calibrate, []), fitter.seconds_for_novelty_map
     sources[order[0]] = with_novelty_map(sources[order[0]], study, own, seconds)

@@ -28,7 +28,6 @@ _SHAREABLE = {
     "inference.trust_fitting",
     "training.fine_tuning",
     "training.loop",
-    "training.prediction_precision",
     "training.run",
     "training.stepping",
     "workflows.compare.training",

@@ -29,13 +29,14 @@ from trustseg.strict_json import plain
 from trustseg.study.cases import Study, digest_of, identities
 from trustseg.study.checks.inspection import Inspection, inspect
 from trustseg.study.in_memory import Data
-from trustseg.study.roles import Roles, assign_roles
+from trustseg.study.roles import Roles, assign_roles, with_fair_splits
 from trustseg.training.checkpoint import checkpoints
+from trustseg.training.fine_tuning import trained_images
 from trustseg.training.run import reserve_for
 from trustseg.training.time_limit import Reserve, before_writing
 from trustseg.tuning.confirmation import Confirmation, Confirmer
 from trustseg.tuning.settings import Tuning
-from trustseg.tuning.tuner import DICE_TOLERANCE, Tuned, Tuner, ready_for
+from trustseg.tuning.tuner import DICE_TOLERANCE, Tuned, Tuner, ready_for, split_for_tuning
 from trustseg.workflows.messages import files_of, full_disk_explained, log_problems, log_promises, logged_to
 from trustseg.workflows.next_steps import suggest_using
 from trustseg.workflows.train import make_room_for_model
@@ -43,8 +44,7 @@ from trustseg.workflows.train import make_room_for_model
 log = logging.getLogger(__name__)
 
 _FILES = (WEIGHTS, "plan.yaml", "tuning.csv", "report.html", "tune.log")
-# Tuning refits the trust, and may learn from cases that had only been held out.
-_OUTDATED_FACTS = ("never_trained_on", "calibrated_on", "calibrations", "familiar_from")
+_OUTDATED_FACTS = ("calibrated_on", "calibrations", "familiar_from")  # tuning fits the assessor anew
 _SHARE_TO_CONFIRM = 0.08  # of a time limit, for each of the two models
 
 
@@ -71,7 +71,8 @@ def tune_with(
         full_disk_explained(out, "Free some space, and tune again."),
     ):
         inspection = _inspected(old.source, data, reading, progress)
-        output.protect(files_of(study := inspection.study))
+        output.protect(files_of(inspection.study))
+        study = _fairly_split(old, inspection.study)
         make_room_for_model(output)
         roles = assign_roles(study)
         with logged_to(out / "tune.log"):
@@ -109,7 +110,9 @@ def _tuned(
     old: Model[TorchSource], study: Study, roles: Roles, tuning: Tuning, out: Path, clock: Clock, progress: Progress
 ) -> tuple[Model[TorchSource], Tuned]:
     """A tuned copy of the model, with its trust fitted anew."""
-    source, seen = ready_for(tuning, _copied(old, None).source), _seen(old, roles)
+    source = ready_for(tuning, _copied(old, None).source)
+    seen = old.seen | identities(roles.train + roles.choose + roles.calibrate)
+    trained = trained_images(old, study) | identities(roles.train + split_for_tuning(roles, tuning.reward)[0])
     fitter = AssessorFitter(study, roles, before_writing(clock), progress)
     tuner = Tuner(source, study, roles, tuning, out, progress)
     reserve = reserve_for(fitter, source, clock)
@@ -118,7 +121,7 @@ def _tuned(
     source = with_novelty_map(source.frozen(), study, roles, fitter.seconds_for_novelty_map)
     trust, facts = fitter.fit(source, source.plan.trust, tuning.seed)
     kept = {key: value for key, value in old.provenance.items() if key not in _OUTDATED_FACTS}
-    return Model.of_network(source, trust, seen, kept | facts), tuned
+    return Model.of_network(source, trust, seen, kept | facts | {"never_trained_on": sorted(seen - trained)}), tuned
 
 
 def _copied(model: Model, device: str | None) -> Model[TorchSource]:
@@ -159,16 +162,11 @@ def _inspected(source: TorchSource, data: Data, reading: Mapping[str, Any], prog
     return inspection
 
 
-def _seen(model: Model, roles: Roles) -> frozenset[int]:
-    """The images that will have made the new model. Warns if those held out here may have trained the old one."""
-    train, held_out = identities(roles.train), identities(roles.choose + roles.calibrate)
-    if held_out & model.seen and model.provenance.get("train_digest") not in (None, digest_of(train)):
-        log.warning(
-            "The study has other training cases than the model had, and validation cases that it has met. If it was "
-            "trained on those, the new scores and guarantees will promise too much. Keep the split that it was trained "
-            "with."
-        )
-    return model.seen | train | held_out
+def _fairly_split(model: Model, study: Study) -> Study:
+    """If the study is split otherwise than for training, hold out no group that trained the model."""
+    if model.provenance.get("train_digest") in (None, digest_of(identities(study.split("train")))):
+        return study
+    return with_fair_splits(study, trained_images(model, study))
 
 
 def _log_limits(tuned: Tuned, tuning: Tuning, reserve: Reserve) -> None:
