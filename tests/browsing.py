@@ -52,7 +52,6 @@ def watched_page(context, served=False):
 
 def review(folder, rows, views=None, failures=(), **more):
     pages = ReviewPages(folder)
-    pages.remember()
     for shown in [view(each.case, structure(SQUARE)) for each in rows] if views is None else views:
         pages.add(shown)
     return pages.finish(rows, ["A <b>promise"], failures, model=f"<b>{folder.name}", **more)

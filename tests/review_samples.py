@@ -23,7 +23,8 @@ from trustseg.study.roles import assign_roles
 from trustseg.trust.maps import CaseMaps, Maps
 from trustseg.trust.settings import Request, TrustSettings
 from trustseg.workflows.predict.run import predict
-from trustseg.workflows.review import open_review
+from trustseg.worklist.folder import Worklist
+from trustseg.worklist.reviews import Reviews
 
 TOKEN = "t" * 32
 ADDRESS = f"http://127.0.0.1:8000/{TOKEN}/"
@@ -88,9 +89,10 @@ class Project:
 
     def page(self, reviewer="ann"):
         """Of a server that has just started."""
-        folder = open_review(self.out, reviewer)
-        folder.keep_up()
-        return Page(TestClient(make_app(folder, TOKEN, lambda case: None), ADDRESS), folder)
+        reviews = Reviews(Worklist(self.out))
+        app = make_app(reviews, reviews.register(reviewer), TOKEN, lambda case: None)
+        reviews.sync()
+        return Page(TestClient(app, ADDRESS), reviews)
 
     def manifest(self):
         path = self.out / "corrections" / "manifest.csv"
@@ -103,8 +105,8 @@ class Project:
 
 
 class Page:
-    def __init__(self, client, folder=None):
-        self.client, self.folder = client, folder
+    def __init__(self, client, reviews=None):
+        self.client, self.reviews = client, reviews
 
     def get(self, path, **query):
         answer = self.client.get(f"api/{path}", params=query)
@@ -141,7 +143,7 @@ class Page:
 
     def wait(self):
         """Do what the server does a moment later."""
-        self.folder.keep_up()
+        self.reviews.sync()
         return self
 
 

@@ -1,6 +1,4 @@
 import base64
-import json
-import shutil
 import subprocess
 import sys
 import tracemalloc
@@ -125,23 +123,6 @@ def test_maps_that_are_not_known_are_neither_packed_nor_plotted():
     assert [text.get_text() for text in figure.axes[0].get_legend().get_texts()] == ["lesion", "$model"]
     assert figure_png(figure).startswith(b"\x89PNG")
     assert set(next(pack_case(view("case", part)))["planes"][0]) == {"mask", "probability/1", "aleatoric"}
-
-
-def test_an_earlier_pages_decisions_lapse_with_its_masks(tmp_path):
-    stored = Path(__file__).parents[1] / "stored"
-    pages = ReviewPages(Path(shutil.copytree(stored / "predict-1", tmp_path / "out")))
-    pages.remember()
-    (tmp_path / "out" / "report.html").unlink()
-    image = read_image(ImageRef((stored / "study-1" / "images" / "c08.png",)))
-    pages.add(replace(view("c08", structure(MASK)), image=image))
-    rows, found = [replace(row(name), mask_digest=name) for name in ("c08", "c09")], []
-    for _ in range(2):  # the second time as if the hidden files had not been copied along
-        page = pages.finish(rows, [], [], "another model").read_text(encoding="utf-8")
-        data = json.loads(page.partition('application/json">')[2].partition("</script>")[0])
-        assert data["earlier"] == {"list": "04a64b71e15bdf33", "masks": [["c08", "earlier"], ["c09", "c09"]]}
-        found.append(data["folder"])
-        (tmp_path / "out" / ".trustseg-page.json").unlink()
-    assert found[0] == found[1]
 
 
 def test_nothing_says_where_the_files_were(tmp_path):

@@ -36,7 +36,9 @@ from trustseg.review.app import make_app
 from trustseg.study.cases import Structure
 from trustseg.trust.assessor import Assessor, StructureFit
 from trustseg.trust.maps import CaseMaps, LabelMap
-from trustseg.workflows.review import open_review, serve_review
+from trustseg.workflows.review import serve_review
+from trustseg.worklist.folder import Worklist
+from trustseg.worklist.reviews import Reviews
 
 STORED = Path(__file__).parents[1] / "stored"
 SIDE = 40
@@ -67,7 +69,7 @@ def opened(page, folder, reviewer="ann"):
 
 def labels(project, layer="mask", **query):
     """What a server that started now would have."""
-    app = make_app(open_review(project.out, "ann"), "token", lambda case: None)
+    app = make_app(Reviews(Worklist(project.out)), "ann", "token", lambda case: None)
     return Page(TestClient(app, "http://127.0.0.1:8000/token/")).volume("scan", layer, **query).squeeze()
 
 

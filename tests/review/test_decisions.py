@@ -23,7 +23,7 @@ def test_decisions_outlive_added_scans_and_lapse_with_their_mask(predicted):
     assert said(page, "a") == ("accepted", "fine") and predicted.manifest()
     predicted.predict(level=100)
     assert said(page, "a") == (None, "fine") and page.state("a")["lapsed"] == "accepted"
-    assert predicted.table()[0]["mask_changed"] == "yes" and not predicted.manifest()
+    assert predicted.table()[0]["mask_changed"] == "yes"
     page.post("decision", 409, case="a", decision="accepted", digest=before["cases"]["a"]["digest"])
     assert page.post("decision", case="a", note="a note decides nothing")["lapsed"] == "accepted"
     assert page.decide("a")["decision"] == "accepted" and predicted.table()[0]["mask_changed"] == ""
@@ -33,13 +33,11 @@ def test_two_reviewers_see_each_other_only_if_they_ask(predicted):
     ann, bo = predicted.page("ann"), predicted.page("Bo Li")
     ann.decide("a", note="from ann"), ann.paint("b", 0, 3)
     bo.decide("a", "correct"), bo.paint("b", 9, 2), ann.wait(), bo.wait()
-    assert all(
-        "from ann" not in answer.text for answer in (bo.get("state"), bo.get("decisions.csv"), bo.client.get(""))
-    )
+    assert all("from ann" not in answer.text for answer in (bo.get("state"), bo.client.get("")))
     assert (ann.plane("b")[0].sum(), bo.plane("b")[0].sum()) == (3, 2)
     others = bo.get("state", others=1).json()["others"]
     assert others["a"][0]["note"] == "from ann" and others["b"][0]["corrected"]
-    assert len(predicted.table()) == 4 and len(predicted.manifest()) == 3
+    assert len(predicted.table()) == 4 and len(predicted.manifest()) == 1
     assert said(predicted.page("ANN"), "a") == ("accepted", "from ann")
 
 
@@ -119,10 +117,8 @@ def test_a_releases_export_is_read(predicted, placed):
 
 def test_a_browsers_decisions_are_taken_over_once(predicted):
     page = predicted.page()
-    entries = [
-        {"case": "a", "decision": "accepted", "time": "2020-01-02T03:04:05Z"},
-        {"case": "b", "decision": "accepted", "time": "2020-01-02T03:04:05Z", "digest": "of another mask"},
-    ]
-    assert page.post("import", entries=entries)["imported"] == 2 and page.state("b")["lapsed"] == "accepted"
+    export = "case,reviewer,reviewer_decision,time,mask_digest\n"
+    export += "a,ann,accepted,2020-01-02T03:04:05Z,\nb,ann,accepted,2020-01-02T03:04:05Z,#other\n"
+    assert page.post("import", csv=export)["imported"] == 2 and page.state("b")["lapsed"] == "accepted"
     page.decide("a", None)
-    assert page.post("import", entries=entries)["imported"] == 0 and said(page, "a") == (None, "")
+    assert page.post("import", csv=export)["imported"] == 0 and said(page, "a") == (None, "")

@@ -18,11 +18,11 @@ from studies import save, write_rows
 from trustseg.io.masks.mask import MaskRef
 from trustseg.io.masks.read import read_mask
 from trustseg.io.read import read_image
-from trustseg.review.changes import Change
 from trustseg.study.cases import Structure
 from trustseg.study.checks.inspection import inspect
 from trustseg.study.loading import load_case
 from trustseg.study.options import DataOptions
+from trustseg.worklist.changes import Change
 
 VOLUMES = arrays(np.uint8, (2, 3, 4), elements=integers(0, 2))
 SHAPE, MARK = (18, 22, 26), -50
@@ -76,6 +76,7 @@ def test_a_stroke_is_saved_at_its_place_in_the_world(project, name):
     assert np.array_equal(page.plane("v", axis=1, index=row), model[:, row]) and model.any()
     assert np.array_equal(page.volume("v", "probability") >= 128, model)
     page.edit("v", "runs", runs=[number for at in np.flatnonzero(image == MARK).tolist() for number in (at, 1, 1)])
+    assert not page.decide("v")["saved"]
     assert page.wait().state("v")["saved"] and not page.state()["problems"]
 
     ending = ".nii.gz" if name == "v" else name[1:]
@@ -136,9 +137,10 @@ def test_the_manifest_is_a_study_with_the_models_classes(project):
     page = project.page()
     for case in "ab":
         page.paint(case, 0, 5, 2)
-    page.decide("b"), page.decide("c"), page.decide("d", "correct"), page.wait()
+    page.decide("a"), page.decide("b"), page.decide("c"), page.decide("d", "correct"), page.wait()
     assert project.manifest() == {
         ("a", "ann", "disc"): "corrected",
+        ("a", "ann", "spot"): "accepted",
         ("b", "ann", "disc"): "corrected",
         ("b", "ann", "spot"): "accepted",
         ("c", "ann", "disc"): "accepted",
@@ -150,7 +152,7 @@ def test_the_manifest_is_a_study_with_the_models_classes(project):
     assert np.array_equal(load_case(study, study.cases[0]).drawn["disc"][0], page.plane("a"))
     assert np.asarray(PIL.Image.open(project.out / "corrections/ann/a/disc/mask.png"))[0, :6].tolist() == [3] * 5 + [0]
     page.decide("c", None), page.wait()
-    assert len(project.manifest()) == 3 and not (project.out / "corrections/ann/c").exists()
+    assert len(project.manifest()) == 4 and not (project.out / "corrections/ann/c").exists()
 
 
 @pytest.mark.parametrize(
@@ -163,7 +165,7 @@ def test_the_manifest_is_a_study_with_the_models_classes(project):
 def test_pictures_of_any_values_are_read_back_as_the_models_classes(project, structure):
     project.add("a").predict(structures=(structure,))
     page = project.page()
-    page.paint("a", 0, 5), page.wait()
+    page.paint("a", 0, 5), page.decide("a"), page.wait()
     for wanted in (None, [structure]):
         study = inspect(project.out / "corrections", DataOptions(), structures=wanted).study
         assert study.structures == (structure,)
@@ -226,7 +228,7 @@ def test_a_correction_outlives_a_new_model_but_not_a_new_image(predicted):
     assert page.plane("a", "model").sum() > corrected.sum()
     assert page.state("b")["corrected"] == [] and predicted.manifest() == {("a", "ann", "ball"): "corrected"}
     assert (predicted.out / "corrections/ann/b/mask.earlier.png").read_bytes() == of_b
-    page.paint("b", 0, 1), page.wait()
+    page.paint("b", 0, 1), page.decide("b"), page.wait()
     assert len(study_of(predicted).cases) == 2 and study_of(predicted).structures == BALL
 
 
@@ -242,6 +244,6 @@ def test_another_models_mask_is_the_one_to_correct(project):
     save(project.root / "given" / "a.png", given * 255)
     project.add("a").predict(predictions=[project.root / "given"])
     page = project.page()
-    page.paint("a", 0, 3), page.wait()
+    page.paint("a", 0, 3), page.decide("a"), page.wait()
     study = study_of(project)
     assert np.array_equal(load_case(study, study.cases[0]).drawn["ball"][0], painted(given, 0, 3))

@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import PIL.Image
@@ -11,8 +12,13 @@ from image_samples import save_itk, save_nifti, save_series
 from review_samples import EYE, Project, painted, scan
 from studies import save, write_rows
 
+from trustseg.errors import InputError
 from trustseg.study.checks.inspection import inspect
 from trustseg.study.options import DataOptions
+from trustseg.trust.settings import Request
+from trustseg.workflows.predict.earlier_runs import options_text
+from trustseg.workflows.predict.run import predict
+from trustseg.worklist.folder import Worklist
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -51,6 +57,72 @@ def test_an_export_about_other_masks_has_lapsed(released):
     )
 
 
+def reviewed_release(project):
+    shutil.copytree(STORED / "predict-2", project.out)
+    shutil.copytree(STORED / "study-1" / "images", project.root / "study-1" / "images")
+    return {path: path.read_bytes() for path in project.out.glob("**/mask.png")}
+
+
+@pytest.mark.parametrize("interrupted", [False, True])
+def test_a_reviewed_folder_of_format_2_opens_with_all_its_work(project, monkeypatch, interrupted):
+    masks = reviewed_release(project)
+    table = project.table()
+    if interrupted:
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr("trustseg.worklist.upgrade.mark_format", Mock(side_effect=KeyboardInterrupt))
+            Worklist(project.out)
+    pages = {name: project.page(name) for name in ("ann", "bo")}
+    assert project.table() == table and len(table) == 6
+    for row in table:
+        state = pages[row["reviewer"]].state(row["case"])
+        word = {"accepted": "accepted", "needs correction": "correct", "": None}[row["reviewer_decision"]]
+        assert (state["decision"], state["note"], state["saved"]) == (word, row["note"], True)
+    for name, case, start, length in (
+        ("ann", "c07", 64, 4),
+        ("ann", "c08", 0, 5),
+        ("ann", "c10", 0, 1),
+        ("bo", "c08", 8, 3),
+    ):
+        assert np.array_equal(pages[name].plane(case), painted(pages[name].plane(case, "model"), start, length))
+    assert project.manifest() == {
+        ("c07", "ann", "ball"): "corrected",
+        ("c08", "ann", "ball"): "corrected",
+        ("c08", "bo", "ball"): "corrected",
+        ("c09", "ann", "ball"): "accepted",
+    }
+    assert {path: path.read_bytes() for path in project.out.glob("**/mask*.png")} == masks
+    pages["ann"].paint("c08", 99, 1), pages["ann"].wait()
+    assert not list(project.out.rglob("*.earlier*"))
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_the_finished_cases_of_a_release_are_not_predicted_again(project, number, caplog):
+    shutil.copytree(STORED / f"predict-{number}", project.out)
+    images = [STORED / "study-1" / "images" / f"{name}.png" for name in ("c08", "c09")]
+    with caplog.at_level("INFO", "trustseg"):
+        predict(STORED / f"format-{number}" / "model", images, project.out, Request())
+    assert "Kept 2 cases from an earlier run" in caplog.text and "another model" not in caplog.text
+
+
+def test_every_option_is_spelt_as_in_stored_digests():
+    spelt = "('0.1.0', Request(fusion='mean', flips=True, max_miss=0.2, min_dice='raters'))class"
+    assert options_text(Request("mean", True, 0.2, "raters", "class")) == spelt
+
+
+def test_a_browsers_decisions_on_a_page_of_format_1_stay_with_the_masks_that_it_showed(released):
+    shown = [[name, case.row.mask_digest] for name, case in Worklist(released.out).cases().items()]
+    page = released.predict(released.root / "study-1" / "images" / "c08.png").report.read_text(encoding="utf-8")
+    data = json.loads(page.partition('application/json">')[2].partition("</script>")[0])
+    assert data["earlier"] == {"list": "04a64b71e15bdf33", "masks": shown}
+    assert [[case["name"], case["digest"]] in shown for case in data["cases"] if case["name"] == "c08"] == [False]
+
+
+def test_a_folder_of_a_later_release_is_refused(predicted):
+    (predicted.out / ".trustseg-cases" / ".format").write_text("4")
+    with pytest.raises(InputError, match="newer trustseg"):
+        Worklist(predicted.out)
+
+
 def as_released(out):
     """Take from a folder what the release did not write."""
     for path in (out / ".trustseg-cases").iterdir():
@@ -75,10 +147,10 @@ def test_older_records_give_the_same_structures_and_keep_their_decisions(project
         save(path, scan(0)) if name == "v.png" else savers[name[1:]](path, volume)
     project.predict(path, structures=EYE)
     page = project.page()
-    recorded, cup = page.folder.worklist().cases["v"].structures, page.plane("v", "probability", axis=1, index=11)
+    recorded, cup = page.reviews.worklist.cases()["v"].structures, page.plane("v", "probability", axis=1, index=11)
     as_released(project.out)
     page = project.page()
-    assert page.folder.worklist().cases["v"].structures == recorded
+    assert page.reviews.worklist.cases()["v"].structures == recorded
     assert np.array_equal(page.plane("v", "probability", axis=1, index=11), cup)
     assert np.array_equal(cup >= 128, page.plane("v", axis=1, index=11) > 0) and cup.any()
     page.decide("v")
@@ -88,7 +160,7 @@ def test_older_records_give_the_same_structures_and_keep_their_decisions(project
 
 def test_a_project_that_was_moved_goes_on(predicted, tmp_path):
     page = predicted.page()
-    page.paint("a", 0, 3), page.wait()
+    page.paint("a", 0, 3), page.decide("a"), page.wait()
     expected = page.plane("a")
     moved = Project(predicted.root.rename(tmp_path / "moved"), None)
     assert not inspect(moved.out / "corrections", DataOptions()).errors
@@ -109,7 +181,7 @@ def test_a_new_case_does_not_take_the_reviews_names(project):
 
 def test_a_case_that_a_release_named_so_keeps_its_name(project, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("trustseg.workflows.predict.case_names._clear_of_review", lambda cases, _: cases)
+        patch.setattr("trustseg.workflows.predict.earlier_runs._without_reserved_names", lambda cases, _: cases)
         project.add("corrections", "decisions.csv").predict()
     as_released(project.out)
     project.page().decide("corrections")

@@ -11,7 +11,7 @@ from review_samples import EYE, painted, scan
 from trustseg.study.checks.inspection import inspect
 from trustseg.study.loading import load_case
 from trustseg.study.options import DataOptions
-from trustseg.workflows.predict.worklist import login_name
+from trustseg.worklist.reviews import login_name
 
 
 def save_over(path, start=0, length=0, mode="L"):
@@ -45,12 +45,12 @@ def test_a_mask_that_was_saved_over_is_a_correction(predicted):
     save_over(predicted.out / "b/mask.png")
     assert np.array_equal(page.wait().plane("a"), painted(model, 0, 4))
     assert predicted.manifest() == {("a", "ann", "ball"): "corrected"}
-    page.paint("a", 8, 1)
+    page.paint("a", 8, 1), page.decide("a")
     predicted.predict(level=100)
     assert predicted.manifest() == {("a", "ann", "ball"): "corrected"} and mask.read_bytes() == content
     assert np.array_equal(studied(predicted)["ball"], painted(painted(model, 0, 4), 8, 1))
     save_over(mask)  # the same labels once more
-    assert predicted.page("bo").state("a")["corrected"] == [] and page.plane("a")[0, 8] == 1
+    assert page.wait().plane("a")[0, 8] == 1
     of_the_page = (predicted.out / "corrections/ann/a/mask.png").read_bytes()
     save_over(mask, 20, 1)
     assert np.array_equal(page.wait().plane("a"), painted(painted(model, 0, 4), 20, 1))

@@ -175,6 +175,7 @@ def test_the_whole_round(make, context, serve, run, tmp_path):
         assert (page.text_content("#name"), page.input_value("#note")) == (case, "too small")
         start_editing(page, size=width)
         late.draw(page, image)
+        press(page, "a")
         accepted = next(name for name in listed(page) if name != case)
         page.locator(".row", has_text=accepted).click()
         press(page, "a")
@@ -197,7 +198,7 @@ def test_the_whole_round(make, context, serve, run, tmp_path):
     assert masks[case].suffixes == scan.suffixes
     assert models_own.read_bytes() == untouched
     decided = {row["case"]: (row["reviewer"], row["reviewer_decision"]) for row in read_rows(out / "decisions.csv")}
-    assert decided == {case: ("ann", "needs correction"), accepted: ("ann", "accepted")}
+    assert decided == {case: ("ann", "accepted"), accepted: ("ann", "accepted")}
 
     words = "train", setting.study, corrections.parent, "--from", setting.model, "--epochs", 2
     result = run(*words, "--out", tmp_path / "new")

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
-from studies import TINY, blob, read_rows, save
+from studies import blob, read_rows, save
 
 import trustseg
 from trustseg.outputs.write_log import FileStatus, WriteLog
@@ -15,8 +14,8 @@ from trustseg.study.listing.inputs import find_inputs
 from trustseg.study.options import DataOptions
 from trustseg.trust.settings import Request
 from trustseg.workflows.fuse import fuse
-from trustseg.workflows.predict.records import case_records
 from trustseg.workflows.predict.run import predict
+from trustseg.worklist.folder import Worklist
 
 STORED = Path(__file__).parents[1] / "stored"
 MODEL = STORED / "format-1/model"
@@ -79,7 +78,7 @@ def test_a_corrected_mask_stays_and_the_list_names_the_models(caplog):
     assert [path.name for path in Path("out/scan").glob("outer*")] == ["outer.nrrd"]
     assert Path("out/scan/mask.png").read_bytes() == mine
     assert WriteLog(Path("out")).status(Path("out/scan/mask.png")) is FileStatus.EDITED
-    assert case_records(Path("out"))["scan"].image.paths == (Path("p1/scan.png").resolve(),)
+    assert Worklist(Path("out")).cases()["scan"].image.paths == (Path("p1/scan.png").resolve(),)
 
 
 def test_a_mask_that_the_manifest_names_is_kept():
@@ -154,19 +153,3 @@ def test_a_failure_stays_listed_until_its_image_succeeds():
     Path("p1/scan.png").write_bytes(scan)
     listed(Path("p1").resolve())
     assert not Path("out/failed.csv").exists()
-
-
-def test_what_to_outline_next_leaves_out_the_model_s_own_images_copies_and_corrected_cases():
-    def suggested():
-        listed("p1", "p2", "p3", "copy.png", STORED / "study-1/images/c00.png", model=Path("model"))
-        return sorted(row["image"] for row in read_rows(Path("out/outline-next.csv")))
-
-    trustseg.train(STORED / "study-1/study.csv", "model", epochs=1, config=TINY)
-    shutil.copy("p3/scan.png", "copy.png")
-    first = suggested()
-    assert len(first) == 3 and {"p1/scan.png", "p2/scan.png"} < {*first} and "c00" not in str(first)
-    mask = next(row["mask"] for row in read_rows(Path("out/review.csv")) if row["image"] == "p1/scan.png")
-    picture = Image.open(Path("out", mask))
-    picture.putpixel((0, 0), int(not picture.getpixel((0, 0))))
-    picture.save(Path("out", mask))
-    assert suggested() == [image for image in first if image != "p1/scan.png"]

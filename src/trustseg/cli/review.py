@@ -24,25 +24,25 @@ def review(
 ) -> None:
     """Go through predicted cases in a browser: decide on each, and correct its mask."""
     with session("Stopped. Every edit is kept, and the next review writes the masks that are still due."):
-        from trustseg.review.manifest import MANIFEST
         from trustseg.study.problems import count
         from trustseg.workflows.review import serve_review
+        from trustseg.worklist.records import MANIFEST
 
         with serve_review(folder, port=port, reviewer=reviewer) as server:
-            cases = count(len(server.folder.worklist().cases), "case")
+            cases = count(len(server.reviews.worklist.cases()), "case")
             before = signal.signal(signal.SIGTERM, signal.default_int_handler)
             with suppress(KeyboardInterrupt):
-                say(f"Reviewing {cases} as {server.folder.reviewer} at {server.address}")
+                say(f"Reviewing {cases} as {server.reviewer} at {server.address}")
                 say("Everything is saved as you go. Press Ctrl+C to stop.")
                 if browser and _has_screen():
                     webbrowser.open(server.address)
                 server.wait()
             signal.signal(signal.SIGTERM, before)
-        places = server.folder.places
-        if places.decisions.exists():
-            say(f"The decisions are in {folder / places.decisions.name}.")
-        if (places.corrections / MANIFEST).exists():
-            suggest_checking(folder / places.corrections.name / MANIFEST)
+        worklist = server.reviews.worklist
+        if worklist.decisions.exists():
+            say(f"The decisions are in {folder / worklist.decisions.name}.")
+        if (worklist.corrections / MANIFEST).exists():
+            suggest_checking(folder / worklist.corrections.name / MANIFEST)
 
 
 def _has_screen() -> bool:

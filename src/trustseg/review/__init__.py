@@ -1,1 +1,1 @@
-"""Reviewing a predict folder: decisions, corrected masks, and the server through which the page saves them."""
+"""The server through which the review page shows cases at full size, and saves decisions and corrections."""

@@ -1,8 +1,10 @@
 """The page, its pictures, and the requests by which it reads and saves."""
 
+import hashlib
 import json
 import re
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
@@ -15,171 +17,196 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from trustseg.errors import InputError
-from trustseg.report.review.page import PICTURES, ReviewPages
-from trustseg.review.cases import PredictedCase
-from trustseg.review.decision_table import DecisionTable
-from trustseg.review.decisions import Said
-from trustseg.review.editor import Editor
-from trustseg.review.folder import ReviewFolder, explained
+from trustseg.report.review.page import PICTURES
 from trustseg.review.guard import Guard
-from trustseg.review.planes import Wanted, plane_of
-from trustseg.review.scan import SAMPLES
-from trustseg.review.state import case_state, review_state
-from trustseg.review.suggestions import suggested_cases
+from trustseg.review.planes import PlaneQuery, plane_response
 from trustseg.review.tools import EDIT, Undo
+from trustseg.study.problems import some
+from trustseg.worklist.decisions import ACCEPT, NEEDS_CORRECTION, Decision
+from trustseg.worklist.edits import Editor
+from trustseg.worklist.maps import SAMPLES
+from trustseg.worklist.records import CaseRecord
+from trustseg.worklist.reviews import CaseReview, Reviews, explained
 
 _PICTURE = re.compile(r"[0-9a-f]{16}(-\w+)+\.js")
 _LONGEST_NOTE = 32_000  # what a spreadsheet's cell holds
 
 
-class Deciding(BaseModel):
+class DecisionRequest(BaseModel):
     case: str
     digest: str | None = None
     decision: Literal["accepted", "correct"] | None = None
     note: str | None = Field(None, max_length=_LONGEST_NOTE)
-    time: str | None = None  # only of an import
 
 
-class Importing(BaseModel):
-    csv: str | None = None
-    entries: list[Deciding] = []
+class ImportRequest(BaseModel):
+    csv: str
+    unnamed: str = ""  # the reviewer of the rows that name none
 
 
-def make_app(folder: ReviewFolder, token: str, changed: Callable[[str], None]) -> ASGIApp:
-    """`changed` is told each case whose files are due to be written."""
-    api = _Api(folder, changed)
-    reads = {
-        **{"/": api.page, "/report.html": api.page, f"/{PICTURES}/{{name}}": api.pictures},
-        **{"/api/state": api.state, "/api/case": api.case, "/api/plane": api.plane},
-        "/api/decisions.csv": api.export,
-    }
-    writes = {"/api/decision": api.decide, "/api/import": api.take_in, "/api/edit": api.edit}
-    routes = [Route(path, _endpoint(answer), methods=["GET"]) for path, answer in reads.items()]
-    routes += [Route(path, _endpoint(answer), methods=["POST"]) for path, answer in writes.items()]
+def make_app(reviews: Reviews, reviewer: str, token: str, changed: Callable[[str], None]) -> ASGIApp:
+    """Make one reviewer's server. `changed` is told each case whose files are due to be written."""
+    api = _Api(reviews, reviewer, changed)
+    routes = [
+        Route("/", _endpoint(api.page)),
+        Route("/report.html", _endpoint(api.page)),
+        Route(f"/{PICTURES}/{{name}}", _endpoint(api.pictures)),
+        Route("/api/state", _endpoint(api.state)),
+        Route("/api/case", _endpoint(api.case)),
+        Route("/api/plane", _endpoint(api.plane)),
+        Route("/api/decision", _endpoint(api.decide), methods=["POST"]),
+        Route("/api/import", _endpoint(api.import_table), methods=["POST"]),
+        Route("/api/edit", _endpoint(api.edit), methods=["POST"]),
+    ]
     return Guard(Starlette(routes=routes, exception_handlers={HTTPException: _refused}), token)
 
 
 class _Api:
-    def __init__(self, folder: ReviewFolder, changed: Callable[[str], None]) -> None:
-        self._folder, self._changed = folder, changed
+    def __init__(self, reviews: Reviews, reviewer: str, changed: Callable[[str], None]) -> None:
+        self._reviews = reviews
+        self._worklist = reviews.worklist
+        self._reviewer = reviewer
+        self._changed = changed
 
     def page(self, _: dict[str, Any]) -> Response:
-        listed = self._folder.worklist()
-        rows, pages = [case.row for case in listed.cases.values()], ReviewPages(self._folder.places.folder)
-        texts = listed.promises, listed.failures, listed.model, listed.cautions, listed.measure
-        page = pages.served(rows, *texts, suggested=suggested_cases(self._folder.places))
-        return HTMLResponse(page.encode(errors="replace"))
+        return HTMLResponse(self._worklist.served_page().encode(errors="replace"))
 
     def pictures(self, asked: dict[str, Any]) -> Response:
-        path = self._folder.places.folder / PICTURES / asked["name"]
-        if not (_PICTURE.fullmatch(asked["name"]) and self._folder.places.holds(path) and path.is_file()):
+        if not (_PICTURE.fullmatch(asked["name"]) and (path := self._worklist.picture(asked["name"]))):
             raise HTTPException(404, "There are no such pictures.")
         return FileResponse(path, media_type="text/javascript")
 
     def state(self, asked: dict[str, Any]) -> Response:
-        return _json(review_state(self._folder, asked.get("others", "0") not in ("", "0")))
+        """Tell the page how the whole review stands. Other reviewers' verdicts are left out unless it asks."""
+        cases = self._worklist.cases()
+        worked = sorted((reviewer, name) for reviewer, name in self._reviews.worked_on() if name in cases)
+        own = {
+            name: self._reviews.review(reviewer, cases[name]) for reviewer, name in worked if reviewer == self._reviewer
+        }
+        states = {}
+        for name, case in cases.items():
+            review = own.get(name) or CaseReview(case, Decision(reviewer=self._reviewer, case=name), [], 0)
+            states[name] = _case_state(review, name not in own or self._reviews.is_saved(self._reviewer, case))
+        problems = self._reviews.problems
+        words = {name: review.decision.decision for name, review in own.items()}
+        if odd := [
+            f"'{word}' for {name}" for name, word in words.items() if word not in ("", ACCEPT, NEEDS_CORRECTION)
+        ]:
+            table = self._worklist.decisions.name
+            problems.append(f"{table} says {some(odd)}. Write 'accepted' or 'needs correction' there.")
+        listed = [(name, case.row.mask_digest, case.row.decision) for name, case in cases.items()]
+        digest = hashlib.sha256(json.dumps(listed).encode()).hexdigest()[:16]
+        state = {"reviewer": self._reviewer, "list": digest, "cases": states, "problems": problems}
+        if asked.get("others", "0") not in ("", "0"):
+            others: dict[str, list[dict[str, Any]]] = {}
+            for reviewer, name in worked:
+                verdict = _verdict(self._reviews.review(reviewer, cases[name]))
+                if reviewer != self._reviewer and any(verdict[key] for key in verdict if key != "time"):
+                    verdict |= {"reviewer": reviewer, "corrected": bool(verdict["corrected"])}
+                    others.setdefault(name, []).append(verdict)
+            state["others"] = others
+        return _json(state)
 
     def case(self, asked: dict[str, Any]) -> Response:
-        editor = self._editor(self._case(asked.get("case", "")))
-        case = editor.scan.case
+        case = self._case(asked.get("case", ""))
+        editor = self._editor(case)
         editor.scan.model(0)  # so that the first stroke need not wait for it
-        histories = self._folder.histories(self._folder.reviewer, case)
-        structures = [
-            {"name": each.name, "classes": each.classes, "samples": SAMPLES, "corrected": history.corrected}
-            for each, history in zip(case.structures, histories, strict=True)
-        ]
-        of = {step.id: index for index, history in enumerate(histories) for step in history.edits}
+        structures = []
+        edited_structure: dict[str, int] = {}
+        for index, history in enumerate(self._reviews.review(self._reviewer, case).histories):
+            structures.append(
+                {
+                    "name": case.structures[index].name,
+                    "classes": case.structures[index].classes,
+                    "samples": SAMPLES if editor.scan.has(index, "probability") else 0,
+                    "corrected": history.corrected,
+                }
+            )
+            if history.start:
+                edited_structure |= {step.id: index for step in history.edits if step.id}
         steps = [
-            {"id": step.id, "op": step.op, "structure": of[step.id], "target": step.target or None}
+            {"id": step.id, "op": step.op, "structure": edited_structure[step.id], "target": step.target or None}
             for step in editor.journal.entries()
-            if step.id in of
+            if step.id in edited_structure
         ]
         facts = {"structures": structures, "history": steps, "revision": editor.revision}
         return _json(editor.scan.description() | facts | {"digest": case.row.mask_digest})
 
     def plane(self, asked: dict[str, Any]) -> Response:
-        wanted = Wanted.model_validate(asked)
-        if not (found := plane_of(self._editor(self._case(wanted.case), wanted.structure), wanted)):
-            raise HTTPException(404, f"{wanted.case} has no layer {wanted.layer}.")
-        headers = {"X-Shape": ",".join(map(str, found.shape)), "X-Type": found.kind, "X-Revision": str(found.revision)}
-        return Response(found.content, headers=headers, media_type="application/octet-stream")
-
-    def export(self, _: dict[str, Any]) -> Response:
-        folder, table = self._folder, DecisionTable()
-        cases = folder.worklist().cases
-        own = {key: entry for key, entry in folder.standing(cases).items() if key[0] == folder.reviewer}
-        table.update(own, cases, folder.reviewer)
-        headers = {"Content-Disposition": 'attachment; filename="decisions.csv"'}
-        return Response(table.encode(), headers=headers, media_type="text/csv")
+        query = PlaneQuery.model_validate(asked)
+        return plane_response(self._editor(self._case(query.case), query.structure), query)
 
     def decide(self, asked: dict[str, Any]) -> Response:
-        said, folder = Deciding.model_validate(asked), self._folder
-        case = self._case(said.case, said.digest if said.decision else None)
-        folder.decide(case, (said.decision or "") if "decision" in said.model_fields_set else None, said.note)
+        request = DecisionRequest.model_validate(asked)
+        case = self._case(request.case, request.digest if request.decision else None)
+        decision = (request.decision or "") if "decision" in request.model_fields_set else None
+        self._reviews.decide(self._reviewer, case, decision, request.note)
         self._changed(case.name)
-        return _json(
-            case_state(folder, folder.reviewer, case, folder.decisions.latest().get((folder.reviewer, case.name)))
-        )
+        review = self._reviews.review(self._reviewer, case)
+        return _json(_case_state(review, self._reviews.is_saved(self._reviewer, case)))
 
-    def take_in(self, asked: dict[str, Any]) -> Response:
-        given, folder = Importing.model_validate(asked), self._folder
-        cases = folder.worklist().cases
-        rows = [
-            (
-                folder.reviewer,
-                cases[each.case],
-                Said(each.decision or "", each.note or "", each.time or "", each.digest or ""),
-            )
-            for each in given.entries
-            if each.case in cases
-        ]
-        unknown = [each.case for each in given.entries if each.case not in cases]
-        if given.csv is not None:
-            with folder.places.scratch() as scratch:
-                (path := scratch / "decisions.csv").write_bytes(given.csv.encode(errors="replace"))
-                table = DecisionTable.read(path)
-            rows += [row for row in table.said(cases, folder.reviewer) if row[2].decision or row[2].note]
-            unknown += table.unknown(cases)
-        imported = folder.take_in(rows)
-        for _, case, _ in rows:
-            self._changed(case.name)
-        return _json({"imported": imported, "skipped": len(rows) - imported, "unknown": unknown})
+    def import_table(self, asked: dict[str, Any]) -> Response:
+        request = ImportRequest.model_validate(asked)
+        imported, skipped, unknown = self._reviews.import_table(request.csv, self._reviewer, request.unnamed)
+        for _, name in self._reviews.worked_on():
+            self._changed(name)
+        return _json({"imported": imported, "skipped": skipped, "unknown": unknown})
 
     def edit(self, asked: dict[str, Any]) -> Response:
         edit = EDIT.validate_python(asked)
-        editor = self._editor(case := self._case(edit.case), edit.structure)
-        is_repeat = any(step.id == edit.id for step in editor.journal.entries())
-        if (
-            not is_repeat and not editor.history(edit.structure).corrected
-        ):  # a correction stays when the model's changes
-            self._case(edit.case, edit.digest)
+        case = self._case(edit.case)
+        editor = self._editor(case, edit.structure)
+        if not any(step.id == edit.id for step in editor.journal.entries()):
+            if not editor.history(edit.structure).corrected:  # a correction stays when the model's mask changes
+                self._case(edit.case, edit.digest)
+            self._reviews.reopen(self._reviewer, case)
         target = edit.target if isinstance(edit, Undo) else ""
-        done = editor.edit(edit.structure, edit.op, lambda labels: edit.change(editor, labels), edit.id, target)
+        with editor.locked():
+            change, before = editor.edit(edit.structure, edit.op, partial(edit.change, editor), edit.id, target)
+            review = self._reviews.review(self._reviewer, case)
         self._changed(case.name)
-        box, histories = done.change.box(editor.scan.shape), self._folder.histories(editor.reviewer, case)
+        box = change.box(editor.scan.shape)
         return _json(
             {
                 "id": edit.id,
-                "revision": done.revision,
-                "changed": done.change.size,
+                "revision": review.revision,
+                "changed": change.size,
                 "box": box and {"start": box[0], "shape": box[1]},
-                "stale": edit.revision not in (None, done.before) or done.revision != done.before + 1,
-                "corrected": [index for index, history in enumerate(histories) if history.corrected],
+                "stale": edit.revision not in (None, before) or review.revision != before + 1,
+                "corrected": review.corrected,
+                "unfinished": review.unfinished,
+                "saved": self._reviews.is_saved(self._reviewer, case),
             }
         )
 
-    def _case(self, name: str, digest: str | None = None) -> PredictedCase:
-        if (case := self._folder.worklist().cases.get(name)) is None:
+    def _case(self, name: str, digest: str | None = None) -> CaseRecord:
+        if (case := self._worklist.cases().get(name)) is None:
             raise HTTPException(404, f"{name} is not on the list. If predict is working on it, try again in a moment.")
         if digest not in (None, case.row.mask_digest):
             raise HTTPException(409, f"{name} has been predicted anew. Reload the page to see its mask.")
         return case
 
-    def _editor(self, case: PredictedCase, structure: int = 0) -> Editor:
-        editor = self._folder.editor(self._folder.reviewer, case)
+    def _editor(self, case: CaseRecord, structure: int = 0) -> Editor:
+        editor = self._reviews.editor(self._reviewer, case)
         if structure >= len(case.structures):
             raise HTTPException(404, f"{case.name} has no structure number {structure}.")
         return editor
+
+
+def _verdict(review: CaseReview) -> dict[str, Any]:
+    word = review.decision.decision if review.decision.decision in (ACCEPT, NEEDS_CORRECTION) else None
+    return {
+        "decision": None if review.lapsed else word,
+        "lapsed": word if review.lapsed else None,
+        "note": review.decision.note,
+        "time": review.decision.time,
+        "corrected": review.corrected,
+    }
+
+
+def _case_state(review: CaseReview, saved: bool) -> dict[str, Any]:
+    progress = {"revision": review.revision, "unfinished": review.unfinished, "saved": saved}
+    return _verdict(review) | progress | {"digest": review.case.row.mask_digest}
 
 
 def _endpoint(answer: Callable[[dict[str, Any]], Response]) -> Callable[[Request], Awaitable[Response]]:

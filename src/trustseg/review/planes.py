@@ -1,18 +1,20 @@
 """The planes that the page asks for, as raw bytes."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel, Field, NonNegativeInt
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
 
 from trustseg.errors import InputError
-from trustseg.review.editor import Editor
-from trustseg.review.scan import SAMPLES, Scan
 from trustseg.review.tools import Axis
+from trustseg.worklist.edits import Editor
+from trustseg.worklist.maps import SAMPLES
+from trustseg.worklist.scan import Scan
 
 
-class Wanted(BaseModel):
+class PlaneQuery(BaseModel):
     case: str
     layer: Literal["image", "mask", "model", "probability", "sample", "aleatoric", "epistemic", "novelty", "outer"]
     structure: NonNegativeInt = 0
@@ -23,48 +25,38 @@ class Wanted(BaseModel):
     sample: int = Field(0, ge=0, lt=SAMPLES)
 
 
-@dataclass(frozen=True)
-class Plane:
-    content: bytes
-    shape: tuple[int, ...]
-    kind: str  # "uint8", "int16", "float32" or "rgb"
-    revision: int
-
-
-def plane_of(editor: Editor, wanted: Wanted) -> Plane | None:
-    """None for a layer that the case lacks."""
+def plane_response(editor: Editor, query: PlaneQuery) -> Response:
+    """Answer with one plane of one layer. The headers give its shape, its type and the mask's revision."""
     scan = editor.scan
-    if wanted.index >= scan.shape[wanted.axis] or wanted.channel >= len(scan.channels):
-        raise InputError(f"{wanted.case} has no such plane.", "Reload the page.")
-    if (wanted.chosen or 0) >= len(scan.case.structures[wanted.structure].classes):
-        raise InputError(f"{wanted.case} has no class number {wanted.chosen}.", "Reload the page.")
-    part: tuple[slice | int, ...] = (*[slice(None)] * wanted.axis, wanted.index)
-    if wanted.layer == "mask":
-        with editor.held():
-            labels = editor.labels(wanted.structure)[part]
-            return Plane(labels.tobytes(), labels.shape, "uint8", editor.revision)
-    if wanted.layer == "image" and scan.is_colour:
-        colours = np.moveaxis(scan.channels, 0, -1)[part]
-        return Plane(scan.as_bytes(colours).tobytes(), colours.shape[:-1], "rgb", editor.revision)
-    if (volume := _volume(scan, wanted)) is None:
-        return None
-    values = volume[part]
+    if query.index >= scan.shape[query.axis] or query.channel >= len(scan.channels):
+        raise InputError(f"{query.case} has no such plane.", "Reload the page.")
+    if (query.chosen or 0) >= len(scan.case.structures[query.structure].classes):
+        raise InputError(f"{query.case} has no class number {query.chosen}.", "Reload the page.")
+    part: tuple[slice | int, ...] = (*[slice(None)] * query.axis, query.index)
+    if query.layer == "mask":
+        with editor.locked():
+            return _response(editor.labels(query.structure)[part], "uint8", editor.revision)
+    if query.layer == "image" and scan.is_colour:
+        return _response(scan.as_bytes(np.moveaxis(scan.channels, 0, -1)[part]), "rgb", editor.revision)
+    values = _volume(scan, query)[part]
     kind = values.dtype.name if values.dtype.name in ("uint8", "int16") else "float32"
-    return Plane(
-        values.astype(np.dtype(kind).newbyteorder("<"), copy=False).tobytes(), values.shape, kind, editor.revision
-    )
+    return _response(values.astype(np.dtype(kind).newbyteorder("<"), copy=False), kind, editor.revision)
 
 
-def _volume(scan: Scan, wanted: Wanted) -> np.ndarray | None:
-    match wanted.layer:
-        case "image":
-            return scan.channels[wanted.channel]
-        case "model":
-            return scan.model(wanted.structure)
-        case "probability":
-            return scan.probability(wanted.structure, wanted.chosen)
-        case "sample":
-            return scan.sample(wanted.structure, wanted.sample)
-        case "outer":
-            return scan.outer(wanted.structure)
-    return scan.doubt(wanted.structure, wanted.layer)
+def _response(values: np.ndarray, kind: str, revision: int) -> Response:
+    headers = {"X-Shape": ",".join(map(str, values.shape[:2])), "X-Type": kind, "X-Revision": str(revision)}
+    return Response(values.tobytes(), headers=headers, media_type="application/octet-stream")
+
+
+def _volume(scan: Scan, query: PlaneQuery) -> np.ndarray:
+    if query.layer == "image":
+        return scan.channels[query.channel]
+    if query.layer == "model":
+        return scan.model(query.structure)
+    if not scan.has(query.structure, "probability" if query.layer == "sample" else query.layer):
+        raise HTTPException(404, f"{query.case} has no layer {query.layer}.")
+    if query.layer == "probability":
+        return scan.probability(query.structure, query.chosen)
+    if query.layer == "sample":
+        return scan.sample(query.structure, query.sample)
+    return scan.layer(query.structure, query.layer)

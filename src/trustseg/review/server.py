@@ -1,25 +1,43 @@
-"""Serving a review on the loopback interface."""
+"""Serving a review on the loopback interface, and writing its files in the background."""
 
+import json
+import logging
+import os
+import re
+import secrets
+import socket
 import threading
-from contextlib import ExitStack
+import time
+from contextlib import ExitStack, suppress
 
 import uvicorn
+from filelock import Timeout
 
-from trustseg.review.address import HOST, listen
+from trustseg.errors import InputError
 from trustseg.review.app import make_app
-from trustseg.review.folder import ReviewFolder
-from trustseg.review.upkeep import Upkeep
+from trustseg.worklist.reviews import Reviews
+
+log = logging.getLogger(__name__)
+
+HOST = "127.0.0.1"
+_TICK = 0.1  # seconds
+_PAUSE = 0.4  # without an edit, before a case's files are written
+_FULL_SYNC = 1.5  # between two syncs of the whole folder, unless one takes long
 
 
 class ReviewServer:
-    """Serves in the background until it is closed. Closing writes every file that is still due."""
+    """Serves one reviewer in the background until it is closed. Closing writes every file that is still due."""
 
-    def __init__(self, folder: ReviewFolder, port: int | None) -> None:
-        self.folder, self._stack = folder, ExitStack()
-        listener, token = listen(folder.places, folder.reviewer, port)
-        self._stack.enter_context(listener)
+    def __init__(self, reviews: Reviews, reviewer: str, port: int | None) -> None:
+        self.reviews = reviews
+        self.reviewer = reviewer
+        self._due: dict[str, float] = {}  # when each edited case's files are to be written
+        self._stopping = threading.Event()
+        with ExitStack() as stack:
+            listener, token = self._listen(port, stack)
+            self._stack = stack.pop_all()
         self.address = f"http://{HOST}:{listener.getsockname()[1]}/{token}/"
-        app = make_app(folder, token, self._stack.enter_context(Upkeep(folder)).changed)
+        app = make_app(reviews, reviewer, token, self._schedule)
         self._server = uvicorn.Server(
             uvicorn.Config(
                 app,
@@ -33,20 +51,76 @@ class ReviewServer:
             )
         )
         self._thread = threading.Thread(target=self._server.run, args=([listener],), name="review", daemon=True)
+        self._sync_thread = threading.Thread(target=self._keep_syncing, name="sync", daemon=True)
         self._thread.start()
+        self._sync_thread.start()
 
     def wait(self) -> None:
-        """Until the process is interrupted."""
+        """Block until the process is interrupted."""
         while self._thread.is_alive():
             self._thread.join(0.2)
 
     def close(self) -> None:
         self._server.should_exit = True
+        self._stopping.set()
         self._thread.join()
-        self._stack.close()
+        self._sync_thread.join()
+        with self._stack:
+            self.reviews.sync(retry=True)
 
     def __enter__(self) -> "ReviewServer":
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _listen(self, port: int | None, stack: ExitStack) -> tuple[socket.socket, str]:
+        """Return a listening socket and a token: those of last time if possible, so that an open page goes on."""
+        worklist = self.reviews.worklist
+        last, token = _stored_address(worklist.load_address(self.reviewer))
+        try:
+            listener = socket.create_server((HOST, last if port is None else port))
+        except (OSError, OverflowError) as error:
+            if port is not None or not last:
+                why = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else "it is no port"
+                fix = "Give another --port, or leave it out."
+                raise InputError(f"Port {port} can't be used: {why}.", fix) from error
+            log.warning(
+                "Port %d is taken, so a page from last time won't reach this server. Use the new address.", last
+            )
+            listener = socket.create_server((HOST, 0))
+        stack.enter_context(listener)
+        with suppress(Timeout):  # the reviewer's first server is still running, and the address stays that one's
+            stack.enter_context(worklist.lock("servers", self.reviewer).acquire(timeout=0))
+            worklist.save_address(self.reviewer, json.dumps({"port": listener.getsockname()[1], "token": token}))
+        return listener, token
+
+    def _schedule(self, case: str) -> None:
+        self._due[case] = time.monotonic() + _PAUSE
+
+    def _keep_syncing(self) -> None:
+        """Write masks shortly after their last edit, and watch for what other programs save."""
+        next_full_sync = 0.0
+        while not self._stopping.wait(_TICK):
+            began = time.monotonic()
+            due = [case for case, moment in list(self._due.items()) if moment <= began]
+            try:
+                if due:
+                    for case in due:
+                        del self._due[case]
+                    self.reviews.sync(due)
+                elif began >= next_full_sync and not self._due:
+                    self.reviews.sync()
+                    next_full_sync = time.monotonic() + max(_FULL_SYNC, min(5 * (time.monotonic() - began), 20))
+            except Exception as error:  # the journals hold everything, so the next round can make up for this one
+                log.warning("The review's files could not be brought up to date: %s", error)
+                self._stopping.wait(10 * _FULL_SYNC)
+
+
+def _stored_address(text: str) -> tuple[int, str]:
+    """Parse a port and a token. Failing that, the port is 0 for any, and the token is new."""
+    with suppress(ValueError, KeyError, TypeError):
+        stored = json.loads(text)
+        if re.fullmatch(r"[\w-]{32}", stored["token"], re.ASCII):
+            return int(stored["port"]), stored["token"]
+    return 0, secrets.token_urlsafe(24)

@@ -7,9 +7,9 @@ from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, TypeAdapter
 from scipy import ndimage
 
 from trustseg.errors import InputError
-from trustseg.review.changes import Change
-from trustseg.review.editor import Editor
-from trustseg.review.scan import SAMPLES
+from trustseg.worklist.changes import Change
+from trustseg.worklist.edits import Editor
+from trustseg.worklist.maps import SAMPLES
 
 Place = tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt]
 Axis = Annotated[int, Field(ge=0, le=2)]
@@ -59,7 +59,8 @@ class Remove(Edit):
             raise InputError(f"{self.at} lies outside {self.case}.", _RELOAD)
         if not (value := labels[self.at]):
             return Change.between(labels[:0], labels[:0])
-        same, spans = labels == value, []
+        same = labels == value
+        spans = []
         for axis, at in enumerate(self.at):  # an object can't reach across an empty plane
             empty = np.flatnonzero(~same.any(axis=tuple({0, 1, 2} - {axis})))
             span = slice(empty[empty < at].max(initial=-1) + 1, empty[empty > at].min(initial=same.shape[axis]))
@@ -71,7 +72,7 @@ class Remove(Edit):
 
 
 class _Replacement(Edit):
-    """Of the whole case, or of the one plane that `axis` and `index` give."""
+    """Replaces the labels of the whole case, or of the one plane that `axis` and `index` give."""
 
     axis: Axis | None = None
     index: NonNegativeInt = 0
@@ -116,7 +117,7 @@ class Reset(_Replacement):
 
 
 class Undo(Edit):
-    """To redo, undo the undo."""
+    """Take back the edit `target`. To redo, undo the undo."""
 
     op: Literal["undo"]
     target: str

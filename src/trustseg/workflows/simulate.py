@@ -8,9 +8,9 @@ from scipy import ndimage
 
 from trustseg.io.atomic import replacing
 from trustseg.io.tables import write_csv
-from trustseg.review.decisions import ACCEPT
-from trustseg.review.mask_files import take_labels
-from trustseg.workflows.review import open_review
+from trustseg.worklist.decisions import ACCEPT
+from trustseg.worklist.folder import Worklist
+from trustseg.worklist.reviews import Reviews
 
 SIDE = 64
 # How far outside the true edge each simulated rater draws, in pixels, and the faintest spot that they still mark.
@@ -77,12 +77,12 @@ def simulate_review(out: Path, outlines: dict[str, np.ndarray]) -> tuple[Path, l
 
     Returns the folder of corrections, and the cases that were redrawn.
     """
-    folder = open_review(out, REVIEWER)
+    reviews = Reviews(Worklist(out))
     cases = [
-        case for case in folder.worklist().cases.values() if case.row.decision == "review" and case.name in outlines
+        case for case in reviews.worklist.cases().values() if case.row.decision == "review" and case.name in outlines
     ]
     for case in cases:
-        take_labels(folder.editor(REVIEWER, case), 0, outlines[case.name][None].astype(np.uint8))
-        folder.decide(case, ACCEPT, "Redrawn by a simulated rater.")
-    folder.keep_up()
-    return out / folder.places.corrections.name, [case.name for case in cases]
+        reviews.editor(REVIEWER, case).set_labels(0, outlines[case.name][None].astype(np.uint8))
+        reviews.decide(REVIEWER, case, ACCEPT, "Redrawn by a simulated rater.")
+    reviews.sync()
+    return out / reviews.worklist.corrections.name, [case.name for case in cases]

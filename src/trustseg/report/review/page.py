@@ -1,10 +1,11 @@
 """The review page: a worklist and a viewer."""
 
 import hashlib
-import itertools
 import json
 import re
+import secrets
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -15,11 +16,11 @@ from trustseg.io.atomic import discard, write_text
 from trustseg.report.charts import Axis, Chart, Line
 from trustseg.report.palette import CLASS_COLOURS, LAYERS, RATER_COLOURS
 from trustseg.report.rendering import known, render_page, write_page
-from trustseg.report.review.identity import Identity
 from trustseg.report.review.packing import STEPS, pack_case
 from trustseg.report.views import CaseView, ReviewRow
 
 PICTURES = "report"
+IDENTITY = ".trustseg-page.json"
 _PICTURE_FILE = re.compile(r"([0-9a-f]{16})-\d+\.js")
 
 
@@ -34,15 +35,11 @@ class ReviewPages:
         """Write one case's pictures, and return their files. Nothing of the case is kept in memory."""
         files = []
         for index, content in enumerate(pack_case(view)):
-            name = f"{_digest(view.name)}-{index}"
+            name = f"{picture_name(view.name)}-{index}"
             text = json.dumps(content, separators=(",", ":"), allow_nan=False)
             files.append(self._pictures / f"{name}.js")
             write_text(files[-1], f'receivePictures("{name}",{text});\n')
         return files
-
-    def remember(self) -> None:
-        """Note what the folder's present page stored decisions under. Call it before any case is predicted again."""
-        Identity.of(self._out, self._files).save(self._out)
 
     def finish(
         self,
@@ -57,11 +54,10 @@ class ReviewPages:
 
         `cautions` stand at the top, and `measure` names what the expected Dice is.
         """
-        identity = Identity.of(self._out, self._files)
-        identity.settle({row.case: _mask_digest(row) for row in rows}, self._files)
-        identity.save(self._out)
-        pictured = self._keep_only({_digest(row.case) for row in rows})
-        storage = {"served": False, "folder": identity.folder, "earlier": identity.for_page()}
+        pictured = self._keep_only({picture_name(row.case) for row in rows})
+        identity = self._identity()
+        earlier = {"list": identity["earlier_list"], "masks": list(identity["earlier_masks"].items())}
+        storage = {"served": False, "folder": identity["folder"], "earlier": earlier}
         content = _content(rows, pictured, storage, measure)
         texts = {"promises": promises, "failures": failures, "model": model, "cautions": cautions}
         return write_page(self._out, "review.html", **content, **texts)
@@ -74,21 +70,24 @@ class ReviewPages:
         model: str,
         cautions: Sequence[str] = (),
         measure: str = "soft Dice",
-        suggested: Sequence[str] = (),
     ) -> str:
-        """The page that `trustseg review` serves, which keeps its decisions on the server. No file is changed.
-
-        `suggested` are the cases to outline next, the most useful first.
-        """
+        """The page that `trustseg review` serves, which keeps its decisions on the server. No file is changed."""
         pictured = {match[1] for path in self._pictures.glob("*.js") if (match := _PICTURE_FILE.fullmatch(path.name))}
-        content = _content(rows, pictured, {"served": True, "suggested": list(suggested)}, measure)
+        content = _content(rows, pictured, {"served": True}, measure)
         texts = {"promises": promises, "failures": failures, "model": model, "cautions": cautions}
         return render_page("review.html", **content, **texts)
 
-    def _files(self, case: str) -> list[Path]:
-        """The case's picture files, in order."""
-        paths = (self._pictures / f"{_digest(case)}-{index}.js" for index in itertools.count())
-        return list(itertools.takewhile(Path.is_file, paths))
+    def _identity(self) -> dict[str, Any]:
+        """Read or make the names under which a browser keeps this folder's decisions.
+
+        `folder` is random, as two folders may hold different patients under the same names. An upgraded folder also
+        has the name that its earlier page used, and the digests of the masks that it showed.
+        """
+        with suppress(OSError, ValueError):
+            return json.loads((self._out / IDENTITY).read_bytes())
+        identity = {"folder": secrets.token_hex(8), "earlier_list": "", "earlier_masks": {}}
+        write_text(self._out / IDENTITY, json.dumps(identity))
+        return identity
 
     def _keep_only(self, wanted: set[str]) -> set[str]:
         """Remove the pictures of an earlier run's other cases, so that they aren't sent along. Returns those left."""
@@ -143,12 +142,12 @@ def _curve(rows: Sequence[ReviewRow], flagged: int) -> Chart | None:
 
 
 def _describe(row: ReviewRow, rank: int, pictured: set[str]) -> dict[str, Any]:
-    digest = _digest(row.case)
+    digest = picture_name(row.case)
     return {
         "rank": rank,
         "name": row.case,
         "pictures": digest if digest in pictured else None,
-        "digest": _mask_digest(row),
+        "digest": row.mask_digest,
         "structure": row.structure,
         "advice": row.decision,
         "reason": row.reason,
@@ -160,15 +159,10 @@ def _describe(row: ReviewRow, rank: int, pictured: set[str]) -> dict[str, Any]:
     }
 
 
-def _mask_digest(row: ReviewRow) -> str:
-    """A row that has no digest is known by its figures, which change when its masks do."""
-    figures = (row.expected_dice, row.novelty, *(size.value for size in row.sizes))
-    return row.mask_digest or _digest(json.dumps([_rounded(figure) for figure in figures]))
-
-
 def _rounded(value: float) -> float | None:
     return float(f"{value:.6g}") if known(value) else None
 
 
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
+def picture_name(case: str) -> str:
+    """Return how the names of a case's picture files begin: a digest, which is safe in any address."""
+    return hashlib.sha256(case.encode(errors="backslashreplace")).hexdigest()[:16]

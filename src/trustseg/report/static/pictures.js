@@ -84,8 +84,6 @@ export class Pictures {
   constructor(item, first) {
     this.item = item;
     this.description = /** @type {Slab & Description} */ (first);
-    this.description.spacing ??= [1, 1, 1]; // pictures of version 0.1.0
-    for (const structure of this.description.structures) structure.maps ??= ["probability", "aleatoric", "epistemic"];
     this.files = new Map([[0, Promise.resolve(first)]]);
   }
 

@@ -7,62 +7,65 @@ import hashlib
 import json
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
 from trustseg.errors import InputError
-from trustseg.image import ImageRef
+from trustseg.io.atomic import guarded_by
 from trustseg.runtime.launch import Launch, absent_processes
-from trustseg.workflows.predict.finishing import Result
-from trustseg.workflows.predict.records import read_record, write_record
-
-Cases = list[tuple[str, ImageRef]]
-Work = Callable[[Cases], Iterator[Result]]
+from trustseg.workflows.predict.earlier_runs import Cases
+from trustseg.workflows.predict.pipeline import CaseResult, Pipeline
+from trustseg.worklist.records import read_record, write_record
 
 _NOTES = ".trustseg-shards"
 _PATIENCE = 1800.0  # seconds for the processes to find each other
 _PAUSE = 0.1
 _CASES = TypeAdapter(Cases)
-_ANSWER: TypeAdapter[list[Result] | str] = TypeAdapter(list[Result] | str)
+_ANSWER: TypeAdapter[list[CaseResult] | str] = TypeAdapter(list[CaseResult] | str)
 
 
-def lead(launch: Launch, out: Path, cases: Cases, work: Work, count: Callable[[int, int], None]) -> list[Result]:
-    """The results of all `cases`, in no order. The caller holds the folder's lock."""
-    notes, results = out / _NOTES, []
+def lead(launch: Launch, pipeline: Pipeline, cases: Cases) -> Generator[CaseResult, None, None]:
+    """Give each process a shard of the cases, predict the first, and yield all results. The folder must be locked."""
+    notes = pipeline.output.path / _NOTES
     _clear(notes)
     try:
-        waiting = _find_others(launch, out) if launch.size > 1 else []
+        waiting = _find_others(launch, pipeline.output.path)
         for rank, note in enumerate(waiting, start=1):
             write_record(note.with_suffix(".cases"), _CASES, cases[rank :: launch.size])
-        for done, result in enumerate(work(cases[:: launch.size]), start=1):
-            results += [result, *_collect(waiting)]
-            count(min(done * launch.size, len(cases)), len(cases))
+        for result in pipeline.run(cases[:: launch.size]):
+            yield result
+            yield from _collect(waiting)
         while waiting:
             time.sleep(_PAUSE)
-            results += _collect(waiting)
-        return results
+            yield from _collect(waiting)
     finally:
         _clear(notes)
 
 
-def follow(launch: Launch, out: Path, work: Work) -> None:
+def follow(launch: Launch, pipeline: Pipeline) -> None:
     """Predict what the first process hands over, and stay until it has all results or has given up."""
+    out = pipeline.output.path
     note = out / _NOTES / f"{_name(launch)}-{uuid.uuid4().hex}.ready"
-    job, answer = note.with_suffix(".cases"), note.with_suffix(".results")
-    for _ in _patiently(out):
+    job = note.with_suffix(".cases")
+    answer = note.with_suffix(".results")
+    for _ in _polling(out):
         if job.exists():
             break
         with suppress(FileNotFoundError):  # until the first process has made the folder
             note.touch()
     try:
         results = []
-        for result in work(read_record(job, _CASES)):
-            if not job.exists():
-                return
-            results.append(result)
+        output = pipeline.output.for_worker()
+        with guarded_by(out, output):
+            for result in replace(pipeline, output=output).run(read_record(job, _CASES)):
+                if not job.exists():
+                    return
+                results.append(result)
+        output.warn()
     except BaseException as error:
         with suppress(OSError):
             write_record(answer, _ANSWER, f"Process {launch.rank} stopped: {str(error) or type(error).__name__}")
@@ -76,7 +79,7 @@ def _name(launch: Launch) -> str:
     return hashlib.sha256(json.dumps([launch.address, launch.size]).encode()).hexdigest()[:16]
 
 
-def _patiently(out: Path) -> Iterator[None]:
+def _polling(out: Path) -> Iterator[None]:
     deadline = time.monotonic() + _PATIENCE
     while time.monotonic() < deadline:
         yield
@@ -86,13 +89,13 @@ def _patiently(out: Path) -> Iterator[None]:
 
 def _find_others(launch: Launch, out: Path) -> list[Path]:
     (out / _NOTES).mkdir(exist_ok=True)
-    looks = (sorted((out / _NOTES).glob(f"{_name(launch)}-*.ready")) for _ in _patiently(out))
+    looks = (sorted((out / _NOTES).glob(f"{_name(launch)}-*.ready")) for _ in _polling(out))
     return next(found for found in looks if len(found) == launch.size - 1)
 
 
-def _collect(waiting: list[Path]) -> list[Result]:
-    """The results that have come in. Their senders leave `waiting`."""
-    results: list[Result] = []
+def _collect(waiting: list[Path]) -> list[CaseResult]:
+    """Return the results that have come in. Their senders leave `waiting`."""
+    results: list[CaseResult] = []
     for note in [note for note in waiting if note.with_suffix(".results").exists()]:
         answer = read_record(note.with_suffix(".results"), _ANSWER)
         if isinstance(answer, str):

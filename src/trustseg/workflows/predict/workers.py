@@ -1,14 +1,14 @@
-"""Other processes that score and write small cases. That outlasts the network, and threads would take turns at it."""
+"""Score and write cases in worker processes. For small images this takes longer than the network, and holds the GIL."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable
 from concurrent.futures import BrokenExecutor, Future
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from multiprocessing import current_process
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -16,13 +16,14 @@ from trustseg.errors import InputError
 from trustseg.inference.model import Model
 from trustseg.inference.onnx.source import ExportedMethod, OnnxSource
 from trustseg.io.atomic import guarded_by
-from trustseg.outputs.folder import OutputFolder
 from trustseg.runtime.launch import current_launch
 from trustseg.runtime.memory import available_memory, reuse_freed_memory
 from trustseg.runtime.parallel import processors, worker_pool
 from trustseg.trust.maps import CaseMaps
-from trustseg.workflows.predict.finishing import Begun, Finisher, Result
-from trustseg.workflows.predict.setting import Setting
+from trustseg.worklist.records import CaseRecord, Failure
+
+if TYPE_CHECKING:
+    from trustseg.workflows.predict.pipeline import CaseResult, PendingCase, Pipeline
 
 _CASES_EACH = 200  # for fewer, a worker would not make up for the time that it takes to start
 _MOST_WORKERS = 8  # this process can't read and send any faster
@@ -30,102 +31,92 @@ _WORKER_BYTES = 400e6  # twice what one takes
 _JOB_VALUES = 2**19  # in the probabilities and heads that are sent at a time
 _LARGEST_CASE = 2**22  # a larger one's work lies in NumPy and zlib, which a thread can run alongside
 
-Job = list[tuple[Begun, CaseMaps]]
-Answer = tuple[list[Result], list[tuple[Path, str]]]  # with what the folder's owner has to tell
+_pipeline: "Pipeline"  # in a worker
 
 
-class Workers:
-    """They start with the first case that suits them. While they are all busy, this process takes a job itself."""
-
-    def __init__(self, model: Model, setting: Setting, output: OutputFolder, cases: int) -> None:
-        self._model, self._setting, self._output = model, setting, output
-        self._processors = processors() // current_launch().size
-        fitting = int(available_memory() // _WORKER_BYTES)
-        able = bool(model.plan) and not model.given and not current_process().daemon
-        self._count = able * min(self._processors // 2, cases // _CASES_EACH, fitting, _MOST_WORKERS)
-        self._job: Job = []
-        self._sent: list[Future[Answer]] = []
-        self._pool: Any = None
-        self._exit = ExitStack()
-
-    def suit(self, case: Begun, maps: CaseMaps) -> bool:
-        return self._count > 0 and bool(case.source.paths) and _values(maps) <= _LARGEST_CASE
-
-    def add(self, case: Begun, maps: CaseMaps) -> Iterator[Result]:
-        """Yields the results that have come in."""
-        self._job.append((case, maps))
-        if sum(_values(own) for _, own in self._job) < _JOB_VALUES:
-            return
-        for future in [future for future in self._sent if future.done()]:
-            yield from self._received(future)
-        if len(self._sent) > 2 * self._count:
-            yield from self._finish_here()
-        else:
-            self._pool = self._pool or self._start()
-            with _loss_explained():
-                self._sent.append(self._pool.submit(_finish, self._job))
-            self._job = []
-
-    def rest(self) -> Iterator[Result]:
-        yield from self._finish_here()
-        while self._sent:
-            yield from self._received(self._sent[0])
-
-    def close(self) -> None:
-        """No worker writes after this, when the folder's lock may be gone."""
-        self._exit.close()
-
-    def _finish_here(self) -> list[Result]:
-        job, self._job = self._job, []
-        return Finisher(self._model, self._setting, self._output)(job)
-
-    def _received(self, future: Future[Answer]) -> list[Result]:
-        self._sent.remove(future)
-        with _loss_explained():
-            results, told = future.result()
-        for path, text in told:
-            self._output.tell(path, text)
-        return results
-
-    def _start(self) -> Any:
-        given = _without_network(self._model, self._setting), self._setting, self._output
-        pool = worker_pool(self._count, partial(_set_up, *given))
-        self._exit.callback(pool.shutdown)
-        threads = min(self._processors - self._count, *(one["num_threads"] for one in threadpool_info()))
-        self._exit.enter_context(threadpool_limits(threads))
-        return pool
+def worker_count(model: Model, cases: int) -> int:
+    """How many worker processes pay for so many cases. Only a network's own maps are sent to them."""
+    if not model.plan or model.given or current_process().daemon:
+        return 0
+    return min(_processors() // 2, cases // _CASES_EACH, int(available_memory() // _WORKER_BYTES), _MOST_WORKERS)
 
 
-def _values(maps: CaseMaps) -> int:
-    return sum(own.probability.size + own.heads.size for own in maps.probability_maps.values())
+def finish_in_workers(
+    pipeline: "Pipeline", stream: "Iterable[PendingCase | CaseResult]", workers: int
+) -> "Generator[PendingCase | CaseResult, None, None]":
+    """Replace the stream's small pending cases by their results. While all workers are busy, cases stay pending."""
+    sent: list[Future[tuple[list[CaseResult], dict[Path, str]]]] = []
+    job: list[PendingCase] = []
+    pool = None
 
+    def received(wait: bool) -> "Iterable[CaseResult]":
+        for future in [future for future in sent if wait or future.done()]:
+            sent.remove(future)
+            results, kept_files = future.result()
+            pipeline.output.warnings |= kept_files
+            yield from results
 
-@contextmanager
-def _loss_explained() -> Iterator[None]:
     try:
-        yield
+        with ExitStack() as stack:  # no worker writes after it, when the folder's lock may be gone
+            for case in stream:
+                if isinstance(case, CaseRecord | Failure) or not 0 < _values(case) <= _LARGEST_CASE:
+                    yield case
+                    continue
+                job.append(case)
+                if sum(map(_values, job)) < _JOB_VALUES:
+                    continue
+                yield from received(wait=False)
+                if len(sent) > 2 * workers:
+                    yield from _finish(pipeline, job)
+                else:
+                    if pool is None:
+                        pool = worker_pool(workers, partial(_set_up, _without_network(pipeline)))
+                        stack.callback(pool.shutdown)
+                        threads = min(_processors() - workers, *(one["num_threads"] for one in threadpool_info()))
+                        stack.enter_context(threadpool_limits(threads))
+                    sent.append(pool.submit(_finish_in_worker, job))
+                job = []
+            yield from job
+            yield from received(wait=True)
     except BrokenExecutor as error:
         cause = "A process that was writing cases has ended, as for lack of memory."
         raise InputError(cause, "Finished cases are kept. Run the same command to go on.") from error
 
 
-def _without_network(model: Model, setting: Setting) -> Model:
-    """Described as an export describes itself, so that a worker needs no torch."""
-    source = model.source
-    method = ExportedMethod(setting.request.fusion, source.method.sampling, source.method.predicts_raters)
-    return replace(model, source=OnnxSource(source.plan, source.tasks, method, source.multiple, None, b""))
+def _processors() -> int:
+    return processors() // current_launch().size
 
 
-_here: list[tuple[Finisher, OutputFolder]] = []  # in a worker
+def _values(case: "PendingCase") -> int:
+    if not isinstance(case.maps, CaseMaps):
+        return 0
+    return sum(maps.probability.size + maps.heads.size for maps in case.maps.probability_maps.values())
 
 
-def _set_up(model: Model, setting: Setting, main: OutputFolder) -> None:
+def _without_network(pipeline: "Pipeline") -> "Pipeline":
+    """Describe the network as an export describes itself, so that a worker needs no torch."""
+    source = pipeline.model.source
+    method = ExportedMethod(pipeline.options.fusion, source.method.sampling, source.method.predicts_raters)
+    model = replace(pipeline.model, source=OnnxSource(source.plan, source.tasks, method, source.multiple, None, b""))
+    return replace(pipeline, model=model, output=pipeline.output.for_worker())
+
+
+def _set_up(pipeline: "Pipeline") -> None:
+    global _pipeline
     warnings.simplefilter("ignore")
     reuse_freed_memory()
-    _here.append((Finisher(model, setting, output := main.for_worker()), output))
+    _pipeline = replace(pipeline, output=pipeline.output.for_worker())
 
 
-def _finish(job: Job) -> Answer:
-    ((finisher, output),) = _here
-    with guarded_by(output.path, output):
-        return finisher(job), list(output.warnings.items())
+def _finish_in_worker(job: "list[PendingCase]") -> "tuple[list[CaseResult], dict[Path, str]]":
+    """Return the results, and the warnings about files that were kept."""
+    with guarded_by(_pipeline.output.path, _pipeline.output):
+        return _finish(_pipeline, job), _pipeline.output.warnings
+
+
+def _finish(pipeline: "Pipeline", job: "list[PendingCase]") -> "list[CaseResult]":
+    results = []
+    for case in job:
+        prediction = pipeline.assess(case)
+        results.append(prediction if isinstance(prediction, Failure) else pipeline.write(case, prediction))
+    return results

@@ -1,0 +1,138 @@
+"""Recognising the cases of earlier runs: whether each is up to date, and which image keeps which name."""
+
+import hashlib
+import itertools
+import uuid
+import warnings
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from trustseg.errors import InputError
+from trustseg.image import Image, ImageRef
+from trustseg.inference.lesion_list import LESIONS
+from trustseg.inference.model import Model
+from trustseg.inference.prediction_files import PredictionFiles
+from trustseg.io.names import CORRECTIONS, DECISIONS, folded, safe_name, stem, unique_names
+from trustseg.io.read import read_image
+from trustseg.outputs.write_log import digest_of
+from trustseg.store.description import DESCRIPTION, EXPORT_DESCRIPTION, is_export
+from trustseg.trust.settings import Request
+from trustseg.worklist.records import CaseRecord, absolute
+
+Cases = list[tuple[str, ImageRef]]  # each with its name
+
+
+def options_text(options: Request) -> str:
+    """Spell the options as stored digests hold them. Any change here has every stored case predicted again."""
+    values = (
+        f"fusion={options.fusion!r}, flips={options.flips}, max_miss={options.max_miss}, min_dice={options.min_dice!r}"
+    )
+    return f"('0.1.0', Request({values})){options.measure or ''}"
+
+
+class RunFingerprint:
+    """Digests the model and the options. A case is up to date if they and its image are what they were."""
+
+    def __init__(self, model: Path | Model, options: Request, outputs: PredictionFiles) -> None:
+        self._outputs = outputs
+        self._text = options_text(options).encode()
+        if outputs.places:
+            self._text += b"outputs 3"  # the number changes whenever such files come to be read otherwise
+        if isinstance(model, Model):  # nothing says that one in memory is the same as before
+            self._text += uuid.uuid4().bytes
+        else:  # the description holds the weights' digest
+            self._text += (model / (EXPORT_DESCRIPTION if is_export(model) else DESCRIPTION)).read_bytes()
+        self.digest = hashlib.sha256(self._text).hexdigest()
+
+    def case_digests(self, source: ImageRef, image: Image) -> tuple[str, str]:
+        """Return a record's `key` and `content`. Pixels count too, as a header may keep them in a file of any name."""
+        key = hashlib.sha256(self._text)
+        content = hashlib.sha256()
+        for piece in _image_bytes(source, image):
+            key.update(piece)
+            content.update(piece)
+        for path in self._outputs.paths(source):
+            key.update((digest_of(path) or "").encode())
+        return key.hexdigest(), content.hexdigest()
+
+    def has_same_image(self, record: CaseRecord, source: ImageRef) -> bool:
+        """Whether the record was made from an image with this content."""
+        with suppress(InputError, OSError), warnings.catch_warnings(action="ignore"):
+            key, content = self.case_digests(source, read_image(source))
+            return key == record.key or content == record.content
+        return False
+
+    def matches(self, record: CaseRecord) -> bool:
+        """Whether this model and these options made the record. If it has no fingerprint, its key tells."""
+        if record.fingerprint or record.image is None:
+            return record.fingerprint == self.digest
+        return self.has_same_image(record, record.image)
+
+
+def _image_bytes(source: ImageRef, image: Image) -> Iterator[bytes | memoryview]:
+    yield str((source.series, image.array.shape)).encode()
+    for channel in image.array:
+        yield np.ascontiguousarray(channel).data
+    for place in source.slices or source.paths:
+        for path in filter(Path.is_file, sorted(place.glob("[!.]*")) if place.is_dir() else [place]):
+            with path.open("rb") as file:
+                yield hashlib.file_digest(file, "sha256").digest()
+
+
+def stable_names(
+    cases: Cases, earlier: Mapping[str, CaseRecord], from_manifest: Collection[str], fingerprint: RunFingerprint
+) -> Cases:
+    """Name the inputs so that each image keeps the name that it has in the folder, and no two images share one.
+
+    An image is an earlier case's if it lies in the same place, or has that case's name and content. A name
+    `from_manifest` holds unless another image has it.
+    """
+    cases = _without_reserved_names(cases, earlier)
+    places = [absolute(image) for _, image in cases]
+    unclaimed = {folded(name): record for name, record in earlier.items()}
+    known = set(unclaimed)
+    by_place: dict[ImageRef | None, list[str]] = {}
+    for key, record in unclaimed.items():
+        by_place.setdefault(record.image, []).append(key)
+
+    def same_name_and_place(name: str, image: ImageRef, place: ImageRef) -> Iterator[str]:
+        here = [*by_place.get(place, []), *by_place.get(ImageRef(place.paths), [])]  # a record may not name its series
+        return (key for key in here if key == folded(name))
+
+    def same_place(name: str, image: ImageRef, place: ImageRef) -> Iterator[str]:
+        return iter(by_place.get(place, []) if name not in from_manifest or folded(name) in known else [])
+
+    def moved(name: str, image: ImageRef, place: ImageRef) -> Iterator[str]:
+        plain = name if name in from_manifest else safe_name(stem(place.paths[0]))
+        keys = map(folded, (name, plain, *_with_folders(name, place)))
+        return (key for key in keys if key in unclaimed and fingerprint.has_same_image(unclaimed[key], image))
+
+    names: dict[int, str] = {}
+    for candidates in (same_name_and_place, same_place, moved):
+        for index, (name, image) in enumerate(cases):
+            if index not in names and (key := next(filter(unclaimed.get, candidates(name, image, places[index])), "")):
+                names[index] = unclaimed.pop(key).name
+    taken = known | {folded(name) for name, _ in cases}
+    for index, (name, _) in enumerate(cases):
+        if index not in names and folded(name) in known:
+            numbered = (safe_name(f"{name}-{number}") for number in itertools.count(2))
+            others = itertools.chain(_with_folders(name, places[index]), numbered)
+            names[index] = next(other for other in others if folded(other) not in taken)
+            taken.add(folded(names[index]))
+    return [(names.get(index, name), image) for index, (name, image) in enumerate(cases)]
+
+
+def _without_reserved_names(cases: Cases, earlier: Collection[str]) -> Cases:
+    """Rename a new case that is called like one of the files beside the cases."""
+    reserved = {CORRECTIONS, DECISIONS, LESIONS} - set(map(folded, earlier))
+    names = unique_names(f"_{name}" if folded(name) in reserved else name for name, _ in cases)
+    return [(name, image) for name, (_, image) in zip(names, cases, strict=True)]
+
+
+def _with_folders(name: str, place: ImageRef) -> list[str]:
+    """Prefix a name with its image's folders: p2-scan, then site-p2-scan."""
+    folders = place.paths[0].parent.parts[1:]
+    return [safe_name("-".join((*folders[-depth:], name))) for depth in (1, 2) if depth <= len(folders)]

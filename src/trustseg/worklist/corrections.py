@@ -1,0 +1,251 @@
+"""The folder corrections/: keeping each reviewer's mask files in step with their journal, and listing them."""
+
+import hashlib
+import json
+import logging
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+
+from trustseg.errors import InputError
+from trustseg.image import ImageRef
+from trustseg.io.tables import encode_csv
+from trustseg.io.write import Provenance, write_mask
+from trustseg.outputs.write_log import digest_of
+from trustseg.study.cases import Structure
+from trustseg.study.options import is_colour
+from trustseg.worklist.changes import Change
+from trustseg.worklist.edits import OUTSIDE, READ, RESTORED, SAVE, START, Editor, History, Step, all_histories
+from trustseg.worklist.folder import Worklist
+from trustseg.worklist.outside_edits import ENDINGS, cached_digest, is_segmentation, read_labels
+from trustseg.worklist.records import MANIFEST, CaseRecord, PredictedStructure, inside, is_inside, labels_digest
+
+log = logging.getLogger(__name__)
+
+MASK_NAMES = [f"mask{ending}" for ending in ENDINGS]
+_COLUMNS = ("case", "group", "image", "series", "rater", "structure", "mask", "origin", "classes")
+_OPTIONAL = ("group", "series")
+_SAME_CLASS_DICE = 0.5  # two models' classes of different names that overlap this much are one class, renamed
+
+
+@dataclass(frozen=True)
+class FinalMask:
+    """A mask file that a reviewer has finished, or the model's where nobody has."""
+
+    reviewer: str  # empty for the model's
+    structure: Structure
+    path: Path
+    origin: str  # CORRECTED or ACCEPTED; empty for the model's
+
+
+def mask_folder(worklist: Worklist, reviewer: str, case: CaseRecord, subfolder: str) -> Path:
+    return inside(worklist.path, worklist.corrections, reviewer, case.name, subfolder)
+
+
+def masks_in(worklist: Worklist, folder: Path) -> dict[str, str]:
+    """Return the digests of the mask files in a folder, by name. Masks that were set aside don't count."""
+    found = [path for path in folder.glob("*") if path.name in MASK_NAMES or is_segmentation(path)]
+    return {path.name: digest for path in found if is_inside(worklist.path, path) and (digest := cached_digest(path))}
+
+
+def files_are_current(history: History, structure: PredictedStructure, present: dict[str, str]) -> bool:
+    """Whether the files that are `present` hold the mask with all its edits."""
+    save = history.save
+    if not (history.start and save and save.files) or history.unsaved or save.values != structure.values:
+        return False
+    return save.files.items() <= present.items()
+
+
+def save_step(structure: PredictedStructure, pixels: str, files: dict[str, str], origin: str) -> Step:
+    return Step(
+        op=SAVE,
+        structure=structure.name,
+        classes=structure.classes,
+        values=structure.values,
+        folder=structure.folder,
+        pixels=pixels,
+        files=files,
+        origin=origin,
+    )
+
+
+def save_mask(editor: Editor, index: int, labels: np.ndarray, revision: int, origin: str) -> None:
+    """Write the labels of that revision as the reviewer's mask files. If an edit comes meanwhile, they are not used."""
+    scan = editor.scan
+    worklist = scan.worklist
+    structure = scan.case.structures[index]
+    folder = mask_folder(worklist, editor.reviewer, scan.case, structure.folder)
+    is_corrected = editor.history(index).corrected
+    provenance = Provenance("corrected" if is_corrected else "accepted", structure.name, editor.reviewer)
+    with worklist.scratch() as scratch, warnings.catch_warnings(action="ignore"):
+        try:
+            on_grid = scan.on_grid(labels)
+            write_mask(scratch, "mask", on_grid, scan.image, structure.classes, structure.values, provenance)
+        except InputError as error:  # a DICOM SEG can't be made, but the NIfTI file is there
+            log.warning("%s", error)
+        if (picture := scratch / "mask.png").exists() and _palette_misleads(structure):
+            with PIL.Image.open(picture) as opened:
+                values = np.asarray(opened)
+            PIL.Image.fromarray(values).save(picture)
+        new = {path.name: digest_of(path) or "" for path in scratch.glob("mask.*")}
+        with editor.locked():
+            if editor.revision != revision or not new:
+                return
+            history = editor.history(index)
+            present = masks_in(worklist, folder)
+            theirs = {name: present[name] for name in new if _person_saved(editor, index, folder / name, labels)}
+            editor.journal.append(save_step(structure, scan.pixels, new | theirs, origin))
+            for name in new.keys() - theirs.keys():
+                keep = present.get(name) not in history.replaceable
+                worklist.place(scratch / name, inside(worklist.path, folder, name), keep)
+
+
+def _palette_misleads(structure: PredictedStructure) -> bool:
+    """A study reads white alone as 255, and reads a palette's colours where its classes are named by colours."""
+    is_white = len(structure.values) == 2 and structure.values[1] not in (1, 255)
+    return is_white or any(map(is_colour, structure.classes))
+
+
+def _person_saved(editor: Editor, index: int, path: Path, labels: np.ndarray) -> bool:
+    """Whether a person's file already holds what would be written in its place."""
+    scan = editor.scan
+    if is_inside(scan.worklist.path, path) and scan.worklist.is_edited(path):
+        with suppress(InputError):
+            found, plain = read_labels(path, scan.image, scan.case.structures[index])
+            return (plain or path.suffix == ".dcm") and np.array_equal(scan.displayed(found), labels)
+    return False
+
+
+def withdraw_mask(worklist: Worklist, folder: Path, history: History) -> None:
+    """Remove a mask that is neither corrected nor accepted any more. One of another image or model is set aside."""
+    for name in history.save.files if history.save else ():
+        path = inside(worklist.path, folder, name)
+        worklist.remove(path, keep=cached_digest(path) not in history.replaceable)
+    with suppress(OSError):  # unless they hold more
+        for empty in (folder, *folder.parents[: len(folder.relative_to(worklist.corrections).parts) - 1]):
+            empty.rmdir()
+
+
+def import_mask(editor: Editor, index: int, path: Path | None) -> None:
+    """Make a file under corrections/ the reviewer's mask. Strokes that no file holds yet stay on top of it.
+
+    That is for a file that another program saved, and for the last saved one, if any, when the journal is damaged.
+    """
+    scan = editor.scan
+    structure = scan.case.structures[index]
+    files = {path.name: cached_digest(path) or ""} if path else {}
+    labels = scan.displayed(read_labels(path, scan.image, structure)[0]) if path else scan.model(index).copy()
+    with editor.locked():
+        history = editor.history(index)
+        for step in history.unsaved if history.start or history.damaged else ():
+            if step.op != START:
+                Change.decode(step.change).apply(labels)
+        is_new = not all(history.knows(name, digest) for name, digest in files.items())
+        editor.ensure_started(index)
+        editor.set_labels(index, labels, OUTSIDE if is_new or history.is_from_outside else RESTORED)
+        editor.journal.append(Step(op=READ, structure=structure.name, files=files))
+
+
+def carry_over(editor: Editor, index: int, old: History) -> bool:
+    """Save a reviewer's mask under the new names of its classes. Returns False if it is a mask of something else."""
+    scan = editor.scan
+    structure = scan.case.structures[index]
+    assert old.start and old.save
+    before = History(old.start).replay(scan.shape)
+    labels = old.replay(scan.shape)
+    if (lookup := _matching_classes(old.start, before, labels, structure, scan.model(index))) is None:
+        return False
+    before = lookup[before]
+    labels = lookup[labels]
+    with editor.locked():
+        editor.start(index, before, labels_digest(scan.on_grid(before)))
+        if old.corrected:
+            op = OUTSIDE if old.is_from_outside else RESTORED
+            change = Change.between(before, labels).encode()
+            editor.journal.append(Step(op=op, structure=structure.name, change=change, corrected=True))
+        save_mask(editor, index, labels, editor.revision, old.save.origin)
+        if old.start.structure != structure.name:
+            editor.journal.append(Step(op=SAVE, structure=old.start.structure))
+    return True
+
+
+def _matching_classes(
+    start: Step, before: np.ndarray, labels: np.ndarray, structure: PredictedStructure, model: np.ndarray
+) -> np.ndarray | None:
+    """Return the new index of each old class: the one of its name, or else the one that lies where it lay.
+
+    `before` and `model` are the old and the new model's labels, and `labels` the reviewer's. None if a class has none.
+    """
+    lookup = np.zeros(len(start.classes), np.uint8)
+    for old, name in enumerate(start.classes[1:], 1):
+        new = structure.classes.index(name) if name in structure.classes else old
+        if name not in structure.classes and (new >= len(structure.classes) or structure.classes[new] in start.classes):
+            return None
+        if name not in structure.classes or start.structure != structure.name:
+            predicted = model == new
+            if not (_overlap(before == old, predicted) or _overlap(labels == old, predicted)):
+                return None
+        lookup[old] = new
+    return lookup
+
+
+def _overlap(one: np.ndarray, other: np.ndarray) -> bool:
+    sizes = np.count_nonzero(one) + np.count_nonzero(other)
+    return bool(2 * np.count_nonzero(one & other) >= _SAME_CLASS_DICE * sizes)
+
+
+def finished_masks(worklist: Worklist, reviewer: str, case: CaseRecord, steps: Sequence[Step]) -> Iterator[FinalMask]:
+    """Yield the finished masks that a reviewer's journal has saved for the case's image, whatever model came later."""
+    for history in all_histories(steps).values():
+        save = history.save
+        if save and save.origin and save.is_on_image_of(case):
+            name = next(name for name in MASK_NAMES if name in save.files)
+            path = mask_folder(worklist, reviewer, case, save.folder) / name
+            if cached_digest(path) == save.files[name]:
+                yield FinalMask(reviewer, Structure(save.structure, save.classes, save.values), path, save.origin)
+
+
+def write_manifest(worklist: Worklist, masks: Iterable[tuple[CaseRecord, ImageRef, FinalMask]]) -> None:
+    """List the masks as a study. A manifest that a person edited stays until there is something else to list."""
+    groups = worklist.list_record().groups
+    rows = [
+        {
+            "case": case.name,
+            "group": groups.get(case.name, ""),
+            "image": "|".join(_portable(worklist, path) for path in image.paths),
+            "series": image.series or "",
+            "rater": mask.reviewer,
+            "structure": mask.structure.name,
+            "mask": mask.path.relative_to(worklist.corrections).as_posix(),
+            "origin": mask.origin,
+            "classes": json.dumps(
+                dict(zip(mask.structure.classes, mask.structure.values, strict=True)), ensure_ascii=False
+            ),
+        }
+        for case, image, mask in masks
+    ]
+    rows.sort(key=lambda row: (row["case"], row["rater"]))
+    columns = [name for name in _COLUMNS if name not in _OPTIONAL or any(row[name] for row in rows)]
+    content = encode_csv([columns, *([row[name] for name in columns] for row in rows)])
+    digest = hashlib.sha256(content).hexdigest()
+    path = inside(worklist.path, worklist.corrections, MANIFEST)
+    if not rows:
+        if path.exists() and worklist.last_written(path):
+            worklist.remove(path)
+        return
+    is_due = digest != (worklist.last_written(path) if worklist.is_edited(path) else digest_of(path))
+    if is_due and (aside := worklist.write(path, content)):
+        log.warning("%s was edited, and there is more to list. It is kept as %s.", path, aside.name)
+
+
+def _portable(worklist: Worklist, image: Path) -> str:
+    """Spell a path as relative if it lies beside the predict folder, as the two are likely to be moved together."""
+    if image.is_relative_to(worklist.path.parent):
+        return Path(os.path.relpath(image, worklist.corrections.resolve())).as_posix()
+    return str(image)

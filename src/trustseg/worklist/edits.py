@@ -1,0 +1,236 @@
+"""One reviewer's edits of one case's masks. Each is in a journal before it is in memory, and the files follow later."""
+
+import threading
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from trustseg.errors import InputError
+from trustseg.worklist.changes import Change
+from trustseg.worklist.journal import Journal, now
+from trustseg.worklist.records import CaseRecord, PredictedStructure
+from trustseg.worklist.scan import Scan
+
+START = "start"  # the model's labels, from which the edits after it go on
+SAVE = "save"  # the files under corrections/ that hold the mask from now on; none if it was withdrawn
+READ = "read"  # a file that another program saved under corrections/ has been imported
+OUTSIDE = "outside"  # an edit made in another program
+RESTORED = "restored"  # earlier edits as one, after a class was renamed or the journal was damaged
+
+
+class Step(BaseModel):
+    """A line of the journal. Any `op` but START, SAVE and READ is an edit."""
+
+    op: str
+    structure: str
+    time: str = Field(default_factory=now)
+    id: str = ""
+    target: str = ""  # the id of the edit that an undo takes back
+    change: str = ""  # an encoded `Change`
+    corrected: bool = False  # whether the labels now differ from the model's
+    model: str = ""  # of a start: the digest of the model's labels
+    pixels: str = ""  # of a start or a save: the image's digest
+    classes: tuple[str, ...] = ()  # of a start or a save
+    values: tuple[int, ...] = ()  # of a save
+    folder: str = ""  # of a save: within the reviewer's folder of the case
+    origin: str = ""  # of a save: CORRECTED or ACCEPTED, or empty while the mask is unfinished
+    files: dict[str, str] = {}  # of a save or a read: digests by name
+
+    def is_on_image_of(self, case: CaseRecord) -> bool:
+        return case.pixels in ("", self.pixels)
+
+
+DAMAGED = Step(op="damaged", structure="")  # stands for a line that can't be read
+
+
+@dataclass
+class History:
+    """What the journal says of one structure's mask, since its last start."""
+
+    start: Step | None = None
+    edits: list[Step] = field(default_factory=list)
+    unsaved: list[Step] = field(default_factory=list)  # the start and the edits since the last save
+    save: Step | None = None
+    damaged: bool = False  # whether a line since the start can't be read, so that the edits can't be replayed
+    replaceable: set[str] = field(default_factory=set)  # digests of saved files that later edits have built on
+    known: dict[str, str] = field(default_factory=dict)  # by name, the digest that a file was last written or read with
+    known_before: dict[str, str] = field(default_factory=dict)  # before the last save, which a kill may have cut off
+
+    @property
+    def corrected(self) -> bool:
+        return self.start is not None and bool(self.edits) and self.edits[-1].corrected
+
+    @property
+    def is_from_outside(self) -> bool:
+        """Whether the last edit was a file that another program saved."""
+        return bool(self.edits) and self.edits[-1].op == OUTSIDE
+
+    def knows(self, name: str, digest: str) -> bool:
+        return digest in (self.known.get(name), self.known_before.get(name))
+
+    def has_classes_of(self, structure: PredictedStructure) -> bool:
+        if self.start is None or self.start.structure != structure.name:
+            return False
+        return structure.classes[: len(self.start.classes)] == self.start.classes
+
+    def add(self, step: Step) -> None:
+        if step.op == SAVE:
+            self.known_before = dict(self.known)
+            self.replaceable |= set(step.files.values())
+            self.save = step
+            self.unsaved = []
+        elif step.op == START:
+            self.replaceable = set()
+            self.start = step
+            self.edits = []
+            self.unsaved = [step]
+            self.damaged = False
+        elif step.op != READ:
+            if step.op == OUTSIDE and self.corrected and not self.is_from_outside:
+                self.replaceable = set()  # the other program may have begun from the model's mask, without these edits
+            self.edits.append(step)
+            self.unsaved.append(step)
+        self.known |= step.files
+
+    def replay(self, shape: tuple[int, ...]) -> np.ndarray:
+        """Return the labels after the start and all edits."""
+        labels = np.zeros(shape, np.uint8)
+        for step in filter(None, (self.start, *self.edits)):
+            Change.decode(step.change).apply(labels)
+        return labels
+
+
+def all_histories(steps: Sequence[Step]) -> dict[str, History]:
+    """By name, the history of every structure in a journal, whether or not the case still has it."""
+    histories: dict[str, History] = {}
+    any_damage = False
+    for step in steps:
+        if step is DAMAGED:  # it may have been any structure's
+            any_damage = True
+            for history in histories.values():
+                history.damaged = True
+        else:
+            histories.setdefault(step.structure, History(damaged=any_damage)).add(step)
+    return histories
+
+
+def current_histories(steps: Sequence[Step], case: CaseRecord) -> list[History]:
+    """The history of each of the case's structures. It has no start where its edits don't apply to the case any more.
+
+    They don't apply to another image or other classes. An unedited start doesn't apply to another model's mask.
+    """
+    histories = all_histories(steps)
+    current = []
+    for structure in case.structures:
+        history = histories.get(structure.name, History())
+        if start := history.start:
+            applies = start.is_on_image_of(case) and history.has_classes_of(structure) and not history.damaged
+            if not (applies and (history.corrected or start.model == structure.digest)):
+                history = replace(history, start=None, replaceable=set())
+        current.append(history)
+    return current
+
+
+def revision(steps: Sequence[Step]) -> int:
+    """Count the edits, which tells a page whether it has seen them all."""
+    return sum(step.op not in (START, SAVE, READ) for step in steps)
+
+
+class Editor:
+    """Holds a reviewer's masks of a case in memory. Other processes may edit too, so each use reads the journal."""
+
+    def __init__(self, scan: Scan, reviewer: str, journal: Journal[Step]) -> None:
+        self.scan = scan
+        self.reviewer = reviewer
+        self.journal = journal
+        self._labels: dict[int, tuple[Step, int, np.ndarray]] = {}  # the start, how many edits follow, and the result
+        self._thread_lock = threading.RLock()
+        self._lock = scan.worklist.lock("edits", reviewer, scan.case.name)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        with self._thread_lock, self._lock:
+            yield
+
+    def history(self, structure: int) -> History:
+        return current_histories(self.journal.entries(), self.scan.case)[structure]
+
+    @property
+    def revision(self) -> int:
+        return revision(self.journal.entries())
+
+    def labels(self, structure: int) -> np.ndarray:
+        """Return the mask as it is now. Use it only while the editor is locked."""
+        history = self.history(structure)
+        if history.start is None:
+            return self.scan.model(structure)
+        if history.start.pixels != self.scan.pixels:
+            raise InputError(
+                f"{self.scan.image.source} is not the image on which {self.scan.case.name} was corrected.",
+                "Put that image back, or run predict again.",
+            )
+        start, applied, labels = self._labels.pop(structure, (None, 0, None))
+        if labels is None or start is not history.start:
+            labels = history.replay(self.scan.shape)
+        else:
+            for step in history.edits[applied:]:
+                Change.decode(step.change).apply(labels)
+        self._labels[structure] = (history.start, len(history.edits), labels)
+        return labels
+
+    def start(self, structure: int, labels: np.ndarray, digest: str) -> None:
+        """Put a model's labels in the journal, so that it gives the mask whatever becomes of the model's files."""
+        described = self.scan.case.structures[structure]
+        step = Step(
+            op=START,
+            structure=described.name,
+            change=Change.between(np.zeros_like(labels), labels).encode(),
+            pixels=self.scan.pixels,
+            model=digest,
+            classes=described.classes,
+        )
+        self.journal.append(step)
+        self._labels[structure] = (self.journal.entries()[-1], 0, labels.copy())
+
+    def ensure_started(self, structure: int) -> None:
+        if self.history(structure).start is None:
+            self.start(structure, self.scan.model(structure), self.scan.case.structures[structure].digest)
+
+    def edit(
+        self, structure: int, op: str, make: Callable[[np.ndarray], Change], id: str = "", target: str = ""
+    ) -> tuple[Change, int]:
+        """Apply the change that `make` finds for the present labels. An id that was seen before changes nothing.
+
+        Returns the change, and the revision that it was applied to.
+        """
+        with self.locked():
+            steps = self.journal.entries()
+            for place, step in enumerate(steps):
+                if id and step.id == id:
+                    return Change.decode(step.change), revision(steps[:place])
+            change = make(self.labels(structure))
+            self.ensure_started(structure)
+            self.labels(structure)
+            start, applied, labels = self._labels.pop(structure)  # replayed, should the journal fail to be written
+            change.apply(labels)
+            step = Step(
+                op=op,
+                structure=start.structure,
+                id=id or uuid.uuid4().hex,
+                target=target,
+                change=change.encode(),
+                corrected=not np.array_equal(labels, self.scan.model(structure)),
+            )
+            self.journal.append(step)
+            self._labels[structure] = (start, applied + 1, labels)
+            return change, revision(steps)
+
+    def set_labels(self, structure: int, labels: np.ndarray, op: str = OUTSIDE) -> None:
+        """Make these labels the mask, as one edit that can be undone."""
+        with self.locked():
+            if not np.array_equal(self.labels(structure), labels):
+                self.edit(structure, op, lambda present: Change.between(present, labels))

@@ -1,0 +1,185 @@
+"""Masks that people saved with other programs: noticing them beside the model's, and reading them as its classes."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel
+
+from trustseg.arrays import IGNORE
+from trustseg.errors import InputError
+from trustseg.image import Image
+from trustseg.io.formats.picture import class_colour
+from trustseg.io.masks.mask import MaskRef
+from trustseg.outputs.write_log import WriteLog, digest_of, file_version
+from trustseg.study.cases import Codebook
+from trustseg.study.labels.values import Layer, read_layers, to_classes
+from trustseg.study.options import DataOptions, label_key
+from trustseg.study.problems import some
+from trustseg.worklist.edits import Editor
+from trustseg.worklist.folder import Worklist
+from trustseg.worklist.journal import Journal
+from trustseg.worklist.records import CaseRecord, PredictedStructure, inside, is_inside, labels_digest
+
+ENDINGS = (".nii.gz", ".nrrd", ".mha", ".png", ".tif", ".npy", ".dcm")  # of a DICOM mask, a study takes the NIfTI file
+_MASK = re.compile(rf"mask(\.new(-\d+)?)?({'|'.join(map(re.escape, (*ENDINGS, '.nii')))})")
+
+
+class ImportedFile(BaseModel):
+    """A file as it was last read. It is a correction once, and not again when the model's mask changes."""
+
+    path: str
+    digest: str
+    labels: dict[str, str]  # their digests, by structure
+    reviewer: str  # whose correction it became; empty if it held just the model's labels
+
+
+class OutsideEdits:
+    """Finds the masks that were saved over a model's, or as a Slicer segmentation beside it, and imports them."""
+
+    def __init__(self, worklist: Worklist) -> None:
+        self._worklist = worklist
+        self._journal = Journal(worklist.state("outside.jsonl"), ImportedFile)
+        self._write_log = WriteLog(worklist.path)
+
+    def changed_files(self, case: CaseRecord) -> Iterator[tuple[Path, int | None]]:
+        """Yield the files to import, oldest first, each with its structure's index. None stands for all structures."""
+        root = self._worklist.path
+        folders: dict[str, int | None] = {"": None} | {each.folder: index for index, each in enumerate(case.structures)}
+        found = [
+            (path, index)
+            for folder, index in folders.items()
+            for path in inside(root, case.name, folder).glob("*")
+            if (is_segmentation(path) or (index is not None and _MASK.fullmatch(path.name))) and is_inside(root, path)
+        ]
+        for path, index in sorted(found, key=lambda each: (file_version(each[0]) or (0,))[-1]):
+            if (digest := cached_digest(path)) and not self._is_models(path, digest):
+                last = self._last_import(path)
+                if not (last and last.digest == digest):
+                    yield path, index
+
+    def import_file(self, path: Path, index: int | None, editor: Editor) -> bool:
+        """Make the file's new labels the editor's mask. Returns whether it had any."""
+        with self._worklist.lock("outside"):
+            last = self._last_import(path)
+            digest = cached_digest(path) or ""
+            if last and last.digest == digest:  # another process was quicker
+                return False
+            image = editor.scan.image
+            structures = editor.scan.case.structures
+            if index is None:
+                found = read_segments(path, image, structures)
+            else:
+                found = {index: read_labels(path, image, structures[index])[0]}
+            imported = ImportedFile(path=self._write_log.name(path), digest=digest, labels={}, reviewer="")
+            imported.reviewer = last.reviewer if last else ""
+            is_correction = False
+            for number, labels in found.items():
+                structure = structures[number]
+                new = imported.labels[structure.name] = labels_digest(labels)
+                is_repeat = last is not None and last.labels.get(structure.name) == new
+                if not is_repeat and (imported.reviewer or new != structure.digest):
+                    editor.set_labels(number, editor.scan.displayed(labels))
+                    imported.reviewer = editor.reviewer
+                    is_correction = True
+            self._journal.append(imported)
+            return is_correction
+
+    def _last_import(self, path: Path) -> ImportedFile | None:
+        name = self._write_log.name(path)
+        return next((entry for entry in reversed(self._journal.entries()) if entry.path == name), None)
+
+    def _is_models(self, path: Path, digest: str) -> bool:
+        """`predict` logs a file before it puts it in place, so a log that is read after the file knows of it."""
+        entry = self._write_log.entry(path)
+        if not (entry and digest in entry.digests):
+            self._write_log.refresh()
+            entry = self._write_log.entry(path)
+        return entry is not None and digest in entry.digests
+
+
+def is_segmentation(path: Path) -> bool:
+    return path.name.lower().endswith(".seg.nrrd") and not path.name.startswith(".")
+
+
+def cached_digest(path: Path) -> str | None:
+    """Return a file's digest, without reading it again while it is unchanged."""
+    return _digest_of_version(path, file_version(path))
+
+
+@lru_cache(maxsize=2**16)
+def _digest_of_version(path: Path, _: object) -> str | None:
+    return digest_of(path)
+
+
+def read_labels(path: Path, image: Image, structure: PredictedStructure) -> tuple[np.ndarray, bool]:
+    """Return class indices on the image's grid, and whether the file holds just the values that a study expects."""
+    labels = np.zeros(image.geometry.shape, np.uint8)
+    plain = True
+    for layer in read_layers(MaskRef(path), image, DataOptions()):
+        book = _codebook(path, layer, structure)
+        np.maximum(labels, _classes(path, layer, book), out=labels)
+        values = {str(value): index for index, value in enumerate(structure.values)}
+        values |= {"255": 1} if structure.values == (0, 1) else {}
+        plain &= all(values.get(key) == book.classes[found] for key, found in _both_keys(layer, book))
+    return labels, plain
+
+
+def read_segments(path: Path, image: Image, structures: Sequence[PredictedStructure]) -> dict[int, np.ndarray]:
+    """Read one segmentation of a whole case as the labels of each structure that it names, by their indices."""
+    found: dict[int, np.ndarray] = {}
+    for layer in read_layers(MaskRef(path), image, DataOptions()):
+        unknown = set(layer.keys()) - {"0"}
+        named = set(map(label_key, (layer.mask.names or {}).values()))
+        for index, structure in enumerate(structures):
+            if names := {name: number for name, number in _names(structure).items() if number and name in named}:
+                labels = _classes(path, layer, Codebook(names, others=0))
+                found[index] = np.maximum(found.get(index, labels), labels)
+                unknown -= set(names)
+        if unknown:
+            raise InputError(
+                f"{path} holds the segment {some(sorted(unknown))}, which is none of the model's structures.",
+                f"Name its segments {some(structure.name for structure in structures)}, or save it beside one's mask.",
+            )
+    return found
+
+
+def _classes(path: Path, layer: Layer, book: Codebook) -> np.ndarray:
+    labels = to_classes(layer, book, MaskRef(path))
+    labels[labels == IGNORE] = 0
+    return labels
+
+
+def _both_keys(layer: Layer, book: Codebook) -> list[tuple[str, str]]:
+    return list(zip(layer.keys(), layer.keys(book.by_colour), strict=True))
+
+
+def _names(structure: PredictedStructure) -> dict[str, int]:
+    alone = {label_key(structure.name): 1} if len(structure.classes) == 2 else {}
+    return alone | {label_key(name): index for index, name in enumerate(structure.classes)}
+
+
+def _codebook(path: Path, layer: Layer, structure: PredictedStructure) -> Codebook:
+    """Match classes by the colours of the model's PNG, as paint programs renumber palettes; else by name or value."""
+    count = len(structure.classes)
+    colours = {label_key("#{:02x}{:02x}{:02x}".format(*class_colour(index))): index for index in range(count)}
+    if (layer.mask.palette or layer.mask.colour) and set(layer.keys(by_colour=True)) <= set(colours):
+        return Codebook(colours, by_colour=True)
+    values = {str(value): index for index, value in enumerate(structure.values)}
+    classes = values | _names(structure)
+    drawn = [key for key in layer.keys(by_colour=False) if classes.get(key) != 0]
+    for key in (key for key in drawn if key not in classes):
+        number = re.search(r"(?:^|[ _-])(\d+)$", key) if layer.mask.names else None  # as in Slicer's Segment_2
+        if count == 2 and (len(drawn) == 1 or key in ("1", "255") or number):
+            classes[key] = 1
+        elif number and number[1] in values:
+            classes[key] = values[number[1]]
+        else:
+            listed = (f"{name}={value}" for name, value in zip(structure.classes, structure.values, strict=True))
+            raise InputError(
+                f"{path} holds {key}, which is no class of {structure.name}.",
+                f"Use only these names or values: {some(listed, 20)}.",
+            )
+    return Codebook(classes)

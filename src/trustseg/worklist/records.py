@@ -1,0 +1,182 @@
+"""What a predict folder stores about its cases and its list, and the digests that identify a mask or an image."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import numpy as np
+from pydantic import Field, TypeAdapter
+
+from trustseg.errors import InputError
+from trustseg.image import Image, ImageRef
+from trustseg.io.atomic import write_text
+from trustseg.report.views import ReviewRow
+
+FORMAT = 3
+RECORDS = ".trustseg-cases"  # CASE.json, CASE.npz with the model's outlines, and the two files below
+LIST_RECORD = ".list.json"
+FAILURES_RECORD = ".failed.json"
+REVIEW_TABLE = "review.csv"
+FAILED_TABLE = "failed.csv"
+PAGE = "report.html"
+MANIFEST = "manifest.csv"  # under corrections/
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class PredictedStructure:
+    name: str
+    classes: tuple[str, ...]
+    values: tuple[int, ...]  # the value that stands for each class in its mask files
+    folder: str  # within the case's folder; empty for a model's only structure
+    digest: str  # of the model's labels
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaseRecord:
+    """One predicted case. A digest that is not known is empty."""
+
+    key: str  # a digest of the image, the model and the options; empty while the case is being written, or has failed
+    files: dict[str, int]  # their sizes, by their paths in the folder
+    row: ReviewRow
+    urgency: float
+    patch_score: float
+    structures: tuple[PredictedStructure, ...] = ()
+    lesions: tuple[dict[str, Any], ...] | None = None  # its rows of lesions.csv; None if no class comes as lesions
+    image: ImageRef | None = None  # with absolute paths
+    input_path: Annotated[str, Field(alias="given")] = ""  # the image as the user named it
+    content: str = ""  # a digest of the image's files and pixels
+    pixels: str = ""  # the image's `pixels_digest`
+    fingerprint: Annotated[str, Field(alias="setting")] = ""  # a digest of the model and the options
+    notes: tuple[str, ...] = ()  # what the image's reader had to say
+    reused: bool = False  # true only in memory, when a run finds the case up to date
+    format: int = FORMAT
+
+    @property
+    def name(self) -> str:
+        return self.row.case
+
+    @property
+    def masks(self) -> list[str]:
+        return [name for name in self.files if Path(name).name.startswith("mask.")]
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An input that could not be predicted."""
+
+    case: str
+    image: ImageRef
+    cause: str
+    fix: str
+
+    def as_row(self) -> dict[str, Any]:
+        return {"case": self.case, "image": str(self.image), "cause": self.cause, "fix": self.fix}
+
+
+@dataclass(frozen=True)
+class ListRecord:
+    """What the last finished run said of the list as a whole."""
+
+    order: tuple[str, ...] = ()
+    overruled: dict[str, ReviewRow] = field(default_factory=dict)  # rows that the list gives otherwise than the record
+    groups: dict[str, str] = field(default_factory=dict)  # by case, as a manifest gave them
+    promises: tuple[str, ...] = ()
+    failures: tuple[tuple[str, str], ...] = ()
+    model: str = "model"
+    cautions: tuple[str, ...] = ()
+    measure: str = "soft Dice"
+
+
+CASE_JSON = TypeAdapter(CaseRecord)
+LIST_JSON = TypeAdapter(ListRecord)
+
+
+def write_record(path: Path, kind: TypeAdapter[T], content: T) -> str:
+    """Write JSON that gives back every float and file name exactly, and return its text."""
+    plain = kind.dump_python(content, warnings=False, by_alias=True)
+    text = json.dumps(plain, default=lambda value: str(value) if isinstance(value, Path) else value.item())
+    write_text(path, text)
+    return text
+
+
+def read_record(path: Path, kind: TypeAdapter[T]) -> T:
+    return kind.validate_python(json.loads(path.read_bytes()))
+
+
+def load_case(folder: Path, name: str) -> CaseRecord | None:
+    with suppress(OSError, ValueError, InputError):
+        if (record := read_record(inside(folder, RECORDS, f"{name}.json"), CASE_JSON)).name == name:
+            return record
+    return None
+
+
+def save_case(folder: Path, record: CaseRecord) -> CaseRecord:
+    """Write a case's record, and return it as a later run will read it."""
+    text = write_record(folder / RECORDS / f"{record.name}.json", CASE_JSON, record)
+    return CASE_JSON.validate_python(json.loads(text))
+
+
+def load_list(folder: Path) -> ListRecord:
+    with suppress(OSError, ValueError):
+        return read_record(inside(folder, RECORDS, LIST_RECORD), LIST_JSON)
+    return ListRecord()
+
+
+def is_inside(folder: Path, path: Path) -> bool:
+    return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
+
+
+def inside(folder: Path, *parts: str | Path) -> Path:
+    """Join a path, and refuse it if a link leads it out of the folder."""
+    if not is_inside(folder, path := folder.joinpath(*parts)):
+        raise InputError(f"{path} leads out of {folder}.", "Put the file or folder itself in the link's place.")
+    return path
+
+
+def absolute(image: ImageRef) -> ImageRef:
+    """Return the image's place, spelt the same wherever the command is run from."""
+    return ImageRef(tuple(path.parent.resolve() / path.name for path in image.paths), image.series)
+
+
+def labels_digest(labels: np.ndarray) -> str:
+    """Digest class indices on the file's own grid, so that it doesn't matter how a program saved them."""
+    plain = contiguous(labels.squeeze())
+    digest = hashlib.sha256(str(plain.shape).encode())
+    digest.update(plain.data)
+    return digest.hexdigest()[:16]
+
+
+def mask_digest(content: str, structures: Iterable[PredictedStructure]) -> str:
+    """Digest a case's masks and its image's `content`. A reviewer's decision is about the masks with this digest."""
+    return hashlib.sha256(str((content, [structure.digest for structure in structures])).encode()).hexdigest()[:16]
+
+
+def pixels_digest(image: Image) -> str:
+    """Digest a sample of the pixels as they are displayed, which identifies a scan in any place and format."""
+    upright = image.geometry.to_display(image.array)
+    sample = upright[(slice(None), *(slice(None, None, 1 + side // 128) for side in upright.shape[1:]))]
+    return hashlib.sha256(str(upright.shape).encode() + sample.astype("<f4").tobytes()).hexdigest()[:16]
+
+
+def contiguous(labels: np.ndarray) -> np.ndarray:
+    """Copy labels as uint8 in C order."""
+    return copy_into(np.empty(labels.shape, np.uint8), labels)
+
+
+def copy_into(target: np.ndarray, source: np.ndarray) -> np.ndarray:
+    """Copy a volume into another order in memory. NumPy alone misses the cache at every voxel, which takes seconds."""
+    fastest = {int(np.abs(array.strides).argmin()) for array in (target, source) if array.ndim == 3}
+    if len(fastest) == 2:
+        (across,) = {0, 1, 2} - fastest
+        for into, plane in zip(np.moveaxis(target, across, 0), np.moveaxis(source, across, 0), strict=True):
+            into[...] = plane.copy(order="K")
+    else:
+        target[...] = source
+    return target

@@ -1,0 +1,473 @@
+"""What reviewers have done in a predict folder. Several servers and a `predict` may work on it at once."""
+
+import getpass
+import hashlib
+import logging
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from trustseg.errors import InputError
+from trustseg.io.atomic import write_bytes
+from trustseg.io.names import CORRECTIONS, DECISIONS, folded, safe_name
+from trustseg.outputs.write_log import file_version
+from trustseg.study.cases import ACCEPTED, CORRECTED, Structure
+from trustseg.study.problems import count, some
+from trustseg.worklist import corrections
+from trustseg.worklist.corrections import FinalMask
+from trustseg.worklist.decision_table import DecisionTable, TableRow
+from trustseg.worklist.decisions import ACCEPT, NEEDS_CORRECTION, Decision, Decisions, Key
+from trustseg.worklist.edits import DAMAGED, SAVE, Editor, History, Step, all_histories, current_histories, revision
+from trustseg.worklist.folder import Worklist
+from trustseg.worklist.journal import Journal
+from trustseg.worklist.maps import WrittenMaps
+from trustseg.worklist.outside_edits import OutsideEdits
+from trustseg.worklist.records import MANIFEST, RECORDS, CaseRecord, PredictedStructure
+from trustseg.worklist.scan import Scan, image_places
+
+log = logging.getLogger(__name__)
+
+UNNAMED = "unnamed"  # the reviewer of work that names nobody, in a folder that has several
+_OPEN_CASES = 2
+_RETRY = 10.0  # seconds before something that failed is tried again
+
+Cases = Mapping[str, CaseRecord]
+
+
+@dataclass(frozen=True)
+class CaseReview:
+    """One reviewer's work on one case."""
+
+    case: CaseRecord
+    decision: Decision
+    histories: list[History]  # by structure
+    revision: int
+
+    @property
+    def corrected(self) -> list[int]:
+        return [index for index, history in enumerate(self.histories) if history.corrected]
+
+    @property
+    def lapsed(self) -> bool:
+        """A decision lapses when the model's masks change, unless the reviewer's own have replaced them all."""
+        is_all_corrected = 0 < len(self.corrected) == len(self.histories)
+        is_about_others = self.decision.digest != self.case.row.mask_digest
+        return bool(self.decision.decision) and is_about_others and not is_all_corrected
+
+    @property
+    def unfinished(self) -> bool:
+        return any(not self.origin(index) for index in self.corrected)
+
+    def origin(self, structure: int) -> str:
+        """CORRECTED or ACCEPTED for a finished mask, and otherwise empty.
+
+        A mask is finished once its case is accepted. One that another program saved is, unless it needs correction.
+        """
+        history = self.histories[structure]
+        if history.corrected:
+            is_finished = self.decision.decision == ACCEPT or (history.is_from_outside and not self.decision.decision)
+            return CORRECTED if is_finished else ""
+        return ACCEPTED if self.decision.decision == ACCEPT and not self.lapsed else ""
+
+    def needs_files(self, structure: int) -> bool:
+        return self.histories[structure].corrected or bool(self.origin(structure))
+
+    def must_withdraw(self, structure: int) -> bool:
+        """Whether saved files have to go. A finished mask of an earlier model stays until its reviewer decides anew."""
+        history = self.histories[structure]
+        if self.needs_files(structure) or not (history.save and history.save.files):
+            return False
+        if not (history.save.origin and history.save.is_on_image_of(self.case)):
+            return True
+        return not (self.decision.decision == ACCEPT or (history.start is None and history.is_from_outside))
+
+
+class Reviews:
+    """Records decisions and edits in the folder's journals. `sync` brings the tables and masks in step with those."""
+
+    def __init__(self, worklist: Worklist, quiet: bool = False) -> None:
+        """Unless `quiet`, what can't be read or written is logged, and not only kept in `problems`."""
+        self.worklist = worklist
+        self._quiet = quiet
+        self._decisions = Decisions(worklist.state("decisions.jsonl"))
+        self._outside = OutsideEdits(worklist)
+        self._table = DecisionTable()
+        self._table_read: tuple[object, set[str]] = (None, set())  # the file's version, and the cases known then
+        self._journals: dict[Key, Journal[Step]] = {}
+        self._editors: OrderedDict[Key, Editor] = OrderedDict()
+        self._not_renamed: set[tuple[str, str, PredictedStructure]] = set()
+        self._problems: dict[object, str] = {}
+        self._failed: dict[object, tuple[float, object]] = {}  # when, and for a file its version
+        self._opening = threading.Lock()
+        self._syncing = threading.Lock()
+
+    @property
+    def problems(self) -> list[str]:
+        """What could not be read or written, and has not been mended since."""
+        return list(dict.fromkeys(list(self._problems.values())))
+
+    def reviewers(self) -> list[str]:
+        started = {path.name for path in self.worklist.state("reviewers").glob("*/")}
+        return sorted(started | {reviewer for reviewer, _ in self._decisions.keys()})  # noqa: SIM118
+
+    def register(self, name: str | None) -> str:
+        """Make a reviewer known, by default under the login name, and return the name as the folder spells it."""
+        name = login_name() if name is None else " ".join(name.split())
+        if name != safe_name(name) or folded(name) == MANIFEST:
+            raise InputError(
+                f"The reviewer can't be called '{name}', since that is no name for a folder.",
+                "Give --reviewer a name of letters, digits and spaces.",
+            )
+        name = next((known for known in self.reviewers() if folded(known) == folded(name)), name)
+        try:
+            self.worklist.state("reviewers", name).mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            fix = "Copy it to a place where you may write, or open its report.html, which needs no server."
+            raise InputError(f"{self.worklist.path} can't be written to: {error.strerror}.", fix) from error
+        return name
+
+    def worked_on(self) -> list[Key]:
+        """Each reviewer and case with a decision, a journal or a folder of corrections."""
+        journals = ((path.parent.name, path.stem) for path in self.worklist.state("reviewers").glob("*/*.jsonl"))
+        folders = ((path.parent.name, path.name) for path in self.worklist.corrections.glob("[!.]*/*/"))
+        return list(dict.fromkeys([*self._decisions.keys(), *journals, *folders]))
+
+    def review(self, reviewer: str, case: CaseRecord) -> CaseReview:
+        steps = self._journal(reviewer, case).entries()
+        decision = self._decisions.latest(reviewer, case.name)
+        return CaseReview(case, decision, current_histories(steps, case), revision(steps))
+
+    def final_masks(self, case: CaseRecord) -> tuple[str, list[FinalMask]]:
+        """Return a case's status and its masks as of the last `sync`: every reviewer's finished ones, or the model's.
+
+        The status is "corrected", "accepted by reviewer", "accepted automatically" or "not reviewed".
+        """
+        reviewers = self.reviewers()
+        masks = [mask for reviewer in reviewers for mask in self._finished_masks(reviewer, case)]
+        if masks:
+            status = "corrected" if any(mask.origin == CORRECTED for mask in masks) else "accepted by reviewer"
+        else:
+            reviews = [self.review(reviewer, case) for reviewer in reviewers]
+            is_doubted = any(one.decision.decision == NEEDS_CORRECTION and not one.lapsed for one in reviews)
+            status = "accepted automatically" if case.row.decision == "accept" and not is_doubted else "not reviewed"
+        finished = {mask.structure.name for mask in masks}
+        for one in case.structures:
+            if one.name not in finished and (path := WrittenMaps(self.worklist.path, case, one.folder).path("mask")):
+                masks.append(FinalMask("", Structure(one.name, one.classes, one.values), path, ""))
+        return status, masks
+
+    def is_saved(self, reviewer: str, case: CaseRecord) -> bool:
+        """Whether the reviewer's mask files of the case hold all that the journals do."""
+        review = self.review(reviewer, case)
+        with suppress(InputError, OSError):  # which is among the problems
+            for index, (history, structure) in enumerate(zip(review.histories, case.structures, strict=True)):
+                if review.needs_files(index):
+                    folder = corrections.mask_folder(self.worklist, reviewer, case, structure.folder)
+                    present = corrections.masks_in(self.worklist, folder)
+                    if not corrections.files_are_current(history, structure, present):
+                        return False
+                    if history.save and history.save.origin != review.origin(index):
+                        return False
+                elif review.must_withdraw(index):
+                    return False
+            return True
+        return False
+
+    def editor(self, reviewer: str, case: CaseRecord, keep: bool = True) -> Editor:
+        """Open a case for editing. With `keep`, it stays in memory for the next request."""
+        key = (reviewer, case.name)
+        if (editor := self._editors.get(key)) and editor.scan.shows(case):
+            return editor
+        if not keep:
+            return Editor(Scan(self.worklist, case), reviewer, self._journal(reviewer, case))
+        with self._opening:
+            if not (editor := self._editors.get(key)) or not editor.scan.shows(case):
+                self._editors.pop(key, None)
+                while len(self._editors) >= _OPEN_CASES:
+                    self._editors.popitem(last=False)
+                editor = self._editors[key] = self.editor(reviewer, case, keep=False)
+            return editor
+
+    def decide(self, reviewer: str, case: CaseRecord, decision: str | None, note: str | None = None) -> None:
+        """Set a decision, a note or both. None leaves that part as it is."""
+        with self._changing_decisions():
+            self._decisions.decide(reviewer, case, decision, note)
+
+    def reopen(self, reviewer: str, case: CaseRecord) -> None:
+        """Clear an acceptance that has lapsed. Call it before an edit, which would otherwise pass for accepted."""
+        review = self.review(reviewer, case)
+        if review.lapsed and review.decision.decision == ACCEPT:
+            self.decide(reviewer, case, "")
+
+    def import_table(self, text: str, importer: str, unnamed: str = "") -> tuple[int, int, list[str]]:
+        """Merge an exported table. Returns how many rows were new, how many were not, and the unknown cases.
+
+        A row is its own reviewer's, or else `unnamed`'s. Failing that it is the importer's, if they have none.
+        """
+        with self.worklist.scratch() as scratch:
+            (scratch / DECISIONS).write_bytes(text.encode("utf-8-sig", errors="replace"))
+            table = DecisionTable.read(scratch / DECISIONS)
+        cases = self.worklist.records()
+        with self._changing_decisions():
+            rows = [row for row in table.decisions(cases) if row[2].decision or row[2].note]
+            allowed = [
+                row for row in rows if row[0] or unnamed or not self._decisions.latest(importer, row[1].name).time
+            ]
+            imported = self._merge(allowed, unnamed or importer, is_import=True)
+        return imported, len(rows) - imported, table.unknown_cases(cases)
+
+    def sync(self, only: Iterable[str] | None = None, *, retry: bool = False) -> None:
+        """Import what other programs saved, and write the masks and tables that are due. `only` names the cases.
+
+        Whatever fails becomes one of `problems`, and is left alone for a while unless `retry` is set.
+        """
+        with self._syncing:
+            if retry:
+                self._failed.clear()
+            for path in [key for key in list(self._problems) if isinstance(key, Path) and not key.exists()]:
+                del self._problems[path]
+            cases = self.worklist.records()
+            chosen = cases if only is None else {name: cases[name] for name in only if name in cases}
+            if self.worklist.decisions.exists():
+                with self.worklist.lock("tables"), self._noting("reading"):
+                    self._read_table(cases)
+            for case in chosen.values():
+                with self._noting(("outside", case.name)):
+                    self._import_outside_edits(case)
+            if not (work := self.worked_on()):
+                return
+            for reviewer, name in work:
+                if name in chosen and self._is_due((reviewer, name)):
+                    with self._noting((reviewer, name)):
+                        self._sync_masks(reviewer, chosen[name])
+            with self._changing_decisions(), self._noting("manifest"):
+                self._write_manifest(cases)
+
+    def _unnamed_reviewer(self) -> str:
+        """Whose work a file or a row is that names nobody. Among several reviewers that can't be known."""
+        known = [name for name in self.reviewers() if name != UNNAMED]
+        if len(known) > 1:
+            return UNNAMED
+        return known[0] if known else login_name()
+
+    def _journal(self, reviewer: str, case: CaseRecord) -> Journal[Step]:
+        if (reviewer, case.name) not in self._journals:
+            path = self.worklist.state("reviewers", reviewer, f"{case.name}.jsonl")
+            self._journals.setdefault((reviewer, case.name), Journal(path, Step, DAMAGED))
+        return self._journals[reviewer, case.name]
+
+    @contextmanager
+    def _changing_decisions(self) -> Iterator[None]:
+        """Read decisions.csv before, and write it after. A decision is safe in the journal even if both fail."""
+        cases = self.worklist.records()
+        with self.worklist.lock("tables"):
+            with self._noting("reading"):
+                self._read_table(cases)
+            yield
+            if "reading" not in self._problems:
+                with self._noting("writing"):
+                    self._write_table(cases)
+
+    def _read_table(self, cases: Cases) -> None:
+        """Merge what people have changed in decisions.csv."""
+        path = self.worklist.decisions
+        if (version := (file_version(path), set(cases))) == self._table_read:
+            return
+        guesses: list[str] = []
+        self._table = DecisionTable.read(path, guesses) if path.exists() else DecisionTable()
+        if (copy := self.worklist.state(DECISIONS)).exists() and self.worklist.is_edited(path):
+            self._table.restore_text(DecisionTable.read(copy))
+        if self._merge(self._table.decisions(cases), self._unnamed_reviewer()) and guesses:
+            log.warning("%s", guesses[0])
+        self._table_read = version
+
+    def _merge(self, rows: Iterable[TableRow], unnamed: str, is_import: bool = False) -> int:
+        """A row that accepts a corrected mask which is not here must not pass for an acceptance of the model's."""
+        spellings = {folded(name): name for name in self.reviewers()}
+        named = []
+        for name, case, row, says_corrected in rows:
+            name = safe_name(name or unnamed)
+            reviewer = spellings.setdefault(folded(name), name)
+            if says_corrected and row.decision == ACCEPT:
+                review = self.review(reviewer, case)
+                if not (review.corrected if is_import else review.revision):
+                    row = row._replace(decision=NEEDS_CORRECTION)
+            named.append((reviewer, case, row))
+        return self._decisions.merge(named)
+
+    def _write_table(self, cases: Cases) -> None:
+        """Write decisions.csv. If it has changed since it was read, that is left for the next sync."""
+        path = self.worklist.decisions
+        entries = {}
+        for reviewer, name in self.worked_on():
+            if name in cases:
+                review = self.review(reviewer, cases[name])
+                entries[reviewer, name] = (review.decision, review.lapsed, bool(review.corrected))
+        self._table.update(entries, cases, self._unnamed_reviewer())
+        content = self._table.encode()
+        before = path.read_bytes() if path.exists() else b""
+        if not self._table.rows or content == before or file_version(path) != self._table_read[0]:
+            return
+        if self.worklist.is_edited(path):  # it is merged, so the person's version need not lie in their way
+            earlier = self.worklist.state("earlier", f"decisions-{hashlib.sha256(before).hexdigest()[:12]}.csv")
+            earlier.parent.mkdir(exist_ok=True)
+            path.replace(earlier)
+        write_bytes(self.worklist.state(DECISIONS), content)
+        self.worklist.write(path, content)
+        self._table_read = (None, set())
+
+    def _import_outside_edits(self, case: CaseRecord) -> None:
+        for path, index in self._outside.changed_files(case) if case.structures else ():
+            if self._is_due(path) and self.worklist.records().get(case.name) is case:  # predict may be replacing it
+                reviewer = self._unnamed_reviewer()
+                with self._noting(path):
+                    is_correction = self._outside.import_file(path, index, self.editor(reviewer, case, keep=False))
+                    if is_correction and reviewer == UNNAMED:
+                        log.warning(
+                            "%s is filed under the reviewer '%s', as it could be anyone's. Save your masks in %s.",
+                            path,
+                            UNNAMED,
+                            self.worklist.corrections / "YOUR-NAME" / case.name,
+                        )
+
+    def _sync_masks(self, reviewer: str, case: CaseRecord) -> None:
+        """Bring one reviewer's files of one case in step with the journal. The image is opened only if it is needed."""
+        editor = cache(lambda: self.editor(reviewer, case, keep=False))
+        for index, structure in enumerate(case.structures):
+            folder = corrections.mask_folder(self.worklist, reviewer, case, structure.folder)
+            self._carry_over(reviewer, case, index, editor)
+            is_all_read = self._import_files(reviewer, case, index, editor)
+            with self.worklist.lock("edits", reviewer, case.name):
+                review = self.review(reviewer, case)
+                history = review.histories[index]
+                origin = review.origin(index)
+                if review.must_withdraw(index):
+                    corrections.withdraw_mask(self.worklist, folder, history)
+                    self._journal(reviewer, case).append(Step(op=SAVE, structure=structure.name))
+                if not review.needs_files(index):
+                    continue
+                if corrections.files_are_current(history, structure, corrections.masks_in(self.worklist, folder)):
+                    assert history.start and history.save
+                    if history.save.origin != origin:  # it has been finished, or opened again
+                        step = corrections.save_step(structure, history.start.pixels, history.save.files, origin)
+                        self._journal(reviewer, case).append(step)
+                    continue
+            if is_all_read or history.unsaved:  # a file that can't be read may be one that its author is still saving
+                with editor().locked():
+                    editor().ensure_started(index)
+                    labels = editor().labels(index).copy()
+                    review = self.review(reviewer, case)
+                corrections.save_mask(editor(), index, labels, review.revision, review.origin(index))
+
+    def _carry_over(self, reviewer: str, case: CaseRecord, index: int, editor: Callable[[], Editor]) -> None:
+        """If the reviewer has a mask of this structure under other names, save it under the present ones."""
+        attempt = (reviewer, case.name, case.structures[index])
+        others = self._masks_of_other_classes(reviewer, case)
+        if not others or attempt in self._not_renamed or self.review(reviewer, case).histories[index].start:
+            return
+        if not any(corrections.carry_over(editor(), index, other) for other in others):
+            self._not_renamed.add(attempt)
+
+    def _import_files(self, reviewer: str, case: CaseRecord, index: int, editor: Callable[[], Editor]) -> bool:
+        """Import the files in a reviewer's folder that the journal doesn't hold. Returns whether all could be read."""
+        folder = corrections.mask_folder(self.worklist, reviewer, case, case.structures[index].folder)
+        present = corrections.masks_in(self.worklist, folder)
+        if self.review(reviewer, case).histories[index].damaged:
+            saved = (folder / name for name in corrections.MASK_NAMES if name in present)
+            corrections.import_mask(editor(), index, next(saved, None))
+            log.warning("%s is damaged, so the mask goes on from its saved file.", self._journal(reviewer, case).path)
+        histories = [self.review(reviewer, case).histories[index], *self._masks_of_other_classes(reviewer, case)]
+        unread = [folder / name for name in present if not any(one.knows(name, present[name]) for one in histories)]
+        for path in filter(self._is_due, unread):
+            with self._noting(path):
+                corrections.import_mask(editor(), index, path)
+        return not any(path in self._problems for path in unread)
+
+    def _masks_of_other_classes(self, reviewer: str, case: CaseRecord) -> list[History]:
+        """The saved masks of this image whose structure or classes the case's model doesn't have."""
+        return [
+            history
+            for history in all_histories(self._journal(reviewer, case).entries()).values()
+            if history.start and history.start.is_on_image_of(case) and history.save and history.save.files
+            if not history.damaged and not any(map(history.has_classes_of, case.structures))
+        ]
+
+    def _finished_masks(self, reviewer: str, case: CaseRecord) -> Iterator[FinalMask]:
+        return corrections.finished_masks(self.worklist, reviewer, case, self._journal(reviewer, case).entries())
+
+    def _write_manifest(self, cases: Cases) -> None:
+        """An image that is not found stays in the manifest, where `check` will name it."""
+        listed = []
+        for reviewer, name in self.worked_on():
+            if (case := cases.get(name)) and case.image and self.worklist.has_masks(case):
+                image = next(image_places(self.worklist, case), case.image)
+                listed += [(case, image, mask) for mask in self._finished_masks(reviewer, case)]
+        corrections.write_manifest(self.worklist, listed)
+
+    def _is_due(self, key: object) -> bool:
+        """What failed waits a while before it is tried again, unless it is a file that has changed since."""
+        if key not in self._failed:
+            return True
+        when, version = self._failed[key]
+        return time.monotonic() - when > _RETRY or (isinstance(key, Path) and file_version(key) != version)
+
+    @contextmanager
+    def _noting(self, key: object) -> Iterator[None]:
+        """Keep an error in the block as a problem under `key`, until such a block succeeds."""
+        version = file_version(key) if isinstance(key, Path) else None
+        try:
+            yield
+        except (InputError, OSError) as error:
+            text = explained(error)
+            if text != self._problems.get(key) and not self._quiet:
+                log.warning("%s", text)
+            self._problems[key] = text
+            self._failed[key] = (time.monotonic(), version)
+        else:
+            self._problems.pop(key, None)
+            self._failed.pop(key, None)
+
+
+def sync_corrections(data: object) -> None:
+    """If a study is a review's corrections/ or a manifest there, bring it up to date before it is read."""
+    if not isinstance(data, str | Path):
+        return
+    path = Path(data).absolute()
+    folder = path if path.name.lstrip("_") == CORRECTIONS else path.parent
+    if folder.name.lstrip("_") != CORRECTIONS or not (folder.parent / RECORDS).is_dir():
+        return
+    try:
+        reviews = Reviews(Worklist(folder.parent))
+        reviews.sync()
+    except (InputError, OSError) as error:  # as in a folder that is read-only
+        log.warning("%s is read as it was last written: %s", data, explained(error))
+        return
+    cases = reviews.worklist.cases()
+    worked = (reviews.review(reviewer, cases[name]) for reviewer, name in reviews.worked_on() if name in cases)
+    unfinished = sorted({review.case.name for review in worked if review.unfinished})
+    fix = f"Accept the cases whose masks are finished, with trustseg review {folder.parent}."
+    if path in (folder, folder / MANIFEST) and not (folder / MANIFEST).exists():
+        raise InputError(f"{folder} holds no finished mask.", fix)
+    if unfinished:
+        log.warning(
+            "Left out, as edited but not accepted: %s (%s). %s", count(len(unfinished), "case"), some(unfinished), fix
+        )
+
+
+def login_name() -> str:
+    try:
+        return safe_name(getpass.getuser())
+    except (OSError, KeyError, ImportError):  # a container's user may have no name
+        return "reviewer"
+
+
+def explained(error: InputError | OSError) -> str:
+    if isinstance(error, InputError):
+        return f"{error.cause} {error.fix}".strip()
+    where = f"{name}: " if (name := error.filename2 or error.filename) else ""
+    return f"{where}{error.strerror or error}. Check the free disk space, and that no other program holds the file."

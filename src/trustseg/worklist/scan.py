@@ -1,0 +1,204 @@
+"""A case's image and the model's maps at full size, as (slices, rows, columns) in the order of their display."""
+
+import threading
+import warnings
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from os.path import exists
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trustseg.errors import InputError
+from trustseg.image import Image, ImageRef
+from trustseg.io.masks.mask import MaskRef
+from trustseg.io.masks.read import fitted_to
+from trustseg.io.read import read_image
+from trustseg.report.display import Display, Tones, quantise
+from trustseg.report.review.packing import STEPS
+from trustseg.worklist.folder import Worklist
+from trustseg.worklist.maps import WrittenMaps, load_outline
+from trustseg.worklist.records import CaseRecord, contiguous, copy_into, labels_digest, pixels_digest
+
+_CACHE_BYTES = 2**29  # of maps, beside the image
+_PUT_BACK = "Put it back, or run predict with its new place and the same --out."
+
+
+def image_places(worklist: Worklist, case: CaseRecord) -> Iterator[ImageRef]:
+    """Yield where a case's image was, and then wherever the end of its path is found in or above the predict folder.
+
+    A file's name alone will do only where the pixels can be checked.
+    """
+    if case.image is None:
+        return
+    paths = case.image.paths
+    if all(map(exists, paths)):
+        yield case.image
+    shortest = min(len(path.parts) for path in paths)
+    for dropped in range(1, shortest if case.pixels else shortest - 1):
+        for root in (worklist.path, *worklist.path.parents):
+            moved = tuple(root.joinpath(*path.parts[dropped:]) for path in paths)
+            if moved != paths and all(map(exists, moved)):
+                yield replace(case.image, paths=moved)
+
+
+def _open_image(worklist: Worklist, case: CaseRecord, mask: Path | None) -> Image:
+    """`mask` tells the axes of a file that doesn't name them."""
+    errors = []
+    for place in image_places(worklist, case):
+        place = replace(place, fill_gaps=True)  # had it been refused for its gaps, it would not be a case
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                image = read_image(fitted_to(place, MaskRef(mask)) if mask else place)
+        except InputError as error:
+            errors.append(error)
+            continue
+        if case.pixels in ("", pixels_digest(image)):
+            return image
+        errors.append(InputError(f"{place} is not the image from which {case.name} was predicted.", _PUT_BACK))
+    if errors:
+        raise errors[0]
+    raise InputError(f"The image of {case.name} is not found: it was {case.image or 'not recorded'}.", _PUT_BACK)
+
+
+class Scan:
+    """Opens a case's image, and reads each of its maps when that is first asked for."""
+
+    def __init__(self, worklist: Worklist, case: CaseRecord) -> None:
+        if not case.structures:
+            raise InputError(f"The files of {case.name} are incomplete.", "Run predict again.")
+        self.worklist = worklist
+        self.case = case
+        self._written = [WrittenMaps(worklist.path, case, structure.folder) for structure in case.structures]
+        self.image = _open_image(worklist, case, self._written[0].path("mask"))
+        self.pixels = pixels_digest(self.image)
+        self.channels = self._upright(self.image.array)
+        self.shape: tuple[int, ...] = self.channels.shape[1:]
+        self.is_colour = Display(self.image).is_colour
+        self._cache: OrderedDict[tuple[object, ...], np.ndarray] = OrderedDict()
+        self._lock = threading.RLock()
+
+    def shows(self, case: CaseRecord) -> bool:
+        """Whether a newer record of the case still describes this image and these maps."""
+        return all(
+            getattr(case, part) == getattr(self.case, part) for part in ("structures", "files", "image", "pixels")
+        )
+
+    def displayed(self, array: np.ndarray) -> np.ndarray:
+        """Copy an array that is on the image's grid into the order of display, as uint8."""
+        grid = self.image.geometry.shape
+        if [side for side in array.shape if side > 1] != [side for side in grid if side > 1]:
+            raise InputError(
+                f"The maps of {self.case.name} don't fit its image {self.image.source}.", "Run predict again."
+            )
+        return contiguous(self._upright(array.reshape(grid)))
+
+    def on_grid(self, labels: np.ndarray) -> np.ndarray:
+        """Undo `displayed`."""
+        geometry = self.image.geometry
+        array = np.empty(geometry.shape, labels.dtype, order="F" if geometry.columns_first else "C")
+        copy_into(self._upright(array), labels)
+        return array
+
+    def description(self) -> dict[str, Any]:
+        display = Display(self.image)
+        spacing = self.image.geometry.display_spacing
+        tones = [Tones.measure(channel, display) for channel in display.channels()]
+        return {
+            "shape": self.shape,
+            "spacing": spacing and (1.0, *spacing)[-3:],
+            "colour": display.is_colour,
+            "ct": display.is_ct,
+            "channels": [{"window": each.window, "range": each.levels[[0, -1]].tolist()} for each in tones],
+        }
+
+    def as_bytes(self, colours: np.ndarray) -> np.ndarray:
+        """Colours of more than 8 bits are spread over the window in which the page opens the picture."""
+        if colours.dtype == np.uint8:
+            return colours
+        display = Display(self.image)
+        return Tones.measure(display.channels()[0], display).windowed(colours)
+
+    def model(self, structure: int) -> np.ndarray:
+        """The model's labels."""
+
+        def make() -> np.ndarray:
+            labels = load_outline(self.worklist.path, self.case.name, structure)
+            if labels_digest(labels) != self.case.structures[structure].digest:
+                raise InputError(
+                    f"The model's mask of {self.case.name} is no longer in {self.worklist.path}.",
+                    "If predict is running, wait for it. Otherwise run it again.",
+                )
+            return self.displayed(labels)
+
+        return self._cached(("model", structure), make)
+
+    def has(self, structure: int, kind: str) -> bool:
+        """Whether the model gave a map such as "probability" or "outer". A bare mask comes without probabilities."""
+        return self._written[structure].path(kind) is not None
+
+    def probability(self, structure: int, index: int | None = None) -> np.ndarray:
+        """The probability of one class, or of any but the background, from 0 to 255."""
+        classes = len(self.case.structures[structure].classes)
+        index = 1 if index is None and classes == 2 else index
+
+        def make() -> np.ndarray:
+            (values,) = self._written[structure].probabilities(classes, [index or 0])
+            return self.displayed(quantise(1 - values if index is None else values, 1.0, 255))
+
+        return self._cached(("probability", structure, index), make)
+
+    def likeliest_foreground(self, structure: int) -> np.ndarray:
+        classes = len(self.case.structures[structure].classes)
+
+        def make() -> np.ndarray:
+            if classes == 2:
+                return np.ones(self.shape, np.uint8)
+            probabilities = self._written[structure].probabilities(classes, range(1, classes))
+            best = np.array(next(probabilities))
+            labels = np.ones_like(best, np.uint8)
+            for index, values in enumerate(probabilities, 2):
+                labels[values > best] = index
+                np.maximum(best, values, out=best)
+            return self.displayed(labels)
+
+        return self._cached(("likeliest", structure), make)
+
+    def sample(self, structure: int, number: int) -> np.ndarray:
+        """One of the plausible outlines."""
+        if not self.has(structure, "probability"):
+            raise InputError(f"{self.case.name} came as a mask alone, so it has no other outlines.", "Paint instead.")
+        return self._cached(
+            ("sample", structure, number),
+            lambda: self.displayed(load_outline(self.worklist.path, self.case.name, structure, number)),
+        )
+
+    def layer(self, structure: int, kind: str) -> np.ndarray:
+        """The outer outline, or a map of uncertainty or novelty in the page's steps."""
+
+        def make() -> np.ndarray:
+            values = self._written[structure].read(kind)
+            top = float(np.log(len(self.case.structures[structure].classes))) if kind == "aleatoric" else 1.0
+            return self.displayed(values > 0 if kind == "outer" else quantise(values, top, STEPS))
+
+        return self._cached((kind, structure), make)
+
+    def _upright(self, array: np.ndarray) -> np.ndarray:
+        upright = self.image.geometry.to_display(array)
+        return upright if len(self.image.geometry.shape) == 3 else upright[..., None, :, :]
+
+    def _cached(self, key: tuple[object, ...], make: Callable[[], np.ndarray]) -> np.ndarray:
+        with self._lock:
+            if key in self._cache:
+                self._cache.move_to_end(key)
+                return self._cache[key]
+        made = make()  # without the lock, so that a stroke never waits for a map that is being read
+        made.flags.writeable = False
+        with self._lock:
+            self._cache[key] = made
+            maps = [other for other in self._cache if other != key and other[0] != "model"]
+            while maps and sum(array.nbytes for array in self._cache.values()) > _CACHE_BYTES:
+                del self._cache[maps.pop(0)]
+        return made
