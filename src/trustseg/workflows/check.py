@@ -23,6 +23,7 @@ from trustseg.study.options import DataOptions
 from trustseg.study.problems import count, printable
 from trustseg.workflows.messages import files_of, has_columns
 from trustseg.workflows.result import Result, Row, as_table
+from trustseg.worklist.reviews import sync_corrections
 
 QUICK_CASES = 1000  # without a folder for the full audit, agreement is measured on at most this many
 _COLUMNS = ("severity", "kind", "case", "rater", "structure", "cause", "fix", "items")
@@ -97,6 +98,7 @@ def check(data: str | Data, options: DataOptions, out: Path | None = None, progr
     With `out`, the audit adds STAPLE and the search for annotation errors, and is written there with a page.
     """
     try:
+        sync_corrections(data)
         inspection = inspect(data, options, progress=progress)
     except InputError:
         if out is not None and (out / "report.html").is_file():  # which would go on saying what it found last time

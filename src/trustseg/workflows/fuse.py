@@ -26,6 +26,7 @@ from trustseg.study.options import DataOptions
 from trustseg.study.problems import count
 from trustseg.workflows.messages import files_of, has_columns
 from trustseg.workflows.result import Result, Row, as_table
+from trustseg.worklist.reviews import sync_corrections
 
 # Problems that only matter for training.
 _HARMLESS = {
@@ -84,6 +85,7 @@ def fuse(data: str | Data, options: DataOptions, method: str, out: Path, progres
     Beside it go `ties` where there are any, and `probability` for "mean" and "staple".
     """
     fusion.check_method(method)
+    sync_corrections(data)
     inspection = inspect(data, options, progress=progress)
     inspection = replace(inspection, problems=tuple(p for p in inspection.problems if p.kind not in _HARMLESS))
     inspection.raise_errors()

@@ -28,6 +28,7 @@ from trustseg.trust.assessor import Assessor
 from trustseg.trust.settings import RATERS, TrustSettings
 from trustseg.workflows.messages import log_problems
 from trustseg.workflows.numbering import checked_against_raters
+from trustseg.worklist.reviews import sync_corrections
 
 log = logging.getLogger(__name__)
 
@@ -68,6 +69,7 @@ class Subject:
         """The study holds the cases of that split, or of all, that have a prediction where they need one."""
         only = None if split == "all" or self.places else split  # names are matched against the whole study
         structures = self.model.source.structures if self.model else None
+        sync_corrections(data)
         inspection = inspect(data, self.options(reading), structures=structures, split=only, progress=progress)
         if only is None:  # the splits that were made up play no part
             problems = tuple(problem for problem in inspection.problems if problem.kind != "splits")

@@ -21,6 +21,7 @@ from trustseg.training.fine_tuning import StartingModel
 from trustseg.training.run import began_with
 from trustseg.workflows.cross_validation import pooled
 from trustseg.workflows.messages import log_problems
+from trustseg.worklist.reviews import sync_corrections
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +37,10 @@ class TrainingData:
     folds: bool
     start: StartingModel | None = None
     checkpoint: Checkpoint | None = None
+
+    def __post_init__(self) -> None:
+        for path in self.paths:
+            sync_corrections(path)
 
     def study(self, out: Path, progress: Progress) -> Study:
         studies = [self._checked(number, out, progress) for number in range(len(self.paths))]

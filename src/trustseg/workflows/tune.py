@@ -40,6 +40,7 @@ from trustseg.tuning.tuner import DICE_TOLERANCE, Tuned, Tuner, ready_for, split
 from trustseg.workflows.messages import files_of, full_disk_explained, log_problems, log_promises, logged_to
 from trustseg.workflows.next_steps import suggest_using
 from trustseg.workflows.train import make_room_for_model
+from trustseg.worklist.reviews import sync_corrections
 
 log = logging.getLogger(__name__)
 
@@ -151,6 +152,7 @@ def _check(source: TorchSource, out: Path) -> None:
 
 def _inspected(source: TorchSource, data: Data, reading: Mapping[str, Any], progress: Progress) -> Inspection:
     options, structures = options_as_trained(source.plan.data, reading), source.structures
+    sync_corrections(data)
     inspection = inspect(data, options, structures=structures, progress=progress)
     inspection.raise_errors()
     log_problems(inspection)

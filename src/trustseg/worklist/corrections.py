@@ -21,7 +21,7 @@ from trustseg.outputs.write_log import digest_of
 from trustseg.study.cases import Structure
 from trustseg.study.options import is_colour
 from trustseg.worklist.changes import Change
-from trustseg.worklist.edits import OUTSIDE, READ, RESTORED, SAVE, START, Editor, History, Step, all_histories
+from trustseg.worklist.edits import OUTSIDE, READ, RENAMED, RESTORED, SAVE, START, Editor, History, Step, all_histories
 from trustseg.worklist.folder import Worklist
 from trustseg.worklist.outside_edits import ENDINGS, cached_digest, is_segmentation, read_labels
 from trustseg.worklist.records import MANIFEST, CaseRecord, PredictedStructure, inside, is_inside, labels_digest
@@ -171,7 +171,7 @@ def carry_over(editor: Editor, index: int, old: History) -> bool:
             editor.journal.append(Step(op=op, structure=structure.name, change=change, corrected=True))
         save_mask(editor, index, labels, editor.revision, old.save.origin)
         if old.start.structure != structure.name:
-            editor.journal.append(Step(op=SAVE, structure=old.start.structure))
+            editor.journal.append(Step(op=RENAMED, structure=old.start.structure))
     return True
 
 

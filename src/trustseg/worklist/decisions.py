@@ -17,7 +17,7 @@ ACCEPT = "accepted"
 NEEDS_CORRECTION = "correct"
 OTHER_MASK = "earlier"  # in place of a digest, for a decision that is known to be about another mask
 
-_CODE_PAGES = ["utf-8", "mac-roman", "cp850", "cp932", "cp949", "gb18030", "big5"]
+_CODE_PAGES = ["utf-8", "mac-roman", "cp850", "cp932", "cp949", "gb18030", "cp950", "big5hkscs"]
 _CODE_PAGES += [f"cp{number}" for number in range(1250, 1258)]
 
 Key = tuple[str, str]  # the reviewer and the case

@@ -18,12 +18,13 @@ from trustseg.worklist.scan import Scan
 START = "start"  # the model's labels, from which the edits after it go on
 SAVE = "save"  # the files under corrections/ that hold the mask from now on; none if it was withdrawn
 READ = "read"  # a file that another program saved under corrections/ has been imported
+RENAMED = "renamed"  # the mask goes on under another name, so its history under this one ends
 OUTSIDE = "outside"  # an edit made in another program
 RESTORED = "restored"  # earlier edits as one, after a class was renamed or the journal was damaged
 
 
 class Step(BaseModel):
-    """A line of the journal. Any `op` but START, SAVE and READ is an edit."""
+    """A line of the journal. Any `op` but START, SAVE, READ and RENAMED is an edit."""
 
     op: str
     structure: str
@@ -113,6 +114,8 @@ def all_histories(steps: Sequence[Step]) -> dict[str, History]:
             any_damage = True
             for history in histories.values():
                 history.damaged = True
+        elif step.op == RENAMED:
+            histories.pop(step.structure, None)
         else:
             histories.setdefault(step.structure, History(damaged=any_damage)).add(step)
     return histories
@@ -137,7 +140,7 @@ def current_histories(steps: Sequence[Step], case: CaseRecord) -> list[History]:
 
 def revision(steps: Sequence[Step]) -> int:
     """Count the edits, which tells a page whether it has seen them all."""
-    return sum(step.op not in (START, SAVE, READ) for step in steps)
+    return sum(step.op not in (START, SAVE, READ, RENAMED) for step in steps)
 
 
 class Editor:

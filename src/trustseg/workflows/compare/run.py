@@ -31,6 +31,7 @@ from trustseg.workflows.compare.training import RunTrainer
 from trustseg.workflows.messages import collected_warnings, files_of, log_problems
 from trustseg.workflows.result import Result, Row, as_table
 from trustseg.workflows.settings import gather_settings
+from trustseg.worklist.reviews import sync_corrections
 
 log = logging.getLogger(__name__)
 
@@ -125,6 +126,7 @@ def _check_splitting(folds: int | None, split: str | None) -> None:
 
 
 def _checked(data: Data, options: DataOptions, folds: int | None, progress: Progress) -> Study:
+    sync_corrections(data)
     inspection = inspect(data, options, progress=progress)
     if folds:  # the study's own splits play no part
         moot = ("splits", "group in two splits", "duplicate image across splits")

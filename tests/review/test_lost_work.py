@@ -1,0 +1,222 @@
+"""A person's masks and words outlive whatever comes later, and stay that person's."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+import pytest
+from review_samples import BALL, EYE, painted
+from studies import read_rows, save
+
+import trustseg
+from trustseg.study.cases import Structure
+from trustseg.workflows.review import serve_review
+from trustseg.worklist.decisions import is_same_text
+
+STORED = Path(__file__).parents[1] / "stored"
+TUMOUR = (Structure("tumour", ("background", "tumour"), (0, 255)),)
+
+
+def listed(project):
+    """The manifest's masks as they are on disk, with their origins."""
+    folder = project.out / "corrections"
+    rows = read_rows(folder / "manifest.csv") if (folder / "manifest.csv").exists() else []
+    return {
+        (row["case"], row["rater"], row["structure"]): (row["origin"], marks(folder / row["mask"]).tolist())
+        for row in rows
+    }
+
+
+def marks(path):
+    return np.flatnonzero(np.asarray(PIL.Image.open(path)))
+
+
+def save_over(path, start, length):
+    save(path, painted(np.asarray(PIL.Image.open(path).convert("L")), start, length, 255))
+
+
+@pytest.fixture
+def page(predicted):
+    """Ann has corrected and accepted a, and has accepted b as it was."""
+    page = predicted.page()
+    page.paint("a", 0, 3), page.decide("a"), page.decide("b")
+    return page.wait()
+
+
+def test_an_accepted_mask_outlives_new_models_until_another_is_accepted(predicted, page):
+    before = listed(predicted)
+    for level in (100, 110):
+        predicted.predict(level=level)
+        assert listed(predicted) == before and page.state("b")["lapsed"] == "accepted"
+    page.decide("b"), page.wait()
+    assert listed(predicted)["b", "ann", "ball"] == ("accepted", marks(predicted.out / "b/mask.png").tolist())
+    assert marks(predicted.out / "corrections/ann/b/mask.earlier.png").tolist() == before["b", "ann", "ball"][1]
+
+
+def test_a_stroke_on_a_new_models_mask_is_not_covered_by_the_old_acceptance(predicted, page):
+    predicted.predict(level=100)
+    page.paint("b", 0, 1), page.wait()
+    assert page.state("b")["decision"] is None and ("b", "ann", "ball") not in listed(predicted)
+    assert (predicted.out / "corrections/ann/b/mask.earlier.png").exists()
+
+
+def test_a_mask_is_secured_before_predict_replaces_it_also_if_the_images_have_moved(predicted):
+    model = marks(predicted.out / "a/mask.png").tolist()
+    predicted.page().decide("a")
+    predicted.predict((predicted.root / "scans").rename(predicted.root / "moved"), level=100)
+    assert listed(predicted) == {("a", "ann", "ball"): ("accepted", model)}
+
+
+def test_a_case_that_fails_later_keeps_its_mask_in_the_manifest(predicted, page):
+    before = listed(predicted)
+    (predicted.root / "scans/a.png").write_bytes(b"cut short")
+    assert trustseg.predict(STORED / "format-1/model", predicted.root / "scans/a.png", predicted.out).failures
+    assert "a" not in page.state()["cases"] and listed(predicted) == before
+
+
+@pytest.mark.parametrize("level", [125, 115])
+def test_masks_follow_a_renamed_class(predicted, page, level):
+    before = listed(predicted)
+    for structures in (TUMOUR, BALL):
+        predicted.predict(structures=structures, level=level)
+        name = structures[0].name
+        assert listed(predicted) == {(case, "ann", name): mask for (case, _, _), mask in before.items()}
+        assert np.flatnonzero(page.plane("a")).tolist() == before["a", "ann", "ball"][1]
+
+
+def test_masks_follow_their_classes_into_another_order(project):
+    project.add("a").predict(structures=EYE)
+    page = project.page()
+    page.paint("a", 0, 3, 2), page.decide("a"), page.wait()
+    before = page.plane("a")
+    project.predict(structures=(Structure("disc", ("background", "cup", "rim, outer"), (0, 3, 7)), EYE[1]))
+    assert np.array_equal(page.plane("a"), np.take([0, 2, 1], before))
+
+
+def test_a_mask_is_not_taken_for_one_of_something_else(predicted, page):
+    before = listed(predicted)
+    predicted.predict(structures=TUMOUR, level=0)  # which marks everything
+    assert listed(predicted) == before and page.state("a")["corrected"] == []
+
+
+def test_only_finished_masks_are_listed(predicted):
+    page = predicted.page()
+    page.paint("a", 0, 1), page.paint("b", 0, 9), page.decide("b", "correct"), page.decide("007", "correct")
+    save_over(predicted.out / "007/mask.png", 0, 2)
+    assert page.wait().state("a")["unfinished"] and not listed(predicted)
+    assert marks(predicted.out / "corrections/ann/b/mask.png")[:9].tolist() == list(range(9))
+    with pytest.raises(trustseg.InputError, match="no finished mask"):
+        trustseg.check(predicted.out / "corrections")
+    page.decide("b"), page.wait()
+    assert list(listed(predicted)) == [("b", "ann", "ball")]
+
+
+def test_train_takes_strokes_and_outside_edits_that_no_server_has_written(run, project, tmp_path):
+    images = [STORED / "study-1/images" / f"c{number:02}.png" for number in range(6, 11)]
+    trustseg.predict(STORED / "format-2/model", images, project.out)
+    page = project.page()
+    assert not page.paint("c06", 0, 3)["saved"]
+    page.paint("c10", 0, 1), page.decide("c06"), page.decide("c08"), page.decide("c09")
+    save_over(project.out / "c07/mask.png", 0, 2)
+    words = "--from", STORED / "format-2/model", "--epochs", 1, "--out", tmp_path / "model"
+    result = run("train", project.out / "corrections", *words)
+    assert result.exit_code == 0 and "not accepted: 1 case (c10)" in " ".join(result.output.split()), result.output
+    assert trustseg.load(tmp_path / "model").provenance["cases"]["train"] == 4
+    assert listed(project)["c06", "ann", "ball"][1][:3] == [0, 1, 2]
+
+
+def test_a_file_that_could_be_anyones_displaces_nobodys_correction(predicted, page, caplog):
+    bo, before = predicted.page("bo"), listed(predicted)
+    save_over(predicted.out / "a/mask.png", 20, 2)
+    bo.wait(), page.wait()
+    after = listed(predicted)
+    assert after.pop(("a", "unnamed", "ball"))[1][:2] == [20, 21] and after == before
+    assert bo.state("a")["corrected"] == [] and "could be anyone's" in caplog.text
+    (folder := predicted.out / "corrections/bo/a").mkdir(parents=True)
+    shutil.copy(predicted.out / "a/mask.png", folder)
+    assert page.wait() and ("a", "bo", "ball") in listed(predicted)
+
+
+def test_imported_rows_keep_their_reviewer(predicted, page):
+    def words():
+        return {(row["reviewer"], row["case"]): row["reviewer_decision"] for row in predicted.table()}
+
+    own = words()
+    page.post("import", csv="case,reviewer,reviewer_decision\na,bo,needs correction\nb,BO,corrected\n")
+    nameless = "case,reviewer_decision\na,needs correction\n"
+    assert page.post("import", csv=nameless)["skipped"] == 1
+    page.post("import", csv=nameless, unnamed="cy")
+    assert words() == own | dict.fromkeys([("bo", "a"), ("bo", "b"), ("cy", "a")], "needs correction")
+    assert {reviewer for _, reviewer, _ in listed(predicted)} == {"ann"}
+
+
+@pytest.mark.parametrize("line", [0, 1, 2, -1])
+def test_a_damaged_journal_goes_on_from_the_saved_mask(predicted, page, line, caplog):
+    page.paint("a", 5, 2), page.wait()
+    before, journal = listed(predicted), predicted.out / ".trustseg-review/reviewers/ann/a.jsonl"
+    lines = journal.read_text().splitlines()
+    lines[line] = lines[line][:30]
+    journal.write_text("\n".join(lines) + "\n")
+    page = predicted.page()
+    assert listed(predicted) == before and "is damaged" in caplog.text
+    page.paint("a", 9, 1), page.wait()
+    assert listed(predicted)["a", "ann", "ball"][1][:6] == [0, 1, 2, 5, 6, 9]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "cp1250", "cp1251", "cp932", "mac-roman"])
+def test_saving_the_table_in_a_code_page_changes_only_what_was_edited(project, encoding):
+    project.add("病変", "腫瘍", "c").predict()
+    pages = [project.page(name) for name in ("李", "王")]
+    for page, note in zip(pages, ("größer µm ≥3", "żółć, край 🙂"), strict=True):
+        page.decide("病変", note=note), page.decide("腫瘍", "correct", note="007")
+    pages[0].decide("c", note="plain")
+    table = project.out / "decisions.csv"
+    header, *rows = table.read_text(encoding="utf-8-sig").splitlines()
+    table.write_text("\n".join([f"{header},病棟", *(f"{row},Süd 二" for row in rows)]), encoding="utf-8-sig")
+    pages[0].wait()
+    before = project.table()
+    text = table.read_text(encoding="utf-8-sig").replace(",007,", ",7,").replace("plain", "edited")
+    table.write_text(text, encoding=encoding, errors="replace")
+    pages[1].wait()
+    after = project.table()
+    assert after[:-1] == before[:-1] and after[-1]["note"] == "edited"
+
+
+def test_an_edit_of_nothing_but_foreign_letters_is_an_edit():
+    assert not any(is_same_text(*pair) for pair in (("病変", "腫瘍"), ("≥3", ">3"), ("café", "cafe"), ("é", "")))
+
+
+def test_a_row_without_a_time_can_be_changed_back_and_cleared(predicted):
+    page = predicted.page()
+    for word, decision in (("needs correction", "correct"), ("accepted", "accepted")) * 2 + (("", None),):
+        (predicted.out / "decisions.csv").write_text(f"case,reviewer,reviewer_decision\na,ann,{word}\n")
+        assert page.wait().state("a")["decision"] == decision
+    assert not listed(predicted)
+
+
+def test_the_table_follows_an_undo_and_survives_a_nul(predicted):
+    page = predicted.page()
+    stroke = page.paint("a", 0, 3)
+    assert page.wait() and predicted.table()[0]["mask_corrected"] == "yes"
+    page.edit("a", "undo", target=stroke["id"]), page.decide("b", note="be\0fore")
+    assert not predicted.page().state()["problems"]
+    assert [(row["mask_corrected"], row["note"]) for row in predicted.table()] == [("", ""), ("", "before")]
+
+
+def test_a_second_server_leaves_the_first_its_address(predicted):
+    with serve_review(predicted.out, reviewer="ann") as first, serve_review(predicted.out, reviewer="ann") as second:
+        assert second.address != first.address
+    with serve_review(predicted.out, reviewer="ann") as again:
+        assert again.address == first.address
+
+
+def test_each_case_has_a_status_and_a_final_mask(predicted, page):
+    found = {name: page.reviews.final_masks(case) for name, case in page.reviews.worklist.cases().items()}
+    assert {
+        name: (status, mask.path.relative_to(predicted.out).as_posix()) for name, (status, (mask,)) in found.items()
+    } == {
+        "a": ("corrected", "corrections/ann/a/mask.png"),
+        "b": ("accepted by reviewer", "corrections/ann/b/mask.png"),
+        "007": ("not reviewed", "007/mask.png"),
+    }
