@@ -76,10 +76,14 @@ def class_boxes(*masks: np.ndarray) -> dict[int, Box]:
 
     boxes: dict[int, Box] = {}
     for mask in masks:
+        if (outer := bounding_box(mask)) is None:
+            continue
         order = memory_order(mask)  # SciPy is many times slower against the order in memory
-        for label, found in enumerate(ndimage.find_objects(mask.transpose(order), IGNORE - 1), start=1):
+        for label, found in enumerate(ndimage.find_objects(mask[outer].transpose(order), IGNORE - 1), start=1):
             if found is not None:
-                boxes[label] = enclosing_box(boxes.get(label), tuple(found[axis] for axis in np.argsort(order)))
+                inner = [found[axis] for axis in np.argsort(order)]
+                box = (slice(a.start + b.start, a.start + b.stop) for a, b in zip(outer, inner, strict=True))
+                boxes[label] = enclosing_box(boxes.get(label), tuple(box))
     return dict(sorted(boxes.items()))
 
 
@@ -123,7 +127,7 @@ def points_of(marked: np.ndarray, box: Box = ()) -> np.ndarray:
 
 def class_pixels(mask: np.ndarray, label: int, box: Box) -> np.ndarray:
     """Where a mask holds the class, inside a box. It is in C order, in which NumPy and SciPy work fastest."""
-    return np.ascontiguousarray(mask[box] == label)
+    return in_c_order(mask[box] == label)
 
 
 def slabs(shape: Sequence[int], channels: int = 1) -> Iterator[slice]:

@@ -45,7 +45,9 @@ def winner(support: np.ndarray) -> np.ndarray:
 def majority(masks: np.ndarray, classes: int) -> np.ndarray:
     """(R, *spatial) -> (*spatial): the class with most votes, with ties settled as in `winner`."""
     consensus = masks[0].astype(np.uint8)
-    for slab in slabs(consensus.shape) if len(masks) > 1 else ():
+    if len(masks) == 1:
+        return consensus
+    for slab in slabs(consensus.shape):
         disputed = (masks[1:, slab] != masks[0, slab]).any(0)
         consensus[slab][disputed] = winner(vote_counts(masks[:, slab][:, disputed], classes))
     return consensus

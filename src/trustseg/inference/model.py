@@ -17,7 +17,7 @@ from trustseg.inference.source import Source, maps_of, with_maps
 from trustseg.plan.schema import Plan
 from trustseg.report.display import Display
 from trustseg.study.options import DataOptions
-from trustseg.trust.assessor import Assessor
+from trustseg.trust.assessor import Assessment, Assessor
 from trustseg.trust.maps import CaseMaps
 from trustseg.trust.promises import Thresholds
 from trustseg.trust.settings import Request, TrustSettings
@@ -161,10 +161,13 @@ class Model(Generic[S]):
             self._thresholds[request] = thresholds
         return self._thresholds[request]
 
-    def assess(self, image: Image, raw: CaseMaps, request: Request, in_place: bool = False) -> Prediction:
+    def assess(
+        self, image: Image, raw: CaseMaps, request: Request, in_place: bool = False, known: Assessment | None = None
+    ) -> Prediction:
         """From the source's maps of an image to the calibrated ones, their scores and a decision.
 
         With `in_place`, a network's `raw` maps are overwritten, which nearly halves the memory that a large scan needs.
+        `known` is the assessment, where the same image was predicted before.
         """
         calibrated = self.assessor.calibrated(raw, self._own_fusion(request), in_place and self.plan is not None)
         maps, structures = calibrated.structures, self.source.structures
@@ -175,7 +178,8 @@ class Model(Generic[S]):
             image,
             labels={structure.name: structure for structure in structures},
             maps=external or maps,
-            assessment=self.assessor.assess(structures, calibrated, self.thresholds(request), external, slice_numbers),
+            assessment=known
+            or self.assessor.assess(structures, calibrated, self.thresholds(request), external, slice_numbers),
             patch=self.patch(image),
             by_patch_score=self.settings.order == "patch_score" and not external,
             own_masks={name: maps[name].mask for name in external},

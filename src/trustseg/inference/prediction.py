@@ -255,10 +255,10 @@ class Prediction:
             )
             save_maps(target, self.image, self.labels[name], self.maps[name], *outlines)
 
-    def view(self, name: str, references: Mapping[str, Outlines] | None = None) -> CaseView:
-        """For the pages. With `references`, the raters' own outlines, only the structures that have some."""
+    def view(self, name: str) -> CaseView:
+        """Gather what the review page and the figures show of the case with this name."""
         views = []
-        for key in self.maps if references is None else references:
+        for key in self.maps:
             structure = self[key]
             second_opinion = [("The model's own outline", self.own_masks[key])] if self.own_masks else []
             view = StructureView(
@@ -271,8 +271,8 @@ class Prediction:
                 outer=structure.outer,
                 samples=_plausible_outlines(self.maps[key]),
                 raters=structure.raters.items() if len(structure.raters) > 1 else _nested_outlines(self.maps[key]),
-                references=references[key] if references else second_opinion,
-                lesions=self._lesions_of(key) if structure.lists_lesions and references is None else None,
+                references=second_opinion,
+                lesions=self._lesions_of(key) if structure.lists_lesions else None,
                 novelty=structure.novelty_map,
                 doubt_at=self.assessment.estimates[key].doubt_at,
             )

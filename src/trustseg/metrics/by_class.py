@@ -4,14 +4,17 @@ A class that neither side has gets no figures, so cases with nothing to find don
 pixels can cut a part in two.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
+from trustseg.arrays import Box
 from trustseg.metrics.centre_lines import parts_and_centre_inside
-from trustseg.metrics.overlap import class_pairs
+from trustseg.metrics.overlap import for_each_class
 from trustseg.metrics.undefined import ratio
 
+_MANY_CLASSES = 30  # with more, a volume's centre lines would take longer than all its other scores
 VOLUMES = ("volume", "reference_volume", "volume_error", "absolute_volume_error")  # the scores that have a unit
 CLASS_SCORES = (
     *("sensitivity", "precision", "cl_dice", *VOLUMES),
@@ -20,19 +23,24 @@ CLASS_SCORES = (
 
 
 def class_scores(
-    mask: np.ndarray, reference: np.ndarray, classes: Sequence[str], voxel_size: float = 1.0
+    mask: np.ndarray,
+    reference: np.ndarray,
+    classes: Sequence[str],
+    voxel_size: float = 1.0,
+    boxes: Mapping[int, Box] | None = None,
 ) -> dict[str, dict[str, float]]:
-    """By the name of each foreground class that either side holds. `classes` names all K, background first.
+    """Score, by name, each foreground class that either side holds. `classes` names all K, background first.
 
     Pixels that `reference` ignores are background in both. A ratio whose denominator is empty is NaN.
     """
-    return {classes[label]: _scores(ours, theirs, voxel_size) for label, ours, theirs in class_pairs(mask, reference)}
+    measure = partial(_scores, voxel_size=voxel_size, coarse=mask.ndim == 3 and len(classes) - 1 > _MANY_CLASSES)
+    return {classes[label]: scores for label, scores in for_each_class(measure, mask, reference, boxes).items()}
 
 
-def _scores(ours: np.ndarray, theirs: np.ndarray, voxel_size: float) -> dict[str, float]:
+def _scores(ours: np.ndarray, theirs: np.ndarray, voxel_size: float, coarse: bool) -> dict[str, float]:
     predicted, drawn, shared = (int(np.count_nonzero(marked)) for marked in (ours, theirs, ours & theirs))
-    parts, on_theirs = parts_and_centre_inside(ours, theirs)
-    reference_parts, on_ours = parts_and_centre_inside(theirs, ours)
+    parts, on_theirs = parts_and_centre_inside(ours, theirs, coarse)
+    reference_parts, on_ours = parts_and_centre_inside(theirs, ours, coarse)
     error = predicted - drawn
     return {
         "sensitivity": ratio(shared, drawn),

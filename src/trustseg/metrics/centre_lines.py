@@ -7,19 +7,21 @@ from functools import cache
 import numpy as np
 from scipy import ndimage
 
-from trustseg.arrays import connected_parts
+from trustseg.arrays import connected_parts, edge_of
 
 log = logging.getLogger(__name__)
 
 # Thinning takes a pass for each layer of pixels, so a large and solid part is thinned on a coarser grid.
 _LARGE = 100_000  # pixels
 _SOLID = 0.9  # the share of a part's pixels that don't lie on its edge
+_LARGE_IF_COARSE, _SOLID_IF_COARSE = 5_000, 0.7
 
 
-def parts_and_centre_inside(marked: np.ndarray, other: np.ndarray) -> tuple[int, float]:
+def parts_and_centre_inside(marked: np.ndarray, other: np.ndarray, coarse: bool = False) -> tuple[int, float]:
     """The number of parts of a bool array, and the share of their centre lines that lies in `other`.
 
-    The share is 0 for an empty array, and NaN where scikit-image is missing.
+    The share is 0 for an empty array, and NaN where scikit-image is missing. With `coarse`, smaller parts too are
+    thinned on a coarser grid.
     """
     parts = connected_parts(marked)
     boxes = ndimage.find_objects(parts)
@@ -28,7 +30,7 @@ def parts_and_centre_inside(marked: np.ndarray, other: np.ndarray) -> tuple[int,
     inside = length = 0
     for number, box in enumerate(boxes, start=1):
         part, beside, step = parts[box] == number, other[box], 1
-        while _is_bulky(part):
+        while _is_bulky(part, coarse):
             halved = (slice(None, None, 2),) * part.ndim
             part, beside, step = part[halved], beside[halved], 2 * step
         line = _centre_line(part, skeletonize)
@@ -37,9 +39,10 @@ def parts_and_centre_inside(marked: np.ndarray, other: np.ndarray) -> tuple[int,
     return len(boxes), inside / max(length, 1)
 
 
-def _is_bulky(part: np.ndarray) -> bool:
+def _is_bulky(part: np.ndarray, coarse: bool) -> bool:
+    large, solid = (_LARGE_IF_COARSE, _SOLID_IF_COARSE) if coarse else (_LARGE, _SOLID)
     size = np.count_nonzero(part)
-    return bool(size > _LARGE and np.count_nonzero(ndimage.binary_erosion(part.squeeze())) >= _SOLID * size)
+    return bool(size > large and size - np.count_nonzero(edge_of(part.squeeze())) >= solid * size)
 
 
 def _centre_line(part: np.ndarray, skeletonize: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:

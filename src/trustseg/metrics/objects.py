@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 from scipy import optimize, sparse, spatial
 
-from trustseg.arrays import CHUNK, IGNORE, class_boxes, class_pixels, connected_parts, points_of
+from trustseg.arrays import CHUNK, IGNORE, connected_parts
 from trustseg.geometry import Geometry
 
 MATCH_IOU = 0.1
@@ -34,17 +34,6 @@ class Objects:
     def of(cls, mask: np.ndarray, label: int = 1) -> "Objects":
         """The connected parts of one class in a (*spatial) mask. Ignored pixels belong to none."""
         return cls.at(mask.shape, flat_indices(mask == label))
-
-    @classmethod
-    def by_class(cls, mask: np.ndarray) -> dict[int, "Objects"]:
-        """The connected parts of each class that a (*spatial) mask holds."""
-        found = {}
-        for label, box in class_boxes(mask).items():
-            marked = class_pixels(mask, label, box)
-            owner = connected_parts(marked)[marked] - 1
-            pixels = np.ravel_multi_index(tuple(points_of(marked, box).T), mask.shape)
-            found[label] = cls(mask.shape, pixels, owner, int(owner.max()) + 1)
-        return found
 
     @classmethod
     def at(cls, shape: tuple[int, ...], pixels: np.ndarray) -> "Objects":

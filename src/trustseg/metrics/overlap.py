@@ -1,13 +1,17 @@
 """Dice, soft Dice, and overlaps between every pair of two sets of masks."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from trustseg.arrays import IGNORE, chunks, class_boxes, class_pixels, flat, marked_by_any, top_class
+from trustseg.arrays import IGNORE, Box, chunks, class_boxes, class_pixels, flat, marked_by_any, top_class
 from trustseg.metrics.arguments import as_pair, as_probability_and_panel
+from trustseg.runtime.parallel import in_threads
+
+T = TypeVar("T")
 
 TENTHS = (1, 3, 5, 7, 9)  # the thresholds of soft Dice
 
@@ -41,23 +45,39 @@ def mean_over_classes(numerator: np.ndarray, denominator: np.ndarray) -> np.ndar
     return np.where(present > 0, summed / np.maximum(present, 1), 1.0)
 
 
-def class_pairs(mask: np.ndarray, reference: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-    """Yield each class that either mask holds, with its pixels in both, cropped to their bounding box.
+def for_each_class(
+    measure: Callable[[np.ndarray, np.ndarray], T],
+    mask: np.ndarray,
+    reference: np.ndarray,
+    boxes: Mapping[int, Box] | None = None,
+) -> dict[int, T]:
+    """Measure each class that either mask holds, from its pixels in both, cropped to their bounding box.
 
-    Pixels that `reference` ignores are background in both.
+    Pixels that `reference` ignores are background in both. `boxes` are the two masks' `class_boxes`, if known.
     """
-    for label, box in class_boxes(mask, reference).items():
-        predicted = class_pixels(mask, label, box) & (reference[box] != IGNORE)
+    boxes = class_boxes(mask, reference) if boxes is None else boxes
+
+    def of_class(label: int) -> T | None:
+        box = boxes[label]
+        predicted = class_pixels(mask, label, box) & ~class_pixels(reference, IGNORE, box)
         drawn = class_pixels(reference, label, box)
-        if predicted.any() or drawn.any():
-            yield label, predicted, drawn
+        return measure(predicted, drawn) if predicted.any() or drawn.any() else None
+
+    results = zip(boxes, in_threads(of_class, boxes, mask.size), strict=True)
+    return {label: result for label, result in results if result is not None}
 
 
-def class_overlaps(mask: np.ndarray, reference: np.ndarray, classes: int) -> np.ndarray:
+def class_overlaps(
+    mask: np.ndarray, reference: np.ndarray, classes: int, boxes: Mapping[int, Box] | None = None
+) -> np.ndarray:
     """(3, K − 1): for each foreground class, the pixels that both masks have, the mask's, and the reference's."""
+
+    def count(predicted: np.ndarray, drawn: np.ndarray) -> list[int]:
+        return [int(np.count_nonzero(marked)) for marked in (predicted & drawn, predicted, drawn)]
+
     counts = np.zeros((3, classes - 1))
-    for label, predicted, drawn in class_pairs(mask, reference):
-        counts[:, label - 1] = [np.count_nonzero(marked) for marked in (predicted & drawn, predicted, drawn)]
+    for label, column in for_each_class(count, mask, reference, boxes).items():
+        counts[:, label - 1] = column
     return counts
 
 
@@ -122,8 +142,6 @@ def soft_dices(probability: np.ndarray, panels: np.ndarray, weights: np.ndarray 
 
 def soft_dice_of_mask(mask: np.ndarray, masks: np.ndarray) -> float:
     """`soft_dice` for a (*spatial) mask, which passes every threshold where it holds a class."""
-    if len(masks) == 1:
-        return dice(mask, masks[0])
     sums = np.zeros((IGNORE, 2, len(TENTHS), 1))
     for label, box in class_boxes(mask, *masks).items():
         panel = flat(masks[:, *box])[None]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from trustseg.arrays import IGNORE, Box, bounding_box, enclosing_box, foreground_area, marked_by_any
+from trustseg.arrays import IGNORE, Box, bounding_box, class_boxes, enclosing_box, foreground_area, marked_by_any
 from trustseg.metrics.by_class import CLASS_SCORES, class_scores
 from trustseg.metrics.calibration import CalibrationBins, calibration_bins
 from trustseg.metrics.confidence import confidence_mi, top_label_ece
@@ -113,8 +113,9 @@ def score_case(
     if not present.all():
         masks, raters = masks[present], [name for name, kept in zip(raters, present, strict=True) if kept]
     consensus = majority(masks, len(classes))
-    counts = class_overlaps(mask, consensus, len(classes))
-    distance, surface = surface_scores(mask, consensus, spacing, sheared=sheared)
+    boxes = class_boxes(mask, consensus)
+    counts = class_overlaps(mask, consensus, len(classes), boxes)
+    distance, surface = surface_scores(mask, consensus, spacing, sheared=sheared, boxes=boxes)
     left_out = leave_one_out(mask, masks, len(classes))
     pixels, physical = ("px", "mm²") if mask.ndim == 2 else ("voxels", "mm³")
     score = CaseScore(
@@ -125,7 +126,7 @@ def score_case(
         left_out_rater_dice=mean_of_defined(left_out[:, 0]),
         left_out_model_dice=mean_of_defined(left_out[:, 1]),
         class_dice=_class_dice(counts, classes),
-        by_class=class_scores(mask, consensus, classes, voxel_size or 1.0),
+        by_class=class_scores(mask, consensus, classes, voxel_size or 1.0, boxes),
         volume_unit=physical if voxel_size else pixels,
         raters={
             name: _rater_score(mask, predicted_raters[name], drawn, pair)
@@ -134,7 +135,7 @@ def score_case(
         },
     )
     if probability is None or aleatoric is None or samples is None:
-        return replace(score, soft_dice=soft_dice_of_mask(mask, masks))
+        return replace(score, soft_dice=score.dice if len(masks) == 1 else soft_dice_of_mask(mask, masks))
     anchor = _anchor(masks)
     return replace(
         score,

@@ -2,16 +2,16 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import spatial
 
-from trustseg.arrays import IGNORE, edge_of, points_of
+from trustseg.arrays import IGNORE, Box, edge_of, points_of
 from trustseg.errors import InputError
 from trustseg.metrics.arguments import as_pair
-from trustseg.metrics.overlap import class_pairs
+from trustseg.metrics.overlap import for_each_class
 
 TOLERANCE = 2  # the default for surface Dice, in pixels of the finest axis
 
@@ -43,8 +43,12 @@ def surface_scores(
     spacing: Sequence[float] | None = None,
     tolerance: float | None = None,
     sheared: np.ndarray | None = None,
+    boxes: Mapping[int, Box] | None = None,
 ) -> tuple[float, float]:
-    """HD95 and surface Dice from one measurement. `sheared` is `Geometry.steps`, where the axes are not square."""
+    """Measure HD95 and surface Dice together.
+
+    `sheared` is `Geometry.steps`, where the axes are not square. `boxes` are the two masks' `class_boxes`, if known.
+    """
     predicted, drawn = as_pair(mask, reference)
     steps = np.ones(drawn.ndim) if spacing is None else np.asarray(spacing, float)
     if steps.shape != (drawn.ndim,) or not (np.isfinite(steps) & (steps > 0)).all():
@@ -53,19 +57,21 @@ def surface_scores(
         raise InputError(f"`tolerance` is {tolerance}.", "Pass a distance of 0 or more.")
     if drawn.min() == IGNORE:
         return math.nan, math.nan
-    if drawn.size > 1:  # in a volume of one slice, every voxel would lie on the surface
+    if drawn.size > 1 and 1 in drawn.shape:  # in a volume of one slice, every voxel would lie on the surface
         long = np.array(drawn.shape) > 1
         steps, predicted, drawn = steps[long], predicted.squeeze(), drawn.squeeze()
         sheared = None if sheared is None else sheared[long]
+        boxes = None
     reach = (TOLERANCE * steps.min() if tolerance is None else tolerance) * (1 + 1e-6)  # a pixel at the limit counts
     axes = np.diag(steps) if sheared is None else sheared
-    scores: list[tuple[float, float]] = []
-    for _, ours, theirs in class_pairs(predicted, drawn):
-        if ours.any() and theirs.any():
-            both = _edge_distances(ours, theirs, axes)
-            scores.append((max(np.percentile(way, 95) for way in both), float(np.mean(np.concatenate(both) <= reach))))
-        else:
-            scores.append((_diagonal(drawn.shape, axes), 0.0))
+
+    def measure(ours: np.ndarray, theirs: np.ndarray) -> tuple[float, float]:
+        if not (ours.any() and theirs.any()):
+            return _diagonal(drawn.shape, axes), 0.0
+        both = _edge_distances(ours, theirs, axes)
+        return max(float(np.percentile(way, 95)) for way in both), float(np.mean(np.concatenate(both) <= reach))
+
+    scores = list(for_each_class(measure, predicted, drawn, boxes).values())
     distance, share = np.mean(scores or [(0.0, 1.0)], axis=0)
     return float(distance), float(share)
 

@@ -37,9 +37,9 @@ class StructureView:
     name: str
     classes: tuple[str, ...]
     mask: np.ndarray  # (*spatial) class indices
-    probability: np.ndarray | None  # (K, *spatial); None for a mask alone
-    aleatoric: np.ndarray | None  # (*spatial), from 0 to ln K; None where it isn't known
-    epistemic: np.ndarray | None  # (*spatial), from 0 to 1; None where it isn't known
+    probability: np.ndarray | None = None  # (K, *spatial); None for a mask alone
+    aleatoric: np.ndarray | None = None  # (*spatial), from 0 to ln K; None where it isn't known
+    epistemic: np.ndarray | None = None  # (*spatial), from 0 to 1; None where it isn't known
     outer: np.ndarray | None = None  # (*spatial) bool: the guaranteed outer outline, where there is one
     samples: Outlines = ()  # plausible outlines
     raters: Outlines = ()  # what each named rater is predicted to draw

@@ -7,8 +7,8 @@ import os
 import signal
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import BrokenExecutor
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
 from multiprocessing import current_process
 from typing import Any, TypeVar
 
@@ -26,6 +26,8 @@ _CHUNK = 0.1  # seconds of work sent at a time
 _IDLE = 120  # seconds after which a worker ends, should this process have been killed
 _MOST_WORKERS = 32
 _WORKER_BYTES = 150e6  # before it holds any item
+_WORTH_THREADS = 1 << 22  # pixels
+_MOST_THREADS = 3  # each may hold arrays of the whole image
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
@@ -56,6 +58,14 @@ def in_parallel(
             except BrokenExecutor:
                 log.warning("A process that was reading files has ended, as for lack of memory. Going on with one.")
     yield from map(work, items[done:])
+
+
+def in_threads(work: Callable[[Item], Result], items: Iterable[Item], pixels: int) -> list[Result]:
+    """Do work that releases the GIL, such as SciPy's on each class of an image, in threads if the image is large."""
+    if pixels < _WORTH_THREADS:
+        return [work(item) for item in items]
+    with ThreadPoolExecutor(min(processors(), _MOST_THREADS)) as pool:
+        return list(pool.map(work, items))
 
 
 def worker_pool(workers: int, set_up: Callable[[], None] = lambda: None) -> Any:

@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 from scipy import special
 
-from trustseg.arrays import slabs, with_background
+from trustseg.arrays import Box, bounding_box, enclosing_box, in_c_order, slabs, with_background
 from trustseg.geometry import Geometry
 from trustseg.votes import majority, winner
 
@@ -53,10 +53,6 @@ class Maps:
     @property
     def classes(self) -> int:
         return len(self.probability)
-
-    @property
-    def nbytes(self) -> int:
-        return sum(values.nbytes for values in self._arrays().values())
 
     @cached_property
     def mask(self) -> np.ndarray:
@@ -118,12 +114,15 @@ def _entropy(probability: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class LabelMap:
-    """The mask of one structure with K classes, from a model that gives no probabilities."""
+    """The mask of one structure with K classes, from one model or several that give no probabilities.
+
+    Only the part inside `box` is kept, so that a hundred structures of one scan fit in memory.
+    """
 
     grid: Geometry
     classes: int
-    mask: np.ndarray  # (*spatial) uint8 class indices; the majority of `members`
-    members: tuple[np.ndarray, ...]  # each model's own mask
+    box: Box
+    cropped: np.ndarray  # (models, *box) uint8 class indices
     scale: float = 1.0  # with `bias`, the calibration of how far raters' edges lie from the mask's: see margins.py
     bias: tuple[float, ...] = ()
 
@@ -136,25 +135,38 @@ class LabelMap:
     @classmethod
     def of(cls, grid: Geometry, classes: int, *masks: np.ndarray) -> "LabelMap":
         """Make a label map from the masks of one model or several."""
-        return cls(grid, classes, masks[0] if len(masks) == 1 else majority(np.stack(masks), classes), masks)
+        boxes = [box for mask in masks if (box := bounding_box(mask))]
+        box = enclosing_box(*boxes) if boxes else (slice(0, 1),) * len(grid.shape)
+        return cls(grid, classes, box, np.stack([in_c_order(mask[box]) for mask in masks]))
 
     @property
-    def nbytes(self) -> int:
-        return self.mask.nbytes * len(self.members)
+    def mask(self) -> np.ndarray:
+        """(*spatial) class indices: the majority of the models."""
+        return self._uncropped(majority(self.cropped, self.classes))
 
-    @cached_property
+    @property
+    def members(self) -> list[np.ndarray]:
+        """Each model's own (*spatial) mask."""
+        return [self._uncropped(mask) for mask in self.cropped]
+
+    @property
     def epistemic(self) -> np.ndarray | None:
         """(*spatial), from 0 to 1: the entropy of several models' votes. None for one model."""
-        if len(self.members) == 1:
+        if len(self.cropped) == 1:
             return None
-        entropy = np.empty(self.mask.shape, np.float32)
+        entropy = np.empty(self.cropped.shape[1:], np.float32)
         for slab in slabs(entropy.shape):
-            votes = np.stack([member[slab] for member in self.members])
+            votes = self.cropped[:, slab]
             entropy[slab] = np.mean([np.log(1 / (votes == vote).mean(0)) for vote in votes], 0) / math.log(self.classes)
-        return entropy
+        return self._uncropped(entropy)
 
     def impossible(self) -> str | None:
-        return "label" if self.mask.max() >= self.classes else None
+        return "label" if self.cropped.max() >= self.classes else None
+
+    def _uncropped(self, values: np.ndarray) -> np.ndarray:
+        whole = np.zeros(self.grid.shape, values.dtype)
+        whole[self.box] = values
+        return whole
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ from trustseg.arrays import (
 )
 from trustseg.geometry import Geometry
 from trustseg.metrics.surface import nearest_distances
+from trustseg.runtime.parallel import in_threads
 from trustseg.trust.calibration import Calibration, Pixels, sample_pixels
 from trustseg.trust.guarantees import LEVELS
 from trustseg.trust.maps import LabelMap, Maps
@@ -34,7 +35,7 @@ _FAR = 64.0  # the distance of a class that is absent or out of reach
 _NEGLIGIBLE = 1e-4  # the odds at which a class is out of reach
 _CALIBRATION_MARGIN = 8.0
 _CALIBRATION_PIXELS = 10_000
-_SLAB_PIXELS = 1 << 23  # a distance transform needs about 50 bytes for each
+_SLAB_PIXELS = 1 << 22  # a distance transform needs about 50 bytes for each
 
 
 def margin(maps: LabelMap, level: float) -> float:
@@ -44,13 +45,15 @@ def margin(maps: LabelMap, level: float) -> float:
 
 def margin_outline(maps: LabelMap, level: float) -> np.ndarray:
     """(*spatial) bool: the mask with the margin of `level` round it."""
-    outline, steps, distance = marked_by_any(maps.members), _steps(maps.grid), margin(maps, level)
+    steps, distance = _steps(maps.grid), margin(maps, level)
     if distance >= _FAR:
-        return np.ones_like(outline)
-    reach = (distance / steps).astype(int).tolist()
-    if not any(reach) or (box := bounding_box(outline, max(reach))) is None:
+        return np.ones(maps.grid.shape, bool)
+    outline, reach = np.zeros(maps.grid.shape, bool), (distance / steps).astype(int).tolist()
+    outline[maps.box] = marked_by_any(maps.cropped)
+    if not any(reach):
         return outline
-    marked, grown = outline[box].copy(), outline[box]
+    grown = outline[grown_box(maps.box, reach, outline.shape)]
+    marked = grown.copy()
     thickness = max(_SLAB_PIXELS // marked[0].size, 1)
     for start in range(0, len(marked), thickness):
         first = max(start - reach[0], 0)
@@ -65,10 +68,11 @@ def margin_miss_curves(maps: LabelMap, masks: np.ndarray) -> dict[int, np.ndarra
 
     There is a curve for each class that they marked, and one of all classes together under the key 0.
     """
-    marked, steps = np.ascontiguousarray(marked_by_any(maps.members)), _steps(maps.grid)
+    marked, steps = marked_by_any(maps.members), _steps(maps.grid)
     outside = [points_of(foreground(mask) & ~marked) for mask in masks]
     labels = np.concatenate([mask[*points.T] for mask, points in zip(masks, outside, strict=True)])
-    distances = nearest_distances(np.concatenate(outside) * steps, points_of(edge_of(marked)) * steps, _FAR)
+    edge = points_of(edge_of(marked[maps.box]), maps.box)
+    distances = nearest_distances(np.concatenate(outside) * steps, edge * steps, _FAR)
     missed = np.stack(
         [np.bincount(labels[distances.clip(max=_FAR) > margin(maps, level)], None, maps.classes) for level in LEVELS], 1
     )
@@ -115,7 +119,7 @@ def _sample_near(
     for label in sorted(boxes, key=lambda label: taken[boxes[label]].size):
         box = grown_box(boxes[label], reach.tolist(), grid.shape)
         marked = np.any([class_pixels(mask, label, box) for mask in masks], 0)
-        near = ndimage.maximum_filter(marked, 2 * reach + 1) & ~taken[box]
+        near = _dilated(marked, reach) & ~taken[box]
         taken[box] |= near
         pool = np.flatnonzero(near)
         chosen = rng.choice(pool, min(math.ceil(count / len(boxes)), pool.size), replace=False)
@@ -126,6 +130,17 @@ def _sample_near(
     places.append(elsewhere[~taken.flat[elsewhere]])
     weights.append(np.full(places[-1].size, taken.size / elsewhere.size))
     return np.concatenate(places), np.concatenate(weights, dtype=np.float32)
+
+
+def _dilated(marked: np.ndarray, reach: np.ndarray) -> np.ndarray:
+    """Grow a bool array in place by `reach` pixels along each axis. SciPy's filters take several times as long."""
+    for axis, pixels in enumerate(reach):
+        along = np.moveaxis(marked, axis, 0)
+        for _ in range(pixels):
+            before = along.copy("K")
+            along[1:] |= before[:-1]
+            along[:-1] |= before[1:]
+    return marked
 
 
 def _maps_at(maps: LabelMap, places: np.ndarray, reach: float) -> Maps:
@@ -143,13 +158,16 @@ def _class_distances(mask: np.ndarray, classes: int, points: np.ndarray, steps: 
     labels, boxes = mask[*points.T], class_boxes(mask)
     distances = np.full((classes, len(points)), _FAR, np.float32)
     if around_all := bounding_box(mask, 1):
-        boxes[0] = around_all
-    for label, box in boxes.items():
-        near = labels != label
+        boxes = {0: around_all} | boxes
+
+    def measure(label: int) -> None:
+        box, near = boxes[label], labels != label
         for axis, side in zip(points.T, grown_box(box, (reach / steps).astype(int).tolist(), mask.shape), strict=True):
             near &= (side.start <= axis) & (axis < side.stop)
         if near.any():
             edge = points_of(edge_of(class_pixels(mask, label, box)), box)
             distances[label, near] = nearest_distances(points[near] * steps, edge * steps, reach).clip(max=_FAR)
+
+    in_threads(measure, boxes, mask.size)
     distances[labels, np.arange(len(points))] = 0
     return distances

@@ -95,11 +95,11 @@ def quality_features(maps: Maps | LabelMap, slice_numbers: Sequence[int] = ()) -
         size = scale * (probability.sum() if weights is None else probability @ weights)
         dice_features[key] = DiceFeatures(float(dice.mean()), float(dice.std()), float(size), float(probability.max()))
 
-    sizes = []
-    for label, size in enumerate(class_sizes(maps.mask, classes).tolist(), start=1):
+    mask, sizes = maps.mask, []
+    for label, size in enumerate(class_sizes(mask, classes).tolist(), start=1):
         low, high = np.quantile(scale * areas(outlines == label, weights), [0.05, 0.95]).tolist()
         sizes.append(Size(size, low, high))
-    shapes = measure_shapes(maps.mask, classes, maps.grid)
+    shapes = measure_shapes(mask, classes, maps.grid)
     mask_only = isinstance(maps, LabelMap)
     return QualityFeatures(
         dice_features,
@@ -132,7 +132,7 @@ def _sample_maps(maps: Maps, rng: np.random.Generator, slice_numbers: Sequence[i
 
 def _sample_label_map(maps: LabelMap) -> tuple[Maps, np.ndarray]:
     """The maps of pixels that were sampled class by class, and how many pixels each stands for."""
-    sample, weights = sample_label_map(maps, LOWEST_LEVEL / len(maps.members), 2 * _MOST_PIXELS)
+    sample, weights = sample_label_map(maps, LOWEST_LEVEL / len(maps.cropped), 2 * _MOST_PIXELS)
     places = _may_be_marked(sample)
     return _at(sample, places), weights[places]
 

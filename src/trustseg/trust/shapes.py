@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy
-from scipy import ndimage
 
-from trustseg.arrays import connected_parts
+from trustseg.arrays import class_boxes, class_pixels, connected_parts
 from trustseg.geometry import Geometry
 from trustseg.metrics.undefined import group_weights
+from trustseg.runtime.parallel import in_threads
 
 ODD_PLACE = "lies in an unusual place"
 _SPECK = 0.02  # a part with a smaller share of its class is not counted
@@ -25,17 +25,22 @@ Shape = tuple[float, ...]
 
 def measure_shapes(mask: np.ndarray, classes: int, grid: Geometry) -> list[Shape | None]:
     """For each foreground class; None where the mask has none."""
-    mask, shapes = grid.to_canonical(mask), []
-    for label, box in enumerate(ndimage.find_objects(mask, classes - 1), start=1):
-        shapes.append(None if box is None else _shape(mask[box] == label, box, mask.shape, grid.voxel_size or 1))
-    return shapes
+    mask = grid.to_canonical(mask)
+    boxes = class_boxes(mask)
+
+    def of_class(label: int) -> Shape | None:
+        if label not in boxes:
+            return None
+        return _shape(class_pixels(mask, label, boxes[label]), boxes[label], mask.shape, grid.voxel_size or 1)
+
+    return in_threads(of_class, range(1, classes), mask.size)
 
 
 def _shape(marked: np.ndarray, box: tuple[slice, ...], sides: Sequence[int], each: float) -> Shape:
     parts = np.bincount(connected_parts(marked)[marked])
     centre = []
     for axis, (span, side) in enumerate(zip(box, sides, strict=True)):
-        counts = marked.sum(tuple(other for other in range(marked.ndim) if other != axis))
+        counts = marked.sum(tuple(other for other in range(marked.ndim) if other != axis), np.int32)
         centre.append(float(np.average(np.arange(span.start, span.stop) + 0.5, weights=counts)) / side)
     return math.log(parts.sum() * each), math.log(max(np.sum(parts >= _SPECK * parts.sum()), 1)), *centre
 

@@ -1,4 +1,4 @@
-"""How a prediction turned out against the raters, in every term that the trust estimates or promises."""
+"""How a prediction turned out against the raters, in every term that the assessor estimates or promises."""
 
 import math
 from collections.abc import Iterable
@@ -20,7 +20,7 @@ from trustseg.votes import majority
 
 @dataclass(frozen=True)
 class ObservedScores:
-    """Of one structure in one case."""
+    """The scores that one structure of one case got against its raters."""
 
     scores: dict[str, float]  # by the keys of `QualityFeatures.dice_features`; "left-out" only with several raters
     empty_scores: dict[str, float]  # what a prediction of nothing would have scored
@@ -30,19 +30,30 @@ class ObservedScores:
     lesions: dict[int, Marks] = field(default_factory=dict)  # by class
 
 
-def observed_scores(maps: Maps | LabelMap, masks: np.ndarray, lesion_classes: Iterable[int] = ()) -> ObservedScores:
-    """`masks` is (R, *spatial), and each holds a rated pixel."""
-    shared, predicted, drawn = class_overlaps(maps.mask, majority(masks, maps.classes), maps.classes)
+def observed_scores(
+    maps: Maps | LabelMap, masks: np.ndarray, lesion_classes: Iterable[int] = (), outer: bool = True
+) -> ObservedScores:
+    """Score a prediction against (R, *spatial) masks, each of which holds a rated pixel.
+
+    Without `outer`, the misses of the outer outline are not measured.
+    """
+    mask, classes = maps.mask, maps.classes
+    shared, predicted, drawn = class_overlaps(mask, majority(masks, classes), classes)
     scores = {key: float(dice) for key, dice in dice_by_measure(shared, predicted + drawn).items()}
     empty = {key: float(dice) for key, dice in dice_by_measure(0 * shared, drawn).items()}
-    empty["soft"] = soft_dice_of_mask(np.zeros_like(masks[0]), masks)
-    if isinstance(maps, LabelMap):
-        scores["soft"], misses = soft_dice_of_mask(maps.mask, masks), margin_miss_curves(maps, masks)
+    if len(masks) == 1:  # one rater's share of the votes is a mask too, so every threshold gives the plain Dice
+        empty["soft"], sizes = empty["mask"], drawn[:, None].astype(int)
     else:
-        scores["soft"], misses = soft_dice(maps.probability, masks), miss_curves(maps.probability, masks)
-    rater, model = map(mean_of_defined, leave_one_out(maps.mask, masks, maps.classes).T)
+        empty["soft"] = soft_dice_of_mask(np.zeros_like(mask), masks)
+        sizes = np.stack([class_sizes(one, classes) for one in masks], 1)
+    if isinstance(maps, LabelMap):
+        scores["soft"] = scores["mask"] if len(masks) == 1 else soft_dice_of_mask(mask, masks)
+        misses = margin_miss_curves(maps, masks) if outer else {}
+    else:
+        scores["soft"] = soft_dice(maps.probability, masks)
+        misses = miss_curves(maps.probability, masks) if outer else {}
+    rater, model = map(mean_of_defined, leave_one_out(mask, masks, classes).T)
     if not math.isnan(model):
         scores["left-out"], empty["left-out"] = model, empty["mask"]
-    sizes = np.stack([class_sizes(mask, maps.classes) for mask in masks], 1)
     lesions = {label: Marks.of(maps, masks, label) for label in lesion_classes}
     return ObservedScores(scores, empty, rater, sizes, misses, lesions)

@@ -1,6 +1,6 @@
 """The evaluation page: a verdict, then the evidence for it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,7 +55,7 @@ class Comparison:
 def write_evaluation(
     out: Path,
     summary: Summary,
-    worst: Sequence[CaseView],
+    worst: Iterable[CaseView],
     card: Mapping[str, Mapping[str, str]],
     limits: Sequence[str],
     records: Sequence[Record] = (),

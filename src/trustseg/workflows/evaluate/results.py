@@ -152,7 +152,7 @@ def write_results(
         reference=rater,
         lesions=lesions,
     )
-    worst = worst_cases(model_of or (lambda case: model), request, study, records)
+    worst = worst_cases(model_of or (lambda case: model), request, study, scored)
     report = write_page(out, summary, worst, model_card(model, request, name, Path(study.source).name, split))
     if summary_to:
         write_json(summary_to / "metrics.json", metrics)

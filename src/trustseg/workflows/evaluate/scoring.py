@@ -19,7 +19,7 @@ from trustseg.inference.source import Source, maps_of, with_maps
 from trustseg.metrics.calibration import calibration_bins
 from trustseg.metrics.scoring import score_case
 from trustseg.metrics.summary import Record
-from trustseg.report.views import CaseView
+from trustseg.report.views import CaseView, StructureView
 from trustseg.study.cases import Case, LoadedCase, Study, identities
 from trustseg.study.loading import load_case
 from trustseg.trust.assessor import Assessment
@@ -33,8 +33,8 @@ from trustseg.votes import took_part
 
 log = logging.getLogger(__name__)
 
-_WORST_SHOWN = 8
-_BYTES_SHOWN = 5e8  # of the worst cases' images and maps, which are all in memory together
+_WORST_SHOWN = 8  # cases
+_STRUCTURES_SHOWN = 6  # of each
 
 
 @dataclass(frozen=True)
@@ -80,10 +80,10 @@ def score_cases(
         for note in raw.notes:
             log.info("%s: %s", loaded.case.name, note)
         record = replace(record_of(model, study, loaded, raw, prediction.maps), measures=measures)
-        observed = {
-            name: observed_scores(prediction.maps[name], masks, lesions[name] if lesions else ())
-            for name, masks in loaded.panels().items()
-        }
+        observed = {}
+        for name, masks in loaded.panels().items():
+            outer = prediction.assessment.estimates[name].outer_level is not None
+            observed[name] = observed_scores(prediction.maps[name], masks, lesions[name] if lesions else (), outer)
         scored = Scored.of(record, prediction.assessment, observed, bool(identities([loaded.case]) & model.seen))
         yield replace(scored, raters=rater_names(study, loaded))
 
@@ -114,7 +114,8 @@ def record_of(
     """The scores that don't depend on the trust's estimates. Its ranking is NaN unless the patch score gives it."""
     scores, before, near_before, geometry = {}, {}, {}, loaded.image.geometry
     classes = {structure.name: structure.classes for structure in model.source.structures}
-    for name, (raters, masks) in _panels(study, loaded).items():
+    for name, raters in _raters(study, loaded).items():
+        masks = loaded.drawn[name]
         maps, uncalibrated = calibrated[name], raw.structures[name].probability
         score = partial(
             score_case,
@@ -152,33 +153,34 @@ def _epistemic(source: Source, image: Image, array: np.ndarray) -> np.ndarray:
     return np.mean([maps.epistemic for maps in structures.values() if maps.epistemic is not None], 0)
 
 
-def _panels(study: Study, loaded: LoadedCase) -> dict[str, tuple[list[str], np.ndarray]]:
-    """For each structure that was rated, who rated it and their masks."""
-    return {
-        name: ([rater for rater, did in zip(study.raters, rated, strict=True) if did], loaded.drawn[name])
-        for name, rated in loaded.rated.items()
-        if rated.any()
-    }
+def _raters(study: Study, loaded: LoadedCase) -> dict[str, list[str]]:
+    """Who rated each structure that anybody rated."""
+    return {name: list(itertools.compress(study.raters, rated)) for name, rated in loaded.rated.items() if rated.any()}
 
 
 def rater_names(study: Study, loaded: LoadedCase) -> dict[str, list[str]]:
     """Whose masks `LoadedCase.panels` holds. Nothing for anonymous raters."""
-    panels = {} if study.anonymous else _panels(study, loaded)
-    return {name: list(itertools.compress(raters, took_part(masks))) for name, (raters, masks) in panels.items()}
+    raters = {} if study.anonymous else _raters(study, loaded)
+    return {name: list(itertools.compress(names, took_part(loaded.drawn[name]))) for name, names in raters.items()}
 
 
 def worst_cases(
-    model_of: Callable[[Case], Model], request: Request, study: Study, records: list[Record]
-) -> list[CaseView]:
-    """Predicted again, since keeping every case's maps would take too much memory."""
-    cases, views, held = {case.name: case for case in study.cases}, [], 0
-    for record in sorted((r for r in records if not np.isnan(r.soft_dice)), key=lambda r: r.quality)[:_WORST_SHOWN]:
-        loaded, model = load_case(study, cases[record.case]), model_of(cases[record.case])
-        prediction = model.assess(loaded.image, maps_of(model.source_for(request), loaded.image), request)
-        drawn = {name: list(zip(*panel, strict=True)) for name, panel in _panels(study, loaded).items()}
-        views.append(prediction.view(record.case, drawn))
-        held += loaded.image.array.nbytes + sum(maps.nbytes for maps in prediction.maps.values())
-        held += sum(masks.nbytes for masks in loaded.drawn.values())
-        if held > _BYTES_SHOWN:
-            break
-    return views
+    model_of: Callable[[Case], Model], request: Request, study: Study, scored: Sequence[Scored]
+) -> Iterator[CaseView]:
+    """Yield the masks of the worst cases beside the raters', a structure at a time.
+
+    They are predicted again, since keeping every case's maps would take too much memory.
+    """
+    cases = {case.name: case for case in study.cases}
+    rated = (one for one in scored if not np.isnan(one.record.soft_dice))
+    for one in sorted(rated, key=lambda one: one.record.quality)[:_WORST_SHOWN]:
+        case = cases[one.record.case]
+        loaded, model = load_case(study, case), model_of(case)
+        raw = maps_of(model.source_for(request), loaded.image)
+        prediction = model.assess(loaded.image, raw, request, known=one.assessment)
+        weakest = sorted(one.observed, key=lambda name: one.observed[name].scores["mask"])[:_STRUCTURES_SHOWN]
+        for name, raters in _raters(study, loaded).items():
+            if name in weakest:
+                drawn = list(zip(raters, loaded.drawn[name], strict=True))
+                view = StructureView(name, prediction[name].classes, prediction[name].mask, references=drawn)
+                yield CaseView(case.name, loaded.image, (view,))
