@@ -66,7 +66,7 @@ def val(study: Path, nnunet: Path, work: Path) -> None:
     predicted = nnunet / "predicted" / "val"
     for kind, pattern in KINDS.items():
         command("calibrate", predicted / pattern, study, "--out", work / kind)
-    results = {kind: work / kind / "calibration" for kind in KINDS}
+    results = {kind: work / f"{kind}-by-case" for kind in KINDS}
     print(f"\n## val ({hardware()})")
     lists = {kind: folder / "cases.csv" for kind, folder in results.items()}
     show_orders(rows_of(lists["masks"]), lists, predicted)
