@@ -47,10 +47,8 @@ def check_values(image: Image) -> None:
     if not -_LARGEST_VALUE <= lowest <= highest <= _LARGEST_VALUE:
         worst = max(lowest, highest, key=abs)
         what = f"the impossible value {worst:.3g}" if np.isfinite(worst) else "NaN or infinite values"
-        raise InputError(
-            f"{image.source or 'The array'} holds {what}.",
-            "Replace such values, for instance by the background value.",
-        )
+        cause = f"{image.source or 'The array'} holds {what}."
+        raise InputError(cause, "Replace such values, for instance by the background value.")
 
 
 def matched_channels(image: Image, channels: int, picture: bool = False, first: int = 0) -> np.ndarray:
@@ -65,7 +63,5 @@ def matched_channels(image: Image, channels: int, picture: bool = False, first: 
         return np.repeat(array, 3, 0)
     if picture and (len(array), channels, array.ndim) == (3, 1, 3):
         return np.tensordot(_LUMA, array, 1)[None]
-    raise InputError(
-        f"{image.source or 'The array'} has {len(array)} channel(s), but the model takes {channels}.",
-        "Give images with the channels that the model was trained on, in the same order.",
-    )
+    cause = f"{image.source or 'The array'} has {len(array)} channel(s), but the model takes {channels}."
+    raise InputError(cause, "Give images with the channels that the model was trained on, in the same order.")

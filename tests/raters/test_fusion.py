@@ -41,12 +41,19 @@ def test_the_mean_counts_empty_masks_but_not_missing_ones():
     assert fuse(votes("110", "000", "---"), 2, "mean").probability[1].tolist() == [0.5, 0.5, 0]
 
 
+def rates(masks, classes):
+    """(2, R): the raters' sensitivities and specificities by STAPLE."""
+    hits = staple.fit_staple(*count_patterns(masks), classes).hits
+    return (hits[..., 0] / hits[..., 1]).T
+
+
 def test_staple_worked_example():
-    fused = fuse(votes("1111000000", "1110100000", "1101010000"), 2, "staple")
+    masks = votes("1111000000", "1110100000", "1101010000")
+    fused = fuse(masks, 2, "staple")
     assert fused.converged
     assert fused.probability[1] == pytest.approx([1] * 4 + [0] * 6, abs=1e-4)
-    assert fused.sensitivity == pytest.approx([1, 0.75, 0.75], abs=1e-4)
-    assert fused.specificity == pytest.approx([1, 5 / 6, 5 / 6], abs=1e-4)
+    assert rates(masks, 2)[0] == pytest.approx([1, 0.75, 0.75], abs=1e-4)
+    assert rates(masks, 2)[1] == pytest.approx([1, 5 / 6, 5 / 6], abs=1e-4)
 
 
 def test_staple_agrees_with_simpleitk():
@@ -57,8 +64,8 @@ def test_staple_agrees_with_simpleitk():
     split = masks.min(axis=0) != masks.max(axis=0)
     assert fused.probability[1][split] == pytest.approx(expected[split], abs=1e-4)
     assert np.array_equal(fused.mask, expected >= 0.5)
-    assert fused.sensitivity == pytest.approx(theirs.GetSensitivity(), abs=1e-5)
-    assert fused.specificity == pytest.approx(theirs.GetSpecificity(), abs=1e-5)
+    assert rates(masks, 2)[0] == pytest.approx(theirs.GetSensitivity(), abs=1e-5)
+    assert rates(masks, 2)[1] == pytest.approx(theirs.GetSpecificity(), abs=1e-5)
 
 
 def test_many_classes_agree_with_simpleitk():
@@ -73,7 +80,7 @@ def test_many_classes_agree_with_simpleitk():
 def test_staple_recovers_error_rates_despite_missing_votes():
     masks = noisy_panel(3)
     masks[np.random.default_rng(1).random(masks.shape) < 0.2] = 255
-    assert fuse(masks, 3, "staple").sensitivity == pytest.approx([0.95, 0.9, 0.8, 0.7, 0.85], abs=0.03)
+    assert rates(masks, 3)[0] == pytest.approx([0.95, 0.9, 0.8, 0.7, 0.85], abs=0.03)
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -6,8 +6,8 @@ from studies import write_study
 
 from trustseg import InputError
 from trustseg.study.checks.inspection import inspect
-from trustseg.study.folds import make_folds
 from trustseg.study.options import DataOptions
+from trustseg.study.splits import make_folds
 
 
 @pytest.fixture(scope="module")

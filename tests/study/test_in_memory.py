@@ -171,7 +171,7 @@ def test_a_mask_is_laid_on_its_image_by_position():
         ([VOLUME], {}, "A case is a pair"),
         ([(VOLUME, VOLUME, 1)], {}, "has 3 parts"),
         ([{"mask": VOLUME}], {}, "has no image"),
-        ([(object(), VOLUME)], {}, "a NumPy array, a torch tensor, or a nibabel or SimpleITK image"),
+        ([(object(), VOLUME)], {}, "a NumPy array, a torch tensor, or an image of nibabel"),
         ([(VOLUME, {"A": {"cup": VOLUME}})], {}, "of the type dict"),
         ([(VOLUME, VOLUME)], {"groups": "ab"}, "one group for each case"),
         ([(VOLUME, VOLUME)], {"groups": [1, 2]}, "1 case, but 2 groups"),

@@ -45,7 +45,7 @@ def contents(data, options=(), **sections):
     study = inspect(data, DataOptions(**dict(options))).study
     plan = make_plan(measure(study), 6, Hardware(), check_settings(tiny(**sections), ""))
     cache = Cache(study, study.cases, assign_heads(study), plan, data.parent)
-    return [(case.image, case.masks, case.heads, case.spots) for case in map(cache.__getitem__, range(len(cache)))]
+    return [(case.image, case.masks, case.heads, case.locations) for case in map(cache.__getitem__, range(len(cache)))]
 
 
 def swap_two_raters(data):

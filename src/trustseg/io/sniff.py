@@ -119,9 +119,8 @@ def reading(path: Path | str, title: str) -> Iterator[None]:
         raise InputError(f"{path} does not fit in memory.", "Crop it, or use a machine with more memory.") from error
     except Exception as error:
         detail = " ".join(str(error).split())[:200].rstrip(".") or type(error).__name__
-        raise InputError(
-            f"{path} can't be read as {title}: it is damaged or cut off ({detail}).", "Copy or export it again."
-        ) from error
+        cause = f"{path} can't be read as {title}: it is damaged or cut off ({detail})."
+        raise InputError(cause, "Copy or export it again.") from error
 
 
 def walk(root: Path, unreadable: list[Path] | None = None) -> Iterator[tuple[Path, list[Path]]]:

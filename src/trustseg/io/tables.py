@@ -81,9 +81,8 @@ def _rows(path: Path, text: str, separator: str) -> Table:
         for number, cells in enumerate(reader, 1):
             yield number, [_tidy(cell) for cell in cells]
     except csv.Error as error:
-        raise InputError(
-            f"{path} can't be read at line {reader.line_num}: {error}.", "Look for a quotation mark left open."
-        ) from error
+        cause = f"{path} can't be read at line {reader.line_num}: {error}."
+        raise InputError(cause, "Look for a quotation mark left open.") from error
 
 
 def _tidy(cell: str) -> str:

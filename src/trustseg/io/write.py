@@ -80,10 +80,9 @@ def _write_seg(
     except InputError:
         raise
     except (ValueError, AttributeError, TypeError, KeyError) as error:
-        raise InputError(
-            f"The headers of {like.source} don't allow a DICOM SEG to be made for it ({error}).",
-            f"Use the NIfTI mask in {path.parent}, or export the scan again with its full headers.",
-        ) from error
+        cause = f"The headers of {like.source} don't allow a DICOM SEG to be made for it ({error})."
+        fix = f"Use the NIfTI mask in {path.parent}, or export the scan again with its full headers."
+        raise InputError(cause, fix) from error
 
 
 def _check_shape(shape: tuple[int, ...], like: Image) -> None:

@@ -1,14 +1,13 @@
 """One mask from several raters' masks."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from trustseg.arrays import IGNORE, chunks, flat, foreground, top_class
 from trustseg.errors import InputError
 from trustseg.metrics.arguments import as_labels
-from trustseg.metrics.undefined import ratio
 from trustseg.raters.staple import StapleFit, fit_staple
 from trustseg.raters.vote_patterns import count_patterns, distinct
 from trustseg.votes import vote_counts, voters, winner
@@ -28,8 +27,6 @@ class Fusion:
     vanished: bool  # the mask is empty although a rater marked something
     converged: bool = True
     iterations: int = 0
-    sensitivity: np.ndarray = field(default_factory=lambda: np.empty(0))  # (R,), for "staple"; NaN where undefined
-    specificity: np.ndarray = field(default_factory=lambda: np.empty(0))
 
 
 def check_method(method: str) -> None:
@@ -59,11 +56,8 @@ def fuse(masks: np.ndarray, classes: int, method: str = "majority", soft: bool =
             lambda votes: _support(vote_counts(votes, classes), method), masks, classes, soft and method == "mean"
         )
     fit = fit_staple(*count_patterns(masks), classes)
-    sensitivity, specificity = np.array([(ratio(*marked), ratio(*unmarked)) for marked, unmarked in fit.hits]).T
     fused = _apply(lambda votes: _staple_support(votes, fit), masks, classes, soft)
-    return replace(
-        fused, converged=fit.converged, iterations=fit.iterations, sensitivity=sensitivity, specificity=specificity
-    )
+    return replace(fused, converged=fit.converged, iterations=fit.iterations)
 
 
 def _support(counts: np.ndarray, method: str) -> np.ndarray:

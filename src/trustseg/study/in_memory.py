@@ -15,7 +15,7 @@ from trustseg.image import ImageRef
 from trustseg.io.held import Held, HeldImage, HeldMask, as_spacing, content_digest, described, is_a
 from trustseg.io.masks.mask import MaskRef
 from trustseg.io.names import PathLike
-from trustseg.study.listing.rows import Listing, Row
+from trustseg.study.listing.rows import Row, StudyListing
 from trustseg.study.problems import Problem, count, some
 
 _MASK_KEYS = ("mask", "masks", "label")
@@ -59,18 +59,18 @@ class Study:
         name: str = "Study",
     ) -> None:
         self._name, self._cases = str(name), _Cases(cases)
-        self._listing = Listing([])
+        self._listing = StudyListing([])
         columns = {"name": names, "group": groups, "split": splits}
-        given = {key: _column(key, values, len(self)) for key, values in columns.items() if values is not None}
+        by_key = {key: _column(key, values, len(self)) for key, values in columns.items() if values is not None}
         shared, unused = {} if spacing is None else {"spacing": as_spacing(spacing)}, set[str]()
         for index in range(len(self)):
             case = self._cases[index]
             unused.update(str(key) for key in case if key not in _KEYS)
-            said = {key: values[index] for key, values in given.items()}
-            if twice := [key for key in said if case.get(key) is not None]:
+            of_case = {key: values[index] for key, values in by_key.items()}
+            if twice := [key for key in of_case if case.get(key) is not None]:
                 cause = f"cases[{index}] has its own {twice[0]}, and {twice[0]}s are given too."
                 raise InputError(cause, "Give one or the other.")
-            self._list(index, shared | {key: value for key, value in case.items() if value is not None} | said)
+            self._list(index, shared | {key: value for key, value in case.items() if value is not None} | of_case)
         self._cases.forget()
         if unused:
             cause = f"The cases have keys that play no part: {some(map(repr, sorted(unused)))}."
@@ -115,10 +115,8 @@ class Study:
             spacing = as_spacing(case["spacing"]) if "spacing" in case else None
             return HeldImage((), held=self._held(index, ("image",), case["image"]), spacing=spacing)
         if "spacing" in case:
-            raise InputError(
-                f"cases[{index}] is given a spacing, but its image is the file {paths[0]}.",
-                "Give the image as an array, or leave the spacing to the file.",
-            )
+            cause = f"cases[{index}] is given a spacing, but its image is the file {paths[0]}."
+            raise InputError(cause, "Give the image as an array, or leave the spacing to the file.")
         return ImageRef(paths)
 
     def _mask(self, index: int, keys: Keys, mask: Any) -> MaskRef:
@@ -144,7 +142,7 @@ def as_data(data: PathLike | Study | None) -> Data:
     raise InputError(f"The data is {described(data)}, which is not a study.", _DATA)
 
 
-def listing_of(study: Study) -> Listing:
+def listing_of(study: Study) -> StudyListing:
     """A copy, since an inspection adds its problems to it."""
     return replace(study._listing, problems=list(study._listing.problems))
 
@@ -218,7 +216,9 @@ def _structures(case: Mapping[str, Any], origin: str) -> Iterator[tuple[str, Key
     if keys != ["structures"]:
         yield from (("", (key,), case[key]) for key in keys)
     elif isinstance(structures := case["structures"], Mapping):
-        yield from ((_text(name, "A structure's name"), ("structures", name), own) for name, own in structures.items())
+        yield from (
+            (_text(name, "A structure's name"), ("structures", name), masks) for name, masks in structures.items()
+        )
     else:
         fix = 'Give a dict such as {"disc": masks, "cup": masks}.'
         raise InputError(f"The structures of {origin} are {described(structures)}.", fix)

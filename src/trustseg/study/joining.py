@@ -9,7 +9,7 @@ import numpy as np
 from trustseg.arrays import IGNORE
 from trustseg.io.names import unique_names
 from trustseg.study.cases import DEFAULT_STRUCTURE, Case, Codebook, Structure, Study
-from trustseg.study.listing.raters import seat
+from trustseg.study.listing.raters import assign_raters
 from trustseg.study.loading import load_case
 from trustseg.study.options import class_name, label_key
 from trustseg.study.problems import Problem, raise_errors, some
@@ -19,17 +19,17 @@ log = logging.getLogger(__name__)
 
 
 def join_studies(studies: Sequence[Study], known: Sequence[Structure] = (), anonymous: bool = False) -> Study:
-    """The `known` structures and their classes keep their places, and new ones follow. Each case keeps its split."""
+    """Make one study of several. The `known` structures and classes keep their places, and cases their splits."""
     structures, parts = list(known), []
     for study in studies:
         names, codebooks, labelled = {}, {}, set()
         drawn = _drawn_classes(study)
-        for own in study.structures:
-            at = _place(own, structures, alone=len(study.structures) == 1)
-            structures[at], indices = _extended(structures[at], own)
-            names[own.name] = structures[at].name
-            labelled |= {(structures[at].name, indices[index]) for index in drawn[own.name]}
-            codebooks[structures[at].name] = _renumbered(study.codebooks[own.name], indices)
+        for added in study.structures:
+            at = _place(added, structures, alone=len(study.structures) == 1)
+            structures[at], indices = _extended(structures[at], added)
+            names[added.name] = structures[at].name
+            labelled |= {(structures[at].name, indices[index]) for index in drawn[added.name]}
+            codebooks[structures[at].name] = _renumbered(study.codebooks[added.name], indices)
         cases = []
         for case in study.cases:
             ratings = tuple(replace(rating, structure=names[rating.structure]) for rating in case.ratings)
@@ -48,8 +48,9 @@ def join_studies(studies: Sequence[Study], known: Sequence[Structure] = (), anon
         replace(case, name=name) for case, name in zip(cases, _distinct([case.name for case in cases]), strict=True)
     ]
     cases = join_groups(cases, {case.name: case.fingerprint for case in cases if case.fingerprint})
-    anonymous, problems = anonymous or any(study.anonymous for study in studies), list[Problem]()
-    cases, raters = seat(cases, anonymous, problems)
+    anonymous = anonymous or any(study.anonymous for study in studies)
+    problems: list[Problem] = []
+    cases, raters = assign_raters(cases, anonymous, problems)
     source = " and ".join(study.source for study in studies)
     raise_errors(problems, source)
     tables = tuple(table for study in studies for table in study.tables)
@@ -57,45 +58,45 @@ def join_studies(studies: Sequence[Study], known: Sequence[Structure] = (), anon
 
 
 def _distinct(names: list[str]) -> list[str]:
-    """Only a repeat is renamed."""
+    """Rename each repeat of a name, and leave the first as it is."""
     first = {name: index for index, name in reversed(list(enumerate(names)))}
     pairs = enumerate(zip(names, unique_names(names), strict=True))
     return [name if first[name] == index else other for index, (name, other) in pairs]
 
 
-def _place(own: Structure, structures: list[Structure], alone: bool) -> int:
-    """Its index among `structures`, to which it is added if it is new. One without a name is the only other one."""
+def _place(added: Structure, structures: list[Structure], alone: bool) -> int:
+    """Find a structure among `structures`, appending it if it is new. An unnamed one matches a sole other one."""
     keys = [label_key(structure.name) for structure in structures]
-    if label_key(own.name) in keys:
-        return keys.index(label_key(own.name))
-    if alone and len(structures) == 1 and DEFAULT_STRUCTURE in (own.name, structures[0].name):
+    if label_key(added.name) in keys:
+        return keys.index(label_key(added.name))
+    if alone and len(structures) == 1 and DEFAULT_STRUCTURE in (added.name, structures[0].name):
         return 0
-    structures.append(own)
+    structures.append(added)
     return len(structures) - 1
 
 
-def _extended(known: Structure, own: Structure) -> tuple[Structure, dict[int, int]]:
-    """`known` with the classes that only `own` has, and the index there of each of `own`'s."""
+def _extended(known: Structure, added: Structure) -> tuple[Structure, dict[int, int]]:
+    """`known` with the classes that only `added` has, and the index there of each of `added`'s."""
     indices = {0: 0}
-    for index in range(1, len(own.classes)):
-        if (found := _same_class(known, own, index)) is None or found in indices.values():
-            found, value = len(known.classes), own.values[index]
-            name = class_name(str(value)) if _unnamed(own, index) else own.classes[index]
+    for index in range(1, len(added.classes)):
+        if (found := _same_class(known, added, index)) is None or found in indices.values():
+            found, value = len(known.classes), added.values[index]
+            name = class_name(str(value)) if _unnamed(added, index) else added.classes[index]
             value = max(known.values) + 1 if value in known.values else value
             known = Structure(known.name, (*known.classes, name), (*known.values, value))
         indices[index] = found
     return known, indices
 
 
-def _same_class(known: Structure, own: Structure, index: int) -> int | None:
-    """By name. Where either has none, by its value in the masks; for two classes, 1 and 255 both serve."""
+def _same_class(known: Structure, added: Structure, index: int) -> int | None:
+    """Find a class in `known` by its name, or if either has none, by its value. For two classes, 1 equals 255."""
     names = [label_key(name) for name in known.classes]
-    if not _unnamed(own, index) and label_key(own.classes[index]) in names:
-        return names.index(label_key(own.classes[index]))
+    if not _unnamed(added, index) and label_key(added.classes[index]) in names:
+        return names.index(label_key(added.classes[index]))
     for place in range(1, len(names)):
-        values = {known.values[place], own.values[index]}
-        binary = 2 in (len(names), len(own.classes)) and place == index == 1 and values <= {1, 255}
-        if (_unnamed(own, index) or _unnamed(known, place)) and (len(values) == 1 or binary):
+        values = {known.values[place], added.values[index]}
+        binary = 2 in (len(names), len(added.classes)) and place == index == 1 and values <= {1, 255}
+        if (_unnamed(added, index) or _unnamed(known, place)) and (len(values) == 1 or binary):
             return place
     return None
 

@@ -37,10 +37,8 @@ class DataOptions(BaseModel):
             cause = first.get("ctx", {}).get("error")
             if isinstance(cause, InputError):
                 raise cause from None
-            raise InputError(
-                f"The data option '{first['loc'][0]}' can't be {first['input']!r}: {first['msg']}.",
-                f"The data options are {', '.join(type(self).model_fields)}.",
-            ) from None
+            cause = f"The data option '{first['loc'][0]}' can't be {first['input']!r}: {first['msg']}."
+            raise InputError(cause, f"The data options are {', '.join(type(self).model_fields)}.") from None
 
     @field_validator("images", "masks", mode="before")
     @classmethod

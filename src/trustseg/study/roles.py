@@ -57,9 +57,9 @@ def with_fair_splits(study: Study, trained: Set[int] = frozenset()) -> Study:
     Reviewed cases were picked for being hard, and an accepted mask is the model's own. If that leaves no validation
     cases, some corrected ones choose the weights and fit the estimates, though they never back a promise.
     """
-    spent = {case.group for case in study.cases if not case.backs_promises or identities([case]) & trained}
+    used = {case.group for case in study.cases if not case.backs_promises or identities([case]) & trained}
     cases = [
-        replace(case, split="train") if case.group in spent and (case.reviewed or case.split != "test") else case
+        replace(case, split="train") if case.group in used and (case.reviewed or case.split != "test") else case
         for case in study.cases
     ]
     if moved := sum(new.split != old.split and old.backs_promises for new, old in zip(cases, study.cases, strict=True)):
@@ -67,7 +67,7 @@ def with_fair_splits(study: Study, trained: Set[int] = frozenset()) -> Study:
             "Moved from val to training: %s whose groups the model has learned or will learn from.",
             count(moved, "case"),
         )
-    if spent and not any(case.split == "val" for case in cases):
+    if used and not any(case.split == "val" for case in cases):
         unfit = {
             c.group for c in cases if identities([c]) & trained or any(r.provenance == ACCEPTED for r in c.ratings)
         }

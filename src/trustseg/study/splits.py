@@ -1,4 +1,4 @@
-"""Train, val and test, by group: given by the user, or made from a seed."""
+"""Train, val and test splits, and the folds of a cross-validation. All go by group."""
 
 import hashlib
 from collections import Counter, defaultdict
@@ -10,7 +10,7 @@ import numpy as np
 
 from trustseg.errors import InputError
 from trustseg.io.read import read_image
-from trustseg.study.cases import Case
+from trustseg.study.cases import Case, Study
 from trustseg.study.checks.case_facts import fingerprint
 from trustseg.study.listing.rows import split_name
 from trustseg.study.problems import Problem, count, every, some
@@ -146,3 +146,25 @@ def spread_over_groups(cases: list[Case], seed: int = 0) -> list[Case]:
         turns[cases[index].listed_group] += 1
         keyed.append((turns[cases[index].listed_group], cases[index]))
     return [case for _, case in sorted(keyed, key=lambda pair: pair[0])]
+
+
+def make_folds(study: Study, folds: int) -> list[Study]:
+    """Split the study anew for each fold. Every case is in test once, and val is cut from the rest.
+
+    Cases of one group, or with the same pixels, stay together. The order of the cases plays no part.
+    """
+    digests = {case.name: case.fingerprint for case in study.cases if case.fingerprint}
+    units = tied_groups(study.cases, digests)
+    sizes = Counter(units[case.group] for case in study.cases)
+    if len(sizes) < folds:
+        cause = f"{study.source} has {count(len(sizes), 'separate group')}, too few for {folds} folds."
+        raise InputError(cause, "Give fewer --folds, or add cases from other groups.")
+    fold_of, filled = {}, [0] * folds
+    for unit in sorted(sizes, key=lambda unit: (-sizes[unit], hashlib.sha256(unit.encode(errors="replace")).digest())):
+        fold_of[unit] = filled.index(min(filled))
+        filled[fold_of[unit]] += sizes[unit]
+    studies = []
+    for fold in range(folds):
+        cases = [replace(case, split="test" if fold_of[units[case.group]] == fold else "train") for case in study.cases]
+        studies.append(replace(study, cases=tuple(assign(cases, digests, fold, []))))
+    return studies

@@ -165,10 +165,10 @@ def _source_size(size: Sequence[int], cases: Sequence[Cached], plan: Plan) -> tu
 
 def _start(case: Cached, size: Sequence[int], plan: Plan, rng: np.random.Generator) -> list[int]:
     shape, start = case.image.shape[1:], []
-    if case.spots and rng.random() < plan.training.foreground_share:
-        spots = case.spots[rng.integers(len(case.spots))]
-        spot = spots[rng.integers(len(spots))].tolist()
-        centre = [at + rng.uniform(-0.2, 0.2) * side + (side == 1) / 2 for at, side in zip(spot, size, strict=True)]
+    if case.locations and rng.random() < plan.training.foreground_share:
+        locations = case.locations[rng.integers(len(case.locations))]
+        location = locations[rng.integers(len(locations))].tolist()
+        centre = [at + rng.uniform(-0.2, 0.2) * side + (side == 1) / 2 for at, side in zip(location, size, strict=True)]
     else:
         centre = [rng.uniform(0, length) for length in shape]
     for at, side, length in zip(centre, size, shape, strict=True):

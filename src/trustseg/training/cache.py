@@ -19,7 +19,7 @@ from trustseg.plan.heads import Task
 from trustseg.plan.schema import Plan
 from trustseg.study.cases import Case, Study, identities
 from trustseg.training.distributed import Processes
-from trustseg.training.prepared import Prepared, prepared
+from trustseg.training.prepared import PreparedCase, prepared
 
 _BUFFER = 2**20
 
@@ -34,7 +34,7 @@ class Cached:
     masks: np.ndarray  # (N, *spatial): every mask that was drawn or merged, task after task
     panels: tuple[slice, ...]  # each task's drawn masks in `masks`
     heads: np.ndarray  # for each head, task after task, its index into `masks`, or -1
-    spots: tuple[np.ndarray, ...]  # for each class present, some of its pixels, (n, ndim)
+    locations: tuple[np.ndarray, ...]  # for each class present, some of its pixels, (n, ndim)
     unlabelled: frozenset[tuple[str, int]] = frozenset()  # as in `Case`
 
 
@@ -63,13 +63,13 @@ class Cache:
                 masks, panels, heads = _with_merged(item, tasks, merge)
                 self.checksum = crc32(masks.reshape(-1).data, self.checksum)
                 cached = complete(
-                    case, Cached(case.name, item.image, masks, panels, heads, tuple(item.spots), case.unlabelled)
+                    case, Cached(case.name, item.image, masks, panels, heads, tuple(item.locations), case.unlabelled)
                 )
                 places = []
                 for array in (cached.image, cached.masks):
                     places.append((array.shape, array.dtype, size))
                     size += file.write(np.ascontiguousarray(array).data) + file.write(bytes(8 - array.nbytes % 8))
-                self._entries.append((case.name, places, panels, cached.heads, cached.spots, cached.unlabelled))
+                self._entries.append((case.name, places, panels, cached.heads, cached.locations, cached.unlabelled))
                 progress(done, len(cases))
             file.write(bytes(8))
             file.flush()
@@ -110,9 +110,9 @@ class Cache:
         return len(self._entries)
 
     def __getitem__(self, index: int) -> Cached:
-        name, places, panels, heads, spots, unlabelled = self._entries[index]
+        name, places, panels, heads, locations, unlabelled = self._entries[index]
         image, masks = (np.ndarray(shape, dtype, self._memory, offset) for shape, dtype, offset in places)
-        return Cached(name, image, masks, panels, heads, spots, unlabelled)
+        return Cached(name, image, masks, panels, heads, locations, unlabelled)
 
 
 def _one_head_for_each_mask(targets: list[int]) -> list[int]:
@@ -125,7 +125,7 @@ def _one_head_for_each_mask(targets: list[int]) -> list[int]:
 
 
 def _with_merged(
-    item: Prepared, tasks: Sequence[Task], merge: Merge
+    item: PreparedCase, tasks: Sequence[Task], merge: Merge
 ) -> tuple[np.ndarray, tuple[slice, ...], np.ndarray]:
     """The `masks`, `panels` and `heads` of a cached case."""
     masks, panels, heads, first = [], [], [], 0

@@ -19,9 +19,8 @@ from trustseg.runtime.launch import Launch
 from trustseg.runtime.progress import Progress, silent
 from trustseg.store.description import FOLDS
 from trustseg.study.cases import Case, Study, identities
-from trustseg.study.folds import make_folds
 from trustseg.study.roles import Roles
-from trustseg.study.splits import spread_over_groups
+from trustseg.study.splits import make_folds, spread_over_groups
 from trustseg.training.cache import Cache
 from trustseg.training.checkpoint import Position, State, checkpoints, read_checkpoint
 from trustseg.training.distributed import ALONE, Processes

@@ -18,31 +18,33 @@ from trustseg.study.decoded import BYTES_A_PIXEL, can_be_kept, in_files, mask_nu
 from trustseg.study.loading import load_case
 from trustseg.transforms.preprocess import prepare, resize_labels
 
-_SPOTS = 32
+_LOCATIONS = 32
 
 
 @dataclass(frozen=True)
-class Prepared:
+class PreparedCase:
     image: np.ndarray  # (C, *spatial) float16
     panels: list[np.ndarray]  # for each task, the masks that were drawn, (N, *spatial)
     heads: list[list[int]]  # for each task and head, its index into the panel, or -1
-    spots: np.ndarray  # for each class present, some of its pixels, (classes, n, ndim)
+    locations: np.ndarray  # for each class present, some of its pixels, (classes, n, ndim)
 
 
-def prepared(study: Study, cases: Sequence[Case], tasks: Sequence[Task], plan: Plan) -> Iterator[Prepared]:
+def prepared(study: Study, cases: Sequence[Case], tasks: Sequence[Task], plan: Plan) -> Iterator[PreparedCase]:
     cache = DiskCache.open()
     grid = plan.input.model_dump(exclude={"position", "context"})
     shared = key_of(study.raters, study.structures, _as_text(study.codebooks), tasks, grid, plan.training.slots)
     jobs = []
     for case in cases:
-        pixels, own = study_key(study, case) if cache.folder else None, case.reading and _as_text(case.reading[1])
+        pixels = study_key(study, case) if cache.folder else None
+        codebooks = case.reading and _as_text(case.reading[1])
         ratings = [(rating.rater, rating.structure) for rating in case.ratings]
-        jobs.append((case, pixels, pixels and key_of("prepared", shared, pixels, own, ratings, mask_numbers(case))))
+        key = pixels and key_of("prepared", shared, pixels, codebooks, ratings, mask_numbers(case))
+        jobs.append((case, pixels, key))
     make = partial(_prepare, replace(study, cases=()), tasks, plan, cache)
     for content in cache.contents(make, jobs, [job[2] for job in jobs], parallel=all(map(in_files, cases))):
         packed = Packed(content)
-        image, panels, heads, spots = packed.notes
-        yield Prepared(packed.array(image), list(map(packed.array, panels)), heads, packed.array(spots))
+        image, panels, heads, locations = packed.notes
+        yield PreparedCase(packed.array(image), list(map(packed.array, panels)), heads, packed.array(locations))
 
 
 def _as_text(codebooks: dict[str, Codebook]) -> str:
@@ -55,15 +57,15 @@ def _prepare(
     case, pixels, key = job
     loaded, packer, rng = load_case(study, case, cache), Packer(), np.random.default_rng(0)
     image = prepare(loaded.image, plan.input).astype(np.float16)
-    panels, heads, spots = [], [], []
+    panels, heads, locations = [], [], []
     for task in tasks:
         masks, rated = loaded.drawn[task.structure.name], loaded.rated[task.structure.name]
         targets = head_targets(masks, rated[rated], task, tuple(compress(study.raters, rated)), plan.training.slots)
         panel = resize_labels(plan.input.slices_first(loaded.image.geometry.to_canonical(masks)), image.shape[1:])
         heads.append(targets.tolist())
         panels.append(packer.add(panel))
-        spots += foreground_locations(panel, rng, plan.input.slices is not None)
-    content = packer.pack([packer.add(image), panels, heads, packer.add(np.array(spots, np.int32))])
+        locations += foreground_locations(panel, rng, plan.input.slices is not None)
+    content = packer.pack([packer.add(image), panels, heads, packer.add(np.array(locations, np.int32))])
     entries = {key: content} if key and (cache.touch(pixels) or can_be_kept(case)) else {}
     masks_bytes = sum(masks.nbytes for masks in loaded.drawn.values())
     return Made(content, entries, BYTES_A_PIXEL * max(image.size, loaded.image.array.size) + 3 * masks_bytes)
@@ -73,11 +75,11 @@ def foreground_locations(masks: np.ndarray, rng: np.random.Generator, by_slice: 
     marked = np.flatnonzero(foreground(masks))
     labels = masks.flat[marked]
     chosen = []
-    for own in (marked[labels == label] for label in np.flatnonzero(np.bincount(labels))):
+    for of_class in (marked[labels == label] for label in np.flatnonzero(np.bincount(labels))):
         if by_slice:  # all slices count alike, or the network would rarely see where a structure ends
-            slices = np.unravel_index(own, masks.shape)[1]
+            slices = np.unravel_index(of_class, masks.shape)[1]
             odds = 1 / np.bincount(slices)[slices]
-            chosen.append(rng.choice(own, 4 * _SPOTS, p=odds / odds.sum()))
+            chosen.append(rng.choice(of_class, 4 * _LOCATIONS, p=odds / odds.sum()))
         else:
-            chosen.append(rng.choice(own, _SPOTS))
+            chosen.append(rng.choice(of_class, _LOCATIONS))
     return [np.stack(np.unravel_index(places, masks.shape)[1:], 1) for places in chosen]

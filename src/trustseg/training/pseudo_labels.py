@@ -70,7 +70,7 @@ class PseudoLabels:
         completed, by_slice = np.array(masks), self._teacher.plan.input.slices is not None
         locations = foreground_locations(completed, np.random.default_rng(0), by_slice)
         unlabelled = cached.unlabelled - self._classes
-        return replace(cached, masks=completed, heads=heads, spots=tuple(locations), unlabelled=unlabelled)
+        return replace(cached, masks=completed, heads=heads, locations=tuple(locations), unlabelled=unlabelled)
 
     def _idle_heads(self, case: Case, old: Task, task: Task, targets: np.ndarray) -> list[str]:
         """The old heads that have no mask here. A named rater who merely skipped an ordinary case is not among them."""

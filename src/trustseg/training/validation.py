@@ -66,7 +66,7 @@ def validate(source: TorchSource, cache: Cache, count: int, seconds: float = mat
             if len(masks) and took_part(masks).any():
                 scores.append(soft_dice(maps.probability.transpose(0, 1).reshape(-1, *size).cpu().numpy(), masks))
             found = found or _finds_something(maps)
-        marked = marked or bool(case.spots)
+        marked = marked or bool(case.locations)
     error = float(np.std(scores) / np.sqrt(len(scores))) if scores else 0.0
     return Validation(
         float(np.mean(losses)), mean_of_defined(scores), error, marked and not found, cases, dead_heads(peaks)
@@ -88,7 +88,7 @@ def window_size(case: Cached, plan: Plan) -> np.ndarray:
 
 def windows(case: Cached, plan: Plan, seed: int) -> Iterator[tuple[list[int], tuple[int, ...]]]:
     shape, size = np.array(case.image.shape[1:]), window_size(case, plan)
-    centres = [case.spots[0][0] if case.spots else shape // 2]
+    centres = [case.locations[0][0] if case.locations else shape // 2]
     if shape.prod() > 2 * size.prod():
         centres.append(np.random.default_rng(seed).integers(shape))
     for centre in centres:

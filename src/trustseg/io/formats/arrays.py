@@ -53,9 +53,8 @@ def read_array(path: Path, keys: tuple[str, ...] = ("image", "img", "data")) -> 
         names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
         name = names[0] if len(names) == 1 else next((key for key in keys if key in names), None)
         if name is None:
-            raise InputError(
-                f"{path} holds several arrays: {', '.join(names[:8])}.", f'Name the one to read "{keys[0]}".'
-            )
+            cause = f"{path} holds several arrays: {', '.join(names[:8])}."
+            raise InputError(cause, f'Name the one to read "{keys[0]}".')
         member = archive.getinfo(f"{name}.npy")
         with archive.open(member) as packed:
             return _load(path, packed, min(member.file_size, path.stat().st_size * DEFLATE_RATIO))

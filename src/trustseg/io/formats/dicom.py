@@ -118,9 +118,8 @@ def _decode(path: Path, dataset: Any, tools: Any) -> np.ndarray:
     try:
         return tools.pixel_array(dataset, allow_excess_frames=False)
     except NotImplementedError as error:
-        raise InputError(
-            f"{path} is compressed as {syntax.name}, which can't be decoded.", "Export it uncompressed."
-        ) from error
+        cause = f"{path} is compressed as {syntax.name}, which can't be decoded."
+        raise InputError(cause, "Export it uncompressed.") from error
     except RuntimeError:
         if "JPEG" not in syntax.name or "LS" in syntax.name or "YBR" in dataset.PhotometricInterpretation:
             raise

@@ -144,9 +144,8 @@ def _check_header(path: Path, opened: PIL.Image.Image, most_pixels: float) -> No
     check_size(path, opened.size, capacity=most_pixels)
     check_size(path, (*opened.size, min(bands, 3)))
     if getattr(opened, "is_animated", False):
-        raise InputError(
-            f"{path} is an animation of several frames.", "Save one frame a file, or a volume as a multi-page TIFF."
-        )
+        cause = f"{path} is an animation of several frames."
+        raise InputError(cause, "Save one frame a file, or a volume as a multi-page TIFF.")
 
 
 def _black_and_white_bmp(path: Path) -> np.ndarray:

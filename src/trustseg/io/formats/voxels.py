@@ -33,9 +33,8 @@ def make_image(
 ) -> Image:
     """An image from (C, *grid.shape): real numbers in this machine's byte order, and 2D if it has one slice."""
     if array.dtype.kind not in "biuf":
-        raise InputError(
-            f"{name} holds {array.dtype.name} values, not real numbers.", "Save it as integers or floating point."
-        )
+        cause = f"{name} holds {array.dtype.name} values, not real numbers."
+        raise InputError(cause, "Save it as integers or floating point.")
     if len(array) > MAX_CHANNELS:
         cause = f"{name} has {len(array)} channels or time points, which is above the limit of {MAX_CHANNELS}."
         raise InputError(cause, "Save only the ones that the model should see.")
@@ -46,9 +45,8 @@ def make_image(
 
 def check_axes(name: Path | str, count: int) -> None:
     if count not in (2, 3):
-        raise InputError(
-            f"{name} has {count} spatial axes, but an image has 2 or 3.", "Save one 2D or 3D image a file."
-        )
+        cause = f"{name} has {count} spatial axes, but an image has 2 or 3."
+        raise InputError(cause, "Save one 2D or 3D image a file.")
 
 
 def write_deflated(file: BinaryIO, array: np.ndarray, *, gzip: bool, prefix: bytes = b"") -> None:

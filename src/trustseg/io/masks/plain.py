@@ -44,10 +44,8 @@ def read_held_mask(ref: HeldMask, image: Image) -> tuple[RawMask, Geometry]:
     channels, grid = _laid_out(array, image)
     colours = len(channels) in (3, 4) and array.shape[-1] == len(channels) and channels.max() > 1
     if len(grid.shape) > axes or (len(channels) > 1 and not colours):
-        raise InputError(
-            f"{name} has the shape {array.shape}, but a mask has one label for each pixel of its image.",
-            "Give several raters' masks as a list, and one-hot channels as their argmax.",
-        )
+        cause = f"{name} has the shape {array.shape}, but a mask has one label for each pixel of its image."
+        raise InputError(cause, "Give several raters' masks as a list, and one-hot channels as their argmax.")
     return _from_stack(channels, ref.path), grid
 
 

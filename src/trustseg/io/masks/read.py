@@ -77,10 +77,8 @@ def _read_export(export: Export, ref: MaskRef, image: Image) -> RawMask:
     drawing = find_drawing(export, ref, image)
     shape = image.geometry.shape
     if len(shape) != 2:
-        raise InputError(
-            f"{ref.path} outlines 2D pictures, but {image_name(image)} is a volume.",
-            "Give the pictures that were annotated as the images.",
-        )
+        cause = f"{ref.path} outlines 2D pictures, but {image_name(image)} is a volume."
+        raise InputError(cause, "Give the pictures that were annotated as the images.")
     size = drawing.size or (shape[::-1] if image.geometry.columns_first else shape)
     if sorted(size) != sorted(shape):  # before a canvas of the claimed size is made
         raise InputError(

@@ -106,7 +106,7 @@ def inspect(
 
     labelled = options.model_copy(update={"labels": options.labels or listing.labels})
     mappings = resolve(survey.masks, survey.positions, labelled, structures, problems, literal)
-    cases, raters = panel.seat(_by_structure(cases, mappings) if mappings else cases, anonymous, problems)
+    cases, raters = panel.assign_raters(_by_structure(cases, mappings) if mappings else cases, anonymous, problems)
     if not anonymous and options.raters is None and structures is None:
         panel.check_sparse(cases, problems)
     codebooks = {mapping.structure.name: mapping.codebook for mapping in mappings}

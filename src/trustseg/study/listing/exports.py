@@ -14,13 +14,13 @@ from trustseg.io.masks.cvat import COPY_NUMBER
 from trustseg.io.masks.exports import EXPORT_SUFFIXES, ExportEntry, list_export, name_stem, open_export
 from trustseg.io.names import folded, stem
 from trustseg.io.sniff import walk
-from trustseg.study.listing.rows import Listing, Row, is_image_file, split_name
+from trustseg.study.listing.rows import Row, StudyListing, is_image_file, split_name
 from trustseg.study.problems import Problem, every
 
 
-def read_exports(source: Path, images: Path | None = None) -> Listing | None:
+def read_exports(source: Path, images: Path | None = None) -> StudyListing | None:
     """List the exports in a file or folder, or return None if there are none. Images are looked for near them."""
-    listing = Listing([])
+    listing = StudyListing([])
     folder = source if source.is_dir() else source.parent
     entries = _in_folder(source, listing.problems) if source.is_dir() else _in_file(source, listing.problems)
     if entries is None or (source.is_dir() and not entries and not listing.problems):

@@ -10,7 +10,7 @@ from trustseg.io.masks.mask import MaskRef
 from trustseg.io.names import stem
 from trustseg.io.sniff import walk
 from trustseg.outputs.earlier_results import EarlierResults, find_scans
-from trustseg.study.listing.rows import Listing, Row, is_mask_file, loosely, split_name, unpaired
+from trustseg.study.listing.rows import Row, StudyListing, is_mask_file, loosely, split_name, unpaired
 from trustseg.study.problems import Problem, count, every, some
 
 _MASK_SUFFIX = re.compile(r"[_.\- ](mask|seg|segmentation|gt|label|labels)$", re.IGNORECASE)
@@ -18,9 +18,9 @@ _MASK_SUFFIX = re.compile(r"[_.\- ](mask|seg|segmentation|gt|label|labels)$", re
 Key = tuple[str, ...]  # a file's folders and its name without the ending
 
 
-def pair_folders(pairs: Sequence[tuple[Path, Path, str]]) -> Listing:
+def pair_folders(pairs: Sequence[tuple[Path, Path, str]]) -> StudyListing:
     """List (images, masks, split) folders. A mask belongs to the image whose path its own path ends with."""
-    listing = Listing([])
+    listing = StudyListing([])
     for images, masks, split in pairs:
         by_key: dict[Key, list[ImageRef]] = {}
         for _, image in find_scans([images]):

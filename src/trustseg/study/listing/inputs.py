@@ -20,7 +20,7 @@ from trustseg.study.listing.folders import pair_folders
 from trustseg.study.listing.layouts import read_folder
 from trustseg.study.listing.manifests import read_manifest
 from trustseg.study.listing.patterns import is_pattern, read_patterns
-from trustseg.study.listing.rows import Listing, Row, gather, is_image_file, split_name
+from trustseg.study.listing.rows import Row, StudyListing, gather, is_image_file, split_name
 from trustseg.study.options import DataOptions
 from trustseg.study.problems import Problem, count, raise_errors
 from trustseg.study.splits import only_split
@@ -31,7 +31,7 @@ _DATA = "Give a manifest, a folder, an annotation export, or both --images and -
 _NO_CORRECTIONS = "Run trustseg review first. It also gathers the masks that you corrected in another program."
 
 
-def list_data(data: str | Data, options: DataOptions) -> Listing:
+def list_data(data: str | Data, options: DataOptions) -> StudyListing:
     """List a study without opening its images. With a folder as `data`, patterns are relative to it."""
     if isinstance(data, Study):
         if options.images or options.masks:
@@ -64,7 +64,7 @@ def list_data(data: str | Data, options: DataOptions) -> Listing:
     return listing or read_manifest(path)
 
 
-def _from_options(images: str, masks: str, folder: Path) -> Listing:
+def _from_options(images: str, masks: str, folder: Path) -> StudyListing:
     if is_pattern(images) or is_pattern(masks):
         return read_patterns(images, masks, folder)
     image_folder, mask_source = folder / images, folder / masks
@@ -122,7 +122,7 @@ def _without_masks(found: list[tuple[str, ImageRef]], inputs: Sequence[Path]) ->
     return kept
 
 
-def _listed(listing: Listing, source: Path, split: str | None, seed: int) -> list[tuple[str, ImageRef]]:
+def _listed(listing: StudyListing, source: Path, split: str | None, seed: int) -> list[tuple[str, ImageRef]]:
     problems: list[Problem] = listing.problems
     rows = listing.rows if split else [replace(row, split="", group="") for row in listing.rows]
     cases = gather(rows, problems)

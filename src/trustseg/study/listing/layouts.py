@@ -18,7 +18,7 @@ from trustseg.study.listing.exports import read_exports
 from trustseg.study.listing.folders import pair_folders
 from trustseg.study.listing.manifests import is_manifest, read_manifest
 from trustseg.study.listing.patterns import PATTERNS_EXAMPLE, read_patterns
-from trustseg.study.listing.rows import Listing, Row, is_image_file, split_name, unpaired
+from trustseg.study.listing.rows import Row, StudyListing, is_image_file, split_name, unpaired
 from trustseg.study.options import LabelMap, parse_labels
 from trustseg.study.problems import Problem, every, some
 
@@ -36,8 +36,8 @@ _CHOLECSEG_LABELS = (
 )
 
 
-def read_folder(root: Path) -> Listing:
-    layouts: dict[str, Callable[[Path], Listing | None]] = {
+def read_folder(root: Path) -> StudyListing:
+    layouts: dict[str, Callable[[Path], StudyListing | None]] = {
         "a manifest": _manifest,
         "nnU-Net raw data": _nnunet,
         "Cityscapes": _cityscapes,
@@ -53,10 +53,9 @@ def read_folder(root: Path) -> Listing:
             raters = ", with anonymous raters" if listing.anonymous else ""
             listing.problems.insert(0, Problem("note", "layout", f"{root} is read as {name}{raters}."))
             return listing
-    raise InputError(
-        f"{root} is not in a known layout. It holds: {some(path.name for path in _children(root)) or 'nothing'}.",
-        f"Arrange it as images/ and masks/<rater>/, write a manifest, or give two patterns. {PATTERNS_EXAMPLE}",
-    )
+    cause = f"{root} is not in a known layout. It holds: {some(path.name for path in _children(root)) or 'nothing'}."
+    fix = f"Arrange it as images/ and masks/<rater>/, write a manifest, or give two patterns. {PATTERNS_EXAMPLE}"
+    raise InputError(cause, fix)
 
 
 def _children(folder: Path) -> list[Path]:
@@ -64,7 +63,7 @@ def _children(folder: Path) -> list[Path]:
         return sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$")))
 
 
-def _manifest(root: Path) -> Listing | None:
+def _manifest(root: Path) -> StudyListing | None:
     tables = [path for path in _children(root) if path.suffix.lower() in TABLE_SUFFIXES and path.is_file()]
     found = [path for path in tables if path.stem.lower() == "manifest"]
     found = found or [path for path in tables if path.suffix.lower() != ".txt" and is_manifest(path)]
@@ -73,7 +72,7 @@ def _manifest(root: Path) -> Listing | None:
     return read_manifest(found[0]) if found else None
 
 
-def _images_and_masks(root: Path) -> Listing | None:
+def _images_and_masks(root: Path) -> StudyListing | None:
     pairs = []
     for folder in [root, *(path for path in _children(root) if split_name(path.name) and path.is_dir())]:
         inside = {path.name.lower(): path for path in _children(folder) if path.is_dir()}
@@ -93,21 +92,21 @@ def _images_and_masks(root: Path) -> Listing | None:
     return listing
 
 
-def _lidc_slices(root: Path) -> Listing | None:
+def _lidc_slices(root: Path) -> StudyListing | None:
     if not any(root.glob("*/nodule-*/mask-0")):
         return None
     listing = read_patterns("{group}/{nodule}/images/{case}.png", "{group}/{nodule}/mask-{rater}/{case}.png", root)
     return replace(listing, anonymous=True)
 
 
-def _lidc_crops(root: Path) -> Listing | None:
+def _lidc_crops(root: Path) -> StudyListing | None:
     if not any(root.glob("*/gt/*/*_l0.png")):
         return None
     listing = read_patterns("{split}/images/{group}/{case}.png", "{split}/gt/{group}/{case}_l{rater}.png", root)
     return replace(listing, anonymous=True)
 
 
-def _cityscapes(root: Path) -> Listing | None:
+def _cityscapes(root: Path) -> StudyListing | None:
     if not ((root / "leftImg8bit").is_dir() and (root / "gtFine").is_dir()):
         return None
     listing = read_patterns(
@@ -120,7 +119,7 @@ def _cityscapes(root: Path) -> Listing | None:
     return replace(listing, rows=rows, labels=parse_labels(_CITYSCAPES_LABELS))
 
 
-def _cholecseg(root: Path) -> Listing | None:
+def _cholecseg(root: Path) -> StudyListing | None:
     rows = []
     for folder, files in walk(root):
         video = re.match(r"video\d+", folder.name)
@@ -128,10 +127,10 @@ def _cholecseg(root: Path) -> Listing | None:
             mask = MaskRef(path.with_name(f"{path.stem}_watershed_mask.png"))
             case = f"{folder.name}_{path.stem}" if video else ""
             rows.append(Row(ImageRef((path,)), mask, case, group=video[0] if video else ""))
-    return Listing(rows, labels=parse_labels(_CHOLECSEG_LABELS)) if rows else None
+    return StudyListing(rows, labels=parse_labels(_CHOLECSEG_LABELS)) if rows else None
 
 
-def _qubiq(root: Path) -> Listing | None:
+def _qubiq(root: Path) -> StudyListing | None:
     rows = []
     for folder, files in walk(root):
         masks = {path: found for path in files if (found := re.fullmatch(r"(task\d+)_(seg\d+)", stem(path)))}
@@ -140,13 +139,13 @@ def _qubiq(root: Path) -> Listing | None:
         split = next((word for part in parts[:-1] for word in part.split("_") if split_name(word)), "")
         for path, found in masks.items():
             rows.append(Row(ImageRef((image,)), MaskRef(path), "_".join(parts), found[2], found[1], split=split))
-    return Listing(rows) if rows else None
+    return StudyListing(rows) if rows else None
 
 
-def _nnunet(root: Path) -> Listing | None:
+def _nnunet(root: Path) -> StudyListing | None:
     if not ((root / "imagesTr").is_dir() and (root / "labelsTr").is_dir()):
         return None
-    listing = Listing([], labels=_nnunet_labels(root / "dataset.json"))
+    listing = StudyListing([], labels=_nnunet_labels(root / "dataset.json"))
     has_test = (root / "imagesTs").is_dir() and (root / "labelsTs").is_dir()
     for part, split in [("Tr", "train"), ("Ts", "test")] if has_test else [("Tr", "")]:
         listing.rows += _nnunet_rows(root / f"images{part}", root / f"labels{part}", split, listing.problems)

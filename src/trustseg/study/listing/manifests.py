@@ -12,7 +12,7 @@ from trustseg.image import ImageRef
 from trustseg.io.masks.mask import MaskRef
 from trustseg.io.tables import read_tables
 from trustseg.study.cases import ACCEPTED, CORRECTED
-from trustseg.study.listing.rows import Listing, Row, loosely, split_name
+from trustseg.study.listing.rows import Row, StudyListing, loosely, split_name
 from trustseg.study.options import LabelMap, parse_labels
 from trustseg.study.problems import Problem, every, some
 
@@ -47,12 +47,12 @@ class _Columns:
     provenance: int | None = None  # the column "origin"
 
 
-def read_manifest(path: Path, needs_masks: bool = True) -> Listing:
+def read_manifest(path: Path, needs_masks: bool = True) -> StudyListing:
     """List a manifest's rows. Paths are relative to it."""
     notes: list[str] = []
     header, records = _find_table(path, notes)
     files = Files(path.parent)
-    listing = Listing([], [Problem("warning", "guessed encoding", note) for note in notes], tables=(path,))
+    listing = StudyListing([], [Problem("warning", "guessed encoding", note) for note in notes], tables=(path,))
     columns = _columns(path, header, records, files, listing.problems)
     if needs_masks and not columns.masks:
         raise InputError(f"{path} has no column of masks among: {some(filter(None, header), 12)}.", _COLUMNS)

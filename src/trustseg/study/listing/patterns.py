@@ -11,7 +11,7 @@ from trustseg.image import ImageRef
 from trustseg.io.masks.mask import MaskRef
 from trustseg.io.names import stem
 from trustseg.io.sniff import reading
-from trustseg.study.listing.rows import Listing, Row, is_mask_file, natural, unpaired, visible
+from trustseg.study.listing.rows import Row, StudyListing, is_mask_file, natural, unpaired, visible
 from trustseg.study.problems import Problem, count, every, some
 
 Fields = dict[str, str]
@@ -70,14 +70,13 @@ def _is_seam(before: str, after: str) -> bool:
     return (before.isdigit() and after.isalpha()) or (before.isalpha() and after.isdigit())
 
 
-def read_patterns(images: str, masks: str, folder: Path) -> Listing:
+def read_patterns(images: str, masks: str, folder: Path) -> StudyListing:
     """Pair masks with images by the fields that both patterns have."""
     image_pattern, mask_pattern = Pattern(images, folder), Pattern(masks, folder)
     shared = [name for name in image_pattern.fields if name in mask_pattern.fields and name != "channel"]
     if not shared:
-        raise InputError(
-            f"The patterns {images} and {masks} share no field that could pair their files.", PATTERNS_EXAMPLE
-        )
+        cause = f"The patterns {images} and {masks} share no field that could pair their files."
+        raise InputError(cause, PATTERNS_EXAMPLE)
     unsure: list[tuple[Path, Fields]] = []
     matches = dict(_matches(image_pattern, "--images"))
     found = {path: readings[0] for path, readings in matches.items()}
@@ -88,7 +87,7 @@ def read_patterns(images: str, masks: str, folder: Path) -> Listing:
     for path, fields in found.items():
         by_key.setdefault(tuple(visible(fields[name]) for name in shared), []).append(path)
 
-    listing = Listing([])
+    listing = StudyListing([])
     pairs: dict[Path, list[tuple[Path, Fields]]] = {}
     for mask, readings in _matches(mask_pattern, "--masks"):
         fits = [

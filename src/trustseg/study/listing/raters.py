@@ -83,15 +83,17 @@ def _distinct(case: Case, anonymous: bool, needs_name: bool, problems: list[Prob
     return tuple(seen.values())
 
 
-def seat(cases: Sequence[Case], anonymous: bool, problems: list[Problem]) -> tuple[list[Case], tuple[str, ...]]:
+def assign_raters(
+    cases: Sequence[Case], anonymous: bool, problems: list[Problem]
+) -> tuple[list[Case], tuple[str, ...]]:
     """Give every rating one of the study's raters: its own name, or a slot that means nothing across cases."""
-    seated = [replace(case, ratings=_slots(case) if anonymous else _named(case)) for case in cases]
-    raters = tuple(sorted({rating.rater for case in seated for rating in case.ratings}, key=natural))
+    assigned = [replace(case, ratings=_slots(case) if anonymous else _named(case)) for case in cases]
+    raters = tuple(sorted({rating.rater for case in assigned for rating in case.ratings}, key=natural))
     if len(raters) > MAX_RATERS:
         cause = f"There are {len(raters)} raters ({some(raters)}); the limit is {MAX_RATERS}."
         fix = "Keep fewer masks for each case." if anonymous else "If each rated few cases, use --raters anonymous."
         problems.append(Problem("error", "too many raters", cause, fix, items=every(raters)))
-    return seated, raters
+    return assigned, raters
 
 
 def check_sparse(cases: Sequence[Case], problems: list[Problem]) -> None:

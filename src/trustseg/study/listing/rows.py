@@ -43,7 +43,7 @@ class Row:
 
 
 @dataclass
-class Listing:
+class StudyListing:
     """What a manifest, a pair of patterns or a folder holds, before any image is opened."""
 
     rows: list[Row]

@@ -19,11 +19,11 @@ from trustseg.runtime.device import choose_device
 from trustseg.runtime.progress import Progress, silent
 from trustseg.study.cases import Study
 from trustseg.study.checks.inspection import inspect
-from trustseg.study.folds import make_folds
 from trustseg.study.in_memory import Data
 from trustseg.study.listing.rows import split_name
 from trustseg.study.options import DataOptions
 from trustseg.study.problems import count
+from trustseg.study.splits import make_folds
 from trustseg.workflows.compare.folder import RUNS, SETUP, Folder, Scores
 from trustseg.workflows.compare.results import write_results
 from trustseg.workflows.compare.rows import plan_rows, read_rows, with_training
