@@ -21,7 +21,7 @@ from trustseg.study.checks.inspection import inspect
 from trustseg.study.options import DataOptions
 from trustseg.study.roles import assign_roles
 from trustseg.trust.maps import CaseMaps, Maps
-from trustseg.trust.settings import Request, TrustSettings
+from trustseg.trust.settings import PredictOptions, TrustSettings
 from trustseg.workflows.predict.run import predict
 from trustseg.worklist.folder import Worklist
 from trustseg.worklist.reviews import Reviews
@@ -83,7 +83,7 @@ class Project:
 
     def predict(self, *inputs, structures=BALL, level=125, **options):
         model = replace(fitted(structures, self._models), source=Levels(structures, level))
-        result = predict(model, inputs or [self.root / "scans"], self.out, Request(), **options)
+        result = predict(model, inputs or [self.root / "scans"], self.out, PredictOptions(), **options)
         assert not result.failures
         return result
 

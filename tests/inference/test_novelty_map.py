@@ -18,7 +18,7 @@ from trustseg.networks.novelty_bank import NoveltyBank
 from trustseg.study.checks.inspection import inspect
 from trustseg.study.options import DataOptions
 from trustseg.study.roles import Roles
-from trustseg.trust.settings import Request
+from trustseg.trust.settings import PredictOptions
 from trustseg.workflows.calibrate import calibrate
 from trustseg.workflows.export import export
 
@@ -92,7 +92,7 @@ def test_a_new_site_goes_dark_and_an_export_that_cannot_follow_gives_no_map(mode
     exported = export(model_folder, tmp_path / "export").graph.parent
     assert trustseg.load(exported).predict(path).novelty_map == pytest.approx(before, abs=1e-3)
     for number, folder in enumerate((model_folder, exported)):
-        calibrate(folder, site, {}, tmp_path / str(number), Request())
+        calibrate(folder, site, {}, tmp_path / str(number), PredictOptions())
     after, of_export = (trustseg.load(tmp_path / name).predict(path).novelty_map for name in "01")
     assert np.median(before) > 0.5 > 0.1 > np.median(after)
     assert of_export is None and "can't renew its novelty map" in caplog.text

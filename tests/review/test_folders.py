@@ -15,7 +15,7 @@ from studies import save, write_rows
 from trustseg.errors import InputError
 from trustseg.study.checks.inspection import inspect
 from trustseg.study.options import DataOptions
-from trustseg.trust.settings import Request
+from trustseg.trust.settings import PredictOptions
 from trustseg.workflows.predict.earlier_runs import options_text
 from trustseg.workflows.predict.run import predict
 from trustseg.worklist.folder import Worklist
@@ -100,13 +100,13 @@ def test_the_finished_cases_of_a_release_are_not_predicted_again(project, number
     shutil.copytree(STORED / f"predict-{number}", project.out)
     images = [STORED / "study-1" / "images" / f"{name}.png" for name in ("c08", "c09")]
     with caplog.at_level("INFO", "trustseg"):
-        predict(STORED / f"format-{number}" / "model", images, project.out, Request())
+        predict(STORED / f"format-{number}" / "model", images, project.out, PredictOptions())
     assert "Kept 2 cases from an earlier run" in caplog.text and "another model" not in caplog.text
 
 
 def test_every_option_is_spelt_as_in_stored_digests():
     spelt = "('0.1.0', Request(fusion='mean', flips=True, max_miss=0.2, min_dice='raters'))class"
-    assert options_text(Request("mean", True, 0.2, "raters", "class")) == spelt
+    assert options_text(PredictOptions("mean", True, 0.2, "raters", "class")) == spelt
 
 
 def test_a_browsers_decisions_on_a_page_of_format_1_stay_with_the_masks_that_it_showed(released):

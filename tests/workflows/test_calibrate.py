@@ -9,7 +9,7 @@ from other_models import pixels, run_without_torch
 from studies import read_rows, save, write_study
 
 import trustseg
-from trustseg.trust.settings import Request
+from trustseg.trust.settings import PredictOptions
 from trustseg.workflows.calibrate import calibrate
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -37,7 +37,7 @@ def site(tmp_path_factory):
 @pytest.fixture(scope="module")
 def renewed(model_folder, site):
     before = contents(model_folder)
-    result = calibrate(model_folder, site, {}, site.parent / "model", Request(min_dice=0.6))
+    result = calibrate(model_folder, site, {}, site.parent / "model", PredictOptions(min_dice=0.6))
     assert contents(model_folder) == before
     return result
 
@@ -62,7 +62,7 @@ def test_it_reports_before_and_after_and_leaves_the_test_split_out(site, renewed
 
 
 def test_calibrating_again_on_the_same_cases_changes_nothing(site, renewed, tmp_path):
-    again = calibrate(site.parent / "model", site, {}, tmp_path, Request()).model
+    again = calibrate(site.parent / "model", site, {}, tmp_path, PredictOptions()).model
     assert again.assessor.novelties == renewed.model.assessor.novelties
     assert again.promises() == renewed.model.promises() and len(again.provenance["calibrations"]) == 2
 
@@ -113,9 +113,9 @@ def test_a_stopped_run_leaves_no_model_and_a_hurried_one_owns_up(model_folder, s
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        calibrate(model_folder, site, {}, tmp_path, Request(), progress=stop)
+        calibrate(model_folder, site, {}, tmp_path, PredictOptions(), progress=stop)
     assert not contents(tmp_path).keys() & {tmp_path / "model.json", tmp_path / "weights.safetensors"}
-    result = calibrate(model_folder, site, {}, tmp_path, Request(), minutes=1e-6)
+    result = calibrate(model_folder, site, {}, tmp_path, PredictOptions(), minutes=1e-6)
     assert len(result.evaluation.rows) == len(result.model.provenance["calibrated_on"]) == 3
     assert "Time ran out after 3 of 12" in caplog.text
 

@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 from studies import read_rows, save
 
 from trustseg.image import ImageRef
-from trustseg.trust.settings import Request
+from trustseg.trust.settings import PredictOptions
 from trustseg.workflows.calibrate import calibrate
 from trustseg.workflows.evaluate.run import evaluate
 from trustseg.workflows.predict.run import predict
@@ -22,8 +22,10 @@ from trustseg.workflows.rated_cases import reading_outputs
 def made(tmp_path_factory):
     folder = tmp_path_factory.mktemp("lesions")
     study, outputs = write_lesion_study(folder / "study")
-    calibrated = calibrate(outputs, study, {}, folder / "checker", Request())
-    result = predict(folder / "checker", [study], folder / "review", Request(), predictions=[outputs], split="test")
+    calibrated = calibrate(outputs, study, {}, folder / "checker", PredictOptions())
+    result = predict(
+        folder / "checker", [study], folder / "review", PredictOptions(), predictions=[outputs], split="test"
+    )
     return folder, study, outputs, calibrated, result
 
 
@@ -52,7 +54,9 @@ def test_a_second_run_keeps_the_rows_and_an_edited_table(made):
     folder, study, outputs, *_ = made
     table, rows = folder / "again/lesions.csv", read_rows(folder / "review/lesions.csv")
     for case in ("c20", "c21"):
-        predict(folder / "checker", [study.parent / f"{case}.nii.gz"], table.parent, Request(), predictions=[outputs])
+        predict(
+            folder / "checker", [study.parent / f"{case}.nii.gz"], table.parent, PredictOptions(), predictions=[outputs]
+        )
         if case == "c20":
             table.write_text("mine")
     assert table.read_text() == "mine"
@@ -76,7 +80,7 @@ def test_the_page_jumps_to_a_lesion(made):
 
 def test_evaluate_scores_by_object_and_holds_the_promise_to_account(made):
     folder, study, outputs, *_ = made
-    result = evaluate(folder / "checker", study, {}, folder / "scores", Request(), predictions=[outputs])
+    result = evaluate(folder / "checker", study, {}, folder / "scores", PredictOptions(), predictions=[outputs])
     (scores,) = result.metrics["lesions"].values()
     assert scores["marked"] == 14  # Ann has four objects in each of four scans, and Bo three
     assert scores["mask"] == pytest.approx({"sensitivity": 2 / 3.5, "false_positives": 0, "cases": 4})
@@ -95,7 +99,7 @@ def test_bare_masks_are_scored_by_object_without_a_checker_or_a_chance(made, tmp
     _, study, outputs, *_ = made
     for path in outputs.glob("c2*"):
         save(tmp_path / "masks" / path.name, (nibabel.load(path).get_fdata() > 0.5).astype(np.uint8), AFFINE)
-    result = evaluate(tmp_path / "masks", study, {}, tmp_path / "scores", Request())
+    result = evaluate(tmp_path / "masks", study, {}, tmp_path / "scores", PredictOptions())
     (scores,) = result.metrics["lesions"].values()
     assert scores["froc"] == {"false_positives": [0], "sensitivity": [pytest.approx(2 / 3.5)]}
     assert {row["chance"] + row["size_low"] for row in read_rows(tmp_path / "scores/lesions.csv")} == {""}

@@ -5,7 +5,7 @@ import pytest
 
 from trustseg.store.loading import open_model
 from trustseg.trust.guarantees import CalibrationScores
-from trustseg.trust.settings import Request
+from trustseg.trust.settings import PredictOptions
 from trustseg.workflows.evaluate.model_card import limits, model_card
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -17,7 +17,7 @@ def stored():
 
 
 def card(model):
-    sections = model_card(model, Request(), "model", "study.csv", "test").values()
+    sections = model_card(model, PredictOptions(), "model", "study.csv", "test").values()
     return {field: text for section in sections for field, text in section.items()}
 
 

@@ -16,7 +16,7 @@ from trustseg.errors import InputError
 from trustseg.inference.model import Model
 from trustseg.inference.prediction import Prediction
 from trustseg.outputs.folder import output_folder
-from trustseg.trust.settings import Request
+from trustseg.trust.settings import PredictOptions
 from trustseg.workflows.predict.run import predict
 
 COMMAND = "launched_jobs:command"
@@ -65,9 +65,9 @@ def test_an_interrupted_run_goes_on_to_an_unbroken_runs_files(
     for folder in (out, out / "report", out / "5"):
         folder.mkdir(exist_ok=True)
         (folder / ".77.partial.mask.png").write_bytes(b"half")
-    predict(model_folder, [scans], out, Request())
+    predict(model_folder, [scans], out, PredictOptions())
     assert predicted == list(left)
-    predict(model_folder, [scans], tmp_path / "whole", Request())
+    predict(model_folder, [scans], tmp_path / "whole", PredictOptions())
     assert contents(out) == contents(tmp_path / "whole")
 
 
@@ -76,7 +76,7 @@ def test_only_what_changed_is_done_again(model_folder, scans, tmp_path, predicte
 
     def redone(**options):
         predicted.clear()
-        assert len(predict(model, [scans], out, Request(**options)).rows) == CASES
+        assert len(predict(model, [scans], out, PredictOptions(**options)).rows) == CASES
         return "".join(predicted)
 
     assert (redone(), redone()) == ("012345", "")
@@ -99,14 +99,14 @@ def test_a_change_in_a_headers_data_file_is_noticed(model_folder, tmp_path, pred
     (tmp_path / "scan.mhd").write_text(f"ObjectType = Image\n{fields}")
     for seed in (0, 0, 1):
         (tmp_path / "pixels.raw").write_bytes(blob(np.random.default_rng(seed))[0].tobytes())
-        assert predict(model_folder, [tmp_path / "scan.mhd"], tmp_path / "out", Request()).rows
+        assert predict(model_folder, [tmp_path / "scan.mhd"], tmp_path / "out", PredictOptions()).rows
     assert len(predicted) == 2
 
 
 def test_three_processes_write_what_one_does(model_folder, scans, tmp_path):
     (scans / "1-broken.png").write_bytes(b"not a picture")
     out = scans / "out"  # so that a process that looked for images itself could find the others' maps
-    predict(model_folder, [scans], tmp_path / "alone", Request())
+    predict(model_folder, [scans], tmp_path / "alone", PredictOptions())
     first, *others = launch(tmp_path, 3, COMMAND, ["predict", model_folder, scans, "--out", out])
     assert first.code == 2 and f"{CASES} cases" in first.output and "1-broken.png" in first.output
     assert [(one.code, one.output) for one in others] == [(0, "")] * 2
@@ -118,7 +118,7 @@ def test_an_error_in_one_process_reaches_the_first(model_folder, scans, tmp_path
     ended = launch(tmp_path, 2, COMMAND, words, (1, WRITE, 5, "full disk"))
     assert [one.code for one in ended] == [2, 2] and "Process 1 stopped" in ended[0].output
     assert "No space left" in ended[0].output and not (tmp_path / "out" / "review.csv").exists()
-    assert len(predict(model_folder, [scans], tmp_path / "out", Request()).rows) == CASES
+    assert len(predict(model_folder, [scans], tmp_path / "out", PredictOptions()).rows) == CASES
     assert "1" not in predicted and "3" in predicted
 
 
@@ -128,12 +128,12 @@ def test_processes_that_share_no_folder_say_so(model_folder, scans, tmp_path, mo
     monkeypatch.setenv("WORLD_SIZE", "2")
     monkeypatch.setattr("trustseg.workflows.predict.distributed._PATIENCE", 0.05)
     with pytest.raises(InputError, match="must be one folder for all"):
-        predict(model_folder, [scans], tmp_path / "out", Request())
+        predict(model_folder, [scans], tmp_path / "out", PredictOptions())
 
 
 def test_a_second_run_on_one_folder_is_refused(model_folder, scans, tmp_path):
     with output_folder(tmp_path / "out", "predict"), pytest.raises(InputError, match="Another run"):
-        predict(model_folder, [scans], tmp_path / "out", Request())
+        predict(model_folder, [scans], tmp_path / "out", PredictOptions())
 
 
 def test_a_case_is_written_while_the_next_is_predicted_and_no_more_are_held(model_folder, scans, tmp_path, monkeypatch):
@@ -154,7 +154,7 @@ def test_a_case_is_written_while_the_next_is_predicted_and_no_more_are_held(mode
 
     monkeypatch.setattr(Model, "assess", noted)
     monkeypatch.setattr(Prediction, "write", late)
-    predict(model_folder, [scans], tmp_path / "out", Request())
+    predict(model_folder, [scans], tmp_path / "out", PredictOptions())
     assert max(held) == 2
 
 
@@ -169,7 +169,7 @@ def test_errors_in_the_background_are_not_lost(model_folder, scans, tmp_path, mo
             save_case(self, folder)
 
         monkeypatch.setattr(Prediction, "write", failing)
-        return predict(model_folder, [scans], tmp_path / "out", Request())
+        return predict(model_folder, [scans], tmp_path / "out", PredictOptions())
 
     with pytest.raises(PermissionError):
         fail_with(PermissionError())
@@ -190,11 +190,11 @@ def test_a_worker_writes_the_same_files_and_keeps_an_edited_one(
     (scans / "1-damaged.png").write_bytes(b"no picture")
     np.save(scans / "1-volume.npy", np.zeros((9, 9, 9), np.uint8))
     for out in (tmp_path / "alone", tmp_path / "shared"):
-        predict(model_folder, [scans / "0.png"], out, Request(flips=True))
+        predict(model_folder, [scans / "0.png"], out, PredictOptions(flips=True))
         (out / "0" / "probability.tif").write_bytes(b"edited")
         predicted.clear()
         caplog.clear()
-        result = predict(model_folder, [scans], out, Request())
+        result = predict(model_folder, [scans], out, PredictOptions())
         assert [failure["case"] for failure in result.failures] == ["1-damaged", "1-volume"] and len(
             result.rows
         ) == CASES

@@ -12,7 +12,7 @@ import trustseg
 from trustseg.outputs.write_log import FileStatus, WriteLog
 from trustseg.study.listing.inputs import find_inputs
 from trustseg.study.options import DataOptions
-from trustseg.trust.settings import Request
+from trustseg.trust.settings import PredictOptions
 from trustseg.workflows.fuse import fuse
 from trustseg.workflows.predict.run import predict
 from trustseg.worklist.folder import Worklist
@@ -29,7 +29,7 @@ def patients(tmp_path, monkeypatch):
 
 
 def listed(*inputs, out="out", model=MODEL, column="image", **options):
-    result = predict(model, list(map(Path, inputs)), Path(out), Request(**options))
+    result = predict(model, list(map(Path, inputs)), Path(out), PredictOptions(**options))
     return {row["case"]: row[column] for row in read_rows(result.table)}
 
 
@@ -148,7 +148,7 @@ def test_a_failure_stays_listed_until_its_image_succeeds():
     scan = Path("p1/scan.png").read_bytes()
     Path("p1/scan.png").write_bytes(scan[:40])
     listed("p1/scan.png")
-    assert not predict(MODEL, [Path("p2")], Path("out"), Request()).failures
+    assert not predict(MODEL, [Path("p2")], Path("out"), PredictOptions()).failures
     assert [row["image"] for row in read_rows(Path("out/failed.csv"))] == ["p1/scan.png"]
     Path("p1/scan.png").write_bytes(scan)
     listed(Path("p1").resolve())

@@ -23,7 +23,7 @@ from trustseg.io.names import PathLike
 from trustseg.runtime.watching import watching
 from trustseg.study.in_memory import Study, as_data
 from trustseg.study.options import given_options
-from trustseg.trust.settings import Request
+from trustseg.trust.settings import PredictOptions
 
 if TYPE_CHECKING:
     from trustseg.inference.model import Model
@@ -114,7 +114,7 @@ def calibrate(
     from trustseg.workflows.calibrate import calibrate as run
 
     reading = given_options(images, masks, raters, ignore, labels, threshold, fill_gaps)
-    given, request = as_model(model, functions=True), Request(None, False, max_miss, min_dice, measure)
+    given, request = as_model(model, functions=True), PredictOptions(None, False, max_miss, min_dice, measure)
     with watching() as watcher, folder_for(out, "model") as folder:
         result = run(
             given,
@@ -168,7 +168,7 @@ def predict(
             given,
             paths,
             as_path(out, "out"),
-            Request(fusion, flips, max_miss, min_dice, measure),
+            PredictOptions(fusion, flips, max_miss, min_dice, measure),
             predictions=as_places(predictions),
             split=split,
             fill_gaps=fill_gaps,
@@ -213,7 +213,7 @@ def evaluate(
     from trustseg.workflows.evaluate.run import evaluate as run
 
     reading = given_options(images, masks, raters, ignore, labels, threshold, fill_gaps)
-    given, request = as_model(model, functions=True), Request(fusion, flips, max_miss, min_dice, measure)
+    given, request = as_model(model, functions=True), PredictOptions(fusion, flips, max_miss, min_dice, measure)
     with watching() as watcher, folder_for(out, "evaluation") as folder:
         result = run(
             given,

@@ -20,7 +20,7 @@ from trustseg.study.options import DataOptions
 from trustseg.trust.assessor import Assessment, Assessor
 from trustseg.trust.maps import CaseMaps
 from trustseg.trust.promises import Thresholds
-from trustseg.trust.settings import Request, TrustSettings
+from trustseg.trust.settings import PredictOptions, TrustSettings
 
 S = TypeVar("S", bound=Source, covariant=True)
 N = TypeVar("N", bound=NetworkSource)
@@ -41,7 +41,7 @@ class Model(Generic[S]):
     provenance: dict[str, Any] = field(default_factory=dict)
     given: PredictionFiles | None = None  # masks from elsewhere, on which it gives a second opinion
     lapsed: str = ""  # why its promises don't hold for the outputs that it reads now
-    _thresholds: dict[Request, Thresholds] = field(default_factory=dict, init=False)
+    _thresholds: dict[PredictOptions, Thresholds] = field(default_factory=dict, init=False)
 
     @staticmethod
     def of_network(source: N, assessor: Assessor, seen: frozenset[int], provenance: dict[str, Any]) -> "Model[N]":
@@ -79,7 +79,7 @@ class Model(Generic[S]):
         self, *, max_miss: float | None = None, min_dice: float | str | None = None, measure: str | None = None
     ) -> tuple[str, ...]:
         """What `outer` and `decision` guarantee with these settings, and on what assumption, in plain words."""
-        return self.thresholds(Request(max_miss=max_miss, min_dice=min_dice, measure=measure)).promises
+        return self.thresholds(PredictOptions(max_miss=max_miss, min_dice=min_dice, measure=measure)).promises
 
     def predict(
         self,
@@ -104,9 +104,9 @@ class Model(Generic[S]):
         withdraws the guarantees that `max_miss` and `min_dice` ask for. `measure` is the Dice that is estimated and
         promised: "soft", "mask" or "class".
         """
-        request = Request(fusion, flips, max_miss, min_dice, measure)
+        options = PredictOptions(fusion, flips, max_miss, min_dice, measure)
         read = GivenImages(self.form, self.reading.fill_gaps, spacing).one(image)
-        return self.assess(read, maps_of(self.calibrating_source(request), read), request, in_place=True)
+        return self.assess(read, maps_of(self.calibrating_source(options), read), options, in_place=True)
 
     def predict_many(
         self,
@@ -127,49 +127,54 @@ class Model(Generic[S]):
 
         Each image is judged by itself. Only `trustseg.predict` also tests whether the batch as a whole has shifted.
         """
-        request = Request(fusion, flips, max_miss, min_dice, measure)
-        self.thresholds(request)  # a bad request is refused now, not at the first image
+        options = PredictOptions(fusion, flips, max_miss, min_dice, measure)
+        self.thresholds(options)  # bad options are refused now, not at the first image
         read = GivenImages(self.form, self.reading.fill_gaps, spacing).many(images)
-        mapped = with_maps(self.calibrating_source(request), read, lambda image: image)
-        return (self.assess(image, raw, request, in_place=True) for image, raw in mapped)
+        mapped = with_maps(self.calibrating_source(options), read, lambda image: image)
+        return (self.assess(image, raw, options, in_place=True) for image, raw in mapped)
 
-    def source_for(self, request: Request) -> Source:
-        if not (request.fusion or request.flips):
+    def source_for(self, options: PredictOptions) -> Source:
+        if not (options.fusion or options.flips):
             return self.source
-        return self.source.varied(request.fusion, request.flips)
+        return self.source.varied(options.fusion, options.flips)
 
-    def calibrating_source(self, request: Request) -> Source:
+    def calibrating_source(self, options: PredictOptions) -> Source:
         """For those who need no raw maps: a network on a GPU calibrates them there, and `assess` doesn't again."""
         calibrations = {name: fit.calibration for name, fit in self.assessor.structures.items()}
-        return self.source_for(request).calibrating(calibrations)
+        return self.source_for(options).calibrating(calibrations)
 
-    def thresholds(self, request: Request) -> Thresholds:
-        if request not in self._thresholds:
-            self.source_for(request)
-            asked = self.settings.asked(request)
+    def thresholds(self, options: PredictOptions) -> Thresholds:
+        if options not in self._thresholds:
+            self.source_for(options)
+            asked = self.settings.asked(options)
             if asked.measure == "soft" and (self.given or self.bare):
                 raise InputError("A mask alone has no soft Dice to estimate.", "Choose --measure mask or class.")
             networks = self.plan.training.networks if self.plan else 1
             thresholds = self.assessor.thresholds(self.source.structures, asked, networks, external=bool(self.given))
-            if request.flips or not self._own_fusion(request):
+            if options.flips or not self._own_fusion(options):
                 why = "the guarantees were calibrated for one pass with the model's own fusion"
                 thresholds = thresholds.withdrawn(why)
             if self.lapsed:
                 thresholds = thresholds.withdrawn(self.lapsed)
             if self.bare:
                 thresholds = replace(thresholds, promises=(*thresholds.promises, BARE))
-            self._thresholds[request] = thresholds
-        return self._thresholds[request]
+            self._thresholds[options] = thresholds
+        return self._thresholds[options]
 
     def assess(
-        self, image: Image, raw: CaseMaps, request: Request, in_place: bool = False, known: Assessment | None = None
+        self,
+        image: Image,
+        raw: CaseMaps,
+        options: PredictOptions,
+        in_place: bool = False,
+        known: Assessment | None = None,
     ) -> Prediction:
         """From the source's maps of an image to the calibrated ones, their scores and a decision.
 
         With `in_place`, a network's `raw` maps are overwritten, which nearly halves the memory that a large scan needs.
         `known` is the assessment, where the same image was predicted before.
         """
-        calibrated = self.assessor.calibrated(raw, self._own_fusion(request), in_place and self.plan is not None)
+        calibrated = self.assessor.calibrated(raw, self._own_fusion(options), in_place and self.plan is not None)
         maps, structures = calibrated.structures, self.source.structures
         masks = self.given.masks(image, structures) if self.given else {}
         external = {name: replace(calibrated.probability_maps[name], fixed_mask=mask) for name, mask in masks.items()}
@@ -179,14 +184,14 @@ class Model(Generic[S]):
             labels={structure.name: structure for structure in structures},
             maps=external or maps,
             assessment=known
-            or self.assessor.assess(structures, calibrated, self.thresholds(request), external, slice_numbers),
+            or self.assessor.assess(structures, calibrated, self.thresholds(options), external, slice_numbers),
             patch=self.patch(image),
             by_patch_score=self.settings.order == "patch_score" and not external,
             own_masks={name: maps[name].mask for name in external},
         )
 
-    def _own_fusion(self, request: Request) -> bool:
-        return request.fusion in (None, self.plan and self.plan.method.fusion)
+    def _own_fusion(self, options: PredictOptions) -> bool:
+        return options.fusion in (None, self.plan and self.plan.method.fusion)
 
     def patch(self, image: Image) -> tuple[int, ...]:
         """The patch score's window. Where the network has a grid of fixed size, its side is in pixels of that grid."""

@@ -1,6 +1,6 @@
 """What a user may ask of the trust."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
@@ -34,20 +34,20 @@ class TrustSettings(BaseModel):
     min_dice: Rate | Literal["raters"] = 0.8
     measure: Literal["soft", "mask", "class"] = "soft"
 
-    def asked(self, request: "Request") -> "TrustSettings":
-        given = {name: getattr(request, name) for name in ("max_miss", "min_dice", "measure")}
+    def asked(self, options: "PredictOptions") -> "TrustSettings":
+        given = {name: getattr(options, name) for name in ("max_miss", "min_dice", "measure")}
         return self.model_copy(update={name: value for name, value in given.items() if value is not None})
 
 
 @dataclass(frozen=True)
-class Request:
+class PredictOptions:
     """How to predict. None means "as in the model's settings"."""
 
     fusion: str | None = None
     flips: bool = False
     max_miss: float | None = None
     min_dice: float | str | None = None
-    measure: str | None = field(default=None, repr=False)  # predict folders hold a digest of the repr
+    measure: str | None = None
 
     def __post_init__(self) -> None:
         if self.max_miss is not None and not 0 < self.max_miss < 1:

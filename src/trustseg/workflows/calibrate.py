@@ -32,7 +32,7 @@ from trustseg.study.roles import Roles
 from trustseg.study.splits import spread_over_groups
 from trustseg.trust.fit import RatedCase, refit_assessor
 from trustseg.trust.maps import CaseMaps
-from trustseg.trust.settings import Request
+from trustseg.trust.settings import PredictOptions
 from trustseg.trust.true_scores import observed_scores
 from trustseg.workflows.evaluate.left_out import SECONDS_TO_REPORT, LeftOutScores
 from trustseg.workflows.evaluate.promises import how_they_held
@@ -84,7 +84,7 @@ def calibrate(
     data: Data,
     reading: Mapping[str, Any],
     out: Path,
-    request: Request,
+    options: PredictOptions,
     *,
     predictions: Sequence[str | Path] = (),
     split: str | None = None,
@@ -93,7 +93,7 @@ def calibrate(
     started: float | None = None,
     progress: Progress = silent,
 ) -> CalibrateResult:
-    """What `request` asks for becomes the new model's default. The old model doesn't change."""
+    """What `options` asks for becomes the new model's default. The old model doesn't change."""
     if minutes is not None and not minutes > 0:
         raise InputError(f"--minutes can't be {minutes}.", "Give a time above 0.")
     clock = Clock(started or time.monotonic(), 60 * (minutes or math.inf) - SECONDS_TO_REPORT)
@@ -107,9 +107,9 @@ def calibrate(
         old, study = subject.with_study(data, reading, split, progress)
         output.protect([*files_of(study), *old.files.paths()])
         cases = _usable(old, study, keep_test=split is None and subject.has_test_split(data, reading))
-        settings = old.settings.asked(request)
+        settings = old.settings.asked(options)
         check_promisable(settings, study.source, cases, old.bare)
-        after, before = LeftOutScores(old, study), _Before(old, request)
+        after, before = LeftOutScores(old, study), _Before(old, options)
 
         def watch(loaded: LoadedCase, rated: RatedCase, calibrated: CaseMaps) -> None:
             after(loaded, rated, calibrated)
@@ -135,7 +135,7 @@ def calibrate(
         scored = after.scored(model, kept, trust.alarm_level if familiar else None)
         titles = out.resolve().name, "each group left out in turn"
         evaluation = write_results(
-            by_case_folder(out), model, Request(), study, scored, titles, summary_to=out / EVALUATION
+            by_case_folder(out), model, PredictOptions(), study, scored, titles, summary_to=out / EVALUATION
         )
         earlier = before.figures() or {"ece_near": evaluation.metrics["ece_near_before"]}
         rows = [{"figure": key, "before": earlier.get(key), "after": evaluation.metrics[key]} for key in FIGURES]
@@ -150,12 +150,12 @@ def calibrate(
 class _Before:
     """How the old trust does on the same cases."""
 
-    def __init__(self, old: Model, request: Request) -> None:
-        self._old, self._request, self.scored = old, request, list[Scored]()
+    def __init__(self, old: Model, options: PredictOptions) -> None:
+        self._old, self._request, self.scored = old, options, list[Scored]()
         try:
-            old.thresholds(request)
+            old.thresholds(options)
         except InputError:  # it can't promise in the terms that the new one will
-            self._request = Request()
+            self._request = PredictOptions()
 
     def __call__(self, loaded: LoadedCase, rated: RatedCase, after: LeftOutScores) -> None:
         if self._old.assessor.references:

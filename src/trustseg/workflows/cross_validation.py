@@ -34,7 +34,7 @@ from trustseg.training.run import provenance_of, warn_of_idle_raters
 from trustseg.training.time_limit import OutOfTimeError, Reserve, too_short
 from trustseg.trust.assessor import Assessor
 from trustseg.trust.fit import fit_assessor
-from trustseg.trust.settings import Request
+from trustseg.trust.settings import PredictOptions
 from trustseg.workflows.evaluate.left_out import SECONDS_TO_REPORT, LeftOutScores
 from trustseg.workflows.evaluate.results import EvaluateResult, write_results
 from trustseg.workflows.messages import by_case_folder
@@ -130,7 +130,7 @@ def cross_validate(
 
     titles, scored = (out.resolve().name, "out of fold"), scores.scored(model, records.kept)
     evaluation = write_results(
-        by_case_folder(out), model, Request(), study, scored, titles, model_of, summary_to=out / EVALUATION
+        by_case_folder(out), model, PredictOptions(), study, scored, titles, model_of, summary_to=out / EVALUATION
     )
     history = [
         {"fold": number, **row} for number, position in enumerate(positions, start=1) for row in position.history

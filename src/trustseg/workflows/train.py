@@ -45,7 +45,7 @@ from trustseg.training.folds import seconds_trained
 from trustseg.training.resuming import starting_point
 from trustseg.training.run import help_training, planner_for, run_training
 from trustseg.trust.guarantees import groups_for_accepting, groups_for_outline
-from trustseg.trust.settings import Request
+from trustseg.trust.settings import PredictOptions
 from trustseg.workflows.cross_validation import EVALUATION, cross_validate, with_shipping
 from trustseg.workflows.messages import (
     by_case_folder,
@@ -286,7 +286,7 @@ def _log_result(model: Model) -> None:
 
 def _suggest_folds(model: Model, study: Study, data: TrainingData) -> None:
     """A study that has no test split of its own gives all its groups to the folds."""
-    thresholds, had = model.thresholds(Request()), model.assessor.results.groups
+    thresholds, had = model.thresholds(PredictOptions()), model.assessor.results.groups
     made_up, trained = not data.has_own_test_split(), data.start.trained(study) if data.start else set()
     free = (case for case in study.cases if (made_up or case.split != "test") and case.backs_promises)
     groups, gains = len({case.group for case in free if not identities([case]) & trained}), []

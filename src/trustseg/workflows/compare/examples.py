@@ -18,7 +18,7 @@ from trustseg.store.model_folder import load_torch_model
 from trustseg.study.cases import Study
 from trustseg.study.loading import load_case
 from trustseg.study.splits import spread_over_groups
-from trustseg.trust.settings import Request
+from trustseg.trust.settings import PredictOptions
 from trustseg.workflows.compare.folder import Run
 
 _CANDIDATES = 16
@@ -74,7 +74,7 @@ def _predict(study: Study, chosen: _Chosen, run: Run, device: torch.device) -> N
     stored: dict[str, Any] = {}
     for case in (case for case in study.cases if case.name in shown):
         image = read_image(case.image)
-        prediction = model.assess(image, maps_of(model.source, image), Request())
+        prediction = model.assess(image, maps_of(model.source, image), PredictOptions())
         for task, (name, own) in enumerate(chosen.items()):
             for place, example in enumerate(own):
                 if example.case == case.name:

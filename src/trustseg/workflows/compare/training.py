@@ -34,7 +34,7 @@ from trustseg.study.roles import assign_roles
 from trustseg.training.cache import Cache
 from trustseg.training.checkpoint import checkpoints, read_checkpoint, remove_checkpoints
 from trustseg.training.run import decode, run_training
-from trustseg.trust.settings import Request
+from trustseg.trust.settings import PredictOptions
 from trustseg.workflows.compare.folder import Run, Scores
 from trustseg.workflows.evaluate.scoring import score_cases
 from trustseg.workflows.messages import logged_to
@@ -63,7 +63,7 @@ class RunTrainer:
             with memory_explained("this run", ""):
                 model = self._model(run, plan, training)
                 records, cases = [], self.study.split(run.split)
-                for scored in score_cases(model, Request(), self.study, cases):
+                for scored in score_cases(model, PredictOptions(), self.study, cases):
                     records.append(scored.record)
                     counting(self.progress, "Evaluating")(len(records), len(cases))
         except (ValueError, ArithmeticError, RuntimeError) as error:  # weights that blow up fail in many places

@@ -8,7 +8,7 @@ from trustseg.metrics.summary import Record
 from trustseg.study.cases import LoadedCase, Study
 from trustseg.trust.fit import HeldOut, RatedCase, left_out_assessors
 from trustseg.trust.maps import CaseMaps
-from trustseg.trust.settings import Request
+from trustseg.trust.settings import PredictOptions
 from trustseg.workflows.evaluate.scoring import Scored, rater_names, record_of
 
 SECONDS_TO_REPORT = 15.0  # for the fits without each group, the intervals and the page
@@ -29,7 +29,7 @@ class LeftOutScores:
 
     def scored(self, fitted: Model, kept: Sequence[HeldOut], level: float | None = None) -> list[Scored]:
         """`level` is the alarm level, if these cases had no part in setting it."""
-        found, asked = {}, fitted.thresholds(Request())
+        found, asked = {}, fitted.thresholds(PredictOptions())
         # The target is the whole fit's, so that all cases are held to one.
         settings = fitted.settings.model_copy(update={"measure": asked.measure, "min_dice": asked.min_dice})
         for indices, assessor in left_out_assessors(fitted.assessor, kept, fitted.settings, level):

@@ -5,10 +5,12 @@ from typing import Any
 
 from trustseg.inference.model import Model
 from trustseg.study.problems import count
-from trustseg.trust.settings import Request
+from trustseg.trust.settings import PredictOptions
 
 
-def model_card(model: Model, request: Request, name: str, data: str | None, split: str) -> dict[str, dict[str, str]]:
+def model_card(
+    model: Model, request: PredictOptions, name: str, data: str | None, split: str
+) -> dict[str, dict[str, str]]:
     """Without `data`, which is the study's name, the card names no file."""
     evaluated = {"Guarantees set on": _calibration_groups(model), "Evaluated on": f"{data or 'its study'} ({split})"}
     if refits := model.provenance.get("calibrations"):

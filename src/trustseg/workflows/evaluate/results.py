@@ -22,7 +22,7 @@ from trustseg.report.glossary import hd95_units, volume_units
 from trustseg.strict_json import plain
 from trustseg.study.cases import Case, Study
 from trustseg.study.problems import count
-from trustseg.trust.settings import MEASURES, Request
+from trustseg.trust.settings import MEASURES, PredictOptions
 from trustseg.workflows.evaluate.lesions import check_lesion_promises, lesion_cases, score_lesions, write_lesion_table
 from trustseg.workflows.evaluate.model_card import limits, model_card
 from trustseg.workflows.evaluate.promises import check_promises, how_they_held, outer_missed, sizes_covered
@@ -100,7 +100,7 @@ class EvaluateResult(Result):
 def write_results(
     out: Path,
     model: Model,
-    request: Request,
+    request: PredictOptions,
     study: Study,
     scored: Sequence[Scored],
     titles: tuple[str, str],

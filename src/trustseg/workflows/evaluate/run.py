@@ -14,7 +14,7 @@ from trustseg.runtime.memory import memory_explained
 from trustseg.runtime.progress import Progress, counting, silent
 from trustseg.study.cases import Study
 from trustseg.study.in_memory import Data
-from trustseg.trust.settings import Request
+from trustseg.trust.settings import PredictOptions
 from trustseg.workflows.evaluate.lesions import lesion_classes
 from trustseg.workflows.evaluate.reference import only_rater
 from trustseg.workflows.evaluate.results import FILES, EvaluateResult, write_results
@@ -30,7 +30,7 @@ def evaluate(
     data: Data,
     reading: Mapping[str, Any],
     out: Path,
-    request: Request,
+    options: PredictOptions,
     *,
     predictions: Sequence[str | Path] = (),
     split: str | None = None,
@@ -47,7 +47,7 @@ def evaluate(
     if corruptions and (subject.function or (subject.model and isinstance(subject.model.files, FunctionOutputs))):
         raise InputError("A function gives no epistemic map for corruptions to be measured on.", "Drop corruptions.")
     if subject.model and not subject.places:
-        subject.model.thresholds(request)  # a bad request is refused before any work
+        subject.model.thresholds(options)  # bad options are refused before any work
     elif corruptions:
         raise InputError("Saved predictions can't be made again on corrupted images.", "Drop --corruptions.")
     with (
@@ -59,12 +59,12 @@ def evaluate(
         lesions = lesion_classes(model, study)
         study, rater = (study, None) if reference is None else only_rater(study, reference)
         scored, count = [], counting(progress, "Evaluating")
-        for case in score_cases(model, request, study, study.cases, corruptions, lesions):
+        for case in score_cases(model, options, study, study.cases, corruptions, lesions):
             scored.append(case)
             count(len(scored), len(study.cases))
         if seen := sum(case.seen for case in scored):
             log.warning("%d of these %d images were used to make the model, which flatters it.", seen, len(scored))
-        result = write_results(out, model, request, study, scored, (subject.name, split), reference=rater)
+        result = write_results(out, model, options, study, scored, (subject.name, split), reference=rater)
         return replace(result, report=output.latest(out / "report.html"))
 
 

@@ -27,7 +27,7 @@ from trustseg.trust.fit import true_score
 from trustseg.trust.maps import CaseMaps, LabelMap, Maps
 from trustseg.trust.patch_score import case_patch_score
 from trustseg.trust.sampling import draw_outlines
-from trustseg.trust.settings import Request
+from trustseg.trust.settings import PredictOptions
 from trustseg.trust.true_scores import ObservedScores, observed_scores
 from trustseg.votes import took_part
 
@@ -63,7 +63,7 @@ class Scored:
 
 def score_cases(
     model: Model,
-    request: Request,
+    request: PredictOptions,
     study: Study,
     cases: Sequence[Case],
     corruptions: bool = False,
@@ -165,7 +165,7 @@ def rater_names(study: Study, loaded: LoadedCase) -> dict[str, list[str]]:
 
 
 def worst_cases(
-    model_of: Callable[[Case], Model], request: Request, study: Study, scored: Sequence[Scored]
+    model_of: Callable[[Case], Model], request: PredictOptions, study: Study, scored: Sequence[Scored]
 ) -> Iterator[CaseView]:
     """Yield the masks of the worst cases beside the raters', a structure at a time.
 

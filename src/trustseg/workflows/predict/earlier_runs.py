@@ -19,13 +19,13 @@ from trustseg.io.names import CORRECTIONS, DECISIONS, folded, safe_name, stem, u
 from trustseg.io.read import read_image
 from trustseg.outputs.write_log import digest_of
 from trustseg.store.description import DESCRIPTION, EXPORT_DESCRIPTION, is_export
-from trustseg.trust.settings import Request
+from trustseg.trust.settings import PredictOptions
 from trustseg.worklist.records import CaseRecord, absolute
 
 Cases = list[tuple[str, ImageRef]]  # each with its name
 
 
-def options_text(options: Request) -> str:
+def options_text(options: PredictOptions) -> str:
     """Spell the options as stored digests hold them. Any change here has every stored case predicted again."""
     values = (
         f"fusion={options.fusion!r}, flips={options.flips}, max_miss={options.max_miss}, min_dice={options.min_dice!r}"
@@ -36,7 +36,7 @@ def options_text(options: Request) -> str:
 class RunFingerprint:
     """Digests the model and the options. A case is up to date if they and its image are what they were."""
 
-    def __init__(self, model: Path | Model, options: Request, outputs: PredictionFiles) -> None:
+    def __init__(self, model: Path | Model, options: PredictOptions, outputs: PredictionFiles) -> None:
         self._outputs = outputs
         self._text = options_text(options).encode()
         if outputs.places:

@@ -17,7 +17,7 @@ from trustseg.io.read import read_image
 from trustseg.outputs.folder import OutputFolder
 from trustseg.runtime.memory import memory_explained
 from trustseg.trust.maps import CaseMaps
-from trustseg.trust.settings import Request
+from trustseg.trust.settings import PredictOptions
 from trustseg.workflows.predict.earlier_runs import RunFingerprint
 from trustseg.workflows.predict.workers import finish_in_workers, worker_count
 from trustseg.worklist.records import CaseRecord, Failure, absolute, load_case, save_case
@@ -46,7 +46,7 @@ class Pipeline:
     """Predicts cases into a folder. While the network runs, the next image is read and the last case is written."""
 
     model: Model
-    options: Request
+    options: PredictOptions
     fingerprint: RunFingerprint
     output: OutputFolder
     _writing: list[Future[CaseResult]] = field(default_factory=list, init=False)  # at most one case

@@ -18,7 +18,7 @@ from trustseg.store.loading import open_model
 from trustseg.study.listing import rows as listing
 from trustseg.study.listing.inputs import find_inputs, manifest_rows
 from trustseg.study.problems import count, some
-from trustseg.trust.settings import MEASURES, Request
+from trustseg.trust.settings import MEASURES, PredictOptions
 from trustseg.workflows.messages import full_disk_explained
 from trustseg.workflows.predict import distributed
 from trustseg.workflows.predict.earlier_runs import Cases, RunFingerprint, stable_names
@@ -68,7 +68,7 @@ def predict(
     model_folder: Path | Model,
     inputs: Sequence[Path],
     out: Path,
-    options: Request,
+    options: PredictOptions,
     *,
     predictions: Sequence[str | Path] = (),
     split: str | None = None,
@@ -135,7 +135,7 @@ def predict(
         )
 
 
-def _open(folder: Path | Model, has_predictions: bool, options: Request, device: str | None) -> Model:
+def _open(folder: Path | Model, has_predictions: bool, options: PredictOptions, device: str | None) -> Model:
     if isinstance(folder, Path) and ("{case}" in str(folder) or (any(folder.glob("*")) and not is_model(folder))):
         raise InputError(
             f"{folder} is not a model folder.",
