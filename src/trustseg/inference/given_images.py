@@ -1,4 +1,4 @@
-"""What a user hands to `Model.predict` and `Model.predict_many`, as images."""
+"""Reading the arguments of `Model.predict` and `Model.predict_many` as images."""
 
 import logging
 import os
@@ -21,12 +21,14 @@ _MANY = "For several images, call predict_many."
 
 @dataclass(frozen=True)
 class GivenImages:
-    form: Form | None  # the model's
+    """Reads paths, arrays, tensors and other libraries' images for one model."""
+
+    form: Form | None  # the number of axes and of channels that the model takes
     fill_gaps: bool
     spacing: Sequence[float] | None
 
     def one(self, image: Any) -> Image:
-        """A list is one image, however long it is: it holds the channels."""
+        """Read one image. A list counts as its channels."""
         if isinstance(image, Study) or is_a(image, "torch.utils.data", "Dataset") or isinstance(image, Iterator):
             raise InputError(f"The image is {described(image)}, and predict takes one image.", _MANY)
         image = image_in(image)

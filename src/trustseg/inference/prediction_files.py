@@ -23,7 +23,7 @@ from trustseg.io.predictions.placement import RESAMPLED
 from trustseg.io.predictions.read import Predicted, Reader, labels_of, own_files
 from trustseg.study.cases import Codebook, Structure
 from trustseg.study.options import DataOptions, is_colour, is_number, label_key
-from trustseg.votes import winner
+from trustseg.votes import majority, winner
 
 log = logging.getLogger(__name__)
 
@@ -174,7 +174,7 @@ class PredictionFiles:
         return read, tuple(note for note in dict.fromkeys(notes) if note != RESAMPLED)
 
     def masks(self, image: Image, structures: Sequence[Structure]) -> dict[str, np.ndarray]:
-        """Return each structure's mask: one model's own, or the most probable classes of several."""
+        """Return each structure's mask."""
         read, _ = self.read(image)
         return {each.name: joint_mask(read[each.name], len(each.classes)) for each in structures}
 
@@ -209,8 +209,11 @@ class PredictionFiles:
 
 
 def joint_mask(models: Sequence[Predicted], classes: int) -> np.ndarray:
+    """Return one model's own mask, or the classes that several favour."""
     if len(models) == 1:
         return models[0].labels()
+    if all(each.probabilities is None for each in models):
+        return majority(np.stack([each.labels() for each in models]), classes)
     return winner(np.sum([each.as_probabilities(classes) for each in models], axis=0))
 
 

@@ -22,7 +22,7 @@ TAKEN = "Give a path, a NumPy array, a torch tensor, or an image of nibabel, Sim
 
 @dataclass(frozen=True, slots=True)
 class Held:
-    """How to get at something in memory. It is fetched for each reading, so a study need not hold all at once."""
+    """A reference to an image or mask in memory, which is fetched for each reading so that not all are held at once."""
 
     name: str  # such as cases[3]['image'], for messages
     digest: str  # of its content, which can't change
@@ -31,7 +31,7 @@ class Held:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class HeldImage(ImageRef):
-    """It has no `paths`."""
+    """A reference to an image in memory. It has no `paths`."""
 
     held: Held
     spacing: tuple[float, ...] | None = None
@@ -42,7 +42,7 @@ class HeldImage(ImageRef):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class HeldMask(MaskRef):
-    """Its `path` is only its name in messages."""
+    """A reference to a mask in memory. Its `path` is only its name in messages."""
 
     held: Held
 
@@ -52,7 +52,7 @@ class HeldMask(MaskRef):
 
 
 def is_a(value: Any, module: str, kind: str) -> bool:
-    """Without importing the module: if nobody has, the value can't be of it."""
+    """Test a value's class without importing its module: if nobody has imported it, the value can't be of it."""
     return isinstance(value, getattr(sys.modules.get(module), kind, ()))
 
 
@@ -110,7 +110,7 @@ def _as_nibabel(tensor: Any, affine: np.ndarray, name: str) -> Any:
     """MONAI and TorchIO put the channels first, but MONAI's LoadImage leaves the axes as the file has them."""
     import nibabel
 
-    array = as_array(tensor.data if isinstance(tensor, Mapping) else tensor, name)
+    array = as_array(tensor.data, name)
     array = array[0] if array.ndim > 4 or (array.ndim == 4 and np.ndim(tensor.affine) == 3) else array
     stored = tuple(np.ravel(getattr(tensor, "meta", {}).get("spatial_shape", ())))
     as_loaded = bool(stored) and array.shape[: len(stored)] == stored
@@ -126,7 +126,7 @@ def _as_nibabel(tensor: Any, affine: np.ndarray, name: str) -> Any:
 
 
 def as_array(value: Any, name: str, fix: str = TAKEN, picture: bool = False) -> np.ndarray:
-    """The numbers of an array, a tensor, or whatever else NumPy makes an array of. A `picture` loses its palette."""
+    """Convert a tensor or any array-like to a NumPy array. With `picture`, a PIL image is converted to RGB first."""
     if isinstance(value, list | tuple) and any(is_a(part, "torch", "Tensor") for part in value):
         value = [as_array(part, name, fix) for part in value]
     if is_a(value, "torch", "Tensor"):
@@ -149,7 +149,7 @@ def described(value: Any) -> str:
 
 
 def image_of(value: Any, name: str, form: Form | None = None) -> Image:
-    """One image, or a list of one for each channel. `form` settles an array that may be a volume or have channels."""
+    """Read one image, or a list of its channels. `form` says whether a third axis holds slices or channels."""
     if image := placed_image(value, name):
         return image
     if _is_channels(value):
@@ -174,7 +174,7 @@ def read_held(ref: HeldImage) -> Image:
 
 
 def held_forms(ref: HeldImage) -> list[Form]:
-    """Only a spacing makes a volume of very few planes: with its mask, RGB and three raters would pass for one."""
+    """List the forms that an array may have. Very few planes count as a volume only if it has a 3D spacing."""
     with suppress(InputError):
         value = ref.held.fetch()
         if not (_is_channels(value) or is_placed(value)):
@@ -186,7 +186,7 @@ def held_forms(ref: HeldImage) -> list[Form]:
 
 
 def _is_channels(value: Any) -> bool:
-    """Nested lists of numbers are one array."""
+    """Whether a value is a list of images, one for each channel. Nested lists of numbers are one array."""
     return isinstance(value, list | tuple) and bool(value) and not isinstance(value[0], list | tuple | int | float)
 
 
@@ -210,7 +210,7 @@ def as_spacing(spacing: Any) -> tuple[float, ...]:
 
 
 def content_digest(value: Any, name: str) -> str:
-    """Of its values and its position. It refuses whatever is no image."""
+    """Hash an image's values and position. Raises InputError for whatever is no image."""
     if _is_channels(value):
         parts = (content_digest(part, f"{name}[{index}]") for index, part in enumerate(value))
         return hashlib.sha256("".join(parts).encode()).hexdigest()

@@ -1,11 +1,12 @@
 """Stored pixels to label values: palettes, colours, transparency and floating point."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from trustseg.arrays import memory_order, slabs
+from trustseg.arrays import chunks, memory_order, slabs
 from trustseg.errors import InputError
 from trustseg.io.limits import MAX_CLASSES
 from trustseg.io.masks.mask import RawMask
@@ -56,6 +57,33 @@ def _rounded(array: np.ndarray, path: Path) -> RawMask:
         return RawMask(array)
     example = max(stored, key=lambda value: abs(value - round(value)))
     return RawMask(labels, notes=(f"Its labels are stored scaled, so {example:.5g} was read as {round(example)}.",))
+
+
+def runs(array: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield the values and lengths of the runs of equal numbers, a slab at a time, in the order of the memory.
+
+    A label map has far fewer runs than voxels, so work on runs costs the same for any number of classes.
+    """
+    flat = array.ravel("K")
+    for part in chunks(flat.size):
+        slab = flat[part]
+        starts = np.concatenate([[0], np.flatnonzero(slab[1:] != slab[:-1]) + 1])
+        yield slab[starts], np.diff(starts, append=slab.size)
+
+
+def look_up(array: np.ndarray, values: Sequence[int], results: np.ndarray) -> np.ndarray:
+    """Replace each of the sorted `values` in an array by its entry in `results`."""
+    if array.dtype == results.dtype and np.array_equal(values, results):
+        return array.copy("K")
+    output, axes = np.empty_like(array, results.dtype), memory_order(array)
+    table = None
+    if values[0] >= 0 and values[-1] < 2**16:
+        table = np.zeros(values[-1] + 1, results.dtype)
+        table[list(values)] = results
+    for slab in slabs(array.transpose(axes).shape):  # NumPy widens indices to 8 bytes each
+        part = array.transpose(axes)[slab]
+        output.transpose(axes)[slab] = results[np.searchsorted(values, part)] if table is None else table.take(part)
+    return output
 
 
 def from_channels(channels: np.ndarray, alpha: np.ndarray | None, path: Path, lossy: bool = False) -> RawMask:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import special
 
+from trustseg.arrays import in_c_order
 from trustseg.errors import InputError
 from trustseg.io.masks.segments import quoted
 from trustseg.io.predictions.coding import Coding, Labels, Table, Target, channel_tables, class_of, table_by_name
@@ -52,9 +53,9 @@ def with_all_channels(
         )
     stack = np.zeros((len(table), *channels.shape[1:]), np.float32)
     has_background = len(table) == len(channels)
-    convert = _converter(channels, output, coding, has_background)
+    convert = converter(channels, output, coding, has_background)
     for slot, channel in zip(stack[-len(channels) :], channels, strict=True):
-        probability = convert(channel.astype(np.float32))
+        probability = convert(in_c_order(channel).astype(np.float32, copy=False))
         np.copyto(slot, probability, where=probability > 0)  # memory that stays 0 is never taken up
     if has_background and coding.kind == "probabilities":
         _check_sums(stack, output)
@@ -84,7 +85,7 @@ def _check_sums(stack: np.ndarray, output: Output) -> None:
         )
 
 
-def _converter(
+def converter(
     channels: np.ndarray, output: Output, coding: Coding, has_background: bool
 ) -> Callable[[np.ndarray], np.ndarray]:
     """Return the function from one channel to its probabilities, which a softmax has yet to divide by their sum."""

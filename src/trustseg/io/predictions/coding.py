@@ -75,7 +75,7 @@ def class_of(key: str, table: Table) -> int | None:
 
 def describe_table(table: Table, classes: Sequence[str], most: int = 4) -> str:
     """Say which values stand for which class, as in "1 and 4 are 'core', 2 is 'edema'"."""
-    parts = []
+    parts: list[str] = []
     for index, name in enumerate(classes[1:], 1):
         if table.get(OTHERS) == index:
             parts.append(f"every {'other ' if parts else ''}value but the background's is '{name}'")
@@ -239,9 +239,9 @@ def _kind(outputs: Sequence[Contents], target: Target, remembered: Coding | None
 
 
 def _is_graded(contents: Contents, target: Target) -> bool:
-    """Whether an output holds something else than labels. Two levels, such as 12 and 243, are none without a 0."""
-    known = [{key: 0 for key in target.codebook if key != OTHERS}, dict.fromkeys(map(str, range(len(target.classes))))]
-    if contents.values and any(contents.values <= table.keys() for table in known):
+    """Whether an output holds probabilities or logits. Two grey levels without a 0, such as 12 and 243, count."""
+    indices = {str(index) for index in range(len(target.classes))}
+    if contents.values and (contents.values <= target.codebook.keys() or contents.values <= indices):
         return False
     levels = len(contents.values) == 2 and 0 < contents.low < 128 < contents.high <= 255
     return contents.graded or contents.low < -1 or (levels and len(target.classes) == 2)

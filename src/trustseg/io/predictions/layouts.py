@@ -1,4 +1,4 @@
-"""What each file in a folder of predictions, or of a pattern, is about."""
+"""Reading the case, the organ and the model from the path of each file in a folder of outputs, or of a pattern."""
 
 import glob
 import re
@@ -21,6 +21,8 @@ _FOLD = re.compile(r"fold_(\d+|all)")
 
 @dataclass(frozen=True, slots=True)
 class Found:
+    """One file of outputs, and what its path says about it."""
+
     path: Path
     case: str
     structure: str | None  # the structure or class that its name gives, "" if none, and None for an unknown name
@@ -29,6 +31,7 @@ class Found:
 
 
 def in_folder(root: Path, cases: Names, structures: Names, images: Mapping[str, Path]) -> Iterator[Found]:
+    """Yield the files under `root` that are named after a case, or lie in a case's folder."""
     for path in _files(root):
         *folders, name = (*path.relative_to(root).parts[:-1], stem(path))
         content = [each for each in (*folders, name) if _is(_CONTENT, each)]
@@ -53,7 +56,7 @@ def in_folder(root: Path, cases: Names, structures: Names, images: Mapping[str, 
 
 
 def in_pattern(pattern: str, cases: Names, structures: Sequence[str]) -> Iterator[Found]:
-    """The files of a pattern with {case}, and maybe {structure} and *. A * among the folders stands for members."""
+    """Yield the files of a pattern with {case}, and maybe {structure} and *. A * among folders stands for models."""
     if "{structure}" in pattern and not structures:
         raise InputError(f"{pattern} has a {{structure}}, but there are no named structures.", "Write its name there.")
     pieces = re.split(r"(\{case\}|\{structure\}|\*+)", Path(pattern).as_posix())
@@ -98,20 +101,24 @@ def _is_prediction(path: Path) -> bool:
 
 
 def _cases_of(named: list[set[str]], folders: list[str], images: Mapping[str, Path]) -> set[str]:
-    """The cases that every name in a path allows. Among images of one name, those in folders like the file's."""
+    """Return the cases that all names in a path allow. Images of one name are told apart by their folders."""
     cases = set.intersection(*named)
     if not cases:
         return set.union(*named)
     for depth, folder in enumerate(reversed(folders)):
-        alike = {case for case in cases if folded(folder) in map(folded, images[case].parent.parts[-1 - depth :][:1])}
+        alike = {case for case in cases if folded(folder) == folded(_ancestor(images[case], depth))}
         if not alike:
             break
         cases = alike
     return cases
 
 
+def _ancestor(path: Path, depth: int) -> str:
+    return path.parents[depth].name if depth < len(path.parents) else ""
+
+
 def _files(root: Path) -> list[Path]:
-    """Every file that may be a prediction, without the copies and pictures that nnU-Net and trustseg keep nearby."""
+    """List the files that may be outputs, without the copies and pictures that nnU-Net and trustseg keep nearby."""
     listing = dict(walk(root))
     skipped: set[Path] = set()
     validations = [each for each in listing if each.name == "validation" and _FOLD.fullmatch(each.parent.name)]

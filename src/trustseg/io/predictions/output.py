@@ -1,7 +1,7 @@
 """One output of another model as it is stored, before its numbers are given a meaning."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,13 +16,12 @@ from trustseg.io.limits import MAX_CLASSES
 from trustseg.io.masks.mask import RawMask
 from trustseg.io.masks.plain import read_picture_mask
 from trustseg.io.masks.read import segment_names
-from trustseg.io.masks.values import from_channels
+from trustseg.io.masks.values import from_channels, from_numbers, runs
 from trustseg.io.read import format_module, read_image
 from trustseg.io.sniff import PICTURES, TITLES, identify, reading
 
 ROUNDING = 0.01  # how far half precision, or NIfTI's scaling into 16 bits, moves a value or a sum
 _ARRAY_NAMES = ("probabilities", "softmax", "probability", "logits", "mask", "label", "labels", "seg", "segmentation")
-_SLAB = 2**22  # voxels handled at a time, so that no copy of a whole volume is made
 _RINGING = 96  # grey levels by which lossy compression may move black and white
 
 
@@ -44,7 +43,7 @@ class Output:
     path: Path
     array: np.ndarray  # (C, *grid.shape), or only the part in `box`. Without a grid, its axes are as stored
     grid: Geometry | None = None  # None where only the image can tell which axis holds the channels
-    box: Box | None = None  # a label volume is cut down to what it marks
+    box: Box | None = None  # a volume of one channel is cut down to what is not 0
     names: Mapping[int, str] = field(default_factory=dict)  # of its values, where the file lists them
     colour: bool = False  # its values are colours, packed as 0xRRGGBB
     palette: Mapping[int, int] | None = None
@@ -113,7 +112,7 @@ def read_output(path: Path, ndim: int | None = None) -> Output | Segments:
         output = Output.of(path, stored.array, stored.geometry)
         if kind == "nifti":
             output = replace(output, names=format_module(kind).label_names(path))
-    if len(output.array) > 1 or output.array.dtype.kind == "f":
+    if len(output.array) > 1:
         return output
     box = bounding_box(output.array[0], margin=1) or tuple(slice(0, 1) for _ in stored.geometry.shape)
     marked = output.array[0][box]
@@ -121,7 +120,7 @@ def read_output(path: Path, ndim: int | None = None) -> Output | Segments:
 
 
 class OutputCache:
-    """Keeps opened label volumes while they fit, so that settling a folder's coding and reading it decode each once."""
+    """Keeps opened volumes while they fit, so that settling a folder's coding and reading it decode each once."""
 
     _ROOM = 2**29  # bytes
     _LARGE = 2**20  # voxels: a smaller file is decoded again in no time
@@ -138,7 +137,7 @@ class OutputCache:
         if path in self._outputs:
             return self._outputs[path]
         output = read_output(path, ndim)
-        if isinstance(output, Segments) or output.grid is None or output.array.dtype.kind == "f":
+        if isinstance(output, Segments) or output.grid is None:
             return output
         if np.prod(output.grid.shape) >= self._LARGE and self._used + output.array.nbytes <= self._ROOM:
             self._outputs[path] = output
@@ -146,47 +145,14 @@ class OutputCache:
         return output
 
 
-def runs(array: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield the values and lengths of the runs of equal numbers, a slab at a time, in the order of the memory.
-
-    A label map has far fewer runs than voxels, so work on runs costs the same for any number of classes.
-    """
-    flat = array.ravel("K")
-    for start in range(0, flat.size, _SLAB):
-        slab = flat[start : start + _SLAB]
-        starts = np.concatenate([[0], np.flatnonzero(slab[1:] != slab[:-1]) + 1])
-        yield slab[starts], np.diff(starts, append=slab.size)
-
-
-def looked_up(array: np.ndarray, values: np.ndarray, results: np.ndarray) -> np.ndarray:
-    """Replace each of the sorted `values` in an array by its entry in `results`."""
-    array = array if array.flags.forc else np.ascontiguousarray(array)
-    output = np.empty_like(array, results.dtype)
-    flat, start = output.ravel("K"), 0
-    for found, lengths in runs(array):
-        slab = np.repeat(results[np.searchsorted(values, found)], lengths)
-        flat[start : start + len(slab)] = slab
-        start += len(slab)
-    return output
-
-
 def _as_labels(array: np.ndarray, path: Path) -> np.ndarray:
-    """Return floats as integers if each stands for a whole number of its own, and else as they are.
-
-    A confident probability is near 0 and 1 too, but in many shades. NIfTI's scaling into 8 bits moves a label by up to
-    one step of its 255.
-    """
-    low, high = float(array.min()), float(array.max())
+    """Return floats as integers if they stand for labels. A confident map is near 0 and 1 too, but in many shades."""
+    low, high = array.min(), array.max()
     if not np.isfinite([low, high]).all():
         raise InputError(f"{path} holds NaN or infinite values.", "Predict this case again, in full precision.")
-    tolerance = max(ROUNDING, min(high / 255, 0.45)) if abs(low) <= ROUNDING else ROUNDING
-    values = np.empty(0, array.dtype)
-    for found, _ in runs(array):
-        if max(-low, high) >= 2**31 or np.abs(found - np.rint(found)).max() > tolerance:
-            return array
-        values = np.union1d(values, found)
-    whole = np.rint(values).astype(np.uint8 if low > -0.5 and high < 255.5 else np.int32)
-    return looked_up(array, values, whole) if len(np.unique(whole)) == len(values) else array
+    if low != high and high < 1.5 and (high < 0.5 or np.any((array != low) & (array != high))):
+        return array
+    return from_numbers(array, path).array
 
 
 def _fades(array: np.ndarray) -> bool:

@@ -7,18 +7,19 @@ from typing import Literal
 
 import numpy as np
 
-from trustseg.arrays import Box
+from trustseg.arrays import Box, class_boxes
 from trustseg.errors import InputError
 from trustseg.geometry import Geometry
 from trustseg.image import Image
 from trustseg.io.masks.mask import MaskRef, OverlapError, RawMask
 from trustseg.io.masks.read import read_mask
+from trustseg.io.masks.values import look_up
 from trustseg.io.predictions import nnunet
-from trustseg.io.predictions.channels import add_background, class_probabilities, with_all_channels
+from trustseg.io.predictions.channels import add_background, class_probabilities, converter, with_all_channels
 from trustseg.io.predictions.coding import ANY_MARK, OTHERS, Coding, Labels, Table, Target, class_of, table_by_name
 from trustseg.io.predictions.match import Member
 from trustseg.io.predictions.names import organ_key
-from trustseg.io.predictions.output import Output, Segments, looked_up
+from trustseg.io.predictions.output import Output, Segments
 from trustseg.io.predictions.placement import channels_of, is_same_grid, placed, placed_probabilities
 from trustseg.votes import winner
 
@@ -153,9 +154,9 @@ class Reader:
                 "Save it as those are saved, or run trustseg calibrate on outputs like this one.",
             )
         classes = [class_of(key, table) for key in keys]
-        if classes != output.values or array.dtype != np.uint8:
-            array = looked_up(array, np.array(output.values), np.array(classes, np.uint8))
-        return placed(array, grid, self.image, output.path, self.notes)
+        return placed(
+            look_up(array, output.values, np.array(classes, np.uint8)), grid, self.image, output.path, self.notes
+        )
 
     def _own_mask(self, member: Member, path: Path) -> np.ndarray:
         """Read the mask that a model saved beside its probabilities."""
@@ -193,9 +194,11 @@ class Reader:
     def _read_class(self, member: Member) -> tuple[Box, np.ndarray]:
         """Read a file that holds one class: return a box of the image, and the marks or probabilities in it."""
         output = self.open(member.file)
-        is_mask = isinstance(output, Output) and not self._holds_probabilities(output)
-        if isinstance(output, Output) and is_mask and output.box and is_same_grid(output.grid, self.image):
-            return output.box, output.array[0]
+        if isinstance(output, Output) and output.box and self.coding.kind != "logits":
+            part = output.array[0]
+            if is_same_grid(output.grid, self.image):
+                graded = self._holds_probabilities(output)
+                return output.box, converter(part, output, self.coding, has_background=False)(part) if graded else part
         names = dict.fromkeys(map(organ_key, output.names), 1) if isinstance(output, Segments) else {}
         coding = replace(self.coding, values=ANY_MARK, channels={}, names=names, by_name=False)
         target = Target("", ("background", member.file.name), (0, 1), ANY_MARK, {})
@@ -214,7 +217,7 @@ class Reader:
         table = np.array([0, *(self.coding.names.get(organ_key(name), 0) for name in names)], np.uint8)
         if mask.array.dtype.kind == "f":  # one segment of fractions
             return self._joined([(int(table[1]), (), mask.array)] if table[1] else [])
-        return Predicted(looked_up(mask.array, np.arange(len(table)), table))
+        return Predicted(look_up(mask.array, range(len(table)), table))
 
     def _read_mask(self, ref: MaskRef) -> RawMask:
         mask = read_mask(ref, self.image)
@@ -234,6 +237,6 @@ class Reader:
             np.add(stack[index][box], part, out=stack[index][box], where=part > 0)
         if stack is None:
             return Predicted(mask)
-        marked = np.nonzero(mask)
-        stack[(mask[marked], *marked)] = 1
+        for index, box in class_boxes(mask).items():
+            stack[index][box][mask[box] == index] = 1
         return Predicted(None, add_background(stack))

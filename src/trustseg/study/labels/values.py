@@ -8,11 +8,12 @@ from functools import lru_cache
 
 import numpy as np
 
-from trustseg.arrays import IGNORE, Box, bounding_box, chunks, in_c_order, memory_order, slabs
+from trustseg.arrays import IGNORE, Box, bounding_box, in_c_order
 from trustseg.errors import InputError
 from trustseg.image import Image
 from trustseg.io.masks.mask import MaskRef, OverlapError, RawMask
 from trustseg.io.masks.read import read_mask
+from trustseg.io.masks.values import look_up, runs
 from trustseg.study.cases import Codebook
 from trustseg.study.options import DataOptions, is_colour, is_number, label_key
 
@@ -136,7 +137,7 @@ def classes_in_box(layer: Layer, codebook: Codebook, ref: MaskRef) -> tuple[np.n
             raise InputError(cause, "Run trustseg check on the data.")
         classes = _nearest(keys, codebook)
     indices = np.array(classes, dtype=np.uint8)
-    result = in_c_order(_look_up(layer.mask.array, layer.values, indices))
+    result = in_c_order(look_up(layer.mask.array, layer.values, indices))
     if layer.mask.ignored is not None:
         result[layer.mask.ignored] = IGNORE
     return result, int(indices[layer.values.index(0)]) if result.shape != layer.shape else 0
@@ -171,7 +172,7 @@ def _cut(mask: RawMask, threshold: float, ignore: list[int]) -> RawMask:
     array = mask.array
     if mask.palette:
         values = tuple(sorted(mask.palette))
-        array = _look_up(array, values, np.array([mask.palette[value] for value in values], dtype=np.uint32))
+        array = look_up(array, values, np.array([mask.palette[value] for value in values], dtype=np.uint32))
     if mask.colour or mask.palette:
         array = np.maximum(np.maximum(array >> 16, (array >> 8) & 255), array & 255)
     ignored = np.isin(array, ignore) if ignore else np.zeros(array.shape, dtype=bool)
@@ -196,31 +197,12 @@ def _full_scale(top: float, lossy: bool) -> int:
 
 def _sizes(array: np.ndarray) -> dict[int, int]:
     """How many pixels hold each value, in order of value."""
-    flat = array.ravel(order="K")
     found: Counter[int] = Counter()
-    for part in chunks(flat.size):
-        slab = flat[part]
-        edges = np.concatenate([[0], np.flatnonzero(slab[1:] != slab[:-1]) + 1, [slab.size]])  # masks are long runs
-        runs = slab[edges[:-1]]
-        values = np.unique(runs)
-        sizes = np.bincount(values.searchsorted(runs), edges[1:] - edges[:-1]).astype(int)
+    for run_values, lengths in runs(array):
+        values = np.unique(run_values)
+        sizes = np.bincount(values.searchsorted(run_values), lengths).astype(int)
         found.update(dict(zip(values.tolist(), sizes.tolist(), strict=True)))
     return dict(sorted(found.items()))
-
-
-def _look_up(array: np.ndarray, values: tuple[int, ...], results: np.ndarray) -> np.ndarray:
-    """Replace each of the sorted `values` by its result."""
-    if array.dtype == results.dtype and np.array_equal(values, results):
-        return array.copy("K")
-    output, axes = np.empty_like(array, results.dtype), memory_order(array)
-    table = None
-    if values[0] >= 0 and values[-1] < 2**16:
-        table = np.zeros(values[-1] + 1, results.dtype)
-        table[list(values)] = results
-    for slab in slabs(array.transpose(axes).shape):  # NumPy widens indices to 8 bytes each
-        part = array.transpose(axes)[slab]
-        output.transpose(axes)[slab] = results[np.searchsorted(values, part)] if table is None else table.take(part)
-    return output
 
 
 def _nearest(keys: list[str], codebook: Codebook) -> list[int | None]:
