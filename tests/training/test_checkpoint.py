@@ -3,7 +3,9 @@ import torch
 from method_samples import batch, made
 
 from trustseg.inference.torch_source import TorchSource
-from trustseg.training.checkpoint import State, read_checkpoint
+from trustseg.plan.heads import Task
+from trustseg.study.cases import Structure
+from trustseg.training.checkpoint import State, read_checkpoint, study_digest
 
 
 def state_of(name, head_rate):
@@ -45,3 +47,10 @@ def test_moments_are_numbered_as_format_1_has_it_and_return_to_their_parameters(
         moment = state.optimiser.state[network.get_parameter(name)]["exp_avg"]
         assert torch.equal(checkpoint.tensors[f"optimiser.{index}.exp_avg"], moment)
         assert torch.equal(resumed.optimiser.state[resumed.source.network.get_parameter(name)]["exp_avg"], moment)
+
+
+def test_the_digest_of_a_study_is_the_one_that_0_2_0_gave():
+    first = Task(Structure("Größe's", ("background", "a"), (0, 255)), ("anna",))
+    second = Task(Structure("b", ("background", "c", "d"), (0, 1, 2)), ("slot 1", "slot 2"), anonymous=True)
+    digest = "a55a4f0f0d55f803fc61edf943912fc98e41ed2f7b10e3477203687f176be95b"
+    assert study_digest([first, second], ["c1"], {5, -3}, 7) == digest

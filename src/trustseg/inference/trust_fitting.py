@@ -50,8 +50,9 @@ class AssessorFitter:
     """Fits an assessor to a source's maps of a study, within a time limit. Each fold has its own roles and source."""
 
     def __init__(self, study: Study, roles: Roles | Sequence[Roles], clock: Clock, progress: Progress = silent) -> None:
-        self._study, self._clock, self._progress = study, clock, progress
+        self.study, self._clock, self._progress = study, clock, progress
         folds = [roles] if isinstance(roles, Roles) else roles
+        self.roles = folds[0]  # of the source that is shipped
         most = {stage: math.ceil(count / len(folds)) for stage, count in _MOST_CASES.items()}
         if len(folds) > 1:
             most |= {"familiar": max(_FAMILIAR_IN_FOLDS // len(folds), 40), "calibrate": len(study.cases)}
@@ -135,7 +136,7 @@ class AssessorFitter:
         return fit_references(*zip(*found, strict=True)) if found else ()
 
     def _rated(self, source: Source, cases: Iterable[Case]) -> Iterator[tuple[LoadedCase, RatedCase]]:
-        for loaded, maps in with_maps(source, (load_case(self._study, case) for case in cases), lambda one: one.image):
+        for loaded, maps in with_maps(source, (load_case(self.study, case) for case in cases), lambda one: one.image):
             yield loaded, RatedCase(loaded.case.group, maps, loaded.panels())
 
     def _work(self, most: Mapping[str, int] | None) -> dict[str, float]:

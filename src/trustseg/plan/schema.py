@@ -169,6 +169,9 @@ class Plan(Section):
     augmentation: AugmentationPlan = AugmentationPlan()
     trust: TrustSettings = TrustSettings()
 
+    def with_training(self, **changes: object) -> Self:
+        return self.model_copy(update={"training": self.training.model_copy(update=changes)})
+
     @field_serializer("data", when_used="json")
     def _reading_only(self, data: DataOptions) -> DataOptions:
         """A stored plan holds no path."""

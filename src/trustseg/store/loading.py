@@ -1,4 +1,4 @@
-"""Opening a model folder or an export to predict with it."""
+"""Opening and saving a model of any kind: a model folder, an export or a checker."""
 
 import os
 from collections.abc import Callable
@@ -12,9 +12,21 @@ from trustseg.inference.model import Model
 from trustseg.inference.prediction_files import targets_of
 from trustseg.io.held import described
 from trustseg.io.names import PathLike
-from trustseg.store.checker_folder import load_checker
+from trustseg.store.checker_folder import load_checker, save_checker
 from trustseg.store.description import check_whole, is_checker, is_export
-from trustseg.store.export_folder import load_export
+from trustseg.store.export_folder import load_export, save_export
+
+
+def save(model: Model, folder: Path) -> None:
+    """Write the kind of folder that holds the model's source."""
+    if model.source.stored_as == "checker":
+        save_checker(model, folder)
+    elif model.source.stored_as == "export":
+        save_export(model, folder)
+    else:
+        from trustseg.store.model_folder import save_model  # the only kind that needs torch
+
+        save_model(model, folder)
 
 
 def open_model(folder: Path, device: str | None = None) -> Model:

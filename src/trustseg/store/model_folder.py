@@ -20,6 +20,7 @@ from trustseg.methods import method_for
 from trustseg.networks.fold_ensemble import Folds
 from trustseg.networks.novelty_bank import NoveltyBank
 from trustseg.networks.ood_branch import OodBranch
+from trustseg.plan.config import write_plan
 from trustseg.runtime.device import able_to_run, place_network
 from trustseg.store.description import (
     DESCRIPTION,
@@ -69,6 +70,7 @@ def with_weights(source: TorchSource, tensors: dict[str, torch.Tensor]) -> Torch
 def save_model(model: Model[TorchSource], folder: Path) -> None:
     """model.json comes last: a folder that has one is whole."""
     source = model.source
+    write_plan(folder / "plan.yaml", source.plan)
     tensors = weights_of(source) | {name: torch.from_numpy(values) for name, values in fitted_arrays(model).items()}
     tensors |= plain_tensors(source.novelty_bank.state_dict() if source.novelty_bank else {}, "bank")
     digest = write_hashed(folder / WEIGHTS, safetensors.save(tensors))

@@ -1,7 +1,7 @@
 """A study: its cases, raters and structures."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -25,6 +25,15 @@ class Structure:
     name: str
     classes: tuple[str, ...]  # a name for each class
     values: tuple[int, ...]  # the value that stands for each class in the masks we write
+
+
+def tuple_text(items: Sequence[str]) -> str:
+    return f"({', '.join(items)}{',' if len(items) == 1 else ''})"
+
+
+def structure_text(structure: Structure) -> str:
+    """Spell a structure as the digests of checkpoints and comparisons hold it. This text must never change."""
+    return f"Structure(name={structure.name!r}, classes={structure.classes!r}, values={structure.values!r})"
 
 
 @dataclass(frozen=True, slots=True)

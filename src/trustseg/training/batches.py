@@ -61,7 +61,7 @@ def widened(plan: Plan, cases: int, processes: int) -> Plan:
     """Give each process the batch that was planned for one, as far as an epoch keeps four steps."""
     batch = plan.training.batch
     each = math.ceil(min(batch * processes, max(batch, cases // 4), _LARGEST_WIDENED) / processes)
-    return plan.model_copy(update={"training": plan.training.model_copy(update={"batch": each * processes})})
+    return plan.with_training(batch=each * processes)
 
 
 def _cut_batch(cache: Cache, plan: Plan, step: int, rank: int, processes: int) -> Windows:

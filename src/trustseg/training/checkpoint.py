@@ -1,10 +1,12 @@
 """All that changes during training, and its checkpoints."""
 
+import hashlib
 import json
 import logging
 import math
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -17,9 +19,11 @@ from safetensors import torch as safetensors
 from trustseg.errors import InputError
 from trustseg.inference.torch_source import TorchSource
 from trustseg.io.atomic import write_bytes
+from trustseg.plan.heads import Task
 from trustseg.plan.schema import Plan, TrainingPlan
 from trustseg.store.description import CHECKPOINT, DESCRIPTION, FOLDS
 from trustseg.store.model_folder import plain_tensors, tensors_under
+from trustseg.study.cases import structure_text, tuple_text
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +49,18 @@ class Checkpoint:
     study: str  # a digest of the cases, to refuse resuming on others
     notes: dict[str, Any]
     tensors: dict[str, torch.Tensor]
+
+
+def study_digest(tasks: Sequence[Task], cases: list[str] | list[tuple[str, str]], images: set[int], masks: int) -> str:
+    """Digest what a run learns from, so that it resumes on nothing else. The digested text must never change.
+
+    `cases` are names, or names with their groups. `images` are identities, and `masks` is a checksum.
+    """
+    heads = [
+        f"Task(structure={structure_text(task.structure)}, raters={task.raters!r}, anonymous={task.anonymous})"
+        for task in tasks
+    ]
+    return hashlib.sha256(f"({tuple_text(heads)}, {cases!r}, {sorted(images)}, {masks})".encode()).hexdigest()
 
 
 def _parameter_groups(network: torch.nn.Module, plan: TrainingPlan) -> list[dict[str, Any]]:

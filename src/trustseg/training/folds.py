@@ -1,6 +1,5 @@
 """Training a network for each fold of a cross-validation. Under torchrun the folds run side by side."""
 
-import hashlib
 import math
 import time
 from collections.abc import Sequence, Set
@@ -22,11 +21,11 @@ from trustseg.study.cases import Case, Study, identities
 from trustseg.study.roles import Roles
 from trustseg.study.splits import make_folds, spread_over_groups
 from trustseg.training.cache import Cache
-from trustseg.training.checkpoint import Position, State, checkpoints, read_checkpoint
+from trustseg.training.checkpoint import Position, State, checkpoints, read_checkpoint, study_digest
 from trustseg.training.distributed import ALONE, Processes
 from trustseg.training.fine_tuning import StartingModel, training_cache
 from trustseg.training.loop import Loop
-from trustseg.training.new_network import new_source
+from trustseg.training.new_network import new_learner
 
 _SCHEDULE_SHARE = 7  # one training group in so many steers a schedule that needs a validation loss
 
@@ -43,19 +42,20 @@ def fold_roles(study: Study, plan: Plan, trained: Set[int] = frozenset()) -> lis
         raise InputError(
             f"There are too few groups to hold out in {study.source}. Corrections can't be held out, nor can "
             "a study that lacks a class, or cases that trained the model of --from.",
-            f"Drop {'--from or ' * bool(trained)}--folds, or add cases with every class outlined from scratch.",
+            f"Drop {'--from or ' if trained else ''}--folds, or add cases with every class outlined from scratch.",
         )
     free = tuple(case for case in cases if case.group not in spent)
     for fold in make_folds(replace(study, cases=free), plan.training.folds or 0):
         held.append({case.name for case in fold.split("test")})
+    if plan.training.ship == "one":
+        held.append(set())
     return [
         Roles(
-            *(
-                spread_over_groups(own)
-                for own in ([c for c in cases if c.name not in names], [], [c for c in cases if c.name in names])
-            )
+            train=spread_over_groups([case for case in cases if case.name not in names]),
+            choose=[],
+            calibrate=spread_over_groups([case for case in cases if case.name in names]),
         )
-        for names in held + [set()] * (plan.training.ship == "one")
+        for names in held
     ]
 
 
@@ -76,18 +76,13 @@ class FoldTrainer:
     processes: Processes = ALONE  # which share the cache
 
     def __post_init__(self) -> None:
-        self.roles, self._tasks, cases = (
-            fold_roles(self.study, self.plan, self.start.trained(self.study) if self.start else frozenset()),
-            assign_heads(self.study),
-            self.study.split("train"),
-        )
+        trained = self.start.trained(self.study) if self.start else frozenset()
+        self.roles = fold_roles(self.study, self.plan, trained)
+        cases = self.study.split("train")
         make = partial(training_cache, self.study, cases, self.plan, self.out, self.progress, self.start)
         self.cache = Cache.shared(self.processes, make)
-        self._digest = hashlib.sha256(
-            repr(
-                (self._tasks, [(c.name, c.group) for c in cases], sorted(identities(cases)), self.cache.checksum)
-            ).encode()
-        ).hexdigest()
+        grouped = [(case.name, case.group) for case in cases]
+        self._digest = study_digest(assign_heads(self.study), grouped, identities(cases), self.cache.checksum)
 
     def rounds(self, launch: Launch) -> int:
         return math.ceil(len(self.roles) / launch.size)
@@ -103,17 +98,14 @@ class FoldTrainer:
             clock = Clock(now - earlier, (deadline - now + earlier) / (len(left) - done))
             train, val = map(self.cache.subset, self._train_and_val(self.roles[number]))
             title = f"Fold {number + 1} of {self.plan.training.folds}" if self.roles[number].calibrate else "All cases"
-
-            def progress(stage: str, share: float, detail: str, title: str = title) -> None:
-                self.progress(title, share, detail)
-
             Loop(
                 state,
                 train,
                 val,
                 self._folder(number),
                 clock,
-                progress=progress,
+                progress=self.progress,
+                title=title,
                 keep_last=not self._steered,
                 may_give_up=number == 0,
             ).run()
@@ -141,16 +133,4 @@ class FoldTrainer:
 
     def _state(self, number: int) -> State:
         checkpoint = read_checkpoint(self._folder(number)) if checkpoints(self._folder(number)) else None
-        if checkpoint and checkpoint.study != self._digest:
-            raise InputError(
-                f"{self.study.source} doesn't hold the cases, masks and classes that the run in {self.out} began with.",
-                "Resume with the same data, or train into another folder.",
-            )
-        state = State(
-            new_source(self.plan, self._tasks, self.device, fresh=not (checkpoint or self.start)), self._digest
-        )
-        if checkpoint:
-            state.restore(checkpoint)
-        elif self.start:
-            self.start.copy_into(state.source)
-        return state
+        return new_learner(self.study, self.plan, self.device, self._digest, checkpoint, self.start)

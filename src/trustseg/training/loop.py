@@ -59,6 +59,7 @@ class Loop:
     reserve: float = 0.0
     progress: Progress = silent
     processes: Processes = ALONE
+    title: str = "Training"
     keep_last: bool = False  # so that the validation cases have no say in the weights
     may_give_up: bool = True  # false where other folds are finished, whose work would be lost
     _unread: list[tuple[torch.Tensor, tuple[str, ...]]] = field(default_factory=list)  # losses, and their cases
@@ -93,7 +94,7 @@ class Loop:
                         self._save()
                     self.processes.share()  # torchrun ends all processes as soon as one leaves
                     raise KeyboardInterrupt
-                self.progress("Training", position.progress, self._detail())
+                self.progress(self.title, position.progress, self._detail())
         if leads:
             self.state.load_best()
 

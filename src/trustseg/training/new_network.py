@@ -5,14 +5,18 @@ import math
 
 import torch
 
+from trustseg.errors import InputError
 from trustseg.inference.torch_source import TorchSource
 from trustseg.methods import method_for
 from trustseg.networks.build import weights_file
 from trustseg.networks.encoders import check_weights
 from trustseg.networks.pretrained import fetch
-from trustseg.plan.heads import Task
+from trustseg.plan.heads import Task, assign_heads
 from trustseg.plan.schema import Plan
 from trustseg.runtime.device import place_network
+from trustseg.study.cases import Study
+from trustseg.training.checkpoint import Checkpoint, State
+from trustseg.training.fine_tuning import StartingModel
 
 log = logging.getLogger(__name__)
 
@@ -40,3 +44,25 @@ def new_source(plan: Plan, tasks: tuple[Task, ...], device: torch.device, fresh:
             log.warning("The pretrained weights of %s can't be downloaded (%s). Going on without them.", name, cause)
             plan = plan.model_copy(update={"network": plan.network.model_copy(update={"pretrained": False})})
     return TorchSource(plan, tasks, method, place_network(network, plan.input.network_ndim, device), device)
+
+
+def new_learner(
+    study: Study,
+    plan: Plan,
+    device: torch.device,
+    digest: str,
+    checkpoint: Checkpoint | None = None,
+    start: StartingModel | None = None,
+) -> State:
+    """A network with its optimiser: as the checkpoint left them, or with the weights of `start`, or new."""
+    if checkpoint and checkpoint.study != digest:
+        raise InputError(
+            f"{study.source} doesn't hold the cases, masks and classes that the unfinished run began with.",
+            "Resume with the same data, or train into another folder.",
+        )
+    state = State(new_source(plan, assign_heads(study), device, fresh=not (checkpoint or start)), digest)
+    if checkpoint:
+        state.restore(checkpoint)
+    elif start:
+        start.copy_into(state.source)
+    return state

@@ -1,7 +1,6 @@
 """From a checked study and a plan to a model folder."""
 
 import copy
-import hashlib
 import logging
 import math
 import platform
@@ -17,7 +16,6 @@ import torch
 
 from trustseg.errors import InputError
 from trustseg.inference.model import Model
-from trustseg.inference.novelty_fitting import with_novelty_map
 from trustseg.inference.torch_source import TorchSource
 from trustseg.inference.trust_fitting import AssessorFitter
 from trustseg.io.tables import write_csv
@@ -36,12 +34,13 @@ from trustseg.store.model_folder import save_model
 from trustseg.study.cases import Case, Study, digest_of, identities
 from trustseg.study.roles import Roles, assign_roles, checkpoint_identities
 from trustseg.training.cache import Cache
-from trustseg.training.checkpoint import Checkpoint, Position, State, remove_checkpoints
+from trustseg.training.checkpoint import Checkpoint, Position, State, remove_checkpoints, study_digest
 from trustseg.training.distributed import ALONE, Processes
 from trustseg.training.fine_tuning import StartingModel, training_cache
+from trustseg.training.fitting import fit_model
 from trustseg.training.folds import FoldTrainer
 from trustseg.training.loop import Loop
-from trustseg.training.new_network import new_source
+from trustseg.training.new_network import new_learner, new_source
 from trustseg.training.time_limit import OutOfTimeError, Reserve, before_writing, too_short
 
 log = logging.getLogger(__name__)
@@ -96,20 +95,10 @@ def run_training(
     train, val = decoded or decode(study, roles, plan, folder, progress, start)
     Cache.shared(processes, partial(copy.copy, train))
     digest = _study_digest(study, roles, train)
-    if checkpoint and checkpoint.study != digest:
-        raise InputError(
-            f"{study.source} doesn't hold the cases, masks and classes that the run in {folder} began with.",
-            "Resume with the same data, or train into another folder.",
-        )
-    seen = train.identities | val.identities | identities(roles.calibrate)
     warn_of_idle_raters(study, roles, tasks)
-    source = new_source(plan, tasks, device, fresh=not (checkpoint or start))
-    if start and not checkpoint:
-        start.copy_into(source)
+    state = new_learner(study, plan, device, digest, checkpoint, start)
+    source = state.source
     write_plan(folder / "plan.yaml", source.plan)
-    state = State(source, digest)
-    if checkpoint:
-        state.restore(checkpoint)
     processes.share((source.plan, checkpoint))
     fitter = AssessorFitter(study, roles, before_writing(clock) if reserve is None else clock, progress)
     no_panel = _lacks_panel(roles.choose, tasks, start)
@@ -129,17 +118,12 @@ def run_training(
     except OutOfTimeError as error:
         remove_checkpoints(folder)  # this run's own, which would stand in the way of a longer one
         raise too_short(error, kept, clock.budget / 60, source.method.members) from None
-    train_identities = train.identities
+    trained = train.identities | (start.trained(study) if start else set())
+    seen = frozenset(trained | val.identities | identities(roles.calibrate) | (start.model.seen if start else set()))
+    facts = provenance_of(roles, state.position, device, clock) | {"never_trained_on": sorted(seen - trained)}
     del train, val
-    source = with_novelty_map(source.frozen(), study, roles, fitter.seconds_for_novelty_map)
-    settings = plan.trust.model_copy(update={"calibrate": False}) if no_panel else plan.trust
-    trust, facts = fitter.fit(source, settings, plan.training.seed)
-    provenance = (
-        provenance_of(roles, state.position, device, clock) | facts | {"train_digest": digest_of(train_identities)}
-    )
-    spent = train_identities | (start.trained(study) if start else set())
-    seen |= start.model.seen if start else set()
-    model = Model.of_network(source, trust, frozenset(seen), provenance | {"never_trained_on": sorted(seen - spent)})
+    trust = plan.trust.model_copy(update={"calibrate": False}) if no_panel else plan.trust
+    model, _ = fit_model([source], fitter, seen, facts, plan.training.seed, trust)
     history = state.position.history
     write_csv(folder / "history.csv", list(history[0]), history)
     write_training(folder, history, state.position.best_step, held_out=roles.choose != roles.train)
@@ -190,8 +174,8 @@ def began_with(checkpoint: Checkpoint, study: Study, folder: Path) -> bool:
 
 
 def _study_digest(study: Study, roles: Roles, train: Cache) -> str:
-    names, images = [case.name for case in roles.train], sorted(checkpoint_identities(study))
-    return hashlib.sha256(repr((assign_heads(study), names, images, train.checksum)).encode()).hexdigest()
+    names = [case.name for case in roles.train]
+    return study_digest(assign_heads(study), names, checkpoint_identities(study), train.checksum)
 
 
 def warn_of_idle_raters(study: Study, roles: Roles, tasks: tuple[Task, ...]) -> None:
@@ -228,5 +212,6 @@ def provenance_of(roles: Roles, position: Position, device: torch.device, clock:
         "val_soft_dice": kept["val_soft_dice"],
         "minutes": clock.spent / 60,
         "device": device.type,
+        "train_digest": digest_of(identities(roles.train)),
         "versions": {"python": platform.python_version()} | {p: version(p) for p in ("trustseg", "torch", "timm")},
     }

@@ -170,7 +170,6 @@ def _with_a_slot_for_each_mask(task: Task, cases: Sequence[Case]) -> Task:
 
 def _plan_of_batches(plan: Plan, seed: int) -> Plan:
     """Windows like those of prediction: whole tiles, changed by nothing but the flips."""
-    own = {"patch": plan.training.tile, "batch": 4 if plan.input.network_ndim == 2 else 2, "tile_share": 0.0}
-    training = plan.training.model_copy(update=own | {"slots": "as-listed", "seed": seed})
-    augmentation = AugmentationPlan(flips=plan.augmentation.flips)
-    return plan.model_copy(update={"training": training, "augmentation": augmentation})
+    batch = 4 if plan.input.network_ndim == 2 else 2
+    plan = plan.with_training(patch=plan.training.tile, batch=batch, tile_share=0.0, slots="as-listed", seed=seed)
+    return plan.model_copy(update={"augmentation": AugmentationPlan(flips=plan.augmentation.flips)})

@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,20 +16,20 @@ from trustseg.inference.trust_fitting import AssessorFitter
 from trustseg.io.tables import write_csv
 from trustseg.metrics.summary import summarise
 from trustseg.outputs.folder import output_folder
-from trustseg.plan.config import write_plan
 from trustseg.runtime.clock import Clock
 from trustseg.runtime.memory import memory_explained
 from trustseg.runtime.progress import Progress, silent
-from trustseg.store.checker_folder import save_checker
 from trustseg.store.description import DESCRIPTION, EXPORT_DESCRIPTION, WEIGHTS, is_model
-from trustseg.store.export_folder import FITTED, GRAPH, save_export
+from trustseg.store.export_folder import FITTED, GRAPH
+from trustseg.store.loading import save
 from trustseg.strict_json import plain
-from trustseg.study.cases import Case, LoadedCase, Study, identities
+from trustseg.study.cases import Case, LoadedCase, Study
 from trustseg.study.in_memory import Data
 from trustseg.study.problems import count
 from trustseg.study.roles import Roles
 from trustseg.study.splits import spread_over_groups
-from trustseg.trust.fit import RatedCase, refit_assessor
+from trustseg.training.fitting import refit_model
+from trustseg.trust.fit import RatedCase
 from trustseg.trust.maps import CaseMaps
 from trustseg.trust.settings import PredictOptions
 from trustseg.trust.true_scores import observed_scores
@@ -121,18 +120,9 @@ def calibrate(
             fitter.estimate_seconds(old.source, watch)
             after.records.clear()
             before.scored.clear()
-        records = fitter.records([old.source], settings, watch=watch, known=old.assessor.references)
-        used = identities(cases[: len(records.kept)])
-        again = not used.isdisjoint(old.provenance.get("familiar_from", ()))
-        trust, kept = refit_assessor(old.assessor, records.base, records.kept, settings, again)
-        familiar = trust.references is old.assessor.references
-        facts = _provenance(old, len(kept), used, familiar) | records.facts
-        model = replace(old, assessor=trust, settings=settings, seen=old.seen | used, provenance=facts)
-        source = old.source.with_settings(study.options, settings).at_site(
-            study, cases[: len(kept)], familiar, clock.left
-        )
-        model = replace(model, source=source, reading=study.options)
-        scored = after.scored(model, kept, trust.alarm_level if familiar else None)
+        model, kept = refit_model(old, fitter, settings, clock, watch)
+        familiar = model.assessor.references is old.assessor.references
+        scored = after.scored(model, kept, model.assessor.alarm_level if familiar else None)
         titles = out.resolve().name, "each group left out in turn"
         evaluation = write_results(
             by_case_folder(out), model, PredictOptions(), study, scored, titles, summary_to=out / EVALUATION
@@ -140,7 +130,7 @@ def calibrate(
         earlier = before.figures() or {"ece_near": evaluation.metrics["ece_near_before"]}
         rows = [{"figure": key, "before": earlier.get(key), "after": evaluation.metrics[key]} for key in FIGURES]
         write_csv(out / "calibration.csv", list(rows[0]), rows)
-        _save(model, out)
+        save(model, out)
         log_promises(model)
     if subject.places:  # the outputs that it was fitted on are not those that it will judge
         model = model.with_files(PredictionFiles())
@@ -214,25 +204,3 @@ def _usable(model: Model, study: Study, keep_test: bool) -> list[Case]:
         )
     log.info("Calibrating on %s in %s.", count(len(new), "case"), count(groups, "group"))
     return spread_over_groups(new)
-
-
-def _provenance(old: Model, cases: int, used: set[int], familiar: bool) -> dict[str, Any]:
-    """`familiar` says that the old references for novelty were kept."""
-    record = {"date": datetime.now(UTC).date().isoformat(), "cases": cases}
-    return old.provenance | {
-        "calibrations": [*old.provenance.get("calibrations", ()), record],
-        "calibrated_on": sorted({*old.provenance.get("calibrated_on", ()), *used}),
-        "familiar_from": old.provenance.get("familiar_from", []) if familiar else sorted(used),
-    }
-
-
-def _save(model: Model, out: Path) -> None:
-    if model.source.stored_as == "checker":
-        save_checker(model, out)
-    elif model.source.stored_as == "export":
-        save_export(model, out)
-    else:
-        from trustseg.store.model_folder import save_model  # the only kind that needs torch
-
-        write_plan(out / "plan.yaml", model.source.plan)
-        save_model(model, out)

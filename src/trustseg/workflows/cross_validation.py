@@ -8,7 +8,6 @@ import torch
 
 from trustseg.errors import InputError
 from trustseg.inference.model import Model
-from trustseg.inference.novelty_fitting import with_novelty_map
 from trustseg.inference.torch_source import TorchSource
 from trustseg.inference.trust_fitting import AssessorFitter
 from trustseg.io.tables import write_csv
@@ -21,19 +20,19 @@ from trustseg.report.training.page import write_fold_training
 from trustseg.runtime.clock import Clock
 from trustseg.runtime.progress import Progress
 from trustseg.store.model_folder import save_model
-from trustseg.study.cases import Case, Study, digest_of, identities
+from trustseg.study.cases import Case, Study, identities
 from trustseg.study.checks.inspection import Inspection
 from trustseg.study.roles import Roles
 from trustseg.study.splits import spread_over_groups
 from trustseg.training.checkpoint import remove_checkpoints, unfinished
 from trustseg.training.distributed import Processes
 from trustseg.training.fine_tuning import StartingModel
+from trustseg.training.fitting import fit_model
 from trustseg.training.folds import FoldTrainer
 from trustseg.training.new_network import new_source
 from trustseg.training.run import provenance_of, warn_of_idle_raters
 from trustseg.training.time_limit import OutOfTimeError, Reserve, too_short
 from trustseg.trust.assessor import Assessor
-from trustseg.trust.fit import fit_assessor
 from trustseg.trust.settings import PredictOptions
 from trustseg.workflows.evaluate.left_out import SECONDS_TO_REPORT, LeftOutScores
 from trustseg.workflows.evaluate.results import EvaluateResult, write_results
@@ -59,7 +58,7 @@ def with_shipping(plan: Plan, study: Study) -> Plan:
     """One network by default: it takes one pass, and its maps are like those that the trust was fitted to."""
     if plan.training.ship == "folds" and method_for(plan, assign_heads(study)).sampling not in _AVERAGEABLE:
         raise InputError(f"The networks of {plan.method.name} can't be averaged.", "Use --ship one.")
-    return plan.model_copy(update={"training": plan.training.model_copy(update={"ship": plan.training.ship or "one"})})
+    return plan.with_training(ship=plan.training.ship or "one")
 
 
 def cross_validate(
@@ -75,11 +74,9 @@ def cross_validate(
     """Writes the model, and the evaluation out of fold. The other `processes` call `help_training` meanwhile."""
     check_promisable(plan.trust, study.source, study.split("train"))
     processes.share((study, plan))
-    trainer, tasks, cases = (
-        FoldTrainer(study, plan, out, device, progress, start, processes),
-        assign_heads(study),
-        study.split("train"),
-    )
+    trainer = FoldTrainer(study, plan, out, device, progress, start, processes)
+    tasks = assign_heads(study)
+    cases = study.split("train")
     warn_of_idle_raters(study, Roles(cases, [], []), tasks)
     untrained = new_source(plan, tasks, device, fresh=not (unfinished(out) or start))
     trainer.plan = plan = untrained.plan
@@ -106,29 +103,19 @@ def cross_validate(
     processes.largest(0)
 
     networks, positions = zip(*trainer.finished(), strict=True)
-    sources = [source.frozen() for source in networks]
-    own = trainer.roles[order[0]]
-    own, seconds = Roles(own.train, own.calibrate, []), fitter.seconds_for_novelty_map
-    sources[order[0]] = with_novelty_map(sources[order[0]], study, own, seconds)
-    records = fitter.records([sources[number] for number in order], plan.trust, plan.training.seed, scores)
-    trust = replace(fit_assessor(records.base, [], records.kept, plan.trust), folds=plan.training.folds or 0)
-    shipped = sources[order[0]]
+    seen = frozenset(identities(cases)) | (start.model.seen if start else set())
+    facts = provenance_of(Roles(cases, [], cases), positions[order[0]], device, clock)
+    ordered = [networks[number] for number in order]
+    model, kept = fit_model(ordered, fitter, seen, facts, plan.training.seed, watch=scores)
     if plan.training.networks > 1:
-        shipped = replace(shipped, network=Folds(source.network for source in sources)).frozen()
-    facts = provenance_of(Roles(cases, [], cases), positions[order[0]], device, clock) | records.facts
-    model = Model.of_network(
-        shipped,
-        trust,
-        frozenset(identities(cases)) | (start.model.seen if start else set()),
-        facts | {"train_digest": digest_of(identities(cases))},
-    )
-
+        together = Folds(source.network for source in networks)
+        model = replace(model, source=replace(model.source, network=together).frozen())
     fold_of = {case.name: number for number, roles in enumerate(trainer.roles) for case in roles.calibrate}
 
     def model_of(case: Case) -> Model:
-        return replace(model, source=sources[fold_of[case.name]])
+        return replace(model, source=networks[fold_of[case.name]])
 
-    titles, scored = (out.resolve().name, "out of fold"), scores.scored(model, records.kept)
+    titles, scored = (out.resolve().name, "out of fold"), scores.scored(model, kept)
     evaluation = write_results(
         by_case_folder(out), model, PredictOptions(), study, scored, titles, model_of, summary_to=out / EVALUATION
     )
@@ -141,12 +128,6 @@ def cross_validate(
     save_model(model, out)
     remove_checkpoints(out)
     if start:
-        old_against_new(
-            start.model,
-            model_of,
-            study,
-            [case for case in spread_over_groups(cases) if case.name in fold_of],
-            out,
-            clock,
-        )
+        held_out = [case for case in spread_over_groups(cases) if case.name in fold_of]
+        old_against_new(start.model, model_of, study, held_out, out, clock)
     return model, evaluation

@@ -163,14 +163,8 @@ def _lead(
             if not data.folds:
                 _suggest_folds(model, study, data)
             if start and not data.folds:
-                old_against_new(
-                    start.model,
-                    lambda case: model,
-                    study,
-                    spread_over_groups(study.split("calibration") + study.split("val")),
-                    out,
-                    clock,
-                )
+                held_out = spread_over_groups(study.split("calibration") + study.split("val"))
+                old_against_new(start.model, lambda case: model, study, held_out, out, clock)
         if evaluation:
             log.info("%s\nOpen %s.", evaluation.summary, evaluation.report)
         if by_case:
@@ -212,7 +206,7 @@ def _plan(study: Study, measured: list[Measured], device: torch.device, settings
         warn_of_unread(settings)
     elif not (training.get("epochs") or training.get("minutes")):
         epochs = max(10, (plan.training.epochs or 0) // _FINE_TUNING_SHORTER)
-        plan = plan.model_copy(update={"training": plan.training.model_copy(update={"epochs": epochs})})
+        plan = plan.with_training(epochs=epochs)
     return plan if training.get("batch") else widened(plan, cases, processes)
 
 

@@ -11,12 +11,11 @@ from typing import Any
 
 from trustseg.errors import InputError
 from trustseg.inference.model import Model
-from trustseg.inference.novelty_fitting import with_novelty_map
 from trustseg.inference.torch_source import TorchSource
 from trustseg.inference.trust_fitting import AssessorFitter
 from trustseg.io.tables import write_csv
 from trustseg.outputs.folder import output_folder
-from trustseg.plan.config import options_as_trained, validated, write_plan
+from trustseg.plan.config import options_as_trained, validated
 from trustseg.report.tuning.page import FEW_STEPS, cautions, changes, gained, write_tuning
 from trustseg.runtime.clock import Clock
 from trustseg.runtime.device import choose_device
@@ -32,6 +31,7 @@ from trustseg.study.in_memory import Data
 from trustseg.study.roles import Roles, assign_roles, with_fair_splits
 from trustseg.training.checkpoint import checkpoints
 from trustseg.training.fine_tuning import trained_images
+from trustseg.training.fitting import fit_model
 from trustseg.training.run import reserve_for
 from trustseg.training.time_limit import Reserve, before_writing
 from trustseg.tuning.confirmation import Confirmation, Confirmer
@@ -94,7 +94,6 @@ def tune_with(
             records = [*old.provenance.get("tunings", ()), _record(tuning, tuned, confirmation)]
             model = replace(model, provenance=model.provenance | {"tunings": records})
             log_promises(model)
-        write_plan(out / "plan.yaml", model.source.plan)
         columns = list(tuned.history[0])
         write_csv(out / "tuning.csv", columns, ([row.get(column) for column in columns] for row in tuned.history))
         held_out = roles.choose != roles.train
@@ -119,10 +118,9 @@ def _tuned(
     reserve = reserve_for(fitter, source, clock)
     tuned = tuner.run(replace(clock, budget=clock.budget - reserve.within(clock.budget)))
     _log_limits(tuned, tuning, reserve)
-    source = with_novelty_map(source.frozen(), study, roles, fitter.seconds_for_novelty_map)
-    trust, facts = fitter.fit(source, source.plan.trust, tuning.seed)
-    kept = {key: value for key, value in old.provenance.items() if key not in _OUTDATED_FACTS}
-    return Model.of_network(source, trust, seen, kept | facts | {"never_trained_on": sorted(seen - trained)}), tuned
+    facts = {key: value for key, value in old.provenance.items() if key not in _OUTDATED_FACTS}
+    model, _ = fit_model([source], fitter, seen, facts | {"never_trained_on": sorted(seen - trained)}, tuning.seed)
+    return model, tuned
 
 
 def _copied(model: Model, device: str | None) -> Model[TorchSource]:

@@ -23,7 +23,7 @@ from trustseg.outputs.folder import OutputFolder
 from trustseg.outputs.write_log import digest_of
 from trustseg.plan.presets import Settings
 from trustseg.strict_json import plain
-from trustseg.study.cases import Study
+from trustseg.study.cases import Study, structure_text, tuple_text
 from trustseg.workflows.compare.rows import Entrant
 
 FORMAT = 1
@@ -87,20 +87,24 @@ class Run:
             raise InputError(f"{self._scores} is damaged.", "Remove it, and the run will be scored again.") from error
 
 
+# The names under which scores are stored. They stay as they are when a class is renamed.
+_KINDS: dict[str, Any] = {
+    "array": np.array,
+    "Scores": Scores,
+    "Record": summary.Record,
+    "CaseScore": scoring.CaseScore,
+    "RaterScore": scoring.RaterScore,
+    "CalibrationBins": calibration.CalibrationBins,
+}
+
+
 def _packed(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return {_KIND: "array", "object": value.tolist()}
     if isinstance(value, np.generic):
         return value.item()
-    return {_KIND: type(value).__name__} | {part.name: getattr(value, part.name) for part in dataclasses.fields(value)}
-
-
-_KINDS: dict[str, Any] = {"array": np.array, "Scores": Scores} | {
-    name: kind
-    for module in (calibration, scoring, summary)
-    for name, kind in vars(module).items()
-    if dataclasses.is_dataclass(kind)
-}
+    (name,) = (name for name, kind in _KINDS.items() if kind is type(value))
+    return {_KIND: name} | {part.name: getattr(value, part.name) for part in dataclasses.fields(value)}
 
 
 def _unpacked(content: dict[str, Any]) -> Any:
@@ -184,9 +188,10 @@ def _flat(settings: Settings) -> dict[str, Any]:
 
 
 def _digest(study: Study) -> str:
-    """Of the files' content and not their place, so that a study may be moved."""
+    """Digest a study by its files' content, so that it may be moved. The digested text must never change."""
     options = study.options.model_dump(mode="json", exclude={"images", "masks"}, exclude_defaults=True)
-    digest = hashlib.sha256(repr((study.raters, study.structures, study.anonymous, options)).encode())
+    structures = tuple_text([structure_text(structure) for structure in study.structures])
+    digest = hashlib.sha256(f"({study.raters!r}, {structures}, {study.anonymous}, {options!r})".encode())
     content = cache(digest_of)
     for case in sorted(study.cases, key=lambda case: case.name):
         ratings = sorted(case.ratings, key=lambda rating: (rating.rater, rating.structure))

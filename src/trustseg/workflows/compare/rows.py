@@ -101,7 +101,7 @@ def plan_rows(rows: Sequence[Entrant], shared: Settings, study: Study, device: t
             method = State(new_source(plan, tasks, able_to_run(device, plan.input.network_ndim)), "").source.method
             if (fusion := row.settings.get("method", {}).get("fusion")) not in (None, MethodPlan().fusion):
                 _check_fusion(method, fusion)
-        plans[row.label] = with_training(plan, minutes=common.minutes and common.minutes * method.members)
+        plans[row.label] = plan.with_training(minutes=common.minutes and common.minutes * method.members)
     return plans
 
 
@@ -110,7 +110,3 @@ def _check_fusion(method: Method, fusion: str) -> None:
         method.check_fusion(fusion)
     except InputError as error:
         raise InputError(error.cause, "Remove fusion from the row.") from error
-
-
-def with_training(plan: Plan, **changes: float | None) -> Plan:
-    return plan.model_copy(update={"training": plan.training.model_copy(update=changes)})

@@ -26,7 +26,7 @@ from trustseg.study.problems import count
 from trustseg.study.splits import make_folds
 from trustseg.workflows.compare.folder import RUNS, SETUP, Folder, Scores
 from trustseg.workflows.compare.results import write_results
-from trustseg.workflows.compare.rows import plan_rows, read_rows, with_training
+from trustseg.workflows.compare.rows import plan_rows, read_rows
 from trustseg.workflows.compare.training import RunTrainer
 from trustseg.workflows.messages import collected_warnings, files_of, log_problems
 from trustseg.workflows.result import Result, Row, as_table
@@ -98,7 +98,7 @@ def compare(
                     name = f"{row.label}, seed {number}" + (f", fold {fold + 1} of {folds}" if folds else "")
                     log.info("Running %s.", name)
                     with collected_warnings() as about_run:
-                        scores = runner.finish(run, with_training(plans[fold][row.label], seed=number))
+                        scores = runner.finish(run, plans[fold][row.label].with_training(seed=number))
                     run.write(scores, about_run)
                     _log_run(name, scores)
         asked = shared.get("training", {})

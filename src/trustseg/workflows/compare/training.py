@@ -20,7 +20,6 @@ from trustseg.inference.trust_fitting import AssessorFitter
 from trustseg.io.atomic import write_bytes, write_text
 from trustseg.methods import method_for
 from trustseg.methods.protocol import Method
-from trustseg.plan.config import write_plan
 from trustseg.plan.heads import assign_heads
 from trustseg.plan.schema import Plan
 from trustseg.runtime.clock import Clock
@@ -33,6 +32,7 @@ from trustseg.study.cases import Study
 from trustseg.study.roles import assign_roles
 from trustseg.training.cache import Cache
 from trustseg.training.checkpoint import checkpoints, read_checkpoint, remove_checkpoints
+from trustseg.training.fitting import fit_model
 from trustseg.training.run import decode, run_training
 from trustseg.trust.settings import PredictOptions
 from trustseg.workflows.compare.folder import Run, Scores
@@ -118,13 +118,11 @@ class RunTrainer:
         log.info("It shares the training of another row.")
         origin = load_torch_model(trained, self.device)
         plan = origin.source.plan.model_copy(update={"method": plan.method, "trust": plan.trust})
-        source = replace(origin.source, plan=plan, method=self._method(plan)).frozen()
+        source = replace(origin.source, plan=plan, method=self._method(plan))
         clock = Clock(time.monotonic() - 60 * _minutes_trained(trained), 60 * (plan.training.minutes or math.inf))
         fitter = AssessorFitter(self.study, assign_roles(self.study), clock, self.progress)
-        fitter.estimate_seconds(source)
-        trust, facts = fitter.fit(source, plan.trust, plan.training.seed)
-        model = Model.of_network(source, trust, origin.seen, origin.provenance | facts)
-        write_plan(folder / "plan.yaml", plan)
+        fitter.estimate_seconds(source.frozen())
+        model, _ = fit_model([source], fitter, origin.seen, origin.provenance, plan.training.seed)
         for name in ("history.csv", "report.html"):
             write_bytes(folder / name, (trained / name).read_bytes())
         save_model(model, folder)

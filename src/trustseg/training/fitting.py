@@ -1,0 +1,63 @@
+"""Making a `Model` of a source, by fitting an assessor to it. Every command that makes a model comes through here."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from trustseg.inference.model import Model
+from trustseg.inference.trust_fitting import AssessorFitter, Watcher
+from trustseg.runtime.clock import Clock
+from trustseg.study.cases import identities
+from trustseg.study.roles import Roles
+from trustseg.trust.fit import HeldOut, fit_assessor, refit_assessor
+from trustseg.trust.settings import TrustSettings
+
+if TYPE_CHECKING:  # calibrating an export or a checker needs no torch
+    from trustseg.inference.torch_source import TorchSource
+
+
+def fit_model(
+    networks: Sequence["TorchSource"],
+    fitter: AssessorFitter,
+    seen: frozenset[int],
+    provenance: dict[str, Any],
+    seed: int,
+    settings: TrustSettings | None = None,
+    watch: Watcher | None = None,
+) -> tuple["Model[TorchSource]", list[HeldOut]]:
+    """Fit a novelty map and an assessor to new weights. Returns the model, and the cases that back its promises.
+
+    There is a network for each of the fitter's folds, and the first becomes the model's source.
+    """
+    from trustseg.inference.novelty_fitting import with_novelty_map
+
+    sources = [network.frozen() for network in networks]
+    roles = Roles(fitter.roles.train, fitter.roles.choose or fitter.roles.calibrate, [])
+    sources[0] = with_novelty_map(sources[0], fitter.study, roles, fitter.seconds_for_novelty_map)
+    settings = settings or sources[0].plan.trust
+    records = fitter.records(sources, settings, seed, watch)
+    assessor = fit_assessor(records.base, records.choose, records.kept, settings)
+    assessor = replace(assessor, folds=sources[0].plan.training.folds or 0)
+    return Model.of_network(sources[0], assessor, seen, provenance | records.facts), records.kept
+
+
+def refit_model(
+    old: Model, fitter: AssessorFitter, settings: TrustSettings, clock: Clock, watch: Watcher
+) -> tuple[Model, list[HeldOut]]:
+    """Fit a model's assessor anew to other cases, with its weights as they are. Returns what `fit_model` does."""
+    records = fitter.records([old.source], settings, watch=watch, known=old.assessor.references)
+    cases = fitter.roles.calibrate[: len(records.kept)]
+    used, facts = identities(cases), old.provenance
+    again = not used.isdisjoint(facts.get("familiar_from", ()))
+    assessor, kept = refit_assessor(old.assessor, records.base, records.kept, settings, again)
+    familiar = assessor.references is old.assessor.references
+    calibration = {"date": datetime.now(UTC).date().isoformat(), "cases": len(cases)}
+    facts = facts | {
+        "calibrations": [*facts.get("calibrations", ()), calibration],
+        "calibrated_on": sorted({*facts.get("calibrated_on", ()), *used}),
+        "familiar_from": facts.get("familiar_from", []) if familiar else sorted(used),
+    }
+    reading = fitter.study.options
+    source = old.source.with_settings(reading, settings).at_site(fitter.study, cases, familiar, clock.left)
+    return Model(source, assessor, settings, reading, old.seen | used, facts | records.facts), kept
