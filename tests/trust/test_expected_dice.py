@@ -48,7 +48,7 @@ def test_under_five_groups_give_an_estimate_and_no_interval():
 def test_other_cases_shape_the_interval_and_never_the_estimate():
     rng = np.random.default_rng(0)
     fitting = outcomes(rng, 1, 10)
-    alone, helped = fit_estimator(fitting)(fitting, outcomes(rng, 30, 1, prefix="other"))
+    alone, helped = fit_estimator(fitting), fit_estimator(fitting, outcomes(rng, 30, 1, prefix="other"))
     assert alone.weights == helped.weights
     assert alone.interval(0.7) == fit_estimator([]).interval(0.7) == (0, 1)
     assert 0.2 < helped.interval(0.7)[0] < 0.7 < helped.interval(0.7)[1]
