@@ -9,7 +9,7 @@ from trustseg import metrics
 from trustseg.evidence.fusion import FUSIONS
 from trustseg.inference.source import maps_of
 from trustseg.io.read import from_array
-from trustseg.trust.patch_score import patch_score
+from trustseg.trust.quality_features import patch_score
 
 
 @pytest.fixture

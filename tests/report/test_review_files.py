@@ -14,7 +14,7 @@ from report_samples import box, row, structure, view
 from trustseg.geometry import Geometry
 from trustseg.image import Image, ImageRef
 from trustseg.io.read import read_image
-from trustseg.report.display import Display, Tones, find_doubt
+from trustseg.report.display import Display, IntensityWindow, find_doubt
 from trustseg.report.figures import figure_png, plot_case
 from trustseg.report.rendering import hide_paths
 from trustseg.report.review.packing import pack_case, pack_plane
@@ -57,9 +57,9 @@ def test_soft_tissue_keeps_its_contrast_among_256_levels():
     parts = np.full(4000, -3024), random.normal(-1000, 10, 8000), random.normal(40, 30, 3900), np.full(100, 1500)
     array = np.concatenate(parts).astype(np.int16).reshape(1, 160, 100)
     display = Display(view("ct", structure(box((160, 100))), array=array, modality="CT").image)
-    tones, tissue = Tones.measure(display.channels()[0], display), np.arange(0, 80)
-    assert tones.window[0] == -1024
-    assert np.abs(tones.levels[tones.codes(tissue)] - tissue).max() <= 5
+    window, tissue = IntensityWindow.measure(display.channels()[0], display), np.arange(0, 80)
+    assert window.limits[0] == -1024
+    assert np.abs(window.levels[window.codes(tissue)] - tissue).max() <= 5
 
 
 @pytest.mark.parametrize("channels", [1, 2, 3, 4])

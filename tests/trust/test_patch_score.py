@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
-from trustseg.trust.patch_score import patch_score
+from trustseg.trust.quality_features import patch_score
 
 
 @pytest.mark.parametrize("shape", [(12, 9), (3, 11, 8), (1, 6)])

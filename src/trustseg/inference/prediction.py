@@ -1,8 +1,8 @@
-"""What a model says of one image."""
+"""`Prediction`: the mask, the maps, the scores and the decision that a model gives for one image."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -15,14 +15,14 @@ from trustseg.inference.saving import save_maps
 from trustseg.io.names import stem, unique_names
 from trustseg.outputs.folder import output_folder
 from trustseg.report.views import CaseView, LesionView, Outlines, SizeView, StructureView
-from trustseg.study.cases import Structure
+from trustseg.study.cases import OnDemand, Structure
 from trustseg.trust.assessor import Assessment
 from trustseg.trust.candidates import Candidates, outline_candidates
 from trustseg.trust.guarantees import outer_outline
 from trustseg.trust.maps import LabelMap, Maps
 from trustseg.trust.margins import margin_outline
-from trustseg.trust.patch_score import case_patch_score
 from trustseg.trust.promises import class_label
+from trustseg.trust.quality_features import case_patch_score
 from trustseg.trust.sampling import draw_outlines
 
 if TYPE_CHECKING:
@@ -31,23 +31,11 @@ if TYPE_CHECKING:
 _SAMPLES_SHOWN = 8
 
 
-class RaterOutlines(Mapping[str, np.ndarray]):
+def rater_outlines(maps: Maps | LabelMap) -> Mapping[str, np.ndarray]:
     """Each named rater's predicted outline, worked out when it is asked for."""
-
-    def __init__(self, maps: Maps) -> None:
-        self._maps, self._heads = maps, {rater: head for head, rater in enumerate(maps.raters)}
-
-    def __getitem__(self, rater: str) -> np.ndarray:
-        return self._maps.head_outline(self._heads[rater])
-
-    def __contains__(self, rater: object) -> bool:
-        return rater in self._heads
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._heads)
-
-    def __len__(self) -> int:
-        return len(self._heads)
+    if isinstance(maps, LabelMap):
+        return {}
+    return OnDemand({rater: partial(maps.head_outline, head) for head, rater in enumerate(maps.raters)})
 
 
 def _plausible_outlines(maps: Maps | LabelMap) -> Outlines:
@@ -76,12 +64,14 @@ class Prediction:
     assessment: Assessment
     patch: tuple[int, ...]  # the window of the patch score
     by_patch_score: bool  # whether that score orders the review list
-    own_masks: dict[str, np.ndarray]  # the model's, where `mask` is one that it gives a second opinion on
+    own_masks: dict[str, np.ndarray]  # in a second opinion, where `mask` is an external one: the model's own
     _lesions: dict[str, list[LesionView]] = field(default_factory=dict)  # by structure, once they are asked for
 
     def __getitem__(self, structure: str) -> "Prediction":
         if structure not in self.maps:
             raise KeyError(f"There is no structure {structure!r}. The model has: {', '.join(self.structures)}.")
+        if len(self.maps) == 1:
+            return self
         return replace(self, maps={structure: self.maps[structure]})
 
     @property
@@ -141,8 +131,7 @@ class Prediction:
     @property
     def raters(self) -> Mapping[str, np.ndarray]:
         """The outline that each named rater is predicted to draw. Empty for anonymous raters."""
-        maps = self.maps[self._name]
-        return RaterOutlines(maps) if isinstance(maps, Maps) else {}
+        return rater_outlines(self.maps[self._name])
 
     @cached_property
     def nested(self) -> dict[int, np.ndarray]:
@@ -172,12 +161,13 @@ class Prediction:
     @property
     def expected_mask_dice(self) -> dict[str, float]:
         """The plain Dice expected of the mask, by structure or class as in `sizes`. Empty if the model can't tell."""
-        estimates = self.assessment.estimates
-        keys = (
-            (label, name, str(index) if len(self.labels[name].classes) > 2 else "mask")
-            for label, name, index in self._classes()
-        )
-        return {label: estimates[name].others[key] for label, name, key in keys if key in estimates[name].others}
+        expected = {}
+        for label, name, index in self._classes():
+            estimates = self.assessment.estimates[name].others
+            key = str(index) if len(self.labels[name].classes) > 2 else "mask"
+            if key in estimates:
+                expected[label] = estimates[key]
+        return expected
 
     def _classes(self) -> Iterator[tuple[str, str, int]]:
         """Each foreground class's label in tables, its structure and its index."""
@@ -216,7 +206,7 @@ class Prediction:
 
     @property
     def lesions(self) -> list[LesionView]:
-        """The mask's objects and the fainter ones that may be lesions too. Empty if no class comes as lesions."""
+        """The mask's objects and the fainter ones that may be lesions too. Empty if no class is a kind of lesion."""
         return [lesion for name in self.maps for lesion in self._lesions_of(name)]
 
     @property
@@ -248,12 +238,11 @@ class Prediction:
             self.write(out)
 
     def write(self, folder: Path) -> None:
-        for own, name in zip(unique_names(self.maps), self.maps, strict=True):
-            target, outlines = (
-                folder / own if len(self.maps) > 1 else folder,
-                (self[name].outer, self.own_masks.get(name)),
-            )
-            save_maps(target, self.image, self.labels[name], self.maps[name], *outlines)
+        """Write the files of each structure. With several structures, each gets a sub-folder."""
+        for sub_folder, name in zip(unique_names(self.maps), self.maps, strict=True):
+            target = folder / sub_folder if len(self.maps) > 1 else folder
+            maps, outer = self.maps[name], self[name].outer
+            save_maps(target, self.image, self.labels[name], maps, outer, self.own_masks.get(name))
 
     def view(self, name: str) -> CaseView:
         """Gather what the review page and the figures show of the case with this name."""

@@ -1,4 +1,4 @@
-"""The files of one predicted case."""
+"""Writing the mask and the maps of one predicted structure to files."""
 
 import math
 from pathlib import Path
@@ -20,19 +20,25 @@ def save_maps(
     outer: np.ndarray | None,
     own_mask: np.ndarray | None,
 ) -> None:
-    """One structure's files, as far as they are known. `own_mask` is the model's, beside one that it was given."""
+    """Write a structure's mask, and each map and outline that it has. Remove an earlier run's files of the others.
+
+    `own_mask` is the model's mask, where `maps` holds an external one that it gives a second opinion on.
+    """
     provenance = Provenance("model", structure.name)
     write_mask(folder, "mask", maps.mask, image, structure.classes, structure.values, provenance)
-    if maps.probability is not None:
-        write_map(folder, "probability", maps.probability[1] if maps.classes == 2 else maps.probability, image)
-    if maps.aleatoric is not None:
-        write_map(folder, "aleatoric", maps.aleatoric, image, math.log(maps.classes))
-    if maps.epistemic is not None:
-        write_map(folder, "epistemic", maps.epistemic, image)
-    if maps.novelty is not None:
-        write_map(folder, "novelty", maps.novelty, image)
-    else:
-        _discard_earlier(folder, "novelty")
+    probability = maps.probability
+    if probability is not None and maps.classes == 2:
+        probability = probability[1]
+    for stem, values, highest in (
+        ("probability", probability, 1.0),
+        ("aleatoric", maps.aleatoric, math.log(maps.classes)),
+        ("epistemic", maps.epistemic, 1.0),
+        ("novelty", maps.novelty, 1.0),
+    ):
+        if values is None:
+            _discard_earlier(folder, stem)
+        else:
+            write_map(folder, stem, values, image, highest)
     counts = range(maps.panel + 1)
     names = ["background", *(f"{count} of {maps.panel} raters" for count in counts[1:])]
     for index, value in enumerate(structure.values[1:]):
@@ -50,6 +56,6 @@ def save_maps(
 
 
 def _discard_earlier(folder: Path, stem: str) -> None:
-    """An earlier run's file would pass for this one's."""
+    """Remove a file of an earlier run, which would be taken for this run's."""
     for ending in ("png", "tif", "npy", "nii.gz", "nrrd", "mha", "dcm"):
         discard(folder / f"{stem}.{ending}")

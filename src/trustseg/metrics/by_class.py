@@ -17,8 +17,14 @@ from trustseg.metrics.undefined import ratio
 _MANY_CLASSES = 30  # with more, a volume's centre lines would take longer than all its other scores
 VOLUMES = ("volume", "reference_volume", "volume_error", "absolute_volume_error")  # the scores that have a unit
 CLASS_SCORES = (
-    *("sensitivity", "precision", "cl_dice", *VOLUMES),
-    *("relative_volume_error", "absolute_relative_volume_error", "parts", "reference_parts"),
+    "sensitivity",
+    "precision",
+    "cl_dice",
+    *VOLUMES,
+    "relative_volume_error",
+    "absolute_relative_volume_error",
+    "parts",
+    "reference_parts",
 )
 
 

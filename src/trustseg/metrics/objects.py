@@ -23,7 +23,7 @@ _FEW_POINTS = 300  # among more, the convex hull is the quicker way to the farth
 
 @dataclass(frozen=True, eq=False)
 class Objects:
-    """Of one class. Only their own pixels are kept, so a large scan with small objects takes little memory."""
+    """The objects of one class. Only their pixels are kept, so a large scan with small objects takes little memory."""
 
     shape: tuple[int, ...]
     pixels: np.ndarray  # flat indices, rising
@@ -56,11 +56,11 @@ class Objects:
         return np.bincount(self.owner, minlength=self.count)
 
     def values(self, array: np.ndarray) -> np.ndarray:
-        """Those of a (*spatial) array at `pixels`."""
+        """The values of a (*spatial) array at `pixels`."""
         return array[np.unravel_index(self.pixels, self.shape)]
 
     def within(self, kept: np.ndarray) -> "Objects":
-        """With only some of `pixels`. The numbers stay, so an object may be empty."""
+        """Keep only some of `pixels`. The objects keep their numbers, so one may be empty."""
         return replace(self, pixels=self.pixels[kept], owner=self.owner[kept])
 
     def only(self, chosen: np.ndarray) -> "Objects":
@@ -72,7 +72,7 @@ class Objects:
         return Objects(self.shape, self.pixels[kept], new[self.owner[kept]], old.size)
 
     def rated_in(self, mask: np.ndarray) -> "Objects":
-        """Without the pixels that a rater ignored. An object that lies mostly among them is left empty."""
+        """Drop the pixels that a rater ignored. An object that lies mostly among them is left empty."""
         rated = self.values(mask) != IGNORE
         return self.within(rated & (2 * np.bincount(self.owner, rated, self.count) >= self.sizes)[self.owner])
 
@@ -82,7 +82,7 @@ class Objects:
         return np.stack(sums, 1) / np.maximum(self.sizes, 1)[:, None]
 
     def diameters(self, grid: Geometry) -> np.ndarray:
-        """The longest of each in any direction, in millimetres, or in pixels where the grid has no spacing.
+        """The longest diameter of each object in any direction, in millimetres, or in pixels without a spacing.
 
         It runs between the middles of pixels' sides, so a row of five pixels measures 5.
         """

@@ -65,7 +65,7 @@ class CaseScore:
 
     def over_classes(self, key: str) -> float:
         """The mean of one of CLASS_SCORES, over the classes that have it."""
-        defined = [own[key] for own in self.by_class.values() if not math.isnan(own[key])]
+        defined = [scores[key] for scores in self.by_class.values() if not math.isnan(scores[key])]
         return sum(defined) / len(defined) if defined else math.nan
 
     def columns(self) -> dict[str, float | None]:
@@ -76,13 +76,23 @@ class CaseScore:
         if len(self.class_dice) > 1:
             keys = ("dice", *CLASS_SCORES)  # a class named "error" must not take the column volume_error
             by_class = ((f"{key}_{name}", self.of_class(name, key)) for key in keys for name in self.class_dice)
-            cells |= {column + "_" * (column in cells): value for column, value in by_class}
+            cells |= {f"{column}_" if column in cells else column: value for column, value in by_class}
         return {name: None if math.isnan(value) else value for name, value in cells.items()}
 
 
 CASE_MEANS = (
-    *("dice", "soft_dice", "ged", "hm_iou", "ncc", "hd95", "surface_dice", "ece_top", "mi"),
-    *("left_out_rater_dice", "left_out_model_dice", "nested_soft_dice"),
+    "dice",
+    "soft_dice",
+    "ged",
+    "hm_iou",
+    "ncc",
+    "hd95",
+    "surface_dice",
+    "ece_top",
+    "mi",
+    "left_out_rater_dice",
+    "left_out_model_dice",
+    "nested_soft_dice",
 )
 
 
@@ -129,9 +139,9 @@ def score_case(
         by_class=class_scores(mask, consensus, classes, voxel_size or 1.0, boxes),
         volume_unit=physical if voxel_size else pixels,
         raters={
-            name: _rater_score(mask, predicted_raters[name], drawn, pair)
+            name: _rater_score(mask, predicted, drawn, pair)
             for name, drawn, pair in zip(raters, masks, left_out, strict=True)
-            if predicted_raters and name in predicted_raters
+            if predicted_raters and (predicted := predicted_raters.get(name)) is not None
         },
     )
     if probability is None or aleatoric is None or samples is None:
@@ -186,12 +196,12 @@ def _cropped(outlines: Iterable[np.ndarray], masks: np.ndarray, anchor: Box) -> 
         return outlines, masks
     pieces = []
     for outline in outlines:
-        own = enclosing_box(anchor, bounding_box(outline))
-        pieces.append((own, outline[own].astype(np.uint8)))
-    box = enclosing_box(*(own for own, _ in pieces))
+        crop = enclosing_box(anchor, bounding_box(outline))
+        pieces.append((crop, outline[crop].astype(np.uint8)))
+    box = enclosing_box(*(crop for crop, _ in pieces))
     stack = np.zeros((len(pieces), *masks[0][box].shape), np.uint8)
-    for target, (own, piece) in zip(stack, pieces, strict=True):
-        target[tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(own, box, strict=True))] = piece
+    for target, (crop, piece) in zip(stack, pieces, strict=True):
+        target[tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(crop, box, strict=True))] = piece
     return stack, masks[:, *box]
 
 

@@ -14,7 +14,7 @@ MAX_SIDE = 2048  # pixels, for a picture
 MAX_VOLUME_SIDE = 640  # pixels, for a volume's slice
 MAX_SLICES = 512
 MAX_CHANNELS = 8
-AIR = -1024  # Hounsfield units; anything lower is a CT scanner's padding
+LOWEST_HU = -1024  # Hounsfield units; anything lower is a CT scanner's padding
 LEAST_DOUBT = 0.05  # below this, no region deserves a mark
 _COURSES = ("LR", "PA", "IS")  # from where to where each RAS axis runs
 
@@ -58,10 +58,10 @@ class Display:
     def _origin(self, axis: int) -> tuple[int, bool] | None:
         """The image's own axis that a displayed one is, and whether it is flipped. None if it has only one index."""
         shape = self._geometry.shape
-        for own, indices in enumerate(np.indices(shape, sparse=True)):
+        for image_axis, indices in enumerate(np.indices(shape, sparse=True)):
             along = np.moveaxis(self._upright(np.broadcast_to(indices, shape)), axis, 0)[:, 0, 0]
             if along[0] != along[-1]:
-                return own, bool(along[0])
+                return image_axis, bool(along[0])
         return None
 
     def courses(self) -> list[str] | None:
@@ -77,9 +77,9 @@ class Display:
 
     def slice_numbers(self, axis: int = 0) -> list[int]:
         """What the file calls each slice of the full grid: DICOM's instance numbers, or else its index from 1."""
-        own, flipped = self._origin(axis) or (None, False)
+        image_axis, flipped = self._origin(axis) or (None, False)
         numbers = list(range(1, self.full_shape[axis] + 1))
-        if own == 0 and self.is_volume and isinstance(layout := self._header, Layout):
+        if image_axis == 0 and self.is_volume and isinstance(layout := self._header, Layout):
             instances = [group[0].order[-2] for group in layout.frames]
             if not layout.filled and len(set(instances)) == len(numbers) and np.isfinite(instances).all():
                 numbers = [int(number) for number in instances]
@@ -98,18 +98,18 @@ class Display:
 
 
 @dataclass(frozen=True)
-class Tones:
-    """At most 256 values that stand for an image's own, and the window (black, white) to open it with."""
+class IntensityWindow:
+    """How an image's values are shown: the window (black, white) to open with, and up to 256 levels to store them."""
 
     levels: np.ndarray
-    window: tuple[float, float]
+    limits: tuple[float, float]
 
     @classmethod
-    def measure(cls, channel: np.ndarray, display: Display) -> "Tones":
+    def measure(cls, channel: np.ndarray, display: Display) -> "IntensityWindow":
         """Half the levels are evenly spaced and half follow the histogram, so that a narrow CT window stays smooth."""
         if channel.dtype == np.uint8 and display.is_colour:
             return cls(np.arange(256.0), (0.0, 255.0))
-        sample = np.maximum(_sample(channel), AIR if display.is_ct else -np.inf)
+        sample = np.maximum(_sample(channel), LOWEST_HU if display.is_ct else -np.inf)
         least, most = float(sample.min()), float(sample.max())
         low, high = np.quantile(sample, (0.001, 0.999)).tolist()
         if low == high:
@@ -128,7 +128,7 @@ class Tones:
 
     def windowed(self, plane: np.ndarray) -> np.ndarray:
         """The plane as uint8, from black to white across the window."""
-        low, high = self.window
+        low, high = self.limits
         return quantise(plane.astype(np.float64) - low, high - low, 255)
 
 
@@ -170,8 +170,8 @@ class Doubt:
 def find_doubt(structure: StructureView, display: Display) -> Doubt:
     """Find the patch, an eighth of the slice wide, with the most aleatoric plus epistemic uncertainty (each 0 to 1).
 
-    Where the case's reason names a place, that is marked instead. A mask alone has no doubt,
-    and opens on its fullest slice.
+    Where the case's reason names a place, that is marked instead. A mask alone has no doubt, so it opens on its
+    fullest slice.
     """
     from scipy.ndimage import gaussian_filter
 

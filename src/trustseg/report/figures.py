@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from trustseg.report.display import Display, Tones, find_doubt
+from trustseg.report.display import Display, IntensityWindow, find_doubt
 from trustseg.report.palette import LAYERS, class_colour, rater_colour
 from trustseg.report.pictures import contours
 from trustseg.report.views import CaseView, StructureView
@@ -38,7 +38,7 @@ def figure_png(figure: Figure, dpi: int = 100) -> bytes:
 
 def _plot_outline(panel: Axes, structure: StructureView, display: Display, index: int) -> None:
     channel = display.channels()[0]
-    pixels = Tones.measure(channel, display).windowed(channel[index])
+    pixels = IntensityWindow.measure(channel, display).windowed(channel[index])
     panel.imshow(pixels, cmap="gray", vmin=0, vmax=255, origin="upper")
     for value, loops in contours(display(structure.mask)[index]).items():
         lines = LineCollection(loops, colors=class_colour(value - 1), linewidths=1.4, label=structure.classes[value])

@@ -7,7 +7,7 @@ import numpy as np
 from contourpy import contour_generator
 
 from trustseg.arrays import IGNORE, foreground
-from trustseg.report.display import Display, Tones
+from trustseg.report.display import Display, IntensityWindow
 from trustseg.report.review.packing import data_uri
 
 PICTURE_SIDE = 1024  # the `max_side` of a Display for still pictures
@@ -29,7 +29,7 @@ class Scene:
             marked |= foreground(plane)
         self._crop = crop_around(marked, display.pixel)
         channel = display.channels()[0]
-        pixels = Tones.measure(channel, display).windowed(channel[index][self._crop])
+        pixels = IntensityWindow.measure(channel, display).windowed(channel[index][self._crop])
         self.rows, self.columns = pixels.shape[:2]
         self.image = data_uri(pixels, lossless=pixels.size <= 128 * 128)
         self.aspect = round(self.columns * display.pixel[1] / (self.rows * display.pixel[0]), 4)

@@ -24,7 +24,7 @@ class Calibration:
     bias: tuple[float, ...] = ()  # for each class; empty for none
 
     def apply(self, probability: np.ndarray) -> np.ndarray:
-        """(K, *spatial) -> (K, *spatial) float32."""
+        """Calibrate (K, *spatial) probabilities, as float32."""
         logits = np.maximum(probability, FLOOR, dtype=np.float32)
         np.log(logits, out=logits)
         logits *= self.scale

@@ -18,7 +18,7 @@ _NOBODY = -1
 
 @dataclass(frozen=True, eq=False)
 class Outlines:
-    """Of each candidate of one class. Those of the mask come first, and then those with the higher peak."""
+    """The outlines of each candidate lesion of one class. Those of the mask come first, then by peak."""
 
     peaks: np.ndarray
     in_mask: np.ndarray
@@ -29,11 +29,13 @@ class Outlines:
 
 
 def outline_candidates(maps: Maps | LabelMap, label: int, least_peak: float = 0) -> Outlines:
-    """The level falls step by step. A part with no candidate yet becomes one, and a part with just one extends it.
+    """Find the candidate lesions of a class, by lowering a threshold on its probability step by step.
 
-    So neighbours stop growing where they meet, and stay apart. Outside the mask, only those from `least_peak` are kept.
+    A part above the threshold becomes a candidate if it holds none yet, and extends the one that it holds. If it holds
+    several, they stop growing. Outside the mask, only candidates with a peak of at least `least_peak` are kept.
     """
-    shape, (pixels, values, masked, levels) = maps.grid.shape, _pixels(maps, label)
+    shape = maps.grid.shape
+    pixels, values, masked, levels = _pixels(maps, label)
     parts = Objects.at(shape, pixels[masked])
     reported = np.full(pixels.size, _NOBODY)
     reported[masked] = parts.owner
@@ -47,7 +49,8 @@ def outline_candidates(maps: Maps | LabelMap, label: int, least_peak: float = 0)
         count, sole = np.bincount(home, minlength=above.count), np.full(above.count, _NOBODY)
         sole[home] = np.where(count[home] == 1, np.arange(peaks.size), _NOBODY)
         new = (count == 0) & (heights >= _STANDS_OUT * level)
-        sole[new], peaks = peaks.size + np.arange(new.sum()), np.r_[peaks, heights[new]]
+        sole[new] = peaks.size + np.arange(new.sum())
+        peaks = np.r_[peaks, heights[new]]
         alone = sole[above.owner] != _NOBODY
         at, owner, is_new = at[alone], sole[above.owner[alone]], new[above.owner[alone]]
         for outline, share in ((usual, _USUAL), (wide, _WIDE)):
@@ -99,7 +102,7 @@ def extents(objects: Objects, grid: Geometry) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Candidates:
-    """What is kept of `Outlines`: a few numbers for each."""
+    """The place, peak and sizes of each candidate lesion, without its pixels."""
 
     grid: Geometry
     peaks: np.ndarray  # NaN for a label map
@@ -112,11 +115,11 @@ class Candidates:
 
     @classmethod
     def of(cls, found: Outlines, maps: Maps | LabelMap) -> "Candidates":
-        measured = (extents(own, maps.grid) for own in (found.reported, found.usual, found.narrow, found.wide))
+        measured = (extents(outline, maps.grid) for outline in (found.reported, found.usual, found.narrow, found.wide))
         peaks = np.full(found.peaks.size, np.nan) if isinstance(maps, LabelMap) else found.peaks.astype(float)
         return cls(maps.grid, peaks, found.in_mask, found.reported.centres(), *measured)
 
     @property
     def ranks(self) -> np.ndarray:
-        """Falling. A list is cut at a level of these, and every level up to 1 keeps the whole mask."""
+        """The falling scores at which a list of lesions is cut. Those of the mask's objects are at least 1."""
         return np.nan_to_num(self.peaks) + self.in_mask

@@ -8,49 +8,49 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
-from trustseg.arrays import IGNORE, Box, connected_parts
+from trustseg.arrays import IGNORE, Box, class_sizes, connected_parts
 from trustseg.geometry import Geometry
 from trustseg.metrics.undefined import group_means
 from trustseg.trust.maps import Maps
 from trustseg.votes import majority
 
 _LEAST_GROUPS = 5
-_RIVAL = 0.5  # a part of this share of the largest is no stray, so it stays, and the outline counts as unusual
-_STRAY = 3  # pixels; a rater's part of this size is taken for a slip of the hand
+_SECOND_PART = 0.5  # a part of this share of the largest is no stray, so it stays, and the outline counts as unusual
+_STRAY = 3  # pixels; a rater's part of this size is taken for an annotation error
 _EXCEPTIONS = 0.05  # the share of the raters' outlines, or of their parts, that a rule may contradict
 
 
 @dataclass(frozen=True)
 class CleanUp:
-    """Of one class."""
+    """The rule by which one class's small parts are dropped."""
 
     largest: bool = False
     least_size: float = 0.0
     unit: str = ""  # of that size, as `Geometry.size_unit` names it; each image's own if there is none
 
     def in_pixels(self, grid: Geometry) -> "CleanUp":
-        """A size in millimetres says nothing of an image without a spacing, so there no part is too small."""
+        """Convert the rule to pixels of this grid. If that has no spacing, no part is too small in millimetres."""
         if not (self.unit or grid.size_unit).startswith("mm"):
             return self
         return CleanUp(self.largest, self.least_size / (grid.voxel_size or math.inf))
 
     def kept(self, sizes: np.ndarray) -> np.ndarray:
-        """The largest part always is, so that no rule can empty a mask."""
+        """Tell which parts of these sizes are kept. The largest always is, so that no rule can empty a mask."""
         most = sizes.max(initial=0)
-        return sizes >= min(max(self.least_size, _RIVAL * most * self.largest), most)
+        least = max(self.least_size, _SECOND_PART * most) if self.largest else self.least_size
+        return sizes >= min(least, most)
 
 
 def cleaned(maps: Maps, rules: Sequence[CleanUp]) -> Maps:
-    """Only the mask changes, and none that came from elsewhere."""
+    """Apply each class's rule to the mask. The maps stay as they are, and so does an external mask."""
     if maps.fixed_mask is not None or all(rule == CleanUp() for rule in rules):
         return maps
     mask = maps.mask.copy()
     for label, box, parts, sizes in _parts(maps.mask, len(rules), 1):
         dropped = ~rules[label - 1].in_pixels(maps.grid).kept(sizes)
         for number, inner in itertools.compress(enumerate(ndimage.find_objects(parts), start=1), dropped):
-            _fill(
-                mask, np.argwhere(parts[inner] == number) + [a.start + b.start for a, b in zip(box, inner, strict=True)]
-            )
+            corner = [outer.start + side.start for outer, side in zip(box, inner, strict=True)]
+            _fill(mask, np.argwhere(parts[inner] == number) + corner)
     return replace(maps, fixed_mask=mask)
 
 
@@ -61,12 +61,12 @@ def _fill(mask: np.ndarray, places: np.ndarray) -> None:
     mask[*places.T] = np.bincount(beside[beside != mask[*places[0]]], minlength=1).argmax()
 
 
-def _parts(mask: np.ndarray, classes: int, each: float) -> Iterator[tuple[int, Box, np.ndarray, np.ndarray]]:
+def _parts(mask: np.ndarray, classes: int, voxel_size: float) -> Iterator[tuple[int, Box, np.ndarray, np.ndarray]]:
     """For each foreground class that is present: its box, its parts numbered within that, and their sizes."""
     for label, box in enumerate(ndimage.find_objects(mask, classes), start=1):
         if box is not None:
             parts = connected_parts(mask[box] == label)
-            yield label, box, parts, each * np.bincount(parts[parts > 0])[1:]
+            yield label, box, parts, voxel_size * np.bincount(parts[parts > 0])[1:]
 
 
 @dataclass(frozen=True)
@@ -88,18 +88,18 @@ class Parts:
 
 
 def measure_parts(maps: Maps, masks: np.ndarray, group: str) -> list[Parts]:
-    """For each foreground class, against (R, *spatial) masks."""
-    classes, each = len(maps.probability) - 1, maps.grid.voxel_size or 1
-    consensus, none = majority(masks, classes + 1), np.zeros(0)
-    sizes = (each * np.count_nonzero(consensus == label) for label in range(1, classes + 1))
-    found = [Parts(group, maps.grid.size_unit, none, none, none, float(size), []) for size in sizes]
-    for label, box, parts, own in _parts(maps.mask, classes, each):
-        agreed = consensus[box] != IGNORE, consensus[box] == label
-        rated, right = (each * np.bincount(parts[where], minlength=own.size + 1)[1:] for where in agreed)
-        found[label - 1] = replace(found[label - 1], sizes=own, rated=rated, right=right)
+    """Measure the parts of each foreground class against (R, *spatial) masks."""
+    classes, voxel_size = maps.classes - 1, maps.grid.voxel_size or 1
+    consensus, none = majority(masks, maps.classes), np.zeros(0)
+    consensus_sizes = (voxel_size * class_sizes(consensus, maps.classes)).tolist()
+    found = [Parts(group, maps.grid.size_unit, none, none, none, size, []) for size in consensus_sizes]
+    for label, box, parts, sizes in _parts(maps.mask, classes, voxel_size):
+        rated = voxel_size * np.bincount(parts[consensus[box] != IGNORE], minlength=sizes.size + 1)[1:]
+        right = voxel_size * np.bincount(parts[consensus[box] == label], minlength=sizes.size + 1)[1:]
+        found[label - 1] = replace(found[label - 1], sizes=sizes, rated=rated, right=right)
     for mask in masks:
-        for label, _, _, own in _parts(mask, classes, each):
-            found[label - 1].drawn.append(own[(own > _STRAY * each) | (own == own.max())])
+        for label, _, _, sizes in _parts(mask, classes, voxel_size):
+            found[label - 1].drawn.append(sizes[(sizes > _STRAY * voxel_size) | (sizes == sizes.max())])
     return found
 
 

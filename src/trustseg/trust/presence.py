@@ -1,4 +1,4 @@
-"""Object by object: the chance that at least k raters mark it, and the outlines that are then best for Dice.
+"""Choosing outlines object by object, from the chance that at least k raters mark each object.
 
 A probability of 0.4 may mean that a rater marks all of an object with that chance, or two fifths of it for sure. Cut at
 0.5 it gives a sliver that is wrong either way. So an object is drawn whole or not at all.
@@ -20,19 +20,19 @@ _FAINTEST = 0.05  # the probability down to which an object reaches, and the low
 _LEAST_PEAK = 0.1  # a fainter object is a ripple, which nobody is expected to mark
 _EDGE = 0.4  # of an object's outline, as a share of its peak
 _STEEPNESS = 2.0  # by which the odds near that edge are raised: part of their softness was doubt about the whole
-_MOST_PIXELS = 1 << 21  # a class that covers more is no matter of presence: it is there
+_MOST_PIXELS = 1 << 21  # a class that covers more is taken as present
 
 
 def _sums(objects: Objects, values: np.ndarray) -> np.ndarray:
-    """(R, pixels) -> (R, objects)."""
+    """Sum (R, pixels) values over each object, to (R, objects)."""
     return np.stack([np.bincount(objects.owner, row, objects.count) for row in values])
 
 
 def _relative(objects: Objects, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """(R, pixels) as shares of their object's peak, and those peaks."""
     peaks = np.full((len(values), objects.count), 1e-12, np.float32)
-    for own, row in zip(peaks, values, strict=True):
-        np.maximum.at(own, objects.owner, row)
+    for row_peaks, row in zip(peaks, values, strict=True):
+        np.maximum.at(row_peaks, objects.owner, row)
     return values / peaks[:, objects.owner], peaks
 
 
@@ -58,42 +58,45 @@ def _classes(maps: Maps) -> Iterator[tuple[int, Objects]]:
 
 
 def by_presence(maps: Maps, in_place: bool = False) -> Maps:
-    """With nested outlines and a mask that are best for Dice, and heads that give whole objects or none.
+    """Return maps whose mask and nested outlines are best for Dice, and whose heads give whole objects or none.
 
-    The probability stays the mean of the heads' chances, of which none can pass that of its object.
+    The probability stays the mean of the heads' chances, each limited to the chance of its object.
     `in_place` lets the new maps take the old ones' memory.
     """
     if maps.presence is None:
         return maps
     classes = dict(_classes(maps))
-    met = (ClassContact.of(maps, index, objects.pixels, _FAINTEST) for index, objects in classes.items())
-    contacts = list(filter(None, met))
-    votes, mask, each = maps.nested.copy(), maps.mask.copy(), [1.0] * (maps.heads.shape[1] - len(classes))
+    found = (ClassContact.of(maps, index, objects.pixels, _FAINTEST) for index, objects in classes.items())
+    contacts = [contact for contact in found if contact]
+    votes, mask = maps.nested.copy(), maps.mask.copy()
+    object_chances = [1.0] * (maps.heads.shape[1] - len(classes))  # a class too large to split is surely there
     heads, probability = (values if in_place else values.copy() for values in (maps.heads, maps.probability))
     for index in classes:
-        votes[index], mask[mask == index + 1] = 0, 0
+        votes[index] = 0
+        mask[mask == index + 1] = 0
     for index, objects in classes.items():
         if not objects.count:
             continue
         places: tuple[Any, ...] = np.unravel_index(objects.pixels, objects.shape)
-        own, presence = (values[:, index][:, *places].astype(np.float32) for values in (heads, maps.presence))
-        shapes, peaks = _relative(objects, own)
+        head_values, presence = (values[:, index][:, *places].astype(np.float32) for values in (heads, maps.presence))
+        shapes, peaks = _relative(objects, head_values)
         chances = _sums(objects, shapes**2 * presence) / _sums(objects, shapes**2).clip(1e-12)
-        probability[index + 1][places] = np.minimum(own, chances.clip(_FAINTEST)[:, objects.owner]).mean(0)
+        probability[index + 1][places] = np.minimum(head_values, chances.clip(_FAINTEST)[:, objects.owner]).mean(0)
         probability[:, *places] = with_background(probability[1:, *places])
         chances *= peaks.max(0) >= _LEAST_PEAK
         steeper = special.expit(_STEEPNESS * (special.logit(shapes) - special.logit(_EDGE)))
         heads[:, index][:, *places] = steeper * chances[:, objects.owner]
-        votes[index][places] = count = _votes(objects, np.sort(own, 0)[::-1], np.sort(chances, 0)[::-1])
+        count = _votes(objects, np.sort(head_values, 0)[::-1], np.sort(chances, 0)[::-1])
+        votes[index][places] = count
         mask[places] = np.where((count >= len(heads) / 2) & (mask[places] == 0), index + 1, mask[places])
-        each += chances.mean(0).tolist()
+        object_chances += chances.mean(0).tolist()
     chosen = replace(maps, probability=probability, heads=heads, presence=None, votes=votes, fixed_mask=mask)
     redistribute(contacts, chosen)
-    return replace(chosen, chances=tuple(sorted(each, reverse=True)))
+    return replace(chosen, chances=tuple(sorted(object_chances, reverse=True)))
 
 
 def is_worth_it(gains: np.ndarray) -> bool:
-    """From each held-out group's gain in Dice. A network that has learned presence has the benefit of the doubt."""
+    """Tell from each held-out group's gain in Dice whether to use presence: yes, unless the mean is clearly a loss."""
     return bool(gains.size and gains.mean() + gains.std() / np.sqrt(gains.size) >= 0)
 
 
@@ -102,6 +105,6 @@ def _votes(objects: Objects, levels: np.ndarray, chances: np.ndarray) -> np.ndar
     shapes, _ = _relative(objects, levels)
     inside, count = shapes > _EDGE, np.zeros(objects.pixels.size, np.uint8)
     measures = zip(chances, *(_sums(objects, values) for values in (inside, inside * shapes, shapes)), strict=True)
-    for level, (own, row) in enumerate(zip(inside, measures, strict=True), start=1):
-        count[own & best_objects(*row)[objects.owner]] = level
+    for level, (outline, row) in enumerate(zip(inside, measures, strict=True), start=1):
+        count[outline & best_objects(*row)[objects.owner]] = level
     return count

@@ -4,11 +4,11 @@ Panels of raters are drawn from the prediction's own maps, and the prediction is
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
+from scipy import ndimage, special
 
 from trustseg.arrays import class_sizes, flat
 from trustseg.geometry import Geometry
@@ -148,3 +148,26 @@ def _at(maps: Maps, places: np.ndarray) -> Maps:
         return np.ascontiguousarray(picked, np.float32 if values.dtype.kind == "f" else None)
 
     return maps.moved(Geometry((places.size,)), pick)
+
+
+def patch_score(uncertainty: np.ndarray, sides: Sequence[int], more: np.ndarray | float = 0.0) -> float:
+    """The highest mean over any window with these sides that fits in the (*spatial) map. Short axes count whole.
+
+    `more` is added to the map. Their sum is then filtered in place, so a large scan needs room for only one copy.
+    """
+    uncertainty = uncertainty + more
+    for axis, (side, length) in enumerate(zip(sides, uncertainty.shape, strict=True)):
+        size = min(side, length)
+        whole = (slice(None),) * axis + (slice(size // 2, length - (size - 1) // 2),)
+        uncertainty = ndimage.uniform_filter1d(uncertainty, size, axis, uncertainty)[whole]
+    return float(uncertainty.max())
+
+
+def case_patch_score(structures: Iterable[Maps | LabelMap], sides: Sequence[int]) -> float:
+    """The TMS paper's score of a case: the highest `patch_score` of aleatoric + epistemic. NaN without both maps."""
+    known = (
+        patch_score(maps.aleatoric, sides, maps.epistemic)
+        for maps in structures
+        if maps.aleatoric is not None and maps.epistemic is not None
+    )
+    return max(known, default=math.nan)

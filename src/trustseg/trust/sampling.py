@@ -1,4 +1,4 @@
-"""Drawing outlines from a structure's maps. Heads take turns, so all get their shares."""
+"""Drawing outlines from a structure's maps. The heads take turns, so that each is drawn equally often."""
 
 import functools
 import math
@@ -35,7 +35,7 @@ def level_sets(maps: Maps, count: int, rng: np.random.Generator) -> Iterator[np.
 
 
 def _cut(foreground: np.ndarray, level: float) -> np.ndarray:
-    """The label is the first whose running sum passes the level, and 0 if none does."""
+    """Give each pixel the first class whose running sum passes the level, and 0 if none does."""
     first, *others = foreground
     total, outline = first.astype(np.float32, copy=False), np.ones(first.shape, np.uint8)
     for probability in others:

@@ -16,7 +16,7 @@ from trustseg.image import Image, ImageRef
 from trustseg.io.masks.mask import MaskRef
 from trustseg.io.masks.read import fitted_to
 from trustseg.io.read import read_image
-from trustseg.report.display import Display, Tones, quantise
+from trustseg.report.display import Display, IntensityWindow, quantise
 from trustseg.report.review.packing import STEPS
 from trustseg.worklist.folder import Worklist
 from trustseg.worklist.maps import WrittenMaps, load_outline
@@ -105,13 +105,13 @@ class Scan:
     def description(self) -> dict[str, Any]:
         display = Display(self.image)
         spacing = self.image.geometry.display_spacing
-        tones = [Tones.measure(channel, display) for channel in display.channels()]
+        windows = [IntensityWindow.measure(channel, display) for channel in display.channels()]
         return {
             "shape": self.shape,
             "spacing": spacing and (1.0, *spacing)[-3:],
             "colour": display.is_colour,
             "ct": display.is_ct,
-            "channels": [{"window": each.window, "range": each.levels[[0, -1]].tolist()} for each in tones],
+            "channels": [{"window": each.limits, "range": each.levels[[0, -1]].tolist()} for each in windows],
         }
 
     def as_bytes(self, colours: np.ndarray) -> np.ndarray:
@@ -119,7 +119,7 @@ class Scan:
         if colours.dtype == np.uint8:
             return colours
         display = Display(self.image)
-        return Tones.measure(display.channels()[0], display).windowed(colours)
+        return IntensityWindow.measure(display.channels()[0], display).windowed(colours)
 
     def model(self, structure: int) -> np.ndarray:
         """The model's labels."""

@@ -13,7 +13,7 @@ from scipy.special import entr
 
 from trustseg.arrays import foreground
 from trustseg.image import Image
-from trustseg.report.display import Display, Tones, fullest_slice, quantise
+from trustseg.report.display import Display, IntensityWindow, fullest_slice, quantise
 from trustseg.report.palette import LAYERS, class_colour, rater_colour
 from trustseg.report.pictures import PICTURE_SIDE, contours, crop_around
 from trustseg.report.views import StructureView
@@ -36,7 +36,7 @@ class PicturedCase:
         self._crop = crop_around(marked[self._index], display.pixel)
         self.aspect = display.pixel[0] / display.pixel[1]
         channel = display.channels()[0]
-        self.pixels = Tones.measure(channel, display).windowed(channel[self._index][self._crop])
+        self.pixels = IntensityWindow.measure(channel, display).windowed(channel[self._index][self._crop])
         self.masks = self._cut(display, masks)
         counts = vote_counts(self.masks, classes)
         votes = counts / np.maximum(counts.sum(0), 1)

@@ -1,4 +1,4 @@
-"""A case as the viewer reads it (static/pictures.js is the other half).
+"""Packing a case's image and maps into the data that the review page reads in static/pictures.js.
 
 A page opened from disk may load scripts but may not fetch files or read the pixels of image files, so the pictures
 travel inside scripts: one for the case, and one more for each further slab of a volume's slices.
@@ -15,9 +15,10 @@ import imagecodecs
 import numpy as np
 import PIL.Image
 
-from trustseg.report.display import Display, Tones, find_doubt, quantise
-from trustseg.report.review.lesions import describe_lesion
-from trustseg.report.views import CaseView, Outlines, StructureView
+from trustseg.geometry import Geometry
+from trustseg.report.display import Display, IntensityWindow, find_doubt, quantise
+from trustseg.report.rendering import known
+from trustseg.report.views import CaseView, LesionView, Outlines, StructureView
 
 SLAB = 8  # slices in one file
 STEPS = 100  # maps are stored in hundredths of their scale
@@ -48,12 +49,9 @@ def pack_plane(plane: np.ndarray) -> str | None:
 def pack_case(view: CaseView) -> Iterator[dict[str, Any]]:
     """Yield the content of each of the case's files. The first also describes the case."""
     display = Display(view.image)
-    channels = [(channel, Tones.measure(channel, display)) for channel in display.channels()]
+    channels = [(channel, IntensityWindow.measure(channel, display)) for channel in display.channels()]
     lossless = not display.is_colour and display.image.size <= LOSSLESS_VALUES
-    structures = [_Structure(structure, display) for structure in view.structures]
-    for structure, own in zip(structures, view.structures, strict=True):
-        if own.lesions is not None:
-            structure.description["lesions"] = [describe_lesion(one, view.image.geometry) for one in own.lesions]
+    structures = [_StructurePacker(structure, display, view.image.geometry) for structure in view.structures]
     description = {
         "shape": display.shape,
         "fullShape": display.full_shape,
@@ -66,12 +64,12 @@ def pack_case(view: CaseView) -> Iterator[dict[str, Any]]:
         "colour": display.is_colour,
         "ct": display.is_ct,
         "slab": SLAB,
-        "channels": [{"levels": _short(tones.levels), "window": tones.window} for _, tones in channels],
+        "channels": [{"levels": _short(window.levels), "window": window.limits} for _, window in channels],
         "structures": [structure.description for structure in structures],
     }
     for start in range(0, display.shape[0], SLAB):
         slab = slice(start, start + SLAB)
-        images = [[data_uri(tones.codes(plane), lossless) for plane in channel[slab]] for channel, tones in channels]
+        images = [[data_uri(window.codes(plane), lossless) for plane in channel[slab]] for channel, window in channels]
         content = {"images": images, "planes": [structure.pack(slab) for structure in structures]}
         yield content if start else description | content
 
@@ -80,10 +78,32 @@ def _short(levels: np.ndarray) -> list[float]:
     return [int(level) if level.is_integer() else float(f"{level:.7g}") for level in levels.tolist()]
 
 
-class _Structure:
+def _describe_lesion(lesion: LesionView, grid: Geometry) -> dict[str, Any]:
+    """Describe a lesion for static/lesions.js. Its voxel is the (slice, row, column) of the full, upright grid."""
+    at = [round(index) for index in lesion.centre]
+    voxel = [grid.shape[axis] - 1 - at[axis] if flipped else at[axis] for axis, flipped in grid.display_turn()]
+    return {
+        "number": lesion.number,
+        "label": lesion.label,
+        "voxel": [0, *voxel][-3:],
+        "size": [*map(_rounded, (lesion.size, lesion.size_low, lesion.size_high)), lesion.size_unit],
+        "diameter": [
+            *map(_rounded, (lesion.diameter, lesion.diameter_low, lesion.diameter_high)),
+            lesion.diameter_unit,
+        ],
+        "chance": _rounded(lesion.chance),
+        "inMask": lesion.in_mask,
+    }
+
+
+def _rounded(value: float) -> float | None:
+    return float(f"{value:.6g}") if known(value) else None
+
+
+class _StructurePacker:
     """Packs one structure, slab by slab. Its outlines are packed at once, as they can be read only once."""
 
-    def __init__(self, view: StructureView, display: Display) -> None:
+    def __init__(self, view: StructureView, display: Display, grid: Geometry) -> None:
         self._view = view
         self._display = display
         self._maps = view.uncertainties() | ({} if view.novelty is None else {"novelty": (view.novelty, 1.0)})
@@ -100,6 +120,8 @@ class _Structure:
             "raters": self._pack_outlines("raters", view.raters),
             "references": self._pack_outlines("references", view.references),
         }
+        if view.lesions is not None:
+            self.description["lesions"] = [_describe_lesion(lesion, grid) for lesion in view.lesions]
 
     def _pack_outlines(self, kind: str, outlines: Outlines) -> list[str]:
         labels: list[str] = []

@@ -14,7 +14,7 @@ import numpy as np
 from trustseg.image import Image
 from trustseg.inference.corruption_response import stress
 from trustseg.inference.model import Model
-from trustseg.inference.prediction import RaterOutlines
+from trustseg.inference.prediction import rater_outlines
 from trustseg.inference.source import Source, maps_of, with_maps
 from trustseg.metrics.calibration import calibration_bins
 from trustseg.metrics.scoring import score_case
@@ -25,7 +25,7 @@ from trustseg.study.loading import load_case
 from trustseg.trust.assessor import Assessment
 from trustseg.trust.fit import true_score
 from trustseg.trust.maps import CaseMaps, LabelMap, Maps
-from trustseg.trust.patch_score import case_patch_score
+from trustseg.trust.quality_features import case_patch_score
 from trustseg.trust.sampling import draw_outlines
 from trustseg.trust.settings import PredictOptions
 from trustseg.trust.true_scores import ObservedScores, observed_scores
@@ -39,7 +39,7 @@ _STRUCTURES_SHOWN = 6  # of each
 
 @dataclass(frozen=True)
 class Scored:
-    """A case's scores, what the trust made of it, and how that turned out."""
+    """A case's scores, what the assessor made of it, and how that turned out."""
 
     record: Record
     assessment: Assessment
@@ -69,7 +69,10 @@ def score_cases(
     corruptions: bool = False,
     lesions: Mapping[str, Sequence[int]] | None = None,
 ) -> Iterator[Scored]:
-    """With `corruptions`, PR and BR are measured too. `lesions` are the classes to score by object, by structure."""
+    """Predict each case and score it. `lesions` are each structure's classes to score object by object.
+
+    With `corruptions`, the epistemic map's response to corrupted images is measured too.
+    """
     source = model.source_for(request)
     for number, (loaded, raw, seconds) in enumerate(_timed_maps(source, study, cases)):
         started = time.perf_counter()
@@ -89,7 +92,7 @@ def score_cases(
 
 
 def _timed_maps(source: Source, study: Study, cases: Sequence[Case]) -> Iterator[tuple[LoadedCase, CaseMaps, float]]:
-    """With the seconds that each case's maps took, without its reading. The cases of one batch share its time."""
+    """Yield each case, its maps, and the seconds that they took, without reading. A batch's cases share its time."""
     reading: list[float] = []
 
     def read(case: Case) -> LoadedCase:
@@ -111,7 +114,7 @@ def _timed_maps(source: Source, study: Study, cases: Sequence[Case]) -> Iterator
 def record_of(
     model: Model, study: Study, loaded: LoadedCase, raw: CaseMaps, calibrated: Mapping[str, Maps | LabelMap]
 ) -> Record:
-    """The scores that don't depend on the trust's estimates. Its ranking is NaN unless the patch score gives it."""
+    """The scores that don't depend on the assessor's estimates. Its ranking is NaN unless the patch score gives it."""
     scores, before, near_before, geometry = {}, {}, {}, loaded.image.geometry
     classes = {structure.name: structure.classes for structure in model.source.structures}
     for name, raters in _raters(study, loaded).items():
@@ -134,7 +137,7 @@ def record_of(
             probability=maps.probability,
             aleatoric=maps.aleatoric,
             samples=partial(draw_outlines, maps),
-            predicted_raters=None if study.anonymous else RaterOutlines(maps),
+            predicted_raters=None if study.anonymous else rater_outlines(maps),
             nested=maps.nested_shares if maps.panel > 1 else None,
         )
         before[name] = calibration_bins(uncalibrated, masks)
@@ -148,7 +151,7 @@ def record_of(
 
 
 def _epistemic(source: Source, image: Image, array: np.ndarray) -> np.ndarray:
-    """Of the image with other values in it, as a mean over the structures."""
+    """The epistemic map of the image with `array` for its pixels, as a mean over the structures."""
     structures = maps_of(source, replace(image, array=array)).structures
     return np.mean([maps.epistemic for maps in structures.values() if maps.epistemic is not None], 0)
 
