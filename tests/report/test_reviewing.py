@@ -28,6 +28,7 @@ from playwright.sync_api import expect
 from report_samples import AWKWARD, box, row, structure, view
 
 from trustseg.geometry import Geometry
+from trustseg.worklist.upgrade import upgrade_folder
 
 STORED = Path(__file__).parents[1] / "stored"
 RELEASED_LIST = "04a64b71e15bdf33"  # the id in stored/predict-1/report.html
@@ -272,13 +273,13 @@ def test_what_the_first_release_left_in_a_browser_is_taken_over(page, tmp_path, 
     assert RELEASED_LIST in path.read_text(encoding="utf-8")
     visit(page, path)
     press(page, "a", "c")
-    # Another patient takes the name c09, and one more is added.
+    # Another patient takes the name c09, so that its decision lapses, and one more is added.
     shutil.copy("study-1/images/c03.png", "study-1/images/c09.png")
     for names in (["c09"], ["c10"]):
         images = [f"study-1/images/{name}.png" for name in names]
         assert run("predict", STORED / "format-1" / "model", *images, "--out", "predict-1").exit_code == 0
     visit(page, path)
-    assert said(page) == {"c08": ("accepted", None, ""), "c09": (None, None, ""), "c10": (None, None, "")}
+    assert said(page) == {"c08": ("accepted", None, ""), "c09": (None, "correct", ""), "c10": (None, None, "")}
     page.locator(".row", has_text="c08").click()
     press(page, "u")
     assert json.loads(page.evaluate(f"localStorage['trustseg/{RELEASED_LIST}/c08']"))["decision"] == "accepted"
@@ -288,6 +289,7 @@ def test_what_the_first_release_left_in_a_browser_is_taken_over(page, tmp_path, 
 
 def test_pictures_of_the_first_release_still_show(page, tmp_path):
     shutil.copytree(STORED / "predict-1", tmp_path / "out")
+    upgrade_folder(tmp_path / "out")
     visit(page, review(tmp_path / "out", rows_of("c08"), views=[]))
     press(page, "p", "r", "3")
     page.mouse.move(*on_screen(page, 0.5, 0.5))
