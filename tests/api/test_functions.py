@@ -158,7 +158,7 @@ def test_one_image_is_never_mistaken_for_many(model, caplog):
         model.predict_many(np.stack(images))
     with pytest.raises(InputError, match=r"images\[1\] is None"):
         list(model.predict_many([images[0], None]))
-    with pytest.raises(InputError, match="a nibabel or SimpleITK image"):
+    with pytest.raises(InputError, match="an image of nibabel"):
         model.predict({"image": images[0]})
 
 

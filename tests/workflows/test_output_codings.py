@@ -149,6 +149,31 @@ def test_names_in_the_header_beat_values_and_a_class_that_they_lack_is_empty(cap
     assert "is named 'left kidney'" in caplog.text
 
 
+def test_a_structure_that_the_header_lacks_is_empty_and_unknown_names_are_not_read_by_value():
+    study(organs)
+    outputs(lambda case: organs(case, (0, 0, 1)), names={1: "spleen", 2: "aorta", 7: "brain"})
+    assert not read(labels="liver: 1; spleen: 2")[0].mask.any()
+    with pytest.raises(InputError, match="don't match 'liver', 'tumour'"):
+        read(labels="liver=1, tumour=2")
+
+
+def test_one_organ_among_several_is_not_taken_for_numbered_objects():
+    study(lambda case: organs(case, (0, 1, 0)))
+    outputs(lambda case: organs(case, (0, 5, 1)))
+    assert_masks(follow_the_fix("renumbered"), lambda case: organs(case, (0, 1, 0)))
+
+
+def test_nested_labels_are_not_grey_levels_and_few_grey_levels_are_not_labels():
+    def rings(case):
+        return np.digitize(depth(case), [-4, -2, 0, 2, 4]).astype(np.uint8)
+
+    study(rings, "png")
+    outputs(rings, "c{}.png")
+    assert_masks(read(labels="ring=3, background=*"), lambda case: rings(case) == 3)
+    outputs(lambda case: np.uint8([0, 0, 60, 180, 255, 255])[rings(case)], "c{}.png")
+    assert_masks(read(labels="disc=3-5, background=0-2"), lambda case: rings(case) >= 3)
+
+
 def test_organs_that_the_study_lacks_are_background():
     study(lambda case: organs(case, (0, 1, 0)))
     outputs(organs)

@@ -57,7 +57,7 @@ def targets_of(
             {key: index for key, index in table.items() if _is_value(key)},
             {organ_key(name): index for name, index in names.items()},
             by_colour=codebook.by_colour if codebook else any(map(is_colour, table)),
-            is_one_of_several=len(structures) > 1,
+            other_structures=frozenset(organ_key(other.name) for other in structures if other is not structure),
             has_values=any(_is_value(label_key(key)) for keys in (declared or {}).values() for key in keys),
         )
     return targets

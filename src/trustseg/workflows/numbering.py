@@ -171,9 +171,11 @@ def _best_table(overlaps: Sequence[_Overlap]) -> Table:
 
 
 def _is_far_better(overlaps: Sequence[_Overlap], table: Table, is_guess: bool = False) -> bool:
-    """Whether a numbering rescues a class in most of its cases. Against a mere guess, a large gain is enough."""
+    """Whether a numbering rescues a class in most of its cases. Against a mere guess, a smaller gain is enough."""
     now, then = (np.array([overlap.dice(each) for overlap in overlaps]) for each in (None, table))
-    rescued = (then > now + _LEAST_GAIN) & (is_guess | (then > 3 * now))
+    rescued = (then > now + _LEAST_GAIN) & (then > 3 * now)
+    if is_guess:  # with few cases, a numbering can gain by leaving out their false objects
+        rescued = then > now + (_LEAST_GAIN / 2 if len(overlaps) > 2 else _LEAST_GAIN)
     return bool((2 * rescued.sum(0) > np.isfinite(now).sum(0)).any() and np.nansum(then) > np.nansum(now))
 
 

@@ -29,7 +29,7 @@ class Target:
     codebook: Table  # how the study's own masks are read
     names: Table  # the foreground class of each name that the study knows, by `organ_key`
     by_colour: bool = False
-    is_one_of_several: bool = False  # the study has other structures
+    other_structures: frozenset[str] = frozenset()  # the names of the study's other structures, by `organ_key`
     has_values: bool = False  # the study's label map says which values of a shared mask are this structure
 
 
@@ -107,7 +107,7 @@ def settle(survey: Survey, target: Target, remembered: Coding | None = None) -> 
         return [replace(coding, values=named or {OTHERS: 0}, by_name=True)]
     if survey.segments:
         return [coding]
-    if target.is_one_of_several and not (target.has_values or survey.named_by_file):
+    if target.other_structures and not (target.has_values or survey.named_by_file):
         raise InputError(
             f"The outputs in {survey.place} don't say which structure they hold, so '{target.name}' can't be picked.",
             "Save a file for each structure, as <case>/<structure>.nii.gz, or give a pattern with {structure}.",
@@ -115,14 +115,15 @@ def settle(survey: Survey, target: Target, remembered: Coding | None = None) -> 
     marked = [mask.values for mask in masks if mask.values - {"0"}]
     if remembered and remembered.values and not _most(not fits(remembered.values, each) for each in marked):
         return [coding]
-    is_shared = target.is_one_of_several and not survey.named_by_file
+    is_shared = bool(target.other_structures) and not survey.named_by_file
     is_binary = len(target.classes) == 2 and not is_shared
     tables = fitting_tables(present, target, is_shared)
     if is_binary and len(present - {"0"}) == 1:
         only_mark = {"0": 0} | dict.fromkeys(present - {"0"}, 1)
         is_white = "255" in present and "255" not in target.codebook
         tables = [only_mark, *tables] if survey.named_by_file or is_white else [*tables, only_mark]
-    if not tables and len(survey.labels) > len(target.classes) and not _is_unnamed(target):
+    listed = {value for values in survey.labels.values() for value in values if value}
+    if len(listed) > _count_values(target) and not (OTHERS in target.codebook or is_shared or _is_unnamed(target)):
         raise _name_error(survey.place, survey.labels, target)
     if not tables and remembered and remembered.values:  # each file that doesn't fit is refused when it is read
         return [coding]
@@ -178,9 +179,15 @@ def table_by_name(labels: Labels, names: Table) -> Table | None:
 
 
 def _names_decide(named: Table | None, labels: Labels, target: Target, remembered: Coding | None) -> bool:
-    """Names decide, unless they only spell some classes otherwise and number them as the study does."""
+    """Whether to read by names, under which a class that has none is empty.
+
+    Values serve instead where the model only spells some classes otherwise, or the study joins its labels.
+    """
     if named is None:
-        return bool(remembered and remembered.by_name) or (target.is_one_of_several and not target.has_values)
+        names_another = any(organ_key(name) in target.other_structures for name in labels)
+        if target.other_structures and (not target.has_values or (names_another and _count_values(target) == 1)):
+            return True
+        return bool(remembered and remembered.by_name)
     values = {"0", *(str(value) for each in labels.values() for value in each)}
     if len(set(named.values())) == len(target.classes) or len(values) != len(target.classes):
         return True
@@ -196,12 +203,17 @@ def _names(survey: Survey, target: Target, remembered: Coding | None) -> Table:
         return dict.fromkeys(found, others) | names
     if not found or found & names.keys() or (remembered and remembered.by_name):
         return names
-    if survey.named_by_file or (len(found) == 1 and not target.is_one_of_several):
+    if survey.named_by_file or (len(found) == 1 and not target.other_structures):
         if len(target.classes) == 2:
             return names | dict.fromkeys(found, 1)
-    elif target.is_one_of_several:  # the model may know only the other structures
+    elif target.other_structures:  # the model may know only the other structures
         return names
     raise _name_error(survey.place, sorted(survey.segments), target)
+
+
+def _count_values(target: Target) -> int:
+    """Count the values that the study's masks use for the structure."""
+    return max(sum(index > 0 for index in target.codebook.values()), len(target.classes) - 1)
 
 
 def _is_unnamed(target: Target) -> bool:
@@ -223,7 +235,8 @@ def _kind(outputs: Sequence[Contents], target: Target, remembered: Coding | None
     if remembered and remembered.kind != "labels" and _still_holds(remembered, marked, graded):
         return remembered
     labels = [each for each in marked if not _is_graded(each, target) and each.values - {"0", "255", "65535"}]
-    if 10 * len(graded) <= len(labels) or not graded:
+    only_small_integers = all(each.values and each.low >= 0 and each.high < 64 for each in marked)
+    if 10 * len(graded) <= len(labels) or only_small_integers or not graded:
         return Coding()
     floats = [each for each in graded if each.is_float]
     highest_float = max((each.high for each in floats), default=0)
@@ -239,12 +252,14 @@ def _kind(outputs: Sequence[Contents], target: Target, remembered: Coding | None
 
 
 def _is_graded(contents: Contents, target: Target) -> bool:
-    """Whether an output holds probabilities or logits. Two grey levels without a 0, such as 12 and 243, count."""
+    """Whether an output holds probabilities or logits. Two grey levels without a 0, such as 12 and 243, do."""
     indices = {str(index) for index in range(len(target.classes))}
     if contents.values and (contents.values <= target.codebook.keys() or contents.values <= indices):
         return False
-    levels = len(contents.values) == 2 and 0 < contents.low < 128 < contents.high <= 255
-    return contents.graded or contents.low < -1 or (levels and len(target.classes) == 2)
+    if contents.low < -1 or (len(contents.values) == 2 and 0 < contents.low < 128 < contents.high <= 255):
+        return True
+    could_be_nested_labels = 0 < len(contents.values) <= 4 and (len(target.classes) > 2 or OTHERS in target.codebook)
+    return contents.graded and not could_be_nested_labels
 
 
 def _still_holds(coding: Coding, marked: Sequence[Contents], graded: Sequence[Contents]) -> bool:

@@ -15,7 +15,7 @@ from trustseg.io.sniff import walk
 TEXT_ENDINGS = (".json", ".geojson", ".xml")
 _ENDINGS = (*IMAGE_ENDINGS, ".hdr", *TEXT_ENDINGS)
 _PROBABILITY = r"probabilit(?:y|ies)|probs?|softmax|logits"
-_CONTENT = rf"{_PROBABILITY}|masks?|segs?|segmentations?|labels?|preds?|predictions?"
+_CONTENT = rf"{_PROBABILITY}|masks?|segs?|(?:simple )?segmentations?|labels?|preds?|predictions?"
 _FOLD = re.compile(r"fold_(\d+|all)")
 
 

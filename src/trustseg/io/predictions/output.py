@@ -82,7 +82,7 @@ class Output:
     def contents(self, by_colour: bool = False) -> Contents:
         if self.array.dtype.kind == "f":
             return Contents(frozenset(), float(self.array.min()), float(self.array.max()), True, True)
-        graded = len(self.values) > 4 and not self.names and _fades(self.array)
+        graded = len(self.values) > 2 and not self.names and _fades(self.array)
         keys = () if graded and len(self.values) > MAX_CLASSES else self.keys(by_colour)
         high = 255 if self.colour else self.values[-1]
         return Contents(frozenset(keys), self.values[0], high, self.is_float, graded)
@@ -164,7 +164,7 @@ def _fades(array: np.ndarray) -> bool:
     _, numbers = np.unique(level, return_inverse=True)
     shares = np.bincount(numbers, rising | falling | noise) / np.bincount(numbers)
     both_ways = 4 * min(rising.sum(), falling.sum()) >= max(rising.sum(), falling.sum())  # numbered tiles only rise
-    return bool(len(shares) > 4 and np.median(shares[1:-1]) > 0.7 and both_ways)
+    return bool(len(shares) > 2 and np.median(shares[1:-1]) > 0.7 and both_ways)
 
 
 def _from_picture(mask: RawMask, path: Path) -> Output:
