@@ -16,7 +16,7 @@ import trustseg
 from trustseg.errors import InputError
 from trustseg.io.read import read_image
 from trustseg.runtime.progress import silent
-from trustseg.workflows.rated_cases import Subject, reading_outputs
+from trustseg.workflows.rated_cases import ModelOrPredictions, reading_outputs
 
 AFFINE = np.array([[-0.8, 0, 0, 90], [0, 0.8, 0, -70], [0, 0, 2.5, -300], [0, 0, 0, 1]])
 NAMES = "liver=1, left kidney=2"
@@ -75,7 +75,7 @@ def outputs(make, name="c{}.nii.gz", folder="out", **options):
 
 
 def opened(model=Path("out"), **reading):
-    return Subject.open(model, (), None).with_study(Path("study"), reading, None, silent)
+    return ModelOrPredictions.open(model, (), None).with_study(Path("study"), reading, None, silent)
 
 
 def read(model=Path("out"), **reading):

@@ -122,7 +122,7 @@ def predict(
 
 @command
 def evaluate(
-    model: o.Subject,
+    model: o.ModelOrPredictions,
     out: o.Out,
     data: o.Data = None,
     split: Annotated[
@@ -149,7 +149,7 @@ def evaluate(
 
 @command
 def calibrate(
-    model: o.Subject,
+    model: o.ModelOrPredictions,
     out: Annotated[Path, typer.Option(metavar="MODEL2", help="The new model folder.")],
     data: o.Data = None,
     split: Annotated[str | None, typer.Option(metavar="NAME", help="Only this split. By default all but test.")] = None,

@@ -26,7 +26,7 @@ Data = Annotated[
     typer.Argument(metavar="DATA", help="A manifest, a folder in a known layout, or an annotation export."),
 ]
 ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL", help="A folder that train wrote.")]
-Subject = Annotated[
+ModelOrPredictions = Annotated[
     Path,
     typer.Argument(metavar="MODEL", help="A model, an export or a checker; or a folder of another model's outputs."),
 ]

@@ -12,7 +12,7 @@ from trustseg.inference.given_images import GivenImages
 from trustseg.inference.network_source import NetworkSource
 from trustseg.inference.prediction import Prediction
 from trustseg.inference.prediction_files import PredictionFiles
-from trustseg.inference.predictions_source import BARE
+from trustseg.inference.predictions_source import MASK_ONLY_NOTE
 from trustseg.inference.source import Source, maps_of, with_maps
 from trustseg.plan.schema import Plan
 from trustseg.report.display import Display
@@ -66,8 +66,8 @@ class Model(Generic[S]):
         return self.source.files or self.given or PredictionFiles()
 
     @property
-    def bare(self) -> bool:
-        return self.source.bare
+    def mask_only(self) -> bool:
+        return self.source.mask_only
 
     def with_files(self, files: PredictionFiles) -> "Model":
         """A checker takes them for its source, and any other model gives a second opinion on them."""
@@ -147,7 +147,7 @@ class Model(Generic[S]):
         if options not in self._thresholds:
             self.source_for(options)
             asked = self.settings.asked(options)
-            if asked.measure == "soft" and (self.given or self.bare):
+            if asked.measure == "soft" and (self.given or self.mask_only):
                 raise InputError("A mask alone has no soft Dice to estimate.", "Choose --measure mask or class.")
             networks = self.plan.training.networks if self.plan else 1
             thresholds = self.assessor.thresholds(self.source.structures, asked, networks, external=bool(self.given))
@@ -156,8 +156,8 @@ class Model(Generic[S]):
                 thresholds = thresholds.withdrawn(why)
             if self.lapsed:
                 thresholds = thresholds.withdrawn(self.lapsed)
-            if self.bare:
-                thresholds = replace(thresholds, promises=(*thresholds.promises, BARE))
+            if self.mask_only:
+                thresholds = replace(thresholds, promises=(*thresholds.promises, MASK_ONLY_NOTE))
             self._thresholds[options] = thresholds
         return self._thresholds[options]
 

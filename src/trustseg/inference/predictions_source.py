@@ -15,7 +15,7 @@ from trustseg.study.cases import Structure
 from trustseg.trust.maps import CaseMaps, LabelMap, Maps
 from trustseg.trust.novelty import image_summary
 
-BARE = (
+MASK_ONLY_NOTE = (
     "These are bare masks, so nothing is known of the model's own doubt: there are no maps of uncertainty, and no "
     "scores of calibration or of spread. Cases are judged by their image and by the size and shape of their outline. "
     "Saved probabilities would tell more."
@@ -25,9 +25,11 @@ _PICTURE_SCALE, _CT_SCALE = (128.0, 64.0), (0.0, 400.0)
 
 @dataclass(frozen=True)
 class PredictionsSource(Source):
+    """Gives another model's label maps or probabilities for each image."""
+
     structures: tuple[Structure, ...]
     form: tuple[int, int]  # the images' number of axes and of channels
-    bare: bool  # whether the trust is for masks alone
+    mask_only: bool  # whether the outputs that it was calibrated on had no probabilities
     files: PredictionFiles = field(default_factory=PredictionFiles)
     codings: Codings = field(default_factory=dict)  # how the outputs that it was calibrated on were read
 
@@ -58,7 +60,7 @@ class PredictionsSource(Source):
 
     def _maps(self, models: Sequence[Predicted], classes: int, image: Image) -> Maps | LabelMap:
         masks_alone = all(each.probabilities is None for each in models)
-        if self.bare:
+        if self.mask_only:
             masks = [each.labels() for each in models] if masks_alone else [joint_mask(models, classes)]
             return LabelMap.of(image.geometry, classes, *masks)
         mask = joint_mask(models, classes)

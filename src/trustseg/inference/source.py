@@ -34,7 +34,7 @@ class Source(ABC):
     plan: "Plan | None" = None  # how its network was made, if it has one
     files: "PredictionFiles | None" = None  # another model's outputs, if that is what it reads
     codings: "Codings" = MappingProxyType({})  # then also: how the outputs that it was calibrated on were read
-    bare: bool = False  # whether it gives masks alone, with no probability
+    mask_only: bool = False  # whether it gives masks alone, with no probability
     stored_as: ClassVar[str] = ""  # the kind of folder that holds it: "model", "export" or "checker"
 
     if TYPE_CHECKING:  # a subclass gives it as a field or as a property

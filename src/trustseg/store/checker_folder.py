@@ -49,7 +49,7 @@ def save_checker(model: Model[PredictionsSource], folder: Path) -> None:
     """Write model.json last, so that a folder that has one is whole."""
     source = model.source
     checker = _Checker(
-        checks="masks" if source.bare else "probabilities",
+        checks="masks" if source.mask_only else "probabilities",
         structures=source.structures,
         form=source.form,
         data=without_patterns(model.reading),

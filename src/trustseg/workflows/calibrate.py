@@ -38,7 +38,7 @@ from trustseg.workflows.evaluate.promises import how_they_held
 from trustseg.workflows.evaluate.results import EvaluateResult, write_results
 from trustseg.workflows.evaluate.scoring import Scored, record_of
 from trustseg.workflows.messages import by_case_folder, files_of, holding_by_case_folder, log_promises
-from trustseg.workflows.rated_cases import Given, Subject, check_promisable, unseen
+from trustseg.workflows.rated_cases import ModelArgument, ModelOrPredictions, check_promisable, unseen
 from trustseg.workflows.result import Result, Row, as_table
 
 log = logging.getLogger(__name__)
@@ -79,7 +79,7 @@ class CalibrateResult(Result):
 
 
 def calibrate(
-    given: Given,
+    argument: ModelArgument,
     data: Data,
     reading: Mapping[str, Any],
     out: Path,
@@ -96,18 +96,18 @@ def calibrate(
     if minutes is not None and not minutes > 0:
         raise InputError(f"--minutes can't be {minutes}.", "Give a time above 0.")
     clock = Clock(started or time.monotonic(), 60 * (minutes or math.inf) - SECONDS_TO_REPORT)
-    subject = Subject.open(given, predictions, device)
-    _check(subject, out)
+    opened = ModelOrPredictions.open(argument, predictions, device)
+    _check(opened, out)
     with (
         output_folder(out, "calibrate", _FILES) as output,
         holding_by_case_folder(out),
         memory_explained("calibrating", "Use a machine with more memory."),
     ):
-        old, study = subject.with_study(data, reading, split, progress)
+        old, study = opened.with_study(data, reading, split, progress)
         output.protect([*files_of(study), *old.files.paths()])
-        cases = _usable(old, study, keep_test=split is None and subject.has_test_split(data, reading))
+        cases = _usable(old, study, keep_test=split is None and opened.has_test_split(data, reading))
         settings = old.settings.asked(options)
-        check_promisable(settings, study.source, cases, old.bare)
+        check_promisable(settings, study.source, cases, old.mask_only)
         after, before = LeftOutScores(old, study), _Before(old, options)
 
         def watch(loaded: LoadedCase, rated: RatedCase, calibrated: CaseMaps) -> None:
@@ -132,7 +132,7 @@ def calibrate(
         write_csv(out / "calibration.csv", list(rows[0]), rows)
         save(model, out)
         log_promises(model)
-    if subject.places:  # the outputs that it was fitted on are not those that it will judge
+    if opened.places:  # the outputs that it was fitted on are not those that it will judge
         model = model.with_files(PredictionFiles())
     return CalibrateResult(model, as_table(rows), evaluation, evaluation.report)
 
@@ -161,14 +161,14 @@ class _Before:
         return plain(scores | how_they_held(self.scored, self._old.thresholds(self._request).measure))
 
 
-def _check(subject: Subject, out: Path) -> None:
+def _check(opened: ModelOrPredictions, out: Path) -> None:
     try:
         import sklearn  # noqa: F401  an installation that only predicts with exports lacks it
     except ModuleNotFoundError as error:
         raise InputError("Calibrating needs the package scikit-learn.", "Run: pip install scikit-learn") from error
     if is_model(out):
         raise InputError(f"{out} already holds a model.", "Calibrating writes a new one: choose another --out.")
-    if subject.model and subject.places and not subject.model.source.files:
+    if opened.model and opened.places and not opened.model.source.files:
         raise InputError(
             "A trained model is calibrated on its own outlines, not on --predictions.",
             "To check another model, give the folder of its outputs in place of MODEL.",

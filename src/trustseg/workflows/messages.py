@@ -138,5 +138,5 @@ def log_promises(model: "Model") -> None:
             if does:
                 title = class_title(structure, label, len(structures) > 1)
                 log.info("Clean-up: the %s %s.", f"mask of {title}" if title else "mask", " and ".join(does))
-    for line in (*model.promises(), *acceptance_table(model.assessor, soft=not model.bare)):
+    for line in (*model.promises(), *acceptance_table(model.assessor, soft=not model.mask_only)):
         log.info("%s", line)

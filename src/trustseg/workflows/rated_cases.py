@@ -32,12 +32,12 @@ from trustseg.worklist.reviews import sync_corrections
 
 log = logging.getLogger(__name__)
 
-Given = Path | Model | Callable[..., Any]  # what stands for MODEL
+ModelArgument = Path | Model | Callable[..., Any]  # what stands for MODEL
 
 
 @dataclass(frozen=True)
-class Subject:
-    """What is evaluated or calibrated: a model, or else the outputs in `places`, or those of a function, alone."""
+class ModelOrPredictions:
+    """What a command is given: a model, another model's outputs in `places`, both, or a function."""
 
     model: Model | None
     places: tuple[str | Path, ...]
@@ -45,19 +45,21 @@ class Subject:
     function: Callable[..., Any] | None = None
 
     @classmethod
-    def open(cls, given: Given, predictions: Sequence[str | Path], device: str | None) -> "Subject":
-        if isinstance(given, Model):
-            return cls(given, tuple(predictions), "model")
-        if callable(given):
+    def open(
+        cls, argument: ModelArgument, predictions: Sequence[str | Path], device: str | None
+    ) -> "ModelOrPredictions":
+        if isinstance(argument, Model):
+            return cls(argument, tuple(predictions), "model")
+        if callable(argument):
             if predictions:
                 raise InputError("Both a function and predictions are given.", "Give one of them as the model.")
-            return cls(None, (), name_of(given), given)
-        if "{case}" in str(given) or (given.is_dir() and not is_model(given) and any(given.iterdir())):
-            return cls(None, (given, *predictions), given.resolve().name)
-        return cls(open_model(given, device), tuple(predictions), given.resolve().name)
+            return cls(None, (), name_of(argument), argument)
+        if "{case}" in str(argument) or (argument.is_dir() and not is_model(argument) and any(argument.iterdir())):
+            return cls(None, (argument, *predictions), argument.resolve().name)
+        return cls(open_model(argument, device), tuple(predictions), argument.resolve().name)
 
     def options(self, reading: Mapping[str, Any]) -> DataOptions:
-        """Masks are read as they were for the model, except where `reading` says otherwise."""
+        """Return the model's options for reading masks, with those in `reading` in their place."""
         return options_as_trained(self.model.reading if self.model else DataOptions(), reading)
 
     def has_test_split(self, data: Data, reading: Mapping[str, Any]) -> bool:
@@ -66,7 +68,7 @@ class Subject:
     def with_study(
         self, data: Data, reading: Mapping[str, Any], split: str | None, progress: Progress
     ) -> tuple[Model, Study]:
-        """The study holds the cases of that split, or of all, that have a prediction where they need one."""
+        """Read the study, and return a model to try on it. Cases of other splits or without outputs are left out."""
         only = None if split == "all" or self.places else split  # names are matched against the whole study
         structures = self.model.source.structures if self.model else None
         sync_corrections(data)
@@ -126,9 +128,9 @@ def reading_outputs(model: Model, places: Sequence[str | Path], cases: Sequence[
     return model.with_files(files)
 
 
-def check_promisable(settings: TrustSettings, source: str, cases: Sequence[Case], bare: bool = False) -> None:
-    """Refuse before any work what no fit on these cases could give."""
-    if bare and settings.measure == "soft":
+def check_promisable(settings: TrustSettings, source: str, cases: Sequence[Case], mask_only: bool = False) -> None:
+    """Refuse, before any work, settings that no calibration on these cases could meet."""
+    if mask_only and settings.measure == "soft":
         raise InputError("A mask alone has no soft Dice to estimate.", "Choose --measure mask or class.")
     panels = (size for case in cases for size in Counter(rating.structure for rating in case.ratings).values())
     if settings.min_dice == RATERS and max(panels, default=0) < 2:
@@ -139,6 +141,6 @@ def check_promisable(settings: TrustSettings, source: str, cases: Sequence[Case]
 
 
 def unseen(cases: Sequence[Case], seen: frozenset[int]) -> list[Case]:
-    """Those of whose group no image is among `seen`."""
+    """Return the cases whose group has no image among the fingerprints `seen`."""
     met = {case.group for case in cases if identities([case]) & seen}
     return [case for case in cases if case.group not in met]

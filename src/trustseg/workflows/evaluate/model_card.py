@@ -18,7 +18,10 @@ def model_card(
     if data and model.files.places:
         evaluated["Predictions"] = ", ".join(model.files.places)
     if not model.plan:
-        return {"Data": evaluated, "Settings": {"Model": name, "Outputs": "masks" if model.bare else "probabilities"}}
+        return {
+            "Data": evaluated,
+            "Settings": {"Model": name, "Outputs": "masks" if model.mask_only else "probabilities"},
+        }
     facts, plan, source = model.provenance, model.plan, model.source
     network, training, fusion = plan.network, plan.training, request.fusion or source.own_fusion
     used = {

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from trustseg.inference.model import Model
-from trustseg.inference.predictions_source import BARE
+from trustseg.inference.predictions_source import MASK_ONLY_NOTE
 from trustseg.io.atomic import write_json
 from trustseg.io.names import unique_names
 from trustseg.io.tables import write_csv
@@ -126,8 +126,8 @@ def write_results(
     if reference:  # a mask whose every pixel is ignored is a skipped case too
         rater, skipped = reference.name, reference.skipped + len(records) - summary.cases
         verdict = against_one(verdict, rater, skipped, fitted=bool(model.assessor.references))
-    if model.bare:
-        verdict = replace(verdict, cautions=(BARE, *verdict.cautions))
+    if model.mask_only:
+        verdict = replace(verdict, cautions=(MASK_ONLY_NOTE, *verdict.cautions))
     names = {record.case for record in records}
     if reviewed := sum(case.reviewed for case in study.cases if case.name in names):
         verdict = replace(verdict, cautions=(*verdict.cautions, _REVIEWED.format(count(reviewed, "case"))))

@@ -20,13 +20,13 @@ from trustseg.workflows.evaluate.reference import only_rater
 from trustseg.workflows.evaluate.results import FILES, EvaluateResult, write_results
 from trustseg.workflows.evaluate.scoring import score_cases
 from trustseg.workflows.messages import files_of
-from trustseg.workflows.rated_cases import Given, Subject, unseen
+from trustseg.workflows.rated_cases import ModelArgument, ModelOrPredictions, unseen
 
 log = logging.getLogger(__name__)
 
 
 def evaluate(
-    given: Given,
+    argument: ModelArgument,
     data: Data,
     reading: Mapping[str, Any],
     out: Path,
@@ -43,18 +43,18 @@ def evaluate(
 
     `reference` names a rater to score against, in place of all of them.
     """
-    subject = Subject.open(given, predictions, device)
-    if corruptions and (subject.function or (subject.model and isinstance(subject.model.files, FunctionOutputs))):
+    opened = ModelOrPredictions.open(argument, predictions, device)
+    if corruptions and (opened.function or (opened.model and isinstance(opened.model.files, FunctionOutputs))):
         raise InputError("A function gives no epistemic map for corruptions to be measured on.", "Drop corruptions.")
-    if subject.model and not subject.places:
-        subject.model.thresholds(options)  # bad options are refused before any work
+    if opened.model and not opened.places:
+        opened.model.thresholds(options)  # bad options are refused before any work
     elif corruptions:
         raise InputError("Saved predictions can't be made again on corrupted images.", "Drop --corruptions.")
     with (
         output_folder(out, "evaluate", FILES) as output,
         memory_explained("evaluating", "Use a machine with more memory."),
     ):
-        model, study, split = _held_out(subject, data, reading, split, progress)
+        model, study, split = _held_out(opened, data, reading, split, progress)
         output.protect([*files_of(study), *model.files.paths()])
         lesions = lesion_classes(model, study)
         study, rater = (study, None) if reference is None else only_rater(study, reference)
@@ -64,18 +64,18 @@ def evaluate(
             count(len(scored), len(study.cases))
         if seen := sum(case.seen for case in scored):
             log.warning("%d of these %d images were used to make the model, which flatters it.", seen, len(scored))
-        result = write_results(out, model, options, study, scored, (subject.name, split), reference=rater)
+        result = write_results(out, model, options, study, scored, (opened.name, split), reference=rater)
         return replace(result, report=output.latest(out / "report.html"))
 
 
 def _held_out(
-    subject: Subject, data: Data, reading: Mapping[str, Any], split: str | None, progress: Progress
+    opened: ModelOrPredictions, data: Data, reading: Mapping[str, Any], split: str | None, progress: Progress
 ) -> tuple[Model, Study, str]:
     """By default the test split, where the data name one; else every group that the model has seen nothing of."""
-    has_test = split is None and subject.has_test_split(data, reading)
-    if has_test and not subject.places:
+    has_test = split is None and opened.has_test_split(data, reading)
+    if has_test and not opened.places:
         split = "test"
-    model, study = subject.with_study(data, reading, split, progress)
+    model, study = opened.with_study(data, reading, split, progress)
     if split is not None:
         return model, study, split
     if has_test and (cases := study.split("test")):
