@@ -37,7 +37,7 @@ from trustseg.study.options import DataOptions
 from trustseg.study.roles import assign_roles
 from trustseg.training import loop
 from trustseg.training.cache import Cache
-from trustseg.training.checkpoint import State
+from trustseg.training.checkpoint import Learner
 from trustseg.training.new_network import new_source
 from trustseg.transforms.preprocess import network_input, prepare
 
@@ -106,8 +106,8 @@ def step_times(data, name, device):
     roles, tasks = assign_roles(study), assign_heads(study)
     settings = with_defaults({"training": {"minutes": MINUTES}}) | {"data": study.options.model_dump()}
     plan = make_plan(measure(study), len(roles.train), describe(device), settings)
-    state = State(new_source(plan, tasks, device), "")
-    network, batches, turns = copy.deepcopy(state.source.network).train(), [], []
+    learner = Learner(new_source(plan, tasks, device), "")
+    network, batches, turns = copy.deepcopy(learner.source.network).train(), [], []
     make_batch = loop.training_batch
 
     def recorded_batch(*arguments):
@@ -130,7 +130,7 @@ def step_times(data, name, device):
 
     with tempfile.TemporaryDirectory() as folder, mock.patch.object(loop, "training_batch", recorded_batch):
         train, val = (Cache(study, cases, tasks, plan, Path(folder)) for cases in (roles.train, roles.choose))
-        loop.Loop(state, train, val, Path(folder), Clock(time.monotonic(), 60 * MINUTES), progress=after_step).run()
+        loop.Loop(learner, train, val, Path(folder), Clock(time.monotonic(), 60 * MINUTES), progress=after_step).run()
     counts, bare, ends = np.transpose(turns)
     steps, bare_seconds = counts[1:].sum(), bare[1:].sum()
     return 1000 * (ends[-1] - ends[0] - bare_seconds) / steps, 1000 * bare_seconds / steps

@@ -16,7 +16,7 @@ import numpy as np
 import yaml
 from sets import READING, hardware, manifest, part_of, read_rows, table
 
-from trustseg.metrics.paired import best_row, differences, standing
+from trustseg.metrics.paired import best_row, differences, summarise_method
 from trustseg.plan.config import combine
 from trustseg.plan.presets import PRESETS
 from trustseg.workflows.compare.folder import RUNS, SETUP, Run
@@ -45,7 +45,9 @@ def stored_rows(folder, labels, split):
         failures = {seed: scores.failure for seed, scores in runs.items() if scores and scores.failure}
         runs = {seed: scores for seed, scores in runs.items() if scores and not scores.failure}
         records = {seed: scores.records for seed, scores in runs.items()}
-        rows[label] = standing(label, records, failures, [(scores.steps, scores.minutes) for scores in runs.values()])
+        rows[label] = summarise_method(
+            label, records, failures, [(scores.steps, scores.minutes) for scores in runs.values()]
+        )
     return rows
 
 

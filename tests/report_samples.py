@@ -5,7 +5,7 @@ import numpy as np
 from trustseg.geometry import Geometry
 from trustseg.image import Image, ImageRef
 from trustseg.metrics.calibration import CalibrationBins
-from trustseg.metrics.paired import HIGHER_IS_BETTER, Difference, standing
+from trustseg.metrics.paired import HIGHER_IS_BETTER, Difference, summarise_method
 from trustseg.metrics.scoring import CASE_MEANS, CaseScore, score_case
 from trustseg.metrics.summary import Record
 from trustseg.raters.audit import Auditor
@@ -73,7 +73,7 @@ def compared(labels, gap=0.001):
         return [Record(f"c{n}", f"g{n}", {"ball": score}, n, measures={"seconds_per_image": 12.5}) for n in range(3)]
 
     rows = [
-        standing(label, {seed: records(0.8 - gap * (n + seed / 2)) for seed in (0, 1)}, {}, [(10, 1.0)])
+        summarise_method(label, {seed: records(0.8 - gap * (n + seed / 2)) for seed in (0, 1)}, {}, [(10, 1.0)])
         for n, label in enumerate(labels)
     ]
     gaps = [Difference(label, key, labels[0], -gap, -0.01, 0.01) for label in labels[1:] for key in HIGHER_IS_BETTER]

@@ -16,8 +16,8 @@ from trustseg.inference import network_source
 from trustseg.inference.device_workspace import DeviceWorkspace
 from trustseg.inference.model import Model
 from trustseg.inference.source import maps_of, with_maps, with_maps_or_errors
+from trustseg.inference.tiling import Workspace
 from trustseg.inference.torch_source import TorchSource
-from trustseg.inference.workspace import Workspace
 from trustseg.io.read import from_array
 from trustseg.methods import NAMES
 from trustseg.plan.schema import AugmentationPlan, InputPlan
@@ -32,7 +32,7 @@ KINDS = {"2D": (2, None), "3D": (3, None), "slices": (3, 1)}
 class AsOnAGpu(TorchSource):
     @property
     def workspace(self):
-        return Workspace() if self.thrift else DeviceWorkspace(self.device)
+        return Workspace() if self.fallbacks else DeviceWorkspace(self.device)
 
 
 def source_of(kind="2D", name="tms", scale=0.6, device=CPU, made_as=TorchSource, classes=3):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from trustseg.metrics import paired
-from trustseg.metrics.paired import differences, mean_referral, standing
+from trustseg.metrics.paired import differences, mean_referral, summarise_method
 from trustseg.metrics.scoring import CaseScore
 from trustseg.metrics.summary import Record
 
@@ -24,7 +24,7 @@ def records(dice, ranking=None, per_group=1):
 
 
 def row(label, *seeds):
-    return standing(label, dict(enumerate(seeds)), {}, [(10, 1.0)] * len(seeds))
+    return summarise_method(label, dict(enumerate(seeds)), {}, [(10, 1.0)] * len(seeds))
 
 
 def gap(metric, *rows):
@@ -66,7 +66,7 @@ def test_aurc_is_worked_out_on_each_draw_and_less_is_better():
 
 
 def test_one_group_gives_no_interval_and_a_failed_row_no_difference():
-    failed = standing("failed", {}, {0: "diverged"}, [])
+    failed = summarise_method("failed", {}, {0: "diverged"}, [])
     found = gap("soft_dice", failed, *(row(str(top), records([0.5, top], per_group=2)) for top in (0.7, 0.9)))
     assert found.value == pytest.approx(-0.1) and math.isnan(found.low) and not found.may_be_none
 

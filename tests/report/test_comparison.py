@@ -7,7 +7,7 @@ from studies import read_rows
 
 from trustseg.geometry import Geometry
 from trustseg.image import Image
-from trustseg.metrics.paired import Difference, differences, standing
+from trustseg.metrics.paired import Difference, differences, summarise_method
 from trustseg.metrics.scoring import CaseScore
 from trustseg.metrics.summary import Record
 from trustseg.report.comparison.maps import PicturedCase
@@ -20,7 +20,7 @@ ODD = r"=<b>a|b</b> $\oops{$ 50%_&"
 
 def row(label, dice, ged, **others):
     records = [Record(f"c{n}", f"g{n}", {"ball": CaseScore(soft_dice=dice, ged=ged)}, n) for n in range(3)]
-    return standing(label, {0: records}, others.get("failures", {}), [(10, 1.0)], others.get("members", 1))
+    return summarise_method(label, {0: records}, others.get("failures", {}), [(10, 1.0)], others.get("members", 1))
 
 
 def test_the_best_is_bold_and_names_stay_text(tmp_path):
@@ -59,7 +59,7 @@ def test_a_difference_in_time_has_no_interval():
     rows = []
     for label, seconds in (("quick", 0.1), ("slow", 0.3)):
         records = [replace(r, measures={"seconds_per_image": seconds}) for r in row(label, seconds, 0.1).records[0]]
-        rows.append(standing(label, {0: records}, {}, [(10, 1.0)]))
+        rows.append(summarise_method(label, {0: records}, {}, [(10, 1.0)]))
     gaps = {gap.metric: gap for gap in differences(rows)}
     assert np.isclose(gaps["seconds_per_image"].value, 0.2) and np.isnan(gaps["seconds_per_image"].low)
     assert np.isfinite(gaps["soft_dice"].low)

@@ -6,7 +6,7 @@ import pytest
 from studies import TINY, save, tiny, write_study
 
 import trustseg
-from trustseg.plan.config import check_settings
+from trustseg.plan.config import check_config
 from trustseg.plan.heads import assign_heads
 from trustseg.plan.measure import measure
 from trustseg.plan.planner import make_plan
@@ -43,7 +43,7 @@ def test_training_decodes_each_image_once_and_a_second_run_none(data, tmp_path, 
 
 def contents(data, options=(), **sections):
     study = inspect(data, DataOptions(**dict(options))).study
-    plan = make_plan(measure(study), 6, Hardware(), check_settings(tiny(**sections), ""))
+    plan = make_plan(measure(study), 6, Hardware(), check_config(tiny(**sections), ""))
     cache = Cache(study, study.cases, assign_heads(study), plan, data.parent)
     return [(case.image, case.masks, case.heads, case.locations) for case in map(cache.__getitem__, range(len(cache)))]
 

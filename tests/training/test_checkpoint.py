@@ -5,13 +5,13 @@ from method_samples import batch, made
 from trustseg.inference.torch_source import TorchSource
 from trustseg.plan.heads import Task
 from trustseg.study.cases import Structure
-from trustseg.training.checkpoint import State, read_checkpoint, study_digest
+from trustseg.training.checkpoint import Learner, read_checkpoint, study_digest
 
 
 def state_of(name, head_rate):
     method, network = made(name)
     plan = method.plan.model_copy(update={"training": method.plan.training.model_copy(update={"head_rate": head_rate})})
-    return State(TorchSource(plan, method.tasks, method, network, torch.device("cpu")), "study")
+    return Learner(TorchSource(plan, method.tasks, method, network, torch.device("cpu")), "study")
 
 
 @pytest.mark.parametrize(
@@ -24,27 +24,27 @@ def state_of(name, head_rate):
     ],
 )
 def test_only_the_layers_that_give_logits_learn_faster(name, layers):
-    state = state_of(name, 20)
-    names = {parameter: name for name, parameter in state.source.network.named_parameters()}
-    usual, fast = state.optimiser.param_groups
+    learner = state_of(name, 20)
+    names = {parameter: name for name, parameter in learner.source.network.named_parameters()}
+    usual, fast = learner.optimiser.param_groups
     assert fast["lr"] == pytest.approx(20 * usual["lr"])
     assert {names[parameter].rpartition(".")[0] for parameter in fast["params"]} == layers
 
 
 @pytest.mark.parametrize("head_rate", [1, 20])
 def test_moments_are_numbered_as_format_1_has_it_and_return_to_their_parameters(head_rate, tmp_path):
-    state, resumed = state_of("tab", head_rate), state_of("tab", head_rate)
-    method, network = state.source.method, state.source.network
+    learner, resumed = state_of("tab", head_rate), state_of("tab", head_rate)
+    method, network = learner.source.method, learner.source.network
     method.step(network, *batch(method), 0.0).backward()
-    state.optimiser.step()
-    state.save(tmp_path)
+    learner.optimiser.step()
+    learner.save(tmp_path)
     checkpoint = read_checkpoint(tmp_path)
     resumed.restore(checkpoint)
 
     names = list(dict(network.named_parameters()))
     last = [name for name in names if "head" in name and head_rate != 1]  # with attention's "multihead"
     for index, name in enumerate([name for name in names if name not in last] + last):
-        moment = state.optimiser.state[network.get_parameter(name)]["exp_avg"]
+        moment = learner.optimiser.state[network.get_parameter(name)]["exp_avg"]
         assert torch.equal(checkpoint.tensors[f"optimiser.{index}.exp_avg"], moment)
         assert torch.equal(resumed.optimiser.state[resumed.source.network.get_parameter(name)]["exp_avg"], moment)
 

@@ -14,7 +14,7 @@ from studies import by_reach, read_rows, tiny, write_study
 import trustseg
 from trustseg.arrays import IGNORE
 from trustseg.methods import NAMES
-from trustseg.plan.config import check_settings
+from trustseg.plan.config import check_config
 from trustseg.plan.heads import assign_heads
 from trustseg.plan.measure import measure
 from trustseg.study.checks.inspection import inspect
@@ -59,7 +59,7 @@ def checked(patchy):
 
 def planned(checked, sections):
     """A batch of five, which two processes split unevenly."""
-    settings = check_settings(tiny(**{"training": {"batch": 5}, "augmentation": CHANGES} | sections), "")
+    settings = check_config(tiny(**{"training": {"batch": 5}, "augmentation": CHANGES} | sections), "")
     return _plan(checked.study, measure(checked.study), CPU, settings)
 
 

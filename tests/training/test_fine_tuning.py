@@ -127,7 +127,7 @@ def test_a_stopped_run_resumes_only_with_the_same_start(model_folder, tmp_path, 
 
     def stopping(self):
         step(self)
-        if self.state.position.step == 3:
+        if self.learner.state.step == 3:
             signal.raise_signal(signal.SIGINT)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):

@@ -15,7 +15,7 @@ from studies import TINY, read_rows, tiny, write_study
 import trustseg
 from trustseg.methods.tms import Tms
 from trustseg.outputs.folder import output_folder
-from trustseg.plan.config import check_settings
+from trustseg.plan.config import check_config
 from trustseg.study.checks.inspection import inspect
 from trustseg.training.batches import cut, training_batch
 from trustseg.training.time_limit import Reserve
@@ -36,7 +36,7 @@ def interrupt(study, out, config, after):
             os.kill(os.getpid(), signal.SIGTERM)
 
     with pytest.raises(KeyboardInterrupt):
-        train_with(study, out, check_settings(config, "test"), progress=progress)
+        train_with(study, out, check_config(config, "test"), progress=progress)
 
 
 @pytest.mark.parametrize("damaged", [False, True])

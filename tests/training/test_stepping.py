@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves
 import trustseg
 from trustseg.methods import NAMES
 from trustseg.methods.tms import Tms
-from trustseg.plan.config import check_settings
+from trustseg.plan.config import check_config
 from trustseg.plan.heads import assign_heads
 from trustseg.plan.measure import measure
 from trustseg.runtime.clock import Clock
@@ -24,7 +24,7 @@ from trustseg.study.options import DataOptions
 from trustseg.training import batches
 from trustseg.training.batches import cutting_ahead, training_batch
 from trustseg.training.cache import Cache
-from trustseg.training.checkpoint import State
+from trustseg.training.checkpoint import Learner
 from trustseg.training.distributed import ALONE
 from trustseg.training.loop import Loop
 from trustseg.training.new_network import new_source
@@ -46,9 +46,9 @@ def begun(small):
     measured, tasks = measure(study), assign_heads(study)
 
     def begin(device=CPU, **sections):
-        plan = _plan(study, measured, CPU, check_settings(tiny(augmentation=CHANGES, **sections), ""))
+        plan = _plan(study, measured, CPU, check_config(tiny(augmentation=CHANGES, **sections), ""))
         source = new_source(plan, tasks, device)
-        return State(source, ""), Cache(
+        return Learner(source, ""), Cache(
             study, study.split("train"), tasks, plan, small.parent, merge=source.method.merge
         )
 
@@ -85,16 +85,16 @@ def watched(begun, tmp_path, monkeypatch):
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
 
     def watch(name):
-        state, train = begun(META, method={"name": name}, training={"epochs": 100}, input={"position": True})
-        state.position.step, state.position.progress = 100, 0.55
+        learner, train = begun(META, method={"name": name}, training={"epochs": 100}, input={"position": True})
+        learner.state.step, learner.state.progress = 100, 0.55
 
         def stop(*_):
             raise StopIteration
 
-        loop = Loop(state, train, train, tmp_path, Clock(time.monotonic()), progress=stop, _saved_at=0)
+        loop = Loop(learner, train, train, tmp_path, Clock(time.monotonic()), progress=stop, _saved_at=0)
         with Watch() as seen, pytest.raises(StopIteration):
             loop.run()
-        assert state.position.step == 101 and {"convolution_backward", "_fused_adamw_"} <= seen.names
+        assert learner.state.step == 101 and {"convolution_backward", "_fused_adamw_"} <= seen.names
         return seen
 
     return watch
@@ -119,11 +119,11 @@ def test_the_watch_notices_both_faults(watched, monkeypatch):
 @pytest.mark.parametrize("fused", [True, False])
 @pytest.mark.parametrize("clip", [None, 0.01])
 def test_a_step_is_torchs_own_and_one_that_is_not_finite_changes_no_weight(begun, clip, fused):
-    state, train = begun(training={"clip_gradient": clip})
-    source, plain = state.source, copy.deepcopy(state)
-    for settings in (state.optimiser.defaults, *state.optimiser.param_groups):
+    learner, train = begun(training={"clip_gradient": clip})
+    source, plain = learner.source, copy.deepcopy(learner)
+    for settings in (learner.optimiser.defaults, *learner.optimiser.param_groups):
         settings["fused"] = fused
-    stepper, batch = Stepper(state, train, ALONE), training_batch(train, source.plan, 0, CPU)
+    stepper, batch = Stepper(learner, train, ALONE), training_batch(train, source.plan, 0, CPU)
     loss = stepper.step(batch, 0.5)
     assert stepper.step(replace(batch, images=batch.images * torch.nan), 0.5).isnan()
     wanted = source.method.step(
@@ -134,7 +134,7 @@ def test_a_step_is_torchs_own_and_one_that_is_not_finite_changes_no_weight(begun
     plain.optimiser.step()
     torch.testing.assert_close(loss, wanted.detach())
     found, wanted = (
-        (list(own.source.network.parameters()), own.optimiser.state_dict()["state"]) for own in (state, plain)
+        (list(own.source.network.parameters()), own.optimiser.state_dict()["state"]) for own in (learner, plain)
     )
     torch.testing.assert_close(found, wanted, rtol=1e-4, atol=1e-7)
 
@@ -171,11 +171,11 @@ def test_the_parts_gradients_add_up_to_their_mean(begun, room_for):
     gradients = []
     for cases in (8, 4):
         room_for(cases)
-        state, train = begun(training={"clip_gradient": None})
-        batch = training_batch(train, state.source.plan, 0, CPU)
+        learner, train = begun(training={"clip_gradient": None})
+        batch = training_batch(train, learner.source.plan, 0, CPU)
         twice = replace(batch, images=batch.images[[0, 1, 2, 3] * 2], masks=batch.masks[[0, 1, 2, 3] * 2])
-        Stepper(state, train, ALONE).step(twice, 0.5)
-        gradients.append([parameter.grad for parameter in state.source.network.parameters()])
+        Stepper(learner, train, ALONE).step(twice, 0.5)
+        gradients.append([parameter.grad for parameter in learner.source.network.parameters()])
     torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-5)
 
 
@@ -186,10 +186,12 @@ def test_where_two_cases_do_not_fit_there_is_advice(small, tmp_path, room_for):
 
 
 def test_batches_that_are_cut_ahead_are_the_same(begun, monkeypatch):
-    (state, train), cut, cut_batch = begun(), [], batches._cut_batch
+    (learner, train), cut, cut_batch = begun(), [], batches._cut_batch
     monkeypatch.setattr(batches, "_cut_batch", lambda *given: (cut.append(given[2]), cut_batch(*given))[1])
     with cutting_ahead(META) as cutter:
         for step in (5, 6, 7):
-            ahead, own = (training_batch(train, state.source.plan, step, CPU, 0, 1, how) for how in (cutter, cut_batch))
+            ahead, own = (
+                training_batch(train, learner.source.plan, step, CPU, 0, 1, how) for how in (cutter, cut_batch)
+            )
             assert torch.equal(ahead.images, own.images) and torch.equal(ahead.masks, own.masks)
     assert cut == [5, 6, 7, 8, 9]

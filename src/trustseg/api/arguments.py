@@ -16,7 +16,7 @@ import numpy as np
 from trustseg.errors import InputError
 from trustseg.io.held import described
 from trustseg.io.names import PathLike
-from trustseg.plan.config import check_settings, data_options
+from trustseg.plan.config import check_config, data_options
 from trustseg.study.options import DataOptions
 
 P = ParamSpec("P")
@@ -92,7 +92,7 @@ def as_config(config: Config) -> Path | Mapping[str, Any] | None:
 
 def options_from(config: Config, reading: Mapping[str, Any]) -> DataOptions:
     if isinstance(given := as_config(config), Mapping):
-        return data_options(None, {**check_settings(given, "config").get("data", {}), **reading})
+        return data_options(None, {**check_config(given, "config").get("data", {}), **reading})
     return data_options(given, reading)
 
 

@@ -47,11 +47,11 @@ def train(
     together. `start` is the folder of a model to go on from, the command's `--from`. `resume` goes on from the last
     checkpoint in `out`. Messages go to the `trustseg` logger.
     """
-    from trustseg.workflows.settings import gather_settings
+    from trustseg.workflows.config import gather_config
     from trustseg.workflows.train import train_with
 
     reading = given_options(images, masks, raters, ignore, labels, threshold, fill_gaps)
-    settings = gather_settings(preset, as_config(config), reading, method, minutes, epochs, seed, folds, ship)
+    settings = gather_config(preset, as_config(config), reading, method, minutes, epochs, seed, folds, ship)
     earlier = as_path(start, "start", "Give the folder of the model to go on from.") if start else None
     with watching() as watcher:
         return train_with(

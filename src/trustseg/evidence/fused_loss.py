@@ -74,8 +74,8 @@ class _Sums(torch.autograd.Function):
         evidence, truth, mean, share, by_wrong, by_right = ctx.saved_tensors
         by_mean = (truth[1:] * overlap[..., None, None]).add_(marked[..., None, None])
         common = by_mean[0] * mean[0]
-        for own, probability in zip(by_mean[1:], mean[1:], strict=True):
-            common.addcmul_(own, probability)
+        for by_class, probability in zip(by_mean[1:], mean[1:], strict=True):
+            common.addcmul_(by_class, probability)
         gradient = torch.lerp(by_wrong, share, truth).mul_(summed).sub_(common.mul_(share))
         gradient[1:].addcmul_(by_mean, share)
         gradient.mul_(evidence).addcmul_(truth, by_right * summed)

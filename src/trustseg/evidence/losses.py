@@ -124,6 +124,6 @@ def revival_loss(logits: Tensor, evidence: Tensor, masks: Tensor) -> Tensor:
     """
     classes, labels = evidence.shape[2], masks.long()
     counted = (labels >= 0) & (labels < classes)
-    own = full_precision(logits).gather(2, labels.clamp(0, classes - 1).unsqueeze(2)).squeeze(2)
+    true_logit = full_precision(logits).gather(2, labels.clamp(0, classes - 1).unsqueeze(2)).squeeze(2)
     vacuity = classes / strength(evidence.detach(), 2).squeeze(2)
-    return batch_mean((vacuity * counted * (-own).relu()).sum(), counted.sum(dtype=own.dtype))
+    return batch_mean((vacuity * counted * (-true_logit).relu()).sum(), counted.sum(dtype=true_logit.dtype))

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from trustseg.inference.workspace import Workspace
+from trustseg.inference.tiling import Workspace
 from trustseg.methods.maps import MapBatch
 from trustseg.trust.calibration import FLOOR, Calibration
 
@@ -25,7 +25,7 @@ class DeviceWorkspace(Workspace):
     def put(self, values: np.ndarray) -> Tensor:
         return torch.from_numpy(values).to(self.device)
 
-    def taken(self, tensor: Tensor) -> Tensor:
+    def from_torch(self, tensor: Tensor) -> Tensor:
         return tensor
 
     def fetch(self, values: Tensor) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""A network as a source of maps, whatever runs it: from an image to windows, and from their maps back."""
+"""The base of the torch and ONNX sources: preprocess an image, run the network on its windows, and blend the maps."""
 
 import itertools
 import math
@@ -13,10 +13,8 @@ import numpy as np
 from trustseg.errors import InputError
 from trustseg.geometry import Geometry
 from trustseg.image import Image
-from trustseg.inference.mosaic import LARGE, Mosaic
 from trustseg.inference.source import Source
-from trustseg.inference.tiling import Window, windows
-from trustseg.inference.workspace import Workspace
+from trustseg.inference.tiling import LARGE, Aggregator, Window, Workspace, windows
 from trustseg.methods.maps import MapBatch
 from trustseg.plan.heads import Task
 from trustseg.plan.schema import Plan, within_slices
@@ -38,7 +36,7 @@ Outputs = tuple[list[MapBatch[Any]], list[Any]]
 
 
 @dataclass(frozen=True)
-class Prepared:
+class PreparedImage:
     image: np.ndarray  # on the network's grid
     grid: Geometry | None = None  # where its maps go, if not on that one
     summaries: Sequence[np.ndarray] = ()
@@ -63,20 +61,22 @@ class NetworkSource(Source):
     method: ReadOut
     fusion: str | None = field(default=None, kw_only=True)  # in place of the plan's
     flips: bool = field(default=False, kw_only=True)
-    calibrations: Mapping[str, Calibration] = field(default_factory=dict, kw_only=True)  # to apply, if on a device
+    calibrations: Mapping[str, Calibration] = field(
+        default_factory=dict, kw_only=True
+    )  # to apply on a GPU, by structure
 
     @property
     @abstractmethod
     def multiple(self) -> tuple[int, ...]:
-        """What each side of a window must be a multiple of."""
+        """The number that each side of a window must be a multiple of."""
 
     @abstractmethod
     def forward(self, window: np.ndarray) -> Outputs:
-        """`window` is (1, C, *spatial) float32."""
+        """Run the network on one window, (1, C, *spatial) float32."""
 
-    def forward_all(self, alike: Sequence[np.ndarray]) -> list[Outputs]:
-        """For windows of one shape. Their outputs lie in the workspace."""
-        return [self.forward(window) for window in alike]
+    def forward_all(self, batch: Sequence[np.ndarray]) -> list[Outputs]:
+        """Run the network on windows of one shape. The outputs are arrays of the `workspace`."""
+        return [self.forward(window) for window in batch]
 
     @property
     def workspace(self) -> Workspace:
@@ -92,7 +92,7 @@ class NetworkSource(Source):
 
     @property
     def own_fusion(self) -> str | None:
-        """None if the method has no opinions to fuse."""
+        """The fusion in the plan, or None if the method has no opinions to fuse."""
         try:
             self.method.check_fusion(self.plan.method.fusion)
         except InputError:
@@ -124,21 +124,23 @@ class NetworkSource(Source):
             cases = self.maps_of_group(group)
             yield from itertools.islice(cases, len(group) - 1)
             last = list(cases)
-            group.clear()  # a large scan's prepared copy goes before its maps are worked on
+            group.clear()  # free a large scan's prepared copy before the caller works on its maps
             yield last.pop()
 
-    def _groups(self, images: Iterable[Image]) -> Iterator[list[Prepared]]:
-        """Small images share a batch. One that is refused raises at its turn, and none after it has been read."""
-        inputs, group, pixels = self.plan.input, list[Prepared](), 0.0
+    def _groups(self, images: Iterable[Image]) -> Iterator[list[PreparedImage]]:
+        """Preprocess images, and group as many as fill a batch. A bad one raises after those before it are yielded."""
+        inputs = self.plan.input
         fixed = (float(np.mean(inputs.mean)), float(np.mean(inputs.std))) if inputs.normalisation == "fixed" else None
+        group: list[PreparedImage] = []
+        pixels = 0.0
         try:
             for image in images:
                 self._check_memory(image)
-                group.append(
-                    Prepared(prepare(image, inputs), image.geometry, [image_summary(image.array, inputs.clip, fixed)])
-                )
-                own = max(group[-1].image[0].size, image.array[0].size / _HELD_BATCHES)
-                if (pixels := pixels + own) + own > self.batch_pixels:  # another like it would not fit
+                summary = image_summary(image.array, inputs.clip, fixed)
+                group.append(PreparedImage(prepare(image, inputs), image.geometry, [summary]))
+                size = max(group[-1].image[0].size, image.array[0].size / _HELD_BATCHES)
+                pixels += size
+                if pixels + size > self.batch_pixels:  # another like it would not fit
                     yield group
                     group, pixels = [], 0
         except InputError:
@@ -146,43 +148,44 @@ class NetworkSource(Source):
             raise
         yield group
 
-    def maps_of_prepared(self, image: np.ndarray, grid: Geometry | None = None) -> CaseMaps:
-        """On `grid`, or else the network's."""
-        return next(self.maps_of_group([Prepared(image, grid)]))
+    def maps_of_prepared(self, image: np.ndarray) -> CaseMaps:
+        """Return the maps of a preprocessed image, on the network's grid."""
+        return next(self.maps_of_group([PreparedImage(image)]))
 
-    def maps_of_group(self, group: Sequence[Prepared]) -> Iterator[CaseMaps]:
-        """Opinions are fused tile by tile, so a whole image's are never held."""
-        tile, images = self.plan.input.on_grid(self.plan.training.tile), [own.image for own in group]
-        mosaics = [Mosaic(image.shape[1:], len(self.tasks), self.workspace) for image in images]
-        shown = {at: windows(image.shape[1:], tile) for at, image in enumerate(images)}
-        for at, window, (batches, moments) in self._outputs(images, shown):
-            mosaics[at].add(window, batches)
-            mosaics[at].count(moments)
-        for own in group:
-            yield self._finished(mosaics.pop(0), own)
+    def maps_of_group(self, group: Sequence[PreparedImage]) -> Iterator[CaseMaps]:
+        """Run the network on every window of these images, and yield each image's blended maps."""
+        aggregators = [Aggregator(prepared.image.shape[1:], len(self.tasks), self.workspace) for prepared in group]
+        for index, window, outputs in self._run_windows([prepared.image for prepared in group]):
+            aggregators[index].add(window, *outputs)
+        for prepared in group:
+            yield self._case_maps(aggregators.pop(0), prepared)
 
-    def _finished(self, mosaic: Mosaic, own: Prepared) -> CaseMaps:
-        pairs = zip(self.tasks, mosaic.totals, strict=True)
-        structures = {task.structure.name: self._placed(task, totals, own.grid) for task, totals in pairs}
-        return CaseMaps(structures, [*own.summaries, *(feature_summary(*level) for level in mosaic.moments())])
+    def _case_maps(self, aggregator: Aggregator, prepared: PreparedImage) -> CaseMaps:
+        pairs = zip(self.tasks, aggregator.totals, strict=True)
+        structures = {task.structure.name: self._on_grid(task, totals, prepared.grid) for task, totals in pairs}
+        return CaseMaps(structures, [*prepared.summaries, *(feature_summary(*level) for level in aggregator.moments())])
 
-    def _outputs(
-        self, images: Sequence[np.ndarray], shown: Mapping[int, Iterable[Window]]
-    ) -> Iterator[tuple[int, Window, Outputs]]:
-        """In batches, and not in order. A blank window that repeats its image's last blank one takes its outputs."""
-        inputs, air = self.plan.input, dict[tuple[int, bytes | int], Outputs]()
-        multiple = self.multiple
-        listed = [(_padded(window, multiple), at, window) for at, own in shown.items() for window in own]
-        for padded, alike in itertools.groupby(sorted(listed, key=itemgetter(0)), itemgetter(0)):
-            while batch := list(itertools.islice(alike, max(self.batch_pixels // math.prod(padded), 1))):
+    def _run_windows(self, images: Sequence[np.ndarray]) -> Iterator[tuple[int, Window, Outputs]]:
+        """Yield each window with its image's index and its outputs, running windows of one shape in batches.
+
+        A blank window that repeats its image's last blank one reuses those outputs.
+        """
+        inputs, multiple = self.plan.input, self.multiple
+        tile = inputs.on_grid(self.plan.training.tile)
+        listed = [
+            (_padded(w, multiple), at, w) for at, image in enumerate(images) for w in windows(image.shape[1:], tile)
+        ]
+        blanks: dict[tuple[int, bytes | int], Outputs] = {}
+        for padded, same_shape in itertools.groupby(sorted(listed, key=itemgetter(0)), itemgetter(0)):
+            while batch := list(itertools.islice(same_shape, max(self.batch_pixels // math.prod(padded), 1))):
                 keys, new = [], {}
                 for index, (_, at, window) in enumerate(batch):
                     array = network_input(images[at], [span.start for span in window.box], padded, inputs)
-                    keys.append(key := (at, _blank(array) or index))
-                    if key not in air:
+                    keys.append(key := (at, _blank_key(array) or index))
+                    if key not in blanks:
                         new[key] = array[None]
-                found = air | dict(zip(new, self._mean_over_flips([*new.values()]), strict=True))
-                air = {key: found[key] for key in keys if isinstance(key[1], bytes)} or air
+                found = blanks | dict(zip(new, self._mean_over_flips([*new.values()]), strict=True))
+                blanks = {key: found[key] for key in keys if isinstance(key[1], bytes)} or blanks
                 yield from ((at, window, found[key]) for (_, at, window), key in zip(batch, keys, strict=True))
 
     def _mean_over_flips(self, arrays: Sequence[np.ndarray]) -> list[Outputs]:
@@ -197,11 +200,10 @@ class NetworkSource(Source):
                         total += (self.workspace.flipped(values, axes) - total) / count
         return means
 
-    def _placed(self, task: Task, blended: dict[str, Any], grid: Geometry | None) -> Maps:
-        slices, grid = (
-            self.plan.input.slices if grid else None,
-            grid or Geometry(tuple(blended["probability"].shape[1:])),
-        )
+    def _on_grid(self, task: Task, blended: dict[str, Any], grid: Geometry | None) -> Maps:
+        """Resample one structure's maps from the network's grid to the image's."""
+        slices = self.plan.input.slices if grid else None
+        grid = grid or Geometry(tuple(blended["probability"].shape[1:]))
         shape, axis = grid.canonical().shape, slices or 0
         for name in blended:  # one at a time, so that only one map is ever held twice
             blended[name] = self.workspace.resized(blended[name], (shape[axis], *within_slices(shape, axis)))
@@ -229,7 +231,7 @@ class NetworkSource(Source):
         )
 
     def _mirrors(self) -> list[tuple[int, ...]]:
-        """Only the flips that training used: any other could swap a left structure with a right one."""
+        """List the sets of axes to flip. A flip that training didn't use could swap left and right structures."""
         axes = [axis + 2 for axis in self.plan.augmentation.flips if self.flips]
         return [chosen for count in range(len(axes)) for chosen in itertools.combinations(axes, count + 1)]
 
@@ -255,8 +257,8 @@ def _padded(window: Window, multiple: Sequence[int]) -> list[int]:
     return [side + -side % step for side, step in zip(sides, multiple, strict=True)]
 
 
-def _blank(window: np.ndarray) -> bytes:
-    """What tells one window of a single value from another; nothing for any other window."""
+def _blank_key(window: np.ndarray) -> bytes:
+    """Return a key for a window of one constant value, and empty bytes for any other window."""
     first = float(window.flat[0])
     if any(np.abs(part - first).max() > _ROUNDING for part in (window[..., ::7, ::7], window)):
         return b""

@@ -98,13 +98,15 @@ def _windows(source: TorchSource, study: Study, case: Case, rng: np.random.Gener
         name: resize_labels(plan.input.slices_first(canonical(masks)), image.shape[1:])
         for name, masks in loaded.panels().items()
     }
-    boxes = [own.box for own in windows(image.shape[1:], plan.input.on_grid(plan.training.tile))]
+    boxes = [part.box for part in windows(image.shape[1:], plan.input.on_grid(plan.training.tile))]
     order = rng.permutation(len(boxes)).tolist()
     marked = [at for at in order if any(foreground(masks[:, *boxes[at]]).any() for masks in panels.values())]
     for at in list(dict.fromkeys(marked[: _WINDOWS // 2] + order))[:_WINDOWS]:
         start = [span.start for span in boxes[at]]
         size = padded_shape(tuple(span.stop - span.start for span in boxes[at][-plan.input.network_ndim :]), plan)
-        masks = {name: window(own, start, plan.input.on_grid(size)).reshape(-1, *size) for name, own in panels.items()}
+        masks = {
+            name: window(part, start, plan.input.on_grid(size)).reshape(-1, *size) for name, part in panels.items()
+        }
         yield _Seen(source.features(network_input(image, start, size, plan.input)[None]), masks)
 
 
@@ -115,11 +117,11 @@ def _bank(cases: Iterator[Iterator[_Seen]], rng: np.random.Generator) -> Novelty
         points, marked, count = [], defaultdict[tuple[str, int], list[int]](list), 0
         for seen in case:
             level = _level_to_read(seen.features) if level is None else level
-            points.append((own := cells(seen.features, level)[0]).flatten(0, -2).cpu())
-            for key, found in seen.marked_cells(own.shape[:-1]):
+            points.append((values := cells(seen.features, level)[0]).flatten(0, -2).cpu())
+            for key, found in seen.marked_cells(values.shape[:-1]):
                 marked[key] += list(count + found)
             count += len(points[-1])
-        chosen = [rng.choice(own, math.ceil(_ON_MARKS / len(marked))) for own in marked.values()]
+        chosen = [rng.choice(values, math.ceil(_ON_MARKS / len(marked))) for values in marked.values()]
         drawn.append(torch.cat(points)[np.concatenate([rng.permutation(count)[:_ANYWHERE], *chosen])])
     sample = torch.cat(drawn)
     sample = sample[rng.permutation(len(sample))[:_MOST_POINTS]]
@@ -131,7 +133,7 @@ def _bank(cases: Iterator[Iterator[_Seen]], rng: np.random.Generator) -> Novelty
 
 def _level_to_read(features: Sequence[Tensor]) -> int:
     """The coarsest that still says where in a window something is."""
-    return max((at for at, own in enumerate(features) if max(own.shape[2:]) >= _LEAST_CELLS), default=0)
+    return max((at for at, level in enumerate(features) if max(level.shape[2:]) >= _LEAST_CELLS), default=0)
 
 
 def _centres(points: np.ndarray) -> Tensor:
@@ -156,8 +158,8 @@ def _levels(bank: NoveltyBank, cases: Iterator[Iterator[_Seen]]) -> tuple[float,
             for key, found in seen.marked_cells(distances.shape):
                 marked[key] += list(distances.flat[found])
         overall.append(np.quantile(everywhere, _OF_CELLS))
-        for key, own in marked.items():
-            by_class[key].append(np.full(2, np.median(own)))
-    levels = [np.quantile(own, _OF_CASES, axis=0).diagonal() for own in (overall, *by_class.values())]
+        for key, values in marked.items():
+            by_class[key].append(np.full(2, np.median(values)))
+    levels = [np.quantile(values, _OF_CASES, axis=0).diagonal() for values in (overall, *by_class.values())]
     usual, rare = np.max(levels, 0).tolist()
     return usual, rare

@@ -1,28 +1,34 @@
-"""Covering an image with windows whose blending weights sum to one everywhere."""
+"""Sliding-window inference: cover an image with overlapping windows, and blend their maps."""
 
 import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, reduce
+from typing import Any
 
 import numpy as np
 
 from trustseg.arrays import Box
+from trustseg.methods.maps import MapBatch
+from trustseg.transforms.resample import resize
+from trustseg.trust.calibration import Calibration
 
 OVERLAP = 0.25
 
 _Span = tuple[slice, np.ndarray]
+LARGE = 2**22  # pixels; from here on, the heads' maps are held in half precision
+_FULL_PRECISION = ("probability", "aleatoric", "epistemic")
 
 
 @dataclass(frozen=True)
 class Window:
-    box: Box  # what the network is shown
+    box: Box  # the part of the image that the network sees
     by_axis: tuple[np.ndarray, ...]  # weights, normalised axis by axis so that no image-sized sum of them is needed
 
     @property
     def overlaps(self) -> bool:
-        return any((own != 1).any() for own in self.by_axis)
+        return any((weights != 1).any() for weights in self.by_axis)
 
     @property
     def weights(self) -> np.ndarray:
@@ -49,3 +55,61 @@ def _abutting(side: int, tile: int) -> list[_Span]:
 
 def windows(shape: Sequence[int], tile: Sequence[int]) -> Iterator[Window]:
     return (Window(*zip(*parts, strict=True)) for parts in itertools.product(*map(_overlapping, shape, tile)))
+
+
+class Workspace:
+    """Array operations in main memory. `DeviceWorkspace` has the same ones for tensors on a GPU."""
+
+    def zeros(self, shape: Sequence[int], half: bool = False) -> Any:
+        return np.zeros(shape, np.float16 if half else np.float32)
+
+    def put(self, values: np.ndarray) -> Any:
+        return values
+
+    def from_torch(self, tensor: Any) -> Any:
+        return tensor.cpu().numpy()
+
+    def fetch(self, values: Any) -> np.ndarray:
+        return values
+
+    def flipped(self, values: Any, axes: tuple[int, ...]) -> Any:
+        return np.flip(values, axes)
+
+    def resized(self, values: Any, shape: Sequence[int]) -> Any:
+        return resize(values, shape)
+
+    def calibrate(self, maps: MapBatch[Any], calibration: Calibration, fused: bool) -> bool:
+        """Calibrate the maps in place if that is quicker here than in the assessor, and return whether it did."""
+        return False
+
+
+class Aggregator:
+    """Adds up the maps of an image's windows, by weights that sum to one at every pixel."""
+
+    def __init__(self, shape: Sequence[int], tasks: int, workspace: Workspace) -> None:
+        self._shape, self._workspace = tuple(shape), workspace
+        self.totals: list[dict[str, Any]] = [{} for _ in range(tasks)]
+        self._moments: list[Any] = []
+        self._counted = 0
+
+    def add(self, window: Window, batches: Sequence[MapBatch[Any]], moments: Sequence[Any]) -> None:
+        """Add one window's maps, each a padded (1, C, *spatial), and the moments of its features."""
+        sides = [span.stop - span.start for span in window.box]
+        weights = self._workspace.put(window.weights) if window.overlaps else None
+        for totals, batch in zip(self.totals, batches, strict=True):
+            for name, (padded,) in batch.named().items():
+                values = (padded if padded.ndim > len(sides) else padded[:, None])[:, *map(slice, sides)]
+                if name not in totals:
+                    half = name not in _FULL_PRECISION and math.prod(self._shape) > LARGE
+                    totals[name] = self._workspace.zeros((len(values), *self._shape), half)
+                if weights is None:
+                    totals[name][:, *window.box] = values
+                else:
+                    totals[name][:, *window.box] += values * weights
+        self._moments = self._moments or [self._workspace.zeros(level.shape) for level in moments]
+        for total, level in zip(self._moments, moments, strict=True):
+            total += level  # in place: an array kept for each tile would stop the allocator's reuse
+        self._counted += 1
+
+    def moments(self) -> list[np.ndarray]:
+        return [self._workspace.fetch(total) / self._counted for total in self._moments]

@@ -1,4 +1,4 @@
-"""A network that torch runs, as a source of maps."""
+"""The source of maps that runs a network with torch."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -11,14 +11,13 @@ from torch import Tensor, nn
 
 from trustseg.arrays import slabs
 from trustseg.inference.device_workspace import DeviceWorkspace
-from trustseg.inference.network_source import NetworkSource, Outputs, Prepared
-from trustseg.inference.workspace import Workspace
+from trustseg.inference.network_source import NetworkSource, Outputs, PreparedImage
+from trustseg.inference.tiling import Workspace
 from trustseg.methods.maps import MapBatch
 from trustseg.methods.protocol import Method
 from trustseg.networks.batch_norm_folding import folded
 from trustseg.networks.bf16 import Bf16
-from trustseg.networks.build import padded_shape
-from trustseg.networks.fold_ensemble import Folds
+from trustseg.networks.build import Folds, padded_shape
 from trustseg.networks.novelty_bank import NoveltyBank
 from trustseg.networks.ood_branch import OodBranch, shifted
 from trustseg.runtime.device import (
@@ -38,7 +37,7 @@ from trustseg.trust.novelty import MOST_CHANNELS
 log = logging.getLogger(__name__)
 
 _GPU_BATCH_PIXELS = 2**21
-_WHEN_SHORT = ("its maps are put together in main memory", "its windows go one by one")
+_FALLBACKS = ("its maps are put together in main memory", "its windows go one by one")
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ class TorchSource(NetworkSource):
     device: torch.device
     ood_branch: OodBranch | None = None  # of a model tuned for corrupted images
     faster: tuple[nn.Module, nn.Module] | None = None  # a network, and a quicker copy that stands in for it
-    thrift: int = 0  # how many of the measures against a shortage of the device's memory are taken
+    fallbacks: int = 0  # how many of _FALLBACKS are in use, after the device ran out of memory
     novelty_bank: NoveltyBank | None = None  # fitted to the features of the network as it is
 
     stored_as = "model"
@@ -59,16 +58,16 @@ class TorchSource(NetworkSource):
 
     @property
     def workspace(self) -> Workspace:
-        """Apple's GPU shares the main memory, and lacks the resampling of volumes."""
-        return Workspace() if self.device.type in ("cpu", "mps") or self.thrift else DeviceWorkspace(self.device)
+        """Where maps are blended. Not on Apple's GPU, which shares the main memory and can't resample volumes."""
+        return Workspace() if self.device.type in ("cpu", "mps") or self.fallbacks else DeviceWorkspace(self.device)
 
     @property
     def batch_pixels(self) -> int:
-        if self.thrift == len(_WHEN_SHORT):
+        if self.fallbacks == len(_FALLBACKS):
             return 1
         return super().batch_pixels if self.device.type in ("cpu", "mps") else _GPU_BATCH_PIXELS
 
-    def maps_of_group(self, group: Sequence[Prepared]) -> Iterator[CaseMaps]:
+    def maps_of_group(self, group: Sequence[PreparedImage]) -> Iterator[CaseMaps]:
         cases, left = super().maps_of_group(group), list(group)
         try:
             while left:
@@ -77,11 +76,11 @@ class TorchSource(NetworkSource):
                 del left[0]
                 yield ready.pop()  # so that nothing here holds on to it
         except RuntimeError as error:
-            if not is_out_of_memory(error) or self.thrift == len(_WHEN_SHORT):
+            if not is_out_of_memory(error) or self.fallbacks == len(_FALLBACKS):
                 raise
         if left:  # outside the handler, whose traceback holds the tensors
-            log.info("The device's memory is short for an image, so %s.", _WHEN_SHORT[self.thrift])
-            yield from replace(self, thrift=self.thrift + 1).maps_of_group(left)
+            log.info("The device's memory is short for an image, so %s.", _FALLBACKS[self.fallbacks])
+            yield from replace(self, fallbacks=self.fallbacks + 1).maps_of_group(left)
 
     def at_site(self, study: Study, cases: list[Case], familiar: bool, seconds: float) -> "TorchSource":
         from trustseg.inference.novelty_fitting import with_novelty_map
@@ -99,7 +98,7 @@ class TorchSource(NetworkSource):
         return replace(self, network=network, ood_branch=branch, novelty_bank=bank, device=place)
 
     def with_ood_branch(self, seed: int = 0) -> "TorchSource":
-        """With a new branch, which changes nothing yet."""
+        """Return a copy with a new out-of-distribution branch, which changes no map until it is tuned."""
         with torch.no_grad(), full_precision(self.device), torch.random.fork_rng(devices=[]):
             _, features = self.first_network.eval()(place_images(torch.from_numpy(self.noise()), self.device))
             torch.default_generator.manual_seed(seed)
@@ -107,7 +106,7 @@ class TorchSource(NetworkSource):
         return replace(self, ood_branch=place_network(branch, self.plan.input.network_ndim, self.device))
 
     def features(self, window: np.ndarray) -> list[Tensor]:
-        """Of a (1, C, *spatial) window, from fine to coarse."""
+        """Return the encoder's features of a (1, C, *spatial) window, from fine to coarse."""
         with torch.no_grad(), full_precision(self.device):
             return _members(self._quickest)[0].eval()(place_images(torch.from_numpy(window), self.device))[1]
 
@@ -121,7 +120,7 @@ class TorchSource(NetworkSource):
         return self.faster[1] if self.faster and self.faster[0] is self.network else self.network
 
     def frozen(self) -> "TorchSource":
-        """Quicker, for weights that will not change any more. In bf16 if the plan says so and the device has it."""
+        """Return a copy for inference, with batch normalisation folded in, and in bf16 if the plan asks for it."""
         with full_precision(self.device):
             probe = place_images(torch.from_numpy(self.noise()), self.device)
             copies = [folded(member, probe) for member in _members(self.network.eval())]
@@ -131,32 +130,30 @@ class TorchSource(NetworkSource):
         return replace(self, faster=(self.network, place_network(copy, self.plan.input.network_ndim, self.device)))
 
     def forward(self, window: np.ndarray) -> Outputs:
-        return replace(self, thrift=1).forward_all([window])[0]
+        return replace(self, fallbacks=1).forward_all([window])[0]
 
-    def forward_all(self, alike: Sequence[np.ndarray]) -> list[Outputs]:
+    def forward_all(self, windows: Sequence[np.ndarray]) -> list[Outputs]:
         if self.network.training:
             self.network.eval()
         with torch.inference_mode(), full_precision(self.device):
-            inputs = place_images(torch.from_numpy(np.concatenate(alike)), self.device)
+            inputs = place_images(torch.from_numpy(np.concatenate(windows)), self.device)
             batches, moments = self._run(self._quickest, inputs, self._in_slabs)
-        taken = self.workspace.taken
-        arrays = [{name: taken(own) for name, own in batch.named().items()} for batch in batches]
-        levels = [taken(level) for level in moments]
-        return [
-            (
-                [MapBatch(**{name: own[at, None] for name, own in maps.items()}) for maps in arrays],
-                [level[at] for level in levels],
-            )
-            for at in range(len(alike))
-        ]
+        from_torch = self.workspace.from_torch
+        arrays = [{name: from_torch(values) for name, values in batch.named().items()} for batch in batches]
+        levels = [from_torch(level) for level in moments]
+        outputs = []
+        for at in range(len(windows)):
+            window_maps = [MapBatch(**{name: values[at, None] for name, values in maps.items()}) for maps in arrays]
+            outputs.append((window_maps, [level[at] for level in levels]))
+        return outputs
 
     def outputs(self, inputs: Tensor) -> tuple[list[MapBatch[Tensor]], list[Tensor]]:
-        """`forward` in one piece, to be exported."""
+        """Return the maps and feature moments of a batch as tensors, for tracing to ONNX."""
         batches, moments = self._run(self.network, inputs, self.method.maps)
         return batches, [level[0] for level in moments]
 
     def _in_slabs(self, output: Tensor) -> list[MapBatch[Tensor]]:
-        """Maps take many small steps, which a CPU runs far sooner on what fits in its cache."""
+        """Turn the network's output into maps, on a CPU in slabs that fit its cache."""
         count, channels, *shape = output.shape
         whole: list[dict[str, Tensor]] = [{} for _ in self.tasks]
         for slab in slabs(shape, count * channels) if self.device.type == "cpu" else [slice(None)]:
@@ -191,4 +188,4 @@ def _members(network: nn.Module) -> list[nn.Module]:
 
 
 def _running_mean(mean: MapBatch[Tensor], one: MapBatch[Tensor], count: int) -> MapBatch[Tensor]:
-    return MapBatch(**{name: own + (one.named()[name] - own) / count for name, own in mean.named().items()})
+    return MapBatch(**{name: values + (one.named()[name] - values) / count for name, values in mean.named().items()})

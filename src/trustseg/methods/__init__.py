@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from trustseg.errors import InputError
 from trustseg.plan.config import combine
 from trustseg.plan.heads import Task
-from trustseg.plan.presets import Settings
+from trustseg.plan.presets import Config
 from trustseg.plan.schema import MethodPlan, Plan
 
 if TYPE_CHECKING:
@@ -34,20 +34,20 @@ def method_for(plan: Plan, tasks: Sequence[Task]) -> "Method":
     return method_class(plan.method.name)(plan, tasks)
 
 
-def with_defaults(settings: Settings) -> Settings:
+def with_defaults(config: Config) -> Config:
     """Put the method's own defaults under the user's settings, and refuse a setting that it would pass over."""
-    given = {key: value for key, value in settings.get("method", {}).items() if value is not None}
+    given = {key: value for key, value in config.get("method", {}).items() if value is not None}
     name = given.get("name", "tms")
     defaults = method_class(name).defaults
     optional = [key for key, field in MethodPlan.model_fields.items() if field.default is None]
     if unused := [key for key in optional if key in given and key not in defaults.get("method", {})]:
         raise InputError(f"The method {name} has no setting method.{unused[0]}.", "Remove it, or set it to null.")
-    return combine(defaults, settings | {"method": given})
+    return combine(defaults, config | {"method": given})
 
 
-def warn_of_unread(settings: Settings) -> None:
+def warn_of_unread(config: Config) -> None:
     """Settings that every plan has are no error, so that one config or preset serves all methods."""
-    given, fields = settings.get("method", {}), MethodPlan.model_fields
+    given, fields = config.get("method", {}), MethodPlan.model_fields
     name = given.get("name") or "tms"
     usual = {key: field.default for key, field in fields.items() if key != "name" and field.default is not None}
     changed = [key for key in usual if given.get(key) not in (None, usual[key])]

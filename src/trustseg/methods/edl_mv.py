@@ -9,12 +9,12 @@ import numpy as np
 from torch import Tensor
 
 from trustseg.methods.tms import OneHead
-from trustseg.plan.presets import Settings
+from trustseg.plan.presets import Config
 from trustseg.raters.fusion import fuse
 
 
 class EdlMv(OneHead):
-    defaults: ClassVar[Settings] = {"method": OneHead.defaults["method"] | {"targets": "majority"}}
+    defaults: ClassVar[Config] = {"method": OneHead.defaults["method"] | {"targets": "majority"}}
 
     def merge(self, masks: np.ndarray, classes: int) -> np.ndarray:
         return fuse(masks, classes, self.settings.targets or "majority").mask

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from trustseg.methods.softmax import Averaged
 from trustseg.plan.heads import Task
-from trustseg.plan.presets import Settings
+from trustseg.plan.presets import Config
 from trustseg.plan.schema import Plan
 
 
@@ -38,7 +38,7 @@ class Members(nn.Module):
 
 
 class Ensemble(Averaged):
-    defaults: ClassVar[Settings] = {"method": {"members": 5}}
+    defaults: ClassVar[Config] = {"method": {"members": 5}}
 
     def __init__(self, plan: Plan, tasks: Sequence[Task]) -> None:
         super().__init__(plan, tasks)

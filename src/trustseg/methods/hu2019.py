@@ -20,7 +20,7 @@ from trustseg.methods.prob_unet import LatentUNet, ProbUnet
 from trustseg.methods.shared import cross_entropy
 from trustseg.networks.unet import UNet
 from trustseg.plan.heads import Task
-from trustseg.plan.presets import Settings
+from trustseg.plan.presets import Config
 
 _WEIGHT_DRAWS = 8  # of the prior's mean, for the epistemic map
 _CODES = 4  # from the prior at each step, in mirrored pairs
@@ -54,7 +54,7 @@ class DropoutLatentUNet(LatentUNet):
 
 
 class Hu2019(ProbUnet):
-    defaults: ClassVar[Settings] = {"method": {"draws": 50, "latent": 6, "dropout": 0.05, "extra_weight": 1.0}}
+    defaults: ClassVar[Config] = {"method": {"draws": 50, "latent": 6, "dropout": 0.05, "extra_weight": 1.0}}
 
     def build(self, pretrained: bool) -> nn.Module:
         latent, rate = cast(int, self.settings.latent), cast(float, self.settings.dropout)

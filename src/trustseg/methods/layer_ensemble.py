@@ -16,7 +16,7 @@ from trustseg.methods.shared import background_first
 from trustseg.methods.softmax import Averaged
 from trustseg.networks.unet import UNet
 from trustseg.plan.heads import Task
-from trustseg.plan.presets import Settings
+from trustseg.plan.presets import Config
 from trustseg.plan.schema import Plan
 
 
@@ -39,7 +39,7 @@ class LayerHeads(nn.Module):
 
 
 class LayerEnsemble(Averaged):
-    defaults: ClassVar[Settings] = {"method": {"members": 3}}
+    defaults: ClassVar[Config] = {"method": {"members": 3}}
 
     def __init__(self, plan: Plan, tasks: Sequence[Task]) -> None:
         super().__init__(plan, tasks)

@@ -15,7 +15,7 @@ from trustseg.methods.protocol import Method
 from trustseg.methods.shared import background_first, maps_of_one_head, supervised_loss, votes
 from trustseg.networks.build import build_network
 from trustseg.networks.unet import CONVOLUTION
-from trustseg.plan.presets import Settings
+from trustseg.plan.presets import Config
 
 _FEATURES = 16
 
@@ -68,7 +68,7 @@ def doubt_loss(doubt: Tensor, log_probability: Tensor, panel: Tensor) -> Tensor:
 
 
 class Ldu(Method):
-    defaults: ClassVar[Settings] = {"method": {"latent": 22, "extra_weight": 0.1}}
+    defaults: ClassVar[Config] = {"method": {"latent": 22, "extra_weight": 0.1}}
 
     def build(self, pretrained: bool) -> nn.Module:
         backbone, count = build_network(self.plan, _FEATURES, pretrained), cast(int, self.settings.latent)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from trustseg.methods.softmax import Averaged
 from trustseg.networks.unet import UNet
-from trustseg.plan.presets import Settings
+from trustseg.plan.presets import Config
 
 
 class DroppingUNet(nn.Module):
@@ -49,7 +49,7 @@ class DroppingUNet(nn.Module):
 
 
 class McDropout(Averaged):
-    defaults: ClassVar[Settings] = {"method": {"dropout": 0.2, "draws": 10}}
+    defaults: ClassVar[Config] = {"method": {"dropout": 0.2, "draws": 10}}
 
     def build(self, pretrained: bool) -> nn.Module:
         unet, settings = self.backbone(pretrained), self.settings

@@ -19,7 +19,7 @@ from trustseg.methods.generative import Generative, as_rows, class_probabilities
 from trustseg.methods.maps import MapBatch
 from trustseg.networks.unet import UNet
 from trustseg.plan.heads import Task
-from trustseg.plan.presets import Settings
+from trustseg.plan.presets import Config
 
 EXPERTS = 4
 _CODES = 2  # for each expert at each step
@@ -104,7 +104,7 @@ def matching_cost(logits: Tensor, panel: Tensor) -> Tensor:
 
 
 class Mose(Generative):
-    defaults: ClassVar[Settings] = {"method": {"draws": 48, "latent": 1, "extra_weight": 1.0}}
+    defaults: ClassVar[Config] = {"method": {"draws": 48, "latent": 1, "extra_weight": 1.0}}
     reads = ()
     sampling = "gated"
 

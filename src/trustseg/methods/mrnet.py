@@ -20,7 +20,7 @@ from trustseg.methods.protocol import OfNamedRaters
 from trustseg.methods.shared import cross_entropy, supervised_loss
 from trustseg.networks.unet import UNet
 from trustseg.plan.heads import Task
-from trustseg.plan.presets import Settings
+from trustseg.plan.presets import Config
 
 _STATE = 32
 _WIDTH = 16
@@ -156,7 +156,7 @@ def weighted_panel(panel: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class Mrnet(OfNamedRaters):
-    defaults: ClassVar[Settings] = {"method": {"dice_weight": 0.1}}
+    defaults: ClassVar[Config] = {"method": {"dice_weight": 0.1}}
 
     def build(self, pretrained: bool) -> nn.Module:
         return MrNetwork(self.backbone(pretrained), self.tasks)

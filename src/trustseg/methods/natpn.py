@@ -18,7 +18,7 @@ from trustseg.methods.maps import MapBatch
 from trustseg.methods.protocol import Method
 from trustseg.methods.shared import background_first, cross_entropy, maps_of_one_head, supervised_loss
 from trustseg.networks.build import build_network
-from trustseg.plan.presets import Settings
+from trustseg.plan.presets import Config
 
 _LAYERS = 8
 _LARGEST_LOG_EVIDENCE = 30.0
@@ -70,7 +70,7 @@ class Posterior(nn.Module):
 
 
 class Natpn(Method):
-    defaults: ClassVar[Settings] = {"method": {"latent": 16, "extra_weight": 1e-5}}
+    defaults: ClassVar[Config] = {"method": {"latent": 16, "extra_weight": 1e-5}}
 
     def build(self, pretrained: bool) -> nn.Module:
         size = cast(int, self.settings.latent)

@@ -16,7 +16,7 @@ from trustseg.methods.generative import Generative, as_rows, class_probabilities
 from trustseg.methods.shared import one_rater, supervised_loss, votes
 from trustseg.networks.unet import UNet
 from trustseg.plan.heads import Task
-from trustseg.plan.presets import Settings
+from trustseg.plan.presets import Config
 
 _HIDDEN = 64
 
@@ -89,7 +89,7 @@ def _gaussian(output: Tensor) -> tuple[Tensor, Tensor]:
 class ProbUnet(Generative):
     """β is 10: at the publication's 1, a short training leaves the prior far from the posteriors."""
 
-    defaults: ClassVar[Settings] = {"method": {"draws": 50, "latent": 6, "extra_weight": 10.0}}
+    defaults: ClassVar[Config] = {"method": {"draws": 50, "latent": 6, "extra_weight": 10.0}}
 
     def build(self, pretrained: bool) -> nn.Module:
         return LatentUNet(self.backbone(pretrained), self.tasks, cast(int, self.settings.latent), self.draws)

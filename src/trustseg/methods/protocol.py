@@ -14,14 +14,14 @@ from trustseg.methods.shared import background_first, cross_entropy
 from trustseg.networks.build import build_unet
 from trustseg.networks.unet import UNet
 from trustseg.plan.heads import Task
-from trustseg.plan.presets import Settings
+from trustseg.plan.presets import Config
 from trustseg.plan.schema import Plan
 
 
 class Method(ABC):
     """A method that can't take the plan or the tasks raises InputError when it is made, which is before training."""
 
-    defaults: ClassVar[Settings] = {}  # any part of a plan. It is written into the plan, under the user's settings
+    defaults: ClassVar[Config] = {}  # any part of a plan. It is written into the plan, under the user's settings
     reads: ClassVar[tuple[str, ...]] = ("dice_weight",)  # of the method settings that every plan has
     predicts_raters: ClassVar[bool] = False  # whether the "heads" map is one head for each rater, in their order
     sampling = "levels"  # a name in SAMPLERS

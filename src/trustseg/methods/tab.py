@@ -19,7 +19,7 @@ from trustseg.methods.maps import MapBatch
 from trustseg.methods.protocol import OfNamedRaters
 from trustseg.methods.shared import cross_entropy, soft_dice_loss, supervised_loss
 from trustseg.networks.unet import UNet
-from trustseg.plan.presets import Settings
+from trustseg.plan.presets import Config
 
 _WIDTH = 48
 _HEADS = 8
@@ -101,7 +101,7 @@ def consensus_loss(logs: Tensor, panel: Tensor, dice_weight: float) -> Tensor:
 
 
 class Tab(OfNamedRaters, Generative):
-    defaults: ClassVar[Settings] = {
+    defaults: ClassVar[Config] = {
         "method": {"draws": 50, "latent": 7, "dropout": 0.1, "extra_weight": 1.0, "dice_weight": 0.1}
     }
 

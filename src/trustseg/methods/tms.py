@@ -17,14 +17,14 @@ from trustseg.methods.maps import MapBatch
 from trustseg.methods.protocol import Method
 from trustseg.networks.build import build_network
 from trustseg.plan.heads import Task
-from trustseg.plan.presets import Settings
+from trustseg.plan.presets import Config
 from trustseg.plan.schema import Plan
 
 _PRESENCE_WEIGHT = 0.2
 
 
 class Tms(Method):
-    defaults: ClassVar[Settings] = {"method": {"revival_weight": 1.0}}  # plans without the setting had no such term
+    defaults: ClassVar[Config] = {"method": {"revival_weight": 1.0}}  # plans without the setting had no such term
     reads: ClassVar[tuple[str, ...]] = (
         *("evidence", "loss", "kl_weight", "kl_ramp", "dice_weight", "revival_weight"),
         *("presence", "fusion", "sampling"),

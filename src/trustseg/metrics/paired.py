@@ -39,7 +39,7 @@ class Spread:
 
 
 @dataclass(frozen=True)
-class Standing:
+class MethodSummary:
     """One row of a comparison."""
 
     label: str
@@ -55,20 +55,20 @@ class Standing:
         return (self.scores if structure is None else self.structures.get(structure, {})).get(metric, Spread())
 
 
-def standing(
+def summarise_method(
     label: str,
     records: Mapping[int, Sequence[Record]],
     failures: Mapping[int, str],
     trained: Sequence[tuple[float, float]],
     members: int = 1,
-) -> Standing:
+) -> MethodSummary:
     """`trained` has the steps and minutes of each run."""
-    summaries = [summarise(own, repeats=1) for own in records.values()]
-    names = summaries[0].structures if summaries else ()
-    structures = {name: _over_seeds([summary.structures[name].scores for summary in summaries]) for name in names}
+    by_seed = [summarise(own, repeats=1) for own in records.values()]
+    names = by_seed[0].structures if by_seed else ()
+    structures = {name: _over_seeds([summary.structures[name].scores for summary in by_seed]) for name in names}
     steps, minutes = (mean_of_defined([run[column] for run in trained]) for column in (0, 1))
-    scores = _over_seeds([summary.scores for summary in summaries])
-    return Standing(label, records, failures, members, steps, minutes, scores, structures)
+    scores = _over_seeds([summary.scores for summary in by_seed])
+    return MethodSummary(label, records, failures, members, steps, minutes, scores, structures)
 
 
 def _over_seeds(scores: Sequence[Mapping[str, float]]) -> dict[str, Spread]:
@@ -91,20 +91,20 @@ class Difference:
         return self.low <= 0 <= self.high
 
 
-def best_row(standings: Sequence[Standing], metric: str, structure: str | None = None) -> Standing | None:
-    defined = [row for row in standings if not math.isnan(row.score(metric, structure).mean)]
+def best_row(summaries: Sequence[MethodSummary], metric: str, structure: str | None = None) -> MethodSummary | None:
+    defined = [row for row in summaries if not math.isnan(row.score(metric, structure).mean)]
     sign = 1 if HIGHER_IS_BETTER[metric] else -1
     return max(defined, key=lambda row: sign * row.score(metric, structure).mean, default=None)
 
 
-def differences(standings: Sequence[Standing]) -> list[Difference]:
+def differences(summaries: Sequence[MethodSummary]) -> list[Difference]:
     """Each row against the best, for each main metric.
 
     Groups are redrawn, the same ones for all rows and seeds, and every metric is worked out anew on each draw. That
     serves those that are no mean over cases too. Seeds are averaged, not redrawn. A time gets no interval: it varies
     with the machine's load, which redrawing the cases can't show.
     """
-    rows = [row for row in standings if row.records]
+    rows = [row for row in summaries if row.records]
     pairs = {
         f"{metric} {row.label}": (row, metric, best)
         for metric in HIGHER_IS_BETTER
@@ -134,7 +134,7 @@ def differences(standings: Sequence[Standing]) -> list[Difference]:
     ]
 
 
-def mean_referral(row: Standing) -> Curve:
+def mean_referral(row: MethodSummary) -> Curve:
     """The referral curve, averaged over the seeds."""
     runs = [list(_by_case(records).values()) for records in row.records.values()]
     curves = [referral_curve([case.soft_dice for case in run], [case.ranking for case in run]) for run in runs]

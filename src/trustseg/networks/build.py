@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+from torch import nn
 
 from trustseg.errors import InputError
 from trustseg.networks.deeplab import DeepLab
@@ -57,3 +58,7 @@ def padded_shape(shape: tuple[int, ...], plan: Plan) -> tuple[int, ...]:
     """The next shape that the network's strides divide."""
     multiple = np.prod(_strides(plan), 0) if plan.network.name == "unet" else 1
     return tuple((-(-np.array(shape) // multiple) * multiple).tolist())
+
+
+class Folds(nn.ModuleList):
+    """The networks of a cross-validation, whose maps are averaged. The first one's features stand for all."""

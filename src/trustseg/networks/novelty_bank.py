@@ -49,7 +49,10 @@ def cells(features: Sequence[Tensor], level: int) -> Tensor:
     """One level's features with the next finer one's, on the coarser grid: (B, *cells, C) float32."""
     coarse = features[level]
     ndim, finer = coarse.ndim - 2, features[max(level - 1, 0) : level]
-    parts = [*(functional.interpolate(own.float(), coarse.shape[2:], mode=_LINEAR[ndim]) for own in finer), coarse]
+    parts = [
+        *(functional.interpolate(values.float(), coarse.shape[2:], mode=_LINEAR[ndim]) for values in finer),
+        coarse,
+    ]
     return torch.cat([part.permute(0, *range(2, ndim + 2), 1).float() for part in parts], -1)
 
 

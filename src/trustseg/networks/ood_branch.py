@@ -30,9 +30,9 @@ class OodBranch(nn.Module):
     def forward(self, features: list[Tensor], shape: Sequence[int]) -> Tensor:
         mixed = None
         for level, project, mix in zip(features[::-1], self.project, self.mix, strict=False):
-            own = project(level)
-            own = own if mixed is None else own + functional.interpolate(mixed, own.shape[2:])
-            mixed = functional.leaky_relu(mix(own), 0.1)
+            projected = project(level)
+            projected = projected if mixed is None else projected + functional.interpolate(mixed, projected.shape[2:])
+            mixed = functional.leaky_relu(mix(projected), 0.1)
         return functional.interpolate(_LARGEST_SHIFT * (self.last(mixed) / _LARGEST_SHIFT).tanh(), shape)
 
 

@@ -15,7 +15,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from trustseg.errors import InputError
 from trustseg.io.atomic import write_text
 from trustseg.io.text import decode
-from trustseg.plan.presets import Settings
+from trustseg.plan.presets import Config
 from trustseg.plan.schema import PLAN_FORMAT, Plan, without_patterns
 from trustseg.study.options import DataOptions
 
@@ -66,27 +66,27 @@ def _parse(path: Path) -> Any:
         return yaml.load(text.expandtabs(2), _Loader)
 
 
-def read_config(path: Path) -> Settings:
+def read_config(path: Path) -> Config:
     """Settings from a YAML, JSON or TOML file that holds any part of a plan."""
     try:
-        settings = _parse(path)
+        config = _parse(path)
     except OSError as error:
         raise InputError(f"{path} can't be read: {error.strerror}.", "Check the path given as --config.") from error
     except InputError:
         raise
     except (ValueError, yaml.YAMLError) as error:
         raise InputError(f"{path} is not valid YAML, JSON or TOML: {error}", "Correct the file.") from error
-    return check_settings({} if settings is None else settings, str(path))
+    return check_config({} if config is None else config, str(path))
 
 
-def check_settings(settings: Any, source: str) -> Settings:
+def check_config(config: Any, source: str) -> Config:
     """Check each setting's name and value on its own, so that a typo is reported before any image is read."""
-    if not isinstance(settings, Mapping):
+    if not isinstance(config, Mapping):
         raise InputError(f"{source} doesn't hold settings.", "Use the layout of a model folder's plan.yaml.")
-    if settings.get("format", PLAN_FORMAT) not in (PLAN_FORMAT, str(PLAN_FORMAT)):
-        raise InputError(f"{source} is a plan of format {settings['format']}.", "Upgrade trustseg to read it.")
-    checked: Settings = {}
-    for section, values in settings.items():
+    if config.get("format", PLAN_FORMAT) not in (PLAN_FORMAT, str(PLAN_FORMAT)):
+        raise InputError(f"{source} is a plan of format {config['format']}.", "Upgrade trustseg to read it.")
+    checked: Config = {}
+    for section, values in config.items():
         _require_known(section, Plan, "", source)
         if section == "format" or values is None:
             continue
@@ -121,9 +121,9 @@ def _require_known(key: Any, model: type[BaseModel], prefix: str, source: str) -
         raise InputError(f"{source}: there is no setting {prefix}{key}.", fix)
 
 
-def combine(*layers: Settings) -> Settings:
+def combine(*layers: Config) -> Config:
     """Later layers win. A layer that sets epochs or minutes replaces both."""
-    combined: Settings = {}
+    combined: Config = {}
     for layer in layers:
         if {"epochs", "minutes"} & set(layer.get("training", {})):
             combined.setdefault("training", {}).update(epochs=None, minutes=None)

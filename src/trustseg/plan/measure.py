@@ -52,7 +52,9 @@ class Measured:
         """A volume as a 2D network sees it."""
         shape, spacing = within_slices(self.geometry.shape, axis), within_slices(self.geometry.spacing or (), axis)
         outlines = (
-            Outline(one.label, *(np.delete(own, axis) for own in (one.extent, one.centre, one.spread, one.faces)))
+            Outline(
+                one.label, *(np.delete(by_axis, axis) for by_axis in (one.extent, one.centre, one.spread, one.faces))
+            )
             for one in self.outlines
         )
         return replace(self, geometry=Geometry(shape, spacing or None), outlines=tuple(outlines))

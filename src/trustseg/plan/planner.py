@@ -11,7 +11,7 @@ import numpy as np
 from trustseg.errors import InputError
 from trustseg.plan.config import validated
 from trustseg.plan.measure import Measured, Outline
-from trustseg.plan.presets import IMAGENET, Pretraining, Settings, without_imagenet_scale
+from trustseg.plan.presets import IMAGENET, Config, Pretraining, without_imagenet_scale
 from trustseg.plan.schema import InputPlan, NetworkPlan, Plan
 from trustseg.plan.volumes import choose_network
 from trustseg.runtime.hardware import Hardware
@@ -55,7 +55,7 @@ def make_plan(
     measured: list[Measured],
     cases: int,
     hardware: Hardware,
-    settings: Settings,
+    config: Config,
     outputs: int = 2,
     encoder: Pretraining | None = None,
 ) -> Plan:
@@ -63,12 +63,12 @@ def make_plan(
 
     `encoder` describes the one that the settings name.
     """
-    given = without_imagenet_scale(asked := settings.get("input", {}))
-    expected, settings = encoder if given == asked else IMAGENET, settings | {"input": given}
-    sliced: Settings = {}
+    given = without_imagenet_scale(asked := config.get("input", {}))
+    expected, config = encoder if given == asked else IMAGENET, config | {"input": given}
+    sliced: Config = {}
     if (
         len(measured[0].geometry.shape) == 3
-        and (choice := choose_network(measured, hardware, settings)).slices is not None
+        and (choice := choose_network(measured, hardware, config)).slices is not None
     ):
         depth = np.median([case.geometry.shape[choice.slices] for case in measured])
         sliced = {"ndim": 3, "slices": choice.slices, "context": choice.context}
@@ -82,12 +82,12 @@ def make_plan(
     as_seen = inputs.model_copy(update={"slices": None})
     shapes = np.array([as_seen.working_shape(case.geometry) for case in measured])
     spacing = np.array(inputs.spacing or (1.0,) * ndim)
-    patch = tuple(settings.get("training", {}).get("patch") or _patch(measured, shapes, spacing, budget))
+    patch = tuple(config.get("training", {}).get("patch") or _patch(measured, shapes, spacing, budget))
     if len(patch) != ndim:
         raise InputError(f"training.patch has {len(patch)} numbers.", f"Give {ndim}, one for each axis.")
-    network = validated(NetworkPlan, _network(patch, spacing, hardware, settings.get("network", {}), encoder))
+    network = validated(NetworkPlan, _network(patch, spacing, hardware, config.get("network", {}), encoder))
     tile = np.maximum(_box(np.quantile(shapes, 0.9, axis=0), spacing, budget.tile_pixels), patch)
-    seen_at_once = settings.get("training", {}).get("tile") or np.minimum(tile, np.median(shapes, 0))
+    seen_at_once = config.get("training", {}).get("tile") or np.minimum(tile, np.median(shapes, 0))
     decided = {
         "input": inputs.model_dump(),
         "network": network.model_dump(),
@@ -98,7 +98,7 @@ def make_plan(
     # Where position doesn't rule out look-alikes, the network has to meet them in the background.
     decided["training"]["foreground_share"] = 0.9 if inputs.position else 0.5
     decided["training"]["precision"] = hardware.precision
-    sections = {name: {**decided.get(name, {}), **settings.get(name, {})} for name in {*decided, *settings}}
+    sections = {name: {**decided.get(name, {}), **config.get(name, {})} for name in {*decided, *config}}
     if not (sections["training"].get("epochs") or sections["training"].get("minutes")):
         sections["training"]["epochs"] = max(10, math.ceil(budget.steps * sections["training"]["batch"] / cases))
     return validated(Plan, sections)
@@ -109,7 +109,9 @@ def _presence_in_doubt(measured: list[Measured]) -> bool:
 
 
 def _check_axes(inputs: InputPlan, ndim: int) -> None:
-    if inputs.ndim != ndim or any(own and len(own) != inputs.network_ndim for own in (inputs.size, inputs.spacing)):
+    if inputs.ndim != ndim or any(
+        by_axis and len(by_axis) != inputs.network_ndim for by_axis in (inputs.size, inputs.spacing)
+    ):
         cause = f"The images are {ndim}D, but input.ndim, input.size or input.spacing in the settings doesn't fit."
         raise InputError(cause, "Leave out the preset, or those lines of the --config file.")
 
@@ -131,7 +133,7 @@ def _by_class(measured: list[Measured]) -> list[list[tuple[Measured, Outline]]]:
     return list(classes.values())
 
 
-def _input(measured: list[Measured], budget: _Budget, given: Settings, expected: Pretraining | None) -> Settings:
+def _input(measured: list[Measured], budget: _Budget, given: Config, expected: Pretraining | None) -> Config:
     decided = {
         "ndim": len(measured[0].geometry.shape),
         "channels": max(len(case.values) for case in measured),
@@ -177,14 +179,17 @@ def _grows_with_image(measured: list[Measured]) -> bool:
     return relative < 0.9 * absolute
 
 
-def _as_pretrained(measured: list[Measured], channels: int, expected: Pretraining) -> Settings | None:
+def _as_pretrained(measured: list[Measured], channels: int, expected: Pretraining) -> Config | None:
     """The encoder's own normalisation, for pictures of 8 bits and for those that run from 0 to 1."""
     photos = all(case.photo for case in measured)
     unit = all(case.values.min() >= 0 and case.values.max() <= 1 for case in measured)
     if channels not in (1, len(expected.mean)) or not (photos or unit):
         return None
     white, moments = 255 if photos else 1, {"mean": expected.mean, "std": expected.std}
-    return {key: [white * float(x) for x in (own if channels > 1 else [np.mean(own)])] for key, own in moments.items()}
+    return {
+        key: [white * float(x) for x in (values if channels > 1 else [np.mean(values)])]
+        for key, values in moments.items()
+    }
 
 
 def _normalisation(measured: list[Measured], channels: int, fixed: bool) -> dict[str, Any]:
@@ -238,8 +243,8 @@ def _patch(measured: list[Measured], shapes: np.ndarray, spacing: np.ndarray, bu
 
 
 def _network(
-    patch: tuple[int, ...], spacing: np.ndarray, hardware: Hardware, given: Settings, encoder: Pretraining | None
-) -> Settings:
+    patch: tuple[int, ...], spacing: np.ndarray, hardware: Hardware, given: Config, encoder: Pretraining | None
+) -> Config:
     if given.get("encoder", _ENCODER) and len(patch) == 2:
         widths = (32, 48, 64, 128, 192, 256) if hardware.accelerated else (16, 32, 64, 96, 128)
         return {"encoder": _ENCODER, "widths": widths[: encoder.stages + 1] if encoder else widths} | given
@@ -254,7 +259,7 @@ def _network(
     return {"widths": widths, "strides": strides} | given
 
 
-def _training(patch: tuple[int, ...], tile: np.ndarray, cases: int, budget: _Budget, cropped: bool) -> Settings:
+def _training(patch: tuple[int, ...], tile: np.ndarray, cases: int, budget: _Budget, cropped: bool) -> Config:
     fewest = 4 if len(patch) == 2 else 2
     batch = int(np.clip(budget.batch_pixels // math.prod(patch), fewest, 64))
     return {
@@ -286,7 +291,7 @@ def _symmetric(measured: list[Measured], axis: int) -> bool:
     return not any(_one_sided(apart, math.hypot(2 * apart.std(), width.mean())) for apart, width in seen_together)
 
 
-def _augmentation(measured: list[Measured], cases: int, shape: np.ndarray, spacing: np.ndarray) -> Settings:
+def _augmentation(measured: list[Measured], cases: int, shape: np.ndarray, spacing: np.ndarray) -> Config:
     flips = [axis for axis in range(len(shape)) if _symmetric(measured, axis)]
     pairs = [(0, 1)] if len(shape) == 2 else [(0, 1), (1, 2), (0, 2)]
     plane = min(pairs, key=lambda pair: (max(spacing[axis] for axis in pair), np.ptp(np.log(shape[list(pair)]))))

@@ -10,7 +10,7 @@ from typing import Any
 
 from trustseg.errors import InputError
 
-Settings = dict[str, Any]
+Config = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -26,14 +26,14 @@ IMAGENET = Pretraining((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 _IMAGENET_8_BIT = {"mean": [255 * value for value in IMAGENET.mean], "std": [255 * value for value in IMAGENET.std]}
 
 
-def without_imagenet_scale(given: Settings) -> Settings:
+def without_imagenet_scale(given: Config) -> Config:
     """The presets state ImageNet's normalisation for 8 bits. The planner restates it for the images at hand."""
     if any(list(given.get(key, ())) != values for key, values in _IMAGENET_8_BIT.items()):
         return given
     return {key: value for key, value in given.items() if key not in _IMAGENET_8_BIT and (key, value) != ("clip", None)}
 
 
-def _paper(side: int, epochs: int, learning_rate: float, patch_side: int) -> Settings:
+def _paper(side: int, epochs: int, learning_rate: float, patch_side: int) -> Config:
     return {
         "input": {
             "channels": 3,
@@ -82,7 +82,7 @@ PRESETS = {
 }
 
 
-def preset_settings(name: str) -> Settings:
+def preset_config(name: str) -> Config:
     if name not in PRESETS:
         raise InputError(f"There is no preset '{name}'.", f"Choose one of: {', '.join(PRESETS)}.")
     return PRESETS[name]

@@ -64,7 +64,7 @@ class InputPlan(Section):
     def working_shape(self, geometry: Geometry) -> tuple[int, ...]:
         """The shape of an image on the network's grid, which is canonical in orientation, with any `slices` first."""
         canonical = geometry.canonical()
-        shape, spacing = (within_slices(own, self.slices) for own in (canonical.shape, canonical.spacing or ()))
+        shape, spacing = (within_slices(by_axis, self.slices) for by_axis in (canonical.shape, canonical.spacing or ()))
         if self.spacing and spacing:
             factors = np.divide(spacing, self.spacing)
         else:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trustseg.plan.measure import Measured
-from trustseg.plan.presets import Settings
+from trustseg.plan.presets import Config
 from trustseg.runtime.hardware import Hardware
 
 _THICK = 2.5  # times a pixel's side
@@ -27,7 +27,7 @@ class Choice:
     why: str
 
 
-def choose_network(measured: Sequence[Measured], hardware: Hardware, settings: Settings) -> Choice:
+def choose_network(measured: Sequence[Measured], hardware: Hardware, config: Config) -> Choice:
     shape = np.median([case.geometry.shape for case in measured], 0)
     spacing = np.median([case.geometry.spacing or (1, 1, 1) for case in measured], 0)
     thickness = spacing.max() / np.median(spacing)
@@ -35,34 +35,34 @@ def choose_network(measured: Sequence[Measured], hardware: Hardware, settings: S
         axis = int(spacing.argmax())
     else:
         axis = int(shape.argmin()) if shape.min() < _FEW_SLICES else measured[0].geometry.display_turn()[0][0]
-    by_slice, why = _asked(settings, axis), "as the settings ask"
+    by_slice, why = _asked(config, axis), "as the settings ask"
     if by_slice is None:
-        by_slice, why = _suited(shape, axis, thickness, hardware, settings.get("training", {}))
+        by_slice, why = _suited(shape, axis, thickness, hardware, config.get("training", {}))
     if not by_slice:
         return Choice(None, 0, why)
-    given = settings.get("input", {}).get("slices")
+    given = config.get("input", {}).get("slices")
     axis = axis if given is None else given
     return Choice(axis, 2 if 2 * spacing[axis] <= _CONTEXT_MM else 1, why)
 
 
-def _asked(settings: Settings, axis: int) -> bool | None:
+def _asked(config: Config, axis: int) -> bool | None:
     """Whether the settings fit only slices along `axis`, or only a 3D network."""
-    inputs, network, training = (settings.get(name, {}) for name in ("input", "network", "training"))
+    inputs, network, training = (config.get(name, {}) for name in ("input", "network", "training"))
     if "slices" in inputs:
         return inputs["slices"] is not None
     by_axis = inputs.get("size"), inputs.get("spacing"), training.get("patch"), training.get("tile")
-    lengths = {len(own) for own in by_axis if own}
+    lengths = {len(sides) for sides in by_axis if sides}
     own_encoder = network.keys() & {"encoder", "widths"} and not network.get("encoder")
     if 3 in lengths or network.get("strides") or own_encoder:
         return False
     if 2 in lengths or network.get("encoder") or network.get("weights") or inputs.get("context"):
         return True
-    varied = settings.get("augmentation", {})
+    varied = config.get("augmentation", {})
     renumbered = any(named >= axis for named in (*varied.get("flips", ()), *varied.get("plane", ())))
     return False if renumbered else None  # within a slice, those numbers would stand for other axes
 
 
-def _suited(shape: np.ndarray, axis: int, thickness: float, hardware: Hardware, training: Settings) -> tuple[bool, str]:
+def _suited(shape: np.ndarray, axis: int, thickness: float, hardware: Hardware, training: Config) -> tuple[bool, str]:
     minutes = training.get("minutes") or math.inf
     if shape[axis] < _FEW_SLICES:
         return True, f"as a scan has only about {shape[axis]:.0f} slices"

@@ -15,12 +15,12 @@ class Clock:
     budget: float = math.inf  # seconds
 
     @property
-    def spent(self) -> float:
+    def elapsed(self) -> float:
         return time.monotonic() - self.started
 
     @property
     def left(self) -> float:
-        return self.budget - self.spent
+        return self.budget - self.elapsed
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from trustseg.errors import InputError
 from trustseg.inference.model import Model
 from trustseg.inference.torch_source import TorchSource
 from trustseg.methods import method_for
-from trustseg.networks.fold_ensemble import Folds
+from trustseg.networks.build import Folds
 from trustseg.networks.novelty_bank import NoveltyBank
 from trustseg.networks.ood_branch import OodBranch
 from trustseg.plan.config import write_plan

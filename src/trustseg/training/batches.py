@@ -72,17 +72,19 @@ def _cut_batch(cache: Cache, plan: Plan, step: int, rank: int, processes: int) -
     places = np.arange(within * training.batch, within * training.batch + count)
     cases = [cache[index] for index in _order(training.seed, epoch, len(cache)).take(places, mode="wrap")]
     source = _source_size(size, cases, plan)
-    own, pairs = np.arange(count) % processes == rank, []
-    for case, wanted in zip(cases, own, strict=True):
+    local, pairs = np.arange(count) % processes == rank, []
+    for case, wanted in zip(cases, local, strict=True):
         start = _start(case, plan.input.on_grid(source), plan, rng)
         if wanted:
             pairs.append(augment.mirror(cut(case, start, source, plan), augmentation, rng))
         else:  # the same numbers are drawn, and no pixel is read
             augment.mirror([np.empty((0, *source))], augmentation, rng)
     images, masks = (np.array(arrays) for arrays in zip(*pairs, strict=True))
-    matrices = augment.draw_warps(count, source, size, augmentation, rng)[own] if augment.warps(augmentation) else None
+    matrices = (
+        augment.draw_warps(count, source, size, augmentation, rng)[local] if augment.warps(augmentation) else None
+    )
     channels, amount = plan.input.network_channels, augmentation.intensity
-    changes = augment.draw_intensities(count, channels, amount, rng)[:, own] if amount else None
+    changes = augment.draw_intensities(count, channels, amount, rng)[:, local] if amount else None
     unlabelled = [case.unlabelled for case in cases[rank::processes]]
     return Windows(images, masks, size, matrices, changes, tuple(case.name for case in cases), unlabelled)
 
@@ -100,10 +102,8 @@ def training_batch(
 
     Of several processes, each gets the pixels of its own part of the same batch, and the names of all of it.
     """
-    windows, workplace = (
-        cutter(cache, plan, step, rank, processes),
-        torch.device("cpu") if device.type == "mps" else device,
-    )
+    windows = cutter(cache, plan, step, rank, processes)
+    workplace = torch.device("cpu") if device.type == "mps" else device
     images, masks = sent(windows.images, workplace), sent(windows.masks, workplace)
     if windows.matrices is not None:
         images, masks = augment.warp(images, masks, windows.size, sent(windows.matrices, workplace))

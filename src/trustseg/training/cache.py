@@ -82,12 +82,12 @@ class Cache:
 
     @classmethod
     def shared(cls, processes: Processes, make: Callable[[], "Cache"]) -> "Cache":
-        """One for each machine. Its first process makes it, and on Linux the others map the same file."""
-        own = make() if processes.launch.local_rank == 0 or processes.launch.leads else None
-        offers = processes.gather(None if own is None else vars(own) | {"_memory": None})
+        """Get one cache for each machine. Its first process makes it, and on Linux the others map the same file."""
+        cache = make() if processes.launch.local_rank == 0 or processes.launch.leads else None
+        offers = processes.gather(None if cache is None else vars(cache) | {"_memory": None})
         for offer in offers:
-            own = cls._joined(offer) if own is None and offer else own
-        return make() if own is None else own
+            cache = cls._joined(offer) if cache is None and offer else cache
+        return make() if cache is None else cache
 
     @classmethod
     def _joined(cls, offer: dict[str, Any]) -> "Cache | None":
@@ -101,7 +101,7 @@ class Cache:
         return None
 
     def subset(self, cases: Sequence[Case]) -> "Cache":
-        """Some of its cases, in their order, on the same memory."""
+        """Return a cache of some of the cases, in the order given, that shares this one's memory."""
         part, entries = copy.copy(self), {entry[0]: entry for entry in self._entries}
         part._entries = [entries[case.name] for case in cases]
         return part
@@ -130,12 +130,12 @@ def _with_merged(
     """The `masks`, `panels` and `heads` of a cached case."""
     masks, panels, heads, first = [], [], [], 0
     for task, panel, targets in zip(tasks, item.panels, item.heads, strict=True):
-        own = [first + target if target >= 0 else -1 for target in targets]
+        indices = [first + target if target >= 0 else -1 for target in targets]
         masks.append(panel)
         panels.append(slice(first, first := first + len(panel)))
         if len(panel) and (merged := merge(panel, task.classes)) is not None:
-            own = [first] * len(own)
+            indices = [first] * len(indices)
             masks.append(merged[None])
             first += 1
-        heads += own
+        heads += indices
     return np.ascontiguousarray(masks[0] if len(masks) == 1 else np.concatenate(masks)), tuple(panels), np.array(heads)

@@ -1,4 +1,4 @@
-"""All that changes during training, and its checkpoints."""
+"""The state of a training, saving it in checkpoints, and resuming from one."""
 
 import hashlib
 import json
@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,9 @@ from safetensors import torch as safetensors
 from trustseg.errors import InputError
 from trustseg.inference.torch_source import TorchSource
 from trustseg.io.atomic import write_bytes
+from trustseg.plan.config import combine, validated
 from trustseg.plan.heads import Task
+from trustseg.plan.presets import Config, without_imagenet_scale
 from trustseg.plan.schema import Plan, TrainingPlan
 from trustseg.store.description import CHECKPOINT, DESCRIPTION, FOLDS
 from trustseg.store.model_folder import plain_tensors, tensors_under
@@ -34,7 +36,7 @@ _HEAD = re.compile(r"(?<![a-z])head")  # not attention's "multihead"
 
 
 @dataclass
-class Position:
+class TrainState:
     step: int = 0
     progress: float = 0.0  # through the schedule, from 0 to 1
     seconds: float = 0.0  # of the whole command, over all its runs
@@ -74,11 +76,13 @@ def _parameter_groups(network: torch.nn.Module, plan: TrainingPlan) -> list[dict
     ]
 
 
-class State:
+class Learner:
+    """A network with its optimiser, its best weights so far and its `TrainState`: what a checkpoint holds."""
+
     def __init__(self, source: TorchSource, study: str) -> None:
         plan, on_mps = source.plan.training, source.device.type == "mps"
         kind = torch.optim.AdamW if plan.optimiser == "adamw" else torch.optim.Adam
-        self.source, self.study, self.position = source, study, Position()
+        self.source, self.study, self.state = source, study, TrainState()
         self.best: dict[str, torch.Tensor] = {}
         self.optimiser = kind(_parameter_groups(source.network, plan), fused=not on_mps)
         self.set_learning_rate(plan.learning_rate)
@@ -91,19 +95,19 @@ class State:
 
     def keep_as_best(self, score: float) -> None:
         self.best = plain_tensors(self.source.network.state_dict(), "best")
-        self.position.best_step, self.position.best_score = self.position.step, max(score, self.position.best_score)
+        self.state.best_step, self.state.best_score = self.state.step, max(score, self.state.best_score)
 
     def load_best(self) -> None:
         self.source.network.load_state_dict(tensors_under(self.best, "best"))
 
     def _stored_parameters(self) -> list[torch.nn.Parameter]:
-        """In the order by which the format numbers their moments, whatever the optimiser's groups are."""
+        """List the parameters in the order by which a checkpoint numbers their moments."""
         apart = self.source.plan.training.head_rate != 1
         named = sorted(self.source.network.named_parameters(), key=lambda pair: apart and "head" in pair[0])
         return [parameter for _, parameter in named]
 
     def save(self, folder: Path) -> None:
-        """The checkpoint before this one stays, in case this one turns out unreadable."""
+        """Write a checkpoint. The one before it stays, in case this one turns out unreadable."""
         tensors = plain_tensors(self.source.network.state_dict(), "network") | self.best
         for index, parameter in enumerate(self._stored_parameters()):
             tensors |= plain_tensors(self.optimiser.state.get(parameter, {}), f"optimiser.{index}")
@@ -111,7 +115,7 @@ class State:
             "format": CHECKPOINT_FORMAT,
             "plan": self.source.plan.model_dump(mode="json"),
             "study": self.study,
-            "tally": asdict(self.position),
+            "tally": asdict(self.state),
             "learning_rate": self.optimiser.param_groups[0]["lr"],
             "plateau": [self.plateau.best, self.plateau.num_bad_epochs],
             "scaler": self.scaler.state_dict(),
@@ -125,42 +129,42 @@ class State:
         tensors, notes = checkpoint.tensors, checkpoint.notes
         self.source.network.load_state_dict(tensors_under(tensors, "network"))
         self.best = plain_tensors(tensors_under(tensors, "best"), "best")
-        state = self.optimiser.state_dict()
+        optimiser_state = self.optimiser.state_dict()
         stored = {parameter: index for index, parameter in enumerate(self._stored_parameters())}
         for index, parameter in enumerate(p for group in self.optimiser.param_groups for p in group["params"]):
             if moments := tensors_under(tensors, f"optimiser.{stored[parameter]}"):
                 # The fused optimiser takes for granted that moments lie in memory as their parameter does.
-                state["state"][index] = {
+                optimiser_state["state"][index] = {
                     name: value if name == "step" else torch.empty_like(parameter).copy_(value)
                     for name, value in moments.items()
                 }
-        self.optimiser.load_state_dict(state)
+        self.optimiser.load_state_dict(optimiser_state)
         self.set_learning_rate(notes["learning_rate"])
         self.plateau.best, self.plateau.num_bad_epochs = notes["plateau"]
         if notes["scaler"]:
             self.scaler.load_state_dict(notes["scaler"])
-        self.position = Position(**notes["tally"])
+        self.state = TrainState(**notes["tally"])
 
 
 def checkpoints(folder: Path) -> list[Path]:
-    """Those that exist, newest first."""
+    """List a folder's checkpoints, newest first."""
     return [folder / name for name in (_NEXT, CHECKPOINT, _PREVIOUS) if (folder / name).exists()]
 
 
 def unfinished(folder: Path) -> list[Path]:
     """The folders that hold a training's checkpoints: its own, or its folds'."""
-    return [own for own in (folder, *sorted(folder.glob(f"{FOLDS}/*"))) if checkpoints(own)]
+    return [run for run in (folder, *sorted(folder.glob(f"{FOLDS}/*"))) if checkpoints(run)]
 
 
 def remove_checkpoints(folder: Path) -> None:
-    """Only once a finished model has reached the disk, lest a power cut take both."""
+    """Remove all checkpoints, after flushing the finished model so that a power cut can't take both."""
     if (folder / DESCRIPTION).exists():
         with (folder / DESCRIPTION).open("rb+") as file:
             os.fsync(file.fileno())
-    for own in unfinished(folder):
-        for path in reversed(checkpoints(own)):
+    for run in unfinished(folder):
+        for path in reversed(checkpoints(run)):
             path.unlink()
-        for emptied in (own, own.parent) if own != folder else ():
+        for emptied in (run, run.parent) if run != folder else ():
             with suppress(OSError):  # unless it holds more
                 emptied.rmdir()
 
@@ -178,3 +182,30 @@ def read_checkpoint(folder: Path) -> Checkpoint:
             raise InputError(f"{path} was written by a newer trustseg.", "Upgrade trustseg.")
         return Checkpoint(Plan.model_validate(notes["plan"]), notes["study"], notes, tensors)
     raise InputError(f"{folder} has no readable checkpoint.", "Train again into an empty folder, without --resume.")
+
+
+def starting_point(out: Path, resume: bool, config: Config, start: str | None = None) -> Checkpoint | None:
+    if not unfinished(out):
+        if resume:
+            log.warning("%s has no checkpoint, so training starts from the beginning.", out)
+        return None
+    if not resume:
+        raise InputError(f"{out} holds an unfinished training.", "Add --resume to go on, or choose another --out.")
+    checkpoint = read_checkpoint(unfinished(out)[0])
+    if checkpoint.plan.training.start != start:
+        raise InputError(f"The run in {out} began with another --from.", "Resume with the same one as then, if any.")
+    stored = checkpoint.plan.model_dump()
+    config = config | {"input": without_imagenet_scale(config.get("input", {}))}
+    asked = validated(Plan, combine({name: stored[name] for name in stored if name != "format"}, config)).model_dump()
+    asked["network"]["pretrained"] = stored["network"]["pretrained"]  # which a failed download changes
+    if (weights := asked["network"]["weights"]) and Path(weights).name == stored["network"]["weights"]:
+        stored["network"]["weights"] = weights  # a checkpoint keeps only the file's name
+    sections = [name for name in config if name != "data"]  # the data themselves are compared later
+    if changed := [
+        f"{name}.{key}" for name in sections for key in stored[name] if asked[name][key] != stored[name][key]
+    ]:
+        raise InputError(
+            f"The run in {out} began with another {', '.join(changed)}.",
+            "Resume with the same settings or with none, or train into another folder.",
+        )
+    return replace(checkpoint, plan=Plan.model_validate(stored))

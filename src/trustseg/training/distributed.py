@@ -76,8 +76,8 @@ def joined(launch: Launch, device: torch.device) -> Iterator[Processes]:
         return
     if device.type == "cuda":
         _take_gpu(launch, device)
-    own = not distributed.is_initialized()  # a user's script may have done it
-    if own:
+    first_to_join = not distributed.is_initialized()  # a user's script may have done it
+    if first_to_join:
         _meet(launch)
     try:
         waits = distributed.new_group(backend="gloo", timeout=_TO_WAIT)
@@ -92,7 +92,7 @@ def joined(launch: Launch, device: torch.device) -> Iterator[Processes]:
             "Another process of this training has ended, or can't be reached.",
             "Fix what it reported, if anything. Then add --resume to go on from the last checkpoint.",
         ) from error
-    for group in (None,) if own else (steps, waits):
+    for group in (None,) if first_to_join else (steps, waits):
         distributed.destroy_process_group(group)
 
 

@@ -15,7 +15,7 @@ from trustseg.inference.torch_source import TorchSource
 from trustseg.methods import method_for
 from trustseg.plan.config import combine
 from trustseg.plan.heads import assign_heads
-from trustseg.plan.presets import Settings
+from trustseg.plan.presets import Config
 from trustseg.plan.schema import Plan
 from trustseg.runtime.progress import Progress, counting, silent
 from trustseg.store.description import DESCRIPTION
@@ -46,7 +46,7 @@ class StartingModel:
         model = load_torch_model(folder, device)
         return cls(model, hashlib.sha256((folder / DESCRIPTION).read_bytes()).hexdigest())
 
-    def settings(self, given: Settings) -> Settings:
+    def config(self, given: Config) -> Config:
         """The model's plan under the user's settings. The length of training and what suits the device are new."""
         plan = self.model.source.plan.model_dump(exclude={"format", "data"})
         for section, keys in _FIXED.items():
@@ -88,11 +88,7 @@ class StartingModel:
             else:
                 fresh.append(name)
         if fresh:
-            log.info(
-                "%d layers of %s begin anew, as they depend on the raters and classes.",
-                len(fresh),
-                old.plan.method.name,
-            )
+            log.info("%d layers begin anew, as they depend on the raters and classes.", len(fresh))
         if old.ood_branch:
             log.warning(
                 "The tuning for corrupted images doesn't carry over. Tune the new model with --reward ood again."

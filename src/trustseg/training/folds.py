@@ -21,7 +21,7 @@ from trustseg.study.cases import Case, Study, identities
 from trustseg.study.roles import Roles
 from trustseg.study.splits import make_folds, spread_over_groups
 from trustseg.training.cache import Cache
-from trustseg.training.checkpoint import Position, State, checkpoints, read_checkpoint, study_digest
+from trustseg.training.checkpoint import Learner, TrainState, checkpoints, read_checkpoint, study_digest
 from trustseg.training.distributed import ALONE, Processes
 from trustseg.training.fine_tuning import StartingModel, training_cache
 from trustseg.training.loop import Loop
@@ -37,14 +37,14 @@ def fold_roles(study: Study, plan: Plan, trained: Set[int] = frozenset()) -> lis
     with an image among `trained`, train every network.
     """
     cases, held = study.split("train"), []
-    spent = {case.group for case in cases if not case.backs_promises or identities([case]) & trained}
-    if spent and len({case.group for case in cases} - spent) < (plan.training.folds or 0):
+    always_trained = {case.group for case in cases if not case.backs_promises or identities([case]) & trained}
+    if always_trained and len({case.group for case in cases} - always_trained) < (plan.training.folds or 0):
         raise InputError(
             f"There are too few groups to hold out in {study.source}. Corrections can't be held out, nor can "
             "a study that lacks a class, or cases that trained the model of --from.",
             f"Drop {'--from or ' if trained else ''}--folds, or add cases with every class outlined from scratch.",
         )
-    free = tuple(case for case in cases if case.group not in spent)
+    free = tuple(case for case in cases if case.group not in always_trained)
     for fold in make_folds(replace(study, cases=free), plan.training.folds or 0):
         held.append({case.name for case in fold.split("test")})
     if plan.training.ship == "one":
@@ -93,13 +93,13 @@ class FoldTrainer:
         begun = {n: read_checkpoint(self._folder(n)).notes["tally"] for n in numbers if checkpoints(self._folder(n))}
         left = [number for number in numbers if begun.get(number, {}).get("progress", 0) < 1]
         for done, number in enumerate(left):
-            state = self._state(number)
-            earlier, now = state.position.seconds, time.monotonic()
+            learner = self._learner(number)
+            earlier, now = learner.state.seconds, time.monotonic()
             clock = Clock(now - earlier, (deadline - now + earlier) / (len(left) - done))
             train, val = map(self.cache.subset, self._train_and_val(self.roles[number]))
             title = f"Fold {number + 1} of {self.plan.training.folds}" if self.roles[number].calibrate else "All cases"
             Loop(
-                state,
+                learner,
                 train,
                 val,
                 self._folder(number),
@@ -110,11 +110,11 @@ class FoldTrainer:
                 may_give_up=number == 0,
             ).run()
 
-    def finished(self) -> list[tuple[TorchSource, Position]]:
-        states = [self._state(number) for number in range(len(self.roles))]
-        for state in states:
-            state.load_best()
-        return [(state.source, state.position) for state in states]
+    def finished(self) -> list[tuple[TorchSource, TrainState]]:
+        learners = [self._learner(number) for number in range(len(self.roles))]
+        for learner in learners:
+            learner.load_best()
+        return [(learner.source, learner.state) for learner in learners]
 
     @property
     def _steered(self) -> bool:
@@ -131,6 +131,6 @@ class FoldTrainer:
     def _folder(self, number: int) -> Path:
         return self.out / FOLDS / str(number + 1)
 
-    def _state(self, number: int) -> State:
+    def _learner(self, number: int) -> Learner:
         checkpoint = read_checkpoint(self._folder(number)) if checkpoints(self._folder(number)) else None
         return new_learner(self.study, self.plan, self.device, self._digest, checkpoint, self.start)

@@ -10,12 +10,12 @@ import torch
 
 from trustseg.errors import InputError
 from trustseg.runtime.clock import Clock, deferred_stop
+from trustseg.runtime.device import seed_step
 from trustseg.runtime.progress import Progress, silent
 from trustseg.training.batches import cutting_ahead, steps_per_epoch, training_batch
 from trustseg.training.cache import Cache
-from trustseg.training.checkpoint import State
+from trustseg.training.checkpoint import Learner
 from trustseg.training.distributed import ALONE, Processes
-from trustseg.training.seeds import seed_step
 from trustseg.training.stepping import Stepper, restore
 from trustseg.training.time_limit import LEAST_STEPS, STEPS_TO_LEARN, OutOfTimeError
 from trustseg.training.validation import LEAST_CASES, Validation, validate, window_size
@@ -51,7 +51,7 @@ class Loop:
     In distributed training all processes take the steps. The first alone keeps the time, validates and saves.
     """
 
-    state: State
+    learner: Learner
     train: Cache
     val: Cache
     folder: Path
@@ -69,52 +69,54 @@ class Loop:
     _saved_at: float = -math.inf
 
     def __post_init__(self) -> None:
-        self._plan = self.state.source.plan.training
-        self._per_epoch = steps_per_epoch(len(self.train), self.state.source.plan) * self.state.source.method.members
+        self._plan = self.learner.source.plan.training
+        self._per_epoch = (
+            steps_per_epoch(len(self.train), self.learner.source.plan) * self.learner.source.method.members
+        )
         self._timed = (
-            self.may_give_up and bool(self._plan.minutes) and not self._plan.epochs and self.state.position.step == 0
+            self.may_give_up and bool(self._plan.minutes) and not self._plan.epochs and self.learner.state.step == 0
         )
         self._note_buffers()
 
     def _note_buffers(self) -> None:
-        self._sound_buffers = [buffer.clone() for buffer in self.state.source.network.buffers()]
+        self._sound_buffers = [buffer.clone() for buffer in self.learner.source.network.buffers()]
 
     def run(self) -> None:
-        """Leaves the best weights in the network."""
-        position, leads = self.state.position, self.processes.launch.leads
-        with deferred_stop() as stop, cutting_ahead(self.state.source.device) as self._cutter:
-            self._stepper = Stepper(self.state, self.train, self.processes)
-            self._began = self._stepped_at = self.clock.spent
-            while position.progress < 1:
+        """Train to the end, and leave the best weights in the network."""
+        state, leads = self.learner.state, self.processes.launch.leads
+        with deferred_stop() as stop, cutting_ahead(self.learner.source.device) as self._cutter:
+            self._stepper = Stepper(self.learner, self.train, self.processes)
+            self._began = self._stepped_at = self.clock.elapsed
+            while state.progress < 1:
                 self._step()
                 if leads:
-                    self._keep_books()
+                    self._after_step()
                 if self._agree(stop.is_set()):
                     if leads:
                         self._save()
                     self.processes.share()  # torchrun ends all processes as soon as one leaves
                     raise KeyboardInterrupt
-                self.progress(self.title, position.progress, self._detail())
+                self.progress(self.title, state.progress, self._detail())
         if leads:
-            self.state.load_best()
+            self.learner.load_best()
 
-    def _keep_books(self) -> None:
-        before, earlier, self._stepped_at = self.state.position.progress, self._stepped_at, self.clock.spent
+    def _after_step(self) -> None:
+        before, earlier, self._stepped_at = self.learner.state.progress, self._stepped_at, self.clock.elapsed
         if self._timed and not self._in_time(self._stepped_at - earlier):
             return
         self._advance(self._stepped_at - earlier)
         if self._validation_due(before):
             self._validate()
-        if self.state.position.progress >= 1 or self._stepped_at - self._saved_at > _SAVE_EVERY:
+        if self.learner.state.progress >= 1 or self._stepped_at - self._saved_at > _SAVE_EVERY:
             self._save()
 
     def _in_time(self, seconds: float) -> bool:
-        """False while it is too soon to tell. Until then nothing is saved, so a longer run can follow."""
+        """Return whether the time limit allows enough steps: False while it is too soon to tell. Raise if not."""
         self._seconds.append(seconds)
         steps, left = len(self._seconds), self.clock.left - self.reserve
         if steps > _TIMED_STEPS and left > 0:
             return True
-        if (LEAST_STEPS * self.state.source.method.members - steps) * min(self._seconds) <= max(left, 0):
+        if (LEAST_STEPS * self.learner.source.method.members - steps) * min(self._seconds) <= max(left, 0):
             return True
         if steps < _TIMED_STEPS:
             return False
@@ -125,31 +127,31 @@ class Loop:
 
     def _agree(self, stop: bool) -> bool:
         """Take over the first process's progress and learning rates. Returns whether anyone was asked to stop."""
-        position, groups = self.state.position, self.state.optimiser.param_groups
+        state, groups = self.learner.state, self.learner.optimiser.param_groups
         settled = [
-            value * self.processes.launch.leads for value in (position.progress, *(group["lr"] for group in groups))
+            value * self.processes.launch.leads for value in (state.progress, *(group["lr"] for group in groups))
         ]
-        asked, position.progress, *rates = self.processes.largest(stop, *settled)
+        asked, state.progress, *rates = self.processes.largest(stop, *settled)
         for group, rate in zip(groups, rates, strict=True):
             group["lr"] = rate
         return bool(asked)
 
     def _step(self) -> None:
-        state, plan, source = self.state, self._plan, self.state.source
-        step, progress, launch = state.position.step, state.position.progress, self.processes.launch
+        learner, plan, source = self.learner, self._plan, self.learner.source
+        step, progress, launch = learner.state.step, learner.state.progress, self.processes.launch
         seed_step(plan.seed, step, launch.rank)
         if plan.schedule == "linear":
             rise = max(progress / _WARM_UP, 0.02)
-            state.set_learning_rate(plan.learning_rate * min(rise, 1 - progress))
+            learner.set_learning_rate(plan.learning_rate * min(rise, 1 - progress))
         batch = training_batch(self.train, source.plan, step, source.device, launch.rank, launch.size, self._cutter)
         _training_mode(source.network, step)
         self._unread.append((self._stepper.step(batch, progress), batch.names))
-        state.position.step += 1
-        if state.position.step % _READ_EVERY == 0 or state.position.step <= _TIMED_STEPS:
+        learner.state.step += 1
+        if learner.state.step % _READ_EVERY == 0 or learner.state.step <= _TIMED_STEPS:
             self._read_losses()
 
     def _read_losses(self) -> None:
-        """This waits for the device. A step that was not finite spared the weights, but not the batch statistics."""
+        """Fetch the recent losses from the device, and restore the batch statistics if one was not finite."""
         if not self._unread:
             return
         (losses, names), self._unread = zip(*self._unread, strict=True), []
@@ -164,7 +166,7 @@ class Loop:
         if all(map(math.isfinite, values)):
             self._note_buffers()
         else:
-            restore(self.state.source.network, self._sound_buffers)
+            restore(self.learner.source.network, self._sound_buffers)
 
     def _diverged(self, where: str) -> InputError:
         return InputError(
@@ -174,104 +176,97 @@ class Loop:
 
     def _advance(self, seconds: float) -> None:
         """Under a time limit, each step takes its share of what is left, so the schedule ends just in time."""
-        position = self.state.position
+        state = self.learner.state
         if self._plan.minutes:
             left = max(self.clock.left - self.reserve, 0)
-            position.progress += (1 - position.progress) * seconds / (seconds + left) if left else 1
+            state.progress += (1 - state.progress) * seconds / (seconds + left) if left else 1
         if self._plan.epochs:
-            position.progress = max(position.progress, position.step / (self._plan.epochs * self._per_epoch))
-        position.progress = min(position.progress, 1.0)
+            state.progress = max(state.progress, state.step / (self._plan.epochs * self._per_epoch))
+        state.progress = min(state.progress, 1.0)
 
     def _validation_due(self, before: float) -> bool:
-        position = self.state.position
-        if position.progress >= 1:
+        state = self.learner.state
+        if state.progress >= 1:
             return True
         if self._plan.schedule == "plateau":
-            return position.step % self._per_epoch == 0
-        return any(before < check <= position.progress for check in _CHECKS)
+            return state.step % self._per_epoch == 0
+        return any(before < check <= state.progress for check in _CHECKS)
 
     def _validate(self) -> None:
         self._read_losses()
-        state, position = self.state, self.state.position
-        seconds = math.inf if position.history else _VALIDATION_SHARE * self.clock.budget / (len(_CHECKS) + 1)
-        result = validate(state.source, self.val, self._validation_cases(), seconds)
+        learner, state = self.learner, self.learner.state
+        seconds = math.inf if state.history else _VALIDATION_SHARE * self.clock.budget / (len(_CHECKS) + 1)
+        result = validate(learner.source, self.val, self._validation_cases(), seconds)
         if not math.isfinite(result.loss):
             raise self._diverged("on the validation cases")
         self._record(result)
         if self._plan.schedule == "plateau":
-            state.plateau.step(result.loss)
+            learner.plateau.step(result.loss)
         score = -result.loss if self._plan.select == "loss" or math.isnan(result.soft_dice) else result.soft_dice
-        if self.keep_last or score >= position.best_score - self._handicap(result):
-            state.keep_as_best(score)
-        failed = (
-            result.found_nothing and position.best_step == position.step
-        ) or 0 <= position.best_score < _NEXT_TO_NOTHING
-        if failed and self._timed and position.progress >= 1 and position.step < STEPS_TO_LEARN:
+        if self.keep_last or score >= state.best_score - self._margin(result):
+            learner.keep_as_best(score)
+        failed = (result.found_nothing and state.best_step == state.step) or 0 <= state.best_score < _NEXT_TO_NOTHING
+        if failed and self._timed and state.progress >= 1 and state.step < STEPS_TO_LEARN:
             raise self._out_of_time()
-        if result.found_nothing and position.progress >= 0.5:
+        if result.found_nothing and state.progress >= 0.5:
             self._collapsed()
-        elif result.dead and position.progress >= 1:
+        elif result.dead and state.progress >= 1:
             log.warning(
                 "There is no evidence for %s in any validation case, so its probability can't pass 0.5. Train for "
                 "longer, with method.loss: likelihood and a method.revival_weight of 1 or more.",
                 ", ".join(result.dead),
             )
 
-    def _handicap(self, result: Validation) -> float:
+    def _margin(self, result: Validation) -> float:
         """As the learning rate falls, later weights are better as a rule. Earlier ones must win by more than noise."""
         return result.standard_error if self._plan.schedule == "linear" and self._plan.select == "soft_dice" else 0
 
     def _validation_cases(self) -> int:
-        """Settled at the first validation, so that all of them compare, and small beside the training."""
-        position = self.state.position
-        if position.history:
-            return int(position.history[0]["val_cases"])
+        """Choose how many cases to validate on: the same number each time, and few beside the training's work."""
+        state = self.learner.state
+        if state.history:
+            return int(state.history[0]["val_cases"])
         if self._plan.schedule == "plateau" and not self._plan.minutes:
             return len(self.val)
-        pixels = (
-            position.step
-            / position.progress
-            * self._plan.batch
-            * math.prod(self._plan.patch)
-            / self.processes.launch.size
-        )
-        each = window_size(self.val[0], self.state.source.plan).prod() / 3  # a forward pass is a third of a step
+        steps = state.step / state.progress
+        pixels = steps * self._plan.batch * math.prod(self._plan.patch) / self.processes.launch.size
+        each = window_size(self.val[0], self.learner.source.plan).prod() / 3  # a forward pass is a third of a step
         return min(len(self.val), max(LEAST_CASES, int(_VALIDATION_SHARE * pixels / each / (len(_CHECKS) + 1))))
 
     def _record(self, result: Validation) -> None:
-        position = self.state.position
+        state = self.learner.state
         row = {
-            "step": position.step,
-            "epoch": position.step / self._per_epoch,
-            "minutes": self.clock.spent / 60,
-            "lr": self.state.optimiser.param_groups[0]["lr"],
+            "step": state.step,
+            "epoch": state.step / self._per_epoch,
+            "minutes": self.clock.elapsed / 60,
+            "lr": self.learner.optimiser.param_groups[0]["lr"],
             "loss": float(np.mean(self._losses or [math.nan])),
             "val_loss": result.loss,
             "val_soft_dice": result.soft_dice,
             "val_cases": result.cases,
         }
-        position.history.append(row)
+        state.history.append(row)
         self._losses.clear()
         log.debug(", ".join(f"{name} {value:.6g}" for name, value in row.items()))
 
     def _collapsed(self) -> None:
         cause = "The model finds nothing in any validation case, though raters marked something."
-        on_train = validate(self.state.source, self.train, min(len(self.train), _CASES_TO_CONFIRM))
-        if on_train.found_nothing and self.state.position.step >= STEPS_TO_LEARN:
+        on_train = validate(self.learner.source, self.train, min(len(self.train), _CASES_TO_CONFIRM))
+        if on_train.found_nothing and self.learner.state.step >= STEPS_TO_LEARN:
             raise InputError(
                 cause,
                 "Run trustseg check to see that masks match their images. Then train into a new folder with a lower "
                 "training.learning_rate or method.kl_weight in --config.",
             )
-        if self.state.position.progress >= 1:
+        if self.learner.state.progress >= 1:
             log.warning("%s Train for longer.", cause)
 
     def _save(self) -> None:
         self._read_losses()
-        self.state.position.seconds = self._saved_at = self.clock.spent
-        self.state.save(self.folder)
+        self.learner.state.seconds = self._saved_at = self.clock.elapsed
+        self.learner.save(self.folder)
 
     def _detail(self) -> str:
-        position = self.state.position
-        scored = f", val soft Dice {position.history[-1]['val_soft_dice']:.3f}" if position.history else ""
-        return f"epoch {position.step / self._per_epoch:.1f}{scored}"
+        state = self.learner.state
+        scored = f", val soft Dice {state.history[-1]['val_soft_dice']:.3f}" if state.history else ""
+        return f"epoch {state.step / self._per_epoch:.1f}{scored}"

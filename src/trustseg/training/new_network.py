@@ -15,7 +15,7 @@ from trustseg.plan.heads import Task, assign_heads
 from trustseg.plan.schema import Plan
 from trustseg.runtime.device import place_network
 from trustseg.study.cases import Study
-from trustseg.training.checkpoint import Checkpoint, State
+from trustseg.training.checkpoint import Checkpoint, Learner
 from trustseg.training.fine_tuning import StartingModel
 
 log = logging.getLogger(__name__)
@@ -53,16 +53,16 @@ def new_learner(
     digest: str,
     checkpoint: Checkpoint | None = None,
     start: StartingModel | None = None,
-) -> State:
+) -> Learner:
     """A network with its optimiser: as the checkpoint left them, or with the weights of `start`, or new."""
     if checkpoint and checkpoint.study != digest:
         raise InputError(
             f"{study.source} doesn't hold the cases, masks and classes that the unfinished run began with.",
             "Resume with the same data, or train into another folder.",
         )
-    state = State(new_source(plan, assign_heads(study), device, fresh=not (checkpoint or start)), digest)
+    learner = Learner(new_source(plan, assign_heads(study), device, fresh=not (checkpoint or start)), digest)
     if checkpoint:
-        state.restore(checkpoint)
+        learner.restore(checkpoint)
     elif start:
-        start.copy_into(state.source)
-    return state
+        start.copy_into(learner.source)
+    return learner

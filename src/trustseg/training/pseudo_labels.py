@@ -47,7 +47,7 @@ class PseudoLabels:
             if not (labels or idle):
                 continue
             predicted = predicted or self._teacher.maps_of_prepared(cached.image.astype(np.float32))
-            maps = predicted.structures[task.structure.name]
+            maps = predicted.probability_maps[task.structure.name]
             outlines = {}
             if self._teacher.method.predicts_raters:
                 for rater, head in zip(old.raters, maps.heads, strict=True):

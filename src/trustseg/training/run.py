@@ -24,7 +24,7 @@ from trustseg.plan.config import write_plan
 from trustseg.plan.heads import Task, assign_heads
 from trustseg.plan.measure import Measured
 from trustseg.plan.planner import make_plan
-from trustseg.plan.presets import Settings
+from trustseg.plan.presets import Config
 from trustseg.plan.schema import Plan
 from trustseg.report.training.page import write_training
 from trustseg.runtime.clock import Clock
@@ -34,7 +34,7 @@ from trustseg.store.model_folder import save_model
 from trustseg.study.cases import Case, Study, digest_of, identities
 from trustseg.study.roles import Roles, assign_roles, checkpoint_identities
 from trustseg.training.cache import Cache
-from trustseg.training.checkpoint import Checkpoint, Position, State, remove_checkpoints, study_digest
+from trustseg.training.checkpoint import Checkpoint, Learner, TrainState, remove_checkpoints, study_digest
 from trustseg.training.distributed import ALONE, Processes
 from trustseg.training.fine_tuning import StartingModel, training_cache
 from trustseg.training.fitting import fit_model
@@ -49,18 +49,16 @@ _MOST_VALIDATION_CASES = 2000
 _FEW_RATINGS = 5
 
 
-def planner_for(study: Study, measured: list[Measured], device: torch.device) -> Callable[[Settings], Plan]:
+def planner_for(study: Study, measured: list[Measured], device: torch.device) -> Callable[[Config], Plan]:
     """Makes any number of plans from one measurement of the study."""
     if not (cases := len(study.split("train"))):
         raise InputError(f"{study.source} has no cases in the train split.", "Mark some, or remove the split column.")
     data = {"data": study.options.model_dump()}
     outputs = sum(len(task.raters) * task.classes for task in assign_heads(study))
 
-    def plan(settings: Settings) -> Plan:
-        name = settings.get("network", {}).get("encoder")
-        return make_plan(
-            measured, cases, describe(device), settings | data, outputs, pretraining(name) if name else None
-        )
+    def plan(config: Config) -> Plan:
+        name = config.get("network", {}).get("encoder")
+        return make_plan(measured, cases, describe(device), config | data, outputs, pretraining(name) if name else None)
 
     return plan
 
@@ -86,9 +84,9 @@ def run_training(
     reserve: float | None = None,
     start: StartingModel | None = None,
 ) -> Model[TorchSource]:
-    """The other `processes` call `help_training` meanwhile.
+    """Train a network, fit its assessor, and write the model folder.
 
-    `reserve` fixes the seconds kept for calibrating, and leaves the writing off the clock.
+    The other `processes` call `help_training`. `reserve` fixes the seconds for calibrating, with writing off the clock.
     """
     roles, tasks = assign_roles(study), assign_heads(study)
     processes.share((study, plan))
@@ -96,37 +94,28 @@ def run_training(
     Cache.shared(processes, partial(copy.copy, train))
     digest = _study_digest(study, roles, train)
     warn_of_idle_raters(study, roles, tasks)
-    state = new_learner(study, plan, device, digest, checkpoint, start)
-    source = state.source
+    learner = new_learner(study, plan, device, digest, checkpoint, start)
+    source = learner.source
     write_plan(folder / "plan.yaml", source.plan)
     processes.share((source.plan, checkpoint))
     fitter = AssessorFitter(study, roles, before_writing(clock) if reserve is None else clock, progress)
     no_panel = _lacks_panel(roles.choose, tasks, start)
     kept = reserve_for(fitter, source, clock, reserve)
+    seconds = kept.within(clock.budget) if reserve is None else reserve
     try:
-        Loop(
-            state,
-            train,
-            val,
-            folder,
-            clock,
-            kept.within(clock.budget) if reserve is None else reserve,
-            progress,
-            processes,
-            keep_last=no_panel,
-        ).run()
+        Loop(learner, train, val, folder, clock, seconds, progress, processes, keep_last=no_panel).run()
     except OutOfTimeError as error:
         remove_checkpoints(folder)  # this run's own, which would stand in the way of a longer one
         raise too_short(error, kept, clock.budget / 60, source.method.members) from None
     trained = train.identities | (start.trained(study) if start else set())
     seen = frozenset(trained | val.identities | identities(roles.calibrate) | (start.model.seen if start else set()))
-    facts = provenance_of(roles, state.position, device, clock) | {"never_trained_on": sorted(seen - trained)}
+    facts = provenance_of(roles, learner.state, device, clock) | {"never_trained_on": sorted(seen - trained)}
     del train, val
     trust = plan.trust.model_copy(update={"calibrate": False}) if no_panel else plan.trust
     model, _ = fit_model([source], fitter, seen, facts, plan.training.seed, trust)
-    history = state.position.history
+    history = learner.state.history
     write_csv(folder / "history.csv", list(history[0]), history)
-    write_training(folder, history, state.position.best_step, held_out=roles.choose != roles.train)
+    write_training(folder, history, learner.state.best_step, held_out=roles.choose != roles.train)
     save_model(model, folder)
     remove_checkpoints(folder)
     return model
@@ -160,10 +149,10 @@ def help_training(processes: Processes, folder: Path, device: torch.device, star
         processes, partial(training_cache, study, assign_roles(study).train, plan, folder, start=start)
     )
     plan, checkpoint = processes.share()
-    state = State(new_source(plan, tasks, device, fresh=False), "")
+    learner = Learner(new_source(plan, tasks, device, fresh=False), "")
     if checkpoint:
-        state.restore(checkpoint)
-    Loop(state, train, train, folder, Clock(0), processes=processes).run()
+        learner.restore(checkpoint)
+    Loop(learner, train, train, folder, Clock(0), processes=processes).run()
 
 
 def began_with(checkpoint: Checkpoint, study: Study, folder: Path) -> bool:
@@ -181,15 +170,15 @@ def _study_digest(study: Study, roles: Roles, train: Cache) -> str:
 def warn_of_idle_raters(study: Study, roles: Roles, tasks: tuple[Task, ...]) -> None:
     counts = Counter((rating.structure, rating.rater) for case in roles.train for rating in case.ratings)
     for task in tasks:
-        new = (
-            () if task.anonymous else (r for r in task.raters if r not in study.kept_heads.get(task.structure.name, ()))
-        )
-        ratings = {rater: counts[task.structure.name, rater] for rater in new}
+        known = task.raters if task.anonymous else study.kept_heads.get(task.structure.name, ())
+        ratings = {rater: counts[task.structure.name, rater] for rater in task.raters if rater not in known}
         if idle := [rater for rater, count in ratings.items() if count < min(_FEW_RATINGS, max(ratings.values()) / 4)]:
             log.warning(
                 "%s rated fewer than %d training cases of %s, yet will count as much as the others in every map. "
                 "Consider --raters anonymous.",
-                *(", ".join(idle), _FEW_RATINGS, task.structure.name),
+                ", ".join(idle),
+                _FEW_RATINGS,
+                task.structure.name,
             )
 
 
@@ -200,17 +189,17 @@ def reserve_for(fitter: AssessorFitter, source: TorchSource, clock: Clock, fixed
     return Reserve(least, needed, whole, None if fixed is None else fixed / clock.budget)
 
 
-def provenance_of(roles: Roles, position: Position, device: torch.device, clock: Clock) -> dict[str, Any]:
-    kept = next(row for row in position.history if row["step"] == position.best_step)
+def provenance_of(roles: Roles, state: TrainState, device: torch.device, clock: Clock) -> dict[str, Any]:
+    kept = next(row for row in state.history if row["step"] == state.best_step)
     return {
         "date": datetime.now(UTC).date().isoformat(),
         "cases": {role: len(cases) for role, cases in vars(roles).items()},
         "groups": {role: len({case.group for case in cases}) for role, cases in vars(roles).items()},
         "held_out": roles.choose != roles.train,
-        "steps": position.step,
-        "kept_step": position.best_step,
+        "steps": state.step,
+        "kept_step": state.best_step,
         "val_soft_dice": kept["val_soft_dice"],
-        "minutes": clock.spent / 60,
+        "minutes": clock.elapsed / 60,
         "device": device.type,
         "train_digest": digest_of(identities(roles.train)),
         "versions": {"python": platform.python_version()} | {p: version(p) for p in ("trustseg", "torch", "timm")},

@@ -12,7 +12,7 @@ from trustseg.errors import InputError
 from trustseg.runtime.device import autocast, is_out_of_memory, place_images
 from trustseg.training.batches import Batch, layouts
 from trustseg.training.cache import Cache
-from trustseg.training.checkpoint import State
+from trustseg.training.checkpoint import Learner
 from trustseg.training.distributed import Processes
 from trustseg.training.marginal_loss import marginalised
 from trustseg.transforms.preprocess import POSITION_CHANNELS
@@ -27,35 +27,35 @@ _LEAST_CASES = 2  # in a part of a batch: batch normalisation fails on one
 class Stepper:
     """A batch that the device has no room for goes through the network in parts, whose gradients add up."""
 
-    def __init__(self, state: State, train: Cache, processes: Processes) -> None:
-        self._state, self._processes, self._plan = state, processes, state.source.plan.training
-        self._parameters = list(state.source.network.parameters())
-        if not state.source.method.head_rows() and any(train[index].unlabelled for index in range(len(train))):
+    def __init__(self, learner: Learner, train: Cache, processes: Processes) -> None:
+        self._learner, self._processes, self._plan = learner, processes, learner.source.plan.training
+        self._parameters = list(learner.source.network.parameters())
+        if not learner.source.method.head_rows() and any(train[index].unlabelled for index in range(len(train))):
             raise InputError(
-                f"The method {state.source.plan.method.name} can't learn from a study that lacks a class.",
+                f"The method {learner.source.plan.method.name} can't learn from a study that lacks a class.",
                 "Outline every class in every study, or use the default method.",
             )
         self._parts = 1
         if processes.launch.size > 1:
             self._rehearse()
-        self._loss_of = processes.stepper(state.source)
+        self._loss_of = processes.stepper(learner.source)
 
     def step(self, batch: Batch, progress: float) -> Tensor:
         """The loss, on the device. It is NaN if the step was skipped because it, or its gradient, was not finite."""
-        state, size = self._state, self._processes.launch.size
+        learner, size = self._learner, self._processes.launch.size
         passes = self._fitting_passes if size == 1 else self._passes
         loss = self._processes.mean(passes(self._loss_of, batch, len(batch.names) // size, progress))
-        state.scaler.unscale_(state.optimiser)
+        learner.scaler.unscale_(learner.optimiser)
         gradients = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
         norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
         finite = (loss + norm).isfinite()  # alike in all processes
         self._update(gradients, ((norm + 1e-6) / (self._plan.clip_gradient or math.inf)).clamp(min=1), finite)
-        state.scaler.update()
-        return loss if state.scaler.is_enabled() else loss.where(finite, math.nan)  # the scaler expects overflows
+        learner.scaler.update()
+        return loss if learner.scaler.is_enabled() else loss.where(finite, math.nan)  # the scaler expects overflows
 
     def _update(self, gradients: list[Tensor], excess: Tensor, finite: Tensor) -> None:
         """The fused optimiser divides the gradients and skips a step by itself, as it does for torch's GradScaler."""
-        optimiser = self._state.optimiser
+        optimiser = self._learner.optimiser
         if optimiser.defaults["fused"]:
             vars(optimiser).update(grad_scale=excess, found_inf=(~finite).float())
             optimiser.step()
@@ -65,14 +65,14 @@ class Stepper:
 
     def _passes(self, loss_of: LossOf, batch: Batch, fewest: int, progress: float) -> Tensor:
         """`fewest` is the least number of cases that a process has, since all must take the same number of passes."""
-        state, device, losses = self._state, self._state.source.device, []
+        learner, device, losses = self._learner, self._learner.source.device, []
         parts = max(min(self._parts, fewest // _LEAST_CASES), 1)
-        state.optimiser.zero_grad()
+        learner.optimiser.zero_grad()
         for indices in np.array_split(range(len(batch.images)), parts):
             part = slice(indices[0], indices[-1] + 1)
-            with autocast(device, self._plan.precision), marginalised(state.source, batch.unlabelled[part]):
+            with autocast(device, self._plan.precision), marginalised(learner.source, batch.unlabelled[part]):
                 loss = loss_of(place_images(batch.images[part], device), batch.masks[part], progress) / parts
-            state.scaler.scale(loss).backward()
+            learner.scaler.scale(loss).backward()
             losses.append(loss.detach())
         return torch.stack(losses).sum()
 
@@ -88,14 +88,12 @@ class Stepper:
                 self._say_parts(len(batch.images))
 
     def _say_parts(self, cases: int) -> None:
-        log.warning(
-            "A batch of %d doesn't fit in the device's memory, so it now goes through the network %d at a time.",
-            *(cases, math.ceil(cases / self._parts)),
-        )
+        message = "A batch of %d doesn't fit in the device's memory, so it now goes through the network %d at a time."
+        log.warning(message, cases, math.ceil(cases / self._parts))
 
     def _rehearse(self) -> None:
         """Settle the parts beforehand: a process that tried again within a step would leave the others waiting."""
-        source, size = self._state.source, self._processes.launch.size
+        source, size = self._learner.source, self._processes.launch.size
         inputs, heads = source.plan.input, sum(len(task.raters) for task in source.tasks)
         buffers = [buffer.clone() for buffer in source.network.buffers()]
         source.network.train()

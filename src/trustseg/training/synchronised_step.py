@@ -58,10 +58,10 @@ class _Step(nn.Module):
     def forward(self, images: Tensor, masks: Tensor, progress: float) -> Tensor:
         """Synchronised layers stand in for the step only: one process validates, folds and saves the plain ones."""
         with ExitStack() as restore, split_batch(lambda sums: _Sum.apply(sums, self._group)):
-            for name, own, synchronised in self._norms:
-                synchronised.train(own.training).momentum = own.momentum
+            for name, plain, synchronised in self._norms:
+                synchronised.train(plain.training).momentum = plain.momentum
                 self.network.set_submodule(name, synchronised)
-                restore.callback(self.network.set_submodule, name, own)
+                restore.callback(self.network.set_submodule, name, plain)
             return self._method.step(self.network, images, masks, progress)
 
 

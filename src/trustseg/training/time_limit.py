@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from trustseg.errors import InputError
 from trustseg.runtime.clock import Clock
+from trustseg.study.problems import count
 
 LEAST_STEPS = 20  # fewer leave a network as good as untrained
 STEPS_TO_LEARN = 500
@@ -37,7 +38,7 @@ class Reserve:
             return 0.0
         if self.share is not None:
             return self.share * budget
-        for_guarantees = min(self.needed, 0.5 * budget) * (0.5 * budget >= _USEFUL * self.needed)
+        for_guarantees = min(self.needed, 0.5 * budget) if 0.5 * budget >= _USEFUL * self.needed else 0
         calibrating = max(self.least, for_guarantees, min(self.whole, 0.2 * budget))
         last_validation = 0.01 * budget
         return last_validation + _SECONDS_TO_SETTLE + calibrating + _SECONDS_TO_WRITE
@@ -55,12 +56,12 @@ def before_writing(clock: Clock) -> Clock:
 
 
 def too_short(run: OutOfTimeError, reserve: Reserve, minutes: float, members: int) -> InputError:
-    """`members` networks take turns at the steps."""
+    """Make the error that says how many minutes a run needs. `members` networks take turns at the steps."""
     steps = (max(LEAST_STEPS * members, 2 * run.steps), max(STEPS_TO_LEARN * members, 4 * run.steps))
-    least, enough = (reserve.minutes_for(run.setup + count * run.pace) for count in steps)
+    least, enough = (reserve.minutes_for(run.setup + number * run.pace) for number in steps)
     least = max(least, math.floor(minutes) + 1)
     return InputError(
-        f"Training needs at least {least} minute{'s' * (least > 1)} here, so --minutes {minutes:g} can't yield a "
+        f"Training needs at least {count(least, 'minute')} here, so --minutes {minutes:g} can't yield a "
         f"model. Preparing took {run.setup:.0f} s, a step takes {run.pace:.2g} s, and calibrating at least "
         f"{reserve.least:.0f} s.",
         f"Run again with --minutes {max(enough, least)}, which allows about {steps[1]:,} steps. "

@@ -1,16 +1,18 @@
-"""Scoring the network during training, on the network's own grid."""
+"""Scoring the network during training, on its own grid, and noticing a head that has no evidence for a class."""
 
 import itertools
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from trustseg.inference.torch_source import TorchSource
 from trustseg.methods.maps import MapBatch
+from trustseg.methods.protocol import Method
 from trustseg.metrics.overlap import soft_dice
 from trustseg.metrics.undefined import mean_of_defined
 from trustseg.networks.build import padded_shape
@@ -18,12 +20,13 @@ from trustseg.plan.schema import Plan
 from trustseg.runtime.device import autocast, place_images
 from trustseg.training.batches import cut
 from trustseg.training.cache import Cache, Cached
-from trustseg.training.dead_evidence import dead_heads, peak_evidence
 from trustseg.training.marginal_loss import marginalised
 from trustseg.votes import took_part
 
 LEAST_CASES = 4
 _STACK = 96**3
+_DEAD = 0.5  # evidence, which adds to a prior of 1
+_WINDOWS_TO_TELL = 3
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ def validate(source: TorchSource, cache: Cache, count: int, seconds: float = mat
         case, cases = cache[index], index + 1
         sides = size[-source.plan.input.network_ndim :]
         starts = [(start[0] + step, *start[1:]) for step in range(math.prod(size) // math.prod(sides))]
-        pairs = (cut(case, own, padded_shape(sides, source.plan), source.plan) for own in starts)
+        pairs = (cut(case, corner, padded_shape(sides, source.plan), source.plan) for corner in starts)
         inputs, targets = (torch.from_numpy(np.stack(arrays)) for arrays in zip(*pairs, strict=True))
         precision = "bf16" if source.plan.training.precision == "bf16" else "fp32"
         with autocast(source.device, precision), marginalised(source, [case.unlabelled] * len(inputs)):
@@ -97,3 +100,24 @@ def windows(case: Cached, plan: Plan, seed: int) -> Iterator[tuple[list[int], tu
 
 def _finds_something(maps: MapBatch[torch.Tensor]) -> bool:
     return bool(((maps.probability[:, :1] < 0.8) & (maps.epistemic < 0.95)).any())
+
+
+def peak_evidence(method: Method, output: Tensor, masks: Tensor) -> dict[str, float]:
+    """For each head and class that these masks show: the most evidence at any pixel."""
+    peaks: dict[str, float] = {}
+    opinions = method.evidence(output) if method.evidential else ()
+    for task, evidence, panel in zip(method.tasks, opinions, method.panels(masks), strict=False):
+        for head, by_class in enumerate(evidence.movedim((1, 2), (0, 1)).flatten(2).amax(2).tolist()):
+            drawn, whose = panel, ""
+            if method.predicts_raters:
+                drawn, whose = panel[:, head], f" in the head '{task.raters[head]}'"
+            for label in set(drawn.unique().tolist()) & set(range(1, task.classes)):
+                title = f" ({task.structure.classes[label]})" if task.classes > 2 else ""
+                peaks[task.structure.name + title + whose] = by_class[label]
+    return peaks
+
+
+def dead_heads(windows: Sequence[dict[str, float]]) -> tuple[str, ...]:
+    names = sorted({name for peaks in windows for name in peaks})
+    seen = {name: [peaks[name] for peaks in windows if name in peaks] for name in names}
+    return tuple(name for name, values in seen.items() if len(values) >= _WINDOWS_TO_TELL and max(values) < _DEAD)

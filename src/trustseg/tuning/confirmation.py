@@ -74,8 +74,8 @@ class Confirmer:
 
 def _unlike(cases: Sequence[Case], met: Sequence[Case], thumbnails: Mapping[str, np.ndarray]) -> list[Case]:
     """The cases that have no near-identical image among those `met`."""
-    own, others = ([case for case in part if case.name in thumbnails] for part in (cases, met))
-    twins = {case.name for case, _ in near_pairs(own, others, thumbnails)}
+    pictured, others = ([case for case in part if case.name in thumbnails] for part in (cases, met))
+    twins = {case.name for case, _ in near_pairs(pictured, others, thumbnails)}
     return [case for case in cases if case.name not in twins]
 
 
@@ -108,7 +108,8 @@ def compare(
         outcome, reason = "no gain", f"Tuning gained nothing beyond chance {held_out}: {change}."
         if old["ece_network"] != old["ece_top"]:
             reason += f" Before calibrating, ECE went from {old['ece_network']:.3g} to {new['ece_network']:.3g}."
-        reason += f" They may be too like train to show overconfidence: {errors}." * familiar
+        if familiar:
+            reason += f" They may be too like train to show overconfidence: {errors}."
     elif new["dice"] < old["dice"] - DICE_TOLERANCE:
         outcome, reason = "costs Dice", f"Tuning cost more than {DICE_TOLERANCE:g} of Dice {held_out}: {change}."
     elif familiar and new["confidence"] > old["confidence"]:
@@ -119,7 +120,8 @@ def compare(
         )
     else:
         outcome, reason = "helped", f"Tuning helped {held_out} that neither tuned nor chose the weights: {change}."
-        reason += " One group can't show how much the gain varies between groups." * (len(set(groups)) == 1)
+        if len(set(groups)) == 1:
+            reason += " One group can't show how much the gain varies between groups."
     return Confirmation(outcome, reason, len(set(groups)), len(groups), old, new)
 
 

@@ -50,9 +50,9 @@ class Policy:
         alphas, terms = self._alphas(self._source.network, batch.images, pixels), []
         reward = _REWARDS.get(self._tuning.recipe, policy_gradient)
         for alpha, panel in zip(alphas, batch.masks.flatten(2)[..., pixels].cpu().split(self._slots, 1), strict=True):
-            for own, share in zip(alpha, votes(panel, alpha.shape[1]).double(), strict=True):
+            for values, share in zip(alpha, votes(panel, alpha.shape[1]).double(), strict=True):
                 if (rated := share.sum(0) > 0).any():
-                    terms.append(reward(own[:, rated], share[:, rated]))
+                    terms.append(reward(values[:, rated], share[:, rated]))
         objective = torch.stack(terms).mean() if terms else 0 * alphas[0].sum()
         if self._tuning.kl_weight:
             pairs = zip(alphas, self._alphas(self._frozen, batch.images, pixels), strict=True)
@@ -132,7 +132,7 @@ class BranchPolicy:
         source, pixels = self._source, some_pixels(batch, rng)
         channels = source.plan.input.network_channels
         parts = corrupt_some(batch.images[:3], channels, rng), add_objects(batch.images, channels, rng)
-        images, corrupted = (torch.cat(own) for own in zip(*parts, strict=True))
+        images, corrupted = (torch.cat(values) for values in zip(*parts, strict=True))
         with torch.no_grad():
             output, features = source.network.eval()(place_images(images, source.device))
             tasks = source.method.maps(output.flatten(2)[..., pixels])

@@ -13,13 +13,13 @@ from trustseg.inference.torch_source import TorchSource
 from trustseg.plan.heads import Task
 from trustseg.plan.schema import AugmentationPlan, Plan
 from trustseg.runtime.clock import Clock
+from trustseg.runtime.device import seed_step
 from trustseg.runtime.progress import Progress, counting, silent
 from trustseg.study.cases import Case, Study
 from trustseg.study.roles import Roles
 from trustseg.study.splits import spread_over_groups
 from trustseg.training.batches import Batch, training_batch
 from trustseg.training.cache import Cache
-from trustseg.training.seeds import seed_step
 from trustseg.tuning.optimiser import WeightedAdam, fisher_information, gradient_weights, step_weights
 from trustseg.tuning.policy import BranchPolicy, Policy
 from trustseg.tuning.rescaling import rescalable
@@ -98,7 +98,7 @@ class Tuner:
             return self._run(clock, parameters)
 
     def _run(self, clock: Clock, parameters: list[nn.Parameter]) -> Tuned:
-        network, started = self._policy.module, clock.spent
+        network, started = self._policy.module, clock.elapsed
         old, history = copy.deepcopy(network.state_dict()), [self._judge(0)]
         kept, weights = history[0], old
 
@@ -108,14 +108,14 @@ class Tuner:
                 kept, weights = row, copy.deepcopy(network.state_dict())
             return better
 
-        judging, stepping = clock.spent - started, 0.0
-        resumed = clock.spent
+        judging, stepping = clock.elapsed - started, 0.0
+        resumed = clock.elapsed
         for_steps = replace(clock, budget=clock.budget - (1 + len(_SHARES)) * judging)
         for step in self._steps_to_judge(for_steps, parameters):
-            stepping += clock.spent - resumed
+            stepping += clock.elapsed - resumed
             history.append(self._judge(step))
             consider(history[-1])
-            resumed = clock.spent
+            resumed = clock.elapsed
         if history[-1]["reward"] > kept["reward"]:  # it cost too much Dice, which a part of the change may not
             new = {name: parameter.detach().clone() for name, parameter in network.named_parameters()}
             for share in _SHARES:
@@ -130,11 +130,11 @@ class Tuner:
     def _steps_to_judge(self, clock: Clock, parameters: list[nn.Parameter]) -> Iterator[int]:
         """Take all steps, pausing after a few of them and after the last."""
         tuning, optimiser, step, progress = self._tuning, self._optimiser(parameters), 0, 0.0
-        started, seconds = clock.spent, max(clock.left, 1e-9)
+        started, seconds = clock.elapsed, max(clock.left, 1e-9)
         while progress < 1:
             optimiser.ascend(self._policy.objective(*self._batch(step)), tuning.learning_rate * _rate(progress))
             step, before = step + 1, progress
-            progress = step / tuning.steps if tuning.steps else min((clock.spent - started) / seconds, 1)
+            progress = step / tuning.steps if tuning.steps else min((clock.elapsed - started) / seconds, 1)
             if int(progress * _CHECKS) > int(before * _CHECKS):
                 yield step
             self._progress("Tuning", progress, f"step {step}")

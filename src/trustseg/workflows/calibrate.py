@@ -114,7 +114,7 @@ def calibrate(
             after(loaded, rated, calibrated)
             before(loaded, rated, after)
 
-        fitting = replace(clock, budget=clock.budget * (1 - _NOVELTY_MAP_SHARE * bool(old.plan)))
+        fitting = replace(clock, budget=clock.budget * (1 - _NOVELTY_MAP_SHARE)) if old.plan else clock
         fitter = AssessorFitter(study, Roles([], [], cases), fitting, progress)
         if minutes:
             fitter.estimate_seconds(old.source, watch)

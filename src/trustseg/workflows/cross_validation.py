@@ -12,7 +12,7 @@ from trustseg.inference.torch_source import TorchSource
 from trustseg.inference.trust_fitting import AssessorFitter
 from trustseg.io.tables import write_csv
 from trustseg.methods import method_for
-from trustseg.networks.fold_ensemble import Folds
+from trustseg.networks.build import Folds
 from trustseg.plan.config import write_plan
 from trustseg.plan.heads import assign_heads
 from trustseg.plan.schema import Plan
@@ -45,7 +45,7 @@ _AVERAGEABLE = ("levels", "dirichlet")  # the mean of two networks' whole draws 
 
 
 def pooled(inspection: Inspection, keep_test: bool) -> Inspection:
-    """With every case in the train split, except those that the user set aside for testing."""
+    """Move every case to the train split, except those that the user set aside for testing."""
     moot = ("splits",) if keep_test else ("splits", "group in two splits", "duplicate image across splits")
     cases = (
         case if keep_test and case.split == "test" else replace(case, split="train") for case in inspection.study.cases
@@ -55,7 +55,7 @@ def pooled(inspection: Inspection, keep_test: bool) -> Inspection:
 
 
 def with_shipping(plan: Plan, study: Study) -> Plan:
-    """One network by default: it takes one pass, and its maps are like those that the trust was fitted to."""
+    """Settle what is shipped. One network takes one pass, and its maps are like those that were calibrated."""
     if plan.training.ship == "folds" and method_for(plan, assign_heads(study)).sampling not in _AVERAGEABLE:
         raise InputError(f"The networks of {plan.method.name} can't be averaged.", "Use --ship one.")
     return plan.with_training(ship=plan.training.ship or "one")
@@ -83,7 +83,7 @@ def cross_validate(
     write_plan(out / "plan.yaml", plan)
     # The network that is shipped comes first, as the model keeps the first one's references.
     order = sorted(range(len(trainer.roles)), key=lambda number: bool(trainer.roles[number].calibrate))
-    fitting = replace(clock, budget=clock.budget * (1 - TIME_SHARE * bool(start)) - SECONDS_TO_REPORT)
+    fitting = replace(clock, budget=clock.budget * (1 - TIME_SHARE if start else 1) - SECONDS_TO_REPORT)
     fitter = AssessorFitter(study, [trainer.roles[number] for number in order], fitting, progress)
     scores = LeftOutScores(Model.of_network(untrained, Assessor.unfitted(untrained.structures), frozenset(), {}), study)
     reserve = (
@@ -92,7 +92,7 @@ def cross_validate(
     scores.records.clear()
     seconds = fitting.left - reserve.within(clock.budget)
     processes.share((plan, seconds))
-    began = clock.spent
+    began = clock.elapsed
     try:
         trainer.train(processes.launch, seconds)
     except OutOfTimeError as error:
@@ -102,9 +102,9 @@ def cross_validate(
         raise too_short(run, reserve, clock.budget / 60, turns) from None
     processes.largest(0)
 
-    networks, positions = zip(*trainer.finished(), strict=True)
+    networks, states = zip(*trainer.finished(), strict=True)
     seen = frozenset(identities(cases)) | (start.model.seen if start else set())
-    facts = provenance_of(Roles(cases, [], cases), positions[order[0]], device, clock)
+    facts = provenance_of(Roles(cases, [], cases), states[order[0]], device, clock)
     ordered = [networks[number] for number in order]
     model, kept = fit_model(ordered, fitter, seen, facts, plan.training.seed, watch=scores)
     if plan.training.networks > 1:
@@ -119,11 +119,9 @@ def cross_validate(
     evaluation = write_results(
         by_case_folder(out), model, PredictOptions(), study, scored, titles, model_of, summary_to=out / EVALUATION
     )
-    history = [
-        {"fold": number, **row} for number, position in enumerate(positions, start=1) for row in position.history
-    ]
+    history = [{"fold": number, **row} for number, state in enumerate(states, start=1) for row in state.history]
     write_csv(out / "history.csv", list(history[0]), history)
-    histories, dice = [position.history for position in positions], evaluation.statistics.scores["dice"]
+    histories, dice = [state.history for state in states], evaluation.statistics.scores["dice"]
     write_fold_training(out, histories, plan.training.folds or 0, dice, out / EVALUATION / "report.html")
     save_model(model, out)
     remove_checkpoints(out)

@@ -31,7 +31,7 @@ _LEAST_CASES, _MOST_CASES = 3, 500
 def old_against_new(
     old: Model, new_for: Callable[[Case], Model], study: Study, cases: list[Case], out: Path, clock: Clock
 ) -> None:
-    """By the Dice of the mask, in the classes that both know and the case labels.
+    """Compare the two models by their masks' Dice, in the classes that both know and the case labels.
 
     `new_for` gives a new model that never saw the case.
     """
@@ -52,18 +52,12 @@ def _scores(old: Model, new: Model, study: Study, case: Case) -> list[dict[str, 
             drawn = majority(masks, maps[1][name].classes)
             drawn[drawn >= known] = IGNORE
             scored = [label for label in range(known) if (name, label) not in case.unlabelled]
-            before, after = (dice(own[name].mask * np.isin(own[name].mask, scored), drawn) for own in maps)
+            before, after = (
+                dice(model_maps[name].mask * np.isin(model_maps[name].mask, scored), drawn) for model_maps in maps
+            )
             if not np.isnan(before):
-                rows.append(
-                    {
-                        "case": case.name,
-                        "group": case.group,
-                        "structure": name,
-                        "old_dice": before,
-                        "new_dice": after,
-                        "corrected": case.reviewed,
-                    }
-                )
+                row = {"case": case.name, "group": case.group, "structure": name}
+                rows.append(row | {"old_dice": before, "new_dice": after, "corrected": case.reviewed})
     return rows
 
 

@@ -22,7 +22,7 @@ from trustseg.outputs.write_log import FileStatus
 from trustseg.plan.config import combine
 from trustseg.plan.measure import Measured, measure
 from trustseg.plan.planner import without_one_sided_flips
-from trustseg.plan.presets import Settings
+from trustseg.plan.presets import Config
 from trustseg.plan.schema import Plan, within_slices
 from trustseg.plan.volumes import choose_network
 from trustseg.runtime.clock import Clock
@@ -38,11 +38,10 @@ from trustseg.study.in_memory import Data, as_data
 from trustseg.study.problems import count
 from trustseg.study.splits import spread_over_groups
 from trustseg.training.batches import widened
-from trustseg.training.checkpoint import remove_checkpoints, unfinished
+from trustseg.training.checkpoint import remove_checkpoints, starting_point, unfinished
 from trustseg.training.distributed import Processes, joined
 from trustseg.training.fine_tuning import StartingModel
 from trustseg.training.folds import seconds_trained
-from trustseg.training.resuming import starting_point
 from trustseg.training.run import help_training, planner_for, run_training
 from trustseg.trust.guarantees import groups_for_accepting, groups_for_outline
 from trustseg.trust.settings import PredictOptions
@@ -74,7 +73,7 @@ Studies = PathLike | in_memory.Study | Sequence[PathLike | in_memory.Study] | No
 def train_with(
     data: Studies,
     out: Path,
-    settings: Settings,
+    config: Config,
     *,
     start: PathLike | None = None,
     resume: bool = False,
@@ -98,7 +97,7 @@ def train_with(
         full_disk_explained(out, _ROOM),
     ):
         if launch.leads:
-            trained = _lead(paths, out, settings, earlier, resume, place, started, progress, processes)
+            trained = _lead(paths, out, config, earlier, resume, place, started, progress, processes)
         else:
             help_training(processes, out, place, earlier)
     return trained or load_torch_model(out, place)
@@ -107,7 +106,7 @@ def train_with(
 def _lead(
     paths: Sequence[Data],
     out: Path,
-    settings: Settings,
+    config: Config,
     start: StartingModel | None,
     resume: bool,
     place: torch.device,
@@ -123,20 +122,20 @@ def _lead(
             remove_checkpoints(out)
             log.info("The model is in %s.", out)
             return processes.share(None)
-        checkpoint = starting_point(out, resume, settings, start.digest if start else None)
-        asked = checkpoint.plan.training.model_dump() if checkpoint else settings.get("training", {})
+        checkpoint = starting_point(out, resume, config, start.digest if start else None)
+        asked = checkpoint.plan.training.model_dump() if checkpoint else config.get("training", {})
         if asked.get("ship") and not asked.get("folds"):
             raise InputError("--ship says what to keep of a cross-validation.", "Add --folds, or drop --ship.")
-        flips_given = "flips" in settings.get("augmentation", {})
-        settings = start.settings(settings) if start else combine(settings, {"training": {"start": None}})
-        data = TrainingData(paths, settings.get("data", {}), bool(asked.get("folds")), start, checkpoint)
+        flips_given = "flips" in config.get("augmentation", {})
+        config = start.config(config) if start else combine(config, {"training": {"start": None}})
+        data = TrainingData(paths, config.get("data", {}), bool(asked.get("folds")), start, checkpoint)
         study, size = data.study(out, progress), processes.launch.size
         output.protect(files_of(study))
         make_room_for_model(output)
         by_case = data.folds or start
         with holding_by_case_folder(out) if by_case else nullcontext(), logged_to(out / "train.log"):
             measured = measure(study, _SHOWN_AMONG) if checkpoint else measure(study)
-            plan = checkpoint.plan if checkpoint else _plan(study, measured, place, settings, 1 if data.folds else size)
+            plan = checkpoint.plan if checkpoint else _plan(study, measured, place, config, 1 if data.folds else size)
             if start and start.lacks_classes(study) and not (checkpoint or flips_given):
                 plan = without_one_sided_flips(plan, measured)
             if data.folds:
@@ -151,13 +150,13 @@ def _lead(
                 earlier = checkpoint.notes["tally"]["seconds"] if checkpoint else 0.0
             clock = Clock(started - earlier, 60 * (plan.training.minutes or math.inf))
             place, evaluation = able_to_run(place, plan.input.network_ndim), None
-            _log_plan(plan, measured, place, size, None if checkpoint or start else settings)
+            _log_plan(plan, measured, place, size, None if checkpoint or start else config)
             if data.folds:
                 model, evaluation = cross_validate(study, plan, out, place, clock, progress, processes, start)
             else:
-                own = replace(clock, budget=clock.budget * (1 - TIME_SHARE)) if start else clock
+                training_clock = replace(clock, budget=clock.budget * (1 - TIME_SHARE)) if start else clock
                 model = run_training(
-                    study, plan, out, place, own, checkpoint, progress, processes=processes, start=start
+                    study, plan, out, place, training_clock, checkpoint, progress, processes=processes, start=start
                 )
             _log_result(model)
             if not data.folds:
@@ -198,12 +197,12 @@ def _is_whole(out: Path) -> bool:
     return True
 
 
-def _plan(study: Study, measured: list[Measured], device: torch.device, settings: Settings, processes: int = 1) -> Plan:
-    settings, cases = with_defaults(settings), len(study.split("train"))
-    plan = planner_for(study, measured, device)(settings)
-    training = settings.get("training", {})
+def _plan(study: Study, measured: list[Measured], device: torch.device, config: Config, processes: int = 1) -> Plan:
+    config, cases = with_defaults(config), len(study.split("train"))
+    plan = planner_for(study, measured, device)(config)
+    training = config.get("training", {})
     if not training.get("start"):
-        warn_of_unread(settings)
+        warn_of_unread(config)
     elif not (training.get("epochs") or training.get("minutes")):
         epochs = max(10, (plan.training.epochs or 0) // _FINE_TUNING_SHORTER)
         plan = plan.with_training(epochs=epochs)
@@ -227,27 +226,28 @@ def _warn_of_lost_promises(old: Model, study: Study) -> None:
             "The old model's promises rest on %s, but the new one's can rest on at most %d. Corrections, and cases "
             "that trained the old model, back no promise. Calibrate the new model on new cases, or train on all your "
             "studies with --folds 5 and without --from.",
-            *(count(had, "group"), groups),
+            count(had, "group"),
+            groups,
         )
 
 
 def _log_plan(
-    plan: Plan, measured: Sequence[Measured], device: torch.device, processes: int, settings: Settings | None
+    plan: Plan, measured: Sequence[Measured], device: torch.device, processes: int, config: Config | None
 ) -> None:
-    """`settings` are those that the plan was just made from."""
+    """`config` is the one that the plan was just made from."""
     training, network = plan.training, plan.network
     length = f"{training.minutes:g} min in all" if training.minutes else f"{training.epochs} epochs"
     name = f"{network.name} on {network.encoder}" if network.encoder else network.name
     if plan.input.ndim == 3:
-        neighbours = f" with {count(plan.input.context, 'neighbour')} on each side" * bool(plan.input.context)
+        neighbours = f" with {count(plan.input.context, 'neighbour')} on each side" if plan.input.context else ""
         name = f"3D {name}" if plan.input.slices is None else f"{name}, slice by slice{neighbours}"
-        name += "" if settings is None else f" ({choose_network(measured, describe(device), settings).why})"
+        name += "" if config is None else f" ({choose_network(measured, describe(device), config).why})"
     patch = "×".join(map(str, training.patch))
     where = f"{device.type} in {processes} processes" if processes > 1 else device
     parts = [name, *_resizing(plan, measured), f"batches of {training.batch} at {patch}"]
     if training.folds:
         kept = "kept together" if training.networks > 1 else "then one network on all cases"
-        length = f"{training.folds} folds, {kept}, {length}{' each' * (not training.minutes)}"
+        length = f"{training.folds} folds, {kept}, {length}{'' if training.minutes else ' each'}"
     log.info("Plan: %s, %s on %s, %s.", ", ".join(parts), training.precision, where, length)
 
 

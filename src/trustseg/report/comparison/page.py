@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from trustseg.io.atomic import write_bytes, write_text
 from trustseg.io.names import unique_names
 from trustseg.io.tables import write_csv
-from trustseg.metrics.paired import Difference, Standing, best_row
+from trustseg.metrics.paired import Difference, MethodSummary, best_row
 from trustseg.report.cautions import blank_cases, mixed_units
 from trustseg.report.comparison.maps import Gallery, plot_predictions, plot_uncertainty
 from trustseg.report.comparison.plots import plot_metrics, plot_referral
@@ -25,20 +25,20 @@ FILES = ("results.md", "results.tex", "paired.csv", "figures", "report.html")
 
 def write_comparison(
     out: Path,
-    standings: Sequence[Standing],
+    summaries: Sequence[MethodSummary],
     differences: Sequence[Difference],
     galleries: Sequence[Gallery],
     setting: Sequence[str],
     cautions: Sequence[str],
 ) -> Path:
     """`setting` says what was compared on what, and `cautions` what limits the figures."""
-    failed = ((row.label, seed, why) for row in standings for seed, why in row.failures.items())
+    failed = ((row.label, seed, why) for row in summaries for seed, why in row.failures.items())
     failures = [f"{label}, seed {seed}, failed: {hide_paths(why)}" for label, seed, why in failed]
-    cautions = [*map(hide_paths, cautions), *_blanks(standings), *mixed_units(list(all_records(standings))), *failures]
-    tables, notes, meanings = make_tables(standings, differences), [*setting, *cautions], glossary(standings)
+    cautions = [*map(hide_paths, cautions), *_blanks(summaries), *mixed_units(list(all_records(summaries))), *failures]
+    tables, notes, meanings = make_tables(summaries, differences), [*setting, *cautions], glossary(summaries)
     write_text(out / "results.md", markdown(tables, notes, meanings))
     write_text(out / "results.tex", latex(tables, notes))
-    members = {row.label: row.members for row in standings}
+    members = {row.label: row.members for row in summaries}
     write_csv(
         out / "paired.csv",
         ("method", "metric", "best", "difference", "low", "high", "members"),
@@ -47,25 +47,25 @@ def write_comparison(
     return write_page(
         out,
         "comparison.html",
-        headline=_headline(standings, differences),
+        headline=_headline(summaries, differences),
         setting=setting,
         cautions=cautions,
         meanings=meanings,
         tables=tables,
-        pictures=_write_figures(out / "figures", [row for row in standings if row.records], galleries),
+        pictures=_write_figures(out / "figures", [row for row in summaries if row.records], galleries),
     )
 
 
-def _blanks(standings: Sequence[Standing]) -> list[str]:
+def _blanks(summaries: Sequence[MethodSummary]) -> list[str]:
     """Of the run that the headline is about."""
-    if (best := best_row(standings, "soft_dice")) is None:
+    if (best := best_row(summaries, "soft_dice")) is None:
         return []
     seed = min(best.records)
     return [f"{best.label}, seed {seed}: {caution}" for caution in blank_cases(best.records[seed])]
 
 
-def _headline(standings: Sequence[Standing], differences: Sequence[Difference]) -> str:
-    if (best := best_row(standings, "soft_dice")) is None:
+def _headline(summaries: Sequence[MethodSummary], differences: Sequence[Difference]) -> str:
+    if (best := best_row(summaries, "soft_dice")) is None:
         return "Every run failed"
     score = f"{best.score('soft_dice').mean:.3f}"
     if not (gaps := [gap for gap in differences if gap.metric == "soft_dice"]):
@@ -75,7 +75,7 @@ def _headline(standings: Sequence[Standing], differences: Sequence[Difference]) 
     return f"{best.label} has the highest soft Dice, {score}{doubt}"
 
 
-def _write_figures(folder: Path, rows: Sequence[Standing], galleries: Sequence[Gallery]) -> list[dict[str, str]]:
+def _write_figures(folder: Path, rows: Sequence[MethodSummary], galleries: Sequence[Gallery]) -> list[dict[str, str]]:
     pictures = []
     with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
@@ -85,7 +85,7 @@ def _write_figures(folder: Path, rows: Sequence[Standing], galleries: Sequence[G
     return pictures
 
 
-def _figures(rows: Sequence[Standing], galleries: Sequence[Gallery]) -> Iterator[tuple[str, str, str, Figure]]:
+def _figures(rows: Sequence[MethodSummary], galleries: Sequence[Gallery]) -> Iterator[tuple[str, str, str, Figure]]:
     caption = "A dot is a mean and a tick is one seed. The best row is orange. No axis is stretched to fit a tiny gap."
     yield "metrics", "Metrics", caption, plot_metrics(rows)
     caption = "A person checks cases from the top of each method's list. The sooner a line climbs, the better the list."

@@ -8,7 +8,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from trustseg.metrics.paired import HIGHER_IS_BETTER, Standing, best_row, mean_referral
+from trustseg.metrics.paired import HIGHER_IS_BETTER, MethodSummary, best_row, mean_referral
 from trustseg.report.charts import LEAST_RANGE, widened
 from trustseg.report.comparison.tables import heading, remark
 
@@ -18,13 +18,13 @@ _LEAST_RANGES = dict.fromkeys(("ece", "ece_near", "ece_top"), 0.02)
 _DASHES = ("-", "--", ":", "-.")
 
 
-def caption(row: Standing, width: int = 36) -> str:
+def caption(row: MethodSummary, width: int = 36) -> str:
     return "\n".join(
         [*textwrap.wrap(row.label, width, max_lines=2, placeholder="…"), *textwrap.wrap(remark(row), width)]
     )
 
 
-def plot_metrics(rows: Sequence[Standing]) -> Figure:
+def plot_metrics(rows: Sequence[MethodSummary]) -> Figure:
     """A panel for each metric, with a dot for each row's mean and a tick for each of its seeds."""
     best = {metric: row for metric in HIGHER_IS_BETTER if (row := best_row(rows, metric))}
     lines = math.ceil(len(best) / _COLUMNS)
@@ -52,7 +52,7 @@ def plot_metrics(rows: Sequence[Standing]) -> Figure:
     return figure
 
 
-def plot_referral(rows: Sequence[Standing]) -> Figure:
+def plot_referral(rows: Sequence[MethodSummary]) -> Figure:
     figure = Figure(figsize=(11, max(4.5, 0.28 * len(rows))), layout="constrained")
     panel, colours, lines = figure.subplots(), colormaps["tab10"], []
     for index, row in enumerate(rows):

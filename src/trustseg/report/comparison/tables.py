@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from trustseg.metrics.paired import HIGHER_IS_BETTER, Difference, Standing, best_row
+from trustseg.metrics.paired import HIGHER_IS_BETTER, Difference, MethodSummary, best_row
 from trustseg.metrics.summary import Record
 from trustseg.report.glossary import TERMS, title
 from trustseg.report.rendering import known, number
@@ -35,15 +35,17 @@ class Table:
     rows: list[list[Cell]]
 
 
-def result_rows(standings: Sequence[Standing], budget: str, split: str) -> list[dict[str, Any]]:
+def result_rows(summaries: Sequence[MethodSummary], budget: str, split: str) -> list[dict[str, Any]]:
     """The content of results.csv: the main metrics first. Every row has every column, with NaN where undefined."""
-    metrics = list(dict.fromkeys([*HIGHER_IS_BETTER, *(key for row in standings for key in row.scores)]))
-    structures = {name: scores for row in standings for name, scores in row.structures.items()}
+    metrics = list(dict.fromkeys([*HIGHER_IS_BETTER, *(key for row in summaries for key in row.scores)]))
+    structures = {name: scores for row in summaries for name, scores in row.structures.items()}
     columns: list[tuple[str, str, str | None]] = [(key, key, None) for key in metrics]
     if len(structures) > 1:
-        columns += [(f"{name}/{key}", key, name) for name, own in structures.items() for key in metrics if key in own]
+        columns += [
+            (f"{name}/{key}", key, name) for name, scores in structures.items() for key in metrics if key in scores
+        ]
     rows = []
-    for row in standings:
+    for row in summaries:
         cells: dict[str, Any] = {"method": row.label}
         for column, key, structure in columns:
             cells |= {column: row.score(key, structure).mean, f"{column}_sd": row.score(key, structure).sd}
@@ -53,20 +55,20 @@ def result_rows(standings: Sequence[Standing], budget: str, split: str) -> list[
     return rows
 
 
-def all_records(standings: Sequence[Standing]) -> Iterator[Record]:
-    return (record for row in standings for run in row.records.values() for record in run)
+def all_records(summaries: Sequence[MethodSummary]) -> Iterator[Record]:
+    return (record for row in summaries for run in row.records.values() for record in run)
 
 
-def heading(metric: str, standings: Sequence[Standing]) -> str:
-    return f"{title(metric, all_records(standings))} {'↑' if HIGHER_IS_BETTER[metric] else '↓'}"
+def heading(metric: str, summaries: Sequence[MethodSummary]) -> str:
+    return f"{title(metric, all_records(summaries))} {'↑' if HIGHER_IS_BETTER[metric] else '↓'}"
 
 
-def glossary(standings: Sequence[Standing]) -> dict[str, str]:
+def glossary(summaries: Sequence[MethodSummary]) -> dict[str, str]:
     """What each metric in the tables means."""
-    return {name: TERMS[key].meaning for key, name in TITLES.items() if best_row(standings, key)}
+    return {name: TERMS[key].meaning for key, name in TITLES.items() if best_row(summaries, key)}
 
 
-def remark(row: Standing) -> str:
+def remark(row: MethodSummary) -> str:
     """What has to stand beside a row's name wherever it is shown."""
     parts = [f"budget per member, of {row.members}"] if row.members > 1 else []
     if row.failures:
@@ -75,42 +77,44 @@ def remark(row: Standing) -> str:
     return f"({'; '.join(parts)})" if parts else ""
 
 
-def make_tables(standings: Sequence[Standing], differences: Sequence[Difference]) -> list[Table]:
+def make_tables(summaries: Sequence[MethodSummary], differences: Sequence[Difference]) -> list[Table]:
     gaps = {(gap.label, gap.metric): gap for gap in differences}
-    tables = [_scores(standings, None, gaps)]
-    if len(structures := dict.fromkeys(name for row in standings for name in row.structures)) > 1:
-        tables += [_scores(standings, name, {}) for name in structures]
+    tables = [_scores(summaries, None, gaps)]
+    if len(structures := dict.fromkeys(name for row in summaries for name in row.structures)) > 1:
+        tables += [_scores(summaries, name, {}) for name in structures]
     if gaps:
-        tables.append(_differences(standings, gaps))
-    return [*tables, _training(standings)]
+        tables.append(_differences(summaries, gaps))
+    return [*tables, _training(summaries)]
 
 
-def _name(row: Standing) -> Cell:
+def _name(row: MethodSummary) -> Cell:
     return Cell(row.label, remark(row))
 
 
-def _scores(standings: Sequence[Standing], structure: str | None, gaps: dict[tuple[str, str], Difference]) -> Table:
-    best = {metric: row for metric in HIGHER_IS_BETTER if (row := best_row(standings, metric, structure))}
+def _scores(
+    summaries: Sequence[MethodSummary], structure: str | None, gaps: dict[tuple[str, str], Difference]
+) -> Table:
+    best = {metric: row for metric in HIGHER_IS_BETTER if (row := best_row(summaries, metric, structure))}
 
-    def cell(row: Standing, metric: str) -> Cell:
-        own, top, digits = row.score(metric, structure), best[metric].score(metric, structure), TERMS[metric].digits
+    def cell(row: MethodSummary, metric: str) -> Cell:
+        score, top, digits = row.score(metric, structure), best[metric].score(metric, structure), TERMS[metric].digits
         close = "†" if (gap := gaps.get((row.label, metric))) and gap.may_be_none else ""
-        spread = f"± {number(own.sd, digits)}" if known(own.sd) else ""
-        return Cell(number(own.mean, digits) + close, spread, own.mean == top.mean)
+        spread = f"± {number(score.sd, digits)}" if known(score.sd) else ""
+        return Cell(number(score.mean, digits) + close, spread, score.mean == top.mean)
 
     caption = "Means over seeds, ± their standard deviation where there are several. The best is in bold."
     return Table(
         "Results" if structure is None else f"Results for {structure}",
         caption + (" † The 95% interval of the difference from the best includes zero." if gaps else ""),
-        ["Method", *(heading(metric, standings) for metric in best)],
-        [[_name(row), *(cell(row, metric) for metric in best)] for row in standings],
+        ["Method", *(heading(metric, summaries) for metric in best)],
+        [[_name(row), *(cell(row, metric) for metric in best)] for row in summaries],
     )
 
 
-def _differences(standings: Sequence[Standing], gaps: dict[tuple[str, str], Difference]) -> Table:
+def _differences(summaries: Sequence[MethodSummary], gaps: dict[tuple[str, str], Difference]) -> Table:
     best = {metric: gap.best for (_, metric), gap in gaps.items()}
 
-    def cell(row: Standing, metric: str) -> Cell:
+    def cell(row: MethodSummary, metric: str) -> Cell:
         if (gap := gaps.get((row.label, metric))) is None:
             return Cell("best", bold=True) if row.label == best[metric] else Cell("–")
         digits = TERMS[metric].digits
@@ -122,17 +126,17 @@ def _differences(standings: Sequence[Standing], gaps: dict[tuple[str, str], Diff
         "Each row minus the best row, with a paired 95% interval from redrawing whole groups. The intervals allow for "
         "other cases, but not for other seeds, nor for the best having been picked on these same cases. A time has "
         "none, since it varies with the machine's load.",
-        ["Method", *(heading(metric, standings) for metric in best)],
-        [[_name(row), *(cell(row, metric) for metric in best)] for row in standings],
+        ["Method", *(heading(metric, summaries) for metric in best)],
+        [[_name(row), *(cell(row, metric) for metric in best)] for row in summaries],
     )
 
 
-def _training(standings: Sequence[Standing]) -> Table:
-    def cells(row: Standing) -> list[Cell]:
+def _training(summaries: Sequence[MethodSummary]) -> Table:
+    def cells(row: MethodSummary) -> list[Cell]:
         return [_name(row), *map(Cell, (str(len(row.records)), number(row.steps, 0), number(row.minutes)))]
 
     caption = "What a run trained for on average, without reading the data or calibrating. An ensemble's is per member."
-    return Table("Training", caption, ["Method", "Seeds", "Steps", "Minutes"], list(map(cells, standings)))
+    return Table("Training", caption, ["Method", "Seeds", "Steps", "Minutes"], list(map(cells, summaries)))
 
 
 def _cells(row: Sequence[Cell], escape: Callable[[str], str], bold: str) -> list[str]:

@@ -37,9 +37,13 @@ def galleries(study: Study, split: str, runs: Sequence[tuple[str, Run]], device:
         if run.examples.exists():
             rows.append((caption, _read(run.examples)))
     return [
-        Gallery(name, own, [(caption, [_planes(stored, task, n) for n in range(len(own))]) for caption, stored in rows])
-        for task, (name, own) in enumerate(chosen.items())
-        if own and rows
+        Gallery(
+            name,
+            examples,
+            [(caption, [_planes(stored, task, n) for n in range(len(examples))]) for caption, stored in rows],
+        )
+        for task, (name, examples) in enumerate(chosen.items())
+        if examples and rows
     ]
 
 
@@ -70,13 +74,16 @@ def _choose(study: Study, split: str) -> _Chosen:
 
 
 def _predict(study: Study, chosen: _Chosen, run: Run, device: torch.device) -> None:
-    model, shown = load_torch_model(run.model, device), {example.case for own in chosen.values() for example in own}
+    model, shown = (
+        load_torch_model(run.model, device),
+        {example.case for examples in chosen.values() for example in examples},
+    )
     stored: dict[str, Any] = {}
     for case in (case for case in study.cases if case.name in shown):
         image = read_image(case.image)
         prediction = model.assess(image, maps_of(model.source, image), PredictOptions())
-        for task, (name, own) in enumerate(chosen.items()):
-            for place, example in enumerate(own):
+        for task, (name, examples) in enumerate(chosen.items()):
+            for place, example in enumerate(examples):
                 if example.case == case.name:
                     planes = example.planes(image, prediction[name].view("").structures[0])
                     stored |= {f"{task}.{place}.{plane}": values for plane, values in planes.items()}

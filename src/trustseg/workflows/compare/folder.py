@@ -21,10 +21,10 @@ from trustseg.io.names import folded, safe_name
 from trustseg.metrics import calibration, scoring, summary
 from trustseg.outputs.folder import OutputFolder
 from trustseg.outputs.write_log import digest_of
-from trustseg.plan.presets import Settings
+from trustseg.plan.presets import Config
 from trustseg.strict_json import plain
 from trustseg.study.cases import Study, structure_text, tuple_text
-from trustseg.workflows.compare.rows import Entrant
+from trustseg.workflows.compare.rows import MethodSpec
 
 FORMAT = 1
 SETUP = "comparison.json"
@@ -115,7 +115,7 @@ class Folder:
     """Holds a comparison to the data, budget and settings that it began with."""
 
     def __init__(
-        self, output: OutputFolder, shared: Settings, folds: int | None, device: str, rows: Sequence[Entrant]
+        self, output: OutputFolder, shared: Config, folds: int | None, device: str, rows: Sequence[MethodSpec]
     ) -> None:
         self.path = path = output.path
         self.folds = folds
@@ -124,11 +124,13 @@ class Folder:
         self._setup = stored_setup or {"format": FORMAT, "settings": asked, "data": None, "seeds": [], "rows": {}}
         self._require_same(f"The comparison in {path}", self._setup["settings"], asked, _ELSEWHERE)
         for row in rows:
-            own = _flat(row.settings)
-            stored = self._setup["rows"].setdefault(row.label, {"folder": self._free_name(row.label), "settings": own})
+            row_config = _flat(row.config)
+            stored = self._setup["rows"].setdefault(
+                row.label, {"folder": self._free_name(row.label), "settings": row_config}
+            )
             if not (path / RUNS / stored["folder"]).exists():
-                stored["settings"] = own
-            self._require_same(f"The row '{row.label}' in {path}", stored["settings"], own, "Rename its file.")
+                stored["settings"] = row_config
+            self._require_same(f"The row '{row.label}' in {path}", stored["settings"], row_config, "Rename its file.")
 
     @property
     def labels(self) -> list[str]:
@@ -170,8 +172,8 @@ class Folder:
 
     @staticmethod
     def _require_same(what: str, stored: dict[str, Any], asked: dict[str, Any], fix: str) -> None:
-        def shown(settings: dict[str, Any], key: str) -> str:
-            return json.dumps(settings[key]) if key in settings else "not set"
+        def shown(config: dict[str, Any], key: str) -> str:
+            return json.dumps(config[key]) if key in config else "not set"
 
         if changes := [
             f"{key} was {shown(stored, key)} and is now {shown(asked, key)}"
@@ -181,9 +183,9 @@ class Folder:
             raise InputError(f"{what} began with other settings: {'; '.join(changes)}.", fix)
 
 
-def _flat(settings: Settings) -> dict[str, Any]:
+def _flat(config: Config) -> dict[str, Any]:
     """Seeds may be added, and how the data are read is judged by what comes of it."""
-    flat = {f"{name}.{key}": value for name in settings if name != "data" for key, value in settings[name].items()}
+    flat = {f"{name}.{key}": value for name in config if name != "data" for key, value in config[name].items()}
     return plain({key: value for key, value in flat.items() if key != "training.seed"})
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from trustseg.io.tables import write_csv
-from trustseg.metrics.paired import Standing, differences, standing
+from trustseg.metrics.paired import MethodSummary, differences, summarise_method
 from trustseg.report.comparison.page import write_comparison
 from trustseg.report.comparison.plots import caption
 from trustseg.report.comparison.tables import result_rows
@@ -23,8 +23,8 @@ def write_results(
     folder: Folder, study: Study, split: str, budget: str, device: torch.device, warnings: Sequence[str]
 ) -> list[dict[str, Any]]:
     """With folds, `study` is the first of them. Returns the rows of results.csv."""
-    standings = _collect(folder, split)
-    rows = result_rows(standings, budget, split)
+    summaries = _collect(folder, split)
+    rows = result_rows(summaries, budget, split)
     write_csv(folder.path / "results.csv", list(rows[0]), rows)
     cases = study.cases if folder.folds else study.split(split)
     groups = len({case.group for case in cases})
@@ -37,9 +37,9 @@ def write_results(
     if groups < FEW_GROUPS:
         cautions.append(f"With fewer than {FEW_GROUPS} groups, the intervals come out too narrow.")
     cautions += [*warnings, *_warnings_of_runs(folder, split)]
-    shown = [(caption(row, 28), folder.run(row.label, min(row.records), 0, split)) for row in standings if row.records]
+    shown = [(caption(row, 28), folder.run(row.label, min(row.records), 0, split)) for row in summaries if row.records]
     pictures = galleries(study, split, shown, device)
-    write_comparison(folder.path, standings, differences(standings), pictures, setting, cautions)
+    write_comparison(folder.path, summaries, differences(summaries), pictures, setting, cautions)
     return rows
 
 
@@ -52,9 +52,9 @@ def _warnings_of_runs(folder: Folder, split: str) -> list[str]:
     return [f"{', '.join(names)}: {warning}" for warning, names in labels.items()]
 
 
-def _collect(folder: Folder, split: str) -> list[Standing]:
+def _collect(folder: Folder, split: str) -> list[MethodSummary]:
     """Every row that has a finished or failed seed, asked for now or earlier. A seed's folds are pooled."""
-    standings = []
+    summaries = []
     for label in folder.labels:
         finished, failures, trained, members = {}, {}, [], 1
         for seed in folder.seeds:
@@ -67,5 +67,5 @@ def _collect(folder: Folder, split: str) -> list[Standing]:
                 finished[seed] = [record for scores in runs for record in scores.records]
                 trained += [(scores.steps / members, scores.minutes / members) for scores in runs]
         if finished or failures:
-            standings.append(standing(label, finished, failures, trained, members))
-    return standings
+            summaries.append(summarise_method(label, finished, failures, trained, members))
+    return summaries

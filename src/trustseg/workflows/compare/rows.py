@@ -12,14 +12,14 @@ import yaml
 from trustseg.errors import InputError
 from trustseg.methods import warn_of_unread, with_defaults
 from trustseg.methods.protocol import Method
-from trustseg.plan.config import check_settings, combine, read_config
+from trustseg.plan.config import check_config, combine, read_config
 from trustseg.plan.heads import assign_heads
 from trustseg.plan.measure import measure
-from trustseg.plan.presets import Settings
+from trustseg.plan.presets import Config
 from trustseg.plan.schema import MethodPlan, Plan
 from trustseg.runtime.device import able_to_run
 from trustseg.study.cases import Study
-from trustseg.training.checkpoint import State
+from trustseg.training.checkpoint import Learner
 from trustseg.training.new_network import new_source
 from trustseg.training.run import planner_for
 
@@ -28,12 +28,12 @@ _THE_SAME_FOR_ALL = ("minutes", "epochs", "seed")
 
 
 @dataclass(frozen=True)
-class Entrant:
+class MethodSpec:
     label: str
-    settings: Settings  # its own, which go over those that all rows share
+    config: Config  # goes over the one that all rows share
 
 
-def read_rows(methods: str | Sequence[str], shared: Settings) -> list[Entrant]:
+def read_rows(methods: str | Sequence[str], shared: Config) -> list[MethodSpec]:
     """Find whatever is wrong with a row that can be found without the data."""
     typed = re.split(r",(?![^\[]*\])", methods) if isinstance(methods, str) else map(str, methods)
     rows = [_row(text.strip()) for text in typed if text.strip()]
@@ -42,34 +42,34 @@ def read_rows(methods: str | Sequence[str], shared: Settings) -> list[Entrant]:
     for row in rows:
         if sum(other.label == row.label for other in rows) > 1:
             raise InputError(f"Two rows are called '{row.label}'.", "Remove one, or rename its file.")
-        fixed = [f"data.{key}" for key in row.settings.get("data", {})]
-        if fixed := fixed + [f"training.{key}" for key in _THE_SAME_FOR_ALL if key in row.settings.get("training", {})]:
+        fixed = [f"data.{key}" for key in row.config.get("data", {})]
+        if fixed := fixed + [f"training.{key}" for key in _THE_SAME_FOR_ALL if key in row.config.get("training", {})]:
             cause = f"The row '{row.label}' sets {fixed[0]}, but all rows have the same data, budget and seeds."
             raise InputError(cause, "Remove it from the row, and give it as an option or in --config.")
-        if any(combine(shared, row.settings).get("training", {}).get(key) for key in ("folds", "ship")):
+        if any(combine(shared, row.config).get("training", {}).get(key) for key in ("folds", "ship")):
             raise InputError(
                 f"The row '{row.label}' sets training.folds or training.ship, which only train reads.",
                 "Remove both from the settings. To cross-validate a comparison, give it --folds.",
             )
         with _blamed(row):
-            warn_of_unread(with_defaults(combine(shared, row.settings)))
+            warn_of_unread(with_defaults(combine(shared, row.config)))
     return rows
 
 
-def _row(text: str) -> Entrant:
+def _row(text: str) -> MethodSpec:
     if text.lower().endswith(_CONFIG_ENDINGS):
         path = Path(text).expanduser()
         if not path.is_file():
             raise InputError(f"There is no file {path}.", "Check that path in --methods.")
-        return Entrant(path.stem, read_config(path))
+        return MethodSpec(path.stem, read_config(path))
     name, *pairs = (part.strip() for part in text.split(":"))
-    settings: Settings = {"method": {"name": name}}
+    config: Config = {"method": {"name": name}}
     for pair in pairs:
         place, equals, value = (part.strip() for part in pair.partition("="))
         if not (place and equals and value):
             raise InputError(f"The row '{text}' has '{pair}' in place of key=value.", "Write tms:fusion=weighted.")
         section, _, key = place.rpartition(".")
-        values = settings.setdefault(section or "method", {})
+        values = config.setdefault(section or "method", {})
         if key in values:
             raise InputError(f"The row '{text}' sets {place} twice.", "Remove one.")
         try:
@@ -78,18 +78,18 @@ def _row(text: str) -> Entrant:
             raise InputError(
                 f"The row '{text}' has no readable value for {place}.", "Write a list as [8,16]."
             ) from error
-    return Entrant(text, check_settings(settings, f"The row '{text}'"))
+    return MethodSpec(text, check_config(config, f"The row '{text}'"))
 
 
 @contextmanager
-def _blamed(row: Entrant) -> Iterator[None]:
+def _blamed(row: MethodSpec) -> Iterator[None]:
     try:
         yield
     except InputError as error:
         raise InputError(f"The row '{row.label}' can't be run. {error.cause}", error.fix) from error
 
 
-def plan_rows(rows: Sequence[Entrant], shared: Settings, study: Study, device: torch.device) -> dict[str, Plan]:
+def plan_rows(rows: Sequence[MethodSpec], shared: Config, study: Study, device: torch.device) -> dict[str, Plan]:
     """Networks and optimisers are built once here, so that no run fails to start or pays for imports and downloads."""
     planned, tasks = planner_for(study, measure(study), device), assign_heads(study)
     common = planned(shared).training
@@ -97,9 +97,9 @@ def plan_rows(rows: Sequence[Entrant], shared: Settings, study: Study, device: t
     plans = {}
     for row in rows:
         with _blamed(row):
-            plan = planned(with_defaults(combine(shared, row.settings, budget)))
-            method = State(new_source(plan, tasks, able_to_run(device, plan.input.network_ndim)), "").source.method
-            if (fusion := row.settings.get("method", {}).get("fusion")) not in (None, MethodPlan().fusion):
+            plan = planned(with_defaults(combine(shared, row.config, budget)))
+            method = Learner(new_source(plan, tasks, able_to_run(device, plan.input.network_ndim)), "").source.method
+            if (fusion := row.config.get("method", {}).get("fusion")) not in (None, MethodPlan().fusion):
                 _check_fusion(method, fusion)
         plans[row.label] = plan.with_training(minutes=common.minutes and common.minutes * method.members)
     return plans

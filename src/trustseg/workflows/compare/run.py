@@ -13,7 +13,7 @@ from trustseg.io.names import PathLike
 from trustseg.metrics.undefined import mean_of_defined
 from trustseg.outputs.folder import output_folder
 from trustseg.plan.config import validated
-from trustseg.plan.presets import Settings
+from trustseg.plan.presets import Config
 from trustseg.report.comparison.page import FILES
 from trustseg.runtime.device import choose_device
 from trustseg.runtime.progress import Progress, silent
@@ -28,9 +28,10 @@ from trustseg.workflows.compare.folder import RUNS, SETUP, Folder, Scores
 from trustseg.workflows.compare.results import write_results
 from trustseg.workflows.compare.rows import plan_rows, read_rows
 from trustseg.workflows.compare.training import RunTrainer
+from trustseg.workflows.config import gather_config
+from trustseg.workflows.cross_validation import pooled
 from trustseg.workflows.messages import collected_warnings, files_of, log_problems
 from trustseg.workflows.result import Result, Row, as_table
-from trustseg.workflows.settings import gather_settings
 from trustseg.worklist.reviews import sync_corrections
 
 log = logging.getLogger(__name__)
@@ -75,7 +76,7 @@ def compare(
     The arguments are those of `trustseg compare`. `reading` holds data options, such as {"raters": "anonymous"}.
     """
     out, place = Path(out).expanduser(), choose_device(device)
-    shared = gather_settings(preset, config, reading or {}, None, minutes, epochs, seed)
+    shared = gather_config(preset, config, reading or {}, None, minutes, epochs, seed)
     with collected_warnings() as about_rows:
         rows = read_rows(methods, shared)
     numbers = _seeds(shared, seeds)
@@ -109,7 +110,7 @@ def compare(
         return CompareResult(as_table(results), out / "report.html")
 
 
-def _seeds(shared: Settings, seeds: int) -> range:
+def _seeds(shared: Config, seeds: int) -> range:
     first = shared.get("training", {}).get("seed", 0)
     if not 1 <= seeds <= min(1000, 2**32 - first):
         raise InputError(f"--seeds can't be {seeds}.", "Give how many seeds to train with, such as 3.")
@@ -129,8 +130,7 @@ def _checked(data: Data, options: DataOptions, folds: int | None, progress: Prog
     sync_corrections(data)
     inspection = inspect(data, options, progress=progress)
     if folds:  # the study's own splits play no part
-        moot = ("splits", "group in two splits", "duplicate image across splits")
-        inspection = replace(inspection, problems=tuple(p for p in inspection.problems if p.kind not in moot))
+        inspection = replace(inspection, problems=pooled(inspection, keep_test=False).problems)
     inspection.raise_errors()
     sizes, *rest = inspection.overview()
     for line in (f"{sizes.partition(':')[0]}, in {folds} folds" if folds else sizes, *rest):

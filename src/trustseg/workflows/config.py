@@ -8,11 +8,11 @@ from typing import Any
 from trustseg.errors import InputError
 from trustseg.io.names import PathLike
 from trustseg.methods import method_class
-from trustseg.plan.config import check_settings, combine, read_config
-from trustseg.plan.presets import Settings, preset_settings
+from trustseg.plan.config import check_config, combine, read_config
+from trustseg.plan.presets import Config, preset_config
 
 
-def gather_settings(
+def gather_config(
     preset: str | None,
     config: PathLike | Mapping[str, Any] | None,
     reading: Mapping[str, Any],
@@ -22,7 +22,7 @@ def gather_settings(
     seed: int | None = None,
     folds: int | None = None,
     ship: str | None = None,
-) -> Settings:
+) -> Config:
     """Options win over the config, and that over the preset."""
     if minutes is not None and epochs is not None:
         raise InputError("Both --minutes and --epochs are given.", "Give one of them.")
@@ -35,7 +35,7 @@ def gather_settings(
     if isinstance(config, str | os.PathLike):
         configured = read_config(Path(config).expanduser())
     else:
-        configured = check_settings(config or {}, "config")
-    settings = combine(preset_settings(preset) if preset else {}, configured, check_settings(options, "The options"))
+        configured = check_config(config or {}, "config")
+    settings = combine(preset_config(preset) if preset else {}, configured, check_config(options, "The options"))
     method_class(settings.get("method", {}).get("name", "tms"))
     return settings
