@@ -188,6 +188,7 @@ class Model(Generic[S]):
             patch=self.patch(image),
             by_patch_score=self.settings.order == "patch_score" and not external,
             own_masks={name: maps[name].mask for name in external},
+            reader=raw.reader,
         )
 
     def _own_fusion(self, options: PredictOptions) -> bool:

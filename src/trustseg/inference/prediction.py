@@ -23,6 +23,7 @@ from trustseg.trust.maps import LabelMap, Maps
 from trustseg.trust.margins import margin_outline
 from trustseg.trust.promises import class_label
 from trustseg.trust.quality_features import case_patch_score
+from trustseg.trust.reader_maps import ReaderMaps
 from trustseg.trust.sampling import draw_outlines
 
 if TYPE_CHECKING:
@@ -65,6 +66,7 @@ class Prediction:
     patch: tuple[int, ...]  # the window of the patch score
     by_patch_score: bool  # whether that score orders the review list
     own_masks: dict[str, np.ndarray]  # in a second opinion, where `mask` is an external one: the model's own
+    reader: Mapping[str, ReaderMaps]  # by structure, if a second reader saw the image
     _lesions: dict[str, list[LesionView]] = field(default_factory=dict)  # by structure, once they are asked for
 
     def __getitem__(self, structure: str) -> "Prediction":

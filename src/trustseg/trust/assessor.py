@@ -25,6 +25,8 @@ from trustseg.trust.quality_features import QualityFeatures, quality_features
 from trustseg.trust.settings import RATERS, TrustSettings
 from trustseg.trust.shapes import ODD_PLACE, UsualShape
 
+LEAST_READER_DICE = 0.5
+
 
 @dataclass(frozen=True)
 class Assessment:
@@ -64,6 +66,11 @@ class StructureFit:
     lesions: dict[int, LesionFit] | None = None  # for the classes that come as lesions; None if nobody looked
     by_presence: bool = False  # whether outlines are chosen object by object, from the source's map of presence
     class_misses: dict[int, RiskCurve] = field(default_factory=dict)  # for each class; formats 1 and 2 have none
+    reader_dice: tuple[float, ...] = ()  # for each foreground class: the second reader's Dice against the raters
+
+    def reader_judges(self, label: int) -> bool:
+        """Whether the second reader outlines this class well enough to judge it. An untested one is believed."""
+        return not self.reader_dice or self.reader_dice[label - 1] >= LEAST_READER_DICE
 
     @property
     def estimators(self) -> dict[str, Estimator]:
@@ -157,7 +164,9 @@ class Assessor:
 
         `slice_numbers` are what a reason calls a volume's slices, in the order in which the page shows them.
         """
-        features = {name: quality_features(maps, slice_numbers) for name, maps in case.structures.items()}
+        features = {
+            name: quality_features(maps, slice_numbers, case.reader.get(name)) for name, maps in case.structures.items()
+        }
         external_features = {name: quality_features(maps, slice_numbers) for name, maps in (external or {}).items()}
         score = novelty(self.references, case.summaries)
         return self.assess_features(structures, features, score, thresholds, external_features)

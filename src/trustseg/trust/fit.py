@@ -87,7 +87,9 @@ def fit_read_outs(
 
 def hold_out(case: RatedCase, calibrated: CaseMaps, base: Assessor, references: Sequence[Reference]) -> HeldOut:
     """Reduce a rated case to the few numbers that fitting needs, so that its maps can be freed."""
-    features = {name: quality_features(maps) for name, maps in calibrated.structures.items()}
+    features = {
+        name: quality_features(maps, (), case.maps.reader.get(name)) for name, maps in calibrated.structures.items()
+    }
     observed = {
         name: observed_scores(calibrated.structures[name], masks, base.structures[name].lesions or ())
         for name, masks in case.masks.items()

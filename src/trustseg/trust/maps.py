@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import ClassVar
 
@@ -11,6 +11,7 @@ from scipy import special
 
 from trustseg.arrays import Box, bounding_box, enclosing_box, in_c_order, slabs, with_background
 from trustseg.geometry import Geometry
+from trustseg.trust.reader_maps import ReaderMaps
 from trustseg.votes import majority, winner
 
 _PROBABILITIES = ("probability", "heads", "presence")
@@ -101,7 +102,7 @@ class Maps:
         return None
 
     def _arrays(self) -> dict[str, np.ndarray]:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
         return {name: array for name, array in values.items() if isinstance(array, np.ndarray)}
 
 
@@ -176,6 +177,7 @@ class CaseMaps:
     structures: Mapping[str, Maps | LabelMap]
     summaries: list[np.ndarray]  # vectors by which novelty is judged: of the image, and of a network's features
     notes: tuple[str, ...] = ()  # what the source assumed, which the user should hear of
+    reader: Mapping[str, ReaderMaps] = field(default_factory=dict)  # by structure, if a second reader saw the image
 
     @property
     def probability_maps(self) -> dict[str, Maps]:

@@ -17,6 +17,7 @@ from trustseg.trust.intervals import Size
 from trustseg.trust.location import Location, locate
 from trustseg.trust.maps import LabelMap, Maps
 from trustseg.trust.margins import sample_label_map
+from trustseg.trust.reader_maps import Agreement, ReaderMaps
 from trustseg.trust.sampling import LOWEST_LEVEL, draw_outlines
 from trustseg.trust.shapes import Shape, measure_shapes
 from trustseg.votes import majority
@@ -58,6 +59,7 @@ class QualityFeatures:
     panel: int = 1  # `Maps.panel`
     mask_only: bool = False  # whether they are of a label map, which shows no doubt
     doubt_at: tuple[int, ...] | None = None  # the array index that `where` is about
+    agreement: Sequence[Agreement] = ()  # with the second reader, for each foreground class; empty without one
 
     @property
     def unmarked(self) -> bool:
@@ -73,7 +75,9 @@ def dice_by_measure(shared: np.ndarray, total: np.ndarray) -> dict[str, np.ndarr
     return scores
 
 
-def quality_features(maps: Maps | LabelMap, slice_numbers: Sequence[int] = ()) -> QualityFeatures:
+def quality_features(
+    maps: Maps | LabelMap, slice_numbers: Sequence[int] = (), reader: ReaderMaps | None = None
+) -> QualityFeatures:
     """Measure calibrated maps, on a sample of the pixels where anything may be marked."""
     rng, classes = np.random.default_rng(0), maps.classes
     if isinstance(maps, LabelMap):
@@ -111,6 +115,7 @@ def quality_features(maps: Maps | LabelMap, slice_numbers: Sequence[int] = ()) -
         maps.panel,
         mask_only,
         where.pixel,
+        reader.agreement(reader.on_reader_grid(mask)) if reader else (),
     )
 
 
