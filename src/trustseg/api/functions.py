@@ -262,7 +262,8 @@ def compare(
     data: PathLike | Study | None = None,
     out: PathLike = "comparison",
     *,
-    methods: str | Sequence[str],
+    methods: str | Sequence[str] | None = None,
+    predictions: Paths | None = None,
     minutes: float | None = None,
     epochs: int | None = None,
     seeds: int = 1,
@@ -286,16 +287,20 @@ def compare(
     file. `minutes` or `epochs` is the budget of each run, and `seeds` says how often each is trained, from `seed` on.
     `folds` cross-validates over all cases; otherwise `split` is scored, by default test. `preset` and `config` hold
     settings for all, as in `train`. A run that fails doesn't stop the others: see the column `failed`.
+
+    Each of the `predictions` is a folder of another model's outputs, which gets a row without any training. All rows
+    are then scored on the cases that every folder has.
     """
     from trustseg.workflows.compare.run import compare as run
 
-    if not isinstance(methods, str | Sequence):
+    if not isinstance(methods, str | Sequence | None):
         raise InputError(f"methods can't be {methods!r}.", 'Give a list such as ["tms", "softmax"].')
     with watching() as watcher:
         return run(
             as_data(data),
             methods,
             as_path(out, "out"),
+            predictions=as_places(predictions),
             minutes=minutes,
             epochs=epochs,
             seeds=seeds,

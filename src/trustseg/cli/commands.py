@@ -219,11 +219,14 @@ def tune(
 
 @command
 def compare(
-    methods: Annotated[
-        str, typer.Option(metavar="A,B,...", help="The rows. Each is NAME, NAME:key=value:key=value or a config file.")
-    ],
     out: o.Out,
     data: o.Data = None,
+    methods: Annotated[
+        str | None, typer.Option(metavar="A,B,...", help="Rows to train: NAME, NAME:key=value or a config file.")
+    ] = None,
+    predictions: Annotated[
+        list[str] | None, typer.Option(metavar="DIR", help="A row for another model's outputs. Repeat for several.")
+    ] = None,
     minutes: Annotated[float | None, typer.Option(metavar="N", help="For each run, or ensemble member.")] = None,
     epochs: Annotated[int | None, typer.Option(metavar="N", help="Passes over the data, in place of time.")] = None,
     seeds: Annotated[int, typer.Option(metavar="N", help="Train every row this many times.")] = 1,
@@ -236,13 +239,13 @@ def compare(
     *,
     reading: o.Reading,
 ) -> None:
-    """Train and score several methods on one split with equal budgets. Run it again to go on, or to add more."""
+    """Score methods trained with equal budgets, and other models' outputs. Run it again to go on, or to add more."""
     with session("Stopped. Run the same command to go on."):
         from trustseg.cli.results import show_comparison
 
         options: dict[str, Any] = {"minutes": minutes, "epochs": epochs, "seeds": seeds, "seed": seed, "folds": folds}
         options |= {"split": split, "preset": preset, "config": config, "device": device}
-        rows = trustseg.compare(data, out, methods=methods, **options, **reading).rows
+        rows = trustseg.compare(data, out, methods=methods, predictions=predictions, **options, **reading).rows
         show_comparison(rows, out)
     if not any(row["seeds"] for row in rows):
         complain("error", "Every run failed.\nSee the causes above, and compare with other settings.")

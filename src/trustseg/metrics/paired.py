@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from trustseg.metrics.summary import Curve, Record, headline_of, summarise
 from trustseg.metrics.undefined import mean_of_defined
 
 REPEATS = 1000
+_OF_THE_ORDER = ("aurc", "nested_aurc", "aucref", "bad_caught")  # how the scores of a review order begin
 
 # The main metrics, and whether more is better.
 HIGHER_IS_BETTER = {
@@ -50,6 +51,8 @@ class MethodSummary:
     minutes: float
     scores: dict[str, Spread]
     structures: dict[str, dict[str, Spread]]
+    ranked: bool = True  # whether it orders its cases for review
+    external: bool = False  # whether it is another model's outputs, and was not trained here
 
     def score(self, metric: str, structure: str | None = None) -> Spread:
         return (self.scores if structure is None else self.structures.get(structure, {})).get(metric, Spread())
@@ -62,13 +65,19 @@ def summarise_method(
     trained: Sequence[tuple[float, float]],
     members: int = 1,
 ) -> MethodSummary:
-    """`trained` has the steps and minutes of each run."""
+    """`trained` has the steps and minutes of each run. Where the rankings are NaN, no review order is scored."""
+    ranked = not any(math.isnan(record.ranking) for run in records.values() for record in run)
+    if not ranked:
+        records = {seed: [replace(record, ranking=0.0) for record in run] for seed, run in records.items()}
     by_seed = [summarise(own, repeats=1) for own in records.values()]
     names = by_seed[0].structures if by_seed else ()
     structures = {name: _over_seeds([summary.structures[name].scores for summary in by_seed]) for name in names}
     steps, minutes = (mean_of_defined([run[column] for run in trained]) for column in (0, 1))
     scores = _over_seeds([summary.scores for summary in by_seed])
-    return MethodSummary(label, records, failures, members, steps, minutes, scores, structures)
+    if not ranked:
+        for table in (scores, *structures.values()):
+            table.update({key: Spread() for key in table if key.startswith(_OF_THE_ORDER)})
+    return MethodSummary(label, records, failures, members, steps, minutes, scores, structures, ranked)
 
 
 def _over_seeds(scores: Sequence[Mapping[str, float]]) -> dict[str, Spread]:

@@ -19,7 +19,7 @@ from trustseg.report.pictures import PICTURE_SIDE, contours, crop_around
 from trustseg.report.views import StructureView
 from trustseg.votes import vote_counts, winner
 
-Planes = Mapping[str, np.ndarray]  # by the names in PLANES, each (rows, columns, ...)
+Planes = Mapping[str, np.ndarray]  # by the names in PLANES, each (rows, columns, ...); only the maps that the row has
 PLANES = ("colours", "mask", "aleatoric", "epistemic")
 
 _SIDE, _GAP, _LEFT, _TOP = 1.1, 0.05, 2.1, 0.55  # inches
@@ -50,11 +50,15 @@ class PicturedCase:
 
     def planes(self, image: Image, view: StructureView) -> Planes:
         display = Display(image, PICTURE_SIDE)
-        assert view.probability is not None and view.aleatoric is not None and view.epistemic is not None  # a network
-        maps = (view.probability, view.mask, view.aleatoric, view.epistemic)
-        probability, mask, aleatoric, epistemic = (self._cut(display, values) for values in maps)
-        planes = _colours(probability), mask, aleatoric / np.float32(math.log(len(probability))), epistemic
-        return dict(zip(PLANES, planes, strict=True))
+        mask = self._cut(display, view.mask)
+        shares = vote_counts(mask[None], len(view.classes))
+        planes = {
+            "mask": mask,
+            "colours": _colours(shares if view.probability is None else self._cut(display, view.probability)),
+        }
+        for name, (values, top) in view.uncertainties().items():
+            planes[name] = self._cut(display, values) / np.float32(top)
+        return planes
 
     def _cut(self, display: Display, values: np.ndarray) -> np.ndarray:
         rows, columns = self._crop
@@ -97,11 +101,13 @@ def plot_uncertainty(gallery: Gallery) -> Figure:
         _show(left, example, example.entropy, _COLORMAPS["aleatoric"], 1)
         _show(right, example, example.pixels)
     for line, (name, own) in enumerate(gallery.rows, start=1):
-        top = max(float(planes["epistemic"].max()) for planes in own)
-        panels = sheet.line(line, name, f"0 to {top:.2g}")
+        top = max((float(planes["epistemic"].max()) for planes in own if "epistemic" in planes), default=None)
+        panels = sheet.line(line, name, "not known" if top is None else f"0 to {top:.2g}")
         for (left, right), example, planes in zip(panels, gallery.examples, own, strict=True):
             _show(left, example, planes["aleatoric"], _COLORMAPS["aleatoric"], 1)
-            _show(right, example, planes["epistemic"], _COLORMAPS["epistemic"], top or 1)
+            right.set_axis_off()
+            if top is not None:
+                _show(right, example, planes["epistemic"], _COLORMAPS["epistemic"], top or 1)
     return sheet.figure
 
 

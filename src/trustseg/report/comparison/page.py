@@ -4,6 +4,7 @@ import base64
 import math
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import matplotlib
@@ -61,7 +62,8 @@ def _blanks(summaries: Sequence[MethodSummary]) -> list[str]:
     if (best := best_row(summaries, "soft_dice")) is None:
         return []
     seed = min(best.records)
-    return [f"{best.label}, seed {seed}: {caution}" for caution in blank_cases(best.records[seed])]
+    name = best.label if best.external else f"{best.label}, seed {seed}"
+    return [f"{name}: {caution}" for caution in blank_cases(best.records[seed])]
 
 
 def _headline(summaries: Sequence[MethodSummary], differences: Sequence[Difference]) -> str:
@@ -89,10 +91,17 @@ def _figures(rows: Sequence[MethodSummary], galleries: Sequence[Gallery]) -> Ite
     caption = "A dot is a mean and a tick is one seed. The best row is orange. No axis is stretched to fit a tiny gap."
     yield "metrics", "Metrics", caption, plot_metrics(rows)
     caption = "A person checks cases from the top of each method's list. The sooner a line climbs, the better the list."
-    yield "referral", "Referral curves", caption, plot_referral(rows)
+    if ranked := [row for row in rows if row.ranked]:
+        yield "referral", "Referral curves", caption, plot_referral(ranked)
     for gallery, name in zip(galleries, unique_names(gallery.structure for gallery in galleries), strict=True):
         ending, of = (f"-{name}", f" of {gallery.structure}") if len(galleries) > 1 else ("", "")
         caption = "Each row's first seed, on cases chosen by the raters' masks alone, from most to least agreed on."
         yield f"predictions{ending}", f"Predictions{of}", caption, plot_predictions(gallery)
         caption = "The same cases. Brighter is more. Each row's model doubt has its own scale, given at the right."
-        yield f"uncertainty{ending}", f"Uncertainty{of}", caption, plot_uncertainty(gallery)
+        if uncertain := [(label, planes) for label, planes in gallery.rows if "aleatoric" in planes[0]]:
+            yield (
+                f"uncertainty{ending}",
+                f"Uncertainty{of}",
+                caption,
+                plot_uncertainty(replace(gallery, rows=uncertain)),
+            )

@@ -50,7 +50,8 @@ def result_rows(summaries: Sequence[MethodSummary], budget: str, split: str) -> 
         for column, key, structure in columns:
             cells |= {column: row.score(key, structure).mean, f"{column}_sd": row.score(key, structure).sd}
         cells |= {"seeds": len(row.records), "failed": len(row.failures), "steps": row.steps, "minutes": row.minutes}
-        cells |= {"members": row.members, "budget": budget + (" per member" if row.members > 1 else ""), "split": split}
+        spent = "saved outputs" if row.external else budget + (" per member" if row.members > 1 else "")
+        cells |= {"members": row.members, "budget": spent, "split": split}
         rows.append(cells | {"failure": next(iter(row.failures.values()), "")})
     return rows
 
@@ -84,7 +85,9 @@ def make_tables(summaries: Sequence[MethodSummary], differences: Sequence[Differ
         tables += [_scores(summaries, name, {}) for name in structures]
     if gaps:
         tables.append(_differences(summaries, gaps))
-    return [*tables, _training(summaries)]
+    if trained := [row for row in summaries if not row.external]:
+        tables.append(_training(trained))
+    return tables
 
 
 def _name(row: MethodSummary) -> Cell:

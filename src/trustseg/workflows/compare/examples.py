@@ -9,13 +9,14 @@ import numpy as np
 import torch
 
 from trustseg.errors import InputError
+from trustseg.inference.model import Model
 from trustseg.inference.source import maps_of
 from trustseg.io.atomic import replacing
 from trustseg.io.read import read_image
 from trustseg.report.comparison.maps import PLANES, Gallery, PicturedCase, Planes
 from trustseg.store.description import DESCRIPTION
 from trustseg.store.model_folder import load_torch_model
-from trustseg.study.cases import Study
+from trustseg.study.cases import Case, Study
 from trustseg.study.loading import load_case
 from trustseg.study.splits import spread_over_groups
 from trustseg.trust.settings import PredictOptions
@@ -27,13 +28,22 @@ _SHOWN = 4
 _Chosen = dict[str, list[PicturedCase]]  # by structure
 
 
-def galleries(study: Study, split: str, runs: Sequence[tuple[str, Run]], device: torch.device) -> list[Gallery]:
-    """`runs` has a caption and a run for each row. A model is needed only the first time."""
-    chosen = _choose(study, split) if runs else {}
-    rows = []
-    for caption, run in runs:
-        if not run.examples.exists() and (run.model / DESCRIPTION).exists():
-            _predict(study, chosen, run, device)
+def galleries(
+    study: Study, cases: Sequence[Case], runs: Sequence[tuple[str, Run, Model | None]], device: torch.device
+) -> list[Gallery]:
+    """Picture a few of the cases. A run's model is needed only the first time.
+
+    `runs` has each row's caption and run, and for another model's outputs the model that reads them. Outputs that lack
+    one of the pictured cases are not shown.
+    """
+    chosen = _choose(study, cases) if runs else {}
+    names = {example.case for examples in chosen.values() for example in examples}
+    shown, rows = [case for case in cases if case.name in names], []
+    for caption, run, external in runs:
+        if external and all(external.files.has(case.image) for case in shown):
+            _predict(external, shown, chosen, run)
+        elif not run.examples.exists() and (run.model / DESCRIPTION).exists():
+            _predict(load_torch_model(run.model, device), shown, chosen, run)
         if run.examples.exists():
             rows.append((caption, _read(run.examples)))
     return [
@@ -56,13 +66,13 @@ def _read(path: Path) -> dict[str, np.ndarray]:
 
 
 def _planes(stored: Mapping[str, np.ndarray], task: int, place: int) -> Planes:
-    return {plane: stored[f"{task}.{place}.{plane}"] for plane in PLANES}
+    return {plane: stored[key] for plane in PLANES if (key := f"{task}.{place}.{plane}") in stored}
 
 
-def _choose(study: Study, split: str) -> _Chosen:
+def _choose(study: Study, cases: Sequence[Case]) -> _Chosen:
     """From the most agreed on to the least. No model has a say, so none is flattered."""
     found: _Chosen = {structure.name: [] for structure in study.structures}
-    for case in spread_over_groups(sorted(study.split(split), key=lambda case: case.name))[:_CANDIDATES]:
+    for case in spread_over_groups(sorted(cases, key=lambda case: case.name))[:_CANDIDATES]:
         loaded = load_case(study, case)
         for structure in study.structures:
             if len(masks := loaded.drawn[structure.name]):
@@ -73,13 +83,9 @@ def _choose(study: Study, split: str) -> _Chosen:
     return found
 
 
-def _predict(study: Study, chosen: _Chosen, run: Run, device: torch.device) -> None:
-    model, shown = (
-        load_torch_model(run.model, device),
-        {example.case for examples in chosen.values() for example in examples},
-    )
+def _predict(model: Model, cases: Sequence[Case], chosen: _Chosen, run: Run) -> None:
     stored: dict[str, Any] = {}
-    for case in (case for case in study.cases if case.name in shown):
+    for case in cases:
         image = read_image(case.image)
         prediction = model.assess(image, maps_of(model.source, image), PredictOptions())
         for task, (name, examples) in enumerate(chosen.items()):

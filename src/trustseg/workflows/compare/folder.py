@@ -4,6 +4,7 @@ import dataclasses
 import gzip
 import hashlib
 import json
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -24,9 +25,10 @@ from trustseg.outputs.write_log import digest_of
 from trustseg.plan.presets import Config
 from trustseg.strict_json import plain
 from trustseg.study.cases import Study, structure_text, tuple_text
+from trustseg.study.problems import count
 from trustseg.workflows.compare.rows import MethodSpec
 
-FORMAT = 1
+FORMAT = 3
 SETUP = "comparison.json"
 RUNS = "runs"
 
@@ -112,7 +114,10 @@ def _unpacked(content: dict[str, Any]) -> Any:
 
 
 class Folder:
-    """Holds a comparison to the data, budget and settings that it began with."""
+    """Holds a comparison to the data, budget and settings that it began with.
+
+    Only trained rows have a budget and settings, so rows of other models' outputs may come before or after them.
+    """
 
     def __init__(
         self, output: OutputFolder, shared: Config, folds: int | None, device: str, rows: Sequence[MethodSpec]
@@ -121,13 +126,20 @@ class Folder:
         self.folds = folds
         asked = _flat(shared) | {"--folds": folds, "--device": device}
         stored_setup = self._read(output.latest(path / SETUP))
-        self._setup = stored_setup or {"format": FORMAT, "settings": asked, "data": None, "seeds": [], "rows": {}}
+        self._setup = stored_setup or {"settings": asked, "data": None, "seeds": [], "rows": {}}
+        if not self.trains:
+            self._setup["settings"] = asked | {"--folds": self._setup["settings"]["--folds"]}
+        if not rows:
+            asked = self._setup["settings"] | {"--folds": folds}
         self._require_same(f"The comparison in {path}", self._setup["settings"], asked, _ELSEWHERE)
         for row in rows:
             row_config = _flat(row.config)
             stored = self._setup["rows"].setdefault(
                 row.label, {"folder": self._free_name(row.label), "settings": row_config}
             )
+            if self.is_external(row.label):
+                cause = f"The row '{row.label}' in {path} holds another model's outputs."
+                raise InputError(cause, "Give the method in a config file of another name.")
             if not (path / RUNS / stored["folder"]).exists():
                 stored["settings"] = row_config
             self._require_same(f"The row '{row.label}' in {path}", stored["settings"], row_config, "Rename its file.")
@@ -140,17 +152,58 @@ class Folder:
     def seeds(self) -> list[int]:
         return self._setup["seeds"]
 
-    def begin(self, study: Study, seeds: Sequence[int]) -> None:
+    @property
+    def trains(self) -> bool:
+        """Whether any row is trained here."""
+        return not all(map(self.is_external, self.labels))
+
+    @property
+    def budget(self) -> str:
+        """What each trained run had. Format 1 kept only the settings that were asked for."""
+        minutes, epochs = (self._setup["settings"].get(f"training.{key}") for key in ("minutes", "epochs"))
+        epochs = epochs or self._setup.get("epochs")
+        return f"{minutes:g} min" if minutes else count(epochs, "epoch") if epochs else "the default budget"
+
+    def is_external(self, label: str) -> bool:
+        """Whether a row holds another model's outputs."""
+        return "place" in self._setup["rows"][label]
+
+    def add_outputs(self, places: Sequence[Path]) -> dict[str, Path]:
+        """Give each place a row, unless it has one. A new row's label is the shortest end of its path that is free."""
+        labelled, paths = {}, {place.resolve(): place for place in places}
+        for path, place in paths.items():
+            digest = hashlib.sha256(os.fsencode(path)).hexdigest()
+            rows = self._setup["rows"]
+            label = next((label for label, row in rows.items() if row.get("place") == digest), None)
+            if label is None:
+                others = {end for other in paths if other != path for end in _ends(other)}
+                label = next((end for end in _ends(path) if end not in others and end not in rows), path.as_posix())
+                rows[label] = {"folder": self._free_name(label), "place": digest}
+            labelled[label] = place
+        return labelled
+
+    def begin(self, study: Study, seeds: Sequence[int], epochs: int | None) -> None:
+        """Check that the study is the same, and note the seeds and epochs of the runs to be trained, if any."""
         digest = _digest(study)
         if self._setup["data"] not in (None, digest):
             cause = f"{study.source} doesn't hold the cases, splits, masks and classes that {self.path} began with."
             raise InputError(cause, _ELSEWHERE)
-        self._setup |= {"data": digest, "seeds": sorted({*self.seeds, *seeds})}
+        self._setup |= {"format": FORMAT, "data": digest, "seeds": sorted({*self.seeds, *seeds})}
+        self._setup["epochs"] = epochs or self._setup.get("epochs")
+        self.save()
+
+    def save(self) -> None:
         write_json(self.path / SETUP, self._setup)
 
     def run(self, label: str, seed: int, fold: int, split: str) -> Run:
         name = f"seed-{seed}-fold-{fold + 1}" if self.folds else f"seed-{seed}"
-        return Run(self.path / RUNS / self._setup["rows"][label]["folder"] / name, split)
+        folder = self.path / RUNS / self._setup["rows"][label]["folder"]
+        return Run(folder if self.is_external(label) else folder / name, split)
+
+    def runs(self, label: str, split: str) -> dict[int, list[Run]]:
+        """A row's runs by seed, one for each fold. Another model's outputs have one run, over all folds."""
+        seeds, folds = ([0], 1) if self.is_external(label) else (self.seeds, self.folds or 1)
+        return {seed: [self.run(label, seed, fold, split) for fold in range(folds)] for seed in seeds}
 
     @staticmethod
     def _read(path: Path) -> dict[str, Any] | None:
@@ -159,7 +212,7 @@ class Folder:
         try:
             stored = json.loads(path.read_bytes())
             if stored["format"] <= FORMAT:
-                return {key: stored[key] for key in ("format", "settings", "data", "seeds", "rows")}
+                return stored | {key: stored[key] for key in ("settings", "data", "seeds", "rows")}
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{path} is damaged.", "Put back a copy of it, or choose another --out.") from error
         raise InputError(f"{path} was written by a newer trustseg.", "Upgrade trustseg.")
@@ -181,6 +234,12 @@ class Folder:
             if shown(stored, key) != shown(asked, key)
         ]:
             raise InputError(f"{what} began with other settings: {'; '.join(changes)}.", fix)
+
+
+def _ends(path: Path) -> list[str]:
+    """The ends of a path, shortest first. Of a pattern, the shortest reaches up to the folder above its {case}."""
+    fixed = next((index for index, part in enumerate(path.parts) if "{case}" in part), len(path.parts))
+    return ["/".join(path.parts[start:]) for start in range(fixed - 1, 0, -1)]
 
 
 def _flat(config: Config) -> dict[str, Any]:

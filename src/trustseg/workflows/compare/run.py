@@ -1,4 +1,4 @@
-"""`trustseg compare`: train and score several methods on one split, with equal budgets."""
+"""`trustseg compare`: score several methods, trained with equal budgets, and other models' outputs on one split."""
 
 import itertools
 import logging
@@ -20,11 +20,13 @@ from trustseg.runtime.progress import Progress, silent
 from trustseg.study.cases import Study
 from trustseg.study.checks.inspection import inspect
 from trustseg.study.in_memory import Data
+from trustseg.study.listing.inputs import names_a_test_split
 from trustseg.study.listing.rows import split_name
 from trustseg.study.options import DataOptions
 from trustseg.study.problems import count
 from trustseg.study.splits import make_folds
 from trustseg.workflows.compare.folder import RUNS, SETUP, Folder, Scores
+from trustseg.workflows.compare.outputs import open_outputs, score_outputs
 from trustseg.workflows.compare.results import write_results
 from trustseg.workflows.compare.rows import plan_rows, read_rows
 from trustseg.workflows.compare.training import RunTrainer
@@ -56,9 +58,10 @@ class CompareResult(Result):
 
 def compare(
     data: Data,
-    methods: str | Sequence[str],
+    methods: str | Sequence[str] | None,
     out: PathLike,
     *,
+    predictions: Sequence[Path] = (),
     minutes: float | None = None,
     epochs: int | None = None,
     seeds: int = 1,
@@ -78,19 +81,34 @@ def compare(
     out, place = Path(out).expanduser(), choose_device(device)
     shared = gather_config(preset, config, reading or {}, None, minutes, epochs, seed)
     with collected_warnings() as about_rows:
-        rows = read_rows(methods, shared)
-    numbers = _seeds(shared, seeds)
-    _check_splitting(folds, split)
+        rows = [] if methods is None else read_rows(methods, shared)
+    if not (rows or predictions):
+        raise InputError("There is nothing to compare.", "Give --methods to train, --predictions to score, or both.")
+    numbers = _seeds(shared, seeds) if rows else range(0)
     with output_folder(out, "compare", _FILES) as output:
         folder = Folder(output, shared, folds, place.type, rows)
+        _check_splitting(folds, split, folder.trains)
+        options = validated(DataOptions, shared.get("data", {}))
         with collected_warnings() as about_study:
-            study = _checked(data, validated(DataOptions, shared.get("data", {})), folds, progress)
+            study = _checked(data, options, folder, progress)
         output.protect(files_of(study))
         studies = make_folds(study, folds) if folds else [study]
-        split = _scored_split(studies[0], split)
+        if split == "all" or not (split or folds or folder.trains or names_a_test_split(data, options)):
+            split = "all"
+        else:
+            split = _scored_split(studies[0], split)
         with collected_warnings() as about_plans:
-            plans = [plan_rows(rows, shared, part, place) for part in studies]
-        folder.begin(study, numbers)
+            plans = [plan_rows(rows, shared, part, place) for part in studies] if rows else []
+        folder.begin(study, numbers, plans[0][rows[0].label].training.epochs if rows else None)
+        external = {}
+        for label, path in folder.add_outputs(predictions).items():
+            log.info("Scoring %s.", label)
+            with collected_warnings() as about_run:
+                external[label], covered = open_outputs(path, study, "all" if folds else split)
+                output.protect(external[label].files.paths())
+                outputs_scores = score_outputs(external[label], covered, progress)
+            folder.save()
+            folder.run(label, 0, 0, split).write(outputs_scores, about_run)
         for fold, part in enumerate(studies):
             runner = RunTrainer(part, place, progress)
             for number, row in itertools.product(numbers, rows):
@@ -102,11 +120,8 @@ def compare(
                         scores = runner.finish(run, plans[fold][row.label].with_training(seed=number))
                     run.write(scores, about_run)
                     _log_run(name, scores)
-        asked = shared.get("training", {})
-        length = asked.get("epochs") or plans[0][rows[0].label].training.epochs
-        budget = f"{asked['minutes']:g} min" if asked.get("minutes") else count(length or 0, "epoch")
         log.info("Writing the tables and figures.")
-        results = write_results(folder, studies[0], split, budget, place, [*about_rows, *about_study, *about_plans])
+        results = write_results(folder, studies[0], split, external, place, [*about_rows, *about_study, *about_plans])
         return CompareResult(as_table(results), out / "report.html")
 
 
@@ -117,20 +132,23 @@ def _seeds(shared: Config, seeds: int) -> range:
     return range(first, first + seeds)
 
 
-def _check_splitting(folds: int | None, split: str | None) -> None:
+def _check_splitting(folds: int | None, split: str | None, trains: bool) -> None:
     if folds is not None and folds < 2:
         raise InputError(f"--folds can't be {folds}.", "Give 2 or more, such as 5.")
-    if split is not None and not split_name(split):
-        raise InputError(f"There is no split '{split}'.", "Choose test or val.")
+    if split is not None and not split_name(split) and (trains or split != "all"):
+        raise InputError(f"There is no split '{split}'.", "Choose test or val. Where no row is trained, all will do.")
     if folds and split is not None and split_name(split) != "test":
         raise InputError("With --folds, each case is scored in the fold that holds it out.", "Drop --split.")
 
 
-def _checked(data: Data, options: DataOptions, folds: int | None, progress: Progress) -> Study:
+def _checked(data: Data, options: DataOptions, folder: Folder, progress: Progress) -> Study:
+    folds = folder.folds
     sync_corrections(data)
     inspection = inspect(data, options, progress=progress)
     if folds:  # the study's own splits play no part
         inspection = replace(inspection, problems=pooled(inspection, keep_test=False).problems)
+    elif not folder.trains:  # nor need there be cases to train on
+        inspection = replace(inspection, problems=tuple(one for one in inspection.problems if one.kind != "splits"))
     inspection.raise_errors()
     sizes, *rest = inspection.overview()
     for line in (f"{sizes.partition(':')[0]}, in {folds} folds" if folds else sizes, *rest):
