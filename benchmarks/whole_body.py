@@ -68,7 +68,7 @@ def save(path, array):
 
 
 def write_case(work, name, shape, seed):
-    """The image, a simulated rater's mask, and a model's mask as one file and as a file for each organ."""
+    """The image, and a simulated rater's and a model's mask, each as one file and as a file for each organ."""
     drawn, predicted = label_map(shape, 2 * seed, 0.7), label_map(shape, 2 * seed + 1, 0.7)
     rng = np.random.default_rng(seed)
     image = np.r_[-100, rng.integers(-50, 400, len(NAMES))].astype(np.int16)[drawn]
@@ -77,6 +77,7 @@ def write_case(work, name, shape, seed):
     save(work / "one-file" / f"{name}.nii.gz", predicted)
     for label, organ in enumerate(NAMES if name == "large" else (), start=1):
         save(work / "each-organ" / name / f"{organ}.nii.gz", (predicted == label).view(np.uint8))
+        save(work / "rated-organs" / name / f"{organ}.nii.gz", (drawn == label).view(np.uint8))
 
 
 def write_data(work, shape):
@@ -143,6 +144,9 @@ def main():
     layouts = {"one file": "large-one-file", "a file for each organ": "each-organ"}
     for title, folder in layouts.items():
         trustseg(f"evaluate, {title}", work / f"evaluate-{folder}", "evaluate", work / folder, work / "large-study")
+    images, masks = work / "large-study/imagesTr/{case}_0000.nii.gz", work / "rated-organs/{case}/{structure}.nii.gz"
+    words = "evaluate", work / "each-organ", "--images", images, "--masks", masks
+    trustseg("evaluate, each organ a structure of the study too", work / "evaluate-structures", *words)
     trustseg("calibrate, with 11 small cases", work / "checker", "calibrate", work / "one-file", work / "study")
     for title, folder in layouts.items():
         words = "predict", work / "checker", work / "large-study/imagesTr", "--predictions", work / folder

@@ -75,4 +75,4 @@ def test_a_second_opinion_lists_what_the_given_mask_lacks_and_promises_nothing()
 @pytest.mark.parametrize("lesions", [None, {}])
 def test_a_model_without_lesions_lists_none(lesions):
     prediction = model_with(lesions).predict(np.zeros(SHAPE))
-    assert prediction.lesions == [] and prediction.view("case").structures[0].lesions is None
+    assert prediction.lesions == [] and prediction.structure_view(prediction.structures[0]).lesions is None

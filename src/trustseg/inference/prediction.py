@@ -248,27 +248,25 @@ class Prediction:
 
     def view(self, name: str) -> CaseView:
         """Gather what the review page and the figures show of the case with this name."""
-        views = []
-        for key in self.maps:
-            structure = self[key]
-            second_opinion = [("The model's own outline", self.own_masks[key])] if self.own_masks else []
-            view = StructureView(
-                name=key,
-                classes=structure.classes,
-                mask=structure.mask,
-                probability=structure.probability,
-                aleatoric=structure.aleatoric,
-                epistemic=structure.epistemic,
-                outer=structure.outer,
-                samples=_plausible_outlines(self.maps[key]),
-                raters=structure.raters.items() if len(structure.raters) > 1 else _nested_outlines(self.maps[key]),
-                references=second_opinion,
-                lesions=self._lesions_of(key) if structure.lists_lesions else None,
-                novelty=structure.novelty_map,
-                doubt_at=self.assessment.estimates[key].doubt_at,
-            )
-            views.append(view)
-        return CaseView(name, self.image, tuple(views))
+        return CaseView(name, self.image, map(self.structure_view, self.maps))
+
+    def structure_view(self, name: str) -> StructureView:
+        structure, maps = self[name], self.maps[name]
+        return StructureView(
+            name=name,
+            classes=structure.classes,
+            mask=structure.mask,
+            probability=structure.probability,
+            aleatoric=structure.aleatoric,
+            epistemic=structure.epistemic,
+            outer=structure.outer,
+            samples=_plausible_outlines(maps),
+            raters=structure.raters.items() if len(structure.raters) > 1 else _nested_outlines(maps),
+            references=[("The model's own outline", self.own_masks[name])] if self.own_masks else [],
+            lesions=self._lesions_of(name) if structure.lists_lesions else None,
+            novelty=structure.novelty_map,
+            doubt_at=self.assessment.estimates[name].doubt_at,
+        )
 
     def plot(self) -> "Figure":
         """A Matplotlib figure of the outline and the three maps."""

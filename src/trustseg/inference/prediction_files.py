@@ -1,5 +1,6 @@
 """Another model's outputs for a set of images: which files they are, and how they are read."""
 
+import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -162,21 +163,20 @@ class PredictionFiles:
             for coding in self.codings[name]:
                 yield Reader(image, target, coding, opener, notes), by_model.get(coding.model, {})
 
-    def read(self, image: Image) -> tuple[dict[str, list[Predicted]], tuple[str, ...]]:
-        """Return each structure's prediction by each model, and notes on what was assumed."""
-        notes: list[str] = []
-        read: dict[str, list[Predicted]] = {}
-        for reader, files in self.readers(image, notes):
-            read.setdefault(reader.target.name, []).append(reader.read(files))
-        if RESAMPLED in notes and RESAMPLED not in self._said:
+    def read(self, image: Image, notes: list[str]) -> Iterator[tuple[str, list[Predicted]]]:
+        """Yield one structure at a time, with each model's prediction of it. Then add to `notes` what was assumed."""
+        assumed: list[str] = []
+        for name, readers in itertools.groupby(self.readers(image, assumed), lambda pair: pair[0].target.name):
+            yield name, [reader.read(files) for reader, files in readers]
+        if RESAMPLED in assumed and RESAMPLED not in self._said:
             self._said.add(RESAMPLED)
             log.info(RESAMPLED)
-        return read, tuple(note for note in dict.fromkeys(notes) if note != RESAMPLED)
+        notes.extend(note for note in dict.fromkeys(assumed) if note != RESAMPLED)
 
     def masks(self, image: Image, structures: Sequence[Structure]) -> dict[str, np.ndarray]:
         """Return each structure's mask."""
-        read, _ = self.read(image)
-        return {each.name: joint_mask(read[each.name], len(each.classes)) for each in structures}
+        classes = {each.name: len(each.classes) for each in structures}
+        return {name: joint_mask(models, classes[name]) for name, models in self.read(image, [])}
 
     def _outputs_of(self, image: Image) -> tuple[CaseFiles, Opener]:
         if not self.places:

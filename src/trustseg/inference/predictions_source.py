@@ -49,14 +49,12 @@ class PredictionsSource(Source):
                     "Give it a run of its own.",
                 )
             check_values(image)
-            read, notes = self.files.read(image)
+            notes: list[str] = []
+            classes = {each.name: len(each.classes) for each in self.structures}
+            maps = {name: self._maps(models, classes[name], image) for name, models in self.files.read(image, notes)}
             picture = ndim == 2 and image.array.dtype == np.uint8  # like CT, it has one scale in every image
             scale = _PICTURE_SCALE if picture else _CT_SCALE if image.modality == "CT" else None
-            yield CaseMaps(
-                {each.name: self._maps(read[each.name], len(each.classes), image) for each in self.structures},
-                [image_summary(image.array, None, scale)],
-                notes,
-            )
+            yield CaseMaps(maps, [image_summary(image.array, None, scale)], tuple(notes))
 
     def _maps(self, models: Sequence[Predicted], classes: int, image: Image) -> Maps | LabelMap:
         masks_alone = all(each.probabilities is None for each in models)

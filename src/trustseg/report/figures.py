@@ -15,12 +15,12 @@ from trustseg.report.views import CaseView, StructureView
 
 def plot_case(view: CaseView) -> Figure:
     """A row per structure: the image with its outline, then the three maps. A volume shows its most doubtful slice."""
-    display = Display(view.image, max_side=1024)
+    display, structures = Display(view.image, max_side=1024), list(view.structures)
     shape = np.clip(display.shape[1] * display.pixel[0] / (display.shape[2] * display.pixel[1]), 0.4, 1.6)
-    figure = Figure(figsize=(12, (2.8 * shape + 0.9) * len(view.structures) + 0.3), layout="constrained")
+    figure = Figure(figsize=(12, (2.8 * shape + 0.9) * len(structures) + 0.3), layout="constrained")
     figure.suptitle(view.name, parse_math=False, usetex=False, fontweight="bold")
-    rows = figure.subplots(len(view.structures), 4, squeeze=False)
-    for axes, structure in zip(rows, view.structures, strict=True):
+    rows = figure.subplots(len(structures), 4, squeeze=False)
+    for axes, structure in zip(rows, structures, strict=True):
         index = find_doubt(structure, display).slice
         _plot_outline(axes[0], structure, display, index)
         _plot_maps(axes[1:], structure, display, index)

@@ -58,7 +58,7 @@ class StructureView:
 class CaseView:
     name: str
     image: Image
-    structures: tuple[StructureView, ...]
+    structures: Iterable[StructureView]  # may be a generator, like `Outlines`
 
 
 @dataclass(frozen=True)

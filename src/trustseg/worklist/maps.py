@@ -20,7 +20,7 @@ from trustseg.io.atomic import replacing
 from trustseg.io.formats.arrays import read_array
 from trustseg.io.read import read_image
 from trustseg.io.sniff import reading
-from trustseg.report.views import CaseView, Outlines
+from trustseg.report.views import CaseView, Outlines, StructureView
 from trustseg.worklist.records import RECORDS, CaseRecord, inside
 
 SAMPLES = 8  # plausible outlines of each structure that has probabilities
@@ -109,11 +109,12 @@ def storing_outlines(folder: Path, view: CaseView) -> Iterator[CaseView]:
                 store_outline(archive, labels, index, number)
                 yield label, labels
 
-        structures = []
-        for index, structure in enumerate(view.structures):
-            store_outline(archive, structure.mask, index)
-            structures.append(replace(structure, samples=stored(index, structure.samples)))
-        yield replace(view, structures=tuple(structures))
+        def structures() -> Iterator[StructureView]:
+            for index, structure in enumerate(view.structures):
+                store_outline(archive, structure.mask, index)
+                yield replace(structure, samples=stored(index, structure.samples))
+
+        yield replace(view, structures=structures())
 
 
 def store_outline(archive: zipfile.ZipFile, labels: np.ndarray, structure: int, sample: int | None = None) -> None:

@@ -104,7 +104,7 @@ class _StructurePacker:
     """Packs one structure, slab by slab. Its outlines are packed at once, as they can be read only once."""
 
     def __init__(self, view: StructureView, display: Display, grid: Geometry) -> None:
-        self._view = view
+        self._probability = view.probability
         self._display = display
         self._maps = view.uncertainties() | ({} if view.novelty is None else {"novelty": (view.novelty, 1.0)})
         self._outlines = {"mask": self._pack_labels(view.mask)}
@@ -136,7 +136,7 @@ class _StructurePacker:
         return [pack_plane(plane) if some else None for plane, some in zip(planes, marked, strict=True)]
 
     def pack(self, slab: slice) -> dict[str, list[str | None]]:
-        maps, probability = dict(self._maps), self._view.probability
+        maps, probability = dict(self._maps), self._probability
         if probability is not None:
             first = 1 if len(probability) == 2 else 0  # the page shows the background only beside several classes
             maps |= {f"probability/{index}": (probability[index], 1.0) for index in range(first, len(probability))}

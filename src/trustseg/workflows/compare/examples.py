@@ -91,7 +91,7 @@ def _predict(model: Model, cases: Sequence[Case], chosen: _Chosen, run: Run) -> 
         for task, (name, examples) in enumerate(chosen.items()):
             for place, example in enumerate(examples):
                 if example.case == case.name:
-                    planes = example.planes(image, prediction[name].view("").structures[0])
+                    planes = example.planes(image, prediction.structure_view(name))
                     stored |= {f"{task}.{place}.{plane}": values for plane, values in planes.items()}
     with replacing(run.examples) as temporary:
         np.savez_compressed(temporary, **stored)
