@@ -46,7 +46,7 @@ def trained(request, small, tmp_path_factory):
         names = set()
         patch.setattr(loop, "training_batch", lambda *a: (names.update((b := training_batch(*a)).names), b)[1])
         whole(self)
-        learned[mark(self.state.source)] = names
+        learned[mark(self.learner.source)] = names
 
     def noted(self, source, cases):
         for loaded, case in rated(self, source, cases):
@@ -168,3 +168,24 @@ def test_train_says_when_folds_would_give_a_promise(tmp_path, caplog, splits, hi
     with caplog.at_level("INFO", "trustseg"):
         trustseg.train(write_study(tmp_path, splits=splits), tmp_path / "model", epochs=1, config=tiny())
     assert ("With --folds 5, 10 groups" in caplog.text) == ("would give an outer outline" in caplog.text) == hinted
+
+
+def test_folds_side_by_side_stop_together_and_resume_to_the_weights_of_folds_in_turn(small, tmp_path, monkeypatch):
+    def stop(stage, share, detail):
+        if stage == "Fold 1 of 2" and share > 0.4:
+            raise KeyboardInterrupt
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        train_with(small, tmp_path / "in turn", CONFIG)
+    finally:
+        torch.set_num_threads(threads)
+    monkeypatch.setattr("trustseg.training.folds.room_for", lambda *_: (2, 1))
+    with pytest.raises(KeyboardInterrupt):
+        train_with(small, tmp_path / "beside", CONFIG, progress=stop)
+    assert 0 < read_checkpoint(tmp_path / "beside/folds/2").notes["tally"]["progress"] < 1
+    trustseg.train(small, tmp_path / "beside", resume=True)
+    weights = (load_file(tmp_path / name / "weights.safetensors") for name in ("in turn", "beside"))
+    torch.testing.assert_close(*({name: own[name] for name in own if name.startswith("network.")} for own in weights))
+    assert torch.get_num_threads() == threads

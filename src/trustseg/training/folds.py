@@ -1,4 +1,4 @@
-"""Training a network for each fold of a cross-validation. Under torchrun the folds run side by side."""
+"""Training a network for each fold of a cross-validation. The folds run side by side where they can."""
 
 import math
 import time
@@ -8,15 +8,17 @@ from functools import partial
 from pathlib import Path
 
 import torch
+from safetensors import torch as safetensors
 
 from trustseg.errors import InputError
 from trustseg.inference.torch_source import TorchSource
-from trustseg.plan.heads import assign_heads
+from trustseg.plan.heads import Task, assign_heads
 from trustseg.plan.schema import Plan
 from trustseg.runtime.clock import Clock
 from trustseg.runtime.launch import Launch
 from trustseg.runtime.progress import Progress, silent
 from trustseg.store.description import FOLDS
+from trustseg.store.model_folder import plain_tensors, tensors_under
 from trustseg.study.cases import Case, Study, identities
 from trustseg.study.roles import Roles
 from trustseg.study.splits import make_folds, spread_over_groups
@@ -25,7 +27,8 @@ from trustseg.training.checkpoint import Learner, TrainState, checkpoints, read_
 from trustseg.training.distributed import ALONE, Processes
 from trustseg.training.fine_tuning import StartingModel, training_cache
 from trustseg.training.loop import Loop
-from trustseg.training.new_network import new_learner
+from trustseg.training.new_network import new_learner, new_source
+from trustseg.training.side_by_side import room_for, side_by_side
 
 _SCHEDULE_SHARE = 7  # one training group in so many steers a schedule that needs a validation loss
 
@@ -65,6 +68,48 @@ def seconds_trained(out: Path, processes: int) -> float:
     return sum(read_checkpoint(folder).notes["tally"]["seconds"] for folder in folders) / processes
 
 
+@dataclass(frozen=True)
+class _Run:
+    """All that the training of one network needs, in a form that another process can be sent."""
+
+    plan: Plan
+    tasks: tuple[Task, ...]
+    device: torch.device
+    digest: str
+    folder: Path
+    train: Cache
+    val: Cache
+    title: str
+    weights: bytes  # to begin with, unless the folder has a checkpoint
+    may_give_up: bool
+
+    def learner(self) -> Learner:
+        learner = Learner(new_source(self.plan, self.tasks, self.device, fresh=False), self.digest)
+        if checkpoints(self.folder):
+            learner.restore(read_checkpoint(self.folder))
+        else:
+            learner.source.network.load_state_dict(tensors_under(safetensors.load(self.weights), "network"))
+        return learner
+
+
+def _train_in_turn(runs: Sequence[_Run], deadline: float, progress: Progress) -> None:
+    """Each run gets an equal share of the time until `deadline`, which is on time.monotonic."""
+    for done, run in enumerate(runs):
+        learner = run.learner()
+        earlier, now = learner.state.seconds, time.monotonic()
+        Loop(
+            learner,
+            run.train,
+            run.val,
+            run.folder,
+            Clock(now - earlier, (deadline - now + earlier) / (len(runs) - done)),
+            progress=progress,
+            title=run.title,
+            keep_last=run.plan.training.schedule != "plateau",
+            may_give_up=run.may_give_up,
+        ).run()
+
+
 @dataclass
 class FoldTrainer:
     study: Study
@@ -85,36 +130,40 @@ class FoldTrainer:
         self._digest = study_digest(assign_heads(self.study), grouped, identities(cases), self.cache.checksum)
 
     def rounds(self, launch: Launch) -> int:
-        return math.ceil(len(self.roles) / launch.size)
+        """How many networks are trained one after another."""
+        return math.ceil(len(self.roles) / (launch.size * self._room(launch)[0]))
 
     def train(self, launch: Launch, seconds: float) -> None:
-        """This process's folds, as far as they are unfinished, in equal shares of the time."""
+        """Train this process's folds, as far as they are unfinished, within `seconds`."""
         deadline, numbers = time.monotonic() + seconds, range(launch.rank, len(self.roles), launch.size)
-        begun = {n: read_checkpoint(self._folder(n)).notes["tally"] for n in numbers if checkpoints(self._folder(n))}
-        left = [number for number in numbers if begun.get(number, {}).get("progress", 0) < 1]
-        for done, number in enumerate(left):
-            learner = self._learner(number)
-            earlier, now = learner.state.seconds, time.monotonic()
-            clock = Clock(now - earlier, (deadline - now + earlier) / (len(left) - done))
-            train, val = map(self.cache.subset, self._train_and_val(self.roles[number]))
-            title = f"Fold {number + 1} of {self.plan.training.folds}" if self.roles[number].calibrate else "All cases"
-            Loop(
-                learner,
-                train,
-                val,
-                self._folder(number),
-                clock,
-                progress=self.progress,
-                title=title,
-                keep_last=not self._steered,
-                may_give_up=number == 0,
-            ).run()
+        begun = {n: self._learner(n).state.progress for n in numbers if checkpoints(self._folder(n))}
+        weights = self._first_weights() if len(begun) < len(numbers) else b""
+        runs = [self._run(number, weights) for number in numbers if begun.get(number, 0) < 1]
+        at_once, threads = self._room(launch)
+        if at_once == 1 or not runs:
+            _train_in_turn(runs, deadline, self.progress)
+        else:
+            works = [partial(_train_in_turn, runs[at::at_once], deadline) for at in range(min(at_once, len(runs)))]
+            side_by_side(works, threads, self.progress)
 
     def finished(self) -> list[tuple[TorchSource, TrainState]]:
         learners = [self._learner(number) for number in range(len(self.roles))]
         for learner in learners:
             learner.load_best()
         return [(learner.source, learner.state) for learner in learners]
+
+    def _room(self, launch: Launch) -> tuple[int, int]:
+        return room_for(len(self.roles) if launch.size == 1 else 1, self.plan, len(self.roles[0].train), self.device)
+
+    def _first_weights(self) -> bytes:
+        learner = new_learner(self.study, self.plan, self.device, self._digest, None, self.start)
+        return safetensors.save(plain_tensors(learner.source.network.state_dict(), "network"))
+
+    def _run(self, number: int, weights: bytes) -> _Run:
+        train, val = map(self.cache.subset, self._train_and_val(self.roles[number]))
+        title = f"Fold {number + 1} of {self.plan.training.folds}" if self.roles[number].calibrate else "All cases"
+        tasks, folder = assign_heads(self.study), self._folder(number)
+        return _Run(self.plan, tasks, self.device, self._digest, folder, train, val, title, weights, number == 0)
 
     @property
     def _steered(self) -> bool:
