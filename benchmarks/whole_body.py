@@ -108,6 +108,32 @@ def peer(work):
     print("surface-distance: mean Dice {:.4f}, mean HD95 {:.2f} mm".format(*np.mean(scores, 0)))
 
 
+def review(folder):
+    """Open the case as the page does, use each tool, accept it, and import a mask that another program saved."""
+    from starlette.testclient import TestClient
+
+    from trustseg.review.app import make_app
+    from trustseg.worklist.folder import Worklist
+    from trustseg.worklist.reviews import Reviews
+
+    reviews = Reviews(Worklist(folder))
+    app = make_app(reviews, reviews.register("reviewer"), "token", lambda case: None)
+    page = TestClient(app, "http://127.0.0.1/token/api/")
+    case = {"case": "large"}
+    middle = [side // 2 for side in page.get("case", params=case).json()["shape"]]
+    for axis, index in enumerate(middle):
+        for layer in ("image", "mask", "model"):
+            page.get("plane", params=case | {"layer": layer, "axis": axis, "index": index}).raise_for_status()
+    edits = [{"op": "runs", "runs": [0, 50, 7]}, {"op": "remove", "at": middle}, {"op": "undo", "target": "1"}]
+    for number, edit in enumerate(edits):
+        page.post("edit", json=case | edit | {"id": str(number)}).raise_for_status()
+    page.post("decision", json=case | {"decision": "accepted"}).raise_for_status()
+    reviews.sync()
+    shutil.copy(folder / "large/mask.nii.gz", folder / "corrections/reviewer/large")
+    reviews.sync()
+    assert not reviews.problems and reviews.final_masks(reviews.worklist.cases()["large"])[0] == "accepted by reviewer"
+
+
 def measure(title, *words):
     """Run Python with these arguments, and print a row of the table."""
     started = time.monotonic()
@@ -132,8 +158,11 @@ def main():
     parser.add_argument("work", type=Path)
     parser.add_argument("--shape", type=int, nargs=3, default=(512, 512, 300))
     parser.add_argument("--peer", action="store_true", help="run only the peer, on data that is there")
+    parser.add_argument("--review", action="store_true", help="run only the review, of a folder that is there")
     options = parser.parse_args()
     work = options.work
+    if options.review:
+        return review(work / "predict-large-one-file")
     if options.peer:
         return peer(work)
     if not (work / "study").exists():
@@ -151,6 +180,7 @@ def main():
     for title, folder in layouts.items():
         words = "predict", work / "checker", work / "large-study/imagesTr", "--predictions", work / folder
         trustseg(f"predict, {title}", work / f"predict-{folder}", *words)
+    measure("review: open, edit, save and import", __file__, work, "--review")
     print("\n" + peer_scores.splitlines()[-1])
     for title, folder in layouts.items():
         with (work / f"evaluate-{folder}/cases.csv").open(encoding="utf-8-sig") as file:

@@ -52,7 +52,7 @@ def test_an_open_page_goes_on_after_a_kill(predicted):
             while not page.state("a")["saved"] and time.monotonic() < deadline:
                 time.sleep(0.05)
             assert np.array_equal(saved(predicted, "a"), expected)
-            page.paint("a", 9, 1)
+            page.paint("a", 9, 1), page.decide("a")
             process.terminate()
             assert "trustseg check" in process.stdout.read() and process.wait() == 0
     assert np.array_equal(saved(predicted, "a"), painted(expected, 9, 1))

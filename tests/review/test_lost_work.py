@@ -121,7 +121,7 @@ def test_train_takes_strokes_and_outside_edits_that_no_server_has_written(run, p
     save_over(project.out / "c07/mask.png", 0, 2)
     words = "--from", STORED / "format-2/model", "--epochs", 1, "--out", tmp_path / "model"
     result = run("train", project.out / "corrections", *words)
-    assert result.exit_code == 0 and "not accepted: 1 case (c10)" in " ".join(result.output.split()), result.output
+    assert result.exit_code == 0 and "finished masks: c10." in " ".join(result.output.split()), result.output
     assert trustseg.load(tmp_path / "model").provenance["cases"]["train"] == 4
     assert listed(project)["c06", "ann", "ball"][1][:3] == [0, 1, 2]
 

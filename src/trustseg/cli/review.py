@@ -38,6 +38,7 @@ def review(
                     webbrowser.open(server.address)
                 server.wait()
             signal.signal(signal.SIGTERM, before)
+        server.reviews.warn_of_unfinished()
         worklist = server.reviews.worklist
         if worklist.decisions.exists():
             say(f"The decisions are in {folder / worklist.decisions.name}.")

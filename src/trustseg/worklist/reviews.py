@@ -17,7 +17,7 @@ from trustseg.io.atomic import write_bytes
 from trustseg.io.names import CORRECTIONS, DECISIONS, folded, safe_name
 from trustseg.outputs.write_log import file_version
 from trustseg.study.cases import ACCEPTED, CORRECTED, Structure
-from trustseg.study.problems import count, some
+from trustseg.study.problems import some
 from trustseg.worklist import corrections
 from trustseg.worklist.corrections import FinalMask
 from trustseg.worklist.decision_table import DecisionTable, TableRow
@@ -141,6 +141,12 @@ class Reviews:
         steps = self._journal(reviewer, case).entries()
         decision = self._decisions.latest(reviewer, case.name)
         return CaseReview(case, decision, current_histories(steps, case), revision(steps))
+
+    def warn_of_unfinished(self) -> None:
+        cases = self.worklist.cases()
+        edited = (self.review(reviewer, cases[name]) for reviewer, name in self.worked_on() if name in cases)
+        if names := sorted({review.case.name for review in edited if review.unfinished}):
+            log.warning("Edited but not accepted, and so left out of the finished masks: %s.", some(names))
 
     def final_masks(self, case: CaseRecord) -> tuple[str, list[FinalMask]]:
         """Return a case's status and its masks as of the last `sync`: every reviewer's finished ones, or the model's.
@@ -447,16 +453,10 @@ def sync_corrections(data: object) -> None:
     except (InputError, OSError) as error:  # as in a folder that is read-only
         log.warning("%s is read as it was last written: %s", data, explained(error))
         return
-    cases = reviews.worklist.cases()
-    worked = (reviews.review(reviewer, cases[name]) for reviewer, name in reviews.worked_on() if name in cases)
-    unfinished = sorted({review.case.name for review in worked if review.unfinished})
-    fix = f"Accept the cases whose masks are finished, with trustseg review {folder.parent}."
     if path in (folder, folder / MANIFEST) and not (folder / MANIFEST).exists():
+        fix = f"Accept the cases whose masks are finished, with trustseg review {folder.parent}."
         raise InputError(f"{folder} holds no finished mask.", fix)
-    if unfinished:
-        log.warning(
-            "Left out, as edited but not accepted: %s (%s). %s", count(len(unfinished), "case"), some(unfinished), fix
-        )
+    reviews.warn_of_unfinished()
 
 
 def login_name() -> str:
