@@ -57,10 +57,6 @@ class Worklist:
         self._refresh()
         return self._list
 
-    def has_masks(self, case: CaseRecord) -> bool:
-        """Deleting a case's folder is how a user takes it off the list."""
-        return any((self.path / name).exists() for name in case.masks)
-
     def served_page(self) -> str:
         rows = [case.row for case in self.cases().values()]
         about = self._list
@@ -181,7 +177,9 @@ class Worklist:
                 if record := self._records.get(name) if is_unchanged else load_case(self.path, name):
                     records[name] = record
             self._list = load_list(self.path)
-            listed = [self._as_listed(record) for record in records.values() if record.key and self.has_masks(record)]
+            listed = [
+                self._as_listed(record) for record in records.values() if record.key and record.has_masks(self.path)
+            ]
             ranks = {name: rank for rank, name in enumerate(self._list.order)}
             is_ranked = all(case.name in ranks for case in listed)
             listed.sort(key=lambda case: ranks[case.name] if is_ranked else -case.urgency)

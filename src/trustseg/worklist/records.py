@@ -66,6 +66,10 @@ class CaseRecord:
     def masks(self) -> list[str]:
         return [name for name in self.files if Path(name).name.startswith("mask.")]
 
+    def has_masks(self, folder: Path) -> bool:
+        """False once a user has deleted the case's files, which takes it off the list."""
+        return any((folder / name).exists() for name in self.masks)
+
 
 @dataclass(frozen=True)
 class Failure:

@@ -410,7 +410,7 @@ class Reviews:
         """An image that is not found stays in the manifest, where `check` will name it."""
         listed = []
         for reviewer, name in self.worked_on():
-            if (case := cases.get(name)) and case.image and self.worklist.has_masks(case):
+            if (case := cases.get(name)) and case.image and case.has_masks(self.worklist.path):
                 image = next(image_places(self.worklist, case), case.image)
                 listed += [(case, image, mask) for mask in self._finished_masks(reviewer, case)]
         corrections.write_manifest(self.worklist, listed)

@@ -136,11 +136,12 @@ class Scan:
         return self._cached(("model", structure), make)
 
     def has(self, structure: int, kind: str) -> bool:
-        """Whether the model gave a map such as "probability" or "outer". A bare mask comes without probabilities."""
+        """Whether the model gave a map such as "probability" or "outer". A mask alone has no probability."""
         return self._written[structure].path(kind) is not None
 
     def probability(self, structure: int, index: int | None = None) -> np.ndarray:
         """The probability of one class, or of any but the background, from 0 to 255."""
+        self._require_probability(structure)
         classes = len(self.case.structures[structure].classes)
         index = 1 if index is None and classes == 2 else index
 
@@ -168,8 +169,7 @@ class Scan:
 
     def sample(self, structure: int, number: int) -> np.ndarray:
         """One of the plausible outlines."""
-        if not self.has(structure, "probability"):
-            raise InputError(f"{self.case.name} came as a mask alone, so it has no other outlines.", "Paint instead.")
+        self._require_probability(structure)
         return self._cached(
             ("sample", structure, number),
             lambda: self.displayed(load_outline(self.worklist.path, self.case.name, structure, number)),
@@ -184,6 +184,10 @@ class Scan:
             return self.displayed(values > 0 if kind == "outer" else quantise(values, top, STEPS))
 
         return self._cached((kind, structure), make)
+
+    def _require_probability(self, structure: int) -> None:
+        if not self.has(structure, "probability"):
+            raise InputError(f"{self.case.name} came as a mask alone, with no probability.", "Paint or erase instead.")
 
     def _upright(self, array: np.ndarray) -> np.ndarray:
         upright = self.image.geometry.to_display(array)

@@ -7,6 +7,7 @@ import csv
 import hashlib
 import html
 import json
+import logging
 import re
 import secrets
 import zipfile
@@ -32,6 +33,8 @@ from trustseg.worklist import records
 from trustseg.worklist.maps import SAMPLES, WrittenMaps, as_indices, outlines_path, store_outline
 from trustseg.worklist.records import FORMAT, RECORDS, CaseRecord, PredictedStructure, inside, labels_digest
 
+log = logging.getLogger(__name__)
+
 _MARK = ".format"
 _TIE = 1e-5  # the probabilities on disk don't say which of two classes this close won
 
@@ -52,6 +55,7 @@ def upgrade_folder(folder: Path) -> None:
     try:
         with FileLock(mark.with_suffix(".lock")):
             if not mark.exists():
+                log.info("Upgrading %s, which an older release wrote.", folder)
                 _upgrade(folder.resolve())
                 mark_format(folder)
     except OSError as error:

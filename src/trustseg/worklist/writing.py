@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from trustseg.errors import InputError
 from trustseg.image import ImageRef
 from trustseg.inference.lesion_list import LESIONS, PLACE_COLUMNS, lesion_cells
 from trustseg.inference.prediction import Prediction
@@ -19,6 +20,7 @@ from trustseg.outputs.folder import OutputFolder, output_folder
 from trustseg.outputs.write_log import FileStatus
 from trustseg.report.review.page import PICTURES, ReviewPages
 from trustseg.report.views import LesionView, ReviewRow
+from trustseg.worklist.folder import Worklist
 from trustseg.worklist.maps import storing_outlines
 from trustseg.worklist.records import (
     FAILED_TABLE,
@@ -42,6 +44,7 @@ from trustseg.worklist.records import (
     save_case,
     write_record,
 )
+from trustseg.worklist.reviews import Reviews
 from trustseg.worklist.upgrade import mark_format, upgrade_folder
 
 _FAILURES_JSON = TypeAdapter(list[tuple[ImageRef, Failure]])  # each with its image's absolute paths
@@ -58,26 +61,39 @@ def writing_to(folder: Path, inputs: Iterable[Path]) -> Iterator[OutputFolder]:
         yield output
 
 
-def note_moves(folder: Path, cases: Iterable[tuple[str, ImageRef]], earlier: Mapping[str, CaseRecord]) -> None:
-    """Record where the images of earlier cases lie now, so that the reviewers' masks can be saved on them."""
-    for name, image in cases:
-        if name in earlier and earlier[name].image != absolute(image):
-            save_case(folder, replace(earlier[name], image=absolute(image)))
+def earlier_cases(folder: Path) -> dict[str, CaseRecord]:
+    """Read the record of every case that the folder knows, by name."""
+    return Worklist(folder).records()
 
 
-def prepare(output: OutputFolder, names: list[str], earlier: Mapping[str, CaseRecord], fingerprint: str) -> None:
-    """Refuse to write these cases among other people's maps, and clear away what an interruption would leave untrue."""
+def prepare(
+    output: OutputFolder, cases: Mapping[str, ImageRef], earlier: Mapping[str, CaseRecord], fingerprint: str
+) -> None:
+    """Make the folder ready for these cases, or refuse if they would be written among other people's maps.
+
+    The reviewers' masks are saved before any of the model's is replaced, on their images wherever those lie now.
+    """
     folder = output.path
-    output.refuse_files(folder / name for name in (PICTURES, *names))
-    for name in set(names) - set(earlier):
+    output.refuse_files(folder / name for name in (PICTURES, *cases))
+    for name in cases.keys() - earlier.keys():
         maps = [path for path in (folder / name).rglob("*") if stem(path) in MAPS]
         if not any(map(output.wrote, maps)):
             output.refuse_others(maps, "prediction")
     remove_leftovers(folder / RECORDS)
     remove_leftovers(folder / PICTURES)
-    if any(earlier[name].fingerprint != fingerprint for name in names if name in earlier):
+    again = [earlier[name] for name in cases if name in earlier]
+    for record in again:
+        if record.image != (image := absolute(cases[record.name])):
+            save_case(folder, replace(record, image=image))
+    _sync_reviews(folder, quiet=True)
+    if any(record.fingerprint != fingerprint for record in again):
         for name in (REVIEW_TABLE, LESIONS, PAGE):  # they describe maps that are about to be replaced
             output.remove(folder / name)
+
+
+def _sync_reviews(folder: Path, quiet: bool) -> None:
+    with suppress(InputError):  # a link that leads out of the folder, which `review` reports
+        Reviews(Worklist(folder), quiet).sync()
 
 
 def is_intact(output: OutputFolder, record: CaseRecord) -> bool:
@@ -186,24 +202,36 @@ def _without_folders(failure: Failure) -> str:
     return text
 
 
-def write_lists(output: OutputFolder, records: Sequence[CaseRecord], about: ListRecord) -> list[dict[str, Any]]:
-    """Write review.csv, lesions.csv and the page for the records, in their order. Returns the rows of review.csv."""
+def write_lists(
+    output: OutputFolder,
+    records: Sequence[CaseRecord],
+    *,
+    failures: tuple[tuple[str, str], ...],
+    groups: dict[str, str],
+    promises: tuple[str, ...],
+    cautions: tuple[str, ...],
+    model: str,
+    measure: str,
+) -> list[dict[str, Any]]:
+    """Write review.csv, lesions.csv and the page, and update the reviewers' tables. Returns the rows of review.csv."""
     folder = output.path
     table = [_cells(rank, record) for rank, record in enumerate(records, start=1)]
     columns = dict.fromkeys([*_FIRST_COLUMNS, *(column for row in table for column in row)])
     write_csv(folder / REVIEW_TABLE, list(columns), table)
     _write_lesions(output, records)
     rows = [record.row for record in records]
-    ReviewPages(folder).finish(rows, about.promises, about.failures, about.model, about.cautions, about.measure)
+    ReviewPages(folder).finish(rows, promises, failures, model, cautions, measure)
 
     overruled = {}
     for row in rows:
         stored = load_case(folder, row.case)
         if stored and (stored.row.decision, stored.row.reason) != (row.decision, row.reason):
             overruled[row.case] = row
-    groups = dict(sorted((load_list(folder).groups | about.groups).items()))
-    about = replace(about, order=tuple(row.case for row in rows), overruled=overruled, groups=groups)
+    groups = dict(sorted((load_list(folder).groups | groups).items()))
+    order = tuple(row.case for row in rows)
+    about = ListRecord(order, overruled, groups, promises, failures, model, cautions, measure)
     write_record(folder / RECORDS / LIST_RECORD, LIST_JSON, about)
+    _sync_reviews(folder, quiet=False)
     return table
 
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -26,9 +26,7 @@ from trustseg.workflows.predict.pipeline import Pipeline
 from trustseg.workflows.rated_cases import reading_outputs
 from trustseg.workflows.result import Result, Row, as_table
 from trustseg.worklist import writing
-from trustseg.worklist.folder import Worklist
-from trustseg.worklist.records import PAGE, REVIEW_TABLE, CaseRecord, Failure, ListRecord, absolute, save_case
-from trustseg.worklist.reviews import Reviews
+from trustseg.worklist.records import PAGE, REVIEW_TABLE, CaseRecord, Failure, absolute, save_case
 
 log = logging.getLogger(__name__)
 
@@ -99,12 +97,9 @@ def predict(
 
     with full_disk_explained(out, _MORE_ROOM), writing.writing_to(out, protected) as output:
         # Name the cases, and secure the reviewers' work before any mask is replaced.
-        worklist = Worklist(out)
-        cases = stable_names(cases, worklist.records(), {safe_name(row.case) for row in manifest}, fingerprint)
-        writing.note_moves(out, cases, worklist.records())
-        earlier = worklist.records()
-        _sync_reviews(worklist, quiet=True)
-        writing.prepare(output, [name for name, _ in cases], earlier, fingerprint.digest)
+        earlier = writing.earlier_cases(out)
+        cases = stable_names(cases, earlier, {safe_name(row.case) for row in manifest}, fingerprint)
+        writing.prepare(output, dict(cases), earlier, fingerprint.digest)
 
         # Predict, assess and write each case.
         records, failures = _run(Pipeline(model, options, fingerprint, output), cases, progress)
@@ -112,20 +107,20 @@ def predict(
         # Judge the batch as a whole, and rank it together with the folder's other cases.
         records, cautions = _review_shifted_batch(model, records, out)
         names = {name for name, _ in cases}
-        others = [record for record in earlier.values() if record.name not in names and worklist.has_masks(record)]
+        others = [record for record in earlier.values() if record.name not in names and record.has_masks(out)]
         records = _ranked(records, others, fingerprint, out)
 
         # Write the lists and the page, and bring the reviewers' tables up to date.
-        about = ListRecord(
+        table = writing.write_lists(
+            output,
+            records,
+            failures=writing.write_failures(output, failures, [image for _, image in cases]),
             groups=_groups(records, manifest),
             promises=thresholds.promises,
-            failures=writing.write_failures(output, failures, [image for _, image in cases]),
-            model=model_folder.resolve().name if isinstance(model_folder, Path) else "model",
             cautions=cautions,
+            model=model_folder.resolve().name if isinstance(model_folder, Path) else "model",
             measure=MEASURES[thresholds.measure],
         )
-        table = writing.write_lists(output, records, about)
-        _sync_reviews(worklist, quiet=False)
         return PredictResult(
             rows=as_table(table),
             failures=[failure.as_row() for failure in failures],
@@ -166,11 +161,6 @@ def _groups(records: Sequence[CaseRecord], manifest: Sequence[listing.Row]) -> d
     by_image = {absolute(row.image).paths[0]: row.group for row in manifest if row.image and row.group}
     paths = {record.name: record.image.paths[0] for record in records if record.image}
     return {name: by_image[path] for name, path in paths.items() if path in by_image}
-
-
-def _sync_reviews(worklist: Worklist, quiet: bool) -> None:
-    with suppress(InputError):  # a link that leads out of the folder, which `review` reports
-        Reviews(worklist, quiet).sync()
 
 
 def _run(pipeline: Pipeline, cases: Cases, progress: Progress) -> tuple[list[CaseRecord], list[Failure]]:
