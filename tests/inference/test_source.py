@@ -38,7 +38,7 @@ class Blur(Source):
             yield CaseMaps({"ball": maps}, [image_summary(image.array)])
 
 trust, _ = AssessorFitter(study, assign_roles(study), Clock(time.monotonic())).fit(Blur(), TrustSettings())
-model, request = Model(Blur(), trust), PredictOptions(min_dice=0.6)
+model, request = Model(Blur(), trust), PredictOptions(min_dice=0.6, max_poor=0.1)
 evaluate(model, data, {}, out / "evaluation", request)
 np.save(out / "noise.npy", np.random.default_rng(0).integers(0, 255, (32, 32), np.uint8))
 predict(model, [data.parent / "images" / "c70.png", out / "noise.npy"], out / "review", request)

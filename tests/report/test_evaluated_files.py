@@ -22,7 +22,7 @@ def test_each_structure_has_its_own_expected_dice_beside_the_case_s(tmp_path):
     cells = [(row["expected_dice"], row["case_expected_dice"]) for row in read_rows(tmp_path / "out/cases.csv")]
     assert cells[:2] == [("", ""), ("", "")]
     (ball, case), (core, same) = np.array(cells[2:], float)
-    assert ball != core and case == same == pytest.approx((ball + core) / 2, abs=1e-4)
+    assert ball != core and case == same == pytest.approx(min(ball, core), abs=1e-4)
 
 
 def test_an_evaluation_gives_the_unit_of_hd95_and_checks_the_promises_that_were_asked_for(tmp_path):

@@ -96,12 +96,24 @@ def test_a_reviewed_folder_of_format_2_opens_with_all_its_work(project, monkeypa
 
 
 @pytest.mark.parametrize("number", [1, 2])
-def test_the_finished_cases_of_a_release_are_not_predicted_again(project, number, caplog):
+def test_the_cases_of_a_release_are_decided_again_by_todays_rule(project, number, caplog):
     shutil.copytree(STORED / f"predict-{number}", project.out)
-    images = [STORED / "study-1" / "images" / f"{name}.png" for name in ("c08", "c09")]
+    model, image = STORED / f"format-{number}" / "model", STORED / "study-1" / "images" / "c08.png"
     with caplog.at_level("INFO", "trustseg"):
-        predict(STORED / f"format-{number}" / "model", images, project.out, PredictOptions())
-    assert "Kept 2 cases from an earlier run" in caplog.text and "another model" not in caplog.text
+        rows = predict(model, [image], project.out, PredictOptions()).rows
+    assert "from an earlier run." not in caplog.text
+    outdated = {row["case"]: row["decision"] for row in rows if "options or release" in row["reason"]}
+    assert outdated == {row["case"]: "review" for row in rows if row["case"] != "c08"} != {}
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_reviewers_decision_outlasts_the_new_rule(project, number):
+    shutil.copytree(STORED / f"predict-{number}", project.out)
+    images = shutil.copytree(STORED / "study-1" / "images", project.root / "study-1" / "images")
+    page = project.page("cy")
+    page.decide("c09"), page.wait()
+    predict(STORED / f"format-{number}" / "model", [images / "c09.png"], project.out, PredictOptions())
+    assert page.state("c09")["decision"] == "accepted"
 
 
 def test_every_option_is_spelt_as_in_stored_digests():

@@ -6,12 +6,12 @@ from functools import cache
 import numpy as np
 import pytest
 from held_out_samples import BASE, HARDER, ORGAN, SETTINGS, Site
+from scipy import stats
 
 from trustseg.errors import InputError
 from trustseg.trust import fit
-from trustseg.trust.acceptance_table import acceptance_table
 from trustseg.trust.fit import fit_assessor, left_out_assessors
-from trustseg.trust.guarantees import LEVELS, CalibrationScores
+from trustseg.trust.guarantees import LEVELS
 from trustseg.trust.settings import TrustSettings
 
 ASKED = {measure: TrustSettings(measure=measure) for measure in ("soft", "mask", "class")}
@@ -77,7 +77,7 @@ def test_patients_with_many_cases_do_not_set_everybodys_ranges(groups, sizes):
             estimate = assessor.assess_features([ORGAN], case.features, -9, thresholds).estimates["organ"]
             truth = case.observed["organ"]
             ranges = [estimate.interval, *(size[1:] for size in estimate.sizes)]
-            values = [truth.scores["soft"], *truth.sizes[:, 0]]
+            values = [truth.scores["class"], *truth.sizes[:, 0]]
             held.append([low <= value <= high for value, (low, high) in zip(values, ranges, strict=True)])
             missed.append(truth.misses[2][np.searchsorted(LEVELS, estimate.outer_level)])
     assert all(0.86 < share < 0.97 for share in np.mean(held, 0)) and np.mean(missed) <= 0.1
@@ -125,30 +125,39 @@ def test_nine_in_ten_raters_sizes_lie_in_a_range_that_calibrating_made_narrow(st
 
 
 @pytest.mark.parametrize("measure", ASKED)
-def test_good_cases_are_accepted_and_reach_the_target(measure):
-    accepted = [
-        [truth.scores[measure] for said, truth in own if said.decision.action == "accept"]
-        for own in judged(100, 1, measure)
+@pytest.mark.parametrize("study", [(20, 1), (100, 1)], ids=str)
+def test_good_cases_are_accepted_and_few_poor_ones(study, measure):
+    """The promise is about the mean over studies, which so few of them give only roughly."""
+    shares = [
+        np.mean(
+            [(said.decision.action == "accept") * np.array([1, truth.scores[measure] < 0.8]) for said, truth in own], 0
+        )
+        for own in judged(*study, measure)
     ]
-    assert sum(map(len, accepted)) > 0.45 * 800
-    assert all(np.mean(own) >= 0.8 for own in accepted if own)
-
-
-def just_short(rng, logit):
-    return {key: rng.beta(7.95, 2.05) for key in HARDER}
+    accepted, poor = np.transpose(shares)
+    assert accepted.mean() > 0.3 and stats.ttest_1samp(poor, 0.05, alternative="greater").pvalue > 0.05
 
 
 def rare_disasters(rng, logit):
-    return {key: 0.0 if rng.random() < 0.19 else rng.uniform(0.96, 1) for key in HARDER}
+    return {key: 0.0 if rng.random() < 0.12 else rng.uniform(0.96, 1) for key in HARDER}
 
 
-@pytest.mark.parametrize("quality", [just_short, rare_disasters])
-def test_few_studies_accept_where_the_signs_tell_nothing_and_the_mean_falls_short(quality):
+def test_the_promise_holds_where_the_signs_tell_nothing():
     """A fit that had seen a case's score would pick out the lucky ones."""
-    rng = np.random.default_rng(0)
-    trusts = [Site(rng, quality).fitted(40) for _ in range(20)]
-    wrongly = [thresholds_for(trust, asked).accept_from is not None for trust in trusts for asked in ASKED.values()]
-    assert np.mean(wrongly) <= 0.1
+    rng, shares = np.random.default_rng(0), []
+    for site in (Site(rng, rare_disasters) for _ in range(20)):
+        trust = site.fitted(40)
+        terms = thresholds_for(trust, SETTINGS)
+        said = [trust.assess_features([ORGAN], case.features, case.novelty, terms) for case in site.cases(40)]
+        shares += [0.12 * (one.decision.action == "accept") for one in said]
+    assert 0 < np.mean(shares) <= 0.05
+
+
+def test_a_patient_counts_with_all_their_cases_though_some_go_to_review():
+    cases = Site(np.random.default_rng(0)).cases(19, 2)
+    cases = [replace(case, novelty=9.0 if index < 3 else 0.0) for index, case in enumerate(cases)]
+    scores = fit_assessor(BASE, [], cases, SETTINGS, level=1.0).other_results["class"]
+    assert (scores.groups, scores.group_sizes, scores.group[:2]) == (19, (2,) * 19, (1, 2))
 
 
 def test_the_estimate_that_backs_the_promise_ignores_its_own_groups_scores():
@@ -197,35 +206,6 @@ def test_a_measure_or_a_class_that_few_groups_show_is_owned_up_to():
     assert "Not every class of organ has a size range" in thresholds.promises[-1]
     head, tail = trust.assess_features([ORGAN], cases[0].features, -9, thresholds).estimates["organ"].sizes
     assert head[1] < head[0] < head[2] and np.isnan(tail[1:]).all()
-
-
-def test_the_groups_said_to_be_needed_are_about_enough():
-    rng = np.random.default_rng(0)
-
-    def results(groups):
-        return CalibrationScores(groups, tuple(range(groups)), (0.82,) * groups, tuple(rng.beta(34.4, 5.6, groups)))
-
-    needed = int(np.median([results(15).groups_needed(0.8) for _ in range(15)]))
-    rates = [
-        np.mean([results(round(needed * k)).accept_from(0.8) is not None for _ in range(40)]) for k in (0.7, 1, 1.4)
-    ]
-    assert rates[0] < 0.2 < rates[1] and rates[2] > 0.8
-    assert results(15).groups_needed(0.9) is None
-
-
-def test_the_table_gives_a_share_or_what_it_would_take():
-    rows = {line.split()[0]: line for line in acceptance_table(studies(100, 1)[0][0])[1:]}
-    assert all(f"--measure {measure}" in rows["--min-dice"] for measure in ("soft", "mask", "class"))
-    assert rows["0.7"].count("%") == 3 and "%" not in rows["0.95"] and "Dice of 0.800" in rows["raters"]
-    assert "more patients" in "".join(acceptance_table(studies(20, 1)[0][0]))
-
-
-def test_a_few_lucky_cases_do_not_make_a_higher_target_look_nearer():
-    expected, dice = (0.82,) * 5 + (0.9,) * 5, (0.5,) * 5 + (0.92,) * 5
-    results = CalibrationScores(30, tuple(range(10)), expected, dice)
-    assert results.groups_needed(0.75) is None and results.groups_needed(0.8) < 1000
-    rows = {line.split()[0]: line for line in acceptance_table(replace(BASE, results=results))[1:]}
-    assert "a better model" in rows["0.75"] and "a better model" in rows["0.8"]
 
 
 def test_a_model_with_folds_says_how_far_its_promises_carry():

@@ -71,7 +71,7 @@ def test_a_shifted_batch_is_not_accepted_and_points_to_calibrate(run, model_fold
     usual = [study.parent / f"images/c{number}.png" for number in range(62, 68)]
     strange = [site.parent / f"images/c{number}.png" for number in range(12, 18)]
     for images, shifted in ((usual, False), (usual + strange, True), (usual + strange, True)):
-        result = run("predict", model_folder, *images, "--out", tmp_path, "--min-dice", 0.6)
+        result = run("predict", model_folder, *images, "--out", tmp_path, "--max-poor", 0.1)
         assert ("accept" not in {row["decision"] for row in read_rows(tmp_path / "review.csv")}) == shifted
         for text in (result.output, (tmp_path / "report.html").read_text(encoding="utf-8")):
             assert ("promises lapse" in text) == shifted
@@ -82,7 +82,7 @@ def test_cases_of_an_earlier_run_do_not_hide_that_the_new_ones_have_shifted(run,
     usual = [study.parent / f"images/c{number}.png" for number in range(58, 74)]
     strange = [site.parent / f"images/c{number}.png" for number in range(12, 20)]
     for images, shifted in ((usual, False), (usual + strange, True)):
-        result = run("predict", model_folder, *images, "--out", tmp_path, "--min-dice", 0.6)
+        result = run("predict", model_folder, *images, "--out", tmp_path, "--max-poor", 0.1)
         assert ("of these 8 images are unfamiliar" in " ".join(result.output.split())) == shifted
         assert "accept" in {row["decision"] for row in read_rows(tmp_path / "review.csv")}
 

@@ -85,7 +85,7 @@ def checked(tmp_path_factory):
         next(folder.rglob("c19.npy")).rename(folder / name)
     given = "--predictions", here / "second/out-{case}.npy"
     run_without_torch(
-        ("calibrate", first, study, *given, "--min-dice", "0.7", "--out", here / "checker"),
+        ("calibrate", first, study, *given, "--max-poor", "0.1", "--out", here / "checker"),
         ("evaluate", here / "checker", study, "--predictions", first, *given, "--out", here / "scores"),
         ("predict", here / "checker", study, "--split", "test", "--predictions", first, *given, "--out", here / "out"),
     )

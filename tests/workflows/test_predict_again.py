@@ -60,9 +60,9 @@ def test_a_manifest_gives_its_own_names():
 
 
 def test_cases_of_other_options_are_never_accepted(model_folder):
-    assert listed("p1", model=model_folder, column="decision", min_dice=0.5) == {"scan": "accept"}
-    assert listed("p2", model=model_folder, column="decision", min_dice=0.5)["scan"] == "accept"
-    assert listed("p3", model=model_folder, column="decision", min_dice=0.6)["scan"] == "review"
+    assert listed("p1", model=model_folder, column="decision", max_poor=0.1) == {"scan": "accept"}
+    assert listed("p2", model=model_folder, column="decision", max_poor=0.1)["scan"] == "accept"
+    assert listed("p3", model=model_folder, column="decision", max_poor=0.2)["scan"] == "review"
     assert "another model" in listed("p3", column="reason")["scan"]
     assert "another model" not in listed("p1", column="reason")["scan"]
 
@@ -102,7 +102,7 @@ def test_a_folder_of_the_first_release_goes_on_without_losing_an_edit(model_fold
     os.utime("out", (0, 0))  # the edit came long after the run
     save(Path("p1/c08.png"), blob(np.random.default_rng(0))[0])
     reasons = listed("p1/c08.png", column="reason")
-    assert set(reasons) == {"c08", "c09", "p1-c08"} and "another model" not in reasons["c09"]
+    assert set(reasons) == {"c08", "c09", "p1-c08"} and "options or release" in reasons["c09"]
     masks = listed("study-1/images/c08.png", "study-1/images/c09.png", model=model_folder, column="mask")
     assert (masks["c08"], masks["c09"]) == ("c08/mask.new.png", "c09/mask.png")
     assert Path("out/c08/mask.png").read_bytes() == b"corrected"

@@ -84,6 +84,7 @@ def calibrate(
     device: str | None = None,
     max_miss: float | None = None,
     min_dice: float | str | None = None,
+    max_poor: float | None = None,
     measure: str | None = None,
     images: PathLike | None = None,
     masks: PathLike | None = None,
@@ -108,13 +109,14 @@ def calibrate(
     The new model is stored in `out`, if that is given. A function's code is not stored: open the folder with
     `trustseg.load(out, function=...)`.
 
-    All cases but those of a test split are used, or else those of `split`. `max_miss`, `min_dice` and `measure`
-    become the new model's defaults. `minutes` limits the time. For how data is read, see `check`.
+    All cases but those of a test split are used, or else those of `split`. The arguments from `max_miss` to
+    `measure` become its defaults. `minutes` limits the time. For how data is read, see `check`.
     """
     from trustseg.workflows.calibrate import calibrate as run
 
     reading = given_options(images, masks, raters, ignore, labels, threshold, fill_gaps)
-    given, request = as_model(model, functions=True), PredictOptions(None, False, max_miss, min_dice, measure)
+    given = as_model(model, functions=True)
+    request = PredictOptions(None, False, max_miss, min_dice, measure, max_poor)
     with watching() as watcher, folder_for(out, "model") as folder:
         result = run(
             given,
@@ -147,6 +149,7 @@ def predict(
     flips: bool = False,
     max_miss: float | None = None,
     min_dice: float | str | None = None,
+    max_poor: float | None = None,
     measure: str | None = None,
     fill_gaps: bool = False,
 ) -> "PredictResult":
@@ -168,7 +171,7 @@ def predict(
             given,
             paths,
             as_path(out, "out"),
-            PredictOptions(fusion, flips, max_miss, min_dice, measure),
+            PredictOptions(fusion, flips, max_miss, min_dice, measure, max_poor),
             predictions=as_places(predictions),
             split=split,
             fill_gaps=fill_gaps,
@@ -192,6 +195,7 @@ def evaluate(
     flips: bool = False,
     max_miss: float | None = None,
     min_dice: float | str | None = None,
+    max_poor: float | None = None,
     measure: str | None = None,
     images: PathLike | None = None,
     masks: PathLike | None = None,
@@ -213,7 +217,8 @@ def evaluate(
     from trustseg.workflows.evaluate.run import evaluate as run
 
     reading = given_options(images, masks, raters, ignore, labels, threshold, fill_gaps)
-    given, request = as_model(model, functions=True), PredictOptions(fusion, flips, max_miss, min_dice, measure)
+    given = as_model(model, functions=True)
+    request = PredictOptions(fusion, flips, max_miss, min_dice, measure, max_poor)
     with watching() as watcher, folder_for(out, "evaluation") as folder:
         result = run(
             given,

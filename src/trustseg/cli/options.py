@@ -63,12 +63,15 @@ MaxMiss = Annotated[
 ]
 MinDice = Annotated[
     str | None,
-    _option("The mean Dice that accepted cases must have (0.8), or a left-out rater's.", "DICE|raters", _PREDICTING),
+    _option("The Dice below which a case is poor (0.8), or a left-out rater's.", "DICE|raters", _PREDICTING),
+]
+MaxPoor = Annotated[
+    float | None, _option("The share of all cases that may be accepted though poor (0.05).", "SHARE", _PREDICTING)
 ]
 Measure = Annotated[
     str | None,
     _option(
-        "The Dice to estimate and promise: soft, the mask's, or its weakest class's.", "soft|mask|class", _PREDICTING
+        "The Dice to estimate and promise: the weakest class's, the mask's, or soft.", "class|mask|soft", _PREDICTING
     ),
 ]
 Predictions = Annotated[
@@ -91,11 +94,13 @@ def _reading(
     return {name: value for name, value in (given | given_too).items() if value is not None}
 
 
-def _promising(max_miss: MaxMiss = None, min_dice: MinDice = None, measure: Measure = None) -> dict[str, Any]:
+def _promising(
+    max_miss: MaxMiss = None, min_dice: MinDice = None, max_poor: MaxPoor = None, measure: Measure = None
+) -> dict[str, Any]:
     target: float | str | None = min_dice
     with suppress(TypeError, ValueError):
         target = float(min_dice)  # type: ignore[arg-type]
-    return {"max_miss": max_miss, "min_dice": target, "measure": measure}
+    return {"max_miss": max_miss, "min_dice": target, "max_poor": max_poor, "measure": measure}
 
 
 def _predicting(
@@ -103,9 +108,10 @@ def _predicting(
     flips: Flips = False,
     max_miss: MaxMiss = None,
     min_dice: MinDice = None,
+    max_poor: MaxPoor = None,
     measure: Measure = None,
 ) -> dict[str, Any]:
-    return {"fusion": fusion, "flips": flips} | _promising(max_miss, min_dice, measure)
+    return {"fusion": fusion, "flips": flips} | _promising(max_miss, min_dice, max_poor, measure)
 
 
 Reading = Annotated[Mapping[str, Any], _reading]

@@ -73,13 +73,19 @@ class Model(Generic[S]):
         """A checker takes them for its source, and any other model gives a second opinion on them."""
         if self.source.files:
             return replace(self, source=self.source.with_files(files))
-        return replace(self, given=files, settings=self.settings.model_copy(update={"measure": "mask"}))
+        measure = "class" if self.settings.measure == "soft" else self.settings.measure  # a mask has no soft Dice
+        return replace(self, given=files, settings=self.settings.model_copy(update={"measure": measure}))
 
     def promises(
-        self, *, max_miss: float | None = None, min_dice: float | str | None = None, measure: str | None = None
+        self,
+        *,
+        max_miss: float | None = None,
+        min_dice: float | str | None = None,
+        max_poor: float | None = None,
+        measure: str | None = None,
     ) -> tuple[str, ...]:
         """What `outer` and `decision` guarantee with these settings, and on what assumption, in plain words."""
-        return self.thresholds(PredictOptions(max_miss=max_miss, min_dice=min_dice, measure=measure)).promises
+        return self.thresholds(PredictOptions(None, False, max_miss, min_dice, measure, max_poor)).promises
 
     def predict(
         self,
@@ -90,6 +96,7 @@ class Model(Generic[S]):
         flips: bool = False,
         max_miss: float | None = None,
         min_dice: float | str | None = None,
+        max_poor: float | None = None,
         measure: str | None = None,
     ) -> Prediction:
         """Predict one image: a file, a DICOM folder, an array, a tensor, or an image of a library.
@@ -100,11 +107,12 @@ class Model(Generic[S]):
         Those keep their position and spacing. A plain array or tensor holds values on the scale of the training
         images, with channels first or last, and `spacing` gives the millimetres along each of its axes.
 
+        On average, at most `max_poor` of all cases are accepted though their Dice is below `min_dice`. `measure` says
+        which Dice: "class", "mask" or "soft". The outer outline misses at most `max_miss` of the raters' marks.
         `fusion` overrides how raters' opinions are combined, and `flips` averages over mirrored passes; either
-        withdraws the guarantees that `max_miss` and `min_dice` ask for. `measure` is the Dice that is estimated and
-        promised: "soft", "mask" or "class".
+        withdraws those guarantees.
         """
-        options = PredictOptions(fusion, flips, max_miss, min_dice, measure)
+        options = PredictOptions(fusion, flips, max_miss, min_dice, measure, max_poor)
         read = GivenImages(self.form, self.reading.fill_gaps, spacing).one(image)
         return self.assess(read, maps_of(self.calibrating_source(options), read), options, in_place=True)
 
@@ -117,6 +125,7 @@ class Model(Generic[S]):
         flips: bool = False,
         max_miss: float | None = None,
         min_dice: float | str | None = None,
+        max_poor: float | None = None,
         measure: str | None = None,
     ) -> Iterator[Prediction]:
         """Yield a `Prediction` for each of the images, in their order. Small images go through the network in batches.
@@ -127,7 +136,7 @@ class Model(Generic[S]):
 
         Each image is judged by itself. Only `trustseg.predict` also tests whether the batch as a whole has shifted.
         """
-        options = PredictOptions(fusion, flips, max_miss, min_dice, measure)
+        options = PredictOptions(fusion, flips, max_miss, min_dice, measure, max_poor)
         self.thresholds(options)  # bad options are refused now, not at the first image
         read = GivenImages(self.form, self.reading.fill_gaps, spacing).many(images)
         mapped = with_maps(self.calibrating_source(options), read, lambda image: image)

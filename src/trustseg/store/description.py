@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, fields, replace
@@ -64,6 +65,12 @@ def assessor_faults(structures: Sequence[Structure], assessor: Assessor) -> Iter
     results = assessor.all_results.values()
     if any(not len(scores.group) == len(scores.expected) == len(scores.dice) for scores in results):
         yield "the lists in trust.results differ in length"
+    if any(
+        not Counter(scores.group) <= Counter(dict(enumerate(scores.group_sizes)))
+        for scores in results
+        if scores.group_sizes
+    ):
+        yield "trust.results lists more cases of a group than the group has"
     for name, structure in zip(names, structures, strict=True):
         fitted, classes = assessor.structures[name], len(structure.classes)
         calibration = fitted.calibration
@@ -166,6 +173,9 @@ def read_description(path: Path, kind: type[D], newest: int) -> D:
             f"{path} has format {content['format']}, and this trustseg reads formats up to {newest}.",
             "Upgrade trustseg.",
         )
+    if content["format"] == 1:  # which knew the soft Dice alone, and so names no measure
+        with suppress(KeyError, TypeError):
+            content["plan"]["trust"]["measure"] = "soft"
     try:
         description = TypeAdapter(kind).validate_python(content)
     except ValidationError as error:

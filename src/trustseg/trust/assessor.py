@@ -238,12 +238,14 @@ class Assessor:
                 promises.of_lesions(lesion, class_title(structure, label, len(structures) > 1), max_miss)
                 for label, lesion in lesions.items()
             ]
-        accept_from = None if external else scores.accept_from(target)
+        accept_from = None if external else scores.accept_from(target, asked.max_poor)
+        dice_name, acceptance = promises.dice_name(measure, structures), promises.OF_EXTERNAL_MASKS
         if not external:
-            said += [*said_of_lesions, promises.of_accepting(scores, accept_from, target, measure)]
+            acceptance = promises.of_accepting(scores.groups, target, asked.max_poor, dice_name, self.rater_target)
+            said += [*said_of_lesions, acceptance]
         if accept_from is not None or any(level is not None for level in outer_levels.values()):
             said.append(promises.assumption(self.results.groups, self.folds, networks))
-        said += [promises.OF_EXTERNAL_MASKS] if external else self._interval_cautions(measure)
+        said += [acceptance] if external else self._interval_cautions(measure)
         thresholds = Thresholds(
             measure=measure,
             min_dice=target,
@@ -254,6 +256,9 @@ class Assessor:
             lesion_levels=lesion_levels,
             typical_dice=scores.typical if measure in self.other_results else self.typical_dice,
             accepts_unmarked=not self.other_results,
+            max_poor=asked.max_poor,
+            dice_name=dice_name,
+            acceptance=acceptance,
         )
         if not self.references:
             return thresholds.withdrawn("these outputs have not been through trustseg calibrate")
@@ -265,7 +270,7 @@ class Assessor:
         return None if self.rater_dice is None else min(max(round(self.rater_dice, 3), 0.001), 0.999)
 
     def _target(self, asked: TrustSettings) -> tuple[str, float]:
-        """Return the measure and the Dice that accepted cases must reach in it."""
+        """Return the measure and the Dice in it below which a case is poor."""
         if self.references and not self.other_results and (asked.measure != "soft" or asked.min_dice == RATERS):
             raise InputError(
                 "The model's trust was fitted for the soft Dice alone.",

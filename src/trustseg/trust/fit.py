@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -219,7 +220,8 @@ def _scores(
 ) -> CalibrationScores:
     scores = [true_score(case.observed, measure) for case in kept]
     rated = [index for index, score in enumerate(scores) if not math.isnan(score)]
-    groups = {group: number for number, group in enumerate(dict.fromkeys(kept[index].group for index in rated))}
+    sizes = Counter(kept[index].group for index in rated)
+    groups = {group: number for number, group in enumerate(sizes)}
     chosen = [index for index in rated if acceptable[index]]
     return CalibrationScores(
         len(groups),
@@ -227,6 +229,7 @@ def _scores(
         tuple(case_dice(measure, [dice[measure][index] for dice in expected.values()]) for index in chosen),
         tuple(scores[index] for index in chosen),
         len(rated),
+        tuple(sizes.values()),
     )
 
 

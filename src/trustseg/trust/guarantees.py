@@ -1,12 +1,10 @@
 """Promises that are calibrated on groups of cases that did not choose the model.
 
-Both count a future group as one more calibration group, and assume the worst of it. The outer outline's misses only
-grow with the level, so conformal risk control (Angelopoulos et al., 2024) bounds their mean. A stricter threshold for
-accepting need not give a better mean Dice, so each is tested, as in Learn then Test (Angelopoulos et al., 2021).
+The outer outline's misses only grow with its level, and the poor cases that are accepted only grow as the threshold
+falls. So conformal risk control (Angelopoulos et al., 2024) bounds the mean of both.
 """
 
 import math
-from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,16 +12,18 @@ import numpy as np
 
 from trustseg.arrays import foreground
 from trustseg.metrics.undefined import group_weights
-from trustseg.trust.gaffke import gaffke_p_value
 
 LEVELS = np.concatenate([[0], np.geomspace(1e-5, 0.02, 34)[:-1], np.arange(1, 26) / 50])
-CONFIDENCE = 0.9
-# Thresholds for accepting, as a share of the way from the target to 1. The best of many would often be a lucky one.
-_STEPS = (0.0, 0.25)
-_RISK = (1 - CONFIDENCE) / len(_STEPS)
-MOST_GROUPS = 1000  # that are worth naming as needed
-_LEAST_TO_FORETELL = 3
-_OFFERS = tuple(twentieths / 20 for twentieths in range(19, 9, -1))
+
+
+def within_bound(risk: np.ndarray, groups: int, bound: float) -> np.ndarray:
+    """Tell where the groups' mean loss stays within `bound`, even with one more group that has the worst loss, 1."""
+    return (groups * risk + 1) / (groups + 1) <= bound + 1e-12
+
+
+def groups_needed(bound: float) -> int:
+    """Return the fewest calibration groups with which a risk of at most `bound` can be promised."""
+    return math.ceil(1 / bound - 1 - 1e-9)
 
 
 def miss_curves(probability: np.ndarray, masks: np.ndarray) -> dict[int, np.ndarray]:
@@ -61,25 +61,25 @@ class RiskCurve:
 
     def level(self, max_miss: float) -> float | None:
         """Return the highest level that keeps the promise, or None with too few groups."""
-        if self.groups < groups_for_outline(max_miss):
+        if self.groups < groups_needed(max_miss):
             return None
-        kept = (self.groups * np.array(self.curve) + 1) / (self.groups + 1) <= max_miss + 1e-12
-        return float(LEVELS[kept].max(initial=0))
-
-
-def groups_for_outline(max_miss: float) -> int:
-    return math.ceil(1 / max_miss - 1 - 1e-9)
+        return float(LEVELS[within_bound(np.array(self.curve), self.groups, max_miss)].max(initial=0))
 
 
 @dataclass(frozen=True)
 class CalibrationScores:
-    """The expected and the true Dice of calibration cases that nothing else sends to review."""
+    """The expected and the true Dice of calibration cases that nothing else sends to review.
+
+    `groups`, `cases` and `group_sizes` count the other cases too. Where an older format lacks a count, the cases that
+    are listed stand in for it, which can only overstate the risk.
+    """
 
     groups: int = 0
     group: tuple[int, ...] = ()
     expected: tuple[float, ...] = ()
     dice: tuple[float, ...] = ()
-    cases: int = 0  # with those that something else sends to review
+    cases: int = 0  # format 1 lacks it
+    group_sizes: tuple[int, ...] = ()  # formats 1 and 2 lack them
 
     @property
     def typical(self) -> float:
@@ -88,48 +88,20 @@ class CalibrationScores:
     def share_from(self, threshold: float) -> float:
         return sum(expected >= threshold for expected in self.expected) / max(self.cases, len(self.expected), 1)
 
-    def groups_needed(self, min_dice: float) -> int | None:
-        """About how many calibration groups would keep the promise, if they scored like these. None if no number."""
-        needed = []
-        for step in _STEPS:
-            means = self._group_means(min_dice + step * (1 - min_dice))
-            if means.size >= _LEAST_TO_FORETELL and means.mean() > min_dice:
+    def accept_from(self, min_dice: float, max_poor: float) -> float | None:
+        """Return the lowest expected Dice from which at most `max_poor` of all cases are accepted though poor.
 
-                def passes(groups: int, means: np.ndarray = means) -> bool:
-                    count = max(groups * means.size // self.groups, 1)
-                    stretched = np.sort(means)[((np.arange(count) + 0.5) * means.size / count).astype(int)]
-                    return gaffke_p_value(stretched, min_dice) <= _RISK
-
-                needed.append(bisect_left(range(MOST_GROUPS + 1), True, self.groups + 1, key=passes))
-        return min(needed, default=None)
-
-    def accept_from(self, min_dice: float) -> float | None:
-        """The lowest expected Dice that keeps the promise; None if there is none.
-
-        None is below `min_dice`: good cases could carry a poor one, and nobody wants that.
+        A case is poor if its Dice is below `min_dice`, and none is accepted that is expected to be. The bound is proven
+        for the mean over groups. The plain share of cases must keep it too, since large groups may be the hard ones.
+        Returns None with too few groups.
         """
-        for step in _STEPS:
-            threshold = min_dice + step * (1 - min_dice)
-            means = self._group_means(threshold)
-            if means.size and means.mean() > min_dice and gaffke_p_value(means, min_dice) <= _RISK:
-                return threshold
-        return None
-
-    def most_promised(self, below: float) -> float | None:
-        """The highest mean Dice that can be offered instead. The offers share the risk, as the best is picked."""
-        for dice in _OFFERS:
-            threshold = self.accept_from(dice) if dice < below else None
-            if threshold is not None and gaffke_p_value(self._group_means(threshold), dice) <= _RISK / len(_OFFERS):
-                return dice
-        return None
-
-    def _group_means(self, threshold: float) -> np.ndarray:
-        """The mean Dice of the accepted cases, for each group that has any."""
-        accepted = np.array(self.expected) >= threshold
-        group = np.unique(np.array(self.group)[accepted], return_inverse=True)[1]
-        return np.bincount(group, np.array(self.dice)[accepted]) / np.bincount(group)
-
-
-def groups_for_accepting(min_dice: float) -> int:
-    """Fewer could be luck even if all were perfect."""
-    return math.ceil(math.log(_RISK) / math.log(min_dice))
+        if self.groups < groups_needed(max_poor):
+            return None
+        expected, group = np.array(self.expected), np.array(self.group, int)
+        sizes = np.array(self.group_sizes) if self.group_sizes else np.bincount(group)
+        poor = np.flatnonzero((np.array(self.dice) < min_dice) & (expected >= min_dice))
+        poor = poor[np.argsort(-expected[poor])]  # in the order in which a falling threshold lets them through
+        by_group = np.cumsum(1 / sizes[group[poor]]) / self.groups
+        by_case = np.arange(1, poor.size + 1) / max(self.cases, expected.size)
+        too_many = poor[~within_bound(np.maximum(by_group, by_case), self.groups, max_poor)]
+        return math.nextafter(expected[too_many[0]], math.inf) if too_many.size else min_dice

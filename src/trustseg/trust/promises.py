@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from trustseg.study.cases import Structure
 from trustseg.study.problems import some
-from trustseg.trust.guarantees import CONFIDENCE, CalibrationScores, RiskCurve, groups_for_accepting, groups_for_outline
+from trustseg.trust.guarantees import RiskCurve, groups_needed
 from trustseg.trust.intervals import ENOUGH_GROUPS, LEAST_GROUPS
 from trustseg.trust.lesions import LesionFit
 from trustseg.trust.settings import MEASURES
@@ -17,6 +17,7 @@ OF_EXTERNAL_MASKS = (
 )
 _MORE = "Give more patients to trustseg calibrate. Or give them to train, with enough time to calibrate on them."
 _MOST_OFFERED = 0.5  # share of missed lesions
+_OFFERED_MAX_POOR = (0.02, 0.05, 0.1)
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,20 @@ class Thresholds:
     lesion_levels: dict[str, dict[int, float | None]] = field(default_factory=dict)  # by structure and class
     typical_dice: float = 0.5  # the median expected Dice of the calibration cases
     accepts_unmarked: bool = False  # whether empty masks count in the promise, as they do in format 1
+    max_poor: float = 0.05
+    dice_name: str = "Dice"  # the measure in words
+    acceptance: str = ""  # the one of the promises that says which cases are accepted, or why none is
 
     def withdrawn(self, why: str) -> "Thresholds":
         """Return thresholds that accept no case and promise nothing."""
-        levels, promises = dict.fromkeys(self.outer_levels), (f"Nothing is promised: {why}.",)
-        return replace(self, outer_levels=levels, accept_from=None, promises=promises, lesion_levels={})
+        levels, said = dict.fromkeys(self.outer_levels), f"Nothing is promised: {why}."
+        return replace(self, outer_levels=levels, accept_from=None, promises=(said,), lesion_levels={}, acceptance=said)
+
+
+def dice_name(measure: str, structures: Sequence[Structure]) -> str:
+    """Name a measure for a sentence. Where there is only one class, the weakest class's Dice is just the Dice."""
+    classes = sum(len(structure.classes) - 1 for structure in structures)
+    return MEASURES["mask" if measure == "class" and classes == 1 else measure]
 
 
 def class_label(structure: Structure, label: int, among_structures: bool) -> str:
@@ -57,8 +67,8 @@ def class_title(structure: Structure, label: int, among_structures: bool) -> str
 
 def assumption(groups: int, folds: int, networks: int) -> str:
     said = (
-        "These promises are about averages, not about each case, and hold only for patients, scanners and raters like "
-        f"those of the {groups} calibration groups."
+        "These promises are about averages in which each patient counts once, not about each case. They hold only for "
+        f"patients, scanners and raters like those of the {groups} calibration groups."
     )
     if not folds:
         return said
@@ -91,7 +101,7 @@ def of_intervals(groups: int, with_rare_classes: Sequence[str]) -> list[str]:
 def of_outer_outline(structure: Structure, curves: Mapping[int, RiskCurve], several: bool, max_miss: float) -> str:
     """Say what the outer outline promises, and for which classes. `several` says that there are other structures."""
     outline = f"outer outline of {structure.name}" if several else "outer outline"
-    share, needed = f"{100 * max_miss:g}%", groups_for_outline(max_miss)
+    share, needed = f"{100 * max_miss:g}%", groups_needed(max_miss)
     levels = {label: curve.level(max_miss) for label, curve in curves.items()}
     if all(level is None for level in levels.values()):
         return (
@@ -118,9 +128,9 @@ def of_lesions(fit: LesionFit, title: str, max_miss: float) -> str:
         return f"The {listed} misses at most {share} of the objects that raters mark in a case, on average."
     least = math.ceil(100 * fit.least_promised - 1e-10) / 100
     offer = f" A --max-miss of {least:g} can be promised." if least <= _MOST_OFFERED else ""
-    if groups < groups_for_outline(max_miss):
+    if groups < groups_needed(max_miss):
         return (
-            f"The {listed} promises nothing: missing at most {share} of them needs {groups_for_outline(max_miss)} "
+            f"The {listed} promises nothing: missing at most {share} of them needs {groups_needed(max_miss)} "
             f"calibration groups with lesions, and the model has {groups}.{offer}"
         )
     cure = "more such groups" if fit.misses.curve[0] < max_miss else "a better model"
@@ -130,24 +140,20 @@ def of_lesions(fit: LesionFit, title: str, max_miss: float) -> str:
     )
 
 
-def of_accepting(scores: CalibrationScores, threshold: float | None, target: float, measure: str) -> str:
-    mean = f"a mean {MEASURES[measure]} of"
-    level = " (a left-out rater's level)" if measure == "left-out" else ""
-    if threshold is not None:
-        return (
-            f"With {CONFIDENCE:.0%} confidence, accepted cases have {mean} at least {target:g}{level}, "
-            f"with each patient counting once. Cases are accepted from an expected Dice of {threshold:.3f}."
+def of_accepting(groups: int, min_dice: float, max_poor: float, dice: str, rater_dice: float | None) -> str:
+    """Say what accepting promises, or why no case is accepted. `dice` is the measure's name."""
+    promise = f"at most {100 * max_poor:g} in 100 cases are accepted though their {dice} is below {min_dice:g}"
+    if groups >= groups_needed(max_poor):
+        said = f"On average, {promise}."
+    else:
+        offer = next((share for share in _OFFERED_MAX_POOR if groups >= groups_needed(share)), None)
+        said = (
+            f"No case is accepted: promising that {promise} needs {groups_needed(max_poor)} calibration groups, and "
+            f"the model has {groups}. {f'--max-poor {offer:g} can be promised.' if offer else _MORE}"
         )
-    groups, needed = scores.groups, groups_for_accepting(target)
-    lower = None if level else scores.most_promised(target)
-    offer = f" A --min-dice of {lower:g} can be promised." if lower else ""
-    if groups < needed:
-        return (
-            f"No case is accepted: promising {mean} {target:g}{level} needs at least {needed} "
-            f"calibration groups, and the model has {groups}. Unless all score near 1, it needs two or three "
-            f"times as many. {_MORE}{offer}"
+    if rater_dice is not None and rater_dice < min_dice:
+        said += (
+            f" The raters themselves don't reach {min_dice:g}: one scores {rater_dice:g} against the others. "
+            "--min-dice raters makes that the floor."
         )
-    return (
-        f"No case is accepted: on {groups} calibration groups, no threshold was safely above {mean} "
-        f"{target:g}{level}. That takes a better model or more such groups.{offer}"
-    )
+    return said

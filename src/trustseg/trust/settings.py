@@ -1,9 +1,9 @@
 """What a user may ask of the trust."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
 
 from trustseg.errors import InputError
 
@@ -32,10 +32,18 @@ class TrustSettings(BaseModel):
     false_alarms: Rate = 0.05
     max_miss: Rate = 0.1
     min_dice: Rate | Literal["raters"] = 0.8
-    measure: Literal["soft", "mask", "class"] = "soft"
+    max_poor: Rate = 0.05
+    measure: Literal["soft", "mask", "class"] = "class"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _measure_of_the_paper(cls, given: Any) -> Any:
+        """The TMS paper's order is judged by the paper's measure, unless another is given."""
+        is_papers = isinstance(given, dict) and given.get("order") == "patch_score"
+        return {"measure": "soft", **given} if is_papers else given
 
     def asked(self, options: "PredictOptions") -> "TrustSettings":
-        given = {name: getattr(options, name) for name in ("max_miss", "min_dice", "measure")}
+        given = {name: getattr(options, name) for name in ("max_miss", "min_dice", "max_poor", "measure")}
         return self.model_copy(update={name: value for name, value in given.items() if value is not None})
 
 
@@ -48,10 +56,12 @@ class PredictOptions:
     max_miss: float | None = None
     min_dice: float | str | None = None
     measure: str | None = None
+    max_poor: float | None = None
 
     def __post_init__(self) -> None:
-        if self.max_miss is not None and not 0 < self.max_miss < 1:
-            raise InputError(f"max_miss can't be {self.max_miss}.", "Give a share between 0 and 1, such as 0.1.")
+        for name, share in (("max_miss", self.max_miss), ("max_poor", self.max_poor)):
+            if share is not None and not 0 < share < 1:
+                raise InputError(f"{name} can't be {share}.", "Give a share between 0 and 1, such as 0.1.")
         if self.min_dice not in (None, RATERS) and (isinstance(self.min_dice, str) or not 0 < (self.min_dice or 0) < 1):
             fix = f"Give a share between 0 and 1, such as 0.8, or '{RATERS}'."
             raise InputError(f"min_dice can't be {self.min_dice}.", fix)

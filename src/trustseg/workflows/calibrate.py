@@ -56,6 +56,7 @@ FIGURES = {
     "outer_missed": "Marks outside outer outline, at worst",
     "accepted_share": "Share of cases accepted",
     "accepted_dice": "Their mean Dice",
+    "accepted_poor_share": "Share accepted though poor",
 }
 
 
@@ -158,7 +159,7 @@ class _Before:
         if not self.scored:
             return {}
         scores = summarise([case.record for case in self.scored], repeats=2).scores
-        return plain(scores | how_they_held(self.scored, self._old.thresholds(self._request).measure))
+        return plain(scores | how_they_held(self.scored, self._old.thresholds(self._request)))
 
 
 def _check(opened: ModelOrPredictions, out: Path) -> None:

@@ -126,8 +126,7 @@ def log_problems(inspection: Inspection) -> None:
 
 
 def log_promises(model: "Model") -> None:
-    from trustseg.trust.acceptance_table import acceptance_table  # late, so that `check` starts quickly
-    from trustseg.trust.promises import class_title
+    from trustseg.trust.promises import class_title  # late, so that `check` starts quickly
 
     structures = model.source.structures
     for structure in structures:
@@ -138,5 +137,5 @@ def log_promises(model: "Model") -> None:
             if does:
                 title = class_title(structure, label, len(structures) > 1)
                 log.info("Clean-up: the %s %s.", f"mask of {title}" if title else "mask", " and ".join(does))
-    for line in (*model.promises(), *acceptance_table(model.assessor, soft=not model.mask_only)):
+    for line in model.promises():
         log.info("%s", line)

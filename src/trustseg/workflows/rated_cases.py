@@ -88,8 +88,7 @@ class ModelOrPredictions:
             files = self._files(study, targets)
             study = _with_predictions(study, files, split)
         source = checked_against_raters(files, study, self.model.source.codings if self.model else {})
-        # What users get of another model is its mask, so that is what is judged.
-        unfitted = Model(source, Assessor.unfitted(study.structures), TrustSettings(measure="mask"), study.options)
+        unfitted = Model(source, Assessor.unfitted(study.structures), TrustSettings(), study.options)
         model = (self.model or unfitted).with_files(source.files)
         return replace(model, provenance=model.provenance | {"models": source.files.models}), study
 

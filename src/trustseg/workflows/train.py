@@ -43,7 +43,7 @@ from trustseg.training.distributed import Processes, joined
 from trustseg.training.fine_tuning import StartingModel
 from trustseg.training.folds import seconds_trained
 from trustseg.training.run import help_training, planner_for, run_training
-from trustseg.trust.guarantees import groups_for_accepting, groups_for_outline
+from trustseg.trust.guarantees import groups_needed
 from trustseg.trust.settings import PredictOptions
 from trustseg.workflows.cross_validation import EVALUATION, cross_validate, with_shipping
 from trustseg.workflows.messages import (
@@ -284,9 +284,9 @@ def _suggest_folds(model: Model, study: Study, data: TrainingData) -> None:
     made_up, trained = not data.has_own_test_split(), data.start.trained(study) if data.start else set()
     free = (case for case in study.cases if (made_up or case.split != "test") and case.backs_promises)
     groups, gains = len({case.group for case in free if not identities([case]) & trained}), []
-    if None in thresholds.outer_levels.values() and had < groups_for_outline(thresholds.max_miss) <= groups:
+    if None in thresholds.outer_levels.values() and had < groups_needed(thresholds.max_miss) <= groups:
         gains.append("would give an outer outline")
-    if thresholds.accept_from is None and groups >= max(groups_for_accepting(thresholds.min_dice), 2 * had):
+    if thresholds.accept_from is None and groups >= groups_needed(thresholds.max_poor):
         gains.append("could let cases be accepted")
     if gains:
         log.info(

@@ -25,6 +25,7 @@ from trustseg.training.run import planner_for
 
 _CONFIG_ENDINGS = (".yaml", ".yml", ".json", ".toml")
 _THE_SAME_FOR_ALL = ("minutes", "epochs", "seed")
+_AS_IN_THE_PAPERS = {"trust": {"measure": "soft"}}  # their AURC is of the soft Dice
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ def plan_rows(rows: Sequence[MethodSpec], shared: Config, study: Study, device: 
     plans = {}
     for row in rows:
         with _blamed(row):
-            plan = planned(with_defaults(combine(shared, row.config, budget)))
+            plan = planned(with_defaults(combine(_AS_IN_THE_PAPERS, shared, row.config, budget)))
             method = Learner(new_source(plan, tasks, able_to_run(device, plan.input.network_ndim)), "").source.method
             if (fusion := row.config.get("method", {}).get("fusion")) not in (None, MethodPlan().fusion):
                 _check_fusion(method, fusion)

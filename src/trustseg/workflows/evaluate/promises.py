@@ -13,7 +13,6 @@ from trustseg.trust.fit import true_score
 from trustseg.trust.guarantees import LEVELS
 from trustseg.trust.intervals import COVERAGE
 from trustseg.trust.promises import Thresholds, class_title
-from trustseg.trust.settings import MEASURES
 from trustseg.workflows.evaluate.scoring import Scored
 
 Values = list[tuple[str, float]]  # (group, value)
@@ -50,8 +49,17 @@ def _by_class(scored: Sequence[Scored], figure: ClassFigure) -> Iterator[float]:
 
 
 def _accepted(scored: Iterable[Scored], measure: str) -> Values:
-    accepted = (case for case in scored if case.assessment.decision.action == "accept")
-    return [(case.record.group, true_score(case.observed, measure)) for case in accepted]
+    return [(case.record.group, true_score(case.observed, measure)) for case in scored if case.accepted]
+
+
+def _accepted_poor(scored: Iterable[Scored], thresholds: Thresholds) -> Values:
+    """Give each case that has a Dice a 1 if it was accepted though that is below the floor, and else a 0."""
+    dices = ((case, true_score(case.observed, thresholds.measure)) for case in scored)
+    return [
+        (case.record.group, float(case.accepted and dice < thresholds.min_dice))
+        for case, dice in dices
+        if not math.isnan(dice)
+    ]
 
 
 def _dice_covered(scored: Iterable[Scored]) -> Values:
@@ -59,13 +67,14 @@ def _dice_covered(scored: Iterable[Scored]) -> Values:
     return [(record.group, float(low <= record.quality <= high)) for record, low, high in ranges if not math.isnan(low)]
 
 
-def how_they_held(scored: Sequence[Scored], measure: str) -> dict[str, float]:
+def how_they_held(scored: Sequence[Scored], thresholds: Thresholds) -> dict[str, float]:
     """Return the promises' headline figures for metrics.json. Those that go by class are the weakest class's."""
-    accepted = _accepted(scored, measure)
+    accepted = _accepted(scored, thresholds.measure)
     judged = (case for case in scored if not math.isnan(case.assessment.novelty))
     unfamiliar = [(case.record.group, float(case.assessment.unfamiliar)) for case in judged]
     return {
         "accepted_share": len(accepted) / len(scored),
+        "accepted_poor_share": mean_of_defined([poor for _, poor in _accepted_poor(scored, thresholds)]),
         "accepted_soft_dice": mean_of_defined(group_means(_accepted(scored, "soft"))),
         "accepted_dice": mean_of_defined(group_means(accepted)),
         "outer_missed": max(_by_class(scored, outer_missed), default=math.nan),
@@ -91,9 +100,9 @@ def check_promises(
                 subject = f"Share of the raters' marks outside the outer outline of {title(structure, label)}"
                 missed = _values(scored, outer_missed, structure.name, label)
                 checks.append(check_promise(subject, missed, max_miss, at_most=True))
-    if (accepted := _accepted(scored, thresholds.measure)) or thresholds.accept_from is not None:
-        subject = f"Mean {MEASURES[thresholds.measure]} of the accepted cases ({len(accepted):,} of {len(scored):,})"
-        checks.append(check_promise(subject, accepted, thresholds.min_dice, at_most=False))
+    if thresholds.accept_from is not None:
+        subject = f"Share of cases accepted though their {thresholds.dice_name} is below {thresholds.min_dice:g}"
+        checks.append(check_promise(subject, _accepted_poor(scored, thresholds), thresholds.max_poor, at_most=True))
     if covered := _dice_covered(scored):
         subject = "Share of cases whose Dice lies in its stated interval"
         checks.append(check_promise(subject, covered, COVERAGE, at_most=False, nominal=True))

@@ -22,7 +22,7 @@ from trustseg.report.glossary import hd95_units, volume_units
 from trustseg.strict_json import plain
 from trustseg.study.cases import Case, Study
 from trustseg.study.problems import count
-from trustseg.trust.settings import MEASURES, PredictOptions
+from trustseg.trust.settings import PredictOptions
 from trustseg.workflows.evaluate.lesions import check_lesion_promises, lesion_cases, score_lesions, write_lesion_table
 from trustseg.workflows.evaluate.model_card import limits, model_card
 from trustseg.workflows.evaluate.promises import check_promises, how_they_held, outer_missed, sizes_covered
@@ -114,7 +114,7 @@ def write_results(
     """
     records, thresholds, (name, split) = [case.record for case in scored], model.thresholds(request), titles
     seen, unfamiliar = sum(case.seen for case in scored), sum(case.assessment.unfamiliar for case in scored)
-    summary, measure = summarise(records), MEASURES[thresholds.measure]
+    summary, measure = summarise(records), thresholds.dice_name
     checks = check_promises(scored, model.source.structures, model.assessor, thresholds)
     by_class = lesion_cases(model.source.structures, scored)
     lesions = {label: score_lesions(cases) for label, cases in by_class.items()}
@@ -133,7 +133,7 @@ def write_results(
         verdict = replace(verdict, cautions=(*verdict.cautions, _REVIEWED.format(count(reviewed, "case"))))
     facts = {"hd95_unit": unit, "split": split, "seen_cases": seen, "measure": thresholds.measure}
     facts |= {"volume_unit": " or ".join(volume_units(records)), "reference": rater, "reference_skipped": skipped}
-    metrics, rows = summary.to_json() | facts | how_they_held(scored, thresholds.measure), _rows(study, model, scored)
+    metrics, rows = summary.to_json() | facts | how_they_held(scored, thresholds), _rows(study, model, scored)
     if reference:
         rows = [row | {"reference": rater} for row in rows]
     metrics["promises"] = [check.to_json() for check in checks]

@@ -47,6 +47,10 @@ class Scored:
     seen: bool = False
     raters: Mapping[str, Sequence[str]] = field(default_factory=dict)  # as `rater_names` gives them
 
+    @property
+    def accepted(self) -> bool:
+        return self.assessment.decision.action == "accept"
+
     @classmethod
     def of(
         cls, record: Record, assessment: Assessment, observed: dict[str, ObservedScores], seen: bool = False

@@ -45,7 +45,8 @@ class RunFingerprint:
             self._text += uuid.uuid4().bytes
         else:  # the description holds the weights' digest
             self._text += (model / (EXPORT_DESCRIPTION if is_export(model) else DESCRIPTION)).read_bytes()
-        self.digest = hashlib.sha256(self._text).hexdigest()
+        # No digest of formats 1 and 2 holds max_poor, so their cases, which another rule decided, are never up to date.
+        self.digest = hashlib.sha256(self._text + f"max_poor={options.max_poor}".encode()).hexdigest()
 
     def case_digests(self, source: ImageRef, image: Image) -> tuple[str, str]:
         """Return a record's `key` and `content`. Pixels count too, as a header may keep them in a file of any name."""
@@ -64,12 +65,6 @@ class RunFingerprint:
             key, content = self.case_digests(source, read_image(source))
             return key == record.key or content == record.content
         return False
-
-    def matches(self, record: CaseRecord) -> bool:
-        """Whether this model and these options made the record. If it has no fingerprint, its key tells."""
-        if record.fingerprint or record.image is None:
-            return record.fingerprint == self.digest
-        return self.has_same_image(record, record.image)
 
 
 def _image_bytes(source: ImageRef, image: Image) -> Iterator[bytes | memoryview]:

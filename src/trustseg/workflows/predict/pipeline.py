@@ -93,7 +93,8 @@ class Pipeline:
         except InputError as error:
             return Failure(name, source, error.cause, error.fix)
         record = load_case(self.output.path, name)
-        if record and record.key == case.key and is_intact(self.output, record):
+        up_to_date = (case.key, self.fingerprint.digest)
+        if record and (record.key, record.fingerprint) == up_to_date and is_intact(self.output, record):
             if (current := self._completed(record, case)) != record:
                 save_case(self.output.path, current)
             return replace(current, reused=True)

@@ -18,7 +18,7 @@ from trustseg.store.loading import open_model
 from trustseg.study.listing import rows as listing
 from trustseg.study.listing.inputs import find_inputs, manifest_rows
 from trustseg.study.problems import count, some
-from trustseg.trust.settings import MEASURES, PredictOptions
+from trustseg.trust.settings import PredictOptions
 from trustseg.workflows.messages import full_disk_explained
 from trustseg.workflows.predict import distributed
 from trustseg.workflows.predict.earlier_runs import Cases, RunFingerprint, stable_names
@@ -30,7 +30,7 @@ from trustseg.worklist.records import PAGE, REVIEW_TABLE, CaseRecord, Failure, a
 
 log = logging.getLogger(__name__)
 
-_OUTDATED = "It was predicted with another model or other options, so the promises of this list don't cover it."
+_OUTDATED = "It was predicted with another model, options or release, so the promises of this list don't cover it."
 _MORE_ROOM = "Free some space, and run the same command again. Finished cases are kept."
 
 
@@ -108,7 +108,7 @@ def predict(
         records, cautions = _review_shifted_batch(model, records, out)
         names = {name for name, _ in cases}
         others = [record for record in earlier.values() if record.name not in names and record.has_masks(out)]
-        records = _ranked(records, others, fingerprint, out)
+        records = _ranked(records, others, fingerprint)
 
         # Write the lists and the page, and bring the reviewers' tables up to date.
         table = writing.write_lists(
@@ -119,7 +119,7 @@ def predict(
             promises=thresholds.promises,
             cautions=cautions,
             model=model_folder.resolve().name if isinstance(model_folder, Path) else "model",
-            measure=MEASURES[thresholds.measure],
+            measure=thresholds.dice_name,
         )
         return PredictResult(
             rows=as_table(table),
@@ -198,9 +198,7 @@ def _review_shifted_batch(
     return records, ()
 
 
-def _ranked(
-    records: list[CaseRecord], others: list[CaseRecord], fingerprint: RunFingerprint, out: Path
-) -> list[CaseRecord]:
+def _ranked(records: list[CaseRecord], others: list[CaseRecord], fingerprint: RunFingerprint) -> list[CaseRecord]:
     """Order this run's cases and the folder's `others`, the most in need of review first.
 
     The promises are those of this model and these options, so a case that was predicted otherwise is never accepted.
@@ -209,18 +207,11 @@ def _ranked(
         log.warning("Not listed, because their last prediction did not finish: %s.", some(unfinished))
     if others := [record for record in others if record.key]:
         log.info("The list also holds %s from earlier runs.", count(len(others), "case"))
-    current = list(records)
-    outdated = []
-    for record in others:
-        if not fingerprint.matches(record):
-            outdated.append(_for_review(record, _OUTDATED))
-        elif record.fingerprint:
-            current.append(record)
-        else:
-            current.append(save_case(out, replace(record, fingerprint=fingerprint.digest)))
+    current = records + [record for record in others if record.fingerprint == fingerprint.digest]
+    outdated = [_for_review(record, _OUTDATED) for record in others if record.fingerprint != fingerprint.digest]
     if outdated:
         log.warning(
-            "Listed for review, as predicted with another model or other options: %s. Give their images again to "
+            "Listed for review, as predicted with another model, options or release: %s. Give their images again to "
             "bring them up to date.",
             some(record.name for record in outdated),
         )
