@@ -237,7 +237,7 @@ def test_the_command_takes_volumes_and_a_config_file_and_says_when_there_is_no_t
 def test_rows_are_read_as_typed():
     first, second = typed_rows("ldu:training.learning_rate=4e-3:network.widths=[8,16], edl-mv:targets=staple", {})
     assert first.config["training"] == {"learning_rate": 0.004} and first.config["network"] == {"widths": (8, 16)}
-    assert (second.label, second.settings) == (
+    assert (second.label, second.config) == (
         "edl-mv:targets=staple",
         {"method": {"name": "edl-mv", "targets": "staple"}},
     )

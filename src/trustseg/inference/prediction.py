@@ -252,6 +252,7 @@ class Prediction:
 
     def structure_view(self, name: str) -> StructureView:
         structure, maps = self[name], self.maps[name]
+        reader = self.reader[name].mask if self.reader else self.own_masks.get(name)
         return StructureView(
             name=name,
             classes=structure.classes,
@@ -262,7 +263,8 @@ class Prediction:
             outer=structure.outer,
             samples=_plausible_outlines(maps),
             raters=structure.raters.items() if len(structure.raters) > 1 else _nested_outlines(maps),
-            references=[("The model's own outline", self.own_masks[name])] if self.own_masks else [],
+            references=[] if reader is None else [("The second reader's outline", reader)],
+            reader=reader,
             lesions=self._lesions_of(name) if structure.lists_lesions else None,
             novelty=structure.novelty_map,
             doubt_at=self.assessment.estimates[name].doubt_at,

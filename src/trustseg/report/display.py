@@ -170,12 +170,14 @@ class Doubt:
 def find_doubt(structure: StructureView, display: Display) -> Doubt:
     """Find the patch, an eighth of the slice wide, with the most aleatoric plus epistemic uncertainty (each 0 to 1).
 
-    Where the case's reason names a place, that is marked instead. A mask alone has no doubt, so it opens on its
-    fullest slice.
+    With a second reader, it is the patch where the two outlines differ most. Where the case's reason names a place,
+    that is marked instead. A mask alone has no doubt, so it opens on its fullest slice.
     """
     from scipy.ndimage import gaussian_filter
 
     maps = [(display(values), np.float32(top)) for values, top in structure.uncertainties().values()]
+    if structure.reader is not None:
+        maps = [(display(structure.mask) != display(structure.reader), np.float32(1))]
     if not maps:
         return Doubt([], fullest_slice(display(structure.mask)), None, 0.0)
     slices, rows, columns = display.shape
@@ -190,7 +192,7 @@ def find_doubt(structure: StructureView, display: Display) -> Doubt:
         peaks.append(float(smooth.max()))
         places.append(np.unravel_index(smooth.argmax(), smooth.shape))
     best = int(np.argmax(peaks))
-    if peaks[best] < LEAST_DOUBT:
+    if peaks[best] < LEAST_DOUBT and (structure.reader is None or structure.doubt_at is None):
         return Doubt(peaks, fullest_slice(display(structure.mask)), None, radius)
     if structure.doubt_at is not None:
         depth, down, across = display.voxel(structure.doubt_at)

@@ -78,6 +78,14 @@ LAYERS = (
         "unfamiliar",
         "cool",
     ),
+    MapLayer(
+        "difference",
+        "Difference",
+        "Where the given outline and the second reader's differ.",
+        "the same",
+        "different",
+        "autumn",
+    ),
 )
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trustseg.image import Image
+from trustseg.trust.faults import Fault
 
 # (label, class indices). May be a generator that can be read once, so that a volume's outlines are never all in memory.
 Outlines = Iterable[tuple[str, np.ndarray]]
@@ -47,6 +48,7 @@ class StructureView:
     lesions: Sequence[LesionView] | None = None  # None if no class comes as lesions
     novelty: np.ndarray | None = None  # (*spatial), from 0 to 1; None where it isn't known
     doubt_at: tuple[int, ...] | None = None  # the array index of the place that the case's reason names
+    reader: np.ndarray | None = None  # (*spatial) class indices: the second reader's outline, if there is one
 
     def uncertainties(self) -> dict[str, tuple[np.ndarray, float]]:
         """The maps of uncertainty that are known, by name, each with its greatest possible value."""
@@ -85,6 +87,7 @@ class ReviewRow:
     expected_mask_dice: tuple[tuple[str, float], ...] = ()  # by the sizes' labels
     structure: str = ""  # the one that the reason is about, if it is about one
     mask_digest: str = ""  # changes with the case's masks, and a reviewer's decision then lapses
+    fault: Fault | None = None  # the one that the reason names
 
     def __post_init__(self) -> None:
         if self.unfamiliar:

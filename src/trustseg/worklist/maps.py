@@ -24,6 +24,7 @@ from trustseg.report.views import CaseView, Outlines, StructureView
 from trustseg.worklist.records import RECORDS, CaseRecord, inside
 
 SAMPLES = 8  # plausible outlines of each structure that has probabilities
+READER = "reader"  # stands for the second reader's outline, in place of a sample's number
 
 
 class WrittenMaps:
@@ -95,7 +96,7 @@ def outlines_path(folder: Path, case: str) -> Path:
 
 @contextmanager
 def storing_outlines(folder: Path, view: CaseView) -> Iterator[CaseView]:
-    """Store the model's labels, which another program may save over, and its plausible outlines at full size.
+    """Store the model's labels, which another program may save over, and its other outlines at full size.
 
     Yields a view whose outlines are stored as they are read, so that none is drawn twice.
     """
@@ -112,22 +113,26 @@ def storing_outlines(folder: Path, view: CaseView) -> Iterator[CaseView]:
         def structures() -> Iterator[StructureView]:
             for index, structure in enumerate(view.structures):
                 store_outline(archive, structure.mask, index)
+                if structure.reader is not None:
+                    store_outline(archive, structure.reader, index, READER)
                 yield replace(structure, samples=stored(index, structure.samples))
 
         yield replace(view, structures=structures())
 
 
-def store_outline(archive: zipfile.ZipFile, labels: np.ndarray, structure: int, sample: int | None = None) -> None:
+def store_outline(
+    archive: zipfile.ZipFile, labels: np.ndarray, structure: int, sample: int | str | None = None
+) -> None:
     with archive.open(f"{_outline_name(structure, sample)}.npy", "w", force_zip64=True) as member:
         npy.write_array(member, labels.astype(np.uint8, order="K", copy=False), allow_pickle=False)
 
 
-def load_outline(folder: Path, case: str, structure: int, sample: int | None = None) -> np.ndarray:
-    """Read the model's labels, or one plausible outline."""
+def load_outline(folder: Path, case: str, structure: int, sample: int | str | None = None) -> np.ndarray:
+    """Read the model's labels, one plausible outline by its number, or with `READER` the second reader's outline."""
     path = outlines_path(folder, case)
     with reading(path, "a case's outlines"), np.load(path, allow_pickle=False) as archive:
         return archive[_outline_name(structure, sample)]
 
 
-def _outline_name(structure: int, sample: int | None) -> str:
-    return f"{structure}-model" if sample is None else f"{structure}-sample-{sample}"
+def _outline_name(structure: int, sample: int | str | None) -> str:
+    return f"{structure}-sample-{sample}" if isinstance(sample, int) else f"{structure}-{sample or 'model'}"

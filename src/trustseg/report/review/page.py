@@ -151,6 +151,7 @@ def _describe(row: ReviewRow, rank: int, pictured: set[str]) -> dict[str, Any]:
         "structure": row.structure,
         "advice": row.decision,
         "reason": row.reason,
+        "fault": row.fault and asdict(row.fault),
         "dice": _rounded(row.expected_dice),
         "range": [_rounded(bound) for bound in row.expected_dice_range],
         "novelty": _rounded(row.novelty),

@@ -63,6 +63,7 @@ export class Controls {
     const { description, structure } = this.viewer;
     // For a mask without probabilities, the styles hide every control and word that would need them.
     document.body.classList.toggle("has-probability", this.viewer.hasMap("probability"));
+    document.body.classList.toggle("has-doubt", ["probability", "difference"].some((map) => this.viewer.hasMap(map)));
     fillSelect("structure", description.structures.map(({ name }) => name), choices.structure);
     showField("structure", description.structures.length > 1);
     fillSelect("class", structure.classes, choices.class);
@@ -85,7 +86,9 @@ export class Controls {
       setPressed(button, key === (layer?.key ?? ""));
       button.hidden = key !== "" && !viewer.hasMap(key);
     }
-    const unknown = REPORT.layers.filter(({ key }) => !viewer.hasMap(key)).map(({ title }) => title.toLowerCase());
+    const unknown = REPORT.layers
+      .filter(({ key }) => key !== "difference" && !viewer.hasMap(key))
+      .map(({ title }) => title.toLowerCase());
     byId("unknown").textContent = unknown.length ? `Not known for these outputs: ${new Intl.ListFormat("en-GB").format(unknown)}.` : "";
     byId("legend").hidden = !layer;
     if (!layer) return;

@@ -74,7 +74,7 @@ export class ExactSlice extends Slice {
     if (kind === "model") return this.fetch({ layer: kind, structure });
     if (kind === "probability") return this.fetch({ layer: kind, structure, class: number }, 255);
     const isThinned = this.pictures.description.steps.some((step) => step > 1);
-    if (kind === "raters" || kind === "references" || !(isThinned || this.axis)) return super.loadPlane(structure, name);
+    if (["raters", "references", "difference"].includes(kind) || !(isThinned || this.axis)) return super.loadPlane(structure, name);
     return this.fetch(kind === "samples" ? { layer: "sample", structure, sample: number } : { layer: kind, structure });
   }
 

@@ -21,6 +21,14 @@ export interface Report {
 export interface Case {
   rank: number; name: string; pictures: string | null; digest: string; structure: string;
   advice: string; reason: string; dice: Figure; range: Figure[]; novelty: Figure; unfamiliar: boolean; sizes: Size[];
+  fault: Fault | null;
+}
+
+// See trust/faults.py. Axes are those of a Voxel.
+export interface Fault {
+  kind: "swapped" | "shifted" | "mirrored" | "missing" | "gap" | "cut" | "foreign" | "disagrees";
+  structures: string[]; label: number; moves: [string, number, string, number][];
+  offset: number[]; transposed: number[]; flips: number[];
 }
 
 export interface Description {
