@@ -106,3 +106,13 @@ def test_volumes_in_different_units_have_no_mean():
     result = summarise([record("mm", [1, 0], [1, 1], 2.0), record("px", [1, 1], [1, 1])], repeats=5).to_json()
     assert result["volume_error"] is result["structures"]["s"]["classes"]["a"]["volume"] is None
     assert result["relative_volume_error"] == -0.25
+
+
+def test_a_large_volume_of_many_classes_is_scored_as_each_class_alone():
+    mask, reference = np.zeros((2, 170, 170, 150), np.uint8)
+    mask[10:130, 20:41, 20:41], reference[10:160, 20:41, 20:41] = 40, 40
+    mask[5:9, 100:104, 100:104] = 2
+    scores = class_scores(mask, reference, [str(label) for label in range(41)])
+    assert list(scores) == ["2", "40"] and (scores["2"]["volume"], scores["2"]["precision"]) == (64, 0)
+    alone = class_scores(mask // 40, reference // 40, ("0", "40"))["40"]
+    assert scores["40"] == pytest.approx(alone, abs=0.02) and 0.85 < alone["cl_dice"] < 0.95

@@ -11,6 +11,7 @@ from sklearn.metrics import f1_score
 from trustseg import arrays
 from trustseg.errors import InputError
 from trustseg.metrics import dice, ece, ged, hd95, hm_iou, ncc, soft_dice, surface_dice
+from trustseg.metrics.overlap import soft_dice_of_mask
 from trustseg.votes import majority, vote_share
 
 
@@ -127,3 +128,9 @@ def test_importing_does_not_load_torch():
     modules = "trustseg.metrics.summary, trustseg.raters.audit, trustseg.raters.fusion"
     code = f"import sys, {modules}; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+
+
+def test_a_masks_soft_dice_is_that_of_its_one_hot_probability():
+    rng = np.random.default_rng(0)
+    mask, masks = rng.integers(0, 3, (6, 7), np.uint8), rng.choice(np.array([0, 1, 3, 255], np.uint8), (4, 6, 7))
+    assert soft_dice_of_mask(mask, masks) == pytest.approx(soft_dice(np.equal.outer(np.arange(5), mask), masks))

@@ -31,6 +31,16 @@ def test_a_packed_plane_comes_back_exactly():
     assert pack_plane(0 * plane) is None
 
 
+def test_a_mask_alone_is_shown_without_any_map_or_doubt():
+    shown = view("case", structure(MASK))
+    shown = replace(shown, structures=(StructureView("ball", ("background", "ball"), MASK),))
+    (packed,) = pack_case(shown)
+    (described,), (planes,) = packed["structures"], packed["planes"]
+    assert (described["maps"], described["samples"], described["doubt"]["centre"]) == ([], [], None)
+    assert list(planes) == ["mask"]
+    assert [text.get_text() for panel in plot_case(shown).axes for text in panel.texts] == ["Not known"] * 3
+
+
 def test_remaining_dice_leaves_out_unknown_values():
     reviewed, left = remaining_dice([0.2, np.nan, 0.6, 1.0])
     assert reviewed.tolist() == [0, 0.25, 0.5, 0.75]
