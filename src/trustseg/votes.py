@@ -56,8 +56,3 @@ def majority(masks: np.ndarray, classes: int) -> np.ndarray:
 def took_part(masks: np.ndarray) -> np.ndarray:
     """(R, *spatial) -> (R,) bool: False for a rater whose every pixel is ignored."""
     return np.array([mask.flat[0] != IGNORE or mask.min() != IGNORE for mask in masks], bool)
-
-
-def majority_without(mask: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """The majority of the other raters, given one rater's mask and the (K, *spatial) counts of all."""
-    return winner(counts - vote_counts(mask[None], len(counts)))
