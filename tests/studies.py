@@ -39,9 +39,9 @@ def by_reach(inside, number):
     return {(rater, "ball"): inside + reach > 0 for rater, reach in REACH.items()}
 
 
-def write_study(folder, draw=by_reach, splits=(24, 6, 6), shapes=((32, 32),), ending=".png", affine=None):
+def write_study(folder, draw=by_reach, splits=(24, 6, 6), shapes=((32, 32),), ending=".png", affine=None, seed=0):
     """`draw(inside, number)` gives {(rater, structure): mask}. Returns the manifest."""
-    rng, rows = np.random.default_rng(0), []
+    rng, rows = np.random.default_rng(seed), []
     names = [name for name, count in zip(("train", "val", "test"), splits, strict=True) for _ in range(count)]
     for number, split in enumerate(names):
         image, inside = blob(rng, shapes[number % len(shapes)])

@@ -44,7 +44,7 @@ def doubters(tmp_path_factory):
     def draw(inside, number):
         return {(f"other {reach}", "ball"): inside + reach > 0 for reach in (-4, -3, 0, 3, 4)}
 
-    return write_study(tmp_path_factory.mktemp("doubters"), draw, splits=(4, 8, 2))
+    return write_study(tmp_path_factory.mktemp("doubters"), draw, splits=(4, 8, 2), seed=1)
 
 
 @pytest.fixture
@@ -265,7 +265,7 @@ def test_a_time_limit_that_allows_one_step_is_said_and_recorded(model, doubters,
 def test_what_cannot_be_tuned(model_folder, study, tmp_path):
     with pytest.raises(trustseg.InputError, match="already holds a model"):
         trustseg.tune(model_folder, study, model_folder)
-    small = write_study(tmp_path, splits=(4, 1, 0))
+    small = write_study(tmp_path, splits=(4, 1, 0), seed=1)
     with pytest.raises(trustseg.InputError, match="two or more groups"):
         trustseg.tune(model_folder, small, tmp_path / "out")
     softmax = trustseg.train(small, tmp_path / "softmax", method="softmax", epochs=1, config=TINY)
