@@ -20,7 +20,7 @@ def decided(findings, expected, excess=-1.0, accept_from=0.8, typical=0.7):
     structures = [Structure(name, ("background", name), (0, 1)) for name in findings]
     features, estimates = ({name: pair[side] for name, pair in findings.items()} for side in (0, 1))
     thresholds = Thresholds("soft", 0.8, 0.1, {}, accept_from, (), typical_dice=typical)
-    return alarm(estimates, excess) or decide(structures, features, estimates, expected, thresholds)
+    return alarm(estimates, excess, None) or decide(structures, features, estimates, expected, thresholds)
 
 
 def decision(expected, signs=FOUND, excess=-1.0, accept_from=0.8, typical=0.7, **others):

@@ -13,17 +13,21 @@ from trustseg.study.cases import Structure
 from trustseg.trust import promises
 from trustseg.trust.calibration import Calibration
 from trustseg.trust.clean_up import CleanUp, cleaned
-from trustseg.trust.decision import Decision, Estimate, alarm, decide, second_opinion
+from trustseg.trust.decision import Decision, Estimate, alarm, broken, decide, second_opinion
 from trustseg.trust.expected_dice import Estimator
+from trustseg.trust.fault_limits import FaultLimits, batch_disagreement, case_agreement, case_fault
+from trustseg.trust.faults import Fault
 from trustseg.trust.guarantees import CalibrationScores, RiskCurve
 from trustseg.trust.lesions import LesionFit, Listing
 from trustseg.trust.maps import CaseMaps, LabelMap, Maps
 from trustseg.trust.novelty import Reference, batch_shift, novelty
 from trustseg.trust.presence import by_presence
 from trustseg.trust.promises import Thresholds, class_title
-from trustseg.trust.quality_features import QualityFeatures, quality_features
+from trustseg.trust.quality_features import QualityFeatures, case_features, quality_features
 from trustseg.trust.settings import RATERS, TrustSettings
 from trustseg.trust.shapes import ODD_PLACE, UsualShape
+
+_VOUCHES = 0.6  # from this agreement, a second reader vouches for an unusual outline
 
 LEAST_READER_DICE = 0.5
 
@@ -37,6 +41,8 @@ class Assessment:
     novelty: float
     unfamiliar: bool
     decision: Decision
+    fault: Fault | None = None  # the one that the decision's reason names
+    agreement: float | None = None  # with the second reader, as a mean over the classes
 
     def expected(self, names: Iterable[str]) -> tuple[float, float, float]:
         """Return the expected Dice of these structures together, and the ends of its interval."""
@@ -66,6 +72,7 @@ class StructureFit:
     lesions: dict[int, LesionFit] | None = None  # for the classes that come as lesions; None if nobody looked
     by_presence: bool = False  # whether outlines are chosen object by object, from the source's map of presence
     class_misses: dict[int, RiskCurve] = field(default_factory=dict)  # for each class; formats 1 and 2 have none
+    fault_limits: FaultLimits = field(default_factory=FaultLimits)
     reader_dice: tuple[float, ...] = ()  # for each foreground class: the second reader's Dice against the raters
 
     def reader_judges(self, label: int) -> bool:
@@ -116,12 +123,17 @@ class StructureFit:
         return Estimate(dice, interval, others, sizes, outer_level, lesions, oddities, features.doubt_at)
 
     def oddities(self, features: QualityFeatures) -> dict[int, str]:
-        """Say what is unusual about each class whose outline is unlike the held-out ones."""
+        """Say what is unusual about each class whose outline is unlike the held-out ones, unless a reader agrees."""
+        vouched = {
+            label
+            for label, agreement in enumerate(features.agreement, start=1)
+            if self.reader_judges(label) and agreement.mask_size and agreement.dice >= _VOUCHES
+        }
         found = (
             usual.oddity(usual.in_own_unit(shape, features.unit, size.mask))
             for usual, shape, size in zip(self.shapes, features.shapes, features.sizes, strict=False)
         )
-        return {label: oddity for label, oddity in enumerate(found, start=1) if oddity}
+        return {label: oddity for label, oddity in enumerate(found, start=1) if oddity and label not in vouched}
 
 
 @dataclass(frozen=True)
@@ -135,6 +147,7 @@ class Assessor:
     other_results: dict[str, CalibrationScores] = field(default_factory=dict)  # by measure; format 1 has none
     rater_dice: float | None = None  # the mean of a left-out rater, where the held-out cases had several
     novelties: tuple[float, ...] = ()  # of held-out cases, one for each group
+    agreements: tuple[float, ...] = ()  # likewise, with the second reader
     folds: int = 0  # if the cases were held out in turn: how many networks scored them
     references: Annotated[tuple[InstanceOf[Reference], ...], Field(exclude=True)] = ()  # stored as arrays
 
@@ -164,9 +177,7 @@ class Assessor:
 
         `slice_numbers` are what a reason calls a volume's slices, in the order in which the page shows them.
         """
-        features = {
-            name: quality_features(maps, slice_numbers, case.reader.get(name)) for name, maps in case.structures.items()
-        }
+        features = case_features(case, slice_numbers)
         external_features = {name: quality_features(maps, slice_numbers) for name, maps in (external or {}).items()}
         score = novelty(self.references, case.summaries)
         return self.assess_features(structures, features, score, thresholds, external_features)
@@ -182,39 +193,54 @@ class Assessor:
         """Estimate each structure's Dice and sizes from its quality features, and decide on the case."""
         measure = thresholds.measure
         estimates = {name: self.structures[name].estimate(features[name], name, thresholds) for name in features}
-        alarmed = alarm(estimates, novelty - self.alarm_level)
+        agreement = case_agreement(features.values())
+        alarmed = alarm(estimates, novelty - self.alarm_level, agreement)
+        found = {name: self.structures[name].fault_limits.fault(name, features[name]) for name in features}
+        faults = {name: suspect for name, suspect in found.items() if suspect}
+        fault = case_fault(faults)
         if external:
             estimates = {
                 name: _external_estimate(estimate, features[name], external[name], measure)
                 for name, estimate in estimates.items()
             }
         expected = case_dice(measure, [estimate.dice for estimate in estimates.values()])
-        if alarmed:
+        if fault:
+            decision = broken(structures, fault, features[fault.structures[0]].where, expected, alarmed)
+        elif alarmed:
             decision = alarmed
         elif external:
             decision = second_opinion(structures, features, external, estimates, expected, measure)
         else:
             decision = decide(structures, features, estimates, expected, thresholds)
+        for name, suspect in faults.items():
+            estimates[name] = estimates[name].of_broken_mask(suspect.pixel)
         for name, estimate in estimates.items():
             if alarmed or not self.references:
                 estimates[name] = estimate.without_figures()
             elif estimate.oddities:
                 estimates[name] = estimate.without_dice()
         unfamiliar = not novelty <= self.alarm_level
-        return Assessment(measure, estimates, novelty if self.references else math.nan, unfamiliar, decision)
+        novelty = novelty if self.references else math.nan
+        return Assessment(measure, estimates, novelty, unfamiliar, decision, fault, agreement)
 
-    def batch_lapse(self, novelties: Sequence[float], false_alarms: float) -> tuple[str, str] | None:
+    def batch_lapse(
+        self, novelties: Sequence[float], false_alarms: float, agreements: Sequence[float] = (), faulty: int = 0
+    ) -> tuple[str, str] | None:
         """Test whether a batch as a whole is unlike the calibration cases. If so, none of it may be accepted.
 
+        `faulty` counts the masks that have a fault, and `agreements` are those of the others with the second reader.
         Returns the reason for each case that would have been, and a caution for the batch. None if it is not.
         """
         how = batch_shift(novelties, self.novelties, self.alarm_level, false_alarms) if self.references else ""
+        renew = "have some of these images outlined, and run trustseg calibrate on those"
+        if not how and (how := batch_disagreement(agreements, faulty, self.agreements)):
+            renew = f"mend what made these masks and predict again, or {renew}"
         if not how:
             return None
         return (
             "It shows no warning signs, but its batch as a whole is unlike the calibration cases.",
             f"This batch is unlike the calibration cases: {how}. The promises lapse for it, so none of it is accepted. "
-            "To renew them, have some of these images outlined, and run trustseg calibrate on those.",
+            f"To renew them, {renew}.",
         )
 
     def thresholds(

@@ -5,12 +5,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from trustseg.study.cases import Structure
+from trustseg.trust.faults import Fault
 from trustseg.trust.lesions import Listing
 from trustseg.trust.location import ALL_ROUND
 from trustseg.trust.promises import Thresholds, class_title
 from trustseg.trust.quality_features import QualityFeatures
+from trustseg.trust.reader_maps import Agreement
 
 _FIRST = 1e6  # an urgency above any novelty
+_BROKEN = 1e3  # and that of a mask with a fault
+_OTHER_SIZE = 1.25  # from this factor, an outline is larger or smaller than the second reader's
 _NUDGE = 1e-3  # keeps the order of the expected Dice among cases that a warning moves to one place
 _SURE, _FAINT = 0.75, 0.2  # between these chances, raters dispute an object
 _AGREES = 0.95  # an external mask agrees from this share of the Dice that is expected of the model's own
@@ -40,6 +44,11 @@ class Estimate:
         """Drop the size ranges too, for an image that is unlike the held-out ones."""
         return replace(self.without_dice(), sizes=[(size, math.nan, math.nan) for size, _, _ in self.sizes])
 
+    def of_broken_mask(self, pixel: tuple[int, ...] | None) -> "Estimate":
+        """Keep only the expected Dice, which follows the reader. No range was calibrated on masks with a fault."""
+        kept = replace(self.without_figures(), dice=self.dice, others=self.others)
+        return replace(kept, oddities={}, doubt_at=pixel or self.doubt_at)
+
 
 @dataclass(frozen=True)
 class Decision:
@@ -49,14 +58,29 @@ class Decision:
     structure: str = ""  # the one that the reason is about
 
 
-def alarm(estimates: Mapping[str, Estimate], excess_novelty: float) -> Decision | None:
-    """Send a case to review if none of its scores can be believed. Otherwise return None."""
+def alarm(estimates: Mapping[str, Estimate], excess_novelty: float, agreement: float | None) -> Decision | None:
+    """Send a case to review if none of its scores can be believed. Otherwise return None.
+
+    Unfamiliar images are ordered by their mask's agreement with the second reader, or without one by their novelty.
+    """
     if not (math.isfinite(excess_novelty) and all(0 <= estimate.dice <= 1 for estimate in estimates.values())):
         return Decision("review", "A score of this image could not be computed, so nothing is known of it.", _FIRST)
     if excess_novelty > 0:
         reason = "The image is unlike those the model learned from, so its maps and scores may be wrong."
-        return Decision("review", reason, 1 + excess_novelty)
+        return Decision("review", reason, 1 + excess_novelty if agreement is None else 2 - agreement)
     return None
+
+
+def broken(
+    structures: Sequence[Structure], fault: Fault, where: str, expected: float, alarmed: Decision | None
+) -> Decision:
+    """Send a mask with a fault to the head of the list, the worst first. `where` it differs most from the reader's."""
+    reason = fault.reason(structures)
+    if alarmed and fault.kind in ("foreign", "disagrees"):  # on an unfamiliar image, the reader may be the one at fault
+        reason = f"{alarmed.reason} The mask differs much from the second reader's outline."
+    elif fault.kind == "disagrees" and where:
+        reason += f" Look {where}."
+    return Decision("review", reason, _BROKEN + 1 - expected if 0 <= expected <= 1 else _FIRST, fault.structures[0])
 
 
 def decide(
@@ -89,7 +113,8 @@ def decide(
     weakest = min(unmarked or structures, key=lambda structure: estimates[structure.name].dice)
     quality = features[weakest.name]
     by_class = {int(key): dice for key, dice in estimates[weakest.name].others.items() if key.isdigit()}
-    outline = _outline(weakest, min(by_class, key=by_class.__getitem__, default=0), several)
+    label = min(by_class, key=by_class.__getitem__, default=0)
+    outline = _outline(weakest, label, several)
     where = f"; most doubt is {quality.where}" if quality.where else ""
     chances = [chance for chance in quality.chances if chance >= _FAINT]
     disputed = sum(chance < _SURE for chance in chances)
@@ -100,6 +125,8 @@ def decide(
         reason, urgency = f"The mask is empty. Check whether there is {anything} to mark.", warned
     elif unmarked or (faint and not quality.mask_only):
         reason, urgency = f"Raters would likely disagree on whether there is {anything} to mark.", warned
+    elif expected < thresholds.min_dice and quality.agreement:
+        reason = f"The {outline} {_beside_reader(quality.agreement[max(label - 1, 0)])}{where}."
     elif expected < thresholds.min_dice and quality.mask_only:
         reason = f"Judged by its size and shape alone, the {outline} is expected to fall short of the target."
     elif expected < thresholds.min_dice and disputed:
@@ -109,11 +136,19 @@ def decide(
         reason = f"The {outline} is uncertain{where}."
     elif accept_from is None:
         reason = "No warning signs, but the model has no threshold for accepting a case unseen."
-    elif quality.mask_only:
+    elif quality.mask_only and not quality.agreement:
         reason = f"The size and shape of the {outline} are usual, but not safely enough to accept it."
     else:
         reason = f"The {outline} looks good, but not safely enough to accept it{where}."
     return Decision("review", reason, urgency, weakest.name)
+
+
+def _beside_reader(agreement: Agreement) -> str:
+    if agreement.mask_size > _OTHER_SIZE * agreement.reader_size:
+        return "is larger than the second reader's"
+    if agreement.mask_size * _OTHER_SIZE < agreement.reader_size:
+        return "is smaller than the second reader's"
+    return "differs from the second reader's"
 
 
 def second_opinion(

@@ -16,6 +16,7 @@ from trustseg.trust.assessor import Assessor, StructureFit, case_dice
 from trustseg.trust.calibration import Pixels, fit_calibration
 from trustseg.trust.clean_up import Parts, choose_clean_up, measure_parts
 from trustseg.trust.expected_dice import Estimator, Example, cross_fit
+from trustseg.trust.fault_limits import FaultLimits, case_agreement
 from trustseg.trust.guarantees import CalibrationScores, RiskCurve
 from trustseg.trust.intervals import fit_size_errors
 from trustseg.trust.lesion_classes import ENOUGH_CASES, LesionSurvey
@@ -24,7 +25,7 @@ from trustseg.trust.maps import CaseMaps, Maps
 from trustseg.trust.margins import calibration_sample
 from trustseg.trust.novelty import Reference, alarm_level, fit_references, left_out_novelty, novelty
 from trustseg.trust.presence import by_presence, is_worth_it
-from trustseg.trust.quality_features import QualityFeatures, quality_features
+from trustseg.trust.quality_features import QualityFeatures, case_features
 from trustseg.trust.settings import MEASURES, TrustSettings
 from trustseg.trust.shapes import UsualShape
 from trustseg.trust.true_scores import ObservedScores, observed_scores
@@ -88,9 +89,7 @@ def fit_read_outs(
 
 def hold_out(case: RatedCase, calibrated: CaseMaps, base: Assessor, references: Sequence[Reference]) -> HeldOut:
     """Reduce a rated case to the few numbers that fitting needs, so that its maps can be freed."""
-    features = {
-        name: quality_features(maps, (), case.maps.reader.get(name)) for name, maps in calibrated.structures.items()
-    }
+    features = case_features(calibrated)
     observed = {
         name: observed_scores(calibrated.structures[name], masks, base.structures[name].lesions or ())
         for name, masks in case.masks.items()
@@ -123,7 +122,10 @@ def fit_assessor(
     level = alarm_level(scores, groups, settings.false_alarms) if level is None else level
 
     def may_be_accepted(case: HeldOut) -> bool:
-        flagged = (found.unmarked or structures[name].oddities(found) for name, found in case.features.items())
+        flagged = (
+            found.unmarked or structures[name].oddities(found) or structures[name].fault_limits.fault(name, found)
+            for name, found in case.features.items()
+        )
         return case.novelty <= level and not any(flagged)
 
     acceptable = list(map(may_be_accepted, kept))
@@ -134,6 +136,8 @@ def fit_assessor(
     ]
     raters = group_means((case.group, seen.rater_dice) for case in everyone for seen in case.observed.values())
     novelties = [score for score in dict(zip(groups, scores, strict=True)).values() if math.isfinite(score)]
+    by_group = {case.group: case_agreement(case.features.values()) for case in everyone}
+    agreements = [score for score in by_group.values() if score is not None]
     return replace(
         base,
         structures=structures,
@@ -143,6 +147,7 @@ def fit_assessor(
         other_results=results,
         rater_dice=float(raters.mean()) if raters.size else None,
         novelties=tuple(round(score, 3) for score in novelties[:_NOVELTIES_KEPT]),
+        agreements=tuple(round(score, 3) for score in agreements[:_NOVELTIES_KEPT]),
     )
 
 
@@ -189,6 +194,7 @@ def _structure(
         size_errors=tuple(size_errors),
         shapes=tuple(shapes),
         lesions=lesions,
+        fault_limits=FaultLimits.of([(case.features[name], case.observed[name].scores["mask"]) for case in rated]),
     )
     return fitted, expected
 

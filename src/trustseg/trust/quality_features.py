@@ -5,7 +5,7 @@ Panels of raters are drawn from the prediction's own maps, and the prediction is
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage, special
@@ -13,9 +13,10 @@ from scipy import ndimage, special
 from trustseg.arrays import class_sizes, flat
 from trustseg.geometry import Geometry
 from trustseg.metrics.overlap import areas, mean_over_classes, overlaps, soft_dices
+from trustseg.trust.diagnosis import Diagnosis, Suspect, locate_difference, swapped
 from trustseg.trust.intervals import Size
 from trustseg.trust.location import Location, locate
-from trustseg.trust.maps import LabelMap, Maps
+from trustseg.trust.maps import CaseMaps, LabelMap, Maps
 from trustseg.trust.margins import sample_label_map
 from trustseg.trust.reader_maps import Agreement, ReaderMaps
 from trustseg.trust.sampling import LOWEST_LEVEL, draw_outlines
@@ -60,6 +61,7 @@ class QualityFeatures:
     mask_only: bool = False  # whether they are of a label map, which shows no doubt
     doubt_at: tuple[int, ...] | None = None  # the array index that `where` is about
     agreement: Sequence[Agreement] = ()  # with the second reader, for each foreground class; empty without one
+    suspects: Sequence[Suspect] = ()  # the faults that could explain a disagreement with that reader
 
     @property
     def unmarked(self) -> bool:
@@ -117,6 +119,23 @@ def quality_features(
         where.pixel,
         reader.agreement(reader.on_reader_grid(mask)) if reader else (),
     )
+
+
+def case_features(case: CaseMaps, slice_numbers: Sequence[int] = ()) -> dict[str, QualityFeatures]:
+    """Measure each structure of a case's calibrated maps. With a second reader, also look for faults."""
+    features, diagnoses = {}, {}
+    for name, maps in case.structures.items():
+        features[name] = found = quality_features(maps, slice_numbers, reader := case.reader.get(name))
+        if reader:
+            mask = maps.mask
+            diagnoses[name] = Diagnosis(name, mask, reader, found.agreement)
+            where = locate_difference(reader.on_reader_grid(mask), reader, slice_numbers)
+            suspects = diagnoses[name].suspects(slice_numbers)
+            features[name] = replace(found, where=where.words, doubt_at=where.pixel, suspects=suspects)
+    if swap := swapped(diagnoses):
+        name = swap.fault.structures[0]
+        features[name] = replace(features[name], suspects=[*features[name].suspects, swap])
+    return features
 
 
 def _may_be_marked(maps: Maps) -> np.ndarray:

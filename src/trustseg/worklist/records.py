@@ -47,6 +47,7 @@ class CaseRecord:
     row: ReviewRow
     urgency: float
     patch_score: float
+    agreement: float | None = None  # of its masks with the second reader
     structures: tuple[PredictedStructure, ...] = ()
     lesions: tuple[dict[str, Any], ...] | None = None  # its rows of lesions.csv; None if no class comes as lesions
     image: ImageRef | None = None  # with absolute paths

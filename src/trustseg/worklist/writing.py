@@ -139,6 +139,7 @@ def write_case(output: OutputFolder, name: str, prediction: Prediction, content:
         row=_row(name, prediction, digest),
         urgency=prediction.urgency,
         patch_score=prediction.patch_score,
+        agreement=prediction.assessment.agreement,
         structures=structures,
         lesions=lesions,
         pixels=pixels_digest(prediction.image),
@@ -168,6 +169,7 @@ def _row(name: str, prediction: Prediction, digest: str) -> ReviewRow:
         expected_mask_dice=tuple(prediction.expected_mask_dice.items()),
         structure=prediction.assessment.decision.structure,
         mask_digest=digest,
+        fault=prediction.assessment.fault,
     )
 
 

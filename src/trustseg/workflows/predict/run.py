@@ -190,7 +190,10 @@ def _review_shifted_batch(
     The newly predicted cases are tested by themselves too, or those of earlier runs would hide them.
     """
     for batch in (records, [record for record in records if not record.reused]):
-        if lapse := model.assessor.batch_lapse([record.row.novelty for record in batch], model.settings.false_alarms):
+        novelties = [record.row.novelty for record in batch]
+        agreements = [record.agreement for record in batch if record.agreement is not None and not record.row.fault]
+        faulty = sum(record.row.fault is not None for record in batch)
+        if lapse := model.assessor.batch_lapse(novelties, model.settings.false_alarms, agreements, faulty):
             reason, caution = lapse
             accepted = [record for record in batch if record.row.decision == "accept"]
             changed = {record.name: save_case(out, _for_review(record, reason)) for record in accepted}

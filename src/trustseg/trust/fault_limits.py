@@ -1,0 +1,142 @@
+"""How far sound masks differ from the second reader, and so which suspects of `diagnosis.py` are faults."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import scipy
+
+from trustseg.trust.diagnosis import Suspect, mean_agreement
+from trustseg.trust.faults import Fault
+from trustseg.trust.quality_features import QualityFeatures
+from trustseg.trust.reader_maps import Agreement
+
+# For each kind, the least strength at which it is named, and the strength that no calibration case can excuse.
+_STRENGTHS = {
+    "swapped": (0.15, 0.4),
+    "shifted": (0.08, 0.3),
+    "mirrored": (0.08, 0.3),
+    "missing": (0.65, math.inf),
+    "gap": (0.35, math.inf),
+    "cut": (0.25, math.inf),
+}
+_MENDS = ("swapped", "shifted", "mirrored")
+_MARGIN = 0.02  # beyond the strongest suspect of calibration
+_FAR_BELOW = 0.05  # the lowest agreement of calibration
+_CLASS_FAR_BELOW = 0.15
+_NEARLY, _LEAST_RESTORED = 0.08, 0.5  # a mend must come this near to the lowest tenth of calibration, and reach this
+_COMMON = 0.1  # a class that is cut by a face in this share of the cases is expected to be
+_FAILED, _MOST_FAILED = 0.3, 0.05  # a Dice this far below the median, in up to this share of cases, is not sound
+_ELSEWHERE = 0.75  # of the usual agreement: a mask with less precision and less recall lies somewhere else
+_LEAST_BATCH = 8
+_BATCH_RISK = 0.001
+_FAULTY_SHARE = 0.4
+_RANKED_BELOW = 0.75
+
+
+@dataclass(frozen=True)
+class FaultLimits:
+    """What one structure's sound masks showed in calibration. The defaults serve a reader that was not calibrated."""
+
+    usual: float = 0.6  # the median agreement
+    restored: float = 0.6  # the agreement that a mend must reach
+    lowest: float = 0.35  # an agreement below this is far below all of theirs
+    lowest_class: float = 0.0  # likewise, of the class that agrees least
+    strongest: dict[str, float] = field(default_factory=dict)  # of their suspects, by `_family`
+    common_cuts: tuple[tuple[int, ...], ...] | None = None  # class, axis and end; None where that isn't known
+
+    @classmethod
+    def of(cls, cases: Sequence[tuple[QualityFeatures, float]]) -> "FaultLimits":
+        """Fit to each rated case's features and true Dice. The few masks that plainly failed are left out."""
+        if not (cases := [(case, dice) for case, dice in cases if case.agreement]):
+            return cls()
+        true_dice = [dice for _, dice in cases]
+        failed = np.argsort(true_dice)[: math.ceil(_MOST_FAILED * len(cases))]
+        failed = failed[np.take(true_dice, failed) < np.median(true_dice) - _FAILED]
+        sound = [case for index, (case, _) in enumerate(cases) if index not in failed]
+        suspects = [suspect for case in sound for suspect in case.suspects]
+        cuts = Counter((one.fault.label, *one.face) for one in suspects if one.face)
+        common = sorted(cut for cut, count in cuts.items() if count >= _COMMON * len(sound))
+        strongest: dict[str, float] = {}
+        for suspect in suspects:
+            if not suspect.face or (suspect.fault.label, *suspect.face) not in common:
+                strongest[_family(suspect)] = max(strongest.get(_family(suspect), 0.0), suspect.strength)
+        means = [mean_agreement(case.agreement) for case in sound]
+        return cls(
+            float(np.median(means)),
+            max(float(np.quantile(means, 0.1)) - _NEARLY, _LEAST_RESTORED),
+            min(means) - _FAR_BELOW,
+            min(one.dice for case in sound for one in case.agreement) - _CLASS_FAR_BELOW,
+            strongest,
+            tuple(common),
+        )
+
+    def fault(self, name: str, features: QualityFeatures) -> Suspect | None:
+        """Return the fault that best explains the mask of the structure `name`, or None if it seems sound."""
+        if not features.agreement:
+            return None
+        plain = [suspect for suspect in features.suspects if self._stands_out(suspect)]
+        if mends := [one for one in plain if one.fault.kind in _MENDS and one.mended >= self.restored]:
+            return max(mends, key=lambda one: one.mended)
+        agreement = mean_agreement(features.agreement)
+        if agreement < self.lowest and self._lies_elsewhere(features.agreement):
+            return Suspect(Fault("foreign", (name,)), 1 - agreement)
+        for kind in ("missing", "cut", "gap"):
+            if found := [one for one in plain if one.fault.kind == kind]:
+                return max(found, key=lambda one: one.strength)
+        label, weakest = min(enumerate(features.agreement, start=1), key=lambda pair: pair[1].dice)
+        if agreement < self.lowest or weakest.dice < self.lowest_class:
+            return Suspect(Fault("disagrees", (name,), label), 1 - agreement)
+        return None
+
+    def _stands_out(self, suspect: Suspect) -> bool:
+        if suspect.face and (self.common_cuts is None or (suspect.fault.label, *suspect.face) in self.common_cuts):
+            return False
+        least, inexcusable = _STRENGTHS[suspect.fault.kind]
+        return suspect.strength >= np.clip(self.strongest.get(_family(suspect), 0) + _MARGIN, least, inexcusable)
+
+    def _lies_elsewhere(self, agreement: Sequence[Agreement]) -> bool:
+        """Whether neither of the mask and the reader's outline holds the other, as after an erosion or a dilation."""
+        held = [one.shared / size for one in agreement if (size := min(one.mask_size, one.reader_size))]
+        return bool(held) and float(np.mean(held)) < _ELSEWHERE * self.usual
+
+
+def _family(suspect: Suspect) -> str:
+    """The suspects whose strengths are compared: those of one kind, and of cuts, those across one axis."""
+    return f"cut {suspect.face[0]}" if suspect.face else suspect.fault.kind
+
+
+def case_fault(found: Mapping[str, Suspect]) -> Fault | None:
+    """Choose one of the structures' faults for the case. A mend that several of them need is given for them all."""
+    if not found:
+        return None
+    kinds = [*_STRENGTHS, "foreign", "disagrees"]
+    first = min(found.values(), key=lambda one: (kinds.index(one.fault.kind), -one.strength)).fault
+    if first.kind not in ("shifted", "mirrored"):
+        return first
+    alike = (name for name, one in found.items() if replace(one.fault, structures=first.structures) == first)
+    return replace(first, structures=tuple(dict.fromkeys([*first.structures, *alike])))
+
+
+def case_agreement(features: Iterable[QualityFeatures]) -> float | None:
+    """A case's mean agreement over all its structures' classes. None without a reader."""
+    classes = [one for structure in features for one in structure.agreement]
+    return mean_agreement(classes) if classes else None
+
+
+def batch_disagreement(agreements: Sequence[float], faulty: int, usual: Sequence[float]) -> str:
+    """Say how a batch's masks agree with the reader less than the `usual` ones. Empty if they don't.
+
+    `agreements` are those of the masks without a fault. A few faulty ones go to review anyway, and say nothing of the
+    rest. Many say that the pipeline is broken, also where that doesn't show.
+    """
+    total = len(agreements) + faulty
+    if total >= _LEAST_BATCH and usual and faulty >= _FAULTY_SHARE * total:
+        return f"{faulty:,} of these {total:,} masks seem broken"
+    if min(len(agreements), len(usual)) >= _LEAST_BATCH:
+        test = scipy.stats.mannwhitneyu(usual, agreements, alternative="greater")
+        if test.pvalue < _BATCH_RISK and test.statistic >= _RANKED_BELOW * len(agreements) * len(usual):
+            return f"taken together, these {total:,} masks agree clearly less with the second reader"
+    return ""

@@ -1,0 +1,166 @@
+"""Broken masks beside a simulated second reader, which sees each true outline through a blur."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from trustseg.geometry import Geometry
+from trustseg.study.cases import Structure
+from trustseg.trust.assessor import Assessor
+from trustseg.trust.fault_limits import FaultLimits, batch_disagreement
+from trustseg.trust.faults import Fault
+from trustseg.trust.fit import RatedCase, fit_assessor, hold_out
+from trustseg.trust.maps import CaseMaps, LabelMap
+from trustseg.trust.novelty import fit_references
+from trustseg.trust.quality_features import case_features
+from trustseg.trust.reader_maps import ReaderMaps
+from trustseg.trust.settings import TrustSettings
+
+ORGANS = Structure("organs", ("background", "liver", "kidney", "spleen"), (0, 1, 2, 3))
+SETTINGS = TrustSettings(min_dice=0.7, max_poor=0.1, measure="mask")
+SHAPE = (8, 40, 40)
+
+
+def organs(seed):
+    """Three cones in the page's axes, which widen along the slices and reach the last one."""
+    rng, mask = np.random.default_rng(seed), np.zeros(SHAPE, np.uint8)
+    depth, rows, columns = np.indices(SHAPE)
+    for label, centre in enumerate([(11, 12), (27, 12), (15, 29)], start=1):
+        row, column = centre + rng.uniform(-1.5, 1.5, 2)
+        mask[(np.hypot(rows - row, columns - column) < rng.uniform(1.8, 2.6) + 0.65 * depth) & (depth > 0)] = label
+    return mask
+
+
+def reader_of(truth, classes=4, grid=None, step=1):
+    blurred = [
+        ndimage.gaussian_filter(np.float32(truth == label), (0, 0.6, 0.6)[-truth.ndim :]) for label in range(classes)
+    ]
+    return ReaderMaps(grid or Geometry(truth.shape), np.stack(blurred)[..., ::step, ::step])
+
+
+def case_of(mask, truth, grid=None, step=1):
+    reader = reader_of(truth, grid=grid, step=step)
+    return CaseMaps({"organs": LabelMap.of(reader.grid, 4, mask)}, [np.zeros(2)], reader={"organs": reader})
+
+
+@pytest.fixture(scope="module")
+def assessor():
+    base, kept = Assessor.unfitted([ORGANS]), []
+    for seed in range(14):
+        truth = organs(seed)
+        mask = np.where(np.random.default_rng(seed).random(SHAPE) < 0.01 * (seed % 7), 0, truth)
+        case = RatedCase(str(seed), case_of(mask, truth), {"organs": truth[None]})
+        kept.append(hold_out(case, case.maps, base, ()))
+    references = fit_references([case.summaries for case in kept], [case.group for case in kept])
+    return fit_assessor(replace(base, references=references), [], kept, SETTINGS)
+
+
+def assess(assessor, mask, truth, **more):
+    return assessor.assess([ORGANS], case_of(mask, truth, **more), assessor.thresholds([ORGANS], SETTINGS))
+
+
+def uncalibrated_fault(case, name="organs"):
+    found = FaultLimits().fault(name, case_features(case)[name])
+    return found and found.fault
+
+
+def without(mask, place):
+    mask = mask.copy()
+    mask[place] = 0
+    return mask
+
+
+def fault(kind, **more):
+    return Fault(kind, ("organs",), **more)
+
+
+TRUTH = organs(100)
+SWAP = (("organs", 1, "organs", 3), ("organs", 3, "organs", 1))
+CYCLE = (("organs", 1, "organs", 3), ("organs", 2, "organs", 1), ("organs", 3, "organs", 2))
+BROKEN = [
+    (np.uint8([0, 3, 2, 1])[TRUTH], fault("swapped", moves=SWAP), "swapped: liver and spleen"),
+    (np.uint8([0, 2, 3, 1])[TRUTH], fault("swapped", moves=CYCLE), "kidney should be liver"),
+    (np.roll(TRUTH, (3, -2), (1, 2)), fault("shifted", offset=(0, -3, 2)), "3 pixels up and 2 pixels right"),
+    (TRUTH[:, :, ::-1], fault("mirrored", flips=(2,)), "mirrored left to right"),
+    (TRUTH[:, ::-1, ::-1], fault("mirrored", flips=(1, 2)), "mirrored top to bottom and left to right"),
+    (TRUTH[::-1], fault("mirrored", flips=(0,)), "in reversed slice order"),
+    (TRUTH[:, ::-1].swapaxes(1, 2), fault("mirrored", transposed=(1, 2), flips=(1,)), "transposed"),
+    (without(TRUTH, TRUTH == 2), fault("missing", label=2), "kidney is missing"),
+    (without(TRUTH, (4, slice(None), slice(21, None))), fault("gap", label=3, slice_number=5), "inside it: slice 5"),
+    (ndimage.rotate(TRUTH, 40, (1, 2), False, order=0), fault("foreign"), "may not belong to this image"),
+]
+
+
+@pytest.mark.parametrize(("mask", "expected", "words"), BROKEN, ids=[words for _, _, words in BROKEN])
+def test_a_fault_is_named_with_its_mend_and_leads_the_list(assessor, mask, expected, words):
+    assessment = assess(assessor, mask, TRUTH)
+    assert assessment.fault == expected and words in assessment.decision.reason
+    assert assessment.decision.action == "review" and assessment.decision.urgency > 100
+    estimate = assessment.estimates["organs"]
+    assert estimate.interval == (0, 1) and all(math.isnan(low) for _, low, _ in estimate.sizes)
+    assert uncalibrated_fault(case_of(mask, TRUTH)) == expected
+
+
+def test_sound_masks_have_no_fault_though_they_reach_the_last_slice(assessor):
+    assessments = [assess(assessor, organs(seed), organs(seed)) for seed in range(100, 106)]
+    assert [(one.fault, one.decision.action) for one in assessments] == [(None, "accept")] * 6
+
+
+def test_an_unusual_place_is_no_alarm_where_the_reader_agrees_until_the_edge_cuts_it(assessor):
+    padded = np.pad(TRUTH, ((0, 0), (0, 0), (30, 0)))
+    assert assess(assessor, padded, padded).decision.action == "accept"
+    cut = assess(assessor, TRUTH[:, :, :30], TRUTH[:, :, :30])
+    assert cut.fault == fault("cut", label=3) and cut.estimates["organs"].doubt_at[2] == 29
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [ndimage.grey_erosion(TRUTH, (1, 5, 5)), ndimage.grey_dilation(TRUTH, (1, 5, 5)), without(TRUTH, slice(5, None))],
+    ids=["eroded", "dilated", "truncated"],
+)
+def test_any_other_large_disagreement_leads_the_list_with_a_general_reason(assessor, mask):
+    assessment = assess(assessor, mask, TRUTH)
+    assert assessment.fault.kind == "disagrees" and assessment.decision.urgency > 100
+    assert "far more than usual" in assessment.decision.reason
+
+
+def test_the_space_between_two_objects_is_no_empty_slice():
+    apart = without(TRUTH, 4)
+    assert uncalibrated_fault(case_of(apart, apart)) is None
+
+
+def test_a_mend_is_in_the_pages_axes_and_full_pixels_however_the_file_and_the_reader_lie():
+    grid = Geometry((40, 40, 8), (1.0, 1.0, 5.0), np.diag([1.0, -1.0, 5.0, 1.0]))
+    truth = TRUTH.T
+    moved = np.roll(truth, (4, -2), (0, 1))
+    offset = uncalibrated_fault(case_of(moved, truth, grid)).offset
+    assert np.array_equal(np.roll(grid.to_display(moved), offset, (0, 1, 2)), grid.to_display(truth))
+    large = TRUTH[5].repeat(4, 0).repeat(4, 1)
+    assert uncalibrated_fault(case_of(np.roll(large, 12, 1), large, step=2)).offset == pytest.approx((0, 0, -12), abs=1)
+
+
+def test_two_structures_that_changed_places_are_found():
+    left, right = (np.uint8(np.equal(TRUTH, label)) for label in (1, 2))
+    masks = {name: LabelMap.of(Geometry(SHAPE), 2, mask) for name, mask in (("left", right), ("right", left))}
+    case = CaseMaps(masks, [], reader={"left": reader_of(left, 2), "right": reader_of(right, 2)})
+    assert uncalibrated_fault(case, "left").moves == (("left", 1, "right", 1), ("right", 1, "left", 1))
+
+
+def test_one_swap_among_a_hundred_classes_is_found():
+    truth = np.arange(1, 101, dtype=np.uint8).reshape(10, 10).repeat(10, 0).repeat(10, 1)
+    mask = np.where(truth == 17, 83, np.where(truth == 83, 17, truth)).astype(np.uint8)
+    case = CaseMaps(
+        {"organs": LabelMap.of(Geometry(truth.shape), 101, mask)}, [], reader={"organs": reader_of(truth, 101)}
+    )
+    assert uncalibrated_fault(case).moves == (("organs", 17, "organs", 83), ("organs", 83, "organs", 17))
+
+
+def test_a_batch_lapses_if_its_unflagged_masks_agree_less_or_if_many_are_broken(assessor):
+    usual = list(assessor.agreements)
+    assert assessor.batch_lapse([], 0.01, usual * 2, faulty=7) is None
+    assert "agree clearly less" in assessor.batch_lapse([], 0.01, [score - 0.04 for score in usual * 2])[1]
+    assert "20 of these 34 masks seem broken" in assessor.batch_lapse([], 0.01, usual, faulty=20)[1]
+    assert not batch_disagreement([0.1] * 20, 20, usual=())
