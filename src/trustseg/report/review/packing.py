@@ -110,6 +110,8 @@ class _StructurePacker:
         self._outlines = {"mask": self._pack_labels(view.mask)}
         if view.outer is not None:
             self._outlines["outer"] = self._pack_labels(view.outer)
+        if view.reader is not None:
+            self._outlines["difference"] = self._pack_labels((view.mask != view.reader) * np.uint8(STEPS))
         maps = list(self._maps) if view.probability is None else ["probability", *self._maps]
         self.description = {
             "name": view.name,
@@ -144,7 +146,4 @@ class _StructurePacker:
         packed = {name: planes[slab] for name, planes in self._outlines.items()}
         for name, (values, top) in maps.items():
             packed[name] = [pack_plane(plane) for plane in quantise(self._display(values)[slab], top, STEPS)]
-        if self._view.reader is not None:
-            differs = self._display(self._view.mask)[slab] != self._display(self._view.reader)[slab]
-            packed["difference"] = [pack_plane(plane * np.uint8(STEPS)) for plane in differs]
         return packed
