@@ -16,7 +16,7 @@ from trustseg.report.charts import Axis, Chart, Line
 from trustseg.report.check.page import SUSPECT, write_audit
 from trustseg.report.evaluation.page import write_evaluation
 from trustseg.report.evaluation.promises import check_promise
-from trustseg.report.evaluation.verdict import judge
+from trustseg.report.evaluation.verdict import Acceptance, judge
 from trustseg.report.figures import figure_png, plot_case
 from trustseg.report.training.page import write_training
 from trustseg.report.tuning.page import write_tuning
@@ -72,6 +72,21 @@ def test_the_verdict_follows_the_interval(summary, ratio, answer):
 def test_a_good_structure_does_not_hide_a_poor_one(summary):
     verdict = judge(posed(summary, {"disc": (1.1, 1.2, 1.3), "cup": (0.8, 0.85, 0.9)}))
     assert verdict.headline.startswith("For cup, the model agrees with the raters less well")
+
+
+def test_the_page_leads_with_reviews_spared_poor_cases_let_through_and_the_weakest_class(tmp_path):
+    score = CaseScore(dice=0.55, soft_dice=0.55, class_dice={"liver": 0.93, "tumour": 0.17})
+    records = [Record(f"c{n}", f"g{n}", {"organ": score}, -n) for n in range(4)]
+    accepted, poor = frozenset({"c1", "c2", "c3"}), frozenset({"c0", "c1"})
+    acceptance = Acceptance("Try --max-poor <0.1>.", True, "Dice is below 0.8", accepted, poor)
+    summary = summarise(records, 2)
+    verdict = judge(summary, records, acceptance=acceptance)
+    page = write_evaluation(tmp_path, summary, [], {}, [], records, verdict=verdict, acceptance=acceptance)
+    assert verdict.headline == "The model spares 3 of 4 reviews, and lets 1 poor case through"
+    figures = ["75% (3 of 4)", "25.0% (1 of 4)", "tumour, with a Dice of 0.17"]
+    assert [figure.answer for figure in verdict.lead] == figures
+    assert re.search(r"c0 .* review c1 .* accepted, though poor c2 .* accepted c3", words(page))
+    assert "Try <code>--max-poor</code> &lt;0.1&gt;." in page.read_text(encoding="utf-8")
 
 
 def test_few_cases_get_no_verdict(summary):

@@ -9,9 +9,10 @@ from held_out_samples import BASE, HARDER, ORGAN, SETTINGS, Site
 from scipy import stats
 
 from trustseg.errors import InputError
-from trustseg.trust import fit
-from trustseg.trust.fit import fit_assessor, left_out_assessors
+from trustseg.trust import left_out
+from trustseg.trust.fit import fit_assessor
 from trustseg.trust.guarantees import LEVELS
+from trustseg.trust.left_out import assess_left_out, left_out_assessors
 from trustseg.trust.settings import TrustSettings
 
 ASKED = {measure: TrustSettings(measure=measure) for measure in ("soft", "mask", "class")}
@@ -170,11 +171,28 @@ def test_the_estimate_that_backs_the_promise_ignores_its_own_groups_scores():
 
 @pytest.mark.parametrize("groups", [3, 25, 60])
 def test_each_case_is_judged_once_by_a_fit_without_its_group(monkeypatch, groups):
-    monkeypatch.setattr(fit, "fit_assessor", lambda base, choose, kept, *_: {case.group for case in [*choose, *kept]})
+    monkeypatch.setattr(
+        left_out, "fit_assessor", lambda base, choose, kept, *_: {case.group for case in [*choose, *kept]}
+    )
     cases = Site(np.random.default_rng(0)).cases(groups, 2)
     parts, everyone = list(left_out_assessors(BASE, cases, SETTINGS)), {case.group for case in cases}
     assert sorted(index for indices, _ in parts for index in indices) == list(range(len(cases)))
     assert all(seen == everyone - {cases[index].group for index in indices} for indices, seen in parts)
+
+
+def test_the_share_of_reviews_spared_is_that_of_new_cases_even_with_just_enough_patients():
+    rng, said, found = np.random.default_rng(0), [], []
+    for site in (Site(rng) for _ in range(4)):
+        cases, asked = site.cases(19), TrustSettings(min_dice=0.65)
+        trust = fit_assessor(BASE, [], cases, asked)
+        assessed, spared = assess_left_out(trust, [ORGAN], cases, asked)
+        assert list(spared) == ["0.6", "0.65", "0.7", "0.8", "0.85", "0.9", "raters"] and spared["0.9"] < spared["0.6"]
+        assert spared["0.65"] == np.mean([case.left_out.decision.action == "accept" for case in assessed])
+        terms = thresholds_for(trust, asked)
+        new = [trust.assess_features([ORGAN], case.features, case.novelty, terms) for case in site.cases(100)]
+        said.append(spared["0.65"])
+        found.append(np.mean([one.decision.action == "accept" for one in new]))
+    assert np.mean(said) == pytest.approx(np.mean(found), abs=0.08) and np.mean(found) > 0.5
 
 
 def test_cases_are_judged_by_the_alarm_level_that_the_model_keeps():

@@ -67,6 +67,18 @@ def test_calibrating_again_on_the_same_cases_changes_nothing(site, renewed, tmp_
     assert again.promises() == renewed.model.promises() and len(again.provenance["calibrations"]) == 2
 
 
+def test_it_ends_with_the_promise_and_the_share_that_its_own_run_accepts(run, model_folder, tmp_path):
+    lines = run(
+        "calibrate", model_folder, write_site(tmp_path, (0, 19, 0)), "--out", tmp_path / "new"
+    ).output.splitlines()
+    share = json.loads((tmp_path / "new/calibration/metrics.json").read_text())["accepted_share"]
+    assert lines[-4] == "On average, at most 5 in 100 cases are accepted though their Dice is below 0.8."
+    assert share > 0.5 and f"spares {share:.0%}" in lines[-3]
+    assert dict(zip(lines[-2].split()[1:], lines[-1].split()[2:], strict=True))["0.8"] == f"{share:.0%}"
+    page = (tmp_path / "new/calibration/report.html").read_text(encoding="utf-8")
+    assert "<title>Calibration" in page and "predict MODEL" in page
+
+
 def test_a_shifted_batch_is_not_accepted_and_points_to_calibrate(run, model_folder, study, site, tmp_path):
     usual = [study.parent / f"images/c{number}.png" for number in range(62, 68)]
     strange = [site.parent / f"images/c{number}.png" for number in range(12, 18)]
@@ -74,8 +86,8 @@ def test_a_shifted_batch_is_not_accepted_and_points_to_calibrate(run, model_fold
         result = run("predict", model_folder, *images, "--out", tmp_path, "--max-poor", 0.1)
         assert ("accept" not in {row["decision"] for row in read_rows(tmp_path / "review.csv")}) == shifted
         for text in (result.output, (tmp_path / "report.html").read_text(encoding="utf-8")):
-            assert ("promises lapse" in text) == shifted
-        assert result.output.find("promises lapse") < result.output.index("The outer outline misses")
+            assert ("promises lapse" in " ".join(text.split())) == shifted
+        assert ("at most 10 in 100" in " ".join(result.output.split())) != shifted and "outer" not in result.output
 
 
 def test_cases_of_an_earlier_run_do_not_hide_that_the_new_ones_have_shifted(run, model_folder, study, site, tmp_path):

@@ -63,24 +63,23 @@ def show_evaluation(result: "EvaluateResult") -> None:
 
 def show_calibration(result: "CalibrateResult", out: Path) -> None:
     from trustseg.workflows.calibrate import FIGURES
-    from trustseg.workflows.messages import by_case_folder
+    from trustseg.workflows.messages import by_case_folder, log_promises
 
-    scores = result.evaluation.statistics.scores
-    say(f"The Dice on these cases is {scores['dice']:.3f}. After calibrating, each group is judged by the others:")
-    say(f"  {'':<40}{'before':>8}{'after':>8}")
-    for row in result.rows:
-        cells = ("–" if math.isnan(row[column]) else f"{row[column]:.3f}" for column in ("before", "after"))
-        say(f"  {FIGURES[row['figure']]:<40}" + "".join(f"{cell:>8}" for cell in cells))
-    say(*map(str, result.evaluation.checks))
-    say(f"The new model is in {out}, and the rest of its figures in {result.evaluation.report}.")
+    say(f"The Dice on these cases is {result.evaluation.statistics.scores['dice']:.3f}.")
+    if len(compared := [row for row in result.rows if not math.isnan(row["before"] + row["after"])]) > 1:
+        say(f"  {'':<40}{'before':>8}{'after':>8}")
+        say(*(f"  {FIGURES[row['figure']]:<40}{row['before']:>8.3f}{row['after']:>8.3f}" for row in compared))
+    say(*(check.caution for check in result.evaluation.checks if check.broken))
+    say(f"The new model is in {out}, and its figures in {result.evaluation.report}.")
     say(f"The results by case, which name your patients, are in {by_case_folder(out)}.")
+    log_promises(result.model)
 
 
 def show_predictions(result: "PredictResult") -> None:
     rows, failures = result.rows, result.failures
     say(result.headline)
     say(*(f"  {row['rank']}. {row['case']}: {row['reason']}" for row in rows[:_LISTED] if row["decision"] == "review"))
-    say(*result.promises, f"Open {result.report}. The list is beside it, in {result.table.name}.")
+    say(f"Open {result.report}. The list is beside it, in {result.table.name}.")
     if rows:
         suggest_reviewing(result.report.parent)
     for failure in failures[: 4 * _LISTED]:

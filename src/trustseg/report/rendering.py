@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from trustseg.io.atomic import write_text
 from trustseg.study.problems import count
@@ -38,6 +38,11 @@ def hide_paths(text: object) -> str:
         if folder.name:
             shortened = re.sub(rf"(?<![^\s'\"(\[=]){re.escape(str(folder))}[\\/]", stand_in, shortened)
     return _ABSOLUTE.sub(lambda path: "…/" + "/".join(re.split(r"[\\/]", path.group())[-2:]), shortened)
+
+
+def flags_as_code(text: str) -> Markup:
+    """Escape a text, and set each command-line flag in it as code, where two dashes don't look like one."""
+    return Markup(re.sub(r"(?<![\w-])--[a-z][a-z-]*", r"<code>\g<0></code>", str(escape(text))))
 
 
 def known(value: float | None) -> bool:
@@ -76,6 +81,7 @@ def _environment() -> Environment:
     )
     environment.globals |= {"asset": _asset, "import_map": _import_map}
     environment.filters |= {"number": number, "percent": percent, "counted": count, "hide_paths": hide_paths}
+    environment.filters["flags"] = flags_as_code
     environment.tests["known"] = known
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     return environment

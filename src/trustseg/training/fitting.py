@@ -11,6 +11,8 @@ from trustseg.runtime.clock import Clock
 from trustseg.study.cases import identities
 from trustseg.study.roles import Roles
 from trustseg.trust.fit import HeldOut, fit_assessor, refit_assessor
+from trustseg.trust.guarantees import groups_needed
+from trustseg.trust.left_out import assess_left_out
 from trustseg.trust.settings import TrustSettings
 
 if TYPE_CHECKING:  # calibrating an export or a checker needs no torch
@@ -39,7 +41,10 @@ def fit_model(
     records = fitter.records(sources, settings, seed, watch)
     assessor = fit_assessor(records.base, records.choose, records.kept, settings)
     assessor = replace(assessor, folds=sources[0].plan.training.folds or 0)
-    return Model.of_network(sources[0], assessor, seen, provenance | records.facts), records.kept
+    kept, spared = records.kept, dict[str, float]()
+    if watch or assessor.results.groups >= groups_needed(settings.max_poor):
+        kept, spared = assess_left_out(assessor, sources[0].structures, kept, settings, choose=records.choose)
+    return Model.of_network(sources[0], assessor, seen, provenance | records.facts | {"spared": spared}), kept
 
 
 def refit_model(
@@ -52,9 +57,12 @@ def refit_model(
     again = not used.isdisjoint(facts.get("familiar_from", ()))
     assessor, kept = refit_assessor(old.assessor, records.base, records.kept, settings, again)
     familiar = assessor.references is old.assessor.references
+    level = assessor.alarm_level if familiar else None
+    kept, spared = assess_left_out(assessor, old.source.structures, kept, settings, level)
     calibration = {"date": datetime.now(UTC).date().isoformat(), "cases": len(cases)}
     facts = facts | {
         "calibrations": [*facts.get("calibrations", ()), calibration],
+        "spared": spared,
         "calibrated_on": sorted({*facts.get("calibrated_on", ()), *used}),
         "familiar_from": facts.get("familiar_from", []) if familiar else sorted(used),
     }

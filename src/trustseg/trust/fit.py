@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +12,7 @@ from trustseg.metrics.calibration import CalibrationBins, calibration_bins
 from trustseg.metrics.overlap import soft_dice
 from trustseg.metrics.undefined import group_means
 from trustseg.study.cases import Structure
-from trustseg.trust.assessor import Assessor, StructureFit, case_dice
+from trustseg.trust.assessor import Assessment, Assessor, StructureFit, case_dice
 from trustseg.trust.calibration import Pixels, fit_calibration
 from trustseg.trust.clean_up import Parts, choose_clean_up, measure_parts
 from trustseg.trust.expected_dice import Estimator, Example, cross_fit
@@ -53,6 +53,7 @@ class HeldOut:
     observed: dict[str, ObservedScores]
     near_before: CalibrationBins
     near_after: CalibrationBins
+    left_out: Assessment | None = None  # by an assessor that was fitted to the other groups
 
 
 def fit_read_outs(
@@ -257,15 +258,3 @@ def refit_assessor(
     scores = left_out_novelty(summaries, groups)
     kept = [replace(case, novelty=score) for case, score in zip(kept, scores, strict=True)]
     return fit_assessor(replace(base, references=fit_references(summaries, groups)), [], kept, settings), kept
-
-
-def left_out_assessors(
-    assessor: Assessor, kept: Sequence[HeldOut], settings: TrustSettings, level: float | None = None
-) -> Iterator[tuple[list[int], Assessor]]:
-    """Yield the indices of each part of `kept`, with an assessor that was fitted to the other groups."""
-    group = np.unique([case.group for case in kept], return_inverse=True)[1]
-    part = group % (20 if group.max() < 40 else 10)
-    for number in np.unique(part):
-        others = list(itertools.compress(kept, part != number))
-        fitted = fit_assessor(assessor, [], others, settings, level) if others else assessor
-        yield np.flatnonzero(part == number).tolist(), fitted

@@ -85,17 +85,14 @@ class CalibrationScores:
     def typical(self) -> float:
         return float(np.median(self.expected)) if self.expected else 0.5
 
-    def share_from(self, threshold: float) -> float:
-        return sum(expected >= threshold for expected in self.expected) / max(self.cases, len(self.expected), 1)
-
-    def accept_from(self, min_dice: float, max_poor: float) -> float | None:
+    def accept_from(self, min_dice: float, max_poor: float, as_groups: int = 0) -> float | None:
         """Return the lowest expected Dice from which at most `max_poor` of all cases are accepted though poor.
 
         A case is poor if its Dice is below `min_dice`, and none is accepted that is expected to be. The bound is proven
         for the mean over groups. The plain share of cases must keep it too, since large groups may be the hard ones.
-        Returns None with too few groups.
+        Returns None with too few groups. `as_groups` takes these scores as a sample of that many groups.
         """
-        if self.groups < groups_needed(max_poor):
+        if (groups := as_groups or self.groups) < groups_needed(max_poor):
             return None
         expected, group = np.array(self.expected), np.array(self.group, int)
         sizes = np.array(self.group_sizes) if self.group_sizes else np.bincount(group)
@@ -103,5 +100,5 @@ class CalibrationScores:
         poor = poor[np.argsort(-expected[poor])]  # in the order in which a falling threshold lets them through
         by_group = np.cumsum(1 / sizes[group[poor]]) / self.groups
         by_case = np.arange(1, poor.size + 1) / max(self.cases, expected.size)
-        too_many = poor[~within_bound(np.maximum(by_group, by_case), self.groups, max_poor)]
+        too_many = poor[~within_bound(np.maximum(by_group, by_case), groups, max_poor)]
         return math.nextafter(expected[too_many[0]], math.inf) if too_many.size else min_dice

@@ -37,7 +37,7 @@ from trustseg.workflows.evaluate.left_out import SECONDS_TO_REPORT, LeftOutScore
 from trustseg.workflows.evaluate.promises import how_they_held
 from trustseg.workflows.evaluate.results import EvaluateResult, write_results
 from trustseg.workflows.evaluate.scoring import Scored, record_of
-from trustseg.workflows.messages import by_case_folder, files_of, holding_by_case_folder, log_promises
+from trustseg.workflows.messages import by_case_folder, files_of, holding_by_case_folder, promise_lines
 from trustseg.workflows.rated_cases import ModelArgument, ModelOrPredictions, check_promisable, unseen
 from trustseg.workflows.result import Result, Row, as_table
 
@@ -76,7 +76,7 @@ class CalibrateResult(Result):
     def summary(self) -> str:
         statistics = self.evaluation.statistics
         headline = f"Calibrated on {count(statistics.cases, 'case')}, whose Dice is {statistics.scores['dice']:.3f}."
-        return "\n".join([headline, *self.model.promises()])
+        return "\n".join([headline, *promise_lines(self.model)])
 
 
 def calibrate(
@@ -122,8 +122,7 @@ def calibrate(
             after.records.clear()
             before.scored.clear()
         model, kept = refit_model(old, fitter, settings, clock, watch)
-        familiar = model.assessor.references is old.assessor.references
-        scored = after.scored(model, kept, model.assessor.alarm_level if familiar else None)
+        scored = after.scored(kept)
         titles = out.resolve().name, "each group left out in turn"
         evaluation = write_results(
             by_case_folder(out), model, PredictOptions(), study, scored, titles, summary_to=out / EVALUATION
@@ -132,7 +131,6 @@ def calibrate(
         rows = [{"figure": key, "before": earlier.get(key), "after": evaluation.metrics[key]} for key in FIGURES]
         write_csv(out / "calibration.csv", list(rows[0]), rows)
         save(model, out)
-        log_promises(model)
     if opened.places:  # the outputs that it was fitted on are not those that it will judge
         model = model.with_files(PredictionFiles())
     return CalibrateResult(model, as_table(rows), evaluation, evaluation.report)

@@ -115,7 +115,7 @@ def cross_validate(
     def model_of(case: Case) -> Model:
         return replace(model, source=networks[fold_of[case.name]])
 
-    titles, scored = (out.resolve().name, "out of fold"), scores.scored(model, kept)
+    titles, scored = (out.resolve().name, "out of fold"), scores.scored(kept)
     evaluation = write_results(
         by_case_folder(out), model, PredictOptions(), study, scored, titles, model_of, summary_to=out / EVALUATION
     )

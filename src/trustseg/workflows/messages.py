@@ -137,5 +137,20 @@ def log_promises(model: "Model") -> None:
             if does:
                 title = class_title(structure, label, len(structures) > 1)
                 log.info("Clean-up: the %s %s.", f"mask of {title}" if title else "mask", " and ".join(does))
-    for line in model.promises():
-        log.info("%s", line)
+    log.info("%s", "\n".join(promise_lines(model)))
+
+
+def promise_lines(model: "Model") -> list[str]:
+    """Say what a new model promises, and end with the share of reviews that it spares at each floor."""
+    from trustseg.trust.settings import PredictOptions
+
+    thresholds, spared = model.thresholds(PredictOptions()), model.provenance.get("spared")
+    lines = [*(promise for promise in thresholds.promises if promise != thresholds.acceptance), thresholds.acceptance]
+    if thresholds.accept_from is None or not spared:
+        return lines
+    return [
+        *lines,
+        f"That spares {spared[str(model.settings.min_dice)]:.0%} of the reviews of patients like these.",
+        "  --min-dice    " + "".join(f"{floor:>8}" for floor in spared),
+        "  reviews spared" + "".join(f"{share:>8.0%}" for share in spared.values()),
+    ]

@@ -12,7 +12,7 @@ from trustseg.report.charts import Axis, Chart, Line
 from trustseg.report.display import Display, fullest_slice
 from trustseg.report.evaluation.lesions import LesionScores
 from trustseg.report.evaluation.promises import PromiseCheck
-from trustseg.report.evaluation.verdict import FEW_GROUPS, Verdict, judge
+from trustseg.report.evaluation.verdict import FEW_GROUPS, Acceptance, Verdict, judge
 from trustseg.report.glossary import TERMS, Term, title
 from trustseg.report.palette import class_colour, rater_colour
 from trustseg.report.pictures import PICTURE_SIDE, Scene, Stroke
@@ -67,6 +67,9 @@ def write_evaluation(
     reference: str | None = None,
     lesions: Mapping[str, LesionScores] | None = None,
     by_case: bool = True,
+    acceptance: Acceptance | None = None,
+    page_name: str = "Evaluation",
+    is_checker: bool = False,
 ) -> Path:
     """Write out/report.html. `worst` need their references; `records`, those summarised, are ranked if `by_case`."""
     colours: dict[str, str] = {}
@@ -80,6 +83,9 @@ def write_evaluation(
         summary=summary,
         verdict=verdict or judge(summary, records, checks),
         few_groups=FEW_GROUPS,
+        acceptance=acceptance,
+        page_name=page_name,
+        is_checker=is_checker,
         promises=promises,
         checks=checks,
         measure=measure,

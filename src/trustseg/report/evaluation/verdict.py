@@ -1,4 +1,4 @@
-"""An evaluation's three questions, answered in plain words."""
+"""An evaluation's main figures and its three questions, in plain words."""
 
 import math
 from collections.abc import Sequence
@@ -34,6 +34,18 @@ class Verdict:
     headline: str
     answers: tuple[Answer, ...]
     cautions: tuple[str, ...]
+    lead: tuple[Answer, ...] = ()  # the reviews that were spared, the poor cases let through, and the weakest class
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    """Which of the evaluated cases were accepted, and which are poor."""
+
+    promise: str  # or why there is none
+    promised: bool
+    floor: str  # what makes a case poor, such as "Dice is below 0.8"
+    accepted: frozenset[str]
+    poor: frozenset[str]
 
 
 def judge(
@@ -43,11 +55,17 @@ def judge(
     seen: int = 0,
     unfamiliar: int = 0,
     measure: str = "soft Dice",
+    acceptance: Acceptance | None = None,
 ) -> Verdict:
     """`seen` counts the evaluated images that helped to make the model, and `unfamiliar` those that it flagged."""
     headline, spread = _spread(summary)
     answers, cautions = [spread, _review(summary, measure), _calibration(summary)], []
     images = count(len(records) or summary.cases, "image")
+    lead = [*(_spared(acceptance, summary.cases) if acceptance else ()), _weakest(summary)]
+    if acceptance and acceptance.promised:
+        through = count(len(acceptance.accepted & acceptance.poor), "poor case")
+        spared = f"{len(acceptance.accepted):,} of {count(summary.cases, 'review')}"
+        headline = f"The model spares {spared}, and lets {through} through"
     if seen:
         cautions.append(
             f"{seen:,} of the {images} helped to make the model, so the figures flatter it. Evaluate on other cases."
@@ -64,7 +82,7 @@ def judge(
         cautions.append(f"The model found {unfamiliar:,} of the {images} unfamiliar, and estimated no Dice for those.")
     if summary.cases < FEW_CASES or summary.groups < FEW_GROUPS:
         cautions.append("There are few cases or groups, so every figure could change a good deal with other cases.")
-    return Verdict(headline, tuple(answers), tuple(cautions))
+    return Verdict(headline, tuple(answers), tuple(cautions), tuple(lead))
 
 
 def against_one(verdict: Verdict, rater: str, skipped: int, fitted: bool) -> Verdict:
@@ -84,11 +102,37 @@ def against_one(verdict: Verdict, rater: str, skipped: int, fitted: bool) -> Ver
             "calibrated on, so no promise is judged here. Evaluate without --reference to judge them."
         )
     headline = f"Against {rater}, {verdict.headline[0].lower()}{verdict.headline[1:]}"
-    return Verdict(headline, (spread, review, calibration), (*cautions, *verdict.cautions))
+    return Verdict(headline, (spread, review, calibration), (*cautions, *verdict.cautions), verdict.lead)
 
 
 def _plain(summary: Summary) -> str:
     return f"The model scores a Dice of {number(summary.scores['dice'])} on {count(summary.cases, 'case')}"
+
+
+def _spared(acceptance: Acceptance, cases: int) -> tuple[Answer, Answer]:
+    accepted, through = len(acceptance.accepted), len(acceptance.accepted & acceptance.poor)
+    spared = f"{percent(accepted / cases)} ({accepted:,} of {cases:,})"
+    poor = f"A case is poor if its {acceptance.floor}. That is true of {len(acceptance.poor):,} of the {cases:,}."
+    return (
+        Answer("Reviews spared", spared, acceptance.promise),
+        Answer("Poor cases let through", f"{percent(through / cases, 1)} ({through:,} of {cases:,})", poor),
+    )
+
+
+def _weakest(summary: Summary) -> Answer:
+    dices = {}
+    for name, part in summary.structures.items():
+        for label, scores in part.classes.items():
+            title = f"class {label}" if label.isdigit() else label
+            if len(summary.structures) > 1:
+                title = f"{name} {title}" if len(part.classes) > 1 else name
+            if known(scores.scores["dice"]):
+                dices[title] = scores.scores["dice"]
+    if len(dices) < 2:
+        return Answer("Dice", number(summary.scores["dice"]), "The mean overlap of its masks with the raters'.")
+    weakest = min(dices, key=dices.__getitem__)
+    detail = f"Over all {len(dices):,} classes, the Dice is {number(summary.scores['dice'])}."
+    return Answer("Weakest class", f"{weakest}, with a Dice of {number(dices[weakest])}", detail)
 
 
 def _spread(summary: Summary) -> tuple[str, Answer]:

@@ -1,4 +1,4 @@
-"""Judging the cases that fitted an assessor, each by the assessor that the other groups give."""
+"""Scoring the cases that fit an assessor, while they fit it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -6,9 +6,8 @@ from dataclasses import dataclass, field, replace
 from trustseg.inference.model import Model
 from trustseg.metrics.summary import Record
 from trustseg.study.cases import LoadedCase, Study
-from trustseg.trust.fit import HeldOut, RatedCase, left_out_assessors
+from trustseg.trust.fit import HeldOut, RatedCase
 from trustseg.trust.maps import CaseMaps
-from trustseg.trust.settings import PredictOptions
 from trustseg.workflows.evaluate.scoring import Scored, rater_names, record_of
 
 SECONDS_TO_REPORT = 15.0  # for the fits without each group, the intervals and the page
@@ -27,16 +26,10 @@ class LeftOutScores:
         self.records.append(record_of(self.model, self.study, loaded, rated.maps, calibrated.structures))
         self.raters[loaded.case.name] = rater_names(self.study, loaded)
 
-    def scored(self, fitted: Model, kept: Sequence[HeldOut], level: float | None = None) -> list[Scored]:
-        """`level` is the alarm level, if these cases had no part in setting it."""
-        found, asked = {}, fitted.thresholds(PredictOptions())
-        # The target is the whole fit's, so that all cases are held to one.
-        settings = fitted.settings.model_copy(update={"measure": asked.measure, "min_dice": asked.min_dice})
-        for indices, assessor in left_out_assessors(fitted.assessor, kept, fitted.settings, level):
-            thresholds = assessor.thresholds(fitted.source.structures, settings)
-            for index in indices:
-                case = kept[index]
-                assessment = assessor.assess_features(fitted.source.structures, case.features, case.novelty, thresholds)
-                scored = Scored.of(self.records[index], assessment, case.observed)
-                found[index] = replace(scored, raters=self.raters[scored.record.case])
-        return [found[index] for index in sorted(found)]
+    def scored(self, kept: Sequence[HeldOut]) -> list[Scored]:
+        """Join the watched cases' scores to their left-out assessments, which `fit_model` and `refit_model` give."""
+        return [
+            replace(Scored.of(record, case.left_out, case.observed), raters=self.raters[record.case])
+            for record, case in zip(self.records, kept, strict=True)
+            if case.left_out
+        ]

@@ -7,6 +7,7 @@ import numpy as np
 
 from trustseg.metrics.undefined import group_means, mean_of_defined
 from trustseg.report.evaluation.promises import PromiseCheck, check_promise
+from trustseg.report.evaluation.verdict import Acceptance
 from trustseg.study.cases import Structure
 from trustseg.trust.assessor import Assessor
 from trustseg.trust.fit import true_score
@@ -50,6 +51,17 @@ def _by_class(scored: Sequence[Scored], figure: ClassFigure) -> Iterator[float]:
 
 def _accepted(scored: Iterable[Scored], measure: str) -> Values:
     return [(case.record.group, true_score(case.observed, measure)) for case in scored if case.accepted]
+
+
+def acceptance_of(scored: Sequence[Scored], thresholds: Thresholds) -> Acceptance:
+    poor = (case for case in scored if true_score(case.observed, thresholds.measure) < thresholds.min_dice)
+    return Acceptance(
+        thresholds.acceptance,
+        promised=thresholds.accept_from is not None,
+        floor=f"{thresholds.dice_name} is below {thresholds.min_dice:g}",
+        accepted=frozenset(case.record.case for case in scored if case.accepted and case.observed),
+        poor=frozenset(case.record.case for case in poor),
+    )
 
 
 def _accepted_poor(scored: Iterable[Scored], thresholds: Thresholds) -> Values:

@@ -25,7 +25,13 @@ from trustseg.study.problems import count
 from trustseg.trust.settings import PredictOptions
 from trustseg.workflows.evaluate.lesions import check_lesion_promises, lesion_cases, score_lesions, write_lesion_table
 from trustseg.workflows.evaluate.model_card import limits, model_card
-from trustseg.workflows.evaluate.promises import check_promises, how_they_held, outer_missed, sizes_covered
+from trustseg.workflows.evaluate.promises import (
+    acceptance_of,
+    check_promises,
+    how_they_held,
+    outer_missed,
+    sizes_covered,
+)
 from trustseg.workflows.evaluate.reference import ReferenceRater
 from trustseg.workflows.evaluate.scoring import Scored, worst_cases
 from trustseg.workflows.result import Result, Row, as_table
@@ -71,6 +77,7 @@ class EvaluateResult(Result):
         statistics = self.statistics
         intervals = ", with 95% intervals by group" if statistics.groups >= FEW_GROUPS else ""
         lines = [self.verdict.headline, *self.verdict.cautions]
+        lines += [f"{figure.question}: {figure.answer}" for figure in self.verdict.lead]
         lines.append(f"{count(statistics.cases, 'case')} ({self.split}){intervals}:")
         for name, structure in statistics.structures.items():
             lines.append(name)
@@ -110,7 +117,7 @@ def write_results(
 ) -> EvaluateResult:
     """`titles` name the model and the split. `model_of` gives the model that scored a case, if that varies.
 
-    `summary_to` is a second folder, for the metrics and a page with no picture, case name or path.
+    `summary_to` is a second folder, for the metrics and a page with no picture, case name or path. It names the pages.
     """
     records, thresholds, (name, split) = [case.record for case in scored], model.thresholds(request), titles
     seen, unfamiliar = sum(case.seen for case in scored), sum(case.assessment.unfamiliar for case in scored)
@@ -121,7 +128,10 @@ def write_results(
     checks += check_lesion_promises(by_class, thresholds.max_miss)
     if reference:
         checks = [replace(check, judged=False) for check in checks]
-    verdict, unit = judge(summary, records, checks, seen, unfamiliar, measure), " or ".join(hd95_units(records))
+    # A second opinion has no floor, and accepts nothing.
+    acceptance = None if model.given else acceptance_of(scored, thresholds)
+    verdict = judge(summary, records, checks, seen, unfamiliar, measure, acceptance)
+    unit = " or ".join(hd95_units(records))
     rater, skipped = None, 0
     if reference:  # a mask whose every pixel is ignored is a skipped case too
         rater, skipped = reference.name, reference.skipped + len(records) - summary.cases
@@ -151,6 +161,9 @@ def write_results(
         measure=measure,
         reference=rater,
         lesions=lesions,
+        acceptance=acceptance,
+        page_name=summary_to.name.capitalize() if summary_to else "Evaluation",
+        is_checker=not model.plan,
     )
     worst = worst_cases(model_of or (lambda case: model), request, study, scored)
     report = write_page(out, summary, worst, model_card(model, request, name, Path(study.source).name, split))

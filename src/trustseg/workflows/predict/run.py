@@ -46,20 +46,23 @@ class PredictResult(Result):
     promises: tuple[str, ...]
     report: Path
     table: Path  # review.csv
+    acceptance: str = ""  # the promise about the accepted cases, or why there is none
 
     _COLUMNS_SHOWN = ("rank", "case", "decision", "expected_dice", "novelty", "reason")
 
     @property
     def headline(self) -> str:
         review = sum(row["decision"] == "review" for row in self.rows)
-        return f"{count(len(self.rows), 'case')}: {review:,} to review, {len(self.rows) - review:,} accepted."
+        unfamiliar = sum(row["unfamiliar"] for row in self.rows)
+        counts = f"{review:,} to review ({unfamiliar:,} unfamiliar), {len(self.rows) - review:,} accepted"
+        return f"{count(len(self.rows), 'case')}: {counts}. {self.acceptance}"
 
     @cached_property
     def summary(self) -> str:
         headline = self.headline
         if self.failures:
             headline += f" {count(len(self.failures), 'input')} could not be predicted: see failures."
-        return "\n".join([headline, *self.promises])
+        return headline
 
 
 def predict(
@@ -127,6 +130,7 @@ def predict(
             promises=(*cautions, *thresholds.promises),
             report=output.latest(out / PAGE),
             table=output.latest(out / REVIEW_TABLE),
+            acceptance=cautions[0] if cautions else thresholds.acceptance,
         )
 
 
