@@ -28,6 +28,7 @@ from playwright.sync_api import expect
 from report_samples import AWKWARD, box, row, structure, view
 
 from trustseg.geometry import Geometry
+from trustseg.report.views import StructureView
 from trustseg.worklist.upgrade import upgrade_folder
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -112,6 +113,22 @@ def test_a_case_opens_filled_on_the_structure_of_its_reason(page, tmp_path):
     page.get_by_role("button", name="floor").click()
     press(page)
     assert [is_tinted(page, place) for place in places] == [False, True, False]
+
+
+def test_a_bare_mask_shows_where_the_second_reader_differs_and_doubt_leads_there(page, tmp_path):
+    mask = box((12, 64, 64), (2, 10), (16, 40), (16, 40))
+    reader = mask | box((12, 64, 64), (9, 10), (40, 56), (16, 40))
+    given = StructureView("lesion", ("background", "lesion"), mask, references=[("Reader", reader)], reader=reader)
+    visit(page, review(tmp_path, [row("case")], [view("case", given)]))
+    press(page, *["ArrowDown"] * 3)
+    expect(page.locator("#slice-label")).not_to_have_text("Slice 10 of 12")
+    page.get_by_role("button", name="Difference").click()
+    press(page, "i")
+    page.locator("#to-doubt").click()
+    expect(page.locator("#slice-label")).to_have_text("Slice 10 of 12")
+    page.locator("#fit").click()
+    press(page)
+    assert [is_tinted(page, on_screen(page, down / 64, 28 / 64)) for down in (24, 48)] == [False, True]
 
 
 def test_a_second_opinion_shows_at_once_and_unknown_maps_never(page, tmp_path):

@@ -10,13 +10,13 @@ from scipy import ndimage
 from trustseg.geometry import Geometry
 from trustseg.study.cases import Structure
 from trustseg.trust.assessor import Assessor
-from trustseg.trust.fault_limits import FaultLimits, batch_disagreement
+from trustseg.trust.fault_limits import FaultLimits, batch_disagreement, case_fault
 from trustseg.trust.faults import Fault
 from trustseg.trust.fit import RatedCase, fit_assessor, hold_out
 from trustseg.trust.maps import CaseMaps, LabelMap
 from trustseg.trust.novelty import fit_references
 from trustseg.trust.quality_features import case_features
-from trustseg.trust.reader_maps import ReaderMaps
+from trustseg.trust.reader_maps import Agreement, ReaderMaps
 from trustseg.trust.settings import TrustSettings
 
 ORGANS = Structure("organs", ("background", "liver", "kidney", "spleen"), (0, 1, 2, 3))
@@ -63,7 +63,7 @@ def assess(assessor, mask, truth, **more):
 
 
 def uncalibrated_fault(case, name="organs"):
-    found = FaultLimits().fault(name, case_features(case)[name])
+    found = FaultLimits().faults(case_features(case)).get(name)
     return found and found.fault
 
 
@@ -156,6 +156,21 @@ def test_one_swap_among_a_hundred_classes_is_found():
         {"organs": LabelMap.of(Geometry(truth.shape), 101, mask)}, [], reader={"organs": reader_of(truth, 101)}
     )
     assert uncalibrated_fault(case).moves == (("organs", 17, "organs", 83), ("organs", 83, "organs", 17))
+
+
+def test_many_structures_share_their_limits_so_that_few_sound_cases_are_flagged():
+    rng, like = np.random.default_rng(0), case_features(case_of(TRUTH, TRUTH))["organs"]
+
+    def case():
+        dice = rng.uniform(0.5, 1, 50) ** rng.choice([0.2, 1.5], 50, p=[0.97, 0.03])
+        return {
+            str(name): replace(like, agreement=[Agreement(one, 1, 1)], suspects=()) for name, one in enumerate(dice)
+        }
+
+    limits = FaultLimits.of([(case(), 0.9) for _ in range(25)])
+    assert sum(bool(limits.faults(case())) for _ in range(100)) <= 5
+    elsewhere = {name: replace(one, agreement=[Agreement(0.4, 1, 1)]) for name, one in case().items()}
+    assert case_fault(limits.faults(elsewhere)).kind == "foreign"
 
 
 def test_a_batch_lapses_if_its_unflagged_masks_agree_less_or_if_many_are_broken(assessor):

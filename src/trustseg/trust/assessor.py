@@ -72,7 +72,6 @@ class StructureFit:
     lesions: dict[int, LesionFit] | None = None  # for the classes that come as lesions; None if nobody looked
     by_presence: bool = False  # whether outlines are chosen object by object, from the source's map of presence
     class_misses: dict[int, RiskCurve] = field(default_factory=dict)  # for each class; formats 1 and 2 have none
-    fault_limits: FaultLimits = field(default_factory=FaultLimits)
     reader_dice: tuple[float, ...] = ()  # for each foreground class: the second reader's Dice against the raters
 
     def reader_judges(self, label: int) -> bool:
@@ -148,6 +147,7 @@ class Assessor:
     rater_dice: float | None = None  # the mean of a left-out rater, where the held-out cases had several
     novelties: tuple[float, ...] = ()  # of held-out cases, one for each group
     agreements: tuple[float, ...] = ()  # likewise, with the second reader
+    fault_limits: FaultLimits = field(default_factory=FaultLimits)
     folds: int = 0  # if the cases were held out in turn: how many networks scored them
     references: Annotated[tuple[InstanceOf[Reference], ...], Field(exclude=True)] = ()  # stored as arrays
 
@@ -195,8 +195,7 @@ class Assessor:
         estimates = {name: self.structures[name].estimate(features[name], name, thresholds) for name in features}
         agreement = case_agreement(features.values())
         alarmed = alarm(estimates, novelty - self.alarm_level, agreement)
-        found = {name: self.structures[name].fault_limits.fault(name, features[name]) for name in features}
-        faults = {name: suspect for name, suspect in found.items() if suspect}
+        faults = self.fault_limits.faults(features)
         fault = case_fault(faults)
         if external:
             estimates = {

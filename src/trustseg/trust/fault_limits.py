@@ -24,8 +24,8 @@ _STRENGTHS = {
 }
 _MENDS = ("swapped", "shifted", "mirrored")
 _MARGIN = 0.02  # beyond the strongest suspect of calibration
-_FAR_BELOW = 0.05  # the lowest agreement of calibration
-_CLASS_FAR_BELOW = 0.15
+_FAR_BELOW = 0.05  # how far below the lowest agreement of a calibration case
+_CLASS_FAR_BELOW = 0.15  # and of any class in one
 _NEARLY, _LEAST_RESTORED = 0.08, 0.5  # a mend must come this near to the lowest tenth of calibration, and reach this
 _COMMON = 0.1  # a class that is cut by a face in this share of the cases is expected to be
 _FAILED, _MOST_FAILED = 0.3, 0.05  # a Dice this far below the median, in up to this share of cases, is not sound
@@ -35,64 +35,76 @@ _BATCH_RISK = 0.001
 _FAULTY_SHARE = 0.4
 _RANKED_BELOW = 0.75
 
+Features = Mapping[str, QualityFeatures]  # of one case, by structure
+_Cut = tuple[str, int, int, int]  # the structure, the class, the displayed axis and its end
+
 
 @dataclass(frozen=True)
 class FaultLimits:
-    """What one structure's sound masks showed in calibration. The defaults serve a reader that was not calibrated."""
+    """What the sound masks of calibration showed. The defaults serve a reader that was not calibrated.
 
-    usual: float = 0.6  # the median agreement
-    restored: float = 0.6  # the agreement that a mend must reach
-    lowest: float = 0.35  # an agreement below this is far below all of theirs
+    All classes and structures share the limits, or with a hundred of them most cases would pass one by chance.
+    """
+
+    usual: float = 0.6  # the median agreement of a case
+    lowest: float = 0.35  # a case's agreement below this is far below all of theirs
     lowest_class: float = 0.0  # likewise, of the class that agrees least
+    restored: float = 0.6  # the agreement of a structure that a mend must reach
     strongest: dict[str, float] = field(default_factory=dict)  # of their suspects, by `_family`
-    common_cuts: tuple[tuple[int, ...], ...] | None = None  # class, axis and end; None where that isn't known
+    common_cuts: tuple[_Cut, ...] | None = None  # None where that isn't known
 
     @classmethod
-    def of(cls, cases: Sequence[tuple[QualityFeatures, float]]) -> "FaultLimits":
+    def of(cls, cases: Sequence[tuple[Features, float]]) -> "FaultLimits":
         """Fit to each rated case's features and true Dice. The few masks that plainly failed are left out."""
-        if not (cases := [(case, dice) for case, dice in cases if case.agreement]):
+        ranked = sorted((case for case in cases if not math.isnan(case[1])), key=lambda case: case[1])
+        if not (ranked := [(case, dice) for case, dice in ranked if case_agreement(case.values()) is not None]):
             return cls()
-        true_dice = [dice for _, dice in cases]
-        failed = np.argsort(true_dice)[: math.ceil(_MOST_FAILED * len(cases))]
-        failed = failed[np.take(true_dice, failed) < np.median(true_dice) - _FAILED]
-        sound = [case for index, (case, _) in enumerate(cases) if index not in failed]
-        suspects = [suspect for case in sound for suspect in case.suspects]
-        cuts = Counter((one.fault.label, *one.face) for one in suspects if one.face)
-        common = sorted(cut for cut, count in cuts.items() if count >= _COMMON * len(sound))
+        failed = sum(dice < ranked[len(ranked) // 2][1] - _FAILED for _, dice in ranked)
+        sound = [case for case, _ in ranked[min(failed, math.ceil(_MOST_FAILED * len(ranked))) :]]
+        structures = [structure for case in sound for structure in case.values()]
+        suspects = [suspect for structure in structures for suspect in structure.suspects]
+        cuts = Counter(filter(None, map(_cut, suspects)))
+        common = {cut for cut, count in cuts.items() if count >= _COMMON * len(sound)}
         strongest: dict[str, float] = {}
         for suspect in suspects:
-            if not suspect.face or (suspect.fault.label, *suspect.face) not in common:
+            if _cut(suspect) not in common:
                 strongest[_family(suspect)] = max(strongest.get(_family(suspect), 0.0), suspect.strength)
-        means = [mean_agreement(case.agreement) for case in sound]
+        by_case = [case_agreement(case.values()) or 0.0 for case in sound]
+        low = float(np.quantile([mean_agreement(structure.agreement) for structure in structures], 0.1))
         return cls(
-            float(np.median(means)),
-            max(float(np.quantile(means, 0.1)) - _NEARLY, _LEAST_RESTORED),
-            min(means) - _FAR_BELOW,
-            min(one.dice for case in sound for one in case.agreement) - _CLASS_FAR_BELOW,
-            strongest,
-            tuple(common),
+            usual=float(np.median(by_case)),
+            lowest=min(by_case) - _FAR_BELOW,
+            lowest_class=min(one.dice for structure in structures for one in structure.agreement) - _CLASS_FAR_BELOW,
+            restored=max(low - _NEARLY, _LEAST_RESTORED),
+            strongest=strongest,
+            common_cuts=tuple(sorted(common)),
         )
 
-    def fault(self, name: str, features: QualityFeatures) -> Suspect | None:
-        """Return the fault that best explains the mask of the structure `name`, or None if it seems sound."""
-        if not features.agreement:
-            return None
+    def faults(self, case: Features) -> dict[str, Suspect]:
+        """For each structure of a case whose mask doesn't seem sound, return the fault that explains it best."""
+        if (agreement := case_agreement(case.values())) is None:
+            return {}
+        found = {name: self._fault(name, features, agreement < self.lowest) for name, features in case.items()}
+        return {name: suspect for name, suspect in found.items() if suspect}
+
+    def _fault(self, name: str, features: QualityFeatures, case_disagrees: bool) -> Suspect | None:
         plain = [suspect for suspect in features.suspects if self._stands_out(suspect)]
         if mends := [one for one in plain if one.fault.kind in _MENDS and one.mended >= self.restored]:
             return max(mends, key=lambda one: one.mended)
         agreement = mean_agreement(features.agreement)
-        if agreement < self.lowest and self._lies_elsewhere(features.agreement):
+        disagrees = case_disagrees and agreement < self.lowest
+        if disagrees and self._lies_elsewhere(features.agreement):
             return Suspect(Fault("foreign", (name,)), 1 - agreement)
         for kind in ("missing", "cut", "gap"):
             if found := [one for one in plain if one.fault.kind == kind]:
                 return max(found, key=lambda one: one.strength)
         label, weakest = min(enumerate(features.agreement, start=1), key=lambda pair: pair[1].dice)
-        if agreement < self.lowest or weakest.dice < self.lowest_class:
+        if disagrees or weakest.dice < self.lowest_class:
             return Suspect(Fault("disagrees", (name,), label), 1 - agreement)
         return None
 
     def _stands_out(self, suspect: Suspect) -> bool:
-        if suspect.face and (self.common_cuts is None or (suspect.fault.label, *suspect.face) in self.common_cuts):
+        if suspect.face and (self.common_cuts is None or _cut(suspect) in self.common_cuts):
             return False
         least, inexcusable = _STRENGTHS[suspect.fault.kind]
         return suspect.strength >= np.clip(self.strongest.get(_family(suspect), 0) + _MARGIN, least, inexcusable)
@@ -101,6 +113,10 @@ class FaultLimits:
         """Whether neither of the mask and the reader's outline holds the other, as after an erosion or a dilation."""
         held = [one.shared / size for one in agreement if (size := min(one.mask_size, one.reader_size))]
         return bool(held) and float(np.mean(held)) < _ELSEWHERE * self.usual
+
+
+def _cut(suspect: Suspect) -> _Cut | None:
+    return suspect.face and (suspect.fault.structures[0], suspect.fault.label, *suspect.face)
 
 
 def _family(suspect: Suspect) -> str:

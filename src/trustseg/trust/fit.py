@@ -121,13 +121,11 @@ def fit_assessor(
     everyone = [*choose, *kept]
     scores, groups = [case.novelty for case in everyone], [case.group for case in everyone]
     level = alarm_level(scores, groups, settings.false_alarms) if level is None else level
+    limits = FaultLimits.of([(case.features, true_score(case.observed, "mask")) for case in everyone])
 
     def may_be_accepted(case: HeldOut) -> bool:
-        flagged = (
-            found.unmarked or structures[name].oddities(found) or structures[name].fault_limits.fault(name, found)
-            for name, found in case.features.items()
-        )
-        return case.novelty <= level and not any(flagged)
+        flagged = (found.unmarked or structures[name].oddities(found) for name, found in case.features.items())
+        return case.novelty <= level and not any(flagged) and not limits.faults(case.features)
 
     acceptable = list(map(may_be_accepted, kept))
     results = {measure: _scores(measure, kept, expected, acceptable) for measure in MEASURES}
@@ -149,6 +147,7 @@ def fit_assessor(
         rater_dice=float(raters.mean()) if raters.size else None,
         novelties=tuple(round(score, 3) for score in novelties[:_NOVELTIES_KEPT]),
         agreements=tuple(round(score, 3) for score in agreements[:_NOVELTIES_KEPT]),
+        fault_limits=limits,
     )
 
 
@@ -195,7 +194,6 @@ def _structure(
         size_errors=tuple(size_errors),
         shapes=tuple(shapes),
         lesions=lesions,
-        fault_limits=FaultLimits.of([(case.features[name], case.observed[name].scores["mask"]) for case in rated]),
     )
     return fitted, expected
 
