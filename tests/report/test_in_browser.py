@@ -17,6 +17,7 @@ from browsing import (
     browser_context,
     colours,
     export,
+    import_table,
     listed,
     on_screen,
     press,
@@ -97,6 +98,32 @@ def test_the_worklist_sorts_filters_and_searches(page, tmp_path):
     assert listed(page) == ["c9"]
     press(page, "Enter")
     expect(page.locator("#facts")).to_contain_text("0.30 likely 0.20–0.35Size of lesion50 px raters might draw 40–60")
+
+
+def test_spot_checks_are_blind_until_decided_and_a_case_can_be_excluded(page, tmp_path):
+    rows = [row("worst", 0.2), row("poor", 0.3, reason="Too small."), row("bad", 0.4), row("fine", 0.8), row("x", 0.9)]
+    facts = zip(rows, (0, 2, 0, 0, 1), (1, 9, 5, 7, 3), strict=True)
+    visit(page, review(tmp_path, [replace(one, spot_check=place, size_error=error) for one, place, error in facts]))
+    assert listed(page) == ["worst", "x", "bad", "poor", "fine"]
+    assert page.locator(".row .dice").all_text_contents() == ["0.20", "hidden", "0.40", "hidden", "0.80"]
+    expect(page.locator("#left")).to_have_text("4 left (2 spot checks)")
+    blind = export(page, tmp_path / "blind.csv")["poor"]
+    assert [blind[column] for column in ("rank", "model_decision", "expected_dice")] == ["", "", ""]
+    page.select_option("#sort", "sizeError")
+    assert listed(page) == ["fine", "bad", "worst", "x", "poor"]
+    page.locator(".row", has_text="poor").click()
+    assert not any(word in page.inner_text(".case-head") for word in ("Too small", "advised", "0.30"))
+    page.click("#exclude")
+    page.keyboard.type("Motion")
+    page.reload()
+    expect(page.locator("#reason")).to_have_text("Too small.")
+    expect(page.locator("#left")).to_have_text("3 left (1 spot check)")
+    seen = export(page, tmp_path / "seen.csv")["poor"]
+    assert [seen[column] for column in ("reviewer_decision", "note", "expected_dice")] == ["excluded", "Motion", "0.3"]
+    visit(page, review(tmp_path / "copy", rows))
+    import_table(page, tmp_path / "seen.csv", "mine")
+    page.select_option("#filter", "excluded")
+    assert listed(page) == ["poor"]
 
 
 def test_a_large_volume_is_in_millilitres_and_an_unknown_range_is_no_range(page, tmp_path):

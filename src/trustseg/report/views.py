@@ -88,6 +88,8 @@ class ReviewRow:
     structure: str = ""  # the one that the reason is about, if it is about one
     mask_digest: str = ""  # changes with the case's masks, and a reviewer's decision then lapses
     fault: Fault | None = None  # the one that the reason names
+    size_error: float = math.nan  # how far the sizes are expected to be off, summed over the classes
+    spot_check: int = 0  # for a case that was drawn at random, its patient's place in the draw, from 1
 
     def __post_init__(self) -> None:
         if self.unfamiliar:

@@ -22,7 +22,7 @@ from trustseg.review.guard import Guard
 from trustseg.review.planes import PlaneQuery, plane_response
 from trustseg.review.tools import EDIT, Undo
 from trustseg.study.problems import some
-from trustseg.worklist.decisions import ACCEPT, NEEDS_CORRECTION, Decision
+from trustseg.worklist.decisions import DECISION_WORDS, Decision
 from trustseg.worklist.edits import Editor
 from trustseg.worklist.maps import SAMPLES
 from trustseg.worklist.records import CaseRecord
@@ -35,7 +35,7 @@ _LONGEST_NOTE = 32_000  # what a spreadsheet's cell holds
 class DecisionRequest(BaseModel):
     case: str
     digest: str | None = None
-    decision: Literal["accepted", "correct"] | None = None
+    decision: Literal["accepted", "correct", "excluded"] | None = None
     note: str | None = Field(None, max_length=_LONGEST_NOTE)
 
 
@@ -89,11 +89,9 @@ class _Api:
             states[name] = _case_state(review, name not in own or self._reviews.is_saved(self._reviewer, case))
         problems = self._reviews.problems
         words = {name: review.decision.decision for name, review in own.items()}
-        if odd := [
-            f"'{word}' for {name}" for name, word in words.items() if word not in ("", ACCEPT, NEEDS_CORRECTION)
-        ]:
+        if odd := [f"'{word}' for {name}" for name, word in words.items() if word not in ("", *DECISION_WORDS)]:
             table = self._worklist.decisions.name
-            problems.append(f"{table} says {some(odd)}. Write 'accepted' or 'needs correction' there.")
+            problems.append(f"{table} says {some(odd)}. Write 'accepted', 'needs correction' or 'excluded' there.")
         listed = [(name, case.row.mask_digest, case.row.decision) for name, case in cases.items()]
         digest = hashlib.sha256(json.dumps(listed).encode()).hexdigest()[:16]
         state = {"reviewer": self._reviewer, "list": digest, "cases": states, "problems": problems}
@@ -194,7 +192,7 @@ class _Api:
 
 
 def _verdict(review: CaseReview) -> dict[str, Any]:
-    word = review.decision.decision if review.decision.decision in (ACCEPT, NEEDS_CORRECTION) else None
+    word = review.decision.decision if review.decision.decision in DECISION_WORDS else None
     return {
         "decision": None if review.lapsed else word,
         "lapsed": word if review.lapsed else None,

@@ -9,13 +9,23 @@ from pathlib import Path
 from trustseg.errors import InputError
 from trustseg.io.names import folded, safe_name
 from trustseg.io.tables import encode_csv, read_tables
-from trustseg.worklist.decisions import ACCEPT, NEEDS_CORRECTION, OTHER_MASK, Decision, DecisionRow, Key, is_same_text
+from trustseg.worklist.decisions import (
+    ACCEPT,
+    EXCLUDE,
+    NEEDS_CORRECTION,
+    OTHER_MASK,
+    Decision,
+    DecisionRow,
+    Key,
+    is_same_text,
+)
 from trustseg.worklist.records import CaseRecord
 
 COLUMNS = ("case", "reviewer", "reviewer_decision", "note", "time", "mask_changed", "mask_corrected", "mask_digest")
 _WRITTEN = {ACCEPT: "accepted", NEEDS_CORRECTION: "needs correction"}
 _READ = dict.fromkeys(("accept", "accepted", "corrected"), ACCEPT)
 _READ |= dict.fromkeys(("correct", "needs correction"), NEEDS_CORRECTION)
+_READ |= dict.fromkeys(("exclude", "excluded"), EXCLUDE)
 _DATE_OR_NUMBER = re.compile(r"[\d\W]+(\w{3}|E\+\d+)?[\d\W]*")
 _SAME_DICE = 2e-4
 

@@ -15,6 +15,8 @@ from trustseg.worklist.records import CaseRecord
 
 ACCEPT = "accepted"
 NEEDS_CORRECTION = "correct"
+EXCLUDE = "excluded"  # from the cohort; the note gives the reason
+DECISION_WORDS = (ACCEPT, NEEDS_CORRECTION, EXCLUDE)
 OTHER_MASK = "earlier"  # in place of a digest, for a decision that is known to be about another mask
 
 _CODE_PAGES = ["utf-8", "mac-roman", "cp850", "cp932", "cp949", "gb18030", "cp950", "big5hkscs"]
@@ -26,7 +28,7 @@ Key = tuple[str, str]  # the reviewer and the case
 class DecisionRow(NamedTuple):
     """A decision as a table gives it."""
 
-    decision: str  # ACCEPT, NEEDS_CORRECTION, nothing, or a person's own word
+    decision: str  # one of DECISION_WORDS, nothing, or a person's own word
     note: str
     time: str
     digest: str

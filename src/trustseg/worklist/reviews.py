@@ -21,7 +21,7 @@ from trustseg.study.problems import some
 from trustseg.worklist import corrections
 from trustseg.worklist.corrections import FinalMask
 from trustseg.worklist.decision_table import DecisionTable, TableRow
-from trustseg.worklist.decisions import ACCEPT, NEEDS_CORRECTION, Decision, Decisions, Key
+from trustseg.worklist.decisions import ACCEPT, EXCLUDE, NEEDS_CORRECTION, Decision, Decisions, Key
 from trustseg.worklist.edits import DAMAGED, SAVE, Editor, History, Step, all_histories, current_histories, revision
 from trustseg.worklist.folder import Worklist
 from trustseg.worklist.journal import Journal
@@ -54,14 +54,17 @@ class CaseReview:
 
     @property
     def lapsed(self) -> bool:
-        """A decision lapses when the model's masks change, unless the reviewer's own have replaced them all."""
+        """A decision lapses when the model's masks change, unless the reviewer's own have replaced them all.
+
+        An exclusion is about the case itself, and stays.
+        """
         is_all_corrected = 0 < len(self.corrected) == len(self.histories)
         is_about_others = self.decision.digest != self.case.row.mask_digest
-        return bool(self.decision.decision) and is_about_others and not is_all_corrected
+        return self.decision.decision not in ("", EXCLUDE) and is_about_others and not is_all_corrected
 
     @property
     def unfinished(self) -> bool:
-        return any(not self.origin(index) for index in self.corrected)
+        return self.decision.decision != EXCLUDE and any(not self.origin(index) for index in self.corrected)
 
     def origin(self, structure: int) -> str:
         """CORRECTED or ACCEPTED for a finished mask, and otherwise empty.

@@ -1,6 +1,7 @@
 """The review page: a worklist and a viewer."""
 
 import hashlib
+import itertools
 import json
 import re
 import secrets
@@ -104,7 +105,9 @@ class ReviewPages:
 def _content(rows: Sequence[ReviewRow], pictured: set[str], storage: dict[str, Any], measure: str) -> dict[str, Any]:
     flagged = sum(row.decision == "review" for row in rows)
     data = storage | {
-        "cases": [_describe(row, rank, pictured) for rank, row in enumerate(rows, 1)],
+        "cases": [
+            _describe(row, rank, pictured) | {"place": place} for place, (rank, row) in enumerate(_page_order(rows))
+        ],
         "measure": measure,
         "layers": [asdict(layer) | {"colours": layer.colours(STEPS).tolist()} for layer in LAYERS],
         "classColours": CLASS_COLOURS,
@@ -118,6 +121,19 @@ def _content(rows: Sequence[ReviewRow], pictured: set[str], storage: dict[str, A
         "unfamiliar": unfamiliar,
         "curve": _curve(rows, flagged),
     }
+
+
+def _page_order(rows: Sequence[ReviewRow]) -> list[tuple[int, ReviewRow]]:
+    """Return the rows with their ranks. Spot checks take turns with the cases to review, in the order of their draw.
+
+    So their place says nothing of their score, and those that a reviewer gets to are a random sample too.
+    """
+    ranked = list(enumerate(rows, 1))
+    drawn = sorted((one for one in ranked if one[1].spot_check), key=lambda one: (one[1].spot_check, one[1].case))
+    others = [one for one in ranked if not one[1].spot_check]
+    listed = sum(row.decision == "review" for _, row in others)
+    turns = itertools.chain.from_iterable(itertools.zip_longest(others[:listed], drawn))
+    return [*filter(None, turns), *others[listed:]]
 
 
 def remaining_dice(expected: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
@@ -142,8 +158,9 @@ def _curve(rows: Sequence[ReviewRow], flagged: int) -> Chart | None:
 
 
 def _describe(row: ReviewRow, rank: int, pictured: set[str]) -> dict[str, Any]:
+    """Describe a case to the scripts. What could sway the reviewer of a spot check is set apart, under `withheld`."""
     digest = picture_name(row.case)
-    return {
+    described: dict[str, Any] = {
         "rank": rank,
         "name": row.case,
         "pictures": digest if digest in pictured else None,
@@ -157,7 +174,21 @@ def _describe(row: ReviewRow, rank: int, pictured: set[str]) -> dict[str, Any]:
         "novelty": _rounded(row.novelty),
         "unfamiliar": bool(row.unfamiliar),
         "sizes": [[size.label, *map(_rounded, (size.value, size.low, size.high)), size.unit] for size in row.sizes],
+        "sizeError": _rounded(row.size_error),
+        "spotCheck": bool(row.spot_check),
+        "withheld": None,
     }
+    if not row.spot_check:
+        return described
+    blank = dict.fromkeys(("rank", "fault", "dice", "novelty", "sizeError")) | {
+        "structure": "",
+        "advice": "",
+        "reason": "Drawn at random as a spot check.",
+        "range": [None, None],
+        "unfamiliar": False,
+        "sizes": [[label, value, None, None, unit] for label, value, _, _, unit in described["sizes"]],
+    }
+    return described | blank | {"withheld": {key: described[key] for key in blank}}
 
 
 def _rounded(value: float) -> float | None:

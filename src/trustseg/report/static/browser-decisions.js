@@ -9,6 +9,7 @@ import { Store } from "trustseg/storage.js";
 /** @type {Map<string, Decision>} */
 const WORDS = new Map([
   ["", null], ["accepted", "accepted"], ["corrected", "accepted"], ["correct", "correct"], ["needs correction", "correct"],
+  ["exclude", "excluded"], ["excluded", "excluded"],
 ]);
 const UNSAVED = "This browser will not save your decisions. Export them before you close or reload the page.";
 
@@ -94,10 +95,10 @@ export class BrowserDecisions extends Decisions {
   }
 }
 
-/** A decision lapses when the case no longer has the masks that it was about.
+/** A decision lapses when the case no longer has the masks that it was about. An exclusion is about the case itself.
  * @template {Entry} T @param {T} entry @param {Case} item @returns {T} */
 function lapse(entry, item) {
-  return entry.digest === item.digest ? entry : { ...entry, decision: null, lapsed: entry.decision };
+  return entry.digest === item.digest || entry.decision === "excluded" ? entry : { ...entry, decision: null, lapsed: entry.decision };
 }
 
 /** Excel saves the case 007 as 7. @param {Case} item @param {Record<string, string>} row */
@@ -110,7 +111,7 @@ function merge(stored, row, item) {
   const word = row.reviewer_decision.trim().toLowerCase();
   const decision = WORDS.get(word);
   if (decision === undefined) return null;
-  const digest = row.mask_digest ? row.mask_digest.replace(/^#/, "") : digestOfOlderRow(row, item);
+  const digest = row.mask_digest ? row.mask_digest.replace(/^#/, "") : digestOfOlderRow(row, { ...item, ...item.withheld });
   const time = Number.isNaN(Date.parse(row.time)) ? "" : row.time;
   const isLater = !stored.time || Date.parse(time) > Date.parse(stored.time);
   const note = joinNotes(stored.note, row.note ?? "");

@@ -4,6 +4,7 @@
 export const DECISIONS = {
   accepted: { label: "Accepted", sign: "✓", tone: "good" },
   correct: { label: "Needs correction", sign: "✕", tone: "bad" },
+  excluded: { label: "Excluded", sign: "–", tone: "" },
 };
 /** @type {Entry} */
 export const UNDECIDED = { decision: null, lapsed: null, note: "", time: "", digest: "", corrected: [] };

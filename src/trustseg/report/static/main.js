@@ -33,8 +33,10 @@ new Gestures(viewer, toolbar?.editor ?? null);
 bindKeys({ worklist, viewer, controls, verdict, toolbar, toggleEditor });
 
 function showDecisions() {
+  worklist.unblind();
   worklist.layOut();
   worklist.draw();
+  verdict.showFacts(worklist.current);
   verdict.showDecision();
   if (!viewer.isOpen) return;
   viewer.catchUp();

@@ -10,10 +10,21 @@ const THREE_FIGURES = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 
 const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 
 export const twoPlaces = (/** @type {Figure} */ value) => (value === null ? "–" : value.toFixed(2));
-export const expectedDice = (/** @type {Case} */ item) => (item.dice === null ? "not estimated" : twoPlaces(item.dice));
 export const hasInterval = (/** @type {Case} */ { range: [low, high] }) => !(low === 0 && high === 1);
-export const adviceFor = (/** @type {Case} */ item) => (item.advice === "review" ? "Review advised" : "No review advised");
+export const needsCheck = (/** @type {Case} */ item) => item.spotCheck || item.advice === "review";
 export const raterColour = (/** @type {number} */ index) => REPORT.raterColours[index % REPORT.raterColours.length];
+
+/** @param {Case} item */
+export function expectedDice({ dice, withheld }) {
+  if (withheld) return "hidden";
+  return dice === null ? "not estimated" : twoPlaces(dice);
+}
+
+/** @param {Case} item */
+export function adviceFor({ advice, withheld }) {
+  if (withheld) return "Spot check";
+  return advice === "review" ? "Review advised" : "No review advised";
+}
 
 /** @param {Figure} value */
 export function amount(value) {

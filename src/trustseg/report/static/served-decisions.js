@@ -25,9 +25,9 @@ export class ServedDecisions extends Decisions {
   get reviewer() { return this.server.reviewer; }
 
   /** @param {ServerState} state */
-  follow({ cases, others = {}, list, problems }) {
+  follow({ cases, others = {}, list, problems, failedPromise }) {
     this.list ||= list;
-    const news = list === this.list ? "" : "Cases were added to this folder, or predicted again.";
+    const news = list === this.list ? "" : failedPromise || "Cases were added to this folder, or predicted again.";
     banner("list", news, ["Reload", () => location.reload()]);
     banner("problems", problems.join(" "));
     const state = JSON.stringify([cases, others, this.server.changes]);

@@ -19,9 +19,10 @@ export interface Report {
 }
 
 export interface Case {
-  rank: number; name: string; pictures: string | null; digest: string; structure: string;
+  rank: Figure; place: number; name: string; pictures: string | null; digest: string; structure: string;
   advice: string; reason: string; dice: Figure; range: Figure[]; novelty: Figure; unfamiliar: boolean; sizes: Size[];
-  fault: Fault | null;
+  fault: Fault | null; sizeError: Figure;
+  spotCheck: boolean; withheld: Partial<Case> | null; // what replaces a spot check's blank fields once it is decided
 }
 
 // See trust/faults.py. Axes are those of a Voxel.
@@ -50,14 +51,14 @@ export interface Lesion {
 
 export interface Slab { images: string[][]; planes: Record<string, (string | null)[] | undefined>[] }
 
-export type Decision = "accepted" | "correct" | null;
+export type Decision = "accepted" | "correct" | "excluded" | null;
 // `lapsed` is a decision about masks that the case no longer has. `corrected` lists structures by their index.
 export interface Entry { decision: Decision; lapsed: Decision; note: string; time: string; digest: string; corrected: number[] }
 export interface OtherEntry extends Entry { reviewer: string }
 export interface ImportResult { imported: number; skipped: number; unknown: string[] }
 
 export interface ServerState {
-  reviewer: string; list: string; problems: string[];
+  reviewer: string; list: string; problems: string[]; failedPromise: string;
   cases: Record<string, Entry & { revision: number; saved: boolean }>;
   others?: Record<string, (Omit<OtherEntry, "corrected" | "digest"> & { corrected: boolean })[]>;
 }

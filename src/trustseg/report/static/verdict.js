@@ -6,6 +6,7 @@
 import { DECISIONS, UNDECIDED, labelOf } from "trustseg/decisions.js";
 import { buttonById, byId, element, inputById, onClick, onInput, required, setPressed, toast } from "trustseg/dom.js";
 import { REPORT, adviceFor, amount, between, counted, expectedDice, hasInterval, likelyDice, sizesFound } from "trustseg/report.js";
+import { isLeft } from "trustseg/worklist.js";
 
 const SECOND_PRESS = 600; // milliseconds before pressing a decision's button again clears it
 const LARGE_VOLUME = 10_000; // mm³ from which a case's sizes are given in millilitres
@@ -23,6 +24,7 @@ export class Verdict {
     byId("decide").addEventListener("pointerdown", ({ pointerType }) => (this.byTouch = pointerType !== "mouse"));
     onClick("accept", (event) => this.press("accepted", event));
     onClick("correct", (event) => this.press("correct", event));
+    onClick("exclude", (event) => this.press("excluded", event));
     onClick("previous", () => worklist.step(-1));
     onClick("next", () => this.goOn());
     onClick("undo", () => this.undo());
@@ -36,7 +38,8 @@ export class Verdict {
     if (decision === "accepted" && !this.viewer.shown) return toast("A case can't be accepted until its picture shows.");
     this.decisions.decide(item, decision);
     if (decision && thenNote) byId("note").focus();
-    const next = thenNote ? " Type a note, or press Enter for the next case." : "";
+    let next = thenNote ? " Type a note, or press Enter for the next case." : "";
+    if (decision === "excluded") next = " Give the reason as the note.";
     toast(decision ? `${labelOf(decision)}.${next}` : "The decision is cleared.");
   }
 
@@ -86,17 +89,24 @@ export class Verdict {
     const entries = REPORT.cases.map((each) => decisions.of(each));
     const decided = entries.filter((entry) => entry.decision).length;
     const lapses = entries.filter((entry) => entry.lapsed).length;
-    byId("progress").setAttribute("value", String(decided));
+    const left = REPORT.cases.filter((each, index) => isLeft(each, entries[index]));
+    const spotChecks = left.filter((each) => each.spotCheck).length;
+    const done = entries.filter((entry) => entry.decision && entry.decision !== "correct").length;
+    Object.assign(byId("progress"), { max: done + left.length || 1, value: done });
+    byId("left").textContent = `${amount(left.length)} left${spotChecks ? ` (${counted(spotChecks, "spot check")})` : ""}`;
     byId("decided").textContent = `${amount(decided)} decided`;
     Object.assign(byId("lapses"), { hidden: !lapses, textContent: `${counted(lapses, "decision")} lapsed` });
     const { decision, lapsed, note, corrected } = item ? decisions.of(item) : UNDECIDED;
     if (inputById("note").value !== note) inputById("note").value = note;
     setPressed(byId("accept"), decision === "accepted");
     setPressed(byId("correct"), decision === "correct");
+    setPressed(byId("exclude"), decision === "excluded");
+    inputById("note").placeholder = decision === "excluded" ? "Why is it excluded?" : "Note (N)";
     buttonById("undo").disabled = !decisions.past.length;
     const pills = [];
     if (decision) pills.push(element("span", `pill ${DECISIONS[decision].tone}`, labelOf(decision)));
-    else if (item) pills.push(element("span", item.advice === "review" ? "pill warn" : "pill", adviceFor(item)));
+    else if (item && (item.withheld || !item.spotCheck)) pills.push(element("span", item.advice === "review" ? "pill warn" : "pill", adviceFor(item)));
+    if (item?.spotCheck && !item.withheld) pills.push(element("span", "pill", `Spot check. ${adviceFor(item)}`));
     byId("facts").classList.toggle("superseded", corrected.length > 0);
     if (corrected.length) pills.push(element("span", "pill info", "Corrected"));
     if (item?.unfamiliar) pills.push(element("span", "pill bad", "Unfamiliar image"));

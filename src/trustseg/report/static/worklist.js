@@ -3,31 +3,42 @@
 /** @import { Decisions } from "trustseg/decisions.js" */
 import { DECISIONS, labelOf } from "trustseg/decisions.js";
 import { byId, clamp, element, findAll, inputById, makeCanvas, onClick, onInput, required, selectById } from "trustseg/dom.js";
-import { REPORT, adviceFor, amount, counted, expectedDice, hasInterval, likelyDice, sizesFound } from "trustseg/report.js";
+import { REPORT, adviceFor, amount, counted, expectedDice, hasInterval, likelyDice, needsCheck, sizesFound } from "trustseg/report.js";
 
 const ROW = { base: 36, line: 16, indent: 56 }; // pixels: a row without its reason, a line of that, the room beside it
+
+/** Whether a case still needs a person: to decide on it, or to make the correction that it was marked for.
+ * @param {Case} item @param {Entry} entry */
+export const isLeft = (item, { decision }) => (decision ? decision === "correct" : needsCheck(item));
 
 /** @type {Record<string, (item: Case, entry: Entry) => unknown>} */
 const FILTERS = {
   all: () => true,
-  review: (item) => item.advice === "review",
+  review: needsCheck,
+  left: isLeft,
+  spotCheck: (item) => item.spotCheck,
   unfamiliar: (item) => item.unfamiliar,
   undecided: (item, { decision }) => !decision,
   accepted: (item, { decision }) => decision === "accepted",
   correct: (item, { decision }) => decision === "correct",
+  excluded: (item, { decision }) => decision === "excluded",
   lapsed: (item, { lapsed }) => lapsed,
   corrected: (item, { corrected }) => corrected.length,
 };
 
 const totalSize = (/** @type {Case} */ item) => item.sizes.reduce((sum, [, value]) => sum + (value ?? 0), 0);
 const NAMES = new Intl.Collator("en", { numeric: true });
-/** @type {Record<string, (a: Case, b: Case) => number>} */
+/** @typedef {(a: Case, b: Case) => number} Order */
+/** An order by a score. Spot checks whose score is withheld come last. @param {Order} order @returns {Order} */
+const byScore = (order) => (a, b) => Number(Boolean(a.withheld)) - Number(Boolean(b.withheld)) || order(a, b);
+/** @type {Record<string, Order>} */
 const ORDERS = {
-  rank: (a, b) => a.rank - b.rank,
-  lowDice: (a, b) => (a.dice ?? -1) - (b.dice ?? -1),
-  highDice: (a, b) => (b.dice ?? -1) - (a.dice ?? -1),
+  rank: (a, b) => a.place - b.place,
+  lowDice: byScore((a, b) => (a.dice ?? -1) - (b.dice ?? -1)),
+  highDice: byScore((a, b) => (b.dice ?? -1) - (a.dice ?? -1)),
   // A novelty that is no number comes first: nothing says that the image is familiar.
-  novelty: (a, b) => (b.novelty ?? Number.MAX_VALUE) - (a.novelty ?? Number.MAX_VALUE),
+  novelty: byScore((a, b) => (b.novelty ?? Number.MAX_VALUE) - (a.novelty ?? Number.MAX_VALUE)),
+  sizeError: byScore((a, b) => (b.sizeError ?? Number.MAX_VALUE) - (a.sizeError ?? Number.MAX_VALUE)),
   large: (a, b) => totalSize(b) - totalSize(a),
   small: (a, b) => totalSize(a) - totalSize(b),
   name: (a, b) => NAMES.compare(a.name, b.name),
@@ -59,9 +70,17 @@ export class Worklist {
     return this.current ? this.items.indexOf(this.current) : -1;
   }
 
+  /** Show the scores and the advice of the spot checks that have been decided. */
+  unblind() {
+    for (const item of REPORT.cases) {
+      if (item.withheld && this.decisions.of(item).decision) Object.assign(item, item.withheld, { withheld: null });
+    }
+  }
+
   /** Rebuild the list, and open what `wanted` then returns. A decision alone never does, so its case stays listed.
    * @param {() => Case | undefined} wanted */
   find(wanted) {
+    this.unblind();
     const words = inputById("search").value.toLowerCase().split(/\s+/);
     const matching = REPORT.cases.filter((item) => {
       const entry = this.decisions.of(item);
@@ -110,7 +129,7 @@ export class Worklist {
   neighbour(offset) {
     const { items, current, index } = this;
     if (!current || index >= 0) return items[index + offset];
-    const order = (/** @type {Case} */ item) => ORDERS[selectById("sort").value](item, current) || item.rank - current.rank;
+    const order = (/** @type {Case} */ item) => ORDERS[selectById("sort").value](item, current) || item.place - current.place;
     return offset > 0 ? (items.find((item) => order(item) > 0) ?? items[0]) : items.findLast((item) => order(item) < 0);
   }
 
@@ -163,7 +182,7 @@ export class Worklist {
         dice = sizes = "–"; // both are of the model's mask
         words = decision === "accepted" ? ["Corrected", note] : [labelOf(decision), "Correction not finished", note];
       }
-      const cells = [String(item.rank), item.name, adviceFor(item), dice, sizes, item.reason, words.filter(Boolean).join(". ")];
+      const cells = [String(item.rank ?? ""), item.name, adviceFor(item), dice, sizes, item.reason, words.filter(Boolean).join(". ")];
       body.append(element("tr", "", ...cells.map((text) => element("td", "", text))));
     }
   }
@@ -190,6 +209,7 @@ export class Worklist {
 /** The sign at the start of a row. @param {Case} item @param {Entry} entry */
 function stateMark(item, { decision, lapsed }) {
   let mark = { kind: item.advice, sign: item.advice === "review" ? "!" : "", label: adviceFor(item) };
+  if (item.withheld) mark = { ...mark, kind: "spot", sign: "?" };
   if (decision) mark = { kind: decision, ...DECISIONS[decision] };
   else if (lapsed) mark = { kind: "lapsed", sign: "↻", label: "Your decision has lapsed" };
   return Object.assign(element("span", `state ${mark.kind}`, mark.sign), { title: mark.label });
