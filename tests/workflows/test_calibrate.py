@@ -69,12 +69,12 @@ def test_calibrating_again_on_the_same_cases_changes_nothing(site, renewed, tmp_
 
 def test_it_ends_with_the_promise_and_the_share_that_its_own_run_accepts(run, model_folder, tmp_path):
     lines = run(
-        "calibrate", model_folder, write_site(tmp_path, (0, 19, 0)), "--out", tmp_path / "new"
+        "calibrate", model_folder, write_site(tmp_path, (0, 19, 0)), "--min-dice", 0.6, "--out", tmp_path / "new"
     ).output.splitlines()
     share = json.loads((tmp_path / "new/calibration/metrics.json").read_text())["accepted_share"]
-    assert lines[-4] == "On average, at most 5 in 100 cases are accepted though their Dice is below 0.8."
+    assert lines[-4] == "On average, at most 5 in 100 cases are accepted though their Dice is below 0.6."
     assert share > 0.5 and f"spares {share:.0%}" in lines[-3]
-    assert dict(zip(lines[-2].split()[1:], lines[-1].split()[2:], strict=True))["0.8"] == f"{share:.0%}"
+    assert dict(zip(lines[-2].split()[1:], lines[-1].split()[2:], strict=True))["0.6"] == f"{share:.0%}"
     page = (tmp_path / "new/calibration/report.html").read_text(encoding="utf-8")
     assert "<title>Calibration" in page and "predict MODEL" in page
 

@@ -76,8 +76,8 @@ class EvaluateResult(Result):
     def summary(self) -> str:
         statistics = self.statistics
         intervals = ", with 95% intervals by group" if statistics.groups >= FEW_GROUPS else ""
-        lines = [self.verdict.headline, *self.verdict.cautions]
-        lines += [f"{figure.question}: {figure.answer}" for figure in self.verdict.lead]
+        weakest = self.verdict.lead[-1]
+        lines = [f"{self.verdict.headline}. {weakest.question}: {weakest.answer}.", *self.verdict.cautions]
         lines.append(f"{count(statistics.cases, 'case')} ({self.split}){intervals}:")
         for name, structure in statistics.structures.items():
             lines.append(name)
