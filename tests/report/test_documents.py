@@ -169,7 +169,8 @@ def test_the_evaluation_gives_units_corruptions_and_no_estimate_where_there_is_n
     assert re.search(r"HD95 \(px\).* PR .* 3\.25 BR .* scores 0\.062\. 0\.500", text)
     assert re.search(r"odd (worst fifth )?2 not estimated", text) and "leave out 1 case" in text
     records[1] = replace(records[1], scores={"lesion": replace(records[1].scores["lesion"], hd95_unit="mm")})
-    assert "HD95 mixes mm with px" in " ".join(judge(summarise(records, 2), records).cautions)
+    mixed = summarise(records, 2)
+    assert math.isnan(mixed.scores["hd95"]) and "have no mean" in " ".join(judge(mixed, records).cautions)
 
 
 def test_one_case_with_one_rater_claims_nothing(tmp_path):

@@ -144,6 +144,8 @@ class _Table:
         self.undefined = VOLUMES if len({s.volume_unit for row in scores for s in row} - {""}) > 1 else ()
         for key in self.undefined:  # cubic millimetres and voxels have no mean
             self.by_class[key][:] = math.nan
+        if len({s.hd95_unit for row in scores for s in row} - {""}) > 1:
+            self.values["hd95"][:] = math.nan
         self._class_means = Means(np.array(list(self.by_class.values())))
         self.bins = np.array([[_bins(record, name) for record in records] for name in structures])
         self.quality = np.nanmean(self.values["soft_dice"], axis=0)

@@ -31,9 +31,7 @@ def blank_cases(records: Sequence[Record]) -> list[str]:
 
 
 def mixed_units(records: Sequence[Record]) -> list[str]:
-    units = hd95_units(records)
-    mixed = f"Only some images have a spacing, so the mean HD95 mixes {' with '.join(units)}."
-    return [f"{mixed} Volumes have no mean, except for their relative errors."] * (len(units) > 1)
+    return ["Only some images have a spacing, so HD95 and the volumes have no mean."] * (len(hd95_units(records)) > 1)
 
 
 def _is_blank(score: CaseScore) -> bool:
