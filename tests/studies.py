@@ -6,9 +6,10 @@ import nibabel
 import numpy as np
 from PIL import Image
 
+# `select` keeps a study of any size to one network, which is quickest.
 TINY = {
     "network": {"encoder": None, "widths": [8, 12, 16]},
-    "training": {"batch": 8, "learning_rate": 0.02, "head_rate": 2, "precision": "fp32"},
+    "training": {"batch": 8, "learning_rate": 0.02, "head_rate": 2, "precision": "fp32", "select": "soft_dice"},
     "augmentation": {"rotation": 0, "zoom": 0, "shift": 0, "intensity": 0},
 }
 REACH = {"small": -1.5, "middle": 0.0, "large": 1.5}  # simulated raters

@@ -59,19 +59,17 @@ def test_with_patterns_and_reading_options_and_after_tuning(run, here):
     assert "--corruptions" in evaluate and run(*evaluate).exit_code == 0
 
 
-@pytest.mark.parametrize(("splits", "advised"), [((14, 3, 3), True), ((4, 2, 0), False), ((2, 15, 0), False)])
-def test_check_advises_folds_where_only_they_give_promises(run, here, splits, advised):
-    assert ("--folds 5" in run("check", write_study(here / "study", splits=splits)).output) == advised
+@pytest.mark.parametrize(("splits", "groups"), [((14, 3, 3), 17), ((4, 2, 0), 0), ((2, 15, 0), 15)])
+def test_check_says_how_many_groups_will_back_the_promises(run, here, splits, groups):
+    assert f" {groups} groups will back" in run("check", write_study(here / "study", splits=splits)).output
 
 
 def test_training_on_from_a_model_that_has_seen_its_whole_study(run, here):
     write_study(here / "study", splits=(10, 0, 0))
     patterns = ("--images", "study/images/{case}.png", "--masks", "study/masks/ball/{rater}/{case}.png")
     assert run("train", *patterns, "--config", "my plan.yaml", "--folds", 2, "--out", "old").exit_code == 0
-    again = ("train", *patterns, "--from", "old", "--epochs", 1)
-    assert "Drop --from or --folds" in run(*again, "--folds", 2, "--out", "refused").output
-    result = run(*again, "--out", "new")
-    assert "rest on 10 groups, but the new one's can rest on at most 0" in " ".join(result.output.split())
+    result = run("train", *patterns, "--from", "old", "--epochs", 1, "--out", "new")
+    assert "short folds let 10 back the promises" in " ".join(result.output.split())
     assert [run(*command).exit_code for command in suggested(result)] == [0]
 
 

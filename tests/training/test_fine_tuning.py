@@ -81,8 +81,8 @@ def test_with_the_old_study_its_own_cases_back_the_promises(model_folder, model,
     assert result.exit_code == 0, result.output
     assert "old model's promises" not in result.output
     new = trustseg.load(tmp_path / "new")
-    assert new.provenance["cases"] == model.provenance["cases"] | {"train": 32 + 20}
-    assert new.assessor.results.groups == model.assessor.results.groups == 15
+    assert new.provenance["cases"] == {"train": 32 + 20, "choose": 0, "calibrate": 30}
+    assert new.assessor.results.groups == 30
     assert {row["case"][0] for row in read_rows(tmp_path / "new-by-case" / "old-against-new.csv")} == {"c"}
 
 
@@ -102,7 +102,7 @@ def test_cases_that_trained_the_old_model_are_not_held_out(model_folder, study, 
     data = write_rows(study.with_name("swapped.csv"), swapped)
     new = trustseg.train(data, tmp_path / "new", start=model_folder, epochs=1)
     held_out = {int(row["case"][1:]) for row in read_rows(tmp_path / "new-by-case" / "old-against-new.csv")}
-    assert held_out and min(held_out) >= 32 and new.provenance["cases"]["train"] + len(held_out) == 62
+    assert held_out == set(range(32, 62)) and new.assessor.results.groups == 30
 
 
 def test_accepted_masks_are_never_held_out_even_without_from(tmp_path):

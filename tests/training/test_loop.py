@@ -144,11 +144,15 @@ def slowed(monkeypatch):
     return slow
 
 
-def test_a_short_time_limit_keeps_enough_groups_for_the_guarantees(study, tmp_path, monkeypatch, slowed):
-    monkeypatch.setattr(ONCE_AN_IMAGE, slowed(image_summary, 10))
-    monkeypatch.setattr("trustseg.training.loop.training_batch", slowed(training_batch, 30))
-    promise = trustseg.train(study, out=tmp_path, minutes=20, config=TINY).promises()[0]
-    assert time.monotonic() <= 20 * 60 and "misses at most 10%" in promise and "No " not in promise
+@pytest.mark.parametrize(("case", "late"), [(5, False), (30, True)])
+def test_the_clock_shortens_training_or_is_overrun_but_leaves_every_calibration_group(
+    study, tmp_path, monkeypatch, slowed, caplog, case, late
+):
+    monkeypatch.setattr(ONCE_AN_IMAGE, slowed(image_summary, case))
+    monkeypatch.setattr("trustseg.training.loop.training_batch", slowed(training_batch, 15))
+    model = trustseg.train(study, out=tmp_path, minutes=20, config=TINY)
+    assert model.assessor.results.groups == 15 and "misses at most 10%" in " ".join(model.promises())
+    assert (time.monotonic() > 20 * 60) == ("past --minutes" in caplog.text) == late
 
 
 @pytest.mark.parametrize(("seconds", "cases"), [(1, 9), (1.5, 6), (10, 4)])
@@ -160,13 +164,12 @@ def test_a_slow_source_is_validated_on_fewer_cases(study, tmp_path, monkeypatch,
     assert {int(row["val_cases"]) for row in read_rows(tmp_path / "history.csv")} == {cases}
 
 
-@pytest.mark.parametrize(("step", "case"), [(30, 0), (1, 60)], ids=["slow steps", "slow calibration"])
-def test_too_few_minutes_stop_early_and_name_a_time_that_works(small, tmp_path, monkeypatch, slowed, step, case):
-    monkeypatch.setattr(ONCE_AN_IMAGE, slowed(image_summary, case))
+def test_too_few_minutes_stop_early_and_name_a_time_that_works(small, tmp_path, monkeypatch, slowed):
+    step = 30
     monkeypatch.setattr("trustseg.training.loop.training_batch", slowed(training_batch, step))
     with pytest.raises(trustseg.InputError, match=f"--minutes 3 can't yield a model.*a step takes {step} s") as stopped:
         trustseg.train(small, out=tmp_path, minutes=3, config=TINY)
-    assert time.monotonic() <= 3 * step + 2 * case
+    assert time.monotonic() <= 3 * step
     least = int(re.search(r"at least (\d+) minutes", stopped.value.cause)[1])
     trustseg.train(small, out=tmp_path, minutes=least, config=TINY)
     assert json.loads((tmp_path / "model.json").read_text())["provenance"]["steps"] >= 20
@@ -235,6 +238,6 @@ def test_a_written_plan_trains_the_same_model(small, tmp_path):
     torch.testing.assert_close(*(load_file(tmp_path / name / "weights.safetensors") for name in "ab"))
 
 
-@pytest.mark.parametrize(("seconds", "kept"), [((2, 20, 60), 60), ((9, 250, 900), 250), ((40, 3000, 9000), 120)])
-def test_calibrating_takes_more_than_a_fifth_of_the_time_only_where_that_buys_a_guarantee(seconds, kept):
+@pytest.mark.parametrize(("seconds", "kept"), [((20, 60), 60), ((20, 900), 90), ((250, 900), 250), ((3000, 9000), 300)])
+def test_calibrating_takes_up_to_half_of_the_time_only_for_the_cases_that_are_needed(seconds, kept):
     assert Reserve(*seconds).within(600) == pytest.approx(kept + 12)

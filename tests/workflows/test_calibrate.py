@@ -128,8 +128,8 @@ def test_a_stopped_run_leaves_no_model_and_a_hurried_one_owns_up(model_folder, s
         calibrate(model_folder, site, {}, tmp_path, PredictOptions(), progress=stop)
     assert not contents(tmp_path).keys() & {tmp_path / "model.json", tmp_path / "weights.safetensors"}
     result = calibrate(model_folder, site, {}, tmp_path, PredictOptions(), minutes=1e-6)
-    assert len(result.evaluation.rows) == len(result.model.provenance["calibrated_on"]) == 3
-    assert "Time ran out after 3 of 12" in caplog.text
+    assert len(result.evaluation.rows) == len(result.model.provenance["calibrated_on"]) == 12
+    assert "past --minutes, so that the promises rest on 12 groups" in caplog.text
 
 
 def test_an_export_is_calibrated_without_torch(tmp_path):

@@ -121,7 +121,7 @@ def test_a_method_that_is_slow_to_calibrate_loses_no_training_time(data, tmp_pat
         raise InputError("Stopped here.")
 
     seconds = iter([0.01, 500.0])
-    monkeypatch.setattr(AssessorFitter, "estimate_seconds", lambda *_: [next(seconds)] * 3)
+    monkeypatch.setattr(AssessorFitter, "estimate_seconds", lambda *_: [next(seconds)] * 2)
     monkeypatch.setattr(Loop, "run", run)
     compare(data, "softmax,tms", tmp_path, minutes=2, config=TINY)
     assert reserves == [18, 18]

@@ -129,7 +129,7 @@ def test_it_exports_and_other_commands_say_what_they_cant_do_with_it(trained, sm
     np.testing.assert_allclose(exported.predict(image).probability, trained.model.predict(image).probability, atol=1e-3)
     assert exported.promises(max_miss=0.2) == trained.model.promises(max_miss=0.2)
     for words, said in (
-        (("tune", trained.out, small), "without --folds"),
+        (("tune", trained.out, small), "without --ship folds"),
         (("compare", small, "--methods", "tms", "--config", trained.out / "plan.yaml"), "training.folds"),
         (("calibrate", trained.out, small), "0 groups to calibrate on"),
     ):
@@ -161,13 +161,6 @@ def test_a_raters_level_that_cant_be_known_is_refused_before_training(tmp_path):
     with pytest.raises(trustseg.InputError, match="has two raters"):
         trustseg.train(study, tmp_path / "model", config=CONFIG | {"trust": {"min_dice": "raters"}})
     assert not list(tmp_path.rglob("*.safetensors"))
-
-
-@pytest.mark.parametrize(("splits", "hinted"), [((7, 3, 1), True), ((5, 3, 3), False)])
-def test_train_says_when_folds_would_give_a_promise(tmp_path, caplog, splits, hinted):
-    with caplog.at_level("INFO", "trustseg"):
-        trustseg.train(write_study(tmp_path, splits=splits), tmp_path / "model", epochs=1, config=tiny())
-    assert ("With --folds 5, 10 groups" in caplog.text) == ("would give an outer outline" in caplog.text) == hinted
 
 
 def test_folds_side_by_side_stop_together_and_resume_to_the_weights_of_folds_in_turn(small, tmp_path, monkeypatch):

@@ -20,7 +20,7 @@ from trustseg.networks.novelty_bank import NoveltyBank, cells, directions
 from trustseg.runtime.device import full_precision
 from trustseg.study.cases import Case, Study
 from trustseg.study.loading import load_case
-from trustseg.study.roles import Roles
+from trustseg.study.roles import Roles, set_aside
 from trustseg.transforms.preprocess import network_input, prepare, resize_labels, window
 
 log = logging.getLogger(__name__)
@@ -75,8 +75,7 @@ def _apart(roles: Roles) -> tuple[list[Case], list[Case]]:
     """The cases for the bank, and for the scale. Without validation cases, every fourth group stands in for them."""
     familiar, held_out = roles.train, roles.choose
     if not held_out or held_out == familiar:
-        groups = set(list(dict.fromkeys(case.group for case in familiar))[1::4])
-        familiar, held_out = ([case for case in familiar if (case.group in groups) == side] for side in (False, True))
+        familiar, held_out = set_aside(familiar, 4)
     return familiar[: _MOST_CASES[0]], held_out[: _MOST_CASES[1]]
 
 

@@ -1,7 +1,7 @@
 """The source of maps that runs a network with torch."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 
@@ -41,6 +41,23 @@ _FALLBACKS = ("its maps are put together in main memory", "its windows go one by
 
 
 @dataclass(frozen=True)
+class KeptFold:
+    """A fold's weights, and the images that they never learned. A later training lets those back promises again."""
+
+    weights: dict[str, Tensor]
+    unseen: frozenset[int]
+
+    @classmethod
+    def of(cls, network: nn.Module, unseen: Iterable[int]) -> "KeptFold":
+        """Its kernels take half the room, in 16 bits."""
+        weights = {
+            name: values.to("cpu", torch.half if values.ndim > 1 else values.dtype, copy=True)
+            for name, values in network.state_dict().items()
+        }
+        return cls(weights, frozenset(unseen))
+
+
+@dataclass(frozen=True)
 class TorchSource(NetworkSource):
     method: Method
     network: nn.Module
@@ -49,6 +66,7 @@ class TorchSource(NetworkSource):
     faster: tuple[nn.Module, nn.Module] | None = None  # a network, and a quicker copy that stands in for it
     fallbacks: int = 0  # how many of _FALLBACKS are in use, after the device ran out of memory
     novelty_bank: NoveltyBank | None = None  # fitted to the features of the network as it is
+    kept_folds: tuple[KeptFold, ...] = ()  # of the cross-fitting that its promises rest on
 
     stored_as = "model"
 
@@ -96,6 +114,11 @@ class TorchSource(NetworkSource):
         branch = self.ood_branch and place_network(deepcopy(self.ood_branch), ndim, place)
         bank = self.novelty_bank and deepcopy(self.novelty_bank).to(place)
         return replace(self, network=network, ood_branch=branch, novelty_bank=bank, device=place)
+
+    def of_kept_fold(self, number: int) -> "TorchSource":
+        network = deepcopy(self.first_network)
+        network.load_state_dict(self.kept_folds[number].weights)
+        return replace(self, network=network, ood_branch=None, faster=None, novelty_bank=None, kept_folds=())
 
     def with_ood_branch(self, seed: int = 0) -> "TorchSource":
         """Return a copy with a new out-of-distribution branch, which changes no map until it is tuned."""

@@ -1,11 +1,11 @@
-"""Running sources over a study's cases to fit an assessor, in the time that there is."""
+"""Running sources over a study's cases to fit an assessor."""
 
-import itertools
 import logging
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,22 +17,24 @@ from trustseg.runtime.clock import Clock
 from trustseg.runtime.progress import Progress, silent
 from trustseg.study.cases import Case, LoadedCase, Study
 from trustseg.study.loading import load_case
+from trustseg.study.problems import count
 from trustseg.study.roles import Roles
 from trustseg.trust.assessor import Assessor, StructureFit
 from trustseg.trust.calibration import Calibration
 from trustseg.trust.fit import HeldOut, RatedCase, fit_assessor, fit_read_outs, hold_out
+from trustseg.trust.lesion_classes import ENOUGH_CASES
 from trustseg.trust.maps import CaseMaps
 from trustseg.trust.novelty import Reference, fit_references
 from trustseg.trust.settings import TrustSettings
 
 log = logging.getLogger(__name__)
 
-_MOST_CASES = {"bank": 200, "familiar": 1000, "pixels": 400, "choose": 1000, "calibrate": 2000}
-_NEEDED_CASES = {"bank": 10, "familiar": 20, "pixels": 5, "choose": 10, "calibrate": 40}
-_COST = {"bank": 0.5, "familiar": 0.6, "pixels": 0.8, "choose": 1.0, "calibrate": 1.0}  # of one case, relative
-_LEAST_CASES = 3  # for each stage; one where that many would take more than this share of a training's time:
-_LEAST_SHARE = 0.2
-_FAMILIAR_IN_FOLDS = 500  # all folds together
+# For each stage of the fitting, over all folds: the cases that it takes whatever the clock says, and at most.
+_NEEDED_CASES = {"bank": 10, "familiar": 30, "pixels": ENOUGH_CASES, "choose": 20, "calibrate": 100}
+_MOST_CASES = {"bank": 150, "familiar": 1000, "pixels": 400, "choose": 1000, "calibrate": 2000}
+_COST = {"bank": 0.65, "familiar": 0.6, "pixels": 0.8, "choose": 1.0, "calibrate": 1.0}  # of one case, relative
+_BANK_FOR_EACH_OF_SCALE = 3
+_GRACE = 5.0  # seconds past a time limit that go unmentioned
 
 # Sees each case that backs the guarantees, with its maps before and after calibrating.
 Watcher = Callable[[LoadedCase, RatedCase, CaseMaps], None]
@@ -47,21 +49,30 @@ class CalibrationSet:
 
 
 class AssessorFitter:
-    """Fits an assessor to a source's maps of a study, within a time limit. Each fold has its own roles and source."""
+    """Fits an assessor to a source's maps of a study. Each fold has its own roles and source.
+
+    A time limit only trims the cases beyond those that are needed, so it never decides what is promised.
+    """
 
     def __init__(self, study: Study, roles: Roles | Sequence[Roles], clock: Clock, progress: Progress = silent) -> None:
         self.study, self._clock, self._progress = study, clock, progress
         folds = [roles] if isinstance(roles, Roles) else roles
         self.roles = folds[0]  # of the source that is shipped
-        most = {stage: math.ceil(count / len(folds)) for stage, count in _MOST_CASES.items()}
-        if len(folds) > 1:
-            most |= {"familiar": max(_FAMILIAR_IN_FOLDS // len(folds), 40), "calibrate": len(study.cases)}
+        self.folds = sum(bool(fold.calibrate) for fold in folds) if len(folds) > 1 else 0
         pools = [(fold.train, fold.train, fold.choose or fold.calibrate, fold.choose, fold.calibrate) for fold in folds]
-        self._cases = {stage: [pool[at][: most[stage]] for pool in pools] for at, stage in enumerate(_COST)}
-        self._cost, self._done, self._seconds_per_case, self._least = dict(_COST), 0, 0.0, _LEAST_CASES
+        self._needed: dict[str, list[int]] = {}
+        self._cases: dict[str, list[list[Case]]] = {}
+        for at, stage in enumerate(_COST):
+            parts = [pool[at] for pool in (pools[:1] if stage == "bank" else pools)]
+            sharing = max(sum(map(bool, parts)), 1)
+            most = len(study.cases) if self.folds and stage == "calibrate" else math.ceil(_MOST_CASES[stage] / sharing)
+            needed = _NEEDED_CASES[stage] if stage == "familiar" else math.ceil(_NEEDED_CASES[stage] / sharing)
+            self._cases[stage] = [cases[:most] for cases in parts]
+            self._needed[stage] = [len(cases[:needed]) for cases in self._cases[stage]]
+        self._cost, self._done, self._seconds_per_case = dict(_COST), 0, 0.0
 
-    def estimate_seconds(self, source: Source, watch: Watcher | None = None) -> list[float]:
-        """Time one or two cases, and estimate the seconds for the fewest cases, for those needed, and for all."""
+    def estimate_seconds(self, source: Source, watch: Watcher | None = None) -> tuple[float, float]:
+        """Time one or two cases, and estimate the seconds for the cases that are needed, and for all."""
         seconds, watching = math.inf, 0.0
         some = Assessor({structure.name: StructureFit(Calibration(1.01)) for structure in source.structures}, 0)
         for case in (self._cases["pixels"][-1] * 2)[:2]:
@@ -76,18 +87,33 @@ class AssessorFitter:
                 break
         self._seconds_per_case = 1.2 * seconds
         self._cost["calibrate"] = 1 + watching / max(seconds, 1e-6)
-        trains = any(self._cases["familiar"])
-        if trains and self._seconds(dict.fromkeys(_COST, _LEAST_CASES)) > _LEAST_SHARE * self._clock.budget:
-            self._least = 1
-        return [self._seconds(most) for most in (dict.fromkeys(_COST, self._least), _NEEDED_CASES, None)]
+        return self._seconds(0), self._seconds(1)
 
-    def _seconds(self, most: Mapping[str, int] | None) -> float:
-        return self._seconds_per_case * sum(self._work(most).values())
+    def _with_extra(self, share: float) -> dict[str, list[list[Case]]]:
+        """By stage and fold, the cases that are needed and a share of the others."""
+        return {
+            stage: [
+                cases[: needed + round(share * (len(cases) - needed))]
+                for cases, needed in zip(folds, self._needed[stage], strict=True)
+            ]
+            for stage, folds in self._cases.items()
+        }
+
+    def _seconds(self, share: float) -> float:
+        work = (self._cost[stage] * sum(map(len, folds)) for stage, folds in self._with_extra(share).items())
+        return self._seconds_per_case * sum(work)
+
+    @cached_property
+    def _chosen(self) -> dict[str, list[list[Case]]]:
+        """The cases for which there is time, as the fitting begins."""
+        return self._with_extra(float(np.interp(self._clock.left, [self._seconds(0), self._seconds(1)], [0, 1])))
 
     @property
-    def seconds_for_novelty_map(self) -> float:
-        """The novelty map's share of the time left. That map changes the source, so the caller fits it first."""
-        return self._seconds_for("bank")
+    def roles_for_novelty_map(self) -> Roles:
+        """That map changes the source, so the caller fits it first."""
+        familiar, held_out = self._chosen["bank"][0], self.roles.choose or self.roles.calibrate
+        held_out = [] if held_out == self.roles.train else held_out
+        return Roles(familiar, held_out[: math.ceil(len(familiar) / _BANK_FOR_EACH_OF_SCALE)], [])
 
     def fit(self, source: Source, settings: TrustSettings, seed: int = 0) -> tuple[Assessor, dict[str, Any]]:
         """Return the assessor, and facts about its fitting for the model's provenance."""
@@ -117,17 +143,14 @@ class AssessorFitter:
         return CalibrationSet(replace(base, references=references[0]), choose, kept, self._facts(choose, kept))
 
     def _facts(self, choose: list[HeldOut], kept: list[HeldOut]) -> dict[str, Any]:
-        planned = itertools.chain(*self._cases["calibrate"])
-        reached, groups = len({case.group for case in kept}), len({case.group for case in planned})
-        if reached < groups:
-            log.warning(
-                "Time ran out after %d of %d calibration groups. More --minutes would promise more.", reached, groups
-            )
+        groups = len({case.group for case in kept})
+        if (late := -self._clock.left) > _GRACE:
+            log.warning("Ran %.0f s past --minutes, so that the promises rest on %s.", late, count(groups, "group"))
         return {
             "ece_near_before": sum((case.near_before for case in choose + kept), CalibrationBins()).ece,
             "ece_near_after": sum((case.near_after for case in choose + kept), CalibrationBins()).ece,
             "calibration_groups": groups,
-            "calibration_cut_short": reached < groups,
+            "calibration_cut_short": False,  # which it can be in formats 1 and 2
         }
 
     @staticmethod
@@ -139,34 +162,12 @@ class AssessorFitter:
         for loaded, maps in with_maps(source, (load_case(self.study, case) for case in cases), lambda one: one.image):
             yield loaded, RatedCase(loaded.case.group, maps, loaded.panels())
 
-    def _work(self, most: Mapping[str, int] | None) -> dict[str, float]:
-        """`most` limits each fold's cases."""
-        return {
-            stage: self._cost[stage] * sum(len(cases[: most[stage] if most else None]) for cases in folds)
-            for stage, folds in self._cases.items()
-        }
-
-    def _seconds_for(self, stage: str) -> float:
-        """This stage's share of the time left. What the later stages need comes before any stage's extra cases."""
-        later = list(itertools.dropwhile(lambda name: name != stage, _COST))
-        needed, whole = (np.array([self._work(most)[name] for name in later]) for most in (_NEEDED_CASES, None))
-        if math.isinf(self._clock.budget) or not whole.any():
-            return math.inf
-        affordable = self._clock.left / max(self._seconds_per_case, 1e-6)
-        work = needed + (whole - needed) * np.interp(affordable, [needed.sum(), whole.sum()], [0, 1])
-        return self._clock.left * work[0] / work.sum()
-
     def _stage(self, stage: str, sources: Sequence[Source]) -> Iterator[tuple[Source, Iterator[Case]]]:
-        """Each fold's source, with the cases that its share of the time allows."""
-        started, seconds = time.monotonic(), self._seconds_for(stage)
-        for number, (source, cases) in enumerate(zip(sources, self._cases[stage], strict=True), start=1):
-            yield source, self._until(started + seconds * number / len(sources), cases)
+        return zip(sources, map(self._counted, self._chosen[stage]), strict=True)
 
-    def _until(self, deadline: float, cases: list[Case]) -> Iterator[Case]:
-        total = sum(len(cases) for stage, folds in self._cases.items() if stage != "bank" for cases in folds)
-        for count, case in enumerate(cases):
-            if count >= self._least and time.monotonic() > deadline:
-                break
+    def _counted(self, cases: list[Case]) -> Iterator[Case]:
+        total = sum(len(cases) for stage, folds in self._chosen.items() if stage != "bank" for cases in folds)
+        for case in cases:
             yield case
             self._done += 1
             self._progress("Calibrating", self._done / total, "")

@@ -134,7 +134,7 @@ class TrainingPlan(Section):
     weight_decay: Amount = 0.05
     clip_gradient: PositiveFloat | None = 1.0
     schedule: Literal["linear", "plateau"] = "linear"
-    select: Literal["soft_dice", "loss"] = "soft_dice"
+    select: Literal["soft_dice", "loss", "last"] = "soft_dice"
     precision: Literal["fp32", "bf16", "fp16"] = "fp32"
     coarse_pass: bool | None = Field(default=None, exclude=True)  # read from older plans, and without effect
     predict_bf16: bool | None = None  # on devices that have it; None is no
@@ -142,6 +142,12 @@ class TrainingPlan(Section):
     folds: Annotated[int, Field(ge=2, le=20)] | None = None
     start: str | None = None  # a digest of the weights that `--from` gave
     ship: Literal["folds", "one"] | None = None  # with folds: their networks together, or one more on all cases
+    finish: Rate | None = None  # the share of the training in which that one goes on from a fold; None starts it anew
+
+    @property
+    def cross_fits(self) -> bool:
+        """Whether folds back the promises. `finish` without `folds` stands for short ones that `train` chose."""
+        return bool(self.folds or self.finish)
 
     @property
     def networks(self) -> int:

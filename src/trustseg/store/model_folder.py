@@ -3,6 +3,7 @@
 Among the tensors, `network.*` is the network, or `network.0.*` and so on for folds that are shipped together. Its
 output channels run by structure, then head, then class. `doubt.*` is the branch of a model that was tuned for ood, and
 `novelty.<level>.*` the reference of each summary. `seen` has a 64-bit hash of each image that made the model.
+`fold.<number>.*` is the network of a fold, and `unseen.<number>` has the hashes of the images that it never learned.
 model.json is written last, so a folder that has one is whole.
 """
 
@@ -15,7 +16,7 @@ from safetensors import torch as safetensors
 
 from trustseg.errors import InputError
 from trustseg.inference.model import Model
-from trustseg.inference.torch_source import TorchSource
+from trustseg.inference.torch_source import KeptFold, TorchSource
 from trustseg.methods import method_for
 from trustseg.networks.build import Folds
 from trustseg.networks.novelty_bank import NoveltyBank
@@ -73,6 +74,9 @@ def save_model(model: Model[TorchSource], folder: Path) -> None:
     write_plan(folder / "plan.yaml", source.plan)
     tensors = weights_of(source) | {name: torch.from_numpy(values) for name, values in fitted_arrays(model).items()}
     tensors |= plain_tensors(source.novelty_bank.state_dict() if source.novelty_bank else {}, "bank")
+    for number, fold in enumerate(source.kept_folds):
+        tensors |= plain_tensors(fold.weights, f"fold.{number}")
+        tensors[f"unseen.{number}"] = torch.tensor(sorted(fold.unseen), dtype=torch.int64)
     digest = write_hashed(folder / WEIGHTS, safetensors.save(tensors))
     description = _Model(source.plan, source.tasks, model.assessor, model.provenance, digest)
     write_description(folder / DESCRIPTION, description, MODEL_FORMAT)
@@ -102,5 +106,8 @@ def load_torch_model(folder: Path, device: torch.device) -> Model[TorchSource]:
         ) from error
     if bank := tensors_under(tensors, "bank"):
         source = replace(source, novelty_bank=NoveltyBank(**bank).to(device))
+    unseen = sorted((int(number), images.tolist()) for number, images in tensors_under(tensors, "unseen").items())
+    folds = (KeptFold(tensors_under(tensors, f"fold.{number}"), frozenset(images)) for number, images in unseen)
+    source = replace(source, kept_folds=tuple(folds))
     arrays = {name: values.numpy() for name, values in tensors.items() if not name.startswith(("network.", "doubt."))}
     return description.model(source, arrays)

@@ -1,20 +1,21 @@
 """Which cases train the model, which choose it, and which are kept for its guarantees."""
 
 import logging
-from collections.abc import Callable, Set
+from collections.abc import Callable, Iterable, Set
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from trustseg.study.cases import ACCEPTED, Case, Study, identities
 from trustseg.study.problems import count
-from trustseg.study.splits import spread_over_groups
+from trustseg.study.splits import seeded_order, spread_over_groups
 
 log = logging.getLogger(__name__)
 
 _LEAST_TO_CHOOSE = 5
 _LEAST_TO_CALIBRATE = 10
 _CORRECTED_FOR_EACH_HELD_OUT = 5
+_MOST_SPARED = 0.15  # of the training cases; beyond that, folds cost less accuracy
 
 
 @dataclass(frozen=True)
@@ -23,10 +24,10 @@ class Roles:
 
     train: list[Case]
     choose: list[Case]  # pick the checkpoint, and fit the calibration and the expected Dice
-    calibrate: list[Case]  # touch nothing but thresholds and intervals
+    calibrate: list[Case]  # back the promises. Without `choose`, they fit the calibration and the expected Dice too
 
 
-def assign_roles(study: Study) -> Roles:
+def assign_roles(study: Study, quiet: bool = False) -> Roles:
     """Without a calibration split, half of val's groups become one, if there are enough for both jobs.
 
     No group has two roles, even where the user's splits put copies of one image on both sides.
@@ -35,20 +36,62 @@ def assign_roles(study: Study) -> Roles:
     held_out = len(val) + len(calibrate)
     val = _apart(val, train)
     calibrate = _apart(calibrate, train + val)
-    if shared := held_out - len(val) - len(calibrate):
+    if (shared := held_out - len(val) - len(calibrate)) and not quiet:
         log.warning("%d held-out cases are left out: their groups share an image with another split.", shared)
     if not calibrate:
         val, calibrate = _halves(val, lambda case: case.group)
     val += [case for case in calibrate if not case.backs_promises]
     calibrate = [case for case in calibrate if case.backs_promises]
-    if not val:
+    if not (val or quiet):
         log.warning("There are no validation cases, so training cases stand in: expected Dice and novelty will be off.")
     return Roles(*(spread_over_groups(cases) for cases in (train, val or train, calibrate)))
 
 
-def keeps_calibration_cases(study: Study) -> bool:
-    """Whether a run without folds has any to back its promises."""
-    return bool(study.split("calibration") or _halves(study.split("val"), lambda case: case.group)[1])
+def holding_out(study: Study, needed: int, learned: Set[int] = frozenset()) -> Roles | None:
+    """Roles in which at least `needed` groups back the promises, or None if training can't spare enough.
+
+    A calibration split that is large enough does so alone. Otherwise all of val joins it, and then a few training
+    groups, none of which has an image among `learned`.
+    """
+    if len(groups_of((given := assign_roles(study, quiet=True)).calibrate)) >= needed and study.split("calibration"):
+        return given
+    free, train = unlearned_groups(study, learned), study.split("train")
+    held = free - groups_of(train)
+    held |= set(seeded_order(free - held)[: max(needed - len(held), 0)])
+    if len(held) < needed or sum(case.group in held for case in train) > _MOST_SPARED * len(train):
+        return None
+    cases = [case for case in study.cases if case.split != "test"]
+    train, calibrate = ([case for case in cases if (case.group in held) == side] for side in (False, True))
+    return Roles(spread_over_groups(train), [], spread_over_groups(calibrate))
+
+
+def set_aside(cases: list[Case], one_in: int) -> tuple[list[Case], list[Case]]:
+    """Split off one group in so many. Returns the other cases first."""
+    groups = set(list(dict.fromkeys(case.group for case in cases))[1::one_in])
+    return [case for case in cases if case.group not in groups], [case for case in cases if case.group in groups]
+
+
+def groups_of(cases: Iterable[Case]) -> set[str]:
+    return {case.group for case in cases}
+
+
+def unlearned_groups(study: Study, learned: Set[int]) -> set[str]:
+    """The groups outside the test split that can back a promise through a network that has `learned` those images."""
+    cases = [case for case in study.cases if case.split != "test"]
+    return groups_of(cases) - groups_of(c for c in cases if not c.backs_promises or identities([c]) & learned)
+
+
+def with_one_split(study: Study, keep_test: bool = True) -> Study:
+    """Move the cases into the train split, for folds to be cut from it."""
+    cases = (case if keep_test and case.split == "test" else replace(case, split="train") for case in study.cases)
+    return replace(study, cases=tuple(cases))
+
+
+def with_learned_in_train(study: Study, learned: Set[int]) -> Study:
+    """Move into training the cases whose images are among `learned`, also from a test split that folds had pooled."""
+    return replace(
+        study, cases=tuple(replace(c, split="train") if identities([c]) & learned else c for c in study.cases)
+    )
 
 
 def with_fair_splits(study: Study, trained: Set[int] = frozenset()) -> Study:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
 
@@ -148,23 +148,41 @@ def spread_over_groups(cases: list[Case], seed: int = 0) -> list[Case]:
     return [case for _, case in sorted(keyed, key=lambda pair: pair[0])]
 
 
-def make_folds(study: Study, folds: int) -> list[Study]:
-    """Split the study anew for each fold. Every case is in test once, and val is cut from the rest.
+def seeded_order(groups: Iterable[str]) -> list[str]:
+    """Sort groups by a hash of their names, so that adding a group moves no other."""
+    return sorted(groups, key=lambda group: hashlib.sha256(group.encode(errors="replace")).digest())
 
-    Cases of one group, or with the same pixels, stay together. The order of the cases plays no part.
+
+def deal(cases: Sequence[Case], allowed: Sequence[Set[str]], source: str) -> dict[str, int]:
+    """Give each group the number of one of the folds, of which each takes only the groups that it is `allowed`.
+
+    Groups that share an image stay together. The order of the cases plays no part.
     """
-    digests = {case.name: case.fingerprint for case in study.cases if case.fingerprint}
-    units = tied_groups(study.cases, digests)
-    sizes = Counter(units[case.group] for case in study.cases)
-    if len(sizes) < folds:
-        cause = f"{study.source} has {count(len(sizes), 'separate group')}, too few for {folds} folds."
+    units = tied_groups(cases, _fingerprints(cases))
+    sizes = Counter(units[case.group] for case in cases)
+    members, fold_of, filled = defaultdict[str, set[str]](set), dict[str, int](), [0] * len(allowed)
+    for group, unit in units.items():
+        members[unit].add(group)
+    for unit in sorted(seeded_order(sizes), key=lambda unit: -sizes[unit]):
+        if open_to := [fold for fold, groups in enumerate(allowed) if members[unit] <= groups]:
+            fold = min(open_to, key=filled.__getitem__)
+            fold_of |= dict.fromkeys(members[unit], fold)
+            filled[fold] += sizes[unit]
+    if not all(filled):
+        cause = f"{source} has {count(len(sizes), 'separate group')}, too few for {len(allowed)} folds."
         raise InputError(cause, "Give fewer --folds, or add cases from other groups.")
-    fold_of, filled = {}, [0] * folds
-    for unit in sorted(sizes, key=lambda unit: (-sizes[unit], hashlib.sha256(unit.encode(errors="replace")).digest())):
-        fold_of[unit] = filled.index(min(filled))
-        filled[fold_of[unit]] += sizes[unit]
+    return fold_of
+
+
+def _fingerprints(cases: Sequence[Case]) -> dict[str, bytes]:
+    return {case.name: case.fingerprint for case in cases if case.fingerprint}
+
+
+def make_folds(study: Study, folds: int) -> list[Study]:
+    """Split the study anew for each fold. Every case is in test once, and val is cut from the rest."""
+    fold_of = deal(study.cases, [{case.group for case in study.cases}] * folds, study.source)
     studies = []
     for fold in range(folds):
-        cases = [replace(case, split="test" if fold_of[units[case.group]] == fold else "train") for case in study.cases]
-        studies.append(replace(study, cases=tuple(assign(cases, digests, fold, []))))
+        cases = [replace(case, split="test" if fold_of[case.group] == fold else "train") for case in study.cases]
+        studies.append(replace(study, cases=tuple(assign(cases, _fingerprints(cases), fold, []))))
     return studies

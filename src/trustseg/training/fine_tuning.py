@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -28,7 +29,7 @@ from trustseg.training.pseudo_labels import PseudoLabels
 
 log = logging.getLogger(__name__)
 
-_REPLANNED = ("epochs", "minutes", "batch", "precision", "predict_bf16", "seed", "folds", "ship", "start")
+_REPLANNED = ("epochs", "minutes", "batch", "precision", "predict_bf16", "seed", "folds", "ship", "finish", "start")
 _FIXED = {
     "network": ("name", "encoder", "widths", "strides"),
     "input": ("ndim", "channels", "position", "slices", "context"),
@@ -57,6 +58,8 @@ class StartingModel:
                         "Leave that setting out, or train without --from.",
                     )
         plan["training"] = {key: value for key, value in plan["training"].items() if key not in _REPLANNED}
+        if plan["training"]["select"] != "loss":  # as a preset asks
+            del plan["training"]["select"]
         if not plan["method"]["revival_weight"]:  # as in format 1, whose dead heads the default will revive
             del plan["method"]["revival_weight"]
         return combine(plan, given, {"training": {"start": self.digest}})
@@ -74,6 +77,11 @@ class StartingModel:
 
     def trained(self, study: Study) -> frozenset[int]:
         return trained_images(self.model, study)
+
+    @cached_property
+    def folds(self) -> list["StartingModel"]:
+        """What folds start from: the model's own folds, or else the model."""
+        return [replace(self, model=model) for model in fold_models(self.model)] or [self]
 
     def copy_into(self, new: TorchSource) -> None:
         """Heads are matched by structure, rater and class. A new rater's begins as the mean of the others'."""
@@ -93,6 +101,19 @@ class StartingModel:
             log.warning(
                 "The tuning for corrupted images doesn't carry over. Tune the new model with --reward ood again."
             )
+
+
+def fold_models(model: Model[TorchSource]) -> list[Model[TorchSource]]:
+    """The model with the network of each of its folds, which has learned fewer images."""
+    never = model.provenance.get("never_trained_on", ())
+    return [
+        replace(
+            model,
+            source=model.source.of_kept_fold(number),
+            provenance=model.provenance | {"never_trained_on": [*never, *fold.unseen]},
+        )
+        for number, fold in enumerate(model.source.kept_folds)
+    ]
 
 
 def trained_images(model: Model, study: Study) -> frozenset[int]:

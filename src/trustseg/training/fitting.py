@@ -35,16 +35,26 @@ def fit_model(
     from trustseg.inference.novelty_fitting import with_novelty_map
 
     sources = [network.frozen() for network in networks]
-    roles = Roles(fitter.roles.train, fitter.roles.choose or fitter.roles.calibrate, [])
-    sources[0] = with_novelty_map(sources[0], fitter.study, roles, fitter.seconds_for_novelty_map)
+    sources[0] = with_novelty_map(sources[0], fitter.study, fitter.roles_for_novelty_map)
     settings = settings or sources[0].plan.trust
     records = fitter.records(sources, settings, seed, watch)
     assessor = fit_assessor(records.base, records.choose, records.kept, settings)
-    assessor = replace(assessor, folds=sources[0].plan.training.folds or 0)
+    assessor = replace(assessor, folds=fitter.folds)
     kept, spared = records.kept, dict[str, float]()
     if watch or assessor.results.groups >= groups_needed(settings.max_poor):
         kept, spared = assess_left_out(assessor, sources[0].structures, kept, settings, choose=records.choose)
     return Model.of_network(sources[0], assessor, seen, provenance | records.facts | {"spared": spared}), kept
+
+
+def with_kept_folds(
+    model: "Model[TorchSource]", networks: Sequence["TorchSource"], roles: Sequence[Roles]
+) -> "Model[TorchSource]":
+    """Keep in the model those of the networks that held cases out."""
+    from trustseg.inference.torch_source import KeptFold
+
+    folds = [(source, own.calibrate) for source, own in zip(networks, roles, strict=True) if own.calibrate]
+    kept = tuple(KeptFold.of(source.network, identities(cases)) for source, cases in folds)
+    return replace(model, source=replace(model.source, kept_folds=kept))
 
 
 def refit_model(

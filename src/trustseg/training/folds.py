@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -20,8 +20,8 @@ from trustseg.runtime.progress import Progress, silent
 from trustseg.store.description import FOLDS
 from trustseg.store.model_folder import plain_tensors, tensors_under
 from trustseg.study.cases import Case, Study, identities
-from trustseg.study.roles import Roles
-from trustseg.study.splits import make_folds, spread_over_groups
+from trustseg.study.roles import Roles, set_aside, unlearned_groups
+from trustseg.study.splits import deal, spread_over_groups
 from trustseg.training.cache import Cache
 from trustseg.training.checkpoint import Learner, TrainState, checkpoints, read_checkpoint, study_digest
 from trustseg.training.distributed import ALONE, Processes
@@ -31,41 +31,49 @@ from trustseg.training.new_network import new_learner, new_source
 from trustseg.training.side_by_side import room_for, side_by_side
 
 _SCHEDULE_SHARE = 7  # one training group in so many steers a schedule that needs a validation loss
+_SHORT_FOLDS = 2
+_FINISHING = "all"  # the folder of the network that goes on from a fold
 
 
-def fold_roles(study: Study, plan: Plan, trained: Set[int] = frozenset()) -> list[Roles]:
+def fold_roles(study: Study, learned: Sequence[Set[int]], one_more: bool) -> list[Roles]:
     """Each network's cases: those that it trains on, and as `calibrate` those that it is scored on.
 
-    If one network is shipped, it comes last and holds nothing out. Groups that back no promise, and those
-    with an image among `trained`, train every network.
+    A fold holds out no group that backs no promise, or that has an image among those that it has `learned` already.
+    With `one_more`, a last network holds nothing out.
     """
-    cases, held = study.split("train"), []
-    always_trained = {case.group for case in cases if not case.backs_promises or identities([case]) & trained}
-    if always_trained and len({case.group for case in cases} - always_trained) < (plan.training.folds or 0):
+    cases, allowed = study.split("train"), [unlearned_groups(study, images) for images in learned]
+    free = set().union(*allowed)
+    if any(case.group not in free for case in cases) and (len(free) < len(allowed) or not all(allowed)):
         raise InputError(
             f"There are too few groups to hold out in {study.source}. Corrections can't be held out, nor can "
             "a study that lacks a class, or cases that trained the model of --from.",
-            f"Drop {'--from or ' if trained else ''}--folds, or add cases with every class outlined from scratch.",
+            f"Drop {'--from or ' if any(learned) else ''}--folds, or add cases with every class outlined from scratch.",
         )
-    free = tuple(case for case in cases if case.group not in always_trained)
-    for fold in make_folds(replace(study, cases=free), plan.training.folds or 0):
-        held.append({case.name for case in fold.split("test")})
-    if plan.training.ship == "one":
-        held.append(set())
+    fold_of = deal([case for case in cases if case.group in free], allowed, study.source)
     return [
         Roles(
-            train=spread_over_groups([case for case in cases if case.name not in names]),
+            train=spread_over_groups([case for case in cases if fold_of.get(case.group) != number]),
             choose=[],
-            calibrate=spread_over_groups([case for case in cases if case.name in names]),
+            calibrate=spread_over_groups([case for case in cases if fold_of.get(case.group) == number]),
         )
-        for names in held
+        for number in range(len(learned) + one_more)
     ]
 
 
-def seconds_trained(out: Path, processes: int) -> float:
-    """What earlier runs spent on the folds."""
+def fold_starts(study: Study, plan: Plan, start: StartingModel | None) -> Sequence[StartingModel | None]:
+    """What each fold begins with. Short folds go on from those of `start` that the study has cases to score."""
+    if start is None:
+        return [None] * (plan.training.folds or _SHORT_FOLDS)
+    useful = [one for one in start.folds if unlearned_groups(study, one.trained(study))] or start.folds
+    return [useful[number % len(useful)] for number in range(plan.training.folds or max(len(useful), _SHORT_FOLDS))]
+
+
+def seconds_trained(out: Path, plan: Plan, device: torch.device, processes: int) -> float:
+    """What earlier runs spent on the folds, of which some ran at the same time, and on finishing."""
     folders = [folder for folder in out.glob(f"{FOLDS}/*") if checkpoints(folder)]
-    return sum(read_checkpoint(folder).notes["tally"]["seconds"] for folder in folders) / processes
+    at_once = processes if processes > 1 else room_for(plan.training.folds or _SHORT_FOLDS, plan, 1, device)[0]
+    spent = {folder.name: read_checkpoint(folder).notes["tally"]["seconds"] for folder in folders}
+    return spent.pop(_FINISHING, 0.0) + sum(spent.values()) / at_once
 
 
 @dataclass(frozen=True)
@@ -82,6 +90,7 @@ class _Run:
     title: str
     weights: bytes  # to begin with, unless the folder has a checkpoint
     may_give_up: bool
+    epochs_share: float
 
     def learner(self) -> Learner:
         learner = Learner(new_source(self.plan, self.tasks, self.device, fresh=False), self.digest)
@@ -92,7 +101,11 @@ class _Run:
         return learner
 
 
-def _train_in_turn(runs: Sequence[_Run], deadline: float, progress: Progress) -> None:
+def _stored(learner: Learner) -> bytes:
+    return safetensors.save(plain_tensors(learner.source.network.state_dict(), "network"))
+
+
+def _train_in_turn(runs: Sequence[_Run], deadline: float, progress: Progress, processes: Processes = ALONE) -> None:
     """Each run gets an equal share of the time until `deadline`, which is on time.monotonic."""
     for done, run in enumerate(runs):
         learner = run.learner()
@@ -104,14 +117,18 @@ def _train_in_turn(runs: Sequence[_Run], deadline: float, progress: Progress) ->
             run.folder,
             Clock(now - earlier, (deadline - now + earlier) / (len(runs) - done)),
             progress=progress,
+            processes=processes,
             title=run.title,
             keep_last=run.plan.training.schedule != "plateau",
             may_give_up=run.may_give_up,
+            epochs_share=run.epochs_share,
         ).run()
 
 
 @dataclass
 class FoldTrainer:
+    """Trains the folds, and the network on all cases if one is shipped. With `finish`, that one comes after them."""
+
     study: Study
     plan: Plan
     out: Path
@@ -121,30 +138,57 @@ class FoldTrainer:
     processes: Processes = ALONE  # which share the cache
 
     def __post_init__(self) -> None:
-        trained = self.start.trained(self.study) if self.start else frozenset()
-        self.roles = fold_roles(self.study, self.plan, trained)
+        self.starts = fold_starts(self.study, self.plan, self.start)
+        learned = [start.trained(self.study) if start else frozenset() for start in self.starts]
+        self.roles = fold_roles(self.study, learned, self.plan.training.ship == "one")
+        self._first_stage = len(self.starts if self.plan.training.finish else self.roles)  # how many networks
         cases = self.study.split("train")
         make = partial(training_cache, self.study, cases, self.plan, self.out, self.progress, self.start)
         self.cache = Cache.shared(self.processes, make)
         grouped = [(case.name, case.group) for case in cases]
         self._digest = study_digest(assign_heads(self.study), grouped, identities(cases), self.cache.checksum)
 
-    def rounds(self, launch: Launch) -> int:
-        """How many networks are trained one after another."""
-        return math.ceil(len(self.roles) / (launch.size * self._room(launch)[0]))
+    def turns(self, launch: Launch) -> int:
+        """Into how many parts the time is cut, of which the first fold gets one."""
+        rounds = math.ceil(self._first_stage / (launch.size * self._room(launch)[0]))
+        return math.ceil(rounds / (1 - (self.plan.training.finish or 0)))
 
     def train(self, launch: Launch, seconds: float) -> None:
-        """Train this process's folds, as far as they are unfinished, within `seconds`."""
-        deadline, numbers = time.monotonic() + seconds, range(launch.rank, len(self.roles), launch.size)
-        begun = {n: self._learner(n).state.progress for n in numbers if checkpoints(self._folder(n))}
-        weights = self._first_weights() if len(begun) < len(numbers) else b""
-        runs = [self._run(number, weights) for number in numbers if begun.get(number, 0) < 1]
+        """Train this process's networks, as far as they are unfinished, within `seconds`."""
+        deadline, finish = time.monotonic() + seconds, self.plan.training.finish or 0
+        numbers = range(launch.rank, self._first_stage, launch.size)
+        done = {n: self._learner(n).state.progress if checkpoints(self._folder(n)) else 0 for n in numbers}
+        if left := [number for number in numbers if done[number] < 1]:
+            to_do = (1 - finish) * (1 - sum(done.values()) / len(done))
+            self._train_folds(left, launch, time.monotonic() + (deadline - time.monotonic()) * to_do / (to_do + finish))
+        if finish:
+            self.processes.largest(0)
+            self._finish(launch, deadline)
+
+    def _train_folds(self, numbers: Sequence[int], launch: Launch, deadline: float) -> None:
+        starts, weights, runs = [*self.starts, self.start], dict[int, bytes](), []
+        for number in numbers:
+            if id(starts[number]) not in weights and not checkpoints(self._folder(number)):
+                weights[id(starts[number])] = self._first_weights(starts[number])
+            runs.append(self._run(number, weights.get(id(starts[number]), b"")))
         at_once, threads = self._room(launch)
-        if at_once == 1 or not runs:
+        if at_once == 1:
             _train_in_turn(runs, deadline, self.progress)
         else:
             works = [partial(_train_in_turn, runs[at::at_once], deadline) for at in range(min(at_once, len(runs)))]
             side_by_side(works, threads, self.progress)
+
+    def _finish(self, launch: Launch, deadline: float) -> None:
+        """Go on from the first fold on all cases, or from the old model where the folds went on from its folds."""
+        if self.start and self.start.model.source.kept_folds:
+            run = self._run(self._first_stage, self._first_weights(self.start))
+        else:
+            fold = self._learner(0)
+            fold.load_best()
+            run = self._run(self._first_stage, _stored(fold), self.plan.training.finish or 1)
+        together = self.plan.training.batch >= launch.size
+        if together or launch.leads:
+            _train_in_turn([run], deadline, self.progress, self.processes if together else ALONE)
 
     def finished(self) -> list[tuple[TorchSource, TrainState]]:
         learners = [self._learner(number) for number in range(len(self.roles))]
@@ -153,17 +197,16 @@ class FoldTrainer:
         return [(learner.source, learner.state) for learner in learners]
 
     def _room(self, launch: Launch) -> tuple[int, int]:
-        return room_for(len(self.roles) if launch.size == 1 else 1, self.plan, len(self.roles[0].train), self.device)
+        return room_for(self._first_stage if launch.size == 1 else 1, self.plan, len(self.roles[0].train), self.device)
 
-    def _first_weights(self) -> bytes:
-        learner = new_learner(self.study, self.plan, self.device, self._digest, None, self.start)
-        return safetensors.save(plain_tensors(learner.source.network.state_dict(), "network"))
+    def _first_weights(self, start: StartingModel | None) -> bytes:
+        return _stored(new_learner(self.study, self.plan, self.device, self._digest, None, start))
 
-    def _run(self, number: int, weights: bytes) -> _Run:
+    def _run(self, number: int, weights: bytes, epochs_share: float = 1.0) -> _Run:
         train, val = map(self.cache.subset, self._train_and_val(self.roles[number]))
-        title = f"Fold {number + 1} of {self.plan.training.folds}" if self.roles[number].calibrate else "All cases"
-        tasks, folder = assign_heads(self.study), self._folder(number)
-        return _Run(self.plan, tasks, self.device, self._digest, folder, train, val, title, weights, number == 0)
+        title = f"Fold {number + 1} of {len(self.starts)}" if self.roles[number].calibrate else "All cases"
+        shared = self.plan, assign_heads(self.study), self.device, self._digest
+        return _Run(*shared, self._folder(number), train, val, title, weights, number == 0, epochs_share)
 
     @property
     def _steered(self) -> bool:
@@ -173,12 +216,11 @@ class FoldTrainer:
         """The held-out cases only draw the curves. What steers the learning rate or picks the weights can't be them."""
         if not self._steered:
             return roles.train, roles.calibrate or roles.train
-        groups = set(list(dict.fromkeys(case.group for case in roles.train))[1::_SCHEDULE_SHARE])
-        val = [case for case in roles.train if case.group in groups]
-        return [case for case in roles.train if case.group not in groups], val or roles.train
+        train, val = set_aside(roles.train, _SCHEDULE_SHARE)
+        return train, val or roles.train
 
     def _folder(self, number: int) -> Path:
-        return self.out / FOLDS / str(number + 1)
+        return self.out / FOLDS / (_FINISHING if number == self._first_stage else str(number + 1))
 
     def _learner(self, number: int) -> Learner:
         checkpoint = read_checkpoint(self._folder(number)) if checkpoints(self._folder(number)) else None

@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 _WARM_UP = 0.03
 _CHECKS = (0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9)  # when to validate, besides at the end
 _VALIDATION_SHARE = 0.05  # of the images that training sees, and of its time limit
+_CURVE_SHARE = 0.02  # in its place, where validating only draws the curves
 _SAVE_EVERY = 60.0  # seconds
 _READ_EVERY = 32  # steps between two readings of the losses from the device
 _MOST_BAD_STEPS = 10
@@ -62,6 +63,7 @@ class Loop:
     title: str = "Training"
     keep_last: bool = False  # so that the validation cases have no say in the weights
     may_give_up: bool = True  # false where other folds are finished, whose work would be lost
+    epochs_share: float = 1.0  # of the plan's epochs
     _unread: list[tuple[torch.Tensor, tuple[str, ...]]] = field(default_factory=list)  # losses, and their cases
     _losses: list[float] = field(default_factory=list)
     _seconds: list[float] = field(default_factory=list)  # of each step of a new run under a time limit
@@ -70,6 +72,7 @@ class Loop:
 
     def __post_init__(self) -> None:
         self._plan = self.learner.source.plan.training
+        self._validation_share = _CURVE_SHARE if self._plan.select == "last" else _VALIDATION_SHARE
         self._per_epoch = (
             steps_per_epoch(len(self.train), self.learner.source.plan) * self.learner.source.method.members
         )
@@ -181,7 +184,7 @@ class Loop:
             left = max(self.clock.left - self.reserve, 0)
             state.progress += (1 - state.progress) * seconds / (seconds + left) if left else 1
         if self._plan.epochs:
-            state.progress = max(state.progress, state.step / (self._plan.epochs * self._per_epoch))
+            state.progress = max(state.progress, state.step / (self.epochs_share * self._plan.epochs * self._per_epoch))
         state.progress = min(state.progress, 1.0)
 
     def _validation_due(self, before: float) -> bool:
@@ -195,7 +198,7 @@ class Loop:
     def _validate(self) -> None:
         self._read_losses()
         learner, state = self.learner, self.learner.state
-        seconds = math.inf if state.history else _VALIDATION_SHARE * self.clock.budget / (len(_CHECKS) + 1)
+        seconds = math.inf if state.history else self._validation_share * self.clock.budget / (len(_CHECKS) + 1)
         result = validate(learner.source, self.val, self._validation_cases(), seconds)
         if not math.isfinite(result.loss):
             raise self._diverged("on the validation cases")
@@ -203,7 +206,7 @@ class Loop:
         if self._plan.schedule == "plateau":
             learner.plateau.step(result.loss)
         score = -result.loss if self._plan.select == "loss" or math.isnan(result.soft_dice) else result.soft_dice
-        if self.keep_last or score >= state.best_score - self._margin(result):
+        if self.keep_last or self._plan.select == "last" or score >= state.best_score - self._margin(result):
             learner.keep_as_best(score)
         failed = (result.found_nothing and state.best_step == state.step) or 0 <= state.best_score < _NEXT_TO_NOTHING
         if failed and self._timed and state.progress >= 1 and state.step < STEPS_TO_LEARN:
@@ -231,7 +234,7 @@ class Loop:
         steps = state.step / state.progress
         pixels = steps * self._plan.batch * math.prod(self._plan.patch) / self.processes.launch.size
         each = window_size(self.val[0], self.learner.source.plan).prod() / 3  # a forward pass is a third of a step
-        return min(len(self.val), max(LEAST_CASES, int(_VALIDATION_SHARE * pixels / each / (len(_CHECKS) + 1))))
+        return min(len(self.val), max(LEAST_CASES, int(self._validation_share * pixels / each / (len(_CHECKS) + 1))))
 
     def _record(self, result: Validation) -> None:
         state = self.learner.state

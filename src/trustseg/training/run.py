@@ -17,9 +17,10 @@ import torch
 from trustseg.errors import InputError
 from trustseg.inference.model import Model
 from trustseg.inference.torch_source import TorchSource
-from trustseg.inference.trust_fitting import AssessorFitter
+from trustseg.inference.trust_fitting import AssessorFitter, Watcher
 from trustseg.io.tables import write_csv
 from trustseg.networks.encoders import pretraining
+from trustseg.plan.backing import planned_roles
 from trustseg.plan.config import write_plan
 from trustseg.plan.heads import Task, assign_heads
 from trustseg.plan.measure import Measured
@@ -46,6 +47,7 @@ from trustseg.training.time_limit import OutOfTimeError, Reserve, before_writing
 log = logging.getLogger(__name__)
 
 _MOST_VALIDATION_CASES = 2000
+_MOST_FOR_CURVES = 200
 _FEW_RATINGS = 5
 
 
@@ -68,7 +70,8 @@ def decode(
 ) -> tuple[Cache, Cache]:
     """The training and the validation cases."""
     train = training_cache(study, roles.train, plan, folder, progress, start)
-    return train, training_cache(study, roles.choose[:_MOST_VALIDATION_CASES], plan, folder, progress)
+    val = roles.choose[:_MOST_VALIDATION_CASES] or roles.calibrate[:_MOST_FOR_CURVES]
+    return train, training_cache(study, val, plan, folder, progress)
 
 
 def run_training(
@@ -88,7 +91,8 @@ def run_training(
 
     The other `processes` call `help_training`. `reserve` fixes the seconds for calibrating, with writing off the clock.
     """
-    roles, tasks = assign_roles(study), assign_heads(study)
+    learned = start.trained(study) if start else frozenset()
+    roles, tasks = planned_roles(study, plan, learned), assign_heads(study)
     processes.share((study, plan))
     train, val = decoded or decode(study, roles, plan, folder, progress, start)
     Cache.shared(processes, partial(copy.copy, train))
@@ -99,15 +103,17 @@ def run_training(
     write_plan(folder / "plan.yaml", source.plan)
     processes.share((source.plan, checkpoint))
     fitter = AssessorFitter(study, roles, before_writing(clock) if reserve is None else clock, progress)
-    no_panel = _lacks_panel(roles.choose, tasks, start)
-    kept = reserve_for(fitter, source, clock, reserve)
+    no_panel = _lacks_panel(roles.choose or roles.calibrate, tasks, start)
+    kept = reserve_for(fitter, source, clock)
     seconds = kept.within(clock.budget) if reserve is None else reserve
     try:
         Loop(learner, train, val, folder, clock, seconds, progress, processes, keep_last=no_panel).run()
     except OutOfTimeError as error:
         remove_checkpoints(folder)  # this run's own, which would stand in the way of a longer one
-        raise too_short(error, kept, clock.budget / 60, source.method.members) from None
-    trained = train.identities | (start.trained(study) if start else set())
+        raise too_short(
+            error, kept if reserve is None else Reserve(), clock.budget / 60, source.method.members
+        ) from None
+    trained = train.identities | learned
     seen = frozenset(trained | val.identities | identities(roles.calibrate) | (start.model.seen if start else set()))
     facts = provenance_of(roles, learner.state, device, clock) | {"never_trained_on": sorted(seen - trained)}
     del train, val
@@ -138,16 +144,15 @@ def help_training(processes: Processes, folder: Path, device: torch.device, star
     study, plan = job
     if not folder.is_dir():
         raise InputError(f"{folder} is not on this machine.", "Choose an --out on a disk that all machines share.")
-    if plan.training.folds:
+    if plan.training.cross_fits:
         trainer = FoldTrainer(study, plan, folder, device, start=start, processes=processes)
         trainer.plan, seconds = processes.share()
         trainer.train(processes.launch, seconds)
         processes.largest(0)
         return
     tasks = assign_heads(study)
-    train = Cache.shared(
-        processes, partial(training_cache, study, assign_roles(study).train, plan, folder, start=start)
-    )
+    roles = planned_roles(study, plan, start.trained(study) if start else frozenset())
+    train = Cache.shared(processes, partial(training_cache, study, roles.train, plan, folder, start=start))
     plan, checkpoint = processes.share()
     learner = Learner(new_source(plan, tasks, device, fresh=False), "")
     if checkpoint:
@@ -182,11 +187,8 @@ def warn_of_idle_raters(study: Study, roles: Roles, tasks: tuple[Task, ...]) -> 
             )
 
 
-def reserve_for(fitter: AssessorFitter, source: TorchSource, clock: Clock, fixed: float | None = None) -> Reserve:
-    if math.isinf(clock.budget):
-        return Reserve()
-    least, needed, whole = fitter.estimate_seconds(source)
-    return Reserve(least, needed, whole, None if fixed is None else fixed / clock.budget)
+def reserve_for(fitter: AssessorFitter, source: TorchSource, clock: Clock, watch: Watcher | None = None) -> Reserve:
+    return Reserve(*fitter.estimate_seconds(source.frozen(), watch)) if math.isfinite(clock.budget) else Reserve()
 
 
 def provenance_of(roles: Roles, state: TrainState, device: torch.device, clock: Clock) -> dict[str, Any]:

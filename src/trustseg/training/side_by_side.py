@@ -10,7 +10,7 @@ import signal
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
-from concurrent.futures import BrokenExecutor, wait
+from concurrent.futures import BrokenExecutor, Future, wait
 from logging.handlers import BufferingHandler
 from multiprocessing import current_process
 from pathlib import Path
@@ -48,7 +48,8 @@ def side_by_side(works: Sequence[Work], threads: int, progress: Progress) -> Non
 
     A work must go on from its checkpoints when it is called again, as happens here if its process was killed.
     """
-    pool, before, futures = worker_pool(max(len(works) - 1, 1)), torch.get_num_threads(), []
+    pool, before = worker_pool(max(len(works) - 1, 1)), torch.get_num_threads()
+    futures: list[Future[list[tuple[str, int, str]]]] = []
 
     def watching(stage: str, share: float, detail: str) -> None:
         for future in futures:

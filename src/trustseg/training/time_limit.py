@@ -11,7 +11,7 @@ LEAST_STEPS = 20  # fewer leave a network as good as untrained
 STEPS_TO_LEARN = 500
 _SECONDS_TO_WRITE = 4.0
 _SECONDS_TO_SETTLE = 2.0  # for clustering the novelty map's prototypes, however few the cases
-_USEFUL = 0.25  # of the cases that the guarantees need; fewer promise nothing
+_USUAL_SHARE, _LARGEST_SHARE = 0.15, 0.5  # of a time limit, for calibrating
 _MARGIN = 1.25  # on a time that is advised, as the next run may be slower
 
 
@@ -25,21 +25,16 @@ class OutOfTimeError(Exception):
 
 @dataclass(frozen=True)
 class Reserve:
-    """The seconds that calibrating takes on the fewest cases, on those that the guarantees need, and on all."""
+    """The seconds that calibrating takes on the cases that the promises need, and on all."""
 
-    least: float = 0.0
     needed: float = 0.0
     whole: float = 0.0
-    share: float | None = None  # of the time limit, to keep whatever calibrating takes
 
     def within(self, budget: float) -> float:
-        """The seconds to keep for after training: a fifth of the limit, or up to half where that buys a guarantee."""
+        """The seconds to keep for after training. Where the needed cases take longer still, the run overruns."""
         if math.isinf(budget):
             return 0.0
-        if self.share is not None:
-            return self.share * budget
-        for_guarantees = min(self.needed, 0.5 * budget) if 0.5 * budget >= _USEFUL * self.needed else 0
-        calibrating = max(self.least, for_guarantees, min(self.whole, 0.2 * budget))
+        calibrating = max(min(self.needed, _LARGEST_SHARE * budget), min(self.whole, _USUAL_SHARE * budget))
         last_validation = 0.01 * budget
         return last_validation + _SECONDS_TO_SETTLE + calibrating + _SECONDS_TO_WRITE
 
@@ -62,8 +57,8 @@ def too_short(run: OutOfTimeError, reserve: Reserve, minutes: float, members: in
     least = max(least, math.floor(minutes) + 1)
     return InputError(
         f"Training needs at least {count(least, 'minute')} here, so --minutes {minutes:g} can't yield a "
-        f"model. Preparing took {run.setup:.0f} s, a step takes {run.pace:.2g} s, and calibrating at least "
-        f"{reserve.least:.0f} s.",
+        f"model. Preparing took {run.setup:.0f} s, a step takes {run.pace:.2g} s, and calibrating "
+        f"{reserve.needed:.0f} s.",
         f"Run again with --minutes {max(enough, least)}, which allows about {steps[1]:,} steps. "
         "A GPU, or a smaller input.scale in --config, needs less time.",
     )

@@ -37,3 +37,15 @@ def rescalable(network: nn.Module, kept: Sequence[int] = ()) -> Iterator[list[nn
     finally:
         for name in parts:
             parametrize.remove_parametrizations(head, name)
+
+
+@torch.no_grad()
+def rescale_alike(before: nn.Module, after: nn.Module, others: Sequence[nn.Module], kept: Sequence[int] = ()) -> None:
+    """Give the `others` the s and the c that made the network `after` of `before`, where v was 0."""
+    old, new = (network.get_submodule("head") for network in (before, after))
+    rows = [row for row in range(len(old.get_parameter("bias"))) if row not in kept]
+    scale = new.get_parameter("weight")[rows].norm() / old.get_parameter("weight")[rows].norm()
+    shift = (new.get_parameter("bias") - scale * old.get_parameter("bias"))[rows].mean()
+    for network in others:
+        weight, bias = (network.get_parameter(f"head.{name}") for name in ("weight", "bias"))
+        weight[rows], bias[rows] = scale * weight[rows], scale * bias[rows] + shift

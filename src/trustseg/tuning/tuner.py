@@ -16,7 +16,7 @@ from trustseg.runtime.clock import Clock
 from trustseg.runtime.device import seed_step
 from trustseg.runtime.progress import Progress, counting, silent
 from trustseg.study.cases import Case, Study
-from trustseg.study.roles import Roles
+from trustseg.study.roles import Roles, set_aside
 from trustseg.study.splits import spread_over_groups
 from trustseg.training.batches import Batch, training_batch
 from trustseg.training.cache import Cache
@@ -30,6 +30,7 @@ DICE_TOLERANCE = 0.005
 _CHECKS = 5
 _SHARES = (0.75, 0.5, 0.25)
 _FISHER_BATCHES = 6
+_ONE_JUDGES_IN = 5  # training groups
 _MOST_TUNED = 1000
 _MOST_JUDGED = 200
 _MOST_FOLLOWED = 40  # of the cases that are tuned on, which only pick the step
@@ -46,8 +47,25 @@ class Tuned:
         return self.kept["reward"] - self.history[0]["reward"]
 
 
+def roles_for_tuning(roles: Roles, tuning: Tuning) -> Roles:
+    """Find cases to `choose` by, where all that were held out back the promises.
+
+    A branch, or a rescaling like that of the calibration, moves no outline, so those cases serve it as well. A case
+    that any other recipe learns from, or is judged by, backs no promise.
+    """
+    if roles.choose or tuning.recipe in ("branch", "scale"):
+        return replace(roles, choose=roles.choose or roles.calibrate)
+    if tuning.reward == "ood":
+        return Roles(*set_aside(roles.train, _ONE_JUDGES_IN), roles.calibrate)
+    return Roles(roles.train, *set_aside(roles.calibrate, 2))
+
+
+def presence_rows(source: TorchSource) -> list[int]:
+    return [at for at, (_, _, label) in enumerate(source.method.head_rows()) if label < 0]
+
+
 def split_for_tuning(roles: Roles, reward: str) -> tuple[list[Case], list[Case]]:
-    """The cases to tune on, and those that judge the result. The guarantees' cases are in neither.
+    """The cases to tune on, and those that judge the result.
 
     A model is too sure of its training cases' labels, so the calibration reward takes half of the validation groups.
     That half also picks the step, so that the other can test the result without having had a say in it.
@@ -93,8 +111,9 @@ class Tuner:
         """For the settings' steps, or else until the clock runs out. Leaves the best weights that kept their Dice."""
         if self._tuning.recipe != "scale":
             return self._run(clock, self._policy.parameters())
-        presence = [at for at, (_, _, label) in enumerate(self._source.method.head_rows()) if label < 0]
-        with rescalable(self._policy.module, presence) as parameters:
+        with rescalable(self._policy.module, presence_rows(self._source)) as parameters:
+            if self._source.plan.training.cross_fits:  # only what doesn't depend on the features carries over
+                parameters = [parameter for parameter in parameters if parameter.ndim < 2]
             return self._run(clock, parameters)
 
     def _run(self, clock: Clock, parameters: list[nn.Parameter]) -> Tuned:

@@ -1,6 +1,5 @@
-"""`train --folds`: every case trains, and is scored and calibrated on by a network that never saw its group."""
+"""`train` with folds: every case trains, and backs the promises through a network that never saw its group."""
 
-import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from trustseg.inference.torch_source import TorchSource
 from trustseg.inference.trust_fitting import AssessorFitter
 from trustseg.io.tables import write_csv
 from trustseg.methods import method_for
+from trustseg.metrics.undefined import mean_of_defined
 from trustseg.networks.build import Folds
 from trustseg.plan.config import write_plan
 from trustseg.plan.heads import assign_heads
@@ -22,17 +22,18 @@ from trustseg.runtime.progress import Progress
 from trustseg.store.model_folder import save_model
 from trustseg.study.cases import Case, Study, identities
 from trustseg.study.checks.inspection import Inspection
-from trustseg.study.roles import Roles
+from trustseg.study.roles import Roles, with_one_split
 from trustseg.study.splits import spread_over_groups
 from trustseg.training.checkpoint import remove_checkpoints, unfinished
 from trustseg.training.distributed import Processes
 from trustseg.training.fine_tuning import StartingModel
-from trustseg.training.fitting import fit_model
+from trustseg.training.fitting import fit_model, with_kept_folds
 from trustseg.training.folds import FoldTrainer
 from trustseg.training.new_network import new_source
-from trustseg.training.run import provenance_of, warn_of_idle_raters
-from trustseg.training.time_limit import OutOfTimeError, Reserve, too_short
+from trustseg.training.run import provenance_of, reserve_for, warn_of_idle_raters
+from trustseg.training.time_limit import OutOfTimeError, before_writing, too_short
 from trustseg.trust.assessor import Assessor
+from trustseg.trust.fit import true_score
 from trustseg.trust.settings import PredictOptions
 from trustseg.workflows.evaluate.left_out import SECONDS_TO_REPORT, LeftOutScores
 from trustseg.workflows.evaluate.results import EvaluateResult, write_results
@@ -47,18 +48,15 @@ _AVERAGEABLE = ("levels", "dirichlet")  # the mean of two networks' whole draws 
 def pooled(inspection: Inspection, keep_test: bool) -> Inspection:
     """Move every case to the train split, except those that the user set aside for testing."""
     moot = ("splits",) if keep_test else ("splits", "group in two splits", "duplicate image across splits")
-    cases = (
-        case if keep_test and case.split == "test" else replace(case, split="train") for case in inspection.study.cases
-    )
     problems = tuple(problem for problem in inspection.problems if problem.kind not in moot)
-    return Inspection(replace(inspection.study, cases=tuple(cases)), problems)
+    return Inspection(with_one_split(inspection.study, keep_test), problems)
 
 
 def with_shipping(plan: Plan, study: Study) -> Plan:
     """Settle what is shipped. One network takes one pass, and its maps are like those that were calibrated."""
     if plan.training.ship == "folds" and method_for(plan, assign_heads(study)).sampling not in _AVERAGEABLE:
         raise InputError(f"The networks of {plan.method.name} can't be averaged.", "Use --ship one.")
-    return plan.with_training(ship=plan.training.ship or "one")
+    return plan.with_training(finish=None) if plan.training.ship == "folds" else plan.with_training(ship="one")
 
 
 def cross_validate(
@@ -70,8 +68,12 @@ def cross_validate(
     progress: Progress,
     processes: Processes,
     start: StartingModel | None = None,
-) -> tuple[Model[TorchSource], EvaluateResult]:
-    """Writes the model, and the evaluation out of fold. The other `processes` call `help_training` meanwhile."""
+) -> tuple[Model[TorchSource], EvaluateResult | None]:
+    """Write the model. The other `processes` call `help_training` meanwhile.
+
+    With `--folds`, also write the evaluation out of fold. That of short folds would sell the model short.
+    """
+    study, reports = with_one_split(study), bool(plan.training.folds)
     check_promisable(plan.trust, study.source, study.split("train"))
     processes.share((study, plan))
     trainer = FoldTrainer(study, plan, out, device, progress, start, processes)
@@ -83,12 +85,11 @@ def cross_validate(
     write_plan(out / "plan.yaml", plan)
     # The network that is shipped comes first, as the model keeps the first one's references.
     order = sorted(range(len(trainer.roles)), key=lambda number: bool(trainer.roles[number].calibrate))
-    fitting = replace(clock, budget=clock.budget * (1 - TIME_SHARE if start else 1) - SECONDS_TO_REPORT)
-    fitter = AssessorFitter(study, [trainer.roles[number] for number in order], fitting, progress)
+    fitting = replace(clock, budget=clock.budget * (1 - TIME_SHARE if start else 1) - SECONDS_TO_REPORT * reports)
+    fitter = AssessorFitter(study, [trainer.roles[number] for number in order], before_writing(fitting), progress)
     scores = LeftOutScores(Model.of_network(untrained, Assessor.unfitted(untrained.structures), frozenset(), {}), study)
-    reserve = (
-        Reserve(*fitter.estimate_seconds(untrained.frozen(), scores)) if math.isfinite(clock.budget) else Reserve()
-    )
+    watch = scores if reports else None
+    reserve = reserve_for(fitter, untrained, clock, watch)
     scores.records.clear()
     seconds = fitting.left - reserve.within(clock.budget)
     processes.share((plan, seconds))
@@ -97,16 +98,21 @@ def cross_validate(
         trainer.train(processes.launch, seconds)
     except OutOfTimeError as error:
         remove_checkpoints(out)  # which would stand in the way of a longer run
-        turns = trainer.rounds(processes.launch) * untrained.method.members
-        run = OutOfTimeError(began + SECONDS_TO_REPORT, error.pace, error.steps)
+        turns = trainer.turns(processes.launch) * untrained.method.members
+        run = OutOfTimeError(began + SECONDS_TO_REPORT * reports, error.pace, error.steps)
         raise too_short(run, reserve, clock.budget / 60, turns) from None
     processes.largest(0)
 
     networks, states = zip(*trainer.finished(), strict=True)
-    seen = frozenset(identities(cases)) | (start.model.seen if start else set())
+    trained = frozenset(identities(cases)) | (start.trained(study) if start else set())
+    seen = trained | (start.model.seen if start else set())
     facts = provenance_of(Roles(cases, [], cases), states[order[0]], device, clock)
+    facts["never_trained_on"] = sorted(seen - trained)
+    if plan.training.finish and not (start and start.model.source.kept_folds):
+        facts["steps"] = facts["kept_step"] = states[0].step + states[-1].step
     ordered = [networks[number] for number in order]
-    model, kept = fit_model(ordered, fitter, seen, facts, plan.training.seed, watch=scores)
+    model, kept = fit_model(ordered, fitter, seen, facts, plan.training.seed, watch=watch)
+    model = with_kept_folds(model, networks, trainer.roles)
     if plan.training.networks > 1:
         together = Folds(source.network for source in networks)
         model = replace(model, source=replace(model.source, network=together).frozen())
@@ -115,17 +121,22 @@ def cross_validate(
     def model_of(case: Case) -> Model:
         return replace(model, source=networks[fold_of[case.name]])
 
-    titles, scored = (out.resolve().name, "out of fold"), scores.scored(kept)
-    evaluation = write_results(
-        by_case_folder(out), model, PredictOptions(), study, scored, titles, model_of, summary_to=out / EVALUATION
-    )
+    evaluation = None
+    if reports:
+        titles, scored = (out.resolve().name, "out of fold"), scores.scored(kept)
+        evaluation = write_results(
+            by_case_folder(out), model, PredictOptions(), study, scored, titles, model_of, summary_to=out / EVALUATION
+        )
     history = [{"fold": number, **row} for number, state in enumerate(states, start=1) for row in state.history]
     write_csv(out / "history.csv", list(history[0]), history)
-    histories, dice = [state.history for state in states], evaluation.statistics.scores["dice"]
-    write_fold_training(out, histories, plan.training.folds or 0, dice, out / EVALUATION / "report.html")
+    page = out / EVALUATION / "report.html" if evaluation else None
+    dice = mean_of_defined([true_score(case.observed, "mask") for case in kept])
+    dice = evaluation.statistics.scores["dice"] if evaluation else dice
+    write_fold_training(out, [state.history for state in states], fitter.folds, dice, page)
     save_model(model, out)
     remove_checkpoints(out)
     if start:
         held_out = [case for case in spread_over_groups(cases) if case.name in fold_of]
-        old_against_new(start.model, model_of, study, held_out, out, clock)
+        olds = [(one or start).model for one in trainer.starts]
+        old_against_new(lambda case: (olds[fold_of[case.name]], model_of(case)), study, held_out, out, clock)
     return model, evaluation

@@ -17,13 +17,10 @@ log = logging.getLogger(__name__)
 
 
 def suggest_training(data: Path | None, study: "Study", config: Path | None, reading: Mapping[str, Any]) -> None:
-    from trustseg.study.roles import keeps_calibration_cases
-    from trustseg.trust.guarantees import groups_needed
+    from trustseg.plan.backing import backing
     from trustseg.trust.settings import TrustSettings
 
-    groups = len({case.group for case in study.cases if case.split != "test" and not case.reviewed})
-    if not keeps_calibration_cases(study) and groups >= groups_needed(TrustSettings().max_miss):
-        log.info("To get promises from a study of this size, train with --folds 5.")
+    log.info("After train, %d groups will back the promises.", backing(study, TrustSettings()).groups)
     settings = _flags({"config": config} if config else {})
     log.info("Next:\n%s", _command("train", data, *_flags(reading), *settings, "--out", _unused("model")))
 

@@ -29,17 +29,17 @@ _LEAST_CASES, _MOST_CASES = 3, 500
 
 
 def old_against_new(
-    old: Model, new_for: Callable[[Case], Model], study: Study, cases: list[Case], out: Path, clock: Clock
+    models_for: Callable[[Case], tuple[Model, Model]], study: Study, cases: list[Case], out: Path, clock: Clock
 ) -> None:
     """Compare the two models by their masks' Dice, in the classes that both know and the case labels.
 
-    `new_for` gives a new model that never saw the case.
+    `models_for` gives an old and a new model that never learned the case.
     """
     rows: list[dict[str, Any]] = []
     for done, case in enumerate(cases[:_MOST_CASES]):
         if done >= _LEAST_CASES and clock.left <= 0:
             break
-        rows += _scores(old, new_for(case), study, case)
+        rows += _scores(*models_for(case), study, case)
     _report(rows, out)
 
 

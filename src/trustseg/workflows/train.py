@@ -19,7 +19,8 @@ from trustseg.io.names import PathLike
 from trustseg.methods import warn_of_unread, with_defaults
 from trustseg.outputs.folder import OutputFolder, output_folder
 from trustseg.outputs.write_log import FileStatus
-from trustseg.plan.config import combine
+from trustseg.plan.backing import backing, planned_roles
+from trustseg.plan.config import combine, validated
 from trustseg.plan.measure import Measured, measure
 from trustseg.plan.planner import without_one_sided_flips
 from trustseg.plan.presets import Config
@@ -33,10 +34,10 @@ from trustseg.runtime.progress import Progress, silent
 from trustseg.store.description import DESCRIPTION, WEIGHTS, refuse_export
 from trustseg.store.model_folder import load_torch_model
 from trustseg.study import in_memory
-from trustseg.study.cases import Study, identities
+from trustseg.study.cases import Study
 from trustseg.study.in_memory import Data, as_data
 from trustseg.study.problems import count
-from trustseg.study.splits import spread_over_groups
+from trustseg.study.roles import groups_of
 from trustseg.training.batches import widened
 from trustseg.training.checkpoint import remove_checkpoints, starting_point, unfinished
 from trustseg.training.distributed import Processes, joined
@@ -44,7 +45,7 @@ from trustseg.training.fine_tuning import StartingModel
 from trustseg.training.folds import seconds_trained
 from trustseg.training.run import help_training, planner_for, run_training
 from trustseg.trust.guarantees import groups_needed
-from trustseg.trust.settings import PredictOptions
+from trustseg.trust.settings import TrustSettings
 from trustseg.workflows.cross_validation import EVALUATION, cross_validate, with_shipping
 from trustseg.workflows.messages import (
     by_case_folder,
@@ -64,6 +65,7 @@ log = logging.getLogger(__name__)
 _FILES = (WEIGHTS, "plan.yaml", "history.csv", "report.html", "train.log", EVALUATION)
 _SHOWN_AMONG = 3  # cases, from which the plan line takes its example of a size
 _FINE_TUNING_SHORTER = 5  # times, than training from the start
+_FINISH = 0.45  # of a training with folds, for the network that is shipped
 _ROOM = "Free some space, then add --resume to go on from the last checkpoint, which is untouched."
 _LESS_MEMORY = "Set a smaller training.batch, training.patch or training.tile in --config."
 
@@ -124,7 +126,7 @@ def _lead(
             return processes.share(None)
         checkpoint = starting_point(out, resume, config, start.digest if start else None)
         asked = checkpoint.plan.training.model_dump() if checkpoint else config.get("training", {})
-        if asked.get("ship") and not asked.get("folds"):
+        if asked.get("ship") and not (asked.get("folds") or asked.get("finish")):
             raise InputError("--ship says what to keep of a cross-validation.", "Add --folds, or drop --ship.")
         flips_given = "flips" in config.get("augmentation", {})
         config = start.config(config) if start else combine(config, {"training": {"start": None}})
@@ -135,15 +137,18 @@ def _lead(
         by_case = data.folds or start
         with holding_by_case_folder(out) if by_case else nullcontext(), logged_to(out / "train.log"):
             measured = measure(study, _SHOWN_AMONG) if checkpoint else measure(study)
-            plan = checkpoint.plan if checkpoint else _plan(study, measured, place, config, 1 if data.folds else size)
+            if checkpoint:
+                plan = checkpoint.plan
+            else:
+                config = _with_backing(config, study, start)
+                in_folds = data.folds or config["training"].get("finish")
+                plan = _plan(study, measured, place, config, 1 if in_folds else size)
             if start and start.lacks_classes(study) and not (checkpoint or flips_given):
                 plan = without_one_sided_flips(plan, measured)
-            if data.folds:
-                plan, earlier = with_shipping(plan, study), seconds_trained(out, size)
+            if folds := plan.training.cross_fits:
+                plan, earlier = with_shipping(plan, study), seconds_trained(out, plan, place, size)
             else:
                 _check_batch(plan, size)
-                if start:
-                    _warn_of_lost_promises(start.model, study)
                 check_promisable(
                     plan.trust, study.source, study.split("calibration") + study.split("val") or study.cases
                 )
@@ -151,19 +156,18 @@ def _lead(
             clock = Clock(started - earlier, 60 * (plan.training.minutes or math.inf))
             place, evaluation = able_to_run(place, plan.input.network_ndim), None
             _log_plan(plan, measured, place, size, None if checkpoint or start else config)
-            if data.folds:
+            if folds:
                 model, evaluation = cross_validate(study, plan, out, place, clock, progress, processes, start)
             else:
                 training_clock = replace(clock, budget=clock.budget * (1 - TIME_SHARE)) if start else clock
                 model = run_training(
                     study, plan, out, place, training_clock, checkpoint, progress, processes=processes, start=start
                 )
+                if start:
+                    roles = planned_roles(study, plan, start.trained(study))
+                    held_out = roles.calibrate + (roles.choose if roles.choose != roles.train else [])
+                    old_against_new(lambda case: (start.model, model), study, held_out, out, clock)
             _log_result(model)
-            if not data.folds:
-                _suggest_folds(model, study, data)
-            if start and not data.folds:
-                held_out = spread_over_groups(study.split("calibration") + study.split("val"))
-                old_against_new(start.model, lambda case: model, study, held_out, out, clock)
         if evaluation:
             log.info("%s\nOpen %s.", evaluation.summary, evaluation.report)
         if by_case:
@@ -197,6 +201,33 @@ def _is_whole(out: Path) -> bool:
     return True
 
 
+def _with_backing(config: Config, study: Study, start: StartingModel | None) -> Config:
+    """Settle which cases back the promises, unless the settings give val a say in the weights."""
+    training, decided = config["training"], {"select": "last", "finish": _FINISH}
+    steered = training.get("select", "last") != "last" or training.get("schedule") == "plateau"
+    if steered or training.get("folds"):
+        return config if steered else combine({"training": decided}, config)
+    settings = validated(TrustSettings, config.get("trust", {}))
+    learned = [one.trained(study) for one in (start, *start.folds)] if start else [frozenset[int]()] * 2
+    found = backing(study, settings, learned[0], frozenset.intersection(*learned[1:]))
+    if start and found.groups < min(had := start.model.assessor.results.groups, groups_needed(settings.max_poor)):
+        log.warning(
+            "The old model's promises rest on %s, but the new one's can rest on at most %d. Corrections, and cases "
+            "that trained the old model, back no promise. Give the old study too, or calibrate the new model on new "
+            "cases, or train on all your studies without --from.",
+            count(had, "group"),
+            found.groups,
+        )
+    if found.roles is None:
+        log.info("Too few groups can be held out, so short folds let %d back the promises.", found.groups)
+        return combine({"training": decided}, config)
+    if found.roles.choose:
+        return config
+    spared = len(groups_of(case for case in found.roles.calibrate if case.split == "train"))
+    log.info("Held out to back the promises: %s, %d of them from train.", count(found.groups, "group"), spared)
+    return combine({"training": {"select": "last"}}, config)
+
+
 def _plan(study: Study, measured: list[Measured], device: torch.device, config: Config, processes: int = 1) -> Plan:
     config, cases = with_defaults(config), len(study.split("train"))
     plan = planner_for(study, measured, device)(config)
@@ -217,20 +248,6 @@ def _check_batch(plan: Plan, processes: int) -> None:
         )
 
 
-def _warn_of_lost_promises(old: Model, study: Study) -> None:
-    """After --folds, for one, the old model has trained on its whole study."""
-    held_out = study.split("val") + study.split("calibration")
-    groups, had = len({case.group for case in held_out if case.backs_promises}), old.assessor.results.groups
-    if groups < had:
-        log.warning(
-            "The old model's promises rest on %s, but the new one's can rest on at most %d. Corrections, and cases "
-            "that trained the old model, back no promise. Calibrate the new model on new cases, or train on all your "
-            "studies with --folds 5 and without --from.",
-            count(had, "group"),
-            groups,
-        )
-
-
 def _log_plan(
     plan: Plan, measured: Sequence[Measured], device: torch.device, processes: int, config: Config | None
 ) -> None:
@@ -248,6 +265,8 @@ def _log_plan(
     if training.folds:
         kept = "kept together" if training.networks > 1 else "then one network on all cases"
         length = f"{training.folds} folds, {kept}, {length}{'' if training.minutes else ' each'}"
+    elif training.finish:
+        length = f"short folds, then one network on all cases, {length}"
     log.info("Plan: %s, %s on %s, %s.", ", ".join(parts), training.precision, where, length)
 
 
@@ -276,19 +295,3 @@ def _log_result(model: Model) -> None:
         before, after = facts["ece_near_before"], facts["ece_near_after"]
         log.info("Calibration error near the structure: %.3f before calibrating, %.3f after.", before, after)
     log_promises(model)
-
-
-def _suggest_folds(model: Model, study: Study, data: TrainingData) -> None:
-    """A study that has no test split of its own gives all its groups to the folds."""
-    thresholds, had = model.thresholds(PredictOptions()), model.assessor.results.groups
-    made_up, trained = not data.has_own_test_split(), data.start.trained(study) if data.start else set()
-    free = (case for case in study.cases if (made_up or case.split != "test") and case.backs_promises)
-    groups, gains = len({case.group for case in free if not identities([case]) & trained}), []
-    if None in thresholds.outer_levels.values() and had < groups_needed(thresholds.max_miss) <= groups:
-        gains.append("would give an outer outline")
-    if thresholds.accept_from is None and groups >= groups_needed(thresholds.max_poor):
-        gains.append("could let cases be accepted")
-    if gains:
-        log.info(
-            "With --folds 5, %d groups would back the promises, not %d. That %s.", groups, had, ", and ".join(gains)
-        )

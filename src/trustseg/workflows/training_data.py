@@ -15,7 +15,7 @@ from trustseg.study.in_memory import Data
 from trustseg.study.joining import join_studies
 from trustseg.study.listing.inputs import list_data, names_a_test_split
 from trustseg.study.options import DataOptions
-from trustseg.study.roles import with_fair_splits
+from trustseg.study.roles import with_fair_splits, with_learned_in_train
 from trustseg.training.checkpoint import Checkpoint
 from trustseg.training.fine_tuning import StartingModel
 from trustseg.training.run import began_with
@@ -51,6 +51,8 @@ class TrainingData:
             study = start.with_its_heads(join_studies(studies, source.structures, anonymous))
         elif len(studies) > 1:
             study = join_studies(studies)
+        if start and start.model.source.kept_folds and not self.has_own_test_split():
+            study = with_learned_in_train(study, start.trained(study))
         if not self.folds:
             study = with_fair_splits(study, start.trained(study) if start else frozenset())
         for line in Inspection(study, ()).overview():

@@ -15,6 +15,7 @@ from trustseg.inference.torch_source import TorchSource
 from trustseg.inference.trust_fitting import AssessorFitter
 from trustseg.io.tables import write_csv
 from trustseg.outputs.folder import output_folder
+from trustseg.plan.backing import planned_roles
 from trustseg.plan.config import options_as_trained, validated
 from trustseg.report.tuning.page import FEW_STEPS, cautions, changes, gained, write_tuning
 from trustseg.runtime.clock import Clock
@@ -28,15 +29,25 @@ from trustseg.strict_json import plain
 from trustseg.study.cases import Study, digest_of, identities
 from trustseg.study.checks.inspection import Inspection, inspect
 from trustseg.study.in_memory import Data
-from trustseg.study.roles import Roles, assign_roles, with_fair_splits
+from trustseg.study.roles import Roles, groups_of, set_aside, with_fair_splits, with_learned_in_train, with_one_split
 from trustseg.training.checkpoint import checkpoints
-from trustseg.training.fine_tuning import trained_images
-from trustseg.training.fitting import fit_model
+from trustseg.training.fine_tuning import fold_models, trained_images
+from trustseg.training.fitting import fit_model, with_kept_folds
+from trustseg.training.folds import fold_roles
 from trustseg.training.run import reserve_for
 from trustseg.training.time_limit import Reserve, before_writing
 from trustseg.tuning.confirmation import Confirmation, Confirmer
+from trustseg.tuning.rescaling import rescale_alike
 from trustseg.tuning.settings import Tuning
-from trustseg.tuning.tuner import DICE_TOLERANCE, Tuned, Tuner, ready_for, split_for_tuning
+from trustseg.tuning.tuner import (
+    DICE_TOLERANCE,
+    Tuned,
+    Tuner,
+    presence_rows,
+    ready_for,
+    roles_for_tuning,
+    split_for_tuning,
+)
 from trustseg.workflows.messages import files_of, full_disk_explained, log_problems, log_promises, logged_to
 from trustseg.workflows.next_steps import suggest_using
 from trustseg.workflows.train import make_room_for_model
@@ -64,7 +75,7 @@ def tune_with(
     tuning = validated(Tuning, settings)
     clock = Clock(started or time.monotonic(), 60 * (tuning.minutes or math.inf))
     old = load_torch_model(given, choose_device(device)) if isinstance(given, Path) else _copied(given, device)
-    _check(old.source, out)
+    _check(old.source, tuning, out)
     old = replace(old, source=old.source.frozen())  # in the precision that its trust was fitted in
     with (
         output_folder(out, "tune", _FILES) as output,
@@ -73,18 +84,17 @@ def tune_with(
     ):
         inspection = _inspected(old.source, data, reading, progress)
         output.protect(files_of(inspection.study))
-        study = _fairly_split(old, inspection.study)
+        study, learner, roles, backing = _assigned(old, inspection.study, tuning)
         make_room_for_model(output)
-        roles = assign_roles(study)
         with logged_to(out / "tune.log"):
             if tuning.reward == "calibration":
-                confirmer = Confirmer(old, inspection, roles, _SHARE_TO_CONFIRM * clock.budget)
+                confirmer = Confirmer(learner, inspection, roles, _SHARE_TO_CONFIRM * clock.budget)
                 clock = replace(clock, budget=clock.budget - confirmer.seconds)
-            model, tuned = _tuned(old, study, roles, tuning, out, clock, progress)
+            model, tuned = _tuned(old, learner, study, roles, backing, tuning, out, clock, progress)
             if tuning.reward == "ood":
                 confirmation = None
                 _log_result(tuned)
-            elif (confirmation := confirmer.confirm(model if tuned.kept["step"] else old)).helped:
+            elif (confirmation := confirmer.confirm(_like(learner, model) if tuned.kept["step"] else learner)).helped:
                 log.info("Kept step %d of %d. %s", tuned.kept["step"], tuned.history[-1]["step"], confirmation.reason)
             else:
                 log.warning("%s The weights and probabilities are kept as they were.", confirmation.reason)
@@ -106,21 +116,62 @@ def tune_with(
         return model
 
 
+def _assigned(
+    old: Model[TorchSource], study: Study, tuning: Tuning
+) -> tuple[Study, Model[TorchSource], Roles, list[Roles]]:
+    """Return the study as it is split, the model that is tuned with its roles, and the roles that refit the trust.
+
+    A model with folds has learned all its cases, so its first fold finds the rescaling. The last roles are then the
+    model's own, and each fold's.
+    """
+    if not (folds := fold_models(old)):
+        study = _fairly_split(old, study)
+        held = planned_roles(study, old.source.plan, trained_images(old, study))
+        roles = roles_for_tuning(held, tuning)
+        if (left := len(groups_of(roles.calibrate))) == (had := len(groups_of(held.calibrate))):
+            return study, old, roles, [held]
+        log.warning("This recipe learns from held-out cases, so %d groups will back the promises, not %d.", left, had)
+        return study, old, roles, [roles]
+    study = with_one_split(with_learned_in_train(study, trained_images(old, study)))
+    *of_folds, whole = fold_roles(study, [trained_images(fold, study) for fold in folds], one_more=True)
+    if tuning.recipe == "branch":
+        return study, old, Roles(*set_aside(whole.train, len(of_folds) + 1), []), [whole, *of_folds]
+    return study, folds[0], roles_for_tuning(of_folds[0], tuning), [whole, *of_folds]
+
+
+def _like(learner: Model[TorchSource], model: Model[TorchSource]) -> Model[TorchSource]:
+    """The new model's counterpart of the one that was tuned."""
+    return model if len(learner.source.kept_folds) == len(model.source.kept_folds) else fold_models(model)[0]
+
+
 def _tuned(
-    old: Model[TorchSource], study: Study, roles: Roles, tuning: Tuning, out: Path, clock: Clock, progress: Progress
+    old: Model[TorchSource],
+    learner: Model[TorchSource],
+    study: Study,
+    roles: Roles,
+    backing: list[Roles],
+    tuning: Tuning,
+    out: Path,
+    clock: Clock,
+    progress: Progress,
 ) -> tuple[Model[TorchSource], Tuned]:
-    """A tuned copy of the model, with its trust fitted anew."""
-    source = ready_for(tuning, _copied(old, None).source)
+    """A tuned copy of the model, with its trust fitted anew. See `_assigned` for the arguments."""
+    source = ready_for(tuning, _copied(learner, None).source)
     seen = old.seen | identities(roles.train + roles.choose + roles.calibrate)
-    trained = trained_images(old, study) | identities(roles.train + split_for_tuning(roles, tuning.reward)[0])
-    fitter = AssessorFitter(study, roles, before_writing(clock), progress)
+    backers = identities(case for own in backing for case in own.calibrate) if len(backing) == 1 else set()
+    learned = identities(backing[0].train + split_for_tuning(roles, tuning.reward)[0]) - backers
+    fitter = AssessorFitter(study, backing, before_writing(clock), progress)
     tuner = Tuner(source, study, roles, tuning, out, progress)
     reserve = reserve_for(fitter, source, clock)
     tuned = tuner.run(replace(clock, budget=clock.budget - reserve.within(clock.budget)))
     _log_limits(tuned, tuning, reserve)
+    sources = [source if learner is old else _copied(old, None).source, *(fold.source for fold in fold_models(old))]
+    if learner is not old:
+        rescale_alike(learner.source.network, source.network, [one.network for one in sources], presence_rows(source))
     facts = {key: value for key, value in old.provenance.items() if key not in _OUTDATED_FACTS}
-    model, _ = fit_model([source], fitter, seen, facts | {"never_trained_on": sorted(seen - trained)}, tuning.seed)
-    return model, tuned
+    facts["never_trained_on"] = sorted(seen - trained_images(old, study) - learned)
+    model, _ = fit_model(sources, fitter, seen, facts, tuning.seed)
+    return with_kept_folds(model, sources, backing) if fitter.folds else model, tuned
 
 
 def _copied(model: Model, device: str | None) -> Model[TorchSource]:
@@ -130,16 +181,21 @@ def _copied(model: Model, device: str | None) -> Model[TorchSource]:
     return replace(model, source=source)
 
 
-def _check(source: TorchSource, out: Path) -> None:
+def _check(source: TorchSource, tuning: Tuning, out: Path) -> None:
     if not source.method.evidential:
         raise InputError(
             f"The model is of the method {source.plan.method.name}, which gives no evidence to tune.",
             "Tune a model of an evidential method, such as the default.",
         )
-    if source.plan.training.folds:
+    if source.plan.training.cross_fits and (source.plan.training.networks > 1 or not source.kept_folds):
         raise InputError(
-            "Every case has trained a model with folds, so none is left to tune it on and to judge the result.",
-            "Tune a model that was trained without --folds.",
+            "The model is a mean of folds, or its release kept no fold, so no case is left to judge a tuning.",
+            "Train it again, without --ship folds.",
+        )
+    if source.kept_folds and tuning.recipe not in ("branch", "scale"):
+        raise InputError(
+            f"The model's promises rest on its folds, and can't follow what the recipe {tuning.recipe} changes.",
+            "Drop --recipe, or tune a model that was trained with training.select: soft_dice in --config.",
         )
     refuse_export(out, "Choose another --out.")
     if (out / DESCRIPTION).exists() or checkpoints(out):

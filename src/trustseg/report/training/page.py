@@ -54,7 +54,7 @@ def write_training(out: Path, history: Sequence[Mapping[str, float]], kept_step:
 
 
 def write_fold_training(
-    out: Path, histories: Sequence[Sequence[Mapping[str, float]]], folds: int, dice: float, evaluation: Path
+    out: Path, histories: Sequence[Sequence[Mapping[str, float]]], folds: int, dice: float, evaluation: Path | None
 ) -> Path:
     """Write out/report.html for a cross-validation, whose Dice out of fold and whose page are given.
 
@@ -76,7 +76,7 @@ def write_fold_training(
         networks={name: history[-1] for name, history in zip(names, histories, strict=True)},
         folds=folds,
         score=dice,
-        evaluation=f"{evaluation.parent.name}/{evaluation.name}",
+        evaluation=evaluation and f"{evaluation.parent.name}/{evaluation.name}",
         cautions=[_DO_NOT_USE] if dice < NOTHING_LEARNED else [],
         dice=chart(Axis("Soft Dice"), "val_soft_dice", folds),
         loss=chart(Axis("Loss", least=0), "loss", len(histories)),

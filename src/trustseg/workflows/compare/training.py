@@ -20,6 +20,7 @@ from trustseg.inference.trust_fitting import AssessorFitter
 from trustseg.io.atomic import write_bytes, write_text
 from trustseg.methods import method_for
 from trustseg.methods.protocol import Method
+from trustseg.plan.backing import planned_roles
 from trustseg.plan.heads import assign_heads
 from trustseg.plan.schema import Plan
 from trustseg.runtime.clock import Clock
@@ -29,7 +30,6 @@ from trustseg.runtime.progress import Progress, counting
 from trustseg.store.description import DESCRIPTION
 from trustseg.store.model_folder import load_torch_model, save_model
 from trustseg.study.cases import Study
-from trustseg.study.roles import assign_roles
 from trustseg.training.cache import Cache
 from trustseg.training.checkpoint import checkpoints, read_checkpoint, remove_checkpoints
 from trustseg.training.fitting import fit_model
@@ -106,9 +106,14 @@ class RunTrainer:
 
     def _decode(self, plan: Plan, folder: Path) -> tuple[Cache, Cache]:
         merges = type(self._method(plan)).merge is not Method.merge
-        key = plan.input, plan.training.slots, plan.method if merges else None
+        key = (
+            plan.input,
+            plan.training.slots,
+            plan.method if merges else None,
+            plan.training.select == "last" and plan.trust,
+        )
         decoded = self._decoded.pop(key, None) or decode(
-            self.study, assign_roles(self.study), plan, folder, self.progress
+            self.study, planned_roles(self.study, plan), plan, folder, self.progress
         )
         self._decoded = dict([*self._decoded.items(), (key, decoded)][-_CACHES_KEPT:])
         return decoded
@@ -120,7 +125,7 @@ class RunTrainer:
         plan = origin.source.plan.model_copy(update={"method": plan.method, "trust": plan.trust})
         source = replace(origin.source, plan=plan, method=self._method(plan))
         clock = Clock(time.monotonic() - 60 * _minutes_trained(trained), 60 * (plan.training.minutes or math.inf))
-        fitter = AssessorFitter(self.study, assign_roles(self.study), clock, self.progress)
+        fitter = AssessorFitter(self.study, planned_roles(self.study, plan), clock, self.progress)
         fitter.estimate_seconds(source.frozen())
         model, _ = fit_model([source], fitter, origin.seen, origin.provenance, plan.training.seed)
         for name in ("history.csv", "report.html"):

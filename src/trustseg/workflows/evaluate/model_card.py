@@ -28,8 +28,10 @@ def model_card(
         "Trained on": _cases(facts, "train"),
         "Chosen and fitted on": _cases(facts, "choose") if facts.get("held_out", True) else "the training cases",
     }
-    if training.folds:
-        used["Chosen and fitted on"] = f"the same, held out in {training.folds} folds"
+    if training.cross_fits:
+        used["Chosen and fitted on"] = f"the same, held out in {training.folds or 'short'} folds"
+    elif not facts["cases"]["choose"]:
+        used["Chosen and fitted on"] = f"{_cases(facts, 'calibrate')}, which had no say in the weights"
     if tunings := facts.get("tunings"):  # which refit the trust, perhaps on another study
         used["Chosen on"] = used.pop("Chosen and fitted on")
         evaluated["Guarantees set on"] += ", after tuning"

@@ -1,0 +1,47 @@
+"""How a plain `train` gets enough patients behind its promises: by holding them out, or else by cross-fitting."""
+
+from collections.abc import Set
+from dataclasses import dataclass
+
+from trustseg.plan.schema import Plan
+from trustseg.study.cases import Study
+from trustseg.study.roles import Roles, assign_roles, groups_of, holding_out, unlearned_groups
+from trustseg.trust.guarantees import groups_needed
+from trustseg.trust.settings import TrustSettings
+
+_LEAST_FOR_FOLDS = 4  # groups
+
+
+@dataclass(frozen=True)
+class Backing:
+    """`groups` back the promises. Without `roles` that takes folds, and then they are all but those of test."""
+
+    groups: int
+    roles: Roles | None
+
+
+def backing(
+    study: Study, settings: TrustSettings, learned: Set[int] = frozenset(), by_every_fold: Set[int] | None = None
+) -> Backing:
+    """Choose the cheapest way to the most demanding promise that the study's size allows.
+
+    `learned` has the images that trained the network to begin with. If that has folds, `by_every_fold` has theirs.
+    """
+    free = len(unlearned_groups(study, learned if by_every_fold is None else by_every_fold))
+    for needed in _needs(settings):
+        if roles := holding_out(study, needed, learned):
+            return Backing(len(groups_of(roles.calibrate)), roles)
+        if free >= max(needed, _LEAST_FOR_FOLDS):
+            return Backing(free, None)
+    roles = assign_roles(study, quiet=True)
+    return Backing(len(groups_of(roles.calibrate)), roles)
+
+
+def planned_roles(study: Study, plan: Plan, learned: Set[int] = frozenset()) -> Roles:
+    """The roles in a run without folds. Where val has no say in the weights, all of it can back the promises."""
+    needs = _needs(plan.trust) if plan.training.select == "last" else []
+    return next(filter(None, (holding_out(study, needed, learned) for needed in needs)), None) or assign_roles(study)
+
+
+def _needs(settings: TrustSettings) -> list[int]:
+    return sorted({groups_needed(settings.max_poor), groups_needed(settings.max_miss)}, reverse=True)

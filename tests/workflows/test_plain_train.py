@@ -1,0 +1,159 @@
+"""A plain `train` puts enough patients behind its promises, and what follows it keeps them."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from studies import TINY, blob, save, write_rows, write_study
+
+import trustseg
+from trustseg.image import ImageRef
+from trustseg.inference.trust_fitting import AssessorFitter
+from trustseg.plan.backing import backing
+from trustseg.study.cases import Case, Study, identities
+from trustseg.study.checks.inspection import inspect
+from trustseg.study.options import DataOptions
+from trustseg.training import loop
+from trustseg.training.fine_tuning import fold_models
+from trustseg.trust.settings import TrustSettings
+from trustseg.tuning.confirmation import Confirmer
+from trustseg.tuning.rescaling import rescale_alike
+from trustseg.workflows.train import train_with
+
+PLAIN = TINY | {"training": {key: value for key, value in TINY["training"].items() if key != "select"} | {"epochs": 8}}
+
+
+def patients(**splits):
+    cases = (
+        Case(f"{split}{group}-{index}", ImageRef(()), (), f"{split}{group}", split)
+        for split, count in splits.items()
+        for group in range(count)
+        for index in range(2)
+    )
+    return Study("", tuple(cases), (), ())
+
+
+@pytest.mark.parametrize(
+    ("splits", "groups", "trained"),
+    [
+        ({"train": 91, "val": 35}, 35, 91),
+        ({"train": 50, "val": 13}, 19, 44),
+        ({"train": 30, "val": 6}, 36, None),
+        ({"train": 50, "val": 5, "calibration": 20}, 20, 50),
+        ({"train": 50, "val": 15, "calibration": 5}, 20, 50),
+        ({"train": 10, "val": 2}, 12, None),
+        ({"train": 6, "val": 10}, 10, 6),
+        ({"train": 6, "val": 2}, 0, 6),
+    ],
+)
+def test_patients_are_held_out_where_few_must_leave_training_and_else_folds_use_all(splits, groups, trained):
+    found = backing(patients(**splits, test=30), TrustSettings())
+    assert found.groups == groups and (found.roles is None) == (trained is None)
+    if found.roles:
+        train, choose, held = ({case.group for case in cases} for cases in vars(found.roles).values())
+        assert (len(train), len(held)) == (trained, groups) and not held & (train | choose)
+        assert not any(group.startswith("test") for group in train | choose | held)
+
+
+def test_a_stricter_promise_asks_for_more_patients():
+    assert backing(patients(train=400, val=20), TrustSettings(max_poor=0.02)).groups == 49
+
+
+def corrections(folder):
+    rng, rows = np.random.default_rng(7), [["case", "image", "rater", "structure", "mask", "origin"]]
+    for number in range(3):
+        image, inside = blob(rng)
+        paths = save(folder / f"n{number}.png", image), save(folder / f"m{number}.png", (inside > 0).astype("u1"))
+        rows.append([f"new{number}", paths[0].name, "middle", "ball", paths[1].name, "corrected"])
+    return write_rows(folder / "manifest.csv", rows)
+
+
+def mark(network):
+    """A number that tells networks apart, and that neither 16 bits nor a tuning of the head changes."""
+    return float(next(network.parameters()).detach().half().double().sum())
+
+
+@pytest.fixture(scope="module")
+def learned():
+    """By `mark`, the cases that a network or its ancestors took steps on. No network may score one of its own."""
+    names, training_batch, whole, rated = {}, loop.training_batch, loop.Loop.run, AssessorFitter._rated
+
+    def run(self):
+        met = set(names.get(mark(self.learner.source.network), ()))
+        patch.setattr(loop, "training_batch", lambda *a: (met.update((b := training_batch(*a)).names), b)[1])
+        whole(self)
+        names[mark(self.learner.source.network)] = met
+
+    def fairly_rated(self, source, cases):
+        for loaded, case in rated(self, source, cases):
+            assert loaded.case.name not in names[mark(source.network)]
+            yield loaded, case
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(loop.Loop, "run", run)
+        patch.setattr(AssessorFitter, "_rated", fairly_rated)
+        yield names
+
+
+@pytest.fixture(scope="module", params=[(21, 16, 2), (16, 3, 2)], ids=["held out", "short folds"])
+def plain(request, learned, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plain")
+    data = write_study(folder / "study", splits=request.param)
+    trustseg.train(data, folder / "model", config=PLAIN)
+    return data, folder / "model", trustseg.load(folder / "model")
+
+
+def test_nineteen_patients_back_the_promises_and_the_test_split_stays_out(plain, learned):
+    data, folder, model = plain
+    assert model.assessor.results.groups == 19
+    assert model.seen.isdisjoint(identities(inspect(data, DataOptions()).study.split("test")))
+    assert len(learned[mark(model.source.network)]) == (19 if model.assessor.folds else 18)
+    assert model.provenance["kept_step"] == model.provenance["steps"]
+    assert not list(folder.rglob("checkpoint*")) and not folder.with_name("model-by-case").exists()
+
+
+def test_training_on_with_corrections_keeps_them(plain, learned, tmp_path, caplog):
+    data, folder, old = plain
+    new = trustseg.train([data, corrections(tmp_path)], tmp_path / "new", start=folder, epochs=2)
+    assert new.assessor.results.groups == 19 and "can rest on at most" not in caplog.text
+    assert learned[mark(new.source.network)] == learned[mark(old.source.network)] | {"new0", "new1", "new2"}
+    assert len(new.source.kept_folds) == old.assessor.folds
+
+
+@pytest.mark.parametrize("reward", ["ood", "calibration"])
+def test_tuning_keeps_them(plain, tmp_path, monkeypatch, reward):
+    data, folder, old = plain
+    confirm = Confirmer.confirm
+    monkeypatch.setattr(
+        "trustseg.workflows.tune.Confirmer.confirm", lambda *given: replace(confirm(*given), outcome="helped")
+    )
+    trustseg.tune(folder, data, tmp_path, reward=reward, steps=2)
+    new = trustseg.load(tmp_path)
+    assert new.assessor.results.groups == 19 and mark(new.source.network) == mark(old.source.network)
+    assert new.provenance["never_trained_on"] == old.provenance["never_trained_on"]
+    assert [fold.unseen for fold in new.source.kept_folds] == [fold.unseen for fold in old.source.kept_folds]
+
+
+@pytest.mark.parametrize("plain", [(16, 3, 2)], indirect=True, ids=["short folds"])
+def test_a_rescaling_carries_over_from_a_fold(plain):
+    model = plain[2]
+    before, after, other = (fold.source.network for fold in (fold_models(model)[0], *fold_models(model)))
+    after.head.weight.data *= 1.5
+    after.head.bias.data = 1.5 * after.head.bias.data - 0.25
+    wanted = 1.5 * other.head.weight, 1.5 * other.head.bias - 0.25
+    rescale_alike(before, after, [other])
+    torch.testing.assert_close((other.head.weight, other.head.bias), wanted)
+
+
+@pytest.mark.parametrize("plain", [(16, 3, 2)], indirect=True, ids=["short folds"])
+def test_a_run_that_stopped_while_finishing_resumes_to_the_same_weights(plain, tmp_path):
+    def stop(stage, share, detail):
+        if stage == "All cases" and share > 0.4:
+            raise KeyboardInterrupt
+
+    data, _, model = plain
+    with pytest.raises(KeyboardInterrupt):
+        train_with(data, tmp_path, PLAIN, progress=stop)
+    resumed = trustseg.train(data, tmp_path, resume=True)
+    torch.testing.assert_close(resumed.source.network.state_dict(), model.source.network.state_dict())
