@@ -6,6 +6,7 @@ import time
 import uuid
 from dataclasses import dataclass, replace
 
+import nibabel
 import numpy as np
 from scipy import special
 from starlette.testclient import TestClient
@@ -20,10 +21,13 @@ from trustseg.study.cases import Structure
 from trustseg.study.checks.inspection import inspect
 from trustseg.study.options import DataOptions
 from trustseg.study.roles import assign_roles
-from trustseg.trust.maps import CaseMaps, Maps
+from trustseg.trust.assessor import Assessor, StructureFit
+from trustseg.trust.maps import CaseMaps, LabelMap, Maps
+from trustseg.trust.reader_maps import ReaderMaps
 from trustseg.trust.settings import PredictOptions, TrustSettings
 from trustseg.workflows.predict.run import predict
 from trustseg.worklist.folder import Worklist
+from trustseg.worklist.records import load_case, save_case
 from trustseg.worklist.reviews import Reviews
 
 TOKEN = "t" * 32
@@ -33,6 +37,40 @@ EYE = (
     Structure("disc", ("background", "rim, outer", "cup"), (0, 7, 3)),
     Structure("spot", ("background", "spot"), (0, 1)),
 )
+HEART = (Structure("heart", ("background", "right ventricle", "myocardium", "left ventricle"), (0, 1, 2, 3)),)
+THICK_SLICES = np.diag([2.0, 2.0, 10.0, 1.0])  # a voxel is 0.04 mL
+
+
+@dataclass(frozen=True)
+class Given(Source):
+    """Gives the same bare masks for every image."""
+
+    structures: tuple
+    masks: list
+    reader: np.ndarray | None = None  # of the first structure
+
+    def maps(self, images):
+        for image in images:
+            grid, first = image.geometry, self.structures[0]
+            pairs = zip(self.structures, self.masks, strict=True)
+            maps = {one.name: LabelMap.of(grid, len(one.classes), in_file_order(mask)) for one, mask in pairs}
+            if self.reader is None:
+                yield CaseMaps(maps, [])
+            else:
+                one_hot = np.equal.outer(range(len(first.classes)), in_file_order(self.reader)).astype(np.float32)
+                yield CaseMaps(maps, [], reader={first.name: ReaderMaps(grid, one_hot)})
+
+
+def in_file_order(shown):
+    """Turn (slices, rows, columns), as the page shows them, into the axes of an upright NIfTI file."""
+    return shown.T[::-1, ::-1].astype(np.uint8)
+
+
+def heart(slices=8, side=40):
+    """Two discs and a ring, the same on every slice."""
+    rows, columns = np.indices((side, side))
+    left, right = np.hypot(rows - 20, columns - 26), np.hypot(rows - 20, columns - 11)
+    return np.stack([np.select([left < 6, left < 9, right < 7], [3, 2, 1])] * slices).astype(np.uint8)
 
 
 @dataclass(frozen=True)
@@ -86,6 +124,21 @@ class Project:
         result = predict(model, inputs or [self.root / "scans"], self.out, PredictOptions(), **options)
         assert not result.failures
         return result
+
+    def outline(self, *masks, structures=HEART, reader=None, **row):
+        """Predict the volume "scan" as these masks, given as the page shows them. `row` changes its row of the list."""
+        path = save(self.root / "scans" / "scan.nii.gz", 60 + 30 * in_file_order(masks[0]), THICK_SLICES)
+        assessor = Assessor({one.name: StructureFit() for one in structures}, alarm_level=1.0)
+        assert not predict(
+            Model(Given(structures, masks, reader), assessor), [path], self.out, PredictOptions()
+        ).failures
+        record = load_case(self.out, "scan")
+        save_case(self.out, replace(record, row=replace(record.row, **row)))
+        return self
+
+    def corrected(self, reviewer="ann"):
+        """The saved mask of the volume "scan", as the page shows it."""
+        return np.asarray(nibabel.load(self.out / "corrections" / reviewer / "scan/mask.nii.gz").dataobj)[::-1, ::-1].T
 
     def page(self, reviewer="ann"):
         """Of a server that has just started."""

@@ -33,11 +33,10 @@ def test_a_change_is_undone_only_where_nothing_was_drawn_over_it(before, after, 
     change, labels = Change.decode(Change.between(before, after).encode()), before.copy()
     change.apply(labels)
     assert np.array_equal(labels, after) and change.size == np.count_nonzero(before != after)
-    if box := change.box(before.shape):
-        assert (
-            np.count_nonzero((before != after)[tuple(slice(a, a + n) for a, n in zip(*box, strict=True))])
-            == change.size
-        )
+    for axis in range(3):
+        differs = np.moveaxis(before != after, axis, 0)
+        assert np.array_equal(change.runs_by_plane(before.shape, axis) > 0, differs.any(axis=(1, 2)))
+        assert np.array_equal(change.on_plane(before.shape, axis, 1), differs[1])
     expected = np.where(later == after, before, later)
     change.undone(later).apply(later)
     assert np.array_equal(later, expected)

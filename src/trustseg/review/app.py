@@ -18,13 +18,14 @@ from starlette.types import ASGIApp
 
 from trustseg.errors import InputError
 from trustseg.report.review.page import PICTURES
+from trustseg.review.effects import describe_effect
 from trustseg.review.guard import Guard
 from trustseg.review.planes import PlaneQuery, plane_response
 from trustseg.review.tools import EDIT, Undo
 from trustseg.study.problems import some
 from trustseg.worklist.decisions import DECISION_WORDS, Decision
 from trustseg.worklist.edits import Editor
-from trustseg.worklist.maps import SAMPLES
+from trustseg.worklist.maps import READER, SAMPLES
 from trustseg.worklist.records import CaseRecord
 from trustseg.worklist.reviews import CaseReview, Reviews, explained
 
@@ -112,20 +113,23 @@ class _Api:
         structures = []
         edited_structure: dict[str, int] = {}
         for index, history in enumerate(self._reviews.review(self._reviewer, case).histories):
+            if has_reader := editor.scan.has_reader(index):
+                editor.scan.outline(index, READER)
             structures.append(
                 {
                     "name": case.structures[index].name,
                     "classes": case.structures[index].classes,
                     "samples": SAMPLES if editor.scan.has(index, "probability") else 0,
+                    "reader": has_reader,
                     "corrected": history.corrected,
                 }
             )
             if history.start:
                 edited_structure |= {step.id: index for step in history.edits if step.id}
+        edits = {step.id: step for step in editor.journal.entries() if step.id in edited_structure}
         steps = [
-            {"id": step.id, "op": step.op, "structure": edited_structure[step.id], "target": step.target or None}
-            for step in editor.journal.entries()
-            if step.id in edited_structure
+            {"id": id, "op": step.op, "structure": edited_structure[id], "target": step.target, "plane": step.plane}
+            for id, step in edits.items()
         ]
         facts = {"structures": structures, "history": steps, "revision": editor.revision}
         return _json(editor.scan.description() | facts | {"digest": case.row.mask_digest})
@@ -154,23 +158,23 @@ class _Api:
         edit = EDIT.validate_python(asked)
         case = self._case(edit.case)
         editor = self._editor(case, edit.structure)
+        edit.check_planes(editor.scan.shape)
         if not any(step.id == edit.id for step in editor.journal.entries()):
             if not editor.history(edit.structure).corrected:  # a correction stays when the model's mask changes
                 self._case(edit.case, edit.digest)
             self._reviews.reopen(self._reviewer, case)
         target = edit.target if isinstance(edit, Undo) else ""
         with editor.locked():
-            change, before = editor.edit(edit.structure, edit.op, partial(edit.change, editor), edit.id, target)
+            changes, before = editor.edit(edit.op, partial(edit.changes, editor), edit.id, target, edit.plane)
             review = self._reviews.review(self._reviewer, case)
         self._changed(case.name)
-        box = change.box(editor.scan.shape)
         return _json(
             {
                 "id": edit.id,
                 "revision": review.revision,
-                "changed": change.size,
-                "box": box and {"start": box[0], "shape": box[1]},
-                "stale": edit.revision not in (None, before) or review.revision != before + 1,
+                "changed": sum(change.size for change in changes.values()),
+                "effect": describe_effect(changes.values(), editor.scan, *edit.plane),
+                "stale": edit.revision not in (None, before) or review.revision != before + len(changes),
                 "corrected": review.corrected,
                 "unfinished": review.unfinished,
                 "saved": self._reviews.is_saved(self._reviewer, case),

@@ -58,5 +58,5 @@ def _volume(scan: Scan, query: PlaneQuery) -> np.ndarray:
     if query.layer == "probability":
         return scan.probability(query.structure, query.chosen)
     if query.layer == "sample":
-        return scan.sample(query.structure, query.sample)
+        return scan.outline(query.structure, query.sample)
     return scan.layer(query.structure, query.layer)

@@ -1,35 +1,85 @@
 """The edits that the page can ask for, and what each changes. Places are (slice, row, column) as the case is shown."""
 
+from collections.abc import Iterable
+from itertools import pairwise
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, TypeAdapter
+from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt, PositiveInt, TypeAdapter
 from scipy import ndimage
 
+from trustseg.arrays import Box, bounding_box, connected_parts
 from trustseg.errors import InputError
+from trustseg.review.interpolation import interpolate
 from trustseg.worklist.changes import Change
 from trustseg.worklist.edits import Editor
-from trustseg.worklist.maps import SAMPLES
+from trustseg.worklist.maps import READER, SAMPLES
+from trustseg.worklist.records import contiguous
 
 Place = tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt]
 Axis = Annotated[int, Field(ge=0, le=2)]
+Move = tuple[int, int, int, int]  # a structure and a class, and those that its voxels get
 _RELOAD = "Reload the page."
 
 
 class Edit(BaseModel):
+    """A request to change a mask. A tool overrides `change`, or `changes` if it can reach several structures."""
+
     case: str
     structure: NonNegativeInt = 0
     id: str = Field(min_length=1, max_length=200)
     digest: str | None = None  # the case's mask digest as the page knows it
     revision: int | None = None  # the last that the page has seen
+    plane: tuple[Axis, NonNegativeInt] = (0, 0)  # the axis and the index of the slice in view
+    hidden: list[PositiveInt] = []  # the classes that are not shown, and so must not change
+    chosen: PositiveInt | None = Field(None, alias="class")
+    axis: Axis | None = None  # with `index`, the one plane to act on, in place of the whole case
+    index: NonNegativeInt = 0
+
+    def changes(self, editor: Editor) -> dict[int, Change]:
+        """Return what changes, by structure."""
+        self._check_class(editor, self.chosen or 0)
+        change = self.change(editor, editor.labels(self.structure))
+        return {self.structure: change.sparing(self.hidden)}
+
+    def change(self, editor: Editor, labels: np.ndarray) -> Change:
+        raise NotImplementedError
+
+    def check_planes(self, shape: tuple[int, ...]) -> None:
+        for axis, index in (self.plane, (self.axis, self.index)):
+            if axis is not None and index >= shape[axis]:
+                raise InputError(f"{self.case} has no plane {index}.", _RELOAD)
 
     def _check_class(self, editor: Editor, highest: int) -> None:
         structure = editor.scan.case.structures[self.structure]
         if highest >= len(structure.classes):
             raise InputError(f"{structure.name} has no class number {highest}.", _RELOAD)
 
+    def _check_all_shown(self, classes: Iterable[int]) -> None:
+        if set(classes) & set(self.hidden):
+            raise InputError("That would change a class that is hidden.", "Show all classes first.")
+
+    def _scope(self, labels: np.ndarray) -> Box:
+        plane = slice(self.index, self.index + 1)
+        return tuple(plane if axis == self.axis else slice(0, side) for axis, side in enumerate(labels.shape))
+
+    def _slices(self, volume: np.ndarray) -> np.ndarray:
+        """View a volume as a stack of planes like the one in view."""
+        return np.moveaxis(volume, self.plane[0], 0)
+
+    def _pixel(self, editor: Editor) -> list[float]:
+        """The height and the width of a pixel in the plane in view."""
+        return [step for axis, step in enumerate(editor.scan.spacing) if axis != self.plane[0]]
+
+    def _visible(self, planes: np.ndarray) -> np.ndarray:
+        shown = np.arange(256, dtype=np.uint8)
+        shown[np.isin(shown, self.hidden)] = 0
+        return shown[planes] if self.hidden else planes
+
 
 class Runs(Edit):
+    """Paint the voxels of a stroke, or those inside a drawn outline."""
+
     op: Literal["runs"]
     runs: list[Annotated[int, Field(ge=0, le=2**32)]]  # start, length and class, in turn, in the flattened volume
 
@@ -47,73 +97,230 @@ class Runs(Edit):
         return Change.between(before, after, first)
 
 
-class Remove(Edit):
-    """Clear the object at a place: all of its class that touches it, also at a corner. With `axis`, in one plane."""
-
-    op: Literal["remove"]
+class _Click(Edit):
     at: Place
-    axis: Axis | None = None
 
-    def change(self, editor: Editor, labels: np.ndarray) -> Change:
+    def _clicked(self, labels: np.ndarray) -> int:
         if any(at >= side for at, side in zip(self.at, labels.shape, strict=True)):
             raise InputError(f"{self.at} lies outside {self.case}.", _RELOAD)
-        if not (value := labels[self.at]):
-            return Change.between(labels[:0], labels[:0])
-        same = labels == value
-        spans = []
-        for axis, at in enumerate(self.at):  # an object can't reach across an empty plane
-            empty = np.flatnonzero(~same.any(axis=tuple({0, 1, 2} - {axis})))
-            span = slice(empty[empty < at].max(initial=-1) + 1, empty[empty > at].min(initial=same.shape[axis]))
-            spans.append(slice(at, at + 1) if axis == self.axis else span)
-        box = tuple(spans)
-        objects, _ = ndimage.label(same[box], np.ones((3, 3, 3)))
-        chosen = objects[tuple(at - span.start for at, span in zip(self.at, box, strict=True))]
-        return _in_box(labels, box, labels[box] * (objects != chosen))
+        return int(labels[self.at])
 
 
-class _Replacement(Edit):
-    """Replaces the labels of the whole case, or of the one plane that `axis` and `index` give."""
+class Relabel(_Click):
+    """Give the object at a place another class, or with none remove it. An object's voxels may touch at a corner."""
 
-    axis: Axis | None = None
-    index: NonNegativeInt = 0
-
-    def _box(self, labels: np.ndarray) -> tuple[slice, ...]:
-        if self.axis is not None and self.index >= labels.shape[self.axis]:
-            raise InputError(f"{self.case} has no plane {self.index}.", _RELOAD)
-        plane = slice(self.index, self.index + 1)
-        return tuple(plane if axis == self.axis else slice(0, side) for axis, side in enumerate(labels.shape))
-
-
-class Threshold(_Replacement):
-    op: Literal["threshold"]
-    level: float = Field(ge=0, le=1)
-    chosen: PositiveInt | None = Field(None, alias="class")
+    op: Literal["relabel", "remove"]
 
     def change(self, editor: Editor, labels: np.ndarray) -> Change:
-        self._check_class(editor, self.chosen or 0)
-        box = self._box(labels)
+        if not (value := self._clicked(labels)):
+            return Change.none()
+        box = [
+            slice(at, at + 1) if axis == self.axis else slice(0, labels.shape[axis]) for axis, at in enumerate(self.at)
+        ]
+        for axis, at in enumerate(self.at):  # an object can't reach across an empty plane
+            if axis != self.axis:
+                empty = np.flatnonzero(~(labels[*box] == value).any(axis=tuple({0, 1, 2} - {axis})))
+                end = empty[empty > at].min(initial=labels.shape[axis])
+                box[axis] = slice(empty[empty < at].max(initial=-1) + 1, end)
+        objects = connected_parts(labels[*box] == value)
+        clicked = objects[tuple(at - span.start for at, span in zip(self.at, box, strict=True))]
+        return _in_box(labels, tuple(box), np.where(objects == clicked, np.uint8(self.chosen or 0), labels[*box]))
+
+
+class FillHole(_Click):
+    """Fill the background that is enclosed at a place, and on from slice to slice for as long as it stays enclosed."""
+
+    op: Literal["hole"]
+
+    def change(self, editor: Editor, labels: np.ndarray) -> Change:
+        if self._clicked(labels):
+            return Change.none()
+        after = labels.copy()
+        planes, filled = self._slices(labels), self._slices(after)
+        axis, _ = self.plane
+        first = self.at[axis]
+        clicked = np.zeros(planes.shape[1:], bool)
+        clicked[self.at[:axis] + self.at[axis + 1 :]] = True
+        for indices in (range(first, len(planes)), range(first, -1, -1)):
+            hole = clicked
+            for index in indices if self.axis is None else [first]:
+                hole = _holes_at(planes[index], hole)
+                if not hole.any():
+                    break
+                filled[index][hole] = self.chosen or 1
+        return Change.between(labels, after)
+
+
+class Cut(Edit):
+    """Part an object along a straight line in the plane in view, by clearing the voxels under it.
+
+    The object is the one that the line covers most. The cut goes on beyond the line's ends until it is through.
+    """
+
+    op: Literal["cut"]
+    line: tuple[tuple[FiniteFloat, FiniteFloat], tuple[FiniteFloat, FiniteFloat]]  # (row, column), twice
+
+    def change(self, editor: Editor, labels: np.ndarray) -> Change:
+        _, index = self.plane
+        planes = self._slices(labels)
+        rows, columns, is_drawn = self._pixels(planes.shape[1:])
+        reached = slice(None) if self.axis is None else slice(index, index + 1)
+        sheet = planes[reached, rows, columns]
+        here = index if self.axis is None else 0
+        counts = np.bincount(self._visible(sheet[here, is_drawn]), minlength=2)[1:]
+        if not counts.any():
+            return Change.none()
+        parts = connected_parts(sheet == counts.argmax() + 1)
+        most_covered = np.bincount(parts[here, is_drawn])[1:].argmax() + 1
+        after = labels.copy()
+        self._slices(after)[reached, rows, columns] = sheet * (parts != most_covered)
+        return Change.between(labels, after)
+
+    def _pixels(self, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The rows and columns along the endless line, in order, and which lie between its drawn ends.
+
+        Each pixel shares a side with the next, so that the two parts don't even touch at a corner.
+        """
+        (top, left), (bottom, right) = self.line
+        down, across = bottom - top, right - left
+        y, x = np.indices(shape, sparse=True)
+        y, x = y + 0.5 - top, x + 0.5 - left
+        beside, width = y * across - x * down, abs(down) + abs(across)
+        rows, columns = np.nonzero((-width <= 2 * beside) & (2 * beside < width))
+        along = y[rows, 0] * down + x[0, columns] * across
+        order = np.argsort(along)
+        return rows[order], columns[order], ((along >= 0) & (along <= down**2 + across**2))[order]
+
+
+class Swap(Edit):
+    """Exchange two classes."""
+
+    op: Literal["swap"]
+    classes: tuple[PositiveInt, PositiveInt]
+
+    def changes(self, editor: Editor) -> dict[int, Change]:
+        self._check_class(editor, max(self.classes))
+        self._check_all_shown(self.classes)
+        moves = [(self.structure, old, self.structure, new) for old, new in (self.classes, self.classes[::-1])]
+        return _moved(editor, moves, self._scope(editor.labels(self.structure)))
+
+
+class Mend(Edit):
+    """Undo the swap, the shift or the flip that the case's reason names."""
+
+    op: Literal["mend"]
+
+    def changes(self, editor: Editor) -> dict[int, Change]:
+        self._check_all_shown(self.hidden)
+        case = editor.scan.case
+        fault = case.row.fault
+        numbers = {structure.name: number for number, structure in enumerate(case.structures)}
+        if fault is None or fault.kind not in ("swapped", "shifted", "mirrored"):
+            raise InputError(f"{self.case} has no fault that can be mended in one step.", _RELOAD)
+        if fault.kind == "swapped":
+            moves = [(numbers[source], old, numbers[target], new) for source, old, target, new in fault.moves]
+            return _moved(editor, moves, tuple(slice(0, side) for side in editor.scan.shape))
+        changes = {}
+        for name in fault.structures:
+            labels = editor.labels(numbers[name])
+            if fault.kind == "shifted":
+                mended = _shifted(labels, fault.offset)
+            else:
+                turned = labels.swapaxes(*fault.transposed) if fault.transposed else labels
+                mended = contiguous(np.flip(turned, fault.flips))
+            changes[numbers[name]] = Change.between(labels, mended)
+        return changes
+
+
+class FillSlice(Edit):
+    """Draw the slice in view anew, from the nearest slice on each side that holds anything. One alone is copied."""
+
+    op: Literal["neighbours"]
+
+    def change(self, editor: Editor, labels: np.ndarray) -> Change:
+        _, index = self.plane
+        planes = self._slices(labels)
+        below, above = (
+            next((at for at in indices if self._visible(planes[at]).any()), None)
+            for indices in (range(index - 1, -1, -1), range(index + 1, len(planes)))
+        )
+        sides = [self._visible(planes[at]) for at in (below, above) if at is not None]
+        if not sides:
+            return Change.none()
+        new = sides[0]
+        if below is not None and above is not None:
+            share = (index - below) / (above - below)
+            new = interpolate(sides[0], sides[1], np.array([share]), self._pixel(editor))[0]
+        after = labels.copy()
+        self._slices(after)[index] = new
+        return Change.between(labels, after)
+
+
+class Interpolate(Edit):
+    """Draw anew, between each two slices on which `steps` were made, the objects that those steps touched on both."""
+
+    op: Literal["interpolate"]
+    steps: list[str]  # their ids
+
+    def change(self, editor: Editor, labels: np.ndarray) -> Change:
+        axis, _ = self.plane
+        made: dict[int, list[Change]] = {}
+        for step in editor.history(self.structure).edits:
+            if step.id in self.steps and step.plane and step.plane[0] == axis:
+                made.setdefault(step.plane[1], []).append(Change.decode(step.change))
+        touched = {value for changes in made.values() for change in changes for value in change.classes}
+        classes = sorted(touched - set(self.hidden))
+        after = labels.copy()
+        planes = self._slices(after)
+        corrected = {}
+        for index, changes in made.items():
+            changed = np.logical_or.reduce([change.on_plane(labels.shape, axis, index) for change in changes])
+            corrected[index] = _parts_at(changed | _holds(planes[index], classes), changed)
+        for first, last in pairwise(sorted(corrected)):
+            if last - first > 1 and (corrected[first] & corrected[last]).any():
+                self._fill(planes[first : last + 1], corrected[first], corrected[last], classes, self._pixel(editor))
+        return Change.between(labels, after)
+
+    @staticmethod
+    def _fill(planes: np.ndarray, first: np.ndarray, last: np.ndarray, classes: list[int], pixel: list[float]) -> None:
+        """Between the two outer planes, replace the objects that lie in line with their parts `first` and `last`."""
+        present = _holds(planes, classes)
+        box = bounding_box(present.any(axis=0) | first | last) or ()
+        planes, present = planes[:, *box], present[:, *box]
+        ends = [planes[at] * (present[at] & marked[box]) for at, marked in ((0, first), (-1, last))]
+        gap = planes[1:-1]
+        gap[_parts_at(present[1:-1], (first | last)[box])] = 0
+        shares = np.linspace(0, 1, len(planes))[1:-1]
+        np.copyto(gap, interpolate(ends[0], ends[1], shares, pixel), where=gap == 0)
+
+
+class Threshold(Edit):
+    op: Literal["threshold"]
+    level: float = Field(ge=0, le=1)
+
+    def change(self, editor: Editor, labels: np.ndarray) -> Change:
+        box = self._scope(labels)
         inside = editor.scan.probability(self.structure, self.chosen)[box] >= int(self.level * 255 + 0.5)
         if self.chosen is None:
             return _in_box(labels, box, inside * editor.scan.likeliest_foreground(self.structure)[box])
-        others = labels[box] * (labels[box] != self.chosen)
-        return _in_box(labels, box, np.where(inside, np.uint8(self.chosen), others))
+        return _in_box(labels, box, _with_class(labels[box], self.chosen, inside))
 
 
-class Sample(_Replacement):
-    op: Literal["sample"]
-    sample: int = Field(ge=0, lt=SAMPLES)
+class Take(Edit):
+    """Take the model's outline, a plausible one or the second reader's, for all classes or for the chosen one."""
 
-    def change(self, editor: Editor, labels: np.ndarray) -> Change:
-        box = self._box(labels)
-        return _in_box(labels, box, editor.scan.sample(self.structure, self.sample)[box])
-
-
-class Reset(_Replacement):
-    op: Literal["reset"]
+    op: Literal["reset", "sample", "reader"]
+    sample: int = Field(0, ge=0, lt=SAMPLES)
 
     def change(self, editor: Editor, labels: np.ndarray) -> Change:
-        box = self._box(labels)
-        return _in_box(labels, box, editor.scan.model(self.structure)[box])
+        box = self._scope(labels)
+        if self.op == "reset":
+            new = editor.scan.model(self.structure)[box]
+        else:
+            new = editor.scan.outline(self.structure, self.sample if self.op == "sample" else READER)[box]
+        if self.chosen is not None:
+            new = _with_class(labels[box], self.chosen, new == self.chosen)
+        return _in_box(labels, box, new)
 
 
 class Undo(Edit):
@@ -122,19 +329,82 @@ class Undo(Edit):
     op: Literal["undo"]
     target: str
 
-    def change(self, editor: Editor, labels: np.ndarray) -> Change:
-        for step in editor.history(self.structure).edits:
-            if step.id == self.target:
-                return Change.decode(step.change).undone(labels)
-        raise InputError(f"That edit of {self.case} can no longer be undone.", _RELOAD)
+    def changes(self, editor: Editor) -> dict[int, Change]:
+        changes = {
+            structure: Change.decode(step.change).undone(editor.labels(structure))
+            for structure in range(len(editor.scan.case.structures))
+            for step in editor.history(structure).edits
+            if step.id == self.target
+        }
+        if not changes:
+            raise InputError(f"That edit of {self.case} can no longer be undone.", _RELOAD)
+        return changes
 
 
-AnyEdit = Runs | Remove | Threshold | Sample | Reset | Undo
+AnyEdit = Runs | Relabel | FillHole | Cut | Swap | Mend | FillSlice | Interpolate | Threshold | Take | Undo
 EDIT: TypeAdapter[AnyEdit] = TypeAdapter(Annotated[AnyEdit, Field(discriminator="op")])
 
 
-def _in_box(labels: np.ndarray, box: tuple[slice, ...], new: np.ndarray) -> Change:
+def _in_box(labels: np.ndarray, box: Box, new: np.ndarray) -> Change:
     before = labels[box[0]]
     after = before.copy()
     after[(slice(None), *box[1:])] = new
     return Change.between(before, after, int(box[0].start) * labels[0].size)
+
+
+def _with_class(labels: np.ndarray, value: int, inside: np.ndarray) -> np.ndarray:
+    """Return the labels with a class where `inside` is, and nowhere else."""
+    new = labels * (labels != value)
+    np.copyto(new, np.uint8(value), where=inside)
+    return new
+
+
+def _holds(labels: np.ndarray, classes: Iterable[int]) -> np.ndarray:
+    """As `np.isin`, which is many times slower for a few classes."""
+    found = np.zeros_like(labels, bool)
+    for value in classes:
+        found |= labels == value
+    return found
+
+
+def _moved(editor: Editor, moves: list[Move], box: Box) -> dict[int, Change]:
+    """Make all the moves at once. Each class that gets voxels also gives its own."""
+    before = {structure: editor.labels(structure) for structure, *_ in moves}
+    after = {
+        structure: labels[box] * ~_holds(labels[box], [old for source, old, *_ in moves if source == structure])
+        for structure, labels in before.items()
+    }
+    for source, old, target, new in moves:
+        np.copyto(after[target], np.uint8(new), where=before[source][box] == old)
+    return {structure: _in_box(labels, box, after[structure]) for structure, labels in before.items()}
+
+
+def _shifted(labels: np.ndarray, offset: tuple[int, ...]) -> np.ndarray:
+    def kept(direction: int) -> Box:
+        steps = zip(np.multiply(offset, direction), labels.shape, strict=True)
+        return tuple(slice(max(step, 0), max(side + min(step, 0), 0)) for step, side in steps)
+
+    shifted = np.zeros_like(labels)
+    shifted[kept(1)] = labels[kept(-1)]
+    return shifted
+
+
+def _parts_at(marked: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+    """Return the connected parts of a plane, or of a stack of planes, that hold any of one plane's `seeds`."""
+    parts = connected_parts(marked)
+    is_seeded = np.zeros(parts.max() + 1, bool)
+    is_seeded[parts[..., seeds]] = True
+    return is_seeded[parts] & marked
+
+
+def _holes_at(plane: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+    """Return the enclosed parts of a plane's background that hold any of the `seeds`."""
+    holes = np.zeros(plane.shape, bool)
+    if box := bounding_box(plane):
+        parts, count = ndimage.label(np.pad(plane[box] == 0, 1, constant_values=True))
+        inner = parts[1:-1, 1:-1]
+        is_hole = np.zeros(count + 1, bool)
+        is_hole[inner[seeds[box]]] = True
+        is_hole[[0, parts[0, 0]]] = False
+        holes[box] = is_hole[inner]
+    return holes

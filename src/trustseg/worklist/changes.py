@@ -1,8 +1,9 @@
 """The difference between two label volumes, as runs of voxels. It is small, and can be applied and taken back."""
 
 import base64
+import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,6 +35,10 @@ class Change:
         return cls(*np.concatenate(parts, axis=1))
 
     @classmethod
+    def none(cls) -> "Change":
+        return cls(*np.zeros((4, 0), np.int64))
+
+    @classmethod
     def decode(cls, text: str) -> "Change":
         steps, *rest = np.frombuffer(zlib.decompress(base64.b64decode(text)), "<u4").reshape(4, -1).astype(np.int64)
         return cls(steps.cumsum(), *rest)
@@ -45,6 +50,17 @@ class Change:
     @property
     def size(self) -> int:
         return int(self.lengths.sum())
+
+    @property
+    def classes(self) -> list[int]:
+        """The foreground classes that lose or gain voxels."""
+        return [value for value in np.union1d(self.old, self.new).tolist() if value]
+
+    def sparing(self, classes: Sequence[int]) -> "Change":
+        """The same, except that these classes neither lose nor gain a voxel. What they would gain is cleared."""
+        new = np.where(np.isin(self.new, classes), 0, self.new)
+        kept = ~np.isin(self.old, classes) & (new != self.old)
+        return Change(self.starts[kept], self.lengths[kept], self.old[kept], new[kept])
 
     def apply(self, labels: np.ndarray) -> None:
         flat = labels.reshape(-1)
@@ -61,16 +77,29 @@ class Change:
             after[indices] = np.where(before[indices] == new, old, before[indices])
         return Change.between(before, after, first)
 
-    def box(self, shape: tuple[int, ...]) -> tuple[list[int], list[int]] | None:
-        """The first corner and the shape of a box that holds it."""
-        if not self.size:
-            return None
-        first, last = (np.array(np.unravel_index(at, shape)) for at in (self.starts, self.starts + self.lengths - 1))
-        low, high = first.min(axis=1), last.max(axis=1)
-        for axis in range(1, len(shape)):
-            if (first[:axis] != last[:axis]).any():  # a run goes on into the next row or slice
-                low[axis], high[axis] = 0, shape[axis] - 1
-        return low.tolist(), (high - low + 1).tolist()
+    def runs_by_plane(self, shape: tuple[int, ...], axis: int) -> np.ndarray:
+        """Count the runs that reach each plane across an axis."""
+        side = shape[axis]
+        first, count = self._planes(shape, axis)
+        edges = np.bincount(first, minlength=2 * side) - np.bincount(first + count, minlength=2 * side)
+        return edges.cumsum().reshape(2, side).sum(axis=0)
+
+    def on_plane(self, shape: tuple[int, ...], axis: int, index: int) -> np.ndarray:
+        """Return where it changes one plane, as (rows, columns) of bool."""
+        first, count = self._planes(shape, axis)
+        kept = (index - first) % shape[axis] < count
+        changed = np.zeros(shape[:axis] + shape[axis + 1 :], bool)
+        for indices, _, _ in Change(self.starts[kept], self.lengths[kept], self.old[kept], self.new[kept])._voxels():
+            place = list(np.unravel_index(indices, shape))
+            is_on_it = place.pop(axis) == index
+            changed[place[0][is_on_it], place[1][is_on_it]] = True
+        return changed
+
+    def _planes(self, shape: tuple[int, ...], axis: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each run's first plane, and the number that it reaches. After the last plane, a run goes on in the first."""
+        stride = math.prod(shape[axis + 1 :])
+        first, last = self.starts // stride, (self.starts + self.lengths - 1) // stride
+        return first % shape[axis], np.minimum(last - first + 1, shape[axis])
 
     def _voxels(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Indices with their old and new classes, a bounded number at a time."""

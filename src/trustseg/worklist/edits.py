@@ -29,8 +29,9 @@ class Step(BaseModel):
     op: str
     structure: str
     time: str = Field(default_factory=now)
-    id: str = ""
+    id: str = ""  # shared by the lines of an edit that reaches several structures
     target: str = ""  # the id of the edit that an undo takes back
+    plane: tuple[int, int] | None = None  # the axis and the index of the slice that was in view
     change: str = ""  # an encoded `Change`
     corrected: bool = False  # whether the labels now differ from the model's
     model: str = ""  # of a start: the digest of the model's labels
@@ -204,36 +205,42 @@ class Editor:
             self.start(structure, self.scan.model(structure), self.scan.case.structures[structure].digest)
 
     def edit(
-        self, structure: int, op: str, make: Callable[[np.ndarray], Change], id: str = "", target: str = ""
-    ) -> tuple[Change, int]:
-        """Apply the change that `make` finds for the present labels. An id that was seen before changes nothing.
+        self,
+        op: str,
+        make: Callable[[], dict[int, Change]],
+        id: str = "",
+        target: str = "",
+        plane: tuple[int, int] | None = None,
+    ) -> tuple[dict[int, Change], int]:
+        """Apply the changes that `make` finds, by structure, as one edit. An id that was seen before changes nothing.
 
-        Returns the change, and the revision that it was applied to.
+        Returns the changes, and the revision that they were applied to.
         """
         with self.locked():
             steps = self.journal.entries()
-            for place, step in enumerate(steps):
-                if id and step.id == id:
-                    return Change.decode(step.change), revision(steps[:place])
-            change = make(self.labels(structure))
-            self.ensure_started(structure)
-            self.labels(structure)
-            start, applied, labels = self._labels.pop(structure)  # replayed, should the journal fail to be written
-            change.apply(labels)
-            step = Step(
-                op=op,
-                structure=start.structure,
-                id=id or uuid.uuid4().hex,
-                target=target,
-                change=change.encode(),
-                corrected=not np.array_equal(labels, self.scan.model(structure)),
-            )
-            self.journal.append(step)
-            self._labels[structure] = (start, applied + 1, labels)
-            return change, revision(steps)
+            if seen := [place for place, step in enumerate(steps) if id and step.id == id]:
+                made = {steps[place].structure: Change.decode(steps[place].change) for place in seen}
+                names = enumerate(structure.name for structure in self.scan.case.structures)
+                return {index: made[name] for index, name in names if name in made}, revision(steps[: seen[0]])
+            changes = make()
+            id = id or uuid.uuid4().hex
+            lines = []
+            edited = {}
+            for structure, change in changes.items():
+                self.ensure_started(structure)
+                self.labels(structure)
+                start, applied, labels = self._labels.pop(structure)  # replayed, should the journal fail to be written
+                change.apply(labels)
+                edited[structure] = (start, applied + 1, labels)
+                step = Step(op=op, structure=start.structure, id=id, target=target, plane=plane, change=change.encode())
+                step.corrected = not np.array_equal(labels, self.scan.model(structure))
+                lines.append(step)
+            self.journal.append(*lines)
+            self._labels |= edited
+            return changes, revision(steps)
 
     def set_labels(self, structure: int, labels: np.ndarray, op: str = OUTSIDE) -> None:
         """Make these labels the mask, as one edit that can be undone."""
         with self.locked():
             if not np.array_equal(self.labels(structure), labels):
-                self.edit(structure, op, lambda present: Change.between(present, labels))
+                self.edit(op, lambda: {structure: Change.between(self.labels(structure), labels)})

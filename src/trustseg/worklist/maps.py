@@ -134,5 +134,11 @@ def load_outline(folder: Path, case: str, structure: int, sample: int | str | No
         return archive[_outline_name(structure, sample)]
 
 
+def has_outline(folder: Path, case: str, structure: int, sample: int | str) -> bool:
+    path = outlines_path(folder, case)
+    with reading(path, "a case's outlines"), np.load(path, allow_pickle=False) as archive:
+        return _outline_name(structure, sample) in archive
+
+
 def _outline_name(structure: int, sample: int | str | None) -> str:
     return f"{structure}-sample-{sample}" if isinstance(sample, int) else f"{structure}-{sample or 'model'}"

@@ -19,7 +19,7 @@ from trustseg.io.read import read_image
 from trustseg.report.display import Display, IntensityWindow, quantise
 from trustseg.report.review.packing import STEPS
 from trustseg.worklist.folder import Worklist
-from trustseg.worklist.maps import WrittenMaps, load_outline
+from trustseg.worklist.maps import READER, WrittenMaps, has_outline, load_outline
 from trustseg.worklist.records import CaseRecord, contiguous, copy_into, labels_digest, pixels_digest
 
 _CACHE_BYTES = 2**29  # of maps, beside the image
@@ -76,6 +76,7 @@ class Scan:
         self.pixels = pixels_digest(self.image)
         self.channels = self._upright(self.image.array)
         self.shape: tuple[int, ...] = self.channels.shape[1:]
+        self.spacing = (1.0, 1.0, 1.0, *(self.image.geometry.display_spacing or ()))[-3:]
         self.is_colour = Display(self.image).is_colour
         self._cache: OrderedDict[tuple[object, ...], np.ndarray] = OrderedDict()
         self._lock = threading.RLock()
@@ -167,13 +168,19 @@ class Scan:
 
         return self._cached(("likeliest", structure), make)
 
-    def sample(self, structure: int, number: int) -> np.ndarray:
-        """One of the plausible outlines."""
-        self._require_probability(structure)
+    def outline(self, structure: int, which: int | str) -> np.ndarray:
+        """One of the plausible outlines by its number, or with `READER` the second reader's."""
+        if which != READER:
+            self._require_probability(structure)
+        elif not self.has_reader(structure):
+            raise InputError(f"{self.case.name} has no second reader's outline.", "Paint or erase instead.")
         return self._cached(
-            ("sample", structure, number),
-            lambda: self.displayed(load_outline(self.worklist.path, self.case.name, structure, number)),
+            ("outline", structure, which),
+            lambda: self.displayed(load_outline(self.worklist.path, self.case.name, structure, which)),
         )
+
+    def has_reader(self, structure: int) -> bool:
+        return has_outline(self.worklist.path, self.case.name, structure, READER)
 
     def layer(self, structure: int, kind: str) -> np.ndarray:
         """The outer outline, or a map of uncertainty or novelty in the page's steps."""

@@ -22,6 +22,8 @@ from trustseg.report.views import CaseView, ReviewRow
 
 PICTURES = "report"
 IDENTITY = ".trustseg-page.json"
+_DOUBTFUL_DICE = 0.8
+_MOST_IN_DOUBT = 8  # classes at the head of a long legend
 _PICTURE_FILE = re.compile(r"([0-9a-f]{16})-\d+\.js")
 
 
@@ -169,6 +171,7 @@ def _describe(row: ReviewRow, rank: int, pictured: set[str]) -> dict[str, Any]:
         "advice": row.decision,
         "reason": row.reason,
         "fault": row.fault and asdict(row.fault),
+        "inDoubt": _classes_in_doubt(row),
         "dice": _rounded(row.expected_dice),
         "range": [_rounded(bound) for bound in row.expected_dice_range],
         "novelty": _rounded(row.novelty),
@@ -185,10 +188,18 @@ def _describe(row: ReviewRow, rank: int, pictured: set[str]) -> dict[str, Any]:
         "advice": "",
         "reason": "Drawn at random as a spot check.",
         "range": [None, None],
+        "inDoubt": [],
         "unfamiliar": False,
         "sizes": [[label, value, None, None, unit] for label, value, _, _, unit in described["sizes"]],
     }
     return described | blank | {"withheld": {key: described[key] for key in blank}}
+
+
+def _classes_in_doubt(row: ReviewRow) -> list[int]:
+    """The places among the row's sizes of the classes with a low expected Dice, the lowest first."""
+    places = {size.label: place for place, size in enumerate(row.sizes)}
+    low = sorted((dice, places[label]) for label, dice in row.expected_mask_dice if dice < _DOUBTFUL_DICE)
+    return [place for _, place in low[:_MOST_IN_DOUBT]]
 
 
 def _rounded(value: float) -> float | None:

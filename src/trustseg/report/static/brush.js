@@ -4,10 +4,11 @@
 /** @import { Plane } from "trustseg/plane.js" */
 import { clamp } from "trustseg/dom.js";
 
-/** Visit the pixels whose centres lie within `radius` of the line from a to b, in the units of `pixel`, and those under
- * the line itself, so that the thinnest brush leaves no gaps. Returns the range of rows.
- * @param {PlaneLayout} plane @param {Point} a @param {Point} b @param {number} radius @param {(index: number) => void} visit */
-export function sweep({ rows, columns, pixel: [height, width] }, a, b, radius, visit) {
+/** The pixels whose centres lie within `radius` of the line from a to b, in the units of `pixel`, and those under the line
+ * itself, so that the thinnest brush leaves no gaps.
+ * @param {PlaneLayout} plane @param {Point} a @param {Point} b @param {number} radius */
+export function sweep({ rows, columns, pixel: [height, width] }, a, b, radius) {
+  const covered = [];
   const [dx, dy] = [(b[0] - a[0]) * width, (b[1] - a[1]) * height];
   const length = dx * dx + dy * dy || 1;
   /** @type {(axis: number, size: number, limit: number) => number[]} */
@@ -21,29 +22,44 @@ export function sweep({ rows, columns, pixel: [height, width] }, a, b, radius, v
     for (let x = left; x <= right; x++) {
       const [px, py] = [(x + 0.5 - a[0]) * width, (y + 0.5 - a[1]) * height];
       const along = clamp((px * dx + py * dy) / length, 0, 1);
-      if ((px - along * dx) ** 2 + (py - along * dy) ** 2 <= radius * radius) visit(y * columns + x);
+      if ((px - along * dx) ** 2 + (py - along * dy) ** 2 <= radius * radius) covered.push(y * columns + x);
     }
   }
   const count = Math.ceil(Math.max(Math.abs(b[0] - a[0]), Math.abs(b[1] - a[1]))) || 1;
   for (let step = 0; step <= count; step++) {
     const [x, y] = a.map((start, axis) => Math.floor(start + ((b[axis] - start) * step) / count));
-    if (x >= 0 && y >= 0 && x < columns && y < rows) visit(y * columns + x);
+    if (x >= 0 && y >= 0 && x < columns && y < rows) covered.push(y * columns + x);
   }
-  return [top, bottom + 1];
+  return covered;
 }
 
-/** Clear the 8-connected object at `start`, and return its pixels. @param {Plane} mask @param {number} start */
-export function clearObject({ values, rows, columns }, start) {
-  const value = values[start];
-  const found = [start];
-  values[start] = 0;
+/** The pixels whose centres lie inside the closed line through the points. @param {PlaneLayout} plane @param {Point[]} points */
+export function enclosed({ rows, columns }, points) {
+  const inside = [];
+  for (let row = 0; row < rows; row++) {
+    const y = row + 0.5;
+    const crossings = points.flatMap(([x1, y1], n) => {
+      const [x2, y2] = points[(n + 1) % points.length];
+      return y1 <= y === y2 <= y ? [] : { x: x1 + ((y - y1) * (x2 - x1)) / (y2 - y1), turn: Math.sign(y2 - y1) };
+    });
+    let winding = 0; // so that a line which goes on past its start leaves no hole
+    for (const [n, { x, turn }] of crossings.sort((a, b) => a.x - b.x).entries()) {
+      winding += turn;
+      const end = winding ? Math.min(columns, Math.round(crossings[n + 1].x)) : 0;
+      for (let column = Math.max(0, Math.round(x)); column < end; column++) inside.push(row * columns + column);
+    }
+  }
+  return inside;
+}
+
+/** The pixels of the 8-connected object at `start`. @param {Plane} mask @param {number} start */
+export function objectAt({ values, rows, columns }, start) {
+  const found = new Set([start]);
   for (const index of found) {
     const [x, y] = [index % columns, Math.floor(index / columns)];
     for (let row = Math.max(0, y - 1); row <= Math.min(rows - 1, y + 1); row++) {
       for (let column = Math.max(0, x - 1); column <= Math.min(columns - 1, x + 1); column++) {
-        if (values[row * columns + column] !== value) continue;
-        values[row * columns + column] = 0;
-        found.push(row * columns + column);
+        if (values[row * columns + column] === values[start]) found.add(row * columns + column);
       }
     }
   }

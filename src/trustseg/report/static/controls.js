@@ -1,7 +1,8 @@
 // The controls around the picture: pass choices to the viewer, and show the viewer's state.
 /** @import { Viewer } from "trustseg/viewer.js" */
-import { buttonById, byId, element, fillSelect, findAll, inputById, onClick, onInput } from "trustseg/dom.js";
+import { buttonById, byId, fillSelect, findAll, inputById, onClick, onInput } from "trustseg/dom.js";
 import { refill, required, selectById, setPressed, showField } from "trustseg/dom.js";
+import { keyButton } from "trustseg/legend.js";
 import { REPORT, raterColour } from "trustseg/report.js";
 
 /** @typedef {"mask" | "fill" | "model" | "outer" | "samples" | "raters" | "references" | "doubt"} OutlineKind */
@@ -72,7 +73,6 @@ export class Controls {
     byId("channel").hidden = description.channels.length < 2;
     for (const group of this.outlines) this.showOutline(group);
     this.showLayer();
-    this.showClasses();
     this.showWindow();
     this.showSlices();
   }
@@ -126,21 +126,6 @@ export class Controls {
     if (kind === "raters" || kind === "references") this.showRaters(required(group.querySelector("div")), kind);
   }
 
-  showClasses() {
-    const { viewer } = this;
-    const entries = viewer.description.structures.flatMap(({ name, classes }, structure) =>
-      classes.slice(1).map((label, n) => ({ structure, value: n + 1, label: classes.length > 2 ? label : name })),
-    );
-    /** @param {number} n */
-    const isAlone = (n) => Boolean(viewer.choices.alone) && viewer.isShown(entries[n].structure, entries[n].value);
-    byId("class-group").hidden = entries.length < 2;
-    refill(byId("classes"), entries, ({ structure, value, label }, n) => {
-      const onclick = () => viewer.choose({ structure, class: value, alone: isAlone(n) ? null : [structure, value] });
-      return keyButton(viewer.colourOf(structure, value), label, "Show this class alone, or all again", onclick);
-    });
-    [...byId("classes").children].forEach((button, n) => setPressed(button, isAlone(n)));
-  }
-
   /** @param {HTMLElement} key @param {"raters" | "references"} kind */
   showRaters(key, kind) {
     const { viewer } = this;
@@ -182,11 +167,4 @@ export class Controls {
     const points = doubts.map((doubt, n) => `${n / (doubts.length - 1)},${1 - doubt / top}`);
     byId("slice-doubt").setAttribute("points", `0,1 ${points.join(" ")} 1,1`);
   }
-}
-
-/** A legend's entry. @param {string} colour @param {string} label @param {string} title @param {() => void} onclick */
-function keyButton(colour, label, title, onclick) {
-  const swatch = element("i", "swatch");
-  swatch.style.background = colour;
-  return Object.assign(element("button", "", swatch, label), { title, onclick });
 }

@@ -1,31 +1,32 @@
 // Correcting a mask on the image's own grid. A change shows at once on the slice in view, and goes to the server.
-/** @import { Case, Point } from "trustseg/types.js" */
+/** @import { Case, EditAnswer, Job, Point } from "trustseg/types.js" */
 /** @import { Edit, EditDetails } from "trustseg/edits.js" */
-/** @import { Plane } from "trustseg/plane.js" */
 /** @import { Server } from "trustseg/server.js" */
+/** @import { Stroke } from "trustseg/tools.js" */
 /** @import { Viewer } from "trustseg/viewer.js" */
-import { clearObject, sweep } from "trustseg/brush.js";
-import { closableBanner, messageOf, required, toast } from "trustseg/dom.js";
+import { banner, closableBanner, messageOf, required, toast } from "trustseg/dom.js";
 import { Edits } from "trustseg/edits.js";
+import { describeEffect } from "trustseg/effects.js";
+import { pointOf } from "trustseg/grid.js";
 import { ExactSlice } from "trustseg/slices.js";
 import { strokePath } from "trustseg/stage.js";
+import { CLICKED, DRAWN } from "trustseg/tools.js";
+import { PATIENCE } from "trustseg/viewer.js";
 
 /** @typedef {{ axis?: number, index?: number }} Scope one plane, or the whole case if it is empty */
-const LIVE_OUTLINE = 1e6; // pixels; a larger plane's outline is traced when the stroke ends
 const LARGEST_PLANE = 2 ** 27; // pixels that a browser's canvas can be trusted to hold
 const LONGEST_SIDE = 2 ** 15 - 1;
 const UNFINISHED = "Accept the case when its outline is finished. Only then is it trained on.";
 
 export class Editor {
   /** @type {Edits | null} */ edits = null;
-  /** @type {Case | null} */ starting = null;
-  /** @type {{ mask: Plane, value: number, last: Point, before: Map<number, number> } | null} */ stroke = null;
+  /** @type {Stroke | null} */ stroke = null;
+  /** @type {{ item: Case, decisions: number } | null} */ latest = null; // the last edit's case, and the decisions before it
   /** @type {{ value: number, scope: Scope, base: ArrayLike<number>, level: number } | null} */ preview = null; // of a threshold
   /** @type {Point | null} */ cursor = null;
   /** @type {Map<string, number>} */ revisions = new Map(); // the last that was seen of each case
   tool = "brush";
   size = 9;
-  wholeVolume = true;
   outdated = false; // whether the server's masks may differ from those on screen
 
   /** @param {Viewer} viewer @param {Server} server @param {() => void} onChange */
@@ -35,7 +36,11 @@ export class Editor {
     this.onChange = onChange;
     viewer.addEventListener("leave", () => this.finish());
     viewer.stage.drawOnTop = (context, matrix) => this.drawCursor(context, matrix);
-    server.on("sent", ({ job, answer }) => job.path === "edit" && this.noteRevision(job.body.case, answer.revision, 1));
+    server.on("sent", ({ job, answer }) => {
+      if (job.path !== "edit") return;
+      this.noteRevision(job.body.case, answer.revision, 1);
+      this.tell(job, answer);
+    });
     server.on("refused", () => this.resync());
     server.on("back", () => this.outdated && this.refresh());
     server.on("state", ({ cases }) => {
@@ -44,21 +49,29 @@ export class Editor {
   }
 
   get active() { return this.viewer.editing; }
-  get draws() { return this.active && (this.tool === "brush" || this.tool === "eraser"); }
+  get draws() { return this.active && this.tool in DRAWN; }
+  get hasBrush() { return this.active && (this.tool === "brush" || this.tool === "eraser"); }
   get value() { return this.viewer.choices.class || 1; } // the class that is painted
 
-  /** The mask on screen, if it is the one that the controls say. Nothing is drawn on a slice that has yet to appear. */
+  /** The mask on screen, if it is the one that the controls say. */
   get mask() {
     const { shown, slice, choices } = this.viewer;
     return this.active && shown?.slice === slice && shown.structure === choices.structure ? shown.mask : null;
   }
 
-  /** Where a threshold, a fresh start or a removal acts. @returns {Scope} */
+  /** Where the tools act, but for those that paint. @returns {Scope} */
   get scope() {
-    return this.wholeVolume || !this.viewer.grid.isVolume ? {} : { axis: this.viewer.axis, index: this.viewer.index };
+    const { choices, grid, axis, index } = this.viewer;
+    return choices.allSlices || !grid.isVolume ? {} : { axis, index };
   }
 
-  /** @param {{ tool?: string, size?: number, wholeVolume?: boolean, starting?: Case | null }} change */
+  /** The classes that no tool may change. */
+  get hidden() {
+    const { structure, choices } = this.viewer;
+    return [...structure.classes.keys()].filter((value) => value && !this.viewer.isShown(choices.structure, value));
+  }
+
+  /** @param {{ tool?: string, size?: number }} change */
   set(change) {
     this.finish();
     Object.assign(this, change);
@@ -66,27 +79,30 @@ export class Editor {
     this.onChange();
   }
 
+  /** Strokes are taken at once, while the server may still be opening the case. */
   async start() {
     const { viewer, server } = this;
     const { item } = viewer;
-    if (!item || !viewer.isOpen || this.starting === item) return;
+    if (!item || !viewer.isOpen || this.active) return;
     const { shape } = viewer.grid;
     if (shape[1] * shape[2] > LARGEST_PLANE || Math.max(...shape) > LONGEST_SIDE) {
       return toast("This image is too large to correct in a browser. Edit its mask in another program.");
     }
-    this.set({ starting: item });
+    const edits = (this.edits = new Edits(server, item));
+    viewer.editing = true;
+    viewer.say("", true);
+    viewer.emit("change");
+    const waiting = setTimeout(() => item === viewer.item && viewer.say("Loading…", true), PATIENCE);
     try {
       if (server.trouble) throw new Error(server.trouble);
-      const described = await server.describeCase(item.name);
-      if (item !== viewer.item || !viewer.isOpen) return;
-      this.edits = new Edits(server, item, described);
-      viewer.editing = true;
-      viewer.update();
+      edits.follow(await server.describeCase(item.name));
+      banner("editor", "");
     } catch (error) {
       closableBanner("editor", `${item.name} can't be corrected now. ${messageOf(error)}`);
-    } finally {
-      this.set({ starting: null });
+      if (edits === this.edits) viewer.editing = false;
     }
+    clearTimeout(waiting);
+    viewer.update();
   }
 
   stop() {
@@ -127,87 +143,73 @@ export class Editor {
 
   /** @param {Edit} edit @param {EditDetails} details */
   add(edit, details = {}) {
-    required(this.edits).add(this.viewer.choices.structure, edit, details);
-    if (edit.op !== "runs" || this.outdated) this.refresh();
+    const { viewer } = this;
+    const { choices, axis, index, item, decisions } = viewer;
+    required(this.edits).add(choices.structure, [axis, index], { ...edit, hidden: this.hidden }, details);
+    this.latest = { item: required(item), decisions: decisions.past.length };
+    if (!choices.mask) viewer.choose({ mask: true });
+    if (edit.op !== "runs" || !details.pixels || this.outdated) this.refresh();
     this.onChange();
   }
 
-  /** Record pixels' former values, so that an undo shows without the server.
-   * @param {number[]} indices @param {number[]} values */
-  changedHere(indices, values) {
-    const { axis, index } = this.viewer;
-    return { pixels: { axis, index, indices, values } };
+  /** Make an edit that a button asks for. @param {Edit} edit */
+  apply(edit) {
+    this.finish();
+    const swapped = /** @type {number[]} */ (edit.classes ?? []);
+    const reachesHidden = this.hidden.some((value) => edit.op === "mend" || swapped.includes(value));
+    if (reachesHidden) toast("That would change a class that is hidden. Show all classes first.");
+    else if (this.active) this.add(edit);
+  }
+
+  /** Say what an edit did, unless it was a stroke. After an undo, bring that into view.
+   * @param {Job} job @param {Partial<EditAnswer>} answer */
+  tell({ body }, { effect = null }) {
+    const { viewer, edits } = this;
+    if (body.case !== viewer.item?.name || !viewer.isOpen || body.op === "runs") return;
+    toast(describeEffect(body.again ? "redo" : String(body.op), effect, viewer));
+    if (!effect && edits && body.op !== "undo") edits.done = edits.done.filter(({ id }) => id !== body.id);
+    this.onChange();
+    if (body.op !== "undo" || !effect || this.stroke || this.server.jobs.length) return;
+    if (effect.classes.some((value) => this.hidden.includes(value))) viewer.choose({ alone: null });
+    const { stage, axis } = viewer;
+    if (effect.voxel[axis] !== viewer.index) viewer.goTo(effect.voxel[axis]);
+    if (!stage.shows(pointOf(effect.voxel, axis))) stage.look(stage.zoom, pointOf(effect.voxel, axis));
   }
 
   /** @param {Point} point @param {boolean} erases */
   begin(point, erases) {
-    const { mask, viewer } = this;
-    if (!mask) return;
-    const value = erases || this.tool === "eraser" ? 0 : this.value;
-    if (value && !viewer.isShown(viewer.choices.structure, value)) viewer.choose({ alone: null });
-    if (!viewer.choices.mask) viewer.choose({ mask: true });
-    this.stroke = { mask, value, last: point, before: new Map() };
-    mask.untraced = viewer.choices.fill && mask.values.length > LIVE_OUTLINE;
+    if (!this.viewer.choices.mask) this.viewer.choose({ mask: true });
+    this.stroke = new (required(DRAWN[this.tool]))(this, point, erases || this.tool === "eraser" ? 0 : this.value);
     this.extend(point);
   }
 
-  /** The eraser spares the classes that are hidden. @param {Point} point */
+  /** @param {Point} point */
   extend(point) {
-    if (!this.stroke) return;
-    const { mask, value, last, before } = this.stroke;
-    const { stage, choices } = this.viewer;
-    const [top, bottom] = sweep(stage.plane, last, point, this.radius(), (index) => {
-      if (before.has(index) || !(value || this.viewer.isShown(choices.structure, mask.values[index]))) return;
-      before.set(index, mask.values[index]);
-      mask.values[index] = value;
-    });
-    this.stroke.last = point;
-    if (top < bottom) mask.changed(top, bottom);
-    stage.drawSoon();
-  }
-
-  endStroke() {
-    const stroke = required(this.stroke);
-    this.stroke = null;
-    stroke.mask.untraced = false;
+    this.stroke?.extend(point);
     this.viewer.stage.drawSoon();
-    return stroke;
   }
 
   finish() {
     this.applyThreshold();
-    if (!this.stroke) return;
-    const { value, before, last } = this.endStroke();
-    const { viewer } = this;
-    if (!before.size || ([...before.values()].every((old) => old === value) && !this.outdated)) return;
-    const indices = [...before.keys()].sort((a, b) => a - b);
-    const runs = viewer.grid.runs(viewer.axis, viewer.index, indices, value);
-    this.add({ op: "runs", runs }, this.changedHere(indices, indices.map((index) => required(before.get(index)))));
-    viewer.pick(last, false);
+    const { stroke, viewer } = this;
+    if (!stroke) return;
+    this.stroke = null;
+    stroke.finish();
+    viewer.pick(stroke.last, false);
+    viewer.stage.drawSoon();
   }
 
   cancel() {
-    if (!this.stroke) return;
-    const { mask, before } = this.endStroke();
-    for (const [index, value] of before) mask.values[index] = value;
-    mask.changed();
+    this.stroke?.paint.cancel();
+    this.stroke = null;
+    this.viewer.stage.drawSoon();
   }
 
   /** Returns whether the tap was the editor's to take. @param {Point} point */
   tap(point) {
-    const { mask, viewer } = this;
-    if (!mask || this.tool !== "remove") return false;
-    const value = mask.at(point);
-    if (!value || !viewer.isShown(viewer.choices.structure, value)) {
-      toast(`There is no object of ${viewer.structure.name} here.`);
-      return true;
-    }
-    const indices = clearObject(mask, Math.floor(point[1]) * mask.columns + Math.floor(point[0]));
-    mask.changed();
-    viewer.stage.drawSoon();
-    const at = viewer.grid.voxel(viewer.axis, viewer.index, point);
-    this.add({ op: "remove", at, axis: this.scope.axis }, this.changedHere(indices, indices.map(() => value)));
-    return true;
+    const tool = this.active ? CLICKED[this.tool] : undefined;
+    tool?.(this, point);
+    return Boolean(tool);
   }
 
   /** Show the class wherever its probability reaches `level`. Nothing is sent until the slider is let go.
@@ -220,9 +222,10 @@ export class Editor {
     const probability = await viewer.slice?.plane(viewer.choices.structure, `probability/${value}`).catch(() => null);
     if (!probability || preview !== this.preview) return;
     const least = Math.round(preview.level * 255);
+    const hidden = new Set(this.hidden);
     for (let index = 0; index < mask.values.length; index++) {
       const other = preview.base[index] === value ? 0 : preview.base[index];
-      mask.values[index] = probability.values[index] >= least ? value : other;
+      mask.values[index] = probability.values[index] >= least && !hidden.has(other) ? value : other;
     }
     mask.changed();
     viewer.stage.drawSoon();
@@ -234,35 +237,28 @@ export class Editor {
     const { value, scope, level } = this.preview;
     this.preview = null;
     const threshold = JSON.stringify([this.viewer.choices.structure, value, scope]);
-    if (this.edits?.done.at(-1)?.threshold === threshold) this.edits.reverse(false);
+    if (this.edits?.done.at(-1)?.threshold === threshold) this.edits.reverse(false, []);
     this.add({ op: "threshold", level: Math.round(level * 255) / 255, class: value, ...scope }, { threshold, level });
-  }
-
-  /** `sample` is the number of a plausible outline, or null for the model's own. @param {number | null} sample */
-  startFrom(sample) {
-    this.finish();
-    if (this.mask) this.add(sample === null ? { op: "reset", ...this.scope } : { op: "sample", sample, ...this.scope });
   }
 
   /** Undo, or with `again` redo. The picture goes to where that happens. @param {boolean} again */
   reverse(again) {
     this.finish();
     const { viewer, mask } = this;
-    const entry = this.active && this.edits?.reverse(again);
-    if (!entry) return;
-    const { structure, pixels } = entry;
-    const isElsewhere = pixels && (pixels.axis !== viewer.axis || pixels.index !== viewer.index);
-    if (isElsewhere || structure !== viewer.choices.structure) {
-      viewer.choose({ structure, axis: pixels?.axis ?? viewer.choices.axis });
-      if (pixels) viewer.goTo(pixels.index);
-    }
-    if (pixels && mask && mask === this.mask && !pixels.isLost) {
-      pixels.indices.forEach((index, n) => ([mask.values[index], pixels.values[n]] = [pixels.values[n], mask.values[index]]));
+    const step = this.active && this.edits?.reverse(again, [viewer.axis, viewer.index]);
+    if (!step) return;
+    const { structure, pixels, plane } = step;
+    const [axis, index] = plane ?? [viewer.axis, viewer.index];
+    if (structure !== viewer.choices.structure || axis !== viewer.axis) viewer.choose({ structure, axis });
+    if (index !== viewer.index) viewer.goTo(index);
+    if (pixels && mask && mask === this.mask) {
+      pixels.indices.forEach((at, n) => ([mask.values[at], pixels.values[n]] = [pixels.values[n], mask.values[at]]));
       mask.changed();
       viewer.stage.drawSoon();
-    } else if (pixels) {
-      pixels.isLost = true; // its values were not swapped, so only the server can show it from now on
+    } else {
+      delete step.pixels; // their values were not swapped, so only the server can show them from now on
     }
+    if (!this.edits?.done.length) this.latest = null;
     this.refresh();
     this.onChange();
   }
@@ -275,12 +271,13 @@ export class Editor {
   /** @param {Point | null} point */
   hover(point) {
     this.cursor = point;
-    if (this.draws) this.viewer.stage.drawSoon();
+    if (this.hasBrush) this.viewer.stage.drawSoon();
   }
 
   /** @param {CanvasRenderingContext2D} context @param {DOMMatrix} matrix */
   drawCursor(context, matrix) {
-    if (!this.cursor || !this.draws) return;
+    if (!this.hasBrush) return this.stroke?.draw(context, matrix);
+    if (!this.cursor) return;
     const { x, y } = matrix.transformPoint(new DOMPoint(...this.cursor));
     const ring = new Path2D();
     ring.arc(x, y, this.radius() * this.viewer.stage.scale(), 0, 2 * Math.PI);

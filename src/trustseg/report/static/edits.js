@@ -3,35 +3,40 @@
 /** @import { Server } from "trustseg/server.js" */
 
 /** @typedef {{ op: string } & Record<string, unknown>} Edit as the server's tools take it */
-/** @typedef {{ axis: number, index: number, indices: number[], values: number[], isLost?: boolean }} Pixels */
+/** @typedef {{ indices: number[], values: number[] }} Pixels of one plane, with the values that an undo gives them */
 /** @typedef {{ pixels?: Pixels, threshold?: string, level?: number }} EditDetails what only this page knows of an edit */
-/** @typedef {{ id: string, structure: number } & EditDetails} Step */
+/** @typedef {{ id: string, op: string, structure: number, plane: number[] | null } & EditDetails} Step */
 
 export class Edits {
   /** @type {Step[]} */ done = [];
   /** @type {Step[]} */ undone = [];
-  revision = 0;
+  /** @type {ServedCase["structures"]} */ structures = []; // empty until the server has described the case
+  /** @type {number | null} */ revision = null;
 
-  /** @param {Server} server @param {Case} item @param {ServedCase} described */
-  constructor(server, item, described) {
+  /** @param {Server} server @param {Case} item */
+  constructor(server, item) {
     this.server = server;
     this.item = item;
-    this.sampleCounts = described.structures.map(({ samples }) => samples);
-    this.follow(described);
   }
 
   /** To the server, redoing is undoing an undo. So a step moves between the two lists, and takes the latest id.
    * @param {ServedCase} described */
-  follow({ history, revision }) {
+  follow({ history, revision, structures }) {
+    this.structures = structures;
     this.revision = revision;
     this.done = [];
     this.undone = [];
-    for (const { id, op, structure, target } of history) {
-      const from = op === "undo" && [this.done, this.undone].find((list) => list.some((step) => step.id === target));
-      if (from) from.splice(from.findIndex((step) => step.id === target), 1);
-      else this.undone.length = 0;
-      (from === this.done ? this.undone : this.done).push({ id, structure });
+    for (const { target, ...step } of history) {
+      const from = step.op === "undo" && [this.done, this.undone].find((list) => list.some(({ id }) => id === target));
+      const [reversed] = from ? from.splice(from.findIndex(({ id }) => id === target), 1) : [step];
+      if (!from) this.undone.length = 0;
+      (from === this.done ? this.undone : this.done).push({ ...reversed, id: step.id });
     }
+  }
+
+  /** The strokes that stand on a structure's slices across `axis`. @param {number} structure @param {number} axis */
+  strokes(structure, axis) {
+    return this.done.filter((step) => step.op === "runs" && step.structure === structure && step.plane?.[0] === axis);
   }
 
   /** @param {number} structure @param {Edit} edit */
@@ -42,18 +47,19 @@ export class Edits {
     return id;
   }
 
-  /** @param {number} structure @param {Edit} edit @param {EditDetails} details */
-  add(structure, edit, details) {
-    this.done.push({ id: this.send(structure, edit), structure, ...details });
+  /** @param {number} structure @param {number[]} plane @param {Edit} edit @param {EditDetails} details */
+  add(structure, plane, edit, details) {
+    this.done.push({ id: this.send(structure, { ...edit, plane }), op: edit.op, structure, plane, ...details });
     this.undone.length = 0;
   }
 
-  /** Undo, or with `again` redo, and return the step. @param {boolean} again */
-  reverse(again) {
+  /** Undo, or with `again` redo, and return the step. `inView` is the plane for a step that was made in none.
+   * @param {boolean} again @param {number[]} inView */
+  reverse(again, inView) {
     const [from, to] = again ? [this.undone, this.done] : [this.done, this.undone];
     const step = from.pop();
     if (!step) return null;
-    step.id = this.send(step.structure, { op: "undo", target: step.id });
+    step.id = this.send(step.structure, { op: "undo", target: step.id, plane: step.plane ?? inView, again });
     to.push(step);
     return step;
   }

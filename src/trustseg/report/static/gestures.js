@@ -2,6 +2,7 @@
 /** @import { Point } from "trustseg/types.js" */
 /** @import { Editor } from "trustseg/editor.js" */
 /** @import { Viewer } from "trustseg/viewer.js" */
+import { byId } from "trustseg/dom.js";
 
 const TAP = 5; // screen pixels that a pointer may move and still tap
 const PINCH_DELAY = 350; // milliseconds within which a second finger makes a pinch of a stroke
@@ -26,7 +27,7 @@ export class Gestures {
     this.stage = viewer.stage;
     const { canvas } = viewer.stage;
     canvas.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
-    canvas.addEventListener("dblclick", () => editor?.draws || this.stage.fit());
+    canvas.addEventListener("dblclick", () => (editor?.active && editor.tool !== "move") || this.stage.fit());
     canvas.addEventListener("contextmenu", (event) => editor?.active && event.preventDefault());
     canvas.addEventListener("pointerdown", (event) => this.down(event));
     canvas.addEventListener("pointermove", (event) => this.move(event));
@@ -42,7 +43,8 @@ export class Gestures {
 
   /** @param {PointerEvent} event */
   down(event) {
-    if (!this.stage.layout) return;
+    const closesList = document.body.classList.contains("listing") && byId("show-list").offsetWidth > 0;
+    if (!this.stage.layout || closesList) return;
     const { editor, drawing } = this;
     const isTouch = event.pointerType === "touch";
     this.hasPen ||= event.pointerType === "pen";

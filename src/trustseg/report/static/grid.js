@@ -41,9 +41,13 @@ export class Grid {
   }
 
   /** @param {number} axis @param {number} index */
+  sliceNumber(axis, index) {
+    return this.numbers?.[axis][index] ?? index + 1;
+  }
+
+  /** @param {number} axis @param {number} index */
   sliceLabel(axis, index) {
-    const numbers = this.numbers?.[axis];
-    return `Slice ${numbers?.[index] ?? index + 1} of ${numbers ? Math.max(...numbers) : this.shape[axis]}`;
+    return `Slice ${this.sliceNumber(axis, index)} of ${this.numbers ? Math.max(...this.numbers[axis]) : this.shape[axis]}`;
   }
 
   /** A plane's size and pixel. `upright` takes its (column, row) to the screen, in true proportions. @param {number} axis */

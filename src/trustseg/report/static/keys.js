@@ -1,4 +1,6 @@
 // The keyboard's shortcuts.
+/** @import { Case } from "trustseg/types.js" */
+/** @import { Editor } from "trustseg/editor.js" */
 /** @import { Controls } from "trustseg/controls.js" */
 /** @import { Toolbar } from "trustseg/toolbar.js" */
 /** @import { Verdict } from "trustseg/verdict.js" */
@@ -47,6 +49,10 @@ export function bindKeys({ worklist, viewer, controls, verdict, toolbar, toggleE
     e: toggleEditor,
     b: tool("brush"),
     x: tool("eraser"),
+    l: tool("outline"),
+    q: tool("hole"),
+    y: tool("cut"),
+    t: tool("relabel"),
     w: tool("remove"),
     h: tool("move"),
     escape: () => editor?.active && editor.stop(),
@@ -68,7 +74,18 @@ export function bindKeys({ worklist, viewer, controls, verdict, toolbar, toggleE
     const again = key === "y" || event.shiftKey;
     event.preventDefault();
     if (editor?.active) editor.reverse(again);
-    else if (!again && !event.repeat) verdict.undo();
+    else if (again || event.repeat) return;
+    else if (editor?.latest && editor.latest.decisions >= viewer.decisions.past.length) undoEditOf(editor, editor.latest.item);
+    else verdict.undo();
+  }
+
+  /** @param {Editor} editor @param {Case} item */
+  async function undoEditOf(editor, item) {
+    worklist.select(item);
+    await viewer.opened;
+    if (item !== viewer.item) return;
+    await editor.start();
+    editor.reverse(false);
   }
 
   /** Returns whether the field keeps the key. @param {HTMLInputElement} target @param {string} key */
@@ -97,6 +114,7 @@ export function bindKeys({ worklist, viewer, controls, verdict, toolbar, toggleE
     if (key === "tab") tabbed = true;
     if (field && inField(field, key)) return;
     if (tabbed && key.startsWith("arrow") && target.matches("select, [type=range]")) return;
+    if ((key === "arrowleft" || key === "arrowright") && target.matches("[type=range]")) return;
     if (tabbed && key === "enter" && target.matches("button, select")) return;
     if (key === " " && !tabbed) return event.preventDefault(); // it would press the button that was clicked last
     const action = repeating[key] ?? single[key];

@@ -5,6 +5,7 @@ import { byId, closableBanner, findAll, inputById, onClick, required, selectById
 import { exportDecisions, importDecisions } from "trustseg/exchange.js";
 import { Gestures } from "trustseg/gestures.js";
 import { bindKeys } from "trustseg/keys.js";
+import { Legend } from "trustseg/legend.js";
 import { LesionList } from "trustseg/lesions.js";
 import { Place } from "trustseg/place.js";
 import { REPORT } from "trustseg/report.js";
@@ -28,6 +29,7 @@ const worklist = new Worklist(decisions, (item, changed) => {
 });
 const verdict = new Verdict(decisions, worklist, viewer);
 const place = new Place(worklist, viewer);
+new Legend(viewer);
 new LesionList(viewer);
 new Gestures(viewer, toolbar?.editor ?? null);
 bindKeys({ worklist, viewer, controls, verdict, toolbar, toggleEditor });

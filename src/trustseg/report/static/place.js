@@ -37,13 +37,13 @@ export class Place {
     viewer.addEventListener("change", () => this.save());
   }
 
-  /** A later visit starts with the whole list and the usual view, apart from the window. */
+  /** A later visit starts with the whole list and the usual view, apart from the window and where tools act. */
   save() {
     const { current, beforeSearch } = this.worklist;
     const { choices, isOpen, position, stage } = this.viewer;
     const finders = Object.fromEntries(FINDERS.map((id) => [id, inputById(id).value]));
     const view = isOpen ? { position, zoom: stage.zoom, centre: stage.centre } : null;
     this.tab.set("place", { case: current?.name, digest: current?.digest, beforeSearch: beforeSearch?.name, finders, choices, view });
-    this.visit.set("place", { case: current?.name, choices: { windows: choices.windows } });
+    this.visit.set("place", { case: current?.name, choices: { windows: choices.windows, allSlices: choices.allSlices } });
   }
 }

@@ -32,6 +32,9 @@ export function amount(value) {
   return (Math.abs(value) < 100 ? THREE_FIGURES : WHOLE).format(value);
 }
 
+/** A size with its unit. Volumes are in millilitres. @param {number} size @param {string} unit */
+export const sizeText = (size, unit) => (unit === "mm³" ? `${amount(size / 1000)} mL` : `${amount(size)} ${unit}`);
+
 /** @param {number} count @param {string} noun */
 export const counted = (count, noun) => `${amount(count)} ${noun}${count === 1 ? "" : "s"}`;
 

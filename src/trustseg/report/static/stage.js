@@ -81,6 +81,12 @@ export class Stage {
     return x >= 0 && y >= 0 && x < this.plane.columns && y < this.plane.rows;
   }
 
+  /** Whether a point of the image is on screen. @param {Point} point */
+  shows(point) {
+    const { x, y } = this.matrix().transformPoint(new DOMPoint(...point));
+    return [x, y].every((value, axis) => value >= 0 && value <= this.size[axis]);
+  }
+
   /** Zoom, moving whatever was under the screen point `from` to the screen point `to`. @param {number} factor */
   zoomBy(factor, from = this.middle, to = from) {
     if (!this.layout) return;

@@ -21,7 +21,7 @@ export interface Report {
 export interface Case {
   rank: Figure; place: number; name: string; pictures: string | null; digest: string; structure: string;
   advice: string; reason: string; dice: Figure; range: Figure[]; novelty: Figure; unfamiliar: boolean; sizes: Size[];
-  fault: Fault | null; sizeError: Figure;
+  fault: Fault | null; sizeError: Figure; inDoubt: number[]; // the last are places among `sizes`
   spotCheck: boolean; withheld: Partial<Case> | null; // what replaces a spot check's blank fields once it is decided
 }
 
@@ -65,8 +65,12 @@ export interface ServerState {
 
 export interface ServedCase {
   revision: number;
-  structures: { samples: number }[];
-  history: { id: string; op: string; structure: number; target: string | null }[];
+  structures: { samples: number; reader: boolean }[];
+  history: { id: string; op: string; structure: number; target: string; plane: number[] | null }[];
 }
+
+// See review/effects.py.
+export interface Effect { sizes: Record<string, number>; unit: string; slices: number; voxel: Voxel; classes: number[] }
+export interface EditAnswer { revision: number; effect: Effect | null }
 
 export interface Job { key: string; path: string; body: { case: string } & Record<string, unknown>; stored?: boolean; tries?: number }

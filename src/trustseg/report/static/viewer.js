@@ -13,7 +13,7 @@ import { Stage } from "trustseg/stage.js";
 
 /** @typedef {{ position: Voxel, zoom: number, centre: Point }} View */
 /** @typedef {Viewer["choices"]} Choices */
-const PATIENCE = 300; // milliseconds before the picture says that it is loading
+export const PATIENCE = 300; // milliseconds before the picture says that it is loading
 
 /** Events: "change", and "leave" just before the case, the slice or the structure is another. */
 export class Viewer extends EventTarget {
@@ -25,6 +25,7 @@ export class Viewer extends EventTarget {
     class: 1,
     channel: 0,
     axis: 0,
+    allSlices: true, // whether a tool acts on them all, or on the one in view
     mask: true,
     fill: true,
     model: false,
@@ -46,6 +47,7 @@ export class Viewer extends EventTarget {
   picked = false; // whether `position` is marked with a cross
   editing = false;
   failed = false;
+  opened = Promise.resolve(); // when the case's first file has loaded, or failed to
   ticket = 0; // rises with each request for a picture, so that earlier ones give up
 
   /** `server` is null in a page that was opened from disk. @param {Decisions} decisions @param {Server | null} server */
@@ -105,7 +107,7 @@ export class Viewer extends EventTarget {
   }
 
   /** `view` is where the reviewer was in this case before a reload. @param {Case | undefined} item @param {View | null} view */
-  async open(item, view = null) {
+  open(item, view = null) {
     this.emit("leave");
     this.item = item;
     this.pictures = this.slice = this.shown = null;
@@ -116,8 +118,10 @@ export class Viewer extends EventTarget {
     this.say(item && !item.pictures ? "This case has no picture." : "", Boolean(item?.pictures));
     this.emit("change");
     if (!item?.pictures) return;
-    const pictures = await Pictures.of(item).catch((error) => this.fail(ticket, error));
-    if (pictures && ticket === this.ticket) this.begin(pictures, view);
+    this.opened = Pictures.of(item).then(
+      (pictures) => void (ticket === this.ticket && this.begin(pictures, view)),
+      (error) => this.fail(ticket, error),
+    );
   }
 
   /** @param {Pictures} pictures @param {View | null} view */
@@ -161,11 +165,17 @@ export class Viewer extends EventTarget {
     const turns = "axis" in change && change.axis !== choices.axis;
     const switches = "structure" in change && change.structure !== choices.structure;
     if (turns || switches) this.emit("leave");
+    if (turns && this.isOpen && !this.stage.shows(pointOf(this.position, this.axis))) this.pick(this.stage.centre, false);
     if (switches) Object.assign(choices, { class: 1, only: null, alone: null });
     Object.assign(choices, change);
+    if (choices.alone && choices.class && "class" in change) choices.alone = [choices.structure, choices.class];
     if (!this.isOpen) return this.emit("change");
     if (switches && !this.editing) this.position = this.firstVoxel();
-    if (turns) this.showPlane();
+    if (turns) {
+      const { zoom } = this.stage;
+      this.showPlane();
+      if (zoom > 1) this.stage.look(zoom, pointOf(this.position, this.axis));
+    }
     this.update();
   }
 

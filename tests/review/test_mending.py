@@ -1,0 +1,215 @@
+"""Mending a volume in the served page: in few actions, and with nothing changed out of sight."""
+
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from browsing import (
+    browser_context,
+    drag,
+    evaluate,
+    is_tinted,
+    on_screen,
+    press,
+    saved,
+    start_editing,
+    visit,
+    watched_page,
+)
+from playwright.sync_api import expect
+from report_samples import box
+from review_samples import heart
+
+from trustseg.study.cases import Structure
+from trustseg.trust.faults import Fault
+from trustseg.workflows.review import serve_review
+
+SHAPE = (8, 40, 40)
+
+
+@pytest.fixture(scope="module")
+def context():
+    with browser_context(offline=False) as made:
+        yield made
+
+
+@pytest.fixture
+def page(context):
+    with watched_page(context, served=True) as made:
+        yield made
+
+
+@contextmanager
+def opened(page, project, reviewer="ann"):
+    with serve_review(project.out, reviewer=reviewer, port=0) as server:
+        visit(page, server.address)
+        yield server
+
+
+def at(page, row, column):
+    return on_screen(page, (row + 0.5) / 40, (column + 0.5) / 40)
+
+
+def says(page, text):
+    expect(page.locator("#toast")).to_have_text(text)
+
+
+def is_on(page, number):
+    expect(page.locator("#slice-label")).to_have_text(f"Slice {number} of 8")
+    press(page)
+
+
+def go_to(page, number):
+    page.fill("#slice", str(number - 1))
+    press(page)
+
+
+def test_a_swap_and_a_missing_slice_take_five_actions(page, project):
+    truth = heart()
+    mask = np.take([0, 3, 2, 1], truth)
+    mask[5] = 0
+    with opened(page, project.outline(mask)):
+        press(page, "e")
+        page.select_option("#swap-with", label="left ventricle")
+        page.click("#swap")
+        says(page, f"Relabelled {0.04 * np.isin(mask, (1, 3)).sum():.1f} mL on 7 slices.")
+        go_to(page, 6)
+        page.click("#fill-slice")
+        says(page, f"Added {0.04 * np.count_nonzero(truth[5]):.1f} mL on slice 6 of 8.")
+        saved(page)
+    assert np.array_equal(project.corrected(), truth)
+
+
+def test_one_button_mends_a_fault_and_the_readers_outline_can_be_taken(page, project):
+    truth, reader = heart(), np.roll(heart(), 2, 1)
+    with opened(
+        page, project.outline(truth[..., ::-1], reader=reader, fault=Fault("mirrored", ("heart",), flips=(2,)))
+    ):
+        page.dblclick("text=Flip it back")
+        expect(page.locator("#toast")).to_contain_text("on 8 slices")
+        saved(page)
+        assert np.array_equal(project.corrected(), truth)
+        expect(page.locator("#mend")).to_be_hidden()
+        page.click("#take-reader")
+        saved(page)
+        assert np.array_equal(project.corrected(), reader)
+        press(page, "Control+z")
+        page.select_option("#scope", label="This slice")
+        go_to(page, 3)
+        page.click("#take-reader-class")
+        saved(page)
+    truth[2] = np.where(reader[2] == 1, 1, truth[2] * (truth[2] != 1))
+    assert np.array_equal(project.corrected(), truth)
+
+
+def test_the_tools_on_the_picture(page, project):
+    mask = box(SHAPE, (0, 8), (4, 14), (4, 30)) - box(SHAPE, (2, 5), (8, 10), (8, 10))
+    with opened(page, project.outline(mask)):
+        start_editing(page)
+        go_to(page, 3)
+        press(page, "q")
+        page.touchscreen.tap(*at(page, 8, 8))
+        says(page, "Added 0.48 mL on 3 slices.")
+        page.mouse.click(*at(page, 30, 30))
+        says(page, "There is no hole here. It has to be enclosed on this slice.")
+        press(page, "y")
+        drag(page, at(page, 2, 20), at(page, 9, 20))
+        says(page, "Removed 3.2 mL on 8 slices.")
+        press(page, "t")
+        page.select_option("#paint-class", label="myocardium")
+        page.mouse.click(*at(page, 8, 25))
+        says(page, "Relabelled 28.8 mL on 8 slices.")
+        press(page, "l")
+        expect(page.locator("#interpolate")).to_be_disabled()
+        for number in (3, 7):
+            go_to(page, number)
+            drag(page, *(at(page, row - 0.5, column - 0.5) for row, column in ((20, 5), (20, 15), (30, 15), (30, 5))))
+        page.click("text=Interpolate slices 3 to 7")
+        says(page, "Added 12 mL on 3 slices.")
+        saved(page)
+    parts = box(SHAPE, (0, 8), (4, 14), (4, 20)) + 2 * box(SHAPE, (0, 8), (4, 14), (21, 30))
+    assert np.array_equal(project.corrected(), parts + 2 * box(SHAPE, (2, 7), (20, 30), (5, 15)))
+
+
+def test_nothing_changes_out_of_sight(page, project):
+    mask = box(SHAPE, (1, 8), (4, 24), (4, 20)) + 2 * box(SHAPE, (0, 8), (30, 34), (4, 20))
+    mask[0, 4, 4:7] = 1  # a speck, which touches the next slices' object
+    project.add("other").predict()
+    with opened(page, project.outline(mask)):
+        page.locator(".row", has_text="other").click()
+        press(page, "c", "Escape")
+        page.locator(".row", has_text="scan").click()
+        start_editing(page, size=1)
+        go_to(page, 1)
+        press(page, "w")
+        page.mouse.click(*at(page, 4, 5))
+        says(page, "Removed 89.7 mL on 8 slices.")
+        go_to(page, 5)
+        page.click("#done")
+        press(page, "Control+z")
+        says(page, "Undo added 89.7 mL on 8 slices.")
+        is_on(page, 1)
+        expect(page.locator("#decided")).to_have_text("1 decided")
+
+        page.select_option("#scope", label="This slice")
+        page.mouse.click(*at(page, 4, 5))
+        says(page, "Removed 0.12 mL on slice 1 of 8.")
+        go_to(page, 4)
+        page.locator("#slice").press("ArrowRight")
+        is_on(page, 5)
+        page.reload()
+        start_editing(page, size=1)
+        assert page.input_value("#scope") == "slice"
+        evaluate(page, "viewer.stage.look(8, [35, 35])")
+        press(page, "Control+z")
+        says(page, "Undo added 0.12 mL on slice 1 of 8.")
+        is_on(page, 1)
+        assert evaluate(page, "viewer.stage.centre") == [5.5, 4.5]
+        press(page, "v")
+        assert evaluate(page, "viewer.stage.zoom") == 8
+        press(page, "v", "v", "f")
+
+        page.locator("#classes").get_by_text("right ventricle").click()
+        page.click("#swap")
+        says(page, "That would change a class that is hidden. Show all classes first.")
+        held = []
+        page.route("**/api/plane*", lambda route: held.append(route))
+        page.fill("#slice", "2")
+        drag(page, at(page, 28, 10), at(page, 35, 10))  # before its slice has loaded, and across the hidden class
+        for route in held:
+            route.continue_()
+        page.unroute("**/api/plane*")
+        saved(page)
+        press(page)
+        drag(page, at(page, 28, 12), at(page, 35, 12))
+        assert [is_tinted(page, at(page, *place)) for place in ((28, 10), (28, 12), (32, 12))] == [True, True, False]
+        saved(page)
+    mask[2, [28, 29, 34, 35], 10:13:2] = 1
+    assert np.array_equal(project.corrected(), mask)
+
+
+def test_on_a_tablet_the_tap_that_closes_the_list_paints_nothing(page, project):
+    page.set_viewport_size({"width": 768, "height": 1024})
+    with opened(page, project.outline(heart())):
+        start_editing(page, size=1)
+        assert min(slider.bounding_box()["height"] for slider in page.locator("[type=range]:visible").all()) >= 40
+        page.tap("#show-list")
+        page.touchscreen.tap(*at(page, 2, 37))
+        expect(page.locator(".worklist")).to_be_hidden()
+        page.touchscreen.tap(*at(page, 4, 37))
+        saved(page)
+        assert page.evaluate("document.documentElement.scrollWidth") == 768
+    assert np.argwhere(project.corrected() != heart())[:, 1:].tolist() == [[4, 37]]
+
+
+def test_a_long_legend_opens_on_the_classes_in_doubt_and_can_be_searched(page, project):
+    body = (Structure("body", ("background", *(f"rib_{value}" for value in range(1, 101))), tuple(range(101))),)
+    tiles = np.kron(np.arange(1, 101).reshape(1, 10, 10), np.ones((2, 4, 4), int))
+    row = {"reason": "The rib 7 is cut off.", "expected_mask_dice": (("rib_3", 0.9), ("rib_40", 0.6), ("rib_93", 0.2))}
+    with opened(page, project.outline(tiles, structures=body, **row)):
+        listed = page.locator("#classes > *")
+        assert listed.all_text_contents()[:6] == ["In doubt", "rib_7", "rib_93", "rib_40", "Others", "rib_1"]
+        page.locator("#class-search").press_sequentially("RIB 64\n")
+        expect(listed).to_have_text(["rib_64"])
+        press(page)
+        assert [is_tinted(page, at(page, 26, column)) for column in (14, 22)] == [True, False]
