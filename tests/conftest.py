@@ -22,6 +22,23 @@ def own_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_reader_is_trained():
+    """A checker gets no second reader, which would take seconds to train, unless its test gives or asks for one."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("trustseg.workflows.calibrate.trained_reader", lambda *arguments: None)
+        yield
+
+
+@pytest.fixture(scope="module")
+def reader_is_trained():
+    from trustseg.workflows.second_reader import trained_reader
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("trustseg.workflows.calibrate.trained_reader", trained_reader)
+        yield
+
+
 @pytest.fixture(scope="session")
 def shared_data(tmp_path_factory):
     """Unpack a real data set kept beside the checkout. Without it the test skips, or fails under TRUSTSEG_NO_SKIPS."""

@@ -46,13 +46,14 @@ def test_a_comparison_keeps_its_runs_and_takes_another_method(run):
     assert len(weights) == 2 and all(path.read_bytes() == content for path, content in weights.items())
 
 
-def test_a_checker_judges_outputs_as_it_did(run):
+def test_a_checker_without_a_reader_scores_outputs_as_it_did_but_accepts_none(run):
     outputs = write_outputs(Path(STUDY), Path("outputs"))
     result = run("evaluate", "checker-2/model", STUDY, "--split", "test", "--predictions", outputs, "--out", "scores")
     assert result.exit_code == 0, result.output
     tables = "scores/cases.csv", "checker-2/expected.csv"
-    found, expected = ([(row["case"], row["decision"]) for row in read_rows(Path(table))] for table in tables)
-    assert found == expected
+    found, expected = (read_rows(Path(table)) for table in tables)
+    assert [(row["case"], row["decision"]) for row in found] == [(row["case"], "review") for row in expected]
+    assert "run: trustseg calibrate" in " ".join(trustseg.load("checker-2/model").promises())
     columns = "expected_dice", "case_expected_dice_low", "case_expected_dice_high", "novelty", "outer_missed"
     np.testing.assert_allclose(*(numbers(table, *columns) for table in tables), atol=2e-3)
 

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from pathlib import Path
 
 import nibabel
 import numpy as np
@@ -83,6 +84,13 @@ def test_rows_are_those_of_the_files_with_numbers_as_numbers(calibrated, tmp_pat
     checked = trustseg.check(study, tmp_path / "check")
     assert checked.ok and pandas.DataFrame(checked.raters).set_index("rater")["size"].idxmax() == "large"
     assert all("<table>" in result._repr_html_() for result in (fused, checked, calibrated[0]))
+
+
+def test_without_out_nothing_is_written_even_for_a_moment(calibrated, monkeypatch):
+    monkeypatch.delenv("TRUSTSEG_CACHE")
+    monkeypatch.setattr(Path, "mkdir", lambda path, *_, **__: pytest.fail(f"{path} was made"))
+    assert trustseg.evaluate(calibrated[0].model, Study(cases(2, seed=9))).report is None
+    assert trustseg.calibrate(blur, Study(cases(3))).report is None
 
 
 def threshold_network():

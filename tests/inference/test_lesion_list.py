@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,8 +14,9 @@ from trustseg.study.cases import Structure
 from trustseg.trust.assessor import Assessor, StructureFit
 from trustseg.trust.guarantees import LEVELS, RiskCurve
 from trustseg.trust.lesions import LesionFit
-from trustseg.trust.maps import CaseMaps, Maps
+from trustseg.trust.maps import CaseMaps, LabelMap, Maps
 from trustseg.trust.novelty import Reference
+from trustseg.trust.settings import TrustSettings
 
 SHAPE, LIVER = (20, 30), ((0, 8), (0, 30))
 SPOTS = [(0.9, ((10, 11), (2, 7))), (0.2, ((14, 16), (10, 12))), (0.05, ((14, 16), (20, 22)))]
@@ -35,7 +35,8 @@ class Spots(Source):
 
 def model_with(lesions, alarm_level=1e9):
     reference = Reference(np.ones(2), np.eye(2), np.array([0, 1]))
-    return Model(Spots(), Assessor({"abdomen": StructureFit(lesions=lesions)}, alarm_level, references=(reference,)))
+    assessor = Assessor({"abdomen": StructureFit(lesions=lesions)}, alarm_level, references=(reference,))
+    return Model(Spots(), assessor, TrustSettings(measure="soft"))
 
 
 @pytest.mark.parametrize(("max_miss", "chances"), [(0.1, [0.9, 0.2, 0.05]), (0.3, [0.9, 0.2]), (0.6, [0.9])])
@@ -62,14 +63,15 @@ def test_an_unfamiliar_image_gets_no_chance_and_no_range():
     assert len(lesions) == 3 and np.isnan([(one.chance, one.size_low, one.diameter_high) for one in lesions]).all()
 
 
-def test_a_second_opinion_lists_what_the_given_mask_lacks_and_promises_nothing():
-    given = SimpleNamespace(masks=lambda *_: {"abdomen": 2 * painted(SHAPE, [(1, SPOTS[1][1])]).astype(np.uint8)})
-    model = model_with({2: FITTED})
-    fitted = replace(model.assessor, other_results={"mask": model.assessor.results})
-    model = replace(model, assessor=fitted).with_files(given)
-    lesions = model.predict(np.zeros(SHAPE)).lesions
-    assert [(one.size, one.in_mask) for one in lesions] == [(4, True), (5, False)]
-    assert np.isnan([one.chance for one in lesions]).all() and "lesions" not in " ".join(model.promises())
+def test_a_second_opinion_lists_the_given_masks_lesions_with_no_chance():
+    class Given(Spots):
+        def maps(self, images):
+            mask = 2 * painted(SHAPE, [(1, SPOTS[1][1])]).astype(np.uint8)
+            return (CaseMaps({"abdomen": LabelMap.of(image.geometry, 3, mask)}, [np.zeros(2)]) for image in images)
+
+    assessor = model_with({2: FITTED}).assessor.as_second_opinion(Spots.structures)
+    (lesion,) = Model(Given(), assessor).predict(np.zeros(SHAPE)).lesions
+    assert (lesion.size, lesion.in_mask) == (4, True) and math.isnan(lesion.chance)
 
 
 @pytest.mark.parametrize("lesions", [None, {}])

@@ -77,15 +77,16 @@ def test_outputs_are_scored_and_ranked_and_their_mask_never_changes(run, tmp_pat
 def checked(tmp_path_factory):
     """Two folds, one of them given by a pattern, through all three commands in a process without torch."""
     here = tmp_path_factory.mktemp("checked")
-    study = write_study(here, splits=(0, 16, 4))
+    study = write_study(here, splits=(0, 16, 4), seed=1)
     study.write_text(study.read_text().replace("c19,", "left/c19,"))  # a name that no folder can have
     first = write_outputs(study, here / "first", level=120)
     write_outputs(study, here / "second", level=130, name="out-{case}")
     for folder, name in ((first, "c19.npy"), (here / "second", "out-c19.npy")):
         next(folder.rglob("c19.npy")).rename(folder / name)
     given = "--predictions", here / "second/out-{case}.npy"
+    reader = "--reader", STORED / "export-2"
     run_without_torch(
-        ("calibrate", first, study, *given, "--max-poor", "0.1", "--out", here / "checker"),
+        ("calibrate", first, study, *given, "--max-poor", "0.1", *reader, "--out", here / "checker"),
         ("evaluate", here / "checker", study, "--predictions", first, *given, "--out", here / "scores"),
         ("predict", here / "checker", study, "--split", "test", "--predictions", first, *given, "--out", here / "out"),
     )
@@ -113,7 +114,7 @@ def test_changed_outputs_are_predicted_again_and_missing_ones_fail_alone(run, ch
     (outputs / "c17.npy").unlink()
     result, rows = run(*words), read_rows(tmp_path / "out/review.csv")
     assert result.exit_code == 2 and "Kept 1 case" in result.output and [row["case"] for row in rows] == ["c16", "c18"]
-    assert rows[0]["decision"] == "review" and "unusually small" in rows[0]["reason"]
+    assert rows[0]["decision"] == "review" and "second reader" in rows[0]["reason"]
     assert rows[1]["decision"] == "review" and "outputs of 2 models" in " ".join(result.output.split())
     assert "holds no prediction" in by_case(tmp_path / "out/failed.csv")["c17"]["cause"]
     said = succeed(run, "evaluate", outputs, checked / "study.csv", "--split", "test", "--out", tmp_path / "scores")
@@ -146,10 +147,10 @@ def test_a_structure_that_nobody_rated_gets_no_promise(run, tmp_path):
 
 
 FAULTS = {
-    "shifted": (lambda mask: np.roll(mask, 4, 1), "differs from what the model expects raters to draw; it differs"),
-    "shrunk": (lambda mask: ndimage.binary_erosion(mask, iterations=3), "is smaller than"),
-    "empty": (np.zeros_like, "is empty"),
-    "right": (np.copy, "agrees"),
+    "shifted": (lambda mask: np.roll(mask, 4, 1), "shifted"),
+    "shrunk": (lambda mask: ndimage.binary_erosion(mask, iterations=3), "is smaller than the second"),
+    "empty": (np.zeros_like, "is missing"),
+    "right": (np.copy, "No warning signs"),
 }
 
 
@@ -164,14 +165,15 @@ def test_a_second_opinion_puts_faulty_masks_first_and_says_what_is_wrong(run, mo
         run, "predict", model, tmp_path / "images", "--predictions", tmp_path / "given", "--out", tmp_path / "out"
     )
     rows = by_case(tmp_path / "out/review.csv")
-    assert list(rows) == ["empty", "shrunk", "shifted", "right"] and "No given mask is accepted" in said
+    assert list(rows) == ["empty", "shifted", "shrunk", "right"] and "none of these masks is accepted" in " ".join(
+        said.split()
+    )
     for name, row in rows.items():
         assert FAULTS[name][1] in row["reason"] and row["decision"] == "review"
         given, truth = pixels(tmp_path / f"given/{name}.png"), trustseg.load(model).predict(image).mask
         np.testing.assert_array_equal(pixels(tmp_path / "out" / name / "mask.png"), given)
         np.testing.assert_array_equal(pixels(tmp_path / "out" / name / "second-opinion.png"), truth)
         assert float(row["expected_dice"]) == pytest.approx(dice(given, drawn), abs=0.15)
-    assert rows["shifted"]["reason"].endswith(("left.", "right."))
 
 
 def test_a_second_opinion_is_evaluated_on_the_given_masks_and_claims_no_more(run, model_folder, study, tmp_path):

@@ -4,9 +4,7 @@ import functools
 import inspect
 import numbers
 import os
-import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from types import NoneType
 from typing import Any, ParamSpec, TypeVar, get_args
@@ -94,13 +92,3 @@ def options_from(config: Config, reading: Mapping[str, Any]) -> DataOptions:
     if isinstance(given := as_config(config), Mapping):
         return data_options(None, {**check_config(given, "config").get("data", {}), **reading})
     return data_options(given, reading)
-
-
-@contextmanager
-def folder_for(out: PathLike | None, name: str) -> Iterator[Path]:
-    """Without `out`, one that is gone afterwards."""
-    if out is not None:
-        yield as_path(out, "out")
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        yield Path(folder) / name

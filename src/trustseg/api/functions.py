@@ -1,7 +1,6 @@
 """A function for each command. Each imports its workflow late, so that torch is loaded only where it is needed."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from trustseg.api.arguments import (
@@ -15,7 +14,6 @@ from trustseg.api.arguments import (
     as_paths,
     as_places,
     checked,
-    folder_for,
     options_from,
 )
 from trustseg.errors import InputError
@@ -80,6 +78,7 @@ def calibrate(
     *,
     split: str | None = None,
     predictions: Paths | None = None,
+    reader: "PathLike | Model | None" = None,
     minutes: float | None = None,
     device: str | None = None,
     max_miss: float | None = None,
@@ -106,6 +105,9 @@ def calibrate(
     its device. It returns an array or a tensor: probabilities `(K, *spatial)`, with or without the background, or
     else a mask. With several structures it returns a dict of those, by name.
 
+    For outputs or a function, a small network is trained on the rated cases, as a second reader that every mask is
+    judged against. `reader` is a trained model to take in its place.
+
     The new model is stored in `out`, if that is given. A function's code is not stored: open the folder with
     `trustseg.load(out, function=...)`.
 
@@ -117,23 +119,21 @@ def calibrate(
     reading = given_options(images, masks, raters, ignore, labels, threshold, fill_gaps)
     given = as_model(model, functions=True)
     request = PredictOptions(None, False, max_miss, min_dice, measure, max_poor)
-    with watching() as watcher, folder_for(out, "model") as folder:
-        result = run(
+    with watching() as watcher:
+        return run(
             given,
             as_data(data),
             reading,
-            folder,
+            None if out is None else as_path(out, "out"),
             request,
             predictions=as_places(predictions),
             split=split,
+            reader=None if reader is None else as_model(reader),
             minutes=minutes,
             device=device,
             started=watcher.started,
             progress=watcher.progress,
         )
-    if out is None:
-        return replace(result, report=None, evaluation=replace(result.evaluation, report=None))
-    return result
 
 
 @checked
@@ -219,12 +219,12 @@ def evaluate(
     reading = given_options(images, masks, raters, ignore, labels, threshold, fill_gaps)
     given = as_model(model, functions=True)
     request = PredictOptions(fusion, flips, max_miss, min_dice, measure, max_poor)
-    with watching() as watcher, folder_for(out, "evaluation") as folder:
-        result = run(
+    with watching() as watcher:
+        return run(
             given,
             as_data(data),
             reading,
-            folder,
+            None if out is None else as_path(out, "out"),
             request,
             predictions=as_places(predictions),
             split=split,
@@ -233,7 +233,6 @@ def evaluate(
             device=device,
             progress=watcher.progress,
         )
-    return replace(result, report=None) if out is None else result
 
 
 @checked

@@ -154,6 +154,9 @@ def calibrate(
     data: o.Data = None,
     split: Annotated[str | None, typer.Option(metavar="NAME", help="Only this split. By default all but test.")] = None,
     predictions: o.Predictions = None,
+    reader: Annotated[
+        Path | None, typer.Option(metavar="MODEL", help="Take this model as the second reader, and train none.")
+    ] = None,
     minutes: o.Minutes = None,
     device: o.Device = None,
     *,
@@ -165,7 +168,7 @@ def calibrate(
         from trustseg.cli.results import show_calibration
 
         options: dict[str, Any] = {"split": split, "predictions": predictions, "minutes": minutes, "device": device}
-        show_calibration(trustseg.calibrate(model, data, out, **options, **request, **reading), out)
+        show_calibration(trustseg.calibrate(model, data, out, reader=reader, **options, **request, **reading), out)
 
 
 @command

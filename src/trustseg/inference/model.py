@@ -12,7 +12,8 @@ from trustseg.inference.given_images import GivenImages
 from trustseg.inference.network_source import NetworkSource
 from trustseg.inference.prediction import Prediction
 from trustseg.inference.prediction_files import PredictionFiles
-from trustseg.inference.predictions_source import MASK_ONLY_NOTE
+from trustseg.inference.predictions_source import MASK_ONLY_NOTE, PredictionsSource
+from trustseg.inference.reader import Reader
 from trustseg.inference.source import Source, maps_of, with_maps
 from trustseg.plan.schema import Plan
 from trustseg.report.display import Display
@@ -24,6 +25,11 @@ from trustseg.trust.settings import PredictOptions, TrustSettings
 
 S = TypeVar("S", bound=Source, covariant=True)
 N = TypeVar("N", bound=NetworkSource)
+
+_SECOND_OPINION = (
+    "the model was calibrated on its own outlines, so none of these masks is accepted. For promises about them, run "
+    "trustseg calibrate on them, with this model as --reader"
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,7 +45,6 @@ class Model(Generic[S]):
     reading: DataOptions = field(default_factory=DataOptions)  # how the masks of its study were read
     seen: frozenset[int] = frozenset()  # fingerprints of the images that trained, chose or calibrated it
     provenance: dict[str, Any] = field(default_factory=dict)
-    given: PredictionFiles | None = None  # masks from elsewhere, on which it gives a second opinion
     lapsed: str = ""  # why its promises don't hold for the outputs that it reads now
     _thresholds: dict[PredictOptions, Thresholds] = field(default_factory=dict, init=False)
 
@@ -63,18 +68,25 @@ class Model(Generic[S]):
     @property
     def files(self) -> PredictionFiles:
         """The other model's outputs that it reads, if any."""
-        return self.source.files or self.given or PredictionFiles()
+        return self.source.files or PredictionFiles()
 
     @property
     def mask_only(self) -> bool:
         return self.source.mask_only
 
     def with_files(self, files: PredictionFiles) -> "Model":
-        """A checker takes them for its source, and any other model gives a second opinion on them."""
+        """Return a checker of these outputs. A trained model becomes the reader of an uncalibrated one."""
         if self.source.files:
             return replace(self, source=self.source.with_files(files))
+        if not self.form:
+            raise InputError("Only a trained model or a checker takes --predictions.", "Leave them out.")
+        structures = tuple(self.source.structures)
+        reader = Reader.of(self, structures)
+        source = PredictionsSource(structures, self.form, True, files, reader=reader, novelty_by_reader=True)
         measure = "class" if self.settings.measure == "soft" else self.settings.measure  # a mask has no soft Dice
-        return replace(self, given=files, settings=self.settings.model_copy(update={"measure": measure}))
+        settings = self.settings.model_copy(update={"measure": measure, "order": "expected_dice"})
+        assessor = self.assessor.as_second_opinion(structures)
+        return Model(source, assessor, settings, self.reading, self.seen, lapsed=_SECOND_OPINION)
 
     def promises(
         self,
@@ -156,10 +168,10 @@ class Model(Generic[S]):
         if options not in self._thresholds:
             self.source_for(options)
             asked = self.settings.asked(options)
-            if asked.measure == "soft" and (self.given or self.mask_only):
+            if asked.measure == "soft" and self.mask_only:
                 raise InputError("A mask alone has no soft Dice to estimate.", "Choose --measure mask or class.")
             networks = self.plan.training.networks if self.plan else 1
-            thresholds = self.assessor.thresholds(self.source.structures, asked, networks, external=bool(self.given))
+            thresholds = self.assessor.thresholds(self.source.structures, asked, networks)
             if options.flips or not self._own_fusion(options):
                 why = "the guarantees were calibrated for one pass with the model's own fusion"
                 thresholds = thresholds.withdrawn(why)
@@ -184,19 +196,15 @@ class Model(Generic[S]):
         `known` is the assessment, where the same image was predicted before.
         """
         calibrated = self.assessor.calibrated(raw, self._own_fusion(options), in_place and self.plan is not None)
-        maps, structures = calibrated.structures, self.source.structures
-        masks = self.given.masks(image, structures) if self.given else {}
-        external = {name: replace(calibrated.probability_maps[name], fixed_mask=mask) for name, mask in masks.items()}
+        structures = self.source.structures
         slice_numbers = Display(image).slice_numbers() if len(image.geometry.shape) == 3 else []
         return Prediction(
             image,
             labels={structure.name: structure for structure in structures},
-            maps=external or maps,
-            assessment=known
-            or self.assessor.assess(structures, calibrated, self.thresholds(options), external, slice_numbers),
+            maps=calibrated.structures,
+            assessment=known or self.assessor.assess(structures, calibrated, self.thresholds(options), slice_numbers),
             patch=self.patch(image),
-            by_patch_score=self.settings.order == "patch_score" and not external,
-            own_masks={name: maps[name].mask for name in external},
+            by_patch_score=self.settings.order == "patch_score",
             reader=raw.reader,
         )
 

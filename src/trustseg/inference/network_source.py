@@ -103,6 +103,10 @@ class NetworkSource(Source):
         self.method.check_fusion(fusion)
         return replace(self, fusion=fusion, flips=flips)
 
+    def fold(self, number: int) -> Self:
+        """Return a copy that runs only one of the networks that are shipped together."""
+        raise InputError("The second reader is an export of its folds, which can't be run apart.", "Give its folder.")
+
     def image_form(self) -> tuple[int, int]:
         return self.plan.input.ndim, self.plan.input.channels
 
@@ -129,15 +133,12 @@ class NetworkSource(Source):
 
     def _groups(self, images: Iterable[Image]) -> Iterator[list[PreparedImage]]:
         """Preprocess images, and group as many as fill a batch. A bad one raises after those before it are yielded."""
-        inputs = self.plan.input
-        fixed = (float(np.mean(inputs.mean)), float(np.mean(inputs.std))) if inputs.normalisation == "fixed" else None
         group: list[PreparedImage] = []
         pixels = 0.0
         try:
             for image in images:
                 self._check_memory(image)
-                summary = image_summary(image.array, inputs.clip, fixed)
-                group.append(PreparedImage(prepare(image, inputs), image.geometry, [summary]))
+                group.append(self.prepared(image))
                 size = max(group[-1].image[0].size, image.array[0].size / _HELD_BATCHES)
                 pixels += size
                 if pixels + size > self.batch_pixels:  # another like it would not fit
@@ -147,6 +148,12 @@ class NetworkSource(Source):
             yield group
             raise
         yield group
+
+    def prepared(self, image: Image) -> PreparedImage:
+        inputs = self.plan.input
+        fixed = (float(np.mean(inputs.mean)), float(np.mean(inputs.std))) if inputs.normalisation == "fixed" else None
+        summary = image_summary(image.array, inputs.clip, fixed)
+        return PreparedImage(prepare(image, inputs), image.geometry, [summary])
 
     def maps_of_prepared(self, image: np.ndarray) -> CaseMaps:
         """Return the maps of a preprocessed image, on the network's grid."""

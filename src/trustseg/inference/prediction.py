@@ -65,7 +65,6 @@ class Prediction:
     assessment: Assessment
     patch: tuple[int, ...]  # the window of the patch score
     by_patch_score: bool  # whether that score orders the review list
-    own_masks: dict[str, np.ndarray]  # in a second opinion, where `mask` is an external one: the model's own
     reader: Mapping[str, ReaderMaps]  # by structure, if a second reader saw the image
     _lesions: dict[str, list[LesionView]] = field(default_factory=dict)  # by structure, once they are asked for
 
@@ -244,7 +243,9 @@ class Prediction:
         for sub_folder, name in zip(unique_names(self.maps), self.maps, strict=True):
             target = folder / sub_folder if len(self.maps) > 1 else folder
             maps, outer = self.maps[name], self[name].outer
-            save_maps(target, self.image, self.labels[name], maps, outer, self.own_masks.get(name))
+            save_maps(
+                target, self.image, self.labels[name], maps, outer, self.reader[name].mask if self.reader else None
+            )
 
     def view(self, name: str) -> CaseView:
         """Gather what the review page and the figures show of the case with this name."""
@@ -252,7 +253,7 @@ class Prediction:
 
     def structure_view(self, name: str) -> StructureView:
         structure, maps = self[name], self.maps[name]
-        reader = self.reader[name].mask if self.reader else self.own_masks.get(name)
+        reader = self.reader[name].mask if self.reader else None
         return StructureView(
             name=name,
             classes=structure.classes,

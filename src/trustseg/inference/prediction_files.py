@@ -173,11 +173,6 @@ class PredictionFiles:
             log.info(RESAMPLED)
         notes.extend(note for note in dict.fromkeys(assumed) if note != RESAMPLED)
 
-    def masks(self, image: Image, structures: Sequence[Structure]) -> dict[str, np.ndarray]:
-        """Return each structure's mask."""
-        classes = {each.name: len(each.classes) for each in structures}
-        return {name: joint_mask(models, classes[name]) for name, models in self.read(image, [])}
-
     def _outputs_of(self, image: Image) -> tuple[CaseFiles, Opener]:
         if not self.places:
             raise InputError(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from typing import Self
 
 import numpy as np
@@ -9,16 +10,16 @@ import numpy as np
 from trustseg.errors import InputError
 from trustseg.image import Image, check_values
 from trustseg.inference.prediction_files import Codings, PredictionFiles, joint_mask
+from trustseg.inference.reader import Reader
 from trustseg.inference.source import Source
 from trustseg.io.predictions.read import Predicted
-from trustseg.study.cases import Structure
+from trustseg.study.cases import OnDemand, Structure
 from trustseg.trust.maps import CaseMaps, LabelMap, Maps
 from trustseg.trust.novelty import image_summary
 
 MASK_ONLY_NOTE = (
     "These are bare masks, so nothing is known of the model's own doubt: there are no maps of uncertainty, and no "
-    "scores of calibration or of spread. Cases are judged by their image and by the size and shape of their outline. "
-    "Saved probabilities would tell more."
+    "scores of calibration or of spread. Saved probabilities would tell more."
 )
 _PICTURE_SCALE, _CT_SCALE = (128.0, 64.0), (0.0, 400.0)
 
@@ -32,6 +33,8 @@ class PredictionsSource(Source):
     mask_only: bool  # whether the outputs that it was calibrated on had no probabilities
     files: PredictionFiles = field(default_factory=PredictionFiles)
     codings: Codings = field(default_factory=dict)  # how the outputs that it was calibrated on were read
+    reader: Reader | None = None
+    novelty_by_reader: bool = False  # whether the reader's model says which images are unfamiliar
 
     stored_as = "checker"
 
@@ -54,7 +57,14 @@ class PredictionsSource(Source):
             maps = {name: self._maps(models, classes[name], image) for name, models in self.files.read(image, notes)}
             picture = ndim == 2 and image.array.dtype == np.uint8  # like CT, it has one scale in every image
             scale = _PICTURE_SCALE if picture else _CT_SCALE if image.modality == "CT" else None
-            yield CaseMaps(maps, [image_summary(image.array, None, scale)], tuple(notes))
+            case = CaseMaps(maps, [image_summary(image.array, None, scale)], tuple(notes))
+            yield self._with_reader(case, image, self.reader) if self.reader else case
+
+    def _with_reader(self, case: CaseMaps, image: Image, reader: Reader) -> CaseMaps:
+        """The reader runs only once its maps are asked for, which some passes over a study never do."""
+        read = cache(partial(reader.read, image))
+        maps = OnDemand({name: partial(lambda name: read().structures[name], name) for name in case.structures})
+        return replace(case, reader=maps, summaries=read().summaries if self.novelty_by_reader else case.summaries)
 
     def _maps(self, models: Sequence[Predicted], classes: int, image: Image) -> Maps | LabelMap:
         masks_alone = all(each.probabilities is None for each in models)

@@ -18,12 +18,9 @@ def save_maps(
     structure: Structure,
     maps: Maps | LabelMap,
     outer: np.ndarray | None,
-    own_mask: np.ndarray | None,
+    reader_mask: np.ndarray | None,
 ) -> None:
-    """Write a structure's mask, and each map and outline that it has. Remove an earlier run's files of the others.
-
-    `own_mask` is the model's mask, where `maps` holds an external one that it gives a second opinion on.
-    """
+    """Write a structure's mask, and each map and outline that it has. Remove an earlier run's files of the others."""
     provenance = Provenance("model", structure.name)
     write_mask(folder, "mask", maps.mask, image, structure.classes, structure.values, provenance)
     probability = maps.probability
@@ -47,8 +44,10 @@ def save_maps(
             write_mask(folder, stem, maps.nested[index], image, names, counts, provenance)
         else:
             _discard_earlier(folder, stem)
-    if own_mask is not None:
-        write_mask(folder, "second-opinion", own_mask, image, structure.classes, structure.values, provenance)
+    if reader_mask is not None:
+        write_mask(folder, "second-opinion", reader_mask, image, structure.classes, structure.values, provenance)
+    else:
+        _discard_earlier(folder, "second-opinion")
     if outer is not None:
         write_mask(folder, "outer", outer.view(np.uint8), image, ("background", "outer"), (0, 1), provenance)
     else:

@@ -17,6 +17,7 @@ from trustseg.trust.settings import TrustSettings
 
 if TYPE_CHECKING:
     from trustseg.inference.prediction_files import Codings, PredictionFiles
+    from trustseg.inference.reader import Reader
     from trustseg.inference.torch_source import TorchSource
     from trustseg.plan.schema import Plan
 
@@ -34,6 +35,7 @@ class Source(ABC):
     plan: "Plan | None" = None  # how its network was made, if it has one
     files: "PredictionFiles | None" = None  # another model's outputs, if that is what it reads
     codings: "Codings" = MappingProxyType({})  # then also: how the outputs that it was calibrated on were read
+    reader: "Reader | None" = None  # and what reads the images, to judge those outputs by
     mask_only: bool = False  # whether it gives masks alone, with no probability
     stored_as: ClassVar[str] = ""  # the kind of folder that holds it: "model", "export" or "checker"
 

@@ -138,6 +138,9 @@ class TorchSource(NetworkSource):
         """The network, or the first one of folds that are shipped together."""
         return _members(self.network)[0]
 
+    def fold(self, number: int) -> "TorchSource":
+        return replace(self, network=_members(self._quickest)[number], faster=None)
+
     @property
     def _quickest(self) -> nn.Module:
         return self.faster[1] if self.faster and self.faster[0] is self.network else self.network

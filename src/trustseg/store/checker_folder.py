@@ -1,7 +1,7 @@
-"""A checker: a model folder that holds trust in another model's outputs, and no network."""
+"""A checker: a model folder that holds trust in another model's outputs, with its second reader in a sub-folder."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,13 +9,17 @@ from safetensors import numpy as safetensors
 
 from trustseg.inference.model import Model
 from trustseg.inference.predictions_source import PredictionsSource
+from trustseg.inference.reader import Reader
 from trustseg.io.predictions.coding import Coding
+from trustseg.outputs.write_log import digest_of
 from trustseg.plan.schema import without_patterns
 from trustseg.store.description import (
     DESCRIPTION,
     MODEL_FORMAT,
+    READER,
     WEIGHTS,
     assessor_faults,
+    description_of,
     fitted_arrays,
     read_description,
     read_hashed,
@@ -40,13 +44,16 @@ class _Checker:
     provenance: dict[str, Any]
     weights_sha256: str
     codings: dict[str, tuple[Coding, ...]] = field(default_factory=dict)  # formats before 3 have none
+    reader_sha256: str | None = None  # of the reader's description; formats before 3 have no reader
 
     def faults(self) -> Iterator[str]:
-        return assessor_faults(self.structures, self.trust)
+        yield from assessor_faults(self.structures, self.trust)
+        if any(bool(fit.reader_dice) != bool(self.reader_sha256) for fit in self.trust.structures.values()):
+            yield "it was fitted with a second reader and names none, or the other way round"
 
 
 def save_checker(model: Model[PredictionsSource], folder: Path) -> None:
-    """Write model.json last, so that a folder that has one is whole."""
+    """Write model.json last, so that a folder that has one is whole. Its reader must be there already."""
     source = model.source
     checker = _Checker(
         checks="masks" if source.mask_only else "probabilities",
@@ -58,17 +65,21 @@ def save_checker(model: Model[PredictionsSource], folder: Path) -> None:
         provenance=model.provenance,
         weights_sha256=write_hashed(folder / WEIGHTS, safetensors.save(fitted_arrays(model))),
         codings=dict(source.codings),
+        reader_sha256=digest_of(description_of(folder / READER)) if source.reader else None,
     )
     write_description(folder / DESCRIPTION, checker, MODEL_FORMAT)
 
 
-def load_checker(folder: Path) -> Model[PredictionsSource]:
+def load_checker(folder: Path, open_reader: Callable[[Path], Model]) -> Model[PredictionsSource]:
     checker = read_description(folder / DESCRIPTION, _Checker, MODEL_FORMAT)
     arrays = safetensors.load(read_hashed(folder / WEIGHTS, checker.weights_sha256, DESCRIPTION))
     trust, seen = with_arrays(checker.trust, arrays)
     codings = checker.codings or {structure.name: (_early_coding(structure),) for structure in checker.structures}
     source = PredictionsSource(checker.structures, checker.form, checker.checks == "masks", codings=codings)
-    return Model(source, trust, checker.settings, checker.data, seen, checker.provenance)
+    if checker.reader_sha256:
+        read_hashed(description_of(folder / READER), checker.reader_sha256, DESCRIPTION)
+        source = replace(source, reader=Reader.of(open_reader(folder / READER), checker.structures))
+    return Model(source, replace(trust, needs_reader=True), checker.settings, checker.data, seen, checker.provenance)
 
 
 def _early_coding(structure: Structure) -> Coding:

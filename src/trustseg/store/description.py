@@ -29,6 +29,7 @@ MODEL_FORMAT = 3  # each format only adds keys to the one before, which is read 
 DESCRIPTION = "model.json"
 WEIGHTS = "weights.safetensors"
 FOLDS = "folds"  # their checkpoints, until the model is finished
+READER = "reader"  # a checker's
 EXPORT_DESCRIPTION = "export.json"
 CHECKPOINT = "checkpoint.safetensors"
 COPY_AGAIN = "Copy the whole folder again."
@@ -87,6 +88,8 @@ def assessor_faults(structures: Sequence[Structure], assessor: Assessor) -> Iter
             yield f"{name} has an estimator for a measure or class that there isn't"
         if not {len(fitted.size_errors), len(fitted.shapes), len(fitted.clean_ups)} <= {0, classes - 1}:
             yield f"the sizes, shapes and clean-ups of {name} need one entry for each foreground class"
+        if not {len(fitted.reader_dice), len(fitted.agreement_fits)} <= {0, classes - 1}:
+            yield f"the second reader of {name} needs one entry for each foreground class"
         if not (lesions := fitted.lesions or {}).keys() <= set(range(1, classes)):
             yield f"{name} has lesions of a class that there isn't"
         if fitted.class_misses and fitted.class_misses.keys() != set(range(1, classes)):
@@ -121,13 +124,17 @@ def is_export(folder: Path) -> bool:
     return (folder / EXPORT_DESCRIPTION).is_file() and not (folder / DESCRIPTION).exists()
 
 
+def description_of(folder: Path) -> Path:
+    return folder / (EXPORT_DESCRIPTION if is_export(folder) else DESCRIPTION)
+
+
 def refuse_export(folder: Path, fix: str) -> None:
     if is_export(folder):
         raise InputError(f"{folder} holds an export, which can only predict and be evaluated.", fix)
 
 
 def is_checker(folder: Path) -> bool:
-    """A model folder that holds trust in another model's outputs, and no network."""
+    """A model folder that holds trust in another model's outputs, and no network of its own."""
     with suppress(OSError, ValueError, TypeError):
         return "checks" in json.loads((folder / DESCRIPTION).read_bytes())
     return False

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,16 @@ from trustseg.inference.prediction_files import targets_of
 from trustseg.io.held import described
 from trustseg.io.names import PathLike
 from trustseg.store.checker_folder import load_checker, save_checker
-from trustseg.store.description import check_whole, is_checker, is_export
+from trustseg.store.description import READER, check_whole, is_checker, is_export
 from trustseg.store.export_folder import load_export, save_export
 
 
 def save(model: Model, folder: Path) -> None:
     """Write the kind of folder that holds the model's source."""
     if model.source.stored_as == "checker":
+        if model.source.reader:
+            (folder / READER).mkdir(exist_ok=True)
+            save(model.source.reader.model, folder / READER)
         save_checker(model, folder)
     elif model.source.stored_as == "export":
         save_export(model, folder)
@@ -35,14 +39,15 @@ def open_model(folder: Path, device: str | None = None) -> Model:
         return load_export(folder, device)
     check_whole(folder)
     if is_checker(folder):
-        return load_checker(folder)
+        return load_checker(folder, partial(open_model, device=device))
     try:
         from trustseg.runtime.device import choose_device
         from trustseg.store.model_folder import load_torch_model
     except ModuleNotFoundError as error:
         raise InputError(
             f"{folder} is a model folder, which needs {error.name}, and that is not installed.",
-            "Run trustseg export on it in a full installation, and use the export here.",
+            "Install that. Or in a full installation, run trustseg export on it, and use the export here or as the "
+            "--reader of a checker.",
         ) from error
     model = load_torch_model(folder, choose_device(device))
     return replace(model, source=model.source.frozen())

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from trustseg.image import Image, ImageRef
 from trustseg.io.masks.mask import MaskRef
 from trustseg.study.options import DataOptions
 from trustseg.votes import took_part
+
+T = TypeVar("T")
 
 DEFAULT_STRUCTURE = "foreground"
 CORRECTED = "corrected"  # a model's mask that a reviewer edited
@@ -112,13 +115,13 @@ class Study:
         return [case for case in self.cases if case.split == name]
 
 
-class OnDemand(Mapping[str, np.ndarray]):
-    """Arrays by name, each made anew when it is asked for. A hundred structures' masks would not fit in memory."""
+class OnDemand(Mapping[str, T]):
+    """Values by name, each made anew when it is asked for. A hundred structures' masks would not fit in memory."""
 
-    def __init__(self, makers: Mapping[str, Callable[[], np.ndarray]]) -> None:
+    def __init__(self, makers: Mapping[str, Callable[[], T]]) -> None:
         self._makers = makers
 
-    def __getitem__(self, name: str) -> np.ndarray:
+    def __getitem__(self, name: str) -> T:
         return self._makers[name]()
 
     def __iter__(self) -> Iterator[str]:

@@ -104,7 +104,7 @@ def network_input(image: np.ndarray, start: Sequence[int], size: Sequence[int], 
     return np.concatenate([box, position_channels(image.shape[-ndim:], start[-ndim:], size)]) if plan.position else box
 
 
-def restore(array: np.ndarray, geometry: Geometry, slices: int | None = None) -> np.ndarray:
-    """(C, *spatial) floats from the network's grid back to the image's own."""
-    shape, axis = geometry.canonical().shape, slices or 0
+def restore(array: np.ndarray, geometry: Geometry, slices: int | None = None, shape: Sequence[int] = ()) -> np.ndarray:
+    """(C, *spatial) floats from the network's grid back to the image's own, or to another canonical `shape` of it."""
+    shape, axis = shape or geometry.canonical().shape, slices or 0
     return geometry.from_canonical(np.moveaxis(resize(array, (shape[axis], *within_slices(shape, axis))), 1, 1 + axis))

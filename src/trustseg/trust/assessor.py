@@ -11,9 +11,10 @@ from pydantic import Field, InstanceOf
 from trustseg.errors import InputError
 from trustseg.study.cases import Structure
 from trustseg.trust import promises
+from trustseg.trust.agreement_fit import LEAST_READER_DICE, ClassFit, by_agreement
 from trustseg.trust.calibration import Calibration
 from trustseg.trust.clean_up import CleanUp, cleaned
-from trustseg.trust.decision import Decision, Estimate, alarm, broken, decide, second_opinion
+from trustseg.trust.decision import Decision, Estimate, alarm, broken, decide
 from trustseg.trust.expected_dice import Estimator
 from trustseg.trust.fault_limits import FaultLimits, batch_disagreement, case_agreement, case_fault
 from trustseg.trust.faults import Fault
@@ -22,14 +23,12 @@ from trustseg.trust.lesions import LesionFit, Listing
 from trustseg.trust.maps import CaseMaps, LabelMap, Maps
 from trustseg.trust.novelty import Reference, batch_shift, novelty
 from trustseg.trust.presence import by_presence
-from trustseg.trust.promises import Thresholds, class_title
-from trustseg.trust.quality_features import QualityFeatures, case_features, quality_features
+from trustseg.trust.promises import Thresholds, class_label, class_title
+from trustseg.trust.quality_features import QualityFeatures, case_features
 from trustseg.trust.settings import RATERS, TrustSettings
 from trustseg.trust.shapes import ODD_PLACE, UsualShape
 
 _VOUCHES = 0.6  # from this agreement, a second reader vouches for an unusual outline
-
-LEAST_READER_DICE = 0.5
 
 
 @dataclass(frozen=True)
@@ -73,6 +72,7 @@ class StructureFit:
     by_presence: bool = False  # whether outlines are chosen object by object, from the source's map of presence
     class_misses: dict[int, RiskCurve] = field(default_factory=dict)  # for each class; formats 1 and 2 have none
     reader_dice: tuple[float, ...] = ()  # for each foreground class: the second reader's Dice against the raters
+    agreement_fits: tuple[ClassFit, ...] = ()  # for each foreground class, with a second reader
 
     def reader_judges(self, label: int) -> bool:
         """Whether the second reader outlines this class well enough to judge it. An untested one is believed."""
@@ -102,9 +102,10 @@ class StructureFit:
 
     def estimate(self, features: QualityFeatures, name: str, thresholds: Thresholds) -> Estimate:
         """Estimate the Dice and the sizes of the structure `name` in one case."""
-        others = {key: estimator.estimate(features.dice_features[key]) for key, estimator in self.estimators.items()}
+        guesses = by_agreement(self.agreement_fits, features)
+        others = {key: estimator.estimate(guesses[key]) for key, estimator in self.estimators.items()}
         estimator = self.estimators.get(thresholds.measure, Estimator())
-        dice = estimator.estimate(features.dice_features[thresholds.measure])
+        dice = estimator.estimate(guesses[thresholds.measure])
         size_errors = self.size_errors or [None] * len(features.sizes)
         # A model that is too small to calibrate any range gives the spread of its plausible outlines, and says so.
         uncalibrated = not (any(size_errors) or features.mask_only)
@@ -150,11 +151,23 @@ class Assessor:
     fault_limits: FaultLimits = field(default_factory=FaultLimits)
     folds: int = 0  # if the cases were held out in turn: how many networks scored them
     references: Annotated[tuple[InstanceOf[Reference], ...], Field(exclude=True)] = ()  # stored as arrays
+    needs_reader: Annotated[bool, Field(exclude=True)] = False  # a checker's does, to accept a case
 
     @classmethod
     def unfitted(cls, structures: Sequence[Structure]) -> "Assessor":
         """Make an assessor that orders cases by their quality features, and estimates and promises nothing."""
         return cls({structure.name: StructureFit() for structure in structures}, 0.0)
+
+    def as_second_opinion(self, structures: Sequence[Structure]) -> "Assessor":
+        """Make an assessor of masks from elsewhere, with this one's model as their reader. It keeps only novelty."""
+        fits = {}
+        for structure in structures:
+            labels = range(1, len(structure.classes)) if len(structure.classes) > 2 else ()
+            estimators = dict.fromkeys(("mask", "class", *map(str, labels)), Estimator())
+            lesions = dict.fromkeys(self.structures[structure.name].lesions or (), LesionFit())
+            fits[structure.name] = StructureFit(other_estimators=estimators, lesions=lesions)
+        unscored = dict.fromkeys(("mask", "class"), CalibrationScores())
+        return Assessor(fits, self.alarm_level, other_results=unscored, references=self.references)
 
     @property
     def all_results(self) -> dict[str, CalibrationScores]:
@@ -170,17 +183,15 @@ class Assessor:
         structures: Sequence[Structure],
         case: CaseMaps,
         thresholds: Thresholds,
-        external: Mapping[str, Maps] | None = None,
         slice_numbers: Sequence[int] = (),
     ) -> Assessment:
-        """Assess a case's calibrated maps. For a second opinion, `external` has the same maps with others' masks.
+        """Assess a case's calibrated maps.
 
         `slice_numbers` are what a reason calls a volume's slices, in the order in which the page shows them.
         """
         features = case_features(case, slice_numbers)
-        external_features = {name: quality_features(maps, slice_numbers) for name, maps in (external or {}).items()}
         score = novelty(self.references, case.summaries)
-        return self.assess_features(structures, features, score, thresholds, external_features)
+        return self.assess_features(structures, features, score, thresholds)
 
     def assess_features(
         self,
@@ -188,7 +199,6 @@ class Assessor:
         features: Mapping[str, QualityFeatures],
         novelty: float,
         thresholds: Thresholds,
-        external: Mapping[str, QualityFeatures] | None = None,
     ) -> Assessment:
         """Estimate each structure's Dice and sizes from its quality features, and decide on the case."""
         measure = thresholds.measure
@@ -197,20 +207,11 @@ class Assessor:
         alarmed = alarm(estimates, novelty - self.alarm_level, agreement)
         faults = self.fault_limits.faults(features)
         fault = case_fault(faults)
-        if external:
-            estimates = {
-                name: _external_estimate(estimate, features[name], external[name], measure)
-                for name, estimate in estimates.items()
-            }
         expected = case_dice(measure, [estimate.dice for estimate in estimates.values()])
         if fault:
             decision = broken(structures, fault, features[fault.structures[0]].where, expected, alarmed)
-        elif alarmed:
-            decision = alarmed
-        elif external:
-            decision = second_opinion(structures, features, external, estimates, expected, measure)
         else:
-            decision = decide(structures, features, estimates, expected, thresholds)
+            decision = alarmed or decide(structures, features, estimates, expected, thresholds)
         for name, suspect in faults.items():
             estimates[name] = estimates[name].of_broken_mask(suspect.pixel)
         for name, estimate in estimates.items():
@@ -242,35 +243,33 @@ class Assessor:
             f"To renew them, {renew}.",
         )
 
-    def thresholds(
-        self, structures: Sequence[Structure], asked: TrustSettings, networks: int = 1, external: bool = False
-    ) -> Thresholds:
+    def thresholds(self, structures: Sequence[Structure], asked: TrustSettings, networks: int = 1) -> Thresholds:
         """Find the thresholds that keep what was asked for, and put what they promise in words.
 
-        `networks` is how many the model averages. With `external` they are for a second opinion, which keeps only the
-        outer outline's promise: that is about the raters' marks, so it holds whatever mask is judged.
+        `networks` is how many the model averages.
         """
-        measure, target = (asked.measure, 1.0) if external else self._target(asked)
+        measure, target = self._target(asked)
         scores, max_miss = self.all_results.get(measure, CalibrationScores()), asked.max_miss
         outer_levels, lesion_levels, said, said_of_lesions = {}, {}, [], []
         for structure in structures:
             fit = self.structures[structure.name]
             outer_levels[structure.name] = fit.outer_level(max_miss)
             said.append(promises.of_outer_outline(structure, fit.outer_curves, len(structures) > 1, max_miss))
-            lesions = {} if external else fit.lesions or {}
+            lesions = fit.lesions or {}
             lesion_levels[structure.name] = {label: lesion.level(max_miss) for label, lesion in lesions.items()}
             said_of_lesions += [
                 promises.of_lesions(lesion, class_title(structure, label, len(structures) > 1), max_miss)
                 for label, lesion in lesions.items()
             ]
-        accept_from = None if external else scores.accept_from(target, asked.max_poor)
-        dice_name, acceptance = promises.dice_name(measure, structures), promises.OF_EXTERNAL_MASKS
-        if not external:
-            acceptance = promises.of_accepting(scores.groups, target, asked.max_poor, dice_name, self.rater_target)
-            said += [*said_of_lesions, acceptance]
+        dice_name, refusal = promises.dice_name(measure, structures), self.why_none_is_accepted(structures)
+        accept_from = None if refusal else scores.accept_from(target, asked.max_poor)
+        acceptance = refusal or promises.of_accepting(
+            scores.groups, target, asked.max_poor, dice_name, self.rater_target
+        )
+        said += [*said_of_lesions, acceptance]
         if accept_from is not None or any(level is not None for level in outer_levels.values()):
             said.append(promises.assumption(self.results.groups, self.folds, networks))
-        said += [acceptance] if external else self._interval_cautions(measure)
+        said += self._interval_cautions(measure)
         thresholds = Thresholds(
             measure=measure,
             min_dice=target,
@@ -315,22 +314,21 @@ class Assessor:
             )
         return "left-out", self.rater_target
 
+    def why_none_is_accepted(self, structures: Sequence[Structure]) -> str:
+        """Say that a checker lacks a reader who can judge every class. Empty if it has one, or needs none."""
+        fits = [(structure, self.structures[structure.name]) for structure in structures]
+        if self.needs_reader and not all(fit.reader_dice for _, fit in fits):
+            return promises.WITHOUT_READER
+        poor = {
+            class_label(structure, label, len(structures) > 1): dice
+            for structure, fit in fits
+            for label, dice in enumerate(fit.reader_dice, start=1)
+            if not fit.reader_judges(label)
+        }
+        return promises.of_poor_reader(poor, LEAST_READER_DICE) if poor else ""
+
     def _interval_cautions(self, measure: str) -> list[str]:
         counts = [fit.estimators.get(measure, fit.estimator).groups for fit in self.structures.values()]
         groups = min((count for count in counts if count is not None), default=None)
         rare = [name for name, fit in self.structures.items() if None in fit.size_errors]
         return [] if groups is None else promises.of_intervals(groups, rare)
-
-
-def _external_estimate(
-    estimate: Estimate, features: QualityFeatures, external: QualityFeatures, measure: str
-) -> Estimate:
-    """Score an external mask against the model's sampled panels, lowered as far as the model's own score had to be."""
-    scores = {}
-    for key, expected in (estimate.others | {measure: estimate.dice}).items():
-        if key != "soft":
-            lowered = min(expected / max(features.dice_features[key].sampled_dice, 1e-6), 1.0)
-            scores[key] = external.dice_features[key].sampled_dice * lowered
-    sizes = [(size.mask, low, high) for size, (_, low, high) in zip(external.sizes, estimate.sizes, strict=True)]
-    estimate = replace(estimate.without_dice(), oddities={}, doubt_at=external.doubt_at)
-    return replace(estimate, dice=scores[measure], others=scores, sizes=sizes)

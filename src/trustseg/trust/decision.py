@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from trustseg.study.cases import Structure
 from trustseg.trust.faults import Fault
 from trustseg.trust.lesions import Listing
-from trustseg.trust.location import ALL_ROUND
 from trustseg.trust.promises import Thresholds, class_title
 from trustseg.trust.quality_features import QualityFeatures
 from trustseg.trust.reader_maps import Agreement
@@ -17,8 +16,6 @@ _BROKEN = 1e3  # and that of a mask with a fault
 _OTHER_SIZE = 1.25  # from this factor, an outline is larger or smaller than the second reader's
 _NUDGE = 1e-3  # keeps the order of the expected Dice among cases that a warning moves to one place
 _SURE, _FAINT = 0.75, 0.2  # between these chances, raters dispute an object
-_AGREES = 0.95  # an external mask agrees from this share of the Dice that is expected of the model's own
-_OFF_SIZE = 1.1  # it is too large or too small from this factor beyond the size range
 
 
 @dataclass(frozen=True)
@@ -149,51 +146,6 @@ def _beside_reader(agreement: Agreement) -> str:
     if agreement.mask_size * _OTHER_SIZE < agreement.reader_size:
         return "is smaller than the second reader's"
     return "differs from the second reader's"
-
-
-def second_opinion(
-    structures: Sequence[Structure],
-    features: Mapping[str, QualityFeatures],
-    external: Mapping[str, QualityFeatures],
-    estimates: Mapping[str, Estimate],
-    expected: float,
-    measure: str,
-) -> Decision:
-    """Say how external masks differ from what the model expects raters to draw. None of them is ever accepted.
-
-    `features` are those of the model's own outlines, and `estimates` and `expected` those of the external masks.
-    """
-
-    def margin(structure: Structure) -> float:
-        # The sampled Dice, since both estimates are 0 where the model found nothing and is not trusted for that.
-        theirs = external[structure.name].dice_features[measure].sampled_dice
-        return theirs - _AGREES * features[structure.name].dice_features[measure].sampled_dice
-
-    weakest, several = min(structures, key=margin), len(structures) > 1
-    name = weakest.name
-    if margin(weakest) < 0:
-        reason = _difference(weakest, estimates[name], several)
-        where = external[name].where
-        if where:
-            reason += f"; it differs {where}" if where.startswith(ALL_ROUND) else f"; it differs most {where}"
-    elif blank := [name for name, quality in external.items() if not any(quality.shapes)]:
-        name = blank[0]
-        nothing = f"no {name}" if several else "nothing"
-        reason = f"The given mask marks {nothing}, and the model expects no more. Check that nothing was missed"
-    else:
-        reason = "The given mask agrees with what the model expects raters to draw"
-    return Decision("review", f"{reason}.", 1 - expected, name)
-
-
-def _difference(structure: Structure, estimate: Estimate, several: bool) -> str:
-    """Name the first class of an external mask whose size is well outside the raters' range, if there is one."""
-    for label, (size, low, high) in enumerate(estimate.sizes, start=1):
-        outline = f"The given {_outline(structure, label, several)}"
-        if not size and low > 0:
-            return f"{outline} is empty, where the model expects raters to mark something"
-        if size * _OFF_SIZE < low or size > _OFF_SIZE * high:
-            return f"{outline} is {'smaller' if size < low else 'larger'} than the model expects raters to draw"
-    return f"The given {_outline(structure, 0, several)} differs from what the model expects raters to draw"
 
 
 def _outline(structure: Structure, label: int, several: bool) -> str:

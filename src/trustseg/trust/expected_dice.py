@@ -50,7 +50,7 @@ class Example:
     group: str
 
 
-def _regression(examples: Sequence[Example]) -> Estimator:
+def _regression(examples: Sequence[Example], offset_only: bool) -> Estimator:
     # Until held-out cases show empty predictions to be right, they are worth what they would be on any case.
     empties = [example.dice for example in examples if example.dice_features.empty]
     when_empty = float((sum(empties) + 3 * np.mean([example.empty_dice for example in examples])) / (len(empties) + 3))
@@ -58,7 +58,7 @@ def _regression(examples: Sequence[Example]) -> Estimator:
     if not found:
         return Estimator(when_empty=when_empty)
     features, dice = np.array([o.dice_features.vector() for o in found]), np.array([o.dice for o in found])
-    design = np.c_[np.ones(len(found)), features - features.mean(0)]
+    design = np.c_[np.ones(len(found)), (features - features.mean(0)) * (0 if offset_only else 1)]
     shares = group_weights([example.group for example in found])
     ridge = np.r_[1e-6, np.full(features.shape[1], _RIDGE / shares.sum())]
     shares /= shares.sum()
@@ -72,17 +72,26 @@ def _regression(examples: Sequence[Example]) -> Estimator:
     return Estimator(tuple(features.mean(0).tolist()), tuple(weights.tolist()), when_empty)
 
 
-def cross_fit(examples: Sequence[Example], others: Sequence[Example] = ()) -> tuple[Estimator, list[float]]:
+def folds_of(groups: Sequence[str]) -> np.ndarray:
+    return np.unique(groups, return_inverse=True)[1] % _FOLDS
+
+
+def cross_fit(
+    examples: Sequence[Example], others: Sequence[Example] = (), offset_only: bool = False
+) -> tuple[Estimator, list[float]]:
     """Return the fit, and each example's estimate by a fit without its group; none if there is one group.
 
     The interval comes from the errors of those estimates, and from the fit's errors on `others`.
+    With `offset_only`, the first guess is only moved up or down.
     """
     if not examples:
         return Estimator(groups=0), []
-    fitted, estimates = _regression(examples), dict[int, float]()
-    folds = np.unique([example.group for example in examples], return_inverse=True)[1] % _FOLDS
+    fitted, estimates = _regression(examples, offset_only), dict[int, float]()
+    folds = folds_of([example.group for example in examples])
     for fold in np.unique(folds) if folds.any() else ():
-        without = _regression([example for example, number in zip(examples, folds, strict=True) if number != fold])
+        without = _regression(
+            [example for example, number in zip(examples, folds, strict=True) if number != fold], offset_only
+        )
         estimates |= {
             index: without.estimate(examples[index].dice_features) for index in np.flatnonzero(folds == fold).tolist()
         }

@@ -4,18 +4,19 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from trustseg.metrics.calibration import CalibrationBins, calibration_bins
-from trustseg.metrics.overlap import soft_dice
+from trustseg.metrics.overlap import class_overlaps, soft_dice
 from trustseg.metrics.undefined import group_means
 from trustseg.study.cases import Structure
+from trustseg.trust.agreement_fit import ReadCase, by_agreement, fit_agreement
 from trustseg.trust.assessor import Assessment, Assessor, StructureFit, case_dice
 from trustseg.trust.calibration import Pixels, fit_calibration
 from trustseg.trust.clean_up import Parts, choose_clean_up, measure_parts
-from trustseg.trust.expected_dice import Estimator, Example, cross_fit
+from trustseg.trust.expected_dice import Estimator, Example, cross_fit, folds_of
 from trustseg.trust.fault_limits import FaultLimits, case_agreement
 from trustseg.trust.guarantees import CalibrationScores, RiskCurve
 from trustseg.trust.intervals import fit_size_errors
@@ -26,9 +27,11 @@ from trustseg.trust.margins import calibration_sample
 from trustseg.trust.novelty import Reference, alarm_level, fit_references, left_out_novelty, novelty
 from trustseg.trust.presence import by_presence, is_worth_it
 from trustseg.trust.quality_features import QualityFeatures, case_features
+from trustseg.trust.reader_maps import ReaderMaps
 from trustseg.trust.settings import MEASURES, TrustSettings
 from trustseg.trust.shapes import UsualShape
 from trustseg.trust.true_scores import ObservedScores, observed_scores
+from trustseg.votes import majority
 
 _NOVELTIES_KEPT = 200
 
@@ -53,6 +56,7 @@ class HeldOut:
     observed: dict[str, ObservedScores]
     near_before: CalibrationBins
     near_after: CalibrationBins
+    reader_dice: dict[str, np.ndarray] = field(default_factory=dict)  # for each class; NaN where raters drew none
     left_out: Assessment | None = None  # by an assessor that was fitted to the other groups
 
 
@@ -100,7 +104,15 @@ def hold_out(case: RatedCase, calibrated: CaseMaps, base: Assessor, references: 
         before += calibration_bins(case.maps.probability_maps[name].probability, case.masks[name], True)
         after += calibration_bins(calibrated.probability_maps[name].probability, case.masks[name], True)
     summaries = case.maps.summaries
-    return HeldOut(case.group, summaries, novelty(references, summaries), features, observed, before, after)
+    read = {name: _reader_dice(case.maps.reader[name], masks) for name, masks in case.masks.items() if case.maps.reader}
+    return HeldOut(case.group, summaries, novelty(references, summaries), features, observed, before, after, read)
+
+
+def _reader_dice(reader: ReaderMaps, masks: np.ndarray) -> np.ndarray:
+    classes = len(reader.probability)
+    drawn = majority(np.stack([reader.on_reader_grid(mask) for mask in masks]), classes)
+    shared, own, theirs = class_overlaps(reader.labels, drawn, classes)
+    return np.where(theirs > 0, 2 * shared / np.maximum(own + theirs, 1), np.nan)
 
 
 def fit_assessor(
@@ -130,7 +142,10 @@ def fit_assessor(
     acceptable = list(map(may_be_accepted, kept))
     results = {measure: _scores(measure, kept, expected, acceptable) for measure in MEASURES}
     soft = [
-        [fit.estimator.estimate(case.features[name].dice_features["soft"]) for name, fit in structures.items()]
+        [
+            fit.estimator.estimate(by_agreement(fit.agreement_fits, case.features[name])["soft"])
+            for name, fit in structures.items()
+        ]
         for case in everyone
     ]
     raters = group_means((case.group, seen.rater_dice) for case in everyone for seen in case.observed.values())
@@ -155,6 +170,8 @@ def _structure(
     name: str, base: StructureFit, choose: Sequence[HeldOut], kept: Sequence[HeldOut]
 ) -> tuple[StructureFit, dict[str, list[float]]]:
     """Fit one structure. Also returns, by measure, the expected Dice of each of `kept`."""
+    if with_reader := any(name in case.reader_dice for case in kept):
+        base, kept = _with_reader(name, base, kept)
     everyone = [*choose, *kept]
     first, rated = everyone[0].features[name], [case for case in everyone if name in case.observed]
     estimators: dict[str, Estimator] = {}
@@ -168,7 +185,7 @@ def _structure(
         if choose:
             estimators[key], _ = cross_fit(list(fitting.values()), list(others.values()))
         else:
-            estimators[key], estimates = cross_fit(list(others.values()))
+            estimators[key], estimates = cross_fit(list(others.values()), offset_only=with_reader)
             left_out = dict(zip(others, estimates, strict=False))
         by_whole_fit = (estimators[key].estimate(case.features[name].dice_features[key]) for case in kept)
         expected[key] = [left_out.get(index, value) for index, value in enumerate(by_whole_fit)]
@@ -196,6 +213,33 @@ def _structure(
         lesions=lesions,
     )
     return fitted, expected
+
+
+def _with_reader(name: str, base: StructureFit, kept: Sequence[HeldOut]) -> tuple[StructureFit, list[HeldOut]]:
+    """Fit a structure's Dice to its agreement with the reader. Each case gets the guess of a fit without its group."""
+    rated = [case for case in kept if name in case.reader_dice]
+    labels = range(1, len(rated[0].reader_dice[name]) + 1)
+    keys = list(map(str, labels)) if len(labels) > 1 else ["mask"]
+    by_class = (group_means((case.group, case.reader_dice[name][label - 1]) for case in rated) for label in labels)
+    # A class that no rater drew shows no weakness, and a mask that has it disagrees with the reader.
+    reader_dice = tuple(float(dice.mean()) if dice.size else 1.0 for dice in by_class)
+    examples = [
+        ReadCase(case.group, case.features[name], np.array([case.observed[name].scores[key] for key in keys]))
+        for case in rated
+    ]
+    groups = [case.group for case in kept]
+    fold_of = dict(zip(groups, folds_of(groups).tolist(), strict=True))
+    without = {
+        fold: fit_agreement([one for one in examples if fold_of[one.group] != fold], reader_dice)
+        for fold in set(fold_of.values())
+    }
+    guessed = []
+    for case in kept:
+        features = replace(
+            case.features[name], dice_features=by_agreement(without[fold_of[case.group]], case.features[name])
+        )
+        guessed.append(replace(case, features=case.features | {name: features}))
+    return replace(base, reader_dice=reader_dice, agreement_fits=fit_agreement(examples, reader_dice)), guessed
 
 
 def _risk_curve(cases: Sequence[HeldOut], name: str, label: int) -> RiskCurve:
@@ -247,6 +291,7 @@ def refit_assessor(
     would hardly stand out from it.
     `anew` says that the old references were fitted on some of these cases, which they would find far too ordinary.
     """
+    base = replace(base, needs_reader=old.needs_reader)
     strange = group_means((case.group, float(not case.novelty <= old.alarm_level)) for case in kept).mean()
     shifted = old.batch_lapse([case.novelty for case in kept], settings.false_alarms)
     if old.references and not (anew or shifted) and strange <= 2 * settings.false_alarms:

@@ -40,7 +40,7 @@ class Size:
     """The size of one class in one case, in pixels, beside the sizes of its plausible outlines."""
 
     mask: float
-    low: float  # nine drawn outlines in ten lie between these
+    low: float  # nine drawn outlines in ten lie between these, and so does a second reader's size
     high: float
 
     def _scale(self) -> tuple[float, float, float]:

@@ -48,6 +48,7 @@ def assess_left_out(
         floor: assessor.thresholds(structures, settings.model_copy(update={"min_dice": floor})) for floor in floors
     }
     assessments: dict[int, Assessment] = {}
+    refused = assessor.why_none_is_accepted(structures)
     accepted = dict.fromkeys(floors, 0)
     for indices, others in left_out_assessors(assessor, kept, settings, level, choose):
         for floor, whole in wholes.items():
@@ -55,7 +56,7 @@ def assess_left_out(
             asked = settings.model_copy(update={"measure": whole.measure, "min_dice": whole.min_dice})
             groups = assessor.all_results[whole.measure].groups
             accept_from = others.all_results[whole.measure].accept_from(whole.min_dice, whole.max_poor, groups)
-            thresholds = replace(others.thresholds(structures, asked), accept_from=accept_from)
+            thresholds = replace(others.thresholds(structures, asked), accept_from=None if refused else accept_from)
             for index in indices:
                 assessment = others.assess_features(structures, kept[index].features, kept[index].novelty, thresholds)
                 accepted[floor] += assessment.decision.action == "accept"

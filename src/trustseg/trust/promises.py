@@ -11,9 +11,9 @@ from trustseg.trust.intervals import ENOUGH_GROUPS, LEAST_GROUPS
 from trustseg.trust.lesions import LesionFit
 from trustseg.trust.settings import MEASURES
 
-OF_EXTERNAL_MASKS = (
-    "No given mask is accepted, and its expected Dice has no interval: the model's promises were calibrated on its own "
-    "outlines. For promises about another model's masks, run trustseg calibrate on those."
+WITHOUT_READER = (
+    "No case is accepted: this checker has no second reader, so it can't tell whether a mask fits its image. To make "
+    "one that has, run: trustseg calibrate RATED_OUTPUTS DATA --out NEW_CHECKER"
 )
 _MORE = "Give more patients to trustseg calibrate. Or give them to train, with enough time to calibrate on them."
 _MOST_OFFERED = 0.5  # share of missed lesions
@@ -137,6 +137,15 @@ def of_lesions(fit: LesionFit, title: str, max_miss: float) -> str:
     return (
         f"The {listed} promises nothing: on {groups} calibration groups, even its longest form missed "
         f"{fit.misses.curve[0]:.1%} of the objects that raters marked. Promising {share} takes {cure}.{offer}"
+    )
+
+
+def of_poor_reader(dice: Mapping[str, float], least: float) -> str:
+    """Say which classes the second reader can't judge. `dice` is its own against the raters, by class."""
+    classes = some(f"{name} ({value:.2f})" for name, value in dice.items())
+    return (
+        f"No case is accepted: the second reader is too poor to judge {classes}. Its own Dice must reach {least:g}. "
+        "Give trustseg calibrate more --minutes, more rated patients, or a better model as --reader."
     )
 
 

@@ -32,7 +32,7 @@ _OUTLINES = 64
 class DiceFeatures:
     """The inputs of the regression that estimates one kind of Dice."""
 
-    sampled_dice: float  # the mean over the drawn panels
+    sampled_dice: float  # a first guess: the mean over the drawn panels, unless a second reader gives it
     sampled_spread: float  # the standard deviation over them
     size: float  # the expected number of foreground pixels
     peak: float  # the highest probability
@@ -61,6 +61,7 @@ class QualityFeatures:
     mask_only: bool = False  # whether they are of a label map, which shows no doubt
     doubt_at: tuple[int, ...] | None = None  # the array index that `where` is about
     agreement: Sequence[Agreement] = ()  # with the second reader, for each foreground class; empty without one
+    confidence: Sequence[float] = ()  # for each foreground class: the mask's soft Dice against its own probability
     suspects: Sequence[Suspect] = ()  # the faults that could explain a disagreement with that reader
 
     @property
@@ -102,8 +103,11 @@ def quality_features(
         dice_features[key] = DiceFeatures(float(dice.mean()), float(dice.std()), float(size), float(probability.max()))
 
     mask, sizes = maps.mask, []
+    agreement = reader.agreement(reader.on_reader_grid(mask)) if reader else []
     for label, size in enumerate(class_sizes(mask, classes).tolist(), start=1):
         low, high = np.quantile(scale * areas(outlines == label, weights), [0.05, 0.95]).tolist()
+        if agreement:
+            low, high = min(low, agreement[label - 1].reader_size), max(high, agreement[label - 1].reader_size)
         sizes.append(Size(size, low, high))
     shapes = measure_shapes(mask, classes, maps.grid)
     mask_only = isinstance(maps, LabelMap)
@@ -117,7 +121,8 @@ def quality_features(
         maps.panel,
         mask_only,
         where.pixel,
-        reader.agreement(reader.on_reader_grid(mask)) if reader else (),
+        agreement,
+        _confidence(sample, weights),
     )
 
 
@@ -136,6 +141,14 @@ def case_features(case: CaseMaps, slice_numbers: Sequence[int] = ()) -> dict[str
         name = swap.fault.structures[0]
         features[name] = replace(features[name], suspects=[*features[name].suspects, swap])
     return features
+
+
+def _confidence(sample: Maps, weights: np.ndarray | None) -> list[float]:
+    """The soft Dice confidence of each class (Borges et al., arXiv 2402.10665)."""
+    weights = np.ones(len(sample.mask), np.float32) if weights is None else weights
+    chosen = np.take_along_axis(sample.probability, sample.mask[None], 0)[0]
+    shared, marked = (np.bincount(sample.mask, values, sample.classes) for values in (chosen * weights, weights))
+    return (2 * shared / (marked + sample.probability @ weights).clip(1e-9))[1:].tolist()
 
 
 def _may_be_marked(maps: Maps) -> np.ndarray:

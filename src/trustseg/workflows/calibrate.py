@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Any
 from trustseg.errors import InputError
 from trustseg.inference.model import Model
 from trustseg.inference.prediction_files import PredictionFiles
+from trustseg.inference.reader import Reader
 from trustseg.inference.trust_fitting import AssessorFitter
 from trustseg.io.tables import write_csv
 from trustseg.metrics.summary import summarise
@@ -19,7 +21,7 @@ from trustseg.outputs.folder import output_folder
 from trustseg.runtime.clock import Clock
 from trustseg.runtime.memory import memory_explained
 from trustseg.runtime.progress import Progress, silent
-from trustseg.store.description import DESCRIPTION, EXPORT_DESCRIPTION, WEIGHTS, is_model
+from trustseg.store.description import DESCRIPTION, EXPORT_DESCRIPTION, READER, WEIGHTS, is_model
 from trustseg.store.export_folder import FITTED, GRAPH
 from trustseg.store.loading import save
 from trustseg.strict_json import plain
@@ -40,13 +42,15 @@ from trustseg.workflows.evaluate.scoring import Scored, record_of
 from trustseg.workflows.messages import by_case_folder, files_of, holding_by_case_folder, promise_lines
 from trustseg.workflows.rated_cases import ModelArgument, ModelOrPredictions, check_promisable, unseen
 from trustseg.workflows.result import Result, Row, as_table
+from trustseg.workflows.second_reader import open_reader, trained_reader
 
 log = logging.getLogger(__name__)
 
 EVALUATION = "calibration"
-_FILES = (DESCRIPTION, WEIGHTS, EXPORT_DESCRIPTION, GRAPH, FITTED, "plan.yaml", "calibration.csv", EVALUATION)
+_FILES = (DESCRIPTION, WEIGHTS, EXPORT_DESCRIPTION, GRAPH, FITTED, "plan.yaml", "calibration.csv", EVALUATION, READER)
 _LEAST_GROUPS = 3
-_NOVELTY_MAP_SHARE = 0.1  # of a time limit
+_NOVELTY_MAP_SHARE, _READER_SHARE = 0.1, 0.8  # of a time limit
+_LEAST_SECONDS = 60.0  # to calibrate in, after training a reader
 FIGURES = {
     "unfamiliar_share": "Share of unfamiliar images",
     "ece_near": "Calibration error near the structure",
@@ -83,33 +87,45 @@ def calibrate(
     argument: ModelArgument,
     data: Data,
     reading: Mapping[str, Any],
-    out: Path,
+    out: Path | None,
     options: PredictOptions,
     *,
     predictions: Sequence[str | Path] = (),
     split: str | None = None,
+    reader: Path | Model | None = None,
     minutes: float | None = None,
     device: str | None = None,
     started: float | None = None,
     progress: Progress = silent,
 ) -> CalibrateResult:
-    """What `options` asks for becomes the new model's default. The old model doesn't change."""
+    """What `options` asks for becomes the new model's default. Without `out`, nothing is written."""
     if minutes is not None and not minutes > 0:
         raise InputError(f"--minutes can't be {minutes}.", "Give a time above 0.")
     clock = Clock(started or time.monotonic(), 60 * (minutes or math.inf) - SECONDS_TO_REPORT)
     opened = ModelOrPredictions.open(argument, predictions, device)
-    _check(opened, out)
+    _check(opened, out, reader is not None)
+    given = None if reader is None else open_reader(reader, device)
     with (
-        output_folder(out, "calibrate", _FILES) as output,
-        holding_by_case_folder(out),
+        output_folder(out, "calibrate", _FILES) if out else nullcontext() as output,
+        holding_by_case_folder(out) if out else nullcontext(),
         memory_explained("calibrating", "Use a machine with more memory."),
     ):
-        old, study = opened.with_study(data, reading, split, progress)
-        output.protect([*files_of(study), *old.files.paths()])
-        cases = _usable(old, study, keep_test=split is None and opened.has_test_split(data, reading))
+        whole = opened.study(data, reading, split, progress)
+        old, study = opened.on_study(whole, split)
+        if output:
+            output.protect([*files_of(whole), *old.files.paths()])
+        second = Reader.of(given, study.structures) if given else None
+        keep_test = split is None and opened.has_test_split(data, reading)
+        cases = _usable(old, study, second, keep_test)
         settings = old.settings.asked(options)
         check_promisable(settings, study.source, cases, old.mask_only)
-        after, before = LeftOutScores(old, study), _Before(old, options)
+        before = _Before(old, options)
+        if old.source.files:
+            if not second:
+                second = trained_reader(whole, cases, minutes and _READER_SHARE * minutes, out, device, progress)
+                clock = replace(clock, budget=max(clock.budget, clock.elapsed + _LEAST_SECONDS))
+            old = _with_reader(old, second)
+        after = LeftOutScores(old, study)
 
         def watch(loaded: LoadedCase, rated: RatedCase, calibrated: CaseMaps) -> None:
             after(loaded, rated, calibrated)
@@ -123,14 +139,22 @@ def calibrate(
             before.scored.clear()
         model, kept = refit_model(old, fitter, settings, clock, watch)
         scored = after.scored(kept)
-        titles = out.resolve().name, "each group left out in turn"
+        titles = out.resolve().name if out else "model", "each group left out in turn"
         evaluation = write_results(
-            by_case_folder(out), model, PredictOptions(), study, scored, titles, summary_to=out / EVALUATION
+            out and by_case_folder(out),
+            model,
+            PredictOptions(),
+            study,
+            scored,
+            titles,
+            summary_to=out and out / EVALUATION,
         )
         earlier = before.figures() or {"ece_near": evaluation.metrics["ece_near_before"]}
         rows = [{"figure": key, "before": earlier.get(key), "after": evaluation.metrics[key]} for key in FIGURES]
-        write_csv(out / "calibration.csv", list(rows[0]), rows)
-        save(model, out)
+        if out:
+            write_csv(out / "calibration.csv", list(rows[0]), rows)
+            save(model, out)
+        _log_reader(model)
     if opened.places:  # the outputs that it was fitted on are not those that it will judge
         model = model.with_files(PredictionFiles())
     return CalibrateResult(model, as_table(rows), evaluation, evaluation.report)
@@ -148,7 +172,9 @@ class _Before:
 
     def __call__(self, loaded: LoadedCase, rated: RatedCase, after: LeftOutScores) -> None:
         if self._old.assessor.references:
-            prediction = self._old.assess(loaded.image, rated.maps, self._request)
+            reader = self._old.source.reader
+            maps = replace(rated.maps, reader=reader.read(loaded.image).structures if reader else {})
+            prediction = self._old.assess(loaded.image, maps, self._request)
             record = record_of(self._old, after.study, loaded, rated.maps, prediction.maps)
             truths = {name: observed_scores(prediction.maps[name], masks) for name, masks in rated.masks.items()}
             self.scored.append(Scored.of(record, prediction.assessment, truths))
@@ -160,13 +186,29 @@ class _Before:
         return plain(scores | how_they_held(self.scored, self._old.thresholds(self._request)))
 
 
-def _check(opened: ModelOrPredictions, out: Path) -> None:
+def _log_reader(model: Model) -> None:
+    if dice := [one for fit in model.assessor.structures.values() for one in fit.reader_dice]:
+        weakest = f", and {min(dice):.2f} in its weakest class" if len(dice) > 1 else ""
+        log.info("The second reader's own Dice is %.2f%s.", sum(dice) / len(dice), weakest)
+
+
+def _with_reader(checker: Model, reader: Reader | None) -> Model:
+    source, assessor = replace(checker.source, reader=reader), replace(checker.assessor, needs_reader=True)
+    return replace(checker, source=source, assessor=assessor, seen=reader.model.seen if reader else frozenset())
+
+
+def _check(opened: ModelOrPredictions, out: Path | None, has_reader: bool) -> None:
     try:
         import sklearn  # noqa: F401  an installation that only predicts with exports lacks it
     except ModuleNotFoundError as error:
         raise InputError("Calibrating needs the package scikit-learn.", "Run: pip install scikit-learn") from error
-    if is_model(out):
+    if out and is_model(out):
         raise InputError(f"{out} already holds a model.", "Calibrating writes a new one: choose another --out.")
+    if has_reader and opened.model and not opened.model.source.files:
+        raise InputError(
+            "A trained model is calibrated without a second reader.",
+            "Drop --reader, or give the folder of another model's outputs in place of MODEL.",
+        )
     if opened.model and opened.places and not opened.model.source.files:
         raise InputError(
             "A trained model is calibrated on its own outlines, not on --predictions.",
@@ -174,8 +216,8 @@ def _check(opened: ModelOrPredictions, out: Path) -> None:
         )
 
 
-def _usable(model: Model, study: Study, keep_test: bool) -> list[Case]:
-    """No case that made the model, and none that is set aside for testing. An earlier `calibrate`'s may serve again."""
+def _usable(model: Model, study: Study, reader: Reader | None, keep_test: bool) -> list[Case]:
+    """No case that made the model or its reader, and no test case. An earlier `calibrate`'s may serve again."""
     cases = [case for case in study.cases if not (keep_test and case.split == "test")]
     if len(cases) < len(study.cases):
         log.info("Left out: %s of the test split.", count(len(study.cases) - len(cases), "case"))
@@ -185,13 +227,17 @@ def _usable(model: Model, study: Study, keep_test: bool) -> list[Case]:
             count(reviewed, "case"),
         )
         cases = [case for case in cases if not case.reviewed]
-    new = unseen(cases, model.seen - frozenset(model.provenance.get("calibrated_on", ())))
+    made = "second reader" if reader else "model"
+    if model.source.files:
+        new = reader.can_judge(cases) if reader else cases
+    else:
+        new = unseen(cases, model.seen - frozenset(model.provenance.get("calibrated_on", ())))
     if len(new) < len(cases):
-        log.warning("Left out: %s whose groups helped to make the model.", count(len(cases) - len(new), "case"))
+        log.warning("Left out: %s whose groups helped to make the %s.", count(len(cases) - len(new), "case"), made)
     if (groups := len({case.group for case in new})) < _LEAST_GROUPS:
         raise InputError(
             f"{study.source} has {count(groups, 'group')} to calibrate on, and that takes {_LEAST_GROUPS} or more.",
-            "Give rated cases that the model has not seen. To use those of the test split, add --split test.",
+            f"Give rated cases that the {made} has not seen. To use those of the test split, add --split test.",
         )
     if model.source.files:
         log.info("The promises hold only if the other model was not trained on these cases, which trustseg can't see.")

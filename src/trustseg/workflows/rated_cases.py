@@ -69,6 +69,9 @@ class ModelOrPredictions:
         self, data: Data, reading: Mapping[str, Any], split: str | None, progress: Progress
     ) -> tuple[Model, Study]:
         """Read the study, and return a model to try on it. Cases of other splits or without outputs are left out."""
+        return self.on_study(self.study(data, reading, split, progress), split)
+
+    def study(self, data: Data, reading: Mapping[str, Any], split: str | None, progress: Progress) -> Study:
         only = None if split == "all" or self.places else split  # names are matched against the whole study
         structures = self.model.source.structures if self.model else None
         sync_corrections(data)
@@ -78,7 +81,10 @@ class ModelOrPredictions:
             inspection = replace(inspection, problems=problems)
         inspection.raise_errors()
         log_problems(inspection)
-        study = inspection.study
+        return inspection.study
+
+    def on_study(self, study: Study, split: str | None) -> tuple[Model, Study]:
+        """Return the model to try, and the study with only the cases that it can be tried on."""
         if self.model and not self.places:
             return self.model, study
         targets = targets_of(study.structures, study.options, study.codebooks)
@@ -111,7 +117,7 @@ def _with_predictions(study: Study, files: PredictionFiles, split: str | None) -
             "Choose another --split, or leave it out.",
         )
     if len(cases) < len(wanted):
-        log.info("%d of %s have a prediction. The others are left out.", len(cases), count(len(wanted), "case"))
+        log.info("%d of %s have a prediction. The others are not scored.", len(cases), count(len(wanted), "case"))
     return replace(study, cases=cases)
 
 

@@ -105,7 +105,7 @@ class EvaluateResult(Result):
 
 
 def write_results(
-    out: Path,
+    out: Path | None,
     model: Model,
     request: PredictOptions,
     study: Study,
@@ -116,6 +116,7 @@ def write_results(
     summary_to: Path | None = None,
 ) -> EvaluateResult:
     """`titles` name the model and the split. `model_of` gives the model that scored a case, if that varies.
+    Without `out`, nothing is written.
 
     `summary_to` is a second folder, for the metrics and a page with no picture, case name or path. It names the pages.
     """
@@ -128,8 +129,7 @@ def write_results(
     checks += check_lesion_promises(by_class, thresholds.max_miss)
     if reference:
         checks = [replace(check, judged=False) for check in checks]
-    # A second opinion has no floor, and accepts nothing.
-    acceptance = None if model.given else acceptance_of(scored, thresholds)
+    acceptance = acceptance_of(scored, thresholds)
     verdict = judge(summary, records, checks, seen, unfamiliar, measure, acceptance)
     unit = " or ".join(hd95_units(records))
     rater, skipped = None, 0
@@ -148,6 +148,9 @@ def write_results(
         rows = [row | {"reference": rater} for row in rows]
     metrics["promises"] = [check.to_json() for check in checks]
     metrics["lesions"] = {label: asdict(scores) for label, scores in lesions.items()}
+    result = EvaluateResult(plain(metrics), as_table(rows), None, summary, split, verdict, checks, unit, lesions)
+    if out is None:
+        return result
     write_lesion_table(out, by_class)
     write_json(out / "metrics.json", metrics)
     write_csv(out / "cases.csv", list(dict.fromkeys(column for row in rows for column in row)), rows)
@@ -170,7 +173,7 @@ def write_results(
     if summary_to:
         write_json(summary_to / "metrics.json", metrics)
         report = write_page(summary_to, summary, [], model_card(model, request, "this one", None, split), by_case=False)
-    return EvaluateResult(plain(metrics), as_table(rows), report, summary, split, verdict, checks, unit, lesions)
+    return replace(result, report=report)
 
 
 def _rows(study: Study, model: Model, scored: Sequence[Scored]) -> list[dict[str, Any]]:

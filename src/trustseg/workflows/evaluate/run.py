@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,7 @@ def evaluate(
     argument: ModelArgument,
     data: Data,
     reading: Mapping[str, Any],
-    out: Path,
+    out: Path | None,
     options: PredictOptions,
     *,
     predictions: Sequence[str | Path] = (),
@@ -51,11 +52,12 @@ def evaluate(
     elif corruptions:
         raise InputError("Saved predictions can't be made again on corrupted images.", "Drop --corruptions.")
     with (
-        output_folder(out, "evaluate", FILES) as output,
+        output_folder(out, "evaluate", FILES) if out else nullcontext() as output,
         memory_explained("evaluating", "Use a machine with more memory."),
     ):
         model, study, split = _held_out(opened, data, reading, split, progress)
-        output.protect([*files_of(study), *model.files.paths()])
+        if output:
+            output.protect([*files_of(study), *model.files.paths()])
         lesions = lesion_classes(model, study)
         study, rater = (study, None) if reference is None else only_rater(study, reference)
         scored, count = [], counting(progress, "Evaluating")
@@ -65,7 +67,7 @@ def evaluate(
         if seen := sum(case.seen for case in scored):
             log.warning("%d of these %d images were used to make the model, which flatters it.", seen, len(scored))
         result = write_results(out, model, options, study, scored, (opened.name, split), reference=rater)
-        return replace(result, report=output.latest(out / "report.html"))
+        return replace(result, report=output.latest(output.path / "report.html")) if output else result
 
 
 def _held_out(

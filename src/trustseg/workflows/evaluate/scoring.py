@@ -134,7 +134,7 @@ def record_of(
             sheared=geometry.steps if geometry.is_sheared else None,
             voxel_size=geometry.voxel_size,
         )
-        if isinstance(maps, LabelMap) or uncalibrated is None or model.given:
+        if isinstance(maps, LabelMap) or uncalibrated is None:
             scores[name] = score()
             continue
         scores[name] = score(
@@ -146,7 +146,7 @@ def record_of(
         )
         before[name] = calibration_bins(uncalibrated, masks)
         near_before[name] = calibration_bins(uncalibrated, masks, near=True)
-    patch = math.nan if model.given else case_patch_score(calibrated.values(), model.patch(loaded.image))
+    patch = case_patch_score(calibrated.values(), model.patch(loaded.image))
     ranking = patch if model.settings.order == "patch_score" else math.nan
     case = loaded.case
     return Record(

@@ -18,7 +18,7 @@ from trustseg.inference.prediction_files import PredictionFiles
 from trustseg.io.names import CORRECTIONS, DECISIONS, folded, safe_name, stem, unique_names
 from trustseg.io.read import read_image
 from trustseg.outputs.write_log import digest_of
-from trustseg.store.description import DESCRIPTION, EXPORT_DESCRIPTION, is_export
+from trustseg.store.description import description_of
 from trustseg.trust.settings import PredictOptions
 from trustseg.worklist.records import CaseRecord, absolute
 
@@ -44,7 +44,7 @@ class RunFingerprint:
         if isinstance(model, Model):  # nothing says that one in memory is the same as before
             self._text += uuid.uuid4().bytes
         else:  # the description holds the weights' digest
-            self._text += (model / (EXPORT_DESCRIPTION if is_export(model) else DESCRIPTION)).read_bytes()
+            self._text += description_of(model).read_bytes()
         # No digest of formats 1 and 2 holds max_poor, so their cases, which another rule decided, are never up to date.
         self.digest = hashlib.sha256(self._text + f"max_poor={options.max_poor}".encode()).hexdigest()
 

@@ -36,7 +36,7 @@ _pipeline: "Pipeline"  # in a worker
 
 def worker_count(model: Model, cases: int) -> int:
     """How many worker processes pay for so many cases. Only a network's own maps are sent to them."""
-    if not model.plan or model.given or current_process().daemon:
+    if not model.plan or current_process().daemon:
         return 0
     return min(_processors() // 2, cases // _CASES_EACH, int(available_memory() // _WORKER_BYTES), _MOST_WORKERS)
 
