@@ -59,9 +59,13 @@ def test_with_patterns_and_reading_options_and_after_tuning(run, here):
     assert "--corruptions" in evaluate and run(*evaluate).exit_code == 0
 
 
-@pytest.mark.parametrize(("splits", "groups"), [((14, 3, 3), 17), ((4, 2, 0), 0), ((2, 15, 0), 15)])
-def test_check_says_how_many_groups_will_back_the_promises(run, here, splits, groups):
-    assert f" {groups} groups will back" in run("check", write_study(here / "study", splits=splits)).output
+@pytest.mark.parametrize(
+    ("splits", "said"),
+    [((16, 3, 3), "enough patients"), ((15, 3, 3), "--max-poor 0.1 can"), ((6, 2, 0), "All will go")],
+)
+def test_check_says_whether_the_study_has_enough_patients(run, here, splits, said):
+    output = run("check", write_study(here / "study", splits=splits)).output
+    assert said in output and f"it has {sum(splits[:2])}." in output
 
 
 def test_training_on_from_a_model_that_has_seen_its_whole_study(run, here):

@@ -279,7 +279,6 @@ class Assessor:
             promises=tuple(said),
             lesion_levels=lesion_levels,
             typical_dice=scores.typical if measure in self.other_results else self.typical_dice,
-            accepts_unmarked=not self.other_results,
             max_poor=asked.max_poor,
             dice_name=dice_name,
             acceptance=acceptance,

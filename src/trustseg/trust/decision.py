@@ -103,7 +103,7 @@ def decide(
         label, oddity = min(estimates[odd[0].name].oddities.items())
         return Decision("review", f"The {_outline(odd[0], label, several)} {oddity}.", first, odd[0].name)
 
-    unmarked = [one for one in structures if features[one.name].unmarked and not thresholds.accepts_unmarked]
+    unmarked = [one for one in structures if features[one.name].unmarked]
     if accept_from is not None and expected >= accept_from and not unmarked:
         return Decision("accept", "Expected to agree well with the raters.", 1 - expected - 1e-9)
 

@@ -32,7 +32,6 @@ class Thresholds:
     promises: tuple[str, ...]
     lesion_levels: dict[str, dict[int, float | None]] = field(default_factory=dict)  # by structure and class
     typical_dice: float = 0.5  # the median expected Dice of the calibration cases
-    accepts_unmarked: bool = False  # whether empty masks count in the promise, as they do in format 1
     max_poor: float = 0.05
     dice_name: str = "Dice"  # the measure in words
     acceptance: str = ""  # the one of the promises that says which cases are accepted, or why none is
@@ -149,16 +148,28 @@ def of_poor_reader(dice: Mapping[str, float], least: float) -> str:
     )
 
 
+def of_study_size(groups: int, max_poor: float) -> str:
+    """Say, before training, whether the groups outside a study's test split are enough for accepting cases."""
+    needs = f"needs {groups_needed(max_poor)} groups outside the test split, and it has {groups:,}"
+    if groups >= groups_needed(max_poor):
+        return f"The study has enough patients: accepting cases without review {needs}."
+    return f"The study has too few patients: accepting cases {needs}. {_offer(groups) or 'All will go to review.'}"
+
+
+def _offer(groups: int) -> str:
+    shares = (share for share in _OFFERED_MAX_POOR if groups >= groups_needed(share))
+    return next((f"--max-poor {share:g} can be promised." for share in shares), "")
+
+
 def of_accepting(groups: int, min_dice: float, max_poor: float, dice: str, rater_dice: float | None) -> str:
     """Say what accepting promises, or why no case is accepted. `dice` is the measure's name."""
     promise = f"at most {100 * max_poor:g} in 100 cases are accepted though their {dice} is below {min_dice:g}"
     if groups >= groups_needed(max_poor):
         said = f"On average, {promise}."
     else:
-        offer = next((share for share in _OFFERED_MAX_POOR if groups >= groups_needed(share)), None)
         said = (
             f"No case is accepted: promising that {promise} needs {groups_needed(max_poor)} calibration groups, and "
-            f"the model has {groups}. {f'--max-poor {offer:g} can be promised.' if offer else _MORE}"
+            f"the model has {groups}. {_offer(groups) or _MORE}"
         )
     if rater_dice is not None and rater_dice < min_dice:
         said += (

@@ -150,7 +150,7 @@ def promise_lines(model: "Model") -> list[str]:
         return lines
     return [
         *lines,
-        f"That spares {spared[str(model.settings.min_dice)]:.0%} of the reviews of patients like these.",
+        f"For patients like these, the promise spares {spared[str(model.settings.min_dice)]:.0%} of reviews. By floor:",
         "  --min-dice    " + "".join(f"{floor:>8}" for floor in spared),
         "  reviews spared" + "".join(f"{share:>8.0%}" for share in spared.values()),
     ]

@@ -17,10 +17,13 @@ log = logging.getLogger(__name__)
 
 
 def suggest_training(data: Path | None, study: "Study", config: Path | None, reading: Mapping[str, Any]) -> None:
-    from trustseg.plan.backing import backing
+    from trustseg.plan.config import read_config
+    from trustseg.study.roles import unlearned_groups
+    from trustseg.trust.promises import of_study_size
     from trustseg.trust.settings import TrustSettings
 
-    log.info("After train, %d groups will back the promises.", backing(study, TrustSettings()).groups)
+    asked = TrustSettings(**read_config(config).get("trust", {}) if config else {})
+    log.info("%s", of_study_size(len(unlearned_groups(study, frozenset())), asked.max_poor))
     settings = _flags({"config": config} if config else {})
     log.info("Next:\n%s", _command("train", data, *_flags(reading), *settings, "--out", _unused("model")))
 

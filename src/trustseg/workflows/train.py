@@ -169,7 +169,7 @@ def _lead(
                     old_against_new(lambda case: (start.model, model), study, held_out, out, clock)
             _log_result(model)
         if evaluation:
-            log.info("%s\nOpen %s.", evaluation.summary, evaluation.report)
+            log.info("Out of fold, the Dice is %.3f. Open %s.", evaluation.statistics.scores["dice"], evaluation.report)
         if by_case:
             log.info("The results by case, which name your patients, are in %s.", by_case_folder(out))
         log.info("The model is in %s, and its training curves in %s.", out, output.latest(out / "report.html"))

@@ -47,6 +47,10 @@ class Acceptance:
     accepted: frozenset[str]
     poor: frozenset[str]
 
+    @property
+    def let_through(self) -> frozenset[str]:
+        return self.accepted & self.poor
+
 
 def judge(
     summary: Summary,
@@ -63,7 +67,7 @@ def judge(
     images = count(len(records) or summary.cases, "image")
     lead = [*(_spared(acceptance, summary.cases) if acceptance else ()), _weakest(summary)]
     if acceptance and acceptance.promised:
-        through = count(len(acceptance.accepted & acceptance.poor), "poor case")
+        through = count(len(acceptance.let_through), "poor case")
         spared = f"{len(acceptance.accepted):,} of {count(summary.cases, 'review')}"
         headline = f"The model spares {spared}, and lets {through} through"
     if seen:
@@ -110,7 +114,7 @@ def _plain(summary: Summary) -> str:
 
 
 def _spared(acceptance: Acceptance, cases: int) -> tuple[Answer, Answer]:
-    accepted, through = len(acceptance.accepted), len(acceptance.accepted & acceptance.poor)
+    accepted, through = len(acceptance.accepted), len(acceptance.let_through)
     spared = f"{percent(accepted / cases)} ({accepted:,} of {cases:,})"
     poor = f"A case is poor if its {acceptance.floor}. That is true of {len(acceptance.poor):,} of the {cases:,}."
     return (

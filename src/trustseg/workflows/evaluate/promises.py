@@ -64,14 +64,11 @@ def acceptance_of(scored: Sequence[Scored], thresholds: Thresholds) -> Acceptanc
     )
 
 
-def _accepted_poor(scored: Iterable[Scored], thresholds: Thresholds) -> Values:
-    """Give each case that has a Dice a 1 if it was accepted though that is below the floor, and else a 0."""
-    dices = ((case, true_score(case.observed, thresholds.measure)) for case in scored)
-    return [
-        (case.record.group, float(case.accepted and dice < thresholds.min_dice))
-        for case, dice in dices
-        if not math.isnan(dice)
-    ]
+def _accepted_poor(scored: Sequence[Scored], thresholds: Thresholds) -> Values:
+    """Give each case that has a Dice a 1 if it was accepted though poor, and else a 0."""
+    through = acceptance_of(scored, thresholds).let_through
+    rated = (case.record for case in scored if not math.isnan(true_score(case.observed, thresholds.measure)))
+    return [(record.group, float(record.case in through)) for record in rated]
 
 
 def _dice_covered(scored: Iterable[Scored]) -> Values:
