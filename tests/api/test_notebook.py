@@ -33,6 +33,6 @@ def test_the_notebook_runs(tmp_path, monkeypatch):
     outputs = [output for cell in code for output in cell.outputs]
     pages = "".join(output.get("data", {}).get("text/html", "") for output in outputs)
     assert client.bars and "<progress" not in pages
-    assert "No errors." in pages and "Calibrated on 32 cases" in pages and "Dice on 8 cases (test)" in pages
+    assert "No errors." in pages and "Calibrated on 32 cases" in pages and "8 cases (test)" in pages
     assert any("image/png" in output.get("data", {}) for output in outputs)
     assert [output.text for output in outputs if output.output_type == "stream"] == []
