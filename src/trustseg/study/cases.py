@@ -56,6 +56,7 @@ class Rating:
     mask: MaskRef
     origin: str = ""  # such as "row 87 of study.csv", for messages
     provenance: str = ""  # CORRECTED or ACCEPTED for a mask that began as a model's; empty for a rater's own
+    unlabelled: frozenset[str] = frozenset()  # the study's classes that this mask's model didn't have yet
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from trustseg.arrays import IGNORE
 from trustseg.io.names import unique_names
-from trustseg.study.cases import DEFAULT_STRUCTURE, Case, Codebook, Structure, Study
+from trustseg.study.cases import DEFAULT_STRUCTURE, Case, Codebook, Rating, Structure, Study
 from trustseg.study.listing.raters import assign_raters
 from trustseg.study.loading import load_case
 from trustseg.study.options import class_name, label_key
@@ -22,18 +22,20 @@ def join_studies(studies: Sequence[Study], known: Sequence[Structure] = (), anon
     """Make one study of several. The `known` structures and classes keep their places, and cases their splits."""
     structures, parts = list(known), []
     for study in studies:
-        names, codebooks, labelled = {}, {}, set()
+        names, codebooks, labelled, places = {}, {}, set(), {}
         drawn = _drawn_classes(study)
         for added in study.structures:
             at = _place(added, structures, alone=len(study.structures) == 1)
             structures[at], indices = _extended(structures[at], added)
             names[added.name] = structures[at].name
+            places[structures[at].name] = {added.classes[index]: place for index, place in indices.items()}
             labelled |= {(structures[at].name, indices[index]) for index in drawn[added.name]}
             codebooks[structures[at].name] = _renumbered(study.codebooks[added.name], indices)
         cases = []
         for case in study.cases:
             ratings = tuple(replace(rating, structure=names[rating.structure]) for rating in case.ratings)
-            cases.append(replace(case, ratings=ratings, reading=(study.options, codebooks)))
+            unlabelled = _unlabelled_by_all(ratings, places)
+            cases.append(replace(case, ratings=ratings, reading=(study.options, codebooks), unlabelled=unlabelled))
         parts.append((study.source, cases, labelled))
     taught = {(structure.name, index) for structure in known for index in range(1, len(structure.classes))}
     taught = taught.union(*(labelled for _, _, labelled in parts))
@@ -127,6 +129,16 @@ def _drawn_classes(study: Study) -> dict[str, set[int]]:
     return {name: classes - unseen[name] for name, classes in drawn.items()}
 
 
+def _unlabelled_by_all(ratings: Sequence[Rating], places: dict[str, dict[str, int]]) -> frozenset[tuple[str, int]]:
+    """Find the classes that none of a case's masks could show. `places` has each structure's classes' indices."""
+    return frozenset(
+        (rating.structure, places[rating.structure][name])
+        for rating in ratings
+        for name in rating.unlabelled & places[rating.structure].keys()
+        if all(name in other.unlabelled for other in ratings if other.structure == rating.structure)
+    )
+
+
 def _with_unlabelled(
     cases: list[Case], absent: set[tuple[str, int]], structures: Sequence[Structure], source: str
 ) -> list[Case]:
@@ -134,9 +146,9 @@ def _with_unlabelled(
     marked = []
     for case in cases:
         rated = {rating.structure for rating in case.ratings}
-        marked.append(replace(case, unlabelled=frozenset(pair for pair in absent if pair[0] in rated)))
+        marked.append(replace(case, unlabelled=case.unlabelled | {pair for pair in absent if pair[0] in rated}))
     classes = {structure.name: structure.classes for structure in structures}
-    if lacking := sorted({classes[name][index] for case in marked for name, index in case.unlabelled}):
+    if lacking := sorted({classes[name][index] for case in marked for name, index in case.unlabelled & absent}):
         log.warning(
             "No mask of %s shows %s, so that counts as unlabelled there, and those cases back no promise. If their "
             "images truly have none, list them in one study with cases that do.",

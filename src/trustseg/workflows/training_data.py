@@ -49,7 +49,7 @@ class TrainingData:
             source = start.model.source
             anonymous = any(task.anonymous for task in source.tasks) and self.reading.get("raters") != "named"
             study = start.with_its_heads(join_studies(studies, source.structures, anonymous))
-        elif len(studies) > 1:
+        elif len(studies) > 1 or any(rating.unlabelled for case in study.cases for rating in case.ratings):
             study = join_studies(studies)
         if start and start.model.source.kept_folds and not self.has_own_test_split():
             study = with_learned_in_train(study, start.trained(study))

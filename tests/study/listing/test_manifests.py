@@ -175,8 +175,8 @@ def test_a_column_of_classes_names_them_even_where_no_mask_holds_one(tmp_path):
     assert (eye.name, eye.classes, eye.values) == ("eye", ("background", "cup, inner", "disc"), (0, 7, 255))
     (plain,) = clean(manifest(tmp_path, "image,mask,classes", "a.png,m.png,{mild}")).structures
     assert plain.classes == ("background", "foreground")
-    with pytest.raises(InputError, match=r"Row 3 of .* another value"):
-        look(manifest(tmp_path, "image,mask,classes", 'a.png,m.png,"{""a"": 1}"', 'a.png,m.png,"{""a"": 2}"'))
+    with pytest.raises(InputError, match=r"Row 3 of .* another class"):
+        look(manifest(tmp_path, "image,mask,classes", 'a.png,m.png,"{""a"": 1}"', 'a.png,m.png,"{""b"": 1}"'))
 
 
 def test_a_rater_whose_folder_lies_beside_the_manifest_keeps_their_name(tmp_path):

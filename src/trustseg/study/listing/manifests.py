@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trustseg.errors import InputError
@@ -56,6 +56,7 @@ def read_manifest(path: Path, needs_masks: bool = True) -> StudyListing:
     columns = _columns(path, header, records, files, listing.problems)
     if needs_masks and not columns.masks:
         raise InputError(f"{path} has no column of masks among: {some(filter(None, header), 12)}.", _COLUMNS)
+    listing.labels = _label_map(path, header, records, columns)
     for number, cells in records:
         origin = f"row {number} of {path.name}"
         if any(cells[len(header) :]):
@@ -65,8 +66,10 @@ def read_manifest(path: Path, needs_masks: bool = True) -> StudyListing:
             cause = f"{origin} has a cell that runs over several lines and seems to swallow other rows."
             listing.problems.append(Problem("error", "ragged row", cause, "Look for a quotation mark left open."))
         else:
-            listing.rows += _rows(cells, columns, files, origin, listing.problems)
-    listing.labels = _label_map(path, header, records, columns)
+            for row in _rows(cells, columns, files, origin, listing.problems):
+                if row.provenance and listing.labels and (own := _class_values(header, cells)):
+                    row = replace(row, unlabelled=frozenset(listing.labels.get(row.structure, {}).keys() - own.keys()))
+                listing.rows.append(row)
     return listing
 
 
@@ -84,29 +87,28 @@ def _called(word: str, header: list[str]) -> int | None:
 
 def _label_map(path: Path, header: list[str], records: list[Record], columns: _Columns) -> LabelMap | None:
     """Read the label map from a column "classes" with cells like {"background": 0, "liver": 1}, if there is one."""
-    if (column := _called("classes", header)) is None:
-        return None
-    labels: dict[str, dict[str, int]] = {}
+    names: dict[str, dict[int, str]] = {}  # by structure, the class of each value
     for number, cells in records:
-        if (classes := _class_values(cells[column])) is None:
+        if (classes := _class_values(header, cells)) is None:
             continue
-        structure = cells[columns.known["structure"]] if "structure" in columns.known else ""
-        known = labels.setdefault(structure, {})
-        if any(known.setdefault(name, value) != value for name, value in classes.items()):
+        known = names.setdefault(cells[columns.known["structure"]] if "structure" in columns.known else "", {})
+        pairs = list(classes.items())
+        if sorted(classes.values()) == [0, 1]:  # a PNG that shows 1 in white, as those of predict do, is read as 255
+            pairs += [(name, 255) for name, value in pairs if value]
+        if any(known.setdefault(value, name) != name for name, value in pairs):
             raise InputError(
-                f"Row {number} of {path} gives a class another value than the rows above it do.",
-                "Use one value for a class in all masks of a structure, or keep these rows in a manifest of their own.",
+                f"Row {number} of {path} gives a value to another class than the rows above it do.",
+                "Use each value for one class in all masks of a structure, or give these rows a manifest of their own.",
             )
-    # A PNG that shows the value 1 in white, as those of predict do, is read as 255.
-    binary = {structure for structure, known in labels.items() if sorted(known.values()) == [0, 1]}
     listed = {
-        structure: {name: [1, 255] if value and structure in binary else value for name, value in known.items()}
-        for structure, known in labels.items()
+        structure: {name: [value for value in known if known[value] == name] for name in known.values()}
+        for structure, known in names.items()
     }
     return parse_labels(listed) if listed else None
 
 
-def _class_values(cell: str) -> dict[str, int] | None:
+def _class_values(header: list[str], cells: list[str]) -> dict[str, int] | None:
+    cell = "" if (column := _called("classes", header)) is None else cells[column]
     try:
         classes = json.loads(cell) if cell.startswith("{") else {}
     except ValueError:

@@ -40,6 +40,7 @@ class Row:
     channel: str = ""
     origin: str = ""
     provenance: str = ""
+    unlabelled: frozenset[str] = frozenset()  # as in `Rating`
 
 
 @dataclass
@@ -120,7 +121,9 @@ def gather(rows: Sequence[Row], problems: list[Problem], literal: bool = False) 
     for name, case_rows in by_case.items():
         if image := _image(name, case_rows, channels, problems):
             ratings = tuple(
-                Rating(raters[row.rater], structures[row.structure], row.mask, row.origin, row.provenance)
+                Rating(
+                    raters[row.rater], structures[row.structure], row.mask, row.origin, row.provenance, row.unlabelled
+                )
                 for row in case_rows
                 if row.mask
             )
