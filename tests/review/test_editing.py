@@ -227,7 +227,7 @@ def test_a_correction_outlives_a_new_model_but_not_a_new_image(predicted):
     assert page.plane("a", "model").sum() > corrected.sum()
     assert page.state("b")["corrected"] == [] and predicted.manifest() == {("a", "ann", "ball"): "corrected"}
     assert (predicted.out / "corrections/ann/b/mask.earlier.png").read_bytes() == of_b
-    page.paint("b", 0, 1), page.decide("b"), page.wait()
+    page.paint("b", 0, 1), page.decide("a"), page.decide("b"), page.wait()
     assert len(study_of(predicted).cases) == 2 and study_of(predicted).structures == BALL
 
 

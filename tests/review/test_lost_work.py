@@ -7,11 +7,13 @@ import numpy as np
 import PIL.Image
 import pytest
 from review_samples import BALL, EYE, painted
-from studies import read_rows, save
+from studies import read_rows, save, write_rows
 
 import trustseg
+from trustseg.runtime.progress import silent
 from trustseg.study.cases import Structure
 from trustseg.workflows.review import serve_review
+from trustseg.workflows.training_data import TrainingData
 from trustseg.worklist.decisions import is_same_text
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -61,6 +63,20 @@ def test_a_stroke_on_a_new_models_mask_is_not_covered_by_the_old_acceptance(pred
     assert (predicted.out / "corrections/ann/b/mask.earlier.png").exists()
 
 
+def test_a_stroke_after_accepting_is_unfinished_until_the_case_is_accepted_again(predicted, page):
+    page.paint("a", 9, 1), page.paint("b", 9, 1), page.wait()
+    assert not listed(predicted) and page.state("a")["decision"] is None and page.state("b")["unfinished"]
+    page.decide("a"), page.wait()
+    assert listed(predicted)["a", "ann", "ball"][1][:4] == [0, 1, 2, 9]
+
+
+def test_an_accepted_mask_outlives_a_verdict_against_a_new_models(predicted, page):
+    before = listed(predicted)
+    predicted.predict(level=100)
+    page.decide("b", "correct"), page.wait()
+    assert listed(predicted) == before
+
+
 def test_a_mask_is_secured_before_predict_replaces_it_also_if_the_images_have_moved(predicted):
     model = marks(predicted.out / "a/mask.png").tolist()
     predicted.page().decide("a")
@@ -92,6 +108,24 @@ def test_masks_follow_their_classes_into_another_order(project):
     before = page.plane("a")
     project.predict(structures=(Structure("disc", ("background", "cup", "rim, outer"), (0, 3, 7)), EYE[1]))
     assert np.array_equal(page.plane("a"), np.take([0, 2, 1], before))
+
+
+@pytest.mark.parametrize(("old", "new"), [((0, 255), (0, 1, 2)), ((0, 1), (0, 1, 2)), ((0, 3), (0, 3, 7))])
+def test_a_mask_says_nothing_of_a_class_that_the_model_learned_later(project, old, new):
+    def unlabelled():
+        data = TrainingData([project.out / "corrections"], {}, folds=True)
+        return {case.name: set(case.unlabelled) for case in data.study(project.out, silent).cases}
+
+    project.add("a", "b", "c").predict(structures=(Structure("organ", ("background", "liver"), old),))
+    page = project.page()
+    page.paint("a", 0, 3), page.decide("a"), page.decide("b"), page.wait()
+    before = listed(project)
+    project.predict(structures=(Structure("organ", ("background", "liver", "tumour"), new),))
+    assert listed(project) == before and page.state("a")["lapsed"] == "accepted" and page.state("a")["saved"]
+    page.decide("c")
+    assert unlabelled() == {"a": {("organ", 2)}, "b": {("organ", 2)}, "c": set()}
+    page.decide("a")
+    assert unlabelled()["a"] == set() and listed(project)["a", "ann", "organ"] == before["a", "ann", "organ"]
 
 
 def test_a_mask_is_not_taken_for_one_of_something_else(predicted, page):
@@ -153,14 +187,14 @@ def test_imported_rows_keep_their_reviewer(predicted, page):
 
 @pytest.mark.parametrize("line", [0, 1, 2, -1])
 def test_a_damaged_journal_goes_on_from_the_saved_mask(predicted, page, line, caplog):
-    page.paint("a", 5, 2), page.wait()
+    page.paint("a", 5, 2), page.decide("a"), page.wait()
     before, journal = listed(predicted), predicted.out / ".trustseg-review/reviewers/ann/a.jsonl"
     lines = journal.read_text().splitlines()
     lines[line] = lines[line][:30]
     journal.write_text("\n".join(lines) + "\n")
     page = predicted.page()
     assert listed(predicted) == before and "is damaged" in caplog.text
-    page.paint("a", 9, 1), page.wait()
+    page.paint("a", 9, 1), page.decide("a"), page.wait()
     assert listed(predicted)["a", "ann", "ball"][1][:6] == [0, 1, 2, 5, 6, 9]
 
 
@@ -183,8 +217,33 @@ def test_saving_the_table_in_a_code_page_changes_only_what_was_edited(project, e
     assert after[:-1] == before[:-1] and after[-1]["note"] == "edited"
 
 
-def test_an_edit_of_nothing_but_foreign_letters_is_an_edit():
-    assert not any(is_same_text(*pair) for pair in (("病変", "腫瘍"), ("≥3", ">3"), ("café", "cafe"), ("é", "")))
+def test_a_small_edit_is_an_edit():
+    letters = ("病変", "腫瘍"), ("≥3", ">3"), ("café", "cafe"), ("é", "")
+    numbers = ("1/2", "2/1"), ("1/2", "1/3"), ("1/2", "2 mm"), ("3-4", "5-Mar"), ("5", "5%"), ("1000", "1001")
+    assert not any(is_same_text(*pair) for pair in (*letters, *numbers))
+
+
+@pytest.mark.parametrize(
+    "respelt",
+    [
+        {"1/2": "2-Jan", "3-4": "03. Apr", "2027-03-05": "3/5/2027", "9:30": "09:30:00 AM", "true": "TRUE"},
+        {"1/2": "01.02.2027", "5/2026": "May-26", "1234567890123": "1.23457E+12", "2.5%": "2.50%", "007": "7"},
+    ],
+)
+def test_notes_that_a_spreadsheet_takes_for_dates_or_numbers_stay(project, respelt):
+    page = project.add(*"abcde").predict() and project.page()
+    for case, note in zip("abcde", respelt, strict=True):
+        page.decide(case, note=note)
+    rows = project.table()
+    saved = [(row | {"note": respelt[row["note"]]}).values() for row in rows]
+    write_rows(project.out / "decisions.csv", [list(rows[0]), *map(list, saved)])
+    assert page.wait() and project.table() == rows
+
+
+def test_a_guessed_encoding_is_pointed_out_also_if_no_decision_changed(predicted, page, caplog):
+    header, *rows = (predicted.out / "decisions.csv").read_text(encoding="utf-8-sig").splitlines()
+    (predicted.out / "decisions.csv").write_text("\n".join([f"{header},ward", f"{rows[0]},Süd"]), encoding="cp1252")
+    assert page.wait() and "is not UTF-8" in caplog.text and predicted.table()[0]["ward"] == "Süd"
 
 
 def test_a_row_without_a_time_can_be_changed_back_and_cleared(predicted):

@@ -182,10 +182,12 @@ def _matching_classes(
 
     `before` and `model` are the old and the new model's labels, and `labels` the reviewer's. None if a class has none.
     """
+    if len(start.classes) != len(structure.classes):  # the mask would claim that the case has none of a new class
+        return None
     lookup = np.zeros(len(start.classes), np.uint8)
     for old, name in enumerate(start.classes[1:], 1):
         new = structure.classes.index(name) if name in structure.classes else old
-        if name not in structure.classes and (new >= len(structure.classes) or structure.classes[new] in start.classes):
+        if name not in structure.classes and structure.classes[new] in start.classes:
             return None
         if name not in structure.classes or start.structure != structure.name:
             predicted = model == new

@@ -1,5 +1,6 @@
 """Reviewers' decisions and notes. A journal holds every one, so a table that was saved late can't take any back."""
 
+import math
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -21,6 +22,9 @@ OTHER_MASK = "earlier"  # in place of a digest, for a decision that is known to 
 
 _CODE_PAGES = ["utf-8", "mac-roman", "cp850", "cp932", "cp949", "gb18030", "cp950", "big5hkscs"]
 _CODE_PAGES += [f"cp{number}" for number in range(1250, 1258)]
+_DATE_OR_TIME = re.compile(r"\d{1,4}([-/.:]\d{1,4}){1,2}")
+_RESPELT_DATE = re.compile(r"\d+([-/.:]\d+){1,2}( [AP]M)?|\d+月\d+日")
+_WITH_MONTH = re.compile(r"\d+(-|\. ?)[^\W\d]{3,5}\.?(-\d+)?|[^\W\d]{3,5}-\d+")
 
 Key = tuple[str, str]  # the reviewer and the case
 
@@ -151,20 +155,40 @@ def _moment(text: str) -> datetime | None:
 def is_same_text(original: str, cell: str) -> bool:
     """Whether a cell is the original text, as a spreadsheet may save it without anybody's editing it.
 
-    It may respell a number, use a code page that is then misread, and put stand-ins for letters which that lacks.
+    It may respell a number or a date, use a code page that is then misread, and put stand-ins for the letters it lacks.
     """
     if _visible(original) == _visible(cell):
         return True
     if original.isascii():
-        with suppress(ValueError):
-            return float(original.replace(",", ".")) == float(cell.replace(",", "."))
-        return False
+        is_truth_value = cell in ("TRUE", "FALSE") and original.upper() == cell
+        return is_truth_value or _is_same_number(original, cell) or _is_same_date(original, cell)
     if re.fullmatch("".join(map(_stand_ins, _visible(original))), _visible(cell)):
         return True
     return any(
         _visible(original.encode(saved, "replace").decode(read, "replace")) == _visible(cell)
         for saved, read in product(_CODE_PAGES, repeat=2)
     )
+
+
+def _is_same_number(original: str, cell: str) -> bool:
+    """A spreadsheet saves 007 as 7, 2.5% as 2.50%, and a long number rounded, as 1.23E+12."""
+    with suppress(ValueError):
+        before, after = (float(text.replace(",", ".").removesuffix("%")) for text in (original, cell))
+        is_rounded = "E+" in cell and math.isclose(before, after, rel_tol=0.005)
+        return (before == after or is_rounded) and original.endswith("%") == cell.endswith("%")
+    return False
+
+
+def _is_same_date(original: str, cell: str) -> bool:
+    """A spreadsheet saves 1/2 as 02-Jan or 01.02.2027, 2027-03-05 as 3/5/2027, and 9:30 as 09:30:00."""
+    if not _DATE_OR_TIME.fullmatch(original):
+        return False
+    before, after = ([int(number) % 100 for number in re.findall(r"\d+", text)] for text in (original, cell))
+    if _WITH_MONTH.fullmatch(cell):
+        return set(after) <= set(before)
+    if re.sub(r"\d", "", original) == re.sub(r"\d", "", cell):  # in the same form, the order is a person's choice
+        return before == after
+    return bool(_RESPELT_DATE.fullmatch(cell)) and set(before) <= set(after)
 
 
 def _stand_ins(letter: str) -> str:

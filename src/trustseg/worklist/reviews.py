@@ -58,7 +58,8 @@ class CaseReview:
 
         An exclusion is about the case itself, and stays.
         """
-        is_all_corrected = 0 < len(self.corrected) == len(self.histories)
+        replaced = [index for index in self.corrected if not self.lacks_classes(index)]
+        is_all_corrected = 0 < len(replaced) == len(self.histories)
         is_about_others = self.decision.digest != self.case.row.mask_digest
         return self.decision.decision not in ("", EXCLUDE) and is_about_others and not is_all_corrected
 
@@ -77,17 +78,28 @@ class CaseReview:
             return CORRECTED if is_finished else ""
         return ACCEPTED if self.decision.decision == ACCEPT and not self.lapsed else ""
 
+    def lacks_classes(self, structure: int) -> bool:
+        """Whether a correction was finished before the model had all its classes, so that it says nothing of some."""
+        history = self.histories[structure]
+        if not (history.corrected and history.save and history.save.origin) or history.unsaved:
+            return False
+        is_seen = bool(self.decision.decision) and self.decision.digest == self.case.row.mask_digest
+        has_fewer = len(history.save.classes) < len(self.case.structures[structure].classes)
+        return has_fewer and not is_seen and bool(self.origin(structure))
+
     def needs_files(self, structure: int) -> bool:
-        return self.histories[structure].corrected or bool(self.origin(structure))
+        is_made = self.histories[structure].corrected or bool(self.origin(structure))
+        return is_made and not self.lacks_classes(structure)
 
     def must_withdraw(self, structure: int) -> bool:
-        """Whether saved files have to go. A finished mask of an earlier model stays until its reviewer decides anew."""
+        """Whether saved files have to go. A finished mask of an earlier model outlives a verdict on a later one's."""
         history = self.histories[structure]
-        if self.needs_files(structure) or not (history.save and history.save.files):
+        if history.corrected or self.origin(structure) or not (history.save and history.save.files):
             return False
         if not (history.save.origin and history.save.is_on_image_of(self.case)):
             return True
-        return not (self.decision.decision == ACCEPT or (history.start is None and history.is_from_outside))
+        is_earlier = history.start is None and (history.is_from_outside or bool(self.decision.decision))
+        return not (is_earlier or self.decision.decision == ACCEPT)
 
 
 class Reviews:
@@ -208,9 +220,8 @@ class Reviews:
             self._decisions.decide(reviewer, case, decision, note)
 
     def reopen(self, reviewer: str, case: CaseRecord) -> None:
-        """Clear an acceptance that has lapsed. Call it before an edit, which would otherwise pass for accepted."""
-        review = self.review(reviewer, case)
-        if review.lapsed and review.decision.decision == ACCEPT:
+        """Clear an acceptance. Call it before an edit in the page, which would otherwise pass for accepted."""
+        if self._decisions.latest(reviewer, case.name).decision == ACCEPT:
             self.decide(reviewer, case, "")
 
     def import_table(self, text: str, importer: str, unnamed: str = "") -> tuple[int, int, list[str]]:
@@ -291,8 +302,9 @@ class Reviews:
         self._table = DecisionTable.read(path, guesses) if path.exists() else DecisionTable()
         if (copy := self.worklist.state(DECISIONS)).exists() and self.worklist.is_edited(path):
             self._table.restore_text(DecisionTable.read(copy))
-        if self._merge(self._table.decisions(cases), self._unnamed_reviewer()) and guesses:
-            log.warning("%s", guesses[0])
+        self._merge(self._table.decisions(cases), self._unnamed_reviewer())
+        for guess in guesses:
+            log.warning("%s", guess)
         self._table_read = version
 
     def _merge(self, rows: Iterable[TableRow], unnamed: str, is_import: bool = False) -> int:
