@@ -291,7 +291,7 @@ def _log_result(model: Model) -> None:
     if not model.assessor.folds:
         score = "val soft Dice" if facts["held_out"] else "soft Dice on training cases"
         log.info("Kept step %d of %d, with %s %.3f.", facts["kept_step"], facts["steps"], score, facts["val_soft_dice"])
-    if model.settings.calibrate:
+    if model.settings.calibrate and math.isfinite(facts["ece_near_before"]):
         before, after = facts["ece_near_before"], facts["ece_near_after"]
         log.info("Calibration error near the structure: %.3f before calibrating, %.3f after.", before, after)
     log_promises(model)

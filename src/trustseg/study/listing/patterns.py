@@ -120,8 +120,9 @@ def read_patterns(images: str, masks: str, folder: Path) -> StudyListing:
         image, channel = ImageRef((path,)), fields.get("channel", "")
         listing.rows.append(Row(image, case=names[path], channel=channel, origin=str(path)))
         for mask, mask_fields in pairs.get(path, ()):
-            columns = {name: (fields | mask_fields).get(name, "") for name in ("rater", "structure", "group", "split")}
-            listing.rows.append(Row(image, MaskRef(mask), names[path], channel=channel, **columns))
+            given = fields | mask_fields
+            rater, structure, group, split = (given.get(name, "") for name in ("rater", "structure", "group", "split"))
+            listing.rows.append(Row(image, MaskRef(mask), names[path], rater, structure, group, split, channel))
     listing.rows = list({(row.case, row.mask or row.image): row for row in listing.rows}.values())
     return listing
 
