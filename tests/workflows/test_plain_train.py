@@ -5,7 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from studies import TINY, blob, save, write_rows, write_study
+import yaml
+from launches import launch
+from studies import TINY, blob, read_rows, save, write_rows, write_study
 
 import trustseg
 from trustseg.image import ImageRef
@@ -37,7 +39,9 @@ def patients(**splits):
 @pytest.mark.parametrize(
     ("splits", "groups", "trained"),
     [
-        ({"train": 91, "val": 35}, 35, 91),
+        ({"train": 91, "val": 35}, 39, 87),
+        ({"train": 300, "val": 60}, 60, 300),
+        ({"train": 30, "val": 19}, 49, None),
         ({"train": 50, "val": 13}, 19, 44),
         ({"train": 30, "val": 6}, 36, None),
         ({"train": 50, "val": 5, "calibration": 20}, 20, 50),
@@ -57,7 +61,7 @@ def test_patients_are_held_out_where_few_must_leave_training_and_else_folds_use_
 
 
 def test_a_stricter_promise_asks_for_more_patients():
-    assert backing(patients(train=400, val=20), TrustSettings(max_poor=0.02)).groups == 49
+    assert backing(patients(train=200, val=20), TrustSettings(max_poor=0.02)).groups == 49
 
 
 def corrections(folder):
@@ -87,7 +91,7 @@ def learned():
 
     def fairly_rated(self, source, cases):
         for loaded, case in rated(self, source, cases):
-            assert loaded.case.name not in names[mark(source.network)]
+            assert loaded.case.name not in names.get(mark(source.network), ())
             yield loaded, case
 
     with pytest.MonkeyPatch.context() as patch:
@@ -157,3 +161,23 @@ def test_a_run_that_stopped_while_finishing_resumes_to_the_same_weights(plain, t
         train_with(data, tmp_path, PLAIN, progress=stop)
     resumed = trustseg.train(data, tmp_path, resume=True)
     torch.testing.assert_close(resumed.source.network.state_dict(), model.source.network.state_dict())
+
+
+def test_short_folds_and_the_finish_share_a_time_limit(learned, tmp_path, monkeypatch):
+    now, step = [0.0], loop.Loop._step
+    monkeypatch.setattr("time.monotonic", lambda: now[0])
+    monkeypatch.setattr(loop.Loop, "_step", lambda self: (now.__setitem__(0, now[0] + 2), step(self)))
+    monkeypatch.setattr("trustseg.training.folds.room_for", lambda *_: (1, 1))
+    model = trustseg.train(write_study(tmp_path, splits=(8, 2, 0)), tmp_path / "model", config=PLAIN, minutes=4)
+    steps = {row["fold"]: int(row["step"]) for row in read_rows(tmp_path / "model/history.csv")}
+    assert list(steps.values()) == pytest.approx([32, 32, 52], abs=2) and now[0] <= 240
+    assert model.assessor.results.groups == 10
+
+
+def test_two_processes_train_a_fold_each_and_finish_together(tmp_path):
+    (tmp_path / "plan.yaml").write_text(yaml.safe_dump(PLAIN))
+    data = write_study(tmp_path, splits=(8, 2, 0))
+    words = ["train", data, "--out", tmp_path / "model", "--config", tmp_path / "plan.yaml"]
+    ended = launch(tmp_path, 2, "launched_jobs:command", words)
+    assert [one.code for one in ended] == [0, 0], ended[0].output
+    assert trustseg.load(tmp_path / "model").assessor.results.groups == 10

@@ -10,6 +10,7 @@ from trustseg.trust.guarantees import groups_needed
 from trustseg.trust.settings import TrustSettings
 
 _LEAST_FOR_FOLDS = 4  # groups
+_SOON_LEARNED = 100  # cases; from so few, a network gains more by learning them all than it loses to folds
 
 
 @dataclass(frozen=True)
@@ -28,13 +29,15 @@ def backing(
     `learned` has the images that trained the network to begin with. If that has folds, `by_every_fold` has theirs.
     """
     free = len(unlearned_groups(study, learned if by_every_fold is None else by_every_fold))
-    for needed in _needs(settings):
-        if roles := holding_out(study, needed, learned):
-            return Backing(len(groups_of(roles.calibrate)), roles)
-        if free >= max(needed, _LEAST_FOR_FOLDS):
-            return Backing(free, None)
-    roles = assign_roles(study, quiet=True)
-    return Backing(len(groups_of(roles.calibrate)), roles)
+    given, few = assign_roles(study, quiet=True), len(study.cases) - len(study.split("test")) <= _SOON_LEARNED
+    ample, *needs = _needs(settings)
+    if not (study.split("calibration") and len(groups_of(given.calibrate)) >= needs[0]):
+        for needed in (ample, *needs):
+            if roles := holding_out(study, needed, learned):
+                return Backing(len(groups_of(roles.calibrate)), roles)
+            if free >= max(needed, _LEAST_FOR_FOLDS) and (few or needed != ample):
+                return Backing(free, None)
+    return Backing(len(groups_of(given.calibrate)), given)
 
 
 def planned_roles(study: Study, plan: Plan, learned: Set[int] = frozenset()) -> Roles:
@@ -44,4 +47,6 @@ def planned_roles(study: Study, plan: Plan, learned: Set[int] = frozenset()) -> 
 
 
 def _needs(settings: TrustSettings) -> list[int]:
-    return sorted({groups_needed(settings.max_poor), groups_needed(settings.max_miss)}, reverse=True)
+    """The numbers of groups to aim at, largest first. Below the first, one poor patient can bar most cases."""
+    needs = {groups_needed(settings.max_poor), groups_needed(settings.max_miss)}
+    return [max(groups_needed(settings.max_poor / 2), max(needs) + 1), *sorted(needs, reverse=True)]

@@ -50,11 +50,8 @@ def assign_roles(study: Study, quiet: bool = False) -> Roles:
 def holding_out(study: Study, needed: int, learned: Set[int] = frozenset()) -> Roles | None:
     """Roles in which at least `needed` groups back the promises, or None if training can't spare enough.
 
-    A calibration split that is large enough does so alone. Otherwise all of val joins it, and then a few training
-    groups, none of which has an image among `learned`.
+    All of val and calibration do, and then a few training groups, none of which has an image among `learned`.
     """
-    if len(groups_of((given := assign_roles(study, quiet=True)).calibrate)) >= needed and study.split("calibration"):
-        return given
     free, train = unlearned_groups(study, learned), study.split("train")
     held = free - groups_of(train)
     held |= set(seeded_order(free - held)[: max(needed - len(held), 0)])
