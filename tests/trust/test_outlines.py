@@ -134,3 +134,13 @@ def test_a_slice_is_named_by_the_number_that_the_page_shows():
     grid, doubt = Geometry((3, 4, 4)), np.zeros((3, 4, 4))
     grid.to_display(doubt)[0, 1, 1] = 0.5
     assert locate(grid, np.arange(48), doubt.ravel(), np.zeros(48, bool), [17, 16, 15]).words == "in slice 17"
+
+
+@pytest.mark.parametrize("classes", [1, 3, 10])
+def test_false_alarms_do_not_add_up_over_classes_and_figures(classes):
+    rng, groups, odd = np.random.default_rng(0), list(map(str, range(20))), []
+    for _ in range(40):
+        known, new = (rng.normal(size=(classes, cases, 5)).tolist() for cases in (20, 100))
+        usual = [UsualShape.of(shapes, groups, classes=classes) for shapes in known]
+        odd += [any(map(UsualShape.oddity, usual, case)) for case in zip(*new, strict=True)]
+    assert 0.003 < np.mean(odd) < 0.015

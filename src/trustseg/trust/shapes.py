@@ -15,8 +15,7 @@ from trustseg.runtime.parallel import in_threads
 ODD_PLACE = "lies in an unusual place"
 _SPECK = 0.02  # a part with a smaller share of its class is not counted
 _LEAST_GROUPS = 9
-_RARITY = 0.001  # of each bound, if the figures were normal
-_FEW_CLASSES = 3  # with more, each bound is rarer, or most whole-body masks would be odd somewhere
+_FALSE_ALARMS = 0.008  # of a mask, over all its classes and figures, if those were normal. Real ones give more
 _LEAST_REACH = (math.log(1.5), math.log(2.01), 0.1, 0.1, 0.1)
 
 # The log of the size, the log of the number of parts, and the centre as a share of each canonical axis.
@@ -65,7 +64,7 @@ class UsualShape:
         values, weights = np.array([shape for shape in shapes if shape]), group_weights(showing)
         mean = np.average(values, 0, weights)
         variance = weights @ (values - mean) ** 2 / (count - 1)
-        rarity = _RARITY * min(_FEW_CLASSES / classes, 1)
+        rarity = _FALSE_ALARMS / (2 * len(mean) * classes)
         spread = scipy.stats.t.isf(rarity, count - 1) * np.sqrt(variance * (1 + 1 / count))
         reach = np.maximum(spread, _LEAST_REACH[: len(spread)])
         return cls(tuple(mean.tolist()), tuple(reach.tolist()), all(shapes), min(units) if len(units) == 1 else "")
