@@ -22,7 +22,7 @@ class ImageRef:
     fill_gaps: bool = False  # resample a DICOM series with uneven slice gaps, instead of refusing it
     # The series' files where they are known already, so that a folder of many series is searched only once.
     slices: tuple[Path, ...] = field(default=(), compare=False, repr=False)
-    # The spatial axes and channels that its masks or the model have. It settles a file that doesn't name its axes.
+    # The numbers of spatial axes and of channels to assume, if the file doesn't name its axes.
     form: tuple[int, int] | None = field(default=None, compare=False, repr=False)
 
     def __str__(self) -> str:
@@ -36,7 +36,7 @@ class Image:
     format: str = "array"  # decides the format of the maps written for it
     modality: str | None = None  # "CT", "MR", ... where the file says so
     source: ImageRef | None = None
-    notes: tuple[str, ...] = ()  # what the reader did that the user should hear of
+    notes: tuple[str, ...] = ()  # what was assumed or changed in reading it, for the user
     header: Any = field(default=None, repr=False)  # what the format's writer needs to reproduce the file's grid
     orientation: int = 1  # the EXIF or TIFF orientation by which it was turned upright; 1 if it is as stored
 

@@ -120,7 +120,8 @@ def test_a_bad_image_in_a_batch_fails_alone(fault):
 def test_a_device_blends_and_resamples_as_numpy_does(kind, scale):
     (image,) = images((12, 23, 19)[-KINDS[kind][0] :])
     found, wanted = (
-        maps_of(source_of(kind, scale=scale, made_as=own).varied(None, True), image) for own in (AsOnAGpu, TorchSource)
+        maps_of(source_of(kind, scale=scale, made_as=own).with_fusion_and_flips(None, True), image)
+        for own in (AsOnAGpu, TorchSource)
     )
     assert_same(found, wanted)
 
@@ -176,7 +177,7 @@ class OneDevice(TorchDispatchMode):
 def test_a_prediction_keeps_to_its_device_and_brings_back_only_finished_maps(name, kind, monkeypatch):
     monkeypatch.setattr("trustseg.inference.torch_source.full_precision", nullcontext)  # meta has no autocast
     shape = (7, 31, 29)[-KINDS[kind][0] :]
-    source = source_of(kind, name, device=META).varied(None, name == "tms")
+    source = source_of(kind, name, device=META).with_fusion_and_flips(None, name == "tms")
     with OneDevice() as mode:
         case = maps_of(replace(source, calibrations={"ball": Calibration(1.2)}), *images(shape))
     maps = [own for own in mode.fetched if len(own) > 2]

@@ -45,7 +45,7 @@ class Model(Generic[S]):
     reading: DataOptions = field(default_factory=DataOptions)  # how the masks of its study were read
     seen: frozenset[int] = frozenset()  # fingerprints of the images that trained, chose or calibrated it
     provenance: dict[str, Any] = field(default_factory=dict)
-    lapsed: str = ""  # why its promises don't hold for the outputs that it reads now
+    why_no_promises: str = ""  # set when it judges outputs that it was not calibrated on
     _thresholds: dict[PredictOptions, Thresholds] = field(default_factory=dict, init=False)
 
     @staticmethod
@@ -86,7 +86,7 @@ class Model(Generic[S]):
         measure = "class" if self.settings.measure == "soft" else self.settings.measure  # a mask has no soft Dice
         settings = self.settings.model_copy(update={"measure": measure, "order": "expected_dice"})
         assessor = self.assessor.as_second_opinion(structures)
-        return Model(source, assessor, settings, self.reading, self.seen, lapsed=_SECOND_OPINION)
+        return Model(source, assessor, settings, self.reading, self.seen, why_no_promises=_SECOND_OPINION)
 
     def promises(
         self,
@@ -155,28 +155,30 @@ class Model(Generic[S]):
         return (self.assess(image, raw, options, in_place=True) for image, raw in mapped)
 
     def source_for(self, options: PredictOptions) -> Source:
+        """Return the source with the options' fusion and flips, or raise InputError if it can't apply them."""
         if not (options.fusion or options.flips):
             return self.source
-        return self.source.varied(options.fusion, options.flips)
+        return self.source.with_fusion_and_flips(options.fusion, options.flips)
 
     def calibrating_source(self, options: PredictOptions) -> Source:
-        """For those who need no raw maps: a network on a GPU calibrates them there, and `assess` doesn't again."""
+        """Like `source_for`, but a network on a GPU calibrates its maps there. `assess` then skips that step."""
         calibrations = {name: fit.calibration for name, fit in self.assessor.structures.items()}
         return self.source_for(options).calibrating(calibrations)
 
     def thresholds(self, options: PredictOptions) -> Thresholds:
+        """Return the thresholds that keep the promises under these options. Bad options raise InputError."""
         if options not in self._thresholds:
-            self.source_for(options)
-            asked = self.settings.asked(options)
+            self.source_for(options)  # only to refuse a fusion or flips that the source lacks
+            asked = self.settings.overridden_by(options)
             if asked.measure == "soft" and self.mask_only:
                 raise InputError("A mask alone has no soft Dice to estimate.", "Choose --measure mask or class.")
             networks = self.plan.training.networks if self.plan else 1
             thresholds = self.assessor.thresholds(self.source.structures, asked, networks)
-            if options.flips or not self._own_fusion(options):
+            if options.flips or not self._keeps_trained_fusion(options):
                 why = "the guarantees were calibrated for one pass with the model's own fusion"
                 thresholds = thresholds.withdrawn(why)
-            if self.lapsed:
-                thresholds = thresholds.withdrawn(self.lapsed)
+            if self.why_no_promises:
+                thresholds = thresholds.withdrawn(self.why_no_promises)
             if self.mask_only:
                 thresholds = replace(thresholds, promises=(*thresholds.promises, MASK_ONLY_NOTE))
             self._thresholds[options] = thresholds
@@ -188,31 +190,33 @@ class Model(Generic[S]):
         raw: CaseMaps,
         options: PredictOptions,
         in_place: bool = False,
-        known: Assessment | None = None,
+        assessment: Assessment | None = None,
     ) -> Prediction:
-        """From the source's maps of an image to the calibrated ones, their scores and a decision.
+        """Calibrate the source's `raw` maps of an image, estimate their quality, and decide on the case.
 
         With `in_place`, a network's `raw` maps are overwritten, which nearly halves the memory that a large scan needs.
-        `known` is the assessment, where the same image was predicted before.
+        Give the `assessment` of an image that was predicted before, to skip estimating and deciding.
         """
-        calibrated = self.assessor.calibrated(raw, self._own_fusion(options), in_place and self.plan is not None)
+        fused = self._keeps_trained_fusion(options)
+        calibrated = self.assessor.calibrated(raw, fused, in_place and self.plan is not None)
         structures = self.source.structures
         slice_numbers = Display(image).slice_numbers() if len(image.geometry.shape) == 3 else []
+        assessment = assessment or self.assessor.assess(structures, calibrated, self.thresholds(options), slice_numbers)
         return Prediction(
             image,
             labels={structure.name: structure for structure in structures},
             maps=calibrated.structures,
-            assessment=known or self.assessor.assess(structures, calibrated, self.thresholds(options), slice_numbers),
-            patch=self.patch(image),
+            assessment=assessment,
+            patch=self.patch_shape(image),
             by_patch_score=self.settings.order == "patch_score",
             reader=raw.reader,
         )
 
-    def _own_fusion(self, options: PredictOptions) -> bool:
+    def _keeps_trained_fusion(self, options: PredictOptions) -> bool:
         return options.fusion in (None, self.plan and self.plan.method.fusion)
 
-    def patch(self, image: Image) -> tuple[int, ...]:
-        """The patch score's window. Where the network has a grid of fixed size, its side is in pixels of that grid."""
+    def patch_shape(self, image: Image) -> tuple[int, ...]:
+        """Return the patch score's window in the image's pixels. `patch_side` counts those of a fixed network grid."""
         shape = image.geometry.canonical().shape
         size = self.plan.input.size if self.plan and self.plan.input.slices is None else None
         sides = self.settings.patch_side * np.divide(shape, size or shape)

@@ -14,7 +14,7 @@ from trustseg.errors import InputError
 from trustseg.geometry import Geometry
 from trustseg.image import Image
 from trustseg.inference.source import Source
-from trustseg.inference.tiling import LARGE, Aggregator, Window, Workspace, windows
+from trustseg.inference.tiling import LARGE_IMAGE, Aggregator, Window, Workspace, windows
 from trustseg.methods.maps import MapBatch
 from trustseg.plan.heads import Task
 from trustseg.plan.schema import Plan, within_slices
@@ -37,13 +37,13 @@ Outputs = tuple[list[MapBatch[Any]], list[Any]]
 
 @dataclass(frozen=True)
 class PreparedImage:
-    image: np.ndarray  # on the network's grid
-    grid: Geometry | None = None  # where its maps go, if not on that one
-    summaries: Sequence[np.ndarray] = ()
+    image: np.ndarray  # normalised, on the network's grid
+    grid: Geometry | None = None  # the grid to resample its maps to; None leaves them on the network's
+    summaries: Sequence[np.ndarray] = ()  # as in `CaseMaps`
 
 
-class ReadOut(Protocol):
-    """What prediction needs of a method besides its maps."""
+class MethodTraits(Protocol):
+    """The part of a training method that prediction asks about. An export has it too, without torch."""
 
     @property
     def predicts_raters(self) -> bool: ...
@@ -56,14 +56,14 @@ class ReadOut(Protocol):
 
 @dataclass(frozen=True)
 class NetworkSource(Source):
+    """A source that runs a network. `maps` is the way in, and a subclass gives `forward`."""
+
     plan: Plan = field()  # `field` keeps it from taking the base class's None as its default
-    tasks: tuple[Task, ...]
-    method: ReadOut
+    tasks: tuple[Task, ...]  # each structure, with the raters that the network has a head for
+    method: MethodTraits
     fusion: str | None = field(default=None, kw_only=True)  # in place of the plan's
     flips: bool = field(default=False, kw_only=True)
-    calibrations: Mapping[str, Calibration] = field(
-        default_factory=dict, kw_only=True
-    )  # to apply on a GPU, by structure
+    calibrations: Mapping[str, Calibration] = field(default_factory=dict, kw_only=True)  # by structure, for a GPU
 
     @property
     @abstractmethod
@@ -91,7 +91,7 @@ class NetworkSource(Source):
         return [task.structure for task in self.tasks]
 
     @property
-    def own_fusion(self) -> str | None:
+    def trained_fusion(self) -> str | None:
         """The fusion in the plan, or None if the method has no opinions to fuse."""
         try:
             self.method.check_fusion(self.plan.method.fusion)
@@ -99,7 +99,7 @@ class NetworkSource(Source):
             return None
         return self.plan.method.fusion
 
-    def varied(self, fusion: str | None, flips: bool) -> Self:
+    def with_fusion_and_flips(self, fusion: str | None, flips: bool) -> Self:
         self.method.check_fusion(fusion)
         return replace(self, fusion=fusion, flips=flips)
 
@@ -116,8 +116,8 @@ class NetworkSource(Source):
     def with_settings(self, data: DataOptions, trust: TrustSettings) -> Self:
         return replace(self, plan=self.plan.model_copy(update={"data": data, "trust": trust}))
 
-    def noise(self, extra: Sequence[int] = (0, 0, 0)) -> np.ndarray:
-        """A small window to try the network on, with sides that are `extra` multiples longer."""
+    def example_window(self, extra: Sequence[int] = (0, 0, 0)) -> np.ndarray:
+        """Return a small window of noise to try the network on, with sides that are `extra` multiples longer."""
         shape = [step * (math.ceil(16 / step) + more) for step, more in zip(self.multiple, extra, strict=False)]
         inputs = self.plan.input
         image = np.random.default_rng(0).standard_normal((inputs.channels, *inputs.on_grid(shape)), np.float32)
@@ -138,18 +138,19 @@ class NetworkSource(Source):
         try:
             for image in images:
                 self._check_memory(image)
-                group.append(self.prepared(image))
+                group.append(self.preprocess(image))
                 size = max(group[-1].image[0].size, image.array[0].size / _HELD_BATCHES)
                 pixels += size
                 if pixels + size > self.batch_pixels:  # another like it would not fit
                     yield group
-                    group, pixels = [], 0
+                    group = []
+                    pixels = 0
         except InputError:
             yield group
             raise
         yield group
 
-    def prepared(self, image: Image) -> PreparedImage:
+    def preprocess(self, image: Image) -> PreparedImage:
         inputs = self.plan.input
         fixed = (float(np.mean(inputs.mean)), float(np.mean(inputs.std))) if inputs.normalisation == "fixed" else None
         summary = image_summary(image.array, inputs.clip, fixed)
@@ -169,7 +170,7 @@ class NetworkSource(Source):
 
     def _case_maps(self, aggregator: Aggregator, prepared: PreparedImage) -> CaseMaps:
         pairs = zip(self.tasks, aggregator.totals, strict=True)
-        structures = {task.structure.name: self._on_grid(task, totals, prepared.grid) for task, totals in pairs}
+        structures = {task.structure.name: self._resampled(task, totals, prepared.grid) for task, totals in pairs}
         return CaseMaps(structures, [*prepared.summaries, *(feature_summary(*level) for level in aggregator.moments())])
 
     def _run_windows(self, images: Sequence[np.ndarray]) -> Iterator[tuple[int, Window, Outputs]]:
@@ -177,29 +178,34 @@ class NetworkSource(Source):
 
         A blank window that repeats its image's last blank one reuses those outputs.
         """
-        inputs, multiple = self.plan.input, self.multiple
+        inputs = self.plan.input
+        multiple = self.multiple
         tile = inputs.on_grid(self.plan.training.tile)
         listed = [
-            (_padded(w, multiple), at, w) for at, image in enumerate(images) for w in windows(image.shape[1:], tile)
+            (_padded(window, multiple), number, window)
+            for number, image in enumerate(images)
+            for window in windows(image.shape[1:], tile)
         ]
         blanks: dict[tuple[int, bytes | int], Outputs] = {}
         for padded, same_shape in itertools.groupby(sorted(listed, key=itemgetter(0)), itemgetter(0)):
             while batch := list(itertools.islice(same_shape, max(self.batch_pixels // math.prod(padded), 1))):
-                keys, new = [], {}
-                for index, (_, at, window) in enumerate(batch):
-                    array = network_input(images[at], [span.start for span in window.box], padded, inputs)
-                    keys.append(key := (at, _blank_key(array) or index))
+                keys = []
+                to_run = {}
+                for index, (_, number, window) in enumerate(batch):
+                    array = network_input(images[number], [span.start for span in window.box], padded, inputs)
+                    key = (number, _blank_key(array) or index)
+                    keys.append(key)
                     if key not in blanks:
-                        new[key] = array[None]
-                found = blanks | dict(zip(new, self._mean_over_flips([*new.values()]), strict=True))
+                        to_run[key] = array[None]
+                found = blanks | dict(zip(to_run, self._mean_over_flips([*to_run.values()]), strict=True))
                 blanks = {key: found[key] for key in keys if isinstance(key[1], bytes)} or blanks
-                yield from ((at, window, found[key]) for (_, at, window), key in zip(batch, keys, strict=True))
+                yield from ((number, window, found[key]) for (_, number, window), key in zip(batch, keys, strict=True))
 
     def _mean_over_flips(self, arrays: Sequence[np.ndarray]) -> list[Outputs]:
         if not arrays:
             return []
         means = self.forward_all(arrays)
-        for count, axes in enumerate(self._mirrors(), start=2):
+        for count, axes in enumerate(self._flip_axes(), start=2):
             flipped = self.forward_all([np.flip(array, axes).copy() for array in arrays])
             for (totals, _), (batches, _) in zip(means, flipped, strict=True):
                 for mean, one in zip(totals, batches, strict=True):
@@ -207,11 +213,12 @@ class NetworkSource(Source):
                         total += (self.workspace.flipped(values, axes) - total) / count
         return means
 
-    def _on_grid(self, task: Task, blended: dict[str, Any], grid: Geometry | None) -> Maps:
+    def _resampled(self, task: Task, blended: dict[str, Any], grid: Geometry | None) -> Maps:
         """Resample one structure's maps from the network's grid to the image's."""
         slices = self.plan.input.slices if grid else None
         grid = grid or Geometry(tuple(blended["probability"].shape[1:]))
-        shape, axis = grid.canonical().shape, slices or 0
+        shape = grid.canonical().shape
+        axis = slices or 0
         for name in blended:  # one at a time, so that only one map is ever held twice
             blended[name] = self.workspace.resized(blended[name], (shape[axis], *within_slices(shape, axis)))
         calibration = self.calibrations.get(task.structure.name, Calibration())
@@ -226,32 +233,32 @@ class NetworkSource(Source):
             maps.aleatoric[0],
             maps.epistemic[0],
             maps.heads.reshape(-1, task.classes - 1, *grid.shape),
-            task.raters if self.method.predicts_raters and not task.anonymous else (),
-            len(task.raters),
-            self.method.sampling,
-            maps.log_strength,
-            None if maps.draws is None else maps.draws.reshape(-1, task.classes - 1, *grid.shape),
-            maps.gate,
+            raters=task.raters if self.method.predicts_raters and not task.anonymous else (),
+            panel=len(task.raters),
+            sampling=self.method.sampling,
+            log_strength=maps.log_strength,
+            draws=None if maps.draws is None else maps.draws.reshape(-1, task.classes - 1, *grid.shape),
+            gate=maps.gate,
             calibrated=calibrated,
             presence=None if maps.presence is None else maps.presence.reshape(-1, task.classes - 1, *grid.shape),
             novelty=None if maps.novelty is None else maps.novelty[0],
         )
 
-    def _mirrors(self) -> list[tuple[int, ...]]:
+    def _flip_axes(self) -> list[tuple[int, ...]]:
         """List the sets of axes to flip. A flip that training didn't use could swap left and right structures."""
         axes = [axis + 2 for axis in self.plan.augmentation.flips if self.flips]
         return [chosen for count in range(len(axes)) for chosen in itertools.combinations(axes, count + 1)]
 
     def _check_memory(self, image: Image) -> None:
         if len(image.geometry.shape) != self.plan.input.ndim:
-            return  # `prepare` says so
+            return  # `prepare` refuses such an image
         pixels = max(math.prod(image.geometry.shape), math.prod(self.plan.input.working_shape(image.geometry)))
         draws = self.plan.method.draws or self.plan.method.members or 0
         heads = sum(max(len(task.raters), draws) * (task.classes - 1) for task in self.tasks)
         maps = 4 * heads + sum(8 * (task.classes + 1) for task in self.tasks)  # before and after calibrating
         maps += 2 * heads * self.plan.method.presence
         needed = pixels * (maps + 4 * self.plan.input.channels + 16)
-        if pixels > LARGE and needed > (free := available_memory()):
+        if pixels > LARGE_IMAGE and needed > (free := available_memory()):
             raise InputError(
                 f"The maps of {image.source or 'the array'} need about {needed / 1e9:.1f} GB, "
                 f"and {free / 1e9:.1f} GB of memory is free.",

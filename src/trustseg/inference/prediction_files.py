@@ -21,7 +21,7 @@ from trustseg.io.predictions.match import CaseFiles, Member, match_predictions
 from trustseg.io.predictions.names import organ_key
 from trustseg.io.predictions.output import Output, OutputCache, Segments
 from trustseg.io.predictions.placement import RESAMPLED
-from trustseg.io.predictions.read import Predicted, Reader, labels_of, own_files
+from trustseg.io.predictions.read import OutputParser, Predicted, labels_of, own_files
 from trustseg.study.cases import Codebook, Structure
 from trustseg.study.options import DataOptions, is_colour, is_number, label_key
 from trustseg.votes import majority, winner
@@ -155,19 +155,19 @@ class PredictionFiles:
             return f"model {model + 1} in {self.places[0]}"
         return self.places[min(model, len(self.places) - 1)]
 
-    def readers(self, image: Image, notes: list[str]) -> Iterator[tuple[Reader, dict[str, Member]]]:
-        """Yield a reader and its files for each structure and model."""
+    def parsers(self, image: Image, notes: list[str]) -> Iterator[tuple[OutputParser, dict[str, Member]]]:
+        """Yield a parser and its files for each structure and model."""
         files, opener = self._outputs_of(image)
         for name, target in self.targets.items():
             by_model = _by_model(files, target)
             for coding in self.codings[name]:
-                yield Reader(image, target, coding, opener, notes), by_model.get(coding.model, {})
+                yield OutputParser(image, target, coding, opener, notes), by_model.get(coding.model, {})
 
     def read(self, image: Image, notes: list[str]) -> Iterator[tuple[str, list[Predicted]]]:
         """Yield one structure at a time, with each model's prediction of it. Then add to `notes` what was assumed."""
         assumed: list[str] = []
-        for name, readers in itertools.groupby(self.readers(image, assumed), lambda pair: pair[0].target.name):
-            yield name, [reader.read(files) for reader, files in readers]
+        for name, parsers in itertools.groupby(self.parsers(image, assumed), lambda pair: pair[0].target.name):
+            yield name, [parser.read(files) for parser, files in parsers]
         if RESAMPLED in assumed and RESAMPLED not in self._said:
             self._said.add(RESAMPLED)
             log.info(RESAMPLED)

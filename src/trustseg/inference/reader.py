@@ -45,8 +45,8 @@ class Reader:
     @classmethod
     def of(cls, model: "Model", structures: Sequence[Structure]) -> "Reader":
         """Match each class with one of the model's, or raise InputError."""
-        own = model.source.structures
-        return cls(model, {one.name: list(_channels(one, own, len(structures) == 1)) for one in structures})
+        known = model.source.structures
+        return cls(model, {one.name: list(_channels(one, known, len(structures) == 1)) for one in structures})
 
     def can_judge(self, cases: Sequence[Case]) -> list[Case]:
         """Return the cases that are read by a network which never saw their group."""
@@ -64,7 +64,7 @@ class Reader:
             if digest and as_identity(digest) in held_out:
                 source = source.fold(number)
 
-        prepared, slices = source.prepared(image), source.plan.input.slices
+        prepared, slices = source.preprocess(image), source.plan.input.slices
         classes = sum(task.classes for task in source.tasks)
         if folds and slices is not None:  # its plan bounds the size of a slice, but not their number
             count, *sides = prepared.image.shape[1:]
@@ -73,7 +73,7 @@ class Reader:
         case = next(source.maps_of_group([replace(prepared, grid=None)]))
         found = {}
         for name, maps in case.probability_maps.items():
-            if maps.impossible():
+            if maps.invalid_map():
                 cause = f"The second reader's map of {image.source or 'the array'} holds NaN or impossible values."
                 raise InputError(cause, "Check the image's values. If other images fail too, the model is damaged.")
             found[name] = self.model.assessor.structures[name].calibration.calibrated(maps, in_place=True).probability
@@ -96,13 +96,13 @@ def _bounded(shape: Sequence[int], pixels: int) -> tuple[int, ...]:
     return tuple(min(side, longest) for side in shape)
 
 
-def _channels(structure: Structure, own: Sequence[Structure], alone: bool) -> Iterator[_Channel]:
-    """Find each foreground class among the model's structures `own`: by its name, or else by its mask value."""
-    twin = next((one for one in own if organ_key(one.name) == organ_key(structure.name)), None)
-    twin = twin or (own[0] if alone and len(own) == 1 else None)
+def _channels(structure: Structure, known: Sequence[Structure], alone: bool) -> Iterator[_Channel]:
+    """Find each foreground class among the model's structures `known`: by its name, or else by its mask value."""
+    twin = next((one for one in known if organ_key(one.name) == organ_key(structure.name)), None)
+    twin = twin or (known[0] if alone and len(known) == 1 else None)
     named = {
         key: (one.name, label)
-        for one in sorted(own, key=lambda one: one is twin)
+        for one in sorted(known, key=lambda one: one is twin)
         for label in range(1, len(one.classes))
         for key in _names(one, label)
     }

@@ -1,4 +1,4 @@
-"""A source of maps: all that calibration, the guarantees, the evaluation and the pages need of a model."""
+"""`Source`, the interface of whatever turns images into maps, and the functions that call one safely."""
 
 from abc import ABC, abstractmethod
 from collections import deque
@@ -34,8 +34,8 @@ class Source(ABC):
 
     plan: "Plan | None" = None  # how its network was made, if it has one
     files: "PredictionFiles | None" = None  # another model's outputs, if that is what it reads
-    codings: "Codings" = MappingProxyType({})  # then also: how the outputs that it was calibrated on were read
-    reader: "Reader | None" = None  # and what reads the images, to judge those outputs by
+    codings: "Codings" = MappingProxyType({})  # with `files`: what their values meant at calibration
+    reader: "Reader | None" = None  # with `files`: the second reader, a model that they are compared with
     mask_only: bool = False  # whether it gives masks alone, with no probability
     stored_as: ClassVar[str] = ""  # the kind of folder that holds it: "model", "export" or "checker"
 
@@ -52,7 +52,7 @@ class Source(ABC):
         """The number of axes and of channels that its images must have, if that is fixed."""
         return None
 
-    def varied(self, fusion: str | None, flips: bool) -> Self:
+    def with_fusion_and_flips(self, fusion: str | None, flips: bool) -> Self:
         """Return a copy that fuses the raters' opinions in another way, or averages over mirrored passes."""
         raise InputError("Only a trustseg network can change its fusion or flip.", "Drop --fusion and --flips.")
 
@@ -78,7 +78,7 @@ class Source(ABC):
 
 
 def with_maps(source: Source, items: Iterable[T], image_of: Callable[[T], Image]) -> Iterator[tuple[T, CaseMaps]]:
-    """Each item with its image's maps. An impossible value in those is an error, so that nothing is decided on it."""
+    """Yield each item with its image's maps. A map with NaN or impossible values raises InputError."""
     waiting: deque[T] = deque()
 
     def images() -> Iterator[Image]:
@@ -88,27 +88,27 @@ def with_maps(source: Source, items: Iterable[T], image_of: Callable[[T], Image]
 
     for case in source.maps(images()):
         for maps in case.structures.values():
-            if name := maps.impossible():
+            if name := maps.invalid_map():
                 raise InputError(
                     f"The {name} map of {image_of(waiting[0]).source or 'the array'} holds NaN or impossible values.",
                     "Check the image's values. If other images fail too, the model is damaged.",
                 )
         yield waiting.popleft(), case
-        del case, maps  # or a large scan's would be held while the next one's are made
+        del case, maps  # free a large scan's maps before the next one's are made
 
 
 def with_maps_or_errors(
     source: Source, items: Iterable[T], image_of: Callable[[T], Image]
 ) -> Iterator[tuple[T, CaseMaps | InputError]]:
-    """As `with_maps`, but an image that fails does so alone: those that shared its batch are tried one by one."""
+    """Like `with_maps`, but yield an image's error in place of its maps. A failed batch is retried image by image."""
     waiting: deque[T] = deque()
 
-    def noted(rest: Iterator[T]) -> Iterator[T]:
+    def queued(rest: Iterator[T]) -> Iterator[T]:
         for item in rest:
             waiting.append(item)
             yield item
 
-    def alone(item: T) -> CaseMaps | InputError:
+    def retry(item: T) -> CaseMaps | InputError:
         try:
             with memory_explained(str((image := image_of(item)).source or "the array"), MORE_MEMORY):
                 return maps_of(source, image)
@@ -119,15 +119,16 @@ def with_maps_or_errors(
     while True:
         try:
             with memory_explained("a batch", MORE_MEMORY):
-                for _, case in with_maps(source, noted(rest), image_of):
+                for _, case in with_maps(source, queued(rest), image_of):
                     yield waiting.popleft(), case
                     del case
             return
         except InputError:
-            if not waiting:  # it came from `items`
+            if not waiting:  # the error came from `items`, not from the source
                 raise
         while waiting:
-            yield (item := waiting.popleft()), alone(item)
+            item = waiting.popleft()
+            yield item, retry(item)
 
 
 def maps_of(source: Source, image: Image) -> CaseMaps:

@@ -17,7 +17,7 @@ from trustseg.trust.calibration import Calibration
 OVERLAP = 0.25
 
 _Span = tuple[slice, np.ndarray]
-LARGE = 2**22  # pixels; from here on, the heads' maps are held in half precision
+LARGE_IMAGE = 2**22  # pixels; from here on, the heads' maps are held in half precision
 _FULL_PRECISION = ("probability", "aleatoric", "epistemic")
 
 
@@ -87,10 +87,11 @@ class Aggregator:
     """Adds up the maps of an image's windows, by weights that sum to one at every pixel."""
 
     def __init__(self, shape: Sequence[int], tasks: int, workspace: Workspace) -> None:
-        self._shape, self._workspace = tuple(shape), workspace
+        self._shape = tuple(shape)
+        self._workspace = workspace
         self.totals: list[dict[str, Any]] = [{} for _ in range(tasks)]
         self._moments: list[Any] = []
-        self._counted = 0
+        self._window_count = 0
 
     def add(self, window: Window, batches: Sequence[MapBatch[Any]], moments: Sequence[Any]) -> None:
         """Add one window's maps, each a padded (1, C, *spatial), and the moments of its features."""
@@ -100,7 +101,7 @@ class Aggregator:
             for name, (padded,) in batch.named().items():
                 values = (padded if padded.ndim > len(sides) else padded[:, None])[:, *map(slice, sides)]
                 if name not in totals:
-                    half = name not in _FULL_PRECISION and math.prod(self._shape) > LARGE
+                    half = name not in _FULL_PRECISION and math.prod(self._shape) > LARGE_IMAGE
                     totals[name] = self._workspace.zeros((len(values), *self._shape), half)
                 if weights is None:
                     totals[name][:, *window.box] = values
@@ -109,7 +110,7 @@ class Aggregator:
         self._moments = self._moments or [self._workspace.zeros(level.shape) for level in moments]
         for total, level in zip(self._moments, moments, strict=True):
             total += level  # in place: an array kept for each tile would stop the allocator's reuse
-        self._counted += 1
+        self._window_count += 1
 
     def moments(self) -> list[np.ndarray]:
-        return [self._workspace.fetch(total) / self._counted for total in self._moments]
+        return [self._workspace.fetch(total) / self._window_count for total in self._moments]

@@ -42,14 +42,14 @@ _FALLBACKS = ("its maps are put together in main memory", "its windows go one by
 
 @dataclass(frozen=True)
 class KeptFold:
-    """A fold's weights, and the images that they never learned. A later training lets those back promises again."""
+    """A fold's weights, and the images that it held out. `train --from` can calibrate on those again."""
 
     weights: dict[str, Tensor]
     unseen: frozenset[int]
 
     @classmethod
     def of(cls, network: nn.Module, unseen: Iterable[int]) -> "KeptFold":
-        """Its kernels take half the room, in 16 bits."""
+        """Copy a network's weights to the CPU, with the kernels in 16 bits to halve their size."""
         weights = {
             name: values.to("cpu", torch.half if values.ndim > 1 else values.dtype, copy=True)
             for name, values in network.state_dict().items()
@@ -63,7 +63,7 @@ class TorchSource(NetworkSource):
     network: nn.Module
     device: torch.device
     ood_branch: OodBranch | None = None  # of a model tuned for corrupted images
-    faster: tuple[nn.Module, nn.Module] | None = None  # a network, and a quicker copy that stands in for it
+    faster: tuple[nn.Module, nn.Module] | None = None  # `network`, and the copy that `frozen` made of it
     fallbacks: int = 0  # how many of _FALLBACKS are in use, after the device ran out of memory
     novelty_bank: NoveltyBank | None = None  # fitted to the features of the network as it is
     kept_folds: tuple[KeptFold, ...] = ()  # of the cross-fitting that its promises rest on
@@ -86,7 +86,9 @@ class TorchSource(NetworkSource):
         return super().batch_pixels if self.device.type in ("cpu", "mps") else _GPU_BATCH_PIXELS
 
     def maps_of_group(self, group: Sequence[PreparedImage]) -> Iterator[CaseMaps]:
-        cases, left = super().maps_of_group(group), list(group)
+        """If the device runs out of memory, go on with the next of `_FALLBACKS`."""
+        cases = super().maps_of_group(group)
+        left = list(group)
         try:
             while left:
                 with torch.inference_mode():
@@ -123,7 +125,7 @@ class TorchSource(NetworkSource):
     def with_ood_branch(self, seed: int = 0) -> "TorchSource":
         """Return a copy with a new out-of-distribution branch, which changes no map until it is tuned."""
         with torch.no_grad(), full_precision(self.device), torch.random.fork_rng(devices=[]):
-            _, features = self.first_network.eval()(place_images(torch.from_numpy(self.noise()), self.device))
+            _, features = self.first_network.eval()(place_images(torch.from_numpy(self.example_window()), self.device))
             torch.default_generator.manual_seed(seed)
             branch = OodBranch(self.plan.input.network_ndim, [level.shape[1] for level in features])
         return replace(self, ood_branch=place_network(branch, self.plan.input.network_ndim, self.device))
@@ -131,7 +133,7 @@ class TorchSource(NetworkSource):
     def features(self, window: np.ndarray) -> list[Tensor]:
         """Return the encoder's features of a (1, C, *spatial) window, from fine to coarse."""
         with torch.no_grad(), full_precision(self.device):
-            return _members(self._quickest)[0].eval()(place_images(torch.from_numpy(window), self.device))[1]
+            return _members(self._inference_network)[0].eval()(place_images(torch.from_numpy(window), self.device))[1]
 
     @property
     def first_network(self) -> nn.Module:
@@ -139,16 +141,16 @@ class TorchSource(NetworkSource):
         return _members(self.network)[0]
 
     def fold(self, number: int) -> "TorchSource":
-        return replace(self, network=_members(self._quickest)[number], faster=None)
+        return replace(self, network=_members(self._inference_network)[number], faster=None)
 
     @property
-    def _quickest(self) -> nn.Module:
+    def _inference_network(self) -> nn.Module:
         return self.faster[1] if self.faster and self.faster[0] is self.network else self.network
 
     def frozen(self) -> "TorchSource":
         """Return a copy for inference, with batch normalisation folded in, and in bf16 if the plan asks for it."""
         with full_precision(self.device):
-            probe = place_images(torch.from_numpy(self.noise()), self.device)
+            probe = place_images(torch.from_numpy(self.example_window()), self.device)
             copies = [folded(member, probe) for member in _members(self.network.eval())]
         if self.plan.training.predict_bf16 and describe(self.device).precision == "bf16":
             copies = [Bf16(member).eval() for member in copies]
@@ -163,14 +165,14 @@ class TorchSource(NetworkSource):
             self.network.eval()
         with torch.inference_mode(), full_precision(self.device):
             inputs = place_images(torch.from_numpy(np.concatenate(windows)), self.device)
-            batches, moments = self._run(self._quickest, inputs, self._in_slabs)
+            batches, moments = self._run(self._inference_network, inputs, self._in_slabs)
         from_torch = self.workspace.from_torch
         arrays = [{name: from_torch(values) for name, values in batch.named().items()} for batch in batches]
         levels = [from_torch(level) for level in moments]
         outputs = []
-        for at in range(len(windows)):
-            window_maps = [MapBatch(**{name: values[at, None] for name, values in maps.items()}) for maps in arrays]
-            outputs.append((window_maps, [level[at] for level in levels]))
+        for index in range(len(windows)):
+            window_maps = [MapBatch(**{name: values[index, None] for name, values in maps.items()}) for maps in arrays]
+            outputs.append((window_maps, [level[index] for level in levels]))
         return outputs
 
     def outputs(self, inputs: Tensor) -> tuple[list[MapBatch[Tensor]], list[Tensor]]:
@@ -195,7 +197,8 @@ class TorchSource(NetworkSource):
     ) -> tuple[list[MapBatch[Tensor]], list[Tensor]]:
         first, *others = _members(network)
         output, features = first(inputs)
-        batches, shape = read_out(output), output.shape[2:]
+        batches = read_out(output)
+        shape = output.shape[2:]
         for count, member in enumerate(others, start=2):
             pairs = zip(batches, read_out(member(inputs)[0]), strict=True)
             batches = [_running_mean(mean, one, count) for mean, one in pairs]
@@ -204,7 +207,9 @@ class TorchSource(NetworkSource):
             batches = [replace(batch, epistemic=shifted(batch.epistemic, shift)) for batch in batches]
         if self.novelty_bank:
             novelty = self.novelty_bank(features, shape)  # copied, as each task's maps are changed in place
-            batches = [replace(batch, novelty=novelty.clone() if at else novelty) for at, batch in enumerate(batches)]
+            batches = [
+                replace(batch, novelty=novelty.clone() if index else novelty) for index, batch in enumerate(batches)
+            ]
         levels = (level[:, :MOST_CHANNELS].flatten(2).float() for level in features)
         return batches, [torch.stack([values.mean(2), values.square().mean(2)], 1) for values in levels]
 

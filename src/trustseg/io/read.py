@@ -17,9 +17,9 @@ from trustseg.io.held import HeldImage, held_forms, read_held
 from trustseg.io.limits import check_size
 from trustseg.io.sniff import PICTURES, TITLES, identify, reading, sniff
 
-__all__ = ["from_array", "open_forms", "read_image"]
+__all__ = ["from_array", "possible_forms", "read_image"]
 
-_MAY_BE_BARE = ("tiff", "numpy")
+_AXES_MAY_BE_UNNAMED = ("tiff", "numpy")
 
 
 def read_image(source: ImageRef | str | Path) -> Image:
@@ -31,13 +31,13 @@ def read_image(source: ImageRef | str | Path) -> Image:
     return replace(_with_channels(first, ref) if len(ref.paths) > 1 else first, source=ref)
 
 
-def open_forms(ref: ImageRef) -> list[Form]:
-    """The values of `ref.form` that would change how it is read. Empty if there is no doubt, or it can't be read."""
+def possible_forms(ref: ImageRef) -> list[Form]:
+    """List the (spatial axes, channels) that a file could be read as. Empty if there is no doubt, or it is damaged."""
     if isinstance(ref, HeldImage):
         return held_forms(ref)
-    if len(ref.paths) == 1 and (kind := sniff(ref.paths[0])) in _MAY_BE_BARE:
+    if len(ref.paths) == 1 and (kind := sniff(ref.paths[0])) in _AXES_MAY_BE_UNNAMED:
         with suppress(InputError), reading(ref.paths[0], "an image"):
-            return format_module(str(kind)).open_forms(ref.paths[0])
+            return format_module(str(kind)).possible_forms(ref.paths[0])
     return []
 
 
@@ -55,7 +55,7 @@ def _read_one(path: Path, ref: ImageRef) -> Image:
         if kind == "mgh":
             return format_module("nifti").read_mgh(path)
         module = format_module(kind)
-        if kind in _MAY_BE_BARE:
+        if kind in _AXES_MAY_BE_UNNAMED:
             return module.read(path, form=ref.form if len(ref.paths) == 1 else None)
         return module.read(path, ref) if kind == "dicom" else module.read(path)
 

@@ -43,7 +43,8 @@ def in_parallel(
     while done < len(items) and seconds < _TRIAL:
         started = time.perf_counter()
         result = work(items[done])
-        seconds += (time.perf_counter() - started) * bool(done)  # the first also pays for imports
+        if done:  # the first also pays for imports
+            seconds += time.perf_counter() - started
         done, largest = done + 1, max(largest, memory(result))
         yield result
     pace = seconds / max(done - 1, 1)

@@ -72,7 +72,7 @@ def _fits(source: OnnxSource) -> bool:
     shape = source.session.get_inputs()[0].shape
     if not len(shape) - 2 == len(source.multiple) == source.plan.input.network_ndim:
         return False
-    if (window := source.noise()).shape[1] != shape[1]:
+    if (window := source.example_window()).shape[1] != shape[1]:
         return False
     batches = source.forward(window)[0]
     return [batch.probability.shape[1] for batch in batches] == [task.classes for task in source.tasks] and not any(

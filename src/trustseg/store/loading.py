@@ -34,7 +34,7 @@ def save(model: Model, folder: Path) -> None:
 
 
 def open_model(folder: Path, device: str | None = None) -> Model:
-    """Only a model folder imports torch. To train further, use `load_torch_model`."""
+    """Open a model folder, an export or a checker for prediction. To train further, use `load_torch_model`."""
     if is_export(folder):
         return load_export(folder, device)
     check_whole(folder)

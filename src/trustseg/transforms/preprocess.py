@@ -37,7 +37,7 @@ def resize_labels(labels: np.ndarray, shape: Sequence[int]) -> np.ndarray:
 
 
 def prepare(image: Image, plan: InputPlan) -> np.ndarray:
-    """The normalised image on the network's grid, (C, *spatial) float32."""
+    """Resample an image to the network's grid and normalise it, as (C, *spatial) float32."""
     name = image.source or "The array"
     if len(image.geometry.shape) != plan.ndim:
         cause = f"{name} is {len(image.geometry.shape)}D, but the model is {plan.ndim}D."
@@ -95,7 +95,8 @@ def window(array: np.ndarray, start: Sequence[int], size: Sequence[int], fill: f
 
 def network_input(image: np.ndarray, start: Sequence[int], size: Sequence[int], plan: InputPlan) -> np.ndarray:
     """A window of a prepared image with the channels that the network takes. `start` also names any slice."""
-    corner, ndim = (start[0] - plan.context, *start[1:]), len(size)
+    corner = (start[0] - plan.context, *start[1:])
+    ndim = len(size)
     box = (
         window(image, corner, plan.on_grid(size, 2 * plan.context + 1))
         .astype(np.float32, copy=False)
@@ -105,6 +106,7 @@ def network_input(image: np.ndarray, start: Sequence[int], size: Sequence[int], 
 
 
 def restore(array: np.ndarray, geometry: Geometry, slices: int | None = None, shape: Sequence[int] = ()) -> np.ndarray:
-    """(C, *spatial) floats from the network's grid back to the image's own, or to another canonical `shape` of it."""
-    shape, axis = shape or geometry.canonical().shape, slices or 0
+    """Resample (C, *spatial) floats from the network's grid to the image's, or to another canonical `shape` of it."""
+    shape = shape or geometry.canonical().shape
+    axis = slices or 0
     return geometry.from_canonical(np.moveaxis(resize(array, (shape[axis], *within_slices(shape, axis))), 1, 1 + axis))

@@ -55,8 +55,9 @@ class Calibration:
         return cast(M, replace(maps, probability=probability, heads=heads))
 
     def _of_foreground(self, foreground: np.ndarray) -> np.ndarray:
-        """`apply` for (K − 1, *spatial). A background under `least` was lost in rounding."""
-        least, foreground = np.finfo(foreground.dtype).epsneg / 2, foreground.astype(np.float32, copy=False)
+        """Calibrate (K − 1, *spatial) foreground probabilities, whose background is what they leave of 1."""
+        least = np.finfo(foreground.dtype).epsneg / 2  # a smaller background was lost in rounding
+        foreground = foreground.astype(np.float32, copy=False)
         if len(foreground) > 1:
             whole = with_background(foreground)
             np.maximum(whole[0], least, out=whole[0])

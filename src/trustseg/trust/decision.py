@@ -11,10 +11,10 @@ from trustseg.trust.promises import Thresholds, class_title
 from trustseg.trust.quality_features import QualityFeatures
 from trustseg.trust.reader_maps import Agreement
 
-_FIRST = 1e6  # an urgency above any novelty
-_BROKEN = 1e3  # and that of a mask with a fault
-_OTHER_SIZE = 1.25  # from this factor, an outline is larger or smaller than the second reader's
-_NUDGE = 1e-3  # keeps the order of the expected Dice among cases that a warning moves to one place
+_TOP_URGENCY = 1e6  # of a case whose scores could not be computed
+_FAULT_URGENCY = 1e3  # of a mask with a fault: above that of any unfamiliar image
+_SIZE_FACTOR = 1.25  # from this factor, an outline is larger or smaller than the second reader's
+_TIE_BREAK = 1e-3  # keeps the order of the expected Dice among cases that a warning moves to one place
 _SURE, _FAINT = 0.75, 0.2  # between these chances, raters dispute an object
 
 
@@ -61,7 +61,9 @@ def alarm(estimates: Mapping[str, Estimate], excess_novelty: float, agreement: f
     Unfamiliar images are ordered by their mask's agreement with the second reader, or without one by their novelty.
     """
     if not (math.isfinite(excess_novelty) and all(0 <= estimate.dice <= 1 for estimate in estimates.values())):
-        return Decision("review", "A score of this image could not be computed, so nothing is known of it.", _FIRST)
+        return Decision(
+            "review", "A score of this image could not be computed, so nothing is known of it.", _TOP_URGENCY
+        )
     if excess_novelty > 0:
         reason = "The image is unlike those the model learned from, so its maps and scores may be wrong."
         return Decision("review", reason, 1 + excess_novelty if agreement is None else 2 - agreement)
@@ -71,13 +73,14 @@ def alarm(estimates: Mapping[str, Estimate], excess_novelty: float, agreement: f
 def broken(
     structures: Sequence[Structure], fault: Fault, where: str, expected: float, alarmed: Decision | None
 ) -> Decision:
-    """Send a mask with a fault to the head of the list, the worst first. `where` it differs most from the reader's."""
+    """Put a mask with a fault at the head of the list. `where` names the place where the reader differs most."""
     reason = fault.reason(structures)
     if alarmed and fault.kind in ("foreign", "disagrees"):  # on an unfamiliar image, the reader may be the one at fault
         reason = f"{alarmed.reason} The mask differs much from the second reader's outline."
     elif fault.kind == "disagrees" and where:
         reason += f" Look {where}."
-    return Decision("review", reason, _BROKEN + 1 - expected if 0 <= expected <= 1 else _FIRST, fault.structures[0])
+    urgency = _FAULT_URGENCY + 1 - expected if 0 <= expected <= 1 else _TOP_URGENCY
+    return Decision("review", reason, urgency, fault.structures[0])
 
 
 def decide(
@@ -91,17 +94,18 @@ def decide(
 
     Unusual outlines come first. A case with any other warning comes before all without one, whatever its Dice.
     """
-    several, accept_from = len(structures) > 1, thresholds.accept_from
-    warned = 1 - min(expected, min(thresholds.min_dice, accept_from or 1) - _NUDGE * (2 - expected))
+    several = len(structures) > 1
+    accept_from = thresholds.accept_from
+    warning_urgency = 1 - min(expected, min(thresholds.min_dice, accept_from or 1) - _TIE_BREAK * (2 - expected))
     odd = [structure for structure in structures if estimates[structure.name].oddities]
-    first = 1 - _NUDGE * expected
+    oddity_urgency = 1 - _TIE_BREAK * expected
     if empty := [name for name in estimates if features[name].dice_features["soft"].empty]:
         found = "no " + " or ".join(empty) if several else "nothing"
-        urgency = first if odd else max(warned, 1 - thresholds.typical_dice)
+        urgency = oddity_urgency if odd else max(warning_urgency, 1 - thresholds.typical_dice)
         return Decision("review", f"The model found {found}. Check that nothing was missed.", urgency, empty[0])
     if odd:
         label, oddity = min(estimates[odd[0].name].oddities.items())
-        return Decision("review", f"The {_outline(odd[0], label, several)} {oddity}.", first, odd[0].name)
+        return Decision("review", f"The {_outline(odd[0], label, several)} {oddity}.", oddity_urgency, odd[0].name)
 
     unmarked = [one for one in structures if features[one.name].unmarked]
     if accept_from is not None and expected >= accept_from and not unmarked:
@@ -119,11 +123,13 @@ def decide(
     anything = f"any {weakest.name}" if several else "anything"
     urgency = 1 - expected
     if unmarked and quality.mask_only:
-        reason, urgency = f"The mask is empty. Check whether there is {anything} to mark.", warned
+        reason = f"The mask is empty. Check whether there is {anything} to mark."
+        urgency = warning_urgency
     elif unmarked or (faint and not quality.mask_only):
-        reason, urgency = f"Raters would likely disagree on whether there is {anything} to mark.", warned
+        reason = f"Raters would likely disagree on whether there is {anything} to mark."
+        urgency = warning_urgency
     elif expected < thresholds.min_dice and quality.agreement:
-        reason = f"The {outline} {_beside_reader(quality.agreement[max(label - 1, 0)])}{where}."
+        reason = f"The {outline} {_compared_with_reader(quality.agreement[max(label - 1, 0)])}{where}."
     elif expected < thresholds.min_dice and quality.mask_only:
         reason = f"Judged by its size and shape alone, the {outline} is expected to fall short of the target."
     elif expected < thresholds.min_dice and disputed:
@@ -140,10 +146,10 @@ def decide(
     return Decision("review", reason, urgency, weakest.name)
 
 
-def _beside_reader(agreement: Agreement) -> str:
-    if agreement.mask_size > _OTHER_SIZE * agreement.reader_size:
+def _compared_with_reader(agreement: Agreement) -> str:
+    if agreement.mask_size > _SIZE_FACTOR * agreement.reader_size:
         return "is larger than the second reader's"
-    if agreement.mask_size * _OTHER_SIZE < agreement.reader_size:
+    if agreement.mask_size * _SIZE_FACTOR < agreement.reader_size:
         return "is smaller than the second reader's"
     return "differs from the second reader's"
 

@@ -126,13 +126,13 @@ class Diagnosis:
 
     def _best_shift(self, mask: np.ndarray) -> np.ndarray | None:
         """Cross-correlate the two foregrounds, and refine the peak class by class. None if either is empty."""
-        own, found = bounding_box(mask), bounding_box(self._outline)
-        if own is None or found is None:
+        mask_box, found = bounding_box(mask), bounding_box(self._outline)
+        if mask_box is None or found is None:
             return None
-        boxes = own, self._on_image_grid(found)
+        boxes = mask_box, self._on_image_grid(found)
         starts, stops = (np.array([[getattr(side, end) for side in box] for box in boxes]) for end in ("start", "stop"))
         steps = np.ceil((stops - starts).max(0) / _CORRELATED_SIDE[len(self._grid.shape)]).astype(int)
-        marked = mask[own][:: steps[0], :: steps[1], :: steps[2]] > 0
+        marked = mask[mask_box][:: steps[0], :: steps[1], :: steps[2]] > 0
         lines = map(np.arange, starts[1], stops[1], steps)
         coarse = [
             (2 * at + 1) * new // (2 * old)
@@ -215,8 +215,8 @@ def swapped(diagnoses: Mapping[str, Diagnosis]) -> Suspect | None:
     names = dict.fromkeys(name for name, _, _ in classes)
     for column, (to_name, to_label, theirs) in enumerate(classes):
         shared = {name: diagnoses[name].shared_with(diagnoses[to_name], to_label) for name in names}
-        for row, (name, label, own) in enumerate(classes):
-            dice[row, column] = Agreement(shared[name][label - 1], own.mask_size, theirs.reader_size).dice
+        for row, (name, label, agreement) in enumerate(classes):
+            dice[row, column] = Agreement(shared[name][label - 1], agreement.mask_size, theirs.reader_size).dice
     rows, columns = scipy.optimize.linear_sum_assignment(dice + _PRICE * np.eye(len(dice)), maximize=True)
     _, cycles = scipy.sparse.csgraph.connected_components(np.eye(len(dice))[columns], directed=False)
     gains = dice[rows, columns] - dice.diagonal()

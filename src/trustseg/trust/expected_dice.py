@@ -20,6 +20,8 @@ _RIDGE = 0.15
 
 @dataclass(frozen=True)
 class Estimator:
+    """A regression from a case's `DiceFeatures` to its expected Dice, with a 90% interval."""
+
     centre: tuple[float, ...] = (0.0,) * 4
     weights: tuple[float, ...] = (0.0,) * 5  # the intercept, then one a feature; on top of the prediction's own guess
     when_empty: float = 0.5  # the most that a confidently empty prediction is trusted
@@ -86,7 +88,8 @@ def cross_fit(
     """
     if not examples:
         return Estimator(groups=0), []
-    fitted, estimates = _regression(examples, offset_only), dict[int, float]()
+    fitted = _regression(examples, offset_only)
+    estimates: dict[int, float] = {}
     folds = folds_of([example.group for example in examples])
     for fold in np.unique(folds) if folds.any() else ():
         without = _regression(

@@ -36,7 +36,7 @@ class Maps:
     presence: np.ndarray | None = None  # like `heads`: the chance that each marks any of the object at a pixel
     novelty: np.ndarray | None = None  # (*spatial): how unlike the training images each place is
     calibrated: bool = False  # whether the source has calibrated them already, on its GPU
-    votes: np.ndarray | None = None  # takes the place of `nested` where outlines were chosen object by object
+    votes: np.ndarray | None = None  # the value of `nested`, if outlines were chosen object by object
     chances: tuple[float, ...] = ()  # with `votes`: the chance that a rater marks each object, highest first
 
     @classmethod
@@ -88,12 +88,13 @@ class Maps:
 
     def moved(self, grid: Geometry, move: Callable[[np.ndarray], np.ndarray]) -> "Maps":
         """Put every map on another grid with `move`, which takes and returns (C, *spatial)."""
-        ndim, moved = len(self.grid.shape), {}
+        ndim = len(self.grid.shape)
+        moved = {}
         for name, values in self._arrays().items():
             moved[name] = move(values.reshape(-1, *values.shape[-ndim:])).reshape(*values.shape[:-ndim], *grid.shape)
         return replace(self, grid=grid, **moved)  # type: ignore[arg-type]
 
-    def impossible(self) -> str | None:
+    def invalid_map(self) -> str | None:
         """The name of a map that holds NaN, an infinity or a probability outside 0 to 1, if there is one."""
         for name, values in self._arrays().items():
             low, high = float(values.min()), float(values.max())
@@ -161,7 +162,7 @@ class LabelMap:
             entropy[slab] = np.mean([np.log(1 / (votes == vote).mean(0)) for vote in votes], 0) / math.log(self.classes)
         return self._uncropped(entropy)
 
-    def impossible(self) -> str | None:
+    def invalid_map(self) -> str | None:
         return "label" if self.cropped.max() >= self.classes else None
 
     def _uncropped(self, values: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""What a user may ask of the trust."""
+"""The settings of the promises and the review list: those stored with a model, and those of one call."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -42,7 +42,7 @@ class TrustSettings(BaseModel):
         is_papers = isinstance(given, dict) and given.get("order") == "patch_score"
         return {"measure": "soft", **given} if is_papers else given
 
-    def asked(self, options: "PredictOptions") -> "TrustSettings":
+    def overridden_by(self, options: "PredictOptions") -> "TrustSettings":
         given = {name: getattr(options, name) for name in ("max_miss", "min_dice", "max_poor", "measure")}
         return self.model_copy(update={name: value for name, value in given.items() if value is not None})
 

@@ -117,7 +117,7 @@ def calibrate(
         second = Reader.of(given, study.structures) if given else None
         keep_test = split is None and opened.has_test_split(data, reading)
         cases = _usable(old, study, second, keep_test)
-        settings = old.settings.asked(options)
+        settings = old.settings.overridden_by(options)
         check_promisable(settings, study.source, cases, old.mask_only)
         before = _Before(old, options)
         if old.source.files:

@@ -103,10 +103,10 @@ def _compare(files: PredictionFiles, study: Study, overlaps: dict[tuple[str, int
         loaded = load_case(study, study.cases[index])
         with suppress(InputError):  # it is raised again when the case is scored
             panels = loaded.panels()
-            for reader, members in files.readers(loaded.image, []):
-                if (masks := panels.get(reader.target.name)) is not None:
-                    overlap = _overlap(reader.numbered(members), masks, reader.target, members)
-                    overlaps.setdefault((reader.target.name, reader.coding.model), []).append(overlap)
+            for parser, members in files.parsers(loaded.image, []):
+                if (masks := panels.get(parser.target.name)) is not None:
+                    overlap = _overlap(parser.numbered(members), masks, parser.target, members)
+                    overlaps.setdefault((parser.target.name, parser.coding.model), []).append(overlap)
             cases += any(masks.any() for masks in panels.values())
             voxels += loaded.image.array[0].size
         if not paused and cases and (cases >= _ENOUGH_CASES or voxels >= _ENOUGH_VOXELS):

@@ -129,7 +129,7 @@ def reading_outputs(model: Model, places: Sequence[str | Path], cases: Sequence[
     calibrated_with = model.provenance.get("models", files.models)
     if model.source.files and calibrated_with != files.models:
         why = f"the checker was calibrated on the outputs of {count(calibrated_with, 'model')}, not of {files.models}"
-        model = replace(model, lapsed=why)
+        model = replace(model, why_no_promises=why)
     return model.with_files(files)
 
 

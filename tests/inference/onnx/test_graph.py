@@ -41,7 +41,7 @@ def source_of(name="tms", ndim=2, tasks=None, network=None, **settings):
 
 
 def with_novelty_bank(source):
-    features = source.features(source.noise())
+    features = source.features(source.example_window())
     points = cells(features, level := len(features) - 1).flatten(0, -2)
     spread = points.std(0, correction=0) + 0.1
     numbers = torch.tensor(level), spread, directions(points, spread)[:4], torch.tensor(0.3), torch.tensor(0.2)

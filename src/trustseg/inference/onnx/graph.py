@@ -48,7 +48,7 @@ def convert(source: TorchSource, name: str) -> tuple[OnnxSource, float]:
         cause = str(error.__cause__ or error).partition("\n")[0]
         raise InputError(f"torch can't turn the network of {name} into ONNX: {cause}", _USE_MODEL) from error
     method = source.method
-    kept = ExportedMethod(source.own_fusion, method.sampling, method.predicts_raters)
+    kept = ExportedMethod(source.trained_fusion, method.sampling, method.predicts_raters)
     exported = OnnxSource(
         source.plan, source.tasks, kept, source.multiple, open_session(graph, "the graph", "cpu"), graph
     )
@@ -57,7 +57,7 @@ def convert(source: TorchSource, name: str) -> tuple[OnnxSource, float]:
 
 def _graph(source: TorchSource) -> bytes:
     """By tracing. torch's newer exporter reasons about every size symbolically, and takes minutes over it."""
-    whole, example = _Whole(source).eval(), torch.from_numpy(source.noise((1, 2, 3)))
+    whole, example = _Whole(source).eval(), torch.from_numpy(source.example_window((1, 2, 3)))
     sides = dict(enumerate(_AXES[-source.plan.input.network_ndim :], start=2))
     # The tracer warns of all that might depend on the size. `_verify` finds out whether anything does.
     with torch.no_grad(), warnings.catch_warnings(action="ignore"), _without_stdout(), io.BytesIO() as file:
@@ -101,7 +101,7 @@ def _without_stdout() -> Iterator[None]:
 def _verify(source: TorchSource, exported: OnnxSource, name: str) -> float:
     """At the smallest size and at a larger one, neither of which was traced."""
     largest = 0.0
-    for window in (source.noise(), source.noise((4, 1, 2))):
+    for window in (source.example_window(), source.example_window((4, 1, 2))):
         size = "×".join(map(str, window.shape[2:]))
         try:
             found = named_outputs(*exported.forward(window))

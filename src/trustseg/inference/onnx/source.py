@@ -52,7 +52,7 @@ class OnnxSource(NetworkSource):
         return self.sides
 
     def at_site(self, study: Study, cases: list[Case], familiar: bool, seconds: float) -> Self:
-        if familiar or self.forward(self.noise())[0][0].novelty is None:
+        if familiar or self.forward(self.example_window())[0][0].novelty is None:
             return self
         log.warning("An export can't renew its novelty map, so it now gives none. Calibrate the model folder instead.")
         return replace(self, stale_novelty_map=True)

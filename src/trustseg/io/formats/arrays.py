@@ -40,7 +40,7 @@ def from_stored(array: np.ndarray, path: Path | str, form: Form | None) -> Image
     return make_image(path, array, Geometry(array.shape[1:], columns_first=None), "numpy", notes)
 
 
-def open_forms(path: Path) -> list[Form]:
+def possible_forms(path: Path) -> list[Form]:
     return forms_of(read_array(path).shape)
 
 

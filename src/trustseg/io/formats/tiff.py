@@ -57,7 +57,7 @@ def read(path: Path, *, indices: bool = False, form: Form | None = None) -> Imag
     return replace(make_image(path, array, grid, "tiff", notes), orientation=orientation)
 
 
-def open_forms(path: Path) -> list[Form]:
+def possible_forms(path: Path) -> list[Form]:
     """The numbers of spatial axes and of channels that a file may have, if it doesn't say. From its header alone."""
     with tifffile.TiffFile(path) as file:
         series = _main_series(path, file)

@@ -19,7 +19,7 @@ from trustseg.io.masks.mask import MaskRef, OverlapError, RawMask
 from trustseg.io.masks.placement import image_name, onto_image
 from trustseg.io.masks.plain import read_held_mask, read_plain
 from trustseg.io.masks.segments import combine
-from trustseg.io.read import open_forms, read_image
+from trustseg.io.read import possible_forms, read_image
 from trustseg.io.sniff import TITLES, identify, reading, sniff
 
 # The modules that know a format's named segments. Each has `names(path)` and `segments(path, image)`.
@@ -103,7 +103,7 @@ def _read_export(export: Export, ref: MaskRef, image: Image) -> RawMask:
 
 def fitted_to(image: ImageRef, mask: MaskRef) -> ImageRef:
     """The image with its slices told from its channels by its mask. What is wrong is left for reading to report."""
-    for form in open_forms(image):
+    for form in possible_forms(image):
         if _fits(replace(image, form=form), mask):
             return replace(image, form=form)
     return image

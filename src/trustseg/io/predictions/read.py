@@ -74,7 +74,7 @@ def labels_of(member: Member, output: Output) -> Labels:
 
 
 @dataclass(frozen=True)
-class Reader:
+class OutputParser:
     """Reads one model's files of one image as one structure. It raises InputError, and nothing else, on bad input."""
 
     image: Image

@@ -150,7 +150,7 @@ def _image(case: Case, facts: CaseFacts) -> Image | None:
 
 def _masks(case: Case, image: Image | None, options: DataOptions, facts: CaseFacts, packer: MaskPacker | None) -> None:
     raters = Counter(rating.structure for rating in case.ratings)
-    marks = _Overlap(image.geometry.shape) if image and len(raters) == 1 and len(case.ratings) > 2 else None
+    marks = _OverlapCounter(image.geometry.shape) if image and len(raters) == 1 and len(case.ratings) > 2 else None
     numbered: dict[str, Layer] = {}  # by structure, the first mask whose values may number objects
     for number, rating in enumerate(case.ratings):
         path = rating.mask.path
@@ -186,7 +186,7 @@ def _masks(case: Case, image: Image | None, options: DataOptions, facts: CaseFac
         facts.masks.append((number, contents, _checksum(layer) if compared else None))
 
 
-class _Overlap:
+class _OverlapCounter:
     """Counts how much of what a case's masks mark was marked by an earlier one."""
 
     def __init__(self, shape: tuple[int, ...]) -> None:

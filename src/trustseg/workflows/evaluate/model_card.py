@@ -23,7 +23,7 @@ def model_card(
             "Settings": {"Model": name, "Outputs": "masks" if model.mask_only else "probabilities"},
         }
     facts, plan, source = model.provenance, model.plan, model.source
-    network, training, fusion = plan.network, plan.training, request.fusion or source.own_fusion
+    network, training, fusion = plan.network, plan.training, request.fusion or source.trained_fusion
     used = {
         "Trained on": _cases(facts, "train"),
         "Chosen and fitted on": _cases(facts, "choose") if facts.get("held_out", True) else "the training cases",
@@ -45,7 +45,9 @@ def model_card(
             "Model": name,
             "Method": f"{plan.method.name}, {fusion} fusion" if fusion else plan.method.name,
             "Network": ", ".join(
-                filter(None, [network.name, network.encoder, start, "slice by slice" * (plan.input.slices is not None)])
+                filter(
+                    None, [network.name, network.encoder, start, "" if plan.input.slices is None else "slice by slice"]
+                )
             ),
             "Input": f"{plan.input.ndim}D, {plan.input.channels} channel(s), {plan.input.normalisation} normalisation",
             "Training": f"{facts['steps']:,} steps of {training.batch}, {facts['minutes']:.1f} min, {facts['device']}",

@@ -146,7 +146,7 @@ def record_of(
         )
         before[name] = calibration_bins(uncalibrated, masks)
         near_before[name] = calibration_bins(uncalibrated, masks, near=True)
-    patch = case_patch_score(calibrated.values(), model.patch(loaded.image))
+    patch = case_patch_score(calibrated.values(), model.patch_shape(loaded.image))
     ranking = patch if model.settings.order == "patch_score" else math.nan
     case = loaded.case
     return Record(
@@ -184,7 +184,7 @@ def worst_cases(
         case = cases[one.record.case]
         loaded, model = load_case(study, case), model_of(case)
         raw = maps_of(model.source_for(request), loaded.image)
-        prediction = model.assess(loaded.image, raw, request, known=one.assessment)
+        prediction = model.assess(loaded.image, raw, request, assessment=one.assessment)
         weakest = sorted(one.observed, key=lambda name: one.observed[name].scores["mask"])[:_STRUCTURES_SHOWN]
         for name, raters in _raters(study, loaded).items():
             if name in weakest:

@@ -48,30 +48,30 @@ class RunFingerprint:
         # No digest of formats 1 and 2 holds max_poor, so their cases, which another rule decided, are never up to date.
         self.digest = hashlib.sha256(self._text + f"max_poor={options.max_poor}".encode()).hexdigest()
 
-    def case_digests(self, source: ImageRef, image: Image) -> tuple[str, str]:
-        """Return a record's `key` and `content`. Pixels count too, as a header may keep them in a file of any name."""
+    def case_digests(self, ref: ImageRef, image: Image) -> tuple[str, str]:
+        """Digest the image's files and pixels with the model and options, and alone: a record's `key` and `content`."""
         key = hashlib.sha256(self._text)
         content = hashlib.sha256()
-        for piece in _image_bytes(source, image):
+        for piece in _image_bytes(ref, image):
             key.update(piece)
             content.update(piece)
-        for path in self._outputs.paths(source):
+        for path in self._outputs.paths(ref):
             key.update((digest_of(path) or "").encode())
         return key.hexdigest(), content.hexdigest()
 
-    def has_same_image(self, record: CaseRecord, source: ImageRef) -> bool:
+    def has_same_image(self, record: CaseRecord, ref: ImageRef) -> bool:
         """Whether the record was made from an image with this content."""
         with suppress(InputError, OSError), warnings.catch_warnings(action="ignore"):
-            key, content = self.case_digests(source, read_image(source))
+            key, content = self.case_digests(ref, read_image(ref))
             return key == record.key or content == record.content
         return False
 
 
-def _image_bytes(source: ImageRef, image: Image) -> Iterator[bytes | memoryview]:
-    yield str((source.series, image.array.shape)).encode()
+def _image_bytes(ref: ImageRef, image: Image) -> Iterator[bytes | memoryview]:
+    yield str((ref.series, image.array.shape)).encode()
     for channel in image.array:
         yield np.ascontiguousarray(channel).data
-    for place in source.slices or source.paths:
+    for place in ref.slices or ref.paths:
         for path in filter(Path.is_file, sorted(place.glob("[!.]*")) if place.is_dir() else [place]):
             with path.open("rb") as file:
                 yield hashlib.file_digest(file, "sha256").digest()
