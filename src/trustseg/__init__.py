@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from trustseg.errors import InputError
 
 if TYPE_CHECKING:
-    from trustseg.api.functions import calibrate, check, compare, evaluate, export, fuse, predict
+    from trustseg.api.functions import calibrate, check, cohort, compare, evaluate, export, fuse, predict
     from trustseg.api.training import train, tune
     from trustseg.inference.model import Model
     from trustseg.inference.prediction import Prediction
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from trustseg.study.in_memory import Study
     from trustseg.workflows.calibrate import CalibrateResult
     from trustseg.workflows.check import CheckResult
+    from trustseg.workflows.cohort.run import CohortResult
     from trustseg.workflows.compare.run import CompareResult
     from trustseg.workflows.evaluate.results import EvaluateResult
     from trustseg.workflows.export import ExportResult
@@ -27,6 +28,7 @@ __version__ = "0.3.0"
 __all__ = [
     "CalibrateResult",
     "CheckResult",
+    "CohortResult",
     "CompareResult",
     "EvaluateResult",
     "ExportResult",
@@ -38,6 +40,7 @@ __all__ = [
     "Study",
     "calibrate",
     "check",
+    "cohort",
     "compare",
     "evaluate",
     "export",
@@ -53,6 +56,8 @@ _HOMES = {
     **dict.fromkeys(("calibrate", "check", "compare", "evaluate", "export", "fuse", "predict"), "api.functions"),
     "CalibrateResult": "workflows.calibrate",
     "CheckResult": "workflows.check",
+    "cohort": "api.functions",
+    "CohortResult": "workflows.cohort.run",
     "CompareResult": "workflows.compare.run",
     "EvaluateResult": "workflows.evaluate.results",
     "ExportResult": "workflows.export",

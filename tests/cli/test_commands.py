@@ -156,7 +156,9 @@ def test_the_demo_runs_the_whole_job(run, tmp_path, monkeypatch):
     assert result.exit_code == 0 and "simulated raters" in result.output
     assert {row["case"] for row in read_rows(tmp_path / "review/review.csv")[:2]} == {"new-noisy", "new-inverted"}
     assert all((tmp_path / name / "report.html").exists() for name in ("audit", "model", "evaluation", "review"))
-    due = {row["case"] for row in read_rows(tmp_path / "review/review.csv") if row["decision"] == "review"}
+    listed = read_rows(tmp_path / "review/review.csv")
+    due = {row["case"] for row in listed if row["decision"] == "review" or row["spot_check"] == "True"}
+    assert read_rows(tmp_path / "results/cohort.csv")[0]["mean"]
     corrections = read_rows(tmp_path / "review/corrections/manifest.csv")
     assert {row["case"] for row in corrections} == due - {"new-noisy", "new-inverted"}
     assert "corrected" in {row["origin"] for row in corrections}

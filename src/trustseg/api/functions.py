@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from trustseg.inference.model import Model
     from trustseg.workflows.calibrate import CalibrateResult
     from trustseg.workflows.check import CheckResult
+    from trustseg.workflows.cohort.run import CohortResult
     from trustseg.workflows.compare.run import CompareResult
     from trustseg.workflows.evaluate.results import EvaluateResult
     from trustseg.workflows.export import ExportResult
@@ -152,6 +153,7 @@ def predict(
     max_poor: float | None = None,
     measure: str | None = None,
     fill_gaps: bool = False,
+    spot_checks: int | None = None,
 ) -> "PredictResult":
     """Write a mask and maps for each image to the folder `out`, with a list and a page of the cases to review.
 
@@ -161,6 +163,9 @@ def predict(
     `split` picks one split of a manifest. `predictions` is a folder of another model's outputs, for a checker to
     judge or for a trained model to give its second opinion on. The other options are those of `Model.predict`.
     Given the model's folder, a second call keeps the cases that are finished; given a `Model`, it predicts them anew.
+
+    `spot_checks` is about how many cases are drawn at random for a person to check. By default they are those of a
+    tenth of the patients, and of at most 50.
     """
     from trustseg.workflows.predict.run import predict as run
 
@@ -175,9 +180,27 @@ def predict(
             predictions=as_places(predictions),
             split=split,
             fill_gaps=fill_gaps,
+            spot_checks=spot_checks,
             device=device,
             progress=watcher.progress,
         )
+
+
+@checked
+def cohort(
+    folder: PathLike, out: PathLike = "results", *, join: PathLike | None = None, by: str | None = None
+) -> "CohortResult":
+    """Measure the final masks of a folder that `predict` wrote, and estimate each class's mean.
+
+    The table, the masks, the means and a page are written to `out`. The means are corrected for the model's bias, by
+    the spot checks or else by its calibration patients. `join` is a CSV or Excel table whose columns are added by case
+    or patient, and `by` names one of them, for each subset's mean and their differences.
+    """
+    from trustseg.workflows.cohort.run import cohort as run
+
+    table = None if join is None else as_path(join, "join", "Give the path of a CSV or Excel table.")
+    with watching() as watcher:
+        return run(as_path(folder, "folder"), as_path(out, "out"), table, by, watcher.progress)
 
 
 @checked

@@ -104,6 +104,9 @@ def predict(
     out: o.Out,
     split: Annotated[str | None, typer.Option(metavar="NAME", help="Only this split of a manifest.")] = None,
     predictions: o.Predictions = None,
+    spot_checks: Annotated[
+        int | None, typer.Option(metavar="N", help="About how many cases to draw at random for a check (a tenth).")
+    ] = None,
     device: o.Device = None,
     *,
     request: o.Predicting,
@@ -113,11 +116,26 @@ def predict(
     with session():
         from trustseg.cli.results import show_predictions
 
-        result = trustseg.predict(
-            model, inputs, out, split=split, predictions=predictions, device=device, fill_gaps=fill_gaps, **request
-        )
+        options: dict[str, Any] = {"split": split, "predictions": predictions, "spot_checks": spot_checks}
+        result = trustseg.predict(model, inputs, out, device=device, fill_gaps=fill_gaps, **options, **request)
         show_predictions(result)
     raise typer.Exit(BAD_INPUT if result.failures else 0)
+
+
+@command
+def cohort(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that predict wrote.")],
+    out: o.Out,
+    join: Annotated[
+        Path | None, typer.Option(metavar="TABLE", help="Add this CSV or Excel table's columns, by case or patient.")
+    ] = None,
+    by: Annotated[str | None, typer.Option(metavar="COLUMN", help="Compare the subsets of a joined column.")] = None,
+) -> None:
+    """Measure the final masks, and estimate each class's mean, corrected for the model's bias."""
+    with session():
+        from trustseg.cli.results import show_cohort
+
+        show_cohort(trustseg.cohort(folder, out, join=join, by=by))
 
 
 @command

@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 import trustseg
-from trustseg.cli.results import show_check, show_evaluation, show_predictions
+from trustseg.cli.results import show_check, show_cohort, show_evaluation, show_predictions
 from trustseg.cli.terminal import say
 from trustseg.errors import InputError
 from trustseg.io.atomic import write_text
@@ -29,8 +29,8 @@ def run_demo(out: Path | None) -> None:
     if out is None:
         numbered = (Path("trustseg-demo" + (f"-{number}" if number > 1 else "")) for number in itertools.count(1))
         out = next(name for name in numbered if not name.exists())
-    names = ("data", "audit", "model", "evaluation", "review", "model-2", "settings.yaml")
-    data, audit, model, evaluation, review, second, config = parts = [out / name for name in names]
+    names = ("data", "audit", "model", "evaluation", "review", "model-2", "results", "settings.yaml")
+    data, audit, model, evaluation, review, second, results, config = parts = [out / name for name in names]
     if taken := [part for part in parts if part.exists()]:
         raise InputError(f"{taken[0]} exists already.", "Give --out a new or empty folder.")
     say("This demo uses generated images, outlined by four simulated raters. No real patient or expert is involved.")
@@ -43,10 +43,14 @@ def run_demo(out: Path | None) -> None:
     trustseg.train(study, model, config=config)
     _announce("evaluate", model, study, "--out", evaluation)
     show_evaluation(trustseg.evaluate(model, study, evaluation))
-    _announce("predict", model, new, "--out", review)
-    show_predictions(trustseg.predict(model, new, review))
+    _announce("predict", model, new, "--out", review, "--spot-checks", 8)
+    show_predictions(trustseg.predict(model, new, review, spot_checks=8))
     corrections, redrawn = simulate_review(review, outlines)
-    say("", f"In place of a person, the rater {REVIEWER} has redrawn the doubtful cases: {some(redrawn)}.")
+    say(
+        "", f"In place of a person, the rater {REVIEWER} has redrawn the listed cases and spot checks: {some(redrawn)}."
+    )
     _announce("train", study, corrections, "--from", model, "--out", second, "--config", config)
     trustseg.train([study, corrections], second, config=config, start=model)
+    _announce("cohort", review, "--out", results)
+    show_cohort(trustseg.cohort(review, results))
     say("", f"That was the whole round. To look at the cases yourself, open {review / 'report.html'}.")

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from trustseg.raters.findings import StructureAudit
     from trustseg.workflows.calibrate import CalibrateResult
     from trustseg.workflows.check import CheckResult
+    from trustseg.workflows.cohort.run import CohortResult
     from trustseg.workflows.evaluate.results import EvaluateResult
     from trustseg.workflows.fuse import FuseResult
     from trustseg.workflows.predict.run import PredictResult
@@ -88,6 +89,11 @@ def show_predictions(result: "PredictResult") -> None:
         complain(
             "error", f"{count(len(failures), 'input')} could not be predicted. failed.csv lists each with its cause."
         )
+
+
+def show_cohort(result: "CohortResult") -> None:
+    say(result.summary)
+    say(f"Open {result.report}. Beside it are {result.table.name}, cohort.csv and the final masks.")
 
 
 def show_fusion(result: "FuseResult") -> None:

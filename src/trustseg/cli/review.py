@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from trustseg.cli.terminal import say, session
-from trustseg.workflows.next_steps import suggest_checking
+from trustseg.workflows.next_steps import suggest_checking, suggest_measuring
 
 
 def review(
@@ -44,6 +44,7 @@ def review(
             say(f"The decisions are in {folder / worklist.decisions.name}.")
         if (worklist.corrections / MANIFEST).exists():
             suggest_checking(folder / worklist.corrections.name / MANIFEST)
+        suggest_measuring(folder)
 
 
 def _has_screen() -> bool:

@@ -1,5 +1,6 @@
 """`Prediction`: the mask, the maps, the scores and the decision that a model gives for one image."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -204,6 +205,19 @@ class Prediction:
             )
             sizes[label] = SizeView(label, value, low, high, grid.size_unit)
         return sizes
+
+    @property
+    def size_error(self) -> float:
+        """How far the sizes are expected to be off, summed over the classes. NaN if nothing tells.
+
+        That is their distance from a second reader's sizes, or without one, about a quarter of their ranges.
+        """
+        if not self.reader:
+            ranges = [size.high - size.low for size in self.sizes.values() if size.high >= size.low]
+            return sum(ranges) / 4 if ranges else math.nan
+        readers = ((self.reader[name], maps.mask) for name, maps in self.maps.items())
+        classes = [one for reader, mask in readers for one in reader.agreement(reader.on_reader_grid(mask))]
+        return sum(abs(one.mask_size - one.reader_size) for one in classes) * (self.image.geometry.voxel_size or 1)
 
     @property
     def lesions(self) -> list[LesionView]:

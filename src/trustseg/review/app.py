@@ -96,6 +96,7 @@ class _Api:
         listed = [(name, case.row.mask_digest, case.row.decision) for name, case in cases.items()]
         digest = hashlib.sha256(json.dumps(listed).encode()).hexdigest()[:16]
         state = {"reviewer": self._reviewer, "list": digest, "cases": states, "problems": problems}
+        state["failedPromise"] = failed.warning if (failed := self._worklist.list_record().failed) else ""
         if asked.get("others", "0") not in ("", "0"):
             others: dict[str, list[dict[str, Any]]] = {}
             for reviewer, name in worked:

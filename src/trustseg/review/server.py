@@ -15,7 +15,9 @@ from filelock import Timeout
 
 from trustseg.errors import InputError
 from trustseg.review.app import make_app
+from trustseg.worklist.promise_check import PromiseChecker
 from trustseg.worklist.reviews import Reviews
+from trustseg.worklist.writing import enforce_promise
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +33,8 @@ class ReviewServer:
     def __init__(self, reviews: Reviews, reviewer: str, port: int | None) -> None:
         self.reviews = reviews
         self.reviewer = reviewer
+        self._checker = PromiseChecker(reviews)
+        self._promise_failed = False
         self._due: dict[str, float] = {}  # when each edited case's files are to be written
         self._stopping = threading.Event()
         with ExitStack() as stack:
@@ -67,6 +71,7 @@ class ReviewServer:
         self._sync_thread.join()
         with self._stack:
             self.reviews.sync(retry=True)
+            self._test_promise()
 
     def __enter__(self) -> "ReviewServer":
         return self
@@ -98,6 +103,12 @@ class ReviewServer:
     def _schedule(self, case: str) -> None:
         self._due[case] = time.monotonic() + _PAUSE
 
+    def _test_promise(self) -> None:
+        check = enforce_promise(self._checker)
+        if check and check.has_failed and not self._promise_failed:
+            log.warning("%s", check.warning)
+        self._promise_failed = bool(check and check.has_failed)
+
     def _keep_syncing(self) -> None:
         """Write masks shortly after their last edit, and watch for what other programs save."""
         next_full_sync = 0.0
@@ -111,6 +122,7 @@ class ReviewServer:
                     self.reviews.sync(due)
                 elif began >= next_full_sync and not self._due:
                     self.reviews.sync()
+                    self._test_promise()
                     next_full_sync = time.monotonic() + max(_FULL_SYNC, min(5 * (time.monotonic() - began), 20))
             except Exception as error:  # the journals hold everything, so the next round can make up for this one
                 log.warning("The review's files could not be brought up to date: %s", error)

@@ -66,6 +66,8 @@ class StructureFit:
     misses: RiskCurve = field(default_factory=RiskCurve)  # of the outer outline, for all classes together
     other_estimators: dict[str, Estimator] = field(default_factory=dict)  # keyed like `dice_features`
     size_errors: tuple[tuple[float, float] | None, ...] = ()  # like `shapes`, for each foreground class
+    # By unit, for each foreground class: each held-out group's mean of the raters' size minus the mask's, sorted.
+    group_size_errors: dict[str, tuple[tuple[float, ...], ...]] = field(default_factory=dict)
     shapes: tuple[UsualShape, ...] = ()
     clean_ups: tuple[CleanUp, ...] = ()
     lesions: dict[int, LesionFit] | None = None  # for the classes that come as lesions; None if nobody looked
@@ -286,6 +288,15 @@ class Assessor:
         if not self.references:
             return thresholds.withdrawn("these outputs have not been through trustseg calibrate")
         return thresholds
+
+    def patient_errors(self, structures: Sequence[Structure]) -> dict[str, dict[str, tuple[float, ...]]]:
+        """Return how much larger the raters drew than the model on each held-out patient, by unit and class label."""
+        errors: dict[str, dict[str, tuple[float, ...]]] = {}
+        for structure in structures:
+            for unit, by_class in self.structures[structure.name].group_size_errors.items():
+                for label, own in enumerate(by_class, start=1):
+                    errors.setdefault(unit, {})[promises.class_label(structure, label, len(structures) > 1)] = own
+        return errors
 
     @property
     def rater_target(self) -> float | None:

@@ -209,6 +209,7 @@ def _structure(
         misses=_risk_curve(kept, name, 0),
         class_misses={label: _risk_curve(kept, name, label) for label in labels},
         size_errors=tuple(size_errors),
+        group_size_errors=_group_size_errors(rated, name),
         shapes=tuple(shapes),
         lesions=lesions,
     )
@@ -240,6 +241,16 @@ def _with_reader(name: str, base: StructureFit, kept: Sequence[HeldOut]) -> tupl
         )
         guessed.append(replace(case, features=case.features | {name: features}))
     return replace(base, reader_dice=reader_dice, agreement_fits=fit_agreement(examples, reader_dice)), guessed
+
+
+def _group_size_errors(cases: Sequence[HeldOut], name: str) -> dict[str, tuple[tuple[float, ...], ...]]:
+    by_unit: dict[str, dict[str, list[np.ndarray]]] = {}
+    for case in cases:
+        features = case.features[name]
+        errors = case.observed[name].sizes.mean(1) - [size.mask for size in features.sizes]
+        by_unit.setdefault(features.unit, {}).setdefault(case.group, []).append(errors * features.pixel_size)
+    means = {unit: np.sort([np.mean(own, 0) for own in groups.values()], 0) for unit, groups in by_unit.items()}
+    return {unit: tuple(map(tuple, errors.T.round(6).tolist())) for unit, errors in means.items()}
 
 
 def _risk_curve(cases: Sequence[HeldOut], name: str, label: int) -> RiskCurve:

@@ -63,6 +63,7 @@ class QualityFeatures:
     agreement: Sequence[Agreement] = ()  # with the second reader, for each foreground class; empty without one
     confidence: Sequence[float] = ()  # for each foreground class: the mask's soft Dice against its own probability
     suspects: Sequence[Suspect] = ()  # the faults that could explain a disagreement with that reader
+    pixel_size: float = 1.0  # in `unit`
 
     @property
     def unmarked(self) -> bool:
@@ -123,6 +124,7 @@ def quality_features(
         where.pixel,
         agreement,
         _confidence(sample, weights),
+        pixel_size=maps.grid.voxel_size or 1.0,
     )
 
 

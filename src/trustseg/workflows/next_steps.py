@@ -68,6 +68,10 @@ def suggest_reviewing(folder: Path) -> None:
     log.info("To correct outlines too, run: %s", _command("review", folder).strip())
 
 
+def suggest_measuring(folder: Path) -> None:
+    log.info("For the final table and the means, run:\n%s", _command("cohort", folder, "--out", _unused("results")))
+
+
 def suggest_checking(corrections: Path) -> None:
     log.info(
         "The corrected and accepted masks are a study, which train can learn from. To check it first, run:\n%s",

@@ -73,14 +73,15 @@ def simulate(folder: Path) -> tuple[Path, Path, dict[str, np.ndarray]]:
 
 
 def simulate_review(out: Path, outlines: dict[str, np.ndarray]) -> tuple[Path, list[str]]:
-    """Redraw those cases of a predict folder that are up for review, through the editor that the review page uses.
+    """Redraw a predict folder's spot checks and its cases to review, through the editor that the review page uses.
 
     Returns the folder of corrections, and the cases that were redrawn.
     """
     reviews = Reviews(Worklist(out))
-    cases = [
-        case for case in reviews.worklist.cases().values() if case.row.decision == "review" and case.name in outlines
-    ]
+    listed = (
+        case for case in reviews.worklist.cases().values() if case.row.decision == "review" or case.row.spot_check
+    )
+    cases = [case for case in listed if case.name in outlines]
     for case in cases:
         reviews.editor(REVIEWER, case).set_labels(0, outlines[case.name][None].astype(np.uint8))
         reviews.decide(REVIEWER, case, ACCEPT, "Redrawn by a simulated rater.")

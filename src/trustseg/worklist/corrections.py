@@ -18,7 +18,7 @@ from trustseg.image import ImageRef
 from trustseg.io.tables import encode_csv
 from trustseg.io.write import Provenance, write_mask
 from trustseg.outputs.write_log import digest_of
-from trustseg.study.cases import Structure
+from trustseg.study.cases import CORRECTED, Structure
 from trustseg.study.options import is_colour
 from trustseg.worklist.changes import Change
 from trustseg.worklist.edits import OUTSIDE, READ, RENAMED, RESTORED, SAVE, START, Editor, History, Step, all_histories
@@ -28,6 +28,11 @@ from trustseg.worklist.records import MANIFEST, CaseRecord, PredictedStructure, 
 
 log = logging.getLogger(__name__)
 
+ACCEPTED_BY_REVIEWER = "accepted by reviewer"
+ACCEPTED_AUTOMATICALLY = "accepted automatically"
+NOT_REVIEWED = "not reviewed"
+EXCLUDED = "excluded"
+STATUSES = (CORRECTED, ACCEPTED_BY_REVIEWER, ACCEPTED_AUTOMATICALLY, NOT_REVIEWED, EXCLUDED)  # of a case
 MASK_NAMES = [f"mask{ending}" for ending in ENDINGS]
 _COLUMNS = ("case", "group", "image", "series", "rater", "structure", "mask", "origin", "classes")
 _OPTIONAL = ("group", "series")

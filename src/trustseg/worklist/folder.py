@@ -7,7 +7,6 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 
 from filelock import FileLock
@@ -53,6 +52,11 @@ class Worklist:
         self._refresh()
         return self._records
 
+    def is_current(self, case: CaseRecord) -> bool:
+        """Whether one of `records` is still as it was read. Only its own file is looked at."""
+        version = file_version(self.path / RECORDS / f"{case.name}.json")
+        return self._records.get(case.name) is case and version == self._versions.get(case.name)
+
     def list_record(self) -> ListRecord:
         self._refresh()
         return self._list
@@ -61,7 +65,7 @@ class Worklist:
         rows = [case.row for case in self.cases().values()]
         about = self._list
         pages = ReviewPages(self.path)
-        return pages.served(rows, about.promises, about.failures, about.model, about.cautions, about.measure)
+        return pages.served(rows, about.promises, about.failures, about.model, about.all_cautions, about.measure)
 
     def picture(self, name: str) -> Path | None:
         """One of the files that the page loads its previews from."""
@@ -178,7 +182,7 @@ class Worklist:
                     records[name] = record
             self._list = load_list(self.path)
             listed = [
-                self._as_listed(record) for record in records.values() if record.key and record.has_masks(self.path)
+                self._list.listed(record) for record in records.values() if record.key and record.has_masks(self.path)
             ]
             ranks = {name: rank for rank, name in enumerate(self._list.order)}
             is_ranked = all(case.name in ranks for case in listed)
@@ -186,9 +190,3 @@ class Worklist:
             self._cases = {case.name: case for case in listed}
             self._records = records
             self._versions = versions
-
-    def _as_listed(self, case: CaseRecord) -> CaseRecord:
-        row = self._list.overruled.get(case.name)
-        if row is None or row.mask_digest != case.row.mask_digest:
-            return case
-        return replace(case, row=replace(case.row, decision=row.decision, reason=row.reason))

@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -16,6 +16,7 @@ from trustseg.errors import InputError
 from trustseg.image import Image, ImageRef
 from trustseg.io.atomic import write_text
 from trustseg.report.views import ReviewRow
+from trustseg.study.problems import count
 
 FORMAT = 3
 RECORDS = ".trustseg-cases"  # CASE.json, CASE.npz with the model's outlines, and the two files below
@@ -25,6 +26,7 @@ REVIEW_TABLE = "review.csv"
 FAILED_TABLE = "failed.csv"
 PAGE = "report.html"
 MANIFEST = "manifest.csv"  # under corrections/
+RETURNED = "It was accepted, but too many accepted cases failed their spot checks."  # as a row's reason
 
 T = TypeVar("T")
 
@@ -56,6 +58,7 @@ class CaseRecord:
     pixels: str = ""  # the image's `pixels_digest`
     fingerprint: Annotated[str, Field(alias="setting")] = ""  # a digest of the model and the options
     notes: tuple[str, ...] = ()  # what the image's reader had to say
+    is_seen: bool = False  # whether its image helped to make the model
     reused: bool = False  # true only in memory, when a run finds the case up to date
     format: int = FORMAT
 
@@ -86,6 +89,39 @@ class Failure:
 
 
 @dataclass(frozen=True)
+class Promise:
+    """At most `max_poor` of all cases are accepted though their Dice, in this measure, is below `min_dice`."""
+
+    measure: str
+    dice_name: str  # the measure in words
+    min_dice: float
+    max_poor: float
+
+
+@dataclass(frozen=True)
+class PromiseCheck:
+    """What the spot checks say of a promise."""
+
+    promise: Promise
+    cases: tuple[str, ...]  # on which it was tested
+    poor: tuple[str, ...]  # those of them that were accepted, and needed a correction below the floor
+    has_failed: bool
+
+    @property
+    def text(self) -> str:
+        verdict = "The promise failed" if self.has_failed else "The spot checks did not refute the promise"
+        return (
+            f"{verdict}: {len(self.poor):,} of {count(len(self.cases), 'spot check')} had been accepted though their "
+            f"{self.promise.dice_name} against the reviewer's mask was below {self.promise.min_dice:g}, where at most "
+            f"{100 * self.promise.max_poor:g} in 100 were promised."
+        )
+
+    @property
+    def warning(self) -> str:
+        return f"{self.text} So the accepted cases are back on the list to review."
+
+
+@dataclass(frozen=True)
 class ListRecord:
     """What the last finished run said of the list as a whole."""
 
@@ -97,6 +133,38 @@ class ListRecord:
     model: str = "model"
     cautions: tuple[str, ...] = ()
     measure: str = "soft Dice"
+    fingerprint: str = ""  # of the model and the options
+    promise: Promise | None = None  # about the accepted cases
+    failed: PromiseCheck | None = None  # while the spot checks refute that promise
+    spot_checks: dict[str, int] = field(default_factory=dict)  # the drawn cases, with their patients' places
+    learned: tuple[str, ...] = ()  # cases of patients whose review the model has learned from; never spot checks
+    spot_checks_wanted: int | None = None  # the number of cases that a run last asked for
+    size_errors: dict[str, dict[str, tuple[float, ...]]] = field(default_factory=dict)  # see `Assessor.patient_errors`
+    lesion_classes: tuple[str, ...] = ()  # by the sizes' labels
+
+    @property
+    def all_cautions(self) -> tuple[str, ...]:
+        return (self.failed.warning, *self.cautions) if self.failed else self.cautions
+
+    def group_of(self, case: str) -> str:
+        """Return a case's patient. A case that was given none is a patient by itself."""
+        return self.groups.get(case, case)
+
+    def drawable(self, cases: Iterable[str]) -> dict[str, str]:
+        """Return the patient of each of these cases that may be a spot check."""
+        learned = set(self.learned)
+        return {case: self.group_of(case) for case in cases if case not in learned}
+
+    def listed(self, case: CaseRecord) -> CaseRecord:
+        """Return a case with the decision that the list gives it, and its place among the spot checks."""
+        row = case.row
+        if (other := self.overruled.get(case.name)) and other.mask_digest == row.mask_digest:
+            row = replace(row, decision=other.decision, reason=other.reason)
+        if self.failed and row.decision == "accept":
+            row = replace(row, decision="review", reason=RETURNED)
+        if case.name in self.spot_checks:
+            row = replace(row, spot_check=self.spot_checks[case.name])
+        return case if row is case.row else replace(case, row=row)
 
 
 CASE_JSON = TypeAdapter(CaseRecord)

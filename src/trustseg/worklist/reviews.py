@@ -6,7 +6,7 @@ import logging
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
@@ -163,19 +163,25 @@ class Reviews:
         if names := sorted({review.case.name for review in edited if review.unfinished}):
             log.warning("Edited but not accepted, and so left out of the finished masks: %s.", some(names))
 
-    def final_masks(self, case: CaseRecord) -> tuple[str, list[FinalMask]]:
+    def final_masks(self, case: CaseRecord, reviewers: Sequence[str] | None = None) -> tuple[str, list[FinalMask]]:
         """Return a case's status and its masks as of the last `sync`: every reviewer's finished ones, or the model's.
 
-        The status is "corrected", "accepted by reviewer", "accepted automatically" or "not reviewed".
+        A case that any reviewer has excluded has none. Among many cases, pass `reviewers`, which takes time to list.
         """
-        reviewers = self.reviewers()
-        masks = [mask for reviewer in reviewers for mask in self._finished_masks(reviewer, case)]
+        reviewers = self.reviewers() if reviewers is None else reviewers
+        reviews = [self.review(reviewer, case) for reviewer in reviewers]
+        if any(one.decision.decision == EXCLUDE for one in reviews):
+            return corrections.EXCLUDED, []
+        predicted = {(one.name, one.classes) for one in case.structures}
+        made = [mask for reviewer in reviewers for mask in self._finished_masks(reviewer, case)]
+        masks = [mask for mask in made if (mask.structure.name, mask.structure.classes) in predicted]
+        is_doubted = any(one.decision.decision == NEEDS_CORRECTION and not one.lapsed for one in reviews)
         if masks:
-            status = "corrected" if any(mask.origin == CORRECTED for mask in masks) else "accepted by reviewer"
+            status = CORRECTED if any(mask.origin == CORRECTED for mask in masks) else corrections.ACCEPTED_BY_REVIEWER
+        elif case.row.decision == "accept" and not (made or is_doubted or any(one.unfinished for one in reviews)):
+            status = corrections.ACCEPTED_AUTOMATICALLY
         else:
-            reviews = [self.review(reviewer, case) for reviewer in reviewers]
-            is_doubted = any(one.decision.decision == NEEDS_CORRECTION and not one.lapsed for one in reviews)
-            status = "accepted automatically" if case.row.decision == "accept" and not is_doubted else "not reviewed"
+            status = corrections.NOT_REVIEWED
         finished = {mask.structure.name for mask in masks}
         for one in case.structures:
             if one.name not in finished and (path := WrittenMaps(self.worklist.path, case, one.folder).path("mask")):
@@ -344,7 +350,7 @@ class Reviews:
 
     def _import_outside_edits(self, case: CaseRecord) -> None:
         for path, index in self._outside.changed_files(case) if case.structures else ():
-            if self._is_due(path) and self.worklist.records().get(case.name) is case:  # predict may be replacing it
+            if self._is_due(path) and self.worklist.is_current(case):  # predict may be replacing it
                 reviewer = self._unnamed_reviewer()
                 with self._noting(path):
                     is_correction = self._outside.import_file(path, index, self.editor(reviewer, case, keep=False))

@@ -22,6 +22,7 @@ from trustseg.report.review.page import PICTURES, ReviewPages
 from trustseg.report.views import LesionView, ReviewRow
 from trustseg.worklist.folder import Worklist
 from trustseg.worklist.maps import storing_outlines
+from trustseg.worklist.promise_check import PromiseChecker
 from trustseg.worklist.records import (
     FAILED_TABLE,
     FAILURES_RECORD,
@@ -34,6 +35,7 @@ from trustseg.worklist.records import (
     Failure,
     ListRecord,
     PredictedStructure,
+    PromiseCheck,
     absolute,
     labels_digest,
     load_case,
@@ -45,6 +47,7 @@ from trustseg.worklist.records import (
     write_record,
 )
 from trustseg.worklist.reviews import Reviews
+from trustseg.worklist.spot_checks import draw
 from trustseg.worklist.upgrade import mark_format, upgrade_folder
 
 _FAILURES_JSON = TypeAdapter(list[tuple[ImageRef, Failure]])  # each with its image's absolute paths
@@ -85,15 +88,11 @@ def prepare(
     for record in again:
         if record.image != (image := absolute(cases[record.name])):
             save_case(folder, replace(record, image=image))
-    _sync_reviews(folder, quiet=True)
+    with suppress(InputError):  # a link that leads out of the folder, which `review` reports
+        Reviews(Worklist(folder), quiet=True).sync()
     if any(record.fingerprint != fingerprint for record in again):
         for name in (REVIEW_TABLE, LESIONS, PAGE):  # they describe maps that are about to be replaced
             output.remove(folder / name)
-
-
-def _sync_reviews(folder: Path, quiet: bool) -> None:
-    with suppress(InputError):  # a link that leads out of the folder, which `review` reports
-        Reviews(Worklist(folder), quiet).sync()
 
 
 def is_intact(output: OutputFolder, record: CaseRecord) -> bool:
@@ -169,6 +168,7 @@ def _row(name: str, prediction: Prediction, digest: str) -> ReviewRow:
         expected_mask_dice=tuple(prediction.expected_mask_dice.items()),
         structure=prediction.assessment.decision.structure,
         mask_digest=digest,
+        size_error=prediction.size_error,
         fault=prediction.assessment.fault,
     )
 
@@ -205,45 +205,93 @@ def _without_folders(failure: Failure) -> str:
 
 
 def write_lists(
-    output: OutputFolder,
-    records: Sequence[CaseRecord],
-    *,
-    failures: tuple[tuple[str, str], ...],
-    groups: dict[str, str],
-    promises: tuple[str, ...],
-    cautions: tuple[str, ...],
-    model: str,
-    measure: str,
-) -> list[dict[str, Any]]:
-    """Write review.csv, lesions.csv and the page, and update the reviewers' tables. Returns the rows of review.csv."""
+    output: OutputFolder, records: Sequence[CaseRecord], about: ListRecord
+) -> tuple[list[dict[str, Any]], ListRecord]:
+    """Draw the spot checks, bring the reviewers' tables up to date, and write review.csv, lesions.csv and the page.
+
+    `about` is what this run says of the list. Returns the rows of review.csv, and `about` with what the folder adds.
+    """
     folder = output.path
-    table = [_cells(rank, record) for rank, record in enumerate(records, start=1)]
+    before = load_list(folder)
+    overruled = {}
+    for row in (record.row for record in records):
+        stored = load_case(folder, row.case)
+        if stored and (stored.row.decision, stored.row.reason) != (row.decision, row.reason):
+            overruled[row.case] = row
+    order = tuple(record.name for record in records)
+    groups = dict(sorted((before.groups | about.groups).items()))
+    about = _with_spot_checks(folder, records, replace(about, order=order, overruled=overruled, groups=groups), before)
+    write_record(folder / RECORDS / LIST_RECORD, LIST_JSON, about)
+    with suppress(InputError):  # a link that leads out of the folder, which `review` reports
+        reviews = Reviews(Worklist(folder))
+        reviews.sync()
+        about = replace(about, failed=_failure(PromiseChecker(reviews).check()))
+    return _write_tables(output, records, about), about
+
+
+def _with_spot_checks(folder: Path, records: Sequence[CaseRecord], about: ListRecord, before: ListRecord) -> ListRecord:
+    """Add to the earlier draw. Asking for no spot checks withdraws it, unless a reviewer has begun on it.
+
+    A model errs less where it has learned from the review, so those patients give way to the next ones.
+    """
+    reviewed: set[str] = set()
+    with suppress(InputError):
+        reviewed.update(name for _, name in Reviews(Worklist(folder)).worked_on())
+    # With the same model as before, a case that it has seen was in its study before the review.
+    suspects = set(before.learned) if about.fingerprint == before.fingerprint else reviewed
+    patients = {about.group_of(case.name) for case in records if case.is_seen and case.name in suspects}
+    about = replace(about, learned=tuple(name for name in about.order if about.group_of(name) in patients))
+    earlier = {name: before.spot_checks[name] for name in about.drawable(before.spot_checks)}
+    wanted = about.spot_checks_wanted
+    if wanted == 0 and reviewed.isdisjoint(earlier):
+        earlier = {}
+    drawn = draw(about.drawable(about.order), earlier, before.spot_checks_wanted if wanted is None else wanted)
+    kept = wanted or before.spot_checks_wanted
+    return replace(about, spot_checks=earlier | drawn, spot_checks_wanted=kept, failed=before.failed)
+
+
+def enforce_promise(checker: PromiseChecker) -> PromiseCheck | None:
+    """Test the promise on the spot checks. While it fails, the folder's lists send the accepted cases to review.
+
+    A folder that can't be written, or that `predict` is writing, stays as it is. That run tests the promise itself.
+    """
+    worklist, check = checker.reviews.worklist, checker.check()
+    if _failure(check) != worklist.list_record().failed:
+        with suppress(InputError, OSError), writing_to(worklist.path, ()) as output:
+            stored = worklist.records()
+            records = [stored[name] for name in worklist.cases()]
+            _write_tables(output, records, replace(worklist.list_record(), failed=_failure(checker.check())))
+    return check
+
+
+def _failure(check: PromiseCheck | None) -> PromiseCheck | None:
+    return check if check and check.has_failed else None
+
+
+def _write_tables(output: OutputFolder, records: Sequence[CaseRecord], about: ListRecord) -> list[dict[str, Any]]:
+    folder = output.path
+    records = [about.listed(record) for record in records]
+    table = [_cells(rank, record, about) for rank, record in enumerate(records, start=1)]
     columns = dict.fromkeys([*_FIRST_COLUMNS, *(column for row in table for column in row)])
     write_csv(folder / REVIEW_TABLE, list(columns), table)
     _write_lesions(output, records)
     rows = [record.row for record in records]
-    ReviewPages(folder).finish(rows, promises, failures, model, cautions, measure)
-
-    overruled = {}
-    for row in rows:
-        stored = load_case(folder, row.case)
-        if stored and (stored.row.decision, stored.row.reason) != (row.decision, row.reason):
-            overruled[row.case] = row
-    groups = dict(sorted((load_list(folder).groups | groups).items()))
-    order = tuple(row.case for row in rows)
-    about = ListRecord(order, overruled, groups, promises, failures, model, cautions, measure)
+    ReviewPages(folder).finish(rows, about.promises, about.failures, about.model, about.all_cautions, about.measure)
     write_record(folder / RECORDS / LIST_RECORD, LIST_JSON, about)
-    _sync_reviews(folder, quiet=False)
     return table
 
 
-def _cells(rank: int, record: CaseRecord) -> dict[str, Any]:
+def size_column(row: ReviewRow, label: str) -> str:
+    return f"{label}_size" if len(row.sizes) > 1 else "size"
+
+
+def _cells(rank: int, record: CaseRecord, about: ListRecord) -> dict[str, Any]:
     row = record.row
     scores = [round(score, 4) for score in (row.expected_dice, *row.expected_dice_range, row.novelty)]
     values = (rank, row.case, row.decision, row.reason, *scores, row.unfamiliar, round(record.patch_score, 4))
     cells: dict[str, Any] = dict(zip(_FIRST_COLUMNS, values, strict=True))
     for size in row.sizes:
-        column = f"{size.label}_size" if len(row.sizes) > 1 else "size"
+        column = size_column(row, size.label)
         cells[column] = round(size.value, 4)
         cells[f"{column}_low"] = round(size.low, 4)
         cells[f"{column}_high"] = round(size.high, 4)
@@ -251,7 +299,8 @@ def _cells(rank: int, record: CaseRecord) -> dict[str, Any]:
     for label, dice in row.expected_mask_dice:
         column = f"{label}_expected_mask_dice" if len(row.expected_mask_dice) > 1 else "expected_mask_dice"
         cells[column] = round(dice, 4)
-    return cells
+    cells["expected_size_error"] = round(row.size_error, 4)
+    return cells | {"group": about.group_of(row.case), "spot_check": bool(row.spot_check)}
 
 
 def _write_lesions(output: OutputFolder, records: Sequence[CaseRecord]) -> None:

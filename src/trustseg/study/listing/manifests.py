@@ -116,13 +116,15 @@ def _class_values(header: list[str], cells: list[str]) -> dict[str, int] | None:
     return classes if classes and all(type(value) is int for value in classes.values()) else None
 
 
-def _heading(text: str) -> str:
+def heading_word(text: str) -> str:
+    """Reduce a column's heading to the word that says what it holds: "Patient ID" gives "patient"."""
     word = re.sub(r"[\W_]+", "", text.casefold())
     return re.sub(r"(?<=.)(file)?(id|name|path|file)s?$", "", word) if word not in _HEADINGS["series"] else word
 
 
 def _is_image_heading(text: str) -> bool:
-    return _heading(text).startswith((*_HEADINGS["image"], "channel")) and not _FILE.search(text) and "/" not in text
+    is_named = heading_word(text).startswith((*_HEADINGS["image"], "channel"))
+    return is_named and not _FILE.search(text) and "/" not in text
 
 
 def _find_table(path: Path, notes: list[str]) -> tuple[list[str], list[Record]]:
@@ -137,7 +139,7 @@ def _find_table(path: Path, notes: list[str]) -> tuple[list[str], list[Record]]:
         for index, (_, cells) in enumerate(top):
             below = top[index + 1 : index + 4]
             fits = any(_FILE.search(c) or "/" in c or "\\" in c for _, row in below for c in row[: len(cells)])
-            score = (sum(_heading(cell) in words for cell in cells) + fits, index)
+            score = (sum(heading_word(cell) in words for cell in cells) + fits, index)
             if any(map(_is_image_heading, cells)) and (best is None or score[0] > best[0][0]):
                 best = (score, cells, (row for part in (top[index + 1 :], rows) for row in part))
     if best is None:
@@ -151,7 +153,7 @@ def _find_table(path: Path, notes: list[str]) -> tuple[list[str], list[Record]]:
 
 
 def _known_columns(path: Path, header: list[str], records: list[Record], with_files: list[int]) -> dict[str, int]:
-    headings = [_heading(text) for text in header]
+    headings = [heading_word(text) for text in header]
     known: dict[str, int] = {}
     for name, words in _HEADINGS.items():
         for word in words:
@@ -176,7 +178,7 @@ def _known_columns(path: Path, header: list[str], records: list[Record], with_fi
 
 
 def _columns(path: Path, header: list[str], records: list[Record], files: "Files", problems: list[Problem]) -> _Columns:
-    headings = [_heading(text) for text in header]
+    headings = [heading_word(text) for text in header]
     with_files = [column for column in range(len(header)) if _holds_files(records, column, files)]
     if any(headings[column] in _HEADINGS["mask"] for column in with_files):
         with_files = [column for column in with_files if not _names_raters(headings[column], records, column)]

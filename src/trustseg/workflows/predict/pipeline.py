@@ -16,6 +16,8 @@ from trustseg.inference.source import MORE_MEMORY, with_maps_or_errors
 from trustseg.io.read import read_image
 from trustseg.outputs.folder import OutputFolder
 from trustseg.runtime.memory import memory_explained
+from trustseg.study.cases import as_identity
+from trustseg.study.checks.case_facts import fingerprint as pixel_fingerprint
 from trustseg.trust.maps import CaseMaps
 from trustseg.trust.settings import PredictOptions
 from trustseg.workflows.predict.earlier_runs import RunFingerprint
@@ -140,6 +142,8 @@ class Pipeline:
                 record = write_case(self.output, case.name, prediction, case.content)
         except InputError as error:
             return Failure(case.name, case.source, error.cause, error.fix)
+        digest = pixel_fingerprint(case.image) if self.model.seen else None
+        record = replace(record, is_seen=bool(digest and as_identity(digest) in self.model.seen))
         return save_case(self.output.path, self._completed(record, case))
 
     def _written(self) -> Iterator[CaseResult]:

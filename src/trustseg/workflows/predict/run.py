@@ -15,9 +15,11 @@ from trustseg.runtime.launch import current_launch
 from trustseg.runtime.progress import Progress, counting, silent
 from trustseg.store.description import is_model
 from trustseg.store.loading import open_model
+from trustseg.study.cases import Structure
 from trustseg.study.listing import rows as listing
 from trustseg.study.listing.inputs import find_inputs, manifest_rows
 from trustseg.study.problems import count, some
+from trustseg.trust.promises import Thresholds, class_label
 from trustseg.trust.settings import PredictOptions
 from trustseg.workflows.messages import full_disk_explained
 from trustseg.workflows.predict import distributed
@@ -26,7 +28,7 @@ from trustseg.workflows.predict.pipeline import Pipeline
 from trustseg.workflows.rated_cases import reading_outputs
 from trustseg.workflows.result import Result, Row, as_table
 from trustseg.worklist import writing
-from trustseg.worklist.records import PAGE, REVIEW_TABLE, CaseRecord, Failure, absolute, save_case
+from trustseg.worklist.records import PAGE, REVIEW_TABLE, CaseRecord, Failure, ListRecord, Promise, absolute, save_case
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +57,8 @@ class PredictResult(Result):
         review = sum(row["decision"] == "review" for row in self.rows)
         unfamiliar = sum(row["unfamiliar"] for row in self.rows)
         counts = f"{review:,} to review ({unfamiliar:,} unfamiliar), {len(self.rows) - review:,} accepted"
+        if drawn := sum(row["spot_check"] for row in self.rows):
+            counts += f", and {drawn:,} of them all drawn as spot checks"
         return f"{count(len(self.rows), 'case')}: {counts}. {self.acceptance}"
 
     @cached_property
@@ -74,6 +78,7 @@ def predict(
     predictions: Sequence[str | Path] = (),
     split: str | None = None,
     fill_gaps: bool = False,
+    spot_checks: int | None = None,
     device: str | None = None,
     progress: Progress = silent,
 ) -> PredictResult:
@@ -81,6 +86,9 @@ def predict(
 
     Under torchrun, only the first process returns rows and failures.
     """
+    if spot_checks is not None and spot_checks < 0:
+        raise InputError(f"There can't be {spot_checks} spot checks.", "Give a number of cases, or 0 for none.")
+
     # Open the model, and find the images and any other model's outputs for them.
     model = _open(model_folder, bool(predictions), options, device)
     launch = current_launch()
@@ -114,16 +122,23 @@ def predict(
         records = _ranked(records, others, fingerprint)
 
         # Write the lists and the page, and bring the reviewers' tables up to date.
-        table = writing.write_lists(
-            output,
-            records,
+        is_all_current = all(record.fingerprint == fingerprint.digest for record in records)
+        structures = model.source.structures
+        about = ListRecord(
             failures=writing.write_failures(output, failures, [image for _, image in cases]),
             groups=_groups(records, manifest),
             promises=thresholds.promises,
             cautions=cautions,
             model=model_folder.resolve().name if isinstance(model_folder, Path) else "model",
             measure=thresholds.dice_name,
+            fingerprint=fingerprint.digest,
+            promise=_promise(thresholds),
+            spot_checks_wanted=spot_checks,
+            size_errors=model.assessor.patient_errors(structures) if is_all_current else {},
+            lesion_classes=_lesion_classes(structures, thresholds),
         )
+        table, about = writing.write_lists(output, records, about)
+        cautions = about.all_cautions
         return PredictResult(
             rows=as_table(table),
             failures=[failure.as_row() for failure in failures],
@@ -162,9 +177,28 @@ def _files_of(manifest: Sequence[listing.Row]) -> list[Path]:
 
 def _groups(records: Sequence[CaseRecord], manifest: Sequence[listing.Row]) -> dict[str, str]:
     """Return the patient or other group of each case that a manifest gives one."""
-    by_image = {absolute(row.image).paths[0]: row.group for row in manifest if row.image and row.group}
+    spellings: dict[str, str] = {}  # "P01" and "p01" are one patient
+    by_image = {
+        absolute(row.image).paths[0]: spellings.setdefault(listing.loosely(row.group), row.group)
+        for row in manifest
+        if row.image and row.group
+    }
     paths = {record.name: record.image.paths[0] for record in records if record.image}
     return {name: by_image[path] for name, path in paths.items() if path in by_image}
+
+
+def _promise(thresholds: Thresholds) -> Promise | None:
+    if thresholds.accept_from is None:
+        return None
+    return Promise(thresholds.measure, thresholds.dice_name, thresholds.min_dice, thresholds.max_poor)
+
+
+def _lesion_classes(structures: Sequence[Structure], thresholds: Thresholds) -> tuple[str, ...]:
+    return tuple(
+        class_label(structure, label, len(structures) > 1)
+        for structure in structures
+        for label in thresholds.lesion_levels.get(structure.name, ())
+    )
 
 
 def _run(pipeline: Pipeline, cases: Cases, progress: Progress) -> tuple[list[CaseRecord], list[Failure]]:

@@ -1,0 +1,216 @@
+"""`trustseg cohort`, from the folder of `predict` to the tables and the page."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from trustseg.errors import InputError
+from trustseg.inference.lesion_list import LESIONS
+from trustseg.io.tables import write_csv
+from trustseg.outputs.folder import OutputFolder, output_folder
+from trustseg.report.cohort.page import ClassView, Flow, write_cohort_page
+from trustseg.runtime.progress import Progress, counting, silent
+from trustseg.study.problems import count, some
+from trustseg.workflows.cohort import wording
+from trustseg.workflows.cohort.joining import Joined, join_table
+from trustseg.workflows.cohort.means import COLUMNS, EVERYONE, Basis, mean_rows
+from trustseg.workflows.cohort.measuring import LESION_COLUMNS, MASKS, Measurement, Measurer
+from trustseg.workflows.messages import full_disk_explained
+from trustseg.workflows.result import Result, Row, as_table
+from trustseg.worklist.corrections import STATUSES
+from trustseg.worklist.folder import Worklist
+from trustseg.worklist.promise_check import PromiseChecker
+from trustseg.worklist.records import PAGE, CaseRecord, ListRecord
+from trustseg.worklist.reviews import Reviews, explained
+from trustseg.worklist.writing import enforce_promise, size_column
+
+log = logging.getLogger(__name__)
+
+MEASUREMENTS, MEANS = "measurements.csv", "cohort.csv"
+_FIRST_COLUMNS = ("case", "group", "status", "reviewer")
+_LAST_COLUMNS = ("size_unit", "mask", "spot_check", "remark")
+_NO_VALUE = ("", "na", "n/a", "#n/a", "nan")
+_MOST_SUBSETS = 100
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CohortResult(Result):
+    """From `trustseg.cohort`. `rows` are those of measurements.csv, `means` of cohort.csv and `lesions` of lesions.csv.
+
+    `methods` is the paragraph for a paper, and `promise_failed` whether the spot checks refuted the model's promise.
+    """
+
+    rows: list[Row]
+    means: list[Row]
+    lesions: list[Row]
+    methods: str
+    promise_failed: bool
+    summary: str
+    report: Path
+    table: Path  # measurements.csv
+
+
+def cohort(
+    folder: Path, out: Path, join: Path | None = None, by: str | None = None, progress: Progress = silent
+) -> CohortResult:
+    """Measure the final masks of a predict folder, and estimate each class's mean, or each subset's `by` a column."""
+    # Bring the review's files up to date, and read the user's table before any long work.
+    reviews = _synced(folder)
+    worklist = reviews.worklist
+    groups = {name: worklist.list_record().group_of(name) for name in sorted(worklist.cases())}
+    columns = [*_FIRST_COLUMNS, *_size_columns(list(worklist.cases().values())), *_LAST_COLUMNS]
+    joined = join_table(join, groups, columns) if join else Joined()
+    subsets = dict.fromkeys(groups, EVERYONE) if by is None else _subsets(joined, by)
+
+    check = enforce_promise(PromiseChecker(reviews))
+    about = replace(worklist.list_record(), failed=check if check and check.has_failed else None)
+    stored = worklist.records()
+    records = [about.listed(stored[name]) for name in worklist.cases()]
+    with (
+        full_disk_explained(out, "Free some space, and run the same command again."),
+        output_folder(out, "cohort", (MEASUREMENTS, MEANS, PAGE), inputs=[join] if join else []) as output,
+    ):
+        output.refuse_files([out / MASKS])
+        cases = _measure(Measurer(reviews, records, out), records, progress)
+        output.sweep(out / MASKS)
+        for one in cases:
+            if one.case.name not in about.groups:
+                one.group = joined.patients.get(one.case.name, one.group)
+
+        basis = Basis.of(cases, about)
+        means = mean_rows(cases, subsets, basis)
+        by_name = sorted(cases, key=lambda one: one.case.name)
+        columns += joined.columns
+        rows = [_cells(one, columns, joined, output) for one in by_name]
+        write_csv(out / MEASUREMENTS, columns, rows)
+        write_csv(out / MEANS, COLUMNS, means)
+        lesions = _write_lesions(output, by_name)
+
+        cautions = [*joined.notes, *_cautions(cases, subsets, by)]
+        for caution in cautions:
+            log.warning("%s", caution)
+        headline = f"{wording.patients_of(cases)}: {wording.statuses_of(cases)}."
+        notes = [wording.correction_text(cases, means, basis), *wording.advice(cases, means, basis)]
+        methods = wording.methods_text(cases, means, basis, about, check)
+        write_cohort_page(
+            out,
+            _flow(cases, about),
+            means,
+            _class_views(cases, subsets, means),
+            headline=wording.patients_of([one for one in cases if one.sizes]),
+            cautions=[*about.all_cautions, *reviews.problems, *cautions],
+            notes=notes,
+            promise=check.text if check and not check.has_failed else "",
+            methods=methods,
+        )
+        failure = [about.failed.warning] if about.failed else []
+        return CohortResult(
+            rows=as_table(rows),
+            means=as_table(means),
+            lesions=as_table(lesions),
+            methods=methods,
+            promise_failed=bool(about.failed),
+            summary="\n".join([headline, *failure, *(f"  {line}" for line in wording.mean_lines(means)), *notes]),
+            report=output.latest(out / PAGE),
+            table=output.latest(out / MEASUREMENTS),
+        )
+
+
+def _synced(folder: Path) -> Reviews:
+    reviews = Reviews(Worklist(folder))
+    if not reviews.worklist.cases():
+        raise InputError(f"{folder} holds no predicted case.", "Run predict with this folder as its --out.")
+    try:
+        reviews.sync()
+    except OSError as error:  # as in a folder that is read-only
+        log.warning("%s is read as it was last written: %s", folder, explained(error))
+    reviews.warn_of_unfinished()
+    return reviews
+
+
+def _size_columns(records: Sequence[CaseRecord]) -> list[str]:
+    return list(dict.fromkeys(size_column(case.row, size.label) for case in records for size in case.row.sizes))
+
+
+def _subsets(joined: Joined, by: str) -> dict[str, str]:
+    """Return each case's value in the joined column, where it has one."""
+    column = joined.column(by)
+    values = {case: cells[column] for case, cells in joined.cells.items() if cells[column].casefold() not in _NO_VALUE}
+    if not 0 < (different := len(set(values.values()))) <= _MOST_SUBSETS:
+        fix = "Give --by a column of categories, such as a diagnosis or an age group."
+        raise InputError(f"The column '{by}' has {count(different, 'different value')} among the cases.", fix)
+    return values
+
+
+def _measure(measurer: Measurer, records: Sequence[CaseRecord], progress: Progress) -> list[Measurement]:
+    report_progress, cases = counting(progress, "Measuring"), []
+    for record in records:
+        cases.append(measurer.measure(record))
+        report_progress(len(cases), len(records))
+    return cases
+
+
+def _cells(one: Measurement, columns: Sequence[str], joined: Joined, output: OutputFolder) -> Row:
+    masks = (output.write_log.name(output.latest(output.path / mask)) for mask in one.masks)
+    cells: Row = dict.fromkeys(columns)
+    cells |= {"case": one.case.name, "group": one.group, "status": one.status, "reviewer": "; ".join(one.reviewers)}
+    cells |= {size_column(one.case.row, label): size for label, size in one.sizes.items()}
+    cells |= {"size_unit": one.unit, "mask": "; ".join(masks), "spot_check": bool(one.case.row.spot_check)}
+    cells["remark"] = one.reason
+    if one.is_disputed:
+        cells["remark"] = "The reviewers' masks differ, so this is their majority."
+    elif one.is_flagged:
+        cells["remark"] = "It awaits a correction, so this is the model's mask."
+    return cells | joined.cells.get(one.case.name, {})
+
+
+def _write_lesions(output: OutputFolder, cases: Sequence[Measurement]) -> list[Row]:
+    rows = [
+        {"case": one.case.name, "group": one.group, "status": one.status} | {key: lesion[key] for key in LESION_COLUMNS}
+        for one in cases
+        for lesion in one.lesions
+    ]
+    if all(one.case.lesions is None for one in cases):
+        output.remove(output.path / LESIONS)
+    else:
+        write_csv(output.path / LESIONS, ("case", "group", "status", *LESION_COLUMNS), rows)
+    return rows
+
+
+def _cautions(cases: Sequence[Measurement], subsets: Mapping[str, str], by: str | None) -> list[str]:
+    cautions = []
+    if disputed := [one.case.name for one in cases if one.is_disputed]:
+        cautions.append(f"The reviewers' masks differ, so their majority is used, in: {some(disputed)}.")
+    if left_out := [one.case.name for one in cases if one.sizes and one.case.name not in subsets]:
+        cautions.append(f"In no mean, for want of a value in '{by}': {count(len(left_out), 'case')}: {some(left_out)}.")
+    if len(units := sorted({one.unit for one in cases if one.sizes})) > 1:
+        cautions.append(f"The sizes are in {' and '.join(units)}, as the images differ. Each unit has its own means.")
+    return cautions
+
+
+def _flow(cases: Sequence[Measurement], about: ListRecord) -> Flow:
+    counts = Counter(one.status for one in cases)
+    return Flow(
+        predicted=wording.patients_of(cases),
+        failed=len(about.failures),
+        listed=sum(one.case.row.decision == "review" for one in cases),
+        accepted=sum(one.case.row.decision == "accept" for one in cases),
+        drawn=sum(bool(one.case.row.spot_check) for one in cases),
+        statuses={status: counts[status] for status in STATUSES},
+        reasons=wording.exclusion_reasons(cases),
+    )
+
+
+def _class_views(cases: Sequence[Measurement], subsets: Mapping[str, str], means: Sequence[Row]) -> list[ClassView]:
+    views = []
+    for label, unit in dict.fromkeys((row["class"], row["unit"]) for row in means):
+        view = ClassView(label, unit, {}, [])
+        for one in (one for one in cases if label in one.sizes and one.unit == unit):
+            if one.case.name in subsets:
+                view.sizes.setdefault(subsets[one.case.name], []).append(one.sizes[label])
+            if one.case.row.spot_check and one.is_checked:
+                view.spot_checks.append((one.model_sizes[label], one.sizes[label]))
+        views.append(view)
+    return views

@@ -1,0 +1,119 @@
+"""A cohort's results in words: what the means rest on, what to do next, and the methods paragraph."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import trustseg
+from trustseg.metrics.cohort_means import LEAST_PATIENTS
+from trustseg.report.cohort.page import estimate_text, size_text
+from trustseg.study.problems import count, some
+from trustseg.workflows.cohort.means import CALIBRATION, EVERYONE, SPOT_CHECKS, Basis
+from trustseg.workflows.cohort.measuring import Measurement
+from trustseg.workflows.result import Row
+from trustseg.worklist.corrections import EXCLUDED, STATUSES
+from trustseg.worklist.records import ListRecord, PromiseCheck
+
+_MEANS_TOLD = 12  # more belong in a table
+
+
+def patients_of(cases: Sequence[Measurement]) -> str:
+    return f"{count(len(cases), 'case')} of {count(len({one.group for one in cases}), 'patient')}"
+
+
+def statuses_of(cases: Sequence[Measurement]) -> str:
+    counts = Counter(one.status for one in cases)
+    return ", ".join(f"{counts[status]:,} {status}" for status in STATUSES if counts[status])
+
+
+def mean_lines(means: Sequence[Row]) -> list[str]:
+    """Put each mean in words, unless there are too many to read."""
+    lines = []
+    for row in means if len(means) <= _MEANS_TOLD else ():
+        name = row["class"] if row["subset"] == EVERYONE else f"{row['class']}, {row['subset']}"
+        plain = f"{size_text(row['uncorrected_mean'])} {row['unit']} uncorrected"
+        lines.append(f"{name}: {estimate_text(row)}, {plain}" if row["bias_from"] else f"{name}: {plain}")
+    return lines
+
+
+def correction_text(cases: Sequence[Measurement], means: Sequence[Row], basis: Basis) -> str:
+    """Say how the means were corrected for the model's bias, and what that assumes."""
+    sources = {row["bias_from"] for row in means}
+    if SPOT_CHECKS in sources:
+        sample = [one for one in cases if one.case.name in basis.sample and one.is_checked]
+        return (
+            "The unchecked cases were corrected for the model's bias by its errors on the spot checks, "
+            f"{patients_of(sample)} (prediction-powered inference; Angelopoulos et al., 2023)."
+        )
+    if CALIBRATION in sources:
+        patients = max(len(errors) for by_class in basis.calibration.values() for errors in by_class.values())
+        return (
+            f"The unchecked cases were corrected for the model's bias by its errors on {patients:,} calibration "
+            "patients. That assumes that this cohort's patients and scans are like those, and that a reviewer would "
+            "draw as their raters did."
+        )
+    if all(one.is_checked for one in cases if one.sizes):
+        return "Every case was checked, so the means need no correction."
+    return "The means of the unchecked cases were not corrected for the model's bias, which is not known."
+
+
+def advice(cases: Sequence[Measurement], means: Sequence[Row], basis: Basis) -> Iterator[str]:
+    """Say what is missing, and which checks would narrow the intervals."""
+    included = [one for one in cases if one.sizes]
+    due = [one for one in included if one.case.row.spot_check and not one.is_checked]
+    if flagged := [one.case.name for one in due if one.is_flagged]:
+        yield f"The spot checks count once these have a finished correction, or are excluded: {some(flagged)}."
+    if due:
+        yield f"Still to do, in trustseg review: {count(len(due), 'spot check')}."
+    if basis.is_unlike_calibration:
+        yield "This cohort is unlike the calibration patients, so their bias is not used."
+    if lacking := list(dict.fromkeys(row["subset"] for row in means if not row["bias_from"])):
+        which = "" if lacking == [EVERYONE] else f" for {some(lacking)}"
+        more = "" if due else " To draw more, run predict again with --spot-checks N."
+        yield f"There is no corrected mean{which}: that takes spot checks of {LEAST_PATIENTS} patients or more.{more}"
+    if needed := [row["patients_to_halve"] for row in means if not math.isnan(row["patients_to_halve"])]:
+        drawn = len({one.group for one in included if one.case.name in basis.sample and one.is_checked})
+        total = math.ceil((drawn + max(needed)) * len(included) / len({one.group for one in included}))
+        yield (
+            f"Spot checks of about {count(int(max(needed)), 'more patient')} would halve the intervals. "
+            f"To draw enough, run predict again with --spot-checks {total}."
+        )
+
+
+def methods_text(
+    cases: Sequence[Measurement], means: Sequence[Row], basis: Basis, about: ListRecord, check: PromiseCheck | None
+) -> str:
+    """Write the paragraph for a paper's methods."""
+    said = [
+        f"We outlined {patients_of(cases)} with the model “{about.model}”, and assessed the outlines with trustseg "
+        f"{trustseg.__version__}."
+    ]
+    if about.failures:
+        said.append(f"Another {count(len(about.failures), 'input')} could not be processed.")
+    if drawn := [one for one in cases if one.case.row.spot_check]:
+        done = sum(bool(one.reviewers) for one in drawn)
+        said.append(f"As spot checks, {patients_of(drawn)} were drawn at random, and {done:,} of them were reviewed.")
+    if reviewers := {reviewer for one in cases for reviewer in one.reviewers}:
+        reviewed = sum(bool(one.reviewers) for one in cases)
+        said.append(f"In all, {count(len(reviewers), 'reviewer')} reviewed {count(reviewed, 'case')}.")
+    said.append(f"The cases ended as follows: {statuses_of(cases)}.")
+    if reasons := exclusion_reasons(cases):
+        said.append(f"The reasons for exclusion were: {', '.join(f'{why} ({n})' for why, n in reasons.items())}.")
+    if disputed := sum(one.is_disputed for one in cases):
+        said.append(
+            f"Where reviewers' masks differed ({count(disputed, 'case')}), their majority was used, with ties counted "
+            "as inside the outline."
+        )
+    if check:
+        said.append(check.text)
+    said.append("Sizes were measured on the final masks, and each patient counts once in a mean.")
+    said.append(correction_text(cases, means, basis))
+    if any(row["bias_from"] in (SPOT_CHECKS, CALIBRATION) for row in means):
+        said.append("The 95% intervals are by patient, and bound the mean that a review of every case would give.")
+    if lines := mean_lines(means):
+        said.append(f"The means were as follows. {'; '.join(lines)}.")
+    return " ".join(said)
+
+
+def exclusion_reasons(cases: Sequence[Measurement]) -> dict[str, int]:
+    return dict(Counter(one.reason or "no reason given" for one in cases if one.status == EXCLUDED).most_common())

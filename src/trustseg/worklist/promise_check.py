@@ -1,0 +1,86 @@
+"""Testing the promise about accepted cases on the spot checks."""
+
+from collections.abc import Iterable
+from statistics import fmean
+
+import numpy as np
+from scipy import special
+
+from trustseg.errors import InputError
+from trustseg.metrics.overlap import class_overlaps, soft_dice
+from trustseg.study.cases import CORRECTED
+from trustseg.trust.assessor import case_dice
+from trustseg.trust.quality_features import dice_by_measure
+from trustseg.worklist.corrections import ACCEPTED_BY_REVIEWER
+from trustseg.worklist.final_case import FinalCase
+from trustseg.worklist.maps import WrittenMaps
+from trustseg.worklist.outside_edits import cached_digest
+from trustseg.worklist.records import RETURNED, Promise, PromiseCheck
+from trustseg.worklist.reviews import Reviews
+
+_SIGNIFICANCE = 0.05
+
+
+class PromiseChecker:
+    """Holds the reviewers' corrections of spot checks against the promise. It keeps the Dice that it has worked out."""
+
+    def __init__(self, reviews: Reviews) -> None:
+        self.reviews = reviews
+        self._dice: dict[tuple[object, ...], float] = {}
+
+    def check(self) -> PromiseCheck | None:
+        """Test the promise. None if there is none, or no spot check has been made.
+
+        Spot checks that have failed it go on doing so, however many are added, until their masks or its terms change.
+        """
+        about, cases = self.reviews.worklist.list_record(), self.reviews.worklist.cases()
+        if about.promise is None:
+            return None
+        reviewers = self.reviews.reviewers()
+        drawn = {name: FinalCase(self.reviews, cases[name], reviewers) for name in about.spot_checks if name in cases}
+        checked = [name for name, case in drawn.items() if case.status in (CORRECTED, ACCEPTED_BY_REVIEWER)]
+        if not checked:
+            return None
+        # Cases that were passed over count as good, so a reviewer who does the bad ones first can't fail the promise.
+        last = max(about.spot_checks[name] for name in checked)
+        try:
+            found = self._test(about.promise, (drawn[name] for name in drawn if about.spot_checks[name] <= last))
+            if about.failed and not found.has_failed:
+                again = self._test(about.promise, (drawn[name] for name in about.failed.cases if name in drawn))
+                return again if again.has_failed else found
+        except InputError:  # an image is away, so what was found before stands
+            return about.failed
+        return found
+
+    def _test(self, promise: Promise, sample: Iterable[FinalCase]) -> PromiseCheck:
+        """A one-sided binomial test by patient, whose loss is the share of their cases that were accepted and poor."""
+        places = self.reviews.worklist.list_record().spot_checks
+        by_patient: dict[int, dict[str, bool]] = {}
+        for final in sample:
+            row = final.case.row
+            was_accepted = row.decision == "accept" or row.reason == RETURNED
+            is_poor = was_accepted and final.status == CORRECTED and self._dice_of(final, promise) < promise.min_dice
+            by_patient.setdefault(places[row.case], {})[row.case] = is_poor
+        losses = sum(fmean(cases.values()) for cases in by_patient.values())
+        chance = special.betainc(losses, len(by_patient) - losses + 1, promise.max_poor) if losses else 1
+        poor = {name: is_poor for cases in by_patient.values() for name, is_poor in cases.items()}
+        has_failed = bool(round(chance, 9) < _SIGNIFICANCE)
+        return PromiseCheck(promise, tuple(poor), tuple(filter(poor.get, poor)), has_failed)
+
+    def _dice_of(self, final: FinalCase, promise: Promise) -> float:
+        """Score the model against the final masks, in the promised measure."""
+        key = (promise.measure, final.case.row.mask_digest, *(cached_digest(mask.path) for mask in final.masks))
+        if key not in self._dice:
+            scores = []
+            for index, structure in enumerate(final.case.structures):
+                classes, model, labels = len(structure.classes), final.model_labels(index), final.labels(index)
+                maps = WrittenMaps(self.reviews.worklist.path, final.case, structure.folder)
+                if promise.measure == "soft" and maps.path("probability"):
+                    probability = np.stack(list(maps.probabilities(classes, range(classes))))
+                    scores.append(soft_dice(probability.reshape(classes, *labels.shape), labels[None]))
+                else:
+                    shared, predicted, drawn = class_overlaps(model, labels, classes)
+                    dice = dice_by_measure(shared, predicted + drawn)
+                    scores.append(float(dice.get(promise.measure, dice["mask"])))
+            self._dice[key] = case_dice(promise.measure, scores)
+        return self._dice[key]

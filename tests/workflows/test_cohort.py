@@ -1,0 +1,217 @@
+"""From a reviewed folder to the table and the means."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import nibabel
+import numpy as np
+import openpyxl
+import PIL.Image
+import pytest
+from review_samples import BALL, EYE, Levels, Project, fitted, scan
+from studies import read_rows, save, write_rows
+
+import trustseg
+from trustseg.errors import InputError
+from trustseg.image import ImageRef
+from trustseg.io.read import read_image
+from trustseg.study.cases import as_identity
+from trustseg.study.checks.case_facts import fingerprint
+from trustseg.trust.guarantees import CalibrationScores
+from trustseg.trust.lesions import LesionFit
+from trustseg.workflows.cohort.joining import join_table
+from trustseg.workflows.review import serve_review
+from trustseg.worklist.folder import Worklist
+from trustseg.worklist.reviews import Reviews
+
+STORED = Path(__file__).parents[1] / "stored"
+
+
+@pytest.fixture
+def models(tmp_path_factory):
+    return tmp_path_factory.getbasetemp() / "review-models"
+
+
+@pytest.fixture
+def listed(tmp_path, models):
+    """Predicts two scans of each of some patients, and returns the rows of review.csv."""
+
+    model = fitted(BALL, models)
+    scores = CalibrationScores(20, tuple(range(20)), (0.95,) * 20, (0.95,) * 20)
+    model = replace(model, assessor=replace(model.assessor, other_results={"class": scores}))
+
+    def predict(patients, seen=frozenset(), **options):
+        rows = [[f"{n}{visit}", f"{n:03}", f"{n}{visit}.png"] for n in range(patients) for visit in "ab"]
+        for case, _, image in rows:
+            save(tmp_path / image, scan(list(case.encode()), (32, 32)))
+        manifest = write_rows(tmp_path / "scans.csv", [["case", "patient", "image"], *rows])
+        return trustseg.predict(replace(model, seen=seen), manifest, tmp_path / "out", **options).rows
+
+    return predict
+
+
+def correct(out, names, change, reviewer="ann"):
+    reviews = Reviews(Worklist(out))
+    for name in names:
+        case = reviews.worklist.cases()[name]
+        editor = reviews.editor(reviewer, case)
+        editor.set_labels(0, change(editor.scan.model(0).copy()))
+        reviews.decide(reviewer, case, "accepted")
+    return reviews
+
+
+def with_speck(labels, side=3):
+    labels[0, :side, :side] = 1
+    return labels
+
+
+def marked(path):
+    return np.count_nonzero(PIL.Image.open(path))
+
+
+def test_the_table_follows_the_final_masks_and_the_spot_checks_correct_the_mean(listed, tmp_path, run):
+    rows = {row["case"]: row for row in listed(12, spot_checks=10)}
+    out, results = tmp_path / "out", tmp_path / "results"
+    drawn = [name for name, row in rows.items() if row["spot_check"]]
+    assert len(drawn) == 10 and len({rows[name]["group"] for name in drawn}) == 5
+    before = trustseg.cohort(out, results)
+    assert before.means[0]["bias_from"] == "calibration patients" and "assumes" in before.methods
+    assert (
+        abs(before.means[0]["mean"] - before.means[0]["uncorrected_mean"]) < 10 and "10 spot checks" in before.summary
+    )
+
+    left_out = [name for name in sorted(rows) if name not in drawn][:2]
+    reviews = correct(out, drawn, with_speck)
+    for name in left_out:
+        reviews.decide("bo", reviews.worklist.cases()[name], "excluded", "=Motion <b>")
+    visits = write_rows(tmp_path / "visits.csv", [["Case ID", "visit"], *([name, name[-1]] for name in [*rows, "99z"])])
+    printed = run("cohort", out, "--out", results, "--join", visits, "--by", "visit")
+    assert printed.exit_code == 0 and "99z" in printed.output and "would halve" in printed.output
+    table = {row["case"]: row for row in read_rows(results / "measurements.csv")}
+    for name, row in table.items():
+        if name in left_out:
+            assert (row["status"], row["size"], row["mask"], row["reviewer"]) == ("excluded", "", "", "bo")
+            continue
+        plain = "accepted automatically" if rows[name]["decision"] == "accept" else "not reviewed"
+        assert (row["status"], row["group"]) == ("corrected" if name in drawn else plain, rows[name]["group"])
+        assert float(row["size"]) == marked(results / row["mask"]) == rows[name]["size"] + 9 * (name in drawn)
+    assert len(list((results / "masks").iterdir())) == 22
+    means = {row["subset"]: row for row in read_rows(results / "cohort.csv")}
+    truth = [np.mean([rows[name]["size"] + 9 for name in rows.keys() - left_out if end in name]) for end in "ab"]
+    assert [float(means[name]["mean"]) for name in ("a", "b", "b - a")] == pytest.approx([*truth, truth[1] - truth[0]])
+    page = (results / "report.html").read_text(encoding="utf-8")
+    assert "Bland-Altman plot of 10 spot checks" in page and "=Motion &lt;b&gt; (2)" in page
+    assert [row["reviewer_decision"] for row in read_rows(out / "decisions.csv")].count("excluded") == 2
+
+    reviews.decide("ann", reviews.worklist.cases()[drawn[0]], "correct")
+    waiting = trustseg.cohort(out, results)
+    assert waiting.means[0]["bias_from"] == "calibration patients" and drawn[0] in waiting.summary
+
+
+def test_a_shifted_batch_fails_its_spot_checks_and_stays_on_the_list(listed, tmp_path):
+    out, rows = tmp_path / "out", listed(10, spot_checks=10)
+    drawn = [row["case"] for row in rows if row["spot_check"]]
+    assert sum(row["decision"] == "accept" for row in rows) >= 14
+    correct(out, drawn, with_speck)
+    assert not trustseg.cohort(out, tmp_path / "results").promise_failed
+
+    correct(out, drawn, lambda labels: np.roll(labels, 7, 2))
+    with serve_review(out, reviewer="ann"):
+        pass
+    assert {row["decision"] for row in read_rows(out / "review.csv")} == {"review"}
+    assert "The promise failed" in Project(tmp_path, None).page().state()["failedPromise"]
+    result = trustseg.cohort(out, tmp_path / "results")
+    assert result.promise_failed and {row["status"] for row in result.rows} == {"corrected", "not reviewed"}
+    for text in (result.summary, *(page.read_text(encoding="utf-8") for page in (result.report, out / "report.html"))):
+        assert "The promise failed" in text
+    again = listed(14, spot_checks=28)
+    assert {row["decision"] for row in again} == {"review"} and all(row["spot_check"] for row in again)
+
+    correct(out, drawn, with_speck)
+    assert not trustseg.cohort(out, tmp_path / "results").promise_failed
+    assert "accept" in {row["decision"] for row in read_rows(out / "review.csv")}
+
+
+def test_no_spot_checks_withdraws_a_draw_unless_it_is_begun(listed, tmp_path):
+    assert sum(row["spot_check"] for row in listed(6)) == 2
+    assert not any(row["spot_check"] for row in listed(6, spot_checks=0))
+    correct(tmp_path / "out", [row["case"] for row in listed(6) if row["spot_check"]], with_speck)
+    assert sum(row["spot_check"] for row in listed(6, spot_checks=0)) == 2
+
+
+def test_spot_checks_that_the_model_has_since_learned_from_are_replaced(listed, tmp_path):
+    first = {row["case"] for row in listed(8, spot_checks=6) if row["spot_check"]}
+    correct(tmp_path / "out", first, lambda labels: labels)
+    seen = frozenset(as_identity(fingerprint(read_image(ImageRef((tmp_path / f"{name}.png",))))) for name in first)
+    rows = listed(8, seen)
+    second = {row["case"] for row in rows if row["spot_check"]}
+    assert len(second) == 6 and not first & second
+    correct(tmp_path / "out", second, with_speck)
+    truth = np.mean([row["size"] + 9 * (row["case"] not in first) for row in rows])
+    assert trustseg.cohort(tmp_path / "out", tmp_path / "results").means[0]["mean"] == pytest.approx(truth)
+
+
+def test_volumes_are_in_millilitres_and_differing_reviewers_give_their_majority(tmp_path, models):
+    model, out, results = fitted(EYE, models), tmp_path / "out", tmp_path / "results"
+    fits = model.assessor.structures
+    with_lesions = replace(model.assessor, structures=fits | {"disc": replace(fits["disc"], lesions={1: LesionFit()})})
+    affine = np.diag([-2.0, 2, 5, 1])
+    image = save(tmp_path / "scans" / "v.nii.gz", scan(0, (20, 24, 20)), affine)
+    (row,) = trustseg.predict(replace(model, assessor=with_lesions, source=Levels(EYE)), image, out).rows
+    for reviewer, side in (("ann", 2), ("bo", 3), ("chen", 4)):
+        reviews = correct(out, ["v"], lambda labels, side=side: with_speck(labels, side), reviewer)
+    reviews.sync()
+    for _ in ("with the image", "without it"):
+        result = trustseg.cohort(out, results)
+        (final,) = result.rows
+        assert (final["size_unit"], final["reviewer"]) == ("mL", "ann; bo; chen") and "majority" in final["remark"]
+        assert final["disc rim, outer_size"] == pytest.approx((row["disc rim, outer_size"] + 9 * 20) / 1000)
+        assert final["spot_size"] == pytest.approx(row["spot_size"] / 1000)
+        mask = nibabel.load(results / "masks/disc/v.nii.gz")
+        assert np.allclose(mask.affine, affine)
+        assert (mask.get_fdata() == 7).sum() * 0.02 == pytest.approx(final["disc rim, outer_size"])
+        assert min(lesion["size"] for lesion in result.lesions) == pytest.approx(0.18)
+        assert result.means[0]["low"] == result.means[0]["high"] == pytest.approx(final["disc rim, outer_size"])
+        image.unlink(missing_ok=True)
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_releases_folder_has_no_corrected_mean_and_what_people_made_stays(tmp_path, number):
+    out = shutil.copytree(STORED / f"predict-{number}", tmp_path / "out")
+    shutil.copytree(STORED / "study-1", tmp_path / "study-1")
+    made = {path: path.read_bytes() for path in out.rglob("mask.*")}
+    result = trustseg.cohort(out, tmp_path / "results")
+    assert all(marked(tmp_path / "results" / row["mask"]) == row["size"] for row in result.rows)
+    assert np.isnan(result.means[0]["mean"]) and "no corrected mean" in result.summary
+    assert ("corrected" in {row["status"] for row in result.rows}) == (number == 2)
+    result.table.write_text("mine")
+    assert trustseg.cohort(out, tmp_path / "results").table.name == "measurements.new.csv"
+    assert result.table.read_text() == "mine" and made == {path: path.read_bytes() for path in made}
+
+
+GROUPS = {"007": "P1", "8": "P1", "08": "P2", "x": "P3"}
+
+
+def test_a_table_is_joined_as_a_spreadsheet_saved_it(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Read me first"])
+    sheet = book.create_sheet()
+    for row in (["Our study"], ["ID", "status", "group"], [7, "ill", "A"], ["008", "well", "B"], ["X.png", "", "B"]):
+        sheet.append(row)
+    book.save(tmp_path / "t.xlsx")
+    joined = join_table(tmp_path / "t.xlsx", GROUPS, ["status", "group"])
+    assert {case: list(cells.values()) for case, cells in joined.cells.items()} == {"007": ["ill", "A"], "x": ["", "B"]}
+    assert joined.column("Status") == "status_joined" and "matched nothing: 008." in " ".join(joined.notes)
+    (tmp_path / "t.csv").write_bytes("Größe;Patient ID\r\n1,80;p1\r\n1,80;p1\r\n".encode("utf-16"))
+    assert join_table(tmp_path / "t.csv", GROUPS, []).cells == {"007": {"Größe": "1,80"}, "8": {"Größe": "1,80"}}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("case,arm\nx,A\nX,B\nx,B", "both about x"), ("x,A\n8,B", "No row"), ("case,arm\nx,A,B", "more cells")],
+)
+def test_a_table_that_is_in_doubt_is_refused(tmp_path, text, cause):
+    (tmp_path / "t.csv").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        join_table(tmp_path / "t.csv", GROUPS, [])
