@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from trustseg.errors import InputError
 from trustseg.image import ImageRef
@@ -238,7 +239,7 @@ def _names_raters(heading: str, records: list[Record], column: int) -> bool:
 
 
 def _rows(cells: list[str], columns: _Columns, files: "Files", origin: str, problems: list[Problem]) -> list[Row]:
-    fields = {name: cells[column] for name, column in columns.known.items() if name not in ("image", "mask")}
+    fields: dict[str, Any] = {name: cells[at] for name, at in columns.known.items() if name not in ("image", "mask")}
     for name in ("group", "split"):
         if fields.get(name, "").casefold() in _NOTHING:
             fields[name] = ""
