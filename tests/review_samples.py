@@ -13,6 +13,7 @@ from starlette.testclient import TestClient
 from studies import blob, read_rows, save, write_study
 
 from trustseg.inference.model import Model
+from trustseg.inference.predictions_source import PredictionsSource
 from trustseg.inference.source import Source
 from trustseg.inference.trust_fitting import AssessorFitter
 from trustseg.review.app import make_app
@@ -121,6 +122,8 @@ class Project:
 
     def predict(self, *inputs, structures=BALL, level=125, **options):
         model = replace(fitted(structures, self._models), source=Levels(structures, level))
+        if "predictions" in options:
+            model = Model(PredictionsSource(structures, (2, 1), mask_only=True), Assessor.unfitted(structures))
         result = predict(model, inputs or [self.root / "scans"], self.out, PredictOptions(), **options)
         assert not result.failures
         return result

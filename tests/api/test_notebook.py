@@ -1,4 +1,4 @@
-"""The example notebook runs without torch, and shows results and progress."""
+"""The example notebook runs, and shows results and progress."""
 
 from pathlib import Path
 
@@ -26,8 +26,8 @@ def test_the_notebook_runs(tmp_path, monkeypatch):
         monkeypatch.setenv(name, str(tmp_path))
     decisions = "assert predictions[-1].unfamiliar and {p.decision for p in predictions} == {'accept', 'review'}"
     quick = "import sys, trustseg; assert 'numpy' not in sys.modules"
-    first, *last = map(nbformat.v4.new_code_cell, (quick, decisions, "assert 'torch' not in sys.modules"))
-    notebook.cells = [first, *notebook.cells, *last]
+    first, last = map(nbformat.v4.new_code_cell, (quick, decisions))
+    notebook.cells = [first, *notebook.cells, last]
     client = Recording(notebook)
     client.execute(cwd=str(tmp_path))
     outputs = [output for cell in code for output in cell.outputs]

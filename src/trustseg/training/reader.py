@@ -57,7 +57,7 @@ def train_reader(
 
     Without `minutes`, the study's size sets the number of steps. With too few, this raises OutOfTimeError.
     """
-    clock, place = Clock(time.monotonic(), 60 * (minutes or math.inf)), choose_device(device)
+    clock, place = Clock(time.monotonic()), choose_device(device)
     groups = {case.group for case in calibration}
     cases = [replace(case, split="train") for case in study.cases if case.backs_promises or case.group not in groups]
     study = replace(study, cases=tuple(cases))
@@ -69,7 +69,7 @@ def train_reader(
         trainer = FoldTrainer(study, plan, Path(checkpoints), place, progress)
         never_held_out = identities(case for case in cases if case.group not in groups)
         trainer.roles = fold_roles(study, [never_held_out] * _FOLDS, one_more=False)
-        trainer.train(Launch(), clock.left)
+        trainer.train(Launch(), 60 * (minutes or math.inf))
         networks, states = zip(*trainer.finished(), strict=True)
     source = replace(networks[0], network=Folds(one.network for one in networks)).frozen()
     facts = provenance_of(Roles(cases, [], list(calibration)), states[0], place, clock)
