@@ -64,7 +64,7 @@ def test_refitting_on_the_same_cases_again_does_not_make_their_site_look_shifted
     images, batch = summaries(rng, 15, 5), summaries(rng, 40, 5)
     once = refitted(old, images)
     twice, flattered = refitted(once, images, anew=True), refitted(once, images)
-    assert twice.novelties == once.novelties and not twice.batch_lapse(scores(twice, batch), 0.05)
+    assert twice.novelties == once.novelties and not twice.batch_alarm(scores(twice, batch), 0.05)
     assert np.median(flattered.novelties) < np.median(once.novelties) - 1
 
 
@@ -74,7 +74,7 @@ def shifted_share(groups, size, shift):
         held_out = rng.normal(size=groups)
         level = alarm_level(held_out, list(map(str, range(groups))), 0.05)
         trust = replace(BASE, alarm_level=level, novelties=tuple(held_out))
-        found.append(bool(trust.batch_lapse(rng.normal(shift, 1, size), 0.05)))
+        found.append(bool(trust.batch_alarm(rng.normal(shift, 1, size), 0.05)))
     return np.mean(found)
 
 
@@ -90,5 +90,5 @@ def test_a_batch_two_standard_deviations_off_does(groups, size):
 
 def test_a_shift_shows_without_any_image_standing_out_but_not_in_a_handful(old):
     just_below = old.alarm_level - np.linspace(0.01, 0.1, 20)
-    assert "taken together" in old.batch_lapse(just_below, 0.05)[1]
-    assert "8 of these 8" in old.batch_lapse([np.nan] * 8, 0.05)[1] and not old.batch_lapse([99] * 7, 0.05)
+    assert "taken together" in old.batch_alarm(just_below, 0.05)[1]
+    assert "8 of these 8" in old.batch_alarm([np.nan] * 8, 0.05)[1] and not old.batch_alarm([99] * 7, 0.05)

@@ -106,7 +106,7 @@ def test_an_unfamiliar_image_and_an_odd_mask_lose_the_figures_that_mean_nothing(
     said = assessor.assess_features([ORGAN], features, novelty, thresholds_for(assessor, SETTINGS))
     estimate = said.estimates["organ"]
     assert said.decision.action == "review" and said.unfamiliar == (novelty > 0)
-    assert np.isnan([estimate.dice, *estimate.others.values()]).all() and estimate.interval == (0, 1)
+    assert np.isnan([estimate.dice, *estimate.all_dice.values()]).all() and estimate.interval == (0, 1)
     assert np.isnan(estimate.sizes).tolist() == [[False, no_range, no_range]] * 2
 
 

@@ -61,7 +61,7 @@ class Prediction:
     """
 
     image: Image
-    labels: dict[str, Structure]
+    labels: dict[str, Structure]  # each structure's class names and mask values
     maps: Mapping[str, Maps | LabelMap]
     assessment: Assessment
     patch: tuple[int, ...]  # the window of the patch score
@@ -123,7 +123,8 @@ class Prediction:
     @cached_property
     def outer(self) -> np.ndarray | None:
         """(*spatial) bool: the outline that misses at most `max_miss` of what raters mark. None if not promised."""
-        maps, level = self.maps[self._name], self.assessment.estimates[self._name].outer_level
+        maps = self.maps[self._name]
+        level = self.assessment.estimates[self._name].outer_level
         if level is None:
             return None
         if isinstance(maps, LabelMap):
@@ -165,7 +166,7 @@ class Prediction:
         """The plain Dice expected of the mask, by structure or class as in `sizes`. Empty if the model can't tell."""
         expected = {}
         for label, name, index in self._classes():
-            estimates = self.assessment.estimates[name].others
+            estimates = self.assessment.estimates[name].all_dice
             key = str(index) if len(self.labels[name].classes) > 2 else "mask"
             if key in estimates:
                 expected[label] = estimates[key]
@@ -198,7 +199,8 @@ class Prediction:
     @property
     def sizes(self) -> dict[str, SizeView]:
         """Area or volume by structure or class, each with `value`, `low`, `high` and `unit`."""
-        grid, sizes = self.image.geometry, {}
+        grid = self.image.geometry
+        sizes = {}
         for label, name, index in self._classes():
             value, low, high = (
                 pixels * (grid.voxel_size or 1) for pixels in self.assessment.estimates[name].sizes[index - 1]
@@ -230,7 +232,8 @@ class Prediction:
 
     def _lesions_of(self, name: str) -> list[LesionView]:
         if name not in self._lesions:
-            maps, views = self.maps[name], []
+            maps = self.maps[name]
+            views = []
             for index, listing in self.assessment.estimates[name].lesions.items():
                 found = Candidates.of(outline_candidates(maps, index, listing.level), maps)
                 views += lesion_views(found, listing, class_label(self.labels[name], index, len(self.labels) > 1))
@@ -256,17 +259,16 @@ class Prediction:
         """Write the files of each structure. With several structures, each gets a sub-folder."""
         for sub_folder, name in zip(unique_names(self.maps), self.maps, strict=True):
             target = folder / sub_folder if len(self.maps) > 1 else folder
-            maps, outer = self.maps[name], self[name].outer
-            save_maps(
-                target, self.image, self.labels[name], maps, outer, self.reader[name].mask if self.reader else None
-            )
+            reader_mask = self.reader[name].mask if self.reader else None
+            save_maps(target, self.image, self.labels[name], self.maps[name], self[name].outer, reader_mask)
 
     def view(self, name: str) -> CaseView:
         """Gather what the review page and the figures show of the case with this name."""
         return CaseView(name, self.image, map(self.structure_view, self.maps))
 
     def structure_view(self, name: str) -> StructureView:
-        structure, maps = self[name], self.maps[name]
+        structure = self[name]
+        maps = self.maps[name]
         reader = self.reader[name].mask if self.reader else None
         return StructureView(
             name=name,

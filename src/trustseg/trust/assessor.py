@@ -14,7 +14,7 @@ from trustseg.trust import promises
 from trustseg.trust.agreement_fit import LEAST_READER_DICE, ClassFit, by_agreement
 from trustseg.trust.calibration import Calibration
 from trustseg.trust.clean_up import CleanUp, cleaned
-from trustseg.trust.decision import Decision, Estimate, alarm, broken, decide
+from trustseg.trust.decision import Decision, Estimate, alarm, decide, decide_on_fault
 from trustseg.trust.expected_dice import Estimator
 from trustseg.trust.fault_limits import FaultLimits, batch_disagreement, case_agreement, case_fault
 from trustseg.trust.faults import Fault
@@ -28,14 +28,14 @@ from trustseg.trust.quality_features import QualityFeatures, case_features
 from trustseg.trust.settings import RATERS, TrustSettings
 from trustseg.trust.shapes import ODD_PLACE, UsualShape
 
-_VOUCHES = 0.6  # from this agreement, a second reader vouches for an unusual outline
+_CONFIRMING_DICE = 0.6  # from this agreement, the second reader confirms an unusual outline
 
 
 @dataclass(frozen=True)
 class Assessment:
-    """What the assessor makes of one case."""
+    """The assessor's estimates for one case, and its decision."""
 
-    measure: str
+    measure: str  # which Dice is estimated: a key of `settings.MEASURES`
     estimates: dict[str, Estimate]  # by structure
     novelty: float
     unfamiliar: bool
@@ -63,14 +63,16 @@ class StructureFit:
 
     calibration: Calibration = field(default_factory=Calibration)
     estimator: Estimator = field(default_factory=Estimator)  # of the soft Dice
-    misses: RiskCurve = field(default_factory=RiskCurve)  # of the outer outline, for all classes together
+    misses: RiskCurve = field(
+        default_factory=RiskCurve
+    )  # of the outer outline, which holds nearly all that raters mark
     other_estimators: dict[str, Estimator] = field(default_factory=dict)  # keyed like `dice_features`
-    size_errors: tuple[tuple[float, float] | None, ...] = ()  # like `shapes`, for each foreground class
+    size_errors: tuple[tuple[float, float] | None, ...] = ()  # for each foreground class
     # By unit, for each foreground class: each held-out group's mean of the raters' size minus the mask's, sorted.
     group_size_errors: dict[str, tuple[tuple[float, ...], ...]] = field(default_factory=dict)
     shapes: tuple[UsualShape, ...] = ()
     clean_ups: tuple[CleanUp, ...] = ()
-    lesions: dict[int, LesionFit] | None = None  # for the classes that come as lesions; None if nobody looked
+    lesions: dict[int, LesionFit] | None = None  # for the classes that come as lesions; None if not surveyed
     by_presence: bool = False  # whether outlines are chosen object by object, from the source's map of presence
     class_misses: dict[int, RiskCurve] = field(default_factory=dict)  # for each class; formats 1 and 2 have none
     reader_dice: tuple[float, ...] = ()  # for each foreground class: the second reader's Dice against the raters
@@ -105,13 +107,14 @@ class StructureFit:
     def estimate(self, features: QualityFeatures, name: str, thresholds: Thresholds) -> Estimate:
         """Estimate the Dice and the sizes of the structure `name` in one case."""
         guesses = by_agreement(self.agreement_fits, features)
-        others = {key: estimator.estimate(guesses[key]) for key, estimator in self.estimators.items()}
+        all_dice = {key: estimator.estimate(guesses[key]) for key, estimator in self.estimators.items()}
         estimator = self.estimators.get(thresholds.measure, Estimator())
         dice = estimator.estimate(guesses[thresholds.measure])
         size_errors = self.size_errors or [None] * len(features.sizes)
         # A model that is too small to calibrate any range gives the spread of its plausible outlines, and says so.
         uncalibrated = not (any(size_errors) or features.mask_only)
-        oddities, sizes = self.oddities(features), []
+        oddities = self.oddities(features)
+        sizes = []
         for label, (size, errors) in enumerate(zip(features.sizes, size_errors, strict=True), start=1):
             has_range = (errors or uncalibrated) and oddities.get(label) in (None, ODD_PLACE)
             low, high = size.range(errors) if has_range else (math.nan, math.nan)
@@ -121,21 +124,22 @@ class StructureFit:
             label: Listing(fit, levels.get(label), sizes[label - 1][1:] if size_errors[label - 1] else None)
             for label, fit in (self.lesions or {}).items()
         }
-        interval, outer_level = estimator.interval(dice), thresholds.outer_levels[name]
-        return Estimate(dice, interval, others, sizes, outer_level, lesions, oddities, features.doubt_at)
+        interval = estimator.interval(dice)
+        outer_level = thresholds.outer_levels[name]
+        return Estimate(dice, interval, all_dice, sizes, outer_level, lesions, oddities, features.doubt_at)
 
     def oddities(self, features: QualityFeatures) -> dict[int, str]:
         """Say what is unusual about each class whose outline is unlike the held-out ones, unless a reader agrees."""
-        vouched = {
+        confirmed = {
             label
             for label, agreement in enumerate(features.agreement, start=1)
-            if self.reader_judges(label) and agreement.mask_size and agreement.dice >= _VOUCHES
+            if self.reader_judges(label) and agreement.mask_size and agreement.dice >= _CONFIRMING_DICE
         }
         found = (
             usual.oddity(usual.in_own_unit(shape, features.unit, size.mask))
             for usual, shape, size in zip(self.shapes, features.shapes, features.sizes, strict=False)
         )
-        return {label: oddity for label, oddity in enumerate(found, start=1) if oddity and label not in vouched}
+        return {label: oddity for label, oddity in enumerate(found, start=1) if oddity and label not in confirmed}
 
 
 @dataclass(frozen=True)
@@ -153,7 +157,7 @@ class Assessor:
     fault_limits: FaultLimits = field(default_factory=FaultLimits)
     folds: int = 0  # if the cases were held out in turn: how many networks scored them
     references: Annotated[tuple[InstanceOf[Reference], ...], Field(exclude=True)] = ()  # stored as arrays
-    needs_reader: Annotated[bool, Field(exclude=True)] = False  # a checker's does, to accept a case
+    needs_reader: Annotated[bool, Field(exclude=True)] = False  # true of a checker: no reader, no acceptance
 
     @classmethod
     def unfitted(cls, structures: Sequence[Structure]) -> "Assessor":
@@ -176,7 +180,7 @@ class Assessor:
         return {"soft": self.results} | self.other_results
 
     def calibrated(self, case: CaseMaps, fused: bool = True, in_place: bool = False) -> CaseMaps:
-        """Calibrate a source's maps. Without `fused`, only the heads are; `in_place` overwrites the source's arrays."""
+        """Calibrate each rater's maps, and with `fused` the probability too. `in_place` overwrites the arrays."""
         maps = {name: self.structures[name].calibrated(raw, fused, in_place) for name, raw in case.structures.items()}
         return replace(case, structures=maps)
 
@@ -211,7 +215,7 @@ class Assessor:
         fault = case_fault(faults)
         expected = case_dice(measure, [estimate.dice for estimate in estimates.values()])
         if fault:
-            decision = broken(structures, fault, features[fault.structures[0]].where, expected, alarmed)
+            decision = decide_on_fault(structures, fault, features[fault.structures[0]].where, expected, alarmed)
         else:
             decision = alarmed or decide(structures, features, estimates, expected, thresholds)
         for name, suspect in faults.items():
@@ -225,13 +229,13 @@ class Assessor:
         novelty = novelty if self.references else math.nan
         return Assessment(measure, estimates, novelty, unfamiliar, decision, fault, agreement)
 
-    def batch_lapse(
+    def batch_alarm(
         self, novelties: Sequence[float], false_alarms: float, agreements: Sequence[float] = (), faulty: int = 0
     ) -> tuple[str, str] | None:
         """Test whether a batch as a whole is unlike the calibration cases. If so, none of it may be accepted.
 
         `faulty` counts the masks that have a fault, and `agreements` are those of the others with the second reader.
-        Returns the reason for each case that would have been, and a caution for the batch. None if it is not.
+        Returns a reason for the cases that were accepted and a caution for the batch, or None for a usual batch.
         """
         how = batch_shift(novelties, self.novelties, self.alarm_level, false_alarms) if self.references else ""
         renew = "have some of these images outlined, and run trustseg calibrate on those"
@@ -251,34 +255,39 @@ class Assessor:
         `networks` is how many the model averages.
         """
         measure, target = self._target(asked)
-        scores, max_miss = self.all_results.get(measure, CalibrationScores()), asked.max_miss
-        outer_levels, lesion_levels, said, said_of_lesions = {}, {}, [], []
+        scores = self.all_results.get(measure, CalibrationScores())
+        max_miss = asked.max_miss
+        outer_levels = {}
+        lesion_levels = {}
+        sentences = []
+        lesion_sentences = []
         for structure in structures:
             fit = self.structures[structure.name]
             outer_levels[structure.name] = fit.outer_level(max_miss)
-            said.append(promises.of_outer_outline(structure, fit.outer_curves, len(structures) > 1, max_miss))
+            sentences.append(promises.of_outer_outline(structure, fit.outer_curves, len(structures) > 1, max_miss))
             lesions = fit.lesions or {}
             lesion_levels[structure.name] = {label: lesion.level(max_miss) for label, lesion in lesions.items()}
-            said_of_lesions += [
+            lesion_sentences += [
                 promises.of_lesions(lesion, class_title(structure, label, len(structures) > 1), max_miss)
                 for label, lesion in lesions.items()
             ]
-        dice_name, refusal = promises.dice_name(measure, structures), self.why_none_is_accepted(structures)
+        dice_name = promises.dice_name(measure, structures)
+        refusal = self.why_none_is_accepted(structures)
         accept_from = None if refusal else scores.accept_from(target, asked.max_poor)
         acceptance = refusal or promises.of_accepting(
             scores.groups, target, asked.max_poor, dice_name, self.rater_target
         )
-        said += [*said_of_lesions, acceptance]
+        sentences += [*lesion_sentences, acceptance]
         if accept_from is not None or any(level is not None for level in outer_levels.values()):
-            said.append(promises.assumption(self.results.groups, self.folds, networks))
-        said += self._interval_cautions(measure)
+            sentences.append(promises.assumption(self.results.groups, self.folds, networks))
+        sentences += self._interval_cautions(measure)
         thresholds = Thresholds(
             measure=measure,
             min_dice=target,
             max_miss=max_miss,
             outer_levels=outer_levels,
             accept_from=accept_from,
-            promises=tuple(said),
+            promises=tuple(sentences),
             lesion_levels=lesion_levels,
             typical_dice=scores.typical if measure in self.other_results else self.typical_dice,
             max_poor=asked.max_poor,
@@ -294,8 +303,10 @@ class Assessor:
         errors: dict[str, dict[str, tuple[float, ...]]] = {}
         for structure in structures:
             for unit, by_class in self.structures[structure.name].group_size_errors.items():
-                for label, own in enumerate(by_class, start=1):
-                    errors.setdefault(unit, {})[promises.class_label(structure, label, len(structures) > 1)] = own
+                for label, group_errors in enumerate(by_class, start=1):
+                    errors.setdefault(unit, {})[promises.class_label(structure, label, len(structures) > 1)] = (
+                        group_errors
+                    )
         return errors
 
     @property

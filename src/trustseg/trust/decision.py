@@ -24,7 +24,7 @@ class Estimate:
 
     dice: float  # in the measure that was asked for
     interval: tuple[float, float]
-    others: dict[str, float]  # the expected Dice in every measure and class, keyed like `dice_features`
+    all_dice: dict[str, float]  # the expected Dice in every measure and class, keyed like `dice_features`
     sizes: list[tuple[float, float, float]]  # for each class, in pixels: the mask's, and the raters' low and high
     outer_level: float | None
     lesions: dict[int, Listing] = field(default_factory=dict)  # by class
@@ -33,9 +33,9 @@ class Estimate:
 
     def without_dice(self) -> "Estimate":
         """Drop the expected Dice and the lesions' figures, for an outline that is unlike the held-out ones."""
-        others = dict.fromkeys(self.others, math.nan)
+        all_dice = dict.fromkeys(self.all_dice, math.nan)
         lesions = {label: listing.without_figures() for label, listing in self.lesions.items()}
-        return replace(self, dice=math.nan, interval=(0.0, 1.0), others=others, lesions=lesions)
+        return replace(self, dice=math.nan, interval=(0.0, 1.0), all_dice=all_dice, lesions=lesions)
 
     def without_figures(self) -> "Estimate":
         """Drop the size ranges too, for an image that is unlike the held-out ones."""
@@ -43,7 +43,7 @@ class Estimate:
 
     def of_broken_mask(self, pixel: tuple[int, ...] | None) -> "Estimate":
         """Keep only the expected Dice, which follows the reader. No range was calibrated on masks with a fault."""
-        kept = replace(self.without_figures(), dice=self.dice, others=self.others)
+        kept = replace(self.without_figures(), dice=self.dice, all_dice=self.all_dice)
         return replace(kept, oddities={}, doubt_at=pixel or self.doubt_at)
 
 
@@ -70,7 +70,7 @@ def alarm(estimates: Mapping[str, Estimate], excess_novelty: float, agreement: f
     return None
 
 
-def broken(
+def decide_on_fault(
     structures: Sequence[Structure], fault: Fault, where: str, expected: float, alarmed: Decision | None
 ) -> Decision:
     """Put a mask with a fault at the head of the list. `where` names the place where the reader differs most."""
@@ -113,7 +113,7 @@ def decide(
 
     weakest = min(unmarked or structures, key=lambda structure: estimates[structure.name].dice)
     quality = features[weakest.name]
-    by_class = {int(key): dice for key, dice in estimates[weakest.name].others.items() if key.isdigit()}
+    by_class = {int(key): dice for key, dice in estimates[weakest.name].all_dice.items() if key.isdigit()}
     label = min(by_class, key=by_class.__getitem__, default=0)
     outline = _outline(weakest, label, several)
     where = f"; most doubt is {quality.where}" if quality.where else ""

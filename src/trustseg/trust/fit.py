@@ -304,7 +304,7 @@ def refit_assessor(
     """
     base = replace(base, needs_reader=old.needs_reader)
     strange = group_means((case.group, float(not case.novelty <= old.alarm_level)) for case in kept).mean()
-    shifted = old.batch_lapse([case.novelty for case in kept], settings.false_alarms)
+    shifted = old.batch_alarm([case.novelty for case in kept], settings.false_alarms)
     if old.references and not (anew or shifted) and strange <= 2 * settings.false_alarms:
         fitted = fit_assessor(replace(base, references=old.references), [], kept, settings, old.alarm_level)
         return fitted, list(kept)

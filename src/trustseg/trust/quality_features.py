@@ -56,8 +56,8 @@ class QualityFeatures:
     shapes: list[Shape | None]  # for each foreground class
     where: str  # the place where the mask is most likely wrong, in words; empty if that isn't known
     unit: str = ""  # of the sizes in `shapes`
-    chances: tuple[float, ...] = ()  # `Maps.chances`
-    panel: int = 1  # `Maps.panel`
+    chances: tuple[float, ...] = ()  # that a rater marks each object, highest first
+    panel: int = 1  # how many raters outline a case
     mask_only: bool = False  # whether they are of a label map, which shows no doubt
     doubt_at: tuple[int, ...] | None = None  # the array index that `where` is about
     agreement: Sequence[Agreement] = ()  # with the second reader, for each foreground class; empty without one
@@ -67,6 +67,7 @@ class QualityFeatures:
 
     @property
     def unmarked(self) -> bool:
+        """Whether the prediction is confidently empty, or its mask holds no class."""
         return self.dice_features["soft"].empty or not any(self.shapes)
 
 
@@ -83,10 +84,12 @@ def quality_features(
     maps: Maps | LabelMap, slice_numbers: Sequence[int] = (), reader: ReaderMaps | None = None
 ) -> QualityFeatures:
     """Measure calibrated maps, on a sample of the pixels where anything may be marked."""
-    rng, classes = np.random.default_rng(0), maps.classes
+    rng = np.random.default_rng(0)
+    classes = maps.classes
     if isinstance(maps, LabelMap):
         sample, weights = _sample_label_map(maps)
-        scale, where = 1.0, Location()
+        scale = 1.0
+        where = Location()
     else:
         sample, scale, where = _sample_maps(maps, rng, slice_numbers)
         weights = None
@@ -103,7 +106,8 @@ def quality_features(
         size = scale * (probability.sum() if weights is None else probability @ weights)
         dice_features[key] = DiceFeatures(float(dice.mean()), float(dice.std()), float(size), float(probability.max()))
 
-    mask, sizes = maps.mask, []
+    mask = maps.mask
+    sizes = []
     agreement = reader.agreement(reader.on_reader_grid(mask)) if reader else []
     for label, size in enumerate(class_sizes(mask, classes).tolist(), start=1):
         low, high = np.quantile(scale * areas(outlines == label, weights), [0.05, 0.95]).tolist()
@@ -130,9 +134,11 @@ def quality_features(
 
 def case_features(case: CaseMaps, slice_numbers: Sequence[int] = ()) -> dict[str, QualityFeatures]:
     """Measure each structure of a case's calibrated maps. With a second reader, also look for faults."""
-    features, diagnoses = {}, {}
+    features = {}
+    diagnoses = {}
     for name, maps in case.structures.items():
-        features[name] = found = quality_features(maps, slice_numbers, reader := case.reader.get(name))
+        reader = case.reader.get(name)
+        features[name] = found = quality_features(maps, slice_numbers, reader)
         if reader:
             mask = maps.mask
             diagnoses[name] = Diagnosis(name, mask, reader, found.agreement)
@@ -154,7 +160,7 @@ def _confidence(sample: Maps, weights: np.ndarray | None) -> list[float]:
 
 
 def _may_be_marked(maps: Maps) -> np.ndarray:
-    """The flat indices of the pixels that a drawn outline may hold. The first pixel keeps them from being none."""
+    """Return the flat indices of the pixels that a drawn outline may hold, and always that of the first pixel."""
     possible = (maps.probability[0] <= 1 - LOWEST_LEVEL / len(maps.heads)) | (maps.mask > 0)
     possible.flat[0] = True
     return np.flatnonzero(possible)

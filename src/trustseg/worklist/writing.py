@@ -197,7 +197,7 @@ def write_failures(
 
 
 def _without_folders(failure: Failure) -> str:
-    """The page may be sent on, and folders are often named after patients."""
+    """Word a failure without its folders, which are often named after patients: the page may be sent on."""
     text = f"{failure.cause} {failure.fix}"
     for path in failure.image.paths:
         text = text.replace(str(path), path.name)

@@ -189,8 +189,8 @@ def _rows(study: Study, model: Model, scored: Sequence[Scored]) -> list[dict[str
             cells |= {"expected_dice": estimate.dice, "novelty": assessment.novelty}
             cells |= {"decision": assessment.decision.action, "patch_score": record.patch_score}
             cells |= {"outer_missed": outer_missed(case, name), "case_expected_dice": record.expected_dice}
-            cells |= {"hd95_unit": score.hd95_unit, "expected_mask_dice": estimate.others.get("mask")}
-            by_class = ((classes[name][int(key)], value) for key, value in estimate.others.items() if key.isdecimal())
+            cells |= {"hd95_unit": score.hd95_unit, "expected_mask_dice": estimate.all_dice.get("mask")}
+            by_class = ((classes[name][int(key)], value) for key, value in estimate.all_dice.items() if key.isdecimal())
             cells |= {f"expected_dice_{label}": value for label, value in by_class}
             cells |= dict(
                 zip(("case_expected_dice_low", "case_expected_dice_high"), record.expected_dice_range, strict=True)

@@ -25,7 +25,7 @@ from trustseg.workflows.predict.workers import finish_in_workers, worker_count
 from trustseg.worklist.records import CaseRecord, Failure, absolute, load_case, save_case
 from trustseg.worklist.writing import is_intact, write_case
 
-_READ_AHEAD = (2**18, 2**26)  # bytes of an image: a smaller one is read at once, and a larger one needs the room
+_READ_AHEAD = (2**18, 2**26)  # after an image of this many bytes, the next is read in a thread
 
 
 @dataclass
@@ -33,10 +33,10 @@ class PendingCase:
     """A case whose image is read, and whose files are yet to be written."""
 
     name: str
-    source: ImageRef
+    ref: ImageRef
     image: Image
-    key: str  # as in its record
-    content: str
+    key: str  # a digest of the image, the model and the options
+    content: str  # a digest of the image alone
     maps: CaseMaps | InputError | None = None  # from when the source gives them until they are assessed
 
 
@@ -56,7 +56,7 @@ class Pipeline:
     def run(self, cases: Sequence[tuple[str, ImageRef]]) -> Generator[CaseResult, None, None]:
         """Yield each case's record or failure, in any order. A case that is up to date is only read."""
         with ExitStack() as stack:
-            # Readers and writers each silence their library, and in two threads they would undo each other's filters.
+            # Warning filters are global: set by a reading and a writing thread at once, they would undo each other.
             stack.enter_context(warnings.catch_warnings(action="ignore"))
             threads = stack.enter_context(ThreadPoolExecutor(2))
             stream = self._with_maps(self._read_all(cases, threads))
@@ -67,13 +67,13 @@ class Pipeline:
                     yield case
                     continue
                 prediction = self.assess(case)
-                yield from self._written()
+                yield from self._finish_writing()
                 if isinstance(prediction, Failure):
                     yield prediction
                 else:
                     self._writing.append(threads.submit(self.write, case, prediction))
-                del case, prediction  # or a large scan would be held while the next is predicted
-            yield from self._written()
+                del case, prediction  # free a large scan before the next is predicted
+            yield from self._finish_writing()
 
     def _read_all(self, cases: Sequence[tuple[str, ImageRef]], threads: Executor) -> Iterator[PendingCase | CaseResult]:
         ahead: Future[PendingCase | CaseResult] | None = None
@@ -87,21 +87,23 @@ class Pipeline:
             ahead = threads.submit(self._read, *following) if reads_ahead else None
             yield read
 
-    def _read(self, name: str, source: ImageRef) -> PendingCase | CaseResult:
+    def _read(self, name: str, ref: ImageRef) -> PendingCase | CaseResult:
+        """Read a case's image. If an earlier run's files for it are up to date, return that run's record."""
         try:
-            with memory_explained(str(source), MORE_MEMORY):
-                image = read_image(source)
-                case = PendingCase(name, source, image, *self.fingerprint.case_digests(source, image))
+            with memory_explained(str(ref), MORE_MEMORY):
+                image = read_image(ref)
+                key, content = self.fingerprint.case_digests(ref, image)
         except InputError as error:
-            return Failure(name, source, error.cause, error.fix)
+            return Failure(name, ref, error.cause, error.fix)
+        case = PendingCase(name, ref, image, key, content)
         record = load_case(self.output.path, name)
-        up_to_date = (case.key, self.fingerprint.digest)
-        if record and (record.key, record.fingerprint) == up_to_date and is_intact(self.output, record):
-            if (current := self._completed(record, case)) != record:
+        same_inputs = record and record.key == key and record.fingerprint == self.fingerprint.digest
+        if record and same_inputs and is_intact(self.output, record):
+            if (current := self._with_digests(record, case)) != record:
                 save_case(self.output.path, current)
             return replace(current, reused=True)
         if record and record.content not in ("", case.content):
-            warning = f"{source} has changed since case {name} was predicted: its maps are replaced."
+            warning = f"{ref} has changed since case {name} was predicted: its maps are replaced."
             self.output.tell(self.output.path / name, warning)
         return case
 
@@ -118,17 +120,17 @@ class Pipeline:
                 yield case
 
     def assess(self, case: PendingCase, is_retry: bool = False) -> Prediction | Failure:
-        """Calibrate and score a case's maps, and decide on it."""
+        """Calibrate and score a case's maps, and decide on it. A failure while another is written gets one retry."""
         maps = case.maps
         case.maps = None
         try:
             if not isinstance(maps, CaseMaps):
                 raise cast(InputError, maps)
-            with memory_explained(str(case.source), MORE_MEMORY):
+            with memory_explained(str(case.ref), MORE_MEMORY):
                 image = replace(case.image, notes=case.image.notes + maps.notes)
                 return self.model.assess(image, maps, self.options, in_place=True)
         except InputError as error:
-            failure = Failure(case.name, case.source, error.cause, error.fix)
+            failure = Failure(case.name, case.ref, error.cause, error.fix)
         if is_retry or not self._writing:
             return failure
         del maps
@@ -138,25 +140,25 @@ class Pipeline:
 
     def write(self, case: PendingCase, prediction: Prediction) -> CaseResult:
         try:
-            with memory_explained(str(case.source), MORE_MEMORY):
+            with memory_explained(str(case.ref), MORE_MEMORY):
                 record = write_case(self.output, case.name, prediction, case.content)
         except InputError as error:
-            return Failure(case.name, case.source, error.cause, error.fix)
+            return Failure(case.name, case.ref, error.cause, error.fix)
         digest = pixel_fingerprint(case.image) if self.model.seen else None
         record = replace(record, is_seen=bool(digest and as_identity(digest) in self.model.seen))
-        return save_case(self.output.path, self._completed(record, case))
+        return save_case(self.output.path, self._with_digests(record, case))
 
-    def _written(self) -> Iterator[CaseResult]:
+    def _finish_writing(self) -> Iterator[CaseResult]:
         while self._writing:
             yield self._writing.pop().result()
 
-    def _completed(self, record: CaseRecord, case: PendingCase) -> CaseRecord:
+    def _with_digests(self, record: CaseRecord, case: PendingCase) -> CaseRecord:
         """Add what a later run needs to tell whether the case is up to date."""
         return replace(
             record,
             key=case.key,
             content=case.content,
             fingerprint=self.fingerprint.digest,
-            image=absolute(case.source),
-            input_path=str(case.source),
+            image=absolute(case.ref),
+            input_path=str(case.ref),
         )

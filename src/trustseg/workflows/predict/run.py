@@ -231,8 +231,8 @@ def _review_shifted_batch(
         novelties = [record.row.novelty for record in batch]
         agreements = [record.agreement for record in batch if record.agreement is not None and not record.row.fault]
         faulty = sum(record.row.fault is not None for record in batch)
-        if lapse := model.assessor.batch_lapse(novelties, model.settings.false_alarms, agreements, faulty):
-            reason, caution = lapse
+        if alarm := model.assessor.batch_alarm(novelties, model.settings.false_alarms, agreements, faulty):
+            reason, caution = alarm
             accepted = [record for record in batch if record.row.decision == "accept"]
             changed = {record.name: save_case(out, _for_review(record, reason)) for record in accepted}
             return [changed.get(record.name, record) for record in records], (caution,)
