@@ -1,4 +1,4 @@
-"""From what a Python caller passes to what the workflows take. A wrong type is bad input like any other."""
+"""Converting a Python caller's arguments to what the workflows take. A wrong type raises InputError."""
 
 import functools
 import inspect
@@ -35,9 +35,9 @@ _PLAIN: dict[type, tuple[Any, str]] = {
 
 
 def checked(function: Callable[P, R]) -> Callable[P, R]:
-    """Hold the options that are numbers, text or switches to their annotations, and make NumPy's numbers plain."""
+    """Wrap a function to check its number, text and bool options against their annotations, and unwrap NumPy's."""
     kinds = {name: get_args(kind) or (kind,) for name, kind in inspect.get_annotations(function).items()}
-    plain = {name: own for name, own in kinds.items() if all(kind in _PLAIN for kind in own)}
+    plain = {name: types for name, types in kinds.items() if all(kind in _PLAIN for kind in types)}
 
     @functools.wraps(function)
     def run(*arguments: P.args, **options: P.kwargs) -> R:
@@ -69,7 +69,7 @@ def as_places(predictions: Paths | None) -> list[Path]:
 
 
 def as_model(model: Any, functions: bool = False) -> Any:
-    """A Model, a path, or where `functions` are taken, one of those."""
+    """Return a Model as it is, and a function too if `functions` are allowed. Anything else must be a path."""
     from trustseg.inference.model import Model
 
     if isinstance(model, Model) or (functions and callable(model)):

@@ -88,7 +88,7 @@ def _reading(
     threshold: Threshold = None,
     fill_gaps: FillGaps = False,
 ) -> dict[str, Any]:
-    """The data options that were given."""
+    """Return the options for reading data, without those that were not given."""
     given = {"images": images, "masks": masks, "raters": raters, "ignore": ignore or None, "labels": labels}
     given_too = {"threshold": threshold, "fill_gaps": fill_gaps or None}
     return {name: value for name, value in (given | given_too).items() if value is not None}
@@ -121,9 +121,11 @@ _GROUPS: dict[Any, Callable[..., Any]] = {Reading: _reading, Predicting: _predic
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """The command as Typer needs it, with a parameter for each flag of its groups."""
-    own = inspect.signature(command).parameters
-    groups = {name: gather for name in own for kind, gather in _GROUPS.items() if own[name].annotation is kind}
+    """Wrap a command for Typer, replacing each parameter that stands for a group of flags by those flags."""
+    declared = inspect.signature(command).parameters
+    groups = {
+        name: gather for name in declared for kind, gather in _GROUPS.items() if declared[name].annotation is kind
+    }
     flags = {name: inspect.signature(gather).parameters for name, gather in groups.items()}
 
     @functools.wraps(command)
@@ -131,9 +133,13 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
         gathered = {name: gather(**{flag: given.pop(flag) for flag in flags[name]}) for name, gather in groups.items()}
         command(**given, **gathered)
 
-    spread = [one.replace(kind=one.KEYWORD_ONLY) for name in own for one in flags.get(name, {name: own[name]}).values()]
+    spread = [
+        parameter.replace(kind=parameter.KEYWORD_ONLY)
+        for name in declared
+        for parameter in flags.get(name, {name: declared[name]}).values()
+    ]
     vars(run)["__signature__"] = inspect.Signature(spread)
-    run.__annotations__ = {one.name: one.annotation for one in spread}
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in spread}
     return run
 
 

@@ -13,7 +13,7 @@ from trustseg.runtime.quotas import cpu_limit
 
 
 def set_up_process() -> None:
-    """Call it before NumPy and torch are imported, which is when they count the processors."""
+    """Set the output encoding, memory use and threads. Call it before importing NumPy and torch."""
     _print_any_text()
     reuse_freed_memory()
     gc.set_threshold(20_000)  # each full collection walks all of torch's and timm's objects, for a third of a second
@@ -23,7 +23,7 @@ def set_up_process() -> None:
 
 
 def _print_any_text() -> None:
-    """On Windows, redirected output takes a code page that lacks most of the world's letters."""
+    """Make redirected output UTF-8. On Windows it would take a code page that lacks most letters."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             kept = stream.isatty() or os.environ.get("PYTHONIOENCODING")

@@ -59,7 +59,7 @@ class _Messages(logging.Handler):
 
 
 class _Bar:
-    """One stage at a time: a bar on a terminal, and a line now and then in a log file."""
+    """Shows the progress of one stage at a time: as a bar on a terminal, and as an occasional line in a log file."""
 
     def __init__(self, display: bars.Progress) -> None:
         self._display, self._task = display, display.add_task("", total=1, detail="", visible=False)

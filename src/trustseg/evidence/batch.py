@@ -12,7 +12,7 @@ _ADD_OTHERS: ContextVar[Callable[[Tensor], Tensor] | None] = ContextVar("add_oth
 
 @contextmanager
 def split_batch(add_others: Callable[[Tensor], Tensor]) -> Iterator[None]:
-    """Within this, `batch_sums` goes through `add_others`, a differentiable sum over the processes."""
+    """Make `batch_sums` use `add_others`, a differentiable sum over the processes, within this context."""
     token = _ADD_OTHERS.set(add_others)
     try:
         yield
@@ -21,7 +21,7 @@ def split_batch(add_others: Callable[[Tensor], Tensor]) -> Iterator[None]:
 
 
 def batch_sums(*sums: Tensor) -> tuple[Tensor, ...]:
-    """From sums of one shape over this process's cases, those over the whole batch.
+    """Add the other processes' sums to this one's, giving sums over the whole batch. All must have one shape.
 
     All processes must make the same calls, so never call it in a branch that depends on the cases.
     """
@@ -30,6 +30,6 @@ def batch_sums(*sums: Tensor) -> tuple[Tensor, ...]:
 
 
 def batch_mean(total: Tensor, count: Tensor) -> Tensor:
-    """`total` / `count` over the whole batch, or 0 where nothing counts."""
+    """Return `total` / `count` over the whole batch, or 0 where the count is 0."""
     total, count = batch_sums(total, count)
     return total / count.clamp(min=1)

@@ -16,7 +16,7 @@ LARGEST_LOGIT = 40.0
 def fused_loss(
     logits: Tensor, masks: Tensor, /, *, kl_weight: float, dice_weight: float, revival_weight: float
 ) -> Tensor:
-    """`likelihood_loss` plus `revival_loss`, for evidence exp(logits). Logits are (B, R, K, *spatial).
+    """Return `likelihood_loss` plus `revival_loss` for the evidence exp(logits). Logits are (B, R, K, *spatial).
 
     A logit above LARGEST_LOGIT counts as that, and keeps the gradient that it would have there.
     """
@@ -28,13 +28,13 @@ def fused_loss(
 
 
 def _added(parts: Iterable[Tensor]) -> Tensor:
-    """A new tensor. For a few classes, this is twice as quick as a sum along their axis."""
+    """Sum the parts into a new tensor. For a few classes, this is twice as quick as a sum along their axis."""
     first, second, *others = parts
     return reduce(Tensor.add_, others, first + second)
 
 
 class _Sums(torch.autograd.Function):
-    """The pixels' summed loss; for each case and foreground class, Σ p·t and Σ p; the pixels that count; and Σ t.
+    """Computes the summed pixel loss, Σ p·t, Σ p, the number of rated pixels, and Σ t. Each Σ is by case and class.
 
     With α = e + 1, t the one-hot truth and p = α/S, `right` is α of the true class, and `wrong` is one more than the
     other classes' evidence. Classes are on the first axis, and pixels (B, R, N) on the rest.

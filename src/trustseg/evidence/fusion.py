@@ -15,7 +15,7 @@ _NO_CONFIDENCE = 1e-18  # its square, which the gradient divides by, is still a 
 
 
 def _confidence(evidence: Tensor) -> Tensor:
-    """1 − u as Σe/S, which doesn't round to zero where evidence is faint."""
+    """Return 1 − vacuity as Σe/S, which doesn't round to zero where evidence is faint."""
     return evidence.sum(2, keepdim=True) / strength(evidence, 2)
 
 
@@ -45,7 +45,7 @@ def constraint_fusion(evidence: Tensor) -> Tensor:
 
 
 def _log_unopposed(conflict: Tensor, agreement: Tensor, leniency: float) -> Tensor:
-    """ln(1 − conflict^λ), from whichever of `conflict` and `agreement` = 1 − conflict is the smaller, so exact."""
+    """Return ln(1 − conflict^λ), for precision from the smaller of `conflict` and `agreement` = 1 − conflict."""
     tiny = torch.finfo(conflict.dtype).tiny
     mild = torch.log1p(-(conflict.clamp(tiny, 0.5) ** leniency))
     strong = torch.expm1(leniency * torch.log1p(-agreement.clamp(tiny, 0.5))).neg().log()

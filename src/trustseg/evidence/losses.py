@@ -15,27 +15,27 @@ _SERIES_FROM = 30.0
 
 
 def one_hot(masks: Tensor, classes: int) -> Tensor:
-    """(B, R, *spatial) -> (B, R, K, *spatial) bool, all false at ignored pixels."""
+    """Encode (B, R, *spatial) masks as (B, R, K, *spatial) bool, all false at ignored pixels."""
     labels = torch.arange(classes, device=masks.device).view(classes, *[1] * (masks.ndim - 2))
     return masks.unsqueeze(2) == labels
 
 
-def _sides(evidence: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
-    """The evidence for each pixel's own class, (B, R, *spatial), and that for the others, (B, R, K, *spatial)."""
+def _right_and_wrong(evidence: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
+    """Split the evidence into the true class's, (B, R, *spatial), and the other classes', (B, R, K, *spatial)."""
     evidence, truth = full_precision(evidence), one_hot(masks, evidence.shape[2])
     return (evidence * truth).sum(2), evidence * (truth.any(2, keepdim=True) & ~truth)
 
 
 def expected_cross_entropy(evidence: Tensor, masks: Tensor) -> Tensor:
-    """ψ(S) − ψ(α_y) at each pixel, (B, R, *spatial): equation 4 of the TMS paper."""
+    """The expected cross-entropy ψ(S) − ψ(α_y) at each pixel, (B, R, *spatial): equation 4 of the TMS paper."""
     classes = evidence.shape[2]
-    right, wrong = _sides(evidence, masks)
+    right, wrong = _right_and_wrong(evidence, masks)
     loss = torch.digamma(right + wrong.sum(2) + classes) - torch.digamma(right + 1)
     return loss * ((masks >= 0) & (masks < classes))
 
 
 def _entropy_term(alpha: Tensor, offset: int) -> Tensor:
-    """(α − offset) ψ(α) − ln Γ(α) − α. Its large terms cancel, so large α goes by Stirling's series."""
+    """Return (α − offset) ψ(α) − ln Γ(α) − α. For large α its terms cancel, so Stirling's series is used there."""
     small, large = alpha.clamp(max=_SERIES_FROM), alpha.clamp(min=_SERIES_FROM)
     direct = (small - offset) * torch.digamma(small) - torch.lgamma(small) - small
     x = 1 / large
@@ -58,7 +58,7 @@ def two_class_kl(wrong: Tensor) -> Tensor:
 def misleading_evidence_kl(evidence: Tensor, masks: Tensor) -> Tensor:
     """KL(Dir(α̃) ‖ Dir(1)) at each pixel, (B, R, *spatial), α̃ being α without the true class's evidence: equation 5."""
     classes = evidence.shape[2]
-    _, wrong = _sides(evidence, masks)
+    _, wrong = _right_and_wrong(evidence, masks)
     if classes == 2:
         return two_class_kl(wrong.sum(2))
     total = strength(wrong, 2).squeeze(2)
@@ -66,19 +66,19 @@ def misleading_evidence_kl(evidence: Tensor, masks: Tensor) -> Tensor:
     return loss * ((masks >= 0) & (masks < classes))
 
 
-def dice_loss(evidence: Tensor, masks: Tensor, smoothing: float = 1e-5) -> Tensor:
-    """Equation 9 for each rater, (R,): 1 − Dice of α/S, summed over the batch's pixels and averaged over classes."""
+def dice_loss(evidence: Tensor, masks: Tensor) -> Tensor:
+    """Return each rater's Dice loss of α/S, (R,), over the batch's pixels and averaged over classes (equation 9)."""
     truth = one_hot(masks, evidence.shape[2])
     mean = (full_precision(evidence) + 1) / strength(evidence, 2) * truth.any(2, keepdim=True)
     pixels = (0, *range(3, evidence.ndim))
     overlap, sizes = batch_sums((mean * truth).sum(pixels), mean.sum(pixels) + truth.sum(pixels))
-    return (1 - (2 * overlap + smoothing) / (sizes + smoothing)).mean(1)
+    return (1 - (2 * overlap + 1e-5) / (sizes + 1e-5)).mean(1)
 
 
 def tms_loss(
     evidence: Tensor, masks: Tensor, rated: Tensor | None = None, *, kl_weight: float = 0.1, dice_weight: float = 0.1
 ) -> Tensor:
-    """Equations 10 and 11: each rater's mean loss over the pixels they rated, summed over raters.
+    """The TMS paper's loss (equations 10 and 11): each rater's mean over their rated pixels, summed over raters.
 
     `rated` is (B, R), false where a rater skipped a case. The paper raises `kl_weight` from 0 to 0.1 during training.
     """
@@ -117,7 +117,7 @@ def likelihood_loss(evidence: Tensor, masks: Tensor, *, kl_weight: float, dice_w
 
 
 def revival_loss(logits: Tensor, evidence: Tensor, masks: Tensor) -> Tensor:
-    """u · max(0, −z), with z the true class's logit and u the vacuity, which is held constant.
+    """Return a loss that revives vanished evidence: u · max(0, −z), for the true class's logit z and a fixed vacuity u.
 
     The likelihood's gradient by a logit is e/(e + 1), so evidence that has been pushed to nothing never comes back.
     This term's doesn't fade, and it acts only where the head has little evidence for any class.

@@ -1,4 +1,4 @@
-"""What one Dirichlet opinion says. Evidence e is (B, K, *spatial); α = e + 1 and S = Σα."""
+"""The probability and uncertainties of a Dirichlet opinion. Evidence e is (B, K, *spatial); α = e + 1 and S = Σα."""
 
 import torch
 from torch import Tensor
@@ -8,7 +8,7 @@ MAX_EVIDENCE = 1e30  # leaves room to sum over raters and classes in float32
 
 
 def full_precision(values: Tensor) -> Tensor:
-    """At least float32: in half precision these formulas go wrong without turning NaN."""
+    """Convert to float32, unless it is float64. In half precision these formulas go wrong without turning NaN."""
     return values if values.dtype == torch.float64 else values.float()
 
 
@@ -18,7 +18,7 @@ def to_evidence(logits: Tensor) -> Tensor:
 
 
 def strength(evidence: Tensor, dim: int = 1) -> Tensor:
-    """S, with the class axis `dim` kept at length 1."""
+    """Return the Dirichlet strength S = Σα, with the class axis `dim` kept at length 1."""
     return full_precision(evidence).sum(dim, keepdim=True) + evidence.shape[dim]
 
 
@@ -38,7 +38,7 @@ def epistemic(evidence: Tensor) -> Tensor:
 
 
 def digamma_after(x: Tensor) -> Tensor:
-    """ψ(x + 1) for x ≥ 1, from plain operations: ONNX has no digamma, and torch's is slow on a CPU.
+    """Return ψ(x + 1) for x ≥ 1, by plain operations: ONNX has no digamma, and torch's is slow on a CPU.
 
     ψ(y + ½) = ln y + 1/(24y²) − 7/(960y⁴) + ... holds for large y, and ψ(x) = ψ(x + 1) − 1/x leads there.
     """

@@ -15,7 +15,7 @@ _LEAST_AREA = 3.0  # pixels; a fainter speck counts for less than an object
 
 
 def presence_loss(logits: Tensor, probability: Tensor, masks: Tensor) -> Tensor:
-    """The cross-entropy of "this rater marks something here", wherever any head sees something.
+    """Return the cross-entropy of "this rater marks an object here", wherever any head predicts one.
 
     `logits` and the heads' foreground `probability` are (B, R, K − 1, *spatial), and `masks` is (B, R, *spatial).
     Each object counts about once, whatever its size. The weights don't depend on the masks, so that the chance is
@@ -35,7 +35,7 @@ def presence_loss(logits: Tensor, probability: Tensor, masks: Tensor) -> Tensor:
 
 
 def _cells(values: Tensor) -> Tensor:
-    """(B, R, C, *spatial) -> the mean of each cell. Zeros fill the last ones, since MPS pools only by whole factors."""
+    """Average (B, R, C, *spatial) over cells. Zeros pad the last ones, since MPS pools only by whole factors."""
     padding = [amount for side in reversed(values.shape[3:]) for amount in (0, -side % _CELL)]
     pool = functional.avg_pool2d if values.ndim == 5 else functional.avg_pool3d
     return pool(functional.pad(values.flatten(1, 2), padding), _CELL).unflatten(1, values.shape[1:3])

@@ -18,9 +18,9 @@ log = logging.getLogger(__name__)
 
 # Each name is also its module's, and its class's: layer-ensemble is LayerEnsemble in layer_ensemble.py.
 NAMES = (
-    *("tms", "softmax", "ensemble", "mc-dropout", "layer-ensemble", "ldu", "natpn"),
-    *("edl-mv", "edl-ls", "mrnet", "tab", "mose", "prob-unet", "hu2019"),
-)
+    "tms", "softmax", "ensemble", "mc-dropout", "layer-ensemble", "ldu", "natpn",
+    "edl-mv", "edl-ls", "mrnet", "tab", "mose", "prob-unet", "hu2019",
+)  # fmt: skip
 
 
 def method_class(name: str) -> "type[Method]":
@@ -35,7 +35,7 @@ def method_for(plan: Plan, tasks: Sequence[Task]) -> "Method":
 
 
 def with_defaults(config: Config) -> Config:
-    """Put the method's own defaults under the user's settings, and refuse a setting that it would pass over."""
+    """Fill in the method's defaults where the user set nothing, and refuse a setting that it doesn't have."""
     given = {key: value for key, value in config.get("method", {}).items() if value is not None}
     name = given.get("name", "tms")
     defaults = method_class(name).defaults
@@ -46,7 +46,7 @@ def with_defaults(config: Config) -> Config:
 
 
 def warn_of_unread(config: Config) -> None:
-    """Settings that every plan has are no error, so that one config or preset serves all methods."""
+    """Warn of shared settings that this method ignores. They are no error, so that one config serves all methods."""
     given, fields = config.get("method", {}), MethodPlan.model_fields
     name = given.get("name") or "tms"
     usual = {key: field.default for key, field in fields.items() if key != "name" and field.default is not None}

@@ -14,5 +14,5 @@ class EdlLs(OneHead):
         return self._loss(network(images)[0], [one_rater(panel) for panel in self.panels(masks)], progress)
 
     def _paired(self, evidence: Tensor, panel: Tensor) -> tuple[Tensor, Tensor]:
-        """Validation draws no rater: there the head faces them all."""
+        """Pair the one head with every rater's mask. In validation, unlike training, no single rater is drawn."""
         return evidence.expand(-1, panel.shape[1], *evidence.shape[2:]), panel

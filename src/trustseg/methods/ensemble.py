@@ -26,7 +26,7 @@ class Members(nn.Module):
         self.register_buffer("turn", torch.tensor(0))
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """All members' logits, and the first one's features."""
+        """Return the logits of all members, concatenated, and the first member's features."""
         first, *others = self.networks
         logits, features = first(inputs)
         return torch.cat([logits, *(network(inputs)[0] for network in others)], 1), features

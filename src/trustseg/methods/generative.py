@@ -1,4 +1,4 @@
-"""What the methods share whose draws imitate raters.
+"""Shared code of the generative methods, whose samples (draws) each imitate a rater's mask.
 
 Their networks predict a bank of draws from noise that is stored with the weights, so that tiles agree.
 """
@@ -17,7 +17,7 @@ from trustseg.plan.heads import Task
 
 
 class Generative(Method):
-    """The network's output is the logits of `draws` draws, one after the other."""
+    """A method whose network gives the logits of `draws` samples, concatenated along the channels."""
 
     sampling = "whole"
 
@@ -31,28 +31,28 @@ class Generative(Method):
 
 
 def maps_of_draws(probabilities: Tensor, mean: Tensor) -> MapBatch[Tensor]:
-    """From (B, H, K, *spatial) and their mean. All their doubt is about the raters, so none of it is epistemic."""
+    """Make maps of (B, H, K, *spatial) samples and their mean. Their spread is all aleatoric, so epistemic is 0."""
     return replace(maps_of_one_head(mean, torch.zeros_like(mean[:, :1])), heads=probabilities[:, :, 1:].flatten(1, 2))
 
 
 def even_noise(draws: int, size: int) -> Tensor:
-    """(draws, size) standard normal values that cover the distribution more evenly than random ones would."""
+    """Return (draws, size) quasi-random standard normal values, which are spread more evenly than random ones."""
     uniform = torch.quasirandom.SobolEngine(size, scramble=True, seed=0).draw(draws)
     return torch.special.ndtri((uniform.argsort(0).argsort(0) + 0.5) / draws)
 
 
 def class_probabilities(logits: Tensor, tasks: Sequence[Task]) -> list[Tensor]:
-    """(B, ΣK, ...) -> (B, K, ...) float32 for each task."""
+    """Turn logits (B, ΣK, ...) into probabilities (B, K, ...) for each task, in float32."""
     return [part.softmax(1) for part in logits.float().split([task.classes for task in tasks], 1)]
 
 
-def doubt(probability: Tensor) -> Tensor:
-    """(B, K, ...) -> (B, ...): the chance that two labels drawn at a pixel differ."""
+def gini_impurity(probability: Tensor) -> Tensor:
+    """Return the Gini impurity of (B, K, ...) probabilities: the chance that two labels drawn at a pixel differ."""
     return 1 - probability.square().sum(1)
 
 
 def pooled(features: Tensor, weights: Tensor, total: Tensor) -> Tensor:
-    """(B, pixels, C) features, summed under (B, W, pixels) weights and divided by 1 + (B, W) `total`: (B, W × C).
+    """Pool (B, pixels, C) features under (B, W, pixels) weights, divided by 1 + (B, W) `total`, to (B, W × C).
 
     A plain mean would be mostly background, and would differ between a training patch and a whole image.
     """
@@ -60,5 +60,5 @@ def pooled(features: Tensor, weights: Tensor, total: Tensor) -> Tensor:
 
 
 def as_rows(maps: Tensor) -> Tensor:
-    """(B, C, *spatial) -> (B, pixels, C), on which a linear layer is a 1×1 convolution in any number of dimensions."""
+    """Reshape (B, C, *spatial) to (B, pixels, C), on which a linear layer is a 1×1 convolution in 2D and 3D."""
     return maps.flatten(2).transpose(1, 2)

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trustseg.methods.generative import doubt, even_noise
+from trustseg.methods.generative import even_noise, gini_impurity
 from trustseg.methods.maps import MapBatch
 from trustseg.methods.prob_unet import LatentUNet, ProbUnet
 from trustseg.methods.shared import cross_entropy
@@ -28,12 +28,15 @@ _CASES = 1000  # stands in for the size of the training set, which the weights' 
 
 
 def dropout_kl(log_alpha: Tensor) -> Tensor:
-    """KL from N(θ, αθ²) to a log-uniform prior, for each weight, as approximated by Molchanov et al. (2017)."""
+    """Return each weight's KL from N(θ, αθ²) to a log-uniform prior, as approximated by Molchanov et al. (2017)."""
     return 0.63576 * torch.sigmoid(-1.87320 - 1.48695 * log_alpha) + functional.softplus(-log_alpha) / 2
 
 
 class DropoutLatentUNet(LatentUNet):
-    """The last convolution's weights are θ(1 + √α ε). After the draws come the prior mean's under several such."""
+    """A Probabilistic U-Net whose last convolution has the noisy weights θ(1 + √α ε).
+
+    Its output is the samples' logits, and then those of the prior's mean under several draws of the weights.
+    """
 
     weight_noise: Tensor  # (draws + _WEIGHT_DRAWS, ΣK, C)
 
@@ -76,13 +79,13 @@ class Hu2019(ProbUnet):
         return bound + weights_kl + cast(float, self.settings.extra_weight) * spread
 
     def maps(self, output: Tensor, fusion: str | None = None) -> list[MapBatch[Tensor]]:
-        """A label's variance is split into the part that the weights cause and the rest, each scaled to its range."""
+        """Split the labels' variance into the weights' part (epistemic) and the rest (aleatoric), each rescaled."""
         draws, central = output.split([self.draws * self.classes, _WEIGHT_DRAWS * self.classes], 1)
         all_maps = []
         for maps, logits in zip(super().maps(draws), self.by_task(central, _WEIGHT_DRAWS), strict=True):
             classes = logits.shape[2]
             of_weights = logits.softmax(2).var(1, correction=0).sum(1, keepdim=True) / (1 - 1 / classes)
-            total = doubt(maps.probability)[:, None] / (1 - 1 / classes)
+            total = gini_impurity(maps.probability)[:, None] / (1 - 1 / classes)
             rest = (total - of_weights).clamp(min=0) * math.log(classes)
             all_maps.append(replace(maps, epistemic=of_weights, aleatoric=rest))
         return all_maps

@@ -21,7 +21,7 @@ from trustseg.plan.schema import Plan
 
 
 class LayerHeads(nn.Module):
-    """`early` are the heads of the stages just before the last one, which keeps the U-Net's own head."""
+    """A U-Net with `early` heads on the stages just before its last, which keeps the U-Net's head."""
 
     def __init__(self, unet: UNet, early: Sequence[nn.Module]) -> None:
         super().__init__()

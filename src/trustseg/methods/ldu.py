@@ -21,7 +21,7 @@ _FEATURES = 16
 
 
 class Prototypes(nn.Module):
-    """Its output is ΣK logits, then for each task the logit of the loss that it expects."""
+    """LDU's network. Its output is ΣK logits, then for each task the logit of the loss that it expects."""
 
     def __init__(self, backbone: nn.Module, ndim: int, count: int, classes: int, tasks: int) -> None:
         super().__init__()
@@ -39,7 +39,7 @@ class Prototypes(nn.Module):
         return self.read(self.similarity(latent)), features
 
     def similarity(self, latent: Tensor) -> Tensor:
-        """Each pixel's cosine with each prototype: (B, features, *spatial) -> (B, prototypes, *spatial)."""
+        """Return each pixel's cosine with each prototype: (B, features, *spatial) -> (B, prototypes, *spatial)."""
         pixels = functional.normalize(latent.float().movedim(1, -1), dim=-1)
         return functional.linear(pixels, functional.normalize(self.prototypes)).movedim(-1, 1)
 
@@ -49,7 +49,7 @@ class Prototypes(nn.Module):
 
 
 def prototype_loss(prototypes: Tensor, similarity: Tensor) -> Tensor:
-    """Pushes the prototypes apart on the unit sphere, and spreads each pixel over them."""
+    """Return a loss that pushes the prototypes apart on the unit sphere, and spreads each pixel over them."""
     directions = functional.normalize(prototypes)
     distance = torch.linalg.vector_norm(directions[:, None] - directions, dim=2).mean()
     log_share = similarity.movedim(1, -1).log_softmax(-1)
@@ -57,7 +57,7 @@ def prototype_loss(prototypes: Tensor, similarity: Tensor) -> Tensor:
 
 
 def doubt_loss(doubt: Tensor, log_probability: Tensor, panel: Tensor) -> Tensor:
-    """Teaches the logit `doubt` (B, *spatial) each rated pixel's cross-entropy, scaled to 0 … 1 within the batch."""
+    """Return the loss of the logit `doubt` (B, *spatial) against each rated pixel's min-max scaled cross-entropy."""
     share = votes(panel, log_probability.shape[1])
     error, rated = -(share * log_probability.detach()).sum(1), share.sum(1) > 0
     highest = error.max()
@@ -96,6 +96,6 @@ class Ldu(Method):
         return [maps_of_one_head(logs.exp(), doubt.sigmoid()) for logs, doubt in self._split(output)]
 
     def _split(self, output: Tensor) -> list[tuple[Tensor, Tensor]]:
-        """Each task's log-probability, and the logit of its doubt."""
+        """Split the output into each task's log-probability and the logit of its uncertainty."""
         logits, doubts = self.by_task(output[:, : self.classes]), output[:, self.classes :].float().split(1, 1)
         return [(one[:, 0].log_softmax(1), doubt) for one, doubt in zip(logits, doubts, strict=True)]

@@ -28,7 +28,7 @@ _FREE_FROM = 0.5  # the progress from which one mask may take all the raters
 
 
 class Mixture(nn.Module):
-    """Its output is the logits of each expert's draws, and then each task's gate, the same at every pixel."""
+    """MoSE's network. Its output is the logits of each expert's samples, then each task's gate at every pixel."""
 
     noise: Tensor  # (draws of an expert, latent)
 
@@ -45,9 +45,9 @@ class Mixture(nn.Module):
         nn.init.normal_(self.modulation.weight, std=0.3 / math.sqrt(latent))
         self.mix = nn.Linear(width, width)
         self.gate_net = nn.Sequential(
-            *(nn.Linear(len(tasks) * width, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, _HIDDEN), nn.ReLU()),
+            nn.Linear(len(tasks) * width, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, _HIDDEN), nn.ReLU(),
             nn.Linear(_HIDDEN, len(tasks) * EXPERTS),
-        )
+        )  # fmt: skip
         self.register_buffer("noise", even_noise(draws // EXPERTS, latent))
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, list[Tensor]]:
@@ -56,7 +56,7 @@ class Mixture(nn.Module):
         return torch.cat([logits, gates], 1).unflatten(2, inputs.shape[2:]), levels
 
     def draw(self, inputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor, list[Tensor]]:
-        """Logits (B, draws × ΣK, pixels), the gates' logits (B, tasks, experts), and the encoder's features."""
+        """Return logits (B, draws × ΣK, pixels), gate logits (B, tasks, experts) and the encoder's features."""
         levels = self.backbone.down(inputs)
         features = as_rows(self.backbone.up(levels, inputs)[-1])
         codes = (self.means[:, None] + self.log_deviations.exp()[:, None] * noise).flatten(0, 1)
@@ -67,7 +67,7 @@ class Mixture(nn.Module):
         return torch.cat(draws, 1), gates.unflatten(1, (-1, EXPERTS)), levels
 
     def _decode(self, features: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
-        """Two 1×1 convolutions of (f + shift)(1 + scale), and a short cut past the first.
+        """Apply two 1×1 convolutions to (f + shift)(1 + scale), with a skip connection past the first.
 
         The modulation is folded into their weights, which spares a pass over the features.
         """
@@ -78,7 +78,7 @@ class Mixture(nn.Module):
 
 
 def transport(cost: Tensor, mass: Tensor, room: float) -> Tensor:
-    """The greedy plan (B, masks, R) for a cost of that shape, raters' masses (B, R), and `room` in each mask.
+    """Return a greedy transport plan for a cost (B, masks, R), raters' masses (B, R), and `room` in each mask.
 
     Raters go in the order of their cheapest mask, and each fills the cheapest masks that have room left.
     """
@@ -94,13 +94,13 @@ def transport(cost: Tensor, mass: Tensor, room: float) -> Tensor:
 
 
 def matching_cost(logits: Tensor, panel: Tensor) -> Tensor:
-    """(B, masks, K, pixels) against (B, R, pixels) -> (B, masks, R): 1 − soft IoU, plus the mean cross-entropy."""
+    """Return 1 − soft IoU plus the mean cross-entropy, (B, masks, R), of (B, masks, K, pixels) and (B, R, pixels)."""
     truth, logs = one_hot(panel, logits.shape[2]).float(), logits.log_softmax(2)
     rated, marked, drawn = truth.sum(2), logs[:, :, 1:].exp(), truth[:, :, 1:]
     overlap = torch.einsum("bnkp,brkp->bnrk", marked, drawn)
     union = torch.einsum("bnkp,brp->bnrk", marked, rated) + drawn.sum(3)[:, None] - overlap
-    surprise = -torch.einsum("bnkp,brkp->bnr", logs, truth) / rated.sum(2).clamp(min=1)[:, None]
-    return 1 - ((overlap + 1) / (union + 1)).mean(3) + surprise
+    cross_entropy = -torch.einsum("bnkp,brkp->bnr", logs, truth) / rated.sum(2).clamp(min=1)[:, None]
+    return 1 - ((overlap + 1) / (union + 1)).mean(3) + cross_entropy
 
 
 class Mose(Generative):

@@ -41,9 +41,9 @@ class Conditioning(nn.Module):
     def forward(self, bottleneck: Tensor, weights: Tensor) -> Tensor:
         state = self.state(weights)
         gates = self.of_input(bottleneck) + _tiled(self.of_state(state), bottleneck)
-        admit, keep, show, new = gates.chunk(4, 1)
-        cell = keep.sigmoid() * _tiled(state, bottleneck) + admit.sigmoid() * new.tanh()
-        return bottleneck + self.back(show.sigmoid() * cell.tanh())
+        input_gate, forget_gate, output_gate, new = gates.chunk(4, 1)
+        cell = forget_gate.sigmoid() * _tiled(state, bottleneck) + input_gate.sigmoid() * new.tanh()
+        return bottleneck + self.back(output_gate.sigmoid() * cell.tanh())
 
 
 def _tiled(values: Tensor, maps: Tensor) -> Tensor:
@@ -51,7 +51,7 @@ def _tiled(values: Tensor, maps: Tensor) -> Tensor:
 
 
 class Reconstruction(nn.Module):
-    """From the image, the coarse logits and the weights behind them to the logits of every rater's mask."""
+    """Predicts every rater's mask from the image, the coarse logits and the raters' weights that gave those."""
 
     def __init__(self, convolution: type[nn.Conv2d], inputs: int, raters: int, outputs: int) -> None:
         super().__init__()
@@ -65,7 +65,7 @@ class Reconstruction(nn.Module):
 
 
 class SoftAttention(nn.Module):
-    """max(A, G * A) for each map A, where G is learnt, separable and of sum 1, and starts as a Gaussian."""
+    """Computes max(A, G * A) for each map A, where G is a learnt separable blur that starts as a Gaussian."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -81,13 +81,13 @@ class SoftAttention(nn.Module):
 
 
 def disagreement(probabilities: Tensor) -> Tensor:
-    """(B, R, K, *spatial) -> (B, 1, *spatial): the standard deviation over raters, as a share of its greatest."""
+    """Return the raters' standard deviation as a share of its maximum: (B, R, K, *spatial) -> (B, 1, *spatial)."""
     variance = (probabilities - probabilities.mean(1, keepdim=True)).square().mean(1).sum(1, keepdim=True)
     return (variance / (1 - 1 / probabilities.shape[2])).sqrt()
 
 
 class MrNetwork(nn.Module):
-    """The output is the refined logits under equal weights, each task's disagreement, and each rater's coarse logits.
+    """MRNet. It gives refined logits under equal weights, each task's disagreement, and each rater's coarse logits.
 
     Weights are (B, ΣR), task after task. The n-th raters of all tasks are predicted in one pass.
     """
@@ -95,7 +95,8 @@ class MrNetwork(nn.Module):
     def __init__(self, backbone: UNet, tasks: Sequence[Task]) -> None:
         super().__init__()
         convolution, width, classes = type(backbone.head), backbone.head.in_channels, backbone.head.out_channels
-        self.backbone, self.tasks, self.sizes = backbone, tasks, [(len(task.raters), task.classes) for task in tasks]
+        self.backbone, self.tasks = backbone, tasks
+        self.sizes = [(len(task.raters), task.classes) for task in tasks]
         raters, outputs = sum(r for r, _ in self.sizes), sum(r * k for r, k in self.sizes)
         self.conditioning = Conditioning(convolution, backbone.encoder_widths[-1], raters)
         self.reconstruction = Reconstruction(convolution, backbone.channels + classes, raters, outputs)
@@ -108,16 +109,16 @@ class MrNetwork(nn.Module):
         levels, counts = self.backbone.down(inputs), [raters for raters, _ in self.sizes]
         equal = inputs.new_tensor([[1 / count for count in counts for _ in range(count)]])
         _, _, spread, refined = self.segment(levels, inputs, equal)
-        own = []
+        rater_logits = []
         for turn in range(max(counts)):
             alone = inputs.new_tensor([[float(rater == turn % count) for count in counts for rater in range(count)]])
-            own.append(self.backbone.head(self._decode(levels, inputs, alone)))
-        return torch.cat([refined, spread, *own], 1), levels
+            rater_logits.append(self.backbone.head(self._decode(levels, inputs, alone)))
+        return torch.cat([refined, spread, *rater_logits], 1), levels
 
     def segment(
         self, levels: list[Tensor], inputs: Tensor, weights: Tensor
     ) -> tuple[Tensor, list[Tensor], Tensor, Tensor]:
-        """Coarse logits, each task's reconstructed (B, R, K, *spatial) log-probabilities, disagreement, refined logits.
+        """Return coarse logits, each task's (B, R, K, *spatial) log-probabilities, disagreement and refined logits.
 
         Each of the three stages learns by itself: no gradient flows between them.
         """
@@ -141,7 +142,7 @@ class MrNetwork(nn.Module):
 
 
 def weighted_panel(panel: Tensor) -> tuple[Tensor, Tensor]:
-    """For each case, weights (B, R) of those who rated it, and a panel whose votes are the masks so weighted.
+    """Draw weights (B, R) for each case's raters, and return them with the masks resampled by those weights.
 
     Half the cases get equal weights, a third random ones, and a sixth one rater alone.
     """
@@ -150,9 +151,8 @@ def weighted_panel(panel: Tensor) -> tuple[Tensor, Tensor]:
     kind = torch.rand(len(panel), 1, device=panel.device)
     members = torch.where(kind < 3 / 6, everyone, torch.where(kind < 5 / 6, drawn, drawn[:, :1]))
     counts = (members[..., None] == everyone).sum(1) * rated
-    return counts / counts.sum(1, keepdim=True).clamp(min=1), panel[
-        torch.arange(len(panel), device=panel.device)[:, None], members
-    ]
+    cases = torch.arange(len(panel), device=panel.device)[:, None]
+    return counts / counts.sum(1, keepdim=True).clamp(min=1), panel[cases, members]
 
 
 class Mrnet(OfNamedRaters):
@@ -165,7 +165,7 @@ class Mrnet(OfNamedRaters):
         network, panels = cast(MrNetwork, network), self.panels(masks)
         weights, targets = zip(*map(weighted_panel, panels), strict=True)
         coarse, raters, _, refined = network.segment(network.backbone.down(images), images, torch.cat(weights, 1))
-        # Dice speeds up learning but hardens a soft target, so the last word is cross-entropy's alone.
+        # Dice speeds up learning but hardens a soft target, so the refined stage learns by cross-entropy alone.
         losses = [
             supervised_loss(logits[:, 0].contiguous().log_softmax(1), target, dice_weight)
             for stage, dice_weight in ((coarse, self.settings.dice_weight), (refined, 0.0))
@@ -177,8 +177,13 @@ class Mrnet(OfNamedRaters):
 
     def maps(self, output: Tensor, fusion: str | None = None) -> list[MapBatch[Tensor]]:
         turns = max(len(task.raters) for task in self.tasks)
-        refined, spreads, own = output.float().split([self.classes, len(self.tasks), turns * self.classes], 1)
-        parts = self.tasks, class_probabilities(refined, self.tasks), spreads.split(1, 1), self.by_task(own, turns)
+        refined, spreads, rater_logits = output.float().split([self.classes, len(self.tasks), turns * self.classes], 1)
+        parts = (
+            self.tasks,
+            class_probabilities(refined, self.tasks),
+            spreads.split(1, 1),
+            self.by_task(rater_logits, turns),
+        )
         return [
             MapBatch(
                 probability=probability,

@@ -27,7 +27,7 @@ _CODE_SCALE = 0.25  # codes start well inside the flow's base: in its tails a pi
 
 
 class RadialFlow(nn.Module):
-    """A density over codes (..., D): radial layers onto a standard normal. They start as the identity."""
+    """A normalising flow of radial layers, from codes (..., D) to a standard normal. It starts as the identity."""
 
     def __init__(self, size: int) -> None:
         super().__init__()
@@ -35,7 +35,7 @@ class RadialFlow(nn.Module):
         self.reach, self.push = nn.Parameter(torch.zeros(_LAYERS)), nn.Parameter(torch.zeros(_LAYERS))
 
     def transform(self, codes: Tensor) -> tuple[Tensor, Tensor]:
-        """The codes in the base's space, and the log-determinant of that map's Jacobian, (..., 1)."""
+        """Return the codes in the base distribution's space, and the log-determinant (..., 1) of the Jacobian."""
         reaches, size = functional.softplus(self.reach), self.centres.shape[1]
         pushes, log_determinant = functional.softplus(self.push) - reaches, torch.zeros_like(codes[..., :1])
         for centre, reach, push in zip(self.centres.unbind(), reaches.unbind(), pushes.unbind(), strict=True):
@@ -47,13 +47,13 @@ class RadialFlow(nn.Module):
         return codes, log_determinant
 
     def forward(self, codes: Tensor) -> Tensor:
-        """The log-density, (..., 1)."""
+        """Return the codes' log-density, (..., 1)."""
         base, log_determinant = self.transform(codes)
         return log_determinant - (base.square() + math.log(2 * math.pi)).sum(-1, keepdim=True) / 2
 
 
 class Posterior(nn.Module):
-    """Its output is the ΣK logits of the class proportions, then the log-density, which all tasks share."""
+    """NatPN's network. Its output is ΣK logits of the class proportions, then a log-density for all tasks."""
 
     def __init__(self, backbone: nn.Module, size: int, classes: int) -> None:
         super().__init__()
@@ -102,9 +102,9 @@ class Natpn(Method):
         return self.by_task(output[:, :-1].contiguous())
 
     def _task_loss(self, evidence: Tensor, logits: Tensor, panel: Tensor) -> Tensor:
-        """The Bayesian loss has no gradient where the right class has no evidence, as a rare class soon hasn't.
+        """Return the Bayesian loss, the supervised loss of the class proportions, and ln(1 + 1/n) of the evidence n.
 
-        So the class proportions also get the usual loss, and ln(1 + 1/n) holds up the total evidence n.
+        The first alone has no gradient where the true class has no evidence, which soon happens to a rare class.
         """
         expected_log = torch.digamma(evidence + 1) - torch.digamma(opinion.strength(evidence))
         scarcity = functional.softplus(-evidence.sum(1).log())

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.distributions import Normal, kl_divergence
 from torch.nn import functional
 
-from trustseg.methods.generative import Generative, as_rows, class_probabilities, doubt, even_noise, pooled
+from trustseg.methods.generative import Generative, as_rows, class_probabilities, even_noise, gini_impurity, pooled
 from trustseg.methods.shared import one_rater, supervised_loss, votes
 from trustseg.networks.unet import UNet
 from trustseg.plan.heads import Task
@@ -22,7 +22,7 @@ _HIDDEN = 64
 
 
 class LatentUNet(nn.Module):
-    """The prior and the posterior are small layers on the U-Net's features, pooled where the outline is in doubt."""
+    """A U-Net with a latent code. Its prior and posterior read the features, pooled where the outline is uncertain."""
 
     noise: Tensor  # (draws, latent)
 
@@ -42,35 +42,35 @@ class LatentUNet(nn.Module):
         return self.bank(features, mean, deviation).unflatten(2, inputs.shape[2:]), levels
 
     def bank(self, features: Tensor, mean: Tensor, deviation: Tensor) -> Tensor:
-        """Draw after draw, so that the hidden layers of only one are in memory."""
+        """Decode all samples, one at a time, so that only one's hidden layers are in memory."""
         return torch.cat([self.decode(features, mean + deviation * noise) for noise in self.noise.unbind()], 1)
 
     def features(self, inputs: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """The last decoder features as (B, pixels, C), and the encoder's."""
+        """Return the last decoder features as (B, pixels, C), and the encoder's features."""
         levels = self.backbone.down(inputs)
         return as_rows(self.backbone.up(levels, inputs)[-1]), levels
 
     def decode(self, features: Tensor, code: Tensor, weight: Tensor | None = None) -> Tensor:
-        """Logits (B, ΣK, pixels) by three 1×1 convolutions. `weight` stands in for that of the last."""
+        """Return logits (B, ΣK, pixels) by three 1×1 convolutions. `weight` replaces that of the last."""
         head = self.backbone.head
         hidden = features + self.mix((self.of_features(features) + self.of_code(code)[:, None]).relu())
         logits = functional.linear(hidden, head.weight.flatten(1) if weight is None else weight, head.bias)
         return logits.transpose(1, 2).contiguous()
 
     def guess(self, features: Tensor) -> list[Tensor]:
-        """Each task's probabilities (B, K, pixels) at the code 0. They only say where to pool."""
+        """Return each task's probabilities (B, K, pixels) at the code 0, which say where to pool the features."""
         code = features.new_zeros(features.shape[0], self.of_code.in_features)
         return class_probabilities(self.decode(features.detach(), code).detach(), self.tasks)
 
     def prior(self, features: Tensor, guess: list[Tensor]) -> tuple[Tensor, Tensor]:
-        weights = torch.stack([doubt(probability) for probability in guess], 1)
+        weights = torch.stack([gini_impurity(probability) for probability in guess], 1)
         return _gaussian(self.prior_net(pooled(features, weights, weights.sum(2))))
 
     def posterior(self, features: Tensor, guess: list[Tensor], masks: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        """It reads how each task's mask (B, 1, pixels) differs from the guess, which is informative from the start."""
+        """Return the posterior's mean and deviation, from how each task's mask (B, 1, pixels) differs from `guess`."""
         summaries = []
         for probability, mask in zip(guess, masks, strict=True):
-            truth, unsure = votes(mask, probability.shape[1]), doubt(probability)[:, None]
+            truth, unsure = votes(mask, probability.shape[1]), gini_impurity(probability)[:, None]
             surprise = (truth - probability * truth.sum(1, keepdim=True))[:, 1:]
             weights = torch.cat([unsure, surprise], 1)
             summaries.append(pooled(features, weights, (weights.abs() + unsure).sum(2) / 2))
@@ -87,7 +87,7 @@ def _gaussian(output: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class ProbUnet(Generative):
-    """β is 10: at the publication's 1, a short training leaves the prior far from the posteriors."""
+    """The Probabilistic U-Net. β is 10: at the paper's 1, a short training leaves the prior far from the posteriors."""
 
     defaults: ClassVar[Config] = {"method": {"draws": 50, "latent": 6, "extra_weight": 10.0}}
 
@@ -102,7 +102,7 @@ class ProbUnet(Generative):
     def _bound(
         self, network: LatentUNet, features: Tensor, masks: Tensor, beta: float, weight: Tensor | None = None
     ) -> tuple[Tensor, Normal]:
-        """The negative evidence lower bound of a random rater's masks per pixel, with Dice; and the prior."""
+        """Return the negative ELBO per pixel of a random rater's masks, plus a Dice loss; and the prior."""
         drawn, guess = [one_rater(panel) for panel in self.panels(masks)], network.guess(features)
         prior = Normal(*network.prior(features, guess), validate_args=False)
         posterior = Normal(*network.posterior(features, guess, drawn), validate_args=False)

@@ -19,7 +19,7 @@ from trustseg.plan.schema import Plan
 
 
 class Method(ABC):
-    """A method that can't take the plan or the tasks raises InputError when it is made, which is before training."""
+    """A way to build, train and read a network. Making one raises InputError if the plan or tasks don't suit it."""
 
     defaults: ClassVar[Config] = {}  # any part of a plan. It is written into the plan, under the user's settings
     reads: ClassVar[tuple[str, ...]] = ("dice_weight",)  # of the method settings that every plan has
@@ -32,7 +32,7 @@ class Method(ABC):
 
     @abstractmethod
     def build(self, pretrained: bool) -> nn.Module:
-        """A network from (B, C, *spatial) to its output (B, channels, *spatial) and a list of feature maps.
+        """Build a network that maps (B, C, *spatial) to an output (B, channels, *spatial) and a list of features.
 
         In evaluation mode it draws no random numbers, so that tiles agree, predictions repeat and it can be exported.
         The layers that give logits have the word "head" in their name, and no others. They learn faster, by
@@ -40,28 +40,28 @@ class Method(ABC):
         """
 
     def backbone(self, pretrained: bool) -> UNet:
-        """A U-Net with one head for each task, for `build` to add to."""
+        """Build a U-Net with one head for each task, which `build` can extend."""
         unet = build_unet(self.plan, self.classes, pretrained)
         unet.head.bias = background_first(self.tasks)
         return unet
 
     def head_rows(self) -> list[tuple[str, str, int]]:
-        """For each output of the layers called "head": its structure, its rater or "", and its class.
+        """List the structure, the rater (or "") and the class of each output of the layers called "head".
 
-        Nothing, if they are laid out otherwise. Training on from a model then begins them anew if their number changes.
+        The list is empty if they have another layout. Fine-tuning then resets the heads if their size changes.
         """
         return []
 
     def merge(self, masks: np.ndarray, classes: int) -> np.ndarray | None:
-        """One mask for all heads to learn in place of a case's own (R, *spatial), if the method wants that."""
+        """Merge a case's (R, *spatial) masks into one target for all heads, or return None to keep them apart."""
         return None
 
     def step(self, network: nn.Module, images: Tensor, masks: Tensor, progress: float) -> Tensor:
-        """The loss of a training batch. A method whose network must see the masks, or run twice, overrides this."""
+        """Return a training batch's loss. Override it if the network must see the masks, or run twice."""
         return self.loss(network(images)[0], masks, progress)
 
     def loss(self, output: Tensor, masks: Tensor, progress: float) -> Tensor:
-        """The loss of an output; by default its probability's cross-entropy with the raters.
+        """Return the loss of an output: by default, the cross-entropy of its probability with the raters' votes.
 
         `masks` is (B, heads, *spatial), task after task. `progress` runs from 0 to 1 during training.
         """
@@ -71,10 +71,10 @@ class Method(ABC):
 
     @abstractmethod
     def maps(self, output: Tensor, fusion: str | None = None) -> list[MapBatch[Tensor]]:
-        """The maps of each task. Each pixel's depend on that pixel's output alone."""
+        """Turn an output into each task's maps. A pixel's values depend on that pixel's output alone."""
 
     def evidence(self, output: Tensor) -> list[Tensor]:
-        """For each task, the evidence (B, H, K, *spatial) of its heads' Dirichlet opinions, if it is `evidential`."""
+        """Return each task's Dirichlet evidence, (B, H, K, *spatial). Only `evidential` methods have it."""
         raise NotImplementedError
 
     @property
@@ -87,11 +87,11 @@ class Method(ABC):
             raise InputError(f"A model of the method {self.settings.name} has no opinions to fuse.", "Drop --fusion.")
 
     def panels(self, masks: Tensor) -> tuple[Tensor, ...]:
-        """Each task's part of a batch's masks, (B, R, *spatial). IGNORE fills those of raters who skipped a case."""
+        """Split a batch's masks into (B, R, *spatial) for each task. A rater who skipped a case has only IGNORE."""
         return masks.split([len(task.raters) for task in self.tasks], 1)
 
     def by_task(self, output: Tensor, copies: int = 1) -> list[Tensor]:
-        """Logits (B, copies × ΣK, *spatial), copy after copy, as (B, copies, K, *spatial) float32 for each task."""
+        """Split logits (B, copies × ΣK, *spatial) into (B, copies, K, *spatial) float32 for each task."""
         return list(output.float().unflatten(1, (copies, -1)).split([task.classes for task in self.tasks], 2))
 
     @property

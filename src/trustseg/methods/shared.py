@@ -14,26 +14,26 @@ from trustseg.plan.heads import Task
 
 
 def one_rater(panel: Tensor) -> Tensor:
-    """(B, R, *spatial) -> (B, 1, *spatial): for each case, the mask of a random rater among those who rated it."""
+    """Pick for each case the mask of a random rater who rated it: (B, R, *spatial) -> (B, 1, *spatial)."""
     rated = (panel != IGNORE).flatten(2).any(2)
     chosen = (torch.rand(rated.shape, device=panel.device) + rated).argmax(1)
     return panel[torch.arange(len(panel), device=panel.device), chosen][:, None]
 
 
 def votes(panel: Tensor, classes: int) -> Tensor:
-    """(B, R, *spatial) -> (B, K, *spatial): each class's share of the votes. All are 0 where nobody voted."""
+    """Return each class's vote share, or 0 where nobody voted: (B, R, *spatial) -> (B, K, *spatial)."""
     counts = one_hot(panel, classes).sum(1, dtype=torch.float32)
     return counts / counts.sum(1, keepdim=True).clamp(min=1)
 
 
 def cross_entropy(log_probability: Tensor, panel: Tensor) -> Tensor:
-    """Of (B, K, *spatial) against the votes of (B, R, *spatial) masks, as a mean over the rated pixels."""
+    """Return the mean cross-entropy of (B, K, *spatial) with the votes of (B, R, *spatial) masks, where rated."""
     share = votes(panel, log_probability.shape[1])
     return batch_mean(-(share * log_probability).sum(), share.sum())
 
 
 def soft_dice_loss(probability: Tensor, panel: Tensor) -> Tensor:
-    """1 − Dice with the votes, within each case, as a mean over the foreground classes that were drawn."""
+    """Return 1 − Dice with the votes within each case, averaged over the foreground classes that were drawn."""
     share = votes(panel, probability.shape[1])
     probability, pixels = probability * share.sum(1, keepdim=True), tuple(range(2, probability.ndim))
     overlap, drawn = (probability * share)[:, 1:].sum(pixels), share[:, 1:].sum(pixels)
@@ -42,12 +42,12 @@ def soft_dice_loss(probability: Tensor, panel: Tensor) -> Tensor:
 
 
 def entropy(probability: Tensor, dim: int = 1) -> Tensor:
-    """In nats, with the class axis `dim` kept at length 1."""
+    """Return the entropy in nats, with the class axis `dim` kept at length 1."""
     return -(probability * probability.clamp(min=1e-30).log()).sum(dim, keepdim=True)
 
 
 def maps_of_weight_draws(probabilities: Tensor) -> MapBatch[Tensor]:
-    """From (B, H, K, *spatial) probabilities of H sets of weights: their mean entropy, and their mutual information."""
+    """Make maps of (B, H, K, *spatial) probabilities: mean entropy is aleatoric, and mutual information epistemic."""
     mean, within = probabilities.mean(1), entropy(probabilities, 2).mean(1)
     between = (entropy(mean) - within).clamp(min=0) / math.log(mean.shape[1])
     heads = probabilities[:, :, 1:].flatten(1, 2)
@@ -55,15 +55,15 @@ def maps_of_weight_draws(probabilities: Tensor) -> MapBatch[Tensor]:
 
 
 def supervised_loss(log_probability: Tensor, panel: Tensor, dice_weight: float) -> Tensor:
-    """Cross-entropy and Dice of (B, K, *spatial) against (B, R, *spatial) masks."""
+    """Return the cross-entropy plus the weighted Dice loss of (B, K, *spatial) against (B, R, *spatial) masks."""
     return cross_entropy(log_probability, panel) + dice_weight * soft_dice_loss(log_probability.exp(), panel)
 
 
 def maps_of_one_head(probability: Tensor, epistemic: Tensor) -> MapBatch[Tensor]:
-    """From (B, K, *spatial) probabilities, whose entropy is the aleatoric map, and a (B, 1, *spatial) map."""
+    """Make maps of (B, K, *spatial) probabilities and a (B, 1, *spatial) epistemic map. Their entropy is aleatoric."""
     return MapBatch(probability, entropy(probability), epistemic, probability[:, 1:])
 
 
 def background_first(tasks: Sequence[Task]) -> nn.Parameter:
-    """The bias of a head with ΣK logits that starts from "probably background", as most pixels are."""
+    """Return the initial bias of a head with ΣK logits, which favours the background, as most pixels are that."""
     return nn.Parameter(torch.tensor([3.0 * (label == 0) for task in tasks for label in range(task.classes)]))

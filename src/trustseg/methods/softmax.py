@@ -19,7 +19,7 @@ class Softmax(Method):
         return [(task.structure.name, "", label) for task in self.tasks for label in range(task.classes)]
 
     def loss(self, output: Tensor, masks: Tensor, progress: float) -> Tensor:
-        """Each set of logits answers for itself: training their mean would let them drift apart."""
+        """Average the losses of the sets of logits. A loss on their mean would let the sets drift apart."""
         dice_weight = self.settings.dice_weight
         losses = [
             torch.stack([supervised_loss(one.log_softmax(1), panel, dice_weight) for one in sets.unbind(1)])
@@ -34,14 +34,14 @@ class Softmax(Method):
         return self.by_task(output, output.shape[1] // self.classes)
 
     def _task_maps(self, probabilities: Tensor) -> MapBatch[Tensor]:
-        """One set of weights can't disagree with itself, so 1 − the top probability stands in as epistemic."""
+        """Make a task's maps. One network has no spread, so 1 − the top probability stands in for epistemic."""
         probability, classes = probabilities[:, 0], probabilities.shape[2]
         doubt = (1 - probability.amax(1, keepdim=True)) * classes / (classes - 1)
         return maps_of_one_head(probability, doubt.clamp(max=1))
 
 
 class Averaged(Softmax):
-    """For a network whose output is several sets of logits, one after another."""
+    """The base of the methods whose network gives several sets of logits, whose probabilities are averaged."""
 
     def _task_maps(self, probabilities: Tensor) -> MapBatch[Tensor]:
         return maps_of_weight_draws(probabilities)

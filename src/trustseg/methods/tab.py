@@ -27,7 +27,7 @@ _SAMPLES = 8  # of the consensus at each step, in mirrored pairs
 
 
 def sine_positions(grid: Tensor) -> Tensor:
-    """For (B, C, *spatial), codes (pixels, _WIDTH) of each pixel's place, which runs from 0 to 1 along every axis."""
+    """Return the sinusoidal position encoding (pixels, _WIDTH) of a (B, C, *spatial) grid, each axis from 0 to 1."""
     ones = torch.ones_like(grid[0, 0], dtype=torch.float32)
     places = torch.stack([(ones.cumsum(axis) - 0.5) / ones.sum(axis, keepdim=True) for axis in range(ones.ndim)], -1)
     rates = 2 * math.pi / 10000 ** torch.linspace(0, 1, _WIDTH // (2 * ones.ndim), device=grid.device)
@@ -36,7 +36,7 @@ def sine_positions(grid: Tensor) -> Tensor:
 
 
 class Preferences(nn.Module):
-    """From the bottleneck to each query's attention maps over it, (B, queries, _HEADS, pixels)."""
+    """A transformer that gives each query's attention maps over the bottleneck, (B, queries, _HEADS, pixels)."""
 
     def __init__(self, channels: int, queries: int, dropout: float) -> None:
         super().__init__()
@@ -55,7 +55,7 @@ class Preferences(nn.Module):
 
 
 class QueriedUNet(nn.Module):
-    """Query 0 is the consensus. The output is the logits of its draws, and then each rater's."""
+    """TAB's network. Its output is the logits of the samples of the consensus (query 0), and then each rater's."""
 
     noise: Tensor  # (draws, rank)
 
@@ -71,25 +71,26 @@ class QueriedUNet(nn.Module):
         levels = self.backbone.down(inputs)
         consensus, *raters = self.preferences(levels[-1]).unbind(1)
         draws = self.draw(self.decode(levels, inputs, consensus), self.noise[None]).flatten(1, 2)
-        own = [self.backbone.head(self.decode(levels, inputs, attention)) for attention in raters]
-        return torch.cat([draws.unflatten(2, inputs.shape[2:]), *own], 1), levels
+        rater_logits = [self.backbone.head(self.decode(levels, inputs, attention)) for attention in raters]
+        return torch.cat([draws.unflatten(2, inputs.shape[2:]), *rater_logits], 1), levels
 
     def decode(self, levels: list[Tensor], inputs: Tensor, attention: Tensor) -> Tensor:
-        """The decoder's last features, under one query's attention maps for each image."""
+        """Return the decoder's last features, steered by one query's attention maps for each image."""
         steered = levels[-1] + self.steer(attention.transpose(1, 2)).transpose(1, 2).reshape(levels[-1].shape)
         return self.backbone.up([*levels[:-1], steered], inputs)[-1]
 
     def draw(self, features: Tensor, noise: Tensor) -> Tensor:
-        """Logits m + Pε, (B, draws, ΣK, pixels), for ε (B or 1, draws, rank) that the whole image shares."""
+        """Sample logits m + Pε, (B, draws, ΣK, pixels), for ε (B or 1, draws, rank) that the whole image shares."""
         mean, factor = self.backbone.head(features).flatten(2), self.factor_head(features)
         spread = noise @ factor.unflatten(1, (noise.shape[2], -1)).flatten(2)
         return mean[:, None] + spread.unflatten(2, mean.shape[1:])
 
 
 def consensus_loss(logs: Tensor, panel: Tensor, dice_weight: float) -> Tensor:
-    """Of (B, draws, K, pixels) log-probabilities. Each draw's own cross-entropy would be least with no spread at all.
+    """Return the loss of the consensus's samples, from their (B, draws, K, pixels) log-probabilities.
 
-    So their mean's is taken. A rater's whole mask adds its mean likelihood, and its Dice with the likeliest draw.
+    It sums their mean's cross-entropy, each whole mask's negative log-likelihood, and its Dice loss with the likeliest
+    sample. A cross-entropy for each sample would be least with no spread at all.
     """
     truth = one_hot(panel, logs.shape[2]).float()
     whole = logs.flatten(2) @ truth.flatten(2).transpose(1, 2)
@@ -107,7 +108,7 @@ class Tab(OfNamedRaters, Generative):
 
     @property
     def _roster(self) -> list[str]:
-        """A rater has one query for all structures."""
+        """The names of all raters, each once, since a rater has one query for all structures."""
         return list(dict.fromkeys(rater for task in self.tasks for rater in task.raters))
 
     def build(self, pretrained: bool) -> nn.Module:
@@ -115,9 +116,9 @@ class Tab(OfNamedRaters, Generative):
         return QueriedUNet(self.backbone(pretrained), len(self._roster), rank, self.draws, dropout)
 
     def step(self, network: nn.Module, images: Tensor, masks: Tensor, progress: float) -> Tensor:
-        """Each case is decoded for the consensus and for one random rater, which costs the same for any panel."""
+        """Return the loss of the consensus and of one random rater for each case, at a cost fixed for any panel."""
         network, masks = cast(QueriedUNet, network), masks.flatten(2)
-        chosen, own_masks = self._one_rater(masks)
+        chosen, rater_masks = self._one_rater(masks)
         levels = network.backbone.down(images)
         attention = network.preferences(levels[-1])
         attention = torch.cat([attention[:, 0], attention[torch.arange(len(images), device=images.device), chosen + 1]])
@@ -126,13 +127,13 @@ class Tab(OfNamedRaters, Generative):
         consensus, rater = network.decode(levels, inputs, attention).chunk(2)
         noise = torch.randn(len(images), _SAMPLES // 2, network.noise.shape[1], device=images.device)
         draws = self.by_task(network.draw(consensus, torch.cat([noise, -noise], 1)).flatten(1, 2), _SAMPLES)
-        own = self.by_task(network.backbone.head(rater).flatten(2))
+        rater_logits = self.by_task(network.backbone.head(rater).flatten(2))
         with torch.autocast(images.device.type, enabled=False):
-            tasks = zip(draws, self.panels(masks), own, own_masks, strict=True)
+            tasks = zip(draws, self.panels(masks), rater_logits, rater_masks, strict=True)
             return torch.stack([self._task_loss(*each) for each in tasks]).sum()
 
     def _one_rater(self, masks: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """For each case one of those who rated it, as a place in the roster, and their mask of each task."""
+        """Pick a random rater of each case. Return their indices in the roster, and their masks for each task."""
         roster = self._roster
         by_name = masks.new_full((len(self.tasks), len(masks), len(roster), masks.shape[2]), IGNORE)
         for table, task, panel in zip(by_name, self.tasks, self.panels(masks), strict=True):
@@ -141,10 +142,10 @@ class Tab(OfNamedRaters, Generative):
         chosen = (torch.rand(rated.shape, device=masks.device) + rated).argmax(1)
         return chosen, list(by_name[:, torch.arange(len(masks), device=masks.device), chosen, None])
 
-    def _task_loss(self, draws: Tensor, panel: Tensor, own: Tensor, own_mask: Tensor) -> Tensor:
+    def _task_loss(self, draws: Tensor, panel: Tensor, rater_logits: Tensor, rater_mask: Tensor) -> Tensor:
         dice_weight = self.settings.dice_weight
         consensus = consensus_loss(draws.log_softmax(2), panel, dice_weight)
-        rater = supervised_loss(own[:, 0].log_softmax(1), own_mask, dice_weight)
+        rater = supervised_loss(rater_logits[:, 0].log_softmax(1), rater_mask, dice_weight)
         return consensus + cast(float, self.settings.extra_weight) * rater
 
     def maps(self, output: Tensor, fusion: str | None = None) -> list[MapBatch[Tensor]]:
@@ -152,6 +153,6 @@ class Tab(OfNamedRaters, Generative):
         draws, raters = output.split([self.draws * self.classes, len(roster) * self.classes], 1)
         all_maps = []
         for maps, task, logits in zip(super().maps(draws), self.tasks, self.by_task(raters, len(roster)), strict=True):
-            own = logits[:, [roster.index(rater) for rater in task.raters]].softmax(2)
-            all_maps.append(replace(maps, draws=maps.heads, heads=own[:, :, 1:].flatten(1, 2)))
+            heads = logits[:, [roster.index(rater) for rater in task.raters]].softmax(2)
+            all_maps.append(replace(maps, draws=maps.heads, heads=heads[:, :, 1:].flatten(1, 2)))
         return all_maps

@@ -26,9 +26,8 @@ _PRESENCE_WEIGHT = 0.2
 class Tms(Method):
     defaults: ClassVar[Config] = {"method": {"revival_weight": 1.0}}  # plans without the setting had no such term
     reads: ClassVar[tuple[str, ...]] = (
-        *("evidence", "loss", "kl_weight", "kl_ramp", "dice_weight", "revival_weight"),
-        *("presence", "fusion", "sampling"),
-    )
+        "evidence", "loss", "kl_weight", "kl_ramp", "dice_weight", "revival_weight", "presence", "fusion", "sampling"
+    )  # fmt: skip
     predicts_raters = True
 
     def __init__(self, plan: Plan, tasks: Sequence[Task]) -> None:
@@ -51,7 +50,7 @@ class Tms(Method):
         return network
 
     def head_rows(self) -> list[tuple[str, str, int]]:
-        """The presence of a class has its index with a minus."""
+        """List the head's outputs. One that predicts whether a class is present has the negative of its index."""
         heads = [(task, rater) for task in self.tasks for rater in (task.raters if self.predicts_raters else [""])]
         rows = [(task.structure.name, rater, label) for task, rater in heads for label in range(task.classes)]
         return rows + [(structure, rater, -label) for structure, rater, label in rows if label and self._presence_sizes]
@@ -101,7 +100,7 @@ class Tms(Method):
         return torch.stack(losses).sum()
 
     def _paired(self, evidence: Tensor, panel: Tensor) -> tuple[Tensor, Tensor]:
-        """A task's evidence and masks, so that each opinion faces the mask that it learns."""
+        """Return a task's evidence and masks, arranged so that each head lines up with the mask that it learns."""
         return evidence, panel
 
     def check_fusion(self, fusion: str | None) -> None:
@@ -126,13 +125,13 @@ class Tms(Method):
 
 
 def _split(values: Tensor, sizes: Sequence[tuple[int, int]]) -> list[Tensor]:
-    """Channels, task after task, as (B, heads, classes, *spatial) for each."""
+    """Split the channels into (B, heads, classes, *spatial) for each task."""
     parts = values.split([heads * classes for heads, classes in sizes], 1)
     return [part.unflatten(1, size) for part, size in zip(parts, sizes, strict=True)]
 
 
 def _foreground(evidence: Tensor) -> Tensor:
-    """Each head's probabilities of the foreground classes."""
+    """Return each head's probabilities of the foreground classes."""
     return (evidence[:, :, 1:] + 1) / opinion.strength(evidence, 2)
 
 

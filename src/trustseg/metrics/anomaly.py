@@ -1,4 +1,4 @@
-"""Does an uncertainty map rise where an image is corrupted, or shows something never seen?"""
+"""Scores of whether an uncertainty map rises where an image is corrupted, or shows something never seen."""
 
 import math
 from collections.abc import Sequence

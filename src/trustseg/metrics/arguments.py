@@ -24,7 +24,7 @@ def as_labels(values: ArrayLike, name: str) -> np.ndarray:
 
 
 def as_outlines(values: ArrayLike, name: str) -> np.ndarray:
-    """Predicted class indices. Refuses 255, so that a 0/255 picture is not scored as an empty mask."""
+    """Check predicted class indices. Refuse 255, so that a 0/255 picture is not scored as an empty mask."""
     labels = as_labels(values, name)
     if labels.max() == IGNORE:
         raise InputError(

@@ -14,9 +14,9 @@ _LEAST_RELATIVE_ERROR = 0.25
 
 
 def bootstrap_intervals(
-    statistics: Callable[[np.ndarray], Mapping[str, float]], groups: Sequence[str], repeats: int = 1000, seed: int = 0
+    statistics: Callable[[np.ndarray], Mapping[str, float]], groups: Sequence[str], repeats: int = 1000
 ) -> dict[str, tuple[float, float]]:
-    """95% intervals of whatever `statistics(case indices)` returns, redrawing whole groups.
+    """Return a 95% bootstrap interval for each value of `statistics(case indices)`, resampling whole groups.
 
     Plain percentiles cover about 90% with ten groups, and less of skewed scores such as Dice. So each interval spans
     two: the percentile interval, expanded as Student's t expands a normal one, and the studentised one.
@@ -26,11 +26,11 @@ def bootstrap_intervals(
     names, group = np.unique(np.asarray(groups), return_inverse=True)
     if (count := len(names)) < 2:
         return {}
-    random, cases = np.random.default_rng(seed), np.arange(len(group))
+    random, cases = np.random.default_rng(0), np.arange(len(group))
     keys = list(whole := statistics(cases))
 
     def table(weights: np.ndarray) -> np.ndarray:
-        """(rows, groups) of how often each group is taken -> (statistics, rows)."""
+        """Compute (statistics, rows) from (rows, groups) counts of how often each group is drawn."""
         rows = (statistics(np.repeat(cases, times[group])) for times in weights)
         return np.array([[row[key] for key in keys] for row in rows], float).T
 
@@ -47,9 +47,8 @@ def bootstrap_intervals(
         ends = np.quantile(values, [tail, 1 - tail]).tolist()
         if few:  # kept within values that the statistic has taken, so that a Dice stays between 0 and 1
             seen = [*values, *alone[index, np.isfinite(alone[index])]]
-            ends += (
-                _studentised(whole[key], values, weights[defined], left_out[index]).clip(min(seen), max(seen)).tolist()
-            )
+            studentised = _studentised(whole[key], values, weights[defined], left_out[index])
+            ends += studentised.clip(min(seen), max(seen)).tolist()
         intervals[key] = (min(ends), max(ends))
     return intervals
 
@@ -74,7 +73,7 @@ def share_interval(shares: np.ndarray, weights: np.ndarray | None = None) -> tup
 
 
 def _studentised(estimate: float, draws: np.ndarray, weights: np.ndarray, left_out: np.ndarray) -> np.ndarray:
-    """The ends of the bootstrap-t interval, if it has any. A draw's error comes from its groups' jackknife values."""
+    """Return the ends of the bootstrap-t interval, if it has any. A draw's error comes from its groups' jackknife."""
     if not np.isfinite(left_out).all() or (spread := left_out.std()) < 1e-12:
         return np.empty(0)
     influence, shares = (left_out - left_out.mean()) / spread, weights / len(left_out)

@@ -43,15 +43,15 @@ def class_scores(
     return {classes[label]: scores for label, scores in for_each_class(measure, mask, reference, boxes).items()}
 
 
-def _scores(ours: np.ndarray, theirs: np.ndarray, voxel_size: float, coarse: bool) -> dict[str, float]:
-    predicted, drawn, shared = (int(np.count_nonzero(marked)) for marked in (ours, theirs, ours & theirs))
-    parts, on_theirs = parts_and_centre_inside(ours, theirs, coarse)
-    reference_parts, on_ours = parts_and_centre_inside(theirs, ours, coarse)
+def _scores(mask: np.ndarray, reference: np.ndarray, voxel_size: float, coarse: bool) -> dict[str, float]:
+    predicted, drawn, shared = (int(np.count_nonzero(marked)) for marked in (mask, reference, mask & reference))
+    parts, centre_precision = parts_and_centre_inside(mask, reference, coarse)
+    reference_parts, centre_sensitivity = parts_and_centre_inside(reference, mask, coarse)
     error = predicted - drawn
     return {
         "sensitivity": ratio(shared, drawn),
         "precision": ratio(shared, predicted),
-        "cl_dice": 2 * on_theirs * on_ours / (on_theirs + on_ours or 1),
+        "cl_dice": 2 * centre_precision * centre_sensitivity / (centre_precision + centre_sensitivity or 1),
         "volume": predicted * voxel_size,
         "reference_volume": drawn * voxel_size,
         "volume_error": error * voxel_size,

@@ -1,4 +1,4 @@
-"""Does a probability of 0.3 mean that three raters in ten would mark the pixel?"""
+"""Expected calibration error: whether a probability of 0.3 means that three raters in ten would mark the pixel."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -63,7 +63,7 @@ def ece(
 
 
 def calibration_bins(probability: ArrayLike, masks: ArrayLike, near: bool = False) -> CalibrationBins:
-    """One case's bins. Classes that neither side marks are left out, unless that is all of them."""
+    """Bin one case's pixels by probability. Classes that neither side marks are left out, unless that is all."""
     predicted, panel = as_probability_and_panel(probability, masks)
     counts = vote_counts(panel, len(predicted))
     cast = voters(counts)

@@ -18,7 +18,7 @@ _LARGE_IF_COARSE, _SOLID_IF_COARSE = 5_000, 0.7
 
 
 def parts_and_centre_inside(marked: np.ndarray, other: np.ndarray, coarse: bool = False) -> tuple[int, float]:
-    """The number of parts of a bool array, and the share of their centre lines that lies in `other`.
+    """Count the connected parts of a bool array, and measure the share of their centre lines that lies in `other`.
 
     The share is 0 for an empty array, and NaN where scikit-image is missing. With `coarse`, smaller parts too are
     thinned on a coarser grid.
@@ -46,7 +46,7 @@ def _is_bulky(part: np.ndarray, coarse: bool) -> bool:
 
 
 def _centre_line(part: np.ndarray, skeletonize: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """A part that lies in one slice is thinned as a picture, so that its line doesn't depend on how it is stored."""
+    """Skeletonise a part. One that lies in a single slice is thinned in 2D, however it is stored."""
     if (squeezed := part.squeeze()).ndim < 2:
         return part
     line = skeletonize(squeezed)

@@ -1,4 +1,4 @@
-"""Is the model sure where it is right? The FGRM paper's two scores of the top class's probability, for one image."""
+"""The FGRM paper's two scores of whether a model is confident where it is right: top-label ECE and MI."""
 
 import math
 
@@ -14,8 +14,8 @@ _KERNEL_WIDTH = 0.4  # in levels
 _REACH = 2  # levels; beyond, the kernel's weight is below 1e-8
 
 
-def _tops(probability: ArrayLike, masks: ArrayLike) -> np.ndarray:
-    """(2, rated pixels): the top class's probability, and the share of the votes that it got."""
+def _confidence_and_accuracy(probability: ArrayLike, masks: ArrayLike) -> np.ndarray:
+    """Return (2, rated pixels): the top class's probability, and that class's share of the votes."""
     predicted, panel = map(flat, as_probability_and_panel(probability, masks))
     parts = []
     for part in chunks(panel.shape[1]):
@@ -30,7 +30,7 @@ def top_label_ece(probability: ArrayLike, masks: ArrayLike) -> float:
 
     (K, *spatial) and (R, *spatial), in five equal bins that include their upper edge. NaN if no pixel is rated.
     """
-    confidence, right = _tops(probability, masks)
+    confidence, right = _confidence_and_accuracy(probability, masks)
     index = np.searchsorted(np.arange(1, BINS, dtype=np.float32) / BINS, confidence)
     return float(np.abs(np.bincount(index, confidence - right, BINS)).sum() / (len(confidence) or math.nan))
 
@@ -40,7 +40,7 @@ def confidence_mi(probability: ArrayLike, masks: ArrayLike) -> float:
 
     Both are scaled to 0 … 255 and binned softly, as in the FGRM code. NaN if no pixel is rated.
     """
-    confidence, right = _tops(probability, masks)
+    confidence, right = _confidence_and_accuracy(probability, masks)
     if not len(confidence):
         return math.nan
     by_outcome = np.zeros((2, _LEVELS + 2 * _REACH))

@@ -1,4 +1,4 @@
-"""Does the model's spread match the raters'? GED, Hungarian-matched IoU and NCC."""
+"""Scores of whether a model's spread matches the raters': GED, Hungarian-matched IoU and NCC."""
 
 import math
 
@@ -61,7 +61,8 @@ def ncc(uncertainty: ArrayLike, masks: ArrayLike) -> float:
     if not (np.isfinite(values.min()) and np.isfinite(values.max())):
         raise InputError("`uncertainty` holds NaN or infinite values.", "Pass a finite map.")
     values, classes = values.reshape(-1), top_class(panel) + 1
-    origin, pixels, sums, products = None, 0, np.zeros(2), np.zeros((2, 2))
+    origin = None
+    pixels, sums, products = 0, np.zeros(2), np.zeros((2, 2))
     for part in chunks(len(values)):
         counts = vote_counts(panel[:, part], classes)
         cast = voters(counts)
@@ -83,7 +84,7 @@ def ncc(uncertainty: ArrayLike, masks: ArrayLike) -> float:
 
 
 def _samples_and_panel(samples: ArrayLike, masks: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    """Both as (count, pixels), without raters who took no part, and pixels that are unrated or all background."""
+    """Flatten samples and masks to (count, pixels). Drop absent raters, and pixels that are unrated or background."""
     drawn = as_outlines(samples, "samples")
     panel = flat(as_panel(masks, drawn.shape[1:], "samples"))
     drawn = flat(drawn)

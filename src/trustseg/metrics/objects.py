@@ -32,19 +32,20 @@ class Objects:
 
     @classmethod
     def of(cls, mask: np.ndarray, label: int = 1) -> "Objects":
-        """The connected parts of one class in a (*spatial) mask. Ignored pixels belong to none."""
+        """Find the connected parts of one class in a (*spatial) mask. Ignored pixels belong to none."""
         return cls.at(mask.shape, flat_indices(mask == label))
 
     @classmethod
     def at(cls, shape: tuple[int, ...], pixels: np.ndarray) -> "Objects":
-        """The connected parts of rising flat indices."""
+        """Find the connected parts among the pixels with these flat indices, which must be sorted."""
         if not pixels.size:
             return cls(shape, pixels, np.zeros(0, int), 0)
         points = np.stack(np.unravel_index(pixels, shape), dtype=np.int32)
         if np.prod(np.ptp(points, axis=1) + 1.0) <= max(CHUNK, _BLOCK**3 * pixels.size):
             owner = _parts(points)
         else:
-            owner, count, clusters = np.empty(pixels.size, np.int32), 0, _parts(points // _BLOCK)
+            clusters = _parts(points // _BLOCK)
+            owner, count = np.empty(pixels.size, np.int32), 0
             for members in _members(clusters, int(clusters.max()) + 1):
                 parts = _parts(points[:, members]) if members.size > 1 else np.zeros(1, int)
                 owner[members], count = parts + count, count + int(parts.max()) + 1
@@ -52,7 +53,7 @@ class Objects:
 
     @cached_property
     def sizes(self) -> np.ndarray:
-        """In pixels. Times `Geometry.voxel_size`, they are in mm² or mm³."""
+        """Each object's size in pixels. Times `Geometry.voxel_size`, it is in mm² or mm³."""
         return np.bincount(self.owner, minlength=self.count)
 
     def values(self, array: np.ndarray) -> np.ndarray:
@@ -64,7 +65,7 @@ class Objects:
         return replace(self, pixels=self.pixels[kept], owner=self.owner[kept])
 
     def only(self, chosen: np.ndarray) -> "Objects":
-        """The objects that a bool for each picks, or those with the given numbers, numbered anew in that order."""
+        """Select objects by a bool for each or by their numbers, and number them anew in that order."""
         old = np.arange(self.count)[chosen]
         new = np.full(self.count, UNMATCHED)
         new[old] = np.arange(old.size)
@@ -77,7 +78,7 @@ class Objects:
         return self.within(rated & (2 * np.bincount(self.owner, rated, self.count) >= self.sizes)[self.owner])
 
     def centres(self) -> np.ndarray:
-        """(objects, ndim): the mean array index of each."""
+        """Return each object's centroid as array indices, (objects, ndim)."""
         sums = [np.bincount(self.owner, axis, self.count) for axis in np.unravel_index(self.pixels, self.shape)]
         return np.stack(sums, 1) / np.maximum(self.sizes, 1)[:, None]
 
@@ -95,7 +96,7 @@ class Objects:
 
 
 def flat_indices(marked: np.ndarray) -> np.ndarray:
-    """As `np.flatnonzero`, which is many times slower on the transposed arrays that NIfTI files give."""
+    """Return `np.flatnonzero(marked)`, but many times faster for the transposed arrays that NIfTI files give."""
     if marked.flags.c_contiguous:
         return np.flatnonzero(marked)
     order = np.argsort(marked.strides)[::-1]
@@ -105,7 +106,7 @@ def flat_indices(marked: np.ndarray) -> np.ndarray:
 
 
 def overlaps(first: Objects, second: Objects) -> sparse.coo_array:
-    """(first.count, second.count): the IoU of each pair."""
+    """Return the IoU of each pair of objects, as a sparse (first.count, second.count)."""
     _, ours, theirs = np.intersect1d(first.pixels, second.pixels, assume_unique=True, return_indices=True)
     shared = sparse.coo_array(
         (np.ones(ours.size), (first.owner[ours], second.owner[theirs])), (first.count, second.count)
@@ -116,7 +117,7 @@ def overlaps(first: Objects, second: Objects) -> sparse.coo_array:
 
 
 def match(first: Objects, second: Objects, ranked: bool = False) -> np.ndarray:
-    """For each of `first`, the number of its match in `second`, or UNMATCHED.
+    """Match objects one to one. Return for each of `first` the number of its match in `second`, or UNMATCHED.
 
     As many match as can, and among such choices the overlap decides. With `ranked`, earlier objects of `first` come
     before later ones: the first n then match as many as they could on their own, for every n.
@@ -125,7 +126,7 @@ def match(first: Objects, second: Objects, ranked: bool = False) -> np.ndarray:
 
 
 def match_panel(panel: Sequence[Objects]) -> np.ndarray:
-    """(lesions, R): for each lesion that anybody marked, its number among each rater's objects, or UNMATCHED.
+    """Match objects across raters. Return (lesions, R): each lesion's number among a rater's objects, or UNMATCHED.
 
     Rater by rater, an object joins the lesion in which an earlier rater's object fits it best, or starts a new one.
     """
@@ -159,7 +160,7 @@ def _assign(iou: sparse.coo_array, ranked: bool) -> np.ndarray:
 
 
 def _parts(points: np.ndarray) -> np.ndarray:
-    """(ndim, n) indices -> (n,): the number of each one's part, from 0."""
+    """Label (ndim, n) points by their connected part, from 0."""
     index = tuple(points - points.min(1, keepdims=True))
     box = np.zeros([axis.max() + 1 for axis in index], bool)
     box[index] = True

@@ -70,7 +70,7 @@ def for_each_class(
 def class_overlaps(
     mask: np.ndarray, reference: np.ndarray, classes: int, boxes: Mapping[int, Box] | None = None
 ) -> np.ndarray:
-    """(3, K − 1): for each foreground class, the pixels that both masks have, the mask's, and the reference's."""
+    """Count each foreground class's pixels in both masks, in `mask` and in `reference`: (3, K − 1)."""
 
     def count(predicted: np.ndarray, drawn: np.ndarray) -> list[int]:
         return [int(np.count_nonzero(marked)) for marked in (predicted & drawn, predicted, drawn)]
@@ -90,7 +90,7 @@ def mean_dice(counts: np.ndarray) -> float:
 def overlaps(
     first: np.ndarray, second: np.ndarray, classes: int | None = None, weights: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """|A ∩ B| and |A| + |B| for each foreground class and pair: (n, *spatial), (m, *spatial) -> two of (K - 1, n, m).
+    """Count |A ∩ B| and |A| + |B| by foreground class and pair: (n, *spatial), (m, *spatial) -> two (K − 1, n, m).
 
     A pair is compared on the pixels that neither of the two ignores. `weights` says how much each pixel counts.
     """
@@ -111,14 +111,9 @@ def overlaps(
 
 
 def _area_seen(marked: np.ndarray, ignored: np.ndarray) -> np.ndarray:
-    """Each mask's area, less the part that each partner ignores."""
+    """Return each mask's area, less the part that each mask of the other set ignores."""
     area = marked.sum(axis=1, keepdims=True)
     return area - marked @ ignored.T.astype(np.float32) if ignored.any() else area
-
-
-def pairwise_dice(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    shared, total = overlaps(first, second)
-    return mean_over_classes(2 * shared, total)
 
 
 def pairwise_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -127,7 +122,7 @@ def pairwise_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def soft_dices(probability: np.ndarray, panels: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-    """`soft_dice` of a (K, n) probability with each of (P, R, n) panels. NaN for one that ignores every pixel."""
+    """Return the `soft_dice` of a (K, n) probability with each of (P, R, n) panels; NaN if one ignores every pixel."""
     sums = np.zeros((len(probability) - 1, 2, len(TENTHS), len(panels)))
     for part in chunks(panels.shape[2]):
         cast = _votes(panels[..., part] != IGNORE)
@@ -153,14 +148,14 @@ def soft_dice_of_mask(mask: np.ndarray, masks: np.ndarray) -> float:
 
 
 def _votes(chosen: np.ndarray) -> np.ndarray:
-    """(P, R, n) bool -> (P, n), in a type that holds ten times the count."""
+    """Count the votes in (P, R, n) bool, as (P, n) of a type that holds ten times the count."""
     return chosen.sum(1, np.int16 if chosen.shape[1] < 3000 else np.int32)
 
 
 def _soft_overlaps(
     probability: np.ndarray, votes: np.ndarray, cast: np.ndarray, weights: np.ndarray | None = None
 ) -> np.ndarray:
-    """(2, thresholds, P): |A ∩ B| and |A| + |B| of one class's (n,) probability with its share of (P, n) votes."""
+    """Count |A ∩ B| and |A| + |B|, (2, thresholds, P), of a class's (n,) probability with its share of (P, n) votes."""
     sums, rated, tenfold = np.zeros((2, len(TENTHS), len(votes))), cast > 0, votes * 10
     for column, tenth in enumerate(TENTHS):
         predicted = (probability >= tenth / 10) & rated
@@ -170,5 +165,5 @@ def _soft_overlaps(
 
 
 def areas(marked: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-    """(rows, n) bool -> (rows,): the number of marked pixels in each row, or the sum of their weights."""
+    """Count the marked pixels in each row of (rows, n) bool, or sum their weights."""
     return np.array([np.count_nonzero(row) if weights is None else weights[row].sum() for row in marked])

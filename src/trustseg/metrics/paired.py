@@ -16,11 +16,9 @@ _OF_THE_ORDER = ("aurc", "nested_aurc", "aucref", "bad_caught")  # how the score
 
 # The main metrics, and whether more is better.
 HIGHER_IS_BETTER = {
-    **dict.fromkeys(("soft_dice", "dice", "hm_iou"), True),
-    **{"hd95": False, "ged": False, "ncc": True, "aucref": True},
-    **dict.fromkeys(("aurc", "ece", "ece_near", "ece_top"), False),
-    **{"mi": True, "seconds_per_image": False},
-}
+    "soft_dice": True, "dice": True, "hm_iou": True, "hd95": False, "ged": False, "ncc": True, "aucref": True,
+    "aurc": False, "ece": False, "ece_near": False, "ece_top": False, "mi": True, "seconds_per_image": False,
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -65,11 +63,11 @@ def summarise_method(
     trained: Sequence[tuple[float, float]],
     members: int = 1,
 ) -> MethodSummary:
-    """`trained` has the steps and minutes of each run. Where the rankings are NaN, no review order is scored."""
+    """Summarise a method's runs. `trained` has each one's steps and minutes. With NaN rankings, no order is scored."""
     ranked = not any(math.isnan(record.ranking) for run in records.values() for record in run)
     if not ranked:
         records = {seed: [replace(record, ranking=0.0) for record in run] for seed, run in records.items()}
-    by_seed = [summarise(own, repeats=1) for own in records.values()]
+    by_seed = [summarise(seed_records, repeats=1) for seed_records in records.values()]
     names = by_seed[0].structures if by_seed else ()
     structures = {name: _over_seeds([summary.structures[name].scores for summary in by_seed]) for name in names}
     steps, minutes = (mean_of_defined([run[column] for run in trained]) for column in (0, 1))
@@ -81,7 +79,9 @@ def summarise_method(
 
 
 def _over_seeds(scores: Sequence[Mapping[str, float]]) -> dict[str, Spread]:
-    return {key: Spread(tuple(own.get(key, math.nan) for own in scores)) for key in (scores[0] if scores else ())}
+    return {
+        key: Spread(tuple(of_seed.get(key, math.nan) for of_seed in scores)) for key in (scores[0] if scores else ())
+    }
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ def best_row(summaries: Sequence[MethodSummary], metric: str, structure: str | N
 
 
 def differences(summaries: Sequence[MethodSummary]) -> list[Difference]:
-    """Each row against the best, for each main metric.
+    """Compare each row with the best one on each main metric, by a paired bootstrap.
 
     Groups are redrawn, the same ones for all rows and seeds, and every metric is worked out anew on each draw. That
     serves those that are no mean over cases too. Seeds are averaged, not redrawn. A time gets no interval: it varies
@@ -124,11 +124,11 @@ def differences(summaries: Sequence[MethodSummary]) -> list[Difference]:
     if not pairs:
         return []
     runs = {row.label: [_by_case(records) for records in row.records.values()] for row in rows}
-    shared = sorted(set.intersection(*(set(run) for own in runs.values() for run in own)))
-    scorers = {label: [_scorer([run[case] for case in shared]) for run in own] for label, own in runs.items()}
+    shared = sorted(set.intersection(*(set(run) for seeds in runs.values() for run in seeds)))
+    scorers = {label: [_scorer([run[case] for case in shared]) for run in seeds] for label, seeds in runs.items()}
 
     def gaps(cases: np.ndarray) -> dict[str, float]:
-        scores = {label: _over_seeds([scorer(cases) for scorer in own]) for label, own in scorers.items()}
+        scores = {label: _over_seeds([scorer(cases) for scorer in seeds]) for label, seeds in scorers.items()}
         return {
             name: scores[row.label][metric].mean - scores[best.label][metric].mean
             for name, (row, metric, best) in pairs.items()
@@ -159,4 +159,4 @@ def _scorer(records: Sequence[Record]) -> Callable[[np.ndarray], dict[str, float
     headline = headline_of(records)
     names = {name for record in records for name in record.measures}
     measures = {name: np.array([record.measures.get(name, math.nan) for record in records]) for name in names}
-    return lambda cases: headline(cases) | {name: mean_of_defined(own[cases]) for name, own in measures.items()}
+    return lambda cases: headline(cases) | {name: mean_of_defined(values[cases]) for name, values in measures.items()}

@@ -1,4 +1,4 @@
-"""Does a review order put the bad cases first?"""
+"""Scores of whether a review order puts the bad cases first: AURC, AUCref and their curves."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -50,7 +50,7 @@ def share_caught(bad: ArrayLike, scores: ArrayLike, reviewed: float) -> float:
 
 
 def in_review_order(values: ArrayLike, scores: ArrayLike) -> np.ndarray:
-    """`values` by falling score, averaged within each tie."""
+    """Sort `values` by falling score, and average them within each tie."""
     numbers, keys = np.asarray(values, float), np.asarray(scores, float)
     if numbers.ndim != 1 or numbers.shape != keys.shape or not numbers.size:
         raise InputError(

@@ -25,7 +25,7 @@ DrawOutlines = Callable[[int], Iterable[np.ndarray]]
 
 @dataclass(frozen=True, slots=True)
 class RaterScore:
-    """The model beside one named rater, in one case. Areas count pixels."""
+    """The scores of the model against one named rater, in one case. Areas count pixels."""
 
     dice: float  # the model's mask against this rater's
     predicted_dice: float  # the outline predicted for this rater against the one drawn
@@ -37,7 +37,7 @@ class RaterScore:
 
 @dataclass(frozen=True, slots=True)
 class CaseScore:
-    """NaN means "undefined here", and is left out of means. The majority's ties go to the foreground."""
+    """The scores of one structure in one case. NaN is undefined, and left out of means. Tied votes are foreground."""
 
     dice: float = math.nan  # against the majority, like hd95 and surface_dice
     soft_dice: float = math.nan
@@ -60,7 +60,7 @@ class CaseScore:
     nested_soft_dice: float = math.nan  # of the nested outlines, where `soft_dice` is of the probability
 
     def of_class(self, name: str, key: str) -> float:
-        """Dice, or one of CLASS_SCORES."""
+        """Return one class's Dice, or one of its CLASS_SCORES."""
         return self.class_dice[name] if key == "dice" else self.by_class.get(name, {}).get(key, math.nan)
 
     def over_classes(self, key: str) -> float:
@@ -162,7 +162,7 @@ def score_case(
 
 
 def leave_one_out(mask: np.ndarray, masks: np.ndarray, classes: int) -> np.ndarray:
-    """(R, 2): each rater's Dice against the majority of the others, and the model's, on the same pixels."""
+    """Return (R, 2): each rater's Dice against the majority of the others, and the model's on the same pixels."""
     scores = np.full((len(masks), 2), np.nan)
     if len(masks) > 1:
         box = enclosing_box(_anchor(masks), bounding_box(mask))
@@ -191,7 +191,7 @@ def _rater_score(mask: np.ndarray, predicted: np.ndarray, drawn: np.ndarray, lef
 
 
 def _cropped(outlines: Iterable[np.ndarray], masks: np.ndarray, anchor: Box) -> tuple[np.ndarray, np.ndarray]:
-    """The outlines, stacked, and the masks. Outlines that come one by one are cropped, keeping `anchor`."""
+    """Stack the outlines, and return them with the masks. From a generator, both are cropped around `anchor`."""
     if isinstance(outlines, np.ndarray):
         return outlines, masks
     pieces = []
@@ -206,7 +206,7 @@ def _cropped(outlines: Iterable[np.ndarray], masks: np.ndarray, anchor: Box) -> 
 
 
 def _anchor(masks: np.ndarray) -> Box:
-    """A box that holds all that the raters marked, and at least one rated pixel of each."""
+    """Return a box that holds all that the raters marked, and at least one rated pixel of each."""
     marked = marked_by_any(masks)
     for mask in masks:
         if not (marked & (mask != IGNORE)).any():

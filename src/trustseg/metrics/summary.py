@@ -1,4 +1,4 @@
-"""From the scores of single cases to the figures of a data set."""
+"""Summarising the scores of single cases into the figures of a data set."""
 
 import math
 from collections import defaultdict
@@ -100,7 +100,7 @@ class Summary:
 
 
 def summarise(records: Iterable[Record], repeats: int = 1000) -> Summary:
-    """Means over cases, then over structures. The review order is judged by each case's mean soft Dice."""
+    """Average the scores over cases, then over structures. The review order is judged by each case's mean soft Dice."""
     records = list(records)
     names = list(dict.fromkeys(name for record in records for name in record.scores))
     rated = {n: [r for r in records if n in r.scores and not math.isnan(r.scores[n].soft_dice)] for n in names}
@@ -122,7 +122,7 @@ def summarise(records: Iterable[Record], repeats: int = 1000) -> Summary:
 
 
 def headline_of(records: Sequence[Record]) -> Callable[[np.ndarray], dict[str, float]]:
-    """The main scores as a function of case indices, for redrawing. Every record must have a soft Dice."""
+    """Return a function from case indices to the main scores, for a bootstrap. Every record must have a soft Dice."""
     return _Table(records, list(dict.fromkeys(name for record in records for name in record.scores))).headline
 
 
@@ -181,13 +181,13 @@ class _Table:
         return scores
 
     def means(self, cases: np.ndarray) -> dict[str, float]:
-        """The headline, and the scores that are measured class by class."""
+        """Return these cases' main scores, and the means of those that are measured class by class."""
         by_structure = self._class_means(cases)
         over_structures = Means(by_structure)(np.arange(by_structure.shape[1]))
         return self.headline(cases) | dict(zip(CLASS_SCORES, over_structures.tolist(), strict=True))
 
     def comparisons(self) -> dict[str, float]:
-        """What the review order is worth beside other orders."""
+        """Score the review order beside a random order, a perfect one and that of the patch score."""
         scores = {
             f"aurc_{name}": aurc(1 - self.quality, self.orders[name]) if name in self.orders else math.nan
             for name in ("patch_score", "random", "perfect")
@@ -199,7 +199,7 @@ class _Table:
         return scores | {"bad_soft_dice": float(self.quality[bad > 0].max())}
 
     def estimates(self, cases: np.ndarray) -> dict[str, float]:
-        """How well `expected_dice` foretold the soft Dice. A positive error is too hopeful."""
+        """Return the mean signed and absolute errors of `expected_dice`. A positive error is an overestimate."""
         errors = self.expected[cases, 0] - self.quality[cases]
         return {
             "expected_dice_error": mean_of_defined(errors),
@@ -231,7 +231,7 @@ class _Table:
 
 
 def _bins(record: Record, structure: str) -> list[np.ndarray]:
-    """In the order of CALIBRATIONS."""
+    """Return the sums of a structure's calibration bins, in the order of CALIBRATIONS."""
     score = record.scores.get(structure, CaseScore())
     before = [
         bins.get(structure, CalibrationBins()) for bins in (record.calibration_before, record.calibration_near_before)
@@ -240,7 +240,7 @@ def _bins(record: Record, structure: str) -> list[np.ndarray]:
 
 
 def _bad_cases(quality: np.ndarray) -> np.ndarray:
-    """1 for the worst fifth, rounded up, else 0. Cases tied at the limit share the places that are left."""
+    """Mark the worst fifth of the cases, rounded up, with 1. Cases tied at the limit share the places left."""
     _, tie, sizes = np.unique(quality, return_inverse=True, return_counts=True)
     places = math.ceil(round(BAD_SHARE * len(quality), 6)) - (np.cumsum(sizes) - sizes)
     return np.clip(places / sizes, 0, 1)[tie]

@@ -82,7 +82,7 @@ def _diagonal(shape: tuple[int, ...], axes: np.ndarray) -> float:
 
 
 def _edge_distances(first: np.ndarray, second: np.ndarray, axes: np.ndarray) -> list[np.ndarray]:
-    """The distance from each edge pixel to the nearest one of the other mask, in both directions."""
+    """Return the distance from each edge pixel to the nearest one of the other mask, in both directions."""
     edges, distances = (edge_of(first), edge_of(second)), []
     for edge, other in (edges, edges[::-1]):
         apart = nearest_distances(points_of(edge & ~other) @ axes, points_of(other) @ axes)

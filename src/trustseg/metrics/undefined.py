@@ -14,7 +14,7 @@ def mean_of_defined(values: ArrayLike) -> float:
 
 
 class Means:
-    """`mean_of_defined` along the last axis of an array, for drawn indices. Quick enough to be redrawn often."""
+    """Computes `mean_of_defined` along an array's last axis for resampled indices, quickly enough for a bootstrap."""
 
     def __init__(self, values: np.ndarray) -> None:
         self._both = np.stack([np.nan_to_num(values), ~np.isnan(values)])

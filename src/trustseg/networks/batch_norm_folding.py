@@ -14,7 +14,7 @@ _PAIRS = ((nn.Conv2d, nn.BatchNorm2d), (Conv3d, nn.BatchNorm3d))
 
 @torch.no_grad()
 def folded(network: nn.Module, probe: Tensor) -> nn.Module:
-    """A copy of a network in evaluation mode that gives the same outputs sooner, or else the network itself.
+    """Return a copy of a network in evaluation mode with its batch norms folded, or itself if that changes outputs.
 
     Pairs are found by the order in which layers were made. `probe` tells whether they also run in that order.
     """
@@ -30,7 +30,7 @@ def folded(network: nn.Module, probe: Tensor) -> nn.Module:
 
 
 def _foldable(convolution: nn.Module, norm: nn.Module) -> bool:
-    """Exact types: timm's subclasses also standardise weights, or hold an activation."""
+    """Tell whether a pair can be folded. Subclasses can't: timm's also standardise weights, or hold an activation."""
     return (
         (type(convolution), type(norm)) in _PAIRS
         and convolution.out_channels == norm.num_features

@@ -21,12 +21,12 @@ def _strides(plan: Plan) -> list[tuple[int, ...]]:
 
 
 def build_network(plan: Plan, outputs: int, pretrained: bool) -> UNet | DeepLab:
-    """`pretrained` reads the plan's weights file, or what `fetch` has cached. Else the weights are random."""
+    """Build the plan's network. `pretrained` loads the plan's weights file, or the one that `fetch` has cached."""
     return build_unet(plan, outputs, pretrained) if plan.network.name == "unet" else DeepLab(outputs, pretrained)
 
 
 def build_unet(plan: Plan, outputs: int, pretrained: bool) -> UNet:
-    """For methods that reach into the network."""
+    """Build the plan's network for a method that needs a U-Net's inner layers, and refuse any other kind."""
     network, inputs = plan.network, plan.input
     if network.name != "unet":
         cause = f"The method {plan.method.name} can't be built on {network.name}."
@@ -55,7 +55,7 @@ def weights_file(network: NetworkPlan) -> Path:
 
 
 def padded_shape(shape: tuple[int, ...], plan: Plan) -> tuple[int, ...]:
-    """The next shape that the network's strides divide."""
+    """Round a shape up to a multiple of the network's total stride."""
     multiple = np.prod(_strides(plan), 0) if plan.network.name == "unet" else 1
     return tuple((-(-np.array(shape) // multiple) * multiple).tolist())
 

@@ -19,7 +19,7 @@ _ANOTHER = "Name a timm model such as resnet18.a1_in1k, convnext_tiny or vit_sma
 
 
 class TimmEncoder(nn.Module):
-    """The first stages of a hierarchical network, such as a ResNet or a ConvNeXt. It sees the image itself."""
+    """The first stages of a hierarchical timm network, such as a ResNet or a ConvNeXt. Its input is the image."""
 
     def __init__(self, body: Any) -> None:
         super().__init__()
@@ -28,7 +28,7 @@ class TimmEncoder(nn.Module):
         self.strides: list[int] = body.feature_info.reduction()
 
     def forward(self, image: Tensor, first: Tensor) -> list[Tensor]:
-        """Features from fine to coarse, each with sides of the image's over its stride, rounded up."""
+        """Return features from fine to coarse. Each has the image's size divided by its stride, rounded up."""
         if self.strides[-1] <= 2 ** len(self.strides):  # windows are multiples of that already
             return self._levels(image)
         levels = zip(self._levels(_padded(image, self.strides[-1])), self.strides, strict=True)
@@ -77,7 +77,7 @@ def _resized(values: Tensor, shape: Sequence[int]) -> Tensor:
 
 @cache
 def pretraining(name: str) -> Pretraining:
-    """What the planner must know of an encoder."""
+    """Look up a timm encoder's input mean and standard deviation, and its number of stages, for the planner."""
     import timm
 
     try:
@@ -89,7 +89,7 @@ def pretraining(name: str) -> Pretraining:
 
 
 def timm_encoder(name: str, channels: int, widths: Sequence[int], weights: Path | None = None) -> TimmEncoder:
-    """An encoder for a U-Net of `widths`, tried on two sizes so that none trains that could not predict."""
+    """Build a timm encoder for a U-Net of `widths`. Two image sizes are tried, so that it fails before training."""
     levels, causes = len(widths) - 1, []
     for options in _ANY_SIZE:
         try:
@@ -98,10 +98,10 @@ def timm_encoder(name: str, channels: int, widths: Sequence[int], weights: Path 
             if len(stages) > 1 and len({stage["reduction"] for stage in stages}) == 1:
                 depths = tuple(len(stages) * (level + 1) // levels - 1 for level in range(levels))
                 options = options or _ANY_SIZE[1]
-                return _tried(
+                return _checked(
                     TransformerEncoder(_body(name, channels, weights, out_indices=depths, **options), widths), channels
                 )
-            return _tried(TimmEncoder(body), channels)
+            return _checked(TimmEncoder(body), channels)
         except Exception as error:  # each family of models fails in its own way
             causes.append(" ".join(str(error).split())[:200] or type(error).__name__)
     if weights:
@@ -111,7 +111,7 @@ def timm_encoder(name: str, channels: int, widths: Sequence[int], weights: Path 
 
 
 def check_weights(name: str, channels: int, widths: Sequence[int], weights: Path) -> None:
-    """timm passes over the layers that a file lacks. Those stay random, so they differ between two builds."""
+    """Refuse a weights file that lacks layers. timm leaves those random, so they differ between two builds."""
     if not weights.is_file():
         raise InputError(f"network.weights names {weights}, which is not a file.", "Correct the path in --config.")
     with torch.random.fork_rng(devices=[]):
@@ -137,7 +137,7 @@ def _body(name: str, channels: int, weights: Path | None, **options: Any) -> Any
 
 
 @torch.no_grad()
-def _tried(encoder: TimmEncoder, channels: int) -> TimmEncoder:
+def _checked(encoder: TimmEncoder, channels: int) -> TimmEncoder:
     side = max(16, 2 ** len(encoder.strides))
     for shape in ((side, side), (2 * side, 3 * side)):
         image = torch.zeros(1, channels, *shape)

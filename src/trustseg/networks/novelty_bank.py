@@ -15,7 +15,7 @@ _ANCHOR = 0.3  # of a typical length
 
 
 class NoveltyBank(nn.Module):
-    """From a network's features, fine to coarse, to a map from 0 to 1, (B, 1, *spatial).
+    """Turns a network's features, fine to coarse, into a novelty map from 0 to 1, (B, 1, *spatial).
 
     `level` is the coarser of the two levels that it reads, `spread` (C) is that of each of their channels, and
     `prototypes` is (N, C + 1). The map is 0.5 at the distance `alarm`, and its log odds grow by 1 with each `width`.
@@ -38,7 +38,7 @@ class NoveltyBank(nn.Module):
         return functional.interpolate(novelty, shape, mode=_LINEAR[len(shape)])
 
     def distances(self, features: Sequence[Tensor]) -> Tensor:
-        """(B, 1, *cells), each averaged with its neighbours'."""
+        """Return each cell's distance to its nearest prototype, averaged with its neighbours': (B, 1, *cells)."""
         points, ndim = directions(cells(features, self._level), self.spread), features[0].ndim - 2
         closeness = functional.linear(points, 2 * self.prototypes, -self.prototypes.square().sum(1))
         nearest = (1 - closeness.amax(-1)).clamp(min=1e-4).sqrt()[:, None]
@@ -46,7 +46,7 @@ class NoveltyBank(nn.Module):
 
 
 def cells(features: Sequence[Tensor], level: int) -> Tensor:
-    """One level's features with the next finer one's, on the coarser grid: (B, *cells, C) float32."""
+    """Join one level's features with the next finer level's, on the coarser grid: (B, *cells, C) float32."""
     coarse = features[level]
     ndim, finer = coarse.ndim - 2, features[max(level - 1, 0) : level]
     parts = [
@@ -57,7 +57,7 @@ def cells(features: Sequence[Tensor], level: int) -> Tensor:
 
 
 def directions(points: Tensor, spread: Tensor) -> Tensor:
-    """(..., C) -> unit vectors (..., C + 1).
+    """Standardise (..., C) feature vectors, and turn them into unit vectors (..., C + 1).
 
     Strong edges give long vectors in any image, so it is the direction that tells what is new. A constant is added as
     one more coordinate, so that vectors near zero agree with each other, and very long ones still stand out.

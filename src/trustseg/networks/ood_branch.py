@@ -12,7 +12,7 @@ _LARGEST_SHIFT = 5.0
 
 
 class OodBranch(nn.Module):
-    """Gives ln of a factor on each pixel's total evidence, (B, 1, *spatial). A new one gives 0.
+    """Predicts the log of a factor on each pixel's total evidence, (B, 1, *spatial). Untrained, it gives 0.
 
     `channels` are those of the network's features, from fine to coarse.
     """
@@ -37,5 +37,5 @@ class OodBranch(nn.Module):
 
 
 def shifted(vacuity: Tensor, shift: Tensor) -> Tensor:
-    """K/S once the evidence S − K is multiplied by exp(`shift`)."""
+    """Return the vacuity K/S after the evidence S − K is multiplied by exp(`shift`)."""
     return vacuity / (vacuity + (1 - vacuity) * shift.exp())

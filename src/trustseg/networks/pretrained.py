@@ -28,13 +28,13 @@ def fetch(network: NetworkPlan, seconds: float) -> None:
     if hub.constants.HF_HUB_OFFLINE:
         raise ConnectionError("HF_HUB_OFFLINE is set")
     if not repository:
-        return _within(seconds, partial(_download, url))
+        return _with_timeout(seconds, partial(_download, url))
     for name in names:
         address = hub.hf_hub_url(repository, name)
         with suppress(EntryNotFoundError):
             # The download itself would retry a silent hub for minutes.
-            _within(_SECONDS_TO_ANSWER, partial(hub.get_hf_file_metadata, address, timeout=_SECONDS_TO_ANSWER))
-            return _within(seconds, partial(hub.hf_hub_download, repository, name))
+            _with_timeout(_SECONDS_TO_ANSWER, partial(hub.get_hf_file_metadata, address, timeout=_SECONDS_TO_ANSWER))
+            return _with_timeout(seconds, partial(hub.hf_hub_download, repository, name))
     raise FileNotFoundError(f"{repository} holds no {names[0]}")
 
 
@@ -45,7 +45,7 @@ def cached(network: NetworkPlan) -> Path | None:
 
 
 def _source(network: NetworkPlan) -> tuple[str, list[str], str]:
-    """A repository on the Hugging Face hub with the names that its weights may have, or else an address."""
+    """Return the weights' Hugging Face repository and possible file names, and a URL for use without a repository."""
     if network.name != "unet":
         return "", [], coco_weights().url
     import timm
@@ -62,7 +62,7 @@ def _in_torch_cache(url: str) -> Path:
 
 
 def _download(url: str) -> None:
-    """In place of torch.hub's own, which has no timeout."""
+    """Download weights into torch's cache, as torch.hub would, but with a timeout."""
     with urlopen(url, timeout=_SECONDS_TO_ANSWER) as response:
         content, target = response.read(), _in_torch_cache(url)
     named = torch.hub.HASH_REGEX.search(target.name)
@@ -71,8 +71,8 @@ def _download(url: str) -> None:
     write_bytes(target, content)
 
 
-def _within(seconds: float, job: Callable[[], object]) -> None:
-    """A job that is given up on runs in a daemon thread, so that it can't keep the process from ending."""
+def _with_timeout(seconds: float, job: Callable[[], object]) -> None:
+    """Run a job, and raise TimeoutError after `seconds`. Its daemon thread can't keep the process from ending."""
     outcome: Future[object] = Future()
 
     def work() -> None:

@@ -11,7 +11,7 @@ _THIN = 6
 
 
 class Conv3d(nn.Conv3d):
-    """On a CPU, torch's bf16 gives gradients from stray memory where a level is thin, so such levels use fp32."""
+    """A 3D convolution that runs in fp32 on thin inputs on a CPU, where torch's bf16 gives corrupt gradients."""
 
     def forward(self, features: Tensor) -> Tensor:
         if features.device.type == "cpu" and torch.is_autocast_enabled("cpu") and min(features.shape[2:]) < _THIN:
@@ -24,13 +24,13 @@ CONVOLUTION: dict[int, Any] = {2: nn.Conv2d, 3: Conv3d}
 _NORM: dict[int, Any] = {2: nn.BatchNorm2d, 3: nn.BatchNorm3d}
 
 
-def _block(ndim: int, inputs: int, outputs: int, kernel: int = 3, stride: Sequence[int] | int = 1) -> nn.Sequential:
-    convolution = CONVOLUTION[ndim](inputs, outputs, kernel, stride, kernel // 2, bias=False)
+def _block(ndim: int, inputs: int, outputs: int, stride: Sequence[int] | int = 1) -> nn.Sequential:
+    convolution = CONVOLUTION[ndim](inputs, outputs, 3, stride, padding=1, bias=False)
     return nn.Sequential(convolution, _NORM[ndim](outputs), nn.ReLU(inplace=True))
 
 
 class PlainEncoder(nn.Module):
-    """Goes on from the U-Net's first features, halving the axes that `strides` names at each level."""
+    """A convolutional encoder on the U-Net's stem features. Each level halves the axes that `strides` names."""
 
     def __init__(self, widths: Sequence[int], strides: Sequence[Sequence[int]]) -> None:
         super().__init__()
@@ -48,7 +48,7 @@ class PlainEncoder(nn.Module):
 
 
 class UNet(nn.Module):
-    """Skip connections are added, not concatenated, which halves the decoder's work.
+    """A U-Net whose skip connections are added, not concatenated, which halves the decoder's work.
 
     The input's last `position` channels say where a pixel lies. They bypass a pretrained encoder.
     """
@@ -72,17 +72,17 @@ class UNet(nn.Module):
         self.head = convolution(widths[0], outputs, 1)
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """Logits (B, outputs, *spatial), and the encoder's features from fine to coarse."""
+        """Return logits (B, outputs, *spatial), and the encoder's features from fine to coarse."""
         features = self.down(inputs)
         return self.head(self.up(features, inputs)[-1]), features
 
     def down(self, inputs: Tensor) -> list[Tensor]:
-        """The encoder's features, from fine to coarse."""
+        """Run the encoder, and return its features from fine to coarse."""
         first = self.stem(inputs)
         return [first, *self.encoder(inputs[:, : self.channels], first)]
 
     def up(self, features: list[Tensor], inputs: Tensor, gates: Sequence[Tensor] = ()) -> list[Tensor]:
-        """The decoder's features, from coarse to fine. `gates` multiply the first few, and `head` reads the last."""
+        """Run the decoder, and return its features from coarse to fine. `gates` multiply the first few."""
         decoded = features[-1]
         levels: list[Tensor] = []
         for level in reversed(range(len(self.decode))):

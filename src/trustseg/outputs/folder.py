@@ -68,7 +68,7 @@ class OutputFolder:
             raise InputError(f"{blocking} is a file, where a folder of results would go.", _ELSEWHERE)
 
     def wrote(self, path: Path) -> bool:
-        """Whether the command wrote this file. `ledger.status` says whether it has been edited since."""
+        """Tell whether the command wrote this file. `write_log.status` says whether it has been edited since."""
         return (entry := self.write_log.entry(path)) is not None and entry.command == self.command
 
     def written_in(self, folder: Path) -> list[Path]:
@@ -76,7 +76,7 @@ class OutputFolder:
         return [path for path in sorted(folder.rglob("*")) if path in self._written]
 
     def latest(self, path: Path) -> Path:
-        """Where the newest result of this name is: `path`, unless that had to be kept."""
+        """Return the path of the newest result of this name: `path`, or the file beside it if `path` was kept."""
         if path in self._placed:
             return self._placed[path]
         beside = list(itertools.takewhile(self.wrote, filter(Path.exists, _marked(path, "new", _NAMED))))
@@ -155,7 +155,7 @@ class OutputFolder:
                 path.unlink(missing_ok=True)
 
     def _make_room(self, path: Path) -> str:
-        """Why the file at `path` has to stay, or nothing if it may go."""
+        """Return why the file at `path` must stay, or "" if it may go. An unverified file is copied aside first."""
         if (status := self.write_log.status(path)) is FileStatus.MISSING:
             return ""
         if status is FileStatus.FOREIGN or not self.wrote(path):
@@ -248,7 +248,7 @@ def _free_earlier_name(path: Path) -> Path:
 
 
 def _saved_over(path: Path) -> bool:
-    """Files are renamed or copied into place, which dates their folder too. One that is clearly newer was edited."""
+    """Tell whether a file was edited, by its being clearly newer than its folder, which placing a file also dates."""
     return path.stat().st_mtime > path.parent.stat().st_mtime + _COPYING
 
 

@@ -122,7 +122,7 @@ class WriteLog:
         return []
 
     def _read(self, file: Path) -> None:
-        """A line that can't be read is passed over. Its file then counts as someone else's, which is safe."""
+        """Add a log file's entries. A broken line is skipped, so its file counts as someone else's, which is safe."""
         with suppress(OSError):
             for line in file.read_bytes().splitlines():
                 with suppress(ValueError, TypeError):

@@ -1,4 +1,4 @@
-"""What limits the scores of a set of cases, for saying beside a page's headline."""
+"""Cautions about a set of cases' scores, which the pages show beside their headline."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ NOTABLE = 0.01  # of Dice
 
 
 def blank_cases(records: Sequence[Record]) -> list[str]:
-    """For each structure whose Dice is notably raised by cases in which there was nothing to find."""
+    """Return a caution for each structure whose Dice is notably raised by cases with nothing to find."""
     names, found = dict.fromkeys(name for record in records for name in record.scores), []
     for name in names:
         scores = [score for record in records if (score := record.scores.get(name)) and known(score.dice)]
@@ -31,7 +31,8 @@ def blank_cases(records: Sequence[Record]) -> list[str]:
 
 
 def mixed_units(records: Sequence[Record]) -> list[str]:
-    return ["Only some images have a spacing, so HD95 and the volumes have no mean."] * (len(hd95_units(records)) > 1)
+    caution = "Only some images have a spacing, so HD95 and the volumes have no mean."
+    return [caution] if len(hd95_units(records)) > 1 else []
 
 
 def _is_blank(score: CaseScore) -> bool:

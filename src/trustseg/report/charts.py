@@ -51,9 +51,9 @@ class Chart:
         self.y_ticks = [(self._down(tick), _label(tick, y, self._y_ticks)) for tick in self._y_ticks]
         self.mark = (self._across(mark[0]), mark[1]) if mark else None
         self.lines = [
-            (line, [(self._across(a), self._down(b)) for a, b in own])
-            for line, own in zip(lines, points, strict=True)
-            if len(own)
+            (line, [(self._across(a), self._down(b)) for a, b in finite])
+            for line, finite in zip(lines, points, strict=True)
+            if len(finite)
         ]
 
     def _across(self, value: float) -> float:
@@ -64,7 +64,7 @@ class Chart:
 
 
 def widened(low: float, high: float, least: float) -> tuple[float, float]:
-    """A range of at least that length around the given one. One that lies within 0 to 1 stays there."""
+    """Widen a range about its middle to a length of at least `least`. One that lies within 0 to 1 stays there."""
     if high - low >= least:
         return low, high
     start = (low + high - least) / 2
@@ -80,7 +80,7 @@ def _finite(line: Line) -> np.ndarray:
 
 
 def _ticks(axis: Axis, values: np.ndarray, count: int) -> np.ndarray:
-    """About `count` round steps that cover the axis."""
+    """Return about `count` ticks at round values that cover the axis."""
     low, high = axis.span or (widened(values.min(), values.max(), axis.least) if len(values) else (0, 1))
     if math.isclose(low, high, rel_tol=1e-3, abs_tol=1e-6):
         margin = abs(high) / 20 or 0.05

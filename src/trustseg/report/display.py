@@ -1,4 +1,4 @@
-"""How an image and its maps are laid out for looking at: upright slices of bounded size, grey levels, and doubt."""
+"""Laying an image and its maps out for display: upright slices of bounded size, grey levels, and where to look."""
 
 import itertools
 import math
@@ -56,7 +56,7 @@ class Display:
         return upright if self.is_volume else upright[..., None, :, :]
 
     def _origin(self, axis: int) -> tuple[int, bool] | None:
-        """The image's own axis that a displayed one is, and whether it is flipped. None if it has only one index."""
+        """Return the image axis behind a displayed axis, and whether it is flipped. None if its length is 1."""
         shape = self._geometry.shape
         for image_axis, indices in enumerate(np.indices(shape, sparse=True)):
             along = np.moveaxis(self._upright(np.broadcast_to(indices, shape)), axis, 0)[:, 0, 0]
@@ -65,7 +65,7 @@ class Display:
         return None
 
     def courses(self) -> list[str] | None:
-        """From which side of the patient to which each displayed axis runs, such as "AP". None if that isn't known."""
+        """Return each displayed axis's anatomical direction, such as "AP", or None if the orientation is unknown."""
         affine = self._geometry.affine
         if affine is None or not (self.is_volume or isinstance(self._header, Layout)):
             return None
@@ -76,7 +76,7 @@ class Display:
         return [_COURSES[world][:: -1 if run[world] < 0 else 1] for run, world in zip(runs, nearest, strict=True)]
 
     def slice_numbers(self, axis: int = 0) -> list[int]:
-        """What the file calls each slice of the full grid: DICOM's instance numbers, or else its index from 1."""
+        """Return the number of each slice of the full grid: DICOM's instance number, or else its index from 1."""
         image_axis, flipped = self._origin(axis) or (None, False)
         numbers = list(range(1, self.full_shape[axis] + 1))
         if image_axis == 0 and self.is_volume and isinstance(layout := self._header, Layout):
@@ -88,7 +88,7 @@ class Display:
         return numbers[::-1] if flipped else numbers
 
     def slice_label(self, index: int) -> str:
-        """Such as "slice 14 of 20", for an index of the thinned grid. Empty in 2D."""
+        """Return a label such as "slice 14 of 20" for an index of the thinned grid, or "" in 2D."""
         numbers = self.slice_numbers()
         return f"slice {numbers[index * self.steps[0]]} of {max(numbers)}" if self.is_volume else ""
 
@@ -106,7 +106,7 @@ class IntensityWindow:
 
     @classmethod
     def measure(cls, channel: np.ndarray, display: Display) -> "IntensityWindow":
-        """Half the levels are evenly spaced and half follow the histogram, so that a narrow CT window stays smooth."""
+        """Choose a channel's window and levels. Half the levels follow the histogram, to keep CT windows smooth."""
         if channel.dtype == np.uint8 and display.is_colour:
             return cls(np.arange(256.0), (0.0, 255.0))
         sample = np.maximum(_sample(channel), LOWEST_HU if display.is_ct else -np.inf)
@@ -120,7 +120,7 @@ class IntensityWindow:
         return cls(np.unique(np.concatenate([np.linspace(low, high, 128), by_histogram])), (low, high))
 
     def codes(self, plane: np.ndarray) -> np.ndarray:
-        """The index of the nearest level, as uint8."""
+        """Return the index of each pixel's nearest level, as uint8."""
         if plane.dtype == np.uint8:
             return np.ascontiguousarray(plane)
         edges = (self.levels[1:] + self.levels[:-1]) / 2
@@ -133,7 +133,7 @@ class IntensityWindow:
 
 
 def _sample(channel: np.ndarray, size: int = 250_000) -> np.ndarray:
-    """Finite values from all over a (slices, rows, columns, ...) array."""
+    """Sample about `size` finite values from all over a (slices, rows, columns, ...) array."""
     few = channel[:: math.ceil(len(channel) / 24)]
     step = math.ceil(math.sqrt(few.size / size))
     values = few[:, ::step, ::step].astype(np.float64).ravel()
@@ -142,7 +142,7 @@ def _sample(channel: np.ndarray, size: int = 250_000) -> np.ndarray:
 
 
 def _holds_hounsfield_units(image: np.ndarray) -> bool:
-    """NIfTI and NRRD don't name the modality. CT shows by its air, or in a close crop by its fat, both below zero."""
+    """Tell whether an image without a modality is CT: by air, or in a close crop by fat, both below zero."""
     if len(image) != 1 or image.dtype.kind not in "if":
         return False
     values = _sample(image[0], 20_000)
@@ -151,7 +151,7 @@ def _holds_hounsfield_units(image: np.ndarray) -> bool:
 
 
 def quantise(values: np.ndarray, top: float, steps: int) -> np.ndarray:
-    """0 to `top` as the whole numbers 0 to `steps`. NaN becomes 0."""
+    """Scale values from 0 to `top` to the whole numbers 0 to `steps`. NaN becomes 0."""
     scaled = np.multiply(values, steps / top, dtype=np.result_type(values, np.float32))
     scaled += 0.5
     return np.fmin(np.fmax(scaled, 0, out=scaled), steps, out=scaled).astype(np.uint8)

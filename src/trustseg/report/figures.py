@@ -14,7 +14,7 @@ from trustseg.report.views import CaseView, StructureView
 
 
 def plot_case(view: CaseView) -> Figure:
-    """A row per structure: the image with its outline, then the three maps. A volume shows its most doubtful slice."""
+    """Plot a row for each structure: its outline, then three maps. A volume shows its most uncertain slice."""
     display, structures = Display(view.image, max_side=1024), list(view.structures)
     shape = np.clip(display.shape[1] * display.pixel[0] / (display.shape[2] * display.pixel[1]), 0.4, 1.6)
     figure = Figure(figsize=(12, (2.8 * shape + 0.9) * len(structures) + 0.3), layout="constrained")
@@ -43,12 +43,12 @@ def _plot_outline(panel: Axes, structure: StructureView, display: Display, index
     for value, loops in contours(display(structure.mask)[index]).items():
         lines = LineCollection(loops, colors=class_colour(value - 1), linewidths=1.4, label=structure.classes[value])
         panel.add_collection(lines, autolim=False)
-    own = len(panel.collections)
+    class_outlines = len(panel.collections)
     for number, (label, outline) in enumerate(structure.references):
         loops = [loop for found in contours(display(outline)[index]).values() for loop in found]
         lines = LineCollection(loops, colors=rater_colour(number), linewidths=1, label=label)
         panel.add_collection(lines, autolim=False)
-    if len(panel.collections) > own or (own and len(structure.classes) > 2):
+    if len(panel.collections) > class_outlines or (class_outlines and len(structure.classes) > 2):
         drawn = list(panel.collections)
         legend = panel.legend(
             drawn, [""] * len(drawn), loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2, fontsize=8, frameon=False

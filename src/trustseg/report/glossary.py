@@ -61,7 +61,7 @@ TERMS = {
 
 
 def hd95_units(records: Iterable[Record]) -> list[str]:
-    """More than one if only some images have a spacing. None for records that were stored without it."""
+    """Return the units of the records' HD95: several if only some images have a spacing, none for older records."""
     return sorted({score.hd95_unit for record in records for score in record.scores.values()} - {""})
 
 

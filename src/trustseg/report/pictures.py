@@ -44,7 +44,7 @@ class Scene:
 
 
 def contours(plane: np.ndarray) -> dict[int, list[np.ndarray]]:
-    """Closed loops of (x, y) around each class but the background, with pixel centres at whole numbers."""
+    """Trace each foreground class as closed loops of (x, y), with pixel centres at whole numbers."""
     loops = {}
     for value in np.unique(plane).tolist():
         if value not in (0, IGNORE):
@@ -60,7 +60,7 @@ def _path(loop: np.ndarray) -> str:
 
 
 def crop_around(marked: np.ndarray, pixel: tuple[float, float]) -> tuple[slice, ...]:
-    """A square around the marks, with room to see their surroundings, kept inside the slice."""
+    """Return a square crop around the marks, with a margin, kept inside the slice."""
     if not marked.any():
         return slice(None), slice(None)
     spans = [np.flatnonzero(marked.any(axis=axis))[[0, -1]] + (0, 1) for axis in (1, 0)]

@@ -1,1 +1,1 @@
-"""What a run has to work with: its device, memory, time and processes, and a way to show progress."""
+"""A run's resources: its device, memory, time and processes, and the display of its progress."""

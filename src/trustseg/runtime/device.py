@@ -17,7 +17,7 @@ _RUNS_APART, _PROCESSES_APART = 0x85EBCA6B, 0x9E3779B1
 
 
 def choose_device(name: str | None = None) -> torch.device:
-    """CUDA, else MPS, else the CPU, unless one is named. Under torchrun, a machine's processes take a GPU each."""
+    """Return the named device, or else CUDA, MPS or the CPU. Under torchrun, a machine's processes take a GPU each."""
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     available = [kind for kind, found in present.items() if found]
     name, launch = available[0] if name is None else name, current_launch()
@@ -30,7 +30,7 @@ def choose_device(name: str | None = None) -> torch.device:
 
 
 def describe(device: torch.device) -> Hardware:
-    """bf16 only where the processor has instructions for it: emulated, it is slower than fp32."""
+    """Describe a device for the planner. bf16 is chosen only where it is native, as emulated it is slower than fp32."""
     if device.type == "cuda":
         return Hardware(True, "bf16" if torch.cuda.get_device_capability(device)[0] >= 8 else "fp16")
     if device.type == "cpu":
@@ -40,7 +40,7 @@ def describe(device: torch.device) -> Hardware:
 
 
 def able_to_run(device: torch.device, ndim: int) -> torch.device:
-    """MPS lacks several 3D operators, so there volumes go to the CPU."""
+    """Return the device, or the CPU for volumes on MPS, which lacks several 3D operators."""
     return torch.device("cpu") if device.type == "mps" and ndim == 3 else device
 
 
@@ -89,7 +89,7 @@ def place_network(network: Network, ndim: int, device: torch.device) -> Network:
 
 
 def sent(array: np.ndarray, device: torch.device) -> Tensor:
-    """Only a copy from pinned memory doesn't wait for all that the GPU has still to do."""
+    """Copy an array to a device. For CUDA it goes through pinned memory, so that the copy doesn't wait for the GPU."""
     tensor = torch.from_numpy(array)
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 

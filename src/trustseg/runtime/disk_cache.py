@@ -43,13 +43,13 @@ class Made:
 
 
 def key_of(*parts: object) -> str:
-    """`parts` must show in their repr all that they are."""
+    """Return a cache key: a digest of the parts' repr, which must therefore show their whole content."""
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
 
 
 @cache
 def code_version() -> str:
-    """It changes with any line of this package, with Python, and with any package that is installed or upgraded."""
+    """Return a digest of this package's source, Python's version and the installed packages' versions."""
     package = Path(__file__).parents[1]
     sources = [crc32(path.read_bytes()) for path in sorted(package.rglob("*.py"))]
     installed = {path.name for folder in sys.path for path in Path(folder).glob("*.dist-info")}
@@ -98,8 +98,8 @@ class DiskCache:
     def contents(
         self, make: Callable[[Item], Made], items: Sequence[Item], keys: Sequence[str | None], parallel: bool = True
     ) -> Iterator[bytes]:
-        """For each item, the entry under its key. Those that are missing are made on all processors."""
-        present, room = [self.touch(key) for key in keys], _Room(self)
+        """Yield each item's cached entry. Those that are missing are made on all processors, and stored."""
+        present, room = [self.touch(key) for key in keys], _Evictor(self)
         missing = [item for item, there in zip(items, present, strict=True) if not there]
         fresh = in_parallel(make, missing, lambda made: made.memory) if parallel else (make(item) for item in missing)
         with closing(fresh):
@@ -112,7 +112,7 @@ class DiskCache:
                     content = made.content
                 yield content
         if missing:
-            _Room(self)  # other commands may have filled the same room
+            _Evictor(self)  # other commands may have filled the same room
 
     def _put(self, key: str, content: bytes) -> None:
         with suppress(OSError), open(self._path(key), "wb", opener=_private) as file:
@@ -120,12 +120,12 @@ class DiskCache:
             file.write(_checksum(key, content))
 
     def _path(self, key: str) -> str:
-        """As text, since a Path costs as much as reading a small entry."""
+        """Return an entry's path as text, since making a Path costs as much as reading a small entry."""
         return f"{self.folder}{os.sep}{key}.entry"
 
 
-class _Room:
-    """Holds the cache to its limit, and to half of what the disk has left. Entries that were unused longest go first.
+class _Evictor:
+    """Evicts the least recently used entries, to hold the cache to its limit and to half of the free disk space.
 
     Those in use stay, or a study that is larger than the cache would push out each entry just before it is needed.
     """
@@ -151,7 +151,7 @@ class _Room:
         while self._left < size and self._entries and self._unused_for(_IN_USE):
             self._remove_oldest()
         fits = size <= self._left
-        self._left -= size * fits
+        self._left -= size if fits else 0
         return fits
 
     def _unused_for(self, seconds: float) -> bool:

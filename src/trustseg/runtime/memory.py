@@ -29,7 +29,7 @@ def memory_explained(what: str, fix: str) -> Iterator[None]:
 
 @contextmanager
 def without_collecting() -> Iterator[None]:
-    """For making many small objects that stay. Looking among them for garbage would take longer than making them."""
+    """Pause garbage collection, which would take longer than making many small objects that stay."""
     was_on = gc.isenabled()
     gc.disable()
     try:

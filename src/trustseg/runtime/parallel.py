@@ -38,7 +38,7 @@ def processors() -> int:
 def in_parallel(
     work: Callable[[Item], Result], items: Sequence[Item], memory: Callable[[Result], float] = lambda result: 0
 ) -> Generator[Result, None, None]:
-    """The results in order, with few made ahead. `memory` gives the bytes that it took to make one."""
+    """Yield `work(item)` in order, from worker processes if that pays. `memory` gives the bytes that a result took."""
     done, seconds, largest = 0, 0.0, 0.0
     while done < len(items) and seconds < _TRIAL:
         started = time.perf_counter()
@@ -70,7 +70,7 @@ def in_threads(work: Callable[[Item], Result], items: Iterable[Item], pixels: in
 
 
 def worker_pool(workers: int, set_up: Callable[[], None] = lambda: None) -> Any:
-    """Unlike those of multiprocessing, loky's workers neither fork this process nor run the user's script again."""
+    """Start a pool of loky workers. Unlike multiprocessing's, they neither fork nor run the user's script again."""
     import loky
 
     return loky.ProcessPoolExecutor(workers, timeout=_IDLE, initializer=_begin, initargs=(set_up,), env=_ONE_THREAD)

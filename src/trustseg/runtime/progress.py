@@ -1,4 +1,4 @@
-"""How long jobs tell whoever is watching how far they are."""
+"""The callback by which long jobs report their progress."""
 
 from collections.abc import Callable
 
@@ -7,9 +7,9 @@ Progress = Callable[[str, float, str], None]
 
 
 def silent(stage: str, share: float, detail: str) -> None:
-    """Nobody is watching."""
+    """Ignore a report of progress."""
 
 
 def counting(progress: Progress, stage: str) -> Callable[[int, int], None]:
-    """For a stage that counts (done, total)."""
+    """Adapt `progress` for a stage that reports (done, total)."""
     return lambda done, total: progress(stage, done / max(total, 1), f"{done:,} of {total:,}")

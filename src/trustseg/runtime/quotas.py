@@ -17,7 +17,7 @@ _MEMORY_FILES = (
 
 
 def memory_left() -> float:
-    """Bytes below the tightest limit, or infinity. File cache counts as free, since the kernel gives it up."""
+    """Return the bytes left under the tightest limit, or infinity. File cache counts as free."""
     left = [math.inf]
     for group in _groups("memory"):
         for limit, usage, cache in _MEMORY_FILES:

@@ -1,4 +1,4 @@
-"""Who is shown a public function's progress: the command that called it, else a notebook, else nobody."""
+"""Where a public function's progress is shown: by the command that called it, else in a notebook, else nowhere."""
 
 import html
 import sys
@@ -46,7 +46,7 @@ def watching() -> Iterator[Watcher]:
 
 
 class _NotebookBar:
-    """Plain HTML, which needs no widgets."""
+    """A progress bar for notebooks in plain HTML, which needs no widgets."""
 
     def __init__(self) -> None:
         self._handle: Any = None

@@ -29,7 +29,7 @@ def mirror(arrays: Sequence[np.ndarray], plan: AugmentationPlan, rng: np.random.
 def draw_warps(
     count: int, source: Sequence[int], size: Sequence[int], plan: AugmentationPlan, rng: np.random.Generator
 ) -> np.ndarray:
-    """For `warp`: rotations and zooms in the plan's plane, about the centre, from windows of the size `source`."""
+    """Draw affine matrices for `warp`: rotations and zooms in the plan's plane, about the centre of a `source` box."""
     ndim, (first, second) = len(size), plan.plane
     matrices = np.tile(np.eye(ndim, ndim + 1), (count, 1, 1))
     for matrix in matrices:
@@ -44,7 +44,7 @@ def draw_warps(
 
 
 def warp(images: Tensor, masks: Tensor, size: Sequence[int], matrices: Tensor) -> tuple[Tensor, Tensor]:
-    """Cut out `size`. What comes from outside is ignored."""
+    """Warp images and masks by affine matrices, to windows of `size`. Mask pixels from outside become IGNORE."""
     grid = functional.affine_grid(matrices, [len(images), 1, *size], align_corners=False)
     images = functional.grid_sample(images, grid, align_corners=False)
     masks = functional.grid_sample((IGNORE - masks).float(), grid, mode="nearest", align_corners=False)
@@ -52,10 +52,9 @@ def warp(images: Tensor, masks: Tensor, size: Sequence[int], matrices: Tensor) -
 
 
 def draw_intensities(count: int, channels: int, amount: float, rng: np.random.Generator) -> np.ndarray:
-    """(2, count, channels): log gains and offsets, mostly together and a little apart."""
-    return (amount * (rng.uniform(-1, 1, (2, count, 1)) + rng.uniform(-0.3, 0.3, (2, count, channels)))).astype(
-        np.float32
-    )
+    """Draw log gains and offsets, (2, count, channels). They differ only a little between an image's channels."""
+    changes = rng.uniform(-1, 1, (2, count, 1)) + rng.uniform(-0.3, 0.3, (2, count, channels))
+    return (amount * changes).astype(np.float32)
 
 
 def vary_intensity(images: Tensor, changes: Tensor) -> None:

@@ -18,7 +18,7 @@ def contrast(values: np.ndarray, severity: int, rng: np.random.Generator) -> np.
 
 
 def brightness(values: np.ndarray, severity: int, rng: np.random.Generator) -> np.ndarray:
-    """Raises the value of HSV, so hue and saturation stay."""
+    """Brighten an image by raising the value of HSV, so that hue and saturation stay."""
     value = values.max(0)
     return (values + 1e-6) / (value + 1e-6) * np.minimum(value + 0.1 * (severity + 1), 1)
 
@@ -40,7 +40,7 @@ CORRUPTIONS: tuple[Corruption, ...] = (contrast, brightness, pixelation, noise)
 
 
 def corrupt(array: np.ndarray, corruption: Corruption, severity: int, rng: np.random.Generator) -> np.ndarray:
-    """A corrupted copy of (C, *spatial), within the range of 8 bits for such a picture, and else of its own values."""
+    """Return a corrupted copy of (C, *spatial), clipped to 0 to 255 if it is uint8, and else to its range of values."""
     low, high = (0.0, 255.0) if array.dtype == np.uint8 else (float(array.min()), float(array.max()))
     values = (array.astype(np.float32) - low) / ((high - low) or 1)
     corrupted = corruption(values, severity, rng).clip(0, 1) * (high - low) + low
@@ -48,14 +48,14 @@ def corrupt(array: np.ndarray, corruption: Corruption, severity: int, rng: np.ra
 
 
 def random_box(shape: Sequence[int], side: float, rng: np.random.Generator) -> Box:
-    """A box anywhere in an image, that takes the share `side` of each axis."""
+    """Draw a random box in an image, whose sides are the share `side` of the image's."""
     sizes = [int(np.clip(round(length * side), 1, length)) for length in shape]
     starts = [int(rng.integers(length - size + 1)) for length, size in zip(shape, sizes, strict=True)]
     return tuple(slice(start, start + size) for start, size in zip(starts, sizes, strict=True))
 
 
 def pasted(clean: np.ndarray, corrupted: np.ndarray, box: Box) -> tuple[np.ndarray, np.ndarray]:
-    """The clean (C, *spatial) image with the corrupted one inside the box, and a mask of the box."""
+    """Paste the corrupted (C, *spatial) image into a box of the clean one. Return the result and a mask of the box."""
     inside = np.zeros(clean.shape[1:], bool)
     inside[box] = True
     return np.where(inside, corrupted, clean), inside

@@ -10,7 +10,7 @@ from trustseg.transforms.resample import resize
 
 
 def other_camera(array: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A normalised (C, *spatial) image from closer up, a little sharper, and with other colours."""
+    """Simulate another camera on a normalised (C, *spatial) image: zoom in, sharpen, and change the colours."""
     array = _enlarged(array, rng.uniform(0.5, 1), array.shape[1:], rng)
     grey, each = array.mean(0), (len(array), *[1] * (array.ndim - 1))
     array = grey + (array - grey) * rng.uniform(0.7, 2.5)
@@ -21,7 +21,7 @@ def other_camera(array: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 def with_foreign_object(
     array: np.ndarray, donor: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A normalised (C, *spatial) image with a blob of `donor` in it, enlarged, upside down and tinted. Also where."""
+    """Paste an enlarged, flipped and tinted blob of `donor` into a (C, *spatial) image. Also return its mask."""
     box = random_box(array.shape[1:], side := rng.uniform(0.25, 0.7), rng)
     shape, each = [span.stop - span.start for span in box], (len(array), *[1] * (array.ndim - 1))
     piece = np.flip(_enlarged(donor, side * rng.uniform(0.25, 1), shape, rng), -2)

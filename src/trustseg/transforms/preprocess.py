@@ -1,4 +1,4 @@
-"""From an image's own grid to the network's, and back. The network's grid is canonical in orientation."""
+"""Resampling images to the network's grid, which has a canonical orientation, and maps back to the image's grid."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -37,7 +37,7 @@ def resize_labels(labels: np.ndarray, shape: Sequence[int]) -> np.ndarray:
 
 
 def prepare(image: Image, plan: InputPlan) -> np.ndarray:
-    """Resample an image to the network's grid and normalise it, as (C, *spatial) float32."""
+    """Check an image, resample it to the network's grid and normalise it. Return (C, *spatial) float32."""
     name = image.source or "The array"
     if len(image.geometry.shape) != plan.ndim:
         cause = f"{name} is {len(image.geometry.shape)}D, but the model is {plan.ndim}D."
@@ -71,7 +71,7 @@ def prepare(image: Image, plan: InputPlan) -> np.ndarray:
 
 
 def position_channels(shape: Sequence[int], start: Sequence[int], size: Sequence[int]) -> np.ndarray:
-    """Distance from the centre of an image of `shape`, coarse and fine, over a window: (2, *size)."""
+    """Return two channels (2, *size), coarse and fine, of each pixel's distance from the centre of the image."""
     squares = [
         ((np.arange(first, first + length, dtype=np.float32) - (side - 1) / 2) / (max(shape) / 2)) ** 2
         for side, first, length in zip(shape, start, size, strict=True)
@@ -81,7 +81,7 @@ def position_channels(shape: Sequence[int], start: Sequence[int], size: Sequence
 
 
 def window(array: np.ndarray, start: Sequence[int], size: Sequence[int], fill: float = 0) -> np.ndarray:
-    """A copy of a box of (C, *spatial), holding `fill` where it reaches outside."""
+    """Copy a box out of (C, *spatial), with `fill` where it reaches outside."""
     box = np.full((len(array), *size), fill, array.dtype)
     inside, within = [slice(None)], [slice(None)]
     for side, first, length in zip(array.shape[1:], start, size, strict=True):
@@ -94,14 +94,11 @@ def window(array: np.ndarray, start: Sequence[int], size: Sequence[int], fill: f
 
 
 def network_input(image: np.ndarray, start: Sequence[int], size: Sequence[int], plan: InputPlan) -> np.ndarray:
-    """A window of a prepared image with the channels that the network takes. `start` also names any slice."""
+    """Cut a window from a prepared image, with its context slices and position channels. `start` includes any slice."""
     corner = (start[0] - plan.context, *start[1:])
     ndim = len(size)
-    box = (
-        window(image, corner, plan.on_grid(size, 2 * plan.context + 1))
-        .astype(np.float32, copy=False)
-        .reshape(-1, *size)
-    )
+    box = window(image, corner, plan.on_grid(size, 2 * plan.context + 1))
+    box = box.astype(np.float32, copy=False).reshape(-1, *size)
     return np.concatenate([box, position_channels(image.shape[-ndim:], start[-ndim:], size)]) if plan.position else box
 
 

@@ -60,5 +60,5 @@ def _wide_tent(outputs: np.ndarray, inputs: np.ndarray, new: int, old: int) -> n
 
 
 def _box(outputs: np.ndarray, inputs: np.ndarray, new: int, old: int) -> np.ndarray:
-    """Every old pixel that the new one touches counts alike."""
+    """Return the weights of a box filter, in which every old pixel that the new one touches counts alike."""
     return ((inputs + 1) * new > outputs * old) & (inputs * new < (outputs + 1) * old)

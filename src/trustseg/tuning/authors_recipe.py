@@ -13,7 +13,7 @@ _NEWTON_STEPS = 12
 
 
 def platt_scaled(probability: Tensor, votes: Tensor) -> Tensor:
-    """For each class of (K, N), a logistic regression of the votes on the probability's logit."""
+    """Platt-scale each class of (K, N) probabilities, by a logistic regression of the votes on their logits."""
     logits = probability.logit(1e-12)
     terms = torch.stack([logits / logits.std(1, correction=0, keepdim=True).clamp(min=1e-6), logits**0], 2)
     weights, ridge = terms.new_zeros(len(terms), 2, 1), 1e-6 * torch.eye(2)  # separable classes have no finite optimum
@@ -25,14 +25,14 @@ def platt_scaled(probability: Tensor, votes: Tensor) -> Tensor:
 
 
 def binned(values: Tensor) -> Tensor:
-    """Replace each of (K, N) by the mean of its tenth, by rank, of its class."""
+    """Replace each of (K, N) values by the mean of its decile within its class."""
     bins = values.argsort(1).argsort(1) * _BINS // values.shape[1]
     means = values.new_zeros(len(values), _BINS).scatter_reduce(1, bins, values, "mean", include_self=False)
     return means.gather(1, bins)
 
 
 def coded_objective(alpha: Tensor, votes: Tensor) -> Tensor:
-    """To raise, for one image's (K, N)."""
+    """Return the objective that the authors' code maximises, for one image's (K, N) α and vote shares."""
     probability = alpha / alpha.sum(0)
     with torch.no_grad():
         reward, target = calibration_reward(probability, votes), binned(platt_scaled(probability, votes))

@@ -1,7 +1,7 @@
-"""The one test of a tuning for calibration, on groups that neither tuned the weights nor chose among them.
+"""Testing whether a tuning for calibration helped, on groups that neither tuned the weights nor chose among them.
 
-ECE must fall twice: for each model with its own calibration, which is what a user gets, and for the networks alone,
-or a calibration that was merely fitted anew would pass for a gain.
+ECE must fall both for the calibrated models, which are what a user gets, and for the networks alone. Otherwise a
+calibration that was merely fitted anew would pass for a gain.
 """
 
 import itertools
@@ -55,11 +55,14 @@ class Confirmation:
 
 
 class Confirmer:
-    """Scores the old model at once, on as many held-out cases as `seconds` allow. The new one takes `self.seconds`."""
+    """Compares a tuned model with the old one on held-out cases.
+
+    Making it scores the old model, for at most about `seconds`. `confirm` then needs about `self.seconds`.
+    """
 
     def __init__(self, old: Model, inspection: Inspection, roles: Roles, seconds: float) -> None:
         tuned, held_out = split_for_tuning(roles, "calibration")
-        usable = _unlike(held_out, roles.train + tuned, inspection.thumbnails)
+        usable = _without_near_duplicates(held_out, roles.train + tuned, inspection.thumbnails)
         self._study, self._objection = inspection.study, _objection(len(held_out), len(usable))
         started, cases = time.monotonic(), held_out if self._objection else usable
         self._before = _in_time(_scores(old, self._study, cases), seconds)
@@ -72,15 +75,17 @@ class Confirmer:
         return replace(found, outcome=self._objection[0], reason=self._objection[1]) if self._objection else found
 
 
-def _unlike(cases: Sequence[Case], met: Sequence[Case], thumbnails: Mapping[str, np.ndarray]) -> list[Case]:
-    """The cases that have no near-identical image among those `met`."""
-    pictured, others = ([case for case in part if case.name in thumbnails] for part in (cases, met))
+def _without_near_duplicates(
+    cases: Sequence[Case], seen: Sequence[Case], thumbnails: Mapping[str, np.ndarray]
+) -> list[Case]:
+    """Return the cases that have no near-duplicate image among the `seen` cases."""
+    pictured, others = ([case for case in part if case.name in thumbnails] for part in (cases, seen))
     twins = {case.name for case, _ in near_pairs(pictured, others, thumbnails)}
     return [case for case in cases if case.name not in twins]
 
 
 def _objection(held_out: int, usable: int) -> tuple[Outcome, str] | None:
-    """Why no result could be believed."""
+    """Return an outcome and its reason if the held-out cases are too few, or mostly near-duplicates, for a test."""
     if (twins := held_out - usable) > usable:
         return "too alike", (
             f"Val is too alike to tell whether tuning helps: of the {held_out} cases that test it, {twins} are nearly "
@@ -97,7 +102,7 @@ def _objection(held_out: int, usable: int) -> tuple[Outcome, str] | None:
 def compare(
     before: Sequence[Scores], after: Sequence[Scores], groups: Sequence[str], training_error: float
 ) -> Confirmation:
-    """From each case's scores under the old model and the new."""
+    """Decide whether tuning helped, from each case's scores under the old model and the new."""
     old, new = _means(before), _means(after)
     held_out = f"on {count(len(groups), 'held-out case')} in {count(len(set(groups)), 'group')}"
     change = f"ECE {old['ece_top']:.3g} to {new['ece_top']:.3g}, Dice {old['dice']:.3f} to {new['dice']:.3f}"
@@ -126,7 +131,7 @@ def compare(
 
 
 def _fell(key: str, before: Sequence[Scores], after: Sequence[Scores], groups: Sequence[str]) -> bool:
-    """By enough, and in nearly all bootstrap draws. Those redraw groups and then their cases, as groups may be few."""
+    """Tell whether a score fell by enough, and in nearly all draws of a bootstrap over groups and then their cases."""
     old, new = (np.array([row[key] for row in rows]) for rows in (before, after))
     rng, names = np.random.default_rng(0), np.array(groups)
     parts = [(old - new)[names == name] for name in dict.fromkeys(groups)]

@@ -10,22 +10,22 @@ def _dirichlet(alpha: Tensor) -> Dirichlet:
 
 
 def log_density(points: Tensor, alpha: Tensor) -> Tensor:
-    """ln Dir(q; α) at each pixel, (..., N)."""
+    """Return the log-density ln Dir(points; α) at each pixel, (..., N)."""
     return _dirichlet(alpha).log_prob(points.clamp(min=1e-30).mT)
 
 
 def divergence(alpha: Tensor, reference: Tensor) -> Tensor:
-    """KL(Dir(α) ‖ Dir(reference)) at each pixel, (..., N)."""
+    """Return KL(Dir(α) ‖ Dir(reference)) at each pixel, (..., N)."""
     return kl_divergence(_dirichlet(alpha), _dirichlet(reference))
 
 
 def divergence_of_means(alpha: Tensor, reference: Tensor) -> Tensor:
-    """KL from the reference's probabilities to those of α at each pixel, (..., N). Their strengths play no part."""
+    """Return the KL from the reference's mean probabilities to those of α at each pixel, (..., N)."""
     new, old = (values / values.sum(-2, keepdim=True) for values in (alpha, reference))
     return (old * (old / new).log()).sum(-2)
 
 
 def draw(alpha: Tensor, count: int) -> Tensor:
-    """`count` probability maps, (count, ..., K, N). No gradient flows through them."""
+    """Sample `count` probability maps from Dir(α), (count, ..., K, N). No gradient flows through them."""
     gammas = torch.distributions.Gamma(alpha.detach(), 1.0, validate_args=False).sample((count,))
     return gammas / gammas.sum(-2, keepdim=True)

@@ -1,4 +1,4 @@
-"""Moving each parameter by its own share of a step."""
+"""Adam with a weight for each parameter, taken from its Fisher information."""
 
 from collections.abc import Iterable, Sequence
 
@@ -9,7 +9,7 @@ _MOST_WEIGHT = 10.0  # Fisher information spans many orders of magnitude, and a 
 
 
 def fisher_information(parameters: Sequence[nn.Parameter], log_likelihoods: Iterable[Tensor]) -> list[Tensor]:
-    """Its diagonal, up to a factor: the sum of the squared gradients."""
+    """Return the diagonal of the Fisher information, up to a factor: the sum of the squared gradients."""
     totals = [torch.zeros_like(parameter) for parameter in parameters]
     for value in log_likelihoods:
         for total, gradient in zip(totals, torch.autograd.grad(value, parameters, allow_unused=True), strict=True):
@@ -19,18 +19,18 @@ def fisher_information(parameters: Sequence[nn.Parameter], log_likelihoods: Iter
 
 
 def step_weights(fisher: Sequence[Tensor]) -> list[Tensor]:
-    """The paper's weights: in proportion to the information, with mean 1 before they are capped."""
+    """Return the paper's weights: in proportion to the Fisher information, with mean 1 before they are capped."""
     mean = sum(float(part.sum()) for part in fisher) / sum(part.numel() for part in fisher)
     return [(part / (mean or 1)).clamp(max=_MOST_WEIGHT) for part in fisher]
 
 
 def gradient_weights(fisher: Sequence[Tensor]) -> list[Tensor]:
-    """The authors' code's weights: in proportion to 1/√F, and summing to 1 within each tensor."""
+    """Return the weights of the authors' code: in proportion to 1/√F, and summing to 1 within each tensor."""
     return [(inverse := (part + 1e-20).rsqrt()) / inverse.sum() for part in fisher]
 
 
 class WeightedAdam:
-    """Adam's step is the same however a coordinate's gradient is scaled, so only `on_step` has a lasting effect."""
+    """Adam with weights on its steps or its gradients. It normalises gradients, so only `on_step` has much effect."""
 
     def __init__(
         self, parameters: Sequence[nn.Parameter], on_step: Sequence[Tensor] = (), on_gradient: Sequence[Tensor] = ()
@@ -39,7 +39,7 @@ class WeightedAdam:
         self._adam = torch.optim.Adam(parameters, maximize=True, fused=parameters[0].device.type != "mps")
 
     def ascend(self, objective: Tensor, learning_rate: float) -> None:
-        """Does nothing where a gradient is not finite."""
+        """Take one step up the objective's gradient, unless that is not finite."""
         self._adam.zero_grad()
         objective.backward(inputs=self._parameters)
         for parameter, weight in zip(self._parameters, self._on_gradient, strict=False):

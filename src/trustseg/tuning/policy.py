@@ -29,7 +29,7 @@ _MOST_EVIDENCE = 1e9  # beyond, even float64 loses the KL divergence
 
 
 class Policy:
-    """Batch normalisation stays frozen throughout. `slots` is how many of a batch's masks belong to each task."""
+    """Tunes the network itself, with frozen batch norms. `slots` is how many of a batch's masks belong to each task."""
 
     def __init__(self, source: TorchSource, tuning: Tuning, slots: Sequence[int]) -> None:
         self._source, self._tuning, self._slots = source, tuning, list(slots)
@@ -43,7 +43,7 @@ class Policy:
         return list(network.parameters())
 
     def objective(self, batch: Batch, rng: np.random.Generator) -> Tensor:
-        """The reward, less the KL penalty: a number whose gradient is the step to take."""
+        """Return the objective to maximise on a batch: the reward, less the KL penalty."""
         pixels = some_pixels(batch, rng)
         if self._tuning.reward == "ood":
             return self._ood_objective(batch, pixels, rng)
@@ -60,14 +60,14 @@ class Policy:
         return objective
 
     def log_likelihood(self, batch: Batch, rng: np.random.Generator) -> Tensor:
-        """Of maps that the policy draws, for its Fisher information. The authors' code takes its objective instead."""
+        """Return the log-likelihood of sampled maps, for the Fisher information. "coded" uses the objective instead."""
         if self._tuning.recipe == "coded":
             return self.objective(batch, rng)
         alphas = self._alphas(self._source.network, batch.images, some_pixels(batch, rng))
         return torch.stack([log_density(draw(alpha, 1), alpha) for alpha in alphas]).sum()
 
     def _ood_objective(self, batch: Batch, pixels: Tensor, rng: np.random.Generator) -> Tensor:
-        """The penalty holds clean pixels to what the frozen network says of the clean image."""
+        """Return the ood reward on corrupted images, less a penalty for changing the opinion on their clean pixels."""
         images, corrupted = corrupt_some(batch.images, self._source.plan.input.network_channels, rng)
         corrupted, terms = corrupted.flatten(1)[:, pixels], []
         tuned = self._alphas(self._source.network, images, pixels)
@@ -78,7 +78,7 @@ class Policy:
         return torch.stack(terms).mean()
 
     def _alphas(self, network: nn.Module, images: Tensor, pixels: Tensor) -> list[Tensor]:
-        """For each task the fused opinion, (B, K, pixels), on the CPU, since not every device has float64."""
+        """Return each task's fused α, (B, K, pixels), on the CPU, since not every device has float64."""
         source = self._source
         output, _ = network(place_images(images, source.device))
         heads = source.method.evidence(output.flatten(2)[..., pixels])
@@ -92,7 +92,7 @@ def some_pixels(batch: Batch, rng: np.random.Generator) -> Tensor:
 
 
 def corrupt_some(images: Tensor, channels: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-    """Corrupt the first image as a whole, and a box in each of the others. Also returns where, (B, *spatial)."""
+    """Corrupt the first image as a whole, and a box in each other. Return them with masks of where, (B, *spatial)."""
     arrays, places = images.cpu().numpy().copy(), []
     for index, array in enumerate(arrays[:, :channels]):
         corrupted = corrupt(array, CORRUPTIONS[rng.integers(len(CORRUPTIONS))], int(rng.integers(SEVERITIES)), rng)
@@ -103,7 +103,7 @@ def corrupt_some(images: Tensor, channels: int, rng: np.random.Generator) -> tup
 
 
 def add_objects(images: Tensor, channels: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-    """The last two images, each with a foreign object that is cut from another. Also returns where, (B, *spatial)."""
+    """Paste a foreign object into each of the last two images. Return those with the objects' masks, (B, *spatial)."""
     donors = images.cpu().numpy()
     arrays, places = donors[-2:].copy(), []
     for array, donor in zip(arrays[:, :channels], donors[:, :channels], strict=False):
@@ -114,7 +114,7 @@ def add_objects(images: Tensor, channels: int, rng: np.random.Generator) -> tupl
 
 
 class BranchPolicy:
-    """The ood reward for a branch of its own, which changes the epistemic map and no other.
+    """Tunes only an `OodBranch`, by the ood reward. That changes the epistemic map and no other.
 
     Foreign objects count as corrupted, and another camera's look as clean. A branch that met corruptions alone would
     answer to any unusual picture as a whole, and drown the doubt that the network has of an unknown object in it.
@@ -128,7 +128,7 @@ class BranchPolicy:
         return list(self.module.parameters())
 
     def objective(self, batch: Batch, rng: np.random.Generator) -> Tensor:
-        """The reward, less a penalty on the squared shift. So the shift is large only where the branch is sure."""
+        """Return the reward less a penalty on the squared shift, which is then large only where the branch is sure."""
         source, pixels = self._source, some_pixels(batch, rng)
         channels = source.plan.input.network_channels
         parts = corrupt_some(batch.images[:3], channels, rng), add_objects(batch.images, channels, rng)

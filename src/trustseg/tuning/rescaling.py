@@ -26,7 +26,7 @@ class _Rescaled(nn.Module):
 
 @contextmanager
 def rescalable(network: nn.Module, kept: Sequence[int] = ()) -> Iterator[list[nn.Parameter]]:
-    """Yields the parameters, which at first change nothing. On leaving, they fold into all rows but the `kept`."""
+    """Yield the parameters s, v and c of the head's rescaling. On exit, fold them into all its rows but the `kept`."""
     head = network.get_submodule("head")
     log_scale = nn.Parameter(head.get_parameter("bias").new_zeros(()))
     parts = {name: _Rescaled(log_scale, values, kept) for name, values in head.named_parameters()}
@@ -41,7 +41,7 @@ def rescalable(network: nn.Module, kept: Sequence[int] = ()) -> Iterator[list[nn
 
 @torch.no_grad()
 def rescale_alike(before: nn.Module, after: nn.Module, others: Sequence[nn.Module], kept: Sequence[int] = ()) -> None:
-    """Give the `others` the s and the c that made the network `after` of `before`, where v was 0."""
+    """Apply to the `others` the scale s and shift c that turned the network `before` into `after`, where v was 0."""
     old, new = (network.get_submodule("head") for network in (before, after))
     rows = [row for row in range(len(old.get_parameter("bias"))) if row not in kept]
     scale = new.get_parameter("weight")[rows].norm() / old.get_parameter("weight")[rows].norm()

@@ -1,4 +1,4 @@
-"""The two rewards, as objectives to raise. Pixels lie along the last axis."""
+"""The calibration reward and the out-of-distribution (ood) reward, to be maximised. Pixels lie along the last axis."""
 
 from torch import Tensor
 
@@ -10,7 +10,7 @@ _DRAWS = 8
 
 
 def calibration_reward(probability: Tensor, votes: Tensor) -> Tensor:
-    """−ln of the top-label ECE: (..., K, N) probabilities and (K, N) shares of the votes -> (...)."""
+    """Return −ln of the top-label ECE, (...), of (..., K, N) probabilities against (K, N) vote shares."""
     confidence, top = probability.max(-2)
     gap = confidence - votes.expand_as(probability).gather(-2, top.unsqueeze(-2)).squeeze(-2)
     bins = ((confidence * BINS).ceil().long() - 1).clamp(0, BINS - 1)
@@ -19,12 +19,12 @@ def calibration_reward(probability: Tensor, votes: Tensor) -> Tensor:
 
 
 def reward_of_mean(alpha: Tensor, votes: Tensor) -> Tensor:
-    """The calibration reward of one image's α/S, which has a gradient with each pixel held in its bin and class."""
+    """Return the calibration reward of one image's α/S. Its gradient holds each pixel in its bin and class."""
     return calibration_reward(alpha / alpha.sum(0), votes)
 
 
 def policy_gradient(alpha: Tensor, votes: Tensor) -> Tensor:
-    """A number whose gradient estimates that of the expected reward of one image's maps, drawn from Dir(α).
+    """Return a REINFORCE objective: its gradient estimates that of the expected reward of maps drawn from Dir(α).
 
     The reward has to be that of each draw: for the mean probability's, the expected gradient is exactly 0. Each draw is
     measured against the mean of the others, which removes noise and adds no bias.
@@ -35,7 +35,7 @@ def policy_gradient(alpha: Tensor, votes: Tensor) -> Tensor:
 
 
 def ood_reward(vacuity: Tensor, corrupted: Tensor) -> Tensor:
-    """The mean over images of ln(vacuity of its corrupted pixels / vacuity of the batch's clean ones), from two (B, N).
+    """Return the images' mean ln(vacuity of corrupted pixels / vacuity of the batch's clean ones), from two (B, N).
 
     Means stand for the paper's sums, so that the size of a region plays no part. Vacuity doesn't depend on a draw, but
     it is differentiable, so this is raised directly.
@@ -49,6 +49,6 @@ def ood_reward_by_pixel(vacuity: Tensor, corrupted: Tensor) -> Tensor:
 
 
 def _means_inside(values: Tensor, corrupted: Tensor) -> Tensor:
-    """For each image that has corrupted pixels, the mean over them."""
+    """Return the mean over the corrupted pixels of each image that has any."""
     counts = corrupted.sum(1)
     return (values * corrupted).sum(1)[counts > 0] / counts[counts > 0]

@@ -48,7 +48,7 @@ class Tuned:
 
 
 def roles_for_tuning(roles: Roles, tuning: Tuning) -> Roles:
-    """Find cases to `choose` by, where all that were held out back the promises.
+    """Return roles that have cases to `choose` the step by, even if all held-out cases serve for calibration.
 
     A branch, or a rescaling like that of the calibration, moves no outline, so those cases serve it as well. A case
     that any other recipe learns from, or is judged by, backs no promise.
@@ -65,7 +65,7 @@ def presence_rows(source: TorchSource) -> list[int]:
 
 
 def split_for_tuning(roles: Roles, reward: str) -> tuple[list[Case], list[Case]]:
-    """The cases to tune on, and those that judge the result.
+    """Return the cases to tune on, and those that judge the result.
 
     A model is too sure of its training cases' labels, so the calibration reward takes half of the validation groups.
     That half also picks the step, so that the other can test the result without having had a say in it.
@@ -82,14 +82,14 @@ def split_for_tuning(roles: Roles, reward: str) -> tuple[list[Case], list[Case]]
 
 
 def ready_for(tuning: Tuning, source: TorchSource) -> TorchSource:
-    """With a branch if the recipe tunes one. Others but `scale` change the features that a branch reads."""
+    """Prepare a source for a recipe: add an ood branch for "branch", and drop any where the features will change."""
     if tuning.recipe == "branch":
         return source if source.ood_branch else source.with_ood_branch(tuning.seed)
     return source if tuning.recipe == "scale" else replace(source, ood_branch=None)
 
 
 class Tuner:
-    """Changes the source's network in place, or its branch. The source is one from `ready_for`."""
+    """Tunes a source's network, or its ood branch, in place. The source must come from `ready_for`."""
 
     def __init__(
         self, source: TorchSource, study: Study, roles: Roles, tuning: Tuning, folder: Path, progress: Progress = silent
@@ -108,7 +108,7 @@ class Tuner:
         )
 
     def run(self, clock: Clock) -> Tuned:
-        """For the settings' steps, or else until the clock runs out. Leaves the best weights that kept their Dice."""
+        """Tune for the set steps, or until the time is up. Keep the weights with the best reward that lose no Dice."""
         if self._tuning.recipe != "scale":
             return self._run(clock, self._policy.parameters())
         with rescalable(self._policy.module, presence_rows(self._source)) as parameters:
@@ -147,8 +147,9 @@ class Tuner:
         return Tuned(history, kept, started + (1 + _CHECKS + len(_SHARES)) * judging + usual * stepping / step)
 
     def _steps_to_judge(self, clock: Clock, parameters: list[nn.Parameter]) -> Iterator[int]:
-        """Take all steps, pausing after a few of them and after the last."""
-        tuning, optimiser, step, progress = self._tuning, self._optimiser(parameters), 0, 0.0
+        """Take all tuning steps, and yield the number of each step after which the model is to be validated."""
+        tuning, optimiser = self._tuning, self._optimiser(parameters)
+        step, progress = 0, 0.0
         started, seconds = clock.elapsed, max(clock.left, 1e-9)
         while progress < 1:
             optimiser.ascend(self._policy.objective(*self._batch(step)), tuning.learning_rate * _rate(progress))
@@ -182,13 +183,13 @@ def _rate(progress: float) -> float:
 
 
 def _with_a_slot_for_each_mask(task: Task, cases: Sequence[Case]) -> Task:
-    """Rewards count votes, so it doesn't matter whose they are, or whether the model has a head for them."""
+    """Return the task with an anonymous rater for each mask of a case. Rewards count votes, whoever cast them."""
     most = max(sum(rating.structure == task.structure.name for rating in case.ratings) for case in cases)
     return replace(task, raters=("",) * max(most, 1), anonymous=True)
 
 
 def _plan_of_batches(plan: Plan, seed: int) -> Plan:
-    """Windows like those of prediction: whole tiles, changed by nothing but the flips."""
+    """Return a plan whose batches are like the windows of prediction: whole tiles, augmented only by flips."""
     batch = 4 if plan.input.network_ndim == 2 else 2
     plan = plan.with_training(patch=plan.training.tile, batch=batch, tile_share=0.0, slots="as-listed", seed=seed)
     return plan.model_copy(update={"augmentation": AugmentationPlan(flips=plan.augmentation.flips)})

@@ -20,7 +20,7 @@ _MOST_CORRUPTED = 20  # each kind at each severity
 
 
 def judge(source: TorchSource, cache: Cache, reward: str) -> dict[str, float]:
-    """Means over the cases of `reward`, `dice`, `ece_top` and `mi`, and under the ood reward of PR and BR too."""
+    """Return the cases' mean `reward`, `dice`, `ece_top` and `mi`, and under the ood reward PR and BR too."""
     scores = defaultdict(list)
     for number in range(len(cache)):
         case = cache[number]
@@ -47,7 +47,7 @@ def _epistemic(source: TorchSource, image: np.ndarray) -> np.ndarray:
 
 
 def _reward(means: dict[str, float], reward: str) -> float:
-    """For ood, the mean of the log ratios for a corrupted image and for a corrupted box. A flat map scores 0."""
+    """Return the reward of mean scores. For ood it averages the log ratios of an image and a box; a flat map gets 0."""
     if reward == "calibration":
         return -math.log(max(means["ece_top"], LEAST_ECE))
     box, flat = np.clip([means["br"], means["br_flat"]], 1e-9, 1 - 1e-9)

@@ -74,7 +74,7 @@ def _headline(counts: dict[str, int], outliers: int) -> str:
 
 
 def _picture(case: LoadedCase, structure: str, suspect: int | None) -> Snapshot:
-    """Every rater's outline, on the slice where they differ most; or else one rater's against the others'."""
+    """Picture the raters' outlines on the slice where they differ most. A `suspect` rater's is highlighted."""
     display = Display(case.image, PICTURE_SIDE)
     rows = np.flatnonzero(case.rated[structure]).tolist()
     masks = {row: display(mask) for row, mask in zip(rows, case.drawn[structure], strict=True)}

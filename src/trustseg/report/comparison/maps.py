@@ -66,7 +66,7 @@ class PicturedCase:
 
 
 def _colours(probability: np.ndarray) -> np.ndarray:
-    """(K, rows, columns) as RGB: each class's colour as bright as it is probable, on black."""
+    """Turn (K, rows, columns) probabilities into RGB: each class's colour as bright as it is probable, on black."""
     palette = np.array([to_rgb(class_colour(index)) for index in range(len(probability) - 1)])
     return quantise(np.tensordot(probability[1:], palette, (0, 0)), 1, 255)
 
@@ -85,8 +85,8 @@ def plot_predictions(gallery: Gallery) -> Figure:
         for rater, mask in enumerate(example.masks):
             _outline(left, mask, rater_colour(rater))
         _show(right, example, example.colours)
-    for line, (name, own) in enumerate(gallery.rows, start=1):
-        for (left, right), example, planes in zip(sheet.line(line, name), gallery.examples, own, strict=True):
+    for line, (name, row_planes) in enumerate(gallery.rows, start=1):
+        for (left, right), example, planes in zip(sheet.line(line, name), gallery.examples, row_planes, strict=True):
             _show(left, example, example.pixels)
             _outline(left, example.majority, "#ff2d2d", dashed=True)
             _outline(left, planes["mask"])
@@ -95,15 +95,15 @@ def plot_predictions(gallery: Gallery) -> Figure:
 
 
 def plot_uncertainty(gallery: Gallery) -> Figure:
-    """Methods measure epistemic uncertainty in units of their own, so each row has its own scale for it."""
+    """Plot each method's aleatoric and epistemic maps. Epistemic units differ, so each row has a scale for them."""
     sheet = _Sheet(gallery, ("Disagreement (aleatoric), up to an even split", "Model doubt (epistemic)"))
     for (left, right), example in zip(sheet.line(0, "Raters' entropy, and the image"), gallery.examples, strict=True):
         _show(left, example, example.entropy, _COLORMAPS["aleatoric"], 1)
         _show(right, example, example.pixels)
-    for line, (name, own) in enumerate(gallery.rows, start=1):
-        top = max((float(planes["epistemic"].max()) for planes in own if "epistemic" in planes), default=None)
+    for line, (name, row_planes) in enumerate(gallery.rows, start=1):
+        top = max((float(planes["epistemic"].max()) for planes in row_planes if "epistemic" in planes), default=None)
         panels = sheet.line(line, name, "not known" if top is None else f"0 to {top:.2g}")
-        for (left, right), example, planes in zip(panels, gallery.examples, own, strict=True):
+        for (left, right), example, planes in zip(panels, gallery.examples, row_planes, strict=True):
             _show(left, example, planes["aleatoric"], _COLORMAPS["aleatoric"], 1)
             right.set_axis_off()
             if top is not None:
@@ -112,7 +112,7 @@ def plot_uncertainty(gallery: Gallery) -> Figure:
 
 
 class _Sheet:
-    """A line for each method, in two halves that each show every example. Placed by hand, which is far quicker."""
+    """A figure with a row for each method, in two halves that each show every example. Manual layout is quicker."""
 
     def __init__(self, gallery: Gallery, titles: tuple[str, str]) -> None:
         count, step = len(gallery.examples), _SIDE + _GAP

@@ -32,7 +32,7 @@ def write_comparison(
     setting: Sequence[str],
     cautions: Sequence[str],
 ) -> Path:
-    """`setting` says what was compared on what, and `cautions` what limits the figures."""
+    """Write the tables, figures and page. `setting` says what was compared on what, and `cautions` the limits."""
     failed = ((row.label, seed, why) for row in summaries for seed, why in row.failures.items())
     failures = [f"{label}, seed {seed}, failed: {hide_paths(why)}" for label, seed, why in failed]
     cautions = [*map(hide_paths, cautions), *_blanks(summaries), *mixed_units(list(all_records(summaries))), *failures]
@@ -58,7 +58,7 @@ def write_comparison(
 
 
 def _blanks(summaries: Sequence[MethodSummary]) -> list[str]:
-    """Of the run that the headline is about."""
+    """Return the cautions about blank cases for the first seed of the best row, which the headline is about."""
     if (best := best_row(summaries, "soft_dice")) is None:
         return []
     seed = min(best.records)

@@ -14,10 +14,10 @@ TITLES = {key: TERMS[key].title for key in HIGHER_IS_BETTER}
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
     **{sign: f"{{{sign}}}" for sign in "[]*-!?"},  # or they would join the line break or the sign beside them
-    **{"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}", "|": r"\textbar{}"},
-    **{"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "†": r"$\dagger$", "–": "--", "−": "$-$"},
-    **{"↑": r"$\uparrow$", "↓": r"$\downarrow$"},
-}
+    "\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}", "|": r"\textbar{}",
+    "<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "†": r"$\dagger$", "–": "--", "−": "$-$",
+    "↑": r"$\uparrow$", "↓": r"$\downarrow$",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,8 @@ def result_rows(summaries: Sequence[MethodSummary], budget: str, split: str) -> 
         for column, key, structure in columns:
             cells |= {column: row.score(key, structure).mean, f"{column}_sd": row.score(key, structure).sd}
         cells |= {"seeds": len(row.records), "failed": len(row.failures), "steps": row.steps, "minutes": row.minutes}
-        spent = "saved outputs" if row.external else budget + (" per member" if row.members > 1 else "")
-        cells |= {"members": row.members, "budget": spent, "split": split}
+        budget_text = "saved outputs" if row.external else budget + (" per member" if row.members > 1 else "")
+        cells |= {"members": row.members, "budget": budget_text, "split": split}
         rows.append(cells | {"failure": next(iter(row.failures.values()), "")})
     return rows
 
@@ -70,7 +70,7 @@ def glossary(summaries: Sequence[MethodSummary]) -> dict[str, str]:
 
 
 def remark(row: MethodSummary) -> str:
-    """What has to stand beside a row's name wherever it is shown."""
+    """Return the note that goes beside a row's name: that its budget is per member, or that seeds failed."""
     parts = [f"budget per member, of {row.members}"] if row.members > 1 else []
     if row.failures:
         seeds = len(row.failures) + len(row.records)

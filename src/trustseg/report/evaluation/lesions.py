@@ -8,7 +8,7 @@ from trustseg.report.charts import Axis, Chart, Line
 
 @dataclass(frozen=True)
 class LesionScores:
-    """Of one class. Its fields are keys of metrics.json."""
+    """The detection scores of one class of lesions. Its fields are keys of metrics.json."""
 
     marked: float  # objects, as a mean over each case's raters
     mask: Point

@@ -27,17 +27,16 @@ _ORDERS = (
     ("random", "Random", "baseline"),
     ("perfect", "Best possible", "ideal"),
 )
-_BY_CLASS = (  # a table for each
-    ("dice", "sensitivity", "precision", "cl_dice", "parts", "reference_parts"),
-    (
-        *("reference_volume", "volume_error", "absolute_volume_error"),
-        *("relative_volume_error", "absolute_relative_volume_error"),
-    ),
-)
+_SHAPE = ("sensitivity", "precision", "cl_dice", "parts", "reference_parts")
+_VOLUME = (
+    "reference_volume", "volume_error", "absolute_volume_error",
+    "relative_volume_error", "absolute_relative_volume_error",
+)  # fmt: skip
+_BY_CLASS = (("dice", *_SHAPE), _VOLUME)  # a table for each
 _SCORES = (
-    *("dice", "soft_dice", "nested_soft_dice", "surface_dice", "hd95", *_BY_CLASS[0][1:], *_BY_CLASS[1]),
-    *("ged", "hm_iou", "ncc", "ece_near", "ece", "aurc", "nested_aurc", "aucref_normalised", "pr", "br"),
-)
+    "dice", "soft_dice", "nested_soft_dice", "surface_dice", "hd95", *_SHAPE, *_VOLUME,
+    "ged", "hm_iou", "ncc", "ece_near", "ece", "aurc", "nested_aurc", "aucref_normalised", "pr", "br",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -127,7 +126,7 @@ def _reliability(summary: Summary) -> Chart:
 
 
 def _compare(view: CaseView, structure: StructureView, colours: dict[str, str]) -> Comparison:
-    """A volume shows the slice with the most error. `colours` gives a rater one colour throughout the page."""
+    """Picture the model's and raters' outlines where they differ most. `colours` keeps each rater's for the page."""
     display = Display(view.image, PICTURE_SIDE)
     mask = display(structure.mask)
     drawn = {name: display(indices) for name, indices in structure.references}

@@ -61,7 +61,7 @@ def judge(
     measure: str = "soft Dice",
     acceptance: Acceptance | None = None,
 ) -> Verdict:
-    """`seen` counts the evaluated images that helped to make the model, and `unfamiliar` those that it flagged."""
+    """Word an evaluation's verdict. `seen` counts images that helped to make the model; `unfamiliar`, novel ones."""
     headline, spread = _spread(summary)
     answers, cautions = [spread, _review(summary, measure), _calibration(summary)], []
     images = count(len(records) or summary.cases, "image")
@@ -90,7 +90,7 @@ def judge(
 
 
 def against_one(verdict: Verdict, rater: str, skipped: int, fitted: bool) -> Verdict:
-    """The verdict on cases that hold only this rater's masks. `fitted` says whether the model has a trust."""
+    """Reword a verdict for cases scored against one rater alone. `fitted` says whether the model is calibrated."""
     spread, review, calibration = verdict.answers
     why = f"Only {rater}'s masks were scored, so there is no spread to compare with."
     spread = replace(spread, answer="One rater can't tell", detail=why)
@@ -140,7 +140,7 @@ def _weakest(summary: Summary) -> Answer:
 
 
 def _spread(summary: Summary) -> tuple[str, Answer]:
-    """Judged on the weakest structure, so that a good one can't hide it."""
+    """Return the headline, and whether the model is within the raters' spread on its weakest structure."""
     question, plain = "Is it within the raters' own spread?", _plain(summary)
     parts = {name: part for name, part in summary.structures.items() if known(part.scores["left_out_ratio"])}
     if not parts:

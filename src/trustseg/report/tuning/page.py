@@ -36,7 +36,7 @@ def changes(before: Row, after: Row) -> str:
 
 
 def cautions(history: Sequence[Row], kept: Row, minutes: float | None) -> list[str]:
-    """What limits the result of a run. `minutes` is its time limit, if it had one."""
+    """Return the cautions about a tuning run's result. `minutes` is its time limit, if it had one."""
     found, steps = [], int(history[-1]["step"])
     if minutes and steps < FEW_STEPS:
         found.append(
