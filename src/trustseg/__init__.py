@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 from trustseg.errors import InputError
 
 if TYPE_CHECKING:
-    from trustseg.api.functions import calibrate, check, cohort, compare, evaluate, export, fuse, predict
-    from trustseg.api.training import train, tune
+    from trustseg.api.functions import calibrate, check, cohort, compare, evaluate, export, fuse, predict, train, tune
     from trustseg.inference.model import Model
     from trustseg.inference.prediction import Prediction
     from trustseg.store.loading import load
@@ -52,11 +51,11 @@ __all__ = [
 ]
 
 # Imported on first use, so that the command line starts without torch.
+_FUNCTIONS = ("calibrate", "check", "cohort", "compare", "evaluate", "export", "fuse", "predict", "train", "tune")
 _HOMES = {
-    **dict.fromkeys(("calibrate", "check", "compare", "evaluate", "export", "fuse", "predict"), "api.functions"),
+    **dict.fromkeys(_FUNCTIONS, "api.functions"),
     "CalibrateResult": "workflows.calibrate",
     "CheckResult": "workflows.check",
-    "cohort": "api.functions",
     "CohortResult": "workflows.cohort.run",
     "CompareResult": "workflows.compare.run",
     "EvaluateResult": "workflows.evaluate.results",
@@ -67,8 +66,6 @@ _HOMES = {
     "load": "store.loading",
     "Prediction": "inference.prediction",
     "Study": "study.in_memory",
-    "train": "api.training",
-    "tune": "api.training",
 }
 
 

@@ -133,6 +133,10 @@ class Geometry:
         """
         return _turned(array, self.display_turn())
 
+    def to_display_slices(self, array: np.ndarray) -> np.ndarray:
+        """Return `to_display` as (..., slices, rows, columns) in 2D too, where there is one slice."""
+        return self.to_display(array) if len(self.shape) == 3 else self.to_display(array)[..., None, :, :]
+
     @property
     def display_spacing(self) -> tuple[float, ...] | None:
         return self.spacing and tuple(self.spacing[old] for old, _ in self.display_turn())

@@ -19,7 +19,7 @@ def root(tmp_path):
 def test_without_a_folder_agreement_is_measured_on_a_sample(root, monkeypatch):
     monkeypatch.setattr("trustseg.workflows.check.QUICK_CASES", 2)
     result = check(root, DataOptions())
-    assert (result.audited, result.audit.quick, result.report) == (2, True, None)
+    assert (result.audits[0].cases, result.audit.quick, result.report) == (2, True, None)
     assert result.audit.structures[0].dice == pytest.approx(2 * 16 / (16 + 36))
 
 

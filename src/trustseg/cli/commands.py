@@ -109,7 +109,7 @@ def predict(
     ] = None,
     device: o.Device = None,
     *,
-    request: o.Predicting,
+    predicting: o.Predicting,
     fill_gaps: o.FillGaps = False,
 ) -> None:
     """Write a mask and maps for each image, and a list of the cases to review."""
@@ -117,7 +117,7 @@ def predict(
         from trustseg.cli.results import show_predictions
 
         options: dict[str, Any] = {"split": split, "predictions": predictions, "spot_checks": spot_checks}
-        result = trustseg.predict(model, inputs, out, device=device, fill_gaps=fill_gaps, **options, **request)
+        result = trustseg.predict(model, inputs, out, device=device, fill_gaps=fill_gaps, **options, **predicting)
         show_predictions(result)
     raise typer.Exit(BAD_INPUT if result.failures else 0)
 
@@ -153,7 +153,7 @@ def evaluate(
     corruptions: o.Corruptions = False,
     device: o.Device = None,
     *,
-    request: o.Predicting,
+    predicting: o.Predicting,
     reading: o.Reading,
 ) -> None:
     """Score a model, or another model's outputs, against raters. Masks are read as they were for training."""
@@ -162,7 +162,7 @@ def evaluate(
 
         options: dict[str, Any] = {"split": split, "predictions": predictions, "reference": reference}
         options |= {"corruptions": corruptions, "device": device}
-        show_evaluation(trustseg.evaluate(model, data, out, **options, **request, **reading))
+        show_evaluation(trustseg.evaluate(model, data, out, **options, **predicting, **reading))
 
 
 @command
@@ -178,7 +178,7 @@ def calibrate(
     minutes: o.Minutes = None,
     device: o.Device = None,
     *,
-    request: o.Promising,
+    promising: o.Promising,
     reading: o.Reading,
 ) -> None:
     """Fit all trust anew on rated cases: for a new site, or for another model's outputs."""
@@ -186,7 +186,7 @@ def calibrate(
         from trustseg.cli.results import show_calibration
 
         options: dict[str, Any] = {"split": split, "predictions": predictions, "minutes": minutes, "device": device}
-        show_calibration(trustseg.calibrate(model, data, out, reader=reader, **options, **request, **reading), out)
+        show_calibration(trustseg.calibrate(model, data, out, reader=reader, **options, **promising, **reading), out)
 
 
 @command

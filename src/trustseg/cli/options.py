@@ -123,9 +123,8 @@ _GROUPS: dict[Any, Callable[..., Any]] = {Reading: _reading, Predicting: _predic
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Wrap a command for Typer, replacing each parameter that stands for a group of flags by those flags."""
     declared = inspect.signature(command).parameters
-    groups = {
-        name: gather for name in declared for kind, gather in _GROUPS.items() if declared[name].annotation is kind
-    }
+    types = {name: parameter.annotation for name, parameter in declared.items()}
+    groups = {name: gather for name in declared for kind, gather in _GROUPS.items() if types[name] is kind}
     flags = {name: inspect.signature(gather).parameters for name, gather in groups.items()}
 
     @functools.wraps(command)

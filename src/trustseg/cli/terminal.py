@@ -16,8 +16,7 @@ from rich.console import Console
 from trustseg import cli
 from trustseg.errors import InputError
 from trustseg.runtime.launch import current_launch
-from trustseg.runtime.progress import silent
-from trustseg.runtime.watching import Watcher, watched_by
+from trustseg.runtime.progress import Watcher, silent, watched_by
 
 BAD_INPUT = 2
 INTERRUPTED = 130

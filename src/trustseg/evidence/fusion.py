@@ -60,7 +60,8 @@ def discounted_fusion(evidence: Tensor, leniency: float = 1.0) -> Tensor:
     if leniency <= 0:
         raise ValueError(f"leniency must be above 0, not {leniency}.")
     evidence = full_precision(evidence)
-    classes, total, confidence = evidence.shape[2], strength(evidence, 2), _confidence(evidence)
+    classes = evidence.shape[2]
+    total, confidence = strength(evidence, 2), _confidence(evidence)
     mean, vacuity = (evidence + 1) / total, classes / total
     log_kept = torch.zeros_like(total)
     for other in range(evidence.shape[1]):

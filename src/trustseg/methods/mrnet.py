@@ -72,7 +72,8 @@ class SoftAttention(nn.Module):
         self.log_taps = nn.Parameter(-((torch.arange(_TAPS) - _TAPS // 2) / 2).square() / 2)
 
     def forward(self, maps: Tensor) -> Tensor:
-        blurred, taps, ndim = maps, self.log_taps.softmax(0).unbind(), maps.ndim - 2
+        taps = self.log_taps.softmax(0).unbind()
+        blurred, ndim = maps, maps.ndim - 2
         for axis in range(ndim):  # as shifted sums, which are far quicker than a convolution of one channel
             padded = functional.pad(blurred, [0, 0] * (ndim - 1 - axis) + [_TAPS // 2] * 2)
             shifted = [padded.narrow(axis + 2, start, maps.shape[axis + 2]) for start in range(_TAPS)]
@@ -94,7 +95,8 @@ class MrNetwork(nn.Module):
 
     def __init__(self, backbone: UNet, tasks: Sequence[Task]) -> None:
         super().__init__()
-        convolution, width, classes = type(backbone.head), backbone.head.in_channels, backbone.head.out_channels
+        convolution = type(backbone.head)
+        width, classes = backbone.head.in_channels, backbone.head.out_channels
         self.backbone, self.tasks = backbone, tasks
         self.sizes = [(len(task.raters), task.classes) for task in tasks]
         raters, outputs = sum(r for r, _ in self.sizes), sum(r * k for r, k in self.sizes)

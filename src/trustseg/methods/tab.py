@@ -61,7 +61,8 @@ class QueriedUNet(nn.Module):
 
     def __init__(self, backbone: UNet, raters: int, rank: int, draws: int, dropout: float) -> None:
         super().__init__()
-        width, classes, channels = backbone.head.in_channels, backbone.head.out_channels, backbone.encoder_widths[-1]
+        width, classes = backbone.head.in_channels, backbone.head.out_channels
+        channels = backbone.encoder_widths[-1]
         self.backbone, self.preferences = backbone, Preferences(channels, raters + 1, dropout)
         self.steer = nn.Linear(_HEADS, channels, bias=False)
         self.factor_head = type(backbone.head)(width, rank * classes, 1)

@@ -11,7 +11,7 @@ Only the names listed here are public.
 
 from trustseg.metrics import calibration, confidence, distribution, overlap, surface
 from trustseg.metrics.anomaly import anomaly_scores, box_ratio, pixel_ratio
-from trustseg.metrics.public import unambiguous
+from trustseg.metrics.arguments import unambiguous
 from trustseg.metrics.ranking import aucref, aurc
 
 dice = unambiguous(overlap.dice)

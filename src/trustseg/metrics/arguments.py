@@ -1,9 +1,14 @@
 """Checking the arrays that metrics are given."""
 
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
-from trustseg.arrays import IGNORE, top_class
+from trustseg.arrays import IGNORE, foreground, top_class
 from trustseg.errors import InputError
 
 
@@ -65,3 +70,29 @@ def as_probability_and_panel(probability: ArrayLike, masks: ArrayLike) -> tuple[
     if not (array.min() >= -1e-3 and array.max() <= 1 + 1e-3):
         raise InputError("`probability` holds NaN or values outside 0 to 1.", "Pass probabilities, not logits.")
     return array, panel
+
+
+def unambiguous(metric: Callable[..., float]) -> Callable[..., float]:
+    """Wrap a public metric to refuse masks of only 0 and 255, which would count as empty, unless `ignore=255`."""
+    signature = inspect.signature(metric)
+    name = "reference" if "reference" in signature.parameters else "masks"
+
+    @functools.wraps(metric)
+    def checked(*arguments: Any, ignore: int | None = None, **options: Any) -> float:
+        if ignore not in (None, IGNORE):
+            raise InputError(f"`ignore` is {ignore}, but only 255 marks ignored pixels.", "Set those pixels to 255.")
+        score = metric(*arguments, **options)  # first, since it checks the shapes
+        drawn = signature.bind(*arguments, **options).arguments[name]
+        masks = [as_labels(np.atleast_1d(mask), name) for mask in ([drawn] if name == "reference" else drawn)]
+        two_valued = any(mask.min() == 0 and mask.max() == IGNORE for mask in masks)
+        if ignore is None and two_valued and not any(foreground(mask).any() for mask in masks):
+            raise InputError(
+                f"`{name}` holds only 0 and 255. Since 255 marks ignored pixels, it would be scored as empty.",
+                f"For masks stored as 0/255, pass `{name} > 0`. If those pixels are to be ignored, add `ignore=255`.",
+            )
+        return score
+
+    keyword = inspect.Parameter("ignore", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=int | None)
+    checked.__module__ = "trustseg.metrics"  # where pickle finds it, for worker processes
+    vars(checked)["__signature__"] = signature.replace(parameters=[*signature.parameters.values(), keyword])
+    return checked

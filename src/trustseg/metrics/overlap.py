@@ -156,7 +156,8 @@ def _soft_overlaps(
     probability: np.ndarray, votes: np.ndarray, cast: np.ndarray, weights: np.ndarray | None = None
 ) -> np.ndarray:
     """Count |A ∩ B| and |A| + |B|, (2, thresholds, P), of a class's (n,) probability with its share of (P, n) votes."""
-    sums, rated, tenfold = np.zeros((2, len(TENTHS), len(votes))), cast > 0, votes * 10
+    sums = np.zeros((2, len(TENTHS), len(votes)))
+    rated, tenfold = cast > 0, votes * 10
     for column, tenth in enumerate(TENTHS):
         predicted = (probability >= tenth / 10) & rated
         drawn = (tenfold >= tenth * cast) & rated

@@ -79,9 +79,8 @@ def summarise_method(
 
 
 def _over_seeds(scores: Sequence[Mapping[str, float]]) -> dict[str, Spread]:
-    return {
-        key: Spread(tuple(of_seed.get(key, math.nan) for of_seed in scores)) for key in (scores[0] if scores else ())
-    }
+    keys = scores[0] if scores else ()
+    return {key: Spread(tuple(of_seed.get(key, math.nan) for of_seed in scores)) for key in keys}
 
 
 @dataclass(frozen=True)

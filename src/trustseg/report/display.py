@@ -28,7 +28,7 @@ class Display:
     def __init__(self, image: Image, max_side: int = MAX_SIDE) -> None:
         self._geometry, self._header = image.geometry, image.header
         self.is_volume = len(image.geometry.shape) == 3
-        self.full_shape = self._upright(image.array).shape[-3:]
+        self.full_shape = self._geometry.to_display_slices(image.array).shape[-3:]
         side = min(max_side, MAX_VOLUME_SIDE) if self.is_volume else max_side
         limits = (MAX_SLICES, side, side)
         self.steps = tuple(math.ceil(size / limit) for size, limit in zip(self.full_shape, limits, strict=True))
@@ -43,7 +43,7 @@ class Display:
         self.pixel = (float(height) * self.steps[1], float(width) * self.steps[2])
 
     def __call__(self, array: np.ndarray) -> np.ndarray:
-        return self._upright(array)[..., :: self.steps[0], :: self.steps[1], :: self.steps[2]]
+        return self._geometry.to_display_slices(array)[..., :: self.steps[0], :: self.steps[1], :: self.steps[2]]
 
     def voxel(self, index: tuple[int, ...]) -> tuple[float, ...]:
         """Return the (slice, row, column) at which an array index is shown."""
@@ -51,15 +51,11 @@ class Display:
         upright = [0, *(shape[axis] - 1 - index[axis] if flipped else index[axis] for axis, flipped in turn)][-3:]
         return tuple(at / step for at, step in zip(upright, self.steps, strict=True))
 
-    def _upright(self, array: np.ndarray) -> np.ndarray:
-        upright = self._geometry.to_display(array)
-        return upright if self.is_volume else upright[..., None, :, :]
-
     def _origin(self, axis: int) -> tuple[int, bool] | None:
         """Return the image axis behind a displayed axis, and whether it is flipped. None if its length is 1."""
         shape = self._geometry.shape
         for image_axis, indices in enumerate(np.indices(shape, sparse=True)):
-            along = np.moveaxis(self._upright(np.broadcast_to(indices, shape)), axis, 0)[:, 0, 0]
+            along = np.moveaxis(self._geometry.to_display_slices(np.broadcast_to(indices, shape)), axis, 0)[:, 0, 0]
             if along[0] != along[-1]:
                 return image_axis, bool(along[0])
         return None

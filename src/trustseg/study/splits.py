@@ -135,14 +135,14 @@ def _hold_out(sizes: Counter[str], seed: int, with_test: bool) -> dict[str, str]
     return held
 
 
-def spread_over_groups(cases: list[Case], seed: int = 0) -> list[Case]:
+def spread_over_groups(cases: list[Case]) -> list[Case]:
     """The cases in a seeded order that takes one from every group before a second from any.
 
     It goes by the groups as listed, since a checkpoint's digest holds this order.
     """
     turns: dict[str, int] = defaultdict(int)
     keyed = []
-    for index in np.random.default_rng(seed).permutation(len(cases)):
+    for index in np.random.default_rng(0).permutation(len(cases)):
         turns[cases[index].listed_group] += 1
         keyed.append((turns[cases[index].listed_group], cases[index]))
     return [case for _, case in sorted(keyed, key=lambda pair: pair[0])]

@@ -51,9 +51,9 @@ class Diagnosis:
         self.name = name
         self.agreement = agreement
         self._grid = reader.grid
-        self._probability = self._upright(reader.probability)
+        self._probability = self._grid.to_display_slices(reader.probability)
         self._totals = np.array([one.mask_size + one.reader_size for one in agreement])
-        mask = self._upright(mask)
+        mask = self._grid.to_display_slices(mask)
         self._shape = np.array(mask.shape)
         self._boxes = class_boxes(mask)
         self._areas: dict[int, list[np.ndarray]] = {}  # by class and axis: its area in each plane of its box
@@ -70,7 +70,7 @@ class Diagnosis:
         self._points = np.concatenate(points)
         self._labels = np.concatenate(labels)
         self._weights = np.concatenate(weights)  # how many pixels each point stands for
-        self._outline = self._upright(reader.labels)
+        self._outline = self._grid.to_display_slices(reader.labels)
         self._shift = self._best_shift(mask) if mean_agreement(agreement) < 1 - LEAST_GAIN else None
 
     def suspects(self, slice_numbers: Sequence[int] = ()) -> list[Suspect]:
@@ -80,10 +80,6 @@ class Diagnosis:
     def shared_with(self, other: "Diagnosis", label: int) -> np.ndarray:
         """For each of this mask's classes, the sum over it of the reader's probability of another's class."""
         return self._sums(other._probability_at(label, self._points))
-
-    def _upright(self, array: np.ndarray) -> np.ndarray:
-        upright = self._grid.to_display(array)
-        return upright if len(self._grid.shape) == 3 else upright[..., None, :, :]
 
     def _array_index(self, voxel: Sequence[int]) -> tuple[int, ...]:
         shape, turn = self._grid.shape, self._grid.display_turn()

@@ -40,7 +40,6 @@ class CheckResult(Result):
 
     inspection: Inspection
     audit: Audit | None  # None with a single rater, or where errors leave nothing to compare
-    audited: int  # how many cases the audit covers
     report: Path | None
 
     _COLUMNS_SHOWN = ("severity", "kind", "case", "rater", "cause", "fix")
@@ -113,10 +112,10 @@ def check(data: str | Data, options: DataOptions, out: Path | None = None, progr
     if out is None:
         if len(cases) > QUICK_CASES:
             cases = [cases[index * len(cases) // QUICK_CASES] for index in range(QUICK_CASES)]
-        return CheckResult(inspection, _audit(study, cases, True, progress) if cases else None, len(cases), None)
+        return CheckResult(inspection, _audit(study, cases, True, progress) if cases else None, None)
     with _output_folder(out, files_of(study)) as output:
         audit = _audit(study, cases, False, progress) if cases else None
-        return CheckResult(inspection, audit, len(cases), output.latest(_write(out, inspection, audit)))
+        return CheckResult(inspection, audit, output.latest(_write(out, inspection, audit)))
 
 
 def _output_folder(out: Path, inputs: Iterable[Path]) -> AbstractContextManager[OutputFolder]:

@@ -74,7 +74,7 @@ class Scan:
         self._written = [WrittenMaps(worklist.path, case, structure.folder) for structure in case.structures]
         self.image = _open_image(worklist, case, self._written[0].path("mask"))
         self.pixels = pixels_digest(self.image)
-        self.channels = self._upright(self.image.array)
+        self.channels = self.image.geometry.to_display_slices(self.image.array)
         self.shape: tuple[int, ...] = self.channels.shape[1:]
         self.spacing = (1.0, 1.0, 1.0, *(self.image.geometry.display_spacing or ()))[-3:]
         self.is_colour = Display(self.image).is_colour
@@ -94,13 +94,13 @@ class Scan:
             raise InputError(
                 f"The maps of {self.case.name} don't fit its image {self.image.source}.", "Run predict again."
             )
-        return contiguous(self._upright(array.reshape(grid)))
+        return contiguous(self.image.geometry.to_display_slices(array.reshape(grid)))
 
     def on_grid(self, labels: np.ndarray) -> np.ndarray:
         """Undo `displayed`."""
         geometry = self.image.geometry
         array = np.empty(geometry.shape, labels.dtype, order="F" if geometry.columns_first else "C")
-        copy_into(self._upright(array), labels)
+        copy_into(self.image.geometry.to_display_slices(array), labels)
         return array
 
     def description(self) -> dict[str, Any]:
@@ -195,10 +195,6 @@ class Scan:
     def _require_probability(self, structure: int) -> None:
         if not self.has(structure, "probability"):
             raise InputError(f"{self.case.name} came as a mask alone, with no probability.", "Paint or erase instead.")
-
-    def _upright(self, array: np.ndarray) -> np.ndarray:
-        upright = self.image.geometry.to_display(array)
-        return upright if len(self.image.geometry.shape) == 3 else upright[..., None, :, :]
 
     def _cached(self, key: tuple[object, ...], make: Callable[[], np.ndarray]) -> np.ndarray:
         with self._lock:

@@ -36,7 +36,8 @@ def write_comparison(
     failed = ((row.label, seed, why) for row in summaries for seed, why in row.failures.items())
     failures = [f"{label}, seed {seed}, failed: {hide_paths(why)}" for label, seed, why in failed]
     cautions = [*map(hide_paths, cautions), *_blanks(summaries), *mixed_units(list(all_records(summaries))), *failures]
-    tables, notes, meanings = make_tables(summaries, differences), [*setting, *cautions], glossary(summaries)
+    tables, meanings = make_tables(summaries, differences), glossary(summaries)
+    notes = [*setting, *cautions]
     write_text(out / "results.md", markdown(tables, notes, meanings))
     write_text(out / "results.tex", latex(tables, notes))
     members = {row.label: row.members for row in summaries}

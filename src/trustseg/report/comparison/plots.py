@@ -54,7 +54,8 @@ def plot_metrics(rows: Sequence[MethodSummary]) -> Figure:
 
 def plot_referral(rows: Sequence[MethodSummary]) -> Figure:
     figure = Figure(figsize=(11, max(4.5, 0.28 * len(rows))), layout="constrained")
-    panel, colours, lines = figure.subplots(), colormaps["tab10"], []
+    panel = figure.subplots()
+    colours, lines = colormaps["tab10"], []
     for index, row in enumerate(rows):
         referred, kept = mean_referral(row)
         shown = referred <= 0.95  # as far as AUCref goes

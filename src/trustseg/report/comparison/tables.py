@@ -100,7 +100,8 @@ def _scores(
     best = {metric: row for metric in HIGHER_IS_BETTER if (row := best_row(summaries, metric, structure))}
 
     def cell(row: MethodSummary, metric: str) -> Cell:
-        score, top, digits = row.score(metric, structure), best[metric].score(metric, structure), TERMS[metric].digits
+        score, top = row.score(metric, structure), best[metric].score(metric, structure)
+        digits = TERMS[metric].digits
         close = "†" if (gap := gaps.get((row.label, metric))) and gap.may_be_none else ""
         spread = f"± {number(score.sd, digits)}" if known(score.sd) else ""
         return Cell(number(score.mean, digits) + close, spread, score.mean == top.mean)
