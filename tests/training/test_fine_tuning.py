@@ -72,7 +72,7 @@ def test_corrections_alone_teach_every_head_and_back_no_promise(model_folder, mo
     rows = read_rows(tmp_path / "new-by-case" / "old-against-new.csv")
     assert len(rows) == 6 and all(float(row["new_dice"]) > float(row["old_dice"]) for row in rows)
     assert "On the same 6 held-out cases" in caplog.text and "worse" not in caplog.text
-    assert model.seen < new.seen
+    assert model.seen < new.seen and "rest on 15 groups, but the new one's can rest on at most 0" in caplog.text
 
 
 def test_with_the_old_study_its_own_cases_back_the_promises(model_folder, model, study, tmp_path, run):

@@ -149,6 +149,9 @@ def _lead(
                 plan, earlier = with_shipping(plan, study), seconds_trained(out, plan, place, size)
             else:
                 _check_batch(plan, size)
+                if start:
+                    roles = planned_roles(study, plan, start.trained(study))
+                    _warn_of_lost_promises(start.model, len(groups_of(roles.calibrate)))
                 check_promisable(
                     plan.trust, study.source, study.split("calibration") + study.split("val") or study.cases
                 )
@@ -164,7 +167,6 @@ def _lead(
                     study, plan, out, place, training_clock, checkpoint, progress, processes=processes, start=start
                 )
                 if start:
-                    roles = planned_roles(study, plan, start.trained(study))
                     held_out = roles.calibrate + (roles.choose if roles.choose != roles.train else [])
                     old_against_new(lambda case: (start.model, model), study, held_out, out, clock)
             _log_result(model)
@@ -205,20 +207,16 @@ def _with_backing(config: Config, study: Study, start: StartingModel | None) -> 
     """Settle which cases back the promises, unless the settings give val a say in the weights."""
     training, decided = config["training"], {"select": "last", "finish": _FINISH}
     steered = training.get("select", "last") != "last" or training.get("schedule") == "plateau"
-    if steered or training.get("folds"):
-        return config if steered else combine({"training": decided}, config)
+    if steered:
+        return config
+    if training.get("folds") or "finish" in training:
+        return combine({"training": decided}, config)
     settings = validated(TrustSettings, config.get("trust", {}))
     learned = [one.trained(study) for one in (start, *start.folds)] if start else [frozenset[int]()] * 2
     found = backing(study, settings, learned[0], frozenset.intersection(*learned[1:]))
-    if start and found.groups < min(had := start.model.assessor.results.groups, groups_needed(settings.max_poor)):
-        log.warning(
-            "The old model's promises rest on %s, but the new one's can rest on at most %d. Corrections, and cases "
-            "that trained the old model, back no promise. Give the old study too, or calibrate the new model on new "
-            "cases, or train on all your studies without --from.",
-            count(had, "group"),
-            found.groups,
-        )
     if found.roles is None:
+        if start:
+            _warn_of_lost_promises(start.model, found.groups)
         log.info("Too few groups can be held out, so short folds let %d back the promises.", found.groups)
         return combine({"training": decided}, config)
     if found.roles.choose:
@@ -245,6 +243,17 @@ def _check_batch(plan: Plan, processes: int) -> None:
         raise InputError(
             f"A training.batch of {plan.training.batch} can't be split among {processes} processes.",
             "Start fewer processes, or a new run with a larger training.batch in --config.",
+        )
+
+
+def _warn_of_lost_promises(old: Model, groups: int) -> None:
+    if groups < min(had := old.assessor.results.groups, groups_needed(old.settings.max_poor)):
+        log.warning(
+            "The old model's promises rest on %s, but the new one's can rest on at most %d. Corrections, and cases "
+            "that trained the old model, back no promise. Give the old study too, or calibrate the new model on new "
+            "cases, or train on all your studies without --from.",
+            count(had, "group"),
+            groups,
         )
 
 
