@@ -167,7 +167,7 @@ def test_one_image_is_never_mistaken_for_many(model, caplog):
     with pytest.raises(InputError, match=r"images\[1\] is None"):
         list(model.predict_many([images[0], None]))
     with pytest.raises(InputError, match="an image of nibabel"):
-        model.predict({"image": images[0]})
+        model.predict({"scan": images[0]})
 
 
 def test_a_nibabel_image_is_predicted_and_saved_as_its_file_is(model, tmp_path):
