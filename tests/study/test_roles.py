@@ -5,7 +5,7 @@ from study_samples import clean, files, manifest, noise, save
 
 from trustseg.image import ImageRef
 from trustseg.io.read import read_image
-from trustseg.study.cases import Case, Study, as_identity
+from trustseg.study.cases import Case, CheckedStudy, as_identity
 from trustseg.study.checks.case_facts import fingerprint
 from trustseg.study.roles import assign_roles, checkpoint_identities
 
@@ -17,7 +17,7 @@ def roles(**groups):
         for group in range(count)
         for index in range(3)
     ]
-    assigned = assign_roles(Study("", tuple(cases), (), ()))
+    assigned = assign_roles(CheckedStudy("", tuple(cases), (), ()))
     return [{case.group for case in cases} for cases in (assigned.train, assigned.choose, assigned.calibrate)]
 
 

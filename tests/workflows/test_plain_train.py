@@ -13,7 +13,7 @@ import trustseg
 from trustseg.image import ImageRef
 from trustseg.inference.trust_fitting import AssessorFitter
 from trustseg.plan.backing import backing
-from trustseg.study.cases import Case, Study, identities
+from trustseg.study.cases import Case, CheckedStudy, identities
 from trustseg.study.checks.inspection import inspect
 from trustseg.study.options import DataOptions
 from trustseg.training import loop
@@ -33,7 +33,7 @@ def patients(**splits):
         for group in range(count)
         for index in range(2)
     )
-    return Study("", tuple(cases), (), ())
+    return CheckedStudy("", tuple(cases), (), ())
 
 
 @pytest.mark.parametrize(

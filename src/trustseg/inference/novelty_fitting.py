@@ -18,7 +18,7 @@ from trustseg.inference.torch_source import TorchSource
 from trustseg.networks.build import padded_shape
 from trustseg.networks.novelty_bank import NoveltyBank, cells, directions
 from trustseg.runtime.device import full_precision
-from trustseg.study.cases import Case, Study
+from trustseg.study.cases import Case, CheckedStudy
 from trustseg.study.loading import load_case
 from trustseg.study.roles import Roles, set_aside
 from trustseg.transforms.preprocess import network_input, prepare, resize_labels, window
@@ -55,7 +55,7 @@ class _Seen:
             yield from (((name, int(label)), found[labels == label]) for label in np.unique(labels))
 
 
-def with_novelty_map(source: TorchSource, study: Study, roles: Roles, seconds: float = math.inf) -> TorchSource:
+def with_novelty_map(source: TorchSource, study: CheckedStudy, roles: Roles, seconds: float = math.inf) -> TorchSource:
     """For the network as it is now, on as many cases as `seconds` allow. It takes two groups, or there is no map."""
     familiar, held_out = _apart(roles)
     if not (familiar and held_out):
@@ -80,7 +80,7 @@ def _apart(roles: Roles) -> tuple[list[Case], list[Case]]:
 
 
 def _cases(
-    source: TorchSource, study: Study, cases: Sequence[Case], seconds: float, rng: np.random.Generator
+    source: TorchSource, study: CheckedStudy, cases: Sequence[Case], seconds: float, rng: np.random.Generator
 ) -> Iterator[Iterator[_Seen]]:
     deadline = time.monotonic() + seconds
     for count, case in enumerate(cases):
@@ -89,7 +89,7 @@ def _cases(
         yield _windows(source, study, case, rng)
 
 
-def _windows(source: TorchSource, study: Study, case: Case, rng: np.random.Generator) -> Iterator[_Seen]:
+def _windows(source: TorchSource, study: CheckedStudy, case: Case, rng: np.random.Generator) -> Iterator[_Seen]:
     """Some of the windows that prediction would cut, of which half show a structure if that many do."""
     plan, loaded = source.plan, load_case(study, case)
     image, canonical = prepare(loaded.image, plan.input), loaded.image.geometry.to_canonical

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, ClassVar, Self, TypeVar
 from trustseg.errors import InputError
 from trustseg.image import Image
 from trustseg.runtime.memory import memory_explained
-from trustseg.study.cases import Case, Structure, Study
+from trustseg.study.cases import Case, CheckedStudy, Structure
 from trustseg.study.options import DataOptions
 from trustseg.trust.calibration import Calibration
 from trustseg.trust.maps import CaseMaps
@@ -68,7 +68,7 @@ class Source(ABC):
         """Return a copy whose plan, if it has one, records how masks are read and what is promised."""
         return self
 
-    def at_site(self, study: Study, cases: list[Case], familiar: bool, seconds: float) -> "Source":
+    def at_site(self, study: CheckedStudy, cases: list[Case], familiar: bool, seconds: float) -> "Source":
         """Return a copy whose novelty map, if any, stays dark on these cases. `familiar` says that it already does."""
         return self
 

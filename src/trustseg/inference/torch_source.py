@@ -29,7 +29,7 @@ from trustseg.runtime.device import (
     place_images,
     place_network,
 )
-from trustseg.study.cases import Case, Study
+from trustseg.study.cases import Case, CheckedStudy
 from trustseg.study.roles import Roles
 from trustseg.trust.maps import CaseMaps
 from trustseg.trust.novelty import MOST_CHANNELS
@@ -102,7 +102,7 @@ class TorchSource(NetworkSource):
             log.info("The device's memory is short for an image, so %s.", _FALLBACKS[self.fallbacks])
             yield from replace(self, fallbacks=self.fallbacks + 1).maps_of_group(left)
 
-    def at_site(self, study: Study, cases: list[Case], familiar: bool, seconds: float) -> "TorchSource":
+    def at_site(self, study: CheckedStudy, cases: list[Case], familiar: bool, seconds: float) -> "TorchSource":
         from trustseg.inference.novelty_fitting import with_novelty_map
 
         if familiar and self.novelty_bank:

@@ -15,7 +15,7 @@ from trustseg.io.read import read_image
 from trustseg.metrics.calibration import CalibrationBins
 from trustseg.runtime.clock import Clock
 from trustseg.runtime.progress import Progress, silent
-from trustseg.study.cases import Case, LoadedCase, Study
+from trustseg.study.cases import Case, CheckedStudy, LoadedCase
 from trustseg.study.loading import load_case
 from trustseg.study.problems import count
 from trustseg.study.roles import Roles
@@ -54,7 +54,9 @@ class AssessorFitter:
     A time limit only trims the cases beyond those that are needed, so it never decides what is promised.
     """
 
-    def __init__(self, study: Study, roles: Roles | Sequence[Roles], clock: Clock, progress: Progress = silent) -> None:
+    def __init__(
+        self, study: CheckedStudy, roles: Roles | Sequence[Roles], clock: Clock, progress: Progress = silent
+    ) -> None:
         self.study, self._clock, self._progress = study, clock, progress
         folds = [roles] if isinstance(roles, Roles) else roles
         self.roles = folds[0]  # of the source that is shipped

@@ -4,7 +4,7 @@ from collections.abc import Set
 from dataclasses import dataclass
 
 from trustseg.plan.schema import Plan
-from trustseg.study.cases import Study
+from trustseg.study.cases import CheckedStudy
 from trustseg.study.roles import Roles, assign_roles, groups_of, holding_out, unlearned_groups
 from trustseg.trust.guarantees import groups_needed
 from trustseg.trust.settings import TrustSettings
@@ -22,7 +22,7 @@ class Backing:
 
 
 def backing(
-    study: Study, settings: TrustSettings, learned: Set[int] = frozenset(), by_every_fold: Set[int] | None = None
+    study: CheckedStudy, settings: TrustSettings, learned: Set[int] = frozenset(), by_every_fold: Set[int] | None = None
 ) -> Backing:
     """Choose the cheapest way to the most demanding promise that the study's size allows.
 
@@ -40,7 +40,7 @@ def backing(
     return Backing(len(groups_of(given.calibrate)), given)
 
 
-def planned_roles(study: Study, plan: Plan, learned: Set[int] = frozenset()) -> Roles:
+def planned_roles(study: CheckedStudy, plan: Plan, learned: Set[int] = frozenset()) -> Roles:
     """The roles in a run without folds. Where val has no say in the weights, all of it can back the promises."""
     needs = _needs(plan.trust) if plan.training.select == "last" else []
     return next(filter(None, (holding_out(study, needed, learned) for needed in needs)), None) or assign_roles(study)

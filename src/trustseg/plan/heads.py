@@ -6,7 +6,7 @@ import numpy as np
 
 from trustseg.arrays import foreground_area
 from trustseg.errors import InputError
-from trustseg.study.cases import Structure, Study
+from trustseg.study.cases import CheckedStudy, Structure
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Task:
         return len(self.structure.classes)
 
 
-def assign_heads(study: Study) -> tuple[Task, ...]:
+def assign_heads(study: CheckedStudy) -> tuple[Task, ...]:
     """A head for everyone who rated the structure in a training case, or has one in the model that is trained on."""
     tasks, cases = [], study.split("train")
     for structure in study.structures:

@@ -10,7 +10,7 @@ from trustseg.geometry import Geometry
 from trustseg.image import matched_channels
 from trustseg.plan.schema import within_slices
 from trustseg.runtime.disk_cache import DiskCache
-from trustseg.study.cases import LoadedCase, Study
+from trustseg.study.cases import CheckedStudy, LoadedCase
 from trustseg.study.loading import load_case
 from trustseg.study.splits import spread_over_groups
 from trustseg.trust.lesion_classes import LesionSurvey
@@ -60,7 +60,7 @@ class Measured:
         return replace(self, geometry=Geometry(shape, spacing or None), outlines=tuple(outlines))
 
 
-def measure(study: Study, most: int = _MOST_CASES) -> list[Measured]:
+def measure(study: CheckedStudy, most: int = _MOST_CASES) -> list[Measured]:
     """Measure a sample of the training cases."""
     rng, measured, pixels, cache = np.random.default_rng(0), [], 0.0, DiskCache.open()
     surveys = {structure: LesionSurvey(structure) for structure in study.structures}

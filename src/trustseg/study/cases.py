@@ -101,7 +101,9 @@ def as_identity(fingerprint: bytes) -> int:
 
 
 @dataclass(frozen=True)
-class Study:
+class CheckedStudy:
+    """The cases, raters and structures that `inspect` found. The public `Study` is in in_memory.py."""
+
     source: str  # what the user pointed at, for messages
     cases: tuple[Case, ...]
     raters: tuple[str, ...]  # R names; for anonymous raters, as many slots as the largest panel needs

@@ -12,7 +12,7 @@ from trustseg.io.masks.mask import MaskRef, RawMask
 from trustseg.io.packed import Packed, Packer
 from trustseg.io.unchanged import stamp, stands_alone
 from trustseg.runtime.disk_cache import code_version, key_of
-from trustseg.study.cases import Case, Study
+from trustseg.study.cases import Case, CheckedStudy
 from trustseg.study.labels.values import Layer
 from trustseg.study.options import DataOptions
 
@@ -61,7 +61,7 @@ def can_be_kept(case: Case) -> bool:
     return all(map(stands_alone, {*case.image.paths, *(rating.mask.path for rating in case.ratings)}))
 
 
-def study_key(study: Study, case: Case) -> str | None:
+def study_key(study: CheckedStudy, case: Case) -> str | None:
     return pixels_key(case, case.reading[0] if case.reading else study.options)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from trustseg.arrays import IGNORE
 from trustseg.io.names import unique_names
-from trustseg.study.cases import DEFAULT_STRUCTURE, Case, Codebook, Rating, Structure, Study
+from trustseg.study.cases import DEFAULT_STRUCTURE, Case, CheckedStudy, Codebook, Rating, Structure
 from trustseg.study.listing.raters import assign_raters
 from trustseg.study.loading import load_case
 from trustseg.study.options import class_name, label_key
@@ -18,7 +18,9 @@ from trustseg.study.splits import join_groups
 log = logging.getLogger(__name__)
 
 
-def join_studies(studies: Sequence[Study], known: Sequence[Structure] = (), anonymous: bool = False) -> Study:
+def join_studies(
+    studies: Sequence[CheckedStudy], known: Sequence[Structure] = (), anonymous: bool = False
+) -> CheckedStudy:
     """Make one study of several. The `known` structures and classes keep their places, and cases their splits."""
     structures, parts = list(known), []
     for study in studies:
@@ -56,7 +58,7 @@ def join_studies(studies: Sequence[Study], known: Sequence[Structure] = (), anon
     source = " and ".join(study.source for study in studies)
     raise_errors(problems, source)
     tables = tuple(table for study in studies for table in study.tables)
-    return Study(source, tuple(cases), raters, tuple(structures), anonymous, studies[0].options, {}, tables)
+    return CheckedStudy(source, tuple(cases), raters, tuple(structures), anonymous, studies[0].options, {}, tables)
 
 
 def _distinct(names: list[str]) -> list[str]:
@@ -113,7 +115,7 @@ def _renumbered(codebook: Codebook, indices: dict[int, int]) -> Codebook:
     return replace(codebook, classes=classes, others=None if codebook.others is None else indices[codebook.others])
 
 
-def _drawn_classes(study: Study) -> dict[str, set[int]]:
+def _drawn_classes(study: CheckedStudy) -> dict[str, set[int]]:
     """For each structure, the foreground classes that the study outlines.
 
     A label map may name classes that nobody drew. A reviewer saw every class of the model, also those left empty.

@@ -9,14 +9,14 @@ from trustseg.io.masks.mask import MaskRef
 from trustseg.io.packed import Packed
 from trustseg.io.read import read_image
 from trustseg.runtime.disk_cache import DiskCache
-from trustseg.study.cases import Case, Codebook, LoadedCase, OnDemand, Rating, Study
+from trustseg.study.cases import Case, CheckedStudy, Codebook, LoadedCase, OnDemand, Rating
 from trustseg.study.decoded import study_key, unpack_image, unpack_layers
 from trustseg.study.labels.values import classes_in_box, read_layers
 
 Piece = tuple[int, Box, np.ndarray]  # a mask's row among its structure's masks, a box, and the class indices in it
 
 
-def load_case(study: Study, case: Case, cache: DiskCache | None = None) -> LoadedCase:
+def load_case(study: CheckedStudy, case: Case, cache: DiskCache | None = None) -> LoadedCase:
     """Read a case's image, and its masks as class indices. Masks that the check decoded are not decoded again.
 
     With a `cache`, the image may come from there. It then has no header to write files by.

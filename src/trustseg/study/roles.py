@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trustseg.study.cases import ACCEPTED, Case, Study, identities
+from trustseg.study.cases import ACCEPTED, Case, CheckedStudy, identities
 from trustseg.study.problems import count
 from trustseg.study.splits import seeded_order, spread_over_groups
 
@@ -27,7 +27,7 @@ class Roles:
     calibrate: list[Case]  # back the promises. Without `choose`, they fit the calibration and the expected Dice too
 
 
-def assign_roles(study: Study, quiet: bool = False) -> Roles:
+def assign_roles(study: CheckedStudy, quiet: bool = False) -> Roles:
     """Without a calibration split, half of val's groups become one, if there are enough for both jobs.
 
     No group has two roles, even where the user's splits put copies of one image on both sides.
@@ -47,7 +47,7 @@ def assign_roles(study: Study, quiet: bool = False) -> Roles:
     return Roles(*(spread_over_groups(cases) for cases in (train, val or train, calibrate)))
 
 
-def holding_out(study: Study, needed: int, learned: Set[int] = frozenset()) -> Roles | None:
+def holding_out(study: CheckedStudy, needed: int, learned: Set[int] = frozenset()) -> Roles | None:
     """Roles in which at least `needed` groups back the promises, or None if training can't spare enough.
 
     All of val and calibration do, and then a few training groups, none of which has an image among `learned`.
@@ -72,26 +72,26 @@ def groups_of(cases: Iterable[Case]) -> set[str]:
     return {case.group for case in cases}
 
 
-def unlearned_groups(study: Study, learned: Set[int]) -> set[str]:
+def unlearned_groups(study: CheckedStudy, learned: Set[int]) -> set[str]:
     """The groups outside the test split that can back a promise through a network that has `learned` those images."""
     cases = [case for case in study.cases if case.split != "test"]
     return groups_of(cases) - groups_of(c for c in cases if not c.backs_promises or identities([c]) & learned)
 
 
-def with_one_split(study: Study, keep_test: bool = True) -> Study:
+def with_one_split(study: CheckedStudy, keep_test: bool = True) -> CheckedStudy:
     """Move the cases into the train split, for folds to be cut from it."""
     cases = (case if keep_test and case.split == "test" else replace(case, split="train") for case in study.cases)
     return replace(study, cases=tuple(cases))
 
 
-def with_learned_in_train(study: Study, learned: Set[int]) -> Study:
+def with_learned_in_train(study: CheckedStudy, learned: Set[int]) -> CheckedStudy:
     """Move into training the cases whose images are among `learned`, also from a test split that folds had pooled."""
     return replace(
         study, cases=tuple(replace(c, split="train") if identities([c]) & learned else c for c in study.cases)
     )
 
 
-def with_fair_splits(study: Study, trained: Set[int] = frozenset()) -> Study:
+def with_fair_splits(study: CheckedStudy, trained: Set[int] = frozenset()) -> CheckedStudy:
     """Move into training the groups that can't be held out: they back no promise, or have an image among `trained`.
 
     Reviewed cases were picked for being hard, and an accepted mask is the model's own. If that leaves no validation
@@ -118,7 +118,7 @@ def with_fair_splits(study: Study, trained: Set[int] = frozenset()) -> Study:
     return replace(study, cases=tuple(cases))
 
 
-def checkpoint_identities(study: Study) -> set[int]:
+def checkpoint_identities(study: CheckedStudy) -> set[int]:
     """The images that a checkpoint's digest covers: those that train and choose, by the groups as listed."""
     val = study.split("val")
     if not study.split("calibration"):

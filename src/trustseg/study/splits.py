@@ -10,7 +10,7 @@ import numpy as np
 
 from trustseg.errors import InputError
 from trustseg.io.read import read_image
-from trustseg.study.cases import Case, Study
+from trustseg.study.cases import Case, CheckedStudy
 from trustseg.study.checks.case_facts import fingerprint
 from trustseg.study.listing.rows import split_name
 from trustseg.study.problems import Problem, count, every, some
@@ -178,7 +178,7 @@ def _fingerprints(cases: Sequence[Case]) -> dict[str, bytes]:
     return {case.name: case.fingerprint for case in cases if case.fingerprint}
 
 
-def make_folds(study: Study, folds: int) -> list[Study]:
+def make_folds(study: CheckedStudy, folds: int) -> list[CheckedStudy]:
     """Split the study anew for each fold. Every case is in test once, and val is cut from the rest."""
     fold_of = deal(study.cases, [{case.group for case in study.cases}] * folds, study.source)
     studies = []

@@ -17,7 +17,7 @@ from isal.isal_zlib import crc32
 
 from trustseg.plan.heads import Task
 from trustseg.plan.schema import Plan
-from trustseg.study.cases import Case, Study, identities
+from trustseg.study.cases import Case, CheckedStudy, identities
 from trustseg.training.distributed import Processes
 from trustseg.training.prepared import PreparedCase, prepared
 
@@ -43,7 +43,7 @@ class Cache:
 
     def __init__(
         self,
-        study: Study,
+        study: CheckedStudy,
         cases: Sequence[Case],
         tasks: Sequence[Task],
         plan: Plan,

@@ -22,7 +22,7 @@ from trustseg.runtime.progress import Progress, counting, silent
 from trustseg.store.description import DESCRIPTION
 from trustseg.store.model_folder import load_torch_model
 from trustseg.strict_json import plain
-from trustseg.study.cases import Case, Study, digest_of, identities
+from trustseg.study.cases import Case, CheckedStudy, digest_of, identities
 from trustseg.study.listing.rows import natural
 from trustseg.training.cache import Cache
 from trustseg.training.pseudo_labels import PseudoLabels
@@ -64,18 +64,18 @@ class StartingModel:
             del plan["method"]["revival_weight"]
         return combine(plan, given, {"training": {"start": self.digest}})
 
-    def with_its_heads(self, study: Study) -> Study:
+    def with_its_heads(self, study: CheckedStudy) -> CheckedStudy:
         """Its raters keep their heads, whether or not they rated anything here."""
         tasks = [task for task in self.model.source.tasks if study.anonymous or not task.anonymous]
         named = () if study.anonymous else (rater for task in tasks for rater in task.raters)
         raters = tuple(sorted({*study.raters, *named}, key=natural))
         return replace(study, raters=raters, kept_heads={task.structure.name: task.raters for task in tasks})
 
-    def lacks_classes(self, study: Study) -> bool:
+    def lacks_classes(self, study: CheckedStudy) -> bool:
         known = {structure.name: len(structure.classes) for structure in self.model.source.structures}
         return any(len(structure.classes) > known.get(structure.name, 0) for structure in study.structures)
 
-    def trained(self, study: Study) -> frozenset[int]:
+    def trained(self, study: CheckedStudy) -> frozenset[int]:
         return trained_images(self.model, study)
 
     @cached_property
@@ -116,7 +116,7 @@ def fold_models(model: Model[TorchSource]) -> list[Model[TorchSource]]:
     ]
 
 
-def trained_images(model: Model, study: Study) -> frozenset[int]:
+def trained_images(model: Model, study: CheckedStudy) -> frozenset[int]:
     """The images that may have shaped a model's weights."""
     seen, facts = model.seen, model.provenance
     if "never_trained_on" in facts:
@@ -126,7 +126,7 @@ def trained_images(model: Model, study: Study) -> frozenset[int]:
 
 
 def training_cache(
-    study: Study,
+    study: CheckedStudy,
     cases: Sequence[Case],
     plan: Plan,
     folder: Path,

@@ -19,7 +19,7 @@ from trustseg.runtime.launch import Launch
 from trustseg.runtime.progress import Progress, silent
 from trustseg.store.description import FOLDS
 from trustseg.store.model_folder import plain_tensors, tensors_under
-from trustseg.study.cases import Case, Study, identities
+from trustseg.study.cases import Case, CheckedStudy, identities
 from trustseg.study.roles import Roles, set_aside, unlearned_groups
 from trustseg.study.splits import deal, spread_over_groups
 from trustseg.training.cache import Cache
@@ -35,7 +35,7 @@ _SHORT_FOLDS = 2
 _FINISHING = "all"  # the folder of the network that goes on from a fold
 
 
-def fold_roles(study: Study, learned: Sequence[Set[int]], one_more: bool) -> list[Roles]:
+def fold_roles(study: CheckedStudy, learned: Sequence[Set[int]], one_more: bool) -> list[Roles]:
     """Each network's cases: those that it trains on, and as `calibrate` those that it is scored on.
 
     A fold holds out no group that backs no promise, or that has an image among those that it has `learned` already.
@@ -60,7 +60,7 @@ def fold_roles(study: Study, learned: Sequence[Set[int]], one_more: bool) -> lis
     ]
 
 
-def fold_starts(study: Study, plan: Plan, start: StartingModel | None) -> Sequence[StartingModel | None]:
+def fold_starts(study: CheckedStudy, plan: Plan, start: StartingModel | None) -> Sequence[StartingModel | None]:
     """What each fold begins with. Short folds go on from those of `start` that the study has cases to score."""
     if start is None:
         return [None] * (plan.training.folds or _SHORT_FOLDS)
@@ -129,7 +129,7 @@ def _train_in_turn(runs: Sequence[_Run], deadline: float, progress: Progress, pr
 class FoldTrainer:
     """Trains the folds, and the network on all cases if one is shipped. With `finish`, that one comes after them."""
 
-    study: Study
+    study: CheckedStudy
     plan: Plan
     out: Path
     device: torch.device

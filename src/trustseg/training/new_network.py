@@ -14,7 +14,7 @@ from trustseg.networks.pretrained import fetch
 from trustseg.plan.heads import Task, assign_heads
 from trustseg.plan.schema import Plan
 from trustseg.runtime.device import place_network
-from trustseg.study.cases import Study
+from trustseg.study.cases import CheckedStudy
 from trustseg.training.checkpoint import Checkpoint, Learner
 from trustseg.training.fine_tuning import StartingModel
 
@@ -47,7 +47,7 @@ def new_source(plan: Plan, tasks: tuple[Task, ...], device: torch.device, fresh:
 
 
 def new_learner(
-    study: Study,
+    study: CheckedStudy,
     plan: Plan,
     device: torch.device,
     digest: str,

@@ -13,7 +13,7 @@ from trustseg.io.packed import Packed, Packer
 from trustseg.plan.heads import Task, head_targets
 from trustseg.plan.schema import Plan
 from trustseg.runtime.disk_cache import DiskCache, Made, key_of
-from trustseg.study.cases import Case, Codebook, Study
+from trustseg.study.cases import Case, CheckedStudy, Codebook
 from trustseg.study.decoded import BYTES_A_PIXEL, can_be_kept, in_files, mask_numbers, study_key
 from trustseg.study.loading import load_case
 from trustseg.transforms.preprocess import prepare, resize_labels
@@ -29,7 +29,7 @@ class PreparedCase:
     locations: np.ndarray  # for each class present, some of its pixels, (classes, n, ndim)
 
 
-def prepared(study: Study, cases: Sequence[Case], tasks: Sequence[Task], plan: Plan) -> Iterator[PreparedCase]:
+def prepared(study: CheckedStudy, cases: Sequence[Case], tasks: Sequence[Task], plan: Plan) -> Iterator[PreparedCase]:
     cache = DiskCache.open()
     grid = plan.input.model_dump(exclude={"position", "context"})
     shared = key_of(study.raters, study.structures, _as_text(study.codebooks), tasks, grid, plan.training.slots)
@@ -52,7 +52,7 @@ def _as_text(codebooks: dict[str, Codebook]) -> str:
 
 
 def _prepare(
-    study: Study, tasks: Sequence[Task], plan: Plan, cache: DiskCache, job: tuple[Case, str | None, str | None]
+    study: CheckedStudy, tasks: Sequence[Task], plan: Plan, cache: DiskCache, job: tuple[Case, str | None, str | None]
 ) -> Made:
     case, pixels, key = job
     loaded, packer, rng = load_case(study, case, cache), Packer(), np.random.default_rng(0)

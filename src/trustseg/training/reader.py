@@ -23,7 +23,7 @@ from trustseg.runtime.clock import Clock
 from trustseg.runtime.device import able_to_run, choose_device, describe
 from trustseg.runtime.launch import Launch
 from trustseg.runtime.progress import Progress
-from trustseg.study.cases import Case, Study, identities
+from trustseg.study.cases import Case, CheckedStudy, identities
 from trustseg.study.problems import count
 from trustseg.study.roles import Roles
 from trustseg.training.batches import steps_per_epoch
@@ -46,7 +46,7 @@ _LEAST_SIDE = 64
 
 
 def train_reader(
-    study: Study,
+    study: CheckedStudy,
     calibration: Sequence[Case],
     minutes: float | None,
     out: Path | None,
@@ -77,7 +77,7 @@ def train_reader(
     return Model.of_network(source, Assessor.unfitted(study.structures), frozenset(identities(cases)), facts)
 
 
-def _plan(study: Study, held_out: int, minutes: float | None, device: torch.device) -> Plan:
+def _plan(study: CheckedStudy, held_out: int, minutes: float | None, device: torch.device) -> Plan:
     measured, cases = measure(study), len(study.cases)
     planner = planner_for(study, measured, device)
     training = {"folds": _FOLDS, "ship": "folds", "minutes": minutes or _USUAL_MINUTES}

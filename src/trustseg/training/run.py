@@ -32,7 +32,7 @@ from trustseg.runtime.clock import Clock
 from trustseg.runtime.device import describe
 from trustseg.runtime.progress import Progress, silent
 from trustseg.store.model_folder import save_model
-from trustseg.study.cases import Case, Study, digest_of, identities
+from trustseg.study.cases import Case, CheckedStudy, digest_of, identities
 from trustseg.study.roles import Roles, assign_roles, checkpoint_identities
 from trustseg.training.cache import Cache
 from trustseg.training.checkpoint import Checkpoint, Learner, TrainState, remove_checkpoints, study_digest
@@ -51,7 +51,7 @@ _MOST_FOR_CURVES = 200
 _FEW_RATINGS = 5
 
 
-def planner_for(study: Study, measured: list[Measured], device: torch.device) -> Callable[[Config], Plan]:
+def planner_for(study: CheckedStudy, measured: list[Measured], device: torch.device) -> Callable[[Config], Plan]:
     """Makes any number of plans from one measurement of the study."""
     if not (cases := len(study.split("train"))):
         raise InputError(f"{study.source} has no cases in the train split.", "Mark some, or remove the split column.")
@@ -66,7 +66,7 @@ def planner_for(study: Study, measured: list[Measured], device: torch.device) ->
 
 
 def decode(
-    study: Study, roles: Roles, plan: Plan, folder: Path, progress: Progress, start: StartingModel | None = None
+    study: CheckedStudy, roles: Roles, plan: Plan, folder: Path, progress: Progress, start: StartingModel | None = None
 ) -> tuple[Cache, Cache]:
     """The training and the validation cases."""
     train = training_cache(study, roles.train, plan, folder, progress, start)
@@ -75,7 +75,7 @@ def decode(
 
 
 def run_training(
-    study: Study,
+    study: CheckedStudy,
     plan: Plan,
     folder: Path,
     device: torch.device,
@@ -160,19 +160,19 @@ def help_training(processes: Processes, folder: Path, device: torch.device, star
     Loop(learner, train, train, folder, Clock(0), processes=processes).run()
 
 
-def began_with(checkpoint: Checkpoint, study: Study, folder: Path) -> bool:
+def began_with(checkpoint: Checkpoint, study: CheckedStudy, folder: Path) -> bool:
     """Whether a checkpoint's run began with these cases, masks and classes. It decodes the training cases."""
     roles = assign_roles(study)
     train = training_cache(study, roles.train, checkpoint.plan, folder)
     return checkpoint.study == _study_digest(study, roles, train)
 
 
-def _study_digest(study: Study, roles: Roles, train: Cache) -> str:
+def _study_digest(study: CheckedStudy, roles: Roles, train: Cache) -> str:
     names = [case.name for case in roles.train]
     return study_digest(assign_heads(study), names, checkpoint_identities(study), train.checksum)
 
 
-def warn_of_idle_raters(study: Study, roles: Roles, tasks: tuple[Task, ...]) -> None:
+def warn_of_idle_raters(study: CheckedStudy, roles: Roles, tasks: tuple[Task, ...]) -> None:
     counts = Counter((rating.structure, rating.rater) for case in roles.train for rating in case.ratings)
     for task in tasks:
         known = task.raters if task.anonymous else study.kept_heads.get(task.structure.name, ())

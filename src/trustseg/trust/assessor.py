@@ -14,7 +14,7 @@ from trustseg.trust import promises
 from trustseg.trust.agreement_fit import LEAST_READER_DICE, ClassFit, by_agreement
 from trustseg.trust.calibration import Calibration
 from trustseg.trust.clean_up import CleanUp, cleaned
-from trustseg.trust.decision import Decision, Estimate, alarm, decide, decide_on_fault
+from trustseg.trust.decision import Estimate, ModelDecision, alarm, decide, decide_on_fault
 from trustseg.trust.expected_dice import Estimator
 from trustseg.trust.fault_limits import FaultLimits, batch_disagreement, case_agreement, case_fault
 from trustseg.trust.faults import Fault
@@ -39,7 +39,7 @@ class Assessment:
     estimates: dict[str, Estimate]  # by structure
     novelty: float
     unfamiliar: bool
-    decision: Decision
+    decision: ModelDecision
     fault: Fault | None = None  # the one that the decision's reason names
     agreement: float | None = None  # with the second reader, as a mean over the classes
 
@@ -63,9 +63,7 @@ class StructureFit:
 
     calibration: Calibration = field(default_factory=Calibration)
     estimator: Estimator = field(default_factory=Estimator)  # of the soft Dice
-    misses: RiskCurve = field(
-        default_factory=RiskCurve
-    )  # of the outer outline, which holds nearly all that raters mark
+    misses: RiskCurve = field(default_factory=RiskCurve)  # of the outer outline, for all classes together
     other_estimators: dict[str, Estimator] = field(default_factory=dict)  # keyed like `dice_features`
     size_errors: tuple[tuple[float, float] | None, ...] = ()  # for each foreground class
     # By unit, for each foreground class: each held-out group's mean of the raters' size minus the mask's, sorted.
@@ -180,7 +178,7 @@ class Assessor:
         return {"soft": self.results} | self.other_results
 
     def calibrated(self, case: CaseMaps, fused: bool = True, in_place: bool = False) -> CaseMaps:
-        """Calibrate each rater's maps, and with `fused` the probability too. `in_place` overwrites the arrays."""
+        """Calibrate the raters' heads, and with `fused` the probability too. `in_place` overwrites the arrays."""
         maps = {name: self.structures[name].calibrated(raw, fused, in_place) for name, raw in case.structures.items()}
         return replace(case, structures=maps)
 
@@ -304,9 +302,8 @@ class Assessor:
         for structure in structures:
             for unit, by_class in self.structures[structure.name].group_size_errors.items():
                 for label, group_errors in enumerate(by_class, start=1):
-                    errors.setdefault(unit, {})[promises.class_label(structure, label, len(structures) > 1)] = (
-                        group_errors
-                    )
+                    name = promises.class_label(structure, label, len(structures) > 1)
+                    errors.setdefault(unit, {})[name] = group_errors
         return errors
 
     @property

@@ -48,31 +48,33 @@ class Estimate:
 
 
 @dataclass(frozen=True)
-class Decision:
+class ModelDecision:
+    """Whether the assessor sends a case to review. What a reviewer then says is a `worklist.decisions.Decision`."""
+
     action: str  # "review" or "accept"
     reason: str
     urgency: float  # higher comes first in the review list
     structure: str = ""  # the one that the reason is about
 
 
-def alarm(estimates: Mapping[str, Estimate], excess_novelty: float, agreement: float | None) -> Decision | None:
+def alarm(estimates: Mapping[str, Estimate], excess_novelty: float, agreement: float | None) -> ModelDecision | None:
     """Send a case to review if none of its scores can be believed. Otherwise return None.
 
     Unfamiliar images are ordered by their mask's agreement with the second reader, or without one by their novelty.
     """
     if not (math.isfinite(excess_novelty) and all(0 <= estimate.dice <= 1 for estimate in estimates.values())):
-        return Decision(
+        return ModelDecision(
             "review", "A score of this image could not be computed, so nothing is known of it.", _TOP_URGENCY
         )
     if excess_novelty > 0:
         reason = "The image is unlike those the model learned from, so its maps and scores may be wrong."
-        return Decision("review", reason, 1 + excess_novelty if agreement is None else 2 - agreement)
+        return ModelDecision("review", reason, 1 + excess_novelty if agreement is None else 2 - agreement)
     return None
 
 
 def decide_on_fault(
-    structures: Sequence[Structure], fault: Fault, where: str, expected: float, alarmed: Decision | None
-) -> Decision:
+    structures: Sequence[Structure], fault: Fault, where: str, expected: float, alarmed: ModelDecision | None
+) -> ModelDecision:
     """Put a mask with a fault at the head of the list. `where` names the place where the reader differs most."""
     reason = fault.reason(structures)
     if alarmed and fault.kind in ("foreign", "disagrees"):  # on an unfamiliar image, the reader may be the one at fault
@@ -80,7 +82,7 @@ def decide_on_fault(
     elif fault.kind == "disagrees" and where:
         reason += f" Look {where}."
     urgency = _FAULT_URGENCY + 1 - expected if 0 <= expected <= 1 else _TOP_URGENCY
-    return Decision("review", reason, urgency, fault.structures[0])
+    return ModelDecision("review", reason, urgency, fault.structures[0])
 
 
 def decide(
@@ -89,7 +91,7 @@ def decide(
     estimates: Mapping[str, Estimate],
     expected: float,
     thresholds: Thresholds,
-) -> Decision:
+) -> ModelDecision:
     """Decide on a familiar case by its expected Dice. An empty or unusual outline always goes to review.
 
     Unusual outlines come first. A case with any other warning comes before all without one, whatever its Dice.
@@ -102,14 +104,14 @@ def decide(
     if empty := [name for name in estimates if features[name].dice_features["soft"].empty]:
         found = "no " + " or ".join(empty) if several else "nothing"
         urgency = oddity_urgency if odd else max(warning_urgency, 1 - thresholds.typical_dice)
-        return Decision("review", f"The model found {found}. Check that nothing was missed.", urgency, empty[0])
+        return ModelDecision("review", f"The model found {found}. Check that nothing was missed.", urgency, empty[0])
     if odd:
         label, oddity = min(estimates[odd[0].name].oddities.items())
-        return Decision("review", f"The {_outline(odd[0], label, several)} {oddity}.", oddity_urgency, odd[0].name)
+        return ModelDecision("review", f"The {_outline(odd[0], label, several)} {oddity}.", oddity_urgency, odd[0].name)
 
     unmarked = [one for one in structures if features[one.name].unmarked]
     if accept_from is not None and expected >= accept_from and not unmarked:
-        return Decision("accept", "Expected to agree well with the raters.", 1 - expected - 1e-9)
+        return ModelDecision("accept", "Expected to agree well with the raters.", 1 - expected - 1e-9)
 
     weakest = min(unmarked or structures, key=lambda structure: estimates[structure.name].dice)
     quality = features[weakest.name]
@@ -143,7 +145,7 @@ def decide(
         reason = f"The size and shape of the {outline} are usual, but not safely enough to accept it."
     else:
         reason = f"The {outline} looks good, but not safely enough to accept it{where}."
-    return Decision("review", reason, urgency, weakest.name)
+    return ModelDecision("review", reason, urgency, weakest.name)
 
 
 def _compared_with_reader(agreement: Agreement) -> str:

@@ -17,7 +17,7 @@ from trustseg.inference.source import with_maps
 from trustseg.metrics.confidence import top_label_ece
 from trustseg.metrics.overlap import dice
 from trustseg.metrics.undefined import mean_of_defined
-from trustseg.study.cases import Case, Study
+from trustseg.study.cases import Case, CheckedStudy
 from trustseg.study.checks.inspection import Inspection
 from trustseg.study.checks.near_duplicates import near_pairs
 from trustseg.study.loading import load_case
@@ -140,7 +140,7 @@ def _fell(key: str, before: Sequence[Scores], after: Sequence[Scores], groups: S
     return bool(np.nansum(old - new) > _LEAST_GAIN * np.nansum(old) and (draws > 0).mean() >= _SURE)
 
 
-def _scores(model: Model, study: Study, cases: Sequence[Case]) -> Iterator[Scores]:
+def _scores(model: Model, study: CheckedStudy, cases: Sequence[Case]) -> Iterator[Scores]:
     for loaded, raw in with_maps(model.source, (load_case(study, case) for case in cases), lambda one: one.image):
         before, after = raw.probability_maps, model.assessor.calibrated(raw).probability_maps
         yield _means([_of_panel(before[name], after[name], masks) for name, masks in loaded.panels().items()])

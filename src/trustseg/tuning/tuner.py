@@ -15,7 +15,7 @@ from trustseg.plan.schema import AugmentationPlan, Plan
 from trustseg.runtime.clock import Clock
 from trustseg.runtime.device import seed_step
 from trustseg.runtime.progress import Progress, counting, silent
-from trustseg.study.cases import Case, Study
+from trustseg.study.cases import Case, CheckedStudy
 from trustseg.study.roles import Roles, set_aside
 from trustseg.study.splits import spread_over_groups
 from trustseg.training.batches import Batch, training_batch
@@ -92,7 +92,13 @@ class Tuner:
     """Tunes a source's network, or its ood branch, in place. The source must come from `ready_for`."""
 
     def __init__(
-        self, source: TorchSource, study: Study, roles: Roles, tuning: Tuning, folder: Path, progress: Progress = silent
+        self,
+        source: TorchSource,
+        study: CheckedStudy,
+        roles: Roles,
+        tuning: Tuning,
+        folder: Path,
+        progress: Progress = silent,
     ) -> None:
         self._source, self._tuning, self._progress = source, tuning, progress
         tuned, held_out = split_for_tuning(roles, tuning.reward)

@@ -25,7 +25,7 @@ from trustseg.store.description import DESCRIPTION, EXPORT_DESCRIPTION, READER, 
 from trustseg.store.export_folder import FITTED, GRAPH
 from trustseg.store.loading import save
 from trustseg.strict_json import plain
-from trustseg.study.cases import Case, LoadedCase, Study
+from trustseg.study.cases import Case, CheckedStudy, LoadedCase
 from trustseg.study.in_memory import Data
 from trustseg.study.problems import count
 from trustseg.study.roles import Roles
@@ -216,7 +216,7 @@ def _check(opened: ModelOrPredictions, out: Path | None, has_reader: bool) -> No
         )
 
 
-def _usable(model: Model, study: Study, reader: Reader | None, keep_test: bool) -> list[Case]:
+def _usable(model: Model, study: CheckedStudy, reader: Reader | None, keep_test: bool) -> list[Case]:
     """No case that made the model or its reader, and no test case. An earlier `calibrate`'s may serve again."""
     cases = [case for case in study.cases if not (keep_test and case.split == "test")]
     if len(cases) < len(study.cases):

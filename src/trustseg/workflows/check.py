@@ -15,7 +15,7 @@ from trustseg.raters.audit import Auditor
 from trustseg.raters.findings import AnnotationError, Audit, StructureAudit
 from trustseg.runtime.disk_cache import DiskCache
 from trustseg.runtime.progress import Progress, counting, silent
-from trustseg.study.cases import Case, Study
+from trustseg.study.cases import Case, CheckedStudy
 from trustseg.study.checks.inspection import Inspection, inspect
 from trustseg.study.in_memory import Data
 from trustseg.study.loading import load_case
@@ -132,7 +132,7 @@ def _comparable(inspection: Inspection) -> list[Case]:
     return [case for case in inspection.study.cases if case.name not in faulty]
 
 
-def _audit(study: Study, cases: Sequence[Case], quick: bool, progress: Progress) -> Audit:
+def _audit(study: CheckedStudy, cases: Sequence[Case], quick: bool, progress: Progress) -> Audit:
     auditor, cache = Auditor(anonymous=study.anonymous, quick=quick), DiskCache.open()
     for done, case in enumerate(cases, 1):
         loaded = load_case(study, case, cache)

@@ -20,7 +20,7 @@ from trustseg.report.training.page import write_fold_training
 from trustseg.runtime.clock import Clock
 from trustseg.runtime.progress import Progress
 from trustseg.store.model_folder import save_model
-from trustseg.study.cases import Case, Study, identities
+from trustseg.study.cases import Case, CheckedStudy, identities
 from trustseg.study.checks.inspection import Inspection
 from trustseg.study.roles import Roles, with_one_split
 from trustseg.study.splits import spread_over_groups
@@ -52,7 +52,7 @@ def pooled(inspection: Inspection, keep_test: bool) -> Inspection:
     return Inspection(with_one_split(inspection.study, keep_test), problems)
 
 
-def with_shipping(plan: Plan, study: Study) -> Plan:
+def with_shipping(plan: Plan, study: CheckedStudy) -> Plan:
     """Settle what is shipped. One network takes one pass, and its maps are like those that were calibrated."""
     if plan.training.ship == "folds" and method_for(plan, assign_heads(study)).sampling not in _AVERAGEABLE:
         raise InputError(f"The networks of {plan.method.name} can't be averaged.", "Use --ship one.")
@@ -60,7 +60,7 @@ def with_shipping(plan: Plan, study: Study) -> Plan:
 
 
 def cross_validate(
-    study: Study,
+    study: CheckedStudy,
     plan: Plan,
     out: Path,
     device: torch.device,

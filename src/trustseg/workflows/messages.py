@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from trustseg.errors import InputError
 from trustseg.io.atomic import write_text
 from trustseg.outputs.folder import output_folder
-from trustseg.study.cases import Study
+from trustseg.study.cases import CheckedStudy
 from trustseg.study.checks.inspection import Inspection
 
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ def holding_by_case_folder(model: Path) -> Iterator[None]:
         output.sweep(output.path)
 
 
-def files_of(study: Study) -> Iterator[Path]:
+def files_of(study: CheckedStudy) -> Iterator[Path]:
     """What a run on this study reads, for `OutputFolder.protect`."""
     yield from study.tables
     for case in study.cases:

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from trustseg.study.cases import Study
+    from trustseg.study.cases import CheckedStudy
     from trustseg.study.in_memory import Data
 
 log = logging.getLogger(__name__)
 
 
-def suggest_training(data: Path | None, study: "Study", config: Path | None, reading: Mapping[str, Any]) -> None:
+def suggest_training(data: Path | None, study: "CheckedStudy", config: Path | None, reading: Mapping[str, Any]) -> None:
     from trustseg.plan.config import read_config
     from trustseg.study.roles import unlearned_groups
     from trustseg.trust.promises import of_study_size
@@ -32,7 +32,7 @@ def suggest_using(
     model: Path,
     seen: frozenset[int],
     data: "Data",
-    study: "Study",
+    study: "CheckedStudy",
     reading: Mapping[str, Any],
     *options: str,
     scored: bool = False,

@@ -19,7 +19,7 @@ from trustseg.io.masks.segments import quoted
 from trustseg.io.predictions.coding import OTHERS, Coding, Table, Target, channel_tables, class_of, describe_table
 from trustseg.io.predictions.match import Member
 from trustseg.io.predictions.read import Numbered
-from trustseg.study.cases import Study
+from trustseg.study.cases import CheckedStudy
 from trustseg.study.loading import load_case
 from trustseg.study.problems import count
 
@@ -63,7 +63,7 @@ class _Verdict:
     missed: tuple[str, ...] = ()  # the classes that the outputs hardly meet under any
 
 
-def checked_against_raters(files: PredictionFiles, study: Study, remembered: Codings) -> PredictionsSource:
+def checked_against_raters(files: PredictionFiles, study: CheckedStudy, remembered: Codings) -> PredictionsSource:
     """Settle how the outputs are read, or raise InputError where the raters show that they are numbered otherwise."""
     possible = files.possible_codings([case.image for case in study.cases], remembered)
     files = replace(files, codings={name: tuple(each[0] for each in models) for name, models in possible.items()})
@@ -95,7 +95,9 @@ def checked_against_raters(files: PredictionFiles, study: Study, remembered: Cod
     return PredictionsSource(study.structures, form, masks_alone, files, codings)
 
 
-def _compare(files: PredictionFiles, study: Study, overlaps: dict[tuple[str, int], list[_Overlap]]) -> Iterator[Image]:
+def _compare(
+    files: PredictionFiles, study: CheckedStudy, overlaps: dict[tuple[str, int], list[_Overlap]]
+) -> Iterator[Image]:
     """Fill `overlaps` for each structure and model. Yield the last image after enough cases, and after all."""
     cases = voxels = 0
     paused = False

@@ -15,7 +15,7 @@ from trustseg.metrics.bootstrap import bootstrap_intervals
 from trustseg.metrics.overlap import dice
 from trustseg.report.evaluation.verdict import FEW_GROUPS
 from trustseg.runtime.clock import Clock
-from trustseg.study.cases import Case, Study
+from trustseg.study.cases import Case, CheckedStudy
 from trustseg.study.loading import load_case
 from trustseg.study.problems import count
 from trustseg.votes import majority, took_part
@@ -29,7 +29,7 @@ _LEAST_CASES, _MOST_CASES = 3, 500
 
 
 def old_against_new(
-    models_for: Callable[[Case], tuple[Model, Model]], study: Study, cases: list[Case], out: Path, clock: Clock
+    models_for: Callable[[Case], tuple[Model, Model]], study: CheckedStudy, cases: list[Case], out: Path, clock: Clock
 ) -> None:
     """Compare the two models by their masks' Dice, in the classes that both know and the case labels.
 
@@ -43,7 +43,7 @@ def old_against_new(
     _report(rows, out)
 
 
-def _scores(old: Model, new: Model, study: Study, case: Case) -> list[dict[str, Any]]:
+def _scores(old: Model, new: Model, study: CheckedStudy, case: Case) -> list[dict[str, Any]]:
     loaded, rows = load_case(study, case), []
     maps = [model.assessor.calibrated(maps_of(model.source, loaded.image)).structures for model in (old, new)]
     for name, masks in loaded.drawn.items():

@@ -17,7 +17,7 @@ from trustseg.plan.config import options_as_trained
 from trustseg.runtime.progress import Progress
 from trustseg.store.description import is_model
 from trustseg.store.loading import open_model
-from trustseg.study.cases import Case, Study, identities
+from trustseg.study.cases import Case, CheckedStudy, identities
 from trustseg.study.checks.inspection import inspect
 from trustseg.study.in_memory import Data
 from trustseg.study.listing.inputs import names_a_test_split
@@ -67,11 +67,11 @@ class ModelOrPredictions:
 
     def with_study(
         self, data: Data, reading: Mapping[str, Any], split: str | None, progress: Progress
-    ) -> tuple[Model, Study]:
+    ) -> tuple[Model, CheckedStudy]:
         """Read the study, and return a model to try on it. Cases of other splits or without outputs are left out."""
         return self.on_study(self.study(data, reading, split, progress), split)
 
-    def study(self, data: Data, reading: Mapping[str, Any], split: str | None, progress: Progress) -> Study:
+    def study(self, data: Data, reading: Mapping[str, Any], split: str | None, progress: Progress) -> CheckedStudy:
         only = None if split == "all" or self.places else split  # names are matched against the whole study
         structures = self.model.source.structures if self.model else None
         sync_corrections(data)
@@ -83,7 +83,7 @@ class ModelOrPredictions:
         log_problems(inspection)
         return inspection.study
 
-    def on_study(self, study: Study, split: str | None) -> tuple[Model, Study]:
+    def on_study(self, study: CheckedStudy, split: str | None) -> tuple[Model, CheckedStudy]:
         """Return the model to try, and the study with only the cases that it can be tried on."""
         if self.model and not self.places:
             return self.model, study
@@ -98,7 +98,7 @@ class ModelOrPredictions:
         model = (self.model or unfitted).with_files(source.files)
         return replace(model, provenance=model.provenance | {"models": source.files.models}), study
 
-    def _files(self, study: Study, targets: Mapping[str, Target]) -> PredictionFiles:
+    def _files(self, study: CheckedStudy, targets: Mapping[str, Target]) -> PredictionFiles:
         try:
             return PredictionFiles.matched(self.places, [(case.name, case.image) for case in study.cases], targets)
         except InputError as error:
@@ -108,7 +108,7 @@ class ModelOrPredictions:
             raise InputError(cause, error.fix) from error
 
 
-def _with_predictions(study: Study, files: PredictionFiles, split: str | None) -> Study:
+def _with_predictions(study: CheckedStudy, files: PredictionFiles, split: str | None) -> CheckedStudy:
     """Keep the cases of a split, or of all, that have a prediction."""
     wanted = study.cases if split in (None, "all") else study.split(split_name(split or "") or "")
     if not (cases := tuple(case for case in wanted if files.has(case.image))):

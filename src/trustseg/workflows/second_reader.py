@@ -10,7 +10,7 @@ from trustseg.inference.model import Model
 from trustseg.inference.reader import Reader
 from trustseg.runtime.progress import Progress
 from trustseg.store.loading import open_model
-from trustseg.study.cases import Case, Study
+from trustseg.study.cases import Case, CheckedStudy
 from trustseg.study.problems import count
 from trustseg.training.time_limit import OutOfTimeError
 
@@ -29,7 +29,7 @@ def open_reader(given: Path | Model, device: str | None) -> Model:
 
 
 def trained_reader(
-    study: Study,
+    study: CheckedStudy,
     calibration: Sequence[Case],
     minutes: float | None,
     out: Path | None,

@@ -34,7 +34,7 @@ from trustseg.runtime.progress import Progress, silent
 from trustseg.store.description import DESCRIPTION, WEIGHTS, refuse_export
 from trustseg.store.model_folder import load_torch_model
 from trustseg.study import in_memory
-from trustseg.study.cases import Study
+from trustseg.study.cases import CheckedStudy
 from trustseg.study.in_memory import Data, as_data
 from trustseg.study.problems import count
 from trustseg.study.roles import groups_of
@@ -203,7 +203,7 @@ def _is_whole(out: Path) -> bool:
     return True
 
 
-def _with_backing(config: Config, study: Study, start: StartingModel | None) -> Config:
+def _with_backing(config: Config, study: CheckedStudy, start: StartingModel | None) -> Config:
     """Settle which cases back the promises, unless the settings give val a say in the weights."""
     training, decided = config["training"], {"select": "last", "finish": _FINISH}
     steered = training.get("select", "last") != "last" or training.get("schedule") == "plateau"
@@ -226,7 +226,9 @@ def _with_backing(config: Config, study: Study, start: StartingModel | None) -> 
     return combine({"training": {"select": "last"}}, config)
 
 
-def _plan(study: Study, measured: list[Measured], device: torch.device, config: Config, processes: int = 1) -> Plan:
+def _plan(
+    study: CheckedStudy, measured: list[Measured], device: torch.device, config: Config, processes: int = 1
+) -> Plan:
     config, cases = with_defaults(config), len(study.split("train"))
     plan = planner_for(study, measured, device)(config)
     training = config.get("training", {})

@@ -9,7 +9,7 @@ from typing import Any
 
 from trustseg.plan.config import options_as_trained, validated
 from trustseg.runtime.progress import Progress
-from trustseg.study.cases import Study
+from trustseg.study.cases import CheckedStudy
 from trustseg.study.checks.inspection import Inspection, inspect
 from trustseg.study.in_memory import Data
 from trustseg.study.joining import join_studies
@@ -42,7 +42,7 @@ class TrainingData:
         for path in self.paths:
             sync_corrections(path)
 
-    def study(self, out: Path, progress: Progress) -> Study:
+    def study(self, out: Path, progress: Progress) -> CheckedStudy:
         studies = [self._checked(number, out, progress) for number in range(len(self.paths))]
         study, start = studies[0], self.start
         if start:
@@ -79,7 +79,7 @@ class TrainingData:
             )  # a review's masks describe themselves
         return options
 
-    def _checked(self, number: int, out: Path, progress: Progress) -> Study:
+    def _checked(self, number: int, out: Path, progress: Progress) -> CheckedStudy:
         """A run that began when stray pixels were a class, or two spellings two names, goes on with that reading."""
         path, options = self.paths[number], self._options(number)
         read = partial(inspect, path, options, progress=progress)

@@ -26,7 +26,7 @@ from trustseg.runtime.progress import Progress, silent
 from trustseg.store.description import DESCRIPTION, WEIGHTS, refuse_export
 from trustseg.store.model_folder import load_torch_model, save_model
 from trustseg.strict_json import plain
-from trustseg.study.cases import Study, digest_of, identities
+from trustseg.study.cases import CheckedStudy, digest_of, identities
 from trustseg.study.checks.inspection import Inspection, inspect
 from trustseg.study.in_memory import Data
 from trustseg.study.roles import Roles, groups_of, set_aside, with_fair_splits, with_learned_in_train, with_one_split
@@ -117,8 +117,8 @@ def tune_with(
 
 
 def _assigned(
-    old: Model[TorchSource], study: Study, tuning: Tuning
-) -> tuple[Study, Model[TorchSource], Roles, list[Roles]]:
+    old: Model[TorchSource], study: CheckedStudy, tuning: Tuning
+) -> tuple[CheckedStudy, Model[TorchSource], Roles, list[Roles]]:
     """Return the study as it is split, the model that is tuned with its roles, and the roles that refit the trust.
 
     A model with folds has learned all its cases, so its first fold finds the rescaling. The last roles are then the
@@ -147,7 +147,7 @@ def _like(learner: Model[TorchSource], model: Model[TorchSource]) -> Model[Torch
 def _tuned(
     old: Model[TorchSource],
     learner: Model[TorchSource],
-    study: Study,
+    study: CheckedStudy,
     roles: Roles,
     backing: list[Roles],
     tuning: Tuning,
@@ -218,7 +218,7 @@ def _inspected(source: TorchSource, data: Data, reading: Mapping[str, Any], prog
     return inspection
 
 
-def _fairly_split(model: Model, study: Study) -> Study:
+def _fairly_split(model: Model, study: CheckedStudy) -> CheckedStudy:
     """If the study is split otherwise than for training, hold out no group that trained the model."""
     if model.provenance.get("train_digest") in (None, digest_of(identities(study.split("train")))):
         return study

@@ -11,7 +11,7 @@ from trustseg.errors import InputError, require
 from trustseg.inference.network_source import NetworkSource, Outputs
 from trustseg.methods.maps import Array, MapBatch
 from trustseg.runtime.quotas import cpu_limit
-from trustseg.study.cases import Case, Study
+from trustseg.study.cases import Case, CheckedStudy
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ class OnnxSource(NetworkSource):
     def multiple(self) -> tuple[int, ...]:
         return self.sides
 
-    def at_site(self, study: Study, cases: list[Case], familiar: bool, seconds: float) -> Self:
+    def at_site(self, study: CheckedStudy, cases: list[Case], familiar: bool, seconds: float) -> Self:
         if familiar or self.forward(self.example_window())[0][0].novelty is None:
             return self
         log.warning("An export can't renew its novelty map, so it now gives none. Calibrate the model folder instead.")

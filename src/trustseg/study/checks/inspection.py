@@ -10,7 +10,7 @@ from trustseg.arrays import IGNORE
 from trustseg.runtime.memory import without_collecting
 from trustseg.runtime.progress import Progress, counting, silent
 from trustseg.study import splits
-from trustseg.study.cases import Case, Structure, Study
+from trustseg.study.cases import Case, CheckedStudy, Structure
 from trustseg.study.checks.case_facts import facts_of, with_form
 from trustseg.study.checks.survey import CrossCaseChecks
 from trustseg.study.in_memory import Data
@@ -27,7 +27,7 @@ _KEPT_MASK_BYTES = 2**28  # of compressed masks that stay in memory; later cases
 
 @dataclass(frozen=True)
 class Inspection:
-    study: Study  # safe to load only if there are no errors
+    study: CheckedStudy  # safe to load only if there are no errors
     problems: tuple[Problem, ...]  # gravest first
     thumbnails: Mapping[str, np.ndarray] = field(default_factory=dict, compare=False, repr=False)  # by case
 
@@ -116,7 +116,7 @@ def inspect(
         cause = f"{source} has no masks of {some(absent)}."
         problems.append(Problem("warning" if mappings else "error", "missing structure", cause))
     options = _with_strays(labelled, mappings)
-    study = Study(source, tuple(cases), raters, tuple(structures), anonymous, options, codebooks, listing.tables)
+    study = CheckedStudy(source, tuple(cases), raters, tuple(structures), anonymous, options, codebooks, listing.tables)
     problems.sort(key=lambda problem: SEVERITIES.index(problem.severity))
     return Inspection(study, tuple(problems), survey.thumbnails)
 

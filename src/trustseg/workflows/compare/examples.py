@@ -16,7 +16,7 @@ from trustseg.io.read import read_image
 from trustseg.report.comparison.maps import PLANES, Gallery, PicturedCase, Planes
 from trustseg.store.description import DESCRIPTION
 from trustseg.store.model_folder import load_torch_model
-from trustseg.study.cases import Case, Study
+from trustseg.study.cases import Case, CheckedStudy
 from trustseg.study.loading import load_case
 from trustseg.study.splits import spread_over_groups
 from trustseg.trust.settings import PredictOptions
@@ -29,7 +29,7 @@ _Chosen = dict[str, list[PicturedCase]]  # by structure
 
 
 def galleries(
-    study: Study, cases: Sequence[Case], runs: Sequence[tuple[str, Run, Model | None]], device: torch.device
+    study: CheckedStudy, cases: Sequence[Case], runs: Sequence[tuple[str, Run, Model | None]], device: torch.device
 ) -> list[Gallery]:
     """Picture a few of the cases. A run's model is needed only the first time.
 
@@ -69,7 +69,7 @@ def _planes(stored: Mapping[str, np.ndarray], task: int, place: int) -> Planes:
     return {plane: stored[key] for plane in PLANES if (key := f"{task}.{place}.{plane}") in stored}
 
 
-def _choose(study: Study, cases: Sequence[Case]) -> _Chosen:
+def _choose(study: CheckedStudy, cases: Sequence[Case]) -> _Chosen:
     """From the most agreed on to the least. No model has a say, so none is flattered."""
     found: _Chosen = {structure.name: [] for structure in study.structures}
     for case in spread_over_groups(sorted(cases, key=lambda case: case.name))[:_CANDIDATES]:

@@ -24,7 +24,7 @@ from trustseg.outputs.folder import OutputFolder
 from trustseg.outputs.write_log import digest_of
 from trustseg.plan.presets import Config
 from trustseg.strict_json import plain
-from trustseg.study.cases import Study, structure_text, tuple_text
+from trustseg.study.cases import CheckedStudy, structure_text, tuple_text
 from trustseg.study.problems import count
 from trustseg.workflows.compare.rows import MethodSpec
 
@@ -182,7 +182,7 @@ class Folder:
             labelled[label] = place
         return labelled
 
-    def begin(self, study: Study, seeds: Sequence[int], epochs: int | None) -> None:
+    def begin(self, study: CheckedStudy, seeds: Sequence[int], epochs: int | None) -> None:
         """Check that the study is the same, and note the seeds and epochs of the runs to be trained, if any."""
         digest = _digest(study)
         if self._setup["data"] not in (None, digest):
@@ -248,7 +248,7 @@ def _flat(config: Config) -> dict[str, Any]:
     return plain({key: value for key, value in flat.items() if key != "training.seed"})
 
 
-def _digest(study: Study) -> str:
+def _digest(study: CheckedStudy) -> str:
     """Digest a study by its files' content, so that it may be moved. The digested text must never change."""
     options = study.options.model_dump(mode="json", exclude={"images", "masks"}, exclude_defaults=True)
     structures = tuple_text([structure_text(structure) for structure in study.structures])

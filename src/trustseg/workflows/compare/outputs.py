@@ -9,7 +9,7 @@ from trustseg.inference.model import Model
 from trustseg.inference.prediction_files import PredictionFiles, targets_of
 from trustseg.runtime.memory import memory_explained
 from trustseg.runtime.progress import Progress, counting
-from trustseg.study.cases import Study
+from trustseg.study.cases import CheckedStudy
 from trustseg.trust.assessor import Assessor
 from trustseg.trust.settings import PredictOptions, TrustSettings
 from trustseg.workflows.compare.folder import Scores
@@ -17,7 +17,7 @@ from trustseg.workflows.evaluate.scoring import score_cases
 from trustseg.workflows.numbering import checked_against_raters
 
 
-def open_outputs(place: Path, study: Study, split: str) -> tuple[Model, Study]:
+def open_outputs(place: Path, study: CheckedStudy, split: str) -> tuple[Model, CheckedStudy]:
     """Return an uncalibrated model that reads the outputs in `place`, and the cases of the split that have one."""
     targets = targets_of(study.structures, study.options, study.codebooks)
     files = PredictionFiles.matched([place], [(case.name, case.image) for case in study.cases], targets)
@@ -29,7 +29,7 @@ def open_outputs(place: Path, study: Study, split: str) -> tuple[Model, Study]:
     return Model(source, Assessor.unfitted(study.structures), TrustSettings(measure="mask"), study.options), study
 
 
-def score_outputs(model: Model, study: Study, progress: Progress) -> Scores:
+def score_outputs(model: Model, study: CheckedStudy, progress: Progress) -> Scores:
     """Score the outputs as `evaluate` does. Bare masks say nothing of which case to check first, so they rank none."""
     records = []
     with memory_explained("scoring these outputs", "Use a machine with more memory."):

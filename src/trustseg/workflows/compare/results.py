@@ -18,7 +18,7 @@ from trustseg.report.comparison.page import write_comparison
 from trustseg.report.comparison.plots import caption
 from trustseg.report.comparison.tables import result_rows
 from trustseg.report.evaluation.verdict import FEW_GROUPS
-from trustseg.study.cases import Case, Study
+from trustseg.study.cases import Case, CheckedStudy
 from trustseg.study.problems import count
 from trustseg.workflows.compare.examples import galleries
 from trustseg.workflows.compare.folder import RUNS, Folder, Scores
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 def write_results(
     folder: Folder,
-    study: Study,
+    study: CheckedStudy,
     split: str,
     external: Mapping[str, Model],
     device: torch.device,

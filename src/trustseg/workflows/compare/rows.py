@@ -18,7 +18,7 @@ from trustseg.plan.measure import measure
 from trustseg.plan.presets import Config
 from trustseg.plan.schema import MethodPlan, Plan
 from trustseg.runtime.device import able_to_run
-from trustseg.study.cases import Study
+from trustseg.study.cases import CheckedStudy
 from trustseg.training.checkpoint import Learner
 from trustseg.training.new_network import new_source
 from trustseg.training.run import planner_for
@@ -90,7 +90,7 @@ def _blamed(row: MethodSpec) -> Iterator[None]:
         raise InputError(f"The row '{row.label}' can't be run. {error.cause}", error.fix) from error
 
 
-def plan_rows(rows: Sequence[MethodSpec], shared: Config, study: Study, device: torch.device) -> dict[str, Plan]:
+def plan_rows(rows: Sequence[MethodSpec], shared: Config, study: CheckedStudy, device: torch.device) -> dict[str, Plan]:
     """Networks and optimisers are built once here, so that no run fails to start or pays for imports and downloads."""
     planned, tasks = planner_for(study, measure(study), device), assign_heads(study)
     common = planned(shared).training

@@ -17,7 +17,7 @@ from trustseg.plan.presets import Config
 from trustseg.report.comparison.page import FILES
 from trustseg.runtime.device import choose_device
 from trustseg.runtime.progress import Progress, silent
-from trustseg.study.cases import Study
+from trustseg.study.cases import CheckedStudy
 from trustseg.study.checks.inspection import inspect
 from trustseg.study.in_memory import Data
 from trustseg.study.listing.inputs import names_a_test_split
@@ -141,7 +141,7 @@ def _check_splitting(folds: int | None, split: str | None, trains: bool) -> None
         raise InputError("With --folds, each case is scored in the fold that holds it out.", "Drop --split.")
 
 
-def _checked(data: Data, options: DataOptions, folder: Folder, progress: Progress) -> Study:
+def _checked(data: Data, options: DataOptions, folder: Folder, progress: Progress) -> CheckedStudy:
     folds = folder.folds
     sync_corrections(data)
     inspection = inspect(data, options, progress=progress)
@@ -157,7 +157,7 @@ def _checked(data: Data, options: DataOptions, folder: Folder, progress: Progres
     return inspection.study
 
 
-def _scored_split(study: Study, asked: str | None) -> str:
+def _scored_split(study: CheckedStudy, asked: str | None) -> str:
     split = split_name(asked) if asked else "test" if study.split("test") else "val"
     if not (split and study.split(split)):
         cause = f"{study.source} has no cases to score in the split '{asked or 'test'}'."

@@ -29,7 +29,7 @@ from trustseg.runtime.memory import memory_explained
 from trustseg.runtime.progress import Progress, counting
 from trustseg.store.description import DESCRIPTION
 from trustseg.store.model_folder import load_torch_model, save_model
-from trustseg.study.cases import Study
+from trustseg.study.cases import CheckedStudy
 from trustseg.training.cache import Cache
 from trustseg.training.checkpoint import checkpoints, read_checkpoint, remove_checkpoints
 from trustseg.training.fitting import fit_model
@@ -48,7 +48,7 @@ _CALIBRATING = 0.15  # of --minutes, whatever the method, so that all rows train
 
 @dataclass
 class RunTrainer:
-    study: Study
+    study: CheckedStudy
     device: torch.device
     progress: Progress
     _decoded: dict[object, tuple[Cache, Cache]] = field(default_factory=dict)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from trustseg.inference.model import Model
 from trustseg.metrics.summary import Record
-from trustseg.study.cases import LoadedCase, Study
+from trustseg.study.cases import CheckedStudy, LoadedCase
 from trustseg.trust.fit import HeldOut, RatedCase
 from trustseg.trust.maps import CaseMaps
 from trustseg.workflows.evaluate.scoring import Scored, rater_names, record_of
@@ -18,7 +18,7 @@ class LeftOutScores:
     """Watches an `AssessorFitter`, so that no case has to be predicted once more."""
 
     model: Model
-    study: Study
+    study: CheckedStudy
     records: list[Record] = field(default_factory=list)
     raters: dict[str, dict[str, list[str]]] = field(default_factory=dict)  # by case
 

@@ -18,7 +18,7 @@ from trustseg.metrics.detection import USUAL_FALSE_POSITIVES, Froc, Point
 from trustseg.metrics.undefined import group_means, mean_of_defined, ratio
 from trustseg.report.evaluation.lesions import LesionScores
 from trustseg.report.evaluation.promises import PromiseCheck, check_promise
-from trustseg.study.cases import Structure, Study
+from trustseg.study.cases import CheckedStudy, Structure
 from trustseg.study.loading import load_case
 from trustseg.study.splits import spread_over_groups
 from trustseg.trust.lesion_classes import ENOUGH_CASES, LesionSurvey
@@ -55,7 +55,7 @@ class LesionCase:
         return 1 - ratio(np.nansum(self.marks.hits[:, self.listed]), self.marks.marked.sum())
 
 
-def lesion_classes(model: Model, study: Study) -> dict[str, list[int]]:
+def lesion_classes(model: Model, study: CheckedStudy) -> dict[str, list[int]]:
     """Return each structure's lesion classes. Where the model doesn't know them, the study's names and masks tell."""
     fitted = {name: fit.lesions for name, fit in model.assessor.structures.items()}
     unknown = (structure for structure in model.source.structures if fitted[structure.name] is None)

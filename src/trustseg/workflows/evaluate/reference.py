@@ -7,7 +7,7 @@ the others can fall outside a promise that holds, so no promise is called kept o
 from dataclasses import dataclass, replace
 
 from trustseg.errors import InputError
-from trustseg.study.cases import Study
+from trustseg.study.cases import CheckedStudy
 from trustseg.study.problems import some
 
 
@@ -17,7 +17,7 @@ class ReferenceRater:
     skipped: int  # cases that hold no mask of theirs
 
 
-def only_rater(study: Study, name: str) -> tuple[Study, ReferenceRater]:
+def only_rater(study: CheckedStudy, name: str) -> tuple[CheckedStudy, ReferenceRater]:
     """The cases that this rater rated, with nobody else's masks."""
     if study.anonymous:
         raise InputError(

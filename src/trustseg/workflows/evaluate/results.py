@@ -20,7 +20,7 @@ from trustseg.report.evaluation.promises import PromiseCheck
 from trustseg.report.evaluation.verdict import FEW_GROUPS, Verdict, against_one, judge
 from trustseg.report.glossary import hd95_units, volume_units
 from trustseg.strict_json import plain
-from trustseg.study.cases import Case, Study
+from trustseg.study.cases import Case, CheckedStudy
 from trustseg.study.problems import count
 from trustseg.trust.settings import PredictOptions
 from trustseg.workflows.evaluate.lesions import check_lesion_promises, lesion_cases, score_lesions, write_lesion_table
@@ -108,7 +108,7 @@ def write_results(
     out: Path | None,
     model: Model,
     request: PredictOptions,
-    study: Study,
+    study: CheckedStudy,
     scored: Sequence[Scored],
     titles: tuple[str, str],
     model_of: Callable[[Case], Model] | None = None,
@@ -176,7 +176,7 @@ def write_results(
     return replace(result, report=report)
 
 
-def _rows(study: Study, model: Model, scored: Sequence[Scored]) -> list[dict[str, Any]]:
+def _rows(study: CheckedStudy, model: Model, scored: Sequence[Scored]) -> list[dict[str, Any]]:
     """`review_case` is the name that `predict` gives the case, which has to be safe as a folder's."""
     images = {case.name: str(case.image) for case in study.cases}
     folders, rows = dict(zip(images, unique_names(images), strict=True)), []

@@ -13,7 +13,7 @@ from trustseg.inference.model import Model
 from trustseg.outputs.folder import output_folder
 from trustseg.runtime.memory import memory_explained
 from trustseg.runtime.progress import Progress, counting, silent
-from trustseg.study.cases import Study
+from trustseg.study.cases import CheckedStudy
 from trustseg.study.in_memory import Data
 from trustseg.trust.settings import PredictOptions
 from trustseg.workflows.evaluate.lesions import lesion_classes
@@ -72,7 +72,7 @@ def evaluate(
 
 def _held_out(
     opened: ModelOrPredictions, data: Data, reading: Mapping[str, Any], split: str | None, progress: Progress
-) -> tuple[Model, Study, str]:
+) -> tuple[Model, CheckedStudy, str]:
     """By default the test split, where the data name one; else every group that the model has seen nothing of."""
     has_test = split is None and opened.has_test_split(data, reading)
     if has_test and not opened.places:

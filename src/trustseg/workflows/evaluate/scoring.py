@@ -20,7 +20,7 @@ from trustseg.metrics.calibration import calibration_bins
 from trustseg.metrics.scoring import score_case
 from trustseg.metrics.summary import Record
 from trustseg.report.views import CaseView, StructureView
-from trustseg.study.cases import Case, LoadedCase, Study, identities
+from trustseg.study.cases import Case, CheckedStudy, LoadedCase, identities
 from trustseg.study.loading import load_case
 from trustseg.trust.assessor import Assessment
 from trustseg.trust.fit import true_score
@@ -68,7 +68,7 @@ class Scored:
 def score_cases(
     model: Model,
     request: PredictOptions,
-    study: Study,
+    study: CheckedStudy,
     cases: Sequence[Case],
     corruptions: bool = False,
     lesions: Mapping[str, Sequence[int]] | None = None,
@@ -95,7 +95,9 @@ def score_cases(
         yield replace(scored, raters=rater_names(study, loaded))
 
 
-def _timed_maps(source: Source, study: Study, cases: Sequence[Case]) -> Iterator[tuple[LoadedCase, CaseMaps, float]]:
+def _timed_maps(
+    source: Source, study: CheckedStudy, cases: Sequence[Case]
+) -> Iterator[tuple[LoadedCase, CaseMaps, float]]:
     """Yield each case, its maps, and the seconds that they took, without reading. A batch's cases share its time."""
     reading: list[float] = []
 
@@ -116,7 +118,7 @@ def _timed_maps(source: Source, study: Study, cases: Sequence[Case]) -> Iterator
 
 
 def record_of(
-    model: Model, study: Study, loaded: LoadedCase, raw: CaseMaps, calibrated: Mapping[str, Maps | LabelMap]
+    model: Model, study: CheckedStudy, loaded: LoadedCase, raw: CaseMaps, calibrated: Mapping[str, Maps | LabelMap]
 ) -> Record:
     """The scores that don't depend on the assessor's estimates. Its ranking is NaN unless the patch score gives it."""
     scores, before, near_before, geometry = {}, {}, {}, loaded.image.geometry
@@ -160,19 +162,19 @@ def _epistemic(source: Source, image: Image, array: np.ndarray) -> np.ndarray:
     return np.mean([maps.epistemic for maps in structures.values() if maps.epistemic is not None], 0)
 
 
-def _raters(study: Study, loaded: LoadedCase) -> dict[str, list[str]]:
+def _raters(study: CheckedStudy, loaded: LoadedCase) -> dict[str, list[str]]:
     """Who rated each structure that anybody rated."""
     return {name: list(itertools.compress(study.raters, rated)) for name, rated in loaded.rated.items() if rated.any()}
 
 
-def rater_names(study: Study, loaded: LoadedCase) -> dict[str, list[str]]:
+def rater_names(study: CheckedStudy, loaded: LoadedCase) -> dict[str, list[str]]:
     """Whose masks `LoadedCase.panels` holds. Nothing for anonymous raters."""
     raters = {} if study.anonymous else _raters(study, loaded)
     return {name: list(itertools.compress(names, took_part(loaded.drawn[name]))) for name, names in raters.items()}
 
 
 def worst_cases(
-    model_of: Callable[[Case], Model], request: PredictOptions, study: Study, scored: Sequence[Scored]
+    model_of: Callable[[Case], Model], request: PredictOptions, study: CheckedStudy, scored: Sequence[Scored]
 ) -> Iterator[CaseView]:
     """Yield the masks of the worst cases beside the raters', a structure at a time.
 
