@@ -59,13 +59,14 @@ def cohort(
     # Bring the review's files up to date, and read the user's table before any long work.
     reviews = _synced(folder)
     worklist = reviews.worklist
-    groups = {name: worklist.list_record().group_of(name) for name in sorted(worklist.cases())}
+    about = worklist.list_record()
+    groups = {name: about.group_of(name) for name in sorted(worklist.cases())}
     columns = [*_FIRST_COLUMNS, *_size_columns(list(worklist.cases().values())), *_LAST_COLUMNS]
     joined = join_table(join, groups, columns) if join else Joined()
     subsets = dict.fromkeys(groups, EVERYONE) if by is None else _subsets(joined, by)
 
     check = enforce_promise(PromiseChecker(reviews))
-    about = replace(worklist.list_record(), failed=check if check and check.has_failed else None)
+    about = replace(about, failed=check if check and check.has_failed else None)
     stored = worklist.records()
     records = [about.listed(stored[name]) for name in worklist.cases()]
     with (
