@@ -1,9 +1,10 @@
 """How soon a stroke shows and is saved, and how long each tool takes, in a large volume. The scans are made up.
 
-python benchmarks/correcting.py [--shape 512 512 300] [--strokes 12]     (needs 6 GB)
+python benchmarks/correcting.py [--shape 512 512 300] [--strokes 12] [--idle 5000]     (needs 6 GB)
 
 The strokes are drawn on a ball with probabilities. The tools are used on a bare mask of 100 classes, with one organ as
-large as a liver. A tool's time runs from the click until the picture holds the server's mask.
+large as a liver. A tool's time runs from the click until the picture holds the server's mask. Last, a page of
+many small cases is left open, and the server's processor time is counted.
 """
 
 import argparse
@@ -19,6 +20,7 @@ from pathlib import Path
 
 import nibabel
 import numpy as np
+import psutil
 from browser import chromium
 from playwright.sync_api import Page
 from scipy import special
@@ -236,10 +238,27 @@ def time_tools(page: Page, folder: Path, shape: tuple[int, ...]) -> None:
             use_tools(page)
 
 
+def time_idling(page: Page, folder: Path, count: int) -> None:
+    for number in range(count):
+        np.save(folder / f"{number}.npy", 200 * np.eye(16, dtype=np.uint8))
+    model = Model(Brightness(), Assessor({"ball": StructureFit()}, alarm_level=1.0))
+    trustseg.predict(model, sorted(folder.glob("*.npy")), folder / "out")
+    with serving(folder / "out") as address:
+        page.goto(address)
+        page.wait_for_function(DRAWN)
+        page.keyboard.press("a")
+        (server,) = (child for child in psutil.Process().children() if "review" in child.cmdline())
+        page.wait_for_timeout(5000 + 10 * count)
+        server.cpu_percent()
+        page.wait_for_timeout(20_000)
+        print(f"an idle page of {count} cases costs the server {server.cpu_percent():.1f}% of a core")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shape", type=int, nargs=3, default=(512, 512, 300))
     parser.add_argument("--strokes", type=int, default=12, help="spread over the three planes")
+    parser.add_argument("--idle", type=int, default=5000, help="cases in the idle page; 0 for none")
     arguments = parser.parse_args()
     shape = tuple(arguments.shape)
     print("×".join(map(str, shape)))
@@ -250,6 +269,9 @@ def main() -> None:
             time_strokes(page, Path(folder), shape, arguments.strokes)
         with tempfile.TemporaryDirectory() as folder:
             time_tools(page, Path(folder), shape)
+        if arguments.idle:
+            with tempfile.TemporaryDirectory() as folder:
+                time_idling(page, Path(folder), arguments.idle)
 
 
 if __name__ == "__main__":

@@ -114,7 +114,7 @@ def test_spot_checks_are_blind_until_decided_and_a_case_can_be_excluded(page, tm
     page.locator(".row", has_text="poor").click()
     assert not any(word in page.inner_text(".case-head") for word in ("Too small", "advised", "0.30"))
     page.click("#exclude")
-    page.keyboard.type("Motion")
+    page.keyboard.type("nMotion")
     page.reload()
     expect(page.locator("#reason")).to_have_text("Too small.")
     expect(page.locator("#left")).to_have_text("3 left (1 spot check)")

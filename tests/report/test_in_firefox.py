@@ -1,5 +1,7 @@
-"""The review page from disk in Firefox, driven by its Marionette protocol: JSON, each message after its length."""
+"""The review page in Firefox, driven by its Marionette protocol: JSON, each message after its length."""
 
+import base64
+import io
 import json
 import shutil
 import socket
@@ -10,11 +12,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from browsing import SQUARE, lacking, review
+from pypdf import PdfReader
 from report_samples import box, row, structure, view
+from review_samples import Project
 
 from trustseg.geometry import Geometry
+from trustseg.workflows.review import serve_review
 
-ENTER, ESCAPE = "\ue007", "\ue00c"
+ENTER = "\ue007"
 PREFERENCES = {
     "marionette.port": 0,
     "network.dns.disabled": True,
@@ -60,12 +65,35 @@ class Firefox:
         self.call("PerformActions", actions=[{"type": "key", "id": "keys", "actions": actions}])
         self.call("ExecuteAsyncScript", script=DRAWN, args=[])
 
+    def click(self, query):
+        (found,) = self.call("FindElement", using="css selector", value=query).values()
+        self.call("ElementClick", id=found)
+        self.press()
+
+    def drag(self, kind, *places):
+        """Move a mouse or a finger through pixels, as (row, column), of a fitted image of 40 × 40."""
+        frame = self.run("return document.getElementById('canvas').getBoundingClientRect().toJSON()")
+        middle, pixel = (
+            np.array([frame["x"] + frame["width"] / 2, frame["y"] + frame["height"] / 2]),
+            min(frame["width"], frame["height"]) / 40,
+        )
+        points = (np.round(middle + (np.flip(place) - 19.5) * pixel).astype(int).tolist() for place in places)
+        first, *moves = ({"type": "pointerMove", "x": x, "y": y} for x, y in points)
+        actions = [first, {"type": "pointerDown", "button": 0}, *moves, {"type": "pointerUp", "button": 0}]
+        pointer = {"type": "pointer", "id": kind, "parameters": {"pointerType": kind}, "actions": actions}
+        self.call("PerformActions", actions=[pointer])
+
+    def wait_for(self, name, text):
+        script = """const [name, text, done] = arguments;
+            setInterval(() => document.getElementById(name).textContent === text && done(), 10);"""
+        self.call("ExecuteAsyncScript", script=script, args=[name, text])
+
     def visit(self, path):
-        self.call("Navigate", url=path.as_uri())
+        self.call("Navigate", url=path if isinstance(path, str) else path.as_uri())
         self.press()
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def firefox(tmp_path_factory):
     program = shutil.which("firefox-esr") or shutil.which("firefox") or lacking("no Firefox was found on PATH")
     profile = tmp_path_factory.mktemp("profile")
@@ -80,9 +108,9 @@ def firefox(tmp_path_factory):
                 time.sleep(0.05)
             with (
                 socket.create_connection(("127.0.0.1", int(port.read_text())), 120) as link,
-                link.makefile("rwb") as io,
+                link.makefile("rwb") as stream,
             ):
-                yield Firefox(io)
+                yield Firefox(stream)
         finally:
             process.terminate()
 
@@ -95,8 +123,8 @@ def test_a_review_from_disk(firefox, tmp_path):
     rows = [replace(row(name), mask_digest=name) for name in ("photo", "scan")]
     firefox.visit(review(tmp_path, rows, views))
     assert [firefox.run(TINTED, 24 / 64, across / 64) for across in (40, 20)] == [True, False]
-    firefox.press(f"cleaks{ENTER}")
-    firefox.press(f"a{ESCAPE}mv")
+    firefox.press(f"cnleaks{ENTER}")
+    firefox.press("amv")
     assert firefox.text("letters") == "SIRL"
     assert [firefox.run(TINTED, down, 0.2) for down in (0.2, 0.8)] == [True, False]
 
@@ -112,3 +140,34 @@ def test_a_review_from_disk(firefox, tmp_path):
     imported = "const done = arguments[0]; setInterval(() => document.querySelector('#banners p') && done(), 10);"
     firefox.call("ExecuteAsyncScript", script=imported, args=[])
     assert firefox.text("decided") == "2 decided"
+
+
+def test_a_volume_is_mended_by_mouse_and_finger_and_printed(firefox, tmp_path):
+    shape = (3, 40, 40)
+    mask = box(shape, (0, 3), (4, 14), (4, 30)) - box(shape, (0, 3), (8, 10), (8, 10))
+    mask[1] = 0
+    project = Project(tmp_path, None).outline(mask)
+    with serve_review(project.out, reviewer="ann", port=0) as server:
+        firefox.visit(server.address)
+        firefox.press("e")
+        firefox.click("#slice-up")
+        firefox.click("#fill-slice")
+        firefox.wait_for("toast", "Added 10.2 mL on slice 2 of 3.")
+        firefox.press("q")
+        firefox.drag("touch", (8, 8))
+        firefox.press("y")
+        firefox.drag("mouse", (2, 20), (10, 20))
+        firefox.click("#swap")
+        firefox.wait_for("toast", "Relabelled 30 mL on 3 slices.")
+        firefox.press("t")
+        firefox.drag("mouse", (8, 25))
+        firefox.press("l")
+        firefox.drag("touch", (19.5, 4.5), (19.5, 14.5), (29.5, 14.5), (29.5, 4.5))
+        firefox.press("a")
+        firefox.wait_for("saving", "Saved")
+        sheets = PdfReader(io.BytesIO(base64.b64decode(firefox.call("Print")))).pages
+        firefox.call("Navigate", url="about:blank")
+    expected = 2 * box(shape, (0, 3), (4, 14), (4, 20)) + box(shape, (0, 3), (4, 14), (21, 30))
+    assert np.array_equal(project.corrected(), expected + box(shape, (1, 2), (20, 30), (5, 15)))
+    printed = "".join(sheets[0].extract_text().split())
+    assert "myocardium:19.2mL(model0)" in printed and "Corrected" in printed

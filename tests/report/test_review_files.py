@@ -103,7 +103,7 @@ def test_a_second_run_removes_only_the_pictures_it_no_longer_lists(tmp_path):
             pages.add(view(name, structure(MASK)))
         (tmp_path / "report" / "mine.js").touch()
         pages.finish([row(name) for name in names], [], [], "model")
-        assert len(list(tmp_path.rglob("*.js"))) == len(names) + 1
+        assert len(list(tmp_path.glob("report/*.js"))) == len(names) + 1
 
 
 def test_slices_have_their_files_numbers_and_the_patients_sides(tmp_path):

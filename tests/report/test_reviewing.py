@@ -59,7 +59,7 @@ def said(page):
 
 def test_no_slip_reaches_the_next_case(page, tmp_path):
     visit(page, review(tmp_path, rows_of(*"wxyz")))
-    page.keyboard.type("cleaks a lot")
+    page.keyboard.type("acnleaks a lot")
     for _ in range(4):
         page.keyboard.down("Enter")
     page.keyboard.up("Enter")
@@ -71,6 +71,8 @@ def test_no_slip_reaches_the_next_case(page, tmp_path):
     page.dblclick("#accept")
     press(page, "Escape", "Space")
     page.tap("#correct")
+    page.wait_for_timeout(700)
+    page.tap("#correct")
     press(page, "Space", "Space")
     expected = {"w": ("correct", None, "leaks a lot"), "x": ("accepted", None, ""), "y": ("correct", None, "")}
     assert said(page) == expected | {"z": (None, None, "")}
@@ -80,6 +82,9 @@ def test_no_slip_reaches_the_next_case(page, tmp_path):
     page.click("#undo")
     expect(page.locator("#name")).to_have_text("x")
     assert [decision for decision, _, _ in said(page).values()] == ["correct", None, None, None]
+    press(page, "k")
+    page.tap("#clear")
+    assert said(page)["w"] == (None, None, "leaks a lot")
 
 
 def test_the_reviewer_keeps_their_place(page, tmp_path):
@@ -189,7 +194,7 @@ def test_the_wheel_and_the_window_serve_a_ct_on_a_tablet(page, tmp_path):
 
 def test_decisions_stay_with_their_cases_and_their_folder(page, tmp_path):
     visit(page, review(tmp_path / "here", rows_of("x", "y")))
-    page.keyboard.type("afine\n")
+    page.keyboard.type("anfine\n")
     press(page, "a")
     visit(page, review(tmp_path / "here", [*rows_of("new", "x"), *rows_of("y", digest="second")]))
     assert said(page) == {"new": (None, None, ""), "x": ("accepted", None, "fine"), "y": (None, "accepted", "")}
@@ -223,7 +228,7 @@ def test_a_colleagues_rows_stay_theirs(page, tmp_path):
         visit(page, review(tmp_path / name, rows_of("x", "y")))
         page.fill("#own-name", name)
         page.keyboard.press("Enter")
-        page.keyboard.type(f"{key}by {name}")
+        page.keyboard.type(f"{key}nby {name}")
         export(page, tmp_path / f"{name}.csv")
     assert "Those of ben are kept apart" in import_table(page, tmp_path / "ben.csv")
     import_table(page, b"case,reviewer_decision,time,expected_dice\ny,accepted,2999-01-01T00:00:00Z,0.5", "chen")

@@ -169,7 +169,9 @@ def test_an_object_goes_from_one_slice_or_from_all(page, project):
     project.predict()
     with opened(page, project.out):
         start_editing(page)
-        press(page, "w", "ArrowUp", "ArrowUp", "ArrowDown")
+        page.fill("#threshold", "15")
+        expect(page.locator("#toast")).to_have_text("Added 0.096 mL on 3 slices.")
+        press(page, "Control+z", "w", "ArrowUp", "ArrowUp", "ArrowDown")
         page.mouse.click(*at(page, 8, 28))
         page.select_option("#scope", label="This slice")
         page.mouse.click(*at(page, 8, 8))
@@ -185,7 +187,7 @@ def test_a_second_tab_follows_and_another_reviewer_has_to_ask(page, project):
         visit(second, server.address)
         start_editing(page)
         drag(page, at(page, 30, 10), at(page, 30, 20))
-        page.keyboard.type("c<b>too small")
+        page.keyboard.type("cn<b>too small")
         saved(page)
         expect(second.locator("#note")).to_have_value("<b>too small")
         expect(second.locator("#pills")).to_contain_text("Needs correctionCorrected")
@@ -195,7 +197,7 @@ def test_a_second_tab_follows_and_another_reviewer_has_to_ask(page, project):
         assert not is_tinted(page, at(page, 30, 15))
         assert not re.search("too small|1 decided", page.inner_text("body"))
         page.check("#show-others")
-        expect(page.locator("#others")).to_have_text("ann: Needs correction. Corrected it. “<b>too small”")
+        expect(page.locator("#others")).to_contain_text("ann: Needs correction. Corrected it. “<b>too small”")
 
 
 class GreyLevels(Source):
@@ -251,16 +253,17 @@ def test_a_corrected_case_is_exported_and_printed_as_corrected(page, project, tm
 
     with opened(page, project.out):
         assert printed()[1] == "ball: 128 px"
-        start_editing(page)
+        start_editing(page, size=1)
         page.mouse.click(*at(page, 30, 5))
         saved(page)
-        assert printed() == ("–", "–", "Correction not finished")
+        assert printed() == ("–", "ball: 129 px (model 128)", "Correction not finished")
         press(page, "a")
         saved(page)
-        assert printed() == ("–", "–", "Corrected")
+        assert printed() == ("–", "ball: 129 px (model 128)", "Corrected")
         line = export(page, tmp_path / "ann.csv")["scan"]
-    columns = ("reviewer", "reviewer_decision", "mask_corrected", "expected_dice")
-    assert [line[name] for name in columns] == ["ann", "corrected", "yes", ""]
+    columns = ("reviewer", "reviewer_decision", "mask_corrected", "expected_dice", "size", "size_unit")
+    assert [line[name] for name in columns] == ["ann", "corrected", "yes", "", "129", "px"]
+    (project.out / ".trustseg-verdicts.js").write_text("")  # as in a copy that was sent before the review
     visit(page, project.out / "report.html")
     page.fill("#own-name", "ann")
     import_table(page, tmp_path / "ann.csv")

@@ -1,6 +1,8 @@
 """Decisions, and the table that people edit too."""
 
 import csv
+import re
+from pathlib import Path
 
 import pytest
 from studies import write_rows
@@ -75,6 +77,24 @@ def test_what_a_person_does_in_a_spreadsheet_is_kept(predicted, separator, encod
         "-1.5",
         "ask the ward",
     )
+
+
+@pytest.mark.parametrize("name", ["libreoffice-utf-8.csv", "libreoffice-windows-1252.csv"])
+def test_a_table_that_libreoffice_saved_changes_only_what_was_edited(project, name):
+    """Calc 7.4 opened this test's table, with the last decision changed, and saved it with these two encodings."""
+    notes = {"007": "größer µm; „ok“", "1e5": "=1+1", "2024-03": 'two\nlines, "quoted"', "a": "0.50"}
+    project.add(*notes).predict()
+    page = project.page()
+    for case, note in notes.items():
+        page.decide(case, note=note)
+    table, varying = project.out / "decisions.csv", re.compile(rb"\d{4}-[-\d]+T[:.\d]+Z|#\w{16}")
+    present = iter(varying.findall(table.read_bytes()))  # the times and the digests of this run
+    table.write_bytes(varying.sub(lambda _: next(present), (Path(__file__).parent / "files" / name).read_bytes()))
+    assert not page.wait().state()["problems"]
+    assert [said(page, case) for case in notes] == list(
+        zip([*["accepted"] * 3, "correct"], notes.values(), strict=True)
+    )
+    assert [row["case"] for row in project.table(";" if "1252" in name else ",")] == list(notes)
 
 
 def test_a_row_typed_by_hand_is_read_and_an_unknown_word_is_pointed_out(predicted):

@@ -23,6 +23,7 @@ from review_samples import heart
 from trustseg.study.cases import Structure
 from trustseg.trust.faults import Fault
 from trustseg.workflows.review import serve_review
+from trustseg.worklist.reviews import Reviews
 
 SHAPE = (8, 40, 40)
 
@@ -137,7 +138,7 @@ def test_nothing_changes_out_of_sight(page, project):
     project.add("other").predict()
     with opened(page, project.outline(mask)):
         page.locator(".row", has_text="other").click()
-        press(page, "c", "Escape")
+        press(page, "c")
         page.locator(".row", has_text="scan").click()
         start_editing(page, size=1)
         go_to(page, 1)
@@ -213,3 +214,96 @@ def test_a_long_legend_opens_on_the_classes_in_doubt_and_can_be_searched(page, p
         expect(listed).to_have_text(["rib_64"])
         press(page)
         assert [is_tinted(page, at(page, 26, column)) for column in (14, 22)] == [True, False]
+
+
+def test_reviewers_find_where_they_disagree(page, project):
+    project.add("agreed", "open", "a_case_with_a_rather_long_name_0001").predict()
+    ben = project.outline(heart()).page("ben")
+    ben.edit("scan", "remove", at=[0, 20, 26], axis=0), ben.decide("scan"), ben.decide("agreed")
+    ann = project.page()
+    ann.decide("scan"), ann.decide("agreed"), ann.paint("a_case_with_a_rather_long_name_0001", 0, 1)
+
+    def marks():
+        rows = page.locator(".row").all()
+        return {row.get_attribute("title"): row.locator(".marks > *").all_text_contents() for row in rows}
+
+    with opened(page, project):
+        assert marks() == {"scan": [], "agreed": [], "open": [], "a_case_with_a_rather_long_name_0001": ["Corrected"]}
+        widths = [name.bounding_box()["width"] for name in page.locator(".row .name").all()]
+        assert min(widths) > 100  # a mark takes no room from the name
+        page.locator(".row", has_text="scan").click()
+        go_to(page, 1)
+        page.check("#show-others")
+        lowest = 2 * 7 / (8 + 7)
+        overlap = f"Mean Dice {(2 + lowest) / 3:.2f} against yours, {lowest:.2f} for left ventricle"
+        expect(page.locator("#others")).to_contain_text(overlap)
+        press(page)
+        assert evaluate(page, "[...viewer.stage.scene.outlines.at(-1).plane.outlines().keys()].sort()") == [1, 2]
+        assert (marks()["scan"], marks()["agreed"]) == (["Reviewers disagree"], ["Reviewers agree"])
+        page.select_option("#filter", label="Nobody has decided")
+        assert set(marks()) == {"open", "a_case_with_a_rather_long_name_0001"}
+        page.select_option("#filter", label="Reviewers disagree")
+        assert set(marks()) == {"scan"}
+        press(page, "c", "e", "w")
+        page.select_option("#scope", label="This slice")
+        go_to(page, 1)
+        page.mouse.click(*at(page, 20, 26))
+        expect(page.locator("#others")).to_contain_text("Dice 1.00 against yours")
+        size = 0.04 * (heart() == 3).sum()
+        expect(page.locator("#sizes > *").first).to_have_text(
+            f"Size of left ventricle{size * 7 / 8:.1f} mL the model had {size:.1f}"
+        )
+        press(page, "a")
+        saved(page)
+        assert marks() == {"scan": ["Corrected", "Reviewers agree"]}
+        page.uncheck("#show-others")
+        expect(page.locator("#others")).to_be_empty()
+        assert len(marks()) == 4 and "agree" not in page.inner_text("#rows").replace("agreed", "")
+
+
+def test_new_cases_are_marked_and_each_page_points_to_the_others_decisions(page, project):
+    project.add("old").predict()
+    with opened(page, project):
+        expect(page.locator("#elsewhere")).to_contain_text("export them there")
+        expect(page.locator(".marks")).to_have_count(0)
+        press(page, "a")
+        saved(page)
+    project.add("later").predict()
+    visit(page, project.out / "report.html")
+    expect(page.locator(".row", has_text="later").locator(".marks")).to_have_text("New")
+    expect(page.locator("#decided")).to_have_text("1 decided by ann")
+    page.click("text=Go on as ann")
+    page.locator(".row", has_text="later").click()
+    press(page, "c")
+    expect(page.locator("#decided")).to_have_text("2 decided")
+    expect(page.locator("#elsewhere")).to_contain_text("Only in this browser: 1 decision.")
+    expect(page.locator(".marks")).to_have_count(0)
+
+
+def test_an_idle_page_costs_no_work_and_forgets_that_the_server_was_away(page, project, monkeypatch):
+    project.add("a", "b").predict()
+    with serve_review(project.out, reviewer="ann") as server:
+        visit(page, server.address)
+    expect(page.locator("#trouble")).to_contain_text("does not answer")
+    press(page, "e")
+    expect(page.locator("#banners")).to_contain_text("does not answer")
+    with serve_review(project.out, reviewer="ann"):
+        expect(page.locator("body")).not_to_contain_text("does not answer", use_inner_text=True)
+
+        def state():
+            with page.expect_response("**/api/state*") as answer:
+                page.evaluate("dispatchEvent(new Event('focus'))")
+            return answer.value.json()
+
+        quiet = 0
+        while quiet < 2:
+            quiet = 0 if "cases" in state() else quiet + 1
+            page.wait_for_timeout(600)
+        calls = []
+        monkeypatch.setattr(Reviews, "sync", lambda *_, **__: calls.append("sync"))
+        monkeypatch.setattr(Reviews, "worked_on", lambda _: calls.append("state"))
+        page.wait_for_timeout(1600)
+        assert set(state()) == {"reviewer", "version"} and not calls
+        monkeypatch.undo()
+        (project.out / "decisions.csv").write_text("case,reviewer_decision\na,accepted")
+        expect(page.locator("#decided")).to_have_text("1 decided")

@@ -157,7 +157,7 @@ def test_the_whole_round(make, context, serve, run, tmp_path):
 
         server.stop(kill=True)
         unsent.draw(page, image)
-        page.keyboard.type("ctoo small")
+        page.keyboard.type("cntoo small")
         expect(page.locator("#saving")).to_contain_text("not saved yet")
         assert is_tinted(page, unsent.on_screen(page, image, unsent.start))
         if make is pictures:  # the tab is closed too, and the next one sends what it could not

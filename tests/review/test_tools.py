@@ -1,5 +1,7 @@
 """What each of the editor's tools makes of a mask, in any plane."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from report_samples import box
@@ -8,6 +10,7 @@ from scipy import ndimage
 
 from trustseg.review.interpolation import interpolate
 from trustseg.trust.faults import Fault
+from trustseg.worklist.records import load_case, save_case
 
 SHAPE = (12, 12, 12)
 
@@ -119,3 +122,14 @@ def test_a_swap_between_structures_is_one_step(project):
     assert np.array_equal(page.volume("scan", structure=1), disc == 2)
     assert len(page.get("case", case="scan").json()["history"]) == 1
     assert project.page().edit("scan", "undo", target="once")["corrected"] == []
+
+
+def test_lesions_are_measured_down_to_the_last_ones_removal(project):
+    page = project.outline(heart(2)).page()
+    record = load_case(project.out, "scan")
+    save_case(project.out, replace(record, lesions=({"label": "left ventricle"},)))
+    page.edit("scan", "remove", at=[0, 20, 26], axis=0)
+    ((left,),) = page.get("lesions", case="scan").json().values()
+    assert left["voxel"] == [1, 20, 26] and left["size"][0] == pytest.approx(40 * (heart(1) == 3).sum())
+    page.edit("scan", "remove", at=[1, 20, 26])
+    assert page.get("lesions", case="scan").json() == {"left ventricle": []}

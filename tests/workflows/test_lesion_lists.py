@@ -1,11 +1,14 @@
 """Lesions through calibrate, predict, the review page and evaluate, for another model's probabilities."""
 
 import math
+import re
+import shutil
 
 import nibabel
 import numpy as np
 import pytest
-from browsing import browser_context, is_tinted, on_screen, press, visit, watched_page
+from browsing import browser_context, is_tinted, on_screen, press, start_editing, visit, watched_page
+from browsing import evaluate as in_page
 from lesion_samples import AFFINE, write_lesion_study
 from playwright.sync_api import expect
 from studies import read_rows, save
@@ -16,6 +19,7 @@ from trustseg.workflows.calibrate import calibrate
 from trustseg.workflows.evaluate.run import evaluate
 from trustseg.workflows.predict.run import predict
 from trustseg.workflows.rated_cases import reading_outputs
+from trustseg.workflows.review import serve_review
 
 
 @pytest.fixture(scope="module")
@@ -76,6 +80,35 @@ def test_the_page_jumps_to_a_lesion(made):
             assert is_tinted(page, (x - 14, y + 14)) == (number < 2)
             slices.add(page.inner_text("#slice-label"))
         assert slices == {"Slice 3 of 8", "Slice 7 of 8"}
+
+
+def test_the_list_follows_the_reviewers_mask(made, tmp_path):
+    out = shutil.copytree(made[-1].report.parent, tmp_path / "review")
+    with (
+        serve_review(out, reviewer="ann", port=0) as server,
+        browser_context(offline=False) as context,
+        watched_page(context, served=True) as page,
+    ):
+        visit(page, server.address)
+        rows = page.locator(".lesion")
+        expect(rows.first).to_have_text(re.compile("1Diameter 4.53 mm.*Size 16 mm³.*Chance .*% that a rater marks it"))
+        start_editing(page, size=1)
+        rows.first.click()
+        press(page, "w")
+        assert 1 in in_page(page, "viewer.stage.scene.numbers.map(({ number }) => number)")
+        page.mouse.click(*on_screen(page, 0.5, 0.5))
+        expect(rows.first).to_contain_text("removed")
+        expect(page.locator("#lesion-group h3")).to_have_text("2 lesions the model had 3")
+        expect(page.locator("#sizes")).to_contain_text("16 mm³ the model had 32")
+        rows.nth(1).click()
+        press(page, "x")
+        page.mouse.click(*on_screen(page, 0.5, 0.5))
+        press(page, "b", "f")
+        page.mouse.click(*on_screen(page, 0.5, 0.5))
+        expect(rows.nth(3)).to_have_text("4newDiameter 2 mm Size 0.5 mm³")
+        expect(rows.nth(1)).to_contain_text("Size 15.5 mm³ Model's 4.53 mm, 16 mm³")
+        press(page, "Control+z", "Control+z", "Control+z")
+        expect(page.locator("#lesion-group h3")).to_have_text("3 lesions click to go to one")
 
 
 def test_evaluate_scores_by_object_and_holds_the_promise_to_account(made):

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
@@ -20,14 +20,17 @@ from trustseg.errors import InputError
 from trustseg.report.review.page import PICTURES
 from trustseg.review.effects import describe_effect
 from trustseg.review.guard import Guard
+from trustseg.review.measures import class_dice, present_lesions
 from trustseg.review.planes import PlaneQuery, plane_response
 from trustseg.review.tools import EDIT, Undo
+from trustseg.review.watching import Watch
 from trustseg.study.problems import some
 from trustseg.worklist.decisions import DECISION_WORDS, Decision
 from trustseg.worklist.edits import Editor
 from trustseg.worklist.maps import READER, SAMPLES
 from trustseg.worklist.records import CaseRecord
 from trustseg.worklist.reviews import CaseReview, Reviews, explained
+from trustseg.worklist.verdicts import describe_verdict
 
 _PICTURE = re.compile(r"[0-9a-f]{16}(-\w+)+\.js")
 _LONGEST_NOTE = 32_000  # what a spreadsheet's cell holds
@@ -40,14 +43,21 @@ class DecisionRequest(BaseModel):
     note: str | None = Field(None, max_length=_LONGEST_NOTE)
 
 
+class LesionQuery(BaseModel):
+    case: str
+    structure: NonNegativeInt = 0
+
+
 class ImportRequest(BaseModel):
     csv: str
     unnamed: str = ""  # the reviewer of the rows that name none
 
 
-def make_app(reviews: Reviews, reviewer: str, token: str, changed: Callable[[str], None]) -> ASGIApp:
+def make_app(
+    reviews: Reviews, reviewer: str, token: str, changed: Callable[[str], None], watch: Watch | None = None
+) -> ASGIApp:
     """Make one reviewer's server. `changed` is told each case whose files are due to be written."""
-    api = _Api(reviews, reviewer, changed)
+    api = _Api(reviews, reviewer, changed, watch or Watch(reviews))
     routes = [
         Route("/", _endpoint(api.page)),
         Route("/report.html", _endpoint(api.page)),
@@ -55,6 +65,8 @@ def make_app(reviews: Reviews, reviewer: str, token: str, changed: Callable[[str
         Route("/api/state", _endpoint(api.state)),
         Route("/api/case", _endpoint(api.case)),
         Route("/api/plane", _endpoint(api.plane)),
+        Route("/api/lesions", _endpoint(api.lesions)),
+        Route("/api/dice", _endpoint(api.dice)),
         Route("/api/decision", _endpoint(api.decide), methods=["POST"]),
         Route("/api/import", _endpoint(api.import_table), methods=["POST"]),
         Route("/api/edit", _endpoint(api.edit), methods=["POST"]),
@@ -63,7 +75,8 @@ def make_app(reviews: Reviews, reviewer: str, token: str, changed: Callable[[str
 
 
 class _Api:
-    def __init__(self, reviews: Reviews, reviewer: str, changed: Callable[[str], None]) -> None:
+    def __init__(self, reviews: Reviews, reviewer: str, changed: Callable[[str], None], watch: Watch) -> None:
+        self._watch = watch
         self._reviews = reviews
         self._worklist = reviews.worklist
         self._reviewer = reviewer
@@ -78,7 +91,13 @@ class _Api:
         return FileResponse(path, media_type="text/javascript")
 
     def state(self, asked: dict[str, Any]) -> Response:
-        """Tell the page how the whole review stands. Other reviewers' verdicts are left out unless it asks."""
+        """Tell the page how the whole review stands. Other reviewers' verdicts are left out unless it asks.
+
+        A page that has the present `version` is told only that.
+        """
+        self._watch.in_view = asked.get("case", "")
+        if (version := self._watch.version) == asked.get("version"):
+            return _json({"reviewer": self._reviewer, "version": version})
         cases = self._worklist.cases()
         worked = sorted((reviewer, name) for reviewer, name in self._reviews.worked_on() if name in cases)
         own = {
@@ -95,14 +114,16 @@ class _Api:
             problems.append(f"{table} says {some(odd)}. Write 'accepted', 'needs correction' or 'excluded' there.")
         listed = [(name, case.row.mask_digest, case.row.decision) for name, case in cases.items()]
         digest = hashlib.sha256(json.dumps(listed).encode()).hexdigest()[:16]
-        state = {"reviewer": self._reviewer, "list": digest, "cases": states, "problems": problems}
+        state = {"reviewer": self._reviewer, "version": version, "list": digest, "cases": states, "problems": problems}
         state["failedPromise"] = failed.warning if (failed := self._worklist.list_record().failed) else ""
         if asked.get("others", "0") not in ("", "0"):
             others: dict[str, list[dict[str, Any]]] = {}
             for reviewer, name in worked:
-                verdict = _verdict(self._reviews.review(reviewer, cases[name]))
-                if reviewer != self._reviewer and any(verdict[key] for key in verdict if key != "time"):
-                    verdict |= {"reviewer": reviewer, "corrected": bool(verdict["corrected"])}
+                review = self._reviews.review(reviewer, cases[name])
+                if reviewer != self._reviewer and (
+                    review.decision.decision or review.decision.note or review.corrected
+                ):
+                    verdict = describe_verdict(review) | {"reviewer": reviewer, "revision": review.revision}
                     others.setdefault(name, []).append(verdict)
             state["others"] = others
         return _json(state)
@@ -137,7 +158,16 @@ class _Api:
 
     def plane(self, asked: dict[str, Any]) -> Response:
         query = PlaneQuery.model_validate(asked)
-        return plane_response(self._editor(self._case(query.case), query.structure), query)
+        return plane_response(self._editor(self._case(query.case), query.structure, query.reviewer), query)
+
+    def lesions(self, asked: dict[str, Any]) -> Response:
+        query = LesionQuery.model_validate(asked)
+        editor = self._editor(self._case(query.case), query.structure)
+        return _json(present_lesions(editor, query.structure))
+
+    def dice(self, asked: dict[str, Any]) -> Response:
+        case = self._case(asked.get("case", ""))
+        return _json(class_dice(self._editor(case), self._editor(case, reviewer=asked.get("reviewer", ""))))
 
     def decide(self, asked: dict[str, Any]) -> Response:
         request = DecisionRequest.model_validate(asked)
@@ -169,18 +199,13 @@ class _Api:
             changes, before = editor.edit(edit.op, partial(edit.changes, editor), edit.id, target, edit.plane)
             review = self._reviews.review(self._reviewer, case)
         self._changed(case.name)
-        return _json(
-            {
-                "id": edit.id,
-                "revision": review.revision,
-                "changed": sum(change.size for change in changes.values()),
-                "effect": describe_effect(changes.values(), editor.scan, *edit.plane),
-                "stale": edit.revision not in (None, before) or review.revision != before + len(changes),
-                "corrected": review.corrected,
-                "unfinished": review.unfinished,
-                "saved": self._reviews.is_saved(self._reviewer, case),
-            }
-        )
+        outcome = {
+            "id": edit.id,
+            "changed": sum(change.size for change in changes.values()),
+            "effect": describe_effect(changes.values(), editor.scan, *edit.plane),
+            "stale": edit.revision not in (None, before) or review.revision != before + len(changes),
+        }
+        return _json(_case_state(review, self._reviews.is_saved(self._reviewer, case)) | outcome)
 
     def _case(self, name: str, digest: str | None = None) -> CaseRecord:
         if (case := self._worklist.cases().get(name)) is None:
@@ -189,27 +214,19 @@ class _Api:
             raise HTTPException(409, f"{name} has been predicted anew. Reload the page to see its mask.")
         return case
 
-    def _editor(self, case: CaseRecord, structure: int = 0) -> Editor:
-        editor = self._reviews.editor(self._reviewer, case)
+    def _editor(self, case: CaseRecord, structure: int = 0, reviewer: str = "") -> Editor:
+        """Open the case with this server's reviewer's masks, or with those of the colleague `reviewer`."""
+        if reviewer and (reviewer, case.name) not in self._reviews.worked_on():
+            raise HTTPException(404, f"{reviewer} has not worked on {case.name}.")
+        editor = self._reviews.editor(reviewer or self._reviewer, case)
         if structure >= len(case.structures):
             raise HTTPException(404, f"{case.name} has no structure number {structure}.")
         return editor
 
 
-def _verdict(review: CaseReview) -> dict[str, Any]:
-    word = review.decision.decision if review.decision.decision in DECISION_WORDS else None
-    return {
-        "decision": None if review.lapsed else word,
-        "lapsed": word if review.lapsed else None,
-        "note": review.decision.note,
-        "time": review.decision.time,
-        "corrected": review.corrected,
-    }
-
-
 def _case_state(review: CaseReview, saved: bool) -> dict[str, Any]:
     progress = {"revision": review.revision, "unfinished": review.unfinished, "saved": saved}
-    return _verdict(review) | progress | {"digest": review.case.row.mask_digest}
+    return describe_verdict(review) | progress | {"digest": review.case.row.mask_digest}
 
 
 def _endpoint(answer: Callable[[dict[str, Any]], Response]) -> Callable[[Request], Awaitable[Response]]:

@@ -18,6 +18,7 @@ class PlaneQuery(BaseModel):
     case: str
     layer: Literal["image", "mask", "model", "probability", "sample", "aleatoric", "epistemic", "novelty", "outer"]
     structure: NonNegativeInt = 0
+    reviewer: str = ""  # a colleague, whose mask is wanted
     axis: Axis = 0
     index: NonNegativeInt = 0
     channel: NonNegativeInt = 0

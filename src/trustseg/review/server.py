@@ -15,6 +15,7 @@ from filelock import Timeout
 
 from trustseg.errors import InputError
 from trustseg.review.app import make_app
+from trustseg.review.watching import Watch
 from trustseg.worklist.promise_check import PromiseChecker
 from trustseg.worklist.reviews import Reviews
 from trustseg.worklist.writing import enforce_promise
@@ -24,7 +25,8 @@ log = logging.getLogger(__name__)
 HOST = "127.0.0.1"
 _TICK = 0.1  # seconds
 _PAUSE = 0.4  # without an edit, before a case's files are written
-_FULL_SYNC = 1.5  # between two syncs of the whole folder, unless one takes long
+_LOOK = 1.0  # between two looks for what other programs have changed
+_RETRY = 15.0  # before what has failed is tried again, unless a sync takes long
 
 
 class ReviewServer:
@@ -36,12 +38,13 @@ class ReviewServer:
         self._checker = PromiseChecker(reviews)
         self._promise_failed = False
         self._due: dict[str, float] = {}  # when each edited case's files are to be written
+        self._watch = Watch(reviews)
         self._stopping = threading.Event()
         with ExitStack() as stack:
             listener, token = self._listen(port, stack)
             self._stack = stack.pop_all()
         self.address = f"http://{HOST}:{listener.getsockname()[1]}/{token}/"
-        app = make_app(reviews, reviewer, token, self._schedule)
+        app = make_app(reviews, reviewer, token, self._schedule, self._watch)
         self._server = uvicorn.Server(
             uvicorn.Config(
                 app,
@@ -111,7 +114,7 @@ class ReviewServer:
 
     def _keep_syncing(self) -> None:
         """Write masks shortly after their last edit, and watch for what other programs save."""
-        next_full_sync = 0.0
+        next_look = next_retry = 0.0
         while not self._stopping.wait(_TICK):
             began = time.monotonic()
             due = [case for case, moment in list(self._due.items()) if moment <= began]
@@ -119,14 +122,24 @@ class ReviewServer:
                 if due:
                     for case in due:
                         del self._due[case]
-                    self.reviews.sync(due)
-                elif began >= next_full_sync and not self._due:
-                    self.reviews.sync()
-                    self._test_promise()
-                    next_full_sync = time.monotonic() + max(_FULL_SYNC, min(5 * (time.monotonic() - began), 20))
+                    self._sync(due)
+                elif began >= next_look and not self._due:
+                    if self._watch.list_has_changed() or (self.reviews.problems and began >= next_retry):
+                        self._sync(None)
+                        next_retry = time.monotonic() + max(_RETRY, 100 * (time.monotonic() - began))
+                    elif changed := self._watch.changed_cases():
+                        self._sync(changed)
+                    next_look = time.monotonic() + max(_LOOK, min(5 * (time.monotonic() - began), 20))
             except Exception as error:  # the journals hold everything, so the next round can make up for this one
                 log.warning("The review's files could not be brought up to date: %s", error)
-                self._stopping.wait(10 * _FULL_SYNC)
+                self._watch.forget()
+                self._stopping.wait(_RETRY)
+
+    def _sync(self, cases: list[str] | None) -> None:
+        self._watch.note_change()  # so that the page need not wait for a long sync
+        self.reviews.sync(cases)
+        self._test_promise()
+        self._watch.note_change()
 
 
 def _stored_address(text: str) -> tuple[int, str]:

@@ -212,7 +212,7 @@ class Mend(Edit):
 
     def changes(self, editor: Editor) -> dict[int, Change]:
         self._check_all_shown(self.hidden)
-        case = editor.scan.case
+        case = editor.scan.worklist.records()[self.case]  # the scan's own record may be older
         fault = case.row.fault
         numbers = {structure.name: number for number, structure in enumerate(case.structures)}
         if fault is None or fault.kind not in ("swapped", "shifted", "mirrored"):

@@ -173,7 +173,9 @@ def carry_over(editor: Editor, index: int, old: History) -> bool:
         if old.corrected:
             op = OUTSIDE if old.is_from_outside else RESTORED
             change = Change.between(before, labels).encode()
-            editor.journal.append(Step(op=op, structure=structure.name, change=change, corrected=True))
+            voxel = scan.image.geometry.voxel_size or 1
+            step = Step(op=op, structure=structure.name, change=change, corrected=True, voxel_size=voxel)
+            editor.journal.append(step)
         save_mask(editor, index, labels, editor.revision, old.save.origin)
         if old.start.structure != structure.name:
             editor.journal.append(Step(op=RENAMED, structure=old.start.structure))

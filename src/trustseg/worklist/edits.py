@@ -5,10 +5,12 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 from pydantic import BaseModel, Field
 
+from trustseg.arrays import IGNORE
 from trustseg.errors import InputError
 from trustseg.worklist.changes import Change
 from trustseg.worklist.journal import Journal, now
@@ -34,6 +36,7 @@ class Step(BaseModel):
     plane: tuple[int, int] | None = None  # the axis and the index of the slice that was in view
     change: str = ""  # an encoded `Change`
     corrected: bool = False  # whether the labels now differ from the model's
+    voxel_size: float = 0  # of an edit: in the unit of the case's sizes
     model: str = ""  # of a start: the digest of the model's labels
     pixels: str = ""  # of a start or a save: the image's digest
     classes: tuple[str, ...] = ()  # of a start or a save
@@ -41,6 +44,13 @@ class Step(BaseModel):
     folder: str = ""  # of a save: within the reviewer's folder of the case
     origin: str = ""  # of a save: CORRECTED or ACCEPTED, or empty while the mask is unfinished
     files: dict[str, str] = {}  # of a save or a read: digests by name
+
+    @cached_property
+    def growth(self) -> np.ndarray:
+        """How many voxels each class gains, by its index."""
+        change = Change.decode(self.change)
+        gained, lost = (np.bincount(values, change.lengths, IGNORE) for values in (change.new, change.old))
+        return gained - lost
 
     def is_on_image_of(self, case: CaseRecord) -> bool:
         return case.pixels in ("", self.pixels)
@@ -234,6 +244,7 @@ class Editor:
                 edited[structure] = (start, applied + 1, labels)
                 step = Step(op=op, structure=start.structure, id=id, target=target, plane=plane, change=change.encode())
                 step.corrected = not np.array_equal(labels, self.scan.model(structure))
+                step.voxel_size = self.scan.image.geometry.voxel_size or 1
                 lines.append(step)
             self.journal.append(*lines)
             self._labels |= edited

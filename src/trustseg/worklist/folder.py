@@ -16,7 +16,7 @@ from trustseg.io.atomic import replacing
 from trustseg.io.names import CORRECTIONS, DECISIONS, REVIEW_STATE
 from trustseg.outputs.folder import OutputFolder
 from trustseg.outputs.write_log import WRITE_LOG, FileStatus, digest_of, file_version
-from trustseg.report.review.page import PICTURES, ReviewPages
+from trustseg.report.review.page import PICTURES, VERDICTS, ReviewPages
 from trustseg.worklist.records import RECORDS, CaseRecord, ListRecord, inside, is_inside, load_case, load_list
 from trustseg.worklist.upgrade import upgrade_folder
 
@@ -65,7 +65,9 @@ class Worklist:
         rows = [case.row for case in self.cases().values()]
         about = self._list
         pages = ReviewPages(self.path)
-        return pages.served(rows, about.promises, about.failures, about.model, about.all_cautions, about.measure)
+        return pages.served(
+            rows, about.promises, about.failures, about.model, about.all_cautions, about.measure, about.added
+        )
 
     def picture(self, name: str) -> Path | None:
         """One of the files that the page loads its previews from."""
@@ -138,6 +140,14 @@ class Worklist:
         with self.scratch() as scratch:
             (scratch / target.name).write_bytes(content)
             return self.place(scratch / target.name, target)
+
+    def save_verdicts(self, script: str) -> None:
+        """Replace the script from which report.html reads the decisions. It is hidden, and only a copy of them."""
+        target = self.path / VERDICTS
+        if not (target.is_file() and target.read_bytes() == script.encode()):
+            with self.scratch() as scratch:
+                (scratch / VERDICTS).write_bytes(script.encode())
+                (scratch / VERDICTS).replace(target)
 
     def remove(self, path: Path, keep: bool = False) -> None:
         """Delete one of a review's files. A person's file, or with `keep` any, is set aside instead."""

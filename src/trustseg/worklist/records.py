@@ -133,6 +133,7 @@ class ListRecord:
     model: str = "model"
     cautions: tuple[str, ...] = ()
     measure: str = "soft Dice"
+    added: tuple[str, ...] = ()  # the cases of the latest run that added any to an earlier list
     fingerprint: str = ""  # of the model and the options
     promise: Promise | None = None  # about the accepted cases
     failed: PromiseCheck | None = None  # while the spot checks refute that promise

@@ -29,6 +29,7 @@ from trustseg.worklist.maps import WrittenMaps
 from trustseg.worklist.outside_edits import OutsideEdits
 from trustseg.worklist.records import MANIFEST, RECORDS, CaseRecord, PredictedStructure
 from trustseg.worklist.scan import Scan, image_places
+from trustseg.worklist.verdicts import verdicts_script
 
 log = logging.getLogger(__name__)
 
@@ -211,7 +212,8 @@ class Reviews:
         if (editor := self._editors.get(key)) and editor.scan.shows(case):
             return editor
         if not keep:
-            return Editor(Scan(self.worklist, case), reviewer, self._journal(reviewer, case))
+            scans = (other.scan for other in list(self._editors.values()) if other.scan.shows(case))  # a colleague's
+            return Editor(next(scans, None) or Scan(self.worklist, case), reviewer, self._journal(reviewer, case))
         with self._opening:
             if not (editor := self._editors.get(key)) or not editor.scan.shows(case):
                 self._editors.pop(key, None)
@@ -273,6 +275,8 @@ class Reviews:
                         self._sync_masks(reviewer, chosen[name])
             with self._changing_decisions(), self._noting("manifest"):
                 self._write_manifest(cases)
+                reviews = (self.review(reviewer, cases[name]) for reviewer, name in self.worked_on() if name in cases)
+                self.worklist.save_verdicts(verdicts_script(reviews))
 
     def _unnamed_reviewer(self) -> str:
         """Whose work a file or a row is that names nobody. Among several reviewers that can't be known."""

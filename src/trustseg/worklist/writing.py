@@ -220,7 +220,9 @@ def write_lists(
             overruled[row.case] = row
     order = tuple(record.name for record in records)
     groups = dict(sorted((before.groups | about.groups).items()))
-    about = _with_spot_checks(folder, records, replace(about, order=order, overruled=overruled, groups=groups), before)
+    added = tuple(sorted(set(order) - set(before.order or order))) or before.added
+    about = replace(about, order=order, overruled=overruled, groups=groups, added=added)
+    about = _with_spot_checks(folder, records, about, before)
     write_record(folder / RECORDS / LIST_RECORD, LIST_JSON, about)
     with suppress(InputError):  # a link that leads out of the folder, which `review` reports
         reviews = Reviews(Worklist(folder))
@@ -276,7 +278,9 @@ def _write_tables(output: OutputFolder, records: Sequence[CaseRecord], about: Li
     write_csv(folder / REVIEW_TABLE, list(columns), table)
     _write_lesions(output, records)
     rows = [record.row for record in records]
-    ReviewPages(folder).finish(rows, about.promises, about.failures, about.model, about.all_cautions, about.measure)
+    ReviewPages(folder).finish(
+        rows, about.promises, about.failures, about.model, about.all_cautions, about.measure, about.added
+    )
     write_record(folder / RECORDS / LIST_RECORD, LIST_JSON, about)
     return table
 

@@ -7,7 +7,7 @@ travel inside scripts: one for the case, and one more for each further slab of a
 import base64
 import io
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -78,14 +78,19 @@ def _short(levels: np.ndarray) -> list[float]:
     return [int(level) if level.is_integer() else float(f"{level:.7g}") for level in levels.tolist()]
 
 
-def _describe_lesion(lesion: LesionView, grid: Geometry) -> dict[str, Any]:
-    """Describe a lesion for static/lesions.js. Its voxel is the (slice, row, column) of the full, upright grid."""
-    at = [round(index) for index in lesion.centre]
+def upright_voxel(centre: Sequence[float], grid: Geometry) -> list[int]:
+    """Return the (slice, row, column) of the full, upright grid that is nearest to an index of the image's array."""
+    at = [round(index) for index in centre]
     voxel = [grid.shape[axis] - 1 - at[axis] if flipped else at[axis] for axis, flipped in grid.display_turn()]
+    return [0, *voxel][-3:]
+
+
+def _describe_lesion(lesion: LesionView, grid: Geometry) -> dict[str, Any]:
+    """Describe a lesion for static/lesions.js."""
     return {
         "number": lesion.number,
         "label": lesion.label,
-        "voxel": [0, *voxel][-3:],
+        "voxel": upright_voxel(lesion.centre, grid),
         "size": [*map(_rounded, (lesion.size, lesion.size_low, lesion.size_high)), lesion.size_unit],
         "diameter": [
             *map(_rounded, (lesion.diameter, lesion.diameter_low, lesion.diameter_high)),

@@ -22,6 +22,7 @@ from trustseg.report.views import CaseView, ReviewRow
 
 PICTURES = "report"
 IDENTITY = ".trustseg-page.json"
+VERDICTS = ".trustseg-verdicts.js"  # which a review fills with its decisions
 _DOUBTFUL_DICE = 0.8
 _MOST_IN_DOUBT = 8  # classes at the head of a long legend
 _PICTURE_FILE = re.compile(r"([0-9a-f]{16})-\d+\.js")
@@ -52,15 +53,18 @@ class ReviewPages:
         model: str,
         cautions: Sequence[str] = (),
         measure: str = "soft Dice",
+        added: Sequence[str] = (),
     ) -> Path:
         """Write the page. `rows` are most in need of review first; `failures` are (input, why it was not read).
 
-        `cautions` stand at the top, and `measure` names what the expected Dice is.
+        `cautions` stand at the top, and `measure` names what the expected Dice is. `added` names the new cases.
         """
         pictured = self._keep_only({picture_name(row.case) for row in rows})
         identity = self._identity()
         earlier = {"list": identity["earlier_list"], "masks": list(identity["earlier_masks"].items())}
-        storage = {"served": False, "folder": identity["folder"], "earlier": earlier}
+        storage = {"served": False, "folder": identity["folder"], "earlier": earlier, "added": added}
+        if not (self._out / VERDICTS).exists():
+            (self._out / VERDICTS).touch()
         content = _content(rows, pictured, storage, measure)
         texts = {"promises": promises, "failures": failures, "model": model, "cautions": cautions}
         return write_page(self._out, "review.html", **content, **texts)
@@ -73,10 +77,11 @@ class ReviewPages:
         model: str,
         cautions: Sequence[str] = (),
         measure: str = "soft Dice",
+        added: Sequence[str] = (),
     ) -> str:
         """The page that `trustseg review` serves, which keeps its decisions on the server. No file is changed."""
         pictured = {match[1] for path in self._pictures.glob("*.js") if (match := _PICTURE_FILE.fullmatch(path.name))}
-        content = _content(rows, pictured, {"served": True}, measure)
+        content = _content(rows, pictured, {"served": True, "added": added}, measure)
         texts = {"promises": promises, "failures": failures, "model": model, "cautions": cautions}
         return render_page("review.html", **content, **texts)
 
@@ -119,6 +124,7 @@ def _content(rows: Sequence[ReviewRow], pictured: set[str], storage: dict[str, A
     return {
         "data": data,
         "layers": LAYERS,
+        "verdicts": VERDICTS,
         "flagged": flagged,
         "unfamiliar": unfamiliar,
         "curve": _curve(rows, flagged),

@@ -1,8 +1,10 @@
-// Decisions of a page that was opened from disk. They are kept in the browser, apart for each folder.
+// Decisions of a page that was opened from disk. They are kept in the browser, apart for each folder, and lie over
+// those that `trustseg review` has saved in the folder.
 /** @import { Case, Decision, Entry, ImportResult, OtherEntry } from "trustseg/types.js" */
 import { Decisions, UNDECIDED, timestamp } from "trustseg/decisions.js";
 import { banner, inputById, onInput } from "trustseg/dom.js";
 import { copyOlderDecisions, digestOfOlderRow } from "trustseg/older-decisions.js";
+import { sizeColumn } from "trustseg/exchange.js";
 import { CASES, REPORT } from "trustseg/report.js";
 import { Store } from "trustseg/storage.js";
 
@@ -17,13 +19,17 @@ export class BrowserDecisions extends Decisions {
   /** @type {Store<Partial<Entry>>} */ store = new Store(`trustseg/cases/${REPORT.folder}/`);
   /** @type {Store<OtherEntry[]>} */ otherStore = new Store(`trustseg/others/${REPORT.folder}/`);
   /** @type {Store<string>} */ nameStore = new Store(`trustseg/reviewer/${REPORT.folder}/`);
+  /** @type {Map<string, OtherEntry[]>} */ saved = new Map(); // in the folder, by case
 
   /** @param {() => void} onChange */
   constructor(onChange) {
     super(onChange);
     copyOlderDecisions(this.store);
     this.load();
-    onInput("own-name", (name) => this.nameStore.set("name", name));
+    for (const [name, entry] of /** @type {{ savedVerdicts?: [string, OtherEntry][] }} */ (window).savedVerdicts ?? []) {
+      this.saved.set(name, [...(this.saved.get(name) ?? []), entry]);
+    }
+    onInput("own-name", (name) => this.rename(name));
     // Each case has its own key, so that two tabs never overwrite each other's work.
     addEventListener("storage", ({ key }) => {
       if (![this.store, this.otherStore, this.nameStore].some(({ prefix }) => key?.startsWith(prefix))) return;
@@ -33,6 +39,36 @@ export class BrowserDecisions extends Decisions {
   }
 
   get reviewer() { return inputById("own-name").value.trim(); }
+
+  /** @param {string} name */
+  rename(name) {
+    inputById("own-name").value = name;
+    this.nameStore.set("name", name);
+    this.onChange();
+  }
+
+  /** How many cases each reviewer has decided in the folder. */
+  savedCounts() {
+    /** @type {Map<string, number>} */ const counts = new Map();
+    for (const item of REPORT.cases) {
+      for (const entry of this.saved.get(item.name) ?? []) {
+        if (lapse(entry, item).decision) counts.set(entry.reviewer, (counts.get(entry.reviewer) ?? 0) + 1);
+      }
+    }
+    return counts;
+  }
+
+  /** The reviewer's entry in the folder, unless the one in this browser is later. @param {Case} item */
+  savedFor(item) {
+    const saved = this.saved.get(item.name)?.find(({ reviewer }) => reviewer.toLowerCase() === this.reviewer.toLowerCase());
+    const time = this.entries.get(item.name)?.time ?? "";
+    return saved && !(time && (!saved.time || Date.parse(time) > Date.parse(saved.time))) ? saved : undefined;
+  }
+
+  /** @param {Case} item @returns {Entry} */
+  stored(item) {
+    return this.savedFor(item) ?? super.of(item);
+  }
 
   load() {
     for (const name of this.store.keys()) this.entries.set(name, this.store.get(name));
@@ -48,19 +84,22 @@ export class BrowserDecisions extends Decisions {
 
   /** @param {Case} item */
   of(item) {
-    return lapse(super.of(item), item);
+    return lapse(this.stored(item), item);
   }
 
   /** @param {Case} item */
   othersOn(item) {
-    return super.othersOn(item).map((entry) => lapse(entry, item));
+    const entries = [...super.othersOn(item), ...(this.saved.get(item.name) ?? [])].sort((a, b) => a.time.localeCompare(b.time));
+    const latest = new Map(entries.map((entry) => [entry.reviewer.toLowerCase(), entry]));
+    latest.delete(this.reviewer.toLowerCase());
+    return [...latest.values()].map((entry) => lapse(entry, item));
   }
 
   /** A decision made here is about the model's mask. A note alone leaves a lapsed decision lapsed.
    * @param {Case} item @param {Partial<Entry>} change */
   update(item, change) {
-    const before = super.of(item);
-    const about = "decision" in change || !before.decision ? { digest: item.digest, corrected: [] } : {};
+    const before = this.stored(item);
+    const about = "decision" in change || !before.decision ? { digest: item.digest, corrected: [], sizes: null } : {};
     this.keep(item.name, { ...before, ...change, ...about, time: timestamp() });
     this.onChange();
   }
@@ -83,7 +122,7 @@ export class BrowserDecisions extends Decisions {
   importRow(item, row) {
     const { reviewer } = row;
     const others = super.othersOn(item);
-    const stored = reviewer === this.reviewer ? super.of(item) : others.find((entry) => entry.reviewer === reviewer);
+    const stored = reviewer === this.reviewer ? this.stored(item) : others.find((entry) => entry.reviewer === reviewer);
     const entry = merge(stored ?? UNDECIDED, row, item);
     if (!entry) return false;
     const kept = others.filter((other) => other.reviewer !== reviewer);
@@ -117,7 +156,9 @@ function merge(stored, row, item) {
   const note = joinNotes(stored.note, row.note ?? "");
   if (decision && isLater && (digest === item.digest || !lapse(stored, item).decision)) {
     const corrected = word === "corrected" || row.mask_corrected === "yes" ? [0] : []; // a row doesn't say which structure
-    return { ...stored, decision, digest, time, note, corrected };
+    const cells = item.sizes.map(([label]) => row[sizeColumn(item, label).toLowerCase()]?.replace(",", "."));
+    const sizes = corrected.length ? cells.map((cell) => (cell && Number.isFinite(Number(cell)) ? Number(cell) : null)) : null;
+    return { ...stored, decision, digest, time, note, corrected, sizes };
   }
   return note === stored.note ? null : { ...stored, time: stored.time || time, note };
 }

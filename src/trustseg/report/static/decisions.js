@@ -7,10 +7,10 @@ export const DECISIONS = {
   excluded: { label: "Excluded", sign: "–", tone: "" },
 };
 /** @type {Entry} */
-export const UNDECIDED = { decision: null, lapsed: null, note: "", time: "", digest: "", corrected: [] };
+export const UNDECIDED = { decision: null, lapsed: null, note: "", time: "", digest: "", corrected: [], sizes: null, revision: 0 };
 export const EARLIER_MASK = "earlier"; // in place of the digest of masks that are gone
 
-export const timestamp = () => new Date().toISOString().replace(/\.\d+/, "");
+export const timestamp = () => new Date().toISOString();
 export const labelOf = (/** @type {Decision} */ decision) => (decision ? DECISIONS[decision].label : "");
 
 /** Decisions in memory. A subclass keeps them in the browser or on the server. */
@@ -18,6 +18,7 @@ export class Decisions {
   /** @type {Map<string, Partial<Entry> | null>} */ entries = new Map();
   /** @type {Map<string, OtherEntry[]>} */ others = new Map();
   /** @type {{ item: Case, decision: Decision }[]} */ past = [];
+  showsOthers = false; // whether the reviewer has chosen to see the others' verdicts
 
   /** @param {() => void} onChange */
   constructor(onChange) {
@@ -32,6 +33,11 @@ export class Decisions {
   /** Other reviewers' entries. @param {Case} item */
   othersOn(item) {
     return this.others.get(item.name) ?? [];
+  }
+
+  /** @param {Case} item */
+  shownOthersOn(item) {
+    return this.showsOthers ? this.othersOn(item) : [];
   }
 
   /** @param {Case} item @param {Partial<Entry>} change */

@@ -42,7 +42,10 @@ export class Editor {
       this.tell(job, answer);
     });
     server.on("refused", () => this.resync());
-    server.on("back", () => this.outdated && this.refresh());
+    server.on("back", () => {
+      banner("editor", "");
+      if (this.outdated) this.refresh();
+    });
     server.on("state", ({ cases }) => {
       for (const [name, { revision }] of Object.entries(cases)) this.noteRevision(name, revision, 0);
     });
@@ -169,7 +172,8 @@ export class Editor {
     toast(describeEffect(body.again ? "redo" : String(body.op), effect, viewer));
     if (!effect && edits && body.op !== "undo") edits.done = edits.done.filter(({ id }) => id !== body.id);
     this.onChange();
-    if (body.op !== "undo" || !effect || this.stroke || this.server.jobs.length) return;
+    const hasMovedOn = String(body.plane) !== String([viewer.axis, viewer.index]) || this.stroke || this.server.jobs.length;
+    if (body.op !== "undo" || !effect || hasMovedOn) return;
     if (effect.classes.some((value) => this.hidden.includes(value))) viewer.choose({ alone: null });
     const { stage, axis } = viewer;
     if (effect.voxel[axis] !== viewer.index) viewer.goTo(effect.voxel[axis]);

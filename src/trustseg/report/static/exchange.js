@@ -5,23 +5,32 @@
 import { downloadCsv, fromCsv, toCsv } from "trustseg/csv.js";
 import { EARLIER_MASK, labelOf } from "trustseg/decisions.js";
 import { byId, closableBanner, inputById, messageOf, required } from "trustseg/dom.js";
-import { REPORT, counted } from "trustseg/report.js";
+import { REPORT, counted, finalSizes } from "trustseg/report.js";
 
 const COLUMNS = [
   "rank", "case", "reviewer", "reviewer_decision", "note", "time",
   "model_decision", "expected_dice", "reason", "mask_changed", "mask_corrected", "mask_digest",
 ];
 
-/** Download the reviewer's rows. A page on disk adds those it imported from others, which no server keeps.
+/** The column for one of a case's sizes, as in review.csv. @param {Case} item @param {string} label */
+export const sizeColumn = (item, label) => (item.sizes.length > 1 ? `${label}_size` : "size");
+
+/** Download the reviewer's rows, with the final sizes. A page on disk adds those it imported from others, which no server keeps.
  * @param {BrowserDecisions | ServedDecisions} decisions */
 export function exportDecisions(decisions) {
-  const others = REPORT.cases.flatMap((item) => decisions.othersOn(item).map((entry) => toRow(item, entry.reviewer, entry)));
-  const own = REPORT.cases.map((item) => toRow(item, decisions.reviewer, decisions.of(item)));
-  downloadCsv("decisions.csv", toCsv(REPORT.served ? [COLUMNS, ...own] : [COLUMNS, ...others, ...own]));
+  const sized = [...new Set(REPORT.cases.flatMap((item) => item.sizes.map(([label]) => sizeColumn(item, label))))];
+  const imported = REPORT.served ? [] : REPORT.cases.flatMap((item) => {
+    const names = decisions.others.get(item.name)?.map(({ reviewer }) => reviewer);
+    return decisions.othersOn(item).filter(({ reviewer }) => names?.includes(reviewer)).map((entry) => toRow(item, entry.reviewer, entry, sized));
+  });
+  const own = REPORT.cases.map((item) => toRow(item, decisions.reviewer, decisions.of(item), sized));
+  downloadCsv("decisions.csv", toCsv([[...COLUMNS, ...sized, "size_unit"], ...imported, ...own]));
 }
 
-/** @param {Case} item @param {string} reviewer @param {Entry} entry */
-function toRow(item, reviewer, { decision, lapsed, note, time, digest, corrected }) {
+/** @param {Case} item @param {string} reviewer @param {Entry} entry @param {string[]} sized the columns of sizes */
+function toRow(item, reviewer, entry, sized) {
+  const { decision, lapsed, note, time, digest, corrected } = entry;
+  const sizes = new Map(finalSizes(item, entry).map(([label, value]) => [sizeColumn(item, label), value]));
   const isCorrected = corrected.length > 0;
   const word = isCorrected && (decision ?? lapsed) === "accepted" ? "corrected" : labelOf(decision ?? lapsed).toLowerCase();
   // A lapsed decision keeps the digest that it was about, so that it is lapsed wherever it is imported.
@@ -31,6 +40,7 @@ function toRow(item, reviewer, { decision, lapsed, note, time, digest, corrected
     item.rank, item.name, reviewer, word, note, word || note ? time : "",
     item.advice, isCorrected ? null : item.dice, item.reason, lapsed ? "yes" : "", isCorrected ? "yes" : "",
     `#${about}`, // the # keeps a spreadsheet from taking 12e34 for a number
+    ...sized.map((column) => sizes.get(column) ?? null), item.sizes[0]?.[4] ?? "",
   ];
 }
 

@@ -1,8 +1,10 @@
 // The review page starts here: this module makes its parts and joins them.
 import { BrowserDecisions } from "trustseg/browser-decisions.js";
+import { Colleagues } from "trustseg/colleagues.js";
 import { Controls } from "trustseg/controls.js";
 import { byId, closableBanner, findAll, inputById, onClick, required, selectById } from "trustseg/dom.js";
 import { exportDecisions, importDecisions } from "trustseg/exchange.js";
+import { showElsewhere } from "trustseg/elsewhere.js";
 import { Gestures } from "trustseg/gestures.js";
 import { bindKeys } from "trustseg/keys.js";
 import { Legend } from "trustseg/legend.js";
@@ -24,11 +26,14 @@ const toolbar = server && new Toolbar(viewer, server);
 const worklist = new Worklist(decisions, (item, changed) => {
   if (changed || !item) viewer.open(item, place.view);
   if (changed && document.activeElement === byId("note")) byId("note").blur();
+  if (server) server.inView = item?.name ?? "";
   verdict.showFacts(item);
   verdict.showDecision();
+  showElsewhere(decisions);
 });
 const verdict = new Verdict(decisions, worklist, viewer);
 const place = new Place(worklist, viewer);
+new Colleagues(viewer);
 new Legend(viewer);
 new LesionList(viewer);
 new Gestures(viewer, toolbar?.editor ?? null);
@@ -40,9 +45,8 @@ function showDecisions() {
   worklist.draw();
   verdict.showFacts(worklist.current);
   verdict.showDecision();
-  if (!viewer.isOpen) return;
-  viewer.catchUp();
-  controls.refresh();
+  showElsewhere(decisions);
+  if (viewer.isOpen) viewer.catchUp();
 }
 
 function toggleEditor() {
@@ -55,8 +59,16 @@ onClick("export", () => exportDecisions(decisions));
 onClick("import", () => byId("import-file").click());
 byId("import-file").onchange = () => importDecisions(decisions);
 byId("show-others").onchange = () => {
-  server?.askForOthers(inputById("show-others").checked);
-  verdict.showDecision();
+  const { checked } = inputById("show-others");
+  decisions.showsOthers = checked;
+  server?.askForOthers(checked);
+  for (const option of findAll("#filter .of-others")) Object.assign(option, { hidden: !checked, disabled: !checked });
+  if (selectById("filter").selectedOptions[0].disabled) {
+    selectById("filter").value = "all";
+    worklist.find(() => worklist.current);
+  }
+  showDecisions();
+  if (!viewer.isOpen) viewer.emit("change");
 };
 onClick("lapses", () => {
   selectById("filter").value = "lapsed";

@@ -1,7 +1,7 @@
 // Where the reviewer is: the case, the list's settings and the view. A reload returns to it, and so does a later visit.
 /** @import { Choices, View, Viewer } from "trustseg/viewer.js" */
 /** @import { Worklist } from "trustseg/worklist.js" */
-import { inputById } from "trustseg/dom.js";
+import { inputById, selectById } from "trustseg/dom.js";
 import { CASES, REPORT } from "trustseg/report.js";
 import { Store } from "trustseg/storage.js";
 
@@ -25,6 +25,7 @@ export class Place {
     const { worklist, viewer } = this;
     const saved = this.tab.get("place") ?? this.visit.get("place") ?? {};
     for (const id of FINDERS) if (saved.finders) inputById(id).value = saved.finders[id];
+    if (selectById("filter").selectedOptions[0]?.disabled !== false) selectById("filter").value = "all"; // the others are hidden again
     inputById("sort").value ||= "rank"; // the saved order may be one that the page no longer offers
     Object.assign(viewer.choices, saved.choices);
     worklist.searching = Boolean(inputById("search").value);

@@ -1,11 +1,12 @@
 // The page's data, and how its figures are worded.
-/** @import { Case, Figure, Report } from "trustseg/types.js" */
+/** @import { Case, Entry, Figure, Report, Size } from "trustseg/types.js" */
 import { byId } from "trustseg/dom.js";
 
 /** @type {Report} */
 export const REPORT = JSON.parse(byId("data").textContent);
 export const CASES = new Map(REPORT.cases.map((item) => [item.name, item]));
 
+const LARGE_VOLUME = 10_000; // mm³ from which a case's sizes are given in millilitres
 const THREE_FIGURES = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 
@@ -46,5 +47,24 @@ export function between([low, high], format) {
 /** @param {Case} item */
 export const likelyDice = (item) => (item.dice === null || !hasInterval(item) ? "" : between(item.range, twoPlaces));
 
-/** A case's sizes. Among three or more classes, those that are absent are left out. @param {Case} item */
-export const sizesFound = (item) => item.sizes.filter(([, value, , high]) => value || high || item.sizes.length <= 2);
+/** The sizes of the reviewer's mask, or else the model's. Only the model's have a range.
+ * @param {Case} item @param {Entry} entry @returns {Size[]} */
+export function finalSizes(item, { corrected, sizes }) {
+  if (!corrected.length) return item.sizes;
+  return item.sizes.map((size, n) => (sizes?.[n] === size[1] ? size : [size[0], sizes?.[n] ?? null, null, null, size[4]]));
+}
+
+/** A case's final sizes, each with the model's. Among three or more classes, those that are absent are left out.
+ * @param {Case} item @param {Entry} entry */
+export function sizesFound(item, entry) {
+  const sizes = finalSizes(item, entry).map((size, n) => ({ size, model: item.sizes[n][1], isChanged: size !== item.sizes[n] }));
+  return sizes.filter(({ size: [, value, , high], model }) => value || high || model || sizes.length <= 2);
+}
+
+/** The unit in which a case's sizes are shown, and how each figure is written. @param {Case} item @param {Entry} entry */
+export function sizeFormat(item, entry) {
+  const sizes = [...item.sizes, ...finalSizes(item, entry)];
+  const isLarge = sizes.some(([, value, , , unit]) => unit === "mm³" && (value ?? 0) >= LARGE_VOLUME);
+  const figure = (/** @type {Figure} */ size) => amount(isLarge && size !== null ? size / 1000 : size);
+  return { figure, unit: isLarge ? "mL" : item.sizes[0]?.[4] };
+}

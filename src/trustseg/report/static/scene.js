@@ -21,8 +21,17 @@ export async function composeScene(viewer, slice) {
   const isHere = voxel && voxel[slice.axis] === slice.index;
   const doubt = isHere ? { point: pointOf(voxel, slice.axis), radius: structure.doubt.radius } : null;
   const cross = viewer.picked && !editing ? pointOf(viewer.position, slice.axis) : null;
+  const numbers = lesionNumbers(viewer, slice);
   const [bitmaps, outlines] = await Promise.all([bitmapsOf(viewer, slice), outlinesOf(viewer, slice)]);
-  return { bitmaps, outlines, doubt, cross };
+  return { bitmaps, outlines, doubt, cross, numbers };
+}
+
+/** The numbers of the lesions that the slice cuts. @param {Viewer} viewer @param {Slice} slice */
+function lesionNumbers({ lesions, grid, choices }, { axis, index }) {
+  return (choices.mask ? lesions : []).flatMap(({ number, voxel, diameter }) => {
+    const radius = (diameter[0] ?? 0) / 2;
+    return Math.abs(voxel[axis] - index) * grid.spacing[axis] <= radius ? { number, point: pointOf(voxel, axis), radius } : [];
+  });
 }
 
 /** The image, the colour layer and the mask's fill. @param {Viewer} viewer @param {Slice} slice */
@@ -77,5 +86,6 @@ function outlinesOf(viewer, slice) {
   if (choices.mask) {
     description.structures.forEach((_, of) => add("mask", null, { width: of === chosen && !editing ? 2 : 1.5, halo: true }, of));
   }
+  if (viewer.overlay) add(viewer.overlay, binary ? "#fff" : null, { width: 3, dash: [2, 8], halo: true });
   return Promise.all(outlines);
 }

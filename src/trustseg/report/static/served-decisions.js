@@ -17,8 +17,9 @@ export class ServedDecisions extends Decisions {
     server.on("state", (state) => this.follow(state));
     server.on("sent", ({ job: { path, body }, answer }) => {
       const item = CASES.get(body.case);
-      if (item && path === "edit") super.update(item, { corrected: answer.corrected });
-      else if (item && server.jobs.every((job) => job.body.case !== body.case)) super.update(item, answer);
+      const { corrected, sizes, revision } = answer;
+      const isLatest = server.jobs.every((job) => job.body.case !== body.case);
+      if (item && (isLatest || path === "edit")) super.update(item, isLatest ? answer : { corrected, sizes, revision });
     });
   }
 
@@ -34,9 +35,7 @@ export class ServedDecisions extends Decisions {
     if (state === this.lastState) return;
     this.lastState = state;
     this.entries = new Map(Object.entries(cases));
-    this.others = new Map(Object.entries(others).map(([name, entries]) => {
-      return [name, entries.map((entry) => ({ ...entry, digest: "", corrected: entry.corrected ? [0] : [] }))];
-    }));
+    this.others = new Map(Object.entries(others));
     this.onChange();
   }
 

@@ -43,6 +43,8 @@ export class Server extends EventTarget {
   reviewer = "";
   trouble = "";
   withOthers = false;
+  inView = ""; // the open case, whose files the server watches closely
+  known = { version: "", about: "" }; // the last state that was taken, and the changes and the choice that it was asked with
   flushing = false;
   writing = false; // whether a mask's file still lacks a change that the server has taken
   hasProblems = false;
@@ -75,14 +77,17 @@ export class Server extends EventTarget {
 
   /** Returns whether the server is there, and still this reviewer's. A state that a change has overtaken is dropped. */
   async poll() {
-    const { changes } = this;
+    const about = () => `${this.changes} ${this.withOthers}`;
+    const asked = about();
     try {
-      /** @type {ServerState} */ const state = await requestJson("state", { query: this.withOthers ? { others: 1 } : {} });
+      const query = { others: Number(this.withOthers), case: this.inView, version: asked === this.known.about ? this.known.version : "" };
+      /** @type {ServerState} */ const state = await requestJson("state", { query });
       this.reviewer ||= state.reviewer;
       if (state.reviewer !== this.reviewer) {
         throw new Error(`The server now runs for ${state.reviewer}. Start it for ${this.reviewer}, or reload the page.`);
       }
-      if (changes === this.changes && !this.jobs.length) {
+      if (state.version !== query.version && asked === about() && !this.jobs.length) {
+        this.known = { version: state.version, about: asked };
         this.writing = Object.values(state.cases).some(({ saved }) => !saved);
         this.hasProblems = state.problems.length > 0;
         this.emit("state", state);

@@ -69,8 +69,9 @@ export class ExactSlice extends Slice {
 
   /** @param {number} structure @param {string} name */
   loadPlane(structure, name) {
-    const [kind, number] = name.split("/");
+    const [kind, number, reviewer] = name.split("/");
     if (kind === "mask") return this.server.whenIdle(() => this.fetch({ layer: kind, structure }));
+    if (kind === "theirs") return this.fetch({ layer: "mask", structure, reviewer });
     if (kind === "model") return this.fetch({ layer: kind, structure });
     if (kind === "probability") return this.fetch({ layer: kind, structure, class: number }, 255);
     const isThinned = this.pictures.description.steps.some((step) => step > 1);

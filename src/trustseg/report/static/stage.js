@@ -137,6 +137,11 @@ export class Stage {
       }
     }
     if (scene.doubt) drawCorners(context, matrix.transformPoint(new DOMPoint(...scene.doubt.point)), scene.doubt.radius * this.scale());
+    for (const { number, point, radius } of scene.numbers) {
+      const { x, y } = matrix.transformPoint(new DOMPoint(...point));
+      const reach = 0.75 * radius * this.scale() + 3;
+      drawText(context, String(number), x + reach, y - reach);
+    }
     if (scene.cross) drawCross(context, matrix.transformPoint(new DOMPoint(...scene.cross)));
     if (this.plane.millimetres) drawRuler(context, this.scale(), size[1] - 14);
     this.drawOnTop(context, matrix);
@@ -163,9 +168,14 @@ function drawRuler(context, scale, bottom) {
   const power = 10 ** Math.floor(Math.log10(most));
   const length = power * ([5, 2].find((factor) => factor * power <= most * 1.0001) ?? 1);
   strokePath(context, new Path2D(`M14 ${bottom}h${length * scale}`), "#fff", { width: 2, halo: true });
+  drawText(context, `${amount(length)} mm`, 14, bottom - 7);
+}
+
+/** @param {CanvasRenderingContext2D} context @param {string} text @param {number} x @param {number} y */
+function drawText(context, text, x, y) {
   context.save();
   Object.assign(context, { fillStyle: "#fff", font: "12px sans-serif", shadowColor: "#000", shadowBlur: 3 });
-  context.fillText(`${amount(length)} mm`, 14, bottom - 7);
+  context.fillText(text, x, y);
   context.restore();
 }
 

@@ -76,7 +76,7 @@ export class Toolbar {
     byId("size-value").textContent = `${editor.size} px`;
     fillSelect("paint-class", classes.slice(1), editor.value - 1);
     showField("paint-class", classes.length > 2);
-    showField("size", editor.hasBrush);
+    required(byId("size").parentElement).classList.toggle("unused", !editor.hasBrush);
     showField("scope", viewer.grid.isVolume);
     selectById("scope").value = viewer.choices.allSlices ? "volume" : "slice";
     findAll("[data-tool=relabel], #take-reader-class").forEach((button) => (button.hidden = classes.length < 3));

@@ -14,6 +14,7 @@ export interface Report {
   layers: { key: string; title: string; meaning: string; low: string; high: string; colours: number[][] }[];
   classColours: string[];
   raterColours: string[];
+  added: string[]; // the names of the new cases
   folder?: string; // only on disk, as is `earlier`
   earlier?: { list: string; masks: [name: string, digest: string][] };
 }
@@ -53,14 +54,18 @@ export interface Slab { images: string[][]; planes: Record<string, (string | nul
 
 export type Decision = "accepted" | "correct" | "excluded" | null;
 // `lapsed` is a decision about masks that the case no longer has. `corrected` lists structures by their index.
-export interface Entry { decision: Decision; lapsed: Decision; note: string; time: string; digest: string; corrected: number[] }
+// `sizes` are those of a corrected case, in the order of the model's. `revision` counts its edits.
+export interface Entry {
+  decision: Decision; lapsed: Decision; note: string; time: string; digest: string;
+  corrected: number[]; sizes: Figure[] | null; revision: number;
+}
 export interface OtherEntry extends Entry { reviewer: string }
 export interface ImportResult { imported: number; skipped: number; unknown: string[] }
 
 export interface ServerState {
-  reviewer: string; list: string; problems: string[]; failedPromise: string;
-  cases: Record<string, Entry & { revision: number; saved: boolean }>;
-  others?: Record<string, (Omit<OtherEntry, "corrected" | "digest"> & { corrected: boolean })[]>;
+  reviewer: string; version: string; list: string; problems: string[]; failedPromise: string;
+  cases: Record<string, Entry & { saved: boolean }>;
+  others?: Record<string, OtherEntry[]>;
 }
 
 export interface ServedCase {

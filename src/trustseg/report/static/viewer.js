@@ -1,6 +1,7 @@
 // What is shown of the current case. Choices of layer, outlines and window carry over from case to case.
-/** @import { Case, Point, Voxel } from "trustseg/types.js" */
+/** @import { Case, Entry, Point, Voxel } from "trustseg/types.js" */
 /** @import { Decisions } from "trustseg/decisions.js" */
+/** @import { Listed } from "trustseg/lesions.js" */
 /** @import { Plane, Window } from "trustseg/plane.js" */
 /** @import { Server } from "trustseg/server.js" */
 import { byId, clamp, required } from "trustseg/dom.js";
@@ -35,6 +36,7 @@ export class Viewer extends EventTarget {
     references: true,
     doubt: true,
     /** @type {string | null} */ only: null, // the one rater's outline to show, such as "raters/2"
+    /** @type {string | null} */ colleague: "", // whose outline to show, if they have one; null for nobody's
     /** @type {number[] | null} */ alone: null, // the one class to show, as [structure, class]
     /** @type {Record<string, (Window & { case: string }) | null>} */ windows: {}, // by kind of image and channel
   };
@@ -43,10 +45,12 @@ export class Viewer extends EventTarget {
   /** @type {Slice | null} */ slice = null; // the one that the controls ask for
   /** @type {{ slice: Slice, structure: number, mask: Plane | null } | null} */ shown = null; // the one on screen
   /** @type {Point | null} */ pointer = null;
+  /** @type {Listed[]} */ lesions = []; // those that are numbered in the picture
   position = [0, 0, 0];
   picked = false; // whether `position` is marked with a cross
   editing = false;
   failed = false;
+  overlaid = ""; // the colleague and the revision of the outline that was last asked for
   opened = Promise.resolve(); // when the case's first file has loaded, or failed to
   ticket = 0; // rises with each request for a picture, so that earlier ones give up
 
@@ -72,8 +76,27 @@ export class Viewer extends EventTarget {
   get index() { return this.position[this.axis]; }
   get layer() { return REPORT.layers.find(({ key }) => key === this.choices.layer && this.hasMap(key)); }
   get corrected() { return this.server ? this.decisions.of(required(this.item)).corrected : []; } // only it has corrections
-  get needsExact() { return this.editing || this.corrected.length > 0; } // previews lack corrections, and some pixels
+  get needsExact() { return this.editing || this.corrected.length > 0 || Boolean(this.colleague); } // previews lack corrections, and some pixels
+  get overlay() { return this.colleague ? `theirs/${this.colleague.revision}/${this.colleague.reviewer}` : ""; } // a plane's name
   get sliceStep() { return this.needsExact ? 1 : this.grid.steps[this.axis]; }
+
+  /** The other reviewer whose outline is shown. */
+  get colleague() {
+    if (!this.item || this.choices.colleague === null) return undefined;
+    const others = this.decisions.shownOthersOn(this.item).filter((entry) => this.differsFrom(entry));
+    return others.find(({ reviewer }) => reviewer === this.choices.colleague) ?? others[0];
+  }
+
+  /** Whether there is an outline of another reviewer's to show, which may differ from one's own. @param {Entry} entry */
+  differsFrom({ corrected, decision }) {
+    return Boolean(this.server) && this.isOpen && (corrected.length > 0 || (decision === "accepted" && this.corrected.length > 0));
+  }
+
+  /** @param {number} structure @param {number} value */
+  className(structure, value) {
+    const { name, classes } = this.description.structures[structure];
+    return classes.length > 2 ? classes[value] : name;
+  }
 
   /** @param {string} layer */
   hasMap(layer) {
@@ -217,6 +240,7 @@ export class Viewer extends EventTarget {
   update() {
     if (!this.pictures) return;
     const exact = this.needsExact;
+    this.overlaid = this.overlay;
     if (!exact) this.position[this.axis] -= this.index % this.sliceStep;
     const { axis, index, pictures } = this;
     if (this.slice?.axis !== axis || this.slice.index !== index || this.slice.exact !== exact) {
@@ -252,7 +276,8 @@ export class Viewer extends EventTarget {
   /** Load again after the server was away, or when it has a correction that this page did not know of. */
   catchUp() {
     if (this.failed && !this.isOpen) this.open(this.item);
-    else if (this.isOpen && (this.failed || this.slice?.exact !== this.needsExact)) this.update();
+    else if (this.isOpen && (this.failed || this.slice?.exact !== this.needsExact || this.overlaid !== this.overlay)) this.update();
+    else this.emit("change");
   }
 
   /** @param {string} layer */

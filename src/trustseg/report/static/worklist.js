@@ -1,9 +1,11 @@
 // The list of cases. Only the rows in view exist, so its length costs nothing.
 /** @import { Case, Entry } from "trustseg/types.js" */
 /** @import { Decisions } from "trustseg/decisions.js" */
+import { disagree } from "trustseg/colleagues.js";
 import { DECISIONS, labelOf } from "trustseg/decisions.js";
 import { byId, clamp, element, findAll, inputById, makeCanvas, onClick, onInput, required, selectById } from "trustseg/dom.js";
-import { REPORT, adviceFor, amount, counted, expectedDice, hasInterval, likelyDice, needsCheck, sizesFound } from "trustseg/report.js";
+import { REPORT, adviceFor, amount, counted, expectedDice, hasInterval, likelyDice, needsCheck } from "trustseg/report.js";
+import { sizeFormat, sizesFound } from "trustseg/report.js";
 
 const ROW = { base: 36, line: 16, indent: 56 }; // pixels: a row without its reason, a line of that, the room beside it
 
@@ -11,7 +13,10 @@ const ROW = { base: 36, line: 16, indent: 56 }; // pixels: a row without its rea
  * @param {Case} item @param {Entry} entry */
 export const isLeft = (item, { decision }) => (decision ? decision === "correct" : needsCheck(item));
 
-/** @type {Record<string, (item: Case, entry: Entry) => unknown>} */
+const ADDED = new Set(REPORT.added);
+
+/** `others` are the other reviewers' entries, if they are shown.
+ * @type {Record<string, (item: Case, entry: Entry, others: Entry[]) => unknown>} */
 const FILTERS = {
   all: () => true,
   review: needsCheck,
@@ -24,6 +29,9 @@ const FILTERS = {
   excluded: (item, { decision }) => decision === "excluded",
   lapsed: (item, { lapsed }) => lapsed,
   corrected: (item, { corrected }) => corrected.length,
+  new: (item, { decision }) => ADDED.has(item.name) && !decision,
+  disagree: (item, entry, others) => others.length && disagree([entry, ...others]),
+  nobody: (item, entry, others) => [entry, ...others].every(({ decision }) => !decision),
 };
 
 const totalSize = (/** @type {Case} */ item) => item.sizes.reduce((sum, [, value]) => sum + (value ?? 0), 0);
@@ -85,7 +93,7 @@ export class Worklist {
     const matching = REPORT.cases.filter((item) => {
       const entry = this.decisions.of(item);
       const text = `${item.name} ${item.reason} ${entry.note}`.toLowerCase();
-      return FILTERS[selectById("filter").value](item, entry) && words.every((word) => text.includes(word));
+      return FILTERS[selectById("filter").value](item, entry, this.decisions.shownOthersOn(item)) && words.every((word) => text.includes(word));
     });
     this.items = matching.sort(ORDERS[selectById("sort").value]);
     const total = counted(REPORT.cases.length, "case");
@@ -147,11 +155,11 @@ export class Worklist {
     this.reveal();
   }
 
-  /** Each row is as high as its whole reason needs, and a line more with a note. */
+  /** Each row is as high as its whole reason needs, and a line more for its marks and for a note. */
   layOut() {
     this.tops = [0];
     this.items.forEach((item, index) => {
-      const lines = (this.lineCounter?.lines(item.reason) ?? 1) + (this.decisions.of(item).note ? 1 : 0);
+      const lines = (this.lineCounter?.lines(item.reason) ?? 1) + [this.decisions.of(item).note, this.marks(item).length].filter(Boolean).length;
       this.tops.push(this.tops[index] + ROW.base + ROW.line * lines);
     });
     byId("rows").style.height = `${this.tops.at(-1)}px`;
@@ -174,17 +182,35 @@ export class Worklist {
     caption.textContent = byId("shown").textContent;
     body.replaceChildren();
     for (const item of this.items) {
-      const { decision, note, corrected } = this.decisions.of(item);
+      const entry = this.decisions.of(item);
+      const { decision, note, corrected } = entry;
+      const { figure, unit } = sizeFormat(item, entry);
       let dice = `${expectedDice(item)}\n${likelyDice(item)}`;
-      let sizes = sizesFound(item).map(([label, value, , , unit]) => `${label}: ${amount(value)} ${unit}`).join(", ");
+      const sizes = sizesFound(item, entry)
+        .map(({ size: [label, value], model, isChanged }) => `${label}: ${figure(value)} ${unit}${isChanged ? ` (model ${figure(model)})` : ""}`)
+        .join(", ");
       let words = [labelOf(decision), note];
       if (corrected.length) {
-        dice = sizes = "–"; // both are of the model's mask
+        dice = "–"; // it is of the model's mask
         words = decision === "accepted" ? ["Corrected", note] : [labelOf(decision), "Correction not finished", note];
       }
       const cells = [String(item.rank ?? ""), item.name, adviceFor(item), dice, sizes, item.reason, words.filter(Boolean).join(". ")];
       body.append(element("tr", "", ...cells.map((text) => element("td", "", text))));
     }
+  }
+
+  /** The words under a case's name, each with its tone. @param {Case} item */
+  marks(item) {
+    const entry = this.decisions.of(item);
+    const others = this.decisions.shownOthersOn(item);
+    const [isNew, disagrees, isOpen] = ["new", "disagree", "nobody"].map((filter) => FILTERS[filter](item, entry, others));
+    const marks = [];
+    if (isNew) marks.push(["New", "info"]);
+    if (entry.corrected.length) marks.push(["Corrected", "info"]);
+    if (disagrees) marks.push(["Reviewers disagree", "bad"]);
+    else if (this.decisions.showsOthers && isOpen) marks.push(["Nobody has decided", ""]);
+    else if (others.some(({ decision }) => decision)) marks.push(entry.decision ? ["Reviewers agree", "good"] : ["Decided by others", "good"]);
+    return marks;
   }
 
   /** @param {Case} item @param {number} index */
@@ -194,8 +220,9 @@ export class Worklist {
     const letters = [...item.name];
     const parts = [letters.slice(0, -8), letters.slice(-8)].map((part) => element("span", "", part.join("")));
     const name = element("span", "name", ...parts);
-    const title = element("span", "title", name, entry.corrected.length ? element("span", "mark", "corrected") : "");
-    const row = element("div", "row", stateMark(item, entry), title, interval(item), element("span", "dice", expectedDice(item)));
+    const row = element("div", "row", stateMark(item, entry), name, interval(item), element("span", "dice", expectedDice(item)));
+    const marks = this.marks(item).map(([text, tone]) => element("span", `pill ${tone}`, text));
+    if (marks.length) row.append(element("span", "marks", ...marks));
     row.append(element("span", "why", item.reason), entry.note && element("span", "noted", `Note: ${entry.note}`));
     row.title = item.name;
     row.onclick = () => this.select(item);
