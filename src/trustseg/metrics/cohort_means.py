@@ -178,7 +178,7 @@ def _from_sample(sizes: Sizes, weights: np.ndarray) -> _Correction:
     others = weights - sample
     bias = np.average(errors, weights=sample)
     shares = np.bincount(sizes.patient, sample) / sample.sum()
-    residuals = np.bincount(sizes.patient, sample * (errors - bias)) / sample.sum() / np.sqrt(1 - shares)
+    residuals = np.bincount(sizes.patient, sample * (errors - bias)) / sample.sum() / (1 - shares)  # a jackknife's
     patients = int(np.count_nonzero(shares))
     # A small sample may have missed the large errors, even where others that were checked show them.
     shown = (others * sizes.checked) @ (errors - bias) ** 2 / weights.sum()
@@ -199,7 +199,8 @@ def _from_sample(sizes: Sizes, weights: np.ndarray) -> _Correction:
 def _from_calibration(sizes: Sizes, weights: np.ndarray) -> _Correction:
     """Take the cohort as a whole to err as the calibration patients did. A part of it may err otherwise."""
     patients, bias = len(sizes.calibration), float(np.mean(sizes.calibration))
-    variance = max(float(np.var(sizes.calibration, ddof=1)), _least_variance(sizes, weights, patients))
+    shown = float((weights * sizes.checked) @ (sizes.final - sizes.model - bias) ** 2)
+    variance = max(float(np.var(sizes.calibration, ddof=1)), shown, _least_variance(sizes, weights, patients))
     noise = variance * (1 / patients + 1 / np.unique(sizes.patient).size)
     unchecked = weights @ ~sizes.checked
     share = unchecked * np.mean(weights > 0)  # of the whole cohort

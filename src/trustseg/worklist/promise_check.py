@@ -11,11 +11,10 @@ from trustseg.metrics.overlap import class_overlaps, soft_dice
 from trustseg.study.cases import CORRECTED
 from trustseg.trust.assessor import case_dice
 from trustseg.trust.quality_features import dice_by_measure
-from trustseg.worklist.corrections import ACCEPTED_BY_REVIEWER
 from trustseg.worklist.final_case import FinalCase
 from trustseg.worklist.maps import WrittenMaps
 from trustseg.worklist.outside_edits import cached_digest
-from trustseg.worklist.records import RETURNED, Promise, PromiseCheck
+from trustseg.worklist.records import Promise, PromiseCheck, was_accepted
 from trustseg.worklist.reviews import Reviews
 
 _SIGNIFICANCE = 0.05
@@ -38,7 +37,7 @@ class PromiseChecker:
             return None
         reviewers = self.reviews.reviewers()
         drawn = {name: FinalCase(self.reviews, cases[name], reviewers) for name in about.spot_checks if name in cases}
-        checked = [name for name, case in drawn.items() if case.status in (CORRECTED, ACCEPTED_BY_REVIEWER)]
+        checked = [name for name, case in drawn.items() if case.reviewers]
         if not checked:
             return None
         # Cases that were passed over count as good, so a reviewer who does the bad ones first can't fail the promise.
@@ -56,16 +55,18 @@ class PromiseChecker:
         """A one-sided binomial test by patient, whose loss is the share of their cases that were accepted and poor."""
         places = self.reviews.worklist.list_record().spot_checks
         by_patient: dict[int, dict[str, bool]] = {}
+        checked = 0
         for final in sample:
+            checked += bool(final.reviewers)
             row = final.case.row
-            was_accepted = row.decision == "accept" or row.reason == RETURNED
-            is_poor = was_accepted and final.status == CORRECTED and self._dice_of(final, promise) < promise.min_dice
+            is_in_doubt = was_accepted(row) and final.status == CORRECTED
+            is_poor = is_in_doubt and self._dice_of(final, promise) < promise.min_dice
             by_patient.setdefault(places[row.case], {})[row.case] = is_poor
         losses = sum(fmean(cases.values()) for cases in by_patient.values())
         chance = special.betainc(losses, len(by_patient) - losses + 1, promise.max_poor) if losses else 1
         poor = {name: is_poor for cases in by_patient.values() for name, is_poor in cases.items()}
         has_failed = bool(round(chance, 9) < _SIGNIFICANCE)
-        return PromiseCheck(promise, tuple(poor), tuple(filter(poor.get, poor)), has_failed)
+        return PromiseCheck(promise, tuple(poor), checked, tuple(filter(poor.get, poor)), has_failed)
 
     def _dice_of(self, final: FinalCase, promise: Promise) -> float:
         """Score the model against the final masks, in the promised measure."""

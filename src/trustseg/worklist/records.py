@@ -104,6 +104,7 @@ class PromiseCheck:
 
     promise: Promise
     cases: tuple[str, ...]  # on which it was tested
+    checked: int  # how many of them are finished
     poor: tuple[str, ...]  # those of them that were accepted, and needed a correction below the floor
     has_failed: bool
 
@@ -111,7 +112,7 @@ class PromiseCheck:
     def text(self) -> str:
         verdict = "The promise failed" if self.has_failed else "The spot checks did not refute the promise"
         return (
-            f"{verdict}: {len(self.poor):,} of {count(len(self.cases), 'spot check')} had been accepted though their "
+            f"{verdict}: {len(self.poor):,} of {count(self.checked, 'spot check')} had been accepted though their "
             f"{self.promise.dice_name} against the reviewer's mask was below {self.promise.min_dice:g}, where at most "
             f"{100 * self.promise.max_poor:g} in 100 were promised."
         )
@@ -166,6 +167,11 @@ class ListRecord:
         if case.name in self.spot_checks:
             row = replace(row, spot_check=self.spot_checks[case.name])
         return case if row is case.row else replace(case, row=row)
+
+
+def was_accepted(row: ReviewRow) -> bool:
+    """Whether the model accepted a listed case, even if it has since returned to review."""
+    return row.decision == "accept" or row.reason == RETURNED
 
 
 CASE_JSON = TypeAdapter(CaseRecord)

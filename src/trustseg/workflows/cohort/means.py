@@ -9,7 +9,7 @@ import numpy as np
 from trustseg.metrics.cohort_means import LEAST_PATIENTS, Mean, Sizes, mean_size, random_sample
 from trustseg.workflows.cohort.measuring import Measurement, reported_unit
 from trustseg.workflows.result import Row
-from trustseg.worklist.records import RETURNED, ListRecord
+from trustseg.worklist.records import ListRecord, was_accepted
 from trustseg.worklist.spot_checks import evenly_drawn
 
 EVERYONE = "all"  # the only subset of a cohort that is not divided
@@ -70,7 +70,7 @@ def _sizes(cases: Sequence[Measurement], label: str, basis: Basis) -> Sizes:
         checked=np.array([one.is_checked for one in cases]),
         sampled=np.array([row.case in basis.sample for row in rows]),
         orders=[
-            np.array([row.decision == "accept" or row.reason == RETURNED for row in rows]),
+            np.array([was_accepted(row) for row in rows]),
             np.arange(len(rows)),
             -np.nan_to_num([row.size_error for row in rows], nan=math.inf),
         ],

@@ -22,7 +22,7 @@ from trustseg.workflows.result import Result, Row, as_table
 from trustseg.worklist.corrections import STATUSES
 from trustseg.worklist.folder import Worklist
 from trustseg.worklist.promise_check import PromiseChecker
-from trustseg.worklist.records import PAGE, CaseRecord, ListRecord
+from trustseg.worklist.records import PAGE, CaseRecord, ListRecord, was_accepted
 from trustseg.worklist.reviews import Reviews, explained
 from trustseg.worklist.writing import enforce_promise, size_column
 
@@ -196,8 +196,8 @@ def _flow(cases: Sequence[Measurement], about: ListRecord) -> Flow:
     return Flow(
         predicted=wording.patients_of(cases),
         failed=len(about.failures),
-        listed=sum(one.case.row.decision == "review" for one in cases),
-        accepted=sum(one.case.row.decision == "accept" for one in cases),
+        listed=sum(not was_accepted(one.case.row) for one in cases),
+        accepted=sum(was_accepted(one.case.row) for one in cases),
         drawn=sum(bool(one.case.row.spot_check) for one in cases),
         statuses={status: counts[status] for status in STATUSES},
         reasons=wording.exclusion_reasons(cases),

@@ -74,10 +74,9 @@ def advice(cases: Sequence[Measurement], means: Sequence[Row], basis: Basis) -> 
     if needed := [row["patients_to_halve"] for row in means if not math.isnan(row["patients_to_halve"])]:
         drawn = len({one.group for one in included if one.case.name in basis.sample and one.is_checked})
         total = math.ceil((drawn + max(needed)) * len(included) / len({one.group for one in included}))
-        yield (
-            f"Spot checks of about {count(int(max(needed)), 'more patient')} would halve the intervals. "
-            f"To draw enough, run predict again with --spot-checks {total}."
-        )
+        is_drawn = total <= sum(bool(one.case.row.spot_check) for one in included)
+        how = "" if is_drawn else f" To draw enough, run predict again with --spot-checks {total}."
+        yield f"Spot checks of about {count(int(max(needed)), 'more patient')} would halve the intervals.{how}"
 
 
 def methods_text(
@@ -111,7 +110,7 @@ def methods_text(
     if any(row["bias_from"] in (SPOT_CHECKS, CALIBRATION) for row in means):
         said.append("The 95% intervals are by patient, and bound the mean that a review of every case would give.")
     if lines := mean_lines(means):
-        said.append(f"The means were as follows. {'; '.join(lines)}.")
+        said.append(f"The means were: {'; '.join(lines)}.")
     return " ".join(said)
 
 
