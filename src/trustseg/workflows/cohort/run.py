@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from unicodedata import normalize
 
 from trustseg.errors import InputError
 from trustseg.inference.lesion_list import LESIONS
@@ -136,9 +137,10 @@ def _size_columns(records: Sequence[CaseRecord]) -> list[str]:
 
 
 def _subsets(joined: Joined, by: str) -> dict[str, str]:
-    """Return each case's value in the joined column, where it has one."""
+    """Return each case's value in the joined column, where it has one. Values that look alike are one."""
     column = joined.column(by)
-    values = {case: cells[column] for case, cells in joined.cells.items() if cells[column].casefold() not in _NO_VALUE}
+    texts = {case: " ".join(normalize("NFC", cells[column]).split()) for case, cells in joined.cells.items()}
+    values = {case: text for case, text in texts.items() if text.casefold() not in _NO_VALUE}
     if not 0 < (different := len(set(values.values()))) <= _MOST_SUBSETS:
         fix = "Give --by a column of categories, such as a diagnosis or an age group."
         raise InputError(f"The column '{by}' has {count(different, 'different value')} among the cases.", fix)
