@@ -214,7 +214,7 @@ def use_tools(page: Page) -> None:
     page.select_option("#paint-class", index=0)
     for share in (0.4, 0.5, 0.6):
         go_to(share)
-        drag((x, y), (x + step, y))
+        drag((x + step, y), (x + 3 * step, y))
     timed(page, "interpolate", lambda: page.dispatch_event("#interpolate", "click"))
     for _ in range(3):
         page.keyboard.press("Control+z")

@@ -100,6 +100,19 @@ def test_holes_cuts_and_slices_in_each_plane(project, axis):
     assert np.array_equal(after("interpolate", 5, steps=steps), box(SHAPE, (1, 11), (1, 8), (0, 11)) + lesion)
 
 
+def test_interpolating_a_tumour_leaves_its_organ_and_other_tumours_alone(project):
+    organ = box(SHAPE, (0, 12), (0, 11), (0, 11)) - box(SHAPE, (4, 6), (0, 1), (0, 11))
+    tumour, other, leak = (
+        box(SHAPE, *spans) for spans in ([(2, 9), (2, 5), (2, 5)], [(4, 6), (8, 10), (8, 10)], [(5, 6), (3, 4), (3, 8)])
+    )
+    page = project.outline(organ + other + leak).page()
+    steps = []
+    for index in (2, 8):
+        stroke = np.flatnonzero(tumour * box(SHAPE, (index, index + 1))).tolist()
+        steps.append(page.edit("scan", "runs", runs=[n for at in stroke for n in (at, 1, 2)], plane=[0, index])["id"])
+    assert np.array_equal(made(page, "interpolate", steps=steps), organ + other + tumour)
+
+
 @pytest.mark.parametrize(
     ("fault", "spoil"),
     [

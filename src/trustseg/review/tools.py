@@ -257,7 +257,10 @@ class FillSlice(Edit):
 
 
 class Interpolate(Edit):
-    """Draw anew, between each two slices on which `steps` were made, the objects that those steps touched on both."""
+    """Draw anew, between each two slices on which `steps` were made, the objects that they painted or erased on both.
+
+    A class that the steps painted over gives way to those objects and fills what they leave, but otherwise stays.
+    """
 
     op: Literal["interpolate"]
     steps: list[str]  # their ids
@@ -268,30 +271,32 @@ class Interpolate(Edit):
         for step in editor.history(self.structure).edits:
             if step.id in self.steps and step.plane and step.plane[0] == axis:
                 made.setdefault(step.plane[1], []).append(Change.decode(step.change))
-        touched = {value for changes in made.values() for change in changes for value in change.classes}
-        classes = sorted(touched - set(self.hidden))
+        every = [change for changes in made.values() for change in changes]
+        touched = {value for change in every for value in change.classes} - set(self.hidden)
+        drawn = touched & {value for one in every for value in np.where(one.new, one.new, one.old).tolist()}
         after = labels.copy()
         planes = self._slices(after)
         corrected = {}
         for index, changes in made.items():
             changed = np.logical_or.reduce([change.on_plane(labels.shape, axis, index) for change in changes])
-            corrected[index] = _parts_at(changed | _holds(planes[index], classes), changed)
+            corrected[index] = _parts_at(changed | _holds(planes[index], drawn), changed)
         for first, last in pairwise(sorted(corrected)):
             if last - first > 1 and (corrected[first] & corrected[last]).any():
-                self._fill(planes[first : last + 1], corrected[first], corrected[last], classes, self._pixel(editor))
+                parts = np.stack([corrected[first], corrected[last]])
+                self._fill(planes[first : last + 1], parts, drawn, touched - drawn, self._pixel(editor))
         return Change.between(labels, after)
 
     @staticmethod
-    def _fill(planes: np.ndarray, first: np.ndarray, last: np.ndarray, classes: list[int], pixel: list[float]) -> None:
-        """Between the two outer planes, replace the objects that lie in line with their parts `first` and `last`."""
-        present = _holds(planes, classes)
-        box = bounding_box(present.any(axis=0) | first | last) or ()
-        planes, present = planes[:, *box], present[:, *box]
-        ends = [planes[at] * (present[at] & marked[box]) for at, marked in ((0, first), (-1, last))]
-        gap = planes[1:-1]
-        gap[_parts_at(present[1:-1], (first | last)[box])] = 0
-        shares = np.linspace(0, 1, len(planes))[1:-1]
-        np.copyto(gap, interpolate(ends[0], ends[1], shares, pixel), where=gap == 0)
+    def _fill(planes: np.ndarray, parts: np.ndarray, drawn: set[int], covered: set[int], pixel: list[float]) -> None:
+        """Between the two outer planes, replace the objects that lie in line with those two's corrected `parts`."""
+        ends = planes[[0, -1]]
+        ends *= (parts & _holds(ends, drawn)) | _holds(ends, covered)
+        footprint, present = parts[0] | parts[1], _holds(planes[1:-1], drawn)
+        box = bounding_box(footprint | present.any(axis=0) | ends.any(axis=0)) or ()
+        gap = planes[1:-1, *box]
+        new = interpolate(ends[0][box], ends[1][box], np.linspace(0, 1, len(planes))[1:-1], pixel)
+        is_free = _holds(gap, {0, *drawn, *covered})
+        np.copyto(gap, new, where=_parts_at(present[:, *box], footprint[box]) | (is_free & _holds(new, drawn)))
 
 
 class Threshold(Edit):
