@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -75,6 +76,18 @@ def test_masks_accepted_unchanged_leave_doubt_and_too_few_give_no_mean():
     assert np.ptp(mean_size(sizes, patient >= 0).interval) > 0.05 * model.mean()
     few = mean_size(sizes, patient >= 8)
     assert math.isnan(few.mean) and few.uncorrected == pytest.approx(model[16:].mean())
+
+
+def test_unchecked_cases_that_are_expected_to_be_far_off_widen_the_interval():
+    patient, _, model, truth = cohort(np.random.default_rng(5))
+    drawn, broken = patient < 20, patient >= 190
+    model = np.where(broken, 0, model)
+    sizes = sizes_of(patient, model, truth, drawn, drawn)
+    plain = mean_size(sizes, patient >= 0)
+    warned = mean_size(replace(sizes, expected_error=np.where(broken, 100.0, 10)), patient >= 0)
+    greater = (20 * 100**2 + 340 * 10**2) / 360 / 10**2 / 2
+    assert warned.mean == plain.mean
+    assert np.ptp(warned.interval) / np.ptp(plain.interval) == pytest.approx(greater**0.5, rel=0.1)
 
 
 def test_the_calibration_patients_bias_is_not_taken_for_each_subsets():

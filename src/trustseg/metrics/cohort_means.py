@@ -15,6 +15,7 @@ from scipy import special
 LEAST_PATIENTS = 3  # behind an estimate of the bias
 _CHECKED_PER_GAP = 4  # a part of the list counts as checked if it has this many checked cases for each other one
 _GAP_SPREAD = 1.5  # the errors of such a part may spread this much more than those of its checked cases
+_BY_CHANCE = 2  # the expected squared errors of the unchecked cases may exceed a sample's by this factor
 _UNSEEN_ERROR = 0.25  # of the mean size: errors are taken to spread at least as if one patient had one this large
 
 
@@ -29,6 +30,7 @@ class Sizes:
     sampled: np.ndarray  # as `random_sample` gives it
     orders: Sequence[np.ndarray] = ()  # keys by which a reviewer may have gone down the list, the lowest first
     calibration: Sequence[float] = ()  # each calibration patient's error; used if no case is `sampled`
+    expected_error: np.ndarray | None = None  # how far off each case is thought to be; NaN if that is not known
     atypical: np.ndarray | bool = False  # checked cases that were not drawn from, and say nothing of the others
 
 
@@ -183,7 +185,12 @@ def _from_sample(sizes: Sizes, weights: np.ndarray) -> _Correction:
     # A small sample may have missed the large errors, even where others that were checked show them.
     shown = (others * sizes.checked) @ (errors - bias) ** 2 / weights.sum()
     seen = patients * residuals @ residuals
-    variance = max(seen, shown, _least_variance(sizes, weights, patients))
+    variance = max(
+        seen,
+        seen * _missed_errors(sizes, others * ~sizes.checked, sample) / _BY_CHANCE,
+        shown,
+        _least_variance(sizes, weights, patients),
+    )
     scale = others.sum() * weights.sum()  # with the correction for a finite population
     due = weights @ (sizes.sampled & ~sizes.checked)
     return _Correction(
@@ -194,6 +201,17 @@ def _from_sample(sizes: Sizes, weights: np.ndarray) -> _Correction:
         patients=patients,
         spread=math.sqrt(variance * (weights @ ~sizes.checked)),
     )
+
+
+def _missed_errors(sizes: Sizes, unchecked: np.ndarray, sample: np.ndarray) -> float:
+    """Return how much greater the squared errors are expected to be in the unchecked cases than in the sample."""
+    if sizes.expected_error is None:
+        return 1
+    known = np.isfinite(sizes.expected_error)
+    squares = np.where(known, sizes.expected_error, 0) ** 2
+    if not (sample @ squares and unchecked @ known):
+        return 1
+    return float(unchecked @ squares / (unchecked @ known) / (sample @ squares / (sample @ known)))
 
 
 def _from_calibration(sizes: Sizes, weights: np.ndarray) -> _Correction:
