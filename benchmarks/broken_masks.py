@@ -4,6 +4,7 @@
 
 CHECKER is what `trustseg calibrate` made of those outputs and that manifest. Each round breaks another fifth of the
 split's masks, so that five rounds break each once. Last come the rounds with faults that no reason names.
+Rounds that WORK already holds are kept.
 """
 
 import argparse
@@ -27,7 +28,7 @@ def write_batch(
     cases: list[dict[str, str]], kinds: dict[str, str], root: Path, outputs: Path, folder: Path
 ) -> dict[str, float]:
     """Write a manifest and the outputs, broken as `kinds` says. Returns each mask's true Dice."""
-    (folder / "outputs").mkdir(parents=True)
+    (folder / "outputs").mkdir(parents=True, exist_ok=True)
     rng, rows, scores = np.random.default_rng(0), [("case", "group", "image")], {}
     for case in cases:
         name, image = case["case"], (root / case["image"]).resolve()
@@ -76,7 +77,8 @@ def main() -> None:
             kinds, folder = dict(zip(order[number::PARTS], turns, strict=False)), options.work / f"{title}-{number}"
             scores = write_batch(cases, kinds, options.manifest.parent, options.outputs, folder)
             words = "--predictions", folder / "outputs", "--min-dice", TARGET, "--out", folder / "review"
-            command("predict", options.checker, folder / "manifest.csv", *words)
+            if not (folder / "review" / "review.csv").exists():
+                command("predict", options.checker, folder / "manifest.csv", *words)
             for rank, row in enumerate(read_rows(folder / "review" / "review.csv"), start=1):
                 kind = kinds.get(row["case"], "sound")
                 result = {"kind": kind, "dice": scores[row["case"]], "accepted": row["decision"] == "accept"}
