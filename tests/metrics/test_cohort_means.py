@@ -81,7 +81,7 @@ def test_masks_accepted_unchanged_leave_doubt_and_too_few_give_no_mean():
 def test_unchecked_cases_that_are_expected_to_be_far_off_widen_the_interval():
     patient, _, model, truth = cohort(np.random.default_rng(5))
     drawn, broken = patient < 20, patient >= 190
-    model = np.where(broken, 0, model)
+    truth = model + 3 * (truth - model)
     sizes = sizes_of(patient, model, truth, drawn, drawn)
     plain = mean_size(sizes, patient >= 0)
     warned = mean_size(replace(sizes, expected_error=np.where(broken, 100.0, 10)), patient >= 0)
