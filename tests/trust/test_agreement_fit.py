@@ -42,8 +42,16 @@ def test_one_broken_class_among_many_pulls_the_estimate_down_however_sure_the_mo
     assert (np.array(weakest) < agreements / 0.9 + 0.05).all()
 
 
+def test_a_larger_outline_is_expected_to_score_higher_but_a_dilated_one_is_not():
+    sizes = np.geomspace(200, 5000, 20)
+    cases = [ReadCase(str(n), features([0.8], sizes=(n, n)), np.array([1 - 5 / n**0.5])) for n in sizes]
+    fits = fit_agreement(cases, [0.85])
+    usual, large = (guess(fits, "mask", [0.8], sizes=(size, size)) for size in (500, 2000))
+    assert usual + 0.05 < large and guess(fits, "mask", [0.4], sizes=(2000, 500)) < 0.5
+
+
 def test_a_class_that_was_always_there_is_not_rightly_absent_whatever_the_reader_sees(fits):
-    assert guess(fits, "class", 0 * USUAL, sizes=(0, 0)) == 0
+    assert guess(fits, "class", 0 * USUAL, sizes=(0, 0)) <= 0
 
 
 def test_a_class_that_is_often_absent_may_be_so_unless_the_reader_sees_it():

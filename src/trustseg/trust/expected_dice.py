@@ -30,7 +30,7 @@ class Estimator:
 
     def estimate(self, dice_features: DiceFeatures) -> float:
         features = dice_features.vector()
-        value = special.expit(features[0] + np.r_[1, features - self.centre] @ self.weights)
+        value = min(special.expit(features[0] + np.r_[1, features - self.centre] @ self.weights), dice_features.at_most)
         return float(min(value, self.when_empty) if dice_features.empty else value)
 
     def interval(self, estimate: float) -> tuple[float, float]:

@@ -36,6 +36,7 @@ class DiceFeatures:
     sampled_spread: float  # the standard deviation over them
     size: float  # the expected number of foreground pixels
     peak: float  # the highest probability
+    at_most: float = 1.0  # that the estimate may come to
 
     @property
     def empty(self) -> bool:
@@ -127,7 +128,7 @@ def quality_features(
         mask_only,
         where.pixel,
         agreement,
-        _confidence(sample, weights),
+        [1.0] * len(sizes) if mask_only else _confidence(sample),
         pixel_size=maps.grid.voxel_size or 1.0,
     )
 
@@ -151,12 +152,11 @@ def case_features(case: CaseMaps, slice_numbers: Sequence[int] = ()) -> dict[str
     return features
 
 
-def _confidence(sample: Maps, weights: np.ndarray | None) -> list[float]:
+def _confidence(sample: Maps) -> list[float]:
     """The soft Dice confidence of each class (Borges et al., arXiv 2402.10665)."""
-    weights = np.ones(len(sample.mask), np.float32) if weights is None else weights
     chosen = np.take_along_axis(sample.probability, sample.mask[None], 0)[0]
-    shared, marked = (np.bincount(sample.mask, values, sample.classes) for values in (chosen * weights, weights))
-    return (2 * shared / (marked + sample.probability @ weights).clip(1e-9))[1:].tolist()
+    shared, marked = (np.bincount(sample.mask, values, sample.classes) for values in (chosen, None))
+    return (2 * shared / (marked + sample.probability.sum(1)).clip(1e-9))[1:].tolist()
 
 
 def _may_be_marked(maps: Maps) -> np.ndarray:

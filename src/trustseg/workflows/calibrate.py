@@ -122,7 +122,8 @@ def calibrate(
         before = _Before(old, options)
         if old.source.files:
             if not second:
-                second = trained_reader(whole, cases, minutes and _READER_SHARE * minutes, out, device, progress)
+                learned = _without_test(whole, cases) if keep_test or split else whole
+                second = trained_reader(learned, cases, minutes and _READER_SHARE * minutes, out, device, progress)
                 clock = replace(clock, budget=max(clock.budget, clock.elapsed + _LEAST_SECONDS))
             old = _with_reader(old, second)
         after = LeftOutScores(old, study)
@@ -190,6 +191,12 @@ def _log_reader(model: Model) -> None:
     if dice := [one for fit in model.assessor.structures.values() for one in fit.reader_dice]:
         weakest = f", and {min(dice):.2f} in its weakest class" if len(dice) > 1 else ""
         log.info("The second reader's own Dice is %.2f%s.", sum(dice) / len(dice), weakest)
+
+
+def _without_test(study: CheckedStudy, calibration: Sequence[Case]) -> CheckedStudy:
+    """Drop the test split, except where it is calibrated on."""
+    names = {case.name for case in calibration}
+    return replace(study, cases=tuple(case for case in study.cases if case.split != "test" or case.name in names))
 
 
 def _with_reader(checker: Model, reader: Reader | None) -> Model:

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from trustseg.errors import InputError
@@ -36,12 +35,10 @@ def trained_reader(
     device: str | None,
     progress: Progress,
 ) -> Reader | None:
-    """Train a reader on the calibration cases, and on the study's others but for its test split.
+    """Train a reader on the calibration cases, and on the study's others.
 
     Where that can't be done, a warning says why, and there is none.
     """
-    names = {case.name for case in calibration}
-    study = replace(study, cases=tuple(case for case in study.cases if case.split != "test" or case.name in names))
     if (groups := len({case.group for case in study.cases})) < _LEAST_GROUPS:
         why = f"That takes {_LEAST_GROUPS} rated patients, and there are {groups}. Give more, or a model as --reader."
     else:
