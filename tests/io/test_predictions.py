@@ -84,7 +84,8 @@ def read_prediction(members, image, classes, values, structure=""):
     structures = [Structure(name, tuple(classes), tuple(values)) for name in ([structure, "x"] if structure else ["x"])]
     name, target = next(iter(targets_of(structures, DataOptions()).items()))
     files = PredictionFiles(("out",), {name: target}, {(image.source.paths, None): {"": members}})
-    read, notes = files.settled({}).read(image)
+    notes = []
+    read = dict(files.settled({}).read(image, notes))
     models = read[name]
     return SimpleNamespace(
         mask=models[0].mask if len(models) == 1 else None,
