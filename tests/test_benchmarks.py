@@ -18,5 +18,5 @@ def test_a_script_imports_only_names_that_exist(script, monkeypatch):
 
 def test_the_pages_name_every_script_that_measures_and_no_other():
     pages = "\n".join(path.read_text(encoding="utf-8") for path in FOLDER.glob("*.md"))
-    shared = {"browser.py", "nnunet_speed.py", "sets.py"}
+    shared = {"breakages.py", "browser.py", "nnunet_speed.py", "sets.py"}
     assert set(re.findall(r"benchmarks/(\w+\.py)", pages)) == set(SCRIPTS) - shared

@@ -178,6 +178,6 @@ def test_a_patient_with_many_scans_counts_once(patients):
 def test_it_says_what_it_can_promise(groups, least, words):
     fitted = StructureFit(lesions={1: LesionFit(RiskCurve(groups, tuple(least + LEVELS)))})
     trust = Assessor({"nodule": fitted}, 1, references=(Reference(np.zeros(2), np.eye(2), np.array([0, 1])),))
-    terms = trust.thresholds([Structure("nodule", ("background", "nodule"), (0, 1))], TrustSettings())
+    terms = trust.thresholds([Structure("nodule", ("background", "nodule"), (0, 1))], TrustSettings(measure="soft"))
     assert words in terms.promises[1]
     assert (terms.lesion_levels["nodule"][1] is not None) == words.startswith("misses")

@@ -66,7 +66,8 @@ def test_an_export_predicts_as_its_model(export, shape, flips):
     wanted, found = (trustseg.load(folder).predict(image, flips=flips) for folder in (MODEL, export))
     for name in (*MAPS, "expected_dice", "expected_dice_range", "novelty", "patch_score"):
         np.testing.assert_allclose(getattr(found, name), getattr(wanted, name), atol=1e-4, rtol=0, err_msg=name)
-    assert (found.decision, found.reason, found.sizes) == (wanted.decision, wanted.reason, wanted.sizes)
+    assert (found.decision, found.reason) == (wanted.decision, wanted.reason)
+    np.testing.assert_equal(vars(found.sizes["ball"]), vars(wanted.sizes["ball"]))  # a range may be NaN
 
 
 def test_predict_and_evaluate_need_no_torch(export, run, tmp_path):
@@ -143,7 +144,7 @@ def test_a_missing_package_gives_the_install_line(run, tmp_path, monkeypatch, pa
         ("model.onnx", lambda content: content[:-100], "model.onnx is cut off"),
         ("fitted.safetensors", lambda content: b"", "fitted.safetensors is cut off"),
         ("export.json", lambda content: content[:-100], "export.json is damaged"),
-        ("export.json", lambda content: content.replace(b'"format": 2', b'"format": 99', 1), "Upgrade trustseg"),
+        ("export.json", lambda content: content.replace(b'"format": 3', b'"format": 99', 1), "Upgrade trustseg"),
         ("export.json", lambda content: content.replace(b'"multiple"', b'"other"'), "damaged at multiple"),
         ("model.onnx", None, "model.onnx is missing"),
         ("export.json", None, "no model.json or export.json"),

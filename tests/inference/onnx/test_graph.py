@@ -19,6 +19,7 @@ from trustseg.plan.schema import Plan
 from trustseg.trust.assessor import Assessor, StructureFit
 from trustseg.trust.calibration import Calibration
 from trustseg.trust.novelty import fit_references
+from trustseg.trust.settings import TrustSettings
 
 FEW = {"members": 2, "draws": 4}
 
@@ -54,7 +55,8 @@ def assert_same_predictions(source, shapes):
     references = fit_references([case.summaries for case in source.maps(images)], ["one group"] * len(images))
     fitted = {task.structure.name: StructureFit(Calibration(1.2)) for task in source.tasks}
     models = [
-        Model(each, Assessor(fitted, 1e9, references=references)) for each in (source, convert(source, "model")[0])
+        Model(each, Assessor(fitted, 1e9, references=references), TrustSettings(measure="soft"))
+        for each in (source, convert(source, "model")[0])
     ]
     for index, image in enumerate(images):
         wanted, found = (model.predict(image.array, flips=index == 0) for model in models)
