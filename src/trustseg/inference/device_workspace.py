@@ -55,7 +55,8 @@ class DeviceWorkspace(Workspace):
 
         if fused:
             maps.probability.copy_(applied(maps.probability))
-        heads, least = maps.heads.unflatten(0, (-1, classes - 1)), torch.finfo(maps.heads.dtype).eps / 4
+        heads = maps.heads.unflatten(0, (-1, classes - 1))
+        least = torch.finfo(maps.heads.dtype).eps / 4
         for some in heads.split(max(_AT_ONCE // maps.probability.numel(), 1)):
             background = (1 - some.float().sum(1, keepdim=True)).clamp(min=least)
             some.copy_(applied(torch.cat([background, some.float()], 1))[:, 1:])

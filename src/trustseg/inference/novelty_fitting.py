@@ -92,7 +92,8 @@ def _cases(
 def _windows(source: TorchSource, study: CheckedStudy, case: Case, rng: np.random.Generator) -> Iterator[_Seen]:
     """Some of the windows that prediction would cut, of which half show a structure if that many do."""
     plan, loaded = source.plan, load_case(study, case)
-    image, canonical = prepare(loaded.image, plan.input), loaded.image.geometry.to_canonical
+    image = prepare(loaded.image, plan.input)
+    canonical = loaded.image.geometry.to_canonical
     panels = {
         name: resize_labels(plan.input.slices_first(canonical(masks)), image.shape[1:])
         for name, masks in loaded.panels().items()
@@ -113,7 +114,9 @@ def _bank(cases: Iterator[Iterator[_Seen]], rng: np.random.Generator) -> Novelty
     """Without a scale yet. A quarter of its cells lie on the classes, so that a small structure is familiar too."""
     level, drawn = None, []
     for case in cases:
-        points, marked, count = [], defaultdict[tuple[str, int], list[int]](list), 0
+        points = []
+        marked = defaultdict[tuple[str, int], list[int]](list)
+        count = 0
         for seen in case:
             level = _level_to_read(seen.features) if level is None else level
             points.append((values := cells(seen.features, level)[0]).flatten(0, -2).cpu())

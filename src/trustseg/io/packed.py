@@ -34,7 +34,8 @@ class Packer:
 class Packed:
     def __init__(self, content: bytes) -> None:
         end = 8 + int.from_bytes(content[:8], "little")
-        self.notes, self._arrays = json.loads(content[8:end].decode()), memoryview(content)[end:]
+        self.notes = json.loads(content[8:end].decode())
+        self._arrays = memoryview(content)[end:]
 
     def array(self, place: Place) -> np.ndarray:
         start, stop, dtype, shape, axes = place

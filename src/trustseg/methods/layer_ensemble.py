@@ -43,7 +43,8 @@ class LayerEnsemble(Averaged):
 
     def __init__(self, plan: Plan, tasks: Sequence[Task]) -> None:
         super().__init__(plan, tasks)
-        self._heads, stages = cast(int, plan.method.members), 2 * len(plan.network.widths) - 1
+        self._heads = cast(int, plan.method.members)
+        stages = 2 * len(plan.network.widths) - 1
         if self._heads > stages:
             cause = f"The method layer-ensemble can't put {self._heads} heads on a network of {stages} stages."
             raise InputError(cause, f"Set method.members to at most {stages}, or give more network.widths.")

@@ -108,7 +108,8 @@ class MrNetwork(nn.Module):
             nn.init.zeros_(parameter)
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, list[Tensor]]:
-        levels, counts = self.backbone.down(inputs), [raters for raters, _ in self.sizes]
+        levels = self.backbone.down(inputs)
+        counts = [raters for raters, _ in self.sizes]
         equal = inputs.new_tensor([[1 / count for count in counts for _ in range(count)]])
         _, _, spread, refined = self.segment(levels, inputs, equal)
         rater_logits = []

@@ -37,7 +37,8 @@ class RadialFlow(nn.Module):
     def transform(self, codes: Tensor) -> tuple[Tensor, Tensor]:
         """Return the codes in the base distribution's space, and the log-determinant (..., 1) of the Jacobian."""
         reaches, size = functional.softplus(self.reach), self.centres.shape[1]
-        pushes, log_determinant = functional.softplus(self.push) - reaches, torch.zeros_like(codes[..., :1])
+        pushes = functional.softplus(self.push) - reaches
+        log_determinant = torch.zeros_like(codes[..., :1])
         for centre, reach, push in zip(self.centres.unbind(), reaches.unbind(), pushes.unbind(), strict=True):
             offset = codes - centre
             nearness = 1 / (reach + torch.linalg.vector_norm(offset, dim=-1, keepdim=True))

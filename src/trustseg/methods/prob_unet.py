@@ -70,7 +70,8 @@ class LatentUNet(nn.Module):
         """Return the posterior's mean and deviation, from how each task's mask (B, 1, pixels) differs from `guess`."""
         summaries = []
         for probability, mask in zip(guess, masks, strict=True):
-            truth, unsure = votes(mask, probability.shape[1]), gini_impurity(probability)[:, None]
+            truth = votes(mask, probability.shape[1])
+            unsure = gini_impurity(probability)[:, None]
             surprise = (truth - probability * truth.sum(1, keepdim=True))[:, 1:]
             weights = torch.cat([unsure, surprise], 1)
             summaries.append(pooled(features, weights, (weights.abs() + unsure).sum(2) / 2))
@@ -96,7 +97,8 @@ class ProbUnet(Generative):
 
     def step(self, network: nn.Module, images: Tensor, masks: Tensor, progress: float) -> Tensor:
         network = cast(LatentUNet, network)
-        features, beta = network.features(images)[0], cast(float, self.settings.extra_weight)
+        features = network.features(images)[0]
+        beta = cast(float, self.settings.extra_weight)
         return self._bound(network, features, masks.flatten(2), beta)[0]
 
     def _bound(

@@ -114,7 +114,8 @@ class Tms(Method):
         return batches
 
     def _task_maps(self, evidence: Tensor, fusion: str) -> MapBatch[Tensor]:
-        fused, by_strength = FUSIONS[fusion](evidence), self.settings.sampling == "dirichlet"
+        fused = FUSIONS[fusion](evidence)
+        by_strength = self.settings.sampling == "dirichlet"
         return MapBatch(
             probability=opinion.probability(fused),
             aleatoric=opinion.aleatoric(fused)[:, None],

@@ -48,7 +48,8 @@ def confidence_mi(probability: ArrayLike, masks: ArrayLike) -> float:
         level = confidence[part].clip(0, 1) * np.float32(_LEVELS - 1)
         nearest = np.rint(level)
         for offset in range(-_REACH, _REACH + 1):
-            index, weight = nearest.astype(np.intp) + offset + _REACH, _kernel(nearest + offset - level)
+            index = nearest.astype(np.intp) + offset + _REACH
+            weight = _kernel(nearest + offset - level)
             by_outcome += [np.bincount(index, weight * w, by_outcome.shape[1]) for w in (1 - right[part], right[part])]
     # Wrong and right lie at the two ends of their scale, where each spills over into its neighbours alike.
     spill = _kernel(np.arange(_REACH + 1, dtype=np.float32))

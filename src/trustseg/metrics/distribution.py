@@ -74,7 +74,9 @@ def ncc(uncertainty: ArrayLike, masks: ArrayLike) -> float:
             # Measured from the first pixel, a constant map has a spread of exactly 0.
             origin = pairs[:, :1].copy() if origin is None else origin
             pairs -= origin
-            pixels, sums, products = pixels + pairs.shape[1], sums + pairs.sum(axis=1), products + pairs @ pairs.T
+            pixels = pixels + pairs.shape[1]
+            sums = sums + pairs.sum(axis=1)
+            products = products + pairs @ pairs.T
     spread = products - np.outer(sums, sums) / max(pixels, 1)
     if spread[0, 0] <= 0:
         return math.nan

@@ -135,7 +135,8 @@ def match_panel(panel: Sequence[Objects]) -> np.ndarray:
         best = sparse.csr_array((objects.count, len(table)))
         for earlier in range(rater):
             lesions = np.flatnonzero(table[:, earlier] != UNMATCHED)
-            iou, lesion_of = overlaps(objects, panel[earlier]), lesions[np.argsort(table[lesions, earlier])]
+            iou = overlaps(objects, panel[earlier])
+            lesion_of = lesions[np.argsort(table[lesions, earlier])]
             best = best.maximum(sparse.csr_array((iou.data, (iou.row, lesion_of[iou.col])), best.shape))
         lesion = _assign(best.tocoo(), ranked=False)
         new = lesion == UNMATCHED
@@ -146,7 +147,8 @@ def match_panel(panel: Sequence[Objects]) -> np.ndarray:
 
 
 def _assign(iou: sparse.coo_array, ranked: bool) -> np.ndarray:
-    matches, close = np.full(iou.shape[0], UNMATCHED), iou.data >= MATCH_IOU - 1e-12
+    matches = np.full(iou.shape[0], UNMATCHED)
+    close = iou.data >= MATCH_IOU - 1e-12
     row, column, fit = iou.row[close], iou.col[close], iou.data[close]
     alone = (np.bincount(row)[row] == 1) & (np.bincount(column)[column] == 1)
     matches[row[alone]] = column[alone]

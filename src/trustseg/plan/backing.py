@@ -29,7 +29,8 @@ def backing(
     `learned` has the images that trained the network to begin with. If that has folds, `by_every_fold` has theirs.
     """
     free = len(unlearned_groups(study, learned if by_every_fold is None else by_every_fold))
-    given, few = assign_roles(study, quiet=True), len(study.cases) - len(study.split("test")) <= _SOON_LEARNED
+    given = assign_roles(study, quiet=True)
+    few = len(study.cases) - len(study.split("test")) <= _SOON_LEARNED
     ample, *needs = _needs(settings)
     if not (study.split("calibration") and len(groups_of(given.calibrate)) >= needs[0]):
         for needed in (ample, *needs):

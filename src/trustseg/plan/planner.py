@@ -64,7 +64,8 @@ def make_plan(
     `encoder` describes the one that the settings name.
     """
     given = without_imagenet_scale(asked := config.get("input", {}))
-    expected, config = encoder if given == asked else IMAGENET, config | {"input": given}
+    expected = encoder if given == asked else IMAGENET
+    config = config | {"input": given}
     sliced: Config = {}
     if (
         len(measured[0].geometry.shape) == 3
@@ -141,7 +142,8 @@ def _input(measured: list[Measured], budget: _Budget, given: Config, expected: P
     }
     if not any(given.get(key) for key in ("size", "spacing", "longest")):
         decided |= _resolution(measured, budget, given.get("scale"))
-    channels, fixed = given.get("channels", decided["channels"]), given.get("normalisation") == "fixed"
+    channels = given.get("channels", decided["channels"])
+    fixed = given.get("normalisation") == "fixed"
     as_pretrained = _as_pretrained(measured, channels, expected) if expected else None
     return decided | (as_pretrained or _normalisation(measured, channels, fixed)) | given
 

@@ -48,7 +48,9 @@ def median_dice(dice: np.ndarray) -> np.ndarray:
 
 def _medians(rows: np.ndarray) -> np.ndarray:
     """The median of each row's defined values. Unlike np.nanmedian, quick on small tables and silent on rows of NaN."""
-    ranked, count, row = np.sort(rows, axis=1), (~np.isnan(rows)).sum(axis=1), np.arange(len(rows))
+    ranked = np.sort(rows, axis=1)
+    count = (~np.isnan(rows)).sum(axis=1)
+    row = np.arange(len(rows))
     return (ranked[row, (count - 1) // 2] + ranked[row, count // 2]) / 2
 
 

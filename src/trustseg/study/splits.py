@@ -160,7 +160,9 @@ def deal(cases: Sequence[Case], allowed: Sequence[Set[str]], source: str) -> dic
     """
     units = tied_groups(cases, _fingerprints(cases))
     sizes = Counter(units[case.group] for case in cases)
-    members, fold_of, filled = defaultdict[str, set[str]](set), dict[str, int](), [0] * len(allowed)
+    members = defaultdict[str, set[str]](set)
+    fold_of = dict[str, int]()
+    filled = [0] * len(allowed)
     for group, unit in units.items():
         members[unit].add(group)
     for unit in sorted(seeded_order(sizes), key=lambda unit: -sizes[unit]):

@@ -135,7 +135,8 @@ def training_cache(
 ) -> Cache:
     """Decode cases to train on. The model of `--from` completes their masks."""
     tasks = assign_heads(study)
-    merge, decoding = method_for(plan, tasks).merge, counting(progress, "Decoding")
+    merge = method_for(plan, tasks).merge
+    decoding = counting(progress, "Decoding")
     if start is None:
         return Cache(study, cases, tasks, plan, folder, decoding, merge)
     return Cache(study, cases, tasks, plan, folder, decoding, merge, PseudoLabels(start.model.source, tasks, cases))

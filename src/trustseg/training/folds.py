@@ -155,7 +155,8 @@ class FoldTrainer:
 
     def train(self, launch: Launch, seconds: float) -> None:
         """Train this process's networks, as far as they are unfinished, within `seconds`."""
-        deadline, finish = time.monotonic() + seconds, self.plan.training.finish or 0
+        deadline = time.monotonic() + seconds
+        finish = self.plan.training.finish or 0
         numbers = range(launch.rank, self._first_stage, launch.size)
         done = {n: self._learner(n).state.progress if checkpoints(self._folder(n)) else 0 for n in numbers}
         if left := [number for number in numbers if done[number] < 1]:
@@ -166,7 +167,9 @@ class FoldTrainer:
             self._finish(launch, deadline)
 
     def _train_folds(self, numbers: Sequence[int], launch: Launch, deadline: float) -> None:
-        starts, weights, runs = [*self.starts, self.start], dict[int, bytes](), []
+        starts = [*self.starts, self.start]
+        weights = dict[int, bytes]()
+        runs = []
         for number in numbers:
             if id(starts[number]) not in weights and not checkpoints(self._folder(number)):
                 weights[id(starts[number])] = self._first_weights(starts[number])

@@ -104,7 +104,9 @@ class Loop:
             self.learner.load_best()
 
     def _after_step(self) -> None:
-        before, earlier, self._stepped_at = self.learner.state.progress, self._stepped_at, self.clock.elapsed
+        before = self.learner.state.progress
+        earlier = self._stepped_at
+        self._stepped_at = self.clock.elapsed
         if self._timed and not self._in_time(self._stepped_at - earlier):
             return
         self._advance(self._stepped_at - earlier)

@@ -40,7 +40,8 @@ def new_source(plan: Plan, tasks: tuple[Task, ...], device: torch.device, fresh:
             fetch(plan.network, min(_DOWNLOAD_SHARE * 60 * (plan.training.minutes or math.inf), _MOST_DOWNLOAD_SECONDS))
             network = method.build(pretrained=True)
         except Exception as error:  # hubs, proxies and caches each fail in ways of their own
-            name, cause = plan.network.encoder or plan.network.name, str(error).strip().split("\n")[0][:200]
+            name = plan.network.encoder or plan.network.name
+            cause = str(error).strip().split("\n")[0][:200]
             log.warning("The pretrained weights of %s can't be downloaded (%s). Going on without them.", name, cause)
             plan = plan.model_copy(update={"network": plan.network.model_copy(update={"pretrained": False})})
     return TorchSource(plan, tasks, method, place_network(network, plan.input.network_ndim, device), device)

@@ -55,7 +55,9 @@ def _prepare(
     study: CheckedStudy, tasks: Sequence[Task], plan: Plan, cache: DiskCache, job: tuple[Case, str | None, str | None]
 ) -> Made:
     case, pixels, key = job
-    loaded, packer, rng = load_case(study, case, cache), Packer(), np.random.default_rng(0)
+    loaded = load_case(study, case, cache)
+    packer = Packer()
+    rng = np.random.default_rng(0)
     image = prepare(loaded.image, plan.input).astype(np.float16)
     panels, heads, locations = [], [], []
     for task in tasks:

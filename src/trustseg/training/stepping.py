@@ -28,7 +28,9 @@ class Stepper:
     """A batch that the device has no room for goes through the network in parts, whose gradients add up."""
 
     def __init__(self, learner: Learner, train: Cache, processes: Processes) -> None:
-        self._learner, self._processes, self._plan = learner, processes, learner.source.plan.training
+        self._learner = learner
+        self._processes = processes
+        self._plan = learner.source.plan.training
         self._parameters = list(learner.source.network.parameters())
         if not learner.source.method.head_rows() and any(train[index].unlabelled for index in range(len(train))):
             raise InputError(
@@ -65,7 +67,9 @@ class Stepper:
 
     def _passes(self, loss_of: LossOf, batch: Batch, fewest: int, progress: float) -> Tensor:
         """`fewest` is the least number of cases that a process has, since all must take the same number of passes."""
-        learner, device, losses = self._learner, self._learner.source.device, []
+        learner = self._learner
+        device = self._learner.source.device
+        losses = []
         parts = max(min(self._parts, fewest // _LEAST_CASES), 1)
         learner.optimiser.zero_grad()
         for indices in np.array_split(range(len(batch.images)), parts):

@@ -35,7 +35,8 @@ def draw_warps(
     for matrix in matrices:
         if rng.random() < 0.2:  # some stay as sharp as the images that will be predicted
             continue
-        angle, zoom = math.radians(rng.uniform(-plan.rotation, plan.rotation)), (1 + plan.zoom) ** rng.uniform(-1, 1)
+        angle = math.radians(rng.uniform(-plan.rotation, plan.rotation))
+        zoom = (1 + plan.zoom) ** rng.uniform(-1, 1)
         matrix[first, first] = matrix[second, second] = math.cos(angle) * zoom
         matrix[first, second], matrix[second, first] = -math.sin(angle) * zoom, math.sin(angle) * zoom
     matrices[:, :, :ndim] *= np.asarray(size) / np.asarray(source)[:, None]

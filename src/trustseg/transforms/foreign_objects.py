@@ -23,7 +23,8 @@ def with_foreign_object(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Paste an enlarged, flipped and tinted blob of `donor` into a (C, *spatial) image. Also return its mask."""
     box = random_box(array.shape[1:], side := rng.uniform(0.25, 0.7), rng)
-    shape, each = [span.stop - span.start for span in box], (len(array), *[1] * (array.ndim - 1))
+    shape = [span.stop - span.start for span in box]
+    each = (len(array), *[1] * (array.ndim - 1))
     piece = np.flip(_enlarged(donor, side * rng.uniform(0.25, 1), shape, rng), -2)
     piece = (piece - piece.mean()) * rng.uniform(0.7, 1.8) + rng.normal(array.mean(), 0.4) + rng.normal(0, 0.2, each)
     radius = np.sqrt(sum(axis**2 for axis in np.ix_(*(np.linspace(-1, 1, length + 2)[1:-1] for length in shape))))

@@ -30,7 +30,9 @@ def resize(array: np.ndarray, shape: Sequence[int]) -> np.ndarray:
 
 
 def _resample(source: np.ndarray, target: np.ndarray, axis: int) -> None:
-    old, new, rows = source.shape[axis], target.shape[axis], math.prod(source.shape[:axis])
+    old = source.shape[axis]
+    new = target.shape[axis]
+    rows = math.prod(source.shape[:axis])
     kernel = _wide_tent if source.ndim == 2 else _box if old >= 2 * new else _tent
     for outputs, inputs, weights in _band(old, new, kernel):
         if axis == source.ndim - 1:

@@ -89,7 +89,8 @@ def fit_agreement(cases: Sequence[ReadCase], reader_dice: Sequence[float]) -> tu
     """Fit each class. They share three weights, as there are few patients, and each has an offset of its own."""
     if not cases:
         return ()
-    dice, shares = np.array([case.dice for case in cases]), group_weights([case.group for case in cases])[:, None]
+    dice = np.array([case.dice for case in cases])
+    shares = group_weights([case.group for case in cases])[:, None]
     sizes = np.array([[(one.mask_size, one.reader_size) for one in case.features.agreement] for case in cases])
     agreement = np.array([[one.dice for one in case.features.agreement] for case in cases])
     confidence, marked = np.array([case.features.confidence for case in cases]), sizes[..., 0] > 0

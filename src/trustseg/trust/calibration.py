@@ -125,6 +125,7 @@ def fit_calibration(cases: Sequence[Pixels]) -> Calibration:
 
     # Probabilities stuck at 0 or 1 give no slope to follow, so softer scales are tried as starts too.
     starts = [np.r_[log_scale, np.zeros(len(logs) - 1)] for log_scale in (0, -1, -2, -3)]
-    start, bounds = min(starts, key=lambda start: objective(start)[0]), [(-4.0, 4.0)] * len(logs)
+    start = min(starts, key=lambda start: objective(start)[0])
+    bounds = [(-4.0, 4.0)] * len(logs)
     fitted = optimize.minimize(objective, start, jac=True, bounds=bounds, options={"maxiter": 30, "ftol": 1e-5}).x
     return Calibration(float(np.exp(fitted[0])), (0.0, *fitted[1:].tolist()))

@@ -39,7 +39,9 @@ def outline_candidates(maps: Maps | LabelMap, label: int, least_peak: float = 0)
     parts = Objects.at(shape, pixels[masked])
     reported = np.full(pixels.size, _NOBODY)
     reported[masked] = parts.owner
-    usual, wide, peaks = reported.copy(), reported.copy(), _peaks(parts, values[masked])
+    usual = reported.copy()
+    wide = reported.copy()
+    peaks = _peaks(parts, values[masked])
     for level in levels:
         at = np.flatnonzero(masked | (values >= level))
         above = Objects.at(shape, pixels[at])

@@ -173,7 +173,8 @@ def _structure(
     if with_reader := any(name in case.reader_dice for case in kept):
         base, kept = _with_reader(name, base, kept)
     everyone = [*choose, *kept]
-    first, rated = everyone[0].features[name], [case for case in everyone if name in case.observed]
+    first = everyone[0].features[name]
+    rated = [case for case in everyone if name in case.observed]
     estimators: dict[str, Estimator] = {}
     expected: dict[str, list[float]] = {}
     for key in first.dice_features:

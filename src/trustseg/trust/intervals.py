@@ -59,7 +59,8 @@ class Size:
         if errors is None:
             return min(round(self.low), self.mask), max(round(self.high), self.mask)
         centre, below, above = self._scale()
-        low, high = max(centre + min(errors[0], 0) * below, 0), centre + max(errors[1], 0) * above
+        low = max(centre + min(errors[0], 0) * below, 0)
+        high = centre + max(errors[1], 0) * above
         return min(round(low**2), self.mask), max(round(high**2), self.mask)
 
 

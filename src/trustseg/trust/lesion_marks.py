@@ -36,7 +36,8 @@ class Marks:
 
     @classmethod
     def of(cls, maps: Maps | LabelMap, masks: np.ndarray, label: int) -> "Marks":
-        found, panel = outline_candidates(maps, label), [Objects.of(mask, label) for mask in masks]
+        found = outline_candidates(maps, label)
+        panel = [Objects.of(mask, label) for mask in masks]
         hits, drawn = np.zeros((len(panel), found.peaks.size)), np.full((len(panel), found.peaks.size, 2), np.nan)
         left = []
         for rater, (mask, objects) in enumerate(zip(masks, panel, strict=True)):

@@ -44,7 +44,8 @@ def locate(
     cells = np.zeros((2, len(places)), int)  # each pixel's row and column, with the outline's box cut into 9 by 9
     if marked.any():
         for cell, (axis, flipped) in zip(cells, turn[-2:], strict=True):
-            low, high = indices[axis][marked].min(), indices[axis][marked].max() + 1
+            low = indices[axis][marked].min()
+            high = indices[axis][marked].max() + 1
             cell[:] = (9 * (indices[axis] + 0.5 - low) / (high - low)).clip(0, 8)
             if flipped:
                 cell[:] = 8 - cell

@@ -128,7 +128,8 @@ def alarm_level(scores: Sequence[float], groups: Sequence[str], false_alarms: fl
     finite = np.isfinite(scores)  # one infinite score must not raise the level so far that nothing is flagged
     if not finite.any():
         return 0.0
-    values, weights = np.asarray(scores)[finite], group_weights(np.asarray(groups)[finite].tolist())
+    values = np.asarray(scores)[finite]
+    weights = group_weights(np.asarray(groups)[finite].tolist())
     count = round(weights.sum())
     if count * false_alarms < 1:
         mean = np.average(values, weights=weights)

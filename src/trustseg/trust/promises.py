@@ -38,7 +38,8 @@ class Thresholds:
 
     def withdrawn(self, why: str) -> "Thresholds":
         """Return thresholds that accept no case and promise nothing."""
-        levels, said = dict.fromkeys(self.outer_levels), f"Nothing is promised: {why}."
+        levels = dict.fromkeys(self.outer_levels)
+        said = f"Nothing is promised: {why}."
         return replace(self, outer_levels=levels, accept_from=None, promises=(said,), lesion_levels={}, acceptance=said)
 
 

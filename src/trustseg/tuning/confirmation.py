@@ -162,7 +162,8 @@ def _means(rows: Sequence[Scores]) -> Scores:
 
 
 def _in_time(scores: Iterator[Scores], seconds: float) -> list[Scores]:
-    deadline, rows = time.monotonic() + seconds, list(itertools.islice(scores, _LEAST_CASES))
+    deadline = time.monotonic() + seconds
+    rows = list(itertools.islice(scores, _LEAST_CASES))
     while time.monotonic() < deadline and (row := next(scores, None)):
         rows.append(row)
     return rows

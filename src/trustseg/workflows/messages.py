@@ -78,7 +78,9 @@ def logged_to(path: Path) -> Iterator[None]:
 @contextmanager
 def collected_warnings() -> Iterator[list[str]]:
     """Yield a list that holds the warnings that were logged, once the block has ended."""
-    logger, handler, warnings = logging.getLogger("trustseg"), BufferingHandler(sys.maxsize), list[str]()
+    logger = logging.getLogger("trustseg")
+    handler = BufferingHandler(sys.maxsize)
+    warnings = list[str]()
     handler.setLevel(logging.WARNING)
     logger.addHandler(handler)
     try:

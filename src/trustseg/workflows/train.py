@@ -87,7 +87,9 @@ def train_with(
 
     Under torchrun, every process calls this, and every process gets the model.
     """
-    started, place, launch = started or time.monotonic(), choose_device(device), current_launch()
+    started = started or time.monotonic()
+    place = choose_device(device)
+    launch = current_launch()
     if place.type == "mps" and launch.size > 1:  # which has no way to add up gradients
         place = torch.device("cpu")
     several = isinstance(data, Sequence) and not isinstance(data, str)

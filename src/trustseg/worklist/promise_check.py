@@ -14,7 +14,7 @@ from trustseg.trust.quality_features import dice_by_measure
 from trustseg.worklist.final_case import FinalCase
 from trustseg.worklist.maps import WrittenMaps
 from trustseg.worklist.outside_edits import cached_digest
-from trustseg.worklist.records import Promise, PromiseCheck, was_accepted
+from trustseg.worklist.records import Promise, SpotCheckOutcome, was_accepted
 from trustseg.worklist.reviews import Reviews
 
 _SIGNIFICANCE = 0.05
@@ -27,7 +27,7 @@ class PromiseChecker:
         self.reviews = reviews
         self._dice: dict[tuple[object, ...], float] = {}
 
-    def check(self) -> PromiseCheck | None:
+    def check(self) -> SpotCheckOutcome | None:
         """Test the promise. None if there is none, or no spot check has been made.
 
         Spot checks that have failed it go on doing so, however many are added, until their masks or its terms change.
@@ -51,7 +51,7 @@ class PromiseChecker:
             return about.failed
         return found
 
-    def _test(self, promise: Promise, sample: Iterable[FinalCase]) -> PromiseCheck:
+    def _test(self, promise: Promise, sample: Iterable[FinalCase]) -> SpotCheckOutcome:
         """A one-sided binomial test by patient, whose loss is the share of their cases that were accepted and poor."""
         places = self.reviews.worklist.list_record().spot_checks
         by_patient: dict[int, dict[str, bool]] = {}
@@ -66,7 +66,7 @@ class PromiseChecker:
         chance = special.betainc(losses, len(by_patient) - losses + 1, promise.max_poor) if losses else 1
         poor = {name: is_poor for cases in by_patient.values() for name, is_poor in cases.items()}
         has_failed = bool(round(chance, 9) < _SIGNIFICANCE)
-        return PromiseCheck(promise, tuple(poor), checked, tuple(filter(poor.get, poor)), has_failed)
+        return SpotCheckOutcome(promise, tuple(poor), checked, tuple(filter(poor.get, poor)), has_failed)
 
     def _dice_of(self, final: FinalCase, promise: Promise) -> float:
         """Score the model against the final masks, in the promised measure."""
@@ -74,7 +74,9 @@ class PromiseChecker:
         if key not in self._dice:
             scores = []
             for index, structure in enumerate(final.case.structures):
-                classes, model, labels = len(structure.classes), final.model_labels(index), final.labels(index)
+                classes = len(structure.classes)
+                model = final.model_labels(index)
+                labels = final.labels(index)
                 maps = WrittenMaps(self.reviews.worklist.path, final.case, structure.folder)
                 if promise.measure == "soft" and maps.path("probability"):
                     probability = np.stack(list(maps.probabilities(classes, range(classes))))

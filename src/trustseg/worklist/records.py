@@ -99,7 +99,7 @@ class Promise:
 
 
 @dataclass(frozen=True)
-class PromiseCheck:
+class SpotCheckOutcome:
     """What the spot checks say of a promise."""
 
     promise: Promise
@@ -137,7 +137,7 @@ class ListRecord:
     added: tuple[str, ...] = ()  # the cases of the latest run that added any to an earlier list
     fingerprint: str = ""  # of the model and the options
     promise: Promise | None = None  # about the accepted cases
-    failed: PromiseCheck | None = None  # while the spot checks refute that promise
+    failed: SpotCheckOutcome | None = None  # while the spot checks refute that promise
     spot_checks: dict[str, int] = field(default_factory=dict)  # the drawn cases, with their patients' places
     learned: tuple[str, ...] = ()  # cases of patients whose review the model has learned from; never spot checks
     spot_checks_wanted: int | None = None  # the number of cases that a run last asked for

@@ -35,7 +35,7 @@ from trustseg.worklist.records import (
     Failure,
     ListRecord,
     PredictedStructure,
-    PromiseCheck,
+    SpotCheckOutcome,
     absolute,
     labels_digest,
     load_case,
@@ -252,7 +252,7 @@ def _with_spot_checks(folder: Path, records: Sequence[CaseRecord], about: ListRe
     return replace(about, spot_checks=earlier | drawn, spot_checks_wanted=kept, failed=before.failed)
 
 
-def enforce_promise(checker: PromiseChecker) -> PromiseCheck | None:
+def enforce_promise(checker: PromiseChecker) -> SpotCheckOutcome | None:
     """Test the promise on the spot checks. While it fails, the folder's lists send the accepted cases to review.
 
     A folder that can't be written, or that `predict` is writing, stays as it is. That run tests the promise itself.
@@ -266,7 +266,7 @@ def enforce_promise(checker: PromiseChecker) -> PromiseCheck | None:
     return check
 
 
-def _failure(check: PromiseCheck | None) -> PromiseCheck | None:
+def _failure(check: SpotCheckOutcome | None) -> SpotCheckOutcome | None:
     return check if check and check.has_failed else None
 
 

@@ -119,7 +119,9 @@ def _without_position(source: Any, frames: list[Frame]) -> None:
         del source.FrameOfReferenceUID
         return
     source.FrameOfReferenceUID = highdicom.UID()
-    spacing, step, axial = list(frames[0].spacing or (1, 1)), frames[0].thickness or 1, [1, 0, 0, 0, 1, 0]
+    spacing = list(frames[0].spacing or (1, 1))
+    step = frames[0].thickness or 1
+    axial = [1, 0, 0, 0, 1, 0]
     source.update({"PixelSpacing": spacing, "SliceThickness": step})
     if len(frames) == 1:
         source.update({"ImagePositionPatient": [0, 0, 0], "ImageOrientationPatient": axial})

@@ -126,7 +126,9 @@ def lay_out(name: Path, frames: Sequence[Frame], fill_gaps: bool) -> Layout:
     normal /= np.linalg.norm(normal)
     groups = _by_position(name, frames, normal)
     positions = np.array([group[0].position for group in groups])
-    places, step, filled = np.zeros(1), normal * (first.thickness or 1.0), False
+    places = np.zeros(1)
+    step = normal * (first.thickness or 1.0)
+    filled = False
     if len(groups) > 1:
         places, filled = _places(name, groups, positions @ normal, fill_gaps)
         step = (positions[-1] - positions[0]) / places[-1]

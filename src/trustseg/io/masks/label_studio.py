@@ -143,7 +143,8 @@ def _region(kind: str, value: dict[str, Any], size: Size) -> np.ndarray:
         return fill_polygon(pixels(value["points"]), size)
     if kind == "region":
         raise ValueError("only polygons, vectors, rectangles, ellipses, brushes and bitmasks are supported")
-    anchor, rotation = pixels([value["x"], value["y"]])[0], value.get("rotation") or 0
+    anchor = pixels([value["x"], value["y"]])[0]
+    rotation = value.get("rotation") or 0
     if kind == "ellipse":  # x and y are its centre, though Label Studio's manual calls them a corner
         return fill_polygon(ellipse_outline(anchor, pixels([value["radiusX"], value["radiusY"]]), rotation), size)
     far = anchor + pixels([value["width"], value["height"]])[0]

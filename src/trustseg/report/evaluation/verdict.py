@@ -161,13 +161,21 @@ def _spread(summary: Summary) -> tuple[str, Answer]:
     if min(part.groups, compared) < FEW_GROUPS or not known(low):
         return f"{plain}, too little data for a verdict", Answer(question, TOO_FEW, detail)
     if low >= ON_A_PAR:
-        headline, answer, tone = "agrees with the raters about as well as they agree with each other", "Yes", "good"
+        headline = "agrees with the raters about as well as they agree with each other"
+        answer = "Yes"
+        tone = "good"
     elif high < ON_A_PAR:
-        headline, answer, tone = "agrees with the raters less well than they agree with each other", "No", "bad"
+        headline = "agrees with the raters less well than they agree with each other"
+        answer = "No"
+        tone = "bad"
     elif scores["left_out_ratio"] >= ON_A_PAR:
-        headline, answer, tone = "seems on a par with a rater, but it takes more cases to tell", "Probably", "warn"
+        headline = "seems on a par with a rater, but it takes more cases to tell"
+        answer = "Probably"
+        tone = "warn"
     else:
-        headline, answer, tone = "seems to trail the raters, but it takes more cases to tell", "Probably not", "warn"
+        headline = "seems to trail the raters, but it takes more cases to tell"
+        answer = "Probably not"
+        tone = "warn"
     subject = f"For {name}, the model" if len(summary.structures) > 1 and (tone != "good" or len(parts) == 1) else ""
     return f"{subject or 'The model'} {headline}", Answer(question, answer, detail, tone)
 
@@ -194,7 +202,8 @@ def _review(summary: Summary, measure: str) -> Answer:
 
 
 def _calibration(summary: Summary) -> Answer:
-    question, error = "Do its probabilities mean what they say?", summary.scores["ece_near"]
+    question = "Do its probabilities mean what they say?"
+    error = summary.scores["ece_near"]
     if not known(error):
         if not known(summary.scores["ece"]):
             return Answer(question, "Bare masks can't tell", "Only masks were scored, and those hold no probabilities.")

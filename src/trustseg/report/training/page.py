@@ -66,7 +66,8 @@ def write_fold_training(
     def chart(axis: Axis, column: str, networks: int) -> Chart:
         lines = []
         for index, history in enumerate(histories[:networks]):
-            values, style = [row[column] for row in history], "second" if index < folds else "main"
+            values = [row[column] for row in history]
+            style = "second" if index < folds else "main"
             lines.append(Line(names[index], [row["step"] for row in history], values, style))
         return Chart(lines, steps, axis)
 

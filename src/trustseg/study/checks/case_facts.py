@@ -103,7 +103,8 @@ def _facts_key(case: Case, pixels: str) -> str:
 def _examine(options: DataOptions, caching: bool, job: tuple[Case, str | None]) -> Made:
     """Read one case. One with an error is not kept, since its cause may pass, as a lack of memory does."""
     case, key = with_form(job[0]), job[1]
-    facts, packer = CaseFacts(read_as=case.image.form), MaskPacker() if key else None
+    facts = CaseFacts(read_as=case.image.form)
+    packer = MaskPacker() if key else None
     image = _image(case, facts)
     _masks(case, image, options, facts, packer)
     if key and packer and all(problem[0] != "error" for problem in facts.problems) and can_be_kept(case):

@@ -49,10 +49,12 @@ def near_identical(cases: Sequence[Case], thumbnails: Mapping[str, np.ndarray]) 
         cause = f"{count(len(pairs), 'image')} in {second} {'has' if len(pairs) == 1 else 'have'} a near-identical one"
         fix = "If they are frames of one video or scans of one patient, give them one group"
         if first == second:
-            kind, cause = "near-identical images in val", f"{cause} in another group of {first}: {examples}."
+            kind = "near-identical images in val"
+            cause = f"{cause} in another group of {first}: {examples}."
             fix += ": the guarantees count groups as independent, so they would promise too much."
         else:
-            kind, cause = "near-identical images across splits", f"{cause} in {first}: {examples}."
+            kind = "near-identical images across splits"
+            cause = f"{cause} in {first}: {examples}."
             fix += " and one split: figures on them would flatter the model."
         problems.append(Problem("warning", kind, cause, fix, items=every(named)))
     return problems

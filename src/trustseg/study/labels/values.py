@@ -184,7 +184,8 @@ def _cut(mask: RawMask, threshold: float, ignore: list[int]) -> RawMask:
         level = max(top, 1)  # already clean, whichever value it uses
     elif threshold < 1:
         level *= _full_scale(top, mask.lossy)
-    binary, emptied = (array >= level).view(np.uint8), 0 < top < level and not mask.lossy
+    binary = (array >= level).view(np.uint8)
+    emptied = 0 < top < level and not mask.lossy
     return RawMask(binary, ignored=ignored if ignored.any() else None, notes=mask.notes, emptied=emptied)
 
 

@@ -12,7 +12,7 @@ from trustseg.workflows.cohort.means import CALIBRATION, EVERYONE, SPOT_CHECKS, 
 from trustseg.workflows.cohort.measuring import Measurement
 from trustseg.workflows.result import Row
 from trustseg.worklist.corrections import EXCLUDED, STATUSES
-from trustseg.worklist.records import ListRecord, PromiseCheck
+from trustseg.worklist.records import ListRecord, SpotCheckOutcome
 
 _MEANS_TOLD = 12  # more belong in a table
 
@@ -80,7 +80,7 @@ def advice(cases: Sequence[Measurement], means: Sequence[Row], basis: Basis) -> 
 
 
 def methods_text(
-    cases: Sequence[Measurement], means: Sequence[Row], basis: Basis, about: ListRecord, check: PromiseCheck | None
+    cases: Sequence[Measurement], means: Sequence[Row], basis: Basis, about: ListRecord, check: SpotCheckOutcome | None
 ) -> str:
     """Write the paragraph for a paper's methods."""
     said = [

@@ -159,7 +159,9 @@ def write_lesion_table(out: Path, by_class: dict[str, list[LesionCase]]) -> None
 
 def _rows(label: str, case: LesionCase) -> Iterator[dict[str, Any]]:
     """What was listed, and what a rater marked."""
-    marks, grid, shared = case.marks, case.marks.found.grid, {"case": case.case, "group": case.group, "label": label}
+    marks = case.marks
+    grid = case.marks.found.grid
+    shared = {"case": case.case, "group": case.group, "label": label}
     views = lesion_views(marks.found, case.listing, label)
     for view, listed, hits in zip(views, case.listed.tolist(), marks.hits.T, strict=True):
         if (marking := int(np.nansum(hits))) or listed:

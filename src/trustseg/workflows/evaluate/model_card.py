@@ -23,7 +23,9 @@ def model_card(
             "Settings": {"Model": name, "Outputs": "masks" if model.mask_only else "probabilities"},
         }
     facts, plan, source = model.provenance, model.plan, model.source
-    network, training, fusion = plan.network, plan.training, request.fusion or source.trained_fusion
+    network = plan.network
+    training = plan.training
+    fusion = request.fusion or source.trained_fusion
     used = {
         "Trained on": _cases(facts, "train"),
         "Chosen and fitted on": _cases(facts, "choose") if facts.get("held_out", True) else "the training cases",
@@ -91,7 +93,8 @@ def _planned_groups(facts: Mapping[str, Any]) -> int:
 
 
 def _calibration_groups(model: Model) -> str:
-    used, planned = model.assessor.results.groups, _planned_groups(model.provenance)
+    used = model.assessor.results.groups
+    planned = _planned_groups(model.provenance)
     return count(used, "group") + (f" of the {planned:,} planned" if used < planned else "")
 
 

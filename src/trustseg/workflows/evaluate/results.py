@@ -120,7 +120,9 @@ def write_results(
 
     `summary_to` is a second folder, for the metrics and a page with no picture, case name or path. It names the pages.
     """
-    records, thresholds, (name, split) = [case.record for case in scored], model.thresholds(request), titles
+    records = [case.record for case in scored]
+    thresholds = model.thresholds(request)
+    (name, split) = titles
     seen, unfamiliar = sum(case.seen for case in scored), sum(case.assessment.unfamiliar for case in scored)
     summary, measure = summarise(records), thresholds.dice_name
     checks = check_promises(scored, model.source.structures, model.assessor, thresholds)
@@ -143,7 +145,8 @@ def write_results(
         verdict = replace(verdict, cautions=(*verdict.cautions, _REVIEWED.format(count(reviewed, "case"))))
     facts = {"hd95_unit": unit, "split": split, "seen_cases": seen, "measure": thresholds.measure}
     facts |= {"volume_unit": " or ".join(volume_units(records)), "reference": rater, "reference_skipped": skipped}
-    metrics, rows = summary.to_json() | facts | how_they_held(scored, thresholds), _rows(study, model, scored)
+    metrics = summary.to_json() | facts | how_they_held(scored, thresholds)
+    rows = _rows(study, model, scored)
     if reference:
         rows = [row | {"reference": rater} for row in rows]
     metrics["promises"] = [check.to_json() for check in checks]
