@@ -1,7 +1,7 @@
 """Time and memory on a generated whole-body label map of 100 classes, beside the surface-distance package.
 
 pip install surface-distance
-python benchmarks/whole_body.py WORK [--shape 512 512 300]
+python benchmarks/whole_body.py WORK [--shape 512 512 300] [--checker CHECKER]
 
 The folders of `predict` stay in WORK, so that `trustseg review` can be tried on them.
 """
@@ -157,6 +157,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("work", type=Path)
     parser.add_argument("--shape", type=int, nargs=3, default=(512, 512, 300))
+    parser.add_argument("--checker", type=Path, help="one for these classes, in place of running calibrate")
     parser.add_argument("--peer", action="store_true", help="run only the peer, on data that is there")
     parser.add_argument("--review", action="store_true", help="run only the review, of a folder that is there")
     options = parser.parse_args()
@@ -176,9 +177,11 @@ def main():
     images, masks = work / "large-study/imagesTr/{case}_0000.nii.gz", work / "rated-organs/{case}/{structure}.nii.gz"
     words = "evaluate", work / "each-organ", "--images", images, "--masks", masks
     trustseg("evaluate, each organ a structure of the study too", work / "evaluate-structures", *words)
-    trustseg("calibrate, with 11 small cases", work / "checker", "calibrate", work / "one-file", work / "study")
+    checker = options.checker or work / "checker"
+    if not options.checker:
+        trustseg("calibrate, with 11 small cases", checker, "calibrate", work / "one-file", work / "study")
     for title, folder in layouts.items():
-        words = "predict", work / "checker", work / "large-study/imagesTr", "--predictions", work / folder
+        words = "predict", checker, work / "large-study/imagesTr", "--predictions", work / folder
         trustseg(f"predict, {title}", work / f"predict-{folder}", *words)
     measure("review: open, edit, save and import", __file__, work, "--review")
     print("\n" + peer_scores.splitlines()[-1])

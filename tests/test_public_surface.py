@@ -9,6 +9,10 @@ from public_surface import commands, names
 RELEASES = [json.loads(path.read_bytes()) for path in sorted((Path(__file__).parent / "stored").glob("public-*.json"))]
 
 
+def required(command):
+    return {flag for flag, (_, is_required) in command["flags"].items() if is_required}
+
+
 @pytest.mark.parametrize("release", RELEASES)
 def test_every_public_name_takes_what_it_took(release):
     now = names()
@@ -24,5 +28,6 @@ def test_every_command_takes_what_it_took(release):
     now = commands()
     for name, before in release["commands"].items():
         assert now[name]["arguments"] == before["arguments"], name
-        assert before["flags"].items() <= now[name]["flags"].items(), name
-        assert not [flag for flag, (_, needed) in now[name]["flags"].items() if needed and flag not in before["flags"]]
+        for flag, (takes_value, _) in before["flags"].items():
+            assert now[name]["flags"][flag][0] == takes_value, (name, flag)
+        assert required(now[name]) <= required(before), name

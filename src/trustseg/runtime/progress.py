@@ -3,6 +3,7 @@
 import html
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -49,7 +50,9 @@ def watching() -> Iterator[Watcher]:
         return
     bar = _NotebookBar()
     try:
-        yield Watcher(bar)
+        with warnings.catch_warnings():  # loading timm asks for notebook widgets, which nothing here uses
+            warnings.filterwarnings("ignore", "IProgress not found")
+            yield Watcher(bar)
     finally:
         bar.show("")
 
