@@ -1,4 +1,4 @@
-"""Choosing where to compute and how precisely, and seeding the devices."""
+"""Choosing where to compute, and how precisely."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -13,7 +13,6 @@ from trustseg.runtime.hardware import Hardware
 from trustseg.runtime.launch import current_launch
 
 Network = TypeVar("Network", bound=nn.Module)
-_RUNS_APART, _PROCESSES_APART = 0x85EBCA6B, 0x9E3779B1
 
 
 def choose_device(name: str | None = None) -> torch.device:
@@ -96,10 +95,3 @@ def sent(array: np.ndarray, device: torch.device) -> Tensor:
 
 def place_images(images: Tensor, device: torch.device) -> Tensor:
     return images.to(device, memory_format=_layout(images.ndim - 2, device))
-
-
-def seed_step(seed: int, step: int, rank: int = 0) -> None:
-    """Seed torch for one step, so that dropout survives a resume. The CPU reads only a seed's lowest 32 bits."""
-    accelerated = torch.cuda.is_initialized() or torch.backends.mps.is_available()
-    set_seed = torch.manual_seed if accelerated else torch.default_generator.manual_seed  # which is far quicker
-    set_seed((seed * _RUNS_APART + rank * _PROCESSES_APART + step) % 2**32)

@@ -10,13 +10,12 @@ import torch
 
 from trustseg.errors import InputError
 from trustseg.runtime.clock import Clock, deferred_stop
-from trustseg.runtime.device import seed_step
 from trustseg.runtime.progress import Progress, silent
 from trustseg.training.batches import cutting_ahead, steps_per_epoch, training_batch
 from trustseg.training.cache import Cache
 from trustseg.training.checkpoint import Learner
 from trustseg.training.distributed import ALONE, Processes
-from trustseg.training.stepping import Stepper, restore
+from trustseg.training.stepping import Stepper, restore, seed_step
 from trustseg.training.time_limit import LEAST_STEPS, STEPS_TO_LEARN, OutOfTimeError
 from trustseg.training.validation import LEAST_CASES, Validation, validate, window_size
 

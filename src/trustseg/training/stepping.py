@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 LossOf = Callable[[Tensor, Tensor, float], Tensor]
 
 _LEAST_CASES = 2  # in a part of a batch: batch normalisation fails on one
+_RUNS_APART, _PROCESSES_APART = 0x85EBCA6B, 0x9E3779B1
 
 
 class Stepper:
@@ -117,3 +118,10 @@ class Stepper:
 def restore(network: nn.Module, buffers: list[Tensor]) -> None:
     for buffer, kept in zip(network.buffers(), buffers, strict=True):
         buffer.copy_(kept)
+
+
+def seed_step(seed: int, step: int, rank: int = 0) -> None:
+    """Seed torch for one step, so that dropout survives a resume. The CPU reads only a seed's lowest 32 bits."""
+    accelerated = torch.cuda.is_initialized() or torch.backends.mps.is_available()
+    set_seed = torch.manual_seed if accelerated else torch.default_generator.manual_seed  # which is far quicker
+    set_seed((seed * _RUNS_APART + rank * _PROCESSES_APART + step) % 2**32)

@@ -13,13 +13,13 @@ from trustseg.inference.torch_source import TorchSource
 from trustseg.plan.heads import Task
 from trustseg.plan.schema import AugmentationPlan, Plan
 from trustseg.runtime.clock import Clock
-from trustseg.runtime.device import seed_step
 from trustseg.runtime.progress import Progress, counting, silent
 from trustseg.study.cases import Case, CheckedStudy
 from trustseg.study.roles import Roles, set_aside
 from trustseg.study.splits import spread_over_groups
 from trustseg.training.batches import Batch, training_batch
 from trustseg.training.cache import Cache
+from trustseg.training.stepping import seed_step
 from trustseg.tuning.optimiser import WeightedAdam, fisher_information, gradient_weights, step_weights
 from trustseg.tuning.policy import BranchPolicy, Policy
 from trustseg.tuning.rescaling import rescalable

@@ -58,7 +58,7 @@ class PredictResult(Result):
         unfamiliar = sum(row["unfamiliar"] for row in self.rows)
         counts = f"{review:,} to review ({unfamiliar:,} unfamiliar), {len(self.rows) - review:,} accepted"
         if drawn := sum(row["spot_check"] for row in self.rows):
-            counts += f", and {drawn:,} of them all drawn as spot checks"
+            counts += f". Spot checks: {drawn:,}"
         return f"{count(len(self.rows), 'case')}: {counts}. {self.acceptance}"
 
     @cached_property
