@@ -207,6 +207,14 @@ def test_a_table_is_joined_as_a_spreadsheet_saved_it(tmp_path):
     assert join_table(tmp_path / "t.csv", GROUPS, []).cells == {"007": {"Größe": "1,80"}, "8": {"Größe": "1,80"}}
 
 
+@pytest.mark.parametrize("visits", [{"a1": "first", "b1": "first"}, {"a1": "first", "a2": "second", "b1": "first"}])
+def test_a_table_of_some_cases_is_joined_by_case_though_it_names_their_patients(tmp_path, visits):
+    groups = {"a1": "A", "a2": "A", "b1": "B", "b2": "B"}
+    rows = [["patient", "case", "visit"], *([groups[case], case, visit] for case, visit in visits.items())]
+    joined = join_table(write_rows(tmp_path / "t.csv", rows), groups, [])
+    assert {case: cells["visit"] for case, cells in joined.cells.items()} == visits
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [("case,arm\nx,A\nX,B\nx,B", "both about x"), ("x,A\n8,B", "No row"), ("case,arm\nx,A,B", "more cells")],

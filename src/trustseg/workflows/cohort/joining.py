@@ -81,9 +81,11 @@ class _Reading:
     matches: dict[str, str]
 
     @property
-    def merit(self) -> tuple[bool, int, int]:
-        cases = sum(len(self.names.cases[name]) for name in set(self.matches.values()))
-        return bool(cases and heading_word(self.header[self.key]) in _KEY_WORDS), cases, sum(map(bool, self.header))
+    def merit(self) -> tuple[bool, int, bool, int, int]:
+        """Names count before cases: a patient's name also reaches the scans that a table of cases leaves out."""
+        names, word = set(self.matches.values()), heading_word(self.header[self.key])
+        cases = sum(len(self.names.cases[name]) for name in names)
+        return bool(names and word in _KEY_WORDS), len(names), word == "case", cases, sum(map(bool, self.header))
 
 
 def join_table(path: Path, groups: Mapping[str, str], reserved: Collection[str]) -> Joined:
