@@ -21,6 +21,8 @@ from trustseg.study.checks.case_facts import fingerprint
 from trustseg.trust.guarantees import CalibrationScores
 from trustseg.trust.lesions import LesionFit
 from trustseg.workflows.cohort.joining import join_table
+from trustseg.workflows.cohort.means import Basis
+from trustseg.workflows.cohort.wording import correction_text
 from trustseg.workflows.review import serve_review
 from trustseg.worklist.folder import Worklist
 from trustseg.worklist.reviews import Reviews
@@ -131,6 +133,22 @@ def test_a_shifted_batch_fails_its_spot_checks_and_stays_on_the_list(listed, tmp
     correct(out, drawn, with_speck)
     assert not trustseg.cohort(out, tmp_path / "results").promise_failed
     assert "accept" in {row["decision"] for row in read_rows(out / "review.csv")}
+
+
+def test_a_cohort_whose_every_case_is_excluded_has_no_means(listed, tmp_path):
+    listed(2)
+    reviews = Reviews(Worklist(tmp_path / "out"))
+    for case in reviews.worklist.cases().values():
+        reviews.decide("ann", case, "excluded", "Motion")
+    result = trustseg.cohort(tmp_path / "out", tmp_path / "results")
+    assert not result.means and [row["status"] for row in result.rows] == ["excluded"] * 4
+    assert "left no case" in result.methods
+
+
+def test_only_the_calibration_patients_of_the_cohorts_unit_are_counted():
+    basis = Basis(frozenset(), {"px": {"ball": [0.0] * 30}, "mm³": {"ball": [0.0] * 12}}, False, frozenset())
+    means = [{"class": "ball", "unit": "mL", "bias_from": "calibration patients"}]
+    assert "on 12 calibration patients" in correction_text([], means, basis)
 
 
 def test_no_spot_checks_withdraws_a_draw_unless_it_is_begun(listed, tmp_path):

@@ -9,7 +9,7 @@ from trustseg.metrics.cohort_means import LEAST_PATIENTS
 from trustseg.report.cohort.page import estimate_text, size_text
 from trustseg.study.problems import count, some
 from trustseg.workflows.cohort.means import CALIBRATION, EVERYONE, SPOT_CHECKS, Basis
-from trustseg.workflows.cohort.measuring import Measurement
+from trustseg.workflows.cohort.measuring import Measurement, reported_unit
 from trustseg.workflows.result import Row
 from trustseg.worklist.corrections import EXCLUDED, STATUSES
 from trustseg.worklist.records import ListRecord, SpotCheckOutcome
@@ -38,6 +38,8 @@ def mean_lines(means: Sequence[Row]) -> list[str]:
 
 def correction_text(cases: Sequence[Measurement], means: Sequence[Row], basis: Basis) -> str:
     """Say how the means were corrected for the model's bias, and what that assumes."""
+    if not means:
+        return "The exclusions left no case to take a mean of."
     sources = {row["bias_from"] for row in means}
     if SPOT_CHECKS in sources:
         sample = [one for one in cases if one.case.name in basis.sample and one.is_checked]
@@ -46,7 +48,13 @@ def correction_text(cases: Sequence[Measurement], means: Sequence[Row], basis: B
             f"{patients_of(sample)} (prediction-powered inference; Angelopoulos et al., 2023)."
         )
     if CALIBRATION in sources:
-        patients = max(len(errors) for by_class in basis.calibration.values() for errors in by_class.values())
+        used = {(row["unit"], row["class"]) for row in means if row["bias_from"] == CALIBRATION}
+        patients = max(
+            len(errors)
+            for unit, by_class in basis.calibration.items()
+            for label, errors in by_class.items()
+            if (reported_unit(unit)[0], label) in used
+        )
         return (
             f"The unchecked cases were corrected for the model's bias by its errors on {patients:,} calibration "
             "patients. That assumes that this cohort's patients and scans are like those, and that a reviewer would "
