@@ -270,6 +270,18 @@ def test_a_corrected_case_is_exported_and_printed_as_corrected(page, project, tm
     assert export(page, tmp_path / "again.csv")["scan"] == line
 
 
+def test_a_mask_that_another_program_saved_is_printed_as_corrected(page, project):
+    save(project.root / "scans" / "scan.png", SCAN)
+    project.predict()
+    mask = np.array(Image.open(project.out / "scan" / "mask.png").convert("L"))
+    mask[30, 5] = 255
+    Image.fromarray(mask).save(project.out / "scan" / "mask.png")
+    with opened(page, project.out):
+        expect(page.locator("#pills")).to_contain_text("Corrected")
+        page.evaluate("dispatchEvent(new Event('beforeprint'))")
+        assert page.locator("#printed td").all_text_contents()[-1] == "Corrected"
+
+
 def test_an_import_leaves_ones_own_decisions_alone(page, project, tmp_path):
     project.add("a").predict()
     with opened(page, project.out):

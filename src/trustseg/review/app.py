@@ -225,7 +225,7 @@ class _Api:
 
 
 def _case_state(review: CaseReview, saved: bool) -> dict[str, Any]:
-    progress = {"revision": review.revision, "unfinished": review.unfinished, "saved": saved}
+    progress = {"revision": review.revision, "saved": saved}
     return describe_verdict(review) | progress | {"digest": review.case.row.mask_digest}
 
 

@@ -18,6 +18,7 @@ def describe_verdict(review: "CaseReview") -> dict[str, Any]:
         "note": review.decision.note,
         "time": review.decision.time,
         "corrected": review.corrected,
+        "unfinished": review.unfinished,
         "sizes": corrected_sizes(review) if review.corrected else None,
     }
 

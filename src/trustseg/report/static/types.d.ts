@@ -57,7 +57,7 @@ export type Decision = "accepted" | "correct" | "excluded" | null;
 // `sizes` are those of a corrected case, in the order of the model's. `revision` counts its edits.
 export interface Entry {
   decision: Decision; lapsed: Decision; note: string; time: string; digest: string;
-  corrected: number[]; sizes: Figure[] | null; revision: number;
+  corrected: number[]; unfinished?: boolean; sizes: Figure[] | null; revision: number;
 }
 export interface OtherEntry extends Entry { reviewer: string }
 export interface ImportResult { imported: number; skipped: number; unknown: string[] }

@@ -192,7 +192,9 @@ export class Worklist {
       let words = [labelOf(decision), note];
       if (corrected.length) {
         dice = "–"; // it is of the model's mask
-        words = decision === "accepted" ? ["Corrected", note] : [labelOf(decision), "Correction not finished", note];
+        // A mask that another program saved is finished without a decision.
+        const isFinished = decision ? decision === "accepted" : entry.unfinished === false;
+        words = isFinished ? ["Corrected", note] : [labelOf(decision), "Correction not finished", note];
       }
       const cells = [String(item.rank ?? ""), item.name, adviceFor(item), dice, sizes, item.reason, words.filter(Boolean).join(". ")];
       body.append(element("tr", "", ...cells.map((text) => element("td", "", text))));
