@@ -241,3 +241,15 @@ def test_a_table_that_is_in_doubt_is_refused(tmp_path, text, cause):
     (tmp_path / "t.csv").write_text(text)
     with pytest.raises(InputError, match=cause):
         join_table(tmp_path / "t.csv", GROUPS, [])
+
+
+def test_an_edit_of_one_structure_does_not_vouch_for_the_other(tmp_path, models):
+    project = Project(tmp_path, models)
+    project.add("a")
+    project.predict(structures=EYE)
+    path = project.out / "a" / "disc" / "mask.png"
+    mask = np.array(PIL.Image.open(path))
+    mask[:3, :3] = mask.max()
+    save(path, mask)
+    sources = {row["class"]: row["bias_from"] for row in trustseg.cohort(project.out, tmp_path / "results").means}
+    assert sources["disc cup"] == "every case was checked" != sources["spot"]

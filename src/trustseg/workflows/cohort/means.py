@@ -67,7 +67,7 @@ def _sizes(cases: Sequence[Measurement], label: str, basis: Basis) -> Sizes:
         patient=np.unique([one.group for one in cases], return_inverse=True)[1],
         model=np.array([one.model_sizes[label] for one in cases]),
         final=np.array([one.sizes[label] for one in cases]),
-        checked=np.array([one.is_checked for one in cases]),
+        checked=np.array([label in one.checked_classes for one in cases]),
         sampled=np.array([row.case in basis.sample for row in rows]),
         orders=[
             np.array([was_accepted(row) for row in rows]),
@@ -76,7 +76,7 @@ def _sizes(cases: Sequence[Measurement], label: str, basis: Basis) -> Sizes:
         ],
         calibration=[error * reported_unit(unit)[1] for error in basis.calibration.get(unit, {}).get(label, ())],
         expected_error=np.array([row.size_error for row in rows]),
-        atypical=np.array([one.is_checked and one.case.name in basis.learned for one in cases]),
+        atypical=np.array([label in one.checked_classes and one.case.name in basis.learned for one in cases]),
     )
 
 

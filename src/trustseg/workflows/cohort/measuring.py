@@ -44,6 +44,7 @@ class Measurement:
     is_flagged: bool = False  # as in need of a correction, which nobody has finished
     is_disputed: bool = False  # the reviewers' masks differ
     sizes: dict[str, float] = field(default_factory=dict)
+    checked_classes: set[str] = field(default_factory=set)  # a reviewer may have finished only some structures
     masks: list[str] = field(default_factory=list)  # within the output folder
     lesions: list[dict[str, Any]] = field(default_factory=list)
 
@@ -87,6 +88,8 @@ class Measurer:
         for index, structure in enumerate(case.structures):
             classes = [next(labels) for _ in structure.classes[1:]]
             found.masks += self._write_mask(final, index)
+            if any(mask.reviewer for mask in final.masks_of(index)):
+                found.checked_classes.update(classes)
             if not final.is_models(index):
                 pixels = class_sizes(final.labels(index), len(structure.classes))
                 sizes = pixels * (final.grid_image.geometry.voxel_size or 1.0) * factor
