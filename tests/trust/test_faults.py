@@ -116,6 +116,13 @@ def test_an_unusual_place_is_no_alarm_where_the_reader_agrees_until_the_edge_cut
     assert cut.fault == fault("cut", label=3) and cut.estimates["organs"].doubt_at[2] == 29
 
 
+def test_a_cut_is_named_though_the_reader_misreads_the_cropped_image(assessor):
+    features = case_features(case_of(TRUTH[:, :, :30], TRUTH[:, :, :30]))["organs"]
+    misread = replace(features, agreement=[Agreement(0.2, 1, 1)] * 3)
+    assert assessor.fault_limits.faults({"organs": misread})["organs"].fault == fault("cut", label=3)
+    assert assessor.fault_limits.faults({"organs": replace(misread, suspects=())})["organs"].fault == fault("foreign")
+
+
 @pytest.mark.parametrize(
     "mask",
     [ndimage.grey_erosion(TRUTH, (1, 5, 5)), ndimage.grey_dilation(TRUTH, (1, 5, 5)), without(TRUTH, slice(5, None))],

@@ -93,11 +93,13 @@ class FaultLimits:
             return max(mends, key=lambda one: one.mended)
         agreement = mean_agreement(features.agreement)
         disagrees = case_disagrees and agreement < self.lowest
-        if disagrees and self._lies_elsewhere(features.agreement):
-            return Suspect(Fault("foreign", (name,)), 1 - agreement)
-        for kind in ("missing", "cut", "gap"):
+        elsewhere = disagrees and self._lies_elsewhere(features.agreement)
+        # The reader may misread an image that is cropped through the structure, so a cut explains even that.
+        for kind in ("cut",) if elsewhere else ("missing", "cut", "gap"):
             if found := [one for one in plain if one.fault.kind == kind]:
                 return max(found, key=lambda one: one.strength)
+        if elsewhere:
+            return Suspect(Fault("foreign", (name,)), 1 - agreement)
         label, weakest = min(enumerate(features.agreement, start=1), key=lambda pair: pair[1].dice)
         if disagrees or weakest.dice < self.lowest_class:
             return Suspect(Fault("disagrees", (name,), label), 1 - agreement)
