@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from other_models import pixels, three_classes, write_outputs
 from scipy import ndimage
-from studies import save, write_study
+from studies import read_rows, save, write_rows, write_study
 
 import trustseg
 from trustseg import InputError
@@ -86,6 +86,14 @@ def test_a_checkers_reader_serves_again_but_not_for_cases_that_trained_both_its_
     result = trustseg.calibrate(outputs, made / "study.csv", tmp_path / "new", reader=trustseg.load(made / "checker"))
     assert result.evaluation.metrics["cases"] == 20 and "4 cases whose groups helped to make the second" in caplog.text
     assert (tmp_path / "new/reader/weights.safetensors").is_file()
+
+
+def test_a_given_reader_judges_no_case_of_a_patient_that_it_saw_in_another_image(made):
+    rows = read_rows(made / "study.csv")
+    for row in rows:  # c00 has no output, and trained both networks
+        row |= {"group": "one", "split": "val"} if row["case"] in ("c00", "c04") else {"group": row["case"]}
+    grouped = write_rows(made / "grouped.csv", [list(rows[0]), *(row.values() for row in rows)])
+    assert trustseg.calibrate(made / "outputs", grouped, reader=made / "checker").evaluation.metrics["cases"] == 19
 
 
 def test_a_checker_whose_reader_is_gone_or_another_is_refused(made, tmp_path):

@@ -1,6 +1,7 @@
 """The second reader: a trained model whose probability another model's masks are held against."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -49,12 +50,18 @@ class Reader:
         return cls(model, {one.name: list(_channels(one, known, len(structures) == 1)) for one in structures})
 
     def can_judge(self, cases: Sequence[Case]) -> list[Case]:
-        """Return the cases that are read by a network which never saw their group."""
+        """Return those of a study's cases that are read by a network which never saw their group."""
         facts = self.model.provenance
         seen = self.model.seen - frozenset(facts.get("calibrated_on", ()))
-        held_out = {image for fold in facts.get(HELD_OUT, ()) for image in fold}
-        met = {case.group for case in cases if identities([case]) & seen}
-        return [case for case in cases if case.group not in met or identities([case]) & held_out]
+        folds = [set(held_out) for held_out in facts.get(HELD_OUT, ())]
+        met = defaultdict[str, set[int]](set)  # the images of each group that the reader has seen
+        for case in cases:
+            met[case.group] |= identities([case]) & seen
+        return [
+            case
+            for case in cases
+            if not met[case.group] or any(identities([case]) & fold and met[case.group] <= fold for fold in folds)
+        ]
 
     def read(self, image: Image) -> Reading:
         """Average the reader's networks. An image that one of them held out is read by that one alone."""

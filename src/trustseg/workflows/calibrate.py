@@ -116,7 +116,7 @@ def calibrate(
             output.protect([*files_of(whole), *old.files.paths()])
         second = Reader.of(given, study.structures) if given else None
         keep_test = split is None and opened.has_test_split(data, reading)
-        cases = _usable(old, study, second, keep_test)
+        cases = _usable(old, study, whole, second, keep_test)
         settings = old.settings.overridden_by(options)
         check_promisable(settings, study.source, cases, old.mask_only)
         before = _Before(old, options)
@@ -223,8 +223,13 @@ def _check(opened: ModelOrPredictions, out: Path | None, has_reader: bool) -> No
         )
 
 
-def _usable(model: Model, study: CheckedStudy, reader: Reader | None, keep_test: bool) -> list[Case]:
-    """No case that made the model or its reader, and no test case. An earlier `calibrate`'s may serve again."""
+def _usable(
+    model: Model, study: CheckedStudy, whole: CheckedStudy, reader: Reader | None, keep_test: bool
+) -> list[Case]:
+    """No case that made the model or its reader, and no test case. An earlier `calibrate`'s may serve again.
+
+    The `whole` study also has the cases without an output, through which the reader may have seen a patient.
+    """
     cases = [case for case in study.cases if not (keep_test and case.split == "test")]
     if len(cases) < len(study.cases):
         log.info("Left out: %s of the test split.", count(len(study.cases) - len(cases), "case"))
@@ -236,7 +241,8 @@ def _usable(model: Model, study: CheckedStudy, reader: Reader | None, keep_test:
         cases = [case for case in cases if not case.reviewed]
     made = "second reader" if reader else "model"
     if model.source.files:
-        new = reader.can_judge(cases) if reader else cases
+        judged = {case.name for case in (reader.can_judge(whole.cases) if reader else cases)}
+        new = [case for case in cases if case.name in judged]
     else:
         new = unseen(cases, model.seen - frozenset(model.provenance.get("calibrated_on", ())))
     if len(new) < len(cases):
