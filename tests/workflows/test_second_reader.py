@@ -143,6 +143,14 @@ def test_classes_are_matched_by_name_or_else_by_value(structure, channels):
             Reader.of(model, [structure])
 
 
+def test_classes_whose_names_differ_only_in_a_sign_are_kept_apart():
+    class Source:
+        structures = (Structure("cells", ("background", "CD8+", "CD8-"), (0, 1, 2)),)
+
+    reader = Reader.of(trustseg.Model(Source(), None), Source.structures)
+    assert reader.channels == {"cells": [("cells", 1), ("cells", 2)]}
+
+
 def test_a_reader_is_for_checkers_and_has_a_network(made, model_folder, study):
     with pytest.raises(InputError, match="Drop --reader"):
         trustseg.calibrate(model_folder, study, reader=model_folder)

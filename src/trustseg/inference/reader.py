@@ -105,6 +105,9 @@ def _bounded(shape: Sequence[int], pixels: int) -> tuple[int, ...]:
 
 def _channels(structure: Structure, known: Sequence[Structure], alone: bool) -> Iterator[_Channel]:
     """Find each foreground class among the model's structures `known`: by its name, or else by its mask value."""
+    if structure in known:  # whose names may differ only in a sign, as "CD8+" and "CD8-" do
+        yield from ((structure.name, label) for label in range(1, len(structure.classes)))
+        return
     twin = next((one for one in known if organ_key(one.name) == organ_key(structure.name)), None)
     twin = twin or (known[0] if alone and len(known) == 1 else None)
     named = {
