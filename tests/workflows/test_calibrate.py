@@ -146,6 +146,7 @@ def test_bad_requests_are_refused(run, model_folder, site, tmp_path):
     for model, words, said in (
         (model_folder, (site, "--out", model_folder), "already holds a model"),
         (model_folder, (site, "--predictions", tmp_path, "--out", tmp_path / "new"), "its own outlines"),
+        (STORED / "checker-2/model", (site, "--out", tmp_path / "new"), "none are given"),
         (tmp_path / "masks/ball/anna", (alone, "--min-dice", "raters", "--out", tmp_path / "new"), "has two raters"),
         (tmp_path / "masks/ball/anna", (alone, "--measure", "soft", "--out", tmp_path / "new"), "no soft Dice"),
     ):

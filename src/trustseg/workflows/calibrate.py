@@ -216,6 +216,11 @@ def _check(opened: ModelOrPredictions, out: Path | None, has_reader: bool) -> No
             "A trained model is calibrated without a second reader.",
             "Drop --reader, or give the folder of another model's outputs in place of MODEL.",
         )
+    if opened.model and opened.model.source.files and not (opened.places or opened.model.files.places):
+        raise InputError(
+            "A checker is calibrated on another model's outputs, and none are given.",
+            "Add --predictions DIR, or give that folder or the function in place of MODEL.",
+        )
     if opened.model and opened.places and not opened.model.source.files:
         raise InputError(
             "A trained model is calibrated on its own outlines, not on --predictions.",
