@@ -40,6 +40,7 @@ def made(tmp_path_factory, few_repeats, reader_is_trained):
     outputs = write_outputs(study, here / "outputs", bare=True, classes=3)
     for number in range(4):
         (outputs / f"c{number:02}.png").unlink()
+    (here / "checker/.trustseg-reader-killed/folds").mkdir(parents=True)
     trustseg.calibrate(outputs, study, here / "checker", min_dice=0.7)
     return here
 
@@ -56,7 +57,7 @@ def test_every_calibration_case_is_read_by_a_network_that_never_saw_it(made):
         expected = np.mean([maps.structures["ball"].probability[1:] for maps in unseen or by_fold], 0)
         read = reader.read(image).structures["ball"].probability[1:]
         np.testing.assert_allclose(read[read > 0], expected[read > 0], atol=1e-4)
-    assert not list((made / "checker").glob(".reader*"))
+    assert not list((made / "checker").glob(".trustseg-reader*"))
 
 
 def test_a_broken_mask_is_never_accepted_and_is_expected_to_score_what_it_does(made, tmp_path):
@@ -105,6 +106,14 @@ def test_a_checker_whose_reader_is_gone_or_another_is_refused(made, tmp_path):
     shutil.rmtree(description.parent)
     with pytest.raises(InputError, match="is missing"):
         trustseg.load(tmp_path / "copy")
+
+
+def test_the_reader_of_a_stopped_run_does_not_stay_in_the_checker(made, tmp_path, monkeypatch):
+    shutil.copytree(made / "checker", tmp_path / "copy")
+    (tmp_path / "copy/model.json").unlink()
+    monkeypatch.setitem(sys.modules, "trustseg.training.reader", None)
+    trustseg.calibrate(made / "outputs", made / "study.csv", tmp_path / "copy")
+    assert not (tmp_path / "copy/reader").exists()
 
 
 @pytest.mark.parametrize(("cases", "words"), [(4, "takes 6 rated patients"), (6, "That needs")])

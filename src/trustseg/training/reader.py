@@ -2,6 +2,7 @@
 
 import logging
 import math
+import shutil
 import tempfile
 import time
 from collections.abc import Sequence
@@ -36,6 +37,7 @@ from trustseg.trust.reader_maps import MOST_VALUES
 log = logging.getLogger(__name__)
 
 _FOLDS = 2
+_WORKING = ".trustseg-reader-"  # how the folder of the checkpoints begins, which a run that is killed leaves behind
 _USUAL_MINUTES = 5.0  # on two cores, in which each network sees about this many pixels:
 _MOST_PIXELS = 75e6
 _ON_A_GPU = 20  # times as many
@@ -65,7 +67,9 @@ def train_reader(
     place = able_to_run(place, plan.input.network_ndim)
     plan = new_source(plan, assign_heads(study), place).plan  # which says whether the pretrained weights can be had
     log.info("Training a second reader on %s, in %d folds.", count(len(cases), "case"), _FOLDS)
-    with tempfile.TemporaryDirectory(prefix=".reader-", dir=out) as checkpoints:
+    for killed in out.glob(f"{_WORKING}*") if out else ():
+        shutil.rmtree(killed, ignore_errors=True)
+    with tempfile.TemporaryDirectory(prefix=_WORKING, dir=out) as checkpoints:
         trainer = FoldTrainer(study, plan, Path(checkpoints), place, progress)
         never_held_out = identities(case for case in cases if case.group not in groups)
         trainer.roles = fold_roles(study, [never_held_out] * _FOLDS, one_more=False)

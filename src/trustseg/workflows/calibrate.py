@@ -152,8 +152,9 @@ def calibrate(
         )
         earlier = before.figures() or {"ece_near": evaluation.metrics["ece_near_before"]}
         rows = [{"figure": key, "before": earlier.get(key), "after": evaluation.metrics[key]} for key in FIGURES]
-        if out:
+        if out and output:
             write_csv(out / "calibration.csv", list(rows[0]), rows)
+            output.sweep(out / READER)  # that of a run which was stopped could be opened in place of this one's
             save(model, out)
         _log_reader(model)
     if opened.places:  # the outputs that it was fitted on are not those that it will judge
