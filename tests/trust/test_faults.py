@@ -10,6 +10,7 @@ from scipy import ndimage
 from trustseg.geometry import Geometry
 from trustseg.study.cases import Structure
 from trustseg.trust.assessor import Assessor
+from trustseg.trust.diagnosis import Suspect
 from trustseg.trust.fault_limits import FaultLimits, batch_disagreement, case_fault
 from trustseg.trust.faults import Fault
 from trustseg.trust.fit import RatedCase, fit_assessor, hold_out
@@ -186,3 +187,9 @@ def test_a_batch_lapses_if_its_unflagged_masks_agree_less_or_if_many_are_broken(
     assert "agree clearly less" in assessor.batch_alarm([], 0.01, [score - 0.04 for score in usual * 2])[1]
     assert "20 of these 34 masks seem broken" in assessor.batch_alarm([], 0.01, usual, faulty=20)[1]
     assert not batch_disagreement([0.1] * 20, 20, usual=())
+
+
+@pytest.mark.parametrize("kind", ["gap", "missing"])
+def test_one_such_mask_in_calibration_does_not_excuse_what_the_reader_is_sure_of(kind):
+    limits, fault = FaultLimits(strongest={kind: 0.99}), Fault(kind, ("heart",), 1)
+    assert limits._stands_out(Suspect(fault, 0.9)) and not limits._stands_out(Suspect(fault, 0.7))

@@ -18,8 +18,8 @@ _STRENGTHS = {
     "swapped": (0.15, 0.4),
     "shifted": (0.08, 0.3),
     "mirrored": (0.08, 0.3),
-    "missing": (0.65, math.inf),
-    "gap": (0.35, math.inf),
+    "missing": (0.65, 0.8),
+    "gap": (0.35, 0.8),
     "cut": (0.25, math.inf),
 }
 _MENDS = ("swapped", "shifted", "mirrored")
