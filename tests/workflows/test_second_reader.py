@@ -110,7 +110,8 @@ def test_a_checker_whose_reader_is_gone_or_another_is_refused(made, tmp_path):
 
 def test_the_reader_of_a_stopped_run_does_not_stay_in_the_checker(made, tmp_path, monkeypatch):
     shutil.copytree(made / "checker", tmp_path / "copy")
-    (tmp_path / "copy/model.json").unlink()
+    for name in ("model.json", "weights.safetensors"):  # which are written after the reader
+        (tmp_path / "copy" / name).unlink()
     monkeypatch.setitem(sys.modules, "trustseg.training.reader", None)
     trustseg.calibrate(made / "outputs", made / "study.csv", tmp_path / "copy")
     assert not (tmp_path / "copy/reader").exists()
