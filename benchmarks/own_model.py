@@ -20,7 +20,6 @@ import psutil
 import whole_body
 from PIL import Image
 from sets import manifest, table
-from size_ranges import coverage
 
 import trustseg
 from trustseg.metrics import aurc
@@ -69,6 +68,18 @@ def calibrate(given: argparse.Namespace, name: str, outputs: Path, study: Path, 
         shutil.copytree(checker / "reader", reader)
     print(name, title, "reader's Dice", [fit.reader_dice for fit in result.model.assessor.structures.values()])
     return result
+
+
+def coverage(split: str, rows: list[dict]) -> list[list[object]]:
+    """A row for each class. An unfamiliar image or a class of odd size has no range."""
+    lines = []
+    for column in (column for column in rows[0] if column.startswith("sizes_covered_")):
+        name = column.removeprefix("sizes_covered_")
+        covered = np.array([row[column] for row in rows], float)
+        missed = np.nanmean(np.array([row[f"outer_missed_{name}"] for row in rows], float))
+        stated = np.isfinite(covered).sum()
+        lines.append([split, name, f"{stated} of {len(rows)}", np.nanmean(covered), missed])
+    return lines
 
 
 def hearts(given: argparse.Namespace) -> None:
