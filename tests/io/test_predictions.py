@@ -278,6 +278,39 @@ def test_segments_are_matched_by_name():
         read("x.nrrd", image)
 
 
+def coarse_segments(kind):
+    """Write two segments on a grid of 2 mm, and return the file, its labels and that grid's affine."""
+    labels = np.zeros((5, 6, 7), np.uint8)
+    labels[1:3, 1:4, 2:5], labels[4, 2:5, 1:3] = 1, 2
+    if kind == "seg":
+        fields = {"PixelSpacing": [2, 2], "SliceThickness": 2, "FrameOfReferenceUID": "1.2.9"}
+        coarse = read_image(save_series(Path("coarse"), ramp(5, 6, 7), [0, 2, 4, 6, 8], **fields))
+        return write_mask(Path(), "x", labels, coarse, THREE, (0, 1, 2)), labels, coarse.geometry.affine
+    header = {"space": "left-posterior-superior", "space directions": 2 * np.eye(3), "space origin": [5, 6, 7]}
+    header |= {"Segment0_Name": "head", "Segment0_LabelValue": "1", "Segment1_Name": "tail", "Segment1_LabelValue": "2"}
+    nrrd.write("x.seg.nrrd", labels.T, header)
+    return "x.seg.nrrd", labels, np.array([[0, 0, -2.0, -5], [0, -2, 0, -6], [2, 0, 0, 7], [0, 0, 0, 1]])
+
+
+@pytest.mark.parametrize("kind", ["seg", "slicer"])
+def test_segments_on_another_grid_are_placed_by_their_header(kind):
+    file, labels, affine = coarse_segments(kind)
+    halved = affine @ from_matvec(np.eye(3) / 2, [-0.25] * 3)
+    predicted = read(file, read_image(save_nifti("fine.nii.gz", ramp(10, 12, 14), halved)), THREE)
+    np.testing.assert_array_equal(predicted.mask, np.kron(labels, np.ones((2, 2, 2), np.uint8)))
+    far = halved @ from_matvec(np.eye(3), [100, 100, 100])
+    with pytest.raises(InputError):
+        read(file, read_image(save_nifti("far.nii.gz", ramp(10, 12, 14), far)), THREE)
+
+
+def test_a_seg_of_another_scan_is_not_resampled():
+    file, _, _ = coarse_segments("seg")
+    fields = {"PixelSpacing": [1, 1], "FrameOfReferenceUID": "1.2.8", "series": "1.2.4"}
+    other = read_image(save_series(Path("other"), ramp(10, 12, 14), range(10), **fields))
+    with pytest.raises(InputError, match="another frame of reference"):
+        read(file, other, THREE)
+
+
 @pytest.mark.parametrize("arrange", [lambda p: p, lambda p: p[1:], lambda p: np.moveaxis(p, 0, -1), lambda p: p[None]])
 @pytest.mark.parametrize("name", ["x.npy", "x.tif"])
 def test_channels_come_first_or_last_with_or_without_background(name, arrange):

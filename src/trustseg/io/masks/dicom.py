@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from trustseg.errors import InputError
+from trustseg.geometry import Geometry
 from trustseg.image import Image
 from trustseg.io.formats.dicom_series import Layout, read_dataset
 from trustseg.io.masks import dicom_seg, rtstruct
@@ -35,6 +36,16 @@ def segments(path: Path, image: Image) -> list[Segment]:
     _check_same_scan(dataset, reader, image, path)
     found = reader.segments(dataset, path, image)
     return [Segment(each.name, partial(_across_gaps, each, layout)) for each in found] if layout.filled else found
+
+
+def own_grid(path: Path, image: Image) -> Geometry | None:
+    """None for an RTSTRUCT, whose contours lie on no grid."""
+    dataset = read_dataset(_only_file(path) or path)
+    if _reader(dataset) is not dicom_seg:
+        return None
+    if isinstance(image.header, Layout):
+        _check_same_scan(dataset, dicom_seg, image, path)
+    return dicom_seg.own_grid(dataset)
 
 
 def _across_gaps(segment: Segment, layout: Layout, notes: list[str]) -> np.ndarray:

@@ -51,15 +51,32 @@ def segments(seg: Any, path: Path, image: Image) -> list[Segment]:
     else:
         by_segment = defaultdict(list)
         for index in range(count):
-            by_segment[frames.group(index, "SegmentIdentificationSequence").get("ReferencedSegmentNumber")].append(
-                index
-            )
+            by_segment[_group(seg, index, "SegmentIdentificationSequence").get("ReferencedSegmentNumber")].append(index)
         if strays := by_segment.keys() - names(seg).keys():
             raise ValueError(f"a frame belongs to the segment {strays.pop()}, which it does not describe")
         regions = {number: partial(_segment_region, frames, by_segment[number]) for number in names(seg)}
     frames.check_some_lie_on_image(count)
     found = [Segment(name, regions.pop(number)) for number, name in names(seg).items()]
     return found + [unlisted(f"segment {number}", regions[number]) for number in sorted(regions)]
+
+
+def own_grid(seg: Any) -> Geometry | None:
+    """Return the (row, column, slice) grid that the frames span. None if they lack a position or a thickness."""
+    frames = range(len(seg.PerFrameFunctionalGroupsSequence))
+    planes = [plane for index in frames if (plane := _affine(seg, index)) is not None]
+    if len(planes) < len(frames):
+        return None
+    normal = np.cross(planes[0][:3, 0], planes[0][:3, 1])
+    normal /= np.linalg.norm(normal)
+    heights = np.array([normal @ plane[:3, 3] for plane in planes])
+    # Empty frames may be left out, so the distance between those that remain can be several slices.
+    measures = _group(seg, 0, "PixelMeasuresSequence")
+    step = abs(float(measures.get("SpacingBetweenSlices") or measures.get("SliceThickness") or 0))
+    if not step:
+        return None
+    affine = planes[int(heights.argmin())]
+    affine[:3, 2] = step * normal
+    return Geometry.placed((seg.Rows, seg.Columns, round(np.ptp(heights) / step) + 1), affine)
 
 
 @dataclass(frozen=True)
@@ -89,12 +106,6 @@ class _Frames:
         if not (next(placed, "nothing is drawn") or any(placed)):
             raise elsewhere(self.path, self.image, "none of its frames is on one of the image's slices")
 
-    def group(self, index: int, keyword: str) -> Any:
-        """A frame's own functional group, or else the one that all frames share."""
-        seg = self.seg
-        holders = (seg.PerFrameFunctionalGroupsSequence[index], *seg.get("SharedFunctionalGroupsSequence", ()))
-        return next((holder.get(keyword)[0] for holder in holders if holder.get(keyword)), {})
-
     def _pixels(self, index: int) -> np.ndarray:
         seg = self.seg
         if seg.BitsAllocated != 1 or seg.file_meta.TransferSyntaxUID.is_encapsulated:
@@ -106,8 +117,7 @@ class _Frames:
 
     def _place(self, index: int, pixels: np.ndarray) -> _Place | None:
         """None if the image lacks the frame's slice."""
-        groups = ("PlanePositionSequence", "PlaneOrientationSequence", "PixelMeasuresSequence")
-        affine = _affine(*(self.group(index, keyword) for keyword in groups))
+        affine = _affine(self.seg, index)
         if affine is None or self.image.geometry.affine is None:
             return self._place_by_reference(index, pixels)
         if self._is_beyond(affine):
@@ -122,7 +132,7 @@ class _Frames:
 
     def _place_by_reference(self, index: int, pixels: np.ndarray) -> _Place | None:
         geometry, names = self.image.geometry, (str(self.path), image_name(self.image))
-        source = (self.group(index, "DerivationImageSequence").get("SourceImageSequence") or [{}])[0]
+        source = (_group(self.seg, index, "DerivationImageSequence").get("SourceImageSequence") or [{}])[0]
         if source and self._slices:
             at = self._slices.get((source.ReferencedSOPInstanceUID, int(source.get("ReferencedFrameNumber") or 1)))
             if at is None:
@@ -143,8 +153,16 @@ class _Frames:
         return {(frame.uid, frame.index + 1): round(place) for group, place in groups for frame in group}
 
 
-def _affine(position: Any, orientation: Any, measures: Any) -> np.ndarray | None:
+def _group(seg: Any, index: int, keyword: str) -> Any:
+    """A frame's own functional group, or else the one that all frames share."""
+    holders = (seg.PerFrameFunctionalGroupsSequence[index], *seg.get("SharedFunctionalGroupsSequence", ()))
+    return next((holder.get(keyword)[0] for holder in holders if holder.get(keyword)), {})
+
+
+def _affine(seg: Any, index: int) -> np.ndarray | None:
     """From a frame's (row, column) to RAS millimetres."""
+    groups = ("PlanePositionSequence", "PlaneOrientationSequence", "PixelMeasuresSequence")
+    position, orientation, measures = (_group(seg, index, keyword) for keyword in groups)
     origin, cosines = position.get("ImagePositionPatient"), orientation.get("ImageOrientationPatient")
     if not (origin and cosines and measures.get("PixelSpacing")):
         return None

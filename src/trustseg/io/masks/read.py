@@ -13,6 +13,7 @@ from trustseg.errors import InputError
 from trustseg.geometry import Geometry, describe_size
 from trustseg.image import Image, ImageRef
 from trustseg.io.held import HeldMask
+from trustseg.io.limits import check_size
 from trustseg.io.masks.drawing import paint
 from trustseg.io.masks.exports import EXPORT_SUFFIXES, NOT_AN_EXPORT, Export, find_drawing, open_export
 from trustseg.io.masks.mask import MaskRef, OverlapError, RawMask
@@ -22,7 +23,7 @@ from trustseg.io.masks.segments import combine
 from trustseg.io.read import possible_forms, read_image
 from trustseg.io.sniff import TITLES, identify, reading, sniff
 
-# The modules that know a format's named segments. Each has `names(path)` and `segments(path, image)`.
+# The modules that know a format's named segments. Each has `names`, `segments` and `own_grid`.
 _SEGMENTED = {"nrrd": "slicer", "dicom": "dicom"}
 _MOST_BEYOND = 1.5  # times the image's side; shapes that reach farther were drawn on a larger image
 
@@ -55,6 +56,18 @@ def segment_names(path: Path) -> list[str] | None:
         return None
     with reading(path, TITLES[kind]), warnings.catch_warnings(action="ignore"):
         return _reader(kind).names(path)
+
+
+def segment_grid(path: Path, image: Image) -> Geometry | None:
+    """Return the grid on which a file of named segments of `image` stores them. None if it has no grid."""
+    kind = _kind(path)
+    if isinstance(kind, Export):
+        return None
+    with reading(path, TITLES[kind]), warnings.catch_warnings(action="ignore"):
+        grid = _reader(kind).own_grid(path, image)
+    if grid:
+        check_size(path, grid.shape)
+    return grid
 
 
 def _kind(path: Path) -> str | Export:

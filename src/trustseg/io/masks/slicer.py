@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from trustseg.geometry import align, alignment_note
+from trustseg.geometry import Geometry, align, alignment_note
 from trustseg.image import Image
 from trustseg.io.formats import nrrd
 from trustseg.io.masks.placement import crop_position, image_name, in_place, is_cropped
@@ -38,6 +38,10 @@ def segments(path: Path, image: Image) -> list[Segment]:
     for each in _unlisted(stored.array, entries):
         found.append(unlisted(each.name, partial(_region, layers[each.layer], each)))
     return [noted(segment, assumed, *stored.notes) for segment in found]
+
+
+def own_grid(path: Path, image: Image) -> Geometry:
+    return nrrd.read(path).geometry
 
 
 def _entries(path: Path) -> list[_Entry] | None:

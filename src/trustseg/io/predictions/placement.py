@@ -1,5 +1,6 @@
 """Bringing another model's output onto its image's grid, by resampling where its header places it on another."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -9,8 +10,9 @@ from trustseg.arrays import bounding_box
 from trustseg.errors import InputError
 from trustseg.geometry import TOLERANCE, Geometry, corners_of, describe_size, lacks_height
 from trustseg.image import Image
-from trustseg.io.masks.mask import RawMask
+from trustseg.io.masks.mask import MaskRef, OverlapError, RawMask
 from trustseg.io.masks.placement import grid_shape, image_name, is_cropped, onto_image
+from trustseg.io.masks.read import read_mask, segment_grid
 from trustseg.io.predictions.output import Output
 
 RESAMPLED = "Outputs that lie on another grid than their image were resampled onto it, by the position in their header."
@@ -59,6 +61,22 @@ def placed(array: np.ndarray, grid: Geometry, image: Image, path: Path, notes: l
         return _resampled(array, grid, image)
     notes += [RESAMPLED] if is_cropped(grid, image) else [f"{path}: {note}" for note in mask.notes]
     return mask.array
+
+
+def placed_segments(ref: MaskRef, image: Image, notes: list[str]) -> RawMask:
+    """Read a file of named segments onto the image's grid, by way of its own grid where that is another."""
+    try:
+        mask = read_mask(ref, image)
+    except OverlapError:
+        raise
+    except InputError:
+        grid = segment_grid(ref.path, image)
+        if grid is None or not _header_places_it(grid, image.geometry):
+            raise
+        mask = read_mask(ref, Image(np.broadcast_to(np.uint8(0), (1, *grid.shape)), grid, source=image.source))
+        mask = replace(mask, array=placed(mask.array, grid, image, ref.path, notes))
+    notes.extend(f"{ref.path}: {note}" for note in mask.notes)
+    return mask
 
 
 def placed_probabilities(stack: np.ndarray, grid: Geometry, image: Image, path: Path, notes: list[str]) -> np.ndarray:

@@ -11,8 +11,7 @@ from trustseg.arrays import Box, class_boxes
 from trustseg.errors import InputError
 from trustseg.geometry import Geometry
 from trustseg.image import Image
-from trustseg.io.masks.mask import MaskRef, OverlapError, RawMask
-from trustseg.io.masks.read import read_mask
+from trustseg.io.masks.mask import MaskRef, OverlapError
 from trustseg.io.masks.values import look_up
 from trustseg.io.predictions import nnunet
 from trustseg.io.predictions.channels import add_background, class_probabilities, converter, with_all_channels
@@ -20,7 +19,7 @@ from trustseg.io.predictions.coding import ANY_MARK, OTHERS, Coding, Labels, Tab
 from trustseg.io.predictions.match import Member
 from trustseg.io.predictions.names import organ_key
 from trustseg.io.predictions.output import Output, Segments
-from trustseg.io.predictions.placement import channels_of, is_same_grid, placed, placed_probabilities
+from trustseg.io.predictions.placement import channels_of, is_same_grid, placed, placed_probabilities, placed_segments
 from trustseg.votes import winner
 
 # Another threshold, or dropping small parts, leaves one outline inside the other. A wrong axis order or case does not.
@@ -208,21 +207,17 @@ class OutputParser:
     def _read_segments(self, segments: Segments) -> Predicted:
         classes = {name: self.coding.names.get(organ_key(name), 0) for name in segments.names}
         try:
-            mask = self._read_mask(MaskRef(segments.path))
+            mask = placed_segments(MaskRef(segments.path), self.image, self.notes)
         except OverlapError:
             wanted = sorted((name for name in classes if classes[name]), key=classes.__getitem__)
-            masks = ((name, self._read_mask(MaskRef(segments.path, segment=name))) for name in wanted)
+            refs = {name: MaskRef(segments.path, segment=name) for name in wanted}
+            masks = ((name, placed_segments(ref, self.image, self.notes)) for name, ref in refs.items())
             return self._joined((classes[name], (), mask.array) for name, mask in masks)
         names = (mask.names or {}).values()  # numbered from 1
         table = np.array([0, *(self.coding.names.get(organ_key(name), 0) for name in names)], np.uint8)
         if mask.array.dtype.kind == "f":  # one segment of fractions
             return self._joined([(int(table[1]), (), mask.array)] if table[1] else [])
         return Predicted(look_up(mask.array, range(len(table)), table))
-
-    def _read_mask(self, ref: MaskRef) -> RawMask:
-        mask = read_mask(ref, self.image)
-        self.notes.extend(f"{ref.path}: {note}" for note in mask.notes)
-        return mask
 
     def _joined(self, parts: Iterable[tuple[int, Box, np.ndarray]]) -> Predicted:
         """Join the marks or probabilities of single classes, one at a time. Where marks overlap, the later one wins."""
