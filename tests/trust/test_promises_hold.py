@@ -126,8 +126,8 @@ def test_nine_in_ten_raters_sizes_lie_in_a_range_that_calibrating_made_narrow(st
 
 
 @pytest.mark.parametrize("measure", ASKED)
-@pytest.mark.parametrize("study", [(20, 1), (100, 1)], ids=str)
-def test_good_cases_are_accepted_and_few_poor_ones(study, measure):
+@pytest.mark.parametrize(("study", "least"), [((20, 1), 0.3), ((100, 1), 0.45)], ids=str)
+def test_good_cases_are_accepted_and_few_poor_ones(study, least, measure):
     """The promise is about the mean over studies, which so few of them give only roughly."""
     shares = [
         np.mean(
@@ -136,7 +136,7 @@ def test_good_cases_are_accepted_and_few_poor_ones(study, measure):
         for own in judged(*study, measure)
     ]
     accepted, poor = np.transpose(shares)
-    assert accepted.mean() > 0.3 and stats.ttest_1samp(poor, 0.05, alternative="greater").pvalue > 0.05
+    assert accepted.mean() > least and stats.ttest_1samp(poor, 0.05, alternative="greater").pvalue > 0.05
 
 
 def rare_disasters(rng, logit):
