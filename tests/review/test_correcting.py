@@ -7,9 +7,7 @@ from pathlib import Path
 
 import nibabel
 import numpy as np
-import pytest
 from browsing import (
-    browser_context,
     drag,
     evaluate,
     export,
@@ -46,18 +44,6 @@ LEFT, RIGHT, DIM = (
     box((SIDE, SIDE), *spans) for spans in (((4, 12), (4, 12)), ((4, 12), (24, 32)), ((16, 20), (4, 12)))
 )
 SCAN = 60 + 90 * (LEFT + RIGHT) + 60 * DIM  # the model's probability is 0.3 where it is dim
-
-
-@pytest.fixture(scope="module")
-def context():
-    with browser_context(offline=False) as made:
-        yield made
-
-
-@pytest.fixture
-def page(context):
-    with watched_page(context, served=True) as made:
-        yield made
 
 
 @contextmanager

@@ -3,9 +3,7 @@
 from contextlib import contextmanager
 
 import numpy as np
-import pytest
 from browsing import (
-    browser_context,
     drag,
     evaluate,
     is_tinted,
@@ -14,7 +12,6 @@ from browsing import (
     saved,
     start_editing,
     visit,
-    watched_page,
 )
 from playwright.sync_api import expect
 from report_samples import box
@@ -26,18 +23,6 @@ from trustseg.workflows.review import serve_review
 from trustseg.worklist.reviews import Reviews
 
 SHAPE = (8, 40, 40)
-
-
-@pytest.fixture(scope="module")
-def context():
-    with browser_context(offline=False) as made:
-        yield made
-
-
-@pytest.fixture
-def page(context):
-    with watched_page(context, served=True) as made:
-        yield made
 
 
 @contextmanager

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 from browsing import (
-    browser_context,
     drag,
     is_tinted,
     listed,
@@ -130,12 +129,6 @@ def serve():
     yield lambda out: started.append(Server(out)) or started[-1]
     for server in started:
         server.stop(kill=True)
-
-
-@pytest.fixture(scope="module")
-def context():
-    with browser_context(offline=False) as made:
-        yield made
 
 
 @pytest.mark.parametrize("make", [pictures, oblique_volumes])
