@@ -68,6 +68,11 @@ class CaseReview:
     def unfinished(self) -> bool:
         return self.decision.decision != EXCLUDE and any(not self.origin(index) for index in self.corrected)
 
+    @property
+    def awaits_correction(self) -> bool:
+        """Whether the reviewer has begun a correction, or asked for one of the present masks."""
+        return self.unfinished or (self.decision.decision == NEEDS_CORRECTION and not self.lapsed)
+
     def origin(self, structure: int) -> str:
         """CORRECTED or ACCEPTED for a finished mask, and otherwise empty.
 
@@ -176,10 +181,9 @@ class Reviews:
         predicted = {(one.name, one.classes) for one in case.structures}
         made = [mask for reviewer in reviewers for mask in self._finished_masks(reviewer, case)]
         masks = [mask for mask in made if (mask.structure.name, mask.structure.classes) in predicted]
-        is_doubted = any(one.decision.decision == NEEDS_CORRECTION and not one.lapsed for one in reviews)
         if masks:
             status = CORRECTED if any(mask.origin == CORRECTED for mask in masks) else corrections.ACCEPTED_BY_REVIEWER
-        elif case.row.decision == "accept" and not (made or is_doubted or any(one.unfinished for one in reviews)):
+        elif case.row.decision == "accept" and not (made or any(one.awaits_correction for one in reviews)):
             status = corrections.ACCEPTED_AUTOMATICALLY
         else:
             status = corrections.NOT_REVIEWED

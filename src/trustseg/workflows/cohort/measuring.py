@@ -16,7 +16,7 @@ from trustseg.metrics.objects import Objects
 from trustseg.outputs.write_log import FileStatus, WriteLog
 from trustseg.trust.candidates import extents
 from trustseg.worklist.corrections import EXCLUDED
-from trustseg.worklist.decisions import EXCLUDE, NEEDS_CORRECTION
+from trustseg.worklist.decisions import EXCLUDE
 from trustseg.worklist.final_case import FinalCase
 from trustseg.worklist.records import CaseRecord
 from trustseg.worklist.reviews import Reviews
@@ -79,9 +79,7 @@ class Measurer:
             found.reviewers = [exclusion.reviewer for exclusion in exclusions]
             found.reason = "; ".join(dict.fromkeys(exclusion.note for exclusion in exclusions if exclusion.note))
             return found
-        found.is_flagged = any(
-            one.unfinished or (one.decision.decision == NEEDS_CORRECTION and not one.lapsed) for one in reviews
-        )
+        found.is_flagged = any(review.awaits_correction for review in reviews)
         found.sizes = dict(model_sizes)
         lesions = [lesion for lesion in case.lesions or () if lesion["in_mask"]]
         labels = iter(model_sizes)
