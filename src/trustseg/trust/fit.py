@@ -73,7 +73,8 @@ def fit_read_outs(
     for case in cases if settings.calibrate else itertools.islice(cases, ENOUGH_CASES):
         for name, masks in case.masks.items():
             maps = case.maps.structures[name]
-            surveys[name].add(masks, maps.grid)
+            if surveys[name].needs_masks:
+                surveys[name].add(masks, maps.grid)
             if isinstance(maps, Maps) and maps.presence is not None:
                 gain = soft_dice(by_presence(maps).nested_shares, masks) - soft_dice(maps.nested_shares, masks)
                 gains[name].append((case.group, gain))
