@@ -58,7 +58,6 @@ class QualityFeatures:
     where: str  # the place where the mask is most likely wrong, in words; empty if that isn't known
     unit: str = ""  # of the sizes in `shapes`
     chances: tuple[float, ...] = ()  # that a rater marks each object, highest first
-    panel: int = 1  # how many raters outline a case
     mask_only: bool = False  # whether they are of a label map, which shows no doubt
     doubt_at: tuple[int, ...] | None = None  # the array index that `where` is about
     agreement: Sequence[Agreement] = ()  # with the second reader, for each foreground class; empty without one
@@ -124,7 +123,6 @@ def quality_features(
         where.words,
         maps.grid.size_unit,
         sample.chances,
-        maps.panel,
         mask_only,
         where.pixel,
         agreement,
