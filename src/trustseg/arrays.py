@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 IGNORE = 255  # the class index of a pixel that takes no part in losses or metrics
 CHUNK = 1 << 18  # pixels handled at once: bounds memory, and keeps float32 sums of ones exact
@@ -128,6 +129,11 @@ def points_of(marked: np.ndarray, box: Box = ()) -> np.ndarray:
 def class_pixels(mask: np.ndarray, label: int, box: Box) -> np.ndarray:
     """Where a mask holds the class, inside a box. It is in C order, in which NumPy and SciPy work fastest."""
     return in_c_order(mask[box] == label)
+
+
+def index_on_grid(index: np.ndarray, length: ArrayLike, new_length: ArrayLike) -> np.ndarray:
+    """The pixel that holds each pixel's centre, when an axis of `length` pixels is cut into `new_length` instead."""
+    return (2 * index + 1) * new_length // np.multiply(2, length)
 
 
 def slabs(shape: Sequence[int], channels: int = 1) -> Iterator[slice]:

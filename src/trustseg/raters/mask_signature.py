@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trustseg.arrays import bounding_box
+from trustseg.arrays import bounding_box, index_on_grid
 
 CELLS = 1024
 
@@ -24,7 +24,7 @@ def signature_of(marked: np.ndarray) -> Signature | None:
     if box is None:
         return None
     inside, side = marked[box], _side(marked.ndim)
-    grid = inside[np.ix_(*((2 * np.arange(side) + 1) * size // (2 * side) for size in inside.shape))]
+    grid = inside[np.ix_(*(index_on_grid(np.arange(side), side, size) for size in inside.shape))]
     return Signature(tuple(s.start for s in box), inside.shape, int(inside.sum()), np.packbits(grid).tobytes())
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from trustseg.arrays import Box, bounding_box, class_boxes, class_pixels
+from trustseg.arrays import Box, bounding_box, class_boxes, class_pixels, index_on_grid
 from trustseg.trust.faults import Fault
 from trustseg.trust.location import Location, locate
 from trustseg.trust.reader_maps import Agreement, ReaderMaps
@@ -90,7 +90,7 @@ class Diagnosis:
     def _probability_at(self, labels: np.ndarray | int, points: np.ndarray) -> np.ndarray:
         """The reader's probability of a class at each point. It is 0 outside the image."""
         inside = points.clip(0, self._shape - 1)
-        coarse = (2 * inside + 1) * self._outline.shape // (2 * self._shape)
+        coarse = index_on_grid(inside, self._shape, self._outline.shape)
         return self._probability[(labels, *coarse.T)] * (inside == points).all(1)
 
     def _sums(self, values: np.ndarray) -> np.ndarray:
@@ -130,11 +130,7 @@ class Diagnosis:
         steps = np.ceil((stops - starts).max(0) / _CORRELATED_SIDE[len(self._grid.shape)]).astype(int)
         marked = mask[mask_box][:: steps[0], :: steps[1], :: steps[2]] > 0
         lines = map(np.arange, starts[1], stops[1], steps)
-        coarse = [
-            (2 * at + 1) * new // (2 * old)
-            for at, old, new in zip(lines, self._shape, self._outline.shape, strict=True)
-        ]
-        seen = self._outline[np.ix_(*coarse)] > 0
+        seen = self._outline[np.ix_(*map(index_on_grid, lines, self._shape, self._outline.shape))] > 0
         overlap = scipy.signal.correlate(seen.astype(np.float32), marked.astype(np.float32), method="fft")
         peak = np.array(np.unravel_index(overlap.argmax(), overlap.shape)) - marked.shape + 1
         guesses = (np.zeros(3, int), starts[1] - starts[0] + peak * steps)  # the first serves a mask with no background
@@ -234,8 +230,5 @@ def locate_difference(mask: np.ndarray, reader: ReaderMaps, slice_numbers: Seque
     at = np.unravel_index(places[:: 1 + places.size // (5 * _POINTS)], mask.shape)
     given = mask[at]
     doubt = reader.probability[(reader.labels[at], *at)] - reader.probability[(given, *at)]
-    sides = zip(at, mask.shape, reader.grid.shape, strict=True)
-    on_image = np.ravel_multi_index(
-        [(2 * index + 1) * new // (2 * old) for index, old, new in sides], reader.grid.shape
-    )
+    on_image = np.ravel_multi_index(list(map(index_on_grid, at, mask.shape, reader.grid.shape)), reader.grid.shape)
     return locate(reader.grid, on_image, doubt, given > 0, slice_numbers)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from trustseg.arrays import flat
+from trustseg.arrays import flat, index_on_grid
 from trustseg.geometry import Geometry
 from trustseg.votes import winner
 
@@ -74,5 +74,5 @@ class ReaderMaps:
 def _nearest(labels: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     for axis, (old, new) in enumerate(zip(labels.shape, shape, strict=True)):
         if old != new:
-            labels = labels.take((2 * np.arange(new) + 1) * old // (2 * new), axis)
+            labels = labels.take(index_on_grid(np.arange(new), new, old), axis)
     return labels
