@@ -69,7 +69,7 @@ def _prepare(
         locations += foreground_locations(panel, rng, plan.input.slices is not None)
     content = packer.pack([packer.add(image), panels, heads, packer.add(np.array(locations, np.int32))])
     entries = {key: content} if key and (cache.touch(pixels) or can_be_kept(case)) else {}
-    masks_bytes = sum(masks.nbytes for masks in loaded.drawn.values())
+    masks_bytes = sum(int(rated.sum()) for rated in loaded.rated.values()) * loaded.image.array[0].size
     return Made(content, entries, BYTES_A_PIXEL * max(image.size, loaded.image.array.size) + 3 * masks_bytes)
 
 
