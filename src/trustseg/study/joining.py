@@ -125,9 +125,10 @@ def _drawn_classes(study: CheckedStudy) -> dict[str, set[int]]:
     if all(case.reviewed for case in study.cases):
         return drawn
     for case in study.cases:
-        if any(unseen[rating.structure] for rating in case.ratings):
-            for name, masks in load_case(study, case).drawn.items():
-                unseen[name] -= set(np.unique(masks).tolist())
+        if names := {rating.structure for rating in case.ratings if unseen[rating.structure]}:
+            loaded = load_case(study, case)
+            for name in names:
+                unseen[name] -= set(np.unique(loaded.drawn[name]).tolist())
     return {name: classes - unseen[name] for name, classes in drawn.items()}
 
 
