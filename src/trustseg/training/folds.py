@@ -136,11 +136,13 @@ class FoldTrainer:
     progress: Progress = silent
     start: StartingModel | None = None
     processes: Processes = ALONE  # which share the cache
+    never_held_out: Set[int] = frozenset()  # images whose groups train every network
 
     def __post_init__(self) -> None:
         self.starts = fold_starts(self.study, self.plan, self.start)
         learned = [start.trained(self.study) if start else frozenset() for start in self.starts]
-        self.roles = fold_roles(self.study, learned, self.plan.training.ship == "one")
+        barred = [images | self.never_held_out for images in learned]
+        self.roles = fold_roles(self.study, barred, self.plan.training.ship == "one")
         self._first_stage = len(self.starts if self.plan.training.finish else self.roles)  # how many networks
         cases = self.study.split("train")
         make = partial(training_cache, self.study, cases, self.plan, self.out, self.progress, self.start)

@@ -28,7 +28,7 @@ from trustseg.study.cases import Case, CheckedStudy, identities
 from trustseg.study.problems import count
 from trustseg.study.roles import Roles
 from trustseg.training.batches import steps_per_epoch
-from trustseg.training.folds import FoldTrainer, fold_roles
+from trustseg.training.folds import FoldTrainer
 from trustseg.training.new_network import new_source
 from trustseg.training.run import planner_for, provenance_of
 from trustseg.trust.assessor import Assessor
@@ -70,9 +70,8 @@ def train_reader(
     for killed in out.glob(f"{_WORKING}*") if out else ():
         shutil.rmtree(killed, ignore_errors=True)
     with tempfile.TemporaryDirectory(prefix=_WORKING, dir=out) as checkpoints:
-        trainer = FoldTrainer(study, plan, Path(checkpoints), place, progress)
-        never_held_out = identities(case for case in cases if case.group not in groups)
-        trainer.roles = fold_roles(study, [never_held_out] * _FOLDS, one_more=False)
+        others = identities(case for case in cases if case.group not in groups)
+        trainer = FoldTrainer(study, plan, Path(checkpoints), place, progress, never_held_out=others)
         trainer.train(Launch(), 60 * (minutes or math.inf))
         networks, states = zip(*trainer.finished(), strict=True)
     source = replace(networks[0], network=Folds(one.network for one in networks)).frozen()
