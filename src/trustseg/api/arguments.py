@@ -15,6 +15,7 @@ from trustseg.errors import InputError
 from trustseg.io.held import described
 from trustseg.io.names import PathLike
 from trustseg.plan.config import check_config, data_options
+from trustseg.runtime.memory import memory_explained
 from trustseg.study.options import DataOptions
 
 P = ParamSpec("P")
@@ -35,7 +36,10 @@ _PLAIN: dict[type, tuple[Any, str]] = {
 
 
 def checked(function: Callable[P, R]) -> Callable[P, R]:
-    """Wrap a function to check its number, text and bool options against their annotations, and unwrap NumPy's."""
+    """Wrap a function to check its number, text and bool options against their annotations, and unwrap NumPy's.
+
+    A lack of memory that the function doesn't explain itself, as in loading a model, raises InputError too.
+    """
     kinds = {name: get_args(kind) or (kind,) for name, kind in inspect.get_annotations(function).items()}
     plain = {name: types for name, types in kinds.items() if all(kind in _PLAIN for kind in types)}
 
@@ -46,7 +50,8 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
                 taken = " or ".join(_PLAIN[kind][1] for kind in plain[name] if kind is not NoneType)
                 raise InputError(f"{name} can't be {value!r}.", f"Give {taken}.")
             options[name] = value.item() if isinstance(value, np.generic) else value
-        return function(*arguments, **options)
+        with memory_explained(f"trustseg {function.__name__}", "Use a machine with more memory."):
+            return function(*arguments, **options)
 
     return run
 

@@ -1,5 +1,6 @@
 """Choosing where to compute, and how precisely."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TypeVar
@@ -11,6 +12,9 @@ from torch import Tensor, nn
 from trustseg.errors import InputError
 from trustseg.runtime.hardware import Hardware
 from trustseg.runtime.launch import current_launch
+from trustseg.runtime.memory import gpu_is_full
+
+log = logging.getLogger(__name__)
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -19,13 +23,24 @@ def choose_device(name: str | None = None) -> torch.device:
     """Return the named device, or else CUDA, MPS or the CPU. Under torchrun, a machine's processes take a GPU each."""
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     available = [kind for kind, found in present.items() if found]
-    name, launch = available[0] if name is None else name, current_launch()
-    kind, _, index = name.partition(":")
-    if kind not in available or (index and not (index.isdigit() and int(index) < torch.cuda.device_count())):
-        raise InputError(f"The device '{name}' is not available.", f"Choose one of: {', '.join(available)}.")
-    if name == "cuda" and launch.size > 1:
-        return torch.device(name, launch.local_rank % torch.cuda.device_count())
-    return torch.device(name)
+    launch = current_launch()
+    wanted = available[0] if name is None else name
+    kind, _, index = wanted.partition(":")
+    count = torch.cuda.device_count() if kind == "cuda" else 1
+    if kind not in available or (wanted != kind and index not in map(str, range(count))):
+        raise InputError(f"The device '{wanted}' is not available.", f"Choose one of: {', '.join(available)}.")
+    device = torch.device(wanted)
+    if wanted == "cuda" and launch.size > 1:
+        device = torch.device(kind, launch.local_rank % count)
+    try:
+        torch.ones(1, device=device).item()
+    except RuntimeError as error:  # torch also lists a GPU that is taken, or that its build has no kernels for
+        cause = f"The device '{wanted}' can't be used: {str(error).splitlines()[0].rstrip('.')}."
+        if name is not None or launch.size > 1:
+            raise InputError(cause, "Free the GPU, install a build of torch for it, or use --device cpu.") from error
+        log.warning("%s Going on with the CPU.", cause)
+        return torch.device("cpu")
+    return device
 
 
 def describe(device: torch.device) -> Hardware:
@@ -44,8 +59,8 @@ def able_to_run(device: torch.device, ndim: int) -> torch.device:
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:
-    """Whether a GPU had no room. Only CUDA has a class for that: Apple's allocator raises a plain RuntimeError."""
-    return isinstance(error, torch.OutOfMemoryError) or "MPS backend out of memory" in str(error)
+    """Whether a GPU had no room. Only CUDA's allocator has a class for that: the others raise a plain RuntimeError."""
+    return isinstance(error, torch.OutOfMemoryError) or gpu_is_full(error)
 
 
 def autocast(device: torch.device, precision: str) -> torch.autocast:
@@ -83,7 +98,16 @@ def _layout(ndim: int, device: torch.device) -> torch.memory_format:
     return torch.channels_last if ndim == 2 else torch.channels_last_3d
 
 
+def _contiguous_input(layer: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    """On MPS, batch norm's gradient is wrong or fails if the channels lie last, as ConvNeXt and LDU leave them."""
+    return inputs[0].contiguous()
+
+
 def place_network(network: Network, ndim: int, device: torch.device) -> Network:
+    if device.type == "mps":
+        for layer in network.modules():
+            if isinstance(layer, nn.BatchNorm2d):
+                layer.register_forward_pre_hook(_contiguous_input)
     return network.to(device, memory_format=_layout(ndim, device))  # type: ignore[call-overload]
 
 

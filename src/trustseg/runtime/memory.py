@@ -13,6 +13,14 @@ from trustseg.errors import InputError
 from trustseg.runtime.quotas import memory_left
 
 _OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|Failed to allocate memory|bad_alloc")
+# Besides torch's allocators, cuBLAS and cuDNN take memory of their own, and Metal limits the size of one buffer.
+_GPU_IS_FULL = re.compile(
+    r"(CUDA|CUDA error:|HIP|MPS backend) out of memory|_STATUS_\w*ALLOC(ATION)?_FAILED|Invalid buffer size"
+)
+
+
+def gpu_is_full(error: Exception) -> bool:
+    return bool(_GPU_IS_FULL.search(str(error)))
 
 
 @contextmanager
@@ -22,6 +30,9 @@ def memory_explained(what: str, fix: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # ONNX Runtime's errors share no narrower class
+        if gpu_is_full(error):
+            fix = f"{fix} Or close other programs that use the GPU, or add --device cpu."
+            raise InputError(f"There is not enough memory on the GPU for {what}.", fix) from error
         if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
             raise InputError(f"There is not enough memory for {what}.", fix) from error
         raise
