@@ -1,15 +1,13 @@
 """Images share batches without touching each other, and a device keeps their maps until they are done."""
 
 import weakref
-from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from imitated_gpu import imitated
 from method_samples import made, task
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from trustseg.errors import InputError
 from trustseg.inference import network_source
@@ -25,7 +23,7 @@ from trustseg.transforms.preprocess import prepare
 from trustseg.trust.assessor import Assessor, StructureFit
 from trustseg.trust.calibration import Calibration
 
-CPU, META = torch.device("cpu"), torch.device("meta")
+CPU = torch.device("cpu")
 KINDS = {"2D": (2, None), "3D": (3, None), "slices": (3, 1)}
 
 
@@ -157,29 +155,12 @@ def test_a_device_that_is_short_of_memory_gives_the_same_maps(short_for, error, 
         assert_same(found, case)
 
 
-class OneDevice(TorchDispatchMode):
-    """Refuses an operation on tensors of two devices, and notes the shape of each that leaves the meta device."""
-
-    def __init__(self):
-        super().__init__()
-        self.fetched = []
-
-    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        kwargs, tensors = kwargs or {}, [own for own in tree_leaves((args, kwargs)) if isinstance(own, torch.Tensor)]
-        assert len({own.device for own in tensors if own.ndim}) <= 1, operation
-        if tensors and tensors[0].is_meta and CPU in tree_leaves((args[1:], kwargs)):
-            self.fetched.append(tuple(tensors[0].shape))
-            return torch.full(tensors[0].shape, 0.5)
-        return operation(*args, **kwargs)
-
-
 @pytest.mark.parametrize(("name", "kind"), [*((name, "2D") for name in NAMES), ("tms", "3D"), ("tms", "slices")])
-def test_a_prediction_keeps_to_its_device_and_brings_back_only_finished_maps(name, kind, monkeypatch):
-    monkeypatch.setattr("trustseg.inference.torch_source.full_precision", nullcontext)  # meta has no autocast
+def test_a_prediction_keeps_to_its_device_and_brings_back_only_finished_maps(name, kind):
     shape = (7, 31, 29)[-KINDS[kind][0] :]
-    source = source_of(kind, name, device=META).with_fusion_and_flips(None, name == "tms")
-    with OneDevice() as mode:
+    with imitated("cuda") as gpu:
+        source = source_of(kind, name, device=gpu.device).with_fusion_and_flips(None, name == "tms")
         case = maps_of(replace(source, calibrations={"ball": Calibration(1.2)}), *images(shape))
-    maps = [own for own in mode.fetched if len(own) > 2]
+    maps = [own for own in gpu.fetched if len(own) > 2]
     assert len(maps) >= 4 and all(sorted(own[1:]) == sorted(shape) for own in maps)
-    assert len(mode.fetched) - len(maps) == len(case.summaries) - 1
+    assert len(gpu.fetched) - len(maps) == len(case.summaries) - 1

@@ -1,16 +1,13 @@
-"""The step for a GPU, tried without one: on the meta device, whose tensors have a shape and no values."""
+"""One step of training: its result, what it reads back from a GPU, and batches that go in parts."""
 
 import copy
-import sys
 import time
-from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
 import torch
+from imitated_gpu import imitated
 from studies import tiny, write_study
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 import trustseg
 from trustseg.methods import NAMES
@@ -31,7 +28,7 @@ from trustseg.training.new_network import new_source
 from trustseg.training.stepping import Stepper
 from trustseg.workflows.train import _plan
 
-CPU, META = torch.device("cpu"), torch.device("meta")
+CPU, CUDA = torch.device("cpu"), torch.device("cuda")
 CHANGES = {"rotation": 30, "zoom": 0.2, "intensity": 0.2}
 
 
@@ -55,65 +52,38 @@ def begun(small):
     return begin
 
 
-class Watch(TorchDispatchMode):
-    """Notes operations that mix devices, and reads from the device, which it answers with 1."""
-
-    def __init__(self):
-        super().__init__()
-        self.mixed, self.read, self.names = [], [], set()
-
-    def __torch_dispatch__(self, operation, types, arguments=(), options=None):
-        name, options = operation.overloadpacket.__name__, options or {}
-        tensors = [leaf for leaf in tree_leaves((arguments, options)) if isinstance(leaf, torch.Tensor)]
-        self.names.add(name)
-        if any(tensor.is_meta for tensor in tensors):
-            if name == "_local_scalar_dense":
-                self.read.append(name)
-                return 1
-            if name == "_to_copy" and options.get("device") == CPU:
-                self.read.append(name)
-                return torch.ones(arguments[0].shape, dtype=options.get("dtype") or arguments[0].dtype)
-            if any(not tensor.is_meta and tensor.ndim for tensor in tensors):
-                self.mixed.append(name)
-        return operation(*arguments, **options)
-
-
 @pytest.fixture
-def watched(begun, tmp_path, monkeypatch):
-    """What an ordinary step of the loop does. The meta device has no autocast, and isn't listed as fused."""
-    monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda *_, **__: None)
-    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
+def read_back(begun, tmp_path):
+    """The shapes of what an ordinary step of the loop reads from a GPU."""
+
+    def stop(*_):
+        raise StopIteration
 
     def watch(name):
-        learner, train = begun(META, method={"name": name}, training={"epochs": 100}, input={"position": True})
-        learner.state.step, learner.state.progress = 100, 0.55
-
-        def stop(*_):
-            raise StopIteration
-
-        loop = Loop(learner, train, train, tmp_path, Clock(time.monotonic()), progress=stop, _saved_at=0)
-        with Watch() as seen, pytest.raises(StopIteration):
-            loop.run()
-        assert learner.state.step == 101 and {"convolution_backward", "_fused_adamw_"} <= seen.names
-        return seen
+        with imitated("cuda") as gpu:
+            learner, train = begun(CUDA, method={"name": name}, training={"epochs": 100}, input={"position": True})
+            learner.state.step, learner.state.progress = 100, 0.55
+            loop = Loop(learner, train, train, tmp_path, Clock(time.monotonic()), progress=stop, _saved_at=0)
+            gpu.fetched.clear()
+            with pytest.raises(StopIteration):
+                loop.run()
+        assert learner.state.step == 101 and {"convolution_backward", "_fused_adamw_"} <= gpu.operators
+        return gpu.fetched
 
     return watch
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_a_step_keeps_to_one_device_and_reads_nothing_back(watched, name):
-    seen = watched(name)
-    assert seen.mixed == []
-    assert len(seen.read) == (name == "ensemble")  # whose turn it is
+def test_a_step_keeps_to_one_device_and_reads_nothing_back(read_back, name):
+    assert len(read_back(name)) == (name == "ensemble")  # whose turn it is
 
 
-def test_the_watch_notices_both_faults(watched, monkeypatch):
+def test_reading_back_is_noticed(read_back, monkeypatch):
     def loss(method, output, masks, progress):
-        return output[:, torch.tensor([0])].sum() * output.sum().item() * output.detach().sum().tolist()
+        return output.sum() * output.sum().item() * output.detach().sum().tolist()
 
     monkeypatch.setattr(Tms, "loss", loss)
-    seen = watched("tms")
-    assert "index" in seen.mixed and len(seen.read) == 2
+    assert len(read_back("tms")) == 2
 
 
 @pytest.mark.parametrize("fused", [True, False])
@@ -188,7 +158,7 @@ def test_where_two_cases_do_not_fit_there_is_advice(small, tmp_path, room_for):
 def test_batches_that_are_cut_ahead_are_the_same(begun, monkeypatch):
     (learner, train), cut, cut_batch = begun(), [], batches._cut_batch
     monkeypatch.setattr(batches, "_cut_batch", lambda *given: (cut.append(given[2]), cut_batch(*given))[1])
-    with cutting_ahead(META) as cutter:
+    with cutting_ahead(CUDA) as cutter:
         for step in (5, 6, 7):
             ahead, own = (
                 training_batch(train, learner.source.plan, step, CPU, 0, 1, how) for how in (cutter, cut_batch)
