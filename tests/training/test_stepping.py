@@ -61,7 +61,8 @@ def read_back(begun, tmp_path):
 
     def watch(name):
         with imitated("cuda") as gpu:
-            learner, train = begun(CUDA, method={"name": name}, training={"epochs": 100}, input={"position": True})
+            training = {"epochs": 100, "precision": "bf16"}
+            learner, train = begun(CUDA, method={"name": name}, training=training, input={"position": True})
             learner.state.step, learner.state.progress = 100, 0.55
             loop = Loop(learner, train, train, tmp_path, Clock(time.monotonic()), progress=stop, _saved_at=0)
             gpu.fetched.clear()

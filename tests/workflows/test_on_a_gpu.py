@@ -167,16 +167,17 @@ def test_export_of_a_model_that_lies_on_the_gpu(trained, tmp_path, kind):
     np.testing.assert_allclose(found, wanted, atol=1e-3)
 
 
-@on_both
-def test_compare_with_every_method(tmp_path, monkeypatch, kind):
+@pytest.mark.parametrize(("kind", "methods"), [("mps", NAMES), ("cuda", ("tms", "tab"))])
+def test_compare(tmp_path, monkeypatch, kind, methods):
+    """On CUDA, test_stepping.py and test_batches.py take every method through a step and a prediction."""
     monkeypatch.setattr("trustseg.metrics.paired.REPEATS", 2)
     monkeypatch.setattr("trustseg.report.comparison.page._write_figures", lambda *_: [])
     study = write_study(tmp_path, splits=(2, 1, 1))
     with imitated(kind) as gpu:
         settings = config(method={}, training={"batch": 2})
-        rows = trustseg.compare(study, tmp_path / "out", methods=NAMES, epochs=2, config=settings).rows
+        rows = trustseg.compare(study, tmp_path / "out", methods=methods, epochs=2, config=settings).rows
     assert "convolution_backward" in gpu.operators
-    assert {row["method"]: row["failed"] for row in rows} == dict.fromkeys(NAMES, 0)
+    assert {row["method"]: row["failed"] for row in rows} == dict.fromkeys(methods, 0)
 
 
 @on_both
