@@ -1,10 +1,11 @@
 """A cohort's intervals, the order by size error, and the time that `cohort` takes. promises.md has the figures.
 
-    python benchmarks/cohort.py intervals DATA/hearts-outputs test|val|all [REVIEW_CSV]
-    python benchmarks/cohort.py order DATA/hearts-outputs test CHECKER WORK
+    python benchmarks/cohort.py hearts DATA/hearts-outputs val|test CHECKER WORK
+    python benchmarks/cohort.py simulated
     python benchmarks/cohort.py time WORK
 
-The true masks stand in for a reviewer. CHECKER is what `calibrate` makes of the same outputs on val.
+The true masks stand in for a reviewer. CHECKER is any checker that `calibrate` has made of the same outputs on val,
+such as the WORK/hearts-checker of own_model.py. It gives the list, and nothing is trained here.
 """
 
 import resource
@@ -12,7 +13,10 @@ import shutil
 import sys
 import time
 from dataclasses import replace
+from functools import partial
+from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 import nibabel
 import numpy as np
@@ -32,78 +36,116 @@ REPEATS = 500
 STORED = Path(__file__).parents[1] / "tests" / "stored"
 
 
+class Hearts(NamedTuple):
+    """Each array has a row for each case, with a patient's two in turn. Sizes are in mL, by class."""
+
+    model: np.ndarray
+    truth: np.ndarray
+    rank: np.ndarray  # in the checker's list
+    is_listed: np.ndarray
+
+
 def volumes(path: Path) -> np.ndarray:
     image = nibabel.load(path)
     voxels = np.bincount(np.asarray(image.dataobj, int).ravel(), minlength=CLASSES + 1)[1:]
     return voxels * np.prod(image.header.get_zooms()) / 1000
 
 
-def hearts(folder: Path, split: str) -> tuple[list[str], np.ndarray, np.ndarray]:
-    """Return the cases, with each patient's two in turn, and the model's and the true mL of each class."""
-    rows = sorted(
-        (row for row in read_rows(folder / "manifest.csv") if split in ("all", row["split"])), key=lambda r: r["case"]
-    )
-    model = [volumes(folder / "small-unet" / f"{row['case']}.nii.gz") for row in rows]
-    return [row["case"] for row in rows], np.array(model), np.array([volumes(folder / row["mask"]) for row in rows])
+def own_width(sizes: np.ndarray) -> float:
+    """The width of the interval that these patients' sizes give by themselves."""
+    return 2 * stats.t.isf(0.025, sizes.size - 1) * stats.sem(sizes)
 
 
-def trial(rng: np.random.Generator, given: tuple[np.ndarray, ...], patients: int, drawn: int, share: float):
-    """Resample a cohort, and review that share of its listed half.
+def trial(rng: np.random.Generator, given: Hearts, patients: int, drawn: int, by_checker: bool, share: float):
+    """Resample a cohort, and review that share of its listed cases. A simulated list is the half with most noisy error.
 
     Yields for each class whether the intervals hold the truth, and the mean's width beside the drawn patients' own.
     """
-    model, truth, expected = given
-    cases = (2 * rng.integers(len(model) // 2, size=patients)[:, None] + [0, 1]).ravel()
-    model, truth, patient = model[cases], truth[cases], np.arange(patients).repeat(2)
+    cases = (2 * rng.integers(len(given.model) // 2, size=patients)[:, None] + [0, 1]).ravel()
+    model, truth, patient = given.model[cases], given.truth[cases], np.arange(patients).repeat(2)
     doubt = (abs(truth - model) / truth).max(1) * rng.lognormal(0, 0.5, cases.size)
-    rank, place = np.argsort(np.argsort(-doubt)), np.where(patient < drawn, patient + 1, 0)
-    checked, diastole = (place > 0) | (rank < share * patients), cases % 2 == 0
+    rank = np.argsort(np.argsort(given.rank[cases] + rng.random(cases.size) if by_checker else -doubt))
+    listed = given.is_listed[cases].sum() if by_checker else patients
+    place = np.where(patient < drawn, patient + 1, 0)
+    checked, diastole = (place > 0) | (rank < share * listed), cases % 2 == 0
     larger = model.sum(1).reshape(-1, 2).sum(1).repeat(2) > 2 * np.median(model.sum(1))
     sampled = random_sample(place, checked)
     for own, true in zip(model.T, truth.T, strict=True):
-        sizes = Sizes(patient, own, np.where(checked, true, own), checked, sampled, [rank >= patients, rank])
-        sizes = replace(sizes, expected_error=expected[cases])
+        sizes = Sizes(patient, own, np.where(checked, true, own), checked, sampled, [rank >= listed, rank])
         means = [(mean_size(sizes, patient >= 0), true.mean())]
         means += [(mean_size(sizes, one, ~one), true[one].mean() - true[~one].mean()) for one in (diastole, larger)]
         held = [np.nan if np.isnan(mean.mean) else mean.interval[0] <= at <= mean.interval[1] for mean, at in means]
-        alone = 2 * stats.t.isf(0.025, drawn - 1) * true[place > 0].reshape(-1, 2).mean(1).std(ddof=1) / drawn**0.5
-        yield [*held, np.ptp(means[0][0].interval) / alone]
+        yield [*held, np.ptp(means[0][0].interval) / own_width(true[place > 0].reshape(-1, 2).mean(1))]
 
 
-def intervals(folder: str, split: str, listed: str = "") -> None:
-    """`listed` is the review.csv of `order`, which has the errors that a second reader expects."""
-    names, model, truth = hearts(Path(folder), split)
-    errors = {row["case"]: row["expected_size_error"] for row in read_rows(Path(listed))} if listed else {}
-    given = model, truth, np.array([float(errors.get(name) or "nan") for name in names])
+def intervals(given: Hearts) -> None:
     rows = []
-    for patients, drawn in ((500, 20), (100, 10)):
-        for reviewed, share in (("none", 0), ("half", 0.5), ("all", 1)):
-            rng = np.random.default_rng(0)
-            found = np.array([list(trial(rng, given, patients, drawn, share)) for _ in range(REPEATS)])
-            cells = [", ".join(f"{value:.1%}" for value in column) for column in np.nanmean(found, 0).T]
-            rows.append([f"{drawn} of {patients}", reviewed, *cells, f"{np.isnan(found).any(2).mean():.0%}"])
+    for patients, drawn, by_checker, reviewed in (
+        (500, 20, True, "none"),
+        (500, 20, True, "half"),
+        (500, 20, True, "all"),
+        (500, 20, False, "half"),
+        (500, 20, False, "all"),
+        (100, 10, True, "none"),
+    ):
+        rng, share = np.random.default_rng(0), {"none": 0, "half": 0.5, "all": 1}[reviewed]
+        found = np.array([list(trial(rng, given, patients, drawn, by_checker, share)) for _ in range(REPEATS)])
+        cells = [", ".join(f"{value:.1%}" for value in column) for column in np.nanmean(found, 0).T]
+        name = reviewed if by_checker else f"{reviewed}, simulated list"
+        rows.append([f"{drawn} of {patients}", name, *cells, f"{np.isnan(found).any(2).mean():.0%}"])
     header = ["Spot checks", "Reviewed", "Mean", "Diastole − systole", "Large − small hearts", "Width", "No interval"]
     print(table(header, rows))
 
 
-def order(folder: str, split: str, checker: str, work: str) -> None:
-    data, out = Path(folder), Path(work) / f"order-{split}"
+def hearts(folder: str, split: str, checker: str, work: str) -> None:
+    data, out = Path(folder), Path(work) / f"hearts-{split}"
     command(
         "predict", checker, data / "manifest.csv", "--split", split, "--predictions", data / "small-unet", "--out", out
     )
-    names, model, truth = hearts(data, split)
-    errors = dict(zip(names, abs(truth - model).sum(1), strict=True))
-    rows = read_rows(out / "review.csv")
+    rows = sorted(read_rows(out / "review.csv"), key=lambda row: row["case"])
+    masks = {row["case"]: data / row["mask"] for row in read_rows(data / "manifest.csv")}
+    given = Hearts(
+        model=np.array([volumes(data / "small-unet" / f"{row['case']}.nii.gz") for row in rows]),
+        truth=np.array([volumes(masks[row["case"]]) for row in rows]),
+        rank=np.array([int(row["rank"]) for row in rows]),
+        is_listed=np.array([row["decision"] == "review" for row in rows]),
+    )
+    print(f"The checker lists {given.is_listed.sum()} of {len(rows)} cases.")
+    intervals(given)
+
+    errors, first = abs(given.truth - given.model).sum(1), len(rows) // 4
     orders = {
-        "Most urgent first": rows,
-        "Largest size error first": sorted(rows, key=lambda row: -float(row["expected_size_error"] or "inf")),
-        "A perfect order": sorted(rows, key=lambda row: -errors[row["case"]]),
+        "Most urgent first": given.rank,
+        "Largest size error first": [-float(row["expected_size_error"] or "inf") for row in rows],
+        "A perfect order": -errors,
     }
-    first = len(rows) // 4
-    shares = {
-        name: sum(errors[row["case"]] for row in own[:first]) / sum(errors.values()) for name, own in orders.items()
-    }
-    print(table(["Order", f"Error in the first {first} of {len(rows)}"], [[k, f"{v:.0%}"] for k, v in shares.items()]))
+    shares = [[name, f"{errors[np.argsort(keys)[:first]].sum() / errors.sum():.0%}"] for name, keys in orders.items()]
+    print(table(["Order", f"Error in the first {first} of {len(rows)}"], shares))
+
+
+def simulated() -> None:
+    """Give 500 patients log-normal sizes, and errors in proportion to those. 20 or 50 of them are checked."""
+    rng, patient = np.random.default_rng(0), np.arange(500)
+
+    def far_off(share: float) -> np.ndarray:
+        return np.where(rng.random(500) < share, rng.uniform(0.5, 1, 500), rng.normal(0, 0.03, 500))
+
+    kinds = {
+        "Normal": lambda: rng.normal(0, 0.1, 500),
+        "Student's t, 3 degrees": lambda: 0.07 * rng.standard_t(3, 500),
+        "Log-normal": lambda: (0.05 * rng.lognormal(0, 1, 500)).clip(max=1),
+    } | {f"{share:.0%} far off": partial(far_off, share) for share in (0.03, 0.05, 0.1)}
+    rows = []
+    for drawn, spread in ((20, 0.15), (20, 0.4), (50, 0.4)):
+        checked, held = patient < drawn, np.zeros(len(kinds))
+        for _, (index, errors) in product(range(REPEATS), enumerate(kinds.values())):
+            truth = rng.lognormal(0, spread, 500)
+            model = truth * (1 - errors())
+            sizes = Sizes(patient, model, np.where(checked, truth, model), checked, checked)
+            low, high = mean_size(sizes, patient >= 0).interval
+            held[index] += low <= truth.mean() <= high
+        rows.append([drawn, f"{spread:.0%}", *(f"{count / REPEATS:.0%}" for count in held)])
+    print(table(["Spot checks", "Sizes vary by", *kinds], rows))
 
 
 def many_cases(work: Path, count: int) -> Path:
@@ -140,4 +182,4 @@ def timing(work: str) -> None:
 
 
 if __name__ == "__main__":
-    {"intervals": intervals, "order": order, "time": timing}[sys.argv[1]](*sys.argv[2:])
+    {"hearts": hearts, "simulated": simulated, "time": timing}[sys.argv[1]](*sys.argv[2:])

@@ -15,8 +15,10 @@ from scipy import special
 LEAST_PATIENTS = 3  # behind an estimate of the bias
 _CHECKED_PER_GAP = 4  # a part of the list counts as checked if it has this many checked cases for each other one
 _GAP_SPREAD = 1.5  # the errors of such a part may spread this much more than those of its checked cases
-_BY_CHANCE = 2  # the expected squared errors of the unchecked cases may exceed a sample's by this factor
-_UNSEEN_ERROR = 0.25  # of the mean size: errors are taken to spread at least as if one patient had one this large
+# A small sample often misses the rare case that is far off, and then understates the errors' spread. So that is taken
+# to be at least as if one patient were off by the greater of these. benchmarks/cohort.py shows what they cover.
+_UNSEEN_OF_MEAN = 0.5  # of the patients' mean size
+_UNSEEN_OF_SPREAD = 1.5  # of the standard deviation of their sizes
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,11 @@ class Sizes:
     sampled: np.ndarray  # as `random_sample` gives it
     orders: Sequence[np.ndarray] = ()  # keys by which a reviewer may have gone down the list, the lowest first
     calibration: Sequence[float] = ()  # each calibration patient's error; used if no case is `sampled`
-    expected_error: np.ndarray | None = None  # how far off each case is thought to be; NaN if that is not known
     atypical: np.ndarray | bool = False  # checked cases that were not drawn from, and say nothing of the others
+
+    @property
+    def errors(self) -> np.ndarray:
+        return self.final - self.model
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,7 @@ class _Correction:
     variance: float = 0  # beyond that of `terms`
     slack: float = 0  # the most that it can be off because cases were not left at random
     patients: float = math.inf  # on whom it rests
-    spread: float = 0  # the standard deviation that the unchecked errors add to a patient's size
+    observed: float = 0  # the share of its variance that is seen in the errors, and not owed to `_least_variance`
 
 
 def random_sample(place: np.ndarray, checked: np.ndarray) -> np.ndarray:
@@ -75,37 +80,35 @@ def random_sample(place: np.ndarray, checked: np.ndarray) -> np.ndarray:
 
 def mean_size(sizes: Sizes, subset: np.ndarray, minus: np.ndarray | None = None) -> Mean:
     """Estimate the mean of the cases in `subset`, or its difference from that of `minus`. A patient may be in both."""
-    signed = [(1, subset)] if minus is None else [(1, subset), (-1, minus)]
-    parts = [(sign, _weights(sizes.patient, chosen)) for sign, chosen in signed]
-    counts = [np.unique(sizes.patient[weights > 0]).size for _, weights in parts]
-    patients = np.unique(sizes.patient[subset if minus is None else subset | minus]).size
-    uncorrected = float(sum(sign * weights @ sizes.final for sign, weights in parts))
-    corrections = [correction for _, weights in parts if (correction := _correction(sizes, weights))]
-    if len(corrections) < len(parts):
-        return Mean(patients, uncorrected)
+    subsets = [subset] if minus is None else [subset, minus]
+    signs = np.array([1, -1][: len(subsets)])
+    weights = np.array([_weights(sizes.patient, chosen) for chosen in subsets])
+    plain = weights @ sizes.final
+    found = Mean(_patients(sizes, weights.any(0)), float(signs @ plain))
+    corrections = [correction for own in weights if (correction := _correction(sizes, own))]
+    if len(corrections) < len(subsets):
+        return found
 
-    mean = uncorrected + sum(sign * one.value for (sign, _), one in zip(parts, corrections, strict=True))
-    terms = np.asarray(sum(sign * one.terms for (sign, _), one in zip(parts, corrections, strict=True)))
-    error = math.sqrt(terms @ terms + sum(one.variance for one in corrections))
-    slack = sum(one.slack for one in corrections)
+    mean = found.uncorrected + float(signs @ [one.value for one in corrections])
+    terms = sum(sign * one.terms for sign, one in zip(signs, corrections, strict=True))
+    error = math.sqrt(np.sum(terms**2) + sum(one.variance for one in corrections))
     behind = min(one.patients for one in corrections)
-    quantile = _quantile(behind)
-    skew = (terms**3).sum() / error**3 * (2 * quantile**2 + 1) / 6 if error else 0  # the Cornish-Fisher term
-    below, above = ((quantile + max(side * skew, 0)) * error + slack for side in (-1, 1))
+    half = _quantile(behind) * error + sum(one.slack for one in corrections)
 
-    # Another sample of the population would have other patients, whose true sizes vary.
-    deviations = sum(sign * weights * (sizes.final - weights @ sizes.final) for sign, weights in parts)
-    between = float(np.linalg.norm(np.bincount(sizes.patient, deviations)))
-    between += math.hypot(*(one.spread / math.sqrt(count) for one, count in zip(corrections, counts, strict=True)))
-    fewest = min(counts)
+    # Another sample of the population would have other patients, whose sizes and errors vary.
+    fewest = min(_patients(sizes, chosen) for chosen in subsets)
+    deviations = signs @ (weights * (sizes.final - plain[:, None]))
+    between = math.hypot(*np.bincount(sizes.patient, deviations)) + error * math.sqrt(min(behind / fewest, 1))
     reach = _quantile(fewest) * between * math.sqrt(fewest / (fewest - 1)) if fewest > 1 else math.nan
-    return Mean(
-        patients,
-        uncorrected,
-        mean,
-        (mean - below, mean + above),
-        (mean - math.hypot(below, reach), mean + math.hypot(above, reach)),
-        _to_halve(sizes, fewest, behind, slack / (quantile * error)) if error else math.nan,
+    wider = math.hypot(half, reach)
+    observed = max(one.observed for one in corrections)
+    to_halve = _to_halve(sizes, fewest, behind, observed, half / error) if error else math.nan
+    return replace(
+        found,
+        mean=mean,
+        interval=(mean - half, mean + half),
+        population=(mean - wider, mean + wider),
+        to_halve=to_halve,
     )
 
 
@@ -115,12 +118,26 @@ def _weights(patient: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     return chosen / cases[patient].clip(1) / np.count_nonzero(cases)
 
 
+def _patients(sizes: Sizes, chosen: np.ndarray) -> int:
+    return int(np.count_nonzero(np.bincount(sizes.patient, chosen)))
+
+
 def _quantile(patients: float) -> float:
     return float(special.stdtrit(min(patients, 1e9) - 1, 0.975))
 
 
+def _least_variance(sizes: Sizes, weights: np.ndarray, patients: int) -> float:
+    """Return the variance that one large error would give the errors of that many patients."""
+    shares = np.bincount(sizes.patient, weights)
+    own = np.bincount(sizes.patient, weights * sizes.final)[shares > 0] / shares[shares > 0]
+    return float(max(_UNSEEN_OF_MEAN * own.mean(), _UNSEEN_OF_SPREAD * own.std())) ** 2 / patients
+
+
 def _correction(sizes: Sizes, weights: np.ndarray) -> _Correction | None:
-    """Estimate the unchecked errors of the cases that have a weight. None if too few patients tell of them."""
+    """Estimate the unchecked errors of the cases that have a weight. None if too few patients tell of them.
+
+    A `head` of the list that is nearly all checked speaks for its own gaps, and the spot checks speak for the rest.
+    """
     weights = np.where(sizes.atypical, 0, weights)
     inside = weights > 0
     if sizes.checked[inside].all():
@@ -134,15 +151,14 @@ def _correction(sizes: Sizes, weights: np.ndarray) -> _Correction | None:
     width, head = min(((_relative_width(sizes, weights, head), head) for head in heads), key=lambda pair: pair[0])
     if math.isinf(width):
         return None
-    rest = _from_sample(sizes, weights * ~head) if (inside & ~head & ~sizes.checked).any() else _Correction()
+    rest = _from_sample(sizes, weights, ~head) if (inside & ~head & ~sizes.checked).any() else _Correction()
     gaps = weights @ (head & ~sizes.checked)
     if not gaps:
         return rest
     known = weights * (head & sizes.checked)
-    errors = sizes.final - sizes.model
-    bias = np.average(errors, weights=known)
-    least = _least_variance(sizes, weights, int(np.count_nonzero(known)))
-    variance = max(np.average((errors - bias) ** 2, weights=known), least)
+    bias = np.average(sizes.errors, weights=known)
+    variance = np.average((sizes.errors - bias) ** 2, weights=known)
+    variance = max(variance, _least_variance(sizes, weights, int(np.count_nonzero(known))))
     slack = _GAP_SPREAD * math.sqrt(variance * gaps * (weights @ head))  # by Cauchy-Schwarz, whichever were skipped
     return replace(rest, value=rest.value + gaps * bias, slack=rest.slack + slack)
 
@@ -168,84 +184,62 @@ def _relative_width(sizes: Sizes, weights: np.ndarray, head: np.ndarray) -> floa
     if sizes.checked[rest].all():
         return slack
     seen = rest & sizes.sampled & sizes.checked
-    if (patients := np.unique(sizes.patient[seen]).size) < LEAST_PATIENTS:
+    if (patients := _patients(sizes, seen)) < LEAST_PATIENTS:
         return math.inf
     return slack + weights @ (rest & ~seen) * _quantile(patients) / math.sqrt(patients)
 
 
-def _from_sample(sizes: Sizes, weights: np.ndarray) -> _Correction:
-    """The sample's mean error stands for all other cases with a weight. The errors that are known are taken off."""
-    errors = sizes.final - sizes.model
-    sample = weights * (sizes.sampled & sizes.checked)
-    others = weights - sample
-    bias = np.average(errors, weights=sample)
+def _from_sample(sizes: Sizes, weights: np.ndarray, rest: np.ndarray) -> _Correction:
+    """The mean error of the sample in `rest` stands for its other cases. The errors that are known are taken off."""
+    drawn = weights * (sizes.sampled & sizes.checked)
+    least = _least_variance(sizes, weights, _patients(sizes, drawn))
+    weights, sample = weights * rest, drawn * rest
+    others, patients = weights - sample, _patients(sizes, sample)
+    bias = np.average(sizes.errors, weights=sample)
     shares = np.bincount(sizes.patient, sample) / sample.sum()
-    residuals = np.bincount(sizes.patient, sample * (errors - bias)) / sample.sum() / (1 - shares)  # a jackknife's
-    patients = int(np.count_nonzero(shares))
-    # A small sample may have missed the large errors, even where others that were checked show them.
-    shown = (others * sizes.checked) @ (errors - bias) ** 2 / weights.sum()
+    residuals = (
+        np.bincount(sizes.patient, sample * (sizes.errors - bias)) / sample.sum() / (1 - shares)
+    )  # a jackknife's
     seen = patients * residuals @ residuals
-    variance = max(
-        seen,
-        seen * _missed_errors(sizes, others * ~sizes.checked, sample) / _BY_CHANCE,
-        shown,
-        _least_variance(sizes, weights, patients),
-    )
+    shown = (others * sizes.checked) @ (sizes.errors - bias) ** 2 / weights.sum()  # by the cases checked besides
+    variance = max(seen, shown, least)
     scale = others.sum() * weights.sum()  # with the correction for a finite population
     due = weights @ (sizes.sampled & ~sizes.checked)
     return _Correction(
-        value=others.sum() * bias - others @ errors,
+        value=others.sum() * bias - others @ sizes.errors,
         terms=residuals * math.sqrt(scale),
         variance=scale * (variance - seen) / patients,
         slack=weights.sum() * math.sqrt(variance * due / sample.sum()),
         patients=patients,
-        spread=math.sqrt(variance * (weights @ ~sizes.checked)),
+        observed=max(seen, shown) / variance if variance else 1,
     )
-
-
-def _missed_errors(sizes: Sizes, unchecked: np.ndarray, sample: np.ndarray) -> float:
-    """Return how much greater the squared errors are expected to be in the unchecked cases than in the sample."""
-    if sizes.expected_error is None:
-        return 1
-    known = np.isfinite(sizes.expected_error)
-    squares = np.where(known, sizes.expected_error, 0) ** 2
-    if not (sample @ squares and unchecked @ known):
-        return 1
-    return float(unchecked @ squares / (unchecked @ known) / (sample @ squares / (sample @ known)))
 
 
 def _from_calibration(sizes: Sizes, weights: np.ndarray) -> _Correction:
     """Take the cohort as a whole to err as the calibration patients did. A part of it may err otherwise."""
     patients, bias = len(sizes.calibration), float(np.mean(sizes.calibration))
-    shown = float((weights * sizes.checked) @ (sizes.final - sizes.model - bias) ** 2)
-    variance = max(float(np.var(sizes.calibration, ddof=1)), shown, _least_variance(sizes, weights, patients))
-    noise = variance * (1 / patients + 1 / np.unique(sizes.patient).size)
+    seen = max(np.var(sizes.calibration, ddof=1), (weights * sizes.checked) @ (sizes.errors - bias) ** 2)
+    variance = max(seen, _least_variance(sizes, weights, patients))
+    noise = variance * (1 / patients + 1 / (sizes.patient.max() + 1))
     unchecked = weights @ ~sizes.checked
     share = unchecked * np.mean(weights > 0)  # of the whole cohort
     slack = unchecked * math.sqrt(variance * max(1 / share - 1, 0))
-    spread = math.sqrt(variance * unchecked)
+    basis = _Correction(patients=patients, observed=seen / variance if variance else 1)
     if weights.all() and (1 - unchecked) * _quantile(patients) * math.sqrt(noise) < slack:
-        known = weights @ (sizes.final - sizes.model)
-        return _Correction(bias - known, variance=noise, patients=patients, spread=spread)
-    return _Correction(unchecked * bias, variance=unchecked**2 * noise, slack=slack, patients=patients, spread=spread)
+        return replace(basis, value=bias - weights @ sizes.errors, variance=noise)
+    return replace(basis, value=unchecked * bias, variance=unchecked**2 * noise, slack=slack)
 
 
-def _least_variance(sizes: Sizes, weights: np.ndarray, patients: int) -> float:
-    """Masks that were all accepted unchanged don't show that no other mask is wrong."""
-    return float(_UNSEEN_ERROR * np.average(sizes.final, weights=weights)) ** 2 / patients
-
-
-def _to_halve(sizes: Sizes, patients: int, behind: float, slack: float) -> float:
+def _to_halve(sizes: Sizes, patients: int, behind: float, observed: float, half: float) -> float:
     """Count the further spot checks that would halve an interval, which now rests on `behind` patients.
 
-    `patients` is how many the subset has, and `slack` is a share of the rest of the half width.
+    `patients` is how many the subset has, and `half` is the half width in standard errors.
     """
-    everyone = np.unique(sizes.patient).size
-    drawn = np.unique(sizes.patient[sizes.sampled & sizes.checked]).size
+    everyone, drawn = sizes.patient.max() + 1, _patients(sizes, sizes.sampled & sizes.checked)
     totals = np.arange(drawn + 1, everyone + 1)
     share = behind / drawn if drawn else patients / everyone  # of the drawn patients that bear on this mean
     now = 1 / behind - 1 / (share * everyone) if drawn else 1 / behind + 1 / everyone
-    then = (1 / totals - 1 / everyone) / share
+    then = (1 / totals - 1 / everyone) / share * np.maximum(observed, behind / (share * totals))
     widths = special.stdtrit(np.maximum(share * totals, LEAST_PATIENTS) - 1, 0.975) * np.sqrt(then)
-    enough = totals[widths <= _quantile(behind) * math.sqrt(max(now, 0)) * (1 + slack) / 2]
+    enough = totals[widths <= half * math.sqrt(max(now, 0)) / 2]
     return float(enough[0] - drawn) if enough.size else math.nan

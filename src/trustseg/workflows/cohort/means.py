@@ -75,7 +75,6 @@ def _sizes(cases: Sequence[Measurement], label: str, basis: Basis) -> Sizes:
             -np.nan_to_num([row.size_error for row in rows], nan=math.inf),
         ],
         calibration=[error * reported_unit(unit)[1] for error in basis.calibration.get(unit, {}).get(label, ())],
-        expected_error=np.array([row.size_error for row in rows]),
         atypical=np.array([label in one.checked_classes and one.case.name in basis.learned for one in cases]),
     )
 
