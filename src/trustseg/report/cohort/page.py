@@ -16,19 +16,6 @@ _STYLES = ("main", "second", "baseline", "ideal")  # one for each subset; more s
 
 
 @dataclass(frozen=True)
-class Flow:
-    """How many cases went each way."""
-
-    predicted: str  # in words, with the patients
-    failed: int
-    listed: int  # for review
-    accepted: int  # by the model
-    drawn: int  # as spot checks
-    statuses: Mapping[str, int]
-    reasons: Mapping[str, int]  # for exclusion
-
-
-@dataclass(frozen=True)
 class ClassView:
     label: str
     unit: str
@@ -36,15 +23,10 @@ class ClassView:
     spot_checks: list[tuple[float, float]]  # the model's size and the reviewer's
 
 
-def write_cohort_page(
-    out: Path, flow: Flow, means: Sequence[Mapping[str, Any]], classes: Sequence[ClassView], **texts: Any
-) -> Path:
-    """Write out/report.html. `means` are the rows of cohort.csv."""
+def write_cohort_page(out: Path, classes: Sequence[ClassView], **content: Any) -> Path:
+    """Write out/report.html. `content` has the rest of what cohort.html shows."""
     charts = [(view, _distribution(view), *_bland_altman(view)) for view in classes[:_CLASSES_DRAWN]]
-    undrawn = len(classes) - len(charts)
-    return write_page(
-        out, "cohort.html", flow=flow, means=means, charts=charts, undrawn=undrawn, size=size_text, **texts
-    )
+    return write_page(out, "cohort.html", charts=charts, undrawn=len(classes) - len(charts), size=size_text, **content)
 
 
 def size_text(value: float, beside: float = 0) -> str:

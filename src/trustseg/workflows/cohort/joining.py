@@ -1,9 +1,10 @@
 """Adding the columns of a user's table to the cases, by case or by patient."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from unicodedata import normalize
 
 from trustseg.errors import InputError
 from trustseg.io.names import safe_name, stem
@@ -15,6 +16,8 @@ from trustseg.study.problems import count, some
 _PATIENT_WORDS = ("patient", "subject")
 _KEY_WORDS = ("case", *_PATIENT_WORDS, "group", "id", "image", "scan", "file")  # the best first
 _HEADER_WITHIN = 50  # rows
+_NO_VALUE = ("", "na", "n/a", "#n/a", "nan")
+_MOST_SUBSETS = 100
 _NUMBER = re.compile(r"0*([0-9]+)([.,]0+)?")
 
 Record = tuple[int, list[str]]  # a row's number and cells
@@ -29,45 +32,47 @@ class Joined:
     patients: dict[str, str] = field(default_factory=dict)  # by case, where the table names them
     notes: list[str] = field(default_factory=list)  # about what matched nothing, or had to be guessed
 
-    def column(self, heading: str) -> str:
-        """Return the name in measurements.csv of the column that the user means."""
-        for same in (str, loosely):
-            for name, own in self.columns.items():
-                if same(heading) in (same(own), same(name)):
-                    return name
-        fix = f"Choose one of: {some(self.columns.values(), 20)}." if self.columns else "Add --join with such a table."
-        raise InputError(f"There is no joined column '{heading}' to divide the cohort by.", fix)
+    def subsets(self, heading: str) -> dict[str, str]:
+        """Return each case's value in a column, where it has one. Values that look alike get the first's spelling."""
+        named = [name for name, own in self.columns.items() if loosely(heading) in (loosely(own), loosely(name))]
+        if not named:
+            fix = f"Choose one of: {some(self.columns, 20)}." if self.columns else "Add --join with such a table."
+            raise InputError(f"There is no joined column '{heading}' to divide the cohort by.", fix)
+        column = next((name for name in named if self.columns[name] == heading), named[0])
+        values, spellings = {}, dict[str, str]()
+        for case, cells in self.cells.items():
+            text = " ".join(normalize("NFC", cells[column]).split())
+            if text.casefold() not in _NO_VALUE:
+                # "Ill" is "ill", but the genotype Aa is not AA.
+                values[case] = spellings.setdefault(text.casefold() if len(text) > 2 else text, text)
+        if not 0 < len(spellings) <= _MOST_SUBSETS:
+            cause = f"The column '{heading}' has {count(len(spellings), 'different value')} among the cases."
+            raise InputError(cause, "Give --by a column of categories, such as a diagnosis or an age group.")
+        return values
 
 
-class _Names:
-    """Finds the name that a cell stands for, though a spreadsheet has made 7 of 007, or it is the image's file name."""
+def _match(cells: Collection[str], names: Collection[str]) -> dict[str, str]:
+    """Find the name that each cell stands for, though a spreadsheet has made 7 of 007, or it is the image's file name.
 
-    def __init__(self, cases: Mapping[str, str]) -> None:
-        """`cases` gives each case's name of this kind: its own, or its patient's."""
-        self.cases: dict[str, list[str]] = {}
-        for case, name in cases.items():
-            self.cases.setdefault(name, []).append(case)
-        self._by_spelling: list[dict[str, list[str]]] = [{} for _ in _SPELLINGS]
-        for name in self.cases:
-            for spell, names in zip(_SPELLINGS, self._by_spelling, strict=True):
-                names.setdefault(spell(name), []).append(name)
-
-    def match(self, cells: Collection[str]) -> dict[str, str]:
-        """Match cells to names, the closest spellings first. A cell that could be either of two names is neither."""
-        found: dict[str, str] = {}
-        for spell, names in zip(_SPELLINGS, self._by_spelling, strict=True):
-            taken = set(found.values())
-            for cell in cells:
-                if cell and cell not in found and len(fits := names.get(spell(cell), [])) == 1 and fits[0] not in taken:
-                    found[cell] = fits[0]
-        return found
+    The closest spellings come first. A cell that could be either of two names is neither.
+    """
+    found: dict[str, str] = {}
+    for spell in (str, _plain, _plain_stem):
+        taken, spelt = set(found.values()), dict[str, list[str]]()
+        for name in set(names):
+            spelt.setdefault(spell(name), []).append(name)
+        for cell in cells:
+            if cell and cell not in found and len(fits := spelt.get(spell(cell), [])) == 1 and fits[0] not in taken:
+                found[cell] = fits[0]
+    return found
 
 
 def _plain(name: str) -> str:
     return number[1] if (number := _NUMBER.fullmatch(name)) else loosely(safe_name(name))
 
 
-_SPELLINGS: tuple[Callable[[str], str], ...] = (str, _plain, lambda name: _plain(stem(name.replace("\\", "/"))))
+def _plain_stem(name: str) -> str:
+    return _plain(stem(name.replace("\\", "/")))
 
 
 @dataclass(frozen=True)
@@ -77,14 +82,14 @@ class _Reading:
     header: list[str]
     records: list[Record]
     key: int
-    names: _Names
-    matches: dict[str, str]
+    names: Mapping[str, str]  # by case: its own, or its patient's
+    matches: dict[str, str]  # the name that each cell stands for
 
     @property
     def merit(self) -> tuple[bool, int, bool, int, int]:
         """Names count before cases: a patient's name also reaches the scans that a table of cases leaves out."""
         names, word = set(self.matches.values()), heading_word(self.header[self.key])
-        cases = sum(len(self.names.cases[name]) for name in names)
+        cases = sum(name in names for name in self.names.values())
         return bool(names and word in _KEY_WORDS), len(names), word == "case", cases, sum(map(bool, self.header))
 
 
@@ -102,7 +107,7 @@ def join_table(path: Path, groups: Mapping[str, str], reserved: Collection[str])
         )
     header, key = reading.header, reading.key
     rows = _rows_by_name(path, reading)
-    by_case = {case: cells for name, cells in rows.items() for case in reading.names.cases[name]}
+    by_case = {case: rows[name] for case, name in reading.names.items() if name in rows}
     for index, heading in enumerate(header):
         values = {case: cells[index] for case, cells in by_case.items()}
         repeats_ours = heading.casefold() == "group" and all(groups[case] == cell for case, cell in values.items())
@@ -131,19 +136,20 @@ def join_table(path: Path, groups: Mapping[str, str], reserved: Collection[str])
 
 def _readings(path: Path, groups: Mapping[str, str], notes: list[str]) -> Iterator[_Reading]:
     """Try each sheet or separator, each header under any titles, and each column that may name cases or patients."""
-    kinds = [_Names({case: case for case in groups}), _Names(groups)]
+    kinds = [{case: case for case in groups}, groups]
     for table in read_tables(path, notes):
         rows = [row for row in table if any(row[1])]
         first_wide = next((place for place, (_, cells) in enumerate(rows) if sum(map(bool, cells)) > 1), None)
         for place, (_, header) in enumerate(rows[:_HEADER_WITHIN]):
             words = list(map(heading_word, header))
             keys = [index for word in _KEY_WORDS for index, own in enumerate(words) if own == word]
-            if not keys and place == first_wide and not any(names.match(header[:1]) for names in kinds):
+            if not keys and place == first_wide and not _match(header[:1], [*groups, *groups.values()]):
                 keys = [0]
             for key in keys:
                 records = [(number, cells + [""] * (len(header) - len(cells))) for number, cells in rows[place + 1 :]]
                 for names in kinds[::-1] if words[key] in (*_PATIENT_WORDS, "group") else kinds:
-                    yield _Reading(header, records, key, names, names.match({cells[key] for _, cells in records}))
+                    matches = _match({cells[key] for _, cells in records}, names.values())
+                    yield _Reading(header, records, key, names, matches)
 
 
 def _rows_by_name(path: Path, reading: _Reading) -> dict[str, list[str]]:

@@ -14,6 +14,7 @@ from trustseg.io.names import stem
 from trustseg.io.write import Provenance, write_mask
 from trustseg.metrics.objects import Objects
 from trustseg.outputs.write_log import FileStatus, WriteLog
+from trustseg.study.cases import CORRECTED
 from trustseg.trust.candidates import extents
 from trustseg.worklist.corrections import EXCLUDED
 from trustseg.worklist.decisions import EXCLUDE
@@ -40,8 +41,9 @@ class Measurement:
     unit: str
     model_sizes: dict[str, float]
     reviewers: list[str]  # who finished its masks, or excluded it
+    subset: str = ""  # empty if it is in none
     reason: str = ""  # for excluding it
-    is_flagged: bool = False  # as in need of a correction, which nobody has finished
+    flagged_by: list[str] = field(default_factory=list)  # who wants a correction, which nobody has finished
     is_disputed: bool = False  # the reviewers' masks differ
     sizes: dict[str, float] = field(default_factory=dict)
     checked_classes: set[str] = field(default_factory=set)  # a reviewer may have finished only some structures
@@ -50,7 +52,7 @@ class Measurement:
 
     @property
     def is_checked(self) -> bool:
-        return bool(self.reviewers and self.sizes)
+        return bool(self.checked_classes)
 
 
 class Measurer:
@@ -73,20 +75,21 @@ class Measurer:
         unit, factor = reported_unit(case.row.sizes[0].unit)
         model_sizes = {size.label: size.value * factor for size in case.row.sizes}
         found = Measurement(case, self._about.group_of(case.name), final.status, unit, model_sizes, final.reviewers)
-        reviews = [] if final.reviewers else [self._reviews.review(reviewer, case) for reviewer in self._reviewers]
+        reviews = [self._reviews.review(reviewer, case) for reviewer in self._reviewers]
         if final.status == EXCLUDED:
             exclusions = [review.decision for review in reviews if review.decision.decision == EXCLUDE]
             found.reviewers = [exclusion.reviewer for exclusion in exclusions]
             found.reason = "; ".join(dict.fromkeys(exclusion.note for exclusion in exclusions if exclusion.note))
             return found
-        found.is_flagged = any(review.awaits_correction for review in reviews)
+        if final.status != CORRECTED:  # another reviewer's acceptance doesn't answer the request
+            found.flagged_by = [review.decision.reviewer for review in reviews if review.awaits_correction]
         found.sizes = dict(model_sizes)
         lesions = [lesion for lesion in case.lesions or () if lesion["in_mask"]]
         labels = iter(model_sizes)
         for index, structure in enumerate(case.structures):
             classes = [next(labels) for _ in structure.classes[1:]]
             found.masks += self._write_mask(final, index)
-            if any(mask.reviewer for mask in final.masks_of(index)):
+            if not found.flagged_by and any(mask.reviewer for mask in final.masks_of(index)):
                 found.checked_classes.update(classes)
             if not final.is_models(index):
                 pixels = class_sizes(final.labels(index), len(structure.classes))

@@ -1,29 +1,26 @@
 """`trustseg cohort`, from the folder of `predict` to the tables and the page."""
 
 import logging
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from unicodedata import normalize
 
 from trustseg.errors import InputError
 from trustseg.inference.lesion_list import LESIONS
 from trustseg.io.tables import write_csv
 from trustseg.outputs.folder import OutputFolder, output_folder
-from trustseg.report.cohort.page import ClassView, Flow, write_cohort_page
+from trustseg.report.cohort.page import ClassView, write_cohort_page
 from trustseg.runtime.progress import Progress, counting, silent
-from trustseg.study.problems import count, some
+from trustseg.study.problems import some
 from trustseg.workflows.cohort import wording
 from trustseg.workflows.cohort.joining import Joined, join_table
-from trustseg.workflows.cohort.means import COLUMNS, EVERYONE, Basis, mean_rows
+from trustseg.workflows.cohort.means import COLUMNS, EVERYONE, Basis, by_class, mean_rows
 from trustseg.workflows.cohort.measuring import LESION_COLUMNS, MASKS, Measurement, Measurer
 from trustseg.workflows.messages import full_disk_explained
 from trustseg.workflows.result import Result, Row, as_table
-from trustseg.worklist.corrections import STATUSES
 from trustseg.worklist.folder import Worklist
 from trustseg.worklist.promise_check import PromiseChecker
-from trustseg.worklist.records import PAGE, CaseRecord, ListRecord, was_accepted
+from trustseg.worklist.records import PAGE, ListRecord, was_accepted
 from trustseg.worklist.reviews import Reviews, explained
 from trustseg.worklist.writing import enforce_promise, size_column
 
@@ -32,8 +29,6 @@ log = logging.getLogger(__name__)
 MEASUREMENTS, MEANS = "measurements.csv", "cohort.csv"
 _FIRST_COLUMNS = ("case", "group", "status", "reviewer")
 _LAST_COLUMNS = ("size_unit", "mask", "spot_check", "remark")
-_NO_VALUE = ("", "na", "n/a", "#n/a", "nan")
-_MOST_SUBSETS = 100
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,9 +57,10 @@ def cohort(
     worklist = reviews.worklist
     about = worklist.list_record()
     groups = {name: about.group_of(name) for name in sorted(worklist.cases())}
-    columns = [*_FIRST_COLUMNS, *_size_columns(list(worklist.cases().values())), *_LAST_COLUMNS]
+    sizes = (size_column(case.row, size.label) for case in worklist.cases().values() for size in case.row.sizes)
+    columns = [*_FIRST_COLUMNS, *dict.fromkeys(sizes), *_LAST_COLUMNS]
     joined = join_table(join, groups, columns) if join else Joined()
-    subsets = dict.fromkeys(groups, EVERYONE) if by is None else _subsets(joined, by)
+    subsets = dict.fromkeys(groups, EVERYONE) if by is None else joined.subsets(by)
 
     check = enforce_promise(PromiseChecker(reviews))
     about = replace(about, failed=check if check and check.has_failed else None)
@@ -75,14 +71,20 @@ def cohort(
         output_folder(out, "cohort", (MEASUREMENTS, MEANS, PAGE), inputs=[join] if join else []) as output,
     ):
         output.refuse_files([out / MASKS])
-        cases = _measure(Measurer(reviews, records, out), records, progress)
+        measurer = Measurer(reviews, records, out)
+        report_progress = counting(progress, "Measuring")
+        cases: list[Measurement] = []
+        for record in records:
+            one = measurer.measure(record)
+            one.subset = subsets.get(record.name, "")
+            if record.name not in about.groups:
+                one.group = joined.patients.get(record.name, one.group)
+            cases.append(one)
+            report_progress(len(cases), len(records))
         output.sweep(out / MASKS)
-        for one in cases:
-            if one.case.name not in about.groups:
-                one.group = joined.patients.get(one.case.name, one.group)
 
         basis = Basis.of(cases, about)
-        means = mean_rows(cases, subsets, basis)
+        means = list(mean_rows(cases, basis, set(about.learned)))
         by_name = sorted(cases, key=lambda one: one.case.name)
         columns += joined.columns
         rows = [_cells(one, columns, joined, output) for one in by_name]
@@ -90,7 +92,7 @@ def cohort(
         write_csv(out / MEANS, COLUMNS, means)
         lesions = _write_lesions(output, by_name)
 
-        cautions = [*joined.notes, *_cautions(cases, subsets, by)]
+        cautions = [*joined.notes, *wording.cautions(cases, by)]
         for caution in cautions:
             log.warning("%s", caution)
         headline = f"{wording.patients_of(cases)}: {wording.statuses_of(cases)}."
@@ -98,9 +100,9 @@ def cohort(
         methods = wording.methods_text(cases, means, basis, about, check)
         write_cohort_page(
             out,
-            _flow(cases, about),
-            means,
-            _class_views(cases, subsets, means),
+            list(_class_views(cases)),
+            means=means,
+            flow=_flow(cases, about),
             headline=wording.patients_of([one for one in cases if one.sizes]),
             cautions=[*about.all_cautions, *reviews.problems, *cautions],
             notes=notes,
@@ -132,29 +134,6 @@ def _synced(folder: Path) -> Reviews:
     return reviews
 
 
-def _size_columns(records: Sequence[CaseRecord]) -> list[str]:
-    return list(dict.fromkeys(size_column(case.row, size.label) for case in records for size in case.row.sizes))
-
-
-def _subsets(joined: Joined, by: str) -> dict[str, str]:
-    """Return each case's value in the joined column, where it has one. Values that look alike are one."""
-    column = joined.column(by)
-    texts = {case: " ".join(normalize("NFC", cells[column]).split()) for case, cells in joined.cells.items()}
-    values = {case: text for case, text in texts.items() if text.casefold() not in _NO_VALUE}
-    if not 0 < (different := len(set(values.values()))) <= _MOST_SUBSETS:
-        fix = "Give --by a column of categories, such as a diagnosis or an age group."
-        raise InputError(f"The column '{by}' has {count(different, 'different value')} among the cases.", fix)
-    return values
-
-
-def _measure(measurer: Measurer, records: Sequence[CaseRecord], progress: Progress) -> list[Measurement]:
-    report_progress, cases = counting(progress, "Measuring"), []
-    for record in records:
-        cases.append(measurer.measure(record))
-        report_progress(len(cases), len(records))
-    return cases
-
-
 def _cells(one: Measurement, columns: Sequence[str], joined: Joined, output: OutputFolder) -> Row:
     masks = (output.write_log.name(output.latest(output.path / mask)) for mask in one.masks)
     cells: Row = dict.fromkeys(columns)
@@ -164,8 +143,8 @@ def _cells(one: Measurement, columns: Sequence[str], joined: Joined, output: Out
     cells["remark"] = one.reason
     if one.is_disputed:
         cells["remark"] = "The reviewers' masks differ, so this is their majority."
-    elif one.is_flagged:
-        cells["remark"] = "It awaits a correction, so this is the model's mask."
+    elif one.flagged_by:
+        cells["remark"] = f"It awaits a correction, says {some(one.flagged_by)}, so this is the model's mask."
     return cells | joined.cells.get(one.case.name, {})
 
 
@@ -182,38 +161,26 @@ def _write_lesions(output: OutputFolder, cases: Sequence[Measurement]) -> list[R
     return rows
 
 
-def _cautions(cases: Sequence[Measurement], subsets: Mapping[str, str], by: str | None) -> list[str]:
-    cautions = []
-    if disputed := [one.case.name for one in cases if one.is_disputed]:
-        cautions.append(f"The reviewers' masks differ, so their majority is used, in: {some(disputed)}.")
-    if left_out := [one.case.name for one in cases if one.sizes and one.case.name not in subsets]:
-        cautions.append(f"In no mean, for want of a value in '{by}': {count(len(left_out), 'case')}: {some(left_out)}.")
-    if len(units := sorted({one.unit for one in cases if one.sizes})) > 1:
-        cautions.append(f"The sizes are in {' and '.join(units)}, as the images differ. Each unit has its own means.")
-    return cautions
+def _flow(cases: Sequence[Measurement], about: ListRecord) -> dict[str, object]:
+    """Count the cases that went each way, for the page's flow chart."""
+    return {
+        "predicted": wording.patients_of(cases),
+        "failed": len(about.failures),
+        "listed": sum(not was_accepted(one.case.row) for one in cases),
+        "accepted": sum(was_accepted(one.case.row) for one in cases),
+        "drawn": sum(bool(one.case.row.spot_check) for one in cases),
+        "statuses": wording.status_counts(cases),
+        "reasons": wording.exclusion_reasons(cases),
+    }
 
 
-def _flow(cases: Sequence[Measurement], about: ListRecord) -> Flow:
-    counts = Counter(one.status for one in cases)
-    return Flow(
-        predicted=wording.patients_of(cases),
-        failed=len(about.failures),
-        listed=sum(not was_accepted(one.case.row) for one in cases),
-        accepted=sum(was_accepted(one.case.row) for one in cases),
-        drawn=sum(bool(one.case.row.spot_check) for one in cases),
-        statuses={status: counts[status] for status in STATUSES},
-        reasons=wording.exclusion_reasons(cases),
-    )
-
-
-def _class_views(cases: Sequence[Measurement], subsets: Mapping[str, str], means: Sequence[Row]) -> list[ClassView]:
-    views = []
-    for label, unit in dict.fromkeys((row["class"], row["unit"]) for row in means):
+def _class_views(cases: Sequence[Measurement]) -> Iterator[ClassView]:
+    for (label, unit), members in by_class(cases).items():
         view = ClassView(label, unit, {}, [])
-        for one in (one for one in cases if label in one.sizes and one.unit == unit):
-            if one.case.name in subsets:
-                view.sizes.setdefault(subsets[one.case.name], []).append(one.sizes[label])
+        for one in members:
+            if one.subset:
+                view.sizes.setdefault(one.subset, []).append(one.sizes[label])
             if one.case.row.spot_check and one.is_checked:
                 view.spot_checks.append((one.model_sizes[label], one.sizes[label]))
-        views.append(view)
-    return views
+        if view.sizes:
+            yield view

@@ -9,7 +9,7 @@ from trustseg.metrics.cohort_means import LEAST_PATIENTS
 from trustseg.report.cohort.page import estimate_text, size_text
 from trustseg.study.problems import count, some
 from trustseg.workflows.cohort.means import CALIBRATION, EVERYONE, SPOT_CHECKS, Basis
-from trustseg.workflows.cohort.measuring import Measurement, reported_unit
+from trustseg.workflows.cohort.measuring import Measurement
 from trustseg.workflows.result import Row
 from trustseg.worklist.corrections import EXCLUDED, STATUSES
 from trustseg.worklist.records import ListRecord, SpotCheckOutcome
@@ -21,9 +21,23 @@ def patients_of(cases: Sequence[Measurement]) -> str:
     return f"{count(len(cases), 'case')} of {count(len({one.group for one in cases}), 'patient')}"
 
 
+def status_counts(cases: Sequence[Measurement]) -> dict[str, int]:
+    return {status: sum(one.status == status for one in cases) for status in STATUSES}
+
+
 def statuses_of(cases: Sequence[Measurement]) -> str:
-    counts = Counter(one.status for one in cases)
-    return ", ".join(f"{counts[status]:,} {status}" for status in STATUSES if counts[status])
+    return ", ".join(f"{number:,} {status}" for status, number in status_counts(cases).items() if number)
+
+
+def cautions(cases: Sequence[Measurement], by: str | None) -> Iterator[str]:
+    if disputed := [one.case.name for one in cases if one.is_disputed]:
+        yield f"The reviewers' masks differ, so their majority is used, in: {some(disputed)}."
+    if contested := [one.case.name for one in cases if one.reviewers and one.flagged_by]:
+        yield f"One reviewer accepts the mask and another wants it corrected, in: {some(contested)}."
+    if left_out := [one.case.name for one in cases if one.sizes and not one.subset]:
+        yield f"In no mean, for want of a value in '{by}': {count(len(left_out), 'case')}: {some(left_out)}."
+    if len(units := sorted({one.unit for one in cases if one.sizes})) > 1:
+        yield f"The sizes are in {' and '.join(units)}, as the images differ. Each unit has its own means."
 
 
 def mean_lines(means: Sequence[Row]) -> list[str]:
@@ -48,13 +62,7 @@ def correction_text(cases: Sequence[Measurement], means: Sequence[Row], basis: B
             f"{patients_of(sample)} (prediction-powered inference; Angelopoulos et al., 2023)."
         )
     if CALIBRATION in sources:
-        used = {(row["unit"], row["class"]) for row in means if row["bias_from"] == CALIBRATION}
-        patients = max(
-            len(errors)
-            for unit, by_class in basis.calibration.items()
-            for label, errors in by_class.items()
-            if (reported_unit(unit)[0], label) in used
-        )
+        patients = max(map(len, basis.calibration.values()))
         return (
             f"The unchecked cases were corrected for the model's bias by its errors on {patients:,} calibration "
             "patients. That assumes that this cohort's patients and scans are like those, and that a reviewer would "
@@ -69,7 +77,7 @@ def advice(cases: Sequence[Measurement], means: Sequence[Row], basis: Basis) -> 
     """Say what is missing, and which checks would narrow the intervals."""
     included = [one for one in cases if one.sizes]
     due = [one for one in included if one.case.row.spot_check and not one.is_checked]
-    if flagged := [one.case.name for one in due if one.is_flagged]:
+    if flagged := [one.case.name for one in due if one.flagged_by]:
         yield f"The spot checks count once these have a finished correction, or are excluded: {some(flagged)}."
     if due:
         yield f"Still to do, in trustseg review: {count(len(due), 'spot check')}."
@@ -111,9 +119,13 @@ def methods_text(
             f"Where reviewers' masks differed ({count(disputed, 'case')}), their majority was used, with ties counted "
             "as inside the outline."
         )
+    if flagged := sum(bool(one.flagged_by) for one in cases):
+        said.append(f"In {count(flagged, 'case')}, a reviewer asked for a correction that was not made.")
     if check:
         said.append(check.text)
     said.append("Sizes were measured on the final masks, and each patient counts once in a mean.")
+    if left_out := [one for one in cases if one.sizes and not one.subset]:
+        said.append(f"The means leave out {patients_of(left_out)}, whose subset was not given.")
     said.append(correction_text(cases, means, basis))
     if any(row["bias_from"] in (SPOT_CHECKS, CALIBRATION) for row in means):
         said.append("The 95% intervals are by patient, and bound the mean that a review of every case would give.")
