@@ -1,5 +1,4 @@
 import math
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -58,7 +57,7 @@ def test_the_intervals_hold_however_the_list_was_reviewed(reviewed):
 
 def test_more_spot_checks_halve_the_interval_as_foretold_and_a_review_narrows_it():
     patient, _, model, truth = cohort(np.random.default_rng(2), 1000)
-    truth = model + np.where(patient % 2, 30, -10)
+    truth = model + np.where(patient % 2, 90, -30)
     everyone, rank = patient >= 0, np.argsort(np.argsort(model - truth))
 
     def found(patients, listed=0):
@@ -78,16 +77,27 @@ def test_masks_accepted_unchanged_leave_doubt_and_too_few_give_no_mean():
     assert math.isnan(few.mean) and few.uncorrected == pytest.approx(model[16:].mean())
 
 
-def test_unchecked_cases_that_are_expected_to_be_far_off_widen_the_interval():
-    patient, _, model, truth = cohort(np.random.default_rng(5))
-    drawn, broken = patient < 20, patient >= 190
-    truth = model + 3 * (truth - model)
-    sizes = sizes_of(patient, model, truth, drawn, drawn)
-    plain = mean_size(sizes, patient >= 0)
-    warned = mean_size(replace(sizes, expected_error=np.where(broken, 100.0, 10)), patient >= 0)
-    greater = (20 * 100**2 + 340 * 10**2) / 360 / 10**2 / 2
-    assert warned.mean == plain.mean
-    assert np.ptp(warned.interval) / np.ptp(plain.interval) == pytest.approx(greater**0.5, rel=0.1)
+def test_the_intervals_hold_though_most_samples_miss_the_few_patients_who_are_far_off():
+    rng, patient, held = np.random.default_rng(5), np.arange(500), []
+    for _ in range(300):
+        truth = rng.lognormal(5, 0.4, 500)
+        model = truth * (1 - np.where(rng.random(500) < 0.04, 0.8, rng.normal(0, 0.03, 500)))
+        held.append(
+            holds(mean_size(sizes_of(patient, model, truth, patient < 20, patient < 20), patient >= 0), truth.mean())
+        )
+    assert np.mean(held) >= 0.92
+
+
+@pytest.mark.parametrize("error", [0, 20])
+def test_the_spot_checks_to_halve_are_foretold_where_the_errors_are_small(error):
+    patient, _, model, _ = cohort(np.random.default_rng(2), 1000)
+    truth = model + np.where(patient % 2, error, -error) / 2
+
+    def found(patients):
+        return mean_size(sizes_of(patient, model, truth, patient < patients, patient < patients), patient >= 0)
+
+    before = found(20)
+    assert np.ptp(found(20 + before.to_halve).interval) == pytest.approx(np.ptp(before.interval) / 2, rel=0.05)
 
 
 def test_the_calibration_patients_bias_is_not_taken_for_each_subsets():

@@ -104,7 +104,7 @@ def test_spot_checks_are_blind_until_decided_and_a_case_can_be_excluded(page, tm
     rows = [row("worst", 0.2), row("poor", 0.3, reason="Too small."), row("bad", 0.4), row("fine", 0.8), row("x", 0.9)]
     facts = zip(rows, (0, 2, 0, 0, 1), (1, 9, 5, 7, 3), strict=True)
     visit(page, review(tmp_path, [replace(one, spot_check=place, size_error=error) for one, place, error in facts]))
-    assert listed(page) == ["worst", "x", "bad", "poor", "fine"]
+    assert listed(page) == ["worst", "x", "bad", "poor", "fine"] and "Too small" not in page.content()
     assert page.locator(".row .dice").all_text_contents() == ["0.20", "hidden", "0.40", "hidden", "0.80"]
     expect(page.locator("#left")).to_have_text("4 left (2 spot checks)")
     blind = export(page, tmp_path / "blind.csv")["poor"]

@@ -300,3 +300,20 @@ def test_a_folder_of_the_first_release_takes_its_exported_decisions(page, tmp_pa
         page.mouse.click(*on_screen(page, 0.1, 0.1))
         expect(page.locator("#pills")).to_contain_text("Corrected")
     assert "c08,ann,needs correction" in (tmp_path / "predict-1" / "decisions.csv").read_text(encoding="utf-8")
+
+
+def test_a_spot_check_that_is_finished_outside_the_page_is_no_longer_left(page, project):
+    project.add("a", "b", "c").predict(spot_checks=3)
+    with opened(page, project.out):
+        expect(page.locator("#left")).to_have_text("3 left (3 spot checks)")
+    mask = np.array(Image.open(project.out / "a" / "mask.png"))
+    mask[:3, :3] = mask.max()
+    save(project.out / "a" / "mask.png", mask)
+    (project.out / "decisions.csv").write_text("case,reviewer_decision\nb,accepted\n")
+    with opened(page, project.out):
+        expect(page.locator("#left")).to_have_text("1 left (1 spot check)")
+        expect(page.locator(".row .dice", has_text="hidden")).to_have_count(1)
+    visit(page, project.out / "report.html")
+    page.get_by_role("button", name="Go on as ann").click()
+    expect(page.locator("#left")).to_have_text("1 left (1 spot check)")
+    expect(page.locator("#decided")).to_have_text("2 decided")

@@ -21,10 +21,9 @@ from trustseg.study.checks.case_facts import fingerprint
 from trustseg.trust.guarantees import CalibrationScores
 from trustseg.trust.lesions import LesionFit
 from trustseg.workflows.cohort.joining import join_table
-from trustseg.workflows.cohort.means import Basis
-from trustseg.workflows.cohort.wording import correction_text
 from trustseg.workflows.review import serve_review
 from trustseg.worklist.folder import Worklist
+from trustseg.worklist.records import LIST_JSON, LIST_RECORD, RECORDS, load_list, write_record
 from trustseg.worklist.reviews import Reviews
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -145,10 +144,42 @@ def test_a_cohort_whose_every_case_is_excluded_has_no_means(listed, tmp_path):
     assert "left no case" in result.methods
 
 
-def test_only_the_calibration_patients_of_the_cohorts_unit_are_counted():
-    basis = Basis(frozenset(), {"px": {"ball": [0.0] * 30}, "mm³": {"ball": [0.0] * 12}}, False, frozenset())
-    means = [{"class": "ball", "unit": "mL", "bias_from": "calibration patients"}]
-    assert "on 12 calibration patients" in correction_text([], means, basis)
+def test_only_the_calibration_patients_of_the_cohorts_unit_are_counted(listed, tmp_path):
+    listed(2)
+    errors = {"px": {"ball": (0.0,) * 12}, "mm³": {"ball": (0.0,) * 30}}
+    about = replace(load_list(tmp_path / "out"), size_errors=errors)
+    write_record(tmp_path / "out" / RECORDS / LIST_RECORD, LIST_JSON, about)
+    assert "on 12 calibration patients" in trustseg.cohort(tmp_path / "out", tmp_path / "results").methods
+
+
+def test_a_request_for_a_correction_is_answered_by_a_correction_and_not_by_an_acceptance(listed, tmp_path):
+    out, names = tmp_path / "out", [row["case"] for row in listed(4, spot_checks=8)]
+    reviews = correct(out, names, lambda labels: labels)
+    reviews.decide("bo", reviews.worklist.cases()["0a"], "correct")
+    result = trustseg.cohort(out, tmp_path / "results")
+    assert "awaits a correction, says bo" in result.rows[0]["remark"] and "0a" in result.summary
+    assert "another wants it corrected, in: 0a" in result.report.read_text(encoding="utf-8")
+    assert "In 1 case, a reviewer asked" in result.methods and result.means[0]["bias_from"] == "calibration patients"
+    correct(out, ["0a"], with_speck)
+    result = trustseg.cohort(out, tmp_path / "results")
+    assert not result.rows[0]["remark"] and result.means[0]["bias_from"] == "every case was checked"
+
+
+def test_subsets_ignore_capitals_and_the_methods_count_the_cases_without_one(listed, tmp_path):
+    listed(5)
+    rows = [
+        ["patient", "Diagnosis", "Genotype"],
+        [0, "Ill", "AA"],
+        [1, "ill", "Aa"],
+        [2, "well", "aa"],
+        [3, "NA", "aa"],
+    ]
+    table = write_rows(tmp_path / "t.csv", rows)
+    result = trustseg.cohort(tmp_path / "out", tmp_path / "results", join=table, by="DIAGNOSIS")
+    assert [(row["subset"], row["patients"]) for row in result.means] == [("Ill", 2), ("well", 1), ("well - Ill", 3)]
+    assert "The means leave out 4 cases of 2 patients" in result.methods
+    result = trustseg.cohort(tmp_path / "out", tmp_path / "results", join=table, by="genotype")
+    assert [row["subset"] for row in result.means[:3]] == ["AA", "Aa", "aa"]
 
 
 def test_no_spot_checks_withdraws_a_draw_unless_it_is_begun(listed, tmp_path):
@@ -220,7 +251,8 @@ def test_a_table_is_joined_as_a_spreadsheet_saved_it(tmp_path):
     book.save(tmp_path / "t.xlsx")
     joined = join_table(tmp_path / "t.xlsx", GROUPS, ["status", "group"])
     assert {case: list(cells.values()) for case, cells in joined.cells.items()} == {"007": ["ill", "A"], "x": ["", "B"]}
-    assert joined.column("Status") == "status_joined" and "matched nothing: 008." in " ".join(joined.notes)
+    assert list(joined.columns) == ["status_joined", "group_joined"] and joined.subsets("Status") == {"007": "ill"}
+    assert "matched nothing: 008." in " ".join(joined.notes)
     (tmp_path / "t.csv").write_bytes("Größe;Patient ID\r\n1,80;p1\r\n1,80;p1\r\n".encode("utf-16"))
     assert join_table(tmp_path / "t.csv", GROUPS, []).cells == {"007": {"Größe": "1,80"}, "8": {"Größe": "1,80"}}
 

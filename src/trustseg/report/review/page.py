@@ -5,6 +5,7 @@ import itertools
 import json
 import re
 import secrets
+from base64 import b64encode
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
@@ -198,7 +199,8 @@ def _describe(row: ReviewRow, rank: int, pictured: set[str]) -> dict[str, Any]:
         "unfamiliar": False,
         "sizes": [[label, value, None, None, unit] for label, value, _, _, unit in described["sizes"]],
     }
-    return described | blank | {"withheld": {key: described[key] for key in blank}}
+    withheld = json.dumps({key: described[key] for key in blank})
+    return described | blank | {"withheld": b64encode(withheld.encode()).decode()}  # not to be read in the source
 
 
 def _classes_in_doubt(row: ReviewRow) -> list[int]:

@@ -1,7 +1,7 @@
 // Decisions of a page that was opened from disk. They are kept in the browser, apart for each folder, and lie over
 // those that `trustseg review` has saved in the folder.
 /** @import { Case, Decision, Entry, ImportResult, OtherEntry } from "trustseg/types.js" */
-import { Decisions, UNDECIDED, timestamp } from "trustseg/decisions.js";
+import { Decisions, UNDECIDED, outcome, timestamp } from "trustseg/decisions.js";
 import { banner, inputById, onInput } from "trustseg/dom.js";
 import { copyOlderDecisions, digestOfOlderRow } from "trustseg/older-decisions.js";
 import { sizeColumn } from "trustseg/exchange.js";
@@ -52,7 +52,7 @@ export class BrowserDecisions extends Decisions {
     /** @type {Map<string, number>} */ const counts = new Map();
     for (const item of REPORT.cases) {
       for (const entry of this.saved.get(item.name) ?? []) {
-        if (lapse(entry, item).decision) counts.set(entry.reviewer, (counts.get(entry.reviewer) ?? 0) + 1);
+        if (outcome(lapse(entry, item))) counts.set(entry.reviewer, (counts.get(entry.reviewer) ?? 0) + 1);
       }
     }
     return counts;

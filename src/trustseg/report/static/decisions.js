@@ -13,6 +13,9 @@ export const EARLIER_MASK = "earlier"; // in place of the digest of masks that a
 export const timestamp = () => new Date().toISOString();
 export const labelOf = (/** @type {Decision} */ decision) => (decision ? DECISIONS[decision].label : "");
 
+/** The decision that counts. A mask that another program saved is finished without one. @param {Entry} entry */
+export const outcome = ({ decision, corrected, unfinished }) => decision ?? (corrected.length && unfinished === false ? "accepted" : null);
+
 /** Decisions in memory. A subclass keeps them in the browser or on the server. */
 export class Decisions {
   /** @type {Map<string, Partial<Entry> | null>} */ entries = new Map();

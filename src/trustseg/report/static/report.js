@@ -4,6 +4,7 @@ import { byId } from "trustseg/dom.js";
 
 /** @type {Report} */
 export const REPORT = JSON.parse(byId("data").textContent);
+for (const item of REPORT.cases) item.withheld &&= JSON.parse(atob(String(item.withheld)));
 export const CASES = new Map(REPORT.cases.map((item) => [item.name, item]));
 
 const LARGE_VOLUME = 10_000; // mm³ from which a case's sizes are given in millilitres

@@ -3,7 +3,7 @@
 /** @import { Decisions } from "trustseg/decisions.js" */
 /** @import { Viewer } from "trustseg/viewer.js" */
 /** @import { Worklist } from "trustseg/worklist.js" */
-import { DECISIONS, UNDECIDED, labelOf } from "trustseg/decisions.js";
+import { DECISIONS, UNDECIDED, labelOf, outcome } from "trustseg/decisions.js";
 import { buttonById, byId, element, inputById, onClick, onInput, required, setPressed, toast } from "trustseg/dom.js";
 import { REPORT, adviceFor, amount, between, counted, expectedDice, hasInterval, likelyDice } from "trustseg/report.js";
 import { sizeFormat, sizesFound } from "trustseg/report.js";
@@ -76,11 +76,11 @@ export class Verdict {
     const { decisions } = this;
     const item = this.worklist.current;
     const entries = REPORT.cases.map((each) => decisions.of(each));
-    const decided = entries.filter((entry) => entry.decision).length;
+    const decided = entries.filter(outcome).length;
     const lapses = entries.filter((entry) => entry.lapsed).length;
     const left = REPORT.cases.filter((each, index) => isLeft(each, entries[index]));
     const spotChecks = left.filter((each) => each.spotCheck).length;
-    const done = entries.filter((entry) => entry.decision && entry.decision !== "correct").length;
+    const done = entries.filter((entry) => outcome(entry) && entry.decision !== "correct").length;
     Object.assign(byId("progress"), { max: done + left.length || 1, value: done });
     byId("left").textContent = `${amount(left.length)} left${spotChecks ? ` (${counted(spotChecks, "spot check")})` : ""}`;
     byId("decided").textContent = `${amount(decided)} decided`;

@@ -2,7 +2,7 @@
 /** @import { Case, Entry } from "trustseg/types.js" */
 /** @import { Decisions } from "trustseg/decisions.js" */
 import { disagree } from "trustseg/colleagues.js";
-import { DECISIONS, labelOf } from "trustseg/decisions.js";
+import { DECISIONS, labelOf, outcome } from "trustseg/decisions.js";
 import { byId, clamp, element, findAll, inputById, makeCanvas, onClick, onInput, required, selectById } from "trustseg/dom.js";
 import { REPORT, adviceFor, amount, counted, expectedDice, hasInterval, likelyDice, needsCheck } from "trustseg/report.js";
 import { sizeFormat, sizesFound } from "trustseg/report.js";
@@ -11,7 +11,7 @@ const ROW = { base: 36, line: 16, indent: 56 }; // pixels: a row without its rea
 
 /** Whether a case still needs a person: to decide on it, or to make the correction that it was marked for.
  * @param {Case} item @param {Entry} entry */
-export const isLeft = (item, { decision }) => (decision ? decision === "correct" : needsCheck(item));
+export const isLeft = (item, entry) => (outcome(entry) ? entry.decision === "correct" : needsCheck(item));
 
 const ADDED = new Set(REPORT.added);
 
@@ -81,7 +81,7 @@ export class Worklist {
   /** Show the scores and the advice of the spot checks that have been decided. */
   unblind() {
     for (const item of REPORT.cases) {
-      if (item.withheld && this.decisions.of(item).decision) Object.assign(item, item.withheld, { withheld: null });
+      if (item.withheld && outcome(this.decisions.of(item))) Object.assign(item, item.withheld, { withheld: null });
     }
   }
 
@@ -192,9 +192,7 @@ export class Worklist {
       let words = [labelOf(decision), note];
       if (corrected.length) {
         dice = "–"; // it is of the model's mask
-        // A mask that another program saved is finished without a decision.
-        const isFinished = decision ? decision === "accepted" : entry.unfinished === false;
-        words = isFinished ? ["Corrected", note] : [labelOf(decision), "Correction not finished", note];
+        words = outcome(entry) === "accepted" ? ["Corrected", note] : [labelOf(decision), "Correction not finished", note];
       }
       const cells = [String(item.rank ?? ""), item.name, adviceFor(item), dice, sizes, item.reason, words.filter(Boolean).join(". ")];
       body.append(element("tr", "", ...cells.map((text) => element("td", "", text))));
