@@ -84,7 +84,7 @@ def mean_size(sizes: Sizes, subset: np.ndarray, minus: np.ndarray | None = None)
     signs = np.array([1, -1][: len(subsets)])
     weights = np.array([_weights(sizes.patient, chosen) for chosen in subsets])
     plain = weights @ sizes.final
-    found = Mean(_patients(sizes, weights.any(0)), float(signs @ plain))
+    found = Mean(_patients(sizes, weights.sum(0)), float(signs @ plain))
     corrections = [correction for own in weights if (correction := _correction(sizes, own))]
     if len(corrections) < len(subsets):
         return found
@@ -224,7 +224,7 @@ def _from_calibration(sizes: Sizes, weights: np.ndarray) -> _Correction:
     unchecked = weights @ ~sizes.checked
     share = unchecked * np.mean(weights > 0)  # of the whole cohort
     slack = unchecked * math.sqrt(variance * max(1 / share - 1, 0))
-    basis = _Correction(patients=patients, observed=seen / variance if variance else 1)
+    basis = _Correction(patients=patients, observed=float(seen / variance) if variance else 1)
     if weights.all() and (1 - unchecked) * _quantile(patients) * math.sqrt(noise) < slack:
         return replace(basis, value=bias - weights @ sizes.errors, variance=noise)
     return replace(basis, value=unchecked * bias, variance=unchecked**2 * noise, slack=slack)
