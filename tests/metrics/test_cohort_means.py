@@ -100,6 +100,16 @@ def test_the_spot_checks_to_halve_are_foretold_where_the_errors_are_small(error)
     assert np.ptp(found(20 + before.to_halve).interval) == pytest.approx(np.ptp(before.interval) / 2, rel=0.05)
 
 
+def test_the_populations_interval_holds_where_the_errors_grow_with_the_size():
+    rng, patient, held = np.random.default_rng(6), np.arange(100), []
+    for _ in range(300):
+        truth = rng.normal(150, 40, 100)
+        model = 0.6 * truth + rng.normal(0, 5, 100)
+        low, high = mean_size(sizes_of(patient, model, truth, patient < 30, patient < 30), patient >= 0).population
+        held.append(low <= 150 <= high)
+    assert 0.92 <= np.mean(held) <= 0.99
+
+
 def test_the_calibration_patients_bias_is_not_taken_for_each_subsets():
     rng = np.random.default_rng(4)
     patient, _, model, _ = cohort(rng)
