@@ -184,8 +184,8 @@ def test_a_manifest_that_someone_edited_is_kept(predicted):
 def test_two_tabs_and_two_servers_lose_no_stroke(predicted):
     first, second = predicted.page(), predicted.page()
     model = first.plane("a")
-    assert not first.paint("a", 0, 3, revision=0, id="once")["stale"]
-    assert second.paint("a", 2, 3, revision=0)["stale"]
+    assert first.paint("a", 0, 3, id="once")["revision"] == 1
+    assert second.paint("a", 2, 3)["revision"] == 2  # by which its page knows that it has missed an edit
     assert first.edit("a", "undo", target="once")["changed"] == 3
     assert first.paint("a", 0, 3, id="once")["revision"] == 3  # sent again, as after a lost answer
     with ThreadPoolExecutor(4) as pool:
@@ -194,6 +194,15 @@ def test_two_tabs_and_two_servers_lose_no_stroke(predicted):
     assert np.array_equal(first.plane("a"), expected) and np.array_equal(second.plane("a"), expected)
     first.wait(), second.wait()
     assert [path.name for path in (predicted.out / "corrections/ann/a").iterdir()] == ["mask.png"]
+
+
+def test_corrections_have_the_same_checksum_only_if_they_are_the_same_mask(predicted):
+    ann, ben, cy = (predicted.page(name) for name in ("ann", "ben", "cy"))
+    at_once = ann.paint("a", 1, 4)
+    ben.paint("a", 3, 9), ben.paint("a", 0, 3), ben.paint("a", 5, 7, value=0)
+    elsewhere = cy.edit("a", "runs", runs=[0, 2, 1, 4, 2, 1])  # of the same size and middle
+    assert ben.paint("a", 0, 1, value=0)["checksum"] == at_once["checksum"] != elsewhere["checksum"]
+    assert at_once["sizes"] == elsewhere["sizes"]
 
 
 def test_a_stroke_that_was_not_written_is_not_shown_either(predicted, monkeypatch):

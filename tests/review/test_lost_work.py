@@ -70,6 +70,20 @@ def test_a_stroke_after_accepting_is_unfinished_until_the_case_is_accepted_again
     assert listed(predicted)["a", "ann", "ball"][1][:4] == [0, 1, 2, 9]
 
 
+def test_an_edit_that_changes_nothing_or_is_refused_leaves_finished_masks_finished(predicted, page):
+    save_over(predicted.out / "007/mask.png", 0, 2)
+    page.wait()
+    before = listed(predicted)
+    assert len(before) == 3
+    for case in ("a", "b", "007"):
+        page.paint(case, 0, 1, value=9, status=422)
+        nothing = page.paint(case, 9, 1, value=0)
+        undone = page.edit(case, "undo", target=nothing["id"])
+        assert nothing["effect"] is undone["effect"] is None and undone["saved"]
+    page.wait()
+    assert listed(predicted) == before and page.state("a")["decision"] == page.state("b")["decision"] == "accepted"
+
+
 def test_an_accepted_mask_outlives_a_verdict_against_a_new_models(predicted, page):
     before = listed(predicted)
     predicted.predict(level=100)

@@ -7,6 +7,7 @@ from browsing import (
     drag,
     evaluate,
     is_tinted,
+    listed,
     on_screen,
     press,
     saved,
@@ -15,7 +16,7 @@ from browsing import (
 )
 from playwright.sync_api import expect
 from report_samples import box
-from review_samples import heart
+from review_samples import EYE, heart
 
 from trustseg.study.cases import Structure
 from trustseg.trust.faults import Fault
@@ -86,6 +87,41 @@ def test_one_button_mends_a_fault_and_the_readers_outline_can_be_taken(page, pro
         saved(page)
     truth[2] = np.where(reader[2] == 1, 1, truth[2] * (truth[2] != 1))
     assert np.array_equal(project.corrected(), truth)
+
+
+def test_a_mend_changes_no_structure_that_is_hidden(page, project):
+    disc, spot = box(SHAPE, (0, 4)) + 2 * box(SHAPE, (4, 6)), box(SHAPE, (7, 8))
+    fault = Fault("swapped", ("spot", "disc"), moves=(("disc", 2, "spot", 1), ("spot", 1, "disc", 2)))
+    with opened(page, project.outline(disc, spot, structures=EYE, fault=fault)) as server:
+        show_alone = page.locator("#classes").get_by_text("spot")
+        show_alone.click()
+        page.click("#mend")
+        says(page, "That would change a class that is hidden. Show all classes first.")
+        assert not server.reviews.worked_on()
+        show_alone.click()
+        page.click("#mend")
+        expect(page.locator("#toast")).to_contain_text("on 3 slices")
+        show_alone.click()
+        press(page, "Control+z")
+        expect(show_alone).to_have_attribute("aria-pressed", "false")
+        saved(page)
+
+
+def test_the_list_sorts_by_final_size_and_compares_reviewers_by_mask(page, project):
+    project.add("a", "b", "c").predict()
+    ann, ben = project.page(), project.page("ben")
+    smallest, middle, largest = sorted("abc", key=lambda case: ann.plane(case).sum())
+    ann.paint(smallest, 0, 32 * 40), ben.paint(smallest, 0, 40), ben.paint(smallest, 40, 31 * 40)
+    ann.paint(middle, 0, 1), ben.paint(middle, 1, 1)
+    for case in (smallest, middle):
+        ann.decide(case), ben.decide(case)
+    with opened(page, project):
+        page.select_option("#sort", label="Largest first")
+        assert listed(page) == [smallest, largest, middle]
+        page.check("#show-others")
+        expect(page.locator(".row .marks > :last-child")).to_have_text(
+            ["Reviewers agree", "Nobody has decided", "Reviewers disagree"]
+        )
 
 
 def test_the_tools_on_the_picture(page, project):
@@ -193,10 +229,10 @@ def test_a_long_legend_opens_on_the_classes_in_doubt_and_can_be_searched(page, p
     tiles = np.kron(np.arange(1, 101).reshape(1, 10, 10), np.ones((2, 4, 4), int))
     row = {"reason": "The rib 7 is cut off.", "expected_mask_dice": (("rib_3", 0.9), ("rib_40", 0.6), ("rib_93", 0.2))}
     with opened(page, project.outline(tiles, structures=body, **row)):
-        listed = page.locator("#classes > *")
-        assert listed.all_text_contents()[:6] == ["In doubt", "rib_7", "rib_93", "rib_40", "Others", "rib_1"]
+        entries = page.locator("#classes > *")
+        assert entries.all_text_contents()[:6] == ["In doubt", "rib_7", "rib_93", "rib_40", "Others", "rib_1"]
         page.locator("#class-search").press_sequentially("RIB 64\n")
-        expect(listed).to_have_text(["rib_64"])
+        expect(entries).to_have_text(["rib_64"])
         press(page)
         assert [is_tinted(page, at(page, 26, column)) for column in (14, 22)] == [True, False]
 

@@ -4,7 +4,6 @@ import hashlib
 import json
 import re
 from collections.abc import Awaitable, Callable
-from functools import partial
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
@@ -25,6 +24,7 @@ from trustseg.review.planes import PlaneQuery, plane_response
 from trustseg.review.tools import EDIT, Undo
 from trustseg.review.watching import Watch
 from trustseg.study.problems import some
+from trustseg.worklist.changes import Change
 from trustseg.worklist.decisions import DECISION_WORDS, Decision
 from trustseg.worklist.edits import Editor
 from trustseg.worklist.maps import READER, SAMPLES
@@ -190,20 +190,21 @@ class _Api:
         case = self._case(edit.case)
         editor = self._editor(case, edit.structure)
         edit.check_planes(editor.scan.shape)
-        if not any(step.id == edit.id for step in editor.journal.entries()):
-            if not editor.history(edit.structure).corrected:  # a correction stays when the model's mask changes
-                self._case(edit.case, edit.digest)
-            self._reviews.reopen(self._reviewer, case)
-        target = edit.target if isinstance(edit, Undo) else ""
         with editor.locked():
-            changes, before = editor.edit(edit.op, partial(edit.changes, editor), edit.id, target, edit.plane)
+            if not editor.steps_of(edit.id):  # a page sends an edit again if the answer got lost
+                if not editor.history(edit.structure).corrected:  # a correction stays when the model's mask changes
+                    self._case(edit.case, edit.digest)
+                changes = edit.changes(editor)
+                if any(change.size for change in changes.values()):
+                    self._reviews.reopen(self._reviewer, case)
+                editor.edit(edit.op, changes, edit.id, edit.target if isinstance(edit, Undo) else "", edit.plane)
             review = self._reviews.review(self._reviewer, case)
         self._changed(case.name)
+        made = [Change.decode(step.change) for step in editor.steps_of(edit.id) if step.change]
         outcome = {
             "id": edit.id,
-            "changed": sum(change.size for change in changes.values()),
-            "effect": describe_effect(changes.values(), editor.scan, *edit.plane),
-            "stale": edit.revision not in (None, before) or review.revision != before + len(changes),
+            "changed": sum(change.size for change in made),
+            "effect": describe_effect(made, editor.scan, *edit.plane),
         }
         return _json(_case_state(review, self._reviews.is_saved(self._reviewer, case)) | outcome)
 

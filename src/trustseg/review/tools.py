@@ -12,7 +12,7 @@ from trustseg.arrays import Box, bounding_box, connected_parts
 from trustseg.errors import InputError
 from trustseg.review.interpolation import interpolate
 from trustseg.worklist.changes import Change
-from trustseg.worklist.edits import Editor
+from trustseg.worklist.edits import NOTHING, Editor
 from trustseg.worklist.maps import READER, SAMPLES
 from trustseg.worklist.records import contiguous
 
@@ -29,7 +29,6 @@ class Edit(BaseModel):
     structure: NonNegativeInt = 0
     id: str = Field(min_length=1, max_length=200)
     digest: str | None = None  # the case's mask digest as the page knows it
-    revision: int | None = None  # the last that the page has seen
     plane: tuple[Axis, NonNegativeInt] = (0, 0)  # the axis and the index of the slice in view
     hidden: list[PositiveInt] = []  # the classes that are not shown, and so must not change
     chosen: PositiveInt | None = Field(None, alias="class")
@@ -341,7 +340,7 @@ class Undo(Edit):
             for step in editor.history(structure).edits
             if step.id == self.target
         }
-        if not changes:
+        if not (changes or any(step.op == NOTHING for step in editor.steps_of(self.target))):
             raise InputError(f"That edit of {self.case} can no longer be undone.", _RELOAD)
         return changes
 

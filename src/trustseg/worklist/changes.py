@@ -56,6 +56,17 @@ class Change:
         """The foreground classes that lose or gain voxels."""
         return [value for value in np.union1d(self.old, self.new).tolist() if value]
 
+    def checksum(self) -> int:
+        """Sum each voxel's rise in class, times a random weight of its place, without visiting the voxels.
+
+        Modulo 2⁶⁴, the checksums of changes that lead to one mask have one sum, in whatever way the mask was drawn.
+        """
+        ends = np.stack([self.starts, self.starts + self.lengths]).astype(np.uint64)
+        for _ in range(3):  # scrambled, they stand for the sums of all weights before them
+            ends *= np.uint64(0x9E3779B97F4A7C15)
+            ends ^= ends >> np.uint64(32)
+        return int(((ends[1] - ends[0]) * (self.new - self.old).astype(np.uint64)).sum())
+
     def sparing(self, classes: Sequence[int]) -> "Change":
         """The same, except that these classes neither lose nor gain a voxel. What they would gain is cleared."""
         new = np.where(np.isin(self.new, classes), 0, self.new)

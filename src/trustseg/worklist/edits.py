@@ -2,7 +2,7 @@
 
 import threading
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -21,12 +21,13 @@ START = "start"  # the model's labels, from which the edits after it go on
 SAVE = "save"  # the files under corrections/ that hold the mask from now on; none if it was withdrawn
 READ = "read"  # a file that another program saved under corrections/ has been imported
 RENAMED = "renamed"  # the mask goes on under another name, so its history under this one ends
+NOTHING = "nothing"  # an edit that changed nothing, of which only the id counts
 OUTSIDE = "outside"  # an edit made in another program
 RESTORED = "restored"  # earlier edits as one, after a class was renamed or the journal was damaged
 
 
 class Step(BaseModel):
-    """A line of the journal. Any `op` but START, SAVE, READ and RENAMED is an edit."""
+    """A line of the journal. Any `op` but START, SAVE, READ, RENAMED and NOTHING is an edit."""
 
     op: str
     structure: str
@@ -51,6 +52,10 @@ class Step(BaseModel):
         change = Change.decode(self.change)
         gained, lost = (np.bincount(values, change.lengths, IGNORE) for values in (change.new, change.old))
         return gained - lost
+
+    @cached_property
+    def checksum(self) -> int:
+        return Change.decode(self.change).checksum()
 
     def is_on_image_of(self, case: CaseRecord) -> bool:
         return case.pixels in ("", self.pixels)
@@ -127,7 +132,7 @@ def all_histories(steps: Sequence[Step]) -> dict[str, History]:
                 history.damaged = True
         elif step.op == RENAMED:
             histories.pop(step.structure, None)
-        else:
+        elif step.op != NOTHING:
             histories.setdefault(step.structure, History(damaged=any_damage)).add(step)
     return histories
 
@@ -151,7 +156,7 @@ def current_histories(steps: Sequence[Step], case: CaseRecord) -> list[History]:
 
 def revision(steps: Sequence[Step]) -> int:
     """Count the edits, which tells a page whether it has seen them all."""
-    return sum(step.op not in (START, SAVE, READ, RENAMED) for step in steps)
+    return sum(step.op not in (START, SAVE, READ, RENAMED, NOTHING) for step in steps)
 
 
 class Editor:
@@ -214,44 +219,33 @@ class Editor:
         if self.history(structure).start is None:
             self.start(structure, self.scan.model(structure), self.scan.case.structures[structure].digest)
 
-    def edit(
-        self,
-        op: str,
-        make: Callable[[], dict[int, Change]],
-        id: str = "",
-        target: str = "",
-        plane: tuple[int, int] | None = None,
-    ) -> tuple[dict[int, Change], int]:
-        """Apply the changes that `make` finds, by structure, as one edit. An id that was seen before changes nothing.
+    def steps_of(self, id: str) -> list[Step]:
+        """The journal's lines for the edit with this id. There are none if it has not been made."""
+        return [step for step in self.journal.entries() if step.id == id]
 
-        Returns the changes, and the revision that they were applied to.
-        """
-        with self.locked():
-            steps = self.journal.entries()
-            if seen := [place for place, step in enumerate(steps) if id and step.id == id]:
-                made = {steps[place].structure: Change.decode(steps[place].change) for place in seen}
-                names = enumerate(structure.name for structure in self.scan.case.structures)
-                return {index: made[name] for index, name in names if name in made}, revision(steps[: seen[0]])
-            changes = make()
-            id = id or uuid.uuid4().hex
-            lines = []
-            edited = {}
-            for structure, change in changes.items():
-                self.ensure_started(structure)
-                self.labels(structure)
-                start, applied, labels = self._labels.pop(structure)  # replayed, should the journal fail to be written
-                change.apply(labels)
-                edited[structure] = (start, applied + 1, labels)
-                step = Step(op=op, structure=start.structure, id=id, target=target, plane=plane, change=change.encode())
-                step.corrected = not np.array_equal(labels, self.scan.model(structure))
-                step.voxel_size = self.scan.image.geometry.voxel_size or 1
-                lines.append(step)
-            self.journal.append(*lines)
-            self._labels |= edited
-            return changes, revision(steps)
+    def edit(
+        self, op: str, changes: dict[int, Change], id: str, target: str = "", plane: tuple[int, int] | None = None
+    ) -> None:
+        """Apply changes, by structure, as one edit. The editor must have been locked since before they were found."""
+        lines = []
+        edited = {}
+        for structure, change in changes.items():
+            if not change.size:
+                continue
+            self.ensure_started(structure)
+            labels = self.labels(structure)
+            start, applied, _ = self._labels.pop(structure)  # replayed, should the journal fail to be written
+            change.apply(labels)
+            edited[structure] = (start, applied + 1, labels)
+            step = Step(op=op, structure=start.structure, id=id, target=target, plane=plane, change=change.encode())
+            step.corrected = not np.array_equal(labels, self.scan.model(structure))
+            step.voxel_size = self.scan.image.geometry.voxel_size or 1
+            lines.append(step)
+        self.journal.append(*(lines or [Step(op=NOTHING, structure="", id=id)]))
+        self._labels |= edited
 
     def set_labels(self, structure: int, labels: np.ndarray, op: str = OUTSIDE) -> None:
         """Make these labels the mask, as one edit that can be undone."""
         with self.locked():
-            if not np.array_equal(self.labels(structure), labels):
-                self.edit(op, lambda: {structure: Change.between(self.labels(structure), labels)})
+            if (change := Change.between(self.labels(structure), labels)).size:
+                self.edit(op, {structure: change}, uuid.uuid4().hex)

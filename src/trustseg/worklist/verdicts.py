@@ -20,7 +20,17 @@ def describe_verdict(review: "CaseReview") -> dict[str, Any]:
         "corrected": review.corrected,
         "unfinished": review.unfinished,
         "sizes": corrected_sizes(review) if review.corrected else None,
+        "checksum": _checksum(review),
     }
+
+
+def _checksum(review: "CaseReview") -> str:
+    """A text that is the same for two reviewers of a case if their masks are. It is empty for the model's masks."""
+    sums = {}
+    for index in review.corrected:
+        history = review.histories[index]
+        sums[index] = sum(step.checksum for step in (history.start, *history.edits) if step) % 2**64
+    return " ".join(f"{index}:{value:x}" for index, value in sums.items())
 
 
 def corrected_sizes(review: "CaseReview") -> list[float | None]:

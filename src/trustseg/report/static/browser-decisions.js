@@ -99,7 +99,7 @@ export class BrowserDecisions extends Decisions {
    * @param {Case} item @param {Partial<Entry>} change */
   update(item, change) {
     const before = this.stored(item);
-    const about = "decision" in change || !before.decision ? { digest: item.digest, corrected: [], sizes: null } : {};
+    const about = "decision" in change || !before.decision ? { digest: item.digest, corrected: [], sizes: null, checksum: "" } : {};
     this.keep(item.name, { ...before, ...change, ...about, time: timestamp() });
     this.onChange();
   }
@@ -158,7 +158,7 @@ function merge(stored, row, item) {
     const corrected = word === "corrected" || row.mask_corrected === "yes" ? [0] : []; // a row doesn't say which structure
     const cells = item.sizes.map(([label]) => row[sizeColumn(item, label).toLowerCase()]?.replace(",", "."));
     const sizes = corrected.length ? cells.map((cell) => (cell && Number.isFinite(Number(cell)) ? Number(cell) : null)) : null;
-    return { ...stored, decision, digest, time, note, corrected, sizes };
+    return { ...stored, decision, digest, time, note, corrected, sizes, checksum: "" };
   }
   return note === stored.note ? null : { ...stored, time: stored.time || time, note };
 }

@@ -1,16 +1,18 @@
 // Other reviewers' verdicts on the open case, and how far their outlines agree with one's own.
 /** @import { Entry, OtherEntry } from "trustseg/types.js" */
 /** @import { Viewer } from "trustseg/viewer.js" */
-import { labelOf } from "trustseg/decisions.js";
+import { labelOf, outcome } from "trustseg/decisions.js";
 import { byId, element, refill, required, setPressed } from "trustseg/dom.js";
 import { twoPlaces } from "trustseg/report.js";
 import { requestJson } from "trustseg/server.js";
 
-/** Whether the reviewers who have decided on a case differ, in their decision or in their masks. @param {Entry[]} entries */
+/** Whether the reviewers who have decided on a case differ, in their decision or in their masks. Of a correction that was
+ * imported from a table, only the sizes are known. @param {Entry[]} entries */
 export function disagree(entries) {
-  const decided = entries.filter(({ decision }) => decision);
-  const verdicts = decided.map(({ decision, corrected, sizes }) => (decision === "accepted" ? `${corrected} ${sizes}` : decision));
-  return new Set(verdicts).size > 1;
+  const accepted = entries.filter((entry) => outcome(entry) === "accepted");
+  const areKnown = accepted.every(({ corrected, checksum }) => checksum || !corrected.length);
+  const masks = accepted.map(({ corrected, checksum, sizes }) => corrected.length && (areKnown ? checksum : String(sizes)));
+  return new Set(entries.map(outcome).filter(Boolean)).size > 1 || new Set(masks).size > 1;
 }
 
 export class Colleagues {

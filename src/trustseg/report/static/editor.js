@@ -68,10 +68,12 @@ export class Editor {
     return choices.allSlices || !grid.isVolume ? {} : { axis, index };
   }
 
-  /** The classes that no tool may change. */
-  get hidden() {
-    const { structure, choices } = this.viewer;
-    return [...structure.classes.keys()].filter((value) => value && !this.viewer.isShown(choices.structure, value));
+  get hidden() { return this.hiddenIn(this.viewer.choices.structure); }
+
+  /** A structure's classes that no tool may change. @param {number} structure */
+  hiddenIn(structure) {
+    const { classes } = this.viewer.description.structures[structure];
+    return [...classes.keys()].filter((value) => value && !this.viewer.isShown(structure, value));
   }
 
   /** @param {{ tool?: string, size?: number }} change */
@@ -122,7 +124,6 @@ export class Editor {
     const before = this.revisions.get(name) ?? revision;
     this.revisions.set(name, revision);
     if (name !== this.viewer.item?.name) return;
-    if (this.edits?.item === this.viewer.item) this.edits.revision = revision;
     if (revision < before || revision > before + ownEdits) this.resync();
   }
 
@@ -158,8 +159,11 @@ export class Editor {
   /** Make an edit that a button asks for. @param {Edit} edit */
   apply(edit) {
     this.finish();
+    const { item, description } = this.viewer;
     const swapped = /** @type {number[]} */ (edit.classes ?? []);
-    const reachesHidden = this.hidden.some((value) => edit.op === "mend" || swapped.includes(value));
+    const mended = edit.op === "mend" ? required(item?.fault).structures : [];
+    const reachesHidden = swapped.some((value) => this.hidden.includes(value))
+      || description.structures.some(({ name }, structure) => mended.includes(name) && this.hiddenIn(structure).length);
     if (reachesHidden) toast("That would change a class that is hidden. Show all classes first.");
     else if (this.active) this.add(edit);
   }
@@ -254,6 +258,7 @@ export class Editor {
     const { structure, pixels, plane } = step;
     const [axis, index] = plane ?? [viewer.axis, viewer.index];
     if (structure !== viewer.choices.structure || axis !== viewer.axis) viewer.choose({ structure, axis });
+    if (step.op === "mend") viewer.choose({ alone: null }); // it may have reached any structure
     if (index !== viewer.index) viewer.goTo(index);
     if (pixels && mask && mask === this.mask) {
       pixels.indices.forEach((at, n) => ([mask.values[at], pixels.values[n]] = [pixels.values[n], mask.values[at]]));

@@ -11,7 +11,6 @@ export class Edits {
   /** @type {Step[]} */ done = [];
   /** @type {Step[]} */ undone = [];
   /** @type {ServedCase["structures"]} */ structures = []; // empty until the server has described the case
-  /** @type {number | null} */ revision = null;
 
   /** @param {Server} server @param {Case} item */
   constructor(server, item) {
@@ -21,9 +20,8 @@ export class Edits {
 
   /** To the server, redoing is undoing an undo. So a step moves between the two lists, and takes the latest id.
    * @param {ServedCase} described */
-  follow({ history, revision, structures }) {
+  follow({ history, structures }) {
     this.structures = structures;
-    this.revision = revision;
     this.done = [];
     this.undone = [];
     for (const { target, ...step } of history) {
@@ -43,7 +41,7 @@ export class Edits {
   send(structure, edit) {
     const id = this.server.newKey();
     const { name, digest } = this.item;
-    this.server.send("edit", { case: name, digest, revision: this.revision, id, structure, ...edit }, id);
+    this.server.send("edit", { case: name, digest, id, structure, ...edit }, id);
     return id;
   }
 

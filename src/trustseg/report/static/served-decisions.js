@@ -17,9 +17,9 @@ export class ServedDecisions extends Decisions {
     server.on("state", (state) => this.follow(state));
     server.on("sent", ({ job: { path, body }, answer }) => {
       const item = CASES.get(body.case);
-      const { corrected, unfinished, sizes, revision } = answer;
+      const { corrected, unfinished, sizes, checksum, revision } = answer;
       const isLatest = server.jobs.every((job) => job.body.case !== body.case);
-      if (item && (isLatest || path === "edit")) super.update(item, isLatest ? answer : { corrected, unfinished, sizes, revision });
+      if (item && (isLatest || path === "edit")) super.update(item, isLatest ? answer : { corrected, unfinished, sizes, checksum, revision });
     });
   }
 

@@ -55,9 +55,10 @@ export interface Slab { images: string[][]; planes: Record<string, (string | nul
 export type Decision = "accepted" | "correct" | "excluded" | null;
 // `lapsed` is a decision about masks that the case no longer has. `corrected` lists structures by their index.
 // `sizes` are those of a corrected case, in the order of the model's. `revision` counts its edits.
+// `checksum` tells corrections apart, but an imported row has none.
 export interface Entry {
   decision: Decision; lapsed: Decision; note: string; time: string; digest: string;
-  corrected: number[]; unfinished?: boolean; sizes: Figure[] | null; revision: number;
+  corrected: number[]; unfinished?: boolean; sizes: Figure[] | null; checksum?: string; revision: number;
 }
 export interface OtherEntry extends Entry { reviewer: string }
 export interface ImportResult { imported: number; skipped: number; unknown: string[] }
@@ -69,7 +70,6 @@ export interface ServerState {
 }
 
 export interface ServedCase {
-  revision: number;
   structures: { samples: number; reader: boolean }[];
   history: { id: string; op: string; structure: number; target: string; plane: number[] | null }[];
 }

@@ -5,7 +5,7 @@ import { disagree } from "trustseg/colleagues.js";
 import { DECISIONS, labelOf, outcome } from "trustseg/decisions.js";
 import { byId, clamp, element, findAll, inputById, makeCanvas, onClick, onInput, required, selectById } from "trustseg/dom.js";
 import { REPORT, adviceFor, amount, counted, expectedDice, hasInterval, likelyDice, needsCheck } from "trustseg/report.js";
-import { sizeFormat, sizesFound } from "trustseg/report.js";
+import { finalSizes, sizeFormat, sizesFound } from "trustseg/report.js";
 
 const ROW = { base: 36, line: 16, indent: 56 }; // pixels: a row without its reason, a line of that, the room beside it
 
@@ -23,7 +23,7 @@ const FILTERS = {
   left: isLeft,
   spotCheck: (item) => item.spotCheck,
   unfamiliar: (item) => item.unfamiliar,
-  undecided: (item, { decision }) => !decision,
+  undecided: (item, entry) => !outcome(entry),
   accepted: (item, { decision }) => decision === "accepted",
   correct: (item, { decision }) => decision === "correct",
   excluded: (item, { decision }) => decision === "excluded",
@@ -31,14 +31,15 @@ const FILTERS = {
   corrected: (item, { corrected }) => corrected.length,
   new: (item, { decision }) => ADDED.has(item.name) && !decision,
   disagree: (item, entry, others) => others.length && disagree([entry, ...others]),
-  nobody: (item, entry, others) => [entry, ...others].every(({ decision }) => !decision),
+  nobody: (item, entry, others) => ![entry, ...others].some(outcome),
 };
 
-const totalSize = (/** @type {Case} */ item) => item.sizes.reduce((sum, [, value]) => sum + (value ?? 0), 0);
+/** @param {Case} item @param {Decisions} decisions */
+const totalSize = (item, decisions) => finalSizes(item, decisions.of(item)).reduce((sum, [, value]) => sum + (value ?? 0), 0);
 const NAMES = new Intl.Collator("en", { numeric: true });
-/** @typedef {(a: Case, b: Case) => number} Order */
+/** @typedef {(a: Case, b: Case, decisions: Decisions) => number} Order */
 /** An order by a score. Spot checks whose score is withheld come last. @param {Order} order @returns {Order} */
-const byScore = (order) => (a, b) => Number(Boolean(a.withheld)) - Number(Boolean(b.withheld)) || order(a, b);
+const byScore = (order) => (a, b, decisions) => Number(Boolean(a.withheld)) - Number(Boolean(b.withheld)) || order(a, b, decisions);
 /** @type {Record<string, Order>} */
 const ORDERS = {
   rank: (a, b) => a.place - b.place,
@@ -47,8 +48,8 @@ const ORDERS = {
   // A novelty that is no number comes first: nothing says that the image is familiar.
   novelty: byScore((a, b) => (b.novelty ?? Number.MAX_VALUE) - (a.novelty ?? Number.MAX_VALUE)),
   sizeError: byScore((a, b) => (b.sizeError ?? Number.MAX_VALUE) - (a.sizeError ?? Number.MAX_VALUE)),
-  large: (a, b) => totalSize(b) - totalSize(a),
-  small: (a, b) => totalSize(a) - totalSize(b),
+  large: (a, b, decisions) => totalSize(b, decisions) - totalSize(a, decisions),
+  small: (a, b, decisions) => totalSize(a, decisions) - totalSize(b, decisions),
   name: (a, b) => NAMES.compare(a.name, b.name),
 };
 
@@ -95,12 +96,17 @@ export class Worklist {
       const text = `${item.name} ${item.reason} ${entry.note}`.toLowerCase();
       return FILTERS[selectById("filter").value](item, entry, this.decisions.shownOthersOn(item)) && words.every((word) => text.includes(word));
     });
-    this.items = matching.sort(ORDERS[selectById("sort").value]);
+    this.items = matching.sort((a, b) => this.compare(a, b));
     const total = counted(REPORT.cases.length, "case");
     byId("shown").textContent = matching.length < REPORT.cases.length ? `${amount(matching.length)} of ${total}` : total;
     byId("list").scrollTop = 0;
     this.layOut();
     this.select(wanted() ?? this.current ?? this.items[0]);
+  }
+
+  /** Negative if `a` comes first in the chosen order. @param {Case} a @param {Case} b */
+  compare(a, b) {
+    return ORDERS[selectById("sort").value](a, b, this.decisions) || a.place - b.place;
   }
 
   /** Searching narrows the list and leaves the open case open. If a match is opened, a link leads back. */
@@ -137,7 +143,7 @@ export class Worklist {
   neighbour(offset) {
     const { items, current, index } = this;
     if (!current || index >= 0) return items[index + offset];
-    const order = (/** @type {Case} */ item) => ORDERS[selectById("sort").value](item, current) || item.place - current.place;
+    const order = (/** @type {Case} */ item) => this.compare(item, current);
     return offset > 0 ? (items.find((item) => order(item) > 0) ?? items[0]) : items.findLast((item) => order(item) < 0);
   }
 
@@ -209,7 +215,7 @@ export class Worklist {
     if (entry.corrected.length) marks.push(["Corrected", "info"]);
     if (disagrees) marks.push(["Reviewers disagree", "bad"]);
     else if (this.decisions.showsOthers && isOpen) marks.push(["Nobody has decided", ""]);
-    else if (others.some(({ decision }) => decision)) marks.push(entry.decision ? ["Reviewers agree", "good"] : ["Decided by others", "good"]);
+    else if (others.some(outcome)) marks.push(outcome(entry) ? ["Reviewers agree", "good"] : ["Decided by others", "good"]);
     return marks;
   }
 

@@ -122,7 +122,7 @@ def compare(
                     _log_run(name, scores)
         log.info("Writing the tables and figures.")
         results = write_results(folder, studies[0], split, external, place, [*about_rows, *about_study, *about_plans])
-        return CompareResult(as_table(results), out / "report.html")
+        return CompareResult(as_table(results), output.latest(out / "report.html"))
 
 
 def _seeds(shared: Config, seeds: int) -> range:
