@@ -28,6 +28,11 @@ VOLUMES = arrays(np.uint8, (2, 3, 4), elements=integers(0, 2))
 SHAPE, MARK = (18, 22, 26), -50
 
 
+def changed(answer):
+    """The size of what an edit changed."""
+    return sum(answer["effect"]["sizes"].values()) if answer["effect"] else 0
+
+
 @given(VOLUMES, VOLUMES, VOLUMES)
 def test_a_change_is_undone_only_where_nothing_was_drawn_over_it(before, after, later):
     change, labels = Change.decode(Change.between(before, after).encode()), before.copy()
@@ -102,14 +107,14 @@ def test_an_object_is_removed_through_all_its_slices_and_comes_back(project):
     first[1:3, 1:3, 1:3] = first[3, 3, 3] = True
     at = np.argwhere(shown(first))[0].tolist()
     removal = page.edit("v", "remove", at=at)
-    assert removal["changed"] == 9 and np.array_equal(page.volume("v"), model * ~shown(first))
-    assert page.edit("v", "remove", at=at)["changed"] == 0
+    assert changed(removal) == 9 and np.array_equal(page.volume("v"), model * ~shown(first))
+    assert changed(page.edit("v", "remove", at=at)) == 0
     page = project.page()
     undo = page.edit("v", "undo", target=removal["id"])
     assert np.array_equal(page.volume("v"), model) and undo["corrected"] == []
     assert page.wait() and project.manifest() == {} and not list((project.out / "corrections").iterdir())
-    assert page.edit("v", "remove", at=at, axis=0)["changed"] == 4
-    assert page.edit("v", "undo", target=undo["id"])["changed"] == 5
+    assert changed(page.edit("v", "remove", at=at, axis=0)) == 4
+    assert changed(page.edit("v", "undo", target=undo["id"])) == 5
 
 
 def test_a_mask_can_start_from_a_threshold_or_a_plausible_outline(project):
@@ -186,7 +191,7 @@ def test_two_tabs_and_two_servers_lose_no_stroke(predicted):
     model = first.plane("a")
     assert first.paint("a", 0, 3, id="once")["revision"] == 1
     assert second.paint("a", 2, 3)["revision"] == 2  # by which its page knows that it has missed an edit
-    assert first.edit("a", "undo", target="once")["changed"] == 3
+    assert changed(first.edit("a", "undo", target="once")) == 3
     assert first.paint("a", 0, 3, id="once")["revision"] == 3  # sent again, as after a lost answer
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda at: (first, second)[at % 2].paint("a", at, 1), range(40, 64)))

@@ -84,6 +84,7 @@ def test_a_reviewed_folder_of_format_2_opens_with_all_its_work(project, monkeypa
         ("bo", "c08", 8, 3),
     ):
         assert np.array_equal(pages[name].plane(case), painted(pages[name].plane(case, "model"), start, length))
+        assert pages[name].state(case)["sizes"] == [pages[name].plane(case).sum()]
     assert project.manifest() == {
         ("c07", "ann", "ball"): "corrected",
         ("c08", "ann", "ball"): "corrected",

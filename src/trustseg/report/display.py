@@ -2,10 +2,12 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from trustseg.geometry import Geometry
 from trustseg.image import Image
 from trustseg.io.formats.dicom_series import Layout
 from trustseg.report.views import StructureView
@@ -39,26 +41,20 @@ class Display:
         spacing = image.geometry.display_spacing
         self.has_spacing = spacing is not None
         self.spacing = (1.0, 1.0, 1.0, *map(float, spacing or ()))[-3:]  # of the full grid
-        height, width = spacing[-2:] if spacing is not None else (1.0, 1.0)
-        self.pixel = (float(height) * self.steps[1], float(width) * self.steps[2])
+        self.pixel = (self.spacing[1] * self.steps[1], self.spacing[2] * self.steps[2])
 
     def __call__(self, array: np.ndarray) -> np.ndarray:
         return self._geometry.to_display_slices(array)[..., :: self.steps[0], :: self.steps[1], :: self.steps[2]]
 
     def voxel(self, index: tuple[int, ...]) -> tuple[float, ...]:
         """Return the (slice, row, column) at which an array index is shown."""
-        shape, turn = self._geometry.shape, self._geometry.display_turn()
-        upright = [0, *(shape[axis] - 1 - index[axis] if flipped else index[axis] for axis, flipped in turn)][-3:]
+        upright = upright_voxel(index, self._geometry)
         return tuple(at / step for at, step in zip(upright, self.steps, strict=True))
 
     def _origin(self, axis: int) -> tuple[int, bool] | None:
         """Return the image axis behind a displayed axis, and whether it is flipped. None if its length is 1."""
-        shape = self._geometry.shape
-        for image_axis, indices in enumerate(np.indices(shape, sparse=True)):
-            along = np.moveaxis(self._geometry.to_display_slices(np.broadcast_to(indices, shape)), axis, 0)[:, 0, 0]
-            if along[0] != along[-1]:
-                return image_axis, bool(along[0])
-        return None
+        origin = [None, *self._geometry.display_turn()][axis - 3]
+        return origin if self.full_shape[axis] > 1 else None
 
     def courses(self) -> list[str] | None:
         """Return each displayed axis's anatomical direction, such as "AP", or None if the orientation is unknown."""
@@ -91,6 +87,13 @@ class Display:
     def channels(self) -> list[np.ndarray]:
         """The images to choose from: one (slices, rows, columns, 3) in colour, or a (slices, rows, columns) each."""
         return [np.moveaxis(self.image, 0, -1)] if self.is_colour else list(self.image)
+
+
+def upright_voxel(centre: Sequence[float], grid: Geometry) -> list[int]:
+    """Return the (slice, row, column) of the full, upright grid that is nearest to an index of the image's array."""
+    at = [round(index) for index in centre]
+    voxel = [grid.shape[axis] - 1 - at[axis] if flipped else at[axis] for axis, flipped in grid.display_turn()]
+    return [0, *voxel][-3:]
 
 
 @dataclass(frozen=True)

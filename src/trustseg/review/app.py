@@ -2,8 +2,7 @@
 
 import hashlib
 import json
-import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
@@ -17,23 +16,24 @@ from starlette.types import ASGIApp
 
 from trustseg.errors import InputError
 from trustseg.report.review.page import PICTURES
-from trustseg.review.effects import describe_effect
 from trustseg.review.guard import Guard
-from trustseg.review.measures import class_dice, present_lesions
+from trustseg.review.measures import class_dice, describe_effect, present_lesions
 from trustseg.review.planes import PlaneQuery, plane_response
 from trustseg.review.tools import EDIT, Undo
 from trustseg.review.watching import Watch
 from trustseg.study.problems import some
+from trustseg.worklist.case_review import CaseReview
 from trustseg.worklist.changes import Change
 from trustseg.worklist.decisions import DECISION_WORDS, Decision
 from trustseg.worklist.edits import Editor
 from trustseg.worklist.maps import READER, SAMPLES
 from trustseg.worklist.records import CaseRecord
-from trustseg.worklist.reviews import CaseReview, Reviews, explained
-from trustseg.worklist.verdicts import describe_verdict
+from trustseg.worklist.reviews import Reviews, explained
 
-_PICTURE = re.compile(r"[0-9a-f]{16}(-\w+)+\.js")
 _LONGEST_NOTE = 32_000  # what a spreadsheet's cell holds
+
+
+Asked = dict[str, Any]  # a request's parameters, or its JSON
 
 
 class DecisionRequest(BaseModel):
@@ -59,19 +59,20 @@ def make_app(
     """Make one reviewer's server. `changed` is told each case whose files are due to be written."""
     api = _Api(reviews, reviewer, changed, watch or Watch(reviews))
     routes = [
-        Route("/", _endpoint(api.page)),
-        Route("/report.html", _endpoint(api.page)),
-        Route(f"/{PICTURES}/{{name}}", _endpoint(api.pictures)),
-        Route("/api/state", _endpoint(api.state)),
-        Route("/api/case", _endpoint(api.case)),
-        Route("/api/plane", _endpoint(api.plane)),
-        Route("/api/lesions", _endpoint(api.lesions)),
-        Route("/api/dice", _endpoint(api.dice)),
-        Route("/api/decision", _endpoint(api.decide), methods=["POST"]),
-        Route("/api/import", _endpoint(api.import_table), methods=["POST"]),
-        Route("/api/edit", _endpoint(api.edit), methods=["POST"]),
+        _route("/", api.page),
+        _route("/report.html", api.page),
+        _route(f"/{PICTURES}/{{name}}", api.pictures),
+        _route("/api/state", api.state),
+        _route("/api/case", api.case),
+        _route("/api/plane", api.plane),
+        _route("/api/lesions", api.lesions),
+        _route("/api/dice", api.dice),
+        _route("/api/decision", api.decide, "POST"),
+        _route("/api/import", api.import_table, "POST"),
+        _route("/api/edit", api.edit, "POST"),
     ]
-    return Guard(Starlette(routes=routes, exception_handlers={HTTPException: _refused}), token)
+    explainable = (HTTPException, ValidationError, InputError, OSError, MemoryError)
+    return Guard(Starlette(routes=routes, exception_handlers=dict.fromkeys(explainable, _refusal)), token)
 
 
 class _Api:
@@ -82,15 +83,15 @@ class _Api:
         self._reviewer = reviewer
         self._changed = changed
 
-    def page(self, _: dict[str, Any]) -> Response:
-        return HTMLResponse(self._worklist.served_page().encode(errors="replace"))
+    def page(self, _: Asked) -> Response:
+        return HTMLResponse(self._worklist.served_page())
 
-    def pictures(self, asked: dict[str, Any]) -> Response:
-        if not (_PICTURE.fullmatch(asked["name"]) and (path := self._worklist.picture(asked["name"]))):
+    def pictures(self, asked: Asked) -> Response:
+        if not (path := self._worklist.picture(asked["name"])):
             raise HTTPException(404, "There are no such pictures.")
         return FileResponse(path, media_type="text/javascript")
 
-    def state(self, asked: dict[str, Any]) -> Response:
+    def state(self, asked: Asked) -> Response:
         """Tell the page how the whole review stands. Other reviewers' verdicts are left out unless it asks.
 
         A page that has the present `version` is told only that.
@@ -99,14 +100,12 @@ class _Api:
         if (version := self._watch.version) == asked.get("version"):
             return _json({"reviewer": self._reviewer, "version": version})
         cases = self._worklist.cases()
-        worked = sorted((reviewer, name) for reviewer, name in self._reviews.worked_on() if name in cases)
-        own = {
-            name: self._reviews.review(reviewer, cases[name]) for reviewer, name in worked if reviewer == self._reviewer
+        reviews = sorted(self._reviews.all_reviews(cases), key=lambda review: (review.reviewer, review.case.name))
+        own = {review.case.name: review for review in reviews if review.reviewer == self._reviewer}
+        states = {
+            name: self._state_of(own.get(name) or CaseReview(case, Decision(reviewer=self._reviewer, case=name), [], 0))
+            for name, case in cases.items()
         }
-        states = {}
-        for name, case in cases.items():
-            review = own.get(name) or CaseReview(case, Decision(reviewer=self._reviewer, case=name), [], 0)
-            states[name] = _case_state(review, name not in own or self._reviews.is_saved(self._reviewer, case))
         problems = self._reviews.problems
         words = {name: review.decision.decision for name, review in own.items()}
         if odd := [f"'{word}' for {name}" for name, word in words.items() if word not in ("", *DECISION_WORDS)]:
@@ -118,17 +117,14 @@ class _Api:
         state["failedPromise"] = failed.warning if (failed := self._worklist.list_record().failed) else ""
         if asked.get("others", "0") not in ("", "0"):
             others: dict[str, list[dict[str, Any]]] = {}
-            for reviewer, name in worked:
-                review = self._reviews.review(reviewer, cases[name])
-                if reviewer != self._reviewer and (
-                    review.decision.decision or review.decision.note or review.corrected
-                ):
-                    verdict = describe_verdict(review) | {"reviewer": reviewer, "revision": review.revision}
-                    others.setdefault(name, []).append(verdict)
+            for review in reviews:
+                has_begun = review.decision.decision or review.decision.note or review.corrected
+                if has_begun and review.reviewer != self._reviewer:
+                    others.setdefault(review.case.name, []).append(review.verdict())
             state["others"] = others
         return _json(state)
 
-    def case(self, asked: dict[str, Any]) -> Response:
+    def case(self, asked: Asked) -> Response:
         case = self._case(asked.get("case", ""))
         editor = self._editor(case)
         editor.scan.model(0)  # so that the first stroke need not wait for it
@@ -137,15 +133,8 @@ class _Api:
         for index, history in enumerate(self._reviews.review(self._reviewer, case).histories):
             if has_reader := editor.scan.has_reader(index):
                 editor.scan.outline(index, READER)
-            structures.append(
-                {
-                    "name": case.structures[index].name,
-                    "classes": case.structures[index].classes,
-                    "samples": SAMPLES if editor.scan.has(index, "probability") else 0,
-                    "reader": has_reader,
-                    "corrected": history.corrected,
-                }
-            )
+            samples = SAMPLES if editor.scan.has(index, "probability") else 0
+            structures.append({"samples": samples, "reader": has_reader})
             if history.start:
                 edited_structure |= {step.id: index for step in history.edits if step.id}
         edits = {step.id: step for step in editor.journal.entries() if step.id in edited_structure}
@@ -153,39 +142,37 @@ class _Api:
             {"id": id, "op": step.op, "structure": edited_structure[id], "target": step.target, "plane": step.plane}
             for id, step in edits.items()
         ]
-        facts = {"structures": structures, "history": steps, "revision": editor.revision}
-        return _json(editor.scan.description() | facts | {"digest": case.row.mask_digest})
+        return _json({"shape": editor.scan.shape, "structures": structures, "history": steps})
 
-    def plane(self, asked: dict[str, Any]) -> Response:
+    def plane(self, asked: Asked) -> Response:
         query = PlaneQuery.model_validate(asked)
         return plane_response(self._editor(self._case(query.case), query.structure, query.reviewer), query)
 
-    def lesions(self, asked: dict[str, Any]) -> Response:
+    def lesions(self, asked: Asked) -> Response:
         query = LesionQuery.model_validate(asked)
         editor = self._editor(self._case(query.case), query.structure)
         return _json(present_lesions(editor, query.structure))
 
-    def dice(self, asked: dict[str, Any]) -> Response:
+    def dice(self, asked: Asked) -> Response:
         case = self._case(asked.get("case", ""))
         return _json(class_dice(self._editor(case), self._editor(case, reviewer=asked.get("reviewer", ""))))
 
-    def decide(self, asked: dict[str, Any]) -> Response:
+    def decide(self, asked: Asked) -> Response:
         request = DecisionRequest.model_validate(asked)
         case = self._case(request.case, request.digest if request.decision else None)
         decision = (request.decision or "") if "decision" in request.model_fields_set else None
         self._reviews.decide(self._reviewer, case, decision, request.note)
         self._changed(case.name)
-        review = self._reviews.review(self._reviewer, case)
-        return _json(_case_state(review, self._reviews.is_saved(self._reviewer, case)))
+        return _json(self._state_of(self._reviews.review(self._reviewer, case)))
 
-    def import_table(self, asked: dict[str, Any]) -> Response:
+    def import_table(self, asked: Asked) -> Response:
         request = ImportRequest.model_validate(asked)
         imported, skipped, unknown = self._reviews.import_table(request.csv, self._reviewer, request.unnamed)
         for _, name in self._reviews.worked_on():
             self._changed(name)
         return _json({"imported": imported, "skipped": skipped, "unknown": unknown})
 
-    def edit(self, asked: dict[str, Any]) -> Response:
+    def edit(self, asked: Asked) -> Response:
         edit = EDIT.validate_python(asked)
         case = self._case(edit.case)
         editor = self._editor(case, edit.structure)
@@ -201,12 +188,11 @@ class _Api:
             review = self._reviews.review(self._reviewer, case)
         self._changed(case.name)
         made = [Change.decode(step.change) for step in editor.steps_of(edit.id) if step.change]
-        outcome = {
-            "id": edit.id,
-            "changed": sum(change.size for change in made),
-            "effect": describe_effect(made, editor.scan, *edit.plane),
-        }
-        return _json(_case_state(review, self._reviews.is_saved(self._reviewer, case)) | outcome)
+        effect = describe_effect(made, editor.scan, *edit.plane)
+        return _json(self._state_of(review) | {"id": edit.id, "effect": effect})
+
+    def _state_of(self, review: CaseReview) -> dict[str, Any]:
+        return review.verdict() | {"saved": self._reviews.is_saved(review)}
 
     def _case(self, name: str, digest: str | None = None) -> CaseRecord:
         if (case := self._worklist.cases().get(name)) is None:
@@ -225,44 +211,30 @@ class _Api:
         return editor
 
 
-def _case_state(review: CaseReview, saved: bool) -> dict[str, Any]:
-    progress = {"revision": review.revision, "saved": saved}
-    return describe_verdict(review) | progress | {"digest": review.case.row.mask_digest}
-
-
-def _endpoint(answer: Callable[[dict[str, Any]], Response]) -> Callable[[Request], Awaitable[Response]]:
-    def answered(asked: dict[str, Any] | bytes) -> Response:
-        try:
-            return answer(_parsed(asked) if isinstance(asked, bytes) else asked)
-        except ValidationError as error:
-            first = error.errors()[0]
-            return _json(
-                {"error": f"The request is malformed: {'.'.join(map(str, first['loc']))}: {first['msg']}."}, 400
-            )
-        except InputError as error:
-            return _json({"error": explained(error)}, 422)
-        except OSError as error:
-            return _json({"error": explained(error)}, 507)
-        except MemoryError:
-            return _json({"error": "The case is too large for this machine's memory."}, 507)
-
+def _route(path: str, answer: Callable[[Asked], Response], method: str = "GET") -> Route:
     async def endpoint(request: Request) -> Response:
-        asked = await request.body() if request.method == "POST" else {**request.query_params, **request.path_params}
-        return await run_in_threadpool(answered, asked)
+        asked = _parsed(await request.body()) if method == "POST" else {**request.query_params, **request.path_params}
+        return await run_in_threadpool(answer, asked)
 
-    return endpoint
+    return Route(path, endpoint, methods=[method])
 
 
-def _parsed(body: bytes) -> dict[str, Any]:
+def _parsed(body: bytes) -> Asked:
     try:
         return dict(json.loads(body))
     except (ValueError, TypeError, RecursionError) as error:
         raise HTTPException(400, "The request is not a JSON object.") from error
 
 
-def _refused(_: Request, error: Exception) -> Response:
-    assert isinstance(error, HTTPException)
-    return _json({"error": error.detail}, error.status_code)
+def _refusal(_: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return _json({"error": error.detail}, error.status_code)
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        return _json({"error": f"The request is malformed: {'.'.join(map(str, first['loc']))}: {first['msg']}."}, 400)
+    if isinstance(error, InputError | OSError):
+        return _json({"error": explained(error)}, 422 if isinstance(error, InputError) else 507)
+    return _json({"error": "The case is too large for this machine's memory."}, 507)
 
 
 def _json(content: object, status: int = 200) -> Response:

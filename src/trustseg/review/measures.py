@@ -1,14 +1,43 @@
-"""Measuring a reviewer's masks as they are now: their lesions, and their overlap with a colleague's."""
+"""Measuring for the page: what an edit did, the lesions of a reviewer's masks, and their overlap with a colleague's."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
-from trustseg.arrays import class_boxes
 from trustseg.metrics.objects import Objects
-from trustseg.report.review.packing import upright_voxel
+from trustseg.metrics.overlap import dice, for_each_class
+from trustseg.report.display import upright_voxel
 from trustseg.trust.candidates import extents
+from trustseg.worklist.changes import Change
 from trustseg.worklist.edits import Editor
+from trustseg.worklist.scan import Scan
+
+
+def describe_effect(changes: Collection[Change], scan: Scan, axis: int, index: int) -> dict[str, Any] | None:
+    """Give the sizes that changed, on how many slices across `axis`, and one changed voxel. None if nothing changed.
+
+    The voxel is on the slice `index` if that has changed, and otherwise on the slice with the most changes.
+    """
+    runs = np.sum([change.runs_by_plane(scan.shape, axis) for change in changes], axis=0)
+    if not runs.any():
+        return None
+    index = index if runs[index] else int(runs.argmax())
+    pixels = np.argwhere(np.any([change.on_plane(scan.shape, axis, index) for change in changes], axis=0))
+    voxel = pixels[len(pixels) // 2].tolist()
+    voxel.insert(axis, index)
+    grid = scan.image.geometry
+    added = sum(int(change.lengths[change.old == 0].sum()) for change in changes)
+    removed = sum(int(change.lengths[change.new == 0].sum()) for change in changes)
+    relabelled = sum(change.size for change in changes) - added - removed
+    counts = {"removed": removed, "added": added, "relabelled": relabelled}
+    return {
+        "sizes": {verb: count * (grid.voxel_size or 1) for verb, count in counts.items() if count},
+        "unit": grid.size_unit,
+        "slices": int(np.count_nonzero(runs)),
+        "voxel": voxel,
+        "classes": sorted({value for change in changes for value in change.classes}),
+    }
 
 
 def present_lesions(editor: Editor, structure: int) -> dict[str, list[dict[str, Any]]]:
@@ -26,10 +55,8 @@ def present_lesions(editor: Editor, structure: int) -> dict[str, list[dict[str, 
 
 def _objects(editor: Editor, structure: int, label: int) -> list[dict[str, Any]]:
     """Give each object's middle, size and longest diameter, measured on the image's own grid as `predict` does."""
-    with editor.locked():
-        labels = editor.labels(structure).copy()
     grid = editor.scan.image.geometry
-    objects = Objects.of(editor.scan.on_grid(labels), label)
+    objects = Objects.of(editor.scan.on_grid(editor.snapshot(structure)), label)
     return [
         {
             "voxel": upright_voxel(centre, grid),
@@ -42,14 +69,8 @@ def _objects(editor: Editor, structure: int, label: int) -> list[dict[str, Any]]
 
 def class_dice(own: Editor, other: Editor) -> list[tuple[int, int, float]]:
     """Return the structure, the class and the Dice between two reviewers' masks, for each class that either has."""
-    scores = []
-    for structure in range(len(own.scan.case.structures)):
-        with other.locked():
-            theirs = other.labels(structure).copy()
-        with own.locked():
-            ours = own.labels(structure).copy()
-        for label, box in class_boxes(ours, theirs).items():
-            first, second = ours[box] == label, theirs[box] == label
-            sizes = np.count_nonzero(first) + np.count_nonzero(second)
-            scores.append((structure, label, float(2 * np.count_nonzero(first & second) / sizes)))
-    return scores
+    return [
+        (structure, label, score)
+        for structure in range(len(own.scan.case.structures))
+        for label, score in for_each_class(dice, own.snapshot(structure), other.snapshot(structure)).items()
+    ]

@@ -27,7 +27,7 @@ class PlaneQuery(BaseModel):
 
 
 def plane_response(editor: Editor, query: PlaneQuery) -> Response:
-    """Answer with one plane of one layer. The headers give its shape, its type and the mask's revision."""
+    """Answer with one plane of one layer. The headers give its shape and its type."""
     scan = editor.scan
     if query.index >= scan.shape[query.axis] or query.channel >= len(scan.channels):
         raise InputError(f"{query.case} has no such plane.", "Reload the page.")
@@ -36,16 +36,16 @@ def plane_response(editor: Editor, query: PlaneQuery) -> Response:
     part: tuple[slice | int, ...] = (*[slice(None)] * query.axis, query.index)
     if query.layer == "mask":
         with editor.locked():
-            return _response(editor.labels(query.structure)[part], "uint8", editor.revision)
+            return _response(editor.labels(query.structure)[part], "uint8")
     if query.layer == "image" and scan.is_colour:
-        return _response(scan.as_bytes(np.moveaxis(scan.channels, 0, -1)[part]), "rgb", editor.revision)
+        return _response(scan.as_bytes(np.moveaxis(scan.channels, 0, -1)[part]), "rgb")
     values = _volume(scan, query)[part]
     kind = values.dtype.name if values.dtype.name in ("uint8", "int16") else "float32"
-    return _response(values.astype(np.dtype(kind).newbyteorder("<"), copy=False), kind, editor.revision)
+    return _response(values.astype(np.dtype(kind).newbyteorder("<"), copy=False), kind)
 
 
-def _response(values: np.ndarray, kind: str, revision: int) -> Response:
-    headers = {"X-Shape": ",".join(map(str, values.shape[:2])), "X-Type": kind, "X-Revision": str(revision)}
+def _response(values: np.ndarray, kind: str) -> Response:
+    headers = {"X-Shape": ",".join(map(str, values.shape[:2])), "X-Type": kind}
     return Response(values.tobytes(), headers=headers, media_type="application/octet-stream")
 
 

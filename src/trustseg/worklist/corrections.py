@@ -20,6 +20,7 @@ from trustseg.io.write import Provenance, write_mask
 from trustseg.outputs.write_log import digest_of
 from trustseg.study.cases import CORRECTED, Structure
 from trustseg.study.options import is_colour
+from trustseg.worklist.case_review import CaseReview
 from trustseg.worklist.changes import Change
 from trustseg.worklist.edits import OUTSIDE, READ, RENAMED, RESTORED, SAVE, START, Editor, History, Step, all_histories
 from trustseg.worklist.folder import Worklist
@@ -59,12 +60,15 @@ def masks_in(worklist: Worklist, folder: Path) -> dict[str, str]:
     return {path.name: digest for path in found if is_inside(worklist.path, path) and (digest := cached_digest(path))}
 
 
-def files_are_current(history: History, structure: PredictedStructure, present: dict[str, str]) -> bool:
-    """Whether the files that are `present` hold the mask with all its edits."""
+def current_save(worklist: Worklist, review: CaseReview, index: int) -> Step | None:
+    """The last save of a structure's mask, if its files are still there and hold the mask with all its edits."""
+    history = review.histories[index]
+    structure = review.case.structures[index]
     save = history.save
     if not (history.start and save and save.files) or history.unsaved or save.values != structure.values:
-        return False
-    return save.files.items() <= present.items()
+        return None
+    present = masks_in(worklist, mask_folder(worklist, review.reviewer, review.case, structure.folder))
+    return save if save.files.items() <= present.items() else None
 
 
 def save_step(structure: PredictedStructure, pixels: str, files: dict[str, str], origin: str) -> Step:
@@ -127,8 +131,10 @@ def _person_saved(editor: Editor, index: int, path: Path, labels: np.ndarray) ->
     return False
 
 
-def withdraw_mask(worklist: Worklist, folder: Path, history: History) -> None:
+def withdraw_mask(worklist: Worklist, review: CaseReview, index: int) -> None:
     """Remove a mask that is neither corrected nor accepted any more. One of another image or model is set aside."""
+    history = review.histories[index]
+    folder = mask_folder(worklist, review.reviewer, review.case, review.case.structures[index].folder)
     for name in history.save.files if history.save else ():
         path = inside(worklist.path, folder, name)
         worklist.remove(path, keep=cached_digest(path) not in history.replaceable)

@@ -1,7 +1,7 @@
 """decisions.csv, which people also edit. Their own rows and columns stay as they are."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,16 +9,8 @@ from pathlib import Path
 from trustseg.errors import InputError
 from trustseg.io.names import folded, safe_name
 from trustseg.io.tables import encode_csv, read_tables
-from trustseg.worklist.decisions import (
-    ACCEPT,
-    EXCLUDE,
-    NEEDS_CORRECTION,
-    OTHER_MASK,
-    Decision,
-    DecisionRow,
-    Key,
-    is_same_text,
-)
+from trustseg.worklist.case_review import CaseReview
+from trustseg.worklist.decisions import ACCEPT, EXCLUDE, NEEDS_CORRECTION, OTHER_MASK, DecisionRow, Key, is_same_text
 from trustseg.worklist.records import CaseRecord
 
 COLUMNS = ("case", "reviewer", "reviewer_decision", "note", "time", "mask_changed", "mask_corrected", "mask_digest")
@@ -30,9 +22,8 @@ _DATE_OR_NUMBER = re.compile(r"[\d\W]+(\w{3}|E\+\d+)?[\d\W]*")
 _SAME_DICE = 2e-4
 
 Cells = list[str]
-TableRow = tuple[
-    str, CaseRecord, DecisionRow, bool
-]  # the reviewer, if named; and whether it says the mask is corrected
+# The reviewer, if named; the case; the decision; and whether the row says that the mask is corrected.
+TableRow = tuple[str, CaseRecord, DecisionRow, bool]
 
 
 @dataclass
@@ -104,30 +95,26 @@ class DecisionTable:
         filled = (row for row in self.rows if self._cell(row, "reviewer_decision") or self._cell(row, "note"))
         return [self._cell(row, "case") for row in filled if id(row) not in known]
 
-    def update(
-        self, entries: Mapping[Key, tuple[Decision, bool, bool]], cases: Mapping[str, CaseRecord], unnamed: str
-    ) -> None:
-        """Fill in each decision, with whether it has lapsed and whether the mask is corrected.
-
-        Rows that name no reviewer are those of `unnamed`.
-        """
+    def update(self, reviews: Iterable[CaseReview], cases: Mapping[str, CaseRecord], unnamed: str) -> None:
+        """Fill in each review's row. Rows that name no reviewer are those of `unnamed`."""
         rows = {(folded(self._cell(row, "reviewer")), self._cell(row, "case")): row for row in self.rows}
         for case, known in self._known_rows(cases):
             rows[folded(safe_name(self._cell(known, "reviewer") or unnamed)), case.name] = known
-        for (reviewer, name), (entry, lapsed, corrected) in entries.items():
-            if (row := rows.get((folded(reviewer), name))) is None:
-                if not (entry.time or corrected):
+        for review in reviews:
+            entry = review.decision
+            if (row := rows.get((folded(entry.reviewer), entry.case))) is None:
+                if not (entry.time or review.corrected):
                     continue
                 row = [""] * len(self.header)
                 self.rows.append(row)
             cells = {
-                "case": name,
-                "reviewer": reviewer,
+                "case": entry.case,
+                "reviewer": entry.reviewer,
                 "reviewer_decision": _WRITTEN.get(entry.decision, entry.decision),
                 "note": entry.note,
                 "time": entry.time,
-                "mask_changed": "yes" if lapsed else "",
-                "mask_corrected": "yes" if corrected else "",
+                "mask_changed": "yes" if review.lapsed else "",
+                "mask_corrected": "yes" if review.corrected else "",
                 "mask_digest": f"#{entry.digest}" if entry.digest else "",  # a spreadsheet would make 12e34 a number
             }
             for column, cell in cells.items():

@@ -78,6 +78,15 @@ class History:
     known_before: dict[str, str] = field(default_factory=dict)  # before the last save, which a kill may have cut off
 
     @property
+    def steps(self) -> list[Step]:
+        return [self.start, *self.edits] if self.start else self.edits
+
+    @property
+    def checksum(self) -> int:
+        """A number that two histories share if they lead to the same labels."""
+        return sum(step.checksum for step in self.steps) % 2**64
+
+    @property
     def corrected(self) -> bool:
         return self.start is not None and bool(self.edits) and self.edits[-1].corrected
 
@@ -116,7 +125,7 @@ class History:
     def replay(self, shape: tuple[int, ...]) -> np.ndarray:
         """Return the labels after the start and all edits."""
         labels = np.zeros(shape, np.uint8)
-        for step in filter(None, (self.start, *self.edits)):
+        for step in self.steps:
             Change.decode(step.change).apply(labels)
         return labels
 
@@ -200,6 +209,11 @@ class Editor:
                 Change.decode(step.change).apply(labels)
         self._labels[structure] = (history.start, len(history.edits), labels)
         return labels
+
+    def snapshot(self, structure: int) -> np.ndarray:
+        """Return a copy of the mask, which no later edit changes."""
+        with self.locked():
+            return self.labels(structure).copy()
 
     def start(self, structure: int, labels: np.ndarray, digest: str) -> None:
         """Put a model's labels in the journal, so that it gives the mask whatever becomes of the model's files."""

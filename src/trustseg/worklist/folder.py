@@ -16,7 +16,7 @@ from trustseg.io.atomic import replacing
 from trustseg.io.names import CORRECTIONS, DECISIONS, REVIEW_STATE
 from trustseg.outputs.folder import OutputFolder
 from trustseg.outputs.write_log import WRITE_LOG, FileStatus, digest_of, file_version
-from trustseg.report.review.page import PICTURES, VERDICTS, ReviewPages
+from trustseg.report.review.page import PICTURE_FILE, PICTURES, VERDICTS, ReviewPages
 from trustseg.worklist.records import RECORDS, CaseRecord, ListRecord, inside, is_inside, load_case, load_list
 from trustseg.worklist.upgrade import upgrade_folder
 
@@ -64,15 +64,13 @@ class Worklist:
     def served_page(self) -> str:
         rows = [case.row for case in self.cases().values()]
         about = self._list
-        pages = ReviewPages(self.path)
-        return pages.served(
-            rows, about.promises, about.failures, about.model, about.all_cautions, about.measure, about.added
-        )
+        texts = {"promises": about.promises, "failures": about.failures, "cautions": about.all_cautions}
+        return ReviewPages(self.path).served(rows, about.measure, about.added, model=about.model, **texts)
 
     def picture(self, name: str) -> Path | None:
         """One of the files that the page loads its previews from."""
         path = self.path / PICTURES / name
-        return path if is_inside(self.path, path) and path.is_file() else None
+        return path if PICTURE_FILE.fullmatch(name) and is_inside(self.path, path) and path.is_file() else None
 
     @property
     def decisions(self) -> Path:

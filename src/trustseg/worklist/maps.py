@@ -4,7 +4,7 @@ The files are in their image's own axis order, so reading them takes no image.
 """
 
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -79,19 +79,18 @@ def _read_whole(path: Path) -> np.ndarray:
     return read_array(path) if path.suffix == ".npy" else read_image(path).array
 
 
-def as_indices(mask: np.ndarray, values: Sequence[int]) -> np.ndarray:
-    """Turn a mask file's values into class indices. A value that is no class's becomes background."""
-    order = np.argsort(values)
-    known = np.asarray(values)[order]
-    labels = np.zeros(mask.shape, np.uint8)
-    marked = mask != values[0]
-    found = np.searchsorted(known, mask[marked]).clip(max=len(known) - 1)
-    labels[marked] = np.where(known[found] == mask[marked], order[found], 0)
-    return labels
-
-
 def outlines_path(folder: Path, case: str) -> Path:
     return inside(folder, RECORDS, f"{case}.npz")
+
+
+@contextmanager
+def new_outlines(folder: Path, case: str) -> Iterator[zipfile.ZipFile]:
+    """Yield an archive for `store_outline`, which takes the place of the case's once it is whole."""
+    with (
+        replacing(outlines_path(folder, case)) as temporary,
+        zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+    ):
+        yield archive
 
 
 @contextmanager
@@ -100,10 +99,7 @@ def storing_outlines(folder: Path, view: CaseView) -> Iterator[CaseView]:
 
     Yields a view whose outlines are stored as they are read, so that none is drawn twice.
     """
-    with (
-        replacing(outlines_path(folder, view.name)) as temporary,
-        zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
-    ):
+    with new_outlines(folder, view.name) as archive:
 
         def stored(index: int, outlines: Outlines) -> Iterator[tuple[str, np.ndarray]]:
             for number, (label, labels) in enumerate(outlines):

@@ -8,7 +8,6 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -16,12 +15,13 @@ from trustseg.errors import InputError
 from trustseg.io.atomic import write_bytes
 from trustseg.io.names import CORRECTIONS, DECISIONS, folded, safe_name
 from trustseg.outputs.write_log import file_version
-from trustseg.study.cases import ACCEPTED, CORRECTED, Structure
+from trustseg.study.cases import CORRECTED, Structure
 from trustseg.study.problems import some
 from trustseg.worklist import corrections
+from trustseg.worklist.case_review import CaseReview, verdicts_script
 from trustseg.worklist.corrections import FinalMask
 from trustseg.worklist.decision_table import DecisionTable, TableRow
-from trustseg.worklist.decisions import ACCEPT, EXCLUDE, NEEDS_CORRECTION, Decision, Decisions, Key
+from trustseg.worklist.decisions import ACCEPT, EXCLUDE, NEEDS_CORRECTION, Decisions, Key
 from trustseg.worklist.edits import DAMAGED, SAVE, Editor, History, Step, all_histories, current_histories, revision
 from trustseg.worklist.folder import Worklist
 from trustseg.worklist.journal import Journal
@@ -29,7 +29,6 @@ from trustseg.worklist.maps import WrittenMaps
 from trustseg.worklist.outside_edits import OutsideEdits
 from trustseg.worklist.records import MANIFEST, RECORDS, CaseRecord, PredictedStructure
 from trustseg.worklist.scan import Scan, image_places
-from trustseg.worklist.verdicts import verdicts_script
 
 log = logging.getLogger(__name__)
 
@@ -38,74 +37,6 @@ _OPEN_CASES = 2
 _RETRY = 10.0  # seconds before something that failed is tried again
 
 Cases = Mapping[str, CaseRecord]
-
-
-@dataclass(frozen=True)
-class CaseReview:
-    """One reviewer's work on one case."""
-
-    case: CaseRecord
-    decision: Decision
-    histories: list[History]  # by structure
-    revision: int
-
-    @property
-    def corrected(self) -> list[int]:
-        return [index for index, history in enumerate(self.histories) if history.corrected]
-
-    @property
-    def lapsed(self) -> bool:
-        """A decision lapses when the model's masks change, unless the reviewer's own have replaced them all.
-
-        An exclusion is about the case itself, and stays.
-        """
-        replaced = [index for index in self.corrected if not self.lacks_classes(index)]
-        is_all_corrected = 0 < len(replaced) == len(self.histories)
-        is_about_others = self.decision.digest != self.case.row.mask_digest
-        return self.decision.decision not in ("", EXCLUDE) and is_about_others and not is_all_corrected
-
-    @property
-    def unfinished(self) -> bool:
-        return self.decision.decision != EXCLUDE and any(not self.origin(index) for index in self.corrected)
-
-    @property
-    def awaits_correction(self) -> bool:
-        """Whether the reviewer has begun a correction, or asked for one of the present masks."""
-        return self.unfinished or (self.decision.decision == NEEDS_CORRECTION and not self.lapsed)
-
-    def origin(self, structure: int) -> str:
-        """CORRECTED or ACCEPTED for a finished mask, and otherwise empty.
-
-        A mask is finished once its case is accepted. One that another program saved is, unless it needs correction.
-        """
-        history = self.histories[structure]
-        if history.corrected:
-            is_finished = self.decision.decision == ACCEPT or (history.is_from_outside and not self.decision.decision)
-            return CORRECTED if is_finished else ""
-        return ACCEPTED if self.decision.decision == ACCEPT and not self.lapsed else ""
-
-    def lacks_classes(self, structure: int) -> bool:
-        """Whether a correction was finished before the model had all its classes, so that it says nothing of some."""
-        history = self.histories[structure]
-        if not (history.corrected and history.save and history.save.origin) or history.unsaved:
-            return False
-        is_seen = bool(self.decision.decision) and self.decision.digest == self.case.row.mask_digest
-        has_fewer = len(history.save.classes) < len(self.case.structures[structure].classes)
-        return has_fewer and not is_seen and bool(self.origin(structure))
-
-    def needs_files(self, structure: int) -> bool:
-        is_made = self.histories[structure].corrected or bool(self.origin(structure))
-        return is_made and not self.lacks_classes(structure)
-
-    def must_withdraw(self, structure: int) -> bool:
-        """Whether saved files have to go. A finished mask of an earlier model outlives a verdict on a later one's."""
-        history = self.histories[structure]
-        if history.corrected or self.origin(structure) or not (history.save and history.save.files):
-            return False
-        if not (history.save.origin and history.save.is_on_image_of(self.case)):
-            return True
-        is_earlier = history.start is None and (history.is_from_outside or bool(self.decision.decision))
-        return not (is_earlier or self.decision.decision == ACCEPT)
 
 
 class Reviews:
@@ -163,10 +94,12 @@ class Reviews:
         decision = self._decisions.latest(reviewer, case.name)
         return CaseReview(case, decision, current_histories(steps, case), revision(steps))
 
+    def all_reviews(self, cases: Cases) -> list[CaseReview]:
+        """Every reviewer's work on any of these cases."""
+        return [self.review(reviewer, cases[name]) for reviewer, name in self.worked_on() if name in cases]
+
     def warn_of_unfinished(self) -> None:
-        cases = self.worklist.cases()
-        edited = (self.review(reviewer, cases[name]) for reviewer, name in self.worked_on() if name in cases)
-        if names := sorted({review.case.name for review in edited if review.unfinished}):
+        if names := sorted({one.case.name for one in self.all_reviews(self.worklist.cases()) if one.unfinished}):
             log.warning("Edited but not accepted, and so left out of the finished masks: %s.", some(names))
 
     def final_masks(self, case: CaseRecord, reviewers: Sequence[str] | None = None) -> tuple[str, list[FinalMask]]:
@@ -193,21 +126,10 @@ class Reviews:
                 masks.append(FinalMask("", Structure(one.name, one.classes, one.values), path, ""))
         return status, masks
 
-    def is_saved(self, reviewer: str, case: CaseRecord) -> bool:
+    def is_saved(self, review: CaseReview) -> bool:
         """Whether the reviewer's mask files of the case hold all that the journals do."""
-        review = self.review(reviewer, case)
         with suppress(InputError, OSError):  # which is among the problems
-            for index, (history, structure) in enumerate(zip(review.histories, case.structures, strict=True)):
-                if review.needs_files(index):
-                    folder = corrections.mask_folder(self.worklist, reviewer, case, structure.folder)
-                    present = corrections.masks_in(self.worklist, folder)
-                    if not corrections.files_are_current(history, structure, present):
-                        return False
-                    if history.save and history.save.origin != review.origin(index):
-                        return False
-                elif review.must_withdraw(index):
-                    return False
-            return True
+            return all(self._is_mask_saved(review, index) for index in range(len(review.histories)))
         return False
 
     def editor(self, reviewer: str, case: CaseRecord, keep: bool = True) -> Editor:
@@ -278,8 +200,8 @@ class Reviews:
                     with self._noting((reviewer, name)):
                         self._sync_masks(reviewer, chosen[name])
             with self._changing_decisions(), self._noting("manifest"):
-                self._write_manifest(cases)
-                reviews = (self.review(reviewer, cases[name]) for reviewer, name in self.worked_on() if name in cases)
+                reviews = self.all_reviews(cases)
+                self._write_manifest(reviews)
                 self.worklist.save_verdicts(verdicts_script(reviews))
 
     def _unnamed_reviewer(self) -> str:
@@ -338,12 +260,7 @@ class Reviews:
     def _write_table(self, cases: Cases) -> None:
         """Write decisions.csv. If it has changed since it was read, that is left for the next sync."""
         path = self.worklist.decisions
-        entries = {}
-        for reviewer, name in self.worked_on():
-            if name in cases:
-                review = self.review(reviewer, cases[name])
-                entries[reviewer, name] = (review.decision, review.lapsed, bool(review.corrected))
-        self._table.update(entries, cases, self._unnamed_reviewer())
+        self._table.update(self.all_reviews(cases), cases, self._unnamed_reviewer())
         content = self._table.encode()
         before = path.read_bytes() if path.exists() else b""
         if not self._table.rows or content == before or file_version(path) != self._table_read[0]:
@@ -370,11 +287,16 @@ class Reviews:
                             self.worklist.corrections / "YOUR-NAME" / case.name,
                         )
 
+    def _is_mask_saved(self, review: CaseReview, index: int) -> bool:
+        if not review.needs_files(index):
+            return not review.must_withdraw(index)
+        save = corrections.current_save(self.worklist, review, index)
+        return save is not None and save.origin == review.origin(index)
+
     def _sync_masks(self, reviewer: str, case: CaseRecord) -> None:
         """Bring one reviewer's files of one case in step with the journal. The image is opened only if it is needed."""
         editor = cache(lambda: self.editor(reviewer, case, keep=False))
         for index, structure in enumerate(case.structures):
-            folder = corrections.mask_folder(self.worklist, reviewer, case, structure.folder)
             self._carry_over(reviewer, case, index, editor)
             is_all_read = self._import_files(reviewer, case, index, editor)
             with self.worklist.lock("edits", reviewer, case.name):
@@ -382,20 +304,20 @@ class Reviews:
                 history = review.histories[index]
                 origin = review.origin(index)
                 if review.must_withdraw(index):
-                    corrections.withdraw_mask(self.worklist, folder, history)
+                    corrections.withdraw_mask(self.worklist, review, index)
                     self._journal(reviewer, case).append(Step(op=SAVE, structure=structure.name))
                 if not review.needs_files(index):
                     continue
-                if corrections.files_are_current(history, structure, corrections.masks_in(self.worklist, folder)):
-                    assert history.start and history.save
-                    if history.save.origin != origin:  # it has been finished, or opened again
-                        step = corrections.save_step(structure, history.start.pixels, history.save.files, origin)
+                if save := corrections.current_save(self.worklist, review, index):
+                    if save.origin != origin:  # it has been finished, or opened again
+                        assert history.start
+                        step = corrections.save_step(structure, history.start.pixels, save.files, origin)
                         self._journal(reviewer, case).append(step)
                     continue
             if is_all_read or history.unsaved:  # a file that can't be read may be one that its author is still saving
                 with editor().locked():
                     editor().ensure_started(index)
-                    labels = editor().labels(index).copy()
+                    labels = editor().snapshot(index)
                     review = self.review(reviewer, case)
                 corrections.save_mask(editor(), index, labels, review.revision, review.origin(index))
 
@@ -435,13 +357,13 @@ class Reviews:
     def _finished_masks(self, reviewer: str, case: CaseRecord) -> Iterator[FinalMask]:
         return corrections.finished_masks(self.worklist, reviewer, case, self._journal(reviewer, case).entries())
 
-    def _write_manifest(self, cases: Cases) -> None:
+    def _write_manifest(self, reviews: Iterable[CaseReview]) -> None:
         """An image that is not found stays in the manifest, where `check` will name it."""
         listed = []
-        for reviewer, name in self.worked_on():
-            if (case := cases.get(name)) and case.image and case.has_masks(self.worklist.path):
+        for review in reviews:
+            if (case := review.case).image and case.has_masks(self.worklist.path):
                 image = next(image_places(self.worklist, case), case.image)
-                listed += [(case, image, mask) for mask in self._finished_masks(reviewer, case)]
+                listed += [(case, image, mask) for mask in self._finished_masks(review.reviewer, case)]
         corrections.write_manifest(self.worklist, listed)
 
     def _is_due(self, key: object) -> bool:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from os.path import exists
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -76,16 +75,16 @@ class Scan:
         self.pixels = pixels_digest(self.image)
         self.channels = self.image.geometry.to_display_slices(self.image.array)
         self.shape: tuple[int, ...] = self.channels.shape[1:]
-        self.spacing = (1.0, 1.0, 1.0, *(self.image.geometry.display_spacing or ()))[-3:]
-        self.is_colour = Display(self.image).is_colour
+        self._display = Display(self.image)
+        self.spacing = self._display.spacing
+        self.is_colour = self._display.is_colour
         self._cache: OrderedDict[tuple[object, ...], np.ndarray] = OrderedDict()
         self._lock = threading.RLock()
 
     def shows(self, case: CaseRecord) -> bool:
         """Whether a newer record of the case still describes this image and these maps."""
-        return all(
-            getattr(case, part) == getattr(self.case, part) for part in ("structures", "files", "image", "pixels")
-        )
+        parts = ("structures", "files", "image", "pixels")
+        return all(getattr(case, part) == getattr(self.case, part) for part in parts)
 
     def displayed(self, array: np.ndarray) -> np.ndarray:
         """Copy an array that is on the image's grid into the order of display, as uint8."""
@@ -103,24 +102,11 @@ class Scan:
         copy_into(self.image.geometry.to_display_slices(array), labels)
         return array
 
-    def description(self) -> dict[str, Any]:
-        display = Display(self.image)
-        spacing = self.image.geometry.display_spacing
-        windows = [IntensityWindow.measure(channel, display) for channel in display.channels()]
-        return {
-            "shape": self.shape,
-            "spacing": spacing and (1.0, *spacing)[-3:],
-            "colour": display.is_colour,
-            "ct": display.is_ct,
-            "channels": [{"window": each.limits, "range": each.levels[[0, -1]].tolist()} for each in windows],
-        }
-
     def as_bytes(self, colours: np.ndarray) -> np.ndarray:
         """Colours of more than 8 bits are spread over the window in which the page opens the picture."""
         if colours.dtype == np.uint8:
             return colours
-        display = Display(self.image)
-        return IntensityWindow.measure(display.channels()[0], display).windowed(colours)
+        return IntensityWindow.measure(self._display.channels()[0], self._display).windowed(colours)
 
     def model(self, structure: int) -> np.ndarray:
         """The model's labels."""

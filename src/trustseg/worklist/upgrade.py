@@ -10,7 +10,6 @@ import json
 import logging
 import re
 import secrets
-import zipfile
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -22,7 +21,7 @@ from filelock import FileLock
 
 from trustseg.errors import InputError
 from trustseg.image import ImageRef
-from trustseg.io.atomic import replacing, write_bytes, write_text
+from trustseg.io.atomic import write_bytes, write_text
 from trustseg.io.formats.picture import class_colour
 from trustseg.io.names import CORRECTIONS, DECISIONS, REVIEW_STATE, stem, unique_names
 from trustseg.outputs.earlier_results import MAPS
@@ -30,7 +29,7 @@ from trustseg.outputs.folder import OutputFolder, old_record
 from trustseg.outputs.write_log import CHANGED, WRITE_LOG, FileStatus, WriteLog, digest_of
 from trustseg.report.review.page import IDENTITY, PICTURES, picture_name
 from trustseg.worklist import records
-from trustseg.worklist.maps import SAMPLES, WrittenMaps, as_indices, outlines_path, store_outline
+from trustseg.worklist.maps import SAMPLES, WrittenMaps, load_outline, new_outlines, outlines_path, store_outline
 from trustseg.worklist.records import FORMAT, RECORDS, CaseRecord, PredictedStructure, inside, labels_digest
 
 log = logging.getLogger(__name__)
@@ -83,6 +82,7 @@ def _upgrade(folder: Path) -> None:
         cases[name] = records.save_case(folder, replace(case, format=FORMAT))
     _upgrade_page(folder, cases)
     _log_review_files(folder, cases)
+    _add_voxel_sizes(folder, cases)
 
 
 def _listed_images(folder: Path) -> dict[str, str]:
@@ -121,10 +121,7 @@ def _with_outlines(output: OutputFolder, case: CaseRecord) -> CaseRecord:
     try:
         described = [(one.name, one.classes) for one in case.structures] or _described(output.path, case.name)
         subfolders = unique_names(name for name, _ in described) if len(described) > 1 else [""]
-        with (
-            replacing(outlines_path(output.path, case.name)) as temporary,
-            zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
-        ):
+        with new_outlines(output.path, case.name) as archive:
             for index, ((name, classes), subfolder) in enumerate(zip(described, subfolders, strict=True)):
                 maps = WrittenMaps(output.path, case, subfolder)
                 probabilities = np.stack(list(maps.probabilities(len(classes), range(len(classes)))))
@@ -155,7 +152,7 @@ def _model_labels(
     if path is None or mask is None or mask.shape != labels.shape:
         return labels, stated or tuple(range(len(classes)))
     values = stated or _seen_values(mask, labels, len(classes))
-    stored = as_indices(mask, values)
+    stored = _as_indices(mask, values)
     second, first = np.sort(probabilities, axis=0)[-2:]
     clear = first - second > _TIE
     is_models = np.array_equal(stored[clear], labels[clear]) or (bool(stated) and _is_untouched(output, case, maps))
@@ -163,6 +160,17 @@ def _model_labels(
         is_unedited = is_models and np.count_nonzero(stored) == np.count_nonzero(mask)
         output.write_log.note(output.command, [(path, digest_of(path) or "" if is_unedited else CHANGED)])
     return stored if is_models else labels, values
+
+
+def _as_indices(mask: np.ndarray, values: tuple[int, ...]) -> np.ndarray:
+    """Turn a mask file's values into class indices. A value that is no class's becomes background."""
+    order = np.argsort(values)
+    known = np.asarray(values)[order]
+    labels = np.zeros(mask.shape, np.uint8)
+    marked = mask != values[0]
+    found = np.searchsorted(known, mask[marked]).clip(max=len(known) - 1)
+    labels[marked] = np.where(known[found] == mask[marked], order[found], 0)
+    return labels
 
 
 def _is_untouched(output: OutputFolder, case: CaseRecord, maps: WrittenMaps) -> bool:
@@ -249,16 +257,18 @@ def _upgrade_page(folder: Path, cases: dict[str, CaseRecord]) -> None:
         records.write_record(path, records.LIST_JSON, about)
     with suppress(ValueError, LookupError):
         if (folder / IDENTITY).exists():
-            identity = json.loads((folder / IDENTITY).read_bytes())
-            shown = identity.pop("unsettled")  # format 2 had not yet found which masks the older page showed
+            stored = json.loads((folder / IDENTITY).read_bytes())
+            shown = stored.get("unsettled", ())  # format 2 had not yet found which masks the older page showed
         else:
             data = json.loads(re.findall(r'<script id="data" type="application/json">(.*?)</script>', page, re.S)[0])
-            identity = {"folder": secrets.token_hex(8), "earlier_list": data["id"], "earlier_masks": {}}
+            stored = {"folder": secrets.token_hex(8), "earlier_list": data["id"], "earlier_masks": {}}
             shown = [case["name"] for case in data["cases"]]
+        masks = stored["earlier_masks"]
         for case in (cases[name] for name in shown if name in cases):
             is_of_format_1 = case.row.mask_digest == records.mask_digest("", case.structures)
-            identity["earlier_masks"][case.name] = case.row.mask_digest if is_of_format_1 else "earlier"
-        write_text(folder / IDENTITY, json.dumps(identity))
+            masks[case.name] = case.row.mask_digest if is_of_format_1 else "earlier"
+        earlier = {"list": stored["earlier_list"], "masks": list(masks.items())}  # for static/older-decisions.js
+        write_text(folder / IDENTITY, json.dumps({"folder": stored["folder"], "earlier": earlier}))
 
 
 def _log_review_files(folder: Path, cases: dict[str, CaseRecord]) -> None:
@@ -286,3 +296,14 @@ def _log_review_files(folder: Path, cases: dict[str, CaseRecord]) -> None:
         write_bytes(state / DECISIONS, content)
         write_bytes(table, content)
     WriteLog(folder, state / WRITE_LOG).note("review", written)
+
+
+def _add_voxel_sizes(folder: Path, cases: dict[str, CaseRecord]) -> None:
+    """Add a voxel's size to the edits in journals of format 2. The model's sizes tell it, unless they are 0."""
+    for journal in (folder / REVIEW_STATE).glob("reviewers/*/*.jsonl"):
+        if (case := cases.get(journal.stem)) and records.is_inside(folder, journal):
+            with suppress(InputError, PermissionError):
+                outlines = (load_outline(folder, case.name, index) for index in range(len(case.structures)))
+                size = sum(one.value for one in case.row.sizes) / max(sum(map(np.count_nonzero, outlines)), 1)
+                added = f'"corrected": true, "voxel_size": {float(size)}}}'.encode()
+                write_bytes(journal, re.sub(rb'"corrected": true}$', added, journal.read_bytes(), flags=re.MULTILINE))

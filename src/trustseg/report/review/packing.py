@@ -7,7 +7,7 @@ travel inside scripts: one for the case, and one more for each further slab of a
 import base64
 import io
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
@@ -16,7 +16,7 @@ import numpy as np
 import PIL.Image
 
 from trustseg.geometry import Geometry
-from trustseg.report.display import Display, IntensityWindow, find_doubt, quantise
+from trustseg.report.display import Display, IntensityWindow, find_doubt, quantise, upright_voxel
 from trustseg.report.rendering import known
 from trustseg.report.views import CaseView, LesionView, Outlines, StructureView
 
@@ -78,30 +78,23 @@ def _short(levels: np.ndarray) -> list[float]:
     return [int(level) if level.is_integer() else float(f"{level:.7g}") for level in levels.tolist()]
 
 
-def upright_voxel(centre: Sequence[float], grid: Geometry) -> list[int]:
-    """Return the (slice, row, column) of the full, upright grid that is nearest to an index of the image's array."""
-    at = [round(index) for index in centre]
-    voxel = [grid.shape[axis] - 1 - at[axis] if flipped else at[axis] for axis, flipped in grid.display_turn()]
-    return [0, *voxel][-3:]
-
-
 def _describe_lesion(lesion: LesionView, grid: Geometry) -> dict[str, Any]:
     """Describe a lesion for static/lesions.js."""
+    size = (lesion.size, lesion.size_low, lesion.size_high)
+    diameter = (lesion.diameter, lesion.diameter_low, lesion.diameter_high)
     return {
         "number": lesion.number,
         "label": lesion.label,
         "voxel": upright_voxel(lesion.centre, grid),
-        "size": [*map(_rounded, (lesion.size, lesion.size_low, lesion.size_high)), lesion.size_unit],
-        "diameter": [
-            *map(_rounded, (lesion.diameter, lesion.diameter_low, lesion.diameter_high)),
-            lesion.diameter_unit,
-        ],
-        "chance": _rounded(lesion.chance),
+        "size": [*map(rounded, size), lesion.size_unit],
+        "diameter": [*map(rounded, diameter), lesion.diameter_unit],
+        "chance": rounded(lesion.chance),
         "inMask": lesion.in_mask,
     }
 
 
-def _rounded(value: float) -> float | None:
+def rounded(value: float) -> float | None:
+    """A figure as the scripts take it: short, and None where it is not known."""
     return float(f"{value:.6g}") if known(value) else None
 
 

@@ -18,7 +18,7 @@ from trustseg.io.atomic import discard, write_text
 from trustseg.report.charts import Axis, Chart, Line
 from trustseg.report.palette import CLASS_COLOURS, LAYERS, RATER_COLOURS
 from trustseg.report.rendering import known, render_page, write_page
-from trustseg.report.review.packing import STEPS, pack_case
+from trustseg.report.review.packing import STEPS, pack_case, rounded
 from trustseg.report.views import CaseView, ReviewRow
 
 PICTURES = "report"
@@ -26,7 +26,7 @@ IDENTITY = ".trustseg-page.json"
 VERDICTS = ".trustseg-verdicts.js"  # which a review fills with its decisions
 _DOUBTFUL_DICE = 0.8
 _MOST_IN_DOUBT = 8  # classes at the head of a long legend
-_PICTURE_FILE = re.compile(r"([0-9a-f]{16})-\d+\.js")
+PICTURE_FILE = re.compile(r"([0-9a-f]{16})-\d+\.js")
 
 
 class ReviewPages:
@@ -60,76 +60,55 @@ class ReviewPages:
 
         `cautions` stand at the top, and `measure` names what the expected Dice is. `added` names the new cases.
         """
-        pictured = self._keep_only({picture_name(row.case) for row in rows})
-        identity = self._identity()
-        earlier = {"list": identity["earlier_list"], "masks": list(identity["earlier_masks"].items())}
-        storage = {"served": False, "folder": identity["folder"], "earlier": earlier, "added": added}
+        listed = {picture_name(row.case) for row in rows}
+        for path, name in self._picture_files():
+            if name not in listed:  # an earlier run's case, which must not be sent along with the page
+                discard(path)
         if not (self._out / VERDICTS).exists():
             (self._out / VERDICTS).touch()
-        content = _content(rows, pictured, storage, measure)
+        content = self._content(rows, self._identity() | {"served": False, "measure": measure, "added": added})
         texts = {"promises": promises, "failures": failures, "model": model, "cautions": cautions}
         return write_page(self._out, "review.html", **content, **texts)
 
-    def served(
-        self,
-        rows: Sequence[ReviewRow],
-        promises: Sequence[str],
-        failures: Sequence[tuple[str, str]],
-        model: str,
-        cautions: Sequence[str] = (),
-        measure: str = "soft Dice",
-        added: Sequence[str] = (),
-    ) -> str:
-        """The page that `trustseg review` serves, which keeps its decisions on the server. No file is changed."""
-        pictured = {match[1] for path in self._pictures.glob("*.js") if (match := _PICTURE_FILE.fullmatch(path.name))}
-        content = _content(rows, pictured, {"served": True, "added": added}, measure)
-        texts = {"promises": promises, "failures": failures, "model": model, "cautions": cautions}
+    def served(self, rows: Sequence[ReviewRow], measure: str, added: Sequence[str], **texts: object) -> str:
+        """The page that `trustseg review` serves, which keeps its decisions on the server. See `finish`."""
+        content = self._content(rows, {"served": True, "measure": measure, "added": added})
         return render_page("review.html", **content, **texts)
 
     def _identity(self) -> dict[str, Any]:
-        """Read or make the names under which a browser keeps this folder's decisions.
+        """Read or make the name under which a browser keeps this folder's decisions.
 
-        `folder` is random, as two folders may hold different patients under the same names. An upgraded folder also
-        has the name that its earlier page used, and the digests of the masks that it showed.
+        It is random, as two folders may hold different patients under the same names.
         """
         with suppress(OSError, ValueError):
             return json.loads((self._out / IDENTITY).read_bytes())
-        identity = {"folder": secrets.token_hex(8), "earlier_list": "", "earlier_masks": {}}
+        identity = {"folder": secrets.token_hex(8)}
         write_text(self._out / IDENTITY, json.dumps(identity))
         return identity
 
-    def _keep_only(self, wanted: set[str]) -> set[str]:
-        """Remove the pictures of an earlier run's other cases, so that they aren't sent along. Returns those left."""
-        left = set()
-        for path in self._pictures.glob("*.js"):
-            if match := _PICTURE_FILE.fullmatch(path.name):
-                if match[1] in wanted:
-                    left.add(match[1])
-                else:
-                    discard(path)
-        return left
+    def _picture_files(self) -> list[tuple[Path, str]]:
+        """Each file of pictures, with its case's `picture_name`."""
+        return [
+            (path, match[1]) for path in self._pictures.glob("*.js") if (match := PICTURE_FILE.fullmatch(path.name))
+        ]
 
-
-def _content(rows: Sequence[ReviewRow], pictured: set[str], storage: dict[str, Any], measure: str) -> dict[str, Any]:
-    flagged = sum(row.decision == "review" for row in rows)
-    data = storage | {
-        "cases": [
-            _describe(row, rank, pictured) | {"place": place} for place, (rank, row) in enumerate(_page_order(rows))
-        ],
-        "measure": measure,
-        "layers": [asdict(layer) | {"colours": layer.colours(STEPS).tolist()} for layer in LAYERS],
-        "classColours": CLASS_COLOURS,
-        "raterColours": RATER_COLOURS,
-    }
-    unfamiliar = sum(row.unfamiliar for row in rows)
-    return {
-        "data": data,
-        "layers": LAYERS,
-        "verdicts": VERDICTS,
-        "flagged": flagged,
-        "unfamiliar": unfamiliar,
-        "curve": _curve(rows, flagged),
-    }
+    def _content(self, rows: Sequence[ReviewRow], data: dict[str, Any]) -> dict[str, Any]:
+        pictured = {name for _, name in self._picture_files()}
+        flagged = sum(row.decision == "review" for row in rows)
+        ordered = enumerate(_page_order(rows))
+        data = data | {
+            "cases": [_describe(row, rank, pictured) | {"place": place} for place, (rank, row) in ordered],
+            "layers": [asdict(layer) | {"colours": layer.colours(STEPS).tolist()} for layer in LAYERS],
+            "classColours": CLASS_COLOURS,
+            "raterColours": RATER_COLOURS,
+        }
+        return {
+            "data": data,
+            "verdicts": VERDICTS,
+            "flagged": flagged,
+            "unfamiliar": sum(row.unfamiliar for row in rows),
+            "curve": _curve(rows, flagged),
+        }
 
 
 def _page_order(rows: Sequence[ReviewRow]) -> list[tuple[int, ReviewRow]]:
@@ -179,12 +158,12 @@ def _describe(row: ReviewRow, rank: int, pictured: set[str]) -> dict[str, Any]:
         "reason": row.reason,
         "fault": row.fault and asdict(row.fault),
         "inDoubt": _classes_in_doubt(row),
-        "dice": _rounded(row.expected_dice),
-        "range": [_rounded(bound) for bound in row.expected_dice_range],
-        "novelty": _rounded(row.novelty),
+        "dice": rounded(row.expected_dice),
+        "range": [rounded(bound) for bound in row.expected_dice_range],
+        "novelty": rounded(row.novelty),
         "unfamiliar": bool(row.unfamiliar),
-        "sizes": [[size.label, *map(_rounded, (size.value, size.low, size.high)), size.unit] for size in row.sizes],
-        "sizeError": _rounded(row.size_error),
+        "sizes": [[size.label, *map(rounded, (size.value, size.low, size.high)), size.unit] for size in row.sizes],
+        "sizeError": rounded(row.size_error),
         "spotCheck": bool(row.spot_check),
         "withheld": None,
     }
@@ -208,10 +187,6 @@ def _classes_in_doubt(row: ReviewRow) -> list[int]:
     places = {size.label: place for place, size in enumerate(row.sizes)}
     low = sorted((dice, places[label]) for label, dice in row.expected_mask_dice if dice < _DOUBTFUL_DICE)
     return [place for _, place in low[:_MOST_IN_DOUBT]]
-
-
-def _rounded(value: float) -> float | None:
-    return float(f"{value:.6g}") if known(value) else None
 
 
 def picture_name(case: str) -> str:

@@ -26,7 +26,7 @@ export class LesionList {
   async refresh() {
     const { viewer } = this;
     const description = viewer.isOpen ? viewer.description : null;
-    const revision = (description && viewer.decisions.of(required(viewer.item)).revision) ?? 0;
+    const revision = description && viewer.server ? viewer.decisions.of(required(viewer.item)).revision : 0;
     if (description === this.description && revision === this.revision) return;
     const isAnother = description !== this.description;
     Object.assign(this, { description, revision });

@@ -74,7 +74,7 @@ export interface ServedCase {
   history: { id: string; op: string; structure: number; target: string; plane: number[] | null }[];
 }
 
-// See review/effects.py.
+// See review/measures.py.
 export interface Effect { sizes: Record<string, number>; unit: string; slices: number; voxel: Voxel; classes: number[] }
 export interface EditAnswer { revision: number; effect: Effect | null }
 
