@@ -45,6 +45,12 @@ def study(tmp_path, monkeypatch):
     return tmp_path / "study.csv"
 
 
+def test_the_result_points_to_the_new_page_beside_one_that_was_edited(study, tmp_path):
+    first = trustseg.compare(study, tmp_path / "c", predictions=["good/out"])
+    first.report.write_text("mine")
+    assert trustseg.compare(study, tmp_path / "c", predictions=["poor/out"]).report.name == "report.new.html"
+
+
 def dice(*narrower):
     return pytest.approx(np.mean([(20 - 2 * n) / (20 - n) for n in narrower]))
 

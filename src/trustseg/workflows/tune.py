@@ -36,7 +36,7 @@ from trustseg.training.fitting import fit_model, with_kept_folds
 from trustseg.training.folds import fold_roles
 from trustseg.training.run import reserve_for
 from trustseg.training.time_limit import Reserve, before_writing
-from trustseg.tuning.confirmation import Confirmation, Confirmer
+from trustseg.tuning.confirmation import Confirmer
 from trustseg.tuning.rescaling import rescale_alike
 from trustseg.tuning.settings import Tuning
 from trustseg.tuning.tuner import (
@@ -101,15 +101,13 @@ def tune_with(
                 model, tuned = old, replace(tuned, kept=tuned.history[0])
             if old.source.ood_branch and not model.source.ood_branch:
                 log.warning("This undoes the tuning for corrupted images. Tune the new model with --reward ood again.")
-            records = [*old.provenance.get("tunings", ()), _record(tuning, tuned, confirmation)]
+            confirmed = asdict(confirmation) if confirmation else None
+            records = [*old.provenance.get("tunings", ()), _record(tuning, tuned, confirmed)]
             model = replace(model, provenance=model.provenance | {"tunings": records})
             log_promises(model)
-        columns = list(tuned.history[0])
-        write_csv(out / "tuning.csv", columns, ([row.get(column) for column in columns] for row in tuned.history))
+        write_csv(out / "tuning.csv", list(tuned.history[0]), tuned.history)
         held_out = roles.choose != roles.train
-        write_tuning(
-            out, tuned.history, tuned.kept, tuning.reward, DICE_TOLERANCE, tuning.minutes, held_out, confirmation
-        )
+        write_tuning(out, tuned.history, tuned.kept, tuning.reward, DICE_TOLERANCE, tuning.minutes, held_out, confirmed)
         save_model(model, out)
         log.info("The new model is in %s, and its curves in %s.", out, output.latest(out / "report.html"))
         suggest_using(out, model.seen, data, study, reading, "--corruptions")
@@ -250,10 +248,10 @@ def _log_result(tuned: Tuned) -> None:
         log.info("Later steps were worse: %s.", changes(tuned.kept, last))
 
 
-def _record(tuning: Tuning, tuned: Tuned, confirmation: Confirmation | None) -> dict[str, Any]:
+def _record(tuning: Tuning, tuned: Tuned, confirmation: dict[str, Any] | None) -> dict[str, Any]:
     steps = tuned.history[-1]["step"]
     record = tuning.model_dump() | {"before": tuned.history[0], "after": tuned.kept, "steps_taken": steps}
     record |= {"gain": tuned.gain, "negligible": not gained(tuned.history, tuned.kept)}
     record |= {"out_of_time": bool(tuning.minutes) and steps < FEW_STEPS}
-    record |= {"confirmation": asdict(confirmation)} if confirmation else {}
+    record |= {"confirmation": confirmation} if confirmation else {}
     return plain(record) | {"date": datetime.now(UTC).date().isoformat()}

@@ -1,7 +1,6 @@
 """The page of `check`: problems in the data, and an audit of the raters."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -20,12 +19,6 @@ SUSPECTS_PICTURED = 12
 SUSPECT, OTHERS = "#ffb000", class_colour(0)
 
 
-@dataclass(frozen=True)
-class Snapshot:
-    scene: Scene
-    strokes: list[Stroke]
-
-
 def write_audit(
     out: Path,
     audit: Audit | None,
@@ -42,7 +35,7 @@ def write_audit(
     counts["suspect"] = sum(len(structure.annotation_errors) for structure in structures)
     outliers = list(dict.fromkeys(rater.name for structure in structures for rater in structure.outliers))
 
-    def picture(case: str, structure: str, suspect: str | None = None) -> Snapshot:
+    def picture(case: str, structure: str, suspect: str | None = None) -> tuple[Scene, list[Stroke]]:
         return _picture(load(case), structure, None if suspect is None else raters.index(suspect))
 
     return write_page(
@@ -73,7 +66,7 @@ def _headline(counts: dict[str, int], outliers: int) -> str:
     return f"You can train, but first look at {listed}"
 
 
-def _picture(case: LoadedCase, structure: str, suspect: int | None) -> Snapshot:
+def _picture(case: LoadedCase, structure: str, suspect: int | None) -> tuple[Scene, list[Stroke]]:
     """Picture the raters' outlines on the slice where they differ most. A `suspect` rater's is highlighted."""
     display = Display(case.image, PICTURE_SIDE)
     rows = np.flatnonzero(case.rated[structure]).tolist()
@@ -88,4 +81,4 @@ def _picture(case: LoadedCase, structure: str, suspect: int | None) -> Snapshot:
     for row in sorted(masks, key=lambda row: row == suspect):
         colour = rater_colour(row) if suspect is None else SUSPECT if row == suspect else OTHERS
         strokes += scene.strokes(masks[row][index], colour, bold=row == suspect)
-    return Snapshot(scene, strokes)
+    return scene, strokes

@@ -100,9 +100,5 @@ def _figures(rows: Sequence[MethodSummary], galleries: Sequence[Gallery]) -> Ite
         yield f"predictions{ending}", f"Predictions{of}", caption, plot_predictions(gallery)
         caption = "The same cases. Brighter is more. Each row's model doubt has its own scale, given at the right."
         if uncertain := [(label, planes) for label, planes in gallery.rows if "aleatoric" in planes[0]]:
-            yield (
-                f"uncertainty{ending}",
-                f"Uncertainty{of}",
-                caption,
-                plot_uncertainty(replace(gallery, rows=uncertain)),
-            )
+            figure = plot_uncertainty(replace(gallery, rows=uncertain))
+            yield f"uncertainty{ending}", f"Uncertainty{of}", caption, figure

@@ -22,8 +22,8 @@ export class Legend {
   /** @param {Description} description */
   open(description) {
     this.description = description;
-    this.entries = description.structures.flatMap(({ name, classes }, structure) =>
-      classes.slice(1).map((label, n) => ({ structure, value: n + 1, label: classes.length > 2 ? label : name })),
+    this.entries = description.structures.flatMap(({ classes }, structure) =>
+      [...classes.keys()].slice(1).map((value) => ({ structure, value, label: this.viewer.className(structure, value) })),
     );
     const isLong = this.entries.length > LONG;
     this.doubted = isLong ? inDoubt(required(this.viewer.item), description, this.entries) : [];

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import Any
 
 from trustseg.report.charts import Axis, Chart, Line
 from trustseg.report.glossary import TERMS
@@ -15,19 +15,6 @@ Row = Mapping[str, float]
 LEAST_GAIN = 0.01  # rewards are logarithms, so this is about 1%
 FEW_STEPS = 50  # half of the shortest recipe
 _LABELS = {"reward": "Reward", "dice": "Dice", "ece_top": "ECE", "mi": "MI", "pr": "PR", "br": "BR"}
-
-
-class Confirmed(Protocol):
-    """A test of the tuned model against the old one, on groups that had no say in it."""
-
-    @property
-    def outcome(self) -> str: ...
-    @property
-    def reason(self) -> str: ...
-    @property
-    def before(self) -> Row: ...
-    @property
-    def after(self) -> Row: ...
 
 
 def changes(before: Row, after: Row) -> str:
@@ -59,12 +46,12 @@ def write_tuning(
     tolerance: float,
     minutes: float | None = None,
     held_out: bool = True,
-    confirmation: Confirmed | None = None,
+    confirmation: Mapping[str, Any] | None = None,
 ) -> Path:
     """Write out/report.html. The first row of `history` is the model before tuning.
 
-    `held_out` is false where training cases stood in for validation cases. With a `confirmation`, `history` is of
-    the cases that were tuned on.
+    `held_out` is false where training cases stood in for validation cases. `confirmation` has the fields of a
+    `tuning.confirmation.Confirmation`. With one, `history` is of the cases that were tuned on.
     """
     judged = "cases tuned on" if confirmation else "held-out cases" if held_out else "training cases"
     unjudged = [] if held_out else ["The study has no validation cases, so tuning was judged on the cases it tuned on."]
@@ -75,7 +62,7 @@ def write_tuning(
         across = Axis("Tuning step", (0, max(*steps, 5)))
         return Chart([line, *others], across, Axis(_LABELS[key]), mark=(kept["step"], "kept"))
 
-    old, new = (confirmation.before, confirmation.after) if confirmation else (before, kept)
+    old, new = (confirmation["before"], confirmation["after"]) if confirmation else (before, kept)
     limit = Line("Lowest allowed", [0, steps[-1]], [before["dice"] - tolerance] * 2, "baseline")
     return write_page(
         out,

@@ -46,15 +46,12 @@ def galleries(
             _predict(load_torch_model(run.model, device), shown, chosen, run)
         if run.examples.exists():
             rows.append((caption, _read(run.examples)))
-    return [
-        Gallery(
-            name,
-            examples,
-            [(caption, [_planes(stored, task, n) for n in range(len(examples))]) for caption, stored in rows],
-        )
-        for task, (name, examples) in enumerate(chosen.items())
-        if examples and rows
-    ]
+    found = []
+    for task, (name, examples) in enumerate(chosen.items()):
+        planes = [(caption, [_planes(stored, task, n) for n in range(len(examples))]) for caption, stored in rows]
+        if examples and rows:
+            found.append(Gallery(name, examples, planes))
+    return found
 
 
 def _read(path: Path) -> dict[str, np.ndarray]:

@@ -8,7 +8,7 @@ from trustseg.errors import InputError
 from trustseg.inference.model import Model
 from trustseg.inference.prediction_files import PredictionFiles, targets_of
 from trustseg.runtime.memory import memory_explained
-from trustseg.runtime.progress import Progress, counting
+from trustseg.runtime.progress import Progress
 from trustseg.study.cases import CheckedStudy
 from trustseg.trust.assessor import Assessor
 from trustseg.trust.settings import PredictOptions, TrustSettings
@@ -33,8 +33,7 @@ def score_outputs(model: Model, study: CheckedStudy, progress: Progress) -> Scor
     """Score the outputs as `evaluate` does. Bare masks say nothing of which case to check first, so they rank none."""
     records = []
     with memory_explained("scoring these outputs", "Use a machine with more memory."):
-        for scored in score_cases(model, PredictOptions(), study, study.cases):
+        for scored in score_cases(model, PredictOptions(), study, study.cases, progress):
             ranking = math.nan if model.mask_only else scored.record.ranking
             records.append(replace(scored.record, ranking=ranking, measured=None))
-            counting(progress, "Evaluating")(len(records), len(study.cases))
     return Scores(records, math.nan, math.nan)

@@ -11,7 +11,6 @@ import yaml
 
 from trustseg.errors import InputError
 from trustseg.methods import warn_of_unread, with_defaults
-from trustseg.methods.protocol import Method
 from trustseg.plan.config import check_config, combine, read_config
 from trustseg.plan.heads import assign_heads
 from trustseg.plan.measure import measure
@@ -83,11 +82,11 @@ def _row(text: str) -> MethodSpec:
 
 
 @contextmanager
-def _blamed(row: MethodSpec) -> Iterator[None]:
+def _blamed(row: MethodSpec, fix: str = "") -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"The row '{row.label}' can't be run. {error.cause}", error.fix) from error
+        raise InputError(f"The row '{row.label}' can't be run. {error.cause}", fix or error.fix) from error
 
 
 def plan_rows(rows: Sequence[MethodSpec], shared: Config, study: CheckedStudy, device: torch.device) -> dict[str, Plan]:
@@ -100,14 +99,8 @@ def plan_rows(rows: Sequence[MethodSpec], shared: Config, study: CheckedStudy, d
         with _blamed(row):
             plan = planned(with_defaults(combine(_AS_IN_THE_PAPERS, shared, row.config, budget)))
             method = Learner(new_source(plan, tasks, able_to_run(device, plan.input.network_ndim)), "").source.method
-            if (fusion := row.config.get("method", {}).get("fusion")) not in (None, MethodPlan().fusion):
-                _check_fusion(method, fusion)
+        if (fusion := row.config.get("method", {}).get("fusion")) not in (None, MethodPlan().fusion):
+            with _blamed(row, "Remove fusion from the row."):
+                method.check_fusion(fusion)
         plans[row.label] = plan.with_training(minutes=common.minutes and common.minutes * method.members)
     return plans
-
-
-def _check_fusion(method: Method, fusion: str) -> None:
-    try:
-        method.check_fusion(fusion)
-    except InputError as error:
-        raise InputError(error.cause, "Remove fusion from the row.") from error

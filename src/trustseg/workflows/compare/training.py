@@ -26,7 +26,7 @@ from trustseg.plan.schema import Plan
 from trustseg.runtime.clock import Clock
 from trustseg.runtime.device import able_to_run
 from trustseg.runtime.memory import memory_explained
-from trustseg.runtime.progress import Progress, counting
+from trustseg.runtime.progress import Progress
 from trustseg.store.description import DESCRIPTION
 from trustseg.store.model_folder import load_torch_model, save_model
 from trustseg.study.cases import CheckedStudy
@@ -62,10 +62,8 @@ class RunTrainer:
         try:
             with memory_explained("this run", ""):
                 model = self._model(run, plan, training)
-                records, cases = [], self.study.split(run.split)
-                for scored in score_cases(model, PredictOptions(), self.study, cases):
-                    records.append(scored.record)
-                    counting(self.progress, "Evaluating")(len(records), len(cases))
+                scored = score_cases(model, PredictOptions(), self.study, self.study.split(run.split), self.progress)
+                records = [case.record for case in scored]
         except (ValueError, ArithmeticError, RuntimeError) as error:  # weights that blow up fail in many places
             log.debug("The run in %s failed.", run.folder, exc_info=True)
             failure = error.cause if isinstance(error, InputError) else f"{type(error).__name__}: {error}"

@@ -18,10 +18,8 @@ def model_card(
     if data and model.files.places:
         evaluated["Predictions"] = ", ".join(model.files.places)
     if not model.plan:
-        return {
-            "Data": evaluated,
-            "Settings": {"Model": name, "Outputs": "masks" if model.mask_only else "probabilities"},
-        }
+        outputs = "masks" if model.mask_only else "probabilities"
+        return {"Data": evaluated, "Settings": {"Model": name, "Outputs": outputs}}
     facts, plan, source = model.provenance, model.plan, model.source
     network = plan.network
     training = plan.training
@@ -41,24 +39,18 @@ def model_card(
         raters = f"{len(task.raters)} anonymous raters" if task.anonymous else ", ".join(task.raters)
         used[f"Structure: {task.structure.name}"] = f"{', '.join(task.structure.classes)}; drawn by {raters}"
     start = "pretrained" if network.pretrained and (network.encoder or network.name != "unet") else "from scratch"
+    by_slice = "" if plan.input.slices is None else "slice by slice"
+    passes = "one for each fold" if training.networks > 1 else "one"
     return {
         "Data": used | evaluated,
         "Settings": {
             "Model": name,
             "Method": f"{plan.method.name}, {fusion} fusion" if fusion else plan.method.name,
-            "Network": ", ".join(
-                filter(
-                    None, [network.name, network.encoder, start, "" if plan.input.slices is None else "slice by slice"]
-                )
-            ),
+            "Network": ", ".join(filter(None, [network.name, network.encoder, start, by_slice])),
             "Input": f"{plan.input.ndim}D, {plan.input.channels} channel(s), {plan.input.normalisation} normalisation",
             "Training": f"{facts['steps']:,} steps of {training.batch}, {facts['minutes']:.1f} min, {facts['device']}",
             "Tuning": "\n".join(map(_tuning, tunings)) if tunings else "none",
-            "Passes": "averaged over flips"
-            if request.flips
-            else "one for each fold"
-            if training.networks > 1
-            else "one",
+            "Passes": "averaged over flips" if request.flips else passes,
             "Seed": str(training.seed),
             "Date": facts["date"],
         },

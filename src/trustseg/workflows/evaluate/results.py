@@ -18,7 +18,7 @@ from trustseg.report.evaluation.lesions import LesionScores
 from trustseg.report.evaluation.page import write_evaluation
 from trustseg.report.evaluation.promises import PromiseCheck
 from trustseg.report.evaluation.verdict import FEW_GROUPS, Verdict, against_one, judge
-from trustseg.report.glossary import hd95_units, volume_units
+from trustseg.report.glossary import TERMS, hd95_units, volume_units
 from trustseg.strict_json import plain
 from trustseg.study.cases import Case, CheckedStudy
 from trustseg.study.problems import count
@@ -41,19 +41,10 @@ _REVIEWED = (
     "The masks of {} come from a review, where they began as a model's outline. They flatter that model, and they are "
     "no fair sample of its cases."
 )
-_PRINTED_SCORES = {
-    "dice": "Dice",
-    "soft_dice": "Soft Dice",
-    "nested_soft_dice": "Soft Dice, nested outlines",
-    "sensitivity": "Sensitivity",
-    "precision": "Precision",
-    "ged": "GED",
-    "hm_iou": "HM-IoU",
-    "ncc": "NCC",
-    "aurc": "AURC",
-    "ece_near": "ECE, near",
-    "hd95": "HD95",
-}
+_PRINTED_SCORES = (
+    "dice", "soft_dice", "nested_soft_dice", "sensitivity", "precision", "ged", "hm_iou", "ncc", "aurc", "ece_near",
+    "hd95",
+)  # fmt: skip
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,10 +55,8 @@ class EvaluateResult(Result):
     rows: list[Row]
     report: Path | None
     statistics: Summary
-    split: str
     verdict: Verdict
     checks: list[PromiseCheck]
-    hd95_unit: str
     lesions: dict[str, LesionScores] = field(default_factory=dict)  # by class
 
     _COLUMNS_SHOWN = ("rank", "case", "structure", "dice", "soft_dice", "expected_dice", "novelty", "decision")
@@ -78,15 +67,15 @@ class EvaluateResult(Result):
         intervals = ", with 95% intervals by group" if statistics.groups >= FEW_GROUPS else ""
         weakest = self.verdict.lead[-1]
         lines = [f"{self.verdict.headline}. {weakest.question}: {weakest.answer}.", *self.verdict.cautions]
-        lines.append(f"{count(statistics.cases, 'case')} ({self.split}){intervals}:")
+        lines.append(f"{count(statistics.cases, 'case')} ({self.metrics['split']}){intervals}:")
         for name, structure in statistics.structures.items():
             lines.append(name)
-            labels = {key: label for key, label in _PRINTED_SCORES.items() if not math.isnan(structure.scores[key])}
+            labels = {key: TERMS[key].title for key in _PRINTED_SCORES if not math.isnan(structure.scores[key])}
             width = max(map(len, labels.values()), default=0)
             for key, label in labels.items():
                 line = f"  {label:<{width}} {structure.scores[key]:.3f}"
                 if key == "hd95":
-                    line += f" {self.hd95_unit}"
+                    line += f" {self.metrics['hd95_unit']}"
                 if intervals and key in structure.intervals:
                     line += " ({:.3f} to {:.3f})".format(*structure.intervals[key])
                 lines.append(line)
@@ -122,7 +111,7 @@ def write_results(
     """
     records = [case.record for case in scored]
     thresholds = model.thresholds(request)
-    (name, split) = titles
+    name, split = titles
     seen, unfamiliar = sum(case.seen for case in scored), sum(case.assessment.unfamiliar for case in scored)
     summary, measure = summarise(records), thresholds.dice_name
     checks = check_promises(scored, model.source.structures, model.assessor, thresholds)
@@ -151,7 +140,7 @@ def write_results(
         rows = [row | {"reference": rater} for row in rows]
     metrics["promises"] = [check.to_json() for check in checks]
     metrics["lesions"] = {label: asdict(scores) for label, scores in lesions.items()}
-    result = EvaluateResult(plain(metrics), as_table(rows), None, summary, split, verdict, checks, unit, lesions)
+    result = EvaluateResult(plain(metrics), as_table(rows), None, summary, verdict, checks, lesions)
     if out is None:
         return result
     write_lesion_table(out, by_class)
@@ -195,9 +184,8 @@ def _rows(study: CheckedStudy, model: Model, scored: Sequence[Scored]) -> list[d
             cells |= {"hd95_unit": score.hd95_unit, "expected_mask_dice": estimate.all_dice.get("mask")}
             by_class = ((classes[name][int(key)], value) for key, value in estimate.all_dice.items() if key.isdecimal())
             cells |= {f"expected_dice_{label}": value for label, value in by_class}
-            cells |= dict(
-                zip(("case_expected_dice_low", "case_expected_dice_high"), record.expected_dice_range, strict=True)
-            )
+            low, high = record.expected_dice_range
+            cells |= {"case_expected_dice_low": low, "case_expected_dice_high": high}
             cells |= {"volume_unit": score.volume_unit}
             covered = [sizes_covered(case, name, label) for label in range(1, len(classes[name]))]
             cells |= {"sizes_covered": mean_of_defined(covered), "reason": assessment.decision.reason}

@@ -12,7 +12,7 @@ from trustseg.inference.function_outputs import FunctionOutputs
 from trustseg.inference.model import Model
 from trustseg.outputs.folder import output_folder
 from trustseg.runtime.memory import memory_explained
-from trustseg.runtime.progress import Progress, counting, silent
+from trustseg.runtime.progress import Progress, silent
 from trustseg.study.cases import CheckedStudy
 from trustseg.study.in_memory import Data
 from trustseg.trust.settings import PredictOptions
@@ -60,10 +60,7 @@ def evaluate(
             output.protect([*files_of(study), *model.files.paths()])
         lesions = lesion_classes(model, study)
         study, rater = (study, None) if reference is None else only_rater(study, reference)
-        scored, count = [], counting(progress, "Evaluating")
-        for case in score_cases(model, options, study, study.cases, corruptions, lesions):
-            scored.append(case)
-            count(len(scored), len(study.cases))
+        scored = list(score_cases(model, options, study, study.cases, progress, corruptions, lesions))
         if seen := sum(case.seen for case in scored):
             log.warning("%d of these %d images were used to make the model, which flatters it.", seen, len(scored))
         result = write_results(out, model, options, study, scored, (opened.name, split), reference=rater)

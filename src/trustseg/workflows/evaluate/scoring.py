@@ -20,6 +20,7 @@ from trustseg.metrics.calibration import calibration_bins
 from trustseg.metrics.scoring import score_case
 from trustseg.metrics.summary import Record
 from trustseg.report.views import CaseView, StructureView
+from trustseg.runtime.progress import Progress, counting, silent
 from trustseg.study.cases import Case, CheckedStudy, LoadedCase, identities
 from trustseg.study.loading import load_case
 from trustseg.trust.assessor import Assessment
@@ -70,6 +71,7 @@ def score_cases(
     request: PredictOptions,
     study: CheckedStudy,
     cases: Sequence[Case],
+    progress: Progress = silent,
     corruptions: bool = False,
     lesions: Mapping[str, Sequence[int]] | None = None,
 ) -> Iterator[Scored]:
@@ -92,6 +94,7 @@ def score_cases(
             outer = prediction.assessment.estimates[name].outer_level is not None
             observed[name] = observed_scores(prediction.maps[name], masks, lesions[name] if lesions else (), outer)
         scored = Scored.of(record, prediction.assessment, observed, bool(identities([loaded.case]) & model.seen))
+        counting(progress, "Evaluating")(number + 1, len(cases))
         yield replace(scored, raters=rater_names(study, loaded))
 
 
