@@ -123,8 +123,8 @@ def test_a_mask_can_start_from_a_threshold_or_a_plausible_outline(project):
     model, cup = page.plane("a"), page.plane("a", "probability", **{"class": 2})
     page.edit("a", "threshold", level=0.1, **{"class": 2})
     assert np.array_equal(page.plane("a") == 2, cup >= 26) and (page.plane("a") == 2).sum() > (model == 2).sum()
-    page.edit("a", "threshold", level=0.1)
-    assert np.array_equal(page.plane("a") > 0, page.plane("a", "probability") >= 26)
+    page.edit("a", "threshold", level=0.1, **{"class": 1})
+    assert np.array_equal(page.plane("a") == 1, page.plane("a", "probability", **{"class": 1}) >= 26)
     samples = [page.plane("a", "sample", sample=number) for number in range(8)]
     assert len({sample.tobytes() for sample in samples}) > 4
     page.edit("a", "sample", sample=3)

@@ -160,12 +160,13 @@ def test_older_records_give_the_same_structures_and_keep_their_decisions(project
         save(path, scan(0)) if name == "v.png" else savers[name[1:]](path, volume)
     project.predict(path, structures=EYE)
     page = project.page()
-    recorded, cup = page.reviews.worklist.cases()["v"].structures, page.plane("v", "probability", axis=1, index=11)
+    recorded, query = page.reviews.worklist.cases()["v"].structures, {"axis": 1, "index": 11, "class": 0}
+    background = page.plane("v", "probability", **query)
     as_released(project.out)
     page = project.page()
     assert page.reviews.worklist.cases()["v"].structures == recorded
-    assert np.array_equal(page.plane("v", "probability", axis=1, index=11), cup)
-    assert np.array_equal(cup >= 128, page.plane("v", axis=1, index=11) > 0) and cup.any()
+    assert np.array_equal(page.plane("v", "probability", **query), background)
+    assert np.array_equal(background < 128, page.plane("v", axis=1, index=11) > 0) and background.min() < 255
     page.decide("v")
     project.predict(path, structures=EYE)
     assert page.state("v")["decision"] == "accepted" and set(project.manifest().values()) == {"accepted"}

@@ -22,7 +22,7 @@ class PlaneQuery(BaseModel):
     axis: Axis = 0
     index: NonNegativeInt = 0
     channel: NonNegativeInt = 0
-    chosen: NonNegativeInt | None = Field(None, alias="class")
+    chosen: NonNegativeInt = Field(1, alias="class")
     sample: int = Field(0, ge=0, lt=SAMPLES)
 
 
@@ -31,7 +31,7 @@ def plane_response(editor: Editor, query: PlaneQuery) -> Response:
     scan = editor.scan
     if query.index >= scan.shape[query.axis] or query.channel >= len(scan.channels):
         raise InputError(f"{query.case} has no such plane.", "Reload the page.")
-    if (query.chosen or 0) >= len(scan.case.structures[query.structure].classes):
+    if query.chosen >= len(scan.case.structures[query.structure].classes):
         raise InputError(f"{query.case} has no class number {query.chosen}.", "Reload the page.")
     part: tuple[slice | int, ...] = (*[slice(None)] * query.axis, query.index)
     if query.layer == "mask":

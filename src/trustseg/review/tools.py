@@ -299,15 +299,16 @@ class Interpolate(Edit):
 
 
 class Threshold(Edit):
+    """Outline a class wherever its probability reaches `level`."""
+
     op: Literal["threshold"]
     level: float = Field(ge=0, le=1)
 
     def change(self, editor: Editor, labels: np.ndarray) -> Change:
         box = self._scope(labels)
-        inside = editor.scan.probability(self.structure, self.chosen)[box] >= int(self.level * 255 + 0.5)
-        if self.chosen is None:
-            return _in_box(labels, box, inside * editor.scan.likeliest_foreground(self.structure)[box])
-        return _in_box(labels, box, _with_class(labels[box], self.chosen, inside))
+        value = self.chosen or 1
+        inside = editor.scan.probability(self.structure, value)[box] >= int(self.level * 255 + 0.5)
+        return _in_box(labels, box, _with_class(labels[box], value, inside))
 
 
 class Take(Edit):

@@ -5,8 +5,10 @@ import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import wraps
 from os.path import exists
 from pathlib import Path
+from typing import TypeVarTuple
 
 import numpy as np
 
@@ -23,6 +25,8 @@ from trustseg.worklist.records import CaseRecord, contiguous, copy_into, labels_
 
 _CACHE_BYTES = 2**29  # of maps, beside the image
 _PUT_BACK = "Put it back, or run predict with its new place and the same --out."
+
+Ts = TypeVarTuple("Ts")
 
 
 def image_places(worklist: Worklist, case: CaseRecord) -> Iterator[ImageRef]:
@@ -60,6 +64,28 @@ def _open_image(worklist: Worklist, case: CaseRecord, mask: Path | None) -> Imag
     if errors:
         raise errors[0]
     raise InputError(f"The image of {case.name} is not found: it was {case.image or 'not recorded'}.", _PUT_BACK)
+
+
+def _cached(read: Callable[["Scan", *Ts], np.ndarray]) -> Callable[["Scan", *Ts], np.ndarray]:
+    """Keep the maps that a method of `Scan` reads. When room runs out, the longest unused go, but never the model's."""
+
+    @wraps(read)
+    def cached(scan: "Scan", *which: *Ts) -> np.ndarray:
+        key = (read.__name__, *which)
+        with scan._lock:
+            if key in scan._cache:
+                scan._cache.move_to_end(key)
+                return scan._cache[key]
+        made = read(scan, *which)  # without the lock, so that a stroke never waits for a map that is being read
+        made.flags.writeable = False
+        with scan._lock:
+            scan._cache[key] = made
+            maps = [other for other in scan._cache if other != key and other[0] != "model"]
+            while maps and sum(array.nbytes for array in scan._cache.values()) > _CACHE_BYTES:
+                del scan._cache[maps.pop(0)]
+        return made
+
+    return cached
 
 
 class Scan:
@@ -108,90 +134,47 @@ class Scan:
             return colours
         return IntensityWindow.measure(self._display.channels()[0], self._display).windowed(colours)
 
+    @_cached
     def model(self, structure: int) -> np.ndarray:
         """The model's labels."""
-
-        def make() -> np.ndarray:
-            labels = load_outline(self.worklist.path, self.case.name, structure)
-            if labels_digest(labels) != self.case.structures[structure].digest:
-                raise InputError(
-                    f"The model's mask of {self.case.name} is no longer in {self.worklist.path}.",
-                    "If predict is running, wait for it. Otherwise run it again.",
-                )
-            return self.displayed(labels)
-
-        return self._cached(("model", structure), make)
+        labels = load_outline(self.worklist.path, self.case.name, structure)
+        if labels_digest(labels) != self.case.structures[structure].digest:
+            raise InputError(
+                f"The model's mask of {self.case.name} is no longer in {self.worklist.path}.",
+                "If predict is running, wait for it. Otherwise run it again.",
+            )
+        return self.displayed(labels)
 
     def has(self, structure: int, kind: str) -> bool:
         """Whether the model gave a map such as "probability" or "outer". A mask alone has no probability."""
         return self._written[structure].path(kind) is not None
 
-    def probability(self, structure: int, index: int | None = None) -> np.ndarray:
-        """The probability of one class, or of any but the background, from 0 to 255."""
+    @_cached
+    def probability(self, structure: int, index: int) -> np.ndarray:
+        """The probability of one class, from 0 to 255."""
         self._require_probability(structure)
-        classes = len(self.case.structures[structure].classes)
-        index = 1 if index is None and classes == 2 else index
+        (values,) = self._written[structure].probabilities(len(self.case.structures[structure].classes), [index])
+        return self.displayed(quantise(values, 1.0, 255))
 
-        def make() -> np.ndarray:
-            (values,) = self._written[structure].probabilities(classes, [index or 0])
-            return self.displayed(quantise(1 - values if index is None else values, 1.0, 255))
-
-        return self._cached(("probability", structure, index), make)
-
-    def likeliest_foreground(self, structure: int) -> np.ndarray:
-        classes = len(self.case.structures[structure].classes)
-
-        def make() -> np.ndarray:
-            if classes == 2:
-                return np.ones(self.shape, np.uint8)
-            probabilities = self._written[structure].probabilities(classes, range(1, classes))
-            best = np.array(next(probabilities))
-            labels = np.ones_like(best, np.uint8)
-            for index, values in enumerate(probabilities, 2):
-                labels[values > best] = index
-                np.maximum(best, values, out=best)
-            return self.displayed(labels)
-
-        return self._cached(("likeliest", structure), make)
-
+    @_cached
     def outline(self, structure: int, which: int | str) -> np.ndarray:
         """One of the plausible outlines by its number, or with `READER` the second reader's."""
         if which != READER:
             self._require_probability(structure)
         elif not self.has_reader(structure):
             raise InputError(f"{self.case.name} has no second reader's outline.", "Paint or erase instead.")
-        return self._cached(
-            ("outline", structure, which),
-            lambda: self.displayed(load_outline(self.worklist.path, self.case.name, structure, which)),
-        )
+        return self.displayed(load_outline(self.worklist.path, self.case.name, structure, which))
 
     def has_reader(self, structure: int) -> bool:
         return has_outline(self.worklist.path, self.case.name, structure, READER)
 
+    @_cached
     def layer(self, structure: int, kind: str) -> np.ndarray:
         """The outer outline, or a map of uncertainty or novelty in the page's steps."""
-
-        def make() -> np.ndarray:
-            values = self._written[structure].read(kind)
-            top = float(np.log(len(self.case.structures[structure].classes))) if kind == "aleatoric" else 1.0
-            return self.displayed(values > 0 if kind == "outer" else quantise(values, top, STEPS))
-
-        return self._cached((kind, structure), make)
+        values = self._written[structure].read(kind)
+        top = float(np.log(len(self.case.structures[structure].classes))) if kind == "aleatoric" else 1.0
+        return self.displayed(values > 0 if kind == "outer" else quantise(values, top, STEPS))
 
     def _require_probability(self, structure: int) -> None:
         if not self.has(structure, "probability"):
             raise InputError(f"{self.case.name} came as a mask alone, with no probability.", "Paint or erase instead.")
-
-    def _cached(self, key: tuple[object, ...], make: Callable[[], np.ndarray]) -> np.ndarray:
-        with self._lock:
-            if key in self._cache:
-                self._cache.move_to_end(key)
-                return self._cache[key]
-        made = make()  # without the lock, so that a stroke never waits for a map that is being read
-        made.flags.writeable = False
-        with self._lock:
-            self._cache[key] = made
-            maps = [other for other in self._cache if other != key and other[0] != "model"]
-            while maps and sum(array.nbytes for array in self._cache.values()) > _CACHE_BYTES:
-                del self._cache[maps.pop(0)]
-        return made

@@ -88,9 +88,8 @@ class ReviewPages:
 
     def _picture_files(self) -> list[tuple[Path, str]]:
         """Each file of pictures, with its case's `picture_name`."""
-        return [
-            (path, match[1]) for path in self._pictures.glob("*.js") if (match := PICTURE_FILE.fullmatch(path.name))
-        ]
+        paths = self._pictures.glob("*.js")
+        return [(path, match[1]) for path in paths if (match := PICTURE_FILE.fullmatch(path.name))]
 
     def _content(self, rows: Sequence[ReviewRow], data: dict[str, Any]) -> dict[str, Any]:
         pictured = {name for _, name in self._picture_files()}
