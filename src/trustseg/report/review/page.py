@@ -64,9 +64,9 @@ class ReviewPages:
         for path, name in self._picture_files():
             if name not in listed:  # an earlier run's case, which must not be sent along with the page
                 discard(path)
+        content = self._content(rows, self._identity() | {"served": False, "measure": measure, "added": added})
         if not (self._out / VERDICTS).exists():
             (self._out / VERDICTS).touch()
-        content = self._content(rows, self._identity() | {"served": False, "measure": measure, "added": added})
         texts = {"promises": promises, "failures": failures, "model": model, "cautions": cautions}
         return write_page(self._out, "review.html", **content, **texts)
 
