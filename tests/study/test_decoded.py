@@ -1,6 +1,7 @@
 """Each file is decoded once, and what the cache holds is never stale."""
 
 import os
+import pickle
 import stat
 import time
 
@@ -13,7 +14,7 @@ from study_samples import clean, found, look, manifest, noise, save, square, stu
 
 from trustseg.errors import InputError
 from trustseg.io import unchanged
-from trustseg.io.packed import Packed, Packer
+from trustseg.io.packed import pack, unpack
 from trustseg.runtime.disk_cache import DiskCache, Made
 from trustseg.study import decoded, loading
 from trustseg.study.checks import case_facts
@@ -174,11 +175,16 @@ def test_cached_pixels_are_those_of_the_files(tmp_path, read):
 
 
 def test_packed_arrays_come_back_in_any_layout():
-    whole, packer = np.arange(120, dtype=">u2").reshape(2, 3, 4, 5), Packer()
+    whole = np.arange(120, dtype=">u2").reshape(2, 3, 4, 5)
     arrays = [whole, whole.transpose(2, 0, 3, 1), whole[:, ::-1, ::2], whole > 50, whole[:0]]
-    packed = Packed(packer.pack([packer.add(array) for array in arrays]))
-    for place, array in zip(packed.notes, arrays, strict=True):
-        np.testing.assert_array_equal(packed.array(place), array, strict=True)
+    for restored, array in zip(unpack(pack(arrays)), arrays, strict=True):
+        np.testing.assert_array_equal(restored, array, strict=True)
+
+
+@pytest.mark.parametrize("named", [os.remove, eval, np.ndarray, loading.load_case, values.Counter])
+def test_packed_data_can_name_no_function_and_no_foreign_class(named):
+    with pytest.raises(pickle.UnpicklingError, match="no packed data"):
+        unpack(pack(named))
 
 
 @pytest.mark.parametrize("damage", [lambda data: data[:-9], lambda data: b"", lambda data: b"\7" + data[1:]])

@@ -1,6 +1,13 @@
-"""Notes and compressed arrays in one string of bytes, for the cache. Reading it runs no code."""
+"""Dataclasses with compressed arrays as bytes, for the cache and for worker processes.
 
-import json
+It is a pickle that can name only this package's dataclasses, slices and arrays of numbers, so reading it runs no other
+code.
+"""
+
+import io
+import pickle
+import sys
+from dataclasses import is_dataclass
 from typing import Any
 
 import imagecodecs
@@ -10,36 +17,39 @@ from trustseg.arrays import memory_order
 
 _CODECS: Any = imagecodecs  # its annotations leave out the arrays that it takes
 
-Place = tuple[int, int, str, list[int], list[int]]  # an array's first and last byte, type, stored shape and axes
+
+def pack(value: object) -> bytes:
+    file = io.BytesIO()
+    _Packer(file, pickle.HIGHEST_PROTOCOL).dump(value)
+    return file.getvalue()
 
 
-class Packer:
-    def __init__(self) -> None:
-        self._parts: list[bytes] = []
-        self._size = 0
-
-    def add(self, array: np.ndarray) -> Place:
-        """The array's place, for the notes. It is stored in the order in which it lies in memory."""
-        axes = memory_order(array)
-        stored = np.ascontiguousarray(array.transpose(axes))
-        self._parts.append(_CODECS.lz4f_encode(stored.reshape(-1).view(np.uint8)) if array.size else b"")
-        start, self._size = self._size, self._size + len(self._parts[-1])
-        return start, self._size, array.dtype.str, list(stored.shape), [axes.index(at) for at in range(array.ndim)]
-
-    def pack(self, notes: Any) -> bytes:
-        text = json.dumps(notes).encode()
-        return b"".join([len(text).to_bytes(8, "little"), text, *self._parts])
+def unpack(content: bytes) -> Any:
+    return _Unpacker(io.BytesIO(content)).load()
 
 
-class Packed:
-    def __init__(self, content: bytes) -> None:
-        end = 8 + int.from_bytes(content[:8], "little")
-        self.notes = json.loads(content[8:end].decode())
-        self._arrays = memoryview(content)[end:]
+class _Packer(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return type(value.item()), (value.item(),)
+        if not isinstance(value, np.ndarray):
+            return NotImplemented
+        axes = memory_order(value)  # it is stored as it lies in memory
+        stored = np.ascontiguousarray(value.transpose(axes))
+        content = _CODECS.lz4f_encode(stored.reshape(-1).view(np.uint8)) if value.size else b""
+        return _array, (content, value.dtype.str, stored.shape, [axes.index(axis) for axis in range(value.ndim)])
 
-    def array(self, place: Place) -> np.ndarray:
-        start, stop, dtype, shape, axes = place
-        array = np.empty(shape, dtype)
-        if array.size:
-            _CODECS.lz4f_decode(self._arrays[start:stop], out=array.reshape(-1).view(np.uint8))
-        return array.transpose(axes)
+
+class _Unpacker(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        found = getattr(sys.modules.get(module), name, None)
+        if found in (_array, slice, bool, int, float, str) or (module.startswith("trustseg.") and is_dataclass(found)):
+            return found
+        raise pickle.UnpicklingError(f"{module}.{name} is no packed data")
+
+
+def _array(content: bytes, dtype: str, shape: tuple[int, ...], axes: list[int]) -> np.ndarray:
+    array = np.empty(shape, dtype)
+    if array.size:
+        _CODECS.lz4f_decode(content, out=array.reshape(-1).view(np.uint8))  # NumPy gives no such view of objects
+    return array.transpose(axes)

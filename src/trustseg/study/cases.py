@@ -15,6 +15,8 @@ from trustseg.study.options import DataOptions
 from trustseg.votes import took_part
 
 T = TypeVar("T")
+# A case's masks as the check decoded them: the `pixels_key` of its files, and each mask's compressed layers.
+PackedMasks = tuple[str, list[list[bytes]]]
 
 DEFAULT_STRUCTURE = "foreground"
 CORRECTED = "corrected"  # a model's mask that a reviewer edited
@@ -68,8 +70,7 @@ class Case:
     split: str | None = None  # "train", "val", "calibration" or "test"
     fingerprint: bytes | None = None  # of its pixels, once the study is inspected; a blank image has none
     joined_from: str | None = None  # its group in the data, where a shared image joined that to another
-    # Its masks as the check decoded them, compressed, after the `pixels_key` of the files that they came from.
-    packed_masks: tuple[str, bytes] | None = field(default=None, compare=False, repr=False)
+    packed_masks: PackedMasks | None = field(default=None, compare=False, repr=False)
     # Where studies were joined, how its own study's masks are read.
     reading: tuple[DataOptions, dict[str, Codebook]] | None = field(default=None, compare=False, repr=False)
     # The (structure, class index) pairs that its own study doesn't outline, so that its background may hold them.

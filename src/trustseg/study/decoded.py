@@ -1,15 +1,12 @@
 """Keeping what the check decoded, so that later steps need not read a case's files again."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from trustseg.geometry import Geometry
-from trustseg.image import Image, ImageRef
-from trustseg.io.masks.mask import MaskRef, RawMask
-from trustseg.io.packed import Packed, Packer
+from trustseg.image import Image
+from trustseg.io.masks.mask import MaskRef
+from trustseg.io.packed import pack
 from trustseg.io.unchanged import stamp, stands_alone
 from trustseg.runtime.disk_cache import code_version, key_of
 from trustseg.study.cases import Case, CheckedStudy
@@ -66,59 +63,12 @@ def study_key(study: CheckedStudy, case: Case) -> str | None:
 
 
 def pack_image(image: Image) -> bytes:
-    """Compress an image with its grid. The header that writing files on that grid needs is left out."""
-    packer, grid = Packer(), image.geometry
-    affine = None if grid.affine is None else grid.affine.tolist()
-    spacing = grid.spacing and list(map(float, grid.spacing))
-    place = packer.add(image.array)
-    return packer.pack([place, spacing, affine, grid.columns_first, image.format, image.modality, image.orientation])
+    """Compress an image with its grid. Its header, which may hold a patient's details, is left out."""
+    return pack(replace(image, source=None, header=None))
 
 
-def unpack_image(content: bytes, source: ImageRef) -> Image:
-    packed = Packed(content)
-    place, spacing, affine, columns_first, kind, modality, orientation = packed.notes
-    array = packed.array(place)
-    grid = Geometry(array.shape[1:], spacing and tuple(spacing), affine and np.array(affine), columns_first)
-    return Image(array, grid, kind, modality, source, orientation=orientation)
-
-
-class MaskPacker:
-    """Compresses a case's masks as they are read, so that none has to stay in memory."""
-
-    def __init__(self) -> None:
-        self._packer = Packer()
-        self._layers: dict[MaskRef, list[Any]] = {}
-
-    def recording(self, mask: MaskRef, layers: Iterable[Layer]) -> Iterator[Layer]:
-        """Yield a mask's layers, and keep each unless that mask was seen before."""
-        is_new = mask not in self._layers
-        kept = self._layers.setdefault(mask, [])
-        for layer in layers:
-            if is_new:
-                fields = {name: self._stored(value) for name, value in vars(layer.mask).items()}
-                box = [(side.start, side.stop) for side in layer.box]
-                kept.append([fields, box, layer.shape, layer.values, layer.sizes, layer.overlaps])
-            yield layer
-
-    def pack(self) -> bytes:
-        return self._packer.pack(list(self._layers.values()))
-
-    def _stored(self, value: Any) -> Any:
-        if isinstance(value, np.ndarray):
-            return {"array": self._packer.add(value)}
-        if isinstance(value, dict):
-            return {"pairs": [(int(key), each) for key, each in value.items()]}
-        return value.item() if isinstance(value, np.generic) else value
-
-
-def unpack_layers(packed: Packed, number: int) -> Iterator[Layer]:
-    """Restore the layers of one of the masks that a `MaskPacker` recorded, by its place among `masks_of`."""
-
-    def restored(value: Any) -> Any:
-        if isinstance(value, dict):
-            return packed.array(value["array"]) if "array" in value else dict(value["pairs"])
-        return tuple(value) if isinstance(value, list) else value
-
-    for fields, box, shape, values, sizes, overlaps in packed.notes[number]:
-        mask = RawMask(**{name: restored(value) for name, value in fields.items()})
-        yield Layer(mask, tuple(slice(*side) for side in box), tuple(shape), tuple(values), tuple(sizes), overlaps)
+def recorded(layers: Iterable[Layer], record: list[bytes]) -> Iterator[Layer]:
+    """Yield a mask's layers, and compress each into `record`, so that none has to stay in memory."""
+    for layer in layers:
+        record.append(pack(layer))
+        yield layer

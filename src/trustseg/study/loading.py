@@ -1,16 +1,17 @@
 """Reading one case's pixels."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from trustseg.arrays import Box
 from trustseg.io.masks.mask import MaskRef
-from trustseg.io.packed import Packed
+from trustseg.io.packed import unpack
 from trustseg.io.read import read_image
 from trustseg.runtime.disk_cache import DiskCache
 from trustseg.study.cases import Case, CheckedStudy, Codebook, LoadedCase, OnDemand, Rating
-from trustseg.study.decoded import study_key, unpack_image, unpack_layers
+from trustseg.study.decoded import study_key
 from trustseg.study.labels.values import classes_in_box, read_layers
 
 Piece = tuple[int, Box, np.ndarray]  # a mask's row among its structure's masks, a box, and the class indices in it
@@ -23,8 +24,8 @@ def load_case(study: CheckedStudy, case: Case, cache: DiskCache | None = None) -
     """
     key = study_key(study, case) if case.packed_masks or (cache and cache.folder) else None
     content = cache.get(key) if cache and cache.touch(key) else None
-    image = read_image(case.image) if content is None else unpack_image(content, case.image)
-    packed = Packed(case.packed_masks[1]) if case.packed_masks and case.packed_masks[0] == key else None
+    image = read_image(case.image) if content is None else replace(unpack(content), source=case.image)
+    packed = case.packed_masks[1] if case.packed_masks and case.packed_masks[0] == key else None
     options, known = case.reading or (study.options, study.codebooks)
     codebooks = {
         structure.name: known.get(structure.name)
@@ -39,7 +40,7 @@ def load_case(study: CheckedStudy, case: Case, cache: DiskCache | None = None) -
     shape = image.geometry.shape
     pieces: dict[str, list[Piece]] = {name: [] for name in rated}
     for number, (ref, ratings) in enumerate(by_file.items()):
-        for layer in unpack_layers(packed, number) if packed else read_layers(ref, image, options):
+        for layer in map(unpack, packed[number]) if packed else read_layers(ref, image, options):
             for rating in ratings:
                 row = int(rated[rating.structure][: study.raters.index(rating.rater)].sum())
                 classes, outside = classes_in_box(layer, codebooks[rating.structure], ref)

@@ -9,7 +9,7 @@ from itertools import compress
 import numpy as np
 
 from trustseg.arrays import foreground
-from trustseg.io.packed import Packed, Packer
+from trustseg.io.packed import pack, unpack
 from trustseg.plan.heads import Task, head_targets
 from trustseg.plan.schema import Plan
 from trustseg.runtime.disk_cache import DiskCache, Made, key_of
@@ -41,10 +41,7 @@ def prepared(study: CheckedStudy, cases: Sequence[Case], tasks: Sequence[Task], 
         key = pixels and key_of("prepared", shared, pixels, codebooks, ratings, mask_numbers(case))
         jobs.append((case, pixels, key))
     make = partial(_prepare, replace(study, cases=()), tasks, plan, cache)
-    for content in cache.contents(make, jobs, [job[2] for job in jobs], parallel=all(map(in_files, cases))):
-        packed = Packed(content)
-        image, panels, heads, locations = packed.notes
-        yield PreparedCase(packed.array(image), list(map(packed.array, panels)), heads, packed.array(locations))
+    return map(unpack, cache.contents(make, jobs, [job[2] for job in jobs], parallel=all(map(in_files, cases))))
 
 
 def _as_text(codebooks: dict[str, Codebook]) -> str:
@@ -56,7 +53,6 @@ def _prepare(
 ) -> Made:
     case, pixels, key = job
     loaded = load_case(study, case, cache)
-    packer = Packer()
     rng = np.random.default_rng(0)
     image = prepare(loaded.image, plan.input).astype(np.float16)
     panels, heads, locations = [], [], []
@@ -65,9 +61,9 @@ def _prepare(
         targets = head_targets(masks, rated[rated], task, tuple(compress(study.raters, rated)), plan.training.slots)
         panel = resize_labels(plan.input.slices_first(loaded.image.geometry.to_canonical(masks)), image.shape[1:])
         heads.append(targets.tolist())
-        panels.append(packer.add(panel))
+        panels.append(panel)
         locations += foreground_locations(panel, rng, plan.input.slices is not None)
-    content = packer.pack([packer.add(image), panels, heads, packer.add(np.array(locations, np.int32))])
+    content = pack(PreparedCase(image, panels, heads, np.array(locations, np.int32)))
     entries = {key: content} if key and (cache.touch(pixels) or can_be_kept(case)) else {}
     masks_bytes = sum(int(rated.sum()) for rated in loaded.rated.values()) * loaded.image.array[0].size
     return Made(content, entries, BYTES_A_PIXEL * max(image.size, loaded.image.array.size) + 3 * masks_bytes)

@@ -1,33 +1,25 @@
 """Reading one case's files for the few facts that the survey keeps of it."""
 
 import hashlib
-import json
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, fields, replace
-from functools import lru_cache, partial
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from trustseg.arrays import in_c_order
 from trustseg.errors import InputError
 from trustseg.image import Image, check_values
+from trustseg.io.masks.mask import MaskRef
 from trustseg.io.masks.read import fitted_to
-from trustseg.io.packed import Packed, Packer
+from trustseg.io.packed import pack, unpack
 from trustseg.io.read import read_image
 from trustseg.runtime.disk_cache import DiskCache, Made, key_of
-from trustseg.study.cases import Case
+from trustseg.study.cases import Case, PackedMasks
 from trustseg.study.checks.near_duplicates import thumbnail
-from trustseg.study.decoded import (
-    BYTES_A_PIXEL,
-    MaskPacker,
-    can_be_kept,
-    in_files,
-    mask_numbers,
-    pack_image,
-    pixels_key,
-)
+from trustseg.study.decoded import BYTES_A_PIXEL, can_be_kept, in_files, mask_numbers, pack_image, pixels_key, recorded
 from trustseg.study.labels.contents import MANY_OBJECTS, MaskContents, describe, numbered_otherwise
 from trustseg.study.labels.values import Layer, read_layers
 from trustseg.study.options import DataOptions
@@ -52,33 +44,10 @@ class CaseFacts:
     masks: list[tuple[int, MaskContents, int | None]] = field(default_factory=list)  # rating, contents and checksum
     positions: list[tuple[int, dict[str, str]]] = field(default_factory=list)  # by rating, where its rarest values lie
     problems: list[tuple[Severity, str, str, str, int | None]] = field(default_factory=list)  # the last is a rating
-    packed_masks: tuple[str, bytes] | None = None  # as in `Case`
+    packed_masks: PackedMasks | None = None
 
     def report(self, severity: Severity, kind: str, cause: str, fix: str = "", rating: int | None = None) -> None:
         self.problems.append((severity, kind, cause, fix, rating))
-
-    def pack(self) -> bytes:
-        packer, notes = Packer(), dict(vars(self))
-        notes["digest"] = self.digest and self.digest.hex()
-        notes["thumbnail"] = None if self.thumbnail is None else packer.add(self.thumbnail)
-        notes["masks"] = [(rating, _as_text(contents), number) for rating, contents, number in self.masks]
-        if self.packed_masks:
-            notes["packed_masks"] = self.packed_masks[0], packer.add(np.frombuffer(self.packed_masks[1], np.uint8))
-        return packer.pack(notes)
-
-    @classmethod
-    def unpack(cls, content: bytes) -> "CaseFacts":
-        packed = Packed(content)
-        notes = packed.notes
-        for name in ("form", "read_as"):
-            notes[name] = notes[name] and tuple(notes[name])
-        notes["digest"] = notes["digest"] and bytes.fromhex(notes["digest"])
-        notes["thumbnail"] = notes["thumbnail"] and packed.array(notes["thumbnail"])
-        notes["masks"] = [(rating, _from_text(text), number) for rating, text, number in notes["masks"]]
-        if notes["packed_masks"]:
-            key, place = notes["packed_masks"]
-            notes["packed_masks"] = key, packed.array(place).tobytes()
-        return cls(**notes)
 
 
 def facts_of(cases: Sequence[Case], options: DataOptions) -> Iterator[CaseFacts]:
@@ -87,7 +56,7 @@ def facts_of(cases: Sequence[Case], options: DataOptions) -> Iterator[CaseFacts]
     jobs = [(case, pixels_key(case, options)) for case in cases]
     keys = [key and _facts_key(case, key) for case, key in jobs]
     examine = partial(_examine, options, bool(cache.folder))
-    return map(CaseFacts.unpack, cache.contents(examine, jobs, keys, all(map(in_files, cases))))
+    return map(unpack, cache.contents(examine, jobs, keys, all(map(in_files, cases))))
 
 
 def with_form(case: Case) -> Case:
@@ -104,13 +73,12 @@ def _examine(options: DataOptions, caching: bool, job: tuple[Case, str | None]) 
     """Read one case. One with an error is not kept, since its cause may pass, as a lack of memory does."""
     case, key = with_form(job[0]), job[1]
     facts = CaseFacts(read_as=case.image.form)
-    packer = MaskPacker() if key else None
     image = _image(case, facts)
-    _masks(case, image, options, facts, packer)
-    if key and packer and all(problem[0] != "error" for problem in facts.problems) and can_be_kept(case):
-        facts.packed_masks = key, packer.pack()
-    content, entries = facts.pack(), {}
-    if caching and key and image and facts.packed_masks:
+    records = _masks(case, image, options, facts, record=bool(key))
+    if key and all(problem[0] != "error" for problem in facts.problems):
+        facts.packed_masks = key, records
+    content, entries = pack(facts), {}
+    if caching and key and image and facts.packed_masks and can_be_kept(case):
         entries = {_facts_key(case, key): content, key: pack_image(image)}
     return Made(content, entries, BYTES_A_PIXEL * image.array.size if image else 0)
 
@@ -149,7 +117,9 @@ def _image(case: Case, facts: CaseFacts) -> Image | None:
     return image
 
 
-def _masks(case: Case, image: Image | None, options: DataOptions, facts: CaseFacts, packer: MaskPacker | None) -> None:
+def _masks(case: Case, image: Image | None, options: DataOptions, facts: CaseFacts, record: bool) -> list[list[bytes]]:
+    """Add the facts about a case's masks. With `record`, return each mask's compressed layers."""
+    records: dict[MaskRef, list[bytes]] = {}
     raters = Counter(rating.structure for rating in case.ratings)
     marks = _OverlapCounter(image.geometry.shape) if image and len(raters) == 1 and len(case.ratings) > 2 else None
     numbered: dict[str, Layer] = {}  # by structure, the first mask whose values may number objects
@@ -162,8 +132,10 @@ def _masks(case: Case, image: Image | None, options: DataOptions, facts: CaseFac
         if image is None:
             continue
         layers = read_layers(rating.mask, image, options)
+        if record and rating.mask not in records:
+            layers = recorded(layers, records.setdefault(rating.mask, []))
         try:
-            contents, layer, notes = describe(packer.recording(rating.mask, layers) if packer else layers)
+            contents, layer, notes = describe(layers)
         except InputError as error:
             facts.report("error", "unusable mask", error.cause, error.fix, number)
             continue
@@ -185,6 +157,7 @@ def _masks(case: Case, image: Image | None, options: DataOptions, facts: CaseFac
             contents = replace(contents, renumbered=numbered_otherwise(first, layer))
         compared = raters[rating.structure] > 1 and not contents.overlaps
         facts.masks.append((number, contents, _checksum(layer) if compared else None))
+    return list(records.values())
 
 
 class _OverlapCounter:
@@ -223,16 +196,3 @@ def fingerprint(image: Image) -> bytes | None:
         for start in range(0, len(channel), _SLAB):
             digest.update(in_c_order(channel[start : start + _SLAB]).data)
     return digest.digest()[:16]
-
-
-@lru_cache(maxsize=256)
-def _as_text(contents: MaskContents) -> str:
-    values = (getattr(contents, each.name) for each in fields(contents))
-    return json.dumps([sorted(value) if isinstance(value, frozenset) else value for value in values], default=bool)
-
-
-@lru_cache(maxsize=256)
-def _from_text(text: str) -> MaskContents:
-    keys, palette, names, specks, plateaus, *rest = json.loads(text)
-    pairs = frozenset(map(tuple, palette))
-    return MaskContents(frozenset(keys), pairs, frozenset(names), frozenset(specks), frozenset(plateaus), *rest)

@@ -92,7 +92,7 @@ def inspect(
         if facts.read_as:
             case = replace(case, image=replace(case.image, form=facts.read_as))
         if facts.packed_masks and mask_bytes < _KEPT_MASK_BYTES:
-            mask_bytes += len(facts.packed_masks[1])
+            mask_bytes += sum(len(layer) for mask in facts.packed_masks[1] for layer in mask)
             case = replace(case, packed_masks=facts.packed_masks)
         cases[done - 1] = case
         survey.add(case, facts)

@@ -198,6 +198,9 @@ def _full_scale(top: float, lossy: bool) -> int:
 
 def _sizes(array: np.ndarray) -> dict[int, int]:
     """How many pixels hold each value, in order of value."""
+    top, marked = int(array.max(initial=0)), int(np.count_nonzero(array))
+    if not marked or (top and np.count_nonzero(array == top) == marked):  # as most masks are, and far quicker
+        return {value: size for value, size in [(0, array.size - marked), (top, marked)] if size}
     found: Counter[int] = Counter()
     for run_values, lengths in runs(array):
         values = np.unique(run_values)
