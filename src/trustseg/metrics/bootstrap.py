@@ -31,8 +31,9 @@ def bootstrap_intervals(
 
     def table(weights: np.ndarray) -> np.ndarray:
         """Compute (statistics, rows) from (rows, groups) counts of how often each group is drawn."""
-        rows = (statistics(np.repeat(cases, times[group])) for times in weights)
-        return np.array([[row[key] for key in keys] for row in rows], float).T
+        distinct, place = np.unique(weights, axis=0, return_inverse=True)  # a few groups give few distinct draws
+        rows = (statistics(np.repeat(cases, times[group])) for times in distinct)
+        return np.array([[row[key] for key in keys] for row in rows], float)[place.ravel()].T
 
     weights = np.array([np.bincount(random.integers(count, size=count), minlength=count) for _ in range(repeats)])
     tail = special.ndtr(math.sqrt(count / (count - 1)) * special.stdtrit(count - 1, _TAIL))

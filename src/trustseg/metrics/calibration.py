@@ -40,7 +40,13 @@ class CalibrationBins:
 
     @property
     def ece(self) -> float:
-        return float(np.abs(self.sums[1] - self.sums[2]).sum() / (self.pixels.sum() or np.nan))
+        return float(ece_of_sums(self.sums))
+
+
+def ece_of_sums(sums: np.ndarray) -> np.ndarray:
+    """The calibration error of each of (..., 3, BINS) `CalibrationBins.sums`. NaN without pixels."""
+    pixels = sums[..., 0, :].sum(-1)
+    return np.abs(sums[..., 1, :] - sums[..., 2, :]).sum(-1) / np.where(pixels > 0, pixels, np.nan)
 
 
 def ece(

@@ -11,10 +11,10 @@ import numpy as np
 from trustseg.errors import InputError
 from trustseg.metrics.bootstrap import bootstrap_intervals, share_interval
 from trustseg.metrics.by_class import CLASS_SCORES, VOLUMES
-from trustseg.metrics.calibration import CalibrationBins
+from trustseg.metrics.calibration import CalibrationBins, ece_of_sums
 from trustseg.metrics.ranking import aucref, aurc, referral_curve, risk_coverage_curve, share_caught
 from trustseg.metrics.scoring import CASE_MEANS, CaseScore
-from trustseg.metrics.undefined import Means, group_means, mean_of_defined, ratio
+from trustseg.metrics.undefined import Means, group_means, mean_of_defined, means_of_defined, ratio
 from trustseg.strict_json import plain
 
 BAD_SHARE = 0.2  # the "bad cases" are the worst fifth by soft Dice
@@ -123,7 +123,7 @@ def summarise(records: Iterable[Record], repeats: int = 1000) -> Summary:
 
 def headline_of(records: Sequence[Record]) -> Callable[[np.ndarray], dict[str, float]]:
     """Return a function from case indices to the main scores, for a bootstrap. Every record must have a soft Dice."""
-    return _Table(records, list(dict.fromkeys(name for record in records for name in record.scores))).headline
+    return _Table(records, list(dict.fromkeys(name for record in records for name in record.scores))).means
 
 
 def _structure(name: str, records: Sequence[Record], total: int, repeats: int) -> Summary:
@@ -140,18 +140,18 @@ class _Table:
     def __init__(self, records: Sequence[Record], structures: Sequence[str]) -> None:
         scores = [[record.scores.get(name, CaseScore()) for record in records] for name in structures]
         self.values = {key: np.array([[getattr(s, key) for s in row] for row in scores]) for key in CASE_MEANS}
-        self.by_class = {key: np.array([[s.over_classes(key) for s in row] for row in scores]) for key in CLASS_SCORES}
+        self.values |= {key: np.array([[s.over_classes(key) for s in row] for row in scores]) for key in CLASS_SCORES}
         self.undefined = VOLUMES if len({s.volume_unit for row in scores for s in row} - {""}) > 1 else ()
         for key in self.undefined:  # cubic millimetres and voxels have no mean
-            self.by_class[key][:] = math.nan
+            self.values[key][:] = math.nan
         if len({s.hd95_unit for row in scores for s in row} - {""}) > 1:
             self.values["hd95"][:] = math.nan
-        self._class_means = Means(np.array(list(self.by_class.values())))
+        self._means = Means(np.array(list(self.values.values())))
         self.bins = np.array([[_bins(record, name) for record in records] for name in structures])
         self.quality = np.nanmean(self.values["soft_dice"], axis=0)
         if all(record.scores.keys() <= set(structures) for record in records):
             self.quality = np.array([record.quality for record in records])
-        self.nested = np.array([mean_of_defined(row) for row in self.values["nested_soft_dice"].T])
+        self.nested = means_of_defined(self.values["nested_soft_dice"].T)
         self.groups = [record.group for record in records]
         self.everything = np.arange(len(records))
         self.expected = np.array([(record.expected_dice, *record.expected_dice_range) for record in records])
@@ -164,27 +164,20 @@ class _Table:
         if not np.isnan(patch_scores).any():
             self.orders["patch_score"] = patch_scores
 
-    def headline(self, cases: np.ndarray) -> dict[str, float]:
-        scores = {
-            key: mean_of_defined([mean_of_defined(row[cases]) for row in rows]) for key, rows in self.values.items()
-        }
+    def means(self, cases: np.ndarray) -> dict[str, float]:
+        """Return these cases' scores, each averaged over the cases and then over the structures."""
+        means = dict(zip(self.values, means_of_defined(self._means(cases)).tolist(), strict=True))
+        scores = {key: means.pop(key) for key in CASE_MEANS}
         scores["left_out_ratio"] = ratio(scores["left_out_model_dice"], scores["left_out_rater_dice"])
         pooled = np.tensordot(np.bincount(cases, minlength=len(self.groups)), self.bins, axes=(0, 1))
-        for column, key in enumerate(CALIBRATIONS):
-            scores[key] = mean_of_defined([CalibrationBins(sums).ece for sums in pooled[:, column]])
+        scores |= zip(CALIBRATIONS, means_of_defined(ece_of_sums(pooled).T).tolist(), strict=True)
         quality, order = self.quality[cases], self.orders["model"][cases]
         scores["aurc"] = aurc(1 - quality, order)
         nested = self.nested[cases]
         scores["nested_aurc"] = math.nan if np.isnan(nested).any() else aurc(1 - nested, order)
         scores["aucref"] = aucref(quality, order)
         scores["aucref_normalised"] = aucref(quality, order, normalised=True)
-        return scores
-
-    def means(self, cases: np.ndarray) -> dict[str, float]:
-        """Return these cases' main scores, and the means of those that are measured class by class."""
-        by_structure = self._class_means(cases)
-        over_structures = Means(by_structure)(np.arange(by_structure.shape[1]))
-        return self.headline(cases) | dict(zip(CLASS_SCORES, over_structures.tolist(), strict=True))
+        return scores | means
 
     def comparisons(self) -> dict[str, float]:
         """Score the review order beside a random order, a perfect one and that of the patch score."""
@@ -216,13 +209,12 @@ class _Table:
         self, scores: dict[str, float], intervals: dict[str, tuple[float, float]], total: int, **parts: Any
     ) -> Summary:
         pooled = zip(CALIBRATIONS, self.bins.sum(axis=(0, 1)), strict=True)
-        values = self.values | self.by_class
         return Summary(
             cases=len(self.groups),
             groups=len(set(self.groups)),
             scores=scores,
             intervals=intervals,
-            skipped={key: total - int((~np.isnan(rows)).any(axis=0).sum()) for key, rows in values.items()},
+            skipped={key: total - int((~np.isnan(rows)).any(axis=0).sum()) for key, rows in self.values.items()},
             referral={name: referral_curve(self.quality, order) for name, order in self.orders.items()},
             risk_coverage={name: risk_coverage_curve(1 - self.quality, order) for name, order in self.orders.items()},
             reliability={key: CalibrationBins(sums) for key, sums in pooled if sums.any()},

@@ -13,8 +13,14 @@ def mean_of_defined(values: ArrayLike) -> float:
     return float(defined.mean()) if defined.size else math.nan
 
 
+def means_of_defined(values: np.ndarray) -> np.ndarray:
+    """Take `mean_of_defined` along the last axis."""
+    counts = (~np.isnan(values)).sum(-1)
+    return np.nansum(values, -1) / np.where(counts > 0, counts, np.nan)
+
+
 class Means:
-    """Computes `mean_of_defined` along an array's last axis for resampled indices, quickly enough for a bootstrap."""
+    """Computes `means_of_defined` for resampled indices, quickly enough for a bootstrap."""
 
     def __init__(self, values: np.ndarray) -> None:
         self._both = np.stack([np.nan_to_num(values), ~np.isnan(values)])
