@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -17,7 +18,8 @@ def cases_of(groups, splits=None):
 
 
 def split(cases, digests=None, seed=0):
-    return {case.name: case.split for case in assign(cases, digests or {}, seed, [])}
+    cases = [replace(case, fingerprint=(digests or {}).get(case.name)) for case in cases]
+    return {case.name: case.split for case in assign(cases, seed, [])}
 
 
 @given(st.lists(st.integers(0, 12), min_size=1, max_size=40), st.integers(0, 99))

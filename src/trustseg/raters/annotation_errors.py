@@ -157,6 +157,8 @@ def _other_case(suspect: _Suspect, fits: dict[str, float], swapped_with: str | N
 
 def _fixes(mask: np.ndarray, others: np.ndarray) -> Iterator[tuple[str, str, np.ndarray]]:
     """Yield each known error: its kind, how to undo it, and the mask with it undone."""
+    from scipy import ndimage
+
     for axis in range(mask.ndim):
         how = ("top to bottom", "left to right")[axis] if mask.ndim == 2 else f"along axis {axis}"
         yield "flipped", f"flipped {how}", np.flip(mask, axis)
@@ -170,7 +172,7 @@ def _fixes(mask: np.ndarray, others: np.ndarray) -> Iterator[tuple[str, str, np.
     yield "inverted", "foreground and background are exchanged", np.where(mask == IGNORE, mask, mask == 0)
     offset = _best_offset(mask, others)
     if np.abs(offset).max() >= MIN_SHIFT:
-        yield "shifted", f"moved {_in_words(offset)}", _moved(mask, offset)
+        yield "shifted", f"moved {_in_words(offset)}", ndimage.shift(mask, offset, order=0)
 
 
 def _best_offset(mask: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -184,15 +186,6 @@ def _best_offset(mask: np.ndarray, others: np.ndarray) -> np.ndarray:
     overlap = signal.correlate(fixed[coarse].astype(float), moving[coarse].astype(float), method="fft")
     offsets = np.argwhere(overlap > overlap.max() - 0.5) - np.array(moving[coarse].shape) + 1
     return step * offsets[np.square(offsets).sum(axis=1).argmin()]
-
-
-def _moved(mask: np.ndarray, offset: np.ndarray) -> np.ndarray:
-    def window(steps: np.ndarray) -> tuple[slice, ...]:
-        return tuple(slice(max(step, 0), size + min(step, 0)) for step, size in zip(steps, mask.shape, strict=True))
-
-    moved = np.zeros_like(mask)
-    moved[window(offset)] = mask[window(-offset)]
-    return moved
 
 
 def _in_words(offset: np.ndarray) -> str:

@@ -77,7 +77,7 @@ class _StructureAuditor:
         self._objects += len(marks.sizes)
         self._unanimous += marks.unanimous
         if self._traits:
-            self._traits.add_objects(case, raters, marks)
+            self._traits.misses.add(case, raters, marks)
         if self._traits and self._finder:
             self._traits.add_votes(raters, *near)
         if mean < 1 and (len(self._disputed) < DISPUTED or mean <= self._disputed[-1].dice):

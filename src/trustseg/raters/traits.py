@@ -10,7 +10,7 @@ import numpy as np
 from trustseg.arrays import IGNORE, top_class
 from trustseg.metrics.undefined import ratio
 from trustseg.raters.agreement import RunningMean, stands_out
-from trustseg.raters.by_object import MarkedObjects, MissedObjects
+from trustseg.raters.by_object import MissedObjects
 from trustseg.raters.findings import RaterTraits
 from trustseg.raters.staple import fit_staple
 from trustseg.raters.vote_patterns import merge
@@ -26,7 +26,7 @@ class Traits:
         self._means: dict[tuple[str, str], RunningMean] = defaultdict(RunningMean)  # by rater and quantity
         self._pairs: dict[frozenset[str], RunningMean] = defaultdict(RunningMean)
         self._staple = _PooledStaple()
-        self._misses = MissedObjects()
+        self.misses = MissedObjects()
 
     def add(self, raters: Sequence[str], dice: np.ndarray, medians: np.ndarray, sizes: np.ndarray) -> None:
         for name, (with_others, peers), size in zip(raters, medians.tolist(), sizes.tolist(), strict=True):
@@ -36,9 +36,6 @@ class Traits:
                 self._means[name, quantity].add(value)
         for first, second in combinations(range(len(raters)), 2):
             self._pairs[frozenset((raters[first], raters[second]))].add(float(dice[first, second]))
-
-    def add_objects(self, case: str, raters: Sequence[str], marks: MarkedObjects) -> None:
-        self._misses.add(case, raters, marks)
 
     def add_votes(self, raters: Sequence[str], patterns: np.ndarray, weights: np.ndarray) -> None:
         """Add (R, P) patterns of votes for STAPLE, which needs three raters to tell whose error a disagreement is."""
@@ -57,7 +54,7 @@ class Traits:
         text = f"Agrees with the other raters at Dice {dice:.2f}, where they agree with each other at {peers:.2f}."
         if abs(size - 1) >= 0.1:
             text += f" Draws {size:.2f} times the mean area."
-        objects, misses = self._misses.of(name)
+        objects, misses = self.misses.of(name)
         why = f"{text if stands_out(shortfall.value, 1 - peers, shortfall) else ''} {misses}".strip()
         return RaterTraits(
             name, self._cases[name], dice, peers, size, sensitivity, specificity, bool(why), why, objects

@@ -2,13 +2,14 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
+from trustseg.arrays import IGNORE
 from trustseg.image import Image, ImageRef
 from trustseg.io.masks.mask import MaskRef
 from trustseg.study.options import DataOptions
@@ -49,6 +50,12 @@ class Codebook:
     others: int | None = None  # the class of everything else; None if nothing else may occur
     by_colour: bool = False  # read palette images by their colours, not their indices
     snap: bool = False  # in a blurred mask, a value counts as the nearest one listed
+
+    def renumbered(self, indices: Mapping[int, int]) -> "Codebook":
+        """The same codebook, with a new index for each class."""
+        indices = {**indices, IGNORE: IGNORE}
+        classes = {key: indices[index] for key, index in self.classes.items()}
+        return replace(self, classes=classes, others=None if self.others is None else indices[self.others])
 
 
 @dataclass(frozen=True, slots=True)

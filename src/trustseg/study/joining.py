@@ -6,9 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from trustseg.arrays import IGNORE
 from trustseg.io.names import unique_names
-from trustseg.study.cases import DEFAULT_STRUCTURE, Case, CheckedStudy, Codebook, Rating, Structure
+from trustseg.study.cases import DEFAULT_STRUCTURE, Case, CheckedStudy, Rating, Structure
 from trustseg.study.listing.raters import assign_raters
 from trustseg.study.loading import load_case
 from trustseg.study.options import class_name, label_key
@@ -32,7 +31,7 @@ def join_studies(
             names[added.name] = structures[at].name
             places[structures[at].name] = {added.classes[index]: place for index, place in indices.items()}
             labelled |= {(structures[at].name, indices[index]) for index in drawn[added.name]}
-            codebooks[structures[at].name] = _renumbered(study.codebooks[added.name], indices)
+            codebooks[structures[at].name] = study.codebooks[added.name].renumbered(indices)
         cases = []
         for case in study.cases:
             ratings = tuple(replace(rating, structure=names[rating.structure]) for rating in case.ratings)
@@ -51,7 +50,7 @@ def join_studies(
     cases = [
         replace(case, name=name) for case, name in zip(cases, _distinct([case.name for case in cases]), strict=True)
     ]
-    cases = join_groups(cases, {case.name: case.fingerprint for case in cases if case.fingerprint})
+    cases = join_groups(cases)
     anonymous = anonymous or any(study.anonymous for study in studies)
     problems: list[Problem] = []
     cases, raters = assign_raters(cases, anonymous, problems)
@@ -107,12 +106,6 @@ def _same_class(known: Structure, added: Structure, index: int) -> int | None:
 
 def _unnamed(structure: Structure, index: int) -> bool:
     return structure.classes[index] in (structure.name, class_name(str(structure.values[index])))
-
-
-def _renumbered(codebook: Codebook, indices: dict[int, int]) -> Codebook:
-    indices = indices | {IGNORE: IGNORE}
-    classes = {key: indices[index] for key, index in codebook.classes.items()}
-    return replace(codebook, classes=classes, others=None if codebook.others is None else indices[codebook.others])
 
 
 def _drawn_classes(study: CheckedStudy) -> dict[str, set[int]]:

@@ -10,7 +10,7 @@ from trustseg.io.masks.mask import MaskRef
 from trustseg.io.packed import unpack
 from trustseg.io.read import read_image
 from trustseg.runtime.disk_cache import DiskCache
-from trustseg.study.cases import Case, CheckedStudy, Codebook, LoadedCase, OnDemand, Rating
+from trustseg.study.cases import Case, CheckedStudy, LoadedCase, OnDemand, Rating
 from trustseg.study.decoded import study_key
 from trustseg.study.labels.values import classes_in_box, read_layers
 
@@ -26,13 +26,8 @@ def load_case(study: CheckedStudy, case: Case, cache: DiskCache | None = None) -
     content = cache.get(key) if cache and cache.touch(key) else None
     image = read_image(case.image) if content is None else replace(unpack(content), source=case.image)
     packed = case.packed_masks[1] if case.packed_masks and case.packed_masks[0] == key else None
-    options, known = case.reading or (study.options, study.codebooks)
-    codebooks = {
-        structure.name: known.get(structure.name)
-        or Codebook({str(value): index for index, value in enumerate(structure.values)})
-        for structure in study.structures
-    }
-    rated = {name: np.zeros(len(study.raters), dtype=bool) for name in codebooks}
+    options, codebooks = case.reading or (study.options, study.codebooks)
+    rated = {structure.name: np.zeros(len(study.raters), dtype=bool) for structure in study.structures}
     by_file: dict[MaskRef, list[Rating]] = {}
     for rating in case.ratings:
         by_file.setdefault(rating.mask, []).append(rating)
@@ -43,12 +38,7 @@ def load_case(study: CheckedStudy, case: Case, cache: DiskCache | None = None) -
         for layer in map(unpack, packed[number]) if packed else read_layers(ref, image, options):
             for rating in ratings:
                 row = int(rated[rating.structure][: study.raters.index(rating.rater)].sum())
-                classes, outside = classes_in_box(layer, codebooks[rating.structure], ref)
-                box = layer.box
-                if outside:
-                    classes = layer.uncropped(classes, outside)
-                    box = tuple(slice(0, side) for side in shape)
-                pieces[rating.structure].append((row, box, classes))
+                pieces[rating.structure].append((row, *classes_in_box(layer, codebooks[rating.structure], ref)))
     drawn = OnDemand({name: partial(_assemble, pieces[name], (rated[name].sum(), *shape)) for name in rated})
     return LoadedCase(case, image, drawn, rated)
 

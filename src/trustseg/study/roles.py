@@ -113,7 +113,7 @@ def with_fair_splits(study: CheckedStudy, trained: Set[int] = frozenset()) -> Ch
         }
         free = [case for case in spread_over_groups(cases) if case.split == "train" and case.group not in unfit]
         groups = list(dict.fromkeys(case.group for case in free))
-        held = groups[: len(groups) // _CORRECTED_FOR_EACH_HELD_OUT]
+        held = set(groups[: len(groups) // _CORRECTED_FOR_EACH_HELD_OUT])
         cases = [replace(case, split="val") if case.group in held else case for case in cases]
     return replace(study, cases=tuple(cases))
 

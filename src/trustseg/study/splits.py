@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
 
@@ -34,17 +34,18 @@ def only_split(cases: Sequence[Case], split: str, seed: int, source: str, proble
     """The cases of one split, exactly as `inspect` would assign them with this seed."""
     name = split_name(split)
     if name and not _is_settled(cases, name):
-        digests = {}
-        for case in cases:
-            with suppress(InputError):
-                if digest := fingerprint(read_image(case.image)):
-                    digests[case.name] = digest
-        cases = assign(cases, digests, seed, problems)
+        cases = assign([_with_fingerprint(case) for case in cases], seed, problems)
     chosen = [case for case in cases if name and case.split == name]
     if not chosen:
         existing = some(sorted({case.split for case in cases if case.split})) or "train, val, test"
         raise InputError(f"{source} has no cases in the split '{split}'.", f"Choose one of: {existing}.")
     return chosen
+
+
+def _with_fingerprint(case: Case) -> Case:
+    with suppress(InputError):
+        return replace(case, fingerprint=fingerprint(read_image(case.image)))
+    return case
 
 
 def _is_settled(cases: Sequence[Case], split: str) -> bool:
@@ -55,12 +56,12 @@ def _is_settled(cases: Sequence[Case], split: str) -> bool:
     return None not in listed
 
 
-def assign(cases: Sequence[Case], digests: Mapping[str, bytes], seed: int, problems: list[Problem]) -> list[Case]:
-    """Give every case a split. Cases of one group, or with the same pixels (`digests`, by case), stay together.
+def assign(cases: Sequence[Case], seed: int, problems: list[Problem]) -> list[Case]:
+    """Give every case a split. Cases of one group, or with the same fingerprint, stay together.
 
     The result does not depend on the order of the cases, and adding cases moves few of the others.
     """
-    units = tied_groups(cases, digests)
+    units = _tied_groups(cases)
     listed = {case.split for case in cases} - {None}
     by_unit = {units[case.group]: case.split for case in cases if case.split}
     by_group = {case.group: case.split for case in cases if case.split}
@@ -84,21 +85,16 @@ def assign(cases: Sequence[Case], digests: Mapping[str, bytes], seed: int, probl
     return [replace(case, split=split) for case, split in zip(cases, splits, strict=True)]
 
 
-def join_groups(cases: Sequence[Case], digests: Mapping[str, bytes]) -> list[Case]:
-    """Give each case its fingerprint, and make one group of the groups that share an image."""
-    units = tied_groups(cases, digests)
+def join_groups(cases: Sequence[Case]) -> list[Case]:
+    """Make one group of the groups that share an image."""
+    units = _tied_groups(cases)
     return [
-        replace(
-            case,
-            group=units[case.group],
-            fingerprint=digests.get(case.name),
-            joined_from=None if units[case.group] == case.group else case.group,
-        )
+        replace(case, group=units[case.group], joined_from=None if units[case.group] == case.group else case.group)
         for case in cases
     ]
 
 
-def tied_groups(cases: Sequence[Case], digests: Mapping[str, bytes]) -> dict[str, str]:
+def _tied_groups(cases: Sequence[Case]) -> dict[str, str]:
     """Map each group to the first of the groups that duplicate images tie it to."""
     parent = {case.group: case.group for case in cases}
 
@@ -109,8 +105,8 @@ def tied_groups(cases: Sequence[Case], digests: Mapping[str, bytes]) -> dict[str
 
     owners: dict[bytes, str] = {}
     for case in cases:
-        if case.name in digests:
-            low, high = sorted((root(case.group), root(owners.setdefault(digests[case.name], case.group))))
+        if case.fingerprint:
+            low, high = sorted((root(case.group), root(owners.setdefault(case.fingerprint, case.group))))
             parent[high] = low
     return {group: root(group) for group in parent}
 
@@ -158,7 +154,7 @@ def deal(cases: Sequence[Case], allowed: Sequence[Set[str]], source: str) -> dic
 
     Groups that share an image stay together. The order of the cases plays no part.
     """
-    units = tied_groups(cases, _fingerprints(cases))
+    units = _tied_groups(cases)
     sizes = Counter(units[case.group] for case in cases)
     members = defaultdict[str, set[str]](set)
     fold_of = dict[str, int]()
@@ -176,15 +172,11 @@ def deal(cases: Sequence[Case], allowed: Sequence[Set[str]], source: str) -> dic
     return fold_of
 
 
-def _fingerprints(cases: Sequence[Case]) -> dict[str, bytes]:
-    return {case.name: case.fingerprint for case in cases if case.fingerprint}
-
-
 def make_folds(study: CheckedStudy, folds: int) -> list[CheckedStudy]:
     """Split the study anew for each fold. Every case is in test once, and val is cut from the rest."""
     fold_of = deal(study.cases, [{case.group for case in study.cases}] * folds, study.source)
     studies = []
     for fold in range(folds):
         cases = [replace(case, split="test" if fold_of[case.group] == fold else "train") for case in study.cases]
-        studies.append(replace(study, cases=tuple(assign(cases, _fingerprints(cases), fold, []))))
+        studies.append(replace(study, cases=tuple(assign(cases, fold, []))))
     return studies

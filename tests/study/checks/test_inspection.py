@@ -7,6 +7,9 @@ import pytest
 from study_samples import clean, files, found, look, manifest, noise, outline, save, square, study_of
 
 from trustseg.errors import InputError
+from trustseg.image import ImageRef
+from trustseg.study.cases import Case
+from trustseg.study.checks import near_duplicates
 from trustseg.study.checks.near_duplicates import thumbnail
 from trustseg.study.loading import load_case
 
@@ -179,6 +182,17 @@ def test_frames_of_one_video_must_share_a_group_and_a_split(tmp_path, second, ki
     rows = (f"{n}.png,m{n}.png,{place}" for n, place in enumerate(["p0,val", second, "p2,train", "p3,val"]))
     warnings = found(look(manifest(tmp_path, "image,mask,group,split", *rows)), "warning")
     assert [kind for kind, _, _ in warnings] == kinds
+
+
+def test_a_large_split_is_sampled_for_near_identical_images_and_says_so(monkeypatch):
+    cases = [
+        Case(f"{split}{n}", ImageRef(()), (), f"{split}{n}", split) for split in ("train", "test") for n in range(9)
+    ]
+    thumbnails = {case.name: thumbnail(noise(int(case.name[-1]), (1, 32, 32))) for case in cases}
+    (whole,) = near_duplicates.near_identical(cases, thumbnails)
+    monkeypatch.setattr(near_duplicates, "_MOST_COMPARED", 4)
+    (sampled,) = near_duplicates.near_identical(cases, thumbnails)
+    assert whole.cause.startswith("9 images in test") and sampled.cause.startswith("In a sample of 1 in 3, 3 images")
 
 
 def test_photos_through_one_lens_are_not_near_identical():

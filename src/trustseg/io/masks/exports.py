@@ -103,7 +103,8 @@ def _find_item(export: Export, ref: MaskRef, image: Image) -> str:
     alike = export.items.get(name_stem(wanted.name), {})
     ending = wanted.parts[::-1]
     shared = {item: max(shared_start(name.split("/")[::-1], ending) for name in names) for item, names in alike.items()}
-    best = [item for item, count in shared.items() if count == max(shared.values())]
+    most = max(shared.values(), default=0)
+    best = [item for item, count in shared.items() if count == most]
     if len(best) == 1:
         return best[0]
     if best:

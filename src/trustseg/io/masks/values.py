@@ -1,5 +1,6 @@
 """Stored pixels to label values: palettes, colours, transparency and floating point."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -69,6 +70,24 @@ def runs(array: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         slab = flat[part]
         starts = np.concatenate([[0], np.flatnonzero(slab[1:] != slab[:-1]) + 1])
         yield slab[starts], np.diff(starts, append=slab.size)
+
+
+def value_sizes(array: np.ndarray) -> dict[int, int]:
+    """How many pixels hold each whole number, in order of value."""
+    top, marked = int(array.max(initial=0)), int(np.count_nonzero(array))
+    if not marked or (top and np.count_nonzero(array == top) == marked):  # as in most masks, and far quicker
+        return {value: size for value, size in [(0, array.size - marked), (top, marked)] if size}
+    found: Counter[int] = Counter()
+    for run_values, lengths in runs(array):
+        values = np.unique(run_values)
+        sizes = np.bincount(values.searchsorted(run_values), lengths).astype(int)
+        found.update(dict(zip(values.tolist(), sizes.tolist(), strict=True)))
+    return dict(sorted(found.items()))
+
+
+def colour_key(packed: int) -> str:
+    """Spell a colour 0xRRGGBB as a label map does: a grey by its level, and any other by its hexadecimal code."""
+    return str(packed & 255) if packed == (packed & 255) * 0x010101 else f"#{packed:06x}"
 
 
 def look_up(array: np.ndarray, values: Sequence[int], results: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from trustseg.io.limits import MAX_CLASSES
 from trustseg.io.masks.mask import RawMask
 from trustseg.io.masks.plain import read_picture_mask
 from trustseg.io.masks.read import segment_names
-from trustseg.io.masks.values import from_channels, from_numbers, runs
+from trustseg.io.masks.values import colour_key, from_channels, from_numbers, runs
 from trustseg.io.read import format_module, read_image
 from trustseg.io.sniff import PICTURES, TITLES, identify, reading
 
@@ -76,8 +76,8 @@ class Output:
     def keys(self, by_colour: bool = False) -> list[str]:
         """Spell each of `values` as a study's codebook does. `by_colour` reads a palette's colours, not its indices."""
         if by_colour and self.palette:
-            return [_colour_key(self.palette.get(value, 0)) for value in self.values]
-        return [_colour_key(value) if self.colour else str(value) for value in self.values]
+            return [colour_key(self.palette.get(value, 0)) for value in self.values]
+        return [colour_key(value) if self.colour else str(value) for value in self.values]
 
     def contents(self, by_colour: bool = False) -> Contents:
         if self.array.dtype.kind == "f":
@@ -180,8 +180,3 @@ def _from_tiff(array: np.ndarray, path: Path, ndim: int | None) -> Output:
     if ndim != 3 and array.ndim == 3 and array.dtype == np.uint8 and (len(array) == 3 or opaque) and array.max() > 1:
         return _from_picture(from_channels(array[:3], None, path), path)
     return replace(Output.of(path, array), columns_first=False)
-
-
-def _colour_key(packed: int) -> str:
-    """A grey goes by its level, and any other colour by its hexadecimal code."""
-    return str(packed & 255) if packed == (packed & 255) * 0x010101 else f"#{packed:06x}"

@@ -53,10 +53,10 @@ class CaseFacts:
 def facts_of(cases: Sequence[Case], options: DataOptions) -> Iterator[CaseFacts]:
     """Yield each case's facts: from the cache if its files are unchanged, or else by reading them on all processors."""
     cache = DiskCache.open()
-    jobs = [(case, pixels_key(case, options)) for case in cases]
-    keys = [key and _facts_key(case, key) for case, key in jobs]
+    pixels = [pixels_key(case, options) if cache.folder else None for case in cases]
+    keys = [key and _facts_key(case, key) for case, key in zip(cases, pixels, strict=True)]
     examine = partial(_examine, options, bool(cache.folder))
-    return map(unpack, cache.contents(examine, jobs, keys, all(map(in_files, cases))))
+    return map(unpack, cache.contents(examine, cases, keys, all(map(in_files, cases))))
 
 
 def with_form(case: Case) -> Case:
@@ -69,9 +69,10 @@ def _facts_key(case: Case, pixels: str) -> str:
     return key_of("facts", pixels, [rating.structure for rating in case.ratings], mask_numbers(case))
 
 
-def _examine(options: DataOptions, caching: bool, job: tuple[Case, str | None]) -> Made:
+def _examine(options: DataOptions, caching: bool, case: Case) -> Made:
     """Read one case. One with an error is not kept, since its cause may pass, as a lack of memory does."""
-    case, key = with_form(job[0]), job[1]
+    key = pixels_key(case, options)
+    case = with_form(case)
     facts = CaseFacts(read_as=case.image.form)
     image = _image(case, facts)
     records = _masks(case, image, options, facts, record=bool(key))

@@ -91,15 +91,14 @@ def inspect(
     for done, (case, facts) in enumerate(zip(cases, facts_of(cases, options), strict=True), 1):
         if facts.read_as:
             case = replace(case, image=replace(case.image, form=facts.read_as))
-        if facts.packed_masks and mask_bytes < _KEPT_MASK_BYTES:
-            mask_bytes += sum(len(layer) for mask in facts.packed_masks[1] for layer in mask)
-            case = replace(case, packed_masks=facts.packed_masks)
-        cases[done - 1] = case
+        packed = facts.packed_masks if mask_bytes < _KEPT_MASK_BYTES else None
+        mask_bytes += sum(len(layer) for mask in packed[1] for layer in mask) if packed else 0
+        cases[done - 1] = replace(case, fingerprint=facts.digest, packed_masks=packed)
         survey.add(case, facts)
         counting(progress, "Checking")(done, len(cases))
     if split is None:
-        cases = splits.assign(cases, survey.digests, seed, problems)
-    cases = splits.join_groups(cases, survey.digests)
+        cases = splits.assign(cases, seed, problems)
+    cases = splits.join_groups(cases)
     survey.compare(cases)
     if not anonymous and options.raters is None and survey.disjoint and all(survey.disjoint):
         problems.append(panel.raters_are_structures(cases))

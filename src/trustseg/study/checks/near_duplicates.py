@@ -1,5 +1,6 @@
 """Images that are nearly the same picture, such as frames of one video or a copy that was saved again."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 
@@ -12,6 +13,7 @@ from trustseg.study.problems import Problem, count, every, some
 _SIDES = {2: 32, 3: 10}  # of a thumbnail, by the image's dimensions
 _NEAR = 0.75  # the correlation of two thumbnails from which they show the same picture
 _LARGE = 2**18  # pixels
+_MOST_COMPARED = 4000  # images of one held-out split; with all, the time would grow with the square of the study
 _BLOCK = 512  # images compared at a time
 _SPLITS = ("train", "val", "calibration", "test")
 
@@ -42,11 +44,14 @@ def near_identical(cases: Sequence[Case], thumbnails: Mapping[str, np.ndarray]) 
     splits = {split: [case for case in usable if case.split == split] for split in _SPLITS}
     problems = []
     for first, second in [*combinations(_SPLITS, 2), ("val", "val"), ("calibration", "calibration")]:
-        if not (pairs := list(near_pairs(splits[second], splits[first], thumbnails))):
+        step = math.ceil(len(splits[second]) / _MOST_COMPARED) or 1
+        if not (pairs := list(near_pairs(splits[second][::step], splits[first], thumbnails))):
             continue
         named = dict.fromkeys(" and ".join(sorted(case.name for case in pair)) for pair in pairs)
         examples = some(named, 3)
         cause = f"{count(len(pairs), 'image')} in {second} {'has' if len(pairs) == 1 else 'have'} a near-identical one"
+        if step > 1:
+            cause = f"In a sample of 1 in {step}, {cause}"
         fix = "If they are frames of one video or scans of one patient, give them one group"
         if first == second:
             kind = "near-identical images in val"

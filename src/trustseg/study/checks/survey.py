@@ -54,7 +54,6 @@ class CrossCaseChecks:
     problems: list[Problem]
     masks: dict[str, MasksByContents] = field(default_factory=dict)  # by the structure they were listed under
     positions: Positions = field(default_factory=dict)
-    digests: dict[str, bytes] = field(default_factory=dict)  # by case; blank and unreadable images have none
     disjoint: list[bool] = field(default_factory=list)  # for each case in which three raters mark something
     _forms: dict[str, tuple[int, int]] = field(default_factory=dict)  # by case: dimensions and channels
     _eight_bit: set[str] = field(default_factory=set)  # cases
@@ -70,8 +69,8 @@ class CrossCaseChecks:
         if facts.disjoint is not None:
             self.disjoint.append(facts.disjoint)
         self._any_ct |= facts.ct
-        if facts.digest and facts.thumbnail is not None:
-            self.digests[case.name], self.thumbnails[case.name] = facts.digest, facts.thumbnail
+        if facts.thumbnail is not None:
+            self.thumbnails[case.name] = facts.thumbnail
         for severity, kind, cause, fix, number in facts.problems:
             self._report(severity, kind, cause, fix, case, None if number is None else case.ratings[number])
         for rating in case.ratings:
@@ -93,8 +92,8 @@ class CrossCaseChecks:
         self.problems += self._copies.problems() + near_identical(cases, self.thumbnails)
         alike: dict[bytes, list[Case]] = {}
         for case in cases:
-            if case.name in self.digests:
-                alike.setdefault(self.digests[case.name], []).append(case)
+            if case.fingerprint:
+                alike.setdefault(case.fingerprint, []).append(case)
         for first, *others in alike.values():
             for case in others:
                 cause = f"{case.image} has the same pixels as case {first.name}"

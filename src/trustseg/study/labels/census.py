@@ -345,9 +345,8 @@ class LabelCensus:
         white_is_a_class = codebook.classes.get("255", IGNORE) != IGNORE
         kinds = [contents for contents in self._found if contents.inverted and contents.keys]
         kinds = [contents for contents in kinds if white_is_a_class or not contents.on_white]
-        if not kinds:
+        if not (inverted := list(self._where(set(kinds).__contains__))):
             return
-        inverted = list(self._where(kinds.__contains__))
         by_rater = Counter(rating.rater for _, rating in inverted)
         drawn = Counter(rating.rater for _, rating in self._where(lambda contents: bool(contents.keys)))
         habitual = {rater for rater in by_rater if by_rater[rater] > drawn[rater] / 2}

@@ -202,7 +202,7 @@ def _renumbered(source: LabelMapping, structure: Structure, census: LabelCensus)
     names = {label_key(name): index for index, name in enumerate(structure.classes)}
     values = {value: index for index, value in enumerate(structure.values)}
     declared = source.structure
-    indices = {0: 0, IGNORE: IGNORE}
+    indices = {0: 0}
     for index, (name, value) in enumerate(zip(declared.classes[1:], declared.values[1:], strict=True), 1):
         if label_key(name) in names:
             indices[index] = names[label_key(name)]
@@ -214,9 +214,7 @@ def _renumbered(source: LabelMapping, structure: Structure, census: LabelCensus)
             indices[index] = IGNORE
             cause = f"The model has no class '{name}'; its classes are {every(structure.classes)}."
             census.report("error", "label map", cause, "Use the model's names, or list the value under ignore.")
-    book = source.codebook
-    classes = {key: indices[index] for key, index in book.classes.items()}
-    return replace(book, classes=classes, others=None if book.others is None else indices[book.others])
+    return source.codebook.renumbered(indices)
 
 
 def _model_values(structure: Structure, census: LabelCensus) -> Codebook:

@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from trustseg.errors import InputError
 from trustseg.image import Image
 from trustseg.io.masks.mask import MaskRef, OverlapError, RawMask
 from trustseg.io.masks.read import read_mask
-from trustseg.io.masks.values import look_up, runs
+from trustseg.io.masks.values import colour_key, look_up, value_sizes
 from trustseg.study.cases import Codebook
 from trustseg.study.options import DataOptions, is_colour, is_number, label_key
 
@@ -39,7 +38,7 @@ class Layer:
         """What each value stands for, spelt as `label_key` does."""
         names, palette = self.mask.names or {}, self.mask.palette if by_colour else None
         if palette or self.mask.colour:
-            return [_colour_key(palette.get(value, 0) if palette else value) for value in self.values]
+            return [colour_key(palette.get(value, 0) if palette else value) for value in self.values]
         return [label_key(names[value]) if value in names else str(value) for value in self.values]
 
     def is_blurred(self) -> bool:
@@ -56,7 +55,7 @@ class Layer:
         """Find the foreground values that were drawn in a blurred mask: those that cover even areas."""
         plane, even = self._fullest_plane()
         keys = dict(zip(self.values, self.keys(by_colour=True), strict=True))
-        areas = Counter({keys[value]: size for value, size in _sizes(plane[even]).items()})
+        areas = Counter({keys[value]: size for value, size in value_sizes(plane[even]).items()})
         areas = Counter({key: size for key, size in areas.items() if not is_same_shade(key, "0")})
         return distinct_shades(key for key, size in areas.most_common() if size >= _PLATEAU_SHARE * areas.total())
 
@@ -112,8 +111,6 @@ def read_layers(ref: MaskRef, image: Image, options: DataOptions) -> Iterator[La
     try:
         mask = read_mask(ref, image)
     except OverlapError as overlap:
-        if not overlap.names:
-            raise
         for name in overlap.names:
             yield replace(_layer(read_mask(replace(ref, segment=name), image), ref, options), overlaps=True)
     else:
@@ -122,11 +119,11 @@ def read_layers(ref: MaskRef, image: Image, options: DataOptions) -> Iterator[La
 
 def to_classes(layer: Layer, codebook: Codebook, ref: MaskRef) -> np.ndarray:
     """Turn a layer's values into (*spatial) uint8 class indices."""
-    return layer.uncropped(*classes_in_box(layer, codebook, ref))
+    return layer.uncropped(classes_in_box(layer, codebook, ref)[1])
 
 
-def classes_in_box(layer: Layer, codebook: Codebook, ref: MaskRef) -> tuple[np.ndarray, int]:
-    """Turn a layer's values into the class indices inside its box, and the one class of everything outside."""
+def classes_in_box(layer: Layer, codebook: Codebook, ref: MaskRef) -> tuple[Box, np.ndarray]:
+    """Turn a layer's values into a box of the image, outside which all is background, and the class indices in it."""
     keys = layer.keys(codebook.by_colour)
     classes = [codebook.classes.get(key, codebook.others) for key in keys]
     if not keys:
@@ -140,14 +137,12 @@ def classes_in_box(layer: Layer, codebook: Codebook, ref: MaskRef) -> tuple[np.n
     result = in_c_order(look_up(layer.mask.array, layer.values, indices))
     if layer.mask.ignored is not None:
         result[layer.mask.ignored] = IGNORE
-    return result, int(indices[layer.values.index(0)]) if result.shape != layer.shape else 0
+    if result.shape != layer.shape and (outside := indices[layer.values.index(0)]):
+        return (), layer.uncropped(result, outside)
+    return layer.box, result
 
 
 def _layer(mask: RawMask, ref: MaskRef, options: DataOptions) -> Layer:
-    if mask.array.dtype.kind == "f" and not np.isfinite(mask.array).all():
-        raise InputError(f"{ref.path} holds NaN or infinity.", "Export it with whole numbers, and 0 for background.")
-    if mask.array.dtype.kind == "b":
-        mask = replace(mask, array=mask.array.view(np.uint8))
     if options.threshold is not None and (not mask.names or mask.array.dtype.kind == "f"):
         ignore = [] if mask.names else [value for value in options.ignore if isinstance(value, int)]
         mask = replace(_cut(mask, options.threshold, ignore), names=mask.names)
@@ -161,7 +156,7 @@ def _layer(mask: RawMask, ref: MaskRef, options: DataOptions) -> Layer:
     if array.size >= CROP_FROM and mask.ignored is None:
         box = bounding_box(array, margin=1) or (slice(0, 1),) * array.ndim
     inside = array if array[box].shape == array.shape else array[box].copy("K")
-    sizes = _sizes(inside)
+    sizes = value_sizes(inside)
     if inside is not array:
         sizes[0] += array.size - inside.size
     return Layer(replace(mask, array=inside), box, array.shape, tuple(sizes), tuple(sizes.values()))
@@ -180,7 +175,7 @@ def _cut(mask: RawMask, threshold: float, ignore: list[int]) -> RawMask:
         ignored |= mask.ignored
     top = float(array.max(where=~ignored, initial=0))
     level = threshold
-    if threshold < 1 and array.dtype.kind != "f" and not mask.lossy and len(_sizes(array[~ignored])) <= 2:
+    if threshold < 1 and array.dtype.kind != "f" and not mask.lossy and len(value_sizes(array[~ignored])) <= 2:
         level = max(top, 1)  # already clean, whichever value it uses
     elif threshold < 1:
         level *= _full_scale(top, mask.lossy)
@@ -194,19 +189,6 @@ def _full_scale(top: float, lossy: bool) -> int:
     if top > 300:
         return 65535
     return 255 if top > 1.5 or lossy else 1
-
-
-def _sizes(array: np.ndarray) -> dict[int, int]:
-    """How many pixels hold each value, in order of value."""
-    top, marked = int(array.max(initial=0)), int(np.count_nonzero(array))
-    if not marked or (top and np.count_nonzero(array == top) == marked):  # as most masks are, and far quicker
-        return {value: size for value, size in [(0, array.size - marked), (top, marked)] if size}
-    found: Counter[int] = Counter()
-    for run_values, lengths in runs(array):
-        values = np.unique(run_values)
-        sizes = np.bincount(values.searchsorted(run_values), lengths).astype(int)
-        found.update(dict(zip(values.tolist(), sizes.tolist(), strict=True)))
-    return dict(sorted(found.items()))
 
 
 def _nearest(keys: list[str], codebook: Codebook) -> list[int | None]:
@@ -231,8 +213,3 @@ def distinct_shades(keys: Iterable[str]) -> list[str]:
 
 def _point(key: str) -> tuple[int, ...]:
     return tuple(bytes.fromhex(key[1:])) if is_colour(key) else (int(key),) * 3
-
-
-@lru_cache(maxsize=1024)
-def _colour_key(packed: int) -> str:
-    return label_key(f"#{packed:06x}")

@@ -163,7 +163,8 @@ class _Finder:
         exact = [path for path in candidates if folded(stem(path)) == folded(stem(wanted.name))]
         uploaded = candidates if entry.image != entry.stored else []  # uploading drops spaces and punctuation
         scores = {path: _closeness(path, wanted, entry.mask.path) for path in exact or uploaded}
-        return [path for path, score in scores.items() if score == max(scores.values())]
+        best = max(scores.values(), default=None)
+        return [path for path, score in scores.items() if score == best]
 
     def _named(self, name: str) -> list[Path]:
         if self._by_stem is None:
