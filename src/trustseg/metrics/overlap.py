@@ -167,4 +167,4 @@ def _soft_overlaps(
 
 def areas(marked: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     """Count the marked pixels in each row of (rows, n) bool, or sum their weights."""
-    return np.array([np.count_nonzero(row) if weights is None else weights[row].sum() for row in marked])
+    return np.array([np.count_nonzero(row) for row in marked]) if weights is None else marked @ weights
