@@ -25,9 +25,9 @@ import trustseg
 from trustseg.metrics import aurc
 
 REDRAWS = 1000
-BRIEFLY = (  # the memory of a reader's two networks, side by side, doesn't depend on how long they train
-    "import runpy; from trustseg.training import loop, reader, side_by_side; loop._CHECKS = (); "
-    "reader._MOST_PIXELS, reader._LEAST_STEPS, side_by_side._WORTH_PIXELS = 2e5, 1, 0; "
+BRIEFLY = (  # the memory of a reader's networks doesn't depend on how long they train
+    "import runpy; from trustseg.training import loop, reader; loop._CHECKS = (); "
+    "reader._MOST_PIXELS, reader._LEAST_STEPS = 2e5, 1; "
     "runpy.run_module('trustseg', run_name='__main__')"
 )
 HEADER = ["Outputs", "Order", "Gain in the weakest class's Dice", "Gain in mean Dice"]

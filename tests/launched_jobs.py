@@ -24,6 +24,7 @@ from trustseg.training.distributed import joined
 from trustseg.training.loop import Loop
 from trustseg.training.new_network import new_source
 from trustseg.training.run import decode
+from trustseg.training.stepping import seed_step
 
 CPU = torch.device("cpu")
 TRAINING_MODE = "trustseg.training.loop._training_mode"
@@ -114,11 +115,11 @@ def hurried(words):
 
     def slow(*arguments):
         now[0] += 3600 if current_launch().rank else 2
-        return training_batch(*arguments)
+        seed_step(*arguments)
 
     with (
         mock.patch("time.monotonic", lambda: now[0]),
         mock.patch("trustseg.cli.STARTED", now[0]),
-        mock.patch("trustseg.training.loop.training_batch", slow),
+        mock.patch("trustseg.training.loop.seed_step", slow),
     ):
         command(words)

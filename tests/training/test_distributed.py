@@ -31,7 +31,7 @@ from trustseg.workflows.train import _plan
 
 COMMAND = "launched_jobs:command"
 FROZEN = "launched_jobs:command_with_frozen_norms"
-STEP = "trustseg.training.loop.training_batch"
+STEP = "trustseg.training.loop.seed_step"
 CHANGES = {"rotation": 30, "zoom": 0.2, "shift": 0.1, "intensity": 0.2}
 EXACT = {
     "default": {},

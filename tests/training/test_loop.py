@@ -18,6 +18,7 @@ from trustseg.outputs.folder import output_folder
 from trustseg.plan.config import check_config
 from trustseg.study.checks.inspection import inspect
 from trustseg.training.batches import cut, training_batch
+from trustseg.training.stepping import seed_step
 from trustseg.training.time_limit import Reserve
 from trustseg.trust.novelty import image_summary
 from trustseg.workflows.train import train_with
@@ -149,7 +150,7 @@ def test_the_clock_shortens_training_or_is_overrun_but_leaves_every_calibration_
     study, tmp_path, monkeypatch, slowed, caplog, case, late
 ):
     monkeypatch.setattr(ONCE_AN_IMAGE, slowed(image_summary, case))
-    monkeypatch.setattr("trustseg.training.loop.training_batch", slowed(training_batch, 15))
+    monkeypatch.setattr("trustseg.training.loop.seed_step", slowed(seed_step, 15))
     model = trustseg.train(study, out=tmp_path, minutes=20, config=TINY)
     assert model.assessor.results.groups == 15 and "misses at most 10%" in " ".join(model.promises())
     assert (time.monotonic() > 20 * 60) == ("past --minutes" in caplog.text) == late
@@ -159,14 +160,14 @@ def test_the_clock_shortens_training_or_is_overrun_but_leaves_every_calibration_
 def test_a_slow_source_is_validated_on_fewer_cases(study, tmp_path, monkeypatch, slowed, seconds, cases):
     """Each of the eight validations has 7.5 s, from the end of its first case."""
     monkeypatch.setattr("trustseg.training.validation.cut", slowed(cut, seconds))
-    monkeypatch.setattr("trustseg.training.loop.training_batch", slowed(training_batch, 6))
+    monkeypatch.setattr("trustseg.training.loop.seed_step", slowed(seed_step, 6))
     trustseg.train(study, out=tmp_path, minutes=20, config=TINY)
     assert {int(row["val_cases"]) for row in read_rows(tmp_path / "history.csv")} == {cases}
 
 
 def test_too_few_minutes_stop_early_and_name_a_time_that_works(small, tmp_path, monkeypatch, slowed):
     step = 30
-    monkeypatch.setattr("trustseg.training.loop.training_batch", slowed(training_batch, step))
+    monkeypatch.setattr("trustseg.training.loop.seed_step", slowed(seed_step, step))
     with pytest.raises(trustseg.InputError, match=f"--minutes 3 can't yield a model.*a step takes {step} s") as stopped:
         trustseg.train(small, out=tmp_path, minutes=3, config=TINY)
     assert time.monotonic() <= 3 * step
@@ -178,7 +179,7 @@ def test_too_few_minutes_stop_early_and_name_a_time_that_works(small, tmp_path, 
 def test_a_timed_run_that_has_learned_nothing_is_not_calibrated(small, tmp_path, monkeypatch, slowed):
     evidence = Tms.evidence
     monkeypatch.setattr(Tms, "evidence", lambda self, output: evidence(self, output - 200))
-    monkeypatch.setattr("trustseg.training.loop.training_batch", slowed(training_batch, 2))
+    monkeypatch.setattr("trustseg.training.loop.seed_step", slowed(seed_step, 2))
     with pytest.raises(trustseg.InputError, match="Run again with --minutes"):
         trustseg.train(small, out=tmp_path, minutes=1, config=TINY)
     assert not list(tmp_path.glob("*.safetensors"))
@@ -187,11 +188,11 @@ def test_a_timed_run_that_has_learned_nothing_is_not_calibrated(small, tmp_path,
 def test_each_seed_and_step_has_draws_of_its_own(small, tmp_path, monkeypatch):
     draws = []
 
-    def batch(*arguments):
+    def seed_and_draw(*arguments):
+        seed_step(*arguments)
         draws.append(torch.rand(()).item())
-        return training_batch(*arguments)
 
-    monkeypatch.setattr("trustseg.training.loop.training_batch", batch)
+    monkeypatch.setattr("trustseg.training.loop.seed_step", seed_and_draw)
     for run, seed in enumerate((0, 1, 1)):
         trustseg.train(small, out=tmp_path / str(run), epochs=1, seed=seed, config=TINY)
     assert len(set(draws)) == 4 and draws[2:4] == draws[4:]

@@ -67,7 +67,7 @@ def test_a_kill_between_any_two_file_operations_costs_nothing(small, unbroken):
 def test_a_killed_and_resumed_run_ends_with_an_unbroken_runs_weights(small, unbroken, tmp_path):
     (tmp_path / "tiny.yaml").write_text(yaml.safe_dump(CONFIG))
     words = ["train", small, "--out", tmp_path / "model", "--config", tmp_path / "tiny.yaml"]
-    kill = (0, "trustseg.training.loop.training_batch", 3, [signal.SIGKILL])
+    kill = (0, "trustseg.training.loop.seed_step", 3, [signal.SIGKILL])
     assert launch(tmp_path, 1, "launched_jobs:command", words, kill)[0].code == -signal.SIGKILL
     assert checkpoints(tmp_path / "model")
     trustseg.train(small, out=tmp_path / "model", resume=True)

@@ -43,7 +43,7 @@ def test_an_unlabelled_class_gives_its_probability_to_the_background_of_that_ima
     source = TorchSource(method.plan, method.tasks, method, network.eval(), torch.device("cpu"))
     images = torch.randn(2, 1, 16, 16)
     whole = method.maps(network(images)[0])[0].probability
-    with marginalised(source, [{("ball", 2)}, set()]):
+    with marginalised(source.network, source.method, [{("ball", 2)}, set()]):
         merged = method.maps(network(images)[0])[0].probability
     torch.testing.assert_close(merged[1], whole[1])
     torch.testing.assert_close(merged[0, 1], whole[0, 1])

@@ -18,8 +18,7 @@ from trustseg.plan.measure import measure
 from trustseg.runtime.clock import Clock
 from trustseg.study.checks.inspection import inspect
 from trustseg.study.options import DataOptions
-from trustseg.training import batches
-from trustseg.training.batches import cutting_ahead, training_batch
+from trustseg.training.batches import batches_ahead, training_batch
 from trustseg.training.cache import Cache
 from trustseg.training.checkpoint import Learner
 from trustseg.training.distributed import ALONE
@@ -156,13 +155,8 @@ def test_where_two_cases_do_not_fit_there_is_advice(small, tmp_path, room_for):
         trustseg.train(small, out=tmp_path, epochs=1, config=tiny())
 
 
-def test_batches_that_are_cut_ahead_are_the_same(begun, monkeypatch):
-    (learner, train), cut, cut_batch = begun(), [], batches._cut_batch
-    monkeypatch.setattr(batches, "_cut_batch", lambda *given: (cut.append(given[2]), cut_batch(*given))[1])
-    with cutting_ahead(CUDA) as cutter:
-        for step in (5, 6, 7):
-            ahead, own = (
-                training_batch(train, learner.source.plan, step, CPU, 0, 1, how) for how in (cutter, cut_batch)
-            )
-            assert torch.equal(ahead.images, own.images) and torch.equal(ahead.masks, own.masks)
-    assert cut == [5, 6, 7, 8, 9]
+def test_batches_are_made_once_each_and_a_step_ahead():
+    made = []
+    with batches_ahead(lambda step: (made.append(step), -step)[1], CUDA) as batch_of:
+        assert [batch_of(step) for step in (5, 6, 7)] == [-5, -6, -7]
+    assert made == [5, 6, 7, 8]

@@ -107,7 +107,7 @@ def test_a_stopped_run_resumes_to_the_same_weights(trained, small, tmp_path):
 @pytest.mark.parametrize("trained", ["folds"], indirect=True)
 def test_two_processes_go_on_after_a_kill_and_the_next_steps_run(trained, small, tmp_path, run, monkeypatch):
     words = ["train", small, "--out", tmp_path / "model", "--config", small.parent / "plan.yaml"]
-    kill = 1, "trustseg.training.loop.training_batch", 8, [signal.SIGKILL]
+    kill = 1, "trustseg.training.loop.seed_step", 8, [signal.SIGKILL]
     left, killed = launch(tmp_path, 2, "launched_jobs:command", words, kill)
     assert (left.code, killed.code) == (2, -9) and "--resume" in left.output, left.output
     assert 0 < read_checkpoint(tmp_path / "model/folds/2").notes["tally"]["progress"] < 1
@@ -161,24 +161,3 @@ def test_a_raters_level_that_cant_be_known_is_refused_before_training(tmp_path):
     with pytest.raises(trustseg.InputError, match="has two raters"):
         trustseg.train(study, tmp_path / "model", config=CONFIG | {"trust": {"min_dice": "raters"}})
     assert not list(tmp_path.rglob("*.safetensors"))
-
-
-def test_folds_side_by_side_stop_together_and_resume_to_the_weights_of_folds_in_turn(small, tmp_path, monkeypatch):
-    def stop(stage, share, detail):
-        if stage == "Fold 1 of 2" and share > 0.4:
-            raise KeyboardInterrupt
-
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        train_with(small, tmp_path / "in turn", CONFIG)
-    finally:
-        torch.set_num_threads(threads)
-    monkeypatch.setattr("trustseg.training.folds.room_for", lambda *_: (2, 1))
-    with pytest.raises(KeyboardInterrupt):
-        train_with(small, tmp_path / "beside", CONFIG, progress=stop)
-    assert 0 < read_checkpoint(tmp_path / "beside/folds/2").notes["tally"]["progress"] < 1
-    trustseg.train(small, tmp_path / "beside", resume=True)
-    weights = (load_file(tmp_path / name / "weights.safetensors") for name in ("in turn", "beside"))
-    torch.testing.assert_close(*({name: own[name] for name in own if name.startswith("network.")} for own in weights))
-    assert torch.get_num_threads() == threads

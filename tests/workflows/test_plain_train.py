@@ -167,7 +167,6 @@ def test_short_folds_and_the_finish_share_a_time_limit(learned, tmp_path, monkey
     now, step = [0.0], loop.Loop._step
     monkeypatch.setattr("time.monotonic", lambda: now[0])
     monkeypatch.setattr(loop.Loop, "_step", lambda self: (now.__setitem__(0, now[0] + 2), step(self)))
-    monkeypatch.setattr("trustseg.training.folds.room_for", lambda *_: (1, 1))
     model = trustseg.train(write_study(tmp_path, splits=(8, 2, 0)), tmp_path / "model", config=PLAIN, minutes=4)
     steps = {row["fold"]: int(row["step"]) for row in read_rows(tmp_path / "model/history.csv")}
     assert list(steps.values()) == pytest.approx([32, 32, 52], abs=2) and now[0] <= 240

@@ -23,6 +23,7 @@ _DISTINCT_SLICES = 10  # the most images that one volume's slices are worth
 _TILT = 10.0  # degrees by which images are turned, if they must stay upright
 _NEARLY_WHOLE = 0.8
 _DISPUTED = 0.1  # the share of cases in which raters differ on whether a class is there
+_MOST_SHARDS, _MOST_WIDENED = 8, 4  # on a CPU; the latter is how many times its threads may widen the batch
 _FEW_CASES = 2000  # below this, each image is seen so often that it has to be varied more
 
 
@@ -89,11 +90,13 @@ def make_plan(
     network = validated(NetworkPlan, _network(patch, spacing, hardware, config.get("network", {}), encoder))
     tile = np.maximum(_box(np.quantile(shapes, 0.9, axis=0), spacing, budget.tile_pixels), patch)
     seen_at_once = config.get("training", {}).get("tile") or np.minimum(tile, np.median(shapes, 0))
+    shards = 1 if hardware.accelerated else min(hardware.threads, _MOST_SHARDS)
+    cropped = math.prod(patch) < 0.5 * math.prod(seen_at_once)
     decided = {
         "input": inputs.model_dump(),
         "network": network.model_dump(),
         "method": {"presence": _presence_in_doubt(measured)},
-        "training": _training(patch, tile, pictures, budget, math.prod(patch) < 0.5 * math.prod(seen_at_once)),
+        "training": _training(patch, tile, pictures, budget, cropped, shards),
         "augmentation": _augmentation(measured, pictures, np.median(shapes, 0), spacing),
     }
     # Where position doesn't rule out look-alikes, the network has to meet them in the background.
@@ -101,7 +104,8 @@ def make_plan(
     decided["training"]["precision"] = hardware.precision
     sections = {name: {**decided.get(name, {}), **config.get(name, {})} for name in {*decided, *config}}
     if not (sections["training"].get("epochs") or sections["training"].get("minutes")):
-        sections["training"]["epochs"] = max(10, math.ceil(budget.steps * sections["training"]["batch"] / cases))
+        steps = budget.steps / min(shards, _MOST_WIDENED)
+        sections["training"]["epochs"] = max(10, math.ceil(steps * sections["training"]["batch"] / cases))
     return validated(Plan, sections)
 
 
@@ -261,13 +265,18 @@ def _network(
     return {"widths": widths, "strides": strides} | given
 
 
-def _training(patch: tuple[int, ...], tile: np.ndarray, cases: int, budget: _Budget, cropped: bool) -> Config:
+def _training(
+    patch: tuple[int, ...], tile: np.ndarray, cases: int, budget: _Budget, cropped: bool, shards: int
+) -> Config:
     fewest = 4 if len(patch) == 2 else 2
-    batch = int(np.clip(budget.batch_pixels // math.prod(patch), fewest, 64))
+    widening = min(shards, _MOST_WIDENED)
+    each = int(np.clip(budget.batch_pixels // math.prod(patch), fewest, 64))
     return {
         "patch": patch,
         "tile": tile.tolist(),
-        "batch": min(batch, max(fewest, cases // 4)),
+        "batch": widening * min(each, max(2, max(fewest, cases // 4) // widening)),
+        "shards": shards,
+        "optimiser": "muon",
         "tile_share": 0.1 if cropped else 0.0,
         "head_rate": _HEAD_RATE,
     }

@@ -58,6 +58,7 @@ def _paper(side: int, epochs: int, learning_rate: float, patch_side: int) -> Con
         "training": {
             "epochs": epochs,
             "batch": 16,
+            "shards": 1,
             "patch": [side, side],
             "tile": [side, side],
             "tile_share": 0.0,

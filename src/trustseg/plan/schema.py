@@ -123,12 +123,13 @@ class TrainingPlan(Section):
     epochs: PositiveInt | None = None
     minutes: PositiveFloat | None = None
     batch: Annotated[int, Field(ge=2, le=4096)]
+    shards: PositiveInt = 1  # the most parts of a batch that a CPU's threads work on at once
     patch: Shape
     tile: Shape
     tile_share: Share = 0.0
     foreground_share: Share = 0.5
     slots: Literal["by-size", "as-listed"] = "by-size"
-    optimiser: Literal["adamw", "adam"] = "adamw"
+    optimiser: Literal["muon", "adamw", "adam"] = "adamw"
     learning_rate: PositiveFloat = 2e-3
     head_rate: PositiveFloat = 1.0
     weight_decay: Amount = 0.05

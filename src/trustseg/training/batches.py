@@ -14,12 +14,10 @@ from torch import Tensor
 from trustseg.arrays import IGNORE
 from trustseg.plan.schema import Plan
 from trustseg.runtime.device import sent
-from trustseg.runtime.parallel import processors
 from trustseg.training.cache import Cache, Cached
 from trustseg.transforms import augment
 from trustseg.transforms.preprocess import network_input, window
 
-_AHEAD = 2  # batches
 _WARP_MARGIN = 1.35
 _LARGEST_WIDENED = 2048
 
@@ -30,22 +28,6 @@ class Batch:
     masks: Tensor  # (B, heads, *spatial) uint8; IGNORE where a head has nothing to learn
     names: tuple[str, ...]
     unlabelled: Sequence[frozenset[tuple[str, int]]]  # for each image, as in `Case`
-
-
-@dataclass(frozen=True)
-class Windows:
-    """A batch as it is cut from the cache, with the changes that the device is to make."""
-
-    images: np.ndarray
-    masks: np.ndarray
-    size: tuple[int, ...]  # after warping
-    matrices: np.ndarray | None
-    changes: np.ndarray | None  # of intensity
-    names: tuple[str, ...]
-    unlabelled: Sequence[frozenset[tuple[str, int]]]
-
-
-Cutter = Callable[[Cache, Plan, int, int, int], Windows]  # with the step, the rank and the number of processes
 
 
 @lru_cache(maxsize=2)
@@ -64,7 +46,13 @@ def widened(plan: Plan, cases: int, processes: int) -> Plan:
     return plan.with_training(batch=each * processes)
 
 
-def _cut_batch(cache: Cache, plan: Plan, step: int, rank: int, processes: int) -> Windows:
+def training_batch(
+    cache: Cache, plan: Plan, step: int, device: torch.device, rank: int = 0, processes: int = 1
+) -> Batch:
+    """Batches are always full: an epoch's last one wraps round, since batch normalisation fails on one sample.
+
+    Of several processes, each gets the pixels of its own part of the same batch, and the names of all of it.
+    """
     training, augmentation = plan.training, plan.augmentation
     rng = np.random.default_rng([training.seed, 1, step])
     epoch, within = divmod(step, steps_per_epoch(len(cache), plan))
@@ -79,55 +67,34 @@ def _cut_batch(cache: Cache, plan: Plan, step: int, rank: int, processes: int) -
             pairs.append(augment.mirror(cut(case, start, source, plan), augmentation, rng))
         else:  # the same numbers are drawn, and no pixel is read
             augment.mirror([np.empty((0, *source))], augmentation, rng)
-    images, masks = (np.array(arrays) for arrays in zip(*pairs, strict=True))
-    matrices = (
-        augment.draw_warps(count, source, size, augmentation, rng)[local] if augment.warps(augmentation) else None
-    )
-    channels, amount = plan.input.network_channels, augmentation.intensity
-    changes = augment.draw_intensities(count, channels, amount, rng)[:, local] if amount else None
-    unlabelled = [case.unlabelled for case in cases[rank::processes]]
-    return Windows(images, masks, size, matrices, changes, tuple(case.name for case in cases), unlabelled)
-
-
-def training_batch(
-    cache: Cache,
-    plan: Plan,
-    step: int,
-    device: torch.device,
-    rank: int = 0,
-    processes: int = 1,
-    cutter: Cutter = _cut_batch,
-) -> Batch:
-    """Batches are always full: an epoch's last one wraps round, since batch normalisation fails on one sample.
-
-    Of several processes, each gets the pixels of its own part of the same batch, and the names of all of it.
-    """
-    windows = cutter(cache, plan, step, rank, processes)
     workplace = torch.device("cpu") if device.type == "mps" else device
-    images, masks = sent(windows.images, workplace), sent(windows.masks, workplace)
-    if windows.matrices is not None:
-        images, masks = augment.warp(images, masks, windows.size, sent(windows.matrices, workplace))
-    if windows.changes is not None:
-        augment.vary_intensity(images, sent(windows.changes, workplace))
-    return Batch(images.to(device), masks.to(device), windows.names, windows.unlabelled)
+    images, masks = (sent(np.array(arrays), workplace) for arrays in zip(*pairs, strict=True))
+    if augment.warps(augmentation):
+        matrices = augment.draw_warps(count, source, size, augmentation, rng)[local]
+        images, masks = augment.warp(images, masks, size, sent(matrices, workplace))
+    if augmentation.intensity:
+        changes = augment.draw_intensities(count, plan.input.network_channels, augmentation.intensity, rng)[:, local]
+        augment.vary_intensity(images, sent(changes, workplace))
+    unlabelled = [case.unlabelled for case in cases[rank::processes]]
+    return Batch(images.to(device), masks.to(device), tuple(case.name for case in cases), unlabelled)
 
 
 @contextmanager
-def cutting_ahead(device: torch.device) -> Iterator[Cutter]:
-    """A thread cuts the next batches meanwhile, unless the network keeps every processor busy."""
-    if device.type == "cpu" and torch.get_num_threads() >= processors():
-        yield _cut_batch
+def batches_ahead(make: Callable[[int], Batch], device: torch.device) -> Iterator[Callable[[int], Batch]]:
+    """Give `make` a thread that stays a step ahead, unless that would hold up torch's own threads."""
+    if device.type == "mps" or (device.type == "cpu" and torch.get_num_threads() > 1):  # MPS allows only one thread
+        yield make
         return
-    coming: dict[int, Future[Windows]] = {}
+    coming: dict[int, Future[Batch]] = {}
 
-    def cutter(cache: Cache, plan: Plan, step: int, rank: int, processes: int) -> Windows:
-        for later in range(step, step + 1 + _AHEAD):
+    def batch_of(step: int) -> Batch:
+        for later in (step, step + 1):
             if later not in coming:
-                coming[later] = thread.submit(_cut_batch, cache, plan, later, rank, processes)
+                coming[later] = thread.submit(make, later)
         return coming.pop(step).result()
 
     with ThreadPoolExecutor(1) as thread:
-        yield cutter
+        yield batch_of
 
 
 def cut(case: Cached, start: Sequence[int], size: Sequence[int], plan: Plan) -> tuple[np.ndarray, np.ndarray]:

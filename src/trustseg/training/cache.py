@@ -100,15 +100,6 @@ class Cache:
                 return cache
         return None
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Another process of this machine maps the same file, which takes Linux."""
-        return self._joined, (vars(self) | {"_memory": None},)
-
-    def __copy__(self) -> "Cache":
-        same = Cache.__new__(Cache)
-        vars(same).update(vars(self))
-        return same
-
     def subset(self, cases: Sequence[Case]) -> "Cache":
         """Return a cache of some of the cases, in the order given, that shares this one's memory."""
         part, entries = copy.copy(self), {entry[0]: entry for entry in self._entries}

@@ -19,13 +19,15 @@ from safetensors import torch as safetensors
 from trustseg.errors import InputError
 from trustseg.inference.torch_source import TorchSource
 from trustseg.io.atomic import write_bytes
+from trustseg.networks.unet import UNet
 from trustseg.plan.config import combine, validated
 from trustseg.plan.heads import Task
 from trustseg.plan.presets import Config, without_imagenet_scale
-from trustseg.plan.schema import Plan, TrainingPlan
+from trustseg.plan.schema import Plan
 from trustseg.store.description import CHECKPOINT, DESCRIPTION, FOLDS
 from trustseg.store.model_folder import plain_tensors, tensors_under
 from trustseg.study.cases import structure_text, tuple_text
+from trustseg.training.muon import Muon
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +35,9 @@ CHECKPOINT_FORMAT = 1
 _PREVIOUS = "checkpoint-previous.safetensors"
 _NEXT = "checkpoint-next.safetensors"
 _HEAD = re.compile(r"(?<![a-z])head")  # not attention's "multihead"
+_NEW_KERNELS, _PRETRAINED_KERNELS = 20.0, 5.0  # Muon's rates, as multiples of the learning rate
+_MOST_MOVED = 0.1  # of a kernel's norm in one step, where the learning rate was chosen for AdamW
+_LARGEST_PRETRAINED = 200_000  # weights in a kernel; larger ones take Muon long, and learn as well without
 
 
 @dataclass
@@ -65,26 +70,44 @@ def study_digest(tasks: Sequence[Task], cases: list[str] | list[tuple[str, str]]
     return hashlib.sha256(f"({tuple_text(heads)}, {cases!r}, {sorted(images)}, {masks})".encode()).hexdigest()
 
 
-def _parameter_groups(network: torch.nn.Module, plan: TrainingPlan) -> list[dict[str, Any]]:
+def _optimiser(source: TorchSource) -> torch.optim.Optimizer:
     """Layers with the word "head" in their name learn faster than the rest, and decay at the same pace."""
-    by_factor: dict[float, list[torch.nn.Parameter]] = {1.0: []}
-    for name, parameter in network.named_parameters():
-        by_factor.setdefault(plan.head_rate if _HEAD.search(name) else 1.0, []).append(parameter)
-    return [
-        {"params": parameters, "factor": factor, "weight_decay": plan.weight_decay / factor}
-        for factor, parameters in by_factor.items()
+    plan, fused = source.plan.training, source.device.type != "mps"
+    kernels = _kernel_rates(source.network, source.plan) if plan.optimiser == "muon" else {}
+    grouped: dict[tuple[float, bool], list[torch.nn.Parameter]] = {(1.0, False): []}
+    for name, parameter in source.network.named_parameters():
+        factor = kernels.get(parameter, plan.head_rate if _HEAD.search(name) else 1.0)
+        grouped.setdefault((factor, parameter in kernels), []).append(parameter)
+    groups = [
+        {"params": parameters, "factor": factor, "weight_decay": plan.weight_decay / factor, "orthogonal": orthogonal}
+        for (factor, orthogonal), parameters in grouped.items()
     ]
+    if plan.optimiser == "muon":
+        return Muon(groups, fused, torch.bfloat16 if plan.precision == "bf16" else torch.float32)
+    return (torch.optim.AdamW if plan.optimiser == "adamw" else torch.optim.Adam)(groups, fused=fused)
+
+
+def _kernel_rates(network: torch.nn.Module, plan: Plan) -> dict[torch.nn.Parameter, float]:
+    """The kernels that Muon trains, with their rates: those of U-Nets, whose normalisation makes their scale moot."""
+    rates = {}
+    for unet in (module for module in network.modules() if isinstance(module, UNet)):
+        for name, layer in unet.named_modules():
+            if isinstance(layer, torch.nn.Conv2d | torch.nn.Conv3d) and not _HEAD.search(name):
+                if not (plan.network.pretrained and name.startswith("encoder.body.")):
+                    rates[layer.weight] = _NEW_KERNELS
+                elif layer.weight.numel() <= _LARGEST_PRETRAINED:
+                    rates[layer.weight] = _PRETRAINED_KERNELS
+    return {kernel: min(rate, _MOST_MOVED / plan.training.learning_rate) for kernel, rate in rates.items()}
 
 
 class Learner:
     """A network with its optimiser, its best weights so far and its `TrainState`: what a checkpoint holds."""
 
     def __init__(self, source: TorchSource, study: str) -> None:
-        plan, on_mps = source.plan.training, source.device.type == "mps"
-        kind = torch.optim.AdamW if plan.optimiser == "adamw" else torch.optim.Adam
+        plan = source.plan.training
         self.source, self.study, self.state = source, study, TrainState()
         self.best: dict[str, torch.Tensor] = {}
-        self.optimiser = kind(_parameter_groups(source.network, plan), fused=not on_mps)
+        self.optimiser = _optimiser(source)
         self.set_learning_rate(plan.learning_rate)
         self.plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(self.optimiser, factor=0.5, patience=4, min_lr=1e-6)
         self.scaler = torch.amp.GradScaler(source.device.type, enabled=plan.precision == "fp16")

@@ -29,7 +29,9 @@ from trustseg.training.pseudo_labels import PseudoLabels
 
 log = logging.getLogger(__name__)
 
-_REPLANNED = ("epochs", "minutes", "batch", "precision", "predict_bf16", "seed", "folds", "ship", "finish", "start")
+_REPLANNED = (
+    "epochs", "minutes", "batch", "shards", "precision", "predict_bf16", "seed", "folds", "ship", "finish", "start"
+)  # fmt: skip
 _FIXED = {
     "network": ("name", "encoder", "widths", "strides"),
     "input": ("ndim", "channels", "position", "slices", "context"),
@@ -60,6 +62,8 @@ class StartingModel:
         plan["training"] = {key: value for key, value in plan["training"].items() if key not in _REPLANNED}
         if plan["training"]["select"] != "loss":  # as a preset asks
             del plan["training"]["select"]
+        if plan["training"]["optimiser"] == "adamw":  # the default in formats 1 and 2
+            del plan["training"]["optimiser"]
         if not plan["method"]["revival_weight"]:  # as in format 1, whose dead heads the default will revive
             del plan["method"]["revival_weight"]
         return combine(plan, given, {"training": {"start": self.digest}})

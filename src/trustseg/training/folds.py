@@ -1,4 +1,4 @@
-"""Training a network for each fold of a cross-validation. The folds run side by side where they can."""
+"""Training a network for each fold of a cross-validation."""
 
 import math
 import time
@@ -8,17 +8,15 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from safetensors import torch as safetensors
 
 from trustseg.errors import InputError
 from trustseg.inference.torch_source import TorchSource
-from trustseg.plan.heads import Task, assign_heads
+from trustseg.plan.heads import assign_heads
 from trustseg.plan.schema import Plan
 from trustseg.runtime.clock import Clock
 from trustseg.runtime.launch import Launch
 from trustseg.runtime.progress import Progress, silent
 from trustseg.store.description import FOLDS
-from trustseg.store.model_folder import plain_tensors, tensors_under
 from trustseg.study.cases import Case, CheckedStudy, identities
 from trustseg.study.roles import Roles, set_aside, unlearned_groups
 from trustseg.study.splits import deal, spread_over_groups
@@ -27,8 +25,7 @@ from trustseg.training.checkpoint import Learner, TrainState, checkpoints, read_
 from trustseg.training.distributed import ALONE, Processes
 from trustseg.training.fine_tuning import StartingModel, training_cache
 from trustseg.training.loop import Loop
-from trustseg.training.new_network import new_learner, new_source
-from trustseg.training.side_by_side import room_for, side_by_side
+from trustseg.training.new_network import new_learner
 
 _SCHEDULE_SHARE = 7  # one training group in so many steers a schedule that needs a validation loss
 _SHORT_FOLDS = 2
@@ -68,61 +65,11 @@ def fold_starts(study: CheckedStudy, plan: Plan, start: StartingModel | None) ->
     return [useful[number % len(useful)] for number in range(plan.training.folds or max(len(useful), _SHORT_FOLDS))]
 
 
-def seconds_trained(out: Path, plan: Plan, device: torch.device, processes: int) -> float:
-    """What earlier runs spent on the folds, of which some ran at the same time, and on finishing."""
+def seconds_trained(out: Path, processes: int) -> float:
+    """What earlier runs spent on the folds, which `processes` shared, and on finishing."""
     folders = [folder for folder in out.glob(f"{FOLDS}/*") if checkpoints(folder)]
-    at_once = processes if processes > 1 else room_for(plan.training.folds or _SHORT_FOLDS, plan, 1, device)[0]
     spent = {folder.name: read_checkpoint(folder).notes["tally"]["seconds"] for folder in folders}
-    return spent.pop(_FINISHING, 0.0) + sum(spent.values()) / at_once
-
-
-@dataclass(frozen=True)
-class _Run:
-    """All that the training of one network needs, in a form that another process can be sent."""
-
-    plan: Plan
-    tasks: tuple[Task, ...]
-    device: torch.device
-    digest: str
-    folder: Path
-    train: Cache
-    val: Cache
-    title: str
-    weights: bytes  # to begin with, unless the folder has a checkpoint
-    may_give_up: bool
-    epochs_share: float
-
-    def learner(self) -> Learner:
-        learner = Learner(new_source(self.plan, self.tasks, self.device, fresh=False), self.digest)
-        if checkpoints(self.folder):
-            learner.restore(read_checkpoint(self.folder))
-        else:
-            learner.source.network.load_state_dict(tensors_under(safetensors.load(self.weights), "network"))
-        return learner
-
-
-def _stored(learner: Learner) -> bytes:
-    return safetensors.save(plain_tensors(learner.source.network.state_dict(), "network"))
-
-
-def _train_in_turn(runs: Sequence[_Run], deadline: float, progress: Progress, processes: Processes = ALONE) -> None:
-    """Each run gets an equal share of the time until `deadline`, which is on time.monotonic."""
-    for done, run in enumerate(runs):
-        learner = run.learner()
-        earlier, now = learner.state.seconds, time.monotonic()
-        Loop(
-            learner,
-            run.train,
-            run.val,
-            run.folder,
-            Clock(now - earlier, (deadline - now + earlier) / (len(runs) - done)),
-            progress=progress,
-            processes=processes,
-            title=run.title,
-            keep_last=run.plan.training.schedule != "plateau",
-            may_give_up=run.may_give_up,
-            epochs_share=run.epochs_share,
-        ).run()
+    return spent.pop(_FINISHING, 0.0) + sum(spent.values()) / processes
 
 
 @dataclass
@@ -152,7 +99,7 @@ class FoldTrainer:
 
     def turns(self, launch: Launch) -> int:
         """Into how many parts the time is cut, of which the first fold gets one."""
-        rounds = math.ceil(self._first_stage / (launch.size * self._room(launch)[0]))
+        rounds = math.ceil(self._first_stage / launch.size)
         return math.ceil(rounds / (1 - (self.plan.training.finish or 0)))
 
     def train(self, launch: Launch, seconds: float) -> None:
@@ -163,55 +110,57 @@ class FoldTrainer:
         done = {n: self._learner(n).state.progress if checkpoints(self._folder(n)) else 0 for n in numbers}
         if left := [number for number in numbers if done[number] < 1]:
             to_do = (1 - finish) * (1 - sum(done.values()) / len(done))
-            self._train_folds(left, launch, time.monotonic() + (deadline - time.monotonic()) * to_do / (to_do + finish))
+            folds_end = time.monotonic() + (deadline - time.monotonic()) * to_do / (to_do + finish)
+            for turn, number in enumerate(left):
+                self._train(number, self._learner(number), folds_end, len(left) - turn)
         if finish:
             self.processes.largest(0)
             self._finish(launch, deadline)
 
-    def _train_folds(self, numbers: Sequence[int], launch: Launch, deadline: float) -> None:
-        starts = [*self.starts, self.start]
-        weights = dict[int, bytes]()
-        runs = []
-        for number in numbers:
-            if id(starts[number]) not in weights and not checkpoints(self._folder(number)):
-                weights[id(starts[number])] = self._first_weights(starts[number])
-            runs.append(self._run(number, weights.get(id(starts[number]), b"")))
-        at_once, threads = self._room(launch)
-        if at_once == 1:
-            _train_in_turn(runs, deadline, self.progress)
-        else:
-            works = [partial(_train_in_turn, runs[at::at_once], deadline) for at in range(min(at_once, len(runs)))]
-            side_by_side(works, threads, self.progress)
-
     def _finish(self, launch: Launch, deadline: float) -> None:
         """Go on from the first fold on all cases, or from the old model where the folds went on from its folds."""
-        if self.start and self.start.model.source.kept_folds:
-            run = self._run(self._first_stage, self._first_weights(self.start))
-        else:
+        learner = self._learner(self._first_stage)
+        from_fold = not (self.start and self.start.model.source.kept_folds)
+        if from_fold and not learner.state.step:
             fold = self._learner(0)
             fold.load_best()
-            run = self._run(self._first_stage, _stored(fold), self.plan.training.finish or 1)
+            learner.source.network.load_state_dict(fold.source.network.state_dict())
+        share = self.plan.training.finish if from_fold else None
         together = self.plan.training.batch >= launch.size
         if together or launch.leads:
-            _train_in_turn([run], deadline, self.progress, self.processes if together else ALONE)
+            self._train(self._first_stage, learner, deadline, 1, share or 1, self.processes if together else ALONE)
+
+    def _train(
+        self,
+        number: int,
+        learner: Learner,
+        deadline: float,
+        turns: int,
+        epochs_share: float = 1.0,
+        processes: Processes = ALONE,
+    ) -> None:
+        """Train one network for the first of `turns` equal parts of the time until `deadline`, on time.monotonic."""
+        train, val = map(self.cache.subset, self._train_and_val(self.roles[number]))
+        earlier, now = learner.state.seconds, time.monotonic()
+        Loop(
+            learner,
+            train,
+            val,
+            self._folder(number),
+            Clock(now - earlier, (deadline - now + earlier) / turns),
+            progress=self.progress,
+            processes=processes,
+            title=f"Fold {number + 1} of {len(self.starts)}" if self.roles[number].calibrate else "All cases",
+            keep_last=not self._steered,
+            may_give_up=number == 0,
+            epochs_share=epochs_share,
+        ).run()
 
     def finished(self) -> list[tuple[TorchSource, TrainState]]:
         learners = [self._learner(number) for number in range(len(self.roles))]
         for learner in learners:
             learner.load_best()
         return [(learner.source, learner.state) for learner in learners]
-
-    def _room(self, launch: Launch) -> tuple[int, int]:
-        return room_for(self._first_stage if launch.size == 1 else 1, self.plan, len(self.roles[0].train), self.device)
-
-    def _first_weights(self, start: StartingModel | None) -> bytes:
-        return _stored(new_learner(self.study, self.plan, self.device, self._digest, None, start))
-
-    def _run(self, number: int, weights: bytes, epochs_share: float = 1.0) -> _Run:
-        train, val = map(self.cache.subset, self._train_and_val(self.roles[number]))
-        title = f"Fold {number + 1} of {len(self.starts)}" if self.roles[number].calibrate else "All cases"
-        shared = self.plan, assign_heads(self.study), self.device, self._digest
-        return _Run(*shared, self._folder(number), train, val, title, weights, number == 0, epochs_share)
 
     @property
     def _steered(self) -> bool:
@@ -229,4 +178,5 @@ class FoldTrainer:
 
     def _learner(self, number: int) -> Learner:
         checkpoint = read_checkpoint(self._folder(number)) if checkpoints(self._folder(number)) else None
-        return new_learner(self.study, self.plan, self.device, self._digest, checkpoint, self.start)
+        start = [*self.starts, self.start][number]
+        return new_learner(self.study, self.plan, self.device, self._digest, checkpoint, start)

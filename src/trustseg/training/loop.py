@@ -11,11 +11,12 @@ import torch
 from trustseg.errors import InputError
 from trustseg.runtime.clock import Clock, deferred_stop
 from trustseg.runtime.progress import Progress, silent
-from trustseg.training.batches import cutting_ahead, steps_per_epoch, training_batch
+from trustseg.training.batches import Batch, batches_ahead, steps_per_epoch, training_batch
 from trustseg.training.cache import Cache
 from trustseg.training.checkpoint import Learner
 from trustseg.training.distributed import ALONE, Processes
-from trustseg.training.stepping import Stepper, restore, seed_step
+from trustseg.training.shards import sharded
+from trustseg.training.stepping import Stepper, restore, seed_step, shard_count
 from trustseg.training.time_limit import LEAST_STEPS, STEPS_TO_LEARN, OutOfTimeError
 from trustseg.training.validation import LEAST_CASES, Validation, validate, window_size
 
@@ -86,8 +87,12 @@ class Loop:
     def run(self) -> None:
         """Train to the end, and leave the best weights in the network."""
         state, leads = self.learner.state, self.processes.launch.leads
-        with deferred_stop() as stop, cutting_ahead(self.learner.source.device) as self._cutter:
-            self._stepper = Stepper(self.learner, self.train, self.processes)
+        with (
+            deferred_stop() as stop,
+            sharded(self.learner.source.network, shard_count(self.learner, self.processes)) as shards,
+            batches_ahead(self._make_batch, self.learner.source.device) as self._batch_of,
+        ):
+            self._stepper = Stepper(self.learner, self.train, self.processes, shards)
             self._began = self._stepped_at = self.clock.elapsed
             while state.progress < 1:
                 self._step()
@@ -140,6 +145,10 @@ class Loop:
             group["lr"] = rate
         return bool(asked)
 
+    def _make_batch(self, step: int) -> Batch:
+        source, launch = self.learner.source, self.processes.launch
+        return training_batch(self.train, source.plan, step, source.device, launch.rank, launch.size)
+
     def _step(self) -> None:
         learner, plan, source = self.learner, self._plan, self.learner.source
         step, progress, launch = learner.state.step, learner.state.progress, self.processes.launch
@@ -147,7 +156,7 @@ class Loop:
         if plan.schedule == "linear":
             rise = max(progress / _WARM_UP, 0.02)
             learner.set_learning_rate(plan.learning_rate * min(rise, 1 - progress))
-        batch = training_batch(self.train, source.plan, step, source.device, launch.rank, launch.size, self._cutter)
+        batch = self._batch_of(step)
         _training_mode(source.network, step)
         self._unread.append((self._stepper.step(batch, progress), batch.names))
         learner.state.step += 1

@@ -6,27 +6,26 @@ from contextlib import ExitStack, contextmanager
 import torch
 from torch import Tensor, nn
 
-from trustseg.inference.torch_source import TorchSource
+from trustseg.methods.protocol import Method
 
 _IMPOSSIBLE = -30.0  # as a logit
 
 
 @contextmanager
-def marginalised(source: TorchSource, unlabelled: Sequence[Set[tuple[str, int]]]) -> Iterator[None]:
+def marginalised(network: nn.Module, method: Method, unlabelled: Sequence[Set[tuple[str, int]]]) -> Iterator[None]:
     """Make the network count each image's unlabelled classes as background, so that any loss is a marginal one.
 
     This is the marginal loss of Shi et al. (2021). A pixel that is labelled background may then be either.
     """
-    rows = source.method.head_rows() if any(unlabelled) else []
+    rows = method.head_rows() if any(unlabelled) else []
     with ExitStack() as hooks:
         if rows:
             absent = [[(structure, label) in classes for structure, _, label in rows] for classes in unlabelled]
-            merged = torch.tensor(absent, device=source.device)
 
             def merge(layer: nn.Module, inputs: object, logits: Tensor) -> Tensor:
-                return _merged_into_background(logits, merged, rows)
+                return _merged_into_background(logits, torch.tensor(absent, device=logits.device), rows)
 
-            for name, layer in source.network.named_modules():
+            for name, layer in network.named_modules():
                 if "head" in name and getattr(layer, "out_channels", None) == len(rows):
                     hooks.enter_context(layer.register_forward_hook(merge))
         yield

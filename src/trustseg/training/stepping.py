@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from trustseg.training.cache import Cache
 from trustseg.training.checkpoint import Learner
 from trustseg.training.distributed import Processes
 from trustseg.training.marginal_loss import marginalised
+from trustseg.training.shards import Shards
 from trustseg.transforms.preprocess import POSITION_CHANNELS
 
 log = logging.getLogger(__name__)
@@ -26,9 +28,10 @@ _RUNS_APART, _PROCESSES_APART = 0x85EBCA6B, 0x9E3779B1
 
 
 class Stepper:
-    """A batch that the device has no room for goes through the network in parts, whose gradients add up."""
+    """A batch goes through the network in parts, whose gradients add up, for `shards` or for lack of room."""
 
-    def __init__(self, learner: Learner, train: Cache, processes: Processes) -> None:
+    def __init__(self, learner: Learner, train: Cache, processes: Processes, shards: Shards | None = None) -> None:
+        self._shards = shards
         self._learner = learner
         self._processes = processes
         self._plan = learner.source.plan.training
@@ -38,7 +41,7 @@ class Stepper:
                 f"The method {learner.source.plan.method.name} can't learn from a study that lacks a class.",
                 "Outline every class in every study, or use the default method.",
             )
-        self._parts = 1
+        self._parts = len(shards.networks) if shards else 1
         if processes.launch.size > 1:
             self._rehearse()
         self._loss_of = processes.stepper(learner.source)
@@ -68,17 +71,30 @@ class Stepper:
 
     def _passes(self, loss_of: LossOf, batch: Batch, fewest: int, progress: float) -> Tensor:
         """`fewest` is the least number of cases that a process has, since all must take the same number of passes."""
-        learner = self._learner
-        device = self._learner.source.device
-        losses = []
-        parts = max(min(self._parts, fewest // _LEAST_CASES), 1)
+        learner, source = self._learner, self._learner.source
+        count = max(min(self._parts, fewest // _LEAST_CASES), 1)
+        parts = [slice(indices[0], indices[-1] + 1) for indices in np.array_split(range(len(batch.images)), count)]
+
+        def forward(network: nn.Module, loss_of: LossOf, part: slice) -> Tensor:
+            images = place_images(batch.images[part], source.device)
+            with (
+                autocast(source.device, self._plan.precision),
+                marginalised(network, source.method, batch.unlabelled[part]),
+            ):
+                return loss_of(images, batch.masks[part], progress) / count
+
         learner.optimiser.zero_grad()
-        for indices in np.array_split(range(len(batch.images)), parts):
-            part = slice(indices[0], indices[-1] + 1)
-            with autocast(device, self._plan.precision), marginalised(learner.source, batch.unlabelled[part]):
-                loss = loss_of(place_images(batch.images[part], device), batch.masks[part], progress) / parts
-            learner.scaler.scale(loss).backward()
-            losses.append(loss.detach())
+        if self._shards:
+            pairs = zip(self._shards.networks, parts, strict=False)
+            losses = self._shards.backward(
+                [partial(forward, network, partial(source.method.step, network), part) for network, part in pairs]
+            )
+        else:
+            losses = []
+            for part in parts:
+                loss = forward(source.network, loss_of, part)
+                learner.scaler.scale(loss).backward()
+                losses.append(loss.detach())
         return torch.stack(losses).sum()
 
     def _fitting_passes(self, loss_of: LossOf, batch: Batch, fewest: int, progress: float) -> Tensor:
@@ -86,7 +102,7 @@ class Stepper:
             try:
                 return self._passes(loss_of, batch, fewest, progress)
             except RuntimeError as error:
-                if not is_out_of_memory(error) or self._parts >= fewest // _LEAST_CASES:
+                if not is_out_of_memory(error) or self._shards or self._parts >= fewest // _LEAST_CASES:
                     raise
             self._parts = min(2 * self._parts, fewest // _LEAST_CASES)
             if self._processes.launch.size == 1:
@@ -113,6 +129,13 @@ class Stepper:
         self._parts = int(self._processes.largest(self._parts)[0])
         if self._parts > 1 and self._processes.launch.leads:
             self._say_parts(math.ceil(self._plan.batch / size))
+
+
+def shard_count(learner: Learner, processes: Processes) -> int:
+    """Into how many parts threads split a batch. A GPU needs none, and torchrun's processes split it themselves."""
+    plan = learner.source.plan.training
+    by_threads = learner.source.device.type == "cpu" and processes.launch.size == 1 and plan.precision != "fp16"
+    return min(plan.shards, plan.batch // _LEAST_CASES) if by_threads else 1
 
 
 def restore(network: nn.Module, buffers: list[Tensor]) -> None:

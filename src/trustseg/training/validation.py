@@ -56,7 +56,8 @@ def validate(source: TorchSource, cache: Cache, count: int, seconds: float = mat
         pairs = (cut(case, corner, padded_shape(sides, source.plan), source.plan) for corner in starts)
         inputs, targets = (torch.from_numpy(np.stack(arrays)) for arrays in zip(*pairs, strict=True))
         precision = "bf16" if source.plan.training.precision == "bf16" else "fp32"
-        with autocast(source.device, precision), marginalised(source, [case.unlabelled] * len(inputs)):
+        unlabelled = [case.unlabelled] * len(inputs)
+        with autocast(source.device, precision), marginalised(source.network, source.method, unlabelled):
             output = source.network(place_images(inputs, source.device))[0].float()
         losses.append(float(source.method.loss(output, targets.to(source.device), 1.0)))
         if not output.isfinite().all():

@@ -148,7 +148,7 @@ def _lead(
             if start and start.lacks_classes(study) and not (checkpoint or flips_given):
                 plan = without_one_sided_flips(plan, measured)
             if folds := plan.training.cross_fits:
-                plan, earlier = with_shipping(plan, study), seconds_trained(out, plan, place, size)
+                plan, earlier = with_shipping(plan, study), seconds_trained(out, size)
             else:
                 _check_batch(plan, size)
                 if start:
