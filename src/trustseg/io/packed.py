@@ -1,7 +1,7 @@
 """Dataclasses with compressed arrays as bytes, for the cache and for worker processes.
 
-It is a pickle that can name only this package's dataclasses, slices and arrays of numbers, so reading it runs no other
-code.
+It is a pickle that can name only slices, arrays of numbers and the dataclasses that describe cases, so reading it runs
+no other code.
 """
 
 import io
@@ -16,6 +16,7 @@ import numpy as np
 from trustseg.arrays import memory_order
 
 _CODECS: Any = imagecodecs  # its annotations leave out the arrays that it takes
+_PACKED = ("trustseg.geometry", "trustseg.image", "trustseg.io.", "trustseg.study.", "trustseg.training.prepared")
 
 
 def pack(value: object) -> bytes:
@@ -43,7 +44,7 @@ class _Packer(pickle.Pickler):
 class _Unpacker(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         found = getattr(sys.modules.get(module), name, None)
-        if found in (_array, slice, bool, int, float, str) or (module.startswith("trustseg.") and is_dataclass(found)):
+        if found in (_array, slice, bool, int, float, str) or (module.startswith(_PACKED) and is_dataclass(found)):
             return found
         raise pickle.UnpicklingError(f"{module}.{name} is no packed data")
 
