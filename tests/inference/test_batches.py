@@ -1,5 +1,6 @@
 """Images share batches without touching each other, and a device keeps their maps until they are done."""
 
+import threading
 import weakref
 from dataclasses import replace
 
@@ -19,6 +20,7 @@ from trustseg.inference.torch_source import TorchSource
 from trustseg.io.read import from_array
 from trustseg.methods import NAMES
 from trustseg.plan.schema import AugmentationPlan, InputPlan
+from trustseg.runtime.parallel import thread_limit
 from trustseg.transforms.preprocess import prepare
 from trustseg.trust.assessor import Assessor, StructureFit
 from trustseg.trust.calibration import Calibration
@@ -72,7 +74,22 @@ def test_images_share_a_batch_and_each_gets_the_maps_that_it_gets_alone():
         assert_same(case, maps_of(source, image))
 
 
-def test_an_image_that_fills_a_batch_is_done_before_the_next_is_read():
+def test_batches_run_on_a_thread_each_and_give_the_maps_of_one_thread(monkeypatch):
+    monkeypatch.setattr(network_source, "_BATCH_PIXELS", 600)
+    source, given, seen = source_of(), images((20, 20), (90, 70), (50, 30)), set()
+    with thread_limit(1):
+        wanted = list(source.maps(given))
+    source.network.register_forward_pre_hook(lambda *_: seen.add((threading.get_ident(), torch.get_num_threads())))
+    with thread_limit(2):
+        found = list(source.maps(given))
+        assert torch.get_num_threads() == 2
+    assert {threads for _, threads in seen} == {1} and threading.get_ident() not in dict(seen)
+    for case, alone in zip(found, wanted, strict=True):
+        assert np.array_equal(case.structures["ball"].heads, alone.structures["ball"].heads)
+
+
+def test_an_image_that_fills_a_group_is_done_before_the_next_is_read(monkeypatch):
+    monkeypatch.setattr(network_source, "_GROUP_PIXELS", 2**17)
     waiting = iter(images((600, 600), (20, 20)))
     next(source_of().maps(waiting))
     assert len(list(waiting)) == 1

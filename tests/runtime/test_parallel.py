@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -52,3 +53,26 @@ def test_the_work_of_a_worker_that_dies_is_done_here(eager, caplog):
 
 def test_items_that_would_not_fit_in_memory_together_are_done_here(eager):
     assert set(parallel.in_parallel(lambda item: os.getpid(), range(9), lambda result: 1e15)) == {os.getpid()}
+
+
+@pytest.mark.parametrize("failing", ["items", "work"])
+def test_threads_keep_the_order_and_raise_an_error_in_its_turn(failing):
+    def items():
+        yield from range(5)
+        if failing == "items":
+            raise ZeroDivisionError
+        yield from range(5, 9)
+
+    found = []
+    with pytest.raises(ZeroDivisionError):
+        found.extend(parallel.map_in_threads(lambda item: 60 // (5 - item), items(), lambda item: 1, 3))
+    assert found == [12, 15, 20, 30, 60]
+
+
+def test_threads_read_only_a_few_items_ahead_and_none_beside_a_large_one():
+    small = iter(range(100))
+    next(parallel.map_in_threads(str, small, lambda item: 1, 2))
+    assert next(small) == 5
+    large = iter(range(100))
+    done_by = next(parallel.map_in_threads(lambda item: threading.get_ident(), large, lambda item: 10**8, 2))
+    assert (done_by, next(large)) == (threading.get_ident(), 1)

@@ -28,7 +28,9 @@ def trained(name="tms", **training):
 
 
 def moved(source):
-    found, exact = (own.maps_of_prepared(IMAGE).structures["ball"] for own in (source, replace(source, faster=None)))
+    found, exact = (
+        own.maps_of_prepared(IMAGE).structures["ball"] for own in (source, replace(source, frozen_copy=None))
+    )
     return np.abs(found.probability / exact.probability - 1).max()
 
 

@@ -4,7 +4,6 @@ import re
 import shutil
 import signal
 import threading
-import weakref
 from pathlib import Path
 
 import numpy as np
@@ -20,8 +19,15 @@ from trustseg.trust.settings import PredictOptions
 from trustseg.workflows.predict.run import predict
 
 COMMAND = "launched_jobs:command"
-WRITE = "trustseg.inference.saving.write_map"  # four times for a case
+WRITE = "trustseg.inference.prediction.write_map"  # four times for a case
 CASES = 6
+
+
+@pytest.fixture(autouse=True)
+def one_thread(monkeypatch):
+    """So that cases are finished in their order. A test that allows more has them used for the smallest images."""
+    monkeypatch.setattr("trustseg.inference.source._WORTH_A_THREAD", 0)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
 
 
 @pytest.fixture
@@ -55,7 +61,7 @@ def contents(folder):
     return files | {".trustseg-files": listed}
 
 
-@pytest.mark.parametrize(("kind", "code", "left"), [(signal.SIGKILL, -9, "2345"), (signal.SIGINT, 130, "345")])
+@pytest.mark.parametrize(("kind", "code", "left"), [(signal.SIGKILL, -9, "2345"), (signal.SIGINT, 130, "2345")])
 def test_an_interrupted_run_goes_on_to_an_unbroken_runs_files(
     model_folder, scans, tmp_path, predicted, kind, code, left
 ):
@@ -126,7 +132,7 @@ def test_an_error_in_one_process_reaches_the_first(model_folder, scans, tmp_path
 def test_processes_that_share_no_folder_say_so(model_folder, scans, tmp_path, monkeypatch, rank):
     monkeypatch.setenv("RANK", rank)
     monkeypatch.setenv("WORLD_SIZE", "2")
-    monkeypatch.setattr("trustseg.workflows.predict.distributed._PATIENCE", 0.05)
+    monkeypatch.setattr("trustseg.worklist.shards._PATIENCE", 0.05)
     with pytest.raises(InputError, match="must be one folder for all"):
         predict(model_folder, [scans], tmp_path / "out", PredictOptions())
 
@@ -136,30 +142,35 @@ def test_a_second_run_on_one_folder_is_refused(model_folder, scans, tmp_path):
         predict(model_folder, [scans], tmp_path / "out", PredictOptions())
 
 
-def test_a_case_is_written_while_the_next_is_predicted_and_no_more_are_held(model_folder, scans, tmp_path, monkeypatch):
-    predictions, held, turns = [], [], [threading.Event() for _ in range(CASES + 1)]
-    predict_case, save_case = Model.assess, Prediction.write
-    turns[-1].set()
+def test_cases_are_written_side_by_side(model_folder, scans, tmp_path, monkeypatch):
+    meeting, write = threading.Barrier(2, timeout=60), Prediction.write
 
-    def noted(self, image, raw, request, **options):
-        prediction = predict_case(self, image, raw, request, **options)
-        turns[len(predictions)].set()
-        predictions.append(weakref.ref(prediction))
-        held.append(sum(one() is not None for one in predictions))
-        return prediction
+    def together(self, folder):
+        meeting.wait()
+        write(self, folder)
 
-    def late(self, folder):
-        assert turns[int(folder.name) + 1].wait(600)
-        save_case(self, folder)
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    monkeypatch.setattr(Prediction, "write", together)
+    assert len(predict(model_folder, [scans], tmp_path / "out", PredictOptions()).rows) == CASES
 
-    monkeypatch.setattr(Model, "assess", noted)
-    monkeypatch.setattr(Prediction, "write", late)
-    predict(model_folder, [scans], tmp_path / "out", PredictOptions())
-    assert max(held) == 2
+
+def test_a_case_that_was_short_of_memory_is_tried_again_alone(model_folder, scans, tmp_path, monkeypatch):
+    tried, write = [], Prediction.write
+
+    def short_at_first(self, folder):
+        tried.append(folder.name)
+        if tried.count("1") == 1 and folder.name == "1":
+            raise MemoryError
+        write(self, folder)
+
+    monkeypatch.setattr(Prediction, "write", short_at_first)
+    assert len(predict(model_folder, [scans], tmp_path / "out", PredictOptions()).rows) == CASES
+    assert "".join(tried) == "0123451"
 
 
 @pytest.mark.parametrize("unlucky", ["0", str(CASES - 1)])
 def test_errors_in_the_background_are_not_lost(model_folder, scans, tmp_path, monkeypatch, unlucky):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
     save_case = Prediction.write
 
     def fail_with(error):
@@ -177,16 +188,12 @@ def test_errors_in_the_background_are_not_lost(model_folder, scans, tmp_path, mo
     assert [row["case"] for row in read_rows(tmp_path / "out" / "failed.csv")] == [unlucky]
 
 
-@pytest.fixture
-def with_a_worker(monkeypatch):
-    """As for many cases on two processors, with each case a job."""
-    for name, value in {"_CASES_EACH": CASES, "_JOB_VALUES": 1, "processors": lambda: 2}.items():
-        monkeypatch.setattr(f"trustseg.workflows.predict.workers.{name}", value)
-
-
-def test_a_worker_writes_the_same_files_and_keeps_an_edited_one(
-    model_folder, scans, tmp_path, predicted, request, caplog
+@pytest.mark.parametrize("helpers", ["threads", "workers"])
+def test_helpers_write_the_same_files_and_keep_an_edited_one(
+    model_folder, scans, tmp_path, predicted, monkeypatch, caplog, helpers
 ):
+    if helpers == "workers":
+        monkeypatch.setattr("trustseg.workflows.predict.workers._CASES_EACH", CASES // 2)
     (scans / "1-damaged.png").write_bytes(b"no picture")
     np.save(scans / "1-volume.npy", np.zeros((9, 9, 9), np.uint8))
     for out in (tmp_path / "alone", tmp_path / "shared"):
@@ -199,6 +206,6 @@ def test_a_worker_writes_the_same_files_and_keeps_an_edited_one(
             result.rows
         ) == CASES
         assert "probability.tif, which was edited" in caplog.text
-        request.getfixturevalue("with_a_worker")
-    assert "0" not in predicted
+        monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    assert ("0" in predicted) == (helpers == "threads")
     assert contents(tmp_path / "shared") == contents(tmp_path / "alone")

@@ -14,7 +14,7 @@ from trustseg.inference.prediction import Prediction
 from trustseg.inference.prediction_files import PredictionFiles
 from trustseg.inference.predictions_source import MASK_ONLY_NOTE, PredictionsSource
 from trustseg.inference.reader import Reader
-from trustseg.inference.source import Source, maps_of, with_maps
+from trustseg.inference.source import Source, map_cases, maps_of, with_maps
 from trustseg.plan.schema import Plan
 from trustseg.report.display import Display
 from trustseg.study.options import DataOptions
@@ -61,11 +61,6 @@ class Model(Generic[S]):
         return self.source.plan
 
     @property
-    def form(self) -> tuple[int, int] | None:
-        """The number of axes and of channels of its images."""
-        return self.source.image_form()
-
-    @property
     def files(self) -> PredictionFiles:
         """The other model's outputs that it reads, if any."""
         return self.source.files or PredictionFiles()
@@ -78,11 +73,11 @@ class Model(Generic[S]):
         """Return a checker of these outputs. A trained model becomes the reader of an uncalibrated one."""
         if self.source.files:
             return replace(self, source=self.source.with_files(files))
-        if not self.form:
+        if not (form := self.source.image_form()):
             raise InputError("Only a trained model or a checker takes --predictions.", "Leave them out.")
         structures = tuple(self.source.structures)
         reader = Reader.of(self, structures)
-        source = PredictionsSource(structures, self.form, True, files, reader=reader, novelty_by_reader=True)
+        source = PredictionsSource(structures, form, True, files, reader=reader, novelty_by_reader=True)
         measure = "class" if self.settings.measure == "soft" else self.settings.measure  # a mask has no soft Dice
         settings = self.settings.model_copy(update={"measure": measure, "order": "expected_dice"})
         assessor = self.assessor.as_second_opinion(structures)
@@ -125,7 +120,7 @@ class Model(Generic[S]):
         withdraws those guarantees.
         """
         options = PredictOptions(fusion, flips, max_miss, min_dice, measure, max_poor)
-        read = GivenImages(self.form, self.reading.fill_gaps, spacing).one(image)
+        read = GivenImages(self.source.image_form(), self.reading.fill_gaps, spacing).one(image)
         return self.assess(read, maps_of(self.calibrating_source(options), read), options, in_place=True)
 
     def predict_many(
@@ -150,9 +145,15 @@ class Model(Generic[S]):
         """
         options = PredictOptions(fusion, flips, max_miss, min_dice, measure, max_poor)
         self.thresholds(options)  # bad options are refused now, not at the first image
-        read = GivenImages(self.form, self.reading.fill_gaps, spacing).many(images)
+        read = GivenImages(self.source.image_form(), self.reading.fill_gaps, spacing).many(images)
         mapped = with_maps(self.calibrating_source(options), read, lambda image: image)
-        return (self.assess(image, raw, options, in_place=True) for image, raw in mapped)
+
+        def assess(case: tuple[Image, CaseMaps]) -> Prediction:
+            return self.assess(*case, options, in_place=True)
+
+        if self.source.reader:  # whose network must not run on beside the caller's own code
+            return map(assess, mapped)
+        return map_cases(self.source, assess, mapped, lambda case: case[0])
 
     def source_for(self, options: PredictOptions) -> Source:
         """Return the source with the options' fusion and flips, or raise InputError if it can't apply them."""

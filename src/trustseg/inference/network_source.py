@@ -4,11 +4,13 @@ import itertools
 import math
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
-from operator import itemgetter
+from functools import cache
 from typing import Any, Protocol, Self
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from trustseg.errors import InputError
 from trustseg.geometry import Geometry
@@ -19,6 +21,7 @@ from trustseg.methods.maps import MapBatch
 from trustseg.plan.heads import Task
 from trustseg.plan.schema import Plan, within_slices
 from trustseg.runtime.memory import available_memory
+from trustseg.runtime.parallel import map_in_threads, thread_count
 from trustseg.study.cases import Structure
 from trustseg.study.options import DataOptions
 from trustseg.transforms.preprocess import network_input, prepare, restore
@@ -27,19 +30,17 @@ from trustseg.trust.maps import CaseMaps, Maps
 from trustseg.trust.novelty import feature_summary, image_summary
 from trustseg.trust.settings import TrustSettings
 
-_BATCH_PIXELS = 2**17  # on a CPU: more would no longer fit in its cache, and be no quicker
-_HELD_BATCHES = 4  # images that are shrunk for the network wait with at most this many batches' worth of pixels
+_BATCH_PIXELS = 2**16  # on a CPU: more would no longer fit in its cache, and be no quicker
+_GROUP_PIXELS = 2**20  # of the images whose windows share batches: enough batches to keep the threads busy
+_MOST_SHRUNK = 4  # an image that is shrunk further for the network counts as this many times smaller, to bound memory
 _ROUNDING = 1e-5  # that resampling leaves in a blank part of an image
 
 # For one window: each task's maps, and the mean and mean square (2, C) of each level of features.
 Outputs = tuple[list[MapBatch[Any]], list[Any]]
+# A window, and the index of its image in the group.
+_Place = tuple[int, Window]
 
-
-@dataclass(frozen=True)
-class PreparedImage:
-    image: np.ndarray  # normalised, on the network's grid
-    grid: Geometry | None = None  # the grid to resample its maps to; None leaves them on the network's
-    summaries: Sequence[np.ndarray] = ()  # as in `CaseMaps`
+_thread_pools = cache(ThreadpoolController)
 
 
 class MethodTraits(Protocol):
@@ -86,6 +87,12 @@ class NetworkSource(Source):
     def batch_pixels(self) -> int:
         return _BATCH_PIXELS
 
+    @contextmanager
+    def running(self) -> Iterator[int]:
+        """Make the settings of the whole process that the network runs under. Yields how many threads may run it."""
+        with _one_blas_thread():
+            yield thread_count()
+
     @property
     def structures(self) -> list[Structure]:
         return [task.structure for task in self.tasks]
@@ -125,23 +132,25 @@ class NetworkSource(Source):
 
     def maps(self, images: Iterable[Image]) -> Iterator[CaseMaps]:
         for group in filter(None, self._groups(images)):
-            cases = self.maps_of_group(group)
-            yield from itertools.islice(cases, len(group) - 1)
-            last = list(cases)
-            group.clear()  # free a large scan's prepared copy before the caller works on its maps
-            yield last.pop()
+            grids = [image.geometry for image, _ in group]
+            cases = self.maps_of_group([prepared for _, prepared in group], grids)
+            summaries = [self.summary(image) for image, _ in group]
+            group.clear()  # so that a large scan's prepared copy is freed before the caller works on its maps
+            for summary in summaries:
+                yield _with_summary(next(cases), summary)
 
-    def _groups(self, images: Iterable[Image]) -> Iterator[list[PreparedImage]]:
-        """Preprocess images, and group as many as fill a batch. A bad one raises after those before it are yielded."""
-        group: list[PreparedImage] = []
+    def _groups(self, images: Iterable[Image]) -> Iterator[list[tuple[Image, np.ndarray]]]:
+        """Preprocess images, and group those that share batches. A bad one raises after those before it are yielded."""
+        group: list[tuple[Image, np.ndarray]] = []
         pixels = 0.0
         try:
             for image in images:
                 self._check_memory(image)
-                group.append(self.preprocess(image))
-                size = max(group[-1].image[0].size, image.array[0].size / _HELD_BATCHES)
+                with _one_blas_thread():
+                    group.append((image, prepare(image, self.plan.input)))
+                size = max(group[-1][1][0].size, image.array[0].size / _MOST_SHRUNK)
                 pixels += size
-                if pixels + size > self.batch_pixels:  # another like it would not fit
+                if pixels + size > max(self.batch_pixels, _GROUP_PIXELS):  # another like it would not fit
                     yield group
                     group = []
                     pixels = 0
@@ -150,60 +159,64 @@ class NetworkSource(Source):
             raise
         yield group
 
-    def preprocess(self, image: Image) -> PreparedImage:
+    def summary(self, image: Image) -> np.ndarray:
+        """Return the image's own vector for judging novelty. It comes before those of the network's features."""
         inputs = self.plan.input
         fixed = (float(np.mean(inputs.mean)), float(np.mean(inputs.std))) if inputs.normalisation == "fixed" else None
-        summary = image_summary(image.array, inputs.clip, fixed)
-        return PreparedImage(prepare(image, inputs), image.geometry, [summary])
+        return image_summary(image.array, inputs.clip, fixed)
 
     def maps_of_prepared(self, image: np.ndarray) -> CaseMaps:
         """Return the maps of a preprocessed image, on the network's grid."""
-        return next(self.maps_of_group([PreparedImage(image)]))
+        return next(self.maps_of_group([image], [None]))
 
-    def maps_of_group(self, group: Sequence[PreparedImage]) -> Iterator[CaseMaps]:
-        """Run the network on every window of these images, and yield each image's blended maps."""
-        aggregators = [Aggregator(prepared.image.shape[1:], len(self.tasks), self.workspace) for prepared in group]
-        for index, window, outputs in self._run_windows([prepared.image for prepared in group]):
-            aggregators[index].add(window, *outputs)
-        for prepared in group:
-            yield self._case_maps(aggregators.pop(0), prepared)
+    def maps_of_group(self, images: list[np.ndarray], grids: Sequence[Geometry | None]) -> Iterator[CaseMaps]:
+        """Yield the maps of each preprocessed image on its grid, or for None on the network's. Empties `images`."""
+        aggregators = [Aggregator(image.shape[1:], len(self.tasks), self.workspace) for image in images]
+        with self.running() as threads:
+            for (index, window), outputs in self._run_windows(images, threads):
+                aggregators[index].add(window, *outputs)
+        images.clear()
+        for grid in grids:
+            yield self._case_maps(aggregators.pop(0), grid)
 
-    def _case_maps(self, aggregator: Aggregator, prepared: PreparedImage) -> CaseMaps:
+    def _case_maps(self, aggregator: Aggregator, grid: Geometry | None) -> CaseMaps:
         pairs = zip(self.tasks, aggregator.totals, strict=True)
-        structures = {task.structure.name: self._resampled(task, totals, prepared.grid) for task, totals in pairs}
-        return CaseMaps(structures, [*prepared.summaries, *(feature_summary(*level) for level in aggregator.moments())])
+        with _one_blas_thread():
+            structures = {task.structure.name: self._resampled(task, totals, grid) for task, totals in pairs}
+        return CaseMaps(structures, [feature_summary(*level) for level in aggregator.moments()])
 
-    def _run_windows(self, images: Sequence[np.ndarray]) -> Iterator[tuple[int, Window, Outputs]]:
-        """Yield each window with its image's index and its outputs, running windows of one shape in batches.
-
-        A blank window that repeats its image's last blank one reuses those outputs.
-        """
+    def _run_windows(self, images: Sequence[np.ndarray], threads: int) -> Iterator[tuple[_Place, Outputs]]:
+        """Yield the outputs of every window. Those of one shape run in batches, each batch on a thread of its own."""
         inputs = self.plan.input
         multiple = self.multiple
-        tile = inputs.on_grid(self.plan.training.tile)
-        listed = [
-            (_padded(window, multiple), number, window)
-            for number, image in enumerate(images)
-            for window in windows(image.shape[1:], tile)
-        ]
-        blanks: dict[tuple[int, bytes | int], Outputs] = {}
-        for padded, same_shape in itertools.groupby(sorted(listed, key=itemgetter(0)), itemgetter(0)):
-            while batch := list(itertools.islice(same_shape, max(self.batch_pixels // math.prod(padded), 1))):
-                keys = []
-                to_run = {}
-                for index, (_, number, window) in enumerate(batch):
-                    array = network_input(images[number], [span.start for span in window.box], padded, inputs)
-                    key = (number, _blank_key(array) or index)
-                    keys.append(key)
-                    if key not in blanks:
-                        to_run[key] = array[None]
-                found = blanks | dict(zip(to_run, self._mean_over_flips([*to_run.values()]), strict=True))
-                blanks = {key: found[key] for key in keys if isinstance(key[1], bytes)} or blanks
-                yield from ((number, window, found[key]) for (_, number, window), key in zip(batch, keys, strict=True))
+
+        def cut(place: _Place) -> np.ndarray:
+            index, window = place
+            return network_input(images[index], [span.start for span in window.box], window.padded(multiple), inputs)
+
+        # By shape, the sets of windows that have the same outputs: an image's blank ones need to run only once.
+        by_shape: dict[tuple[int, ...], dict[object, list[_Place]]] = {}
+        for index, image in enumerate(images):
+            for number, window in enumerate(windows(image.shape[1:], inputs.on_grid(self.plan.training.tile))):
+                is_blank = _is_constant(image[:, *window.box]) and _is_constant(cut((index, window)))
+                key = f"blank at {image[0, *window.box].flat[0]:.4f}" if is_blank else number
+                by_shape.setdefault(window.padded(multiple), {}).setdefault((index, key), []).append((index, window))
+        batches = []
+        for shape, found in sorted(by_shape.items()):
+            sets, size = list(found.values()), max(self.batch_pixels // math.prod(shape), 1)
+            batches += [sets[start : start + size] for start in range(0, len(sets), size)]
+
+        def run(batch: list[list[_Place]]) -> list[tuple[_Place, Outputs]]:
+            outputs = self._mean_over_flips([cut(places[0])[None] for places in batch])
+            return [(place, shared) for places, shared in zip(batch, outputs, strict=True) for place in places]
+
+        def pixels(batch: list[list[_Place]]) -> int:
+            return len(batch) * math.prod(batch[0][0][1].padded(multiple))
+
+        for results in map_in_threads(run, batches, pixels, threads):
+            yield from results
 
     def _mean_over_flips(self, arrays: Sequence[np.ndarray]) -> list[Outputs]:
-        if not arrays:
-            return []
         means = self.forward_all(arrays)
         for count, axes in enumerate(self._flip_axes(), start=2):
             flipped = self.forward_all([np.flip(array, axes).copy() for array in arrays])
@@ -266,14 +279,15 @@ class NetworkSource(Source):
             )
 
 
-def _padded(window: Window, multiple: Sequence[int]) -> list[int]:
-    sides = [span.stop - span.start for span in window.box[-len(multiple) :]]
-    return [side + -side % step for side, step in zip(sides, multiple, strict=True)]
+def _one_blas_thread() -> AbstractContextManager[object]:
+    """Resampling is many small products, at each of which BLAS's threads would wait for each other."""
+    return _thread_pools().limit(limits=1, user_api="blas")
 
 
-def _blank_key(window: np.ndarray) -> bytes:
-    """Return a key for a window of one constant value, and empty bytes for any other window."""
-    first = float(window.flat[0])
-    if any(np.abs(part - first).max() > _ROUNDING for part in (window[..., ::7, ::7], window)):
-        return b""
-    return repr((window.shape, round(first, 4))).encode()
+def _with_summary(case: CaseMaps, summary: np.ndarray) -> CaseMaps:
+    return replace(case, summaries=[summary, *case.summaries])
+
+
+def _is_constant(window: np.ndarray) -> bool:
+    """A few pixels are looked at first, which settles it for most windows."""
+    return all(np.ptp(part) <= _ROUNDING for part in (window[..., ::7, ::7], window))

@@ -1,7 +1,7 @@
 """`Prediction`: the mask, the maps, the scores and the decision that a model gives for one image."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,8 +12,9 @@ import numpy as np
 from trustseg.errors import InputError
 from trustseg.image import Image
 from trustseg.inference.lesion_list import lesion_views
-from trustseg.inference.saving import save_maps
+from trustseg.io.atomic import discard
 from trustseg.io.names import stem, unique_names
+from trustseg.io.write import Provenance, write_map, write_mask
 from trustseg.outputs.folder import output_folder
 from trustseg.report.views import CaseView, LesionView, Outlines, SizeView, StructureView
 from trustseg.study.cases import OnDemand, Structure
@@ -51,6 +52,12 @@ def _nested_outlines(maps: Maps | LabelMap) -> Outlines:
     if isinstance(maps, Maps) and maps.panel > 1:
         for raters in range(1, maps.panel + 1):
             yield f"At least {raters} of {maps.panel}", maps.nested_outline(raters)
+
+
+def _discard_earlier(folder: Path, kind: str) -> None:
+    """Remove a file of an earlier run, which would be taken for this run's."""
+    for ending in ("png", "tif", "npy", "nii.gz", "nrrd", "mha", "dcm"):
+        discard(folder / f"{kind}.{ending}")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -217,9 +224,8 @@ class Prediction:
         if not self.reader:
             ranges = [size.high - size.low for size in self.sizes.values() if size.high >= size.low]
             return sum(ranges) / 4 if ranges else math.nan
-        readers = ((self.reader[name], maps.mask) for name, maps in self.maps.items())
-        classes = [one for reader, mask in readers for one in reader.agreement(reader.on_reader_grid(mask))]
-        return sum(abs(one.mask_size - one.reader_size) for one in classes) * (self.image.geometry.voxel_size or 1)
+        pixels = sum(self.assessment.estimates[name].reader_gap for name in self.maps)
+        return pixels * (self.image.geometry.voxel_size or 1)
 
     @property
     def lesions(self) -> list[LesionView]:
@@ -258,9 +264,39 @@ class Prediction:
     def write(self, folder: Path) -> None:
         """Write the files of each structure. With several structures, each gets a sub-folder."""
         for sub_folder, name in zip(unique_names(self.maps), self.maps, strict=True):
-            target = folder / sub_folder if len(self.maps) > 1 else folder
-            reader_mask = self.reader[name].mask if self.reader else None
-            save_maps(target, self.image, self.labels[name], self.maps[name], self[name].outer, reader_mask)
+            self._write_structure(folder / sub_folder if len(self.maps) > 1 else folder, name)
+
+    def _write_structure(self, folder: Path, name: str) -> None:
+        """Write a structure's mask, and each map and outline that it has. Remove an earlier run's others."""
+        structure, maps = self.labels[name], self.maps[name]
+
+        def outline(kind: str, labels: np.ndarray | None, classes: Sequence[str], values: Sequence[int]) -> None:
+            if labels is None:
+                _discard_earlier(folder, kind)
+            else:
+                write_mask(folder, kind, labels, self.image, classes, values, Provenance("model", structure.name))
+
+        outline("mask", maps.mask, structure.classes, structure.values)
+        probability = maps.probability
+        if probability is not None and maps.classes == 2:
+            probability = probability[1]
+        for kind, values, highest in (
+            ("probability", probability, 1.0),
+            ("aleatoric", maps.aleatoric, math.log(maps.classes)),
+            ("epistemic", maps.epistemic, 1.0),
+            ("novelty", maps.novelty, 1.0),
+        ):
+            if values is None:
+                _discard_earlier(folder, kind)
+            else:
+                write_map(folder, kind, values, self.image, highest)
+        counts = range(maps.panel + 1)
+        names = ["background", *(f"{count} of {maps.panel} raters" for count in counts[1:])]
+        for index, value in enumerate(structure.values[1:]):
+            votes = maps.nested[index] if isinstance(maps, Maps) and maps.panel > 1 else None
+            outline(f"nested-{value}" if maps.classes > 2 else "nested", votes, names, counts)
+        outline("second-opinion", self.reader[name].mask if self.reader else None, structure.classes, structure.values)
+        outline("outer", self[name].outer, ("background", "outer"), (0, 1))
 
     def view(self, name: str) -> CaseView:
         """Gather what the review page and the figures show of the case with this name."""

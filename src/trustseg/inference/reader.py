@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,7 +15,7 @@ from trustseg.inference.network_source import NetworkSource
 from trustseg.io.predictions.names import organ_key
 from trustseg.study.cases import Case, Structure, as_identity, identities
 from trustseg.study.checks.case_facts import fingerprint
-from trustseg.transforms.preprocess import restore
+from trustseg.transforms.preprocess import prepare, restore
 from trustseg.transforms.resample import resize
 from trustseg.trust.reader_maps import MOST_VALUES, ReaderMaps
 
@@ -71,13 +71,14 @@ class Reader:
             if digest and as_identity(digest) in held_out:
                 source = source.fold(number)
 
-        prepared, slices = source.preprocess(image), source.plan.input.slices
+        prepared = prepare(image, source.plan.input)
+        slices = source.plan.input.slices
         classes = sum(task.classes for task in source.tasks)
         if folds and slices is not None:  # its plan bounds the size of a slice, but not their number
-            count, *sides = prepared.image.shape[1:]
+            count, *sides = prepared.shape[1:]
             most = max(MOST_VALUES // (classes * math.prod(sides)), 1)
-            prepared = replace(prepared, image=resize(prepared.image, (min(count, most), *sides)))
-        case = next(source.maps_of_group([replace(prepared, grid=None)]))
+            prepared = resize(prepared, (min(count, most), *sides))
+        case = source.maps_of_prepared(prepared)
         found = {}
         for name, maps in case.probability_maps.items():
             if maps.invalid_map():
@@ -92,7 +93,7 @@ class Reader:
             foreground = restore(foreground, image.geometry, slices, shape)
             foreground *= foreground >= _FAINT
             structures[name] = ReaderMaps(image.geometry, with_background(foreground))
-        return Reading(structures, case.summaries)
+        return Reading(structures, [source.summary(image), *case.summaries])
 
 
 def _bounded(shape: Sequence[int], pixels: int) -> tuple[int, ...]:

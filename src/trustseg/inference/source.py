@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, ClassVar, Self, TypeVar
 
 from trustseg.errors import InputError
 from trustseg.image import Image
 from trustseg.runtime.memory import memory_explained
+from trustseg.runtime.parallel import map_in_threads, thread_count
 from trustseg.study.cases import Case, CheckedStudy, Structure
 from trustseg.study.options import DataOptions
 from trustseg.trust.calibration import Calibration
@@ -22,8 +23,10 @@ if TYPE_CHECKING:
     from trustseg.plan.schema import Plan
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 MORE_MEMORY = "Crop it, or use a machine with more memory."
+_WORTH_A_THREAD = 2**15  # pixels; the work on a smaller image is mostly Python's, at which threads only take turns
 
 
 class Source(ABC):
@@ -129,6 +132,21 @@ def with_maps_or_errors(
         while waiting:
             item = waiting.popleft()
             yield item, retry(item)
+
+
+def map_cases(
+    source: Source, work: Callable[[T], R], cases: Iterable[T], image_of: Callable[[T], Image]
+) -> Generator[R, None, None]:
+    """Yield `work(case)` in order, for cases that hold the source's maps. It is done in threads where that pays."""
+
+    def pixels(case: T) -> int:
+        return image_of(case).array[0].size
+
+    if source.reader:  # whose network runs when the work asks for its maps
+        with source.reader.model.source.running() as threads:
+            yield from map_in_threads(work, cases, pixels, threads)
+    else:
+        yield from map_in_threads(work, cases, pixels, thread_count(), _WORTH_A_THREAD)
 
 
 def maps_of(source: Source, image: Image) -> CaseMaps:

@@ -13,6 +13,7 @@ from trustseg.arrays import Box
 from trustseg.methods.maps import MapBatch
 from trustseg.transforms.resample import resize
 from trustseg.trust.calibration import Calibration
+from trustseg.trust.maps import for_half_precision
 
 OVERLAP = 0.25
 
@@ -33,6 +34,11 @@ class Window:
     @property
     def weights(self) -> np.ndarray:
         return reduce(np.multiply.outer, self.by_axis)
+
+    def padded(self, multiple: Sequence[int]) -> tuple[int, ...]:
+        """Return its sides as the network takes them, each rounded up to a multiple."""
+        sides = [span.stop - span.start for span in self.box[-len(multiple) :]]
+        return tuple(side + -side % step for side, step in zip(sides, multiple, strict=True))
 
 
 @lru_cache
@@ -103,10 +109,13 @@ class Aggregator:
                 if name not in totals:
                     half = name not in _FULL_PRECISION and math.prod(self._shape) > LARGE_IMAGE
                     totals[name] = self._workspace.zeros((len(values), *self._shape), half)
+                values = values if weights is None else values * weights
+                if totals[name].dtype == np.float16:
+                    values = for_half_precision(values)
                 if weights is None:
                     totals[name][:, *window.box] = values
                 else:
-                    totals[name][:, *window.box] += values * weights
+                    totals[name][:, *window.box] += values
         self._moments = self._moments or [self._workspace.zeros(level.shape) for level in moments]
         for total, level in zip(self._moments, moments, strict=True):
             total += level  # in place: an array kept for each tile would stop the allocator's reuse

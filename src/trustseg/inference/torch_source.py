@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, replace
 
@@ -10,8 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from trustseg.arrays import slabs
+from trustseg.geometry import Geometry
 from trustseg.inference.device_workspace import DeviceWorkspace
-from trustseg.inference.network_source import NetworkSource, Outputs, PreparedImage
+from trustseg.inference.network_source import NetworkSource, Outputs
 from trustseg.inference.tiling import Workspace
 from trustseg.methods.maps import MapBatch
 from trustseg.methods.protocol import Method
@@ -63,7 +65,7 @@ class TorchSource(NetworkSource):
     network: nn.Module
     device: torch.device
     ood_branch: OodBranch | None = None  # of a model tuned for corrupted images
-    faster: tuple[nn.Module, nn.Module] | None = None  # `network`, and the copy that `frozen` made of it
+    frozen_copy: tuple[nn.Module, nn.Module] | None = None  # `network`, and the copy that `frozen` made of it
     fallbacks: int = 0  # how many of _FALLBACKS are in use, after the device ran out of memory
     novelty_bank: NoveltyBank | None = None  # fitted to the features of the network as it is
     kept_folds: tuple[KeptFold, ...] = ()  # of the cross-fitting that its promises rest on
@@ -85,22 +87,27 @@ class TorchSource(NetworkSource):
             return 1
         return super().batch_pixels if self.device.type in ("cpu", "mps") else _GPU_BATCH_PIXELS
 
-    def maps_of_group(self, group: Sequence[PreparedImage]) -> Iterator[CaseMaps]:
+    @contextmanager
+    def running(self) -> Iterator[int]:
+        """Only the calling thread may use a GPU."""
+        with super().running() as threads, full_precision(self.device):
+            yield min(threads, torch.get_num_threads()) if self.device.type == "cpu" else 1
+
+    def maps_of_group(self, images: list[np.ndarray], grids: Sequence[Geometry | None]) -> Iterator[CaseMaps]:
         """If the device runs out of memory, go on with the next of `_FALLBACKS`."""
-        cases = super().maps_of_group(group)
-        left = list(group)
+        cases = super().maps_of_group(list(images), grids)
         try:
-            while left:
+            while images:
                 with torch.inference_mode():
                     ready = [next(cases)]
-                del left[0]
+                del images[0]
                 yield ready.pop()  # so that nothing here holds on to it
         except RuntimeError as error:
             if not is_out_of_memory(error) or self.fallbacks == len(_FALLBACKS):
                 raise
-        if left:  # outside the handler, whose traceback holds the tensors
+        if images:  # outside the handler, whose traceback holds the tensors
             log.info("The device's memory is short for an image, so %s.", _FALLBACKS[self.fallbacks])
-            yield from replace(self, fallbacks=self.fallbacks + 1).maps_of_group(left)
+            yield from replace(self, fallbacks=self.fallbacks + 1).maps_of_group(images, grids[-len(images) :])
 
     def at_site(self, study: CheckedStudy, cases: list[Case], familiar: bool, seconds: float) -> "TorchSource":
         from trustseg.inference.novelty_fitting import with_novelty_map
@@ -120,7 +127,7 @@ class TorchSource(NetworkSource):
     def of_kept_fold(self, number: int) -> "TorchSource":
         network = deepcopy(self.first_network)
         network.load_state_dict(self.kept_folds[number].weights)
-        return replace(self, network=network, ood_branch=None, faster=None, novelty_bank=None, kept_folds=())
+        return replace(self, network=network, ood_branch=None, frozen_copy=None, novelty_bank=None, kept_folds=())
 
     def with_ood_branch(self, seed: int = 0) -> "TorchSource":
         """Return a copy with a new out-of-distribution branch, which changes no map until it is tuned."""
@@ -141,11 +148,11 @@ class TorchSource(NetworkSource):
         return _members(self.network)[0]
 
     def fold(self, number: int) -> "TorchSource":
-        return replace(self, network=_members(self._inference_network)[number], faster=None)
+        return replace(self, network=_members(self._inference_network)[number], frozen_copy=None)
 
     @property
     def _inference_network(self) -> nn.Module:
-        return self.faster[1] if self.faster and self.faster[0] is self.network else self.network
+        return self.frozen_copy[1] if self.frozen_copy and self.frozen_copy[0] is self.network else self.network
 
     def frozen(self) -> "TorchSource":
         """Return a copy for inference, with batch normalisation folded in, and in bf16 if the plan asks for it."""
@@ -155,7 +162,7 @@ class TorchSource(NetworkSource):
         if self.plan.training.predict_bf16 and describe(self.device).precision == "bf16":
             copies = [Bf16(member).eval() for member in copies]
         copy = Folds(copies) if len(copies) > 1 else copies[0]
-        return replace(self, faster=(self.network, place_network(copy, self.plan.input.network_ndim, self.device)))
+        return replace(self, frozen_copy=(self.network, place_network(copy, self.plan.input.network_ndim, self.device)))
 
     def forward(self, window: np.ndarray) -> Outputs:
         return replace(self, fallbacks=1).forward_all([window])[0]

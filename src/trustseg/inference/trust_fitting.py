@@ -4,16 +4,18 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from trustseg.inference.source import Source, with_maps
+from trustseg.inference.source import Source, map_cases, maps_of, with_maps
 from trustseg.io.read import read_image
 from trustseg.metrics.calibration import CalibrationBins
 from trustseg.runtime.clock import Clock
+from trustseg.runtime.parallel import thread_count, thread_limit
 from trustseg.runtime.progress import Progress, silent
 from trustseg.study.cases import Case, CheckedStudy, LoadedCase
 from trustseg.study.loading import load_case
@@ -34,6 +36,7 @@ _NEEDED_CASES = {"bank": 10, "familiar": 30, "pixels": ENOUGH_CASES, "choose": 2
 _MOST_CASES = {"bank": 150, "familiar": 1000, "pixels": 400, "choose": 1000, "calibrate": 2000}
 _COST = {"bank": 0.65, "familiar": 0.6, "pixels": 0.8, "choose": 1.0, "calibrate": 1.0}  # of one case, relative
 _BANK_FOR_EACH_OF_SCALE = 3
+_SMALL_IMAGE = 2**19  # pixels
 _GRACE = 5.0  # seconds past a time limit that go unmentioned
 
 # Sees each case that backs the guarantees, with its maps before and after calibrating.
@@ -79,12 +82,17 @@ class AssessorFitter:
         some = Assessor({structure.name: StructureFit(Calibration(1.01)) for structure in source.structures}, 0)
         for case in (self._cases["pixels"][-1] * 2)[:2]:
             started = time.monotonic()
-            loaded, rated = next(self._rated(source, [case]))
-            hold_out(rated, calibrated := some.calibrated(rated.maps), some, ())
+            loaded = load_case(self.study, case)
+            # Small cases will run side by side on a thread each, which gains less than the number of threads.
+            is_small = loaded.image.array[0].size < _SMALL_IMAGE and thread_count() > 1
+            with thread_limit(1) if is_small else nullcontext():
+                rated = RatedCase(case.group, maps_of(source, loaded.image), loaded.panels())
+                hold_out(rated, calibrated := some.calibrated(rated.maps), some, ())
             held = time.monotonic()
             if watch:
                 watch(loaded, rated, calibrated)
-            seconds, watching = min((seconds, watching), (held - started, time.monotonic() - held))
+            gain = math.sqrt(thread_count()) if is_small else 1
+            seconds, watching = min((seconds, watching), ((held - started) / gain, time.monotonic() - held))
             if seconds > 1:
                 break
         self._seconds_per_case = 1.2 * seconds
@@ -137,12 +145,28 @@ class AssessorFitter:
         held: dict[str, list[HeldOut]] = {"choose": [], "calibrate": []}
         for stage, records in held.items():
             for part, reference in zip(self._stage(stage, sources), references, strict=True):
-                for loaded, rated in self._rated(*part):
-                    records.append(hold_out(rated, calibrated := base.calibrated(rated.maps), base, reference))
-                    if watch and stage == "calibrate":
-                        watch(loaded, rated, calibrated)
+                records += self._held_out(*part, base, reference, watch if stage == "calibrate" else None)
         choose, kept = held.values()
         return CalibrationSet(replace(base, references=references[0]), choose, kept, self._facts(choose, kept))
+
+    def _held_out(
+        self,
+        source: Source,
+        cases: Iterable[Case],
+        base: Assessor,
+        references: tuple[Reference, ...],
+        watch: Watcher | None,
+    ) -> Iterator[HeldOut]:
+        def score(case: tuple[LoadedCase, RatedCase]) -> tuple[LoadedCase, RatedCase, CaseMaps, HeldOut]:
+            loaded, rated = case
+            calibrated = base.calibrated(rated.maps)
+            return loaded, rated, calibrated, hold_out(rated, calibrated, base, references)
+
+        scored = map_cases(source, score, self._rated(source, cases), lambda case: case[0].image)
+        for loaded, rated, calibrated, held_out in scored:
+            if watch:
+                watch(loaded, rated, calibrated)
+            yield held_out
 
     def _facts(self, choose: list[HeldOut], kept: list[HeldOut]) -> dict[str, Any]:
         groups = len({case.group for case in kept})

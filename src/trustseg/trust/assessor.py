@@ -124,7 +124,9 @@ class StructureFit:
         }
         interval = estimator.interval(dice)
         outer_level = thresholds.outer_levels[name]
-        return Estimate(dice, interval, all_dice, sizes, outer_level, lesions, oddities, features.doubt_at)
+        gaps = [abs(one.mask_size - one.reader_size) for one in features.agreement]
+        reader_gap = sum(gaps) if gaps else math.nan
+        return Estimate(dice, interval, all_dice, sizes, outer_level, lesions, oddities, features.doubt_at, reader_gap)
 
     def oddities(self, features: QualityFeatures) -> dict[int, str]:
         """Say what is unusual about each class whose outline is unlike the held-out ones, unless a reader agrees."""

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import optimize, special
 
 from trustseg.arrays import slabs, with_background
-from trustseg.trust.maps import LabelMap, Maps
+from trustseg.trust.maps import LabelMap, Maps, for_half_precision
 from trustseg.votes import vote_share
 
 FLOOR = 1e-30
@@ -51,7 +51,7 @@ class Calibration:
             if fused:
                 probability[:, slab] = self.apply(maps.probability[:, slab])
             for head, values in zip(heads, new_heads, strict=True):
-                head[:, slab] = values
+                head[:, slab] = for_half_precision(values) if head.dtype == np.float16 else values
         return cast(M, replace(maps, probability=probability, heads=heads))
 
     def _of_foreground(self, foreground: np.ndarray) -> np.ndarray:

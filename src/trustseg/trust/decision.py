@@ -30,6 +30,7 @@ class Estimate:
     lesions: dict[int, Listing] = field(default_factory=dict)  # by class
     oddities: dict[int, str] = field(default_factory=dict)  # by class: what is unusual about its outline
     doubt_at: tuple[int, ...] | None = None  # the array index of the place that a reason names
+    reader_gap: float = math.nan  # pixels by which its sizes differ from the second reader's, summed over the classes
 
     def without_dice(self) -> "Estimate":
         """Drop the expected Dice and the lesions' figures, for an outline that is unlike the held-out ones."""

@@ -148,10 +148,13 @@ def batch_shift(novelties: Sequence[float], usual: Sequence[float], level: float
         return ""
     flagged = int(np.sum(scores > level))
     many = flagged >= _UNFAMILIAR_SHARE * len(scores)
-    if many and scipy.stats.binom.sf(flagged - 1, len(scores), false_alarms) < _SHIFT_RISK:
+    if many and scipy.special.bdtrc(flagged - 1, len(scores), false_alarms) < _SHIFT_RISK:
         return f"{flagged:,} of these {len(scores):,} images are unfamiliar, where about {false_alarms:.0%} should be"
-    if len(usual) >= _LEAST_BATCH:
-        test = scipy.stats.mannwhitneyu(scores, usual, alternative="greater")
-        if test.pvalue < _SHIFT_RISK and test.statistic >= _RANKED_ABOVE * len(scores) * len(usual):
-            return f"taken together, these {len(scores):,} images have a clearly higher novelty"
+    if len(usual) < _LEAST_BATCH:
+        return ""
+    ranked_above = np.mean([np.searchsorted(np.sort(usual), scores, side) for side in ("left", "right")]) / len(usual)
+    if ranked_above < _RANKED_ABOVE:  # as for most batches, which then spare the second that scipy.stats takes to load
+        return ""
+    if scipy.stats.mannwhitneyu(scores, usual, alternative="greater").pvalue < _SHIFT_RISK:
+        return f"taken together, these {len(scores):,} images have a clearly higher novelty"
     return ""

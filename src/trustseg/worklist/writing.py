@@ -212,33 +212,35 @@ def write_lists(
     `about` is what this run says of the list. Returns the rows of review.csv, and `about` with what the folder adds.
     """
     folder = output.path
-    before = load_list(folder)
+    worklist = Worklist(folder)
+    before, stored = load_list(folder), worklist.records()
     overruled = {}
     for row in (record.row for record in records):
-        stored = load_case(folder, row.case)
-        if stored and (stored.row.decision, stored.row.reason) != (row.decision, row.reason):
+        if (case := stored.get(row.case)) and (case.row.decision, case.row.reason) != (row.decision, row.reason):
             overruled[row.case] = row
     order = tuple(record.name for record in records)
     groups = dict(sorted((before.groups | about.groups).items()))
     added = tuple(sorted(set(order) - set(before.order or order))) or before.added
     about = replace(about, order=order, overruled=overruled, groups=groups, added=added)
-    about = _with_spot_checks(folder, records, about, before)
+    about = _with_spot_checks(worklist, records, about, before)
     write_record(folder / RECORDS / LIST_RECORD, LIST_JSON, about)
     with suppress(InputError):  # a link that leads out of the folder, which `review` reports
-        reviews = Reviews(Worklist(folder))
+        reviews = Reviews(worklist)
         reviews.sync()
         about = replace(about, failed=_failure(PromiseChecker(reviews).check()))
     return _write_tables(output, records, about), about
 
 
-def _with_spot_checks(folder: Path, records: Sequence[CaseRecord], about: ListRecord, before: ListRecord) -> ListRecord:
+def _with_spot_checks(
+    worklist: Worklist, records: Sequence[CaseRecord], about: ListRecord, before: ListRecord
+) -> ListRecord:
     """Add to the earlier draw. Asking for no spot checks withdraws it, unless a reviewer has begun on it.
 
     A model errs less where it has learned from the review, so those patients give way to the next ones.
     """
     reviewed: set[str] = set()
     with suppress(InputError):
-        reviewed.update(name for _, name in Reviews(Worklist(folder)).worked_on())
+        reviewed.update(name for _, name in Reviews(worklist).worked_on())
     # With the same model as before, a case that it has seen was in its study before the review.
     suspects = set(before.learned) if about.fingerprint == before.fingerprint else reviewed
     patients = {about.group_of(case.name) for case in records if case.is_seen and case.name in suspects}

@@ -1,7 +1,6 @@
 """A network that ONNX Runtime runs, as a source of maps. Nothing here needs torch."""
 
 import logging
-import os
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -10,7 +9,7 @@ import numpy as np
 from trustseg.errors import InputError, require
 from trustseg.inference.network_source import NetworkSource, Outputs
 from trustseg.methods.maps import Array, MapBatch
-from trustseg.runtime.quotas import cpu_limit
+from trustseg.runtime.parallel import thread_count
 from trustseg.study.cases import Case, CheckedStudy
 
 log = logging.getLogger(__name__)
@@ -78,7 +77,8 @@ def open_session(graph: bytes, name: str, device: str | None) -> Any:
     runtime = require("onnxruntime", "onnx", "Running an export")
     options = runtime.SessionOptions()
     options.log_severity_level = 4  # it would print the errors that it also raises
-    options.intra_op_num_threads = _threads()
+    options.intra_op_num_threads = thread_count()  # left to itself, it takes cores that the process was not given
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # other threads have work meanwhile
     providers = _providers(device, _CUDA in runtime.get_available_providers())
     try:
         return runtime.InferenceSession(graph, options, providers)
@@ -86,14 +86,6 @@ def open_session(graph: bytes, name: str, device: str | None) -> Any:
         raise InputError(
             f"ONNX Runtime {runtime.__version__} can't open {name}: {error}", "Upgrade onnxruntime."
         ) from error
-
-
-def _threads() -> int:
-    """Left to itself, ONNX Runtime takes every core of the machine, also those that the process was not given."""
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    if asked.isdecimal() and int(asked):
-        return int(asked)
-    return cpu_limit() or 0
 
 
 def _providers(device: str | None, has_cuda: bool) -> list[Any]:

@@ -1,18 +1,14 @@
 """The way of each case through `predict`: read its image, get its maps, assess them, and write its files."""
 
-import itertools
 import warnings
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, closing
-from dataclasses import dataclass, field, replace
-from typing import cast
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
 
 from trustseg.errors import InputError
 from trustseg.image import Image, ImageRef
 from trustseg.inference.model import Model
-from trustseg.inference.prediction import Prediction
-from trustseg.inference.source import MORE_MEMORY, with_maps_or_errors
+from trustseg.inference.source import MORE_MEMORY, map_cases, with_maps_or_errors
 from trustseg.io.read import read_image
 from trustseg.outputs.folder import OutputFolder
 from trustseg.runtime.memory import memory_explained
@@ -25,10 +21,8 @@ from trustseg.workflows.predict.workers import finish_in_workers, worker_count
 from trustseg.worklist.records import CaseRecord, Failure, absolute, load_case, save_case
 from trustseg.worklist.writing import is_intact, write_case
 
-_READ_AHEAD = (2**18, 2**26)  # after an image of this many bytes, the next is read in a thread
 
-
-@dataclass
+@dataclass(frozen=True)
 class PendingCase:
     """A case whose image is read, and whose files are yet to be written."""
 
@@ -37,57 +31,58 @@ class PendingCase:
     image: Image
     key: str  # a digest of the image, the model and the options
     content: str  # a digest of the image alone
-    maps: CaseMaps | InputError | None = None  # from when the source gives them until they are assessed
 
 
-CaseResult = CaseRecord | Failure
+Mapped = tuple[PendingCase, CaseMaps | InputError]
 
 
-@dataclass
+@dataclass(frozen=True)
 class Pipeline:
-    """Predicts cases into a folder. While the network runs, the next image is read and the last case is written."""
+    """Predicts cases into a folder. While the next ones are read and predicted, threads assess and write the last."""
 
     model: Model
     options: PredictOptions
     fingerprint: RunFingerprint
     output: OutputFolder
-    _writing: list[Future[CaseResult]] = field(default_factory=list, init=False)  # at most one case
 
-    def run(self, cases: Sequence[tuple[str, ImageRef]]) -> Generator[CaseResult, None, None]:
+    def run(self, cases: Sequence[tuple[str, ImageRef]]) -> Generator[CaseRecord | Failure, None, None]:
         """Yield each case's record or failure, in any order. A case that is up to date is only read."""
-        with ExitStack() as stack:
-            # Warning filters are global: set by a reading and a writing thread at once, they would undo each other.
-            stack.enter_context(warnings.catch_warnings(action="ignore"))
-            threads = stack.enter_context(ThreadPoolExecutor(2))
-            stream = self._with_maps(self._read_all(cases, threads))
-            if workers := worker_count(self.model, len(cases)):
-                stream = stack.enter_context(closing(finish_in_workers(self, stream, workers)))
-            for case in stream:
-                if not isinstance(case, PendingCase):
-                    yield case
-                    continue
-                prediction = self.assess(case)
-                yield from self._finish_writing()
-                if isinstance(prediction, Failure):
-                    yield prediction
+        short_of_memory = []
+        with closing(self._results(cases)) as results:  # so that no thread writes after an interruption
+            for result in results:
+                if isinstance(result, Failure) and result.fix == MORE_MEMORY:
+                    short_of_memory.append((result.case, result.image))
                 else:
-                    self._writing.append(threads.submit(self.write, case, prediction))
-                del case, prediction  # free a large scan before the next is predicted
-            yield from self._finish_writing()
+                    yield result
+        for case in short_of_memory:  # the cases beside it may have held the memory that it needs
+            yield from self._results([case])
 
-    def _read_all(self, cases: Sequence[tuple[str, ImageRef]], threads: Executor) -> Iterator[PendingCase | CaseResult]:
-        ahead: Future[PendingCase | CaseResult] | None = None
-        for case, following in itertools.zip_longest(cases, cases[1:]):
-            read = ahead.result() if ahead else self._read(*case)
-            if isinstance(read, Failure) and self._writing:  # the case before it may have held the memory it needs
-                wait(self._writing)
-                read = self._read(*case)
-            size = read.image.array.nbytes if isinstance(read, PendingCase) else 0
-            reads_ahead = following and _READ_AHEAD[0] < size < _READ_AHEAD[1]
-            ahead = threads.submit(self._read, *following) if reads_ahead else None
-            yield read
+    def _results(self, cases: Sequence[tuple[str, ImageRef]]) -> Generator[CaseRecord | Failure, None, None]:
+        source = self.model.calibrating_source(self.options)
+        settled: list[CaseRecord | Failure] = []  # by reading alone
 
-    def _read(self, name: str, ref: ImageRef) -> PendingCase | CaseResult:
+        def pending() -> Iterator[PendingCase]:
+            for name, ref in cases:
+                if isinstance(case := self._read(name, ref), PendingCase):
+                    yield case
+                else:
+                    settled.append(case)
+                del case  # free a large scan before the next is read
+
+        mapped = with_maps_or_errors(source, pending(), lambda case: case.image)
+        if (workers := worker_count(self.model, len(cases))) > 1:
+            finished = finish_in_workers(self, mapped, workers)
+        else:
+            finished = map_cases(source, self.finish, mapped, lambda pair: pair[0].image)
+        # Warning filters are global: set by two threads at once, they would undo each other.
+        with warnings.catch_warnings(action="ignore"), closing(finished):
+            for result in finished:
+                yield result
+                while settled:
+                    yield settled.pop()
+        yield from settled
+
+    def _read(self, name: str, ref: ImageRef) -> PendingCase | CaseRecord | Failure:
         """Read a case's image. If an earlier run's files for it are up to date, return that run's record."""
         try:
             with memory_explained(str(ref), MORE_MEMORY):
@@ -107,50 +102,21 @@ class Pipeline:
             self.output.tell(self.output.path / name, warning)
         return case
 
-    def _with_maps(self, stream: Iterable[PendingCase | CaseResult]) -> Iterator[PendingCase | CaseResult]:
-        """Give each pending case its maps. The source takes consecutive ones together, to fill its batches."""
-        source = self.model.calibrating_source(self.options)
-        for is_pending, group in itertools.groupby(stream, lambda case: isinstance(case, PendingCase)):
-            if not is_pending:
-                yield from group
-                continue
-            for case, maps in with_maps_or_errors(source, cast(Iterator[PendingCase], group), lambda case: case.image):
-                case.maps = maps
-                del maps
-                yield case
-
-    def assess(self, case: PendingCase, is_retry: bool = False) -> Prediction | Failure:
-        """Calibrate and score a case's maps, and decide on it. A failure while another is written gets one retry."""
-        maps = case.maps
-        case.maps = None
+    def finish(self, mapped: Mapped) -> CaseRecord | Failure:
+        """Calibrate and score a case's maps, decide on it, and write its files."""
+        case, maps = mapped
+        if isinstance(maps, InputError):
+            return Failure(case.name, case.ref, maps.cause, maps.fix)
         try:
-            if not isinstance(maps, CaseMaps):
-                raise cast(InputError, maps)
             with memory_explained(str(case.ref), MORE_MEMORY):
                 image = replace(case.image, notes=case.image.notes + maps.notes)
-                return self.model.assess(image, maps, self.options, in_place=True)
-        except InputError as error:
-            failure = Failure(case.name, case.ref, error.cause, error.fix)
-        if is_retry or not self._writing:
-            return failure
-        del maps
-        wait(self._writing)  # the case before it may have held the memory that it needs
-        list(self._with_maps([case]))
-        return self.assess(case, is_retry=True)
-
-    def write(self, case: PendingCase, prediction: Prediction) -> CaseResult:
-        try:
-            with memory_explained(str(case.ref), MORE_MEMORY):
+                prediction = self.model.assess(image, maps, self.options, in_place=True)
                 record = write_case(self.output, case.name, prediction, case.content)
         except InputError as error:
             return Failure(case.name, case.ref, error.cause, error.fix)
         digest = pixel_fingerprint(case.image) if self.model.seen else None
         record = replace(record, is_seen=bool(digest and as_identity(digest) in self.model.seen))
         return save_case(self.output.path, self._with_digests(record, case))
-
-    def _finish_writing(self) -> Iterator[CaseResult]:
-        while self._writing:
-            yield self._writing.pop().result()
 
     def _with_digests(self, record: CaseRecord, case: PendingCase) -> CaseRecord:
         """Add what a later run needs to tell whether the case is up to date."""

@@ -1,14 +1,16 @@
 """`trustseg predict`: maps for every input, a review list and a page to work through it."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from trustseg.errors import InputError
+from trustseg.image import ImageRef
 from trustseg.inference.model import Model
+from trustseg.io.atomic import guarded_by
 from trustseg.io.names import safe_name
 from trustseg.outputs.folder import OutputFolder
 from trustseg.runtime.launch import current_launch
@@ -22,12 +24,11 @@ from trustseg.study.problems import count, some
 from trustseg.trust.promises import Thresholds, class_label
 from trustseg.trust.settings import PredictOptions
 from trustseg.workflows.messages import full_disk_explained
-from trustseg.workflows.predict import distributed
 from trustseg.workflows.predict.earlier_runs import Cases, RunFingerprint, stable_names
 from trustseg.workflows.predict.pipeline import Pipeline
 from trustseg.workflows.rated_cases import reading_outputs
 from trustseg.workflows.result import Result, Row, as_table
-from trustseg.worklist import writing
+from trustseg.worklist import shards, writing
 from trustseg.worklist.records import PAGE, REVIEW_TABLE, CaseRecord, Failure, ListRecord, Promise, absolute, save_case
 
 log = logging.getLogger(__name__)
@@ -100,10 +101,15 @@ def predict(
     manifest = manifest_rows(inputs)
     protected = [*inputs, *model.files.paths(), *_files_of(manifest)]
 
-    if not launch.leads:
-        output = OutputFolder(out, "predict")
+    def predict_shard(shard: Sequence[tuple[str, ImageRef]]) -> Iterator[CaseRecord | Failure]:
+        output = OutputFolder(out, "predict").for_worker()
         output.protect(protected)
-        distributed.follow(launch, Pipeline(model, options, fingerprint, output))
+        with guarded_by(out, output):
+            yield from Pipeline(model, options, fingerprint, output).run(shard)
+        output.warn()
+
+    if not launch.leads:
+        shards.follow(launch, out, predict_shard)
         return PredictResult([], [], thresholds.promises, out / PAGE, out / REVIEW_TABLE)
 
     with full_disk_explained(out, _MORE_ROOM), writing.writing_to(out, protected) as output:
@@ -164,10 +170,11 @@ def _open(folder: Path | Model, has_predictions: bool, options: PredictOptions, 
 
 
 def _find_cases(model: Model, inputs: Sequence[Path], split: str | None, fill_gaps: bool) -> Cases:
-    channels = model.form[1] if model.form else 1
+    form = model.source.image_form()
+    channels = form[1] if form else 1
     if not (found := find_inputs(inputs, split, channels=channels, fill_gaps=fill_gaps or model.reading.fill_gaps)):
         raise InputError(f"There are no images in {', '.join(map(str, inputs))}.", "Give files, folders or a manifest.")
-    return [(name, replace(image, form=model.form)) for name, image in found]
+    return [(name, replace(image, form=form)) for name, image in found]
 
 
 def _files_of(manifest: Sequence[listing.Row]) -> list[Path]:
@@ -206,7 +213,10 @@ def _run(pipeline: Pipeline, cases: Cases, progress: Progress) -> tuple[list[Cas
     launch = current_launch()
     report_progress = counting(progress, "Predicting")
     results = {}
-    with closing(distributed.lead(launch, pipeline, cases) if launch.size > 1 else pipeline.run(cases)) as finished:
+    finished = (
+        shards.lead(launch, pipeline.output.path, cases, pipeline.run) if launch.size > 1 else pipeline.run(cases)
+    )
+    with closing(finished):
         for result in finished:
             results[result.case if isinstance(result, Failure) else result.name] = result
             report_progress(len(results), len(cases))

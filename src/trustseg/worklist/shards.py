@@ -7,36 +7,38 @@ import hashlib
 import json
 import time
 import uuid
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
 from trustseg.errors import InputError
-from trustseg.io.atomic import guarded_by
+from trustseg.image import ImageRef
 from trustseg.runtime.launch import Launch, absent_processes
-from trustseg.workflows.predict.earlier_runs import Cases
-from trustseg.workflows.predict.pipeline import CaseResult, Pipeline
-from trustseg.worklist.records import read_record, write_record
+from trustseg.worklist.records import CaseRecord, Failure, read_record, write_record
+
+CaseResult = CaseRecord | Failure
+Predict = Callable[[Sequence[tuple[str, ImageRef]]], Iterator[CaseResult]]  # takes images with their cases' names
 
 _NOTES = ".trustseg-shards"
 _PATIENCE = 1800.0  # seconds for the processes to find each other
 _PAUSE = 0.1
-_CASES = TypeAdapter(Cases)
+_CASES: TypeAdapter[Sequence[tuple[str, ImageRef]]] = TypeAdapter(Sequence[tuple[str, ImageRef]])
 _ANSWER: TypeAdapter[list[CaseResult] | str] = TypeAdapter(list[CaseResult] | str)
 
 
-def lead(launch: Launch, pipeline: Pipeline, cases: Cases) -> Generator[CaseResult, None, None]:
+def lead(
+    launch: Launch, out: Path, cases: Sequence[tuple[str, ImageRef]], predict: Predict
+) -> Generator[CaseResult, None, None]:
     """Give each process a shard of the cases, predict the first, and yield all results. The folder must be locked."""
-    notes = pipeline.output.path / _NOTES
+    notes = out / _NOTES
     _clear(notes)
     try:
-        waiting = _find_others(launch, pipeline.output.path)
+        waiting = _find_others(launch, out)
         for rank, note in enumerate(waiting, start=1):
             write_record(note.with_suffix(".cases"), _CASES, cases[rank :: launch.size])
-        for result in pipeline.run(cases[:: launch.size]):
+        for result in predict(cases[:: launch.size]):
             yield result
             yield from _collect(waiting)
         while waiting:
@@ -46,9 +48,8 @@ def lead(launch: Launch, pipeline: Pipeline, cases: Cases) -> Generator[CaseResu
         _clear(notes)
 
 
-def follow(launch: Launch, pipeline: Pipeline) -> None:
+def follow(launch: Launch, out: Path, predict: Predict) -> None:
     """Predict what the first process hands over, and stay until it has all results or has given up."""
-    out = pipeline.output.path
     note = out / _NOTES / f"{_name(launch)}-{uuid.uuid4().hex}.ready"
     job = note.with_suffix(".cases")
     answer = note.with_suffix(".results")
@@ -59,13 +60,10 @@ def follow(launch: Launch, pipeline: Pipeline) -> None:
             note.touch()
     try:
         results = []
-        output = pipeline.output.for_worker()
-        with guarded_by(out, output):
-            for result in replace(pipeline, output=output).run(read_record(job, _CASES)):
-                if not job.exists():
-                    return
-                results.append(result)
-        output.warn()
+        for result in predict(read_record(job, _CASES)):
+            if not job.exists():
+                return
+            results.append(result)
     except BaseException as error:
         with suppress(OSError):
             write_record(answer, _ANSWER, f"Process {launch.rank} stopped: {str(error) or type(error).__name__}")
