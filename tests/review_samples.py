@@ -48,17 +48,17 @@ class Given(Source):
 
     structures: tuple
     masks: list
-    reader: np.ndarray | None = None  # of the first structure
+    readers_mask: np.ndarray | None = None  # of the first structure
 
     def maps(self, images):
         for image in images:
             grid, first = image.geometry, self.structures[0]
             pairs = zip(self.structures, self.masks, strict=True)
             maps = {one.name: LabelMap.of(grid, len(one.classes), in_file_order(mask)) for one, mask in pairs}
-            if self.reader is None:
+            if self.readers_mask is None:
                 yield CaseMaps(maps, [])
             else:
-                one_hot = np.equal.outer(range(len(first.classes)), in_file_order(self.reader)).astype(np.float32)
+                one_hot = np.equal.outer(range(len(first.classes)), in_file_order(self.readers_mask)).astype(np.float32)
                 yield CaseMaps(maps, [], reader={first.name: ReaderMaps(grid, one_hot)})
 
 

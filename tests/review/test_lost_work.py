@@ -199,6 +199,13 @@ def test_imported_rows_keep_their_reviewer(predicted, page):
     assert {reviewer for _, reviewer, _ in listed(predicted)} == {"ann"}
 
 
+def test_an_imported_acceptance_of_the_models_mask_finishes_no_correction(predicted):
+    page = predicted.page()
+    page.paint("a", 0, 3), page.wait()
+    page.post("import", csv="case,reviewer,reviewer_decision,time\na,ann,accepted,2999-01-01T00:00:00Z\n")
+    assert page.wait().state("a")["decision"] == "correct" and not listed(predicted)
+
+
 @pytest.mark.parametrize("line", [0, 1, 2, -1])
 def test_a_damaged_journal_goes_on_from_the_saved_mask(predicted, page, line, caplog):
     page.paint("a", 5, 2), page.decide("a"), page.wait()

@@ -244,15 +244,20 @@ class Reviews:
         self._table_read = version
 
     def _merge(self, rows: Iterable[TableRow], unnamed: str, is_import: bool = False) -> int:
-        """A row that accepts a corrected mask which is not here must not pass for an acceptance of the model's."""
+        """An acceptance counts only for the mask that it is about.
+
+        A row about a correction that is not here doesn't accept the model's mask. Nor does an imported row about the
+        model's mask, as report.html shows it, finish a correction.
+        """
         spellings = {folded(name): name for name in self.reviewers()}
         named = []
         for name, case, row, says_corrected in rows:
             name = safe_name(name or unnamed)
             reviewer = spellings.setdefault(folded(name), name)
-            if says_corrected and row.decision == ACCEPT:
+            if row.decision == ACCEPT and (says_corrected or is_import):
                 review = self.review(reviewer, case)
-                if not (review.corrected if is_import else review.revision):
+                is_here = review.corrected if is_import else review.revision
+                if (says_corrected and not is_here) or (review.unfinished and not says_corrected):
                     row = row._replace(decision=NEEDS_CORRECTION)
             named.append((reviewer, case, row))
         return self._decisions.merge(named)
