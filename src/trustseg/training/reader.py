@@ -1,4 +1,4 @@
-"""Training a checker's second reader: two small networks, each of which holds out half of the calibration groups."""
+"""Training a checker's second reader: a few small networks, which share out the calibration groups to hold out."""
 
 import logging
 import math
@@ -26,7 +26,7 @@ from trustseg.runtime.launch import Launch
 from trustseg.runtime.progress import Progress
 from trustseg.study.cases import Case, CheckedStudy, identities
 from trustseg.study.problems import count
-from trustseg.study.roles import Roles
+from trustseg.study.roles import Roles, groups_of
 from trustseg.training.batches import steps_per_epoch
 from trustseg.training.folds import FoldTrainer
 from trustseg.training.new_network import new_source
@@ -36,11 +36,12 @@ from trustseg.trust.reader_maps import MOST_VALUES
 
 log = logging.getLogger(__name__)
 
-_FOLDS = 2
+_FOLDS, _FOLDS_OF_FEW = 2, 4
+_FEW_GROUPS = range(2 * _FOLDS_OF_FEW, 100)  # where a network would miss half of them, if most calibrate
 _WORKING = ".trustseg-reader-"  # how the folder of the checkpoints begins, which a run that is killed leaves behind
-_USUAL_MINUTES = 5.0  # on two cores, in which each network sees about this many pixels:
-_MOST_PIXELS = 75e6
-_ON_A_GPU = 20  # times as many
+_USUAL_MINUTES = 5.0  # on two cores, in which the networks together see about this many pixels:
+_MOST_PIXELS = 150e6
+_WITH_BF16, _ON_A_GPU = 3, 20  # times as many
 _PASSES = 60  # over a study that is too small to need all that
 _LEAST_STEPS = 150
 _TINY_STUDY = 2e5  # pixels; a pretrained encoder would only slow it down
@@ -63,10 +64,10 @@ def train_reader(
     groups = {case.group for case in calibration}
     cases = [replace(case, split="train") for case in study.cases if case.backs_promises or case.group not in groups]
     study = replace(study, cases=tuple(cases))
-    plan = _plan(study, len(calibration), minutes, place)
+    plan = _plan(study, calibration, minutes, place)
     place = able_to_run(place, plan.input.network_ndim)
     plan = new_source(plan, assign_heads(study), place).plan  # which says whether the pretrained weights can be had
-    log.info("Training a second reader on %s, in %d folds.", count(len(cases), "case"), _FOLDS)
+    log.info("Training a second reader on %s, in %d folds.", count(len(cases), "case"), plan.training.folds)
     for killed in out.glob(f"{_WORKING}*") if out else ():
         shutil.rmtree(killed, ignore_errors=True)
     with tempfile.TemporaryDirectory(prefix=_WORKING, dir=out) as checkpoints:
@@ -80,7 +81,7 @@ def train_reader(
     return Model.of_network(source, Assessor.unfitted(study.structures), frozenset(identities(cases)), facts)
 
 
-def _plan(study: CheckedStudy, held_out: int, minutes: float | None, device: torch.device) -> Plan:
+def _plan(study: CheckedStudy, held_out: Sequence[Case], minutes: float | None, device: torch.device) -> Plan:
     measured, cases = measure(study), len(study.cases)
     planner = planner_for(study, measured, device)
     training = {"folds": _FOLDS, "ship": "folds", "minutes": minutes or _USUAL_MINUTES}
@@ -95,11 +96,16 @@ def _plan(study: CheckedStudy, held_out: int, minutes: float | None, device: tor
         plan = planner(combine(config, {"input": {"scale": plan.input.scale * shrink}}))
     elif pixels < _TINY_STUDY and plan.input.ndim == 2:
         plan = planner(combine(config, {"network": {"encoder": None, "widths": (8, 16, 32, 48)}}))
+    are_few = len(groups_of(held_out)) in _FEW_GROUPS and 2 * len(held_out) > cases and pixels >= _TINY_STUDY
+    folds = _FOLDS_OF_FEW if are_few else _FOLDS
+    plan = plan.with_training(folds=folds)
     if minutes:
         return plan
 
-    most = _MOST_PIXELS * (_ON_A_GPU if describe(device).accelerated else 1)
+    hardware = describe(device)
+    pace = _ON_A_GPU if hardware.accelerated else _WITH_BF16 if hardware.precision == "bf16" else 1
+    most = _MOST_PIXELS * pace / folds
     each = plan.training.batch * math.prod(plan.training.patch)
-    learned = cases - held_out // _FOLDS  # by one network
+    learned = cases - len(held_out) // folds  # by one network
     steps = max(min(_PASSES * pixels * learned / cases, most) / each, _LEAST_STEPS)
     return plan.with_training(minutes=None, epochs=math.ceil(steps / steps_per_epoch(learned, plan)))
