@@ -96,6 +96,11 @@ def test_an_axis_is_not_flipped_if_a_class_keeps_to_one_side():
     assert augmentation.flips == (0,) and not augmentation.transpose
 
 
+@pytest.mark.parametrize(("column", "flips"), [(42, (0, 1)), (32, (0,))])
+def test_a_class_that_covers_its_mirror_image_may_be_off_centre(column, flips):
+    assert plan_for(lambda rng: picture((96, 96), (47.5, column), 14)).augmentation.flips == flips
+
+
 @pytest.mark.parametrize("modality", ["CT", None])
 def test_ct_is_windowed_and_thick_slices_are_halved_late(modality):
     def make(rng):

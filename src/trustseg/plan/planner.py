@@ -282,14 +282,15 @@ def _training(
     }
 
 
-def _one_sided(offsets: np.ndarray, spread: float) -> bool:
-    return bool(abs(offsets.mean()) > 0.5 * spread + 2 * offsets.std() / math.sqrt(len(offsets)) + 0.01)
+def _one_sided(offsets: np.ndarray, allowed: float) -> bool:
+    return bool(abs(offsets.mean()) > allowed + 2 * offsets.std() / math.sqrt(len(offsets)) + 0.01)
 
 
 def _symmetric(measured: list[Measured], axis: int) -> bool:
     """Whether no class keeps to one side of the image, as sky does, or of another class, as a left vocal fold does."""
     for drawn in _by_class(measured):
         centres = np.array([outline.centre[axis] for _, outline in drawn])
+        # Within its spread of the middle, a class overlaps its mirror image, so it has no twin there.
         if _one_sided(centres, math.sqrt(centres.var() + np.mean([o.spread[axis] ** 2 for _, o in drawn]))):
             return False
     pairs = defaultdict(list)
@@ -299,7 +300,7 @@ def _symmetric(measured: list[Measured], axis: int) -> bool:
             apart, width = first.centre[axis] - second.centre[axis], first.spread[axis] + second.spread[axis]
             pairs[first.label, second.label].append((apart, width))
     seen_together = (np.array(pair).T for pair in pairs.values() if len(pair) >= 5)
-    return not any(_one_sided(apart, math.hypot(2 * apart.std(), width.mean())) for apart, width in seen_together)
+    return not any(_one_sided(apart, math.hypot(apart.std(), width.mean() / 2)) for apart, width in seen_together)
 
 
 def _augmentation(measured: list[Measured], cases: int, shape: np.ndarray, spacing: np.ndarray) -> Config:
@@ -308,7 +309,8 @@ def _augmentation(measured: list[Measured], cases: int, shape: np.ndarray, spaci
     plane = min(pairs, key=lambda pair: (max(spacing[axis] for axis in pair), np.ptp(np.log(shape[list(pair)]))))
     upright = not set(plane) <= set(flips) or not math.isclose(spacing[plane[0]], spacing[plane[1]], rel_tol=0.05)
     decided = {"flips": flips, "plane": plane, "transpose": not upright, "rotation": _TILT if upright else 45.0}
-    return decided | ({"zoom": 0.2, "shift": 0.06, "intensity": 0.25} if cases < _FEW_CASES else {"zoom": 0.15})
+    varied = {"zoom": 0.2 if len(shape) == 2 else 0.1, "shift": 0.06, "intensity": 0.25}
+    return decided | (varied if cases < _FEW_CASES else {"zoom": 0.15})
 
 
 def without_one_sided_flips(plan: Plan, measured: list[Measured]) -> Plan:
