@@ -13,7 +13,7 @@ from sets import command, flags, hardware, manifest, table
 
 from trustseg.plan.presets import PRESETS
 
-MINUTES = {"lidc": 20, "cells": 8, "fundus": 4, "hearts": 15, "hippocampus": 10}
+MINUTES = {"lidc": 20, "cells": 8, "fundus": 4, "hearts": 10, "hippocampus": 10}
 RUNS = [*MINUTES, "fundus-paper"]
 PAPER = {key: PRESETS["paper-riga"][key] for key in ("method", "trust")}  # on the default's network
 BY_STRUCTURE = [

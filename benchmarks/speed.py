@@ -17,7 +17,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -281,9 +281,21 @@ def step_times(options, name):
     return 1000 * np.median(turns[1:], 0) / STEPS
 
 
+@contextmanager
+def core_taken():
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as other:
+        try:
+            yield
+        finally:
+            other.kill()
+
+
 def loop_rows(options):
     for name in () if options.prepare else ("lidc", "cells"):
-        yield f"{name}: a training step / the bare passes, ms", *step_times(options, name)
+        step, bare = step_times(options, name)
+        yield f"{name}: a training step / the bare passes, ms", step, bare
+        with core_taken():
+            yield f"{name}: a training step, with a core taken / idle, ms", step_times(options, name)[0], step
 
 
 def bare_forward(source, paths):
@@ -326,11 +338,8 @@ def heart_rows(options):
             return waited(lambda: trustseg.predict(model, paths, out), options.device)
 
     seconds = predicting()
-    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as other:
-        try:
-            yield f"{len(paths)} hearts, with a core taken / idle, s", predicting(), seconds
-        finally:
-            other.kill()
+    with core_taken():
+        yield f"{len(paths)} hearts, with a core taken / idle, s", predicting(), seconds
     if options.nnunet:
         script, work = Path(__file__).with_name("nnunet_speed.py"), options.work / "nnunet"
         words = [manifest(options.data, "hearts"), work, "--device", str(options.device), "--configurations", "2d"]
