@@ -134,8 +134,8 @@ def test_tables_are_remade_without_models_and_seeds_are_added(done, copy, data, 
     rows = compare(data, "tms", copy, epochs=4, seeds=2, config=TINY).rows
     assert len(trainings) == 1 and [row["seeds"] for row in rows] == [2, 1, 0, 1]
     assert rows[3]["aurc"] == done[1][ROWS[3]]["aurc"]
-    first = done[1]["tms"]["soft_dice"]
-    assert rows[0]["soft_dice_sd"] == pytest.approx(abs(rows[0]["soft_dice"] - first) * 2**0.5) != 0
+    first = done[1]["tms"]["ncc"]  # after so few steps no seed draws anything, so their Dice is the same
+    assert rows[0]["ncc_sd"] == pytest.approx(abs(rows[0]["ncc"] - first) * 2**0.5) != 0
 
 
 def test_another_split_is_scored_with_the_same_models(copy, data, monkeypatch):
