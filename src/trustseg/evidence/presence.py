@@ -42,7 +42,8 @@ def _cells(values: Tensor) -> Tensor:
 
 
 def _box_sums(values: Tensor, side: int) -> Tensor:
-    for axis in range(3, values.ndim):
-        padding = [0, 0] * (values.ndim - 1 - axis) + [side // 2] * 2
-        values = functional.pad(values, padding).unfold(axis, side, 1).sum(-1)
-    return values
+    sums = values.flatten(1, 2)  # MPS pads at most five axes
+    for axis in range(2, sums.ndim):
+        padding = [0, 0] * (sums.ndim - 1 - axis) + [side // 2] * 2
+        sums = functional.pad(sums, padding).unfold(axis, side, 1).sum(-1)
+    return sums.unflatten(1, values.shape[1:3])
