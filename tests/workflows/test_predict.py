@@ -132,7 +132,7 @@ def test_an_error_in_one_process_reaches_the_first(model_folder, scans, tmp_path
 def test_processes_that_share_no_folder_say_so(model_folder, scans, tmp_path, monkeypatch, rank):
     monkeypatch.setenv("RANK", rank)
     monkeypatch.setenv("WORLD_SIZE", "2")
-    monkeypatch.setattr("trustseg.worklist.shards._PATIENCE", 0.05)
+    monkeypatch.setattr("trustseg.worklist.sharing._PATIENCE", 0.05)
     with pytest.raises(InputError, match="must be one folder for all"):
         predict(model_folder, [scans], tmp_path / "out", PredictOptions())
 

@@ -14,7 +14,7 @@ from trustseg.inference.prediction import Prediction
 from trustseg.inference.prediction_files import PredictionFiles
 from trustseg.inference.predictions_source import MASK_ONLY_NOTE, PredictionsSource
 from trustseg.inference.reader import Reader
-from trustseg.inference.source import Source, map_cases, maps_of, with_maps
+from trustseg.inference.source import Source, for_each_case, maps_of, with_maps
 from trustseg.plan.schema import Plan
 from trustseg.report.display import Display
 from trustseg.study.options import DataOptions
@@ -153,7 +153,7 @@ class Model(Generic[S]):
 
         if self.source.reader:  # whose network must not run on beside the caller's own code
             return map(assess, mapped)
-        return map_cases(self.source, assess, mapped, lambda case: case[0])
+        return for_each_case(self.source, assess, mapped, lambda case: case[0])
 
     def source_for(self, options: PredictOptions) -> Source:
         """Return the source with the options' fusion and flips, or raise InputError if it can't apply them."""

@@ -134,7 +134,7 @@ def with_maps_or_errors(
             yield item, retry(item)
 
 
-def map_cases(
+def for_each_case(
     source: Source, work: Callable[[T], R], cases: Iterable[T], image_of: Callable[[T], Image]
 ) -> Generator[R, None, None]:
     """Yield `work(case)` in order, for cases that hold the source's maps. It is done in threads where that pays."""

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from trustseg.inference.source import Source, map_cases, maps_of, with_maps
+from trustseg.inference.source import Source, for_each_case, maps_of, with_maps
 from trustseg.io.read import read_image
 from trustseg.metrics.calibration import CalibrationBins
 from trustseg.runtime.clock import Clock
@@ -162,7 +162,7 @@ class AssessorFitter:
             calibrated = base.calibrated(rated.maps)
             return loaded, rated, calibrated, hold_out(rated, calibrated, base, references)
 
-        scored = map_cases(source, score, self._rated(source, cases), lambda case: case[0].image)
+        scored = for_each_case(source, score, self._rated(source, cases), lambda case: case[0].image)
         for loaded, rated, calibrated, held_out in scored:
             if watch:
                 watch(loaded, rated, calibrated)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from trustseg.errors import InputError
 from trustseg.image import Image, ImageRef
 from trustseg.inference.model import Model
-from trustseg.inference.source import MORE_MEMORY, map_cases, with_maps_or_errors
+from trustseg.inference.source import MORE_MEMORY, for_each_case, with_maps_or_errors
 from trustseg.io.read import read_image
 from trustseg.outputs.folder import OutputFolder
 from trustseg.runtime.memory import memory_explained
@@ -59,28 +59,28 @@ class Pipeline:
 
     def _results(self, cases: Sequence[tuple[str, ImageRef]]) -> Generator[CaseRecord | Failure, None, None]:
         source = self.model.calibrating_source(self.options)
-        settled: list[CaseRecord | Failure] = []  # by reading alone
+        skipped: list[CaseRecord | Failure] = []  # up to date, or unreadable
 
         def pending() -> Iterator[PendingCase]:
             for name, ref in cases:
                 if isinstance(case := self._read(name, ref), PendingCase):
                     yield case
                 else:
-                    settled.append(case)
+                    skipped.append(case)
                 del case  # free a large scan before the next is read
 
         mapped = with_maps_or_errors(source, pending(), lambda case: case.image)
         if (workers := worker_count(self.model, len(cases))) > 1:
             finished = finish_in_workers(self, mapped, workers)
         else:
-            finished = map_cases(source, self.finish, mapped, lambda pair: pair[0].image)
+            finished = for_each_case(source, self.finish, mapped, lambda pair: pair[0].image)
         # Warning filters are global: set by two threads at once, they would undo each other.
         with warnings.catch_warnings(action="ignore"), closing(finished):
             for result in finished:
                 yield result
-                while settled:
-                    yield settled.pop()
-        yield from settled
+                while skipped:
+                    yield skipped.pop()
+        yield from skipped
 
     def _read(self, name: str, ref: ImageRef) -> PendingCase | CaseRecord | Failure:
         """Read a case's image. If an earlier run's files for it are up to date, return that run's record."""

@@ -28,7 +28,7 @@ from trustseg.workflows.predict.earlier_runs import Cases, RunFingerprint, stabl
 from trustseg.workflows.predict.pipeline import Pipeline
 from trustseg.workflows.rated_cases import reading_outputs
 from trustseg.workflows.result import Result, Row, as_table
-from trustseg.worklist import shards, writing
+from trustseg.worklist import sharing, writing
 from trustseg.worklist.records import PAGE, REVIEW_TABLE, CaseRecord, Failure, ListRecord, Promise, absolute, save_case
 
 log = logging.getLogger(__name__)
@@ -109,7 +109,7 @@ def predict(
         output.warn()
 
     if not launch.leads:
-        shards.follow(launch, out, predict_shard)
+        sharing.follow(launch, out, predict_shard)
         return PredictResult([], [], thresholds.promises, out / PAGE, out / REVIEW_TABLE)
 
     with full_disk_explained(out, _MORE_ROOM), writing.writing_to(out, protected) as output:
@@ -214,7 +214,7 @@ def _run(pipeline: Pipeline, cases: Cases, progress: Progress) -> tuple[list[Cas
     report_progress = counting(progress, "Predicting")
     results = {}
     finished = (
-        shards.lead(launch, pipeline.output.path, cases, pipeline.run) if launch.size > 1 else pipeline.run(cases)
+        sharing.lead(launch, pipeline.output.path, cases, pipeline.run) if launch.size > 1 else pipeline.run(cases)
     )
     with closing(finished):
         for result in finished:
