@@ -135,7 +135,7 @@ def log_promises(model: "Model") -> None:
         for label, rule in enumerate(model.assessor.structures[structure.name].clean_ups, start=1):
             does = ["keeps its largest part"] if rule.largest else []
             if rule.least_size:
-                does.append(f"loses parts under {rule.least_size:.3g} {rule.unit}".strip())
+                does.append(f"loses parts under {float(f'{rule.least_size:.3g}'):,g} {rule.unit}".strip())
             if does:
                 title = class_title(structure, label, len(structures) > 1)
                 log.info("Clean-up: the %s %s.", f"mask of {title}" if title else "mask", " and ".join(does))
