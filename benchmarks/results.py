@@ -11,11 +11,7 @@ from pathlib import Path
 
 from sets import command, flags, hardware, manifest, table
 
-from trustseg.plan.presets import PRESETS
-
 MINUTES = {"lidc": 20, "cells": 8, "fundus": 4, "hearts": 10, "hippocampus": 10}
-RUNS = [*MINUTES, "fundus-paper"]
-PAPER = {key: PRESETS["paper-riga"][key] for key in ("method", "trust")}  # on the default's network
 BY_STRUCTURE = [
     "dice",
     "nested_soft_dice",
@@ -31,7 +27,7 @@ BY_STRUCTURE = [
 BY_STRUCTURE += ["left_out_model_dice", "left_out_rater_dice", "left_out_ratio", "size_correlation"]
 BY_CASE = ["nested_aurc", "aurc", "aurc_patch_score", "aurc_random", "aurc_perfect", "aucref", "bad_caught_20"]
 BY_CASE += ["expected_dice_error", "expected_dice_absolute_error", "expected_dice_coverage"]
-BY_CASE += ["outer_missed", "accepted_share", "accepted_soft_dice", "unfamiliar_share"]
+BY_CASE += ["outer_missed", "accepted_share", "accepted_poor_share", "unfamiliar_share"]
 
 
 def with_interval(scores, key):
@@ -43,20 +39,15 @@ def with_interval(scores, key):
 
 def train(data, work, name, minutes):
     if not (cost := work / name / "cost.json").exists():
-        source, _, recipe = name.partition("-")
-        options = ["--out", work / name / "model", "--minutes", minutes or MINUTES[source], *flags(source)]
-        if recipe == "paper":
-            work.mkdir(parents=True, exist_ok=True)
-            (work / "paper.yaml").write_text(json.dumps(PAPER))
-            options += ["--config", work / "paper.yaml"]
-        seconds, memory = command("train", manifest(data, source), *options)
+        options = ["--out", work / name / "model", "--minutes", minutes or MINUTES[name], *flags(name)]
+        seconds, memory = command("train", manifest(data, name), *options)
         cost.write_text(json.dumps({"minutes": seconds / 60, "GB": memory, "on": hardware()}))
 
 
 def headline(data, work, name, minutes):
     train(data, work, name, minutes)
     if not (measured := work / name / "test" / "metrics.json").exists():
-        command("evaluate", work / name / "model", manifest(data, name.partition("-")[0]), "--out", measured.parent)
+        command("evaluate", work / name / "model", manifest(data, name), "--out", measured.parent)
     return json.loads(measured.read_text())
 
 
@@ -64,7 +55,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
-    parser.add_argument("--sets", nargs="+", default=RUNS)
+    parser.add_argument("--sets", nargs="+", default=list(MINUTES))
     parser.add_argument("--minutes", type=float, help="in place of each set's own")
     arguments = parser.parse_args()
     for name in arguments.sets:
