@@ -26,6 +26,7 @@ _WARM_UP = 0.03
 _CHECKS = (0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9)  # when to validate, besides at the end
 _VALIDATION_SHARE = 0.05  # of the images that training sees, and of its time limit
 _CURVE_SHARE = 0.02  # in its place, where validating only draws the curves
+_MOST_VALIDATION_SHARE = 0.1  # beyond which a run under a time limit skips a check
 _SAVE_EVERY = 60.0  # seconds
 _READ_EVERY = 32  # steps between two readings of the losses from the device
 _MOST_BAD_STEPS = 10
@@ -203,7 +204,19 @@ class Loop:
             return True
         if self._plan.schedule == "plateau":
             return state.step % self._per_epoch == 0
-        return any(before < check <= state.progress for check in _CHECKS)
+        is_check = any(before < check <= state.progress for check in _CHECKS)
+        return is_check and (not self._plan.minutes or self._affords_validation())
+
+    def _affords_validation(self) -> bool:
+        """Even the fewest cases can use up a short time limit, if they are large volumes."""
+        state = self.learner.state
+        steps = state.step - (state.history[-1]["step"] if state.history else 0)
+        return min(len(self.val), LEAST_CASES) * self._steps_per_validated_case <= _MOST_VALIDATION_SHARE * steps
+
+    @property
+    def _steps_per_validated_case(self) -> float:
+        pixels = window_size(self.val[0], self.learner.source.plan).prod() / 3  # a forward pass is a third of a step
+        return float(pixels * self.processes.launch.size / (self._plan.batch * math.prod(self._plan.patch)))
 
     def _validate(self) -> None:
         self._read_losses()
@@ -241,10 +254,8 @@ class Loop:
             return int(state.history[0]["val_cases"])
         if self._plan.schedule == "plateau" and not self._plan.minutes:
             return len(self.val)
-        steps = state.step / state.progress
-        pixels = steps * self._plan.batch * math.prod(self._plan.patch) / self.processes.launch.size
-        each = window_size(self.val[0], self.learner.source.plan).prod() / 3  # a forward pass is a third of a step
-        return min(len(self.val), max(LEAST_CASES, int(self._validation_share * pixels / each / (len(_CHECKS) + 1))))
+        steps = self._validation_share * state.step / state.progress / (len(_CHECKS) + 1)
+        return min(len(self.val), max(LEAST_CASES, int(steps / self._steps_per_validated_case)))
 
     def _record(self, result: Validation) -> None:
         state = self.learner.state
