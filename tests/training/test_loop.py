@@ -7,6 +7,7 @@ import time
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -163,6 +164,14 @@ def test_a_slow_source_is_validated_on_fewer_cases(study, tmp_path, monkeypatch,
     monkeypatch.setattr("trustseg.training.loop.seed_step", slowed(seed_step, 6))
     trustseg.train(study, out=tmp_path, minutes=20, config=TINY)
     assert {int(row["val_cases"]) for row in read_rows(tmp_path / "history.csv")} == {cases}
+
+
+def test_a_timed_run_validates_large_images_only_at_its_end(small, tmp_path, monkeypatch, slowed):
+    monkeypatch.setattr("trustseg.training.loop.window_size", lambda *_: np.array([512, 512]))
+    monkeypatch.setattr("trustseg.training.loop.seed_step", slowed(seed_step, 6))
+    trustseg.train(small, out=tmp_path, minutes=10, config=TINY)
+    steps = json.loads((tmp_path / "model.json").read_text())["provenance"]["steps"]
+    assert [int(row["step"]) for row in read_rows(tmp_path / "history.csv")] == [steps]
 
 
 def test_too_few_minutes_stop_early_and_name_a_time_that_works(small, tmp_path, monkeypatch, slowed):

@@ -100,3 +100,25 @@ def test_a_subset_of_the_pixels_gives_that_part_of_the_same_outlines(sample):
     few = maps.moved(Geometry((10,)), lambda values: values[:, ::3])
     whole, part = (np.stack(list(sample(each, 9, np.random.default_rng(1)))) for each in (maps, few))
     assert np.array_equal(whole[:, ::3], part)
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_half_precision_heads_give_the_outlines_of_their_exact_values(classes, monkeypatch):
+    """Each row is a slab of its own, and the rows fade out, so that the last ones are passed over."""
+    monkeypatch.setattr("trustseg.arrays.CHUNK", 6)
+    heads = np.random.default_rng(0).dirichlet(np.ones(classes), (3, 30, 6))[..., 1:].transpose(0, 3, 1, 2)
+    half = (heads * np.geomspace(1, 0.01, 30)[:, None]).astype(np.float16)
+    exact = maps_of(half)
+    large = replace(exact, heads=half)
+    np.testing.assert_array_equal(list(level_sets(large, 12, np.random.default_rng(0))), levels(half, 12))
+    for head in range(3):
+        np.testing.assert_array_equal(large.head_outline(head), with_background(exact.heads[head]).argmax(0))
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -0.5, 1.5])
+def test_an_impossible_value_is_found_in_half_precision(value):
+    maps = maps_of([[[[0.25, 0, 1]]]])
+    half = maps.heads.astype(np.float16)
+    assert replace(maps, heads=half).invalid_map() is None
+    half[..., 1] = value
+    assert replace(maps, heads=half).invalid_map() == "heads"

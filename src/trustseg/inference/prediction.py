@@ -17,6 +17,7 @@ from trustseg.io.names import stem, unique_names
 from trustseg.io.write import Provenance, write_map, write_mask
 from trustseg.outputs.folder import output_folder
 from trustseg.report.views import CaseView, LesionView, Outlines, SizeView, StructureView
+from trustseg.runtime.parallel import in_threads
 from trustseg.study.cases import OnDemand, Structure
 from trustseg.trust.assessor import Assessment
 from trustseg.trust.candidates import Candidates, outline_candidates
@@ -276,20 +277,23 @@ class Prediction:
             else:
                 write_mask(folder, kind, labels, self.image, classes, values, Provenance("model", structure.name))
 
-        outline("mask", maps.mask, structure.classes, structure.values)
-        probability = maps.probability
-        if probability is not None and maps.classes == 2:
-            probability = probability[1]
-        for kind, values, highest in (
-            ("probability", probability, 1.0),
-            ("aleatoric", maps.aleatoric, math.log(maps.classes)),
-            ("epistemic", maps.epistemic, 1.0),
-            ("novelty", maps.novelty, 1.0),
-        ):
+        def float_map(kind: str, values: np.ndarray | None, highest: float) -> None:
             if values is None:
                 _discard_earlier(folder, kind)
             else:
                 write_map(folder, kind, values, self.image, highest)
+
+        outline("mask", maps.mask, structure.classes, structure.values)
+        probability = maps.probability
+        if probability is not None and maps.classes == 2:
+            probability = probability[1]
+        float_maps = (
+            ("probability", probability, 1.0),
+            ("aleatoric", maps.aleatoric, math.log(maps.classes)),
+            ("epistemic", maps.epistemic, 1.0),
+            ("novelty", maps.novelty, 1.0),
+        )
+        in_threads(lambda row: float_map(*row), float_maps, math.prod(maps.grid.shape))
         counts = range(maps.panel + 1)
         names = ["background", *(f"{count} of {maps.panel} raters" for count in counts[1:])]
         for index, value in enumerate(structure.values[1:]):

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import optimize, special
 
 from trustseg.arrays import slabs, with_background
+from trustseg.runtime.parallel import in_threads
 from trustseg.trust.maps import LabelMap, Maps, for_half_precision
 from trustseg.votes import vote_share
 
@@ -45,13 +46,16 @@ class Calibration:
             return maps
         probability = maps.probability if in_place or not fused else np.empty_like(maps.probability)
         heads = maps.heads if in_place else np.empty_like(maps.heads)
-        for slab in slabs(maps.grid.shape, len(probability)):
+
+        def calibrate(slab: slice) -> None:
             # A single model's head is a view of its probability, so both are read before either is written.
             new_heads = [self._of_foreground(head[:, slab]) for head in maps.heads]
             if fused:
                 probability[:, slab] = self.apply(maps.probability[:, slab])
             for head, values in zip(heads, new_heads, strict=True):
                 head[:, slab] = for_half_precision(values) if head.dtype == np.float16 else values
+
+        in_threads(calibrate, slabs(maps.grid.shape, len(probability)), probability[0].size)
         return cast(M, replace(maps, probability=probability, heads=heads))
 
     def _of_foreground(self, foreground: np.ndarray) -> np.ndarray:

@@ -57,7 +57,12 @@ class Maps:
 
     @cached_property
     def mask(self) -> np.ndarray:
-        return winner(self.probability) if self.fixed_mask is None else self.fixed_mask
+        if self.fixed_mask is not None:
+            return self.fixed_mask
+        mask = np.empty_like(self.probability[0], np.uint8)
+        for slab in slabs(mask.shape):
+            mask[slab] = winner(self.probability[:, slab])
+        return mask
 
     @cached_property
     def nested(self) -> np.ndarray:
@@ -81,9 +86,16 @@ class Maps:
         return np.where(self.nested.max(0) >= raters, self.nested.argmax(0) + 1, 0).astype(np.uint8)
 
     def head_outline(self, head: int) -> np.ndarray:
-        outline = np.empty_like(self.heads[head, 0], np.uint8)
+        return self.outline_by(lambda values: winner(with_background(values)), head, 0.5)
+
+    def outline_by(self, cut: Callable[[np.ndarray], np.ndarray], head: int, least: float) -> np.ndarray:
+        """Draw a head's outline with `cut`, which must leave out all pixels whose foreground is below `least`."""
+        foreground = self.heads[head]
+        outline = np.zeros_like(foreground[0], np.uint8)
         for slab in slabs(outline.shape):
-            outline[slab] = winner(with_background(self.heads[head, :, slab].astype(np.float32)))
+            values = foreground[:, slab]
+            if values.dtype != np.float16 or extremes(values)[1] * len(values) >= least:
+                outline[slab] = cut(values.astype(np.float32, copy=False))
         return outline
 
     def moved(self, grid: Geometry, move: Callable[[np.ndarray], np.ndarray]) -> "Maps":
@@ -97,7 +109,7 @@ class Maps:
     def invalid_map(self) -> str | None:
         """The name of a map that holds NaN, an infinity or a probability outside 0 to 1, if there is one."""
         for name, values in self._arrays().items():
-            low, high = float(values.min()), float(values.max())
+            low, high = extremes(values)
             if not (-0.01 <= low <= high <= 1.01 if name in _PROBABILITIES else math.isfinite(low + high)):
                 return name
         return None
@@ -108,10 +120,17 @@ class Maps:
 
 
 def for_half_precision(values: np.ndarray) -> np.ndarray:
-    """Round float32 to the finest step of float16. NumPy takes forty times as long to round tiny values itself."""
-    rounded = values + np.float32(0.5)
-    rounded -= 0.5
+    """Round float32 to steps of 2⁻¹⁴, the least normal float16. NumPy converts smaller values many times slower."""
+    rounded = values + np.float32(512)
+    rounded -= 512
     return rounded
+
+
+def extremes(values: np.ndarray) -> tuple[float, float]:
+    """The least and the largest value. Float16 without a sign bit is ordered as its bits are, which is far quicker."""
+    if values.dtype == np.float16 and (largest := (bits := values.view(np.uint16)).max()) < 0x8000:
+        return float(bits.min().view(np.float16)), float(largest.view(np.float16))
+    return float(values.min()), float(values.max())
 
 
 def _entropy(probability: np.ndarray) -> np.ndarray:

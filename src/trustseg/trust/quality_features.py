@@ -10,9 +10,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage, special
 
-from trustseg.arrays import class_sizes, flat
+from trustseg.arrays import class_sizes, flat, memory_order
 from trustseg.geometry import Geometry
 from trustseg.metrics.overlap import areas, mean_over_classes, overlaps, soft_dices
+from trustseg.runtime.parallel import in_threads
 from trustseg.trust.diagnosis import Diagnosis, Suspect, locate_difference, swapped
 from trustseg.trust.intervals import Size
 from trustseg.trust.location import Location, locate
@@ -26,6 +27,7 @@ from trustseg.votes import majority
 EMPTY_PEAK = 0.15  # a prediction whose foreground probability stays below this is confidently empty
 _MOST_PIXELS = 50_000
 _OUTLINES = 64
+_WINDOWS_DEEP = 8  # is each slab of the patch score
 
 
 @dataclass(frozen=True)
@@ -196,14 +198,22 @@ def _at(maps: Maps, places: np.ndarray) -> Maps:
 def patch_score(uncertainty: np.ndarray, sides: Sequence[int], more: np.ndarray | float = 0.0) -> float:
     """The highest mean over any window with these sides that fits in the (*spatial) map. Short axes count whole.
 
-    `more` is added to the map. Their sum is then filtered in place, so a large scan needs room for only one copy.
+    `more` is added to the map. It is done in overlapping slabs, so a large scan needs no room for a copy.
     """
-    uncertainty = uncertainty + more
-    for axis, (side, length) in enumerate(zip(sides, uncertainty.shape, strict=True)):
-        size = min(side, length)
-        whole = (slice(None),) * axis + (slice(size // 2, length - (size - 1) // 2),)
-        uncertainty = ndimage.uniform_filter1d(uncertainty, size, axis, uncertainty)[whole]
-    return float(uncertainty.max())
+    order = memory_order(uncertainty)
+    uncertainty, more = uncertainty.transpose(order), np.broadcast_to(more, uncertainty.shape).transpose(order)
+    sizes = np.minimum(np.take(sides, order), uncertainty.shape).tolist()
+    step = _WINDOWS_DEEP * sizes[0]
+
+    def highest(start: int) -> float:
+        slab = slice(start, start + step + sizes[0] - 1)
+        means = uncertainty[slab] + more[slab]
+        for axis, (size, length) in enumerate(zip(sizes, means.shape, strict=True)):
+            whole = (slice(None),) * axis + (slice(size // 2, length - (size - 1) // 2),)
+            means = ndimage.uniform_filter1d(means, size, axis, means)[whole]
+        return float(means.max())
+
+    return max(in_threads(highest, range(0, len(uncertainty) - sizes[0] + 1, step), uncertainty.size))
 
 
 def case_patch_score(structures: Iterable[Maps | LabelMap], sides: Sequence[int]) -> float:

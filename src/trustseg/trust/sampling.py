@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from scipy import special
 
-from trustseg.arrays import slabs, with_background
+from trustseg.arrays import with_background
 from trustseg.trust.maps import Maps
 from trustseg.votes import winner
 
@@ -28,16 +28,13 @@ def level_sets(maps: Maps, count: int, rng: np.random.Generator) -> Iterator[np.
     for index in range(count):
         turn, place = divmod(index, len(heads))
         level = LOWEST_LEVEL + (1 - 2 * LOWEST_LEVEL) * (rounds[turn] + rng.random()) / len(rounds)
-        outline = np.empty_like(heads[0, 0], np.uint8)
-        for slab in slabs(outline.shape):
-            outline[slab] = _cut(heads[order[place], :, slab], float(level))
-        yield outline
+        yield maps.outline_by(functools.partial(_cut, level=float(level)), order[place], level)
 
 
 def _cut(foreground: np.ndarray, level: float) -> np.ndarray:
     """Give each pixel the first class whose running sum passes the level, and 0 if none does."""
     first, *others = foreground
-    total, outline = first.astype(np.float32, copy=False), np.ones(first.shape, np.uint8)
+    total, outline = first, np.ones(first.shape, np.uint8)
     for probability in others:
         outline += (total <= level).view(np.uint8)
         total = total + probability
