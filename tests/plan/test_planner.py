@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -99,6 +101,13 @@ def test_an_axis_is_not_flipped_if_a_class_keeps_to_one_side():
 @pytest.mark.parametrize(("column", "flips"), [(42, (0, 1)), (32, (0,))])
 def test_a_class_that_covers_its_mirror_image_may_be_off_centre(column, flips):
     assert plan_for(lambda rng: picture((96, 96), (47.5, column), 14)).augmentation.flips == flips
+
+
+@pytest.mark.parametrize(("radii", "zoom"), [((20, 20), 0.2), ((15, 20), 0.3), ((5, 20), 0.45)])
+def test_images_are_zoomed_further_where_structures_vary_in_size(radii, zoom):
+    """Two widths in equal numbers, 29 and 39 pixels, spread by half of ln(39/29)."""
+    turns = itertools.cycle(radii)
+    assert plan_for(lambda _: picture((64, 64), (32, 32), next(turns))).augmentation.zoom == zoom
 
 
 @pytest.mark.parametrize("modality", ["CT", None])

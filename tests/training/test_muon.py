@@ -61,3 +61,13 @@ def test_muon_takes_only_the_kernels_of_the_u_net_and_never_turns_them_far(learn
         values for name, values in network.backbone.named_parameters() if values.ndim == 4 and "head" not in name
     }
     assert set(group["params"]) == kernels and group["lr"] == pytest.approx(moved)
+
+
+@pytest.mark.parametrize(("steps", "moved"), [(0, 0.04), (700, 0.04), (2800, 0.02)])
+def test_a_run_four_times_as_long_moves_the_kernels_half_as_far(steps, moved):
+    method, network = made("tms")
+    plan = method.plan.with_training(optimiser="muon")
+    learner = Learner(TorchSource(plan, method.tasks, method, network, torch.device("cpu")), "study")
+    learner.set_learning_rate(2e-3, steps)
+    groups = learner.optimiser.param_groups
+    assert groups[0]["lr"] == 2e-3 and [group["lr"] for group in groups if group["orthogonal"]] == [moved]

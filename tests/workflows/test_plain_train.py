@@ -52,12 +52,17 @@ def patients(**splits):
     ],
 )
 def test_patients_are_held_out_where_few_must_leave_training_and_else_folds_use_all(splits, groups, trained):
-    found = backing(patients(**splits, test=30), TrustSettings())
+    found = backing(patients(**splits, test=30), TrustSettings(), minutes=2)
     assert found.groups == groups and (found.roles is None) == (trained is None)
     if found.roles:
         train, choose, held = ({case.group for case in cases} for cases in vars(found.roles).values())
         assert (len(train), len(held)) == (trained, groups) and not held & (train | choose)
         assert not any(group.startswith("test") for group in train | choose | held)
+
+
+@pytest.mark.parametrize(("minutes", "groups"), [(6, 19), (7, 63), (None, 63)])
+def test_with_time_to_spare_folds_put_all_patients_behind_the_promises(minutes, groups):
+    assert backing(patients(train=50, val=13), TrustSettings(), minutes=minutes).groups == groups
 
 
 def test_a_stricter_promise_asks_for_more_patients():

@@ -10,7 +10,9 @@ from trustseg.trust.guarantees import groups_needed
 from trustseg.trust.settings import TrustSettings
 
 _LEAST_FOR_FOLDS = 4  # groups
-_SOON_LEARNED = 100  # cases; from so few, a network gains more by learning them all than it loses to folds
+# From so few cases, or so many for each minute, a network gains more by learning them all than it loses to folds.
+_SOON_LEARNED, _LEARNED_PER_MINUTE = 100, 20
+_USUAL_MINUTES = 10  # of a run without a time limit
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,11 @@ class Backing:
 
 
 def backing(
-    study: CheckedStudy, settings: TrustSettings, learned: Set[int] = frozenset(), by_every_fold: Set[int] | None = None
+    study: CheckedStudy,
+    settings: TrustSettings,
+    learned: Set[int] = frozenset(),
+    by_every_fold: Set[int] | None = None,
+    minutes: float | None = None,
 ) -> Backing:
     """Choose the cheapest way to the most demanding promise that the study's size allows.
 
@@ -30,7 +36,8 @@ def backing(
     """
     free = len(unlearned_groups(study, learned if by_every_fold is None else by_every_fold))
     given = assign_roles(study, quiet=True)
-    few = len(study.cases) - len(study.split("test")) <= _SOON_LEARNED
+    most = max(_SOON_LEARNED, _LEARNED_PER_MINUTE * (minutes or _USUAL_MINUTES))
+    few = len(study.cases) - len(study.split("test")) <= most
     ample, *needs = _needs(settings)
     if not (study.split("calibration") and len(groups_of(given.calibrate)) >= needs[0]):
         for needed in (ample, *needs):

@@ -303,13 +303,22 @@ def _symmetric(measured: list[Measured], axis: int) -> bool:
     return not any(_one_sided(apart, math.hypot(apart.std(), width.mean() / 2)) for apart, width in seen_together)
 
 
+def _zoom(measured: list[Measured]) -> float:
+    """Where structures vary much in size, a new patient's may lie far outside those of a small study."""
+    spreads = [
+        np.log([np.max(outline.extent * (case.geometry.spacing or 1)) for case, outline in drawn]).std()
+        for drawn in _by_class(measured)
+    ]
+    return round(float(np.clip(2 * np.median(spreads or [0]), 0.2, 0.45)), 2)
+
+
 def _augmentation(measured: list[Measured], cases: int, shape: np.ndarray, spacing: np.ndarray) -> Config:
     flips = [axis for axis in range(len(shape)) if _symmetric(measured, axis)]
     pairs = [(0, 1)] if len(shape) == 2 else [(0, 1), (1, 2), (0, 2)]
     plane = min(pairs, key=lambda pair: (max(spacing[axis] for axis in pair), np.ptp(np.log(shape[list(pair)]))))
     upright = not set(plane) <= set(flips) or not math.isclose(spacing[plane[0]], spacing[plane[1]], rel_tol=0.05)
     decided = {"flips": flips, "plane": plane, "transpose": not upright, "rotation": _TILT if upright else 45.0}
-    varied = {"zoom": 0.2 if len(shape) == 2 else 0.1, "shift": 0.06, "intensity": 0.25}
+    varied = {"zoom": _zoom(measured) if len(shape) == 2 else 0.1, "shift": 0.06, "intensity": 0.25}
     return decided | (varied if cases < _FEW_CASES else {"zoom": 0.15})
 
 

@@ -36,6 +36,7 @@ _PREVIOUS = "checkpoint-previous.safetensors"
 _NEXT = "checkpoint-next.safetensors"
 _HEAD = re.compile(r"(?<![a-z])head")  # not attention's "multihead"
 _NEW_KERNELS, _PRETRAINED_KERNELS = 20.0, 5.0  # Muon's rates, as multiples of the learning rate
+_SHORT_RUN = 700  # steps, up to which those rates hold
 _MOST_MOVED = 0.1  # of a kernel's norm in one step, where the learning rate was chosen for AdamW
 _LARGEST_PRETRAINED = 200_000  # weights in a kernel; larger ones take Muon long, and learn as well without
 
@@ -112,9 +113,11 @@ class Learner:
         self.plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(self.optimiser, factor=0.5, patience=4, min_lr=1e-6)
         self.scaler = torch.amp.GradScaler(source.device.type, enabled=plan.precision == "fp16")
 
-    def set_learning_rate(self, rate: float) -> None:
+    def set_learning_rate(self, rate: float, steps: float = 0) -> None:
+        """`steps` is the run's expected length. Muon moves less in a long one, or it would undo what it has learned."""
+        slower = math.sqrt(_SHORT_RUN / max(steps, _SHORT_RUN))
         for group in self.optimiser.param_groups:
-            group["lr"] = rate * group["factor"]
+            group["lr"] = rate * group["factor"] * (slower if group["orthogonal"] else 1)
 
     def keep_as_best(self, score: float) -> None:
         self.best = plain_tensors(self.source.network.state_dict(), "best")

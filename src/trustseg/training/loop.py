@@ -156,7 +156,7 @@ class Loop:
         seed_step(plan.seed, step, launch.rank)
         if plan.schedule == "linear":
             rise = max(progress / _WARM_UP, 0.02)
-            learner.set_learning_rate(plan.learning_rate * min(rise, 1 - progress))
+            learner.set_learning_rate(plan.learning_rate * min(rise, 1 - progress), step / progress if progress else 0)
         batch = self._batch_of(step)
         _training_mode(source.network, step)
         self._unread.append((self._stepper.step(batch, progress), batch.names))

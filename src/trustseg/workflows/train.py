@@ -215,7 +215,7 @@ def _with_backing(config: Config, study: CheckedStudy, start: StartingModel | No
         return combine({"training": decided}, config)
     settings = validated(TrustSettings, config.get("trust", {}))
     learned = [one.trained(study) for one in (start, *start.folds)] if start else [frozenset[int]()] * 2
-    found = backing(study, settings, learned[0], frozenset.intersection(*learned[1:]))
+    found = backing(study, settings, learned[0], frozenset.intersection(*learned[1:]), training.get("minutes"))
     if found.roles is None:
         if start:
             _warn_of_lost_promises(start.model, found.groups)
