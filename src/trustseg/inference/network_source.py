@@ -198,8 +198,9 @@ class NetworkSource(Source):
         by_shape: dict[tuple[int, ...], dict[object, list[_Place]]] = {}
         for index, image in enumerate(images):
             for number, window in enumerate(windows(image.shape[1:], inputs.on_grid(self.plan.training.tile))):
-                is_blank = _is_constant(image[:, *window.box]) and _is_constant(cut((index, window)))
-                key = f"blank at {image[0, *window.box].flat[0]:.4f}" if is_blank else number
+                part = image[:, *window.box]
+                is_blank = _is_constant(part) and _is_constant(cut((index, window)))
+                key = f"blank at {part.flat[0]:.4f}" if is_blank else number
                 by_shape.setdefault(window.padded(multiple), {}).setdefault((index, key), []).append((index, window))
         batches = []
         for shape, found in sorted(by_shape.items()):

@@ -88,7 +88,7 @@ def _optimiser(source: TorchSource) -> torch.optim.Optimizer:
     return (torch.optim.AdamW if plan.optimiser == "adamw" else torch.optim.Adam)(groups, fused=fused)
 
 
-def _kernel_rates(network: torch.nn.Module, plan: Plan) -> dict[torch.nn.Parameter, float]:
+def _kernel_rates(network: torch.nn.Module, plan: Plan) -> dict[torch.Tensor, float]:
     """The kernels that Muon trains, with their rates: those of U-Nets, whose normalisation makes their scale moot."""
     rates = {}
     for unet in (module for module in network.modules() if isinstance(module, UNet)):
