@@ -122,6 +122,17 @@ def test_nineteen_patients_back_the_promises_and_the_test_split_stays_out(plain,
     assert not list(folder.rglob("checkpoint*")) and not folder.with_name("model-by-case").exists()
 
 
+@pytest.mark.parametrize(("splits", "compared"), [((21, 16, 2), 0), ((16, 3, 2), 19)])
+def test_only_a_network_that_backs_no_promise_itself_is_held_to_its_folds(tmp_path, monkeypatch, splits, compared):
+    def marked(assessor, pairs):
+        return replace(assessor, typical_dice=len(pairs))
+
+    monkeypatch.setattr("trustseg.training.fitting.carried_over", marked)
+    config = PLAIN | {"training": PLAIN["training"] | {"epochs": 1}}
+    model = trustseg.train(write_study(tmp_path / "study", splits=splits), tmp_path / "model", config=config)
+    assert model.assessor.typical_dice == compared
+
+
 def test_training_on_with_corrections_keeps_them(plain, learned, tmp_path, caplog):
     data, folder, old = plain
     new = trustseg.train([data, corrections(tmp_path)], tmp_path / "new", start=folder, epochs=2)

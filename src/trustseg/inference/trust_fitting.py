@@ -23,18 +23,20 @@ from trustseg.study.problems import count
 from trustseg.study.roles import Roles
 from trustseg.trust.assessor import Assessor, StructureFit
 from trustseg.trust.calibration import Calibration
+from trustseg.trust.carry_over import Features
 from trustseg.trust.fit import HeldOut, RatedCase, fit_assessor, fit_read_outs, hold_out
 from trustseg.trust.lesion_classes import ENOUGH_CASES
 from trustseg.trust.maps import CaseMaps
 from trustseg.trust.novelty import Reference, fit_references
+from trustseg.trust.quality_features import case_features
 from trustseg.trust.settings import TrustSettings
 
 log = logging.getLogger(__name__)
 
 # For each stage of the fitting, over all folds: the cases that it takes whatever the clock says, and at most.
-_NEEDED_CASES = {"bank": 10, "familiar": 30, "pixels": ENOUGH_CASES, "choose": 20, "calibrate": 100}
-_MOST_CASES = {"bank": 150, "familiar": 1000, "pixels": 400, "choose": 1000, "calibrate": 2000}
-_COST = {"bank": 0.65, "familiar": 0.6, "pixels": 0.8, "choose": 1.0, "calibrate": 1.0}  # of one case, relative
+_NEEDED_CASES = {"bank": 10, "familiar": 30, "pixels": ENOUGH_CASES, "choose": 20, "calibrate": 100, "shipped": 30}
+_MOST_CASES = {"bank": 150, "familiar": 1000, "pixels": 400, "choose": 1000, "calibrate": 2000, "shipped": 60}
+_COST = {"bank": 0.65, "familiar": 0.6, "pixels": 0.8, "choose": 1.0, "calibrate": 1.0, "shipped": 0.8}  # relative
 _BANK_FOR_EACH_OF_SCALE = 3
 _SMALL_IMAGE = 2**19  # pixels
 _GRACE = 5.0  # seconds past a time limit that go unmentioned
@@ -49,6 +51,7 @@ class CalibrationSet:
     choose: list[HeldOut]
     kept: list[HeldOut]
     facts: dict[str, Any]  # for the model's provenance
+    pairs: list[tuple[Features, Features]]  # of some of `kept`: by their fold, and by the network that is shipped
 
 
 class AssessorFitter:
@@ -64,11 +67,16 @@ class AssessorFitter:
         folds = [roles] if isinstance(roles, Roles) else roles
         self.roles = folds[0]  # of the source that is shipped
         self.folds = sum(bool(fold.calibrate) for fold in folds) if len(folds) > 1 else 0
-        pools = [(fold.train, fold.train, fold.choose or fold.calibrate, fold.choose, fold.calibrate) for fold in folds]
+        pools = [
+            (one.train, one.train, one.choose or one.calibrate, one.choose, one.calibrate, one.calibrate)
+            for one in folds
+        ]
         self._needed: dict[str, list[int]] = {}
         self._cases: dict[str, list[list[Case]]] = {}
         for at, stage in enumerate(_COST):
             parts = [pool[at] for pool in (pools[:1] if stage == "bank" else pools)]
+            if stage == "shipped" and self.roles.calibrate:  # which then backs the promises itself
+                parts = [[] for _ in parts]
             sharing = max(sum(map(bool, parts)), 1)
             most = len(study.cases) if self.folds and stage == "calibrate" else math.ceil(_MOST_CASES[stage] / sharing)
             needed = _NEEDED_CASES[stage] if stage == "familiar" else math.ceil(_NEEDED_CASES[stage] / sharing)
@@ -142,12 +150,17 @@ class AssessorFitter:
         references = [self._references(source, cases) or known for source, cases in self._stage("familiar", sources)]
         pixels = (rated for part in self._stage("pixels", sources) for _, rated in self._rated(*part))
         base = Assessor(fit_read_outs(sources[0].structures, pixels, settings, seed), 0)
-        held: dict[str, list[HeldOut]] = {"choose": [], "calibrate": []}
-        for stage, records in held.items():
+        by_fold: dict[str, list[list[HeldOut]]] = {"choose": [], "calibrate": []}
+        for stage, records in by_fold.items():
             for part, reference in zip(self._stage(stage, sources), references, strict=True):
-                records += self._held_out(*part, base, reference, watch if stage == "calibrate" else None)
-        choose, kept = held.values()
-        return CalibrationSet(replace(base, references=references[0]), choose, kept, self._facts(choose, kept))
+                records.append(list(self._held_out(*part, base, reference, watch if stage == "calibrate" else None)))
+        pairs = []
+        for (_, cases), held in zip(self._stage("shipped", sources), by_fold["calibrate"], strict=True):
+            again = with_maps(sources[0], cases, lambda case: read_image(case.image))
+            for (_, maps), fold in zip(again, held, strict=False):
+                pairs.append((fold.features, case_features(base.calibrated(maps))))
+        choose, kept = ([case for fold in records for case in fold] for records in by_fold.values())
+        return CalibrationSet(replace(base, references=references[0]), choose, kept, self._facts(choose, kept), pairs)
 
     def _held_out(
         self,

@@ -49,6 +49,11 @@ class Size:
         least = 0.02 * centre + 0.5
         return centre, max(centre - low, 0) + least, max(high - centre, 0) + least
 
+    @property
+    def spread(self) -> float:
+        """What the width of its range grows with."""
+        return sum(self._scale()[1:])
+
     def error(self, drawn: float) -> float:
         centre, below, above = self._scale()
         off = drawn**0.5 - centre

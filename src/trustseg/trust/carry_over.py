@@ -1,0 +1,66 @@
+"""Carrying promises over from the networks of folds to the one that is shipped.
+
+That one has learned more, and is surer of itself, also where it is wrong. With the folds' threshold it would accept
+more cases than they did, poor ones among them, and its size ranges would be narrower than those that were tested.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from trustseg.trust.assessor import Assessor, StructureFit, case_dice
+from trustseg.trust.guarantees import CalibrationScores
+from trustseg.trust.quality_features import QualityFeatures
+
+Features = Mapping[str, QualityFeatures]  # of one case, by structure
+
+_MARGIN = 1e-6  # keeps a logit finite
+
+
+def carried_over(assessor: Assessor, pairs: Sequence[tuple[Features, Features]]) -> Assessor:
+    """Take back what the shipped network gains by confidence alone. `pairs` are a fold's features of a case, and its.
+
+    It has seen those cases, and learned the hardest by heart. So the two are compared by their medians.
+    """
+    if not pairs:
+        return assessor
+    by_folds, by_shipped = zip(*pairs, strict=True)
+    results = {}
+    for measure, scores in assessor.all_results.items():
+        gain = _typical_logit(assessor, measure, by_shipped) - _typical_logit(assessor, measure, by_folds)
+        results[measure] = _raised(scores, gain) if gain > 0 else scores
+    structures = {
+        name: _widened(fit, *([case[name] for case in cases] for cases in (by_folds, by_shipped)))
+        for name, fit in assessor.structures.items()
+    }
+    return replace(assessor, structures=structures, results=results.pop("soft"), other_results=results)
+
+
+def _typical_logit(assessor: Assessor, measure: str, cases: Sequence[Features]) -> float:
+    """The logit of the median expected Dice."""
+    estimators = {name: fit.estimators[measure] for name, fit in assessor.structures.items()}
+    expected = [
+        case_dice(measure, [one.estimate(case[name].dice_features[measure]) for name, one in estimators.items()])
+        for case in cases
+    ]
+    return float(special.logit(np.clip(np.median(expected), _MARGIN, 1 - _MARGIN)))
+
+
+def _raised(scores: CalibrationScores, gain: float) -> CalibrationScores:
+    """Raise the held-out cases' expected Dice, and with it the threshold that keeps the poor ones out."""
+    return replace(scores, expected=tuple(special.expit(special.logit(scores.expected) + gain).tolist()))
+
+
+def _widened(
+    fit: StructureFit, by_folds: Sequence[QualityFeatures], by_shipped: Sequence[QualityFeatures]
+) -> StructureFit:
+    """Stretch each class's size range, so that the typical one is no narrower than the folds' was."""
+    size_errors = []
+    for index, errors in enumerate(fit.size_errors):
+        sizes = ((fold.sizes[index], own.sizes[index]) for fold, own in zip(by_folds, by_shipped, strict=True))
+        ratios = [fold.spread / own.spread for fold, own in sizes if fold.mask or own.mask]
+        factor = max(float(np.median(ratios or [1])), 1)
+        size_errors.append(errors and (errors[0] * factor, errors[1] * factor))
+    return replace(fit, size_errors=tuple(size_errors))
