@@ -63,10 +63,14 @@ def test_muon_takes_only_the_kernels_of_the_u_net_and_never_turns_them_far(learn
     assert set(group["params"]) == kernels and group["lr"] == pytest.approx(moved)
 
 
-@pytest.mark.parametrize(("steps", "moved"), [(0, 0.04), (700, 0.04), (2800, 0.02)])
-def test_a_run_four_times_as_long_moves_the_kernels_half_as_far(steps, moved):
+@pytest.mark.parametrize(
+    ("steps", "encoder", "moved"),
+    [(0, "resnet18", 0.04), (700, "resnet18", 0.04), (2800, "resnet18", 0.02), (2800, None, 0.04)],
+)
+def test_a_run_four_times_as_long_moves_a_pretrained_networks_kernels_half_as_far(steps, encoder, moved):
     method, network = made("tms")
-    plan = method.plan.with_training(optimiser="muon")
+    named = method.plan.network.model_copy(update={"encoder": encoder, "pretrained": True})
+    plan = method.plan.with_training(optimiser="muon").model_copy(update={"network": named})
     learner = Learner(TorchSource(plan, method.tasks, method, network, torch.device("cpu")), "study")
     learner.set_learning_rate(2e-3, steps)
     groups = learner.optimiser.param_groups

@@ -114,8 +114,12 @@ class Learner:
         self.scaler = torch.amp.GradScaler(source.device.type, enabled=plan.precision == "fp16")
 
     def set_learning_rate(self, rate: float, steps: float = 0) -> None:
-        """`steps` is the run's expected length. Muon moves less in a long one, or it would undo what it has learned."""
-        slower = math.sqrt(_SHORT_RUN / max(steps, _SHORT_RUN))
+        """`steps` is the run's expected length. Muon moves less in a long one, or it would undo the pretraining.
+
+        Without pretraining it keeps its rate, which holds back overfitting.
+        """
+        network = self.source.plan.network
+        slower = math.sqrt(_SHORT_RUN / max(steps, _SHORT_RUN)) if network.encoder and network.pretrained else 1
         for group in self.optimiser.param_groups:
             group["lr"] = rate * group["factor"] * (slower if group["orthogonal"] else 1)
 
