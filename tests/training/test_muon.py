@@ -65,9 +65,15 @@ def test_muon_takes_only_the_kernels_of_the_u_net_and_never_turns_them_far(learn
 
 @pytest.mark.parametrize(
     ("steps", "encoder", "moved"),
-    [(0, "resnet18", 0.04), (700, "resnet18", 0.04), (2800, "resnet18", 0.02), (2800, None, 0.04)],
+    [
+        (0, "resnet18", 0.04),
+        (700, "resnet18", 0.04),
+        (2800, "resnet18", 0.02),
+        (9000, "resnet18", 0.02),
+        (2800, None, 0.04),
+    ],
 )
-def test_a_run_four_times_as_long_moves_a_pretrained_networks_kernels_half_as_far(steps, encoder, moved):
+def test_a_long_run_moves_a_pretrained_networks_kernels_half_as_far(steps, encoder, moved):
     method, network = made("tms")
     named = method.plan.network.model_copy(update={"encoder": encoder, "pretrained": True})
     plan = method.plan.with_training(optimiser="muon").model_copy(update={"network": named})

@@ -116,10 +116,10 @@ class Learner:
     def set_learning_rate(self, rate: float, steps: float = 0) -> None:
         """`steps` is the run's expected length. Muon moves less in a long one, or it would undo the pretraining.
 
-        Without pretraining it keeps its rate, which holds back overfitting.
+        A high rate also holds back overfitting, so it is at most halved, and without pretraining it stays.
         """
         network = self.source.plan.network
-        slower = math.sqrt(_SHORT_RUN / max(steps, _SHORT_RUN)) if network.encoder and network.pretrained else 1
+        slower = min(max(steps / _SHORT_RUN, 1), 4) ** -0.5 if network.encoder and network.pretrained else 1
         for group in self.optimiser.param_groups:
             group["lr"] = rate * group["factor"] * (slower if group["orthogonal"] else 1)
 
