@@ -51,7 +51,7 @@ class CalibrationSet:
     choose: list[HeldOut]
     kept: list[HeldOut]
     facts: dict[str, Any]  # for the model's provenance
-    pairs: list[tuple[Features, Features]]  # of some of `kept`: by their fold, and by the network that is shipped
+    pairs: Sequence[tuple[Features, Features]]  # of some of `kept`: by their fold, and by the shipped network
 
 
 class AssessorFitter:
