@@ -9,10 +9,10 @@ from pathlib import Path
 
 from trustseg.errors import InputError
 from trustseg.image import ImageRef
-from trustseg.io.formats import picture
 from trustseg.io.formats.dicom_series import Frame, group_stacks, read_frames
 from trustseg.io.names import folded, safe_name, stem, unique_names
-from trustseg.io.sniff import PICTURES, nifti_partner, reading, sniff, walk
+from trustseg.io.read import read_image
+from trustseg.io.sniff import NIFTI_DATA_ENDINGS, PICTURES, nifti_partner, sniff, walk
 
 IMAGE_ENDINGS = (
     ".png", ".jpg", ".jpeg", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".npy", ".npz",
@@ -64,7 +64,7 @@ def _in_folder(root: Path, choose: Choice | None, lenient: bool) -> Iterator[_Fo
         scans = []
         for path in choose(folder, files) if choose else files:
             name = path.name.lower()
-            if name.endswith(_NOT_CASES) or (name.endswith((".img", ".img.gz")) and nifti_partner(path)):
+            if name.endswith(_NOT_CASES) or (name.endswith(NIFTI_DATA_ENDINGS) and nifti_partner(path)):
                 continue
             kind = sniff(path)
             if kind == "dicom":
@@ -115,11 +115,8 @@ def _join_channels(found: list[_Found], channels: int) -> list[_Found]:
 
 
 def _is_colour(path: Path) -> bool:
-    if (kind := sniff(path)) not in PICTURES:
-        return False
     try:
-        with reading(path, "a picture"):
-            return len(picture.read(path, kind).array) > 1
+        return sniff(path) in PICTURES and len(read_image(path).array) > 1
     except InputError:
         return False
 

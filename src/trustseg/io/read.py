@@ -20,6 +20,7 @@ from trustseg.io.sniff import PICTURES, TITLES, identify, reading, sniff
 __all__ = ["from_array", "possible_forms", "read_image"]
 
 _AXES_MAY_BE_UNNAMED = ("tiff", "numpy")
+_MODULES = {"numpy": "arrays", "mgh": "nifti"}  # any other format's module has its name
 
 
 def read_image(source: ImageRef | str | Path) -> Image:
@@ -43,7 +44,7 @@ def possible_forms(ref: ImageRef) -> list[Form]:
 
 def format_module(kind: str) -> ModuleType:
     """Import a format's module on demand, since each brings a library that most studies never need."""
-    return importlib.import_module(f"trustseg.io.formats.{'arrays' if kind == 'numpy' else kind}")
+    return importlib.import_module(f"trustseg.io.formats.{_MODULES.get(kind, kind)}")
 
 
 def _read_one(path: Path, ref: ImageRef) -> Image:
@@ -52,8 +53,6 @@ def _read_one(path: Path, ref: ImageRef) -> Image:
     with reading(path, TITLES[kind]):
         if kind in PICTURES:
             return picture.read(path, kind)
-        if kind == "mgh":
-            return format_module("nifti").read_mgh(path)
         module = format_module(kind)
         if kind in _AXES_MAY_BE_UNNAMED:
             return module.read(path, form=ref.form if len(ref.paths) == 1 else None)

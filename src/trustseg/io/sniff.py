@@ -12,6 +12,7 @@ from trustseg.errors import InputError
 from trustseg.io.limits import check_file_size
 
 GZIP = b"\x1f\x8b"
+NIFTI_DATA_ENDINGS = (".img", ".img.gz")  # of the file that holds the voxels of a .hdr
 PICTURES = ("png", "jpeg", "gif", "bmp", "webp")
 TITLES = {
     "png": "PNG", "jpeg": "JPEG", "gif": "GIF", "bmp": "BMP", "webp": "WebP", "tiff": "TIFF",
@@ -21,23 +22,21 @@ TITLES = {
 
 _HEAD_BYTES = 2048
 _CLUTTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
-_SIGNATURES = {
-    kind: re.compile(pattern, re.DOTALL)
-    for kind, pattern in {
-        "dicom": rb".{128}DICM",  # first, because its preamble may hold a TIFF header
-        "png": rb"\x89PNG\r\n\x1a\n",
-        "jpeg": rb"\xff\xd8\xff",
-        "nifti": rb"(\x5c\x01\0\0|\0\0\x01\x5c).{340}(n[+i]1|\0\0\0)\0|(\x1c\x02\0\0|\0\0\x02\x1c)n[+i]2\0",
-        "mgh": rb"\0\0\0\x01(\0\0..){4}\0\0\0[\0\x01\x03\x04\x0a]",
-        "tiff": rb"II[*+]\0|MM\0[*+]",
-        "gif": rb"GIF8[79]a",
-        "bmp": rb"BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\0\0\0",
-        "webp": rb"RIFF....WEBP",
-        "nrrd": rb"NRRD000\d",
-        "numpy": rb"\x93NUMPY|PK\x03\x04.{26}[^\0]{1,200}\.npy",
-        "metaimage": rb"(\w+ *=[^\n]*\n)*?NDims *=",
-    }.items()
-}
+_SIGNATURES = (
+    ("dicom", rb".{128}DICM"),  # first, because its preamble may hold a TIFF header
+    ("png", rb"\x89PNG\r\n\x1a\n"),
+    ("jpeg", rb"\xff\xd8\xff"),
+    ("nifti", rb"(\x5c\x01\0\0|\0\0\x01\x5c).{340}(n[+i]1|\0\0\0)\0|(\x1c\x02\0\0|\0\0\x02\x1c)n[+i]2\0"),
+    ("mgh", rb"\0\0\0\x01(\0\0..){4}\0\0\0[\0\x01\x03\x04\x0a]"),
+    ("tiff", rb"II[*+]\0|MM\0[*+]"),
+    ("gif", rb"GIF8[79]a"),
+    ("bmp", rb"BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\0\0\0"),
+    ("webp", rb"RIFF....WEBP"),
+    ("nrrd", rb"NRRD000\d"),
+    ("numpy", rb"\x93NUMPY|PK\x03\x04.{26}[^\0]{1,200}\.npy"),
+    ("metaimage", rb"(\w+ *=[^\n]*\n)*?NDims *="),
+    ("dicom", rb"[\x02\x08]\0[\0-\x18]\0([A-Z]{2}|.\0\0\0).*?1\.2\.840\.10008\."),  # without a preamble
+)
 _PACKED = ("nifti", "mgh")  # read with or without gzip
 _AS_VOLUME = "Convert it to NIfTI or NRRD, for instance with 3D Slicer."
 _AS_TIFF = "Export it as TIFF, for instance with Fiji or QuPath."
@@ -66,13 +65,11 @@ _UNREAD = (
     (rb'[\s\xef\xbb\xbf]*[\[{].*"(Feature|FeatureCollection)"', "a GeoJSON file of outlines", "Give it as a mask."),
     (rb"PK\x03\x04", "a ZIP archive", "Unpack it, and give the files inside."),
 )
-_BARE_DICOM = re.compile(rb"[\x02\x08]\0[\0-\x18]\0([A-Z]{2}|.\0\0\0).*?1\.2\.840\.10008\.", re.DOTALL)
 
 
-def sniff(path: Path | str) -> str | None:
+def sniff(path: Path) -> str | None:
     """The format of a file by its content, as a key of TITLES. None for anything else, or if it can't be opened."""
     try:
-        path = path if isinstance(path, Path) else Path(path)
         return _kind(path, _head(path)) if path.is_file() else None
     except OSError:
         return None
@@ -160,7 +157,7 @@ def _head(path: Path) -> bytes:
 
 
 def _kind(path: Path, head: bytes) -> str | None:
-    if ".img" in path.name.lower()[-7:] and nifti_partner(path):
+    if path.name.lower().endswith(NIFTI_DATA_ENDINGS) and nifti_partner(path):
         return "nifti"
     kind = _signature(_unpacked(head))
     return kind if kind in _PACKED or not head.startswith(GZIP) else None
@@ -174,7 +171,4 @@ def _unpacked(head: bytes) -> bytes:
 
 
 def _signature(head: bytes) -> str | None:
-    for kind, signature in _SIGNATURES.items():
-        if signature.match(head):
-            return kind
-    return "dicom" if _BARE_DICOM.match(head) else None
+    return next((kind for kind, start in _SIGNATURES if re.match(start, head, re.DOTALL)), None)

@@ -7,10 +7,10 @@ import time
 from pathlib import Path
 
 from trustseg.errors import InputError
+from trustseg.io.read import format_module
 from trustseg.io.sniff import nifti_partner, sniff, walk
 
 _TICK, _COARSE_TICK = 50e6, 2e9  # nanoseconds in which two writes may get the same time; the latter on FAT
-_HEADER_BYTES = 2**20
 
 
 def stamp(path: Path) -> str | None:
@@ -37,13 +37,10 @@ def stands_alone(path: Path) -> bool:
     if kind == "nifti":
         return nifti_partner(path) is None
     if kind == "nrrd":
-        from trustseg.io.formats.nrrd import read_header
-
-        return {"data file", "datafile"}.isdisjoint(read_header(path))
+        return {"data file", "datafile"}.isdisjoint(format_module(kind).read_header(path))
     if kind == "metaimage":
-        with path.open("rb") as file:
-            named = re.search(rb"^\s*ElementDataFile\s*=(.*)", file.read(_HEADER_BYTES), re.MULTILINE)
-        return named is not None and named[1].strip().upper() == b"LOCAL"
+        fields, _ = format_module(kind).read_header(path)
+        return fields.get("ElementDataFile", "").upper() == "LOCAL"
     if kind == "tiff":
         import tifffile
 

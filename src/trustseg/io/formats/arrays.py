@@ -5,7 +5,7 @@ Three axes without names, here or in a TIFF, may be a volume or a 2D image with 
 
 import zipfile
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 from numpy.lib import format as npy
@@ -60,15 +60,11 @@ def read_array(path: Path, keys: tuple[str, ...] = ("image", "img", "data")) -> 
             return _load(path, packed, min(member.file_size, path.stat().st_size * DEFLATE_RATIO))
 
 
-def from_array(array: Any, ndim: int, channels: int) -> Image:
+def from_array(array: np.ndarray, ndim: int, channels: int) -> Image:
     """An image for a model of `ndim` spatial axes and `channels` channels. They may come first, last or not at all.
 
     Grey and colour pictures are both accepted by models of either kind; the caller converts between them.
     """
-    try:
-        array = np.asarray(array)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"The input is not an array: {error}", "Pass a path or a NumPy array.") from error
     check_size("The array", array.shape)
     layouts = [array[None]] if array.ndim == ndim else []
     if array.ndim == ndim + 1:

@@ -5,9 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import imagecodecs
 import numpy as np
 
-from trustseg.errors import InputError, require
+from trustseg.errors import InputError
 from trustseg.image import Image, ImageRef
 from trustseg.io.formats.dicom_series import Frame, Layout, group_stacks, lay_out, read_dataset, read_frames
 from trustseg.io.formats.voxels import make_image
@@ -97,26 +98,30 @@ def _read_slices(layout: Layout) -> tuple[np.ndarray, list[str]]:
 
 def _values(path: Path, dataset: Any) -> np.ndarray:
     """(frames, samples, rows, columns), where higher is brighter and colours are RGB. Not yet rescaled."""
-    tools = require("pydicom.pixels", "dicom", f"Reading {path}")
+    from pydicom.pixels import apply_color_lut, apply_modality_lut
+
+    count = int(dataset.get("NumberOfFrames") or 1)
     if not any(keyword in dataset for keyword in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
         raise ValueError("it has no pixel data")
-    pixels = _decode(path, dataset, tools)
+    pixels = _decode(path, dataset, count)
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
-        pixels = tools.apply_color_lut(pixels, dataset)[..., :3]
+        pixels = apply_color_lut(pixels, dataset)[..., :3]
     elif dataset.get("ModalityLUTSequence"):
-        pixels = tools.apply_modality_lut(pixels, dataset)
+        pixels = apply_modality_lut(pixels, dataset)
     if dataset.PhotometricInterpretation == "MONOCHROME1":
         table = dataset.get("ModalityLUTSequence")
         bits = table[0].LUTDescriptor[2] if table else dataset.BitsStored
         pixels = (2**bits - 1 if pixels.dtype.kind == "u" else -1) - pixels
-    count = int(dataset.get("NumberOfFrames") or 1)
     return np.moveaxis(pixels.reshape(count, dataset.Rows, dataset.Columns, -1), -1, 1)
 
 
-def _decode(path: Path, dataset: Any, tools: Any) -> np.ndarray:
+def _decode(path: Path, dataset: Any, count: int) -> np.ndarray:
+    from pydicom.encaps import generate_frames
+    from pydicom.pixels import pixel_array
+
     syntax = dataset.file_meta.TransferSyntaxUID
     try:
-        return tools.pixel_array(dataset, allow_excess_frames=False)
+        return pixel_array(dataset, allow_excess_frames=False)
     except NotImplementedError as error:
         cause = f"{path} is compressed as {syntax.name}, which can't be decoded."
         raise InputError(cause, "Export it uncompressed.") from error
@@ -124,10 +129,7 @@ def _decode(path: Path, dataset: Any, tools: Any) -> np.ndarray:
         if "JPEG" not in syntax.name or "LS" in syntax.name or "YBR" in dataset.PhotometricInterpretation:
             raise
     # pydicom has no decoder of its own for lossless and 12-bit JPEG, which many archives use.
-    import imagecodecs
-
-    encaps = require("pydicom.encaps", "dicom", f"Reading {path}")
-    frames = encaps.generate_frames(dataset.PixelData, number_of_frames=int(dataset.get("NumberOfFrames") or 1))
+    frames = generate_frames(dataset.PixelData, number_of_frames=count)
     decode = imagecodecs.jpeg2k_decode if "2000" in syntax.name else imagecodecs.jpeg_decode
     pixels = np.stack([decode(frame) for frame in frames])
     pixels = pixels.astype(f"{'i' if dataset.PixelRepresentation else 'u'}{dataset.BitsAllocated // 8}")

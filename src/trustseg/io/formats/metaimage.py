@@ -68,14 +68,20 @@ def write(path: Path, array: np.ndarray, like: Image) -> None:
         file.write(ending.format(size).encode())
 
 
-def _check_header(path: Path) -> None:
-    """Hold the header to the limits and to the bytes that are there, before ITK allocates what it claims."""
+def read_header(path: Path) -> tuple[dict[str, str], int]:
+    """The header's fields, and its length in bytes."""
     fields = {}
     with path.open("rb") as file:
         while "ElementDataFile" not in fields and (line := file.readline()):
             key, _, value = os.fsdecode(line).partition("=")  # its only text is a file name, which ITK opens as bytes
             fields[key.strip()] = value.strip()
-        holds: float = path.stat().st_size - file.tell()
+        return fields, file.tell()
+
+
+def _check_header(path: Path) -> None:
+    """Hold the header to the limits and to the bytes that are there, before ITK allocates what it claims."""
+    fields, length = read_header(path)
+    holds: float = path.stat().st_size - length
     if missing := {"DimSize", "ElementType", "ElementDataFile"} - set(fields):
         raise InputError(f"{path} is cut off or damaged: it has no {min(missing)}.", "Copy or export it again.")
     sizes = [int(size) for size in fields["DimSize"].split()]

@@ -20,7 +20,7 @@ from trustseg.geometry import Geometry, known_spacing, without_shear
 from trustseg.image import Image
 from trustseg.io.formats.voxels import SLAB_BYTES, UNITLESS, check_axes, make_image, write_deflated
 from trustseg.io.limits import DEFLATE_RATIO, check_size
-from trustseg.io.sniff import GZIP, nifti_partner, reading
+from trustseg.io.sniff import GZIP, NIFTI_DATA_ENDINGS, nifti_partner, reading, sniff
 
 _NIFTI1_MAX_SIDE = 32767
 _MILLIMETRES = {1: 1e3, 3: 1e-3}  # by unit code; any other is taken as millimetres
@@ -35,24 +35,7 @@ _UNHEARD = logging.Logger("nifti", logging.CRITICAL + 1)  # nibabel would print 
 
 
 def read(path: Path) -> Image:
-    return _read_with(path, *_read_header(path))
-
-
-def read_mgh(path: Path) -> Image:
-    """Read FreeSurfer's MGH or MGZ. Its voxels lie as NIfTI's do, so it gets its results as NIfTI."""
-    with open_file(path) as file:
-        stored = mghformat.MGHHeader(file.read(mghformat.header_dtype.itemsize))
-    header = nibabel.Nifti2Header(endianness=">")
-    header.set_data_shape(stored.get_data_shape())
-    header.set_data_dtype(stored.get_data_dtype())
-    header.set_xyzt_units("mm")
-    header.set_sform(stored.get_affine(), "scanner")
-    header.set_qform(stored.get_affine(), "scanner")
-    return _read_with(path, header, path, stored.get_data_offset())
-
-
-def _read_with(path: Path, header: Any, data_path: Path, offset: int) -> Image:
-    """The image that a NIfTI header describes, whose voxels start at `offset` of `data_path`."""
+    header, data_path, offset = _read_mgh_header(path) if sniff(path) == "mgh" else _read_header(path)
     shape = header.get_data_shape()
     check_axes(path, min(len(shape), 3))
     array = _read_voxels(data_path, offset, shape, header.get_data_dtype())
@@ -93,8 +76,10 @@ def _image(path: Path | str, array: np.ndarray, header: Any, slope: float | None
     array = array.reshape((*header.get_data_shape()[:3], -1), order="F")
     if array.dtype.names:  # RGB or RGBA
         array = np.concatenate([array[colour] for colour in "RGB"], axis=-1)
-    elif array.dtype.kind != "c":
-        array = _scaled(array, slope, intercept)
+    elif array.dtype.kind != "c" and slope is not None and (slope != 1 or intercept):
+        array = array.astype(np.float32)
+        array *= slope
+        array += intercept or 0
     grid = _geometry(header)
     notes = [_DISAGREEING for each in grid.alternatives if each.how == _BY_QFORM]
     return make_image(path, np.moveaxis(array, -1, 0), grid, "nifti", tuple(notes), header)
@@ -145,7 +130,7 @@ def open_file(path: Path) -> BufferedIOBase:
 def _read_header(path: Path) -> tuple[Any, Path, int]:
     """The header, the file that holds the voxels, and where in it they start."""
     partner = nifti_partner(path)
-    is_data = ".img" in path.name.lower()[-7:]
+    is_data = path.name.lower().endswith(NIFTI_DATA_ENDINGS)
     with open_file(partner if partner and is_data else path) as file:
         block = file.read(540)
     kind: Any = nibabel.Nifti2Header if block[4:7] in (b"n+2", b"ni2") else nibabel.Nifti1Header
@@ -162,6 +147,19 @@ def _read_header(path: Path) -> tuple[Any, Path, int]:
     return header, path if is_data else partner, offset
 
 
+def _read_mgh_header(path: Path) -> tuple[Any, Path, int]:
+    """`_read_header` for FreeSurfer's MGH or MGZ. Its voxels lie as NIfTI's do, so it gets a NIfTI header."""
+    with open_file(path) as file:
+        stored = mghformat.MGHHeader(file.read(mghformat.header_dtype.itemsize))
+    header = nibabel.Nifti2Header(endianness=">")
+    header.set_data_shape(stored.get_data_shape())
+    header.set_data_dtype(stored.get_data_dtype())
+    header.set_xyzt_units("mm")
+    header.set_sform(stored.get_affine(), "scanner")
+    header.set_qform(stored.get_affine(), "scanner")
+    return header, path, stored.get_data_offset()
+
+
 def _read_voxels(path: Path, offset: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """The voxels as one flat array. Read in slabs, because unpacking in one go would hold them twice."""
     with open_file(path) as file:
@@ -175,15 +173,6 @@ def _read_voxels(path: Path, offset: int, shape: tuple[int, ...], dtype: np.dtyp
                 raise EOFError("it ends before its last voxel")
         file.read(1)  # gzip checks its sum on reaching the end
     return raw.view(dtype)
-
-
-def _scaled(array: np.ndarray, slope: float | None, intercept: float | None) -> np.ndarray:
-    if slope is None or (slope == 1 and not intercept):
-        return array
-    array = array.astype(np.float32)
-    array *= slope
-    array += intercept or 0
-    return array
 
 
 def _geometry(header: Any) -> Geometry:

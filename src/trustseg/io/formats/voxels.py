@@ -31,16 +31,21 @@ def millimetres(unit: str, unknown: float = math.nan) -> float:
 def make_image(
     name: Path | str, array: np.ndarray, grid: Geometry, kind: str, notes: tuple[str, ...] = (), header: Any = None
 ) -> Image:
-    """An image from (C, *grid.shape): real numbers in this machine's byte order, and 2D if it has one slice."""
-    if array.dtype.kind not in "biuf":
-        cause = f"{name} holds {array.dtype.name} values, not real numbers."
-        raise InputError(cause, "Save it as integers or floating point.")
+    """An image from (C, *grid.shape). It is 2D if it has one slice."""
+    array = real_numbers(name, array)
     if len(array) > MAX_CHANNELS:
         cause = f"{name} has {len(array)} channels or time points, which is above the limit of {MAX_CHANNELS}."
         raise InputError(cause, "Save only the ones that the model should see.")
-    array = array.astype(np.uint8 if array.dtype == bool else array.dtype.newbyteorder("="), copy=False)
     geometry = grid.squeezed()
     return Image(array.reshape(len(array), *geometry.shape), geometry, kind, notes=notes, header=header)
+
+
+def real_numbers(name: Path | str, array: np.ndarray) -> np.ndarray:
+    """The array as integers or floats in this machine's byte order. Any other values are refused."""
+    if array.dtype.kind not in "biuf":
+        cause = f"{name} holds {array.dtype.name} values, not real numbers."
+        raise InputError(cause, "Save it as integers or floating point.")
+    return array.astype(np.uint8 if array.dtype == bool else array.dtype.newbyteorder("="), copy=False)
 
 
 def check_axes(name: Path | str, count: int) -> None:

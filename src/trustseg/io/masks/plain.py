@@ -9,10 +9,11 @@ from trustseg.errors import InputError
 from trustseg.geometry import Geometry
 from trustseg.image import Image
 from trustseg.io.formats import arrays, picture
+from trustseg.io.formats.voxels import real_numbers
 from trustseg.io.held import HeldMask, as_array, placed_image
 from trustseg.io.masks.mask import RawMask
 from trustseg.io.masks.values import channels_error, from_channels, from_palette
-from trustseg.io.read import read_image
+from trustseg.io.read import format_module, read_image
 from trustseg.io.sniff import PICTURES
 
 _ARRAY_NAMES = ("mask", "label", "labels", "seg", "segmentation")
@@ -24,16 +25,13 @@ def read_plain(path: Path, kind: str, image: Image) -> tuple[RawMask, Geometry]:
         mask = read_picture_mask(path, kind)
         return mask, Geometry(mask.array.shape)
     if kind == "numpy":
-        channels, grid = _laid_out(arrays.read_array(path, _ARRAY_NAMES), image)
-    elif kind == "tiff":
-        from trustseg.io.formats import tiff
-
-        stored = tiff.read(path, indices=True, form=(len(image.geometry.shape), 1))
-        channels, grid = stored.array, stored.geometry
+        channels, grid = _laid_out(arrays.read_array(path, _ARRAY_NAMES), image, path)
+        return _from_stack(channels, path), grid
+    if kind == "tiff":
+        stored = format_module(kind).read(path, indices=True, form=(len(image.geometry.shape), 1))
     else:
         stored = read_image(path)
-        channels, grid = stored.array, stored.geometry
-    return _from_stack(channels, path), grid
+    return _from_stack(stored.array, path), stored.geometry
 
 
 def read_held_mask(ref: HeldMask, image: Image) -> tuple[RawMask, Geometry]:
@@ -41,7 +39,7 @@ def read_held_mask(ref: HeldMask, image: Image) -> tuple[RawMask, Geometry]:
     if stored := placed_image(value, name):
         return _from_stack(stored.array, ref.path), stored.geometry
     array, axes = as_array(value, name), len(image.geometry.shape)
-    channels, grid = _laid_out(array, image)
+    channels, grid = _laid_out(array, image, ref.path)
     colours = len(channels) in (3, 4) and array.shape[-1] == len(channels) and channels.max() > 1
     if len(grid.shape) > axes or (len(channels) > 1 and not colours):
         cause = f"{name} has the shape {array.shape}, but a mask has one label for each pixel of its image."
@@ -69,17 +67,15 @@ def _palette_opacity(path: Path, kind: str) -> np.ndarray:
     return opacity
 
 
-def _laid_out(array: np.ndarray, image: Image) -> tuple[np.ndarray, Geometry]:
+def _laid_out(array: np.ndarray, image: Image, path: Path) -> tuple[np.ndarray, Geometry]:
     """Put an array's channels first. It doesn't name its axes, but its image says how many are spatial."""
-    if array.dtype.kind not in "biuf":
-        raise ValueError(f"it holds {array.dtype.name} values, not numbers")
     spatial = len(image.geometry.shape)
     array = array.squeeze() if array.ndim > spatial else array
     if array.ndim == spatial + 1:
         array = array if sorted(array.shape[1:]) == sorted(image.geometry.shape) else np.moveaxis(array, -1, 0)
     else:
         array = array[None]
-    return array.astype(array.dtype.newbyteorder("="), copy=False), Geometry(array.shape[1:], columns_first=None)
+    return real_numbers(path, array), Geometry(array.shape[1:], columns_first=None)
 
 
 def _from_stack(channels: np.ndarray, path: Path) -> RawMask:

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from trustseg.errors import InputError
 from trustseg.io.find import IMAGE_ENDINGS
+from trustseg.io.masks.exports import EXPORT_SUFFIXES
 from trustseg.io.names import folded, stem
 from trustseg.io.predictions.names import Names, only
 from trustseg.io.sniff import walk
 
-TEXT_ENDINGS = (".json", ".geojson", ".xml")
-_ENDINGS = (*IMAGE_ENDINGS, ".hdr", *TEXT_ENDINGS)
+_ENDINGS = (*IMAGE_ENDINGS, ".hdr", *EXPORT_SUFFIXES)
 _PROBABILITY = r"probabilit(?:y|ies)|probs?|softmax|logits"
 _CONTENT = rf"{_PROBABILITY}|masks?|segs?|(?:simple )?segmentations?|labels?|preds?|predictions?"
 _FOLD = re.compile(r"fold_(\d+|all)")

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from trustseg.errors import InputError
 from trustseg.image import ImageRef
+from trustseg.io.masks.exports import EXPORT_SUFFIXES
 from trustseg.io.masks.segments import quoted
 from trustseg.io.names import stem
-from trustseg.io.predictions.layouts import TEXT_ENDINGS, Found, in_folder, in_pattern
+from trustseg.io.predictions.layouts import Found, in_folder, in_pattern
 from trustseg.io.predictions.names import Names
 from trustseg.io.predictions.nnunet import find_settings
 
@@ -98,7 +99,7 @@ def _by_model(files: list[Found], image: Path) -> list[dict[str, list[Found]]]:
 
 def _member(files: list[Found], root: Path) -> Member:
     """Tell a mask from the probabilities beside it, and leave out sidecars and copies."""
-    files = [each for each in files if each.path.suffix.lower() not in TEXT_ENDINGS] or files
+    files = [each for each in files if each.path.suffix.lower() not in EXPORT_SUFFIXES] or files
     copies = {each.path.with_name(f"{stem(each.path)}.dcm") for each in files if each.path.name.endswith(".nii.gz")}
     files = [each for each in files if each.path not in copies]  # trustseg writes a DICOM image's mask both ways
     labels = find_settings(files[0].path, "dataset.json", root)

@@ -12,6 +12,7 @@ from trustseg.arrays import Box, bounding_box
 from trustseg.errors import InputError
 from trustseg.geometry import Geometry
 from trustseg.io.formats.arrays import read_array
+from trustseg.io.formats.voxels import real_numbers
 from trustseg.io.limits import MAX_CLASSES
 from trustseg.io.masks.mask import RawMask
 from trustseg.io.masks.plain import read_picture_mask
@@ -53,11 +54,10 @@ class Output:
     @classmethod
     def of(cls, path: Path, array: np.ndarray, grid: Geometry | None = None) -> "Output":
         """Refuse what are no real numbers, and turn floats that stand for labels into integers."""
-        if array.dtype.kind not in "biuf":
-            raise InputError(f"{path} holds {array.dtype.name} values, not real numbers.", "Save it as floating point.")
+        array = real_numbers(path, array)
         if array.dtype.kind == "f":
             return cls(path, _as_labels(array, path), grid, is_float=True)
-        return cls(path, array.view(np.uint8) if array.dtype == bool else array, grid)
+        return cls(path, array, grid)
 
     def whole(self) -> np.ndarray:
         """Return `array` with the background round its `box` put back."""
