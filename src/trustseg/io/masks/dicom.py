@@ -1,5 +1,6 @@
 """DICOM files with named segments: telling SEG from RTSTRUCT, and checking that they belong to their image."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -31,11 +32,11 @@ def segments(path: Path, image: Image) -> list[Segment]:
         from trustseg.io.formats.nifti import in_scanner_space
 
         image = in_scanner_space(image)
-    if not isinstance(layout, Layout):
-        return reader.segments(dataset, path, image)
     _check_same_scan(dataset, reader, image, path)
     found = reader.segments(dataset, path, image)
-    return [Segment(each.name, partial(_across_gaps, each, layout)) for each in found] if layout.filled else found
+    if isinstance(layout, Layout) and layout.filled:
+        return [replace(each, region=partial(_across_gaps, each, layout)) for each in found]
+    return found
 
 
 def own_grid(path: Path, image: Image) -> Geometry | None:
@@ -43,8 +44,7 @@ def own_grid(path: Path, image: Image) -> Geometry | None:
     dataset = read_dataset(_only_file(path) or path)
     if _reader(dataset) is not dicom_seg:
         return None
-    if isinstance(image.header, Layout):
-        _check_same_scan(dataset, dicom_seg, image, path)
+    _check_same_scan(dataset, dicom_seg, image, path)
     return dicom_seg.own_grid(dataset)
 
 
@@ -76,6 +76,8 @@ def _reader(dataset: Any) -> ModuleType | None:
 
 def _check_same_scan(dataset: Any, reader: ModuleType, image: Image, path: Path) -> None:
     """Refuse outlines that refer to another scan. Two patients' scans can have the same coordinates."""
+    if not isinstance(image.header, Layout):
+        return
     frames = [frame for group in image.header.frames for frame in group]
     holders = (dataset, *dataset.get("ReferencedFrameOfReferenceSequence", ()))
     spaces = {holder.get("FrameOfReferenceUID") for holder in holders} - {None, ""}

@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from trustseg.errors import InputError, require
+from trustseg.errors import InputError
 from trustseg.geometry import LPS_TO_RAS, Geometry, align
 from trustseg.image import Image
 from trustseg.io.formats.dicom_series import Layout
@@ -40,14 +41,14 @@ def segments(seg: Any, path: Path, image: Image) -> list[Segment]:
     if not seg.file_meta.TransferSyntaxUID.is_encapsulated:
         check_size(path, (seg.Rows, seg.Columns), count * seg.BitsAllocated / 8, capacity=len(seg.PixelData))
     frames = _Frames(seg, path, image)
+    notes: list[str] = []
     if seg.SegmentationType == "LABELMAP":
-        notes: list[str] = []
         labels = frames.assemble(range(count), notes)
         zero = next((item.get("SegmentLabel") for item in seg.SegmentSequence if item.SegmentNumber == 0), None)
         if zero and name_key(zero) != "background":
             notes.append(f"Its segment '{zero}' has the value 0, and was read as the background.")
         drawn = {*names(seg), *np.unique(labels[labels != 0]).tolist()}
-        regions = {number: partial(_label_region, labels, number, notes) for number in drawn}
+        regions = {number: partial(_label_region, labels, number) for number in drawn}
     else:
         by_segment = defaultdict(list)
         for index in range(count):
@@ -56,8 +57,8 @@ def segments(seg: Any, path: Path, image: Image) -> list[Segment]:
             raise ValueError(f"a frame belongs to the segment {strays.pop()}, which it does not describe")
         regions = {number: partial(_segment_region, frames, by_segment[number]) for number in names(seg)}
     frames.check_some_lie_on_image(count)
-    found = [Segment(name, regions.pop(number)) for number, name in names(seg).items()]
-    return found + [unlisted(f"segment {number}", regions[number]) for number in sorted(regions)]
+    found = [Segment(name, regions.pop(number), notes) for number, name in names(seg).items()]
+    return found + [unlisted(f"segment {number}", regions[number], notes) for number in sorted(regions)]
 
 
 def own_grid(seg: Any) -> Geometry | None:
@@ -102,15 +103,18 @@ class _Frames:
         return volume.reshape(self.image.geometry.shape)
 
     def check_some_lie_on_image(self, count: int) -> None:
-        placed = (self._place(index, pixels) for index in range(count) if (pixels := self._pixels(index)).any())
-        if not (next(placed, "nothing is drawn") or any(placed)):
+        drawn = (index for index in range(count) if self._pixels(index).any())
+        first = next(drawn, None)
+        if first is not None and not any(self._place(index, self._pixels(index)) for index in chain([first], drawn)):
             raise elsewhere(self.path, self.image, "none of its frames is on one of the image's slices")
 
     def _pixels(self, index: int) -> np.ndarray:
+        from pydicom.pixels import pixel_array
+
         seg = self.seg
         if seg.BitsAllocated != 1 or seg.file_meta.TransferSyntaxUID.is_encapsulated:
-            return require("pydicom.pixels", "dicom", f"Reading {self.path}").pixel_array(seg, index=index, raw=True)
-        length = seg.Rows * seg.Columns  # a frame of bits may start in the middle of a byte
+            return pixel_array(seg, index=index, raw=True)
+        length = seg.Rows * seg.Columns  # pydicom fails on some frames that start in the middle of a byte
         byte, bit = divmod(index * length, 8)
         packed = np.frombuffer(seg.PixelData, np.uint8)[byte : byte + length // 8 + 2]
         return np.unpackbits(packed, bitorder="little")[bit : bit + length].reshape(seg.Rows, seg.Columns)
@@ -172,8 +176,7 @@ def _affine(seg: Any, index: int) -> np.ndarray | None:
     return LPS_TO_RAS @ affine
 
 
-def _label_region(labels: np.ndarray, number: int, found: list[str], notes: list[str]) -> np.ndarray:
-    notes += found
+def _label_region(labels: np.ndarray, number: int, notes: list[str]) -> np.ndarray:
     return labels == number
 
 

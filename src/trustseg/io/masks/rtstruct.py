@@ -47,11 +47,10 @@ def segments(structures: Any, path: Path, image: Image) -> list[Segment]:
     if closed and not any(_is_on_image(_locate(contour, matrix), grid_shape(image)) for contour in closed):
         raise elsewhere(path, image, "none of its contours is on one of the image's slices")
     listed = names(structures)
+    region = partial(_region, matrix, image)
+    found = [Segment(name, partial(region, name, contours[number])) for number, name in listed.items()]
     strays = {number: f"ROI {number}" for number, of_roi in contours.items() if of_roi and number not in listed}
-    return [
-        (Segment if number in listed else unlisted)(name, partial(_region, name, contours[number], matrix, image))
-        for number, name in (listed | strays).items()
-    ]
+    return found + [unlisted(name, partial(region, name, contours[number])) for number, name in strays.items()]
 
 
 def _contours(structures: Any) -> dict[int, list[Any]]:
@@ -109,7 +108,7 @@ def _fill(outlines: list[np.ndarray], plane: np.ndarray, traced: bool) -> None:
         plane[tuple(voxels[((voxels >= 0) & (voxels < plane.shape)).all(axis=1)].T)] = True
 
 
-def _region(name: str, contours: list[Any], matrix: np.ndarray, image: Image, notes: list[str]) -> np.ndarray:
+def _region(matrix: np.ndarray, image: Image, name: str, contours: list[Any], notes: list[str]) -> np.ndarray:
     volume = np.zeros(grid_shape(image), dtype=bool)
     located = [_locate(contour, matrix) for contour in contours if _has_area(contour)]
     closed = [contour for contour in contours if contour.get("ContourGeometricType") in _CLOSED]

@@ -15,6 +15,7 @@ class Segment:
     name: str
     # Makes its voxels on the image's grid: booleans, or fractions from 0 to 1. Adds notes to the list it is given.
     region: Callable[[list[str]], np.ndarray]
+    notes: Sequence[str] = ()  # that are given whenever it is read
 
 
 def described(pairs: Iterable[tuple[int, Any]], word: str) -> dict[int, str]:
@@ -27,19 +28,9 @@ def described(pairs: Iterable[tuple[int, Any]], word: str) -> dict[int, str]:
     return names
 
 
-def noted(segment: Segment, *remarks: str | None) -> Segment:
-    """The segment, with notes that are given whenever it is read."""
-
-    def region(notes: list[str]) -> np.ndarray:
-        notes.extend(filter(None, remarks))
-        return segment.region(notes)
-
-    return Segment(segment.name, region)
-
-
-def unlisted(name: str, region: Callable[[list[str]], np.ndarray]) -> Segment:
+def unlisted(name: str, region: Callable[[list[str]], np.ndarray], notes: Sequence[str] = ()) -> Segment:
     """A segment that a file draws, but leaves out of its list of segments."""
-    return noted(Segment(name, region), f"It draws a segment that it doesn't name, which is called '{name}' here.")
+    return Segment(name, region, [*notes, f"It draws a segment that it doesn't name, which is called '{name}' here."])
 
 
 def distinct(names: Iterable[str]) -> tuple[str, ...]:
@@ -72,23 +63,24 @@ def combine(segments: Sequence[Segment], ref: MaskRef, shape: tuple[int, ...]) -
         if len(parts) > 1:
             notes.append(f"{len(parts)} segments are called '{name}' and were joined.")
         for part in parts:
+            notes += part.notes
             region = part.region(notes)
             if region.dtype != bool:
-                return _fractions(region, len(chosen) * len(parts), chosen, ref, notes)
+                if len(chosen) > 1 or len(parts) > 1:
+                    raise _several_fractions(chosen, ref)
+                return RawMask(region, chosen, notes=tuple(notes))
             if box := bounding_box(region):
                 _refuse_overlap(array[box][region[box]], value, chosen, ref)
                 array[box][region[box]] = value
     return RawMask(array, chosen, notes=tuple(dict.fromkeys(notes)))
 
 
-def _fractions(region: np.ndarray, count: int, names: dict[int, str], ref: MaskRef, notes: list[str]) -> RawMask:
-    if count > 1:
-        raise OverlapError(
-            f"{ref.path} holds several segments as fractions of a voxel, so they can't be classes of one structure.",
-            "Read each segment as a structure of its own, or export them as binary segments.",
-            tuple(names.values()),
-        )
-    return RawMask(region, names, notes=tuple(notes))
+def _several_fractions(names: dict[int, str], ref: MaskRef) -> OverlapError:
+    return OverlapError(
+        f"{ref.path} holds several segments as fractions of a voxel, so they can't be classes of one structure.",
+        "Read each segment as a structure of its own, or export them as binary segments.",
+        tuple(names.values()),
+    )
 
 
 def _refuse_overlap(covered: np.ndarray, value: int, names: dict[int, str], ref: MaskRef) -> None:

@@ -12,7 +12,7 @@ from trustseg.geometry import Geometry, align, alignment_note
 from trustseg.image import Image
 from trustseg.io.formats import nrrd
 from trustseg.io.masks.placement import crop_position, image_name, in_place, is_cropped
-from trustseg.io.masks.segments import Segment, noted, unlisted
+from trustseg.io.masks.segments import Segment, unlisted
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,10 +34,10 @@ def segments(path: Path, image: Image) -> list[Segment]:
     layers, assumed = _layers(stored, image, path)
     if any(entry.layer >= len(layers) for entry in entries) and any(layer.any() for layer in layers):
         raise ValueError(f"its header names more layers than the {len(layers)} it holds")
-    found = [Segment(each.name, partial(_region, layers[min(each.layer, len(layers) - 1)], each)) for each in entries]
-    for each in _unlisted(stored.array, entries):
-        found.append(unlisted(each.name, partial(_region, layers[each.layer], each)))
-    return [noted(segment, assumed, *stored.notes) for segment in found]
+    notes = [note for note in (assumed, *stored.notes) if note]
+    listed = [Segment(each.name, partial(_region, layers, each), notes) for each in entries]
+    others = [unlisted(each.name, partial(_region, layers, each), notes) for each in _unlisted(stored.array, entries)]
+    return listed + others
 
 
 def own_grid(path: Path, image: Image) -> Geometry:
@@ -81,5 +81,6 @@ def _unlisted(layers: np.ndarray, entries: list[_Entry]) -> Iterator[_Entry]:
                 yield _Entry(f"value {value} of layer {index}" if len(layers) > 1 else f"value {value}", index, value)
 
 
-def _region(layer: np.ndarray, entry: _Entry, notes: list[str]) -> np.ndarray:
+def _region(layers: np.ndarray, entry: _Entry, notes: list[str]) -> np.ndarray:
+    layer = layers[min(entry.layer, len(layers) - 1)]  # an empty segmentation has fewer layers than it names
     return layer != 0 if entry.value is None else layer == entry.value
