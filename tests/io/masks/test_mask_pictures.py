@@ -115,6 +115,13 @@ def test_jpeg_is_marked_lossy_whatever_its_name(tmp_path):
     assert_array_equal(mask.array > 127, SHAPE)
 
 
+@pytest.mark.parametrize("lossless", [True, False])
+@pytest.mark.parametrize("profile", [b"", bytes(500)], ids=["plain", "with a colour profile"])
+def test_webp_is_marked_lossy_only_if_it_is(tmp_path, lossless, profile):
+    mask = read(saved(tmp_path / "m.webp", LEVELS, lossless=lossless, icc_profile=profile), IMAGE)
+    assert mask.lossy != lossless
+
+
 @pytest.mark.parametrize("orientation", range(2, 9))
 def test_a_mask_with_its_own_orientation_is_turned_upright(tmp_path, orientation):
     photo = saved(tmp_path / "photo.jpg", LEVELS, exif=oriented(orientation))

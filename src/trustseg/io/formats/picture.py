@@ -12,6 +12,7 @@ from pathlib import Path
 
 import imagecodecs
 import numpy as np
+import PIL.ExifTags
 import PIL.Image
 
 from trustseg.errors import InputError
@@ -25,7 +26,7 @@ _PIXELS_PER_BYTE = {"png": 8 * DEFLATE_RATIO, "jpeg": 1024, "gif": 4096}  # the 
 _PLAIN_PNG = re.compile(rb".{12}IHDR(\0\0[\0-\x1f].)(\0\0[\0-\x1f].)\x08[\0\x02]\0\0\0.{8}IDAT", re.DOTALL)
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 _SMALL_PNG = 2**16  # bytes
-_EXIF_ORIENTATION = 0x0112
+_LOSSLESS_WEBP = re.compile(rb"VP8L....\x2f", re.DOTALL)  # the start of its pixels, which may follow a colour profile
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Picture:
     """A picture's values as stored, but upright."""
 
     array: np.ndarray  # (1 or 3, rows, columns); indices if there is a palette, bool for one bit
-    palette: np.ndarray | None = None  # (N, 3)
+    palette: np.ndarray | None = None  # (256, 4): the colour and the opacity of each index
     alpha: np.ndarray | None = None  # (rows, columns); None if the picture is opaque
     lossy: bool = False
     orientation: int = 1  # the EXIF orientation that was applied
@@ -43,7 +44,7 @@ def read(path: Path, kind: str) -> Image:
     picture = read_picture(path, kind)
     array, notes = picture.array, []
     if picture.palette is not None:
-        array = apply_palette(array[0], picture.palette)
+        array = apply_palette(array[0], picture.palette[:, :3])
     elif array.dtype == bool:
         array = array * np.uint8(255)
     if picture.orientation > 1:
@@ -59,26 +60,23 @@ def read_picture(path: Path, kind: str) -> Picture:
         return Picture(plain[None] if plain.ndim == 2 else plain.transpose(2, 0, 1))
     # Pillow's own `open` would apply its process-wide pixel limit, which is lower than ours.
     plugin = importlib.import_module(f"PIL.{_PLUGINS[kind]}ImagePlugin")
-    with path.open("rb") as file:
-        head = file.read(64)
-        size = file.seek(0, 2)
-        file.seek(0)
-        opened = getattr(plugin, f"{_PLUGINS[kind]}ImageFile")(file)
-        _check_header(path, opened, size * _PIXELS_PER_BYTE.get(kind, np.inf))
-        if kind == "png" and head[24] == 16 and head[25] != 0:  # Pillow keeps only 8 bits of these
-            array = imagecodecs.png_decode(path.read_bytes())
-        elif kind == "bmp" and opened.mode == "1":
-            array = _black_and_white_bmp(path)
-        else:
-            array = np.array(opened.convert("RGB") if opened.mode in ("CMYK", "YCbCr") else opened)
-        orientation = _orientation(opened)
-        palette = np.array(opened.getpalette(), np.uint8).reshape(-1, 3) if opened.mode == "P" else None
+    open_picture = getattr(plugin, f"{_PLUGINS[kind]}ImageFile")
+    content = path.read_bytes()
+    opened = open_picture(io.BytesIO(content))
+    _check_header(path, opened, len(content) * _PIXELS_PER_BYTE.get(kind, np.inf))
+    if kind == "png" and content[24] == 16 and content[25] != 0:  # Pillow keeps only 8 bits of 16-bit colours
+        array = imagecodecs.png_decode(content)
+    elif kind == "bmp" and opened.mode == "1":
+        array = (np.asarray(open_picture(io.BytesIO(_tinted_bmp(content)))) > 0) * np.uint8(255)
+    else:
+        array = np.array(opened.convert("RGB") if opened.mode in ("CMYK", "YCbCr") else opened)
+    orientation = exif_orientation(opened) if "exif" in opened.info else 1
     array = upright(array[None] if array.ndim == 2 else array.transpose(2, 0, 1), orientation)
     alpha = None
     if len(array) in (2, 4):
         array, alpha = array[:-1], None if is_opaque(array[-1]) else array[-1]
-    lossy = kind == "jpeg" or (kind == "webp" and b"VP8L" not in head)
-    return Picture(array, palette, alpha, lossy, orientation)
+    lossy = kind == "jpeg" or (kind == "webp" and not _LOSSLESS_WEBP.search(content))
+    return Picture(array, _palette(opened) if opened.mode == "P" else None, alpha, lossy, orientation)
 
 
 def _plain_png(path: Path) -> np.ndarray | None:
@@ -98,6 +96,14 @@ def _plain_png(path: Path) -> np.ndarray | None:
 def known_orientation(tag: object) -> int:
     """An orientation tag as 1 to 8. Cameras also write 0 and other values, which viewers leave unturned."""
     return int(tag) if isinstance(tag, int) and 1 <= tag <= 8 else 1
+
+
+def exif_orientation(opened: PIL.Image.Image) -> int:
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            return known_orientation(opened.getexif().get(PIL.ExifTags.Base.Orientation))
+        except (SyntaxError, ValueError, OSError):  # viewers show a picture with damaged EXIF data as it is stored
+            return 1
 
 
 def upright(array: np.ndarray, orientation: int) -> np.ndarray:
@@ -148,20 +154,20 @@ def _check_header(path: Path, opened: PIL.Image.Image, most_pixels: float) -> No
         raise InputError(cause, "Save one frame a file, or a volume as a multi-page TIFF.")
 
 
-def _black_and_white_bmp(path: Path) -> np.ndarray:
-    """Pillow unpacks any BMP with this palette as one bit a pixel. With a tinted palette, it heeds the true depth."""
-    from PIL.BmpImagePlugin import BmpImageFile
-
-    data = bytearray(path.read_bytes())
-    data[14 + int.from_bytes(data[14:18], "little")] = 1
-    return (np.asarray(BmpImageFile(io.BytesIO(data))) > 0) * np.uint8(255)
+def _tinted_bmp(content: bytes) -> bytearray:
+    """Tint a BMP's black. Pillow unpacks any BMP with a black and white palette as one bit a pixel, even if deeper."""
+    tinted = bytearray(content)
+    tinted[14 + int.from_bytes(content[14:18], "little")] = 1
+    return tinted
 
 
-def _orientation(opened: PIL.Image.Image) -> int:
-    if "exif" not in opened.info:
-        return 1
-    with warnings.catch_warnings(action="ignore"):
-        try:
-            return known_orientation(opened.getexif().get(_EXIF_ORIENTATION))
-        except (SyntaxError, ValueError, OSError):  # viewers show a picture with damaged EXIF data as it is stored
-            return 1
+def _palette(opened: PIL.Image.Image) -> np.ndarray:
+    colours = np.array(opened.getpalette(), np.uint8).reshape(-1, 3)[:256]
+    palette = np.full((256, 4), (0, 0, 0, 255), np.uint8)
+    palette[: len(colours), :3] = colours
+    transparency = opened.info.get("transparency", b"")  # one index, or the opacities of the first ones
+    if isinstance(transparency, int):
+        palette[transparency, 3] = 0
+    else:
+        palette[: len(transparency), 3] = list(transparency)
+    return palette

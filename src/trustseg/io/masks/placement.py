@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import PIL.ExifTags
 import PIL.Image
 
 from trustseg.errors import InputError
@@ -24,7 +23,7 @@ from trustseg.geometry import (
 )
 from trustseg.image import Image
 from trustseg.io.formats.dicom_series import Layout
-from trustseg.io.formats.picture import known_orientation, upright
+from trustseg.io.formats.picture import exif_orientation, upright
 from trustseg.io.masks.mask import RawMask
 from trustseg.io.sniff import sniff
 
@@ -186,7 +185,7 @@ def _like_photo(mask: RawMask, orientation: int, shape: tuple[int, ...], path: P
 def _orientation(path: Path) -> int:
     try:
         with warnings.catch_warnings(action="ignore"), PIL.Image.open(path) as opened:
-            return known_orientation(opened.getexif().get(PIL.ExifTags.Base.Orientation))
+            return exif_orientation(opened)
     except (OSError, ValueError, SyntaxError, PIL.Image.DecompressionBombError):  # not a photo
         return 1
 

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import numpy as np
-from PIL import GifImagePlugin, PngImagePlugin
 
 from trustseg.errors import InputError
 from trustseg.geometry import Geometry
@@ -51,20 +50,7 @@ def read_picture_mask(path: Path, kind: str) -> RawMask:
     stored = picture.read_picture(path, kind)
     if stored.palette is None:
         return from_channels(stored.array, stored.alpha, path, stored.lossy)
-    palette = np.pad(stored.palette[:256], ((0, max(0, 256 - len(stored.palette))), (0, 0)))
-    return from_palette(stored.array[0], palette, _palette_opacity(path, kind), path)
-
-
-def _palette_opacity(path: Path, kind: str) -> np.ndarray:
-    opacity = np.full(256, 255, np.uint8)
-    if kind in ("png", "gif"):
-        with (PngImagePlugin.PngImageFile if kind == "png" else GifImagePlugin.GifImageFile)(path) as opened:
-            transparency = opened.info.get("transparency", b"")
-        if isinstance(transparency, int):
-            opacity[transparency] = 0
-        else:
-            opacity[: len(transparency)] = list(transparency)
-    return opacity
+    return from_palette(stored.array[0], stored.palette[:, :3], stored.palette[:, 3], path)
 
 
 def _laid_out(array: np.ndarray, image: Image, path: Path) -> tuple[np.ndarray, Geometry]:
