@@ -6,7 +6,6 @@ import io
 import re
 import warnings
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -23,9 +22,6 @@ from trustseg.io.limits import DEFLATE_RATIO, check_size
 
 _PLUGINS = {"png": "Png", "jpeg": "Jpeg", "gif": "Gif", "bmp": "Bmp", "webp": "WebP"}
 _PIXELS_PER_BYTE = {"png": 8 * DEFLATE_RATIO, "jpeg": 1024, "gif": 4096}  # the most that the format can reach
-_PLAIN_PNG = re.compile(rb".{12}IHDR(\0\0[\0-\x1f].)(\0\0[\0-\x1f].)\x08[\0\x02]\0\0\0.{8}IDAT", re.DOTALL)
-_PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
-_SMALL_PNG = 2**16  # bytes
 _LOSSLESS_WEBP = re.compile(rb"VP8L....\x2f", re.DOTALL)  # the start of its pixels, which may follow a colour profile
 
 
@@ -56,8 +52,6 @@ def read(path: Path, kind: str) -> Image:
 
 
 def read_picture(path: Path, kind: str) -> Picture:
-    if kind == "png" and (plain := _plain_png(path)) is not None:
-        return Picture(plain[None] if plain.ndim == 2 else plain.transpose(2, 0, 1))
     # Pillow's own `open` would apply its process-wide pixel limit, which is lower than ours.
     plugin = importlib.import_module(f"PIL.{_PLUGINS[kind]}ImagePlugin")
     open_picture = getattr(plugin, f"{_PLUGINS[kind]}ImageFile")
@@ -77,20 +71,6 @@ def read_picture(path: Path, kind: str) -> Picture:
         array, alpha = array[:-1], None if is_opaque(array[-1]) else array[-1]
     lossy = kind == "jpeg" or (kind == "webp" and not _LOSSLESS_WEBP.search(content))
     return Picture(array, _palette(opened) if opened.mode == "P" else None, alpha, lossy, orientation)
-
-
-def _plain_png(path: Path) -> np.ndarray | None:
-    """8-bit grey or RGB with nothing but pixels, as most small ones are. Pillow takes twice as long over those."""
-    with path.open("rb", buffering=0) as file:
-        data = file.read(_SMALL_PNG)
-    header = _PLAIN_PNG.match(data)
-    if not (header and data.endswith(_PNG_END)) or b"eXIf" in data or b"exif" in data:
-        return None
-    width, height = int.from_bytes(header[1], "big"), int.from_bytes(header[2], "big")
-    check_size(path, (width, height), capacity=len(data) * _PIXELS_PER_BYTE["png"])
-    with suppress(RuntimeError, ValueError):  # Pillow says what is wrong with it
-        return imagecodecs.spng_decode(data)
-    return None
 
 
 def known_orientation(tag: object) -> int:

@@ -1,12 +1,10 @@
 """TIFF, with ImageJ's and OME's axes and spacing. Where a file names no axes, its masks or the model may tell them."""
 
-import io
 import logging
 import math
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import tifffile
@@ -71,45 +69,28 @@ def write(path: Path, array: np.ndarray, like: Image, top: float) -> None:
     if len(geometry.shape) == 3:
         axes = f"Z{axes}"
         array = array.swapaxes(0, 1) if "C" in axes else array
-    if array.dtype == np.float32 and array.nbytes <= _SMALL_BYTES:
-        before, after = _around_pixels(array.shape, axes, geometry.spacing, top)
-        path.write_bytes(before + array.tobytes() + after)
-    else:
-        pages = (array[index] for index in np.ndindex(array.shape[:-2]))
-        options = _options(array.shape, array.dtype, axes, geometry.spacing, top)
-        tifffile.imwrite(path, pages, **options, compression="zlib", compressionargs={"level": 1})
-
-
-@lru_cache
-def _around_pixels(
-    shape: tuple[int, ...], axes: str, spacing: tuple[float, ...] | None, top: float
-) -> tuple[bytes, bytes]:
-    """The rest of an uncompressed file of floats. Making it takes many times longer than writing a small map."""
-    file, blank = io.BytesIO(), np.zeros(shape, np.float32)
-    options = _options(shape, blank.dtype, axes, spacing, top)
-    start, _ = cast(tuple[int, int], tifffile.imwrite(file, blank, **options, returnoffset=True))
-    return file.getvalue()[:start], file.getvalue()[start + blank.nbytes :]
-
-
-def _options(
-    shape: tuple[int, ...], dtype: np.dtype, axes: str, spacing: tuple[float, ...] | None, top: float
-) -> dict[str, Any]:
     metadata: dict[str, Any] = {"axes": axes, "min": 0, "max": top}
-    resolution, big = None, math.prod(shape) * dtype.itemsize > _CLASSIC_BYTES
-    if spacing:
-        unit = "mm" if min(spacing) >= 0.01 else "um"
-        steps = [step / MILLIMETRES[unit] for step in spacing]
+    resolution = None
+    if geometry.spacing:
+        unit = "mm" if min(geometry.spacing) >= 0.01 else "um"
+        steps = [step / MILLIMETRES[unit] for step in geometry.spacing]
         metadata |= {"unit": unit, "spacing": steps[0]} if "Z" in axes else {"unit": unit}
         resolution = (1 / steps[-1], 1 / steps[-2])
-    return {
-        "shape": shape,
-        "dtype": dtype,
-        "bigtiff": big,
-        "imagej": not big and dtype != np.int32,
-        "photometric": "minisblack",
-        "resolution": resolution,
-        "metadata": metadata,
-    }
+    is_big = array.nbytes > _CLASSIC_BYTES
+    is_small_map = array.dtype == np.float32 and array.nbytes <= _SMALL_BYTES
+    tifffile.imwrite(
+        path,
+        (array[index] for index in np.ndindex(array.shape[:-2])),
+        shape=array.shape,
+        dtype=array.dtype,
+        bigtiff=is_big,
+        imagej=not is_big and array.dtype != np.int32,
+        photometric="minisblack",
+        resolution=resolution,
+        metadata=metadata,
+        compression=None if is_small_map else "zlib",
+        compressionargs={"level": 1},
+    )
 
 
 def _main_series(path: Path, file: tifffile.TiffFile) -> list[Any]:

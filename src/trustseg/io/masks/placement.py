@@ -39,8 +39,6 @@ def grid_shape(image: Image) -> tuple[int, ...]:
 
 def onto_image(mask: RawMask, grid: Geometry, image: Image, path: Path) -> RawMask:
     """Accept, reorient or refuse a mask. One that was cropped is put in its place."""
-    if _is_same_picture(grid, image):
-        return mask
     if is_cropped(grid, image):
         _check_own_position(grid, image, path)
         at, assumed = crop_position(mask.array, grid, image, path)
@@ -54,12 +52,6 @@ def onto_image(mask: RawMask, grid: Geometry, image: Image, path: Path) -> RawMa
     if grid.affine is None and isinstance(image.header, Layout) and image.geometry.affine is not None:
         return _in_slice_order(mask, image.header, path)
     return mask
-
-
-def _is_same_picture(grid: Geometry, image: Image) -> bool:
-    """Whether mask and image are plain pictures of one size, so that there is nothing to turn or to assume."""
-    plain = all(each.affine is None and each.columns_first is False for each in (grid, image.geometry))
-    return plain and len(grid.shape) == 2 and grid.shape == image.geometry.shape and image.orientation == 1
 
 
 def is_cropped(grid: Geometry, image: Image) -> bool:
