@@ -11,6 +11,7 @@ from image_samples import OBLIQUE, ramp, save_dicom, save_itk, save_nifti
 
 from trustseg.errors import InputError
 from trustseg.image import ImageRef
+from trustseg.io.held import image_of
 from trustseg.io.limits import check_size
 from trustseg.io.read import from_array, read_image
 
@@ -92,6 +93,12 @@ def test_one_file_a_channel_in_any_format_and_orientation(tmp_path):
     np.testing.assert_array_equal(image.array, [ramp(5, 7, 9).T, -ramp(5, 7, 9).T])
     with pytest.raises(InputError, match=r"c\.nrrd is 8×7×5"):
         read_image(ImageRef((first, save_itk(tmp_path / "c.nrrd", ramp(5, 7, 8)))))
+
+
+def test_channels_in_memory_say_what_was_assumed_as_files_do():
+    image = image_of([nibabel.Nifti1Image(ramp(5, 7, 9), OBLIQUE), -ramp(5, 7, 9)], "scan")
+    np.testing.assert_array_equal(image.array, [ramp(5, 7, 9), -ramp(5, 7, 9)])
+    assert image.notes[0].startswith("scan[1]: It has no position")
 
 
 @pytest.mark.parametrize(

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from trustseg.errors import InputError
-from trustseg.geometry import LPS_TO_RAS, align
+from trustseg.geometry import LPS_TO_RAS
 from trustseg.image import Image, ImageRef
 from trustseg.io.formats import arrays
 from trustseg.io.formats.arrays import FEW_CHANNELS, VOLUME, Form, forms_of
+from trustseg.io.formats.voxels import joined_channels
 from trustseg.io.limits import check_size
 from trustseg.io.masks.mask import MaskRef
 
@@ -153,12 +154,8 @@ def image_of(value: Any, name: str, form: Form | None = None) -> Image:
     if image := placed_image(value, name):
         return image
     if _is_channels(value):
-        first, *others = (image_of(part, f"{name}[{index}]") for index, part in enumerate(value))
-        channels = [
-            align(other.array, other.geometry, first.geometry, f"{name}[{index}]", f"{name}[0]")
-            for index, other in enumerate(others, 1)
-        ]
-        return replace(first, array=np.concatenate([first.array, *channels]))
+        names = [f"{name}[{index}]" for index in range(len(value))]
+        return joined_channels(map(image_of, value, names), names)
     image = arrays.from_stored(as_array(value, name, picture=True), name, form)
     return replace(image, notes=()) if form else image  # its mask has left no doubt
 

@@ -2,6 +2,8 @@
 
 import math
 import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -9,9 +11,9 @@ import numpy as np
 
 from trustseg.arrays import in_c_order
 from trustseg.errors import InputError
-from trustseg.geometry import Geometry
+from trustseg.geometry import Geometry, align, alignment_note
 from trustseg.image import Image
-from trustseg.io.limits import MAX_CHANNELS
+from trustseg.io.limits import MAX_CHANNELS, check_size
 
 SLAB_BYTES = 2**24
 MILLIMETRES = {
@@ -38,6 +40,22 @@ def make_image(
         raise InputError(cause, "Save only the ones that the model should see.")
     geometry = grid.squeezed()
     return Image(array.reshape(len(array), *geometry.shape), geometry, kind, notes=notes, header=header)
+
+
+def joined_channels(images: Iterator[Image], names: Sequence[str]) -> Image:
+    """The first image with the others' channels added, each brought onto its grid. `names` are for messages."""
+    first = next(images)
+    arrays, notes = [first.array], first.notes
+    for image, name in zip(images, names[1:], strict=True):
+        try:
+            arrays.append(align(image.array, image.geometry, first.geometry, name, names[0]))
+        except InputError as error:
+            raise InputError(error.cause, "Resample every channel onto the grid of the first.") from error
+        check_size(", ".join(names), (sum(map(len, arrays)), *first.geometry.shape))
+        notes += image.notes
+        if assumed := alignment_note(image.geometry, first.geometry):
+            notes += (f"{Path(name).name}: {assumed}",)
+    return replace(first, array=np.concatenate(arrays), notes=tuple(dict.fromkeys(notes)))
 
 
 def real_numbers(name: Path | str, array: np.ndarray) -> np.ndarray:
