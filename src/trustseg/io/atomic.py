@@ -27,7 +27,8 @@ _guards: dict[str, WriteGuard] = {}  # by how the paths in their folders begin
 @contextmanager
 def guarded_by(folder: Path, guard: WriteGuard) -> Iterator[None]:
     """Pass every write and removal under `folder`, from any thread, through `guard`."""
-    _guards[key := os.path.join(os.path.normcase(folder.absolute()), "")] = guard  # noqa: PTH118
+    key = os.path.join(os.path.normcase(folder.absolute()), "")  # noqa: PTH118
+    _guards[key] = guard
     try:
         yield
     finally:
@@ -57,8 +58,7 @@ def remove_leftovers(folder: Path) -> None:
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
     """Yield a temporary path beside `target`, with the same ending, and rename it to `target` on success."""
-    if not (folder := target.parent).is_dir():
-        folder.mkdir(parents=True, exist_ok=True)
+    target.parent.mkdir(parents=True, exist_ok=True)
     temporary = target.with_name(f".{os.getpid()}.partial.{target.name}")
     try:
         yield temporary

@@ -34,5 +34,7 @@ def decode(content: bytes, source: Path | str) -> Decoded:
     except UnicodeDecodeError as error:
         raise InputError(f"{source} is damaged or cut off at byte {error.start:,}.", f"Open it and {_FIX}") from error
     word = None if encoding.startswith(("utf", "ascii")) else re.search(r"\w{0,20}[^\0-\x7f]\w{0,20}", text)
-    note = f"{source} is not UTF-8. It was read as {encoding}, which gives '{word[0]}'. " if word else ""
-    return Decoded(text, note and f"{note}If that is misspelt, {_FIX}")
+    if not word:
+        return Decoded(text, "")
+    note = f"{source} is not UTF-8. It was read as {encoding}, which gives '{word[0]}'. If that is misspelt, {_FIX}"
+    return Decoded(text, note)

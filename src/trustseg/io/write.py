@@ -56,7 +56,7 @@ def write_mask(
 
 def write_map(folder: Path, stem: str, array: np.ndarray, like: Image, top: float = 1.0) -> Path:
     """Write (*spatial) or (K, *spatial) as float32. `top` tells viewers the upper end of the scale."""
-    _check_shape(array.shape[array.ndim > len(like.geometry.shape) :], like)
+    _check_shape(array.shape[1:] if array.ndim > len(like.geometry.shape) else array.shape, like)
     return _write(folder, stem, array.astype(np.float32, copy=False), like, float(top))
 
 

@@ -176,8 +176,8 @@ def _colours(array: np.ndarray, page: Any, indices: bool) -> np.ndarray:
     if indices:
         return array
     if photometric == "PALETTE" and len(array) == 1 and not page.parent.is_imagej:  # ImageJ's is only for display
-        colours = page.colormap.T
-        return apply_palette(array[0].view(f"u{array.itemsize}"), (colours >> 8 * (colours.max() > 255)).astype("u1"))
+        colours = page.colormap.T >> 8 if page.colormap.max() > 255 else page.colormap.T  # of 16 bits, or of 8
+        return apply_palette(array[0].view(f"u{array.itemsize}"), colours.astype(np.uint8))
     if photometric == "MINISWHITE" and array.dtype.kind in "ub":
         array = ~array if array.dtype == bool else 2**page.bitspersample - 1 - array
     return array * np.uint8(255) if array.dtype == bool else array

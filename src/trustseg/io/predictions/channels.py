@@ -42,7 +42,8 @@ def with_all_channels(
     elif len(coding.channels) - len(channels) in (0, 1):
         table = coding.channels
     else:
-        count = len(channels) + (len(channels) in (1, len(target.classes) - 1))
+        lacks_background = len(channels) in (1, len(target.classes) - 1)
+        count = len(channels) + 1 if lacks_background else len(channels)
         table = next(iter(channel_tables(count, target, coding.values)), {})
     if len(table) - len(channels) not in (0, 1):
         raise InputError(
@@ -78,7 +79,8 @@ def _normalised(stack: np.ndarray) -> np.ndarray:
 def _check_sums(stack: np.ndarray, output: Output) -> None:
     total = stack.sum(0)
     worst = max(float(total.min()), float(total.max()), key=lambda value: abs(value - 1))
-    if abs(worst - 1) > 2 * ROUNDING + len(stack) / 255 * (not output.is_float):
+    integer_rounding = 0 if output.is_float else len(stack) / 255
+    if abs(worst - 1) > 2 * ROUNDING + integer_rounding:
         raise InputError(
             f"The probabilities in {output.path} sum to {worst:.3g} at some pixels, not to 1.",
             "Save the output of a softmax. If the classes may overlap, save each as a structure of its own.",

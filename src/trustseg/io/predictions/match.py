@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 
 from trustseg.errors import InputError
@@ -48,7 +49,9 @@ def match_predictions(
         for each in found:
             if by_organ or each.structure is not None:
                 by_case.setdefault(each.case, []).append(each)
-        root = Path(place.partition("{")[0].partition("*")[0] + "_").parent if "{case}" in place else Path(place)
+        root = Path(place)
+        if "{case}" in place:  # the folders before the pattern's first field or wildcard
+            root = Path(*takewhile(lambda part: "{" not in part and "*" not in part, root.parts))
         for case, files in by_case.items():
             for groups in _by_model(files, images[case]):
                 model = {name: _member(group, root) for name, group in groups.items()}
