@@ -51,6 +51,9 @@ class Codebook:
     by_colour: bool = False  # read palette images by their colours, not their indices
     snap: bool = False  # in a blurred mask, a value counts as the nearest one listed
 
+    def class_of(self, key: str) -> int | None:
+        return self.classes.get(key, self.others)
+
     def renumbered(self, indices: Mapping[int, int]) -> "Codebook":
         """The same codebook, with a new index for each class."""
         indices = {**indices, IGNORE: IGNORE}

@@ -1,10 +1,8 @@
 """Keeping what the check decoded, so that later steps need not read a case's files again."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from pathlib import Path
 
-from trustseg.image import Image
 from trustseg.io.masks.mask import MaskRef
 from trustseg.io.packed import pack
 from trustseg.io.unchanged import stamp, stands_alone
@@ -16,13 +14,8 @@ from trustseg.study.options import DataOptions
 BYTES_A_PIXEL = 24  # that reading or preparing an image takes at most, with one mask at a time
 
 
-def masks_of(case: Case) -> list[MaskRef]:
-    """List a case's mask files, each once, however many structures it holds."""
-    return list(dict.fromkeys(rating.mask for rating in case.ratings))
-
-
 def mask_numbers(case: Case) -> list[int]:
-    """For each rating, its place among `masks_of`."""
+    """For each rating, the number of its mask. Ratings of several structures may share one."""
     places: dict[MaskRef, int] = {}
     return [places.setdefault(rating.mask, len(places)) for rating in case.ratings]
 
@@ -39,7 +32,8 @@ def pixels_key(case: Case, options: DataOptions) -> str | None:
     """
     if not in_files(case):
         return None
-    image, masks = case.image, masks_of(case)
+    image = case.image
+    masks = list(dict.fromkeys(rating.mask for rating in case.ratings))
     files = [*(image.slices if len(image.paths) == 1 and image.slices else image.paths), *(mask.path for mask in masks)]
     if None in (stamps := [stamp(file) for file in files]):
         return None
@@ -60,11 +54,6 @@ def can_be_kept(case: Case) -> bool:
 
 def study_key(study: CheckedStudy, case: Case) -> str | None:
     return pixels_key(case, case.reading[0] if case.reading else study.options)
-
-
-def pack_image(image: Image) -> bytes:
-    """Compress an image with its grid. Its header, which may hold a patient's details, is left out."""
-    return pack(replace(image, source=None, header=None))
 
 
 def recorded(layers: Iterable[Layer], record: list[bytes]) -> Iterator[Layer]:

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -62,7 +62,8 @@ class Study:
         self._listing = StudyListing([])
         columns = {"name": names, "group": groups, "split": splits}
         by_key = {key: _column(key, values, len(self)) for key, values in columns.items() if values is not None}
-        shared, unused = {} if spacing is None else {"spacing": as_spacing(spacing)}, set[str]()
+        shared = {} if spacing is None else {"spacing": as_spacing(spacing)}
+        unused: set[str] = set()
         for index in range(len(self)):
             case = self._cases[index]
             unused.update(str(key) for key in case if key not in _KEYS)
@@ -208,20 +209,17 @@ class _Cases:
         return value
 
 
-def _structures(case: Mapping[str, Any], origin: str) -> Iterator[tuple[str, Keys, Any]]:
+def _structures(case: Mapping[str, Any], origin: str) -> list[tuple[str, Keys, Any]]:
     """Each structure's name, the way to its masks, and those."""
     keys = [key for key in (*_MASK_KEYS, "structures") if key in case]
     if len(keys) > 1:
         raise InputError(f"{origin} has both '{keys[0]}' and '{keys[1]}'.", "Keep one of them.")
     if keys != ["structures"]:
-        yield from (("", (key,), case[key]) for key in keys)
-    elif isinstance(structures := case["structures"], Mapping):
-        yield from (
-            (_text(name, "A structure's name"), ("structures", name), masks) for name, masks in structures.items()
-        )
-    else:
+        return [("", (key,), case[key]) for key in keys]
+    if not isinstance(structures := case["structures"], Mapping):
         fix = 'Give a dict such as {"disc": masks, "cup": masks}.'
         raise InputError(f"The structures of {origin} are {described(structures)}.", fix)
+    return [(_text(name, "A structure's name"), ("structures", name), masks) for name, masks in structures.items()]
 
 
 def _column(key: str, values: Any, cases: int) -> list[Any]:

@@ -21,36 +21,16 @@ def join_studies(
     studies: Sequence[CheckedStudy], known: Sequence[Structure] = (), anonymous: bool = False
 ) -> CheckedStudy:
     """Make one study of several. The `known` structures and classes keep their places, and cases their splits."""
-    structures, parts = list(known), []
-    for study in studies:
-        names, codebooks, labelled, places = {}, {}, set(), {}
-        drawn = _drawn_classes(study)
-        for added in study.structures:
-            at = _place(added, structures, alone=len(study.structures) == 1)
-            structures[at], indices = _extended(structures[at], added)
-            names[added.name] = structures[at].name
-            places[structures[at].name] = {added.classes[index]: place for index, place in indices.items()}
-            labelled |= {(structures[at].name, indices[index]) for index in drawn[added.name]}
-            codebooks[structures[at].name] = study.codebooks[added.name].renumbered(indices)
-        cases = []
-        for case in study.cases:
-            ratings = tuple(replace(rating, structure=names[rating.structure]) for rating in case.ratings)
-            unlabelled = _unlabelled_by_all(ratings, places)
-            cases.append(replace(case, ratings=ratings, reading=(study.options, codebooks), unlabelled=unlabelled))
-        parts.append((study.source, cases, labelled))
+    structures = list(known)
+    parts = [_mapped_onto(structures, study) for study in studies]
     taught = {(structure.name, index) for structure in known for index in range(1, len(structure.classes))}
-    taught = taught.union(*(labelled for _, _, labelled in parts))
-    cases = [
-        case
-        for source, part, labelled in parts
-        for case in _with_unlabelled(part, taught - labelled, structures, source)
-    ]
+    taught = taught.union(*(labelled for _, labelled in parts))
+    cases = []
+    for study, (part, labelled) in zip(studies, parts, strict=True):
+        cases += _with_unlabelled(part, taught - labelled, structures, study.source)
     for name in sorted({s.name for s in known} - {rating.structure for case in cases for rating in case.ratings}):
         log.warning("No mask shows %s, so nothing is promised. Give the study that it was trained on too.", name)
-    cases = [
-        replace(case, name=name) for case, name in zip(cases, _distinct([case.name for case in cases]), strict=True)
-    ]
-    cases = join_groups(cases)
+    cases = join_groups(_with_distinct_names(cases))
     anonymous = anonymous or any(study.anonymous for study in studies)
     problems: list[Problem] = []
     cases, raters = assign_raters(cases, anonymous, problems)
@@ -60,11 +40,34 @@ def join_studies(
     return CheckedStudy(source, tuple(cases), raters, tuple(structures), anonymous, studies[0].options, {}, tables)
 
 
-def _distinct(names: list[str]) -> list[str]:
+def _mapped_onto(structures: list[Structure], study: CheckedStudy) -> tuple[list[Case], set[tuple[str, int]]]:
+    """Extend `structures` by a study's. Return its cases in their terms, and the classes that it outlines."""
+    names, codebooks, places = {}, {}, {}
+    labelled = set()
+    drawn = _drawn_classes(study)
+    for added in study.structures:
+        at = _place(added, structures, alone=len(study.structures) == 1)
+        structures[at], indices = _extended(structures[at], added)
+        name = names[added.name] = structures[at].name
+        places[name] = {added.classes[index]: place for index, place in indices.items()}
+        labelled |= {(name, indices[index]) for index in drawn[added.name]}
+        codebooks[name] = study.codebooks[added.name].renumbered(indices)
+    cases = []
+    for case in study.cases:
+        ratings = tuple(replace(rating, structure=names[rating.structure]) for rating in case.ratings)
+        unlabelled = _unlabelled_by_all(ratings, places)
+        cases.append(replace(case, ratings=ratings, reading=(study.options, codebooks), unlabelled=unlabelled))
+    return cases, labelled
+
+
+def _with_distinct_names(cases: list[Case]) -> list[Case]:
     """Rename each repeat of a name, and leave the first as it is."""
-    first = {name: index for index, name in reversed(list(enumerate(names)))}
-    pairs = enumerate(zip(names, unique_names(names), strict=True))
-    return [name if first[name] == index else other for index, (name, other) in pairs]
+    seen = set()
+    renamed = []
+    for case, unique in zip(cases, unique_names(case.name for case in cases), strict=True):
+        renamed.append(replace(case, name=unique) if case.name in seen else case)
+        seen.add(case.name)
+    return renamed
 
 
 def _place(added: Structure, structures: list[Structure], alone: bool) -> int:

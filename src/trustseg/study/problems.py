@@ -9,6 +9,7 @@ from trustseg.errors import InputError
 
 Severity = Literal["error", "warning", "note"]  # only an error stops training
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
+_EXAMPLES = 3  # of each kind of problem
 _WHOLE_LISTS = "trustseg check with --out DIR lists every one in problems.csv."
 _UNDECODED = re.compile(r"[\udc80-\udcff]")  # how Python keeps such bytes
 
@@ -33,9 +34,9 @@ class Problem:
         return f"{where}: {self.cause}" if where else self.cause
 
 
-def summarise(problems: Iterable[Problem], examples: int = 3) -> list[tuple[Severity, str]]:
+def summarise(problems: Iterable[Problem]) -> list[tuple[Severity, str]]:
     """One paragraph for each kind of problem, gravest first: a few examples with their fixes, and a count."""
-    return [(severity, _paragraph(alike, examples)) for (severity, _), alike in by_kind(problems).items()]
+    return [(severity, _paragraph(alike)) for (severity, _), alike in by_kind(problems).items()]
 
 
 def by_kind(problems: Iterable[Problem]) -> dict[tuple[Severity, str], list[Problem]]:
@@ -57,8 +58,8 @@ def raise_errors(problems: Iterable[Problem], source: str) -> None:
         raise InputError(cause, "" if _WHOLE_LISTS in cause else _WHOLE_LISTS)
 
 
-def _paragraph(alike: Sequence[Problem], examples: int) -> str:
-    shown, rest = alike[:examples], alike[examples:]
+def _paragraph(alike: Sequence[Problem]) -> str:
+    shown, rest = alike[:_EXAMPLES], alike[_EXAMPLES:]
     lines = [f"{alike[0].kind}, {len(alike):,} times:"] if rest else []
     for problem, following in zip(shown, [*shown[1:], None], strict=True):
         lines.append(str(problem))

@@ -34,8 +34,8 @@ def assign_roles(study: CheckedStudy, quiet: bool = False) -> Roles:
     """
     train, val, calibrate = (study.split(name) for name in ("train", "val", "calibration"))
     held_out = len(val) + len(calibrate)
-    val = _apart(val, train)
-    calibrate = _apart(calibrate, train + val)
+    val, _ = _split_off(val, groups_of(train))
+    calibrate, _ = _split_off(calibrate, groups_of(train + val))
     if (shared := held_out - len(val) - len(calibrate)) and not quiet:
         log.warning("%d held-out cases are left out: their groups share an image with another split.", shared)
     if not calibrate:
@@ -58,14 +58,14 @@ def holding_out(study: CheckedStudy, needed: int, learned: Set[int] = frozenset(
     if len(held) < needed or sum(case.group in held for case in train) > _MOST_SPARED * len(train):
         return None
     cases = [case for case in study.cases if case.split != "test"]
-    train, calibrate = ([case for case in cases if (case.group in held) == side] for side in (False, True))
+    train, calibrate = _split_off(cases, held)
     return Roles(spread_over_groups(train), [], spread_over_groups(calibrate))
 
 
 def set_aside(cases: list[Case], one_in: int) -> tuple[list[Case], list[Case]]:
     """Split off one group in so many. Returns the other cases first."""
-    groups = set(list(dict.fromkeys(case.group for case in cases))[1::one_in])
-    return [case for case in cases if case.group not in groups], [case for case in cases if case.group in groups]
+    groups = list(dict.fromkeys(case.group for case in cases))
+    return _split_off(cases, set(groups[1::one_in]))
 
 
 def groups_of(cases: Iterable[Case]) -> set[str]:
@@ -86,9 +86,8 @@ def with_one_split(study: CheckedStudy, keep_test: bool = True) -> CheckedStudy:
 
 def with_learned_in_train(study: CheckedStudy, learned: Set[int]) -> CheckedStudy:
     """Move into training the cases whose images are among `learned`, also from a test split that folds had pooled."""
-    return replace(
-        study, cases=tuple(replace(c, split="train") if identities([c]) & learned else c for c in study.cases)
-    )
+    cases = (replace(case, split="train") if identities([case]) & learned else case for case in study.cases)
+    return replace(study, cases=tuple(cases))
 
 
 def with_fair_splits(study: CheckedStudy, trained: Set[int] = frozenset()) -> CheckedStudy:
@@ -126,9 +125,9 @@ def checkpoint_identities(study: CheckedStudy) -> set[int]:
     return identities(study.split("train") + val)
 
 
-def _apart(cases: list[Case], others: list[Case]) -> list[Case]:
-    taken = {case.group for case in others}
-    return [case for case in cases if case.group not in taken]
+def _split_off(cases: list[Case], groups: Set[str]) -> tuple[list[Case], list[Case]]:
+    """The cases outside these groups, and those in them."""
+    return [case for case in cases if case.group not in groups], [case for case in cases if case.group in groups]
 
 
 def _halves(val: list[Case], group: Callable[[Case], str]) -> tuple[list[Case], list[Case]]:

@@ -33,7 +33,9 @@ def check_groups(cases: Sequence[Case], problems: list[Problem]) -> None:
 def only_split(cases: Sequence[Case], split: str, seed: int, source: str, problems: list[Problem]) -> list[Case]:
     """The cases of one split, exactly as `inspect` would assign them with this seed."""
     name = split_name(split)
-    if name and not _is_settled(cases, name):
+    listed = {case.split for case in cases}
+    is_settled = None not in listed and ("val" in listed or name not in ("train", "val"))  # or val is cut from train
+    if name and not is_settled:
         cases = assign([_with_fingerprint(case) for case in cases], seed, problems)
     chosen = [case for case in cases if name and case.split == name]
     if not chosen:
@@ -46,14 +48,6 @@ def _with_fingerprint(case: Case) -> Case:
     with suppress(InputError):
         return replace(case, fingerprint=fingerprint(read_image(case.image)))
     return case
-
-
-def _is_settled(cases: Sequence[Case], split: str) -> bool:
-    """Whether the user has said exactly which cases are in `split`."""
-    listed = {case.split for case in cases}
-    if split in ("train", "val"):
-        return "val" in listed and None not in listed
-    return None not in listed
 
 
 def assign(cases: Sequence[Case], seed: int, problems: list[Problem]) -> list[Case]:
@@ -100,7 +94,8 @@ def _tied_groups(cases: Sequence[Case]) -> dict[str, str]:
 
     def root(group: str) -> str:
         while parent[group] != group:
-            parent[group] = group = parent[parent[group]]
+            parent[group] = parent[parent[group]]
+            group = parent[group]
         return group
 
     owners: dict[bytes, str] = {}
@@ -113,7 +108,7 @@ def _tied_groups(cases: Sequence[Case]) -> dict[str, str]:
 
 def _hold_out(sizes: Counter[str], seed: int, with_test: bool) -> dict[str, str]:
     """Take val from one end of a seeded order and test from the other, always leaving something to train on."""
-    order = sorted(sizes, key=lambda unit: hashlib.sha256(f"{seed}:{unit}".encode(errors="replace")).digest())
+    order = seeded_order(sizes, f"{seed}:")
     target = _HELD_OUT * sizes.total()
     largest = max(order, key=sizes.__getitem__, default="")
     if sizes[largest] > 2 * target:
@@ -144,9 +139,9 @@ def spread_over_groups(cases: list[Case]) -> list[Case]:
     return [case for _, case in sorted(keyed, key=lambda pair: pair[0])]
 
 
-def seeded_order(groups: Iterable[str]) -> list[str]:
+def seeded_order(groups: Iterable[str], salt: str = "") -> list[str]:
     """Sort groups by a hash of their names, so that adding a group moves no other."""
-    return sorted(groups, key=lambda group: hashlib.sha256(group.encode(errors="replace")).digest())
+    return sorted(groups, key=lambda group: hashlib.sha256(f"{salt}{group}".encode(errors="replace")).digest())
 
 
 def deal(cases: Sequence[Case], allowed: Sequence[Set[str]], source: str) -> dict[str, int]:

@@ -19,7 +19,7 @@ from trustseg.io.read import read_image
 from trustseg.runtime.disk_cache import DiskCache, Made, key_of
 from trustseg.study.cases import Case, PackedMasks
 from trustseg.study.checks.near_duplicates import thumbnail
-from trustseg.study.decoded import BYTES_A_PIXEL, can_be_kept, in_files, mask_numbers, pack_image, pixels_key, recorded
+from trustseg.study.decoded import BYTES_A_PIXEL, can_be_kept, in_files, mask_numbers, pixels_key, recorded
 from trustseg.study.labels.contents import MANY_OBJECTS, MaskContents, describe, numbered_otherwise
 from trustseg.study.labels.values import Layer, read_layers
 from trustseg.study.options import DataOptions
@@ -41,8 +41,8 @@ class CaseFacts:
     disjoint: bool | None = None  # whether three or more raters mark separate things; None if fewer mark anything
     digest: bytes | None = None  # a blank image has none
     thumbnail: np.ndarray | None = None
-    masks: list[tuple[int, MaskContents, int | None]] = field(default_factory=list)  # rating, contents and checksum
-    positions: list[tuple[int, dict[str, str]]] = field(default_factory=list)  # by rating, where its rarest values lie
+    # For each readable mask: its rating, its contents, its checksum, and where its small marks lie.
+    masks: list[tuple[int, MaskContents, int | None, dict[str, str]]] = field(default_factory=list)
     problems: list[tuple[Severity, str, str, str, int | None]] = field(default_factory=list)  # the last is a rating
     packed_masks: PackedMasks | None = None
 
@@ -78,9 +78,11 @@ def _examine(options: DataOptions, caching: bool, case: Case) -> Made:
     records = _masks(case, image, options, facts, record=bool(key))
     if key and all(problem[0] != "error" for problem in facts.problems):
         facts.packed_masks = key, records
-    content, entries = pack(facts), {}
+    content = pack(facts)
+    entries = {}
     if caching and key and image and facts.packed_masks and can_be_kept(case):
-        entries = {_facts_key(case, key): content, key: pack_image(image)}
+        bare = replace(image, source=None, header=None)  # a header may hold a patient's details
+        entries = {_facts_key(case, key): content, key: pack(bare)}
     return Made(content, entries, BYTES_A_PIXEL * image.array.size if image else 0)
 
 
@@ -122,7 +124,8 @@ def _masks(case: Case, image: Image | None, options: DataOptions, facts: CaseFac
     """Add the facts about a case's masks. With `record`, return each mask's compressed layers."""
     records: dict[MaskRef, list[bytes]] = {}
     raters = Counter(rating.structure for rating in case.ratings)
-    marks = _OverlapCounter(image.geometry.shape) if image and len(raters) == 1 and len(case.ratings) > 2 else None
+    marked = np.zeros(image.geometry.shape, bool) if image and len(raters) == 1 and len(case.ratings) > 2 else None
+    areas = []  # of the masks that `marked` joins
     numbered: dict[str, Layer] = {}  # by structure, the first mask whose values may number objects
     for number, rating in enumerate(case.ratings):
         path = rating.mask.path
@@ -145,39 +148,19 @@ def _masks(case: Case, image: Image | None, options: DataOptions, facts: CaseFac
             fix = "If they are class numbers, use --threshold 1 to take them all, or leave --threshold out."
             facts.report("warning", "mask emptied by the threshold", cause, fix, number)
         for note in notes:
-            facts.report(
-                "note", "mask read with a change", note if path.name in note else f"{path}: {note}", "", number
-            )
-        if positions := layer.small_marks(bool(image.geometry.columns_first)):
-            facts.positions.append((number, positions))
-        if marks:
-            marks.add(layer)
-            facts.disjoint = marks.disjoint
+            cause = note if path.name in note else f"{path}: {note}"
+            facts.report("note", "mask read with a change", cause, rating=number)
+        if marked is not None and (area := np.count_nonzero(layer.mask.array)):
+            marked[layer.box] |= in_c_order(layer.mask.array != 0)
+            areas.append(area)
         many = contents.pieces and len(contents.solid) > MANY_OBJECTS and not contents.palette
         if many and (first := numbered.setdefault(rating.structure, layer)) is not layer:
             contents = replace(contents, renumbered=numbered_otherwise(first, layer))
-        compared = raters[rating.structure] > 1 and not contents.overlaps
-        facts.masks.append((number, contents, _checksum(layer) if compared else None))
+        checksum = _checksum(layer) if raters[rating.structure] > 1 and not contents.overlaps else None
+        facts.masks.append((number, contents, checksum, layer.small_marks(bool(image.geometry.columns_first))))
+    if marked is not None and len(areas) > 2:
+        facts.disjoint = bool(sum(areas) - np.count_nonzero(marked) <= _DISJOINT * sum(areas))
     return list(records.values())
-
-
-class _OverlapCounter:
-    """Counts how much of what a case's masks mark was marked by an earlier one."""
-
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        self._seen = np.zeros(shape, bool)
-        self._masks = self._marked = self._again = 0
-
-    def add(self, layer: Layer) -> None:
-        marked = in_c_order(layer.mask.array != 0)
-        self._masks += bool(marked.any())
-        self._marked += int(np.count_nonzero(marked))
-        self._again += int(np.count_nonzero(marked & self._seen[layer.box]))
-        self._seen[layer.box] |= marked
-
-    @property
-    def disjoint(self) -> bool | None:
-        return bool(self._again <= _DISJOINT * self._marked) if self._masks > 2 else None
 
 
 def _checksum(layer: Layer) -> int | None:

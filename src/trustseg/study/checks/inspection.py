@@ -87,7 +87,8 @@ def inspect(
     if split is not None and cases:
         cases = splits.only_split(list(map(with_form, cases)), split, seed, source, problems)
 
-    survey, mask_bytes = CrossCaseChecks(problems), 0
+    survey = CrossCaseChecks(problems)
+    mask_bytes = 0
     for done, (case, facts) in enumerate(zip(cases, facts_of(cases, options), strict=True), 1):
         if facts.read_as:
             case = replace(case, image=replace(case.image, form=facts.read_as))
@@ -104,7 +105,7 @@ def inspect(
         problems.append(panel.raters_are_structures(cases))
 
     labelled = options.model_copy(update={"labels": options.labels or listing.labels})
-    mappings = resolve(survey.masks, survey.positions, labelled, structures, problems, literal)
+    mappings = resolve(survey.masks, labelled, structures, problems, literal)
     cases, raters = panel.assign_raters(_by_structure(cases, mappings) if mappings else cases, anonymous, problems)
     if not anonymous and options.raters is None and structures is None:
         panel.check_sparse(cases, problems)
@@ -132,12 +133,13 @@ def _by_structure(cases: Sequence[Case], mappings: Sequence[LabelMapping]) -> li
     names: dict[str, list[str]] = {}
     for mapping in mappings:
         names.setdefault(mapping.listed, []).append(mapping.structure.name)
-    spread = (
-        tuple(
+    kept = []
+    for case in cases:
+        ratings = [
             rating if name == rating.structure else replace(rating, structure=name)
             for rating in case.ratings
             for name in names.get(rating.structure, ())
-        )
-        for case in cases
-    )
-    return [replace(case, ratings=ratings) for case, ratings in zip(cases, spread, strict=True) if ratings]
+        ]
+        if ratings:
+            kept.append(replace(case, ratings=tuple(ratings)))
+    return kept

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from itertools import combinations
 
 import numpy as np
@@ -10,8 +9,8 @@ import numpy as np
 from trustseg.study.cases import Case, Rating
 from trustseg.study.checks.case_facts import CaseFacts
 from trustseg.study.checks.near_duplicates import near_identical
-from trustseg.study.labels.contents import MasksByContents, Positions
-from trustseg.study.problems import Problem, Severity, count, every, some
+from trustseg.study.labels.contents import ListedMask, MasksByContents
+from trustseg.study.problems import Problem, count, every, some
 
 _FEW = 0.02  # of the images; the planner's sample may hold none of so few
 _LEAST_COPIES = 3  # cases in which two raters' masks are identical
@@ -20,46 +19,19 @@ _LEAST_SHARE = 0.1  # of the cases in which both drew enough to tell
 Pair = tuple[str, str, str]  # a structure and two raters
 
 
-class CopiedMasks:
-    """Finds raters whose masks are the same pixel for pixel, which no two people draw."""
-
-    def __init__(self) -> None:
-        self._shared: Counter[Pair] = Counter()
-        self._identical: dict[Pair, list[str]] = defaultdict(list)
-
-    def add(self, case: str, checksums: list[tuple[Rating, int]]) -> None:
-        for (first, one), (second, other) in combinations(sorted(checksums, key=lambda each: each[0].rater), 2):
-            if first.structure == second.structure and first.mask != second.mask:
-                pair = (first.structure, first.rater, second.rater)
-                self._shared[pair] += 1
-                if one == other:
-                    self._identical[pair].append(case)
-
-    def problems(self) -> list[Problem]:
-        problems = []
-        for pair, cases in self._identical.items():
-            if len(cases) >= max(_LEAST_COPIES, _LEAST_SHARE * self._shared[pair]):
-                structure, first, second = pair
-                who = "Two raters" if first == second else f"The raters {first} and {second}"
-                cause = f"{who} have identical masks of {structure} in {count(len(cases), 'case')}: {some(cases, 3)}."
-                fix = "If they are copies, remove one of each: it votes twice, and flatters the raters' agreement."
-                problems.append(
-                    Problem("warning", "identical masks", cause, fix, structure=structure, items=every(cases))
-                )
-        return problems
-
-
-@dataclass
 class CrossCaseChecks:
-    problems: list[Problem]
-    masks: dict[str, MasksByContents] = field(default_factory=dict)  # by the structure they were listed under
-    positions: Positions = field(default_factory=dict)
-    disjoint: list[bool] = field(default_factory=list)  # for each case in which three raters mark something
-    _forms: dict[str, tuple[int, int]] = field(default_factory=dict)  # by case: dimensions and channels
-    _eight_bit: set[str] = field(default_factory=set)  # cases
-    _any_ct: bool = False
-    thumbnails: dict[str, np.ndarray] = field(default_factory=dict)  # by case
-    _copies: CopiedMasks = field(default_factory=CopiedMasks)
+    """Call `add` with the facts of each case, then `compare`. Both append to `problems`."""
+
+    def __init__(self, problems: list[Problem]) -> None:
+        self.problems = problems
+        self.masks: dict[str, MasksByContents] = {}  # by the structure they were listed under
+        self.disjoint: list[bool] = []  # for each case in which three raters mark something
+        self.thumbnails: dict[str, np.ndarray] = {}  # by case
+        self._forms: dict[str, tuple[int, int]] = {}  # by case: dimensions and channels
+        self._eight_bit: set[str] = set()  # cases
+        self._any_ct = False
+        self._compared: Counter[Pair] = Counter()  # the number of cases in which both masks have a checksum
+        self._identical: dict[Pair, list[str]] = defaultdict(list)  # the cases in which those are equal
 
     def add(self, case: Case, facts: CaseFacts) -> None:
         if facts.form:
@@ -72,24 +44,49 @@ class CrossCaseChecks:
         if facts.thumbnail is not None:
             self.thumbnails[case.name] = facts.thumbnail
         for severity, kind, cause, fix, number in facts.problems:
-            self._report(severity, kind, cause, fix, case, None if number is None else case.ratings[number])
+            if number is None:
+                self.problems.append(Problem(severity, kind, cause, fix, case.name))
+                continue
+            rating = case.ratings[number]
+            if severity == "error" and rating.origin:
+                cause = f"{cause.removesuffix('.')} ({rating.origin})."
+            self.problems.append(Problem(severity, kind, cause, fix, case.name, rating.rater, rating.structure))
         for rating in case.ratings:
             self.masks.setdefault(rating.structure, {})
-        for number, positions in facts.positions:
-            self.positions[case.name, case.ratings[number].mask] = positions
-        checksums = []
-        for number, contents, checksum in facts.masks:
+        checksums: list[tuple[Rating, int]] = []
+        for number, contents, checksum, small_marks in facts.masks:
             rating = case.ratings[number]
-            self.masks[rating.structure].setdefault(contents, []).append((case.name, rating))
+            mask = ListedMask(case.name, rating.rater, rating.mask.path, small_marks)
+            self.masks[rating.structure].setdefault(contents, []).append(mask)
             if checksum is not None:
                 checksums.append((rating, checksum))
-        self._copies.add(case.name, checksums)
+        for (first, one), (second, other) in combinations(sorted(checksums, key=lambda each: each[0].rater), 2):
+            if first.structure == second.structure and first.mask != second.mask:
+                pair = (first.structure, first.rater, second.rater)
+                self._compared[pair] += 1
+                if one == other:
+                    self._identical[pair].append(case.name)
 
     def compare(self, cases: Sequence[Case]) -> None:
         """Report what only shows across cases. The cases have their final splits."""
         self._check_forms()
         self._check_depths(cases)
-        self.problems += self._copies.problems() + near_identical(cases, self.thumbnails)
+        self._check_copied_masks()
+        self.problems += near_identical(cases, self.thumbnails)
+        self._check_duplicates(cases)
+
+    def _check_copied_masks(self) -> None:
+        """Warn of raters whose masks are the same pixel for pixel, which no two people draw."""
+        fix = "If they are copies, remove one of each: it votes twice, and flatters the raters' agreement."
+        for (structure, first, second), cases in self._identical.items():
+            if len(cases) >= max(_LEAST_COPIES, _LEAST_SHARE * self._compared[structure, first, second]):
+                who = "Two raters" if first == second else f"The raters {first} and {second}"
+                cause = f"{who} have identical masks of {structure} in {count(len(cases), 'case')}: {some(cases, 3)}."
+                self.problems.append(
+                    Problem("warning", "identical masks", cause, fix, structure=structure, items=every(cases))
+                )
+
+    def _check_duplicates(self, cases: Sequence[Case]) -> None:
         alike: dict[bytes, list[Case]] = {}
         for case in cases:
             if case.fingerprint:
@@ -99,11 +96,11 @@ class CrossCaseChecks:
                 cause = f"{case.image} has the same pixels as case {first.name}"
                 if case.split == first.split:
                     fix = "They count as one group. If they are one image with several raters, give them one case name."
-                    self._report("warning", "duplicate image", f"{cause}.", fix, case)
+                    self.problems.append(Problem("warning", "duplicate image", f"{cause}.", fix, case.name))
                 else:
                     cause += f", and they are in different splits ({case.split} and {first.split})."
                     fix = "Remove one, or move it: figures on an image seen in training flatter the model."
-                    self._report("warning", "duplicate image across splits", cause, fix, case)
+                    self.problems.append(Problem("warning", "duplicate image across splits", cause, fix, case.name))
 
     def _check_forms(self) -> None:
         if not self._forms:
@@ -133,11 +130,3 @@ class CrossCaseChecks:
         cause = "Its image is not 8-bit, but most are." if most_are else "Its image is 8-bit, but most are not."
         fix = "Export all images alike, or their values may be on different scales."
         self.problems.extend(Problem("warning", "bit depths differ", cause, fix, name) for name in odd)
-
-    def _report(
-        self, severity: Severity, kind: str, cause: str, fix: str, case: Case, rating: Rating | None = None
-    ) -> None:
-        if rating and severity == "error" and rating.origin:
-            cause = f"{cause.removesuffix('.')} ({rating.origin})."
-        who = (rating.rater, rating.structure) if rating else ()
-        self.problems.append(Problem(severity, kind, cause, fix, case.name, *who))

@@ -2,12 +2,12 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from trustseg.arrays import IGNORE
-from trustseg.study.cases import Codebook, Rating, Structure
-from trustseg.study.labels.contents import BACKGROUND, MaskContents, MasksByContents, Positions, numbers_objects
+from trustseg.study.cases import Codebook, Structure
+from trustseg.study.labels.contents import BACKGROUND, ListedMask, MaskContents, MasksByContents, numbers_objects
 from trustseg.study.labels.values import distinct_shades, is_same_shade
 from trustseg.study.listing.rows import natural
 from trustseg.study.options import OTHERS, DataOptions, class_name, format_labels, is_colour, is_number, label_key
@@ -40,7 +40,6 @@ class LabelCensus:
         self,
         listed: str,
         masks: Mapping[str, MasksByContents],
-        positions: Positions,
         options: DataOptions,
         colours: bool,
         problems: list[Problem],
@@ -56,7 +55,6 @@ class LabelCensus:
         self.overlaps = any(contents.overlaps for contents in found)
         self.by_colour = colours or _palettes_disagree(found)
         self.files: Counter[str] = Counter()  # how many masks hold each value
-        self._positions = positions
         self._label_map: dict[str, Classes] = {}  # the part of --labels that would read these masks as they are read
         self._problems = problems
         self._literal = literal  # a value that is never more than a few pixels is a class too
@@ -64,7 +62,6 @@ class LabelCensus:
         self._solid: Counter[str] = Counter()  # how many hold more than a speck of it
         self._sole: Counter[str] = Counter()  # how many outline nothing else
         self._erased: Counter[str] = Counter()  # by rater, how many the values to ignore leave without an outline
-        self._drawn = 0  # how many are not empty
         for stored, where in found.items():
             contents = _in_colours(stored) if self.by_colour and stored.palette else stored
             marked = replace(contents, keys=contents.keys.difference(BACKGROUND, self.ignored))
@@ -73,8 +70,9 @@ class LabelCensus:
             self._solid.update(dict.fromkeys(marked.solid, len(where)))
             self._sole.update(dict.fromkeys(marked.outlines if len(marked.outlines) == 1 else (), len(where)))
             if contents.solid.intersection(self.ignored) and not marked.solid:
-                self._erased.update(rating.rater for _, rating in where)
-            self._drawn += len(where) if marked.keys else 0
+                self._erased += _by_rater(where)
+        self._drawn_by = _by_rater(self._where(lambda contents: bool(contents.keys)))  # how many are not empty
+        self._drawn = self._drawn_by.total()
         self._objects = numbers_objects(self._found)
 
     def usual_keys(self) -> list[str]:
@@ -105,20 +103,19 @@ class LabelCensus:
                 "255. Both are read as foreground."
             )
             self.report("note", "labels", cause)
+            fix = f"Correct the mask, or make both foreground with --labels {self.labels_with({self.listed: keys})}."
             for contents, where in self._found.items():
-                severity: Severity = "error" if set(keys) <= contents.solid else "warning"
-                for case, rating in where if set(keys) <= contents.keys else ():
-                    position = self._position(case, rating, *keys)
-                    cause = f"{rating.mask.path} holds both 1 and 255{position}; other masks outline with one."
-                    labels = self.labels_with({self.listed: keys})
-                    fix = f"Correct the mask, or make both foreground with --labels {labels}."
-                    self.report(severity, "mixed labels", cause, fix, case, rating.rater)
+                if set(keys) <= contents.keys:
+                    severity: Severity = "error" if set(keys) <= contents.solid else "warning"
+                    for mask in where:
+                        cause = f"{mask.path} holds both 1 and 255{mask.position(*keys)}; other masks outline with one."
+                        self.report(severity, "mixed labels", cause, fix, mask.case, mask.rater)
         elif keys and keys[0] != "1":
             cause = f"{self.listed}: the masks hold 0 and {keys[0]}; {keys[0]} is the foreground."
             self.report("note", "labels", cause)
 
     def example(self, test: Callable[[MaskContents], bool]) -> str:
-        return str(next(self._where(test))[1].mask.path)
+        return str(self._where(test)[0].path)
 
     def report(
         self,
@@ -167,11 +164,12 @@ class LabelCensus:
 
     def check(self, mappings: Sequence[LabelMapping], declared: bool, for_model: bool) -> tuple[str, ...]:
         """Report whatever the codebooks can't read rightly. Make them ignore stray values, and return those."""
-        codebooks, undeclared = [mapping.codebook for mapping in mappings], []
+        codebooks = [mapping.codebook for mapping in mappings]
+        undeclared = []
         self._label_map = self._as_label_map(mappings, declared)
         self._check_blur(all(codebook.snap for codebook in codebooks))
         for key in sorted(self.files, key=natural):
-            lacking = [book for book in codebooks if key not in book.classes and book.others is None]
+            lacking = [book for book in codebooks if book.class_of(key) is None]
             if lacking:
                 undeclared.append(key)
                 self._report_undeclared(key, declared, mappings[-1].structure if for_model else None)
@@ -205,26 +203,25 @@ class LabelCensus:
     def _is_few(self, masks: int) -> bool:
         return self._drawn >= _FEW_FROM and masks <= max(1, _FEW_SHARE * self._drawn)
 
-    def _where(self, test: Callable[[MaskContents], bool]) -> Iterator[tuple[str, Rating]]:
-        return (place for contents, where in self._found.items() if test(contents) for place in where)
+    def _where(self, test: Callable[[MaskContents], bool]) -> list[ListedMask]:
+        return [mask for contents, where in self._found.items() if test(contents) for mask in where]
 
     def _check_blur(self, snaps: bool) -> None:
-        fractional = [contents for contents in self._found if contents.fractional]
         fix = "Save it with a whole number for each class. If it was resized, do that by nearest neighbour."
-        if any(contents.has_halfway for contents in fractional) and not self._has_several_classes():
+        if any(each.fractional and each.has_halfway for each in self._found) and not self._has_several_classes():
             fix = f"If it shows one class, add --threshold 0.5 to cut half-way. If not: {fix}"
-        for case, rating in self._where(lambda contents: contents.fractional):
-            cause = f"{rating.mask.path} holds fractions, not labels."
-            self.report("error", "blurred mask", cause, fix, case, rating.rater)
-        blurred = list(self._where(lambda contents: contents.blurred and not contents.fractional))
+        for mask in self._where(lambda contents: contents.fractional):
+            cause = f"{mask.path} holds fractions, not labels."
+            self.report("error", "blurred mask", cause, fix, mask.case, mask.rater)
+        blurred = self._where(lambda contents: contents.blurred and not contents.fractional)
         if blurred and snaps:
             cause = f"In {count(len(blurred), 'blurred mask')}, each pixel goes to the nearest value in the label map."
-            self.report("note", "labels", cause, items=(rating.mask.path for _, rating in blurred))
+            self.report("note", "labels", cause, items=(mask.path for mask in blurred))
         elif blurred:
             fix = self._blur_fix()
-            for case, rating in blurred:
-                cause = f"{rating.mask.path} holds many shades, as after resizing, smoothing or saving as JPEG."
-                self.report("error", "blurred mask", cause, fix, case, rating.rater)
+            for mask in blurred:
+                cause = f"{mask.path} holds many shades, as after resizing, smoothing or saving as JPEG."
+                self.report("error", "blurred mask", cause, fix, mask.case, mask.rater)
 
     def _has_several_classes(self) -> bool:
         """Whether a threshold would join or empty the classes of the masks that are not blurred."""
@@ -263,24 +260,19 @@ class LabelCensus:
         elif declared or of_model or _looks_like_ignore(key, [key]):
             ignored = shlex.quote(",".join(map(str, [*self.options.ignore, shown])))
             fix = f"If it means 'no label', use --ignore {ignored}; {keep}."
-        for case, rating in self._where(lambda contents: key in contents.keys):
-            held = f"{rating.mask.path} holds the undeclared value {shown}{self._position(case, rating, key)}"
+        for mask in self._where(lambda contents: key in contents.keys):
+            held = f"{mask.path} holds the undeclared value {shown}{mask.position(key)}"
             if self._is_stray(key):
                 why = f"It is in only {share}" if self._solid[key] else f"It is only a few stray pixels, in {share}"
                 cause = f"{held}. {why}, so it is ignored."
-                self.report("warning", "undeclared label", cause, correct, case, rating.rater)
+                self.report("warning", "undeclared label", cause, correct, mask.case, mask.rater)
             else:
-                self.report("error", "undeclared label", f"{held}. It is in {share}.", fix, case, rating.rater)
-
-    def _position(self, case: str, rating: Rating, *keys: str) -> str:
-        """Say in brackets where the first of these values that is only a small mark lies."""
-        positions = self._positions.get((case, rating.mask), {})
-        return next((f" ({positions[key]})" for key in keys if key in positions), "")
+                self.report("error", "undeclared label", f"{held}. It is in {share}.", fix, mask.case, mask.rater)
 
     def _can_ignore(self, key: str) -> bool:
         """Whether ignoring a value is safe. It is not if more than a few of a rater's masks mark nothing else."""
-        alone = Counter(rating.rater for _, rating in self._where(lambda contents: contents.outlines == {key}))
-        holds = Counter(rating.rater for _, rating in self._where(lambda contents: key in contents.keys))
+        alone = _by_rater(self._where(lambda contents: contents.outlines == {key}))
+        holds = _by_rater(self._where(lambda contents: key in contents.keys))
         return key.startswith("-") or not any(alone[rater] > _FEW_SHARE * holds[rater] for rater in alone)
 
     def _check_objects(self) -> None:
@@ -296,7 +288,9 @@ class LabelCensus:
         """Name the few masks that add a class to a binary study, or that hold none of the usual classes."""
         classes = {key: codebook.classes[key] for key in self.files if codebook.classes[key] != IGNORE}
         usual = {classes[key] for key in classes if not self._is_few(self.files[key])}
-        for contents, where in self._found.items() if usual and not self._objects else ():
+        if not usual or self._objects:
+            return
+        for contents, where in self._found.items():
             odd = sorted(key for key in contents.keys - self.names.keys() if classes.get(key) not in (None, *usual))
             if odd and (len(usual) == 1 or not any(classes.get(key) in usual for key in contents.keys)):
                 agreed = some(sorted((key for key in classes if classes[key] in usual), key=natural))
@@ -304,10 +298,10 @@ class LabelCensus:
                 if len(usual) == 1:
                     joined = self.labels_with({self.listed: self._spelt(classes)})
                     fix += f" If it is the outline too, use --labels {joined}."
-                for case, rating in where:
-                    held = f"{rating.mask.path} holds the value {every(odd)}{self._position(case, rating, *odd)}"
+                for mask in where:
+                    held = f"{mask.path} holds the value {every(odd)}{mask.position(*odd)}"
                     cause = f"{held}, which few masks do; most hold {agreed}."
-                    self.report("warning", "unusual label", cause, fix, case, rating.rater)
+                    self.report("warning", "unusual label", cause, fix, mask.case, mask.rater)
 
     def _check_background(self, codebook: Codebook) -> None:
         """Warn of masks without a 0, whose background would be learnt and scored as a class."""
@@ -315,11 +309,10 @@ class LabelCensus:
         def lacks(contents: MaskContents) -> bool:
             return contents.ground in contents.keys and not contents.inverted
 
-        without_zero = list(self._where(lacks))
-        by_rater = Counter(rating.rater for _, rating in without_zero)
-        drawn = Counter(rating.rater for _, rating in self._where(lambda contents: bool(contents.keys)))
-        habitual = [rater for rater in by_rater if by_rater[rater] >= (1 - _FEW_SHARE) * drawn[rater]]
-        if without_zero and len(habitual) == len(drawn):
+        without_zero = self._where(lacks)
+        by_rater = _by_rater(without_zero)
+        habitual = {rater for rater in by_rater if by_rater[rater] >= (1 - _FEW_SHARE) * self._drawn_by[rater]}
+        if without_zero and habitual == set(self._drawn_by):
             grounds = Counter(str(each.ground) for each, where in self._found.items() if lacks(each) for _ in where)
             ground = grounds.most_common(1)[0][0]
             others = sorted(self.files.keys() - {ground}, key=natural)
@@ -329,53 +322,51 @@ class LabelCensus:
             labels = self.labels_with({"background": [ground]} | {class_name(key): [key] for key in others})
             fix = f"If {ground} is the background, use --labels {labels}. "
             fix += f"If there is none, use --labels {self._whole_labels({})}."
-            paths = (rating.mask.path for _, rating in without_zero)
-            self.report(
-                "warning", "no background", cause, fix if others else "Check that these are masks.", items=paths
-            )
+            fix = fix if others else "Check that these are masks."
+            self.report("warning", "no background", cause, fix, items=(mask.path for mask in without_zero))
             return
         binary = set(codebook.classes.values()) <= {0, 1, IGNORE}
-        for case, rating in without_zero:
-            if rating.rater in habitual or (binary and self._is_few(len(without_zero))):
-                cause = f"{rating.mask.path} holds no 0, unlike other masks, so every pixel counts as foreground."
+        for mask in without_zero:
+            if mask.rater in habitual or (binary and self._is_few(len(without_zero))):
+                cause = f"{mask.path} holds no 0, unlike other masks, so every pixel counts as foreground."
                 fix = "If part of the image is background, save the mask with 0 there."
-                self.report("warning", "no background", cause, fix, case, rating.rater)
+                self.report("warning", "no background", cause, fix, mask.case, mask.rater)
 
     def _check_inversion(self, codebook: Codebook) -> None:
         white_is_a_class = codebook.classes.get("255", IGNORE) != IGNORE
         kinds = [contents for contents in self._found if contents.inverted and contents.keys]
         kinds = [contents for contents in kinds if white_is_a_class or not contents.on_white]
-        if not (inverted := list(self._where(set(kinds).__contains__))):
+        if not (inverted := [mask for contents in kinds for mask in self._found[contents]]):
             return
-        by_rater = Counter(rating.rater for _, rating in inverted)
-        drawn = Counter(rating.rater for _, rating in self._where(lambda contents: bool(contents.keys)))
-        habitual = {rater for rater in by_rater if by_rater[rater] > drawn[rater] / 2}
+        by_rater = _by_rater(inverted)
+        habitual = {rater for rater in by_rater if by_rater[rater] > self._drawn_by[rater] / 2}
         values = sorted(self.files, key=natural)
         as_read = {"background": ["0"], **self._present_classes()}
         fix = "Save the mask with 0 for the background."
-        if habitual == set(drawn) and any(contents.on_white for contents in kinds):
+        if habitual == set(self._drawn_by) and any(contents.on_white for contents in kinds):
             inks = [key for key in values if key != "255"]
             if any(contents.ground is None for contents in kinds):
                 inks.append("0")
             labels = self.labels_with({"background": ["255"]} | {class_name(key): [key] for key in inks})
             fix = f"If white is the background, use --labels {labels}."
-        elif habitual == set(drawn):
+        elif habitual == set(self._drawn_by):
             fix = f"If 0 is the structure, use --labels {self.labels_with({'background': values, self.listed: ['0']})}."
         fix += f" If it is right as it is, say so with --labels {self.labels_with(as_read)}."
-        for case, rating in inverted:
-            cause = f"{rating.mask.path} looks inverted: the foreground surrounds the background."
-            severity: Severity = "error" if rating.rater in habitual else "warning"
-            self.report(severity, "inverted mask", cause, fix, case, rating.rater)
+        for mask in inverted:
+            cause = f"{mask.path} looks inverted: the foreground surrounds the background."
+            severity: Severity = "error" if mask.rater in habitual else "warning"
+            self.report(severity, "inverted mask", cause, fix, mask.case, mask.rater)
 
     def _check_raters(self, codebook: Codebook) -> None:
         """Warn of raters who share no class with any other, and so probably use other labels for the same things."""
         used: dict[str, set[str]] = {}
         for contents, where in self._found.items():
-            for rater in {rating.rater for _, rating in where if contents.keys}:
+            for rater in {mask.rater for mask in where if contents.keys}:
                 used.setdefault(rater, set()).update(contents.keys)
         classes = {rater: {codebook.classes.get(key) for key in keys} for rater, keys in used.items()}
-        for rater, indices in classes.items() if len(classes) > 1 else ():
-            if not any(indices & theirs for other, theirs in classes.items() if other != rater):
+        for rater, indices in classes.items():
+            others = [theirs for other, theirs in classes.items() if other != rater]
+            if others and not any(indices & theirs for theirs in others):
                 cause = f"This rater uses {every(self._spelt(used[rater]))}; no other does."
                 fix = self._join_fix(used.values())
                 self.report("warning", "raters use different labels", cause, fix, rater=rater)
@@ -400,7 +391,7 @@ class LabelCensus:
             cause = f"No mask of {self.listed} has {left} foreground once {every(self.ignored)} is ignored."
             self.report("warning" if for_model else "error", "no foreground", cause, fix)
             return
-        left_with = Counter(rating.rater for _, rating in self._where(lambda contents: bool(contents.solid)))
+        left_with = _by_rater(self._where(lambda contents: bool(contents.solid)))
         for rater, erased in self._erased.items():
             if erased >= _FEW_FROM and left_with[rater] <= max(2, _FEW_SHARE * erased):
                 cause = (
@@ -408,14 +399,18 @@ class LabelCensus:
                     f"ignored. That leaves {count(left_with[rater], 'mask')} of this rater with an outline."
                 )
                 self.report("warning", "outlines ignored", cause, fix, rater=rater)
-        for codebook in () if for_model else codebooks:
-            classes = {codebook.classes.get(key, codebook.others) for key in [*self.files, "0"]}
-            if classes <= {0, IGNORE, None}:
+        for codebook in codebooks:
+            classes = {codebook.class_of(key) for key in [*self.files, "0"]}
+            if classes <= {0, IGNORE, None} and not for_model:
                 settings = [f"--{name}" for name in ("ignore", "labels", "threshold") if getattr(self.options, name)]
                 which = " for one structure" if codebooks[1:] else ""
                 what = f"the masks, and {' and '.join(settings)}" if settings else "that these are the masks"
                 cause = f"No mask of {self.listed} has any foreground{which}."
                 self.report("error", "no foreground", cause, f"Check {what}.")
+
+
+def _by_rater(masks: Iterable[ListedMask]) -> Counter[str]:
+    return Counter(mask.rater for mask in masks)
 
 
 def _looks_like_ignore(key: str, keys: Sequence[str]) -> bool:
@@ -440,4 +435,6 @@ def _palettes_disagree(found: MasksByContents) -> bool:
     """Whether masks give one colour different indices, as palette optimisers do. Then only the colours count."""
     pairs = {pair for contents in found for pair in contents.palette}
     beside_colours = any(is_colour(key) for contents in found for key in contents.keys)
-    return bool(pairs) and (beside_colours or len({colour for _, colour in pairs}) < len(pairs) > len(dict(pairs)))
+    colour_repeats = len({colour for _, colour in pairs}) < len(pairs)
+    index_repeats = len({index for index, _ in pairs}) < len(pairs)
+    return bool(pairs) and (beside_colours or (colour_repeats and index_repeats))

@@ -7,7 +7,7 @@ from trustseg.arrays import IGNORE
 from trustseg.io.limits import MAX_CLASSES
 from trustseg.study.cases import DEFAULT_STRUCTURE, Codebook, Structure
 from trustseg.study.labels.census import LabelCensus, LabelMapping
-from trustseg.study.labels.contents import BACKGROUND, MasksByContents, Positions
+from trustseg.study.labels.contents import BACKGROUND, MasksByContents
 from trustseg.study.listing.rows import natural
 from trustseg.study.options import (
     IGNORE_CLASS,
@@ -26,11 +26,10 @@ _WHITE = "255"
 
 def resolve(
     masks: Mapping[str, MasksByContents],
-    positions: Positions,
     options: DataOptions,
     wanted: Sequence[Structure] | None,
     problems: list[Problem],
-    literal: bool = False,
+    literal: bool,
 ) -> list[LabelMapping]:
     """Work out the structures, or map the masks to those that a model `wanted`."""
     labels = options.labels or {}
@@ -39,21 +38,17 @@ def resolve(
     mappings: list[LabelMapping] = []
     read: list[tuple[LabelCensus, list[Codebook]]] = []
     for listed in masks:
-        census = LabelCensus(listed, masks, positions, options, colours, problems, literal)
-        alone = census.alone
-        declared = _declared(listed, alone, options)
-        both = [
-            key for key in census.ignored if any(0 < each.codebook.classes.get(key, 0) < IGNORE for each in declared)
-        ]
-        if both:
+        census = LabelCensus(listed, masks, options, colours, problems, literal)
+        declared = _declared(listed, census.alone, options)
+        in_use = {key for each in declared for key, index in each.codebook.classes.items() if 0 < index < IGNORE}
+        if both := [key for key in census.ignored if key in in_use]:
             cause = f"The value {every(both)} is a class in the label map, but is also to be ignored."
             census.report("error", "label map", cause, "Remove it from --labels or from --ignore.")
-        mapped = (declared or _inferred(census, alone)) if wanted is None else _matched(census, declared, wanted, alone)
+        mapped = (declared or _inferred(census)) if wanted is None else _matched(census, declared, wanted)
         mapped = [replace(mapping, codebook=_completed(mapping.codebook, census)) for mapping in mapped]
         if mapped:
-            codebooks = [mapping.codebook for mapping in mapped]
             strays = census.check(mapped, bool(declared), wanted is not None)
-            read.append((census, codebooks))
+            read.append((census, [mapping.codebook for mapping in mapped]))
             mappings += [replace(mapping, strays=strays) for mapping in mapped]
         for structure in (mapping.structure for mapping in mapped if len(mapping.structure.classes) > MAX_CLASSES):
             cause = f"{structure.name} has {len(structure.classes):,} classes; the limit is {MAX_CLASSES}."
@@ -101,9 +96,8 @@ def _from_map(listed: str, name: str, declared: Mapping[str, Sequence[str]], opt
     first = _first_class(keys, ignored)
     ground = keys.pop(first, [_WHITE] if "0" in taken else ["0"])
     ordered = {first: ground} | keys
-    classes = {key: index for index, class_keys in enumerate(ordered.values()) for key in class_keys} | dict.fromkeys(
-        ignored, IGNORE
-    )
+    classes = {key: index for index, class_keys in enumerate(ordered.values()) for key in class_keys}
+    classes |= dict.fromkeys(ignored, IGNORE)
     others = classes.pop(OTHERS, None)
     if others is None or others == IGNORE:
         classes.setdefault("0", 0)
@@ -124,23 +118,21 @@ def _first_class(keys: Mapping[str, Sequence[str]], ignored: Sequence[str]) -> s
     return [*named, *with_zero, "background"][0]
 
 
-def _inferred(census: LabelCensus, alone: bool) -> list[LabelMapping]:
-    listed, keys = census.listed, sorted(census.usual_keys(), key=natural)
-    if label_key(listed) in census.names and not alone:
-        return [_segment(listed, Structure(listed, ("background", listed), (0, 1)), label_key(listed), census)]
+def _inferred(census: LabelCensus) -> list[LabelMapping]:
+    listed = census.listed
+    keys = sorted(census.usual_keys(), key=natural)
+    if label_key(listed) in census.names and not census.alone:
+        return [_segment(Structure(listed, ("background", listed), (0, 1)), label_key(listed), census)]
     segments = [key for key in keys if key in census.names]
     if all(map(is_number, segments)):  # such names stand for the values of plain masks
         segments = []
     if census.overlaps and keys:
         cause = f"Segments overlap in {census.example(lambda contents: contents.overlaps)}, so each is a structure."
         census.report("note", "labels", cause, "To make some of them classes of one structure, use --labels.")
-        prefix = "" if alone else f"{listed} "
+        prefix = "" if census.alone else f"{listed} "
+        names = {key: census.names[key] for key in keys if key in census.names}
         return [
-            _segment(
-                listed, Structure(prefix + census.names[key], ("background", census.names[key]), (0, 1)), key, census
-            )
-            for key in keys
-            if key in census.names
+            _segment(Structure(prefix + name, ("background", name), (0, 1)), key, census) for key, name in names.items()
         ]
     if not segments and not census.is_binary(keys):
         keys = census.class_keys(keys)
@@ -155,26 +147,22 @@ def _inferred(census: LabelCensus, alone: bool) -> list[LabelMapping]:
         classes = dict.fromkeys(BACKGROUND, 0) | dict.fromkeys(keys, 1)
         return [LabelMapping(listed, Structure(listed, ("background", title), (0, value)), Codebook(classes))]
     keys = segments or keys
-    titles_in_order = ["background", *(census.names.get(key) or class_name(key) for key in keys)]
+    titles = ["background", *(census.names.get(key) or class_name(key) for key in keys)]
     values = [0, *map(int, keys)] if all(key.isdecimal() for key in keys) else range(len(keys) + 1)
-    cause = f"{listed} has {len(titles_in_order)} classes: {some(titles_in_order, 8)}."
-    census.report(
-        "note", "labels", cause, "" if segments else "Name or join them with --labels.", items=titles_in_order
-    )
+    cause = f"{listed} has {len(titles)} classes: {some(titles, 8)}."
+    census.report("note", "labels", cause, "" if segments else "Name or join them with --labels.", items=titles)
     classes = dict.fromkeys(BACKGROUND, 0) | {key: index for index, key in enumerate(keys, 1)}
-    return [LabelMapping(listed, Structure(listed, tuple(titles_in_order), tuple(values)), Codebook(classes))]
+    return [LabelMapping(listed, Structure(listed, tuple(titles), tuple(values)), Codebook(classes))]
 
 
-def _segment(listed: str, structure: Structure, key: str, census: LabelCensus) -> LabelMapping:
+def _segment(structure: Structure, key: str, census: LabelCensus) -> LabelMapping:
     """One named segment against everything else."""
-    return LabelMapping(listed, structure, Codebook(dict.fromkeys([*BACKGROUND, *census.names], 0) | {key: 1}))
+    return LabelMapping(census.listed, structure, Codebook(dict.fromkeys([*BACKGROUND, *census.names], 0) | {key: 1}))
 
 
-def _matched(
-    census: LabelCensus, declared: list[LabelMapping], wanted: Sequence[Structure], alone: bool
-) -> list[LabelMapping]:
+def _matched(census: LabelCensus, declared: list[LabelMapping], wanted: Sequence[Structure]) -> list[LabelMapping]:
     """Read the masks as a model's structures, whichever of their classes occur here."""
-    listed = census.listed
+    listed, alone = census.listed, census.alone
     by_name = {label_key(mapping.structure.name): mapping for mapping in declared}
     mappings = []
     for structure in wanted:
@@ -185,11 +173,11 @@ def _matched(
         if source:
             mappings.append(LabelMapping(listed, structure, _renumbered(source, structure, census)))
         elif name == label_key(listed) and not alone and name in census.names:
-            mappings.append(_segment(listed, structure, name, census))
+            mappings.append(_segment(structure, name, census))
         elif sole or name == label_key(listed):
             mappings.append(LabelMapping(listed, structure, _model_values(structure, census)))
         elif census.names and (name == f"{label_key(listed)} {segment}" or (alone and name == segment)):
-            mappings.append(_segment(listed, structure, segment, census))
+            mappings.append(_segment(structure, segment, census))
     if not mappings:
         cause = f"The masks of {listed} match none of the model's structures: {every(s.name for s in wanted)}."
         fix = "Name the structure of each mask as the model does, in a structure column or with --labels."
@@ -237,7 +225,7 @@ def _report_segments(read: Sequence[tuple[LabelCensus, Sequence[Codebook]]]) -> 
         key
         for census, codebooks in read
         for key in census.names
-        if any(book.classes.get(key, book.others) not in (0, None) for book in codebooks)
+        if any(book.class_of(key) not in (0, None) for book in codebooks)
     }
     for census, codebooks in read:
         for key, name in census.names.items():
@@ -256,12 +244,8 @@ def _report_segments(read: Sequence[tuple[LabelCensus, Sequence[Codebook]]]) -> 
                 cause = f"The segment '{name}' is empty in every mask, so it is no class."
                 census.report("note", "unused segment", cause)
         for book in codebooks:
-            drawn = [
-                key
-                for key in census.names
-                if census.files[key] and book.classes.get(key, book.others) not in (0, IGNORE)
-            ]
-            if census.overlaps and len({book.classes.get(key, book.others) for key in drawn}) > 1:
+            drawn = [key for key in census.names if census.files[key] and book.class_of(key) not in (0, IGNORE)]
+            if census.overlaps and len({book.class_of(key) for key in drawn}) > 1:
                 cause = f"Where segments of {census.listed} overlap, the class listed later wins."
                 labels = format_labels({name: {name: [name]} for name in sorted(census.names[key] for key in drawn)})
                 fix = f"To keep each whole, make them structures: --labels {labels}." if census.alone else ""

@@ -3,13 +3,12 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from trustseg.arrays import memory_order
-from trustseg.io.masks.mask import MaskRef
-from trustseg.study.cases import Rating
+from trustseg.arrays import connected_parts, memory_order
 from trustseg.study.labels.values import Layer
 from trustseg.study.options import label_key
 
@@ -50,8 +49,21 @@ class MaskContents:
         return self.solid - {self.ground}
 
 
-MasksByContents = dict[MaskContents, list[tuple[str, Rating]]]  # the cases and ratings that hold each kind of contents
-Positions = dict[tuple[str, MaskRef], dict[str, str]]  # by case and mask, where each of its small marks lies
+@dataclass(frozen=True, slots=True)
+class ListedMask:
+    """One mask of a study, as a message names it."""
+
+    case: str
+    rater: str
+    path: Path
+    small_marks: dict[str, str]  # from `Layer.small_marks`
+
+    def position(self, *keys: str) -> str:
+        """Say in brackets where the first of these values that is only a small mark lies."""
+        return next((f" ({self.small_marks[key]})" for key in keys if key in self.small_marks), "")
+
+
+MasksByContents = dict[MaskContents, list[ListedMask]]
 
 
 def describe(layers: Iterable[Layer]) -> tuple[MaskContents, Layer, list[str]]:
@@ -105,14 +117,15 @@ def _in_single_pieces(layer: Layer) -> bool:
 
     if layer.values[0] != 0:
         return False
-    array, spare = layer.mask.array.transpose(memory_order(layer.mask.array)), len(layer.values) // 10
+    array = layer.mask.array.transpose(memory_order(layer.mask.array))
     if array.size > _LARGE:
         array = array[(slice(None, None, 2),) * array.ndim]
     numbers = array if layer.values[-1] < 2**16 else np.searchsorted(layer.values, array)
+    split = 0
     for number, box in enumerate(ndimage.find_objects(numbers), 1):
-        if box is not None and ndimage.label(numbers[box] == number, np.ones((3,) * array.ndim))[1] > 1:
-            spare -= 1
-            if spare < 0:
+        if box is not None and connected_parts(numbers[box] == number).max() > 1:
+            split += 1
+            if split > len(layer.values) // 10:
                 return False
     return True
 

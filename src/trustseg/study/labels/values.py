@@ -125,7 +125,7 @@ def to_classes(layer: Layer, codebook: Codebook, ref: MaskRef) -> np.ndarray:
 def classes_in_box(layer: Layer, codebook: Codebook, ref: MaskRef) -> tuple[Box, np.ndarray]:
     """Turn a layer's values into a box of the image, outside which all is background, and the class indices in it."""
     keys = layer.keys(codebook.by_colour)
-    classes = [codebook.classes.get(key, codebook.others) for key in keys]
+    classes = [codebook.class_of(key) for key in keys]
     if not keys:
         raise InputError(f"{ref.path} holds fractions, not labels.", "Save it with a whole number for each class.")
     if None in classes:

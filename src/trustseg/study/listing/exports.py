@@ -4,6 +4,7 @@ import filecmp
 import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 from os.path import normpath
 from pathlib import Path, PurePosixPath
 
@@ -131,7 +132,6 @@ class _Finder:
 
     def __init__(self, root: Path) -> None:
         self._root = root
-        self._by_stem: dict[str, list[Path]] | None = None
         self._stored: dict[tuple[Path, Path], str] = {}  # the name under which each export first had each image
 
     def find(self, entry: ExportEntry, problems: list[Problem]) -> Path | None:
@@ -159,19 +159,19 @@ class _Finder:
         if is_image_file(beside) and beside.is_file():
             return [beside]
         wanted = PurePosixPath(name)
-        candidates = self._named(name_stem(wanted.name))
+        candidates = self._by_stem.get(name_stem(wanted.name), [])
         exact = [path for path in candidates if folded(stem(path)) == folded(stem(wanted.name))]
         uploaded = candidates if entry.image != entry.stored else []  # uploading drops spaces and punctuation
         scores = {path: _closeness(path, wanted, entry.mask.path) for path in exact or uploaded}
         best = max(scores.values(), default=None)
         return [path for path, score in scores.items() if score == best]
 
-    def _named(self, name: str) -> list[Path]:
-        if self._by_stem is None:
-            self._by_stem = {}
-            for path in (path for _, files in walk(self._root) for path in files if is_image_file(path)):
-                self._by_stem.setdefault(name_stem(path), []).append(path)
-        return self._by_stem.get(name, [])
+    @cached_property
+    def _by_stem(self) -> dict[str, list[Path]]:
+        found: dict[str, list[Path]] = {}
+        for path in (path for _, files in walk(self._root) for path in files if is_image_file(path)):
+            found.setdefault(name_stem(path), []).append(path)
+        return found
 
 
 def _closeness(path: Path, wanted: PurePosixPath, export: Path) -> tuple[int, int, bool]:

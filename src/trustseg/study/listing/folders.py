@@ -65,9 +65,11 @@ def _pattern(path: Path, root: Path, split: str, fields: dict[str, str]) -> str:
 
 def _masks_in(root: Path, problems: list[Problem]) -> list[Path]:
     """List the masks under a folder. Those that fuse or predict wrote count only if there are no others."""
-    earlier, everything, results = EarlierResults(), [], set()
+    earlier = EarlierResults()
+    everything, results = [], set()
     for folder, files in walk(root):
-        everything += (here := list(filter(is_mask_file, files)))
+        here = list(filter(is_mask_file, files))
+        everything += here
         results |= earlier.among(folder, here)
     masks = [path for path in everything if path not in results]
     masks = masks or [path for path in everything if stem(path) == "mask"]

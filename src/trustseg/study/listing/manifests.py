@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,7 @@ _HOLDS_FILE = re.compile(_FILE.pattern.removesuffix("$") + r"\b", re.IGNORECASE)
 _NOTHING = {"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "none", "null", "\\n"}
 _HEADER_WITHIN = 50
 _COLUMNS = "It needs the columns image and mask (or image and one column per rater); see docs/reference/data.md."
+_exists = os.path.exists  # unlike Path.exists it never raises, and any cell may be tried as a path
 
 Record = tuple[int, list[str]]
 
@@ -80,6 +82,10 @@ def is_manifest(path: Path) -> bool:
         return bool(_columns(path, header, records, Files(path.parent), []).masks)
     except InputError:
         return False
+
+
+def _is_filled(cell: str) -> bool:
+    return cell.casefold() not in _NOTHING
 
 
 def _called(word: str, header: list[str]) -> int | None:
@@ -131,18 +137,18 @@ def _is_image_heading(text: str) -> bool:
 def _find_table(path: Path, notes: list[str]) -> tuple[list[str], list[Record]]:
     """Find the header under any title rows, with whichever separator or sheet shows most known columns."""
     words = {word + ending for words in _HEADINGS.values() for word in words for ending in ("", "s")}
-    best: tuple[tuple[int, int], list[str], Iterator[Record]] | None = None
+    best: tuple[int, list[str], Iterator[Record]] | None = None
     first: list[str] = []
     for table in read_tables(path, notes):
         rows = (row for row in table if any(row[1]))
-        top = [row for _, row in zip(range(_HEADER_WITHIN), rows, strict=False)]
+        top = list(islice(rows, _HEADER_WITHIN))
         first = max(first, top[0][1] if top else [], key=len)
         for index, (_, cells) in enumerate(top):
             below = top[index + 1 : index + 4]
             fits = any(_FILE.search(c) or "/" in c or "\\" in c for _, row in below for c in row[: len(cells)])
-            score = (sum(heading_word(cell) in words for cell in cells) + fits, index)
-            if any(map(_is_image_heading, cells)) and (best is None or score[0] > best[0][0]):
-                best = (score, cells, (row for part in (top[index + 1 :], rows) for row in part))
+            score = sum(heading_word(cell) in words for cell in cells) + fits
+            if any(map(_is_image_heading, cells)) and (best is None or score > best[0]):
+                best = (score, cells, chain(top[index + 1 :], rows))
     if best is None:
         found = f"Its first row holds: {some(first, 8)}." if first else "It is empty."
         raise InputError(f"{path} has no column called image. {found}", _COLUMNS)
@@ -171,10 +177,12 @@ def _known_columns(path: Path, header: list[str], records: list[Record], with_fi
         pairs = {(cells[known["case"]], cells[known["image"]]) for _, cells in records}
         if len(pairs) > len({image for _, image in pairs}):
             del known["case"]
-    for column in range(len(header)) if "split" not in known else ():
+    for column in range(len(header)):
+        if "split" in known:
+            break
         values = {cells[column] for _, cells in records} - {""}
         if len(values) > 1 and column not in known.values() and all(map(split_name, values)):
-            known.setdefault("split", column)
+            known["split"] = column
     return known
 
 
@@ -211,7 +219,7 @@ def _warn_of_lost_paths(
 ) -> None:
     """Warn of a column that seems to hold a rater's paths without their endings, and so is passed over."""
     for column in sorted(set(range(len(header))) - used):
-        cells = [cells[column] for _, cells in records if cells[column].casefold() not in _NOTHING]
+        cells = [cells[column] for _, cells in records if _is_filled(cells[column])]
         if cells and all(re.search(r"[^\W\d][^ ]*[/\\]\w", cell) for cell in cells):
             cause = f"The column '{header[column]}' of {path.name} is passed over: {cells[0]} is no file."
             fix = "If it holds a rater's masks, give their whole paths, with their endings."
@@ -226,8 +234,7 @@ def _refuse_twins(path: Path, header: list[str], matches: list[int], records: li
 
 
 def _holds_files(records: list[Record], column: int, files: "Files") -> bool:
-    filled = (cells[column] for _, cells in records if cells[column].casefold() not in _NOTHING)
-    sample = [cell for _, cell in zip(range(20), filled, strict=False)]
+    sample = list(islice((cells[column] for _, cells in records if _is_filled(cells[column])), 20))
     named = sum(bool(_FILE.search(cell)) or (not cell.isdigit() and files.exists(cell)) for cell in sample)
     return bool(sample) and named >= len(sample) / 2
 
@@ -241,15 +248,13 @@ def _names_raters(heading: str, records: list[Record], column: int) -> bool:
 def _rows(cells: list[str], columns: _Columns, files: "Files", origin: str, problems: list[Problem]) -> list[Row]:
     fields: dict[str, Any] = {name: cells[at] for name, at in columns.known.items() if name not in ("image", "mask")}
     for name in ("group", "split"):
-        if fields.get(name, "").casefold() in _NOTHING:
+        if not _is_filled(fields.get(name, "")):
             fields[name] = ""
     if columns.provenance is not None and (word := cells[columns.provenance].casefold()) in (CORRECTED, ACCEPTED):
         fields["provenance"] = word
     series, rater = fields.pop("series", None), fields.pop("rater", "")
-    named = [cells[column] for column in columns.images if cells[column].casefold() not in _NOTHING]
-    masks = [
-        (cells[column], name) for column, name in columns.masks.items() if cells[column].casefold() not in _NOTHING
-    ]
+    named = [cells[column] for column in columns.images if _is_filled(cells[column])]
+    masks = [(cells[column], name) for column, name in columns.masks.items() if _is_filled(cells[column])]
     remark = not masks and (sum(map(bool, cells)) == 1 or cells[0].startswith("#"))
     if remark and not any(_FILE.search(cell) or files.exists(cell) for cell in named):
         problems.append(Problem("note", "skipped row", f"{origin} names no file and is skipped."))
@@ -309,11 +314,3 @@ class Files:
                 self._listed[folder].setdefault(loosely(entry.name), []).append(entry.name)
         names = self._listed[folder].get(loosely(path.name), [])
         return folder / names[0] if len(names) == 1 else None
-
-
-def _exists(path: Path) -> bool:
-    """Whether a path exists. It never raises, since any cell may be tried as a path."""
-    try:
-        return os.access(path, os.F_OK)
-    except ValueError:
-        return False
