@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 from scipy import optimize, sparse, spatial
 
-from trustseg.arrays import CHUNK, IGNORE, connected_parts
+from trustseg.arrays import CHUNK, IGNORE, connected_parts, memory_order
 from trustseg.geometry import Geometry
 
 MATCH_IOU = 0.1
@@ -99,7 +99,7 @@ def flat_indices(marked: np.ndarray) -> np.ndarray:
     """Return `np.flatnonzero(marked)`, but many times faster for the transposed arrays that NIfTI files give."""
     if marked.flags.c_contiguous:
         return np.flatnonzero(marked)
-    order = np.argsort(marked.strides)[::-1]
+    order = memory_order(marked)
     stored = marked.transpose(order)
     points = np.unravel_index(np.flatnonzero(stored), stored.shape)
     return np.sort(np.ravel_multi_index([points[axis] for axis in np.argsort(order)], marked.shape))

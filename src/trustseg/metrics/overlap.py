@@ -123,14 +123,8 @@ def pairwise_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def soft_dices(probability: np.ndarray, panels: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     """Return the `soft_dice` of a (K, n) probability with each of (P, R, n) panels; NaN if one ignores every pixel."""
-    sums = np.zeros((len(probability) - 1, 2, len(TENTHS), len(panels)))
-    for part in chunks(panels.shape[2]):
-        cast = _votes(panels[..., part] != IGNORE)
-        for label in range(1, len(probability)):
-            votes = _votes(panels[..., part] == label)
-            sums[label - 1] += _soft_overlaps(
-                probability[label, part], votes, cast, None if weights is None else weights[part]
-            )
+    labels = range(1, len(probability))
+    sums = np.array([_soft_overlaps(probability[label], panels, label, weights) for label in labels])
     rated = panels.min((1, 2)) != IGNORE
     return np.where(rated, mean_over_classes(2 * sums[:, 0], sums[:, 1]).mean(0), np.nan)
 
@@ -139,29 +133,26 @@ def soft_dice_of_mask(mask: np.ndarray, masks: np.ndarray) -> float:
     """`soft_dice` for a (*spatial) mask, which passes every threshold where it holds a class."""
     sums = np.zeros((IGNORE, 2, len(TENTHS), 1))
     for label, box in class_boxes(mask, *masks).items():
-        panel = flat(masks[:, *box])[None]
         predicted = class_pixels(mask, label, box).ravel().view(np.uint8)
-        for part in chunks(predicted.size):
-            votes, cast = _votes(panel[..., part] == label), _votes(panel[..., part] != IGNORE)
-            sums[label] += _soft_overlaps(predicted[part], votes, cast)
+        sums[label] = _soft_overlaps(predicted, flat(masks[:, *box])[None], label)
     return float(mean_over_classes(2 * sums[:, 0], sums[:, 1]).mean())
 
 
-def _votes(chosen: np.ndarray) -> np.ndarray:
-    """Count the votes in (P, R, n) bool, as (P, n) of a type that holds ten times the count."""
-    return chosen.sum(1, np.int16 if chosen.shape[1] < 3000 else np.int32)
-
-
 def _soft_overlaps(
-    probability: np.ndarray, votes: np.ndarray, cast: np.ndarray, weights: np.ndarray | None = None
+    probability: np.ndarray, panels: np.ndarray, label: int, weights: np.ndarray | None = None
 ) -> np.ndarray:
-    """Count |A ∩ B| and |A| + |B|, (2, thresholds, P), of a class's (n,) probability with its share of (P, n) votes."""
-    sums = np.zeros((2, len(TENTHS), len(votes)))
-    rated, tenfold = cast > 0, votes * 10
-    for column, tenth in enumerate(TENTHS):
-        predicted = (probability >= tenth / 10) & rated
-        drawn = (tenfold >= tenth * cast) & rated
-        sums[:, column] = areas(predicted & drawn, weights), areas(predicted, weights) + areas(drawn, weights)
+    """Count |A ∩ B| and |A| + |B|, (2, thresholds, P), of a class's (n,) probability with (P, R, n) panels."""
+    sums = np.zeros((2, len(TENTHS), len(panels)))
+    dtype = np.int16 if panels.shape[1] < 3000 else np.int32  # it must hold ten times the votes
+    for part in chunks(panels.shape[2]):
+        cast = (panels[..., part] != IGNORE).sum(1, dtype)
+        tenfold = 10 * (panels[..., part] == label).sum(1, dtype)
+        rated = cast > 0
+        weight = None if weights is None else weights[part]
+        for column, tenth in enumerate(TENTHS):
+            predicted = (probability[part] >= tenth / 10) & rated
+            drawn = (tenfold >= tenth * cast) & rated
+            sums[:, column] += areas(predicted & drawn, weight), areas(predicted, weight) + areas(drawn, weight)
     return sums
 
 

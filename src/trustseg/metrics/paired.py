@@ -8,7 +8,7 @@ import numpy as np
 
 from trustseg.metrics.bootstrap import bootstrap_intervals
 from trustseg.metrics.ranking import referral_curve
-from trustseg.metrics.summary import Curve, Record, headline_of, summarise
+from trustseg.metrics.summary import Curve, Record, ScoreTable, summarise
 from trustseg.metrics.undefined import mean_of_defined
 
 REPEATS = 1000
@@ -155,7 +155,8 @@ def _by_case(records: Sequence[Record]) -> dict[str, Record]:
 
 
 def _scorer(records: Sequence[Record]) -> Callable[[np.ndarray], dict[str, float]]:
-    headline = headline_of(records)
+    """Return a function from case indices to their scores, for a bootstrap."""
+    table = ScoreTable(records, list(dict.fromkeys(name for record in records for name in record.scores)))
     names = {name for record in records for name in record.measures}
     measures = {name: np.array([record.measures.get(name, math.nan) for record in records]) for name in names}
-    return lambda cases: headline(cases) | {name: mean_of_defined(values[cases]) for name, values in measures.items()}
+    return lambda cases: table.means(cases) | {name: mean_of_defined(row[cases]) for name, row in measures.items()}

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -108,7 +108,7 @@ def summarise(records: Iterable[Record], repeats: int = 1000) -> Summary:
     if not rated:
         raise InputError("No case has a rated pixel, so there is nothing to score.", "Check the masks and --ignore.")
     structures = {name: _structure(name, cases, len(records), repeats) for name, cases in rated.items()}
-    table = _Table([record for record in records if not math.isnan(record.soft_dice)], list(rated))
+    table = ScoreTable([record for record in records if not math.isnan(record.soft_dice)], list(rated))
     scores = table.means(table.everything) | table.comparisons() | table.estimates(table.everything)
     scores["size_correlation"] = mean_of_defined([part.scores["size_correlation"] for part in structures.values()])
     for key in dict.fromkeys(key for record in records for key in record.measures):
@@ -121,21 +121,17 @@ def summarise(records: Iterable[Record], repeats: int = 1000) -> Summary:
     return table.summary(scores, intervals, len(records), structures=structures)
 
 
-def headline_of(records: Sequence[Record]) -> Callable[[np.ndarray], dict[str, float]]:
-    """Return a function from case indices to the main scores, for a bootstrap. Every record must have a soft Dice."""
-    return _Table(records, list(dict.fromkeys(name for record in records for name in record.scores))).means
-
-
 def _structure(name: str, records: Sequence[Record], total: int, repeats: int) -> Summary:
-    table, by_case = _Table(records, [name]), [record.scores[name] for record in records]
+    table = ScoreTable(records, [name])
+    by_case = [record.scores[name] for record in records]
     raters = _raters(by_case)
     scores = table.means(table.everything) | table.comparisons() | {"size_correlation": _size_correlation(raters)}
     intervals = bootstrap_intervals(table.means, table.groups, repeats)
     return table.summary(scores, intervals, total, classes=_classes(by_case, table, repeats), raters=raters)
 
 
-class _Table:
-    """Records as arrays, so that the bootstrap can redraw them quickly."""
+class ScoreTable:
+    """Records as arrays, so that the bootstrap can redraw them quickly. Every record must have a soft Dice."""
 
     def __init__(self, records: Sequence[Record], structures: Sequence[str]) -> None:
         scores = [[record.scores.get(name, CaseScore()) for record in records] for name in structures]
@@ -238,7 +234,7 @@ def _bad_cases(quality: np.ndarray) -> np.ndarray:
     return np.clip(places / sizes, 0, 1)[tie]
 
 
-def _classes(scores: Sequence[CaseScore], table: _Table, repeats: int) -> dict[str, ClassSummary]:
+def _classes(scores: Sequence[CaseScore], table: ScoreTable, repeats: int) -> dict[str, ClassSummary]:
     names, keys = list(scores[0].class_dice), ("dice", *CLASS_SCORES)
     columns = {f"{key} {name}": (name, key) for name in names for key in keys}
     values = np.array([[score.of_class(*column) for score in scores] for column in columns.values()])

@@ -1,22 +1,18 @@
 """One mask from several raters' masks."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from trustseg.arrays import IGNORE, chunks, flat, foreground, top_class
 from trustseg.errors import InputError
 from trustseg.metrics.arguments import as_labels
-from trustseg.raters.staple import StapleFit, fit_staple
+from trustseg.raters.staple import fit_staple
 from trustseg.raters.vote_patterns import count_patterns, distinct
 from trustseg.votes import vote_counts, voters, winner
 
 METHODS = ("staple", "majority", "mean", "union", "intersection")
 DECIMALS = 6  # STAPLE's probabilities tie when they agree to this many
-
-# (R, pixels) votes -> (K, pixels) support for each class
-Rule = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -25,8 +21,8 @@ class Fusion:
     ties: np.ndarray  # (*spatial) bool: where the tie rule decided
     probability: np.ndarray | None  # (K, *spatial) float32, for "mean" and "staple"; all 0 where nobody voted
     vanished: bool  # the mask is empty although a rater marked something
-    converged: bool = True
-    iterations: int = 0
+    converged: bool  # only STAPLE iterates
+    iterations: int
 
 
 def check_method(method: str) -> None:
@@ -51,43 +47,18 @@ def fuse(masks: np.ndarray, classes: int, method: str = "majority", soft: bool =
     if top_class(masks) >= classes:
         cause = f"The masks hold class {top_class(masks)}, but only classes 0 to {classes - 1} are declared."
         raise InputError(cause, "Map the labels to class indices first.")
-    if method != "staple":
-        return _apply(
-            lambda votes: _support(vote_counts(votes, classes), method), masks, classes, soft and method == "mean"
-        )
-    fit = fit_staple(*count_patterns(masks), classes)
-    fused = _apply(lambda votes: _staple_support(votes, fit), masks, classes, soft)
-    return replace(fused, converged=fit.converged, iterations=fit.iterations)
-
-
-def _support(counts: np.ndarray, method: str) -> np.ndarray:
-    cast = voters(counts)
-    if method == "union":
-        counts[0] *= counts[0] == cast
-    elif method == "intersection":
-        counts[1:] *= counts[1:] == cast
-        counts[0] = cast - voters(counts[1:])
-    return np.divide(counts, np.maximum(cast, 1), dtype=np.float32)
-
-
-def _staple_support(votes: np.ndarray, fit: StapleFit) -> np.ndarray:
-    """STAPLE's posterior. Where all who voted agree, their class stands."""
-    support = _support(vote_counts(votes, len(fit.prior)), "mean")
-    split = np.count_nonzero(support, axis=0) > 1
-    support[:, split] = fit.posterior(votes[:, split]).round(DECIMALS)
-    return support
-
-
-def _apply(rule: Rule, masks: np.ndarray, classes: int, soft: bool) -> Fusion:
-    """Apply a rule where the raters differ, once for each pattern of votes."""
+    fit = fit_staple(*count_patterns(masks), classes) if method == "staple" else None
     votes, shape = flat(masks), masks.shape[1:]
     mask, ties = votes[0].copy(), np.zeros(votes.shape[1], bool)
-    probability = np.zeros((classes, votes.shape[1]), np.float32) if soft else None
+    probability = np.zeros((classes, votes.shape[1]), np.float32) if soft and method in ("mean", "staple") else None
     for part in chunks(votes.shape[1]):
         is_split = (votes[1:, part] != votes[0, part]).any(axis=0)
         split = part.start + np.flatnonzero(is_split)
-        patterns, column = distinct(votes[:, split])
-        support = rule(patterns)
+        patterns, column = distinct(votes[:, split])  # where the raters differ, each pattern of votes is settled once
+        support = _support(vote_counts(patterns, classes), method)
+        if fit:
+            disputed = np.count_nonzero(support, axis=0) > 1  # where all who voted agree, their class stands
+            support[:, disputed] = fit.posterior(patterns[:, disputed]).round(DECIMALS)
         mask[split] = winner(support)[column]
         ties[split] = (np.count_nonzero(support == support.max(axis=0), axis=0) > 1)[column]
         if probability is not None:
@@ -99,4 +70,17 @@ def _apply(rule: Rule, masks: np.ndarray, classes: int, soft: bool) -> Fusion:
         ties=ties.reshape(shape),
         probability=None if probability is None else probability.reshape(classes, *shape),
         vanished=top_class(masks) > 0 and not foreground(mask).any(),
+        converged=fit.converged if fit else True,
+        iterations=fit.iterations if fit else 0,
     )
+
+
+def _support(counts: np.ndarray, method: str) -> np.ndarray:
+    """Each class's share of (K, pixels) votes, once "union" or "intersection" has overruled some."""
+    cast = voters(counts)
+    if method == "union":
+        counts[0] *= counts[0] == cast
+    elif method == "intersection":
+        counts[1:] *= counts[1:] == cast
+        counts[0] = cast - voters(counts[1:])
+    return np.divide(counts, np.maximum(cast, 1), dtype=np.float32)

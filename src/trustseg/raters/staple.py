@@ -41,17 +41,13 @@ def fit_staple(patterns: np.ndarray, weights: np.ndarray, classes: int) -> Stapl
     truth = counts / np.maximum(counts.sum(axis=0), 1)
     previous = np.full((len(patterns), classes, classes), np.inf)
     for iteration in range(1, MAX_ITERATIONS + 1):
-        tallies = _tallies(patterns, truth * weights)
+        mass = truth * weights
+        tallies = np.stack([(drawn == np.arange(classes)[:, None]) @ mass.T for drawn in patterns])
         confusion = _confusion(tallies)
         if np.abs(confusion - previous).max() < TOLERANCE:
             return StapleFit(prior, tallies, iteration, converged=True)
         truth, previous = _posterior(patterns, prior, confusion), confusion
     return StapleFit(prior, tallies, MAX_ITERATIONS, converged=False)
-
-
-def _tallies(patterns: np.ndarray, mass: np.ndarray) -> np.ndarray:
-    classes = len(mass)
-    return np.stack([(drawn == np.arange(classes)[:, None]) @ mass.T for drawn in patterns])
 
 
 def _confusion(tallies: np.ndarray) -> np.ndarray:
