@@ -129,10 +129,11 @@ class MrNetwork(nn.Module):
         coarse = self.backbone.head(features)
         fixed = coarse.detach()
         changes = self.reconstruction(inputs[:, : self.backbone.channels], fixed, weights).float().contiguous()
-        parts = changes.split([r * k for r, k in self.sizes], 1), fixed.split([k for _, k in self.sizes], 1), self.sizes
+        changes = changes.split([r * k for r, k in self.sizes], 1)
+        bases = fixed.split([k for _, k in self.sizes], 1)
         raters = [
             (change.unflatten(1, size) + base[:, None]).log_softmax(2)
-            for change, base, size in zip(*parts, strict=True)
+            for change, base, size in zip(changes, bases, self.sizes, strict=True)
         ]
         spread = torch.cat([disagreement(logs.detach().exp()) for logs in raters], 1)
         marked = [1 - probability[:, :1] for probability in class_probabilities(fixed, self.tasks)]
@@ -181,12 +182,8 @@ class Mrnet(OfNamedRaters):
     def maps(self, output: Tensor, fusion: str | None = None) -> list[MapBatch[Tensor]]:
         turns = max(len(task.raters) for task in self.tasks)
         refined, spreads, rater_logits = output.float().split([self.classes, len(self.tasks), turns * self.classes], 1)
-        parts = (
-            self.tasks,
-            class_probabilities(refined, self.tasks),
-            spreads.split(1, 1),
-            self.by_task(rater_logits, turns),
-        )
+        probabilities = class_probabilities(refined, self.tasks)
+        parts = zip(self.tasks, probabilities, spreads.split(1, 1), self.by_task(rater_logits, turns), strict=True)
         return [
             MapBatch(
                 probability=probability,
@@ -194,5 +191,5 @@ class Mrnet(OfNamedRaters):
                 epistemic=torch.zeros_like(spread),
                 heads=logits[:, : len(task.raters)].softmax(2)[:, :, 1:].flatten(1, 2),
             )
-            for task, probability, spread, logits in zip(*parts, strict=True)
+            for task, probability, spread, logits in parts
         ]

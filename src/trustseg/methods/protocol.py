@@ -66,8 +66,8 @@ class Method(ABC):
         `masks` is (B, heads, *spatial), task after task. `progress` runs from 0 to 1 during training.
         """
         pairs = zip(self.maps(output), self.panels(masks), strict=True)
-        logs = [(maps.probability.clamp(min=1e-12).log(), panel) for maps, panel in pairs]
-        return torch.stack([cross_entropy(*pair) for pair in logs]).sum()
+        losses = [cross_entropy(maps.probability.clamp(min=1e-12).log(), panel) for maps, panel in pairs]
+        return torch.stack(losses).sum()
 
     @abstractmethod
     def maps(self, output: Tensor, fusion: str | None = None) -> list[MapBatch[Tensor]]:

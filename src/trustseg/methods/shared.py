@@ -1,6 +1,5 @@
 """Losses and read-outs that several methods share. Masks hold IGNORE where there is nothing to learn."""
 
-import math
 from collections.abc import Sequence
 
 import torch
@@ -44,14 +43,6 @@ def soft_dice_loss(probability: Tensor, panel: Tensor) -> Tensor:
 def entropy(probability: Tensor, dim: int = 1) -> Tensor:
     """Return the entropy in nats, with the class axis `dim` kept at length 1."""
     return -(probability * probability.clamp(min=1e-30).log()).sum(dim, keepdim=True)
-
-
-def maps_of_weight_draws(probabilities: Tensor) -> MapBatch[Tensor]:
-    """Make maps of (B, H, K, *spatial) probabilities: mean entropy is aleatoric, and mutual information epistemic."""
-    mean, within = probabilities.mean(1), entropy(probabilities, 2).mean(1)
-    between = (entropy(mean) - within).clamp(min=0) / math.log(mean.shape[1])
-    heads = probabilities[:, :, 1:].flatten(1, 2)
-    return MapBatch(mean, within, between, heads)
 
 
 def supervised_loss(log_probability: Tensor, panel: Tensor, dice_weight: float) -> Tensor:

@@ -1,11 +1,13 @@
 """The plain network, and the base of the methods that average several sets of its logits."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
 from trustseg.methods.maps import MapBatch
 from trustseg.methods.protocol import Method
-from trustseg.methods.shared import background_first, maps_of_one_head, maps_of_weight_draws, supervised_loss
+from trustseg.methods.shared import background_first, entropy, maps_of_one_head, supervised_loss
 from trustseg.networks.build import build_network
 
 
@@ -28,20 +30,27 @@ class Softmax(Method):
         return torch.stack(losses).mean(1).sum()
 
     def maps(self, output: Tensor, fusion: str | None = None) -> list[MapBatch[Tensor]]:
-        return [self._task_maps(sets.softmax(2)) for sets in self._logits(output)]
+        """One network has no spread, so 1 − the top probability stands in for epistemic."""
+        all_maps = []
+        for logits, task in zip(self._logits(output), self.tasks, strict=True):
+            probability = logits.softmax(2)[:, 0]
+            doubt = (1 - probability.amax(1, keepdim=True)) * task.classes / (task.classes - 1)
+            all_maps.append(maps_of_one_head(probability, doubt.clamp(max=1)))
+        return all_maps
 
     def _logits(self, output: Tensor) -> list[Tensor]:
         return self.by_task(output, output.shape[1] // self.classes)
-
-    def _task_maps(self, probabilities: Tensor) -> MapBatch[Tensor]:
-        """Make a task's maps. One network has no spread, so 1 − the top probability stands in for epistemic."""
-        probability, classes = probabilities[:, 0], probabilities.shape[2]
-        doubt = (1 - probability.amax(1, keepdim=True)) * classes / (classes - 1)
-        return maps_of_one_head(probability, doubt.clamp(max=1))
 
 
 class Averaged(Softmax):
     """The base of the methods whose network gives several sets of logits, whose probabilities are averaged."""
 
-    def _task_maps(self, probabilities: Tensor) -> MapBatch[Tensor]:
-        return maps_of_weight_draws(probabilities)
+    def maps(self, output: Tensor, fusion: str | None = None) -> list[MapBatch[Tensor]]:
+        """The sets' mean entropy is aleatoric, and their mutual information epistemic."""
+        all_maps = []
+        for sets in self._logits(output):
+            probabilities = sets.softmax(2)
+            mean, within = probabilities.mean(1), entropy(probabilities, 2).mean(1)
+            between = (entropy(mean) - within).clamp(min=0) / math.log(mean.shape[1])
+            all_maps.append(MapBatch(mean, within, between, heads=probabilities[:, :, 1:].flatten(1, 2)))
+        return all_maps

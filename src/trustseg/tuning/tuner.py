@@ -72,13 +72,11 @@ def split_for_tuning(roles: Roles, reward: str) -> tuple[list[Case], list[Case]]
     """
     if reward == "ood":
         return roles.train[:_MOST_TUNED], roles.choose[:_MOST_JUDGED]
-    groups = list(dict.fromkeys(case.group for case in roles.choose))
-    if len(groups) < 2 or roles.choose == roles.train:
+    tuned, judged = set_aside(roles.choose, 2)
+    if not judged or roles.choose == roles.train:
         cause = "The calibration reward needs two or more groups in the val split: to tune on, and to judge the result."
         raise InputError(cause, "Add cases that the model was not trained on, and mark them val.")
-    judging = set(groups[1::2])
-    tuned, judged = (spread_over_groups([c for c in roles.choose if (c.group in judging) == side]) for side in (0, 1))
-    return tuned[:_MOST_TUNED], judged[:_MOST_JUDGED]
+    return spread_over_groups(tuned)[:_MOST_TUNED], spread_over_groups(judged)[:_MOST_JUDGED]
 
 
 def ready_for(tuning: Tuning, source: TorchSource) -> TorchSource:
@@ -102,12 +100,11 @@ class Tuner:
     ) -> None:
         self._source, self._tuning, self._progress = source, tuning, progress
         tuned, held_out = split_for_tuning(roles, tuning.reward)
-        parts = tuned, held_out if tuning.reward == "ood" else tuned[:_MOST_FOLLOWED]
-        tasks = [_with_a_slot_for_each_mask(task, [case for cases in parts for case in cases]) for task in source.tasks]
+        judged = held_out if tuning.reward == "ood" else tuned[:_MOST_FOLLOWED]
+        tasks = [_with_a_slot_for_each_mask(task, tuned + judged) for task in source.tasks]
         self._plan = _plan_of_batches(source.plan, tuning.seed)
-        self._tuned, self._judged = (
-            Cache(study, cases, tasks, self._plan, folder, counting(progress, "Decoding")) for cases in parts
-        )
+        self._tuned = Cache(study, tuned, tasks, self._plan, folder, counting(progress, "Decoding"))
+        self._judged = Cache(study, judged, tasks, self._plan, folder, counting(progress, "Decoding"))
         slots = [len(task.raters) for task in tasks]
         self._policy = (
             BranchPolicy(source, tuning.kl_weight) if tuning.recipe == "branch" else Policy(source, tuning, slots)
