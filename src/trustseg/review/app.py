@@ -131,9 +131,9 @@ class _Api:
         structures = []
         edited_structure: dict[str, int] = {}
         for index, history in enumerate(self._reviews.review(self._reviewer, case).histories):
-            if has_reader := editor.scan.has_reader(index):
-                editor.scan.outline(index, READER)
-            samples = SAMPLES if editor.scan.has(index, "probability") else 0
+            if has_reader := editor.scan.has(index, READER):
+                editor.scan.layer(index, READER)
+            samples = SAMPLES if editor.scan.has(index, "sample") else 0
             structures.append({"samples": samples, "reader": has_reader})
             if history.start:
                 edited_structure |= {step.id: index for step in history.edits if step.id}

@@ -11,7 +11,6 @@ from trustseg.errors import InputError
 from trustseg.review.tools import Axis
 from trustseg.worklist.edits import Editor
 from trustseg.worklist.maps import SAMPLES
-from trustseg.worklist.scan import Scan
 
 
 class PlaneQuery(BaseModel):
@@ -39,7 +38,13 @@ def plane_response(editor: Editor, query: PlaneQuery) -> Response:
             return _response(editor.labels(query.structure)[part], "uint8")
     if query.layer == "image" and scan.is_colour:
         return _response(scan.as_bytes(np.moveaxis(scan.channels, 0, -1)[part]), "rgb")
-    values = _volume(scan, query)[part]
+    if query.layer == "image":
+        values = scan.channels[query.channel][part]
+    elif scan.has(query.structure, query.layer):
+        number = query.chosen if query.layer == "probability" else query.sample
+        values = scan.layer(query.structure, query.layer, number)[part]
+    else:
+        raise HTTPException(404, f"{query.case} has no layer {query.layer}.")
     kind = values.dtype.name if values.dtype.name in ("uint8", "int16") else "float32"
     return _response(values.astype(np.dtype(kind).newbyteorder("<"), copy=False), kind)
 
@@ -47,17 +52,3 @@ def plane_response(editor: Editor, query: PlaneQuery) -> Response:
 def _response(values: np.ndarray, kind: str) -> Response:
     headers = {"X-Shape": ",".join(map(str, values.shape[:2])), "X-Type": kind}
     return Response(values.tobytes(), headers=headers, media_type="application/octet-stream")
-
-
-def _volume(scan: Scan, query: PlaneQuery) -> np.ndarray:
-    if query.layer == "image":
-        return scan.channels[query.channel]
-    if query.layer == "model":
-        return scan.model(query.structure)
-    if not scan.has(query.structure, "probability" if query.layer == "sample" else query.layer):
-        raise HTTPException(404, f"{query.case} has no layer {query.layer}.")
-    if query.layer == "probability":
-        return scan.probability(query.structure, query.chosen)
-    if query.layer == "sample":
-        return scan.outline(query.structure, query.sample)
-    return scan.layer(query.structure, query.layer)

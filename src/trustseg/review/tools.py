@@ -8,13 +8,12 @@ import numpy as np
 from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt, PositiveInt, TypeAdapter
 from scipy import ndimage
 
-from trustseg.arrays import Box, bounding_box, connected_parts
+from trustseg.arrays import Box, bounding_box, connected_parts, in_c_order
 from trustseg.errors import InputError
 from trustseg.review.interpolation import interpolate
 from trustseg.worklist.changes import Change
 from trustseg.worklist.edits import NOTHING, Editor
-from trustseg.worklist.maps import READER, SAMPLES
-from trustseg.worklist.records import contiguous
+from trustseg.worklist.maps import SAMPLES
 
 Place = tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt]
 Axis = Annotated[int, Field(ge=0, le=2)]
@@ -23,7 +22,7 @@ _RELOAD = "Reload the page."
 
 
 class Edit(BaseModel):
-    """A request to change a mask. A tool overrides `change`, or `changes` if it can reach several structures."""
+    """A request to change a mask. A tool overrides `draw`, or `changes` if it works out the changes itself."""
 
     case: str
     structure: NonNegativeInt = 0
@@ -38,10 +37,13 @@ class Edit(BaseModel):
     def changes(self, editor: Editor) -> dict[int, Change]:
         """Return what changes, by structure."""
         self._check_class(editor, self.chosen or 0)
-        change = self.change(editor, editor.labels(self.structure))
-        return {self.structure: change.sparing(self.hidden)}
+        before = editor.labels(self.structure)
+        after = before.copy()
+        self.draw(editor, after)
+        return {self.structure: Change.between(before, after).sparing(self.hidden)}
 
-    def change(self, editor: Editor, labels: np.ndarray) -> Change:
+    def draw(self, editor: Editor, labels: np.ndarray) -> None:
+        """Make the edit in `labels`, which is a copy of the mask."""
         raise NotImplementedError
 
     def check_planes(self, shape: tuple[int, ...]) -> None:
@@ -58,9 +60,10 @@ class Edit(BaseModel):
         if set(classes) & set(self.hidden):
             raise InputError("That would change a class that is hidden.", "Show all classes first.")
 
-    def _scope(self, labels: np.ndarray) -> Box:
+    def _scope(self) -> Box:
+        """The index of the voxels to act on."""
         plane = slice(self.index, self.index + 1)
-        return tuple(plane if axis == self.axis else slice(0, side) for axis, side in enumerate(labels.shape))
+        return tuple(plane if axis == self.axis else slice(None) for axis in range(3))
 
     def _slices(self, volume: np.ndarray) -> np.ndarray:
         """View a volume as a stack of planes like the one in view."""
@@ -82,7 +85,9 @@ class Runs(Edit):
     op: Literal["runs"]
     runs: list[Annotated[int, Field(ge=0, le=2**32)]]  # start, length and class, in turn, in the flattened volume
 
-    def change(self, editor: Editor, labels: np.ndarray) -> Change:
+    def changes(self, editor: Editor) -> dict[int, Change]:
+        """Only the stretch that the runs cover is copied, so that a stroke is quick in a large volume."""
+        labels = editor.labels(self.structure)
         runs = np.array(self.runs[: len(self.runs) // 3 * 3], np.int64).reshape(-1, 3)
         end = int(runs[:, :2].sum(axis=1).max(initial=0))
         if len(self.runs) % 3 or end > labels.size:
@@ -93,7 +98,7 @@ class Runs(Edit):
         after = before.copy()
         for start, length, value in runs.tolist():
             after[start - first : start - first + length] = value
-        return Change.between(before, after, first)
+        return {self.structure: Change.between(before, after, first).sparing(self.hidden)}
 
 
 class _Click(Edit):
@@ -110,9 +115,9 @@ class Relabel(_Click):
 
     op: Literal["relabel", "remove"]
 
-    def change(self, editor: Editor, labels: np.ndarray) -> Change:
+    def draw(self, editor: Editor, labels: np.ndarray) -> None:
         if not (value := self._clicked(labels)):
-            return Change.none()
+            return
         box = [
             slice(at, at + 1) if axis == self.axis else slice(0, labels.shape[axis]) for axis, at in enumerate(self.at)
         ]
@@ -123,7 +128,7 @@ class Relabel(_Click):
                 box[axis] = slice(empty[empty < at].max(initial=-1) + 1, end)
         objects = connected_parts(labels[*box] == value)
         clicked = objects[tuple(at - span.start for at, span in zip(self.at, box, strict=True))]
-        return _in_box(labels, tuple(box), np.where(objects == clicked, np.uint8(self.chosen or 0), labels[*box]))
+        labels[*box][objects == clicked] = self.chosen or 0
 
 
 class FillHole(_Click):
@@ -131,11 +136,10 @@ class FillHole(_Click):
 
     op: Literal["hole"]
 
-    def change(self, editor: Editor, labels: np.ndarray) -> Change:
+    def draw(self, editor: Editor, labels: np.ndarray) -> None:
         if self._clicked(labels):
-            return Change.none()
-        after = labels.copy()
-        planes, filled = self._slices(labels), self._slices(after)
+            return
+        planes = self._slices(editor.labels(self.structure))
         axis, _ = self.plane
         first = self.at[axis]
         clicked = np.zeros(planes.shape[1:], bool)
@@ -146,8 +150,7 @@ class FillHole(_Click):
                 hole = _holes_at(planes[index], hole)
                 if not hole.any():
                     break
-                filled[index][hole] = self.chosen or 1
-        return Change.between(labels, after)
+                self._slices(labels)[index][hole] = self.chosen or 1
 
 
 class Cut(Edit):
@@ -159,7 +162,7 @@ class Cut(Edit):
     op: Literal["cut"]
     line: tuple[tuple[FiniteFloat, FiniteFloat], tuple[FiniteFloat, FiniteFloat]]  # (row, column), twice
 
-    def change(self, editor: Editor, labels: np.ndarray) -> Change:
+    def draw(self, editor: Editor, labels: np.ndarray) -> None:
         _, index = self.plane
         planes = self._slices(labels)
         rows, columns, is_drawn = self._pixels(planes.shape[1:])
@@ -168,12 +171,10 @@ class Cut(Edit):
         here = index if self.axis is None else 0
         counts = np.bincount(self._visible(sheet[here, is_drawn]), minlength=2)[1:]
         if not counts.any():
-            return Change.none()
+            return
         parts = connected_parts(sheet == counts.argmax() + 1)
         most_covered = np.bincount(parts[here, is_drawn])[1:].argmax() + 1
-        after = labels.copy()
-        self._slices(after)[reached, rows, columns] = sheet * (parts != most_covered)
-        return Change.between(labels, after)
+        planes[reached, rows, columns] = sheet * (parts != most_covered)
 
     def _pixels(self, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The rows and columns along the endless line, in order, and which lie between its drawn ends.
@@ -201,7 +202,7 @@ class Swap(Edit):
         self._check_class(editor, max(self.classes))
         self._check_all_shown(self.classes)
         moves = [(self.structure, old, self.structure, new) for old, new in (self.classes, self.classes[::-1])]
-        return _moved(editor, moves, self._scope(editor.labels(self.structure)))
+        return _moved(editor, moves, self._scope())
 
 
 class Mend(Edit):
@@ -218,7 +219,7 @@ class Mend(Edit):
             raise InputError(f"{self.case} has no fault that can be mended in one step.", _RELOAD)
         if fault.kind == "swapped":
             moves = [(numbers[source], old, numbers[target], new) for source, old, target, new in fault.moves]
-            return _moved(editor, moves, tuple(slice(0, side) for side in editor.scan.shape))
+            return _moved(editor, moves, ())
         changes = {}
         for name in fault.structures:
             labels = editor.labels(numbers[name])
@@ -226,7 +227,7 @@ class Mend(Edit):
                 mended = _shifted(labels, fault.offset)
             else:
                 turned = labels.swapaxes(*fault.transposed) if fault.transposed else labels
-                mended = contiguous(np.flip(turned, fault.flips))
+                mended = in_c_order(np.flip(turned, fault.flips))
             changes[numbers[name]] = Change.between(labels, mended)
         return changes
 
@@ -236,7 +237,7 @@ class FillSlice(Edit):
 
     op: Literal["neighbours"]
 
-    def change(self, editor: Editor, labels: np.ndarray) -> Change:
+    def draw(self, editor: Editor, labels: np.ndarray) -> None:
         _, index = self.plane
         planes = self._slices(labels)
         below, above = (
@@ -245,14 +246,12 @@ class FillSlice(Edit):
         )
         sides = [self._visible(planes[at]) for at in (below, above) if at is not None]
         if not sides:
-            return Change.none()
+            return
         new = sides[0]
         if below is not None and above is not None:
             share = (index - below) / (above - below)
             new = interpolate(sides[0], sides[1], np.array([share]), self._pixel(editor))[0]
-        after = labels.copy()
-        self._slices(after)[index] = new
-        return Change.between(labels, after)
+        planes[index] = new
 
 
 class Interpolate(Edit):
@@ -264,7 +263,7 @@ class Interpolate(Edit):
     op: Literal["interpolate"]
     steps: list[str]  # their ids
 
-    def change(self, editor: Editor, labels: np.ndarray) -> Change:
+    def draw(self, editor: Editor, labels: np.ndarray) -> None:
         axis, _ = self.plane
         made: dict[int, list[Change]] = {}
         for step in editor.history(self.structure).edits:
@@ -273,8 +272,7 @@ class Interpolate(Edit):
         every = [change for changes in made.values() for change in changes]
         touched = {value for change in every for value in change.classes} - set(self.hidden)
         drawn = touched & {value for one in every for value in np.where(one.new, one.new, one.old).tolist()}
-        after = labels.copy()
-        planes = self._slices(after)
+        planes = self._slices(labels)
         corrected = {}
         for index, changes in made.items():
             changed = np.logical_or.reduce([change.on_plane(labels.shape, axis, index) for change in changes])
@@ -283,7 +281,6 @@ class Interpolate(Edit):
             if last - first > 1 and (corrected[first] & corrected[last]).any():
                 parts = np.stack([corrected[first], corrected[last]])
                 self._fill(planes[first : last + 1], parts, drawn, touched - drawn, self._pixel(editor))
-        return Change.between(labels, after)
 
     @staticmethod
     def _fill(planes: np.ndarray, parts: np.ndarray, drawn: set[int], covered: set[int], pixel: list[float]) -> None:
@@ -304,11 +301,11 @@ class Threshold(Edit):
     op: Literal["threshold"]
     level: float = Field(ge=0, le=1)
 
-    def change(self, editor: Editor, labels: np.ndarray) -> Change:
-        box = self._scope(labels)
+    def draw(self, editor: Editor, labels: np.ndarray) -> None:
+        scope = self._scope()
         value = self.chosen or 1
-        inside = editor.scan.probability(self.structure, value)[box] >= int(self.level * 255 + 0.5)
-        return _in_box(labels, box, _with_class(labels[box], value, inside))
+        probability = editor.scan.layer(self.structure, "probability", value)
+        _redraw_class(labels[scope], value, probability[scope] >= int(self.level * 255 + 0.5))
 
 
 class Take(Edit):
@@ -317,15 +314,13 @@ class Take(Edit):
     op: Literal["reset", "sample", "reader"]
     sample: int = Field(0, ge=0, lt=SAMPLES)
 
-    def change(self, editor: Editor, labels: np.ndarray) -> Change:
-        box = self._scope(labels)
-        if self.op == "reset":
-            new = editor.scan.model(self.structure)[box]
+    def draw(self, editor: Editor, labels: np.ndarray) -> None:
+        scope = self._scope()
+        new = editor.scan.layer(self.structure, "model" if self.op == "reset" else self.op, self.sample)[scope]
+        if self.chosen is None:
+            labels[scope] = new
         else:
-            new = editor.scan.outline(self.structure, self.sample if self.op == "sample" else READER)[box]
-        if self.chosen is not None:
-            new = _with_class(labels[box], self.chosen, new == self.chosen)
-        return _in_box(labels, box, new)
+            _redraw_class(labels[scope], self.chosen, new == self.chosen)
 
 
 class Undo(Edit):
@@ -350,18 +345,10 @@ AnyEdit = Runs | Relabel | FillHole | Cut | Swap | Mend | FillSlice | Interpolat
 EDIT: TypeAdapter[AnyEdit] = TypeAdapter(Annotated[AnyEdit, Field(discriminator="op")])
 
 
-def _in_box(labels: np.ndarray, box: Box, new: np.ndarray) -> Change:
-    before = labels[box[0]]
-    after = before.copy()
-    after[(slice(None), *box[1:])] = new
-    return Change.between(before, after, int(box[0].start) * labels[0].size)
-
-
-def _with_class(labels: np.ndarray, value: int, inside: np.ndarray) -> np.ndarray:
-    """Return the labels with a class where `inside` is, and nowhere else."""
-    new = labels * (labels != value)
-    np.copyto(new, np.uint8(value), where=inside)
-    return new
+def _redraw_class(labels: np.ndarray, value: int, inside: np.ndarray) -> None:
+    """Put a class where `inside` is, and nowhere else."""
+    labels *= labels != value
+    np.copyto(labels, np.uint8(value), where=inside)
 
 
 def _holds(labels: np.ndarray, classes: Iterable[int]) -> np.ndarray:
@@ -375,13 +362,12 @@ def _holds(labels: np.ndarray, classes: Iterable[int]) -> np.ndarray:
 def _moved(editor: Editor, moves: list[Move], box: Box) -> dict[int, Change]:
     """Make all the moves at once. Each class that gets voxels also gives its own."""
     before = {structure: editor.labels(structure) for structure, *_ in moves}
-    after = {
-        structure: labels[box] * ~_holds(labels[box], [old for source, old, *_ in moves if source == structure])
-        for structure, labels in before.items()
-    }
+    after = {structure: labels.copy() for structure, labels in before.items()}
+    for source, old, _, _ in moves:
+        after[source][box] *= before[source][box] != old
     for source, old, target, new in moves:
-        np.copyto(after[target], np.uint8(new), where=before[source][box] == old)
-    return {structure: _in_box(labels, box, after[structure]) for structure, labels in before.items()}
+        np.copyto(after[target][box], np.uint8(new), where=before[source][box] == old)
+    return {structure: Change.between(before[structure], after[structure]) for structure in before}
 
 
 def _shifted(labels: np.ndarray, offset: tuple[int, ...]) -> np.ndarray:

@@ -35,10 +35,6 @@ class Change:
         return cls(*np.concatenate(parts, axis=1))
 
     @classmethod
-    def none(cls) -> "Change":
-        return cls(*np.zeros((4, 0), np.int64))
-
-    @classmethod
     def decode(cls, text: str) -> "Change":
         steps, *rest = np.frombuffer(zlib.decompress(base64.b64decode(text)), "<u4").reshape(4, -1).astype(np.int64)
         return cls(steps.cumsum(), *rest)

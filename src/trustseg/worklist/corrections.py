@@ -17,6 +17,7 @@ from trustseg.errors import InputError
 from trustseg.image import ImageRef
 from trustseg.io.tables import encode_csv
 from trustseg.io.write import Provenance, write_mask
+from trustseg.metrics.overlap import dice
 from trustseg.outputs.write_log import digest_of
 from trustseg.study.cases import CORRECTED, Structure
 from trustseg.study.options import is_colour
@@ -26,6 +27,7 @@ from trustseg.worklist.edits import OUTSIDE, READ, RENAMED, RESTORED, SAVE, STAR
 from trustseg.worklist.folder import Worklist
 from trustseg.worklist.outside_edits import ENDINGS, cached_digest, is_segmentation, read_labels
 from trustseg.worklist.records import MANIFEST, CaseRecord, PredictedStructure, inside, is_inside, labels_digest
+from trustseg.worklist.scan import displayed
 
 log = logging.getLogger(__name__)
 
@@ -127,7 +129,7 @@ def _person_saved(editor: Editor, index: int, path: Path, labels: np.ndarray) ->
     if is_inside(scan.worklist.path, path) and scan.worklist.is_edited(path):
         with suppress(InputError):
             found, plain = read_labels(path, scan.image, scan.case.structures[index])
-            return (plain or path.suffix == ".dcm") and np.array_equal(scan.displayed(found), labels)
+            return (plain or path.suffix == ".dcm") and np.array_equal(displayed(found, scan.image), labels)
     return False
 
 
@@ -151,7 +153,7 @@ def import_mask(editor: Editor, index: int, path: Path | None) -> None:
     scan = editor.scan
     structure = scan.case.structures[index]
     files = {path.name: cached_digest(path) or ""} if path else {}
-    labels = scan.displayed(read_labels(path, scan.image, structure)[0]) if path else scan.model(index).copy()
+    labels = displayed(read_labels(path, scan.image, structure)[0], scan.image) if path else scan.model(index).copy()
     with editor.locked():
         history = editor.history(index)
         for step in history.unsaved if history.start or history.damaged else ():
@@ -204,15 +206,10 @@ def _matching_classes(
             return None
         if name not in structure.classes or start.structure != structure.name:
             predicted = model == new
-            if not (_overlap(before == old, predicted) or _overlap(labels == old, predicted)):
+            if max(dice(before == old, predicted), dice(labels == old, predicted)) < _SAME_CLASS_DICE:
                 return None
         lookup[old] = new
     return lookup
-
-
-def _overlap(one: np.ndarray, other: np.ndarray) -> bool:
-    sizes = np.count_nonzero(one) + np.count_nonzero(other)
-    return bool(2 * np.count_nonzero(one & other) >= _SAME_CLASS_DICE * sizes)
 
 
 def finished_masks(worklist: Worklist, reviewer: str, case: CaseRecord, steps: Sequence[Step]) -> Iterator[FinalMask]:

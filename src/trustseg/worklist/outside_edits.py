@@ -22,6 +22,7 @@ from trustseg.worklist.edits import Editor
 from trustseg.worklist.folder import Worklist
 from trustseg.worklist.journal import Journal
 from trustseg.worklist.records import CaseRecord, PredictedStructure, inside, is_inside, labels_digest
+from trustseg.worklist.scan import displayed
 
 ENDINGS = (".nii.gz", ".nrrd", ".mha", ".png", ".tif", ".npy", ".dcm")  # of a DICOM mask, a study takes the NIfTI file
 _MASK = re.compile(rf"mask(\.new(-\d+)?)?({'|'.join(map(re.escape, (*ENDINGS, '.nii')))})")
@@ -81,7 +82,7 @@ class OutsideEdits:
                 new = imported.labels[structure.name] = labels_digest(labels)
                 is_repeat = last is not None and last.labels.get(structure.name) == new
                 if not is_repeat and (imported.reviewer or new != structure.digest):
-                    editor.set_labels(number, editor.scan.displayed(labels))
+                    editor.set_labels(number, displayed(labels, image))
                     imported.reviewer = editor.reviewer
                     is_correction = True
             self._journal.append(imported)
@@ -117,13 +118,13 @@ def _digest_of_version(path: Path, _: object) -> str | None:
 def read_labels(path: Path, image: Image, structure: PredictedStructure) -> tuple[np.ndarray, bool]:
     """Return class indices on the image's grid, and whether the file holds just the values that a study expects."""
     labels = np.zeros(image.geometry.shape, np.uint8)
+    expected = {str(value): index for index, value in enumerate(structure.values)}
+    expected |= {"255": 1} if structure.values == (0, 1) else {}
     plain = True
     for layer in read_layers(MaskRef(path), image, DataOptions()):
         book = _codebook(path, layer, structure)
         np.maximum(labels, _classes(path, layer, book), out=labels)
-        values = {str(value): index for index, value in enumerate(structure.values)}
-        values |= {"255": 1} if structure.values == (0, 1) else {}
-        plain &= all(values.get(key) == book.classes[found] for key, found in _both_keys(layer, book))
+        plain &= list(map(expected.get, layer.keys())) == [book.classes[key] for key in layer.keys(book.by_colour)]
     return labels, plain
 
 
@@ -150,10 +151,6 @@ def _classes(path: Path, layer: Layer, book: Codebook) -> np.ndarray:
     labels = to_classes(layer, book, MaskRef(path))
     labels[labels == IGNORE] = 0
     return labels
-
-
-def _both_keys(layer: Layer, book: Codebook) -> list[tuple[str, str]]:
-    return list(zip(layer.keys(), layer.keys(book.by_colour), strict=True))
 
 
 def _names(structure: PredictedStructure) -> dict[str, int]:

@@ -12,6 +12,7 @@ from typing import Annotated, Any, TypeVar
 import numpy as np
 from pydantic import Field, TypeAdapter
 
+from trustseg.arrays import in_c_order
 from trustseg.errors import InputError
 from trustseg.image import Image, ImageRef
 from trustseg.io.atomic import write_text
@@ -227,9 +228,9 @@ def absolute(image: ImageRef) -> ImageRef:
 
 def labels_digest(labels: np.ndarray) -> str:
     """Digest class indices on the file's own grid, so that it doesn't matter how a program saved them."""
-    plain = contiguous(labels.squeeze())
+    plain = labels.squeeze().astype(np.uint8, copy=False)
     digest = hashlib.sha256(str(plain.shape).encode())
-    digest.update(plain.data)
+    digest.update(in_c_order(plain).data)
     return digest.hexdigest()[:16]
 
 
@@ -243,20 +244,3 @@ def pixels_digest(image: Image) -> str:
     upright = image.geometry.to_display(image.array)
     sample = upright[(slice(None), *(slice(None, None, 1 + side // 128) for side in upright.shape[1:]))]
     return hashlib.sha256(str(upright.shape).encode() + sample.astype("<f4").tobytes()).hexdigest()[:16]
-
-
-def contiguous(labels: np.ndarray) -> np.ndarray:
-    """Copy labels as uint8 in C order."""
-    return copy_into(np.empty(labels.shape, np.uint8), labels)
-
-
-def copy_into(target: np.ndarray, source: np.ndarray) -> np.ndarray:
-    """Copy a volume into another order in memory. NumPy alone misses the cache at every voxel, which takes seconds."""
-    fastest = {int(np.abs(array.strides).argmin()) for array in (target, source) if array.ndim == 3}
-    if len(fastest) == 2:
-        (across,) = {0, 1, 2} - fastest
-        for into, plane in zip(np.moveaxis(target, across, 0), np.moveaxis(source, across, 0), strict=True):
-            into[...] = plane.copy(order="K")
-    else:
-        target[...] = source
-    return target

@@ -1,17 +1,16 @@
 """A case's image and the model's maps at full size, as (slices, rows, columns) in the order of their display."""
 
-import threading
+import math
 import warnings
-from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import wraps
+from functools import cache, lru_cache, partial
 from os.path import exists
 from pathlib import Path
-from typing import TypeVarTuple
 
 import numpy as np
 
+from trustseg.arrays import in_c_order, memory_order
 from trustseg.errors import InputError
 from trustseg.image import Image, ImageRef
 from trustseg.io.masks.mask import MaskRef
@@ -21,12 +20,10 @@ from trustseg.report.display import Display, IntensityWindow, quantise
 from trustseg.report.review.packing import STEPS
 from trustseg.worklist.folder import Worklist
 from trustseg.worklist.maps import READER, WrittenMaps, has_outline, load_outline
-from trustseg.worklist.records import CaseRecord, contiguous, copy_into, labels_digest, pixels_digest
+from trustseg.worklist.records import CaseRecord, labels_digest, pixels_digest
 
 _CACHE_BYTES = 2**29  # of maps, beside the image
 _PUT_BACK = "Put it back, or run predict with its new place and the same --out."
-
-Ts = TypeVarTuple("Ts")
 
 
 def image_places(worklist: Worklist, case: CaseRecord) -> Iterator[ImageRef]:
@@ -66,26 +63,38 @@ def _open_image(worklist: Worklist, case: CaseRecord, mask: Path | None) -> Imag
     raise InputError(f"The image of {case.name} is not found: it was {case.image or 'not recorded'}.", _PUT_BACK)
 
 
-def _cached(read: Callable[["Scan", *Ts], np.ndarray]) -> Callable[["Scan", *Ts], np.ndarray]:
-    """Keep the maps that a method of `Scan` reads. When room runs out, the longest unused go, but never the model's."""
+def displayed(array: np.ndarray, image: Image) -> np.ndarray:
+    """Bring an array that is on the image's grid into the order of display, as uint8."""
+    return in_c_order(image.geometry.to_display_slices(array)).astype(np.uint8, copy=False)
 
-    @wraps(read)
-    def cached(scan: "Scan", *which: *Ts) -> np.ndarray:
-        key = (read.__name__, *which)
-        with scan._lock:
-            if key in scan._cache:
-                scan._cache.move_to_end(key)
-                return scan._cache[key]
-        made = read(scan, *which)  # without the lock, so that a stroke never waits for a map that is being read
-        made.flags.writeable = False
-        with scan._lock:
-            scan._cache[key] = made
-            maps = [other for other in scan._cache if other != key and other[0] != "model"]
-            while maps and sum(array.nbytes for array in scan._cache.values()) > _CACHE_BYTES:
-                del scan._cache[maps.pop(0)]
-        return made
 
-    return cached
+def _read_layer(folder: Path, case: CaseRecord, image: Image, structure: int, kind: str, number: int) -> np.ndarray:
+    """Read what `Scan.layer` returns."""
+    described = case.structures[structure]
+    written = WrittenMaps(folder, case, described.folder)
+    if kind in ("probability", "sample") and not written.path("probability"):
+        raise InputError(f"{case.name} came as a mask alone, with no probability.", "Paint or erase instead.")
+    if kind == READER and not has_outline(folder, case.name, structure, READER):
+        raise InputError(f"{case.name} has no second reader's outline.", "Paint or erase instead.")
+    if kind == "model":
+        values = load_outline(folder, case.name, structure)
+        if labels_digest(values) != described.digest:
+            fix = "If predict is running, wait for it. Otherwise run it again."
+            raise InputError(f"The model's mask of {case.name} is no longer in {folder}.", fix)
+    elif kind in ("sample", READER):
+        values = load_outline(folder, case.name, structure, READER if kind == READER else number)
+    elif kind == "probability":
+        (values,) = written.probabilities(len(described.classes), [number])
+        values = quantise(values, 1.0, 255)
+    elif kind == "outer":
+        values = written.read(kind) > 0
+    else:
+        values = quantise(written.read(kind), math.log(len(described.classes)) if kind == "aleatoric" else 1.0, STEPS)
+    if values.squeeze().shape != tuple(side for side in image.geometry.shape if side > 1):
+        raise InputError(f"The maps of {case.name} don't fit its image {image.source}.", "Run predict again.")
+    values = displayed(values.reshape(image.geometry.shape), image)
+    values.flags.writeable = False
+    return values
 
 
 class Scan:
@@ -104,28 +113,23 @@ class Scan:
         self._display = Display(self.image)
         self.spacing = self._display.spacing
         self.is_colour = self._display.is_colour
-        self._cache: OrderedDict[tuple[object, ...], np.ndarray] = OrderedDict()
-        self._lock = threading.RLock()
+        # A cached method would refer back to the scan, whose memory would then wait for the garbage collector.
+        read = partial(_read_layer, worklist.path, case, self.image)
+        self._models = cache(read)
+        self._other_layers = lru_cache(max(_CACHE_BYTES // math.prod(self.shape) - len(case.structures), 1))(read)
 
     def shows(self, case: CaseRecord) -> bool:
         """Whether a newer record of the case still describes this image and these maps."""
         parts = ("structures", "files", "image", "pixels")
         return all(getattr(case, part) == getattr(self.case, part) for part in parts)
 
-    def displayed(self, array: np.ndarray) -> np.ndarray:
-        """Copy an array that is on the image's grid into the order of display, as uint8."""
-        grid = self.image.geometry.shape
-        if [side for side in array.shape if side > 1] != [side for side in grid if side > 1]:
-            raise InputError(
-                f"The maps of {self.case.name} don't fit its image {self.image.source}.", "Run predict again."
-            )
-        return contiguous(self.image.geometry.to_display_slices(array.reshape(grid)))
-
     def on_grid(self, labels: np.ndarray) -> np.ndarray:
         """Undo `displayed`."""
         geometry = self.image.geometry
         array = np.empty(geometry.shape, labels.dtype, order="F" if geometry.columns_first else "C")
-        copy_into(self.image.geometry.to_display_slices(array), labels)
+        shown = geometry.to_display_slices(array)
+        order = memory_order(shown)
+        shown.transpose(order)[...] = in_c_order(labels.transpose(order))
         return array
 
     def as_bytes(self, colours: np.ndarray) -> np.ndarray:
@@ -134,47 +138,22 @@ class Scan:
             return colours
         return IntensityWindow.measure(self._display.channels()[0], self._display).windowed(colours)
 
-    @_cached
     def model(self, structure: int) -> np.ndarray:
         """The model's labels."""
-        labels = load_outline(self.worklist.path, self.case.name, structure)
-        if labels_digest(labels) != self.case.structures[structure].digest:
-            raise InputError(
-                f"The model's mask of {self.case.name} is no longer in {self.worklist.path}.",
-                "If predict is running, wait for it. Otherwise run it again.",
-            )
-        return self.displayed(labels)
+        return self._models(structure, "model", 0)
 
     def has(self, structure: int, kind: str) -> bool:
-        """Whether the model gave a map such as "probability" or "outer". A mask alone has no probability."""
-        return self._written[structure].path(kind) is not None
+        """Whether the case has that kind of `layer`. A mask alone has neither a probability nor samples."""
+        if kind == READER:
+            return has_outline(self.worklist.path, self.case.name, structure, READER)
+        return kind == "model" or bool(self._written[structure].path("probability" if kind == "sample" else kind))
 
-    @_cached
-    def probability(self, structure: int, index: int) -> np.ndarray:
-        """The probability of one class, from 0 to 255."""
-        self._require_probability(structure)
-        (values,) = self._written[structure].probabilities(len(self.case.structures[structure].classes), [index])
-        return self.displayed(quantise(values, 1.0, 255))
+    def layer(self, structure: int, kind: str, number: int = 0) -> np.ndarray:
+        """Return one of a structure's maps as uint8, which must not be changed. The kinds are:
 
-    @_cached
-    def outline(self, structure: int, which: int | str) -> np.ndarray:
-        """One of the plausible outlines by its number, or with `READER` the second reader's."""
-        if which != READER:
-            self._require_probability(structure)
-        elif not self.has_reader(structure):
-            raise InputError(f"{self.case.name} has no second reader's outline.", "Paint or erase instead.")
-        return self.displayed(load_outline(self.worklist.path, self.case.name, structure, which))
-
-    def has_reader(self, structure: int) -> bool:
-        return has_outline(self.worklist.path, self.case.name, structure, READER)
-
-    @_cached
-    def layer(self, structure: int, kind: str) -> np.ndarray:
-        """The outer outline, or a map of uncertainty or novelty in the page's steps."""
-        values = self._written[structure].read(kind)
-        top = float(np.log(len(self.case.structures[structure].classes))) if kind == "aleatoric" else 1.0
-        return self.displayed(values > 0 if kind == "outer" else quantise(values, top, STEPS))
-
-    def _require_probability(self, structure: int) -> None:
-        if not self.has(structure, "probability"):
-            raise InputError(f"{self.case.name} came as a mask alone, with no probability.", "Paint or erase instead.")
+        - "model", "reader", and "sample" with its `number`: labels
+        - "probability" of the class `number`, from 0 to 255
+        - "outer": the outer outline
+        - "aleatoric", "epistemic" and "novelty", in the page's steps
+        """
+        return self.model(structure) if kind == "model" else self._other_layers(structure, kind, number)
