@@ -203,3 +203,15 @@ def test_a_case_that_a_release_named_so_keeps_its_name(project, monkeypatch):
     assert (project.out / "_decisions.csv").is_file() and not inspect(
         project.out / "_corrections", DataOptions()
     ).errors
+
+
+def test_a_reviews_files_keep_the_names_that_the_upgrade_gave_them(project, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("trustseg.workflows.predict.earlier_runs._without_reserved_names", lambda cases, _: cases)
+        project.add("a", "corrections").predict()
+    as_released(project.out)
+    page = project.page()
+    page.paint("a", 0, 3), page.decide("a"), page.wait()
+    (project.out / ".trustseg-cases" / "corrections.json").unlink()
+    assert project.page().reviews.worklist.corrections.name == "_corrections"
+    assert [path.name for path in (project.out / "corrections").glob("*/")] == []

@@ -78,7 +78,7 @@ class CaseReview:
         history = self.histories[structure]
         if history.corrected or self.origin(structure) or not (history.save and history.save.files):
             return False
-        if not (history.save.origin and history.save.is_on_image_of(self.case)):
+        if not (history.save.origin and self.case.may_have_pixels(history.save.pixels)):
             return True
         is_earlier = history.start is None and (history.is_from_outside or bool(self.decision.decision))
         return not (is_earlier or self.decision.decision == ACCEPT)

@@ -216,7 +216,7 @@ def finished_masks(worklist: Worklist, reviewer: str, case: CaseRecord, steps: S
     """Yield the finished masks that a reviewer's journal has saved for the case's image, whatever model came later."""
     for history in all_histories(steps).values():
         save = history.save
-        if save and save.origin and save.is_on_image_of(case):
+        if save and save.origin and case.may_have_pixels(save.pixels):
             name = next(name for name in MASK_NAMES if name in save.files)
             path = mask_folder(worklist, reviewer, case, save.folder) / name
             if cached_digest(path) == save.files[name]:

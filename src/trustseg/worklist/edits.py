@@ -57,9 +57,6 @@ class Step(BaseModel):
     def checksum(self) -> int:
         return Change.decode(self.change).checksum()
 
-    def is_on_image_of(self, case: CaseRecord) -> bool:
-        return case.pixels in ("", self.pixels)
-
 
 DAMAGED = Step(op="damaged", structure="")  # stands for a line that can't be read
 
@@ -156,7 +153,7 @@ def current_histories(steps: Sequence[Step], case: CaseRecord) -> list[History]:
     for structure in case.structures:
         history = histories.get(structure.name, History())
         if start := history.start:
-            applies = start.is_on_image_of(case) and history.has_classes_of(structure) and not history.damaged
+            applies = case.may_have_pixels(start.pixels) and history.has_classes_of(structure) and not history.damaged
             if not (applies and (history.corrected or start.model == structure.digest)):
                 history = replace(history, start=None, replaceable=set())
         current.append(history)

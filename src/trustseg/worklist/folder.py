@@ -1,5 +1,6 @@
 """An open predict folder: its cases as they are now, and where a review keeps its files."""
 
+import json
 import os
 import shutil
 import tempfile
@@ -17,7 +18,16 @@ from trustseg.io.names import CORRECTIONS, DECISIONS, REVIEW_STATE
 from trustseg.outputs.folder import OutputFolder
 from trustseg.outputs.write_log import WRITE_LOG, FileStatus, digest_of, file_version
 from trustseg.report.review.page import PICTURE_FILE, PICTURES, VERDICTS, ReviewPages
-from trustseg.worklist.records import RECORDS, CaseRecord, ListRecord, inside, is_inside, load_case, load_list
+from trustseg.worklist.records import (
+    NAMES_RECORD,
+    RECORDS,
+    CaseRecord,
+    ListRecord,
+    inside,
+    is_inside,
+    load_case,
+    load_list,
+)
 from trustseg.worklist.upgrade import upgrade_folder
 
 _ABANDONED = 3600 * 10**9  # nanoseconds
@@ -35,6 +45,8 @@ class Worklist:
             raise InputError(f"{folder} {what}.", f"Give predict's --out, with its hidden folder {RECORDS}.")
         self.path = folder.resolve()
         upgrade_folder(self.path)
+        names = inside(self.path, RECORDS, NAMES_RECORD)
+        self._names: dict[str, str] = json.loads(names.read_bytes()) if names.exists() else {}
         self._guard = OutputFolder(self.path, "review", log_file=self.path / REVIEW_STATE / WRITE_LOG)
         self._reading = threading.Lock()
         self._versions: dict[str, object] = {}
@@ -74,11 +86,11 @@ class Worklist:
 
     @property
     def decisions(self) -> Path:
-        return inside(self.path, self._unless_a_case(DECISIONS))
+        return inside(self.path, self._names.get(DECISIONS, DECISIONS))
 
     @property
     def corrections(self) -> Path:
-        return inside(self.path, self._unless_a_case(CORRECTIONS))
+        return inside(self.path, self._names.get(CORRECTIONS, CORRECTIONS))
 
     def state(self, *parts: str) -> Path:
         """A path in the hidden folder of journals and locks."""
@@ -112,11 +124,8 @@ class Worklist:
         for other in parent.glob("*/"):  # of a process that was killed; a recent one may be in use
             if (version := file_version(other)) and time.time_ns() - version[-1] > _ABANDONED:
                 shutil.rmtree(other, ignore_errors=True)
-        folder = Path(tempfile.mkdtemp(dir=parent))
-        try:
-            yield folder
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
+        with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder:
+            yield Path(folder)
 
     def place(self, finished: Path, target: Path, keep: bool = False) -> Path | None:
         """Rename one of a review's files into place. A person's file there, or with `keep` any, is set aside first.
@@ -169,12 +178,6 @@ class Worklist:
         with self.lock("files"):
             self._guard.write_log.refresh()
             yield self._guard
-
-    def _unless_a_case(self, name: str) -> str:
-        """No new case gets one of a review's names, but a case keeps the name that it has."""
-        while (self.path / RECORDS / f"{name}.json").exists():
-            name = f"_{name}"
-        return name
 
     def _refresh(self) -> None:
         """Read the records that have changed since the last call."""

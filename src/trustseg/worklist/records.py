@@ -20,9 +20,10 @@ from trustseg.report.views import ReviewRow
 from trustseg.study.problems import count
 
 FORMAT = 3
-RECORDS = ".trustseg-cases"  # CASE.json, CASE.npz with the model's outlines, and the two files below
+RECORDS = ".trustseg-cases"  # CASE.json, CASE.npz with the model's outlines, and the three files below
 LIST_RECORD = ".list.json"
 FAILURES_RECORD = ".failed.json"
+NAMES_RECORD = ".names.json"  # what decisions.csv and corrections/ are called, if cases have their names
 REVIEW_TABLE = "review.csv"
 FAILED_TABLE = "failed.csv"
 PAGE = "report.html"
@@ -70,6 +71,10 @@ class CaseRecord:
     @property
     def masks(self) -> list[str]:
         return [name for name in self.files if Path(name).name.startswith("mask.")]
+
+    def may_have_pixels(self, digest: str) -> bool:
+        """Whether an image with this `pixels_digest` may be the case's. Any may be, if the record has no digest."""
+        return self.pixels in ("", digest)
 
     def has_masks(self, folder: Path) -> bool:
         """False once a user has deleted the case's files, which takes it off the list."""

@@ -355,7 +355,7 @@ class Reviews:
         return [
             history
             for history in all_histories(self._journal(reviewer, case).entries()).values()
-            if history.start and history.start.is_on_image_of(case) and history.save and history.save.files
+            if history.start and case.may_have_pixels(history.start.pixels) and history.save and history.save.files
             if not history.damaged and not any(map(history.has_classes_of, case.structures))
         ]
 

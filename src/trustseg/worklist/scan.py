@@ -55,7 +55,7 @@ def _open_image(worklist: Worklist, case: CaseRecord, mask: Path | None) -> Imag
         except InputError as error:
             errors.append(error)
             continue
-        if case.pixels in ("", pixels_digest(image)):
+        if case.may_have_pixels(pixels_digest(image)):
             return image
         errors.append(InputError(f"{place} is not the image from which {case.name} was predicted.", _PUT_BACK))
     if errors:

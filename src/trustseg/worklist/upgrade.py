@@ -1,6 +1,7 @@
 """Upgrading a predict folder of release 0.1.0 (format 1) or 0.2.0 (format 2) to today's format.
 
 Every step can be repeated, and the folder is marked last, so an upgrade that was interrupted is simply done again.
+What a release left in a browser is out of reach here, and report/static/older-decisions.js takes it over.
 """
 
 import csv
@@ -81,7 +82,10 @@ def _upgrade(folder: Path) -> None:
         _upgrade_pictures(output, name)
         cases[name] = records.save_case(folder, replace(case, format=FORMAT))
     _upgrade_page(folder, cases)
-    _log_review_files(folder, cases)
+    names = {name: _free_name(folder, name) for name in (DECISIONS, CORRECTIONS)}
+    if any(name != free for name, free in names.items()):
+        write_text(folder / RECORDS / records.NAMES_RECORD, json.dumps(names))
+    _log_review_files(folder, cases, folder / names[DECISIONS], folder / names[CORRECTIONS])
     _add_voxel_sizes(folder, cases)
 
 
@@ -164,12 +168,9 @@ def _model_labels(
 
 def _as_indices(mask: np.ndarray, values: tuple[int, ...]) -> np.ndarray:
     """Turn a mask file's values into class indices. A value that is no class's becomes background."""
-    order = np.argsort(values)
-    known = np.asarray(values)[order]
     labels = np.zeros(mask.shape, np.uint8)
-    marked = mask != values[0]
-    found = np.searchsorted(known, mask[marked]).clip(max=len(known) - 1)
-    labels[marked] = np.where(known[found] == mask[marked], order[found], 0)
+    for index, value in enumerate(values):
+        labels[mask == value] = index
     return labels
 
 
@@ -271,13 +272,18 @@ def _upgrade_page(folder: Path, cases: dict[str, CaseRecord]) -> None:
         write_text(folder / IDENTITY, json.dumps({"folder": stored["folder"], "earlier": earlier}))
 
 
-def _log_review_files(folder: Path, cases: dict[str, CaseRecord]) -> None:
+def _free_name(folder: Path, name: str) -> str:
+    """Format 1 let a case take the name of a review's file. The case keeps it, and the file gets an underscore."""
+    while (folder / RECORDS / f"{name}.json").exists():
+        name = f"_{name}"
+    return name
+
+
+def _log_review_files(folder: Path, cases: dict[str, CaseRecord], table: Path, corrections: Path) -> None:
     """Enter in the write log the tables and masks of a review of format 2, which noted their digests elsewhere."""
     state = inside(folder, REVIEW_STATE)
     if not state.is_dir():
         return
-    corrections = folder / (f"_{CORRECTIONS}" if CORRECTIONS in cases else CORRECTIONS)
-    table = folder / (f"_{DECISIONS}" if DECISIONS in cases else DECISIONS)
     written = []
     for path in (table, corrections / records.MANIFEST):
         with suppress(FileNotFoundError):
