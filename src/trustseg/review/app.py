@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable
 from typing import Any, Literal
 
+import numpy as np
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
@@ -18,8 +19,7 @@ from trustseg.errors import InputError
 from trustseg.report.review.page import PICTURES
 from trustseg.review.guard import Guard
 from trustseg.review.measures import class_dice, describe_effect, present_lesions
-from trustseg.review.planes import PlaneQuery, plane_response
-from trustseg.review.tools import EDIT, Undo
+from trustseg.review.tools import EDIT, Axis, Undo
 from trustseg.review.watching import Watch
 from trustseg.study.problems import some
 from trustseg.worklist.case_review import CaseReview
@@ -43,9 +43,19 @@ class DecisionRequest(BaseModel):
     note: str | None = Field(None, max_length=_LONGEST_NOTE)
 
 
-class LesionQuery(BaseModel):
+class StructureQuery(BaseModel):
     case: str
     structure: NonNegativeInt = 0
+
+
+class PlaneQuery(StructureQuery):
+    layer: Literal["image", "mask", "model", "probability", "sample", "aleatoric", "epistemic", "novelty", "outer"]
+    reviewer: str = ""  # a colleague, whose mask is wanted
+    axis: Axis = 0
+    index: NonNegativeInt = 0
+    channel: NonNegativeInt = 0
+    chosen: NonNegativeInt = Field(1, alias="class")
+    sample: int = Field(0, ge=0, lt=SAMPLES)
 
 
 class ImportRequest(BaseModel):
@@ -145,11 +155,27 @@ class _Api:
         return _json({"shape": editor.scan.shape, "structures": structures, "history": steps})
 
     def plane(self, asked: Asked) -> Response:
+        """Answer with one plane of one layer."""
         query = PlaneQuery.model_validate(asked)
-        return plane_response(self._editor(self._case(query.case), query.structure, query.reviewer), query)
+        editor = self._editor(self._case(query.case), query.structure, query.reviewer)
+        scan = editor.scan
+        if query.index >= scan.shape[query.axis] or query.channel >= len(scan.channels):
+            raise InputError(f"{query.case} has no such plane.", "Reload the page.")
+        if query.chosen >= len(scan.case.structures[query.structure].classes):
+            raise InputError(f"{query.case} has no class number {query.chosen}.", "Reload the page.")
+        part: tuple[slice | int, ...] = (*[slice(None)] * query.axis, query.index)
+        if query.layer == "mask":
+            with editor.locked():
+                return _raw(editor.labels(query.structure)[part])
+        if query.layer == "image":
+            return _raw(scan.colours(part) if scan.is_colour else scan.channels[query.channel][part])
+        if not scan.has(query.structure, query.layer):
+            raise HTTPException(404, f"{query.case} has no layer {query.layer}.")
+        number = query.chosen if query.layer == "probability" else query.sample
+        return _raw(scan.layer(query.structure, query.layer, number)[part])
 
     def lesions(self, asked: Asked) -> Response:
-        query = LesionQuery.model_validate(asked)
+        query = StructureQuery.model_validate(asked)
         editor = self._editor(self._case(query.case), query.structure)
         return _json(present_lesions(editor, query.structure))
 
@@ -235,6 +261,14 @@ def _refusal(_: Request, error: Exception) -> Response:
     if isinstance(error, InputError | OSError):
         return _json({"error": explained(error)}, 422 if isinstance(error, InputError) else 507)
     return _json({"error": "The case is too large for this machine's memory."}, 507)
+
+
+def _raw(plane: np.ndarray) -> Response:
+    """Send (rows, columns) of values, or (rows, columns, 3) of colours. The headers give the shape and the type."""
+    kind = plane.dtype.name if plane.dtype.name in ("uint8", "int16") else "float32"
+    headers = {"X-Shape": ",".join(map(str, plane.shape[:2])), "X-Type": "rgb" if plane.ndim == 3 else kind}
+    content = plane.astype(np.dtype(kind).newbyteorder("<"), copy=False).tobytes()
+    return Response(content, headers=headers, media_type="application/octet-stream")
 
 
 def _json(content: object, status: int = 200) -> Response:

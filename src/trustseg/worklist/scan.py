@@ -132,8 +132,9 @@ class Scan:
         shown.transpose(order)[...] = in_c_order(labels.transpose(order))
         return array
 
-    def as_bytes(self, colours: np.ndarray) -> np.ndarray:
-        """Colours of more than 8 bits are spread over the window in which the page opens the picture."""
+    def colours(self, plane: tuple[slice | int, ...]) -> np.ndarray:
+        """A colour image's plane as (rows, columns, 3) of uint8. More bits are spread over the page's first window."""
+        colours = np.moveaxis(self.channels, 0, -1)[plane]
         if colours.dtype == np.uint8:
             return colours
         return IntensityWindow.measure(self._display.channels()[0], self._display).windowed(colours)
