@@ -21,7 +21,8 @@ class Guard:
     """Passes on what lies under /TOKEN/. The Host may have any port, since an SSH tunnel can change it."""
 
     def __init__(self, app: ASGIApp, token: str) -> None:
-        self._app, self._token = app, token
+        self._app = app
+        self._token = token
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":

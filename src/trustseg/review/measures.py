@@ -42,7 +42,8 @@ def describe_effect(changes: Collection[Change], scan: Scan, axis: int, index: i
 
 def present_lesions(editor: Editor, structure: int) -> dict[str, list[dict[str, Any]]]:
     """Describe the objects of each of a structure's classes that come as lesions, by the class's label."""
-    worklist, case = editor.scan.worklist, editor.scan.case
+    worklist = editor.scan.worklist
+    case = editor.scan.case
     listed = {lesion["label"] for other in worklist.records().values() for lesion in other.lesions or ()}
     listed.update(worklist.list_record().lesion_classes)
     places = [(index, label) for index, one in enumerate(case.structures) for label in range(1, len(one.classes))]

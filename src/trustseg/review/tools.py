@@ -185,7 +185,8 @@ class Cut(Edit):
         down, across = bottom - top, right - left
         y, x = np.indices(shape, sparse=True)
         y, x = y + 0.5 - top, x + 0.5 - left
-        beside, width = y * across - x * down, abs(down) + abs(across)
+        beside = y * across - x * down
+        width = abs(down) + abs(across)
         rows, columns = np.nonzero((-width <= 2 * beside) & (2 * beside < width))
         along = y[rows, 0] * down + x[0, columns] * across
         order = np.argsort(along)
@@ -287,7 +288,8 @@ class Interpolate(Edit):
         """Between the two outer planes, replace the objects that lie in line with those two's corrected `parts`."""
         ends = planes[[0, -1]]
         ends *= (parts & _holds(ends, drawn)) | _holds(ends, covered)
-        footprint, present = parts[0] | parts[1], _holds(planes[1:-1], drawn)
+        footprint = parts[0] | parts[1]
+        present = _holds(planes[1:-1], drawn)
         box = bounding_box(footprint | present.any(axis=0) | ends.any(axis=0)) or ()
         gap = planes[1:-1, *box]
         new = interpolate(ends[0][box], ends[1][box], np.linspace(0, 1, len(planes))[1:-1], pixel)

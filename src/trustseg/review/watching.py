@@ -62,7 +62,8 @@ class Watch:
         return changed
 
     def _files_of(self, case: CaseRecord) -> object:
-        root, name = self._worklist.path, case.name
+        root = self._worklist.path
+        name = case.name
         places = [root / name, *(corrections / name for _, corrections in self._reviewers)]
         subfolders = {"", *(structure.folder for structure in case.structures)}
         files = [root / RECORDS / f"{name}.json", *(journals / f"{name}.jsonl" for journals, _ in self._reviewers)]

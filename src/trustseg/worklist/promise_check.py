@@ -32,7 +32,8 @@ class PromiseChecker:
 
         Spot checks that have failed it go on doing so, however many are added, until their masks or its terms change.
         """
-        about, cases = self.reviews.worklist.list_record(), self.reviews.worklist.cases()
+        about = self.reviews.worklist.list_record()
+        cases = self.reviews.worklist.cases()
         if about.promise is None:
             return None
         reviewers = self.reviews.reviewers()

@@ -27,7 +27,8 @@ LOSSLESS_VALUES = 1_000_000  # a grey image with more values than this is stored
 
 def data_uri(pixels: np.ndarray, lossless: bool) -> str:
     """uint8 (rows, columns) or (rows, columns, 3) as an image that needs no file."""
-    pixels, png = np.ascontiguousarray(pixels), imagecodecs.PNG
+    pixels = np.ascontiguousarray(pixels)
+    png = imagecodecs.PNG
     if lossless:  # Pillow tries every filter on every row, and takes six times as long
         encoded = imagecodecs.png_encode(pixels, level=1, strategy=png.STRATEGY.RLE, filter=png.FILTER.PAETH)
     else:
@@ -137,7 +138,8 @@ class _StructurePacker:
         return [pack_plane(plane) if some else None for plane, some in zip(planes, marked, strict=True)]
 
     def pack(self, slab: slice) -> dict[str, list[str | None]]:
-        maps, probability = dict(self._maps), self._probability
+        maps = dict(self._maps)
+        probability = self._probability
         if probability is not None:
             first = 1 if len(probability) == 2 else 0  # the page shows the background only beside several classes
             maps |= {f"probability/{index}": (probability[index], 1.0) for index in range(first, len(probability))}
