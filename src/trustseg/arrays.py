@@ -1,10 +1,10 @@
 """Small operations on masks and maps that every layer uses."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 IGNORE = 255  # the class index of a pixel that takes no part in losses or metrics
 CHUNK = 1 << 18  # pixels handled at once: bounds memory, and keeps float32 sums of ones exact
@@ -140,6 +140,14 @@ def slabs(shape: Sequence[int], channels: int = 1) -> Iterator[slice]:
     """Cuts along the first axis, so that work on a large image needs little memory beside it, and stays in cache."""
     step = max(1, CHUNK // (channels * math.prod(shape[1:])))
     return (slice(start, start + step) for start in range(0, shape[0], step))
+
+
+def by_slabs(work: Callable[[np.ndarray], ArrayLike], stack: np.ndarray, dtype: DTypeLike) -> np.ndarray:
+    """(C, *spatial) -> (*spatial): what `work` gives for each pixel, worked out one slab at a time."""
+    result = np.empty_like(stack[0], dtype)
+    for slab in slabs(result.shape):
+        result[slab] = work(stack[:, slab])
+    return result
 
 
 def with_background(foreground: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trustseg.arrays import foreground, slabs
+from trustseg.arrays import by_slabs, foreground
 from trustseg.metrics.undefined import group_weights
 
 LEVELS = np.concatenate([[0], np.geomspace(1e-5, 0.02, 34)[:-1], np.arange(1, 26) / 50])
@@ -43,10 +43,7 @@ def miss_curves(probability: np.ndarray, masks: np.ndarray) -> dict[int, np.ndar
 
 
 def outer_outline(probability: np.ndarray, level: float) -> np.ndarray:
-    outline = np.empty_like(probability[0], bool)
-    for slab in slabs(outline.shape):
-        outline[slab] = (1 - probability[0, slab]).clip(0) >= np.float32(level)
-    return outline
+    return by_slabs(lambda slab: (1 - slab[0]).clip(0) >= np.float32(level), probability, bool)
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,7 @@ import numpy as np
 
 from trustseg.geometry import Geometry
 
-_PLACES = (
-    *("upper left", "top", "upper right"),
-    *("left", "middle", "right"),
-    *("lower left", "bottom", "lower right"),
-)
+_PLACES = ("upper left", "top", "upper right", "left", "middle", "right", "lower left", "bottom", "lower right")
 ALL_ROUND = "all round"
 _STANDS_OUT = 0.22  # a ninth's share of the doubt; spread evenly round an outline, each has about an eighth
 _BETWEEN = 0.14  # the middle third's share, under which two opposite sides stand out

@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 from scipy import special
 
-from trustseg.arrays import Box, bounding_box, enclosing_box, in_c_order, slabs, with_background
+from trustseg.arrays import Box, bounding_box, by_slabs, enclosing_box, in_c_order, slabs, with_background
 from trustseg.geometry import Geometry
 from trustseg.trust.reader_maps import ReaderMaps
 from trustseg.votes import majority, winner
@@ -57,12 +57,7 @@ class Maps:
 
     @cached_property
     def mask(self) -> np.ndarray:
-        if self.fixed_mask is not None:
-            return self.fixed_mask
-        mask = np.empty_like(self.probability[0], np.uint8)
-        for slab in slabs(mask.shape):
-            mask[slab] = winner(self.probability[:, slab])
-        return mask
+        return by_slabs(winner, self.probability, np.uint8) if self.fixed_mask is None else self.fixed_mask
 
     @cached_property
     def nested(self) -> np.ndarray:
@@ -90,13 +85,12 @@ class Maps:
 
     def outline_by(self, cut: Callable[[np.ndarray], np.ndarray], head: int, least: float) -> np.ndarray:
         """Draw a head's outline with `cut`, which must leave out all pixels whose foreground is below `least`."""
-        foreground = self.heads[head]
-        outline = np.zeros_like(foreground[0], np.uint8)
-        for slab in slabs(outline.shape):
-            values = foreground[:, slab]
-            if values.dtype != np.float16 or extremes(values)[1] * len(values) >= least:
-                outline[slab] = cut(values.astype(np.float32, copy=False))
-        return outline
+
+        def outline(slab: np.ndarray) -> np.ndarray | int:
+            is_faint = slab.dtype == np.float16 and extremes(slab)[1] * len(slab) < least  # spares a slow conversion
+            return 0 if is_faint else cut(slab.astype(np.float32, copy=False))
+
+        return by_slabs(outline, self.heads[head], np.uint8)
 
     def moved(self, grid: Geometry, move: Callable[[np.ndarray], np.ndarray]) -> "Maps":
         """Put every map on another grid with `move`, which takes and returns (C, *spatial)."""
@@ -182,11 +176,11 @@ class LabelMap:
         """(*spatial), from 0 to 1: the entropy of several models' votes. None for one model."""
         if len(self.cropped) == 1:
             return None
-        entropy = np.empty(self.cropped.shape[1:], np.float32)
-        for slab in slabs(entropy.shape):
-            votes = self.cropped[:, slab]
-            entropy[slab] = np.mean([np.log(1 / (votes == vote).mean(0)) for vote in votes], 0) / math.log(self.classes)
-        return self._uncropped(entropy)
+
+        def entropy(votes: np.ndarray) -> np.ndarray:
+            return np.mean([np.log(1 / (votes == vote).mean(0)) for vote in votes], 0) / math.log(self.classes)
+
+        return self._uncropped(by_slabs(entropy, self.cropped, np.float32))
 
     def invalid_map(self) -> str | None:
         return "label" if self.cropped.max() >= self.classes else None

@@ -87,5 +87,5 @@ class UsualShape:
             return f"is unusually {'large' if off[0] > 0 else 'small'}: {math.exp(off[0]):.2g} times the usual size"
         if beyond[1]:
             parts, usual = round(math.exp(shape[1])), round(math.exp(self.mean[1]))
-            return f"has {parts} part{'s' * (parts > 1)}, where the usual number is {usual}"
+            return f"has {parts} part{'s' if parts > 1 else ''}, where the usual number is {usual}"
         return ODD_PLACE
