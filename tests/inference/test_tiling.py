@@ -9,7 +9,6 @@ from scipy import special
 
 from trustseg.inference.network_source import NetworkSource
 from trustseg.inference.tiling import windows
-from trustseg.methods.maps import MapBatch
 from trustseg.plan.schema import InputPlan
 
 
@@ -41,7 +40,8 @@ class Threshold(NetworkSource):
     def forward(self, window):
         self.shown.append(window.shape)
         inside = special.expit(20 * (window - 0.5))
-        return [MapBatch(np.concatenate([1 - inside, inside], 1), inside, inside, inside)], [np.ones((2, 1))]
+        maps = dict.fromkeys(("aleatoric", "epistemic", "heads"), inside)
+        return [maps | {"probability": np.concatenate([1 - inside, inside], 1)}], [np.ones((2, 1))]
 
 
 def threshold(slices, coarse_pass=None):

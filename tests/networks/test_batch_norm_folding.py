@@ -48,5 +48,5 @@ def test_another_network_in_a_frozen_source_is_the_one_that_runs():
     other = method.build(pretrained=False)
     nn.init.constant_(other.head.bias[1:], 50)
     window = source.example_window()
-    assert source.forward(window)[0][0].probability[0, 1].max() < 0.5
-    assert replace(source, network=other).forward(window)[0][0].probability[0, 1].min() > 0.99
+    assert source.forward(window)[0][0]["probability"][0, 1].max() < 0.5
+    assert replace(source, network=other).forward(window)[0][0]["probability"][0, 1].min() > 0.99

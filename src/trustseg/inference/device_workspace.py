@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from trustseg.inference.tiling import Workspace
-from trustseg.methods.maps import MapBatch
+from trustseg.inference.network_source import Workspace
 from trustseg.trust.calibration import FLOOR, Calibration
 
 _AT_ONCE = 2**24  # probabilities that are calibrated together
@@ -45,19 +44,19 @@ class DeviceWorkspace(Workspace):
         batch = functional.interpolate(batch, averaged, mode="area")
         return functional.interpolate(batch, shape, mode="trilinear")[0].to(values.dtype)
 
-    def calibrate(self, maps: MapBatch[Tensor], calibration: Calibration, fused: bool) -> bool:
+    def calibrate(self, maps: dict[str, Tensor], calibration: Calibration, fused: bool) -> bool:
         """As `Calibration.calibrated` does. Each map is (C, *spatial)."""
-        classes, *shape = maps.probability.shape
+        classes, *shape = maps["probability"].shape
         bias = self.put(np.array(calibration.bias or [0], np.float32)).reshape(-1, *[1] * len(shape))
 
         def applied(probability: Tensor) -> Tensor:
             return (probability.clamp(min=FLOOR).log() * calibration.scale + bias).softmax(-len(shape) - 1)
 
         if fused:
-            maps.probability.copy_(applied(maps.probability))
-        heads = maps.heads.unflatten(0, (-1, classes - 1))
-        least = torch.finfo(maps.heads.dtype).eps / 4
-        for some in heads.split(max(_AT_ONCE // maps.probability.numel(), 1)):
+            maps["probability"].copy_(applied(maps["probability"]))
+        heads = maps["heads"].unflatten(0, (-1, classes - 1))
+        least = torch.finfo(maps["heads"].dtype).eps / 4
+        for some in heads.split(max(_AT_ONCE // maps["probability"].numel(), 1)):
             background = (1 - some.float().sum(1, keepdim=True)).clamp(min=least)
             some.copy_(applied(torch.cat([background, some.float()], 1))[:, 1:])
         return True

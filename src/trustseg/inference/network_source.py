@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -16,8 +16,7 @@ from trustseg.errors import InputError
 from trustseg.geometry import Geometry
 from trustseg.image import Image
 from trustseg.inference.source import Source
-from trustseg.inference.tiling import LARGE_IMAGE, Aggregator, Window, Workspace, windows
-from trustseg.methods.maps import MapBatch
+from trustseg.inference.tiling import Window, windows
 from trustseg.plan.heads import Task
 from trustseg.plan.schema import Plan, within_slices
 from trustseg.runtime.memory import available_memory
@@ -25,34 +24,92 @@ from trustseg.runtime.parallel import map_in_threads, thread_count
 from trustseg.study.cases import Structure
 from trustseg.study.options import DataOptions
 from trustseg.transforms.preprocess import network_input, prepare, restore
+from trustseg.transforms.resample import resize
 from trustseg.trust.calibration import Calibration
-from trustseg.trust.maps import CaseMaps, Maps
+from trustseg.trust.maps import CaseMaps, Maps, for_half_precision
 from trustseg.trust.novelty import feature_summary, image_summary
 from trustseg.trust.settings import TrustSettings
+
+if TYPE_CHECKING:
+    from trustseg.inference.onnx.source import ExportedMethod
+    from trustseg.methods.protocol import Method
 
 _BATCH_PIXELS = 2**16  # on a CPU: more would no longer fit in its cache, and be no quicker
 _GROUP_PIXELS = 2**20  # of the images whose windows share batches: enough batches to keep the threads busy
 _MOST_SHRUNK = 4  # an image that is shrunk further for the network counts as this many times smaller, to bound memory
 _ROUNDING = 1e-5  # that resampling leaves in a blank part of an image
+_LARGE_IMAGE = 2**22  # pixels; from here on, the maps that aren't in _FULL_PRECISION are held in half precision
+_FULL_PRECISION = ("probability", "aleatoric", "epistemic")
 
-# For one window: each task's maps, and the mean and mean square (2, C) of each level of features.
-Outputs = tuple[list[MapBatch[Any]], list[Any]]
+# For one window: each task's maps (1, C, *spatial) by their names in `Maps`, and the mean and mean square (2, C) of
+# each level of features.
+Outputs = tuple[list[dict[str, Any]], list[Any]]
 # A window, and the index of its image in the group.
 _Place = tuple[int, Window]
 
 _thread_pools = cache(ThreadpoolController)
 
 
-class MethodTraits(Protocol):
-    """The part of a training method that prediction asks about. An export has it too, without torch."""
+class Workspace:
+    """Array operations in main memory. `DeviceWorkspace` has the same ones for tensors on a GPU."""
 
-    @property
-    def predicts_raters(self) -> bool: ...
+    def zeros(self, shape: Sequence[int], half: bool = False) -> Any:
+        return np.zeros(shape, np.float16 if half else np.float32)
 
-    @property
-    def sampling(self) -> str: ...
+    def put(self, values: np.ndarray) -> Any:
+        return values
 
-    def check_fusion(self, fusion: str | None) -> None: ...
+    def from_torch(self, tensor: Any) -> Any:
+        return tensor.cpu().numpy()
+
+    def fetch(self, values: Any) -> np.ndarray:
+        return values
+
+    def flipped(self, values: Any, axes: tuple[int, ...]) -> Any:
+        return np.flip(values, axes)
+
+    def resized(self, values: Any, shape: Sequence[int]) -> Any:
+        return resize(values, shape)
+
+    def calibrate(self, maps: dict[str, Any], calibration: Calibration, fused: bool) -> bool:
+        """Calibrate the maps in place if that is quicker here than in the assessor, and return whether it did."""
+        return False
+
+
+class _Aggregator:
+    """Adds up the maps of an image's windows, by weights that sum to one at every pixel."""
+
+    def __init__(self, shape: Sequence[int], tasks: int, workspace: Workspace) -> None:
+        self._shape = tuple(shape)
+        self._workspace = workspace
+        self.totals: list[dict[str, Any]] = [{} for _ in range(tasks)]
+        self._moments: list[Any] = []
+        self._window_count = 0
+
+    def add(self, window: Window, by_task: Sequence[dict[str, Any]], moments: Sequence[Any]) -> None:
+        """Add one window's maps, each a padded (1, C, *spatial), and the moments of its features."""
+        sides = [span.stop - span.start for span in window.box]
+        weights = self._workspace.put(window.weights) if window.overlaps else None
+        for totals, maps in zip(self.totals, by_task, strict=True):
+            for name, (padded,) in maps.items():
+                values = (padded if padded.ndim > len(sides) else padded[:, None])[:, *map(slice, sides)]
+                if name not in totals:
+                    half = name not in _FULL_PRECISION and math.prod(self._shape) > _LARGE_IMAGE
+                    totals[name] = self._workspace.zeros((len(values), *self._shape), half)
+                values = values if weights is None else values * weights
+                if totals[name].dtype == np.float16:
+                    values = for_half_precision(values)
+                if weights is None:
+                    totals[name][:, *window.box] = values
+                else:
+                    totals[name][:, *window.box] += values
+        self._moments = self._moments or [self._workspace.zeros(level.shape) for level in moments]
+        for total, level in zip(self._moments, moments, strict=True):
+            total += level  # in place: an array kept for each tile would stop the allocator's reuse
+        self._window_count += 1
+
+    def moments(self) -> list[np.ndarray]:
+        return [self._workspace.fetch(total) / self._window_count for total in self._moments]
 
 
 @dataclass(frozen=True)
@@ -61,7 +118,7 @@ class NetworkSource(Source):
 
     plan: Plan = field()  # `field` keeps it from taking the base class's None as its default
     tasks: tuple[Task, ...]  # each structure, with the raters that the network has a head for
-    method: MethodTraits
+    method: "Method | ExportedMethod"
     fusion: str | None = field(default=None, kw_only=True)  # in place of the plan's
     flips: bool = field(default=False, kw_only=True)
     calibrations: Mapping[str, Calibration] = field(default_factory=dict, kw_only=True)  # by structure, for a GPU
@@ -171,19 +228,13 @@ class NetworkSource(Source):
 
     def maps_of_group(self, images: list[np.ndarray], grids: Sequence[Geometry | None]) -> Iterator[CaseMaps]:
         """Yield the maps of each preprocessed image on its grid, or for None on the network's. Empties `images`."""
-        aggregators = [Aggregator(image.shape[1:], len(self.tasks), self.workspace) for image in images]
+        aggregators = [_Aggregator(image.shape[1:], len(self.tasks), self.workspace) for image in images]
         with self.running() as threads:
             for (index, window), outputs in self._run_windows(images, threads):
                 aggregators[index].add(window, *outputs)
         images.clear()
         for grid in grids:
             yield self._case_maps(aggregators.pop(0), grid)
-
-    def _case_maps(self, aggregator: Aggregator, grid: Geometry | None) -> CaseMaps:
-        pairs = zip(self.tasks, aggregator.totals, strict=True)
-        with _one_blas_thread():
-            structures = {task.structure.name: self._resampled(task, totals, grid) for task, totals in pairs}
-        return CaseMaps(structures, [feature_summary(*level) for level in aggregator.moments()])
 
     def _run_windows(self, images: Sequence[np.ndarray], threads: int) -> Iterator[tuple[_Place, Outputs]]:
         """Yield the outputs of every window. Those of one shape run in batches, each batch on a thread of its own."""
@@ -221,11 +272,22 @@ class NetworkSource(Source):
         means = self.forward_all(arrays)
         for count, axes in enumerate(self._flip_axes(), start=2):
             flipped = self.forward_all([np.flip(array, axes).copy() for array in arrays])
-            for (totals, _), (batches, _) in zip(means, flipped, strict=True):
-                for mean, one in zip(totals, batches, strict=True):
-                    for total, values in zip(mean.named().values(), one.named().values(), strict=True):
-                        total += (self.workspace.flipped(values, axes) - total) / count
+            for (mean_by_task, _), (flipped_by_task, _) in zip(means, flipped, strict=True):
+                for mean, maps in zip(mean_by_task, flipped_by_task, strict=True):
+                    for name, values in maps.items():
+                        mean[name] += (self.workspace.flipped(values, axes) - mean[name]) / count
         return means
+
+    def _flip_axes(self) -> list[tuple[int, ...]]:
+        """List the sets of axes to flip. A flip that training didn't use could swap left and right structures."""
+        axes = [axis + 2 for axis in self.plan.augmentation.flips if self.flips]
+        return [chosen for count in range(len(axes)) for chosen in itertools.combinations(axes, count + 1)]
+
+    def _case_maps(self, aggregator: _Aggregator, grid: Geometry | None) -> CaseMaps:
+        pairs = zip(self.tasks, aggregator.totals, strict=True)
+        with _one_blas_thread():
+            structures = {task.structure.name: self._resampled(task, totals, grid) for task, totals in pairs}
+        return CaseMaps(structures, [feature_summary(*level) for level in aggregator.moments()])
 
     def _resampled(self, task: Task, blended: dict[str, Any], grid: Geometry | None) -> Maps:
         """Resample one structure's maps from the network's grid to the image's."""
@@ -237,31 +299,21 @@ class NetworkSource(Source):
             blended[name] = self.workspace.resized(blended[name], (shape[axis], *within_slices(shape, axis)))
         calibration = self.calibrations.get(task.structure.name, Calibration())
         fused = self.fusion in (None, self.plan.method.fusion)
-        calibrated = calibration != Calibration() and self.workspace.calibrate(MapBatch(**blended), calibration, fused)
+        calibrated = calibration != Calibration() and self.workspace.calibrate(blended, calibration, fused)
         for name in blended:
             blended[name] = restore(self.workspace.fetch(blended[name]), grid, slices)
-        maps = MapBatch(**blended)
+        for name in blended.keys() & {"aleatoric", "epistemic", "novelty"}:  # which have one channel
+            blended[name] = blended[name][0]
+        for name in blended.keys() & {"heads", "draws", "presence"}:  # whose channels run by head, then by class
+            blended[name] = blended[name].reshape(-1, task.classes - 1, *grid.shape)
         return Maps(
             grid,
-            maps.probability,
-            maps.aleatoric[0],
-            maps.epistemic[0],
-            maps.heads.reshape(-1, task.classes - 1, *grid.shape),
             raters=task.raters if self.method.predicts_raters and not task.anonymous else (),
             panel=len(task.raters),
             sampling=self.method.sampling,
-            log_strength=maps.log_strength,
-            draws=None if maps.draws is None else maps.draws.reshape(-1, task.classes - 1, *grid.shape),
-            gate=maps.gate,
             calibrated=calibrated,
-            presence=None if maps.presence is None else maps.presence.reshape(-1, task.classes - 1, *grid.shape),
-            novelty=None if maps.novelty is None else maps.novelty[0],
+            **blended,
         )
-
-    def _flip_axes(self) -> list[tuple[int, ...]]:
-        """List the sets of axes to flip. A flip that training didn't use could swap left and right structures."""
-        axes = [axis + 2 for axis in self.plan.augmentation.flips if self.flips]
-        return [chosen for count in range(len(axes)) for chosen in itertools.combinations(axes, count + 1)]
 
     def _check_memory(self, image: Image) -> None:
         if len(image.geometry.shape) != self.plan.input.ndim:
@@ -272,7 +324,7 @@ class NetworkSource(Source):
         maps = 4 * heads + sum(8 * (task.classes + 1) for task in self.tasks)  # before and after calibrating
         maps += 2 * heads * self.plan.method.presence
         needed = pixels * (maps + 4 * self.plan.input.channels + 16)
-        if pixels > LARGE_IMAGE and needed > (free := available_memory()):
+        if pixels > _LARGE_IMAGE and needed > (free := available_memory()):
             raise InputError(
                 f"The maps of {image.source or 'the array'} need about {needed / 1e9:.1f} GB, "
                 f"and {free / 1e9:.1f} GB of memory is free.",

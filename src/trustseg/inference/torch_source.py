@@ -13,9 +13,7 @@ from torch import Tensor, nn
 from trustseg.arrays import slabs
 from trustseg.geometry import Geometry
 from trustseg.inference.device_workspace import DeviceWorkspace
-from trustseg.inference.network_source import NetworkSource, Outputs
-from trustseg.inference.tiling import Workspace
-from trustseg.methods.maps import MapBatch
+from trustseg.inference.network_source import NetworkSource, Outputs, Workspace
 from trustseg.methods.protocol import Method
 from trustseg.networks.batch_norm_folding import folded
 from trustseg.networks.bf16 import Bf16
@@ -61,6 +59,8 @@ class KeptFold:
 
 @dataclass(frozen=True)
 class TorchSource(NetworkSource):
+    """Runs a torch network on the windows that `NetworkSource` cuts. The way in is `forward_all`."""
+
     method: Method
     network: nn.Module
     device: torch.device
@@ -172,22 +172,22 @@ class TorchSource(NetworkSource):
             self.network.eval()
         with torch.inference_mode(), full_precision(self.device):
             inputs = place_images(torch.from_numpy(np.concatenate(windows)), self.device)
-            batches, moments = self._run(self._inference_network, inputs, self._in_slabs)
+            by_task, moments = self._run(self._inference_network, inputs, self._in_slabs)
         from_torch = self.workspace.from_torch
-        arrays = [{name: from_torch(values) for name, values in batch.named().items()} for batch in batches]
+        arrays = [{name: from_torch(values) for name, values in maps.items()} for maps in by_task]
         levels = [from_torch(level) for level in moments]
         outputs = []
         for index in range(len(windows)):
-            window_maps = [MapBatch(**{name: values[index, None] for name, values in maps.items()}) for maps in arrays]
+            window_maps = [{name: values[index, None] for name, values in maps.items()} for maps in arrays]
             outputs.append((window_maps, [level[index] for level in levels]))
         return outputs
 
-    def outputs(self, inputs: Tensor) -> tuple[list[MapBatch[Tensor]], list[Tensor]]:
-        """Return the maps and feature moments of a batch as tensors, for tracing to ONNX."""
-        batches, moments = self._run(self.network, inputs, self.method.maps)
-        return batches, [level[0] for level in moments]
+    def outputs(self, inputs: Tensor) -> Outputs:
+        """Return the maps and feature moments of one window as tensors, for tracing to ONNX."""
+        by_task, moments = self._run(self.network, inputs, lambda out: [one.named() for one in self.method.maps(out)])
+        return by_task, [level[0] for level in moments]
 
-    def _in_slabs(self, output: Tensor) -> list[MapBatch[Tensor]]:
+    def _in_slabs(self, output: Tensor) -> list[dict[str, Tensor]]:
         """Turn the network's output into maps, on a CPU in slabs that fit its cache."""
         count, channels, *shape = output.shape
         whole: list[dict[str, Tensor]] = [{} for _ in self.tasks]
@@ -197,33 +197,28 @@ class TorchSource(NetworkSource):
                     if name not in maps:
                         maps[name] = torch.empty(*values.shape[:2], *shape, dtype=torch.float32, device=output.device)
                     maps[name][:, :, slab] = values
-        return [MapBatch(**maps) for maps in whole]
+        return whole
 
-    def _run(
-        self, network: nn.Module, inputs: Tensor, read_out: Callable[[Tensor], list[MapBatch[Tensor]]]
-    ) -> tuple[list[MapBatch[Tensor]], list[Tensor]]:
+    def _run(self, network: nn.Module, inputs: Tensor, maps_of: Callable[[Tensor], list[dict[str, Tensor]]]) -> Outputs:
+        """Run a batch through the network, or through each fold's. `maps_of` turns an output into each task's maps."""
         first, *others = _members(network)
         output, features = first(inputs)
-        batches = read_out(output)
-        shape = output.shape[2:]
+        by_task = maps_of(output)
         for count, member in enumerate(others, start=2):
-            pairs = zip(batches, read_out(member(inputs)[0]), strict=True)
-            batches = [_running_mean(mean, one, count) for mean, one in pairs]
+            for mean, maps in zip(by_task, maps_of(member(inputs)[0]), strict=True):
+                for name, values in maps.items():
+                    mean[name] = mean[name] + (values - mean[name]) / count
         if self.ood_branch:
-            shift = self.ood_branch(features, shape)
-            batches = [replace(batch, epistemic=shifted(batch.epistemic, shift)) for batch in batches]
+            shift = self.ood_branch(features, output.shape[2:])
+            for maps in by_task:
+                maps["epistemic"] = shifted(maps["epistemic"], shift)
         if self.novelty_bank:
-            novelty = self.novelty_bank(features, shape)  # copied, as each task's maps are changed in place
-            batches = [
-                replace(batch, novelty=novelty.clone() if index else novelty) for index, batch in enumerate(batches)
-            ]
+            novelty = self.novelty_bank(features, output.shape[2:])
+            for index, maps in enumerate(by_task):
+                maps["novelty"] = novelty.clone() if index else novelty  # as each task's maps are changed in place
         levels = (level[:, :MOST_CHANNELS].flatten(2).float() for level in features)
-        return batches, [torch.stack([values.mean(2), values.square().mean(2)], 1) for values in levels]
+        return by_task, [torch.stack([values.mean(2), values.square().mean(2)], 1) for values in levels]
 
 
 def _members(network: nn.Module) -> list[nn.Module]:
     return list(network) if isinstance(network, Folds) else [network]
-
-
-def _running_mean(mean: MapBatch[Tensor], one: MapBatch[Tensor], count: int) -> MapBatch[Tensor]:
-    return MapBatch(**{name: values + (one.named()[name] - values) / count for name, values in mean.named().items()})

@@ -84,7 +84,8 @@ def assessor_faults(structures: Sequence[Structure], assessor: Assessor) -> Iter
             np.shape(e.centre + e.weights) != np.shape(usual.centre + usual.weights) for e in fitted.estimators.values()
         ):
             yield f"the estimator of {name} has too few or too many numbers"
-        if fitted.estimators.keys() - {*MEASURES, *map(str, range(1, classes * (classes > 2)))}:
+        labels = range(1, classes) if classes > 2 else ()
+        if fitted.estimators.keys() - {*MEASURES, *map(str, labels)}:
             yield f"{name} has an estimator for a measure or class that there isn't"
         if not {len(fitted.size_errors), len(fitted.shapes), len(fitted.clean_ups)} <= {0, classes - 1}:
             yield f"the sizes, shapes and clean-ups of {name} need one entry for each foreground class"
@@ -138,11 +139,6 @@ def is_checker(folder: Path) -> bool:
     with suppress(OSError, ValueError, TypeError):
         return "checks" in json.loads((folder / DESCRIPTION).read_bytes())
     return False
-
-
-def refuse_checker(folder: Path) -> None:
-    if is_checker(folder):
-        raise InputError(f"{folder} checks another model's outputs, and has no network.", "Give a trained model.")
 
 
 def is_model(folder: Path) -> bool:

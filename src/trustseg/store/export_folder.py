@@ -40,12 +40,17 @@ def save_export(model: Model[OnnxSource], folder: Path) -> None:
     """export.json comes last: a folder that has one is whole."""
     source = model.source
     discard(folder / EXPORT_DESCRIPTION)
-    hashes = (
-        write_hashed(folder / GRAPH, source.graph),
-        write_hashed(folder / FITTED, safetensors.save(fitted_arrays(model))),
+    export = _Export(
+        plan=source.plan,
+        tasks=source.tasks,
+        trust=model.assessor,
+        provenance=model.provenance,
+        method=source.method,
+        multiple=source.multiple,
+        graph_sha256=write_hashed(folder / GRAPH, source.graph),
+        fitted_sha256=write_hashed(folder / FITTED, safetensors.save(fitted_arrays(model))),
+        stale_novelty_map=source.stale_novelty_map,
     )
-    common = source.plan, source.tasks, model.assessor, model.provenance
-    export = _Export(*common, source.method, source.multiple, *hashes, source.stale_novelty_map)
     write_description(folder / EXPORT_DESCRIPTION, export, EXPORT_FORMAT)
 
 
@@ -74,8 +79,8 @@ def _fits(source: OnnxSource) -> bool:
         return False
     if (window := source.example_window()).shape[1] != shape[1]:
         return False
-    batches = source.forward(window)[0]
-    return [batch.probability.shape[1] for batch in batches] == [task.classes for task in source.tasks] and not any(
-        source.method.predicts_raters and batch.heads.shape[1] != len(task.raters) * (task.classes - 1)
-        for batch, task in zip(batches, source.tasks, strict=True)
-    )
+    by_task, _ = source.forward(window)
+    if [maps["probability"].shape[1] for maps in by_task] != [task.classes for task in source.tasks]:
+        return False
+    heads = [len(task.raters) * (task.classes - 1) for task in source.tasks]
+    return not source.method.predicts_raters or [maps["heads"].shape[1] for maps in by_task] == heads

@@ -30,9 +30,9 @@ from trustseg.store.description import (
     Description,
     check_whole,
     fitted_arrays,
+    is_checker,
     read_description,
     read_hashed,
-    refuse_checker,
     refuse_export,
     write_description,
     write_hashed,
@@ -54,26 +54,14 @@ def tensors_under(tensors: dict[str, torch.Tensor], prefix: str) -> dict[str, to
     return {name.removeprefix(f"{prefix}."): value for name, value in tensors.items() if name.startswith(f"{prefix}.")}
 
 
-def weights_of(source: TorchSource) -> dict[str, torch.Tensor]:
-    branch = source.ood_branch.state_dict() if source.ood_branch else {}
-    return plain_tensors(source.network.state_dict(), "network") | plain_tensors(branch, "doubt")
-
-
-def with_weights(source: TorchSource, tensors: dict[str, torch.Tensor]) -> TorchSource:
-    """Fill a new source with what `weights_of` gave."""
-    source.network.load_state_dict(tensors_under(tensors, "network"))
-    if branch := tensors_under(tensors, "doubt"):
-        source = source.with_ood_branch()
-        cast(OodBranch, source.ood_branch).load_state_dict(branch)
-    return source
-
-
 def save_model(model: Model[TorchSource], folder: Path) -> None:
     """model.json comes last: a folder that has one is whole."""
     source = model.source
     write_plan(folder / "plan.yaml", source.plan)
-    tensors = weights_of(source) | {name: torch.from_numpy(values) for name, values in fitted_arrays(model).items()}
-    tensors |= plain_tensors(source.novelty_bank.state_dict() if source.novelty_bank else {}, "bank")
+    tensors = {name: torch.from_numpy(values) for name, values in fitted_arrays(model).items()}
+    for prefix, module in (("network", source.network), ("doubt", source.ood_branch), ("bank", source.novelty_bank)):
+        if module is not None:
+            tensors |= plain_tensors(module.state_dict(), prefix)
     for number, fold in enumerate(source.kept_folds):
         tensors |= plain_tensors(fold.weights, f"fold.{number}")
         tensors[f"unseen.{number}"] = torch.tensor(sorted(fold.unseen), dtype=torch.int64)
@@ -86,7 +74,8 @@ def load_torch_model(folder: Path, device: torch.device) -> Model[TorchSource]:
     """The network as it was trained."""
     refuse_export(folder, "Give the model folder that it was exported from.")
     check_whole(folder)
-    refuse_checker(folder)
+    if is_checker(folder):
+        raise InputError(f"{folder} checks another model's outputs, and has no network.", "Give a trained model.")
     description = read_description(folder / DESCRIPTION, _Model, MODEL_FORMAT)
     tensors = safetensors.load(read_hashed(folder / WEIGHTS, description.weights_sha256, DESCRIPTION))
     plan, method = description.plan, method_for(description.plan, description.tasks)
@@ -98,7 +87,10 @@ def load_torch_model(folder: Path, device: torch.device) -> Model[TorchSource]:
         plan, description.tasks, method, place_network(network, plan.input.network_ndim, device), device
     )
     try:
-        source = with_weights(source, tensors)
+        source.network.load_state_dict(tensors_under(tensors, "network"))
+        if branch := tensors_under(tensors, "doubt"):
+            source = source.with_ood_branch()
+            cast(OodBranch, source.ood_branch).load_state_dict(branch)
     except RuntimeError as error:
         raise InputError(
             f"{folder / WEIGHTS} doesn't fit the network that {DESCRIPTION} describes.",

@@ -8,7 +8,6 @@ import numpy as np
 
 from trustseg.errors import InputError, require
 from trustseg.inference.network_source import NetworkSource, Outputs
-from trustseg.methods.maps import Array, MapBatch
 from trustseg.runtime.parallel import thread_count
 from trustseg.study.cases import Case, CheckedStudy
 
@@ -51,7 +50,7 @@ class OnnxSource(NetworkSource):
         return self.sides
 
     def at_site(self, study: CheckedStudy, cases: list[Case], familiar: bool, seconds: float) -> Self:
-        if familiar or self.forward(self.example_window())[0][0].novelty is None:
+        if familiar or "novelty" not in self.forward(self.example_window())[0][0]:
             return self
         log.warning("An export can't renew its novelty map, so it now gives none. Calibrate the model folder instead.")
         return replace(self, stale_novelty_map=True)
@@ -64,13 +63,13 @@ class OnnxSource(NetworkSource):
             owner, _, name = key.partition(".")
             parts.setdefault(owner, {})[name] = values
         moments = list(parts.pop(MOMENTS, {}).values())
-        return [MapBatch(**maps) for maps in parts.values()], moments
+        return list(parts.values()), moments
 
 
-def named_outputs(batches: list[MapBatch[Array]], moments: list[Array]) -> dict[str, Array]:
+def named_outputs(by_task: list[dict[str, Any]], moments: list[Any]) -> dict[str, Any]:
     """As the graph names them: "<task>.<map>" and "moments.<level>"."""
-    maps = {f"{task}.{name}": values for task, batch in enumerate(batches) for name, values in batch.named().items()}
-    return maps | {f"{MOMENTS}.{level}": values for level, values in enumerate(moments)}
+    named = {f"{task}.{name}": values for task, maps in enumerate(by_task) for name, values in maps.items()}
+    return named | {f"{MOMENTS}.{level}": values for level, values in enumerate(moments)}
 
 
 def open_session(graph: bytes, name: str, device: str | None) -> Any:
