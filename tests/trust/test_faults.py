@@ -15,7 +15,7 @@ from trustseg.trust.fault_limits import FaultLimits, batch_disagreement, case_fa
 from trustseg.trust.faults import Fault
 from trustseg.trust.fit import RatedCase, fit_assessor, hold_out
 from trustseg.trust.maps import CaseMaps, LabelMap
-from trustseg.trust.novelty import fit_references
+from trustseg.trust.novelty import fit_references, novelty
 from trustseg.trust.quality_features import case_features
 from trustseg.trust.reader_maps import Agreement, ReaderMaps
 from trustseg.trust.settings import TrustSettings
@@ -60,7 +60,9 @@ def assessor():
 
 
 def assess(assessor, mask, truth, **more):
-    return assessor.assess([ORGANS], case_of(mask, truth, **more), assessor.thresholds([ORGANS], SETTINGS))
+    case = case_of(mask, truth, **more)
+    score = novelty(assessor.references, case.summaries)
+    return assessor.assess([ORGANS], case_features(case), score, assessor.thresholds([ORGANS], SETTINGS))
 
 
 def uncalibrated_fault(case, name="organs"):

@@ -36,10 +36,7 @@ def studies(groups, size):
 def judged(groups, size, measure):
     """For each study, what its trust says of the future cases beside how they turned out."""
     return [
-        [
-            (trust.assess_features([ORGAN], case.features, case.novelty, terms), case.observed["organ"])
-            for case in future
-        ]
+        [(trust.assess([ORGAN], case.features, case.novelty, terms), case.observed["organ"]) for case in future]
         for trust, future in studies(groups, size)
         for terms in [thresholds_for(trust, ASKED[measure])]
     ]
@@ -75,7 +72,7 @@ def test_patients_with_many_cases_do_not_set_everybodys_ranges(groups, sizes):
         assessor = site.fitted(groups, sizes)
         thresholds = thresholds_for(assessor, SETTINGS)
         for case in site.cases(60):
-            estimate = assessor.assess_features([ORGAN], case.features, -9, thresholds).estimates["organ"]
+            estimate = assessor.assess([ORGAN], case.features, -9, thresholds).estimates["organ"]
             truth = case.observed["organ"]
             ranges = [estimate.interval, *(size[1:] for size in estimate.sizes)]
             values = [truth.scores["class"], *truth.sizes[:, 0]]
@@ -103,7 +100,7 @@ def test_the_outer_outline_is_promised_only_for_the_classes_that_its_scores_back
 def test_an_unfamiliar_image_and_an_odd_mask_lose_the_figures_that_mean_nothing(novelty, shape, no_range):
     assessor, (case, *_) = studies(20, 1)[0]
     features = {"organ": replace(case.features["organ"], shapes=[shape, shape])}
-    said = assessor.assess_features([ORGAN], features, novelty, thresholds_for(assessor, SETTINGS))
+    said = assessor.assess([ORGAN], features, novelty, thresholds_for(assessor, SETTINGS))
     estimate = said.estimates["organ"]
     assert said.decision.action == "review" and said.unfamiliar == (novelty > 0)
     assert np.isnan([estimate.dice, *estimate.all_dice.values()]).all() and estimate.interval == (0, 1)
@@ -149,7 +146,7 @@ def test_the_promise_holds_where_the_signs_tell_nothing():
     for site in (Site(rng, rare_disasters) for _ in range(20)):
         trust = site.fitted(40)
         terms = thresholds_for(trust, SETTINGS)
-        said = [trust.assess_features([ORGAN], case.features, case.novelty, terms) for case in site.cases(40)]
+        said = [trust.assess([ORGAN], case.features, case.novelty, terms) for case in site.cases(40)]
         shares += [0.12 * (one.decision.action == "accept") for one in said]
     assert 0 < np.mean(shares) <= 0.05
 
@@ -189,7 +186,7 @@ def test_the_share_of_reviews_spared_is_that_of_new_cases_even_with_just_enough_
         assert list(spared) == ["0.6", "0.65", "0.7", "0.8", "0.85", "0.9", "raters"] and spared["0.9"] < spared["0.6"]
         assert spared["0.65"] == np.mean([case.left_out.decision.action == "accept" for case in assessed])
         terms = thresholds_for(trust, asked)
-        new = [trust.assess_features([ORGAN], case.features, case.novelty, terms) for case in site.cases(100)]
+        new = [trust.assess([ORGAN], case.features, case.novelty, terms) for case in site.cases(100)]
         said.append(spared["0.65"])
         found.append(np.mean([one.decision.action == "accept" for one in new]))
     assert np.mean(said) == pytest.approx(np.mean(found), abs=0.08) and np.mean(found) > 0.5
@@ -207,9 +204,7 @@ def test_few_groups_are_owned_up_to_however_many_cases_they_hold(groups, words):
     terms = thresholds_for(trust, SETTINGS)
     said = [line for line in terms.promises if "interval" in line]
     assert [words in line for line in said] == [True] * bool(words)
-    assert (trust.assess_features([ORGAN], case.features, 0, terms).estimates["organ"].interval == (0, 1)) == (
-        groups < 5
-    )
+    assert (trust.assess([ORGAN], case.features, 0, terms).estimates["organ"].interval == (0, 1)) == (groups < 5)
 
 
 def test_a_measure_or_a_class_that_few_groups_show_is_owned_up_to():
@@ -222,7 +217,7 @@ def test_a_measure_or_a_class_that_few_groups_show_is_owned_up_to():
     assert "has no interval" in thresholds_for(trust, ASKED["left-out"]).promises[-1]
     thresholds = thresholds_for(trust, SETTINGS)
     assert "Not every class of organ has a size range" in thresholds.promises[-1]
-    head, tail = trust.assess_features([ORGAN], cases[0].features, -9, thresholds).estimates["organ"].sizes
+    head, tail = trust.assess([ORGAN], cases[0].features, -9, thresholds).estimates["organ"].sizes
     assert head[1] < head[0] < head[2] and np.isnan(tail[1:]).all()
 
 

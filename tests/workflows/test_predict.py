@@ -77,7 +77,7 @@ def test_an_interrupted_run_goes_on_to_an_unbroken_runs_files(
     assert contents(out) == contents(tmp_path / "whole")
 
 
-def test_only_what_changed_is_done_again(model_folder, scans, tmp_path, predicted):
+def test_only_what_changed_is_done_again(model_folder, scans, tmp_path, predicted, caplog):
     out, model = tmp_path / "out", shutil.copytree(model_folder, tmp_path / "model")
 
     def redone(**options):
@@ -92,6 +92,7 @@ def test_only_what_changed_is_done_again(model_folder, scans, tmp_path, predicte
     (out / "3" / "mask.png").write_bytes(b"")
     (out / ".trustseg-cases" / "4.json").write_text("{")
     assert redone() == "1234"
+    assert re.findall(r"has changed since case (\w+)", caplog.text) == ["1"]
     next((out / "report").glob("*.js")).unlink()
     assert len(redone()) == 1
     assert redone(max_miss=0.3) == "012345"

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import starmap
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -17,10 +19,14 @@ from trustseg.inference.reader import Reader
 from trustseg.inference.source import Source, for_each_case, maps_of, with_maps
 from trustseg.plan.schema import Plan
 from trustseg.report.display import Display
+from trustseg.study.cases import as_identity
+from trustseg.study.checks.case_facts import fingerprint
 from trustseg.study.options import DataOptions
 from trustseg.trust.assessor import Assessment, Assessor
 from trustseg.trust.maps import CaseMaps
+from trustseg.trust.novelty import novelty
 from trustseg.trust.promises import Thresholds
+from trustseg.trust.quality_features import case_features
 from trustseg.trust.settings import PredictOptions, TrustSettings
 
 S = TypeVar("S", bound=Source, covariant=True)
@@ -147,13 +153,15 @@ class Model(Generic[S]):
         self.thresholds(options)  # bad options are refused now, not at the first image
         read = GivenImages(self.source.image_form(), self.reading.fill_gaps, spacing).many(images)
         mapped = with_maps(self.calibrating_source(options), read, lambda image: image)
-
-        def assess(case: tuple[Image, CaseMaps]) -> Prediction:
-            return self.assess(*case, options, in_place=True)
-
+        assess = partial(self.assess, options=options, in_place=True)
         if self.source.reader:  # whose network must not run on beside the caller's own code
-            return map(assess, mapped)
-        return for_each_case(self.source, assess, mapped, lambda case: case[0])
+            return starmap(assess, mapped)
+        return for_each_case(self.source, assess, mapped, lambda image: image)
+
+    def has_seen(self, image: Image) -> bool:
+        """Whether this image trained, chose or calibrated the model."""
+        digest = fingerprint(image) if self.seen else None
+        return bool(digest and as_identity(digest) in self.seen)
 
     def source_for(self, options: PredictOptions) -> Source:
         """Return the source with the options' fusion and flips, or raise InputError if it can't apply them."""
@@ -162,7 +170,7 @@ class Model(Generic[S]):
         return self.source.with_fusion_and_flips(options.fusion, options.flips)
 
     def calibrating_source(self, options: PredictOptions) -> Source:
-        """Like `source_for`, but a network on a GPU calibrates its maps there. `assess` then skips that step."""
+        """Return the source to predict with. On a GPU it calibrates its own maps, and `assess` skips that step."""
         calibrations = {name: fit.calibration for name, fit in self.assessor.structures.items()}
         return self.source_for(options).calibrating(calibrations)
 
@@ -198,11 +206,14 @@ class Model(Generic[S]):
         With `in_place`, a network's `raw` maps are overwritten, which nearly halves the memory that a large scan needs.
         Give the `assessment` of an image that was predicted before, to skip estimating and deciding.
         """
+        structures = self.source.structures
         fused = self._keeps_trained_fusion(options)
         calibrated = self.assessor.calibrated(raw, fused, in_place and self.plan is not None)
-        structures = self.source.structures
-        slice_numbers = Display(image).slice_numbers() if len(image.geometry.shape) == 3 else []
-        assessment = assessment or self.assessor.assess(structures, calibrated, self.thresholds(options), slice_numbers)
+        if assessment is None:
+            slice_numbers = Display(image).slice_numbers() if len(image.geometry.shape) == 3 else []
+            features = case_features(calibrated, slice_numbers)
+            image_novelty = novelty(self.assessor.references, raw.summaries)
+            assessment = self.assessor.assess(structures, features, image_novelty, self.thresholds(options))
         return Prediction(
             image,
             labels={structure.name: structure for structure in structures},
@@ -224,4 +235,5 @@ class Model(Generic[S]):
         return image.geometry.from_canonical(np.broadcast_to(0, sides.round().clip(1, shape).astype(int))).shape
 
     def __repr__(self) -> str:
-        return f"<Model of {', '.join(self.structures)}{f', {self.plan.input.ndim}D' if self.plan else ''}>"
+        dimensions = f", {self.plan.input.ndim}D" if self.plan else ""
+        return f"<Model of {', '.join(self.structures)}{dimensions}>"

@@ -202,6 +202,7 @@ class Prediction:
 
     @property
     def urgency(self) -> float:
+        """The score by which the review list is ordered, highest first."""
         return self.patch_score if self.by_patch_score else self.assessment.decision.urgency
 
     @property
@@ -262,10 +263,15 @@ class Prediction:
             output.protect(self.image.source.paths if self.image.source else ())
             self.write(out)
 
+    @property
+    def sub_folders(self) -> dict[str, str]:
+        """Where each structure's files lie within the case's folder. A model's only structure has no sub-folder."""
+        return dict(zip(self.maps, unique_names(self.maps) if len(self.maps) > 1 else [""], strict=True))
+
     def write(self, folder: Path) -> None:
-        """Write the files of each structure. With several structures, each gets a sub-folder."""
-        for sub_folder, name in zip(unique_names(self.maps), self.maps, strict=True):
-            self._write_structure(folder / sub_folder if len(self.maps) > 1 else folder, name)
+        """Write the files of each structure."""
+        for name, sub_folder in self.sub_folders.items():
+            self._write_structure(folder / sub_folder, name)
 
     def _write_structure(self, folder: Path, name: str) -> None:
         """Write a structure's mask, and each map and outline that it has. Remove an earlier run's others."""

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from trustseg.plan.schema import Plan
 
 T = TypeVar("T")
+M = TypeVar("M")
 R = TypeVar("R")
 
 MORE_MEMORY = "Crop it, or use a machine with more memory."
@@ -80,9 +81,14 @@ class Source(ABC):
         return None
 
 
-def with_maps(source: Source, items: Iterable[T], image_of: Callable[[T], Image]) -> Iterator[tuple[T, CaseMaps]]:
-    """Yield each item with its image's maps. A map with NaN or impossible values raises InputError."""
-    waiting: deque[T] = deque()
+def with_maps(
+    source: Source, items: Iterable[T], image_of: Callable[[T], Image], waiting: deque[T] | None = None
+) -> Iterator[tuple[T, CaseMaps]]:
+    """Yield each item with its image's maps. A map with NaN or impossible values raises InputError.
+
+    After an error, `waiting` holds the items that the source had taken and not yet given maps for.
+    """
+    waiting = deque() if waiting is None else waiting
 
     def images() -> Iterator[Image]:
         for item in items:
@@ -106,11 +112,6 @@ def with_maps_or_errors(
     """Like `with_maps`, but yield an image's error in place of its maps. A failed batch is retried image by image."""
     waiting: deque[T] = deque()
 
-    def queued(rest: Iterator[T]) -> Iterator[T]:
-        for item in rest:
-            waiting.append(item)
-            yield item
-
     def retry(item: T) -> CaseMaps | InputError:
         try:
             with memory_explained(str((image := image_of(item)).source or "the array"), MORE_MEMORY):
@@ -122,9 +123,7 @@ def with_maps_or_errors(
     while True:
         try:
             with memory_explained("a batch", MORE_MEMORY):
-                for _, case in with_maps(source, queued(rest), image_of):
-                    yield waiting.popleft(), case
-                    del case
+                yield from with_maps(source, rest, image_of, waiting)
             return
         except InputError:
             if not waiting:  # the error came from `items`, not from the source
@@ -135,18 +134,18 @@ def with_maps_or_errors(
 
 
 def for_each_case(
-    source: Source, work: Callable[[T], R], cases: Iterable[T], image_of: Callable[[T], Image]
+    source: Source, work: Callable[[T, M], R], mapped: Iterable[tuple[T, M]], image_of: Callable[[T], Image]
 ) -> Generator[R, None, None]:
-    """Yield `work(case)` in order, for cases that hold the source's maps. It is done in threads where that pays."""
+    """Yield `work(item, maps)` for each pair that `with_maps` gives, in order, and in threads where that pays."""
 
-    def pixels(case: T) -> int:
-        return image_of(case).array[0].size
+    def pixels(pair: tuple[T, M]) -> int:
+        return image_of(pair[0]).array[0].size
 
     if source.reader:  # whose network runs when the work asks for its maps
         with source.reader.model.source.running() as threads:
-            yield from map_in_threads(work, cases, pixels, threads)
+            yield from map_in_threads(lambda pair: work(*pair), mapped, pixels, threads)
     else:
-        yield from map_in_threads(work, cases, pixels, thread_count(), _WORTH_A_THREAD)
+        yield from map_in_threads(lambda pair: work(*pair), mapped, pixels, thread_count(), _WORTH_A_THREAD)
 
 
 def maps_of(source: Source, image: Image) -> CaseMaps:

@@ -23,7 +23,7 @@ from trustseg.study.problems import count
 from trustseg.study.roles import Roles
 from trustseg.trust.assessor import Assessor, StructureFit
 from trustseg.trust.calibration import Calibration
-from trustseg.trust.carry_over import Features
+from trustseg.trust.fault_limits import Features
 from trustseg.trust.fit import HeldOut, RatedCase, fit_assessor, fit_read_outs, hold_out
 from trustseg.trust.lesion_classes import ENOUGH_CASES
 from trustseg.trust.maps import CaseMaps
@@ -147,18 +147,19 @@ class AssessorFitter:
         known: tuple[Reference, ...] = (),
     ) -> CalibrationSet:
         """Score the held-out cases. Where there are no training cases, the `known` references judge novelty."""
-        references = [self._references(source, cases) or known for source, cases in self._stage("familiar", sources)]
         pixels = (rated for part in self._stage("pixels", sources) for _, rated in self._rated(*part))
         base = Assessor(fit_read_outs(sources[0].structures, pixels, settings, seed), 0)
+        references, by_shipped = self._references(sources, base)
+        references = [own or known for own in references]
         by_fold: dict[str, list[list[HeldOut]]] = {"choose": [], "calibrate": []}
         for stage, records in by_fold.items():
             for part, reference in zip(self._stage(stage, sources), references, strict=True):
                 records.append(list(self._held_out(*part, base, reference, watch if stage == "calibrate" else None)))
         pairs = []
-        for (_, cases), held in zip(self._stage("shipped", sources), by_fold["calibrate"], strict=True):
-            again = with_maps(sources[0], cases, lambda case: read_image(case.image))
-            for (_, maps), fold in zip(again, held, strict=False):
-                pairs.append((fold.features, case_features(base.calibrated(maps))))
+        for cases, held in zip(self._chosen["shipped"], by_fold["calibrate"], strict=True):
+            for case, maps in _mapped(sources[0], (one for one in self._counted(cases) if one.name not in by_shipped)):
+                by_shipped[case.name] = case_features(base.calibrated(maps))
+            pairs += [(fold.features, by_shipped[case.name]) for case, fold in zip(cases, held, strict=False)]
         choose, kept = ([case for fold in records for case in fold] for records in by_fold.values())
         return CalibrationSet(replace(base, references=references[0]), choose, kept, self._facts(choose, kept), pairs)
 
@@ -170,12 +171,11 @@ class AssessorFitter:
         references: tuple[Reference, ...],
         watch: Watcher | None,
     ) -> Iterator[HeldOut]:
-        def score(case: tuple[LoadedCase, RatedCase]) -> tuple[LoadedCase, RatedCase, CaseMaps, HeldOut]:
-            loaded, rated = case
+        def score(loaded: LoadedCase, rated: RatedCase) -> tuple[LoadedCase, RatedCase, CaseMaps, HeldOut]:
             calibrated = base.calibrated(rated.maps)
             return loaded, rated, calibrated, hold_out(rated, calibrated, base, references)
 
-        scored = for_each_case(source, score, self._rated(source, cases), lambda case: case[0].image)
+        scored = for_each_case(source, score, self._rated(source, cases), lambda loaded: loaded.image)
         for loaded, rated, calibrated, held_out in scored:
             if watch:
                 watch(loaded, rated, calibrated)
@@ -192,10 +192,25 @@ class AssessorFitter:
             "calibration_cut_short": False,  # which it can be in formats 1 and 2
         }
 
-    @staticmethod
-    def _references(source: Source, cases: Iterable[Case]) -> tuple[Reference, ...]:
-        found = [(maps.summaries, case.group) for case, maps in with_maps(source, cases, lambda c: read_image(c.image))]
-        return fit_references(*zip(*found, strict=True)) if found else ()
+    def _references(
+        self, sources: Sequence[Source], base: Assessor
+    ) -> tuple[list[tuple[Reference, ...]], dict[str, Features]]:
+        """Fit each source's references for novelty to its training cases.
+
+        The shipped network meets cases of the stage "shipped" here, so its features of those are returned too, by name.
+        """
+        shipped = {case.name for cases in self._chosen["shipped"] for case in cases}
+        references = []
+        features: dict[str, Features] = {}
+        for source, cases in self._stage("familiar", sources):
+            summaries, groups = [], []
+            for case, maps in _mapped(source, cases):
+                summaries.append(maps.summaries)
+                groups.append(case.group)
+                if source is sources[0] and case.name in shipped:
+                    features[case.name] = case_features(base.calibrated(maps))
+            references.append(fit_references(summaries, groups) if summaries else ())
+        return references, features
 
     def _rated(self, source: Source, cases: Iterable[Case]) -> Iterator[tuple[LoadedCase, RatedCase]]:
         for loaded, maps in with_maps(source, (load_case(self.study, case) for case in cases), lambda one: one.image):
@@ -210,3 +225,7 @@ class AssessorFitter:
             yield case
             self._done += 1
             self._progress("Calibrating", self._done / total, "")
+
+
+def _mapped(source: Source, cases: Iterable[Case]) -> Iterator[tuple[Case, CaseMaps]]:
+    return with_maps(source, cases, lambda case: read_image(case.image))

@@ -21,10 +21,10 @@ from trustseg.trust.faults import Fault
 from trustseg.trust.guarantees import CalibrationScores, RiskCurve
 from trustseg.trust.lesions import LesionFit, Listing
 from trustseg.trust.maps import CaseMaps, LabelMap, Maps
-from trustseg.trust.novelty import Reference, batch_shift, novelty
+from trustseg.trust.novelty import Reference, batch_shift
 from trustseg.trust.presence import by_presence
 from trustseg.trust.promises import Thresholds, class_label, class_title
-from trustseg.trust.quality_features import QualityFeatures, case_features
+from trustseg.trust.quality_features import QualityFeatures
 from trustseg.trust.settings import RATERS, TrustSettings
 from trustseg.trust.shapes import ODD_PLACE, UsualShape
 
@@ -185,21 +185,6 @@ class Assessor:
         return replace(case, structures=maps)
 
     def assess(
-        self,
-        structures: Sequence[Structure],
-        case: CaseMaps,
-        thresholds: Thresholds,
-        slice_numbers: Sequence[int] = (),
-    ) -> Assessment:
-        """Assess a case's calibrated maps.
-
-        `slice_numbers` are what a reason calls a volume's slices, in the order in which the page shows them.
-        """
-        features = case_features(case, slice_numbers)
-        score = novelty(self.references, case.summaries)
-        return self.assess_features(structures, features, score, thresholds)
-
-    def assess_features(
         self,
         structures: Sequence[Structure],
         features: Mapping[str, QualityFeatures],

@@ -4,17 +4,16 @@ That one has learned more, and is surer of itself, also where it is wrong. With 
 more cases than they did, poor ones among them, and its size ranges would be narrower than those that were tested.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 from scipy import special
 
 from trustseg.trust.assessor import Assessor, StructureFit, case_dice
+from trustseg.trust.fault_limits import Features
 from trustseg.trust.guarantees import CalibrationScores
 from trustseg.trust.quality_features import QualityFeatures
-
-Features = Mapping[str, QualityFeatures]  # of one case, by structure
 
 _MARGIN = 1e-6  # keeps a logit finite
 
@@ -32,7 +31,7 @@ def carried_over(assessor: Assessor, pairs: Sequence[tuple[Features, Features]])
         gain = _typical_logit(assessor, measure, by_shipped) - _typical_logit(assessor, measure, by_folds)
         results[measure] = _raised(scores, gain) if gain > 0 else scores
     structures = {
-        name: _widened(fit, *([case[name] for case in cases] for cases in (by_folds, by_shipped)))
+        name: _widened(fit, [(fold[name], shipped[name]) for fold, shipped in pairs])
         for name, fit in assessor.structures.items()
     }
     return replace(assessor, structures=structures, results=results.pop("soft"), other_results=results)
@@ -53,13 +52,11 @@ def _raised(scores: CalibrationScores, gain: float) -> CalibrationScores:
     return replace(scores, expected=tuple(special.expit(special.logit(scores.expected) + gain).tolist()))
 
 
-def _widened(
-    fit: StructureFit, by_folds: Sequence[QualityFeatures], by_shipped: Sequence[QualityFeatures]
-) -> StructureFit:
+def _widened(fit: StructureFit, pairs: Sequence[tuple[QualityFeatures, QualityFeatures]]) -> StructureFit:
     """Stretch each class's size range, so that the typical one is no narrower than the folds' was."""
     size_errors = []
     for index, errors in enumerate(fit.size_errors):
-        sizes = ((fold.sizes[index], own.sizes[index]) for fold, own in zip(by_folds, by_shipped, strict=True))
+        sizes = ((fold.sizes[index], own.sizes[index]) for fold, own in pairs)
         ratios = [fold.spread / own.spread for fold, own in sizes if fold.mask or own.mask]
         factor = max(float(np.median(ratios or [1])), 1)
         size_errors.append(errors and (errors[0] * factor, errors[1] * factor))

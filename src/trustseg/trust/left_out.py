@@ -58,7 +58,7 @@ def assess_left_out(
             accept_from = others.all_results[whole.measure].accept_from(whole.min_dice, whole.max_poor, groups)
             thresholds = replace(others.thresholds(structures, asked), accept_from=None if refused else accept_from)
             for index in indices:
-                assessment = others.assess_features(structures, kept[index].features, kept[index].novelty, thresholds)
+                assessment = others.assess(structures, kept[index].features, kept[index].novelty, thresholds)
                 accepted[floor] += assessment.decision.action == "accept"
                 if floor == settings.min_dice:
                     assessments[index] = assessment

@@ -38,7 +38,7 @@ class DiceFeatures:
     sampled_spread: float  # the standard deviation over them
     size: float  # the expected number of foreground pixels
     peak: float  # the highest probability
-    at_most: float = 1.0  # that the estimate may come to
+    at_most: float = 1.0  # an upper bound on the estimate
 
     @property
     def empty(self) -> bool:
@@ -134,7 +134,10 @@ def quality_features(
 
 
 def case_features(case: CaseMaps, slice_numbers: Sequence[int] = ()) -> dict[str, QualityFeatures]:
-    """Measure each structure of a case's calibrated maps. With a second reader, also look for faults."""
+    """Measure each structure of a case's calibrated maps. With a second reader, also look for faults.
+
+    `slice_numbers` are what a reason calls a volume's slices, in the order in which the page shows them.
+    """
     features = {}
     diagnoses = {}
     for name, maps in case.structures.items():

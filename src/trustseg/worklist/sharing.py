@@ -7,19 +7,21 @@ import hashlib
 import json
 import time
 import uuid
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
 from trustseg.errors import InputError
 from trustseg.image import ImageRef
+from trustseg.io.atomic import guarded_by
+from trustseg.outputs.folder import OutputFolder
 from trustseg.runtime.launch import Launch, absent_processes
 from trustseg.worklist.records import CaseRecord, Failure, read_record, write_record
 
 CaseResult = CaseRecord | Failure
-Predict = Callable[[Sequence[tuple[str, ImageRef]]], Iterator[CaseResult]]  # takes images with their cases' names
+Predict = Callable[[OutputFolder, Sequence[tuple[str, ImageRef]]], Generator[CaseResult, None, None]]
 
 _NOTES = ".trustseg-shards"
 _PATIENCE = 1800.0  # seconds for the processes to find each other
@@ -29,16 +31,20 @@ _ANSWER: TypeAdapter[list[CaseResult] | str] = TypeAdapter(list[CaseResult] | st
 
 
 def lead(
-    launch: Launch, out: Path, cases: Sequence[tuple[str, ImageRef]], predict: Predict
+    launch: Launch, output: OutputFolder, cases: Sequence[tuple[str, ImageRef]], predict: Predict
 ) -> Generator[CaseResult, None, None]:
     """Give each process a shard of the cases, predict the first, and yield all results. The folder must be locked."""
-    notes = out / _NOTES
+    notes = output.path / _NOTES
     _clear(notes)
     try:
-        waiting = _find_others(launch, out)
+        notes.mkdir(exist_ok=True)
+        for _ in _polling(output.path):
+            waiting = sorted(notes.glob(f"{_name(launch)}-*.ready"))
+            if len(waiting) == launch.size - 1:
+                break
         for rank, note in enumerate(waiting, start=1):
             write_record(note.with_suffix(".cases"), _CASES, cases[rank :: launch.size])
-        for result in predict(cases[:: launch.size]):
+        for result in predict(output, cases[:: launch.size]):
             yield result
             yield from _collect(waiting)
         while waiting:
@@ -48,8 +54,11 @@ def lead(
         _clear(notes)
 
 
-def follow(launch: Launch, out: Path, predict: Predict) -> None:
-    """Predict what the first process hands over, and stay until it has all results or has given up."""
+def follow(launch: Launch, out: Path, inputs: Iterable[Path], predict: Predict) -> None:
+    """Predict what the first process hands over, and stay until it has all results or has given up.
+
+    None of the `inputs` will be replaced.
+    """
     note = out / _NOTES / f"{_name(launch)}-{uuid.uuid4().hex}.ready"
     job = note.with_suffix(".cases")
     answer = note.with_suffix(".results")
@@ -59,11 +68,15 @@ def follow(launch: Launch, out: Path, predict: Predict) -> None:
         with suppress(FileNotFoundError):  # until the first process has made the folder
             note.touch()
     try:
+        output = OutputFolder(out, "predict").for_worker()
+        output.protect(inputs)
         results = []
-        for result in predict(read_record(job, _CASES)):
-            if not job.exists():
-                return
-            results.append(result)
+        with guarded_by(out, output), closing(predict(output, read_record(job, _CASES))) as finished:
+            for result in finished:
+                if not job.exists():
+                    return
+                results.append(result)
+        output.warn()
     except BaseException as error:
         with suppress(OSError):
             write_record(answer, _ANSWER, f"Process {launch.rank} stopped: {str(error) or type(error).__name__}")
@@ -83,12 +96,6 @@ def _polling(out: Path) -> Iterator[None]:
         yield
         time.sleep(_PAUSE)
     raise absent_processes(f"The processes didn't find each other in {out}, which must be one folder for all.")
-
-
-def _find_others(launch: Launch, out: Path) -> list[Path]:
-    (out / _NOTES).mkdir(exist_ok=True)
-    looks = (sorted((out / _NOTES).glob(f"{_name(launch)}-*.ready")) for _ in _polling(out))
-    return next(found for found in looks if len(found) == launch.size - 1)
 
 
 def _collect(waiting: list[Path]) -> list[CaseResult]:

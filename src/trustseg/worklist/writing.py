@@ -13,11 +13,10 @@ from trustseg.image import ImageRef
 from trustseg.inference.lesion_list import LESIONS, PLACE_COLUMNS, lesion_cells
 from trustseg.inference.prediction import Prediction
 from trustseg.io.atomic import remove_leftovers
-from trustseg.io.names import stem, unique_names
+from trustseg.io.names import stem
 from trustseg.io.tables import write_csv
 from trustseg.outputs.earlier_results import MAPS
 from trustseg.outputs.folder import OutputFolder, output_folder
-from trustseg.outputs.write_log import FileStatus
 from trustseg.report.review.page import PICTURES, ReviewPages
 from trustseg.report.views import LesionView, ReviewRow
 from trustseg.worklist.folder import Worklist
@@ -64,11 +63,6 @@ def writing_to(folder: Path, inputs: Iterable[Path]) -> Iterator[OutputFolder]:
         yield output
 
 
-def earlier_cases(folder: Path) -> dict[str, CaseRecord]:
-    """Read the record of every case that the folder knows, by name."""
-    return Worklist(folder).records()
-
-
 def prepare(
     output: OutputFolder, cases: Mapping[str, ImageRef], earlier: Mapping[str, CaseRecord], fingerprint: str
 ) -> None:
@@ -95,26 +89,26 @@ def prepare(
             output.remove(folder / name)
 
 
-def is_intact(output: OutputFolder, record: CaseRecord) -> bool:
-    """Whether all of a case's files are as they were written."""
-    statuses = (output.write_log.status(output.path / name) for name in record.files)
-    return all(status in (FileStatus.WRITTEN, FileStatus.UNVERIFIED) for status in statuses)
-
-
-def unlist_case(folder: Path, name: str) -> None:
-    """Take a case off the list. Its name, its files and the reviewers' work on it stay."""
+def _unlist_case(folder: Path, name: str) -> CaseRecord | None:
+    """Take a case off the list, and return its record. Its name, its files and the reviewers' work on it stay."""
     if record := load_case(folder, name):
         save_case(folder, replace(record, key=""))
+    return record
 
 
-def write_case(output: OutputFolder, name: str, prediction: Prediction, content: str) -> CaseRecord:
-    """Write a case's maps and pictures, and return its record, which the caller saves last.
+def write_case(
+    output: OutputFolder, name: str, prediction: Prediction, origin: Mapping[str, Any], is_seen: bool
+) -> CaseRecord:
+    """Write a case's maps, its pictures, and last its record. `origin` has the record's fields about the input.
 
     Until then the case is off the list, so that no record describes a mix of two runs' files.
     """
     folder = output.path / name
-    before = load_case(output.path, name)
-    unlist_case(output.path, name)
+    content = origin["content"]
+    before = _unlist_case(output.path, name)
+    if before and before.content not in ("", content):
+        warning = f"{origin['input_path']} has changed since case {name} was predicted: its maps are replaced."
+        output.tell(folder, warning)
     existed = folder.exists()
     if existed:
         for part in (folder, *folder.glob("*/")):
@@ -132,8 +126,7 @@ def write_case(output: OutputFolder, name: str, prediction: Prediction, content:
     lesions = None
     if prediction.lists_lesions:
         lesions = tuple(lesion_cells(lesion, prediction.image.geometry) for lesion in prediction.lesions)
-    return CaseRecord(
-        key="",
+    record = CaseRecord(
         files={output.write_log.name(path): path.stat().st_size for path in (*output.written_in(folder), *pictures)},
         row=_row(name, prediction, digest),
         urgency=prediction.urgency,
@@ -143,15 +136,17 @@ def write_case(output: OutputFolder, name: str, prediction: Prediction, content:
         lesions=lesions,
         pixels=pixels_digest(prediction.image),
         notes=prediction.image.notes,
+        is_seen=is_seen,
+        **origin,
     )
+    return save_case(output.path, record)
 
 
 def _structures(prediction: Prediction) -> tuple[PredictedStructure, ...]:
-    folders = unique_names(prediction.maps) if len(prediction.maps) > 1 else [""]
     structures = []
-    for (name, maps), folder in zip(prediction.maps.items(), folders, strict=True):
-        labels = prediction.labels[name]
-        structures.append(PredictedStructure(name, labels.classes, labels.values, folder, labels_digest(maps.mask)))
+    for name, folder in prediction.sub_folders.items():
+        labels, digest = prediction.labels[name], labels_digest(prediction.maps[name].mask)
+        structures.append(PredictedStructure(name, labels.classes, labels.values, folder, digest))
     return tuple(structures)
 
 
@@ -185,7 +180,7 @@ def write_failures(
             if image not in retried and any(map(Path.exists, image.paths)):
                 listed.append((image, failure))
     for failure in failures:
-        unlist_case(output.path, failure.case)
+        _unlist_case(output.path, failure.case)
     if listed:
         write_record(record, _FAILURES_JSON, listed)
         rows = [failure.as_row() for _, failure in listed]
@@ -206,10 +201,10 @@ def _without_folders(failure: Failure) -> str:
 
 def write_lists(
     output: OutputFolder, records: Sequence[CaseRecord], about: ListRecord
-) -> tuple[list[dict[str, Any]], ListRecord]:
+) -> tuple[list[dict[str, Any]], tuple[str, ...]]:
     """Draw the spot checks, bring the reviewers' tables up to date, and write review.csv, lesions.csv and the page.
 
-    `about` is what this run says of the list. Returns the rows of review.csv, and `about` with what the folder adds.
+    `about` is what this run says of the list. Returns the rows of review.csv, and the cautions that head the page.
     """
     folder = output.path
     worklist = Worklist(folder)
@@ -228,7 +223,7 @@ def write_lists(
         reviews = Reviews(worklist)
         reviews.sync()
         about = replace(about, failed=_failure(PromiseChecker(reviews).check()))
-    return _write_tables(output, records, about), about
+    return _write_tables(output, records, about), about.all_cautions
 
 
 def _with_spot_checks(

@@ -4,9 +4,11 @@ import hashlib
 import itertools
 import uuid
 import warnings
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,12 +19,13 @@ from trustseg.inference.model import Model
 from trustseg.inference.prediction_files import PredictionFiles
 from trustseg.io.names import CORRECTIONS, DECISIONS, folded, safe_name, stem, unique_names
 from trustseg.io.read import read_image
-from trustseg.outputs.write_log import digest_of
+from trustseg.outputs.folder import OutputFolder
+from trustseg.outputs.write_log import FileStatus, digest_of
 from trustseg.store.description import description_of
 from trustseg.trust.settings import PredictOptions
-from trustseg.worklist.records import CaseRecord, absolute
+from trustseg.worklist.records import CaseRecord, absolute, load_case, save_case
 
-Cases = list[tuple[str, ImageRef]]  # each with its name
+Cases = Sequence[tuple[str, ImageRef]]  # each with its name
 
 
 def options_text(options: PredictOptions) -> str:
@@ -48,8 +51,8 @@ class RunFingerprint:
         # No digest of formats 1 and 2 holds max_poor, so their cases, which another rule decided, are never up to date.
         self.digest = hashlib.sha256(self._text + f"max_poor={options.max_poor}".encode()).hexdigest()
 
-    def case_digests(self, ref: ImageRef, image: Image) -> tuple[str, str]:
-        """Digest the image's files and pixels with the model and options, and alone: a record's `key` and `content`."""
+    def origin(self, ref: ImageRef, image: Image) -> dict[str, Any]:
+        """Return the fields of a case's record that say what it is made from: the image, the model and the options."""
         key = hashlib.sha256(self._text)
         content = hashlib.sha256()
         for piece in _image_bytes(ref, image):
@@ -57,14 +60,40 @@ class RunFingerprint:
             content.update(piece)
         for path in self._outputs.paths(ref):
             key.update((digest_of(path) or "").encode())
-        return key.hexdigest(), content.hexdigest()
+        return {
+            "key": key.hexdigest(),
+            "content": content.hexdigest(),
+            "fingerprint": self.digest,
+            "image": absolute(ref),
+            "input_path": str(ref),
+        }
 
     def has_same_image(self, record: CaseRecord, ref: ImageRef) -> bool:
         """Whether the record was made from an image with this content."""
         with suppress(InputError, OSError), warnings.catch_warnings(action="ignore"):
-            key, content = self.case_digests(ref, read_image(ref))
-            return key == record.key or content == record.content
+            origin = self.origin(ref, read_image(ref))
+            return origin["key"] == record.key or origin["content"] == record.content
         return False
+
+
+def up_to_date_record(output: OutputFolder, name: str, ref: ImageRef, fingerprint: RunFingerprint) -> CaseRecord | None:
+    """Return an earlier run's record of a case, unless its image, its files, the model or the options have changed."""
+    record = load_case(output.path, name)
+    if not (record and record.key and record.fingerprint == fingerprint.digest):
+        return None
+    statuses = (output.write_log.status(output.path / file) for file in record.files)
+    if any(status not in (FileStatus.WRITTEN, FileStatus.UNVERIFIED) for status in statuses):
+        return None
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            current = replace(record, **fingerprint.origin(ref, read_image(ref)))
+    except (InputError, MemoryError):  # which is reported when the image is read to be predicted
+        return None
+    if current.key != record.key:
+        return None
+    if current != record:  # the image has moved, or was given by another path
+        save_case(output.path, current)
+    return replace(current, reused=True)
 
 
 def _image_bytes(ref: ImageRef, image: Image) -> Iterator[bytes | memoryview]:

@@ -1,34 +1,44 @@
-"""`trustseg predict`: maps for every input, a review list and a page to work through it."""
+"""`trustseg predict`: maps for every input, a review list and a page to work through it.
 
+`predict` runs the command from top to bottom, and `_predict_cases` takes each case from its image to its files.
+"""
+
+import itertools
 import logging
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from operator import itemgetter
 from pathlib import Path
+from typing import Any, cast
 
 from trustseg.errors import InputError
-from trustseg.image import ImageRef
+from trustseg.image import Image, ImageRef
 from trustseg.inference.model import Model
-from trustseg.io.atomic import guarded_by
+from trustseg.inference.source import MORE_MEMORY, for_each_case, with_maps_or_errors
 from trustseg.io.names import safe_name
+from trustseg.io.read import read_image
 from trustseg.outputs.folder import OutputFolder
 from trustseg.runtime.launch import current_launch
+from trustseg.runtime.memory import memory_explained
 from trustseg.runtime.progress import Progress, counting, silent
 from trustseg.store.description import is_model
 from trustseg.store.loading import open_model
-from trustseg.study.cases import Structure
 from trustseg.study.listing import rows as listing
 from trustseg.study.listing.inputs import find_inputs, manifest_rows
 from trustseg.study.problems import count, some
+from trustseg.trust.maps import CaseMaps
 from trustseg.trust.promises import Thresholds, class_label
 from trustseg.trust.settings import PredictOptions
 from trustseg.workflows.messages import full_disk_explained
-from trustseg.workflows.predict.earlier_runs import Cases, RunFingerprint, stable_names
-from trustseg.workflows.predict.pipeline import Pipeline
+from trustseg.workflows.predict.earlier_runs import Cases, RunFingerprint, stable_names, up_to_date_record
+from trustseg.workflows.predict.workers import map_in_workers, worker_count
 from trustseg.workflows.rated_cases import reading_outputs
 from trustseg.workflows.result import Result, Row, as_table
 from trustseg.worklist import sharing, writing
+from trustseg.worklist.folder import Worklist
 from trustseg.worklist.records import PAGE, REVIEW_TABLE, CaseRecord, Failure, ListRecord, Promise, absolute, save_case
 
 log = logging.getLogger(__name__)
@@ -99,38 +109,35 @@ def predict(
     thresholds = model.thresholds(options)
     fingerprint = RunFingerprint(model_folder, options, model.files)
     manifest = manifest_rows(inputs)
-    protected = [*inputs, *model.files.paths(), *_files_of(manifest)]
+    protected = [*inputs, *model.files.paths(), *_files_of(manifest)]  # never replaced, even if they lie in `out`
+    predict_cases = partial(_predict_cases, model, options, fingerprint)
 
-    def predict_shard(shard: Sequence[tuple[str, ImageRef]]) -> Iterator[CaseRecord | Failure]:
-        output = OutputFolder(out, "predict").for_worker()
-        output.protect(protected)
-        with guarded_by(out, output):
-            yield from Pipeline(model, options, fingerprint, output).run(shard)
-        output.warn()
-
-    if not launch.leads:
-        sharing.follow(launch, out, predict_shard)
+    if not launch.leads:  # under torchrun, the other processes predict the cases that the first one hands them
+        sharing.follow(launch, out, protected, predict_cases)
         return PredictResult([], [], thresholds.promises, out / PAGE, out / REVIEW_TABLE)
 
     with full_disk_explained(out, _MORE_ROOM), writing.writing_to(out, protected) as output:
         # Name the cases, and secure the reviewers' work before any mask is replaced.
-        earlier = writing.earlier_cases(out)
+        earlier = Worklist(out).records()
         cases = stable_names(cases, earlier, {safe_name(row.case) for row in manifest}, fingerprint)
         writing.prepare(output, dict(cases), earlier, fingerprint.digest)
 
         # Predict, assess and write each case.
-        records, failures = _run(Pipeline(model, options, fingerprint, output), cases, progress)
+        if launch.size > 1:
+            results = sharing.lead(launch, output, cases, predict_cases)
+        else:
+            results = predict_cases(output, cases)
+        records, failures = _wait_for(results, cases, progress)
 
         # Judge the batch as a whole, and rank it together with the folder's other cases.
         records, cautions = _review_shifted_batch(model, records, out)
         names = {name for name, _ in cases}
         others = [record for record in earlier.values() if record.name not in names and record.has_masks(out)]
-        records = _ranked(records, others, fingerprint)
+        records = _ranked(records, others, fingerprint.digest)
 
         # Write the lists and the page, and bring the reviewers' tables up to date.
         is_all_current = all(record.fingerprint == fingerprint.digest for record in records)
-        structures = model.source.structures
-        about = ListRecord(
+        list_record = ListRecord(
             failures=writing.write_failures(output, failures, [image for _, image in cases]),
             groups=_groups(records, manifest),
             promises=thresholds.promises,
@@ -140,11 +147,10 @@ def predict(
             fingerprint=fingerprint.digest,
             promise=_promise(thresholds),
             spot_checks_wanted=spot_checks,
-            size_errors=model.assessor.patient_errors(structures) if is_all_current else {},
-            lesion_classes=_lesion_classes(structures, thresholds),
+            size_errors=model.assessor.patient_errors(model.source.structures) if is_all_current else {},
+            lesion_classes=_lesion_classes(model, thresholds),
         )
-        table, about = writing.write_lists(output, records, about)
-        cautions = about.all_cautions
+        table, cautions = writing.write_lists(output, records, list_record)
         return PredictResult(
             rows=as_table(table),
             failures=[failure.as_row() for failure in failures],
@@ -153,6 +159,74 @@ def predict(
             table=output.latest(out / REVIEW_TABLE),
             acceptance=cautions[0] if cautions else thresholds.acceptance,
         )
+
+
+def _predict_cases(
+    model: Model, options: PredictOptions, fingerprint: RunFingerprint, output: OutputFolder, cases: Cases
+) -> Generator[CaseRecord | Failure, None, None]:
+    """Take each case from its image to its files, and yield its record or its failure, in any order.
+
+    While the next images are read and predicted, threads or worker processes assess and write the last ones.
+    """
+    to_predict = []
+    for name, ref in cases:
+        if record := up_to_date_record(output, name, ref, fingerprint):
+            yield record
+        else:
+            to_predict.append((name, ref))
+
+    unreadable = []
+
+    def read_images() -> Iterator[tuple[str, Image, dict[str, Any]]]:
+        for name, ref in to_predict:
+            try:
+                with memory_explained(str(ref), MORE_MEMORY):
+                    image = read_image(ref)
+                    origin = fingerprint.origin(ref, image)  # for its record: what the case is made from
+            except InputError as error:
+                unreadable.append(Failure(name, ref, error.cause, error.fix))
+            else:
+                yield name, image, origin
+                del image  # free a large scan before the next is read
+
+    source = model.calibrating_source(options)
+    image_of = itemgetter(1)
+    mapped = with_maps_or_errors(source, read_images(), image_of)
+    if (workers := worker_count(model, len(to_predict))) > 1:
+        written = map_in_workers(_assess_and_write, model, options, output, mapped, image_of, workers)
+    else:
+        written = for_each_case(source, partial(_assess_and_write, model, options, output), mapped, image_of)
+
+    short_of_memory = []
+    # Warning filters are global: set by two threads at once, they would undo each other.
+    with warnings.catch_warnings(action="ignore"), closing(written):
+        for result in itertools.chain(written, unreadable):
+            if isinstance(result, Failure) and result.fix == MORE_MEMORY and len(to_predict) > 1:
+                short_of_memory.append((result.case, result.image))
+            else:
+                yield result
+    for case in short_of_memory:  # alone now, since the cases beside it may have held the memory that it needs
+        yield from _predict_cases(model, options, fingerprint, output, [case])
+
+
+def _assess_and_write(
+    model: Model,
+    options: PredictOptions,
+    output: OutputFolder,
+    case: tuple[str, Image, dict[str, Any]],
+    maps: CaseMaps | InputError,
+) -> CaseRecord | Failure:
+    """Calibrate and score a case's maps, decide on it, and write its files and its record."""
+    name, image, origin = case
+    ref = cast(ImageRef, image.source)
+    if isinstance(maps, InputError):
+        return Failure(name, ref, maps.cause, maps.fix)
+    try:
+        with memory_explained(str(ref), MORE_MEMORY):
+            prediction = model.assess(replace(image, notes=image.notes + maps.notes), maps, options, in_place=True)
+            return writing.write_case(output, name, prediction, origin, is_seen=model.has_seen(image))
+    except InputError as error:
+        return Failure(name, ref, error.cause, error.fix)
 
 
 def _open(folder: Path | Model, has_predictions: bool, options: PredictOptions, device: str | None) -> Model:
@@ -177,50 +251,17 @@ def _find_cases(model: Model, inputs: Sequence[Path], split: str | None, fill_ga
     return [(name, replace(image, form=form)) for name, image in found]
 
 
-def _files_of(manifest: Sequence[listing.Row]) -> list[Path]:
-    masks = [row.mask.path for row in manifest if row.mask]
-    return masks + [path for row in manifest if row.image for path in row.image.paths]
-
-
-def _groups(records: Sequence[CaseRecord], manifest: Sequence[listing.Row]) -> dict[str, str]:
-    """Return the patient or other group of each case that a manifest gives one."""
-    spellings: dict[str, str] = {}  # "P01" and "p01" are one patient
-    by_image = {
-        absolute(row.image).paths[0]: spellings.setdefault(listing.loosely(row.group), row.group)
-        for row in manifest
-        if row.image and row.group
-    }
-    paths = {record.name: record.image.paths[0] for record in records if record.image}
-    return {name: by_image[path] for name, path in paths.items() if path in by_image}
-
-
-def _promise(thresholds: Thresholds) -> Promise | None:
-    if thresholds.accept_from is None:
-        return None
-    return Promise(thresholds.measure, thresholds.dice_name, thresholds.min_dice, thresholds.max_poor)
-
-
-def _lesion_classes(structures: Sequence[Structure], thresholds: Thresholds) -> tuple[str, ...]:
-    return tuple(
-        class_label(structure, label, len(structures) > 1)
-        for structure in structures
-        for label in thresholds.lesion_levels.get(structure.name, ())
-    )
-
-
-def _run(pipeline: Pipeline, cases: Cases, progress: Progress) -> tuple[list[CaseRecord], list[Failure]]:
-    """Predict the cases in this process, or in all that torchrun started. Returns their results in their order."""
-    launch = current_launch()
+def _wait_for(
+    results: Generator[CaseRecord | Failure, None, None], cases: Cases, progress: Progress
+) -> tuple[list[CaseRecord], list[Failure]]:
+    """Show the progress while the results come in, and return them in the order of the cases."""
     report_progress = counting(progress, "Predicting")
-    results = {}
-    finished = (
-        sharing.lead(launch, pipeline.output.path, cases, pipeline.run) if launch.size > 1 else pipeline.run(cases)
-    )
-    with closing(finished):
-        for result in finished:
-            results[result.case if isinstance(result, Failure) else result.name] = result
-            report_progress(len(results), len(cases))
-    ordered = [results[name] for name, _ in cases]
+    by_name = {}
+    with closing(results):  # so that no thread writes after an interruption
+        for result in results:
+            by_name[result.case if isinstance(result, Failure) else result.name] = result
+            report_progress(len(by_name), len(cases))
+    ordered = [by_name[name] for name, _ in cases]
     records = [result for result in ordered if isinstance(result, CaseRecord)]
     for record in records:
         for note in record.notes:
@@ -249,7 +290,7 @@ def _review_shifted_batch(
     return records, ()
 
 
-def _ranked(records: list[CaseRecord], others: list[CaseRecord], fingerprint: RunFingerprint) -> list[CaseRecord]:
+def _ranked(records: list[CaseRecord], others: list[CaseRecord], fingerprint: str) -> list[CaseRecord]:
     """Order this run's cases and the folder's `others`, the most in need of review first.
 
     The promises are those of this model and these options, so a case that was predicted otherwise is never accepted.
@@ -258,8 +299,8 @@ def _ranked(records: list[CaseRecord], others: list[CaseRecord], fingerprint: Ru
         log.warning("Not listed, because their last prediction did not finish: %s.", some(unfinished))
     if others := [record for record in others if record.key]:
         log.info("The list also holds %s from earlier runs.", count(len(others), "case"))
-    current = records + [record for record in others if record.fingerprint == fingerprint.digest]
-    outdated = [_for_review(record, _OUTDATED) for record in others if record.fingerprint != fingerprint.digest]
+    current = records + [record for record in others if record.fingerprint == fingerprint]
+    outdated = [_for_review(record, _OUTDATED) for record in others if record.fingerprint != fingerprint]
     if outdated:
         log.warning(
             "Listed for review, as predicted with another model, options or release: %s. Give their images again to "
@@ -273,3 +314,35 @@ def _ranked(records: list[CaseRecord], others: list[CaseRecord], fingerprint: Ru
 
 def _for_review(record: CaseRecord, reason: str) -> CaseRecord:
     return replace(record, row=replace(record.row, decision="review", reason=reason), reused=False)
+
+
+def _files_of(manifest: Sequence[listing.Row]) -> list[Path]:
+    masks = [row.mask.path for row in manifest if row.mask]
+    return masks + [path for row in manifest if row.image for path in row.image.paths]
+
+
+def _groups(records: Sequence[CaseRecord], manifest: Sequence[listing.Row]) -> dict[str, str]:
+    """Return the patient or other group of each case that a manifest gives one."""
+    spellings: dict[str, str] = {}  # "P01" and "p01" are one patient
+    by_image = {
+        absolute(row.image).paths[0]: spellings.setdefault(listing.loosely(row.group), row.group)
+        for row in manifest
+        if row.image and row.group
+    }
+    paths = {record.name: record.image.paths[0] for record in records if record.image}
+    return {name: by_image[path] for name, path in paths.items() if path in by_image}
+
+
+def _promise(thresholds: Thresholds) -> Promise | None:
+    if thresholds.accept_from is None:
+        return None
+    return Promise(thresholds.measure, thresholds.dice_name, thresholds.min_dice, thresholds.max_poor)
+
+
+def _lesion_classes(model: Model, thresholds: Thresholds) -> tuple[str, ...]:
+    structures = model.source.structures
+    return tuple(
+        class_label(structure, label, len(structures) > 1)
+        for structure in structures
+        for label in thresholds.lesion_levels.get(structure.name, ())
+    )
