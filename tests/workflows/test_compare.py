@@ -15,7 +15,7 @@ from trustseg.metrics.summary import summarise
 from trustseg.report.comparison import page as comparison
 from trustseg.training.cache import Cache
 from trustseg.training.loop import Loop
-from trustseg.workflows.compare import run as workflow
+from trustseg.workflows import studies
 from trustseg.workflows.compare import training as runs
 from trustseg.workflows.compare.rows import read_rows as typed_rows
 from trustseg.workflows.compare.run import compare
@@ -48,7 +48,7 @@ def done(data):
     """A finished comparison, its rows, and how often it checked, decoded and trained."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(paired, "REPEATS", 20)
-        calls = [counted(patch, *what) for what in ((workflow, "inspect"), (Cache, "__init__"), (Loop, "run"))]
+        calls = [counted(patch, *what) for what in ((studies, "inspect"), (Cache, "__init__"), (Loop, "run"))]
         rows = compare(data, ",".join(ROWS), data.parent / "out", epochs=4, config=TINY).rows
     return data.parent / "out", {row["method"]: row for row in rows}, [len(own) for own in calls]
 

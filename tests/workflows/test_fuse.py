@@ -29,7 +29,7 @@ def test_an_empty_mask_votes_and_a_missing_one_does_not(tmp_path):
     assert rows == [("x", "2", "1", "16", ""), ("y", "1", "0", "0", "one rater only")]
 
     again = fuse(data, DataOptions(), "intersection", tmp_path / "out")
-    assert again.masks[0].flags == "empty, though a rater marked something"
+    assert again.rows[0]["flags"] == "empty, though a rater marked something"
     assert [path.name for path in (tmp_path / "out/x").iterdir()] == ["mask.png"]
 
 
@@ -54,11 +54,11 @@ def test_structures_of_a_volume_stay_on_its_grid_and_inside_the_folder(tmp_path)
         nibabel.save(nibabel.Nifti1Image(array, affine), tmp_path / f"{name}.nii.gz")
     table = manifest(tmp_path, "case,image,a,b", "../x,ct.nii.gz,m.nii.gz,m.nii.gz")
     result = fuse(table, DataOptions(labels="disc: 1+2; cup: 2"), "union", tmp_path / "out")
-    assert [(row.mask, row.foreground) for row in result.masks] == [
+    assert [(row["mask"], row["foreground"]) for row in result.rows] == [
         ("___x/disc/mask.nii.gz", 300),
         ("___x/cup/mask.nii.gz", 48),
     ]
-    written = nibabel.load(tmp_path / "out" / result.masks[1].mask)
+    written = nibabel.load(tmp_path / "out" / result.rows[1]["mask"])
     assert np.allclose(written.affine, affine)
     assert ((written.get_fdata() > 0) == (mask == 2)).all()
 

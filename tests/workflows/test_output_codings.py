@@ -75,7 +75,8 @@ def outputs(make, name="c{}.nii.gz", folder="out", **options):
 
 
 def opened(model=Path("out"), **reading):
-    return ModelOrPredictions.open(model, (), None).with_study(Path("study"), reading, None, silent)
+    given = ModelOrPredictions.open(model, (), None)
+    return given.on_study(given.study(Path("study"), reading, None, silent), None)
 
 
 def read(model=Path("out"), **reading):

@@ -1,26 +1,37 @@
-"""The commands. Each calls the public function of its name, and prints the result."""
+"""The commands. All but demo and review call the public function of their name, and print the result."""
 
 import gc
 import importlib
+import os
+import signal
+import sys
+import webbrowser
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import trustseg
-from trustseg import __version__
+from trustseg import InputError, __version__
 from trustseg.cli import options as o
-from trustseg.cli.review import review
-from trustseg.cli.terminal import BAD_INPUT, complain, say, session
+from trustseg.cli import results
+from trustseg.cli.terminal import BAD_INPUT, say, session
 from trustseg.runtime.memory import without_collecting
-from trustseg.workflows.next_steps import suggest_training
+from trustseg.study.problems import count
+from trustseg.workflows.next_steps import command_line, suggest_training, unused_name
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
 
-def command(function: Callable[..., None]) -> None:
-    app.command(cls=o.ListsIgnoredValues)(o.with_groups(function))
+def command(interrupted: str = "Stopped.") -> Callable[[Callable[..., None]], None]:
+    """Register a command, to run within a terminal `session`. `interrupted` is what it says after Ctrl+C."""
+
+    def register(function: Callable[..., None]) -> None:
+        app.command(cls=o.ListsIgnoredValues)(o.with_groups(session(interrupted)(function)))
+
+    return register
 
 
 @app.callback(invoke_without_command=True)
@@ -31,16 +42,15 @@ def start(version: Annotated[bool, typer.Option("--version", help="Show the vers
         raise typer.Exit
 
 
-@command
+@command()
 def demo(out: Annotated[Path | None, typer.Option(metavar="DIR", help="The folder to write to.")] = None) -> None:
     """Run the whole job on generated images with simulated raters, offline."""
-    with session():
-        from trustseg.cli.demo import run_demo
+    from trustseg.cli.demo import run_demo
 
-        run_demo(out)
+    run_demo(out)
 
 
-@command
+@command()
 def check(
     data: o.Data = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Also audit the raters, and write it here.")] = None,
@@ -49,17 +59,14 @@ def check(
     reading: o.Reading,
 ) -> None:
     """Find every problem in a study, and measure how well its raters agree."""
-    with session():
-        from trustseg.cli.results import show_check
-
-        result = trustseg.check(data, out, config=config, **reading)
-        show_check(result)
-        if result.ok and result.inspection.study.split("train"):
-            suggest_training(data, result.inspection.study, config, reading)
+    result = trustseg.check(data, out, config=config, **reading)
+    results.show_check(result)
+    if result.ok and result.inspection.study.split("train"):
+        suggest_training(data, result.inspection.study, config, reading)
     raise typer.Exit(0 if result.ok else BAD_INPUT)
 
 
-@command
+@command("Stopped. Add --resume to go on from the last checkpoint.")
 def train(
     out: Annotated[Path, typer.Option(metavar="MODEL", help="The model folder to make.")],
     data: Annotated[
@@ -87,17 +94,16 @@ def train(
     reading: o.Reading,
 ) -> None:
     """Check a study, plan a model for it, train it and calibrate it."""
-    with session("Stopped. Add --resume to go on from the last checkpoint."):
-        with without_collecting():
-            importlib.import_module("trustseg.workflows.train")
-        gc.freeze()  # or every later collection would go through all of torch again
+    with without_collecting():
+        importlib.import_module("trustseg.workflows.train")
+    gc.freeze()  # or every later collection would go through all of torch again
 
-        options: dict[str, Any] = {"minutes": minutes, "epochs": epochs, "method": method, "preset": preset}
-        options |= {"config": config, "seed": seed, "folds": folds, "ship": ship, "start": start, "resume": resume}
-        trustseg.train(data, out, device=device, **options, **reading)
+    options: dict[str, Any] = {"minutes": minutes, "epochs": epochs, "method": method, "preset": preset}
+    options |= {"config": config, "seed": seed, "folds": folds, "ship": ship, "start": start, "resume": resume}
+    trustseg.train(data, out, device=device, **options, **reading)
 
 
-@command
+@command()
 def predict(
     model: o.ModelFolder,
     inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Files, folders or a manifest.")],
@@ -113,16 +119,13 @@ def predict(
     fill_gaps: o.FillGaps = False,
 ) -> None:
     """Write a mask and maps for each image, and a list of the cases to review."""
-    with session():
-        from trustseg.cli.results import show_predictions
-
-        options: dict[str, Any] = {"split": split, "predictions": predictions, "spot_checks": spot_checks}
-        result = trustseg.predict(model, inputs, out, device=device, fill_gaps=fill_gaps, **options, **predicting)
-        show_predictions(result)
+    options: dict[str, Any] = {"split": split, "predictions": predictions, "spot_checks": spot_checks}
+    result = trustseg.predict(model, inputs, out, device=device, fill_gaps=fill_gaps, **options, **predicting)
+    results.show_predictions(result)
     raise typer.Exit(BAD_INPUT if result.failures else 0)
 
 
-@command
+@command()
 def cohort(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that predict wrote.")],
     out: o.Out,
@@ -132,13 +135,10 @@ def cohort(
     by: Annotated[str | None, typer.Option(metavar="COLUMN", help="Compare the subsets of a joined column.")] = None,
 ) -> None:
     """Measure the final masks, and estimate each class's mean, corrected for the model's bias."""
-    with session():
-        from trustseg.cli.results import show_cohort
-
-        show_cohort(trustseg.cohort(folder, out, join=join, by=by))
+    results.show_cohort(trustseg.cohort(folder, out, join=join, by=by))
 
 
-@command
+@command()
 def evaluate(
     model: o.ModelOrPredictions,
     out: o.Out,
@@ -157,15 +157,12 @@ def evaluate(
     reading: o.Reading,
 ) -> None:
     """Score a model, or another model's outputs, against raters. Masks are read as they were for training."""
-    with session():
-        from trustseg.cli.results import show_evaluation
-
-        options: dict[str, Any] = {"split": split, "predictions": predictions, "reference": reference}
-        options |= {"corruptions": corruptions, "device": device}
-        show_evaluation(trustseg.evaluate(model, data, out, **options, **predicting, **reading))
+    options: dict[str, Any] = {"split": split, "predictions": predictions, "reference": reference}
+    options |= {"corruptions": corruptions, "device": device}
+    results.show_evaluation(trustseg.evaluate(model, data, out, **options, **predicting, **reading))
 
 
-@command
+@command()
 def calibrate(
     model: o.ModelOrPredictions,
     out: Annotated[Path, typer.Option(metavar="MODEL2", help="The new model folder.")],
@@ -182,14 +179,12 @@ def calibrate(
     reading: o.Reading,
 ) -> None:
     """Fit all trust anew on rated cases: for a new site, or for another model's outputs."""
-    with session():
-        from trustseg.cli.results import show_calibration
-
-        options: dict[str, Any] = {"split": split, "predictions": predictions, "minutes": minutes, "device": device}
-        show_calibration(trustseg.calibrate(model, data, out, reader=reader, **options, **promising, **reading), out)
+    options: dict[str, Any] = {"split": split, "predictions": predictions, "minutes": minutes, "device": device}
+    result = trustseg.calibrate(model, data, out, reader=reader, **options, **promising, **reading)
+    results.show_calibration(result, out)
 
 
-@command
+@command()
 def fuse(
     out: o.Out,
     data: o.Data = None,
@@ -201,13 +196,10 @@ def fuse(
     reading: o.Reading,
 ) -> None:
     """Combine each case's masks into one, without a model."""
-    with session():
-        from trustseg.cli.results import show_fusion
-
-        show_fusion(trustseg.fuse(data, out, method=method, config=config, **reading))
+    results.show_fusion(trustseg.fuse(data, out, method=method, config=config, **reading))
 
 
-@command
+@command()
 def tune(
     model: o.ModelFolder,
     out: Annotated[Path, typer.Option(metavar="MODEL2", help="The new model folder.")],
@@ -232,13 +224,12 @@ def tune(
     reading: o.Reading,
 ) -> None:
     """Tune a model's uncertainty by reward, into a new model. No test case is used."""
-    with session():
-        options: dict[str, Any] = {"reward": reward, "recipe": recipe, "minutes": minutes, "steps": steps, "seed": seed}
-        options |= {"kl_weight": kl_weight, "learning_rate": learning_rate, "device": device}
-        trustseg.tune(model, data, out, **options, **reading)
+    options: dict[str, Any] = {"reward": reward, "recipe": recipe, "minutes": minutes, "steps": steps, "seed": seed}
+    options |= {"kl_weight": kl_weight, "learning_rate": learning_rate, "device": device}
+    trustseg.tune(model, data, out, **options, **reading)
 
 
-@command
+@command("Stopped. Run the same command to go on.")
 def compare(
     out: o.Out,
     data: o.Data = None,
@@ -261,24 +252,54 @@ def compare(
     reading: o.Reading,
 ) -> None:
     """Score methods trained with equal budgets, and other models' outputs. Run it again to go on, or to add more."""
-    with session("Stopped. Run the same command to go on."):
-        from trustseg.cli.results import show_comparison
-
-        options: dict[str, Any] = {"minutes": minutes, "epochs": epochs, "seeds": seeds, "seed": seed, "folds": folds}
-        options |= {"split": split, "preset": preset, "config": config, "device": device}
-        rows = trustseg.compare(data, out, methods=methods, predictions=predictions, **options, **reading).rows
-        show_comparison(rows, out)
+    options: dict[str, Any] = {"minutes": minutes, "epochs": epochs, "seeds": seeds, "seed": seed, "folds": folds}
+    options |= {"split": split, "preset": preset, "config": config, "device": device}
+    rows = trustseg.compare(data, out, methods=methods, predictions=predictions, **options, **reading).rows
+    results.show_comparison(rows, out)
     if not any(row["seeds"] for row in rows):
-        complain("error", "Every run failed.\nSee the causes above, and compare with other settings.")
-        raise typer.Exit(BAD_INPUT)
+        raise InputError("Every run failed.", "See the causes above, and compare with other settings.")
 
 
-@command
+@command()
 def export(model: o.ModelFolder, out: o.Out) -> None:
     """Write a model as ONNX, to predict where torch is not installed."""
-    with session():
-        summary = trustseg.export(model, out).summary
-        say(summary, f"The commands predict and evaluate take {out} in place of the model.")
+    summary = trustseg.export(model, out).summary
+    say(summary, f"The commands predict and evaluate take {out} in place of the model.")
 
 
-app.command()(review)
+@command("Stopped. Every edit is kept, and the next review writes the masks that are still due.")
+def review(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that predict wrote.")],
+    port: Annotated[
+        int | None, typer.Option(metavar="N", min=0, max=65535, help="By default the last one, or any that is free.")
+    ] = None,
+    reviewer: Annotated[str | None, typer.Option(metavar="NAME", help="By default your login name.")] = None,
+    browser: Annotated[bool, typer.Option("--open/--no-open", help="Open the page in a browser.")] = True,
+) -> None:
+    """Go through predicted cases in a browser: decide on each, and correct its mask."""
+    from trustseg.workflows.review import serve_review
+    from trustseg.worklist.records import MANIFEST
+
+    with serve_review(folder, port=port, reviewer=reviewer) as server:
+        worklist = server.reviews.worklist
+        cases = count(len(worklist.cases()), "case")
+        before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with suppress(KeyboardInterrupt):
+            say(f"Reviewing {cases} as {server.reviewer} at {server.address}")
+            say("Everything is saved as you go. Press Ctrl+C to stop.")
+            if browser and _has_screen():
+                webbrowser.open(server.address)
+            server.wait()
+        signal.signal(signal.SIGTERM, before)
+    server.reviews.warn_of_unfinished()
+    if worklist.decisions.exists():
+        say(f"The decisions are in {folder / worklist.decisions.name}.")
+    if (worklist.corrections / MANIFEST).exists():
+        say("The corrected and accepted masks are a study, which train can learn from. To check it first, run:")
+        say(command_line("check", folder / worklist.corrections.name / MANIFEST))
+    say("For the final table and the means, run:", command_line("cohort", folder, "--out", unused_name("results")))
+
+
+def _has_screen() -> bool:
+    """Without one, a text browser would take over the terminal."""
+    return sys.platform in ("darwin", "win32") or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))

@@ -1,6 +1,5 @@
 """`trustseg demo`: the commands one after another, each shown as a user would type it."""
 
-import itertools
 import shlex
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from trustseg.errors import InputError
 from trustseg.io.atomic import write_text
 from trustseg.outputs.folder import output_folder
 from trustseg.study.problems import some
+from trustseg.workflows.next_steps import unused_name
 from trustseg.workflows.simulate import REVIEWER, simulate, simulate_review
 
 _SETTINGS = """\
@@ -26,9 +26,7 @@ def _announce(*words: object) -> None:
 
 
 def run_demo(out: Path | None) -> None:
-    if out is None:
-        numbered = (Path("trustseg-demo" + (f"-{number}" if number > 1 else "")) for number in itertools.count(1))
-        out = next(name for name in numbered if not name.exists())
+    out = out or Path(unused_name("trustseg-demo"))
     names = ("data", "audit", "model", "evaluation", "review", "model-2", "results", "settings.yaml")
     data, audit, model, evaluation, review, second, results, config = parts = [out / name for name in names]
     if taken := [part for part in parts if part.exists()]:

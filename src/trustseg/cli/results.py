@@ -1,41 +1,30 @@
-"""What each command prints when it is done."""
+"""What each command prints when it is done. What takes long to import is imported late, so that --help is quick."""
 
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trustseg.cli.terminal import complain, labelled, say
+import trustseg
+from trustseg.cli.terminal import complain, say
 from trustseg.study.problems import count, some
-from trustseg.workflows.next_steps import suggest_reviewing
+from trustseg.workflows.next_steps import command_line
 
 if TYPE_CHECKING:
     from trustseg.raters.findings import StructureAudit
-    from trustseg.workflows.calibrate import CalibrateResult
-    from trustseg.workflows.check import CheckResult
-    from trustseg.workflows.cohort.run import CohortResult
-    from trustseg.workflows.evaluate.results import EvaluateResult
-    from trustseg.workflows.fuse import FuseResult
-    from trustseg.workflows.predict.run import PredictResult
 
 _LISTED = 5
 _COMPARED = ("soft_dice", "dice", "ged", "aurc", "ece_near")
 
 
-def _show_problems(problems: Sequence[tuple[str, str]]) -> None:
-    for severity, text in problems:
-        if severity == "note":
-            say(labelled(severity, text))
-        else:
-            complain(severity, text)
+def show_check(result: "trustseg.CheckResult") -> None:
+    from trustseg.workflows.studies import log_problems
 
-
-def show_check(result: "CheckResult") -> None:
     inspection = result.inspection
     say(*inspection.overview())
     for structure in result.audits:
         _show_agreement(structure)
-    _show_problems(inspection.summary())
+    log_problems(inspection)
     if result.report:
         say(f"The problems and the audit of the raters are in {result.report}.")
     errors = len(inspection.errors)
@@ -57,12 +46,12 @@ def _show_agreement(structure: "StructureAudit") -> None:
         say(f"  Masks that look like annotation errors: {some(masks)}")
 
 
-def show_evaluation(result: "EvaluateResult") -> None:
+def show_evaluation(result: "trustseg.EvaluateResult") -> None:
     say(result.summary)
     say(f"Open {result.report}. The figures are beside it, in metrics.json and cases.csv.")
 
 
-def show_calibration(result: "CalibrateResult", out: Path) -> None:
+def show_calibration(result: "trustseg.CalibrateResult", out: Path) -> None:
     from trustseg.workflows.calibrate import FIGURES
     from trustseg.workflows.messages import by_case_folder, log_promises
 
@@ -76,13 +65,13 @@ def show_calibration(result: "CalibrateResult", out: Path) -> None:
     log_promises(result.model)
 
 
-def show_predictions(result: "PredictResult") -> None:
+def show_predictions(result: "trustseg.PredictResult") -> None:
     rows, failures = result.rows, result.failures
     say(result.headline)
     say(*(f"  {row['rank']}. {row['case']}: {row['reason']}" for row in rows[:_LISTED] if row["decision"] == "review"))
     say(f"Open {result.report}. The list is beside it, in {result.table.name}.")
     if rows:
-        suggest_reviewing(result.report.parent)
+        say(f"To correct outlines too, run: {command_line('review', result.report.parent).strip()}")
     for failure in failures[: 4 * _LISTED]:
         complain("error", f"{failure['cause']}\n{failure['fix']}")
     if failures:
@@ -91,22 +80,24 @@ def show_predictions(result: "PredictResult") -> None:
         )
 
 
-def show_cohort(result: "CohortResult") -> None:
+def show_cohort(result: "trustseg.CohortResult") -> None:
     say(result.summary)
     say(f"Open {result.report}. Beside it are {result.table.name}, cohort.csv and the final masks.")
 
 
-def show_fusion(result: "FuseResult") -> None:
-    _show_problems(result.inspection.summary())
-    say(*(f"  {mask.case}, {mask.structure}: {mask.flags}" for mask in result.flagged[:_LISTED]))
-    say(f"Wrote {count(len(result.masks), 'mask')}, {len(result.flagged):,} of them flagged. See {result.table}.")
+def show_fusion(result: "trustseg.FuseResult") -> None:
+    from trustseg.workflows.studies import log_problems
+
+    log_problems(result.inspection)
+    say(*(f"  {row['case']}, {row['structure']}: {row['flags']}" for row in result.flagged[:_LISTED]))
+    say(f"{result.headline} See {result.table}.")
 
 
 def show_comparison(rows: Sequence[Mapping[str, Any]], out: Path) -> None:
-    from trustseg.report.comparison.tables import TITLES
+    from trustseg.report.glossary import TERMS
 
     width = max(len(row["method"]) for row in rows)
-    say("", " " * width + "".join(f"{TITLES[key]:>11}" for key in _COMPARED) + f"  on {rows[0]['split']}")
+    say("", " " * width + "".join(f"{TERMS[key].title:>11}" for key in _COMPARED) + f"  on {rows[0]['split']}")
     for row in rows:
         cells = "".join(f"{'–' if math.isnan(row[key]) else format(row[key], '.3f'):>11}" for key in _COMPARED)
         failed = f", {row['failed']} of {row['failed'] + row['seeds']} failed" if row["failed"] else ""

@@ -32,27 +32,27 @@ def say(*lines: str) -> None:
         _out.print(line)
 
 
-def labelled(label: str, text: str) -> str:
+def _labelled(label: str, text: str) -> str:
     return f"{label}: " + textwrap.indent(text.rstrip(), " " * (len(label) + 2)).lstrip()
 
 
 def complain(label: str, text: str) -> None:
     if current_launch().leads:
-        _err.print(labelled(label, text), style="red" if label == "error" else "yellow")
+        _err.print(_labelled(label, text), style="red" if label == "error" else "yellow")
 
 
 def _failed(text: str) -> typer.Exit:
     launch = current_launch()
     if not launch.leads:
         time.sleep(_SECONDS_TO_YIELD)  # if the first process fails too, it says why, and torchrun ends this one
-    _err.print(labelled("error" if launch.leads else f"error in process {launch.rank}", text), style="red")
+    _err.print(_labelled("error" if launch.leads else f"error in process {launch.rank}", text), style="red")
     return typer.Exit(BAD_INPUT)
 
 
 class _Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.WARNING:
-            complain("warning", record.getMessage())
+            complain(record.levelname.lower(), record.getMessage())
         else:
             say(record.getMessage())
 
@@ -76,7 +76,7 @@ class _Bar:
 
 
 @contextmanager
-def session(interrupted: str = "Stopped.") -> Iterator[None]:
+def session(interrupted: str) -> Iterator[None]:
     """Show a command's log and progress, and end bad input with a message in place of a traceback."""
     logger, handler = logging.getLogger("trustseg"), _Messages(logging.INFO)
     level, leads = logger.level, current_launch().leads

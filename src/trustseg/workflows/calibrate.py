@@ -35,14 +35,14 @@ from trustseg.trust.fit import RatedCase
 from trustseg.trust.maps import CaseMaps
 from trustseg.trust.settings import PredictOptions
 from trustseg.trust.true_scores import observed_scores
-from trustseg.workflows.evaluate.left_out import SECONDS_TO_REPORT, LeftOutScores
 from trustseg.workflows.evaluate.promises import how_they_held
 from trustseg.workflows.evaluate.results import EvaluateResult, write_results
-from trustseg.workflows.evaluate.scoring import Scored, record_of
-from trustseg.workflows.messages import by_case_folder, files_of, holding_by_case_folder, promise_lines
+from trustseg.workflows.evaluate.scoring import SECONDS_TO_REPORT, LeftOutScores, Scored, record_of
+from trustseg.workflows.messages import by_case_folder, holding_by_case_folder, promise_lines
 from trustseg.workflows.rated_cases import ModelArgument, ModelOrPredictions, check_promisable, unseen
 from trustseg.workflows.result import Result, Row, as_table
 from trustseg.workflows.second_reader import open_reader, trained_reader
+from trustseg.workflows.studies import files_of
 
 log = logging.getLogger(__name__)
 
@@ -119,7 +119,7 @@ def calibrate(
         cases = _usable(old, study, whole, second, keep_test)
         settings = old.settings.overridden_by(options)
         check_promisable(settings, study.source, cases, old.mask_only)
-        before = _Before(old, options)
+        before = _Before(old, study, options)
         if old.source.files:
             if not second:
                 learned = _without_test(whole, cases) if keep_test or split else whole
@@ -130,7 +130,7 @@ def calibrate(
 
         def watch(loaded: LoadedCase, rated: RatedCase, calibrated: CaseMaps) -> None:
             after(loaded, rated, calibrated)
-            before(loaded, rated, after)
+            before(loaded, rated)
 
         fitting = replace(clock, budget=clock.budget * (1 - _NOVELTY_MAP_SHARE)) if old.plan else clock
         fitter = AssessorFitter(study, Roles([], [], cases), fitting, progress)
@@ -139,16 +139,10 @@ def calibrate(
             after.records.clear()
             before.scored.clear()
         model, kept = refit_model(old, fitter, settings, clock, watch)
-        scored = after.scored(kept)
         titles = out.resolve().name if out else "model", "each group left out in turn"
+        by_case, summary_to = (by_case_folder(out), out / EVALUATION) if out else (None, None)
         evaluation = write_results(
-            out and by_case_folder(out),
-            model,
-            PredictOptions(),
-            study,
-            scored,
-            titles,
-            summary_to=out and out / EVALUATION,
+            by_case, model, PredictOptions(), study, after.scored(kept), titles, summary_to=summary_to
         )
         earlier = before.figures() or {"ece_near": evaluation.metrics["ece_near_before"]}
         rows = [{"figure": key, "before": earlier.get(key), "after": evaluation.metrics[key]} for key in FIGURES]
@@ -165,19 +159,20 @@ def calibrate(
 class _Before:
     """How the old trust does on the same cases."""
 
-    def __init__(self, old: Model, options: PredictOptions) -> None:
-        self._old, self._request, self.scored = old, options, list[Scored]()
+    def __init__(self, old: Model, study: CheckedStudy, options: PredictOptions) -> None:
+        self._old, self._study, self._request = old, study, options
+        self.scored: list[Scored] = []
         try:
             old.thresholds(options)
         except InputError:  # it can't promise in the terms that the new one will
             self._request = PredictOptions()
 
-    def __call__(self, loaded: LoadedCase, rated: RatedCase, after: LeftOutScores) -> None:
+    def __call__(self, loaded: LoadedCase, rated: RatedCase) -> None:
         if self._old.assessor.references:
             reader = self._old.source.reader
             maps = replace(rated.maps, reader=reader.read(loaded.image).structures if reader else {})
             prediction = self._old.assess(loaded.image, maps, self._request)
-            record = record_of(self._old, after.study, loaded, rated.maps, prediction.maps)
+            record = record_of(self._old, self._study, loaded, rated.maps, prediction.maps)
             truths = {name: observed_scores(prediction.maps[name], masks) for name, masks in rated.masks.items()}
             self.scored.append(Scored.of(record, prediction.assessment, truths))
 

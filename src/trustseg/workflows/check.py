@@ -1,7 +1,7 @@
 """`check`: every problem in a study, and how well its raters agree."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -12,7 +12,7 @@ from trustseg.io.atomic import write_json
 from trustseg.io.tables import write_csv
 from trustseg.outputs.folder import OutputFolder, output_folder
 from trustseg.raters.audit import Auditor
-from trustseg.raters.findings import AnnotationError, Audit, StructureAudit
+from trustseg.raters.findings import Audit, StructureAudit
 from trustseg.runtime.disk_cache import DiskCache
 from trustseg.runtime.progress import Progress, counting, silent
 from trustseg.study.cases import Case, CheckedStudy
@@ -21,8 +21,9 @@ from trustseg.study.in_memory import Data
 from trustseg.study.loading import load_case
 from trustseg.study.options import DataOptions
 from trustseg.study.problems import count, printable
-from trustseg.workflows.messages import files_of, has_columns
+from trustseg.workflows.messages import has_columns
 from trustseg.workflows.result import Result, Row, as_table
+from trustseg.workflows.studies import files_of
 from trustseg.worklist.reviews import sync_corrections
 
 QUICK_CASES = 1000  # without a folder for the full audit, agreement is measured on at most this many
@@ -142,31 +143,26 @@ def _audit(study: CheckedStudy, cases: Sequence[Case], quick: bool, progress: Pr
                 auditor.add(case.name, name, loaded.drawn[name], raters)
         counting(progress, "Auditing")(done, len(cases))
     audit, by_name = auditor.result(), {case.name: case for case in cases}
-    structures = (
-        replace(
-            part,
-            annotation_errors=tuple(
-                _with_file(error, by_name[error.case], part.name) for error in part.annotation_errors
-            ),
-        )
-        for part in audit.structures
-    )
-    return replace(audit, structures=tuple(structures))
+    return replace(audit, structures=tuple(_with_files(structure, by_name) for structure in audit.structures))
 
 
-def _with_file(error: AnnotationError, case: Case, structure: str) -> AnnotationError:
-    """Say which file to open, which an anonymous rater's slot doesn't."""
-    masks = [rating.mask for rating in case.ratings if (rating.rater, rating.structure) == (error.rater, structure)]
-    file = ", ".join(f"{mask.path} ({mask.annotator})" if mask.annotator else str(mask.path) for mask in masks)
-    file = printable(file)
-    return replace(error, file=file, explanation=f"{error.explanation} It is in {file}.")
+def _with_files(audit: StructureAudit, cases: Mapping[str, Case]) -> StructureAudit:
+    """Say of each annotation error which file to open, which an anonymous rater's slot doesn't."""
+    errors = []
+    for error in audit.annotation_errors:
+        ratings = cases[error.case].ratings
+        masks = [rating.mask for rating in ratings if (rating.rater, rating.structure) == (error.rater, audit.name)]
+        files = [f"{mask.path} ({mask.annotator})" if mask.annotator else str(mask.path) for mask in masks]
+        file = printable(", ".join(files))
+        errors.append(replace(error, file=file, explanation=f"{error.explanation} It is in {file}."))
+    return replace(audit, annotation_errors=tuple(errors))
 
 
 def _write(out: Path, inspection: Inspection, audit: Audit | None) -> Path:
     from trustseg.report.check.page import write_audit
 
     study, problems = inspection.study, inspection.problems
-    write_csv(out / "problems.csv", _COLUMNS, ([getattr(problem, name) for name in _COLUMNS] for problem in problems))
+    write_csv(out / "problems.csv", _COLUMNS, map(asdict, problems))
     stored = asdict(audit or Audit((), study.anonymous, quick=False))
     for structure in stored["structures"]:
         structure["slips"] = structure.pop("annotation_errors")  # the key that users' programs read

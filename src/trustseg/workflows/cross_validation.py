@@ -21,7 +21,6 @@ from trustseg.runtime.clock import Clock
 from trustseg.runtime.progress import Progress
 from trustseg.store.model_folder import save_model
 from trustseg.study.cases import Case, CheckedStudy, identities
-from trustseg.study.checks.inspection import Inspection
 from trustseg.study.roles import Roles, with_one_split
 from trustseg.study.splits import spread_over_groups
 from trustseg.training.checkpoint import remove_checkpoints, unfinished
@@ -35,21 +34,14 @@ from trustseg.training.time_limit import OutOfTimeError, before_writing, too_sho
 from trustseg.trust.assessor import Assessor
 from trustseg.trust.fit import true_score
 from trustseg.trust.settings import PredictOptions
-from trustseg.workflows.evaluate.left_out import SECONDS_TO_REPORT, LeftOutScores
 from trustseg.workflows.evaluate.results import EvaluateResult, write_results
+from trustseg.workflows.evaluate.scoring import SECONDS_TO_REPORT, LeftOutScores
 from trustseg.workflows.messages import by_case_folder
 from trustseg.workflows.old_against_new import TIME_SHARE, old_against_new
 from trustseg.workflows.rated_cases import check_promisable
 
 EVALUATION = "cross-validation"
 _AVERAGEABLE = ("levels", "dirichlet")  # the mean of two networks' whole draws is no plausible outline
-
-
-def pooled(inspection: Inspection, keep_test: bool) -> Inspection:
-    """Move every case to the train split, except those that the user set aside for testing."""
-    moot = ("splits",) if keep_test else ("splits", "group in two splits", "duplicate image across splits")
-    problems = tuple(problem for problem in inspection.problems if problem.kind not in moot)
-    return Inspection(with_one_split(inspection.study, keep_test), problems)
 
 
 def with_shipping(plan: Plan, study: CheckedStudy) -> Plan:
@@ -85,7 +77,8 @@ def cross_validate(
     write_plan(out / "plan.yaml", plan)
     # The network that is shipped comes first, as the model keeps the first one's references.
     order = sorted(range(len(trainer.roles)), key=lambda number: bool(trainer.roles[number].calibrate))
-    fitting = replace(clock, budget=clock.budget * (1 - TIME_SHARE if start else 1) - SECONDS_TO_REPORT * reports)
+    reporting = SECONDS_TO_REPORT if reports else 0
+    fitting = replace(clock, budget=clock.budget * (1 - TIME_SHARE if start else 1) - reporting)
     fitter = AssessorFitter(study, [trainer.roles[number] for number in order], before_writing(fitting), progress)
     scores = LeftOutScores(Model.of_network(untrained, Assessor.unfitted(untrained.structures), frozenset(), {}), study)
     watch = scores if reports else None
@@ -99,7 +92,7 @@ def cross_validate(
     except OutOfTimeError as error:
         remove_checkpoints(out)  # which would stand in the way of a longer run
         turns = trainer.turns(processes.launch) * untrained.method.members
-        run = OutOfTimeError(began + SECONDS_TO_REPORT * reports, error.pace, error.steps)
+        run = OutOfTimeError(began + reporting, error.pace, error.steps)
         raise too_short(run, reserve, clock.budget / 60, turns) from None
     processes.largest(0)
 

@@ -1,8 +1,7 @@
 """`fuse`: one mask for each case and structure, from all its raters' masks."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, astuple, dataclass, fields, replace
-from functools import cached_property
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
@@ -19,14 +18,14 @@ from trustseg.outputs.write_log import WriteLog
 from trustseg.raters import fusion
 from trustseg.runtime.progress import Progress, counting, silent
 from trustseg.study.cases import LoadedCase, Structure
-from trustseg.study.checks.inspection import Inspection, inspect
+from trustseg.study.checks.inspection import Inspection
 from trustseg.study.in_memory import Data
 from trustseg.study.loading import load_case
 from trustseg.study.options import DataOptions
 from trustseg.study.problems import count
-from trustseg.workflows.messages import files_of, has_columns
+from trustseg.workflows.messages import has_columns
 from trustseg.workflows.result import Result, Row, as_table
-from trustseg.worklist.reviews import sync_corrections
+from trustseg.workflows.studies import files_of, read_study
 
 # Problems that only matter for training.
 _HARMLESS = {
@@ -34,22 +33,9 @@ _HARMLESS = {
     "no foreground", "2D mixed with 3D", "channel counts differ", "NaN in image", "duplicate image across splits",
     "near-identical images across splits", "near-identical images in val", "sparse raters", "bit depths differ",
 }  # fmt: skip
-
-
-@dataclass(frozen=True, slots=True)
-class FusedMask:
-    """One row of fusion.csv."""
-
-    case: str
-    structure: str
-    raters: int
-    empty_raters: int  # how many of them found nothing
-    foreground: int  # pixels
-    ties: int  # pixels that the tie rule decided
-    converged: bool
-    iterations: int
-    flags: str  # what to look at, in words; empty if nothing
-    mask: str  # relative to the output folder
+_COLUMNS = (
+    "case", "structure", "raters", "empty_raters", "foreground", "ties", "converged", "iterations", "flags", "mask"
+)  # fmt: skip
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,7 +43,7 @@ class FuseResult(Result):
     """From `trustseg.fuse`. `rows` has each fused mask, as in fusion.csv, with its path within `folder`."""
 
     inspection: Inspection
-    masks: tuple[FusedMask, ...]
+    rows: list[Row]
     table: Path
     report: None = None
 
@@ -66,17 +52,16 @@ class FuseResult(Result):
         return self.table.parent
 
     @property
-    def flagged(self) -> list[FusedMask]:
-        return [mask for mask in self.masks if mask.flags]
+    def flagged(self) -> list[Row]:
+        return [row for row in self.rows if row["flags"]]
 
-    @cached_property
-    def rows(self) -> list[Row]:
-        return as_table(map(asdict, self.masks))
+    @property
+    def headline(self) -> str:
+        return f"Wrote {count(len(self.rows), 'mask')}, {len(self.flagged):,} of them flagged."
 
-    @cached_property
+    @property
     def summary(self) -> str:
-        headline = f"Wrote {count(len(self.masks), 'mask')}, {len(self.flagged):,} of them flagged."
-        return "\n".join([headline, *(f"{severity}: {text}" for severity, text in self.inspection.summary())])
+        return "\n".join([self.headline, *(f"{severity}: {text}" for severity, text in self.inspection.summary())])
 
 
 def fuse(data: str | Data, options: DataOptions, method: str, out: Path, progress: Progress = silent) -> FuseResult:
@@ -85,34 +70,30 @@ def fuse(data: str | Data, options: DataOptions, method: str, out: Path, progres
     Beside it go `ties` where there are any, and `probability` for "mean" and "staple".
     """
     fusion.check_method(method)
-    sync_corrections(data)
-    inspection = inspect(data, options, progress=progress)
-    inspection = replace(inspection, problems=tuple(p for p in inspection.problems if p.kind not in _HARMLESS))
-    inspection.raise_errors()
+    inspection = read_study(data, options, progress, _HARMLESS)
     study = inspection.study
     case_folders = [out / name for name in unique_names([FUSION_TABLE, *(case.name for case in study.cases)])[1:]]
     inner = unique_names(structure.name for structure in study.structures) if len(study.structures) > 1 else [""]
     earlier = [path for folder in case_folders for name in inner for path in _results_in(folder / name)]
     table = out / FUSION_TABLE
-    columns = [field.name for field in fields(FusedMask)]
-    masks = []
-    is_old = has_columns(table, columns) and not WriteLog(out).entry(table)
+    rows = []
+    is_old = has_columns(table, _COLUMNS) and not WriteLog(out).entry(table)
     with output_folder(out, "fuse", [FUSION_TABLE], inputs=files_of(study), recognised=is_old) as output:
         output.refuse_files(folder / name for folder in case_folders for name in ("", *inner))
         if not output.wrote(table):
             output.refuse_others(earlier, "fusion")
         elif is_old:
             output.inherit(earlier)
-        write_csv(table, columns, ())  # so that an interrupted run leaves no list of masks from two runs
+        write_csv(table, _COLUMNS, ())  # so that an interrupted run leaves no list of masks from two runs
         for done, (case, folder) in enumerate(zip(study.cases, case_folders, strict=True), 1):
             loaded = load_case(study, case)
             for structure, name in zip(study.structures, inner, strict=True):
                 if loaded.rated[structure.name].any():
-                    masks.append(_fuse_one(loaded, structure, method, study.options, folder / name, output))
+                    rows.append(_fuse_one(loaded, structure, method, study.options, folder / name, output))
             output.sweep(folder)
             counting(progress, "Fusing")(done, len(study.cases))
-        write_csv(table, columns, map(astuple, masks))
-        return FuseResult(inspection, tuple(masks), output.latest(table))
+        write_csv(table, _COLUMNS, rows)
+        return FuseResult(inspection, as_table(rows), output.latest(table))
 
 
 def _results_in(folder: Path) -> Iterator[Path]:
@@ -121,7 +102,8 @@ def _results_in(folder: Path) -> Iterator[Path]:
 
 def _fuse_one(
     case: LoadedCase, structure: Structure, method: str, options: DataOptions, folder: Path, output: OutputFolder
-) -> FusedMask:
+) -> Row:
+    """Write one fused mask, and return its row of fusion.csv. `foreground` and `ties` count pixels."""
     votes = case.drawn[structure.name]
     fits = len(structure.classes) * votes[0].size <= MAX_VOXELS
     fused = fusion.fuse(votes, len(structure.classes), method, soft=fits)
@@ -142,18 +124,18 @@ def _fuse_one(
         "too large for a probability map": method in ("mean", "staple") and not fits,
         "one rater only": len(votes) == 1,
     }
-    return FusedMask(
-        case=case.case.name,
-        structure=structure.name,
-        raters=len(votes),
-        empty_raters=sum(not foreground_area(mask) for mask in votes),
-        foreground=foreground_area(fused.mask),
-        ties=ties,
-        converged=fused.converged,
-        iterations=fused.iterations,
-        flags="; ".join(text for text, raised in flags.items() if raised),
-        mask=output.write_log.name(output.latest(path)),
-    )
+    return {
+        "case": case.case.name,
+        "structure": structure.name,
+        "raters": len(votes),
+        "empty_raters": sum(not foreground_area(mask) for mask in votes),
+        "foreground": foreground_area(fused.mask),
+        "ties": ties,
+        "converged": fused.converged,
+        "iterations": fused.iterations,
+        "flags": "; ".join(text for text, raised in flags.items() if raised),
+        "mask": output.write_log.name(output.latest(path)),
+    }
 
 
 def _ignore_value(structure: Structure, options: DataOptions) -> int:

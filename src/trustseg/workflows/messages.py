@@ -1,10 +1,9 @@
-"""What the commands share round an output folder: its log, its inputs, and a full disk."""
+"""What the commands share round an output folder: its log, its results by case, and a full disk."""
 
 import codecs
 import errno
 import logging
 import sys
-import textwrap
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from logging.handlers import BufferingHandler
@@ -14,8 +13,6 @@ from typing import TYPE_CHECKING
 from trustseg.errors import InputError
 from trustseg.io.atomic import write_text
 from trustseg.outputs.folder import output_folder
-from trustseg.study.cases import CheckedStudy
-from trustseg.study.checks.inspection import Inspection
 
 if TYPE_CHECKING:
     from trustseg.inference.model import Model
@@ -104,27 +101,11 @@ def holding_by_case_folder(model: Path) -> Iterator[None]:
         output.sweep(output.path)
 
 
-def files_of(study: CheckedStudy) -> Iterator[Path]:
-    """What a run on this study reads, for `OutputFolder.protect`."""
-    yield from study.tables
-    for case in study.cases:
-        yield from case.image.paths
-        yield from (path for rating in case.ratings for path in rating.mask.paths)
-
-
 def has_columns(table: Path, columns: Iterable[str]) -> bool:
     """Whether a table begins as a command's does. That is all there is to know `check`'s and `fuse`'s oldest by."""
     with suppress(OSError), table.open("rb") as file:
         return file.read(4096).removeprefix(codecs.BOM_UTF8).startswith(",".join(columns).encode())
     return False
-
-
-def log_problems(inspection: Inspection) -> None:
-    for severity, text in inspection.summary():
-        if severity == "note":
-            log.info("note: %s", textwrap.indent(text, " " * len("note: ")).lstrip())
-        else:
-            log.warning("%s", text)
 
 
 def log_promises(model: "Model") -> None:

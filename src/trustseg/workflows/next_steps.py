@@ -25,7 +25,7 @@ def suggest_training(data: Path | None, study: "CheckedStudy", config: Path | No
     asked = TrustSettings(**read_config(config).get("trust", {}) if config else {})
     log.info("%s", of_study_size(len(unlearned_groups(study, frozenset())), asked.max_poor))
     settings = _flags({"config": config} if config else {})
-    log.info("Next:\n%s", _command("train", data, *_flags(reading), *settings, "--out", _unused("model")))
+    log.info("Next:\n%s", command_line("train", data, *_flags(reading), *settings, "--out", unused_name("model")))
 
 
 def suggest_using(
@@ -51,7 +51,7 @@ def suggest_using(
     flags = [*_flags({**reading, **patterns}), *options, *(() if split == "test" else ("--split", split))]
     log.info("Next:")
     if split == "test" or not scored:
-        log.info("%s", _command("evaluate", model, data, *flags, "--out", _unused("evaluation")))
+        log.info("%s", command_line("evaluate", model, data, *flags, "--out", unused_name("evaluation")))
     if split != "test" and not scored:
         log.info("The study has no unseen test case, so that scores cases which helped to make the model.")
     inputs: Sequence[str | Path] = (study.split(split) or study.cases)[0].image.paths
@@ -60,22 +60,7 @@ def suggest_using(
     gaps = ["--fill-gaps"] if study.options.fill_gaps else []
     log.info(
         "To predict, give new files or folders in place of this example:\n%s",
-        _command("predict", model, *inputs, *gaps, "--out", _unused("review")),
-    )
-
-
-def suggest_reviewing(folder: Path) -> None:
-    log.info("To correct outlines too, run: %s", _command("review", folder).strip())
-
-
-def suggest_measuring(folder: Path) -> None:
-    log.info("For the final table and the means, run:\n%s", _command("cohort", folder, "--out", _unused("results")))
-
-
-def suggest_checking(corrections: Path) -> None:
-    log.info(
-        "The corrected and accepted masks are a study, which train can learn from. To check it first, run:\n%s",
-        _command("check", corrections),
+        command_line("predict", model, *inputs, *gaps, "--out", unused_name("review")),
     )
 
 
@@ -88,13 +73,14 @@ def _flags(options: Mapping[str, Any]) -> list[str]:
     return words
 
 
-def _unused(name: str) -> str:
+def unused_name(name: str) -> str:
+    """Return `name`, or else the first of name-2, name-3 and so on that the working folder lacks."""
     names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
     return next(name for name in names if not os.path.lexists(name))
 
 
-def _command(*words: str | Path | None) -> str:
-    """Quoted for this system's shell. A path that begins with a dash would be taken for an option."""
+def command_line(*words: str | Path | None) -> str:
+    """Quote a command for this system's shell. A path that begins with a dash would be taken for an option."""
     texts = [
         f".{os.sep}{word}" if isinstance(word, Path) and str(word).startswith("-") else str(word)
         for word in words

@@ -18,7 +18,6 @@ from trustseg.runtime.progress import Progress
 from trustseg.store.description import is_model
 from trustseg.store.loading import open_model
 from trustseg.study.cases import Case, CheckedStudy, identities
-from trustseg.study.checks.inspection import inspect
 from trustseg.study.in_memory import Data
 from trustseg.study.listing.inputs import names_a_test_split
 from trustseg.study.listing.rows import split_name
@@ -26,9 +25,8 @@ from trustseg.study.options import DataOptions
 from trustseg.study.problems import count
 from trustseg.trust.assessor import Assessor
 from trustseg.trust.settings import RATERS, TrustSettings
-from trustseg.workflows.messages import log_problems
 from trustseg.workflows.numbering import checked_against_raters
-from trustseg.worklist.reviews import sync_corrections
+from trustseg.workflows.studies import log_problems, read_study
 
 log = logging.getLogger(__name__)
 
@@ -65,21 +63,11 @@ class ModelOrPredictions:
     def has_test_split(self, data: Data, reading: Mapping[str, Any]) -> bool:
         return names_a_test_split(data, self.options(reading))
 
-    def with_study(
-        self, data: Data, reading: Mapping[str, Any], split: str | None, progress: Progress
-    ) -> tuple[Model, CheckedStudy]:
-        """Read the study, and return a model to try on it. Cases of other splits or without outputs are left out."""
-        return self.on_study(self.study(data, reading, split, progress), split)
-
     def study(self, data: Data, reading: Mapping[str, Any], split: str | None, progress: Progress) -> CheckedStudy:
         only = None if split == "all" or self.places else split  # names are matched against the whole study
         structures = self.model.source.structures if self.model else None
-        sync_corrections(data)
-        inspection = inspect(data, self.options(reading), structures=structures, split=only, progress=progress)
-        if only is None:  # the splits that were made up play no part
-            problems = tuple(problem for problem in inspection.problems if problem.kind != "splits")
-            inspection = replace(inspection, problems=problems)
-        inspection.raise_errors()
+        harmless = ("splits",) if only is None else ()  # the splits that were made up play no part
+        inspection = read_study(data, self.options(reading), progress, harmless, structures, only)
         log_problems(inspection)
         return inspection.study
 

@@ -49,7 +49,6 @@ from trustseg.trust.settings import TrustSettings
 from trustseg.workflows.cross_validation import EVALUATION, cross_validate, with_shipping
 from trustseg.workflows.messages import (
     by_case_folder,
-    files_of,
     full_disk_explained,
     holding_by_case_folder,
     log_promises,
@@ -58,6 +57,7 @@ from trustseg.workflows.messages import (
 from trustseg.workflows.next_steps import suggest_using
 from trustseg.workflows.old_against_new import TIME_SHARE, old_against_new
 from trustseg.workflows.rated_cases import check_promisable
+from trustseg.workflows.studies import files_of
 from trustseg.workflows.training_data import TrainingData
 
 log = logging.getLogger(__name__)
@@ -77,7 +77,7 @@ def train_with(
     out: Path,
     config: Config,
     *,
-    start: PathLike | None = None,
+    start: Path | None = None,
     resume: bool = False,
     device: str | None = None,
     started: float | None = None,
@@ -94,7 +94,8 @@ def train_with(
         place = torch.device("cpu")
     several = isinstance(data, Sequence) and not isinstance(data, str)
     paths = [as_data(one) for one in (data if several else [data])] or [None]  # type: ignore[arg-type,union-attr]
-    earlier, trained = StartingModel.load(Path(start).expanduser(), place) if start else None, None
+    earlier = StartingModel.load(start, place) if start else None
+    trained = None
     with (
         joined(launch, place) as processes,
         memory_explained("training", _LESS_MEMORY),

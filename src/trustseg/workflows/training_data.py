@@ -15,12 +15,11 @@ from trustseg.study.in_memory import Data
 from trustseg.study.joining import join_studies
 from trustseg.study.listing.inputs import list_data, names_a_test_split
 from trustseg.study.options import DataOptions
-from trustseg.study.roles import with_fair_splits, with_learned_in_train
+from trustseg.study.roles import with_fair_splits, with_learned_in_train, with_one_split
 from trustseg.training.checkpoint import Checkpoint
 from trustseg.training.fine_tuning import StartingModel
 from trustseg.training.run import began_with
-from trustseg.workflows.cross_validation import pooled
-from trustseg.workflows.messages import log_problems
+from trustseg.workflows.studies import SPLIT_PROBLEMS, log_problems, without_problems
 from trustseg.worklist.reviews import sync_corrections
 
 log = logging.getLogger(__name__)
@@ -74,9 +73,8 @@ class TrainingData:
         if number:
             options = options.model_copy(update={"images": None, "masks": None})
         if (self.start or number) and any(row.provenance for row in list_data(self.paths[number], options).rows):
-            return DataOptions(
-                raters=options.raters, fill_gaps=options.fill_gaps
-            )  # a review's masks describe themselves
+            # A review's masks describe themselves.
+            return DataOptions(raters=options.raters, fill_gaps=options.fill_gaps)
         return options
 
     def _checked(self, number: int, out: Path, progress: Progress) -> CheckedStudy:
@@ -85,9 +83,11 @@ class TrainingData:
         read = partial(inspect, path, options, progress=progress)
         inspection = read()
         if self.folds:
-            inspection = pooled(inspection, keep_test=names_a_test_split(path, options))
+            keep_test = names_a_test_split(path, options)  # only cases that the user set aside stay out of the folds
+            inspection = without_problems(inspection, ("splits",) if keep_test else SPLIT_PROBLEMS)
+            inspection = replace(inspection, study=with_one_split(inspection.study, keep_test))
         elif any(case.reviewed for case in inspection.study.cases):  # they are split anew
-            inspection = replace(inspection, problems=tuple(one for one in inspection.problems if one.kind != "splits"))
+            inspection = without_problems(inspection, ("splits",))
         elif self.checkpoint and any(problem.kind in _TIDIED for problem in inspection.problems):
             literal = read(literal=True)
             if (

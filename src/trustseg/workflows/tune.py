@@ -27,7 +27,7 @@ from trustseg.store.description import DESCRIPTION, WEIGHTS, refuse_export
 from trustseg.store.model_folder import load_torch_model, save_model
 from trustseg.strict_json import plain
 from trustseg.study.cases import CheckedStudy, digest_of, identities
-from trustseg.study.checks.inspection import Inspection, inspect
+from trustseg.study.checks.inspection import Inspection
 from trustseg.study.in_memory import Data
 from trustseg.study.roles import Roles, groups_of, set_aside, with_fair_splits, with_learned_in_train, with_one_split
 from trustseg.training.checkpoint import checkpoints
@@ -48,10 +48,10 @@ from trustseg.tuning.tuner import (
     roles_for_tuning,
     split_for_tuning,
 )
-from trustseg.workflows.messages import files_of, full_disk_explained, log_problems, log_promises, logged_to
+from trustseg.workflows.messages import full_disk_explained, log_promises, logged_to
 from trustseg.workflows.next_steps import suggest_using
+from trustseg.workflows.studies import files_of, log_problems, read_study
 from trustseg.workflows.train import make_room_for_model
-from trustseg.worklist.reviews import sync_corrections
 
 log = logging.getLogger(__name__)
 
@@ -203,10 +203,7 @@ def _check(source: TorchSource, tuning: Tuning, out: Path) -> None:
 
 
 def _inspected(source: TorchSource, data: Data, reading: Mapping[str, Any], progress: Progress) -> Inspection:
-    options, structures = options_as_trained(source.plan.data, reading), source.structures
-    sync_corrections(data)
-    inspection = inspect(data, options, structures=structures, progress=progress)
-    inspection.raise_errors()
+    inspection = read_study(data, options_as_trained(source.plan.data, reading), progress, structures=source.structures)
     log_problems(inspection)
     if not inspection.study.split("train"):
         raise InputError(

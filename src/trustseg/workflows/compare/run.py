@@ -3,7 +3,7 @@
 import itertools
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,6 @@ from trustseg.report.comparison.page import FILES
 from trustseg.runtime.device import choose_device
 from trustseg.runtime.progress import Progress, silent
 from trustseg.study.cases import CheckedStudy
-from trustseg.study.checks.inspection import inspect
 from trustseg.study.in_memory import Data
 from trustseg.study.listing.inputs import names_a_test_split
 from trustseg.study.listing.rows import split_name
@@ -31,10 +30,9 @@ from trustseg.workflows.compare.results import write_results
 from trustseg.workflows.compare.rows import plan_rows, read_rows
 from trustseg.workflows.compare.training import RunTrainer
 from trustseg.workflows.config import gather_config
-from trustseg.workflows.cross_validation import pooled
-from trustseg.workflows.messages import collected_warnings, files_of, log_problems
+from trustseg.workflows.messages import collected_warnings
 from trustseg.workflows.result import Result, Row, as_table
-from trustseg.worklist.reviews import sync_corrections
+from trustseg.workflows.studies import SPLIT_PROBLEMS, files_of, log_problems, read_study
 
 log = logging.getLogger(__name__)
 
@@ -143,13 +141,12 @@ def _check_splitting(folds: int | None, split: str | None, trains: bool) -> None
 
 def _checked(data: Data, options: DataOptions, folder: Folder, progress: Progress) -> CheckedStudy:
     folds = folder.folds
-    sync_corrections(data)
-    inspection = inspect(data, options, progress=progress)
+    harmless: tuple[str, ...] = ()
     if folds:  # the study's own splits play no part
-        inspection = replace(inspection, problems=pooled(inspection, keep_test=False).problems)
+        harmless = SPLIT_PROBLEMS
     elif not folder.trains:  # nor need there be cases to train on
-        inspection = replace(inspection, problems=tuple(one for one in inspection.problems if one.kind != "splits"))
-    inspection.raise_errors()
+        harmless = ("splits",)
+    inspection = read_study(data, options, progress, harmless)
     sizes, *rest = inspection.overview()
     for line in (f"{sizes.partition(':')[0]}, in {folds} folds" if folds else sizes, *rest):
         log.info("%s", line)

@@ -32,7 +32,6 @@ from trustseg.workflows.evaluate.promises import (
     outer_missed,
     sizes_covered,
 )
-from trustseg.workflows.evaluate.reference import ReferenceRater
 from trustseg.workflows.evaluate.scoring import Scored, worst_cases
 from trustseg.workflows.result import Result, Row, as_table
 
@@ -45,6 +44,18 @@ _PRINTED_SCORES = (
     "dice", "soft_dice", "nested_soft_dice", "sensitivity", "precision", "ged", "hm_iou", "ncc", "aurc", "ece_near",
     "hd95",
 )  # fmt: skip
+
+
+@dataclass(frozen=True)
+class ReferenceRater:
+    """The one rater that the cases were scored against, in place of the panel.
+
+    The promises are about all the raters that the model was calibrated on. One who draws wider than the others can
+    fall outside a promise that holds, so no promise is called kept or broken.
+    """
+
+    name: str
+    skipped: int  # cases that hold no mask of theirs
 
 
 @dataclass(frozen=True, eq=False, repr=False)

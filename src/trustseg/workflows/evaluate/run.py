@@ -15,13 +15,13 @@ from trustseg.runtime.memory import memory_explained
 from trustseg.runtime.progress import Progress, silent
 from trustseg.study.cases import CheckedStudy
 from trustseg.study.in_memory import Data
+from trustseg.study.problems import some
 from trustseg.trust.settings import PredictOptions
 from trustseg.workflows.evaluate.lesions import lesion_classes
-from trustseg.workflows.evaluate.reference import only_rater
-from trustseg.workflows.evaluate.results import FILES, EvaluateResult, write_results
+from trustseg.workflows.evaluate.results import FILES, EvaluateResult, ReferenceRater, write_results
 from trustseg.workflows.evaluate.scoring import score_cases
-from trustseg.workflows.messages import files_of
 from trustseg.workflows.rated_cases import ModelArgument, ModelOrPredictions, unseen
+from trustseg.workflows.studies import files_of
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ def evaluate(
         if output:
             output.protect([*files_of(study), *model.files.paths()])
         lesions = lesion_classes(model, study)
-        study, rater = (study, None) if reference is None else only_rater(study, reference)
+        study, rater = (study, None) if reference is None else _only_rater(study, reference)
         scored = list(score_cases(model, options, study, study.cases, progress, corruptions, lesions))
         if seen := sum(case.seen for case in scored):
             log.warning("%d of these %d images were used to make the model, which flatters it.", seen, len(scored))
@@ -74,7 +74,7 @@ def _held_out(
     has_test = split is None and opened.has_test_split(data, reading)
     if has_test and not opened.places:
         split = "test"
-    model, study = opened.with_study(data, reading, split, progress)
+    model, study = opened.on_study(opened.study(data, reading, split, progress), split)
     if split is not None:
         return model, study, split
     if has_test and (cases := study.split("test")):
@@ -85,3 +85,20 @@ def _held_out(
             "Evaluate on other cases, or add --split all to score these all the same.",
         )
     return model, replace(study, cases=tuple(cases)), "unseen" if len(cases) < len(study.cases) else "all"
+
+
+def _only_rater(study: CheckedStudy, name: str) -> tuple[CheckedStudy, ReferenceRater]:
+    """Keep the cases that this rater rated, with nobody else's masks."""
+    if study.anonymous:
+        raise InputError(
+            f"The raters of {study.source} are anonymous, so '{name}' is not one person in every case.",
+            "Drop --reference. If each name does stand for one person, add --raters named.",
+        )
+    cases = (replace(case, ratings=tuple(r for r in case.ratings if r.rater == name)) for case in study.cases)
+    if not (rated := tuple(case for case in cases if case.ratings)):
+        present = {rating.rater for case in study.cases for rating in case.ratings}
+        raise InputError(
+            f"No case to evaluate in {study.source} has a mask by '{name}'.",
+            f"Give --reference one of their raters: {some((rater for rater in study.raters if rater in present), 20)}.",
+        )
+    return replace(study, cases=rated), ReferenceRater(name, len(study.cases) - len(rated))

@@ -24,7 +24,7 @@ from trustseg.runtime.progress import Progress, counting, silent
 from trustseg.study.cases import Case, CheckedStudy, LoadedCase, identities
 from trustseg.study.loading import load_case
 from trustseg.trust.assessor import Assessment
-from trustseg.trust.fit import true_score
+from trustseg.trust.fit import HeldOut, RatedCase, true_score
 from trustseg.trust.maps import CaseMaps, LabelMap, Maps
 from trustseg.trust.quality_features import case_patch_score
 from trustseg.trust.sampling import draw_outlines
@@ -34,6 +34,7 @@ from trustseg.votes import took_part
 
 log = logging.getLogger(__name__)
 
+SECONDS_TO_REPORT = 15.0  # on left-out cases: for the fits without each group, the intervals and the page
 _WORST_SHOWN = 8  # cases
 _STRUCTURES_SHOWN = 6  # of each
 
@@ -96,6 +97,28 @@ def score_cases(
         scored = Scored.of(record, prediction.assessment, observed, bool(identities([loaded.case]) & model.seen))
         counting(progress, "Evaluating")(number + 1, len(cases))
         yield replace(scored, raters=rater_names(study, loaded))
+
+
+@dataclass
+class LeftOutScores:
+    """Scores the cases that fit an assessor, by watching its `AssessorFitter`, so that none is predicted again."""
+
+    model: Model
+    study: CheckedStudy
+    records: list[Record] = field(default_factory=list)
+    raters: dict[str, dict[str, list[str]]] = field(default_factory=dict)  # by case
+
+    def __call__(self, loaded: LoadedCase, rated: RatedCase, calibrated: CaseMaps) -> None:
+        self.records.append(record_of(self.model, self.study, loaded, rated.maps, calibrated.structures))
+        self.raters[loaded.case.name] = rater_names(self.study, loaded)
+
+    def scored(self, kept: Sequence[HeldOut]) -> list[Scored]:
+        """Join the watched cases' scores to their left-out assessments, which `fit_model` and `refit_model` give."""
+        return [
+            replace(Scored.of(record, case.left_out, case.observed), raters=self.raters[record.case])
+            for record, case in zip(self.records, kept, strict=True)
+            if case.left_out
+        ]
 
 
 def _timed_maps(
