@@ -1,12 +1,12 @@
 """Still pictures of one slice with outlines on it, drawn as SVG by templates/parts.html."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from contourpy import contour_generator
 
-from trustseg.arrays import IGNORE, foreground
+from trustseg.arrays import IGNORE, marked_by_any
 from trustseg.report.display import Display, IntensityWindow
 from trustseg.report.review.packing import data_uri
 
@@ -23,24 +23,32 @@ class Stroke:
 class Scene:
     """One slice, cropped to the neighbourhood of whatever `planes` mark on it."""
 
-    def __init__(self, display: Display, index: int, planes: Sequence[np.ndarray]) -> None:
-        marked = np.zeros(display.shape[1:], dtype=bool)
-        for plane in planes:
-            marked |= foreground(plane)
-        self._crop = crop_around(marked, display.pixel)
+    def __init__(self, display: Display, index: int, planes: np.ndarray | Sequence[np.ndarray]) -> None:
+        self.crop = _crop_around(marked_by_any(planes), display.pixel)
         channel = display.channels()[0]
-        pixels = IntensityWindow.measure(channel, display).windowed(channel[index][self._crop])
-        self.rows, self.columns = pixels.shape[:2]
-        self.image = data_uri(pixels, lossless=pixels.size <= 128 * 128)
+        self.pixels = IntensityWindow.measure(channel, display).windowed(channel[index][self.crop])
+        self.rows, self.columns = self.pixels.shape[:2]
         self.aspect = round(self.columns * display.pixel[1] / (self.rows * display.pixel[0]), 4)
         self.where = display.slice_label(index)
 
+    @property
+    def image(self) -> str:
+        return data_uri(self.pixels, lossless=self.pixels.size <= 128 * 128)
+
     def paths(self, plane: np.ndarray) -> dict[int, str]:
         """An SVG path for each class on the plane."""
-        return {value: "".join(map(_path, loops)) for value, loops in contours(plane[self._crop]).items()}
+        return {value: "".join(map(_path, loops)) for value, loops in contours(plane[self.crop]).items()}
 
     def strokes(self, plane: np.ndarray, colour: str, bold: bool = False) -> list[Stroke]:
         return [Stroke(path, colour, bold) for path in self.paths(plane).values()]
+
+
+def differing(mask: np.ndarray, others: Iterable[np.ndarray]) -> np.ndarray:
+    """Return where any of the other masks differs from `mask`, leaving out the pixels that either ignores."""
+    found = np.zeros(mask.shape, dtype=bool)
+    for other in others:
+        found |= (other != mask) & (other != IGNORE)
+    return found & (mask != IGNORE)
 
 
 def contours(plane: np.ndarray) -> dict[int, list[np.ndarray]]:
@@ -59,7 +67,7 @@ def _path(loop: np.ndarray) -> str:
     return "M" + " ".join(f"{x:g},{y:g}" for x, y in (loop[turns] + 0.5).tolist()) + "Z"
 
 
-def crop_around(marked: np.ndarray, pixel: tuple[float, float]) -> tuple[slice, ...]:
+def _crop_around(marked: np.ndarray, pixel: tuple[float, float]) -> tuple[slice, ...]:
     """Return a square crop around the marks, with a margin, kept inside the slice."""
     if not marked.any():
         return slice(None), slice(None)

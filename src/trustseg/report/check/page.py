@@ -5,11 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from trustseg.arrays import IGNORE
 from trustseg.raters.findings import Audit
 from trustseg.report.display import Display, fullest_slice
 from trustseg.report.palette import class_colour, rater_colour
-from trustseg.report.pictures import PICTURE_SIDE, Scene, Stroke
+from trustseg.report.pictures import PICTURE_SIDE, Scene, Stroke, differing
 from trustseg.report.rendering import write_page
 from trustseg.study.cases import LoadedCase
 from trustseg.study.problems import SEVERITIES, Problem, by_kind, count
@@ -72,10 +71,7 @@ def _picture(case: LoadedCase, structure: str, suspect: int | None) -> tuple[Sce
     rows = np.flatnonzero(case.rated[structure]).tolist()
     masks = {row: display(mask) for row, mask in zip(rows, case.drawn[structure], strict=True)}
     first = masks[next(iter(masks)) if suspect is None else suspect]
-    differing = np.zeros(display.shape, dtype=bool)
-    for mask in masks.values():
-        differing |= (mask != first) & (mask != IGNORE) & (first != IGNORE)
-    index = fullest_slice(differing)
+    index = fullest_slice(differing(first, masks.values()))
     scene = Scene(display, index, [mask[index] for mask in masks.values()])
     strokes = []
     for row in sorted(masks, key=lambda row: row == suspect):

@@ -11,11 +11,11 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from scipy.special import entr
 
-from trustseg.arrays import foreground
+from trustseg.arrays import marked_by_any
 from trustseg.image import Image
-from trustseg.report.display import Display, IntensityWindow, fullest_slice, quantise
+from trustseg.report.display import Display, fullest_slice, quantise
 from trustseg.report.palette import LAYERS, class_colour, rater_colour
-from trustseg.report.pictures import PICTURE_SIDE, contours, crop_around
+from trustseg.report.pictures import PICTURE_SIDE, Scene, contours
 from trustseg.report.views import StructureView
 from trustseg.votes import vote_counts, winner
 
@@ -31,18 +31,17 @@ class PicturedCase:
 
     def __init__(self, case: str, image: Image, masks: np.ndarray, classes: int) -> None:
         display = Display(image, PICTURE_SIDE)
-        marked = np.logical_or.reduce(foreground(display(masks)))
-        self.case, self._index = case, fullest_slice(marked)
-        self._crop = crop_around(marked[self._index], display.pixel)
+        self.case = case
+        self._index = fullest_slice(marked_by_any(display(masks)))
+        scene = Scene(display, self._index, display(masks)[:, self._index])
+        self._crop, self.pixels = scene.crop, scene.pixels
         self.aspect = display.pixel[0] / display.pixel[1]
-        channel = display.channels()[0]
-        self.pixels = IntensityWindow.measure(channel, display).windowed(channel[self._index][self._crop])
         self.masks = self._cut(display, masks)
         counts = vote_counts(self.masks, classes)
         votes = counts / np.maximum(counts.sum(0), 1)
         self.colours, self.majority = _colours(votes), winner(counts)
         self.entropy = entr(votes).sum(0) / math.log(classes)
-        self.marks = int(np.count_nonzero(foreground(self.masks).any(0)))
+        self.marks = int(np.count_nonzero(marked_by_any(self.masks)))
 
     @property
     def disagreement(self) -> float:

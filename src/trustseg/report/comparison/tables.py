@@ -10,7 +10,6 @@ from trustseg.metrics.summary import Record
 from trustseg.report.glossary import TERMS, title
 from trustseg.report.rendering import known, number
 
-TITLES = {key: TERMS[key].title for key in HIGHER_IS_BETTER}
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
     **{sign: f"{{{sign}}}" for sign in "[]*-!?"},  # or they would join the line break or the sign beside them
@@ -66,7 +65,7 @@ def heading(metric: str, summaries: Sequence[MethodSummary]) -> str:
 
 def glossary(summaries: Sequence[MethodSummary]) -> dict[str, str]:
     """What each metric in the tables means."""
-    return {name: TERMS[key].meaning for key, name in TITLES.items() if best_row(summaries, key)}
+    return {TERMS[key].title: TERMS[key].meaning for key in HIGHER_IS_BETTER if best_row(summaries, key)}
 
 
 def remark(row: MethodSummary) -> str:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from trustseg.arrays import IGNORE
 from trustseg.metrics.summary import Curve, Record, Summary
 from trustseg.report.charts import Axis, Chart, Line
 from trustseg.report.display import Display, fullest_slice
@@ -15,7 +14,7 @@ from trustseg.report.evaluation.promises import PromiseCheck
 from trustseg.report.evaluation.verdict import FEW_GROUPS, Acceptance, Verdict, judge
 from trustseg.report.glossary import TERMS, Term, title
 from trustseg.report.palette import class_colour, rater_colour
-from trustseg.report.pictures import PICTURE_SIDE, Scene, Stroke
+from trustseg.report.pictures import PICTURE_SIDE, Scene, Stroke, differing
 from trustseg.report.rendering import known, write_page
 from trustseg.report.views import CaseView, StructureView
 
@@ -130,9 +129,7 @@ def _compare(view: CaseView, structure: StructureView, colours: dict[str, str]) 
     display = Display(view.image, PICTURE_SIDE)
     mask = display(structure.mask)
     drawn = {name: display(indices) for name, indices in structure.references}
-    wrong = np.zeros(mask.shape, dtype=bool)
-    for labels in drawn.values():
-        wrong |= (labels != mask) & (labels != IGNORE)
+    wrong = differing(mask, drawn.values())
     index = fullest_slice(wrong if wrong.any() else mask)
     planes = {name: labels[index] for name, labels in drawn.items()}
     scene = Scene(display, index, [mask[index], *planes.values()])
