@@ -18,6 +18,7 @@ from trustseg.methods.tms import Tms
 from trustseg.outputs.folder import output_folder
 from trustseg.plan.config import check_config
 from trustseg.study.checks.inspection import inspect
+from trustseg.training.averaging import BATCHES_TO_MEASURE, add_to_average
 from trustseg.training.batches import cut, training_batch
 from trustseg.training.stepping import seed_step
 from trustseg.training.time_limit import Reserve
@@ -56,6 +57,28 @@ def test_a_stopped_and_resumed_run_ends_with_an_unbroken_runs_weights(small, tmp
     trustseg.train(small, out=out, resume=True)
     assert ("is damaged" in caplog.text) == damaged
     torch.testing.assert_close(*(load_file(folder / "weights.safetensors") for folder in (tmp_path / "whole", out)))
+
+
+def test_a_long_run_ends_with_the_average_of_its_last_weights_also_after_a_resume(small, tmp_path, monkeypatch):
+    monkeypatch.setattr("trustseg.training.averaging.LEAST_STEPS_BEFORE", 10)
+    config, taken = tiny(training={"epochs": 20}), []
+
+    def noting(average, network):
+        taken.append(network.head.weight.detach().clone())
+        add_to_average(average, network)
+
+    monkeypatch.setattr("trustseg.training.averaging.add_to_average", noting)
+    trustseg.train(small, out=tmp_path / "whole", config=config)
+    weights = load_file(tmp_path / "whole/weights.safetensors")
+    assert len(taken) > 2 and not torch.allclose(taken[-1], weights["network.head.weight"])
+    torch.testing.assert_close(weights["network.head.weight"], torch.stack(taken).mean(0))
+    assert weights["network.stem.1.num_batches_tracked"] == BATCHES_TO_MEASURE
+    rates = [float(row["lr"]) for row in read_rows(tmp_path / "whole/history.csv")]
+    assert rates[0] > rates[-1] == rates[-2] > rates[0] / 3
+
+    interrupt(small, tmp_path / "broken", config, after=0.75)
+    trustseg.train(small, out=tmp_path / "broken", resume=True)
+    torch.testing.assert_close(weights, load_file(tmp_path / "broken/weights.safetensors"))
 
 
 def test_resuming_on_other_data_is_refused(small, study, tmp_path):

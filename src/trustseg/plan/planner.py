@@ -277,6 +277,7 @@ def _training(
         "batch": widening * min(each, max(2, max(fewest, cases // 4) // widening)),
         "shards": shards,
         "optimiser": "muon",
+        "schedule": "averaged",
         "tile_share": 0.1 if cropped else 0.0,
         "head_rate": _HEAD_RATE,
     }

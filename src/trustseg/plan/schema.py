@@ -134,7 +134,7 @@ class TrainingPlan(Section):
     head_rate: PositiveFloat = 1.0
     weight_decay: Amount = 0.05
     clip_gradient: PositiveFloat | None = 1.0
-    schedule: Literal["linear", "plateau"] = "linear"
+    schedule: Literal["linear", "averaged", "plateau"] = "linear"
     select: Literal["soft_dice", "loss", "last"] = "soft_dice"
     precision: Literal["fp32", "bf16", "fp16"] = "fp32"
     coarse_pass: bool | None = Field(default=None, exclude=True)  # read from older plans, and without effect

@@ -102,12 +102,13 @@ def _kernel_rates(network: torch.nn.Module, plan: Plan) -> dict[torch.Tensor, fl
 
 
 class Learner:
-    """A network with its optimiser, its best weights so far and its `TrainState`: what a checkpoint holds."""
+    """A network with its optimiser, its best and averaged weights and its `TrainState`: what a checkpoint holds."""
 
     def __init__(self, source: TorchSource, study: str) -> None:
         plan = source.plan.training
         self.source, self.study, self.state = source, study, TrainState()
         self.best: dict[str, torch.Tensor] = {}
+        self.average: dict[str, torch.Tensor] = {}  # see averaging.py
         self.optimiser = _optimiser(source)
         self.set_learning_rate(plan.learning_rate)
         self.plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(self.optimiser, factor=0.5, patience=4, min_lr=1e-6)
@@ -139,6 +140,7 @@ class Learner:
     def save(self, folder: Path) -> None:
         """Write a checkpoint. The one before it stays, in case this one turns out unreadable."""
         tensors = plain_tensors(self.source.network.state_dict(), "network") | self.best
+        tensors |= plain_tensors(self.average, "average")
         for index, parameter in enumerate(self._stored_parameters()):
             tensors |= plain_tensors(self.optimiser.state.get(parameter, {}), f"optimiser.{index}")
         notes = {
@@ -159,6 +161,7 @@ class Learner:
         tensors, notes = checkpoint.tensors, checkpoint.notes
         self.source.network.load_state_dict(tensors_under(tensors, "network"))
         self.best = plain_tensors(tensors_under(tensors, "best"), "best")
+        self.average = tensors_under(tensors, "average")
         optimiser_state = self.optimiser.state_dict()
         stored = {parameter: index for index, parameter in enumerate(self._stored_parameters())}
         for index, parameter in enumerate(p for group in self.optimiser.param_groups for p in group["params"]):

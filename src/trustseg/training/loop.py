@@ -11,6 +11,7 @@ import torch
 from trustseg.errors import InputError
 from trustseg.runtime.clock import Clock, deferred_stop
 from trustseg.runtime.progress import Progress, silent
+from trustseg.training import averaging
 from trustseg.training.batches import Batch, batches_ahead, steps_per_epoch, training_batch
 from trustseg.training.cache import Cache
 from trustseg.training.checkpoint import Learner
@@ -115,10 +116,24 @@ class Loop:
         if self._timed and not self._in_time(self._stepped_at - earlier):
             return
         self._advance(self._stepped_at - earlier)
+        self._average(before)
         if self._validation_due(before):
             self._validate()
         if self.learner.state.progress >= 1 or self._stepped_at - self._saved_at > _SAVE_EVERY:
             self._save()
+
+    def _average(self, before: float) -> None:
+        """Average the weights of a long run's last part. `before` is the progress before this step."""
+        learner, state = self.learner, self.learner.state
+        members = learner.source.method.members
+        is_long = self._plan.schedule == "averaged" and state.step >= averaging.LEAST_STEPS_BEFORE * members
+        begins = is_long and before < averaging.AVERAGE_FROM <= state.progress
+        if begins or (learner.average and state.step % averaging.STEPS_APART == 0):
+            averaging.add_to_average(learner.average, learner.source.network)
+        if learner.average and state.progress >= 1:
+            self._read_losses()  # which may restore the batch statistics of the last weights
+            steps = range(state.step, state.step + averaging.BATCHES_TO_MEASURE * members)
+            averaging.take_average(learner.source, learner.average, map(self._batch_of, steps))
 
     def _in_time(self, seconds: float) -> bool:
         """Return whether the time limit allows enough steps: False while it is too soon to tell. Raise if not."""
@@ -154,9 +169,10 @@ class Loop:
         learner, plan, source = self.learner, self._plan, self.learner.source
         step, progress, launch = learner.state.step, learner.state.progress, self.processes.launch
         seed_step(plan.seed, step, launch.rank)
-        if plan.schedule == "linear":
+        if plan.schedule != "plateau":
             rise = max(progress / _WARM_UP, 0.02)
-            learner.set_learning_rate(plan.learning_rate * min(rise, 1 - progress), step / progress if progress else 0)
+            fall = 1 - (averaging.AVERAGE_FROM if learner.average else progress)
+            learner.set_learning_rate(plan.learning_rate * min(rise, fall), step / progress if progress else 0)
         batch = self._batch_of(step)
         _training_mode(source.network, step)
         self._unread.append((self._stepper.step(batch, progress), batch.names))
@@ -245,7 +261,7 @@ class Loop:
 
     def _margin(self, result: Validation) -> float:
         """As the learning rate falls, later weights are better as a rule. Earlier ones must win by more than noise."""
-        return result.standard_error if self._plan.schedule == "linear" and self._plan.select == "soft_dice" else 0
+        return result.standard_error if self._plan.schedule != "plateau" and self._plan.select == "soft_dice" else 0
 
     def _validation_cases(self) -> int:
         """Choose how many cases to validate on: the same number each time, and few beside the training's work."""
