@@ -41,6 +41,7 @@ class Hearts(NamedTuple):
 
     model: np.ndarray
     truth: np.ndarray
+    reader: np.ndarray
     rank: np.ndarray  # in the checker's list
     is_listed: np.ndarray
 
@@ -70,8 +71,9 @@ def trial(rng: np.random.Generator, given: Hearts, patients: int, drawn: int, by
     checked, diastole = (place > 0) | (rank < share * listed), cases % 2 == 0
     larger = model.sum(1).reshape(-1, 2).sum(1).repeat(2) > 2 * np.median(model.sum(1))
     sampled = random_sample(place, checked)
-    for own, true in zip(model.T, truth.T, strict=True):
-        sizes = Sizes(patient, own, np.where(checked, true, own), checked, sampled, [rank >= listed, rank])
+    for own, true, read in zip(model.T, truth.T, given.reader[cases].T, strict=True):
+        final = np.where(checked, true, own)
+        sizes = Sizes(patient, own, final, checked, sampled, [rank >= listed, rank], by_reader=read)
         means = [(mean_size(sizes, patient >= 0), true.mean())]
         means += [(mean_size(sizes, one, ~one), true[one].mean() - true[~one].mean()) for one in (diastole, larger)]
         held = [np.nan if np.isnan(mean.mean) else mean.interval[0] <= at <= mean.interval[1] for mean, at in means]
@@ -104,9 +106,11 @@ def hearts(folder: str, split: str, checker: str, work: str) -> None:
     )
     rows = sorted(read_rows(out / "review.csv"), key=lambda row: row["case"])
     masks = {row["case"]: data / row["mask"] for row in read_rows(data / "manifest.csv")}
+    records = Worklist(out).cases()
     given = Hearts(
         model=np.array([volumes(data / "small-unet" / f"{row['case']}.nii.gz") for row in rows]),
         truth=np.array([volumes(masks[row["case"]]) for row in rows]),
+        reader=np.array([[size.by_reader / 1000 for size in records[row["case"]].row.sizes] for row in rows]),
         rank=np.array([int(row["rank"]) for row in rows]),
         is_listed=np.array([row["decision"] == "review" for row in rows]),
     )

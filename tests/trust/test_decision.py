@@ -11,16 +11,18 @@ FOUND, FAINT, NOTHING = (DiceFeatures(0.9, 0.02, 50, peak) for peak in (0.99, 0.
 ODD = {1: "lies in an unusual place"}
 
 
-def finding(signs, expected, where="", oddities=None, unmarked=False, mask_only=False):
+def finding(signs, expected, where="", oddities=None, unmarked=False, mask_only=False, reader_sizes=()):
     features = QualityFeatures({"soft": signs}, [], [None if unmarked else (0.0,)], where, mask_only=mask_only)
-    return features, Estimate(expected, (0, 1), {}, [], None, oddities=oddities or {})
+    return features, Estimate(expected, (0, 1), {}, [], None, oddities=oddities or {}, reader_sizes=reader_sizes)
 
 
 def decided(findings, expected, excess=-1.0, accept_from=0.8, typical=0.7):
     structures = [Structure(name, ("background", name), (0, 1)) for name in findings]
     features, estimates = ({name: pair[side] for name, pair in findings.items()} for side in (0, 1))
     thresholds = Thresholds("soft", 0.8, 0.1, {}, accept_from, (), typical_dice=typical)
-    return alarm(estimates, excess, None) or decide(structures, features, estimates, expected, thresholds)
+    return alarm(estimates, excess, expected, thresholds) or decide(
+        structures, features, estimates, expected, thresholds
+    )
 
 
 def decision(expected, signs=FOUND, excess=-1.0, accept_from=0.8, typical=0.7, **others):
@@ -52,6 +54,12 @@ def test_without_a_threshold_nothing_is_accepted():
 def test_a_warning_comes_before_every_case_without_one_though_nothing_is_accepted(warning, accept_from):
     warned, plain = decision(0.95, accept_from=accept_from, typical=0.9, **warning), decision(0.8, accept_from=None)
     assert "No warning signs" in plain.reason and warned.urgency > plain.urgency
+
+
+def test_with_a_reader_an_unfamiliar_image_is_placed_by_their_agreement_and_is_never_accepted():
+    disputed, confirmed = (decision(expected, excess=3, reader_sizes=[50]) for expected in (0.3, 0.99))
+    assert disputed.action == confirmed.action == "review" and "unlike" in confirmed.reason
+    assert disputed.urgency > decision(0.6).urgency > confirmed.urgency > decision(0.8).urgency
 
 
 def test_an_odd_outline_comes_right_after_unfamiliar_images():

@@ -17,7 +17,7 @@ _CHECKED_PER_GAP = 4  # a part of the list counts as checked if it has this many
 _GAP_SPREAD = 1.5  # the errors of such a part may spread this much more than those of its checked cases
 # A small sample often misses the rare case that is far off, and then understates the errors' spread. So that is taken
 # to be at least as if one patient were off by the greater of these. benchmarks/cohort.py shows what they cover.
-_UNSEEN_OF_MEAN = 0.5  # of the patients' mean size
+_UNSEEN_OF_MEAN = 0.5  # of the patients' mean size, unless a second reader finds nobody that far off
 _UNSEEN_OF_SPREAD = 1.5  # of the standard deviation of their sizes
 
 
@@ -33,6 +33,7 @@ class Sizes:
     orders: Sequence[np.ndarray] = ()  # keys by which a reviewer may have gone down the list, the lowest first
     calibration: Sequence[float] = ()  # each calibration patient's error; used if no case is `sampled`
     atypical: np.ndarray | bool = False  # checked cases that were not drawn from, and say nothing of the others
+    by_reader: np.ndarray | float = math.nan  # a second reader's sizes; NaN where there was none
 
     @property
     def errors(self) -> np.ndarray:
@@ -129,8 +130,14 @@ def _quantile(patients: float) -> float:
 def _least_variance(sizes: Sizes, weights: np.ndarray, patients: int) -> float:
     """Return the variance that one large error would give the errors of that many patients."""
     shares = np.bincount(sizes.patient, weights)
-    own = np.bincount(sizes.patient, weights * sizes.final)[shares > 0] / shares[shares > 0]
-    return float(max(_UNSEEN_OF_MEAN * own.mean(), _UNSEEN_OF_SPREAD * own.std())) ** 2 / patients
+
+    def by_patient(values: np.ndarray) -> np.ndarray:
+        return np.bincount(sizes.patient, weights * values)[shares > 0] / shares[shares > 0]
+
+    own = by_patient(sizes.final)
+    largest_gap = by_patient(np.abs(sizes.by_reader - sizes.model)).max()
+    far_off = np.fmin(_UNSEEN_OF_MEAN * own.mean(), largest_gap)  # which passes over a NaN
+    return float(max(far_off, _UNSEEN_OF_SPREAD * own.std())) ** 2 / patients
 
 
 def _correction(sizes: Sizes, weights: np.ndarray) -> _Correction | None:

@@ -124,9 +124,8 @@ class StructureFit:
         }
         interval = estimator.interval(dice)
         outer_level = thresholds.outer_levels[name]
-        gaps = [abs(one.mask_size - one.reader_size) for one in features.agreement]
-        reader_gap = sum(gaps) if gaps else math.nan
-        return Estimate(dice, interval, all_dice, sizes, outer_level, lesions, oddities, features.doubt_at, reader_gap)
+        by_reader = [one.reader_size for one in features.agreement]
+        return Estimate(dice, interval, all_dice, sizes, outer_level, lesions, oddities, features.doubt_at, by_reader)
 
     def oddities(self, features: QualityFeatures) -> dict[int, str]:
         """Say what is unusual about each class whose outline is unlike the held-out ones, unless a reader agrees."""
@@ -195,10 +194,10 @@ class Assessor:
         measure = thresholds.measure
         estimates = {name: self.structures[name].estimate(features[name], name, thresholds) for name in features}
         agreement = case_agreement(features.values())
-        alarmed = alarm(estimates, novelty - self.alarm_level, agreement)
         faults = self.fault_limits.faults(features)
         fault = case_fault(faults)
         expected = case_dice(measure, [estimate.dice for estimate in estimates.values()])
+        alarmed = alarm(estimates, novelty - self.alarm_level, expected, thresholds)
         if fault:
             decision = decide_on_fault(structures, fault, features[fault.structures[0]].where, expected, alarmed)
         else:

@@ -30,7 +30,7 @@ class Estimate:
     lesions: dict[int, Listing] = field(default_factory=dict)  # by class
     oddities: dict[int, str] = field(default_factory=dict)  # by class: what is unusual about its outline
     doubt_at: tuple[int, ...] | None = None  # the array index of the place that a reason names
-    reader_gap: float = math.nan  # pixels by which its sizes differ from the second reader's, summed over the classes
+    reader_sizes: Sequence[float] = ()  # for each class, in pixels: the second reader's, if there is one
 
     def without_dice(self) -> "Estimate":
         """Drop the expected Dice and the lesions' figures, for an outline that is unlike the held-out ones."""
@@ -58,10 +58,13 @@ class ModelDecision:
     structure: str = ""  # the one that the reason is about
 
 
-def alarm(estimates: Mapping[str, Estimate], excess_novelty: float, agreement: float | None) -> ModelDecision | None:
+def alarm(
+    estimates: Mapping[str, Estimate], excess_novelty: float, expected: float, thresholds: Thresholds
+) -> ModelDecision | None:
     """Send a case to review if none of its scores can be believed. Otherwise return None.
 
-    Unfamiliar images are ordered by their mask's agreement with the second reader, or without one by their novelty.
+    A model's confidence means little on an unfamiliar image, so that leads the list. Two models seldom fail alike,
+    though, so with a second reader it takes its place by their agreement, as a case with a warning.
     """
     if not (math.isfinite(excess_novelty) and all(0 <= estimate.dice <= 1 for estimate in estimates.values())):
         return ModelDecision(
@@ -69,8 +72,16 @@ def alarm(estimates: Mapping[str, Estimate], excess_novelty: float, agreement: f
         )
     if excess_novelty > 0:
         reason = "The image is unlike those the model learned from, so its maps and scores may be wrong."
-        return ModelDecision("review", reason, 1 + excess_novelty if agreement is None else 2 - agreement)
+        has_reader = all(estimate.reader_sizes for estimate in estimates.values())
+        urgency = _warning_urgency(expected, thresholds) if has_reader else 1 + excess_novelty
+        return ModelDecision("review", reason, urgency)
     return None
+
+
+def _warning_urgency(expected: float, thresholds: Thresholds) -> float:
+    """Order a case by its expected Dice, but before all that are expected to reach the floor or are accepted."""
+    floor = min(thresholds.min_dice, thresholds.accept_from or 1)
+    return 1 - min(expected, floor - _TIE_BREAK * (2 - expected))
 
 
 def decide_on_fault(
@@ -99,7 +110,7 @@ def decide(
     """
     several = len(structures) > 1
     accept_from = thresholds.accept_from
-    warning_urgency = 1 - min(expected, min(thresholds.min_dice, accept_from or 1) - _TIE_BREAK * (2 - expected))
+    warning_urgency = _warning_urgency(expected, thresholds)
     odd = [structure for structure in structures if estimates[structure.name].oddities]
     oddity_urgency = 1 - _TIE_BREAK * expected
     if empty := [name for name in estimates if features[name].dice_features["soft"].empty]:
