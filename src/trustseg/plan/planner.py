@@ -97,7 +97,7 @@ def make_plan(
         "network": network.model_dump(),
         "method": {"presence": _presence_in_doubt(measured)},
         "training": _training(patch, tile, pictures, budget, cropped, shards),
-        "augmentation": _augmentation(measured, pictures, np.median(shapes, 0), spacing),
+        "augmentation": _augmentation(measured, pictures, np.median(shapes, 0), spacing, bool(inputs.clip)),
     }
     # Where position doesn't rule out look-alikes, the network has to meet them in the background.
     decided["training"]["foreground_share"] = 0.9 if inputs.position else 0.5
@@ -313,13 +313,14 @@ def _zoom(measured: list[Measured]) -> float:
     return round(float(np.clip(2 * np.median(spreads or [0]), 0.2, 0.45)), 2)
 
 
-def _augmentation(measured: list[Measured], cases: int, shape: np.ndarray, spacing: np.ndarray) -> Config:
+def _augmentation(measured: list[Measured], cases: int, shape: np.ndarray, spacing: np.ndarray, is_ct: bool) -> Config:
     flips = [axis for axis in range(len(shape)) if _symmetric(measured, axis)]
     pairs = [(0, 1)] if len(shape) == 2 else [(0, 1), (1, 2), (0, 2)]
     plane = min(pairs, key=lambda pair: (max(spacing[axis] for axis in pair), np.ptp(np.log(shape[list(pair)]))))
     upright = not set(plane) <= set(flips) or not math.isclose(spacing[plane[0]], spacing[plane[1]], rel_tol=0.05)
     decided = {"flips": flips, "plane": plane, "transpose": not upright, "rotation": _TILT if upright else 45.0}
-    varied = {"zoom": _zoom(measured) if len(shape) == 2 else 0.1, "shift": 0.06, "intensity": 0.25}
+    intensity = 0.25 if is_ct else 0.7  # Hounsfield units mean the same in every scan, and other values don't
+    varied = {"zoom": _zoom(measured) if len(shape) == 2 else 0.1, "shift": 0.06, "intensity": intensity}
     return decided | (varied if cases < _FEW_CASES else {"zoom": 0.15})
 
 
