@@ -100,8 +100,8 @@ def test_a_second_reader_narrows_the_interval_only_if_it_finds_no_patient_far_of
 
     one_patient_off_by = 2 * stats.t.isf(0.025, 19) * math.sqrt(480 / 500) / 20
     assert width(math.nan) == pytest.approx(50 * one_patient_off_by, rel=0.02)
-    assert width(truth) == pytest.approx(15 * one_patient_off_by, rel=0.05)
-    assert width(np.where(patient == 499, model + 30, truth)) == pytest.approx(30 * one_patient_off_by)
+    assert width(truth) == pytest.approx(50 / 3 * one_patient_off_by, rel=0.02)
+    assert width(np.where(patient == 499, model + 20, truth)) == pytest.approx(30 * one_patient_off_by)
     assert (
         width(np.where(patient == 499, 0, truth)) == width(np.where(patient == 499, math.nan, truth)) == width(math.nan)
     )

@@ -17,8 +17,11 @@ _CHECKED_PER_GAP = 4  # a part of the list counts as checked if it has this many
 _GAP_SPREAD = 1.5  # the errors of such a part may spread this much more than those of its checked cases
 # A small sample often misses the rare case that is far off, and then understates the errors' spread. So that is taken
 # to be at least as if one patient were off by the greater of these. benchmarks/cohort.py shows what they cover.
-_UNSEEN_OF_MEAN = 0.5  # of the patients' mean size, unless a second reader finds nobody that far off
+_UNSEEN_OF_MEAN = 0.5  # of the patients' mean size
 _UNSEEN_OF_SPREAD = 1.5  # of the standard deviation of their sizes
+# A second reader has seen every patient, so that error need not far exceed its largest difference from the model.
+_UNSEEN_OF_GAP = 1.5  # of that difference, as the two may err in the same direction
+_LEAST_UNSEEN = 1 / 3  # of the error above, however well the two agree
 
 
 @dataclass(frozen=True)
@@ -135,9 +138,11 @@ def _least_variance(sizes: Sizes, weights: np.ndarray, patients: int) -> float:
         return np.bincount(sizes.patient, weights * values)[shares > 0] / shares[shares > 0]
 
     own = by_patient(sizes.final)
+    unseen = max(_UNSEEN_OF_MEAN * own.mean(), _UNSEEN_OF_SPREAD * own.std())
     largest_gap = by_patient(np.abs(sizes.by_reader - sizes.model)).max()
-    far_off = np.fmin(_UNSEEN_OF_MEAN * own.mean(), largest_gap)  # which passes over a NaN
-    return float(max(far_off, _UNSEEN_OF_SPREAD * own.std())) ** 2 / patients
+    if math.isfinite(largest_gap):
+        unseen = np.clip(_UNSEEN_OF_GAP * largest_gap, _LEAST_UNSEEN * unseen, unseen)
+    return float(unseen) ** 2 / patients
 
 
 def _correction(sizes: Sizes, weights: np.ndarray) -> _Correction | None:
