@@ -41,7 +41,6 @@ class Hearts(NamedTuple):
 
     model: np.ndarray
     truth: np.ndarray
-    reader: np.ndarray
     rank: np.ndarray  # in the checker's list
     is_listed: np.ndarray
 
@@ -60,7 +59,7 @@ def own_width(sizes: np.ndarray) -> float:
 def trial(rng: np.random.Generator, given: Hearts, patients: int, drawn: int, by_checker: bool, share: float):
     """Resample a cohort, and review that share of its listed cases. A simulated list is the half with most noisy error.
 
-    Yields for each class whether the intervals hold the truth, and the mean's width beside the drawn patients' own.
+    Yields for each class whether the intervals hold the truth, the mean's width, and the drawn patients' own.
     """
     cases = (2 * rng.integers(len(given.model) // 2, size=patients)[:, None] + [0, 1]).ravel()
     model, truth, patient = given.model[cases], given.truth[cases], np.arange(patients).repeat(2)
@@ -71,13 +70,12 @@ def trial(rng: np.random.Generator, given: Hearts, patients: int, drawn: int, by
     checked, diastole = (place > 0) | (rank < share * listed), cases % 2 == 0
     larger = model.sum(1).reshape(-1, 2).sum(1).repeat(2) > 2 * np.median(model.sum(1))
     sampled = random_sample(place, checked)
-    for own, true, read in zip(model.T, truth.T, given.reader[cases].T, strict=True):
-        final = np.where(checked, true, own)
-        sizes = Sizes(patient, own, final, checked, sampled, [rank >= listed, rank], by_reader=read)
+    for own, true in zip(model.T, truth.T, strict=True):
+        sizes = Sizes(patient, own, np.where(checked, true, own), checked, sampled, [rank >= listed, rank])
         means = [(mean_size(sizes, patient >= 0), true.mean())]
         means += [(mean_size(sizes, one, ~one), true[one].mean() - true[~one].mean()) for one in (diastole, larger)]
         held = [np.nan if np.isnan(mean.mean) else mean.interval[0] <= at <= mean.interval[1] for mean, at in means]
-        yield [*held, np.ptp(means[0][0].interval) / own_width(true[place > 0].reshape(-1, 2).mean(1))]
+        yield [*held, np.ptp(means[0][0].interval), own_width(true[place > 0].reshape(-1, 2).mean(1))]
 
 
 def intervals(given: Hearts) -> None:
@@ -92,11 +90,13 @@ def intervals(given: Hearts) -> None:
     ):
         rng, share = np.random.default_rng(0), {"none": 0, "half": 0.5, "all": 1}[reviewed]
         found = np.array([list(trial(rng, given, patients, drawn, by_checker, share)) for _ in range(REPEATS)])
-        cells = [", ".join(f"{value:.1%}" for value in column) for column in np.nanmean(found, 0).T]
+        *held, width, own = np.nanmean(found, 0).T
+        columns = *held, width / own, np.nanmean(found[..., -2] / found[..., -1], 0)
+        cells = [", ".join(f"{value:.1%}" for value in column) for column in columns]
         name = reviewed if by_checker else f"{reviewed}, simulated list"
         rows.append([f"{drawn} of {patients}", name, *cells, f"{np.isnan(found).any(2).mean():.0%}"])
-    header = ["Spot checks", "Reviewed", "Mean", "Diastole − systole", "Large − small hearts", "Width", "No interval"]
-    print(table(header, rows))
+    header = ["Spot checks", "Reviewed", "Mean", "Diastole − systole", "Large − small hearts"]
+    print(table([*header, "Ratio of the mean widths", "Mean ratio of the widths", "No interval"], rows))
 
 
 def hearts(folder: str, split: str, checker: str, work: str) -> None:
@@ -106,11 +106,9 @@ def hearts(folder: str, split: str, checker: str, work: str) -> None:
     )
     rows = sorted(read_rows(out / "review.csv"), key=lambda row: row["case"])
     masks = {row["case"]: data / row["mask"] for row in read_rows(data / "manifest.csv")}
-    records = Worklist(out).cases()
     given = Hearts(
         model=np.array([volumes(data / "small-unet" / f"{row['case']}.nii.gz") for row in rows]),
         truth=np.array([volumes(masks[row["case"]]) for row in rows]),
-        reader=np.array([[size.by_reader / 1000 for size in records[row["case"]].row.sizes] for row in rows]),
         rank=np.array([int(row["rank"]) for row in rows]),
         is_listed=np.array([row["decision"] == "review" for row in rows]),
     )

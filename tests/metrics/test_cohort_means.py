@@ -88,25 +88,6 @@ def test_the_intervals_hold_though_most_samples_miss_the_few_patients_who_are_fa
     assert np.mean(held) >= 0.92
 
 
-def test_a_second_reader_narrows_the_interval_only_if_it_finds_no_patient_far_off():
-    rng = np.random.default_rng(0)
-    patient, model = np.arange(500), rng.normal(100, 10, 500)
-    truth, drawn = model + rng.normal(0, 1, 500), patient < 20
-
-    def width(by_reader):
-        return np.ptp(
-            mean_size(sizes_of(patient, model, truth, drawn, drawn, by_reader=by_reader), patient >= 0).interval
-        )
-
-    one_patient_off_by = 2 * stats.t.isf(0.025, 19) * math.sqrt(480 / 500) / 20
-    assert width(math.nan) == pytest.approx(50 * one_patient_off_by, rel=0.02)
-    assert width(truth) == pytest.approx(50 / 3 * one_patient_off_by, rel=0.02)
-    assert width(np.where(patient == 499, model + 20, truth)) == pytest.approx(30 * one_patient_off_by)
-    assert (
-        width(np.where(patient == 499, 0, truth)) == width(np.where(patient == 499, math.nan, truth)) == width(math.nan)
-    )
-
-
 @pytest.mark.parametrize("error", [0, 20])
 def test_the_spot_checks_to_halve_are_foretold_where_the_errors_are_small(error):
     patient, _, model, _ = cohort(np.random.default_rng(2), 1000)

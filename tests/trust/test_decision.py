@@ -11,18 +11,17 @@ FOUND, FAINT, NOTHING = (DiceFeatures(0.9, 0.02, 50, peak) for peak in (0.99, 0.
 ODD = {1: "lies in an unusual place"}
 
 
-def finding(signs, expected, where="", oddities=None, unmarked=False, mask_only=False, reader_sizes=()):
+def finding(signs, expected, where="", oddities=None, unmarked=False, mask_only=False):
     features = QualityFeatures({"soft": signs}, [], [None if unmarked else (0.0,)], where, mask_only=mask_only)
-    return features, Estimate(expected, (0, 1), {}, [], None, oddities=oddities or {}, reader_sizes=reader_sizes)
+    return features, Estimate(expected, (0, 1), {}, [], None, oddities=oddities or {})
 
 
-def decided(findings, expected, excess=-1.0, accept_from=0.8, typical=0.7):
+def decided(findings, expected, excess=-1.0, accept_from=0.8, typical=0.7, by_reader=None):
     structures = [Structure(name, ("background", name), (0, 1)) for name in findings]
     features, estimates = ({name: pair[side] for name, pair in findings.items()} for side in (0, 1))
     thresholds = Thresholds("soft", 0.8, 0.1, {}, accept_from, (), typical_dice=typical)
-    return alarm(estimates, excess, expected, thresholds) or decide(
-        structures, features, estimates, expected, thresholds
-    )
+    alarmed = alarm(estimates, excess, by_reader, thresholds)
+    return alarmed or decide(structures, features, estimates, expected, thresholds)
 
 
 def decision(expected, signs=FOUND, excess=-1.0, accept_from=0.8, typical=0.7, **others):
@@ -57,7 +56,7 @@ def test_a_warning_comes_before_every_case_without_one_though_nothing_is_accepte
 
 
 def test_with_a_reader_an_unfamiliar_image_is_placed_by_their_agreement_and_is_never_accepted():
-    disputed, confirmed = (decision(expected, excess=3, reader_sizes=[50]) for expected in (0.3, 0.99))
+    disputed, confirmed = (decided({"lesion": finding(FOUND, dice)}, dice, 3, by_reader=dice) for dice in (0.3, 0.99))
     assert disputed.action == confirmed.action == "review" and "unlike" in confirmed.reason
     assert disputed.urgency > decision(0.6).urgency > confirmed.urgency > decision(0.8).urgency
 

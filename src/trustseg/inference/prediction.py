@@ -209,13 +209,12 @@ class Prediction:
     def sizes(self) -> dict[str, SizeView]:
         """Area or volume by structure or class, each with `value`, `low`, `high` and `unit`."""
         grid = self.image.geometry
-        pixel_size = grid.voxel_size or 1
         sizes = {}
         for label, name, index in self._classes():
-            estimate = self.assessment.estimates[name]
-            value, low, high = (pixels * pixel_size for pixels in estimate.sizes[index - 1])
-            by_reader = estimate.reader_sizes[index - 1] * pixel_size if estimate.reader_sizes else math.nan
-            sizes[label] = SizeView(label, value, low, high, grid.size_unit, by_reader)
+            value, low, high = (
+                pixels * (grid.voxel_size or 1) for pixels in self.assessment.estimates[name].sizes[index - 1]
+            )
+            sizes[label] = SizeView(label, value, low, high, grid.size_unit)
         return sizes
 
     @property
@@ -227,7 +226,8 @@ class Prediction:
         if not self.reader:
             ranges = [size.high - size.low for size in self.sizes.values() if size.high >= size.low]
             return sum(ranges) / 4 if ranges else math.nan
-        return sum(abs(size.value - size.by_reader) for size in self.sizes.values())
+        pixels = sum(self.assessment.estimates[name].reader_gap for name in self.maps)
+        return pixels * (self.image.geometry.voxel_size or 1)
 
     @property
     def lesions(self) -> list[LesionView]:

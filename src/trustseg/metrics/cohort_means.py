@@ -19,9 +19,6 @@ _GAP_SPREAD = 1.5  # the errors of such a part may spread this much more than th
 # to be at least as if one patient were off by the greater of these. benchmarks/cohort.py shows what they cover.
 _UNSEEN_OF_MEAN = 0.5  # of the patients' mean size
 _UNSEEN_OF_SPREAD = 1.5  # of the standard deviation of their sizes
-# A second reader has seen every patient, so that error need not far exceed its largest difference from the model.
-_UNSEEN_OF_GAP = 1.5  # of that difference, as the two may err in the same direction
-_LEAST_UNSEEN = 1 / 3  # of the error above, however well the two agree
 
 
 @dataclass(frozen=True)
@@ -36,7 +33,6 @@ class Sizes:
     orders: Sequence[np.ndarray] = ()  # keys by which a reviewer may have gone down the list, the lowest first
     calibration: Sequence[float] = ()  # each calibration patient's error; used if no case is `sampled`
     atypical: np.ndarray | bool = False  # checked cases that were not drawn from, and say nothing of the others
-    by_reader: np.ndarray | float = math.nan  # a second reader's sizes; NaN where there was none
 
     @property
     def errors(self) -> np.ndarray:
@@ -133,16 +129,8 @@ def _quantile(patients: float) -> float:
 def _least_variance(sizes: Sizes, weights: np.ndarray, patients: int) -> float:
     """Return the variance that one large error would give the errors of that many patients."""
     shares = np.bincount(sizes.patient, weights)
-
-    def by_patient(values: np.ndarray) -> np.ndarray:
-        return np.bincount(sizes.patient, weights * values)[shares > 0] / shares[shares > 0]
-
-    own = by_patient(sizes.final)
-    unseen = max(_UNSEEN_OF_MEAN * own.mean(), _UNSEEN_OF_SPREAD * own.std())
-    largest_gap = by_patient(np.abs(sizes.by_reader - sizes.model)).max()
-    if math.isfinite(largest_gap):
-        unseen = np.clip(_UNSEEN_OF_GAP * largest_gap, _LEAST_UNSEEN * unseen, unseen)
-    return float(unseen) ** 2 / patients
+    own = np.bincount(sizes.patient, weights * sizes.final)[shares > 0] / shares[shares > 0]
+    return float(max(_UNSEEN_OF_MEAN * own.mean(), _UNSEEN_OF_SPREAD * own.std())) ** 2 / patients
 
 
 def _correction(sizes: Sizes, weights: np.ndarray) -> _Correction | None:

@@ -70,7 +70,6 @@ class SizeView:
     low: float  # low to high is the range that raters would give
     high: float
     unit: str  # "px", "voxels", "mm²" or "mm³"
-    by_reader: float = math.nan  # the second reader's size, if there is one
 
 
 @dataclass(frozen=True)

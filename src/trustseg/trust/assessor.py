@@ -124,8 +124,9 @@ class StructureFit:
         }
         interval = estimator.interval(dice)
         outer_level = thresholds.outer_levels[name]
-        by_reader = [one.reader_size for one in features.agreement]
-        return Estimate(dice, interval, all_dice, sizes, outer_level, lesions, oddities, features.doubt_at, by_reader)
+        gaps = [abs(one.mask_size - one.reader_size) for one in features.agreement]
+        reader_gap = sum(gaps) if gaps else math.nan
+        return Estimate(dice, interval, all_dice, sizes, outer_level, lesions, oddities, features.doubt_at, reader_gap)
 
     def oddities(self, features: QualityFeatures) -> dict[int, str]:
         """Say what is unusual about each class whose outline is unlike the held-out ones, unless a reader agrees."""
@@ -197,7 +198,7 @@ class Assessor:
         faults = self.fault_limits.faults(features)
         fault = case_fault(faults)
         expected = case_dice(measure, [estimate.dice for estimate in estimates.values()])
-        alarmed = alarm(estimates, novelty - self.alarm_level, expected, thresholds)
+        alarmed = alarm(estimates, novelty - self.alarm_level, None if agreement is None else expected, thresholds)
         if fault:
             decision = decide_on_fault(structures, fault, features[fault.structures[0]].where, expected, alarmed)
         else:

@@ -30,7 +30,7 @@ class Estimate:
     lesions: dict[int, Listing] = field(default_factory=dict)  # by class
     oddities: dict[int, str] = field(default_factory=dict)  # by class: what is unusual about its outline
     doubt_at: tuple[int, ...] | None = None  # the array index of the place that a reason names
-    reader_sizes: Sequence[float] = ()  # for each class, in pixels: the second reader's, if there is one
+    reader_gap: float = math.nan  # pixels by which its sizes differ from the second reader's, summed over the classes
 
     def without_dice(self) -> "Estimate":
         """Drop the expected Dice and the lesions' figures, for an outline that is unlike the held-out ones."""
@@ -59,12 +59,12 @@ class ModelDecision:
 
 
 def alarm(
-    estimates: Mapping[str, Estimate], excess_novelty: float, expected: float, thresholds: Thresholds
+    estimates: Mapping[str, Estimate], excess_novelty: float, by_reader: float | None, thresholds: Thresholds
 ) -> ModelDecision | None:
     """Send a case to review if none of its scores can be believed. Otherwise return None.
 
-    A model's confidence means little on an unfamiliar image, so that leads the list. Two models seldom fail alike,
-    though, so with a second reader it takes its place by their agreement, as a case with a warning.
+    A model's confidence means little on an unfamiliar image, so that leads the list. Two models seldom agree on a wrong
+    outline, though. So where a second reader gives the expected Dice `by_reader`, it counts as a case with a warning.
     """
     if not (math.isfinite(excess_novelty) and all(0 <= estimate.dice <= 1 for estimate in estimates.values())):
         return ModelDecision(
@@ -72,8 +72,7 @@ def alarm(
         )
     if excess_novelty > 0:
         reason = "The image is unlike those the model learned from, so its maps and scores may be wrong."
-        has_reader = all(estimate.reader_sizes for estimate in estimates.values())
-        urgency = _warning_urgency(expected, thresholds) if has_reader else 1 + excess_novelty
+        urgency = 1 + excess_novelty if by_reader is None else _warning_urgency(by_reader, thresholds)
         return ModelDecision("review", reason, urgency)
     return None
 

@@ -77,7 +77,6 @@ def mean_rows(cases: Sequence[Measurement], basis: Basis, learned: Collection[st
             ],
             calibration=basis.calibration.get((label, unit), ()),
             atypical=checked & [row.case in learned for row in rows],
-            by_reader=np.array([one.reader_sizes[label] for one in members]),
         )
         own = np.array([one.subset for one in members], object)
         names = sorted(set(own) - {""}, key=_natural)

@@ -46,7 +46,6 @@ class Measurement:
     flagged_by: list[str] = field(default_factory=list)  # who wants a correction, which nobody has finished
     is_disputed: bool = False  # the reviewers' masks differ
     sizes: dict[str, float] = field(default_factory=dict)
-    reader_sizes: dict[str, float] = field(default_factory=dict)  # the second reader's; NaN without one
     checked_classes: set[str] = field(default_factory=set)  # a reviewer may have finished only some structures
     masks: list[str] = field(default_factory=list)  # within the output folder
     lesions: list[dict[str, Any]] = field(default_factory=list)
@@ -76,7 +75,6 @@ class Measurer:
         unit, factor = reported_unit(case.row.sizes[0].unit)
         model_sizes = {size.label: size.value * factor for size in case.row.sizes}
         found = Measurement(case, self._about.group_of(case.name), final.status, unit, model_sizes, final.reviewers)
-        found.reader_sizes = {size.label: size.by_reader * factor for size in case.row.sizes}
         reviews = [self._reviews.review(reviewer, case) for reviewer in self._reviewers]
         if final.status == EXCLUDED:
             exclusions = [review.decision for review in reviews if review.decision.decision == EXCLUDE]
