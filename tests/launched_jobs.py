@@ -61,6 +61,24 @@ def command_with_frozen_norms(*arguments):
         command(*arguments)
 
 
+def command_that_averages(words, folder):
+    """Each process notes its learning rate at every step."""
+    rates, step = [], Loop._step
+
+    def noting(loop):
+        step(loop)
+        rates.append(loop.learner.optimiser.param_groups[0]["lr"])
+
+    with (
+        mock.patch("trustseg.training.averaging.LEAST_STEPS_BEFORE", 2),
+        mock.patch.object(Loop, "_step", noting),
+    ):
+        try:
+            command(words)
+        finally:
+            torch.save(rates, folder / f"rates-{current_launch().rank}.pt")
+
+
 def under_torchrun(size, words):
     store = loopback_store()  # torchrun finds this server on its port, and uses it
     for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE"):

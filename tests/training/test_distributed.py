@@ -170,6 +170,13 @@ def test_a_run_stopped_on_one_process_goes_on_with_any_number(words, patchy, tmp
     assert len(whole) == 4 and broken == pytest.approx(whole, rel=1e-3)
 
 
+def test_all_hold_the_learning_rate_while_the_first_averages(words, tmp_path):
+    ended = launch(tmp_path, 2, "launched_jobs:command_that_averages", words(epochs=6), tmp_path)
+    assert [one.code for one in ended] == [0, 0], ended
+    first, second = (torch.load(tmp_path / f"rates-{rank}.pt") for rank in range(2))
+    assert first == second and first[-1] == first[-2] > max(first) / 3
+
+
 def test_all_stop_together_under_a_time_limit(words, tmp_path):
     ended = launch(tmp_path, 2, "launched_jobs:hurried", words(minutes=1))
     assert [one.code for one in ended] == [0, 0], ended

@@ -55,7 +55,7 @@ def test_neither_the_threads_pace_nor_a_stop_changes_the_weights(small, tmp_path
 def test_shards_take_the_step_that_their_parts_would_take_in_turn(small, tmp_path, monkeypatch):
     def in_turn(learner, train, processes, shards):
         stepper = Stepper(learner, train, processes)
-        stepper._parts = 3
+        stepper.parts = 3
         return stepper
 
     at_once = trustseg.train(small, tmp_path / "at once", config=config()).source.network

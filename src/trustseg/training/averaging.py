@@ -17,7 +17,7 @@ from trustseg.training.batches import Batch
 AVERAGE_FROM = 0.55  # the progress at which the learning rate stops falling, and the average begins
 LEAST_STEPS_BEFORE = 800  # a shorter run gains nothing by it, and lowers its rate to the end
 STEPS_APART = 8  # between two weights of the average
-BATCHES_TO_MEASURE = 40
+BATCHES_TO_MEASURE = 80
 
 
 def add_to_average(average: dict[str, Tensor], network: nn.Module) -> None:
@@ -29,8 +29,11 @@ def add_to_average(average: dict[str, Tensor], network: nn.Module) -> None:
 
 
 @torch.no_grad()
-def take_average(source: TorchSource, average: dict[str, Tensor], batches: Iterable[Batch]) -> None:
-    """Give the network the averaged weights, and measure anew the batch statistics that go with them."""
+def take_average(source: TorchSource, average: dict[str, Tensor], batches: Iterable[Batch], parts: int) -> None:
+    """Give the network the averaged weights, and measure anew the batch statistics that go with them.
+
+    That takes one of each batch's `parts`, which is as much as training has passed through the network at once.
+    """
     network = source.network
     for name, weights in network.named_parameters():
         weights.copy_(average[name])
@@ -40,5 +43,7 @@ def take_average(source: TorchSource, average: dict[str, Tensor], batches: Itera
             layer.momentum = None  # a plain mean over the batches
     precision = "bf16" if source.plan.training.precision == "bf16" else "fp32"  # one overflow in fp16 would spoil them
     for batch in batches:
+        part = slice(max(len(batch.images) // parts, 2))
+        images = place_images(batch.images[part], source.device)
         with autocast(source.device, precision):
-            source.method.step(network.train(), place_images(batch.images, source.device), batch.masks, 1.0)
+            source.method.step(network.train(), images, batch.masks[part], 1.0)

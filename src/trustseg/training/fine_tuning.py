@@ -64,6 +64,8 @@ class StartingModel:
             del plan["training"]["select"]
         if plan["training"]["optimiser"] == "adamw":  # the default in formats 1 and 2
             del plan["training"]["optimiser"]
+            if plan["training"]["schedule"] == "linear":
+                del plan["training"]["schedule"]
         if not plan["method"]["revival_weight"]:  # as in format 1, whose dead heads the default will revive
             del plan["method"]["revival_weight"]
         return combine(plan, given, {"training": {"start": self.digest}})

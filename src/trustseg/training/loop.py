@@ -81,6 +81,7 @@ class Loop:
         self._timed = (
             self.may_give_up and bool(self._plan.minutes) and not self._plan.epochs and self.learner.state.step == 0
         )
+        self._averages = bool(self.learner.average)  # in all processes, though only the first holds the average
         self._note_buffers()
 
     def _note_buffers(self) -> None:
@@ -133,7 +134,7 @@ class Loop:
         if learner.average and state.progress >= 1:
             self._read_losses()  # which may restore the batch statistics of the last weights
             steps = range(state.step, state.step + averaging.BATCHES_TO_MEASURE * members)
-            averaging.take_average(learner.source, learner.average, map(self._batch_of, steps))
+            averaging.take_average(learner.source, learner.average, map(self._batch_of, steps), self._stepper.parts)
 
     def _in_time(self, seconds: float) -> bool:
         """Return whether the time limit allows enough steps: False while it is too soon to tell. Raise if not."""
@@ -151,12 +152,13 @@ class Loop:
         return OutOfTimeError(self._began, float(np.mean(self._seconds[1:] or self._seconds)), len(self._seconds))
 
     def _agree(self, stop: bool) -> bool:
-        """Take over the first process's progress and learning rates. Returns whether anyone was asked to stop."""
+        """Take over the first process's place in the schedule. Returns whether anyone was asked to stop."""
         state, groups = self.learner.state, self.learner.optimiser.param_groups
         settled = [
             value * self.processes.launch.leads for value in (state.progress, *(group["lr"] for group in groups))
         ]
-        asked, state.progress, *rates = self.processes.largest(stop, *settled)
+        asked, averages, state.progress, *rates = self.processes.largest(stop, bool(self.learner.average), *settled)
+        self._averages = bool(averages)
         for group, rate in zip(groups, rates, strict=True):
             group["lr"] = rate
         return bool(asked)
@@ -171,7 +173,7 @@ class Loop:
         seed_step(plan.seed, step, launch.rank)
         if plan.schedule != "plateau":
             rise = max(progress / _WARM_UP, 0.02)
-            fall = 1 - (averaging.AVERAGE_FROM if learner.average else progress)
+            fall = 1 - (averaging.AVERAGE_FROM if self._averages else progress)
             learner.set_learning_rate(plan.learning_rate * min(rise, fall), step / progress if progress else 0)
         batch = self._batch_of(step)
         _training_mode(source.network, step)

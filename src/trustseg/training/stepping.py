@@ -41,7 +41,7 @@ class Stepper:
                 f"The method {learner.source.plan.method.name} can't learn from a study that lacks a class.",
                 "Outline every class in every study, or use the default method.",
             )
-        self._parts = len(shards.networks) if shards else 1
+        self.parts = len(shards.networks) if shards else 1
         if processes.launch.size > 1:
             self._rehearse()
         self._loss_of = processes.stepper(learner.source)
@@ -72,7 +72,7 @@ class Stepper:
     def _passes(self, loss_of: LossOf, batch: Batch, fewest: int, progress: float) -> Tensor:
         """`fewest` is the least number of cases that a process has, since all must take the same number of passes."""
         learner, source = self._learner, self._learner.source
-        count = max(min(self._parts, fewest // _LEAST_CASES), 1)
+        count = max(min(self.parts, fewest // _LEAST_CASES), 1)
         parts = [slice(indices[0], indices[-1] + 1) for indices in np.array_split(range(len(batch.images)), count)]
 
         def forward(network: nn.Module, loss_of: LossOf, part: slice) -> Tensor:
@@ -102,15 +102,15 @@ class Stepper:
             try:
                 return self._passes(loss_of, batch, fewest, progress)
             except RuntimeError as error:
-                if not is_out_of_memory(error) or self._shards or self._parts >= fewest // _LEAST_CASES:
+                if not is_out_of_memory(error) or self._shards or self.parts >= fewest // _LEAST_CASES:
                     raise
-            self._parts = min(2 * self._parts, fewest // _LEAST_CASES)
+            self.parts = min(2 * self.parts, fewest // _LEAST_CASES)
             if self._processes.launch.size == 1:
                 self._say_parts(len(batch.images))
 
     def _say_parts(self, cases: int) -> None:
         message = "A batch of %d doesn't fit in the device's memory, so it now goes through the network %d at a time."
-        log.warning(message, cases, math.ceil(cases / self._parts))
+        log.warning(message, cases, math.ceil(cases / self.parts))
 
     def _rehearse(self) -> None:
         """Settle the parts beforehand: a process that tried again within a step would leave the others waiting."""
@@ -126,8 +126,8 @@ class Stepper:
             batch = Batch(images, images.new_zeros((cases, heads, *sides), dtype=torch.uint8), (), ())
             self._fitting_passes(lambda *given: source.method.step(source.network, *given), batch, cases, 0.5)
         restore(source.network, buffers)
-        self._parts = int(self._processes.largest(self._parts)[0])
-        if self._parts > 1 and self._processes.launch.leads:
+        self.parts = int(self._processes.largest(self.parts)[0])
+        if self.parts > 1 and self._processes.launch.leads:
             self._say_parts(math.ceil(self._plan.batch / size))
 
 

@@ -198,7 +198,9 @@ class Assessor:
         faults = self.fault_limits.faults(features)
         fault = case_fault(faults)
         expected = case_dice(measure, [estimate.dice for estimate in estimates.values()])
-        alarmed = alarm(estimates, novelty - self.alarm_level, None if agreement is None else expected, thresholds)
+        is_odd = any(estimates[name].oddities or features[name].unmarked for name in features)
+        by_reader = None if agreement is None or is_odd else expected
+        alarmed = alarm(estimates, novelty - self.alarm_level, by_reader, thresholds)
         if fault:
             decision = decide_on_fault(structures, fault, features[fault.structures[0]].where, expected, alarmed)
         else:

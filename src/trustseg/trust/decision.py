@@ -64,7 +64,7 @@ def alarm(
     """Send a case to review if none of its scores can be believed. Otherwise return None.
 
     A model's confidence means little on an unfamiliar image, so that leads the list. Two models seldom agree on a wrong
-    outline, though. So where a second reader gives the expected Dice `by_reader`, it counts as a case with a warning.
+    outline, though. So it counts as a mere warning if a second reader gives a usual outline the Dice `by_reader`.
     """
     if not (math.isfinite(excess_novelty) and all(0 <= estimate.dice <= 1 for estimate in estimates.values())):
         return ModelDecision(
