@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -117,6 +118,18 @@ def test_an_unusual_place_is_no_alarm_where_the_reader_agrees_until_the_edge_cut
     assert assess(assessor, padded, padded).decision.action == "accept"
     cut = assess(assessor, TRUTH[:, :, :30], TRUTH[:, :, :30])
     assert cut.fault == fault("cut", label=3) and cut.estimates["organs"].doubt_at[2] == 29
+
+
+def test_an_unfamiliar_image_leads_the_list_only_if_its_outline_is_odd(assessor):
+    usual = case_features(case_of(TRUTH, TRUTH))["organs"]
+    odd = replace(usual, agreement=[Agreement(0.55, 1, 1)] * 3, shapes=[(20.0, 0.0, 0.5, 0.5, 0.5)] * 3)
+    lenient = replace(assessor, fault_limits=SimpleNamespace(faults=lambda features: {}))
+    confirmed, unconfirmed = (
+        lenient.assess([ORGANS], {"organs": one}, assessor.alarm_level + 1, assessor.thresholds([ORGANS], SETTINGS))
+        for one in (usual, odd)
+    )
+    assert confirmed.unfamiliar and confirmed.decision.action == "review"
+    assert confirmed.decision.urgency < 0.5 and unconfirmed.decision.urgency > 1
 
 
 def test_a_cut_is_named_though_the_reader_misreads_the_cropped_image(assessor):
