@@ -304,7 +304,12 @@ def test_what_the_first_release_left_in_a_browser_is_taken_over(page, tmp_path, 
     assert said(page) == {"c08": ("accepted", None, ""), "c09": (None, "correct", ""), "c10": (None, None, "")}
     page.locator(".row", has_text="c08").click()
     press(page, "u")
-    assert json.loads(page.evaluate(f"localStorage['trustseg/{RELEASED_LIST}/c08']"))["decision"] == "accepted"
+    key = f"trustseg/{RELEASED_LIST}/c08"
+    older = json.loads(page.evaluate("(key) => localStorage[key]", key))
+    assert older["decision"] == "accepted"
+    # That release kept whole seconds, so its time may differ from the later one only in lacking the fraction.
+    older["time"] = evaluate(page, "decisions.entries.get('c08').time").partition(".")[0] + "Z"
+    page.evaluate("([key, entry]) => localStorage.setItem(key, entry)", [key, json.dumps(older)])
     page.reload()
     assert said(page)["c08"][0] is None
 

@@ -11,7 +11,8 @@ export function copyOlderDecisions(store) {
   for (const [name, digest] of REPORT.earlier?.masks ?? []) {
     const entry = older.get(name);
     const current = store.get(name);
-    if (entry && (!current || entry.time > (current.time ?? ""))) store.set(name, { ...entry, digest });
+    const isLater = entry && Date.parse(entry.time) > (Date.parse(current?.time ?? "") || 0);
+    if (entry && (!current || isLater)) store.set(name, { ...entry, digest });
   }
 }
 
