@@ -151,6 +151,11 @@ class TrainingPlan(Section):
         return bool(self.folds or self.finish)
 
     @property
+    def measuring_precision(self) -> str:
+        """Of passes that only measure the network. No scaler watches those, so an overflow in fp16 would spoil them."""
+        return "bf16" if self.precision == "bf16" else "fp32"
+
+    @property
     def networks(self) -> int:
         """How many the model averages."""
         return self.folds if self.folds and self.ship == "folds" else 1

@@ -13,6 +13,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from trustseg.inference.torch_source import TorchSource
 from trustseg.runtime.device import autocast, place_images
 from trustseg.training.batches import Batch
+from trustseg.training.stepping import LEAST_IN_PART
 
 AVERAGE_FROM = 0.55  # the progress at which the learning rate stops falling, and the average begins
 LEAST_STEPS_BEFORE = 800  # a shorter run gains nothing by it, and lowers its rate to the end
@@ -41,9 +42,8 @@ def take_average(source: TorchSource, average: dict[str, Tensor], batches: Itera
         if isinstance(layer, _BatchNorm):
             layer.reset_running_stats()
             layer.momentum = None  # a plain mean over the batches
-    precision = "bf16" if source.plan.training.precision == "bf16" else "fp32"  # one overflow in fp16 would spoil them
     for batch in batches:
-        part = slice(max(len(batch.images) // parts, 2))
+        part = slice(max(len(batch.images) // parts, LEAST_IN_PART))
         images = place_images(batch.images[part], source.device)
-        with autocast(source.device, precision):
+        with autocast(source.device, source.plan.training.measuring_precision):
             source.method.step(network.train(), images, batch.masks[part], 1.0)

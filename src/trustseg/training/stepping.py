@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 LossOf = Callable[[Tensor, Tensor, float], Tensor]
 
-_LEAST_CASES = 2  # in a part of a batch: batch normalisation fails on one
+LEAST_IN_PART = 2  # cases in a part of a batch: batch normalisation fails on one
 _RUNS_APART, _PROCESSES_APART = 0x85EBCA6B, 0x9E3779B1
 
 
@@ -72,7 +72,7 @@ class Stepper:
     def _passes(self, loss_of: LossOf, batch: Batch, fewest: int, progress: float) -> Tensor:
         """`fewest` is the least number of cases that a process has, since all must take the same number of passes."""
         learner, source = self._learner, self._learner.source
-        count = max(min(self.parts, fewest // _LEAST_CASES), 1)
+        count = max(min(self.parts, fewest // LEAST_IN_PART), 1)
         parts = [slice(indices[0], indices[-1] + 1) for indices in np.array_split(range(len(batch.images)), count)]
 
         def forward(network: nn.Module, loss_of: LossOf, part: slice) -> Tensor:
@@ -102,9 +102,9 @@ class Stepper:
             try:
                 return self._passes(loss_of, batch, fewest, progress)
             except RuntimeError as error:
-                if not is_out_of_memory(error) or self._shards or self.parts >= fewest // _LEAST_CASES:
+                if not is_out_of_memory(error) or self._shards or self.parts >= fewest // LEAST_IN_PART:
                     raise
-            self.parts = min(2 * self.parts, fewest // _LEAST_CASES)
+            self.parts = min(2 * self.parts, fewest // LEAST_IN_PART)
             if self._processes.launch.size == 1:
                 self._say_parts(len(batch.images))
 
@@ -119,7 +119,7 @@ class Stepper:
         buffers = [buffer.clone() for buffer in source.network.buffers()]
         source.network.train()
         for sides, count in layouts(source.plan, size):
-            cases = max(math.ceil(count / size), _LEAST_CASES)
+            cases = max(math.ceil(count / size), LEAST_IN_PART)
             images = torch.randn(
                 cases, inputs.network_channels + POSITION_CHANNELS * inputs.position, *sides, device=source.device
             )
@@ -135,7 +135,7 @@ def shard_count(learner: Learner, processes: Processes) -> int:
     """Into how many parts threads split a batch. A GPU needs none, and torchrun's processes split it themselves."""
     plan = learner.source.plan.training
     by_threads = learner.source.device.type == "cpu" and processes.launch.size == 1 and plan.precision != "fp16"
-    return min(plan.shards, plan.batch // _LEAST_CASES) if by_threads else 1
+    return min(plan.shards, plan.batch // LEAST_IN_PART) if by_threads else 1
 
 
 def restore(network: nn.Module, buffers: list[Tensor]) -> None:

@@ -55,7 +55,7 @@ def validate(source: TorchSource, cache: Cache, count: int, seconds: float = mat
         starts = [(start[0] + step, *start[1:]) for step in range(math.prod(size) // math.prod(sides))]
         pairs = (cut(case, corner, padded_shape(sides, source.plan), source.plan) for corner in starts)
         inputs, targets = (torch.from_numpy(np.stack(arrays)) for arrays in zip(*pairs, strict=True))
-        precision = "bf16" if source.plan.training.precision == "bf16" else "fp32"
+        precision = source.plan.training.measuring_precision
         unlabelled = [case.unlabelled] * len(inputs)
         with autocast(source.device, precision), marginalised(source.network, source.method, unlabelled):
             output = source.network(place_images(inputs, source.device))[0].float()

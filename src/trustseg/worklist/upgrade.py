@@ -168,9 +168,12 @@ def _model_labels(
 
 def _as_indices(mask: np.ndarray, values: tuple[int, ...]) -> np.ndarray:
     """Turn a mask file's values into class indices. A value that is no class's becomes background."""
+    order = np.argsort(values)
+    known = np.asarray(values)[order]
     labels = np.zeros(mask.shape, np.uint8)
-    for index, value in enumerate(values):
-        labels[mask == value] = index
+    marked = mask != values[0]
+    found = np.searchsorted(known, mask[marked]).clip(max=len(known) - 1)
+    labels[marked] = np.where(known[found] == mask[marked], order[found], 0)
     return labels
 
 

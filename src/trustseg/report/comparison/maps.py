@@ -32,8 +32,9 @@ class PicturedCase:
     def __init__(self, case: str, image: Image, masks: np.ndarray, classes: int) -> None:
         display = Display(image, PICTURE_SIDE)
         self.case = case
-        self._index = fullest_slice(marked_by_any(display(masks)))
-        scene = Scene(display, self._index, display(masks)[:, self._index])
+        shown = display(masks)
+        self._index = fullest_slice(marked_by_any(shown))
+        scene = Scene(display, self._index, shown[:, self._index])
         self._crop, self.pixels = scene.crop, scene.pixels
         self.aspect = display.pixel[0] / display.pixel[1]
         self.masks = self._cut(display, masks)
