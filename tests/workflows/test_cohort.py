@@ -134,6 +134,50 @@ def test_a_shifted_batch_fails_its_spot_checks_and_stays_on_the_list(listed, tmp
     assert "accept" in {row["decision"] for row in read_rows(out / "review.csv")}
 
 
+def test_poor_spot_checks_that_are_too_few_to_refute_the_promise_are_named(listed, tmp_path, run):
+    drawn = [row for row in listed(10, spot_checks=6) if row["spot_check"]]
+    poor = next(row["case"] for row in drawn if row["decision"] == "accept")
+    correct(tmp_path / "out", [row["case"] for row in drawn], with_speck)
+    assert "though poor" not in run("cohort", tmp_path / "out", "--out", tmp_path / "results").output
+    correct(tmp_path / "out", [poor], lambda labels: np.roll(labels, 7, 2))
+    printed = " ".join(run("cohort", tmp_path / "out", "--out", tmp_path / "results").output.split())
+    for text in (printed, (tmp_path / "results" / "report.html").read_text(encoding="utf-8")):
+        assert f"accepted though poor than was promised: {poor}." in text and "The promise failed" not in text
+
+
+def test_only_a_difference_of_sizes_has_a_negative_bound(listed, tmp_path):
+    rows = listed(20, spot_checks=6)
+    drawn = sorted(row["case"] for row in rows if row["spot_check"])
+    correct(tmp_path / "out", drawn[:2], np.ones_like)
+    correct(tmp_path / "out", drawn[2:], with_speck)
+    visits = write_rows(tmp_path / "t.csv", [["case", "visit"], *([row["case"], row["case"][-1]] for row in rows)])
+    *subsets, difference = trustseg.cohort(tmp_path / "out", tmp_path / "results", join=visits, by="visit").means
+    assert [(row["low"], row["population_low"]) for row in subsets] == [(0, 0)] * 2 and difference["low"] < 0
+
+
+def test_the_methods_speak_of_the_cases_that_are_in_a_mean(listed, tmp_path):
+    rows = listed(8, spot_checks=8)
+    correct(tmp_path / "out", [row["case"] for row in rows if row["spot_check"]], with_speck)
+    drawn = sorted({row["group"] for row in rows if row["spot_check"]})
+    for patients, text in (
+        ({row["group"] for row in rows} - {drawn[0]}, "on the spot checks, 6 cases of 3 patients"),
+        (drawn, "Every case in the means was checked"),
+    ):
+        table = write_rows(tmp_path / "t.csv", [["patient", "arm"], *([patient, "A"] for patient in patients)])
+        methods = trustseg.cohort(tmp_path / "out", tmp_path / "results", join=table, by="arm").methods
+        assert text in methods
+    assert methods.startswith("A model outlined 16 cases")  # the folder may be a checker's, which outlines nothing
+
+
+def test_the_advised_draw_makes_up_for_excluded_spot_checks(listed, tmp_path):
+    drawn = sorted(row["case"] for row in listed(16, spot_checks=14) if row["spot_check"])
+    reviews = correct(tmp_path / "out", drawn[8:], with_speck)
+    for name in drawn[:8]:
+        reviews.decide("ann", reviews.worklist.cases()[name], "excluded", "Motion")
+    result = trustseg.cohort(tmp_path / "out", tmp_path / "results")
+    assert f"--spot-checks {14 + 2 * int(result.means[0]['patients_to_halve'])}." in result.summary
+
+
 def test_a_cohort_whose_every_case_is_excluded_has_no_means(listed, tmp_path):
     listed(2)
     reviews = Reviews(Worklist(tmp_path / "out"))
@@ -277,11 +321,14 @@ def test_a_table_that_is_in_doubt_is_refused(tmp_path, text, cause):
 
 def test_an_edit_of_one_structure_does_not_vouch_for_the_other(tmp_path, models):
     project = Project(tmp_path, models)
-    project.add("a")
-    project.predict(structures=EYE)
-    path = project.out / "a" / "disc" / "mask.png"
-    mask = np.array(PIL.Image.open(path))
-    mask[:3, :3] = mask.max()
-    save(path, mask)
-    sources = {row["class"]: row["bias_from"] for row in trustseg.cohort(project.out, tmp_path / "results").means}
+    project.add("a", "b")
+    project.predict(structures=EYE, spot_checks=2)
+    for path in project.out.glob("*/disc/mask.png"):
+        mask = np.array(PIL.Image.open(path))
+        mask[:3, :3] = mask.max()
+        save(path, mask)
+    result = trustseg.cohort(project.out, tmp_path / "results")
+    sources = {row["class"]: row["bias_from"] for row in result.means}
     assert sources["disc cup"] == "every case was checked" != sources["spot"]
+    page = result.report.read_text(encoding="utf-8")
+    assert "disc cup: the model against" in page and "spot: the model against" not in page

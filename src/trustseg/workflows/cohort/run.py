@@ -92,7 +92,7 @@ def cohort(
         write_csv(out / MEANS, COLUMNS, means)
         lesions = _write_lesions(output, by_name)
 
-        cautions = [*joined.notes, *wording.cautions(cases, by)]
+        cautions = [*joined.notes, *wording.cautions(cases, by, check)]
         for caution in cautions:
             log.warning("%s", caution)
         headline = f"{wording.patients_of(cases)}: {wording.statuses_of(cases)}."
@@ -180,7 +180,7 @@ def _class_views(cases: Sequence[Measurement]) -> Iterator[ClassView]:
         for one in members:
             if one.subset:
                 view.sizes.setdefault(one.subset, []).append(one.sizes[label])
-            if one.case.row.spot_check and one.is_checked:
+            if one.case.row.spot_check and label in one.checked_classes:
                 view.spot_checks.append((one.model_sizes[label], one.sizes[label]))
         if view.sizes:
             yield view

@@ -8,7 +8,7 @@ import trustseg
 from trustseg.metrics.cohort_means import LEAST_PATIENTS
 from trustseg.report.cohort.page import estimate_text, size_text
 from trustseg.study.problems import count, some
-from trustseg.workflows.cohort.means import CALIBRATION, EVERYONE, SPOT_CHECKS, Basis
+from trustseg.workflows.cohort.means import ALL_CHECKED, CALIBRATION, EVERYONE, SPOT_CHECKS, Basis
 from trustseg.workflows.cohort.measuring import Measurement
 from trustseg.workflows.result import Row
 from trustseg.worklist.corrections import EXCLUDED, STATUSES
@@ -29,7 +29,12 @@ def statuses_of(cases: Sequence[Measurement]) -> str:
     return ", ".join(f"{number:,} {status}" for status, number in status_counts(cases).items() if number)
 
 
-def cautions(cases: Sequence[Measurement], by: str | None) -> Iterator[str]:
+def cautions(cases: Sequence[Measurement], by: str | None, check: SpotCheckOutcome | None) -> Iterator[str]:
+    if check and not check.has_failed and len(check.poor) > check.promise.max_poor * check.checked:
+        yield (
+            f"More spot checks were accepted though poor than was promised: {some(check.poor)}. That may be chance, so "
+            "the accepted cases stay accepted. To find out, run predict again with more --spot-checks."
+        )
     if disputed := [one.case.name for one in cases if one.is_disputed]:
         yield f"The reviewers' masks differ, so their majority is used, in: {some(disputed)}."
     if contested := [one.case.name for one in cases if one.reviewers and one.flagged_by]:
@@ -56,7 +61,7 @@ def correction_text(cases: Sequence[Measurement], means: Sequence[Row], basis: B
         return "The exclusions left no case to take a mean of."
     sources = {row["bias_from"] for row in means}
     if SPOT_CHECKS in sources:
-        sample = [one for one in cases if one.case.name in basis.sample and one.is_checked]
+        sample = [one for one in cases if one.subset and one.case.name in basis.sample and one.is_checked]
         return (
             "The unchecked cases were corrected for the model's bias by its errors on the spot checks, "
             f"{patients_of(sample)} (prediction-powered inference; Angelopoulos et al., 2023)."
@@ -68,15 +73,14 @@ def correction_text(cases: Sequence[Measurement], means: Sequence[Row], basis: B
             "patients. That assumes that this cohort's patients and scans are like those, and that a reviewer would "
             "draw as their raters did."
         )
-    if all(one.is_checked for one in cases if one.sizes):
-        return "Every case was checked, so the means need no correction."
+    if sources == {ALL_CHECKED}:
+        return "Every case in the means was checked, so they need no correction."
     return "The means of the unchecked cases were not corrected for the model's bias, which is not known."
 
 
 def advice(cases: Sequence[Measurement], means: Sequence[Row], basis: Basis) -> Iterator[str]:
     """Say what is missing, and which checks would narrow the intervals."""
-    included = [one for one in cases if one.sizes]
-    due = [one for one in included if one.case.row.spot_check and not one.is_checked]
+    due = [one for one in cases if one.sizes and one.case.row.spot_check and not one.is_checked]
     if flagged := [one.case.name for one in due if one.flagged_by]:
         yield f"The spot checks count once these have a finished correction, or are excluded: {some(flagged)}."
     if due:
@@ -88,9 +92,10 @@ def advice(cases: Sequence[Measurement], means: Sequence[Row], basis: Basis) -> 
         more = "" if due else " To draw more, run predict again with --spot-checks N."
         yield f"There is no corrected mean{which}: that takes spot checks of {LEAST_PATIENTS} patients or more.{more}"
     if needed := [row["patients_to_halve"] for row in means if not math.isnan(row["patients_to_halve"])]:
-        drawn = len({one.group for one in included if one.case.name in basis.sample and one.is_checked})
-        total = math.ceil((drawn + max(needed)) * len(included) / len({one.group for one in included}))
-        is_drawn = total <= sum(bool(one.case.row.spot_check) for one in included)
+        used = {one.group for one in cases if one.case.name in basis.sample and one.is_checked}
+        used |= {one.group for one in cases if one.case.row.spot_check and one.status == EXCLUDED}
+        total = math.ceil((len(used) + max(needed)) * len(cases) / len({one.group for one in cases}))
+        is_drawn = total <= sum(bool(one.case.row.spot_check) for one in cases)
         how = "" if is_drawn else f" To draw enough, run predict again with --spot-checks {total}."
         yield f"Spot checks of about {count(int(max(needed)), 'more patient')} would halve the intervals.{how}"
 
@@ -100,8 +105,8 @@ def methods_text(
 ) -> str:
     """Write the paragraph for a paper's methods."""
     said = [
-        f"We outlined {patients_of(cases)} with the model “{about.model}”, and assessed the outlines with trustseg "
-        f"{trustseg.__version__}."
+        f"A model outlined {patients_of(cases)}. We assessed its outlines with trustseg {trustseg.__version__}, using "
+        f"the model folder “{about.model}”."
     ]
     if about.failures:
         said.append(f"Another {count(len(about.failures), 'input')} could not be processed.")
