@@ -1,28 +1,33 @@
 """A cohort's intervals, the order by size error, and the time that `cohort` takes. promises.md has the figures.
 
     python benchmarks/cohort.py hearts DATA/hearts-outputs val|test CHECKER WORK
+    python benchmarks/cohort.py commands DATA/hearts-outputs val|test CHECKER WORK [SPOT_CHECKS ...]
+    python benchmarks/cohort.py evaluated EVALUATION ...
     python benchmarks/cohort.py simulated
     python benchmarks/cohort.py time WORK
 
 The true masks stand in for a reviewer. CHECKER is any checker that `calibrate` has made of the same outputs on val,
-such as the WORK/hearts-checker of own_model.py. It gives the list, and nothing is trained here.
+such as the WORK/hearts-checker of own_model.py. It gives the list, and nothing is trained here. An EVALUATION is
+a folder that `evaluate` wrote, for a model of one structure.
 """
 
 import resource
 import shutil
+import subprocess
 import sys
 import time
 from dataclasses import replace
 from functools import partial
-from itertools import product
+from itertools import compress, product
 from pathlib import Path
 from typing import NamedTuple
 
 import nibabel
 import numpy as np
 import PIL.Image
+from ppi_py import ppi_mean_ci, ppi_mean_pointestimate
 from scipy import stats
-from sets import command, hardware, read_rows, table
+from sets import command, command_line, hardware, read_rows, table
 
 from trustseg.io.atomic import write_bytes
 from trustseg.metrics.cohort_means import Sizes, mean_size, random_sample
@@ -99,19 +104,26 @@ def intervals(given: Hearts) -> None:
     print(table([*header, "Ratio of the mean widths", "Mean ratio of the widths", "No interval"], rows))
 
 
-def hearts(folder: str, split: str, checker: str, work: str) -> None:
-    data, out = Path(folder), Path(work) / f"hearts-{split}"
-    command(
-        "predict", checker, data / "manifest.csv", "--split", split, "--predictions", data / "small-unet", "--out", out
-    )
+def predict(data: Path, split: str, checker: str, out: Path, *options: str) -> tuple[list[dict], dict, Hearts]:
+    """Return the rows of review.csv by name, each case's true mask, and the sizes."""
+    inputs = data / "manifest.csv", "--split", split, "--predictions", data / "small-unet"
+    command("predict", checker, *inputs, "--out", out, *options)
     rows = sorted(read_rows(out / "review.csv"), key=lambda row: row["case"])
     masks = {row["case"]: data / row["mask"] for row in read_rows(data / "manifest.csv")}
-    given = Hearts(
-        model=np.array([volumes(data / "small-unet" / f"{row['case']}.nii.gz") for row in rows]),
-        truth=np.array([volumes(masks[row["case"]]) for row in rows]),
-        rank=np.array([int(row["rank"]) for row in rows]),
-        is_listed=np.array([row["decision"] == "review" for row in rows]),
+    return (
+        rows,
+        masks,
+        Hearts(
+            model=np.array([volumes(data / "small-unet" / f"{row['case']}.nii.gz") for row in rows]),
+            truth=np.array([volumes(masks[row["case"]]) for row in rows]),
+            rank=np.array([int(row["rank"]) for row in rows]),
+            is_listed=np.array([row["decision"] == "review" for row in rows]),
+        ),
     )
+
+
+def hearts(folder: str, split: str, checker: str, work: str) -> None:
+    rows, _, given = predict(Path(folder), split, checker, Path(work) / f"hearts-{split}")
     print(f"The checker lists {given.is_listed.sum()} of {len(rows)} cases.")
     intervals(given)
 
@@ -125,9 +137,69 @@ def hearts(folder: str, split: str, checker: str, work: str) -> None:
     print(table(["Order", f"Error in the first {first} of {len(rows)}"], shares))
 
 
+def commands(folder: str, split: str, checker: str, work: str, *spot_checks: str) -> None:
+    """Save the true masks over the spot checks' own, as they are or shifted, and run `cohort`.
+
+    The default draw comes first, and then each greater number of `spot_checks`.
+    """
+    listed, promises, means = Path(work) / f"commands-{split}", [], []
+    for options in [(), *(("--spot-checks", number) for number in spot_checks)]:
+        rows, masks, given = predict(Path(folder), split, checker, listed, *options)
+        drawn = np.array([row["spot_check"] == "True" for row in rows])
+        for shift in (4, 0):  # voxels
+            review = shutil.copytree(listed, f"{listed}-{drawn.sum()}-{shift}")
+            for row in compress(rows, drawn):
+                mask = nibabel.load(masks[row["case"]])
+                shifted = nibabel.Nifti1Image(np.roll(mask.dataobj, shift, 0), mask.affine, mask.header)
+                nibabel.save(shifted, Path(review, row["mask"]))
+            out = Path(f"{review}-results")
+            terminal = subprocess.check_output(command_line("cohort", review, "--out", out), text=True)
+            failed = ["The promise failed" in text for text in (terminal, (out / "report.html").read_text("utf-8"))]
+            accepted = sum(row["decision"] == "accept" for row in read_rows(Path(review, "review.csv")))
+            promises.append([drawn.sum(), sum(drawn & ~given.is_listed), shift, *failed, accepted])
+        model, truth = (sizes.reshape(-1, 2, CLASSES).mean(1).T for sizes in (given.model, given.truth))
+        for row, own, true in zip(read_rows(out / "cohort.csv"), model, truth, strict=True):
+            sizes = true[drawn[::2]], own[drawn[::2]], own
+            theirs = np.r_[ppi_mean_pointestimate(*sizes, lam=1), *ppi_mean_ci(*sizes, alpha=0.05, lam=1)]
+            ours = [float(row[key]) for key in ("mean", "low", "high", "population_low", "population_high")]
+            means.append([drawn.sum(), row["class"], true.mean(), *ours, *theirs])
+    header = ["Spot checks", "Accepted of them", "Shift", "Failed: terminal", "Failed: page", "Still accepted"]
+    print(table(header, promises))
+    header = ["Spot checks", "Class", "Truth", "Mean", "Low", "High", "Population: low", "High"]
+    print(table([*header, "ppi-python: mean", "Low", "High"], means))
+
+
+def interval(model: np.ndarray, truth: np.ndarray, drawn: int) -> tuple[float, float]:
+    """The interval of patients with one case each, of whom the first `drawn` are checked."""
+    patient = np.arange(model.size)
+    checked = patient < drawn
+    return mean_size(Sizes(patient, model, np.where(checked, truth, model), checked, checked), patient >= 0).interval
+
+
+def evaluated(*folders: str) -> None:
+    """Resample cohorts of 500 from the patients of each evaluation, and check 20 of them."""
+    rows = []
+    for folder in folders:
+        cases, rng = read_rows(Path(folder, "cases.csv")), np.random.default_rng(0)
+        patient = np.unique([case["group"] for case in cases], return_inverse=True)[1]
+        for column in [name for name in cases[0] if name.startswith("volume_class")] or ["volume"]:
+            sizes = np.array([[case[column] or 0, case[f"reference_{column}"] or 0] for case in cases], float)
+            by_patient = np.array([sizes[patient == one].mean(0) for one in set(patient)])
+            found = []
+            for _ in range(REPEATS):
+                model, truth = rng.choice(by_patient, 500).T
+                low, high = interval(model, truth, 20)
+                found.append([low <= truth.mean() <= high, high - low, own_width(truth[:20])])
+            held, width, own = np.array(found).T
+            shares = held.mean(), width.mean() / own.mean(), np.mean(width / own)
+            rows.append([folder, column, len(by_patient), *(f"{share:.1%}" for share in shares)])
+    header = ["Evaluation", "Size", "Patients", "The mean holds"]
+    print(table([*header, "Ratio of the mean widths", "Mean ratio of the widths"], rows))
+
+
 def simulated() -> None:
     """Give 500 patients log-normal sizes, and errors in proportion to those. 20 or 50 of them are checked."""
-    rng, patient = np.random.default_rng(0), np.arange(500)
+    rng = np.random.default_rng(0)
 
     def far_off(share: float) -> np.ndarray:
         return np.where(rng.random(500) < share, rng.uniform(0.5, 1, 500), rng.normal(0, 0.03, 500))
@@ -139,12 +211,10 @@ def simulated() -> None:
     } | {f"{share:.0%} far off": partial(far_off, share) for share in (0.03, 0.05, 0.1)}
     rows = []
     for drawn, spread in ((20, 0.15), (20, 0.4), (50, 0.4)):
-        checked, held = patient < drawn, np.zeros(len(kinds))
+        held = np.zeros(len(kinds))
         for _, (index, errors) in product(range(REPEATS), enumerate(kinds.values())):
             truth = rng.lognormal(0, spread, 500)
-            model = truth * (1 - errors())
-            sizes = Sizes(patient, model, np.where(checked, truth, model), checked, checked)
-            low, high = mean_size(sizes, patient >= 0).interval
+            low, high = interval(truth * (1 - errors()), truth, drawn)
             held[index] += low <= truth.mean() <= high
         rows.append([drawn, f"{spread:.0%}", *(f"{count / REPEATS:.0%}" for count in held)])
     print(table(["Spot checks", "Sizes vary by", *kinds], rows))
@@ -184,4 +254,5 @@ def timing(work: str) -> None:
 
 
 if __name__ == "__main__":
-    {"hearts": hearts, "simulated": simulated, "time": timing}[sys.argv[1]](*sys.argv[2:])
+    parts = {"hearts": hearts, "commands": commands, "evaluated": evaluated, "simulated": simulated, "time": timing}
+    parts[sys.argv[1]](*sys.argv[2:])
