@@ -67,9 +67,10 @@ class Layout:
 
 
 def read_dataset(path: Path, *, pixels: bool = False) -> Any:
-    pydicom = require("pydicom", "dicom", f"Reading the DICOM file {path}")
     require("pydicom.pixels", "dicom", f"Reading the DICOM file {path}")  # which pydicom 2 lacks
-    dataset = pydicom.dcmread(path, force=True, stop_before_pixels=not pixels)
+    from pydicom import dcmread
+
+    dataset: Any = dcmread(path, force=True, stop_before_pixels=not pixels)
     if "TransferSyntaxUID" not in dataset.file_meta:
         implicit = dataset.original_encoding[0]
         dataset.file_meta.TransferSyntaxUID = "1.2.840.10008.1.2" if implicit else "1.2.840.10008.1.2.1"
