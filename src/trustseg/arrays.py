@@ -145,8 +145,10 @@ def slabs(shape: Sequence[int], channels: int = 1) -> Iterator[slice]:
 def by_slabs(work: Callable[[np.ndarray], ArrayLike], stack: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     """(C, *spatial) -> (*spatial): what `work` gives for each pixel, worked out one slab at a time."""
     result = np.empty_like(stack[0], dtype)
-    for slab in slabs(result.shape):
-        result[slab] = work(stack[:, slab])
+    axes = memory_order(result)
+    as_stored = stack.transpose(0, *np.add(axes, 1))
+    for slab in slabs(as_stored.shape[1:]):
+        result.transpose(axes)[slab] = work(as_stored[:, slab])
     return result
 
 
