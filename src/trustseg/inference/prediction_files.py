@@ -9,8 +9,6 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Self
 
-import numpy as np
-
 from trustseg.arrays import IGNORE
 from trustseg.errors import InputError
 from trustseg.image import Image, ImageRef
@@ -19,18 +17,25 @@ from trustseg.io.masks.segments import quoted
 from trustseg.io.predictions.coding import OTHERS, Coding, Survey, Table, Target, settle
 from trustseg.io.predictions.match import CaseFiles, Member, match_predictions
 from trustseg.io.predictions.names import organ_key
+from trustseg.io.predictions.nnunet import read_labels
 from trustseg.io.predictions.output import Output, OutputCache, Segments
 from trustseg.io.predictions.placement import RESAMPLED
 from trustseg.io.predictions.read import OutputParser, Predicted, labels_of, own_files
 from trustseg.study.cases import Codebook, Structure
 from trustseg.study.options import DataOptions, is_colour, is_number, label_key
-from trustseg.votes import majority, winner
 
 log = logging.getLogger(__name__)
 
 Codings = Mapping[str, tuple[Coding, ...]]  # for each structure, that of each model
 Opener = Callable[[Path], Output | Segments]
 _Key = tuple[tuple[Path, ...], str | None] | Held
+
+_MOST_VALUES = 2**28  # voxels times classes of one scan. It is fixed, so that every machine gives the same results
+_FEW_CLASSES = 4  # whose probabilities are held at any size, since their cost follows the voxels
+_AS_MASKS = (
+    "The probabilities are judged as masks: the one saved beside them, or else their most probable classes. That is "
+    "so for a checker of masks, for a second opinion, and where a scan is too large to hold a map for each class."
+)
 
 
 def targets_of(
@@ -86,6 +91,7 @@ class PredictionFiles:
     files: Mapping[_Key, CaseFiles] = field(default_factory=dict)
     codings: Codings = field(default_factory=dict)
     ndim: int | None = None  # of the images, where their files leave it open
+    as_masks: bool = False  # read each model's mask alone, also where there are probabilities
     _cache: OutputCache = field(default_factory=OutputCache, compare=False, repr=False)
     _said: set[str] = field(default_factory=set, compare=False, repr=False)
 
@@ -111,9 +117,13 @@ class PredictionFiles:
 
     def paths(self, image: ImageRef | None = None) -> list[Path]:
         """List the files of one image, or of all."""
-        cases = self.files.values() if image is None else [self.files.get(_key(image), {})]
-        members = (member for case in cases for members in case.values() for member in members)
-        return [path for member in members for path in (member.file, member.mask, member.labels) if path]
+        return [path for member in self._members(image) for path in (member.file, member.mask, member.labels) if path]
+
+    def is_too_large(self, voxels: int) -> bool:
+        """Whether a scan is too large to hold a map for each class of the study, or for each label of the model."""
+        listed = (len(read_labels(file)) for file in {member.labels for member in self._members()})
+        classes = max([sum(len(target.classes) for target in self.targets.values()), *listed])
+        return classes > _FEW_CLASSES and voxels * classes > _MOST_VALUES
 
     def possible_codings(self, images: Sequence[ImageRef], remembered: Codings) -> dict[str, list[list[Coding]]]:
         """Look at all outputs of these images. Return each structure's and model's codings, the likeliest first."""
@@ -124,7 +134,7 @@ class PredictionFiles:
                     survey = surveys[name].setdefault(model, Survey(self.place_of(model)))
                     for organ, member in members.items():
                         with suppress(InputError):  # its case fails when it is read
-                            _add_to_survey(survey, organ, member, opener, target)
+                            self._add_to_survey(survey, organ, member, opener, target)
         possible: dict[str, list[list[Coding]]] = {}
         for name, target in self.targets.items():
             earlier, possible[name] = remembered.get(name, ()), []
@@ -142,13 +152,14 @@ class PredictionFiles:
 
     def log_codings(self) -> None:
         """Say once how each model's outputs are read."""
-        said: dict[int, dict[str, str]] = {}
-        for name, codings in self.codings.items():
-            for coding in codings:
-                said.setdefault(coding.model, {})[coding.described(self.targets[name].classes)] = name
-        for model, ways in said.items():
+        codings = [(name, coding) for name, of_models in self.codings.items() for coding in of_models]
+        for model in sorted({coding.model for _, coding in codings}):
+            ways = {each.described(self.targets[name].classes): name for name, each in codings if each.model == model}
             text = "; ".join(f"{way} (for {name})" if len(ways) > 1 else way for way, name in list(ways.items())[:4])
             log.info("The outputs of %s are read as %s.", self.place_of(model), text)
+        is_graded = any(coding.kind != "labels" for _, coding in codings)
+        if self.as_masks and (is_graded or any(member.mask for member in self._members())):
+            log.info(_AS_MASKS)
 
     def place_of(self, model: int) -> str:
         if len(self.places) == 1 and model:
@@ -161,7 +172,7 @@ class PredictionFiles:
         for name, target in self.targets.items():
             by_model = _by_model(files, target)
             for coding in self.codings[name]:
-                yield OutputParser(image, target, coding, opener, notes), by_model.get(coding.model, {})
+                yield OutputParser(image, target, coding, opener, notes, self.as_masks), by_model.get(coding.model, {})
 
     def read(self, image: Image, notes: list[str]) -> Iterator[tuple[str, list[Predicted]]]:
         """Yield one structure at a time, with each model's prediction of it. Then add to `notes` what was assumed."""
@@ -172,6 +183,10 @@ class PredictionFiles:
             self._said.add(RESAMPLED)
             log.info(RESAMPLED)
         notes.extend(note for note in dict.fromkeys(assumed) if note != RESAMPLED)
+
+    def _members(self, image: ImageRef | None = None) -> list[Member]:
+        cases = self.files.values() if image is None else [self.files.get(_key(image), {})]
+        return [member for case in cases for members in case.values() for member in members]
 
     def _outputs_of(self, image: Image) -> tuple[CaseFiles, Opener]:
         if not self.places:
@@ -195,21 +210,28 @@ class PredictionFiles:
         """A file that holds several structures is decoded once for them all."""
         return lru_cache(maxsize=2)(lambda path: self._cache.read(path, self.ndim))
 
+    def _add_to_survey(self, survey: Survey, organ: str, member: Member, opener: Opener, target: Target) -> None:
+        is_one_class = organ not in ("", target.name)
+        mask_alone = member.mask if self.as_masks and not is_one_class else None  # the probabilities stay unread
+        output = opener(mask_alone or member.file)
+        survey.named_by_file |= organ == target.name
+        if is_one_class:
+            survey.segments.add(organ)
+        if isinstance(output, Segments):
+            survey.segments.update(() if is_one_class else output.names)
+            return
+        if not mask_alone:
+            survey.outputs.append(output.contents(target.by_colour))
+        survey.labels.update({} if is_one_class else labels_of(member, output))
+        if member.mask and isinstance(mask := opener(member.mask), Output):
+            survey.masks.append(mask.contents(target.by_colour))
+
     def _warn_of_missing_classes(self, survey: Survey, target: Target, coding: Coding) -> None:
         named = {coding.names.get(organ_key(name)) for name in (*survey.segments, *survey.labels)}
-        has_none = self.files and not (survey.outputs or survey.segments)
+        has_none = self.files and not (survey.outputs or survey.masks or survey.segments)
         missing = [name for index, name in enumerate(target.classes) if index and index not in named]
         if missing and (coding.by_name or has_none):
             log.warning("No output of %s is named %s, so that counts as empty.", survey.place, quoted(missing))
-
-
-def joint_mask(models: Sequence[Predicted], classes: int) -> np.ndarray:
-    """Return one model's own mask, or the classes that several favour."""
-    if len(models) == 1:
-        return models[0].labels()
-    if all(each.probabilities is None for each in models):
-        return majority(np.stack([each.labels() for each in models]), classes)
-    return winner(np.sum([each.as_probabilities(classes) for each in models], axis=0))
 
 
 def _key(image: ImageRef) -> _Key:
@@ -223,18 +245,3 @@ def _by_model(files: CaseFiles, target: Target) -> dict[int, dict[str, Member]]:
         for member in members:
             models.setdefault(member.model, {})[name] = member
     return {model: own for model, members in models.items() if (own := own_files(members, target))}
-
-
-def _add_to_survey(survey: Survey, organ: str, member: Member, opener: Opener, target: Target) -> None:
-    output = opener(member.file)
-    is_one_class = organ not in ("", target.name)
-    survey.named_by_file |= organ == target.name
-    if is_one_class:
-        survey.segments.add(organ)
-    if isinstance(output, Segments):
-        survey.segments.update(() if is_one_class else output.names)
-        return
-    survey.outputs.append(output.contents(target.by_colour))
-    survey.labels.update({} if is_one_class else labels_of(member, output))
-    if member.mask and isinstance(mask := opener(member.mask), Output):
-        survey.masks.append(mask.contents(target.by_colour))

@@ -9,17 +9,18 @@ import numpy as np
 
 from trustseg.errors import InputError
 from trustseg.image import Image, check_values
-from trustseg.inference.prediction_files import Codings, PredictionFiles, joint_mask
+from trustseg.inference.prediction_files import Codings, PredictionFiles
 from trustseg.inference.reader import Reader
 from trustseg.inference.source import Source
 from trustseg.io.predictions.read import Predicted
 from trustseg.study.cases import OnDemand, Structure
 from trustseg.trust.maps import CaseMaps, LabelMap, Maps
 from trustseg.trust.novelty import image_summary
+from trustseg.votes import winner
 
 MASK_ONLY_NOTE = (
-    "These are bare masks, so nothing is known of the model's own doubt: there are no maps of uncertainty, and no "
-    "scores of calibration or of spread. Saved probabilities would tell more."
+    "These are judged as bare masks, so nothing is known of the model's own doubt: there are no maps of uncertainty, "
+    "and no scores of calibration or of spread. Saved probabilities would tell more, unless they are too large to hold."
 )
 _PICTURE_SCALE, _CT_SCALE = (128.0, 64.0), (0.0, 400.0)
 
@@ -30,7 +31,7 @@ class PredictionsSource(Source):
 
     structures: tuple[Structure, ...]
     form: tuple[int, int]  # the images' number of axes and of channels
-    mask_only: bool  # whether the outputs that it was calibrated on had no probabilities
+    mask_only: bool  # whether the outputs that it was calibrated on were judged as masks
     files: PredictionFiles = field(default_factory=PredictionFiles)
     codings: Codings = field(default_factory=dict)  # how the outputs that it was calibrated on were read
     reader: Reader | None = None
@@ -67,14 +68,13 @@ class PredictionsSource(Source):
         return replace(case, reader=maps, summaries=read().summaries if self.novelty_by_reader else case.summaries)
 
     def _maps(self, models: Sequence[Predicted], classes: int, image: Image) -> Maps | LabelMap:
-        masks_alone = all(each.probabilities is None for each in models)
         if self.mask_only:
-            masks = [each.labels() for each in models] if masks_alone else [joint_mask(models, classes)]
-            return LabelMap.of(image.geometry, classes, *masks)
-        mask = joint_mask(models, classes)
-        if masks_alone and mask.any():
+            return LabelMap.of(image.geometry, classes, *(each.labels() for each in models))
+        if all(each.probabilities is None for each in models) and any(each.labels().any() for each in models):
             raise InputError(
                 f"The prediction for {image.source or 'the array'} is a bare mask, where probabilities are expected.",
                 "Save its probabilities too, or run trustseg calibrate on masks alone.",
             )
-        return replace(Maps.of(image.geometry, *(each.as_probabilities(classes) for each in models)), fixed_mask=mask)
+        members = [each.as_probabilities(classes) for each in models]
+        mask = models[0].labels() if len(models) == 1 else winner(np.sum(members, axis=0))
+        return replace(Maps.of(image.geometry, *members), fixed_mask=mask)

@@ -71,4 +71,4 @@ def load(folder: PathLike, *, device: str | None = None, function: Callable[...,
     if not model.source.files:
         raise InputError(f"{folder} has a network of its own, so it takes no function.", "Leave out the function.")
     outputs = FunctionOutputs.of(function, targets_of(model.source.structures, model.reading))
-    return model.with_files(outputs.settled(model.source.codings))
+    return model.with_files(replace(outputs, as_masks=model.mask_only).settled(model.source.codings))

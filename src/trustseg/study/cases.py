@@ -85,6 +85,7 @@ class Case:
     reading: tuple[DataOptions, dict[str, Codebook]] | None = field(default=None, compare=False, repr=False)
     # The (structure, class index) pairs that its own study doesn't outline, so that its background may hold them.
     unlabelled: frozenset[tuple[str, int]] = frozenset()
+    voxels: int = 0  # of its image, once the study is inspected
 
     @property
     def backs_promises(self) -> bool:

@@ -65,6 +65,8 @@ class _Verdict:
 
 def checked_against_raters(files: PredictionFiles, study: CheckedStudy, remembered: Codings) -> PredictionsSource:
     """Settle how the outputs are read, or raise InputError where the raters show that they are numbered otherwise."""
+    if not remembered and files.is_too_large(max(case.voxels for case in study.cases)):
+        files = replace(files, as_masks=True)  # for all scans alike, and a checker stays with what it was calibrated on
     possible = files.possible_codings([case.image for case in study.cases], remembered)
     files = replace(files, codings={name: tuple(each[0] for each in models) for name, models in possible.items()})
     overlaps: dict[tuple[str, int], list[_Overlap]] = {}
@@ -91,7 +93,7 @@ def checked_against_raters(files: PredictionFiles, study: CheckedStudy, remember
                 quoted(verdict.missed),
             )
     graded = any(overlap.graded for each in overlaps.values() for overlap in each)
-    masks_alone = not graded and all(verdict.coding.kind == "labels" for verdict in verdicts)
+    masks_alone = files.as_masks or (not graded and all(verdict.coding.kind == "labels" for verdict in verdicts))
     return PredictionsSource(study.structures, form, masks_alone, files, codings)
 
 

@@ -81,6 +81,7 @@ class ModelOrPredictions:
         else:
             files = self._files(study, targets)
             study = _with_predictions(study, files, split)
+        files = _as_judged_by(self.model, files) if self.model else files
         source = checked_against_raters(files, study, self.model.source.codings if self.model else {})
         unfitted = Model(source, Assessor.unfitted(study.structures), TrustSettings(), study.options)
         model = (self.model or unfitted).with_files(source.files)
@@ -109,10 +110,15 @@ def _with_predictions(study: CheckedStudy, files: PredictionFiles, split: str | 
     return replace(study, cases=cases)
 
 
+def _as_judged_by(model: Model, files: PredictionFiles) -> PredictionFiles:
+    """A checker of masks reads masks alone, at any size. So does a trained model that gives a second opinion."""
+    return replace(files, as_masks=model.mask_only or not model.source.files)
+
+
 def reading_outputs(model: Model, places: Sequence[str | Path], cases: Sequence[tuple[str, ImageRef]]) -> Model:
     """Return the model with another model's outputs for unrated cases. A checker reads them as it was calibrated to."""
     files = PredictionFiles.matched(places, cases, targets_of(model.source.structures, model.reading))
-    files = files.settled(model.source.codings)
+    files = _as_judged_by(model, files).settled(model.source.codings)
     files.log_codings()
     calibrated_with = model.provenance.get("models", files.models)
     if model.source.files and calibrated_with != files.models:

@@ -14,23 +14,10 @@ from trustseg.io.predictions.nnunet import MASKS_ALONE
 from trustseg.io.predictions.output import ROUNDING, Output
 
 
-def class_probabilities(
-    channels: np.ndarray, output: Output, labels: Labels, target: Target, coding: Coding
-) -> np.ndarray:
-    """Turn (C, *spatial) as stored into (K, *spatial) float32 that sum to 1."""
-    stack, table = with_all_channels(channels, output, labels, target, coding)
-    if list(table.values()) == list(range(len(target.classes))):
-        return stack
-    merged = np.zeros((len(target.classes), *stack.shape[1:]), np.float32)
-    for index, channel in zip(table.values(), stack, strict=True):
-        merged[index] += channel
-    return merged
-
-
-def with_all_channels(
+def match_channels(
     channels: np.ndarray, output: Output, labels: Labels, target: Target, coding: Coding
 ) -> tuple[np.ndarray, Table]:
-    """Return the probabilities of the model's own labels, its background's included, and the class of each."""
+    """Return the stored channels that count, and the class of each of the model's labels, its background's included."""
     values = sorted({0, *(value for each in labels.values() for value in each)})
     regions = [name for name in labels if any(labels[name])]
     if len(channels) == len(regions) < len(values) and any(len(labels[name]) > 1 for name in regions):
@@ -52,6 +39,11 @@ def with_all_channels(
             "Save a channel for each class in that order, with or without the background. Or name the channels "
             f'in a dataset.json beside the outputs, as in {{"labels": {{"{target.classes[1]}": 1, "other": 2}}}}.',
         )
+    return channels, table
+
+
+def class_probabilities(channels: np.ndarray, table: Table, output: Output, coding: Coding, classes: int) -> np.ndarray:
+    """Turn (C, *spatial) as stored, or a slab of them, into (K, *spatial) float32 that sum to 1."""
     stack = np.zeros((len(table), *channels.shape[1:]), np.float32)
     has_background = len(table) == len(channels)
     convert = converter(channels, output, coding, has_background)
@@ -60,7 +52,13 @@ def with_all_channels(
         np.copyto(slot, probability, where=probability > 0)  # memory that stays 0 is never taken up
     if has_background and coding.kind == "probabilities":
         _check_sums(stack, output)
-    return _normalised(stack) if has_background and coding.kind != "labels" else add_background(stack), table
+    stack = _normalised(stack) if has_background and coding.kind != "labels" else add_background(stack)
+    if list(table.values()) == list(range(classes)):
+        return stack
+    merged = np.zeros((classes, *stack.shape[1:]), np.float32)
+    for index, channel in zip(table.values(), stack, strict=True):
+        merged[index] += channel
+    return merged
 
 
 def add_background(stack: np.ndarray) -> np.ndarray:
@@ -91,14 +89,14 @@ def converter(
     channels: np.ndarray, output: Output, coding: Coding, has_background: bool
 ) -> Callable[[np.ndarray], np.ndarray]:
     """Return the function from one channel to its probabilities, which a softmax has yet to divide by their sum."""
-    low, high = float(channels.min()), float(channels.max())
     if coding.kind == "logits" and has_background:
         top = channels.max(0)
         return lambda channel: np.exp(channel - top)
-    if coding.kind == "logits" and low < 0:
+    if coding.kind == "logits" and output.lowest < 0:
         return special.expit
     if coding.kind == "labels" and channels.dtype.kind != "f":  # a mask for each class
         return lambda channel: channel != 0
+    low, high = float(channels.min()), float(channels.max())
     scale = coding.float_scale if output.is_float else coding.integer_scale
     if low < -ROUNDING * scale or high > (1 + ROUNDING) * scale:
         raise InputError(

@@ -55,9 +55,8 @@ class Output:
     def of(cls, path: Path, array: np.ndarray, grid: Geometry | None = None) -> "Output":
         """Refuse what are no real numbers, and turn floats that stand for labels into integers."""
         array = real_numbers(path, array)
-        if array.dtype.kind == "f":
-            return cls(path, _as_labels(array, path), grid, is_float=True)
-        return cls(path, array, grid)
+        is_float = array.dtype.kind == "f"
+        return cls(path, _as_labels(array, path) if is_float else array, grid, is_float=is_float)
 
     def whole(self) -> np.ndarray:
         """Return `array` with the background round its `box` put back."""
@@ -73,6 +72,10 @@ class Output:
         found = {0} if self.box else set()
         return sorted(found.union(*(np.unique(values).tolist() for values, _ in runs(self.array))))
 
+    @cached_property
+    def lowest(self) -> float:
+        return float(self.array.min())
+
     def keys(self, by_colour: bool = False) -> list[str]:
         """Spell each of `values` as a study's codebook does. `by_colour` reads a palette's colours, not its indices."""
         if by_colour and self.palette:
@@ -81,7 +84,7 @@ class Output:
 
     def contents(self, by_colour: bool = False) -> Contents:
         if self.array.dtype.kind == "f":
-            return Contents(frozenset(), float(self.array.min()), float(self.array.max()), True, True)
+            return Contents(frozenset(), self.lowest, float(self.array.max()), True, True)
         graded = len(self.values) > 2 and not self.names and _fades(self.array)
         keys = () if graded and len(self.values) > MAX_CLASSES else self.keys(by_colour)
         high = 255 if self.colour else self.values[-1]
@@ -150,7 +153,8 @@ def _as_labels(array: np.ndarray, path: Path) -> np.ndarray:
     low, high = array.min(), array.max()
     if not np.isfinite([low, high]).all():
         raise InputError(f"{path} holds NaN or infinite values.", "Predict this case again, in full precision.")
-    if low != high and high < 1.5 and (high < 0.5 or np.any((array != low) & (array != high))):
+    shades_by_slab = (np.any((values != low) & (values != high)) for values, _ in runs(array))
+    if low != high and high < 1.5 and (high < 0.5 or any(shades_by_slab)):
         return array
     return from_numbers(array, path).array
 

@@ -2,19 +2,21 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from trustseg.arrays import Box, class_boxes
+from trustseg.arrays import Box, by_slabs, class_boxes
 from trustseg.errors import InputError
 from trustseg.geometry import Geometry
 from trustseg.image import Image
 from trustseg.io.masks.mask import MaskRef, OverlapError
 from trustseg.io.masks.values import look_up
 from trustseg.io.predictions import nnunet
-from trustseg.io.predictions.channels import add_background, class_probabilities, converter, with_all_channels
+from trustseg.io.predictions.channels import add_background, class_probabilities, converter, match_channels
 from trustseg.io.predictions.coding import ANY_MARK, OTHERS, Coding, Labels, Table, Target, class_of, table_by_name
 from trustseg.io.predictions.match import Member
 from trustseg.io.predictions.names import organ_key
@@ -81,13 +83,15 @@ class OutputParser:
     coding: Coding
     open: Callable[[Path], Output | Segments]
     notes: list[str] = field(default_factory=list)  # what was assumed, which the user should hear of
+    as_masks: bool = False  # give masks alone, and never hold a map for each class
 
     def read(self, files: Mapping[str, Member]) -> Predicted:
         """`files` are those that `own_files` picked. A class that has none is empty."""
         if member := files.get(self.target.name) or files.get(""):
             return self._read_file(member)
         ordered = sorted(files, key=lambda name: self.target.names[organ_key(name)])
-        return self._joined((self.target.names[organ_key(name)], *self._read_class(files[name])) for name in ordered)
+        parts = ((self.target.names[organ_key(name)], *self._read_class(files[name])) for name in ordered)
+        return self._most_probable(parts) if self.as_masks and self.coding.kind != "labels" else self._joined(parts)
 
     def numbered(self, files: Mapping[str, Member]) -> Numbered:
         """Read the files without giving their numbers a class, where they have numbers of their own."""
@@ -99,14 +103,18 @@ class OutputParser:
                 array = placed(channels[0], grid, self.image, output.path, self.notes)
                 return Numbered("values", array, {0: "0"} | keys, self._table(member, output))
             coding = replace(self.coding, values={})
-            stack, table = with_all_channels(channels, output, labels_of(member, output), self.target, coding)
-            array = self._placements(stack, output, grid, member)[0].argmax(0)
-            return Numbered("channels", array, dict(enumerate(table)), table)
+            channels, table = match_channels(channels, output, labels_of(member, output), self.target, coding)
+            unmerged = {key: number for number, key in enumerate(table)}
+            convert = partial(class_probabilities, table=unmerged, output=output, coding=coding, classes=len(table))
+            array = by_slabs(lambda slab: convert(slab).argmax(0), channels, np.uint16)
+            return Numbered("channels", self._placed_labels(array, output, grid, member), dict(enumerate(table)), table)
         predicted, names = self.read(files), dict(enumerate(f"'{name}'" for name in self.target.classes))
         table = {name: index for index, name in names.items()}
         return Numbered("names", predicted.labels(), names, table, predicted.probabilities is not None)
 
     def _read_file(self, member: Member) -> Predicted:
+        if self.as_masks and member.mask:
+            return Predicted(self._own_mask(member, member.mask))
         output = self.open(member.file)
         if isinstance(output, Segments):
             return self._read_segments(output)
@@ -119,11 +127,15 @@ class OutputParser:
             return Predicted(self._read_labels(member, output, channels[0], grid))
         mask = self._own_mask(member, member.mask) if member.mask else None
         coding = self.coding if member.mask else replace(self.coding, values={})
-        stack = class_probabilities(channels, output, labels_of(member, output), self.target, coding)
-        ways = self._placements(stack, output, grid, member)
-        if mask is not None:
-            return Predicted(mask, self._agreeing(ways, mask, member))
-        return Predicted(None, ways[0]) if graded else Predicted(winner(ways[0]))
+        channels, table = match_channels(channels, output, labels_of(member, output), self.target, coding)
+        classes = len(self.target.classes)
+        convert = partial(class_probabilities, table=table, output=output, coding=coding, classes=classes)
+        if mask is None and (self.as_masks or not graded):
+            labels = by_slabs(lambda slab: winner(convert(slab)), channels, np.uint8)
+            return Predicted(self._placed_labels(labels, output, grid, member))
+        ways, grid = self._orientations(convert(channels), output, grid, member)
+        ways = [placed_probabilities(each, grid, self.image, output.path, self.notes) for each in ways]
+        return Predicted(mask, ways[0] if mask is None else self._agreeing(ways, mask, member))
 
     def _holds_probabilities(self, output: Output) -> bool:
         return self.coding.kind != "labels" or output.array.dtype.kind == "f"
@@ -152,30 +164,32 @@ class OutputParser:
                 f"read as {self.coding.described(self.target.classes)}.",
                 "Save it as those are saved, or run trustseg calibrate on outputs like this one.",
             )
-        classes = [class_of(key, table) for key in keys]
-        return placed(
-            look_up(array, output.values, np.array(classes, np.uint8)), grid, self.image, output.path, self.notes
-        )
+        classes = np.array([class_of(key, table) for key in keys], np.uint8)
+        return placed(look_up(array, output.values, classes), grid, self.image, output.path, self.notes)
 
     def _own_mask(self, member: Member, path: Path) -> np.ndarray:
         """Read the mask that a model saved beside its probabilities."""
-        as_labels = replace(self, coding=replace(self.coding, kind="labels"))
+        as_labels = replace(self, coding=replace(self.coding, kind="labels"), as_masks=False)
         mask = as_labels._read_file(replace(member, file=path, mask=None)).mask
         if mask is None:
             raise InputError(f"{path} should be a mask, but holds fractions.", "Keep one file of probabilities a case.")
         return mask
 
-    def _placements(self, stack: np.ndarray, output: Output, grid: Geometry, member: Member) -> list[np.ndarray]:
-        """Return the ways in which (K, *spatial) probabilities may lie on the image, the likeliest first."""
-        path, ways = output.path, [stack]
-        if nnunet.is_softmax(path, output.array):
-            ways, grid = nnunet.orientations(stack, path, member.mask, self.image, self.notes)
-        elif grid.columns_first is None and self.image.geometry.affine is not None and grid.shape == grid.shape[::-1]:
+    def _placed_labels(self, labels: np.ndarray, output: Output, grid: Geometry, member: Member) -> np.ndarray:
+        ways, grid = self._orientations(labels[None], output, grid, member)
+        return placed(ways[0][0], grid, self.image, output.path, self.notes)
+
+    def _orientations(
+        self, stack: np.ndarray, output: Output, grid: Geometry, member: Member
+    ) -> tuple[list[np.ndarray], Geometry]:
+        """Return the ways in which (K, *spatial) may lie on a grid, the likeliest first, and that grid."""
+        if nnunet.is_softmax(output.path, output.array):
+            return nnunet.orientations(stack, output.path, member.mask, self.image, self.notes)
+        if grid.columns_first is None and self.image.geometry.affine is not None and grid.shape == grid.shape[::-1]:
             if member.mask:
-                ways.append(stack.transpose(0, *range(len(grid.shape), 0, -1)))
-            else:
-                self.notes.append(f"{path} fits either way round. It was taken to have its image's axis order.")
-        return [placed_probabilities(each, grid, self.image, path, self.notes) for each in ways]
+                return [stack, stack.transpose(0, *range(len(grid.shape), 0, -1))], grid
+            self.notes.append(f"{output.path} fits either way round. It was taken to have its image's axis order.")
+        return [stack], grid
 
     def _agreeing(self, ways: list[np.ndarray], mask: np.ndarray, member: Member) -> np.ndarray:
         """Return the probabilities whose most probable classes are nearest to the model's own mask."""
@@ -201,7 +215,7 @@ class OutputParser:
         names = dict.fromkeys(map(organ_key, output.names), 1) if isinstance(output, Segments) else {}
         coding = replace(self.coding, values=ANY_MARK, channels={}, names=names, by_name=False)
         target = Target("", ("background", member.file.name), (0, 1), ANY_MARK, {})
-        predicted = replace(self, target=target, coding=coding)._read_file(replace(member, labels=None))
+        predicted = replace(self, target=target, coding=coding, as_masks=False)._read_file(replace(member, labels=None))
         return (), predicted.labels() if predicted.probabilities is None else predicted.probabilities[1]
 
     def _read_segments(self, segments: Segments) -> Predicted:
@@ -210,9 +224,8 @@ class OutputParser:
             mask = placed_segments(MaskRef(segments.path), self.image, self.notes)
         except OverlapError:
             wanted = sorted((name for name in classes if classes[name]), key=classes.__getitem__)
-            refs = {name: MaskRef(segments.path, segment=name) for name in wanted}
-            masks = ((name, placed_segments(ref, self.image, self.notes)) for name, ref in refs.items())
-            return self._joined((classes[name], (), mask.array) for name, mask in masks)
+            masks = (placed_segments(MaskRef(segments.path, segment=name), self.image, self.notes) for name in wanted)
+            return self._joined((classes[name], (), mask.array) for name, mask in zip(wanted, masks, strict=True))
         names = (mask.names or {}).values()  # numbered from 1
         table = np.array([0, *(self.coding.names.get(organ_key(name), 0) for name in names)], np.uint8)
         if mask.array.dtype.kind == "f":  # one segment of fractions
@@ -235,3 +248,17 @@ class OutputParser:
         for index, box in class_boxes(mask).items():
             stack[index][box][mask[box] == index] = 1
         return Predicted(None, add_background(stack))
+
+    def _most_probable(self, parts: Iterable[tuple[int, Box, np.ndarray]]) -> Predicted:
+        """Return the mask that `_joined` would imply, a class at a time. The parts are sorted by class."""
+        mask = np.zeros_like(self.image.array[0], np.uint8)
+        best, total = np.zeros_like(mask, np.float32), np.zeros_like(mask, np.float32)
+        for index, of_class in groupby(parts, lambda part: part[0]):
+            probability = np.zeros_like(best)
+            for _, box, part in of_class:
+                probability[box] += part
+            mask[probability > best] = index
+            np.maximum(best, probability, out=best)
+            total += probability
+        mask[1 - total > best] = 0
+        return Predicted(mask)

@@ -36,6 +36,7 @@ class CaseFacts:
 
     form: tuple[int, int] | None = None  # dimensions and channels; None if the image is unreadable
     read_as: tuple[int, int] | None = None  # the form that its masks gave an image whose file leaves that open
+    voxels: int = 0
     eight_bit: bool = False
     ct: bool = False
     disjoint: bool | None = None  # whether three or more raters mark separate things; None if fewer mark anything
@@ -103,6 +104,7 @@ def _image(case: Case, facts: CaseFacts) -> Image | None:
         return None
     array = image.array
     facts.form = array.ndim - 1, len(array)
+    facts.voxels = array[0].size
     facts.eight_bit = array.dtype == np.uint8
     facts.ct = image.modality == "CT"
     for note in image.notes:

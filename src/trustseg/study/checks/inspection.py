@@ -94,7 +94,7 @@ def inspect(
             case = replace(case, image=replace(case.image, form=facts.read_as))
         packed = facts.packed_masks if mask_bytes < _KEPT_MASK_BYTES else None
         mask_bytes += sum(len(layer) for mask in packed[1] for layer in mask) if packed else 0
-        cases[done - 1] = replace(case, fingerprint=facts.digest, packed_masks=packed)
+        cases[done - 1] = replace(case, fingerprint=facts.digest, packed_masks=packed, voxels=facts.voxels)
         survey.add(case, facts)
         counting(progress, "Checking")(done, len(cases))
     if split is None:

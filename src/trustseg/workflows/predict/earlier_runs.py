@@ -43,7 +43,7 @@ class RunFingerprint:
         self._outputs = outputs
         self._text = options_text(options).encode()
         if outputs.places:
-            self._text += b"outputs 3"  # the number changes whenever such files come to be read otherwise
+            self._text += b"outputs 4"  # the number changes whenever such files come to be read otherwise
         if isinstance(model, Model):  # nothing says that one in memory is the same as before
             self._text += uuid.uuid4().bytes
         else:  # the description holds the weights' digest
