@@ -15,6 +15,7 @@ NAMED = {
     "cut": "cut off",
 }
 OTHERS = ("eroded", "dilated", "rotated", "scaled", "truncated", "blob", "merged", "shuffled")
+OTHERS += ("lowered", "inverted", "halved", "blocky")
 
 
 def cut_box(mask: np.ndarray, rng: np.random.Generator) -> tuple[slice, ...]:
@@ -61,4 +62,12 @@ def broken(kind: str, mask: np.ndarray, other: np.ndarray, rng: np.random.Genera
             result[mask == first] = second
         case "shuffled":
             result = mask[..., rng.permutation(mask.shape[2])]
+        case "lowered":
+            result[mask > 0] -= 1
+        case "inverted":
+            result = mask.max() - mask
+        case "halved":  # as at the seam of a tile
+            result[int(np.median(np.nonzero(mask)[0])) :] = 0
+        case "blocky":
+            result = mask[::4, ::4].repeat(4, 0).repeat(4, 1)[: mask.shape[0], : mask.shape[1]]
     return np.ascontiguousarray(result)

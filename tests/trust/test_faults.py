@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from trustseg.arrays import with_background
 from trustseg.geometry import Geometry
 from trustseg.study.cases import Structure
 from trustseg.trust.assessor import Assessor
@@ -15,7 +16,7 @@ from trustseg.trust.diagnosis import Suspect
 from trustseg.trust.fault_limits import FaultLimits, batch_disagreement, case_fault
 from trustseg.trust.faults import Fault
 from trustseg.trust.fit import RatedCase, fit_assessor, hold_out
-from trustseg.trust.maps import CaseMaps, LabelMap
+from trustseg.trust.maps import CaseMaps, LabelMap, Maps
 from trustseg.trust.novelty import fit_references, novelty
 from trustseg.trust.quality_features import case_features
 from trustseg.trust.reader_maps import Agreement, ReaderMaps
@@ -84,9 +85,11 @@ def fault(kind, **more):
 TRUTH = organs(100)
 SWAP = (("organs", 1, "organs", 3), ("organs", 3, "organs", 1))
 CYCLE = (("organs", 1, "organs", 3), ("organs", 2, "organs", 1), ("organs", 3, "organs", 2))
+ONE_TOO_LOW = (("organs", 1, "organs", 2), ("organs", 2, "organs", 3), ("organs", 3, "organs", 1))
 BROKEN = [
     (np.uint8([0, 3, 2, 1])[TRUTH], fault("swapped", moves=SWAP), "swapped: liver and spleen"),
     (np.uint8([0, 2, 3, 1])[TRUTH], fault("swapped", moves=CYCLE), "kidney should be liver"),
+    (np.uint8([0, 0, 1, 2])[TRUTH], fault("swapped", moves=ONE_TOO_LOW), "liver should be kidney"),
     (np.roll(TRUTH, (3, -2), (1, 2)), fault("shifted", offset=(0, -3, 2)), "3 pixels up and 2 pixels right"),
     (TRUTH[:, :, ::-1], fault("mirrored", flips=(2,)), "mirrored left to right"),
     (TRUTH[:, ::-1, ::-1], fault("mirrored", flips=(1, 2)), "mirrored top to bottom and left to right"),
@@ -106,6 +109,35 @@ def test_a_fault_is_named_with_its_mend_and_leads_the_list(assessor, mask, expec
     estimate = assessment.estimates["organs"]
     assert estimate.interval == (0, 1) and all(math.isnan(low) for _, low, _ in estimate.sizes)
     assert uncalibrated_fault(case_of(mask, TRUTH)) == expected
+
+
+def test_a_class_that_takes_the_backgrounds_place_is_not_cut_off(assessor):
+    assert assess(assessor, 3 - TRUTH, TRUTH).fault == fault("foreign")
+
+
+def test_thresholded_probabilities_are_not_taken_for_a_sure_model():
+    def case(seed, blurs):
+        truth = organs(seed)
+        reader = reader_of(truth)
+        marked = [ndimage.gaussian_filter(np.float32(truth == label), blur) for label, blur in enumerate(blurs, 1)]
+        maps = Maps.of(reader.grid, with_background(np.stack(marked)))
+        return CaseMaps({"organs": maps}, [np.zeros(2)], reader={"organs": reader})
+
+    base, kept = Assessor.unfitted([ORGANS]), []
+    for seed in range(14):
+        rated = RatedCase(str(seed), case(seed, [0.5] * 3), {"organs": organs(seed)[None]})
+        kept.append(hold_out(rated, rated.maps, base, ()))
+    references = fit_references([one.summaries for one in kept], [one.group for one in kept])
+    fitted = fit_assessor(replace(base, references=references), [], kept, SETTINGS)
+    usual, sure_of_one, thresholded = (
+        fitted.assess(
+            [ORGANS], case_features(case(100, blurs)), fitted.alarm_level, fitted.thresholds([ORGANS], SETTINGS)
+        )
+        for blurs in ([0.48] * 3, [0, 0.5, 0.5], [0] * 3)
+    )
+    assert usual.decision.action == sure_of_one.decision.action == "accept"
+    assert thresholded.decision.action == "review" and "as if thresholded" in thresholded.decision.reason
+    assert math.isnan(thresholded.estimates["organs"].dice)
 
 
 def test_sound_masks_have_no_fault_though_they_reach_the_last_slice(assessor):

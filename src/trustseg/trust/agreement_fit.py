@@ -19,6 +19,7 @@ _RIDGE, _OFFSET_RIDGE = 0.3, 0.05
 _LOW_SHARE, _LOW_FACTOR = 0.1, 0.85  # an agreement is low among the lowest tenth, or under this times the median
 _LARGER = 1.25
 _UNSURE = 0.04  # about the error of a class's estimate
+_LEAST_DOUBT = 1e-3  # less is lost in rounding
 _SPECK = 0.05  # of a class's usual size
 
 
@@ -56,6 +57,10 @@ class ClassFit:
         if agreement.dice < self.low_agreement:
             dice = min(dice, at_low * agreement.dice / self.low_agreement)
         return float(dice)
+
+    def is_too_sure(self, confidence: float) -> bool:
+        """Whether the model shows less than half the doubt that it had on its surest held-out case."""
+        return 2 * (1 - confidence) + _LEAST_DOUBT < 1 - self.highest_confidence
 
 
 def by_agreement(fits: Sequence[ClassFit], features: QualityFeatures) -> dict[str, DiceFeatures]:

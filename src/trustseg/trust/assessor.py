@@ -129,7 +129,13 @@ class StructureFit:
         return Estimate(dice, interval, all_dice, sizes, outer_level, lesions, oddities, features.doubt_at, reader_gap)
 
     def oddities(self, features: QualityFeatures) -> dict[int, str]:
-        """Say what is unusual about each class whose outline is unlike the held-out ones, unless a reader agrees."""
+        """Say what is unusual about each class whose outline is unlike the held-out ones, unless a reader agrees.
+
+        Probabilities that are too sure in every class are unusual in any case, or they would raise the expected Dice.
+        """
+        marked = {label: fit for label, fit in enumerate(self.agreement_fits, start=1) if features.shapes[label - 1]}
+        if marked and all(fit.is_too_sure(features.confidence[label - 1]) for label, fit in marked.items()):
+            return dict.fromkeys(marked, "has probabilities far surer than any in calibration, as if thresholded")
         confirmed = {
             label
             for label, agreement in enumerate(features.agreement, start=1)

@@ -184,6 +184,9 @@ class Diagnosis:
     def _cuts(self) -> Iterator[Suspect]:
         """Yield each class and face of the image that meet. Its strength is the area there over the largest."""
         for label, box in self._boxes.items():
+            agreement = self.agreement[label - 1]
+            if agreement.mask_size - agreement.shared > self._shape.prod() / 2:
+                continue  # it has taken the background's place, as in an inverted mask
             for axis, end in itertools.product(np.flatnonzero(self._shape > 1).tolist(), (0, 1)):
                 if (box[axis].stop == self._shape[axis]) if end else (box[axis].start == 0):
                     areas, points = self._areas[label][axis], self._points[self._labels == label]

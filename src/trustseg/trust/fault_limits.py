@@ -89,11 +89,14 @@ class FaultLimits:
 
     def _fault(self, name: str, features: QualityFeatures, case_disagrees: bool) -> Suspect | None:
         plain = [suspect for suspect in features.suspects if self._stands_out(suspect)]
-        if mends := [one for one in plain if one.fault.kind in _MENDS and one.mended >= self.restored]:
-            return max(mends, key=lambda one: one.mended)
         agreement = mean_agreement(features.agreement)
         disagrees = case_disagrees and agreement < self.lowest
         elsewhere = disagrees and self._lies_elsewhere(features.agreement)
+        restored = self.restored
+        if elsewhere:  # no mend brings back a class that was lost too, as the first is when all labels are one too low
+            restored *= np.mean([one.mask_size > 0 for one in features.agreement if one.mask_size or one.reader_size])
+        if mends := [one for one in plain if one.fault.kind in _MENDS and one.mended >= restored]:
+            return max(mends, key=lambda one: one.mended)
         # The reader may misread an image that is cropped through the structure, so a cut explains even that.
         for kind in ("cut",) if elsewhere else ("missing", "cut", "gap"):
             if found := [one for one in plain if one.fault.kind == kind]:
