@@ -305,6 +305,17 @@ def test_a_checker_of_8_bits_reads_a_saturated_or_faint_batch_so_too_and_refuses
         predicted(depth(0) > 0)
 
 
+@pytest.mark.usefixtures("few_repeats")
+def test_one_interpolated_mask_in_a_small_batch_fails_alone():
+    study(organs)
+    outputs(organs)
+    trustseg.calibrate("out", "study", "checker")
+    outputs(lambda case: organs(case) if case else ndimage.gaussian_filter(organs(0, dtype=float), 1), folder="new")
+    result = trustseg.predict("checker", "study/images", "review", predictions="new")
+    assert [row["case"] for row in result.failures] == ["c0"]
+    assert sorted(row["case"] for row in result.rows) == ["c1", "c2", "c3"]
+
+
 def test_a_few_broken_cases_stop_nothing_and_all_broken_ones_are_named(caplog):
     study(organs)
     outputs(lambda case: organs(case, (0, 2, 1) if case == 0 else (0, 1, 2)))

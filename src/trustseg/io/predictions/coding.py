@@ -236,7 +236,8 @@ def _kind(outputs: Sequence[Contents], target: Target, remembered: Coding | None
         return remembered
     labels = [each for each in marked if not _is_graded(each, target) and each.values - {"0", "255", "65535"}]
     only_small_integers = all(each.values and each.low >= 0 and each.high < 64 for each in marked)
-    if 10 * len(graded) <= len(labels) or only_small_integers or not graded:
+    as_calibrated = remembered and remembered.kind == "labels" and len(graded) < len(labels)
+    if as_calibrated or 10 * len(graded) <= len(labels) or only_small_integers or not graded:
         return Coding()
     floats = [each for each in graded if each.is_float]
     highest_float = max((each.high for each in floats), default=0)
