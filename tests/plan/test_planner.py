@@ -76,6 +76,13 @@ def test_small_centred_structures_get_patches_and_their_position():
     assert not plan_for(lambda rng: picture((128, 128), rng.uniform(10, 118, 2), 5)).input.position
 
 
+def test_windows_may_grow_within_the_budget_unless_the_user_sets_the_tile():
+    def growth(side, **settings):
+        return plan_for(lambda _: picture((side, side), (64, 64), 5), 2, **settings).training.tile_growth
+
+    assert (growth(128), growth(600), growth(128, training={"tile": [64, 64]})) == (2, 1.41, None)
+
+
 def test_large_structures_are_shrunk_unless_the_user_says_otherwise():
     def make(rng):
         return picture((256, 256), (128, 128), 60)

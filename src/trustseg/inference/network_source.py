@@ -240,6 +240,7 @@ class NetworkSource(Source):
         """Yield the outputs of every window. Those of one shape run in batches, each batch on a thread of its own."""
         inputs = self.plan.input
         multiple = self.multiple
+        tile = inputs.on_grid(self.plan.training.tile)
 
         def cut(place: _Place) -> np.ndarray:
             index, window = place
@@ -248,7 +249,7 @@ class NetworkSource(Source):
         # By shape, the sets of windows that have the same outputs: an image's blank ones need to run only once.
         by_shape: dict[tuple[int, ...], dict[object, list[_Place]]] = {}
         for index, image in enumerate(images):
-            for number, window in enumerate(windows(image.shape[1:], inputs.on_grid(self.plan.training.tile))):
+            for number, window in enumerate(windows(image.shape[1:], tile, self.plan.training.tile_growth or 1)):
                 part = image[:, *window.box]
                 is_blank = _is_constant(part) and _is_constant(cut((index, window)))
                 key = f"blank at {part.flat[0]:.4f}" if is_blank else number
@@ -275,7 +276,7 @@ class NetworkSource(Source):
             for (mean_by_task, _), (flipped_by_task, _) in zip(means, flipped, strict=True):
                 for mean, maps in zip(mean_by_task, flipped_by_task, strict=True):
                     for name, values in maps.items():
-                        mean[name] += (self.workspace.flipped(values, axes) - mean[name]) / count
+                        mean[name] = mean[name] + (self.workspace.flipped(values, axes) - mean[name]) / count
         return means
 
     def _flip_axes(self) -> list[tuple[int, ...]]:

@@ -35,22 +35,23 @@ class Window:
 
 
 @lru_cache
-def _overlapping(side: int, tile: int) -> list[_Span]:
-    if side <= tile or tile == 1:
-        return _abutting(side, tile)
-    count = math.ceil((side - tile) / max(tile * (1 - OVERLAP), 1)) + 1
-    spans = [slice(start, start + tile) for start in np.linspace(0, side - tile, count).round().astype(int).tolist()]
-    bell = np.exp(-0.5 * ((np.arange(tile) - (tile - 1) / 2) / (tile / 8)) ** 2)  # a window knows least at its edge
+def _along_axis(side: int, tile: int, growth: float) -> list[_Span]:
+    if tile == 1:  # the axis that a volume is sliced along
+        return [(slice(start, start + 1), np.ones(1, np.float32)) for start in range(side)]
+    if side <= tile * growth:
+        return [(slice(0, side), np.ones(side, np.float32))]
+    overlap = OVERLAP * tile
+    count = math.ceil((side - overlap) / (math.floor(tile * growth) - overlap))
+    size = max(tile, math.ceil((side - overlap) / count + overlap))
+    spans = [slice(start, start + size) for start in np.linspace(0, side - size, count).round().astype(int).tolist()]
+    bell = np.exp(-0.5 * ((np.arange(size) - (size - 1) / 2) / (size / 8)) ** 2)  # a window knows least at its edge
     total = np.zeros(side)
     for span in spans:
         total[span] += bell
     return [(span, (bell / total[span]).astype(np.float32)) for span in spans]
 
 
-def _abutting(side: int, tile: int) -> list[_Span]:
-    ends = np.linspace(0, side, math.ceil(side / tile) + 1).round().astype(int).tolist()
-    return [(slice(*pair), np.ones(pair[1] - pair[0], np.float32)) for pair in itertools.pairwise(ends)]
-
-
-def windows(shape: Sequence[int], tile: Sequence[int]) -> Iterator[Window]:
-    return (Window(*zip(*parts, strict=True)) for parts in itertools.product(*map(_overlapping, shape, tile)))
+def windows(shape: Sequence[int], tile: Sequence[int], growth: float = 1) -> Iterator[Window]:
+    """Yield windows the size of `tile`, or with sides up to `growth` times as long where fewer of them then suffice."""
+    by_axis = (_along_axis(side, length, growth) for side, length in zip(shape, tile, strict=True))
+    return (Window(*zip(*parts, strict=True)) for parts in itertools.product(*by_axis))

@@ -102,6 +102,9 @@ def make_plan(
     # Where position doesn't rule out look-alikes, the network has to meet them in the background.
     decided["training"]["foreground_share"] = 0.9 if inputs.position else 0.5
     decided["training"]["precision"] = hardware.precision
+    if "tile" not in config.get("training", {}):  # a grown window holds at most twice the budget's pixels
+        room = (2 * budget.tile_pixels / tile.prod()) ** (1 / ndim)
+        decided["training"]["tile_growth"] = round(float(np.clip(room, 1, 2)), 2)
     sections = {name: {**decided.get(name, {}), **config.get(name, {})} for name in {*decided, *config}}
     if not (sections["training"].get("epochs") or sections["training"].get("minutes")):
         steps = budget.steps / min(shards, _MOST_WIDENED)

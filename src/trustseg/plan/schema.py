@@ -126,6 +126,7 @@ class TrainingPlan(Section):
     shards: PositiveInt = 1  # the most parts of a batch that a CPU's threads work on at once
     patch: Shape
     tile: Shape
+    tile_growth: Annotated[float, Field(ge=1, le=4)] | None = None  # None is 1
     tile_share: Share = 0.0
     foreground_share: Share = 0.5
     slots: Literal["by-size", "as-listed"] = "by-size"
