@@ -19,6 +19,7 @@ def set_up_process() -> None:
     gc.set_threshold(20_000)  # each full collection walks all of torch's and timm's objects, for a third of a second
     atexit.register(gc.freeze)  # which spares those on leaving
     os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")  # what an Apple GPU lacks then runs on the CPU
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's products are small, and its other threads only spin
     if (limit := cpu_limit()) and limit < (psutil.cpu_count(logical=False) or limit + 1):
         os.environ.setdefault("OMP_NUM_THREADS", str(limit))
 

@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import optimize, sparse, spatial
+import scipy
+from scipy import sparse
 
 from trustseg.arrays import CHUNK, IGNORE, connected_parts, memory_order
 from trustseg.geometry import Geometry
@@ -155,7 +156,7 @@ def _assign(iou: sparse.coo_array, ranked: bool) -> np.ndarray:
     (rows, row), (columns, column) = (np.unique(side[~alone], return_inverse=True) for side in (row, column))
     gain = np.zeros((rows.size, columns.size))
     gain[row, column] = (rows.size - row if ranked else 1) + fit[~alone] / (rows.size + 1)
-    row, column = optimize.linear_sum_assignment(gain, maximize=True)
+    row, column = scipy.optimize.linear_sum_assignment(gain, maximize=True)
     paired = gain[row, column] > 0
     matches[rows[row[paired]]] = columns[column[paired]]
     return matches
@@ -176,5 +177,5 @@ def _members(owner: np.ndarray, count: int) -> list[np.ndarray]:
 def _farthest(centres: np.ndarray, sides: np.ndarray) -> float:
     points = (centres[:, None] + sides).reshape(-1, sides.shape[1])
     if len(points) > _FEW_POINTS:
-        points = points[spatial.ConvexHull(points).vertices]
-    return math.sqrt(spatial.distance.pdist(points, "sqeuclidean").max(initial=0))
+        points = points[scipy.spatial.ConvexHull(points).vertices]
+    return math.sqrt(scipy.spatial.distance.pdist(points, "sqeuclidean").max(initial=0))

@@ -5,8 +5,8 @@ import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy import spatial
 
 from trustseg.arrays import IGNORE, Box, edge_of, points_of
 from trustseg.errors import InputError
@@ -92,5 +92,5 @@ def _edge_distances(first: np.ndarray, second: np.ndarray, axes: np.ndarray) -> 
 
 def nearest_distances(points: np.ndarray, targets: np.ndarray, limit: float = math.inf) -> np.ndarray:
     """The distance from each of (n, ndim) points to the nearest target. Infinite where none is within `limit`."""
-    tree = spatial.KDTree(targets, leafsize=32, balanced_tree=False, compact_nodes=False)
+    tree = scipy.spatial.KDTree(targets, leafsize=32, balanced_tree=False, compact_nodes=False)
     return tree.query(points, distance_upper_bound=limit)[0]

@@ -55,8 +55,12 @@ def available_memory() -> int:
 
 
 def reuse_freed_memory() -> None:
-    """Stop glibc from handing every freed tensor back to the system, only to fault its pages in again next step."""
+    """Stop glibc from handing every freed tensor back to the system, only to fault its pages in again next step.
+
+    All threads share one heap, or each would keep the most that it ever needed.
+    """
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
+        trim_threshold, mmap_threshold, arena_max = -1, -3, -8
+        ctypes.CDLL(None).mallopt(arena_max, 1)
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
         ctypes.CDLL(None).mallopt(trim_threshold, 512 << 20)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from trustseg.metrics.undefined import group_weights
 from trustseg.trust.quality_features import DiceFeatures, QualityFeatures
@@ -116,7 +117,7 @@ def fit_agreement(cases: Sequence[ReadCase], reader_dice: Sequence[float]) -> tu
         return loss, np.r_[(design * errors).sum((1, 2)), errors.sum(0)] + ridge * (values - start)
 
     bounds = [(least, None) for least in _LEAST_WEIGHTS] + [(None, None)] * len(reader_dice)
-    values = optimize.minimize(objective, start, jac=True, bounds=bounds).x
+    values = scipy.optimize.minimize(objective, start, jac=True, bounds=bounds).x
     fits = []
     for index, has in enumerate(marked.T):
         fit = ClassFit()

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from typing import TypeVar, cast
 
 import numpy as np
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from trustseg.arrays import slabs, with_background
 from trustseg.runtime.parallel import in_threads
@@ -131,5 +132,5 @@ def fit_calibration(cases: Sequence[Pixels]) -> Calibration:
     starts = [np.r_[log_scale, np.zeros(len(logs) - 1)] for log_scale in (0, -1, -2, -3)]
     start = min(starts, key=lambda start: objective(start)[0])
     bounds = [(-4.0, 4.0)] * len(logs)
-    fitted = optimize.minimize(objective, start, jac=True, bounds=bounds, options={"maxiter": 30, "ftol": 1e-5}).x
+    fitted = scipy.optimize.minimize(objective, start, jac=True, bounds=bounds, options={"maxiter": 30, "ftol": 1e-5}).x
     return Calibration(float(np.exp(fitted[0])), (0.0, *fitted[1:].tolist()))

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from trustseg.metrics.undefined import group_weights
 from trustseg.trust.intervals import error_range
@@ -70,7 +71,7 @@ def _regression(examples: Sequence[Example], offset_only: bool) -> Estimator:
         loss = shares @ (np.logaddexp(0, logits) - dice * logits) + ridge @ weights**2 / 2
         return loss, design.T @ (shares * (special.expit(logits) - dice)) + ridge * weights
 
-    weights = optimize.minimize(objective, np.zeros(design.shape[1]), jac=True).x
+    weights = scipy.optimize.minimize(objective, np.zeros(design.shape[1]), jac=True).x
     return Estimator(tuple(features.mean(0).tolist()), tuple(weights.tolist()), when_empty)
 
 

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from trustseg.metrics.undefined import group_weights
 from trustseg.trust.candidates import Candidates
@@ -129,5 +130,5 @@ def _fit_chance(cases: Grouped) -> tuple[float, float] | None:
         loss = weights @ (np.logaddexp(0, logits) - hits * logits) + _PULL * moved @ moved / 2
         return loss, features @ (weights * (special.expit(logits) - hits)) + _PULL * moved
 
-    slope, offset = optimize.minimize(objective, start, jac=True, bounds=[(0, None), (None, None)]).x.tolist()
+    slope, offset = scipy.optimize.minimize(objective, start, jac=True, bounds=[(0, None), (None, None)]).x.tolist()
     return slope, offset

@@ -9,10 +9,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-import nibabel
 import numpy as np
 import PIL.Image
-import tifffile
 from numpy.lib import format as npy
 
 from trustseg.errors import InputError
@@ -58,6 +56,8 @@ class WrittenMaps:
             raise InputError(f"{self._folder / self._place} has no {kind} map.", "Run predict again.")
         with reading(path, "a map"):
             if path.name.endswith(".nii.gz"):
+                import nibabel
+
                 stored = nibabel.load(path, keep_file_open=True).dataobj  # type: ignore[attr-defined]
                 channels = [np.asarray(stored)] if wanted is None else (stored[..., index] for index in wanted)
                 yield from ((channel.T if self._is_dicom else channel).squeeze() for channel in channels)
@@ -72,6 +72,8 @@ class WrittenMaps:
 
 def _read_whole(path: Path) -> np.ndarray:
     if path.suffix == ".tif":
+        import tifffile
+
         return tifffile.imread(path)
     if path.suffix == ".png":
         with PIL.Image.open(path) as picture:
