@@ -1,11 +1,12 @@
 """What each command costs, and the time of training and predicting beside a yardstick. Keep the machine idle meanwhile.
 
-    python benchmarks/speed.py DATA WORK [--parts ...] [--release CHECKOUT] [--nnunet PYTHON] [--device cuda]
+    python benchmarks/speed.py DATA WORK [--parts ...] [--release CHECKOUT] [--nnunet PYTHON] [--models MODELS]
 
 The parts pictures, dicom and ct run commands as whole processes, on a generated input and on one ten times as large.
 With CHECKOUT, that copy of the repository runs them too. The parts loop, maps and hearts need DATA. PYTHON is that of
-an environment with nnunetv2. Weights play little part in the time, so the models are trained briefly. They and the
-generated inputs stay in WORK, and --prepare only makes them.
+an environment with nnunetv2. MODELS is the WORK of results.py, with its cells, lidc and hearts. Without it they are
+trained briefly, and their vaguer maps take longer to score and write. What is generated stays in WORK, and --prepare
+only makes it.
 """
 
 import argparse
@@ -212,8 +213,10 @@ def train_briefly(options, name, out, epochs):
     trustseg.train(part, out, epochs=epochs, config=ONE_NETWORK, device=str(options.device), **READING[name])
 
 
-def brief_model(options, name):
-    if not ((folder := options.work / f"model-{name}") / "model.json").exists():
+def trained_model(options, name):
+    if options.models:
+        folder = options.models / name / "model"
+    elif not ((folder := options.work / f"model-{name}") / "model.json").exists():
         train_briefly(options, name, folder, 10)
     return trustseg.load(folder, device=str(options.device))
 
@@ -320,7 +323,7 @@ def all_maps_and_scores(model, paths):
 
 def map_rows(options):
     for name in ("lidc", "cells"):
-        model = brief_model(options, name)
+        model = trained_model(options, name)
         if not options.prepare:
             paths = images(options.data, name, "test", "val", "train")[:IMAGES]
             works = partial(all_maps_and_scores, model, paths), bare_forward(model.source, paths)
@@ -329,7 +332,7 @@ def map_rows(options):
 
 
 def heart_rows(options):
-    model, paths = brief_model(options, "hearts"), images(options.data, "hearts", "test")
+    model, paths = trained_model(options, "hearts"), images(options.data, "hearts", "test")
     if options.prepare:
         return
 
@@ -367,6 +370,7 @@ def main():
     parser.add_argument("--cases", type=int, default=500, help="in the small study of pictures")
     parser.add_argument("--slices", type=int, default=30, help="of the small DICOM series and CT")
     parser.add_argument("--release", type=Path, metavar="CHECKOUT")
+    parser.add_argument("--models", type=Path)
     parser.add_argument("--nnunet", type=Path, metavar="PYTHON")
     parser.add_argument("--device", type=torch.device, default="cpu", help="for loop, maps and hearts")
     parser.add_argument("--prepare", action="store_true")
