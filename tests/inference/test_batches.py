@@ -14,8 +14,8 @@ from trustseg.errors import InputError
 from trustseg.inference import network_source
 from trustseg.inference.device_workspace import DeviceWorkspace
 from trustseg.inference.model import Model
-from trustseg.inference.network_source import Workspace
 from trustseg.inference.source import maps_of, with_maps, with_maps_or_errors
+from trustseg.inference.tiling import Workspace
 from trustseg.inference.torch_source import TorchSource
 from trustseg.io.read import from_array
 from trustseg.methods import NAMES

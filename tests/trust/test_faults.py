@@ -231,8 +231,8 @@ def test_many_structures_share_their_limits_so_that_few_sound_cases_are_flagged(
 def test_a_batch_lapses_if_its_unflagged_masks_agree_less_or_if_many_are_broken(assessor):
     usual = list(assessor.agreements)
     assert assessor.batch_alarm([], 0.01, usual * 2, faulty=7) is None
-    assert "agree clearly less" in assessor.batch_alarm([], 0.01, [score - 0.04 for score in usual * 2])[1]
-    assert "20 of these 34 masks seem broken" in assessor.batch_alarm([], 0.01, usual, faulty=20)[1]
+    assert "agree clearly less" in assessor.batch_alarm([], 0.01, [score - 0.04 for score in usual * 2])
+    assert "20 of these 34 masks seem broken" in assessor.batch_alarm([], 0.01, usual, faulty=20)
     assert not batch_disagreement([0.1] * 20, 20, usual=())
 
 

@@ -90,5 +90,5 @@ def test_a_batch_two_standard_deviations_off_does(groups, size):
 
 def test_a_shift_shows_without_any_image_standing_out_but_not_in_a_handful(old):
     just_below = old.alarm_level - np.linspace(0.01, 0.1, 20)
-    assert "taken together" in old.batch_alarm(just_below, 0.05)[1]
-    assert "8 of these 8" in old.batch_alarm([np.nan] * 8, 0.05)[1] and not old.batch_alarm([99] * 7, 0.05)
+    assert "taken together" in old.batch_alarm(just_below, 0.05)
+    assert "8 of these 8" in old.batch_alarm([np.nan] * 8, 0.05) and not old.batch_alarm([99] * 7, 0.05)

@@ -93,10 +93,33 @@ def test_a_shifted_batch_is_not_accepted_and_points_to_calibrate(run, model_fold
 def test_cases_of_an_earlier_run_do_not_hide_that_the_new_ones_have_shifted(run, model_folder, study, site, tmp_path):
     usual = [study.parent / f"images/c{number}.png" for number in range(58, 74)]
     strange = [site.parent / f"images/c{number}.png" for number in range(12, 20)]
-    for images, shifted in ((usual, False), (usual + strange, True)):
+    for images, shifted in ((usual, False), (usual + strange, True), (usual + strange, True), (usual[:1], True)):
         result = run("predict", model_folder, *images, "--out", tmp_path, "--max-poor", 0.1)
         assert ("of these 8 images are unfamiliar" in " ".join(result.output.split())) == shifted
         assert "accept" in {row["decision"] for row in read_rows(tmp_path / "review.csv")}
+
+
+def test_a_shifted_batch_leads_the_accepted_cases_until_it_is_mended(model_folder, study, site, tmp_path):
+    def predict(folder):
+        rows = trustseg.predict(model_folder, tmp_path / folder, tmp_path / "out", max_poor=0.1).rows
+        return {row["case"]: row["decision"] for row in rows}
+
+    def copy(numbers, source, folder):
+        for number in numbers:
+            save(tmp_path / f"{folder}/c{number}.png", pixels(source.parent / f"images/c{number}.png"))
+
+    copy(range(52, 68), study, "old")
+    copy(range(68, 74), study, "new")
+    copy(range(12, 18), site, "new")
+    sound = [f"c{number}" for number in range(68, 74)]
+    predict("old")
+    decisions = predict("new")
+    assert "accept" in decisions.values() and {decisions[name] for name in sound} == {"review"}
+    assert list(decisions.values()) == sorted(decisions.values(), reverse=True)
+
+    copy(range(12, 18), study, "new")
+    decisions = predict("new")
+    assert "accept" in {decisions[name] for name in sound}
 
 
 def test_no_case_that_made_the_model_is_used(run, model_folder, study, tmp_path):

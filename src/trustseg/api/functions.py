@@ -441,6 +441,7 @@ def compare(
         )
 
 
+@checked
 def export(model: "PathLike | Model", out: PathLike = "export") -> "ExportResult":
     """Write a trained model as ONNX, to predict where torch is not installed. `trustseg.load` opens the folder."""
     from trustseg.workflows.export import export as run

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from trustseg.inference.network_source import Workspace
+from trustseg.inference.tiling import Workspace
 from trustseg.trust.calibration import FLOOR, Calibration
 
 _AT_ONCE = 2**24  # probabilities that are calibrated together

@@ -127,7 +127,7 @@ class Model(Generic[S]):
         """
         options = PredictOptions(fusion, flips, max_miss, min_dice, measure, max_poor)
         read = GivenImages(self.source.image_form(), self.reading.fill_gaps, spacing).one(image)
-        return self.assess(read, maps_of(self.calibrating_source(options), read), options, in_place=True)
+        return self.assess(read, maps_of(self.source_to_predict_with(options), read), options, in_place=True)
 
     def predict_many(
         self,
@@ -152,7 +152,7 @@ class Model(Generic[S]):
         options = PredictOptions(fusion, flips, max_miss, min_dice, measure, max_poor)
         self.thresholds(options)  # bad options are refused now, not at the first image
         read = GivenImages(self.source.image_form(), self.reading.fill_gaps, spacing).many(images)
-        mapped = with_maps(self.calibrating_source(options), read, lambda image: image)
+        mapped = with_maps(self.source_to_predict_with(options), read, lambda image: image)
         assess = partial(self.assess, options=options, in_place=True)
         if self.source.reader:  # whose network must not run on beside the caller's own code
             return starmap(assess, mapped)
@@ -169,8 +169,8 @@ class Model(Generic[S]):
             return self.source
         return self.source.with_fusion_and_flips(options.fusion, options.flips)
 
-    def calibrating_source(self, options: PredictOptions) -> Source:
-        """Return the source to predict with. On a GPU it calibrates its own maps, and `assess` skips that step."""
+    def source_to_predict_with(self, options: PredictOptions) -> Source:
+        """Return the source for these options. On a GPU it calibrates its own maps, and `assess` skips that step."""
         calibrations = {name: fit.calibration for name, fit in self.assessor.structures.items()}
         return self.source_for(options).calibrating(calibrations)
 
@@ -207,8 +207,8 @@ class Model(Generic[S]):
         Give the `assessment` of an image that was predicted before, to skip estimating and deciding.
         """
         structures = self.source.structures
-        fused = self._keeps_trained_fusion(options)
-        calibrated = self.assessor.calibrated(raw, fused, in_place and self.plan is not None)
+        is_network = self.plan is not None
+        calibrated = self.assessor.calibrated(raw, self._keeps_trained_fusion(options), in_place and is_network)
         if assessment is None:
             slice_numbers = Display(image).slice_numbers() if len(image.geometry.shape) == 3 else []
             features = case_features(calibrated, slice_numbers)
@@ -225,7 +225,8 @@ class Model(Generic[S]):
         )
 
     def _keeps_trained_fusion(self, options: PredictOptions) -> bool:
-        return options.fusion in (None, self.plan and self.plan.method.fusion)
+        trained = self.plan.method.fusion if self.plan else None
+        return options.fusion in (None, trained)
 
     def patch_shape(self, image: Image) -> tuple[int, ...]:
         """Return the patch score's window in the image's pixels. `patch_side` counts those of a fixed network grid."""

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -15,8 +15,8 @@ from threadpoolctl import ThreadpoolController
 from trustseg.errors import InputError
 from trustseg.geometry import Geometry
 from trustseg.image import Image
-from trustseg.inference.source import Source
-from trustseg.inference.tiling import Window, windows
+from trustseg.inference.source import MORE_MEMORY, Source
+from trustseg.inference.tiling import LARGE_IMAGE, Aggregator, Window, Workspace, windows
 from trustseg.plan.heads import Task
 from trustseg.plan.schema import Plan, within_slices
 from trustseg.runtime.memory import available_memory
@@ -24,9 +24,8 @@ from trustseg.runtime.parallel import map_in_threads, thread_count
 from trustseg.study.cases import Structure
 from trustseg.study.options import DataOptions
 from trustseg.transforms.preprocess import network_input, prepare, restore
-from trustseg.transforms.resample import resize
 from trustseg.trust.calibration import Calibration
-from trustseg.trust.maps import CaseMaps, Maps, for_half_precision
+from trustseg.trust.maps import CaseMaps, Maps
 from trustseg.trust.novelty import feature_summary, image_summary
 from trustseg.trust.settings import TrustSettings
 
@@ -38,8 +37,6 @@ _BATCH_PIXELS = 2**16  # on a CPU: more would no longer fit in its cache, and be
 _GROUP_PIXELS = 2**20  # of the images whose windows share batches: enough batches to keep the threads busy
 _MOST_SHRUNK = 4  # an image that is shrunk further for the network counts as this many times smaller, to bound memory
 _ROUNDING = 1e-5  # that resampling leaves in a blank part of an image
-_LARGE_IMAGE = 2**22  # pixels; from here on, the maps that aren't in _FULL_PRECISION are held in half precision
-_FULL_PRECISION = ("probability", "aleatoric", "epistemic")
 
 # For one window: each task's maps (1, C, *spatial) by their names in `Maps`, and the mean and mean square (2, C) of
 # each level of features.
@@ -50,71 +47,14 @@ _Place = tuple[int, Window]
 _thread_pools = cache(ThreadpoolController)
 
 
-class Workspace:
-    """Array operations in main memory. `DeviceWorkspace` has the same ones for tensors on a GPU."""
-
-    def zeros(self, shape: Sequence[int], half: bool = False) -> Any:
-        return np.zeros(shape, np.float16 if half else np.float32)
-
-    def put(self, values: np.ndarray) -> Any:
-        return values
-
-    def from_torch(self, tensor: Any) -> Any:
-        return tensor.cpu().numpy()
-
-    def fetch(self, values: Any) -> np.ndarray:
-        return values
-
-    def flipped(self, values: Any, axes: tuple[int, ...]) -> Any:
-        return np.flip(values, axes)
-
-    def resized(self, values: Any, shape: Sequence[int]) -> Any:
-        return resize(values, shape)
-
-    def calibrate(self, maps: dict[str, Any], calibration: Calibration, fused: bool) -> bool:
-        """Calibrate the maps in place if that is quicker here than in the assessor, and return whether it did."""
-        return False
-
-
-class _Aggregator:
-    """Adds up the maps of an image's windows, by weights that sum to one at every pixel."""
-
-    def __init__(self, shape: Sequence[int], tasks: int, workspace: Workspace) -> None:
-        self._shape = tuple(shape)
-        self._workspace = workspace
-        self.totals: list[dict[str, Any]] = [{} for _ in range(tasks)]
-        self._moments: list[Any] = []
-        self._window_count = 0
-
-    def add(self, window: Window, by_task: Sequence[dict[str, Any]], moments: Sequence[Any]) -> None:
-        """Add one window's maps, each a padded (1, C, *spatial), and the moments of its features."""
-        sides = [span.stop - span.start for span in window.box]
-        weights = self._workspace.put(window.weights) if window.overlaps else None
-        for totals, maps in zip(self.totals, by_task, strict=True):
-            for name, (padded,) in maps.items():
-                values = (padded if padded.ndim > len(sides) else padded[:, None])[:, *map(slice, sides)]
-                if name not in totals:
-                    half = name not in _FULL_PRECISION and math.prod(self._shape) > _LARGE_IMAGE
-                    totals[name] = self._workspace.zeros((len(values), *self._shape), half)
-                values = values if weights is None else values * weights
-                if totals[name].dtype == np.float16:
-                    values = for_half_precision(values)
-                if weights is None:
-                    totals[name][:, *window.box] = values
-                else:
-                    totals[name][:, *window.box] += values
-        self._moments = self._moments or [self._workspace.zeros(level.shape) for level in moments]
-        for total, level in zip(self._moments, moments, strict=True):
-            total += level  # in place: an array kept for each tile would stop the allocator's reuse
-        self._window_count += 1
-
-    def moments(self) -> list[np.ndarray]:
-        return [self._workspace.fetch(total) / self._window_count for total in self._moments]
+class _Batch(NamedTuple):
+    alike: list[list[_Place]]  # for each of the network's inputs, the windows that look like it
+    pixels: int
 
 
 @dataclass(frozen=True)
 class NetworkSource(Source):
-    """A source that runs a network. `maps` is the way in, and a subclass gives `forward`."""
+    """A source that runs a network. `maps` is the way in, and a subclass gives `forward` or `forward_all`."""
 
     plan: Plan = field()  # `field` keeps it from taking the base class's None as its default
     tasks: tuple[Task, ...]  # each structure, with the raters that the network has a head for
@@ -228,7 +168,7 @@ class NetworkSource(Source):
 
     def maps_of_group(self, images: list[np.ndarray], grids: Sequence[Geometry | None]) -> Iterator[CaseMaps]:
         """Yield the maps of each preprocessed image on its grid, or for None on the network's. Empties `images`."""
-        aggregators = [_Aggregator(image.shape[1:], len(self.tasks), self.workspace) for image in images]
+        aggregators = [Aggregator(image.shape[1:], len(self.tasks), self.workspace) for image in images]
         with self.running() as threads:
             for (index, window), outputs in self._run_windows(images, threads):
                 aggregators[index].add(window, *outputs)
@@ -237,37 +177,37 @@ class NetworkSource(Source):
             yield self._case_maps(aggregators.pop(0), grid)
 
     def _run_windows(self, images: Sequence[np.ndarray], threads: int) -> Iterator[tuple[_Place, Outputs]]:
-        """Yield the outputs of every window. Those of one shape run in batches, each batch on a thread of its own."""
-        inputs = self.plan.input
-        multiple = self.multiple
-        tile = inputs.on_grid(self.plan.training.tile)
+        """Yield the outputs of every window. They run in batches, each batch on a thread of its own."""
 
-        def cut(place: _Place) -> np.ndarray:
-            index, window = place
-            return network_input(images[index], [span.start for span in window.box], window.padded(multiple), inputs)
+        def run(batch: _Batch) -> list[tuple[_Place, Outputs]]:
+            outputs = self._mean_over_flips([self._cut(images, places[0])[None] for places in batch.alike])
+            return [(place, shared) for places, shared in zip(batch.alike, outputs, strict=True) for place in places]
 
-        # By shape, the sets of windows that have the same outputs: an image's blank ones need to run only once.
+        for results in map_in_threads(run, self._batches(images), lambda batch: batch.pixels, threads):
+            yield from results
+
+    def _batches(self, images: Sequence[np.ndarray]) -> list[_Batch]:
+        """Sort the images' windows into batches of one shape. An image's blank windows need to run only once."""
+        tile, multiple = self.plan.input.on_grid(self.plan.training.tile), self.multiple
         by_shape: dict[tuple[int, ...], dict[object, list[_Place]]] = {}
         for index, image in enumerate(images):
             for number, window in enumerate(windows(image.shape[1:], tile, self.plan.training.tile_growth or 1)):
                 part = image[:, *window.box]
-                is_blank = _is_constant(part) and _is_constant(cut((index, window)))
+                is_blank = _is_constant(part) and _is_constant(self._cut(images, (index, window)))
                 key = f"blank at {part.flat[0]:.4f}" if is_blank else number
                 by_shape.setdefault(window.padded(multiple), {}).setdefault((index, key), []).append((index, window))
         batches = []
         for shape, found in sorted(by_shape.items()):
-            sets, size = list(found.values()), max(self.batch_pixels // math.prod(shape), 1)
-            batches += [sets[start : start + size] for start in range(0, len(sets), size)]
+            distinct, size = list(found.values()), max(self.batch_pixels // math.prod(shape), 1)
+            for start in range(0, len(distinct), size):
+                alike = distinct[start : start + size]
+                batches.append(_Batch(alike, len(alike) * math.prod(shape)))
+        return batches
 
-        def run(batch: list[list[_Place]]) -> list[tuple[_Place, Outputs]]:
-            outputs = self._mean_over_flips([cut(places[0])[None] for places in batch])
-            return [(place, shared) for places, shared in zip(batch, outputs, strict=True) for place in places]
-
-        def pixels(batch: list[list[_Place]]) -> int:
-            return len(batch) * math.prod(batch[0][0][1].padded(multiple))
-
-        for results in map_in_threads(run, batches, pixels, threads):
-            yield from results
+    def _cut(self, images: Sequence[np.ndarray], place: _Place) -> np.ndarray:
+        index, window = place
+        corner = [span.start for span in window.box]
+        return network_input(images[index], corner, window.padded(self.multiple), self.plan.input)
 
     def _mean_over_flips(self, arrays: Sequence[np.ndarray]) -> list[Outputs]:
         means = self.forward_all(arrays)
@@ -284,7 +224,7 @@ class NetworkSource(Source):
         axes = [axis + 2 for axis in self.plan.augmentation.flips if self.flips]
         return [chosen for count in range(len(axes)) for chosen in itertools.combinations(axes, count + 1)]
 
-    def _case_maps(self, aggregator: _Aggregator, grid: Geometry | None) -> CaseMaps:
+    def _case_maps(self, aggregator: Aggregator, grid: Geometry | None) -> CaseMaps:
         pairs = zip(self.tasks, aggregator.totals, strict=True)
         with _one_blas_thread():
             structures = {task.structure.name: self._resampled(task, totals, grid) for task, totals in pairs}
@@ -325,11 +265,11 @@ class NetworkSource(Source):
         maps = 4 * heads + sum(8 * (task.classes + 1) for task in self.tasks)  # before and after calibrating
         maps += 2 * heads * self.plan.method.presence
         needed = pixels * (maps + 4 * self.plan.input.channels + 16)
-        if pixels > _LARGE_IMAGE and needed > (free := available_memory()):
+        if pixels > LARGE_IMAGE and needed > (free := available_memory()):
             raise InputError(
                 f"The maps of {image.source or 'the array'} need about {needed / 1e9:.1f} GB, "
                 f"and {free / 1e9:.1f} GB of memory is free.",
-                "Crop the image, close other programs, or use a machine with more memory.",
+                MORE_MEMORY,
             )
 
 

@@ -26,7 +26,7 @@ T = TypeVar("T")
 M = TypeVar("M")
 R = TypeVar("R")
 
-MORE_MEMORY = "Crop it, or use a machine with more memory."
+MORE_MEMORY = "Crop it, close other programs, or use a machine with more memory."
 _WORTH_A_THREAD = 2**15  # pixels; the work on a smaller image is mostly Python's, at which threads only take turns
 
 

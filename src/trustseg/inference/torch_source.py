@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from trustseg.arrays import slabs
 from trustseg.geometry import Geometry
 from trustseg.inference.device_workspace import DeviceWorkspace
-from trustseg.inference.network_source import NetworkSource, Outputs, Workspace
+from trustseg.inference.network_source import NetworkSource, Outputs
+from trustseg.inference.tiling import Workspace
 from trustseg.methods.protocol import Method
 from trustseg.networks.batch_norm_folding import folded
 from trustseg.networks.bf16 import Bf16
@@ -165,7 +166,8 @@ class TorchSource(NetworkSource):
         return replace(self, frozen_copy=(self.network, place_network(copy, self.plan.input.network_ndim, self.device)))
 
     def forward(self, window: np.ndarray) -> Outputs:
-        return replace(self, fallbacks=1).forward_all([window])[0]
+        in_main_memory = replace(self, fallbacks=1)
+        return in_main_memory.forward_all([window])[0]
 
     def forward_all(self, windows: Sequence[np.ndarray]) -> list[Outputs]:
         if self.network.training:

@@ -204,17 +204,19 @@ class Assessor:
         faults = self.fault_limits.faults(features)
         fault = case_fault(faults)
         expected = case_dice(measure, [estimate.dice for estimate in estimates.values()])
-        is_odd = any(estimates[name].oddities or features[name].unmarked for name in features)
-        by_reader = None if agreement is None or is_odd else expected
-        alarmed = alarm(estimates, novelty - self.alarm_level, by_reader, thresholds)
+        has_odd_outline = any(estimates[name].oddities or features[name].unmarked for name in features)
+        dice_by_reader = None if agreement is None or has_odd_outline else expected
+        alarm_decision = alarm(estimates, novelty - self.alarm_level, dice_by_reader, thresholds)
         if fault:
-            decision = decide_on_fault(structures, fault, features[fault.structures[0]].where, expected, alarmed)
+            decision = decide_on_fault(structures, fault, features[fault.structures[0]].where, expected, alarm_decision)
         else:
-            decision = alarmed or decide(structures, features, estimates, expected, thresholds)
+            decision = alarm_decision or decide(structures, features, estimates, expected, thresholds)
+
+        # Withhold the figures that calibration doesn't back.
         for name, suspect in faults.items():
             estimates[name] = estimates[name].of_broken_mask(suspect.pixel)
         for name, estimate in estimates.items():
-            if alarmed or not self.references:
+            if alarm_decision or not self.references:
                 estimates[name] = estimate.without_figures()
             elif estimate.oddities:
                 estimates[name] = estimate.without_dice()
@@ -224,11 +226,11 @@ class Assessor:
 
     def batch_alarm(
         self, novelties: Sequence[float], false_alarms: float, agreements: Sequence[float] = (), faulty: int = 0
-    ) -> tuple[str, str] | None:
+    ) -> str | None:
         """Test whether a batch as a whole is unlike the calibration cases. If so, none of it may be accepted.
 
         `faulty` counts the masks that have a fault, and `agreements` are those of the others with the second reader.
-        Returns a reason for the cases that were accepted and a caution for the batch, or None for a usual batch.
+        Returns a caution for the batch, or None for a usual batch.
         """
         how = batch_shift(novelties, self.novelties, self.alarm_level, false_alarms) if self.references else ""
         renew = "have some of these images outlined, and run trustseg calibrate on those"
@@ -237,9 +239,8 @@ class Assessor:
         if not how:
             return None
         return (
-            "It shows no warning signs, but its batch as a whole is unlike the calibration cases.",
             f"This batch is unlike the calibration cases: {how}. The promises lapse for it, so none of it is accepted. "
-            f"To renew them, {renew}.",
+            f"To renew them, {renew}."
         )
 
     def thresholds(self, structures: Sequence[Structure], asked: TrustSettings, networks: int = 1) -> Thresholds:

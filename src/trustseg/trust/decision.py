@@ -122,7 +122,8 @@ def decide(
 
     unmarked = [one for one in structures if features[one.name].unmarked]
     if accept_from is not None and expected >= accept_from and not unmarked:
-        return ModelDecision("accept", "Expected to agree well with the raters.", 1 - expected - 1e-9)
+        urgency = 1 - expected - 1e-9  # below that of a case which misses the threshold by the last digit
+        return ModelDecision("accept", "Expected to agree well with the raters.", urgency)
 
     weakest = min(unmarked or structures, key=lambda structure: estimates[structure.name].dice)
     quality = features[weakest.name]

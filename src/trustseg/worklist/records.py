@@ -61,6 +61,7 @@ class CaseRecord:
     fingerprint: Annotated[str, Field(alias="setting")] = ""  # a digest of the model and the options
     notes: tuple[str, ...] = ()  # what the image's reader had to say
     is_seen: bool = False  # whether its image helped to make the model
+    batch_caution: str = ""  # if it came in a batch that was unlike the calibration cases
     reused: bool = False  # true only in memory, when a run finds the case up to date
     format: int = FORMAT
 

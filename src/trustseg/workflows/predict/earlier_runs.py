@@ -29,7 +29,7 @@ Cases = Sequence[tuple[str, ImageRef]]  # each with its name
 
 
 def options_text(options: PredictOptions) -> str:
-    """Spell the options as stored digests hold them. Any change here has every stored case predicted again."""
+    """Spell the options as release 0.1.0 did. Stored digests hold this text, so it must never change."""
     values = (
         f"fusion={options.fusion!r}, flips={options.flips}, max_miss={options.max_miss}, min_dice={options.min_dice!r}"
     )
@@ -51,7 +51,7 @@ class RunFingerprint:
         # No digest of formats 1 and 2 holds max_poor, so their cases, which another rule decided, are never up to date.
         self.digest = hashlib.sha256(self._text + f"max_poor={options.max_poor}".encode()).hexdigest()
 
-    def origin(self, ref: ImageRef, image: Image) -> dict[str, Any]:
+    def record_fields(self, ref: ImageRef, image: Image) -> dict[str, Any]:
         """Return the fields of a case's record that say what it is made from: the image, the model and the options."""
         key = hashlib.sha256(self._text)
         content = hashlib.sha256()
@@ -71,8 +71,8 @@ class RunFingerprint:
     def has_same_image(self, record: CaseRecord, ref: ImageRef) -> bool:
         """Whether the record was made from an image with this content."""
         with suppress(InputError, OSError), warnings.catch_warnings(action="ignore"):
-            origin = self.origin(ref, read_image(ref))
-            return origin["key"] == record.key or origin["content"] == record.content
+            fields = self.record_fields(ref, read_image(ref))
+            return fields["key"] == record.key or fields["content"] == record.content
         return False
 
 
@@ -86,7 +86,7 @@ def up_to_date_record(output: OutputFolder, name: str, ref: ImageRef, fingerprin
         return None
     try:
         with warnings.catch_warnings(action="ignore"):
-            current = replace(record, **fingerprint.origin(ref, read_image(ref)))
+            current = replace(record, **fingerprint.record_fields(ref, read_image(ref)))
     except (InputError, MemoryError):  # which is reported when the image is read to be predicted
         return None
     if current.key != record.key:

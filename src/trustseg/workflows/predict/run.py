@@ -6,13 +6,13 @@
 import itertools
 import logging
 import warnings
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from operator import itemgetter
+from operator import attrgetter
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple
 
 from trustseg.errors import InputError
 from trustseg.image import Image, ImageRef
@@ -44,6 +44,7 @@ from trustseg.worklist.records import PAGE, REVIEW_TABLE, CaseRecord, Failure, L
 log = logging.getLogger(__name__)
 
 _OUTDATED = "It was predicted with another model, options or release, so the promises of this list don't cover it."
+_SHIFTED = "It shows no warning signs, but its batch as a whole is unlike the calibration cases."
 _MORE_ROOM = "Free some space, and run the same command again. Finished cases are kept."
 
 
@@ -80,8 +81,15 @@ class PredictResult(Result):
         return headline
 
 
+class _ReadCase(NamedTuple):
+    name: str
+    ref: ImageRef
+    image: Image
+    record_fields: dict[str, Any]  # those of its record that say what it is made from
+
+
 def predict(
-    model_folder: Path | Model,
+    model_or_folder: Path | Model,
     inputs: Sequence[Path],
     out: Path,
     options: PredictOptions,
@@ -101,13 +109,13 @@ def predict(
         raise InputError(f"There can't be {spot_checks} spot checks.", "Give a number of cases, or 0 for none.")
 
     # Open the model, and find the images and any other model's outputs for them.
-    model = _open(model_folder, bool(predictions), options, device)
+    model = _open(model_or_folder, bool(predictions), options, device)
     launch = current_launch()
     cases = _find_cases(model, inputs, split, fill_gaps) if launch.leads or predictions else []
     if predictions:
         model = reading_outputs(model, predictions, cases)
     thresholds = model.thresholds(options)
-    fingerprint = RunFingerprint(model_folder, options, model.files)
+    fingerprint = RunFingerprint(model_or_folder, options, model.files)
     manifest = manifest_rows(inputs)
     protected = [*inputs, *model.files.paths(), *_files_of(manifest)]  # never replaced, even if they lie in `out`
     predict_cases = partial(_predict_cases, model, options, fingerprint)
@@ -122,32 +130,30 @@ def predict(
         cases = stable_names(cases, earlier, {safe_name(row.case) for row in manifest}, fingerprint)
         writing.prepare(output, dict(cases), earlier, fingerprint.digest)
 
-        # Predict, assess and write each case.
+        # Predict, assess and write each case. The work is done as its results are collected.
         if launch.size > 1:
             results = sharing.lead(launch, output, cases, predict_cases)
         else:
             results = predict_cases(output, cases)
-        records, failures = _wait_for(results, cases, progress)
+        records, failures = _collect(results, cases, progress)
 
         # Judge the batch as a whole, and rank it together with the folder's other cases.
-        records, cautions = _review_shifted_batch(model, records, out)
-        names = {name for name, _ in cases}
-        others = [record for record in earlier.values() if record.name not in names and record.has_masks(out)]
-        records = _ranked(records, others, fingerprint.digest)
+        kept, outdated = _other_cases(earlier.values(), cases, out, fingerprint.digest)
+        current = _with_batch_cautions(model, records, kept, out)
+        records = _ranked(current, outdated, model.settings.order == "patch_score")
 
         # Write the lists and the page, and bring the reviewers' tables up to date.
-        is_all_current = all(record.fingerprint == fingerprint.digest for record in records)
         list_record = ListRecord(
             failures=writing.write_failures(output, failures, [image for _, image in cases]),
             groups=_groups(records, manifest),
             promises=thresholds.promises,
-            cautions=cautions,
-            model=model_folder.resolve().name if isinstance(model_folder, Path) else "model",
+            cautions=tuple(dict.fromkeys(record.batch_caution for record in current if record.batch_caution)),
+            model=model_or_folder.resolve().name if isinstance(model_or_folder, Path) else "model",
             measure=thresholds.dice_name,
             fingerprint=fingerprint.digest,
             promise=_promise(thresholds),
             spot_checks_wanted=spot_checks,
-            size_errors=model.assessor.patient_errors(model.source.structures) if is_all_current else {},
+            size_errors={} if outdated else model.assessor.patient_errors(model.source.structures),
             lesion_classes=_lesion_classes(model, thresholds),
         )
         table, cautions = writing.write_lists(output, records, list_record)
@@ -177,20 +183,20 @@ def _predict_cases(
 
     unreadable = []
 
-    def read_images() -> Iterator[tuple[str, Image, dict[str, Any]]]:
+    def read_images() -> Iterator[_ReadCase]:
         for name, ref in to_predict:
             try:
                 with memory_explained(str(ref), MORE_MEMORY):
                     image = read_image(ref)
-                    origin = fingerprint.origin(ref, image)  # for its record: what the case is made from
+                    record_fields = fingerprint.record_fields(ref, image)
             except InputError as error:
                 unreadable.append(Failure(name, ref, error.cause, error.fix))
             else:
-                yield name, image, origin
+                yield _ReadCase(name, ref, image, record_fields)
                 del image  # free a large scan before the next is read
 
-    source = model.calibrating_source(options)
-    image_of = itemgetter(1)
+    source = model.source_to_predict_with(options)
+    image_of = attrgetter("image")
     mapped = with_maps_or_errors(source, read_images(), image_of)
     if (workers := worker_count(model, len(to_predict))) > 1:
         written = map_in_workers(_assess_and_write, model, options, output, mapped, image_of, workers)
@@ -210,21 +216,16 @@ def _predict_cases(
 
 
 def _assess_and_write(
-    model: Model,
-    options: PredictOptions,
-    output: OutputFolder,
-    case: tuple[str, Image, dict[str, Any]],
-    maps: CaseMaps | InputError,
+    model: Model, options: PredictOptions, output: OutputFolder, case: _ReadCase, maps: CaseMaps | InputError
 ) -> CaseRecord | Failure:
     """Calibrate and score a case's maps, decide on it, and write its files and its record."""
-    name, image, origin = case
-    ref = cast(ImageRef, image.source)
+    name, ref, image, record_fields = case
     if isinstance(maps, InputError):
         return Failure(name, ref, maps.cause, maps.fix)
     try:
         with memory_explained(str(ref), MORE_MEMORY):
             prediction = model.assess(replace(image, notes=image.notes + maps.notes), maps, options, in_place=True)
-            return writing.write_case(output, name, prediction, origin, is_seen=model.has_seen(image))
+            return writing.write_case(output, name, prediction, record_fields, is_seen=model.has_seen(image))
     except InputError as error:
         return Failure(name, ref, error.cause, error.fix)
 
@@ -245,13 +246,13 @@ def _open(folder: Path | Model, has_predictions: bool, options: PredictOptions, 
 
 def _find_cases(model: Model, inputs: Sequence[Path], split: str | None, fill_gaps: bool) -> Cases:
     form = model.source.image_form()
-    channels = form[1] if form else 1
+    _, channels = form or (None, 1)
     if not (found := find_inputs(inputs, split, channels=channels, fill_gaps=fill_gaps or model.reading.fill_gaps)):
         raise InputError(f"There are no images in {', '.join(map(str, inputs))}.", "Give files, folders or a manifest.")
     return [(name, replace(image, form=form)) for name, image in found]
 
 
-def _wait_for(
+def _collect(
     results: Generator[CaseRecord | Failure, None, None], cases: Cases, progress: Progress
 ) -> tuple[list[CaseRecord], list[Failure]]:
     """Show the progress while the results come in, and return them in the order of the cases."""
@@ -271,49 +272,62 @@ def _wait_for(
     return records, [result for result in ordered if isinstance(result, Failure)]
 
 
-def _review_shifted_batch(
-    model: Model, records: list[CaseRecord], out: Path
-) -> tuple[list[CaseRecord], tuple[str, ...]]:
-    """If the assessor finds the batch unlike its calibration cases, send all of it to review, with a caution.
+def _with_batch_cautions(model: Model, given: list[CaseRecord], kept: list[CaseRecord], out: Path) -> list[CaseRecord]:
+    """Note a caution in the records of each batch that the assessor finds unlike its calibration cases.
 
-    The newly predicted cases are tested by themselves too, or those of earlier runs would hide them.
+    The `given` cases are one batch. The new ones among them are another, or those of earlier runs would hide them. A
+    batch that had a caution is tested again, with its cases that were only `kept`, since its masks may be mended now.
     """
-    for batch in (records, [record for record in records if not record.reused]):
+    records = given + kept
+    batches = [given, [record for record in given if not record.reused]]
+    for earlier in sorted({record.batch_caution for record in records} - {""}):
+        batches.append([record for record in records if record.batch_caution == earlier])
+    cautions: dict[str, str] = {}
+    for batch in batches:
         novelties = [record.row.novelty for record in batch]
         agreements = [record.agreement for record in batch if record.agreement is not None and not record.row.fault]
         faulty = sum(record.row.fault is not None for record in batch)
-        if alarm := model.assessor.batch_alarm(novelties, model.settings.false_alarms, agreements, faulty):
-            reason, caution = alarm
-            accepted = [record for record in batch if record.row.decision == "accept"]
-            changed = {record.name: save_case(out, _for_review(record, reason)) for record in accepted}
-            return [changed.get(record.name, record) for record in records], (caution,)
-    return records, ()
+        if caution := model.assessor.batch_alarm(novelties, model.settings.false_alarms, agreements, faulty):
+            cautions = {record.name: caution for record in batch} | cautions
+    for index, record in enumerate(records):
+        if (caution := cautions.get(record.name, "")) != record.batch_caution:
+            records[index] = save_case(out, replace(record, batch_caution=caution, reused=False))
+    return records
 
 
-def _ranked(records: list[CaseRecord], others: list[CaseRecord], fingerprint: str) -> list[CaseRecord]:
-    """Order this run's cases and the folder's `others`, the most in need of review first.
-
-    The promises are those of this model and these options, so a case that was predicted otherwise is never accepted.
-    """
+def _other_cases(
+    earlier: Iterable[CaseRecord], cases: Cases, out: Path, fingerprint: str
+) -> tuple[list[CaseRecord], list[CaseRecord]]:
+    """Return the folder's cases that this run was not given: those of this model and these options, and the rest."""
+    names = {name for name, _ in cases}
+    others = [record for record in earlier if record.name not in names and record.has_masks(out)]
     if unfinished := [record.name for record in others if not record.key]:
         log.warning("Not listed, because their last prediction did not finish: %s.", some(unfinished))
     if others := [record for record in others if record.key]:
         log.info("The list also holds %s from earlier runs.", count(len(others), "case"))
-    current = records + [record for record in others if record.fingerprint == fingerprint]
-    outdated = [_for_review(record, _OUTDATED) for record in others if record.fingerprint != fingerprint]
-    if outdated:
+    if outdated := [record for record in others if record.fingerprint != fingerprint]:
         log.warning(
             "Listed for review, as predicted with another model, options or release: %s. Give their images again to "
             "bring them up to date.",
             some(record.name for record in outdated),
         )
-    current.sort(key=lambda record: (-record.urgency, record.name))
-    flagged = sum(record.row.decision == "review" for record in current)
-    return [*current[:flagged], *outdated, *current[flagged:]]
+    return [record for record in others if record.fingerprint == fingerprint], outdated
+
+
+def _ranked(current: list[CaseRecord], outdated: list[CaseRecord], by_patch_score: bool) -> list[CaseRecord]:
+    """Order the cases, the most in need of review first. Those that the promises don't cover are never accepted."""
+    ranked = [
+        _for_review(record, _SHIFTED) if record.batch_caution and record.row.decision == "accept" else record
+        for record in sorted(current, key=lambda record: (-record.urgency, record.name))
+    ]
+    if not by_patch_score:  # a shifted batch's cases have the urgency of accepted ones
+        ranked.sort(key=lambda record: record.row.decision == "accept")
+    flagged = sum(record.row.decision == "review" for record in ranked)
+    return [*ranked[:flagged], *(_for_review(record, _OUTDATED) for record in outdated), *ranked[flagged:]]
 
 
 def _for_review(record: CaseRecord, reason: str) -> CaseRecord:
-    return replace(record, row=replace(record.row, decision="review", reason=reason), reused=False)
+    return replace(record, row=replace(record.row, decision="review", reason=reason))
 
 
 def _files_of(manifest: Sequence[listing.Row]) -> list[Path]:
