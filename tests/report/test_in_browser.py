@@ -37,7 +37,7 @@ from trustseg.report.evaluation.page import write_evaluation
 from trustseg.report.evaluation.promises import check_promise
 from trustseg.report.training.page import write_training
 from trustseg.report.tuning.page import write_tuning
-from trustseg.report.views import SizeView
+from trustseg.report.views import LesionView, SizeView
 from trustseg.study.problems import Problem
 
 PRINTED_WIDTH = 703  # A4 less its margins, in CSS pixels
@@ -107,6 +107,7 @@ def test_spot_checks_are_blind_until_decided_and_a_case_can_be_excluded(page, tm
     assert listed(page) == ["worst", "x", "bad", "poor", "fine"] and "Too small" not in page.content()
     assert page.locator(".row .dice").all_text_contents() == ["0.20", "hidden", "0.40", "hidden", "0.80"]
     expect(page.locator("#left")).to_have_text("4 left (2 spot checks)")
+    expect(page.locator("h1")).to_have_text("Review advised for 2 of 3 cases, plus 2 spot checks")
     blind = export(page, tmp_path / "blind.csv")["poor"]
     assert [blind[column] for column in ("rank", "model_decision", "expected_dice")] == ["", "", ""]
     page.select_option("#sort", "sizeError")
@@ -114,16 +115,37 @@ def test_spot_checks_are_blind_until_decided_and_a_case_can_be_excluded(page, tm
     page.locator(".row", has_text="poor").click()
     assert not any(word in page.inner_text(".case-head") for word in ("Too small", "advised", "0.30"))
     page.click("#exclude")
-    page.keyboard.type("nMotion")
+    page.keyboard.type("Motion artefact")
     page.reload()
     expect(page.locator("#reason")).to_have_text("Too small.")
     expect(page.locator("#left")).to_have_text("3 left (1 spot check)")
     seen = export(page, tmp_path / "seen.csv")["poor"]
-    assert [seen[column] for column in ("reviewer_decision", "note", "expected_dice")] == ["excluded", "Motion", "0.3"]
+    assert [seen[column] for column in ("reviewer_decision", "note", "expected_dice")] == [
+        "excluded",
+        "Motion artefact",
+        "0.3",
+    ]
     visit(page, review(tmp_path / "copy", rows))
     import_table(page, tmp_path / "seen.csv", "mine")
     page.select_option("#filter", "excluded")
     assert listed(page) == ["poor"]
+
+
+def test_neither_the_counts_nor_the_lesions_give_a_spot_check_away(page, tmp_path):
+    lesion = LesionView(1, "lesion", (24, 40), 256, 200, 300, "px", 22, 20, 25, "px", 0.87, 0.9, True)
+    views = [view("drawn", replace(structure(SQUARE), lesions=[lesion]))]
+    others = [row(name, 0.5) for name in "abc"]
+    seen = set()
+    for drawn in (row("drawn", 0.95), row("drawn", 0.1, unfamiliar=True)):
+        visit(page, review(tmp_path, [replace(drawn, spot_check=1), *others], views))
+        seen.add(tuple(page.inner_html(part) for part in (".bar", ".curve", "#about")))
+    assert len(seen) == 1
+    page.locator(".row", has_text="drawn").click()
+    expect(page.locator(".lesion span")).to_have_text(["22 px", "256 px"])
+    press(page, "a")
+    expect(page.locator(".lesion span")).to_have_text(
+        ["22 px (20–25)", "256 px (200–300)", "87% that a rater marks it"]
+    )
 
 
 def test_a_large_volume_is_in_millilitres_and_an_unknown_range_is_no_range(page, tmp_path):

@@ -3,6 +3,7 @@
 import re
 import shutil
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import nibabel
@@ -36,6 +37,16 @@ from trustseg.trust.assessor import Assessor, StructureFit
 from trustseg.trust.maps import CaseMaps, LabelMap
 from trustseg.workflows.review import serve_review
 from trustseg.worklist.folder import Worklist
+from trustseg.worklist.records import (
+    LIST_JSON,
+    LIST_RECORD,
+    RECORDS,
+    Promise,
+    load_case,
+    load_list,
+    save_case,
+    write_record,
+)
 from trustseg.worklist.reviews import Reviews
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -300,6 +311,28 @@ def test_a_folder_of_the_first_release_takes_its_exported_decisions(page, tmp_pa
         page.mouse.click(*on_screen(page, 0.1, 0.1))
         expect(page.locator("#pills")).to_contain_text("Corrected")
     assert "c08,ann,needs correction" in (tmp_path / "predict-1" / "decisions.csv").read_text(encoding="utf-8")
+
+
+def test_the_page_says_when_the_spot_checks_refute_the_promise_and_when_they_no_longer_do(page, project):
+    project.add("a", "b").predict(spot_checks=1)
+    for name in "ab":
+        record = load_case(project.out, name)
+        save_case(project.out, replace(record, row=replace(record.row, decision="accept")))
+    about = replace(load_list(project.out), promise=Promise("class", "Dice", 0.8, 0.01))
+    write_record(project.out / RECORDS / LIST_RECORD, LIST_JSON, about)
+    (drawn,) = about.spot_checks
+    with serve_review(project.out, reviewer="ann", port=0) as server:
+        page.route("**/api/state*", lambda route: route.abort())  # it fails before the page first hears from the server
+        page.goto(server.address)
+        save(project.out / drawn / "mask.png", np.zeros((32, 40), np.uint8))
+        assert trustseg.cohort(project.out, project.root / "results").promise_failed
+        page.unroute("**/api/state*")
+        expect(page.locator("#banners")).to_contain_text("The promise failed: 1 of 1 spot check")
+        page.reload()
+        expect(page.locator("#left")).to_have_text("1 left")
+        page.locator(".row", has=page.get_by_text(drawn, exact=True)).click()
+        page.click("#exclude")
+        expect(page.locator("#banners")).to_contain_text("or the advice on them, have changed")
 
 
 def test_a_spot_check_that_is_finished_outside_the_page_is_no_longer_left(page, project):

@@ -1,6 +1,5 @@
 """The page, its pictures, and the requests by which it reads and saves."""
 
-import hashlib
 import json
 from collections.abc import Callable
 from typing import Any, Literal
@@ -16,7 +15,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from trustseg.errors import InputError
-from trustseg.report.review.page import PICTURES
+from trustseg.report.review.page import PICTURES, list_digest
 from trustseg.review.guard import Guard
 from trustseg.review.measures import class_dice, describe_effect, present_lesions
 from trustseg.review.tools import EDIT, Axis, Undo
@@ -121,8 +120,7 @@ class _Api:
         if odd := [f"'{word}' for {name}" for name, word in words.items() if word not in ("", *DECISION_WORDS)]:
             table = self._worklist.decisions.name
             problems.append(f"{table} says {some(odd)}. Write 'accepted', 'needs correction' or 'excluded' there.")
-        listed = [(name, case.row.mask_digest, case.row.decision) for name, case in cases.items()]
-        digest = hashlib.sha256(json.dumps(listed).encode()).hexdigest()[:16]
+        digest = list_digest([case.row for case in cases.values()])
         state = {"reviewer": self._reviewer, "version": version, "list": digest, "cases": states, "problems": problems}
         state["failedPromise"] = failed.warning if (failed := self._worklist.list_record().failed) else ""
         if asked.get("others", "0") not in ("", "0"):

@@ -72,7 +72,7 @@ class ReviewPages:
 
     def served(self, rows: Sequence[ReviewRow], measure: str, added: Sequence[str], **texts: object) -> str:
         """The page that `trustseg review` serves, which keeps its decisions on the server. See `finish`."""
-        content = self._content(rows, {"served": True, "measure": measure, "added": added})
+        content = self._content(rows, {"served": True, "measure": measure, "added": added, "list": list_digest(rows)})
         return render_page("review.html", **content, **texts)
 
     def _identity(self) -> dict[str, Any]:
@@ -93,7 +93,8 @@ class ReviewPages:
 
     def _content(self, rows: Sequence[ReviewRow], data: dict[str, Any]) -> dict[str, Any]:
         pictured = {name for _, name in self._picture_files()}
-        flagged = sum(row.decision == "review" for row in rows)
+        told = [row for row in rows if not row.spot_check]  # counts and curves must not give the others away
+        flagged = sum(row.decision == "review" for row in told)
         ordered = enumerate(_page_order(rows))
         data = data | {
             "cases": [_describe(row, rank, pictured) | {"place": place} for place, (rank, row) in ordered],
@@ -105,9 +106,16 @@ class ReviewPages:
             "data": data,
             "verdicts": VERDICTS,
             "flagged": flagged,
-            "unfamiliar": sum(row.unfamiliar for row in rows),
-            "curve": _curve(rows, flagged),
+            "drawn": len(rows) - len(told),
+            "unfamiliar": sum(row.unfamiliar for row in told),
+            "curve": _curve(told, flagged),
         }
+
+
+def list_digest(rows: Sequence[ReviewRow]) -> str:
+    """Digest the cases, their masks and the advice on them. By this a served page knows that it is out of date."""
+    listed = [(row.case, row.mask_digest, row.decision) for row in rows]
+    return hashlib.sha256(json.dumps(listed).encode()).hexdigest()[:16]
 
 
 def _page_order(rows: Sequence[ReviewRow]) -> list[tuple[int, ReviewRow]]:

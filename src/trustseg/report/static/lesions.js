@@ -15,6 +15,7 @@ const PAUSE = 250; // milliseconds without an edit, before the mask is measured
 export class LesionList {
   /** @type {Description | null} */ description = null;
   revision = 0;
+  isBlind = false;
   ticket = 0;
 
   /** @param {Viewer} viewer */
@@ -27,9 +28,10 @@ export class LesionList {
     const { viewer } = this;
     const description = viewer.isOpen ? viewer.description : null;
     const revision = description && viewer.server ? viewer.decisions.of(required(viewer.item)).revision : 0;
-    if (description === this.description && revision === this.revision) return;
-    const isAnother = description !== this.description;
-    Object.assign(this, { description, revision });
+    const isBlind = Boolean(viewer.item?.withheld);
+    const isAnother = description !== this.description || isBlind !== this.isBlind;
+    if (!isAnother && revision === this.revision) return;
+    Object.assign(this, { description, revision, isBlind });
     const ticket = ++this.ticket;
     const structures = description?.structures ?? [];
     const models = structures.map(({ lesions }, structure) => (lesions ?? []).map((one) => ({ ...one, structure })));
@@ -74,10 +76,10 @@ export class LesionList {
     const { state, model, chance } = lesion;
     const remarks = [named && lesion.label, state !== "changed" && state, !lesion.inMask && "not outlined"];
     const lines = [
-      ["Diameter", measured(lesion.diameter)],
-      ["Size", measured(lesion.size)],
+      ["Diameter", measured(lesion.diameter, this.isBlind)],
+      ["Size", measured(lesion.size, this.isBlind)],
       ["Model's", model?.inMask ? `${amount(model.diameter[0])} ${model.diameter[3]}, ${amount(model.size[0])} ${model.size[3]}` : ""],
-      ["Chance", chance === null ? "" : `${percent(chance)} that a rater marks it`],
+      ["Chance", chance === null || this.isBlind ? "" : `${percent(chance)} that a rater marks it`],
     ].filter(([, text]) => text);
     const row = element("button", `lesion ${state ?? ""}`, element("b", "", String(lesion.number)));
     if (remarks.some(Boolean)) row.append(element("em", "", remarks.filter(Boolean).join(" · ")));
@@ -121,9 +123,9 @@ function followed(lesions, found, spacing) {
   return listed;
 }
 
-/** @param {Measurement} measurement */
-function measured([value, low, high, unit]) {
-  const range = between([low, high], amount);
+/** @param {Measurement} measurement @param {boolean} isBlind */
+function measured([value, low, high, unit], isBlind) {
+  const range = isBlind ? "" : between([low, high], amount);
   return `${amount(value)} ${unit}${range && ` (${range})`}`;
 }
 

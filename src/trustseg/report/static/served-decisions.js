@@ -3,11 +3,10 @@
 /** @import { Server } from "trustseg/server.js" */
 import { Decisions, timestamp } from "trustseg/decisions.js";
 import { banner } from "trustseg/dom.js";
-import { CASES } from "trustseg/report.js";
+import { CASES, REPORT } from "trustseg/report.js";
 import { requestJson } from "trustseg/server.js";
 
 export class ServedDecisions extends Decisions {
-  list = ""; // the digest of the list that this page shows
   lastState = "";
 
   /** @param {() => void} onChange @param {Server} server */
@@ -27,8 +26,7 @@ export class ServedDecisions extends Decisions {
 
   /** @param {ServerState} state */
   follow({ cases, others = {}, list, problems, failedPromise }) {
-    this.list ||= list;
-    const news = list === this.list ? "" : failedPromise || "Cases were added to this folder, or predicted again.";
+    const news = list === REPORT.list ? "" : failedPromise || "This folder's cases, or the advice on them, have changed.";
     banner("list", news, ["Reload", () => location.reload()]);
     banner("problems", problems.join(" "));
     const state = JSON.stringify([cases, others, this.server.changes]);

@@ -8,7 +8,7 @@ export type Size = [label: string, value: Figure, low: Figure, high: Figure, uni
 export type Measurement = [value: Figure, low: Figure, high: Figure, unit: string];
 
 export interface Report {
-  served: boolean;
+  served: boolean; list?: string;
   cases: Case[];
   measure: string;
   layers: { key: string; title: string; meaning: string; low: string; high: string; colours: number[][] }[];

@@ -32,6 +32,7 @@ export class Verdict {
     if (!item) return;
     if (decision === "accepted" && !this.viewer.shown) return toast("A case can't be accepted until its picture shows.");
     this.decisions.decide(item, decision);
+    if (decision === "excluded") byId("note").focus(); // or the letters of the reason would act as keys, and A accepts
     const next = decision === "excluded" ? "Give the reason as the note." : "N writes a note, and Enter opens the next case.";
     const hasKeys = decision === "excluded" || matchMedia("(pointer: fine)").matches;
     toast(decision ? `${labelOf(decision)}.${hasKeys ? ` ${next}` : ""}` : "The decision is cleared.");
