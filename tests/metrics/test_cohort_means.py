@@ -39,6 +39,14 @@ def test_the_estimate_is_the_prediction_powered_one_and_is_exact_once_all_is_che
     assert exact.population == pytest.approx(stats.ttest_1samp(truth, 0).confidence_interval())
 
 
+def test_a_mean_is_never_below_what_the_checked_cases_hold_alone():
+    patient, model = np.arange(10), np.array([200, 300, 400, *[10.0] * 7])
+    sizes = sizes_of(patient, model, model / 2, patient < 3, patient < 3)
+    found = mean_size(sizes, patient >= 0)
+    assert found.mean == found.interval[0] == pytest.approx((100 + 150 + 200) / 10) and holds(found, model.mean() / 2)
+    assert mean_size(sizes, patient >= 0, patient < 3).mean == pytest.approx(found.mean - 150)
+
+
 @pytest.mark.parametrize("reviewed", ["none", "the top of the list", "the largest errors", "all but the worst"])
 def test_the_intervals_hold_however_the_list_was_reviewed(reviewed):
     rng, held = np.random.default_rng(1), []

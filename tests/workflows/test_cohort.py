@@ -20,6 +20,7 @@ from trustseg.study.cases import as_identity
 from trustseg.study.checks.case_facts import fingerprint
 from trustseg.trust.guarantees import CalibrationScores
 from trustseg.trust.lesions import LesionFit
+from trustseg.trust.maps import Maps
 from trustseg.workflows.cohort.joining import join_table
 from trustseg.workflows.review import serve_review
 from trustseg.worklist.folder import Worklist
@@ -134,6 +135,22 @@ def test_a_shifted_batch_fails_its_spot_checks_and_stays_on_the_list(listed, tmp
     assert "accept" in {row["decision"] for row in read_rows(out / "review.csv")}
 
 
+def test_masks_that_were_accepted_from_an_earlier_model_test_the_next_ones_promise(listed, tmp_path, monkeypatch):
+    correct(tmp_path / "out", [row["case"] for row in listed(10, spot_checks=10) if row["spot_check"]], np.copy)
+    assert not trustseg.cohort(tmp_path / "out", tmp_path / "results").promise_failed
+    monkeypatch.setattr(Maps, "of", lambda grid, maps, of=Maps.of: of(grid, np.roll(maps, 4, 2)))
+    listed(10)
+    result = trustseg.cohort(tmp_path / "out", tmp_path / "results")
+    assert result.promise_failed and "accepted automatically" not in result.summary
+
+
+def test_the_methods_count_the_cases_of_another_model(listed, tmp_path):
+    listed(5)
+    assert "another model" not in trustseg.cohort(tmp_path / "out", tmp_path / "results").methods
+    listed(2)
+    assert "For 6 cases, another model" in trustseg.cohort(tmp_path / "out", tmp_path / "results").methods
+
+
 def test_poor_spot_checks_that_are_too_few_to_refute_the_promise_are_named(listed, tmp_path, run):
     drawn = [row for row in listed(10, spot_checks=6) if row["spot_check"]]
     poor = next(row["case"] for row in drawn if row["decision"] == "accept")
@@ -151,8 +168,12 @@ def test_only_a_difference_of_sizes_has_a_negative_bound(listed, tmp_path):
     correct(tmp_path / "out", drawn[:2], np.ones_like)
     correct(tmp_path / "out", drawn[2:], with_speck)
     visits = write_rows(tmp_path / "t.csv", [["case", "visit"], *([row["case"], row["case"][-1]] for row in rows)])
-    *subsets, difference = trustseg.cohort(tmp_path / "out", tmp_path / "results", join=visits, by="visit").means
-    assert [(row["low"], row["population_low"]) for row in subsets] == [(0, 0)] * 2 and difference["low"] < 0
+    result = trustseg.cohort(tmp_path / "out", tmp_path / "results", join=visits, by="visit")
+    *subsets, difference = result.means
+    for subset in subsets:
+        checked = sum(row["size"] for row in result.rows if row["reviewer"] and row["visit"] == subset["subset"])
+        assert (subset["low"], subset["population_low"]) == pytest.approx((checked / 20, 0))
+    assert difference["low"] < 0
 
 
 def test_the_methods_speak_of_the_cases_that_are_in_a_mean(listed, tmp_path):
@@ -319,6 +340,15 @@ def test_a_table_that_is_in_doubt_is_refused(tmp_path, text, cause):
         join_table(tmp_path / "t.csv", GROUPS, [])
 
 
+def test_a_class_that_alone_has_no_corrected_mean_is_named(tmp_path, models):
+    project = Project(tmp_path, models).add(*"abcdef")
+    for row in project.predict(structures=EYE, spot_checks=3).rows:
+        if row["spot_check"]:
+            save(project.out / row["case"] / "spot" / "mask.png", np.ones((32, 40), np.uint8))
+    summary = trustseg.cohort(project.out, tmp_path / "results").summary
+    assert "no corrected mean for “disc rim, outer”, “disc cup”:" in summary and "--spot-checks N" not in summary
+
+
 def test_an_edit_of_one_structure_does_not_vouch_for_the_other(tmp_path, models):
     project = Project(tmp_path, models)
     project.add("a", "b")
@@ -330,5 +360,6 @@ def test_an_edit_of_one_structure_does_not_vouch_for_the_other(tmp_path, models)
     result = trustseg.cohort(project.out, tmp_path / "results")
     sources = {row["class"]: row["bias_from"] for row in result.means}
     assert sources["disc cup"] == "every case was checked" != sources["spot"]
+    assert "These spot checks have an unchecked structure" in result.summary
     page = result.report.read_text(encoding="utf-8")
     assert "disc cup: the model against" in page and "spot: the model against" not in page

@@ -89,7 +89,9 @@ def mean_size(sizes: Sizes, subset: np.ndarray, minus: np.ndarray | None = None)
     if len(corrections) < len(subsets):
         return found
 
-    mean = found.uncorrected + float(signs @ [one.value for one in corrections])
+    # No size is negative, so a correction can take away no more than the unchecked cases hold.
+    unchecked = (weights * ~sizes.checked) @ sizes.final
+    mean = found.uncorrected + float(signs @ np.maximum([one.value for one in corrections], -unchecked))
     terms = sum(sign * one.terms for sign, one in zip(signs, corrections, strict=True))
     error = math.sqrt(np.sum(terms**2) + sum(one.variance for one in corrections))
     behind = min(one.patients for one in corrections)
@@ -103,13 +105,11 @@ def mean_size(sizes: Sizes, subset: np.ndarray, minus: np.ndarray | None = None)
     wider = math.hypot(half, reach)
     observed = max(one.observed for one in corrections)
     to_halve = _to_halve(sizes, fewest, behind, observed, half / error) if error else math.nan
-    return replace(
-        found,
-        mean=mean,
-        interval=(mean - half, mean + half),
-        population=(mean - wider, mean + wider),
-        to_halve=to_halve,
-    )
+    interval, population = (mean - half, mean + half), (mean - wider, mean + wider)
+    if minus is None:
+        interval = (max(interval[0], found.uncorrected - float(unchecked[0])), interval[1])
+        population = (max(population[0], 0), population[1])
+    return replace(found, mean=mean, interval=interval, population=population, to_halve=to_halve)
 
 
 def _weights(patient: np.ndarray, chosen: np.ndarray) -> np.ndarray:

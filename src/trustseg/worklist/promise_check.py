@@ -8,7 +8,6 @@ from scipy import special
 
 from trustseg.errors import InputError
 from trustseg.metrics.overlap import class_overlaps, soft_dice
-from trustseg.study.cases import CORRECTED
 from trustseg.trust.assessor import case_dice
 from trustseg.trust.quality_features import dice_by_measure
 from trustseg.worklist.final_case import FinalCase
@@ -60,8 +59,9 @@ class PromiseChecker:
         for final in sample:
             checked += bool(final.reviewers)
             row = final.case.row
-            is_in_doubt = was_accepted(row) and final.status == CORRECTED
-            is_poor = is_in_doubt and self._dice_of(final, promise) < promise.min_dice
+            # Its final mask may be a correction, or an earlier model's that a reviewer accepted.
+            is_replaced = not all(map(final.is_models, range(len(final.case.structures))))
+            is_poor = was_accepted(row) and is_replaced and self._dice_of(final, promise) < promise.min_dice
             by_patient.setdefault(places[row.case], {})[row.case] = is_poor
         losses = sum(fmean(cases.values()) for cases in by_patient.values())
         chance = special.betainc(losses, len(by_patient) - losses + 1, promise.max_poor) if losses else 1

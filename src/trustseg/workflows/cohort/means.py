@@ -85,10 +85,8 @@ def mean_rows(cases: Sequence[Measurement], basis: Basis, learned: Collection[st
             source = SPOT_CHECKS if sizes.sampled.any() else CALIBRATION
             if checked[np.isin(own, compared)].all():
                 source = ALL_CHECKED
-            least = 0 if len(compared) == 1 else -math.inf  # only a difference can be negative
-            figures = np.maximum([mean.mean, *mean.interval, *mean.population], least).tolist()
-            cells = [label, " - ".join(compared), mean.patients, *figures[:3], mean.uncorrected, unit, *figures[3:]]
-            cells += ["" if math.isnan(mean.mean) else source, mean.to_halve]
+            cells = [label, " - ".join(compared), mean.patients, mean.mean, *mean.interval, mean.uncorrected, unit]
+            cells += [*mean.population, "" if math.isnan(mean.mean) else source, mean.to_halve]
             yield dict(zip(COLUMNS, cells, strict=True))
 
 

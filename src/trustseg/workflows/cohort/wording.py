@@ -45,11 +45,15 @@ def cautions(cases: Sequence[Measurement], by: str | None, check: SpotCheckOutco
         yield f"The sizes are in {' and '.join(units)}, as the images differ. Each unit has its own means."
 
 
+def _name_of(mean: Row) -> str:
+    return mean["class"] if mean["subset"] == EVERYONE else f"{mean['class']}, {mean['subset']}"
+
+
 def mean_lines(means: Sequence[Row]) -> list[str]:
     """Put each mean in words, unless there are too many to read."""
     lines = []
     for row in means if len(means) <= _MEANS_TOLD else ():
-        name = row["class"] if row["subset"] == EVERYONE else f"{row['class']}, {row['subset']}"
+        name = _name_of(row)
         plain = f"{size_text(row['uncorrected_mean'])} {row['unit']} uncorrected"
         lines.append(f"{name}: {estimate_text(row)}, {plain}" if row["bias_from"] else f"{name}: {plain}")
     return lines
@@ -85,11 +89,14 @@ def advice(cases: Sequence[Measurement], means: Sequence[Row], basis: Basis) -> 
         yield f"The spot checks count once these have a finished correction, or are excluded: {some(flagged)}."
     if due:
         yield f"Still to do, in trustseg review: {count(len(due), 'spot check')}."
+    drawn = [one for one in cases if one.case.row.spot_check and one.is_checked]
+    if partial := [one.case.name for one in drawn if one.sizes.keys() - one.checked_classes]:
+        yield f"These spot checks have an unchecked structure, so finish them in trustseg review: {some(partial)}."
     if basis.is_unlike_calibration:
         yield "This cohort is unlike the calibration patients, so their bias is not used."
-    if lacking := list(dict.fromkeys(row["subset"] for row in means if not row["bias_from"])):
-        which = "" if lacking == [EVERYONE] else f" for {some(lacking)}"
-        more = "" if due else " To draw more, run predict again with --spot-checks N."
+    if lacking := [_name_of(row) for row in means if not row["bias_from"]]:
+        which = "" if len(lacking) == len(means) else f" for {some(f'“{name}”' for name in lacking)}"
+        more = "" if due or partial else " To draw more, run predict again with --spot-checks N."
         yield f"There is no corrected mean{which}: that takes spot checks of {LEAST_PATIENTS} patients or more.{more}"
     if needed := [row["patients_to_halve"] for row in means if not math.isnan(row["patients_to_halve"])]:
         used = {one.group for one in cases if one.case.name in basis.sample and one.is_checked}
@@ -108,6 +115,8 @@ def methods_text(
         f"A model outlined {patients_of(cases)}. We assessed its outlines with trustseg {trustseg.__version__}, using "
         f"the model folder “{about.model}”."
     ]
+    if about.fingerprint and (outdated := sum(one.case.fingerprint != about.fingerprint for one in cases)):
+        said.append(f"For {count(outdated, 'case')}, another model, other options or another release had been used.")
     if about.failures:
         said.append(f"Another {count(len(about.failures), 'input')} could not be processed.")
     if drawn := [one for one in cases if one.case.row.spot_check]:
