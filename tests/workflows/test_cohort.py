@@ -254,6 +254,17 @@ def test_no_spot_checks_withdraws_a_draw_unless_it_is_begun(listed, tmp_path):
     assert sum(row["spot_check"] for row in listed(6, spot_checks=0)) == 2
 
 
+def test_other_options_keep_the_finished_spot_checks_of_images_that_made_the_model(model_folder, study, tmp_path):
+    def drawn(min_dice):
+        images = [study.parent / f"images/c{number:02}.png" for number in range(6)]
+        rows = trustseg.predict(model_folder, images, tmp_path / "out", spot_checks=2, min_dice=min_dice).rows
+        return {row["case"] for row in rows if row["spot_check"]}
+
+    first = drawn(0.8)
+    correct(tmp_path / "out", first, with_speck)
+    assert len(first) == 2 and drawn(0.7) == first
+
+
 def test_spot_checks_that_the_model_has_since_learned_from_are_replaced(listed, tmp_path):
     first = {row["case"] for row in listed(8, spot_checks=6) if row["spot_check"]}
     correct(tmp_path / "out", first, lambda labels: labels)

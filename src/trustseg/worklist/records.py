@@ -143,6 +143,7 @@ class ListRecord:
     measure: str = "soft Dice"
     added: tuple[str, ...] = ()  # the cases of the latest run that added any to an earlier list
     fingerprint: str = ""  # of the model and the options
+    model_digest: str = ""  # of the model alone
     promise: Promise | None = None  # about the accepted cases
     failed: SpotCheckOutcome | None = None  # while the spot checks refute that promise
     spot_checks: dict[str, int] = field(default_factory=dict)  # the drawn cases, with their patients' places

@@ -237,7 +237,7 @@ def _with_spot_checks(
     with suppress(InputError):
         reviewed.update(name for _, name in Reviews(worklist).worked_on())
     # With the same model as before, a case that it has seen was in its study before the review.
-    suspects = set(before.learned) if about.fingerprint == before.fingerprint else reviewed
+    suspects = set(before.learned) if about.model_digest == before.model_digest else reviewed
     patients = {about.group_of(case.name) for case in records if case.is_seen and case.name in suspects}
     about = replace(about, learned=tuple(name for name in about.order if about.group_of(name) in patients))
     earlier = {name: before.spot_checks[name] for name in about.drawable(before.spot_checks)}

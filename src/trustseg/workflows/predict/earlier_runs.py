@@ -44,10 +44,10 @@ class RunFingerprint:
         self._text = options_text(options).encode()
         if outputs.places:
             self._text += b"outputs 4"  # the number changes whenever such files come to be read otherwise
-        if isinstance(model, Model):  # nothing says that one in memory is the same as before
-            self._text += uuid.uuid4().bytes
-        else:  # the description holds the weights' digest
-            self._text += description_of(model).read_bytes()
+        # A description holds the weights' digest. Nothing says that a model in memory is the same as before.
+        identity = uuid.uuid4().bytes if isinstance(model, Model) else description_of(model).read_bytes()
+        self._text += identity
+        self.model_digest = hashlib.sha256(identity).hexdigest()
         # No digest of formats 1 and 2 holds max_poor, so their cases, which another rule decided, are never up to date.
         self.digest = hashlib.sha256(self._text + f"max_poor={options.max_poor}".encode()).hexdigest()
 

@@ -151,6 +151,7 @@ def predict(
             model=model_or_folder.resolve().name if isinstance(model_or_folder, Path) else "model",
             measure=thresholds.dice_name,
             fingerprint=fingerprint.digest,
+            model_digest=fingerprint.model_digest,
             promise=_promise(thresholds),
             spot_checks_wanted=spot_checks,
             size_errors={} if outdated else model.assessor.patient_errors(model.source.structures),
