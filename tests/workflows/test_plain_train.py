@@ -21,6 +21,7 @@ from trustseg.training.fine_tuning import fold_models
 from trustseg.trust.settings import TrustSettings
 from trustseg.tuning.confirmation import Confirmer
 from trustseg.tuning.rescaling import rescale_alike
+from trustseg.workflows import old_against_new
 from trustseg.workflows.train import train_with
 
 PLAIN = TINY | {"training": {key: value for key, value in TINY["training"].items() if key != "select"} | {"epochs": 8}}
@@ -196,3 +197,96 @@ def test_two_processes_train_a_fold_each_and_finish_together(tmp_path):
     ended = launch(tmp_path, 2, "launched_jobs:command", words)
     assert [one.code for one in ended] == [0, 0], ended[0].output
     assert trustseg.load(tmp_path / "model").assessor.results.groups == 10
+
+
+def rated_in_part(folder, splits, whole):
+    """Every case has a mask of the ball, and those whose number is among `whole` have one of its core."""
+
+    def draw(inside, number):
+        return {("anna", "ball"): inside > 0} | ({("anna", "core"): inside > 2} if number in whole else {})
+
+    return write_study(folder, draw, splits)
+
+
+def test_a_structure_that_few_patients_have_a_mask_of_bars_accepting(tmp_path, run):
+    data = rated_in_part(tmp_path, (17, 3, 0), range(5))
+    assert "every structure outside the test split, and it has 5." in " ".join(run("check", data).output.split())
+    model = trustseg.train(data, tmp_path / "model", config=PLAIN, epochs=1)
+    said = " ".join(model.promises())
+    assert "needs 19 calibration groups with masks of every structure, and the model has 5." in said
+    assert "The outer outline of ball misses at most" in said and "like those of the 20 calibration groups" in said
+
+
+def test_patients_who_lack_a_structure_are_made_up_for(tmp_path):
+    study = inspect(rated_in_part(tmp_path, (16, 19, 0), range(33)), DataOptions()).study
+    assert backing(study, TrustSettings()).groups == 21
+
+
+def rewritten(data, rows):
+    return write_rows(data, [list(rows[0]), *(list(row.values()) for row in rows)])
+
+
+def corrected(folder, patient):
+    """Corrections of new images, all of one patient."""
+    data = corrections(folder)
+    return rewritten(data, [row | {"group": patient} for row in read_rows(data)])
+
+
+def new_site(folder):
+    data = write_study(folder, splits=(5, 0, 0), seed=1)
+    return rewritten(data, [row | {"case": f"site-{row['case']}"} for row in read_rows(data)])
+
+
+@pytest.mark.parametrize("spell", [str, str.upper], ids=["same name", "in capitals"])
+@pytest.mark.parametrize("plain", [(21, 16, 2)], indirect=True, ids=["held out"])
+def test_correcting_a_patient_costs_the_promises_that_patient_alone(plain, tmp_path, spell):
+    data, folder, _ = plain
+    new = trustseg.train([data, corrected(tmp_path, spell("c30"))], tmp_path / "new", start=folder, epochs=1)
+    assert new.assessor.results.groups == 18
+
+
+def test_a_test_patient_who_was_corrected_is_not_new_to_the_model(plain, tmp_path):
+    data, folder, _ = plain
+    test = inspect(data, DataOptions()).study.split("test")
+    new = trustseg.train([data, corrected(tmp_path, test[0].group)], tmp_path / "new", start=folder, epochs=1)
+    assert new.seen & identities(test) == identities(test[:1])
+
+
+@pytest.mark.parametrize("plain", [(16, 3, 2)], indirect=True, ids=["short folds"])
+def test_calibrating_leaves_out_a_patient_who_was_learned_from_a_reviewed_case(plain, tmp_path):
+    data, folder, _ = plain
+    site = new_site(tmp_path)
+    rows = [row | {"group": row["case"], "origin": ""} for row in read_rows(site)]
+    known = read_rows(data)[0]
+    paths = {key: data.parent / known[key] for key in ("image", "mask")}
+    rows.append(known | paths | {"case": "reviewed", "group": "site-c00", "origin": "corrected"})
+    assert trustseg.calibrate(folder, rewritten(site, rows)).model.assessor.results.groups == 4
+
+
+@pytest.mark.parametrize("plain", [(16, 3, 2)], indirect=True, ids=["short folds"])
+def test_it_is_said_when_the_promises_go_back_from_a_new_site_to_the_study(plain, tmp_path, caplog):
+    data, folder, _ = plain
+    site, moved = new_site(tmp_path / "site"), tmp_path / "moved"
+    trustseg.calibrate(folder, site, moved)
+    trustseg.tune(moved, data, tmp_path / "tuned", reward="ood", steps=1)
+    trustseg.train(data, tmp_path / "new", start=moved, epochs=1)
+    assert caplog.text.count("For their site, calibrate again") == 2
+    trustseg.train(site, tmp_path / "at-site", start=moved, epochs=1)
+    assert caplog.text.count("For their site, calibrate again") == 2
+
+
+@pytest.mark.parametrize("plain", [(16, 3, 2)], indirect=True, ids=["short folds"])
+def test_refusals_name_a_fix_that_fits(plain, tmp_path):
+    data, folder, _ = plain
+    with pytest.raises(trustseg.InputError, match="finished, so use it as it is"):
+        trustseg.train(data, folder, resume=True)
+    with pytest.raises(trustseg.InputError, match="Give the study that backs"):
+        trustseg.tune(folder, corrections(tmp_path), tmp_path / "tuned", reward="ood", steps=1)
+
+
+@pytest.mark.parametrize(("loss", "warns"), [(0.001, False), (0.05, True)])
+def test_a_new_model_is_called_worse_only_beyond_chance(tmp_path, caplog, loss, warns):
+    after = [0.9 - loss + 0.02 * (-1) ** number for number in range(30)]
+    rows = [{"case": n, "group": n, "old_dice": 0.9, "new_dice": d, "corrected": False} for n, d in enumerate(after)]
+    old_against_new._report(rows, tmp_path / "model")
+    assert ("is worse" in caplog.text) == warns

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from trustseg.plan.schema import Plan
 from trustseg.study.cases import CheckedStudy
-from trustseg.study.roles import Roles, assign_roles, groups_of, holding_out, unlearned_groups
+from trustseg.study.roles import Roles, assign_roles, counted_groups, groups_of, holding_out
 from trustseg.trust.guarantees import groups_needed
 from trustseg.trust.settings import TrustSettings
 
@@ -34,7 +34,7 @@ def backing(
 
     `learned` has the images that trained the network to begin with. If that has folds, `by_every_fold` has theirs.
     """
-    free = len(unlearned_groups(study, learned if by_every_fold is None else by_every_fold))
+    free = len(counted_groups(study, learned if by_every_fold is None else by_every_fold))
     given = assign_roles(study, quiet=True)
     most = max(_SOON_LEARNED, _LEARNED_PER_MINUTE * (minutes or _USUAL_MINUTES))
     few = len(study.cases) - len(study.split("test")) <= most
@@ -48,10 +48,11 @@ def backing(
     return Backing(len(groups_of(given.calibrate)), given)
 
 
-def planned_roles(study: CheckedStudy, plan: Plan, learned: Set[int] = frozenset()) -> Roles:
+def planned_roles(study: CheckedStudy, plan: Plan, learned: Set[int] = frozenset(), quiet: bool = False) -> Roles:
     """The roles in a run without folds. Where val has no say in the weights, all of it can back the promises."""
     needs = _needs(plan.trust) if plan.training.select == "last" else []
-    return next(filter(None, (holding_out(study, needed, learned) for needed in needs)), None) or assign_roles(study)
+    held_out = (holding_out(study, needed, learned) for needed in needs)
+    return next(filter(None, held_out), None) or assign_roles(study, quiet)
 
 
 def _needs(settings: TrustSettings) -> list[int]:

@@ -9,6 +9,7 @@ import numpy as np
 from trustseg.io.names import unique_names
 from trustseg.study.cases import DEFAULT_STRUCTURE, Case, CheckedStudy, Rating, Structure
 from trustseg.study.listing.raters import assign_raters
+from trustseg.study.listing.rows import loosely
 from trustseg.study.loading import load_case
 from trustseg.study.options import class_name, label_key
 from trustseg.study.problems import Problem, raise_errors, some
@@ -30,7 +31,7 @@ def join_studies(
         cases += _with_unlabelled(part, taught - labelled, structures, study.source)
     for name in sorted({s.name for s in known} - {rating.structure for case in cases for rating in case.ratings}):
         log.warning("No mask shows %s, so nothing is promised. Give the study that it was trained on too.", name)
-    cases = join_groups(_with_distinct_names(cases))
+    cases = join_groups(_with_common_groups(_with_distinct_names(cases)))
     anonymous = anonymous or any(study.anonymous for study in studies)
     problems: list[Problem] = []
     cases, raters = assign_raters(cases, anonymous, problems)
@@ -68,6 +69,12 @@ def _with_distinct_names(cases: list[Case]) -> list[Case]:
         renamed.append(replace(case, name=unique) if case.name in seen else case)
         seen.add(case.name)
     return renamed
+
+
+def _with_common_groups(cases: list[Case]) -> list[Case]:
+    """Keep a patient in one group, where the studies spell the name differently or one has joined it to another."""
+    first: dict[str, str] = {}
+    return [replace(case, group=first.setdefault(loosely(case.listed_group), case.group)) for case in cases]
 
 
 def _place(added: Structure, structures: list[Structure], alone: bool) -> int:

@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 
 _LEAST_TO_CHOOSE = 5
 _LEAST_TO_CALIBRATE = 10
+_LEAST_FULLY_RATED = 9  # groups; fewer accept no case, even at a --max-poor of 0.1
 _CORRECTED_FOR_EACH_HELD_OUT = 5
 _MOST_SPARED = 0.15  # of the training cases; beyond that, folds cost less accuracy
 
@@ -53,9 +54,11 @@ def holding_out(study: CheckedStudy, needed: int, learned: Set[int] = frozenset(
     All of val and calibration do, and then a few training groups, none of which has an image among `learned`.
     """
     free, train = unlearned_groups(study, learned), study.split("train")
-    held = free - groups_of(train)
-    held |= set(seeded_order(free - held)[: max(needed - len(held), 0)])
-    if len(held) < needed or sum(case.group in held for case in train) > _MOST_SPARED * len(train):
+    held, counted = free - groups_of(train), counted_groups(study, learned)
+    for group in seeded_order(free - held):
+        if len(held & counted) < needed:
+            held.add(group)
+    if len(held & counted) < needed or sum(case.group in held for case in train) > _MOST_SPARED * len(train):
         return None
     cases = [case for case in study.cases if case.split != "test"]
     train, calibrate = _split_off(cases, held)
@@ -72,10 +75,28 @@ def groups_of(cases: Iterable[Case]) -> set[str]:
     return {case.group for case in cases}
 
 
+def images_of_groups(study: CheckedStudy, cases: Iterable[Case]) -> set[int]:
+    """The images of these cases' groups, also in the test split: to learn one of a patient's is to know them all."""
+    groups = groups_of(cases)
+    return identities(case for case in study.cases if case.group in groups)
+
+
 def unlearned_groups(study: CheckedStudy, learned: Set[int]) -> set[str]:
     """The groups outside the test split that can back a promise through a network that has `learned` those images."""
     cases = [case for case in study.cases if case.split != "test"]
     return groups_of(cases) - groups_of(c for c in cases if not c.backs_promises or identities([c]) & learned)
+
+
+def fully_rated_groups(study: CheckedStudy, learned: Set[int] = frozenset()) -> set[str]:
+    """Those of the `unlearned_groups` that can back the accepting of cases, which takes a mask of every structure."""
+    rated = (case for case in study.cases if len({one.structure for one in case.ratings}) == len(study.structures))
+    return unlearned_groups(study, learned) & groups_of(rated)
+
+
+def counted_groups(study: CheckedStudy, learned: Set[int]) -> set[str]:
+    """The groups of which enough must be held out: the fully rated ones, or else all, for the outer outlines."""
+    groups = fully_rated_groups(study, learned)
+    return groups if len(groups) >= _LEAST_FULLY_RATED else unlearned_groups(study, learned)
 
 
 def with_one_split(study: CheckedStudy, keep_test: bool = True) -> CheckedStudy:
@@ -90,11 +111,14 @@ def with_learned_in_train(study: CheckedStudy, learned: Set[int]) -> CheckedStud
     return replace(study, cases=tuple(cases))
 
 
-def with_fair_splits(study: CheckedStudy, trained: Set[int] = frozenset()) -> CheckedStudy:
+def with_fair_splits(
+    study: CheckedStudy, trained: Set[int] = frozenset(), backed_by: Iterable[int] = ()
+) -> CheckedStudy:
     """Move into training the groups that can't be held out: they back no promise, or have an image among `trained`.
 
     Reviewed cases were picked for being hard, and an accepted mask is the model's own. If that leaves no validation
     cases, some corrected ones choose the weights and fit the estimates, though they never back a promise.
+    The few training groups that an earlier model held out, whose images are among `backed_by`, go to val.
     """
     used = {case.group for case in study.cases if not case.backs_promises or identities([case]) & trained}
     cases = [
@@ -106,6 +130,10 @@ def with_fair_splits(study: CheckedStudy, trained: Set[int] = frozenset()) -> Ch
             "Moved from val to training: %s whose groups the model has learned or will learn from.",
             count(moved, "case"),
         )
+    train, images = [case for case in cases if case.split == "train"], set(backed_by)
+    spared = groups_of(case for case in train if identities([case]) & images) - used
+    if sum(case.group in spared for case in train) <= _MOST_SPARED * len(train):
+        cases = [replace(c, split="val") if c.split == "train" and c.group in spared else c for c in cases]
     if used and not any(case.split == "val" for case in cases):
         unfit = {
             c.group for c in cases if identities([c]) & trained or any(r.provenance == ACCEPTED for r in c.ratings)

@@ -33,7 +33,7 @@ from trustseg.runtime.device import describe
 from trustseg.runtime.progress import Progress, silent
 from trustseg.store.model_folder import save_model
 from trustseg.study.cases import Case, CheckedStudy, digest_of, identities
-from trustseg.study.roles import Roles, assign_roles, checkpoint_identities
+from trustseg.study.roles import Roles, assign_roles, checkpoint_identities, images_of_groups
 from trustseg.training.cache import Cache
 from trustseg.training.checkpoint import Checkpoint, Learner, TrainState, remove_checkpoints, study_digest
 from trustseg.training.distributed import ALONE, Processes
@@ -113,9 +113,10 @@ def run_training(
         raise too_short(
             error, kept if reserve is None else Reserve(), clock.budget / 60, source.method.members
         ) from None
-    trained = train.identities | learned
+    trained = images_of_groups(study, roles.train) | learned
     seen = frozenset(trained | val.identities | identities(roles.calibrate) | (start.model.seen if start else set()))
     facts = provenance_of(roles, learner.state, device, clock) | {"never_trained_on": sorted(seen - trained)}
+    facts["backed_by"] = sorted(identities(roles.calibrate))
     del train, val
     trust = plan.trust.model_copy(update={"calibrate": False}) if no_panel else plan.trust
     model, _ = fit_model([source], fitter, seen, facts, plan.training.seed, trust)

@@ -268,11 +268,12 @@ class Assessor:
         refusal = self.why_none_is_accepted(structures)
         accept_from = None if refusal else scores.accept_from(target, asked.max_poor)
         acceptance = refusal or promises.of_accepting(
-            scores.groups, target, asked.max_poor, dice_name, self.rater_target
+            scores.groups, target, asked.max_poor, dice_name, self.rater_target, len(structures) > 1
         )
         sentences += [*lesion_sentences, acceptance]
         if accept_from is not None or any(level is not None for level in outer_levels.values()):
-            sentences.append(promises.assumption(self.results.groups, self.folds, networks))
+            groups = max(self.results.groups, *(fit.misses.groups for fit in self.structures.values()))
+            sentences.append(promises.assumption(groups, self.folds, networks))
         sentences += self._interval_cautions(measure)
         thresholds = Thresholds(
             measure=measure,

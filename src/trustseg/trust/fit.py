@@ -280,7 +280,8 @@ def true_score(observed: Mapping[str, ObservedScores], measure: str) -> float:
 def _scores(
     measure: str, kept: Sequence[HeldOut], expected: Mapping[str, Mapping[str, list[float]]], acceptable: Sequence[bool]
 ) -> CalibrationScores:
-    scores = [true_score(case.observed, measure) for case in kept]
+    """Only cases with a mask of every structure count, since the one that nobody rated could be the poor one."""
+    scores = [true_score(case.observed, measure) if len(case.observed) == len(expected) else math.nan for case in kept]
     rated = [index for index, score in enumerate(scores) if not math.isnan(score)]
     sizes = Counter(kept[index].group for index in rated)
     groups = {group: number for number, group in enumerate(sizes)}

@@ -16,6 +16,7 @@ WITHOUT_READER = (
     "one that has, run: trustseg calibrate RATED_OUTPUTS DATA --out NEW_CHECKER"
 )
 _MORE = "Give more patients to trustseg calibrate. Or give them to train, with enough time to calibrate on them."
+_FULLY_RATED = " with masks of every structure"
 _MOST_OFFERED = 0.5  # share of missed lesions
 _OFFERED_MAX_POOR = (0.02, 0.05, 0.1)
 
@@ -149,9 +150,10 @@ def of_poor_reader(dice: Mapping[str, float], least: float) -> str:
     )
 
 
-def of_study_size(groups: int, max_poor: float) -> str:
+def of_study_size(groups: int, max_poor: float, several: bool) -> str:
     """Say, before training, whether the groups outside a study's test split are enough for accepting cases."""
-    needs = f"needs {groups_needed(max_poor)} groups outside the test split, and it has {groups:,}"
+    which = _FULLY_RATED if several else ""
+    needs = f"needs {groups_needed(max_poor)} groups{which} outside the test split, and it has {groups:,}"
     if groups >= groups_needed(max_poor):
         return f"The study has enough patients: accepting cases without review {needs}."
     return f"The study has too few patients: accepting cases {needs}. {_offer(groups) or 'All will go to review.'}"
@@ -162,15 +164,17 @@ def _offer(groups: int) -> str:
     return next((f"--max-poor {share:g} can be promised." for share in shares), "")
 
 
-def of_accepting(groups: int, min_dice: float, max_poor: float, dice: str, rater_dice: float | None) -> str:
-    """Say what accepting promises, or why no case is accepted. `dice` is the measure's name."""
+def of_accepting(
+    groups: int, min_dice: float, max_poor: float, dice: str, rater_dice: float | None, several: bool
+) -> str:
+    """Say what accepting promises, or why no case is accepted. `dice` names the measure; `several` is of structures."""
     promise = f"at most {100 * max_poor:g} in 100 cases are accepted though their {dice} is below {min_dice:g}"
     if groups >= groups_needed(max_poor):
         said = f"On average, {promise}."
     else:
         said = (
-            f"No case is accepted: promising that {promise} needs {groups_needed(max_poor)} calibration groups, and "
-            f"the model has {groups}. {_offer(groups) or _MORE}"
+            f"No case is accepted: promising that {promise} needs {groups_needed(max_poor)} calibration groups"
+            f"{_FULLY_RATED if several else ''}, and the model has {groups}. {_offer(groups) or _MORE}"
         )
     if rater_dice is not None and rater_dice < min_dice:
         said += (

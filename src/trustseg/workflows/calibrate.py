@@ -229,7 +229,7 @@ def _usable(
 ) -> list[Case]:
     """No case that made the model or its reader, and no test case. An earlier `calibrate`'s may serve again.
 
-    The `whole` study also has the cases without an output, through which the reader may have seen a patient.
+    The `whole` study also has the cases that are left out, through which a network may have seen a patient.
     """
     cases = [case for case in study.cases if not (keep_test and case.split == "test")]
     if len(cases) < len(study.cases):
@@ -242,10 +242,11 @@ def _usable(
         cases = [case for case in cases if not case.reviewed]
     made = "second reader" if reader else "model"
     if model.source.files:
-        judged = {case.name for case in (reader.can_judge(whole.cases) if reader else cases)}
-        new = [case for case in cases if case.name in judged]
+        judged = reader.can_judge(whole.cases) if reader else cases
     else:
-        new = unseen(cases, model.seen - frozenset(model.provenance.get("calibrated_on", ())))
+        judged = unseen(whole.cases, model.seen - frozenset(model.provenance.get("calibrated_on", ())))
+    names = {case.name for case in judged}
+    new = [case for case in cases if case.name in names]
     if len(new) < len(cases):
         log.warning("Left out: %s whose groups helped to make the %s.", count(len(cases) - len(new), "case"), made)
     if (groups := len({case.group for case in new})) < _LEAST_GROUPS:

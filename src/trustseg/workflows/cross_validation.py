@@ -20,8 +20,8 @@ from trustseg.report.training.page import write_fold_training
 from trustseg.runtime.clock import Clock
 from trustseg.runtime.progress import Progress
 from trustseg.store.model_folder import save_model
-from trustseg.study.cases import Case, CheckedStudy, identities
-from trustseg.study.roles import Roles, with_one_split
+from trustseg.study.cases import Case, CheckedStudy
+from trustseg.study.roles import Roles, images_of_groups, with_one_split
 from trustseg.study.splits import spread_over_groups
 from trustseg.training.checkpoint import remove_checkpoints, unfinished
 from trustseg.training.distributed import Processes
@@ -97,7 +97,7 @@ def cross_validate(
     processes.largest(0)
 
     networks, states = zip(*trainer.finished(), strict=True)
-    trained = frozenset(identities(cases)) | (start.trained(study) if start else set())
+    trained = frozenset(images_of_groups(study, cases)) | (start.trained(study) if start else set())
     seen = trained | (start.model.seen if start else set())
     facts = provenance_of(Roles(cases, [], cases), states[order[0]], device, clock)
     facts["never_trained_on"] = sorted(seen - trained)

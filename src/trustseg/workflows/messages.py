@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from trustseg.errors import InputError
 from trustseg.io.atomic import write_text
 from trustseg.outputs.folder import output_folder
+from trustseg.study.cases import CheckedStudy, identities
 
 if TYPE_CHECKING:
     from trustseg.inference.model import Model
@@ -106,6 +107,12 @@ def has_columns(table: Path, columns: Iterable[str]) -> bool:
     with suppress(OSError), table.open("rb") as file:
         return file.read(4096).removeprefix(codecs.BOM_UTF8).startswith(",".join(columns).encode())
     return False
+
+
+def warn_of_lost_site(old: "Model", study: CheckedStudy) -> None:
+    """Warn if a model that `calibrate` moved to a site gets new promises from a study without that site's cases."""
+    if (site := old.provenance.get("calibrated_on")) and identities(study.cases).isdisjoint(site):
+        log.warning("The new promises don't rest on the cases that you calibrated on. For their site, calibrate again.")
 
 
 def log_promises(model: "Model") -> None:

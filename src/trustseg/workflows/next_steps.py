@@ -18,12 +18,12 @@ log = logging.getLogger(__name__)
 
 def suggest_training(data: Path | None, study: "CheckedStudy", config: Path | None, reading: Mapping[str, Any]) -> None:
     from trustseg.plan.config import read_config
-    from trustseg.study.roles import unlearned_groups
+    from trustseg.study.roles import fully_rated_groups
     from trustseg.trust.promises import of_study_size
     from trustseg.trust.settings import TrustSettings
 
     asked = TrustSettings(**read_config(config).get("trust", {}) if config else {})
-    log.info("%s", of_study_size(len(unlearned_groups(study, frozenset())), asked.max_poor))
+    log.info("%s", of_study_size(len(fully_rated_groups(study)), asked.max_poor, len(study.structures) > 1))
     settings = _flags({"config": config} if config else {})
     log.info("Next:\n%s", command_line("train", data, *_flags(reading), *settings, "--out", unused_name("model")))
 

@@ -70,14 +70,16 @@ def _report(rows: list[dict[str, Any]], out: Path) -> None:
     groups, gains = [row["group"] for row in rows], after - before
     cases = count(len({row["case"] for row in rows}), "held-out case")
     said = f"On the same {cases}, the old model has a Dice of {before.mean():.3f} and the new one {after.mean():.3f}."
+    is_worse = gains.mean() < 0
     if len(set(groups)) >= FEW_GROUPS:
         low, high = bootstrap_intervals(lambda drawn: {"gain": gains[drawn].mean()}, groups, 1000)["gain"]
         said += f" The change is {low:+.3f} to {high:+.3f} with 95% confidence."
+        is_worse = high < 0
     else:
         said += " They are few, so the difference may be chance."
     if any(row["corrected"] for row in rows):
         said += " Corrected masks began as the old model's, which favours it."
-    if gains.mean() < 0:
+    if is_worse:
         log.warning("The new model is worse than the old one. %s Keep the old one, or train with more cases.", said)
     else:
         log.info("%s", said)

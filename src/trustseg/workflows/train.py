@@ -53,6 +53,7 @@ from trustseg.workflows.messages import (
     holding_by_case_folder,
     log_promises,
     logged_to,
+    warn_of_lost_site,
 )
 from trustseg.workflows.next_steps import suggest_using
 from trustseg.workflows.old_against_new import TIME_SHARE, old_against_new
@@ -153,7 +154,7 @@ def _lead(
             else:
                 _check_batch(plan, size)
                 if start:
-                    roles = planned_roles(study, plan, start.trained(study))
+                    roles = planned_roles(study, plan, start.trained(study), quiet=True)
                     _warn_of_lost_promises(start.model, len(groups_of(roles.calibrate)))
                 check_promisable(
                     plan.trust, study.source, study.split("calibration") + study.split("val") or study.cases
@@ -172,6 +173,8 @@ def _lead(
                 if start:
                     held_out = roles.calibrate + (roles.choose if roles.choose != roles.train else [])
                     old_against_new(lambda case: (start.model, model), study, held_out, out, clock)
+            if start:
+                warn_of_lost_site(start.model, study)
             _log_result(model)
         if evaluation:
             log.info("Out of fold, the Dice is %.3f. Open %s.", evaluation.statistics.scores["dice"], evaluation.report)
@@ -195,7 +198,8 @@ def _refuse_to_replace(out: Path, resume: bool) -> None:
     """Checkpoints beside a model mean that its training was cut short at the very end."""
     refuse_export(out, "Choose another --out.")
     if (out / DESCRIPTION).exists() and not (resume and unfinished(out)):
-        raise InputError(f"{out} already holds a trained model.", "Choose another --out, or remove that folder first.")
+        fix = "It is finished, so use it as it is" if resume else "Choose another --out, or remove that folder first"
+        raise InputError(f"{out} already holds a trained model.", f"{fix}.")
 
 
 def _is_whole(out: Path) -> bool:

@@ -53,7 +53,8 @@ class TrainingData:
         if start and start.model.source.kept_folds and not self.has_own_test_split():
             study = with_learned_in_train(study, start.trained(study))
         if not self.folds:
-            study = with_fair_splits(study, start.trained(study) if start else frozenset())
+            backed_by = start.model.provenance.get("backed_by", ()) if start else ()
+            study = with_fair_splits(study, start.trained(study) if start else frozenset(), backed_by)
         for line in Inspection(study, ()).overview():
             log.info("%s", line)
         if any(case.reviewed for case in study.cases):

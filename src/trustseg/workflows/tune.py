@@ -29,7 +29,15 @@ from trustseg.strict_json import plain
 from trustseg.study.cases import CheckedStudy, digest_of, identities
 from trustseg.study.checks.inspection import Inspection
 from trustseg.study.in_memory import Data
-from trustseg.study.roles import Roles, groups_of, set_aside, with_fair_splits, with_learned_in_train, with_one_split
+from trustseg.study.roles import (
+    Roles,
+    groups_of,
+    set_aside,
+    unlearned_groups,
+    with_fair_splits,
+    with_learned_in_train,
+    with_one_split,
+)
 from trustseg.training.checkpoint import checkpoints
 from trustseg.training.fine_tuning import fold_models, trained_images
 from trustseg.training.fitting import fit_model, with_kept_folds
@@ -48,7 +56,7 @@ from trustseg.tuning.tuner import (
     roles_for_tuning,
     split_for_tuning,
 )
-from trustseg.workflows.messages import full_disk_explained, log_promises, logged_to
+from trustseg.workflows.messages import full_disk_explained, log_promises, logged_to, warn_of_lost_site
 from trustseg.workflows.next_steps import suggest_using
 from trustseg.workflows.studies import files_of, log_problems, read_study
 from trustseg.workflows.train import make_room_for_model
@@ -101,6 +109,8 @@ def tune_with(
                 model, tuned = old, replace(tuned, kept=tuned.history[0])
             if old.source.ood_branch and not model.source.ood_branch:
                 log.warning("This undoes the tuning for corrupted images. Tune the new model with --reward ood again.")
+            if model is not old:
+                warn_of_lost_site(old, study)
             confirmed = asdict(confirmation) if confirmation else None
             records = [*old.provenance.get("tunings", ()), _record(tuning, tuned, confirmed)]
             model = replace(model, provenance=model.provenance | {"tunings": records})
@@ -131,7 +141,11 @@ def _assigned(
         log.warning("This recipe learns from held-out cases, so %d groups will back the promises, not %d.", left, had)
         return study, old, roles, [roles]
     study = with_one_split(with_learned_in_train(study, trained_images(old, study)))
-    *of_folds, whole = fold_roles(study, [trained_images(fold, study) for fold in folds], one_more=True)
+    learned = [trained_images(fold, study) for fold in folds]
+    if not all(unlearned_groups(study, images) for images in learned):
+        cause = f"{study.source} lacks the cases that the model's folds held out, so nothing can judge a tuning."
+        raise InputError(cause, "Give the study that backs the model's promises.")
+    *of_folds, whole = fold_roles(study, learned, one_more=True)
     if tuning.recipe == "branch":
         return study, old, Roles(*set_aside(whole.train, len(of_folds) + 1), []), [whole, *of_folds]
     return study, folds[0], roles_for_tuning(of_folds[0], tuning), [whole, *of_folds]
@@ -217,7 +231,7 @@ def _fairly_split(model: Model, study: CheckedStudy) -> CheckedStudy:
     """If the study is split otherwise than for training, hold out no group that trained the model."""
     if model.provenance.get("train_digest") in (None, digest_of(identities(study.split("train")))):
         return study
-    return with_fair_splits(study, trained_images(model, study))
+    return with_fair_splits(study, trained_images(model, study), model.provenance.get("backed_by", ()))
 
 
 def _log_limits(tuned: Tuned, tuning: Tuning, reserve: Reserve) -> None:

@@ -62,7 +62,8 @@ def evaluate(
         study, rater = (study, None) if reference is None else _only_rater(study, reference)
         scored = list(score_cases(model, options, study, study.cases, progress, corruptions, lesions))
         if seen := sum(case.seen for case in scored):
-            log.warning("%d of these %d images were used to make the model, which flatters it.", seen, len(scored))
+            flatters = "were used to make the model, or their patients were. That flatters it"
+            log.warning("%d of these %d images %s.", seen, len(scored), flatters)
         result = write_results(out, model, options, study, scored, (opened.name, split), reference=rater)
         return replace(result, report=output.latest(output.path / "report.html")) if output else result
 
