@@ -162,8 +162,6 @@ def test_the_demo_runs_the_whole_job(run, tmp_path, monkeypatch):
     corrections = read_rows(tmp_path / "review/corrections/manifest.csv")
     assert {row["case"] for row in corrections} == due - {"new-noisy", "new-inverted"}
     assert "corrected" in {row["origin"] for row in corrections}
-    assert (
-        f"train {60 + len(corrections)}," in result.output
-        and (tmp_path / "model-2-by-case/old-against-new.csv").exists()
-    )
+    assert f"train {51 + len(corrections)}, val 39," in result.output  # the nine that were held out stay so
+    assert (tmp_path / "model-2-by-case/old-against-new.csv").exists()
     assert run("demo", "--out", tmp_path).exit_code == 2
