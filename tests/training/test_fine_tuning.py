@@ -11,6 +11,7 @@ from studies import REACH, blob, read_rows, save, tiny, write_rows, write_study
 
 import trustseg
 from trustseg import InputError, metrics
+from trustseg.training.fine_tuning import StartingModel
 from trustseg.training.loop import Loop
 
 FROZEN = {"training": {"learning_rate": 1e-12}}
@@ -137,6 +138,12 @@ def test_a_stopped_run_resumes_only_with_the_same_start(model_folder, tmp_path, 
         trustseg.train(data, tmp_path / "new", resume=True)
     resumed = trustseg.train(data, tmp_path / "new", start=model_folder, resume=True)
     torch.testing.assert_close(resumed.source.network.state_dict(), whole.source.network.state_dict())
+
+
+def test_a_tile_that_the_user_gives_does_not_grow(model_folder):
+    start = StartingModel.load(model_folder, torch.device("cpu"))
+    assert start.config({})["training"]["tile_growth"] == 2
+    assert "tile_growth" not in start.config({"training": {"tile": [16, 16]}})["training"]
 
 
 def test_a_setting_that_the_weights_do_not_fit_is_named(model_folder, tmp_path):

@@ -11,6 +11,7 @@ from scipy import ndimage
 from trustseg.arrays import with_background
 from trustseg.geometry import Geometry
 from trustseg.study.cases import Structure
+from trustseg.trust.agreement_fit import ClassFit
 from trustseg.trust.assessor import Assessor
 from trustseg.trust.diagnosis import Suspect
 from trustseg.trust.fault_limits import FaultLimits, batch_disagreement, case_fault
@@ -138,6 +139,9 @@ def test_thresholded_probabilities_are_not_taken_for_a_sure_model():
     assert usual.decision.action == sure_of_one.decision.action == "accept"
     assert thresholded.decision.action == "review" and "as if thresholded" in thresholded.decision.reason
     assert math.isnan(thresholded.estimates["organs"].dice)
+    fit = fitted.structures["organs"]
+    one_never_marked = replace(fit, agreement_fits=(ClassFit(), *fit.agreement_fits[1:]))
+    assert list(one_never_marked.oddities(case_features(case(100, [0] * 3))["organs"])) == [2, 3]
 
 
 def test_sound_masks_have_no_fault_though_they_reach_the_last_slice(assessor):

@@ -11,6 +11,8 @@ from studies import read_rows, save, write_study
 import trustseg
 from trustseg.trust.settings import PredictOptions
 from trustseg.workflows.calibrate import calibrate
+from trustseg.worklist.folder import Worklist
+from trustseg.worklist.records import LIST_RECORD, RECORDS
 
 STORED = Path(__file__).parents[1] / "stored"
 pytestmark = pytest.mark.usefixtures("few_repeats")
@@ -93,15 +95,16 @@ def test_a_shifted_batch_is_not_accepted_and_points_to_calibrate(run, model_fold
 def test_cases_of_an_earlier_run_do_not_hide_that_the_new_ones_have_shifted(run, model_folder, study, site, tmp_path):
     usual = [study.parent / f"images/c{number}.png" for number in range(58, 74)]
     strange = [site.parent / f"images/c{number}.png" for number in range(12, 20)]
-    for images, shifted in ((usual, False), (usual + strange, True), (usual + strange, True), (usual[:1], True)):
+    for images, shifted in ((usual, False), (usual + strange, True), (usual + strange, True)):
         result = run("predict", model_folder, *images, "--out", tmp_path, "--max-poor", 0.1)
         assert ("of these 8 images are unfamiliar" in " ".join(result.output.split())) == shifted
         assert "accept" in {row["decision"] for row in read_rows(tmp_path / "review.csv")}
 
 
 def test_a_shifted_batch_leads_the_accepted_cases_until_it_is_mended(model_folder, study, site, tmp_path):
-    def predict(folder):
-        rows = trustseg.predict(model_folder, tmp_path / folder, tmp_path / "out", max_poor=0.1).rows
+    def predict(images):
+        images = tmp_path / images if isinstance(images, str) else images
+        rows = trustseg.predict(model_folder, images, tmp_path / "out", max_poor=0.1).rows
         return {row["case"]: row["decision"] for row in rows}
 
     def copy(numbers, source, folder):
@@ -116,6 +119,17 @@ def test_a_shifted_batch_leads_the_accepted_cases_until_it_is_mended(model_folde
     decisions = predict("new")
     assert "accept" in decisions.values() and {decisions[name] for name in sound} == {"review"}
     assert list(decisions.values()) == sorted(decisions.values(), reverse=True)
+
+    # Neither a part of the batch, nor other cases, nor a few that are still shifted lift its alarm.
+    for images in (sorted((tmp_path / "new").iterdir())[:9], "old", "old"):
+        assert {predict(images)[name] for name in sound} == {"review"}
+    for path in sorted((tmp_path / "new").iterdir())[:2]:
+        save(path, pixels(path) - 1)
+        assert {predict([path])[name] for name in sound} == {"review"}
+    result = trustseg.predict(model_folder, tmp_path / "old", tmp_path / "out", max_poor=0.1)
+    assert "promises lapse" in result.promises[0] and "at most 10 in 100" in result.acceptance
+    (tmp_path / "out" / RECORDS / LIST_RECORD).unlink()  # as if the run had stopped before it wrote its list
+    assert {Worklist(tmp_path / "out").cases()[name].row.decision for name in sound} == {"review"}
 
     copy(range(12, 18), study, "new")
     decisions = predict("new")

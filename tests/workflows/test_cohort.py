@@ -265,6 +265,18 @@ def test_other_options_keep_the_finished_spot_checks_of_images_that_made_the_mod
     assert len(first) == 2 and drawn(0.7) == first
 
 
+def test_learned_spot_checks_are_replaced_though_the_new_model_first_saw_other_scans(model_folder, study, tmp_path):
+    def drawn(model, numbers):
+        images = [study.parent / f"images/c{number:02}.png" for number in numbers]
+        rows = trustseg.predict(model, images, tmp_path / "out", spot_checks=2).rows
+        return {row["case"] for row in rows if row["spot_check"]}
+
+    first = drawn(replace(trustseg.load(model_folder), seen=frozenset()), range(6))
+    correct(tmp_path / "out", first, with_speck)
+    drawn(model_folder, [6])
+    assert first and first.isdisjoint(drawn(model_folder, range(6)))
+
+
 def test_spot_checks_that_the_model_has_since_learned_from_are_replaced(listed, tmp_path):
     first = {row["case"] for row in listed(8, spot_checks=6) if row["spot_check"]}
     correct(tmp_path / "out", first, lambda labels: labels)

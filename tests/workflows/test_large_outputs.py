@@ -16,6 +16,8 @@ from trustseg.errors import InputError
 from trustseg.inference import prediction_files
 from trustseg.io.read import read_image
 from trustseg.runtime.progress import silent
+from trustseg.study.cases import Structure
+from trustseg.study.options import DataOptions
 from trustseg.workflows.rated_cases import ModelOrPredictions, reading_outputs
 
 pytestmark = pytest.mark.usefixtures("few_repeats")
@@ -146,6 +148,13 @@ def test_the_labels_of_the_model_count_and_few_classes_are_held_at_any_size(monk
     outputs(lambda case: (softmax(case)[1] > 0.5).astype(np.uint8), "nii.gz")
     describe({"background": 0, "liver": 1})
     np.testing.assert_allclose(read("liver=1, background=*")[3].probability[1], softmax(3)[1], atol=1e-6)
+
+
+@pytest.mark.parametrize(("count", "is_too_large"), [(3, False), (4, True)])
+def test_structures_share_one_background_in_the_count_of_classes(count, is_too_large):
+    structures = [Structure(name, ("background", name), (0, 1)) for name in ORGANS[:count]]
+    files = prediction_files.PredictionFiles(targets=prediction_files.targets_of(structures, DataOptions()))
+    assert files.is_too_large(10**9) == is_too_large
 
 
 @pytest.mark.parametrize("has_masks", [True, False])

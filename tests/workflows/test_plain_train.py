@@ -222,6 +222,12 @@ def test_patients_who_lack_a_structure_are_made_up_for(tmp_path):
     assert backing(study, TrustSettings()).groups == 21
 
 
+@pytest.mark.parametrize("plain", [(21, 16, 2)], indirect=True, ids=["held out"])
+def test_it_warns_when_a_new_structure_that_few_cases_have_ends_the_accepting(plain, tmp_path, caplog):
+    trustseg.train(rated_in_part(tmp_path, (21, 16, 2), range(3)), tmp_path / "new", start=plain[1], epochs=1)
+    assert "rest on 19 groups, but the new one's can rest on at most" in caplog.text
+
+
 def rewritten(data, rows):
     return write_rows(data, [list(rows[0]), *(list(row.values()) for row in rows)])
 

@@ -16,7 +16,7 @@ from trustseg.errors import InputError
 from trustseg.geometry import Geometry
 from trustseg.image import Image
 from trustseg.inference.source import MORE_MEMORY, Source
-from trustseg.inference.tiling import LARGE_IMAGE, Aggregator, Window, Workspace, windows
+from trustseg.inference.tiling import LARGE_IMAGE, Aggregator, Window, Workspace, planned_windows
 from trustseg.plan.heads import Task
 from trustseg.plan.schema import Plan, within_slices
 from trustseg.runtime.memory import available_memory
@@ -188,10 +188,10 @@ class NetworkSource(Source):
 
     def _batches(self, images: Sequence[np.ndarray]) -> list[_Batch]:
         """Sort the images' windows into batches of one shape. An image's blank windows need to run only once."""
-        tile, multiple = self.plan.input.on_grid(self.plan.training.tile), self.multiple
+        multiple = self.multiple
         by_shape: dict[tuple[int, ...], dict[object, list[_Place]]] = {}
         for index, image in enumerate(images):
-            for number, window in enumerate(windows(image.shape[1:], tile, self.plan.training.tile_growth or 1)):
+            for number, window in enumerate(planned_windows(image.shape[1:], self.plan)):
                 part = image[:, *window.box]
                 is_blank = _is_constant(part) and _is_constant(self._cut(images, (index, window)))
                 key = f"blank at {part.flat[0]:.4f}" if is_blank else number

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from trustseg.arrays import foreground
-from trustseg.inference.tiling import windows
+from trustseg.inference.tiling import planned_windows
 from trustseg.inference.torch_source import TorchSource
 from trustseg.networks.build import padded_shape
 from trustseg.networks.novelty_bank import NoveltyBank, cells, directions
@@ -98,7 +98,7 @@ def _windows(source: TorchSource, study: CheckedStudy, case: Case, rng: np.rando
         name: resize_labels(plan.input.slices_first(canonical(masks)), image.shape[1:])
         for name, masks in loaded.panels().items()
     }
-    boxes = [part.box for part in windows(image.shape[1:], plan.input.on_grid(plan.training.tile))]
+    boxes = [part.box for part in planned_windows(image.shape[1:], plan)]
     order = rng.permutation(len(boxes)).tolist()
     marked = [at for at in order if any(foreground(masks[:, *boxes[at]]).any() for masks in panels.values())]
     for at in list(dict.fromkeys(marked[: _WINDOWS // 2] + order))[:_WINDOWS]:

@@ -122,7 +122,7 @@ class PredictionFiles:
     def is_too_large(self, voxels: int) -> bool:
         """Whether a scan is too large to hold a map for each class of the study, or for each label of the model."""
         listed = (len(read_labels(file)) for file in {member.labels for member in self._members()})
-        classes = max([sum(len(target.classes) for target in self.targets.values()), *listed])
+        classes = max([1 + sum(len(target.classes) - 1 for target in self.targets.values()), *listed])
         return classes > _FEW_CLASSES and voxels * classes > _MOST_VALUES
 
     def possible_codings(self, images: Sequence[ImageRef], remembered: Codings) -> dict[str, list[list[Coding]]]:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from trustseg.arrays import Box
+from trustseg.plan.schema import Plan
 from trustseg.transforms.resample import resize
 from trustseg.trust.calibration import Calibration
 from trustseg.trust.maps import for_half_precision
@@ -61,6 +62,10 @@ def windows(shape: Sequence[int], tile: Sequence[int], growth: float = 1) -> Ite
     """Yield windows the size of `tile`, or with sides up to `growth` times as long where fewer of them then suffice."""
     by_axis = (_along_axis(side, length, growth) for side, length in zip(shape, tile, strict=True))
     return (Window(*zip(*parts, strict=True)) for parts in itertools.product(*by_axis))
+
+
+def planned_windows(shape: Sequence[int], plan: Plan) -> Iterator[Window]:
+    return windows(shape, plan.input.on_grid(plan.training.tile), plan.training.tile_growth or 1)
 
 
 class Workspace:

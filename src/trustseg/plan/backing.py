@@ -34,12 +34,13 @@ def backing(
 
     `learned` has the images that trained the network to begin with. If that has folds, `by_every_fold` has theirs.
     """
-    free = len(counted_groups(study, learned if by_every_fold is None else by_every_fold))
+    counted = counted_groups(study, learned if by_every_fold is None else by_every_fold)
+    free = len(counted)
     given = assign_roles(study, quiet=True)
     most = max(_SOON_LEARNED, _LEARNED_PER_MINUTE * (minutes or _USUAL_MINUTES))
     few = len(study.cases) - len(study.split("test")) <= most
     ample, *needs = _needs(settings)
-    if not (study.split("calibration") and len(groups_of(given.calibrate)) >= needs[0]):
+    if not (study.split("calibration") and len(groups_of(given.calibrate) & counted) >= needs[0]):
         for needed in (ample, *needs):
             if roles := holding_out(study, needed, learned):
                 return Backing(len(groups_of(roles.calibrate)), roles)

@@ -60,6 +60,8 @@ class StartingModel:
                         "Leave that setting out, or train without --from.",
                     )
         plan["training"] = {key: value for key, value in plan["training"].items() if key not in _REPLANNED}
+        if "tile" in given.get("training", {}):
+            del plan["training"]["tile_growth"]
         if plan["training"]["select"] != "loss":  # as a preset asks
             del plan["training"]["select"]
         if plan["training"]["optimiser"] == "adamw":  # the default in formats 1 and 2

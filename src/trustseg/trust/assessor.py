@@ -132,8 +132,10 @@ class StructureFit:
         """Say what is unusual about each class whose outline is unlike the held-out ones, unless a reader agrees.
 
         Probabilities that are too sure in every class are unusual in any case, or they would raise the expected Dice.
+        A class that was quite sure in calibration, or never marked there, can't tell.
         """
-        marked = {label: fit for label, fit in enumerate(self.agreement_fits, start=1) if features.shapes[label - 1]}
+        fits = enumerate(self.agreement_fits, start=1)
+        marked = {label: fit for label, fit in fits if features.shapes[label - 1] and fit.is_too_sure(1)}
         if marked and all(fit.is_too_sure(features.confidence[label - 1]) for label, fit in marked.items()):
             return dict.fromkeys(marked, "has probabilities far surer than any in calibration, as if thresholded")
         confirmed = {
@@ -239,7 +241,7 @@ class Assessor:
         if not how:
             return None
         return (
-            f"This batch is unlike the calibration cases: {how}. The promises lapse for it, so none of it is accepted. "
+            f"A batch is unlike the calibration cases: {how}. The promises lapse for it, so none of it is accepted. "
             f"To renew them, {renew}."
         )
 

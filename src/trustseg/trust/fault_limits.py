@@ -10,6 +10,7 @@ import scipy
 
 from trustseg.trust.diagnosis import Suspect, mean_agreement
 from trustseg.trust.faults import Fault
+from trustseg.trust.novelty import LEAST_BATCH
 from trustseg.trust.quality_features import QualityFeatures
 from trustseg.trust.reader_maps import Agreement
 
@@ -30,7 +31,6 @@ _NEARLY, _LEAST_RESTORED = 0.08, 0.5  # a mend must come this near to the lowest
 _COMMON = 0.1  # a class that is cut by a face in this share of the cases is expected to be
 _FAILED, _MOST_FAILED = 0.3, 0.05  # a Dice this far below the median, in up to this share of cases, is not sound
 _ELSEWHERE = 0.75  # of the usual agreement: a mask with less precision and less recall lies somewhere else
-_LEAST_BATCH = 8
 _BATCH_RISK = 0.001
 _FAULTY_SHARE = 0.4
 _RANKED_BELOW = 0.75
@@ -154,9 +154,9 @@ def batch_disagreement(agreements: Sequence[float], faulty: int, usual: Sequence
     rest. Many say that the pipeline is broken, also where that doesn't show.
     """
     total = len(agreements) + faulty
-    if total >= _LEAST_BATCH and usual and faulty >= _FAULTY_SHARE * total:
+    if total >= LEAST_BATCH and usual and faulty >= _FAULTY_SHARE * total:
         return f"{faulty:,} of these {total:,} masks seem broken"
-    if min(len(agreements), len(usual)) >= _LEAST_BATCH:
+    if min(len(agreements), len(usual)) >= LEAST_BATCH:
         test = scipy.stats.mannwhitneyu(usual, agreements, alternative="greater")
         if test.pvalue < _BATCH_RISK and test.statistic >= _RANKED_BELOW * len(agreements) * len(usual):
             return f"taken together, these {total:,} masks agree clearly less with the second reader"

@@ -18,7 +18,7 @@ MOST_CHANNELS = 128
 _CROP = 2**16  # pixels
 _LEAST_SPREAD = 0.02  # a summary that never varied in training must not make the slightest change look infinite
 _FOLDS = 5
-_LEAST_BATCH = 8
+LEAST_BATCH = 8  # cases; fewer are not judged as a whole
 _SHIFT_RISK = 0.001
 # A large batch makes any difference significant, and a patient's slices are alike. So it must be large as well.
 _UNFAMILIAR_SHARE = 0.4
@@ -144,13 +144,13 @@ def alarm_level(scores: Sequence[float], groups: Sequence[str], false_alarms: fl
 def batch_shift(novelties: Sequence[float], usual: Sequence[float], level: float, false_alarms: float) -> str:
     """Say how a batch's novelties differ from the `usual` ones, even where few pass `level`. Empty if they don't."""
     scores = np.nan_to_num(np.array(novelties), nan=np.inf)
-    if len(scores) < _LEAST_BATCH:
+    if len(scores) < LEAST_BATCH:
         return ""
     flagged = int(np.sum(scores > level))
     many = flagged >= _UNFAMILIAR_SHARE * len(scores)
     if many and scipy.special.bdtrc(flagged - 1, len(scores), false_alarms) < _SHIFT_RISK:
         return f"{flagged:,} of these {len(scores):,} images are unfamiliar, where about {false_alarms:.0%} should be"
-    if len(usual) < _LEAST_BATCH:
+    if len(usual) < LEAST_BATCH:
         return ""
     ranked_above = np.mean([np.searchsorted(np.sort(usual), scores, side) for side in ("left", "right")]) / len(usual)
     if ranked_above < _RANKED_ABOVE:  # as for most batches, which then spare the second that scipy.stats takes to load

@@ -37,7 +37,7 @@ from trustseg.study import in_memory
 from trustseg.study.cases import CheckedStudy
 from trustseg.study.in_memory import Data, as_data
 from trustseg.study.problems import count
-from trustseg.study.roles import groups_of
+from trustseg.study.roles import fully_rated_groups, groups_of
 from trustseg.training.batches import widened
 from trustseg.training.checkpoint import remove_checkpoints, starting_point, unfinished
 from trustseg.training.distributed import Processes, joined
@@ -155,7 +155,7 @@ def _lead(
                 _check_batch(plan, size)
                 if start:
                     roles = planned_roles(study, plan, start.trained(study), quiet=True)
-                    _warn_of_lost_promises(start.model, len(groups_of(roles.calibrate)))
+                    _warn_of_lost_promises(start.model, len(groups_of(roles.calibrate) & fully_rated_groups(study)))
                 check_promisable(
                     plan.trust, study.source, study.split("calibration") + study.split("val") or study.cases
                 )
@@ -223,7 +223,7 @@ def _with_backing(config: Config, study: CheckedStudy, start: StartingModel | No
     found = backing(study, settings, learned[0], frozenset.intersection(*learned[1:]), training.get("minutes"))
     if found.roles is None:
         if start:
-            _warn_of_lost_promises(start.model, found.groups)
+            _warn_of_lost_promises(start.model, min(found.groups, len(fully_rated_groups(study))))
         log.info("Too few groups can be held out, so short folds let %d back the promises.", found.groups)
         return combine({"training": decided}, config)
     if found.roles.choose:
@@ -259,8 +259,8 @@ def _warn_of_lost_promises(old: Model, groups: int) -> None:
     if groups < min(had := old.assessor.results.groups, groups_needed(old.settings.max_poor)):
         log.warning(
             "The old model's promises rest on %s, but the new one's can rest on at most %d. Corrections, and cases "
-            "that trained the old model, back no promise. Give the old study too, or calibrate the new model on new "
-            "cases, or train on all your studies without --from.",
+            "that trained the old model or lack a structure, can't back accepting. Give the old study too, or "
+            "calibrate the new model on new cases, or train on all your studies without --from.",
             count(had, "group"),
             groups,
         )

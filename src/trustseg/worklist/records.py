@@ -29,6 +29,7 @@ FAILED_TABLE = "failed.csv"
 PAGE = "report.html"
 MANIFEST = "manifest.csv"  # under corrections/
 RETURNED = "It was accepted, but too many accepted cases failed their spot checks."  # as a row's reason
+_SHIFTED = "It shows no warning signs, but its batch as a whole is unlike the calibration cases."
 
 T = TypeVar("T")
 
@@ -40,6 +41,14 @@ class PredictedStructure:
     values: tuple[int, ...]  # the value that stands for each class in its mask files
     folder: str  # within the case's folder; empty for a model's only structure
     digest: str  # of the model's labels
+
+
+@dataclass(frozen=True)
+class BatchAlarm:
+    """Marks the cases of a batch that was unlike the calibration cases. None of them is accepted."""
+
+    first_case: str  # tells the batch from others
+    caution: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,13 +70,17 @@ class CaseRecord:
     fingerprint: Annotated[str, Field(alias="setting")] = ""  # a digest of the model and the options
     notes: tuple[str, ...] = ()  # what the image's reader had to say
     is_seen: bool = False  # whether its image helped to make the model
-    batch_caution: str = ""  # if it came in a batch that was unlike the calibration cases
+    batch_alarm: BatchAlarm | None = None
     reused: bool = False  # true only in memory, when a run finds the case up to date
     format: int = FORMAT
 
     @property
     def name(self) -> str:
         return self.row.case
+
+    @property
+    def is_accepted(self) -> bool:
+        return self.row.decision == "accept" and not self.batch_alarm
 
     @property
     def masks(self) -> list[str]:
@@ -143,7 +156,7 @@ class ListRecord:
     measure: str = "soft Dice"
     added: tuple[str, ...] = ()  # the cases of the latest run that added any to an earlier list
     fingerprint: str = ""  # of the model and the options
-    model_digest: str = ""  # of the model alone
+    model_digest: str = ""  # of the model alone; empty if some cases were predicted otherwise
     promise: Promise | None = None  # about the accepted cases
     failed: SpotCheckOutcome | None = None  # while the spot checks refute that promise
     spot_checks: dict[str, int] = field(default_factory=dict)  # the drawn cases, with their patients' places
@@ -170,6 +183,8 @@ class ListRecord:
         row = case.row
         if (other := self.overruled.get(case.name)) and other.mask_digest == row.mask_digest:
             row = replace(row, decision=other.decision, reason=other.reason)
+        if case.batch_alarm and row.decision == "accept":
+            row = replace(row, decision="review", reason=_SHIFTED)
         if self.failed and row.decision == "accept":
             row = replace(row, decision="review", reason=RETURNED)
         if case.name in self.spot_checks:

@@ -97,17 +97,17 @@ def _unlist_case(folder: Path, name: str) -> CaseRecord | None:
 
 
 def write_case(
-    output: OutputFolder, name: str, prediction: Prediction, origin: Mapping[str, Any], is_seen: bool
+    output: OutputFolder, name: str, prediction: Prediction, record_fields: Mapping[str, Any], is_seen: bool
 ) -> CaseRecord:
-    """Write a case's maps, its pictures, and last its record. `origin` has the record's fields about the input.
+    """Write a case's maps, its pictures, and last its record. `record_fields` are those about its input.
 
     Until then the case is off the list, so that no record describes a mix of two runs' files.
     """
     folder = output.path / name
-    content = origin["content"]
+    content = record_fields["content"]
     before = _unlist_case(output.path, name)
     if before and before.content not in ("", content):
-        warning = f"{origin['input_path']} has changed since case {name} was predicted: its maps are replaced."
+        warning = f"{record_fields['input_path']} has changed since case {name} was predicted: its maps are replaced."
         output.tell(folder, warning)
     existed = folder.exists()
     if existed:
@@ -137,7 +137,8 @@ def write_case(
         pixels=pixels_digest(prediction.image),
         notes=prediction.image.notes,
         is_seen=is_seen,
-        **origin,
+        batch_alarm=before.batch_alarm if before and before.fingerprint == record_fields["fingerprint"] else None,
+        **record_fields,
     )
     return save_case(output.path, record)
 
@@ -201,10 +202,10 @@ def _without_folders(failure: Failure) -> str:
 
 def write_lists(
     output: OutputFolder, records: Sequence[CaseRecord], about: ListRecord
-) -> tuple[list[dict[str, Any]], tuple[str, ...]]:
+) -> tuple[list[dict[str, Any]], ListRecord]:
     """Draw the spot checks, bring the reviewers' tables up to date, and write review.csv, lesions.csv and the page.
 
-    `about` is what this run says of the list. Returns the rows of review.csv, and the cautions that head the page.
+    `about` is what this run says of the list. Returns the rows of review.csv, and `about` as it was written.
     """
     folder = output.path
     worklist = Worklist(folder)
@@ -223,7 +224,7 @@ def write_lists(
         reviews = Reviews(worklist)
         reviews.sync()
         about = replace(about, failed=_failure(PromiseChecker(reviews).check()))
-    return _write_tables(output, records, about), about.all_cautions
+    return _write_tables(output, records, about), about
 
 
 def _with_spot_checks(
@@ -237,7 +238,8 @@ def _with_spot_checks(
     with suppress(InputError):
         reviewed.update(name for _, name in Reviews(worklist).worked_on())
     # With the same model as before, a case that it has seen was in its study before the review.
-    suspects = set(before.learned) if about.model_digest == before.model_digest else reviewed
+    is_same_model = about.model_digest and about.model_digest == before.model_digest
+    suspects = set(before.learned) if is_same_model else reviewed
     patients = {about.group_of(case.name) for case in records if case.is_seen and case.name in suspects}
     about = replace(about, learned=tuple(name for name in about.order if about.group_of(name) in patients))
     earlier = {name: before.spot_checks[name] for name in about.drawable(before.spot_checks)}

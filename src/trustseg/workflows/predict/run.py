@@ -30,6 +30,7 @@ from trustseg.study.listing import rows as listing
 from trustseg.study.listing.inputs import find_inputs, manifest_rows
 from trustseg.study.problems import count, some
 from trustseg.trust.maps import CaseMaps
+from trustseg.trust.novelty import LEAST_BATCH
 from trustseg.trust.promises import Thresholds, class_label
 from trustseg.trust.settings import PredictOptions
 from trustseg.workflows.messages import full_disk_explained
@@ -39,12 +40,21 @@ from trustseg.workflows.rated_cases import reading_outputs
 from trustseg.workflows.result import Result, Row, as_table
 from trustseg.worklist import sharing, writing
 from trustseg.worklist.folder import Worklist
-from trustseg.worklist.records import PAGE, REVIEW_TABLE, CaseRecord, Failure, ListRecord, Promise, absolute, save_case
+from trustseg.worklist.records import (
+    PAGE,
+    REVIEW_TABLE,
+    BatchAlarm,
+    CaseRecord,
+    Failure,
+    ListRecord,
+    Promise,
+    absolute,
+    save_case,
+)
 
 log = logging.getLogger(__name__)
 
 _OUTDATED = "It was predicted with another model, options or release, so the promises of this list don't cover it."
-_SHIFTED = "It shows no warning signs, but its batch as a whole is unlike the calibration cases."
 _MORE_ROOM = "Free some space, and run the same command again. Finished cases are kept."
 
 
@@ -139,7 +149,8 @@ def predict(
 
         # Judge the batch as a whole, and rank it together with the folder's other cases.
         kept, outdated = _other_cases(earlier.values(), cases, out, fingerprint.digest)
-        current = _with_batch_cautions(model, records, kept, out)
+        current = _with_batch_alarms(model, records, kept, out)
+        is_shifted = any(record.batch_alarm for record in current[: len(records)])
         records = _ranked(current, outdated, model.settings.order == "patch_score")
 
         # Write the lists and the page, and bring the reviewers' tables up to date.
@@ -147,24 +158,24 @@ def predict(
             failures=writing.write_failures(output, failures, [image for _, image in cases]),
             groups=_groups(records, manifest),
             promises=thresholds.promises,
-            cautions=tuple(dict.fromkeys(record.batch_caution for record in current if record.batch_caution)),
+            cautions=tuple(dict.fromkeys(record.batch_alarm.caution for record in current if record.batch_alarm)),
             model=model_or_folder.resolve().name if isinstance(model_or_folder, Path) else "model",
             measure=thresholds.dice_name,
             fingerprint=fingerprint.digest,
-            model_digest=fingerprint.model_digest,
+            model_digest="" if outdated else fingerprint.model_digest,
             promise=_promise(thresholds),
             spot_checks_wanted=spot_checks,
             size_errors={} if outdated else model.assessor.patient_errors(model.source.structures),
             lesion_classes=_lesion_classes(model, thresholds),
         )
-        table, cautions = writing.write_lists(output, records, list_record)
+        table, list_record = writing.write_lists(output, records, list_record)
         return PredictResult(
             rows=as_table(table),
             failures=[failure.as_row() for failure in failures],
-            promises=(*cautions, *thresholds.promises),
+            promises=(*list_record.all_cautions, *thresholds.promises),
             report=output.latest(out / PAGE),
             table=output.latest(out / REVIEW_TABLE),
-            acceptance=cautions[0] if cautions else thresholds.acceptance,
+            acceptance=list_record.all_cautions[0] if is_shifted or list_record.failed else thresholds.acceptance,
         )
 
 
@@ -273,26 +284,32 @@ def _collect(
     return records, [result for result in ordered if isinstance(result, Failure)]
 
 
-def _with_batch_cautions(model: Model, given: list[CaseRecord], kept: list[CaseRecord], out: Path) -> list[CaseRecord]:
-    """Note a caution in the records of each batch that the assessor finds unlike its calibration cases.
+def _with_batch_alarms(model: Model, given: list[CaseRecord], kept: list[CaseRecord], out: Path) -> list[CaseRecord]:
+    """Note an alarm in the records of each batch that the assessor finds unlike its calibration cases.
 
-    The `given` cases are one batch. The new ones among them are another, or those of earlier runs would hide them. A
-    batch that had a caution is tested again, with its cases that were only `kept`, since its masks may be mended now.
+    The `given` cases are one batch. The new ones among them are another, or those of earlier runs would hide them.
+    An earlier alarm is lifted only when cases of its batch have changed, and enough are left to pass the test together.
     """
-    records = given + kept
-    batches = [given, [record for record in given if not record.reused]]
-    for earlier in sorted({record.batch_caution for record in records} - {""}):
-        batches.append([record for record in records if record.batch_caution == earlier])
-    cautions: dict[str, str] = {}
-    for batch in batches:
+
+    def caution_for(batch: list[CaseRecord]) -> str | None:
         novelties = [record.row.novelty for record in batch]
         agreements = [record.agreement for record in batch if record.agreement is not None and not record.row.fault]
         faulty = sum(record.row.fault is not None for record in batch)
-        if caution := model.assessor.batch_alarm(novelties, model.settings.false_alarms, agreements, faulty):
-            cautions = {record.name: caution for record in batch} | cautions
+        return model.assessor.batch_alarm(novelties, model.settings.false_alarms, agreements, faulty)
+
+    records, new = given + kept, [record for record in given if not record.reused]
+    alarms = {record.name: record.batch_alarm for record in records}
+    for alarm in {record.batch_alarm for record in new if record.batch_alarm}:
+        batch = [record for record in records if record.batch_alarm == alarm]
+        if len(batch) >= LEAST_BATCH and not caution_for(batch):
+            alarms |= dict.fromkeys(record.name for record in batch)
+    for batch in (given, new):
+        if caution := caution_for(batch):
+            alarm = BatchAlarm(batch[0].name, caution)
+            alarms |= {record.name: alarms[record.name] or alarm for record in batch}
     for index, record in enumerate(records):
-        if (caution := cautions.get(record.name, "")) != record.batch_caution:
-            records[index] = save_case(out, replace(record, batch_caution=caution, reused=False))
+        if alarms[record.name] != record.batch_alarm:
+            records[index] = save_case(out, replace(record, batch_alarm=alarms[record.name], reused=False))
     return records
 
 
@@ -316,19 +333,13 @@ def _other_cases(
 
 
 def _ranked(current: list[CaseRecord], outdated: list[CaseRecord], by_patch_score: bool) -> list[CaseRecord]:
-    """Order the cases, the most in need of review first. Those that the promises don't cover are never accepted."""
-    ranked = [
-        _for_review(record, _SHIFTED) if record.batch_caution and record.row.decision == "accept" else record
-        for record in sorted(current, key=lambda record: (-record.urgency, record.name))
-    ]
-    if not by_patch_score:  # a shifted batch's cases have the urgency of accepted ones
-        ranked.sort(key=lambda record: record.row.decision == "accept")
-    flagged = sum(record.row.decision == "review" for record in ranked)
-    return [*ranked[:flagged], *(_for_review(record, _OUTDATED) for record in outdated), *ranked[flagged:]]
-
-
-def _for_review(record: CaseRecord, reason: str) -> CaseRecord:
-    return replace(record, row=replace(record.row, decision="review", reason=reason))
+    """Order the cases, the most in need of review first. The promises don't cover `outdated` ones, so they need it."""
+    ranked = sorted(current, key=lambda record: (-record.urgency, record.name))
+    if not by_patch_score:  # a shifted batch's cases may have the urgency of accepted ones
+        ranked.sort(key=lambda record: record.is_accepted)
+    flagged = sum(not record.is_accepted for record in ranked)
+    outdated = [replace(record, row=replace(record.row, decision="review", reason=_OUTDATED)) for record in outdated]
+    return [*ranked[:flagged], *outdated, *ranked[flagged:]]
 
 
 def _files_of(manifest: Sequence[listing.Row]) -> list[Path]:
