@@ -49,7 +49,10 @@ _thread_pools = cache(ThreadpoolController)
 
 class _Batch(NamedTuple):
     alike: list[list[_Place]]  # for each of the network's inputs, the windows that look like it
-    pixels: int
+    shape: tuple[int, ...]  # of those inputs
+
+    def pixels(self) -> int:
+        return len(self.alike) * math.prod(self.shape)
 
 
 @dataclass(frozen=True)
@@ -180,10 +183,10 @@ class NetworkSource(Source):
         """Yield the outputs of every window. They run in batches, each batch on a thread of its own."""
 
         def run(batch: _Batch) -> list[tuple[_Place, Outputs]]:
-            outputs = self._mean_over_flips([self._cut(images, places[0])[None] for places in batch.alike])
+            outputs = self._mean_over_flips([self._cut(images, places[0], batch.shape)[None] for places in batch.alike])
             return [(place, shared) for places, shared in zip(batch.alike, outputs, strict=True) for place in places]
 
-        for results in map_in_threads(run, self._batches(images), lambda batch: batch.pixels, threads):
+        for results in map_in_threads(run, self._batches(images), _Batch.pixels, threads):
             yield from results
 
     def _batches(self, images: Sequence[np.ndarray]) -> list[_Batch]:
@@ -193,21 +196,20 @@ class NetworkSource(Source):
         for index, image in enumerate(images):
             for number, window in enumerate(planned_windows(image.shape[1:], self.plan)):
                 part = image[:, *window.box]
-                is_blank = _is_constant(part) and _is_constant(self._cut(images, (index, window)))
+                shape = window.padded(multiple)
+                is_blank = _is_constant(part) and _is_constant(self._cut(images, (index, window), shape))
                 key = f"blank at {part.flat[0]:.4f}" if is_blank else number
-                by_shape.setdefault(window.padded(multiple), {}).setdefault((index, key), []).append((index, window))
+                by_shape.setdefault(shape, {}).setdefault((index, key), []).append((index, window))
         batches = []
         for shape, found in sorted(by_shape.items()):
             distinct, size = list(found.values()), max(self.batch_pixels // math.prod(shape), 1)
-            for start in range(0, len(distinct), size):
-                alike = distinct[start : start + size]
-                batches.append(_Batch(alike, len(alike) * math.prod(shape)))
+            batches += [_Batch(distinct[start : start + size], shape) for start in range(0, len(distinct), size)]
         return batches
 
-    def _cut(self, images: Sequence[np.ndarray], place: _Place) -> np.ndarray:
+    def _cut(self, images: Sequence[np.ndarray], place: _Place, shape: Sequence[int]) -> np.ndarray:
         index, window = place
         corner = [span.start for span in window.box]
-        return network_input(images[index], corner, window.padded(self.multiple), self.plan.input)
+        return network_input(images[index], corner, shape, self.plan.input)
 
     def _mean_over_flips(self, arrays: Sequence[np.ndarray]) -> list[Outputs]:
         means = self.forward_all(arrays)

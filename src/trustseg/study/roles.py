@@ -56,8 +56,9 @@ def holding_out(study: CheckedStudy, needed: int, learned: Set[int] = frozenset(
     free, train = unlearned_groups(study, learned), study.split("train")
     held, counted = free - groups_of(train), counted_groups(study, learned)
     for group in seeded_order(free - held):
-        if len(held & counted) < needed:
-            held.add(group)
+        if len(held & counted) >= needed:
+            break
+        held.add(group)
     if len(held & counted) < needed or sum(case.group in held for case in train) > _MOST_SPARED * len(train):
         return None
     cases = [case for case in study.cases if case.split != "test"]
