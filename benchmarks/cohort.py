@@ -1,14 +1,15 @@
 """A cohort's intervals, the order by size error, and the time that `cohort` takes. promises.md has the figures.
 
     python benchmarks/cohort.py hearts DATA/hearts-outputs val|test CHECKER WORK
-    python benchmarks/cohort.py commands DATA/hearts-outputs val|test CHECKER WORK [SPOT_CHECKS ...]
+    python benchmarks/cohort.py commands DATA/hearts-outputs val|test CHECKER WORK [OPTION ...]
+    python benchmarks/cohort.py shifted MODEL MANIFEST WORK [OPTION ...]
     python benchmarks/cohort.py evaluated EVALUATION ...
     python benchmarks/cohort.py simulated
     python benchmarks/cohort.py time WORK
 
 The true masks stand in for a reviewer. CHECKER is any checker that `calibrate` has made of the same outputs on val,
 such as the WORK/hearts-checker of own_model.py. It gives the list, and nothing is trained here. An EVALUATION is
-a folder that `evaluate` wrote, for a model of one structure.
+a folder that `evaluate` wrote, for a model of one structure. The OPTIONs go to `predict`.
 """
 
 import resource
@@ -18,7 +19,7 @@ import sys
 import time
 from dataclasses import replace
 from functools import partial
-from itertools import compress, product
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -85,7 +86,7 @@ def trial(rng: np.random.Generator, given: Hearts, patients: int, drawn: int, by
 
 def intervals(given: Hearts) -> None:
     rows = []
-    for patients, drawn, by_checker, reviewed in (
+    for patients, drawn, by_checker, done in (
         (500, 20, True, "none"),
         (500, 20, True, "half"),
         (500, 20, True, "all"),
@@ -93,37 +94,33 @@ def intervals(given: Hearts) -> None:
         (500, 20, False, "all"),
         (100, 10, True, "none"),
     ):
-        rng, share = np.random.default_rng(0), {"none": 0, "half": 0.5, "all": 1}[reviewed]
+        rng, share = np.random.default_rng(0), {"none": 0, "half": 0.5, "all": 1}[done]
         found = np.array([list(trial(rng, given, patients, drawn, by_checker, share)) for _ in range(REPEATS)])
         *held, width, own = np.nanmean(found, 0).T
         columns = *held, width / own, np.nanmean(found[..., -2] / found[..., -1], 0)
         cells = [", ".join(f"{value:.1%}" for value in column) for column in columns]
-        name = reviewed if by_checker else f"{reviewed}, simulated list"
+        name = done if by_checker else f"{done}, simulated list"
         rows.append([f"{drawn} of {patients}", name, *cells, f"{np.isnan(found).any(2).mean():.0%}"])
     header = ["Spot checks", "Reviewed", "Mean", "Diastole − systole", "Large − small hearts"]
     print(table([*header, "Ratio of the mean widths", "Mean ratio of the widths", "No interval"], rows))
 
 
-def predict(data: Path, split: str, checker: str, out: Path, *options: str) -> tuple[list[dict], dict, Hearts]:
-    """Return the rows of review.csv by name, each case's true mask, and the sizes."""
+def predict(data: Path, split: str, checker: str, out: Path, *options: str) -> tuple[list[dict], Hearts]:
+    """Return the rows of review.csv by name, and the sizes."""
     inputs = data / "manifest.csv", "--split", split, "--predictions", data / "small-unet"
     command("predict", checker, *inputs, "--out", out, *options)
     rows = sorted(read_rows(out / "review.csv"), key=lambda row: row["case"])
     masks = {row["case"]: data / row["mask"] for row in read_rows(data / "manifest.csv")}
-    return (
-        rows,
-        masks,
-        Hearts(
-            model=np.array([volumes(data / "small-unet" / f"{row['case']}.nii.gz") for row in rows]),
-            truth=np.array([volumes(masks[row["case"]]) for row in rows]),
-            rank=np.array([int(row["rank"]) for row in rows]),
-            is_listed=np.array([row["decision"] == "review" for row in rows]),
-        ),
+    return rows, Hearts(
+        model=np.array([volumes(data / "small-unet" / f"{row['case']}.nii.gz") for row in rows]),
+        truth=np.array([volumes(masks[row["case"]]) for row in rows]),
+        rank=np.array([int(row["rank"]) for row in rows]),
+        is_listed=np.array([row["decision"] == "review" for row in rows]),
     )
 
 
 def hearts(folder: str, split: str, checker: str, work: str) -> None:
-    rows, _, given = predict(Path(folder), split, checker, Path(work) / f"hearts-{split}")
+    rows, given = predict(Path(folder), split, checker, Path(work) / f"hearts-{split}")
     print(f"The checker lists {given.is_listed.sum()} of {len(rows)} cases.")
     intervals(given)
 
@@ -137,36 +134,52 @@ def hearts(folder: str, split: str, checker: str, work: str) -> None:
     print(table(["Order", f"Error in the first {first} of {len(rows)}"], shares))
 
 
-def commands(folder: str, split: str, checker: str, work: str, *spot_checks: str) -> None:
-    """Save the true masks over the spot checks' own, as they are or shifted, and run `cohort`.
+def reviewed(listed: Path, manifest: Path, shift: int = 0) -> tuple[Path, Path, str]:
+    """Save the true masks, shifted by so many voxels, over the spot checks' own in a copy of a list. Run `cohort`.
 
-    The default draw comes first, and then each greater number of `spot_checks`.
+    Returns that copy, the results, and what the command printed.
     """
-    listed, promises, means = Path(work) / f"commands-{split}", [], []
-    for options in [(), *(("--spot-checks", number) for number in spot_checks)]:
-        rows, masks, given = predict(Path(folder), split, checker, listed, *options)
-        drawn = np.array([row["spot_check"] == "True" for row in rows])
-        for shift in (4, 0):  # voxels
-            review = shutil.copytree(listed, f"{listed}-{drawn.sum()}-{shift}")
-            for row in compress(rows, drawn):
-                mask = nibabel.load(masks[row["case"]])
-                shifted = nibabel.Nifti1Image(np.roll(mask.dataobj, shift, 0), mask.affine, mask.header)
-                nibabel.save(shifted, Path(review, row["mask"]))
-            out = Path(f"{review}-results")
-            terminal = subprocess.check_output(command_line("cohort", review, "--out", out), text=True)
-            failed = ["The promise failed" in text for text in (terminal, (out / "report.html").read_text("utf-8"))]
-            accepted = sum(row["decision"] == "accept" for row in read_rows(Path(review, "review.csv")))
-            promises.append([drawn.sum(), sum(drawn & ~given.is_listed), shift, *failed, accepted])
-        model, truth = (sizes.reshape(-1, 2, CLASSES).mean(1).T for sizes in (given.model, given.truth))
-        for row, own, true in zip(read_rows(out / "cohort.csv"), model, truth, strict=True):
-            sizes = true[drawn[::2]], own[drawn[::2]], own
-            theirs = np.r_[ppi_mean_pointestimate(*sizes, lam=1), *ppi_mean_ci(*sizes, alpha=0.05, lam=1)]
-            ours = [float(row[key]) for key in ("mean", "low", "high", "population_low", "population_high")]
-            means.append([drawn.sum(), row["class"], true.mean(), *ours, *theirs])
-    header = ["Spot checks", "Accepted of them", "Shift", "Failed: terminal", "Failed: page", "Still accepted"]
-    print(table(header, promises))
-    header = ["Spot checks", "Class", "Truth", "Mean", "Low", "High", "Population: low", "High"]
+    masks = {row["case"]: manifest.parent / row["mask"] for row in read_rows(manifest)}
+    review, out = shutil.copytree(listed, Path(f"{listed}-{shift}")), Path(f"{listed}-{shift}-results")
+    for row in read_rows(review / "review.csv"):
+        if row["spot_check"] == "True":
+            mask = nibabel.load(masks[row["case"]])
+            moved = nibabel.Nifti1Image(np.roll(mask.dataobj, shift, 0), mask.affine, mask.header)
+            nibabel.save(moved, review / row["mask"])
+    return review, out, subprocess.check_output(command_line("cohort", review, "--out", out), text=True)
+
+
+def commands(folder: str, split: str, checker: str, work: str, *options: str) -> None:
+    """Hold the means of `cohort` against ppi-python's."""
+    listed, means = Path(work) / f"commands-{split}", []
+    rows, given = predict(Path(folder), split, checker, listed, *options)
+    drawn = np.array([row["spot_check"] == "True" for row in rows])[::2]
+    _, out, _ = reviewed(listed, Path(folder, "manifest.csv"))
+    model, truth = (sizes.reshape(-1, 2, CLASSES).mean(1).T for sizes in (given.model, given.truth))
+    for row, own, true in zip(read_rows(out / "cohort.csv"), model, truth, strict=True):
+        sizes = true[drawn], own[drawn], own
+        theirs = np.r_[ppi_mean_pointestimate(*sizes, lam=1), *ppi_mean_ci(*sizes, alpha=0.05, lam=1)]
+        ours = [float(row[key]) for key in ("mean", "low", "high", "population_low", "population_high")]
+        means.append([drawn.sum(), row["class"], true.mean(), *ours, *theirs])
+    header = ["Patients checked", "Class", "Truth", "Mean", "Low", "High", "Population: low", "High"]
     print(table([*header, "ppi-python: mean", "Low", "High"], means))
+
+
+def shifted(model: str, manifest: str, work: str, *options: str) -> None:
+    """Predict a test split of volumes, and let a reviewer find that the masks lie 4 voxels off, or that they don't."""
+    listed, rows = Path(work) / "listed", []
+    command("predict", model, manifest, "--split", "test", "--out", listed, *options)
+    before = read_rows(listed / "review.csv")
+    drawn = [row["decision"] == "accept" for row in before if row["spot_check"] == "True"]
+    counts = len(before), sum(row["decision"] == "accept" for row in before), len(drawn), sum(drawn)
+    for shift in (4, 0):
+        review, out, terminal = reviewed(listed, Path(manifest), shift)
+        failed = ["The promise failed" in text for text in (terminal, (out / "report.html").read_text("utf-8"))]
+        rows.append(
+            [*counts, shift, *failed, sum(row["decision"] == "accept" for row in read_rows(review / "review.csv"))]
+        )
+    header = ["Cases", "Accepted", "Spot checks", "Accepted of them", "Shift", "Failed: terminal", "Failed: page"]
+    print(table([*header, "Still accepted"], rows))
 
 
 def interval(model: np.ndarray, truth: np.ndarray, drawn: int) -> tuple[float, float]:
@@ -254,5 +267,5 @@ def timing(work: str) -> None:
 
 
 if __name__ == "__main__":
-    parts = {"hearts": hearts, "commands": commands, "evaluated": evaluated, "simulated": simulated, "time": timing}
+    parts = {part.__name__: part for part in (hearts, commands, shifted, evaluated, simulated)} | {"time": timing}
     parts[sys.argv[1]](*sys.argv[2:])

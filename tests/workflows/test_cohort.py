@@ -24,7 +24,7 @@ from trustseg.trust.maps import Maps
 from trustseg.workflows.cohort.joining import join_table
 from trustseg.workflows.review import serve_review
 from trustseg.worklist.folder import Worklist
-from trustseg.worklist.records import LIST_JSON, LIST_RECORD, RECORDS, load_list, write_record
+from trustseg.worklist.records import LIST_JSON, LIST_RECORD, RECORDS, load_list, save_case, write_record
 from trustseg.worklist.reviews import Reviews
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -160,6 +160,16 @@ def test_poor_spot_checks_that_are_too_few_to_refute_the_promise_are_named(liste
     printed = " ".join(run("cohort", tmp_path / "out", "--out", tmp_path / "results").output.split())
     for text in (printed, (tmp_path / "results" / "report.html").read_text(encoding="utf-8")):
         assert f"accepted though poor than was promised: {poor}." in text and "The promise failed" not in text
+
+
+def test_spot_checks_without_an_accepted_case_do_not_vouch_for_the_promise(listed, tmp_path):
+    drawn = [row["case"] for row in listed(10, spot_checks=6) if row["spot_check"]]
+    correct(tmp_path / "out", drawn, with_speck)
+    assert "did not refute" in trustseg.cohort(tmp_path / "out", tmp_path / "results").methods
+    for case in map(Worklist(tmp_path / "out").records().get, drawn):
+        save_case(tmp_path / "out", replace(case, row=replace(case.row, decision="review")))
+    methods = trustseg.cohort(tmp_path / "out", tmp_path / "results").methods
+    assert "was not tested, as none of them was among the 6 spot checks" in methods and "did not refute" not in methods
 
 
 def test_only_a_difference_of_sizes_has_a_negative_bound(listed, tmp_path):

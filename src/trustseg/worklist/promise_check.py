@@ -1,6 +1,6 @@
 """Testing the promise about accepted cases on the spot checks."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from statistics import fmean
 
 import numpy as np
@@ -17,6 +17,18 @@ from trustseg.worklist.records import Promise, SpotCheckOutcome, was_accepted
 from trustseg.worklist.reviews import Reviews
 
 _SIGNIFICANCE = 0.05
+
+
+def refutes(losses: Sequence[float], accepted: float, max_poor: float) -> bool:
+    """Test whether more than `max_poor` of a list was accepted though poor, by a one-sided binomial test by patient.
+
+    Only a patient with an accepted case can break the promise, and the list shows which share of them has one:
+    `accepted`. `losses` are of those among the spot checks: the share of each one's cases that was accepted and poor.
+    """
+    if not (total := sum(losses)) or accepted <= max_poor:
+        return False
+    chance = special.betainc(total, len(losses) - total + 1, max_poor / accepted)
+    return bool(round(chance, 9) < _SIGNIFICANCE)
 
 
 class PromiseChecker:
@@ -52,22 +64,24 @@ class PromiseChecker:
         return found
 
     def _test(self, promise: Promise, sample: Iterable[FinalCase]) -> SpotCheckOutcome:
-        """A one-sided binomial test by patient, whose loss is the share of their cases that were accepted and poor."""
-        places = self.reviews.worklist.list_record().spot_checks
-        by_patient: dict[int, dict[str, bool]] = {}
-        checked = 0
+        about, cases = self.reviews.worklist.list_record(), self.reviews.worklist.cases()
+        by_patient: dict[str, dict[str, bool]] = {}
+        finished = []  # whether each finished one had been accepted
         for final in sample:
-            checked += bool(final.reviewers)
             row = final.case.row
+            if final.reviewers:
+                finished.append(was_accepted(row))
             # Its final mask may be a correction, or an earlier model's that a reviewer accepted.
             is_replaced = not all(map(final.is_models, range(len(final.case.structures))))
             is_poor = was_accepted(row) and is_replaced and self._dice_of(final, promise) < promise.min_dice
-            by_patient.setdefault(places[row.case], {})[row.case] = is_poor
-        losses = sum(fmean(cases.values()) for cases in by_patient.values())
-        chance = special.betainc(losses, len(by_patient) - losses + 1, promise.max_poor) if losses else 1
-        poor = {name: is_poor for cases in by_patient.values() for name, is_poor in cases.items()}
-        has_failed = bool(round(chance, 9) < _SIGNIFICANCE)
-        return SpotCheckOutcome(promise, tuple(poor), checked, tuple(filter(poor.get, poor)), has_failed)
+            by_patient.setdefault(about.group_of(row.case), {})[row.case] = is_poor
+        patients = about.drawable(cases)
+        accepted = {patient for name, patient in patients.items() if was_accepted(cases[name].row)}
+        losses = [fmean(own.values()) for patient, own in by_patient.items() if patient in accepted]
+        has_failed = refutes(losses, len(accepted) / len(set(patients.values())), promise.max_poor)
+        tested = {name: is_poor for own in by_patient.values() for name, is_poor in own.items()}
+        poor = tuple(filter(tested.get, tested))
+        return SpotCheckOutcome(promise, tuple(tested), len(finished), sum(finished), poor, has_failed)
 
     def _dice_of(self, final: FinalCase, promise: Promise) -> float:
         """Score the model against the final masks, in the promised measure."""

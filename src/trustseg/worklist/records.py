@@ -125,16 +125,20 @@ class SpotCheckOutcome:
     promise: Promise
     cases: tuple[str, ...]  # on which it was tested
     checked: int  # how many of them are finished
-    poor: tuple[str, ...]  # those of them that were accepted, and needed a correction below the floor
+    accepted: int  # how many of those the model had accepted
+    poor: tuple[str, ...]  # the accepted ones that needed a correction below the floor
     has_failed: bool
 
     @property
     def text(self) -> str:
+        checks = count(self.checked, "spot check")
+        if not self.accepted:
+            return f"The promise about accepted cases was not tested, as none of them was among the {checks}."
         verdict = "The promise failed" if self.has_failed else "The spot checks did not refute the promise"
         return (
-            f"{verdict}: {len(self.poor):,} of {count(self.checked, 'spot check')} had been accepted though their "
-            f"{self.promise.dice_name} against the reviewer's mask was below {self.promise.min_dice:g}, where at most "
-            f"{100 * self.promise.max_poor:g} in 100 were promised."
+            f"{verdict}: {self.accepted:,} of {checks} had been accepted, and in {len(self.poor):,} of those the "
+            f"{self.promise.dice_name} against the reviewer's mask was below {self.promise.min_dice:g}. That was "
+            f"promised for at most {100 * self.promise.max_poor:g} in 100 of all cases."
         )
 
     @property
