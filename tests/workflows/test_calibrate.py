@@ -9,6 +9,7 @@ from other_models import pixels, run_without_torch
 from studies import read_rows, save, write_study
 
 import trustseg
+from trustseg.inference import side_by_side
 from trustseg.trust.settings import PredictOptions
 from trustseg.workflows.calibrate import calibrate
 from trustseg.worklist.folder import Worklist
@@ -67,6 +68,21 @@ def test_calibrating_again_on_the_same_cases_changes_nothing(site, renewed, tmp_
     again = calibrate(site.parent / "model", site, {}, tmp_path, PredictOptions()).model
     assert again.assessor.novelties == renewed.model.assessor.novelties
     assert again.promises() == renewed.model.promises() and len(again.provenance["calibrations"]) == 2
+
+
+@pytest.mark.parametrize("helpers", ["threads", "workers"])
+def test_scoring_side_by_side_gives_the_same_figures(model_folder, site, renewed, monkeypatch, helpers):
+    alone = trustseg.evaluate(model_folder, site)
+    pools, worker_pool = [], side_by_side.worker_pool
+    monkeypatch.setattr(side_by_side, "worker_pool", lambda *given: pools.append(given) or worker_pool(*given))
+    monkeypatch.setattr(side_by_side, *{"threads": ("_WORTH_A_THREAD", 0), "workers": ("_CASES_EACH", 6)}[helpers])
+    monkeypatch.setattr("trustseg.workflows.evaluate.run._TIMED_SECONDS", 0)
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    calibrated = calibrate(model_folder, site, {}, None, PredictOptions(min_dice=0.6))
+    evaluated = trustseg.evaluate(model_folder, site)
+    assert len(pools) == 2 * (helpers == "workers") and evaluated.metrics["seconds_per_image"] > 0
+    for shared, single in ((calibrated, renewed), (calibrated.evaluation, renewed.evaluation), (evaluated, alone)):
+        assert shared.rows == [pytest.approx(row, abs=1e-3, nan_ok=True) for row in single.rows]
 
 
 def test_it_ends_with_the_promise_and_the_share_that_its_own_run_accepts(run, model_folder, tmp_path):

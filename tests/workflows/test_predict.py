@@ -26,7 +26,7 @@ CASES = 6
 @pytest.fixture(autouse=True)
 def one_thread(monkeypatch):
     """So that cases are finished in their order. A test that allows more has them used for the smallest images."""
-    monkeypatch.setattr("trustseg.inference.source._WORTH_A_THREAD", 0)
+    monkeypatch.setattr("trustseg.inference.side_by_side._WORTH_A_THREAD", 0)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
 
 
@@ -194,7 +194,7 @@ def test_helpers_write_the_same_files_and_keep_an_edited_one(
     model_folder, scans, tmp_path, predicted, monkeypatch, caplog, helpers
 ):
     if helpers == "workers":
-        monkeypatch.setattr("trustseg.workflows.predict.workers._CASES_EACH", CASES // 2)
+        monkeypatch.setattr("trustseg.inference.side_by_side._CASES_EACH", CASES // 2)
     (scans / "1-damaged.png").write_bytes(b"no picture")
     np.save(scans / "1-volume.npy", np.zeros((9, 9, 9), np.uint8))
     for out in (tmp_path / "alone", tmp_path / "shared"):

@@ -16,7 +16,8 @@ from trustseg.inference.prediction import Prediction
 from trustseg.inference.prediction_files import PredictionFiles
 from trustseg.inference.predictions_source import MASK_ONLY_NOTE, PredictionsSource
 from trustseg.inference.reader import Reader
-from trustseg.inference.source import Source, for_each_case, maps_of, with_maps
+from trustseg.inference.side_by_side import for_each_case
+from trustseg.inference.source import AbsentNetwork, Source, maps_of, with_maps
 from trustseg.plan.schema import Plan
 from trustseg.report.display import Display
 from trustseg.study.cases import as_identity
@@ -88,6 +89,11 @@ class Model(Generic[S]):
         settings = self.settings.model_copy(update={"measure": measure, "order": "expected_dice"})
         assessor = self.assessor.as_second_opinion(structures)
         return Model(source, assessor, settings, self.reading, self.seen, why_no_promises=_SECOND_OPINION)
+
+    def without_network(self) -> "Model":
+        """Return a copy that can only `assess`, and can be sent to a worker process. A checker stays as it is."""
+        source: Any = AbsentNetwork(self.source.structures, self.plan) if self.plan else self.source
+        return replace(self, source=source)
 
     def promises(
         self,

@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import TYPE_CHECKING, ClassVar, Self, TypeVar
 
 from trustseg.errors import InputError
 from trustseg.image import Image
 from trustseg.runtime.memory import memory_explained
-from trustseg.runtime.parallel import map_in_threads, thread_count
 from trustseg.study.cases import Case, CheckedStudy, Structure
 from trustseg.study.options import DataOptions
 from trustseg.trust.calibration import Calibration
@@ -23,11 +23,8 @@ if TYPE_CHECKING:
     from trustseg.plan.schema import Plan
 
 T = TypeVar("T")
-M = TypeVar("M")
-R = TypeVar("R")
 
 MORE_MEMORY = "Crop it, close other programs, or use a machine with more memory."
-_WORTH_A_THREAD = 2**15  # pixels; the work on a smaller image is mostly Python's, at which threads only take turns
 
 
 class Source(ABC):
@@ -81,6 +78,20 @@ class Source(ABC):
         return None
 
 
+@dataclass(frozen=True)
+class AbsentNetwork(Source):
+    """Stands in for a network where its maps are only assessed, so that a worker process needs no torch."""
+
+    structures: Sequence[Structure] = field()  # `field` keeps them from taking the base class's values as defaults
+    plan: "Plan" = field()
+
+    def maps(self, images: Iterable[Image]) -> Iterator[CaseMaps]:
+        raise NotImplementedError
+
+    def with_fusion_and_flips(self, fusion: str | None, flips: bool) -> Self:
+        return self
+
+
 def with_maps(
     source: Source, items: Iterable[T], image_of: Callable[[T], Image], waiting: deque[T] | None = None
 ) -> Iterator[tuple[T, CaseMaps]]:
@@ -131,21 +142,6 @@ def with_maps_or_errors(
         while waiting:
             item = waiting.popleft()
             yield item, retry(item)
-
-
-def for_each_case(
-    source: Source, work: Callable[[T, M], R], mapped: Iterable[tuple[T, M]], image_of: Callable[[T], Image]
-) -> Generator[R, None, None]:
-    """Yield `work(item, maps)` for each pair that `with_maps` gives, in order, and in threads where that pays."""
-
-    def pixels(pair: tuple[T, M]) -> int:
-        return image_of(pair[0]).array[0].size
-
-    if source.reader:  # whose network runs when the work asks for its maps
-        with source.reader.model.source.running() as threads:
-            yield from map_in_threads(lambda pair: work(*pair), mapped, pixels, threads)
-    else:
-        yield from map_in_threads(lambda pair: work(*pair), mapped, pixels, thread_count(), _WORTH_A_THREAD)
 
 
 def maps_of(source: Source, image: Image) -> CaseMaps:

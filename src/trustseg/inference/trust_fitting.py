@@ -6,18 +6,20 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from trustseg.inference.source import Source, for_each_case, maps_of, with_maps
+from trustseg.inference.side_by_side import for_each_case
+from trustseg.inference.source import Source, maps_of, with_maps
 from trustseg.io.read import read_image
 from trustseg.metrics.calibration import CalibrationBins
 from trustseg.runtime.clock import Clock
 from trustseg.runtime.parallel import thread_count, thread_limit
 from trustseg.runtime.progress import Progress, silent
-from trustseg.study.cases import Case, CheckedStudy, LoadedCase
+from trustseg.study.cases import Case, CheckedStudy, LoadedCase, sendable_count
 from trustseg.study.loading import load_case
 from trustseg.study.problems import count
 from trustseg.study.roles import Roles
@@ -41,8 +43,9 @@ _BANK_FOR_EACH_OF_SCALE = 3
 _SMALL_IMAGE = 2**19  # pixels
 _GRACE = 5.0  # seconds past a time limit that go unmentioned
 
-# Sees each case that backs the guarantees, with its maps before and after calibrating.
-Watcher = Callable[[LoadedCase, RatedCase, CaseMaps], None]
+# Sees each case that backs the guarantees, with its maps before and after calibrating. It may do so in a worker
+# process, and what it returns is kept as `HeldOut.watched`.
+Watcher = Callable[[LoadedCase, RatedCase, CaseMaps], Any]
 
 
 @dataclass(frozen=True)
@@ -153,8 +156,10 @@ class AssessorFitter:
         references = [own or known for own in references]
         by_fold: dict[str, list[list[HeldOut]]] = {"choose": [], "calibrate": []}
         for stage, records in by_fold.items():
-            for part, reference in zip(self._stage(stage, sources), references, strict=True):
-                records.append(list(self._held_out(*part, base, reference, watch if stage == "calibrate" else None)))
+            for source, cases, reference in zip(sources, self._chosen[stage], references, strict=True):
+                score = partial(_held_out, base, reference, watch if stage == "calibrate" else None)
+                rated = self._rated(source, self._counted(cases))
+                records.append(list(for_each_case(source, score, rated, attrgetter("image"), sendable_count(cases))))
         pairs = []
         for cases, held in zip(self._chosen["shipped"], by_fold["calibrate"], strict=True):
             for case, maps in _mapped(sources[0], (one for one in self._counted(cases) if one.name not in by_shipped)):
@@ -162,24 +167,6 @@ class AssessorFitter:
             pairs += [(fold.features, by_shipped[case.name]) for case, fold in zip(cases, held, strict=False)]
         choose, kept = ([case for fold in records for case in fold] for records in by_fold.values())
         return CalibrationSet(replace(base, references=references[0]), choose, kept, self._facts(choose, kept), pairs)
-
-    def _held_out(
-        self,
-        source: Source,
-        cases: Iterable[Case],
-        base: Assessor,
-        references: tuple[Reference, ...],
-        watch: Watcher | None,
-    ) -> Iterator[HeldOut]:
-        def score(loaded: LoadedCase, rated: RatedCase) -> tuple[LoadedCase, RatedCase, CaseMaps, HeldOut]:
-            calibrated = base.calibrated(rated.maps)
-            return loaded, rated, calibrated, hold_out(rated, calibrated, base, references)
-
-        scored = for_each_case(source, score, self._rated(source, cases), lambda loaded: loaded.image)
-        for loaded, rated, calibrated, held_out in scored:
-            if watch:
-                watch(loaded, rated, calibrated)
-            yield held_out
 
     def _facts(self, choose: list[HeldOut], kept: list[HeldOut]) -> dict[str, Any]:
         groups = len({case.group for case in kept})
@@ -225,6 +212,14 @@ class AssessorFitter:
             yield case
             self._done += 1
             self._progress("Calibrating", self._done / total, "")
+
+
+def _held_out(
+    base: Assessor, references: tuple[Reference, ...], watch: Watcher | None, loaded: LoadedCase, rated: RatedCase
+) -> HeldOut:
+    calibrated = base.calibrated(rated.maps)
+    held_out = hold_out(rated, calibrated, base, references)
+    return replace(held_out, watched=watch(loaded, rated, calibrated)) if watch else held_out
 
 
 def _mapped(source: Source, cases: Iterable[Case]) -> Iterator[tuple[Case, CaseMaps]]:

@@ -28,6 +28,9 @@ _guards: dict[str, WriteGuard] = {}  # by how the paths in their folders begin
 def guarded_by(folder: Path, guard: WriteGuard) -> Iterator[None]:
     """Pass every write and removal under `folder`, from any thread, through `guard`."""
     key = os.path.join(os.path.normcase(folder.absolute()), "")  # noqa: PTH118
+    if _guards.get(key) is guard:
+        yield
+        return
     _guards[key] = guard
     try:
         yield

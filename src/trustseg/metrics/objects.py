@@ -153,6 +153,8 @@ def _assign(iou: sparse.coo_array, ranked: bool) -> np.ndarray:
     row, column, fit = iou.row[close], iou.col[close], iou.data[close]
     alone = (np.bincount(row)[row] == 1) & (np.bincount(column)[column] == 1)
     matches[row[alone]] = column[alone]
+    if alone.all():
+        return matches
     (rows, row), (columns, column) = (np.unique(side[~alone], return_inverse=True) for side in (row, column))
     gain = np.zeros((rows.size, columns.size))
     gain[row, column] = (rows.size - row if ranked else 1) + fit[~alone] / (rows.size + 1)

@@ -141,11 +141,16 @@ class OutputFolder:
         if len(self.warnings) > _NAMED:
             log.warning("Kept %d more files in %s in the same way.", len(self.warnings) - _NAMED, self.path)
 
-    def for_worker(self) -> "OutputFolder":
-        """Return a guard of the same folder and inputs for another process, with a log file of its own."""
-        guard = OutputFolder(self.path, self.command, log_file=self.path / f"{WRITE_LOG}.{uuid.uuid4().hex}")
-        guard._inputs = self._inputs
+    @classmethod
+    def for_worker(cls, folder: Path, command: str, inputs: Iterable[tuple[int, int] | None] = ()) -> "OutputFolder":
+        """Return a guard of a folder that another process holds. It has a log file of its own."""
+        guard = cls(folder, command, log_file=folder / f"{WRITE_LOG}.{uuid.uuid4().hex}")
+        guard._inputs = set(inputs)
         return guard
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Arrive in a worker process as that worker's guard of the same folder and inputs."""
+        return OutputFolder.for_worker, (self.path, self.command, self._inputs)
 
     def _delete(self, path: Path) -> None:
         if self.wrote(path):

@@ -103,6 +103,12 @@ class Case:
         return self.joined_from or self.group
 
 
+def sendable_count(cases: Sequence[Case]) -> int:
+    """The number of these cases, if all lie in files. Else 0: what a user holds in memory stays in this process."""
+    in_files = all(case.image.paths and all(rating.mask.paths for rating in case.ratings) for case in cases)
+    return len(cases) if in_files else 0
+
+
 def identities(cases: Iterable[Case]) -> set[int]:
     """The numbers by which a model knows these cases' images again, without reading them."""
     return {as_identity(case.fingerprint) for case in cases if case.fingerprint}

@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -58,6 +59,7 @@ class HeldOut:
     near_after: CalibrationBins
     reader_dice: dict[str, np.ndarray] = field(default_factory=dict)  # for each class; NaN where raters drew none
     left_out: Assessment | None = None  # by an assessor that was fitted to the other groups
+    watched: Any = None  # what the fitter's watcher made of the case
 
 
 def fit_read_outs(

@@ -37,7 +37,7 @@ from trustseg.trust.settings import PredictOptions
 from trustseg.trust.true_scores import observed_scores
 from trustseg.workflows.evaluate.promises import how_they_held
 from trustseg.workflows.evaluate.results import EvaluateResult, write_results
-from trustseg.workflows.evaluate.scoring import SECONDS_TO_REPORT, LeftOutScores, Scored, record_of
+from trustseg.workflows.evaluate.scoring import SECONDS_TO_REPORT, Scored, Watched, left_out_scores, record_of, watcher
 from trustseg.workflows.messages import by_case_folder, holding_by_case_folder, promise_lines
 from trustseg.workflows.rated_cases import ModelArgument, ModelOrPredictions, check_promisable, unseen
 from trustseg.workflows.result import Result, Row, as_table
@@ -119,32 +119,31 @@ def calibrate(
         cases = _usable(old, study, whole, second, keep_test)
         settings = old.settings.overridden_by(options)
         check_promisable(settings, study.source, cases, old.mask_only)
-        before = _Before(old, study, options)
+        before = _Before(old.without_network(), replace(study, cases=()), _promisable(old, options))
         if old.source.files:
             if not second:
                 learned = _without_test(whole, cases) if keep_test or split else whole
                 second = trained_reader(learned, cases, minutes and _READER_SHARE * minutes, out, device, progress)
                 clock = replace(clock, budget=max(clock.budget, clock.elapsed + _LEAST_SECONDS))
             old = _with_reader(old, second)
-        after = LeftOutScores(old, study)
+        after = watcher(old, study)
 
-        def watch(loaded: LoadedCase, rated: RatedCase, calibrated: CaseMaps) -> None:
-            after(loaded, rated, calibrated)
-            before(loaded, rated)
+        def watch(loaded: LoadedCase, rated: RatedCase, calibrated: CaseMaps) -> Watched:
+            return after(loaded, rated, calibrated)._replace(before=before.score(loaded, rated))
 
         fitting = replace(clock, budget=clock.budget * (1 - _NOVELTY_MAP_SHARE)) if old.plan else clock
         fitter = AssessorFitter(study, Roles([], [], cases), fitting, progress)
         if minutes:
             fitter.estimate_seconds(old.source, watch)
-            after.records.clear()
-            before.scored.clear()
         model, kept = refit_model(old, fitter, settings, clock, watch)
         titles = out.resolve().name if out else "model", "each group left out in turn"
         by_case, summary_to = (by_case_folder(out), out / EVALUATION) if out else (None, None)
         evaluation = write_results(
-            by_case, model, PredictOptions(), study, after.scored(kept), titles, summary_to=summary_to
+            by_case, model, PredictOptions(), study, left_out_scores(kept), titles, summary_to=summary_to
         )
-        earlier = before.figures() or {"ece_near": evaluation.metrics["ece_near_before"]}
+        earlier = before.figures([case.watched.before for case in kept]) or {
+            "ece_near": evaluation.metrics["ece_near_before"]
+        }
         rows = [{"figure": key, "before": earlier.get(key), "after": evaluation.metrics[key]} for key in FIGURES]
         if out and output:
             write_csv(out / "calibration.csv", list(rows[0]), rows)
@@ -156,31 +155,38 @@ def calibrate(
     return CalibrateResult(model, as_table(rows), evaluation, evaluation.report)
 
 
+def _promisable(old: Model, options: PredictOptions) -> PredictOptions:
+    """Return the options, or none if the old trust can't promise in the terms that the new one will."""
+    try:
+        old.thresholds(options)
+    except InputError:
+        return PredictOptions()
+    return options
+
+
+@dataclass(frozen=True)
 class _Before:
-    """How the old trust does on the same cases."""
+    """How the old trust does on the same cases, if there is one."""
 
-    def __init__(self, old: Model, study: CheckedStudy, options: PredictOptions) -> None:
-        self._old, self._study, self._request = old, study, options
-        self.scored: list[Scored] = []
-        try:
-            old.thresholds(options)
-        except InputError:  # it can't promise in the terms that the new one will
-            self._request = PredictOptions()
+    old: Model
+    study: CheckedStudy
+    options: PredictOptions
 
-    def __call__(self, loaded: LoadedCase, rated: RatedCase) -> None:
-        if self._old.assessor.references:
-            reader = self._old.source.reader
-            maps = replace(rated.maps, reader=reader.read(loaded.image).structures if reader else {})
-            prediction = self._old.assess(loaded.image, maps, self._request)
-            record = record_of(self._old, self._study, loaded, rated.maps, prediction.maps)
-            truths = {name: observed_scores(prediction.maps[name], masks) for name, masks in rated.masks.items()}
-            self.scored.append(Scored.of(record, prediction.assessment, truths))
+    def score(self, loaded: LoadedCase, rated: RatedCase) -> Scored | None:
+        if not self.old.assessor.references:
+            return None
+        reader = self.old.source.reader
+        maps = replace(rated.maps, reader=reader.read(loaded.image).structures if reader else {})
+        prediction = self.old.assess(loaded.image, maps, self.options)
+        record = record_of(self.old, self.study, loaded, rated.maps, prediction.maps)
+        truths = {name: observed_scores(prediction.maps[name], masks) for name, masks in rated.masks.items()}
+        return Scored.of(record, prediction.assessment, truths)
 
-    def figures(self) -> dict[str, Any]:
-        if not self.scored:
+    def figures(self, scored: Sequence[Scored]) -> dict[str, Any]:
+        if not self.old.assessor.references:
             return {}
-        scores = summarise([case.record for case in self.scored], repeats=2).scores
-        return plain(scores | how_they_held(self.scored, self._old.thresholds(self._request)))
+        scores = summarise([case.record for case in scored], repeats=2).scores
+        return plain(scores | how_they_held(scored, self.old.thresholds(self.options)))
 
 
 def _log_reader(model: Model) -> None:

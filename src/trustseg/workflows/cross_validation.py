@@ -35,7 +35,7 @@ from trustseg.trust.assessor import Assessor
 from trustseg.trust.fit import true_score
 from trustseg.trust.settings import PredictOptions
 from trustseg.workflows.evaluate.results import EvaluateResult, write_results
-from trustseg.workflows.evaluate.scoring import SECONDS_TO_REPORT, LeftOutScores
+from trustseg.workflows.evaluate.scoring import SECONDS_TO_REPORT, left_out_scores, watcher
 from trustseg.workflows.messages import by_case_folder
 from trustseg.workflows.old_against_new import TIME_SHARE, old_against_new
 from trustseg.workflows.rated_cases import check_promisable
@@ -80,10 +80,9 @@ def cross_validate(
     reporting = SECONDS_TO_REPORT if reports else 0
     fitting = replace(clock, budget=clock.budget * (1 - TIME_SHARE if start else 1) - reporting)
     fitter = AssessorFitter(study, [trainer.roles[number] for number in order], before_writing(fitting), progress)
-    scores = LeftOutScores(Model.of_network(untrained, Assessor.unfitted(untrained.structures), frozenset(), {}), study)
-    watch = scores if reports else None
+    unfitted = Model.of_network(untrained, Assessor.unfitted(untrained.structures), frozenset(), {})
+    watch = watcher(unfitted, study) if reports else None
     reserve = reserve_for(fitter, untrained, clock, watch)
-    scores.records.clear()
     seconds = fitting.left - reserve.within(clock.budget)
     processes.share((plan, seconds))
     began = clock.elapsed
@@ -116,7 +115,7 @@ def cross_validate(
 
     evaluation = None
     if reports:
-        titles, scored = (out.resolve().name, "out of fold"), scores.scored(kept)
+        titles, scored = (out.resolve().name, "out of fold"), left_out_scores(kept)
         evaluation = write_results(
             by_case_folder(out), model, PredictOptions(), study, scored, titles, model_of, summary_to=out / EVALUATION
         )

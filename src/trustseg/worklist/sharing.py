@@ -68,7 +68,7 @@ def follow(launch: Launch, out: Path, inputs: Iterable[Path], predict: Predict) 
         with suppress(FileNotFoundError):  # until the first process has made the folder
             note.touch()
     try:
-        output = OutputFolder(out, "predict").for_worker()
+        output = OutputFolder.for_worker(out, "predict")
         output.protect(inputs)
         results = []
         with guarded_by(out, output), closing(predict(output, read_record(job, _CASES))) as finished:

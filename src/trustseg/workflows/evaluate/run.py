@@ -1,6 +1,7 @@
 """`trustseg evaluate`: score a model, or another model's outputs, against raters."""
 
 import logging
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -24,6 +25,8 @@ from trustseg.workflows.rated_cases import ModelArgument, ModelOrPredictions, un
 from trustseg.workflows.studies import files_of
 
 log = logging.getLogger(__name__)
+
+_TIMED_SECONDS = 3.0
 
 
 def evaluate(
@@ -54,13 +57,14 @@ def evaluate(
     with (
         output_folder(out, "evaluate", FILES) if out else nullcontext() as output,
         memory_explained("evaluating", "Use a machine with more memory."),
+        warnings.catch_warnings(),  # threads that read outputs set these filters, and could leave them set
     ):
         model, study, split = _held_out(opened, data, reading, split, progress)
         if output:
             output.protect([*files_of(study), *model.files.paths()])
         lesions = lesion_classes(model, study)
         study, rater = (study, None) if reference is None else _only_rater(study, reference)
-        scored = list(score_cases(model, options, study, study.cases, progress, corruptions, lesions))
+        scored = list(score_cases(model, options, study, study.cases, progress, corruptions, lesions, _TIMED_SECONDS))
         if seen := sum(case.seen for case in scored):
             flatters = "were used to make the model, or their patients were. That flatters it"
             log.warning("%d of these %d images %s.", seen, len(scored), flatters)

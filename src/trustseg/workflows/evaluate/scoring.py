@@ -7,7 +7,8 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,13 +16,14 @@ from trustseg.image import Image
 from trustseg.inference.corruption_response import stress
 from trustseg.inference.model import Model
 from trustseg.inference.prediction import rater_outlines
+from trustseg.inference.side_by_side import for_each_case
 from trustseg.inference.source import Source, maps_of, with_maps
 from trustseg.metrics.calibration import calibration_bins
 from trustseg.metrics.scoring import score_case
 from trustseg.metrics.summary import Record
 from trustseg.report.views import CaseView, StructureView
 from trustseg.runtime.progress import Progress, counting, silent
-from trustseg.study.cases import Case, CheckedStudy, LoadedCase, identities
+from trustseg.study.cases import Case, CheckedStudy, LoadedCase, identities, sendable_count
 from trustseg.study.loading import load_case
 from trustseg.trust.assessor import Assessment
 from trustseg.trust.fit import HeldOut, RatedCase, true_score
@@ -75,50 +77,78 @@ def score_cases(
     progress: Progress = silent,
     corruptions: bool = False,
     lesions: Mapping[str, Sequence[int]] | None = None,
+    timed_seconds: float = math.inf,
 ) -> Iterator[Scored]:
     """Predict each case and score it. `lesions` are each structure's classes to score object by object.
 
-    With `corruptions`, the epistemic map's response to corrupted images is measured too.
+    Cases are timed, and so scored one at a time, for the first `timed_seconds`. The rest are scored side by side.
+    With `corruptions`, all are timed, and the epistemic map's response to corrupted images is measured too.
     """
     source = model.source_for(request)
-    for number, (loaded, raw, seconds) in enumerate(_timed_maps(source, study, cases)):
-        started = time.perf_counter()
-        prediction = model.assess(loaded.image, raw, request)
-        measures = {"seconds_per_image": seconds + time.perf_counter() - started} if model.plan else {}
-        if corruptions:
-            measures |= stress(partial(_epistemic, source, loaded.image), loaded.image.array, number)
-        for note in raw.notes:
-            log.info("%s: %s", loaded.case.name, note)
-        record = replace(record_of(model, study, loaded, raw, prediction.maps), measures=measures)
-        observed = {}
-        for name, masks in loaded.panels().items():
-            outer = prediction.assessment.estimates[name].outer_level is not None
-            observed[name] = observed_scores(prediction.maps[name], masks, lesions[name] if lesions else (), outer)
-        scored = Scored.of(record, prediction.assessment, observed, bool(identities([loaded.case]) & model.seen))
-        counting(progress, "Evaluating")(number + 1, len(cases))
-        yield replace(scored, raters=rater_names(study, loaded))
+    score = partial(_score, model.without_network(), request, replace(study, cases=()), lesions or {})
+
+    def scores() -> Iterator[Scored]:
+        mapped = _timed_maps(source, study, cases)
+        until = time.monotonic() + timed_seconds
+        for number, (loaded, raw, seconds) in enumerate(mapped):
+            epistemic = partial(_epistemic, source, loaded.image)
+            yield score(loaded, raw, seconds, stress(epistemic, loaded.image.array, number) if corruptions else None)
+            if time.monotonic() > until and not corruptions:
+                rest = ((loaded, raw) for loaded, raw, _ in mapped)
+                yield from for_each_case(source, score, rest, attrgetter("image"), sendable_count(cases[number + 1 :]))
+
+    for number, scored in enumerate(scores(), start=1):
+        counting(progress, "Evaluating")(number, len(cases))
+        yield scored
 
 
-@dataclass
-class LeftOutScores:
-    """Scores the cases that fit an assessor, by watching its `AssessorFitter`, so that none is predicted again."""
+def _score(
+    model: Model,
+    request: PredictOptions,
+    study: CheckedStudy,
+    lesions: Mapping[str, Sequence[int]],
+    loaded: LoadedCase,
+    raw: CaseMaps,
+    seconds: float = math.nan,
+    under_corruptions: Mapping[str, float] | None = None,
+) -> Scored:
+    """Assess a case and score it. `seconds` are those that its maps took, if it is timed."""
+    started = time.perf_counter()
+    prediction = model.assess(loaded.image, raw, request)
+    measures = {"seconds_per_image": seconds + time.perf_counter() - started} if model.plan else {}
+    measures.update(under_corruptions or {})
+    record = replace(record_of(model, study, loaded, raw, prediction.maps), measures=measures)
+    observed = {}
+    for name, masks in loaded.panels().items():
+        outer = prediction.assessment.estimates[name].outer_level is not None
+        observed[name] = observed_scores(prediction.maps[name], masks, lesions.get(name, ()), outer)
+    scored = Scored.of(record, prediction.assessment, observed, bool(identities([loaded.case]) & model.seen))
+    return replace(scored, raters=rater_names(study, loaded))
 
-    model: Model
-    study: CheckedStudy
-    records: list[Record] = field(default_factory=list)
-    raters: dict[str, dict[str, list[str]]] = field(default_factory=dict)  # by case
 
-    def __call__(self, loaded: LoadedCase, rated: RatedCase, calibrated: CaseMaps) -> None:
-        self.records.append(record_of(self.model, self.study, loaded, rated.maps, calibrated.structures))
-        self.raters[loaded.case.name] = rater_names(self.study, loaded)
+class Watched(NamedTuple):
+    """The scores of a case that fits an assessor. They are taken meanwhile, so that it is not predicted again."""
 
-    def scored(self, kept: Sequence[HeldOut]) -> list[Scored]:
-        """Join the watched cases' scores to their left-out assessments, which `fit_model` and `refit_model` give."""
-        return [
-            replace(Scored.of(record, case.left_out, case.observed), raters=self.raters[record.case])
-            for record, case in zip(self.records, kept, strict=True)
-            if case.left_out
-        ]
+    record: Record
+    raters: dict[str, list[str]]
+    before: Scored | None = None  # by the assessor that is being replaced
+
+
+def watcher(model: Model, study: CheckedStudy) -> Callable[[LoadedCase, RatedCase, CaseMaps], Watched]:
+    return partial(_watch, model.without_network(), replace(study, cases=()))
+
+
+def _watch(model: Model, study: CheckedStudy, loaded: LoadedCase, rated: RatedCase, calibrated: CaseMaps) -> Watched:
+    return Watched(record_of(model, study, loaded, rated.maps, calibrated.structures), rater_names(study, loaded))
+
+
+def left_out_scores(kept: Sequence[HeldOut]) -> list[Scored]:
+    """Join the watched cases' scores to their left-out assessments, which `fit_model` and `refit_model` give."""
+    return [
+        replace(Scored.of(case.watched.record, case.left_out, case.observed), raters=case.watched.raters)
+        for case in kept
+        if case.left_out
+    ]
 
 
 def _timed_maps(
@@ -139,6 +169,8 @@ def _timed_maps(
         if reading:
             share, own = own / len(reading), 0.0
             reading.clear()
+        for note in raw.notes:
+            log.info("%s: %s", loaded.case.name, note)
         yield loaded, raw, share + own
         started = time.perf_counter()
 

@@ -17,7 +17,9 @@ from typing import Any, NamedTuple
 from trustseg.errors import InputError
 from trustseg.image import Image, ImageRef
 from trustseg.inference.model import Model
-from trustseg.inference.source import MORE_MEMORY, for_each_case, with_maps_or_errors
+from trustseg.inference.side_by_side import for_each_case
+from trustseg.inference.source import MORE_MEMORY, with_maps_or_errors
+from trustseg.io.atomic import guarded_by
 from trustseg.io.names import safe_name
 from trustseg.io.read import read_image
 from trustseg.outputs.folder import OutputFolder
@@ -35,7 +37,6 @@ from trustseg.trust.promises import Thresholds, class_label
 from trustseg.trust.settings import PredictOptions
 from trustseg.workflows.messages import full_disk_explained
 from trustseg.workflows.predict.earlier_runs import Cases, RunFingerprint, stable_names, up_to_date_record
-from trustseg.workflows.predict.workers import map_in_workers, worker_count
 from trustseg.workflows.rated_cases import reading_outputs
 from trustseg.workflows.result import Result, Row, as_table
 from trustseg.worklist import sharing, writing
@@ -193,7 +194,7 @@ def _predict_cases(
         else:
             to_predict.append((name, ref))
 
-    unreadable = []
+    unreadable: list[tuple[Failure, dict[Path, str]]] = []
 
     def read_images() -> Iterator[_ReadCase]:
         for name, ref in to_predict:
@@ -202,7 +203,7 @@ def _predict_cases(
                     image = read_image(ref)
                     record_fields = fingerprint.record_fields(ref, image)
             except InputError as error:
-                unreadable.append(Failure(name, ref, error.cause, error.fix))
+                unreadable.append((Failure(name, ref, error.cause, error.fix), {}))
             else:
                 yield _ReadCase(name, ref, image, record_fields)
                 del image  # free a large scan before the next is read
@@ -210,15 +211,14 @@ def _predict_cases(
     source = model.source_to_predict_with(options)
     image_of = attrgetter("image")
     mapped = with_maps_or_errors(source, read_images(), image_of)
-    if (workers := worker_count(model, len(to_predict))) > 1:
-        written = map_in_workers(_assess_and_write, model, options, output, mapped, image_of, workers)
-    else:
-        written = for_each_case(source, partial(_assess_and_write, model, options, output), mapped, image_of)
+    assess_and_write = partial(_assess_and_write, model.without_network(), options, output)
+    written = for_each_case(source, assess_and_write, mapped, image_of, len(to_predict))
 
     short_of_memory = []
     # Warning filters are global: set by two threads at once, they would undo each other.
     with warnings.catch_warnings(action="ignore"), closing(written):
-        for result in itertools.chain(written, unreadable):
+        for result, kept_files in itertools.chain(written, unreadable):
+            output.warnings.update(kept_files)
             if isinstance(result, Failure) and result.fix == MORE_MEMORY and len(to_predict) > 1:
                 short_of_memory.append((result.case, result.image))
             else:
@@ -229,17 +229,21 @@ def _predict_cases(
 
 def _assess_and_write(
     model: Model, options: PredictOptions, output: OutputFolder, case: _ReadCase, maps: CaseMaps | InputError
-) -> CaseRecord | Failure:
-    """Calibrate and score a case's maps, decide on it, and write its files and its record."""
+) -> tuple[CaseRecord | Failure, dict[Path, str]]:
+    """Calibrate and score a case's maps, decide on it, and write its files and its record.
+
+    It may run in a worker process, so it guards the folder itself, and returns the guard's warnings too.
+    """
     name, ref, image, record_fields = case
     if isinstance(maps, InputError):
-        return Failure(name, ref, maps.cause, maps.fix)
+        return Failure(name, ref, maps.cause, maps.fix), {}
     try:
-        with memory_explained(str(ref), MORE_MEMORY):
+        with memory_explained(str(ref), MORE_MEMORY), guarded_by(output.path, output):
             prediction = model.assess(replace(image, notes=image.notes + maps.notes), maps, options, in_place=True)
-            return writing.write_case(output, name, prediction, record_fields, is_seen=model.has_seen(image))
+            record = writing.write_case(output, name, prediction, record_fields, is_seen=model.has_seen(image))
     except InputError as error:
-        return Failure(name, ref, error.cause, error.fix)
+        return Failure(name, ref, error.cause, error.fix), output.warnings
+    return record, output.warnings
 
 
 def _open(folder: Path | Model, has_predictions: bool, options: PredictOptions, device: str | None) -> Model:
