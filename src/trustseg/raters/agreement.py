@@ -8,7 +8,6 @@ import numpy as np
 from trustseg.arrays import IGNORE
 from trustseg.metrics.overlap import mean_over_classes, overlaps
 from trustseg.metrics.undefined import ratio
-from trustseg.raters.vote_patterns import count_patterns
 from trustseg.votes import vote_counts, voters
 
 # An outlier's mismatch with the others is at least twice theirs, by a margin that is neither small nor chance.
@@ -31,8 +30,7 @@ def dice_between(patterns: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def dice_of_pair(first: np.ndarray, second: np.ndarray) -> float:
-    patterns, weights = count_patterns(np.stack([first, second]))
-    shared, total = overlaps(patterns[:1], patterns[1:], weights=weights)
+    shared, total = overlaps(first[None], second[None])
     return float(mean_over_classes(2 * shared, total)[0, 0])
 
 
