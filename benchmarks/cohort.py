@@ -1,6 +1,6 @@
 """A cohort's intervals, the order by size error, and the time that `cohort` takes. promises.md has the figures.
 
-    python benchmarks/cohort.py hearts DATA/hearts-outputs val|test CHECKER WORK
+    python benchmarks/cohort.py hearts DATA/hearts-outputs val|test|all CHECKER WORK
     python benchmarks/cohort.py commands DATA/hearts-outputs val|test CHECKER WORK [OPTION ...]
     python benchmarks/cohort.py shifted MODEL MANIFEST WORK [OPTION ...]
     python benchmarks/cohort.py evaluated EVALUATION ...

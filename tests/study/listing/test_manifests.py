@@ -137,6 +137,7 @@ def test_inputs_come_from_manifests_and_files_under_unique_safe_names(root):
         ("é-2", "a"),
     ]
     assert [name for name, _ in find_inputs([table], "test")] == ["a_b"]
+    assert [name for name, _ in find_inputs([table], "all")] == ["a_b", "é"]
     with pytest.raises(InputError, match="Choose one of: test, train"):
         find_inputs([table], "calibration")
 

@@ -127,7 +127,7 @@ def _listed(listing: StudyListing, source: Path, split: str | None, seed: int) -
     rows = listing.rows if split else [replace(row, split="", group="") for row in listing.rows]
     cases = gather(rows, problems)
     raise_errors(problems, str(source))
-    if split:
+    if split and split != "all":
         made = not any(case.split for case in cases)  # splits are only ever made among the rated cases
         rated = [case for case in cases if case.ratings]
         cases = only_split(rated if made and rated else cases, split, seed, str(source), problems)
