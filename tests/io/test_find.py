@@ -110,3 +110,21 @@ def test_any_texts_give_distinct_names_inside_the_folder(texts):
 
 def test_ordinary_names_are_kept():
     assert [safe_name(name) for name in ("007", "Fall 1.2 (ü)", "=A1")] == ["007", "Fall 1.2 (ü)", "=A1"]
+
+
+@pytest.mark.parametrize("length", [0, 200, -20])
+def test_a_damaged_last_slice_fails_its_series_and_does_not_shorten_it(tmp_path, length):
+    last = save_dicom(save_series(tmp_path / "p1", ramp(3, 32, 32), [0, 1, 2]) / "last.dcm", ramp(32, 32), 3)
+    whole = last.read_bytes()
+    last.write_bytes(whole[:length])
+    [(name, series)] = find_images([tmp_path])
+    with pytest.raises(InputError, match=r"last\.dcm"):
+        read_image(series)
+    last.write_bytes(whole)
+    assert (name, read_image(series).geometry.shape) == ("p1", (4, 32, 32))
+
+
+def test_a_damaged_radiograph_is_a_case_of_its_own(tmp_path):
+    save_dicom(tmp_path / "left.dcm", ramp(6, 8), ImagePositionPatient=None)
+    (tmp_path / "right.dcm").touch()
+    assert sorted(names(tmp_path)) == ["left", "right"]

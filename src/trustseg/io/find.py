@@ -14,9 +14,10 @@ from trustseg.io.names import folded, safe_name, stem, unique_names
 from trustseg.io.read import read_image
 from trustseg.io.sniff import NIFTI_DATA_ENDINGS, PICTURES, nifti_partner, sniff, walk
 
+_DICOM_ENDINGS = (".dcm", ".dicom", ".ima")
 IMAGE_ENDINGS = (
     ".png", ".jpg", ".jpeg", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".npy", ".npz",
-    ".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd", ".dcm", ".dicom", ".ima", ".mgz", ".mgh",
+    ".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd", *_DICOM_ENDINGS, ".mgz", ".mgh",
     ".heic", ".avif", ".jp2", ".svs", ".czi", ".nd2", ".mnc",  # not read, but not passed over in silence
     ".mnc.gz", ".gipl", ".gipl.gz", ".lif", ".mrc",
 )  # fmt: skip
@@ -61,34 +62,38 @@ def _absolute(path: Path) -> Path:
 def _in_folder(root: Path, choose: Choice | None, lenient: bool) -> Iterator[_Found]:
     unreadable: list[Path] = []
     for folder, files in walk(root, unreadable if lenient else None):
-        scans = []
+        scans, damaged = [], []
         for path in choose(folder, files) if choose else files:
             name = path.name.lower()
             if name.endswith(_NOT_CASES) or (name.endswith(NIFTI_DATA_ENDINGS) and nifti_partner(path)):
                 continue
             kind = sniff(path)
-            if kind == "dicom":
+            if kind == "dicom" or (not kind and name.endswith(_DICOM_ENDINGS)):
                 try:
                     scans.append(read_frames(path))
                 except InputError:
-                    yield _file(path)
+                    damaged.append(path)
             elif kind or name.endswith(IMAGE_ENDINGS):
                 yield _file(path)
-        yield from _series(folder, [frames for frames in scans if frames])
+        yield from _series(folder, [frames for frames in scans if frames], damaged)
     yield from map(_file, unreadable)
 
 
-def _series(folder: Path, scans: list[list[Frame]]) -> Iterator[_Found]:
-    """A series is named after its folder, and where that holds several, its number. Never after the patient."""
+def _series(folder: Path, scans: list[list[Frame]], damaged: list[Path]) -> Iterator[_Found]:
+    """A series is named after its folder, and where that holds several, its number. Never after the patient.
+
+    A damaged file may be a slice of any series in its folder, so it fails them, rather than leave one short.
+    """
     stacks = [(key, stack, tuple(dict.fromkeys(f.path for f in stack))) for key, stack in group_stacks(scans)]
-    several = sum(len(files) > 1 for _, _, files in stacks) > 1
+    volumes = sum(len(files) > 1 for _, _, files in stacks)
+    yield from map(_file, () if volumes else damaged)
     for count, (key, stack, files) in enumerate(stacks, 1):
         if len(files) == 1:
             yield _file(files[0])
         else:
             number = stack[0].series_number if stack[0].series_number.isdigit() else count
-            name = _absolute(folder).name + (f"-series{number}" if several else "")
-            yield _Found(name, ImageRef((folder,), key, slices=files))
+            name = _absolute(folder).name + (f"-series{number}" if volumes > 1 else "")
+            yield _Found(name, ImageRef((folder,), key, slices=(*files, *damaged)))
 
 
 def _join_channels(found: list[_Found], channels: int) -> list[_Found]:
