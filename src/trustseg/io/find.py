@@ -12,7 +12,7 @@ from trustseg.image import ImageRef
 from trustseg.io.formats.dicom_series import Frame, group_stacks, read_frames
 from trustseg.io.names import folded, safe_name, stem, unique_names
 from trustseg.io.read import read_image
-from trustseg.io.sniff import NIFTI_DATA_ENDINGS, PICTURES, nifti_partner, sniff, walk
+from trustseg.io.sniff import PICTURES, is_companion, sniff, walk
 
 _DICOM_ENDINGS = (".dcm", ".dicom", ".ima")
 IMAGE_ENDINGS = (
@@ -65,7 +65,7 @@ def _in_folder(root: Path, choose: Choice | None, lenient: bool) -> Iterator[_Fo
         scans, damaged = [], []
         for path in choose(folder, files) if choose else files:
             name = path.name.lower()
-            if name.endswith(_NOT_CASES) or (name.endswith(NIFTI_DATA_ENDINGS) and nifti_partner(path)):
+            if name.endswith(_NOT_CASES) or is_companion(path):
                 continue
             kind = sniff(path)
             if kind == "dicom" or (not kind and name.endswith(_DICOM_ENDINGS)):

@@ -18,7 +18,7 @@ CORRECTIONS, DECISIONS, REVIEW_STATE = "corrections", "decisions.csv", ".trustse
 _FORBIDDEN = re.compile(r'[\x00-\x1f\x7f<>:"/\\|?*\ud800-\udfff]')
 _DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d) *(\.|$)", re.IGNORECASE)
 _ENDING = re.compile(
-    r"(?<=.)\.(((ome\.)?tiff?|png|jpe?g|bmp|svs|ndpi)\.geojson|geojson|nii\.gz|img\.gz|seg\.nrrd|seg\.nhdr|ome\.tiff?|(?=\d*[a-z])[a-z\d]{1,5})$",
+    r"(?<=.)\.(((ome\.)?tiff?|png|jpe?g|bmp|svs|ndpi)\.geojson|geojson|(nii|hdr|img)\.gz|seg\.nrrd|seg\.nhdr|ome\.tiff?|(?=\d*[a-z])[a-z\d]{1,5})$",
     re.IGNORECASE,
 )
 

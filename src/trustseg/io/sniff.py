@@ -151,6 +151,13 @@ def nifti_partner(path: Path) -> Path | None:
     return next((candidate for candidate in candidates if candidate.is_file()), None)
 
 
+def is_companion(path: Path) -> bool:
+    """Whether a file only goes with a NIfTI file: as the voxels of a .hdr, or as a BIDS sidecar."""
+    if path.suffix == ".json":
+        return any(path.with_suffix(ending).is_file() for ending in (".nii", ".nii.gz", ".hdr", ".hdr.gz"))
+    return path.name.lower().endswith(NIFTI_DATA_ENDINGS) and nifti_partner(path) is not None
+
+
 def _head(path: Path) -> bytes:
     with path.open("rb", buffering=0) as file:
         return file.read(_HEAD_BYTES)

@@ -1,5 +1,6 @@
 import json
 
+import nibabel
 import pytest
 from study_samples import clean, files, found, look, manifest, masks_of, noise, outline, save, square
 
@@ -138,3 +139,13 @@ def test_a_studys_masks_are_not_inputs_to_predict(tmp_path):
     files(tmp_path, ["images/x.png", "images/unrated.png"], ["masks/a/x.png"])
     assert sorted(image.paths[0].name for _, image in find_inputs([tmp_path])) == ["unrated.png", "x.png"]
     assert len(find_inputs([tmp_path / "masks"])) == 1
+
+
+@pytest.mark.parametrize("ending", ["img", "img.gz", "nii", "nii.gz"])
+@pytest.mark.parametrize("patterns", [{}, {"images": "images/{case}.*", "masks": "masks/{case}.*"}])
+def test_the_files_of_one_nifti_are_one_image_or_one_rating(tmp_path, ending, patterns):
+    for folder, array in [("images", noise(1)), ("masks", square())]:
+        (tmp_path / folder).mkdir()
+        nibabel.save(nibabel.Nifti1Image(array, None), tmp_path / folder / f"a.{ending}")
+        (tmp_path / folder / "a.json").write_text('{"GeneratedBy": [{"Name": "Manual"}]}')
+    assert outline(clean(tmp_path, **patterns)) == {"a": ["rater"]}

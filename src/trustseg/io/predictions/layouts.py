@@ -13,7 +13,7 @@ from trustseg.io.names import folded, stem
 from trustseg.io.predictions.names import Names, only
 from trustseg.io.sniff import walk
 
-_ENDINGS = (*IMAGE_ENDINGS, ".hdr", *EXPORT_SUFFIXES)
+_ENDINGS = (*IMAGE_ENDINGS, ".hdr", ".hdr.gz", *EXPORT_SUFFIXES)
 _PROBABILITY = r"probabilit(?:y|ies)|probs?|softmax|logits"
 _CONTENT = rf"{_PROBABILITY}|masks?|segs?|(?:simple )?segmentations?|labels?|preds?|predictions?"
 _FOLD = re.compile(r"fold_(\d+|all)")

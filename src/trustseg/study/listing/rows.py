@@ -13,7 +13,7 @@ from trustseg.io.find import IMAGE_ENDINGS
 from trustseg.io.masks.exports import EXPORT_SUFFIXES
 from trustseg.io.masks.mask import MaskRef
 from trustseg.io.names import folded, stem
-from trustseg.io.sniff import sniff
+from trustseg.io.sniff import is_companion, sniff
 from trustseg.study.cases import DEFAULT_STRUCTURE, Case, Rating
 from trustseg.study.options import LabelMap
 from trustseg.study.problems import Problem, every, printable
@@ -55,11 +55,11 @@ class StudyListing:
 
 
 def is_image_file(path: Path) -> bool:
-    return path.name.lower().endswith(IMAGE_ENDINGS) or sniff(path) is not None
+    return path.name.lower().endswith(IMAGE_ENDINGS) or (sniff(path) is not None and not is_companion(path))
 
 
 def is_mask_file(path: Path) -> bool:
-    return path.suffix.lower() in EXPORT_SUFFIXES or is_image_file(path)
+    return (path.suffix.lower() in EXPORT_SUFFIXES and not is_companion(path)) or is_image_file(path)
 
 
 def unpaired(mask: Path) -> Problem:
