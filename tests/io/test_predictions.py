@@ -117,6 +117,7 @@ def like_nnunet(probabilities, affine=OBLIQUE, reorient=False):
         ("FIRST.nii.gz", ["a FIRST.nii.gz"]),
         ("first.nii.gz first.npz first.pkl dataset.json plans.json", ["a first.npz first.nii.gz"]),
         ("a.tif a.json b.json", ["a a.tif", "b b.json"]),
+        ("a.hdr.gz a.img.gz", ["a a.hdr.gz"]),
         ("a_mask.png a_prob.tif", ["a a_prob.tif a_mask.png"]),
         ("masks/a.png probabilities/a.tif", ["a probabilities/a.tif masks/a.png"]),
         ("x/a.png x/b.png y/a.png y/b.png", ["a x/a.png", "a y/a.png", "b x/b.png", "b y/b.png"]),
@@ -249,6 +250,15 @@ def test_values_that_could_be_indices_are_the_studys():
 def test_blurred_and_coloured_masks_of_two_classes(name, ink):
     mask = np.hypot(*np.mgrid[-15:15, -15:17]) < 9
     np.testing.assert_array_equal(read(png(name, np.multiply.outer(mask, ink)), photo(mask.shape)).mask, mask)
+
+
+@pytest.mark.parametrize("name", ["x.png", "x.tif"])
+def test_a_palette_that_starts_with_white_does_not_invert_a_mask(name):
+    mask = ramp(6, 7) % 3 == 0
+    picture = PIL.Image.fromarray((~mask).astype(np.uint8))
+    picture.putpalette([255, 255, 255, 0, 0, 0])
+    picture.save(name)
+    np.testing.assert_array_equal(read(name, photo()).mask, mask)
 
 
 def test_whole_floats_are_a_mask_and_faint_ones_are_not():

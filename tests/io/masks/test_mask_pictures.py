@@ -58,11 +58,27 @@ def test_a_palette_of_labels_gives_indices_even_where_the_colours_in_use_are_gre
     assert mask.palette == {0: 0, 2: 0x808080}
 
 
-@pytest.mark.parametrize("ending", ["png", "gif", "bmp"])
+@pytest.mark.parametrize("ending", ["png", "gif", "bmp", "tif"])
 @pytest.mark.parametrize("palette", [[BLACK, WHITE], [WHITE, BLACK], [WHITE, RED, BLACK]])
 def test_black_and_white_read_alike_in_any_palette_order(tmp_path, palette, ending):
     indices = np.where(SHAPE, palette.index(WHITE), palette.index(BLACK)).astype(np.uint8)
     assert_array_equal(read(saved(tmp_path / f"m.{ending}", indices, palette), IMAGE).array, LEVELS)
+
+
+@pytest.mark.parametrize("described", [{"imagej": True}, {"ome": True}])
+def test_a_microscopists_lookup_table_is_only_for_display(tmp_path, described):
+    inverting = np.tile(np.arange(255, -1, -1, dtype=np.uint16) * 257, (3, 1))
+    tifffile.imwrite(tmp_path / "m.tif", LEVELS, colormap=inverting, **described)
+    assert_array_equal(read(tmp_path / "m.tif", IMAGE).array, LEVELS)
+
+
+def test_one_bit_tiffs_in_which_white_is_zero(tmp_path):
+    saved(tmp_path / "fax.tif", SHAPE, compression="group4", tiffinfo={262: 0})
+    tifffile.imwrite(tmp_path / "booleans.tif", SHAPE)
+    for name in ("fax.tif", "booleans.tif"):
+        with tifffile.TiffFile(tmp_path / name) as file:
+            assert file.pages.first.photometric.name == "MINISWHITE"
+        assert_array_equal(read(tmp_path / name, IMAGE).array, SHAPE)
 
 
 def test_one_bit_bmp(tmp_path):

@@ -26,7 +26,7 @@ logging.getLogger("tifffile").addHandler(logging.NullHandler())  # what it would
 
 
 def read(path: Path, *, indices: bool = False, form: Form | None = None) -> Image:
-    """Read a TIFF. With `indices`, a palette's indices and one-bit values stay as stored, as masks need.
+    """Read a TIFF. With `indices`, as masks need, a palette is not applied, but becomes the image's `header`.
 
     `form` is the number of spatial axes and of channels to look for, where the file leaves that open.
     """
@@ -45,6 +45,7 @@ def read(path: Path, *, indices: bool = False, form: Form | None = None) -> Imag
         if others := sum(4 * each.size <= series[0].size and not _is_preview(each.keyframe) for each in file.series):
             notes += (f"It also holds {others} much smaller image(s), which were left out.",)
         array = _colours(_channels_first(path, array, axes), page, indices)
+        palette = _palette(page) if indices and len(array) == array.itemsize == 1 and not file.is_ome else None
         spacing = _spacing(file, page)
         orientation = known_orientation(page.tags.valueof("Orientation"))
     if orientation in (5, 6, 7, 8):
@@ -52,7 +53,7 @@ def read(path: Path, *, indices: bool = False, form: Form | None = None) -> Imag
     array = upright(array, orientation)
     array = array[:, 0] if array.shape[1] == 1 else array
     grid = Geometry(array.shape[1:], known_spacing(spacing[1 - array.ndim :]))
-    return replace(make_image(path, array, grid, "tiff", notes), orientation=orientation)
+    return replace(make_image(path, array, grid, "tiff", notes, palette), orientation=orientation)
 
 
 def possible_forms(path: Path) -> list[Form]:
@@ -173,14 +174,21 @@ def _colours(array: np.ndarray, page: Any, indices: bool) -> np.ndarray:
     if photometric == "SEPARATED" and len(array) == 4 and array.dtype.kind == "u":  # CMYK
         white = np.iinfo(array.dtype).max
         return np.rint((white - array[:3]) * (1 - array[3] / np.float32(white))).astype(array.dtype)
-    if indices:
-        return array
-    if photometric == "PALETTE" and len(array) == 1 and not page.parent.is_imagej:  # ImageJ's is only for display
-        colours = page.colormap.T >> 8 if page.colormap.max() > 255 else page.colormap.T  # of 16 bits, or of 8
-        return apply_palette(array[0].view(f"u{array.itemsize}"), colours.astype(np.uint8))
+    if indices:  # white marks a mask of one bit, except that tifffile stores True as black
+        is_inverted = array.dtype == bool and photometric == "MINISWHITE" and page.software != "tifffile.py"
+        return ~array if is_inverted else array
+    if len(array) == 1 and (palette := _palette(page)) is not None:
+        return apply_palette(array[0].view(f"u{array.itemsize}"), palette)
     if photometric == "MINISWHITE" and array.dtype.kind in "ub":
         array = ~array if array.dtype == bool else 2**page.bitspersample - 1 - array
     return array * np.uint8(255) if array.dtype == bool else array
+
+
+def _palette(page: Any) -> np.ndarray | None:
+    """(indices, 3) colours of 8 bits, which a file may store in 16. ImageJ's palette is only for display."""
+    if page.photometric != tifffile.PHOTOMETRIC.PALETTE or page.parent.is_imagej:
+        return None
+    return (page.colormap.T >> 8 if page.colormap.max() > 255 else page.colormap.T).astype(np.uint8)
 
 
 def _spacing(file: tifffile.TiffFile, page: Any) -> tuple[float, float, float]:

@@ -28,6 +28,8 @@ def read_plain(path: Path, kind: str, image: Image) -> tuple[RawMask, Geometry]:
         return _from_stack(channels, path), grid
     if kind == "tiff":
         stored = format_module(kind).read(path, indices=True, form=(len(image.geometry.shape), 1))
+        if stored.header is not None:
+            return from_palette(stored.array[0], stored.header, path), stored.geometry
     else:
         stored = read_image(path)
     return _from_stack(stored.array, path), stored.geometry
@@ -50,7 +52,7 @@ def read_picture_mask(path: Path, kind: str) -> RawMask:
     stored = picture.read_picture(path, kind)
     if stored.palette is None:
         return from_channels(stored.array, stored.alpha, path, stored.lossy)
-    return from_palette(stored.array[0], stored.palette[:, :3], stored.palette[:, 3], path)
+    return from_palette(stored.array[0], stored.palette, path)
 
 
 def _laid_out(array: np.ndarray, image: Image, path: Path) -> tuple[np.ndarray, Geometry]:

@@ -127,11 +127,13 @@ def channels_error(path: Path, count: int) -> InputError:
     )
 
 
-def from_palette(indices: np.ndarray, palette: np.ndarray, opacity: np.ndarray, path: Path) -> RawMask:
+def from_palette(indices: np.ndarray, table: np.ndarray, path: Path) -> RawMask:
     """Make a mask of a palette image. Its indices are the labels, unless an optimiser may have reordered them.
 
-    `palette` is (256, 3), and `opacity` (256,).
+    `table` has a row for each index: its colour, and perhaps its opacity.
     """
+    indices = indices.astype(np.uint8, copy=False)
+    palette, opacity = table[:, :3], table[:, 3] if table.shape[1] == 4 else np.full(len(table), 255)
     used = np.flatnonzero(np.bincount(indices.ravel(), minlength=256))
     colours = np.where(opacity > 0, _packed(palette.T), 0)
     if _are_equal(palette.T):

@@ -11,13 +11,14 @@ import numpy as np
 from trustseg.arrays import Box, bounding_box
 from trustseg.errors import InputError
 from trustseg.geometry import Geometry
+from trustseg.image import Image
 from trustseg.io.formats.arrays import read_array
 from trustseg.io.formats.voxels import real_numbers
 from trustseg.io.limits import MAX_CLASSES
 from trustseg.io.masks.mask import RawMask
 from trustseg.io.masks.plain import read_picture_mask
 from trustseg.io.masks.read import segment_names
-from trustseg.io.masks.values import colour_key, from_channels, from_numbers, runs
+from trustseg.io.masks.values import colour_key, from_channels, from_numbers, from_palette, runs
 from trustseg.io.read import format_module, read_image
 from trustseg.io.sniff import PICTURES, TITLES, identify, reading
 
@@ -110,7 +111,7 @@ def read_output(path: Path, ndim: int | None = None) -> Output | Segments:
         if kind == "numpy":
             return Output.of(path, read_array(path, _ARRAY_NAMES))
         if kind == "tiff":
-            return _from_tiff(format_module(kind).read(path, indices=True).array, path, ndim)
+            return _from_tiff(format_module(kind).read(path, indices=True), path, ndim)
         stored = read_image(path)
         output = Output.of(path, stored.array, stored.geometry)
         if kind == "nifti":
@@ -178,8 +179,11 @@ def _from_picture(mask: RawMask, path: Path) -> Output:
     return replace(Output.of(path, array[None], Geometry(array.shape)), colour=mask.colour, palette=mask.palette)
 
 
-def _from_tiff(array: np.ndarray, path: Path, ndim: int | None) -> Output:
+def _from_tiff(stored: Image, path: Path, ndim: int | None) -> Output:
     """A TIFF's pages may be slices or classes, and three channels of 8 bits are a picture's colours."""
+    array = stored.array
+    if stored.header is not None:
+        return _from_picture(from_palette(array[0], stored.header, path), path)
     opaque = len(array) == 4 and array[3].min() == 255
     if ndim != 3 and array.ndim == 3 and array.dtype == np.uint8 and (len(array) == 3 or opaque) and array.max() > 1:
         return _from_picture(from_channels(array[:3], None, path), path)
