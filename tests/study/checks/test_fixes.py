@@ -115,6 +115,7 @@ def has_one_rated_case(study):
 
 
 NESTED = ["p1/x", "p1/y", "p2/x"]
+DOTTED = [name.replace("/", "/1.2.") for name in NESTED]
 SOFT = gaussian_filter(DISC.astype(np.float32), 1)
 SPECK = square(1, 13, 1)
 MANY = np.kron(np.arange(400, dtype=np.uint16).reshape(20, 20), np.ones((4, 4), np.uint16))
@@ -202,6 +203,11 @@ FAULTS = {
     "patients": Fault(
         "groups",
         folder([f"images/{n}.png" for n in NESTED], [f"masks/{r}/{n}_mask.png" for n in NESTED for r in "ab"]),
+        [by_patient],
+    ),
+    "patients whose scans have dots in their names": Fault(
+        "groups",
+        folder([f"images/{n}.png" for n in DOTTED], [f"masks/{r}/{n}.png" for n in DOTTED for r in "ab"]),
         [by_patient],
     ),
     "patients in splits": Fault(

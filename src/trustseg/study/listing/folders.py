@@ -58,7 +58,8 @@ def _pattern(path: Path, root: Path, split: str, fields: dict[str, str]) -> str:
     """Replace the parts of a path below `root` by the fields that they stand for."""
     *folders, name = _key(path, root)
     bare = name if name in fields else _MASK_SUFFIX.sub("", name)
-    file = fields.get(bare, "*") + name.removeprefix(bare) + ("" if name == path.name else ".*")
+    ending = path.name.removeprefix(name)  # .* would cut a name at its first dot
+    file = fields.get(bare, "*") + name.removeprefix(bare) + (".*" if ending and "." not in name else ending)
     start = root.absolute().parents[1] / "{split}" / root.name if split else root.absolute()
     return start.joinpath(*(fields.get(folder, "*") for folder in folders), file).as_posix()
 
