@@ -340,6 +340,12 @@ def test_a_releases_folder_has_no_corrected_mean_and_what_people_made_stays(tmp_
 GROUPS = {"007": "P1", "8": "P1", "08": "P2", "x": "P3"}
 
 
+def test_a_table_names_patients_as_a_manifest_does(tmp_path):
+    (tmp_path / "t.csv").write_text("case,patient\na,P 1\nb,p  1\nc,NA\nd,NA\ne,-\nf,P2\n")
+    joined = join_table(tmp_path / "t.csv", {case: case for case in "abcdef"}, [])
+    assert joined.patients == {"a": "P 1", "b": "P 1", "f": "P2"}
+
+
 def test_a_table_is_joined_as_a_spreadsheet_saved_it(tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["Read me first"])

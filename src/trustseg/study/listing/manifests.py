@@ -84,7 +84,7 @@ def is_manifest(path: Path) -> bool:
         return False
 
 
-def _is_filled(cell: str) -> bool:
+def is_filled(cell: str) -> bool:
     return cell.casefold() not in _NOTHING
 
 
@@ -219,7 +219,7 @@ def _warn_of_lost_paths(
 ) -> None:
     """Warn of a column that seems to hold a rater's paths without their endings, and so is passed over."""
     for column in sorted(set(range(len(header))) - used):
-        cells = [cells[column] for _, cells in records if _is_filled(cells[column])]
+        cells = [cells[column] for _, cells in records if is_filled(cells[column])]
         if cells and all(re.search(r"[^\W\d][^ ]*[/\\]\w", cell) for cell in cells):
             cause = f"The column '{header[column]}' of {path.name} is passed over: {cells[0]} is no file."
             fix = "If it holds a rater's masks, give their whole paths, with their endings."
@@ -234,7 +234,7 @@ def _refuse_twins(path: Path, header: list[str], matches: list[int], records: li
 
 
 def _holds_files(records: list[Record], column: int, files: "Files") -> bool:
-    sample = list(islice((cells[column] for _, cells in records if _is_filled(cells[column])), 20))
+    sample = list(islice((cells[column] for _, cells in records if is_filled(cells[column])), 20))
     named = sum(bool(_FILE.search(cell)) or (not cell.isdigit() and files.exists(cell)) for cell in sample)
     return bool(sample) and named >= len(sample) / 2
 
@@ -248,13 +248,13 @@ def _names_raters(heading: str, records: list[Record], column: int) -> bool:
 def _rows(cells: list[str], columns: _Columns, files: "Files", origin: str, problems: list[Problem]) -> list[Row]:
     fields: dict[str, Any] = {name: cells[at] for name, at in columns.known.items() if name not in ("image", "mask")}
     for name in ("group", "split"):
-        if not _is_filled(fields.get(name, "")):
+        if not is_filled(fields.get(name, "")):
             fields[name] = ""
     if columns.provenance is not None and (word := cells[columns.provenance].casefold()) in (CORRECTED, ACCEPTED):
         fields["provenance"] = word
     series, rater = fields.pop("series", None), fields.pop("rater", "")
-    named = [cells[column] for column in columns.images if _is_filled(cells[column])]
-    masks = [(cells[column], name) for column, name in columns.masks.items() if _is_filled(cells[column])]
+    named = [cells[column] for column in columns.images if is_filled(cells[column])]
+    masks = [(cells[column], name) for column, name in columns.masks.items() if is_filled(cells[column])]
     remark = not masks and (sum(map(bool, cells)) == 1 or cells[0].startswith("#"))
     if remark and not any(_FILE.search(cell) or files.exists(cell) for cell in named):
         problems.append(Problem("note", "skipped row", f"{origin} names no file and is skipped."))

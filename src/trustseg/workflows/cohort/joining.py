@@ -9,7 +9,7 @@ from unicodedata import normalize
 from trustseg.errors import InputError
 from trustseg.io.names import safe_name, stem
 from trustseg.io.tables import read_tables
-from trustseg.study.listing.manifests import heading_word
+from trustseg.study.listing.manifests import heading_word, is_filled
 from trustseg.study.listing.rows import loosely
 from trustseg.study.problems import count, some
 
@@ -122,7 +122,8 @@ def join_table(path: Path, groups: Mapping[str, str], reserved: Collection[str])
         for case, cell in values.items():
             joined.cells.setdefault(case, {})[name] = cell
         if heading_word(heading) in _PATIENT_WORDS and not joined.patients:
-            joined.patients = {case: cell for case, cell in values.items() if cell}
+            spellings = {loosely(cell): cell for cell in reversed(values.values())}
+            joined.patients = {case: spellings[loosely(cell)] for case, cell in values.items() if is_filled(cell)}
     if heading_word(header[key]) not in _KEY_WORDS:
         joined.notes.append(f"{path.name} has no column 'case' or 'patient', so it is joined by '{header[key]}'.")
     if spare := [
