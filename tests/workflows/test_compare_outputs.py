@@ -45,10 +45,11 @@ def study(tmp_path, monkeypatch):
     return tmp_path / "study.csv"
 
 
-def test_the_result_points_to_the_new_page_beside_one_that_was_edited(study, tmp_path):
+def test_the_result_points_to_the_new_page_beside_one_that_was_edited(study, run, tmp_path):
     first = trustseg.compare(study, tmp_path / "c", predictions=["good/out"])
     first.report.write_text("mine")
     assert trustseg.compare(study, tmp_path / "c", predictions=["poor/out"]).report.name == "report.new.html"
+    assert "report.new.html. The tables" in run("compare", study, "--predictions", "poor/out", "--out", "c").output
 
 
 def dice(*narrower):
@@ -108,3 +109,23 @@ def test_nothing_to_compare_and_outputs_of_other_cases_are_refused(study, tmp_pa
     write(tmp_path / "few", 0, square(0))
     with pytest.raises(InputError, match="No case in the split 'test'"):
         trustseg.compare(study, predictions="few")
+
+
+def test_outputs_that_were_scored_whole_keep_their_row_on_one_split(study):
+    trustseg.compare(study, predictions="poor/out", split="all")
+    rows = trustseg.compare(study, predictions="maps").rows
+    assert [(row["split"], row["dice"]) for row in rows] == [("test", dice(4, 5, 6, 7)), ("test", dice(2))]
+
+
+def test_no_caution_or_figure_outlasts_the_outputs_that_it_was_about(study, tmp_path):
+    def cautions(place, **options):
+        return trustseg.compare(study, predictions=place, **options).report.read_text("utf-8").count("hardly meet")
+
+    for number in range(10):
+        np.save(tmp_path / f"maps/case{number}.npy", np.roll(square(number), 14, axis=1) * 0.8 + 0.1)
+    assert cautions("maps") == 1
+    assert cautions("good/out", split="val") == 0  # where the other has no row
+    shutil.rmtree(tmp_path / "maps")
+    shutil.copytree(tmp_path / "good/out", tmp_path / "maps")
+    assert cautions("maps") == 0
+    assert {path.stem for path in (tmp_path / "comparison/figures").iterdir()} == {"metrics", "predictions"}

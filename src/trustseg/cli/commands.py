@@ -254,9 +254,9 @@ def compare(
     """Score methods trained with equal budgets, and other models' outputs. Run it again to go on, or to add more."""
     options: dict[str, Any] = {"minutes": minutes, "epochs": epochs, "seeds": seeds, "seed": seed, "folds": folds}
     options |= {"split": split, "preset": preset, "config": config, "device": device}
-    rows = trustseg.compare(data, out, methods=methods, predictions=predictions, **options, **reading).rows
-    results.show_comparison(rows, out)
-    if not any(row["seeds"] for row in rows):
+    result = trustseg.compare(data, out, methods=methods, predictions=predictions, **options, **reading)
+    results.show_comparison(result.rows, result.report)
+    if not any(row["seeds"] for row in result.rows):
         raise InputError("Every run failed.", "See the causes above, and compare with other settings.")
 
 

@@ -93,7 +93,7 @@ def show_fusion(result: "trustseg.FuseResult") -> None:
     say(f"{result.headline} See {result.table}.")
 
 
-def show_comparison(rows: Sequence[Mapping[str, Any]], out: Path) -> None:
+def show_comparison(rows: Sequence[Mapping[str, Any]], report: Path) -> None:
     from trustseg.report.glossary import TERMS
 
     width = max(len(row["method"]) for row in rows)
@@ -102,4 +102,4 @@ def show_comparison(rows: Sequence[Mapping[str, Any]], out: Path) -> None:
         cells = "".join(f"{'–' if math.isnan(row[key]) else format(row[key], '.3f'):>11}" for key in _COMPARED)
         failed = f", {row['failed']} of {row['failed'] + row['seeds']} failed" if row["failed"] else ""
         say(f"{row['method']:<{width}}{cells}  {row['budget']}{failed}")
-    say(f"Open {out / 'report.html'}. The tables are beside it, in results.csv, results.md and results.tex.")
+    say(f"Open {report}. The tables are beside it, in results.csv, results.md and results.tex.")

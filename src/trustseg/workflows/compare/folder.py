@@ -77,6 +77,8 @@ class Run:
     def write(self, scores: Scores, warnings: Sequence[str] = ()) -> None:
         if warnings:
             write_text(self._warnings, "\n".join(" ".join(warning.split()) for warning in warnings))
+        elif not self.model.exists():  # those of a training hold for as long as its model is scored
+            discard(self._warnings)
         discard(self.examples)  # they may be an earlier model's
         write_bytes(self._scores, gzip.compress(json.dumps(scores, default=_packed).encode(), compresslevel=3))
 

@@ -44,7 +44,10 @@ def write_results(
         label: {seed: [run.read() for run in runs] for seed, runs in folder.runs(label, split).items()}
         for label in folder.labels
     }
-    outputs = {label: scores for label, runs in stored.items() if folder.is_external(label) and (scores := runs[0][0])}
+    external_labels = list(filter(folder.is_external, stored))
+    for label in external_labels:  # scores of all cases hold those of each split
+        stored[label][0][0] = stored[label][0][0] or folder.run(label, 0, 0, "all").read()
+    outputs = {label: scores for label in external_labels if (scores := stored[label][0][0])}
     cases, cautions = _shared_cases(cases, outputs, folder)
     names = {case.name for case in cases}
     summaries = [row for label, runs in stored.items() if (row := _summary(label, runs, names, label in outputs))]
@@ -67,7 +70,7 @@ def write_results(
         cautions.append(f"The {split} cases helped to make these models, which flatters them.")
     if groups < FEW_GROUPS:
         cautions.append(f"With fewer than {FEW_GROUPS} groups, the intervals come out too narrow.")
-    cautions += [*warnings, *_warnings_of_runs(folder, split)]
+    cautions += [*warnings, *_warnings_of_runs(folder, [row.label for row in summaries], split)]
     shown = [
         (caption(row, 28), folder.run(row.label, min(row.records), 0, split), external.get(row.label))
         for row in summaries
@@ -98,10 +101,10 @@ def _shared_cases(cases: list[Case], outputs: Mapping[str, Scores], folder: Fold
     return shared, cautions
 
 
-def _warnings_of_runs(folder: Folder, split: str) -> list[str]:
+def _warnings_of_runs(folder: Folder, shown: Sequence[str], split: str) -> list[str]:
     """Each warning once, after the rows that gave it."""
     labels: dict[str, dict[str, None]] = {}
-    for label in folder.labels:
+    for label in shown:
         for run in itertools.chain(*folder.runs(label, split).values()):
             for warning in run.warnings():
                 labels.setdefault(warning, {})[label] = None

@@ -120,6 +120,7 @@ def compare(
                     _log_run(name, scores)
         log.info("Writing the tables and figures.")
         results = write_results(folder, studies[0], split, external, place, [*about_rows, *about_study, *about_plans])
+        output.sweep(out / "figures")
         return CompareResult(as_table(results), output.latest(out / "report.html"))
 
 
