@@ -1,4 +1,6 @@
+import copy
 import json
+import pickle
 import re
 import shutil
 import subprocess
@@ -68,6 +70,12 @@ def test_an_export_predicts_as_its_model(export, shape, flips):
         np.testing.assert_allclose(getattr(found, name), getattr(wanted, name), atol=1e-4, rtol=0, err_msg=name)
     assert (found.decision, found.reason) == (wanted.decision, wanted.reason)
     np.testing.assert_equal(vars(found.sizes["ball"]), vars(wanted.sizes["ball"]))  # a range may be NaN
+
+
+def test_an_export_is_copied_and_pickled_as_its_model_is(export):
+    model, image = trustseg.load(export), blob(np.random.default_rng(1), (23, 30))[0]
+    for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        np.testing.assert_array_equal(twin.predict(image).probability, model.predict(image).probability)
 
 
 def test_predict_and_evaluate_need_no_torch(export, run, tmp_path):

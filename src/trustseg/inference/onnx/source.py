@@ -80,11 +80,13 @@ def open_session(graph: bytes, name: str, device: str | None) -> Any:
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # other threads have work meanwhile
     providers = _providers(device, _CUDA in runtime.get_available_providers())
     try:
-        return runtime.InferenceSession(graph, options, providers)
+        session = runtime.InferenceSession(graph, options, providers)
     except Exception as error:  # its errors share no narrower class
         raise InputError(
             f"ONNX Runtime {runtime.__version__} can't open {name}: {error}", "Upgrade onnxruntime."
         ) from error
+    session.__reduce_ex__ = lambda protocol: (open_session, (graph, name, device))  # a copy or pickle opens it anew
+    return session
 
 
 def _providers(device: str | None, has_cuda: bool) -> list[Any]:
