@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import pickle
 from pathlib import Path
 
 import nibabel
@@ -113,6 +114,19 @@ def test_a_function_may_be_a_module_or_give_masks(function):
     assert trustseg.evaluate(function, study).metrics["dice"] == 1
 
 
+@pytest.mark.filterwarnings("ignore:`torch.jit")
+@pytest.mark.parametrize(
+    "deployed",
+    [
+        lambda network: torch.jit.freeze(torch.jit.script(network)),
+        lambda network: torch.export.export(network, (torch.zeros(1, 1, 32, 32),)).module(),
+    ],
+)
+def test_a_module_may_be_frozen_or_exported(deployed):
+    image = cases(1)[0]["image"]
+    assert trustseg.evaluate(deployed(threshold_network().eval()), Study([(image, image > 125)])).metrics["dice"] == 1
+
+
 @pytest.mark.parametrize(
     ("function", "words"),
     [
@@ -157,6 +171,20 @@ def test_many_images_give_what_each_gives_alone(model):
         assert np.allclose([one.probability for one in model.predict_many(given)], alone, atol=1e-5)
 
 
+def test_many_images_may_come_in_one_buffer_and_their_predictions_be_pickled(model):
+    image = cases(1)[0]["image"]
+    images, buffer = [image // 8, image], np.empty_like(image)
+    found = pickle.loads(pickle.dumps(list(model.predict_many(np.add(one, 0, out=buffer) for one in images))))
+    assert [one.novelty for one in found] == pytest.approx([model.predict(one).novelty for one in images], rel=1e-3)
+    assert np.array_equal(found[0].image.array[0], images[0])
+
+
+def test_training_leaves_the_callers_random_numbers_alone(tmp_path):
+    torch.manual_seed(5)
+    trustseg.train(Study(cases(8)), tmp_path / "model", epochs=1, config=TINY)
+    assert torch.equal(torch.rand(3), torch.rand(3, generator=torch.Generator().manual_seed(5)))
+
+
 def test_one_image_is_never_mistaken_for_many(model, caplog):
     images = [case["image"] for case in cases(3)]
     assert model.predict(images).mask.shape == (32, 32) and "predict_many" in caplog.text  # red, green and blue
@@ -164,6 +192,8 @@ def test_one_image_is_never_mistaken_for_many(model, caplog):
         model.predict(images[:2])
     with pytest.raises(InputError, match="could be one image, or 3"):
         model.predict_many(np.stack(images))
+    with pytest.raises(InputError, match="gives batches"):
+        model.predict_many(torch.utils.data.DataLoader(images, batch_size=3))
     with pytest.raises(InputError, match=r"images\[1\] is None"):
         list(model.predict_many([images[0], None]))
     with pytest.raises(InputError, match="an image of nibabel"):

@@ -4,7 +4,9 @@ import functools
 import inspect
 import numbers
 import os
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from types import NoneType
 from typing import Any, ParamSpec, TypeVar, get_args
@@ -50,10 +52,17 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
                 taken = " or ".join(_PLAIN[kind][1] for kind in plain[name] if kind is not NoneType)
                 raise InputError(f"{name} can't be {value!r}.", f"Give {taken}.")
             options[name] = value.item() if isinstance(value, np.generic) else value
-        with memory_explained(f"trustseg {function.__name__}", "Use a machine with more memory."):
+        with memory_explained(f"trustseg {function.__name__}", "Use a machine with more memory."), _own_seed():
             return function(*arguments, **options)
 
     return run
+
+
+def _own_seed() -> AbstractContextManager[object]:
+    """Training seeds torch. Afterwards, the caller's random numbers go on from where they were."""
+    if not (torch := sys.modules.get("torch")):
+        return nullcontext()
+    return torch.random.fork_rng(range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0))
 
 
 def as_path(value: Any, name: str, fix: str = "Give the path of a folder.") -> Path:

@@ -65,7 +65,9 @@ class FunctionOutputs(PredictionFiles):
         if not is_a(function, "torch.nn", "Module"):
             return function(array, **_wanted(function, image))
         module, torch = function, sys.modules["torch"]
-        if any(part.training for part in module.modules()):  # type: ignore[attr-defined]
+        # A frozen TorchScript module has no mode. Nor has one from torch.export, which replaces its `eval` to say so.
+        training = any(getattr(part, "training", False) for part in module.modules())  # type: ignore[attr-defined]
+        if training and "eval" not in vars(module):
             raise InputError(f"{self.places[0]} is in training mode.", "Call its eval() first.")
         weights = next(module.parameters(), torch.empty(0))  # type: ignore[attr-defined]
         with torch.no_grad():

@@ -5,7 +5,10 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from trustseg.errors import InputError
 from trustseg.image import Image, ImageRef
@@ -50,6 +53,8 @@ class GivenImages:
         return (self._named(item, f"images[{index}]") for index, item in enumerate(self._items(images)))
 
     def _items(self, images: Any) -> Iterable[Any]:
+        if is_a(images, "torch.utils.data", "DataLoader") and (images.batch_size or 1) > 1:
+            raise InputError("A DataLoader gives batches, not images.", "Give its dataset.")
         is_batch = getattr(images, "is_batch", False) or len(getattr(images, "shape", ())) > 4
         is_one = isinstance(images, str | os.PathLike | Mapping) or (is_placed(images) and not is_batch)
         if is_one or not (isinstance(images, Iterable) or hasattr(images, "__getitem__")):
@@ -76,7 +81,10 @@ class GivenImages:
             if isinstance(item, tuple):
                 fix += " For pairs of an image and its masks, give trustseg.Study(images)."
             raise InputError(error.cause.replace("The array", name), fix) from error
-        return image if image.source else replace(image, source=HeldImage((), held=Held(name, "", lambda: item)))
+        if image.source:
+            return image
+        array = image.array.copy("K")  # the next images are read before this one is done, perhaps into the same array
+        return replace(image, array=array, source=HeldImage((), held=Held(name, "", partial(np.asarray, array))))
 
     def _read(self, image: Any, name: str) -> Image:
         if paths := paths_in(image):
