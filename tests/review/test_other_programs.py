@@ -57,6 +57,37 @@ def test_a_mask_that_was_saved_over_is_a_correction(predicted):
     assert (predicted.out / "corrections/ann/a/mask.earlier.png").read_bytes() == of_the_page
 
 
+def saved_as(project, place, length):
+    """The model's mask of case a, with a stroke of this length, under another name."""
+    (path := project.out / place).parent.mkdir(parents=True, exist_ok=True)
+    PIL.Image.fromarray(
+        painted(np.asarray(PIL.Image.open(project.out / "a/mask.png").convert("L")), 0, length, 255)
+    ).save(path)
+    return path
+
+
+@pytest.mark.parametrize("place", ["a/mask.tiff", "corrections/ann/a/Mask.TIF", "corrections/ann/a/scan a-label.bmp"])
+def test_a_correction_may_have_another_name_and_format(predicted, place):
+    page = predicted.page()
+    model = page.plane("a")
+    for length in (4, 6):
+        content = saved_as(predicted, place, length).read_bytes()
+        assert np.array_equal(page.wait().plane("a"), painted(model, 0, length))
+    assert predicted.manifest() == {("a", "ann", "ball"): "corrected"}
+    assert (predicted.out / place).read_bytes() == content
+
+
+@pytest.mark.parametrize("place", ["a/mask_before.png", "corrections/ann/a/backup.png"])
+def test_a_file_that_may_be_a_backup_is_named_and_replaces_no_correction(predicted, place, caplog):
+    page = predicted.page()
+    page.paint("a", 8, 1), page.decide("a"), page.wait()
+    corrected = page.plane("a")
+    saved_as(predicted, "a/mask_of_the_model.png", 0)
+    path = saved_as(predicted, place, 4)
+    assert np.array_equal(page.wait().plane("a"), corrected) and page.state("a")["saved"]
+    assert f"{path} is not read" in caplog.text and "mask_of_the_model" not in caplog.text
+
+
 def test_predict_takes_it_up_with_no_server(predicted):
     assert not {"corrections", "decisions.csv", ".trustseg-review"} & {path.name for path in predicted.out.iterdir()}
     save_over(predicted.out / "a/mask.png", 0, 4)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from trustseg.outputs.write_log import file_version
+from trustseg.worklist.outside_edits import may_be_edit
 from trustseg.worklist.records import RECORDS, CaseRecord
 from trustseg.worklist.reviews import Reviews
 
@@ -64,15 +65,15 @@ class Watch:
     def _files_of(self, case: CaseRecord) -> object:
         root = self._worklist.path
         name = case.name
-        places = [root / name, *(corrections / name for _, corrections in self._reviewers)]
         subfolders = {"", *(structure.folder for structure in case.structures)}
         files = [root / RECORDS / f"{name}.json", *(journals / f"{name}.jsonl" for journals, _ in self._reviewers)]
-        files += [path for place in places for subfolder in subfolders for path in _masks_in(place / subfolder)]
+        for subfolder in subfolders:
+            files += filter(may_be_edit, _files_in(root / name / subfolder))
+            files += [path for _, corrections in self._reviewers for path in _files_in(corrections / name / subfolder)]
         return hash(frozenset((path, file_version(path)) for path in files))
 
 
-def _masks_in(folder: Path) -> list[Path]:
+def _files_in(folder: Path) -> list[Path]:
     with suppress(OSError):
-        names = os.listdir(folder)  # noqa: PTH208 - several times quicker
-        return [folder / name for name in names if name.startswith("mask.") or name.lower().endswith(".seg.nrrd")]
+        return [folder / name for name in os.listdir(folder)]  # noqa: PTH208 - several times quicker
     return []

@@ -15,6 +15,7 @@ import PIL.Image
 
 from trustseg.errors import InputError
 from trustseg.image import ImageRef
+from trustseg.io.names import stem
 from trustseg.io.tables import encode_csv
 from trustseg.io.write import Provenance, write_mask
 from trustseg.metrics.overlap import dice
@@ -25,7 +26,7 @@ from trustseg.worklist.case_review import CaseReview
 from trustseg.worklist.changes import Change
 from trustseg.worklist.edits import OUTSIDE, READ, RENAMED, RESTORED, SAVE, START, Editor, History, Step, all_histories
 from trustseg.worklist.folder import Worklist
-from trustseg.worklist.outside_edits import ENDINGS, cached_digest, is_segmentation, read_labels
+from trustseg.worklist.outside_edits import cached_digest, has_usual_name, may_be_mask, read_labels
 from trustseg.worklist.records import MANIFEST, CaseRecord, PredictedStructure, inside, is_inside, labels_digest
 from trustseg.worklist.scan import displayed
 
@@ -36,7 +37,8 @@ ACCEPTED_AUTOMATICALLY = "accepted automatically"
 NOT_REVIEWED = "not reviewed"
 EXCLUDED = "excluded"
 STATUSES = (CORRECTED, ACCEPTED_BY_REVIEWER, ACCEPTED_AUTOMATICALLY, NOT_REVIEWED, EXCLUDED)  # of a case
-MASK_NAMES = [f"mask{ending}" for ending in ENDINGS]
+# The files that trustseg saves. Of a DICOM mask's two, a study takes the first.
+MASK_NAMES = ("mask.nii.gz", "mask.nrrd", "mask.mha", "mask.png", "mask.tif", "mask.npy", "mask.dcm")
 _COLUMNS = ("case", "group", "image", "series", "rater", "structure", "mask", "origin", "classes")
 _OPTIONAL = ("group", "series")
 _SAME_CLASS_DICE = 0.5  # two models' classes of different names that overlap this much are one class, renamed
@@ -57,8 +59,8 @@ def mask_folder(worklist: Worklist, reviewer: str, case: CaseRecord, subfolder: 
 
 
 def masks_in(worklist: Worklist, folder: Path) -> dict[str, str]:
-    """Return the digests of the mask files in a folder, by name. Masks that were set aside don't count."""
-    found = [path for path in folder.glob("*") if path.name in MASK_NAMES or is_segmentation(path)]
+    """Return the digests of the mask files in a folder, by name, the usual names first."""
+    found = sorted(filter(may_be_mask, folder.glob("*")), key=lambda path: (not has_usual_name(path), path.name))
     return {path.name: digest for path in found if is_inside(worklist.path, path) and (digest := cached_digest(path))}
 
 
@@ -152,6 +154,10 @@ def import_mask(editor: Editor, index: int, path: Path | None) -> None:
     """
     scan = editor.scan
     structure = scan.case.structures[index]
+    history = editor.history(index)
+    if path and history.corrected and not (has_usual_name(path) or path.name in history.known):  # it may be a backup
+        fix = f"To replace that, name it mask{path.name.removeprefix(stem(path))}. Otherwise move it out of the folder."
+        raise InputError(f"{path} is not read, as {editor.reviewer} has another correction of the case.", fix)
     files = {path.name: cached_digest(path) or ""} if path else {}
     labels = displayed(read_labels(path, scan.image, structure)[0], scan.image) if path else scan.model(index).copy()
     with editor.locked():

@@ -11,8 +11,10 @@ from pydantic import BaseModel
 from trustseg.arrays import IGNORE
 from trustseg.errors import InputError
 from trustseg.image import Image
+from trustseg.io.find import IMAGE_ENDINGS
 from trustseg.io.formats.picture import class_colour
 from trustseg.io.masks.mask import MaskRef
+from trustseg.io.names import stem
 from trustseg.outputs.write_log import WriteLog, digest_of, file_version
 from trustseg.study.cases import Codebook
 from trustseg.study.labels.values import Layer, read_layers, to_classes
@@ -24,8 +26,8 @@ from trustseg.worklist.journal import Journal
 from trustseg.worklist.records import CaseRecord, PredictedStructure, inside, is_inside, labels_digest
 from trustseg.worklist.scan import displayed
 
-ENDINGS = (".nii.gz", ".nrrd", ".mha", ".png", ".tif", ".npy", ".dcm")  # of a DICOM mask, a study takes the NIfTI file
-_MASK = re.compile(rf"mask(\.new(-\d+)?)?({'|'.join(map(re.escape, (*ENDINGS, '.nii')))})")
+_USUAL_STEM = re.compile(r"mask(\.new(-\d+)?)?", re.IGNORECASE)
+_NO_MASK = re.compile(r"^\.|\.earlier(-\d+)?\.")  # hidden, or set aside
 
 
 class ImportedFile(BaseModel):
@@ -53,7 +55,7 @@ class OutsideEdits:
             (path, index)
             for folder, index in folders.items()
             for path in inside(root, case.name, folder).glob("*")
-            if (is_segmentation(path) or (index is not None and _MASK.fullmatch(path.name))) and is_inside(root, path)
+            if may_be_edit(path) and (index is not None or _is_segmentation(path)) and is_inside(root, path)
         ]
         for path, index in sorted(found, key=lambda each: (file_version(each[0]) or (0,))[-1]):
             if (digest := cached_digest(path)) and not self._is_models(path, digest):
@@ -82,6 +84,9 @@ class OutsideEdits:
                 new = imported.labels[structure.name] = labels_digest(labels)
                 is_repeat = last is not None and last.labels.get(structure.name) == new
                 if not is_repeat and (imported.reviewer or new != structure.digest):
+                    if not has_usual_name(path):  # it may as well be a copy of an earlier model's mask
+                        folder = self._worklist.corrections / "YOUR-NAME" / editor.scan.case.name / structure.folder
+                        raise InputError(f"{path} is not read there.", f"If it is a correction, move it to {folder}.")
                     editor.set_labels(number, displayed(labels, image))
                     imported.reviewer = editor.reviewer
                     is_correction = True
@@ -101,8 +106,22 @@ class OutsideEdits:
         return entry is not None and digest in entry.digests
 
 
-def is_segmentation(path: Path) -> bool:
-    return path.name.lower().endswith(".seg.nrrd") and not path.name.startswith(".")
+def may_be_mask(path: Path) -> bool:
+    return path.name.lower().endswith((*IMAGE_ENDINGS, ".hdr")) and not _NO_MASK.search(path.name)
+
+
+def may_be_edit(path: Path) -> bool:
+    """Whether a file beside the model's maps may be a person's mask."""
+    return (path.name.lower().startswith("mask") or _is_segmentation(path)) and may_be_mask(path)
+
+
+def has_usual_name(path: Path) -> bool:
+    """Whether a file is named as the model's mask is, with any ending, or is a segmentation of Slicer's."""
+    return bool(_USUAL_STEM.fullmatch(stem(path))) or _is_segmentation(path)
+
+
+def _is_segmentation(path: Path) -> bool:
+    return path.name.lower().endswith(".seg.nrrd")
 
 
 def cached_digest(path: Path) -> str | None:

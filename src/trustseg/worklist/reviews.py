@@ -26,7 +26,7 @@ from trustseg.worklist.edits import DAMAGED, SAVE, Editor, History, Step, all_hi
 from trustseg.worklist.folder import Worklist
 from trustseg.worklist.journal import Journal
 from trustseg.worklist.maps import WrittenMaps
-from trustseg.worklist.outside_edits import OutsideEdits
+from trustseg.worklist.outside_edits import OutsideEdits, has_usual_name
 from trustseg.worklist.records import MANIFEST, RECORDS, CaseRecord, PredictedStructure
 from trustseg.worklist.scan import Scan, image_places
 
@@ -348,7 +348,7 @@ class Reviews:
         for path in filter(self._is_due, unread):
             with self._noting(path):
                 corrections.import_mask(editor(), index, path)
-        return not any(path in self._problems for path in unread)
+        return not any(path in self._problems for path in filter(has_usual_name, unread))
 
     def _masks_of_other_classes(self, reviewer: str, case: CaseRecord) -> list[History]:
         """The saved masks of this image whose structure or classes the case's model doesn't have."""
