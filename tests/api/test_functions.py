@@ -17,6 +17,7 @@ from studies import TINY, read_rows
 import trustseg
 from trustseg import InputError, Study
 from trustseg.cli.commands import app
+from trustseg.workflows.second_reader import trained_reader
 
 pytestmark = pytest.mark.usefixtures("few_repeats")
 COMMANDS = typer.main.get_command(app).commands
@@ -183,6 +184,17 @@ def test_training_leaves_the_callers_random_numbers_alone(tmp_path):
     torch.manual_seed(5)
     trustseg.train(Study(cases(8)), tmp_path / "model", epochs=1, config=TINY)
     assert torch.equal(torch.rand(3), torch.rand(3, generator=torch.Generator().manual_seed(5)))
+
+
+@pytest.mark.parametrize("gradients_off", [torch.no_grad, torch.inference_mode])
+def test_networks_are_trained_though_the_caller_has_turned_gradients_off(tmp_path, monkeypatch, gradients_off):
+    monkeypatch.setattr("trustseg.workflows.calibrate.trained_reader", trained_reader)
+    with gradients_off():
+        trustseg.train(Study(cases(8)), tmp_path / "model", epochs=1, config=TINY)
+        checker = trustseg.calibrate(lambda image: image.squeeze() > 125, Study(cases(12)), minutes=0.02).model
+        assert not torch.is_grad_enabled()
+    prediction = checker.predict(cases(1)[0]["image"])
+    assert prediction.reader and pickle.loads(pickle.dumps(prediction)).reason == prediction.reason
 
 
 def test_one_image_is_never_mistaken_for_many(model, caplog):

@@ -215,7 +215,9 @@ class Model(Generic[S]):
         structures = self.source.structures
         is_network = self.plan is not None
         calibrated = self.assessor.calibrated(raw, self._keeps_trained_fusion(options), in_place and is_network)
+        reader = raw.reader  # whose network runs when its maps are first asked for
         if assessment is None:
+            reader = dict(reader)
             slice_numbers = Display(image).slice_numbers() if len(image.geometry.shape) == 3 else []
             features = case_features(calibrated, slice_numbers)
             image_novelty = novelty(self.assessor.references, raw.summaries)
@@ -227,7 +229,7 @@ class Model(Generic[S]):
             assessment=assessment,
             patch=self.patch_shape(image),
             by_patch_score=self.settings.order == "patch_score",
-            reader=raw.reader,
+            reader=reader,
         )
 
     def _keeps_trained_fusion(self, options: PredictOptions) -> bool:

@@ -48,6 +48,7 @@ _TINY_STUDY = 2e5  # pixels; a pretrained encoder would only slow it down
 _LEAST_SIDE = 64
 
 
+@torch.inference_mode(False)  # the caller may have turned gradients off
 def train_reader(
     study: CheckedStudy,
     calibration: Sequence[Case],

@@ -73,6 +73,7 @@ _LESS_MEMORY = "Set a smaller training.batch, training.patch or training.tile in
 Studies = PathLike | in_memory.Study | Sequence[PathLike | in_memory.Study] | None
 
 
+@torch.inference_mode(False)  # the caller may have turned gradients off
 def train_with(
     data: Studies,
     out: Path,

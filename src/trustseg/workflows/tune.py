@@ -9,6 +9,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from trustseg.errors import InputError
 from trustseg.inference.model import Model
 from trustseg.inference.torch_source import TorchSource
@@ -68,6 +70,7 @@ _OUTDATED_FACTS = ("calibrated_on", "calibrations", "familiar_from")  # tuning f
 _SHARE_TO_CONFIRM = 0.08  # of a time limit, for each of the two models
 
 
+@torch.inference_mode(False)  # the caller may have turned gradients off
 def tune_with(
     given: Path | Model,
     data: Data,

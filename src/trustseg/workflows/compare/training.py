@@ -54,6 +54,7 @@ class RunTrainer:
     _decoded: dict[object, tuple[Cache, Cache]] = field(default_factory=dict)
     _failures: dict[str, str] = field(default_factory=dict)  # by training
 
+    @torch.inference_mode(False)  # the caller may have turned gradients off
     def finish(self, run: Run, plan: Plan) -> Scores:
         """Do what is left of a run. If it fails, the scores say why."""
         training, members = _training_digest(plan), self._method(plan).members
