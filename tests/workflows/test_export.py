@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import numpy as np
@@ -92,15 +93,23 @@ def test_predict_and_evaluate_need_no_torch(export, run, tmp_path):
     assert len(read_rows(tmp_path / "predict" / "review.csv")) == 3
 
 
-def test_the_manual_installs_every_dependency_but_those():
+def test_the_manual_installs_every_dependency_but_those_and_its_first_line_is_enough_to_predict(export):
     root = STORED.parents[1]
     needs = tomllib.loads((root / "pyproject.toml").read_text())["project"]["dependencies"]
     names = {re.match(r"[\w-]+", need)[0] for need in needs}
-    names -= {"torch", "torchvision", "timm", "huggingface-hub", "scikit-learn"}  # only training needs these
+    names -= {"torch", "torchvision", "timm", "huggingface-hub"}  # only training needs these
     commands = re.findall(
         r"^pip install ((?:[\w -]|\\\n)+)$", (root / "docs/how-to/export.md").read_text("utf-8"), re.M
     )
     assert set(" ".join(commands).replace("\\", "").split()) == names | {"onnxruntime"}
+    later = {"torch", "torchvision", "timm", "huggingface-hub", *commands[1].split()}
+    modules = [name for name, found in packages_distributions().items() if later & {each.lower() for each in found}]
+    program = f"""
+import sys
+sys.modules.update(dict.fromkeys({modules}))
+import numpy, trustseg
+trustseg.load(sys.argv[1]).predict(numpy.eye(30, dtype="uint8")).decision"""
+    subprocess.run([sys.executable, "-c", program, export], check=True)
 
 
 def test_the_command_replaces_only_its_own_files(run, tmp_path):
