@@ -3,12 +3,14 @@
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import nibabel
 import numpy as np
 import openpyxl
 import PIL.Image
 import pytest
+import tifffile
 from review_samples import BALL, EYE, Levels, Project, fitted, scan
 from studies import read_rows, save, write_rows
 
@@ -22,6 +24,7 @@ from trustseg.trust.guarantees import CalibrationScores
 from trustseg.trust.lesions import LesionFit
 from trustseg.trust.maps import Maps
 from trustseg.workflows.cohort.joining import join_table
+from trustseg.workflows.predict.run import _groups
 from trustseg.workflows.review import serve_review
 from trustseg.worklist.folder import Worklist
 from trustseg.worklist.records import LIST_JSON, LIST_RECORD, RECORDS, load_list, save_case, write_record
@@ -162,7 +165,7 @@ def test_poor_spot_checks_that_are_too_few_to_refute_the_promise_are_named(liste
         assert f"accepted though poor than was promised: {poor}." in text and "The promise failed" not in text
 
 
-def test_spot_checks_without_an_accepted_case_do_not_vouch_for_the_promise(listed, tmp_path):
+def test_spot_checks_without_an_accepted_case_do_not_vouch_for_the_promise(listed, tmp_path, caplog):
     drawn = [row["case"] for row in listed(10, spot_checks=6) if row["spot_check"]]
     correct(tmp_path / "out", drawn, with_speck)
     assert "did not refute" in trustseg.cohort(tmp_path / "out", tmp_path / "results").methods
@@ -170,6 +173,7 @@ def test_spot_checks_without_an_accepted_case_do_not_vouch_for_the_promise(liste
         save_case(tmp_path / "out", replace(case, row=replace(case.row, decision="review")))
     methods = trustseg.cohort(tmp_path / "out", tmp_path / "results").methods
     assert "was not tested, as none of them was among the 6 spot checks" in methods and "did not refute" not in methods
+    assert "To test it, run predict again" in caplog.text
 
 
 def test_only_a_difference_of_sizes_has_a_negative_bound(listed, tmp_path):
@@ -297,6 +301,21 @@ def test_spot_checks_that_the_model_has_since_learned_from_are_replaced(listed, 
     correct(tmp_path / "out", second, with_speck)
     truth = np.mean([row["size"] + 9 * (row["case"] not in first) for row in rows])
     assert trustseg.cohort(tmp_path / "out", tmp_path / "results").means[0]["mean"] == pytest.approx(truth)
+
+
+def test_sizes_under_a_microscope_are_not_rounded_away(tmp_path, models):
+    image = tmp_path / "cell.tif"
+    tifffile.imwrite(image, scan(0, (32, 32)), imagej=True, resolution=(4, 4), metadata={"unit": "um"})
+    trustseg.predict(fitted(BALL, models), image, tmp_path / "out")
+    (row,) = read_rows(tmp_path / "out" / "review.csv")
+    assert float(row["size"]) == pytest.approx(marked(tmp_path / "out" / row["mask"]) * 0.00025**2) != 0
+
+
+def test_series_that_share_a_folder_keep_their_own_patients():
+    images = {name: ImageRef((Path("scans").resolve(),), series) for name, series in (("a", "1"), ("b", "2"))}
+    records = [SimpleNamespace(name=name, image=image) for name, image in images.items()]
+    manifest = [SimpleNamespace(image=image, group=f"patient {name}") for name, image in images.items()]
+    assert _groups(records, manifest) == {"a": "patient a", "b": "patient b"}
 
 
 def test_volumes_are_in_millilitres_and_differing_reviewers_give_their_majority(tmp_path, models):

@@ -45,7 +45,7 @@ def lesion_views(found: Candidates, listing: Listing, label: str) -> list[Lesion
 
 
 def lesion_cells(lesion: LesionView, grid: Geometry) -> dict[str, Any]:
-    cells = {key: round(value, 4) if isinstance(value, float) else value for key, value in asdict(lesion).items()}
+    cells = asdict(lesion)
     del cells["centre"]
     return place_cells(lesion.centre, grid) | cells
 
@@ -54,4 +54,4 @@ def place_cells(centre: Sequence[float], grid: Geometry) -> dict[str, float]:
     """An array index as the file's column, row and slice, and in the scanner's millimetres. NaN where there is none."""
     voxel = [*(centre if grid.columns_first else centre[::-1]), math.nan][:3]
     world = np.full(3, math.nan) if grid.affine is None else grid.affine[:3] @ [*[*centre, 0][:3], 1]
-    return {key: round(float(value), 2) for key, value in zip(PLACE_COLUMNS, [*voxel, *world], strict=True)}
+    return dict(zip(PLACE_COLUMNS, np.r_[np.round(voxel, 2), np.round(world, 6)].tolist(), strict=True))

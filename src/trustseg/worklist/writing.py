@@ -295,14 +295,12 @@ def _cells(rank: int, record: CaseRecord, about: ListRecord) -> dict[str, Any]:
     cells: dict[str, Any] = dict(zip(_FIRST_COLUMNS, values, strict=True))
     for size in row.sizes:
         column = size_column(row, size.label)
-        cells[column] = round(size.value, 4)
-        cells[f"{column}_low"] = round(size.low, 4)
-        cells[f"{column}_high"] = round(size.high, 4)
+        cells |= {column: size.value, f"{column}_low": size.low, f"{column}_high": size.high}
     cells |= {"size_unit": row.sizes[0].unit, "image": record.input_path, "mask": "; ".join(record.masks)}
     for label, dice in row.expected_mask_dice:
         column = f"{label}_expected_mask_dice" if len(row.expected_mask_dice) > 1 else "expected_mask_dice"
         cells[column] = round(dice, 4)
-    cells["expected_size_error"] = round(row.size_error, 4)
+    cells["expected_size_error"] = row.size_error
     return cells | {"group": about.group_of(row.case), "spot_check": bool(row.spot_check)}
 
 

@@ -108,7 +108,7 @@ class Measurer:
                 objects = Objects.of(final.labels(structure), index)
                 measured = zip(objects.centres().tolist(), extents(objects, grid).tolist(), strict=True)
                 for number, (centre, (size, diameter)) in enumerate(measured, start=1):
-                    sizes = {"size": size, "diameter": round(diameter, 4), "diameter_unit": grid.length_unit}
+                    sizes = {"size": size, "diameter": diameter, "diameter_unit": grid.length_unit}
                     yield {"number": number, "label": label} | place_cells(centre, grid) | sizes
 
     def _write_mask(self, final: FinalCase, index: int) -> list[str]:

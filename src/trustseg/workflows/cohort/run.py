@@ -106,7 +106,7 @@ def cohort(
             headline=wording.patients_of([one for one in cases if one.sizes]),
             cautions=[*about.all_cautions, *reviews.problems, *cautions],
             notes=notes,
-            promise=check.text if check and not check.has_failed else "",
+            promise=check.text if check and check.accepted and not check.has_failed else "",
             methods=methods,
         )
         failure = [about.failed.warning] if about.failed else []

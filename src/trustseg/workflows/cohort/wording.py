@@ -11,7 +11,7 @@ from trustseg.study.problems import count, some
 from trustseg.workflows.cohort.means import ALL_CHECKED, CALIBRATION, EVERYONE, SPOT_CHECKS, Basis
 from trustseg.workflows.cohort.measuring import Measurement
 from trustseg.workflows.result import Row
-from trustseg.worklist.corrections import EXCLUDED, STATUSES
+from trustseg.worklist.corrections import ACCEPTED_AUTOMATICALLY, EXCLUDED, STATUSES
 from trustseg.worklist.records import ListRecord, SpotCheckOutcome
 
 _MEANS_TOLD = 12  # more belong in a table
@@ -35,6 +35,8 @@ def cautions(cases: Sequence[Measurement], by: str | None, check: SpotCheckOutco
             f"More spot checks were accepted though poor than was promised: {some(check.poor)}. That may be chance, so "
             "the accepted cases stay accepted. To find out, run predict again with more --spot-checks."
         )
+    if check and not check.accepted and any(one.status == ACCEPTED_AUTOMATICALLY for one in cases):
+        yield f"{check.text} To test it, run predict again with more --spot-checks."
     if disputed := [one.case.name for one in cases if one.is_disputed]:
         yield f"The reviewers' masks differ, so their majority is used, in: {some(disputed)}."
     if contested := [one.case.name for one in cases if one.reviewers and one.flagged_by]:

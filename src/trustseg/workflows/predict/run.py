@@ -355,12 +355,11 @@ def _groups(records: Sequence[CaseRecord], manifest: Sequence[listing.Row]) -> d
     """Return the patient or other group of each case that a manifest gives one."""
     spellings: dict[str, str] = {}  # "P01" and "p01" are one patient
     by_image = {
-        absolute(row.image).paths[0]: spellings.setdefault(listing.loosely(row.group), row.group)
+        absolute(row.image): spellings.setdefault(listing.loosely(row.group), row.group)
         for row in manifest
         if row.image and row.group
     }
-    paths = {record.name: record.image.paths[0] for record in records if record.image}
-    return {name: by_image[path] for name, path in paths.items() if path in by_image}
+    return {record.name: by_image[record.image] for record in records if record.image in by_image}
 
 
 def _promise(thresholds: Thresholds) -> Promise | None:
