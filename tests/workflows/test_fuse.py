@@ -40,11 +40,18 @@ def test_unanimous_empty_or_full_masks_come_back_as_they_are(tmp_path, value):
     assert (read(tmp_path / "out/x/mask.png") == value).all()
 
 
-def test_class_values_and_ignored_pixels_keep_their_values(tmp_path):
+@pytest.mark.parametrize("options", [{"ignore": [99]}, {"labels": "liver=5, tumour=15, ignore=99"}])
+def test_class_values_and_ignored_pixels_keep_their_values(tmp_path, options):
     mask = square(5, 0) + square(15) + square(99, 10)
     data = study_of(tmp_path / "data", {"x": dict.fromkeys("ab", mask)})
-    fuse(data, DataOptions(ignore=[99]), "majority", tmp_path / "out")
+    fuse(data, DataOptions(**options), "majority", tmp_path / "out")
     assert (read(tmp_path / "out/x/mask.png") == mask).all()
+
+
+def test_a_rater_who_ignored_every_pixel_did_not_find_nothing(tmp_path):
+    data = study_of(tmp_path / "data", {"x": {"a": square(), "b": square(99, 0, 16)}})
+    (row,) = fuse(data, DataOptions(ignore=[99]), "majority", tmp_path / "out").rows
+    assert (row["raters"], row["empty_raters"], row["flags"]) == (1, 0, "one rater only")
 
 
 def test_structures_of_a_volume_stay_on_its_grid_and_inside_the_folder(tmp_path):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, compress
 from pathlib import Path
 
 import numpy as np
@@ -17,12 +17,13 @@ from trustseg.outputs.folder import OutputFolder, output_folder
 from trustseg.outputs.write_log import WriteLog
 from trustseg.raters import fusion
 from trustseg.runtime.progress import Progress, counting, silent
-from trustseg.study.cases import LoadedCase, Structure
+from trustseg.study.cases import CheckedStudy, LoadedCase, Structure
 from trustseg.study.checks.inspection import Inspection
 from trustseg.study.in_memory import Data
 from trustseg.study.loading import load_case
 from trustseg.study.options import DataOptions
 from trustseg.study.problems import count
+from trustseg.votes import took_part
 from trustseg.workflows.messages import has_columns
 from trustseg.workflows.result import Result, Row, as_table
 from trustseg.workflows.studies import files_of, read_study
@@ -89,7 +90,7 @@ def fuse(data: str | Data, options: DataOptions, method: str, out: Path, progres
             loaded = load_case(study, case)
             for structure, name in zip(study.structures, inner, strict=True):
                 if loaded.rated[structure.name].any():
-                    rows.append(_fuse_one(loaded, structure, method, study.options, folder / name, output))
+                    rows.append(_fuse_one(loaded, structure, method, study, folder / name, output))
             output.sweep(folder)
             counting(progress, "Fusing")(done, len(study.cases))
         write_csv(table, _COLUMNS, rows)
@@ -101,7 +102,7 @@ def _results_in(folder: Path) -> Iterator[Path]:
 
 
 def _fuse_one(
-    case: LoadedCase, structure: Structure, method: str, options: DataOptions, folder: Path, output: OutputFolder
+    case: LoadedCase, structure: Structure, method: str, study: CheckedStudy, folder: Path, output: OutputFolder
 ) -> Row:
     """Write one fused mask, and return its row of fusion.csv. `foreground` and `ties` count pixels."""
     votes = case.drawn[structure.name]
@@ -110,7 +111,7 @@ def _fuse_one(
     labels, classes, values = fused.mask, structure.classes, structure.values
     if (ignored := labels == IGNORE).any():
         labels = np.where(ignored, np.uint8(len(classes)), labels)
-        classes, values = (*classes, "ignored"), (*values, _ignore_value(structure, options))
+        classes, values = (*classes, "ignored"), (*values, _ignore_value(structure, study))
     provenance = Provenance("fused", structure.name, method)
     path = write_mask(folder, "mask", labels, case.image, classes, values, provenance)
     ties = int(np.count_nonzero(fused.ties))
@@ -118,17 +119,19 @@ def _fuse_one(
         write_mask(folder, "ties", fused.ties, case.image, ("background", "tie"), (0, 255), provenance)
     if fused.probability is not None:
         write_map(folder, "probability", fused.probability, case.image)
+    present = took_part(votes)
+    raters = int(present.sum())
     flags = {
         "empty, though a rater marked something": fused.vanished,
         "did not converge": not fused.converged,
         "too large for a probability map": method in ("mean", "staple") and not fits,
-        "one rater only": len(votes) == 1,
+        "one rater only": raters == 1,
     }
     return {
         "case": case.case.name,
         "structure": structure.name,
-        "raters": len(votes),
-        "empty_raters": sum(not foreground_area(mask) for mask in votes),
+        "raters": raters,
+        "empty_raters": sum(not foreground_area(mask) for mask in compress(votes, present)),
         "foreground": foreground_area(fused.mask),
         "ties": ties,
         "converged": fused.converged,
@@ -138,7 +141,9 @@ def _fuse_one(
     }
 
 
-def _ignore_value(structure: Structure, options: DataOptions) -> int:
+def _ignore_value(structure: Structure, study: CheckedStudy) -> int:
     """The user's own value for "no label", or else 255, or the next below that is free."""
-    ignored = [value for value in options.ignore if isinstance(value, int)]
+    classes = study.codebooks[structure.name].classes
+    ignored = [value for value in study.options.ignore if isinstance(value, int)]
+    ignored += [int(key) for key, index in classes.items() if index == IGNORE and key.isdecimal()]
     return next(value for value in chain(ignored, range(255, 0, -1)) if value not in structure.values)
