@@ -129,3 +129,25 @@ def test_the_nested_outlines_judge_the_same_order_by_their_own_error():
     scores = [CaseScore(soft_dice=0.5, nested_soft_dice=1 - risk) for risk in (0.1, 0.2, 0.3, 0.4)]
     records = [Record(str(at), str(at), {"nodule": score}, ranking=at) for at, score in enumerate(scores)]
     assert summarise(records, repeats=2).scores["nested_aurc"] == pytest.approx(0.13125)
+
+
+def test_an_interval_of_0_to_1_covers_its_case_unless_every_case_has_that_one():
+    wide = [replace(record, expected_dice_range=(0.0, 1.0)) for record in records([0.1] * 8)]
+    assert math.isnan(summarise(wide, repeats=1).scores["expected_dice_coverage"])
+    assert summarise(records([0.1] * 2) + wide[2:], repeats=1).scores["expected_dice_coverage"] == 0.75
+
+
+def test_a_case_without_the_measure_has_no_say_in_the_figures_of_the_order():
+    rated = [replace(record, measured=record.quality) for record in records([0.9, 0.8, 0.7, 0.6])]
+    lone = [replace(record, measured=math.nan) for record in records([0.1, 0.2])]
+    summary = summarise(rated + lone, repeats=20)
+    keys = "aurc", "aurc_perfect", "bad_soft_dice", "expected_dice_coverage"
+    assert [summary.scores[key] for key in keys] == pytest.approx([0.13125, 0.13125, 0.6, 1])
+    assert (summary.cases, summary.cases_with("aurc")) == (6, 4)
+
+
+@pytest.mark.parametrize("measured", [[0.5], [math.nan, math.nan]])
+def test_fewer_than_two_cases_have_no_order(measured):
+    cases = [replace(record, measured=dice) for record, dice in zip(records([0.5, 0.6]), measured, strict=False)]
+    scores = summarise(cases, repeats=2).scores
+    assert all(math.isnan(value) for key, value in scores.items() if "aur" in key or "auc" in key or "caught" in key)

@@ -283,3 +283,13 @@ def test_the_figure_has_a_row_per_structure_on_fixed_scales():
     assert [outline.min(0).tolist(), outline.max(0).tolist()] == [[5.5, 3.5], [19.5, 11.5]]
     assert figure.canvas.manager is None  # pyplot doesn't hold on to it
     assert PIL.Image.open(io.BytesIO(figure_png(figure))).width == 1200
+
+
+def test_cases_that_lack_the_measure_are_neither_poor_nor_good(tmp_path):
+    score = CaseScore(dice=0.55, soft_dice=0.55)
+    records = [Record(f"c{n}", f"g{n}", {"organ": score}, -n, measured=math.nan) for n in range(4)]
+    acceptance = Acceptance("", True, "Dice against the other raters is below 0.8", frozenset({"c3"}), frozenset())
+    summary = summarise(records, 2)
+    verdict = judge(summary, records, acceptance=acceptance)
+    text = words(write_evaluation(tmp_path, summary, [], {}, [], records, verdict=verdict, acceptance=acceptance))
+    assert "25% (1 of 4)" in text and not re.search("poor|Poor|AURC|worst fifth|nan", text)

@@ -1,4 +1,5 @@
 import json
+import math
 from pathlib import Path
 
 import numpy as np
@@ -6,9 +7,15 @@ import pytest
 from other_models import two_structures, write_outputs
 from studies import read_rows, save, write_study
 
+from trustseg.metrics import aurc
+from trustseg.metrics.summary import Record
+from trustseg.trust.assessor import Assessment
+from trustseg.trust.decision import Estimate, ModelDecision
 from trustseg.trust.settings import PredictOptions
+from trustseg.trust.true_scores import ObservedScores
 from trustseg.workflows.calibrate import calibrate
 from trustseg.workflows.evaluate.run import evaluate
+from trustseg.workflows.evaluate.scoring import Scored
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -32,3 +39,30 @@ def test_an_evaluation_gives_the_unit_of_hd95_and_checks_the_promises_that_were_
     assert {metrics["hd95_unit"], *(row["hd95_unit"] for row in read_rows(tmp_path / "cases.csv"))} == {"px"}
     promises = result.report.read_text(encoding="utf-8").partition("How its promises held")[2].partition("<h2")[0]
     assert "at most 0.25" in promises and f"{metrics['outer_missed']:.3f}" in promises
+
+
+def test_a_case_s_dice_is_held_against_what_was_expected_of_the_structures_that_were_rated():
+    disc, cup = Estimate(0.95, (0.9, 0.98), {}, [], None), Estimate(0.5, (0.0, 1.0), {}, [], None)
+
+    def record(rated, **estimates):
+        observed = {name: ObservedScores({"class": 0.96}, {}, math.nan, np.empty(0), {}) for name in rated}
+        assessment = Assessment("class", estimates, 0.0, False, ModelDecision("review", "", 0.0))
+        return Scored.of(Record("a", "a", {}, 0.0), assessment, observed).record
+
+    partly = record(["disc"], disc=disc, cup=cup)
+    assert (partly.expected_dice, partly.expected_dice_range) == (0.95, (0.9, 0.98))
+    assert record(["cup"], cup=cup).expected_dice_range == (0, 1)
+    assert np.isnan(record(["disc", "cup"], disc=disc, cup=cup.without_dice()).expected_dice_range).all()
+
+
+@pytest.mark.usefixtures("few_repeats")
+def test_each_structure_s_order_is_judged_by_the_measure_on_its_own_cases(tmp_path):
+    study = write_study(tmp_path, two_structures, splits=(0, 0, 4))
+    outputs = write_outputs(study, tmp_path / "outputs", several=True)
+    lines = study.read_text().splitlines(True)
+    study.write_text("".join(line for line in lines if not (line.startswith("c00") and ",core," in line)))
+    result = evaluate(outputs, study, {}, tmp_path / "out", PredictOptions(measure="mask"))
+    for name, part in result.metrics["structures"].items():
+        dice, ranks = np.array([(row["dice"], row["rank"]) for row in result.rows if row["structure"] == name]).T
+        assert part["aurc"] == pytest.approx(aurc(1 - dice, -ranks))
+    assert "core (3 cases)" in result.summary and "<td>4</td><td>4</td><td>3</td>" in result.report.read_text()

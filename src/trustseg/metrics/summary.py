@@ -2,8 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from trustseg.metrics.scoring import CASE_MEANS, CaseScore
 from trustseg.metrics.undefined import Means, group_means, mean_of_defined, means_of_defined, ratio
 from trustseg.strict_json import plain
 
-BAD_SHARE = 0.2  # the "bad cases" are the worst fifth by soft Dice
+BAD_SHARE = 0.2  # the "bad cases" are the worst fifth by quality
 REVIEWED = (10, 20)  # per cent
 CALIBRATIONS = ("ece", "ece_near", "ece_before", "ece_near_before")
 
@@ -39,6 +40,7 @@ class Record:
     calibration_near_before: Mapping[str, CalibrationBins] = field(default_factory=dict)
     measures: Mapping[str, float] = field(default_factory=dict)  # of the case as a whole; their means become scores
     measured: float | None = None  # the Dice that `expected_dice` estimates, if that is not the soft Dice
+    measured_by_structure: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def soft_dice(self) -> float:
@@ -46,7 +48,25 @@ class Record:
 
     @property
     def quality(self) -> float:
-        return self.soft_dice if self.measured is None or math.isnan(self.measured) else self.measured
+        """NaN where the measure is undefined, as a left-out rater's is with one rater."""
+        return self.soft_dice if self.measured is None else self.measured
+
+    def only(self, structure: str) -> "Record":
+        if len(self.scores) == 1:
+            return self
+        measured = None if self.measured is None else self.measured_by_structure.get(structure, math.nan)
+        return replace(self, scores={structure: self.scores[structure]}, measured=measured)
+
+
+def dice_covered(records: Sequence[Record]) -> list[tuple[str, float]]:
+    """Return (group, 1 or 0) for each case with a Dice and an interval: whether that holds it.
+
+    A model that has no intervals gives 0 to 1 for every case. For some cases only, that is an interval like any other.
+    """
+    rows = [(record.group, record.quality, *record.expected_dice_range) for record in records]
+    if not any(high - low < 1 for _, _, low, high in rows):
+        return []
+    return [(group, float(low <= dice <= high)) for group, dice, low, high in rows if not math.isnan(dice + low)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +105,10 @@ class Summary:
     classes: dict[str, ClassSummary] = field(default_factory=dict)  # only in a structure
     raters: dict[str, RaterSummary] = field(default_factory=dict)  # only in a structure, and for named raters
 
+    def cases_with(self, key: str) -> int:
+        """Count the cases in which a score is defined."""
+        return self.cases + self.skipped["soft_dice"] - self.skipped[key]
+
     def to_json(self) -> dict[str, Any]:
         """The content of metrics.json. What is undefined is None."""
         counts = {"cases": self.cases, "groups": self.groups, "skipped": self.skipped, "intervals": self.intervals}
@@ -100,10 +124,10 @@ class Summary:
 
 
 def summarise(records: Iterable[Record], repeats: int = 1000) -> Summary:
-    """Average the scores over cases, then over structures. The review order is judged by each case's mean soft Dice."""
+    """Average the scores over cases, then over structures. The review order is judged by each case's `quality`."""
     records = list(records)
     names = list(dict.fromkeys(name for record in records for name in record.scores))
-    rated = {n: [r for r in records if n in r.scores and not math.isnan(r.scores[n].soft_dice)] for n in names}
+    rated = {n: [r.only(n) for r in records if n in r.scores and not math.isnan(r.scores[n].soft_dice)] for n in names}
     rated = {name: cases for name, cases in rated.items() if cases}
     if not rated:
         raise InputError("No case has a rated pixel, so there is nothing to score.", "Check the masks and --ignore.")
@@ -114,7 +138,7 @@ def summarise(records: Iterable[Record], repeats: int = 1000) -> Summary:
     for key in dict.fromkeys(key for record in records for key in record.measures):
         scores[key] = mean_of_defined([record.measures.get(key, math.nan) for record in records])
     intervals = bootstrap_intervals(lambda cases: table.means(cases) | table.estimates(cases), table.groups, repeats)
-    covered = table.covered()
+    covered = group_means(dice_covered(records))
     scores["expected_dice_coverage"] = mean_of_defined(covered)
     if covered.size > 1:
         intervals["expected_dice_coverage"] = share_interval(covered)
@@ -144,13 +168,12 @@ class ScoreTable:
             self.values["hd95"][:] = math.nan
         self._means = Means(np.array(list(self.values.values())))
         self.bins = np.array([[_bins(record, name) for record in records] for name in structures])
-        self.quality = np.nanmean(self.values["soft_dice"], axis=0)
-        if all(record.scores.keys() <= set(structures) for record in records):
-            self.quality = np.array([record.quality for record in records])
+        self.quality = np.array([record.quality for record in records])
+        self.has_quality = ~np.isnan(self.quality)
         self.nested = means_of_defined(self.values["nested_soft_dice"].T)
         self.groups = [record.group for record in records]
         self.everything = np.arange(len(records))
-        self.expected = np.array([(record.expected_dice, *record.expected_dice_range) for record in records])
+        self.expected = np.array([record.expected_dice for record in records])
         self.orders = {
             "model": np.array([record.ranking for record in records]),
             "random": np.zeros(len(records)),  # one big tie: the mean over all orders
@@ -167,52 +190,56 @@ class ScoreTable:
         scores["left_out_ratio"] = ratio(scores["left_out_model_dice"], scores["left_out_rater_dice"])
         pooled = np.tensordot(np.bincount(cases, minlength=len(self.groups)), self.bins, axes=(0, 1))
         scores |= zip(CALIBRATIONS, means_of_defined(ece_of_sums(pooled).T).tolist(), strict=True)
-        quality, order = self.quality[cases], self.orders["model"][cases]
-        scores["aurc"] = aurc(1 - quality, order)
-        nested = self.nested[cases]
-        scores["nested_aurc"] = math.nan if np.isnan(nested).any() else aurc(1 - nested, order)
-        scores["aucref"] = aucref(quality, order)
-        scores["aucref_normalised"] = aucref(quality, order, normalised=True)
+        scores["aurc"] = self._of_order(aurc, 1 - self.quality, "model", cases)
+        has_nested = not np.isnan(self.nested[cases]).any()
+        scores["nested_aurc"] = self._of_order(aurc, 1 - self.nested, "model", cases) if has_nested else math.nan
+        scores["aucref"] = self._of_order(aucref, self.quality, "model", cases)
+        scores["aucref_normalised"] = self._of_order(partial(aucref, normalised=True), self.quality, "model", cases)
         return scores | means
+
+    def _of_order(
+        self, score: Callable[[np.ndarray, np.ndarray], float], values: np.ndarray, order: str, cases: np.ndarray
+    ) -> float:
+        """Score an order on the cases that have a value. It takes two to have an order."""
+        cases = cases[~np.isnan(values[cases])]
+        return score(values[cases], self.orders[order][cases]) if len(cases) > 1 and order in self.orders else math.nan
 
     def comparisons(self) -> dict[str, float]:
         """Score the review order beside a random order, a perfect one and that of the patch score."""
         scores = {
-            f"aurc_{name}": aurc(1 - self.quality, self.orders[name]) if name in self.orders else math.nan
+            f"aurc_{name}": self._of_order(aurc, 1 - self.quality, name, self.everything)
             for name in ("patch_score", "random", "perfect")
         }
-        bad = _bad_cases(self.quality)
+        bad = self.quality.copy()
+        bad[self.has_quality] = _bad_cases(self.quality[self.has_quality])
         for percent in REVIEWED:
+            caught = partial(share_caught, reviewed=percent / 100)
             for suffix, order in (("", "model"), ("_random", "random"), ("_perfect", "perfect")):
-                scores[f"bad_caught_{percent}{suffix}"] = share_caught(bad, self.orders[order], percent / 100)
-        return scores | {"bad_soft_dice": float(self.quality[bad > 0].max())}
+                scores[f"bad_caught_{percent}{suffix}"] = self._of_order(caught, bad, order, self.everything)
+        return scores | {"bad_soft_dice": max(self.quality[bad > 0].tolist(), default=math.nan)}
 
     def estimates(self, cases: np.ndarray) -> dict[str, float]:
         """Return the mean signed and absolute errors of `expected_dice`. A positive error is an overestimate."""
-        errors = self.expected[cases, 0] - self.quality[cases]
+        errors = self.expected[cases] - self.quality[cases]
         return {
             "expected_dice_error": mean_of_defined(errors),
             "expected_dice_absolute_error": mean_of_defined(np.abs(errors)),
         }
 
-    def covered(self) -> np.ndarray:
-        """Return each group's share of cases whose Dice lies in the stated interval, if it has any with one."""
-        _, low, high = self.expected.T
-        inside = np.where(np.isnan(low + high), np.nan, (low <= self.quality) & (self.quality <= high))
-        return group_means(zip(self.groups, inside.tolist(), strict=True))
-
     def summary(
         self, scores: dict[str, float], intervals: dict[str, tuple[float, float]], total: int, **parts: Any
     ) -> Summary:
         pooled = zip(CALIBRATIONS, self.bins.sum(axis=(0, 1)), strict=True)
+        quality, values = self.quality[self.has_quality], self.values | {"aurc": self.quality[None]}
+        orders = {name: order[self.has_quality] for name, order in self.orders.items() if quality.size}
         return Summary(
             cases=len(self.groups),
             groups=len(set(self.groups)),
             scores=scores,
             intervals=intervals,
-            skipped={key: total - int((~np.isnan(rows)).any(axis=0).sum()) for key, rows in self.values.items()},
-            referral={name: referral_curve(self.quality, order) for name, order in self.orders.items()},
-            risk_coverage={name: risk_coverage_curve(1 - self.quality, order) for name, order in self.orders.items()},
+            skipped={key: total - int((~np.isnan(rows)).any(axis=0).sum()) for key, rows in values.items()},
+            referral={name: referral_curve(quality, order) for name, order in orders.items()},
+            risk_coverage={name: risk_coverage_curve(1 - quality, order) for name, order in orders.items()},
             reliability={key: CalibrationBins(sums) for key, sums in pooled if sums.any()},
             **parts,
         )

@@ -105,9 +105,9 @@ def write_evaluation(
     )
 
 
-def _by_order(curves: Mapping[str, Curve], x: str, y: str) -> Chart:
+def _by_order(curves: Mapping[str, Curve], x: str, y: str) -> Chart | None:
     lines = [Line(label, *curves[key], style) for key, label, style in _ORDERS if key in curves]
-    return Chart(lines, Axis(x, (0, 1), percent=True), Axis(y))
+    return Chart(lines, Axis(x, (0, 1), percent=True), Axis(y)) if lines else None
 
 
 def _reliability(summary: Summary) -> Chart:

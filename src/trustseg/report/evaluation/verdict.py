@@ -65,8 +65,8 @@ def judge(
     headline, spread = _spread(summary)
     answers, cautions = [spread, _review(summary, measure), _calibration(summary)], []
     images = count(len(records) or summary.cases, "image")
-    lead = [*(_spared(acceptance, summary.cases) if acceptance else ()), _weakest(summary)]
-    if acceptance and acceptance.promised:
+    lead = [*(_spared(acceptance, summary) if acceptance else ()), _weakest(summary)]
+    if acceptance and acceptance.promised and summary.cases_with("aurc"):
         through = count(len(acceptance.let_through), "poor case")
         spared = f"{len(acceptance.accepted):,} of {count(summary.cases, 'review')}"
         headline = f"The model spares {spared}, and lets {through} through"
@@ -113,14 +113,16 @@ def _plain(summary: Summary) -> str:
     return f"The model scores a Dice of {number(summary.scores['dice'])} on {count(summary.cases, 'case')}"
 
 
-def _spared(acceptance: Acceptance, cases: int) -> tuple[Answer, Answer]:
+def _spared(acceptance: Acceptance, summary: Summary) -> list[Answer]:
+    cases, judged = summary.cases, summary.cases_with("aurc")
     accepted, through = len(acceptance.accepted), len(acceptance.let_through)
     spared = f"{percent(accepted / cases)} ({accepted:,} of {cases:,})"
-    poor = f"A case is poor if its {acceptance.floor}. That is true of {len(acceptance.poor):,} of the {cases:,}."
-    return (
-        Answer("Reviews spared", spared, acceptance.promise),
-        Answer("Poor cases let through", f"{percent(through / cases, 1)} ({through:,} of {cases:,})", poor),
-    )
+    poor = f"A case is poor if its {acceptance.floor}. That is true of {len(acceptance.poor):,} of the {judged:,}."
+    answers = [Answer("Reviews spared", spared, acceptance.promise)]
+    if judged:
+        share = f"{percent(through / judged, 1)} ({through:,} of {judged:,})"
+        answers.append(Answer("Poor cases let through", share, poor))
+    return answers
 
 
 def _weakest(summary: Summary) -> Answer:
@@ -148,7 +150,7 @@ def _spread(summary: Summary) -> tuple[str, Answer]:
         why = "Each case has one rater" if single else "The raters never overlap"
         return plain, Answer(question, "These data can't tell", f"{why}, so there is no spread to compare with.")
     name, part = min(parts.items(), key=lambda item: item[1].scores["left_out_ratio"])
-    scores, compared = part.scores, summary.cases - part.skipped["left_out_rater_dice"]
+    scores, compared = part.scores, part.cases_with("left_out_rater_dice")
     low, high = part.intervals.get("left_out_ratio", (math.nan, math.nan))
     detail = (
         (f"For {name}, its weakest structure: against" if len(parts) > 1 else "Against")
@@ -183,12 +185,14 @@ def _spread(summary: Summary) -> tuple[str, Answer]:
 def _review(summary: Summary, measure: str) -> Answer:
     question, scores = "Does its review list find the bad cases?", summary.scores
     caught, chance = scores["bad_caught_20"], scores["bad_caught_20_random"]
+    if not known(caught):
+        return Answer(question, TOO_FEW, f"It takes two cases with a {measure} to judge their order.")
     detail = (
         f"Reviewing the top 10% of the list catches {percent(scores['bad_caught_10'])} of the bad cases, and the top"
         f" 20% catches {percent(caught)}. A random order would catch {percent(scores['bad_caught_10_random'])} and"
         f" {percent(chance)}. Bad means the worst fifth: a {measure} of {number(scores['bad_soft_dice'])} or less."
     )
-    if summary.cases < FEW_CASES or summary.groups < FEW_GROUPS:
+    if summary.cases_with("aurc") < FEW_CASES or summary.groups < FEW_GROUPS:
         return Answer(question, TOO_FEW, detail)
     # The hypergeometric spread of the share that one random order catches, with a fifth bad and a fifth reviewed.
     # A group's cases succeed and fail together, so it counts groups.

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
+from trustseg.metrics.summary import dice_covered
 from trustseg.metrics.undefined import group_means, mean_of_defined
 from trustseg.report.evaluation.promises import PromiseCheck, check_promise
 from trustseg.report.evaluation.verdict import Acceptance
@@ -71,11 +72,6 @@ def _accepted_poor(scored: Sequence[Scored], thresholds: Thresholds) -> Values:
     return [(record.group, float(record.case in through)) for record in rated]
 
 
-def _dice_covered(scored: Iterable[Scored]) -> Values:
-    ranges = ((case.record, *case.record.expected_dice_range) for case in scored)
-    return [(record.group, float(low <= record.quality <= high)) for record, low, high in ranges if not math.isnan(low)]
-
-
 def how_they_held(scored: Sequence[Scored], thresholds: Thresholds) -> dict[str, float]:
     """Return the promises' headline figures for metrics.json. Those that go by class are the weakest class's."""
     accepted = _accepted(scored, thresholds.measure)
@@ -111,8 +107,9 @@ def check_promises(
                 checks.append(check_promise(subject, missed, max_miss, at_most=True))
     if thresholds.accept_from is not None:
         subject = f"Share of cases accepted though their {thresholds.dice_name} is below {thresholds.min_dice:g}"
-        checks.append(check_promise(subject, _accepted_poor(scored, thresholds), thresholds.max_poor, at_most=True))
-    if covered := _dice_covered(scored):
+        whole = [case for case in scored if len(case.observed) == len(structures)]  # an unrated one may be the poor one
+        checks.append(check_promise(subject, _accepted_poor(whole, thresholds), thresholds.max_poor, at_most=True))
+    if covered := dice_covered([case.record for case in scored]):
         subject = "Share of cases whose Dice lies in its stated interval"
         checks.append(check_promise(subject, covered, COVERAGE, at_most=False, nominal=True))
     for structure in structures:

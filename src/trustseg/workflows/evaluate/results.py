@@ -32,7 +32,7 @@ from trustseg.workflows.evaluate.promises import (
     outer_missed,
     sizes_covered,
 )
-from trustseg.workflows.evaluate.scoring import Scored, worst_cases
+from trustseg.workflows.evaluate.scoring import Scored, expectation, worst_cases
 from trustseg.workflows.result import Result, Row, as_table
 
 FILES = ("metrics.json", "cases.csv", "report.html")
@@ -80,7 +80,7 @@ class EvaluateResult(Result):
         lines = [f"{self.verdict.headline}. {weakest.question}: {weakest.answer}.", *self.verdict.cautions]
         lines.append(f"{count(statistics.cases, 'case')} ({self.metrics['split']}){intervals}:")
         for name, structure in statistics.structures.items():
-            lines.append(name)
+            lines.append(name if structure.cases == statistics.cases else f"{name} ({count(structure.cases, 'case')})")
             labels = {key: TERMS[key].title for key in _PRINTED_SCORES if not math.isnan(structure.scores[key])}
             width = max(map(len, labels.values()), default=0)
             for key, label in labels.items():
@@ -186,16 +186,16 @@ def _rows(study: CheckedStudy, model: Model, scored: Sequence[Scored]) -> list[d
     classes = {structure.name: structure.classes for structure in model.source.structures}
     for rank, case in enumerate(sorted(scored, key=lambda case: -case.record.ranking), start=1):
         record, assessment = case.record, case.assessment
+        expected, low, high = expectation(assessment, assessment.estimates)
         for name, score in record.scores.items():
             estimate = assessment.estimates[name]
             cells = {"rank": rank, "case": record.case, "group": record.group, "structure": name} | score.columns()
             cells |= {"expected_dice": estimate.dice, "novelty": assessment.novelty}
             cells |= {"decision": assessment.decision.action, "patch_score": record.patch_score}
-            cells |= {"outer_missed": outer_missed(case, name), "case_expected_dice": record.expected_dice}
+            cells |= {"outer_missed": outer_missed(case, name), "case_expected_dice": expected}
             cells |= {"hd95_unit": score.hd95_unit, "expected_mask_dice": estimate.all_dice.get("mask")}
             by_class = ((classes[name][int(key)], value) for key, value in estimate.all_dice.items() if key.isdecimal())
             cells |= {f"expected_dice_{label}": value for label, value in by_class}
-            low, high = record.expected_dice_range
             cells |= {"case_expected_dice_low": low, "case_expected_dice_high": high}
             cells |= {"volume_unit": score.volume_unit}
             covered = [sizes_covered(case, name, label) for label in range(1, len(classes[name]))]

@@ -4,11 +4,11 @@ import itertools
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -59,14 +59,25 @@ class Scored:
     def of(
         cls, record: Record, assessment: Assessment, observed: dict[str, ObservedScores], seen: bool = False
     ) -> "Scored":
-        dice, low, high = assessment.expected(assessment.estimates)
-        measured = true_score(observed, assessment.measure)
-        # Where there is no interval it is 0 to 1, which would count as covering the case.
-        likely = (math.nan, math.nan) if (low, high) == (0, 1) or math.isnan(measured) else (low, high)
-        estimates: dict[str, Any] = {"expected_dice": dice, "expected_dice_range": likely}
-        ranking = assessment.decision.urgency if math.isnan(record.ranking) else record.ranking
-        measure = None if assessment.measure == "soft" else measured
-        return cls(replace(record, ranking=ranking, measured=measure, **estimates), assessment, observed, seen)
+        """The record gets the expected Dice of the structures that have a true one, so that the two can be compared."""
+        measure = assessment.measure
+        by_structure = {name: truth.scores[measure] for name, truth in observed.items() if measure in truth.scores}
+        dice, low, high = expectation(assessment, by_structure or assessment.estimates)
+        record = replace(
+            record,
+            ranking=assessment.decision.urgency if math.isnan(record.ranking) else record.ranking,
+            expected_dice=dice,
+            expected_dice_range=(low, high),
+            measured=None if measure == "soft" else true_score(observed, measure),
+            measured_by_structure=by_structure,
+        )
+        return cls(record, assessment, observed, seen)
+
+
+def expectation(assessment: Assessment, names: Iterable[str]) -> tuple[float, float, float]:
+    """Return these structures' expected Dice and its interval. Its ends are NaN with no estimate or with a fault."""
+    dice, low, high = assessment.expected(names)
+    return (dice, math.nan, math.nan) if math.isnan(dice) or assessment.fault else (dice, low, high)
 
 
 def score_cases(
@@ -240,7 +251,9 @@ def worst_cases(
     """
     cases = {case.name: case for case in study.cases}
     rated = (one for one in scored if not np.isnan(one.record.soft_dice))
-    for one in sorted(rated, key=lambda one: one.record.quality)[:_WORST_SHOWN]:
+    for one in sorted(rated, key=lambda one: np.nan_to_num(one.record.quality, nan=one.record.soft_dice))[
+        :_WORST_SHOWN
+    ]:
         case = cases[one.record.case]
         loaded, model = load_case(study, case), model_of(case)
         raw = maps_of(model.source_for(request), loaded.image)
