@@ -44,3 +44,11 @@ def test_intervals_of_shares_cover_the_true_mean_of_uneven_groups(shares):
     weights = np.arange(1, 21) ** 2.0
     low, high = np.array([share_interval(study, weights) for study in shares.rvs((500, 20), random_state=0)]).T
     assert np.mean((low <= shares.mean()) & (shares.mean() <= high)) >= 0.94 and np.mean(high - low) < 0.55
+
+
+@pytest.mark.parametrize("groups", [4, 120])
+def test_a_statistic_that_only_one_group_defines_has_no_interval(groups):
+    def statistics(cases):
+        return {f"in {n}": cases[cases < n].mean() if (cases < n).any() else np.nan for n in (0, 1, 2)}
+
+    assert list(bootstrap_intervals(statistics, [str(number) for number in range(groups)])) == ["in 2"]

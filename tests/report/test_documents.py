@@ -293,3 +293,11 @@ def test_cases_that_lack_the_measure_are_neither_poor_nor_good(tmp_path):
     verdict = judge(summary, records, acceptance=acceptance)
     text = words(write_evaluation(tmp_path, summary, [], {}, [], records, verdict=verdict, acceptance=acceptance))
     assert "25% (1 of 4)" in text and not re.search("poor|Poor|AURC|worst fifth|nan", text)
+
+
+def test_the_raters_spread_takes_enough_patients_who_had_several_raters():
+    lone = CaseScore(dice=0.9, soft_dice=0.9)
+    panel = replace(lone, left_out_rater_dice=0.8, left_out_model_dice=0.9)
+    records = [Record(f"c{n}", f"g{n % 3}", {"organ": panel}, n) for n in range(30)]
+    records += [Record(f"d{n}", f"h{n}", {"organ": lone}, n) for n in range(10)]
+    assert judge(summarise(records, 50), records).answers[0].answer == "Too few cases to tell"

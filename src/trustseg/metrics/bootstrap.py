@@ -21,7 +21,7 @@ def bootstrap_intervals(
     Plain percentiles cover about 90% with ten groups, and less of skewed scores such as Dice. So each interval spans
     two: the percentile interval, expanded as Student's t expands a normal one, and the studentised one.
 
-    One group says nothing about the next, so it gives no intervals. Nor does a statistic that is always NaN.
+    One group says nothing about the next, so it gives no intervals. Nor does a statistic that only one group defines.
     """
     names, group = np.unique(np.asarray(groups), return_inverse=True)
     if (count := len(names)) < 2:
@@ -42,7 +42,8 @@ def bootstrap_intervals(
         left_out, alone = table(1 - np.eye(count, dtype=int)), table(np.eye(count, dtype=int))
     intervals = {}
     for index, key in enumerate(keys):
-        if not (defined := np.isfinite(draws[index])).any():
+        defined = np.isfinite(draws[index])
+        if not defined.all() and weights[defined].all(0).any():  # it is NaN in every draw that lacks a certain group
             continue
         values = draws[index, defined]
         ends = np.quantile(values, [tail, 1 - tail]).tolist()

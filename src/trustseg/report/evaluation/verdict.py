@@ -62,7 +62,7 @@ def judge(
     acceptance: Acceptance | None = None,
 ) -> Verdict:
     """Word an evaluation's verdict. `seen` counts images that helped to make the model; `unfamiliar`, novel ones."""
-    headline, spread = _spread(summary)
+    headline, spread = _spread(summary, records)
     answers, cautions = [spread, _review(summary, measure), _calibration(summary)], []
     images = count(len(records) or summary.cases, "image")
     lead = [*(_spared(acceptance, summary) if acceptance else ()), _weakest(summary)]
@@ -141,7 +141,7 @@ def _weakest(summary: Summary) -> Answer:
     return Answer("Weakest class", f"{weakest}, with a Dice of {number(dices[weakest])}", detail)
 
 
-def _spread(summary: Summary) -> tuple[str, Answer]:
+def _spread(summary: Summary, records: Sequence[Record]) -> tuple[str, Answer]:
     """Return the headline, and whether the model is within the raters' spread on its weakest structure."""
     question, plain = "Is it within the raters' own spread?", _plain(summary)
     parts = {name: part for name, part in summary.structures.items() if known(part.scores["left_out_ratio"])}
@@ -160,7 +160,9 @@ def _spread(summary: Summary) -> tuple[str, Answer]:
         + f" of a rater's score; the bar is {percent(ON_A_PAR)}."
         + (f" Only {count(compared, 'case')} had several raters." if compared < part.cases else "")
     )
-    if min(part.groups, compared) < FEW_GROUPS or not known(low):
+    rated = (record for record in records if name in record.scores)
+    groups = {record.group for record in rated if known(record.scores[name].left_out_rater_dice)}
+    if min(len(groups) or part.groups, compared) < FEW_GROUPS or not known(low):
         return f"{plain}, too little data for a verdict", Answer(question, TOO_FEW, detail)
     if low >= ON_A_PAR:
         headline = "agrees with the raters about as well as they agree with each other"
