@@ -1,5 +1,6 @@
 import json
 import math
+import re
 from pathlib import Path
 
 import numpy as np
@@ -66,3 +67,18 @@ def test_each_structure_s_order_is_judged_by_the_measure_on_its_own_cases(tmp_pa
         dice, ranks = np.array([(row["dice"], row["rank"]) for row in result.rows if row["structure"] == name]).T
         assert part["aurc"] == pytest.approx(aurc(1 - dice, -ranks))
     assert "core (3 cases)" in result.summary and "<td>4</td><td>4</td><td>3</td>" in result.report.read_text()
+
+
+def test_lengths_and_sizes_of_microscopy_are_not_rounded_to_nothing(tmp_path):
+    output, drawn = np.zeros((2, 24, 24), np.uint8)
+    output[2:12, 2:12] = drawn[2:12, 2:12] = drawn[14:17, 2:12] = 1
+    for folder, array in {"study/images": 99 * drawn, "study/masks": drawn, "outputs": output}.items():
+        save(tmp_path / folder / "a.nii.gz", array, np.diag([1e-4, 1e-4, 1, 1]))
+    reading, out = {"labels": "tumour=1"}, tmp_path / "out"
+    result = evaluate(tmp_path / "outputs", tmp_path / "study", reading, out, PredictOptions())
+    page = result.report.read_text(encoding="utf-8")
+    shown = [
+        re.search(rf"<th>{title} .*?<td>(\S+)", page, re.S)[1] for title in ("HD95", "Volume, raters", "Volume error")
+    ]
+    assert shown == ["0.00050", "0.0000013", "-0.00000030"] and "0.00050 mm" in result.summary
+    assert [float(row["size"]) for row in read_rows(out / "lesions.csv")] == pytest.approx([1e-6, 3e-7])

@@ -1,5 +1,6 @@
 """What each score is called on a page, and what it means."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -58,6 +59,13 @@ TERMS = {
     "reward": Term("Reward", "What tuning raises. It is a logarithm, so 0.01 is a change of about 1%."),
     "seconds_per_image": Term("s per image", "Seconds to predict one image, without reading it.", 4),
 }
+
+
+def decimals(key: str, *values: float, least: int = 0) -> int:
+    """Return a score's decimals. Lengths and sizes get enough for two figures of the largest value, as microns need."""
+    sizes = [abs(value) for value in values if value and math.isfinite(value)]
+    needed = 1 - math.floor(math.log10(max(sizes))) if sizes and key in ("hd95", *VOLUMES) else 0
+    return max(TERMS[key].digits, least, needed)
 
 
 def hd95_units(records: Iterable[Record]) -> list[str]:

@@ -12,7 +12,7 @@ from trustseg.report.display import Display, fullest_slice
 from trustseg.report.evaluation.lesions import LesionScores
 from trustseg.report.evaluation.promises import PromiseCheck
 from trustseg.report.evaluation.verdict import FEW_GROUPS, Acceptance, Verdict, judge
-from trustseg.report.glossary import TERMS, Term, title
+from trustseg.report.glossary import TERMS, Term, decimals, title
 from trustseg.report.palette import class_colour, rater_colour
 from trustseg.report.pictures import PICTURE_SIDE, Scene, Stroke, differing
 from trustseg.report.rendering import known, write_page
@@ -80,6 +80,7 @@ def write_evaluation(
         "evaluation.html",
         summary=summary,
         verdict=verdict or judge(summary, records, checks),
+        decimals=decimals,
         few_groups=FEW_GROUPS,
         acceptance=acceptance,
         page_name=page_name,

@@ -170,5 +170,5 @@ def _rows(label: str, case: LesionCase) -> Iterator[dict[str, Any]]:
     shared |= {"size_unit": grid.size_unit, "diameter_unit": grid.length_unit}
     for one in marks.overlooked:
         verdicts = {"listed": False, "in_mask": False, "raters": len(marks.hits), "raters_marking": one.raters}
-        measured = {"size": round(one.size, 4), "diameter": round(one.diameter, 4)}
+        measured = {"size": one.size, "diameter": one.diameter}
         yield shared | place_cells(one.centre, grid) | measured | verdicts

@@ -18,7 +18,7 @@ from trustseg.report.evaluation.lesions import LesionScores
 from trustseg.report.evaluation.page import write_evaluation
 from trustseg.report.evaluation.promises import PromiseCheck
 from trustseg.report.evaluation.verdict import FEW_GROUPS, Verdict, against_one, judge
-from trustseg.report.glossary import TERMS, hd95_units, volume_units
+from trustseg.report.glossary import TERMS, decimals, hd95_units, volume_units
 from trustseg.strict_json import plain
 from trustseg.study.cases import Case, CheckedStudy
 from trustseg.study.problems import count
@@ -84,11 +84,12 @@ class EvaluateResult(Result):
             labels = {key: TERMS[key].title for key in _PRINTED_SCORES if not math.isnan(structure.scores[key])}
             width = max(map(len, labels.values()), default=0)
             for key, label in labels.items():
-                line = f"  {label:<{width}} {structure.scores[key]:.3f}"
+                digits = decimals(key, structure.scores[key], least=3)
+                line = f"  {label:<{width}} {structure.scores[key]:.{digits}f}"
                 if key == "hd95":
                     line += f" {self.metrics['hd95_unit']}"
                 if intervals and key in structure.intervals:
-                    line += " ({:.3f} to {:.3f})".format(*structure.intervals[key])
+                    line += " ({:.{d}f} to {:.{d}f})".format(*structure.intervals[key], d=digits)
                 lines.append(line)
         for label, scores in self.lesions.items():
             for title, point in (("mask", scores.mask), ("list", scores.listed)) if scores.marked else ():
