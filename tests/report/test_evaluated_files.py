@@ -82,3 +82,15 @@ def test_lengths_and_sizes_of_microscopy_are_not_rounded_to_nothing(tmp_path):
     ]
     assert shown == ["0.00050", "0.0000013", "-0.00000030"] and "0.00050 mm" in result.summary
     assert [float(row["size"]) for row in read_rows(out / "lesions.csv")] == pytest.approx([1e-6, 3e-7])
+
+
+@pytest.mark.usefixtures("few_repeats")
+@pytest.mark.parametrize(("split", "missing"), [(None, "c03"), ("val", ""), ("all", "c00, c03")])
+def test_the_cases_of_the_split_that_have_no_prediction_are_counted(tmp_path, split, missing):
+    study = write_study(tmp_path, splits=(1, 1, 3))
+    outputs = write_outputs(study, tmp_path / "outputs")
+    for case in ("c00", "c03"):
+        (outputs / f"{case}.npy").unlink()
+    result = evaluate(outputs, study, {}, tmp_path / "out", PredictOptions(), split=split)
+    assert result.metrics["missing_predictions"] == missing.count("c")
+    assert (f"without a prediction: {missing}." in result.report.read_text(encoding="utf-8")) == bool(missing)

@@ -121,6 +121,21 @@ def test_changed_outputs_are_predicted_again_and_missing_ones_fail_alone(run, ch
     assert "of 4 cases have a prediction" in said
 
 
+def test_evaluate_accepts_no_case_of_a_batch_that_predict_refuses(run, checked, tmp_path):
+    study, given = checked / "study.csv", []
+    for name in ("first", "second"):
+        outputs = write_outputs(study, tmp_path / name)
+        given += ["--predictions", outputs]
+        for path in sorted(outputs.iterdir())[:10]:
+            np.save(path, np.roll(np.load(path), 9, 2))
+    for command in ("evaluate", "predict"):
+        said = succeed(run, command, checked / "checker", study, "--split", "all", *given, "--out", tmp_path / command)
+        assert "none of it is accepted" in " ".join(said.split())
+    assert {row["decision"] for row in read_rows(tmp_path / "evaluate/cases.csv")} == {"review"}
+    metrics = json.loads((tmp_path / "evaluate/metrics.json").read_text())
+    assert metrics["accepted_share"] == 0 and not any("accepted" in one["subject"] for one in metrics["promises"])
+
+
 def test_what_a_checker_cant_do_is_explained(run, checked, tmp_path):
     checker, study, image = checked / "checker", checked / "study.csv", checked / "images/c16.png"
     for words, said in (

@@ -21,7 +21,7 @@ from trustseg.report.evaluation.verdict import FEW_GROUPS, Verdict, against_one,
 from trustseg.report.glossary import TERMS, decimals, hd95_units, volume_units
 from trustseg.strict_json import plain
 from trustseg.study.cases import Case, CheckedStudy
-from trustseg.study.problems import count
+from trustseg.study.problems import count, some
 from trustseg.trust.settings import PredictOptions
 from trustseg.workflows.evaluate.lesions import check_lesion_promises, lesion_cases, score_lesions, write_lesion_table
 from trustseg.workflows.evaluate.model_card import limits, model_card
@@ -40,6 +40,7 @@ _REVIEWED = (
     "The masks of {} come from a review, where they began as a model's outline. They flatter that model, and they are "
     "no fair sample of its cases."
 )
+_MISSING = "Every figure leaves out {} without a prediction: {}. If the model failed there, that flatters it."
 _PRINTED_SCORES = (
     "dice", "soft_dice", "nested_soft_dice", "sensitivity", "precision", "ged", "hm_iou", "ncc", "aurc", "ece_near",
     "hd95",
@@ -115,14 +116,22 @@ def write_results(
     model_of: Callable[[Case], Model] | None = None,
     reference: ReferenceRater | None = None,
     summary_to: Path | None = None,
+    missing: Sequence[str] = (),
+    shifted: str | None = None,
 ) -> EvaluateResult:
     """`titles` name the model and the split. `model_of` gives the model that scored a case, if that varies.
     Without `out`, nothing is written.
 
     `summary_to` is a second folder, for the metrics and a page with no picture, case name or path. It names the pages.
+    `missing` names the cases that had no prediction, and `shifted` is the alarm on the cases as a batch.
     """
     records = [case.record for case in scored]
     thresholds = model.thresholds(request)
+    cautions = [_MISSING.format(count(len(missing), "case"), some(missing))] if missing else []
+    if shifted and thresholds.accept_from is not None:
+        scored = [case.to_review(shifted) if case.accepted else case for case in scored]
+        thresholds = replace(thresholds, accept_from=None, acceptance=shifted)
+        cautions.append(shifted)
     name, split = titles
     seen, unfamiliar = sum(case.seen for case in scored), sum(case.assessment.unfamiliar for case in scored)
     summary, measure = summarise(records), thresholds.dice_name
@@ -140,13 +149,14 @@ def write_results(
         rater, skipped = reference.name, reference.skipped + len(records) - summary.cases
         verdict = against_one(verdict, rater, skipped, fitted=bool(model.assessor.references))
     if model.mask_only:
-        verdict = replace(verdict, cautions=(MASK_ONLY_NOTE, *verdict.cautions))
+        cautions.append(MASK_ONLY_NOTE)
+    verdict = replace(verdict, cautions=(*cautions, *verdict.cautions))
     names = {record.case for record in records}
     if reviewed := sum(case.reviewed for case in study.cases if case.name in names):
         verdict = replace(verdict, cautions=(*verdict.cautions, _REVIEWED.format(count(reviewed, "case"))))
     facts = {"hd95_unit": unit, "split": split, "seen_cases": seen, "measure": thresholds.measure}
     facts |= {"volume_unit": " or ".join(volume_units(records)), "reference": rater, "reference_skipped": skipped}
-    metrics = summary.to_json() | facts | how_they_held(scored, thresholds)
+    metrics = summary.to_json() | facts | {"missing_predictions": len(missing)} | how_they_held(scored, thresholds)
     rows = _rows(study, model, scored)
     if reference:
         rows = [row | {"reference": rater} for row in rows]

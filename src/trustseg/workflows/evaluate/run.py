@@ -16,11 +16,12 @@ from trustseg.runtime.memory import memory_explained
 from trustseg.runtime.progress import Progress, silent
 from trustseg.study.cases import CheckedStudy
 from trustseg.study.in_memory import Data
+from trustseg.study.listing.rows import split_name
 from trustseg.study.problems import some
 from trustseg.trust.settings import PredictOptions
 from trustseg.workflows.evaluate.lesions import lesion_classes
 from trustseg.workflows.evaluate.results import FILES, EvaluateResult, ReferenceRater, write_results
-from trustseg.workflows.evaluate.scoring import score_cases
+from trustseg.workflows.evaluate.scoring import Scored, score_cases
 from trustseg.workflows.rated_cases import ModelArgument, ModelOrPredictions, unseen
 from trustseg.workflows.studies import files_of
 
@@ -59,7 +60,7 @@ def evaluate(
         memory_explained("evaluating", "Use a machine with more memory."),
         warnings.catch_warnings(),  # threads that read outputs set these filters, and could leave them set
     ):
-        model, study, split = _held_out(opened, data, reading, split, progress)
+        model, study, split, missing = _held_out(opened, data, reading, split, progress)
         if output:
             output.protect([*files_of(study), *model.files.paths()])
         lesions = lesion_classes(model, study)
@@ -68,28 +69,46 @@ def evaluate(
         if seen := sum(case.seen for case in scored):
             flatters = "were used to make the model, or their patients were. That flatters it"
             log.warning("%d of these %d images %s.", seen, len(scored), flatters)
-        result = write_results(out, model, options, study, scored, (opened.name, split), reference=rater)
+        titles, shifted = (opened.name, split), _batch_alarm(model, scored)
+        result = write_results(
+            out, model, options, study, scored, titles, reference=rater, missing=missing, shifted=shifted
+        )
         return replace(result, report=output.latest(output.path / "report.html")) if output else result
 
 
 def _held_out(
     opened: ModelOrPredictions, data: Data, reading: Mapping[str, Any], split: str | None, progress: Progress
-) -> tuple[Model, CheckedStudy, str]:
-    """By default the test split, where the data name one; else every group that the model has seen nothing of."""
+) -> tuple[Model, CheckedStudy, str, list[str]]:
+    """By default the test split, where the data name one; else every group that the model has seen nothing of.
+
+    Also returns the split's name, and its cases that have no prediction.
+    """
     has_test = split is None and opened.has_test_split(data, reading)
     if has_test and not opened.places:
         split = "test"
-    model, study = opened.on_study(opened.study(data, reading, split, progress), split)
-    if split is not None:
-        return model, study, split
-    if has_test and (cases := study.split("test")):
-        return model, replace(study, cases=tuple(cases)), "test"
-    if not (cases := unseen(study.cases, model.seen)):
+    whole = opened.study(data, reading, split, progress)
+    model, study = opened.on_study(whole, split)
+    if split is None and has_test and study.split("test"):
+        split = "test"
+    if split is None:
+        wanted = {case.name for case in unseen(whole.cases, model.seen)}
+    else:
+        wanted = {case.name for case in whole.cases if split == "all" or case.split == split_name(split)}
+    if not (cases := tuple(case for case in study.cases if case.name in wanted)):
         raise InputError(
             f"Every group in {study.source} was used to make the model.",
             "Evaluate on other cases, or add --split all to score these all the same.",
         )
-    return model, replace(study, cases=tuple(cases)), "unseen" if len(cases) < len(study.cases) else "all"
+    split = split or ("unseen" if len(cases) < len(study.cases) else "all")
+    return model, replace(study, cases=cases), split, sorted(wanted - {case.name for case in cases})
+
+
+def _batch_alarm(model: Model, scored: Sequence[Scored]) -> str | None:
+    """Test the cases as the one batch that they would be in `predict`."""
+    cases = [case.assessment for case in scored]
+    agreements = [case.agreement for case in cases if case.agreement is not None and not case.fault]
+    faulty = sum(case.fault is not None for case in cases)
+    return model.assessor.batch_alarm([case.novelty for case in cases], model.settings.false_alarms, agreements, faulty)
 
 
 def _only_rater(study: CheckedStudy, name: str) -> tuple[CheckedStudy, ReferenceRater]:

@@ -55,6 +55,10 @@ class Scored:
     def accepted(self) -> bool:
         return self.assessment.decision.action == "accept"
 
+    def to_review(self, reason: str) -> "Scored":
+        decision = replace(self.assessment.decision, action="review", reason=reason)
+        return replace(self, assessment=replace(self.assessment, decision=decision))
+
     @classmethod
     def of(
         cls, record: Record, assessment: Assessment, observed: dict[str, ObservedScores], seen: bool = False
