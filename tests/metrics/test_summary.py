@@ -74,7 +74,10 @@ def test_raters_sizes_and_anonymity():
         (1.5, 0.5),
     ]
     assert named["size_correlation"] == pytest.approx(-1)
-    assert structure(score(predicted_raters={}))["raters"] == {}
+    assert structure(score(predicted_raters=None))["raters"] == {}
+    partly = structure(score(predicted_raters=dict(zip(NAMES[:2], BARS, strict=False))))["raters"]
+    sizes = [(own["drawn_size"], own["predicted_size"]) for own in partly.values()]
+    assert sizes == [(0.5, 0.5), (1, 1), (1.5, None)] and partly["rater-c"]["dice"] == pytest.approx(0.8)
 
 
 def records(qualities):

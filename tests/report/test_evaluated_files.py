@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from other_models import two_structures, write_outputs
+from other_models import pixels, two_structures, write_outputs
 from studies import read_rows, save, write_study
 
 from trustseg.metrics import aurc
@@ -94,3 +94,12 @@ def test_the_cases_of_the_split_that_have_no_prediction_are_counted(tmp_path, sp
     result = evaluate(outputs, study, {}, tmp_path / "out", PredictOptions(), split=split)
     assert result.metrics["missing_predictions"] == missing.count("c")
     assert (f"without a prediction: {missing}." in result.report.read_text(encoding="utf-8")) == bool(missing)
+
+
+@pytest.mark.usefixtures("few_repeats")
+def test_another_model_s_masks_are_scored_against_each_named_rater(tmp_path):
+    study = write_study(tmp_path, splits=(0, 0, 1))
+    outputs = write_outputs(study, tmp_path / "outputs", bare=True)
+    raters = evaluate(outputs, study, {}, None, PredictOptions()).metrics["structures"]["ball"]["raters"]
+    ours, theirs = (pixels(folder / "c00.png") > 0 for folder in (outputs, tmp_path / "masks/ball/small"))
+    assert raters["small"]["dice"] == pytest.approx(2 * (ours & theirs).sum() / (ours.sum() + theirs.sum()))

@@ -113,7 +113,7 @@ def score_case(
 ) -> CaseScore:
     """Score a prediction against the (R, *spatial) `masks` of `raters`. `classes` names all K, background first.
 
-    Only raters found in `predicted_raters` get scores of their own. If no pixel was rated, every score is NaN.
+    Without `predicted_raters`, which may be empty, no rater gets scores. If no pixel was rated, every score is NaN.
     A mask without a probability gets the scores of overlap and distance alone. `nested` is like `probability`: the
     share of raters that the nested outlines give each pixel.
     """
@@ -139,9 +139,9 @@ def score_case(
         by_class=class_scores(mask, consensus, classes, voxel_size or 1.0, boxes),
         volume_unit=physical if voxel_size else pixels,
         raters={
-            name: _rater_score(mask, predicted, drawn, pair)
+            name: _rater_score(mask, predicted_raters.get(name), drawn, pair)
             for name, drawn, pair in zip(raters, masks, left_out, strict=True)
-            if predicted_raters and (predicted := predicted_raters.get(name)) is not None
+            if predicted_raters is not None
         },
     )
     if probability is None or aleatoric is None or samples is None:
@@ -179,14 +179,14 @@ def _class_dice(counts: np.ndarray, classes: Sequence[str]) -> dict[str, float]:
     return {name: ratio(2 * shared[at], predicted[at] + drawn[at]) for at, name in enumerate(classes[1:])}
 
 
-def _rater_score(mask: np.ndarray, predicted: np.ndarray, drawn: np.ndarray, left_out: np.ndarray) -> RaterScore:
+def _rater_score(mask: np.ndarray, predicted: np.ndarray | None, drawn: np.ndarray, left_out: np.ndarray) -> RaterScore:
     return RaterScore(
         dice=dice(mask, drawn),
-        predicted_dice=dice(predicted, drawn),
+        predicted_dice=math.nan if predicted is None else dice(predicted, drawn),
         left_out_dice=float(left_out[0]),
         model_left_out_dice=float(left_out[1]),
         drawn_area=float(foreground_area(drawn)),
-        predicted_area=float(np.count_nonzero((predicted != 0) & (drawn != IGNORE))),
+        predicted_area=math.nan if predicted is None else float(np.count_nonzero((predicted != 0) & (drawn != IGNORE))),
     )
 
 

@@ -288,6 +288,9 @@ def _raters(scores: Sequence[CaseScore]) -> dict[str, RaterSummary]:
         panel = score.raters.values()
         drawn = mean_of_defined([rater.drawn_area for rater in panel]) if len(panel) > 1 else 0
         predicted = mean_of_defined([rater.predicted_area for rater in panel]) if len(panel) > 1 else 0
+        if drawn:  # the model may know only raters who draw smaller or larger than the rest
+            imitated = mean_of_defined([rater.drawn_area for rater in panel if not math.isnan(rater.predicted_area)])
+            predicted *= ratio(drawn, imitated)
         for name, rater in score.raters.items():
             sizes = ratio(rater.drawn_area, drawn), ratio(rater.predicted_area, predicted)
             rows[name].append(

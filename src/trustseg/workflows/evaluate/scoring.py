@@ -196,6 +196,7 @@ def record_of(
     """The scores that don't depend on the assessor's estimates. Its ranking is NaN unless the patch score gives it."""
     scores, before, near_before, geometry = {}, {}, {}, loaded.image.geometry
     classes = {structure.name: structure.classes for structure in model.source.structures}
+    by_rater = not study.anonymous and bool(model.plan or len(study.raters) > 1)
     for name, raters in _raters(study, loaded).items():
         masks = loaded.drawn[name]
         maps, uncalibrated = calibrated[name], raw.structures[name].probability
@@ -208,6 +209,7 @@ def record_of(
             spacing=geometry.spacing,
             sheared=geometry.steps if geometry.is_sheared else None,
             voxel_size=geometry.voxel_size,
+            predicted_raters=rater_outlines(maps) if by_rater else None,
         )
         if isinstance(maps, LabelMap) or uncalibrated is None:
             scores[name] = score()
@@ -216,7 +218,6 @@ def record_of(
             probability=maps.probability,
             aleatoric=maps.aleatoric,
             samples=partial(draw_outlines, maps),
-            predicted_raters=None if study.anonymous else rater_outlines(maps),
             nested=maps.nested_shares if maps.panel > 1 else None,
         )
         before[name] = calibration_bins(uncalibrated, masks)
