@@ -12,9 +12,11 @@ from trustseg.metrics import aurc
 from trustseg.metrics.summary import Record
 from trustseg.trust.assessor import Assessment
 from trustseg.trust.decision import Estimate, ModelDecision
+from trustseg.trust.promises import Thresholds
 from trustseg.trust.settings import PredictOptions
 from trustseg.trust.true_scores import ObservedScores
 from trustseg.workflows.calibrate import calibrate
+from trustseg.workflows.evaluate.promises import how_they_held
 from trustseg.workflows.evaluate.run import evaluate
 from trustseg.workflows.evaluate.scoring import Scored
 
@@ -103,3 +105,17 @@ def test_another_model_s_masks_are_scored_against_each_named_rater(tmp_path):
     raters = evaluate(outputs, study, {}, None, PredictOptions()).metrics["structures"]["ball"]["raters"]
     ours, theirs = (pixels(folder / "c00.png") > 0 for folder in (outputs, tmp_path / "masks/ball/small"))
     assert raters["small"]["dice"] == pytest.approx(2 * (ours & theirs).sum() / (ours.sum() + theirs.sum()))
+
+
+def test_the_shares_of_cases_and_the_dice_of_the_accepted_count_each_case_once():
+    def case(group, dice, unfamiliar=False):
+        observed = (
+            {"ball": ObservedScores({"class": dice, "soft": dice}, {}, math.nan, np.empty(0), {})} if dice else {}
+        )
+        decision = ModelDecision("review" if unfamiliar else "accept", "", 0.0)
+        return Scored(Record(group, group, {}, 0.0), Assessment("class", {}, 1.0, unfamiliar, decision), observed)
+
+    scored = [*[case("large", 0.9)] * 3, case("small", 0.5), case("odd", 0.5, True), case("all ignored", None)]
+    held = how_they_held(scored, Thresholds("class", 0.8, 0.1, {}, 0.8, ()))
+    keys = "accepted_share", "accepted_dice", "accepted_soft_dice", "accepted_poor_share", "unfamiliar_share"
+    assert [held[key] for key in keys] == pytest.approx([0.8, 0.8, 0.8, 0.2, 1 / 6])

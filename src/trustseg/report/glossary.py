@@ -24,7 +24,7 @@ TERMS = {
     "hd95": Term(
         "HD95",
         "Distance from the majority's boundary, without the worst 5%. A structure that only one side has counts as the "
-        "image's diagonal. 0 is best.",
+        "image's diagonal, and two empty masks as 0. 0 is best.",
         1,
     ),
     "sensitivity": Term("Sensitivity", "Share of the majority's mask that the model marks (recall). 1 is best."),
@@ -32,7 +32,9 @@ TERMS = {
     "cl_dice": Term(
         "clDice", "How well each mask covers the other's centre lines. For vessels and the like. 1 is best."
     ),
-    "reference_volume": Term("Volume, raters", "The volume of the majority's mask, or its area in 2D.", 1),
+    "reference_volume": Term(
+        "Volume, raters", "The mean volume of a class in the majority's mask, or its area in 2D.", 1
+    ),
     "volume_error": Term("Volume error", "The model's volume minus the majority's. Above 0 is too large.", 1),
     "absolute_volume_error": Term("Absolute volume error", "The same without its sign. 0 is best.", 1),
     "relative_volume_error": Term(

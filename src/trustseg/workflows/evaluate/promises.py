@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 
 from trustseg.metrics.summary import dice_covered
-from trustseg.metrics.undefined import group_means, mean_of_defined
+from trustseg.metrics.undefined import group_means, mean_of_defined, ratio
 from trustseg.report.evaluation.promises import PromiseCheck, check_promise
 from trustseg.report.evaluation.verdict import Acceptance
 from trustseg.study.cases import Structure
@@ -50,10 +50,6 @@ def _by_class(scored: Sequence[Scored], figure: ClassFigure) -> Iterator[float]:
                 yield float(means.mean())
 
 
-def _accepted(scored: Iterable[Scored], measure: str) -> Values:
-    return [(case.record.group, true_score(case.observed, measure)) for case in scored if case.accepted]
-
-
 def acceptance_of(scored: Sequence[Scored], thresholds: Thresholds) -> Acceptance:
     poor = (case for case in scored if true_score(case.observed, thresholds.measure) < thresholds.min_dice)
     return Acceptance(
@@ -74,17 +70,16 @@ def _accepted_poor(scored: Sequence[Scored], thresholds: Thresholds) -> Values:
 
 def how_they_held(scored: Sequence[Scored], thresholds: Thresholds) -> dict[str, float]:
     """Return the promises' headline figures for metrics.json. Those that go by class are the weakest class's."""
-    accepted = _accepted(scored, thresholds.measure)
-    judged = (case for case in scored if not math.isnan(case.assessment.novelty))
-    unfamiliar = [(case.record.group, float(case.assessment.unfamiliar)) for case in judged]
+    accepted = [case.observed for case in scored if case.accepted and case.observed]
+    unfamiliar = [case.assessment.unfamiliar for case in scored if not math.isnan(case.assessment.novelty)]
     return {
-        "accepted_share": len(accepted) / len(scored),
+        "accepted_share": ratio(len(accepted), sum(bool(case.observed) for case in scored)),
         "accepted_poor_share": mean_of_defined([poor for _, poor in _accepted_poor(scored, thresholds)]),
-        "accepted_soft_dice": mean_of_defined(group_means(_accepted(scored, "soft"))),
-        "accepted_dice": mean_of_defined(group_means(accepted)),
+        "accepted_soft_dice": mean_of_defined([true_score(observed, "soft") for observed in accepted]),
+        "accepted_dice": mean_of_defined([true_score(observed, thresholds.measure) for observed in accepted]),
         "outer_missed": max(_by_class(scored, outer_missed), default=math.nan),
         "size_coverage": min(_by_class(scored, sizes_covered), default=math.nan),
-        "unfamiliar_share": mean_of_defined(group_means(unfamiliar)),
+        "unfamiliar_share": mean_of_defined(unfamiliar),
     }
 
 
