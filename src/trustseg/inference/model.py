@@ -24,6 +24,7 @@ from trustseg.study.cases import as_identity
 from trustseg.study.checks.case_facts import fingerprint
 from trustseg.study.options import DataOptions
 from trustseg.trust.assessor import Assessment, Assessor
+from trustseg.trust.faults import Fault
 from trustseg.trust.maps import CaseMaps
 from trustseg.trust.novelty import novelty
 from trustseg.trust.promises import Thresholds
@@ -163,6 +164,13 @@ class Model(Generic[S]):
         if self.source.reader:  # whose network must not run on beside the caller's own code
             return starmap(assess, mapped)
         return for_each_case(self.source, assess, mapped, lambda image: image)
+
+    def batch_alarm(self, cases: Sequence[tuple[float, float | None, Fault | None]]) -> str | None:
+        """Return a caution if a batch has shifted. Each case is its novelty, agreement with the reader, and fault."""
+        agreements = [agreement for _, agreement, fault in cases if agreement is not None and not fault]
+        faulty = sum(fault is not None for _, _, fault in cases)
+        novelties = [novelty for novelty, _, _ in cases]
+        return self.assessor.batch_alarm(novelties, self.settings.false_alarms, agreements, faulty)
 
     def has_seen(self, image: Image) -> bool:
         """Whether this image trained, chose or calibrated the model."""

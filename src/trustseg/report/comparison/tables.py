@@ -7,7 +7,7 @@ from typing import Any
 
 from trustseg.metrics.paired import HIGHER_IS_BETTER, Difference, MethodSummary, best_row
 from trustseg.metrics.summary import Record
-from trustseg.report.glossary import TERMS, title
+from trustseg.report.glossary import TERMS, decimals, title
 from trustseg.report.rendering import known, number
 
 _LATEX = {
@@ -100,7 +100,7 @@ def _scores(
 
     def cell(row: MethodSummary, metric: str) -> Cell:
         score, top = row.score(metric, structure), best[metric].score(metric, structure)
-        digits = TERMS[metric].digits
+        digits = decimals(metric, top.mean)
         close = "†" if (gap := gaps.get((row.label, metric))) and gap.may_be_none else ""
         spread = f"± {number(score.sd, digits)}" if known(score.sd) else ""
         return Cell(number(score.mean, digits) + close, spread, score.mean == top.mean)
@@ -120,7 +120,7 @@ def _differences(summaries: Sequence[MethodSummary], gaps: dict[tuple[str, str],
     def cell(row: MethodSummary, metric: str) -> Cell:
         if (gap := gaps.get((row.label, metric))) is None:
             return Cell("best", bold=True) if row.label == best[metric] else Cell("–")
-        digits = TERMS[metric].digits
+        digits = decimals(metric, gap.value, gap.low, gap.high)
         value, low, high = (f"{x:+.{digits}f}".replace("-", "−") for x in (gap.value, gap.low, gap.high))
         return Cell(value, f"({low}, {high})" if known(gap.low) else "")
 

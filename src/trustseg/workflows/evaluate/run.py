@@ -21,7 +21,7 @@ from trustseg.study.problems import some
 from trustseg.trust.settings import PredictOptions
 from trustseg.workflows.evaluate.lesions import lesion_classes
 from trustseg.workflows.evaluate.results import FILES, EvaluateResult, ReferenceRater, write_results
-from trustseg.workflows.evaluate.scoring import Scored, score_cases
+from trustseg.workflows.evaluate.scoring import score_cases
 from trustseg.workflows.rated_cases import ModelArgument, ModelOrPredictions, unseen
 from trustseg.workflows.studies import files_of
 
@@ -69,7 +69,9 @@ def evaluate(
         if seen := sum(case.seen for case in scored):
             flatters = "were used to make the model, or their patients were. That flatters it"
             log.warning("%d of these %d images %s.", seen, len(scored), flatters)
-        titles, shifted = (opened.name, split), _batch_alarm(model, scored)
+        assessments = [case.assessment for case in scored]  # which would be one batch in `predict`
+        shifted = model.batch_alarm([(one.novelty, one.agreement, one.fault) for one in assessments])
+        titles = opened.name, split
         result = write_results(
             out, model, options, study, scored, titles, reference=rater, missing=missing, shifted=shifted
         )
@@ -101,14 +103,6 @@ def _held_out(
         )
     split = split or ("unseen" if len(cases) < len(study.cases) else "all")
     return model, replace(study, cases=cases), split, sorted(wanted - {case.name for case in cases})
-
-
-def _batch_alarm(model: Model, scored: Sequence[Scored]) -> str | None:
-    """Test the cases as the one batch that they would be in `predict`."""
-    cases = [case.assessment for case in scored]
-    agreements = [case.agreement for case in cases if case.agreement is not None and not case.fault]
-    faulty = sum(case.fault is not None for case in cases)
-    return model.assessor.batch_alarm([case.novelty for case in cases], model.settings.false_alarms, agreements, faulty)
 
 
 def _only_rater(study: CheckedStudy, name: str) -> tuple[CheckedStudy, ReferenceRater]:

@@ -256,9 +256,8 @@ def worst_cases(
     """
     cases = {case.name: case for case in study.cases}
     rated = (one for one in scored if not np.isnan(one.record.soft_dice))
-    for one in sorted(rated, key=lambda one: np.nan_to_num(one.record.quality, nan=one.record.soft_dice))[
-        :_WORST_SHOWN
-    ]:
+    worst_first = sorted(rated, key=lambda one: np.nan_to_num(one.record.quality, nan=one.record.soft_dice))
+    for one in worst_first[:_WORST_SHOWN]:
         case = cases[one.record.case]
         loaded, model = load_case(study, case), model_of(case)
         raw = maps_of(model.source_for(request), loaded.image)

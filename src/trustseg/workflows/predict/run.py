@@ -296,10 +296,7 @@ def _with_batch_alarms(model: Model, given: list[CaseRecord], kept: list[CaseRec
     """
 
     def caution_for(batch: list[CaseRecord]) -> str | None:
-        novelties = [record.row.novelty for record in batch]
-        agreements = [record.agreement for record in batch if record.agreement is not None and not record.row.fault]
-        faulty = sum(record.row.fault is not None for record in batch)
-        return model.assessor.batch_alarm(novelties, model.settings.false_alarms, agreements, faulty)
+        return model.batch_alarm([(record.row.novelty, record.agreement, record.row.fault) for record in batch])
 
     records, new = given + kept, [record for record in given if not record.reused]
     alarms = {record.name: record.batch_alarm for record in records}
