@@ -47,7 +47,7 @@ def test_a_deleted_image_is_told_with_the_rows_to_remove(tmp_path):
     files(tmp_path, ["x.png"], ["a.png", "b.png", "c.png"])
     data = manifest(tmp_path, "image,rater,mask", "x.png,a,a.png", "gone.png,a,b.png", "gone.png,b,c.png")
     (error,) = check(data, DataOptions()).inspection.errors
-    assert "deleted, restore it or remove row 3 of study.csv, row 4 of study.csv" in error.fix
+    assert "(row 3 of study.csv, row 4 of study.csv)" in error.cause and "restore it or remove its rows" in error.fix
 
 
 @pytest.mark.parametrize("other", ["Mül\xa01", "Mu\u0308l 1", "Mü\u200dl 1", "Mü\xadl 1", "Mül  1"])
@@ -92,3 +92,20 @@ def test_an_image_that_is_only_inside_a_labelme_file_is_explained(tmp_path):
     (tmp_path / "x.json").write_text(json.dumps({"shapes": [], "imagePath": "x.png", "imageData": "iVBORw0K"}))
     (error,) = check(tmp_path, DataOptions()).inspection.errors
     assert "x.png" in error.cause and "imageData" in error.cause
+
+
+def test_problems_of_several_kinds_give_each_fix_once(tmp_path):
+    files(tmp_path, [f"{n}.png" for n in range(5)], ["a.png"])
+    rows = [f"gone-{n}.png,a.png" for n in range(5)] + [f"{n}.png," for n in range(5)]
+    said = "".join(
+        text for _, text in check(manifest(tmp_path, "image,mask", *rows), DataOptions()).inspection.summary()
+    )
+    assert said.count("... and 2 more") > 1 and said.count("problems.csv") == said.count("restore it") == 1
+
+
+def test_a_class_that_was_given_the_wrong_value_is_offered_the_right_one(tmp_path):
+    study_of(tmp_path, {name: {"a": square()} for name in "xy"})
+    assert "--labels cell=255." in check(tmp_path, DataOptions(labels="cell=1")).inspection.errors[0].fix.replace(
+        "'", ""
+    )
+    assert check(tmp_path, DataOptions(labels="cell=255")).ok

@@ -68,11 +68,10 @@ def assign(cases: Sequence[Case], seed: int, problems: list[Problem]) -> list[Ca
         held = _hold_out(sizes, seed, with_test=not listed)
         splits = [held.get(units[c.group], s) if s == "train" else s for c, s in zip(cases, splits, strict=True)]
         if held:
-            made = ", ".join(f"{name} {splits.count(name):,}" for name in ("train", "val", "test") if name in splits)
             what = (
                 "No val split is given, so one is taken from train" if listed else "No split is given, so one is made"
             )
-            problems.append(Problem("note", "splits", f"{what} by group: {made} cases."))
+            problems.append(Problem("note", "splits", f"{what} by group."))
         elif sizes:
             cause = f"Training has one group ({count(sizes.total(), 'case')}), so none can be held out for val."
             problems.append(Problem("warning", "splits", cause, "Add cases from other groups."))

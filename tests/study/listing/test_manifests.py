@@ -185,3 +185,21 @@ def test_a_rater_whose_folder_lies_beside_the_manifest_keeps_their_name(tmp_path
     (tmp_path / "study.csv").write_text("image,rater,mask\nimages/1.png,ann,ann/1.png\nimages/1.png,bo,bo/1.png\n")
     listing = read_manifest(tmp_path / "study.csv")
     assert [row.rater for row in listing.rows] == ["ann", "bo"] and not listing.problems
+
+
+@pytest.mark.parametrize(("typed", "word"), [("pateint", "patient"), ("Patient No", "patient"), ("gruop", "group")])
+def test_a_misspelt_group_is_not_dropped_in_silence(tmp_path, typed, word):
+    files(tmp_path, ["p/x.png", "p/y.png"], ["m/x.png", "m/y.png"])
+
+    def by_manifest(name):
+        return look(manifest(tmp_path, f"image,mask,age,{name}", "p/x.png,m/x.png,61,p", "p/y.png,m/y.png,62,p"))
+
+    def by_patterns(name):
+        return look(tmp_path, images=f"{{{name.replace(' ', '_')}}}/{{case}}.png", masks="m/{case}.png")
+
+    for read in (by_manifest, by_patterns):
+        (problem,) = (problem for problem in read(typed).problems if problem.kind == "misspelt name")
+        assert problem.severity == "warning" and f"call it '{word}'" in problem.fix
+        mended = read(word)
+        assert {case.group for case in mended.study.cases} == {"p"}
+        assert "misspelt name" not in {problem.kind for problem in mended.problems}

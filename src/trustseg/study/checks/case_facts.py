@@ -93,9 +93,9 @@ def _image(case: Case, facts: CaseFacts) -> Image | None:
         rows = every(dict.fromkeys(rating.origin for rating in case.ratings if rating.origin))
         fix = (
             "If it was moved, correct the path; in a manifest, paths are relative to the manifest's folder. "
-            f"If it was deleted, restore it or remove {rows or 'its masks'}."
+            f"If it was deleted, restore it or remove its {'rows' if rows else 'masks'}."
         )
-        facts.report("error", "missing file", f"{every(missing)} does not exist.", fix)
+        facts.report("error", "missing file", f"{every(missing)} does not exist{rows and f' ({rows})'}.", fix)
         return None
     try:
         image = read_image(case.image)

@@ -18,6 +18,7 @@ from trustseg.study.labels.census import LabelMapping
 from trustseg.study.labels.classes import resolve
 from trustseg.study.listing import raters as panel
 from trustseg.study.listing.inputs import list_data
+from trustseg.study.listing.patterns import PATTERNS_EXAMPLE
 from trustseg.study.listing.rows import gather
 from trustseg.study.options import DataOptions
 from trustseg.study.problems import SEVERITIES, Problem, Severity, count, raise_errors, some, summarise
@@ -82,7 +83,8 @@ def inspect(
         cases = [replace(case, image=replace(case.image, fill_gaps=True)) for case in cases]
     if not cases and not any(problem.severity == "error" for problem in problems):
         cause = f"{source} gives no image with a mask."
-        problems.append(Problem("error", "no cases", cause, "See docs/reference/data.md."))
+        fix = f"Name each mask after its image, or give two patterns. {PATTERNS_EXAMPLE}"
+        problems.append(Problem("error", "no cases", cause, fix))
     splits.check_groups(cases, problems)
     if split is not None and cases:
         cases = splits.only_split(list(map(with_form, cases)), split, seed, source, problems)

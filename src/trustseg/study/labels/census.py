@@ -244,10 +244,13 @@ class LabelCensus:
 
     def _report_undeclared(self, key: str, declared: bool, of_model: Structure | None) -> None:
         shown, classes = self.names.get(key, key), self._present_classes()
+        marks = [name for name in classes if name not in ("background", "ignore")]
         if of_model:
             name = list(classes or of_model.classes)[-1]
             labels = self.labels_with({**classes, name: [*classes.get(name, ()), shown]})
             keep = f"or give it to one of the model's classes, as in --labels {labels}"
+        elif len(self._label_map) == len(marks) == 1 and not any(self.files[label_key(v)] for v in classes[marks[0]]):
+            keep = f"if it is the class {marks[0]}, use --labels {self.labels_with({**classes, marks[0]: [shown]})}"
         elif self.alone and len(self._label_map) > 1:
             labels = self._whole_labels({class_name(shown): {class_name(shown): [shown]}})
             keep = f"to keep it as a structure, use --labels {labels}"

@@ -53,6 +53,8 @@ def read_folder(root: Path) -> StudyListing:
             raters = ", with anonymous raters" if listing.anonymous else ""
             listing.problems.insert(0, Problem("note", "layout", f"{root} is read as {name}{raters}."))
             return listing
+    if (root / "review.csv").is_file():
+        return read_manifest(root / "review.csv")  # which says why that is no study
     cause = f"{root} is not in a known layout. It holds: {some(path.name for path in _children(root)) or 'nothing'}."
     fix = f"Arrange it as images/ and masks/<rater>/, write a manifest, or give two patterns. {PATTERNS_EXAMPLE}"
     raise InputError(cause, fix)

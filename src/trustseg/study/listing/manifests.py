@@ -12,9 +12,10 @@ from typing import Any
 from trustseg.errors import InputError
 from trustseg.image import ImageRef
 from trustseg.io.masks.mask import MaskRef
+from trustseg.io.names import CORRECTIONS
 from trustseg.io.tables import read_tables
 from trustseg.study.cases import ACCEPTED, CORRECTED
-from trustseg.study.listing.rows import Row, StudyListing, loosely, split_name
+from trustseg.study.listing.rows import Row, StudyListing, loosely, misspelt, split_name
 from trustseg.study.options import LabelMap, parse_labels
 from trustseg.study.problems import Problem, every, some
 
@@ -36,6 +37,7 @@ _FILE = re.compile(
 _HOLDS_FILE = re.compile(_FILE.pattern.removesuffix("$") + r"\b", re.IGNORECASE)
 _NOTHING = {"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "none", "null", "\\n"}
 _HEADER_WITHIN = 50
+_REVIEW_COLUMNS = {"decision", "expected_dice"}
 _COLUMNS = "It needs the columns image and mask (or image and one column per rater); see docs/reference/data.md."
 _exists = os.path.exists  # unlike Path.exists it never raises, and any cell may be tried as a path
 
@@ -54,6 +56,9 @@ def read_manifest(path: Path, needs_masks: bool = True) -> StudyListing:
     """List a manifest's rows. Paths are relative to it."""
     notes: list[str] = []
     header, records = _find_table(path, notes)
+    if needs_masks and _REVIEW_COLUMNS.issubset(header):
+        fix = f"Give a study that raters outlined, or the masks that a review finished: {path.parent / CORRECTIONS}"
+        raise InputError(f"{path} is a review list, whose masks are the model's own.", fix)
     files = Files(path.parent)
     listing = StudyListing([], [Problem("warning", "guessed encoding", note) for note in notes], tables=(path,))
     columns = _columns(path, header, records, files, listing.problems)
@@ -79,7 +84,9 @@ def read_manifest(path: Path, needs_masks: bool = True) -> StudyListing:
 def is_manifest(path: Path) -> bool:
     try:
         header, records = _find_table(path, [])
-        return bool(_columns(path, header, records, Files(path.parent), []).masks)
+        return not _REVIEW_COLUMNS.issubset(header) and bool(
+            _columns(path, header, records, Files(path.parent), []).masks
+        )
     except InputError:
         return False
 
@@ -195,6 +202,8 @@ def _columns(path: Path, header: list[str], records: list[Record], files: "Files
     for name in ("case", "group", "split"):
         if name in known and headings[known[name]] != name:
             problems.append(Problem("note", "column", f"The column '{header[known[name]]}' gives the {name}."))
+    unread = [text for column, text in enumerate(header) if column not in known.values()]
+    problems += misspelt(unread, known, path.name)
     spare = [column for column in with_files if column not in known.values()]
     channels = [c for c in spare if _is_image_heading(header[c]) and not re.search("mask|seg|label", headings[c])]
     images = [known["image"]] if known.get("image") in with_files or ("image" in known and not channels) else []

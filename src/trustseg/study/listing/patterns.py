@@ -11,7 +11,7 @@ from trustseg.image import ImageRef
 from trustseg.io.masks.mask import MaskRef
 from trustseg.io.names import stem
 from trustseg.io.sniff import reading
-from trustseg.study.listing.rows import Row, StudyListing, is_mask_file, natural, unpaired, visible
+from trustseg.study.listing.rows import Row, StudyListing, is_mask_file, misspelt, natural, unpaired, visible
 from trustseg.study.problems import Problem, count, every, some
 
 Fields = dict[str, str]
@@ -87,7 +87,8 @@ def read_patterns(images: str, masks: str, folder: Path) -> StudyListing:
     for path, fields in found.items():
         by_key.setdefault(tuple(visible(fields[name]) for name in shared), []).append(path)
 
-    listing = StudyListing([])
+    named = dict.fromkeys([*image_pattern.fields, *mask_pattern.fields])
+    listing = StudyListing([], misspelt(named, named, "the patterns"))
     pairs: dict[Path, list[tuple[Path, Fields]]] = {}
     for mask, readings in _matches(mask_pattern, "--masks"):
         fits = [

@@ -3,8 +3,9 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from os.path import commonpath
 from pathlib import Path
 
@@ -68,6 +69,18 @@ def unpaired(mask: Path) -> Problem:
         "If its image was deleted, restore that or remove the mask."
     )
     return Problem("warning", "mask without an image", f"{mask} matches no image, so it is left out.", fix)
+
+
+def misspelt(unread: Iterable[str], read: Collection[str], where: str) -> list[Problem]:
+    """Find the columns or fields that nearly name the group, split or structure, where none of those `read` does."""
+    meant = {"group": "group", "patient": "group", "subject": "group", "split": "split", "structure": "structure"}
+    fix = "If that is what it gives, call it '{}'."
+    return [
+        Problem("warning", "misspelt name", f"'{name}' in {where} is not read as the {word}.", fix.format(word))
+        for name in unread
+        for word in get_close_matches(name.casefold(), meant, n=1, cutoff=0.7)
+        if meant[word] not in read
+    ]
 
 
 def natural(text: str) -> list[tuple[int, str]]:
