@@ -1,4 +1,5 @@
 import json
+import logging
 import re
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ import yaml
 from PIL import Image
 from studies import TINY, blob, read_rows, save, write_rows, write_study
 
+from trustseg.cli.terminal import session
 from trustseg.metrics import soft_dice
 
 
@@ -165,3 +167,44 @@ def test_the_demo_runs_the_whole_job(run, tmp_path, monkeypatch):
     assert f"train {51 + len(corrections)}, val 39," in result.output  # the nine that were held out stay so
     assert (tmp_path / "model-2-by-case/old-against-new.csv").exists()
     assert run("demo", "--out", tmp_path).exit_code == 2
+
+
+def test_a_review_list_is_no_study(run, model_folder, study, tmp_path):
+    shutil.copytree(study.parent / "images", tmp_path / "images")
+    assert run("predict", model_folder, tmp_path / "images/c00.png", "--out", tmp_path).exit_code == 0
+    for data in (tmp_path, tmp_path / "review.csv"):
+        result = run("check", data)
+        assert result.exit_code == 2 and "the model's own" in result.output
+        assert str(tmp_path / "corrections") in result.output
+    shutil.copytree(study.parent / "masks", tmp_path / "masks")
+    assert "is read as images and masks" in run("check", tmp_path).output
+
+
+@pytest.mark.parametrize("command", ["predict", "evaluate", "calibrate", "tune"])
+def test_a_wrong_model_argument_is_told_by_its_cause(run, model_folder, study, tmp_path, command):
+    for words, said in [
+        ((study, model_folder), "Give the model first"),
+        ((study.parent, model_folder), "Give the model first"),
+        ((tmp_path / "absent", study), "absent does not exist"),
+        ((model_folder / "model.json", study), f"whole folder: {model_folder}\n"),
+    ]:
+        result = run(command, *words, "--out", tmp_path / "out")
+        assert result.exit_code == 2 and said in result.output and not (tmp_path / "out").exists()
+
+
+def test_where_nothing_was_predicted_only_the_causes_are_said(run, model_folder, tmp_path):
+    result = run("predict", model_folder, tmp_path / "new", tmp_path / "scans", "--out", tmp_path / "out")
+    assert result.exit_code == 2 and result.output.startswith("error") and result.output.count("Check the path") == 1
+    assert result.output.count("does not exist") == 2 and str(tmp_path / "out/failed.csv") in result.output
+
+
+def test_train_never_advises_removing_the_model_that_it_starts_from(run, model_folder, study):
+    result = run("train", study, "--from", model_folder, "--out", model_folder)
+    assert result.exit_code == 2 and result.output.endswith("Choose another --out.\n")
+
+
+def test_a_warning_that_each_fold_gives_is_said_once(capsys):
+    with session("Stopped."):
+        for _ in range(3):
+            logging.getLogger("trustseg.training").warning("Train for longer.")
+    assert capsys.readouterr().err.count("Train for longer.") == 1

@@ -82,9 +82,13 @@ def as_places(predictions: Paths | None) -> list[Path]:
     return [] if predictions is None else as_paths(predictions, "predictions", fix)
 
 
-def as_model(model: Any, functions: bool = False) -> Any:
-    """Return a Model as it is, and a function too if `functions` are allowed. Anything else must be a path."""
+def as_model(model: Any, *following: object, functions: bool = False) -> Any:
+    """Return a Model as it is, and a function too if `functions` are allowed. Anything else must be a folder.
+
+    `following` are the arguments after it, with which it may have been swapped.
+    """
     from trustseg.inference.model import Model
+    from trustseg.store.description import is_model
 
     if isinstance(model, Model) or (functions and callable(model)):
         return model
@@ -93,7 +97,17 @@ def as_model(model: Any, functions: bool = False) -> Any:
         if functions
         else "To make one of a function, call trustseg.calibrate."
     )
-    return as_path(model, "The model", f"Give a trustseg Model, or the path of its folder. {more}")
+    path = as_path(model, "The model", f"Give a trustseg Model, or the path of its folder. {more}")
+    if "{case}" in str(path) or is_model(path):
+        return path
+    if not path.exists():
+        raise InputError(f"{path} does not exist.", "Check the path, and put quotes round one that has spaces.")
+    for other in following:
+        if isinstance(other, str | os.PathLike) and is_model(Path(other)):
+            raise InputError(f"{other} is the model, but it comes after {path}.", "Give the model first.")
+    if path.is_file() and is_model(path.parent):
+        raise InputError(f"{path} is a file.", f"Give the model's whole folder: {path.parent}")
+    return path
 
 
 def as_config(config: Config) -> Path | Mapping[str, Any] | None:

@@ -110,7 +110,7 @@ def train(
 
     reading = given_options(images, masks, raters, ignore, labels, threshold, fill_gaps)
     settings = gather_config(preset, as_config(config), reading, method, minutes, epochs, seed, folds, ship)
-    start_folder = as_path(start, "start", "Give the folder of the model to go on from.") if start else None
+    start_folder = as_model(as_path(start, "start", "Give the folder of the model to go on from.")) if start else None
     with watching() as watcher:
         return train_with(
             data,
@@ -171,7 +171,7 @@ def calibrate(
     from trustseg.workflows.calibrate import calibrate as run
 
     reading = given_options(images, masks, raters, ignore, labels, threshold, fill_gaps)
-    model_or_predictions = as_model(model, functions=True)
+    model_or_predictions = as_model(model, data, functions=True)
     options = PredictOptions(None, False, max_miss, min_dice, measure, max_poor)
     with watching() as watcher:
         return run(
@@ -223,10 +223,10 @@ def predict(
     from trustseg.workflows.predict.run import predict as run
 
     fix = "Give files, folders or a manifest. For images in memory, call model.predict or model.predict_many."
-    given, paths = as_model(model), as_paths(inputs, "inputs", fix)
+    paths = as_paths(inputs, "inputs", fix)
     with watching() as watcher:
         return run(
-            given,
+            as_model(model, *paths),
             paths,
             as_path(out, "out"),
             PredictOptions(fusion, flips, max_miss, min_dice, measure, max_poor),
@@ -293,7 +293,7 @@ def evaluate(
     from trustseg.workflows.evaluate.run import evaluate as run
 
     reading = given_options(images, masks, raters, ignore, labels, threshold, fill_gaps)
-    model_or_predictions = as_model(model, functions=True)
+    model_or_predictions = as_model(model, data, functions=True)
     options = PredictOptions(fusion, flips, max_miss, min_dice, measure, max_poor)
     with watching() as watcher:
         return run(
@@ -372,7 +372,7 @@ def tune(
     reading = given_options(images, masks, raters, ignore, labels, threshold, fill_gaps)
     with watching() as watcher:
         return tune_with(
-            as_model(model),
+            as_model(model, data),
             as_data(data),
             reading,
             as_path(out, "out"),

@@ -264,7 +264,7 @@ def compare(
 def export(model: o.ModelFolder, out: o.Out) -> None:
     """Write a model as ONNX, to predict where torch is not installed."""
     summary = trustseg.export(model, out).summary
-    say(summary, f"The commands predict and evaluate take {out} in place of the model.")
+    say(summary, f"The commands predict, evaluate and calibrate take {out} in place of the model.")
 
 
 @command("Stopped. Every edit is kept, and the next review writes the masks that are still due.")

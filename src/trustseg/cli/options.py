@@ -31,7 +31,9 @@ Data = Annotated[
     Path | None,
     typer.Argument(metavar="DATA", help="A manifest, a folder in a known layout, or an annotation export."),
 ]
-ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL", help="A folder that train wrote.")]
+ModelFolder = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="A folder that train, calibrate, tune or export wrote.")
+]
 ModelOrPredictions = Annotated[
     Path,
     typer.Argument(metavar="MODEL", help="A model, an export or a checker; or a folder of another model's outputs."),

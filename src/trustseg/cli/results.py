@@ -1,5 +1,6 @@
 """What each command prints when it is done. What takes long to import is imported late, so that --help is quick."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -67,17 +68,17 @@ def show_calibration(result: "trustseg.CalibrateResult", out: Path) -> None:
 
 def show_predictions(result: "trustseg.PredictResult") -> None:
     rows, failures = result.rows, result.failures
-    say(result.headline)
-    say(*(f"  {row['rank']}. {row['case']}: {row['reason']}" for row in rows[:_LISTED] if row["decision"] == "review"))
-    say(f"Open {result.report}. The list is beside it, in {result.table.name}.")
-    if rows:
+    if rows or not failures:
+        say(result.headline)
+        first = [row for row in rows[:_LISTED] if row["decision"] == "review"]
+        say(*(f"  {row['rank']}. {row['case']}: {row['reason']}" for row in first))
+        say(f"Open {result.report}. The list is beside it, in {result.table.name}.")
         say(f"To correct outlines too, run: {command_line('review', result.report.parent).strip()}")
-    for failure in failures[: 4 * _LISTED]:
-        complain("error", f"{failure['cause']}\n{failure['fix']}")
+    for fix, alike in itertools.groupby(failures[: 4 * _LISTED], lambda failure: failure["fix"]):
+        complain("error", "\n".join([*(failure["cause"] for failure in alike), fix]))
     if failures:
-        complain(
-            "error", f"{count(len(failures), 'input')} could not be predicted. failed.csv lists each with its cause."
-        )
+        listed = result.report.with_name("failed.csv")
+        complain("error", f"{count(len(failures), 'input')} could not be predicted. See {listed}.")
 
 
 def show_cohort(result: "trustseg.CohortResult") -> None:

@@ -50,11 +50,14 @@ def _failed(text: str) -> typer.Exit:
 
 
 class _Messages(logging.Handler):
+    _last = ""
+
     def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno >= logging.WARNING:
-            complain(record.levelname.lower(), record.getMessage())
-        else:
-            say(record.getMessage())
+        before, self._last = self._last, record.getMessage()
+        if record.levelno < logging.WARNING:
+            say(self._last)
+        elif self._last != before:  # each fold of a training may warn alike
+            complain(record.levelname.lower(), self._last)
 
 
 class _Bar:

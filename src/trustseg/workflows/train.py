@@ -199,7 +199,7 @@ def _refuse_to_replace(out: Path, resume: bool) -> None:
     """Checkpoints beside a model mean that its training was cut short at the very end."""
     refuse_export(out, "Choose another --out.")
     if (out / DESCRIPTION).exists() and not (resume and unfinished(out)):
-        fix = "It is finished, so use it as it is" if resume else "Choose another --out, or remove that folder first"
+        fix = "It is finished, so use it as it is" if resume else "Choose another --out"
         raise InputError(f"{out} already holds a trained model.", f"{fix}.")
 
 
@@ -272,7 +272,7 @@ def _log_plan(
 ) -> None:
     """`config` is the one that the plan was just made from."""
     training, network = plan.training, plan.network
-    length = f"{training.minutes:g} min in all" if training.minutes else f"{training.epochs} epochs"
+    length = f"{training.minutes:g} min in all" if training.minutes else count(training.epochs or 0, "epoch")
     name = f"{network.name} on {network.encoder}" if network.encoder else network.name
     if plan.input.ndim == 3:
         neighbours = f" with {count(plan.input.context, 'neighbour')} on each side" if plan.input.context else ""
