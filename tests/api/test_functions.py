@@ -191,7 +191,7 @@ def test_networks_are_trained_though_the_caller_has_turned_gradients_off(tmp_pat
     monkeypatch.setattr("trustseg.workflows.calibrate.trained_reader", trained_reader)
     with gradients_off():
         trustseg.train(Study(cases(8)), tmp_path / "model", epochs=1, config=TINY)
-        checker = trustseg.calibrate(lambda image: image.squeeze() > 125, Study(cases(12)), minutes=0.02).model
+        checker = trustseg.calibrate(lambda image: image.squeeze() > 125, Study(cases(8))).model
         assert not torch.is_grad_enabled()
     prediction = checker.predict(cases(1)[0]["image"])
     assert prediction.reader and pickle.loads(pickle.dumps(prediction)).reason == prediction.reason

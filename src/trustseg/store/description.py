@@ -150,6 +150,8 @@ def check_whole(folder: Path) -> None:
     """Raise InputError unless a finished model is there."""
     if (folder / DESCRIPTION).is_file():
         return
+    if not folder.exists():
+        raise InputError(f"{folder} does not exist.", "Check the path.")
     if (folder / CHECKPOINT).exists() or any(folder.glob(f"{FOLDS}/*/{CHECKPOINT}")):
         raise InputError(f"The training in {folder} has not finished.", "Run the same train command with --resume.")
     raise InputError(

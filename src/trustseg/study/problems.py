@@ -38,9 +38,8 @@ def summarise(problems: Iterable[Problem]) -> list[tuple[Severity, str]]:
     """One paragraph for each kind of problem, gravest first: a few examples with their fixes, and a count."""
     paragraphs = [(severity, _paragraph(alike)) for (severity, _), alike in by_kind(problems).items()]
     last = max((index for index, (_, text) in enumerate(paragraphs) if text.endswith(_WHOLE_LISTS)), default=0)
-    return [(severity, text.removesuffix(f"\n{_WHOLE_LISTS}")) for severity, text in paragraphs[:last]] + paragraphs[
-        last:
-    ]
+    shortened = [(severity, text.removesuffix(f"\n{_WHOLE_LISTS}")) for severity, text in paragraphs[:last]]
+    return shortened + paragraphs[last:]
 
 
 def by_kind(problems: Iterable[Problem]) -> dict[tuple[Severity, str], list[Problem]]:

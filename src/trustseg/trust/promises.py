@@ -161,7 +161,7 @@ def of_study_size(groups: int, max_poor: float, several: bool) -> str:
 
 def _offer(groups: int) -> str:
     shares = (share for share in _OFFERED_MAX_POOR if groups >= groups_needed(share))
-    return next((f"--max-poor {share:g} can be promised." for share in shares), "")
+    return next((f"In predict, --max-poor {share:g} can be promised." for share in shares), "")
 
 
 def of_accepting(

@@ -61,7 +61,7 @@ class PredictOptions:
     def __post_init__(self) -> None:
         for name, share in (("max_miss", self.max_miss), ("max_poor", self.max_poor)):
             if share is not None and not 0 < share < 1:
-                raise InputError(f"{name} can't be {share}.", "Give a share between 0 and 1, such as 0.1.")
+                raise InputError(f"{name} can't be {share}.", "Give a share between 0 and 1: for 5%, 0.05.")
         if self.min_dice not in (None, RATERS) and (isinstance(self.min_dice, str) or not 0 < (self.min_dice or 0) < 1):
             fix = f"Give a share between 0 and 1, such as 0.8, or '{RATERS}'."
             raise InputError(f"min_dice can't be {self.min_dice}.", fix)

@@ -410,7 +410,7 @@ def sync_corrections(data: object) -> None:
         log.warning("%s is read as it was last written: %s", data, explained(error))
         return
     if path in (folder, folder / MANIFEST) and not (folder / MANIFEST).exists():
-        fix = f"Accept the cases whose masks are finished, with trustseg review {folder.parent}."
+        fix = f'Accept the cases whose masks are finished. Run: trustseg review "{folder.parent}"'
         raise InputError(f"{folder} holds no finished mask.", fix)
     reviews.warn_of_unfinished()
 

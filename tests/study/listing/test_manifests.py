@@ -187,7 +187,13 @@ def test_a_rater_whose_folder_lies_beside_the_manifest_keeps_their_name(tmp_path
     assert [row.rater for row in listing.rows] == ["ann", "bo"] and not listing.problems
 
 
-@pytest.mark.parametrize(("typed", "word"), [("pateint", "patient"), ("Patient No", "patient"), ("gruop", "group")])
+@pytest.mark.parametrize("heading", ["Patient No.", "Subject number", "participant_id", "patients"])
+def test_the_usual_headings_of_a_patient_give_the_group(tmp_path, heading):
+    files(tmp_path, ["x.png"], ["m.png"])
+    assert read_manifest(manifest(tmp_path, f"image,mask,{heading}", "x.png,m.png,7")).rows[0].group == "7"
+
+
+@pytest.mark.parametrize(("typed", "word"), [("pateint", "patient"), ("subjet", "subject"), ("gruop", "group")])
 def test_a_misspelt_group_is_not_dropped_in_silence(tmp_path, typed, word):
     files(tmp_path, ["p/x.png", "p/y.png"], ["m/x.png", "m/y.png"])
 

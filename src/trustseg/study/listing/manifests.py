@@ -19,6 +19,9 @@ from trustseg.study.listing.rows import Row, StudyListing, loosely, misspelt, sp
 from trustseg.study.options import LabelMap, parse_labels
 from trustseg.study.problems import Problem, every, some
 
+PATIENT_WORDS = tuple(
+    word + ending for ending in ("", "no", "nr", "number") for word in ("patient", "subject", "participant")
+)
 # For each column, the headings that mean it, best first. They may end in "id", "name", "path" or "file".
 _HEADINGS = {
     "case": ("case", "id"),
@@ -26,7 +29,7 @@ _HEADINGS = {
     "mask": ("mask", "segmentation", "seg", "label", "annotation", "outline"),
     "rater": ("rater", "annotator", "reader", "observer", "grader", "expert"),
     "structure": ("structure",),
-    "group": ("group", "patient", "subject"),
+    "group": ("group", *PATIENT_WORDS),
     "split": ("split", "subset", "partition"),
     "channel": ("channel",),
     "series": ("series", "seriesuid", "seriesinstanceuid"),
@@ -84,9 +87,8 @@ def read_manifest(path: Path, needs_masks: bool = True) -> StudyListing:
 def is_manifest(path: Path) -> bool:
     try:
         header, records = _find_table(path, [])
-        return not _REVIEW_COLUMNS.issubset(header) and bool(
-            _columns(path, header, records, Files(path.parent), []).masks
-        )
+        has_masks = bool(_columns(path, header, records, Files(path.parent), []).masks)
+        return has_masks and not _REVIEW_COLUMNS.issubset(header)
     except InputError:
         return False
 

@@ -9,12 +9,11 @@ from unicodedata import normalize
 from trustseg.errors import InputError
 from trustseg.io.names import safe_name, stem
 from trustseg.io.tables import read_tables
-from trustseg.study.listing.manifests import heading_word, is_filled
+from trustseg.study.listing.manifests import PATIENT_WORDS, heading_word, is_filled
 from trustseg.study.listing.rows import loosely
 from trustseg.study.problems import count, some
 
-_PATIENT_WORDS = ("patient", "subject")
-_KEY_WORDS = ("case", *_PATIENT_WORDS, "group", "id", "image", "scan", "file")  # the best first
+_KEY_WORDS = ("case", *PATIENT_WORDS, "group", "id", "image", "scan", "file")  # the best first
 _HEADER_WITHIN = 50  # rows
 _NO_VALUE = ("", "na", "n/a", "#n/a", "nan")
 _MOST_SUBSETS = 100
@@ -121,7 +120,7 @@ def join_table(path: Path, groups: Mapping[str, str], reserved: Collection[str])
         joined.columns[name] = heading or name
         for case, cell in values.items():
             joined.cells.setdefault(case, {})[name] = cell
-        if heading_word(heading) in _PATIENT_WORDS and not joined.patients:
+        if heading_word(heading) in PATIENT_WORDS and not joined.patients:
             spellings = {loosely(cell): cell for cell in reversed(values.values())}
             joined.patients = {case: spellings[loosely(cell)] for case, cell in values.items() if is_filled(cell)}
     if heading_word(header[key]) not in _KEY_WORDS:
@@ -148,7 +147,7 @@ def _readings(path: Path, groups: Mapping[str, str], notes: list[str]) -> Iterat
                 keys = [0]
             for key in keys:
                 records = [(number, cells + [""] * (len(header) - len(cells))) for number, cells in rows[place + 1 :]]
-                for names in kinds[::-1] if words[key] in (*_PATIENT_WORDS, "group") else kinds:
+                for names in kinds[::-1] if words[key] in (*PATIENT_WORDS, "group") else kinds:
                     matches = _match({cells[key] for _, cells in records}, names.values())
                     yield _Reading(header, records, key, names, matches)
 

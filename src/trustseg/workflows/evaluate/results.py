@@ -78,7 +78,13 @@ class EvaluateResult(Result):
         statistics = self.statistics
         intervals = ", with 95% intervals by group" if statistics.groups >= FEW_GROUPS else ""
         weakest = self.verdict.lead[-1]
-        lines = [f"{self.verdict.headline}. {weakest.question}: {weakest.answer}.", *self.verdict.cautions]
+        headline, answer = f"{self.verdict.headline}.", f" {weakest.question}: {weakest.answer}."
+        is_said = f"a {weakest.question} of {weakest.answer} " in headline
+        broken = {check.caution for check in self.checks if check.broken}  # which are listed below
+        lines = [
+            headline if is_said else headline + answer,
+            *(one for one in self.verdict.cautions if one not in broken),
+        ]
         lines.append(f"{count(statistics.cases, 'case')} ({self.metrics['split']}){intervals}:")
         for name, structure in statistics.structures.items():
             lines.append(name if structure.cases == statistics.cases else f"{name} ({count(structure.cases, 'case')})")
