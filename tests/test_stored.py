@@ -31,7 +31,8 @@ def test_a_checkpoint_resumes_and_ends_where_its_release_did(run, folder):
     tables = f"{folder}/history.csv", f"{folder}-resumed.csv"
     np.testing.assert_allclose(*(numbers(table, "step", "lr") for table in tables), rtol=1e-6)
     np.testing.assert_allclose(*(numbers(table, "loss", "val_loss", "val_soft_dice") for table in tables), atol=2e-3)
-    assert trustseg.load(folder).predict("study-1/images/c10.png").mask.any()
+    model = trustseg.load(folder)
+    assert model.predict("study-1/images/c10.png").mask.any() and model.settings.measure == "soft"
     assert not list(Path(folder).rglob("checkpoint*"))
 
 

@@ -213,6 +213,7 @@ def read_checkpoint(folder: Path) -> Checkpoint:
             continue
         if notes["format"] > CHECKPOINT_FORMAT:
             raise InputError(f"{path} was written by a newer trustseg.", "Upgrade trustseg.")
+        notes["plan"]["trust"].setdefault("measure", "soft")  # release 0.1.0 knew no other, and so names none
         return Checkpoint(Plan.model_validate(notes["plan"]), notes["study"], notes, tensors)
     raise InputError(f"{folder} has no readable checkpoint.", "Train again into an empty folder, without --resume.")
 
