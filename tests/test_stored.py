@@ -47,6 +47,18 @@ def test_a_comparison_keeps_its_runs_and_takes_another_method(run):
     assert len(weights) == 2 and all(path.read_bytes() == content for path, content in weights.items())
 
 
+def test_a_comparison_trains_further_rows_and_seeds_as_it_trained_the_first(run):
+    words = "--out", "comparison-1", "--epochs", 12, "--config", "study-1/tiny.yaml", "--seeds", 2
+    result = run("compare", STUDY, "--methods", "tms,tms:fusion=weighted", *words)
+    assert result.exit_code == 0, result.output
+    first, second_seed, fused = (
+        trustseg.load(f"comparison-1/runs/{name}/model").source.plan
+        for name in ("tms/seed-0", "tms/seed-1", "tms_fusion=weighted/seed-0")
+    )
+    assert first.training.optimiser == "adamw" and second_seed == first.with_training(seed=1)
+    assert (fused.training, fused.augmentation) == (first.training, first.augmentation)
+
+
 def test_a_checker_without_a_reader_scores_outputs_as_it_did_but_accepts_none(run):
     outputs = write_outputs(Path(STUDY), Path("outputs"))
     result = run("evaluate", "checker-2/model", STUDY, "--split", "test", "--predictions", outputs, "--out", "scores")

@@ -13,6 +13,7 @@ from trustseg.inference.trust_fitting import AssessorFitter
 from trustseg.metrics import paired
 from trustseg.metrics.summary import summarise
 from trustseg.report.comparison import page as comparison
+from trustseg.runtime.hardware import Hardware
 from trustseg.training.cache import Cache
 from trustseg.training.loop import Loop
 from trustseg.workflows import studies
@@ -136,6 +137,16 @@ def test_tables_are_remade_without_models_and_seeds_are_added(done, copy, data, 
     assert rows[3]["aurc"] == done[1][ROWS[3]]["aurc"]
     first = done[1]["tms"]["ncc"]  # after so few steps no seed draws anything, so their Dice is the same
     assert rows[0]["ncc_sd"] == pytest.approx(abs(rows[0]["ncc"] - first) * 2**0.5) != 0
+
+
+def test_a_comparison_goes_on_with_its_own_plan_on_another_machine(data, tmp_path, monkeypatch):
+    config = {"network": TINY["network"]}
+    for threads, methods in ((1, "softmax"), (4, "softmax,tms,edl-mv:training.batch=2")):
+        monkeypatch.setattr("trustseg.training.run.describe", lambda _, count=threads: Hardware(False, "fp32", count))
+        compare(data, methods, tmp_path, epochs=1, folds=2, config=config)
+    for fold in ("seed-0-fold-1", "seed-0-fold-2"):
+        first, *later = (trustseg.load(model_of(tmp_path, row, fold)).source.plan for row in methods.split(","))
+        assert [plan.training for plan in later] == [first.training, first.with_training(batch=2).training]
 
 
 def test_another_split_is_scored_with_the_same_models(copy, data, monkeypatch):

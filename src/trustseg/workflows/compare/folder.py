@@ -5,7 +5,8 @@ import gzip
 import hashlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -22,10 +23,14 @@ from trustseg.io.names import folded, safe_name
 from trustseg.metrics import calibration, scoring, summary
 from trustseg.outputs.folder import OutputFolder
 from trustseg.outputs.write_log import digest_of
+from trustseg.plan.config import combine
 from trustseg.plan.presets import Config
+from trustseg.plan.schema import Plan
+from trustseg.store.description import DESCRIPTION, MODEL_FORMAT, Description, read_description
 from trustseg.strict_json import plain
 from trustseg.study.cases import CheckedStudy, structure_text, tuple_text
 from trustseg.study.problems import count
+from trustseg.training.checkpoint import read_checkpoint
 from trustseg.workflows.compare.rows import MethodSpec
 
 FORMAT = 3
@@ -69,6 +74,13 @@ class Run:
     @property
     def _warnings(self) -> Path:
         return self.folder / "warnings.txt"
+
+    def plan(self) -> Plan | None:
+        with suppress(InputError):  # it has not begun, or its model was removed
+            if (self.model / DESCRIPTION).exists():
+                return read_description(self.model / DESCRIPTION, Description, MODEL_FORMAT).plan
+            return read_checkpoint(self.model).plan
+        return None
 
     def warnings(self) -> list[str]:
         """What the terminal warned of while the run was made."""
@@ -206,6 +218,13 @@ class Folder:
         """A row's runs by seed, one for each fold. Another model's outputs have one run, over all folds."""
         seeds, folds = ([0], 1) if self.is_external(label) else (self.seeds, self.folds or 1)
         return {seed: [self.run(label, seed, fold, split) for fold in range(folds)] for seed in seeds}
+
+    def begun(self) -> Iterator[tuple[MethodSpec, Plan]]:
+        """Yield each row that has a model or a checkpoint in the first fold, with the plan of that run."""
+        for label, row in self._setup["rows"].items():
+            if plan := next(filter(None, (self.run(label, seed, 0, "").plan() for seed in self.seeds)), None):
+                settings = [(*key.split("."), value) for key, value in row["settings"].items()]
+                yield MethodSpec(label, combine(*({name: {key: value}} for name, key, value in settings))), plan
 
     @staticmethod
     def _read(path: Path) -> dict[str, Any] | None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 import yaml
@@ -25,6 +26,8 @@ from trustseg.training.run import planner_for
 _CONFIG_ENDINGS = (".yaml", ".yml", ".json", ".toml")
 _THE_SAME_FOR_ALL = ("minutes", "epochs", "seed")
 _AS_IN_THE_PAPERS = {"trust": {"measure": "soft"}}  # their AURC is of the soft Dice
+_NOT_PLANNED: dict[str, Any] = dict.fromkeys(("format", "data", "trust"), True)  # a run or the options settle these
+_NOT_PLANNED |= {"network": {"pretrained", "weights"}, "training": {"minutes", "seed", "predict_bf16"}}
 
 
 @dataclass(frozen=True)
@@ -89,18 +92,40 @@ def _blamed(row: MethodSpec, fix: str = "") -> Iterator[None]:
         raise InputError(f"The row '{row.label}' can't be run. {error.cause}", fix or error.fix) from error
 
 
-def plan_rows(rows: Sequence[MethodSpec], shared: Config, study: CheckedStudy, device: torch.device) -> dict[str, Plan]:
-    """Networks and optimisers are built once here, so that no run fails to start or pays for imports and downloads."""
-    planned, tasks = planner_for(study, measure(study), device), assign_heads(study)
-    common = planned(shared).training
-    budget = {"training": {"epochs": common.epochs, "minutes": common.minutes}}
-    plans = {}
-    for row in rows:
-        with _blamed(row):
-            plan = planned(with_defaults(combine(_AS_IN_THE_PAPERS, shared, row.config, budget)))
-            method = Learner(new_source(plan, tasks, able_to_run(device, plan.input.network_ndim)), "").source.method
-        if (fusion := row.config.get("method", {}).get("fusion")) not in (None, MethodPlan().fusion):
-            with _blamed(row, "Remove fusion from the row."):
-                method.check_fusion(fusion)
-        plans[row.label] = plan.with_training(minutes=common.minutes and common.minutes * method.members)
+def plan_rows(
+    rows: Sequence[MethodSpec],
+    shared: Config,
+    studies: Sequence[CheckedStudy],
+    device: torch.device,
+    begun: Sequence[tuple[MethodSpec, Plan]],
+) -> list[dict[str, Plan]]:
+    """Plan each row for each fold. What another release or machine planned for the `begun` rows holds for later runs.
+
+    Networks and optimisers are built once here, so that no run fails to start or pays for imports and downloads.
+    """
+    plans: list[dict[str, Plan]] = []
+    kept: dict[str, Config] = {}
+    for study in studies:
+        planned, tasks = planner_for(study, measure(study), device), assign_heads(study)
+        common = planned(shared).training
+        base = combine(_AS_IN_THE_PAPERS, shared, {"training": {"epochs": common.epochs, "minutes": common.minutes}})
+        kept = kept or {
+            row.label: _differences(plan, planned(with_defaults(combine(base, row.config)))) for row, plan in begun
+        }
+        plans.append({})
+        for row in rows:
+            as_before = kept.get(row.label, combine(*reversed(kept.values())))
+            with _blamed(row):
+                plan = planned(with_defaults(combine(base, as_before, row.config)))
+                source = new_source(plan, tasks, able_to_run(device, plan.input.network_ndim))
+                method = Learner(source, "").source.method
+            if (fusion := row.config.get("method", {}).get("fusion")) not in (None, MethodPlan().fusion):
+                with _blamed(row, "Remove fusion from the row."):
+                    method.check_fusion(fusion)
+            plans[-1][row.label] = plan.with_training(minutes=common.minutes and common.minutes * method.members)
     return plans
+
+
+def _differences(stored: Plan, planned: Plan) -> Config:
+    before, now = stored.model_dump(exclude=_NOT_PLANNED), planned.model_dump()
+    return {name: {key: value for key, value in before[name].items() if value != now[name][key]} for name in before}

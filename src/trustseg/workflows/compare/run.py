@@ -96,7 +96,7 @@ def compare(
         else:
             split = _scored_split(studies[0], split)
         with collected_warnings() as about_plans:
-            plans = [plan_rows(rows, shared, part, place) for part in studies] if rows else []
+            plans = plan_rows(rows, shared, studies, place, list(folder.begun())) if rows else []
         folder.begin(study, numbers, plans[0][rows[0].label].training.epochs if rows else None)
         external = {}
         for label, path in folder.add_outputs(predictions).items():
