@@ -57,6 +57,7 @@ def test_a_comparison_trains_further_rows_and_seeds_as_it_trained_the_first(run)
     )
     assert first.training.optimiser == "adamw" and second_seed == first.with_training(seed=1)
     assert (fused.training, fused.augmentation) == (first.training, first.augmentation)
+    assert len({path.read_bytes() for path in Path("comparison-1/runs").glob("tms*/seed-0/model/history.csv")}) == 1
 
 
 def test_a_checker_without_a_reader_scores_outputs_as_it_did_but_accepts_none(run):

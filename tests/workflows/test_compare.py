@@ -93,6 +93,14 @@ def test_rows_share_the_check_the_decoding_and_where_they_can_the_training(done)
     assert first["trust"]["structures"]["cup"]["calibration"] != second["trust"]["structures"]["cup"]["calibration"]
 
 
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_row_that_learns_presence_shares_no_training_with_those_that_cannot(data, tmp_path, monkeypatch, step):
+    trainings = counted(monkeypatch, Loop, "run")
+    methods = ["tms", "tms:fusion=weighted", "tms:sampling=dirichlet"][::step]
+    rows = compare(data, methods, tmp_path, epochs=1, config=tiny(method={"presence": True})).rows
+    assert [row["failed"] for row in rows] == [0, 0, 0] and len(trainings) == 2
+
+
 def test_an_ensemble_has_the_budget_for_each_member_and_a_diverged_run_is_marked(done):
     out, rows, _ = done
     assert (rows[ROWS[3]]["budget"], rows[ROWS[3]]["steps"]) == ("4 epochs per member", rows["tms"]["steps"])

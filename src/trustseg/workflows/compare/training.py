@@ -41,7 +41,7 @@ from trustseg.workflows.messages import logged_to
 
 log = logging.getLogger(__name__)
 
-_TRAINING = "training.sha256"  # beside a model: runs that have the same one have the same weights
+_TRAINING = "training.sha256"  # beside a model: runs that have the same one and the same heads share their weights
 _CACHES_KEPT = 2
 _CALIBRATING = 0.15  # of --minutes, whatever the method, so that all rows train for equally long
 
@@ -80,12 +80,11 @@ class RunTrainer:
     def _model(self, run: Run, plan: Plan, training: str) -> Model:
         if (run.model / DESCRIPTION).exists():
             return load_torch_model(run.model, self.device)
-        twins = [
-            path.with_name(run.model.name)
-            for path in sorted(run.folder.parents[1].glob(f"*/{run.folder.name}/{_TRAINING}"))
-            if path.read_text(encoding="utf-8") == training
-        ]
-        trained = next((twin for twin in twins if (twin / DESCRIPTION).exists()), None)
+        digests = sorted(run.folder.parents[1].glob(f"*/{run.folder.name}/{_TRAINING}"))
+        twins = [Run(path.parent, run.split) for path in digests if path.read_text(encoding="utf-8") == training]
+        finished = ((twin.model, twin.plan()) for twin in twins if (twin.model / DESCRIPTION).exists())
+        heads = self._method(plan).head_rows()  # fusion and sampling decide whether the heads learn presence
+        trained = next((model for model, other in finished if other and self._method(other).head_rows() == heads), None)
         if trained or not checkpoints(run.model):
             write_text(run.folder / _TRAINING, training)
         run.model.mkdir(exist_ok=True)
@@ -137,8 +136,9 @@ class RunTrainer:
 def _training_digest(plan: Plan) -> str:
     afterwards = {"data": True, "trust": True, "method": {"fusion", "sampling"}}
     content = plan.model_dump(mode="json", exclude=afterwards, exclude_defaults=True)  # type: ignore[arg-type]
-    if plan.network.weights:
-        content["network"]["weights"] = plan.network.weights  # the whole path, which a stored plan lacks
+    content.setdefault("network", {})["weights"] = plan.network.weights  # the whole path, which a stored plan lacks
+    if not plan.network.weights:  # as in the digests that releases stored
+        del content["network"]["weights"]
     return hashlib.sha256(repr({name: values for name, values in content.items() if values}).encode()).hexdigest()
 
 
