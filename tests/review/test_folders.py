@@ -172,6 +172,19 @@ def test_older_records_give_the_same_structures_and_keep_their_decisions(project
     assert page.state("v")["decision"] == "accepted" and set(project.manifest().values()) == {"accepted"}
 
 
+def test_a_class_that_an_older_mask_lacks_has_the_value_that_it_has_in_other_cases(project):
+    save(project.root / "scans" / "blank.nii.gz", np.zeros((18, 22, 26), np.uint8))
+    save(project.root / "scans" / "whole.nii.gz", scan(0, (18, 22, 26)))
+    project.predict(structures=EYE)
+    as_released(project.out)
+    drawn = np.zeros((18, 22, 26), np.uint8)
+    drawn[:2], drawn[2:3] = 7, 3
+    save(project.out / "blank" / "disc" / "mask.nii.gz", drawn)
+    page = project.page()
+    assert page.reviews.worklist.cases()["blank"].structures[0].values == (0, 7, 3)
+    assert np.bincount(page.plane("blank", axis=0, index=0).ravel()).tolist() == [15 * 22, 2 * 22, 22]
+
+
 def test_a_project_that_was_moved_goes_on(predicted, tmp_path):
     page = predicted.page()
     page.paint("a", 0, 3), page.decide("a"), page.wait()

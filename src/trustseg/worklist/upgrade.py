@@ -7,6 +7,7 @@ What a release left in a browser is out of reach here, and report/static/older-d
 import csv
 import hashlib
 import html
+import itertools
 import json
 import logging
 import re
@@ -37,6 +38,9 @@ log = logging.getLogger(__name__)
 
 _MARK = ".format"
 _TIE = 1e-5  # the probabilities on disk don't say which of two classes this close won
+
+Classes = tuple[str, ...]
+Values = dict[Classes, tuple[int, ...]]  # that stand for a structure's classes in its mask files
 
 
 def mark_format(folder: Path) -> None:
@@ -72,12 +76,14 @@ def _upgrade(folder: Path) -> None:
         for name in set(old_record(folder)[1:]) - {*cases, ""}:  # cases that were begun
             output.inherit(path for path in (folder / name).rglob("*") if stem(path) in MAPS)
     images = _listed_images(folder)
-    for name, case in cases.items():
+    usual: Values = {}  # from the case whose masks lack the fewest classes
+    for name, case in sorted(cases.items(), key=lambda pair: sum(not size.value for size in pair[1].row.sizes)):
         if case.image is None:
             given = images.get(name, "")
             case = replace(case, image=_find_image(folder, given), input_path=given)
         if not outlines_path(folder, name).exists() or not case.structures:
-            case = _with_outlines(output, case)
+            case = _with_outlines(output, case, usual)
+        usual = {one.classes: one.values for one in case.structures} | usual
         _inherit_files(output, case)
         _upgrade_pictures(output, name)
         cases[name] = records.save_case(folder, replace(case, format=FORMAT))
@@ -119,7 +125,7 @@ def _inherit_files(output: OutputFolder, case: CaseRecord) -> None:
                 output.inherit([path])
 
 
-def _with_outlines(output: OutputFolder, case: CaseRecord) -> CaseRecord:
+def _with_outlines(output: OutputFolder, case: CaseRecord, usual: Values) -> CaseRecord:
     """Work out the structures, the model's labels and plausible outlines, none of which format 1 stored."""
     structures = []
     try:
@@ -129,7 +135,7 @@ def _with_outlines(output: OutputFolder, case: CaseRecord) -> CaseRecord:
             for index, ((name, classes), subfolder) in enumerate(zip(described, subfolders, strict=True)):
                 maps = WrittenMaps(output.path, case, subfolder)
                 probabilities = np.stack(list(maps.probabilities(len(classes), range(len(classes)))))
-                labels, values = _model_labels(output, case, maps, classes, probabilities)
+                labels, values = _model_labels(output, case, maps, classes, probabilities, usual)
                 store_outline(archive, labels, index)
                 likeliest = probabilities[1:].argmax(axis=0).astype(np.uint8) + 1
                 for sample in range(SAMPLES):
@@ -144,20 +150,20 @@ def _with_outlines(output: OutputFolder, case: CaseRecord) -> CaseRecord:
 
 
 def _model_labels(
-    output: OutputFolder, case: CaseRecord, maps: WrittenMaps, classes: tuple[str, ...], probabilities: np.ndarray
+    output: OutputFolder, case: CaseRecord, maps: WrittenMaps, classes: Classes, probability: np.ndarray, usual: Values
 ) -> tuple[np.ndarray, tuple[int, ...]]:
     """Return the model's class indices and their values in the mask file, and log whether that file was edited."""
-    labels = probabilities.argmax(axis=0).astype(np.uint8)
+    labels = probability.argmax(axis=0).astype(np.uint8)
     path = maps.path("mask")
     mask = None
     with suppress(InputError):
         mask = maps.read("mask")
-    stated = _stated_values(path, classes)
+    stated, expected = _stated_values(path, classes), usual.get(classes, tuple(range(len(classes))))
     if path is None or mask is None or mask.shape != labels.shape:
-        return labels, stated or tuple(range(len(classes)))
-    values = stated or _seen_values(mask, labels, len(classes))
+        return labels, stated or expected
+    values = stated or _seen_values(mask, labels, expected)
     stored = _as_indices(mask, values)
-    second, first = np.sort(probabilities, axis=0)[-2:]
+    second, first = np.sort(probability, axis=0)[-2:]
     clear = first - second > _TIE
     is_models = np.array_equal(stored[clear], labels[clear]) or (bool(stated) and _is_untouched(output, case, maps))
     if output.write_log.status(path) in (FileStatus.FOREIGN, FileStatus.UNVERIFIED):
@@ -187,7 +193,7 @@ def _is_untouched(output: OutputFolder, case: CaseRecord, maps: WrittenMaps) -> 
     return has_same_size and mask.stat().st_mtime_ns <= probability.stat().st_mtime_ns
 
 
-def _stated_values(path: Path | None, classes: tuple[str, ...]) -> tuple[int, ...]:
+def _stated_values(path: Path | None, classes: Classes) -> tuple[int, ...]:
     """Read the classes' values from names such as "class 7", or from a PNG's palette. Empty if neither tells."""
     numbers = [re.fullmatch(r"class (\d+)", name) for name in classes[1:]]
     if all(numbers):
@@ -199,15 +205,15 @@ def _stated_values(path: Path | None, classes: tuple[str, ...]) -> tuple[int, ..
     return ()
 
 
-def _seen_values(mask: np.ndarray, labels: np.ndarray, count: int) -> tuple[int, ...]:
-    """Take the commonest value under each class. A class that the case lacks gets its index, or the next free value."""
-    values = {0: 0}
+def _seen_values(mask: np.ndarray, labels: np.ndarray, expected: tuple[int, ...]) -> tuple[int, ...]:
+    """Take the commonest value under each class. One that the case lacks gets the expected value, or the next free."""
+    values, count = {0: 0}, len(expected)
     for index in range(1, count):
         found, counts = np.unique(mask[labels == index], return_counts=True)
         if free := [int(value) for value in found[np.argsort(-counts)] if value not in values.values()]:
             values[index] = free[0]
     for index in sorted(set(range(count)) - set(values)):
-        values[index] = next(value for value in range(index, index + count + 1) if value not in values.values())
+        values[index] = next(value for value in itertools.count(expected[index]) if value not in values.values())
     return tuple(values[index] for index in range(count))
 
 
