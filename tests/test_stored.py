@@ -85,6 +85,12 @@ def test_a_predict_folder_keeps_its_cases_and_takes_another(run):
     np.testing.assert_array_equal(Image.open("predict-1/c08/mask.png"), mask)
 
 
+def test_a_cohorts_methods_name_the_release_that_assessed_the_outlines():
+    assert "with trustseg 0.2.0 or earlier," in trustseg.cohort("predict-1", "before").methods
+    trustseg.predict("format-1/model", ["study-1/images/c08.png", "study-1/images/c09.png"], "predict-1")
+    assert f"with trustseg {trustseg.__version__}," in trustseg.cohort("predict-1", "after").methods
+
+
 def test_a_model_with_presence_and_a_novelty_map_predicts_as_it_did():
     expected = np.load("presence-2/expected.npz")
     result = trustseg.load("presence-2/model").predict(expected["image"])

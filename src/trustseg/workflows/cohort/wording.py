@@ -113,8 +113,9 @@ def methods_text(
     cases: Sequence[Measurement], means: Sequence[Row], basis: Basis, about: ListRecord, check: SpotCheckOutcome | None
 ) -> str:
     """Write the paragraph for a paper's methods."""
+    release = trustseg.__version__ if about.fingerprint else "0.2.0 or earlier"  # whose lists have no fingerprint
     said = [
-        f"A model outlined {patients_of(cases)}. We assessed its outlines with trustseg {trustseg.__version__}, using "
+        f"A model outlined {patients_of(cases)}. We assessed its outlines with trustseg {release}, using "
         f"the model folder “{about.model}”."
     ]
     if about.fingerprint and (outdated := sum(one.case.fingerprint != about.fingerprint for one in cases)):
