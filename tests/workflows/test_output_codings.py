@@ -341,3 +341,62 @@ def test_a_checker_reads_new_outputs_as_it_was_calibrated_to(rated, new, expecte
     images = [read_image(f"study/images/c{case}.nii.gz") for case in CASES]
     checker = reading_outputs(trustseg.load("checker"), ["new"], [(f"c{n}", images[n].source) for n in CASES])
     assert_masks([checker.predict(image.source.paths[0]) for image in images], lambda case: organs(case, expected))
+
+
+STRUCTURES = "liver: 1; left kidney: 2"
+TABLE = {1: "spleen", 3: "kidney_left", 5: "liver"}
+
+
+def organ_files(case, folder="out"):
+    for value, name in {1: "liver", 2: "kidney_left"}.items():
+        save(f"{folder}/c{case}/{name}.nii.gz", (organs(case) == value).astype(np.uint8))
+
+
+def read_anew(model, case, folder="new"):
+    """One case's mask of each structure, read as `predict` does after `model` has settled on a coding."""
+    images = [read_image(f"study/images/c{each}.nii.gz") for each in CASES]
+    model = reading_outputs(model, [folder], [(f"c{each}", images[each].source) for each in CASES])
+    return [maps.mask for maps in next(model.source.maps([images[case]])).structures.values()]
+
+
+@pytest.mark.parametrize("calibrated_on_a_table", [False, True])
+@pytest.mark.parametrize("with_table", [(), (0,)])
+def test_an_organs_own_file_is_not_numbered_like_a_file_of_all_organs(calibrated_on_a_table, with_table):
+    study(organs)
+    for case in CASES:
+        for folder, has_table in {"out": calibrated_on_a_table, "new": case in with_table}.items():
+            if has_table:
+                save(f"{folder}/c{case}.nii.gz", organs(case, (0, 5, 3)), names=TABLE)
+            else:
+                organ_files(case, folder)
+    model, _ = opened(labels=STRUCTURES)
+    for case in (0, 1):
+        np.testing.assert_array_equal(read_anew(model, case), [organs(case) == 1, organs(case) == 2])
+
+
+def test_unnamed_organs_in_one_file_are_not_taken_for_an_organs_own_file():
+    study(organs)
+    save("out/c0.nii.gz", organs(0, (0, 5, 3)))
+    for case in CASES[1:]:
+        organ_files(case)
+    with pytest.raises(InputError, match=r"c0.nii.gz holds values that stand for no class: 3, 5"):
+        read(labels=STRUCTURES)
+
+
+def test_a_file_without_a_table_is_read_by_the_others_only_if_those_agree():
+    study(organs)
+    outputs(lambda case: organs(case, (0, 5, 3)), names=TABLE)
+    save("out/c1.nii.gz", organs(1, (0, 5, 3)))
+    assert_masks(read(labels=NAMES), organs)
+    save("out/c3.nii.gz", organs(3, (0, 3, 5)), names={3: "liver", 5: "kidney_left"})
+    with pytest.raises(InputError, match=r"c1.nii.gz holds values that stand for no class"):
+        read(labels=NAMES)
+    save("out/c1.nii.gz", organs(1, (0, 5, 3)), names=TABLE)
+    assert_masks(read(labels=NAMES), organs)
+
+
+def test_tables_of_two_versions_may_give_one_value_to_two_organs():
+    study(organs)
+    outputs(lambda case: organs(case, (0, 5, 3)), names=TABLE)
+    save("out/c3.nii.gz", organs(3, (0, 3, 0)), names={3: "liver", 4: "colon"})
+    assert_masks(read(labels=NAMES), lambda case: organs(case, (0, 1, 2 * (case != 3))))

@@ -213,16 +213,20 @@ class PredictionFiles:
     def _add_to_survey(self, survey: Survey, organ: str, member: Member, opener: Opener, target: Target) -> None:
         is_one_class = organ not in ("", target.name)
         mask_alone = member.mask if self.as_masks and not is_one_class else None  # the probabilities stay unread
-        output = opener(mask_alone or member.file)
         survey.named_by_file |= organ == target.name
         if is_one_class:
             survey.segments.add(organ)
+        output = opener(mask_alone or member.file)
         if isinstance(output, Segments):
             survey.segments.update(() if is_one_class else output.names)
             return
+        labels = {} if is_one_class else labels_of(member, output)
+        known = (name for name in labels.keys() & survey.labels.keys() if organ_key(name) in target.names)
+        survey.renumbered |= any(labels[name] != survey.labels[name] for name in known)
+        survey.labels.update(labels)
         if not mask_alone:
             survey.outputs.append(output.contents(target.by_colour))
-        survey.labels.update({} if is_one_class else labels_of(member, output))
+            survey.own_values.update(survey.outputs[-1].values if organ == target.name and not labels else ())
         if member.mask and isinstance(mask := opener(member.mask), Output):
             survey.masks.append(mask.contents(target.by_colour))
 

@@ -67,6 +67,8 @@ class Survey:
     labels: dict[str, Sequence[int]] = field(default_factory=dict)  # from a dataset.json or the files' headers
     segments: set[str] = field(default_factory=set)  # the names of segments, and of files that hold one class
     named_by_file: bool = False  # the files carry the structure's name
+    own_values: set[str] = field(default_factory=set)  # in those of such files that list no labels
+    renumbered: bool = False  # the files' lists differ in a class's value, as those of two versions do
 
 
 def class_of(key: str, table: Table) -> int | None:
@@ -94,17 +96,23 @@ def settle(survey: Survey, target: Target, remembered: Coding | None = None) -> 
     coding = _kind(survey.outputs, target, remembered)
     names = _names(survey, target, remembered)
     coding = replace(coding, names=names, by_colour=target.by_colour, by_name=bool(survey.segments))
-    if remembered:
-        coding = replace(coding, channels=remembered.channels, values=remembered.values)
     masks = [*survey.masks, *(survey.outputs if coding.kind == "labels" else ())]
     present = frozenset().union(*(mask.values for mask in masks))
+    marks = present.intersection(survey.own_values or present) - {"0"}
+    only_mark = {"0": 0} | dict.fromkeys(marks, 1) if len(marks) == 1 and len(target.classes) == 2 else {}
+    own = only_mark if survey.own_values else {}  # an organ's own file is not numbered like one of all organs
+    if remembered:
+        values = own if own and remembered.by_name else remembered.values
+        coding = replace(coding, channels=remembered.channels, values=values)
+    if survey.renumbered:
+        return [replace(coding, values=own, by_name=True)]
     named = table_by_name(survey.labels, names)
     if (
         survey.labels
         and (named or not survey.named_by_file)
         and _names_decide(named, survey.labels, target, remembered)
     ):
-        return [replace(coding, values=named or {OTHERS: 0}, by_name=True)]
+        return [replace(coding, values=own or named or {OTHERS: 0}, by_name=True)]
     if survey.segments:
         return [coding]
     if target.other_structures and not (target.has_values or survey.named_by_file):
@@ -113,19 +121,18 @@ def settle(survey: Survey, target: Target, remembered: Coding | None = None) -> 
             "Save a file for each structure, as <case>/<structure>.nii.gz, or give a pattern with {structure}.",
         )
     marked = [mask.values for mask in masks if mask.values - {"0"}]
-    if remembered and remembered.values and not _most(not fits(remembered.values, each) for each in marked):
+    if coding.values and not _most(not fits(coding.values, each) for each in marked):
         return [coding]
     is_shared = bool(target.other_structures) and not survey.named_by_file
     is_binary = len(target.classes) == 2 and not is_shared
     tables = fitting_tables(present, target, is_shared)
-    if is_binary and len(present - {"0"}) == 1:
-        only_mark = {"0": 0} | dict.fromkeys(present - {"0"}, 1)
+    if is_binary and only_mark:
         is_white = "255" in present and "255" not in target.codebook
         tables = [only_mark, *tables] if survey.named_by_file or is_white else [*tables, only_mark]
     listed = {value for values in survey.labels.values() for value in values if value}
     if len(listed) > _count_values(target) and not (OTHERS in target.codebook or is_shared or _is_unnamed(target)):
         raise _name_error(survey.place, survey.labels, target)
-    if not tables and remembered and remembered.values:  # each file that doesn't fit is refused when it is read
+    if not tables and coding.values:  # each file that doesn't fit is refused when it is read
         return [coding]
     if not tables:  # the unknown values number the objects of the one class, or organs that the study lacks
         usual = [
