@@ -179,6 +179,41 @@ def test_images_of_one_name_are_told_apart_by_their_folders_or_refused():
         matched(cases=cases)
 
 
+@pytest.mark.parametrize("folder", ["first_0000.nii.gz", "first_0000.nii"])
+def test_a_folder_may_keep_its_images_ending(folder):
+    touch(f"{folder}/liver.nii.gz")
+    assert matched(structures=["liver"]) == [f"a liver {folder}/liver.nii.gz"]
+
+
+@pytest.mark.parametrize("name", ["{}", "{}-ct"])
+@pytest.mark.parametrize("images", ["out", "scans"])
+@pytest.mark.parametrize("place", ["out", "out/{case}/segmentations/{structure}.nii.gz"])
+def test_images_of_one_name_go_by_their_folders_and_other_patients_are_left(name, images, place):
+    touch("s1/ct.nii.gz s2/ct.nii.gz s3/ct.nii.gz", images)
+    touch("s1/segmentations/liver.nii.gz s2/segmentations/liver.nii.gz s3/segmentations/liver.nii.gz")
+    cases = [(name.format(each), ImageRef((Path(images, each, "ct.nii.gz"),))) for each in ("s1", "s2")]
+    expected = [f"{name.format(each)} liver {each}/segmentations/liver.nii.gz" for each in ("s1", "s2")]
+    assert matched(place, cases=cases, structures=["liver"]) == expected
+
+
+def test_a_folder_does_not_stand_for_an_image_with_a_name_of_its_own():
+    touch("p1/later/liver.nii.gz")
+    with pytest.raises(InputError, match="No file"):
+        matched(cases=[("early", ImageRef((Path("p1/early.nii.gz"),)))], structures=["liver"])
+
+
+def test_a_pattern_finds_the_organs_that_a_folder_would():
+    files = {
+        "Left kidney": "kidney_left",
+        "colon": "colon",
+        "right rib 1": "rib_right_1",
+        "sigmoid colon": "sigmoid_colon",
+    }
+    touch(" ".join(f"a_{name}.png" for name in (*files.values(), "kidney_right")))
+    expected = [f"a {organ} a_{name}.png" for organ, name in files.items()]
+    assert sorted(matched("out/{case}_{structure}.png", structures=list(files))) == expected
+
+
 def test_an_image_is_not_its_own_prediction():
     touch("a.png a_pred.png")
     assert matched(cases=[("a", ImageRef((Path("out/a.png"),)))]) == ["a a_pred.png"]

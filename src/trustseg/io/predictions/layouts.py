@@ -10,7 +10,7 @@ from trustseg.errors import InputError
 from trustseg.io.find import IMAGE_ENDINGS
 from trustseg.io.masks.exports import EXPORT_SUFFIXES
 from trustseg.io.names import folded, stem
-from trustseg.io.predictions.names import Names, only
+from trustseg.io.predictions.names import SIDES, Names, only
 from trustseg.io.sniff import walk
 
 _ENDINGS = (*IMAGE_ENDINGS, ".hdr", ".hdr.gz", *EXPORT_SUFFIXES)
@@ -44,7 +44,7 @@ def in_folder(root: Path, cases: Names, structures: Names, images: Mapping[str, 
         parts = [each for each in (*folders, name) if each not in content or cases[each]]
         structure = next((structures[each] for each in reversed(parts) if structures[each]), {""})
         named = _cases_of([cases[each] for each in parts if cases[each]], folders, images)
-        if unknown and len(named) > 1:
+        if len(named) > 1 and (unknown or (folders and named == cases[name])):  # as another patient's p9/ct.nii.gz
             continue
         yield Found(
             path,
@@ -60,8 +60,9 @@ def in_pattern(pattern: str, cases: Names, structures: Sequence[str]) -> Iterato
     if "{structure}" in pattern and not structures:
         raise InputError(f"{pattern} has a {{structure}}, but there are no named structures.", "Write its name there.")
     pieces = re.split(r"(\{case\}|\{structure\}|\*+)", Path(pattern).as_posix())
-    spellings = ("[-_ ]?".join(map(re.escape, re.split("[-_ ]", name))) for name in structures)
-    fields = {"{case}": "[^/]+", "{structure}": f"(?i:{'|'.join(spellings)})"}
+    fields = {"{case}": "[^/]+", "{structure}": f"(?i:{'|'.join(_spellings(structures))})"}
+    if re.search(r"\{case\}[^*/]*\{structure\}", pattern):  # the case must not swallow the sigmoid of sigmoid_colon
+        fields["{case}"] += "?"
     expression = wildcard = ""
     for index, piece in enumerate(pieces):
         wildcard += "*" if index % 2 else glob.escape(piece)
@@ -90,6 +91,15 @@ def in_pattern(pattern: str, cases: Names, structures: Sequence[str]) -> Iterato
             for other in path.parent.glob(f"{glob.escape(path.stem)}.*"):
                 if other != path and stem(other) == path.stem and _is_prediction(other):
                     yield Found(other, case, structure, member, probabilities=False)
+
+
+def _spellings(organs: Sequence[str]) -> Iterator[str]:
+    """Yield expressions for the organs' names, with their side in any place."""
+    for words in (re.split("[-_ ]", name) for name in organs):
+        side = [word for word in words if word.lower() in SIDES]
+        rest = [word for word in words if word not in side]
+        for order in (words, *([*rest[:at], *side, *rest[at:]] for at in range(len(rest) + 1) if side)):
+            yield "[-_ ]?".join(map(re.escape, order))
 
 
 def _is(expression: str, name: str) -> bool:

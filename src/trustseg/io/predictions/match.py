@@ -39,9 +39,12 @@ def match_predictions(
     images = {case: image.paths[0].absolute() if image.paths else Path() for case, image in cases}
     inputs = {path.resolve() for _, image in cases for path in image.paths}
     names = Names.of_cases(cases)
+    folders = Names((path.parent.name, case) for case, path in images.items() if len(names[stem(path)]) > 1)
     models: dict[str, list[dict[str, Member]]] = {}
     for place in dict.fromkeys(map(str, places)):
-        found = [each for each in _search(place, names, organs, images) if each.path.resolve() not in inputs]
+        for known in (names, folders):  # images of one name, as in s1/ct.nii.gz, may go by their folders
+            if found := [each for each in _search(place, known, organs, images) if each.path.resolve() not in inputs]:
+                break
         if not any(each.structure is not None for each in found):
             raise _nothing_found(place, found, list(images), organs)
         by_organ = any(each.structure for each in found)
@@ -78,7 +81,7 @@ def _nothing_found(place: str, others: Sequence[Found], cases: Sequence[str], or
     if not others:
         return InputError(
             f"No file of {place} is named after a case or its image. The cases are {quoted(cases, 3)}.",
-            "Name the files so, or give a pattern such as predictions/{case}_out.nii.gz.",
+            "Name the files so, or give a pattern such as out/{case}_final.nii.gz or out/{case}_{structure}.nii.gz.",
         )
     names = sorted({stem(each.path) for each in others})
     return InputError(

@@ -9,11 +9,13 @@ from trustseg.image import ImageRef
 from trustseg.io.masks.segments import quoted
 from trustseg.io.names import folded, safe_name, stem
 
+SIDES = ("left", "right")
+
 
 def organ_key(name: str) -> str:
     """Return what the spellings of an organ's name share, as for "Left kidney", "kidney_left" and "kidney-left"."""
     words = re.findall(r"[^\W_]+", folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
-    return "".join(sorted(words, key=lambda word: word in ("left", "right")))
+    return "".join(sorted(words, key=lambda word: word in SIDES))
 
 
 class Names:
@@ -37,10 +39,11 @@ class Names:
 
     @classmethod
     def of_cases(cls, cases: Sequence[tuple[str, ImageRef]]) -> "Names":
-        """A case goes by its own name, and by its image's, with or without nnU-Net's channel number."""
-        images = [(stem(image.paths[0]), case) for case, image in cases if image.paths]
-        plain = [(name.removesuffix("_0000"), case) for name, case in images]
-        return cls([*((case, case) for case, _ in cases), *images, *plain])
+        """A case goes by its own name, and by its image's, with or without the ending or nnU-Net's channel number."""
+        images = [(path, case) for case, image in cases for path in image.paths[:1]]
+        plain = [(name, case) for path, case in images for name in (stem(path), stem(path).removesuffix("_0000"))]
+        whole = [(name, case) for path, case in images for name in (path.name, path.name.removesuffix(".gz"))]
+        return cls([*((case, case) for case, _ in cases), *plain, *whole])
 
 
 def only(names: set[str], path: Path, kind: str) -> str:
