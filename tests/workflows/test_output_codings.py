@@ -1,5 +1,7 @@
 """Whole folders of another model's outputs, as their makers write them, are read rightly or stopped with a fix."""
 
+import contextlib
+import itertools
 import json
 import logging
 import re
@@ -400,3 +402,19 @@ def test_tables_of_two_versions_may_give_one_value_to_two_organs():
     outputs(lambda case: organs(case, (0, 5, 3)), names=TABLE)
     save("out/c3.nii.gz", organs(3, (0, 3, 0)), names={3: "liver", 4: "colon"})
     assert_masks(read(labels=NAMES), lambda case: organs(case, (0, 1, 2 * (case != 3))))
+
+
+@pytest.mark.parametrize("has_table", [False, True])
+@pytest.mark.parametrize("labels", ["liver=1, kidney=2", "liver: 1; kidney: 2"])
+def test_an_organ_that_the_model_calls_otherwise_gets_a_fix_that_holds_for_new_outputs(has_table, labels, caplog):
+    study(organs)
+    for case, folder in itertools.product(CASES, ("out", "new")):
+        if has_table:
+            save(f"{folder}/c{case}.nii.gz", organs(case, (0, 5, 3)), names=TABLE)
+        else:
+            organ_files(case, folder)
+    with pytest.raises(InputError) if has_table else contextlib.nullcontext() as caught:
+        opened(labels=labels)
+    example = re.search(r"--labels, as in '(.*)'", caught.value.fix if caught else caplog.text)[1]
+    model, _ = opened(labels=labels[: labels.index("kidney")] + example.replace("its_name", "kidney_left"))
+    np.testing.assert_array_equal(read_anew(model, 1)[-1], organs(1) if "=" in labels else organs(1) == 2)

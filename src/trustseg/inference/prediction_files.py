@@ -233,9 +233,10 @@ class PredictionFiles:
     def _warn_of_missing_classes(self, survey: Survey, target: Target, coding: Coding) -> None:
         named = {coding.names.get(organ_key(name)) for name in (*survey.segments, *survey.labels)}
         has_none = self.files and not (survey.outputs or survey.masks or survey.segments)
-        missing = [name for index, name in enumerate(target.classes) if index and index not in named]
+        missing = {name: index for index, name in enumerate(target.classes) if index and index not in named}
         if missing and (coding.by_name or has_none):
-            log.warning("No output of %s is named %s, so that counts as empty.", survey.place, quoted(missing))
+            cause = f"No output of {survey.place} is named {quoted(list(missing))}, so that counts as empty."
+            log.warning("%s If it is called otherwise, %s", cause, target.naming_fix(min(missing.values())))
 
 
 def _key(image: ImageRef) -> _Key:

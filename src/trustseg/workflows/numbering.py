@@ -202,6 +202,8 @@ def _error(files: PredictionFiles, wrong: _Verdict, verdicts: Sequence[_Verdict]
     )
     if first.by == "names":
         return InputError(cause, "Correct the names, in the outputs or in the study's --labels.")
+    if wrong.coding.by_name and (unnamed := set(changed.values()) - {0, *first.table.values()}):
+        return InputError(cause, f"If that is right, {wrong.target.naming_fix(min(unnamed))}")
     if not files.files or not all(key.isdecimal() for key in better):
         order = quoted(wrong.target.classes)
         return InputError(cause, f"Give the outputs the study's values, or channels in the order {order}.")

@@ -32,6 +32,12 @@ class Target:
     other_structures: frozenset[str] = frozenset()  # the names of the study's other structures, by `organ_key`
     has_values: bool = False  # the study's label map says which values of a shared mask are this structure
 
+    def naming_fix(self, index: int) -> str:
+        """Say how to match a class with the organs that a model calls otherwise."""
+        keys = [key for key in self.codebook if self.codebook[key] == index] or [self.classes[index]]
+        start = f"{self.name}: " if self.other_structures and len(self.classes) == 2 else f"{self.classes[index]}="
+        return f"add the model's names to the study's --labels, as in '{start}{'+'.join(keys)}+its_name'."
+
 
 @dataclass(frozen=True)
 class Coding:
