@@ -59,3 +59,13 @@ def test_a_class_that_is_often_absent_may_be_so_unless_the_reader_sees_it():
     cases = [ReadCase(str(n), marked if n % 2 else empty, np.array([0.9 if n % 2 else 1.0])) for n in range(20)]
     fits = fit_agreement(cases, [0.9])
     assert guess(fits, "mask", [0], sizes=(0, 0)) > 0.9 and guess(fits, "mask", [0], sizes=(0, 500)) < 0.01
+
+
+@pytest.mark.parametrize(("hazy", "expected"), [(30, 0.64), (1, 0.0)])
+def test_what_the_reader_often_sees_of_an_absent_class_does_not_condemn_an_empty_mask(hazy, expected):
+    """In `hazy` of 30 rightly empty masks, the reader sees up to 800 pixels of a class that usually has 1000."""
+    seen = np.r_[np.zeros(30 - hazy), np.linspace(800, 100, hazy)]
+    cases = [ReadCase(str(n), features([0], sizes=(0, size)), np.ones(1)) for n, size in enumerate(seen)]
+    cases += [ReadCase(str(n), features([0.9]), np.array([0.9])) for n in range(30, 60)]
+    fits = fit_agreement(cases, [0.7])
+    assert guess(fits, "mask", [0], sizes=(0, 300)) == pytest.approx(expected, abs=0.01)

@@ -124,6 +124,7 @@ def fit_agreement(cases: Sequence[ReadCase], reader_dice: Sequence[float]) -> tu
         if has.any():
             slopes, seen = values[:3] * scales[:, index], agreement[has, index]
             low = max(np.quantile(seen, _LOW_SHARE), _LOW_FACTOR * np.median(seen))
+            haze = np.r_[0, sizes[~has & (dice[:, index] == 1), index, 1]]  # where the mask rightly lacks the class
             fit = ClassFit(
                 offset=float(values[3 + index] - slopes @ centres[:, index]),
                 agreement_weight=float(slopes[0]),
@@ -132,7 +133,7 @@ def fit_agreement(cases: Sequence[ReadCase], reader_dice: Sequence[float]) -> tu
                 highest_log_size=float(log_sizes[has, index].max()),
                 highest_confidence=float(confidence[has, index].max()),
                 low_agreement=float(low) if reader_dice[index] >= LEAST_READER_DICE else 0.0,
-                speck=float(_SPECK * np.median(sizes[has, index, 0])),
+                speck=float(max(_SPECK * np.median(sizes[has, index, 0]), np.quantile(haze, 0.9, method="lower"))),
             )
         # Until cases without the class show otherwise, its absence is as often right as the mask lacks it.
         unseen = ~has * np.exp(-sizes[:, index, 1] / fit.speck)
