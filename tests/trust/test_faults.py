@@ -244,3 +244,31 @@ def test_a_batch_lapses_if_its_unflagged_masks_agree_less_or_if_many_are_broken(
 def test_one_such_mask_in_calibration_does_not_excuse_what_the_reader_is_sure_of(kind):
     limits, fault = FaultLimits(strongest={kind: 0.99}), Fault(kind, ("heart",), 1)
     assert limits._stands_out(Suspect(fault, 0.9)) and not limits._stands_out(Suspect(fault, 0.7))
+
+
+def disc(radius, row=40, column=40):
+    return np.uint8(np.hypot(*(np.indices((80, 80)) - [[[row]], [[column]]])) < radius)
+
+
+def nested_case(outer, inner, seen=(24, 12)):
+    """Two overlapping structures. The reader sees centred discs with the radii `seen`."""
+    masks = {name: LabelMap.of(Geometry((80, 80)), 2, mask) for name, mask in (("disc", outer), ("cup", inner))}
+    return CaseMaps(masks, [], reader={name: reader_of(disc(one), 2) for name, one in zip(masks, seen, strict=True)})
+
+
+def nested_fault(*masks, **more):
+    return case_fault(FaultLimits().faults(case_features(nested_case(*masks, **more))))
+
+
+@pytest.mark.parametrize(
+    ("outer", "inner", "structures", "offset"),
+    [
+        ((50, 39), (48, 41), ("cup", "disc"), (0, -9, 0)),
+        ((43, 40), (43, 40), ("cup", "disc"), (0, -3, 0)),
+        ((40, 40), (48, 41), ("cup",), (0, -8, -1)),
+        ((36, 40), (48, 41), ("cup",), (0, -8, -1)),
+    ],
+    ids=["nearly alike", "plain in the small one only", "one alone", "opposite ways"],
+)
+def test_structures_that_were_shifted_together_are_moved_back_together(outer, inner, structures, offset):
+    assert nested_fault(disc(24, *outer), disc(12, *inner)) == Fault("shifted", structures, offset=offset)

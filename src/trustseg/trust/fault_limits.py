@@ -85,7 +85,14 @@ class FaultLimits:
         if (agreement := case_agreement(case.values())) is None:
             return {}
         found = {name: self._fault(name, features, agreement < self.lowest) for name, features in case.items()}
-        return {name: suspect for name, suspect in found.items() if suspect}
+        faults = {name: suspect for name, suspect in found.items() if suspect}
+        # What is plain in one structure settles the same move in another, though it gains too little there.
+        return faults | {
+            name: suspect
+            for name, features in case.items()
+            for suspect in features.suspects
+            if name not in faults and any(_same_move(suspect.fault, one.fault) for one in faults.values())
+        }
 
     def _fault(self, name: str, features: QualityFeatures, case_disagrees: bool) -> Suspect | None:
         plain = [suspect for suspect in features.suspects if self._stands_out(suspect)]
@@ -129,16 +136,23 @@ def _family(suspect: Suspect) -> str:
     return f"cut {suspect.face[0]}" if suspect.face else suspect.fault.kind
 
 
+def _same_move(one: Fault, other: Fault) -> bool:
+    """Whether two structures need the same mend. Each shift is estimated by itself, so they seldom match exactly."""
+    if one.kind == other.kind == "shifted":
+        return math.dist(one.offset, other.offset) <= max(math.hypot(*one.offset), math.hypot(*other.offset)) / 2
+    return one.kind == other.kind == "mirrored" and (one.transposed, one.flips) == (other.transposed, other.flips)
+
+
 def case_fault(found: Mapping[str, Suspect]) -> Fault | None:
     """Choose one of the structures' faults for the case. A mend that several of them need is given for them all."""
     if not found:
         return None
     kinds = [*_STRENGTHS, "foreign", "disagrees"]
     first = min(found.values(), key=lambda one: (kinds.index(one.fault.kind), -one.strength)).fault
-    if first.kind not in ("shifted", "mirrored"):
+    if not (alike := {name: one.fault.offset for name, one in found.items() if _same_move(one.fault, first)}):
         return first
-    alike = (name for name, one in found.items() if replace(one.fault, structures=first.structures) == first)
-    return replace(first, structures=tuple(dict.fromkeys([*first.structures, *alike])))
+    offset = tuple(map(round, np.median(list(alike.values()), 0)))
+    return replace(first, structures=tuple(dict.fromkeys([*first.structures, *alike])), offset=offset)
 
 
 def case_agreement(features: Iterable[QualityFeatures]) -> float | None:
