@@ -272,3 +272,8 @@ def nested_fault(*masks, **more):
 )
 def test_structures_that_were_shifted_together_are_moved_back_together(outer, inner, structures, offset):
     assert nested_fault(disc(24, *outer), disc(12, *inner)) == Fault("shifted", structures, offset=offset)
+
+
+def test_a_swap_is_named_though_one_structure_fills_much_of_the_other():
+    found = nested_fault(disc(17), disc(26), seen=(23, 20))
+    assert found.moves == (("disc", 1, "cup", 1), ("cup", 1, "disc", 1))

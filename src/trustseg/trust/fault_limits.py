@@ -16,7 +16,7 @@ from trustseg.trust.reader_maps import Agreement
 
 # For each kind, the least strength at which it is named, and the strength that no calibration case can excuse.
 _STRENGTHS = {
-    "swapped": (0.15, 0.4),
+    "swapped": (0.08, 0.4),
     "shifted": (0.08, 0.3),
     "mirrored": (0.08, 0.3),
     "missing": (0.65, 0.8),
