@@ -277,3 +277,10 @@ def test_structures_that_were_shifted_together_are_moved_back_together(outer, in
 def test_a_swap_is_named_though_one_structure_fills_much_of_the_other():
     found = nested_fault(disc(17), disc(26), seen=(23, 20))
     assert found.moves == (("disc", 1, "cup", 1), ("cup", 1, "disc", 1))
+
+
+def test_a_misplaced_mask_that_reaches_the_edge_is_not_blamed_on_the_image(assessor):
+    truth = np.pad(TRUTH, ((0, 0), (0, 0), (0, 20)))
+    misplaced = np.pad(ndimage.rotate(TRUTH, 60, (1, 2), False, order=0), ((0, 0), (0, 0), (34, 0)))[..., :60]
+    assert misplaced[..., -1].any()
+    assert assess(assessor, misplaced, truth).fault == fault("foreign")

@@ -36,6 +36,7 @@ class Suspect:
     mended: float = 0.0  # the whole mask's agreement after the mend, less the mend's price
     face: tuple[int, int] | None = None  # of a cut: the displayed axis, and its end (0 or 1)
     pixel: tuple[int, ...] | None = None  # an array index at which it shows
+    in_image: bool = True  # of a cut: whether the reader sees anything at that face too
 
 
 def mean_agreement(agreement: Sequence[Agreement]) -> float:
@@ -192,8 +193,9 @@ class Diagnosis:
                     areas, points = self._areas[label][axis], self._points[self._labels == label]
                     nearest = points[points[:, axis].argmax() if end else points[:, axis].argmin()]
                     strength = float(areas[-1 if end else 0] / areas.max())
-                    fault = Fault("cut", (self.name,), label)
-                    yield Suspect(fault, strength, face=(axis, end), pixel=self._array_index(nearest))
+                    fault, pixel = Fault("cut", (self.name,), label), self._array_index(nearest)
+                    in_image = bool(np.moveaxis(self._probability[1:], axis + 1, 0)[-end].any())
+                    yield Suspect(fault, strength, face=(axis, end), pixel=pixel, in_image=in_image)
 
 
 def swapped(diagnoses: Mapping[str, Diagnosis]) -> Suspect | None:

@@ -104,9 +104,10 @@ class FaultLimits:
             restored *= np.mean([one.mask_size > 0 for one in features.agreement if one.mask_size or one.reader_size])
         if mends := [one for one in plain if one.fault.kind in _MENDS and one.mended >= restored]:
             return max(mends, key=lambda one: one.mended)
-        # The reader may misread an image that is cropped through the structure, so a cut explains even that.
+        # The reader may misread an image that is cropped through the structure, so a cut explains even that,
+        # unless the mask alone reaches the edge.
         for kind in ("cut",) if elsewhere else ("missing", "cut", "gap"):
-            if found := [one for one in plain if one.fault.kind == kind]:
+            if found := [one for one in plain if one.fault.kind == kind and (one.in_image or not elsewhere)]:
                 return max(found, key=lambda one: one.strength)
         if elsewhere:
             return Suspect(Fault("foreign", (name,)), 1 - agreement)
