@@ -284,3 +284,13 @@ def test_a_misplaced_mask_that_reaches_the_edge_is_not_blamed_on_the_image(asses
     misplaced = np.pad(ndimage.rotate(TRUTH, 60, (1, 2), False, order=0), ((0, 0), (0, 0), (34, 0)))[..., :60]
     assert misplaced[..., -1].any()
     assert assess(assessor, misplaced, truth).fault == fault("foreign")
+
+
+def test_one_structures_mask_in_anothers_file_is_named_unless_the_two_may_coincide():
+    copied = nested_fault(disc(24), disc(24), seen=(24, 21))
+    structures = [Structure(name, ("background", name), (0, 1)) for name in ("disc", "cup")]
+    assert copied.reason(structures) == "The masks of cup and disc are identical, as if one were a copy."
+    assert nested_fault(disc(24), disc(24), seen=(24, 24)) is None
+    assert nested_fault(disc(0), disc(0)).kind == "missing"
+    case = case_features(nested_case(disc(24), disc(24), seen=(24, 21)))
+    assert not FaultLimits.of([(case, 0.9)]).faults(case)

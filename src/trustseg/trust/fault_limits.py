@@ -1,8 +1,8 @@
 """How far sound masks differ from the second reader, and so which suspects of `diagnosis.py` are faults."""
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -16,6 +16,7 @@ from trustseg.trust.reader_maps import Agreement
 
 # For each kind, the least strength at which it is named, and the strength that no calibration case can excuse.
 _STRENGTHS = {
+    "copied": (0.05, math.inf),
     "swapped": (0.08, 0.4),
     "shifted": (0.08, 0.3),
     "mirrored": (0.08, 0.3),
@@ -63,6 +64,7 @@ class FaultLimits:
         sound = [case for case, _ in ranked[min(failed, math.ceil(_MOST_FAILED * len(ranked))) :]]
         structures = [structure for case in sound for structure in case.values()]
         suspects = [suspect for structure in structures for suspect in structure.suspects]
+        suspects += [copy for case in sound for copy in _copies(case)]
         cuts = Counter(filter(None, map(_cut, suspects)))
         common = {cut for cut, count in cuts.items() if count >= _COMMON * len(sound)}
         strongest: dict[str, float] = {}
@@ -86,6 +88,7 @@ class FaultLimits:
             return {}
         found = {name: self._fault(name, features, agreement < self.lowest) for name, features in case.items()}
         faults = {name: suspect for name, suspect in found.items() if suspect}
+        faults |= {name: one for one in filter(self._stands_out, _copies(case)) for name in one.fault.structures}
         # What is plain in one structure settles the same move in another, though it gains too little there.
         return faults | {
             name: suspect
@@ -126,6 +129,17 @@ class FaultLimits:
         """Whether neither of the mask and the reader's outline holds the other, as after an erosion or a dilation."""
         held = [one.shared / size for one in agreement if (size := min(one.mask_size, one.reader_size))]
         return bool(held) and float(np.mean(held)) < _ELSEWHERE * self.usual
+
+
+def _copies(case: Features) -> Iterator[Suspect]:
+    """Yield each set of structures with one outline. Its strength is how much better that suits one than another."""
+    twins = defaultdict(list)
+    for name, features in case.items():
+        twins[tuple(features.shapes)].append((mean_agreement(features.agreement), name))
+    for shapes, found in twins.items():
+        if any(shapes) and len(found) > 1:
+            agreements, names = zip(*sorted(found), strict=True)
+            yield Suspect(Fault("copied", names), agreements[-1] - agreements[0])
 
 
 def _cut(suspect: Suspect) -> _Cut | None:

@@ -7,7 +7,7 @@ from typing import Literal
 from trustseg.study.cases import Structure
 from trustseg.trust.promises import class_title
 
-Kind = Literal["swapped", "shifted", "mirrored", "missing", "gap", "cut", "foreign", "disagrees"]
+Kind = Literal["swapped", "shifted", "mirrored", "missing", "gap", "cut", "foreign", "disagrees", "copied"]
 
 _MOVES_NAMED = 4
 _WAYS = (("slice", "back", "forward"), ("pixel", "up", "down"), ("pixel", "left", "right"))
@@ -50,6 +50,7 @@ class Fault:
         return {
             "shifted": f"{mask} seems shifted: it fits the image when moved {self._way()}.",
             "mirrored": f"{mask} seems {self._turn()}.",
+            "copied": f"The masks of {' and '.join(self.structures)} are identical, as if one were a copy.",
             "missing": f"{outline} is missing, though the second reader finds one.",
             "gap": f"{outline} has an empty slice inside it{which}.",
             "cut": f"{outline} is cut off by the edge of the image.",
