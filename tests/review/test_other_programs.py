@@ -1,12 +1,13 @@
 """Masks that someone edited in 3D Slicer, ITK-SNAP or a paint program."""
 
+import nibabel
 import nrrd
 import numpy as np
 import PIL.Image
 import pytest
 import SimpleITK as sitk
 from image_samples import OBLIQUE, save_itk, save_nifti
-from review_samples import EYE, painted, scan
+from review_samples import EYE, THICK_SLICES, heart, in_file_order, painted, scan
 
 from trustseg.study.checks.inspection import inspect
 from trustseg.study.loading import load_case
@@ -145,6 +146,44 @@ def test_a_slicer_segmentation_beside_the_mask_is_a_correction(volume, folder, n
     segmentation(volume.out / "v" / folder / "Segmentation.seg.nrrd", labels, volume.root / "v.nrrd", names)
     assert not volume.page().state()["problems"] and volume.manifest() == {("v", "ann", structure): "corrected"}
     assert np.array_equal(studied(volume)[structure], np.take(classes, labels))
+
+
+def correction(project, name, shown, table=""):
+    (path := project.out / "corrections/ann/scan" / name).parent.mkdir(parents=True, exist_ok=True)
+    image = nibabel.Nifti1Image(in_file_order(shown), THICK_SLICES)
+    image.header.extensions.append(nibabel.nifti1.Nifti1Extension(0, f"<LabelTable>{table}</LabelTable>".encode()))
+    image.to_filename(path)
+    return path
+
+
+def test_a_file_of_one_class_corrects_that_class_and_leaves_the_others(project):
+    project.outline(model := heart())
+    right = model.copy()
+    right[:2][model[:2] == 2], right[:, :3, :3] = 3, 2  # a ring becomes ventricle, and a corner myocardium
+    correction(project, "myocardium.nii.gz", right == 2), correction(project, "ventricle_left.nii.gz", right == 3)
+    page = project.page()
+    assert not page.wait().state()["problems"] and np.array_equal(project.corrected(), right)
+    correction(project, "Right Ventricle.nii.gz", np.zeros_like(right))
+    page.wait()
+    assert np.array_equal(project.corrected(), np.where(right == 1, 0, right))
+
+
+def test_a_single_mark_of_no_stated_class_erases_nothing(project):
+    project.outline(model := heart())
+    path = correction(project, "myocardium_fixed.nii.gz", model == 2)
+    page = project.page()
+    assert "marks one class where the model found several" in page.state()["problems"][0] and not project.manifest()
+    path.rename(path.with_name("mask.nii.gz"))
+    assert not page.wait().state()["problems"] and np.array_equal(project.corrected(), model == 2)
+
+
+def test_a_corrections_own_table_of_labels_counts(project):
+    project.outline(model := heart())
+    right = np.roll(model, 1, axis=1)
+    names = enumerate(("ventricle_left", "myocardium", "ventricle_right"), 1)
+    table = "".join(f'<Label Key="{value}">{name}</Label>' for value, name in names)
+    correction(project, "mask.nii.gz", np.take([0, 3, 2, 1], right), table)
+    assert not project.page().wait().state()["problems"] and np.array_equal(project.corrected(), right)
 
 
 def save_as_itk_snap(folder, image, labels):

@@ -26,7 +26,7 @@ from trustseg.worklist.case_review import CaseReview
 from trustseg.worklist.changes import Change
 from trustseg.worklist.edits import OUTSIDE, READ, RENAMED, RESTORED, SAVE, START, Editor, History, Step, all_histories
 from trustseg.worklist.folder import Worklist
-from trustseg.worklist.outside_edits import cached_digest, has_usual_name, may_be_mask, read_labels
+from trustseg.worklist.outside_edits import cached_digest, has_usual_name, may_be_mask, read_correction, read_labels
 from trustseg.worklist.records import MANIFEST, CaseRecord, PredictedStructure, inside, is_inside, labels_digest
 from trustseg.worklist.scan import displayed
 
@@ -155,19 +155,20 @@ def import_mask(editor: Editor, index: int, path: Path | None) -> None:
     scan = editor.scan
     structure = scan.case.structures[index]
     history = editor.history(index)
-    if path and history.corrected and not (has_usual_name(path) or path.name in history.known):  # it may be a backup
+    labels, only = read_correction(path, scan, index) if path else (scan.on_grid(scan.model(index)), 0)
+    if path and history.corrected and not (only or has_usual_name(path) or path.name in history.known):  # a backup?
         fix = f"To replace that, name it mask{path.name.removeprefix(stem(path))}. Otherwise move it out of the folder."
         raise InputError(f"{path} is not read, as {editor.reviewer} has another correction of the case.", fix)
     files = {path.name: cached_digest(path) or ""} if path else {}
-    labels = displayed(read_labels(path, scan.image, structure)[0], scan.image) if path else scan.model(index).copy()
+    labels = displayed(labels, scan.image)
     with editor.locked():
         history = editor.history(index)
-        for step in history.unsaved if history.start or history.damaged else ():
+        for step in history.unsaved if (history.start or history.damaged) and not only else ():
             if step.op != START:
                 Change.decode(step.change).apply(labels)
         is_new = not all(history.knows(name, digest) for name, digest in files.items())
         editor.ensure_started(index)
-        editor.set_labels(index, labels, OUTSIDE if is_new or history.is_from_outside else RESTORED)
+        editor.set_labels(index, labels, OUTSIDE if is_new or history.is_from_outside else RESTORED, only)
         editor.journal.append(Step(op=READ, structure=structure.name, files=files))
 
 

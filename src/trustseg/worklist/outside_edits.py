@@ -2,19 +2,23 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 from pydantic import BaseModel
 
-from trustseg.arrays import IGNORE
+from trustseg.arrays import IGNORE, class_boxes
 from trustseg.errors import InputError
 from trustseg.image import Image
 from trustseg.io.find import IMAGE_ENDINGS
 from trustseg.io.formats.picture import class_colour
 from trustseg.io.masks.mask import MaskRef
 from trustseg.io.names import stem
+from trustseg.io.predictions.names import organ_key
+from trustseg.io.read import format_module
+from trustseg.io.sniff import reading, sniff
 from trustseg.outputs.write_log import WriteLog, digest_of, file_version
 from trustseg.study.cases import Codebook
 from trustseg.study.labels.values import Layer, read_layers, to_classes
@@ -24,7 +28,7 @@ from trustseg.worklist.edits import Editor
 from trustseg.worklist.folder import Worklist
 from trustseg.worklist.journal import Journal
 from trustseg.worklist.records import CaseRecord, PredictedStructure, inside, is_inside, labels_digest
-from trustseg.worklist.scan import displayed
+from trustseg.worklist.scan import Scan, displayed
 
 _USUAL_STEM = re.compile(r"mask(\.new(-\d+)?)?", re.IGNORECASE)
 _NO_MASK = re.compile(r"^\.|\.earlier(-\d+)?\.")  # hidden, or set aside
@@ -73,9 +77,10 @@ class OutsideEdits:
             image = editor.scan.image
             structures = editor.scan.case.structures
             if index is None:
-                found = read_segments(path, image, structures)
+                found, only = read_segments(path, image, structures), 0
             else:
-                found = {index: read_labels(path, image, structures[index])[0]}
+                labels, only = read_correction(path, editor.scan, index)
+                found = {index: labels}
             imported = ImportedFile(path=self._write_log.name(path), digest=digest, labels={}, reviewer="")
             imported.reviewer = last.reviewer if last else ""
             is_correction = False
@@ -87,7 +92,7 @@ class OutsideEdits:
                     if not has_usual_name(path):  # it may as well be a copy of an earlier model's mask
                         folder = self._worklist.corrections / "YOUR-NAME" / editor.scan.case.name / structure.folder
                         raise InputError(f"{path} is not read there.", f"If it is a correction, move it to {folder}.")
-                    editor.set_labels(number, displayed(labels, image))
+                    editor.set_labels(number, displayed(labels, image), only=only)
                     imported.reviewer = editor.reviewer
                     is_correction = True
             self._journal.append(imported)
@@ -134,13 +139,46 @@ def _digest_of_version(path: Path, _: object) -> str | None:
     return digest_of(path)
 
 
+def read_correction(path: Path, scan: Scan, index: int) -> tuple[np.ndarray, int]:
+    """Return class indices on the image's grid, and the one class that the file corrects, or 0 for all of them.
+
+    A file with a single mark, such as pancreas.nii.gz, is not taken to say that the other classes are absent.
+    """
+    structure = scan.case.structures[index]
+    if len(structure.classes) > 2 and not _USUAL_STEM.fullmatch(stem(path)):
+        marks = set().union(*(layer.keys() for layer in _layers(path, scan.image))) - {"0"}
+        if len(marks) <= 1 and (only := _class_named(stem(path), structure)):
+            alone = replace(structure, classes=("background", structure.classes[only]), values=(0, 1))
+            return read_labels(path, scan.image, alone)[0] * np.uint8(only), only
+        if len(marks) == 1 and len(class_boxes(scan.model(index))) > 1:
+            ending = path.name.removeprefix(stem(path))
+            raise InputError(
+                f"{path} is not read, as it marks one class where the model found several.",
+                f"Name it after that class, as {structure.classes[-1]}{ending}, or mask{ending} to erase the others.",
+            )
+    return read_labels(path, scan.image, structure)[0], 0
+
+
+def _class_named(name: str, structure: PredictedStructure) -> int:
+    """The index of the class of this name, however it is spelt, or 0."""
+    return next((index for index, own in enumerate(structure.classes) if organ_key(own) == organ_key(name)), 0)
+
+
+def _layers(path: Path, image: Image) -> Iterator[Layer]:
+    """A NIfTI file's own table of labels names its values, as in a model's output that was corrected."""
+    with reading(path, "a mask"):
+        names = format_module("nifti").label_names(path) if sniff(path) == "nifti" else {}
+    for layer in read_layers(MaskRef(path), image, DataOptions()):
+        yield replace(layer, mask=replace(layer.mask, names=names)) if names else layer
+
+
 def read_labels(path: Path, image: Image, structure: PredictedStructure) -> tuple[np.ndarray, bool]:
     """Return class indices on the image's grid, and whether the file holds just the values that a study expects."""
     labels = np.zeros(image.geometry.shape, np.uint8)
     expected = {str(value): index for index, value in enumerate(structure.values)}
     expected |= {"255": 1} if structure.values == (0, 1) else {}
     plain = True
-    for layer in read_layers(MaskRef(path), image, DataOptions()):
+    for layer in _layers(path, image):
         book = _codebook(path, layer, structure)
         np.maximum(labels, _classes(path, layer, book), out=labels)
         plain &= list(map(expected.get, layer.keys())) == [book.classes[key] for key in layer.keys(book.by_colour)]
@@ -188,7 +226,9 @@ def _codebook(path: Path, layer: Layer, structure: PredictedStructure) -> Codebo
     drawn = [key for key in layer.keys(by_colour=False) if classes.get(key) != 0]
     for key in (key for key in drawn if key not in classes):
         number = re.search(r"(?:^|[ _-])(\d+)$", key) if layer.mask.names else None  # as in Slicer's Segment_2
-        if count == 2 and (len(drawn) == 1 or key in ("1", "255") or number):
+        if named := _class_named(key, structure):
+            classes[key] = named
+        elif count == 2 and (len(drawn) == 1 or key in ("1", "255") or number):
             classes[key] = 1
         elif number and number[1] in values:
             classes[key] = values[number[1]]
