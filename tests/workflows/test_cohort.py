@@ -176,6 +176,15 @@ def test_spot_checks_without_an_accepted_case_do_not_vouch_for_the_promise(liste
     assert "To test it, run predict again" in caplog.text
 
 
+def test_a_class_that_counts_as_nothing_in_a_mean_is_named(listed, tmp_path, caplog):
+    first, second, *_ = (row["case"] for row in listed(3))
+    trustseg.cohort(tmp_path / "out", tmp_path / "results")
+    assert "counts as 0" not in caplog.text
+    correct(tmp_path / "out", [first, second], np.zeros_like)
+    trustseg.cohort(tmp_path / "out", tmp_path / "results")
+    assert "counts as 0 in the mean: ball in 2 cases" in caplog.text
+
+
 def test_only_a_difference_of_sizes_has_a_negative_bound(listed, tmp_path):
     rows = listed(20, spot_checks=6)
     drawn = sorted(row["case"] for row in rows if row["spot_check"])

@@ -43,6 +43,9 @@ def cautions(cases: Sequence[Measurement], by: str | None, check: SpotCheckOutco
         yield f"One reviewer accepts the mask and another wants it corrected, in: {some(contested)}."
     if left_out := [one.case.name for one in cases if one.sizes and not one.subset]:
         yield f"In no mean, for want of a value in '{by}': {count(len(left_out), 'case')}: {some(left_out)}."
+    if absent := Counter(label for one in cases if one.subset for label, size in one.sizes.items() if not size):
+        where = some(f"{label} in {count(number, 'case')}" for label, number in absent.most_common())
+        yield f"What a mask lacks counts as 0 in the mean: {where}. If it lay outside the scan, exclude the case."
     if len(units := sorted({one.unit for one in cases if one.sizes})) > 1:
         yield f"The sizes are in {' and '.join(units)}, as the images differ. Each unit has its own means."
 
