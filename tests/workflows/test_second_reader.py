@@ -117,6 +117,17 @@ def test_the_reader_of_a_stopped_run_does_not_stay_in_the_checker(made, tmp_path
     assert not (tmp_path / "copy/reader").exists()
 
 
+def test_a_damaged_output_is_met_before_the_reader_is_trained(made, tmp_path, monkeypatch):
+    outputs = shutil.copytree(made / "outputs", tmp_path / "outputs")
+    monkeypatch.setattr("trustseg.workflows.calibrate.trained_reader", lambda *_: pytest.fail("It was trained."))
+    for path in sorted(outputs.iterdir())[:20]:
+        content = path.read_bytes()
+        path.write_bytes(content[:60])
+        with pytest.raises(InputError, match=path.name):
+            trustseg.calibrate(outputs, made / "study.csv")
+        path.write_bytes(content)
+
+
 @pytest.mark.parametrize(("cases", "words"), [(4, "takes 6 rated patients"), (6, "That needs")])
 def test_without_a_reader_a_checker_says_why_and_accepts_nothing(tmp_path, caplog, monkeypatch, cases, words):
     monkeypatch.setitem(sys.modules, "trustseg.training.reader", None)

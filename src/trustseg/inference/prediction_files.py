@@ -3,7 +3,6 @@
 import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
@@ -93,6 +92,7 @@ class PredictionFiles:
     ndim: int | None = None  # of the images, where their files leave it open
     as_masks: bool = False  # read each model's mask alone, also where there are probabilities
     _cache: OutputCache = field(default_factory=OutputCache, compare=False, repr=False)
+    _unreadable: dict[Path, InputError] = field(default_factory=dict, compare=False, repr=False)
     _said: set[str] = field(default_factory=set, compare=False, repr=False)
 
     @classmethod
@@ -133,8 +133,10 @@ class PredictionFiles:
                 for model, members in _by_model(files, target).items():
                     survey = surveys[name].setdefault(model, Survey(self.place_of(model)))
                     for organ, member in members.items():
-                        with suppress(InputError):  # its case fails when it is read
+                        try:
                             self._add_to_survey(survey, organ, member, opener, target)
+                        except InputError as error:  # its case fails when it is read
+                            self._unreadable[member.file] = error
         possible: dict[str, list[list[Coding]]] = {}
         for name, target in self.targets.items():
             earlier, possible[name] = remembered.get(name, ()), []
@@ -144,6 +146,11 @@ class PredictionFiles:
                 possible[name].append([replace(coding, model=model) for coding in codings])
                 self._warn_of_missing_classes(survey, target, codings[0])
         return possible
+
+    def check_readable(self, images: Iterable[ImageRef]) -> None:
+        """Raise the error of any output of these images that `possible_codings` could not open."""
+        if damaged := [path for image in images for path in self.paths(image) if path in self._unreadable]:
+            raise self._unreadable[damaged[0]]
 
     def settled(self, remembered: Codings) -> Self:
         """Return a copy that reads the outputs in the likeliest way, for when there are no raters to check it by."""

@@ -117,6 +117,7 @@ def calibrate(
         second = Reader.of(given, study.structures) if given else None
         keep_test = split is None and opened.has_test_split(data, reading)
         cases = _usable(old, study, whole, second, keep_test)
+        old.files.check_readable(case.image for case in cases)  # before minutes go into training a reader
         settings = old.settings.overridden_by(options)
         check_promisable(settings, study.source, cases, old.mask_only)
         before = _Before(old.without_network(), replace(study, cases=()), _promisable(old, options))
