@@ -168,21 +168,63 @@ def test_a_file_of_one_class_corrects_that_class_and_leaves_the_others(project):
     assert np.array_equal(project.corrected(), np.where(right == 1, 0, right))
 
 
-def test_a_single_mark_of_no_stated_class_erases_nothing(project):
+def test_a_class_that_is_saved_again_gives_back_what_it_took_and_keeps_a_stroke(project):
     project.outline(model := heart())
-    path = correction(project, "myocardium_fixed.nii.gz", model == 2)
+    correction(project, "myocardium.nii.gz", model >= 2)
+    page = project.page().wait()
+    assert not (project.corrected() == 3).any()
+    correction(project, "myocardium.nii.gz", model == 2)
+    assert np.array_equal(page.wait().plane("scan"), model[0])
+    page.paint("scan", 0, 3, 2)
+    correction(project, "myocardium.nii.gz", np.zeros_like(model))
+    assert np.count_nonzero(page.wait().plane("scan") == 2) == 3
+
+
+@pytest.mark.parametrize(("name", "label"), [("myocardium_fixed", 2), ("aorta", 9)])
+def test_a_file_with_one_unnamed_mark_or_none_erases_nothing(project, name, label):
+    project.outline(model := heart())
+    path = correction(project, f"{name}.nii.gz", model == label)
     page = project.page()
-    assert "marks one class where the model found several" in page.state()["problems"][0] and not project.manifest()
+    assert "would erase what it does not mark" in page.state()["problems"][0] and not project.manifest()
     path.rename(path.with_name("mask.nii.gz"))
-    assert not page.wait().state()["problems"] and np.array_equal(project.corrected(), model == 2)
+    assert not page.wait().state()["problems"] and np.array_equal(project.corrected(), model == label)
 
 
-def test_a_corrections_own_table_of_labels_counts(project):
+@pytest.mark.parametrize(
+    ("file", "segment"), [("Segmentation", "Cup"), ("Segmentation", "Segment_3"), ("cup", "Segment_7"), ("rim", "cup")]
+)
+def test_a_single_segment_corrects_its_own_class(volume, file, segment):
+    model = sitk.GetArrayFromImage(sitk.ReadImage(volume.out / "v/disc/mask.nrrd"))
+    cup = model == 3
+    cup[0, 0, :4] = True
+    segmentation(volume.out / f"v/disc/{file}.seg.nrrd", np.uint8(cup), volume.root / "v.nrrd", {1: segment})
+    assert not volume.page().state()["problems"] and (model == 7).any()
+    assert np.array_equal(np.take(EYE[0].values, studied(volume)["disc"]), np.where(cup, 3, model))
+
+
+def test_of_several_files_only_one_that_is_named_after_the_structure_is_read(predicted):
+    model = (page := predicted.page()).plane("a")
+    saved_as(predicted, "corrections/ann/a/aorta.png", 2), saved_as(predicted, "corrections/ann/a/backup.png", 3)
+    assert len(page.wait().state()["problems"]) == 2 and not predicted.manifest()
+    saved_as(predicted, "corrections/ann/a/Ball.png", 4)
+    assert np.array_equal(page.wait().plane("a"), painted(model, 0, 4))
+
+
+@pytest.mark.parametrize(("place", "words"), [("spot.nrrd", "structure's folder"), ("spot/mask.mhd", "another file")])
+def test_a_correction_that_can_not_be_followed_is_named(volume, place, words):
+    (path := volume.out / "corrections/ann/v" / place).parent.mkdir(parents=True)
+    sitk.WriteImage(sitk.ReadImage(volume.out / "v/spot/mask.nrrd"), path)
+    assert words in volume.page().state()["problems"][0]
+
+
+@pytest.mark.parametrize(
+    ("names", "values"), [("ventricle_left myocardium ventricle_right", (0, 3, 2, 1)), ("RV myocardium LV", range(4))]
+)
+def test_a_corrections_own_table_of_labels_counts(project, names, values):
     project.outline(model := heart())
     right = np.roll(model, 1, axis=1)
-    names = enumerate(("ventricle_left", "myocardium", "ventricle_right"), 1)
-    table = "".join(f'<Label Key="{value}">{name}</Label>' for value, name in names)
-    correction(project, "mask.nii.gz", np.take([0, 3, 2, 1], right), table)
+    table = "".join(f'<Label Key="{value}">{name}</Label>' for value, name in enumerate(names.split(), 1))
+    correction(project, "mask.nii.gz", np.take(values, right), table)
     assert not project.page().wait().state()["problems"] and np.array_equal(project.corrected(), right)
 
 

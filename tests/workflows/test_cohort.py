@@ -327,6 +327,12 @@ def test_series_that_share_a_folder_keep_their_own_patients():
     assert _groups(records, manifest) == {"a": "patient a", "b": "patient b"}
 
 
+def test_an_image_with_a_row_for_each_channel_keeps_its_patient():
+    channels = tuple(Path(name).resolve() for name in ("t1.png", "t2.png"))
+    manifest = [SimpleNamespace(image=ImageRef((path,)), group="P1") for path in channels]
+    assert _groups([SimpleNamespace(name="a", image=ImageRef(channels))], manifest) == {"a": "P1"}
+
+
 def test_volumes_are_in_millilitres_and_differing_reviewers_give_their_majority(tmp_path, models):
     model, out, results = fitted(EYE, models), tmp_path / "out", tmp_path / "results"
     fits = model.assessor.structures

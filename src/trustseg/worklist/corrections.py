@@ -26,7 +26,8 @@ from trustseg.worklist.case_review import CaseReview
 from trustseg.worklist.changes import Change
 from trustseg.worklist.edits import OUTSIDE, READ, RENAMED, RESTORED, SAVE, START, Editor, History, Step, all_histories
 from trustseg.worklist.folder import Worklist
-from trustseg.worklist.outside_edits import cached_digest, has_usual_name, may_be_mask, read_correction, read_labels
+from trustseg.worklist.mask_files import has_usual_name, read_correction, read_labels, with_class
+from trustseg.worklist.outside_edits import cached_digest, may_be_mask
 from trustseg.worklist.records import MANIFEST, CaseRecord, PredictedStructure, inside, is_inside, labels_digest
 from trustseg.worklist.scan import displayed
 
@@ -62,6 +63,13 @@ def masks_in(worklist: Worklist, folder: Path) -> dict[str, str]:
     """Return the digests of the mask files in a folder, by name, the usual names first."""
     found = sorted(filter(may_be_mask, folder.glob("*")), key=lambda path: (not has_usual_name(path), path.name))
     return {path.name: digest for path in found if is_inside(worklist.path, path) and (digest := cached_digest(path))}
+
+
+def misplaced_masks(worklist: Worklist, reviewer: str, case: CaseRecord) -> list[Path]:
+    """List the masks that lie beside the structures' folders. Those of the usual names may be an earlier model's."""
+    folder = mask_folder(worklist, reviewer, case, "")
+    paths = [folder / name for name in masks_in(worklist, folder)] if any(one.folder for one in case.structures) else []
+    return [path for path in paths if not has_usual_name(path)]
 
 
 def current_save(worklist: Worklist, review: CaseReview, index: int) -> Step | None:
@@ -156,19 +164,21 @@ def import_mask(editor: Editor, index: int, path: Path | None) -> None:
     structure = scan.case.structures[index]
     history = editor.history(index)
     labels, only = read_correction(path, scan, index) if path else (scan.on_grid(scan.model(index)), 0)
-    if path and history.corrected and not (only or has_usual_name(path) or path.name in history.known):  # a backup?
-        fix = f"To replace that, name it mask{path.name.removeprefix(stem(path))}. Otherwise move it out of the folder."
-        raise InputError(f"{path} is not read, as {editor.reviewer} has another correction of the case.", fix)
+    is_stray = path and not (only or has_usual_name(path) or path.name in history.known)  # it may be a backup
+    if path and is_stray and (history.corrected or len(masks_in(scan.worklist, path.parent)) > 1):
+        fix = f"If it is the right one, name it mask{path.name.removeprefix(stem(path))}. Otherwise move it away."
+        raise InputError(f"{path} is not read, as {editor.reviewer} has another mask of the case.", fix)
     files = {path.name: cached_digest(path) or ""} if path else {}
     labels = displayed(labels, scan.image)
     with editor.locked():
         history = editor.history(index)
-        for step in history.unsaved if (history.start or history.damaged) and not only else ():
-            if step.op != START:
+        labels = with_class(editor, index, labels, only)
+        for step in history.unsaved if history.start or history.damaged else ():
+            if step.op != START and not (only and step.op == OUTSIDE):  # that was the file of another class
                 Change.decode(step.change).apply(labels)
         is_new = not all(history.knows(name, digest) for name, digest in files.items())
         editor.ensure_started(index)
-        editor.set_labels(index, labels, OUTSIDE if is_new or history.is_from_outside else RESTORED, only)
+        editor.set_labels(index, labels, OUTSIDE if is_new or history.is_from_outside else RESTORED)
         editor.journal.append(Step(op=READ, structure=structure.name, files=files))
 
 

@@ -255,11 +255,8 @@ class Editor:
         self.journal.append(*(lines or [Step(op=NOTHING, structure="", id=id)]))
         self._labels |= edited
 
-    def set_labels(self, structure: int, labels: np.ndarray, op: str = OUTSIDE, only: int = 0) -> None:
-        """Make these labels the mask, or just its class `only`, as one edit that can be undone."""
+    def set_labels(self, structure: int, labels: np.ndarray, op: str = OUTSIDE) -> None:
+        """Make these labels the mask, as one edit that can be undone."""
         with self.locked():
-            before = self.labels(structure)
-            if only:
-                labels = np.where((labels == only) | (before == only), labels, before)
-            if (change := Change.between(before, labels)).size:
+            if (change := Change.between(self.labels(structure), labels)).size:
                 self.edit(op, {structure: change}, uuid.uuid4().hex)

@@ -13,7 +13,7 @@ from trustseg.study.cases import ACCEPTED
 from trustseg.votes import majority
 from trustseg.worklist.corrections import FinalMask
 from trustseg.worklist.maps import load_outline
-from trustseg.worklist.outside_edits import read_labels
+from trustseg.worklist.mask_files import read_labels
 from trustseg.worklist.records import CaseRecord
 from trustseg.worklist.reviews import Reviews
 from trustseg.worklist.scan import Scan

@@ -26,7 +26,8 @@ from trustseg.worklist.edits import DAMAGED, SAVE, Editor, History, Step, all_hi
 from trustseg.worklist.folder import Worklist
 from trustseg.worklist.journal import Journal
 from trustseg.worklist.maps import WrittenMaps
-from trustseg.worklist.outside_edits import OutsideEdits, has_usual_name
+from trustseg.worklist.mask_files import has_usual_name
+from trustseg.worklist.outside_edits import OutsideEdits
 from trustseg.worklist.records import MANIFEST, RECORDS, CaseRecord, PredictedStructure
 from trustseg.worklist.scan import Scan, image_places
 
@@ -301,6 +302,10 @@ class Reviews:
     def _sync_masks(self, reviewer: str, case: CaseRecord) -> None:
         """Bring one reviewer's files of one case in step with the journal. The image is opened only if it is needed."""
         editor = cache(lambda: self.editor(reviewer, case, keep=False))
+        for path in corrections.misplaced_masks(self.worklist, reviewer, case):
+            with self._noting(path):
+                folders = some(one.folder for one in case.structures)
+                raise InputError(f"{path} is not read there.", f"Move it into its structure's folder: {folders}.")
         for index, structure in enumerate(case.structures):
             self._carry_over(reviewer, case, index, editor)
             is_all_read = self._import_files(reviewer, case, index, editor)

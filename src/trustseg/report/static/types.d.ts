@@ -28,7 +28,7 @@ export interface Case {
 
 // See trust/faults.py. Axes are those of a Voxel.
 export interface Fault {
-  kind: "swapped" | "shifted" | "mirrored" | "missing" | "gap" | "cut" | "foreign" | "disagrees";
+  kind: "swapped" | "shifted" | "mirrored" | "missing" | "gap" | "cut" | "foreign" | "disagrees" | "copied";
   structures: string[]; label: number; moves: [string, number, string, number][];
   offset: number[]; transposed: number[]; flips: number[];
 }

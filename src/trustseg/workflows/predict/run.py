@@ -351,12 +351,14 @@ def _files_of(manifest: Sequence[listing.Row]) -> list[Path]:
 def _groups(records: Sequence[CaseRecord], manifest: Sequence[listing.Row]) -> dict[str, str]:
     """Return the patient or other group of each case that a manifest gives one."""
     spellings: dict[str, str] = {}  # "P01" and "p01" are one patient
-    by_image = {
-        absolute(row.image): spellings.setdefault(listing.loosely(row.group), row.group)
+    by_file = {  # a row may give one channel of its image
+        (path, row.image.series): spellings.setdefault(listing.loosely(row.group), row.group)
         for row in manifest
         if row.image and row.group
+        for path in absolute(row.image).paths
     }
-    return {record.name: by_image[record.image] for record in records if record.image in by_image}
+    files = ((one.name, (path, one.image.series)) for one in records if one.image for path in one.image.paths)
+    return {name: by_file[file] for name, file in files if file in by_file}
 
 
 def _promise(thresholds: Thresholds) -> Promise | None:

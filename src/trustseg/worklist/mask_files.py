@@ -1,0 +1,161 @@
+"""Reading a mask that a person saved with another program as the classes of a predicted structure."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from trustseg.arrays import IGNORE, class_boxes
+from trustseg.errors import InputError
+from trustseg.image import Image
+from trustseg.io.formats.picture import class_colour
+from trustseg.io.masks.mask import MaskRef
+from trustseg.io.names import stem
+from trustseg.io.predictions.names import organ_key
+from trustseg.io.read import format_module
+from trustseg.io.sniff import reading, sniff
+from trustseg.study.cases import Codebook
+from trustseg.study.labels.values import Layer, read_layers, to_classes
+from trustseg.study.options import DataOptions, label_key
+from trustseg.study.problems import some
+from trustseg.worklist.edits import Editor
+from trustseg.worklist.records import PredictedStructure
+from trustseg.worklist.scan import Scan
+
+_USUAL_STEM = re.compile(r"mask(\.new(-\d+)?)?", re.IGNORECASE)
+_SEGMENT_NUMBER = re.compile(r"(?:^|[ _-])(\d+)$")  # as in Slicer's Segment_2
+_HEADERS = (".hdr", ".mhd", ".nhdr")  # which stay the same when a mask is saved again
+
+
+def has_usual_name(path: Path) -> bool:
+    """Whether a file is named as the model's mask is, with any ending, or is a segmentation of Slicer's."""
+    return bool(_USUAL_STEM.fullmatch(stem(path))) or is_segmentation(path)
+
+
+def is_segmentation(path: Path) -> bool:
+    return path.name.lower().endswith(".seg.nrrd")
+
+
+def read_correction(path: Path, scan: Scan, index: int) -> tuple[np.ndarray, int]:
+    """Return class indices on the image's grid, and the one class that the file corrects, or 0 for all of them.
+
+    Unless it is called mask, a file with one mark or none is not taken to say that the other classes are absent.
+    """
+    structure, ending = scan.case.structures[index], path.name.removeprefix(stem(path))
+    if ending.lower() in _HEADERS:
+        raise InputError(f"{path} is not read, as its voxels are in another file.", "Save it as .nii.gz or .nrrd.")
+    if not _USUAL_STEM.fullmatch(stem(path)):
+        marks = set().union(*(layer.keys() for layer in _layers(path, scan.image, structure))) - {"0"}
+        if len(marks) <= 1 and (only := _single_class(path, "".join(marks), structure)):
+            alone = replace(structure, classes=("background", structure.classes[only]), values=(0, 1))
+            return read_labels(path, scan.image, alone)[0] * np.uint8(only), only
+        is_partial = len(marks) == 1 and len(class_boxes(scan.model(index))) > 1
+        if is_partial or not (marks or has_usual_name(path)):
+            raise InputError(
+                f"{path} is not read, as it would erase what it does not mark.",
+                f"Name it after its class ({some(structure.classes[1:])}), or mask{ending} if it is the whole mask.",
+            )
+    return read_labels(path, scan.image, structure)[0], 0
+
+
+def with_class(editor: Editor, index: int, labels: np.ndarray, only: int) -> np.ndarray:
+    """Return the locked editor's mask with one class as `labels` have it, or for class 0 those labels themselves."""
+    if not only:
+        return labels
+    merged, model = editor.labels(index).copy(), editor.scan.model(index)
+    vacated = merged == only
+    merged[vacated] = np.where(model[vacated] == only, 0, model[vacated])  # a neighbour gets back what it had lost
+    merged[labels == only] = only
+    return merged
+
+
+def _single_class(path: Path, mark: str, structure: PredictedStructure) -> int:
+    """The class that a file's only mark stands for: by the mark's name, the file's, or a segment's number. Else 0."""
+    number = _SEGMENT_NUMBER.search(mark) if is_segmentation(path) else None
+    numbered = structure.values.index(int(number[1])) if number and int(number[1]) in structure.values else 0
+    return _class_named(mark, structure) or _class_named(stem(path), structure) or numbered
+
+
+def _class_named(name: str, structure: PredictedStructure) -> int:
+    """The index of the class of this name, however it is spelt, or 0."""
+    return {organ_key(own): index for own, index in _names(structure).items()}.get(organ_key(name), 0)
+
+
+def _layers(path: Path, image: Image, structure: PredictedStructure) -> Iterator[Layer]:
+    """A NIfTI file's own table of labels counts where it numbers a class otherwise, as a model's output may."""
+    with reading(path, "a mask"):
+        names = format_module("nifti").label_names(path) if sniff(path) == "nifti" else {}
+    is_renumbered = any(structure.values[_class_named(names[value], structure)] not in (0, value) for value in names)
+    for layer in read_layers(MaskRef(path), image, DataOptions()):
+        yield replace(layer, mask=replace(layer.mask, names=names)) if is_renumbered else layer
+
+
+def read_labels(path: Path, image: Image, structure: PredictedStructure) -> tuple[np.ndarray, bool]:
+    """Return class indices on the image's grid, and whether the file holds just the values that a study expects."""
+    labels = np.zeros(image.geometry.shape, np.uint8)
+    expected = {str(value): index for index, value in enumerate(structure.values)}
+    expected |= {"255": 1} if structure.values == (0, 1) else {}
+    plain = True
+    for layer in _layers(path, image, structure):
+        book = _codebook(path, layer, structure)
+        np.maximum(labels, _classes(path, layer, book), out=labels)
+        plain &= list(map(expected.get, layer.keys())) == [book.classes[key] for key in layer.keys(book.by_colour)]
+    return labels, plain
+
+
+def read_segments(path: Path, image: Image, structures: Sequence[PredictedStructure]) -> dict[int, np.ndarray]:
+    """Read one segmentation of a whole case as the labels of each structure that it names, by their indices."""
+    found: dict[int, np.ndarray] = {}
+    for layer in read_layers(MaskRef(path), image, DataOptions()):
+        unknown = set(layer.keys()) - {"0"}
+        named = set(map(label_key, (layer.mask.names or {}).values()))
+        for index, structure in enumerate(structures):
+            if names := {name: number for name, number in _names(structure).items() if number and name in named}:
+                labels = _classes(path, layer, Codebook(names, others=0))
+                found[index] = np.maximum(found.get(index, labels), labels)
+                unknown -= set(names)
+        if unknown:
+            raise InputError(
+                f"{path} holds the segment {some(sorted(unknown))}, which is none of the model's structures.",
+                f"Name its segments {some(structure.name for structure in structures)}, or save it beside one's mask.",
+            )
+    return found
+
+
+def _classes(path: Path, layer: Layer, book: Codebook) -> np.ndarray:
+    labels = to_classes(layer, book, MaskRef(path))
+    labels[labels == IGNORE] = 0
+    return labels
+
+
+def _names(structure: PredictedStructure) -> dict[str, int]:
+    alone = {label_key(structure.name): 1} if len(structure.classes) == 2 else {}
+    return alone | {label_key(name): index for index, name in enumerate(structure.classes)}
+
+
+def _codebook(path: Path, layer: Layer, structure: PredictedStructure) -> Codebook:
+    """Match classes by the colours of the model's PNG, as paint programs renumber palettes; else by name or value."""
+    count = len(structure.classes)
+    colours = {label_key("#{:02x}{:02x}{:02x}".format(*class_colour(index))): index for index in range(count)}
+    if (layer.mask.palette or layer.mask.colour) and set(layer.keys(by_colour=True)) <= set(colours):
+        return Codebook(colours, by_colour=True)
+    values = {str(value): index for index, value in enumerate(structure.values)}
+    classes = values | _names(structure)
+    drawn = [key for key in layer.keys(by_colour=False) if classes.get(key) != 0]
+    for key in (key for key in drawn if key not in classes):
+        number = _SEGMENT_NUMBER.search(key) if layer.mask.names else None
+        if named := _class_named(key, structure):
+            classes[key] = named
+        elif count == 2 and (len(drawn) == 1 or key in ("1", "255") or number):
+            classes[key] = 1
+        elif number and number[1] in values:
+            classes[key] = values[number[1]]
+        else:
+            listed = (f"{name}={value}" for name, value in zip(structure.classes, structure.values, strict=True))
+            raise InputError(
+                f"{path} holds {key}, which is no class of {structure.name}.",
+                f"Use only these names or values: {some(listed, 20)}.",
+            )
+    return Codebook(classes)
