@@ -71,9 +71,9 @@ def test_16_bit_colour_keeps_every_bit(tmp_path):
     np.testing.assert_array_equal(read_image(tmp_path / "a.png").array, np.moveaxis(deep, -1, 0))
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "TIFF"])
-def test_cmyk_becomes_rgb(tmp_path, kind):
-    image = through_pillow(tmp_path, PIL.Image.new("RGB", (8, 8), (200, 40, 90)).convert("CMYK"), kind)
+@pytest.mark.parametrize(("kind", "space"), [("JPEG", "CMYK"), ("TIFF", "CMYK"), ("TIFF", "YCbCr"), ("TIFF", "LAB")])
+def test_other_colour_spaces_become_rgb(tmp_path, kind, space):
+    image = through_pillow(tmp_path, PIL.Image.new("RGB", (8, 8), (200, 40, 90)).convert(space), kind)
     np.testing.assert_allclose(image.array[:, 3, 3], (200, 40, 90), atol=2)
 
 

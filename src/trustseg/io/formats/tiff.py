@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import PIL.Image
 import tifffile
 from defusedxml import ElementTree
 
@@ -19,6 +20,7 @@ from trustseg.io.formats.voxels import MILLIMETRES, make_image, millimetres
 from trustseg.io.limits import DEFLATE_RATIO, check_size
 
 _RATIOS = {"NONE": 1, "PACKBITS": 128, "ADOBE_DEFLATE": DEFLATE_RATIO, "DEFLATE": DEFLATE_RATIO, "LZW": 4096}
+_COLOUR_SPACES = {"YCBCR": "YCbCr", "CIELAB": "LAB"}  # with their names in Pillow
 _CLASSIC_BYTES = 2**32 - 2**25  # above this it takes a BigTIFF
 _SMALL_BYTES = 2**18  # a map up to this size is not compressed, which would save about a tenth
 
@@ -174,6 +176,11 @@ def _colours(array: np.ndarray, page: Any, indices: bool) -> np.ndarray:
     if photometric == "SEPARATED" and len(array) == 4 and array.dtype.kind == "u":  # CMYK
         white = np.iinfo(array.dtype).max
         return np.rint((white - array[:3]) * (1 - array[3] / np.float32(white))).astype(array.dtype)
+    is_decoded = "JPEG" in getattr(page.compression, "name", "")  # that decoder gives RGB
+    if photometric in _COLOUR_SPACES and len(array) == 3 and array.dtype == np.uint8 and not is_decoded:
+        pixels = np.moveaxis(array, 0, -1)
+        row = PIL.Image.frombytes(_COLOUR_SPACES[photometric], (array[0].size, 1), pixels.tobytes())
+        return np.moveaxis(np.array(row.convert("RGB")).reshape(pixels.shape), -1, 0)
     if indices:  # white marks a mask of one bit, except that tifffile stores True as black
         is_inverted = array.dtype == bool and photometric == "MINISWHITE" and page.software != "tifffile.py"
         return ~array if is_inverted else array
