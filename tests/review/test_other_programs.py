@@ -1,5 +1,8 @@
 """Masks that someone edited in 3D Slicer, ITK-SNAP or a paint program."""
 
+import os
+from itertools import permutations
+
 import nibabel
 import nrrd
 import numpy as np
@@ -12,7 +15,10 @@ from review_samples import EYE, THICK_SLICES, heart, in_file_order, painted, sca
 from trustseg.study.checks.inspection import inspect
 from trustseg.study.loading import load_case
 from trustseg.study.options import DataOptions
-from trustseg.worklist.reviews import login_name
+from trustseg.worklist.folder import Worklist
+from trustseg.worklist.reviews import Reviews, login_name
+
+FILES = ("mask.png", "ball.png")
 
 
 def save_over(path, start=0, length=0, mode="L"):
@@ -87,6 +93,11 @@ def test_a_file_that_may_be_a_backup_is_named_and_replaces_no_correction(predict
     path = saved_as(predicted, place, 4)
     assert np.array_equal(page.wait().plane("a"), corrected) and page.state("a")["saved"]
     assert f"{path} is not read" in caplog.text and "mask_of_the_model" not in caplog.text
+
+
+def test_a_class_that_is_saved_beside_the_models_mask_is_named(predicted):
+    saved_as(predicted, "a/ball.png", 4)
+    assert "ball.png is not read there" in predicted.page().state()["problems"][0]
 
 
 def test_predict_takes_it_up_with_no_server(predicted):
@@ -185,14 +196,12 @@ def test_a_file_with_one_unnamed_mark_or_none_erases_nothing(project, name, labe
     project.outline(model := heart())
     path = correction(project, f"{name}.nii.gz", model == label)
     page = project.page()
-    assert "would erase what it does not mark" in page.state()["problems"][0] and not project.manifest()
+    assert "would erase" in page.state()["problems"][0] and not project.manifest()
     path.rename(path.with_name("mask.nii.gz"))
     assert not page.wait().state()["problems"] and np.array_equal(project.corrected(), model == label)
 
 
-@pytest.mark.parametrize(
-    ("file", "segment"), [("Segmentation", "Cup"), ("Segmentation", "Segment_3"), ("cup", "Segment_7"), ("rim", "cup")]
-)
+@pytest.mark.parametrize(("file", "segment"), [("cup", "Cup"), ("cup", "Segment_7"), ("rim, outer", "cup")])
 def test_a_single_segment_corrects_its_own_class(volume, file, segment):
     model = sitk.GetArrayFromImage(sitk.ReadImage(volume.out / "v/disc/mask.nrrd"))
     cup = model == 3
@@ -200,6 +209,50 @@ def test_a_single_segment_corrects_its_own_class(volume, file, segment):
     segmentation(volume.out / f"v/disc/{file}.seg.nrrd", np.uint8(cup), volume.root / "v.nrrd", {1: segment})
     assert not volume.page().state()["problems"] and (model == 7).any()
     assert np.array_equal(np.take(EYE[0].values, studied(volume)["disc"]), np.where(cup, 3, model))
+
+
+@pytest.mark.parametrize(("segment", "words"), [("cup", "would erase rim, outer"), ("spot", "has a segment of spot")])
+def test_a_segmentation_that_is_in_doubt_changes_nothing(volume, segment, words):
+    labels = np.ones((18, 22, 26), np.uint8)
+    segmentation(volume.out / "v/disc/Segmentation.seg.nrrd", labels, volume.root / "v.nrrd", {1: segment})
+    assert words in volume.page().state()["problems"][0] and not volume.manifest()
+
+
+@pytest.mark.parametrize("first", [1, 2])
+def test_a_class_that_is_saved_again_leaves_its_neighbours_correction(project, first):
+    project.outline(model := heart())
+    right = np.where(model == 1, 0, model)
+    right[:4][model[:4] == 1] = 1
+    files = {1: ("right ventricle.nii.gz", right == 1), 2: ("myocardium.nii.gz", np.isin(model, (1, 2)))}
+    page = project.page()
+    for name, marks in (files[first], files[3 - first], ("myocardium.nii.gz", right == 2)):
+        correction(project, name, marks), page.wait()
+    assert np.array_equal(project.corrected(), right)
+
+
+@pytest.mark.parametrize("places", list(permutations(["a/mask.png", *(f"corrections/ann/a/{one}" for one in FILES)])))
+def test_the_newest_file_counts_and_goes_to_the_only_reviewer(predicted, places):
+    model = np.asarray(PIL.Image.open(predicted.out / "a/mask.png").convert("L"))
+    for age, place in enumerate(places):
+        (path := predicted.out / place).parent.mkdir(parents=True, exist_ok=True)
+        PIL.Image.fromarray(last := painted(model, 3 * age, 2, 255)).save(path)
+        os.utime(path, (1e9 + age, 1e9 + age))
+    Reviews(Worklist(predicted.out)).sync()
+    assert np.array_equal(studied(predicted)["ball"], last > 0)
+    assert predicted.manifest() == {("a", "ann", "ball"): "corrected"}
+
+
+@pytest.mark.parametrize("place", ["ann/a.png", "a/mask.png", "ann/no case/mask.png"])
+def test_a_mask_that_is_in_no_cases_folder_is_named(predicted, place):
+    saved_as(predicted, f"corrections/{place}", 4)
+    assert "is no case's folder" in predicted.page().state()["problems"][0]
+
+
+def test_a_correction_with_its_voxels_in_another_order_is_saved_in_the_images(project):
+    project.outline(model := heart())
+    path = correction(project, "mask.nii.gz", right := np.roll(model, 1, axis=2))
+    nibabel.load(path).as_reoriented([[0, -1], [1, 1], [2, 1]]).to_filename(path)
+    assert not project.page().wait().state()["problems"] and np.array_equal(project.corrected(), right)
 
 
 def test_of_several_files_only_one_that_is_named_after_the_structure_is_read(predicted):
@@ -210,7 +263,7 @@ def test_of_several_files_only_one_that_is_named_after_the_structure_is_read(pre
     assert np.array_equal(page.wait().plane("a"), painted(model, 0, 4))
 
 
-@pytest.mark.parametrize(("place", "words"), [("spot.nrrd", "structure's folder"), ("spot/mask.mhd", "another file")])
+@pytest.mark.parametrize(("place", "words"), [("mask.nrrd", "in its folder"), ("spot/mask.mhd", "another file")])
 def test_a_correction_that_can_not_be_followed_is_named(volume, place, words):
     (path := volume.out / "corrections/ann/v" / place).parent.mkdir(parents=True)
     sitk.WriteImage(sitk.ReadImage(volume.out / "v/spot/mask.nrrd"), path)

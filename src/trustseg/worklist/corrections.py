@@ -16,6 +16,8 @@ import PIL.Image
 from trustseg.errors import InputError
 from trustseg.image import ImageRef
 from trustseg.io.names import stem
+from trustseg.io.predictions.placement import is_same_grid
+from trustseg.io.read import read_image
 from trustseg.io.tables import encode_csv
 from trustseg.io.write import Provenance, write_mask
 from trustseg.metrics.overlap import dice
@@ -27,7 +29,7 @@ from trustseg.worklist.changes import Change
 from trustseg.worklist.edits import OUTSIDE, READ, RENAMED, RESTORED, SAVE, START, Editor, History, Step, all_histories
 from trustseg.worklist.folder import Worklist
 from trustseg.worklist.mask_files import has_usual_name, read_correction, read_labels, with_class
-from trustseg.worklist.outside_edits import cached_digest, may_be_mask
+from trustseg.worklist.outside_edits import cached_digest, may_be_mask, saved_at
 from trustseg.worklist.records import MANIFEST, CaseRecord, PredictedStructure, inside, is_inside, labels_digest
 from trustseg.worklist.scan import displayed
 
@@ -60,16 +62,16 @@ def mask_folder(worklist: Worklist, reviewer: str, case: CaseRecord, subfolder: 
 
 
 def masks_in(worklist: Worklist, folder: Path) -> dict[str, str]:
-    """Return the digests of the mask files in a folder, by name, the usual names first."""
-    found = sorted(filter(may_be_mask, folder.glob("*")), key=lambda path: (not has_usual_name(path), path.name))
+    """Return the digests of the mask files in a folder, by name, the oldest first."""
+    found = sorted(filter(may_be_mask, folder.glob("*")), key=lambda path: (saved_at(path), path.name))
     return {path.name: digest for path in found if is_inside(worklist.path, path) and (digest := cached_digest(path))}
 
 
-def misplaced_masks(worklist: Worklist, reviewer: str, case: CaseRecord) -> list[Path]:
-    """List the masks that lie beside the structures' folders. Those of the usual names may be an earlier model's."""
+def misplaced_masks(worklist: Worklist, reviewer: str, case: CaseRecord, steps: Sequence[Step]) -> list[Path]:
+    """List the masks that lie beside the structures' folders, except those that were read for an earlier model."""
     folder = mask_folder(worklist, reviewer, case, "")
-    paths = [folder / name for name in masks_in(worklist, folder)] if any(one.folder for one in case.structures) else []
-    return [path for path in paths if not has_usual_name(path)]
+    present = masks_in(worklist, folder) if any(one.folder for one in case.structures) else {}
+    return [folder / name for name in present if not any(step.files.get(name) == present[name] for step in steps)]
 
 
 def current_save(worklist: Worklist, review: CaseReview, index: int) -> Step | None:
@@ -120,7 +122,11 @@ def save_mask(editor: Editor, index: int, labels: np.ndarray, revision: int, ori
                 return
             history = editor.history(index)
             present = masks_in(worklist, folder)
-            theirs = {name: present[name] for name in new if _person_saved(editor, index, folder / name, labels)}
+            theirs = {
+                name: present[name]
+                for name in new
+                if _person_saved(editor, index, folder / name, scratch / name, labels)
+            }
             editor.journal.append(save_step(structure, scan.pixels, new | theirs, origin))
             for name in new.keys() - theirs.keys():
                 keep = present.get(name) not in history.replaceable
@@ -133,12 +139,14 @@ def _palette_misleads(structure: PredictedStructure) -> bool:
     return is_white or any(map(is_colour, structure.classes))
 
 
-def _person_saved(editor: Editor, index: int, path: Path, labels: np.ndarray) -> bool:
-    """Whether a person's file already holds what would be written in its place."""
+def _person_saved(editor: Editor, index: int, path: Path, new: Path, labels: np.ndarray) -> bool:
+    """Whether a person's file already holds what the `new` one does, with its voxels in the same order."""
     scan = editor.scan
     if is_inside(scan.worklist.path, path) and scan.worklist.is_edited(path):
         with suppress(InputError):
             found, plain = read_labels(path, scan.image, scan.case.structures[index])
+            if plain and path.suffix != ".dcm" and scan.image.geometry.affine is not None:
+                plain = is_same_grid(read_image(path).geometry, read_image(new))
             return (plain or path.suffix == ".dcm") and np.array_equal(displayed(found, scan.image), labels)
     return False
 
@@ -172,9 +180,9 @@ def import_mask(editor: Editor, index: int, path: Path | None) -> None:
     labels = displayed(labels, scan.image)
     with editor.locked():
         history = editor.history(index)
-        labels = with_class(editor, index, labels, only)
+        labels = with_class(editor, index, labels, only, path.parent) if path and only else labels
         for step in history.unsaved if history.start or history.damaged else ():
-            if step.op != START and not (only and step.op == OUTSIDE):  # that was the file of another class
+            if step.op != START and (step.op != OUTSIDE or history.damaged):  # or else it is an older file's
                 Change.decode(step.change).apply(labels)
         is_new = not all(history.knows(name, digest) for name, digest in files.items())
         editor.ensure_started(index)

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,7 @@ from trustseg.errors import InputError
 from trustseg.image import Image
 from trustseg.io.formats.picture import class_colour
 from trustseg.io.masks.mask import MaskRef
+from trustseg.io.masks.read import segment_names
 from trustseg.io.names import stem
 from trustseg.io.predictions.names import organ_key
 from trustseg.io.read import format_module
@@ -20,9 +23,10 @@ from trustseg.study.cases import Codebook
 from trustseg.study.labels.values import Layer, read_layers, to_classes
 from trustseg.study.options import DataOptions, label_key
 from trustseg.study.problems import some
+from trustseg.worklist.changes import Change
 from trustseg.worklist.edits import Editor
 from trustseg.worklist.records import PredictedStructure
-from trustseg.worklist.scan import Scan
+from trustseg.worklist.scan import Scan, displayed
 
 _USUAL_STEM = re.compile(r"mask(\.new(-\d+)?)?", re.IGNORECASE)
 _SEGMENT_NUMBER = re.compile(r"(?:^|[ _-])(\d+)$")  # as in Slicer's Segment_2
@@ -41,53 +45,71 @@ def is_segmentation(path: Path) -> bool:
 def read_correction(path: Path, scan: Scan, index: int) -> tuple[np.ndarray, int]:
     """Return class indices on the image's grid, and the one class that the file corrects, or 0 for all of them.
 
-    Unless it is called mask, a file with one mark or none is not taken to say that the other classes are absent.
+    A file that lacks a class may have been meant to erase it or to leave it. So only its name can tell.
     """
     structure, ending = scan.case.structures[index], path.name.removeprefix(stem(path))
     if ending.lower() in _HEADERS:
         raise InputError(f"{path} is not read, as its voxels are in another file.", "Save it as .nii.gz or .nrrd.")
-    if not _USUAL_STEM.fullmatch(stem(path)):
+    segments = segment_names(path) or []
+    for other in scan.case.structures:
+        if any(class_named(name, other) and not class_named(name, structure) for name in segments):
+            raise InputError(f"{path} has a segment of {other.name}.", f"Save that in the folder {other.folder}.")
+    if named := class_named(stem(path), structure):
         marks = set().union(*(layer.keys() for layer in _layers(path, scan.image, structure))) - {"0"}
-        if len(marks) <= 1 and (only := _single_class(path, "".join(marks), structure)):
+        if len(marks) <= 1:
+            only = class_named("".join(marks), structure) or named  # a segment's own name comes first
             alone = replace(structure, classes=("background", structure.classes[only]), values=(0, 1))
             return read_labels(path, scan.image, alone)[0] * np.uint8(only), only
-        is_partial = len(marks) == 1 and len(class_boxes(scan.model(index))) > 1
-        if is_partial or not (marks or has_usual_name(path)):
+    labels = read_labels(path, scan.image, structure)[0]
+    if not (_USUAL_STEM.fullmatch(stem(path)) or (is_segmentation(path) and len(structure.classes) == 2)):
+        stated = {*class_boxes(labels), *(class_named(name, structure) for name in segments)}
+        if lacking := [structure.classes[label] for label in class_boxes(scan.model(index)) if label not in stated]:
             raise InputError(
-                f"{path} is not read, as it would erase what it does not mark.",
-                f"Name it after its class ({some(structure.classes[1:])}), or mask{ending} if it is the whole mask.",
+                f"{path} is not read, as it would erase {some(lacking)}.",
+                f"If that is right, name it mask{ending}. Or save a file for each class to correct, named after it.",
             )
-    return read_labels(path, scan.image, structure)[0], 0
+    return labels, 0
 
 
-def with_class(editor: Editor, index: int, labels: np.ndarray, only: int) -> np.ndarray:
-    """Return the locked editor's mask with one class as `labels` have it, or for class 0 those labels themselves."""
-    if not only:
-        return labels
-    merged, model = editor.labels(index).copy(), editor.scan.model(index)
-    vacated = merged == only
-    merged[vacated] = np.where(model[vacated] == only, 0, model[vacated])  # a neighbour gets back what it had lost
+def with_class(editor: Editor, index: int, labels: np.ndarray, only: int, folder: Path) -> np.ndarray:
+    """Return the locked editor's mask with one class as `labels` have it. `folder` may hold other classes' files.
+
+    What the class gives up goes back to the class that it was taken from, or as that class's own file says.
+    """
+    scan, merged = editor.scan, editor.labels(index).copy()
+    vacated = (merged == only) & (labels != only)
+    replayed, under = np.zeros_like(merged), np.zeros(np.count_nonzero(vacated), np.uint8)
+    was_taken = np.zeros(len(under), bool)
+    for step in editor.history(index).steps:
+        Change.decode(step.change).apply(replayed)
+        was_taken |= (elsewhere := replayed[vacated] != only)
+        under[elsewhere] = replayed[vacated][elsewhere]
+    for path in folder.glob("*") if was_taken.any() else ():
+        if class_named(stem(path), scan.case.structures[index]) not in (0, only):
+            with suppress(InputError):  # which is told when that file is imported
+                theirs, other = read_correction(path, scan, index)
+                is_theirs = displayed(theirs, scan.image)[vacated] == other
+                under = np.where(is_theirs, other, under * (under != other)) if other else under
+    merged[vacated] = under
     merged[labels == only] = only
     return merged
 
 
-def _single_class(path: Path, mark: str, structure: PredictedStructure) -> int:
-    """The class that a file's only mark stands for: by the mark's name, the file's, or a segment's number. Else 0."""
-    number = _SEGMENT_NUMBER.search(mark) if is_segmentation(path) else None
-    numbered = structure.values.index(int(number[1])) if number and int(number[1]) in structure.values else 0
-    return _class_named(mark, structure) or _class_named(stem(path), structure) or numbered
-
-
-def _class_named(name: str, structure: PredictedStructure) -> int:
+def class_named(name: str, structure: PredictedStructure) -> int:
     """The index of the class of this name, however it is spelt, or 0."""
-    return {organ_key(own): index for own, index in _names(structure).items()}.get(organ_key(name), 0)
+    return _organs(structure).get(organ_key(name), 0)
+
+
+@lru_cache(maxsize=256)
+def _organs(structure: PredictedStructure) -> dict[str, int]:
+    return {organ_key(name): index for name, index in _names(structure).items()}
 
 
 def _layers(path: Path, image: Image, structure: PredictedStructure) -> Iterator[Layer]:
     """A NIfTI file's own table of labels counts where it numbers a class otherwise, as a model's output may."""
     with reading(path, "a mask"):
         names = format_module("nifti").label_names(path) if sniff(path) == "nifti" else {}
-    is_renumbered = any(structure.values[_class_named(names[value], structure)] not in (0, value) for value in names)
+    is_renumbered = any(structure.values[class_named(names[value], structure)] not in (0, value) for value in names)
     for layer in read_layers(MaskRef(path), image, DataOptions()):
         yield replace(layer, mask=replace(layer.mask, names=names)) if is_renumbered else layer
 
@@ -146,7 +168,7 @@ def _codebook(path: Path, layer: Layer, structure: PredictedStructure) -> Codebo
     drawn = [key for key in layer.keys(by_colour=False) if classes.get(key) != 0]
     for key in (key for key in drawn if key not in classes):
         number = _SEGMENT_NUMBER.search(key) if layer.mask.names else None
-        if named := _class_named(key, structure):
+        if named := class_named(key, structure):
             classes[key] = named
         elif count == 2 and (len(drawn) == 1 or key in ("1", "255") or number):
             classes[key] = 1

@@ -9,11 +9,19 @@ from pydantic import BaseModel
 
 from trustseg.errors import InputError
 from trustseg.io.find import IMAGE_ENDINGS
+from trustseg.io.names import stem
 from trustseg.outputs.write_log import WriteLog, digest_of, file_version
 from trustseg.worklist.edits import Editor
 from trustseg.worklist.folder import Worklist
 from trustseg.worklist.journal import Journal
-from trustseg.worklist.mask_files import has_usual_name, is_segmentation, read_correction, read_segments, with_class
+from trustseg.worklist.mask_files import (
+    class_named,
+    has_usual_name,
+    is_segmentation,
+    read_correction,
+    read_segments,
+    with_class,
+)
 from trustseg.worklist.records import CaseRecord, inside, is_inside, labels_digest
 from trustseg.worklist.scan import displayed
 
@@ -45,9 +53,10 @@ class OutsideEdits:
             (path, index)
             for folder, index in folders.items()
             for path in inside(root, case.name, folder).glob("*")
-            if may_be_edit(path) and (index is not None or is_segmentation(path)) and is_inside(root, path)
+            if (is_segmentation(path) if index is None else may_be_edit(path) or _names_class(path, case, index))
+            if may_be_mask(path) and is_inside(root, path)
         ]
-        for path, index in sorted(found, key=lambda each: (file_version(each[0]) or (0,))[-1]):
+        for path, index in sorted(found, key=lambda each: saved_at(each[0])):
             if (digest := cached_digest(path)) and not self._is_models(path, digest):
                 last = self._last_import(path)
                 if not (last and last.digest == digest):
@@ -79,7 +88,10 @@ class OutsideEdits:
                         folder = self._worklist.corrections / "YOUR-NAME" / editor.scan.case.name / structure.folder
                         raise InputError(f"{path} is not read there.", f"If it is a correction, move it to {folder}.")
                     with editor.locked():
-                        editor.set_labels(number, with_class(editor, number, displayed(labels, image), only))
+                        shown = displayed(labels, image)
+                        editor.set_labels(
+                            number, with_class(editor, number, shown, only, path.parent) if only else shown
+                        )
                     imported.reviewer = editor.reviewer
                     is_correction = True
             self._journal.append(imported)
@@ -105,6 +117,14 @@ def may_be_mask(path: Path) -> bool:
 def may_be_edit(path: Path) -> bool:
     """Whether a file beside the model's maps may be a person's mask."""
     return (path.name.lower().startswith("mask") or is_segmentation(path)) and may_be_mask(path)
+
+
+def _names_class(path: Path, case: CaseRecord, index: int) -> bool:
+    return bool(class_named(stem(path), case.structures[index]))
+
+
+def saved_at(path: Path) -> int:
+    return (file_version(path) or (0,))[-1]
 
 
 def cached_digest(path: Path) -> str | None:

@@ -3,12 +3,13 @@
 import getpass
 import hashlib
 import logging
+import math
 import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from trustseg.errors import InputError
@@ -27,8 +28,8 @@ from trustseg.worklist.folder import Worklist
 from trustseg.worklist.journal import Journal
 from trustseg.worklist.maps import WrittenMaps
 from trustseg.worklist.mask_files import has_usual_name
-from trustseg.worklist.outside_edits import OutsideEdits
-from trustseg.worklist.records import MANIFEST, RECORDS, CaseRecord, PredictedStructure
+from trustseg.worklist.outside_edits import OutsideEdits, may_be_mask, saved_at
+from trustseg.worklist.records import MANIFEST, RECORDS, CaseRecord, PredictedStructure, is_inside
 from trustseg.worklist.scan import Scan, image_places
 
 log = logging.getLogger(__name__)
@@ -194,6 +195,8 @@ class Reviews:
             for case in chosen.values():
                 with self._noting(("outside", case.name)):
                     self._import_outside_edits(case)
+            if only is None:
+                self._note_strays(cases)
             if not (work := self.worked_on()):
                 return
             for reviewer, name in work:
@@ -207,7 +210,8 @@ class Reviews:
 
     def _unnamed_reviewer(self) -> str:
         """Whose work a file or a row is that names nobody. Among several reviewers that can't be known."""
-        known = [name for name in self.reviewers() if name != UNNAMED]
+        cases = self.worklist.records()
+        known = list({*self.reviewers(), *(who for who, name in self.worked_on() if name in cases)} - {UNNAMED})
         if len(known) > 1:
             return UNNAMED
         return known[0] if known else login_name()
@@ -283,8 +287,11 @@ class Reviews:
         for path, index in self._outside.changed_files(case) if case.structures else ():
             if self._is_due(path) and self.worklist.is_current(case):  # predict may be replacing it
                 reviewer = self._unnamed_reviewer()
+                editor = cache(partial(self.editor, reviewer, case, keep=False))
                 with self._noting(path):
-                    is_correction = self._outside.import_file(path, index, self.editor(reviewer, case, keep=False))
+                    for number in range(len(case.structures)):  # so that the newest file has the last word
+                        self._import_files(reviewer, case, number, editor, before=saved_at(path))
+                    is_correction = self._outside.import_file(path, index, editor())
                     if is_correction and reviewer == UNNAMED:
                         log.warning(
                             "%s is filed under the reviewer '%s', as it could be anyone's. Save your masks in %s.",
@@ -292,6 +299,17 @@ class Reviews:
                             UNNAMED,
                             self.worklist.corrections / "YOUR-NAME" / case.name,
                         )
+
+    def _note_strays(self, cases: Cases) -> None:
+        """Name what lies where a case's folder belongs in corrections/, and is none."""
+        for path in self.worklist.corrections.glob("[!.]*/[!.]*"):
+            is_stray = path.name not in cases and is_inside(self.worklist.path, path)
+            if is_stray and any(map(may_be_mask, (path, *path.glob("*")))):
+                with self._noting(path):
+                    fix = (
+                        f"Save each mask in {self.worklist.corrections / 'YOUR-NAME' / 'CASE'}, spelt as in review.csv."
+                    )
+                    raise InputError(f"{path} is not read, as it is no case's folder.", fix)
 
     def _is_mask_saved(self, review: CaseReview, index: int) -> bool:
         if not review.needs_files(index):
@@ -302,10 +320,10 @@ class Reviews:
     def _sync_masks(self, reviewer: str, case: CaseRecord) -> None:
         """Bring one reviewer's files of one case in step with the journal. The image is opened only if it is needed."""
         editor = cache(lambda: self.editor(reviewer, case, keep=False))
-        for path in corrections.misplaced_masks(self.worklist, reviewer, case):
+        for path in corrections.misplaced_masks(self.worklist, reviewer, case, self._journal(reviewer, case).entries()):
             with self._noting(path):
-                folders = some(one.folder for one in case.structures)
-                raise InputError(f"{path} is not read there.", f"Move it into its structure's folder: {folders}.")
+                fix = f"Save a file for each structure in its folder: {some(one.folder for one in case.structures)}."
+                raise InputError(f"{path} is not read there.", fix)
         for index, structure in enumerate(case.structures):
             self._carry_over(reviewer, case, index, editor)
             is_all_read = self._import_files(reviewer, case, index, editor)
@@ -340,7 +358,9 @@ class Reviews:
         if not any(corrections.carry_over(editor(), index, other) for other in others):
             self._not_renamed.add(attempt)
 
-    def _import_files(self, reviewer: str, case: CaseRecord, index: int, editor: Callable[[], Editor]) -> bool:
+    def _import_files(
+        self, reviewer: str, case: CaseRecord, index: int, editor: Callable[[], Editor], before: float = math.inf
+    ) -> bool:
         """Import the files in a reviewer's folder that the journal doesn't hold. Returns whether all could be read."""
         folder = corrections.mask_folder(self.worklist, reviewer, case, case.structures[index].folder)
         present = corrections.masks_in(self.worklist, folder)
@@ -350,7 +370,7 @@ class Reviews:
             log.warning("%s is damaged, so the mask goes on from its saved file.", self._journal(reviewer, case).path)
         histories = [self.review(reviewer, case).histories[index], *self._masks_of_other_classes(reviewer, case)]
         unread = [folder / name for name in present if not any(one.knows(name, present[name]) for one in histories)]
-        for path in filter(self._is_due, unread):
+        for path in (path for path in unread if self._is_due(path) and saved_at(path) < before):
             with self._noting(path):
                 corrections.import_mask(editor(), index, path)
         return not any(path in self._problems for path in filter(has_usual_name, unread))

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import trustseg
+from trustseg.io.names import folded
 from trustseg.metrics.cohort_means import LEAST_PATIENTS
 from trustseg.report.cohort.page import estimate_text, size_text
 from trustseg.study.problems import count, some
@@ -13,6 +14,7 @@ from trustseg.workflows.cohort.measuring import Measurement
 from trustseg.workflows.result import Row
 from trustseg.worklist.corrections import ACCEPTED_AUTOMATICALLY, EXCLUDED, STATUSES
 from trustseg.worklist.records import ListRecord, SpotCheckOutcome
+from trustseg.worklist.reviews import UNNAMED
 
 _MEANS_TOLD = 12  # more belong in a table
 
@@ -45,7 +47,7 @@ def cautions(cases: Sequence[Measurement], by: str | None, check: SpotCheckOutco
         yield f"In no mean, for want of a value in '{by}': {count(len(left_out), 'case')}: {some(left_out)}."
     if absent := Counter(label for one in cases if one.subset for label, size in one.sizes.items() if not size):
         where = some(f"{label} in {count(number, 'case')}" for label, number in absent.most_common())
-        yield f"What a mask lacks counts as 0 in the mean: {where}. If it lay outside the scan, exclude the case."
+        yield f"What a mask lacks counts as 0 in the mean: {where}. Check that they are truly absent."
     if len(units := sorted({one.unit for one in cases if one.sizes})) > 1:
         yield f"The sizes are in {' and '.join(units)}, as the images differ. Each unit has its own means."
 
@@ -128,9 +130,10 @@ def methods_text(
     if drawn := [one for one in cases if one.case.row.spot_check]:
         done = sum(bool(one.reviewers) for one in drawn)
         said.append(f"As spot checks, {patients_of(drawn)} were drawn at random, and {done:,} of them were reviewed.")
-    if reviewers := {reviewer for one in cases for reviewer in one.reviewers}:
+    if reviewers := {folded(reviewer) for one in cases for reviewer in one.reviewers}:
         reviewed = sum(bool(one.reviewers) for one in cases)
-        said.append(f"In all, {count(len(reviewers), 'reviewer')} reviewed {count(reviewed, 'case')}.")
+        who = ("at least " if UNNAMED in reviewers else "") + count(len(reviewers - {UNNAMED}) or 1, "reviewer")
+        said.append(f"In all, {who} reviewed {count(reviewed, 'case')}.")
     said.append(f"The cases ended as follows: {statuses_of(cases)}.")
     if reasons := exclusion_reasons(cases):
         said.append(f"The reasons for exclusion were: {', '.join(f'{why} ({n})' for why, n in reasons.items())}.")
