@@ -35,7 +35,9 @@ def bootstrap_intervals(
         rows = (statistics(np.repeat(cases, times[group])) for times in distinct)
         return np.array([[row[key] for key in keys] for row in rows], float)[place.ravel()].T
 
-    weights = np.array([np.bincount(random.integers(count, size=count), minlength=count) for _ in range(repeats)])
+    weights = np.empty((repeats, count), np.uint8)  # a byte each, as a study may have many thousand groups
+    for times in weights:
+        times[:] = np.bincount(random.integers(count, size=count), minlength=count)
     tail = special.ndtr(math.sqrt(count / (count - 1)) * special.stdtrit(count - 1, _TAIL))
     draws, few = table(weights), count * _DRAWS_PER_GROUP <= repeats
     if few:
