@@ -71,6 +71,12 @@ def test_16_bit_colour_keeps_every_bit(tmp_path):
     np.testing.assert_array_equal(read_image(tmp_path / "a.png").array, np.moveaxis(deep, -1, 0))
 
 
+def test_lab_colours_as_jpeg_are_refused_and_not_misread(tmp_path):
+    PIL.Image.new("RGB", (8, 8), (200, 40, 90)).convert("LAB").save(tmp_path / "a.tif", compression="jpeg")
+    with pytest.raises(InputError, match="Lab colours as JPEG"):
+        read_image(tmp_path / "a.tif")
+
+
 @pytest.mark.parametrize(("kind", "space"), [("JPEG", "CMYK"), ("TIFF", "CMYK"), ("TIFF", "YCbCr"), ("TIFF", "LAB")])
 def test_other_colour_spaces_become_rgb(tmp_path, kind, space):
     image = through_pillow(tmp_path, PIL.Image.new("RGB", (8, 8), (200, 40, 90)).convert(space), kind)

@@ -153,6 +153,13 @@ def _check_header(path: Path, series: list[Any], page: Any) -> None:
     check_size(path, _shape(series), np.min(page.bitspersample) / 8, capacity=path.stat().st_size * ratio)
     if len(page.dataoffsets) < math.prod(page.chunked):
         raise ValueError("it has fewer strips than its size needs")
+    if page.photometric == tifffile.PHOTOMETRIC.CIELAB and _is_jpeg(page):
+        raise InputError(f"{path} holds Lab colours as JPEG, whose decoder takes them for others.", "Save it as RGB.")
+
+
+def _is_jpeg(page: Any) -> bool:
+    """Its decoder turns YCbCr into RGB."""
+    return "JPEG" in getattr(page.compression, "name", "")
 
 
 def _channels_first(path: Path, array: np.ndarray, axes: str) -> np.ndarray:
@@ -176,8 +183,7 @@ def _colours(array: np.ndarray, page: Any, indices: bool) -> np.ndarray:
     if photometric == "SEPARATED" and len(array) == 4 and array.dtype.kind == "u":  # CMYK
         white = np.iinfo(array.dtype).max
         return np.rint((white - array[:3]) * (1 - array[3] / np.float32(white))).astype(array.dtype)
-    is_decoded = "JPEG" in getattr(page.compression, "name", "")  # that decoder gives RGB
-    if photometric in _COLOUR_SPACES and len(array) == 3 and array.dtype == np.uint8 and not is_decoded:
+    if photometric in _COLOUR_SPACES and len(array) == 3 and array.dtype == np.uint8 and not _is_jpeg(page):
         pixels = np.moveaxis(array, 0, -1)
         row = PIL.Image.frombytes(_COLOUR_SPACES[photometric], (array[0].size, 1), pixels.tobytes())
         return np.moveaxis(np.array(row.convert("RGB")).reshape(pixels.shape), -1, 0)
