@@ -52,7 +52,7 @@ class Site:
         own, pixels = rng.normal(2.3, 0.6), rng.lognormal(7, 0.2, 2)
         signs = dict.fromkeys(HARDER, DiceFeatures(special.expit(own), rng.uniform(0.01, 0.05), pixels.sum(), 0.99))
         sizes = [Size(round(one), 0.4 * one, 1.9 * one) for one in pixels]  # far wider than the raters differ
-        check = QualityFeatures(signs, sizes, [(np.log(one), 0.0, 0.5, 0.5) for one in pixels], "")
+        check = QualityFeatures(signs, sizes, [(np.log(one), 0.0, 0.5, 0.5) for one in pixels], {})
         drawn = pixels[:, None] * np.exp(0.2 * luck + rng.normal(0, 0.05, (2, 2)))
         head, tail = LEVELS ** np.exp(luck + rng.normal([[0.5], [0]], 0.3))  # the small tail is missed more
         misses = {0: 0.95 * head + 0.05 * tail, 1: head, 2: tail}

@@ -13,7 +13,7 @@ def features(agreement, confidence=0.9, sizes=(1000, 1000)):
     found = [Agreement(one * sum(sizes) / 2, *sizes) for one in agreement]
     keys = "mask", "class", *map(str, range(1, len(found) + 1))
     sure = np.broadcast_to(confidence, len(found)).tolist()
-    return QualityFeatures(dict.fromkeys(keys, guess), [None] * len(found), [], "", agreement=found, confidence=sure)
+    return QualityFeatures(dict.fromkeys(keys, guess), [None] * len(found), [], {}, agreement=found, confidence=sure)
 
 
 def guess(fits, key, *arguments, **options):

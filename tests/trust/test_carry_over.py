@@ -19,7 +19,7 @@ ASSESSOR = Assessor(
 def features(dice, reach=3):
     """The size's square root is 25, so its unit of error is `reach` + 1."""
     size = Size(625, (25 - reach) ** 2, (25 + reach) ** 2)
-    return {"s": QualityFeatures({"soft": DiceFeatures(dice, 0, 625, 1)}, [size, size], [], "")}
+    return {"s": QualityFeatures({"soft": DiceFeatures(dice, 0, 625, 1)}, [size, size], [], {})}
 
 
 def with_odds(dice, times):

@@ -4,6 +4,7 @@ import pytest
 
 from trustseg.study.cases import Structure
 from trustseg.trust.decision import Estimate, alarm, decide
+from trustseg.trust.location import Location
 from trustseg.trust.promises import Thresholds
 from trustseg.trust.quality_features import DiceFeatures, QualityFeatures
 
@@ -12,7 +13,8 @@ ODD = {1: "lies in an unusual place"}
 
 
 def finding(signs, expected, where="", oddities=None, unmarked=False, mask_only=False):
-    features = QualityFeatures({"soft": signs}, [], [None if unmarked else (0.0,)], where, mask_only=mask_only)
+    places = {0: Location(where)}
+    features = QualityFeatures({"soft": signs}, [], [None if unmarked else (0.0,)], places, mask_only=mask_only)
     return features, Estimate(expected, (0, 1), {}, [], None, oddities=oddities or {})
 
 

@@ -112,6 +112,19 @@ def test_a_fault_is_named_with_its_mend_and_leads_the_list(assessor, mask, expec
     assert uncalibrated_fault(case_of(mask, TRUTH)) == expected
 
 
+@pytest.mark.parametrize(("rows_lost", "kind"), [(2, None), (5, "disagrees"), (40, "missing")])
+def test_the_reason_and_the_mark_are_about_one_class_though_another_differs_by_more_pixels(assessor, rows_lost, kind):
+    truth = without(TRUTH, (TRUTH == 2) & (np.indices(SHAPE)[0] > 3))  # a small kidney, in slices 2 to 4
+    top = np.nonzero(truth == 2)[1].min()
+    mask = without(truth, (truth == 2) & (np.indices(SHAPE)[1] < top + rows_lost))
+    mask[7, :12, :20] = 0  # half of the liver's last slice
+    strict = assessor.thresholds([ORGANS], SETTINGS.model_copy(update={"min_dice": 0.99}))
+    judge = replace(assessor, fault_limits=FaultLimits(lowest_class=0.6))
+    assessment = judge.assess([ORGANS], case_features(case_of(mask, truth)), assessor.alarm_level, strict)
+    assert (assessment.fault and assessment.fault.kind) == kind and "kidney" in assessment.decision.reason
+    assert truth[assessment.estimates["organs"].doubt_at] == 2 and "slice 8" not in assessment.decision.reason
+
+
 def test_a_class_that_takes_the_backgrounds_place_is_not_cut_off(assessor):
     assert assess(assessor, 3 - TRUTH, TRUTH).fault == fault("foreign")
 

@@ -42,7 +42,7 @@ def test_the_features_are_those_that_stored_checkers_were_fitted_on(masks):
     for key, features in expected.dice_features.items():
         assert found.dice_features[key].vector() == pytest.approx(features.vector(), abs=0.01), key
     assert (found.sizes, found.shapes) == (expected.sizes, expected.shapes)
-    assert found.mask_only and not found.where
+    assert found.mask_only and not found.locations
 
 
 def test_a_speck_beside_a_large_class_is_sampled_as_if_it_were_alone():

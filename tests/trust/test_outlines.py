@@ -124,10 +124,19 @@ def test_the_mark_is_where_the_words_say():
     probability = np.zeros((40, 40), np.float32)
     probability[5:35, 5:35], probability[5:7, 15:25], probability[31:35, 18:22] = 1, 0.55, 0.5
     maps = Maps.of(Geometry((40, 40)), np.stack([1 - probability, probability]))
-    features = quality_features(maps)
-    view = StructureView("a", ("", "a"), maps.mask, maps.probability, maps.aleatoric, None, doubt_at=features.doubt_at)
+    place = quality_features(maps).location(0)
+    view = StructureView("a", ("", "a"), maps.mask, maps.probability, maps.aleatoric, None, doubt_at=place.pixel)
     row, column = find_doubt(view, Display(Image(probability[None], maps.grid))).centre
-    assert features.where == "at its top" and 5 < row < 7 and 15 < column < 25
+    assert place.words == "at its top" and 5 < row < 7 and 15 < column < 25
+
+
+def test_each_class_has_its_own_place_of_most_doubt():
+    large, small = np.zeros((2, 40, 40), np.float32)
+    large[5:35, 2:26], large[5:8, 10:18] = 1, 0.55
+    small[10:19, 30:39], small[17:19, 36:39] = 1, 0.55
+    features = quality_features(Maps.of(Geometry((40, 40)), np.stack([1 - large - small, large, small])))
+    assert [features.location(label).words for label in (1, 2)] == ["at its top", "at its lower right"]
+    assert small[features.location(2).pixel] == pytest.approx(0.55)
 
 
 def test_a_slice_is_named_by_the_number_that_the_page_shows():

@@ -14,7 +14,7 @@ from trustseg.trust import promises
 from trustseg.trust.agreement_fit import LEAST_READER_DICE, ClassFit, by_agreement
 from trustseg.trust.calibration import Calibration
 from trustseg.trust.clean_up import CleanUp, cleaned
-from trustseg.trust.decision import Estimate, ModelDecision, alarm, decide, decide_on_fault
+from trustseg.trust.decision import Estimate, ModelDecision, alarm, decide, decide_on_fault, weakest_class
 from trustseg.trust.expected_dice import Estimator
 from trustseg.trust.fault_limits import FaultLimits, batch_disagreement, case_agreement, case_fault
 from trustseg.trust.faults import Fault
@@ -126,7 +126,8 @@ class StructureFit:
         outer_level = thresholds.outer_levels[name]
         gaps = [abs(one.mask_size - one.reader_size) for one in features.agreement]
         reader_gap = sum(gaps) if gaps else math.nan
-        return Estimate(dice, interval, all_dice, sizes, outer_level, lesions, oddities, features.doubt_at, reader_gap)
+        doubt_at = features.location(min(oddities, default=weakest_class(all_dice))).pixel
+        return Estimate(dice, interval, all_dice, sizes, outer_level, lesions, oddities, doubt_at, reader_gap)
 
     def oddities(self, features: QualityFeatures) -> dict[int, str]:
         """Say what is unusual about each class whose outline is unlike the held-out ones, unless a reader agrees.
@@ -210,13 +211,15 @@ class Assessor:
         dice_by_reader = None if agreement is None or has_odd_outline else expected
         alarm_decision = alarm(estimates, novelty - self.alarm_level, dice_by_reader, thresholds)
         if fault:
-            decision = decide_on_fault(structures, fault, features[fault.structures[0]].where, expected, alarm_decision)
+            where = features[fault.structures[0]].location(fault.label).words
+            decision = decide_on_fault(structures, fault, where, expected, alarm_decision)
         else:
             decision = alarm_decision or decide(structures, features, estimates, expected, thresholds)
 
         # Withhold the figures that calibration doesn't back.
         for name, suspect in faults.items():
-            estimates[name] = estimates[name].of_broken_mask(suspect.pixel)
+            pixel = suspect.pixel or features[name].location(suspect.fault.label).pixel
+            estimates[name] = estimates[name].of_broken_mask(pixel)
         for name, estimate in estimates.items():
             if alarm_decision or not self.references:
                 estimates[name] = estimate.without_figures()

@@ -45,7 +45,13 @@ class Estimate:
     def of_broken_mask(self, pixel: tuple[int, ...] | None) -> "Estimate":
         """Keep only the expected Dice, which follows the reader. No range was calibrated on masks with a fault."""
         kept = replace(self.without_figures(), dice=self.dice, all_dice=self.all_dice)
-        return replace(kept, oddities={}, doubt_at=pixel or self.doubt_at)
+        return replace(kept, oddities={}, doubt_at=pixel)
+
+
+def weakest_class(all_dice: Mapping[str, float]) -> int:
+    """Return the class with the lowest expected Dice, or 0 where the classes have none of their own."""
+    by_class = {int(key): dice for key, dice in all_dice.items() if key.isdigit()}
+    return min(by_class, key=by_class.__getitem__, default=0)
 
 
 @dataclass(frozen=True)
@@ -127,10 +133,9 @@ def decide(
 
     weakest = min(unmarked or structures, key=lambda structure: estimates[structure.name].dice)
     quality = features[weakest.name]
-    by_class = {int(key): dice for key, dice in estimates[weakest.name].all_dice.items() if key.isdigit()}
-    label = min(by_class, key=by_class.__getitem__, default=0)
+    label = weakest_class(estimates[weakest.name].all_dice)
     outline = _outline(weakest, label, several)
-    where = f"; most doubt is {quality.where}" if quality.where else ""
+    where = f"; most doubt is {words}" if (words := quality.location(label).words) else ""
     chances = [chance for chance in quality.chances if chance >= _FAINT]
     disputed = sum(chance < _SURE for chance in chances)
     faint = max(quality.chances, default=quality.dice_features["soft"].peak) < _SURE

@@ -14,7 +14,7 @@ import scipy
 
 from trustseg.arrays import Box, bounding_box, class_boxes, class_pixels, index_on_grid
 from trustseg.trust.faults import Fault
-from trustseg.trust.location import Location, locate
+from trustseg.trust.location import Location, labels_to_locate, locate
 from trustseg.trust.reader_maps import Agreement, ReaderMaps
 
 LEAST_GAIN = 0.06  # a mend that raises the agreement by less explains nothing
@@ -229,11 +229,16 @@ def swapped(diagnoses: Mapping[str, Diagnosis]) -> Suspect | None:
     return Suspect(Fault("swapped", involved, moves=moves), float(gains[moved].mean()), float(np.mean(mended)) - _PRICE)
 
 
-def locate_difference(mask: np.ndarray, reader: ReaderMaps, slice_numbers: Sequence[int] = ()) -> Location:
+def locate_differences(mask: np.ndarray, reader: ReaderMaps, slice_numbers: Sequence[int]) -> dict[int, Location]:
     """Find where a mask, on the reader's grid, differs most from the reader's outline."""
     places = np.flatnonzero((mask > 0) | (reader.labels > 0))
     at = np.unravel_index(places[:: 1 + places.size // (5 * _POINTS)], mask.shape)
-    given = mask[at]
-    doubt = reader.probability[(reader.labels[at], *at)] - reader.probability[(given, *at)]
+    given, seen = mask[at], reader.labels[at]
+    doubt = reader.probability[(seen, *at)] - reader.probability[(given, *at)]
     on_image = np.ravel_multi_index(list(map(index_on_grid, at, mask.shape, reader.grid.shape)), reader.grid.shape)
-    return locate(reader.grid, on_image, doubt, given > 0, slice_numbers)
+    locations = {}
+    for label in labels_to_locate(len(reader.probability)):
+        marked = given == label if label else given > 0
+        own = marked | (seen == label) if label else slice(None)
+        locations[label] = locate(reader.grid, on_image[own], doubt[own], marked[own], slice_numbers)
+    return locations

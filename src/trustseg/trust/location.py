@@ -18,6 +18,11 @@ class Location(NamedTuple):
     pixel: tuple[int, ...] | None = None  # the array index that the words are about, where the page puts its mark
 
 
+def labels_to_locate(classes: int) -> range:
+    """The key 0 stands for the whole outline. Where that has several classes, each gets a place of its own too."""
+    return range(classes if classes > 2 else 1)
+
+
 def locate(
     grid: Geometry, places: np.ndarray, doubt: np.ndarray, marked: np.ndarray, slice_numbers: Sequence[int] = ()
 ) -> Location:

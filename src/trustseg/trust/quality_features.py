@@ -4,7 +4,7 @@ Panels of raters are drawn from the prediction's own maps, and the prediction is
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,9 +14,9 @@ from trustseg.arrays import class_sizes, flat, memory_order
 from trustseg.geometry import Geometry
 from trustseg.metrics.overlap import areas, mean_over_classes, overlaps, soft_dices
 from trustseg.runtime.parallel import in_threads
-from trustseg.trust.diagnosis import Diagnosis, Suspect, locate_difference, swapped
+from trustseg.trust.diagnosis import Diagnosis, Suspect, locate_differences, swapped
 from trustseg.trust.intervals import Size
-from trustseg.trust.location import Location, locate
+from trustseg.trust.location import Location, labels_to_locate, locate
 from trustseg.trust.maps import CaseMaps, LabelMap, Maps
 from trustseg.trust.margins import sample_label_map
 from trustseg.trust.reader_maps import Agreement, ReaderMaps
@@ -57,11 +57,10 @@ class QualityFeatures:
     dice_features: dict[str, DiceFeatures]  # by measure, and with several classes also by each class's index
     sizes: list[Size]  # for each foreground class
     shapes: list[Shape | None]  # for each foreground class
-    where: str  # the place where the mask is most likely wrong, in words; empty if that isn't known
+    locations: Mapping[int, Location]  # where the mask is most likely wrong, by `labels_to_locate`, if that is known
     unit: str = ""  # of the sizes in `shapes`
     chances: tuple[float, ...] = ()  # that a rater marks each object, highest first
     mask_only: bool = False  # whether they are of a label map, which shows no doubt
-    doubt_at: tuple[int, ...] | None = None  # the array index that `where` is about
     agreement: Sequence[Agreement] = ()  # with the second reader, for each foreground class; empty without one
     confidence: Sequence[float] = ()  # for each foreground class: the mask's soft Dice against its own probability
     suspects: Sequence[Suspect] = ()  # the faults that could explain a disagreement with that reader
@@ -71,6 +70,10 @@ class QualityFeatures:
     def unmarked(self) -> bool:
         """Whether the prediction is confidently empty, or its mask holds no class."""
         return self.dice_features["soft"].empty or not any(self.shapes)
+
+    def location(self, label: int) -> Location:
+        """Where a class, or for 0 the whole mask, is most likely wrong."""
+        return self.locations.get(label) or self.locations.get(0) or Location()
 
 
 def dice_by_measure(shared: np.ndarray, total: np.ndarray) -> dict[str, np.ndarray]:
@@ -88,12 +91,18 @@ def quality_features(
     """Measure calibrated maps, on a sample of the pixels where anything may be marked."""
     rng = np.random.default_rng(0)
     classes = maps.classes
+    mask = maps.mask
+    agreement: list[Agreement] = []
+    locations: dict[int, Location] = {}
+    if reader:
+        labels = reader.on_reader_grid(mask)
+        agreement, locations = reader.agreement(labels), locate_differences(labels, reader, slice_numbers)
     if isinstance(maps, LabelMap):
         sample, weights = _sample_label_map(maps)
         scale = 1.0
-        where = Location()
     else:
-        sample, scale, where = _sample_maps(maps, rng, slice_numbers)
+        sample, scale, places = _sample_maps(maps, rng)
+        locations = locations or _locate_doubts(maps.grid, places, sample, slice_numbers)
         weights = None
     count = int(np.clip(_OUTLINES // maps.panel, 4, 10))
     outlines = np.stack(list(draw_outlines(sample, count * maps.panel, rng)))
@@ -108,9 +117,7 @@ def quality_features(
         size = scale * (probability.sum() if weights is None else probability @ weights)
         dice_features[key] = DiceFeatures(float(dice.mean()), float(dice.std()), float(size), float(probability.max()))
 
-    mask = maps.mask
     sizes = []
-    agreement = reader.agreement(reader.on_reader_grid(mask)) if reader else []
     for label, size in enumerate(class_sizes(mask, classes).tolist(), start=1):
         low, high = np.quantile(scale * areas(outlines == label, weights), [0.05, 0.95]).tolist()
         if agreement:
@@ -122,11 +129,10 @@ def quality_features(
         dice_features,
         sizes,
         shapes,
-        where.words,
+        locations,
         maps.grid.size_unit,
         sample.chances,
         mask_only,
-        where.pixel,
         agreement,
         [1.0] * len(sizes) if mask_only else _confidence(sample),
         pixel_size=maps.grid.voxel_size or 1.0,
@@ -144,11 +150,8 @@ def case_features(case: CaseMaps, slice_numbers: Sequence[int] = ()) -> dict[str
         reader = case.reader.get(name)
         features[name] = found = quality_features(maps, slice_numbers, reader)
         if reader:
-            mask = maps.mask
-            diagnoses[name] = Diagnosis(name, mask, reader, found.agreement)
-            where = locate_difference(reader.on_reader_grid(mask), reader, slice_numbers)
-            suspects = diagnoses[name].suspects(slice_numbers)
-            features[name] = replace(found, where=where.words, doubt_at=where.pixel, suspects=suspects)
+            diagnoses[name] = Diagnosis(name, maps.mask, reader, found.agreement)
+            features[name] = replace(found, suspects=diagnoses[name].suspects(slice_numbers))
     if swap := swapped(diagnoses):
         name = swap.fault.structures[0]
         features[name] = replace(features[name], suspects=[*features[name].suspects, swap])
@@ -169,13 +172,24 @@ def _may_be_marked(maps: Maps) -> np.ndarray:
     return np.flatnonzero(possible)
 
 
-def _sample_maps(maps: Maps, rng: np.random.Generator, slice_numbers: Sequence[int]) -> tuple[Maps, float, Location]:
-    """The maps of evenly sampled pixels, how many pixels each stands for, and where the mask is most in doubt."""
+def _sample_maps(maps: Maps, rng: np.random.Generator) -> tuple[Maps, float, np.ndarray]:
+    """The maps of evenly sampled pixels, how many pixels each stands for, and their flat indices."""
     places = _may_be_marked(maps)
     chosen = rng.choice(places, _MOST_PIXELS, replace=False) if places.size > _MOST_PIXELS else places
-    sample = _at(maps, chosen)
+    return _at(maps, chosen), places.size / chosen.size, chosen
+
+
+def _locate_doubts(
+    grid: Geometry, places: np.ndarray, sample: Maps, slice_numbers: Sequence[int]
+) -> dict[int, Location]:
+    """Find where the mask is most in doubt, from the `sample` of its maps at these flat indices."""
     wrong = 1 - np.take_along_axis(sample.probability, sample.mask[None], 0)[0]
-    return sample, places.size / chosen.size, locate(maps.grid, chosen, wrong, sample.mask > 0, slice_numbers)
+    locations = {}
+    for label in labels_to_locate(sample.classes):
+        marked = sample.mask == label if label else sample.mask > 0
+        doubt = np.abs(marked - sample.probability[label]) if label else wrong
+        locations[label] = locate(grid, places, doubt, marked, slice_numbers)
+    return locations
 
 
 def _sample_label_map(maps: LabelMap) -> tuple[Maps, np.ndarray]:
