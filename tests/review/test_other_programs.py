@@ -95,16 +95,50 @@ def test_a_file_that_may_be_a_backup_is_named_and_replaces_no_correction(predict
     assert f"{path} is not read" in caplog.text and "mask_of_the_model" not in caplog.text
 
 
-def test_a_class_that_is_saved_beside_the_models_mask_is_named(predicted):
-    saved_as(predicted, "a/ball.png", 4)
-    assert "ball.png is not read there" in predicted.page().state()["problems"][0]
+@pytest.mark.parametrize("place", ["a/ball.png", "a/a_corrected.png", "corrections/ann/a/ball/mask.png"])
+def test_a_mask_beside_the_place_for_it_is_named(predicted, place):
+    saved_as(predicted, place, 4)
+    assert f"{predicted.out / place} is not read there" in predicted.page().state()["problems"][0]
 
 
-def test_predict_takes_it_up_with_no_server(predicted):
+def test_a_case_stays_listed_when_its_mask_is_moved_to_the_corrections(predicted):
+    save_over(mask := predicted.out / "a/mask.png", 0, 4)
+    (folder := predicted.out / "corrections/ann/a").mkdir(parents=True)
+    mask.rename(folder / mask.name)
+    assert predicted.page().plane("a")[0, :5].tolist() == [1, 1, 1, 1, 0]
+    assert predicted.manifest() == {("a", "ann", "ball"): "corrected"}
+
+
+def test_a_file_that_was_set_aside_counts_once_it_is_put_back(predicted):
+    page, mask = predicted.page(), saved_as(predicted, "corrections/ann/a/mask.png", 4)
+    first = page.wait().plane("a")
+    page.paint("a", 8, 1), page.decide("a"), page.wait()
+    mask.with_name("mask.earlier.png").replace(mask)
+    assert np.array_equal(page.wait().plane("a"), first)
+
+
+def test_a_reviewer_is_spelt_as_their_folder_is(predicted):
+    saved_as(predicted, "corrections/ann/a/mask.png", 4)
+    page = predicted.page("Ann")
+    page.decide("b"), page.wait()
+    assert predicted.manifest() == {("a", "ann", "ball"): "corrected", ("b", "ann", "ball"): "accepted"}
+
+
+def test_a_folder_in_other_capitals_makes_no_second_reviewer(predicted):
+    page = predicted.page("Ann")
+    saved_as(predicted, "corrections/ann/a/mask.png", 4)
+    if not (right := predicted.out / "corrections/Ann").exists():  # as on a disk that tells capitals apart
+        assert f"Move what it holds to {right / 'a'}" in page.wait().state()["problems"][0]
+        right.with_name("ann").rename(right)
+    assert not page.wait().state()["problems"] and predicted.manifest() == {("a", "Ann", "ball"): "corrected"}
+
+
+def test_predict_takes_it_up_with_no_server(predicted, caplog):
     assert not {"corrections", "decisions.csv", ".trustseg-review"} & {path.name for path in predicted.out.iterdir()}
     save_over(predicted.out / "a/mask.png", 0, 4)
     result = predicted.predict(predicted.root)
     assert predicted.manifest() == {("a", login_name(), "ball"): "corrected"}
+    assert f"filed under the reviewer '{login_name()}'" in caplog.text
     assert len(predicted.predict(predicted.root).rows) == len(result.rows) == 3  # a correction is no scan
 
 
@@ -242,10 +276,20 @@ def test_the_newest_file_counts_and_goes_to_the_only_reviewer(predicted, places)
     assert predicted.manifest() == {("a", "ann", "ball"): "corrected"}
 
 
-@pytest.mark.parametrize("place", ["ann/a.png", "a/mask.png", "ann/no case/mask.png"])
+@pytest.mark.parametrize("place", ["a.png", "ann/a.png", "a/mask.png", "ann/no case/mask.png"])
 def test_a_mask_that_is_in_no_cases_folder_is_named(predicted, place):
     saved_as(predicted, f"corrections/{place}", 4)
     assert "is no case's folder" in predicted.page().state()["problems"][0]
+
+
+def test_a_class_file_says_nothing_of_what_a_later_mask_changed(project):
+    project.outline(model := heart())
+    page, right = project.page(), model.copy()
+    right[:4] = 0
+    files = [("left ventricle", model == 3), ("mask", right), ("myocardium", model > 1), ("myocardium", right == 2)]
+    for name, labels in files:
+        correction(project, f"{name}.nii.gz", labels), page.wait()
+    assert np.array_equal(project.corrected(), right)
 
 
 def test_a_correction_with_its_voxels_in_another_order_is_saved_in_the_images(project):

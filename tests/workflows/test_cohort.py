@@ -176,6 +176,28 @@ def test_spot_checks_without_an_accepted_case_do_not_vouch_for_the_promise(liste
     assert "To test it, run predict again" in caplog.text
 
 
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_a_case_whose_last_prediction_failed_is_named_and_counted(tmp_path, models, caplog, is_deleted):
+    project = Project(tmp_path, models).add("a", "b")
+    project.predict()
+    (image := tmp_path / "scans/a.png").write_bytes(b"damaged")
+    assert trustseg.predict(fitted(BALL, models), image.parent, project.out).failures
+    if is_deleted:
+        image.unlink()
+        project.predict()
+    result = trustseg.cohort(project.out, tmp_path / "results")
+    assert [row["case"] for row in result.rows] == ["b"] and "Another 1 input could not" in result.methods
+    assert "In no table, as their last prediction failed: a." in caplog.text
+
+
+def test_rows_that_decide_nothing_are_named(listed, tmp_path, caplog):
+    listed(2)
+    rows = [["case", "reviewer_decision"], ["0a", "rejected"], ["0b.png", "excluded"], ["1a", "excluded"]]
+    write_rows(tmp_path / "out/decisions.csv", rows)
+    trustseg.cohort(tmp_path / "out", tmp_path / "results")
+    assert "says 'rejected' for 0a." in caplog.text and "unknown cases: 0b.png." in caplog.text
+
+
 def test_a_class_that_counts_as_nothing_in_a_mean_is_named(listed, tmp_path, caplog):
     first, second, *_ = (row["case"] for row in listed(3))
     trustseg.cohort(tmp_path / "out", tmp_path / "results")

@@ -20,10 +20,9 @@ from trustseg.review.guard import Guard
 from trustseg.review.measures import class_dice, describe_effect, present_lesions
 from trustseg.review.tools import EDIT, Axis, Undo
 from trustseg.review.watching import Watch
-from trustseg.study.problems import some
-from trustseg.worklist.case_review import CaseReview
+from trustseg.worklist.case_review import CaseReview, odd_words
 from trustseg.worklist.changes import Change
-from trustseg.worklist.decisions import DECISION_WORDS, Decision
+from trustseg.worklist.decisions import Decision
 from trustseg.worklist.edits import Editor
 from trustseg.worklist.maps import READER, SAMPLES
 from trustseg.worklist.records import CaseRecord
@@ -116,10 +115,8 @@ class _Api:
             for name, case in cases.items()
         }
         problems = self._reviews.problems
-        words = {name: review.decision.decision for name, review in own.items()}
-        if odd := [f"'{word}' for {name}" for name, word in words.items() if word not in ("", *DECISION_WORDS)]:
-            table = self._worklist.decisions.name
-            problems.append(f"{table} says {some(odd)}. Write 'accepted', 'needs correction' or 'excluded' there.")
+        if text := odd_words(self._worklist.decisions.name, own.values()):
+            problems.append(text)
         digest = list_digest([case.row for case in cases.values()])
         state = {"reviewer": self._reviewer, "version": version, "list": digest, "cases": states, "problems": problems}
         state["failedPromise"] = failed.warning if (failed := self._worklist.list_record().failed) else ""

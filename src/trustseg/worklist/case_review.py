@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from trustseg.study.cases import ACCEPTED, CORRECTED
+from trustseg.study.problems import some
 from trustseg.worklist.decisions import ACCEPT, DECISION_WORDS, EXCLUDE, NEEDS_CORRECTION, Decision
 from trustseg.worklist.edits import History
 from trustseg.worklist.records import CaseRecord
@@ -114,6 +115,13 @@ class CaseReview:
             else:
                 sizes += before
         return sizes
+
+
+def odd_words(table: str, reviews: Iterable[CaseReview]) -> str:
+    """Say which decisions in the `table` are a person's own words, and so decide nothing. Empty if none is."""
+    words = ((review.decision.decision, review.case.name) for review in reviews)
+    odd = [f"'{word}' for {name}" for word, name in words if word not in ("", *DECISION_WORDS)]
+    return f"{table} says {some(odd)}. Write 'accepted', 'needs correction' or 'excluded' there." if odd else ""
 
 
 def verdicts_script(reviews: Iterable[CaseReview]) -> str:

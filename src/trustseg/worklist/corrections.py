@@ -15,7 +15,7 @@ import PIL.Image
 
 from trustseg.errors import InputError
 from trustseg.image import ImageRef
-from trustseg.io.names import stem
+from trustseg.io.names import folded, stem
 from trustseg.io.predictions.placement import is_same_grid
 from trustseg.io.read import read_image
 from trustseg.io.tables import encode_csv
@@ -68,10 +68,31 @@ def masks_in(worklist: Worklist, folder: Path) -> dict[str, str]:
 
 
 def misplaced_masks(worklist: Worklist, reviewer: str, case: CaseRecord, steps: Sequence[Step]) -> list[Path]:
-    """List the masks that lie beside the structures' folders, except those that were read for an earlier model."""
-    folder = mask_folder(worklist, reviewer, case, "")
-    present = masks_in(worklist, folder) if any(one.folder for one in case.structures) else {}
-    return [folder / name for name in present if not any(step.files.get(name) == present[name] for step in steps)]
+    """List a case's masks that lie in no structure's folder, except those that were read for an earlier model."""
+    top = mask_folder(worklist, reviewer, case, "")
+    own = {folded(one.folder) for one in case.structures} | {folded(step.folder) for step in steps if step.folder}
+    others = [top / name for name in ("", *(path.name for path in top.glob("[!.]*/"))) if folded(name) not in own]
+    return [
+        folder / name
+        for folder in others
+        for name, digest in masks_in(worklist, folder).items()
+        if not any(step.files.get(name) == digest for step in steps)
+    ]
+
+
+def is_known(worklist: Worklist, histories: Sequence[History], path: Path, digest: str) -> bool:
+    """Whether the journal holds this file, or held it before a save that a kill may have cut off.
+
+    Once that save has taken the file's place, a person's earlier file can only be there because they put it back.
+    """
+    return any(
+        one.known.get(path.name) == digest
+        or (
+            one.known_before.get(path.name) == digest
+            and not (worklist.last_written(path) == one.known[path.name] and worklist.is_edited(path))
+        )
+        for one in histories
+    )
 
 
 def current_save(worklist: Worklist, review: CaseReview, index: int) -> Step | None:
@@ -184,7 +205,7 @@ def import_mask(editor: Editor, index: int, path: Path | None) -> None:
         for step in history.unsaved if history.start or history.damaged else ():
             if step.op != START and (step.op != OUTSIDE or history.damaged):  # or else it is an older file's
                 Change.decode(step.change).apply(labels)
-        is_new = not all(history.knows(name, digest) for name, digest in files.items())
+        is_new = path and not is_known(scan.worklist, [history], path, files[path.name])
         editor.ensure_started(index)
         editor.set_labels(index, labels, OUTSIDE if is_new or history.is_from_outside else RESTORED)
         editor.journal.append(Step(op=READ, structure=structure.name, files=files))

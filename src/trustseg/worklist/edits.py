@@ -92,9 +92,6 @@ class History:
         """Whether the last edit was a file that another program saved."""
         return bool(self.edits) and self.edits[-1].op == OUTSIDE
 
-    def knows(self, name: str, digest: str) -> bool:
-        return digest in (self.known.get(name), self.known_before.get(name))
-
     def has_classes_of(self, structure: PredictedStructure) -> bool:
         if self.start is None or self.start.structure != structure.name:
             return False

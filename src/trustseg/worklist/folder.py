@@ -192,9 +192,7 @@ class Worklist:
                 if record := self._records.get(name) if is_unchanged else load_case(self.path, name):
                     records[name] = record
             self._list = load_list(self.path)
-            listed = [
-                self._list.listed(record) for record in records.values() if record.key and record.has_masks(self.path)
-            ]
+            listed = [self._list.listed(case) for case in records.values() if case.key and case.has_folder(self.path)]
             ranks = {name: rank for rank, name in enumerate(self._list.order)}
             is_ranked = all(case.name in ranks for case in listed)
             listed.sort(key=lambda case: ranks[case.name] if is_ranked else -case.urgency)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
 
@@ -24,7 +25,7 @@ from trustseg.study.labels.values import Layer, read_layers, to_classes
 from trustseg.study.options import DataOptions, label_key
 from trustseg.study.problems import some
 from trustseg.worklist.changes import Change
-from trustseg.worklist.edits import Editor
+from trustseg.worklist.edits import START, Editor
 from trustseg.worklist.records import PredictedStructure
 from trustseg.worklist.scan import Scan, displayed
 
@@ -74,22 +75,26 @@ def read_correction(path: Path, scan: Scan, index: int) -> tuple[np.ndarray, int
 def with_class(editor: Editor, index: int, labels: np.ndarray, only: int, folder: Path) -> np.ndarray:
     """Return the locked editor's mask with one class as `labels` have it. `folder` may hold other classes' files.
 
-    What the class gives up goes back to the class that it was taken from, or as that class's own file says.
+    What the class gives up goes back to the class that it was taken from, unless a later file of that class differs.
     """
     scan, merged = editor.scan, editor.labels(index).copy()
     vacated = (merged == only) & (labels != only)
     replayed, under = np.zeros_like(merged), np.zeros(np.count_nonzero(vacated), np.uint8)
     was_taken = np.zeros(len(under), bool)
+    since = np.zeros(len(under))  # when an edit made each voxel of `under` what it is
     for step in editor.history(index).steps:
         Change.decode(step.change).apply(replayed)
         was_taken |= (elsewhere := replayed[vacated] != only)
+        if step.op != START:
+            since[elsewhere & (replayed[vacated] != under)] = datetime.fromisoformat(step.time).timestamp()
         under[elsewhere] = replayed[vacated][elsewhere]
     for path in folder.glob("*") if was_taken.any() else ():
         if class_named(stem(path), scan.case.structures[index]) not in (0, only):
             with suppress(InputError):  # which is told when that file is imported
                 theirs, other = read_correction(path, scan, index)
                 is_theirs = displayed(theirs, scan.image)[vacated] == other
-                under = np.where(is_theirs, other, under * (under != other)) if other else under
+                is_later = (since < path.stat().st_mtime) & bool(other)
+                under[is_later] = np.where(is_theirs, other, under * (under != other))[is_later]
     merged[vacated] = under
     merged[labels == only] = only
     return merged

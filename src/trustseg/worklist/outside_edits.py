@@ -26,6 +26,7 @@ from trustseg.worklist.records import CaseRecord, inside, is_inside, labels_dige
 from trustseg.worklist.scan import displayed
 
 _NO_MASK = re.compile(r"^\.|\.earlier(-\d+)?\.")  # hidden, or set aside
+_LIKE_A_MASK = re.compile("mask|seg|label|correct|edit|fix", re.IGNORECASE)
 
 
 class ImportedFile(BaseModel):
@@ -116,7 +117,7 @@ def may_be_mask(path: Path) -> bool:
 
 def may_be_edit(path: Path) -> bool:
     """Whether a file beside the model's maps may be a person's mask."""
-    return (path.name.lower().startswith("mask") or is_segmentation(path)) and may_be_mask(path)
+    return bool(_LIKE_A_MASK.search(path.name)) and may_be_mask(path)
 
 
 def _names_class(path: Path, case: CaseRecord, index: int) -> bool:

@@ -90,9 +90,9 @@ class CaseRecord:
         """Whether an image with this `pixels_digest` may be the case's. Any may be, if the record has no digest."""
         return self.pixels in ("", digest)
 
-    def has_masks(self, folder: Path) -> bool:
-        """False once a user has deleted the case's files, which takes it off the list."""
-        return any((folder / name).exists() for name in self.masks)
+    def has_folder(self, root: Path) -> bool:
+        """False once a user has deleted the case's folder, which takes it off the list. Moving its mask doesn't."""
+        return (root / self.name).is_dir()
 
 
 @dataclass(frozen=True)

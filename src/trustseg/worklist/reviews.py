@@ -19,7 +19,7 @@ from trustseg.outputs.write_log import file_version
 from trustseg.study.cases import CORRECTED, Structure
 from trustseg.study.problems import some
 from trustseg.worklist import corrections
-from trustseg.worklist.case_review import CaseReview, verdicts_script
+from trustseg.worklist.case_review import CaseReview, odd_words, verdicts_script
 from trustseg.worklist.corrections import FinalMask
 from trustseg.worklist.decision_table import DecisionTable, TableRow
 from trustseg.worklist.decisions import ACCEPT, EXCLUDE, NEEDS_CORRECTION, Decisions, Key
@@ -77,7 +77,7 @@ class Reviews:
                 f"The reviewer can't be called '{name}', since that is no name for a folder.",
                 "Give --reviewer a name of letters, digits and spaces.",
             )
-        name = next((known for known in self.reviewers() if folded(known) == folded(name)), name)
+        name = self._spelling(name)
         try:
             self.worklist.state("reviewers", name).mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -88,8 +88,15 @@ class Reviews:
     def worked_on(self) -> list[Key]:
         """Each reviewer and case with a decision, a journal or a folder of corrections."""
         journals = ((path.parent.name, path.stem) for path in self.worklist.state("reviewers").glob("*/*.jsonl"))
-        folders = ((path.parent.name, path.name) for path in self.worklist.corrections.glob("[!.]*/*/"))
+        spelt = cache(self._spelling)
+        folders = ((spelt(path.parent.name), path.name) for path in self.worklist.corrections.glob("[!.]*/*/"))
         return list(dict.fromkeys([*self._decisions.keys(), *journals, *folders]))
+
+    def _spelling(self, name: str) -> str:
+        """Ann and ann are one person, whose name is spelt as in the journals, or else as in corrections/."""
+        known = self.reviewers()
+        folders = sorted(path.name for path in self.worklist.corrections.glob("[!.]*/"))
+        return name if name in known else next((one for one in known + folders if folded(one) == folded(name)), name)
 
     def review(self, reviewer: str, case: CaseRecord) -> CaseReview:
         steps = self._journal(reviewer, case).entries()
@@ -103,6 +110,14 @@ class Reviews:
     def warn_of_unfinished(self) -> None:
         if names := sorted({one.case.name for one in self.all_reviews(self.worklist.cases()) if one.unfinished}):
             log.warning("Edited but not accepted, and so left out of the finished masks: %s.", some(names))
+
+    def warn_of_unread_rows(self) -> None:
+        """Name the rows of decisions.csv that decide nothing, as their word or their case is not known."""
+        table = self.worklist.decisions.name
+        if text := odd_words(table, self.all_reviews(self.worklist.cases())):
+            log.warning("%s", text)
+        if unknown := self._table.unknown_cases(self.worklist.records()):
+            log.warning("%s has rows of unknown cases: %s. Spell them as in review.csv.", table, some(unknown))
 
     def final_masks(self, case: CaseRecord, reviewers: Sequence[str] | None = None) -> tuple[str, list[FinalMask]]:
         """Return a case's status and its masks as of the last `sync`: every reviewer's finished ones, or the model's.
@@ -254,11 +269,11 @@ class Reviews:
         A row about a correction that is not here doesn't accept the model's mask. Nor does an imported row about the
         model's mask, as report.html shows it, finish a correction.
         """
-        spellings = {folded(name): name for name in self.reviewers()}
+        spelt, spellings = cache(self._spelling), dict[str, str]()
         named = []
         for name, case, row, says_corrected in rows:
             name = safe_name(name or unnamed)
-            reviewer = spellings.setdefault(folded(name), name)
+            reviewer = spellings.setdefault(folded(name), spelt(name))
             if row.decision == ACCEPT and (says_corrected or is_import):
                 review = self.review(reviewer, case)
                 is_here = review.corrected if is_import else review.revision
@@ -287,29 +302,38 @@ class Reviews:
         for path, index in self._outside.changed_files(case) if case.structures else ():
             if self._is_due(path) and self.worklist.is_current(case):  # predict may be replacing it
                 reviewer = self._unnamed_reviewer()
+                is_guess = reviewer == UNNAMED or reviewer not in self.reviewers()
                 editor = cache(partial(self.editor, reviewer, case, keep=False))
                 with self._noting(path):
                     for number in range(len(case.structures)):  # so that the newest file has the last word
                         self._import_files(reviewer, case, number, editor, before=saved_at(path))
                     is_correction = self._outside.import_file(path, index, editor())
-                    if is_correction and reviewer == UNNAMED:
+                    if is_correction and is_guess:
                         log.warning(
-                            "%s is filed under the reviewer '%s', as it could be anyone's. Save your masks in %s.",
+                            "%s is filed under the reviewer '%s', as it could be anyone's. Change it under that name, "
+                            "since another counts as a second reviewer. Save other cases' masks in %s.",
                             path,
-                            UNNAMED,
-                            self.worklist.corrections / "YOUR-NAME" / case.name,
+                            reviewer,
+                            self.worklist.corrections / "YOUR-NAME" / "CASE",
                         )
 
     def _note_strays(self, cases: Cases) -> None:
-        """Name what lies where a case's folder belongs in corrections/, and is none."""
-        for path in self.worklist.corrections.glob("[!.]*/[!.]*"):
-            is_stray = path.name not in cases and is_inside(self.worklist.path, path)
-            if is_stray and any(map(may_be_mask, (path, *path.glob("*")))):
-                with self._noting(path):
-                    fix = (
-                        f"Save each mask in {self.worklist.corrections / 'YOUR-NAME' / 'CASE'}, spelt as in review.csv."
-                    )
-                    raise InputError(f"{path} is not read, as it is no case's folder.", fix)
+        """Name the masks under corrections/ that lie in no reviewer's folder of a case."""
+        root, spelt = self.worklist.corrections, cache(self._spelling)
+        for path in (*filter(may_be_mask, root.glob("*")), *root.glob("[!.]*/[!.]*")):
+            reviewer = spelt(path.parent.name)
+            place = root / reviewer / path.name
+            if path.parent == root or path.name not in cases:
+                why = "it is no case's folder"
+                fix = f"Save each mask in {root / 'YOUR-NAME' / 'CASE'}, spelt as in review.csv."
+            elif reviewer != path.parent.name and not (place.exists() and place.samefile(path)):
+                why, fix = f"this reviewer's name is spelt '{reviewer}'", f"Move what it holds to {place}."
+            else:
+                self._problems.pop(path, None)
+                continue
+            with self._noting(path):
+                if is_inside(self.worklist.path, path) and any(map(may_be_mask, (path, *path.rglob("*")))):
+                    raise InputError(f"{path} is not read, as {why}.", fix)
 
     def _is_mask_saved(self, review: CaseReview, index: int) -> bool:
         if not review.needs_files(index):
@@ -322,7 +346,9 @@ class Reviews:
         editor = cache(lambda: self.editor(reviewer, case, keep=False))
         for path in corrections.misplaced_masks(self.worklist, reviewer, case, self._journal(reviewer, case).entries()):
             with self._noting(path):
-                fix = f"Save a file for each structure in its folder: {some(one.folder for one in case.structures)}."
+                fix = f"Move it to {corrections.mask_folder(self.worklist, reviewer, case, '')}."
+                if folders := [one.folder for one in case.structures if one.folder]:
+                    fix = f"Save a file for each structure in its folder: {some(folders)}."
                 raise InputError(f"{path} is not read there.", fix)
         for index, structure in enumerate(case.structures):
             self._carry_over(reviewer, case, index, editor)
@@ -369,7 +395,8 @@ class Reviews:
             corrections.import_mask(editor(), index, next(saved, None))
             log.warning("%s is damaged, so the mask goes on from its saved file.", self._journal(reviewer, case).path)
         histories = [self.review(reviewer, case).histories[index], *self._masks_of_other_classes(reviewer, case)]
-        unread = [folder / name for name in present if not any(one.knows(name, present[name]) for one in histories)]
+        is_known = partial(corrections.is_known, self.worklist, histories)
+        unread = [folder / name for name in present if not is_known(folder / name, present[name])]
         for path in (path for path in unread if self._is_due(path) and saved_at(path) < before):
             with self._noting(path):
                 corrections.import_mask(editor(), index, path)
@@ -391,7 +418,7 @@ class Reviews:
         """An image that is not found stays in the manifest, where `check` will name it."""
         listed = []
         for review in reviews:
-            if (case := review.case).image and case.has_masks(self.worklist.path):
+            if (case := review.case).image and case.has_folder(self.worklist.path):
                 image = next(image_places(self.worklist, case), case.image)
                 listed += [(case, image, mask) for mask in self._finished_masks(review.reviewer, case)]
         corrections.write_manifest(self.worklist, listed)

@@ -65,6 +65,9 @@ def cohort(
     check = enforce_promise(PromiseChecker(reviews))
     about = replace(about, failed=check if check and check.has_failed else None)
     stored = worklist.records()
+    unfinished = {name for name, case in stored.items() if not case.key and case.has_folder(worklist.path)}
+    unfinished -= {name for name, _ in about.failures}  # which forgets an input that has been deleted
+    about = replace(about, failures=(*about.failures, *((name, "") for name in sorted(unfinished))))
     records = [about.listed(stored[name]) for name in worklist.cases()]
     with (
         full_disk_explained(out, "Free some space, and run the same command again."),
@@ -92,7 +95,7 @@ def cohort(
         write_csv(out / MEANS, COLUMNS, means)
         lesions = _write_lesions(output, by_name)
 
-        cautions = [*joined.notes, *wording.cautions(cases, by, check)]
+        cautions = [*joined.notes, *wording.cautions(cases, by, check, about)]
         for caution in cautions:
             log.warning("%s", caution)
         headline = f"{wording.patients_of(cases)}: {wording.statuses_of(cases)}."
@@ -131,6 +134,7 @@ def _synced(folder: Path) -> Reviews:
     except OSError as error:  # as in a folder that is read-only
         log.warning("%s is read as it was last written: %s", folder, explained(error))
     reviews.warn_of_unfinished()
+    reviews.warn_of_unread_rows()
     return reviews
 
 

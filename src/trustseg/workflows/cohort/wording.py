@@ -31,7 +31,14 @@ def statuses_of(cases: Sequence[Measurement]) -> str:
     return ", ".join(f"{number:,} {status}" for status, number in status_counts(cases).items() if number)
 
 
-def cautions(cases: Sequence[Measurement], by: str | None, check: SpotCheckOutcome | None) -> Iterator[str]:
+def cautions(
+    cases: Sequence[Measurement], by: str | None, check: SpotCheckOutcome | None, about: ListRecord
+) -> Iterator[str]:
+    if failed := [name for name, _ in about.failures]:
+        yield (
+            f"In no table, as their last prediction failed: {some(failed)}. Predict them again into the same folder, "
+            "and any review of them counts again."
+        )
     if check and not check.has_failed and len(check.poor) > check.promise.max_poor * check.checked:
         yield (
             f"More spot checks were accepted though poor than was promised: {some(check.poor)}. That may be chance, so "

@@ -319,7 +319,7 @@ def _other_cases(
 ) -> tuple[list[CaseRecord], list[CaseRecord]]:
     """Return the folder's cases that this run was not given: those of this model and these options, and the rest."""
     names = {name for name, _ in cases}
-    others = [record for record in earlier if record.name not in names and record.has_masks(out)]
+    others = [record for record in earlier if record.name not in names and record.has_folder(out)]
     if unfinished := [record.name for record in others if not record.key]:
         log.warning("Not listed, because their last prediction did not finish: %s.", some(unfinished))
     if others := [record for record in others if record.key]:
