@@ -165,6 +165,13 @@ def test_poor_spot_checks_that_are_too_few_to_refute_the_promise_are_named(liste
         assert f"accepted though poor than was promised: {poor}." in text and "The promise failed" not in text
 
 
+def test_the_methods_count_the_spot_checks_that_were_drawn_and_reviewed(listed, tmp_path):
+    drawn = [row["case"] for row in listed(10, spot_checks=6) if row["spot_check"]]
+    correct(tmp_path / "out", drawn[:1], with_speck)
+    methods = trustseg.cohort(tmp_path / "out", tmp_path / "results").methods
+    assert "As spot checks, we drew 6 cases of 3 patients at random, and reviewed 1." in methods
+
+
 def test_spot_checks_without_an_accepted_case_do_not_vouch_for_the_promise(listed, tmp_path, caplog):
     drawn = [row["case"] for row in listed(10, spot_checks=6) if row["spot_check"]]
     correct(tmp_path / "out", drawn, with_speck)

@@ -136,7 +136,7 @@ def methods_text(
         said.append(f"Another {count(len(about.failures), 'input')} could not be processed.")
     if drawn := [one for one in cases if one.case.row.spot_check]:
         done = sum(bool(one.reviewers) for one in drawn)
-        said.append(f"As spot checks, {patients_of(drawn)} were drawn at random, and {done:,} of them were reviewed.")
+        said.append(f"As spot checks, we drew {patients_of(drawn)} at random, and reviewed {done:,}.")
     if reviewers := {folded(reviewer) for one in cases for reviewer in one.reviewers}:
         reviewed = sum(bool(one.reviewers) for one in cases)
         who = ("at least " if UNNAMED in reviewers else "") + count(len(reviewers - {UNNAMED}) or 1, "reviewer")
