@@ -292,6 +292,44 @@ def test_a_class_file_says_nothing_of_what_a_later_mask_changed(project):
     assert np.array_equal(project.corrected(), right)
 
 
+@pytest.mark.parametrize("keeps_times", [False, True])
+@pytest.mark.parametrize("sync_each", [False, True])
+def test_what_is_erased_does_not_go_back_to_a_class_whose_own_file_has_dropped_it(project, sync_each, keeps_times):
+    project.outline(model := heart())
+    reviews = Reviews(Worklist(project.out))
+    patch = np.zeros(model.shape, bool)
+    patch[:, 2:5, 2:5] = True
+    files = [("mask", np.where(patch, 3, model)), ("myocardium", (model == 2) | patch), ("left ventricle", model == 3)]
+    for number, (name, labels) in enumerate([*files, ("myocardium", model == 2)]):
+        path = correction(project, f"{name}.nii.gz", labels.astype(np.uint8))
+        os.utime(path, (1e9 + number, 1e9 + number) if keeps_times else None)
+        if sync_each or number >= 2:
+            reviews.sync()
+    assert np.array_equal(project.page().volume("scan"), model)
+
+
+def test_a_segment_beside_the_models_mask_says_nothing_of_what_a_later_one_changed(volume):
+    model = sitk.GetArrayFromImage(sitk.ReadImage(volume.out / "v/disc/mask.nrrd"))
+    rim, cup = model == 7, model == 3
+    wider = rim.copy()
+    wider[0, 0, :4] = True
+    page, names = volume.page(), {1: "rim, outer", 2: "cup"}
+    files = [("rim, outer", rim), ("Segmentation", wider + 2 * cup), ("cup", cup | wider), ("cup", cup)]
+    for name, labels in files:
+        segments = names if name == "Segmentation" else {1: name}
+        segmentation(volume.out / f"v/disc/{name}.seg.nrrd", np.uint8(labels), volume.root / "v.nrrd", segments)
+        assert not page.wait().state()["problems"]
+    assert np.array_equal(studied(volume)["disc"], wider + 2 * cup)
+
+
+def test_every_line_of_a_journal_says_when_it_was_written(predicted):
+    page = predicted.page()
+    for row in range(5):
+        page.paint("a", row, 2)
+    lines = (predicted.out / ".trustseg-review/reviewers/ann/a.jsonl").read_text(encoding="utf-8").splitlines()
+    assert len(lines) > 5 and all('"time": "20' in line for line in lines)
+
+
 def test_a_correction_with_its_voxels_in_another_order_is_saved_in_the_images(project):
     project.outline(model := heart())
     path = correction(project, "mask.nii.gz", right := np.roll(model, 1, axis=2))

@@ -100,3 +100,9 @@ def test_a_score_that_is_no_possible_number_goes_to_review_first(expected, exces
     found = decision(expected, excess=excess)
     assert found.action == "review" and "could not be computed" in found.reason
     assert found.urgency > decision(0.0, excess=1000).urgency
+
+
+def test_a_class_without_a_place_of_its_own_takes_the_whole_masks():
+    whole, own = Location("at its top", (1, 5)), Location("all round", (7, 7))
+    features = QualityFeatures({}, [], [], {0: whole, 1: own, 2: Location()})
+    assert [features.location(label) for label in range(4)] == [whole, own, whole, whole]

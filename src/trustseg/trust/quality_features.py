@@ -73,7 +73,8 @@ class QualityFeatures:
 
     def location(self, label: int) -> Location:
         """Where a class, or for 0 the whole mask, is most likely wrong."""
-        return self.locations.get(label) or self.locations.get(0) or Location()
+        own = self.locations.get(label, Location())
+        return own if own.pixel else self.locations.get(0, Location())
 
 
 def dice_by_measure(shared: np.ndarray, total: np.ndarray) -> dict[str, np.ndarray]:

@@ -201,7 +201,8 @@ def import_mask(editor: Editor, index: int, path: Path | None) -> None:
     labels = displayed(labels, scan.image)
     with editor.locked():
         history = editor.history(index)
-        labels = with_class(editor, index, labels, only, path.parent) if path and only else labels
+        if path and only:
+            labels = with_class(editor, index, labels, only, {one.name: one for one in path.parent.glob("*")})
         for step in history.unsaved if history.start or history.damaged else ():
             if step.op != START and (step.op != OUTSIDE or history.damaged):  # or else it is an older file's
                 Change.decode(step.change).apply(labels)

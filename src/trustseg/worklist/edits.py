@@ -19,7 +19,7 @@ from trustseg.worklist.scan import Scan
 
 START = "start"  # the model's labels, from which the edits after it go on
 SAVE = "save"  # the files under corrections/ that hold the mask from now on; none if it was withdrawn
-READ = "read"  # a file that another program saved under corrections/ has been imported
+READ = "read"  # a file that another program saved has been imported
 RENAMED = "renamed"  # the mask goes on under another name, so its history under this one ends
 NOTHING = "nothing"  # an edit that changed nothing, of which only the id counts
 OUTSIDE = "outside"  # an edit made in another program
@@ -44,7 +44,7 @@ class Step(BaseModel):
     values: tuple[int, ...] = ()  # of a save
     folder: str = ""  # of a save: within the reviewer's folder of the case
     origin: str = ""  # of a save: CORRECTED or ACCEPTED, or empty while the mask is unfinished
-    files: dict[str, str] = {}  # of a save or a read: digests by name
+    files: dict[str, str] = {}  # of a save or a read: digests by name, or by path if outside corrections/
 
     @cached_property
     def growth(self) -> np.ndarray:
@@ -73,6 +73,7 @@ class History:
     replaceable: set[str] = field(default_factory=set)  # digests of saved files that later edits have built on
     known: dict[str, str] = field(default_factory=dict)  # by name, the digest that a file was last written or read with
     known_before: dict[str, str] = field(default_factory=dict)  # before the last save, which a kill may have cut off
+    read_after: dict[str, int] = field(default_factory=dict)  # by name, the number of edits when a file was last read
 
     @property
     def steps(self) -> list[Step]:
@@ -97,6 +98,10 @@ class History:
             return False
         return structure.classes[: len(self.start.classes)] == self.start.classes
 
+    def edits_before(self, name: str, digest: str | None) -> int:
+        """Count the edits that a person's file follows: all, if it is yet to be read. Files' own times can't tell."""
+        return self.read_after.get(name, 0) if self.known.get(name) == digest else len(self.edits)
+
     def add(self, step: Step) -> None:
         if step.op == SAVE:
             self.known_before = dict(self.known)
@@ -109,7 +114,10 @@ class History:
             self.edits = []
             self.unsaved = [step]
             self.damaged = False
-        elif step.op != READ:
+            self.read_after = dict.fromkeys(self.read_after, 0)
+        elif step.op == READ:
+            self.read_after |= dict.fromkeys(step.files, len(self.edits))
+        else:
             if step.op == OUTSIDE and self.corrected and not self.is_from_outside:
                 self.replaceable = set()  # the other program may have begun from the model's mask, without these edits
             self.edits.append(step)

@@ -1,10 +1,9 @@
 """Reading a mask that a person saved with another program as the classes of a predicted structure."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
 
@@ -20,12 +19,13 @@ from trustseg.io.names import stem
 from trustseg.io.predictions.names import organ_key
 from trustseg.io.read import format_module
 from trustseg.io.sniff import reading, sniff
+from trustseg.outputs.write_log import digest_of
 from trustseg.study.cases import Codebook
 from trustseg.study.labels.values import Layer, read_layers, to_classes
 from trustseg.study.options import DataOptions, label_key
 from trustseg.study.problems import some
 from trustseg.worklist.changes import Change
-from trustseg.worklist.edits import START, Editor
+from trustseg.worklist.edits import Editor
 from trustseg.worklist.records import PredictedStructure
 from trustseg.worklist.scan import Scan, displayed
 
@@ -72,28 +72,28 @@ def read_correction(path: Path, scan: Scan, index: int) -> tuple[np.ndarray, int
     return labels, 0
 
 
-def with_class(editor: Editor, index: int, labels: np.ndarray, only: int, folder: Path) -> np.ndarray:
-    """Return the locked editor's mask with one class as `labels` have it. `folder` may hold other classes' files.
+def with_class(editor: Editor, index: int, labels: np.ndarray, only: int, files: Mapping[str, Path]) -> np.ndarray:
+    """Return the locked editor's mask with one class as `labels` have it.
 
     What the class gives up goes back to the class that it was taken from, unless a later file of that class differs.
+    `files` are those beside the class's own, by their names in the journal.
     """
-    scan, merged = editor.scan, editor.labels(index).copy()
+    scan, history, merged = editor.scan, editor.history(index), editor.labels(index).copy()
     vacated = (merged == only) & (labels != only)
     replayed, under = np.zeros_like(merged), np.zeros(np.count_nonzero(vacated), np.uint8)
     was_taken = np.zeros(len(under), bool)
-    since = np.zeros(len(under))  # when an edit made each voxel of `under` what it is
-    for step in editor.history(index).steps:
+    since = np.zeros(len(under), int)  # the edit that made each voxel of `under` what it is; 0 is the model's mask
+    for number, step in enumerate(history.steps if history.start else ()):
         Change.decode(step.change).apply(replayed)
         was_taken |= (elsewhere := replayed[vacated] != only)
-        if step.op != START:
-            since[elsewhere & (replayed[vacated] != under)] = datetime.fromisoformat(step.time).timestamp()
+        since[elsewhere & (replayed[vacated] != under)] = number
         under[elsewhere] = replayed[vacated][elsewhere]
-    for path in folder.glob("*") if was_taken.any() else ():
+    for name, path in files.items() if was_taken.any() else ():
         if class_named(stem(path), scan.case.structures[index]) not in (0, only):
             with suppress(InputError):  # which is told when that file is imported
                 theirs, other = read_correction(path, scan, index)
                 is_theirs = displayed(theirs, scan.image)[vacated] == other
-                is_later = (since < path.stat().st_mtime) & bool(other)
+                is_later = (since <= history.edits_before(name, digest_of(path))) & bool(other)
                 under[is_later] = np.where(is_theirs, other, under * (under != other))[is_later]
     merged[vacated] = under
     merged[labels == only] = only

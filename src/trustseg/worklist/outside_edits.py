@@ -11,7 +11,7 @@ from trustseg.errors import InputError
 from trustseg.io.find import IMAGE_ENDINGS
 from trustseg.io.names import stem
 from trustseg.outputs.write_log import WriteLog, digest_of, file_version
-from trustseg.worklist.edits import Editor
+from trustseg.worklist.edits import READ, Editor, Step
 from trustseg.worklist.folder import Worklist
 from trustseg.worklist.journal import Journal
 from trustseg.worklist.mask_files import (
@@ -90,9 +90,9 @@ class OutsideEdits:
                         raise InputError(f"{path} is not read there.", f"If it is a correction, move it to {folder}.")
                     with editor.locked():
                         shown = displayed(labels, image)
-                        editor.set_labels(
-                            number, with_class(editor, number, shown, only, path.parent) if only else shown
-                        )
+                        beside = {self._write_log.name(one): one for one in path.parent.glob("*")}
+                        editor.set_labels(number, with_class(editor, number, shown, only, beside) if only else shown)
+                        editor.journal.append(Step(op=READ, structure=structure.name, files={imported.path: digest}))
                     imported.reviewer = editor.reviewer
                     is_correction = True
             self._journal.append(imported)
