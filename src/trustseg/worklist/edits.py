@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from trustseg.arrays import IGNORE
 from trustseg.errors import InputError
@@ -31,7 +31,7 @@ class Step(BaseModel):
 
     op: str
     structure: str
-    time: str = Field(default_factory=now)
+    time: str = ""
     id: str = ""  # shared by the lines of an edit that reaches several structures
     target: str = ""  # the id of the edit that an undo takes back
     plane: tuple[int, int] | None = None  # the axis and the index of the slice that was in view
@@ -45,6 +45,9 @@ class Step(BaseModel):
     folder: str = ""  # of a save: within the reviewer's folder of the case
     origin: str = ""  # of a save: CORRECTED or ACCEPTED, or empty while the mask is unfinished
     files: dict[str, str] = {}  # of a save or a read: digests by name, or by path if outside corrections/
+
+    def model_post_init(self, _: object) -> None:
+        self.time = self.time or now()  # not as the field's default, which a journal leaves out
 
     @cached_property
     def growth(self) -> np.ndarray:
@@ -114,7 +117,7 @@ class History:
             self.edits = []
             self.unsaved = [step]
             self.damaged = False
-            self.read_after = dict.fromkeys(self.read_after, 0)
+            self.read_after = {}
         elif step.op == READ:
             self.read_after |= dict.fromkeys(step.files, len(self.edits))
         else:

@@ -48,9 +48,7 @@ class Journal(Generic[T]):
             return
         is_new = not self.path.exists()
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        # A time is written although it equals its default, which is the present.
-        rows = (entry.model_dump(exclude_defaults=True) | entry.model_dump(include={"time"}) for entry in entries)
-        lines = "".join(f"{json.dumps(row)}\n" for row in rows)
+        lines = "".join(f"{json.dumps(entry.model_dump(exclude_defaults=True))}\n" for entry in entries)
         self.entries()
         with self.path.open("ab") as file:
             if file.tell() > self._bytes_read:  # half a line, which would pass for damage once another follows it

@@ -90,8 +90,10 @@ class OutsideEdits:
                         raise InputError(f"{path} is not read there.", f"If it is a correction, move it to {folder}.")
                     with editor.locked():
                         shown = displayed(labels, image)
-                        beside = {self._write_log.name(one): one for one in path.parent.glob("*")}
-                        editor.set_labels(number, with_class(editor, number, shown, only, beside) if only else shown)
+                        if only:
+                            beside = {self._write_log.name(one): one for one in path.parent.glob("*")}
+                            shown = with_class(editor, number, shown, only, beside)
+                        editor.set_labels(number, shown)
                         editor.journal.append(Step(op=READ, structure=structure.name, files={imported.path: digest}))
                     imported.reviewer = editor.reviewer
                     is_correction = True
