@@ -180,9 +180,13 @@ def test_many_images_may_come_in_one_buffer_and_their_predictions_be_pickled(mod
     assert np.array_equal(found[0].image.array[0], images[0])
 
 
-def test_training_leaves_the_callers_random_numbers_alone(tmp_path):
+def test_training_and_loading_leave_the_callers_random_numbers_and_default_dtype_alone(tmp_path, request):
+    request.addfinalizer(lambda: torch.set_default_dtype(torch.float32))
+    torch.set_default_dtype(torch.float64)
     torch.manual_seed(5)
     trustseg.train(Study(cases(8)), tmp_path / "model", epochs=1, config=TINY)
+    assert trustseg.load(tmp_path / "model").predict(cases(1)[0]["image"]).probability.dtype == np.float32
+    assert torch.get_default_dtype() == torch.float64
     assert torch.equal(torch.rand(3), torch.rand(3, generator=torch.Generator().manual_seed(5)))
 
 

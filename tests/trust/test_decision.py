@@ -3,6 +3,7 @@ import math
 import pytest
 
 from trustseg.study.cases import Structure
+from trustseg.trust.assessor import StructureFit, unmarked_structures
 from trustseg.trust.decision import Estimate, alarm, decide
 from trustseg.trust.location import Location
 from trustseg.trust.promises import Thresholds
@@ -18,12 +19,13 @@ def finding(signs, expected, where="", oddities=None, unmarked=False, mask_only=
     return features, Estimate(expected, (0, 1), {}, [], None, oddities=oddities or {})
 
 
-def decided(findings, expected, excess=-1.0, accept_from=0.8, typical=0.7, by_reader=None):
+def decided(findings, expected, excess=-1.0, accept_from=0.8, typical=0.7, by_reader=None, may_be_absent=False):
     structures = [Structure(name, ("background", name), (0, 1)) for name in findings]
     features, estimates = ({name: pair[side] for name, pair in findings.items()} for side in (0, 1))
     thresholds = Thresholds("soft", 0.8, 0.1, {}, accept_from, (), typical_dice=typical)
     alarmed = alarm(estimates, excess, by_reader, thresholds)
-    return alarmed or decide(structures, features, estimates, expected, thresholds)
+    unmarked = unmarked_structures(dict.fromkeys(findings, StructureFit(may_be_absent=may_be_absent)), features)
+    return alarmed or decide(structures, features, estimates, unmarked, expected, thresholds)
 
 
 def decision(expected, signs=FOUND, excess=-1.0, accept_from=0.8, typical=0.7, **others):
@@ -106,3 +108,14 @@ def test_a_class_without_a_place_of_its_own_takes_the_whole_masks():
     whole, own = Location("at its top", (1, 5)), Location("all round", (7, 7))
     features = QualityFeatures({}, [], [], {0: whole, 1: own, 2: Location()})
     assert [features.location(label) for label in range(4)] == [whole, own, whole, whole]
+
+
+def test_one_structure_of_several_may_be_absent_if_held_out_cases_lacked_it_and_the_model_is_sure():
+    def with_kidney(signs, expected, liver=FOUND, may_be_absent=True):
+        findings = {"liver": finding(liver, 0.95), "kidney": finding(signs, expected, unmarked=True)}
+        return decided(findings, expected, may_be_absent=may_be_absent)
+
+    assert with_kidney(NOTHING, 0.9).action == "accept"
+    for doubted in (with_kidney(NOTHING, 0.9, may_be_absent=False), with_kidney(NOTHING, 0.6)):
+        assert doubted.action == "review" and "found no kidney" in doubted.reason
+    assert with_kidney(FAINT, 0.9).action == with_kidney(NOTHING, 0.9, liver=NOTHING).action == "review"

@@ -10,9 +10,11 @@ from scipy import stats
 
 from trustseg.errors import InputError
 from trustseg.trust import left_out
-from trustseg.trust.fit import fit_assessor
+from trustseg.trust.fit import fit_assessor, true_score
 from trustseg.trust.guarantees import LEVELS
+from trustseg.trust.intervals import Size
 from trustseg.trust.left_out import assess_left_out, left_out_assessors
+from trustseg.trust.quality_features import DiceFeatures
 from trustseg.trust.settings import TrustSettings
 
 ASKED = {measure: TrustSettings(measure=measure) for measure in ("soft", "mask", "class")}
@@ -236,3 +238,31 @@ def test_a_model_with_folds_says_how_far_its_promises_carry():
 def test_what_was_never_measured_is_not_promised(lacking, asked, words):
     with pytest.raises(InputError, match=words):
         thresholds_for(replace(studies(20, 1)[0][0], **lacking), ASKED[asked])
+
+
+def with_kidney(case, rng, lacking, overlooked):
+    """Add a second organ. `lacking` of the scans don't show it, and in `overlooked` of all the model misses it."""
+    features, truth, draw = case.features["organ"], case.observed["organ"], rng.random()
+    if draw < lacking + overlooked:
+        signs, dice = dict.fromkeys(HARDER, DiceFeatures(1, 0, 0, 0.01)), dict.fromkeys(HARDER, float(draw < lacking))
+        features = replace(features, dice_features=signs, sizes=[Size(0, 0, 0)] * 2, shapes=[None] * 2)
+        truth = replace(truth, scores=dice, empty_scores=dice, sizes=truth.sizes * (draw >= lacking))
+    return replace(case, features=case.features | {"kidney": features}, observed=case.observed | {"kidney": truth})
+
+
+@pytest.mark.parametrize(("lacking", "overlooked", "least"), [(0.6, 0, 0.4), (0.6, 0.12, 0), (0, 0.1, 0)])
+def test_scans_that_lack_an_organ_are_accepted_only_as_far_as_the_promise_allows(lacking, overlooked, least):
+    rng, structures = np.random.default_rng(0), [ORGAN, replace(ORGAN, name="kidney")]
+    base, outcomes = replace(BASE, structures=BASE.structures | {"kidney": BASE.structures["organ"]}), []
+    for site in (Site(rng) for _ in range(12)):
+        cases = [with_kidney(case, rng, lacking, overlooked) for case in site.cases(120)]
+        assessor = fit_assessor(base, [], cases[:60], SETTINGS)
+        thresholds = assessor.thresholds(structures, SETTINGS)
+        assert sum("outer outline of each structure" in promise for promise in thresholds.promises) == 1
+        for case in cases[60:]:
+            decision = assessor.assess(structures, case.features, case.novelty, thresholds).decision
+            is_poor = true_score(case.observed, "class") < 0.8
+            outcomes.append((decision.action == "accept", is_poor, case.features["kidney"].unmarked))
+    accepted, poor, empty = np.transpose(outcomes)
+    assert (accepted & poor).mean() <= 0.05
+    assert least <= accepted[empty].mean() <= (1 if lacking else 0)

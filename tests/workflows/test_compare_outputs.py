@@ -129,3 +129,13 @@ def test_no_caution_or_figure_outlasts_the_outputs_that_it_was_about(study, tmp_
     shutil.copytree(tmp_path / "good/out", tmp_path / "maps")
     assert cautions("maps") == 0
     assert {path.stem for path in (tmp_path / "comparison/figures").iterdir()} == {"metrics", "predictions"}
+
+
+def test_outputs_keep_their_row_when_the_project_or_only_the_comparison_is_moved(study, tmp_path):
+    (tmp_path / "project").mkdir()
+    shutil.move("good", "project")
+    trustseg.compare(study, "project/comparison", predictions=["project/good/out"])
+    shutil.move("project", "moved")
+    assert len(trustseg.compare(study, "moved/comparison", predictions=["moved/good/out"]).rows) == 1
+    shutil.move("moved/comparison", "elsewhere")
+    assert len(trustseg.compare(study, "elsewhere", predictions=["moved/good/out"]).rows) == 1

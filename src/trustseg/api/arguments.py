@@ -4,9 +4,7 @@ import functools
 import inspect
 import numbers
 import os
-import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from types import NoneType
 from typing import Any, ParamSpec, TypeVar, get_args
@@ -18,6 +16,7 @@ from trustseg.io.held import described
 from trustseg.io.names import PathLike
 from trustseg.plan.config import check_config, data_options
 from trustseg.runtime.memory import memory_explained
+from trustseg.runtime.torch_state import own_torch_state
 from trustseg.study.options import DataOptions
 
 P = ParamSpec("P")
@@ -52,17 +51,10 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
                 taken = " or ".join(_PLAIN[kind][1] for kind in plain[name] if kind is not NoneType)
                 raise InputError(f"{name} can't be {value!r}.", f"Give {taken}.")
             options[name] = value.item() if isinstance(value, np.generic) else value
-        with memory_explained(f"trustseg {function.__name__}", "Use a machine with more memory."), _own_seed():
+        with memory_explained(f"trustseg {function.__name__}", "Use a machine with more memory."), own_torch_state():
             return function(*arguments, **options)
 
     return run
-
-
-def _own_seed() -> AbstractContextManager[object]:
-    """Training seeds torch. Afterwards, the caller's random numbers go on from where they were."""
-    if not (torch := sys.modules.get("torch")):
-        return nullcontext()
-    return torch.random.fork_rng(range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0))
 
 
 def as_path(value: Any, name: str, fix: str = "Give the path of a folder.") -> Path:

@@ -13,6 +13,7 @@ from trustseg.inference.model import Model
 from trustseg.inference.prediction_files import targets_of
 from trustseg.io.held import described
 from trustseg.io.names import PathLike
+from trustseg.runtime.torch_state import own_torch_state
 from trustseg.store.checker_folder import load_checker, save_checker
 from trustseg.store.description import READER, check_whole, is_checker, is_export
 from trustseg.store.export_folder import load_export, save_export
@@ -63,7 +64,8 @@ def load(folder: PathLike, *, device: str | None = None, function: Callable[...,
     """
     if not isinstance(folder, str | os.PathLike):
         raise InputError(f"The folder is {described(folder)}.", "Give the path of a model folder or an export.")
-    model = open_model(Path(folder).expanduser(), device)
+    with own_torch_state():
+        model = open_model(Path(folder).expanduser(), device)
     if function is None:
         return model
     if not callable(function):

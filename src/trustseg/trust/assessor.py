@@ -75,6 +75,7 @@ class StructureFit:
     class_misses: dict[int, RiskCurve] = field(default_factory=dict)  # for each class; formats 1 and 2 have none
     reader_dice: tuple[float, ...] = ()  # for each foreground class: the second reader's Dice against the raters
     agreement_fits: tuple[ClassFit, ...] = ()  # for each foreground class, with a second reader
+    may_be_absent: bool = False  # whether the raters found none of it in some held-out case; formats 1 and 2 don't say
 
     def reader_judges(self, label: int) -> bool:
         """Whether the second reader outlines this class well enough to judge it. An untested one is believed."""
@@ -151,6 +152,18 @@ class StructureFit:
         return {label: oddity for label, oddity in enumerate(found, start=1) if oddity and label not in confirmed}
 
 
+def unmarked_structures(fits: Mapping[str, StructureFit], features: Mapping[str, QualityFeatures]) -> list[str]:
+    """Name the structures whose empty outline sends a case to review.
+
+    An organ may lie outside a scan that shows others. So where held-out cases lacked it too, and the model is sure that
+    this one does, its expected Dice decides.
+    """
+    unmarked = [name for name, found in features.items() if found.unmarked]
+    if len(unmarked) == len(features):
+        return unmarked
+    return [name for name in unmarked if not (fits[name].may_be_absent and features[name].dice_features["soft"].empty)]
+
+
 @dataclass(frozen=True)
 class Assessor:
     """Calibrates maps and decides on cases, whatever their source. Its fields are the keys of `trust` in model.json."""
@@ -207,14 +220,15 @@ class Assessor:
         faults = self.fault_limits.faults(features)
         fault = case_fault(faults)
         expected = case_dice(measure, [estimate.dice for estimate in estimates.values()])
-        has_odd_outline = any(estimates[name].oddities or features[name].unmarked for name in features)
+        unmarked = unmarked_structures(self.structures, features)
+        has_odd_outline = unmarked or any(estimate.oddities for estimate in estimates.values())
         dice_by_reader = None if agreement is None or has_odd_outline else expected
         alarm_decision = alarm(estimates, novelty - self.alarm_level, dice_by_reader, thresholds)
         if fault:
             where = features[fault.structures[0]].location(fault.label).words
             decision = decide_on_fault(structures, fault, where, expected, alarm_decision)
         else:
-            decision = alarm_decision or decide(structures, features, estimates, expected, thresholds)
+            decision = alarm_decision or decide(structures, features, estimates, unmarked, expected, thresholds)
 
         # Withhold the figures that calibration doesn't back.
         for name, suspect in faults.items():
@@ -258,15 +272,14 @@ class Assessor:
         max_miss = asked.max_miss
         outer_levels = {}
         lesion_levels = {}
-        sentences = []
-        lesion_sentences = []
+        curves = {structure: self.structures[structure.name].outer_curves for structure in structures}
+        sentences = promises.of_outer_outlines(curves, max_miss)
         for structure in structures:
             fit = self.structures[structure.name]
             outer_levels[structure.name] = fit.outer_level(max_miss)
-            sentences.append(promises.of_outer_outline(structure, fit.outer_curves, len(structures) > 1, max_miss))
             lesions = fit.lesions or {}
             lesion_levels[structure.name] = {label: lesion.level(max_miss) for label, lesion in lesions.items()}
-            lesion_sentences += [
+            sentences += [
                 promises.of_lesions(lesion, class_title(structure, label, len(structures) > 1), max_miss)
                 for label, lesion in lesions.items()
             ]
@@ -276,7 +289,7 @@ class Assessor:
         acceptance = refusal or promises.of_accepting(
             scores.groups, target, asked.max_poor, dice_name, self.rater_target, len(structures) > 1
         )
-        sentences += [*lesion_sentences, acceptance]
+        sentences.append(acceptance)
         if accept_from is not None or any(level is not None for level in outer_levels.values()):
             groups = max(self.results.groups, *(fit.misses.groups for fit in self.structures.values()))
             sentences.append(promises.assumption(groups, self.folds, networks))

@@ -106,10 +106,11 @@ def decide(
     structures: Sequence[Structure],
     features: Mapping[str, QualityFeatures],
     estimates: Mapping[str, Estimate],
+    unmarked: Sequence[str],
     expected: float,
     thresholds: Thresholds,
 ) -> ModelDecision:
-    """Decide on a familiar case by its expected Dice. An empty or unusual outline always goes to review.
+    """Decide on a familiar case by its expected Dice. An unusual outline or an `unmarked` structure goes to review.
 
     Unusual outlines come first. A case with any other warning comes before all without one, whatever its Dice.
     """
@@ -118,7 +119,7 @@ def decide(
     warning_urgency = _warning_urgency(expected, thresholds)
     odd = [structure for structure in structures if estimates[structure.name].oddities]
     oddity_urgency = 1 - _TIE_BREAK * expected
-    if empty := [name for name in estimates if features[name].dice_features["soft"].empty]:
+    if empty := [name for name in unmarked if features[name].dice_features["soft"].empty]:
         found = "no " + " or ".join(empty) if several else "nothing"
         urgency = oddity_urgency if odd else max(warning_urgency, 1 - thresholds.typical_dice)
         return ModelDecision("review", f"The model found {found}. Check that nothing was missed.", urgency, empty[0])
@@ -126,12 +127,12 @@ def decide(
         label, oddity = min(estimates[odd[0].name].oddities.items())
         return ModelDecision("review", f"The {_outline(odd[0], label, several)} {oddity}.", oddity_urgency, odd[0].name)
 
-    unmarked = [one for one in structures if features[one.name].unmarked]
     if accept_from is not None and expected >= accept_from and not unmarked:
         urgency = 1 - expected - 1e-9  # below that of a case which misses the threshold by the last digit
         return ModelDecision("accept", "Expected to agree well with the raters.", urgency)
 
-    weakest = min(unmarked or structures, key=lambda structure: estimates[structure.name].dice)
+    in_doubt = [structure for structure in structures if structure.name in unmarked] or structures
+    weakest = min(in_doubt, key=lambda structure: estimates[structure.name].dice)
     quality = features[weakest.name]
     label = weakest_class(estimates[weakest.name].all_dice)
     outline = _outline(weakest, label, several)
@@ -141,7 +142,9 @@ def decide(
     faint = max(quality.chances, default=quality.dice_features["soft"].peak) < _SURE
     anything = f"any {weakest.name}" if several else "anything"
     urgency = 1 - expected
-    if unmarked and quality.mask_only:
+    if quality.dice_features["soft"].empty:
+        reason = f"The model found no {weakest.name}. Check that nothing was missed."
+    elif unmarked and quality.mask_only:
         reason = f"The mask is empty. Check whether there is {anything} to mark."
         urgency = warning_urgency
     elif unmarked or (faint and not quality.mask_only):

@@ -14,7 +14,7 @@ from trustseg.metrics.overlap import class_overlaps, soft_dice
 from trustseg.metrics.undefined import group_means
 from trustseg.study.cases import Structure
 from trustseg.trust.agreement_fit import ReadCase, by_agreement, fit_agreement
-from trustseg.trust.assessor import Assessment, Assessor, StructureFit, case_dice
+from trustseg.trust.assessor import Assessment, Assessor, StructureFit, case_dice, unmarked_structures
 from trustseg.trust.calibration import Pixels, fit_calibration
 from trustseg.trust.clean_up import Parts, choose_clean_up, measure_parts
 from trustseg.trust.expected_dice import Estimator, Example, cross_fit, folds_of
@@ -139,8 +139,9 @@ def fit_assessor(
     limits = FaultLimits.of([(case.features, true_score(case.observed, "mask")) for case in everyone])
 
     def may_be_accepted(case: HeldOut) -> bool:
-        flagged = (found.unmarked or structures[name].oddities(found) for name, found in case.features.items())
-        return case.novelty <= level and not any(flagged) and not limits.faults(case.features)
+        is_odd = any(structures[name].oddities(found) for name, found in case.features.items())
+        is_flagged = is_odd or unmarked_structures(structures, case.features) or limits.faults(case.features)
+        return case.novelty <= level and not is_flagged
 
     acceptable = list(map(may_be_accepted, kept))
     results = {measure: _scores(measure, kept, expected, acceptable) for measure in MEASURES}
@@ -216,6 +217,7 @@ def _structure(
         group_size_errors=_group_size_errors(rated, name),
         shapes=tuple(shapes),
         lesions=lesions,
+        may_be_absent=any(not case.observed[name].sizes.any() for case in rated),
     )
     return fitted, expected
 

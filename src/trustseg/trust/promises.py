@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from trustseg.study.cases import Structure
-from trustseg.study.problems import some
+from trustseg.study.problems import every, some
 from trustseg.trust.guarantees import RiskCurve, groups_needed
 from trustseg.trust.intervals import ENOUGH_GROUPS, LEAST_GROUPS
 from trustseg.trust.lesions import LesionFit
@@ -99,15 +99,26 @@ def of_intervals(groups: int, with_rare_classes: Sequence[str]) -> list[str]:
     return said
 
 
-def of_outer_outline(structure: Structure, curves: Mapping[int, RiskCurve], several: bool, max_miss: float) -> str:
-    """Say what the outer outline promises, and for which classes. `several` says that there are other structures."""
-    outline = f"outer outline of {structure.name}" if several else "outer outline"
+def of_outer_outlines(curves: Mapping[Structure, Mapping[int, RiskCurve]], max_miss: float) -> list[str]:
+    """Say what the structures' outer outlines promise, with one sentence for all that promise the same."""
+    alike: dict[str, list[Structure]] = {}
+    for structure, by_class in curves.items():
+        alike.setdefault(_of_outer_outline("", structure, by_class, max_miss), []).append(structure)
+    sentences = []
+    for first, *others in alike.values():
+        names = "each structure" if len(alike) == 1 else every(one.name for one in (first, *others))
+        outline = f"outer outline of {names}" if len(curves) > 1 else "outer outline"
+        sentences.append(_of_outer_outline(outline, first, curves[first], max_miss))
+    return sentences
+
+
+def _of_outer_outline(outline: str, structure: Structure, curves: Mapping[int, RiskCurve], max_miss: float) -> str:
     share, needed = f"{100 * max_miss:g}%", groups_needed(max_miss)
     levels = {label: curve.level(max_miss) for label, curve in curves.items()}
     if all(level is None for level in levels.values()):
         return (
             f"No {outline} is promised: one that misses at most {share} needs {needed} calibration groups with marks, "
-            f"and the model has {max(curve.groups for curve in curves.values())}. {_MORE}"
+            f"and the model has {max(curve.groups for curve in curves.values())}."
         )
     said = f"The {outline} misses at most {share} of what raters mark in a case, on average."
     rare = [class_title(structure, label, False) for label, level in levels.items() if level is None]

@@ -183,16 +183,23 @@ class Folder:
         return "place" in self._setup["rows"][label]
 
     def add_outputs(self, places: Sequence[Path]) -> dict[str, Path]:
-        """Give each place a row, unless it has one. A new row's label is the shortest end of its path that is free."""
+        """Give each place a row, unless it has one. A new row's label is the shortest end of its path that is free.
+
+        A place is known by its path, or by its path from this folder, in case the two were moved together.
+        """
         labelled, paths = {}, {place.resolve(): place for place in places}
         for path, place in paths.items():
-            digest = hashlib.sha256(os.fsencode(path)).hexdigest()
+            here = self.path.resolve()
+            ways = {"place": path, "relative_place": os.path.relpath(path, here) if path.drive == here.drive else path}
+            digests = {key: hashlib.sha256(os.fsencode(way)).hexdigest() for key, way in ways.items()}
             rows = self._setup["rows"]
-            label = next((label for label, row in rows.items() if row.get("place") == digest), None)
+            known = (label for key in digests for label, row in rows.items() if row.get(key) == digests[key])
+            label = next((label for label in known if label not in labelled), None)
             if label is None:
                 others = {end for other in paths if other != path for end in _ends(other)}
                 label = next((end for end in _ends(path) if end not in others and end not in rows), path.as_posix())
-                rows[label] = {"folder": self._free_name(label), "place": digest}
+                rows[label] = {"folder": self._free_name(label)}
+            rows[label] |= digests
             labelled[label] = place
         return labelled
 
