@@ -209,3 +209,16 @@ def test_one_dicom_file_with_a_sparse_header(tmp_path, shape, fields):
     np.testing.assert_array_equal(seg.pixel_array.reshape(-1, 6, 8), ramp(*shape).reshape(-1, 6, 8)[numbers] % 5 == 0)
     written = read_image(write_map(tmp_path, "a", ramp(*shape), image))
     np.testing.assert_array_equal(align(written.array, written.geometry, image.geometry, "m", "i"), image.array)
+
+
+@pytest.mark.parametrize("kind", ["nifti", "nrrd", "metaimage", "tiff"])
+def test_a_large_map_is_rounded_so_that_its_background_compresses(tmp_path, monkeypatch, kind):
+    array = np.random.default_rng(0).uniform(0, 3e-5, (32, 32, 32)).astype(np.float32)
+    array[0, 0] = np.linspace(0, 1, 32)
+    like = Image(array[None], Geometry.placed(array.shape, OBLIQUE), kind)
+    exact = write_map(tmp_path, "exact", array, like)
+    monkeypatch.setattr(voxels, "_LARGE_MAP", 1000)
+    monkeypatch.setattr("trustseg.io.formats.tiff._SMALL_BYTES", 0)
+    rounded = write_map(tmp_path, "rounded", array, like)
+    assert 0 < np.abs(read_image(rounded).array - read_image(exact).array).max() <= 2**-17
+    assert rounded.stat().st_size < exact.stat().st_size / 3

@@ -16,7 +16,7 @@ from trustseg.geometry import Geometry, known_spacing
 from trustseg.image import Image
 from trustseg.io.formats.arrays import FEW_CHANNELS, VOLUME, Form, channels_last, choose, forms_of
 from trustseg.io.formats.picture import apply_palette, is_opaque, known_orientation, upright
-from trustseg.io.formats.voxels import MILLIMETRES, make_image, millimetres
+from trustseg.io.formats.voxels import MILLIMETRES, as_stored, make_image, millimetres
 from trustseg.io.limits import DEFLATE_RATIO, check_size
 
 _RATIOS = {"NONE": 1, "PACKBITS": 128, "ADOBE_DEFLATE": DEFLATE_RATIO, "DEFLATE": DEFLATE_RATIO, "LZW": 4096}
@@ -83,7 +83,7 @@ def write(path: Path, array: np.ndarray, like: Image, top: float) -> None:
     is_small_map = array.dtype == np.float32 and array.nbytes <= _SMALL_BYTES
     tifffile.imwrite(
         path,
-        (array[index] for index in np.ndindex(array.shape[:-2])),
+        (as_stored(array[index], array) for index in np.ndindex(array.shape[:-2])),
         shape=array.shape,
         dtype=array.dtype,
         bigtiff=is_big,

@@ -16,6 +16,7 @@ from trustseg.image import Image
 from trustseg.io.limits import MAX_CHANNELS, check_size
 
 SLAB_BYTES = 2**24
+_LARGE_MAP = 2**24  # values
 MILLIMETRES = {
     "m": 1e3, "meter": 1e3, "cm": 10.0, "centimeter": 10.0, "mm": 1.0, "millimeter": 1.0,
     **dict.fromkeys(("um", "µm", "μm", "\\u00b5m", "\\u03bcm", "micron", "micrometer"), 1e-3),
@@ -72,8 +73,19 @@ def check_axes(name: Path | str, count: int) -> None:
         raise InputError(cause, "Save one 2D or 3D image a file.")
 
 
+def as_stored(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """Return a part of a mask or map as its file holds it: in C order, little-endian, and rounded if the map is large.
+
+    The background's last bits are noise that no compression shrinks. Steps of 2⁻¹⁶ leave most of it out.
+    """
+    part = in_c_order(part)
+    if whole.dtype == np.float32 and whole.size > _LARGE_MAP:
+        part = np.rint(part * 2**16) / 2**16
+    return part.astype(part.dtype.newbyteorder("<"), copy=False)
+
+
 def write_deflated(file: BinaryIO, array: np.ndarray, *, gzip: bool, prefix: bytes = b"") -> None:
-    """Compress `prefix`, then the array in C order, little-endian. Only a slab is ever copied.
+    """Compress `prefix`, then the array. Only a slab is ever copied.
 
     ISA-L is ten times as fast as zlib on the noisy last bits of a map, but its bytes can differ between processes.
     Masks are recognised by their files' digests, so they take zlib.
@@ -86,7 +98,7 @@ def write_deflated(file: BinaryIO, array: np.ndarray, *, gzip: bool, prefix: byt
     while pending:
         part = pending.pop()
         if part.nbytes <= SLAB_BYTES:
-            file.write(compressor.compress(in_c_order(part).astype(part.dtype.newbyteorder("<"), copy=False).data))
+            file.write(compressor.compress(as_stored(part, array).data))
         elif len(part) == 1:
             pending.append(part[0])
         else:
