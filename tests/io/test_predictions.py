@@ -1,6 +1,7 @@
 """Another model's outputs are matched to cases and read onto the image's grid, or refused."""
 
 import json
+import shutil
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -200,6 +201,36 @@ def test_a_folder_does_not_stand_for_an_image_with_a_name_of_its_own():
     touch("p1/later/liver.nii.gz")
     with pytest.raises(InputError, match="No file"):
         matched(cases=[("early", ImageRef((Path("p1/early.nii.gz"),)))], structures=["liver"])
+
+
+@pytest.mark.parametrize("place", ["out", "out/{case}/{structure}.png"])
+def test_a_folder_stands_for_its_only_image(place):
+    touch("p1/ct.png p2/repeat.png p3/early.png p3/later.png", "scans")
+    touch("p1/liver.png p2/liver.png p3/liver.png")
+    cases = [(path.stem, ImageRef((path,))) for path in sorted(Path("scans").glob("*/*"))[:3]]
+    assert matched(place, cases=cases, structures=["liver"]) == ["ct liver p1/liver.png", "repeat liver p2/liver.png"]
+
+
+@pytest.mark.parametrize("model", ["", "unet/"])
+@pytest.mark.parametrize("given", [["p1"], ["p1", "p2"], ["p1", "p4"]])
+def test_other_patients_outputs_are_no_models_and_stand_in_for_nobody(model, given):
+    scans = [f"p{number}/{visit}/ct.png" for number in (1, 2, 3, 4) for visit in ("early", "later")]
+    touch(" ".join(scans), "scans")
+    touch(" ".join(model + scan for scan in scans[:-2]))  # p4 has none
+    cases = [(scan.replace("/", "-"), ImageRef((Path("scans", scan),))) for scan in scans if scan[:2] in given]
+    expected = [f"{name} {model}{name.replace('-', '/')}" for name, _ in cases if not name.startswith("p4")]
+    assert matched(cases=cases) == expected
+    with pytest.raises(InputError, match="No file"):
+        matched(cases=[("ct", ImageRef((Path("scans", scans[-1]),)))])
+    shutil.rmtree("scans/p3")  # whose outputs stay
+    assert matched(cases=cases[:2]) == expected[:2]
+
+
+def test_a_review_among_the_outputs_is_no_second_model():
+    touch("review/.trustseg-files review/a/mask.png")
+    assert matched() == ["a review/a/mask.png"]
+    touch("a.png")
+    assert matched() == ["a a.png"]
 
 
 def test_a_pattern_finds_the_organs_that_a_folder_would():

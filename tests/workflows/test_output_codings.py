@@ -5,6 +5,7 @@ import itertools
 import json
 import logging
 import re
+import shutil
 from pathlib import Path
 
 import nibabel
@@ -418,3 +419,52 @@ def test_an_organ_that_the_model_calls_otherwise_gets_a_fix_that_holds_for_new_o
     example = re.search(r"--labels, as in '(.*)'", caught.value.fix if caught else caplog.text)[1]
     model, _ = opened(labels=labels[: labels.index("kidney")] + example.replace("its_name", "kidney_left"))
     np.testing.assert_array_equal(read_anew(model, 1)[-1], organs(1) if "=" in labels else organs(1) == 2)
+
+
+@pytest.mark.parametrize(
+    ("masks", "maps", "make"),
+    [
+        ("masks/c{}.png", "probs/c{}.png", grey),
+        ("c{}.png", "c{}.npy", lambda case: grey(case) / 255),
+    ],
+)
+@pytest.mark.parametrize("value", [1, 2])
+def test_a_mask_that_lacks_its_probabilities_is_not_read_as_a_faint_map(masks, maps, make, value):
+    discs()
+    outputs(lambda case: np.uint8(value) * (depth(case) > 0), masks)
+    outputs(make, maps)
+    assert_masks(read(), lambda case: depth(case) > 0)
+    Path("out", maps.format(3)).unlink()
+    with pytest.raises(InputError, match=r"c3\.png is a bare mask"):
+        read()
+
+
+def test_a_label_map_among_maps_of_floats_is_not_scaled_to_nothing():
+    discs()
+    outputs(lambda case: np.float32(grey(case) / 255), "c{}.tif")
+    save("out/c3.tif", np.uint8(2) * (depth(3) > 0))
+    with pytest.raises(InputError, match=r"c3\.tif holds values from 0 to 2"):
+        read()
+
+
+def test_a_model_that_finds_an_organ_in_no_scan_of_a_batch_keeps_its_vote():
+    study(organs)
+    for case, model, folder in itertools.product(CASES, "abc", ("out", "new")):
+        organ_files(case, f"{folder}/{model}")
+    for path in Path("new").glob("[ab]/*/kidney_left.nii.gz"):
+        path.unlink()
+    liver, kidney = read_anew(opened(labels=STRUCTURES)[0], 0)
+    assert np.array_equal(liver, organs(0) == 1) and not kidney.any()
+
+
+@pytest.mark.usefixtures("few_repeats")
+def test_a_case_is_predicted_again_when_its_file_gets_another_organs_name():
+    study(organs)
+    for case in CASES:
+        organ_files(case)
+    trustseg.calibrate("out", "study", "checker", labels=NAMES)
+    for name, expected in (("kidney_left", 2), ("liver", 1)):
+        shutil.rmtree("new", ignore_errors=True)
+        save(f"new/c0/{name}.nii.gz", np.uint8(organs(0) == 1))
+        trustseg.predict("checker", "study/images/c0.nii.gz", "review", predictions="new")
+        assert read_image("review/c0/mask.nii.gz").array.max() == expected

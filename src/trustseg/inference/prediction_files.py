@@ -119,6 +119,12 @@ class PredictionFiles:
         """List the files of one image, or of all."""
         return [path for member in self._members(image) for path in (member.file, member.mask, member.labels) if path]
 
+    def roles(self, image: ImageRef) -> list[tuple[str, int]]:
+        """List the organ and the model that each of an image's outputs stands for."""
+        return [
+            (organ, member.model) for organ, members in self.files.get(_key(image), {}).items() for member in members
+        ]
+
     def is_too_large(self, voxels: int) -> bool:
         """Whether a scan is too large to hold a map for each class of the study, or for each label of the model."""
         listed = (len(read_labels(file)) for file in {member.labels for member in self._members()})
@@ -138,10 +144,14 @@ class PredictionFiles:
                         except InputError as error:  # its case fails when it is read
                             self._unreadable[member.file] = error
         possible: dict[str, list[list[Coding]]] = {}
+        models = {member.model for member in self._members()}
         for name, target in self.targets.items():
             earlier, possible[name] = remembered.get(name, ()), []
-            unseen = {0: Survey(self.place_of(0), named_by_file=True)}
-            for number, (model, survey) in enumerate(sorted((surveys[name] or unseen).items())):
+            # A model that outlined the structure in calibration keeps its vote where it finds none in a whole batch.
+            silent = [coding.model for coding in earlier if coding.model in models - surveys[name].keys()]
+            for model in silent[: max(len(earlier) - len(surveys[name]), 0)] or ([] if surveys[name] else [0]):
+                surveys[name][model] = Survey(self.place_of(model), named_by_file=True)
+            for number, (model, survey) in enumerate(sorted(surveys[name].items())):
                 codings = settle(survey, target, earlier[min(number, len(earlier) - 1)] if earlier else None)
                 possible[name].append([replace(coding, model=model) for coding in codings])
                 self._warn_of_missing_classes(survey, target, codings[0])
@@ -219,7 +229,8 @@ class PredictionFiles:
 
     def _add_to_survey(self, survey: Survey, organ: str, member: Member, opener: Opener, target: Target) -> None:
         is_one_class = organ not in ("", target.name)
-        mask_alone = member.mask if self.as_masks and not is_one_class else None  # the probabilities stay unread
+        reads_mask_alone = member.lacks_probabilities or (self.as_masks and not is_one_class)
+        mask_alone = member.mask if reads_mask_alone else None
         survey.named_by_file |= organ == target.name
         if is_one_class:
             survey.segments.add(organ)

@@ -14,6 +14,7 @@ MAX_NAME_BYTES = 150
 RESERVED = frozenset({"report", "report.html", "review.csv", "failed.csv", "cases.csv", "metrics.json"})
 # What `review` writes there. A release gave the first two to cases, so only a new case is kept from taking them.
 CORRECTIONS, DECISIONS, REVIEW_STATE = "corrections", "decisions.csv", ".trustseg-review"
+WRITE_LOG = ".trustseg-files"  # a JSON list on each line: the path in the folder, the command, the SHA-256
 
 _FORBIDDEN = re.compile(r'[\x00-\x1f\x7f<>:"/\\|?*\ud800-\udfff]')
 _DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d) *(\.|$)", re.IGNORECASE)

@@ -13,8 +13,8 @@ from filelock import FileLock, Timeout
 
 from trustseg.errors import InputError
 from trustseg.io.atomic import guarded_by, remove_leftovers
-from trustseg.io.names import stem
-from trustseg.outputs.write_log import CHANGED, LOCK, UNKNOWN, WRITE_LOG, FileStatus, WriteLog, digest_of
+from trustseg.io.names import WRITE_LOG, stem
+from trustseg.outputs.write_log import CHANGED, LOCK, UNKNOWN, FileStatus, WriteLog, digest_of
 
 log = logging.getLogger(__name__)
 

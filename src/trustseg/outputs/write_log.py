@@ -9,8 +9,8 @@ from enum import Enum, auto
 from pathlib import Path
 
 from trustseg.io.atomic import write_text
+from trustseg.io.names import WRITE_LOG
 
-WRITE_LOG = ".trustseg-files"  # a JSON list on each line: the path in the folder, the command, the SHA-256
 LOCK = ".trustseg.lock"
 UNKNOWN = ""  # in place of a digest, for a file from before folders had a write log
 CHANGED = "edited"  # for such a file that is known to have been edited

@@ -14,9 +14,9 @@ from filelock import FileLock
 
 from trustseg.errors import InputError
 from trustseg.io.atomic import replacing
-from trustseg.io.names import CORRECTIONS, DECISIONS, REVIEW_STATE
+from trustseg.io.names import CORRECTIONS, DECISIONS, REVIEW_STATE, WRITE_LOG
 from trustseg.outputs.folder import OutputFolder
-from trustseg.outputs.write_log import WRITE_LOG, FileStatus, digest_of, file_version
+from trustseg.outputs.write_log import FileStatus, digest_of, file_version
 from trustseg.report.review.page import PICTURE_FILE, PICTURES, VERDICTS, ReviewPages
 from trustseg.worklist.records import (
     NAMES_RECORD,

@@ -25,10 +25,10 @@ from trustseg.errors import InputError
 from trustseg.image import ImageRef
 from trustseg.io.atomic import write_bytes, write_text
 from trustseg.io.formats.picture import class_colour
-from trustseg.io.names import CORRECTIONS, DECISIONS, REVIEW_STATE, stem, unique_names
+from trustseg.io.names import CORRECTIONS, DECISIONS, REVIEW_STATE, WRITE_LOG, stem, unique_names
 from trustseg.outputs.earlier_results import MAPS
 from trustseg.outputs.folder import OutputFolder, old_record
-from trustseg.outputs.write_log import CHANGED, WRITE_LOG, FileStatus, WriteLog, digest_of
+from trustseg.outputs.write_log import CHANGED, FileStatus, WriteLog, digest_of
 from trustseg.report.review.page import IDENTITY, PICTURES, picture_name
 from trustseg.worklist import records
 from trustseg.worklist.maps import SAMPLES, WrittenMaps, load_outline, new_outlines, outlines_path, store_outline

@@ -16,6 +16,7 @@ Kind = Literal["labels", "probabilities", "logits"]
 
 OTHERS = "*"
 ANY_MARK: Table = {"0": 0, OTHERS: 1}
+_LEAST_SCALE = 64  # whole numbers that stay below it are labels, not probabilities
 _PRIMARY_COLOURS: Table = {"#ff0000": 0, "#00ff00": 1, "#0000ff": 2}  # a channel for each of three classes
 
 
@@ -248,7 +249,7 @@ def _kind(outputs: Sequence[Contents], target: Target, remembered: Coding | None
     if remembered and remembered.kind != "labels" and _still_holds(remembered, marked, graded):
         return remembered
     labels = [each for each in marked if not _is_graded(each, target) and each.values - {"0", "255", "65535"}]
-    only_small_integers = all(each.values and each.low >= 0 and each.high < 64 for each in marked)
+    only_small_integers = all(each.values and each.low >= 0 and each.high < _LEAST_SCALE for each in marked)
     as_calibrated = remembered and remembered.kind == "labels" and len(graded) < len(labels)
     if as_calibrated or 10 * len(graded) <= len(labels) or only_small_integers or not graded:
         return Coding()
@@ -258,9 +259,10 @@ def _kind(outputs: Sequence[Contents], target: Target, remembered: Coding | None
     if _most(each.low < -ROUNDING for each in graded) or (above_one and highest_float < 50):
         return Coding(kind="logits")
     highest = max((each.high for each in marked if not each.is_float), default=0)
+    are_labels = highest < _LEAST_SCALE and len(floats) == len(graded)  # which must not pass for faint maps
     return Coding(
         kind="probabilities",
-        integer_scale=_scale(highest) if highest > 1 else 1,
+        integer_scale=1 if highest <= 1 or are_labels else _scale(highest),
         float_scale=_scale(highest_float) if above_one else 1,
     )
 

@@ -4,12 +4,13 @@ import glob
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 from trustseg.errors import InputError
 from trustseg.io.find import IMAGE_ENDINGS
 from trustseg.io.masks.exports import EXPORT_SUFFIXES
-from trustseg.io.names import folded, stem
+from trustseg.io.names import WRITE_LOG, folded, stem
 from trustseg.io.predictions.names import SIDES, Names, only
 from trustseg.io.sniff import walk
 
@@ -29,6 +30,30 @@ class Found:
     member: tuple[str, ...]  # the folders that tell one model or fold from another
     probabilities: bool  # its name or its folder's says so
 
+    @property
+    def is_named_as_maps(self) -> bool:
+        return self.probabilities or self.path.suffix in (".npz", ".npy")
+
+    def mirrored_depth(self, image: Path) -> int:
+        """Count the last folders that it has in common with its case's image."""
+        pairs = zip(reversed(self._folders(image)), reversed(image.parent.parts), strict=False)
+        return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+
+    def model_folders(self, image: Path) -> tuple[str, ...]:
+        """Return its folders without those that mirror the image's. They are the same for all of a model's cases."""
+        return self._folders(image)[: -self.mirrored_depth(image) or None]
+
+    def mirrors_another(self, image: Path) -> bool:
+        """Whether its folders lead to another image of the same name, as out/p2/ct.png does to scans/p2/ct.png."""
+        own, folders = (image.parent, *self.path.absolute().parents), self._folders(image)
+        places = (root.joinpath(*folders[-depth:]) for depth, root in enumerate(image.parents[1 : len(folders) + 1], 1))
+        return any(place not in own and (place / image.name).exists() for place in places)
+
+    def _folders(self, image: Path) -> tuple[str, ...]:
+        """Return those of its folders that may mirror the image's. `member` lacks one that names the case."""
+        parent = image.parent.name
+        return (*self.member, parent) if parent in self.path.parts and parent not in self.member else self.member
+
 
 def in_folder(root: Path, cases: Names, structures: Names, images: Mapping[str, Path]) -> Iterator[Found]:
     """Yield the files under `root` that are named after a case, or lie in a case's folder."""
@@ -44,7 +69,7 @@ def in_folder(root: Path, cases: Names, structures: Names, images: Mapping[str, 
         parts = [each for each in (*folders, name) if each not in content or cases[each]]
         structure = next((structures[each] for each in reversed(parts) if structures[each]), {""})
         named = _cases_of([cases[each] for each in parts if cases[each]], folders, images)
-        if len(named) > 1 and (unknown or (folders and named == cases[name])):  # as another patient's p9/ct.nii.gz
+        if len(named) > 1 and (unknown or (folders and named <= cases[name])):  # as another patient's p9/ct.nii.gz
             continue
         yield Found(
             path,
@@ -144,4 +169,6 @@ def _files(root: Path) -> list[Path]:
         if folder / "dataset.json" in files:
             skipped.add(folder / "postprocessed")
     folders = held_out or [each for each in listing if skipped.isdisjoint((each, *each.parents))]
-    return [path for folder in folders for path in listing[folder] if _is_prediction(path)]
+    paths = [path for folder in folders for path in listing[folder] if _is_prediction(path)]
+    results = {folder for folder in listing if folder != root and (folder / WRITE_LOG).exists()}  # as a review of them
+    return [path for path in paths if results.isdisjoint(path.parents)] or paths

@@ -1,5 +1,6 @@
 """Matching the files of another model's outputs to cases."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
@@ -7,6 +8,7 @@ from pathlib import Path
 
 from trustseg.errors import InputError
 from trustseg.image import ImageRef
+from trustseg.io.find import IMAGE_ENDINGS
 from trustseg.io.masks.exports import EXPORT_SUFFIXES
 from trustseg.io.masks.segments import quoted
 from trustseg.io.names import stem
@@ -24,6 +26,11 @@ class Member:
     labels: Path | None = None  # the dataset.json that lists the model's labels
     model: int = 0  # which of the models that are judged together
 
+    @property
+    def lacks_probabilities(self) -> bool:
+        """Whether it is a mask alone, though other cases have probabilities beside theirs. `file` is then `mask`."""
+        return self.file == self.mask
+
 
 CaseFiles = dict[str, list[Member]]  # by the structure or class that the files are named after, or by "" for none
 
@@ -39,15 +46,19 @@ def match_predictions(
     images = {case: image.paths[0].absolute() if image.paths else Path() for case, image in cases}
     inputs = {path.resolve() for _, image in cases for path in image.paths}
     names = Names.of_cases(cases)
-    folders = Names((path.parent.name, case) for case, path in images.items() if len(names[stem(path)]) > 1)
     models: dict[str, list[dict[str, Member]]] = {}
+
+    def search(place: str, known: Names) -> list[Found]:
+        found = (each for each in _search(place, known, organs, images) if each.path.resolve() not in inputs)
+        return [each for each in found if not each.mirrors_another(images[each.case])]
+
     for place in dict.fromkeys(map(str, places)):
-        for known in (names, folders):  # images of one name, as in s1/ct.nii.gz, may go by their folders
-            if found := [each for each in _search(place, known, organs, images) if each.path.resolve() not in inputs]:
-                break
+        found = search(place, names) or search(place, _folder_names(images, names))
         if not any(each.structure is not None for each in found):
             raise _nothing_found(place, found, list(images), organs)
         by_organ = any(each.structure for each in found)
+        kinds = {each: (each.model_folders(images[each.case]), each.structure) for each in found}
+        with_maps = {kinds[each] for each in found if each.is_named_as_maps}
         by_case: dict[str, list[Found]] = {}
         for each in found:
             if by_organ or each.structure is not None:
@@ -57,7 +68,7 @@ def match_predictions(
             root = Path(*takewhile(lambda part: "{" not in part and "*" not in part, root.parts))
         for case, files in by_case.items():
             for groups in _by_model(files, images[case]):
-                model = {name: _member(group, root) for name, group in groups.items()}
+                model = {name: _member(group, root, kinds[group[0]] in with_maps) for name, group in groups.items()}
                 if not model or model not in models.get(case, ()):
                     models.setdefault(case, []).append(model)
     _check_counts(models)
@@ -67,6 +78,19 @@ def match_predictions(
             for name, member in model.items():
                 files_of_case.setdefault(name, []).append(replace(member, model=number))
     return matched
+
+
+def _folder_names(images: Mapping[str, Path], names: Names) -> Names:
+    """Name images by their folders, where they share a file name as in s1/ct.nii.gz, or are a folder's only image."""
+    given = Counter(path.parent for path in images.values())
+
+    def is_alone(image: Path) -> bool:
+        beside = (path for path in image.parent.glob("[!.]*") if path.name.lower().endswith(IMAGE_ENDINGS))
+        return given[image.parent] == 1 and list(beside) == [image]
+
+    return Names(
+        (path.parent.name, case) for case, path in images.items() if len(names[stem(path)]) > 1 or is_alone(path)
+    )
 
 
 def _search(place: str, cases: Names, organs: Sequence[str], images: Mapping[str, Path]) -> list[Found]:
@@ -94,7 +118,8 @@ def _nothing_found(place: str, others: Sequence[Found], cases: Sequence[str], or
 def _by_model(files: list[Found], image: Path) -> list[dict[str, list[Found]]]:
     """Group one case's files by model and then by name. Folders of other organs or other patients are no models."""
     files = [each for each in files if each.structure] or [each for each in files if each.structure == ""] or files
-    files = [each for each in files if each.member[-1:] == (image.parent.name,)] or files
+    deepest = max(each.mirrored_depth(image) for each in files)
+    files = [each for each in files if each.mirrored_depth(image) == deepest]
     models: dict[tuple[str, ...], dict[str, list[Found]]] = {}
     for each in files:
         groups = models.setdefault(each.member, {})
@@ -103,16 +128,20 @@ def _by_model(files: list[Found], image: Path) -> list[dict[str, list[Found]]]:
     return list(models.values())
 
 
-def _member(files: list[Found], root: Path) -> Member:
-    """Tell a mask from the probabilities beside it, and leave out sidecars and copies."""
+def _member(files: list[Found], root: Path, has_maps: bool) -> Member:
+    """Tell a mask from the probabilities beside it, and leave out sidecars and copies.
+
+    `has_maps` says that the model has a file of this structure's probabilities for any case.
+    """
     files = [each for each in files if each.path.suffix.lower() not in EXPORT_SUFFIXES] or files
     copies = {each.path.with_name(f"{stem(each.path)}.dcm") for each in files if each.path.name.endswith(".nii.gz")}
     files = [each for each in files if each.path not in copies]  # trustseg writes a DICOM image's mask both ways
     labels = find_settings(files[0].path, "dataset.json", root)
     if len(files) == 1:
-        return Member(files[0].path, labels=labels)
+        lacks_maps = has_maps and not files[0].is_named_as_maps
+        return Member(files[0].path, files[0].path if lacks_maps else None, labels)
     maps = [each for each in files if each.probabilities]
-    maps = maps or [each for each in files if each.path.suffix in (".npz", ".npy")]
+    maps = maps or [each for each in files if each.is_named_as_maps]
     if len(files) == 2 and len(maps) == 1:
         return Member(maps[0].path, next(each.path for each in files if each is not maps[0]), labels)
     raise InputError(

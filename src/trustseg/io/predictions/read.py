@@ -113,7 +113,7 @@ class OutputParser:
         return Numbered("names", predicted.labels(), names, table, predicted.probabilities is not None)
 
     def _read_file(self, member: Member) -> Predicted:
-        if self.as_masks and member.mask:
+        if member.mask and (self.as_masks or member.lacks_probabilities):
             return Predicted(self._own_mask(member, member.mask))
         output = self.open(member.file)
         if isinstance(output, Segments):
@@ -210,7 +210,7 @@ class OutputParser:
         if isinstance(output, Output) and output.box and self.coding.kind != "logits":
             part = output.array[0]
             if is_same_grid(output.grid, self.image):
-                graded = self._holds_probabilities(output)
+                graded = self._holds_probabilities(output) and not member.lacks_probabilities
                 return output.box, converter(part, output, self.coding, has_background=False)(part) if graded else part
         names = dict.fromkeys(map(organ_key, output.names), 1) if isinstance(output, Segments) else {}
         coding = replace(self.coding, values=ANY_MARK, channels={}, names=names, by_name=False)

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import json
 import uuid
 import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -43,7 +44,7 @@ class RunFingerprint:
         self._outputs = outputs
         self._text = options_text(options).encode()
         if outputs.places:
-            self._text += b"outputs 4"  # the number changes whenever such files come to be read otherwise
+            self._text += b"outputs 5"  # the number changes whenever such files come to be read otherwise
         # A description holds the weights' digest. Nothing says that a model in memory is the same as before.
         identity = uuid.uuid4().bytes if isinstance(model, Model) else description_of(model).read_bytes()
         self._text += identity
@@ -60,6 +61,8 @@ class RunFingerprint:
             content.update(piece)
         for path in self._outputs.paths(ref):
             key.update((digest_of(path) or "").encode())
+        for role in self._outputs.roles(ref):
+            key.update(json.dumps(role).encode())
         return {
             "key": key.hexdigest(),
             "content": content.hexdigest(),
