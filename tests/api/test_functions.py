@@ -1,6 +1,7 @@
 """The public functions: their options, their results, and another model as a function."""
 
 import inspect
+import logging
 import math
 import pickle
 from pathlib import Path
@@ -17,6 +18,7 @@ from studies import TINY, read_rows
 import trustseg
 from trustseg import InputError, Study
 from trustseg.cli.commands import app
+from trustseg.workflows.messages import logged_to
 from trustseg.workflows.second_reader import trained_reader
 
 pytestmark = pytest.mark.usefixtures("few_repeats")
@@ -244,3 +246,19 @@ def test_a_study_in_memory_goes_wherever_data_goes(tmp_path):
     given[0]["masks"]["small"] = given[0]["masks"]["large"].copy()
     with pytest.raises(InputError, match="doesn't hold the cases"):
         trustseg.compare(Study(given, splits=splits), tmp_path / "compared", methods=["softmax"], **options)
+
+
+def test_a_model_is_exported_under_the_callers_autocast(model_folder, tmp_path):
+    with torch.autocast("cpu"):
+        assert trustseg.export(model_folder, tmp_path / "export").graph.exists()
+        assert torch.is_autocast_enabled("cpu")
+
+
+@pytest.mark.parametrize("has_handler", [False, True])
+def test_a_log_file_takes_every_level_while_the_caller_gets_warnings_alone(tmp_path, monkeypatch, capsys, has_handler):
+    monkeypatch.setattr(logging.root, "handlers", [logging.StreamHandler()] if has_handler else [])
+    logger = logging.getLogger("trustseg.training.loop")
+    with logged_to(tmp_path / "train.log"):
+        logger.debug("a step")
+        logger.warning("a warning")
+    assert capsys.readouterr().err == "a warning\n" and "a step" in (tmp_path / "train.log").read_text()

@@ -260,7 +260,8 @@ def test_weights_that_blow_up_before_a_validation_stop_with_advice(small, tmp_pa
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_mixed_precision_trains(small, tmp_path, precision):
-    trustseg.train(small, out=tmp_path, epochs=8, config=tiny(training={"precision": precision}))
+    with torch.autocast("cpu"):  # as a caller may have it
+        trustseg.train(small, out=tmp_path, epochs=8, config=tiny(training={"precision": precision}))
     history = read_rows(tmp_path / "history.csv")
     assert float(history[-1]["loss"]) < float(history[0]["loss"])
 

@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from trustseg.trust.assessor import Assessor, StructureFit
-from trustseg.trust.carry_over import carried_over
+from trustseg.trust.carry_over import carried_over, with_own_alarm
+from trustseg.trust.expected_dice import Estimator
 from trustseg.trust.guarantees import CalibrationScores
 from trustseg.trust.intervals import Size
 from trustseg.trust.quality_features import DiceFeatures, QualityFeatures
@@ -41,3 +44,18 @@ def test_hard_cases_that_were_learned_by_heart_change_nothing():
 
 def test_a_less_sure_network_gets_no_easier_terms():
     assert carried_over(ASSESSOR, [(features(dice), features(dice - 0.1, 5)) for dice in EXPECTED]) == ASSESSOR
+
+
+def test_the_interval_reaches_from_the_folds_low_end_to_the_surer_networks_high_end():
+    estimator = Estimator(errors=(-0.1, 0.1))
+    assessor = replace(ASSESSOR, structures={"s": StructureFit(estimator=estimator)})
+    carried = carried_over(assessor, [(features(0.75), features(0.96))]).structures["s"].estimator
+    assert carried.interval(0.96) == pytest.approx((estimator.interval(0.75)[0], estimator.interval(0.96)[1]))
+
+
+def test_the_alarm_rises_to_the_shipped_networks_own_and_never_falls():
+    scored, assessor = [(number / 10, str(number)) for number in range(24)], replace(ASSESSOR, alarm_level=1.5)
+    raised = with_own_alarm(assessor, scored, 0.05)
+    assert raised.alarm_level == max(raised.novelties) == 2.3
+    assert with_own_alarm(raised, [(0.0, group) for _, group in scored], 0.05) == raised
+    assert with_own_alarm(assessor, [], 0.05) == assessor

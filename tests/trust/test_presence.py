@@ -93,7 +93,7 @@ NODULE = Structure("nodule", ("background", "nodule"), (0, 1))
 
 def reason(features):
     estimates, thresholds = {"nodule": Estimate(0.5, (0, 1), {}, [], None)}, Thresholds("soft", 0.8, 0.1, {}, None, ())
-    return decide([NODULE], {"nodule": features}, estimates, 0.5, thresholds).reason
+    return decide([NODULE], {"nodule": features}, estimates, [], 0.5, thresholds).reason
 
 
 def test_doubt_about_presence_lowers_the_estimate_and_is_the_reason():

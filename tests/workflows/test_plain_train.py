@@ -11,8 +11,10 @@ from studies import TINY, blob, read_rows, save, write_rows, write_study
 
 import trustseg
 from trustseg.image import ImageRef
+from trustseg.inference import trust_fitting
 from trustseg.inference.trust_fitting import AssessorFitter
 from trustseg.plan.backing import backing
+from trustseg.runtime.progress import silent
 from trustseg.study.cases import Case, CheckedStudy, identities
 from trustseg.study.checks.inspection import inspect
 from trustseg.study.options import DataOptions
@@ -23,6 +25,7 @@ from trustseg.tuning.confirmation import Confirmer
 from trustseg.tuning.rescaling import rescale_alike
 from trustseg.workflows import old_against_new
 from trustseg.workflows.train import train_with
+from trustseg.workflows.training_data import TrainingData
 
 PLAIN = TINY | {"training": {key: value for key, value in TINY["training"].items() if key != "select"} | {"epochs": 8}}
 
@@ -277,6 +280,9 @@ def test_it_is_said_when_the_promises_go_back_from_a_new_site_to_the_study(plain
     trustseg.tune(moved, data, tmp_path / "tuned", reward="ood", steps=1)
     trustseg.train(data, tmp_path / "new", start=moved, epochs=1)
     assert caplog.text.count("For their site, calibrate again") == 2
+    groups = trustseg.load(moved).assessor.results.groups
+    for name in ("tuned", "new"):
+        assert trustseg.calibrate(tmp_path / name, site).model.assessor.results.groups == groups
     trustseg.train(site, tmp_path / "at-site", start=moved, epochs=1)
     assert caplog.text.count("For their site, calibrate again") == 2
 
@@ -296,3 +302,19 @@ def test_a_new_model_is_called_worse_only_beyond_chance(tmp_path, caplog, loss, 
     rows = [{"case": n, "group": n, "old_dice": 0.9, "new_dice": d, "corrected": False} for n, d in enumerate(after)]
     old_against_new._report(rows, tmp_path / "model")
     assert ("is worse" in caplog.text) == warns
+
+
+def test_a_test_patient_stays_out_though_another_study_has_more_of_their_scans(tmp_path, caplog):
+    first = write_study(tmp_path / "first", splits=(4, 2, 6))
+    later = write_study(tmp_path / "later", splits=(8, 4, 0), seed=1)  # whose cases, and so groups, have the same names
+    study = TrainingData([first, later], {}, False).study(tmp_path, silent)
+    set_aside = {f"c{number:02}" for number in range(6, 12)}
+    assert [case.split == "test" for case in study.cases] == [case.group in set_aside for case in study.cases]
+    assert len(study.split("test")) == 12 and "6 cases whose groups are in another study's test split" in caplog.text
+
+
+def test_the_alarm_of_short_folds_suits_the_shipped_network(plain, monkeypatch, tmp_path):
+    monkeypatch.setattr(trust_fitting, "left_out_novelty", lambda summaries, groups: [50.0] * len(groups))
+    data, _, model = plain
+    again = trustseg.train(data, tmp_path / "model", config=PLAIN, epochs=1)
+    assert (again.assessor.alarm_level >= 50) == bool(model.assessor.folds)

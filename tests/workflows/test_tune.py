@@ -205,6 +205,7 @@ def test_a_gain_that_is_not_confirmed_leaves_the_model_as_it_was(
     else:
         data.write_text("".join(line for line in data.read_text().splitlines(True) if "c11" not in line))
     old = as_the_network_gives(model) if outcome == "no gain" else model
+    caplog.set_level("INFO")
     trustseg.tune(old, data, tmp_path / "out", steps=5, learning_rate=0.1)
     rewards = [float(row["reward"]) for row in read_rows(tmp_path / "out/tuning.csv")]
     assert rewards[-1] > rewards[0] and record(tmp_path / "out")["confirmation"]["outcome"] == outcome, fault
@@ -254,6 +255,7 @@ def test_bad_options(run, model_folder, study, tmp_path, options, said):
 
 
 def test_a_time_limit_that_allows_one_step_is_said_and_recorded(model, doubters, tmp_path, monkeypatch, caplog):
+    caplog.set_level("INFO")
     ticks = itertools.count(1000)
     monkeypatch.setattr("time.monotonic", lambda: next(ticks))
     trustseg.tune(model, doubters, tmp_path, minutes=0.1, learning_rate=1e-7)

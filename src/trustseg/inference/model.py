@@ -74,6 +74,11 @@ class Model(Generic[S]):
         return self.source.files or PredictionFiles()
 
     @property
+    def seen_in_training(self) -> frozenset[int]:
+        """`seen` without the images that only served `calibrate`, which may back its promises again."""
+        return self.seen - frozenset(self.provenance.get("calibrated_on", ()))
+
+    @property
     def mask_only(self) -> bool:
         return self.source.mask_only
 

@@ -51,9 +51,8 @@ class Reader:
 
     def can_judge(self, cases: Sequence[Case]) -> list[Case]:
         """Return those of a study's cases that are read by a network which never saw their group."""
-        facts = self.model.provenance
-        seen = self.model.seen - frozenset(facts.get("calibrated_on", ()))
-        folds = [set(held_out) for held_out in facts.get(HELD_OUT, ())]
+        seen = self.model.seen_in_training
+        folds = [set(held_out) for held_out in self.model.provenance.get(HELD_OUT, ())]
         met = defaultdict[str, set[int]](set)  # the images of each group that the reader has seen
         for case in cases:
             met[case.group] |= identities([case]) & seen

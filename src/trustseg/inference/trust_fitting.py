@@ -29,7 +29,7 @@ from trustseg.trust.fault_limits import Features
 from trustseg.trust.fit import HeldOut, RatedCase, fit_assessor, fit_read_outs, hold_out
 from trustseg.trust.lesion_classes import ENOUGH_CASES
 from trustseg.trust.maps import CaseMaps
-from trustseg.trust.novelty import Reference, fit_references
+from trustseg.trust.novelty import Reference, fit_references, left_out_novelty
 from trustseg.trust.quality_features import case_features
 from trustseg.trust.settings import TrustSettings
 
@@ -55,6 +55,7 @@ class CalibrationSet:
     kept: list[HeldOut]
     facts: dict[str, Any]  # for the model's provenance
     pairs: Sequence[tuple[Features, Features]]  # of some of `kept`: by their fold, and by the shipped network
+    shipped_novelties: Sequence[tuple[float, str]]  # with folds: what `with_own_alarm` takes
 
 
 class AssessorFitter:
@@ -152,7 +153,7 @@ class AssessorFitter:
         """Score the held-out cases. Where there are no training cases, the `known` references judge novelty."""
         pixels = (rated for part in self._stage("pixels", sources) for _, rated in self._rated(*part))
         base = Assessor(fit_read_outs(sources[0].structures, pixels, settings, seed), 0)
-        references, by_shipped = self._references(sources, base)
+        references, by_shipped, novelties = self._references(sources, base)
         references = [own or known for own in references]
         by_fold: dict[str, list[list[HeldOut]]] = {"choose": [], "calibrate": []}
         for stage, records in by_fold.items():
@@ -166,7 +167,8 @@ class AssessorFitter:
                 by_shipped[case.name] = case_features(base.calibrated(maps))
             pairs += [(fold.features, by_shipped[case.name]) for case, fold in zip(cases, held, strict=False)]
         choose, kept = ([case for fold in records for case in fold] for records in by_fold.values())
-        return CalibrationSet(replace(base, references=references[0]), choose, kept, self._facts(choose, kept), pairs)
+        base = replace(base, references=references[0])
+        return CalibrationSet(base, choose, kept, self._facts(choose, kept), pairs, novelties)
 
     def _facts(self, choose: list[HeldOut], kept: list[HeldOut]) -> dict[str, Any]:
         groups = len({case.group for case in kept})
@@ -181,14 +183,16 @@ class AssessorFitter:
 
     def _references(
         self, sources: Sequence[Source], base: Assessor
-    ) -> tuple[list[tuple[Reference, ...]], dict[str, Features]]:
+    ) -> tuple[list[tuple[Reference, ...]], dict[str, Features], list[tuple[float, str]]]:
         """Fit each source's references for novelty to its training cases.
 
         The shipped network meets cases of the stage "shipped" here, so its features of those are returned too, by name.
+        Last come the `shipped_novelties`.
         """
         shipped = {case.name for cases in self._chosen["shipped"] for case in cases}
         references = []
         features: dict[str, Features] = {}
+        novelties = []
         for source, cases in self._stage("familiar", sources):
             summaries, groups = [], []
             for case, maps in _mapped(source, cases):
@@ -197,7 +201,9 @@ class AssessorFitter:
                 if source is sources[0] and case.name in shipped:
                     features[case.name] = case_features(base.calibrated(maps))
             references.append(fit_references(summaries, groups) if summaries else ())
-        return references, features
+            if self.folds and source is sources[0] and len(set(groups)) > 1:
+                novelties = list(zip(left_out_novelty(summaries, groups), groups, strict=True))
+        return references, features, novelties
 
     def _rated(self, source: Source, cases: Iterable[Case]) -> Iterator[tuple[LoadedCase, RatedCase]]:
         for loaded, maps in with_maps(source, (load_case(self.study, case) for case in cases), lambda one: one.image):

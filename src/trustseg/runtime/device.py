@@ -64,8 +64,9 @@ def is_out_of_memory(error: RuntimeError) -> bool:
 
 
 def autocast(device: torch.device, precision: str) -> torch.autocast:
+    """Its cache is off: only the outermost autocast clears that, so inside another the weights would never change."""
     dtype = torch.float16 if precision == "fp16" else torch.bfloat16
-    return torch.autocast(device.type, dtype, enabled=precision != "fp32")
+    return torch.autocast(device.type, dtype, enabled=precision != "fp32", cache_enabled=False)
 
 
 @contextmanager

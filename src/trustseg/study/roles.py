@@ -112,6 +112,19 @@ def with_learned_in_train(study: CheckedStudy, learned: Set[int]) -> CheckedStud
     return replace(study, cases=tuple(cases))
 
 
+def with_test_groups_whole(study: CheckedStudy, set_aside: Set[int]) -> CheckedStudy:
+    """Move into the test split what other studies hold of the patients whose images the user has `set_aside` there.
+
+    Reviewed cases stay, since they were given to be learned from.
+    """
+    groups = groups_of(case for case in study.split("test") if identities([case]) & set_aside)
+    moved = {case.name for case in study.cases if case.group in groups and case.split != "test" and not case.reviewed}
+    if moved:
+        log.warning("Left out: %s whose groups are in another study's test split.", count(len(moved), "case"))
+    cases = (replace(case, split="test") if case.name in moved else case for case in study.cases)
+    return replace(study, cases=tuple(cases))
+
+
 def with_fair_splits(
     study: CheckedStudy, trained: Set[int] = frozenset(), backed_by: Iterable[int] = ()
 ) -> CheckedStudy:

@@ -128,7 +128,7 @@ def trained_images(model: Model, study: CheckedStudy) -> frozenset[int]:
     """The images that may have shaped a model's weights."""
     seen, facts = model.seen, model.provenance
     if "never_trained_on" in facts:
-        return seen - {*facts["never_trained_on"], *facts.get("calibrated_on", ())}
+        return model.seen_in_training - set(facts["never_trained_on"])
     train = identities(study.split("train")) & seen  # format 1 knows them only as a whole
     return frozenset(train) if digest_of(train) == facts.get("train_digest") and "tunings" not in facts else seen
 

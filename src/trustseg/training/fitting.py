@@ -10,7 +10,7 @@ from trustseg.inference.trust_fitting import AssessorFitter, Watcher
 from trustseg.runtime.clock import Clock
 from trustseg.study.cases import identities
 from trustseg.study.roles import Roles
-from trustseg.trust.carry_over import carried_over
+from trustseg.trust.carry_over import carried_over, with_own_alarm
 from trustseg.trust.fit import HeldOut, fit_assessor, refit_assessor
 from trustseg.trust.guarantees import groups_needed
 from trustseg.trust.left_out import assess_left_out
@@ -44,7 +44,7 @@ def fit_model(
     kept, spared = records.kept, dict[str, float]()
     if watch or assessor.results.groups >= groups_needed(settings.max_poor):
         kept, spared = assess_left_out(assessor, sources[0].structures, kept, settings, choose=records.choose)
-    assessor = carried_over(assessor, records.pairs)
+    assessor = with_own_alarm(carried_over(assessor, records.pairs), records.shipped_novelties, settings.false_alarms)
     return Model.of_network(sources[0], assessor, seen, provenance | records.facts | {"spared": spared}), kept
 
 

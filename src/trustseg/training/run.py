@@ -114,7 +114,8 @@ def run_training(
             error, kept if reserve is None else Reserve(), clock.budget / 60, source.method.members
         ) from None
     trained = images_of_groups(study, roles.train) | learned
-    seen = frozenset(trained | val.identities | identities(roles.calibrate) | (start.model.seen if start else set()))
+    held_out = val.identities | images_of_groups(study, roles.calibrate)
+    seen = frozenset(trained | held_out | (start.model.seen_in_training if start else set()))
     facts = provenance_of(roles, learner.state, device, clock) | {"never_trained_on": sorted(seen - trained)}
     facts["backed_by"] = sorted(identities(roles.calibrate))
     del train, val

@@ -28,6 +28,7 @@ class Estimator:
     when_empty: float = 0.5  # the most that a confidently empty prediction is trusted
     errors: tuple[float, float] = (-1e3, 1e3)  # the interval's ends, in units of `_spread`
     groups: int | None = None  # how many the interval rests on; format 1 doesn't say
+    unproven_gain: float = 0.0  # in logits: how much surer the network is than the folds that the errors are from
 
     def estimate(self, dice_features: DiceFeatures) -> float:
         features = dice_features.vector()
@@ -35,7 +36,10 @@ class Estimator:
         return float(min(value, self.when_empty) if dice_features.empty else value)
 
     def interval(self, estimate: float) -> tuple[float, float]:
-        low, high = np.clip(estimate + np.array(self.errors) * _spread(estimate), 0, 1)
+        """The low end is for a network that is only surer than its folds, and the high end for one that is better."""
+        centres = special.expit(special.logit(estimate) - self.unproven_gain), estimate
+        ends = [centre + error * _spread(centre) for centre, error in zip(centres, self.errors, strict=True)]
+        low, high = np.clip(ends, 0, 1)
         return min(float(low), estimate), max(float(high), estimate)
 
 

@@ -25,7 +25,7 @@ from trustseg.trust.lesion_classes import ENOUGH_CASES, LesionSurvey
 from trustseg.trust.lesions import Grouped, LesionFit
 from trustseg.trust.maps import CaseMaps, Maps
 from trustseg.trust.margins import calibration_sample
-from trustseg.trust.novelty import Reference, alarm_level, fit_references, left_out_novelty, novelty
+from trustseg.trust.novelty import Reference, alarm_level, fit_references, left_out_novelty, novelty, one_for_each_group
 from trustseg.trust.presence import by_presence, is_worth_it
 from trustseg.trust.quality_features import QualityFeatures, case_features
 from trustseg.trust.reader_maps import ReaderMaps
@@ -33,8 +33,6 @@ from trustseg.trust.settings import MEASURES, TrustSettings
 from trustseg.trust.shapes import UsualShape
 from trustseg.trust.true_scores import ObservedScores, observed_scores
 from trustseg.votes import majority
-
-_NOVELTIES_KEPT = 200
 
 
 @dataclass(frozen=True)
@@ -153,9 +151,7 @@ def fit_assessor(
         for case in everyone
     ]
     raters = group_means((case.group, seen.rater_dice) for case in everyone for seen in case.observed.values())
-    novelties = [score for score in dict(zip(groups, scores, strict=True)).values() if math.isfinite(score)]
-    by_group = {case.group: case_agreement(case.features.values()) for case in everyone}
-    agreements = [score for score in by_group.values() if score is not None]
+    agreements = [case_agreement(case.features.values()) for case in everyone]
     return replace(
         base,
         structures=structures,
@@ -164,8 +160,8 @@ def fit_assessor(
         results=results.pop("soft"),
         other_results=results,
         rater_dice=float(raters.mean()) if raters.size else None,
-        novelties=tuple(round(score, 3) for score in novelties[:_NOVELTIES_KEPT]),
-        agreements=tuple(round(score, 3) for score in agreements[:_NOVELTIES_KEPT]),
+        novelties=one_for_each_group(scores, groups),
+        agreements=one_for_each_group(agreements, groups),
         fault_limits=limits,
     )
 

@@ -18,6 +18,7 @@ MOST_CHANNELS = 128
 _CROP = 2**16  # pixels
 _LEAST_SPREAD = 0.02  # a summary that never varied in training must not make the slightest change look infinite
 _FOLDS = 5
+_MOST_KEPT = 200
 LEAST_BATCH = 8  # cases; fewer are not judged as a whole
 _SHIFT_RISK = 0.001
 # A large batch makes any difference significant, and a patient's slices are alike. So it must be large as well.
@@ -139,6 +140,12 @@ def alarm_level(scores: Sequence[float], groups: Sequence[str], false_alarms: fl
     # A new case is one more among those seen, and may be the highest.
     above = np.cumsum(weights[order]) <= false_alarms * (count + weights.mean()) + 1e-9
     return float(values[order][max(above.sum() - 1, 0)])
+
+
+def one_for_each_group(scores: Sequence[float | None], groups: Sequence[str]) -> tuple[float, ...]:
+    """Choose the scores that a model keeps, to hold a batch's against."""
+    by_group = dict(zip(groups, scores, strict=True)).values()
+    return tuple(round(score, 3) for score in by_group if score is not None and math.isfinite(score))[:_MOST_KEPT]
 
 
 def batch_shift(novelties: Sequence[float], usual: Sequence[float], level: float, false_alarms: float) -> str:

@@ -251,7 +251,7 @@ def _usable(
     if model.source.files:
         judged = reader.can_judge(whole.cases) if reader else cases
     else:
-        judged = unseen(whole.cases, model.seen - frozenset(model.provenance.get("calibrated_on", ())))
+        judged = unseen(whole.cases, model.seen_in_training)
     names = {case.name for case in judged}
     new = [case for case in cases if case.name in names]
     if len(new) < len(cases):

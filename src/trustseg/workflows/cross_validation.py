@@ -97,7 +97,7 @@ def cross_validate(
 
     networks, states = zip(*trainer.finished(), strict=True)
     trained = frozenset(images_of_groups(study, cases)) | (start.trained(study) if start else set())
-    seen = trained | (start.model.seen if start else set())
+    seen = trained | (start.model.seen_in_training if start else set())
     facts = provenance_of(Roles(cases, [], cases), states[order[0]], device, clock)
     facts["never_trained_on"] = sorted(seen - trained)
     if plan.training.finish and not (start and start.model.source.kept_folds):

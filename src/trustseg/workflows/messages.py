@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from logging.handlers import BufferingHandler
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from trustseg.errors import InputError
 from trustseg.io.atomic import write_text
@@ -61,13 +61,25 @@ def logged_to(path: Path) -> Iterator[None]:
     logger, handler = logging.getLogger("trustseg"), _LogFile(path, encoding="utf-8")
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     handler.addFilter(lambda record: record.name.removeprefix("trustseg.") in _SHAREABLE)
-    level = logger.level
+    level, wanted, others = logger.level, logger.getEffectiveLevel(), [*logger.handlers, *logging.root.handlers]
+
+    def was_asked_for(record: logging.LogRecord) -> bool:
+        """The log takes every level, but the caller's handlers must get no more than they did."""
+        return record.levelno >= wanted or not record.name.startswith("trustseg")
+
+    for other in others:
+        other.addFilter(was_asked_for)
     logger.setLevel(logging.DEBUG)
-    logger.addHandler(handler)
+    added = [handler] if others else [handler, cast(logging.Handler, logging.lastResort)]  # which prints warnings
+    for one in added:
+        logger.addHandler(one)
     try:
         yield
     finally:
-        logger.removeHandler(handler)
+        for other in others:
+            other.removeFilter(was_asked_for)
+        for one in added:
+            logger.removeHandler(one)
         logger.setLevel(level)
         with suppress(OSError):
             handler.close()

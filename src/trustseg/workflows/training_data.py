@@ -9,13 +9,13 @@ from typing import Any
 
 from trustseg.plan.config import options_as_trained, validated
 from trustseg.runtime.progress import Progress
-from trustseg.study.cases import CheckedStudy
+from trustseg.study.cases import CheckedStudy, identities
 from trustseg.study.checks.inspection import Inspection, inspect
 from trustseg.study.in_memory import Data
 from trustseg.study.joining import join_studies
 from trustseg.study.listing.inputs import list_data, names_a_test_split
 from trustseg.study.options import DataOptions
-from trustseg.study.roles import with_fair_splits, with_learned_in_train, with_one_split
+from trustseg.study.roles import with_fair_splits, with_learned_in_train, with_one_split, with_test_groups_whole
 from trustseg.training.checkpoint import Checkpoint
 from trustseg.training.fine_tuning import StartingModel
 from trustseg.training.run import began_with
@@ -50,6 +50,9 @@ class TrainingData:
             study = start.with_its_heads(join_studies(studies, source.structures, anonymous))
         elif len(studies) > 1 or any(rating.unlabelled for case in study.cases for rating in case.ratings):
             study = join_studies(studies)
+        if len(studies) > 1:
+            named = (one for number, one in enumerate(studies) if self._names_a_test_split(number))
+            study = with_test_groups_whole(study, identities(case for one in named for case in one.split("test")))
         if start and start.model.source.kept_folds and not self.has_own_test_split():
             study = with_learned_in_train(study, start.trained(study))
         if not self.folds:
@@ -64,7 +67,10 @@ class TrainingData:
         return study
 
     def has_own_test_split(self) -> bool:
-        return any(names_a_test_split(path, self._options(number)) for number, path in enumerate(self.paths))
+        return any(map(self._names_a_test_split, range(len(self.paths))))
+
+    def _names_a_test_split(self, number: int) -> bool:
+        return names_a_test_split(self.paths[number], self._options(number))
 
     def _options(self, number: int) -> DataOptions:
         if self.checkpoint:

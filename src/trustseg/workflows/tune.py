@@ -172,7 +172,7 @@ def _tuned(
 ) -> tuple[Model[TorchSource], Tuned]:
     """A tuned copy of the model, with its trust fitted anew. See `_assigned` for the arguments."""
     source = ready_for(tuning, _copied(learner, None).source)
-    seen = old.seen | identities(roles.train + roles.choose + roles.calibrate)
+    seen = old.seen_in_training | identities(roles.train + roles.choose + roles.calibrate)
     backers = identities(case for own in backing for case in own.calibrate) if len(backing) == 1 else set()
     learned = identities(backing[0].train + split_for_tuning(roles, tuning.reward)[0]) - backers
     fitter = AssessorFitter(study, backing, before_writing(clock), progress)
