@@ -262,3 +262,8 @@ def test_a_log_file_takes_every_level_while_the_caller_gets_warnings_alone(tmp_p
         logger.debug("a step")
         logger.warning("a warning")
     assert capsys.readouterr().err == "a warning\n" and "a step" in (tmp_path / "train.log").read_text()
+    monkeypatch.setattr(logging.getLogger("trustseg"), "level", logging.ERROR)
+    with logged_to(tmp_path / "train.log"):
+        logger.warning("a warning")
+        logging.getLogger("trustseg_job").warning("the caller's own")
+    assert capsys.readouterr().err == "the caller's own\n"

@@ -220,14 +220,40 @@ def test_other_patients_outputs_are_no_models_and_stand_in_for_nobody(model, giv
     cases = [(scan.replace("/", "-"), ImageRef((Path("scans", scan),))) for scan in scans if scan[:2] in given]
     expected = [f"{name} {model}{name.replace('-', '/')}" for name, _ in cases if not name.startswith("p4")]
     assert matched(cases=cases) == expected
-    with pytest.raises(InputError, match="No file"):
+    with pytest.raises(InputError, match="belong to other images"):
         matched(cases=[("ct", ImageRef((Path("scans", scans[-1]),)))])
     shutil.rmtree("scans/p3")  # whose outputs stay
     assert matched(cases=cases[:2]) == expected[:2]
 
 
+@pytest.mark.parametrize(
+    ("image", "output"), [("p2/anat/p2_T1w.png", "p1/anat/mask.png"), ("images/new.png", "images/old/mask.png")]
+)
+def test_a_folder_of_a_common_name_does_not_bring_another_scans_output(image, output):
+    touch(image, "scans")
+    touch(output)
+    with pytest.raises(InputError, match="No file"):
+        matched(cases=[("case", ImageRef((Path("scans", image),)))])
+
+
+def test_folders_that_are_named_like_those_of_other_images_may_be_models():
+    touch("all/a.png all/b.png resized/a.png resized/b.png", "scans")
+    touch("resized/a.png resized/b.png")
+    cases = [(name, ImageRef((Path(f"scans/all/{name}.png"),))) for name in "ab"]
+    assert matched(cases=cases) == ["a resized/a.png", "b resized/b.png"]
+    touch("x/scans/p1/ct.png y/p1/ct.png")
+    assert matched(cases=[("ct", ImageRef((Path("scans/p1/ct.png"),)))]) == ["ct x/scans/p1/ct.png", "ct y/p1/ct.png"]
+
+
+def test_a_lone_file_is_a_mask_where_the_models_other_cases_have_both_kinds():
+    touch("fold_0/validation/a.mha fold_0/validation/a.npz fold_1/validation/b.mha")
+    touch("a.npy b.tif", "maps")
+    assert match_predictions(["out"], CASES)["b"][""][0].lacks_probabilities
+    assert match_predictions(["maps"], CASES)["b"][""][0].mask is None
+
+
 def test_a_review_among_the_outputs_is_no_second_model():
-    touch("review/.trustseg-files review/a/mask.png")
+    touch("review/.trustseg-files review/a/mask.png plot.png")
     assert matched() == ["a review/a/mask.png"]
     touch("a.png")
     assert matched() == ["a a.png"]

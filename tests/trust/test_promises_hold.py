@@ -258,7 +258,7 @@ def test_scans_that_lack_an_organ_are_accepted_only_as_far_as_the_promise_allows
         cases = [with_kidney(case, rng, lacking, overlooked) for case in site.cases(120)]
         assessor = fit_assessor(base, [], cases[:60], SETTINGS)
         thresholds = assessor.thresholds(structures, SETTINGS)
-        assert sum("outer outline of each structure" in promise for promise in thresholds.promises) == 1
+        assert sum("outer outline" in promise for promise in thresholds.promises) == 1
         for case in cases[60:]:
             decision = assessor.assess(structures, case.features, case.novelty, thresholds).decision
             is_poor = true_score(case.observed, "class") < 0.8
@@ -266,3 +266,15 @@ def test_scans_that_lack_an_organ_are_accepted_only_as_far_as_the_promise_allows
     accepted, poor, empty = np.transpose(outcomes)
     assert (accepted & poor).mean() <= 0.05
     assert least <= accepted[empty].mean() <= (1 if lacking else 0)
+
+
+@pytest.mark.parametrize("measure", ["mask", "soft"])
+def test_the_other_organs_mean_does_not_excuse_one_that_is_seldom_rightly_absent(measure):
+    rng, structures = np.random.default_rng(0), [ORGAN, replace(ORGAN, name="kidney")]
+    base = replace(BASE, structures=BASE.structures | {"kidney": BASE.structures["organ"]})
+    cases = [with_kidney(case, rng, 0.05, 0.2) for case in Site(rng).cases(100)]
+    assessor = fit_assessor(base, [], cases, SETTINGS)
+    thresholds = assessor.thresholds(structures, TrustSettings(measure=measure, min_dice=0.4))
+    empty = [case for case in cases if case.features["kidney"].unmarked]
+    said = [assessor.assess(structures, case.features, -9, thresholds) for case in empty]
+    assert assessor.structures["kidney"].may_be_absent and {one.decision.action for one in said} == {"review"}

@@ -313,8 +313,11 @@ def test_a_test_patient_stays_out_though_another_study_has_more_of_their_scans(t
     assert len(study.split("test")) == 12 and "6 cases whose groups are in another study's test split" in caplog.text
 
 
-def test_the_alarm_of_short_folds_suits_the_shipped_network(plain, monkeypatch, tmp_path):
-    monkeypatch.setattr(trust_fitting, "left_out_novelty", lambda summaries, groups: [50.0] * len(groups))
-    data, _, model = plain
-    again = trustseg.train(data, tmp_path / "model", config=PLAIN, epochs=1)
-    assert (again.assessor.alarm_level >= 50) == bool(model.assessor.folds)
+def test_the_alarm_of_short_folds_suits_the_shipped_network_but_not_its_corrections(plain, monkeypatch, tmp_path):
+    def novelties(summaries, groups):
+        return [900.0 if group.startswith("new") else 50.0 for group in groups]
+
+    monkeypatch.setattr(trust_fitting, "left_out_novelty", novelties)
+    data, folder, model = plain
+    new = trustseg.train([data, corrections(tmp_path)], tmp_path / "model", start=folder, epochs=1)
+    assert (50 <= new.assessor.alarm_level < 60) == bool(model.assessor.folds)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import compress
 from operator import attrgetter
 from typing import Any
 
@@ -55,7 +56,7 @@ class CalibrationSet:
     kept: list[HeldOut]
     facts: dict[str, Any]  # for the model's provenance
     pairs: Sequence[tuple[Features, Features]]  # of some of `kept`: by their fold, and by the shipped network
-    shipped_novelties: Sequence[tuple[float, str]]  # with folds: what `with_own_alarm` takes
+    shipped_novelties: Sequence[tuple[float, str]]  # with folds: each training case's left-out novelty, and its group
 
 
 class AssessorFitter:
@@ -194,15 +195,16 @@ class AssessorFitter:
         features: dict[str, Features] = {}
         novelties = []
         for source, cases in self._stage("familiar", sources):
-            summaries, groups = [], []
+            summaries, groups, are_usual = [], [], []
             for case, maps in _mapped(source, cases):
                 summaries.append(maps.summaries)
                 groups.append(case.group)
+                are_usual.append(case.backs_promises)  # a reviewed case may have been picked for being unfamiliar
                 if source is sources[0] and case.name in shipped:
                     features[case.name] = case_features(base.calibrated(maps))
             references.append(fit_references(summaries, groups) if summaries else ())
             if self.folds and source is sources[0] and len(set(groups)) > 1:
-                novelties = list(zip(left_out_novelty(summaries, groups), groups, strict=True))
+                novelties = list(compress(zip(left_out_novelty(summaries, groups), groups, strict=True), are_usual))
         return references, features, novelties
 
     def _rated(self, source: Source, cases: Iterable[Case]) -> Iterator[tuple[LoadedCase, RatedCase]]:

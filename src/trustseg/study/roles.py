@@ -120,7 +120,11 @@ def with_test_groups_whole(study: CheckedStudy, set_aside: Set[int]) -> CheckedS
     groups = groups_of(case for case in study.split("test") if identities([case]) & set_aside)
     moved = {case.name for case in study.cases if case.group in groups and case.split != "test" and not case.reviewed}
     if moved:
-        log.warning("Left out: %s whose groups are in another study's test split.", count(len(moved), "case"))
+        log.warning(
+            "Left out: %s whose groups are in another study's test split. If a name stands for different patients in "
+            "the two, give them distinct groups.",
+            count(len(moved), "case"),
+        )
     cases = (replace(case, split="test") if case.name in moved else case for case in study.cases)
     return replace(study, cases=tuple(cases))
 

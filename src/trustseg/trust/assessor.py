@@ -1,7 +1,7 @@
 """The assessor holds all that was fitted to held-out cases. It calibrates a case's maps, and decides on the case."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Annotated
 
@@ -152,16 +152,19 @@ class StructureFit:
         return {label: oddity for label, oddity in enumerate(found, start=1) if oddity and label not in confirmed}
 
 
-def unmarked_structures(fits: Mapping[str, StructureFit], features: Mapping[str, QualityFeatures]) -> list[str]:
+def unmarked_structures(
+    fits: Mapping[str, StructureFit], features: Mapping[str, QualityFeatures], doubted: Set[str] = frozenset()
+) -> list[str]:
     """Name the structures whose empty outline sends a case to review.
 
-    An organ may lie outside a scan that shows others. So where held-out cases lacked it too, and the model is sure that
-    this one does, its expected Dice decides.
+    An organ may lie outside a scan that shows others. So it is not named if held-out cases lacked it too, and the model
+    is sure that this one does. The `doubted` ones, whose own expected Dice is below the floor, always are.
     """
     unmarked = [name for name, found in features.items() if found.unmarked]
     if len(unmarked) == len(features):
         return unmarked
-    return [name for name in unmarked if not (fits[name].may_be_absent and features[name].dice_features["soft"].empty)]
+    absent = {name for name in unmarked if fits[name].may_be_absent and features[name].dice_features["soft"].empty}
+    return [name for name in unmarked if name in doubted or name not in absent]
 
 
 @dataclass(frozen=True)
@@ -220,7 +223,8 @@ class Assessor:
         faults = self.fault_limits.faults(features)
         fault = case_fault(faults)
         expected = case_dice(measure, [estimate.dice for estimate in estimates.values()])
-        unmarked = unmarked_structures(self.structures, features)
+        doubted = {name for name, estimate in estimates.items() if estimate.dice < thresholds.min_dice}
+        unmarked = unmarked_structures(self.structures, features, doubted)
         has_odd_outline = unmarked or any(estimate.oddities for estimate in estimates.values())
         dice_by_reader = None if agreement is None or has_odd_outline else expected
         alarm_decision = alarm(estimates, novelty - self.alarm_level, dice_by_reader, thresholds)

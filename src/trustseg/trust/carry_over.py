@@ -7,6 +7,7 @@ Its novelty has a scale of its own too, on which the folds' alarm level could fl
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from statistics import median
 
 import numpy as np
 from scipy import special
@@ -48,7 +49,8 @@ def with_own_alarm(assessor: Assessor, scored: Sequence[tuple[float, str]], fals
     novelties, groups = [novelty for novelty, _ in scored], [group for _, group in scored]
     if not scored or (level := alarm_level(novelties, groups, false_alarms)) <= assessor.alarm_level:
         return assessor
-    return replace(assessor, alarm_level=level, novelties=one_for_each_group(novelties, groups))
+    usual = max(filter(None, (assessor.novelties, one_for_each_group(novelties, groups))), key=median, default=())
+    return replace(assessor, alarm_level=level, novelties=usual)
 
 
 def _typical_logit(assessor: Assessor, measure: str, cases: Sequence[Features]) -> float:

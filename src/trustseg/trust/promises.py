@@ -106,8 +106,8 @@ def of_outer_outlines(curves: Mapping[Structure, Mapping[int, RiskCurve]], max_m
         alike.setdefault(_of_outer_outline("", structure, by_class, max_miss), []).append(structure)
     sentences = []
     for first, *others in alike.values():
-        names = "each structure" if len(alike) == 1 else every(one.name for one in (first, *others))
-        outline = f"outer outline of {names}" if len(curves) > 1 else "outer outline"
+        names = every(one.name for one in (first, *others))
+        outline = f"outer outline of {names}" if len(alike) > 1 else "outer outline"
         sentences.append(_of_outer_outline(outline, first, curves[first], max_miss))
     return sentences
 

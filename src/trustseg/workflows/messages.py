@@ -5,10 +5,10 @@ import errno
 import logging
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from logging.handlers import BufferingHandler
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from trustseg.errors import InputError
 from trustseg.io.atomic import write_text
@@ -52,6 +52,10 @@ class _LogFile(logging.FileHandler):
         if not isinstance(sys.exception(), OSError):
             super().handleError(record)
 
+    def close(self) -> None:
+        with suppress(OSError):
+            super().close()
+
 
 @contextmanager
 def logged_to(path: Path) -> Iterator[None]:
@@ -61,28 +65,31 @@ def logged_to(path: Path) -> Iterator[None]:
     logger, handler = logging.getLogger("trustseg"), _LogFile(path, encoding="utf-8")
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     handler.addFilter(lambda record: record.name.removeprefix("trustseg.") in _SHAREABLE)
-    level, wanted, others = logger.level, logger.getEffectiveLevel(), [*logger.handlers, *logging.root.handlers]
+    with ExitStack() as undo:
+        undo.callback(handler.close)
+        _take_every_level(logger, undo)
+        logger.addHandler(handler)
+        undo.callback(logger.removeHandler, handler)
+        yield
+
+
+def _take_every_level(logger: logging.Logger, undo: ExitStack) -> None:
+    """Open a logger to all levels for one more handler, while the caller's handlers get what they did before."""
+    wanted, handlers = logger.getEffectiveLevel(), [*logger.handlers, *logging.root.handlers]
+    if not handlers and logging.lastResort:  # which prints warnings only while there is no other handler
+        handlers = [logging.lastResort]
+        logger.addHandler(logging.lastResort)
+        undo.callback(logger.removeHandler, logging.lastResort)
 
     def was_asked_for(record: logging.LogRecord) -> bool:
-        """The log takes every level, but the caller's handlers must get no more than they did."""
-        return record.levelno >= wanted or not record.name.startswith("trustseg")
+        is_opened = record.name.startswith(f"{logger.name}.") and not logging.getLogger(record.name).level
+        return record.levelno >= wanted or not is_opened
 
-    for other in others:
-        other.addFilter(was_asked_for)
+    for handler in handlers:
+        handler.addFilter(was_asked_for)
+        undo.callback(handler.removeFilter, was_asked_for)
+    undo.callback(logger.setLevel, logger.level)
     logger.setLevel(logging.DEBUG)
-    added = [handler] if others else [handler, cast(logging.Handler, logging.lastResort)]  # which prints warnings
-    for one in added:
-        logger.addHandler(one)
-    try:
-        yield
-    finally:
-        for other in others:
-            other.removeFilter(was_asked_for)
-        for one in added:
-            logger.removeHandler(one)
-        logger.setLevel(level)
-        with suppress(OSError):
-            handler.close()
 
 
 @contextmanager

@@ -4,19 +4,18 @@ import glob
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 from pathlib import Path
 
 from trustseg.errors import InputError
 from trustseg.io.find import IMAGE_ENDINGS
 from trustseg.io.masks.exports import EXPORT_SUFFIXES
-from trustseg.io.names import WRITE_LOG, folded, stem
+from trustseg.io.names import folded, stem
 from trustseg.io.predictions.names import SIDES, Names, only
 from trustseg.io.sniff import walk
 
 _ENDINGS = (*IMAGE_ENDINGS, ".hdr", ".hdr.gz", *EXPORT_SUFFIXES)
 _PROBABILITY = r"probabilit(?:y|ies)|probs?|softmax|logits"
-_CONTENT = rf"{_PROBABILITY}|masks?|segs?|(?:simple )?segmentations?|labels?|preds?|predictions?"
+CONTENT = rf"{_PROBABILITY}|masks?|segs?|(?:simple )?segmentations?|labels?|preds?|predictions?"
 _FOLD = re.compile(r"fold_(\d+|all)")
 
 
@@ -30,37 +29,13 @@ class Found:
     member: tuple[str, ...]  # the folders that tell one model or fold from another
     probabilities: bool  # its name or its folder's says so
 
-    @property
-    def is_named_as_maps(self) -> bool:
-        return self.probabilities or self.path.suffix in (".npz", ".npy")
-
-    def mirrored_depth(self, image: Path) -> int:
-        """Count the last folders that it has in common with its case's image."""
-        pairs = zip(reversed(self._folders(image)), reversed(image.parent.parts), strict=False)
-        return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
-
-    def model_folders(self, image: Path) -> tuple[str, ...]:
-        """Return its folders without those that mirror the image's. They are the same for all of a model's cases."""
-        return self._folders(image)[: -self.mirrored_depth(image) or None]
-
-    def mirrors_another(self, image: Path) -> bool:
-        """Whether its folders lead to another image of the same name, as out/p2/ct.png does to scans/p2/ct.png."""
-        own, folders = (image.parent, *self.path.absolute().parents), self._folders(image)
-        places = (root.joinpath(*folders[-depth:]) for depth, root in enumerate(image.parents[1 : len(folders) + 1], 1))
-        return any(place not in own and (place / image.name).exists() for place in places)
-
-    def _folders(self, image: Path) -> tuple[str, ...]:
-        """Return those of its folders that may mirror the image's. `member` lacks one that names the case."""
-        parent = image.parent.name
-        return (*self.member, parent) if parent in self.path.parts and parent not in self.member else self.member
-
 
 def in_folder(root: Path, cases: Names, structures: Names, images: Mapping[str, Path]) -> Iterator[Found]:
     """Yield the files under `root` that are named after a case, or lie in a case's folder."""
     for path in _files(root):
         *folders, name = (*path.relative_to(root).parts[:-1], stem(path))
-        content = [each for each in (*folders, name) if _is(_CONTENT, each)]
-        if not cases[name] and (suffixed := re.fullmatch(rf"(.+)[-_.]({_CONTENT})", name, re.IGNORECASE)):
+        content = [each for each in (*folders, name) if _is(CONTENT, each)]
+        if not cases[name] and (suffixed := re.fullmatch(rf"(.+)[-_.]({CONTENT})", name, re.IGNORECASE)):
             name, content = suffixed[1], [*content, suffixed[2]]
         in_case = next((depth for depth, folder in enumerate(folders) if cases[folder]), len(folders))
         if not cases[name] and not folders[in_case:]:
@@ -108,7 +83,7 @@ def in_pattern(pattern: str, cases: Names, structures: Sequence[str]) -> Iterato
         groups = found.groupdict()
         case = only(cases[groups.pop("case")], path, "case")
         structure = only(named[groups.pop("structure")], path, "structure") if "structure" in groups else ""
-        member = tuple(each for each in groups.values() if not _is(_CONTENT, each))
+        member = tuple(each for each in groups.values() if not _is(CONTENT, each))
         yield Found(
             path, case, structure, member, any(_is(_PROBABILITY, each) for each in (stem(path), *groups.values()))
         )
@@ -169,6 +144,4 @@ def _files(root: Path) -> list[Path]:
         if folder / "dataset.json" in files:
             skipped.add(folder / "postprocessed")
     folders = held_out or [each for each in listing if skipped.isdisjoint((each, *each.parents))]
-    paths = [path for folder in folders for path in listing[folder] if _is_prediction(path)]
-    results = {folder for folder in listing if folder != root and (folder / WRITE_LOG).exists()}  # as a review of them
-    return [path for path in paths if results.isdisjoint(path.parents)] or paths
+    return [path for folder in folders for path in listing[folder] if _is_prediction(path)]

@@ -1,17 +1,17 @@
 """Matching the files of another model's outputs to cases."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 
 from trustseg.errors import InputError
 from trustseg.image import ImageRef
-from trustseg.io.find import IMAGE_ENDINGS
 from trustseg.io.masks.exports import EXPORT_SUFFIXES
 from trustseg.io.masks.segments import quoted
-from trustseg.io.names import stem
+from trustseg.io.names import WRITE_LOG, stem
+from trustseg.io.predictions import mirroring
 from trustseg.io.predictions.layouts import Found, in_folder, in_pattern
 from trustseg.io.predictions.names import Names
 from trustseg.io.predictions.nnunet import find_settings
@@ -47,18 +47,12 @@ def match_predictions(
     inputs = {path.resolve() for _, image in cases for path in image.paths}
     names = Names.of_cases(cases)
     models: dict[str, list[dict[str, Member]]] = {}
-
-    def search(place: str, known: Names) -> list[Found]:
-        found = (each for each in _search(place, known, organs, images) if each.path.resolve() not in inputs)
-        return [each for each in found if not each.mirrors_another(images[each.case])]
-
     for place in dict.fromkeys(map(str, places)):
-        found = search(place, names) or search(place, _folder_names(images, names))
+        search = partial(_search, place, organs, images, inputs)
+        found = _of_these_images(place, search(names) or _search_by_folders(search, names, images), images)
         if not any(each.structure is not None for each in found):
             raise _nothing_found(place, found, list(images), organs)
         by_organ = any(each.structure for each in found)
-        kinds = {each: (each.model_folders(images[each.case]), each.structure) for each in found}
-        with_maps = {kinds[each] for each in found if each.is_named_as_maps}
         by_case: dict[str, list[Found]] = {}
         for each in found:
             if by_organ or each.structure is not None:
@@ -68,37 +62,63 @@ def match_predictions(
             root = Path(*takewhile(lambda part: "{" not in part and "*" not in part, root.parts))
         for case, files in by_case.items():
             for groups in _by_model(files, images[case]):
-                model = {name: _member(group, root, kinds[group[0]] in with_maps) for name, group in groups.items()}
+                model = {name: _member(group, root) for name, group in groups.items()}
                 if not model or model not in models.get(case, ()):
                     models.setdefault(case, []).append(model)
     _check_counts(models)
-    matched: dict[str, CaseFiles] = {case: {} for case in images if case in models}
-    for case, files_of_case in matched.items():
-        for number, model in enumerate(models[case]):
-            for name, member in model.items():
-                files_of_case.setdefault(name, []).append(replace(member, model=number))
+    return _numbered({case: models[case] for case in images if case in models})
+
+
+def _numbered(models: Mapping[str, list[dict[str, Member]]]) -> dict[str, CaseFiles]:
+    """Number each case's models. A lone file stays a mask only where the model's other cases have both kinds."""
+    members = [
+        (case, name, replace(member, model=number))
+        for case, of_case in models.items()
+        for number, model in enumerate(of_case)
+        for name, member in model.items()
+    ]
+    paired = {(name, member.model) for _, name, member in members if member.mask and not member.lacks_probabilities}
+    matched: dict[str, CaseFiles] = {case: {} for case in models}
+    for case, name, member in members:
+        mask = member.mask if (name, member.model) in paired else None
+        matched[case].setdefault(name, []).append(replace(member, mask=mask))
     return matched
 
 
-def _folder_names(images: Mapping[str, Path], names: Names) -> Names:
-    """Name images by their folders, where they share a file name as in s1/ct.nii.gz, or are a folder's only image."""
-    given = Counter(path.parent for path in images.values())
-
-    def is_alone(image: Path) -> bool:
-        beside = (path for path in image.parent.glob("[!.]*") if path.name.lower().endswith(IMAGE_ENDINGS))
-        return given[image.parent] == 1 and list(beside) == [image]
-
-    return Names(
-        (path.parent.name, case) for case, path in images.items() if len(names[stem(path)]) > 1 or is_alone(path)
-    )
-
-
-def _search(place: str, cases: Names, organs: Sequence[str], images: Mapping[str, Path]) -> list[Found]:
+def _search(
+    place: str, organs: Sequence[str], images: Mapping[str, Path], inputs: Set[Path], cases: Names
+) -> list[Found]:
+    """Leave out the images themselves. What trustseg wrote into a sub-folder counts only if there is nothing else."""
+    root = Path(place)
     if "{case}" in place:
-        return list(in_pattern(place, cases, organs))
-    if not Path(place).is_dir():
+        return [each for each in in_pattern(place, cases, organs) if each.path.resolve() not in inputs]
+    if not root.is_dir():
         raise InputError(f"{place} is not a folder.", "Give a folder of predictions, or a pattern with {case}.")
-    return list(in_folder(Path(place), cases, Names.of_organs(organs), images))
+    found = in_folder(root, cases, Names.of_organs(organs), images)
+    outputs = [each for each in found if each.path.resolve() not in inputs]
+    folders = {folder for each in outputs for folder in each.path.parents if root in folder.parents}
+    results = {folder for folder in folders if (folder / WRITE_LOG).exists()}
+    return [each for each in outputs if results.isdisjoint(each.path.parents)] or outputs
+
+
+def _search_by_folders(search: Callable[[Names], list[Found]], names: Names, images: Mapping[str, Path]) -> list[Found]:
+    """Name images by their folders, where they share a file name as in s1/ct.nii.gz, or are a folder's only image."""
+    clashing = {case for case, path in images.items() if len(names[stem(path)]) > 1}
+    alone = {case for case in mirroring.alone_in_their_folders(images) if mirroring.is_only_image(images[case])}
+    found = search(Names((images[case].parent.name, case) for case in clashing | alone))
+    return [each for each in found if each.case in clashing or mirroring.is_plainly_of_folder(each, images[each.case])]
+
+
+def _of_these_images(place: str, found: list[Found], images: Mapping[str, Path]) -> list[Found]:
+    """Drop the outputs of other images of the same name."""
+    alone = mirroring.alone_in_their_folders(images)
+    own = [each for each in found if not (each.case in alone and mirroring.mirrors_another(each, images[each.case]))]
+    if found and not own:
+        raise InputError(
+            f"By their folders, the files of {place} belong to other images of the same name, as {found[0].path} does.",
+            f"If that is the output for {images[found[0].case]}, give its own folder: {found[0].path.parent}",
+        )
+    return own
 
 
 def _nothing_found(place: str, others: Sequence[Found], cases: Sequence[str], organs: Sequence[str]) -> InputError:
@@ -118,8 +138,7 @@ def _nothing_found(place: str, others: Sequence[Found], cases: Sequence[str], or
 def _by_model(files: list[Found], image: Path) -> list[dict[str, list[Found]]]:
     """Group one case's files by model and then by name. Folders of other organs or other patients are no models."""
     files = [each for each in files if each.structure] or [each for each in files if each.structure == ""] or files
-    deepest = max(each.mirrored_depth(image) for each in files)
-    files = [each for each in files if each.mirrored_depth(image) == deepest]
+    files = mirroring.nearest_mirrors(files, image)
     models: dict[tuple[str, ...], dict[str, list[Found]]] = {}
     for each in files:
         groups = models.setdefault(each.member, {})
@@ -128,20 +147,16 @@ def _by_model(files: list[Found], image: Path) -> list[dict[str, list[Found]]]:
     return list(models.values())
 
 
-def _member(files: list[Found], root: Path, has_maps: bool) -> Member:
-    """Tell a mask from the probabilities beside it, and leave out sidecars and copies.
-
-    `has_maps` says that the model has a file of this structure's probabilities for any case.
-    """
+def _member(files: list[Found], root: Path) -> Member:
+    """Tell a mask from the probabilities beside it, and leave out sidecars and copies. A lone file may be a mask."""
     files = [each for each in files if each.path.suffix.lower() not in EXPORT_SUFFIXES] or files
     copies = {each.path.with_name(f"{stem(each.path)}.dcm") for each in files if each.path.name.endswith(".nii.gz")}
     files = [each for each in files if each.path not in copies]  # trustseg writes a DICOM image's mask both ways
     labels = find_settings(files[0].path, "dataset.json", root)
-    if len(files) == 1:
-        lacks_maps = has_maps and not files[0].is_named_as_maps
-        return Member(files[0].path, files[0].path if lacks_maps else None, labels)
     maps = [each for each in files if each.probabilities]
-    maps = maps or [each for each in files if each.is_named_as_maps]
+    maps = maps or [each for each in files if each.path.suffix in (".npz", ".npy")]
+    if len(files) == 1:
+        return Member(files[0].path, None if maps else files[0].path, labels)
     if len(files) == 2 and len(maps) == 1:
         return Member(maps[0].path, next(each.path for each in files if each is not maps[0]), labels)
     raise InputError(
