@@ -15,9 +15,10 @@ from trustseg.inference import trust_fitting
 from trustseg.inference.trust_fitting import AssessorFitter
 from trustseg.plan.backing import backing
 from trustseg.runtime.progress import silent
-from trustseg.study.cases import Case, CheckedStudy, identities
+from trustseg.study.cases import Case, CheckedStudy, Rating, identities
 from trustseg.study.checks.inspection import inspect
 from trustseg.study.options import DataOptions
+from trustseg.study.roles import with_fair_splits
 from trustseg.training import loop
 from trustseg.training.fine_tuning import fold_models
 from trustseg.trust.settings import TrustSettings
@@ -311,6 +312,7 @@ def test_a_test_patient_stays_out_though_another_study_has_more_of_their_scans(t
     set_aside = {f"c{number:02}" for number in range(6, 12)}
     assert [case.split == "test" for case in study.cases] == [case.group in set_aside for case in study.cases]
     assert len(study.split("test")) == 12 and "6 cases whose groups are in another study's test split" in caplog.text
+    assert "Different images of one name count as one patient: c00, c01" in caplog.text
 
 
 def test_the_alarm_of_short_folds_suits_the_shipped_network_but_not_its_corrections(plain, monkeypatch, tmp_path):
@@ -321,3 +323,22 @@ def test_the_alarm_of_short_folds_suits_the_shipped_network_but_not_its_correcti
     data, folder, model = plain
     new = trustseg.train([data, corrections(tmp_path)], tmp_path / "model", start=folder, epochs=1)
     assert (50 <= new.assessor.alarm_level < 60) == bool(model.assessor.folds)
+
+
+def test_corrected_patients_who_choose_the_weights_leave_their_test_cases_where_they_are():
+    study = patients(test=10)
+    mask = (Rating("anna", "ball", None, provenance="corrected"),)
+    reviewed = [Case(f"later{group}", ImageRef(()), mask, f"test{group}", "train") for group in range(10)]
+    study = replace(study, cases=(*study.cases, *reviewed))
+    fair = with_fair_splits(study)
+    assert len(fair.split("val")) == 2 and fair.split("test") == study.split("test")
+
+
+@pytest.mark.parametrize("plain", [(16, 3, 2)], indirect=True, ids=["short folds"])
+def test_tuning_on_a_part_of_the_study_says_so_and_the_folds_remember_the_rest(plain, tmp_path, caplog):
+    data, folder, old = plain
+    rows = [row for row in read_rows(data) if row["case"] >= "c07"]
+    part = write_rows(data.with_name("part.csv"), [list(rows[0]), *(row.values() for row in rows)])
+    tuned = trustseg.tune(folder, part, tmp_path / "tuned", reward="ood", steps=1)
+    assert "lacks 7 cases that backed the old promises" in caplog.text
+    assert [fold.unseen for fold in tuned.source.kept_folds] == [fold.unseen for fold in old.source.kept_folds]

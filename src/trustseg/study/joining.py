@@ -31,6 +31,7 @@ def join_studies(
         cases += _with_unlabelled(part, taught - labelled, structures, study.source)
     for name in sorted({s.name for s in known} - {rating.structure for case in cases for rating in case.ratings}):
         log.warning("No mask shows %s, so nothing is promised. Give the study that it was trained on too.", name)
+    _warn_of_namesakes(studies)
     cases = join_groups(_with_common_groups(_with_distinct_names(cases)))
     anonymous = anonymous or any(study.anonymous for study in studies)
     problems: list[Problem] = []
@@ -69,6 +70,21 @@ def _with_distinct_names(cases: list[Case]) -> list[Case]:
         renamed.append(replace(case, name=unique) if case.name in seen else case)
         seen.add(case.name)
     return renamed
+
+
+def _warn_of_namesakes(studies: Sequence[CheckedStudy]) -> None:
+    """A case without a group is its own, so two that share a name count as one patient. That could be chance."""
+    images: dict[str, set[bytes | None]] = {}
+    for study in studies:
+        for case in study.cases:
+            if case.listed_group == case.name:
+                images.setdefault(loosely(case.name), set()).add(case.fingerprint)
+    if shared := [name for name, fingerprints in images.items() if len(fingerprints) > 1]:
+        log.warning(
+            "Different images of one name count as one patient: %s. If they are not, give each its own group in a "
+            "manifest. For corrections, that is the manifest of predict.",
+            some(shared),
+        )
 
 
 def _with_common_groups(cases: list[Case]) -> list[Case]:

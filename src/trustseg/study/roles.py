@@ -120,11 +120,7 @@ def with_test_groups_whole(study: CheckedStudy, set_aside: Set[int]) -> CheckedS
     groups = groups_of(case for case in study.split("test") if identities([case]) & set_aside)
     moved = {case.name for case in study.cases if case.group in groups and case.split != "test" and not case.reviewed}
     if moved:
-        log.warning(
-            "Left out: %s whose groups are in another study's test split. If a name stands for different patients in "
-            "the two, give them distinct groups.",
-            count(len(moved), "case"),
-        )
+        log.warning("Left out: %s whose groups are in another study's test split.", count(len(moved), "case"))
     cases = (replace(case, split="test") if case.name in moved else case for case in study.cases)
     return replace(study, cases=tuple(cases))
 
@@ -159,7 +155,7 @@ def with_fair_splits(
         free = [case for case in spread_over_groups(cases) if case.split == "train" and case.group not in unfit]
         groups = list(dict.fromkeys(case.group for case in free))
         held = set(groups[: len(groups) // _CORRECTED_FOR_EACH_HELD_OUT])
-        cases = [replace(case, split="val") if case.group in held else case for case in cases]
+        cases = [replace(c, split="val") if c.split == "train" and c.group in held else c for c in cases]
     return replace(study, cases=tuple(cases))
 
 

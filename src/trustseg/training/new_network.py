@@ -57,9 +57,11 @@ def new_learner(
 ) -> Learner:
     """A network with its optimiser: as the checkpoint left them, or with the weights of `start`, or new."""
     if checkpoint and checkpoint.study != digest:
+        newer = " Corrections that were finished since count too: mark those as 'needs correction' until it has ended."
         raise InputError(
             f"{study.source} doesn't hold the cases, masks and classes that the unfinished run began with.",
-            "Resume with the same data, or train into another folder.",
+            "Resume with the same data, or train into another folder."
+            + (newer if any(case.reviewed for case in study.cases) else ""),
         )
     learner = Learner(new_source(plan, assign_heads(study), device, fresh=not (checkpoint or start)), digest)
     if checkpoint:

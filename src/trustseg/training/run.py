@@ -110,9 +110,8 @@ def run_training(
         Loop(learner, train, val, folder, clock, seconds, progress, processes, keep_last=no_panel).run()
     except OutOfTimeError as error:
         remove_checkpoints(folder)  # this run's own, which would stand in the way of a longer one
-        raise too_short(
-            error, kept if reserve is None else Reserve(), clock.budget / 60, source.method.members
-        ) from None
+        minutes = plan.training.minutes or clock.budget / 60
+        raise too_short(error, kept if reserve is None else Reserve(), minutes, source.method.members) from None
     trained = images_of_groups(study, roles.train) | learned
     held_out = val.identities | images_of_groups(study, roles.calibrate)
     seen = frozenset(trained | held_out | (start.model.seen_in_training if start else set()))

@@ -13,7 +13,7 @@ import torch
 
 from trustseg.errors import InputError
 from trustseg.inference.model import Model
-from trustseg.inference.torch_source import TorchSource
+from trustseg.inference.torch_source import KeptFold, TorchSource
 from trustseg.inference.trust_fitting import AssessorFitter
 from trustseg.io.tables import write_csv
 from trustseg.outputs.folder import output_folder
@@ -31,6 +31,7 @@ from trustseg.strict_json import plain
 from trustseg.study.cases import CheckedStudy, digest_of, identities
 from trustseg.study.checks.inspection import Inspection
 from trustseg.study.in_memory import Data
+from trustseg.study.problems import count
 from trustseg.study.roles import (
     Roles,
     groups_of,
@@ -42,7 +43,7 @@ from trustseg.study.roles import (
 )
 from trustseg.training.checkpoint import checkpoints
 from trustseg.training.fine_tuning import fold_models, trained_images
-from trustseg.training.fitting import fit_model, with_kept_folds
+from trustseg.training.fitting import fit_model
 from trustseg.training.folds import fold_roles
 from trustseg.training.run import reserve_for
 from trustseg.training.time_limit import Reserve, before_writing
@@ -114,6 +115,7 @@ def tune_with(
                 log.warning("This undoes the tuning for corrupted images. Tune the new model with --reward ood again.")
             if model is not old:
                 warn_of_lost_site(old, study)
+                _warn_of_missing_groups(old, study)
             confirmed = asdict(confirmation) if confirmation else None
             records = [*old.provenance.get("tunings", ()), _record(tuning, tuned, confirmed)]
             model = replace(model, provenance=model.provenance | {"tunings": records})
@@ -154,6 +156,16 @@ def _assigned(
     return study, folds[0], roles_for_tuning(of_folds[0], tuning), [whole, *of_folds]
 
 
+def _warn_of_missing_groups(old: Model[TorchSource], study: CheckedStudy) -> None:
+    backers = set(old.provenance.get("backed_by", ())).union(*(fold.unseen for fold in old.source.kept_folds))
+    if (missing := backers - identities(study.cases)) and "calibrated_on" not in old.provenance:
+        log.warning(
+            "The study lacks %s that backed the old promises, so the new ones may rest on fewer. To keep them, tune on "
+            "one manifest of all the studies that trained the model.",
+            count(len(missing), "case"),
+        )
+
+
 def _like(learner: Model[TorchSource], model: Model[TorchSource]) -> Model[TorchSource]:
     """The new model's counterpart of the one that was tuned."""
     return model if len(learner.source.kept_folds) == len(model.source.kept_folds) else fold_models(model)[0]
@@ -186,7 +198,12 @@ def _tuned(
     facts = {key: value for key, value in old.provenance.items() if key not in _OUTDATED_FACTS}
     facts["never_trained_on"] = sorted(seen - trained_images(old, study) - learned)
     model, _ = fit_model(sources, fitter, seen, facts, tuning.seed)
-    return with_kept_folds(model, sources, backing) if fitter.folds else model, tuned
+    if not fitter.folds:
+        return model, tuned
+    # A fold hasn't learned the images that it held out of other studies either.
+    folds = zip(sources[1:], backing[1:], old.source.kept_folds, strict=True)
+    kept = tuple(KeptFold.of(one.network, fold.unseen | identities(own.calibrate)) for one, own, fold in folds)
+    return replace(model, source=replace(model.source, kept_folds=kept)), tuned
 
 
 def _copied(model: Model, device: str | None) -> Model[TorchSource]:
