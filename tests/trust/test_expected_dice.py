@@ -63,3 +63,10 @@ def test_finding_nothing_is_trusted_only_as_far_as_it_proved_right(seen, expecte
 
 def test_a_model_that_never_finds_anything():
     assert fit_estimator([Example(NOTHING, 0.2, 0.2, group) for group in "abc"]).estimate(NOTHING) == pytest.approx(0.2)
+
+
+def test_a_readers_guess_of_an_empty_mask_is_not_capped_again():
+    examples = [Example(DiceFeatures(0.9, 0, 100, 1), 0.9, 0, str(group)) for group in range(20)]
+    estimator, _ = cross_fit(examples, offset_only=True)
+    guesses = [estimator.estimate(DiceFeatures(guess, 0, 0, 0.01)) for guess in (0.05, 0.9)]
+    assert guesses == pytest.approx([0.05, 0.9], abs=1e-3)

@@ -125,6 +125,7 @@ def test_a_centred_spot_is_a_lesion_if_raters_dispute_it():
     [
         (ventricle, ["liver_tumor", "Liver", "Meningioma", "cystic duct", "stroma"], [1, 3]),
         (tumour, ["Left ventricle"], []),
+        (tumour, ["lung_left", "rib fracture", "lung_nodule"], [2, 3]),
         (tumour, ["1", "2", "3", "4", "5"], []),  # a pedestrian in a street
     ],
 )

@@ -6,6 +6,7 @@ import json
 import logging
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import nibabel
@@ -468,3 +469,32 @@ def test_a_case_is_predicted_again_when_its_file_gets_another_organs_name():
         save(f"new/c0/{name}.nii.gz", np.uint8(organs(0) == 1))
         trustseg.predict("checker", "study/images/c0.nii.gz", "review", predictions="new")
         assert read_image("review/c0/mask.nii.gz").array.max() == expected
+
+
+def test_a_checker_that_needed_a_dataset_json_reads_new_outputs_by_their_headers():
+    study(organs)
+    for folder in ("out", "new"):
+        outputs(lambda case: organs(case, (0, 7, 3)), folder=folder, names={3: "kidney_left", 7: "liver"})
+    Path("out/dataset.json").write_text(json.dumps({"labels": {"background": 0, "class 1": 7, "class 2": 3}}))
+    np.testing.assert_array_equal(read_anew(opened()[0], 0), [organs(0)])
+
+
+def test_the_organs_that_no_output_is_named_after_get_one_warning(caplog):
+    study(lambda case: np.where(np.arange(10) > 8, 3, organs(case)))
+    outputs(lambda case: np.uint8(organs(case) == 1), "c{}/liver.nii.gz")
+    read(labels="liver: 1; kidney: 2; skin: 3")
+    assert caplog.text.count("is named") == caplog.text.count("is named 'kidney', 'skin'") == 1
+    assert caplog.text.count("hardly meet") == 1
+
+
+@pytest.mark.usefixtures("few_repeats")
+def test_a_scans_novelty_does_not_depend_on_whether_its_file_states_a_modality():
+    study(organs)
+    outputs(organs)
+    trustseg.calibrate("out", "study", "checker")
+    image = read_image("study/images/c0.nii.gz")
+    source = reading_outputs(trustseg.load("checker"), ["out"], [("c0", image.source)]).source
+    as_dicom = replace(image, modality="CT")
+    plain, stated = (case.summaries[0] for case in source.maps([image, as_dicom]))
+    np.testing.assert_array_equal(plain, stated)
+    assert not np.allclose(next(replace(source, is_ct=None).maps([as_dicom])).summaries[0], plain)  # as in format 2

@@ -145,6 +145,7 @@ class PredictionFiles:
                             self._unreadable[member.file] = error
         possible: dict[str, list[list[Coding]]] = {}
         models = {member.model for member in self._members()}
+        missing: dict[str, list[tuple[Target, int]]] = {}  # by place: the classes that no output is named after
         for name, target in self.targets.items():
             earlier, possible[name] = remembered.get(name, ()), []
             # A model that outlined the structure in calibration keeps its vote where it finds none in a whole batch.
@@ -154,7 +155,12 @@ class PredictionFiles:
             for number, (model, survey) in enumerate(sorted(surveys[name].items())):
                 codings = settle(survey, target, earlier[min(number, len(earlier) - 1)] if earlier else None)
                 possible[name].append([replace(coding, model=model) for coding in codings])
-                self._warn_of_missing_classes(survey, target, codings[0])
+                for index in self._missing_classes(survey, target, codings[0]):
+                    missing.setdefault(survey.place, []).append((target, index))
+        for place, classes in missing.items():
+            names, (target, index) = quoted([one.classes[at] for one, at in classes]), classes[0]
+            cause = f"No output of {place} is named {names}, so that counts as empty."
+            log.warning("%s If it is called otherwise, %s", cause, target.naming_fix(index))
         return possible
 
     def check_readable(self, images: Iterable[ImageRef]) -> None:
@@ -173,7 +179,11 @@ class PredictionFiles:
         for model in sorted({coding.model for _, coding in codings}):
             ways = {each.described(self.targets[name].classes): name for name, each in codings if each.model == model}
             text = "; ".join(f"{way} (for {name})" if len(ways) > 1 else way for way, name in list(ways.items())[:4])
-            log.info("The outputs of %s are read as %s.", self.place_of(model), text)
+            log.info(
+                "The outputs of %s are read as %s.",
+                self.place_of(model),
+                text + ("; and so on" if len(ways) > 4 else ""),
+            )
         is_graded = any(coding.kind != "labels" for _, coding in codings)
         if self.as_masks and (is_graded or any(member.mask for member in self._members())):
             log.info(_AS_MASKS)
@@ -242,19 +252,17 @@ class PredictionFiles:
         known = (name for name in labels.keys() & survey.labels.keys() if organ_key(name) in target.names)
         survey.renumbered |= any(labels[name] != survey.labels[name] for name in known)
         survey.labels.update(labels)
+        survey.in_headers.update((name, value) for value, name in output.names.items() if not is_one_class)
         if not mask_alone:
             survey.outputs.append(output.contents(target.by_colour))
             survey.own_values.update(survey.outputs[-1].values if organ == target.name and not labels else ())
         if member.mask and isinstance(mask := opener(member.mask), Output):
             survey.masks.append(mask.contents(target.by_colour))
 
-    def _warn_of_missing_classes(self, survey: Survey, target: Target, coding: Coding) -> None:
+    def _missing_classes(self, survey: Survey, target: Target, coding: Coding) -> list[int]:
         named = {coding.names.get(organ_key(name)) for name in (*survey.segments, *survey.labels)}
         has_none = self.files and not (survey.outputs or survey.masks or survey.segments)
-        missing = {name: index for index, name in enumerate(target.classes) if index and index not in named}
-        if missing and (coding.by_name or has_none):
-            cause = f"No output of {survey.place} is named {quoted(list(missing))}, so that counts as empty."
-            log.warning("%s If it is called otherwise, %s", cause, target.naming_fix(min(missing.values())))
+        return [index for index in range(1, len(target.classes)) if index not in named and (coding.by_name or has_none)]
 
 
 def _key(image: ImageRef) -> _Key:

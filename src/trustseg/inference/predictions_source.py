@@ -36,6 +36,7 @@ class PredictionsSource(Source):
     codings: Codings = field(default_factory=dict)  # how the outputs that it was calibrated on were read
     reader: Reader | None = None
     novelty_by_reader: bool = False  # whether the reader's model says which images are unfamiliar
+    is_ct: bool | None = None  # what it was calibrated on, as a NIfTI can't say; format 2 goes by each image's modality
 
     stored_as = "checker"
 
@@ -57,7 +58,8 @@ class PredictionsSource(Source):
             classes = {each.name: len(each.classes) for each in self.structures}
             maps = {name: self._maps(models, classes[name], image) for name, models in self.files.read(image, notes)}
             picture = ndim == 2 and image.array.dtype == np.uint8  # like CT, it has one scale in every image
-            scale = _PICTURE_SCALE if picture else _CT_SCALE if image.modality == "CT" else None
+            is_ct = image.modality == "CT" if self.is_ct is None else self.is_ct
+            scale = _PICTURE_SCALE if picture else _CT_SCALE if is_ct else None
             case = CaseMaps(maps, [image_summary(image.array, None, scale)], tuple(notes))
             yield self._with_reader(case, image, self.reader) if self.reader else case
 

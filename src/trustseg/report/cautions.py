@@ -11,6 +11,7 @@ from trustseg.report.rendering import known, number
 from trustseg.study.problems import count
 
 NOTABLE = 0.01  # of Dice
+_MOST_NAMED = 3
 
 
 def blank_cases(records: Sequence[Record]) -> list[str]:
@@ -27,6 +28,8 @@ def blank_cases(records: Sequence[Record]) -> list[str]:
             f"model marked {f'any {name}' if len(names) > 1 else 'anything'}, which scores a Dice of 1."
             + (f" On the other {len(marked):,}, the Dice is {number(rest)}." if marked else "")
         )
+    if len(found) > _MOST_NAMED:
+        found[_MOST_NAMED - 1 :] = [f"Such cases raise the Dice of {len(found) - _MOST_NAMED + 1} more structures too."]
     return found
 
 

@@ -45,6 +45,7 @@ class _Checker:
     weights_sha256: str
     codings: dict[str, tuple[Coding, ...]] = field(default_factory=dict)  # formats before 3 have none
     reader_sha256: str | None = None  # of the reader's description; formats before 3 have no reader
+    is_ct: bool | None = None  # formats before 3 don't say
 
     def faults(self) -> Iterator[str]:
         yield from assessor_faults(self.structures, self.trust)
@@ -66,6 +67,7 @@ def save_checker(model: Model[PredictionsSource], folder: Path) -> None:
         weights_sha256=write_hashed(folder / WEIGHTS, safetensors.save(fitted_arrays(model))),
         codings=dict(source.codings),
         reader_sha256=digest_of(description_of(folder / READER)) if source.reader else None,
+        is_ct=source.is_ct,
     )
     write_description(folder / DESCRIPTION, checker, MODEL_FORMAT)
 
@@ -75,7 +77,8 @@ def load_checker(folder: Path, open_reader: Callable[[Path], Model]) -> Model[Pr
     arrays = safetensors.load(read_hashed(folder / WEIGHTS, checker.weights_sha256, DESCRIPTION))
     trust, seen = with_arrays(checker.trust, arrays)
     codings = checker.codings or {structure.name: (_early_coding(structure),) for structure in checker.structures}
-    source = PredictionsSource(checker.structures, checker.form, checker.checks == "masks", codings=codings)
+    mask_only = checker.checks == "masks"
+    source = PredictionsSource(checker.structures, checker.form, mask_only, codings=codings, is_ct=checker.is_ct)
     if checker.reader_sha256:
         read_hashed(description_of(folder / READER), checker.reader_sha256, DESCRIPTION)
         source = replace(source, reader=Reader.of(open_reader(folder / READER), checker.structures))

@@ -142,8 +142,8 @@ def decide(
     faint = max(quality.chances, default=quality.dice_features["soft"].peak) < _SURE
     anything = f"any {weakest.name}" if several else "anything"
     urgency = 1 - expected
-    if quality.dice_features["soft"].empty:
-        reason = f"The model found no {weakest.name}. Check that nothing was missed."
+    if quality.dice_features["soft"].empty or (label and not unmarked and not quality.shapes[label - 1]):
+        reason = f"The model found no {class_title(weakest, label, several)}. Check that nothing was missed."
     elif unmarked and quality.mask_only:
         reason = f"The mask is empty. Check whether there is {anything} to mark."
         urgency = warning_urgency

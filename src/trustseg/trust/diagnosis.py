@@ -20,7 +20,6 @@ from trustseg.trust.reader_maps import Agreement, ReaderMaps
 LEAST_GAIN = 0.06  # a mend that raises the agreement by less explains nothing
 _POINTS = 12_000  # sampled from a mask, with at least `_LEAST_POINTS` from each class
 _LEAST_POINTS = 200
-_LEAST_PIXELS = 10  # a smaller object of the reader's is not missed
 _SPECK = 0.1  # of a class's area in its fullest slice
 _MISPLACED = 0.8  # a class that agrees less may have been swapped
 _CORRELATED_SIDE = {2: 512, 3: 64}  # by the number of axes; a larger box is thinned for the cross-correlation
@@ -41,7 +40,7 @@ class Suspect:
 
 def mean_agreement(agreement: Sequence[Agreement]) -> float:
     """The mean soft Dice over the classes that the mask or the reader has. It is 1 if there is none."""
-    shown = [one.dice for one in agreement if one.mask_size or one.reader_size]
+    shown = [one.dice for one in agreement if one.is_shown]
     return float(np.mean(shown)) if shown else 1.0
 
 
@@ -53,7 +52,7 @@ class Diagnosis:
         self.agreement = agreement
         self._grid = reader.grid
         self._probability = self._grid.to_display_slices(reader.probability)
-        self._totals = np.array([one.mask_size + one.reader_size for one in agreement])
+        self._totals = np.array([one.mask_size + one.reader_size if one.is_shown else 0 for one in agreement])
         mask = self._grid.to_display_slices(mask)
         self._shape = np.array(mask.shape)
         self._boxes = class_boxes(mask)
@@ -152,9 +151,7 @@ class Diagnosis:
     def _missing(self) -> Iterator[Suspect]:
         """Yield each class that the reader alone has. Its strength is the reader's mean probability of it."""
         absent = [
-            label
-            for label, one in enumerate(self.agreement, start=1)
-            if label not in self._boxes and one.reader_size >= _LEAST_PIXELS
+            label for label, one in enumerate(self.agreement, start=1) if label not in self._boxes and one.is_shown
         ]
         boxes = class_boxes(self._outline) if absent else {}
         for label in boxes.keys() & absent:
@@ -225,7 +222,7 @@ def swapped(diagnoses: Mapping[str, Diagnosis]) -> Suspect | None:
     involved = tuple(dict.fromkeys(move[0] for move in moves))
     after = {classes[columns[row]][:2]: dice[row, columns[row]] for row in moved}
     first = enumerate(diagnoses[involved[0]].agreement, start=1)
-    mended = [after.get((involved[0], label), one.dice) for label, one in first if one.mask_size or one.reader_size]
+    mended = [after.get((involved[0], label), one.dice) for label, one in first if one.is_shown]
     return Suspect(Fault("swapped", involved, moves=moves), float(gains[moved].mean()), float(np.mean(mended)) - _PRICE)
 
 

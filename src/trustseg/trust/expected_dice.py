@@ -61,6 +61,8 @@ def _regression(examples: Sequence[Example], offset_only: bool) -> Estimator:
     # Until held-out cases show empty predictions to be right, they are worth what they would be on any case.
     empties = [example.dice for example in examples if example.dice_features.empty]
     when_empty = float((sum(empties) + 3 * np.mean([example.empty_dice for example in examples])) / (len(empties) + 3))
+    if offset_only:  # that first guess is a second reader's, which has judged an empty prediction already
+        when_empty = 1.0
     found = [example for example in examples if not example.dice_features.empty]
     if not found:
         return Estimator(when_empty=when_empty)

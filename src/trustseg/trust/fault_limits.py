@@ -104,7 +104,7 @@ class FaultLimits:
         elsewhere = disagrees and self._lies_elsewhere(features.agreement)
         restored = self.restored
         if elsewhere:  # no mend brings back a class that was lost too, as the first is when all labels are one too low
-            restored *= np.mean([one.mask_size > 0 for one in features.agreement if one.mask_size or one.reader_size])
+            restored *= np.mean([one.mask_size > 0 for one in features.agreement if one.is_shown])
         if mends := [one for one in plain if one.fault.kind in _MENDS and one.mended >= restored]:
             return max(mends, key=lambda one: one.mended)
         # The reader may misread an image that is cropped through the structure, so a cut explains even that,

@@ -19,11 +19,12 @@ ENOUGH_CASES = 60
 _LESION = re.compile(
     r"lesion|tumou?r|nodul|metasta|cancer|neoplas|polyp|aneurysm|infarct|infection|ha?emorrhag|bleed|plaque|"
     r"(carcin|sarc|gli|melan|lymph|aden|meningi|schwann|blast|ha?emat)omas?\b|"
-    r"calcification|abscess|\b(cysts?|mass|masses|mets|gtv|stones?)\b"
+    r"calcification|abscess|fractur|opacit|consolidat|\b(cysts?|mass|masses|mets|gtv|stones?)\b"
 )
 _ANATOMY = re.compile(
     r"ventric|myocard|atri(um|a)|heart|aort|arter|vein|vessel|liver|kidney|spleen|pancrea|bladder|prostate|stomach|"
-    r"hippocamp|brain|vertebra|bone|muscle|\b(lv|rv|myo|disc|cup|organs?)\b"
+    r"hippocamp|brain|vertebra|bone|muscle|adrenal|esophag|trachea|thyroid|bowel|duoden|femur|humerus|"
+    r"\b(lv|rv|myo|disc|cup|organs?|lungs?|ribs?|colon)\b"
 )
 _MOST_UNNAMED = 3  # a structure with more classes maps anatomy or a scene, so only names can show its lesions
 _STRAY, _SPECK = 3, 0.02  # an object counts from more pixels than this, and from this share of the largest

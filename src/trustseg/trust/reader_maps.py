@@ -11,6 +11,7 @@ from trustseg.geometry import Geometry
 from trustseg.votes import winner
 
 MOST_VALUES = 2**25  # voxels times classes of a reader's probability; a larger image is read on a coarser grid
+_LEAST_PIXELS = 10  # of the reader's probability; less is haze, which a mask may rightly lack
 
 
 @dataclass(frozen=True)
@@ -22,10 +23,14 @@ class Agreement:
     reader_size: float  # the probability, summed over the image
 
     @property
+    def is_shown(self) -> bool:
+        """Whether the mask or the reader has the class."""
+        return self.mask_size > 0 or self.reader_size >= _LEAST_PIXELS
+
+    @property
     def dice(self) -> float:
         """The soft Dice. It is 1 if neither has the class."""
-        total = self.mask_size + self.reader_size
-        return 2 * self.shared / total if total else 1.0
+        return 2 * self.shared / (self.mask_size + self.reader_size) if self.is_shown else 1.0
 
 
 @dataclass(frozen=True, eq=False)

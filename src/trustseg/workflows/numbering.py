@@ -84,17 +84,17 @@ def checked_against_raters(files: PredictionFiles, study: CheckedStudy, remember
     codings = {name: tuple(each.coding for each in verdicts if each.target.name == name) for name in possible}
     files = replace(files, codings=codings)
     files.log_codings()
-    for verdict in verdicts:
-        if verdict.missed:
+    for model in sorted({verdict.coding.model for verdict in verdicts}):
+        if missed := [name for verdict in verdicts if verdict.coding.model == model for name in verdict.missed]:
             log.warning(
                 "The outputs of %s hardly meet the raters' %s (Dice near 0), however they are numbered. Check that "
                 "each lies the right way round on its own image, and that the model outlines what the raters did.",
-                files.place_of(verdict.coding.model),
-                quoted(verdict.missed),
+                files.place_of(model),
+                quoted(missed),
             )
     graded = any(overlap.graded for each in overlaps.values() for overlap in each)
     masks_alone = files.as_masks or (not graded and all(verdict.coding.kind == "labels" for verdict in verdicts))
-    return PredictionsSource(study.structures, form, masks_alone, files, codings)
+    return PredictionsSource(study.structures, form, masks_alone, files, codings, is_ct=image.modality == "CT")
 
 
 def _compare(

@@ -72,6 +72,7 @@ class Survey:
     outputs: list[Contents] = field(default_factory=list)
     masks: list[Contents] = field(default_factory=list)  # that lie beside probabilities
     labels: dict[str, Sequence[int]] = field(default_factory=dict)  # from a dataset.json or the files' headers
+    in_headers: dict[str, int] = field(default_factory=dict)  # the files' own labels, which a dataset.json overrules
     segments: set[str] = field(default_factory=set)  # the names of segments, and of files that hold one class
     named_by_file: bool = False  # the files carry the structure's name
     own_values: set[str] = field(default_factory=set)  # in those of such files that list no labels
@@ -119,7 +120,10 @@ def settle(survey: Survey, target: Target, remembered: Coding | None = None) -> 
         and (named or not survey.named_by_file)
         and _names_decide(named, survey.labels, target, remembered)
     ):
-        return [replace(coding, values=own or named or {OTHERS: 0}, by_name=True)]
+        # New outputs may come without the dataset.json, so a checker learns the classes of the headers' names too.
+        classes = {organ_key(name): (named or {}).get(str(value)) for name, value in survey.in_headers.items()}
+        names = {name: index for name, index in classes.items() if index} | names
+        return [replace(coding, values=own or named or {OTHERS: 0}, names=names, by_name=True)]
     if survey.segments:
         return [coding]
     if target.other_structures and not (target.has_values or survey.named_by_file):
