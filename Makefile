@@ -8,6 +8,7 @@ demo: $(VENV)/.installed
 	$(BIN)/trustseg demo
 
 test: $(VENV)/.installed-dev
+	$(BIN)/python -m compileall -q src  # for the many tests that start a process, where Python keeps no bytecode itself
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: $(VENV)/.installed-dev node_modules/.installed
