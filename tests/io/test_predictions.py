@@ -37,9 +37,10 @@ def _in_a_folder(tmp_path, monkeypatch):
 
 
 def touch(names, root="out"):
+    """Make files. Pictures hold their own names, so that none is a copy of another."""
     for name in names.split():
         Path(root, name).parent.mkdir(parents=True, exist_ok=True)
-        Path(root, name).touch()
+        Path(root, name).write_text(name if name.endswith(".png") else "")
 
 
 def matched(*places, cases=CASES, structures=()):
@@ -236,12 +237,21 @@ def test_a_folder_of_a_common_name_does_not_bring_another_scans_output(image, ou
         matched(cases=[("case", ImageRef((Path("scans", image),)))])
 
 
-def test_folders_that_are_named_like_those_of_other_images_may_be_models():
-    touch("all/a.png all/b.png resized/a.png resized/b.png", "scans")
-    touch("resized/a.png resized/b.png")
-    cases = [(name, ImageRef((Path(f"scans/all/{name}.png"),))) for name in "ab"]
-    assert matched(cases=cases) == ["a resized/a.png", "b resized/b.png"]
-    touch("x/scans/p1/ct.png y/p1/ct.png")
+def test_a_failed_frame_does_not_get_the_next_patients_output_but_a_copy_gets_its_own():
+    touch("p1/ed.png p1/es.png p2/ed.png p2/es.png", "scans")
+    cases = [(name, ImageRef((Path(f"scans/p1/{name}.png"),))) for name in ("ed", "es")]
+    touch("p2/ed.png p2/es.png")
+    with pytest.raises(InputError, match="belong to other images"):
+        matched(cases=cases)
+    assert matched("out/p2", cases=cases) == ["ed p2/ed.png", "es p2/es.png"]  # as its fix says
+    touch("p1/ed.png")
+    assert matched(cases=cases) == ["ed p1/ed.png"]
+    shutil.copy("scans/p1/es.png", "scans/p2")
+    assert matched(cases=cases) == ["ed p1/ed.png", "es p2/es.png"]
+
+
+def test_models_may_mirror_the_images_folders_to_different_depths():
+    touch("x/scans/p1/ct.png y/p1/ct.png z/p2/ct.png")
     assert matched(cases=[("ct", ImageRef((Path("scans/p1/ct.png"),)))]) == ["ct x/scans/p1/ct.png", "ct y/p1/ct.png"]
 
 

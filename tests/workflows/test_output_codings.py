@@ -498,3 +498,10 @@ def test_a_scans_novelty_does_not_depend_on_whether_its_file_states_a_modality()
     plain, stated = (case.summaries[0] for case in source.maps([image, as_dicom]))
     np.testing.assert_array_equal(plain, stated)
     assert not np.allclose(next(replace(source, is_ct=None).maps([as_dicom])).summaries[0], plain)  # as in format 2
+
+
+def test_a_dataset_json_overrules_stale_headers():
+    study(lambda case: organs(case) == 1)
+    outputs(organs, names={1: "spleen", 2: "liver"})
+    Path("out/dataset.json").write_text(json.dumps({"labels": {"background": 0, "liver": 1, "spleen": 2}}))
+    assert_masks(read(labels="liver=1"), lambda case: organs(case) == 1)

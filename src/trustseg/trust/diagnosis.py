@@ -216,7 +216,7 @@ def swapped(diagnoses: Mapping[str, Diagnosis]) -> Suspect | None:
     gains = dice[rows, columns] - dice.diagonal()
     strengths = np.bincount(cycles, gains) / np.bincount(cycles)
     moved = rows[strengths[cycles] >= max(LEAST_GAIN, strengths.max() / 2)]
-    if not any(classes[row][2].mask_size and classes[columns[row]][2].reader_size for row in moved):
+    if not any(classes[row][2].mask_size and gains[row] >= LEAST_GAIN for row in moved):
         return None
     moves = tuple((*classes[row][:2], *classes[columns[row]][:2]) for row in moved)
     involved = tuple(dict.fromkeys(move[0] for move in moves))

@@ -122,7 +122,8 @@ def settle(survey: Survey, target: Target, remembered: Coding | None = None) -> 
     ):
         # New outputs may come without the dataset.json, so a checker learns the classes of the headers' names too.
         classes = {organ_key(name): (named or {}).get(str(value)) for name, value in survey.in_headers.items()}
-        names = {name: index for name, index in classes.items() if index} | names
+        taken = {*map(organ_key, survey.labels), *target.other_structures}
+        names = {name: index for name, index in classes.items() if index and name not in taken} | names
         return [replace(coding, values=own or named or {OTHERS: 0}, names=names, by_name=True)]
     if survey.segments:
         return [coding]

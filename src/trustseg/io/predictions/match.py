@@ -104,15 +104,14 @@ def _search(
 def _search_by_folders(search: Callable[[Names], list[Found]], names: Names, images: Mapping[str, Path]) -> list[Found]:
     """Name images by their folders, where they share a file name as in s1/ct.nii.gz, or are a folder's only image."""
     clashing = {case for case, path in images.items() if len(names[stem(path)]) > 1}
-    alone = {case for case in mirroring.alone_in_their_folders(images) if mirroring.is_only_image(images[case])}
+    alone = mirroring.alone_in_their_folders(images)
     found = search(Names((images[case].parent.name, case) for case in clashing | alone))
     return [each for each in found if each.case in clashing or mirroring.is_plainly_of_folder(each, images[each.case])]
 
 
 def _of_these_images(place: str, found: list[Found], images: Mapping[str, Path]) -> list[Found]:
     """Drop the outputs of other images of the same name."""
-    alone = mirroring.alone_in_their_folders(images)
-    own = [each for each in found if not (each.case in alone and mirroring.mirrors_another(each, images[each.case]))]
+    own = [each for each in found if not mirroring.mirrors_another(each, images[each.case])]
     if found and not own:
         raise InputError(
             f"By their folders, the files of {place} belong to other images of the same name, as {found[0].path} does.",
